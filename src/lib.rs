@@ -1,0 +1,1 @@
+//! Runs commands in a sandbox that means the same on every provider.
