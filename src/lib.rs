@@ -1,1 +1,42 @@
-//! Runs commands in a sandbox that means the same on every provider.
+//! Runs an AI agent's shell commands, and untrusted builds, in a sandbox that means the same on
+//! every provider.
+//!
+//! A [`Session`] keeps one sandbox alive with the project mounted, and runs each [`Command`] in it
+//! under that command's own [`ExecutionPolicy`].
+//!
+//! ```no_run
+//! use cofferdam::{Command, GlobalSandboxOptions, Session};
+//!
+//! # async fn example() -> cofferdam::Result<()> {
+//! let session = Session::start(GlobalSandboxOptions::new("/home/me/project")).await?;
+//! let output = session.run(Command::shell("cargo test")).await?;
+//! println!("{}: {}", output.outcome.exit_code, String::from_utf8_lossy(&output.stdout));
+//! session.close().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Every call needs a Tokio runtime with I/O and time enabled.
+
+#[cfg(not(unix))]
+compile_error!("Cofferdam runs on Linux and macOS. On Windows, use it inside WSL2.");
+
+mod boundary;
+mod error;
+mod image;
+mod notice;
+mod protocol;
+mod provider;
+mod session;
+mod settings;
+mod state;
+mod wire;
+
+pub use error::{Error, ErrorKind, Result};
+pub use notice::{Notice, NoticeKind};
+pub use protocol::{Signal, TerminalSize};
+pub use session::{
+    Command, Controller, Denial, DenialKind, Event, Execution, Holder, NamedSession, Outcome, Output, Pruned, Reason,
+    Session, SessionInfo, Stdin, Stream, prune, sweep,
+};
+pub use settings::{ExecutionPolicy, GlobalSandboxOptions, ProviderChoice, ProviderKind, User, parse_duration};

@@ -1,0 +1,122 @@
+//! Compiles the guest, the program that runs inside every sandbox, for the library to embed.
+//!
+//! The guest needs its own link flags, so it is built by a nested cargo from a manifest written
+//! here. A second package in the repository would break `cargo package` and `cargo install --git`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+/// Names a ready Linux guest, for hosts that cannot build one.
+const PREBUILT: &str = "COFFERDAM_LINUX_GUEST";
+
+/// Every crate here is also a dependency of the package, so that the build works offline.
+const MANIFEST: &str = r#"
+[package]
+name = "cofferdam-guest"
+version = "0.0.0"
+edition = "2024"
+
+[workspace]
+
+[dependencies]
+libc = "0.2"
+postcard = { version = "1", default-features = false, features = ["use-std"] }
+rustix = { version = "1.1", features = ["event", "fs", "mount", "net", "pipe", "process", "pty", "stdio", "system", "termios", "thread"] }
+serde = { version = "1", features = ["derive"] }
+
+[target.'cfg(target_os = "linux")'.dependencies]
+seccompiler = "0.5"
+
+[profile.release]
+opt-level = "s"
+lto = true
+panic = "abort"
+strip = true
+"#;
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/guest");
+    println!("cargo::rerun-if-changed=src/protocol");
+    println!("cargo::rerun-if-env-changed={PREBUILT}");
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let target = variable("TARGET");
+
+    let (native, linux) = if target.contains("linux") {
+        (Some(build(&out, &target)), None)
+    } else {
+        // Apple's linker exists only on a Mac; elsewhere this target is only ever type-checked.
+        let native = variable("HOST").contains("apple").then(|| build(&out, &target));
+        let musl = format!("{}-unknown-linux-musl", variable("CARGO_CFG_TARGET_ARCH"));
+        let linux =
+            env::var_os(PREBUILT).map(PathBuf::from).or_else(|| is_installed(&musl).then(|| build(&out, &musl)));
+        (native, linux)
+    };
+    embed(&out, "NATIVE", native.as_deref());
+    embed(&out, "LINUX", linux.as_deref());
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"))
+}
+
+fn is_installed(target: &str) -> bool {
+    let output = Command::new(variable("RUSTC")).args(["--print", "target-libdir", "--target", target]).output();
+    output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
+}
+
+fn build(out: &Path, target: &str) -> PathBuf {
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    let folder = out.join("guest");
+    fs::create_dir_all(&folder).expect("cannot create the guest's build folder");
+    let source = package.join("src/guest/main.rs");
+    let manifest = format!("{MANIFEST}\n[[bin]]\nname = \"guest\"\npath = {source:?}\n");
+    fs::write(folder.join("Cargo.toml"), manifest).expect("cannot write the guest's manifest");
+
+    let mut flags = Vec::new();
+    if target.contains("linux") {
+        flags.push("-Ctarget-feature=+crt-static");
+    }
+    if target.contains("musl") {
+        flags.push("-Clinker=rust-lld");
+    }
+    let compile = || {
+        Command::new(variable("CARGO"))
+            .args(["build", "--release", "--offline", "--target", target, "--target-dir", "target"])
+            .current_dir(&folder)
+            // The inherited value would override RUSTFLAGS and leave the guest dynamically linked.
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+            .env_remove("RUSTC_WORKSPACE_WRAPPER")
+            .output()
+            .expect("cannot run cargo")
+    };
+
+    let lock = folder.join("Cargo.lock");
+    let locked = fs::copy(package.join("Cargo.lock"), &lock).is_ok();
+    let mut output = compile();
+    if locked && !output.status.success() {
+        // As a dependency, or installed without --locked, other versions than ours were fetched.
+        let _ = fs::remove_file(&lock);
+        output = compile();
+    }
+    assert!(
+        output.status.success(),
+        "cannot build the static guest (it needs glibc's libc.a: libc6-dev on Debian, glibc-static on Fedora):\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    folder.join("target").join(target).join("release/guest")
+}
+
+/// Leaves the binary, or an empty file for a guest that this build lacks, and its content hash.
+fn embed(out: &Path, name: &str, binary: Option<&Path>) {
+    use std::hash::{DefaultHasher, Hasher};
+    let bytes = binary.map_or_else(Vec::new, |path| {
+        fs::read(path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
+    });
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&bytes);
+    let file = out.join(format!("{name}.guest"));
+    fs::write(&file, bytes).expect("cannot write the guest");
+    println!("cargo::rustc-env=GUEST_{name}_FILE={}", file.display());
+    println!("cargo::rustc-env=GUEST_{name}_HASH={:016x}", hasher.finish());
+}

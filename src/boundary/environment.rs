@@ -1,0 +1,87 @@
+//! The environment that a command gets.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::{Boundary, Tools};
+use crate::error::{Error, Result};
+use crate::protocol::Environment;
+use crate::settings::{EnvRule, ExecutionPolicy};
+
+/// These lead to sockets and folders of the host, which tools inside would look for in vain.
+const HOST_ONLY: &[&str] = &[
+    "CONTAINER_HOST",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DISPLAY",
+    "DOCKER_CONTEXT",
+    "DOCKER_HOST",
+    "HOSTNAME",
+    "OLDPWD",
+    "TEMP",
+    "TMP",
+    "TMPDIR",
+    "TMUX",
+    "WAYLAND_DISPLAY",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_STATE_HOME",
+];
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub(crate) type Variables = BTreeMap<OsString, OsString>;
+
+impl Boundary {
+    /// Weakest first: the caller's variables, the image's, the boundary's own, and the policy's.
+    pub(crate) fn environment(
+        &self,
+        caller: &Variables,
+        image: &Environment,
+        policy: &ExecutionPolicy,
+        cwd: &Path,
+    ) -> Result<Environment> {
+        let inherited = caller.iter().filter(|(name, value)| self.inherits(name, value));
+        let mut variables: Variables = inherited.map(|(name, value)| (name.clone(), value.clone())).collect();
+        if let Tools::Image(_) = self.tools {
+            variables.extend(image.iter().cloned());
+        }
+        variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+        variables.extend(self.variables.iter().cloned());
+        variables.insert("PWD".into(), cwd.into());
+        for rule in &policy.env {
+            let (name, value) = match &rule.value {
+                EnvRule::Pass(name) => (name, caller.get(name)),
+                EnvRule::Set(name, value) => (name, Some(value)),
+                EnvRule::Remove(name) => (name, None),
+            };
+            if name.is_empty() || name.as_bytes().iter().any(|byte| matches!(byte, b'=' | 0)) {
+                return Err(Error::invalid(
+                    format_args!("{name:?} is not a variable's name"),
+                    "write NAME or NAME=VALUE",
+                ));
+            }
+            match value {
+                Some(value) => variables.insert(name.clone(), value.clone()),
+                None => variables.remove(name),
+            };
+        }
+        Ok(variables.into_iter().collect())
+    }
+
+    fn inherits(&self, name: &OsStr, value: &OsStr) -> bool {
+        let for_the_host = HOST_ONLY.iter().any(|known| name == *known);
+        match self.tools {
+            Tools::Unconfined => true,
+            Tools::Host => !for_the_host,
+            // JAVA_HOME and its like would send the image's tools to files that only the host has.
+            Tools::Image(_) => {
+                let path = Path::new(value);
+                !for_the_host && name != "PATH" && (!path.is_absolute() || self.rules.exposure(path).shows_host())
+            }
+        }
+    }
+}

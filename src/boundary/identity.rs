@@ -1,0 +1,92 @@
+//! Who commands run as, and the account files that give that user a name and a home.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::{Abilities, RootPowers};
+use crate::settings::{Settings, User};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Identity {
+    /// The ids inside the sandbox.
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    pub(crate) name: String,
+    /// Root with the few capabilities that package managers need, and a writable image.
+    pub(crate) administrator: bool,
+}
+
+/// The content of `/etc/passwd` and `/etc/group`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Accounts {
+    pub(crate) passwd: Vec<u8>,
+    pub(crate) group: Vec<u8>,
+}
+
+impl Accounts {
+    pub(crate) fn of_host() -> Self {
+        let read = |path| std::fs::read(path).unwrap_or_default();
+        Self { passwd: read("/etc/passwd"), group: read("/etc/group") }
+    }
+
+    /// These accounts with one for `identity`, whose home is `home`.
+    pub(super) fn with(&self, identity: &Identity, home: &Path) -> Self {
+        let Identity { uid, gid, name, .. } = identity;
+        // The format has no way to write these two characters.
+        let home = Some(home.as_os_str().as_bytes()).filter(|home| !home.contains(&b':') && !home.contains(&b'\n'));
+        let user = [format!("{name}:x:{uid}:{gid}::").as_bytes(), home.unwrap_or(b"/tmp"), b":/bin/sh\n"].concat();
+        // Look-ups take the first match.
+        let passwd = [&user, &self.passwd[..]].concat();
+        let group = match name_of(&self.group, *gid) {
+            Some(_) => self.group.clone(),
+            None => [format!("{name}:x:{gid}:\n").as_bytes(), &self.group].concat(),
+        };
+        Self { passwd, group }
+    }
+
+    pub(super) fn has_root(&self) -> bool {
+        name_of(&self.passwd, 0).is_some()
+    }
+}
+
+fn name_of(file: &[u8], id: u32) -> Option<&str> {
+    file.split(|&byte| byte == b'\n').find_map(|line| {
+        let mut fields = str::from_utf8(line).ok()?.split(':');
+        let name = fields.next()?;
+        (fields.nth(1)?.parse() == Ok(id)).then_some(name)
+    })
+}
+
+impl Identity {
+    pub(crate) fn choose(settings: &Settings, abilities: &Abilities) -> Self {
+        let host = &settings.host;
+        let asked = settings.values.user.as_ref().map(|given| given.value);
+        let (uid, gid) = match asked {
+            Some(User::Root) => (0, 0),
+            Some(User::Ids(uid, gid)) => (uid, gid),
+            None if abilities.root == RootPowers::IsTheCaller => (0, 0),
+            // Root's files in another user's project would be that user's problem.
+            None if host.uid == 0 => settings.workspace.metadata().map_or((0, 0), |owner| (owner.uid(), owner.gid())),
+            None => (host.uid, host.gid),
+        };
+        let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+        let name = (name_of(&std::fs::read("/etc/passwd").unwrap_or_default(), uid).map(str::to_owned))
+            .or_else(|| host.text("USER").filter(|name| uid == host.uid && is_plain(name)))
+            .unwrap_or_else(|| if uid == 0 { "root" } else { "sandbox" }.to_owned());
+        Self { uid, gid, name, administrator: asked == Some(User::Root) && abilities.root != RootPowers::None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_user_is_added_and_the_images_accounts_stay() {
+        let image = Accounts { passwd: b"root:x:0:0::/root:/bin/sh".to_vec(), group: b"users:x:100:\n".to_vec() };
+        let identity = Identity { uid: 501, gid: 100, name: "me".into(), administrator: false };
+        let passwd = b"me:x:501:100::/home/me:/bin/sh\nroot:x:0:0::/root:/bin/sh".to_vec();
+        assert_eq!(image.with(&identity, Path::new("/home/me")), Accounts { passwd, group: image.group.clone() });
+    }
+}

@@ -1,0 +1,139 @@
+//! A boundary as concrete mounts, with the files of our own that those mounts need.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::plan::{self, Backing, FileKind, Plan};
+use super::rules::Place;
+use super::{Accounts, Boundary, Tools, system};
+use crate::protocol::Probe;
+use crate::protocol::launch::{Mount, MountKind};
+
+/// Where a sandbox finds the guest and the other files that we make for it.
+pub(crate) const SUPPORT: &str = "/.cofferdam";
+
+/// The host folders behind one sandbox.
+#[derive(Clone, Debug)]
+pub(crate) struct Places {
+    pub(crate) home: PathBuf,
+    pub(crate) tmp: PathBuf,
+    /// This sandbox's alone, and read-only to it.
+    pub(crate) support: PathBuf,
+}
+
+/// Something to create in the support folder.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Scaffold {
+    File {
+        path: PathBuf,
+        content: Vec<u8>,
+        mode: u32,
+    },
+    /// The mode is set last, after any mount points in it have been made.
+    Folder {
+        path: PathBuf,
+        mode: u32,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Layout {
+    /// Parents first.
+    pub(crate) mounts: Vec<Mount>,
+    pub(crate) scaffolds: Vec<Scaffold>,
+    /// For the guest to confirm that it got the files that we saw.
+    pub(crate) probes: Vec<Probe>,
+    /// The mounts that must still stand before each command.
+    pub(crate) covers: Vec<PathBuf>,
+}
+
+impl Boundary {
+    pub(crate) fn layout(&self, places: &Places) -> Layout {
+        let mut layout = Layout::default();
+        if self.tools == Tools::Unconfined {
+            return layout;
+        }
+        let kind_of = |path: &Path| {
+            let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
+            Some(if found.is_dir() { FileKind::Folder } else { FileKind::Other })
+        };
+        let plan = plan::plan(&self.rules, &self.aliases, kind_of);
+        for (target, backing) in &plan {
+            layout.add_planned(&plan, target, backing, places);
+        }
+        layout.mount(Path::new(SUPPORT), places.support.clone(), MountKind::ReadOnly);
+        self.add_accounts(&mut layout, &plan, places);
+        if self.tools == Tools::Host {
+            system::links().into_iter().for_each(|(link, text)| layout.mount(&link, text, MountKind::Link));
+        }
+        layout.mounts.sort_by(|a, b| a.target.cmp(&b.target));
+        layout
+    }
+
+    fn add_accounts(&self, layout: &mut Layout, plan: &Plan, places: &Places) {
+        let accounts = match &self.tools {
+            // Packages add users, which they cannot do to a mounted file.
+            Tools::Image(accounts) if self.identity.administrator && accounts.has_root() => return,
+            Tools::Image(accounts) => accounts.with(&self.identity, &self.home),
+            Tools::Host | Tools::Unconfined => Accounts::of_host().with(&self.identity, &self.home),
+        };
+        for (name, content) in [("passwd", accounts.passwd), ("group", accounts.group)] {
+            self.add_system_file(layout, plan, places, name, content);
+        }
+    }
+
+    /// Puts a file of ours in the place of `/etc/NAME`, unless the user has a rule for that.
+    fn add_system_file(&self, layout: &mut Layout, plan: &Plan, places: &Places, name: &str, content: Vec<u8>) {
+        let target = Path::new("/etc").join(name);
+        let target = match self.tools {
+            Tools::Image(_) => Some(target),
+            Tools::Host | Tools::Unconfined => target.canonicalize().ok(),
+        };
+        let is_free = |target: &PathBuf| match plan::enclosing(plan, target) {
+            Some((at, Backing::Host(_, MountKind::ReadOnly))) => at != target,
+            Some(_) => false,
+            None => true,
+        };
+        if let Some(target) = target.filter(is_free) {
+            let path = places.support.join(name);
+            layout.mount(&target, path.clone(), MountKind::ReadOnly);
+            layout.scaffolds.push(Scaffold::File { path, content, mode: 0o644 });
+        }
+    }
+}
+
+impl Layout {
+    fn mount(&mut self, target: &Path, source: PathBuf, kind: MountKind) {
+        self.mounts.push(Mount { target: target.into(), source, kind });
+    }
+
+    fn add_planned(&mut self, plan: &Plan, target: &Path, backing: &Backing, places: &Places) {
+        self.covers.push(target.into());
+        let (source, kind) = match backing {
+            Backing::Host(source, kind) => {
+                let inode =
+                    source.symlink_metadata().ok().filter(|_| *kind != MountKind::Overlay).map(|found| found.ino());
+                self.probes.extend(inode.map(|inode| Probe { path: target.into(), inode }));
+                (source.clone(), *kind)
+            }
+            Backing::Private(Place::Home) => (places.home.clone(), MountKind::ReadWrite),
+            Backing::Private(Place::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
+            Backing::Cover(FileKind::Other) => {
+                let cover = Scaffold::File { path: places.support.join("cover"), content: Vec::new(), mode: 0 };
+                if !self.scaffolds.contains(&cover) {
+                    self.scaffolds.push(cover);
+                }
+                (places.support.join("cover"), MountKind::ReadOnly)
+            }
+            Backing::Cover(FileKind::Folder) => {
+                // A grant further down must be reachable, though nothing can be listed on the way.
+                let next = plan.range(target.to_owned()..).nth(1);
+                let mode = if next.is_some_and(|(inner, _)| inner.starts_with(target)) { 0o111 } else { 0 };
+                let path = places.support.join(format!("cover-{}", self.mounts.len()));
+                self.scaffolds.push(Scaffold::Folder { path: path.clone(), mode });
+                (path, MountKind::ReadOnly)
+            }
+        };
+        self.mount(target, source, kind);
+    }
+}

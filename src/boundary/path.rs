@@ -1,0 +1,107 @@
+//! The one path sanitiser: every path that a user or a project names passes through here.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::error::{Error, Result};
+
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Resolved {
+    /// As it was given, without `.`, `..` or doubled slashes.
+    pub(crate) name: PathBuf,
+    /// With every link resolved, and in the file system's own letter case. It need not exist.
+    pub(crate) real: PathBuf,
+    /// The links that led there.
+    pub(crate) links: Vec<PathBuf>,
+}
+
+pub(crate) fn resolve(path: &Path) -> Result<Resolved> {
+    if !path.is_absolute() {
+        return Err(Error::invalid(format_args!("the path {} is relative", path.display()), "give an absolute path"));
+    }
+    let mut links = Vec::new();
+    let mut real = PathBuf::from("/");
+    let mut rest = path.to_owned();
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else { break };
+        let mut after = parts.as_path().to_owned();
+        match part {
+            Component::RootDir => real = PathBuf::from("/"),
+            Component::ParentDir => drop(real.pop()),
+            Component::CurDir | Component::Prefix(_) => {}
+            Component::Normal(name) => {
+                real.push(name);
+                if let Ok(target) = real.read_link() {
+                    if links.len() == MAX_LINKS {
+                        let message = format_args!("the path {} leads into a loop of links", path.display());
+                        return Err(Error::invalid(message, "mend or remove the link"));
+                    }
+                    links.push(real.clone());
+                    real.pop();
+                    after = target.join(after);
+                }
+            }
+        }
+        rest = after;
+    }
+    if cfg!(target_os = "macos") {
+        real = in_stored_case(&real);
+    }
+    // `link/..` is not the link's own folder, so such a spelling is no second name.
+    let climbs = path.components().any(|part| part == Component::ParentDir);
+    let name = if climbs && !links.is_empty() { real.clone() } else { normalize(path) };
+    Ok(Resolved { name, real, links })
+}
+
+fn in_stored_case(path: &Path) -> PathBuf {
+    let stored = |existing: &Path| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?));
+    path.ancestors().find_map(stored).map_or_else(|| path.to_owned(), |path| normalize(&path))
+}
+
+/// Removes `.`, `..` and extra slashes without looking at any file.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(normal.pop()),
+            Component::CurDir => {}
+            _ => normal.push(part),
+        }
+    }
+    normal
+}
+
+/// `path`, which lies at or under `from`, as it is called under `to`.
+pub(crate) fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    path.strip_prefix(from).ok().map(|rest| to.components().chain(rest.components()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_are_followed_and_listed_even_to_a_missing_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("a/b")).unwrap();
+        symlink("a/b", root.join("link")).unwrap();
+        let expected =
+            Resolved { name: root.join("link/new"), real: root.join("a/b/new"), links: vec![root.join("link")] };
+        assert_eq!(resolve(&root.join("./link//new/")).unwrap(), expected);
+        assert_eq!(resolve(&root.join("link/..")).unwrap().name, root.join("a"));
+    }
+
+    #[test]
+    fn relative_paths_and_loops_are_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        symlink("loop", folder.path().join("loop")).unwrap();
+        assert!(resolve(&folder.path().join("loop")).unwrap_err().to_string().contains("loop of links"));
+        assert!(resolve(Path::new("src")).unwrap_err().to_string().contains("relative"));
+    }
+}

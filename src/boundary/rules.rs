@@ -1,0 +1,176 @@
+//! The rules for paths, and what they add up to for any one path.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::settings::Origin;
+
+/// What a sandbox has at a host path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exposure {
+    Hidden,
+    /// The session's own folder stands in its place.
+    Private(Place),
+    Read,
+    /// The host's content, with writes that stay in the sandbox.
+    Cache,
+    Write,
+}
+
+impl Exposure {
+    pub(crate) fn shows_host(self) -> bool {
+        matches!(self, Self::Read | Self::Cache | Self::Write)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Home,
+    Tmp,
+}
+
+/// In the order in which rules of one rank on one path apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effect {
+    Read,
+    Cache,
+    Write,
+    Protect,
+    Forbid,
+    Replace(Place),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rank {
+    /// A grant for that very path, or one below it, lifts this.
+    Default,
+    /// The user's. A denial of this rank beats every grant.
+    Chosen,
+    /// Nothing lifts this.
+    Fixed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rule {
+    pub(crate) effect: Effect,
+    pub(crate) rank: Rank,
+    /// What the rule is for, in words.
+    pub(crate) name: Cow<'static, str>,
+    pub(crate) origin: Origin,
+}
+
+impl Rule {
+    pub(crate) fn default(effect: Effect, name: &'static str) -> Self {
+        Self { effect, rank: Rank::Default, name: name.into(), origin: Origin::Default }
+    }
+
+    pub(crate) fn ranked(self, rank: Rank) -> Self {
+        Self { rank, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Verdict<'a> {
+    pub(crate) exposure: Exposure,
+    /// The rule that decided, and the path that it is on. None where no rule reaches.
+    pub(crate) cause: Option<(&'a Path, &'a Rule)>,
+}
+
+/// Rules by resolved path.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Rules(BTreeMap<PathBuf, Vec<Rule>>);
+
+impl Rules {
+    pub(crate) fn add(&mut self, path: impl Into<PathBuf>, rule: Rule) {
+        let rules = self.0.entry(path.into()).or_default();
+        let order = |rule: &Rule| (rule.rank, rule.effect);
+        if let Err(index) = rules.binary_search_by_key(&order(&rule), order) {
+            rules.insert(index, rule);
+        }
+    }
+
+    /// Every path that has a rule, parents first.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.keys().map(PathBuf::as_path)
+    }
+
+    /// Applies the rules from the root down, so that the nearest one has the last word.
+    pub(crate) fn decide(&self, path: &Path) -> Verdict<'_> {
+        let mut verdict = Verdict { exposure: Exposure::Hidden, cause: None };
+        let mut protector = None;
+        let above: Vec<_> = path.ancestors().filter_map(|folder| self.0.get_key_value(folder)).collect();
+        for (at, rule) in above.into_iter().rev().flat_map(|(at, rules)| rules.iter().map(move |rule| (at, rule))) {
+            let cause = Some((at.as_path(), rule));
+            let exposure = match (rule.effect, verdict.exposure) {
+                (Effect::Forbid, _) if rule.rank > Rank::Default => {
+                    return Verdict { exposure: Exposure::Hidden, cause };
+                }
+                (Effect::Protect, _) if rule.rank > Rank::Default => {
+                    protector = cause;
+                    continue;
+                }
+                (Effect::Forbid, _) => Exposure::Hidden,
+                (Effect::Replace(place), _) => Exposure::Private(place),
+                (Effect::Protect, Exposure::Write) => Exposure::Read,
+                (Effect::Write, _) => Exposure::Write,
+                (Effect::Cache, current) if current != Exposure::Write => Exposure::Cache,
+                (Effect::Read, current) if !current.shows_host() => Exposure::Read,
+                // A grant never takes away, and there is nothing to protect where nothing can be written.
+                (Effect::Read | Effect::Cache | Effect::Protect, _) => continue,
+            };
+            verdict = Verdict { exposure, cause };
+        }
+        match verdict.exposure {
+            Exposure::Write | Exposure::Cache | Exposure::Read if protector.is_some() => {
+                Verdict { exposure: Exposure::Read, cause: protector }
+            }
+            _ => verdict,
+        }
+    }
+
+    pub(crate) fn exposure(&self, path: &Path) -> Exposure {
+        self.decide(path).exposure
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use Effect::*;
+    use Rank::{Chosen, Default};
+
+    use super::*;
+
+    pub(crate) fn rules(list: &[(&str, Effect, Rank)]) -> Rules {
+        let mut rules = Rules::default();
+        list.iter().for_each(|&(path, effect, rank)| rules.add(path, Rule::default(effect, "test").ranked(rank)));
+        rules
+    }
+
+    fn exposure(list: &[(&str, Effect, Rank)], path: &str) -> Exposure {
+        rules(list).exposure(Path::new(path))
+    }
+
+    #[test]
+    fn a_default_denial_beats_a_grant_from_above_but_not_one_for_itself() {
+        let base = [("/p", Write, Chosen), ("/p/.env", Forbid, Default), ("/p/.git/config", Protect, Default)];
+        assert_eq!(exposure(&base, "/p/.env"), Exposure::Hidden);
+        assert_eq!(exposure(&base, "/p/.envy"), Exposure::Write);
+        assert_eq!(exposure(&base, "/p/.git/config"), Exposure::Read);
+        assert_eq!(exposure(&[&base[..], &[("/p/.env", Read, Chosen)]].concat(), "/p/.env"), Exposure::Read);
+        let lifted = [&base[..], &[("/p/.git/config", Write, Chosen)]].concat();
+        assert_eq!(exposure(&lifted, "/p/.git/config"), Exposure::Write);
+    }
+
+    #[test]
+    fn the_users_denials_beat_every_grant() {
+        assert_eq!(exposure(&[("/a", Forbid, Chosen), ("/a/b", Write, Chosen)], "/a/b/c"), Exposure::Hidden);
+        assert_eq!(exposure(&[("/a", Protect, Chosen), ("/a/b", Write, Chosen)], "/a/b/c"), Exposure::Read);
+    }
+
+    #[test]
+    fn a_grant_never_takes_away_and_protecting_never_grants() {
+        assert_eq!(exposure(&[("/a", Write, Chosen), ("/a/b", Read, Chosen)], "/a/b"), Exposure::Write);
+        assert_eq!(exposure(&[("/a", Protect, Chosen)], "/a"), Exposure::Hidden);
+    }
+}

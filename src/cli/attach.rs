@@ -1,0 +1,131 @@
+//! Joining a command in the sandbox to our own standard streams.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use cofferdam::{Command, Event, Execution, Outcome, Output, Reason, Stdin, Stream};
+use rustix::event::PollFlags;
+use serde_json::json;
+
+use super::options::{each, resolve};
+use super::signals::Signals;
+use super::{print, terminal};
+
+/// What to run.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub(super) struct What {
+    /// A line for the sandbox's shell: bash if there is one, else sh
+    #[arg(short = 'c', value_name = "STRING", allow_hyphen_values = true)]
+    line: Option<OsString>,
+    /// A program and its arguments, which meet no shell
+    #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
+    words: Vec<OsString>,
+}
+
+impl What {
+    pub(super) fn command(&self) -> Command {
+        match self.words.split_first() {
+            Some((program, arguments)) => Command::new(program).args(arguments),
+            None => Command::shell(self.line.clone().unwrap_or_default()),
+        }
+    }
+}
+
+/// How to run it.
+#[derive(clap::Args)]
+pub(super) struct How {
+    /// The folder to start in [default: the workspace]
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// Give the command a terminal even if stdin or stdout is not one
+    #[arg(short, long)]
+    tty: bool,
+    /// Print one JSON object with the result instead of streaming
+    #[arg(long)]
+    json: bool,
+}
+
+impl How {
+    fn has_terminal(&self) -> bool {
+        self.tty || (!self.json && terminal::is_interactive())
+    }
+
+    pub(super) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
+        let command = each(command, self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)), Command::cwd);
+        let command = each(command, timeout, Command::timeout);
+        if self.has_terminal() { command.terminal(terminal::size()) } else { command.piped_stdin() }
+    }
+
+    /// Sees the command through, and returns the status to exit with.
+    pub(super) async fn attach(&self, mut execution: Execution, signals: Signals) -> Result<u8> {
+        let verdict = signals.forward(execution.controller());
+        let _raw = self.has_terminal().then(terminal::RawMode::enter);
+        if let Some(stdin) = execution.stdin().filter(|_| !terminal::is_in_background()) {
+            feed(stdin)?;
+        }
+        // Whoever told us to end must not be told that all went well.
+        let status = |outcome: &Outcome| match verdict.get() {
+            Some(&status) if outcome.exit_code == 0 || outcome.reason == Reason::Cancelled => status,
+            _ => outcome.exit_code,
+        };
+        if !self.json {
+            return Ok(status(&stream(execution).await?));
+        }
+        let output = execution.output().await?;
+        output.notices.iter().cloned().for_each(print::notice);
+        print::line(describe(&output, status(&output.outcome)));
+        Ok(status(&output.outcome))
+    }
+}
+
+/// On a plain thread, because a read of standard input cannot be cancelled.
+fn feed(mut stdin: Stdin) -> std::io::Result<()> {
+    let copy = move || {
+        let (fd, mut buffer) = (rustix::stdio::stdin(), vec![0; 64 << 10]);
+        while let Ok(length @ 1..) = print::when_ready(fd, PollFlags::IN, || rustix::io::read(fd, &mut buffer[..])) {
+            if futures::executor::block_on(stdin.write(&buffer[..length])).is_err() {
+                break;
+            }
+        }
+    };
+    std::thread::Builder::new().spawn(copy).map(drop)
+}
+
+async fn stream(mut execution: Execution) -> Result<Outcome> {
+    while let Some(event) = execution.next().await {
+        match event {
+            Event::Output(stream, bytes) => {
+                let fd = if stream == Stream::Stdout { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
+                match print::write_all(fd, &bytes) {
+                    Ok(()) => {}
+                    // The command learns of it as it would on the host.
+                    Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+                        execution.controller().close(stream)
+                    }
+                    Err(error) => bail!("cannot write the command's output: {error}"),
+                }
+            }
+            Event::Notice(notice) => print::notice(notice),
+            _ => {}
+        }
+    }
+    Ok(execution.wait().await?)
+}
+
+fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
+    let Output { outcome, stdout, stderr, truncated, notices, .. } = output;
+    json!({
+        "exit_code": exit_code,
+        "reason": outcome.reason,
+        "stdout": String::from_utf8_lossy(stdout),
+        "stderr": String::from_utf8_lossy(stderr),
+        "truncated": truncated,
+        "duration_ms": outcome.duration.as_millis() as u64,
+        "provider": outcome.provider,
+        "denials": outcome.denials,
+        "notices": notices.iter().map(ToString::to_string).collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,85 @@
+//! The command line: one file per subcommand, and the pieces that they share.
+
+mod attach;
+mod exec;
+mod options;
+mod print;
+mod prune;
+mod ps;
+mod run;
+mod signals;
+mod start;
+mod stop;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Cofferdam failed or was misused. Kept apart from any status that a command is likely to return.
+const FAILED: u8 = 125;
+
+/// Run an AI agent's shell commands, and untrusted builds, in a sandbox
+#[derive(Parser)]
+#[command(name = "cofferdam", version, max_term_width = 100)]
+struct Cli {
+    #[command(flatten)]
+    workspace: options::Workspace,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Run one command in a fresh session, which is gone afterwards
+    Run(run::Args),
+    /// Run one command in a live session, which starts on first use
+    Exec(exec::Args),
+    /// Open an interactive shell in a live session
+    Shell(exec::ShellArgs),
+    /// Start a session that lives until it is stopped
+    Start(start::Args),
+    /// End a session and everything in it
+    Stop(stop::Args),
+    /// List live sessions
+    Ps(ps::Args),
+    /// Remove what dead sessions left behind
+    Prune,
+    #[command(hide = true)]
+    Hold,
+}
+
+pub(crate) fn main() -> ExitCode {
+    let status = match Cli::try_parse() {
+        Ok(cli) => execute(cli).unwrap_or_else(|error| {
+            print::error(&error);
+            FAILED
+        }),
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() { FAILED } else { 0 }
+        }
+    };
+    ExitCode::from(status)
+}
+
+fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
+    // The main thread may block on a slow reader of our output, so all else runs on a worker.
+    let runtime = match action {
+        Action::Hold => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        _ => tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+    };
+    runtime.block_on(async {
+        match action {
+            Action::Run(args) => run::run(&workspace, args).await,
+            Action::Exec(args) => exec::exec(&workspace, args).await,
+            Action::Shell(args) => exec::shell(&workspace, args).await,
+            Action::Start(args) => start::start(&workspace, args).await,
+            Action::Stop(args) => stop::stop(&workspace, args).await,
+            Action::Ps(args) => ps::ps(&args),
+            Action::Prune => prune::prune().await,
+            Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
+        }
+    })
+}

@@ -1,0 +1,132 @@
+//! The flags that several subcommands share.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cofferdam::{ExecutionPolicy, GlobalSandboxOptions, Holder, NamedSession, ProviderChoice, User};
+
+use super::print;
+
+#[derive(clap::Args)]
+pub(super) struct Workspace {
+    /// The project's folder, from which relative paths in options start [default: the current folder]
+    #[arg(short = 'C', long, global = true, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+}
+
+impl Workspace {
+    pub(super) fn options(&self) -> Result<GlobalSandboxOptions> {
+        let options = match &self.workspace {
+            Some(folder) => {
+                GlobalSandboxOptions::new(std::path::absolute(expand(folder)).context("cannot find the workspace")?)
+            }
+            None => GlobalSandboxOptions::in_current_folder()?,
+        };
+        Ok(options.with_settings())
+    }
+}
+
+/// For subcommands that concern no project.
+pub(super) fn anywhere() -> GlobalSandboxOptions {
+    GlobalSandboxOptions::new("/")
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sandbox")]
+pub(super) struct Sandbox {
+    /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
+    #[arg(short, long)]
+    sandbox: bool,
+    /// auto, docker, podman, os, linux or none
+    #[arg(long, value_name = "NAME", value_parser = parse::<ProviderChoice>)]
+    provider: Option<ProviderChoice>,
+    /// The engine's image; `host` has this machine's own tools
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    /// Run as root, or as UID[:GID]
+    #[arg(long, value_parser = parse::<User>)]
+    user: Option<User>,
+    /// Set a variable, or pass yours on even if it looks like a secret
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Allow reading a file or folder
+    #[arg(long, value_name = "PATH")]
+    allow_read: Vec<PathBuf>,
+    /// Allow reading and writing a file or folder
+    #[arg(long, value_name = "PATH")]
+    allow_write: Vec<PathBuf>,
+    /// End a command, and all that it started, after this long (90s, 5m)
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| cofferdam::parse_duration(text).map_err(explained))]
+    pub(super) timeout: Option<Duration>,
+}
+
+fn parse<T: FromStr<Err = cofferdam::Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(explained)
+}
+
+fn explained(error: cofferdam::Error) -> String {
+    error.remedy().map_or_else(|| error.to_string(), |remedy| format!("{error}\n  remedy: {remedy}"))
+}
+
+impl Sandbox {
+    /// Everything but the time-out, which only `start` gives to a whole session.
+    pub(super) fn options(&self, workspace: &Workspace) -> Result<GlobalSandboxOptions> {
+        let mut options = workspace.options()?;
+        options = each(options, self.sandbox.then_some(()), |options, ()| options.sandbox());
+        options = each(options, self.provider, GlobalSandboxOptions::provider);
+        options = each(options, &self.image, GlobalSandboxOptions::image);
+        options = each(options, self.user, GlobalSandboxOptions::user);
+        let policy = self.policy(options.workspace());
+        Ok(options.policy(policy))
+    }
+
+    fn policy(&self, workspace: &Path) -> ExecutionPolicy {
+        let paths = |paths: &[PathBuf]| paths.iter().map(|path| resolve(workspace, path)).collect::<Vec<_>>();
+        let mut policy = each(ExecutionPolicy::new(), &self.env, with_variable);
+        policy = each(policy, paths(&self.allow_read), ExecutionPolicy::allow_read);
+        each(policy, paths(&self.allow_write), ExecutionPolicy::allow_write)
+    }
+}
+
+/// Applies a builder's method once for each value.
+pub(super) fn each<B, V>(builder: B, values: impl IntoIterator<Item = V>, method: impl FnMut(B, V) -> B) -> B {
+    values.into_iter().fold(builder, method)
+}
+
+fn with_variable(policy: ExecutionPolicy, text: &OsString) -> ExecutionPolicy {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    match (parts.next(), parts.next()) {
+        (Some(name), Some(value)) => policy.env(name, value),
+        _ => policy.pass_env(text),
+    }
+}
+
+/// A path from a flag, as the absolute one that the library takes.
+pub(super) fn resolve(workspace: &Path, path: &Path) -> PathBuf {
+    workspace.join(expand(path))
+}
+
+fn expand(path: &Path) -> PathBuf {
+    path.strip_prefix("~")
+        .ok()
+        .zip(std::env::home_dir())
+        .map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
+}
+
+#[derive(clap::Args)]
+pub(super) struct SessionName {
+    /// The session's name within the project
+    #[arg(long = "session", id = "session", value_name = "NAME", default_value = NamedSession::DEFAULT)]
+    pub(super) name: String,
+}
+
+impl SessionName {
+    pub(super) fn open(&self, options: GlobalSandboxOptions) -> Result<NamedSession> {
+        let holder = Holder::new(std::env::current_exe().context("cannot find this program")?, ["hold"]);
+        Ok(NamedSession::new(options, &self.name, holder, print::notice)?)
+    }
+}

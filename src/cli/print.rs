@@ -1,0 +1,79 @@
+//! Everything that we print ourselves. Standard output carries only what a subcommand is asked for.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::BorrowedFd;
+
+use cofferdam::Notice;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+/// Text with its control characters spelt out, since commands choose names that we quote.
+pub(super) fn harmless(text: impl Display) -> String {
+    let is_disguise = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.to_string()
+        .chars()
+        .map(|c| if is_disguise(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+fn to_stderr(line: &str) {
+    // The terminal may be raw, where a line feed alone does not return to the margin.
+    let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let _ = write_all(rustix::stdio::stderr(), format!("{line}{end}").as_bytes());
+}
+
+pub(super) fn remark(text: impl Display) {
+    to_stderr(&format!("cofferdam: {}", harmless(text)));
+}
+
+pub(super) fn notice(notice: Notice) {
+    remark(notice);
+}
+
+pub(super) fn error(error: &anyhow::Error) {
+    let text = format!("{error:#}");
+    let mut lines = text.lines();
+    remark(lines.next().unwrap_or_default());
+    lines.for_each(|line| to_stderr(&format!("  {}", harmless(line))));
+    if let Some(remedy) = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy()) {
+        to_stderr(&format!("  remedy: {}", harmless(remedy)));
+    }
+}
+
+/// A line on standard output. A reader that has gone is no error.
+pub(super) fn line(text: impl Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+/// Rows in aligned columns.
+pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(harmless)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for row in &rows {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        line(cells.join("  ").trim_end());
+    }
+}
+
+/// Unbuffered, and patient with a descriptor that our parent has made non-blocking.
+pub(super) fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[when_ready(fd, PollFlags::OUT, || rustix::io::write(fd, bytes))?..];
+    }
+    Ok(())
+}
+
+pub(super) fn when_ready(
+    fd: BorrowedFd<'_>,
+    ready: PollFlags,
+    mut call: impl FnMut() -> Result<usize, Errno>,
+) -> io::Result<usize> {
+    loop {
+        match call() {
+            Err(Errno::AGAIN | Errno::INTR) => drop(poll(&mut [PollFd::from_borrowed_fd(fd, ready)], None)),
+            result => return Ok(result?),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! `cofferdam prune`.
+
+use anyhow::Result;
+
+use super::{options, print};
+
+pub(super) async fn prune() -> Result<u8> {
+    let pruned = cofferdam::prune(&options::anywhere()).await?;
+    print::line(format_args!("removed: {} dead sessions, {} containers", pruned.sessions, pruned.containers));
+    for folder in &pruned.kept {
+        print::remark(format_args!("kept {}: its engine is out of reach, or a file would not go", folder.display()));
+    }
+    Ok(0)
+}

@@ -1,0 +1,36 @@
+//! `cofferdam run`.
+
+use anyhow::Result;
+use cofferdam::Session;
+
+use super::attach::{How, What};
+use super::options::{Sandbox, Workspace};
+use super::print;
+use super::signals::Signals;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    what: What,
+    #[command(flatten)]
+    how: How,
+    #[command(flatten)]
+    sandbox: Sandbox,
+}
+
+pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args) -> Result<u8> {
+    let options = sandbox.options(workspace)?;
+    let command = how.shape(what.command(), options.workspace(), sandbox.timeout);
+    let mut signals = Signals::listen()?;
+    let session = match signals.unless_interrupted(Session::start_observed(options.clone(), print::notice)).await {
+        Ok(session) => session?,
+        Err(status) => {
+            // The abandoned start may have got as far as a container.
+            cofferdam::sweep(&options).await?;
+            return Ok(status);
+        }
+    };
+    let status = async { how.attach(session.spawn(command).await?, signals).await }.await;
+    session.close().await;
+    status
+}

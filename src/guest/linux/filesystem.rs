@@ -1,0 +1,147 @@
+//! Builds the built-in provider's root file system, in a mount namespace of its own.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
+
+use libc::{AT_RECURSIVE, MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{CWD, FileType, Mode};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::process::{self, Resource, Rlimit};
+
+use crate::protocol::launch::{Mount, MountKind};
+use crate::{Step, sys};
+
+/// Any folder that exists everywhere will do: it is covered only in our own namespace.
+const STAGE: &str = "/tmp";
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+/// The kernel lets uid 0 write these without any capability, and they govern the host.
+const KERNEL_CONTROLS: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
+const SAFE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+
+pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount::mount_change("/", private).step("make mounts private")?;
+    // Each source is held open for a moment, and there may be thousands.
+    let files = process::getrlimit(Resource::Nofile);
+    process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let umask = process::umask(Mode::from_raw_mode(0o022));
+
+    // Take hold of every source while the host's tree is still in view.
+    let sources: Vec<_> = mounts.iter().map(take_source).collect::<Result<_, _>>()?;
+    // Read-only, or root could change the mode of the host's own nodes. Reads and writes still work.
+    let devices = DEVICES.map(|device| clone_tree(device.as_ref(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID));
+
+    temporary(STAGE.as_ref(), "mode=755")?;
+    std::env::set_current_dir(STAGE)?;
+    let sources: Vec<_> = (mounts.iter().zip(sources).enumerate())
+        .map(|(index, (mount, source))| match (mount.kind, source) {
+            (MountKind::Overlay, Some(lower)) => overlay(index, &lower).map(Some),
+            (_, source) => Ok(source),
+        })
+        .collect::<Result<_, _>>()?;
+    // The kernel gives a new /proc only to those who can still see a whole one.
+    fs::create_dir("root")?;
+    temporary("root".as_ref(), "mode=755")?;
+    std::env::set_current_dir("root")?;
+    fs::create_dir("proc")?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount::mount("proc", "proc", "proc", flags, None).step("mount /proc")?;
+    process::pivot_root(".", ".").step("change the root")?;
+    mount::unmount(".", UnmountFlags::DETACH).step("let go of the host's files")?;
+    std::env::set_current_dir("/")?;
+
+    for control in KERNEL_CONTROLS.map(Path::new).into_iter().filter(|path| path.exists()) {
+        attach(&clone_tree(control, SAFE | MOUNT_ATTR_RDONLY)?, control)?;
+    }
+    make_devices(devices)?;
+    let root = fs::metadata("/")?.dev();
+    let shared_memory = fs::metadata("/dev/shm")?.dev();
+    for (mount, source) in mounts.iter().zip(sources) {
+        let step = format_args!("mount {}", mount.target.display());
+        place(mount, source.as_ref(), [root, shared_memory]).step(step)?;
+    }
+    sys::restrict_mount(File::open("/")?.as_fd(), MOUNT_ATTR_RDONLY, 0).step("make the root read-only")?;
+    process::umask(umask);
+    Ok(process::setrlimit(Resource::Nofile, files)?)
+}
+
+fn take_source(mount: &Mount) -> io::Result<Option<OwnedFd>> {
+    match mount.kind {
+        MountKind::ReadOnly => clone_tree(&mount.source, SAFE | MOUNT_ATTR_RDONLY).map(Some),
+        MountKind::ReadWrite => clone_tree(&mount.source, SAFE).map(Some),
+        MountKind::Overlay => File::open(&mount.source).map(|folder| Some(folder.into())),
+        MountKind::Link => Ok(None),
+    }
+}
+
+fn clone_tree(source: &Path, attributes: u64) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let tree = mount::open_tree(CWD, source, flags).step(format_args!("open {}", source.display()))?;
+    sys::restrict_mount(tree.as_fd(), attributes, AT_RECURSIVE).step("restrict a mount (this needs Linux 5.12)")?;
+    Ok(tree)
+}
+
+fn temporary(target: &Path, options: &str) -> io::Result<()> {
+    let options = CString::new(options)?;
+    mount::mount("tmpfs", target, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, options.as_c_str())
+        .step("mount a tmpfs")
+}
+
+/// An overlay on `lower`, with its upper layer in the staging folder.
+fn overlay(index: usize, lower: &OwnedFd) -> io::Result<OwnedFd> {
+    let [upper, work, merged] = ["upper", "work", "merged"].map(|part| format!("{part}{index}"));
+    [&upper, &work, &merged].into_iter().try_for_each(fs::create_dir)?;
+    // By descriptor, so that no character of the path has to survive the option syntax.
+    let options = format!("lowerdir=/proc/self/fd/{},upperdir={upper},workdir={work},userxattr", lower.as_raw_fd());
+    let options = CString::new(options)?;
+    mount::mount("overlay", &merged, "overlay", MountFlags::empty(), options.as_c_str()).step("mount an overlay")?;
+    clone_tree(merged.as_ref(), SAFE)
+}
+
+fn make_devices(devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()> {
+    ["/dev", "/dev/pts", "/dev/shm"].into_iter().try_for_each(fs::create_dir)?;
+    for (target, device) in DEVICES.into_iter().zip(devices) {
+        File::create(target)?;
+        attach(&device?, target.as_ref())?;
+    }
+    DEVICE_LINKS.into_iter().try_for_each(|(link, to)| symlink(to, link))?;
+    let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
+    mount::mount("devpts", "/dev/pts", "devpts", flags, c"newinstance,ptmxmode=0666,mode=620")
+        .step("mount /dev/pts")?;
+    temporary("/dev/shm".as_ref(), "mode=1777")
+}
+
+/// Puts one mount in place. Missing mount points are made only on the sandbox's `own` file systems,
+/// so that a file which vanishes at this moment cannot leave a stand-in in the project.
+fn place(mount: &Mount, source: Option<&OwnedFd>, own: [u64; 2]) -> io::Result<()> {
+    let target = mount.target.as_path();
+    if !target.exists() {
+        let nearest = target.ancestors().find_map(|folder| fs::metadata(folder).ok());
+        if !nearest.is_some_and(|folder| own.contains(&folder.dev())) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        target.parent().map_or(Ok(()), fs::create_dir_all)?;
+        match source.map(rustix::fs::fstat).transpose()?.map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+            None => symlink(&mount.source, target)?,
+            Some(FileType::Directory) => fs::create_dir(target)?,
+            Some(_) => drop(File::create(target)?),
+        }
+    }
+    source.map_or(Ok(()), |source| attach(source, target))
+}
+
+fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+    Ok(mount::move_mount(tree, "", CWD, target, flags)?)
+}

@@ -1,0 +1,49 @@
+//! The last step before commands run, the same under every Linux provider.
+
+use std::io;
+
+use rustix::process::{self, DumpableBehavior, Gid, Uid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use super::seccomp;
+use crate::Step;
+use crate::protocol::Confinement;
+
+pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
+    if let Some(Confinement::User { uid, gid }) = confinement {
+        // A change of user clears the tie to the launcher.
+        let tie = process::parent_process_death_signal()?;
+        drop_privileges(Uid::from_raw(uid), Gid::from_raw(gid))?;
+        process::set_parent_process_death_signal(tie)?;
+    }
+    if confinement.is_some() {
+        seccomp::apply()?;
+    }
+    process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
+    // After the change of user, which resets it. It keeps commands out of /proc/1/fd and /proc/1/mem.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide the guest from commands")
+}
+
+fn drop_privileges(uid: Uid, gid: Gid) -> io::Result<()> {
+    if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        for bit in 0..u64::BITS {
+            // Fails only for numbers that this kernel does not have.
+            let _ = thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit));
+        }
+    }
+    if (process::getuid(), process::getgid()) != (uid, gid) {
+        thread::set_thread_groups(&[]).step("drop groups")?;
+        thread::set_thread_res_gid(gid, gid, gid).step("change group")?;
+        thread::set_thread_res_uid(uid, uid, uid).step("change user")?;
+    }
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .step("drop capabilities")
+}
+
+/// Makes the calling process the kernel's first choice when memory runs out, ahead of the guest.
+pub(crate) fn offer_to_oom_killer() {
+    // A process that is not dumpable may not write its own /proc files. `exec` follows at once.
+    let _ = process::set_dumpable_behavior(DumpableBehavior::Dumpable);
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+}

@@ -1,0 +1,132 @@
+//! The launcher: makes a native sandbox, waits outside it, and removes its cgroups afterwards.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::process::{self, Pid, WaitOptions};
+
+use super::filesystem;
+use crate::protocol::frame::{self, HEADER, Header};
+use crate::protocol::launch::{IdMap, Launch, Method, Namespaces, NetworkNamespace};
+use crate::{Step, become_program, leave_caller, report, serve, sys};
+
+pub(crate) fn launch() -> io::Result<()> {
+    leave_caller();
+    let launch = read_orders()?;
+    let result = match &launch.method {
+        Method::Namespaces(plan) => enter(plan, &launch.cgroups),
+        Method::Program(words) => sys::fork(|| report(join(&launch.cgroups).and_then(|()| become_program(words)))),
+    }
+    .and_then(wait_outside);
+    launch.cgroups.iter().for_each(|cgroup| remove(cgroup));
+    result
+}
+
+/// Reads exactly one frame: what follows it is for the guest.
+fn read_orders() -> io::Result<Launch> {
+    let mut stream = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut header = [0; HEADER];
+    stream.read_exact(&mut header)?;
+    let mut body = vec![0; Header::decode(&header)?.map_or(0, |header| header.length)];
+    stream.read_exact(&mut body)?;
+    frame::decode_message(&body)
+}
+
+fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
+    let mut namespaces =
+        libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
+    if plan.network == NetworkNamespace::Own {
+        namespaces |= libc::CLONE_NEWNET;
+    }
+    let (mapped, announcer) = io::pipe()?;
+    let mut pipe = Some((mapped, announcer));
+    let guest = sys::fork_into(namespaces, || {
+        let Some((mut mapped, announcer)) = pipe.take() else { return 1 };
+        drop(announcer);
+        // The launcher has one thread, so this follows the process.
+        let _ = process::set_parent_process_death_signal(Some(process::Signal::KILL));
+        if mapped.read_exact(&mut [0]).is_err() {
+            return 1;
+        }
+        drop(mapped);
+        report(join(cgroups).and_then(|()| furnish(plan)).and_then(|()| serve::serve()))
+    })
+    .step("create namespaces")?;
+    // Only a process outside may map more ids than its own.
+    map_ids(guest, plan.ids).step("map user ids")?;
+    pipe.into_iter().try_for_each(|(_, mut announcer)| announcer.write_all(&[0]))?;
+    Ok(guest)
+}
+
+fn map_ids(guest: Pid, ids: IdMap) -> io::Result<()> {
+    let folder = PathBuf::from(format!("/proc/{}", guest.as_raw_pid()));
+    match ids {
+        IdMap::All => ["uid_map", "gid_map"].into_iter().try_for_each(|file| {
+            let own = fs::read_to_string(Path::new("/proc/self").join(file))?;
+            fs::write(folder.join(file), identity_map(&own))
+        }),
+        IdMap::Caller { uid, gid } => {
+            fs::write(folder.join("setgroups"), "deny")?;
+            fs::write(folder.join("uid_map"), format!("{uid} {} 1", process::geteuid().as_raw()))?;
+            fs::write(folder.join("gid_map"), format!("{gid} {} 1", process::getegid().as_raw()))
+        }
+    }
+}
+
+/// Maps to itself each range that we have, which inside a container is not all of them.
+fn identity_map(own: &str) -> String {
+    let range = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let (first, count) = (fields.next()?, fields.nth(1)?);
+        Some(format!("{first} {first} {count}\n"))
+    };
+    own.lines().filter_map(range).collect()
+}
+
+fn furnish(plan: &Namespaces) -> io::Result<()> {
+    rustix::system::sethostname(plan.hostname.as_bytes()).step("set the host name")?;
+    if plan.network == NetworkNamespace::Own {
+        sys::raise_loopback().step("bring up loopback")?;
+        // As in an engine's container. Where /proc/sys is read-only, low ports stay closed.
+        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    }
+    filesystem::build(&plan.mounts)
+}
+
+fn join(cgroups: &[PathBuf]) -> io::Result<()> {
+    cgroups.iter().try_for_each(|cgroup| {
+        // On cgroup v1, moving just this thread skips a global lock that costs milliseconds.
+        let file = ["tasks", "cgroup.procs"].map(|name| cgroup.join(name)).into_iter().find(|file| file.exists());
+        fs::write(file.ok_or(io::ErrorKind::NotFound)?, "0").step(format_args!("join {}", cgroup.display()))
+    })
+}
+
+fn wait_outside(sandbox: Pid) -> io::Result<()> {
+    // Let go of the stream, so that the host sees it close when the guest ends.
+    let null = File::open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    while let Err(rustix::io::Errno::INTR) = process::waitpid(Some(sandbox), WaitOptions::empty()) {}
+    Ok(())
+}
+
+fn remove(cgroup: &Path) {
+    // The kernel may take a moment to let go of the last process.
+    for _ in 0..500 {
+        match fs::remove_dir(cgroup) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => std::thread::sleep(Duration::from_millis(10)),
+            _ => return,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ranges_map_to_themselves() {
+        assert_eq!(super::identity_map("  0  1000  1\n  1  100000  65536\n"), "0 0 1\n1 1 65536\n");
+    }
+}

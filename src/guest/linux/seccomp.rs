@@ -1,0 +1,78 @@
+//! The system call filter. It removes kernel surface that no build needs; namespaces do the isolating.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    sock_filter,
+};
+
+use crate::Step;
+
+const REFUSED: &[libc::c_long] = &[
+    // Changing mounts would lift covers.
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+    libc::SYS_setns,
+    // Opens a file without walking its path.
+    libc::SYS_open_by_handle_at,
+    // The kernel's keyrings are shared with the host.
+    libc::SYS_add_key,
+    libc::SYS_keyctl,
+    libc::SYS_request_key,
+    // Frequent ways into the kernel, and its log.
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_syslog,
+];
+
+/// Calls whose arguments a filter cannot read. ENOSYS makes programs fall back to older ones.
+const MISSING: &[libc::c_long] = &[libc::SYS_clone3, libc::SYS_io_uring_setup];
+
+/// Marks the x32 twin of every x86-64 call, which would match no rule.
+const X32_BIT: u32 = 0x4000_0000;
+
+pub(super) fn apply() -> io::Result<()> {
+    let program = [guards(), refusals().map_err(io::Error::other)?].concat();
+    seccompiler::apply_filter(&program).map_err(io::Error::other).step("apply the seccomp filter")
+}
+
+/// seccompiler has one answer per filter and no x32 guard, so these instructions go before its own.
+fn guards() -> BpfProgram {
+    let instruction = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let missing = instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0);
+    let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    program.extend([instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_BIT, 1), missing.clone()]);
+    for &call in MISSING {
+        program.extend([instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1), missing.clone()]);
+    }
+    program
+}
+
+fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
+    let when = |argument, test, value: u32| {
+        SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value.into())?])
+    };
+    let new_user = libc::CLONE_NEWUSER as u32;
+    let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|&call| (call, Vec::new())).collect();
+    // A nested user namespace hands out every capability again.
+    for call in [libc::SYS_clone, libc::SYS_unshare] {
+        rules.insert(call, vec![when(0, SeccompCmpOp::MaskedEq(new_user.into()), new_user)?]);
+    }
+    // A network namespace does not contain vsock, which reaches a virtual machine's host.
+    rules.insert(libc::SYS_socket, vec![when(0, SeccompCmpOp::Eq, libc::AF_VSOCK as u32)?]);
+    // Typing into a terminal on another program's behalf.
+    let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| when(1, SeccompCmpOp::Eq, request as u32));
+    rules.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_, _>>()?);
+
+    let refuse = SeccompAction::Errno(libc::EPERM as u32);
+    SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
+}

@@ -1,0 +1,99 @@
+//! The guest: the first process of every sandbox. It starts commands and relays their streams.
+//!
+//! It is linked statically and needs nothing from the image. It has one thread, so that it can
+//! fork freely and keeps working when the sandbox has used up its process limit.
+//!
+//! | Arguments | Role |
+//! |---|---|
+//! | `serve` | Serve the protocol on standard input and output |
+//! | `launch` | Make a native Linux sandbox, serve inside it, and clean up after it |
+//! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
+//! | `detach PROGRAM ARGS…` | Become a program that keeps nothing of its caller's but standard streams |
+//! | `erase FOLDER` | Empty a session's folder of files that a container's root left there |
+
+#[allow(dead_code, reason = "the host uses the other half")]
+#[path = "../protocol/mod.rs"]
+mod protocol;
+
+mod command;
+mod keeper;
+#[cfg(target_os = "linux")]
+mod linux;
+mod mounts;
+mod serve;
+mod streams;
+mod sys;
+mod tether;
+mod tree;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::{fs, io};
+
+fn main() -> ExitCode {
+    sys::reset_signals();
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let result = match arguments.split_first() {
+        Some((role, [])) if role == "serve" => serve::serve(),
+        #[cfg(target_os = "linux")]
+        Some((role, [])) if role == "launch" => linux::launch(),
+        Some((role, command)) if role == "tether" => tether::run(command),
+        Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
+        Some((role, command)) if role == "detach" => detach(command),
+        _ => Err(io::Error::other("this program is started by cofferdam, not by hand")),
+    };
+    ExitCode::from(report(result))
+}
+
+fn detach(command: &[OsString]) -> io::Result<()> {
+    leave_caller();
+    become_program(command)
+}
+
+/// A descriptor that our caller leaked would be a way out of a sandbox, or keep its pipe open for
+/// as long as a session lives. And `/dev/tty` would open the caller's terminal.
+fn leave_caller() {
+    sys::close_others(None);
+    let _ = rustix::process::setsid();
+}
+
+fn become_program(command: &[OsString]) -> io::Result<()> {
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    Err(std::process::Command::new(program).args(arguments).exec()).step(format_args!("run {}", program.display()))
+}
+
+fn erase(folder: &Path) -> io::Result<()> {
+    fs::read_dir(folder)?.try_for_each(|entry| {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }
+    })
+}
+
+/// The exit status for `result`. The host shows standard error as the cause of a failed start.
+fn report(result: io::Result<()>) -> u8 {
+    use io::Write;
+    result.map_or_else(
+        |error| {
+            let _ = writeln!(io::stderr(), "{error}");
+            1
+        },
+        |()| 0,
+    )
+}
+
+/// Names the step that failed.
+trait Step<T> {
+    fn step(self, what: impl Display) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, what: impl Display) -> io::Result<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            io::Error::new(error.kind(), format!("cannot {what}: {error}"))
+        })
+    }
+}

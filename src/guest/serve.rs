@@ -1,0 +1,261 @@
+//! The guest's event loop.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process;
+
+use crate::command::{Change, Command};
+use crate::mounts::{self, Covers};
+use crate::protocol::frame::{self, HEADER, Header};
+use crate::protocol::{CHUNK, Ending, Flow, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost};
+use crate::streams::{Inlet, Outbox, Outlet, Status};
+use crate::{Step, leave_caller, sys, tree};
+
+/// Serves until the host's stream closes, then ends everything that was started.
+pub(crate) fn serve() -> io::Result<()> {
+    leave_caller();
+    // Commands share our uid. Keep the stream where they cannot inherit or reopen it.
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let output = io::stdout().as_fd().try_clone_to_owned()?;
+    let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    drop(null);
+    rustix::io::ioctl_fionbio(&input, true)?;
+    rustix::io::ioctl_fionbio(&output, true)?;
+    sys::reap_automatically();
+
+    let mut guest = Guest { scratch: vec![0; CHUNK], ..Guest::default() };
+    let result = guest.run(&input, &output);
+    if !process::getpid().is_init() {
+        guest.kill_everything();
+    }
+    result
+}
+
+#[derive(Default)]
+struct Guest {
+    inbox: Vec<u8>,
+    outbox: Outbox,
+    scratch: Vec<u8>,
+    covers: Covers,
+    commands: BTreeMap<u32, Command>,
+    inlets: BTreeMap<u32, Inlet>,
+    outlets: BTreeMap<(u32, Pipe), Outlet>,
+    /// Where the next round of reading starts, so that one flood cannot starve the rest.
+    turn: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Host,
+    Keeper(u32),
+    Inlet(u32),
+    Outlet((u32, Pipe)),
+}
+
+impl Guest {
+    fn run(&mut self, input: &OwnedFd, output: &OwnedFd) -> io::Result<()> {
+        loop {
+            for source in self.wait(input, output)? {
+                match source {
+                    Source::Host => {
+                        if self.receive(input)? == Status::Closed {
+                            return Ok(());
+                        }
+                    }
+                    Source::Keeper(channel) => self.hear_keeper(channel),
+                    Source::Inlet(channel) => self.pump_inlet(channel),
+                    Source::Outlet(lane) => self.pump_outlet(lane),
+                }
+            }
+            if self.outbox.flush(output).is_err() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Sleeps until something can be done, and lists it.
+    fn wait(&mut self, input: &OwnedFd, output: &OwnedFd) -> io::Result<Vec<Source>> {
+        let mut sources = vec![(Source::Host, None)];
+        let mut fds = vec![PollFd::new(input, PollFlags::IN)];
+        for (&channel, command) in &self.commands {
+            sources.push((Source::Keeper(channel), None));
+            fds.push(PollFd::from_borrowed_fd(command.reports(), PollFlags::IN));
+        }
+        for (&channel, inlet) in self.inlets.iter().filter(|(_, inlet)| !inlet.waiting.is_empty()) {
+            sources.push((Source::Inlet(channel), None));
+            fds.push(PollFd::new(&inlet.fd, PollFlags::OUT));
+        }
+        for (&lane, outlet) in self.outlets.iter().filter(|(_, outlet)| outlet.can_read(&self.outbox)) {
+            sources.push((Source::Outlet(lane), outlet.deadline()));
+            fds.push(PollFd::new(&outlet.fd, PollFlags::IN));
+        }
+        if !self.outbox.is_empty() {
+            fds.push(PollFd::new(output, PollFlags::OUT));
+        }
+
+        let soonest = sources.iter().filter_map(|(_, deadline)| *deadline).min();
+        let timeout = soonest.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+        match poll(&mut fds, timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error).step("wait for events"),
+        }
+        let now = Instant::now();
+        let mut ready: Vec<_> = (sources.into_iter().zip(&fds))
+            .filter(|((_, deadline), fd)| !fd.revents().is_empty() || deadline.is_some_and(|at| at <= now))
+            .map(|((source, _), _)| source)
+            .collect();
+        self.turn = self.turn.wrapping_add(1);
+        let first = self.turn.checked_rem(ready.len()).unwrap_or(0);
+        ready.rotate_left(first);
+        Ok(ready)
+    }
+
+    fn receive(&mut self, input: &OwnedFd) -> io::Result<Status> {
+        match rustix::io::read(input, &mut self.scratch) {
+            Ok(length @ 1..) => self.inbox.extend_from_slice(&self.scratch[..length]),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Ok(0) | Err(_) => return Ok(Status::Closed),
+        }
+        let mut inbox = std::mem::take(&mut self.inbox);
+        let mut rest = inbox.as_slice();
+        while let Some(header) = Header::decode(rest)? {
+            let Some((body, after)) = rest[HEADER..].split_at_checked(header.length) else { break };
+            rest = after;
+            if header.pipe.is_none() {
+                self.obey(header.channel, frame::decode_message(body)?)?;
+            } else if let Some(inlet) = self.inlets.get_mut(&header.channel) {
+                inlet.waiting.extend(body);
+            }
+        }
+        inbox.drain(..inbox.len() - rest.len());
+        self.inbox = inbox;
+        Ok(Status::Open)
+    }
+
+    fn obey(&mut self, channel: u32, message: ToGuest) -> io::Result<()> {
+        let command = self.commands.get_mut(&channel);
+        match message {
+            ToGuest::Setup(setup) => self.set_up(setup)?,
+            ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
+            ToGuest::Flow(flow) => self.flow(channel, flow),
+            ToGuest::Signal(signal) => command.into_iter().for_each(|command| command.signal(signal)),
+            ToGuest::Resize(size) => command.into_iter().for_each(|command| command.resize(size)),
+            ToGuest::Kill => command.into_iter().for_each(Command::kill),
+        }
+        Ok(())
+    }
+
+    fn set_up(&mut self, setup: Setup) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        crate::linux::harden(setup.confinement)?;
+        let answer = match mounts::mismatch(&setup.probes) {
+            Some(path) => ToHost::Mismatch(path.to_owned()),
+            None => ToHost::Ready(std::env::vars_os().collect()),
+        };
+        self.covers = Covers::new(setup.covers);
+        self.outbox.send(SANDBOX_CHANNEL, &answer);
+        Ok(())
+    }
+
+    fn spawn(&mut self, channel: u32, spawn: &Spawn) {
+        let started = match self.covers.fallen() {
+            Ok(Some(path)) => return self.outbox.send(channel, &ToHost::Uncovered(path)),
+            Ok(None) => Command::start(spawn),
+            Err(error) => Err(error),
+        };
+        self.outbox.send(channel, &ToHost::Started);
+        let mut absent = vec![Pipe::Out, Pipe::Err];
+        match started {
+            Ok((command, ends)) => {
+                self.commands.insert(channel, command);
+                for (pipe, fd) in ends {
+                    absent.retain(|&other| other != pipe);
+                    self.adopt(channel, pipe, fd);
+                }
+            }
+            Err(error) => {
+                self.outbox.send(channel, &ToHost::Ended(Ending::NoResources(error.to_string())));
+                self.outbox.send(channel, &ToHost::Gone);
+            }
+        }
+        absent.into_iter().for_each(|pipe| self.outbox.send(channel, &ToHost::Flow(Flow::End(pipe))));
+    }
+
+    fn adopt(&mut self, channel: u32, pipe: Pipe, fd: OwnedFd) {
+        let _ = rustix::io::ioctl_fionbio(&fd, true);
+        match pipe {
+            Pipe::In => drop(self.inlets.insert(channel, Inlet::new(fd))),
+            Pipe::Out | Pipe::Err => drop(self.outlets.insert((channel, pipe), Outlet::new(fd))),
+        }
+    }
+
+    fn flow(&mut self, channel: u32, flow: Flow) {
+        match flow {
+            Flow::Credit(pipe, bytes) => {
+                if let Some(outlet) = self.outlets.get_mut(&(channel, pipe)) {
+                    outlet.credit += bytes as usize;
+                }
+            }
+            Flow::End(_) => {
+                if let Some(inlet) = self.inlets.get_mut(&channel) {
+                    inlet.waiting.extend(self.commands.get(&channel).and_then(Command::end_of_input).iter().flatten());
+                    inlet.ended = true;
+                    self.pump_inlet(channel);
+                }
+            }
+            Flow::Refuse(pipe) => {
+                if self.outlets.remove(&(channel, pipe)).is_some() {
+                    self.outbox.send(channel, &ToHost::Flow(Flow::End(pipe)));
+                }
+            }
+        }
+    }
+
+    fn hear_keeper(&mut self, channel: u32) {
+        for change in self.commands.get_mut(&channel).map(Command::changes).unwrap_or_default() {
+            match change {
+                Change::Ended(ending) => {
+                    self.inlets.remove(&channel);
+                    let outlets = self.outlets.range_mut((channel, Pipe::Out)..=(channel, Pipe::Err));
+                    outlets.for_each(|(_, outlet)| outlet.command_ended());
+                    self.outbox.send(channel, &ToHost::Ended(ending));
+                }
+                Change::Gone | Change::Abandoned => {
+                    self.commands.remove(&channel);
+                    if let Change::Abandoned = change {
+                        // Otherwise killing its keeper would let a command outlive its time-out.
+                        let keepers: Vec<_> = self.commands.values().map(|command| command.keeper).collect();
+                        tree::kill_below(process::getpid(), &keepers);
+                    }
+                    self.outbox.send(channel, &ToHost::Gone);
+                }
+            }
+        }
+    }
+
+    fn pump_inlet(&mut self, channel: u32) {
+        if self.inlets.get_mut(&channel).is_some_and(|inlet| inlet.pump(channel, &mut self.outbox) == Status::Closed) {
+            self.inlets.remove(&channel);
+        }
+    }
+
+    fn pump_outlet(&mut self, lane: (u32, Pipe)) {
+        let Some(outlet) = self.outlets.get_mut(&lane).filter(|outlet| outlet.can_read(&self.outbox)) else { return };
+        if outlet.pump(lane, &mut self.scratch, &mut self.outbox) == Status::Closed {
+            self.outlets.remove(&lane);
+        }
+    }
+
+    fn kill_everything(&mut self) {
+        self.commands.values_mut().for_each(Command::kill);
+        tree::kill_below(process::getpid(), &[]);
+    }
+}

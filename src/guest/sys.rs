@@ -1,0 +1,150 @@
+//! The raw system calls that no safe wrapper offers. All of them rely on the guest having one thread.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::process::{Pid, Signal};
+
+fn check(result: impl Into<i64>) -> io::Result<i64> {
+    let result = result.into();
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Runs `child` in a new process, which exits with what it returns.
+pub(crate) fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    // SAFETY: with one thread, no lock is held by anyone that the child would lack.
+    continue_as(unsafe { libc::fork() }.into(), child)
+}
+
+fn continue_as(result: i64, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    Pid::from_raw(check(result)? as i32).map_or_else(
+        || {
+            let status = child();
+            // SAFETY: skipping destructors is the point: the values on the stack are the parent's.
+            unsafe { libc::_exit(status.into()) }
+        },
+        Ok,
+    )
+}
+
+fn set_disposition(signal: libc::c_int, disposition: libc::sighandler_t) {
+    // SAFETY: the disposition is SIG_DFL or SIG_IGN, so no handler of ours ever runs.
+    unsafe { libc::signal(signal, disposition) };
+}
+
+fn signal_set(fill: unsafe extern "C" fn(*mut libc::sigset_t) -> libc::c_int) -> libc::sigset_t {
+    let mut set = MaybeUninit::zeroed();
+    // SAFETY: a zeroed set is valid, and `fill` only writes within it.
+    unsafe {
+        fill(set.as_mut_ptr());
+        set.assume_init()
+    }
+}
+
+fn set_mask(set: &libc::sigset_t) {
+    // SAFETY: the set is initialised, and the old mask is not asked for.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, set, std::ptr::null_mut()) };
+}
+
+/// Undoes what a caller ignored or blocked (`nohup`, a shell's `&`), which commands would inherit.
+pub(crate) fn reset_signals() {
+    (1..32).filter(|&signal| signal != libc::SIGPIPE).for_each(|signal| set_disposition(signal, libc::SIG_DFL));
+    unblock_signals();
+}
+
+pub(crate) fn unblock_signals() {
+    set_mask(&signal_set(libc::sigemptyset));
+}
+
+/// Has the kernel reap children, so that no zombie ever waits for the event loop.
+pub(crate) fn reap_automatically() {
+    set_disposition(libc::SIGCHLD, libc::SIG_IGN);
+}
+
+/// From now on signals, `SIGCHLD` included, arrive only through [`next_signal`].
+pub(crate) fn queue_signals() {
+    set_mask(&signal_set(libc::sigfillset));
+    extern "C" fn nothing(_: libc::c_int) {}
+    // SAFETY: the handler does nothing. macOS discards a blocked SIGCHLD that has none.
+    unsafe { libc::signal(libc::SIGCHLD, nothing as *const () as libc::sighandler_t) };
+}
+
+pub(crate) fn next_signal() -> Option<Signal> {
+    let mut signal = 0;
+    // SAFETY: both pointers are to live locals.
+    unsafe { libc::sigwait(&signal_set(libc::sigfillset), &mut signal) };
+    Signal::from_named_raw(signal)
+}
+
+/// Closes every descriptor above standard error but `keep`. For a forked child that will never
+/// return to the values that own them.
+pub(crate) fn close_others(keep: Option<BorrowedFd<'_>>) {
+    let keep = keep.map_or(2, |fd| fd.as_raw_fd());
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: the caller never uses or drops the owners of these descriptors again.
+        let close = |first: i32, last: i32| {
+            first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
+        };
+        if close(3, keep - 1) && close(keep + 1, i32::MAX) {
+            return;
+        }
+    }
+    let folder = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2 && fd != keep) {
+        // SAFETY: as above.
+        unsafe { libc::close(fd) };
+    }
+}
+
+#[cfg(target_os = "macos")]
+pub(crate) fn children(parent: Pid) -> Vec<Pid> {
+    let mut pids = vec![0i32; 4096];
+    let size = size_of_val(pids.as_slice()) as libc::c_int;
+    // SAFETY: the buffer is as long as `size` says.
+    unsafe { libc::proc_listchildpids(parent.as_raw_pid(), pids.as_mut_ptr().cast(), size) };
+    pids.into_iter().filter(|&pid| pid > 0).filter_map(Pid::from_raw).collect()
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) use linux::*;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use super::*;
+
+    /// Like [`fork`], with the child in new namespaces.
+    pub(crate) fn fork_into(namespaces: libc::c_int, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+        // SAFETY: without a new stack this is a fork, and there is one thread. The C library's
+        // cached thread id goes stale, which only pthread calls would notice.
+        continue_as(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) }, child)
+    }
+
+    /// Sets `MOUNT_ATTR_*` flags on the mount at `fd`, and with `AT_RECURSIVE` on all below it.
+    pub(crate) fn restrict_mount(fd: BorrowedFd<'_>, attributes: u64, flags: libc::c_int) -> io::Result<()> {
+        let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+        let flags = flags | libc::AT_EMPTY_PATH;
+        // SAFETY: the kernel reads exactly the structure whose size is passed.
+        check(unsafe {
+            libc::syscall(libc::SYS_mount_setattr, fd.as_raw_fd(), c"".as_ptr(), flags, &change, size_of_val(&change))
+        })
+        .map(drop)
+    }
+
+    pub(crate) fn raise_loopback() -> io::Result<()> {
+        use rustix::net::{AddressFamily, SocketType, socket};
+        let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+        // SAFETY: all-zero is a valid `ifreq`, and SIOCSIFFLAGS reads one.
+        check(unsafe {
+            let mut request: libc::ifreq = std::mem::zeroed();
+            request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+            request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as _;
+            libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+        })
+        .map(drop)
+    }
+}

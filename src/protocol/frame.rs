@@ -1,0 +1,123 @@
+//! Frames: a 12-byte header (magic, kind, channel, length), then raw bytes or one postcard message.
+
+use std::io;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{CHUNK, Pipe};
+
+pub(crate) const HEADER: usize = 12;
+/// Above the kernel's usual limit on a command's arguments and environment together.
+pub(crate) const MAX_MESSAGE: usize = 4 << 20;
+/// Lets stray output be told from a frame at once, instead of being awaited as a long one.
+const MAGIC: [u8; 3] = [0xC0, 0xFF, 0xDA];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub(crate) channel: u32,
+    /// The pipe that the bytes belong to; none for a message.
+    pub(crate) pipe: Option<Pipe>,
+    pub(crate) length: usize,
+}
+
+impl Header {
+    pub(crate) fn encode(self) -> [u8; HEADER] {
+        let mut bytes = [0; HEADER];
+        bytes[..3].copy_from_slice(&MAGIC);
+        bytes[3] = self.pipe.map_or(0, |pipe| pipe as u8 + 1);
+        bytes[4..8].copy_from_slice(&self.channel.to_le_bytes());
+        bytes[8..].copy_from_slice(&(self.length as u32).to_le_bytes());
+        bytes
+    }
+
+    /// Reads the header at the start of `bytes`, or `None` if more bytes are needed.
+    pub(crate) fn decode(bytes: &[u8]) -> io::Result<Option<Self>> {
+        if bytes.iter().zip(MAGIC).any(|(&found, expected)| found != expected) {
+            return Err(invalid("bytes that are not a frame"));
+        }
+        let Some(&[_, _, _, kind, c0, c1, c2, c3, l0, l1, l2, l3]) = bytes.first_chunk::<HEADER>() else {
+            return Ok(None);
+        };
+        let pipe = match kind {
+            0 => None,
+            1 => Some(Pipe::In),
+            2 => Some(Pipe::Out),
+            3 => Some(Pipe::Err),
+            _ => return Err(invalid("a frame of an unknown kind")),
+        };
+        let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
+        if length == 0 || length > pipe.map_or(MAX_MESSAGE, |_| CHUNK) {
+            return Err(invalid("a frame that is empty or over the size limit"));
+        }
+        Ok(Some(Self { channel: u32::from_le_bytes([c0, c1, c2, c3]), pipe, length }))
+    }
+}
+
+/// A whole frame that holds `message`.
+pub(crate) fn encode_message(channel: u32, message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
+    let length = frame.len() - HEADER;
+    if length > MAX_MESSAGE {
+        return Err(invalid("a message over the limit of 4 MiB"));
+    }
+    frame[..HEADER].copy_from_slice(&Header { channel, pipe: None, length }.encode());
+    Ok(frame)
+}
+
+pub(crate) fn decode_message<M: DeserializeOwned>(body: &[u8]) -> io::Result<M> {
+    postcard::from_bytes(body).map_err(|_| invalid("a malformed message"))
+}
+
+fn invalid(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::ToHost;
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn headers_round_trip(channel: u32, kind in 0..4usize, length in 1..=CHUNK) {
+            let pipe = [None, Some(Pipe::In), Some(Pipe::Out), Some(Pipe::Err)][kind];
+            let header = Header { channel, pipe, length };
+            prop_assert_eq!(Header::decode(&header.encode()).unwrap(), Some(header));
+            prop_assert_eq!(Header::decode(&header.encode()[..HEADER - 1]).unwrap(), None);
+        }
+
+        #[test]
+        fn no_accepted_header_is_over_the_limit(rest: [u8; 9]) {
+            if let Ok(Some(header)) = Header::decode(&[&MAGIC[..], &rest].concat()) {
+                prop_assert!(header.length <= MAX_MESSAGE);
+            }
+        }
+
+        #[test]
+        fn whatever_decodes_encodes_again(body: Vec<u8>) {
+            if let Ok(message) = decode_message::<ToHost>(&body) {
+                let frame = encode_message(1, &message).unwrap();
+                prop_assert_eq!(decode_message::<ToHost>(&frame[HEADER..]).unwrap(), message);
+            }
+        }
+    }
+
+    #[test]
+    fn stray_text_is_refused_at_its_first_byte() {
+        assert!(Header::decode(b"h").is_err());
+    }
+
+    #[test]
+    fn paths_need_not_be_text() {
+        use std::os::unix::ffi::OsStrExt;
+        let message = ToHost::Uncovered(std::ffi::OsStr::from_bytes(b"/a\xff").into());
+        let frame = encode_message(0, &message).unwrap();
+        assert_eq!(decode_message::<ToHost>(&frame[HEADER..]).unwrap(), message);
+    }
+}

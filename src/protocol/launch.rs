@@ -1,0 +1,65 @@
+//! Orders for the launcher: the guest's first stage, which stays outside a native Linux sandbox.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::os_path;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Launch {
+    /// Cgroups that the sandbox joins. The launcher removes them, even if the host was killed.
+    #[serde(with = "os_path")]
+    pub(crate) cgroups: Vec<PathBuf>,
+    pub(crate) method: Method,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Method {
+    Namespaces(Namespaces),
+    /// Another program makes the sandbox and starts the guest in it.
+    Program(Vec<OsString>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Namespaces {
+    pub(crate) ids: IdMap,
+    pub(crate) network: NetworkNamespace,
+    pub(crate) hostname: String,
+    /// Parents first. `/proc` and `/dev` are not listed: every sandbox has the same.
+    pub(crate) mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum IdMap {
+    /// Every id means what it means outside. Only root may ask for this.
+    All,
+    /// The caller alone, who has these ids inside.
+    Caller { uid: u32, gid: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum NetworkNamespace {
+    Own,
+    Host,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mount {
+    #[serde(with = "os_path")]
+    pub(crate) target: PathBuf,
+    #[serde(with = "os_path")]
+    pub(crate) source: PathBuf,
+    pub(crate) kind: MountKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum MountKind {
+    ReadOnly,
+    ReadWrite,
+    /// Writable, but writes stay in the sandbox's memory.
+    Overlay,
+    /// A symbolic link to the source.
+    Link,
+}

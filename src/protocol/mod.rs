@@ -1,0 +1,167 @@
+//! What the host and the guest say to each other. The guest compiles this module too.
+//!
+//! One byte stream carries many channels, one per command or connection. A channel has up to three
+//! pipes, and each pipe has its own window, so a stalled reader holds up nothing else.
+
+pub(crate) mod frame;
+pub(crate) mod launch;
+pub(crate) mod mountinfo;
+pub(crate) mod os_path;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Bytes that may be under way on one pipe before its receiver grants more.
+pub(crate) const WINDOW: u32 = 1 << 20;
+/// The most bytes in one data frame.
+pub(crate) const CHUNK: usize = 128 << 10;
+/// The channel for what concerns the whole sandbox.
+pub(crate) const SANDBOX_CHANNEL: u32 = 0;
+
+pub(crate) type Environment = Vec<(OsString, OsString)>;
+
+/// One direction of a channel. `In` flows towards the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Pipe {
+    In,
+    Out,
+    Err,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Flow {
+    /// The receiver has taken this many bytes.
+    Credit(Pipe, u32),
+    /// The sender has no more.
+    End(Pipe),
+    /// The receiver wants no more, as when a pipe's reader closes it.
+    Refuse(Pipe),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum ToGuest {
+    Flow(Flow),
+    /// Always the first message.
+    Setup(Setup),
+    Spawn(Spawn),
+    Signal(Signal),
+    Resize(TerminalSize),
+    /// Ends the command and every process that it started.
+    Kill,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum ToHost {
+    Flow(Flow),
+    /// The sandbox stands. Carries the environment that the image gave the guest.
+    Ready(Environment),
+    /// This path is not the file that the host meant to mount.
+    Mismatch(#[serde(with = "os_path")] PathBuf),
+    Started,
+    /// The mount on this path has fallen off, so the command was not started.
+    Uncovered(#[serde(with = "os_path")] PathBuf),
+    Ended(Ending),
+    /// No process of this command is left.
+    Gone,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    /// Absent where the guest runs without Linux namespaces.
+    pub(crate) confinement: Option<Confinement>,
+    /// Mount points that must still stand before each command.
+    #[serde(with = "os_path")]
+    pub(crate) covers: Vec<PathBuf>,
+    pub(crate) probes: Vec<Probe>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Confinement {
+    /// Become this user if need be, and give up every capability.
+    User { uid: u32, gid: u32 },
+    /// Stay root, with the capabilities that the engine granted.
+    Root,
+}
+
+/// A mount point and the inode that the host saw at its source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Probe {
+    #[serde(with = "os_path")]
+    pub(crate) path: PathBuf,
+    pub(crate) inode: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Spawn {
+    pub(crate) program: Program,
+    #[serde(with = "os_path")]
+    pub(crate) cwd: PathBuf,
+    pub(crate) env: Environment,
+    pub(crate) input: Input,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Program {
+    /// A program and its arguments.
+    Direct(Vec<OsString>),
+    /// Arguments for the sandbox's shell: bash if there is one, else sh.
+    Shell(Vec<OsString>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Input {
+    Null,
+    Pipe,
+    Terminal(TerminalSize),
+}
+
+/// The size of a terminal, in characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TerminalSize {
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub columns: u16,
+}
+
+impl TerminalSize {
+    /// A terminal of this height and width.
+    pub fn new(rows: u16, columns: u16) -> Self {
+        Self { rows, columns }
+    }
+}
+
+/// A signal for a running command. Signals travel by name, since their numbers differ by system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Signal {
+    /// `SIGHUP`.
+    Hangup,
+    /// `SIGINT`, as Ctrl-C sends.
+    Interrupt,
+    /// `SIGQUIT`.
+    Quit,
+    /// `SIGTERM`.
+    Terminate,
+    /// `SIGUSR1`.
+    User1,
+    /// `SIGUSR2`.
+    User2,
+}
+
+/// How a command's first process ended, or why there was none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Ending {
+    Exited(u8),
+    Signaled(u8),
+    NotFound,
+    NoShell,
+    /// The program exists but would not start; with the system's words for why.
+    NotExecutable(String),
+    BadFolder(String),
+    /// The guest could not make the process or its pipes.
+    NoResources(String),
+}

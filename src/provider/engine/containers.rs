@@ -1,0 +1,214 @@
+//! Starting and removing the containers of one engine and one image.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bollard::Docker;
+use bollard::container::LogOutput;
+use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
+};
+use futures::{StreamExt, future};
+use tokio_util::io::StreamReader;
+
+use super::spec::{self, Spec};
+use super::{Engine, Flavor, cause_of, redirected, status_of};
+use crate::boundary::{Abilities, Identity, RootPowers, SUPPORT, Tools};
+use crate::error::{IoContext, Result};
+use crate::protocol::launch::{Mount, MountKind};
+use crate::protocol::mountinfo;
+use crate::provider::{Diagnostics, Order, Started, guest};
+use crate::state::{self, State};
+
+const SESSION_LABEL: &str = "dev.cofferdam.session";
+/// Tells our containers from those of another user, or of another state folder, on a shared engine.
+const STATE_LABEL: &str = "dev.cofferdam.state";
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(20);
+
+/// An image that the engine has.
+#[derive(Clone, Debug)]
+pub(crate) struct Image {
+    /// What the user calls it.
+    pub(crate) name: String,
+    pub(crate) id: String,
+    pub(crate) tools: Tools,
+}
+
+pub(crate) struct Containers {
+    pub(crate) engine: Engine,
+    pub(crate) image: Image,
+}
+
+/// A container of ours that an engine lists.
+pub(crate) struct Listed {
+    pub(crate) id: String,
+    pub(crate) session: String,
+}
+
+impl Containers {
+    pub(crate) fn abilities(&self) -> Abilities {
+        Abilities { provider: self.engine.kind, tools: self.image.tools.clone(), root: self.engine.root }
+    }
+
+    pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {
+        guest::LINUX.place(order.state, &order.places.support)?;
+        let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+        let host_mounts: Vec<_> = mountinfo::parse(&table).map(|entry| entry.point).filter(|at| at.exists()).collect();
+        let spec = Spec {
+            name: order.name,
+            image: &self.image.id,
+            role: &["serve"],
+            identity: &order.boundary.identity,
+            root: self.engine.root,
+            binds: spec::binds(&order.layout.mounts, &host_mounts)?,
+            labels: labels(order.state, order.session),
+        };
+        self.engine.run(&spec).await
+    }
+}
+
+fn state_label(state: &State) -> String {
+    let machine = rustix::system::uname();
+    state::digest([machine.nodename().to_bytes(), state.root().as_os_str().as_bytes()])[..16].to_owned()
+}
+
+fn labels(state: &State, session: &str) -> HashMap<String, String> {
+    HashMap::from([(SESSION_LABEL.into(), session.into()), (STATE_LABEL.into(), state_label(state))])
+}
+
+impl Engine {
+    async fn run(&self, spec: &Spec<'_>) -> Result<Started> {
+        let created = match self.flavor {
+            Flavor::Docker => {
+                let options = CreateContainerOptions { name: Some(spec.name.into()), ..Default::default() };
+                self.api.create_container(Some(options), spec.for_docker()).await
+            }
+            Flavor::Podman => {
+                let body = spec.for_podman().to_string().into();
+                let api = redirected(&self.api, "/v4.0.0/libpod/containers/create", Some(body));
+                api.create_container(None::<CreateContainerOptions>, ContainerCreateBody::default()).await
+            }
+        };
+        let id = created.map_err(|error| self.refusal("create a container", &error))?.id;
+
+        let streams =
+            AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let attach_and_start = async {
+            let attached = self.api.attach_container(&id, Some(streams)).await?;
+            self.api.start_container(&id, None).await.map(|()| attached)
+        };
+        let attached = match attach_and_start.await {
+            Ok(attached) => attached,
+            Err(error) => {
+                remove(&self.api, &id).await;
+                return Err(self.refusal("start a container", &error));
+            }
+        };
+
+        let diagnostics = Diagnostics::default();
+        let errors = diagnostics.clone();
+        let output = attached.output.filter_map(move |piece| {
+            future::ready(match piece {
+                Ok(LogOutput::StdOut { message }) => Some(Ok(message)),
+                Ok(other) => {
+                    errors.record(other.as_ref());
+                    None
+                }
+                Err(error) => Some(Err(io::Error::other(error))),
+            })
+        });
+        let api = self.api.clone();
+        let teardown = Box::pin(async move { remove(&api, &id).await });
+        Ok(Started {
+            reader: Box::new(StreamReader::new(output)),
+            writer: Box::new(attached.input),
+            diagnostics,
+            teardown,
+        })
+    }
+
+    /// Empties `folder` as the container's root, whose files the user may not be able to remove.
+    pub(crate) async fn erase(&self, folder: &Path, image: &str, state: &State, session: &str) -> Result<()> {
+        let bind = |source: PathBuf, target: &str, kind| Mount { source, target: target.into(), kind };
+        let guest = bind(guest::LINUX.install(state)?, &format!("{SUPPORT}/guest"), MountKind::ReadOnly);
+        let spec = Spec {
+            name: &format!("cofferdam-{session}-{}", state::random_id()),
+            image,
+            role: &["erase", "/.erase"],
+            identity: &Identity { uid: 0, gid: 0, name: String::new(), administrator: true },
+            root: RootPowers::Real,
+            binds: spec::binds(&[guest, bind(folder.into(), "/.erase", MountKind::ReadWrite)], &[])?,
+            labels: labels(state, session),
+        };
+        let mut started = self.run(&spec).await?;
+        let finished = tokio::io::copy(&mut started.reader, &mut tokio::io::sink()).await;
+        started.teardown.await;
+        finished.map(drop).on("erase", folder)
+    }
+
+    fn refusal(&self, action: &str, error: &bollard::errors::Error) -> crate::Error {
+        let cause = cause_of(error);
+        // We have just seen every source, so an engine that misses one is looking elsewhere.
+        let misses_a_source = ["source path does not exist", "not shared from the host", "statfs "];
+        if misses_a_source.iter().any(|sign| cause.contains(sign)) {
+            self.cannot_see(cause)
+        } else {
+            self.failure(action, error)
+        }
+    }
+
+    /// Creates a container that is never started, to read files of `image` from.
+    pub(crate) async fn create_idle(&self, image: &str, state: &State, session: &str) -> Result<String> {
+        let body = ContainerCreateBody {
+            image: Some(image.into()),
+            entrypoint: Some(vec![format!("{SUPPORT}/guest")]),
+            labels: Some(labels(state, session)),
+            ..ContainerCreateBody::default()
+        };
+        let created = self.api.create_container(None::<CreateContainerOptions>, body).await;
+        Ok(created.map_err(|error| self.failure("create a container", &error))?.id)
+    }
+
+    /// The containers that sessions of this state folder made.
+    pub(crate) async fn list(&self, state: &State) -> Result<Vec<Listed>> {
+        let filters = HashMap::from([("label".to_owned(), vec![format!("{STATE_LABEL}={}", state_label(state))])]);
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let mut listed = self.api.list_containers(Some(options.clone())).await;
+        // Podman passes through states that bollard cannot read.
+        for _ in 0..20 {
+            if listed.is_ok() {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            listed = self.api.list_containers(Some(options.clone())).await;
+        }
+        let listed = listed.map_err(|error| self.failure("list containers", &error))?;
+        let ours = |found: bollard::models::ContainerSummary| {
+            Some(Listed { id: found.id?, session: found.labels?.remove(SESSION_LABEL)? })
+        };
+        Ok(listed.into_iter().filter_map(ours).collect())
+    }
+
+    /// Whether the container is gone afterwards.
+    pub(crate) async fn remove(&self, id: &str) -> bool {
+        remove(&self.api, id).await
+    }
+}
+
+async fn remove(api: &Docker, id: &str) -> bool {
+    let began = Instant::now();
+    while began.elapsed() < REMOVAL_PATIENCE {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        match api.remove_container(id, Some(options)).await.map_err(|error| status_of(&error)) {
+            Ok(()) | Err(Some(404)) => return true,
+            // The engine is already removing it.
+            Err(Some(_)) => tokio::time::sleep(Duration::from_millis(5)).await,
+            Err(None) => break,
+        }
+    }
+    false
+}

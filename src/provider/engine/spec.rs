@@ -1,0 +1,192 @@
+//! A boundary as a container's specification.
+//!
+//! Podman gets its own format: its copy of Docker's API joins each mount into one string and splits
+//! that again, which breaks on a comma, a colon or a quote in a path.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount as EngineMount, MountType,
+};
+use serde_json::{Value, json};
+
+use crate::boundary::{Identity, RootPowers, SUPPORT};
+use crate::error::{Error, Result};
+use crate::protocol::launch::{Mount, MountKind};
+use crate::provider::HOSTNAME;
+
+/// What package managers need in order to own files and to drop to their own users.
+const ADMINISTRATOR: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
+/// The engines' 64 MiB is too little for browsers and data loaders. Unused, it costs nothing.
+const SHARED_MEMORY: i64 = 2 << 30;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Bind {
+    source: String,
+    target: String,
+    read_only: bool,
+}
+
+/// What both formats say.
+#[derive(Clone, Debug)]
+pub(super) struct Spec<'a> {
+    pub(super) name: &'a str,
+    pub(super) image: &'a str,
+    /// The guest's arguments.
+    pub(super) role: &'a [&'a str],
+    pub(super) identity: &'a Identity,
+    pub(super) root: RootPowers,
+    pub(super) binds: Vec<Bind>,
+    pub(super) labels: HashMap<String, String>,
+}
+
+/// `host_mounts` are the mount points of this machine.
+pub(super) fn binds(mounts: &[Mount], host_mounts: &[PathBuf]) -> Result<Vec<Bind>> {
+    // The image `host` holds the links itself.
+    let mut mounts: Vec<_> = mounts.iter().filter(|mount| mount.kind != MountKind::Link).cloned().collect();
+    // An engine makes only the top of a mount read-only, so other disks below it get mounts of their own.
+    for outer in mounts.clone().iter().filter(|mount| mount.kind == MountKind::ReadOnly) {
+        for source in host_mounts {
+            let Some(target) = crate::boundary::path::rebase(source, &outer.source, &outer.target) else { continue };
+            let nearer = |mount: &Mount| mount.target.starts_with(&outer.target) && target.starts_with(&mount.target);
+            if target != outer.target
+                && mounts.iter().filter(|mount| nearer(mount)).all(|mount| {
+                    mount.target != target && mount.kind == MountKind::ReadOnly && source.starts_with(&mount.source)
+                })
+            {
+                mounts.push(Mount { target, source: source.clone(), kind: MountKind::ReadOnly });
+            }
+        }
+    }
+    let bind = |mount: &Mount| {
+        Ok(Bind {
+            source: text(&mount.source)?,
+            target: text(&mount.target)?,
+            read_only: mount.kind != MountKind::ReadWrite,
+        })
+    };
+    mounts.iter().map(bind).collect()
+}
+
+fn text(path: &Path) -> Result<String> {
+    path.to_str().map(str::to_owned).ok_or_else(|| {
+        let message = format!("an engine cannot mount {}: its name is not UTF-8", path.display());
+        Error::unenforceable(message, "rename it, or use --provider os")
+    })
+}
+
+fn strings(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
+}
+
+impl Spec<'_> {
+    fn user(&self) -> String {
+        format!("{}:{}", self.identity.uid, self.identity.gid)
+    }
+
+    fn capabilities(&self) -> Vec<String> {
+        strings(if self.identity.administrator { &ADMINISTRATOR } else { &[] })
+    }
+
+    pub(super) fn for_docker(&self) -> ContainerCreateBody {
+        let mount = |bind: &Bind| EngineMount {
+            typ: Some(MountType::BIND),
+            source: Some(bind.source.clone()),
+            target: Some(bind.target.clone()),
+            read_only: Some(bind.read_only),
+            ..EngineMount::default()
+        };
+        let host_config = HostConfig {
+            mounts: Some(self.binds.iter().map(mount).collect()),
+            readonly_rootfs: Some(!self.identity.administrator),
+            network_mode: Some("none".into()),
+            ipc_mode: Some("private".into()),
+            // A daemon that remaps users would give the project's files to a stranger.
+            userns_mode: Some("host".into()),
+            cap_drop: Some(strings(&["ALL"])),
+            cap_add: Some(self.capabilities()),
+            security_opt: Some(strings(&["no-new-privileges"])),
+            shm_size: Some(SHARED_MEMORY),
+            init: Some(false),
+            auto_remove: Some(true),
+            // The stream is the protocol. Logging it would store every command's output.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            ..HostConfig::default()
+        };
+        ContainerCreateBody {
+            image: Some(self.image.into()),
+            entrypoint: Some(vec![format!("{SUPPORT}/guest")]),
+            cmd: Some(strings(self.role)),
+            user: Some(self.user()),
+            hostname: Some(HOSTNAME.into()),
+            working_dir: Some("/".into()),
+            labels: Some(self.labels.clone()),
+            healthcheck: Some(HealthConfig { test: Some(strings(&["NONE"])), ..HealthConfig::default() }),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            open_stdin: Some(true),
+            // With AutoRemove, this is what removes the container when we are killed.
+            stdin_once: Some(true),
+            host_config: Some(host_config),
+            ..ContainerCreateBody::default()
+        }
+    }
+
+    pub(super) fn for_podman(&self) -> Value {
+        let mount = |bind: &Bind| {
+            let options = ["rbind", if bind.read_only { "ro" } else { "rw" }];
+            json!({ "type": "bind", "source": bind.source, "destination": bind.target, "options": options })
+        };
+        let keeps_id = self.root == RootPowers::Mapped && self.identity.uid != 0;
+        json!({
+            "name": self.name,
+            "image": self.image,
+            "entrypoint": [format!("{SUPPORT}/guest")],
+            "command": self.role,
+            "user": self.user(),
+            "userns": { "nsmode": if keeps_id { "keep-id" } else { "host" } },
+            "hostname": HOSTNAME,
+            "work_dir": "/",
+            "labels": self.labels,
+            "mounts": self.binds.iter().map(mount).collect::<Vec<_>>(),
+            "read_only_filesystem": !self.identity.administrator,
+            "image_volume_mode": "ignore",
+            "netns": { "nsmode": "none" },
+            "ipcns": { "nsmode": "private" },
+            "pidns": { "nsmode": "private" },
+            "cap_drop": ["ALL"],
+            "cap_add": self.capabilities(),
+            "no_new_privileges": true,
+            "shm_size": SHARED_MEMORY,
+            "stdin": true,
+            "remove": true,
+            "systemd": "false",
+            "httpproxy": false,
+            "manage_password": false,
+            "use_image_hosts": true,
+            "healthconfig": { "Test": ["NONE"] },
+            "log_configuration": { "driver": "none" },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn disks_below_a_read_only_mount_are_read_only_too_unless_covered() {
+        let mount = |target: &str, source: &str, kind| Mount { target: target.into(), source: source.into(), kind };
+        let mounts = [
+            mount("/data", "/data", MountKind::ReadOnly),
+            mount("/data/secret", "/state/cover", MountKind::ReadOnly),
+            mount("/data/work", "/data/work", MountKind::ReadWrite),
+        ];
+        let disks = ["/", "/data", "/data/disk", "/data/disk/inner", "/data/secret/disk", "/data/work/disk"];
+        let added = binds(&mounts, &disks.map(PathBuf::from)).unwrap().split_off(mounts.len());
+        let read_only = |path: &str| Bind { source: path.into(), target: path.into(), read_only: true };
+        assert_eq!(added, [read_only("/data/disk"), read_only("/data/disk/inner")]);
+    }
+}

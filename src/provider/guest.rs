@@ -1,0 +1,64 @@
+//! The guest programs that `build.rs` embedded, and their copies on disk.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, IoContext, Result};
+use crate::state::{self, State};
+
+pub(crate) struct Guest {
+    bytes: &'static [u8],
+    hash: &'static str,
+}
+
+/// Runs on this machine.
+pub(crate) static NATIVE: Guest =
+    Guest { bytes: include_bytes!(env!("GUEST_NATIVE_FILE")), hash: env!("GUEST_NATIVE_HASH") };
+
+static CROSS_BUILT: Guest = Guest { bytes: include_bytes!(env!("GUEST_LINUX_FILE")), hash: env!("GUEST_LINUX_HASH") };
+
+/// Runs in a Linux container.
+pub(crate) static LINUX: &Guest = if cfg!(target_os = "linux") { &NATIVE } else { &CROSS_BUILT };
+
+impl Guest {
+    /// The program's path in the state folder, where it is written on first use.
+    pub(crate) fn install(&self, state: &State) -> Result<PathBuf> {
+        if self.bytes.is_empty() {
+            return Err(Error::unavailable(
+                "this build of Cofferdam has no guest for Linux containers",
+                format_args!(
+                    "run `rustup target add {}-unknown-linux-musl` and install Cofferdam again",
+                    std::env::consts::ARCH
+                ),
+            ));
+        }
+        let path = state.root().join("guests").join(self.hash);
+        if !path.metadata().is_ok_and(|found| found.len() == self.bytes.len() as u64) {
+            state.folder("guests")?;
+            state::write_atomically(&path, self.bytes, 0o755)?;
+        }
+        Ok(path)
+    }
+
+    /// Puts the program into a sandbox's support folder.
+    pub(crate) fn place(&self, state: &State, support: &Path) -> Result<()> {
+        let (installed, placed) = (self.install(state)?, support.join("guest"));
+        std::fs::hard_link(&installed, &placed)
+            .or_else(|_| std::fs::copy(&installed, &placed).map(drop))
+            .on("create", &placed)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    /// An image may have no C library, or another one.
+    #[test]
+    fn the_guest_needs_no_loader() {
+        const INTERPRETER: usize = 3;
+        let elf = super::NATIVE.bytes;
+        let number =
+            |at: usize, size: usize| elf[at..at + size].iter().rev().fold(0, |sum, &byte| sum << 8 | byte as usize);
+        let (table, entry_size, entries) = (number(32, 8), number(54, 2), number(56, 2));
+        assert!(elf.starts_with(b"\x7fELF") && entries > 0);
+        assert!((0..entries).all(|index| number(table + index * entry_size, 4) != INTERPRETER));
+    }
+}

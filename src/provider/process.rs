@@ -1,0 +1,70 @@
+//! A guest that is a child process of ours, as under every provider but the engines.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
+
+use super::{Diagnostics, Started, guest};
+use crate::error::{IoContext, Result};
+use crate::state::State;
+
+/// How long a sandbox may take to end once its stream is closed.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The guest in one of its roles. It gets none of our variables, which may hold secrets.
+pub(super) fn guest_command(state: &State, role: &str) -> Result<Command> {
+    let mut command = Command::new(guest::NATIVE.install(state)?);
+    command.arg(role).env_clear().current_dir("/");
+    Ok(command)
+}
+
+/// Starts `command` with one socket as its standard input and output.
+pub(super) async fn spawn(mut command: Command) -> Result<Started> {
+    let program = Path::new(command.as_std().get_program()).to_owned();
+    let connect = |command: &mut Command| {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).stderr(Stdio::piped());
+        ours.set_nonblocking(true)?;
+        tokio::net::UnixStream::from_std(ours)
+    };
+    let (reader, writer) = connect(&mut command).on("connect to", &program)?.into_split();
+    let mut child = start(command).await?;
+    let diagnostics = Diagnostics::default();
+    let listener = tokio::spawn(listen(child.stderr.take(), diagnostics.clone()));
+    let teardown = async move {
+        if tokio::time::timeout(PATIENCE, child.wait()).await.is_err() {
+            let _ = child.kill().await;
+        }
+        let _ = tokio::time::timeout(Duration::from_secs(1), listener).await;
+        true
+    };
+    Ok(Started { reader: Box::new(reader), writer: Box::new(writer), diagnostics, teardown: Box::pin(teardown) })
+}
+
+/// Starts a command whose program is the guest. Consumes it, to close the child's ends of its streams.
+pub(crate) async fn start(mut command: Command) -> Result<Child> {
+    // Just after the guest was written, another thread's child may still hold the file open.
+    let mut result = command.spawn();
+    for _ in 0..200 {
+        if !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ExecutableFileBusy) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+        result = command.spawn();
+    }
+    let remedy = "if that disk does not allow programs, set XDG_STATE_HOME to a folder on one that does";
+    result.on("run", Path::new(command.as_std().get_program())).map_err(|error| error.with_remedy(remedy))
+}
+
+pub(super) async fn listen(stderr: Option<tokio::process::ChildStderr>, diagnostics: Diagnostics) {
+    let Some(mut stderr) = stderr else { return };
+    let mut buffer = [0; 1024];
+    while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
+        diagnostics.record(&buffer[..length]);
+    }
+}

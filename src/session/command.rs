@@ -1,0 +1,105 @@
+//! A command to run.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::boundary::Variables;
+use crate::protocol::{Input, Program, TerminalSize, os_path};
+use crate::settings::ExecutionPolicy;
+
+const DEFAULT_OUTPUT_LIMIT: usize = 16 << 20;
+
+/// A command to run in a session. Unless told otherwise it starts in the project, with no input.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Command {
+    pub(super) program: Program,
+    #[serde(with = "os_path")]
+    pub(super) cwd: Option<PathBuf>,
+    pub(super) input: Input,
+    pub(super) timeout: Option<Duration>,
+    pub(super) policy: ExecutionPolicy,
+    pub(super) output_limit: usize,
+    /// The variables of a holder's client, in place of the session's own.
+    pub(super) caller: Option<Variables>,
+}
+
+impl std::fmt::Debug for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Command").field("program", &self.program).field("cwd", &self.cwd).finish_non_exhaustive()
+    }
+}
+
+impl Command {
+    /// A program, found through `PATH` and run without any shell.
+    pub fn new(program: impl Into<OsString>) -> Self {
+        Self::of(Program::Direct(vec![program.into()]))
+    }
+
+    /// A line for the sandbox's shell: bash if there is one, else sh.
+    pub fn shell(line: impl Into<OsString>) -> Self {
+        // With `--`, a line that starts with a dash is not taken for an option.
+        Self::of(Program::Shell(vec!["-c".into(), "--".into(), line.into()]))
+    }
+
+    /// The sandbox's shell itself, reading commands from its input.
+    pub fn interactive_shell() -> Self {
+        Self::of(Program::Shell(Vec::new())).piped_stdin()
+    }
+
+    fn of(program: Program) -> Self {
+        let (policy, output_limit) = (ExecutionPolicy::new(), DEFAULT_OUTPUT_LIMIT);
+        Self { program, cwd: None, input: Input::Null, timeout: None, policy, output_limit, caller: None }
+    }
+
+    /// Adds arguments. For a shell line they are `$0`, `$1` and so on.
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let (Program::Direct(words) | Program::Shell(words)) = &mut self.program;
+        words.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    /// Starts in this folder: an absolute path as the sandbox sees it.
+    pub fn cwd(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cwd: Some(folder.into()), ..self }
+    }
+
+    /// Takes input through [`Execution::stdin`](super::Execution::stdin).
+    pub fn piped_stdin(self) -> Self {
+        Self { input: Input::Pipe, ..self }
+    }
+
+    /// Runs on a terminal of its own, which takes input and joins stderr to stdout.
+    pub fn terminal(self, size: TerminalSize) -> Self {
+        Self { input: Input::Terminal(size), ..self }
+    }
+
+    /// Ends the command, and every process that it started, after this long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Adds to the session's policy, for this command alone.
+    pub fn policy(self, policy: ExecutionPolicy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// How many bytes of each stream collected [`Output`](super::Output) keeps. The default is 16 MiB.
+    pub fn output_limit(self, bytes: usize) -> Self {
+        Self { output_limit: bytes, ..self }
+    }
+
+    /// The command as a shell line, for people and for rules.
+    pub(super) fn line(&self) -> String {
+        let join = |words: &[OsString]| shell_words::join(words.iter().map(|word| word.to_string_lossy()));
+        match &self.program {
+            Program::Shell(words) => match words.as_slice() {
+                [flag, _, line, ..] if flag == "-c" => line.to_string_lossy().into_owned(),
+                _ => format!("sh {}", join(words)).trim_end().to_owned(),
+            },
+            Program::Direct(words) => join(words),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Taking one command from request to outcome.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::command::Command;
+use super::core::{Core, Lease};
+use super::execution::{Controls, Sink, Update};
+use super::link::{Channel, Down};
+use super::outcome::{Outcome, Reason};
+use super::relay::{self, End};
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::{Notice, Observer};
+use crate::protocol::{Ending, Program, Spawn, ToHost};
+use crate::settings::ProviderKind;
+use crate::wire::Frame;
+
+const TIMED_OUT: u8 = 124;
+pub(super) const FAILED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const KILLED: u8 = 128 + 9;
+
+/// Each attempt is in a new sandbox, so only a file that changes all the time uses them up.
+const ATTEMPTS: usize = 5;
+const START_PATIENCE: Duration = Duration::from_secs(60);
+/// How much of a command's line is kept to name it by.
+const LABEL: usize = 80;
+
+/// Runs `command` in a task of its own, so that it is seen through even if its caller goes away.
+pub(super) fn launch(core: &Arc<Core>, command: Command, controls: Controls, sink: Sink) {
+    let task = drive(core.clone(), command, controls, sink.clone());
+    core.ground.tasks.spawn(async move { sink(task.await.map_or_else(Update::Failed, Update::Finished)) });
+}
+
+async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink) -> Result<Outcome> {
+    let began = Instant::now();
+    let provider = core.ground.abilities.provider;
+    let observer: Observer = Arc::new({
+        let sink = sink.clone();
+        move |notice| sink(Update::Notice(notice))
+    });
+    if provider == ProviderKind::None {
+        observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
+    }
+    let (lease, channel) = start(&core, &command, &observer).await?;
+    sink(Update::Started(provider));
+
+    let timeout = command.timeout.or(lease.settings.values.timeout.as_ref().map(|given| given.value));
+    let end = relay::relay(&lease.sandbox.link, channel, controls, &sink, timeout).await;
+    let (exit_code, reason, remark) = interpret(end, &command);
+    remark.into_iter().for_each(|remark| observer(Notice::info(remark)));
+    lease.end().await;
+    Ok(Outcome { exit_code, reason, duration: began.elapsed(), provider, denials: Vec::new() })
+}
+
+async fn start(core: &Arc<Core>, command: &Command, observer: &Observer) -> Result<(Lease, Channel)> {
+    let mut obstacle = String::new();
+    for _ in 0..ATTEMPTS {
+        let lease = core.lease(&command.policy, observer).await?;
+        let link = &lease.sandbox.link;
+        let mut channel = link.open();
+        let label = command.line().chars().take(LABEL).collect();
+        link.spawn(&channel, order(command, &lease)?, label).map_err(|_| too_large())?;
+        match tokio::time::timeout(START_PATIENCE, channel.frames.recv()).await {
+            Ok(Some(Frame::Message(ToHost::Uncovered(path)))) => {
+                obstacle = format!("{} changed on the host", path.display());
+                core.retire(&lease.sandbox, &obstacle, observer).await;
+            }
+            // Without an answer it may have started, so it is not tried again: the relay reports the loss.
+            Ok(Some(Frame::Message(ToHost::Started)) | None) => return Ok((lease, channel)),
+            Ok(Some(_)) | Err(_) => {
+                link.end(Down::Lost("its guest did not answer".to_owned()));
+                return Ok((lease, channel));
+            }
+        }
+    }
+    let message = format!("the command was not started: {obstacle} in each of {ATTEMPTS} new sandboxes");
+    Err(Error::new(ErrorKind::Lost, message).with_remedy("try again once nothing else is replacing it"))
+}
+
+pub(super) fn too_large() -> Error {
+    Error::invalid("the command and its environment are over the limit of 4 MiB", "pass the data as input or in a file")
+}
+
+fn order(command: &Command, lease: &Lease) -> Result<Spawn> {
+    let Lease { sandbox, settings, .. } = lease;
+    let cwd = command.cwd.clone().unwrap_or_else(|| sandbox.boundary.workspace_name.clone());
+    if !cwd.is_absolute() {
+        return Err(Error::invalid(format_args!("the folder {} is relative", cwd.display()), "give an absolute path"));
+    }
+    let caller = command.caller.as_ref().unwrap_or(&settings.host.variables);
+    let policy = command.policy.over(&settings.values.policy);
+    let env = sandbox.boundary.environment(caller, &sandbox.image_variables, &policy, &cwd)?;
+    let (Program::Direct(words) | Program::Shell(words)) = &command.program;
+    if words.iter().chain(env.iter().map(|(_, value)| value)).any(|text| text.as_bytes().contains(&0)) {
+        return Err(Error::invalid("an argument or a variable holds a NUL byte", "pass binary data as input"));
+    }
+    Ok(Spawn { program: command.program.clone(), cwd, env, input: command.input })
+}
+
+/// The exit code, the reason, and a line that names the cause where the code alone would not.
+fn interpret(end: End, command: &Command) -> (u8, Reason, Option<String>) {
+    let program = match &command.program {
+        Program::Direct(words) => words.first().map(|word| word.to_string_lossy()).unwrap_or_default(),
+        Program::Shell(_) => "the shell".into(),
+    };
+    let unstarted = |code, remark| (code, Reason::Exited, Some(remark));
+    match end {
+        End::Finished(Ending::Exited(code)) => (code, Reason::Exited, None),
+        End::Finished(Ending::Signaled(signal)) => (signal | 128, Reason::Signaled, None),
+        End::Finished(Ending::NotFound) => unstarted(NOT_FOUND, format!("{program}: not found in the sandbox")),
+        End::Finished(Ending::NoShell) => unstarted(
+            NOT_FOUND,
+            "the sandbox has no shell (neither bash nor sh): name a program after -- instead".into(),
+        ),
+        End::Finished(Ending::NotExecutable(why)) => unstarted(NOT_EXECUTABLE, format!("cannot run {program}: {why}")),
+        End::Finished(Ending::BadFolder(why)) => {
+            let folder = command.cwd.as_ref().map_or("the workspace".into(), |cwd| cwd.to_string_lossy());
+            unstarted(FAILED, format!("cannot start in {folder}: {why}"))
+        }
+        End::Finished(Ending::NoResources(why)) => unstarted(
+            FAILED,
+            format!("the sandbox could not start a process: {why}; end some of its jobs, or raise --pids"),
+        ),
+        End::TimedOut(limit) => {
+            (TIMED_OUT, Reason::Timeout, Some(format!("timed out after {}", humantime::format_duration(limit))))
+        }
+        End::Cancelled => (KILLED, Reason::Cancelled, None),
+        End::Down(Down::Closed) => {
+            (FAILED, Reason::Cancelled, Some("the session was stopped under this command".into()))
+        }
+        End::Down(Down::Lost(cause)) => (FAILED, Reason::Lost, Some(format!("the sandbox was lost: {cause}"))),
+    }
+}

@@ -1,0 +1,187 @@
+//! A session's folder on the host: its private home and `/tmp`, and the record of what it made.
+//!
+//! The session holds a lock on the folder. The kernel frees it however the process ends, so a
+//! folder that can be locked is proof of an orphan.
+
+use std::fs::{self, File};
+use std::os::unix::fs::lchown;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use crate::boundary::Identity;
+use crate::error::{IoContext, Result};
+use crate::settings::ProviderKind;
+use crate::state::{self, State};
+
+const RECORD: &str = "record.json";
+const RECORD_VERSION: u32 = 1;
+
+/// A live session, as `ps` shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// Its name within its project; none for the session of a `run` or a library call.
+    pub name: Option<String>,
+    /// Unique on this machine. Its containers carry it in the label `dev.cofferdam.session`.
+    pub id: String,
+    /// The project's folder. Bytes that are not UTF-8 are replaced.
+    pub workspace: PathBuf,
+    /// What it runs on.
+    pub provider: ProviderKind,
+    /// An engine's image.
+    pub image: Option<String>,
+    /// The process that holds it.
+    pub pid: u32,
+    /// When it started, in RFC 3339 form.
+    pub started: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Record {
+    version: u32,
+    pub(super) session: SessionInfo,
+    /// The engine's address, unless the session started the service itself.
+    pub(super) endpoint: Option<String>,
+    pub(super) image_id: Option<String>,
+    /// The file name of a named session's socket.
+    pub(super) socket: Option<String>,
+}
+
+impl Record {
+    pub(super) fn new(session: SessionInfo, socket: Option<String>) -> Self {
+        Self { version: RECORD_VERSION, session, endpoint: None, image_id: None, socket }
+    }
+
+    pub(super) fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()
+    }
+}
+
+pub(super) struct Folder {
+    pub(super) id: String,
+    pub(super) path: PathBuf,
+    /// Containers that may exist. While there are any, the record must stay for a later sweep.
+    unsettled: AtomicUsize,
+    _lock: File,
+}
+
+pub(super) fn sessions(state: &State) -> Result<PathBuf> {
+    state.folder("sessions")
+}
+
+/// The records of the sessions that are alive.
+pub(super) fn live(state: &State) -> Result<impl Iterator<Item = Record>> {
+    let parent = sessions(state)?;
+    let folders = fs::read_dir(&parent).on("list", &parent)?.flatten().map(|entry| entry.path());
+    Ok(folders.filter(|folder| Folder::is_live(folder)).filter_map(|folder| Record::read(&folder)))
+}
+
+impl Folder {
+    pub(super) fn create(state: &State) -> Result<Self> {
+        let parent = sessions(state)?;
+        loop {
+            let id = state::random_id();
+            let path = parent.join(&id);
+            state::private_folder(&path)?;
+            // Another process may sweep the folder away before we have locked it.
+            let lock = match File::open(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                opened => opened.on("open", &path)?,
+            };
+            lock.lock().on("lock", &path)?;
+            if state::is_at(&lock, &path) {
+                return Ok(Self { id, path, unsettled: AtomicUsize::new(0), _lock: lock });
+            }
+        }
+    }
+
+    /// Takes over the folder at `path` if its session has died.
+    pub(super) fn adopt(path: PathBuf) -> Option<Self> {
+        let lock = File::open(&path).ok().filter(|folder| folder.try_lock().is_ok() && state::is_at(folder, &path))?;
+        let id = path.file_name()?.to_str()?.to_owned();
+        Some(Self { id, path, unsettled: AtomicUsize::new(1), _lock: lock })
+    }
+
+    pub(super) fn is_live(path: &Path) -> bool {
+        File::open(path).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+    }
+
+    pub(super) fn private(&self) -> PathBuf {
+        self.path.join("private")
+    }
+
+    pub(super) fn home(&self) -> PathBuf {
+        self.private().join("home")
+    }
+
+    pub(super) fn tmp(&self) -> PathBuf {
+        self.private().join("tmp")
+    }
+
+    pub(super) fn make_private(&self, owner: Owner) -> Result<()> {
+        for (folder, mode) in [(self.home(), owner.folder_mode()), (self.tmp(), 0o1777)] {
+            state::private_folder(&folder)?;
+            state::set_mode(&folder, mode)?;
+        }
+        owner.take(&self.home())
+    }
+
+    pub(super) fn write(&self, record: &Record) -> Result<()> {
+        let path = self.path.join(RECORD);
+        state::write_atomically(&path, &serde_json::to_vec(record).on("write", &path)?, 0o600)
+    }
+
+    pub(super) fn unsettle(&self) {
+        self.unsettled.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(super) fn settle(&self) {
+        self.unsettled.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    /// Removes the folder, unless a sweep still has work to do for it.
+    pub(super) fn remove(&self) -> std::io::Result<()> {
+        // Those files first: if some of them are root's, the record says which engine can help.
+        state::remove_tree(&self.private())?;
+        if self.unsettled.load(Ordering::SeqCst) == 0 { state::remove_tree(&self.path) } else { Ok(()) }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = self.remove();
+    }
+}
+
+/// How what we create in the private folders becomes the sandbox user's.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Owner {
+    /// That user is us, or is mapped to us.
+    Caller,
+    /// We are root, and hand it over.
+    Other { uid: u32, gid: u32 },
+    /// We cannot give it away, so it is open to all. The folder above keeps real users out.
+    Anyone,
+}
+
+impl Owner {
+    pub(super) fn of(identity: &Identity, caller: u32) -> Self {
+        match (identity.uid, caller) {
+            (0, _) => Self::Caller,
+            (uid, 0) => Self::Other { uid, gid: identity.gid },
+            (uid, _) if uid == caller => Self::Caller,
+            _ => Self::Anyone,
+        }
+    }
+
+    pub(super) fn folder_mode(self) -> u32 {
+        if let Self::Anyone = self { 0o777 } else { 0o755 }
+    }
+
+    fn take(self, path: &Path) -> Result<()> {
+        let Self::Other { uid, gid } = self else { return Ok(()) };
+        lchown(path, Some(uid), Some(gid)).on("hand over", path)
+    }
+}

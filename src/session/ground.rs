@@ -1,0 +1,108 @@
+//! What all the sandboxes of one session stand on: its folder and its provider.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::folder::{Folder, Owner, Record, SessionInfo};
+use super::site::MountPoints;
+use super::sockets::socket_name;
+use super::sweep;
+use crate::boundary::{Abilities, Identity};
+use crate::error::Result;
+use crate::image::{self, Supply};
+use crate::provider::Provider;
+use crate::provider::engine::{Containers, Engine, Search};
+use crate::settings::{Host, ProviderKind, Settings};
+use crate::state::State;
+
+pub(super) struct Ground {
+    pub(super) provider: Provider,
+    pub(super) abilities: Abilities,
+    pub(super) folder: Folder,
+    pub(super) host: Host,
+    pub(super) state: State,
+    pub(super) info: SessionInfo,
+    pub(super) mount_points: MountPoints,
+    /// How many sandboxes have been started.
+    pub(super) sandboxes: AtomicUsize,
+    pub(super) closing: CancellationToken,
+    /// Sandboxes and commands. Closing waits for them all.
+    pub(super) tasks: TaskTracker,
+}
+
+impl Ground {
+    pub(super) async fn lay(
+        kind: ProviderKind,
+        settings: &Settings,
+        state: &State,
+        name: Option<&str>,
+    ) -> Result<Arc<Self>> {
+        let folder = Folder::create(state)?;
+        let info = SessionInfo {
+            name: name.map(str::to_owned),
+            id: folder.id.clone(),
+            workspace: settings.workspace.to_string_lossy().as_ref().into(),
+            provider: kind,
+            image: None,
+            pid: std::process::id(),
+            started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
+        };
+        let mut record = Record::new(info, name.map(|name| socket_name(&settings.workspace, name)));
+        let provider = match kind {
+            ProviderKind::Docker | ProviderKind::Podman => {
+                Provider::Engine(Box::new(containers(settings, state, &folder, &mut record).await?))
+            }
+            ProviderKind::Linux => Provider::Linux,
+            ProviderKind::None => Provider::None,
+        };
+        folder.write(&record)?;
+        let info = record.session;
+        let abilities = provider.abilities();
+        folder.make_private(Owner::of(&Identity::choose(settings, &abilities), settings.host.uid))?;
+        let (mount_points, sandboxes, closing, tasks) = Default::default();
+        let (host, state) = (settings.host.clone(), state.clone());
+        Ok(Arc::new(Self { provider, abilities, folder, host, state, info, mount_points, sandboxes, closing, tasks }))
+    }
+
+    /// Ends every sandbox and removes all that the session made.
+    pub(super) async fn clear(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        if let Provider::Engine(containers) = &self.provider {
+            sweep::remove_private(&self.folder, &containers.engine, &containers.image.id, &self.state).await;
+            containers.engine.close().await;
+        }
+        let _ = self.folder.remove();
+    }
+}
+
+async fn containers(settings: &Settings, state: &State, folder: &Folder, record: &mut Record) -> Result<Containers> {
+    let workspace = Some(settings.workspace.as_path());
+    let engine = Engine::find(Search {
+        kind: record.session.provider,
+        host: &settings.host,
+        state,
+        workspace,
+        scratch: &folder.path,
+    })
+    .await?;
+    record.endpoint = engine.endpoint.as_ref().map(ToString::to_string);
+    folder.write(record)?;
+    folder.unsettle();
+    let image = image::obtain(Supply { engine: &engine, settings, state, session: &folder.id }).await;
+    folder.settle();
+    match image {
+        Ok(image) => {
+            (record.session.image, record.image_id) = (Some(image.name.clone()), Some(image.id.clone()));
+            Ok(Containers { engine, image })
+        }
+        Err(error) => {
+            engine.close().await;
+            Err(error)
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Whether a later call asks for something that its live session cannot become.
+
+use std::fmt::Display;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::provider;
+use crate::session::SessionInfo;
+use crate::settings::{Layer, ProviderChoice, Settings, Sourced};
+
+pub(super) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Result<()> {
+    if let Some(asked) = &call.provider {
+        let is_met = asked.value == ProviderChoice::Auto && settings.provider() != crate::ProviderKind::None.into()
+            || asked.value == settings.provider()
+            || provider::candidates(asked.value, settings).contains(&live.provider);
+        if !is_met {
+            return Err(differs(live, "provider", Some(live.provider), asked));
+        }
+    }
+    let held = &settings.values;
+    let is_image_in_use = |asked: &Sourced<String>| Some(&asked.value) == live.image.as_ref();
+    if !call.image.as_ref().is_some_and(is_image_in_use) {
+        same(live, "image", &held.image, &call.image)?;
+    }
+    same(live, "user", &held.user, &call.user)
+}
+
+fn same<T: PartialEq + Display>(
+    live: &SessionInfo,
+    what: &str,
+    held: &Option<Sourced<T>>,
+    asked: &Option<Sourced<T>>,
+) -> Result<()> {
+    let held = held.as_ref().map(|held| &held.value);
+    match asked {
+        Some(asked) if Some(&asked.value) != held => Err(differs(live, what, held, asked)),
+        _ => Ok(()),
+    }
+}
+
+fn differs(live: &SessionInfo, what: &str, held: Option<impl Display>, asked: &Sourced<impl Display>) -> Error {
+    let held = held.map_or_else(|| format!("no {what} set"), |held| format!("{what} {held}"));
+    refusal(live, format_args!("with {held}, but {} asks for {}", asked.origin, asked.value))
+}
+
+pub(super) fn refusal(live: &SessionInfo, how: impl Display) -> Error {
+    let name = live.name.as_deref().unwrap_or_default();
+    let flag = if name == super::NamedSession::DEFAULT { String::new() } else { format!(" --session {name}") };
+    Error::new(ErrorKind::Conflict, format_args!("the session {name:?} is running {how}"))
+        .with_remedy(format_args!("end it with `cofferdam stop{flag}`, or name another with --session"))
+}

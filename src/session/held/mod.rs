@@ -1,0 +1,45 @@
+//! Named sessions: each lives in a small detached process, behind a socket in the state folder.
+
+mod client;
+mod conflict;
+mod holder;
+
+pub use client::NamedSession;
+pub use holder::Holder;
+use serde::{Deserialize, Serialize};
+
+use super::command::Command;
+use crate::settings::GlobalSandboxOptions;
+
+/// A client and a holder must be the same build to understand each other.
+const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("GUEST_NATIVE_HASH"));
+/// There is one conversation per connection.
+const CHANNEL: u32 = 0;
+
+/// The first message of a connection. This is the same in every build, so that `stop` always works.
+#[derive(Serialize, Deserialize)]
+enum Greeting {
+    Stop,
+    Hello { build: String },
+}
+
+/// Follows [`Greeting::Hello`], and is answered with updates.
+#[derive(Serialize, Deserialize)]
+struct Request {
+    options: GlobalSandboxOptions,
+    purpose: Purpose,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Purpose {
+    Run(Box<Command>),
+    /// Live until stopped.
+    Keep,
+}
+
+/// What a new holder reads from its standard input.
+#[derive(Serialize, Deserialize)]
+struct Commission {
+    options: GlobalSandboxOptions,
+    name: String,
+}

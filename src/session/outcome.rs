@@ -1,0 +1,150 @@
+//! What a command came to.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::notice::Notice;
+use crate::settings::ProviderKind;
+
+/// How a command ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The command's own status; 128+N for signal N; 124 after a time-out; 125 if the sandbox was
+    /// lost; 126 if refused or not executable; 127 if not found.
+    pub exit_code: u8,
+    /// Why it ended.
+    pub reason: Reason,
+    /// How long it took.
+    pub duration: Duration,
+    /// What it ran on.
+    pub provider: ProviderKind,
+    /// What it was refused, as far as Cofferdam could tell.
+    pub denials: Vec<Denial>,
+}
+
+impl Outcome {
+    /// Whether the command exited by itself with status 0.
+    pub fn success(&self) -> bool {
+        self.reason == Reason::Exited && self.exit_code == 0
+    }
+}
+
+/// Why a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// It exited, or its program could not be started.
+    Exited,
+    /// A signal ended it.
+    Signaled,
+    /// Its time ran out.
+    Timeout,
+    /// The sandbox reached its memory limit.
+    OutOfMemory,
+    /// A rule refused it, and nothing ran.
+    Denied,
+    /// The caller ended it, or closed its session.
+    Cancelled,
+    /// The sandbox ended under it.
+    Lost,
+}
+
+/// Something that a command was refused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Denial {
+    /// What sort of thing was refused.
+    pub kind: DenialKind,
+    /// The path, host or command.
+    pub target: String,
+    /// The rule that refused it, and where that rule comes from.
+    pub rule: String,
+    /// The smallest change that would allow it.
+    pub remedy: String,
+}
+
+/// What a [`Denial`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DenialKind {
+    /// A forbidden or protected path.
+    Path,
+    /// A connection.
+    Network,
+    /// The command itself.
+    Command,
+}
+
+/// A finished command with what it printed.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Output {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Its standard output.
+    pub stdout: Vec<u8>,
+    /// Its standard error.
+    pub stderr: Vec<u8>,
+    /// Whether a stream passed [the limit](super::Command::output_limit). Its start and its end are
+    /// kept, with a line between them that says how much was cut.
+    pub truncated: bool,
+    /// What Cofferdam has to say about it.
+    pub notices: Vec<Notice>,
+}
+
+/// Keeps the start and the end of a stream.
+pub(super) struct Excerpt {
+    limit: usize,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    cut: usize,
+}
+
+impl Excerpt {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
+    }
+
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(self.limit / 2 - self.head.len()));
+        self.head.extend_from_slice(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(self.limit.div_ceil(2));
+        self.tail.drain(..excess);
+        self.cut += excess;
+    }
+
+    pub(super) fn is_cut(&self) -> bool {
+        self.cut > 0
+    }
+
+    pub(super) fn into_bytes(mut self) -> Vec<u8> {
+        if self.is_cut() {
+            self.head.extend(format!("\n[cofferdam: {} bytes cut]\n", self.cut).bytes());
+        }
+        self.head.extend(self.tail);
+        self.head
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn excerpt(limit: usize, pieces: &[&str]) -> String {
+        let mut excerpt = Excerpt::new(limit);
+        pieces.iter().for_each(|piece| excerpt.push(piece.as_bytes()));
+        String::from_utf8(excerpt.into_bytes()).unwrap()
+    }
+
+    #[test]
+    fn long_output_keeps_its_start_and_end() {
+        assert_eq!(excerpt(5, &["abc", "de"]), "abcde");
+        assert_eq!(excerpt(5, &["a", "bcdef", "gh"]), "ab\n[cofferdam: 3 bytes cut]\nfgh");
+    }
+}

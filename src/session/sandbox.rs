@@ -1,0 +1,118 @@
+//! One live sandbox: started from a boundary, and torn down when its last user lets go.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::folder::Owner;
+use super::ground::Ground;
+use super::link::{Down, Link};
+use super::site::Site;
+use crate::boundary::{Boundary, Places};
+use crate::error::{Error, Result};
+use crate::protocol::{Environment, SANDBOX_CHANNEL, Setup, ToGuest, ToHost};
+use crate::provider::{Order, Started};
+use crate::wire::Frame;
+
+/// A file may be replaced just as it is mounted. Three times in a row is no accident.
+const ATTEMPTS: usize = 3;
+const READY_PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) struct Sandbox {
+    pub(super) boundary: Boundary,
+    pub(super) link: Arc<Link>,
+    /// The variables that the image sets.
+    pub(super) image_variables: Environment,
+    torn_down: CancellationToken,
+}
+
+enum Failure {
+    Mismatch(std::path::PathBuf),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Sandbox {
+    pub(super) async fn start(ground: &Arc<Ground>, boundary: Boundary) -> Result<Self> {
+        let mut attempt = 1;
+        loop {
+            match Self::try_start(ground, boundary.clone()).await {
+                Ok(sandbox) => return Ok(sandbox),
+                Err(Failure::Mismatch(_)) if attempt < ATTEMPTS => attempt += 1,
+                Err(Failure::Mismatch(path)) => return Err(ground.provider.mismatch(&path)),
+                Err(Failure::Other(error)) => return Err(error),
+            }
+        }
+    }
+
+    async fn try_start(ground: &Arc<Ground>, boundary: Boundary) -> Result<Self, Failure> {
+        let Ground { provider, folder, host, state, .. } = &**ground;
+        let number = ground.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
+        let places = Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
+        let layout = boundary.layout(&places);
+        let site = Site::prepare(&layout, &places, Owner::of(&boundary.identity, host.uid), &ground.mount_points)?;
+        let name = format!("cofferdam-{}-{number}", folder.id);
+        let order = Order {
+            boundary: &boundary,
+            layout: &layout,
+            places: &places,
+            host,
+            state,
+            session: &folder.id,
+            name: &name,
+        };
+
+        folder.unsettle();
+        let Started { reader, writer, diagnostics, teardown } =
+            provider.start(&order).await.inspect_err(|_| folder.settle())?;
+        let (link, mut channel, backlog) = Link::new(ground.closing.child_token());
+        let torn_down = CancellationToken::new();
+        ground.tasks.spawn({
+            let (link, ground, done) = (link.clone(), ground.clone(), torn_down.clone().drop_guard());
+            async move {
+                link.run(reader, writer, backlog).await;
+                if teardown.await {
+                    ground.folder.settle();
+                }
+                drop((site, done));
+            }
+        });
+
+        let probes = if provider.shares_inodes() { layout.probes } else { Vec::new() };
+        let setup = Setup { confinement: provider.confinement(&boundary), covers: layout.covers, probes };
+        link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
+        let mut sandbox = Self { boundary, link, image_variables: Vec::new(), torn_down };
+        let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
+            Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
+                sandbox.image_variables = variables;
+                return Ok(sandbox);
+            }
+            other => other,
+        };
+        sandbox.close().await;
+        Err(match answer {
+            Ok(Some(Frame::Message(ToHost::Mismatch(path)))) => Failure::Mismatch(path),
+            Err(_) => provider.failed_start("the guest did not answer").into(),
+            Ok(_) => provider.failed_start(&diagnostics.text()).into(),
+        })
+    }
+
+    /// Ends every process in it, and waits until nothing of it is left.
+    pub(super) async fn close(&self) {
+        self.link.end(Down::Closed);
+        self.torn_down.cancelled().await;
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.link.end(Down::Closed);
+    }
+}

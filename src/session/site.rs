@@ -1,0 +1,140 @@
+//! The files on the host that one sandbox needs: its support folder, and its mount points.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rustix::fs::{self as at, AtFlags, FileType, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+
+use super::folder::Owner;
+use super::locked;
+use crate::boundary::{Layout, Places, Scaffold};
+use crate::error::{IoContext, Result};
+use crate::protocol::launch::{Mount, MountKind};
+use crate::state;
+
+/// A path inside one of our folders: that folder, and the rest.
+type Point = (PathBuf, PathBuf);
+
+/// The mount points that a session's sandboxes have made, and how many use each.
+pub(super) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
+
+/// Removes its files when dropped, so that an ended grant leaves no empty stand-in behind.
+pub(super) struct Site {
+    support: PathBuf,
+    shared: MountPoints,
+    used: Vec<Point>,
+}
+
+impl Site {
+    /// Makes mount points as the user: an engine would make missing ones as root.
+    pub(super) fn prepare(layout: &Layout, places: &Places, owner: Owner, shared: &MountPoints) -> Result<Self> {
+        let mut site = Self { support: places.support.clone(), shared: shared.clone(), used: Vec::new() };
+        state::private_folder(&places.support)?;
+        state::set_mode(&places.support, 0o755)?;
+        for scaffold in &layout.scaffolds {
+            match scaffold {
+                Scaffold::File { path, content, mode } => {
+                    std::fs::write(path, content).on("write", path)?;
+                    state::set_mode(path, *mode)?;
+                }
+                Scaffold::Folder { path, .. } => state::private_folder(path)?,
+            }
+        }
+        let sources: BTreeMap<_, _> =
+            layout.mounts.iter().map(|mount| (mount.target.as_path(), &mount.source)).collect();
+        for mount in layout.mounts.iter().filter(|mount| mount.kind != MountKind::Link) {
+            let Some((outer, &base)) = mount.target.ancestors().skip(1).find_map(|at| sources.get_key_value(at)) else {
+                continue;
+            };
+            let is_ours = [&places.home, &places.tmp].contains(&base) || base.starts_with(&places.support);
+            if let Some(rest) = mount.target.strip_prefix(outer).ok().filter(|_| is_ours) {
+                site.make_point(base, rest, mount, owner).on("make a mount point for", &mount.target)?;
+            }
+        }
+        for scaffold in &layout.scaffolds {
+            if let Scaffold::Folder { path, mode } = scaffold {
+                state::set_mode(path, *mode)?;
+            }
+        }
+        Ok(site)
+    }
+
+    /// Commands can write where this works, so it follows no link.
+    fn make_point(&mut self, base: &Path, rest: &Path, mount: &Mount, owner: Owner) -> io::Result<()> {
+        let mut shared = locked(&self.shared);
+        let mut folder = open_folder(at::CWD, base.as_os_str())?;
+        let mut so_far = PathBuf::new();
+        for name in rest {
+            so_far.push(name);
+            let is_folder = so_far != rest || mount.source.is_dir();
+            let wanted = if is_folder { FileType::Directory } else { FileType::RegularFile };
+            let found =
+                at::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).map(|stat| FileType::from_raw_mode(stat.st_mode));
+            let point = (base.to_owned(), so_far.clone());
+            if found != Ok(wanted) {
+                if found.is_ok() {
+                    at::renameat(&folder, name, &folder, format!("{}.{}", name.display(), state::random_id()))?;
+                }
+                create(&folder, name, wanted, owner)?;
+                shared.entry(point.clone()).or_default();
+            }
+            if let Some(users) = shared.get_mut(&point) {
+                *users += 1;
+                self.used.push(point);
+            }
+            if is_folder {
+                folder = open_folder(&folder, name)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_folder(parent: impl std::os::fd::AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
+    at::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn create(parent: &OwnedFd, name: &OsStr, kind: FileType, owner: Owner) -> Result<(), Errno> {
+    let made = if kind == FileType::Directory {
+        at::mkdirat(parent, name, Mode::RWXU)?;
+        let folder = open_folder(parent, name)?;
+        at::fchmod(&folder, Mode::from_raw_mode(owner.folder_mode() as _))?;
+        folder
+    } else {
+        // Unreadable, so that to the session's other sandboxes it does not look like an empty file.
+        at::openat(parent, name, OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::empty())?
+    };
+    let Owner::Other { uid, gid } = owner else { return Ok(()) };
+    at::fchown(made, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))
+}
+
+/// Removes a mount point, unless a command has put something there.
+fn remove_point((base, rest): &Point) -> Option<()> {
+    let top = open_folder(at::CWD, base.as_os_str()).ok()?;
+    let parent = rest.parent()?.iter().try_fold(top, open_folder).ok()?;
+    let name = rest.file_name()?;
+    let stat = at::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
+    let flags = if is_folder { AtFlags::REMOVEDIR } else { (stat.st_size == 0).then_some(AtFlags::empty())? };
+    at::unlinkat(&parent, name, flags).ok()
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let mut shared = locked(&self.shared);
+        for point in self.used.iter().rev() {
+            let users = shared.entry(point.clone()).or_insert(1);
+            *users -= 1;
+            if *users == 0 {
+                shared.remove(point);
+                remove_point(point);
+            }
+        }
+        let _ = state::remove_tree(&self.support);
+    }
+}

@@ -1,0 +1,102 @@
+//! Removing what killed sessions left, and nothing that is not provably theirs.
+
+use std::path::PathBuf;
+
+use super::folder::{self, Folder, Record};
+use crate::error::Result;
+use crate::provider::engine::{Endpoint, Engine, Search};
+use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
+use crate::state::{self, State};
+
+/// What [`prune`] removed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pruned {
+    /// Sessions whose process had died.
+    pub sessions: usize,
+    /// Containers that belonged to no live session.
+    pub containers: usize,
+    /// Session folders that had to stay, because their engine is out of reach or a file would not go.
+    pub kept: Vec<PathBuf>,
+}
+
+/// Removes what dead sessions left behind, as every start does. Only the variables in `options` matter.
+pub async fn sweep(options: &GlobalSandboxOptions) -> Result<Pruned> {
+    remove_orphans(&options.host, &State::open(&options.host)?).await
+}
+
+/// Does what [`sweep`] does, and also searches each engine that can be reached for leftovers.
+pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
+    let (host, state) = (&options.host, &State::open(&options.host)?);
+    let mut pruned = remove_orphans(host, state).await?;
+    let scratch = Folder::create(state)?;
+    let sessions = folder::sessions(state)?;
+    for kind in [ProviderKind::Docker, ProviderKind::Podman] {
+        let search = Search { kind, host, state, workspace: None, scratch: &scratch.path };
+        let Ok(engine) = Engine::find(search).await else { continue };
+        for container in engine.list(state).await.unwrap_or_default() {
+            if !Folder::is_live(&sessions.join(&container.session)) && engine.remove(&container.id).await {
+                pruned.containers += 1;
+            }
+        }
+        engine.close().await;
+    }
+    Ok(pruned)
+}
+
+/// Costs one look at a folder when there is nothing to do.
+pub(super) async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned> {
+    let mut pruned = Pruned::default();
+    let folders: Vec<_> = std::fs::read_dir(folder::sessions(state)?).into_iter().flatten().flatten().collect();
+    for orphan in folders.into_iter().filter_map(|entry| Folder::adopt(entry.path())) {
+        let record = Record::read(&orphan.path);
+        let removed = match record.as_ref().filter(|record| record.session.provider.is_engine()) {
+            Some(record) => remove_containers(&orphan, record, host, state).await,
+            None => Some(0),
+        };
+        if let Some(containers) = removed {
+            pruned.containers += containers;
+            orphan.settle();
+        }
+        if let Some(socket) = record.and_then(|record| record.socket) {
+            super::sockets::remove_dead_socket(state, &socket);
+        }
+        match orphan.remove() {
+            Ok(()) if removed.is_some() => pruned.sessions += 1,
+            _ => pruned.kept.push(orphan.path.clone()),
+        }
+    }
+    Ok(pruned)
+}
+
+/// How many were removed, or `None` if some may be left.
+async fn remove_containers(orphan: &Folder, record: &Record, host: &Host, state: &State) -> Option<usize> {
+    let kind = record.session.provider;
+    // Not the orphan's folder: its own service may still be ending there.
+    let scratch = Folder::create(state).ok()?;
+    let engine = match &record.endpoint {
+        Some(address) => Engine::connect(kind, Endpoint::parse(address, "a session's record").ok()?).await,
+        None => Engine::find(Search { kind, host, state, workspace: None, scratch: &scratch.path }).await,
+    };
+    let engine = engine.ok()?;
+    let removed = async {
+        let mut removed = 0;
+        for container in engine.list(state).await.ok()?.iter().filter(|container| container.session == orphan.id) {
+            removed += engine.remove(&container.id).await.then_some(1)?;
+        }
+        Some(removed)
+    }
+    .await;
+    if let Some(image) = &record.image_id {
+        remove_private(orphan, &engine, image, state).await;
+    }
+    engine.close().await;
+    removed
+}
+
+/// Removes the private home and `/tmp`, with the engine's help if another user's files are in them.
+pub(super) async fn remove_private(folder: &Folder, engine: &Engine, image: &str, state: &State) {
+    if state::remove_tree(&folder.private()).is_err() {
+        let _ = engine.erase(&folder.private(), image, state, &folder.id).await;
+    }
+}

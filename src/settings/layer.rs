@@ -1,0 +1,62 @@
+//! The values that one source gives, each with its origin.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ExecutionPolicy, ProviderChoice, User};
+
+/// Where a value came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    Default,
+    /// A flag, or the library call of the same name.
+    Option(String),
+    Variable(String),
+}
+
+impl Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::Option(name) | Self::Variable(name) => f.write_str(name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sourced<T> {
+    pub(crate) value: T,
+    pub(crate) origin: Origin,
+}
+
+impl<T> Sourced<T> {
+    pub(crate) fn option(flag: &str, value: T) -> Self {
+        Self { value, origin: Origin::Option(flag.to_owned()) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layer {
+    pub(crate) provider: Option<Sourced<ProviderChoice>>,
+    pub(crate) image: Option<Sourced<String>>,
+    pub(crate) user: Option<Sourced<User>>,
+    pub(crate) timeout: Option<Sourced<Duration>>,
+    pub(crate) policy: ExecutionPolicy,
+}
+
+impl Layer {
+    /// Takes from a weaker source what this one leaves unsaid. Lists add up.
+    pub(crate) fn fill_from(&mut self, weaker: Self) {
+        fill(&mut self.provider, weaker.provider);
+        fill(&mut self.image, weaker.image);
+        fill(&mut self.user, weaker.user);
+        fill(&mut self.timeout, weaker.timeout);
+        self.policy.fill_from(weaker.policy);
+    }
+}
+
+pub(super) fn fill<T>(stronger: &mut Option<T>, weaker: Option<T>) {
+    *stronger = stronger.take().or(weaker);
+}

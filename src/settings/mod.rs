@@ -1,0 +1,64 @@
+//! What the user asked for, from options and variables, resolved into one value with origins.
+
+mod host;
+mod layer;
+mod options;
+mod policy;
+mod values;
+mod variables;
+
+use std::path::PathBuf;
+
+pub(crate) use host::Host;
+pub(crate) use layer::{Layer, Origin, Sourced};
+pub use options::GlobalSandboxOptions;
+pub use policy::ExecutionPolicy;
+pub(crate) use policy::{EnvRule, PathEffect, PathRule};
+pub use values::{ProviderChoice, ProviderKind, User, parse_duration};
+
+use crate::error::Result;
+use crate::notice::Notice;
+use options::Sources;
+
+/// Everything that a session is started from. Nothing below this reads the environment.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) host: Host,
+    /// The project, with links resolved.
+    pub(crate) workspace: PathBuf,
+    /// The project, under the name that the user gave it.
+    pub(crate) workspace_name: PathBuf,
+    pub(crate) values: Layer,
+    pub(crate) notices: Vec<Notice>,
+}
+
+impl Settings {
+    pub(crate) fn resolve(options: &GlobalSandboxOptions) -> Result<Self> {
+        let workspace = options.real_workspace()?;
+        let mut values = Self::of_this_call(options)?;
+        if options.switched_on && values.provider.as_ref().is_none_or(|given| given.value.is_off_or_open()) {
+            values.provider = Some(Sourced::option("--sandbox", ProviderChoice::On));
+        }
+        Ok(Self {
+            host: options.host.clone(),
+            workspace,
+            workspace_name: options.workspace.clone(),
+            values,
+            notices: Vec::new(),
+        })
+    }
+
+    /// What the call itself says, through options and variables.
+    pub(crate) fn of_this_call(options: &GlobalSandboxOptions) -> Result<Layer> {
+        let mut values = options.given.clone();
+        if let Sources::Everywhere = options.sources {
+            values.fill_from(variables::read(&options.host)?);
+        }
+        values.policy.pin_variables(&options.host);
+        Ok(values)
+    }
+
+    pub(crate) fn provider(&self) -> ProviderChoice {
+        self.values.provider.as_ref().map_or(ProviderChoice::Auto, |given| given.value)
+    }
+}

@@ -1,0 +1,121 @@
+//! The options that a session starts with.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ExecutionPolicy, Host, Layer, ProviderChoice, Sourced, User};
+use crate::error::{Error, IoContext, Result};
+use crate::protocol::os_path;
+
+/// What a [`Session`](crate::Session) starts with. Each method matches the flag of the same name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GlobalSandboxOptions {
+    pub(crate) host: Host,
+    #[serde(with = "os_path")]
+    pub(crate) workspace: PathBuf,
+    pub(crate) given: Layer,
+    pub(super) sources: Sources,
+    pub(super) switched_on: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Sources {
+    OptionsOnly,
+    Everywhere,
+}
+
+impl GlobalSandboxOptions {
+    /// Options for the project at this absolute path, with the default boundary.
+    pub fn new(workspace: impl Into<PathBuf>) -> Self {
+        let (host, workspace) = (Host::current(), workspace.into());
+        Self { host, workspace, given: Layer::default(), sources: Sources::OptionsOnly, switched_on: false }
+    }
+
+    /// Options for the project in the current folder. This refuses `/` and the home folder, where
+    /// a command would be able to write nearly everything; [`new`](Self::new) does not.
+    pub fn in_current_folder() -> Result<Self> {
+        let real = std::env::current_dir().on("find", Path::new("the current folder"))?;
+        let mut options = Self::new(&real);
+        // The shell knows by which name the user came here.
+        let is_here = |path: &PathBuf| path.canonicalize().is_ok_and(|path| path == real);
+        if real.parent().is_none() || options.host.home().as_ref().is_some_and(is_here) {
+            return Err(Error::invalid(
+                format_args!("the workspace would be {}, which holds far more than a project", real.display()),
+                "change to a project's folder, or name this one with -C if you mean it",
+            ));
+        }
+        options.workspace = options.host.path("PWD").filter(is_here).unwrap_or(options.workspace);
+        Ok(options)
+    }
+
+    /// Also reads the user's variables, as the command does. What is set here still wins.
+    pub fn with_settings(self) -> Self {
+        Self { sources: Sources::Everywhere, ..self }
+    }
+
+    /// Uses these variables in place of this process's own, both for settings and for commands.
+    pub fn variables(
+        mut self,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> Self {
+        self.host.variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        self
+    }
+
+    /// Chooses the provider.
+    pub fn provider(mut self, provider: impl Into<ProviderChoice>) -> Self {
+        self.given.provider = Some(Sourced::option("--provider", provider.into()));
+        self
+    }
+
+    /// Switches the sandbox on, as Qwen Code's `-s` does, where settings leave it off or unset.
+    pub fn sandbox(self) -> Self {
+        Self { switched_on: true, ..self }
+    }
+
+    /// Chooses an engine's image. `host` is an empty one with the host's tools mounted read-only.
+    pub fn image(mut self, image: impl Into<String>) -> Self {
+        self.given.image = Some(Sourced::option("--image", image.into()));
+        self
+    }
+
+    /// Runs commands as this user.
+    pub fn user(mut self, user: User) -> Self {
+        self.given.user = Some(Sourced::option("--user", user));
+        self
+    }
+
+    /// Ends each command that has no time-out of its own after this long.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.given.timeout = Some(Sourced::option("--timeout", timeout));
+        self
+    }
+
+    /// Sets the policy of every command.
+    pub fn policy(mut self, policy: ExecutionPolicy) -> Self {
+        self.given.policy = policy;
+        self
+    }
+
+    /// The project's folder.
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// The project's folder with its links resolved, which is how sessions know it.
+    pub(crate) fn real_workspace(&self) -> Result<PathBuf> {
+        let shown = self.workspace.display();
+        if !self.workspace.is_absolute() {
+            return Err(Error::invalid(format_args!("the workspace {shown} is relative"), "give an absolute path"));
+        }
+        let remedy = "name an existing folder with -C";
+        match self.workspace.canonicalize() {
+            Ok(real) if real.is_dir() => Ok(real),
+            Ok(_) => Err(Error::invalid(format_args!("the workspace {shown} is not a folder"), remedy)),
+            Err(error) => Err(Error::invalid(format_args!("cannot open the workspace {shown}: {error}"), remedy)),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! What a command may reach, beyond or short of the default boundary.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Host, Origin, Sourced};
+use crate::protocol::os_path;
+
+/// What a command may reach. Set on [`GlobalSandboxOptions`](super::GlobalSandboxOptions) it holds
+/// for a whole session; set on a [`Command`](crate::Command) it adds to that for one command.
+///
+/// Paths must be absolute. A command whose paths differ from its session's runs in a sandbox of
+/// its own, with the same home and `/tmp`, so a grant ends with its command.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ExecutionPolicy {
+    pub(crate) paths: Vec<PathRule>,
+    /// Later ones win.
+    pub(crate) env: Vec<Sourced<EnvRule>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum PathEffect {
+    AllowRead,
+    AllowWrite,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PathRule {
+    pub(crate) effect: PathEffect,
+    #[serde(with = "os_path")]
+    pub(crate) path: PathBuf,
+    pub(crate) origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum EnvRule {
+    /// Hand on the caller's value, even if it looks like a secret.
+    Pass(OsString),
+    Set(OsString, OsString),
+    Remove(OsString),
+}
+
+impl ExecutionPolicy {
+    /// A policy that changes nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets commands read this file or folder.
+    pub fn allow_read(self, path: impl Into<PathBuf>) -> Self {
+        self.with_path(PathEffect::AllowRead, path.into(), "--allow-read")
+    }
+
+    /// Lets commands read and write this file or folder.
+    pub fn allow_write(self, path: impl Into<PathBuf>) -> Self {
+        self.with_path(PathEffect::AllowWrite, path.into(), "--allow-write")
+    }
+
+    /// Sets a variable.
+    pub fn env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.with_env(EnvRule::Set(name.into(), value.into()))
+    }
+
+    /// Hands on one of the caller's variables, even if it looks like a secret.
+    pub fn pass_env(self, name: impl Into<OsString>) -> Self {
+        self.with_env(EnvRule::Pass(name.into()))
+    }
+
+    /// Keeps a variable from commands.
+    pub fn remove_env(self, name: impl Into<OsString>) -> Self {
+        self.with_env(EnvRule::Remove(name.into()))
+    }
+
+    fn with_path(mut self, effect: PathEffect, path: PathBuf, flag: &str) -> Self {
+        self.paths.push(PathRule { effect, path, origin: Origin::Option(flag.to_owned()) });
+        self
+    }
+
+    fn with_env(mut self, rule: EnvRule) -> Self {
+        self.env.push(Sourced::option("--env", rule));
+        self
+    }
+
+    pub(crate) fn fill_from(&mut self, weaker: Self) {
+        self.paths.extend(weaker.paths);
+        self.env.splice(..0, weaker.env);
+    }
+
+    /// The policy of one command in a session that has the policy `session`.
+    pub(crate) fn over(&self, session: &Self) -> Self {
+        let mut combined = self.clone();
+        combined.fill_from(session.clone());
+        combined
+    }
+
+    /// Whether `session` already says everything that this does.
+    pub(crate) fn is_part_of(&self, session: &Self) -> bool {
+        self.fits_in(session) && self.env.iter().all(|rule| session.env.iter().any(|held| held.value == rule.value))
+    }
+
+    /// Gives passed variables the values that they have for `host`, whoever calls later.
+    pub(super) fn pin_variables(&mut self, host: &Host) {
+        for rule in &mut self.env {
+            if let EnvRule::Pass(name) = &rule.value
+                && let Some(value) = host.variables.get(name)
+            {
+                rule.value = EnvRule::Set(name.clone(), value.clone());
+            }
+        }
+    }
+
+    /// Whether a command with this policy can run in the sandbox of a session that has `session`.
+    pub(crate) fn fits_in(&self, session: &Self) -> bool {
+        self.paths
+            .iter()
+            .all(|rule| session.paths.iter().any(|held| (held.effect, &held.path) == (rule.effect, &rule.path)))
+    }
+}

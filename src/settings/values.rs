@@ -1,0 +1,167 @@
+//! The kinds of value that options and settings hold, and how they are spelt.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// A way to make a sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ProviderKind {
+    /// A Docker container.
+    Docker,
+    /// A Podman container.
+    Podman,
+    /// The built-in provider: Linux namespaces and seccomp, with nothing to install.
+    Linux,
+    /// No sandbox at all.
+    None,
+}
+
+impl ProviderKind {
+    pub(crate) fn is_engine(self) -> bool {
+        matches!(self, Self::Docker | Self::Podman)
+    }
+}
+
+impl Display for ProviderKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+            Self::Linux => "linux",
+            Self::None => "none",
+        })
+    }
+}
+
+/// Which provider to use. Parses from what `--provider` takes, in any letter case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ProviderChoice {
+    /// An engine if an image is configured; else [`Os`](Self::Os); else an engine.
+    Auto,
+    /// What `true` means to Qwen Code: Seatbelt on macOS, else Docker, else Podman.
+    On,
+    /// The system's own: Seatbelt on macOS; on Linux bubblewrap if it works, else the built-in one.
+    Os,
+    /// This one and no other.
+    Only(ProviderKind),
+}
+
+impl ProviderChoice {
+    /// Whether `--sandbox` has something to add.
+    pub(super) fn is_off_or_open(self) -> bool {
+        matches!(self, Self::Auto | Self::Only(ProviderKind::None))
+    }
+}
+
+impl From<ProviderKind> for ProviderChoice {
+    fn from(kind: ProviderKind) -> Self {
+        Self::Only(kind)
+    }
+}
+
+impl FromStr for ProviderChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.trim().to_ascii_lowercase().as_str() {
+            "auto" => Self::Auto,
+            "true" | "1" => Self::On,
+            "os" => Self::Os,
+            "docker" => ProviderKind::Docker.into(),
+            "podman" => ProviderKind::Podman.into(),
+            "linux" => ProviderKind::Linux.into(),
+            "false" | "0" | "none" => ProviderKind::None.into(),
+            _ => {
+                let remedy = "use auto, docker, podman, os, linux or none";
+                return Err(Error::invalid(format_args!("unknown provider {text:?}"), remedy));
+            }
+        })
+    }
+}
+
+impl Display for ProviderChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::On => f.write_str("true"),
+            Self::Os => f.write_str("os"),
+            Self::Only(kind) => kind.fmt(f),
+        }
+    }
+}
+
+/// Who commands run as, when that is not the invoking user. Parses from `root` or `UID[:GID]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum User {
+    /// Root. On an engine it may also change the image's files, as package managers need to.
+    Root,
+    /// A user id and a group id.
+    Ids(u32, u32),
+}
+
+impl FromStr for User {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let id = |part: &str| if part == "root" { Some(0) } else { part.parse().ok().filter(|&id| id < u32::MAX) };
+        let (uid, gid) = text.split_once(':').unwrap_or((text, text));
+        match id(uid).zip(id(gid)) {
+            Some((0, 0)) => Ok(Self::Root),
+            Some((uid, gid)) => Ok(Self::Ids(uid, gid)),
+            None => Err(Error::invalid(format_args!("{text:?} is not a user"), "write root, or numbers as UID[:GID]")),
+        }
+    }
+}
+
+impl Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => f.write_str("root"),
+            Self::Ids(uid, gid) => write!(f, "{uid}:{gid}"),
+        }
+    }
+}
+
+/// Reads a duration as `--timeout` does: more than zero, and with a unit, such as `90s` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    // In lower case, since to humantime `5M` is five months.
+    let parsed = humantime::parse_duration(text.trim().to_ascii_lowercase().as_str()).ok();
+    parsed.filter(|duration| !duration.is_zero()).ok_or_else(|| {
+        Error::invalid(format_args!("{text:?} is not a duration"), "write a number above 0 and a unit, as in 90s or 5m")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn providers_read_in_any_case() {
+        assert_eq!(" Docker ".parse(), Ok(ProviderChoice::Only(ProviderKind::Docker)));
+        assert_eq!("TRUE".parse(), Ok(ProviderChoice::On));
+        assert_eq!("0".parse(), Ok(ProviderChoice::Only(ProviderKind::None)));
+        assert!("lxc".parse::<ProviderChoice>().unwrap_err().to_string().contains("lxc"));
+    }
+
+    #[test]
+    fn users_are_root_or_numbers() {
+        assert_eq!("0:0".parse(), Ok(User::Root));
+        assert_eq!("1000".parse(), Ok(User::Ids(1000, 1000)));
+        assert!("node".parse::<User>().is_err() && "4294967295".parse::<User>().is_err());
+    }
+
+    #[test]
+    fn durations_need_a_unit() {
+        assert_eq!(parse_duration("5M"), Ok(Duration::from_secs(300)));
+        assert!(parse_duration("30").is_err() && parse_duration("0s").is_err());
+    }
+}

@@ -1,0 +1,153 @@
+//! Cofferdam's own folder, which no sandbox can reach, and the file handling that its users share.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::settings::Host;
+
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    root: PathBuf,
+}
+
+impl State {
+    pub(crate) fn open(host: &Host) -> Result<Self> {
+        let root = host.state_folder();
+        let remedy = "set XDG_STATE_HOME to a folder that you can write";
+        private_folder(&root).map_err(|error| error.with_remedy(remedy))?;
+        let root = root.canonicalize().on("open", &root)?;
+        if root.metadata().on("open", &root)?.uid() != host.uid {
+            let message = format!("the state folder {} belongs to another user", root.display());
+            return Err(Error::new(ErrorKind::Io, message).with_remedy(remedy));
+        }
+        Ok(Self { root })
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// One of its subfolders, made if need be.
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        private_folder(&folder).map(|()| folder)
+    }
+}
+
+pub(crate) fn private_folder(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).on("create", path)
+}
+
+/// Sets the mode outright: the caller's umask must not decide what a sandbox's user can read.
+pub(crate) fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).on("set the mode of", path)
+}
+
+/// Replaces `path` in one step, so that no reader sees half of it.
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let draft = path.with_added_extension(format!("{}.draft", random_id()));
+    let write = || {
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        file.set_permissions(fs::Permissions::from_mode(mode))?;
+        file.write_all(bytes)?;
+        drop(file);
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", path)
+}
+
+/// Removes a tree in which a command may have left folders that it made read-only.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            let mut folders = vec![path.to_owned()];
+            while let Some(folder) = folders.pop() {
+                let _ = set_mode(&folder, 0o700);
+                let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                folders.extend(entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()));
+            }
+            fs::remove_dir_all(path)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Twelve hex digits that no other process will choose.
+pub(crate) fn random_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    // The standard library keys each of these from the system's random source.
+    format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16)
+}
+
+/// The SHA-256 of `parts`, in hex. Where one part ends counts too.
+pub(crate) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.as_ref().len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A lock between processes that leaves no file behind, and that the kernel frees if we are killed.
+pub(crate) struct Lock {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Lock {
+    pub(crate) async fn acquire(path: &Path) -> Result<Self> {
+        loop {
+            if let Some(lock) = Self::try_acquire(path)? {
+                return Ok(lock);
+            }
+            // Polled, because a blocking wait could not be cancelled.
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    }
+
+    pub(crate) fn try_acquire(path: &Path) -> Result<Option<Self>> {
+        let file = File::options().create(true).append(true).mode(0o600).open(path).on("create", path)?;
+        match file.try_lock() {
+            // The last holder may have removed the file that we opened.
+            Ok(()) => Ok(is_at(&file, path).then(|| Self { path: path.to_owned(), _file: file })),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(error)) => Err(error).on("lock", path),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    file.metadata().ok().zip(path.metadata().ok()).is_some_and(|(held, named)| held.ino() == named.ino())
+}
+
+/// A name for the socket at `path` that fits the kernel's limit of about 100 bytes.
+pub(crate) struct SocketName {
+    pub(crate) path: PathBuf,
+    _folder: Option<File>,
+}
+
+impl SocketName {
+    pub(crate) fn new(path: &Path) -> io::Result<Self> {
+        use std::os::fd::AsRawFd;
+        match path.parent().zip(path.file_name()) {
+            Some((folder, name)) if cfg!(target_os = "linux") && path.as_os_str().len() > 100 => {
+                let folder = File::open(folder)?;
+                let short = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), folder.as_raw_fd()));
+                Ok(Self { path: short.join(name), _folder: Some(folder) })
+            }
+            _ => Ok(Self { path: path.to_owned(), _folder: None }),
+        }
+    }
+}
