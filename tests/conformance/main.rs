@@ -1,0 +1,148 @@
+//! One black-box suite, run on every provider as `<target>::<area>::<case>`.
+//!
+//! Targets that this machine lacks are named and left out, unless `COFFERDAM_TEST_REQUIRE` (`all`,
+//! or target names with commas between) asks for them. `scripts/test --setup` provides them all.
+//!
+//! A case is a function of a [`Fixture`], listed in its file's `cases!` with any [`Need`]s. A case
+//! which shows that something cannot be done also shows it being done where it is allowed. No case
+//! asserts how long anything takes.
+
+/// Lists a file's cases, each with what it needs in brackets.
+macro_rules! cases {
+    ($($case:ident $([$($need:expr),+])?),+ $(,)?) => {
+        pub const CASES: &[crate::Case] = {
+            #[allow(unused_imports)]
+            use crate::support::Need::*;
+            &[$(crate::Case {
+                module: module_path!(),
+                name: stringify!($case),
+                needs: &[$($($need),+)?],
+                body: $case,
+            }),+]
+        };
+    };
+}
+
+mod commands;
+mod faults;
+mod identity;
+mod images;
+mod isolation;
+mod lifetime;
+mod paths;
+mod selection;
+mod sessions;
+mod streams;
+#[path = "../support/mod.rs"]
+mod support;
+mod terminals;
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::{env, thread};
+
+use libtest_mimic::{Arguments, Trial};
+use support::{Fixture, Need, Scratch, TARGETS, Target};
+
+const AREAS: &[&[Case]] = &[
+    commands::CASES,
+    faults::CASES,
+    identity::CASES,
+    images::CASES,
+    isolation::CASES,
+    lifetime::CASES,
+    paths::CASES,
+    selection::CASES,
+    sessions::CASES,
+    streams::CASES,
+    terminals::CASES,
+];
+
+struct Case {
+    module: &'static str,
+    name: &'static str,
+    needs: &'static [Need],
+    body: fn(&Fixture),
+}
+
+impl Case {
+    fn name_on(&self, target: &Target) -> String {
+        let area = self.module.rsplit("::").next().unwrap_or_default();
+        format!("{}::{area}::{}", target.name, self.name)
+    }
+
+    /// A trial that only has the name.
+    fn left_out(&self, target: &Target) -> Trial {
+        Trial::test(self.name_on(target), || Err("this machine cannot run it".into())).with_ignored_flag(true)
+    }
+}
+
+/// A target's trials, and what this machine lacks for them.
+fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (Vec<Trial>, BTreeSet<String>) {
+    let cases: Vec<_> = AREAS
+        .iter()
+        .flat_map(|area| area.iter())
+        .filter(|case| case.needs.iter().all(|&need| target.suits(need)))
+        .filter(|case| !args.is_filtered_out(&case.left_out(target)))
+        .collect();
+    let mut gaps = BTreeSet::new();
+    if cases.is_empty() {
+        return (Vec::new(), gaps);
+    }
+    let site = match target.find(scratch) {
+        Ok(site) => site,
+        Err(cause) => return (Vec::new(), [cause].into()),
+    };
+    let trials = cases.into_iter().map(|case| {
+        if let Some(lacking) = case.needs.iter().find_map(|&need| site.lacks(need)) {
+            gaps.insert(format!("the cases that need {lacking}"));
+            return case.left_out(target);
+        }
+        let site = site.clone();
+        Trial::test(case.name_on(target), move || {
+            (case.body)(&Fixture::new(&site));
+            Ok(())
+        })
+    });
+    (trials.collect(), gaps)
+}
+
+fn main() -> ExitCode {
+    support::terminal::act_as_wrapper_if_asked();
+    let mut args = Arguments::from_args();
+    // Cases mostly wait for an engine.
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    args.test_threads.get_or_insert((cores * 2).min(12));
+
+    let targets = || TARGETS.iter().filter(|target| target.os == env::consts::OS);
+    let required = env::var("COFFERDAM_TEST_REQUIRE").unwrap_or_default();
+    let required: Vec<_> = required.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+    if let Some(name) = required.iter().find(|&&name| name != "all" && targets().all(|t| t.name != name)) {
+        eprintln!("COFFERDAM_TEST_REQUIRE: this system has no target named {name}");
+        return ExitCode::FAILURE;
+    }
+
+    let scratch = Arc::new(Scratch::new());
+    let mut trials = Vec::new();
+    let mut gaps = Vec::new();
+    for target in targets() {
+        let (planned, lacking) = plan(target, &args, &scratch);
+        trials.extend(planned);
+        gaps.extend(lacking.into_iter().map(|gap| (target.name, gap)));
+    }
+
+    let mut code = libtest_mimic::run(&args, trials).exit_code();
+    for (name, gap) in &gaps {
+        if required.contains(&"all") || required.contains(name) {
+            eprintln!("error: required, but left out: {name}: {gap}");
+            code = ExitCode::FAILURE;
+        } else {
+            eprintln!("left out: {name}: {gap}");
+        }
+    }
+    if !gaps.is_empty() {
+        eprintln!("scripts/test sets up and runs every target");
+    }
+    code
+}

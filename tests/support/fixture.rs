@@ -1,0 +1,264 @@
+//! One case's world: a home, a project, a state folder, and ways to call Cofferdam in them.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::lchown;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde::Deserialize;
+
+use super::process::Job;
+use super::target::Site;
+use super::{Call, Target, eventually, host};
+
+/// A row of `cofferdam ps --json`.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+pub struct Session {
+    pub name: String,
+    pub id: String,
+    pub workspace: PathBuf,
+    pub provider: String,
+    pub image: Option<String>,
+    /// The holder's.
+    pub pid: u32,
+    pub started: String,
+}
+
+/// Dropping it stops its sessions and removes its files, also when the case has failed.
+///
+/// Wherever a method takes a path, a relative one is in the project.
+pub struct Fixture {
+    pub target: &'static Target,
+    /// Holds the other folders. It is outside both the home and the project.
+    pub root: PathBuf,
+    pub home: PathBuf,
+    /// `~/project`, where calls start.
+    pub project: PathBuf,
+    /// The invoking user's ids.
+    pub uid: u32,
+    pub gid: u32,
+    site: Arc<Site>,
+    jobs: RefCell<Vec<Job>>,
+    containers: RefCell<Vec<String>>,
+}
+
+impl Fixture {
+    pub fn new(site: &Arc<Site>) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let root = site.scratch.path().join(format!("{number:04}"));
+        let t = Self {
+            target: site.target,
+            home: root.join("home"),
+            project: root.join("home/project"),
+            root,
+            uid: site.account.uid,
+            gid: site.account.gid,
+            site: site.clone(),
+            jobs: RefCell::default(),
+            containers: RefCell::default(),
+        };
+        t.mkdir(&t.project);
+        t
+    }
+
+    /// A second world on the same target, with a home and state of its own.
+    pub fn neighbour(&self) -> Self {
+        Self::new(&self.site)
+    }
+
+    /// `cofferdam run -c SCRIPT`
+    pub fn run(&self, script: impl AsRef<str>) -> Call {
+        self.sandboxed("run").tail(["-c", script.as_ref()])
+    }
+
+    /// `cofferdam exec -c SCRIPT`
+    pub fn exec(&self, script: impl AsRef<str>) -> Call {
+        self.sandboxed("exec").tail(["-c", script.as_ref()])
+    }
+
+    /// `cofferdam run -- ARGV…`
+    pub fn run_argv(&self, argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Call {
+        self.sandboxed("run").tail(["--"]).tail(argv)
+    }
+
+    /// `cofferdam exec -- ARGV…`
+    pub fn exec_argv(&self, argv: impl IntoIterator<Item: AsRef<OsStr>>) -> Call {
+        self.sandboxed("exec").tail(["--"]).tail(argv)
+    }
+
+    /// A subcommand that starts a sandbox. On an engine it gets `--image host`.
+    pub fn sandboxed(&self, subcommand: &str) -> Call {
+        let call = self.cofferdam([subcommand]);
+        if self.target.is_engine() { call.image("host") } else { call }
+    }
+
+    /// Any call, with `COFFERDAM_SANDBOX` naming the target's provider.
+    pub fn cofferdam(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Call {
+        self.program(self.site.scratch.binary()).env("COFFERDAM_SANDBOX", self.target.provider).args(args)
+    }
+
+    /// A script on the host, as the invoking user.
+    pub fn host(&self, script: impl AsRef<str>) -> Call {
+        self.program("sh").args(["-c", script.as_ref()])
+    }
+
+    /// The engine's own command line.
+    pub fn engine(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Call {
+        self.program(self.target.provider).args(args)
+    }
+
+    fn program(&self, program: impl AsRef<OsStr>) -> Call {
+        let account = &self.site.account;
+        let mut variables = host::engine_variables();
+        if self.target.provider == "podman" && self.uid != 0 {
+            variables.extend(account.podman_variables());
+        }
+        let call = Call::new(account.argv(program.as_ref()), &self.project)
+            .env("PATH", host::PATH)
+            .env("HOME", &self.home)
+            .env("XDG_STATE_HOME", self.root.join("state"));
+        variables.into_iter().fold(call, |call, (name, value)| call.env(name, value))
+    }
+
+    /// Starts the project's default session.
+    #[track_caller]
+    pub fn start(&self) -> Session {
+        self.sandboxed("start").ok();
+        self.session("default")
+    }
+
+    /// Stops the project's default session.
+    #[track_caller]
+    pub fn stop(&self) {
+        self.cofferdam(["stop"]).ok();
+    }
+
+    #[track_caller]
+    pub fn sessions(&self) -> Vec<Session> {
+        let listing = self.cofferdam(["ps", "--json"]).ok();
+        serde_json::from_str(&listing).unwrap_or_else(|error| panic!("{error} in {listing}"))
+    }
+
+    /// The project's live session of that name.
+    #[track_caller]
+    pub fn session(&self, name: &str) -> Session {
+        let sessions = self.sessions();
+        let found = sessions.iter().find(|s| s.name == name && s.workspace == self.project);
+        found.unwrap_or_else(|| panic!("no session {name} in {sessions:#?}")).clone()
+    }
+
+    /// Cofferdam's own state folder.
+    pub fn state(&self) -> PathBuf {
+        self.root.join("state/cofferdam")
+    }
+
+    /// The names of the folders that sessions have on disk.
+    pub fn session_folders(&self) -> Vec<String> {
+        let sessions = self.state().join("sessions");
+        let mut names = self.list(&sessions);
+        names.retain(|name| sessions.join(name).is_dir());
+        names
+    }
+
+    /// The names of a session's containers, running or not. None on a native provider.
+    #[track_caller]
+    pub fn containers(&self, session_id: &str) -> Vec<String> {
+        if !self.target.is_engine() {
+            return Vec::new();
+        }
+        let filter = format!("label=dev.cofferdam.session={session_id}");
+        let names = self.engine(["ps", "--all", "--format", "{{.Names}}", "--filter", &filter]);
+        names.ok().lines().map(String::from).collect()
+    }
+
+    /// Creates a stopped container that is not Cofferdam's, and removes it with the fixture.
+    #[track_caller]
+    pub fn foreign_container(&self, name: &str) {
+        self.engine(["create", "--network", "none", "--name", name, "cofferdam-test-busybox"]).ok();
+        self.containers.borrow_mut().push(name.into());
+    }
+
+    /// A long `sleep` to put in a script, which the host can tell from every other process.
+    pub fn job(&self) -> Job {
+        let job = Job::new();
+        self.jobs.borrow_mut().push(job.clone());
+        job
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.project.join(path)
+    }
+
+    /// Makes a folder and its parents, as the invoking user's.
+    pub fn mkdir(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = self.path(path);
+        if !path.exists() {
+            self.mkdir(path.parent().expect("the root exists"));
+            fs::create_dir(&path).expect("make a folder");
+            self.own(path.clone());
+        }
+        path
+    }
+
+    /// Writes a file, with its parents, as the invoking user's.
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(path);
+        self.mkdir(path.parent().expect("a file has a parent"));
+        fs::write(&path, content).expect("write a file");
+        self.own(path)
+    }
+
+    pub fn symlink(&self, to: impl AsRef<Path>, link: impl AsRef<Path>) -> PathBuf {
+        let link = self.path(link);
+        std::os::unix::fs::symlink(to, &link).expect("make a link");
+        self.own(link)
+    }
+
+    fn own(&self, path: PathBuf) -> PathBuf {
+        lchown(&path, Some(self.uid), Some(self.gid)).expect("give a file to the user");
+        path
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        let path = self.path(path);
+        fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.path(path).symlink_metadata().is_ok()
+    }
+
+    #[track_caller]
+    pub fn wait_for_file(&self, path: &str) {
+        eventually(&format!("{path} exists"), || self.exists(path));
+    }
+
+    /// A folder's names, sorted. None if it is missing.
+    pub fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
+        let entries = fs::read_dir(self.path(path)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.map(|e| e.file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        names
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        // A hang in one step panics, which must neither abort the run nor skip the rest.
+        let attempt = |call: Call| drop(catch_unwind(AssertUnwindSafe(|| call.output())));
+        if !self.session_folders().is_empty() {
+            attempt(self.cofferdam(["stop", "--all"]).dir(&self.root));
+        }
+        for name in self.containers.take() {
+            attempt(self.engine(["rm", "--force", &name]).dir(&self.root));
+        }
+        self.jobs.take().iter().for_each(Job::kill);
+        let _ = fs::remove_dir_all(&self.root);
+    }
+}

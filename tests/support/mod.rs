@@ -1,0 +1,42 @@
+//! Drives the real `cofferdam` binary from outside, for the conformance suite and the benchmarks.
+
+mod call;
+mod fixture;
+mod host;
+pub mod process;
+mod running;
+mod server;
+mod target;
+pub mod terminal;
+
+use std::time::{Duration, Instant};
+
+pub use call::{Call, Output};
+pub use fixture::{Fixture, Session};
+pub use host::Scratch;
+pub use running::Running;
+pub use server::NotFoundServer;
+pub use target::{Need, TARGETS, Target};
+
+/// A watchdog against hangs, never a measure of speed.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `ready` holds, and says whether it did before the watchdog's deadline.
+fn poll(mut ready: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(2);
+    while !ready() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+    true
+}
+
+/// Waits until `ready` holds. `what` completes "gave up waiting until …".
+#[track_caller]
+pub fn eventually(what: &str, ready: impl FnMut() -> bool) {
+    assert!(poll(ready), "gave up waiting until {what}");
+}

@@ -1,0 +1,102 @@
+//! The providers and accounts that the suite runs on.
+
+use std::sync::Arc;
+
+use super::host::{self, Account};
+use super::{Fixture, Scratch};
+
+/// A provider, as used by one kind of account.
+#[derive(Debug)]
+pub struct Target {
+    pub name: &'static str,
+    pub provider: &'static str,
+    /// The `std::env::consts::OS` on which the target exists.
+    pub os: &'static str,
+    as_root: bool,
+    /// Succeeds where the provider can work. It must not be Cofferdam, or a fault would skip its own test.
+    probe: &'static str,
+}
+
+const DOCKER: &str = "docker info";
+const PODMAN: &str = "podman info";
+const NAMESPACES: &str = "unshare --map-root-user --mount --net --pid --fork --mount-proc true";
+
+#[rustfmt::skip]
+pub const TARGETS: &[Target] = &[
+    Target { name: "docker",          provider: "docker", os: "linux", as_root: true,  probe: DOCKER },
+    Target { name: "docker-user",     provider: "docker", os: "linux", as_root: false, probe: DOCKER },
+    Target { name: "podman",          provider: "podman", os: "linux", as_root: true,  probe: PODMAN },
+    Target { name: "podman-rootless", provider: "podman", os: "linux", as_root: false, probe: PODMAN },
+    Target { name: "linux",           provider: "linux",  os: "linux", as_root: true,  probe: NAMESPACES },
+    Target { name: "linux-user",      provider: "linux",  os: "linux", as_root: false, probe: NAMESPACES },
+];
+
+/// What a case asks of its target, or of the machine.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// Docker or Podman.
+    Engine,
+    /// That one provider.
+    Provider(&'static str),
+    /// A provider with Linux's mounts and namespaces.
+    Namespaces,
+    Root,
+    Unprivileged,
+    /// An engine that has the `cofferdam-test-*` images.
+    Images,
+    /// A program in the system's folders.
+    Tool(&'static str),
+}
+
+impl Target {
+    pub fn is_engine(&self) -> bool {
+        matches!(self.provider, "docker" | "podman")
+    }
+
+    /// Whether a case with this need means anything on this target.
+    pub fn suits(&self, need: Need) -> bool {
+        match need {
+            Need::Engine | Need::Images => self.is_engine(),
+            Need::Provider(name) => self.provider == name,
+            Need::Namespaces => self.os == "linux",
+            Need::Root => self.as_root,
+            Need::Unprivileged => !self.as_root,
+            Need::Tool(_) => true,
+        }
+    }
+
+    /// Looks for the target on this machine. The error says why it is absent.
+    pub fn find(&'static self, scratch: &Arc<Scratch>) -> Result<Arc<Site>, String> {
+        let account = if self.as_root { Account::root() } else { Account::ordinary() }?;
+        let site = |has_images| {
+            Arc::new(Site { target: self, account: account.clone(), scratch: scratch.clone(), has_images })
+        };
+        let t = Fixture::new(&site(false));
+        let probe = t.host(self.probe).output();
+        if probe.code != 0 {
+            let cause = probe.stderr.lines().next().unwrap_or_default();
+            return Err(format!("`{}` failed: {cause}", self.probe));
+        }
+        let inspect = ["image", "inspect", "cofferdam-test-noshell"];
+        Ok(site(self.is_engine() && t.engine(inspect).output().code == 0))
+    }
+}
+
+/// A target that was found on this machine.
+pub struct Site {
+    pub target: &'static Target,
+    pub(super) account: Account,
+    pub(super) scratch: Arc<Scratch>,
+    has_images: bool,
+}
+
+impl Site {
+    /// What would have to be installed to meet the need, if anything.
+    pub fn lacks(&self, need: Need) -> Option<&'static str> {
+        match need {
+            Need::Images if !self.has_images => Some("the test images"),
+            Need::Tool(name) if !host::has_tool(name) => Some(name),
+            _ => None,
+        }
+    }
+}
