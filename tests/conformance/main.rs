@@ -37,12 +37,14 @@ mod streams;
 mod support;
 mod terminals;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::{env, thread};
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Failed, Trial};
 use support::{Fixture, Need, Scratch, TARGETS, Target};
 
 const AREAS: &[&[Case]] = &[
@@ -78,6 +80,29 @@ impl Case {
     }
 }
 
+thread_local! {
+    /// What the case on this thread has panicked with. `None` outside a case.
+    static PANICS: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Keeps a case's panic, with its place, for the list of failures instead of printing it amid other cases.
+fn hold_back_panics() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        PANICS.with_borrow_mut(|panics| match panics {
+            Some(panics) => panics.push_str(&format!("{info}\n")),
+            None => print(info),
+        });
+    }));
+}
+
+fn report_panic(case: impl FnOnce()) -> Result<(), Failed> {
+    PANICS.set(Some(String::new()));
+    let result = panic::catch_unwind(AssertUnwindSafe(case));
+    let panics = PANICS.take().unwrap_or_default();
+    result.map_err(|_| panics.into())
+}
+
 /// A target's trials, and what this machine lacks for them.
 fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (Vec<Trial>, BTreeSet<String>) {
     let cases: Vec<_> = AREAS
@@ -100,16 +125,14 @@ fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (V
             return case.left_out(target);
         }
         let site = site.clone();
-        Trial::test(case.name_on(target), move || {
-            (case.body)(&Fixture::new(&site));
-            Ok(())
-        })
+        Trial::test(case.name_on(target), move || report_panic(|| (case.body)(&Fixture::new(&site))))
     });
     (trials.collect(), gaps)
 }
 
 fn main() -> ExitCode {
     support::terminal::act_as_wrapper_if_asked();
+    hold_back_panics();
     let mut args = Arguments::from_args();
     // Cases mostly wait for an engine.
     let cores = thread::available_parallelism().map_or(1, usize::from);
