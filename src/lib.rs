@@ -39,4 +39,6 @@ pub use session::{
     Command, Controller, Denial, DenialKind, Event, Execution, Holder, NamedSession, Outcome, Output, Pruned, Reason,
     Session, SessionInfo, Stdin, Stream, prune, sweep,
 };
-pub use settings::{ExecutionPolicy, GlobalSandboxOptions, ProviderChoice, ProviderKind, User, parse_duration};
+pub use settings::{
+    ExecutionPolicy, GlobalSandboxOptions, Network, ProviderChoice, ProviderKind, User, parse_duration,
+};

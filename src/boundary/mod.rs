@@ -23,7 +23,7 @@ use rules::{Effect, Place, Rule};
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::protocol::Environment;
-use crate::settings::{ExecutionPolicy, ProviderKind, Settings};
+use crate::settings::{ExecutionPolicy, Network, ProviderKind, Settings};
 
 /// What the boundary must know of its provider.
 #[derive(Clone, Debug)]
@@ -62,6 +62,7 @@ pub(crate) struct Boundary {
     /// The project, under the name that commands start in.
     pub(crate) workspace_name: PathBuf,
     pub(crate) home: PathBuf,
+    pub(crate) network: Network,
     pub(crate) rules: Rules,
     aliases: Vec<Alias>,
     /// Set for every command.
@@ -118,6 +119,12 @@ impl Boundary {
             grants::add(&mut draft, &workspace, policy)?;
         }
 
+        let network = policy.effective_network();
+        if network == Network::Host {
+            let exposed = "the sandbox shares the host's network: commands reach every service on its loopback";
+            draft.notices.push(Notice::warning(exposed));
+        }
+
         let Draft { rules, aliases, variables, notices, .. } = draft;
         let tools = abilities.tools.clone();
         Ok(Self {
@@ -125,6 +132,7 @@ impl Boundary {
             identity,
             workspace_name: workspace.name,
             home: home.real,
+            network,
             rules,
             aliases,
             variables,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cofferdam::{ExecutionPolicy, GlobalSandboxOptions, Holder, NamedSession, ProviderChoice, User};
+use cofferdam::{ExecutionPolicy, GlobalSandboxOptions, Holder, NamedSession, Network, ProviderChoice, User};
 
 use super::print;
 
@@ -59,6 +59,9 @@ pub(super) struct Sandbox {
     /// Allow reading and writing a file or folder
     #[arg(long, value_name = "PATH")]
     allow_write: Vec<PathBuf>,
+    /// none, open, host, or an engine's network
+    #[arg(long, value_parser = parse::<Network>)]
+    network: Option<Network>,
     /// End a command, and all that it started, after this long (90s, 5m)
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| cofferdam::parse_duration(text).map_err(explained))]
     pub(super) timeout: Option<Duration>,
@@ -87,6 +90,7 @@ impl Sandbox {
     fn policy(&self, workspace: &Path) -> ExecutionPolicy {
         let paths = |paths: &[PathBuf]| paths.iter().map(|path| resolve(workspace, path)).collect::<Vec<_>>();
         let mut policy = each(ExecutionPolicy::new(), &self.env, with_variable);
+        policy = each(policy, self.network.clone(), ExecutionPolicy::network);
         policy = each(policy, paths(&self.allow_read), ExecutionPolicy::allow_read);
         each(policy, paths(&self.allow_write), ExecutionPolicy::allow_write)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -43,7 +44,9 @@ impl Covers {
         if table == self.confirmed {
             return Ok(None);
         }
-        let standing = mountinfo::parse(&table).filter(|entry| !entry.is_deleted()).map(|entry| entry.point);
+        let standing = mountinfo::parse(&table)
+            .filter(|entry| !entry.root.as_os_str().as_bytes().ends_with(b"//deleted"))
+            .map(|entry| entry.point);
         let standing: HashSet<_> = standing.collect();
         let fallen = self.paths.iter().find(|path| !standing.contains(*path)).cloned();
         if fallen.is_none() {

@@ -1,7 +1,7 @@
 //! Linux's mount table, `/proc/self/mountinfo`, which both sides read.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 #[derive(Debug, PartialEq)]
@@ -12,12 +12,6 @@ pub(crate) struct Entry<'a> {
     pub(crate) filesystem: &'a [u8],
     /// The file system's own options, which for cgroup v1 name the controllers.
     pub(crate) options: &'a [u8],
-}
-
-impl Entry<'_> {
-    pub(crate) fn is_deleted(&self) -> bool {
-        self.root.as_os_str().as_bytes().ends_with(b"//deleted")
-    }
 }
 
 pub(crate) fn parse(table: &[u8]) -> impl Iterator<Item = Entry<'_>> {
@@ -56,6 +50,6 @@ mod tests {
         let entries: Vec<_> = parse(table).collect();
         let first = Entry { root: "/p".into(), point: "/my app\\".into(), filesystem: b"ext4", options: b"rw,a" };
         assert_eq!(entries[0], first);
-        assert_eq!(entries.iter().map(Entry::is_deleted).collect::<Vec<_>>(), [false, true]);
+        assert_eq!(entries[1].root.as_os_str(), "/f//deleted");
     }
 }

@@ -6,18 +6,30 @@ use super::{HOSTNAME, Order, Started, kernel_setting, process};
 use crate::error::{Error, Result};
 use crate::protocol::launch::{IdMap, Launch, Method, Mount, MountKind, Namespaces, NetworkNamespace};
 use crate::protocol::{SANDBOX_CHANNEL, frame};
+use crate::settings::Network;
 
 /// Where programs count the processors.
 const PROCESSORS: &str = "/sys/devices/system";
 
 pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
-    launch(order, Method::Namespaces(translate(order))).await
+    launch(order, Method::Namespaces(translate(order)?)).await
 }
 
-fn translate(order: &Order<'_>) -> Namespaces {
+fn translate(order: &Order<'_>) -> Result<Namespaces> {
     let identity = &order.boundary.identity;
     let ids = if order.host.uid == 0 { IdMap::All } else { IdMap::Caller { uid: identity.uid, gid: identity.gid } };
-    Namespaces { ids, network: NetworkNamespace::Own, hostname: HOSTNAME.to_owned(), mounts: mounts(order) }
+    Ok(Namespaces { ids, network: network(order)?, hostname: HOSTNAME.to_owned(), mounts: mounts(order) })
+}
+
+pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
+    match &order.boundary.network {
+        Network::None => Ok(NetworkNamespace::Own),
+        Network::Host => Ok(NetworkNamespace::Host),
+        other => Err(Error::unenforceable(
+            format_args!("only an engine can give a sandbox the network {other}"),
+            "use --network none or host, or --provider docker",
+        )),
+    }
 }
 
 /// The layout's mounts, after the part of `/sys` that an engine would also show.

@@ -14,7 +14,7 @@ pub(crate) use layer::{Layer, Origin, Sourced};
 pub use options::GlobalSandboxOptions;
 pub use policy::ExecutionPolicy;
 pub(crate) use policy::{EnvRule, PathEffect, PathRule};
-pub use values::{ProviderChoice, ProviderKind, User, parse_duration};
+pub use values::{Network, ProviderChoice, ProviderKind, User, parse_duration};
 
 use crate::error::Result;
 use crate::notice::Notice;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Origin, Sourced};
+use super::layer::fill;
+use super::{Host, Network, Origin, Sourced};
 use crate::protocol::os_path;
 
 /// What a command may reach. Set on [`GlobalSandboxOptions`](super::GlobalSandboxOptions) it holds
@@ -16,6 +17,7 @@ use crate::protocol::os_path;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExecutionPolicy {
     pub(crate) paths: Vec<PathRule>,
+    pub(crate) network: Option<Sourced<Network>>,
     /// Later ones win.
     pub(crate) env: Vec<Sourced<EnvRule>>,
 }
@@ -58,6 +60,11 @@ impl ExecutionPolicy {
         self.with_path(PathEffect::AllowWrite, path.into(), "--allow-write")
     }
 
+    /// Chooses the network.
+    pub fn network(self, network: Network) -> Self {
+        Self { network: Some(Sourced::option("--network", network)), ..self }
+    }
+
     /// Sets a variable.
     pub fn env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.with_env(EnvRule::Set(name.into(), value.into()))
@@ -85,6 +92,7 @@ impl ExecutionPolicy {
 
     pub(crate) fn fill_from(&mut self, weaker: Self) {
         self.paths.extend(weaker.paths);
+        fill(&mut self.network, weaker.network);
         self.env.splice(..0, weaker.env);
     }
 
@@ -93,6 +101,10 @@ impl ExecutionPolicy {
         let mut combined = self.clone();
         combined.fill_from(session.clone());
         combined
+    }
+
+    pub(crate) fn effective_network(&self) -> Network {
+        self.network.as_ref().map_or(Network::None, |given| given.value.clone())
     }
 
     /// Whether `session` already says everything that this does.
@@ -113,8 +125,10 @@ impl ExecutionPolicy {
 
     /// Whether a command with this policy can run in the sandbox of a session that has `session`.
     pub(crate) fn fits_in(&self, session: &Self) -> bool {
-        self.paths
-            .iter()
-            .all(|rule| session.paths.iter().any(|held| (held.effect, &held.path) == (rule.effect, &rule.path)))
+        self.network.as_ref().is_none_or(|given| given.value == session.effective_network())
+            && self
+                .paths
+                .iter()
+                .all(|rule| session.paths.iter().any(|held| (held.effect, &held.path) == (rule.effect, &rule.path)))
     }
 }

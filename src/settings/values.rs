@@ -131,6 +131,50 @@ impl Display for User {
     }
 }
 
+/// What a sandbox can reach over the network. Parses from what `--network` takes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Network {
+    /// Its own loopback only.
+    None,
+    /// Any other machine, but not the host's loopback.
+    Open,
+    /// The host's own network, with the services on its loopback.
+    Host,
+    /// An engine's network of this name.
+    Named(String),
+}
+
+impl FromStr for Network {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        Ok(match text.to_ascii_lowercase().as_str() {
+            "none" => Self::None,
+            "open" | "bridge" => Self::Open,
+            "host" => Self::Host,
+            _ if is_name => Self::Named(text.to_owned()),
+            _ => {
+                let remedy = "write none, open, host, or the name of an engine's network";
+                return Err(Error::invalid(format_args!("{text:?} is not a network"), remedy));
+            }
+        })
+    }
+}
+
+impl Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Open => "open",
+            Self::Host => "host",
+            Self::Named(name) => name,
+        })
+    }
+}
+
 /// Reads a duration as `--timeout` does: more than zero, and with a unit, such as `90s` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     // In lower case, since to humantime `5M` is five months.

@@ -22,6 +22,7 @@ use crate::error::{IoContext, Result};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::protocol::mountinfo;
 use crate::provider::{Diagnostics, Order, Started, guest};
+use crate::settings::Network;
 use crate::state::{self, State};
 
 const SESSION_LABEL: &str = "dev.cofferdam.session";
@@ -64,6 +65,7 @@ impl Containers {
             role: &["serve"],
             identity: &order.boundary.identity,
             root: self.engine.root,
+            network: &order.boundary.network,
             binds: spec::binds(&order.layout.mounts, &host_mounts)?,
             labels: labels(order.state, order.session),
         };
@@ -141,6 +143,7 @@ impl Engine {
             role: &["erase", "/.erase"],
             identity: &Identity { uid: 0, gid: 0, name: String::new(), administrator: true },
             root: RootPowers::Real,
+            network: &Network::None,
             binds: spec::binds(&[guest, bind(folder.into(), "/.erase", MountKind::ReadWrite)], &[])?,
             labels: labels(state, session),
         };

@@ -15,6 +15,7 @@ use crate::boundary::{Identity, RootPowers, SUPPORT};
 use crate::error::{Error, Result};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::provider::HOSTNAME;
+use crate::settings::Network;
 
 /// What package managers need in order to own files and to drop to their own users.
 const ADMINISTRATOR: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
@@ -37,6 +38,7 @@ pub(super) struct Spec<'a> {
     pub(super) role: &'a [&'a str],
     pub(super) identity: &'a Identity,
     pub(super) root: RootPowers,
+    pub(super) network: &'a Network,
     pub(super) binds: Vec<Bind>,
     pub(super) labels: HashMap<String, String>,
 }
@@ -100,7 +102,7 @@ impl Spec<'_> {
         let host_config = HostConfig {
             mounts: Some(self.binds.iter().map(mount).collect()),
             readonly_rootfs: Some(!self.identity.administrator),
-            network_mode: Some("none".into()),
+            network_mode: Some(if *self.network == Network::Open { "bridge".into() } else { self.network.to_string() }),
             ipc_mode: Some("private".into()),
             // A daemon that remaps users would give the project's files to a stranger.
             userns_mode: Some("host".into()),
@@ -140,6 +142,12 @@ impl Spec<'_> {
             json!({ "type": "bind", "source": bind.source, "destination": bind.target, "options": options })
         };
         let keeps_id = self.root == RootPowers::Mapped && self.identity.uid != 0;
+        let (network_mode, networks) = match self.network {
+            Network::None => ("none", Value::Null),
+            Network::Host => ("host", Value::Null),
+            Network::Open => ("default", Value::Null),
+            Network::Named(name) => ("bridge", json!({ name: {} })),
+        };
         json!({
             "name": self.name,
             "image": self.image,
@@ -153,7 +161,8 @@ impl Spec<'_> {
             "mounts": self.binds.iter().map(mount).collect::<Vec<_>>(),
             "read_only_filesystem": !self.identity.administrator,
             "image_volume_mode": "ignore",
-            "netns": { "nsmode": "none" },
+            "netns": { "nsmode": network_mode },
+            "Networks": networks,
             "ipcns": { "nsmode": "private" },
             "pidns": { "nsmode": "private" },
             "cap_drop": ["ALL"],
