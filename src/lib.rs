@@ -40,5 +40,6 @@ pub use session::{
     Session, SessionInfo, Stdin, Stream, prune, sweep,
 };
 pub use settings::{
-    ExecutionPolicy, GlobalSandboxOptions, Network, ProviderChoice, ProviderKind, User, parse_duration,
+    Cpus, ExecutionPolicy, Fallback, GlobalSandboxOptions, Memory, Network, ProviderChoice, ProviderKind, User,
+    parse_duration,
 };

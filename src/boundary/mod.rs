@@ -17,13 +17,13 @@ pub(crate) use environment::Variables;
 pub(crate) use identity::{Accounts, Identity};
 pub(crate) use layout::{Layout, Places, SUPPORT, Scaffold};
 use plan::Alias;
-pub(crate) use rules::Rules;
-use rules::{Effect, Place, Rule};
+use rules::{Effect, Rule};
+pub(crate) use rules::{Exposure, Place, Rules};
 
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::protocol::Environment;
-use crate::settings::{ExecutionPolicy, Network, ProviderKind, Settings};
+use crate::settings::{ExecutionPolicy, Limits, Network, ProviderKind, Settings, seatbelt};
 
 /// What the boundary must know of its provider.
 #[derive(Clone, Debug)]
@@ -31,6 +31,8 @@ pub(crate) struct Abilities {
     pub(crate) provider: ProviderKind,
     pub(crate) tools: Tools,
     pub(crate) root: RootPowers,
+    /// Whether it can mount a cache so that writes to it stay in the sandbox.
+    pub(crate) overlays: bool,
 }
 
 /// Where a sandbox's programs come from.
@@ -63,6 +65,10 @@ pub(crate) struct Boundary {
     pub(crate) workspace_name: PathBuf,
     pub(crate) home: PathBuf,
     pub(crate) network: Network,
+    pub(crate) limits: Limits,
+    pub(crate) seatbelt: Option<seatbelt::Profile>,
+    /// The project, with links resolved.
+    pub(crate) workspace: PathBuf,
     pub(crate) rules: Rules,
     aliases: Vec<Alias>,
     /// Set for every command.
@@ -119,6 +125,10 @@ impl Boundary {
             grants::add(&mut draft, &workspace, policy)?;
         }
 
+        let seatbelt = match abilities.provider {
+            ProviderKind::Seatbelt => seatbelt::read(&settings.host, &settings.workspace)?,
+            _ => None,
+        };
         let network = policy.effective_network();
         if network == Network::Host {
             let exposed = "the sandbox shares the host's network: commands reach every service on its loopback";
@@ -133,6 +143,9 @@ impl Boundary {
             workspace_name: workspace.name,
             home: home.real,
             network,
+            limits: settings.values.limits.clone(),
+            seatbelt,
+            workspace: workspace.real,
             rules,
             aliases,
             variables,

@@ -116,7 +116,7 @@ async fn stream(mut execution: Execution) -> Result<Outcome> {
 }
 
 fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
-    let Output { outcome, stdout, stderr, truncated, notices, .. } = output;
+    let Output { outcome, stdout, stderr, truncated, .. } = output;
     json!({
         "exit_code": exit_code,
         "reason": outcome.reason,
@@ -126,6 +126,5 @@ fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
         "duration_ms": outcome.duration.as_millis() as u64,
         "provider": outcome.provider,
         "denials": outcome.denials,
-        "notices": notices.iter().map(ToString::to_string).collect::<Vec<_>>(),
     })
 }

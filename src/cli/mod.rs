@@ -57,7 +57,10 @@ pub(crate) fn main() -> ExitCode {
             FAILED
         }),
         Err(usage) => {
-            let _ = usage.print();
+            match usage.to_string().strip_prefix("error: ") {
+                Some(complaint) => print::lines(complaint),
+                None => drop(usage.print()),
+            }
             if usage.use_stderr() { FAILED } else { 0 }
         }
     };

@@ -1,13 +1,16 @@
 //! The flags that several subcommands share.
 
 use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cofferdam::{ExecutionPolicy, GlobalSandboxOptions, Holder, NamedSession, Network, ProviderChoice, User};
+use cofferdam::{
+    Cpus, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, Memory, NamedSession, Network, ProviderChoice, User,
+};
 
 use super::print;
 
@@ -41,9 +44,12 @@ pub(super) struct Sandbox {
     /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
     #[arg(short, long)]
     sandbox: bool,
-    /// auto, docker, podman, os, linux or none
+    /// auto, docker, podman, os, bwrap, linux, seatbelt or none
     #[arg(long, value_name = "NAME", value_parser = parse::<ProviderChoice>)]
     provider: Option<ProviderChoice>,
+    /// `os`: use the system's own provider if the chosen one cannot start
+    #[arg(long, value_name = "os", value_parser = parse::<Fallback>)]
+    fallback: Option<Fallback>,
     /// The engine's image; `host` has this machine's own tools
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
@@ -62,6 +68,15 @@ pub(super) struct Sandbox {
     /// none, open, host, or an engine's network
     #[arg(long, value_parser = parse::<Network>)]
     network: Option<Network>,
+    /// Limit memory, with no swap (512m, 2g)
+    #[arg(long, value_name = "SIZE", value_parser = parse::<Memory>)]
+    memory: Option<Memory>,
+    /// Limit processor time (2, 0.5)
+    #[arg(long, value_name = "N", value_parser = parse::<Cpus>)]
+    cpus: Option<Cpus>,
+    /// Limit processes and threads [default: 4096, where that can be had]
+    #[arg(long, value_name = "N")]
+    pids: Option<NonZeroU32>,
     /// End a command, and all that it started, after this long (90s, 5m)
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| cofferdam::parse_duration(text).map_err(explained))]
     pub(super) timeout: Option<Duration>,
@@ -83,6 +98,10 @@ impl Sandbox {
         options = each(options, self.provider, GlobalSandboxOptions::provider);
         options = each(options, &self.image, GlobalSandboxOptions::image);
         options = each(options, self.user, GlobalSandboxOptions::user);
+        options = each(options, self.fallback, GlobalSandboxOptions::fallback);
+        options = each(options, self.memory, GlobalSandboxOptions::memory);
+        options = each(options, self.cpus, GlobalSandboxOptions::cpus);
+        options = each(options, self.pids, GlobalSandboxOptions::pids);
         let policy = self.policy(options.workspace());
         Ok(options.policy(policy))
     }

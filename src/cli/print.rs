@@ -31,11 +31,15 @@ pub(super) fn notice(notice: Notice) {
     remark(notice);
 }
 
-pub(super) fn error(error: &anyhow::Error) {
-    let text = format!("{error:#}");
-    let mut lines = text.lines();
+/// A remark of several lines.
+pub(super) fn lines(text: &str) {
+    let mut lines = text.lines().filter(|line| !line.is_empty());
     remark(lines.next().unwrap_or_default());
-    lines.for_each(|line| to_stderr(&format!("  {}", harmless(line))));
+    lines.for_each(|line| to_stderr(&format!("  {}", harmless(line.trim_start()))));
+}
+
+pub(super) fn error(error: &anyhow::Error) {
+    lines(&format!("{error:#}"));
     if let Some(remedy) = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy()) {
         to_stderr(&format!("  remedy: {}", harmless(remedy)));
     }

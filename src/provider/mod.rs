@@ -6,13 +6,14 @@ pub(crate) mod engine;
 pub(crate) mod guest;
 mod linux;
 pub(crate) mod process;
+mod seatbelt;
 mod select;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::BoxFuture;
-pub(crate) use select::{candidates, check};
+pub(crate) use select::{candidates, check, fallbacks};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::boundary::{Abilities, Boundary, Layout, Places, RootPowers, Tools};
@@ -27,6 +28,7 @@ const HOSTNAME: &str = "cofferdam";
 pub(crate) enum Provider {
     Engine(Box<engine::Containers>),
     Linux,
+    Seatbelt,
     None,
 }
 
@@ -79,8 +81,21 @@ impl Provider {
     pub(crate) fn abilities(&self) -> Abilities {
         match self {
             Self::Engine(containers) => containers.abilities(),
-            Self::Linux => Abilities { provider: ProviderKind::Linux, tools: Tools::Host, root: RootPowers::None },
-            Self::None => Abilities { provider: ProviderKind::None, tools: Tools::Unconfined, root: RootPowers::None },
+            Self::Linux => {
+                Abilities { provider: ProviderKind::Linux, tools: Tools::Host, root: RootPowers::None, overlays: true }
+            }
+            Self::Seatbelt => Abilities {
+                provider: ProviderKind::Seatbelt,
+                tools: Tools::Host,
+                root: RootPowers::None,
+                overlays: false,
+            },
+            Self::None => Abilities {
+                provider: ProviderKind::None,
+                tools: Tools::Unconfined,
+                root: RootPowers::None,
+                overlays: false,
+            },
         }
     }
 
@@ -88,6 +103,7 @@ impl Provider {
         match self {
             Self::Engine(containers) => containers.start(order).await,
             Self::Linux => linux::start(order).await,
+            Self::Seatbelt => seatbelt::start(order).await,
             Self::None => process::spawn(process::guest_command(order.state, "serve")?).await,
         }
     }
@@ -101,7 +117,7 @@ impl Provider {
     pub(crate) fn confinement(&self, boundary: &Boundary) -> Option<Confinement> {
         let identity = &boundary.identity;
         match self {
-            Self::None => None,
+            Self::Seatbelt | Self::None => None,
             _ if identity.administrator => Some(Confinement::Root),
             _ => Some(Confinement::User { uid: identity.uid, gid: identity.gid }),
         }
@@ -114,6 +130,7 @@ impl Provider {
         match self {
             Self::Engine(_) => Error::unavailable(message, engine::start_remedy(cause)),
             Self::Linux => Error::unavailable(message, linux::start_remedy(cause)),
+            Self::Seatbelt => Error::unavailable(message, seatbelt::start_remedy(cause)),
             Self::None => Error::new(ErrorKind::Unavailable, message),
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::settings::ProviderKind::{Docker, Linux, Podman};
-use crate::settings::{Origin, ProviderChoice, ProviderKind, Settings, Sourced};
+use crate::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced};
 
 /// Nothing but an explicit choice ever leads to `none`.
 pub(crate) fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKind> {
@@ -29,5 +29,13 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
             ))
         }
         _ => Ok(()),
+    }
+}
+
+/// What to try once all that was chosen has failed to start.
+pub(crate) fn fallbacks(settings: &Settings) -> Vec<ProviderKind> {
+    match settings.values.fallback.as_ref().map(|given| given.value) {
+        Some(Fallback::Os) => candidates(ProviderChoice::Os, settings),
+        _ => Vec::new(),
     }
 }

@@ -59,9 +59,19 @@ impl Core {
         sweep::remove_orphans(&settings.host, &state).await?;
 
         let mut failures = Vec::new();
-        for kind in provider::candidates(settings.provider(), &settings) {
+        let chosen = provider::candidates(settings.provider(), &settings);
+        for kind in chosen
+            .iter()
+            .copied()
+            .chain(provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind)))
+        {
             match Self::start_on(kind, &settings, &state, name).await {
                 Ok((ground, sandbox)) => {
+                    if let Some(failure) = failures.first().filter(|_| !chosen.contains(&kind)) {
+                        observer(Notice::warning(format_args!(
+                            "fell back to {kind}, with this machine's own tools: {failure}"
+                        )));
+                    }
                     sandbox.boundary.notices.iter().for_each(|notice| observer(notice.clone()));
                     let current = Current { settings: Arc::new(settings), sandbox: Some(Arc::new(sandbox)) }.into();
                     let activity = Activity { commands: 0, last: Instant::now() }.into();

@@ -9,7 +9,7 @@ use super::core::{Core, Lease};
 use super::execution::{Controls, Sink, Update};
 use super::link::{Channel, Down};
 use super::outcome::{Outcome, Reason};
-use super::relay::{self, End};
+use super::relay::End;
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
 use crate::protocol::{Ending, Program, Spawn, ToHost};
@@ -48,7 +48,7 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
     sink(Update::Started(provider));
 
     let timeout = command.timeout.or(lease.settings.values.timeout.as_ref().map(|given| given.value));
-    let end = relay::relay(&lease.sandbox.link, channel, controls, &sink, timeout).await;
+    let end = lease.sandbox.attend(channel, controls, &sink, timeout).await;
     let (exit_code, reason, remark) = interpret(end, &command);
     remark.into_iter().for_each(|remark| observer(Notice::info(remark)));
     lease.end().await;
@@ -127,6 +127,11 @@ fn interpret(end: End, command: &Command) -> (u8, Reason, Option<String>) {
         End::TimedOut(limit) => {
             (TIMED_OUT, Reason::Timeout, Some(format!("timed out after {}", humantime::format_duration(limit))))
         }
+        End::OutOfMemory(limit) => (
+            KILLED,
+            Reason::OutOfMemory,
+            Some(format!("out of memory: the sandbox reached its limit of {limit}; raise --memory")),
+        ),
         End::Cancelled => (KILLED, Reason::Cancelled, None),
         End::Down(Down::Closed) => {
             (FAILED, Reason::Cancelled, Some("the session was stopped under this command".into()))

@@ -55,7 +55,8 @@ impl Ground {
             ProviderKind::Docker | ProviderKind::Podman => {
                 Provider::Engine(Box::new(containers(settings, state, &folder, &mut record).await?))
             }
-            ProviderKind::Linux => Provider::Linux,
+            ProviderKind::Linux | ProviderKind::Bwrap => Provider::Linux,
+            ProviderKind::Seatbelt => Provider::Seatbelt,
             ProviderKind::None => Provider::None,
         };
         folder.write(&record)?;

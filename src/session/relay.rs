@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use super::execution::{Control, Controls, Sink, Stream, Update};
 use super::link::{Channel, Down, Link};
 use crate::protocol::{Ending, Flow, Pipe, ToGuest, ToHost, WINDOW};
+use crate::settings::Memory;
 use crate::wire::Frame;
 
 /// How long a guest may take to kill a command before the whole sandbox is ended instead.
@@ -16,6 +17,7 @@ const KILL_PATIENCE: Duration = Duration::from_secs(20);
 pub(super) enum End {
     Finished(Ending),
     TimedOut(Duration),
+    OutOfMemory(Memory),
     Cancelled,
     Down(Down),
 }

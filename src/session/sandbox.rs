@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::execution::{Controls, Sink};
 use super::folder::Owner;
 use super::ground::Ground;
-use super::link::{Down, Link};
+use super::link::{Channel, Down, Link};
+use super::relay::{self, End};
 use super::site::Site;
 use crate::boundary::{Boundary, Places};
 use crate::error::{Error, Result};
@@ -102,6 +104,17 @@ impl Sandbox {
             Err(_) => provider.failed_start("the guest did not answer").into(),
             Ok(_) => provider.failed_start(&diagnostics.text()).into(),
         })
+    }
+
+    /// Sees a command that has started through to its end.
+    pub(super) async fn attend(
+        &self,
+        channel: Channel,
+        controls: Controls,
+        sink: &Sink,
+        timeout: Option<Duration>,
+    ) -> End {
+        relay::relay(&self.link, channel, controls, sink, timeout).await
     }
 
     /// Ends every process in it, and waits until nothing of it is left.

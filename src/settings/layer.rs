@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ExecutionPolicy, ProviderChoice, User};
+use super::{ExecutionPolicy, Fallback, Limits, ProviderChoice, User};
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,9 +40,11 @@ impl<T> Sourced<T> {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layer {
     pub(crate) provider: Option<Sourced<ProviderChoice>>,
+    pub(crate) fallback: Option<Sourced<Fallback>>,
     pub(crate) image: Option<Sourced<String>>,
     pub(crate) user: Option<Sourced<User>>,
     pub(crate) timeout: Option<Sourced<Duration>>,
+    pub(crate) limits: Limits,
     pub(crate) policy: ExecutionPolicy,
 }
 
@@ -53,6 +55,8 @@ impl Layer {
         fill(&mut self.image, weaker.image);
         fill(&mut self.user, weaker.user);
         fill(&mut self.timeout, weaker.timeout);
+        fill(&mut self.fallback, weaker.fallback);
+        self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);
     }
 }

@@ -2,8 +2,10 @@
 
 mod host;
 mod layer;
+mod limits;
 mod options;
 mod policy;
+pub(crate) mod seatbelt;
 mod values;
 mod variables;
 
@@ -11,10 +13,12 @@ use std::path::PathBuf;
 
 pub(crate) use host::Host;
 pub(crate) use layer::{Layer, Origin, Sourced};
+pub(crate) use limits::Limits;
+pub use limits::{Cpus, Memory};
 pub use options::GlobalSandboxOptions;
 pub use policy::ExecutionPolicy;
 pub(crate) use policy::{EnvRule, PathEffect, PathRule};
-pub use values::{Network, ProviderChoice, ProviderKind, User, parse_duration};
+pub use values::{Fallback, Network, ProviderChoice, ProviderKind, User, parse_duration};
 
 use crate::error::Result;
 use crate::notice::Notice;

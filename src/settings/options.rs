@@ -1,12 +1,13 @@
 //! The options that a session starts with.
 
 use std::ffi::OsString;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ExecutionPolicy, Host, Layer, ProviderChoice, Sourced, User};
+use super::{Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, ProviderChoice, Sourced, User};
 use crate::error::{Error, IoContext, Result};
 use crate::protocol::os_path;
 
@@ -68,6 +69,30 @@ impl GlobalSandboxOptions {
     /// Chooses the provider.
     pub fn provider(mut self, provider: impl Into<ProviderChoice>) -> Self {
         self.given.provider = Some(Sourced::option("--provider", provider.into()));
+        self
+    }
+
+    /// Says what to use if the chosen provider cannot start.
+    pub fn fallback(mut self, fallback: Fallback) -> Self {
+        self.given.fallback = Some(Sourced::option("--fallback", fallback));
+        self
+    }
+
+    /// Limits each sandbox's memory, with no swap.
+    pub fn memory(mut self, memory: Memory) -> Self {
+        self.given.limits.memory = Some(Sourced::option("--memory", memory));
+        self
+    }
+
+    /// Limits each sandbox's processor time.
+    pub fn cpus(mut self, cpus: Cpus) -> Self {
+        self.given.limits.cpus = Some(Sourced::option("--cpus", cpus));
+        self
+    }
+
+    /// Limits each sandbox's processes and threads. The default is 4,096, where that can be had.
+    pub fn pids(mut self, pids: NonZeroU32) -> Self {
+        self.given.limits.pids = Some(Sourced::option("--pids", pids));
         self
     }
 

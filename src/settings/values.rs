@@ -17,8 +17,12 @@ pub enum ProviderKind {
     Docker,
     /// A Podman container.
     Podman,
+    /// Bubblewrap.
+    Bwrap,
     /// The built-in provider: Linux namespaces and seccomp, with nothing to install.
     Linux,
+    /// The sandbox of macOS.
+    Seatbelt,
     /// No sandbox at all.
     None,
 }
@@ -34,7 +38,9 @@ impl Display for ProviderKind {
         f.pad(match self {
             Self::Docker => "docker",
             Self::Podman => "podman",
+            Self::Bwrap => "bwrap",
             Self::Linux => "linux",
+            Self::Seatbelt => "seatbelt",
             Self::None => "none",
         })
     }
@@ -77,10 +83,12 @@ impl FromStr for ProviderChoice {
             "os" => Self::Os,
             "docker" => ProviderKind::Docker.into(),
             "podman" => ProviderKind::Podman.into(),
+            "bwrap" => ProviderKind::Bwrap.into(),
+            "macos" | "seatbelt" | "sandbox-exec" => ProviderKind::Seatbelt.into(),
             "linux" => ProviderKind::Linux.into(),
             "false" | "0" | "none" => ProviderKind::None.into(),
             _ => {
-                let remedy = "use auto, docker, podman, os, linux or none";
+                let remedy = "use auto, docker, podman, os, bwrap, linux, seatbelt or none";
                 return Err(Error::invalid(format_args!("unknown provider {text:?}"), remedy));
             }
         })
@@ -95,6 +103,37 @@ impl Display for ProviderChoice {
             Self::Os => f.write_str("os"),
             Self::Only(kind) => kind.fmt(f),
         }
+    }
+}
+
+/// What to use when the provider that was asked for cannot start. Parses from `os` or `fail`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// Nothing: the start fails. There is never a fallback to running without a sandbox.
+    Fail,
+    /// The system's own provider, with the same boundary.
+    Os,
+}
+
+impl FromStr for Fallback {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "os" => Ok(Self::Os),
+            "fail" => Ok(Self::Fail),
+            _ => Err(Error::invalid(
+                format_args!("{text:?} is not a fallback"),
+                "write os, or fail; nothing ever falls back to running without a sandbox",
+            )),
+        }
+    }
+}
+
+impl Display for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Os { "os" } else { "fail" })
     }
 }
 

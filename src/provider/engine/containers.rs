@@ -52,7 +52,12 @@ pub(crate) struct Listed {
 
 impl Containers {
     pub(crate) fn abilities(&self) -> Abilities {
-        Abilities { provider: self.engine.kind, tools: self.image.tools.clone(), root: self.engine.root }
+        Abilities {
+            provider: self.engine.kind,
+            tools: self.image.tools.clone(),
+            root: self.engine.root,
+            overlays: false,
+        }
     }
 
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {

@@ -21,6 +21,9 @@ pub(super) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
     if !call.image.as_ref().is_some_and(is_image_in_use) {
         same(live, "image", &held.image, &call.image)?;
     }
+    same(live, "memory limit", &held.limits.memory, &call.limits.memory)?;
+    same(live, "processor limit", &held.limits.cpus, &call.limits.cpus)?;
+    same(live, "process limit", &held.limits.pids, &call.limits.pids)?;
     same(live, "user", &held.user, &call.user)
 }
 
