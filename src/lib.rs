@@ -23,6 +23,7 @@ compile_error!("Cofferdam runs on Linux and macOS. On Windows, use it inside WSL
 
 mod boundary;
 mod error;
+mod files;
 mod image;
 mod notice;
 mod protocol;
@@ -32,14 +33,20 @@ mod settings;
 mod state;
 mod wire;
 
+pub use boundary::{Access, Explanation};
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind};
 pub use protocol::{Signal, TerminalSize};
 pub use session::{
     Command, Controller, Denial, DenialKind, Event, Execution, Holder, NamedSession, Outcome, Output, Pruned, Reason,
-    Session, SessionInfo, Stdin, Stream, prune, sweep,
+    Session, SessionInfo, Stdin, Stream, explain_path, prune, sweep,
 };
 pub use settings::{
     Cpus, ExecutionPolicy, Fallback, GlobalSandboxOptions, Memory, Network, ProviderChoice, ProviderKind, User,
     parse_duration,
 };
+
+/// None of our critical sections leaves its data half changed, so poisoning tells nothing.
+fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

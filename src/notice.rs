@@ -33,6 +33,10 @@ impl Notice {
         Self { kind: NoticeKind::Info, message: message.to_string() }
     }
 
+    pub(crate) fn hint(message: impl Display) -> Self {
+        Self { kind: NoticeKind::Hint, message: message.to_string() }
+    }
+
     pub(crate) fn warning(message: impl Display) -> Self {
         Self { kind: NoticeKind::Warning, message: message.to_string() }
     }

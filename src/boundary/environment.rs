@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Boundary, Tools};
+use super::{Boundary, Tools, secrets};
 use crate::error::{Error, Result};
 use crate::protocol::Environment;
 use crate::settings::{EnvRule, ExecutionPolicy};
@@ -17,6 +17,7 @@ const HOST_ONLY: &[&str] = &[
     "DISPLAY",
     "DOCKER_CONTEXT",
     "DOCKER_HOST",
+    "GIT_CONFIG_GLOBAL",
     "HOSTNAME",
     "OLDPWD",
     "TEMP",
@@ -46,6 +47,11 @@ impl Boundary {
     ) -> Result<Environment> {
         let inherited = caller.iter().filter(|(name, value)| self.inherits(name, value));
         let mut variables: Variables = inherited.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let is_numbered = |name: &&OsString| name.as_bytes().starts_with(b"GIT_CONFIG_VALUE_");
+        if caller.keys().filter(is_numbered).any(|name| !variables.contains_key(name)) {
+            // Git refuses to run when one of the counted values is missing.
+            variables.remove(OsStr::new("GIT_CONFIG_COUNT"));
+        }
         if let Tools::Image(_) = self.tools {
             variables.extend(image.iter().cloned());
         }
@@ -73,7 +79,9 @@ impl Boundary {
     }
 
     fn inherits(&self, name: &OsStr, value: &OsStr) -> bool {
-        let for_the_host = HOST_ONLY.iter().any(|known| name == *known);
+        let is_secret =
+            || secrets::is_secret_name(&name.to_string_lossy()) || secrets::holds_secret(&value.to_string_lossy());
+        let for_the_host = HOST_ONLY.iter().any(|known| name == *known) || is_secret();
         match self.tools {
             Tools::Unconfined => true,
             Tools::Host => !for_the_host,

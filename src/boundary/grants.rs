@@ -1,10 +1,12 @@
-//! The project, the paths that the user allows, and what no grant may expose.
+//! The project, and the paths that the user allows.
 
 use std::path::{Path, PathBuf};
 
-use super::Draft;
 use super::path::{self, Resolved};
-use super::rules::{Effect, Rank, Rule};
+use super::patterns::Pattern;
+use super::rules::{Effect, Rank, Rule, Rules};
+use super::survey::{Matchers, survey};
+use super::{Draft, git};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::settings::{ExecutionPolicy, Origin, PathEffect, PathRule};
@@ -13,12 +15,21 @@ use crate::settings::{ExecutionPolicy, Origin, PathEffect, PathRule};
 const KERNEL_FOLDERS: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
 
 pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &ExecutionPolicy) -> Result<()> {
-    let state = path::resolve(&draft.settings.host.state_folder())?;
-    draft.rules.add(state.real, Rule::default(Effect::Forbid, "Cofferdam's own state").ranked(Rank::Fixed));
-    grant(draft, workspace, &Rule::default(Effect::Write, "the project").ranked(Rank::Chosen));
+    let project = match policy.read_only.as_ref().filter(|given| given.value) {
+        Some(given) => {
+            Rule { origin: given.origin.clone(), ..Rule::default(Effect::Read, "it is the project, read-only") }
+        }
+        None => Rule::default(Effect::Write, "it is the project"),
+    };
+    let effect = project.effect;
+    grant(draft, workspace, &project.ranked(Rank::Chosen));
 
-    let grants: Vec<_> =
-        policy.paths.iter().map(|rule| Ok((rule, path::resolve(&rule.path)?))).collect::<Result<_>>()?;
+    let mut grants = Vec::new();
+    for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant()) {
+        for path in expand(rule)? {
+            grants.push((rule, path::resolve(&path)?));
+        }
+    }
     let writable = grants.iter().filter(|(rule, _)| rule.effect == PathEffect::AllowWrite);
     let writable: Vec<_> = writable.map(|(_, path)| path.real.as_path()).chain([workspace.real.as_path()]).collect();
     for (rule, path) in &grants {
@@ -28,29 +39,31 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
                 path.name.display(),
                 rule.origin
             ))),
-            None => grant(draft, path, &chosen(rule)),
+            None => grant(draft, path, &Rule::chosen(rule)),
         }
     }
-    check_workspace(draft, &workspace.real)
+    git::grant(draft, effect);
+    Ok(())
 }
 
-fn chosen(rule: &PathRule) -> Rule {
-    let (effect, name) = match rule.effect {
-        PathEffect::AllowRead => (Effect::Read, "allowed for reading"),
-        PathEffect::AllowWrite => (Effect::Write, "allowed for writing"),
-    };
-    Rule { effect, rank: Rank::Chosen, name: name.into(), origin: rule.origin.clone() }
+fn expand(rule: &PathRule) -> Result<Vec<PathBuf>> {
+    let Some(glob) = &rule.glob else { return Ok(vec![rule.path.clone()]) };
+    let pattern = Pattern::compile(rule, glob)?;
+    let (base, mut in_view) = (pattern.base.clone(), Rules::default());
+    in_view.add(&base, Rule::chosen(rule));
+    let found = survey(&base, &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() })?.denied;
+    Ok(found.into_iter().filter(|(_, rule)| rule.rank == Rank::Chosen).map(|(path, _)| path).collect())
 }
 
 /// Why a grant cannot be honoured, if it cannot.
 fn objection(path: &Resolved, writable: &[&Path]) -> Option<String> {
-    if !path.real.exists() {
+    // Where commands can create it, the grant still lifts a default from that name.
+    let can_be_made = || writable.iter().any(|root| path.real.starts_with(root) && root.exists());
+    if !path.real.exists() && !can_be_made() {
         return Some("it does not exist".to_owned());
     }
     // A command could have made such a link, to choose for itself what the next one is given.
-    let leads_out =
-        |link: &&PathBuf| writable.iter().any(|root| link.starts_with(root) && !path.real.starts_with(root));
-    let link = path.links.iter().find(leads_out)?;
+    let link = path.links.iter().find(|link| writable.iter().any(|root| link.starts_with(root)))?;
     Some(format!(
         "{} is a link that commands can change; to allow {}, name it directly",
         link.display(),
@@ -70,7 +83,8 @@ fn grant(draft: &mut Draft<'_>, path: &Resolved, rule: &Rule) {
     }
 }
 
-fn check_workspace(draft: &Draft<'_>, workspace: &Path) -> Result<()> {
+pub(super) fn check_workspace(draft: &Draft<'_>) -> Result<()> {
+    let workspace = &draft.settings.workspace;
     match draft.rules.decide(workspace).cause {
         Some((path, rule)) if rule.effect == Effect::Forbid => Err(Error::invalid(
             format_args!(

@@ -50,9 +50,15 @@ pub(crate) struct Layout {
 impl Boundary {
     pub(crate) fn layout(&self, places: &Places) -> Layout {
         let mut layout = Layout::default();
-        if self.tools == Tools::Unconfined {
+        if !self.has_mounts {
             return layout;
         }
+        let file = |(name, content): &(&str, Vec<u8>)| Scaffold::File {
+            path: places.support.join(name),
+            content: content.clone(),
+            mode: 0o644,
+        };
+        layout.scaffolds.extend(self.support_files.iter().map(file));
         let kind_of = |path: &Path| {
             let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
             Some(if found.is_dir() { FileKind::Folder } else { FileKind::Other })

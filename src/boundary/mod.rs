@@ -2,28 +2,40 @@
 //!
 //! Settings and defaults become [`Rules`]; the rules become mounts. All path logic lives here.
 
+mod denials;
+mod draft;
 mod environment;
+mod explain;
+mod git;
 mod grants;
 mod identity;
 mod layout;
 pub(crate) mod path;
+mod patterns;
 mod plan;
+mod provenance;
 mod rules;
+pub(crate) mod secrets;
+mod survey;
 pub(crate) mod system;
+mod toolchains;
+mod watch;
 
 use std::path::{Path, PathBuf};
 
+use draft::Draft;
 pub(crate) use environment::Variables;
+pub use explain::{Access, Explanation};
 pub(crate) use identity::{Accounts, Identity};
 pub(crate) use layout::{Layout, Places, SUPPORT, Scaffold};
 use plan::Alias;
-use rules::{Effect, Rule};
+pub(crate) use provenance::Provenance;
 pub(crate) use rules::{Exposure, Place, Rules};
+pub(crate) use watch::{Intrusion, Repair, Suspect, Watch};
 
-use crate::error::Result;
 use crate::notice::Notice;
 use crate::protocol::Environment;
-use crate::settings::{ExecutionPolicy, Limits, Network, ProviderKind, Settings, seatbelt};
+use crate::settings::{Limits, Network, ProviderKind, seatbelt};
 
 /// What the boundary must know of its provider.
 #[derive(Clone, Debug)]
@@ -57,99 +69,53 @@ pub(crate) enum RootPowers {
     IsTheCaller,
 }
 
+/// What the boundary must know of its session.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub(crate) abilities: &'a Abilities,
+    pub(crate) provenance: &'a Provenance,
+    /// The host folders behind the private home and `/tmp`.
+    pub(crate) home: &'a Path,
+    pub(crate) tmp: &'a Path,
+}
+
+/// Something that a new private home starts with. Names are relative to it.
+#[derive(Clone, Debug)]
+pub(crate) enum Seed {
+    File {
+        name: PathBuf,
+        content: Vec<u8>,
+    },
+    Link {
+        name: PathBuf,
+        to: PathBuf,
+    },
+    /// A folder with a link to each entry of `to`.
+    Links {
+        name: PathBuf,
+        to: PathBuf,
+    },
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Boundary {
     pub(crate) tools: Tools,
     pub(crate) identity: Identity,
+    /// The project, with links resolved.
+    pub(crate) workspace: PathBuf,
     /// The project, under the name that commands start in.
     pub(crate) workspace_name: PathBuf,
     pub(crate) home: PathBuf,
     pub(crate) network: Network,
     pub(crate) limits: Limits,
     pub(crate) seatbelt: Option<seatbelt::Profile>,
-    /// The project, with links resolved.
-    pub(crate) workspace: PathBuf,
     pub(crate) rules: Rules,
+    pub(crate) seeds: Vec<Seed>,
+    pub(crate) notices: Vec<Notice>,
+    has_mounts: bool,
     aliases: Vec<Alias>,
     /// Set for every command.
     variables: Environment,
-    pub(crate) notices: Vec<Notice>,
-}
-
-/// A boundary in the making.
-struct Draft<'a> {
-    settings: &'a Settings,
-    rules: Rules,
-    aliases: Vec<Alias>,
-    variables: Environment,
-    notices: Vec<Notice>,
-}
-
-impl Draft<'_> {
-    fn alias(&mut self, name: &Path, real: &Path) {
-        if name != real {
-            self.aliases.push(Alias { name: name.into(), real: real.into() });
-        }
-    }
-
-    fn set(&mut self, name: &str, value: impl Into<std::ffi::OsString>) {
-        self.variables.push((name.into(), value.into()));
-    }
-}
-
-impl Boundary {
-    /// `policy` is the whole policy: the session's, with a command's own on top.
-    pub(crate) fn new(settings: &Settings, policy: &ExecutionPolicy, abilities: &Abilities) -> Result<Self> {
-        let (rules, aliases, variables, notices) = Default::default();
-        let mut draft = Draft { settings, rules, aliases, variables, notices };
-        let identity = Identity::choose(settings, abilities);
-        let home = path::resolve(&settings.host.home().unwrap_or_else(|| "/home/sandbox".into()))?;
-        let workspace = path::resolve(&settings.workspace_name)?;
-
-        draft.set("SANDBOX", abilities.provider.to_string());
-        if abilities.tools != Tools::Unconfined {
-            draft.set("HOME", &home.real);
-            draft.set("USER", &identity.name);
-            draft.set("LOGNAME", &identity.name);
-            let tmp = path::resolve(Path::new("/tmp"))?;
-            draft.rules.add(&home.real, Rule::default(Effect::Replace(Place::Home), "the home folder is private"));
-            draft.rules.add(&tmp.real, Rule::default(Effect::Replace(Place::Tmp), "/tmp is private"));
-            draft.alias(&home.name, &home.real);
-            draft.alias(&tmp.name, &tmp.real);
-            if abilities.tools == Tools::Host {
-                system::grant(&mut draft);
-            }
-            if abilities.provider.is_engine() {
-                draft.alias(Path::new("/workspace"), &workspace.real);
-            }
-            grants::add(&mut draft, &workspace, policy)?;
-        }
-
-        let seatbelt = match abilities.provider {
-            ProviderKind::Seatbelt => seatbelt::read(&settings.host, &settings.workspace)?,
-            _ => None,
-        };
-        let network = policy.effective_network();
-        if network == Network::Host {
-            let exposed = "the sandbox shares the host's network: commands reach every service on its loopback";
-            draft.notices.push(Notice::warning(exposed));
-        }
-
-        let Draft { rules, aliases, variables, notices, .. } = draft;
-        let tools = abilities.tools.clone();
-        Ok(Self {
-            tools,
-            identity,
-            workspace_name: workspace.name,
-            home: home.real,
-            network,
-            limits: settings.values.limits.clone(),
-            seatbelt,
-            workspace: workspace.real,
-            rules,
-            aliases,
-            variables,
-            notices,
-        })
-    }
+    /// By name in the support folder.
+    support_files: Vec<(&'static str, Vec<u8>)>,
 }

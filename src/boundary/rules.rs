@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::settings::Origin;
+use crate::settings::{Origin, PathEffect, PathRule};
 
 /// What a sandbox has at a host path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,17 @@ impl Rule {
         Self { effect, rank: Rank::Default, name: name.into(), origin: Origin::Default }
     }
 
+    pub(crate) fn chosen(rule: &PathRule) -> Self {
+        let (effect, what) = match rule.effect {
+            PathEffect::AllowRead => (Effect::Read, "allowed for reading"),
+            PathEffect::AllowWrite => (Effect::Write, "allowed for writing"),
+            PathEffect::Protect => (Effect::Protect, "protected"),
+            PathEffect::Forbid => (Effect::Forbid, "forbidden"),
+        };
+        let how = rule.glob.as_ref().map(|glob| format!(" by the pattern {glob}")).unwrap_or_default();
+        Self { effect, rank: Rank::Chosen, name: format!("it is {what}{how}").into(), origin: rule.origin.clone() }
+    }
+
     pub(crate) fn ranked(self, rank: Rank) -> Self {
         Self { rank, ..self }
     }
@@ -93,6 +104,20 @@ impl Rules {
     /// Every path that has a rule, parents first.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.0.keys().map(PathBuf::as_path)
+    }
+
+    fn at_or_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Vec<Rule>)> {
+        self.0.range(folder.to_owned()..).take_while(move |(path, _)| path.starts_with(folder))
+    }
+
+    pub(crate) fn has_any_in(&self, folder: &Path) -> bool {
+        self.at_or_below(folder).next().is_some()
+    }
+
+    /// Whether the user has granted `home`, or something in it other than a project below it.
+    pub(crate) fn has_chosen_grant_near(&self, home: &Path, workspace: &Path) -> bool {
+        let is_grant = |rule: &Rule| rule.rank == Rank::Chosen && rule.effect < Effect::Protect;
+        self.at_or_below(home).any(|(path, rules)| (path == home || path != workspace) && rules.iter().any(is_grant))
     }
 
     /// Applies the rules from the root down, so that the nearest one has the last word.

@@ -11,6 +11,7 @@ mod signals;
 mod start;
 mod stop;
 mod terminal;
+mod why;
 
 use std::process::ExitCode;
 
@@ -46,6 +47,8 @@ enum Action {
     Ps(ps::Args),
     /// Remove what dead sessions left behind
     Prune,
+    /// Explain what commands may do with a path, and what would change that
+    Why(why::Args),
     #[command(hide = true)]
     Hold,
 }
@@ -82,6 +85,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Stop(args) => stop::stop(&workspace, args).await,
             Action::Ps(args) => ps::ps(&args),
             Action::Prune => prune::prune().await,
+            Action::Why(args) => why::why(&workspace, &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }
     })

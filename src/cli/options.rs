@@ -65,6 +65,18 @@ pub(super) struct Sandbox {
     /// Allow reading and writing a file or folder
     #[arg(long, value_name = "PATH")]
     allow_write: Vec<PathBuf>,
+    /// Forbid reading and writing; takes patterns with *, ?, [a-z] and **
+    #[arg(long, value_name = "PATH")]
+    forbid: Vec<PathBuf>,
+    /// Forbid what .gitignore files list
+    #[arg(long)]
+    forbid_gitignored: bool,
+    /// Forbid writing; takes patterns too
+    #[arg(long, value_name = "PATH")]
+    protect: Vec<PathBuf>,
+    /// Make the project read-only
+    #[arg(long)]
+    read_only: bool,
     /// none, open, host, or an engine's network
     #[arg(long, value_parser = parse::<Network>)]
     network: Option<Network>,
@@ -110,6 +122,16 @@ impl Sandbox {
         let paths = |paths: &[PathBuf]| paths.iter().map(|path| resolve(workspace, path)).collect::<Vec<_>>();
         let mut policy = each(ExecutionPolicy::new(), &self.env, with_variable);
         policy = each(policy, self.network.clone(), ExecutionPolicy::network);
+        policy = each(policy, self.read_only.then_some(()), |policy, ()| policy.read_only());
+        policy = each(policy, self.forbid_gitignored.then_some(()), |policy, ()| policy.forbid_gitignored());
+        policy = each(policy, &self.forbid, |policy, path| match pattern(workspace, path) {
+            Some((base, pattern)) => policy.forbid_matching(base, pattern),
+            None => policy.forbid(resolve(workspace, path)),
+        });
+        policy = each(policy, &self.protect, |policy, path| match pattern(workspace, path) {
+            Some((base, pattern)) => policy.protect_matching(base, pattern),
+            None => policy.protect(resolve(workspace, path)),
+        });
         policy = each(policy, paths(&self.allow_read), ExecutionPolicy::allow_read);
         each(policy, paths(&self.allow_write), ExecutionPolicy::allow_write)
     }
@@ -131,6 +153,13 @@ fn with_variable(policy: ExecutionPolicy, text: &OsString) -> ExecutionPolicy {
 /// A path from a flag, as the absolute one that the library takes.
 pub(super) fn resolve(workspace: &Path, path: &Path) -> PathBuf {
     workspace.join(expand(path))
+}
+
+/// Splits a pattern from the longest start of it that exists, which is never taken for one.
+fn pattern<'a>(workspace: &Path, path: &'a Path) -> Option<(PathBuf, &'a str)> {
+    let existing = path.ancestors().find(|start| resolve(workspace, start).symlink_metadata().is_ok())?;
+    let rest = path.strip_prefix(existing).ok()?.to_str()?;
+    rest.contains(['*', '?', '[']).then(|| (resolve(workspace, existing), rest))
 }
 
 fn expand(path: &Path) -> PathBuf {

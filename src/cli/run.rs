@@ -31,6 +31,6 @@ pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args
         }
     };
     let status = async { how.attach(session.spawn(command).await?, signals).await }.await;
-    session.close().await;
+    session.close().await.into_iter().for_each(print::notice);
     status
 }

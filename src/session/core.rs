@@ -1,21 +1,23 @@
 //! A session's state: its settings, and the sandbox that takes new commands.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use super::ground::Ground;
+use super::guard::{Guarded, Turn};
 use super::link::Down;
 use super::sandbox::Sandbox;
-use super::{execution, locked, sweep};
-use crate::boundary::Boundary;
+use super::{execution, sweep};
+use crate::boundary::Provenance;
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
-use crate::provider;
 use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, ProviderKind, Settings};
 use crate::state::State;
+use crate::{locked, provider};
 
 pub(super) struct Core {
     pub(super) ground: Arc<Ground>,
+    provenance: Arc<Provenance>,
     /// Held while a sandbox is chosen or replaced.
     current: tokio::sync::Mutex<Current>,
     activity: Mutex<Activity>,
@@ -23,8 +25,8 @@ pub(super) struct Core {
 
 struct Current {
     settings: Arc<Settings>,
-    /// None after a replacement has failed.
-    sandbox: Option<Arc<Sandbox>>,
+    /// None until the next command once it has been retired.
+    guarded: Option<Arc<Guarded>>,
 }
 
 struct Activity {
@@ -32,19 +34,12 @@ struct Activity {
     last: Instant,
 }
 
-/// A sandbox for one command.
+/// A sandbox for one command. The last lease of a retired or one-off sandbox ends it.
 pub(super) struct Lease {
     core: Arc<Core>,
-    pub(super) sandbox: Arc<Sandbox>,
+    guarded: Arc<Guarded>,
     pub(super) settings: Arc<Settings>,
-    tenancy: Tenancy,
-}
-
-#[derive(PartialEq)]
-enum Tenancy {
-    Shared,
-    /// The sandbox was made for this command, and ends with it.
-    Sole,
+    began: SystemTime,
 }
 
 impl Core {
@@ -53,29 +48,23 @@ impl Core {
         name: Option<&str>,
         observer: &Observer,
     ) -> Result<Arc<Self>> {
-        let settings = Settings::resolve(options)?;
+        let settings = Arc::new(Settings::resolve(options)?);
         settings.notices.iter().for_each(|notice| observer(notice.clone()));
         let state = State::open(&settings.host)?;
         sweep::remove_orphans(&settings.host, &state).await?;
 
         let mut failures = Vec::new();
         let chosen = provider::candidates(settings.provider(), &settings);
-        for kind in chosen
-            .iter()
-            .copied()
-            .chain(provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind)))
-        {
-            match Self::start_on(kind, &settings, &state, name).await {
-                Ok((ground, sandbox)) => {
+        let fallbacks = provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind));
+        for kind in chosen.iter().copied().chain(fallbacks) {
+            match Self::start_on(kind, &settings, &state, name, observer).await {
+                Ok(core) => {
                     if let Some(failure) = failures.first().filter(|_| !chosen.contains(&kind)) {
                         observer(Notice::warning(format_args!(
                             "fell back to {kind}, with this machine's own tools: {failure}"
                         )));
                     }
-                    sandbox.boundary.notices.iter().for_each(|notice| observer(notice.clone()));
-                    let current = Current { settings: Arc::new(settings), sandbox: Some(Arc::new(sandbox)) }.into();
-                    let activity = Activity { commands: 0, last: Instant::now() }.into();
-                    return Ok(Arc::new(Self { ground, current, activity }));
+                    return Ok(Arc::new(core));
                 }
                 Err(error) if error.kind() == ErrorKind::Unavailable => failures.push(error),
                 Err(error) => return Err(error),
@@ -86,14 +75,25 @@ impl Core {
 
     async fn start_on(
         kind: ProviderKind,
-        settings: &Settings,
+        settings: &Arc<Settings>,
         state: &State,
         name: Option<&str>,
-    ) -> Result<(Arc<Ground>, Sandbox)> {
+        observer: &Observer,
+    ) -> Result<Self> {
         provider::check(kind, settings)?;
         let ground = Ground::lay(kind, settings, state, name).await?;
-        match start_sandbox(&ground, settings, &settings.values.policy).await {
-            Ok(sandbox) => Ok((ground, sandbox)),
+        let provenance = Arc::new(Provenance::new());
+        match Guarded::start(&ground, &provenance, settings, settings.values.policy.clone(), Turn::First).await {
+            Ok(guarded) => {
+                announce(&guarded, observer);
+                let current = Current { settings: settings.clone(), guarded: Some(guarded) }.into();
+                Ok(Self {
+                    ground,
+                    provenance,
+                    current,
+                    activity: Activity { commands: 0, last: Instant::now() }.into(),
+                })
+            }
             Err(error) => {
                 ground.clear().await;
                 Err(error)
@@ -112,77 +112,108 @@ impl Core {
             return Err(execution::session_ended());
         }
         let settings = current.settings.clone();
-        let session_policy = &settings.values.policy;
-        if !policy.fits_in(session_policy) {
+        let start = |policy| Guarded::start(&self.ground, &self.provenance, &settings, policy, Turn::Later);
+        if !policy.fits_in(&settings.values.policy) {
             drop(current);
-            let sandbox = start_sandbox(&self.ground, &settings, &policy.over(session_policy)).await?;
-            sandbox.boundary.notices.iter().for_each(|notice| observer(notice.clone()));
-            return Ok(self.lease_of(Arc::new(sandbox), settings, Tenancy::Sole));
+            let guarded = start(policy.over(&settings.values.policy)).await?;
+            announce(&guarded, observer);
+            return Ok(self.lease_of(guarded, settings.clone()));
         }
-        if let Some(Down::Lost(cause)) = current.sandbox.as_ref().and_then(|sandbox| sandbox.link.down()) {
+        if let Some(Down::Lost(cause)) = current.guarded.as_ref().and_then(|guarded| guarded.sandbox.link.down()) {
             observer(Notice::info(format_args!("starting a new sandbox, since the last was lost: {cause}")));
-            current.sandbox = None;
+            current.guarded = None;
         }
-        let sandbox = match &current.sandbox {
-            Some(sandbox) => sandbox.clone(),
-            None => {
-                current.sandbox.insert(Arc::new(start_sandbox(&self.ground, &settings, session_policy).await?)).clone()
-            }
+        if let Some(path) = current.guarded.as_ref().and_then(|guarded| guarded.outdated_by(observer)) {
+            current.retire(&format!("{} is new or has changed", path.display()), observer).await;
+        }
+        let guarded = match &current.guarded {
+            Some(guarded) => guarded.clone(),
+            None => current.guarded.insert(start(settings.values.policy.clone()).await?).clone(),
         };
-        Ok(self.lease_of(sandbox, settings, Tenancy::Shared))
+        Ok(self.lease_of(guarded, settings.clone()))
     }
 
-    fn lease_of(self: &Arc<Self>, sandbox: Arc<Sandbox>, settings: Arc<Settings>, tenancy: Tenancy) -> Lease {
+    fn lease_of(self: &Arc<Self>, guarded: Arc<Guarded>, settings: Arc<Settings>) -> Lease {
         locked(&self.activity).commands += 1;
-        Lease { core: self.clone(), sandbox, settings, tenancy }
-    }
-
-    /// Has `sandbox` take no new commands. It ends with the last one that is running in it.
-    pub(super) async fn retire(&self, sandbox: &Arc<Sandbox>, why: &str, observer: &Observer) {
-        let mut current = self.current.lock().await;
-        if let Some(old) = current.sandbox.take_if(|held| Arc::ptr_eq(held, sandbox)) {
-            announce_replacement(&old, why, observer);
-        }
+        guarded.lease_begun();
+        Lease { core: self.clone(), guarded, settings, began: SystemTime::now() }
     }
 
     /// Since when the session has had no process, if it has none.
     pub(super) async fn idle_since(&self) -> Option<Instant> {
         let current = self.current.lock().await;
         let activity = locked(&self.activity);
-        let sandbox = current.sandbox.as_ref().map_or(Some(activity.last), |sandbox| sandbox.link.idle_since())?;
+        let sandbox =
+            current.guarded.as_ref().map_or(Some(activity.last), |guarded| guarded.sandbox.link.idle_since())?;
         (activity.commands == 0).then_some(sandbox.max(activity.last))
     }
 
-    pub(super) async fn close(&self) {
+    pub(super) async fn close(&self, observer: &Observer) {
+        let guarded = self.current.lock().await.guarded.take();
+        if let Some(guarded) = guarded {
+            guarded.close(observer).await;
+        }
         self.ground.clear().await;
     }
 }
 
-async fn start_sandbox(ground: &Arc<Ground>, settings: &Settings, policy: &ExecutionPolicy) -> Result<Sandbox> {
-    Sandbox::start(ground, Boundary::new(settings, policy, &ground.abilities)?).await
+fn announce(guarded: &Guarded, observer: &Observer) {
+    guarded.sandbox.boundary.notices.iter().for_each(|notice| observer(notice.clone()));
 }
 
-/// Says nothing unless the replacement costs the user something.
-fn announce_replacement(old: &Sandbox, why: &str, observer: &Observer) {
-    let jobs = old.link.background_jobs();
-    if !jobs.is_empty() {
-        let jobs = jobs.iter().map(|line| format!("`{line}`")).collect::<Vec<_>>().join(", ");
-        observer(Notice::warning(format_args!(
-            "{why}, so the sandbox was replaced; that ended the background jobs of {jobs}"
-        )));
+impl Current {
+    /// Has the sandbox take no new commands. It ends with the last one that is running in it.
+    async fn retire(&mut self, why: &str, observer: &Observer) {
+        let Some(old) = self.guarded.take() else { return };
+        let jobs = old.sandbox.link.background_jobs();
+        if !jobs.is_empty() {
+            let jobs = jobs.iter().map(|line| format!("`{line}`")).collect::<Vec<_>>().join(", ");
+            observer(Notice::warning(format_args!(
+                "{why}, so the sandbox was replaced; that ended the background jobs of {jobs}"
+            )));
+        }
+        release(old, observer).await;
+    }
+}
+
+async fn release(guarded: Arc<Guarded>, observer: &Observer) {
+    if let Some(last) = Arc::into_inner(guarded) {
+        last.close(observer).await;
     }
 }
 
 impl Lease {
-    pub(super) async fn end(self) {
-        if self.tenancy == Tenancy::Sole {
-            self.sandbox.close().await;
+    pub(super) fn sandbox(&self) -> &Sandbox {
+        &self.guarded.sandbox
+    }
+
+    /// For a command that has run.
+    pub(super) async fn end(self, observer: &Observer) {
+        self.core.provenance.command_ran(self.began);
+        self.guarded.command_ended(observer);
+        self.give_back(observer).await;
+    }
+
+    /// For a command that the sandbox turned away, since it no longer matches the host's files.
+    pub(super) async fn retire(self, why: &str, observer: &Observer) {
+        let mut current = self.core.current.lock().await;
+        if current.guarded.as_ref().is_some_and(|held| Arc::ptr_eq(held, &self.guarded)) {
+            current.retire(why, observer).await;
         }
+        drop(current);
+        self.give_back(observer).await;
+    }
+
+    async fn give_back(self, observer: &Observer) {
+        let guarded = self.guarded.clone();
+        drop(self);
+        release(guarded, observer).await;
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        self.guarded.lease_ended();
         let mut activity = locked(&self.core.activity);
         *activity = Activity { commands: activity.commands - 1, last: Instant::now() };
     }

@@ -1,18 +1,21 @@
 //! Taking one command from request to outcome.
 
+use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::command::Command;
 use super::core::{Core, Lease};
-use super::execution::{Controls, Sink, Update};
+use super::execution::{Controls, Sink, Stream, Update};
+use super::hints;
 use super::link::{Channel, Down};
-use super::outcome::{Outcome, Reason};
+use super::outcome::{Denial, Outcome, Reason};
 use super::relay::End;
 use crate::error::{Error, ErrorKind, Result};
+use crate::locked;
 use crate::notice::{Notice, Observer};
-use crate::protocol::{Ending, Program, Spawn, ToHost};
+use crate::protocol::{Ending, Input, Program, Spawn, ToHost};
 use crate::settings::ProviderKind;
 use crate::wire::Frame;
 
@@ -48,25 +51,55 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
     sink(Update::Started(provider));
 
     let timeout = command.timeout.or(lease.settings.values.timeout.as_ref().map(|given| given.value));
-    let end = lease.sandbox.attend(channel, controls, &sink, timeout).await;
+    let (tap, complaints) = tap(&sink, &command);
+    let end = lease.sandbox().attend(channel, controls, &tap, timeout).await;
     let (exit_code, reason, remark) = interpret(end, &command);
     remark.into_iter().for_each(|remark| observer(Notice::info(remark)));
-    lease.end().await;
-    Ok(Outcome { exit_code, reason, duration: began.elapsed(), provider, denials: Vec::new() })
+    let complaints = String::from_utf8_lossy(locked(&complaints).make_contiguous()).into_owned();
+    let boundary = &lease.sandbox().boundary;
+    let denials = match exit_code {
+        0 if !complaints.contains(hints::DESPITE_SUCCESS) => Vec::new(),
+        _ => hints::denials(&complaints, command.cwd.as_ref().unwrap_or(&boundary.workspace_name), boundary),
+    };
+    if let Some(Denial { target, rule, remedy, .. }) = denials.first() {
+        observer(Notice::hint(format_args!("the sandbox denies {target}: {rule}; to change that: {remedy}")));
+    }
+    lease.end(&observer).await;
+    Ok(Outcome { exit_code, reason, duration: began.elapsed(), provider, denials })
+}
+
+/// A sink that also keeps the end of what the command complained of.
+fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<VecDeque<u8>>>) {
+    let complains_on = if let Input::Terminal(_) = command.input { Stream::Stdout } else { Stream::Stderr };
+    let tail = Arc::new(Mutex::new(VecDeque::new()));
+    let (sink, kept) = (sink.clone(), tail.clone());
+    let tap = move |update| {
+        if let Update::Output(stream, bytes) = &update
+            && *stream == complains_on
+        {
+            let mut kept = locked(&kept);
+            kept.extend(&bytes[bytes.len().saturating_sub(hints::TAIL)..]);
+            let excess = kept.len().saturating_sub(hints::TAIL);
+            kept.drain(..excess);
+        }
+        sink(update);
+    };
+    (Arc::new(tap), tail)
 }
 
 async fn start(core: &Arc<Core>, command: &Command, observer: &Observer) -> Result<(Lease, Channel)> {
     let mut obstacle = String::new();
     for _ in 0..ATTEMPTS {
         let lease = core.lease(&command.policy, observer).await?;
-        let link = &lease.sandbox.link;
+        let link = &lease.sandbox().link;
         let mut channel = link.open();
         let label = command.line().chars().take(LABEL).collect();
         link.spawn(&channel, order(command, &lease)?, label).map_err(|_| too_large())?;
         match tokio::time::timeout(START_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Uncovered(path)))) => {
                 obstacle = format!("{} changed on the host", path.display());
-                core.retire(&lease.sandbox, &obstacle, observer).await;
+                drop(channel);
+                lease.retire(&obstacle, observer).await;
             }
             // Without an answer it may have started, so it is not tried again: the relay reports the loss.
             Ok(Some(Frame::Message(ToHost::Started)) | None) => return Ok((lease, channel)),
@@ -85,7 +118,7 @@ pub(super) fn too_large() -> Error {
 }
 
 fn order(command: &Command, lease: &Lease) -> Result<Spawn> {
-    let Lease { sandbox, settings, .. } = lease;
+    let (sandbox, settings) = (lease.sandbox(), &lease.settings);
     let cwd = command.cwd.clone().unwrap_or_else(|| sandbox.boundary.workspace_name.clone());
     if !cwd.is_absolute() {
         return Err(Error::invalid(format_args!("the folder {} is relative", cwd.display()), "give an absolute path"));

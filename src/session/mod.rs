@@ -6,16 +6,21 @@ mod drive;
 mod execution;
 mod folder;
 mod ground;
+mod guard;
 mod held;
+mod hints;
 mod link;
 mod outcome;
+mod quarantine;
 mod relay;
 mod sandbox;
+mod seed;
 mod site;
 mod sockets;
 mod sweep;
+mod why;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub use command::Command;
 pub use execution::{Controller, Event, Execution, Stdin, Stream};
@@ -24,9 +29,12 @@ pub use held::{Holder, NamedSession};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use sweep::{Pruned, prune, sweep};
 
+pub use why::explain_path;
+
 use self::core::Core;
 use self::execution::Update;
 use crate::error::Result;
+use crate::locked;
 use crate::notice::{Notice, Observer};
 use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
@@ -45,9 +53,8 @@ pub struct Session {
 impl Session {
     /// Starts a sandbox. Notices from the start come with the first command's.
     pub async fn start(options: GlobalSandboxOptions) -> Result<Self> {
-        let said = Arc::new(Mutex::new(Vec::new()));
-        let collector = said.clone();
-        let session = Self::start_observed(options, move |notice| locked(&collector).push(notice)).await?;
+        let (observer, said) = collector();
+        let session = Self::start_observed(options, move |notice| observer(notice)).await?;
         *locked(&session.unsaid) = std::mem::take(&mut locked(&said));
         Ok(session)
     }
@@ -83,9 +90,12 @@ impl Session {
         &self.core.ground.info
     }
 
-    /// Ends every process of the session, and waits until nothing of it is left.
-    pub async fn close(self) {
-        self.core.close().await;
+    /// Ends every process of the session, and waits until nothing of it is left. Returns any last
+    /// notices, such as that of a protected path which a background job wrote.
+    pub async fn close(self) -> Vec<Notice> {
+        let (observer, said) = collector();
+        self.core.close(&observer).await;
+        std::mem::take(&mut locked(&said))
     }
 
     /// This user's live sessions, in all projects, oldest first. Only the variables in `options` matter.
@@ -101,7 +111,7 @@ impl Drop for Session {
         if !self.core.ground.closing.is_cancelled() {
             self.core.ground.closing.cancel();
             let core = self.core.clone();
-            self.runtime.spawn(async move { core.close().await });
+            self.runtime.spawn(async move { core.close(&collector().0).await });
         }
     }
 }
@@ -112,7 +122,9 @@ impl std::fmt::Debug for Session {
     }
 }
 
-/// None of our critical sections leaves its data half changed, so poisoning tells nothing.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// An observer, and the notices that it has been given.
+fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
+    let said = Arc::new(Mutex::new(Vec::new()));
+    let keeper = said.clone();
+    (Arc::new(move |notice| locked(&keeper).push(notice)), said)
 }

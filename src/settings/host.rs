@@ -60,6 +60,10 @@ impl Host {
         }
     }
 
+    pub(crate) fn config_folder(&self) -> Option<PathBuf> {
+        Some(self.path_or_home("XDG_CONFIG_HOME", ".config")?.join("cofferdam"))
+    }
+
     pub(crate) fn search_path(&self) -> impl Iterator<Item = PathBuf> {
         let path = self.variable("PATH").unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin"));
         std::env::split_paths(path).filter(|folder| folder.is_absolute())

@@ -1,11 +1,13 @@
 //! The values that one source gives, each with its origin.
 
 use std::fmt::{self, Display};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{ExecutionPolicy, Fallback, Limits, ProviderChoice, User};
+use crate::protocol::os_path;
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +16,7 @@ pub(crate) enum Origin {
     /// A flag, or the library call of the same name.
     Option(String),
     Variable(String),
+    File(#[serde(with = "os_path")] PathBuf),
 }
 
 impl Display for Origin {
@@ -21,6 +24,7 @@ impl Display for Origin {
         match self {
             Self::Default => f.write_str("default"),
             Self::Option(name) | Self::Variable(name) => f.write_str(name),
+            Self::File(path) => path.display().fmt(f),
         }
     }
 }

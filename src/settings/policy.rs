@@ -17,6 +17,8 @@ use crate::protocol::os_path;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ExecutionPolicy {
     pub(crate) paths: Vec<PathRule>,
+    pub(crate) read_only: Option<Sourced<bool>>,
+    pub(crate) gitignored: Option<Sourced<bool>>,
     pub(crate) network: Option<Sourced<Network>>,
     /// Later ones win.
     pub(crate) env: Vec<Sourced<EnvRule>>,
@@ -26,6 +28,14 @@ pub struct ExecutionPolicy {
 pub(crate) enum PathEffect {
     AllowRead,
     AllowWrite,
+    Protect,
+    Forbid,
+}
+
+impl PathEffect {
+    pub(crate) fn is_grant(self) -> bool {
+        matches!(self, Self::AllowRead | Self::AllowWrite)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +43,8 @@ pub(crate) struct PathRule {
     pub(crate) effect: PathEffect,
     #[serde(with = "os_path")]
     pub(crate) path: PathBuf,
+    /// Makes this a pattern, which starts at `path` unless it is absolute.
+    pub(crate) glob: Option<String>,
     pub(crate) origin: Origin,
 }
 
@@ -52,12 +64,43 @@ impl ExecutionPolicy {
 
     /// Lets commands read this file or folder.
     pub fn allow_read(self, path: impl Into<PathBuf>) -> Self {
-        self.with_path(PathEffect::AllowRead, path.into(), "--allow-read")
+        self.with_path(PathEffect::AllowRead, path.into(), None, "--allow-read")
     }
 
     /// Lets commands read and write this file or folder.
     pub fn allow_write(self, path: impl Into<PathBuf>) -> Self {
-        self.with_path(PathEffect::AllowWrite, path.into(), "--allow-write")
+        self.with_path(PathEffect::AllowWrite, path.into(), None, "--allow-write")
+    }
+
+    /// Lets no command read or write this file or folder, whatever else allows it.
+    pub fn forbid(self, path: impl Into<PathBuf>) -> Self {
+        self.with_path(PathEffect::Forbid, path.into(), None, "--forbid")
+    }
+
+    /// Forbids what `pattern` matches in the folder `base` when a sandbox starts. `*` and `?` stay
+    /// within one name, `[a-z]` is a class, and `**` crosses folders.
+    pub fn forbid_matching(self, base: impl Into<PathBuf>, pattern: &str) -> Self {
+        self.with_path(PathEffect::Forbid, base.into(), Some(pattern), "--forbid")
+    }
+
+    /// Forbids what the project's `.gitignore` files list.
+    pub fn forbid_gitignored(self) -> Self {
+        Self { gitignored: Some(Sourced::option("--forbid-gitignored", true)), ..self }
+    }
+
+    /// Lets no command write this file or folder, whatever else allows it.
+    pub fn protect(self, path: impl Into<PathBuf>) -> Self {
+        self.with_path(PathEffect::Protect, path.into(), None, "--protect")
+    }
+
+    /// Protects what `pattern` matches, as [`forbid_matching`](Self::forbid_matching) reads it.
+    pub fn protect_matching(self, base: impl Into<PathBuf>, pattern: &str) -> Self {
+        self.with_path(PathEffect::Protect, base.into(), Some(pattern), "--protect")
+    }
+
+    /// Makes the project read-only, and all that is not allowed for writing by this same policy.
+    pub fn read_only(self) -> Self {
+        Self { read_only: Some(Sourced::option("--read-only", true)), ..self }
     }
 
     /// Chooses the network.
@@ -80,8 +123,13 @@ impl ExecutionPolicy {
         self.with_env(EnvRule::Remove(name.into()))
     }
 
-    fn with_path(mut self, effect: PathEffect, path: PathBuf, flag: &str) -> Self {
-        self.paths.push(PathRule { effect, path, origin: Origin::Option(flag.to_owned()) });
+    fn with_path(mut self, effect: PathEffect, path: PathBuf, glob: Option<&str>, flag: &str) -> Self {
+        self.paths.push(PathRule {
+            effect,
+            path,
+            glob: glob.map(str::to_owned),
+            origin: Origin::Option(flag.to_owned()),
+        });
         self
     }
 
@@ -92,15 +140,29 @@ impl ExecutionPolicy {
 
     pub(crate) fn fill_from(&mut self, weaker: Self) {
         self.paths.extend(weaker.paths);
+        fill(&mut self.read_only, weaker.read_only);
+        fill(&mut self.gitignored, weaker.gitignored);
         fill(&mut self.network, weaker.network);
         self.env.splice(..0, weaker.env);
     }
 
     /// The policy of one command in a session that has the policy `session`.
     pub(crate) fn over(&self, session: &Self) -> Self {
-        let mut combined = self.clone();
-        combined.fill_from(session.clone());
+        let (mut combined, mut session) = (self.clone(), session.clone());
+        if self.is_read_only() && !session.is_read_only() {
+            let writable = session.paths.iter_mut().filter(|rule| rule.effect == PathEffect::AllowWrite);
+            writable.for_each(|rule| rule.effect = PathEffect::AllowRead);
+        }
+        combined.fill_from(session);
         combined
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.read_only.as_ref().is_some_and(|given| given.value)
+    }
+
+    pub(crate) fn forbids_gitignored(&self) -> bool {
+        self.gitignored.as_ref().is_some_and(|given| given.value)
     }
 
     pub(crate) fn effective_network(&self) -> Network {
@@ -125,10 +187,14 @@ impl ExecutionPolicy {
 
     /// Whether a command with this policy can run in the sandbox of a session that has `session`.
     pub(crate) fn fits_in(&self, session: &Self) -> bool {
-        self.network.as_ref().is_none_or(|given| given.value == session.effective_network())
-            && self
-                .paths
-                .iter()
-                .all(|rule| session.paths.iter().any(|held| (held.effect, &held.path) == (rule.effect, &rule.path)))
+        (!self.is_read_only() || session.is_read_only())
+            && (!self.forbids_gitignored() || session.forbids_gitignored())
+            && self.network.as_ref().is_none_or(|given| given.value == session.effective_network())
+            && self.paths.iter().all(|rule| {
+                session
+                    .paths
+                    .iter()
+                    .any(|held| (held.effect, &held.path, &held.glob) == (rule.effect, &rule.path, &rule.glob))
+            })
     }
 }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
 use super::{BUILD, CHANNEL, Commission, Greeting, Holder, Purpose, Request};
@@ -50,7 +50,7 @@ impl NamedSession {
     /// The name of a project's default session.
     pub const DEFAULT: &str = "default";
 
-    /// Names a session, which need not exist yet. `observer` gets the notices of a start.
+    /// Names a session, which need not exist yet. `observer` gets the notices of a start or a stop.
     pub fn new(
         options: GlobalSandboxOptions,
         name: &str,
@@ -86,17 +86,21 @@ impl NamedSession {
 
     /// Ends the session and waits until nothing of it is left. Returns whether it was live.
     pub async fn stop(&self) -> Result<bool> {
-        let stopped = stop(&self.socket).await?;
+        let stopped = stop(&self.socket, &self.observer).await?;
         // A holder that was killed left its folder.
         sweep::remove_orphans(&self.options.host, &self.state).await.map(|_| stopped)
     }
 
     /// Ends this user's named sessions in all projects, and returns how many there were.
-    pub async fn stop_all(options: &GlobalSandboxOptions) -> Result<usize> {
+    pub async fn stop_all(
+        options: &GlobalSandboxOptions,
+        observer: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<usize> {
+        let observer: Observer = Arc::new(observer);
         let state = State::open(&options.host)?;
         let sockets: Vec<_> =
             folder::live(&state)?.filter_map(|record| Some(socket_path(&state, &record.socket?))).collect();
-        let stopped = futures::future::join_all(sockets.iter().map(|socket| stop(socket))).await;
+        let stopped = futures::future::join_all(sockets.iter().map(|socket| stop(socket, &observer))).await;
         sweep::remove_orphans(&options.host, &state).await?;
         stopped.into_iter().map(|stopped| stopped.map(usize::from)).sum()
     }
@@ -154,12 +158,18 @@ async fn connect(socket: &Path) -> Result<Option<UnixStream>> {
     }
 }
 
-async fn stop(socket: &Path) -> Result<bool> {
+async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
     let Some(mut stream) = connect(socket).await? else { return Ok(false) };
     let holder = stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or_default();
     let _ = stream.write_all(&encode(&Greeting::Stop)?).await;
     // The holder closes the connection when it has cleared everything away.
-    match tokio::time::timeout(STOP_PATIENCE, stream.read_to_end(&mut Vec::new())).await {
+    let last_words = async {
+        let mut reader = Reader::new(stream);
+        while let Ok(Some((_, Frame::Message(notice)))) = reader.next().await {
+            observer(notice);
+        }
+    };
+    match tokio::time::timeout(STOP_PATIENCE, last_words).await {
         Ok(_) => Ok(true),
         Err(_) => Err(Error::new(ErrorKind::Lost, "the session's holder does not answer")
             .with_remedy(format_args!("run `kill -9 {holder}`, then `cofferdam prune`"))),

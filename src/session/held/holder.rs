@@ -16,11 +16,12 @@ use tokio_util::task::TaskTracker;
 
 use super::{BUILD, CHANNEL, Commission, Greeting, Purpose, Request, conflict};
 use crate::error::{Error, IoContext, Result};
-use crate::notice::Observer;
+use crate::locked;
+use crate::notice::{Notice, Observer};
 use crate::session::core::Core;
 use crate::session::execution::{Control, Controller, Sink, Update};
 use crate::session::sockets::{socket_name, socket_path};
-use crate::session::{Command, drive};
+use crate::session::{Command, collector, drive};
 use crate::settings::Settings;
 use crate::state::SocketName;
 use crate::wire::{Frame, Reader, Sender};
@@ -43,6 +44,8 @@ struct Shared {
     kept: AtomicBool,
     stop: CancellationToken,
     cleared: CancellationToken,
+    /// For whoever asked for the stop.
+    last_words: Arc<std::sync::Mutex<Vec<Notice>>>,
 }
 
 impl Holder {
@@ -55,7 +58,8 @@ impl Holder {
     pub async fn serve() -> Result<()> {
         let Some((core, listener, socket)) = take_commission().await? else { return Ok(()) };
         let (stop, cleared) = Default::default();
-        let shared = Arc::new(Shared { core, kept: AtomicBool::new(false), stop, cleared });
+        let (observer, last_words) = collector();
+        let shared = Arc::new(Shared { core, kept: AtomicBool::new(false), stop, cleared, last_words });
         let conversations = TaskTracker::new();
         let accept = async {
             loop {
@@ -74,7 +78,7 @@ impl Holder {
         }
         let _ = std::fs::remove_file(socket);
         drop(listener);
-        shared.core.close().await;
+        shared.core.close(&observer).await;
         shared.cleared.cancel();
         conversations.close();
         let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;
@@ -119,7 +123,7 @@ async fn start(commission: &Commission, observer: &Observer) -> Result<(Arc<Core
     match listen(&socket) {
         Ok(listener) => Ok((core, listener, socket)),
         Err(error) => {
-            core.close().await;
+            core.close(observer).await;
             Err(error)
         }
     }
@@ -173,7 +177,8 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) {
         let result = match reader.message().await {
             Some(Greeting::Stop) => {
                 shared.stop.cancel();
-                return shared.cleared.cancelled().await;
+                shared.cleared.cancelled().await;
+                return locked(&shared.last_words).drain(..).for_each(|notice| sender.send(CHANNEL, &notice));
             }
             Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &shared).await,
             Some(Greeting::Hello { .. }) => {

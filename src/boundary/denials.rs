@@ -1,0 +1,119 @@
+//! What is forbidden or protected: by default, by the user, and by the project's ignore files.
+
+use std::path::{Path, PathBuf};
+
+use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
+use super::rules::{Effect, Rank, Rule};
+use super::survey::{Findings, Matchers};
+use super::{Draft, git};
+use crate::error::Result;
+use crate::settings::{ExecutionPolicy, Host};
+
+/// An agent that could write these would choose its own next boundary.
+const AGENT_CONTROLS: [&str; 6] = [".cofferdam", ".qwen", ".gemini", ".pi", ".claude", ".mcp.json"];
+
+/// In the home folder. These matter once a grant reaches down to them.
+const CREDENTIALS: &[&str] = &[
+    ".aws",
+    ".azure",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".claude/.credentials.json",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/git/credentials",
+    ".docker",
+    ".env",
+    ".gemini/.env",
+    ".gemini/oauth_creds.json",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".local/share/keyrings",
+    ".netrc",
+    ".npmrc",
+    ".password-store",
+    ".pgpass",
+    ".pypirc",
+    ".qwen/.env",
+    ".qwen/oauth_creds.json",
+    ".ssh",
+    "Library/Keychains",
+];
+
+/// Denies what can be named without a search, and returns what to search with.
+pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &Path) -> Result<Matchers> {
+    let (host, workspace) = (&draft.settings.host, &draft.settings.workspace);
+    let fixed = |name| Rule::default(Effect::Forbid, name).ranked(Rank::Fixed);
+    for state in [host.state_folder(), home.join(".local/state/cofferdam")] {
+        draft.deny(&state, &fixed("it is Cofferdam's own state"))?;
+    }
+    for socket in engine_sockets(host) {
+        draft.deny(&socket, &fixed("it would give control of a container engine"))?;
+    }
+
+    let control = Rule::default(Effect::Protect, "it holds an agent's settings");
+    AGENT_CONTROLS.iter().try_for_each(|name| draft.deny(&workspace.join(name), &control))?;
+    if draft.rules.has_chosen_grant_near(home, workspace) {
+        let credentials = Rule::default(Effect::Forbid, "it holds credentials");
+        CREDENTIALS.iter().try_for_each(|name| draft.deny(&home.join(name), &credentials))?;
+        let user_files =
+            AGENT_CONTROLS.iter().chain(&[".reeboot"]).map(|name| home.join(name)).chain(host.config_folder());
+        user_files.into_iter().try_for_each(|path| draft.deny(&path, &control))?;
+    }
+
+    let mut matchers = Matchers::default();
+    for rule in policy.paths.iter().filter(|rule| !rule.effect.is_grant()) {
+        match &rule.glob {
+            Some(glob) => matchers.patterns.push(Pattern::compile(rule, glob)?),
+            None => draft.deny(&rule.path, &Rule::chosen(rule))?,
+        }
+    }
+    let mut read_list = |name: &str| {
+        let list = IgnoreFile::read(workspace, name)?;
+        if list.is_some() {
+            draft.deny(&workspace.join(name), &Rule::default(Effect::Protect, "it lists forbidden paths"))?;
+        }
+        Ok(list)
+    };
+    matchers.ignore_files =
+        IGNORE_FILES.into_iter().filter_map(|name| read_list(name).transpose()).collect::<Result<_>>()?;
+    if policy.forbids_gitignored() {
+        matchers.gitignores = Some(read_list(".gitignore")?.into_iter().collect());
+    }
+    Ok(matchers)
+}
+
+fn engine_sockets(host: &Host) -> Vec<PathBuf> {
+    let system = ["/var/run/docker.sock", "/run/docker", "/run/podman", "/run/containerd"].map(PathBuf::from);
+    let runtime = host.path("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", host.uid).into());
+    let rootless = ["docker.sock", "docker", "podman"].map(|name| runtime.join(name));
+    let desktops =
+        [".docker/run", ".docker/desktop", ".colima", ".orbstack/run", ".local/share/containers/podman/machine"];
+    let desktops = host.home().into_iter().flat_map(|home| desktops.map(|name| home.join(name)));
+    let named = ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().filter_map(|name| host.text(name));
+    let named = named.filter_map(|address| address.strip_prefix("unix://").map(PathBuf::from));
+    system
+        .into_iter()
+        .chain(rootless)
+        .chain(desktops)
+        .chain(named)
+        .filter(|path| path.is_absolute() && path.exists())
+        .collect()
+}
+
+/// Denies what the search found, and returns the `.env` files that stay readable.
+pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, global: &git::Global) -> Result<Vec<PathBuf>> {
+    findings.denied.iter().try_for_each(|(path, rule)| draft.deny(path, rule))?;
+    findings.checkouts.iter().try_for_each(|checkout| git::protect(draft, checkout, global).map(drop))?;
+    let mut indexes = git::Indexes::default();
+    let mut readable = Vec::new();
+    for file in &findings.env_files {
+        if draft.provenance.keeps_readable(file, &draft.settings.workspace, &mut indexes) {
+            readable.push(file.clone());
+        } else {
+            draft.rules.add(file, Rule::default(Effect::Forbid, "it is an .env file that git does not hold"));
+        }
+    }
+    Ok(readable)
+}

@@ -1,0 +1,98 @@
+//! Saying what a sandbox may do with a path, why, and what would change that.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::rules::{Effect, Exposure, Rank, Verdict};
+use super::{Boundary, Tools, path};
+use crate::error::Result;
+use crate::settings::Origin;
+
+/// What commands may do with something of the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Access {
+    /// Read and write it.
+    ReadWrite,
+    /// Read it. Writes fail, or stay in the sandbox.
+    ReadOnly,
+    /// Use a stand-in of the session's own. The host's content is out of view.
+    Private,
+    /// Nothing.
+    Forbidden,
+}
+
+/// The answer to `cofferdam why`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// What was asked about.
+    pub target: String,
+    /// What commands may do with it.
+    pub access: Access,
+    /// The rule that decides, in words.
+    pub rule: String,
+    /// Where that rule comes from: `default`, an option, a variable or a file.
+    pub origin: String,
+    /// The smallest change that would allow more, unless everything is allowed.
+    pub remedy: Option<String>,
+}
+
+impl Boundary {
+    /// `path` is absolute, and may be a name that only the sandbox has, such as `/workspace/x`.
+    pub(crate) fn explain(&self, path: &Path) -> Result<Explanation> {
+        let real = self.real_path(path)?;
+        let verdict = self.rules.decide(&real);
+        let (rule, origin) = match verdict.cause {
+            _ if self.tools == Tools::Unconfined => ("there is no sandbox".to_owned(), &Origin::Default),
+            Some((at, rule)) if at == real => (rule.name.to_string(), &rule.origin),
+            Some((at, rule)) => {
+                (format!("it is in {}, and {}", at.display(), rule.name.replacen("it ", "that ", 1)), &rule.origin)
+            }
+            None => ("it is outside the project, and no option allows it".to_owned(), &Origin::Default),
+        };
+        let access = match verdict.exposure {
+            _ if self.tools == Tools::Unconfined => Access::ReadWrite,
+            Exposure::Write => Access::ReadWrite,
+            Exposure::Read | Exposure::Cache => Access::ReadOnly,
+            Exposure::Private(_) if verdict.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {
+                Access::Private
+            }
+            Exposure::Private(_) | Exposure::Hidden => Access::Forbidden,
+        };
+        let remedy = (access != Access::ReadWrite).then(|| self.remedy(&real, verdict));
+        Ok(Explanation { target: real.display().to_string(), access, rule, origin: origin.to_string(), remedy })
+    }
+
+    pub(crate) fn real_path(&self, path: &Path) -> Result<std::path::PathBuf> {
+        let renamed = self.aliases.iter().find_map(|alias| path::rebase(path, &alias.name, &alias.real));
+        Ok(path::resolve(renamed.as_deref().filter(|_| !path.starts_with(&self.workspace)).unwrap_or(path))?.real)
+    }
+
+    fn remedy(&self, real: &Path, verdict: Verdict<'_>) -> String {
+        match verdict.cause {
+            Some((_, rule)) if rule.rank == Rank::Fixed => "none: no option exposes it".to_owned(),
+            Some((at, rule))
+                if rule.rank == Rank::Chosen && matches!(rule.effect, Effect::Forbid | Effect::Protect) =>
+            {
+                format!("drop the {} rule for {}, which beats every grant", rule.origin, self.shown(at))
+            }
+            cause => {
+                // Only what exists can be granted, though a default can be lifted from what does not.
+                let can_be_named = |step: &&Path| step.exists() || cause.is_some_and(|(at, _)| at == *step);
+                let is_writable = verdict.exposure.shows_host();
+                let named = real.ancestors().find(can_be_named).filter(|_| is_writable).unwrap_or(real);
+                format!("--allow-{} {}", if is_writable { "write" } else { "read" }, self.shown(named))
+            }
+        }
+    }
+
+    /// As one would write it in an option.
+    fn shown(&self, path: &Path) -> String {
+        let short =
+            path.strip_prefix(&self.workspace).map_or(path, |rest| if rest == "" { Path::new(".") } else { rest });
+        shell_words::quote(&short.to_string_lossy()).into_owned()
+    }
+}

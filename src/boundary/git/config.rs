@@ -1,0 +1,196 @@
+//! Reading git's config files, and writing the one that a sandbox gets.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gix::config::file::{Metadata, includes, init};
+use gix::config::{File, Source};
+
+use crate::files::read_limited;
+use crate::settings::Host;
+
+pub(super) const MAX_CONFIG: u64 = 4 << 20;
+const MAX_INCLUDES: usize = 100;
+
+/// What is carried into the sandbox: who the user is, and habits that run no program.
+const CARRIED: [&str; 10] = [
+    "user.name",
+    "user.email",
+    "init.defaultBranch",
+    "core.autocrlf",
+    "core.eol",
+    "pull.ff",
+    "pull.rebase",
+    "push.default",
+    "merge.conflictStyle",
+    "rebase.autoStash",
+];
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Entry {
+    /// Section and key are in lower case.
+    pub(super) section: String,
+    pub(super) subsection: Option<Vec<u8>>,
+    pub(super) key: String,
+    pub(super) value: Vec<u8>,
+}
+
+impl Entry {
+    pub(super) fn to_text(&self) -> Vec<u8> {
+        let subsection = self.subsection.as_ref().map(|name| [b" ", &quote(name)[..]].concat()).unwrap_or_default();
+        [b"[", self.section.as_bytes(), &subsection, b"]\n\t", self.key.as_bytes(), b" = ", &quote(&self.value), b"\n"]
+            .concat()
+    }
+}
+
+fn quote(text: &[u8]) -> Vec<u8> {
+    let escape = |&byte: &u8| match byte {
+        b'"' | b'\\' => vec![b'\\', byte],
+        b'\n' => b"\\n".to_vec(),
+        _ => vec![byte],
+    };
+    [b'"'].into_iter().chain(text.iter().flat_map(escape)).chain([b'"']).collect()
+}
+
+/// The entries of one file, without following includes. None if it is not a readable config.
+pub(super) fn entries(file: &Path) -> Option<Vec<Entry>> {
+    let bytes = read_limited(file, MAX_CONFIG).ok()?;
+    let file = File::from_bytes_no_includes(&bytes, Metadata::api(), init::Options::default()).ok()?;
+    let mut entries = Vec::new();
+    for section in file.sections() {
+        let header = section.header();
+        let mut keys: Vec<_> = section.value_names().map(|key| key.to_lowercase()).collect();
+        keys.sort();
+        keys.dedup();
+        for key in keys {
+            // A key with no value at all means true.
+            let values =
+                Some(section.values(&key)).filter(|values| !values.is_empty()).unwrap_or_else(|| vec!["true".into()]);
+            entries.extend(values.into_iter().map(|value| Entry {
+                section: header.name().to_string().to_lowercase(),
+                subsection: header.subsection_name().map(|name| name.to_vec()),
+                key: key.clone(),
+                value: value.into(),
+            }));
+        }
+    }
+    Some(entries)
+}
+
+pub(super) fn worktree(folder: &Path) -> Option<PathBuf> {
+    let entry = entries(&folder.join("config"))?
+        .into_iter()
+        .rfind(|entry| entry.section == "core" && entry.key == "worktree")?;
+    Some(OsStr::from_bytes(&entry.value).into())
+}
+
+/// The hook folders and included files that these configs name, under any condition.
+pub(super) fn named_paths(configs: &[PathBuf], checkout: Option<&Path>, global: &Global) -> Vec<PathBuf> {
+    let mut hooks: Vec<_> = global.value("core.hooksPath").into_iter().collect();
+    let mut files = configs.to_vec();
+    for index in 0..MAX_INCLUDES {
+        let Some(file) = files.get(index).cloned() else { break };
+        for entry in entries(&file).into_iter().flatten() {
+            match (entry.section.as_str(), entry.key.as_str()) {
+                ("core", "hookspath") => hooks.push(entry.value),
+                ("include" | "includeif", "path") => files.extend(global.locate(&entry.value, file.parent())),
+                _ => {}
+            }
+        }
+    }
+    files
+        .split_off(configs.len())
+        .into_iter()
+        .chain(hooks.iter().filter_map(|value| global.locate(value, checkout)))
+        .collect()
+}
+
+/// The user's own git config.
+pub(crate) struct Global {
+    file: Option<File>,
+    home: Option<PathBuf>,
+    default_excludes: Option<PathBuf>,
+}
+
+impl Global {
+    /// `git_folder` decides which conditional includes apply.
+    pub(crate) fn read(host: &Host, git_folder: Option<&Path>) -> Self {
+        let (home, folder) =
+            (host.home(), host.path_or_home("XDG_CONFIG_HOME", ".config").map(|base| base.join("git")));
+        let files = match host.path("GIT_CONFIG_GLOBAL") {
+            Some(file) => vec![file],
+            None => folder
+                .iter()
+                .map(|folder| folder.join("config"))
+                .chain(home.iter().map(|home| home.join(".gitconfig")))
+                .collect(),
+        };
+        let files = files.into_iter().filter(|file| file.is_file()).map(|file| Metadata::from(Source::User).at(file));
+        let places = gix::config::path::interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
+        let conditions = includes::conditional::Context { git_dir: git_folder, branch_name: None };
+        let includes =
+            includes::Options { err_on_missing_config_path: false, ..includes::Options::follow(places, conditions) };
+        let file = File::from_paths_metadata(files, init::Options { includes, ..Default::default() }).ok().flatten();
+        Self { file, home, default_excludes: folder.map(|folder| folder.join("ignore")) }
+    }
+
+    fn value(&self, key: &str) -> Option<Vec<u8>> {
+        Some(self.file.as_ref()?.string(key)?.to_vec())
+    }
+
+    fn locate(&self, value: &[u8], base: Option<&Path>) -> Option<PathBuf> {
+        let path = Some(Path::new(OsStr::from_bytes(value))).filter(|_| !value.is_empty())?;
+        match path.strip_prefix("~") {
+            Ok(rest) => Some(self.home.as_ref()?.join(rest)),
+            Err(_) => Some(base.unwrap_or(Path::new("/")).join(path)),
+        }
+    }
+
+    /// The config for inside, where `excludes` is the path of [`Self::excludes`].
+    pub(crate) fn for_sandbox(&self, excludes: &Path) -> Vec<u8> {
+        let carried = CARRIED.into_iter().filter_map(|name| Some((name, self.value(name)?)));
+        // Owners may look different inside, and no repository there can reach past the sandbox.
+        let ours = [("safe.directory", b"*".to_vec()), ("core.excludesFile", excludes.as_os_str().as_bytes().to_vec())];
+        let entry = |(name, value): (&str, _)| {
+            let (section, key) = name.split_once('.')?;
+            Some(Entry { section: section.into(), subsection: None, key: key.into(), value }.to_text())
+        };
+        carried.chain(ours).filter_map(entry).flatten().collect()
+    }
+
+    /// The user's own excludes, and then `covered` (paths within a checkout), so that git passes over them.
+    pub(crate) fn excludes<'a>(&self, covered: impl Iterator<Item = &'a Path>) -> Vec<u8> {
+        let file = self
+            .value("core.excludesFile")
+            .and_then(|value| self.locate(&value, None))
+            .or(self.default_excludes.clone());
+        let mut text = file.and_then(|file| read_limited(&file, MAX_CONFIG).ok()).unwrap_or_default();
+        for path in covered {
+            text.extend(b"\n/");
+            for &byte in path.as_os_str().as_bytes() {
+                match byte {
+                    b'\n' | b'\r' => text.push(b'?'),
+                    b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', byte]),
+                    _ => text.push(byte),
+                }
+            }
+        }
+        text.push(b'\n');
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_stays_one_value_whatever_is_in_it() {
+        let value = b"Jo \"x\" \\ # y\n[core]\nfsmonitor = z".to_vec();
+        let entry = Entry { section: "user".into(), subsection: Some(b"a b".to_vec()), key: "name".into(), value };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, entry.to_text()).unwrap();
+        assert_eq!(entries(file.path()), Some(vec![entry]));
+    }
+}

@@ -1,0 +1,109 @@
+//! Patterns and ignore files, compiled.
+
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::path;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::{decode_text, read_limited};
+use crate::settings::{Origin, PathRule};
+
+pub(super) const IGNORE_FILES: [&str; 3] = [".cofferdamignore", ".geminiignore", ".qwenignore"];
+const MAX_PATTERN: usize = 4096;
+const MAX_IGNORE_FILE: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub(super) struct Pattern {
+    /// The deepest folder that holds every match, resolved.
+    pub(super) base: PathBuf,
+    /// How many levels below `base` a match can be.
+    pub(super) depth: usize,
+    matcher: GlobMatcher,
+    pub(super) rule: PathRule,
+}
+
+impl Pattern {
+    /// `*` and `?` stay within one name, `**` crosses folders, and braces are plain text.
+    pub(super) fn compile(rule: &PathRule, glob: &str) -> Result<Self> {
+        let bad = |why: &dyn std::fmt::Display| {
+            Error::invalid(
+                format_args!("the pattern {glob:?} ({}) is not valid: {why}", rule.origin),
+                "use *, ?, [a-z] and **",
+            )
+        };
+        if glob.len() > MAX_PATTERN {
+            return Err(bad(&format_args!("it is longer than {MAX_PATTERN} bytes")));
+        }
+        let names: Vec<_> = glob.split('/').filter(|name| !name.is_empty() && *name != ".").collect();
+        let plain = names.iter().take_while(|name| !name.contains(['*', '?', '[', '\\'])).count();
+        let (literal, wild) = names.split_at(plain.min(names.len().saturating_sub(1)));
+        let start = if glob.starts_with('/') { Path::new("/") } else { &rule.path };
+        let base = path::resolve(&start.join(literal.join("/")))?.real;
+        let text = wild.join("/").replace('{', "\\{").replace('}', "\\}");
+        let matcher =
+            GlobBuilder::new(&text).literal_separator(true).case_insensitive(cfg!(target_os = "macos")).build();
+        let matcher = matcher.map_err(|error| bad(error.kind()))?.compile_matcher();
+        let depth = if wild.contains(&"**") { usize::MAX } else { wild.len() };
+        Ok(Self { base, depth, matcher, rule: rule.clone() })
+    }
+
+    pub(super) fn matches(&self, path: &Path) -> bool {
+        path.strip_prefix(&self.base).is_ok_and(|rest| self.matcher.is_match(rest))
+    }
+
+    /// Whether a match could lie somewhere in `folder`.
+    pub(super) fn reaches_into(&self, folder: &Path) -> bool {
+        folder.strip_prefix(&self.base).map_or(self.base.starts_with(folder), |rest| rest.iter().count() < self.depth)
+    }
+}
+
+/// A file in `.gitignore` syntax whose matches are forbidden.
+#[derive(Clone, Debug)]
+pub(super) struct IgnoreFile {
+    pub(super) origin: Origin,
+    pub(super) matcher: Gitignore,
+}
+
+impl IgnoreFile {
+    /// None if there is no such file, or it has no pattern.
+    pub(super) fn read(folder: &Path, name: &str) -> Result<Option<Self>> {
+        let file = folder.join(name);
+        let broken = |place: String, why: &dyn std::fmt::Display| {
+            Error::new(ErrorKind::Settings, format_args!("{}{place}: {why}", file.display()))
+                .with_remedy("mend or remove that file")
+        };
+        let text = match read_limited(&file, MAX_IGNORE_FILE).and_then(|bytes| decode_text(&bytes)) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            text => text.map_err(|error| broken(String::new(), &error))?,
+        };
+        let mut builder = GitignoreBuilder::new(folder);
+        for (index, line) in text.lines().enumerate() {
+            builder.add_line(None, line).map_err(|error| broken(format!(":{}", index + 1), &error))?;
+        }
+        let matcher = builder.build().map_err(|error| broken(String::new(), &error))?;
+        Ok((!matcher.is_empty()).then_some(Self { origin: Origin::File(file), matcher }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::PathEffect;
+
+    fn pattern(base: &str, glob: &str) -> Pattern {
+        let rule = PathRule { effect: PathEffect::Forbid, path: base.into(), glob: None, origin: Origin::Default };
+        Pattern::compile(&rule, glob).unwrap()
+    }
+
+    #[test]
+    fn patterns_are_anchored_and_their_base_is_never_one() {
+        let top = pattern("/p[1]", "*.pem");
+        assert!(top.matches(Path::new("/p[1]/a.pem")) && !top.matches(Path::new("/p[1]/d/a.pem")));
+        assert!(!top.matches(Path::new("/p1/a.pem")) && !top.reaches_into(Path::new("/p[1]/d")));
+        let deep = pattern("/p", "./keys/**/{a}?");
+        assert!(deep.matches(Path::new("/p/keys/{a}1")) && deep.matches(Path::new("/p/keys/x/y/{a}1")));
+        assert!(deep.reaches_into(Path::new("/p")) && !deep.reaches_into(Path::new("/p/src")));
+    }
+}

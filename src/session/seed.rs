@@ -1,0 +1,53 @@
+//! Putting the first files into a session's private home, before any command can have touched it.
+
+use std::fs;
+use std::os::unix::fs::{lchown, symlink};
+use std::path::Path;
+
+use super::folder::Owner;
+use crate::boundary::Seed;
+use crate::error::{IoContext, Result};
+use crate::state;
+
+pub(super) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
+    for seed in seeds {
+        match seed {
+            Seed::File { name, content } => {
+                let path = home.join(name);
+                make_folders(home, name.parent(), owner)?;
+                fs::write(&path, content).on("write", &path)?;
+                state::set_mode(&path, 0o644)?;
+                hand_over(&path, owner)?;
+            }
+            Seed::Link { name, to } => {
+                make_folders(home, name.parent(), owner)?;
+                symlink(to, home.join(name)).on("link to", to)?;
+            }
+            Seed::Links { name, to } => {
+                make_folders(home, Some(name), owner)?;
+                for entry in fs::read_dir(to).into_iter().flatten().flatten() {
+                    symlink(entry.path(), home.join(name).join(entry.file_name())).on("link to", to)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn make_folders(home: &Path, folders: Option<&Path>, owner: Owner) -> Result<()> {
+    let mut path = home.to_owned();
+    for name in folders.into_iter().flatten() {
+        path.push(name);
+        if !path.exists() {
+            state::private_folder(&path)?;
+            state::set_mode(&path, owner.folder_mode())?;
+            hand_over(&path, owner)?;
+        }
+    }
+    Ok(())
+}
+
+fn hand_over(path: &Path, owner: Owner) -> Result<()> {
+    let Owner::Other { uid, gid } = owner else { return Ok(()) };
+    lchown(path, Some(uid), Some(gid)).on("hand over", path)
+}
