@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `serve` | Serve the protocol on standard input and output |
 //! | `launch` | Make a native Linux sandbox, serve inside it, and clean up after it |
+//! | `finish STEPS…` | Complete the sandbox that bubblewrap has made, and serve inside it |
 //! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
 //! | `detach PROGRAM ARGS…` | Become a program that keeps nothing of its caller's but standard streams |
 //! | `erase FOLDER` | Empty a session's folder of files that a container's root left there |
@@ -17,6 +18,7 @@ mod protocol;
 
 mod command;
 mod keeper;
+mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mounts;
@@ -40,6 +42,8 @@ fn main() -> ExitCode {
         Some((role, [])) if role == "serve" => serve::serve(),
         #[cfg(target_os = "linux")]
         Some((role, [])) if role == "launch" => linux::launch(),
+        #[cfg(target_os = "linux")]
+        Some((role, steps)) if role == "finish" => linux::finish(steps).and_then(|()| serve::serve()),
         Some((role, command)) if role == "tether" => tether::run(command),
         Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
         Some((role, command)) if role == "detach" => detach(command),

@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::process;
 
 use crate::command::{Change, Command};
+use crate::limits::{self, MemoryKills};
 use crate::mounts::{self, Covers};
 use crate::protocol::frame::{self, HEADER, Header};
 use crate::protocol::{CHUNK, Ending, Flow, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost};
@@ -45,6 +46,7 @@ struct Guest {
     outbox: Outbox,
     scratch: Vec<u8>,
     covers: Covers,
+    memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
     inlets: BTreeMap<u32, Inlet>,
     outlets: BTreeMap<(u32, Pipe), Outlet>,
@@ -156,10 +158,14 @@ impl Guest {
     fn set_up(&mut self, setup: Setup) -> io::Result<()> {
         #[cfg(target_os = "linux")]
         crate::linux::harden(setup.confinement)?;
-        let answer = match mounts::mismatch(&setup.probes) {
-            Some(path) => ToHost::Mismatch(path.to_owned()),
-            None => ToHost::Ready(std::env::vars_os().collect()),
+        #[cfg(target_os = "linux")]
+        setup.processes.into_iter().for_each(crate::linux::bound_processes);
+        let answer = match (mounts::mismatch(&setup.probes), limits::missing(&setup.limits)) {
+            (Some(path), _) => ToHost::Mismatch(path.to_owned()),
+            (None, Some(limit)) => ToHost::Unlimited(limit),
+            (None, None) => ToHost::Ready(std::env::vars_os().collect()),
         };
+        self.memory_kills = MemoryKills::new(&setup.limits);
         self.covers = Covers::new(setup.covers);
         self.outbox.send(SANDBOX_CHANNEL, &answer);
         Ok(())
@@ -168,7 +174,10 @@ impl Guest {
     fn spawn(&mut self, channel: u32, spawn: &Spawn) {
         let started = match self.covers.fallen() {
             Ok(Some(path)) => return self.outbox.send(channel, &ToHost::Uncovered(path)),
-            Ok(None) => Command::start(spawn),
+            Ok(None) => {
+                self.memory_kills.watch(channel);
+                Command::start(spawn).inspect_err(|_| self.memory_kills.forget(channel))
+            }
             Err(error) => Err(error),
         };
         self.outbox.send(channel, &ToHost::Started);
@@ -226,10 +235,14 @@ impl Guest {
                     self.inlets.remove(&channel);
                     let outlets = self.outlets.range_mut((channel, Pipe::Out)..=(channel, Pipe::Err));
                     outlets.for_each(|(_, outlet)| outlet.command_ended());
+                    if self.memory_kills.explain(channel, &ending) {
+                        self.outbox.send(channel, &ToHost::OutOfMemory);
+                    }
                     self.outbox.send(channel, &ToHost::Ended(ending));
                 }
                 Change::Gone | Change::Abandoned => {
                     self.commands.remove(&channel);
+                    self.memory_kills.forget(channel);
                     if let Change::Abandoned = change {
                         // Otherwise killing its keeper would let a command outlive its time-out.
                         let keepers: Vec<_> = self.commands.values().map(|command| command.keeper).collect();

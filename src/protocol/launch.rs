@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::os_path;
 
+/// A step of the guest's role `finish`: let anyone listen on low ports. Never on the host's network.
+pub(crate) const OPEN_LOW_PORTS: &str = "open-low-ports";
+/// A step of the guest's role `finish`: make read-only what uid 0 could change without any capability.
+pub(crate) const SEAL: &str = "seal";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Launch {
     /// Cgroups that the sandbox joins. The launcher removes them, even if the host was killed.
@@ -18,8 +23,15 @@ pub(crate) struct Launch {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Method {
     Namespaces(Namespaces),
-    /// Another program makes the sandbox and starts the guest in it.
-    Program(Vec<OsString>),
+    Bubblewrap(Bubblewrap),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Bubblewrap {
+    #[serde(with = "os_path")]
+    pub(crate) program: PathBuf,
+    pub(crate) options: Vec<OsString>,
+    pub(crate) command: Vec<OsString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

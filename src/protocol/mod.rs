@@ -3,6 +3,7 @@
 //! One byte stream carries many channels, one per command or connection. A channel has up to three
 //! pipes, and each pipe has its own window, so a stalled reader holds up nothing else.
 
+pub(crate) mod cgroup;
 pub(crate) mod frame;
 pub(crate) mod launch;
 pub(crate) mod mountinfo;
@@ -59,9 +60,13 @@ pub(crate) enum ToHost {
     Ready(Environment),
     /// This path is not the file that the host meant to mount.
     Mismatch(#[serde(with = "os_path")] PathBuf),
+    /// The kernel does not show this limit on the sandbox.
+    Unlimited(cgroup::Limit),
     Started,
     /// The mount on this path has fallen off, so the command was not started.
     Uncovered(#[serde(with = "os_path")] PathBuf),
+    /// A memory kill is the cause of the ending that follows.
+    OutOfMemory,
     Ended(Ending),
     /// No process of this command is left.
     Gone,
@@ -75,6 +80,10 @@ pub(crate) struct Setup {
     #[serde(with = "os_path")]
     pub(crate) covers: Vec<PathBuf>,
     pub(crate) probes: Vec<Probe>,
+    /// For the guest to confirm.
+    pub(crate) limits: Vec<cgroup::Limit>,
+    /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
+    pub(crate) processes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

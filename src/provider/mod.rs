@@ -2,8 +2,11 @@
 //!
 //! A provider keeps nothing about a sandbox or a command. What it cannot enforce it refuses.
 
+mod bwrap;
+pub(crate) mod cgroups;
 pub(crate) mod engine;
 pub(crate) mod guest;
+pub(crate) mod limits;
 mod linux;
 pub(crate) mod process;
 mod seatbelt;
@@ -12,6 +15,7 @@ mod select;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub(crate) use bwrap::Bwrap;
 use futures::future::BoxFuture;
 pub(crate) use select::{candidates, check, fallbacks};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -27,6 +31,7 @@ const HOSTNAME: &str = "cofferdam";
 
 pub(crate) enum Provider {
     Engine(Box<engine::Containers>),
+    Bwrap(Bwrap),
     Linux,
     Seatbelt,
     None,
@@ -81,27 +86,17 @@ impl Provider {
     pub(crate) fn abilities(&self) -> Abilities {
         match self {
             Self::Engine(containers) => containers.abilities(),
-            Self::Linux => {
-                Abilities { provider: ProviderKind::Linux, tools: Tools::Host, root: RootPowers::None, overlays: true }
-            }
-            Self::Seatbelt => Abilities {
-                provider: ProviderKind::Seatbelt,
-                tools: Tools::Host,
-                root: RootPowers::None,
-                overlays: false,
-            },
-            Self::None => Abilities {
-                provider: ProviderKind::None,
-                tools: Tools::Unconfined,
-                root: RootPowers::None,
-                overlays: false,
-            },
+            Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..native_abilities(ProviderKind::Bwrap) },
+            Self::Linux => Abilities { overlays: linux::has_overlays(), ..native_abilities(ProviderKind::Linux) },
+            Self::Seatbelt => native_abilities(ProviderKind::Seatbelt),
+            Self::None => Abilities { tools: Tools::Unconfined, ..native_abilities(ProviderKind::None) },
         }
     }
 
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {
         match self {
             Self::Engine(containers) => containers.start(order).await,
+            Self::Bwrap(bwrap) => bwrap.start(order).await,
             Self::Linux => linux::start(order).await,
             Self::Seatbelt => seatbelt::start(order).await,
             Self::None => process::spawn(process::guest_command(order.state, "serve")?).await,
@@ -123,12 +118,26 @@ impl Provider {
         }
     }
 
+    /// The default bound on processes, where the guest is to set it as a resource limit.
+    pub(crate) fn default_processes(&self, boundary: &Boundary, host: &Host) -> Option<u64> {
+        let has_user_namespace = match self {
+            Self::Engine(containers) => containers.abilities().root != RootPowers::Real,
+            Self::Bwrap(_) | Self::Linux => host.uid != 0,
+            Self::Seatbelt | Self::None => false,
+        };
+        // Before Linux 5.14, everything else that the user runs would count against it.
+        let release = kernel_setting("/proc/sys/kernel/osrelease")?;
+        let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+        (has_user_namespace && boundary.limits.pids.is_none() && version >= vec![5, 14]).then_some(limits::DEFAULT_PIDS)
+    }
+
     /// The error for a guest that ended before it was ready, having said `cause`.
     pub(crate) fn failed_start(&self, cause: &str) -> Error {
         let cause = if cause.is_empty() { "the guest ended without a word" } else { cause };
         let message = format!("the {} sandbox did not start: {cause}", self.abilities().provider);
         match self {
             Self::Engine(_) => Error::unavailable(message, engine::start_remedy(cause)),
+            Self::Bwrap(_) => Error::unavailable(message, bwrap::start_remedy(cause)),
             Self::Linux => Error::unavailable(message, linux::start_remedy(cause)),
             Self::Seatbelt => Error::unavailable(message, seatbelt::start_remedy(cause)),
             Self::None => Error::new(ErrorKind::Unavailable, message),
@@ -145,6 +154,10 @@ impl Provider {
             ),
         }
     }
+}
+
+fn native_abilities(provider: ProviderKind) -> Abilities {
+    Abilities { provider, tools: Tools::Host, root: RootPowers::None, overlays: false }
 }
 
 /// A kernel setting, where this kernel has it.

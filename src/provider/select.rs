@@ -1,34 +1,61 @@
 //! Which providers a choice allows, and in which order to try them.
 
+use super::limits;
 use crate::error::{Error, Result};
-use crate::settings::ProviderKind::{Docker, Linux, Podman};
-use crate::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced};
+use crate::settings::ProviderKind::{Bwrap, Docker, Linux, Podman, Seatbelt};
+use crate::settings::{Fallback, Network, Origin, ProviderChoice, ProviderKind, Settings, Sourced};
+
+const NATIVE: &[ProviderKind] = if cfg!(target_os = "macos") { &[Seatbelt] } else { &[Bwrap, Linux] };
+const ENGINES: &[ProviderKind] = &[Docker, Podman];
 
 /// Nothing but an explicit choice ever leads to `none`.
 pub(crate) fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKind> {
     match choice {
         ProviderChoice::Only(kind) => vec![kind],
-        ProviderChoice::On => vec![Docker, Podman],
-        ProviderChoice::Os => vec![Linux],
-        ProviderChoice::Auto if settings.values.image.is_some() => vec![Docker, Podman],
-        ProviderChoice::Auto => vec![Linux, Docker, Podman],
+        ProviderChoice::On if cfg!(target_os = "macos") => [NATIVE, ENGINES].concat(),
+        ProviderChoice::On => ENGINES.into(),
+        ProviderChoice::Os => NATIVE.into(),
+        ProviderChoice::Auto if settings.values.image.is_some() => ENGINES.into(),
+        ProviderChoice::Auto => [NATIVE, ENGINES].concat(),
     }
 }
 
 /// Refuses what this kind of provider cannot do, before anything is started.
 pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
-    if kind == Linux && !cfg!(target_os = "linux") {
+    if matches!(kind, Linux | Bwrap) && !cfg!(target_os = "linux") {
         return Err(Error::unavailable(format_args!("the provider {kind} runs only on Linux"), "use --provider os"));
     }
+    if kind == ProviderKind::None {
+        check_unconfined(settings)?;
+    }
+    if let (ProviderKind::None | Seatbelt, Some(&limit)) = (kind, limits::asked(&settings.values.limits).first()) {
+        return Err(limits::refusal(kind, limit, "it has no means to limit a command"));
+    }
+    // To ask for a fallback is to accept this machine's tools in place of the image.
+    let needs_engine = !kind.is_engine() && candidates(settings.provider(), settings).contains(&kind);
     match &settings.values.image {
         // An image in a variable or a file is meant for whenever an engine is in use.
-        Some(Sourced { value, origin: Origin::Option(_) }) if !kind.is_engine() && value != "host" => {
+        Some(Sourced { value, origin: Origin::Option(_) }) if needs_engine && value != "host" => {
             Err(Error::unenforceable(
                 format_args!("the provider {kind} uses this machine's tools, and cannot run the image {value}"),
                 "use --provider docker or podman, or leave out --image",
             ))
         }
         _ => Ok(()),
+    }
+}
+
+/// Values from variables and files are meant for whenever there is a sandbox. An option is meant now.
+fn check_unconfined(settings: &Settings) -> Result<()> {
+    let values = &settings.values;
+    let network = values.policy.network.as_ref().filter(|given| !matches!(given.value, Network::Host | Network::Open));
+    let origins = [network.map(|given| &given.origin), values.user.as_ref().map(|given| &given.origin)];
+    match origins.into_iter().flatten().find(|origin| matches!(origin, Origin::Option(_))) {
+        Some(flag) => Err(Error::unenforceable(
+            format_args!("the provider none cannot enforce {flag}: there is no sandbox"),
+            format_args!("use --provider auto, or leave out {flag}"),
+        )),
+        None => Ok(()),
     }
 }
 

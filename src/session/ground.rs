@@ -13,8 +13,8 @@ use super::sweep;
 use crate::boundary::{Abilities, Identity};
 use crate::error::Result;
 use crate::image::{self, Supply};
-use crate::provider::Provider;
 use crate::provider::engine::{Containers, Engine, Search};
+use crate::provider::{Bwrap, Provider};
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::State;
 
@@ -55,7 +55,8 @@ impl Ground {
             ProviderKind::Docker | ProviderKind::Podman => {
                 Provider::Engine(Box::new(containers(settings, state, &folder, &mut record).await?))
             }
-            ProviderKind::Linux | ProviderKind::Bwrap => Provider::Linux,
+            ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
+            ProviderKind::Linux => Provider::Linux,
             ProviderKind::Seatbelt => Provider::Seatbelt,
             ProviderKind::None => Provider::None,
         };

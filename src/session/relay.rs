@@ -27,6 +27,8 @@ struct Progress {
     ending: Option<Ending>,
     /// Set once we have asked for the command to be killed.
     imposed: Option<End>,
+    /// The sandbox's limit, once the guest has named it as the cause of the ending.
+    exhausted: Option<Memory>,
     gone: bool,
     outputs_ended: [bool; 2],
     /// Output that the caller has not given credit for.
@@ -41,6 +43,7 @@ pub(super) async fn relay(
     mut controls: Controls,
     sink: &Sink,
     timeout: Option<Duration>,
+    memory: Option<Memory>,
 ) -> End {
     let mut progress = Progress::default();
     let mut deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -53,6 +56,7 @@ pub(super) async fn relay(
         let mut impose = None;
         tokio::select! {
             frame = channel.frames.recv() => match frame {
+                Some(Frame::Message(ToHost::OutOfMemory)) => progress.exhausted = memory,
                 Some(frame) => {
                     if let Err(breach) = progress.hear(frame, sink) {
                         link.end(Down::Lost(format!("its guest {breach}")));
@@ -103,7 +107,7 @@ impl Progress {
         if self.is_awaited() || self.outputs_ended != [true; 2] {
             return None;
         }
-        self.imposed.take().or_else(|| self.ending.take().map(End::Finished))
+        self.imposed.take().or(self.exhausted.map(End::OutOfMemory)).or_else(|| self.ending.take().map(End::Finished))
     }
 
     /// Takes one frame, or says how it breaks the protocol.
@@ -155,7 +159,7 @@ mod tests {
         let stream = tokio::io::AsyncReadExt::chain(bytes.as_slice(), silence);
         let sink: Sink = Arc::new(drop);
         let relayed = async {
-            let end = relay(&link, channel, controls, &sink, None).await;
+            let end = relay(&link, channel, controls, &sink, None, None).await;
             link.end(Down::Closed);
             end
         };

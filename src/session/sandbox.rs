@@ -15,7 +15,7 @@ use super::site::Site;
 use crate::boundary::{Boundary, Places};
 use crate::error::{Error, Result};
 use crate::protocol::{Environment, SANDBOX_CHANNEL, Setup, ToGuest, ToHost};
-use crate::provider::{Order, Started};
+use crate::provider::{Order, Started, limits};
 use crate::wire::Frame;
 
 /// A file may be replaced just as it is mounted. Three times in a row is no accident.
@@ -88,7 +88,13 @@ impl Sandbox {
         });
 
         let probes = if provider.shares_inodes() { layout.probes } else { Vec::new() };
-        let setup = Setup { confinement: provider.confinement(&boundary), covers: layout.covers, probes };
+        let setup = Setup {
+            confinement: provider.confinement(&boundary),
+            covers: layout.covers,
+            probes,
+            limits: limits::asked(&boundary.limits),
+            processes: provider.default_processes(&boundary, host),
+        };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
         let mut sandbox = Self { boundary, link, image_variables: Vec::new(), torn_down };
         let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
@@ -101,6 +107,9 @@ impl Sandbox {
         sandbox.close().await;
         Err(match answer {
             Ok(Some(Frame::Message(ToHost::Mismatch(path)))) => Failure::Mismatch(path),
+            Ok(Some(Frame::Message(ToHost::Unlimited(limit)))) => {
+                limits::refusal(ground.abilities.provider, limit, "the sandbox started without it").into()
+            }
             Err(_) => provider.failed_start("the guest did not answer").into(),
             Ok(_) => provider.failed_start(&diagnostics.text()).into(),
         })
@@ -114,7 +123,8 @@ impl Sandbox {
         sink: &Sink,
         timeout: Option<Duration>,
     ) -> End {
-        relay::relay(&self.link, channel, controls, sink, timeout).await
+        let memory = self.boundary.limits.memory.as_ref().map(|given| given.value);
+        relay::relay(&self.link, channel, controls, sink, timeout, memory).await
     }
 
     /// Ends every process in it, and waits until nothing of it is left.

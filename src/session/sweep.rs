@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::folder::{self, Folder, Record};
 use crate::error::Result;
+use crate::provider::cgroups;
 use crate::provider::engine::{Endpoint, Engine, Search};
 use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
 use crate::state::{self, State};
@@ -52,7 +53,7 @@ pub(super) async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned>
         let record = Record::read(&orphan.path);
         let removed = match record.as_ref().filter(|record| record.session.provider.is_engine()) {
             Some(record) => remove_containers(&orphan, record, host, state).await,
-            None => Some(0),
+            None => cgroups::sweep(&orphan.path, &orphan.id).then_some(0),
         };
         if let Some(containers) = removed {
             pruned.containers += containers;

@@ -29,7 +29,9 @@ mod identity;
 mod images;
 mod isolation;
 mod lifetime;
+mod limits;
 mod paths;
+mod providers;
 mod selection;
 mod sessions;
 mod streams;
@@ -54,7 +56,9 @@ const AREAS: &[&[Case]] = &[
     images::CASES,
     isolation::CASES,
     lifetime::CASES,
+    limits::CASES,
     paths::CASES,
+    providers::CASES,
     selection::CASES,
     sessions::CASES,
     streams::CASES,

@@ -20,6 +20,7 @@ pub struct Target {
 const DOCKER: &str = "docker info";
 const PODMAN: &str = "podman info";
 const NAMESPACES: &str = "unshare --map-root-user --mount --net --pid --fork --mount-proc true";
+const BWRAP: &str = "bwrap --unshare-all --ro-bind / / --proc /proc true";
 
 #[rustfmt::skip]
 pub const TARGETS: &[Target] = &[
@@ -27,6 +28,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "docker-user",     provider: "docker", os: "linux", as_root: false, probe: DOCKER },
     Target { name: "podman",          provider: "podman", os: "linux", as_root: true,  probe: PODMAN },
     Target { name: "podman-rootless", provider: "podman", os: "linux", as_root: false, probe: PODMAN },
+    Target { name: "bwrap",           provider: "bwrap",  os: "linux", as_root: true,  probe: BWRAP },
+    Target { name: "bwrap-user",      provider: "bwrap",  os: "linux", as_root: false, probe: BWRAP },
     Target { name: "linux",           provider: "linux",  os: "linux", as_root: true,  probe: NAMESPACES },
     Target { name: "linux-user",      provider: "linux",  os: "linux", as_root: false, probe: NAMESPACES },
 ];
@@ -36,6 +39,8 @@ pub const TARGETS: &[Target] = &[
 pub enum Need {
     /// Docker or Podman.
     Engine,
+    /// Bubblewrap or the built-in provider.
+    NativeLinux,
     /// That one provider.
     Provider(&'static str),
     /// A provider with Linux's mounts and namespaces.
@@ -57,6 +62,7 @@ impl Target {
     pub fn suits(&self, need: Need) -> bool {
         match need {
             Need::Engine | Need::Images => self.is_engine(),
+            Need::NativeLinux => matches!(self.provider, "bwrap" | "linux"),
             Need::Provider(name) => self.provider == name,
             Need::Namespaces => self.os == "linux",
             Need::Root => self.as_root,

@@ -17,7 +17,8 @@ use crate::{Step, sys};
 
 /// Any folder that exists everywhere will do: it is covered only in our own namespace.
 const STAGE: &str = "/tmp";
-const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+pub(super) const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -26,7 +27,8 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 /// The kernel lets uid 0 write these without any capability, and they govern the host.
-const KERNEL_CONTROLS: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
+pub(super) const KERNEL_CONTROLS: [&str; 5] =
+    ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
 const SAFE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
 pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
@@ -102,6 +104,9 @@ fn temporary(target: &Path, options: &str) -> io::Result<()> {
 fn overlay(index: usize, lower: &OwnedFd) -> io::Result<OwnedFd> {
     let [upper, work, merged] = ["upper", "work", "merged"].map(|part| format!("{part}{index}"));
     [&upper, &work, &merged].into_iter().try_for_each(fs::create_dir)?;
+    // The top of an overlay has its upper layer's owner. This fails where the owner has no id here.
+    let owner = rustix::fs::fstat(lower)?;
+    let _ = std::os::unix::fs::chown(&upper, Some(owner.st_uid), Some(owner.st_gid));
     // By descriptor, so that no character of the path has to survive the option syntax.
     let options = format!("lowerdir=/proc/self/fd/{},upperdir={upper},workdir={work},userxattr", lower.as_raw_fd());
     let options = CString::new(options)?;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rustix::process::{self, DumpableBehavior, Gid, Uid};
+use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::seccomp;
@@ -39,6 +39,13 @@ fn drop_privileges(uid: Uid, gid: Gid) -> io::Result<()> {
     let none = CapabilitySet::empty();
     thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
         .step("drop capabilities")
+}
+
+/// Lowers the number of processes that the sandbox's user may have.
+pub(crate) fn bound_processes(most: u64) {
+    let lower = |limit: Option<u64>| Some(limit.map_or(most, |limit| limit.min(most)));
+    let Rlimit { current, maximum } = process::getrlimit(Resource::Nproc);
+    let _ = process::setrlimit(Resource::Nproc, Rlimit { current: lower(current), maximum: lower(maximum) });
 }
 
 /// Makes the calling process the kernel's first choice when memory runs out, ahead of the guest.

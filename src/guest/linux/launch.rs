@@ -1,8 +1,9 @@
 //! The launcher: makes a native sandbox, waits outside it, and removes its cgroups afterwards.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::filesystem;
 use crate::protocol::frame::{self, HEADER, Header};
-use crate::protocol::launch::{IdMap, Launch, Method, Namespaces, NetworkNamespace};
+use crate::protocol::launch::{Bubblewrap, IdMap, Launch, Method, Namespaces, NetworkNamespace};
 use crate::{Step, become_program, leave_caller, report, serve, sys};
 
 pub(crate) fn launch() -> io::Result<()> {
@@ -18,7 +19,7 @@ pub(crate) fn launch() -> io::Result<()> {
     let launch = read_orders()?;
     let result = match &launch.method {
         Method::Namespaces(plan) => enter(plan, &launch.cgroups),
-        Method::Program(words) => sys::fork(|| report(join(&launch.cgroups).and_then(|()| become_program(words)))),
+        Method::Bubblewrap(plan) => sys::fork(|| report(join(&launch.cgroups).and_then(|()| become_bubblewrap(plan)))),
     }
     .and_then(wait_outside);
     launch.cgroups.iter().for_each(|cgroup| remove(cgroup));
@@ -33,6 +34,16 @@ fn read_orders() -> io::Result<Launch> {
     let mut body = vec![0; Header::decode(&header)?.map_or(0, |header| header.length)];
     stream.read_exact(&mut body)?;
     frame::decode_message(&body)
+}
+
+/// The options go in a file, since there may be more than a command line holds.
+fn become_bubblewrap(plan: &Bubblewrap) -> io::Result<()> {
+    let mut file = File::from(rustix::fs::memfd_create("options", rustix::fs::MemfdFlags::empty())?);
+    let options: Vec<u8> = plan.options.iter().flat_map(|word| word.as_bytes().iter().chain(&[0])).copied().collect();
+    file.write_all(&options)?;
+    file.rewind()?;
+    let start = [plan.program.clone().into(), "--args".into(), file.as_raw_fd().to_string().into()];
+    become_program(&[&start, plan.command.as_slice()].concat())
 }
 
 fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
@@ -90,10 +101,14 @@ fn furnish(plan: &Namespaces) -> io::Result<()> {
     rustix::system::sethostname(plan.hostname.as_bytes()).step("set the host name")?;
     if plan.network == NetworkNamespace::Own {
         sys::raise_loopback().step("bring up loopback")?;
-        // As in an engine's container. Where /proc/sys is read-only, low ports stay closed.
-        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+        open_low_ports();
     }
     filesystem::build(&plan.mounts)
+}
+
+/// As in an engine's container. Where /proc/sys is read-only, low ports stay closed.
+pub(super) fn open_low_ports() {
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
 fn join(cgroups: &[PathBuf]) -> io::Result<()> {

@@ -1,9 +1,11 @@
 //! What only a Linux guest does: making namespaces, and giving up privileges.
 
 mod filesystem;
+mod finish;
 mod harden;
 mod launch;
 mod seccomp;
 
-pub(crate) use harden::{harden, offer_to_oom_killer};
+pub(crate) use finish::finish;
+pub(crate) use harden::{bound_processes, harden, offer_to_oom_killer};
 pub(crate) use launch::launch;

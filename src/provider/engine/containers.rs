@@ -19,9 +19,10 @@ use super::spec::{self, Spec};
 use super::{Engine, Flavor, cause_of, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, SUPPORT, Tools};
 use crate::error::{IoContext, Result};
+use crate::protocol::cgroup::Limit;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::protocol::mountinfo;
-use crate::provider::{Diagnostics, Order, Started, guest};
+use crate::provider::{Diagnostics, Order, Started, guest, limits};
 use crate::settings::Network;
 use crate::state::{self, State};
 
@@ -64,7 +65,13 @@ impl Containers {
         guest::LINUX.place(order.state, &order.places.support)?;
         let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
         let host_mounts: Vec<_> = mountinfo::parse(&table).map(|entry| entry.point).filter(|at| at.exists()).collect();
+        let mut limits = limits::asked(&order.boundary.limits);
+        // A rootless engine may have no cgroup for this, so there the guest sets the default.
+        if order.boundary.limits.pids.is_none() && self.engine.root == RootPowers::Real {
+            limits.push(Limit::Pids(limits::DEFAULT_PIDS));
+        }
         let spec = Spec {
+            limits: &limits,
             name: order.name,
             image: &self.image.id,
             role: &["serve"],
@@ -149,6 +156,7 @@ impl Engine {
             identity: &Identity { uid: 0, gid: 0, name: String::new(), administrator: true },
             root: RootPowers::Real,
             network: &Network::None,
+            limits: &[],
             binds: spec::binds(&[guest, bind(folder.into(), "/.erase", MountKind::ReadWrite)], &[])?,
             labels: labels(state, session),
         };

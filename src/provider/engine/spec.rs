@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::boundary::{Identity, RootPowers, SUPPORT};
 use crate::error::{Error, Result};
+use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::provider::HOSTNAME;
 use crate::settings::Network;
@@ -39,6 +40,7 @@ pub(super) struct Spec<'a> {
     pub(super) identity: &'a Identity,
     pub(super) root: RootPowers,
     pub(super) network: &'a Network,
+    pub(super) limits: &'a [Limit],
     pub(super) binds: Vec<Bind>,
     pub(super) labels: HashMap<String, String>,
 }
@@ -99,7 +101,7 @@ impl Spec<'_> {
             read_only: Some(bind.read_only),
             ..EngineMount::default()
         };
-        let host_config = HostConfig {
+        let mut host_config = HostConfig {
             mounts: Some(self.binds.iter().map(mount).collect()),
             readonly_rootfs: Some(!self.identity.administrator),
             network_mode: Some(if *self.network == Network::Open { "bridge".into() } else { self.network.to_string() }),
@@ -116,6 +118,18 @@ impl Spec<'_> {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         };
+        for limit in self.limits {
+            match *limit {
+                Limit::Memory(bytes) => {
+                    // The second counts memory and swap together.
+                    (host_config.memory, host_config.memory_swap) = (Some(bytes as i64), Some(bytes as i64));
+                }
+                Limit::Cpu(quota) => {
+                    (host_config.cpu_quota, host_config.cpu_period) = (Some(quota as i64), Some(CPU_PERIOD as i64));
+                }
+                Limit::Pids(count) => host_config.pids_limit = Some(count as i64),
+            }
+        }
         ContainerCreateBody {
             image: Some(self.image.into()),
             entrypoint: Some(vec![format!("{SUPPORT}/guest")]),
@@ -148,7 +162,14 @@ impl Spec<'_> {
             Network::Open => ("default", Value::Null),
             Network::Named(name) => ("bridge", json!({ name: {} })),
         };
+        let resource = |limit: &Limit| match *limit {
+            Limit::Memory(bytes) => ("memory", json!({ "limit": bytes, "swap": bytes })),
+            Limit::Cpu(quota) => ("cpu", json!({ "quota": quota, "period": CPU_PERIOD })),
+            Limit::Pids(count) => ("pids", json!({ "limit": count })),
+        };
+        let resources: HashMap<_, _> = self.limits.iter().map(resource).collect();
         json!({
+            "resource_limits": Some(resources).filter(|resources| !resources.is_empty()),
             "name": self.name,
             "image": self.image,
             "entrypoint": [format!("{SUPPORT}/guest")],

@@ -1,0 +1,39 @@
+//! The limits that were asked for, in the kernel's terms, and the refusal of one that cannot be had.
+
+use std::fmt::Display;
+
+use crate::error::Error;
+use crate::protocol::cgroup::{CPU_PERIOD, Limit};
+use crate::settings::{Limits, ProviderKind};
+
+/// Stops a runaway fork where no limit was asked for. Going without it is no error.
+pub(super) const DEFAULT_PIDS: u64 = 4096;
+
+pub(crate) fn asked(limits: &Limits) -> Vec<Limit> {
+    let Limits { memory, cpus, pids } = limits;
+    let all = [
+        memory.as_ref().map(|given| Limit::Memory(given.value.bytes())),
+        cpus.as_ref().map(|given| Limit::Cpu((given.value.count() * CPU_PERIOD as f64).round() as u64)),
+        pids.as_ref().map(|given| Limit::Pids(given.value.get().into())),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+pub(crate) fn refusal(provider: ProviderKind, limit: Limit, cause: impl Display) -> Error {
+    let flag = match limit {
+        Limit::Memory(_) => "--memory",
+        Limit::Cpu(_) => "--cpus",
+        Limit::Pids(_) => "--pids",
+    };
+    let way = match provider {
+        ProviderKind::None | ProviderKind::Seatbelt => "use --provider docker or podman".to_owned(),
+        _ => format!(
+            "use an engine that runs as root, or cgroup v2 with the {} controller delegated to you (see docs/providers.md)",
+            limit.controller()
+        ),
+    };
+    Error::unenforceable(
+        format_args!("the provider {provider} cannot enforce {flag}: {cause}"),
+        format_args!("{way}, or leave out {flag}"),
+    )
+}

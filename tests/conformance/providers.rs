@@ -1,0 +1,90 @@
+//! The native providers, falling back to them, and what every Linux provider takes from a command.
+
+use crate::support::Fixture;
+
+cases![
+    os_and_auto_prefer_a_working_bubblewrap[Provider("bwrap")],
+    fallback_is_asked_for_and_announced[Provider("bwrap")],
+    without_namespaces_nothing_runs[NativeLinux, Unprivileged],
+    none_refuses_what_it_cannot_enforce[Provider("linux")],
+    commands_have_no_privileges[Namespaces],
+    nested_user_namespaces_are_refused[NativeLinux],
+    root_cannot_change_the_kernel_or_devices[NativeLinux, Root],
+];
+
+const WHICH: &str = "printf %s $SANDBOX";
+
+fn os_and_auto_prefer_a_working_bubblewrap(t: &Fixture) {
+    let broken = t.mkdir(t.root.join("broken"));
+    t.symlink("/bin/false", broken.join("bwrap"));
+    let path = format!("{}:/usr/bin:/bin", broken.display());
+    for choice in ["os", "auto"] {
+        let which = || t.run(WHICH).opt("--provider", choice);
+        assert_eq!(which().ok(), "bwrap");
+        assert_eq!(which().env("PATH", &path).ok(), "linux");
+    }
+    t.run(WHICH).env("PATH", &path).refused("bwrap");
+}
+
+fn fallback_is_asked_for_and_announced(t: &Fixture) {
+    let dead = format!("unix://{}", t.root.join("engine.sock").display());
+    let call = || t.run(WHICH).opt("--provider", "docker").image("some-image").env("DOCKER_HOST", &dead);
+    call().refused("engine.sock");
+    assert_eq!(call().opt("--fallback", "os").exits(0).says("fell back to bwrap").stdout, "bwrap");
+}
+
+fn without_namespaces_nothing_runs(t: &Fixture) {
+    // The setting belongs to the user namespace that the case makes, not to the machine.
+    let allowing = |count: u32| {
+        let script = format!(r#"echo {count} >/proc/sys/user/max_user_namespaces && exec "$@""#);
+        let inner = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all", "--"];
+        let outer = ["unshare", "--map-current-user", "--keep-caps", "sh", "-c", &script, "sh"];
+        // The account is changed first, by the words that the fixture has put in front.
+        let call = t.run("touch ran").command();
+        let words: Vec<_> = [call.get_program()].into_iter().chain(call.get_args()).collect();
+        let own = words.iter().skip_while(|word| !word.to_string_lossy().ends_with("/cofferdam"));
+        t.host(r#"exec "$@""#)
+            .args(["sh"])
+            .args(outer)
+            .args(inner)
+            .args(own)
+            .env("COFFERDAM_SANDBOX", t.target.provider)
+    };
+    allowing(0).refused("user.max_user_namespaces");
+    assert!(!t.exists("ran"));
+    allowing(100).ok();
+    assert!(t.exists("ran"));
+}
+
+fn none_refuses_what_it_cannot_enforce(t: &Fixture) {
+    for (flag, value) in
+        [("--memory", "1g"), ("--cpus", "1"), ("--pids", "99"), ("--network", "none"), ("--user", "root")]
+    {
+        t.run("touch ran").unconfined().opt(flag, value).refused(flag);
+    }
+    assert!(!t.exists("ran"));
+    t.run("touch ran").unconfined().opt("--network", "host").ok();
+}
+
+fn commands_have_no_privileges(t: &Fixture) {
+    let status = t.run("cat /proc/self/status").ok();
+    let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+    for set in ["CapInh:", "CapPrm:", "CapEff:", "CapAmb:"] {
+        assert_eq!(u64::from_str_radix(field(set), 16), Ok(0), "{set}");
+    }
+    assert_eq!((field("NoNewPrivs:"), field("Seccomp:")), ("1", "2"));
+}
+
+fn nested_user_namespaces_are_refused(t: &Fixture) {
+    t.run("unshare --user true").unconfined().ok();
+    assert!(t.run("unshare --user true").fails().stderr.contains("not permitted"));
+}
+
+fn root_cannot_change_the_kernel_or_devices(t: &Fixture) {
+    // Neither would change anything if it got through.
+    for script in ["test -w /proc/sys/kernel/core_pattern", "chmod --reference=/dev/full /dev/full"] {
+        t.run(script).unconfined().ok();
+        t.run(script).fails();
+    }
+    assert_eq!(t.run("echo gone >/dev/null && head -c 3 /dev/zero").ok(), "\0\0\0");
+}
