@@ -1,5 +1,6 @@
 //! Bubblewrap, 0.6 and later: the mounts of the built-in provider, made by the system's own tool.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -61,15 +62,20 @@ fn options(host: &Host, identity: &Identity, network: NetworkNamespace, mounts: 
     words.extend(["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]);
 
     let mut options: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    let targets: HashSet<_> = mounts.iter().map(|mount| mount.target.as_path()).collect();
     for Mount { target, source, kind } in mounts {
         let (target, source) = (target.as_path(), source.into());
-        let is_above = |outer: &Mount| outer.target != target && target.starts_with(&outer.target);
+        let is_nested = target.ancestors().skip(1).any(|folder| targets.contains(folder));
+        if let Some(parent) = target.parent().filter(|parent| !is_nested && parent.parent().is_some()) {
+            // Left to itself, bubblewrap makes parents that only its own user can enter.
+            options.extend(["--dir".into(), parent.into()]);
+        }
         match kind {
             MountKind::ReadOnly => options.extend(["--ro-bind".into(), source]),
             MountKind::ReadWrite => options.extend(["--bind".into(), source]),
             MountKind::Overlay => options.extend(["--overlay-src".into(), source, "--tmp-overlay".into()]),
             // The mount above has brought the link along.
-            MountKind::Link if mounts.iter().any(is_above) => continue,
+            MountKind::Link if is_nested => continue,
             MountKind::Link => options.extend(["--symlink".into(), source]),
         }
         options.push(target.into());
