@@ -84,8 +84,8 @@ pub(crate) fn close_others(keep: Option<BorrowedFd<'_>>) {
     let keep = keep.map_or(2, |fd| fd.as_raw_fd());
     #[cfg(target_os = "linux")]
     {
-        // SAFETY: the caller never uses or drops the owners of these descriptors again.
         let close = |first: i32, last: i32| {
+            // SAFETY: the caller never uses or drops the owners of these descriptors again.
             first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0
         };
         if close(3, keep - 1) && close(keep + 1, i32::MAX) {
