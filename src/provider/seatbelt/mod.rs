@@ -1,12 +1,107 @@
-//! Seatbelt, the sandbox of macOS.
+//! Seatbelt, the sandbox of macOS: the native guest runs under `sandbox-exec` with a generated profile.
+//!
+//! It is all compiled on every system, so that the profiles are tested on Linux too.
 
-use super::{Order, Started};
-use crate::error::{Error, Result};
+mod files;
+mod network;
+mod profile;
+#[cfg(test)]
+mod tests;
 
-pub(super) async fn start(_order: &Order<'_>) -> Result<Started> {
-    Err(Error::unavailable("the provider seatbelt runs only on macOS", "use --provider os"))
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use network::Reach;
+use profile::Request;
+use tokio::process::Command;
+
+use super::{Order, Started, guest, process};
+use crate::boundary::Identity;
+use crate::error::{Error, IoContext, Result};
+use crate::settings::seatbelt::Profile;
+use crate::settings::{Host, Limits};
+
+/// Never looked up in `PATH`, which a project can shape.
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+const GETCONF: &str = "/usr/bin/getconf";
+
+pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
+    if !cfg!(target_os = "macos") {
+        return Err(Error::unavailable("the provider seatbelt runs only on macOS", "use --provider os"));
+    }
+    let Order { boundary, places, host, .. } = order;
+    refuse_limits(&boundary.limits)?;
+    refuse_another_user(&boundary.identity, host)?;
+    let request = Request {
+        reach: Reach::of(&boundary.network, boundary.seatbelt.as_ref())?,
+        rules: boundary.rules.paths().map(|path| (path.to_owned(), boundary.rules.exposure(path))).collect(),
+        workspace: boundary.workspace.clone(),
+        real_home: boundary.home.clone(),
+        home: real(&places.home)?,
+        tmp: real(&places.tmp)?,
+        support: real(&places.support)?,
+        guest: real(&guest::NATIVE.install(order.state)?)?,
+        user_temp: user_folder("DARWIN_USER_TEMP_DIR").await?,
+        user_cache: user_folder("DARWIN_USER_CACHE_DIR").await?,
+        custom: match &boundary.seatbelt {
+            Some(Profile::Custom(custom)) => Some(custom.text.clone()),
+            Some(Profile::BuiltIn(_)) | None => None,
+        },
+    };
+    let mut command = Command::new(SANDBOX_EXEC);
+    command.args(profile::generate(&request).arguments()?);
+    command.arg(&request.guest).arg("serve").env_clear().current_dir("/");
+    process::spawn(command).await
 }
 
-pub(super) fn start_remedy(_cause: &str) -> &'static str {
-    "choose another provider with --provider"
+pub(super) fn start_remedy(cause: &str) -> &'static str {
+    if cause.contains("sandbox_apply") {
+        "Seatbelt sandboxes do not nest: run Cofferdam outside the one that it is in"
+    } else {
+        "if SEATBELT_PROFILE names a file, mend it or unset the variable; else use --provider docker"
+    }
+}
+
+fn refuse_limits(limits: &Limits) -> Result<()> {
+    let asked = [
+        ("memory", limits.memory.as_ref().map(|given| &given.origin)),
+        ("CPU", limits.cpus.as_ref().map(|given| &given.origin)),
+        ("process", limits.pids.as_ref().map(|given| &given.origin)),
+    ];
+    match asked.into_iter().find_map(|(what, origin)| Some((what, origin?))) {
+        Some((what, origin)) => Err(Error::unenforceable(
+            format_args!("the provider seatbelt cannot enforce a {what} limit ({origin})"),
+            "leave the limit out, or use --provider docker",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn refuse_another_user(identity: &Identity, host: &Host) -> Result<()> {
+    if (identity.uid, identity.gid) == (host.uid, host.gid) {
+        return Ok(());
+    }
+    Err(Error::unenforceable(
+        format_args!("the provider seatbelt cannot run commands as another user ({}:{})", identity.uid, identity.gid),
+        "leave out --user and run Cofferdam as the project's owner, or use --provider docker",
+    ))
+}
+
+/// Seatbelt compares resolved paths, and `/var` and `/tmp` are links.
+fn real(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().on("resolve", path)
+}
+
+/// One of the folders that macOS keeps for each user. Its own tools use them whatever `TMPDIR` says.
+async fn user_folder(name: &str) -> Result<PathBuf> {
+    let output = Command::new(GETCONF).arg(name).env_clear().output().await.on("run", Path::new(GETCONF))?;
+    let folder = Path::new(OsStr::from_bytes(output.stdout.trim_ascii_end()));
+    if !output.status.success() || !folder.is_absolute() {
+        return Err(Error::unavailable(
+            format_args!("`getconf {name}` named no folder: {}", String::from_utf8_lossy(&output.stderr).trim()),
+            "run Cofferdam from a login session, outside any other sandbox",
+        ));
+    }
+    real(folder)
 }
