@@ -72,8 +72,7 @@ impl Reach {
                 &[r#"(allow network-bind network-inbound (local ip "*:*"))"#, RESOLVER, CONFIGURATION, CERTIFICATES]
             }
         };
-        let outbound = self.destinations().into_iter().map(|filter| format!("(allow network-outbound {filter})"));
-        outbound.chain(fixed.iter().map(ToString::to_string)).collect()
+        self.outbound().chain(fixed.iter().map(ToString::to_string)).collect()
     }
 
     /// For the end of a custom profile, which may have allowed more.
@@ -82,7 +81,12 @@ impl Reach {
         if matches!(self, Self::Anywhere | Self::Host) {
             return vec![sockets, RESOLVER.to_owned()];
         }
-        let spared: String = self.destinations().iter().map(|filter| format!(" (require-not {filter})")).collect();
-        vec![sockets, format!(r#"(deny network-outbound (require-all (remote ip "*:*"){spared}))"#)]
+        // `require-not` is reported not to work on addresses, so the exceptions have to be grants.
+        let others = r#"(deny network-outbound (remote ip "*:*"))"#.to_owned();
+        [sockets, others].into_iter().chain(self.outbound()).collect()
+    }
+
+    fn outbound(&self) -> impl Iterator<Item = String> {
+        self.destinations().into_iter().map(|filter| format!("(allow network-outbound {filter})"))
     }
 }

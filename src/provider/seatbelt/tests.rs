@@ -82,7 +82,8 @@ fn the_usual_boundary() {
 fn a_custom_profile_gets_its_parameters_and_the_boundarys_denials() {
     let custom = "(version 1) (allow default) ; no end of line";
     let middle = r#"(deny network-outbound (remote unix-socket))
-(deny network-outbound (require-all (remote ip "*:*") (require-not (remote ip "localhost:*"))))
+(deny network-outbound (remote ip "*:*"))
+(allow network-outbound (remote ip "localhost:*"))
 (deny file-write* (require-all (subpath /tmp/kept)))
 (deny file-read* (require-all (subpath /u) (require-not (subpath /u/.cargo)) (require-not (subpath /u/p)) (require-not (subpath /u/p/.git/hooks))))
 (deny file-write* (require-all (subpath /u) (require-not (subpath /u/p))))
