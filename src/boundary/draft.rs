@@ -92,6 +92,7 @@ impl Boundary {
             home: home.real,
             network,
             limits: settings.values.limits.clone(),
+            run_flags: settings.values.run_flags.as_ref().map(|given| given.value.clone()).unwrap_or_default(),
             seatbelt: if is_seatbelt { seatbelt::read(&settings.host, &settings.workspace)? } else { None },
             rules,
             seeds,

@@ -35,7 +35,7 @@ pub(crate) use watch::{Intrusion, Repair, Suspect, Watch};
 
 use crate::notice::Notice;
 use crate::protocol::Environment;
-use crate::settings::{Limits, Network, ProviderKind, seatbelt};
+use crate::settings::{Limits, Network, ProviderKind, RunFlags, seatbelt};
 
 /// What the boundary must know of its provider.
 #[derive(Clone, Debug)]
@@ -108,6 +108,7 @@ pub(crate) struct Boundary {
     pub(crate) home: PathBuf,
     pub(crate) network: Network,
     pub(crate) limits: Limits,
+    pub(crate) run_flags: RunFlags,
     pub(crate) seatbelt: Option<seatbelt::Profile>,
     pub(crate) rules: Rules,
     pub(crate) seeds: Vec<Seed>,

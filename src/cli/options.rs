@@ -53,6 +53,9 @@ pub(super) struct Sandbox {
     /// The engine's image; `host` has this machine's own tools
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
+    /// The network of an image build's steps [default: the engine's]
+    #[arg(long, value_name = "NETWORK", value_parser = parse::<Network>)]
+    build_network: Option<Network>,
     /// Run as root, or as UID[:GID]
     #[arg(long, value_parser = parse::<User>)]
     user: Option<User>,
@@ -110,6 +113,7 @@ impl Sandbox {
         options = each(options, self.provider, GlobalSandboxOptions::provider);
         options = each(options, &self.image, GlobalSandboxOptions::image);
         options = each(options, self.user, GlobalSandboxOptions::user);
+        options = each(options, self.build_network.clone(), GlobalSandboxOptions::build_network);
         options = each(options, self.fallback, GlobalSandboxOptions::fallback);
         options = each(options, self.memory, GlobalSandboxOptions::memory);
         options = each(options, self.cpus, GlobalSandboxOptions::cpus);

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions};
 
 use crate::protocol::{Ending, Input, Program, Spawn};
 use crate::{sys, tree};
@@ -32,7 +32,7 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
     {
         let _ = process::set_child_subreaper(Some(process::getpid()));
         // Matters only without a PID namespace. The guest has one thread, so this is exact.
-        let _ = process::set_parent_process_death_signal(Some(Signal::HUP));
+        let _ = process::set_parent_process_death_signal(Some(process::Signal::HUP));
     }
     let command = sys::fork(|| {
         tell(reports, &Report::Ended(start(spawn, stdio, reports)));

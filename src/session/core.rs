@@ -81,7 +81,7 @@ impl Core {
         observer: &Observer,
     ) -> Result<Self> {
         provider::check(kind, settings)?;
-        let ground = Ground::lay(kind, settings, state, name).await?;
+        let ground = Ground::lay(kind, settings, state, name, observer).await?;
         let provenance = Arc::new(Provenance::new());
         match Guarded::start(&ground, &provenance, settings, settings.values.policy.clone(), Turn::First).await {
             Ok(guarded) => {

@@ -39,6 +39,7 @@ impl Ground {
         settings: &Settings,
         state: &State,
         name: Option<&str>,
+        _observer: &crate::notice::Observer,
     ) -> Result<Arc<Self>> {
         let folder = Folder::create(state)?;
         let info = SessionInfo {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ExecutionPolicy, Fallback, Limits, ProviderChoice, User};
+use super::{Build, ExecutionPolicy, Fallback, Limits, ProviderChoice, RunFlags, User};
 use crate::protocol::os_path;
 
 /// Where a value came from.
@@ -48,6 +48,8 @@ pub(crate) struct Layer {
     pub(crate) image: Option<Sourced<String>>,
     pub(crate) user: Option<Sourced<User>>,
     pub(crate) timeout: Option<Sourced<Duration>>,
+    pub(crate) build: Build,
+    pub(crate) run_flags: Option<Sourced<RunFlags>>,
     pub(crate) limits: Limits,
     pub(crate) policy: ExecutionPolicy,
 }
@@ -60,6 +62,8 @@ impl Layer {
         fill(&mut self.user, weaker.user);
         fill(&mut self.timeout, weaker.timeout);
         fill(&mut self.fallback, weaker.fallback);
+        fill(&mut self.run_flags, weaker.run_flags);
+        self.build.fill_from(weaker.build);
         self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);
     }

@@ -1,5 +1,6 @@
 //! What the user asked for, from options and variables, resolved into one value with origins.
 
+mod engine;
 mod host;
 mod layer;
 mod limits;
@@ -11,6 +12,7 @@ mod variables;
 
 use std::path::PathBuf;
 
+pub(crate) use engine::{Build, Dockerfile, RunFlags};
 pub(crate) use host::Host;
 pub(crate) use layer::{Layer, Origin, Sourced};
 pub(crate) use limits::Limits;
@@ -42,6 +44,14 @@ impl Settings {
         let mut values = Self::of_this_call(options)?;
         if options.switched_on && values.provider.as_ref().is_none_or(|given| given.value.is_off_or_open()) {
             values.provider = Some(Sourced::option("--sandbox", ProviderChoice::On));
+        }
+        if values.build.now.is_some() {
+            let files =
+                [".cofferdam", ".qwen", ".gemini"].map(|folder| workspace.join(folder).join("sandbox.Dockerfile"));
+            values.build.dockerfile = files.into_iter().find_map(|path| {
+                let text = std::fs::read_to_string(&path).ok()?;
+                Some(Sourced { origin: Origin::File(path.clone()), value: Dockerfile { path, text } })
+            });
         }
         Ok(Self {
             host: options.host.clone(),

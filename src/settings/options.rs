@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, ProviderChoice, Sourced, User};
+use super::{Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Network, ProviderChoice, Sourced, User};
 use crate::error::{Error, IoContext, Result};
 use crate::protocol::os_path;
 
@@ -104,6 +104,19 @@ impl GlobalSandboxOptions {
     /// Chooses an engine's image. `host` is an empty one with the host's tools mounted read-only.
     pub fn image(mut self, image: impl Into<String>) -> Self {
         self.given.image = Some(Sourced::option("--image", image.into()));
+        self
+    }
+
+    /// Chooses the network of an image build's steps.
+    pub fn build_network(mut self, network: Network) -> Self {
+        self.given.build.network = Some(Sourced::option("--build-network", network));
+        self
+    }
+
+    /// Builds the project's image now, as `BUILD_SANDBOX` does. This is consent to run the project's
+    /// Dockerfile, whether or not it has been approved.
+    pub fn build_now(mut self) -> Self {
+        self.given.build.now = Some(Sourced::option("build", ()));
         self
     }
 

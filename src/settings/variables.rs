@@ -19,5 +19,15 @@ pub(super) fn read(host: &Host) -> Result<Layer> {
             Err(error) => Err(crate::Error::at(error, origin)),
         })
         .transpose()?;
-    Ok(Layer { provider, image: first("SANDBOX_IMAGE"), ..Layer::default() })
+    let is_on = |value: &String| !["0", "false"].contains(&value.to_ascii_lowercase().as_str());
+    let now = host
+        .text("BUILD_SANDBOX")
+        .filter(is_on)
+        .map(|_| Sourced { value: (), origin: Origin::Variable("BUILD_SANDBOX".into()) });
+    Ok(Layer {
+        provider,
+        build: super::Build { now, ..Default::default() },
+        image: first("SANDBOX_IMAGE"),
+        ..Layer::default()
+    })
 }

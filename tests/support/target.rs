@@ -32,6 +32,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "bwrap-user",      provider: "bwrap",  os: "linux", as_root: false, probe: BWRAP },
     Target { name: "linux",           provider: "linux",  os: "linux", as_root: true,  probe: NAMESPACES },
     Target { name: "linux-user",      provider: "linux",  os: "linux", as_root: false, probe: NAMESPACES },
+    Target { name: "seatbelt",        provider: "seatbelt", os: "macos", as_root: false, probe: "sandbox-exec -p '(version 1) (allow default)' true" },
 ];
 
 /// What a case asks of its target, or of the machine.

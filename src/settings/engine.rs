@@ -1,0 +1,50 @@
+//! Settings that only an engine has a use for.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Sourced;
+use super::layer::fill;
+use crate::protocol::os_path;
+
+/// How to build the project's image.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Build {
+    /// Present only if the user has consented to building it.
+    pub(crate) dockerfile: Option<Sourced<Dockerfile>>,
+    pub(crate) arguments: BTreeMap<String, Sourced<String>>,
+    /// For the build's steps, in place of the engine's default.
+    pub(crate) network: Option<Sourced<super::Network>>,
+    /// Build now, even if the image exists.
+    pub(crate) now: Option<Sourced<()>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Dockerfile {
+    #[serde(with = "os_path")]
+    pub(crate) path: PathBuf,
+    /// As it was approved. The file may have changed since.
+    pub(crate) text: String,
+}
+
+impl Build {
+    pub(super) fn fill_from(&mut self, mut weaker: Self) {
+        fill(&mut self.dockerfile, weaker.dockerfile);
+        fill(&mut self.network, weaker.network);
+        fill(&mut self.now, weaker.now);
+        weaker.arguments.append(&mut self.arguments);
+        self.arguments = weaker.arguments;
+    }
+}
+
+/// The flags of `SANDBOX_FLAGS` that have no option of their own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunFlags {
+    pub(crate) runtime: Option<String>,
+    pub(crate) shared_memory: Option<super::Memory>,
+    pub(crate) without_selinux_label: bool,
+    pub(crate) name_servers: Vec<std::net::IpAddr>,
+    pub(crate) labels: BTreeMap<String, String>,
+}
