@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
+use sha2::{Digest, Sha256};
+
 /// Reads a regular file of at most `limit` bytes. A FIFO or a device in its place cannot hang us.
 pub(crate) fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
@@ -37,6 +39,16 @@ pub(crate) fn decode_text(bytes: &[u8]) -> io::Result<String> {
     let text = text.filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The SHA-256 of `parts`, in hex. Where one part ends counts too.
+pub(crate) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.as_ref().len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Enough of a file's metadata to notice a change. No program can set the change time.

@@ -22,6 +22,7 @@
 compile_error!("Cofferdam runs on Linux and macOS. On Windows, use it inside WSL2.");
 
 mod boundary;
+mod configuration;
 mod error;
 mod files;
 mod image;
@@ -34,6 +35,7 @@ mod state;
 mod wire;
 
 pub use boundary::{Access, Explanation};
+pub use configuration::{Configuration, Grant, Setting};
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind};
 pub use protocol::{Signal, TerminalSize};
@@ -42,8 +44,8 @@ pub use session::{
     Session, SessionInfo, Stdin, Stream, explain_path, prune, sweep,
 };
 pub use settings::{
-    Cpus, ExecutionPolicy, Fallback, GlobalSandboxOptions, Memory, Network, ProviderChoice, ProviderKind, User,
-    parse_duration,
+    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, Memory, Network, ProviderChoice,
+    ProviderKind, Publication, Skipped, Trust, User, parse_duration,
 };
 
 /// None of our critical sections leaves its data half changed, so poisoning tells nothing.

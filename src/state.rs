@@ -5,9 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use crate::error::{Error, ErrorKind, IoContext, Result};
+pub(crate) use crate::files::digest;
 use crate::settings::Host;
 
 #[derive(Clone, Debug)]
@@ -82,16 +81,6 @@ pub(crate) fn random_id() -> String {
     use std::hash::{BuildHasher, RandomState};
     // The standard library keys each of these from the system's random source.
     format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16)
-}
-
-/// The SHA-256 of `parts`, in hex. Where one part ends counts too.
-pub(crate) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
-    let mut hasher = Sha256::new();
-    for part in parts {
-        hasher.update((part.as_ref().len() as u64).to_le_bytes());
-        hasher.update(part);
-    }
-    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A lock between processes that leaves no file behind, and that the kernel frees if we are killed.

@@ -22,6 +22,7 @@ pub(super) struct Draft<'a> {
     pub(super) provenance: &'a Provenance,
     /// What `HOME` is for commands.
     pub(super) home_inside: PathBuf,
+    pub(super) has_mounts: bool,
     pub(super) rules: Rules,
     /// Links that lead to protected paths, each with its text. No mount can hold a link in place.
     pub(super) links: Vec<(PathBuf, PathBuf)>,
@@ -43,6 +44,7 @@ impl Boundary {
         policy: &ExecutionPolicy,
         around: Surroundings<'_>,
     ) -> Result<(Self, Watch)> {
+        policy.check()?;
         let abilities = around.abilities;
         let is_seatbelt = abilities.provider == ProviderKind::Seatbelt;
         let identity = Identity::choose(settings, abilities);
@@ -50,6 +52,7 @@ impl Boundary {
         let workspace = path::resolve(&settings.workspace_name)?;
         let mut draft = Draft::new(settings, around.provenance, if is_seatbelt { around.home } else { &home.real });
 
+        draft.has_mounts = !is_seatbelt && abilities.tools != Tools::Unconfined;
         draft.set("SANDBOX", abilities.provider.to_string());
         let watch = if abilities.tools == Tools::Unconfined {
             refuse_denials(policy)?;
@@ -83,7 +86,7 @@ impl Boundary {
                 .notices
                 .push(Notice::warning("commands run as root: the files that they make in the project will be root's"));
         }
-        let Draft { rules, seeds, notices, aliases, variables, support_files, .. } = draft;
+        let Draft { has_mounts, rules, seeds, notices, aliases, variables, support_files, .. } = draft;
         let boundary = Self {
             tools: abilities.tools.clone(),
             identity,
@@ -93,11 +96,15 @@ impl Boundary {
             network,
             limits: settings.values.limits.clone(),
             run_flags: settings.values.run_flags.as_ref().map(|given| given.value.clone()).unwrap_or_default(),
-            seatbelt: if is_seatbelt { seatbelt::read(&settings.host, &settings.workspace)? } else { None },
+            seatbelt: if is_seatbelt {
+                seatbelt::read(&settings.host, &settings.workspace, settings.trust)?
+            } else {
+                None
+            },
             rules,
             seeds,
             notices,
-            has_mounts: !is_seatbelt && abilities.tools != Tools::Unconfined,
+            has_mounts,
             aliases,
             variables,
             support_files,
@@ -126,6 +133,7 @@ impl<'a> Draft<'a> {
         Self {
             settings,
             provenance,
+            has_mounts: false,
             home_inside,
             rules,
             links,

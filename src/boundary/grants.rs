@@ -39,10 +39,27 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
                 path.name.display(),
                 rule.origin
             ))),
-            None => grant(draft, path, &Rule::chosen(rule)),
+            None => {
+                grant(draft, path, &Rule::chosen(rule));
+                rule.also_at.iter().try_for_each(|name| relocate(draft, rule, name, &path.real))?;
+            }
         }
     }
     git::grant(draft, effect);
+    Ok(())
+}
+
+fn relocate(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) -> Result<()> {
+    let name = path::normalize(name);
+    let is_taken =
+        draft.rules.exposure(&name).shows_host() || draft.rules.has_any_in(&name) || name.starts_with("/workspace");
+    if is_taken || !draft.has_mounts {
+        return Err(Error::unenforceable(
+            format_args!("cannot mount {rule} ({}): that place holds the host's own files", rule.origin),
+            "mount it at its own path, or on Linux at a new one such as /data",
+        ));
+    }
+    draft.alias(&name, real);
     Ok(())
 }
 

@@ -61,7 +61,9 @@ fn name_of(file: &[u8], id: u32) -> Option<&str> {
 impl Identity {
     pub(crate) fn choose(settings: &Settings, abilities: &Abilities) -> Self {
         let host = &settings.host;
-        let asked = settings.values.user.as_ref().map(|given| given.value);
+        let engine_root =
+            settings.values.engine_root.as_ref().is_some_and(|given| given.value) && abilities.provider.is_engine();
+        let asked = settings.values.user.as_ref().map(|given| given.value).or(engine_root.then_some(User::Root));
         let (uid, gid) = match asked {
             Some(User::Root) => (0, 0),
             Some(User::Ids(uid, gid)) => (uid, gid),

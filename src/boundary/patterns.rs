@@ -93,7 +93,7 @@ mod tests {
     use crate::settings::PathEffect;
 
     fn pattern(base: &str, glob: &str) -> Pattern {
-        let rule = PathRule { effect: PathEffect::Forbid, path: base.into(), glob: None, origin: Origin::Default };
+        let rule = PathRule::new(PathEffect::Forbid, base.into());
         Pattern::compile(&rule, glob).unwrap()
     }
 

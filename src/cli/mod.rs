@@ -1,7 +1,9 @@
 //! The command line: one file per subcommand, and the pieces that they share.
 
 mod attach;
+mod config;
 mod exec;
+mod init;
 mod options;
 mod print;
 mod prune;
@@ -11,6 +13,7 @@ mod signals;
 mod start;
 mod stop;
 mod terminal;
+mod trust;
 mod why;
 
 use std::process::ExitCode;
@@ -47,6 +50,12 @@ enum Action {
     Ps(ps::Args),
     /// Remove what dead sessions left behind
     Prune,
+    /// Show every effective setting with its origin, and what was skipped
+    Config(config::Args),
+    /// Show what the project's files would grant, and approve it
+    Trust(trust::Args),
+    /// Write a short commented config for the project
+    Init,
     /// Explain what commands may do with a path, and what would change that
     Why(why::Args),
     #[command(hide = true)]
@@ -85,6 +94,9 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Stop(args) => stop::stop(&workspace, args).await,
             Action::Ps(args) => ps::ps(&args),
             Action::Prune => prune::prune().await,
+            Action::Config(args) => config::config(&workspace, &args),
+            Action::Trust(args) => trust::trust(&workspace, &args),
+            Action::Init => init::init(&workspace),
             Action::Why(args) => why::why(&workspace, &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }

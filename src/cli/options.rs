@@ -1,7 +1,7 @@
 //! The flags that several subcommands share.
 
 use std::ffi::{OsStr, OsString};
-use std::num::NonZeroU32;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cofferdam::{
-    Cpus, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, Memory, NamedSession, Network, ProviderChoice, User,
+    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, NamedSession, Network,
+    ProviderChoice, Publication, User,
 };
 
 use super::print;
@@ -41,6 +42,9 @@ pub(super) fn anywhere() -> GlobalSandboxOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sandbox")]
 pub(super) struct Sandbox {
+    /// Also read this settings file, in any dialect
+    #[arg(long, value_name = "FILE")]
+    settings: Option<PathBuf>,
     /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
     #[arg(short, long)]
     sandbox: bool,
@@ -80,9 +84,24 @@ pub(super) struct Sandbox {
     /// Make the project read-only
     #[arg(long)]
     read_only: bool,
-    /// none, open, host, or an engine's network
+    /// none, allowlist, open, host, or an engine's network
     #[arg(long, value_parser = parse::<Network>)]
     network: Option<Network>,
+    /// Allow connections to a domain: example.com, *.example.com, an address, each with :PORT if you like
+    #[arg(long, value_name = "DOMAIN", value_parser = parse::<Domain>)]
+    allow_domain: Vec<Domain>,
+    /// Refuse connections to a domain, whatever else allows it
+    #[arg(long, value_name = "DOMAIN", value_parser = parse::<Domain>)]
+    deny_domain: Vec<Domain>,
+    /// Let commands reach this port of the host's loopback, as localhost
+    #[arg(long, value_name = "PORT")]
+    allow_host_port: Vec<NonZeroU16>,
+    /// Give a name an address
+    #[arg(long, value_name = "NAME:IP", value_parser = parse::<HostAlias>)]
+    add_host: Vec<HostAlias>,
+    /// Let the host reach a port of the sandbox, on its loopback unless an address is given
+    #[arg(long, value_name = "[[ADDRESS:]HOST_PORT:]PORT", value_parser = parse::<Publication>)]
+    publish: Vec<Publication>,
     /// Limit memory, with no swap (512m, 2g)
     #[arg(long, value_name = "SIZE", value_parser = parse::<Memory>)]
     memory: Option<Memory>,
@@ -110,6 +129,8 @@ impl Sandbox {
     pub(super) fn options(&self, workspace: &Workspace) -> Result<GlobalSandboxOptions> {
         let mut options = workspace.options()?;
         options = each(options, self.sandbox.then_some(()), |options, ()| options.sandbox());
+        let settings = self.settings.as_ref().map(|file| std::path::absolute(expand(file))).transpose()?;
+        options = each(options, settings, GlobalSandboxOptions::settings_file);
         options = each(options, self.provider, GlobalSandboxOptions::provider);
         options = each(options, &self.image, GlobalSandboxOptions::image);
         options = each(options, self.user, GlobalSandboxOptions::user);
@@ -136,6 +157,11 @@ impl Sandbox {
             Some((base, pattern)) => policy.protect_matching(base, pattern),
             None => policy.protect(resolve(workspace, path)),
         });
+        policy = each(policy, self.allow_domain.clone(), ExecutionPolicy::allow_domain);
+        policy = each(policy, self.deny_domain.clone(), ExecutionPolicy::deny_domain);
+        policy = each(policy, self.allow_host_port.clone(), ExecutionPolicy::allow_host_port);
+        policy = each(policy, self.add_host.clone(), ExecutionPolicy::add_host);
+        policy = each(policy, self.publish.clone(), ExecutionPolicy::publish);
         policy = each(policy, paths(&self.allow_read), ExecutionPolicy::allow_read);
         each(policy, paths(&self.allow_write), ExecutionPolicy::allow_write)
     }

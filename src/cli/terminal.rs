@@ -50,3 +50,14 @@ pub(super) fn restore() {
         let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &saved);
     }
 }
+
+/// Asks a yes-or-no question. None if there is no terminal to ask on.
+pub(super) fn confirm(question: &str) -> Option<bool> {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() || is_in_background() {
+        return None;
+    }
+    let _ = super::print::write_all(rustix::stdio::stderr(), format!("{question} [y/N] ").as_bytes());
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).ok()?;
+    Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}

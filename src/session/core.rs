@@ -7,7 +7,7 @@ use super::ground::Ground;
 use super::guard::{Guarded, Turn};
 use super::link::Down;
 use super::sandbox::Sandbox;
-use super::{execution, sweep};
+use super::{conflict, execution, sweep};
 use crate::boundary::Provenance;
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
@@ -17,6 +17,7 @@ use crate::{locked, provider};
 
 pub(super) struct Core {
     pub(super) ground: Arc<Ground>,
+    options: GlobalSandboxOptions,
     provenance: Arc<Provenance>,
     /// Held while a sandbox is chosen or replaced.
     current: tokio::sync::Mutex<Current>,
@@ -57,7 +58,7 @@ impl Core {
         let chosen = provider::candidates(settings.provider(), &settings);
         let fallbacks = provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind));
         for kind in chosen.iter().copied().chain(fallbacks) {
-            match Self::start_on(kind, &settings, &state, name, observer).await {
+            match Self::start_on(kind, options, &settings, &state, name, observer).await {
                 Ok(core) => {
                     if let Some(failure) = failures.first().filter(|_| !chosen.contains(&kind)) {
                         observer(Notice::warning(format_args!(
@@ -75,6 +76,7 @@ impl Core {
 
     async fn start_on(
         kind: ProviderKind,
+        options: &GlobalSandboxOptions,
         settings: &Arc<Settings>,
         state: &State,
         name: Option<&str>,
@@ -83,12 +85,15 @@ impl Core {
         provider::check(kind, settings)?;
         let ground = Ground::lay(kind, settings, state, name, observer).await?;
         let provenance = Arc::new(Provenance::new());
-        match Guarded::start(&ground, &provenance, settings, settings.values.policy.clone(), Turn::First).await {
+        match Guarded::start(&ground, &provenance, settings, settings.values.policy.clone(), Turn::First, observer)
+            .await
+        {
             Ok(guarded) => {
                 announce(&guarded, observer);
                 let current = Current { settings: settings.clone(), guarded: Some(guarded) }.into();
                 Ok(Self {
                     ground,
+                    options: options.clone(),
                     provenance,
                     current,
                     activity: Activity { commands: 0, last: Instant::now() }.into(),
@@ -111,8 +116,11 @@ impl Core {
         if self.ground.closing.is_cancelled() {
             return Err(execution::session_ended());
         }
+        if current.settings.is_stale() {
+            self.reload(&mut current, observer).await?;
+        }
         let settings = current.settings.clone();
-        let start = |policy| Guarded::start(&self.ground, &self.provenance, &settings, policy, Turn::Later);
+        let start = |policy| Guarded::start(&self.ground, &self.provenance, &settings, policy, Turn::Later, observer);
         if !policy.fits_in(&settings.values.policy) {
             drop(current);
             let guarded = start(policy.over(&settings.values.policy)).await?;
@@ -131,6 +139,17 @@ impl Core {
             None => current.guarded.insert(start(settings.values.policy.clone()).await?).clone(),
         };
         Ok(self.lease_of(guarded, settings.clone()))
+    }
+
+    async fn reload(&self, current: &mut Current, observer: &Observer) -> Result<()> {
+        let (old, new) = (current.settings.clone(), Settings::resolve(&self.options)?);
+        conflict::check_reload(&old, &new, &self.ground.info)?;
+        new.notices.iter().filter(|notice| !old.notices.contains(notice)).for_each(|notice| observer(notice.clone()));
+        if new.values != old.values {
+            current.retire("the settings have changed", observer).await;
+        }
+        current.settings = Arc::new(new);
+        Ok(())
     }
 
     fn lease_of(self: &Arc<Self>, guarded: Arc<Guarded>, settings: Arc<Settings>) -> Lease {
@@ -185,6 +204,10 @@ async fn release(guarded: Arc<Guarded>, observer: &Observer) {
 impl Lease {
     pub(super) fn sandbox(&self) -> &Sandbox {
         &self.guarded.sandbox
+    }
+
+    pub(super) fn exports(&self) -> &ExecutionPolicy {
+        &self.guarded.exports
     }
 
     /// For a command that has run.

@@ -124,7 +124,7 @@ fn order(command: &Command, lease: &Lease) -> Result<Spawn> {
         return Err(Error::invalid(format_args!("the folder {} is relative", cwd.display()), "give an absolute path"));
     }
     let caller = command.caller.as_ref().unwrap_or(&settings.host.variables);
-    let policy = command.policy.over(&settings.values.policy);
+    let policy = command.policy.over(&lease.exports().over(&settings.values.policy));
     let env = sandbox.boundary.environment(caller, &sandbox.image_variables, &policy, &cwd)?;
     let (Program::Direct(words) | Program::Shell(words)) = &command.program;
     if words.iter().chain(env.iter().map(|(_, value)| value)).any(|text| text.as_bytes().contains(&0)) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::folder::Owner;
 use super::ground::Ground;
 use super::sandbox::Sandbox;
-use super::{quarantine, seed};
+use super::{bashrc, quarantine, seed};
 use crate::boundary::{Boundary, Provenance, Surroundings, Suspect, Watch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked;
@@ -19,6 +19,8 @@ const AFTERMATH: Duration = Duration::from_secs(1);
 
 pub(super) struct Guarded {
     pub(super) sandbox: Sandbox,
+    /// What `sandbox.bashrc` exported.
+    pub(super) exports: ExecutionPolicy,
     ground: Arc<Ground>,
     provenance: Arc<Provenance>,
     vigil: Mutex<Vigil>,
@@ -45,11 +47,12 @@ impl Guarded {
         settings: &Arc<Settings>,
         policy: ExecutionPolicy,
         turn: Turn,
+        observer: &Observer,
     ) -> Result<Arc<Self>> {
-        let inputs = (ground.clone(), provenance.clone(), settings.clone());
+        let inputs = (ground.clone(), provenance.clone(), settings.clone(), policy.clone());
         // The walk can be long, and other commands' output must keep flowing.
         let draw = tokio::task::spawn_blocking(move || {
-            let (ground, provenance, settings) = inputs;
+            let (ground, provenance, settings, policy) = inputs;
             let (home, tmp) = (ground.folder.home(), ground.folder.tmp());
             let surroundings =
                 Surroundings { abilities: &ground.abilities, provenance: &provenance, home: &home, tmp: &tmp };
@@ -63,8 +66,19 @@ impl Guarded {
             |_| Error::new(ErrorKind::Io, "cannot read the project's git files").with_remedy("check `git status`");
         let (boundary, watch) = draw.await.map_err(unreadable).and_then(|drawn| drawn)?;
         let sandbox = Sandbox::start(ground, boundary).await?;
+        let exports = match bashrc::run(&sandbox, settings, &policy, observer).await {
+            Ok(exports) => exports,
+            Err(error) => {
+                sandbox.close().await;
+                return Err(error);
+            }
+        };
         let vigil = Mutex::new(Vigil { watch, commands: 0, last_end: None, outdated_by: None });
-        Ok(Arc::new(Self { sandbox, ground: ground.clone(), provenance: provenance.clone(), vigil }))
+        let guarded = Self { sandbox, exports, ground: ground.clone(), provenance: provenance.clone(), vigil };
+        if settings.values.bashrc.is_some() {
+            guarded.command_ended(observer);
+        }
+        Ok(Arc::new(guarded))
     }
 
     /// Looks before a command. Returns a path that calls for a new sandbox, if there is one.

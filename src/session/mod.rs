@@ -1,6 +1,8 @@
 //! Sessions: live sandboxes, and the commands that run in them.
 
+mod bashrc;
 mod command;
+mod conflict;
 mod core;
 mod drive;
 mod execution;

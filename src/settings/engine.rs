@@ -48,3 +48,14 @@ pub(crate) struct RunFlags {
     pub(crate) name_servers: Vec<std::net::IpAddr>,
     pub(crate) labels: BTreeMap<String, String>,
 }
+
+impl std::fmt::Display for RunFlags {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let flags = (self.runtime.iter().map(|runtime| format!("--runtime {runtime}")))
+            .chain(self.shared_memory.map(|size| format!("--shm-size {size}")))
+            .chain(self.without_selinux_label.then(|| "--security-opt label=disable".to_owned()))
+            .chain(self.name_servers.iter().map(|server| format!("--dns {server}")))
+            .chain(self.labels.iter().map(|(name, value)| format!("--label {name}={value}")));
+        f.write_str(&flags.collect::<Vec<_>>().join(" "))
+    }
+}

@@ -64,6 +64,10 @@ impl Host {
         Some(self.path_or_home("XDG_CONFIG_HOME", ".config")?.join("cofferdam"))
     }
 
+    pub(crate) fn gemini_folder(&self) -> Option<PathBuf> {
+        Some(self.path("GEMINI_CLI_HOME").or_else(|| self.home())?.join(".gemini"))
+    }
+
     pub(crate) fn search_path(&self) -> impl Iterator<Item = PathBuf> {
         let path = self.variable("PATH").unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin"));
         std::env::split_paths(path).filter(|folder| folder.is_absolute())

@@ -17,6 +17,7 @@ pub(crate) enum Origin {
     Option(String),
     Variable(String),
     File(#[serde(with = "os_path")] PathBuf),
+    Line(#[serde(with = "os_path")] PathBuf, usize),
 }
 
 impl Display for Origin {
@@ -25,6 +26,7 @@ impl Display for Origin {
             Self::Default => f.write_str("default"),
             Self::Option(name) | Self::Variable(name) => f.write_str(name),
             Self::File(path) => path.display().fmt(f),
+            Self::Line(path, line) => write!(f, "{}:{line}", path.display()),
         }
     }
 }
@@ -48,6 +50,12 @@ pub(crate) struct Layer {
     pub(crate) image: Option<Sourced<String>>,
     pub(crate) user: Option<Sourced<User>>,
     pub(crate) timeout: Option<Sourced<Duration>>,
+    pub(crate) engine_root: Option<Sourced<bool>>,
+    /// The script's text.
+    pub(crate) bashrc: Option<Sourced<String>>,
+    pub(crate) proxy_command: Option<Sourced<String>>,
+    /// The selections of a provider that open the network, should they be the one that holds.
+    pub(super) open_by_default: Vec<Origin>,
     pub(crate) build: Build,
     pub(crate) run_flags: Option<Sourced<RunFlags>>,
     pub(crate) limits: Limits,
@@ -63,6 +71,10 @@ impl Layer {
         fill(&mut self.timeout, weaker.timeout);
         fill(&mut self.fallback, weaker.fallback);
         fill(&mut self.run_flags, weaker.run_flags);
+        fill(&mut self.engine_root, weaker.engine_root);
+        fill(&mut self.bashrc, weaker.bashrc);
+        fill(&mut self.proxy_command, weaker.proxy_command);
+        self.open_by_default.extend(weaker.open_by_default);
         self.build.fill_from(weaker.build);
         self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);

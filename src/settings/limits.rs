@@ -10,6 +10,9 @@ use super::Sourced;
 use super::layer::fill;
 use crate::error::{Error, Result};
 
+/// The bound on processes where none was asked for, and one can be had.
+pub(crate) const DEFAULT_PIDS: u32 = 4096;
+
 /// The limits that were asked for. Each is enforced or refused, never ignored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Limits {

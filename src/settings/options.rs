@@ -19,6 +19,8 @@ pub struct GlobalSandboxOptions {
     pub(crate) workspace: PathBuf,
     pub(crate) given: Layer,
     pub(super) sources: Sources,
+    #[serde(with = "os_path")]
+    pub(super) settings_file: Option<PathBuf>,
     pub(super) switched_on: bool,
 }
 
@@ -32,7 +34,14 @@ impl GlobalSandboxOptions {
     /// Options for the project at this absolute path, with the default boundary.
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
         let (host, workspace) = (Host::current(), workspace.into());
-        Self { host, workspace, given: Layer::default(), sources: Sources::OptionsOnly, switched_on: false }
+        Self {
+            host,
+            workspace,
+            given: Layer::default(),
+            sources: Sources::OptionsOnly,
+            settings_file: None,
+            switched_on: false,
+        }
     }
 
     /// Options for the project in the current folder. This refuses `/` and the home folder, where
@@ -52,9 +61,18 @@ impl GlobalSandboxOptions {
         Ok(options)
     }
 
-    /// Also reads the user's variables, as the command does. What is set here still wins.
+    /// Also reads the user's variables and settings files, and the project's, as the command does. What is set here still wins.
     pub fn with_settings(self) -> Self {
         Self { sources: Sources::Everywhere, ..self }
+    }
+
+    /// Also reads this file, in any dialect. It is obeyed without approval, and beats all other files.
+    pub fn settings_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { settings_file: Some(file.into()), ..self }
+    }
+
+    pub(super) fn reads_everywhere(&self) -> bool {
+        matches!(self.sources, Sources::Everywhere)
     }
 
     /// Uses these variables in place of this process's own, both for settings and for commands.

@@ -1,12 +1,14 @@
 //! What a command may reach, beyond or short of the default boundary.
 
 use std::ffi::OsString;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::layer::fill;
-use super::{Host, Network, Origin, Sourced};
+use super::{Connections, Domain, Host, HostAlias, Network, Origin, Publication, Sourced};
+use crate::error::Result;
 use crate::protocol::os_path;
 
 /// What a command may reach. Set on [`GlobalSandboxOptions`](super::GlobalSandboxOptions) it holds
@@ -20,6 +22,7 @@ pub struct ExecutionPolicy {
     pub(crate) read_only: Option<Sourced<bool>>,
     pub(crate) gitignored: Option<Sourced<bool>>,
     pub(crate) network: Option<Sourced<Network>>,
+    pub(crate) connections: Connections,
     /// Later ones win.
     pub(crate) env: Vec<Sourced<EnvRule>>,
 }
@@ -45,7 +48,23 @@ pub(crate) struct PathRule {
     pub(crate) path: PathBuf,
     /// Makes this a pattern, which starts at `path` unless it is absolute.
     pub(crate) glob: Option<String>,
+    /// A second name under which a granted path is to appear.
+    #[serde(with = "os_path")]
+    pub(crate) also_at: Option<PathBuf>,
     pub(crate) origin: Origin,
+}
+
+impl PathRule {
+    pub(crate) fn new(effect: PathEffect, path: PathBuf) -> Self {
+        Self { effect, path, glob: None, also_at: None, origin: Origin::Default }
+    }
+}
+
+impl std::fmt::Display for PathRule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.glob.as_ref().map_or_else(|| self.path.clone(), |glob| self.path.join(glob)).display())?;
+        self.also_at.as_ref().map_or(Ok(()), |name| write!(f, " as {}", name.display()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +127,36 @@ impl ExecutionPolicy {
         Self { network: Some(Sourced::option("--network", network)), ..self }
     }
 
+    /// Allows connections to this domain. That makes the network an allowlist, unless one is chosen.
+    pub fn allow_domain(mut self, domain: Domain) -> Self {
+        self.connections.allowed.push(Sourced::option("--allow-domain", domain));
+        self
+    }
+
+    /// Refuses connections to this domain, whatever else allows it.
+    pub fn deny_domain(mut self, domain: Domain) -> Self {
+        self.connections.denied.push(Sourced::option("--deny-domain", domain));
+        self
+    }
+
+    /// Lets commands reach this port of the host's loopback, as `localhost`.
+    pub fn allow_host_port(mut self, port: NonZeroU16) -> Self {
+        self.connections.host_ports.push(Sourced::option("--allow-host-port", port));
+        self
+    }
+
+    /// Gives a name an address. The name still has to be allowed.
+    pub fn add_host(mut self, alias: HostAlias) -> Self {
+        self.connections.aliases.push(Sourced::option("--add-host", alias));
+        self
+    }
+
+    /// Lets the host reach a port of the sandbox.
+    pub fn publish(mut self, port: Publication) -> Self {
+        self.connections.published.push(Sourced::option("--publish", port));
+        self
+    }
+
     /// Sets a variable.
     pub fn env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.with_env(EnvRule::Set(name.into(), value.into()))
@@ -128,6 +177,7 @@ impl ExecutionPolicy {
             effect,
             path,
             glob: glob.map(str::to_owned),
+            also_at: None,
             origin: Origin::Option(flag.to_owned()),
         });
         self
@@ -142,7 +192,10 @@ impl ExecutionPolicy {
         self.paths.extend(weaker.paths);
         fill(&mut self.read_only, weaker.read_only);
         fill(&mut self.gitignored, weaker.gitignored);
-        fill(&mut self.network, weaker.network);
+        if self.chosen_network().is_none() {
+            self.network = weaker.network;
+        }
+        self.connections.fill_from(weaker.connections);
         self.env.splice(..0, weaker.env);
     }
 
@@ -153,6 +206,12 @@ impl ExecutionPolicy {
             let writable = session.paths.iter_mut().filter(|rule| rule.effect == PathEffect::AllowWrite);
             writable.for_each(|rule| rule.effect = PathEffect::AllowRead);
         }
+        // Those ports are taken by the session's own sandbox.
+        combined
+            .connections
+            .published
+            .retain(|port| session.connections.published.iter().all(|held| held.value != port.value));
+        session.connections.published.clear();
         combined.fill_from(session);
         combined
     }
@@ -165,8 +224,19 @@ impl ExecutionPolicy {
         self.gitignored.as_ref().is_some_and(|given| given.value)
     }
 
+    /// Any allowed domain chooses the allowlist, unless the same source or a stronger one says otherwise.
+    pub(crate) fn chosen_network(&self) -> Option<Sourced<Network>> {
+        let implied = self.connections.allowed.first().map(|domain| domain.origin.clone());
+        self.network.clone().or(implied.map(|origin| Sourced { value: Network::Allowlist, origin }))
+    }
+
     pub(crate) fn effective_network(&self) -> Network {
-        self.network.as_ref().map_or(Network::None, |given| given.value.clone())
+        self.chosen_network().map_or(Network::None, |given| given.value)
+    }
+
+    /// Refuses what the types could not.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.connections.allowed.iter().try_for_each(|domain| domain.value.check_allowable())
     }
 
     /// Whether `session` already says everything that this does.
@@ -189,12 +259,10 @@ impl ExecutionPolicy {
     pub(crate) fn fits_in(&self, session: &Self) -> bool {
         (!self.is_read_only() || session.is_read_only())
             && (!self.forbids_gitignored() || session.forbids_gitignored())
-            && self.network.as_ref().is_none_or(|given| given.value == session.effective_network())
+            && self.chosen_network().is_none_or(|given| given.value == session.effective_network())
+            && self.connections.is_part_of(&session.connections)
             && self.paths.iter().all(|rule| {
-                session
-                    .paths
-                    .iter()
-                    .any(|held| (held.effect, &held.path, &held.glob) == (rule.effect, &rule.path, &rule.glob))
+                session.paths.iter().any(|held| *held == PathRule { origin: held.origin.clone(), ..rule.clone() })
             })
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::Host;
+use super::{Host, Trust};
 use crate::error::{Error, IoContext, Result};
 
 const VARIABLE: &str = "SEATBELT_PROFILE";
@@ -42,20 +42,8 @@ pub(crate) enum Author {
     Project,
 }
 
-/// Whether the user trusts the project's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Trust {
-    Trusted,
-    Untrusted,
-}
-
-/// The profile for a project that is not trusted.
-pub(crate) fn read(host: &Host, workspace: &Path) -> Result<Option<Profile>> {
-    read_with(host, workspace, Trust::Untrusted)
-}
-
 /// `workspace` has its links resolved.
-pub(crate) fn read_with(host: &Host, workspace: &Path, trust: Trust) -> Result<Option<Profile>> {
+pub(crate) fn read(host: &Host, workspace: &Path, trust: Trust) -> Result<Option<Profile>> {
     let Some(name) = host.text(VARIABLE) else { return Ok(None) };
     if let Some(traffic) = built_in(&name) {
         return Ok(Some(Profile::BuiltIn(traffic)));
@@ -63,7 +51,7 @@ pub(crate) fn read_with(host: &Host, workspace: &Path, trust: Trust) -> Result<O
     let custom = find(host, workspace, &name).and_then(|(file, author)| match author {
         Author::Project if trust != Trust::Trusted => Err(Error::invalid(
             format_args!("{} comes from a project that is not trusted", file.display()),
-            "read it, then move it to ~/.gemini; or use a built-in profile",
+            "read it, then run `cofferdam trust`; or use a built-in profile",
         )),
         _ => Ok(Custom { text: load(&file)?, file, author }),
     });
@@ -142,7 +130,7 @@ mod tests {
             std::fs::write(root.join(path), content).unwrap();
         }
         let variables = [("HOME".into(), root.join("home").into()), (VARIABLE.into(), name.into())].into();
-        read_with(&Host { variables, uid: 1, gid: 1 }, &root.join("project"), trust)
+        read(&Host { variables, uid: 1, gid: 1 }, &root.join("project"), trust)
     }
 
     const USERS: &str = "home/.gemini/sandbox-macos-x.sb";

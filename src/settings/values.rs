@@ -176,6 +176,8 @@ impl Display for User {
 pub enum Network {
     /// Its own loopback only.
     None,
+    /// Its own loopback, and the allowed domains.
+    Allowlist,
     /// Any other machine, but not the host's loopback.
     Open,
     /// The host's own network, with the services on its loopback.
@@ -192,11 +194,12 @@ impl FromStr for Network {
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
         Ok(match text.to_ascii_lowercase().as_str() {
             "none" => Self::None,
+            "allowlist" => Self::Allowlist,
             "open" | "bridge" => Self::Open,
             "host" => Self::Host,
             _ if is_name => Self::Named(text.to_owned()),
             _ => {
-                let remedy = "write none, open, host, or the name of an engine's network";
+                let remedy = "write none, allowlist, open, host, or the name of an engine's network";
                 return Err(Error::invalid(format_args!("{text:?} is not a network"), remedy));
             }
         })
@@ -207,6 +210,7 @@ impl Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::None => "none",
+            Self::Allowlist => "allowlist",
             Self::Open => "open",
             Self::Host => "host",
             Self::Named(name) => name,

@@ -157,7 +157,7 @@ impl Spec<'_> {
         };
         let keeps_id = self.root == RootPowers::Mapped && self.identity.uid != 0;
         let (network_mode, networks) = match self.network {
-            Network::None => ("none", Value::Null),
+            Network::None | Network::Allowlist => ("none", Value::Null),
             Network::Host => ("host", Value::Null),
             Network::Open => ("default", Value::Null),
             Network::Named(name) => ("bridge", json!({ name: {} })),

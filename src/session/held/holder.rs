@@ -14,14 +14,14 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{BUILD, CHANNEL, Commission, Greeting, Purpose, Request, conflict};
+use super::{BUILD, CHANNEL, Commission, Greeting, Purpose, Request};
 use crate::error::{Error, IoContext, Result};
 use crate::locked;
 use crate::notice::{Notice, Observer};
 use crate::session::core::Core;
 use crate::session::execution::{Control, Controller, Sink, Update};
 use crate::session::sockets::{socket_name, socket_path};
-use crate::session::{Command, collector, drive};
+use crate::session::{Command, collector, conflict, drive};
 use crate::settings::Settings;
 use crate::state::SocketName;
 use crate::wire::{Frame, Reader, Sender};

@@ -1,7 +1,6 @@
 //! Named sessions: each lives in a small detached process, behind a socket in the state folder.
 
 mod client;
-mod conflict;
 mod holder;
 
 pub use client::NamedSession;

@@ -27,6 +27,27 @@ pub(super) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
     same(live, "user", &held.user, &call.user)
 }
 
+/// Whether a session can follow its changed settings by replacing its sandbox.
+pub(super) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -> Result<()> {
+    fn value<T>(given: &Option<Sourced<T>>) -> Option<&T> {
+        given.as_ref().map(|given| &given.value)
+    }
+    let (was, is) = (&old.values, &new.values);
+    let candidates = |settings: &Settings| provider::candidates(settings.provider(), settings);
+    let is_same_image =
+        value(&was.image) == value(&is.image) && value(&was.build.dockerfile) == value(&is.build.dockerfile);
+    let changed = if candidates(old) != candidates(new) && !candidates(new).contains(&live.provider) {
+        "provider"
+    } else if live.provider.is_engine() && !is_same_image {
+        "image"
+    } else if (value(&was.user), value(&was.engine_root)) != (value(&is.user), value(&is.engine_root)) {
+        "user"
+    } else {
+        return provider::check(live.provider, new);
+    };
+    Err(refusal(live, format_args!("with another {changed} than its settings now call for")))
+}
+
 fn same<T: PartialEq + Display>(
     live: &SessionInfo,
     what: &str,
@@ -46,7 +67,10 @@ fn differs(live: &SessionInfo, what: &str, held: Option<impl Display>, asked: &S
 }
 
 pub(super) fn refusal(live: &SessionInfo, how: impl Display) -> Error {
-    let name = live.name.as_deref().unwrap_or_default();
+    let Some(name) = live.name.as_deref() else {
+        return Error::new(ErrorKind::Conflict, format_args!("the session is running {how}"))
+            .with_remedy("start a new one");
+    };
     let flag = if name == super::NamedSession::DEFAULT { String::new() } else { format!(" --session {name}") };
     Error::new(ErrorKind::Conflict, format_args!("the session {name:?} is running {how}"))
         .with_remedy(format_args!("end it with `cofferdam stop{flag}`, or name another with --session"))

@@ -1,0 +1,89 @@
+//! Running a project's `sandbox.bashrc` once in a new sandbox, and keeping what it exports.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use super::command::Command;
+use super::execution::{Execution, Update};
+use super::outcome::{Outcome, Reason};
+use super::relay::End;
+use super::sandbox::Sandbox;
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::{Notice, Observer};
+use crate::protocol::{Ending, Environment, Input, Spawn};
+use crate::settings::{EnvRule, ExecutionPolicy, Settings, Sourced};
+
+/// A script may install a toolchain.
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// The trap also catches an `exit`. In a function, a `return` works as in a file that is sourced.
+const WRAPPER: &str =
+    r#"exec 9>&1 >&2; trap 'command -p env -0 >&9' EXIT; __script=$1; __run() { eval "$__script" 9>&-; }; __run"#;
+/// Every shell sets these.
+const INCIDENTAL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
+
+/// A policy that sets what the script exported.
+pub(super) async fn run(
+    sandbox: &Sandbox,
+    settings: &Settings,
+    policy: &ExecutionPolicy,
+    observer: &Observer,
+) -> Result<ExecutionPolicy> {
+    let Some(Sourced { value: script, origin }) = &settings.values.bashrc else { return Ok(ExecutionPolicy::new()) };
+    let command = Command::shell(WRAPPER).args(["sandbox.bashrc", script]).output_limit(1 << 20);
+    let cwd = sandbox.boundary.workspace_name.clone();
+    let before = sandbox.boundary.environment(&settings.host.variables, &sandbox.image_variables, policy, &cwd)?;
+    let failed = |why: &str| {
+        Error::new(ErrorKind::Settings, format_args!("{origin} {why}")).with_remedy("mend or remove that script")
+    };
+
+    let (execution, controls, sink) = Execution::new(&command);
+    let mut channel = sandbox.link.open();
+    let spawn = Spawn { program: command.program, cwd, env: before.clone(), input: Input::Null };
+    sandbox.link.spawn(&channel, spawn, "sandbox.bashrc".into()).map_err(|_| failed("is too large"))?;
+    let attend = async move {
+        let is_started =
+            matches!(channel.frames.recv().await, Some(crate::wire::Frame::Message(crate::protocol::ToHost::Started)));
+        let end = if is_started { Some(sandbox.attend(channel, controls, &sink, Some(PATIENCE)).await) } else { None };
+        if let Some(End::Finished(Ending::Exited(exit_code))) = end {
+            let (reason, provider) = (Reason::Exited, crate::ProviderKind::None);
+            sink(Update::Finished(Outcome {
+                exit_code,
+                reason,
+                duration: Duration::ZERO,
+                provider,
+                denials: Vec::new(),
+            }));
+        }
+    };
+    let output = tokio::join!(attend, execution.output())
+        .1
+        .map_err(|_| failed("did not finish: it needs a shell, and has 15 minutes"))?;
+    if !output.outcome.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let last = said.lines().next_back().unwrap_or_default();
+        observer(Notice::warning(format_args!("{origin} ended with status {}: {last}", output.outcome.exit_code)));
+    }
+    if output.stdout.is_empty() {
+        observer(Notice::warning(format_args!(
+            "what {origin} exports is lost: it replaced its shell or its EXIT trap, or there is no `env`"
+        )));
+        return Ok(ExecutionPolicy::new());
+    }
+    let env =
+        changes(&before, &output.stdout).into_iter().map(|value| Sourced { value, origin: origin.clone() }).collect();
+    Ok(ExecutionPolicy { env, ..ExecutionPolicy::new() })
+}
+
+/// `listing` is what `env -0` printed.
+fn changes(before: &Environment, listing: &[u8]) -> Vec<EnvRule> {
+    let split = |item: &[u8]| {
+        let at = item.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
+        Some((OsStr::from_bytes(&item[..at]).to_owned(), OsStr::from_bytes(&item[at + 1..]).to_owned()))
+    };
+    let mut after: Environment = listing.split(|&byte| byte == 0).filter_map(split).collect();
+    let unset = before.iter().filter(|(name, _)| after.iter().all(|(kept, _)| kept != name));
+    let unset: Vec<_> = unset.map(|(name, _)| EnvRule::Remove(name.clone())).collect();
+    after.retain(|pair| !before.contains(pair) && !INCIDENTAL.iter().any(|name| pair.0 == *name));
+    after.into_iter().map(|(name, value)| EnvRule::Set(name, value)).chain(unset).collect()
+}

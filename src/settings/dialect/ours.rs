@@ -1,0 +1,93 @@
+//! Our own `config.toml`. Each key is the flag of the same name.
+
+use super::{Reading, variable_rule, whole_number};
+use crate::error::{Error, Result};
+use crate::settings::directive::Directive;
+use crate::settings::tree::{Node, nearest};
+use crate::settings::{PathEffect, parse_duration};
+
+const VERSION: &str = "1";
+
+const KEYS: &[&str] = &[
+    "version",
+    "provider",
+    "fallback",
+    "image",
+    "dockerfile",
+    "build_args",
+    "build_network",
+    "user",
+    "memory",
+    "cpus",
+    "pids",
+    "timeout",
+    "read_only",
+    "forbid_gitignored",
+    "allow_read",
+    "allow_write",
+    "forbid",
+    "protect",
+    "env",
+    "network",
+    "allow_domain",
+    "deny_domain",
+    "allow_host_port",
+    "add_host",
+    "publish",
+];
+
+pub(crate) fn read(reading: &mut Reading<'_>, root: &Node) -> Result<()> {
+    if let Some(version) = root.get("version")?.filter(|version| !version.scalar().is_ok_and(|text| text == VERSION)) {
+        return Err(version
+            .blame(Error::invalid(format_args!("this Cofferdam reads only version {VERSION}"), "upgrade Cofferdam")));
+    }
+    root.fields()?.into_iter().try_for_each(|(key, node)| field(reading, &key.replace('-', "_"), node))
+}
+
+fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
+    let blame = |error| node.blame(error);
+    let directive = match key {
+        "version" => return Ok(()),
+        "dockerfile" => return reading.dockerfile(node),
+        "build_args" => return reading.build_arguments(node),
+        "provider" => Directive::Provider(node.parse()?),
+        "fallback" => Directive::Fallback(node.parse()?),
+        "image" => Directive::Image(node.text()?.to_owned()),
+        "build_network" => Directive::BuildNetwork(node.text()?.parse().map_err(blame)?),
+        "user" => Directive::User(node.parse()?),
+        "memory" => Directive::Memory(node.parse()?),
+        "cpus" => Directive::Cpus(node.parse()?),
+        "pids" => Directive::Pids(whole_number(node.scalar()?).map_err(blame)?),
+        "timeout" => Directive::Timeout(parse_duration(node.scalar()?).map_err(blame)?),
+        "read_only" => Directive::ReadOnly(node.flag()?),
+        "forbid_gitignored" => Directive::Gitignored(node.flag()?),
+        "network" => Directive::Network(node.text()?.parse().map_err(blame)?),
+        _ if KEYS.contains(&key) => return node.list()?.iter().try_for_each(|node| item(reading, key, node)),
+        _ => {
+            let remedy = nearest(key, KEYS)
+                .map_or_else(|| format!("the keys are {}", KEYS.join(", ")), |known| format!("did you mean {known}?"));
+            return Err(blame(Error::invalid("unknown key", remedy)));
+        }
+    };
+    reading.say(node.origin(), directive);
+    Ok(())
+}
+
+fn item(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
+    let blame = |error| node.blame(error);
+    let path = |effect| reading.path_rule(effect, node.text()?).map(Directive::Path).map_err(blame);
+    let directive = match key {
+        "allow_domain" => return reading.allow_domain(node),
+        "allow_read" => path(PathEffect::AllowRead)?,
+        "allow_write" => path(PathEffect::AllowWrite)?,
+        "forbid" => path(PathEffect::Forbid)?,
+        "protect" => path(PathEffect::Protect)?,
+        "env" => variable_rule(node.text()?).map_err(blame)?,
+        "deny_domain" => Directive::DenyDomain(node.parse()?),
+        "allow_host_port" => Directive::HostPort(whole_number(node.scalar()?).map_err(blame)?),
+        "add_host" => Directive::AddHost(node.parse()?),
+        _ => Directive::Publish(node.parse()?),
+    };
+    reading.say(node.origin(), directive);
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! The variables that choose and shape a sandbox, from the environment or from a `.env` file.
+
+use std::path::{Path, PathBuf};
+
+use super::{Reading, run_flags, variable_rule};
+use crate::error::{Error, Result};
+use crate::settings::directive::Directive;
+use crate::settings::{Origin, PathEffect, PathRule};
+
+/// Highest first.
+pub(crate) const NAMES: [&str; 14] = [
+    "COFFERDAM_SANDBOX",
+    "QWEN_SANDBOX",
+    "GEMINI_SANDBOX",
+    "COFFERDAM_SANDBOX_IMAGE",
+    "QWEN_SANDBOX_IMAGE",
+    "GEMINI_SANDBOX_IMAGE",
+    "COFFERDAM_SANDBOX_PROXY_COMMAND",
+    "QWEN_SANDBOX_PROXY_COMMAND",
+    "GEMINI_SANDBOX_PROXY_COMMAND",
+    "SANDBOX_SET_UID_GID",
+    "SANDBOX_MOUNTS",
+    "SANDBOX_ENV",
+    "SANDBOX_PORTS",
+    "SANDBOX_FLAGS",
+];
+
+/// `look_up` gives a variable's value and where it stands.
+pub(crate) fn read(reading: &mut Reading<'_>, look_up: impl Fn(&str) -> Option<(String, Origin)>) -> Result<()> {
+    for name in NAMES {
+        let Some((value, origin)) = look_up(name).filter(|(value, _)| !value.trim().is_empty()) else { continue };
+        let has_provider = reading.entries.iter().any(|entry| matches!(entry.value, Directive::Provider(_)));
+        if name.ends_with("_SANDBOX") && has_provider {
+            continue;
+        }
+        variable(reading, name, value.trim(), &origin).map_err(|error| match origin {
+            Origin::Variable(_) => error.at(name),
+            _ => error.at(format_args!("{origin}: {name}")),
+        })?;
+    }
+    Ok(())
+}
+
+fn variable(reading: &mut Reading<'_>, name: &str, value: &str, origin: &Origin) -> Result<()> {
+    let items = || value.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let directives = match name {
+        "QWEN_SANDBOX" | "GEMINI_SANDBOX" => return reading.select(origin, value),
+        "COFFERDAM_SANDBOX" => vec![Directive::Provider(value.parse()?)],
+        "SANDBOX_SET_UID_GID" => match value.to_ascii_lowercase().as_str() {
+            "1" | "true" => vec![Directive::EngineRoot(false)],
+            "0" | "false" => vec![Directive::EngineRoot(true)],
+            _ => {
+                return Err(Error::invalid(format_args!("{value:?} is neither true nor false"), "write true or false"));
+            }
+        },
+        "SANDBOX_MOUNTS" => items().map(|item| mount(item, PathEffect::AllowRead)).collect::<Result<_>>()?,
+        "SANDBOX_ENV" => items().map(assignment).collect::<Result<_>>()?,
+        "SANDBOX_PORTS" => items().map(|item| item.parse().map(Directive::Publish)).collect::<Result<_>>()?,
+        "SANDBOX_FLAGS" => run_flags::read(value, |word| reading.expand(word))?,
+        _ if name.ends_with("_IMAGE") => vec![Directive::Image(value.to_owned())],
+        _ => vec![Directive::ProxyCommand(value.to_owned())],
+    };
+    directives.into_iter().for_each(|directive| reading.say(origin.clone(), directive));
+    Ok(())
+}
+
+/// Without a value it is most likely the rest of one that had a comma, and is not repeated here.
+fn assignment(item: &str) -> Result<Directive> {
+    if item.contains('=') {
+        variable_rule(item)
+    } else {
+        Err(Error::invalid("an item has no =", "write NAME=VALUE,NAME=VALUE; a value cannot hold a comma"))
+    }
+}
+
+/// `FROM[:TO[:ro|rw]]`.
+pub(super) fn mount(item: &str, default: PathEffect) -> Result<Directive> {
+    let invalid = |why: &str| {
+        Error::invalid(format_args!("the mount {item:?} {why}"), "write FROM[:TO[:ro|rw]], with absolute paths")
+    };
+    let mut parts = item.splitn(3, ':');
+    let from = PathBuf::from(parts.next().unwrap_or_default());
+    let to = parts.next().filter(|to| !to.is_empty()).map(Path::new).filter(|to| *to != from);
+    if !from.is_absolute() || to.is_some_and(|to| !to.is_absolute()) {
+        return Err(invalid("has a path that is not absolute"));
+    }
+    let effect = match parts.next().unwrap_or_default() {
+        "" => default,
+        "ro" => PathEffect::AllowRead,
+        "rw" => PathEffect::AllowWrite,
+        _ => return Err(invalid("has an option other than ro or rw")),
+    };
+    Ok(Directive::Path(PathRule { also_at: to.map(Path::to_owned), ..PathRule::new(effect, from) }))
+}

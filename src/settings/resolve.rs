@@ -1,0 +1,192 @@
+//! Merging every source into one value. A project's files only tighten until they are approved.
+
+use std::path::{Path, PathBuf};
+
+use super::dialect::{self, Author, Reading, Skipped, variables};
+use super::directive::{Directive, Entry, OFF};
+use super::sources::{self, Format, Source};
+use super::trust::{self, Trust};
+use super::{GlobalSandboxOptions, Host, Layer, Network, Origin, PathEffect, PathRule, ProviderChoice, Sourced};
+use crate::error::Result;
+use crate::files::Stamp;
+use crate::notice::Notice;
+
+/// Everything that a session is started from. Nothing below this reads the environment.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) host: Host,
+    /// The project, with links resolved.
+    pub(crate) workspace: PathBuf,
+    /// The project, under the name that the user gave it.
+    pub(crate) workspace_name: PathBuf,
+    pub(crate) values: Layer,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) skipped: Vec<Skipped>,
+    /// What the project's files say that needs approval.
+    pub(crate) grants: Vec<Entry>,
+    pub(crate) trust: Trust,
+    /// Every file that was looked for, as it was just before it was read.
+    pub(crate) files: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+impl Settings {
+    pub(crate) fn resolve(options: &GlobalSandboxOptions) -> Result<Self> {
+        let (host, workspace) = (options.host.clone(), options.real_workspace()?);
+        let (notices, skipped, grants, files) = Default::default();
+        let (workspace_name, values) = (options.workspace.clone(), Self::of_this_call(options)?);
+        let mut settings =
+            Self { host, workspace, workspace_name, values, notices, skipped, grants, trust: Trust::NotNeeded, files };
+        if let Some(path) = &options.settings_file {
+            let named = settings.read(&[Source { path: path.clone(), format: Format::Any, author: Author::User }])?;
+            settings.values.fill_from(merge(named));
+            // It is obeyed without approval, so no command may change it.
+            let protection =
+                PathRule { origin: Origin::File(path.clone()), ..PathRule::new(PathEffect::Protect, path.clone()) };
+            settings.values.policy.paths.push(protection);
+        }
+        if options.reads_everywhere() {
+            settings.add_files()?;
+        }
+        settings.finish(options)?;
+        Ok(settings)
+    }
+
+    /// What the call itself says, through options and variables.
+    pub(crate) fn of_this_call(options: &GlobalSandboxOptions) -> Result<Layer> {
+        let (host, mut values) = (&options.host, options.given.clone());
+        if options.reads_everywhere() {
+            let mut reading = Reading::new(host, &options.workspace, Author::User);
+            variables::read(&mut reading, |name| Some((host.text(name)?, Origin::Variable(name.into()))))?;
+            let mut variables = Layer::of(reading.entries);
+            let is_on = |value: &String| !["0", "false"].contains(&value.to_ascii_lowercase().as_str());
+            let origin = Origin::Variable("BUILD_SANDBOX".into());
+            variables.build.now = host.text("BUILD_SANDBOX").filter(is_on).map(|_| Sourced { value: (), origin });
+            values.fill_from(variables);
+        }
+        values.policy.pin_variables(host);
+        Ok(values)
+    }
+
+    pub(crate) fn provider(&self) -> ProviderChoice {
+        self.values.provider.as_ref().map_or(ProviderChoice::Auto, |given| given.value)
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.files.iter().any(|(file, stamp)| Stamp::of(file) != *stamp)
+    }
+
+    fn watch(&mut self, file: &Path) {
+        self.files.push((file.to_owned(), Stamp::of(file)));
+    }
+
+    /// The entries of each source.
+    fn read(&mut self, sources: &[Source]) -> Result<Vec<Vec<Entry>>> {
+        let mut read = Vec::new();
+        for source in sources {
+            self.watch(&source.path);
+            let Reading { mut entries, skipped, .. } = source.read(&self.host, &self.workspace)?;
+            skipped.into_iter().for_each(|skipped| self.skip(skipped));
+            for off in entries.extract_if(.., |entry| source.author == Author::UserElsewhere && entry.value == OFF) {
+                let why = "another tool's file cannot do that; if you mean it, use --provider none".to_owned();
+                self.skip(Skipped { origin: off.origin.to_string(), what: off.value.to_string(), why });
+            }
+            for entry in &entries {
+                if let Directive::Dockerfile(dockerfile) = &entry.value {
+                    self.watch(&dockerfile.path);
+                }
+            }
+            read.push(entries);
+        }
+        Ok(read)
+    }
+
+    fn skip(&mut self, skipped: Skipped) {
+        self.notices
+            .push(Notice::warning(format_args!("{}: skipped \"{}\": {}", skipped.origin, skipped.what, skipped.why)));
+        self.skipped.push(skipped);
+    }
+
+    fn add_files(&mut self) -> Result<()> {
+        let mut users = self.read(&sources::of_user(&self.host))?;
+        let is_home = self.host.home().and_then(|home| home.canonicalize().ok()).as_ref() == Some(&self.workspace);
+        let mut projects = if is_home { Vec::new() } else { self.read(&sources::of_project(&self.workspace))? };
+        // Whoever names it, a Dockerfile in the project is the project's.
+        let is_projects = |entry: &mut Entry| matches!(&entry.value, Directive::Dockerfile(file) if !is_home && file.path.starts_with(&self.workspace));
+        projects.extend(users.iter_mut().map(|entries| entries.extract_if(.., is_projects).collect()));
+        let user = merge(users);
+
+        self.grants = projects.iter().flatten().filter(|entry| !entry.value.only_tightens(&user)).cloned().collect();
+        self.watch(&trust::file(&self.host, &self.workspace));
+        self.trust = trust::judge(&self.host, &self.workspace, &self.grants);
+        let is_building = self.values.build.now.is_some();
+        let is_consented = |directive: &Directive| {
+            is_building && matches!(directive, Directive::Dockerfile(_) | Directive::BuildArgument(..))
+        };
+        let is_withheld = |entry: &mut Entry| {
+            self.trust != Trust::Trusted && !entry.value.only_tightens(&user) && !is_consented(&entry.value)
+        };
+        let withheld: Vec<_> =
+            projects.iter_mut().flat_map(|entries| entries.extract_if(.., is_withheld).collect::<Vec<_>>()).collect();
+        self.report_withheld(&withheld);
+
+        let mut project = merge(projects);
+        // Consent to a build is not consent to hand it the user's variables. Approval is.
+        for argument in project.build.arguments.values_mut().filter(|_| self.trust == Trust::Trusted) {
+            argument.value = dialect::expand(&argument.value, &self.host);
+        }
+        self.values.fill_from(project);
+        self.values.fill_from(user);
+        Ok(())
+    }
+
+    fn report_withheld(&mut self, withheld: &[Entry]) {
+        const SHOWN: usize = 4;
+        let why = if self.trust == Trust::Changed {
+            "the project's files have changed since you approved them"
+        } else {
+            "the project is not trusted"
+        };
+        let skipped = withheld.iter().map(|entry| Skipped {
+            origin: entry.origin.to_string(),
+            what: entry.value.to_string(),
+            why: why.into(),
+        });
+        self.skipped.extend(skipped);
+        if !withheld.is_empty() {
+            let mut list: Vec<_> =
+                withheld.iter().take(SHOWN).map(|entry| format!("{} ({})", entry.value, entry.origin)).collect();
+            list.extend((withheld.len() > SHOWN).then(|| format!("and {} more", withheld.len() - SHOWN)));
+            let list = list.join("; ");
+            self.notices.push(Notice::warning(format_args!(
+                "{why}, so this was skipped: {list}. `cofferdam trust` shows and approves it"
+            )));
+        }
+    }
+
+    fn finish(&mut self, options: &GlobalSandboxOptions) -> Result<()> {
+        let values = &mut self.values;
+        if options.switched_on && values.provider.as_ref().is_none_or(|given| given.value.is_off_or_open()) {
+            values.provider = Some(Sourced::option("--sandbox", ProviderChoice::On));
+        }
+        let selector = values
+            .provider
+            .as_ref()
+            .map(|given| &given.origin)
+            .filter(|origin| values.open_by_default.contains(origin));
+        if let Some(origin) = selector.filter(|_| values.policy.chosen_network().is_none()) {
+            self.notices.push(Notice::info(format_args!(
+                "the network is open, as is usual with {origin}; --network none closes it"
+            )));
+            values.policy.network = Some(Sourced { value: Network::Open, origin: origin.clone() });
+        }
+        values.policy.pin_variables(&self.host);
+        values.policy.check()
+    }
+}
+
+/// Merges the entries of several sources, strongest first.
+fn merge(sources: Vec<Vec<Entry>>) -> Layer {
+    let mut merged = Layer::default();
+    sources.into_iter().for_each(|entries| merged.fill_from(Layer::of(entries)));
+    merged
+}
