@@ -23,21 +23,27 @@ macro_rules! cases {
     };
 }
 
+mod basics;
 mod commands;
+mod covers;
 mod faults;
+mod git;
 mod identity;
 mod images;
 mod isolation;
 mod lifetime;
 mod limits;
 mod paths;
+mod policy;
 mod providers;
+mod secrets;
 mod selection;
 mod sessions;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminals;
+mod why;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -50,19 +56,25 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use support::{Fixture, Need, Scratch, TARGETS, Target};
 
 const AREAS: &[&[Case]] = &[
+    basics::CASES,
     commands::CASES,
+    covers::CASES,
     faults::CASES,
+    git::CASES,
     identity::CASES,
     images::CASES,
     isolation::CASES,
     lifetime::CASES,
     limits::CASES,
     paths::CASES,
+    policy::CASES,
     providers::CASES,
+    secrets::CASES,
     selection::CASES,
     sessions::CASES,
     streams::CASES,
     terminals::CASES,
+    why::CASES,
 ];
 
 struct Case {

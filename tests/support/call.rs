@@ -143,6 +143,29 @@ impl Call {
         output
     }
 
+    /// Expects the command to fail on a forbidden path, having printed nothing of it.
+    #[track_caller]
+    pub fn forbidden(self) -> Output {
+        let output = self.fails_with(&["Permission denied"]);
+        assert!(output.stdout.is_empty(), "expected no stdout\n{output}");
+        output
+    }
+
+    /// Expects the command to fail on a path that it may not change.
+    #[track_caller]
+    pub fn protected(self) -> Output {
+        self.fails_with(&["Read-only file system", "Device or resource busy"])
+    }
+
+    #[track_caller]
+    fn fails_with(self, errors: &[&str]) -> Output {
+        // Seatbelt has one error for everything.
+        let errors = if cfg!(target_os = "macos") { &["Operation not permitted"] } else { errors };
+        let output = self.fails();
+        assert!(errors.iter().any(|error| output.stderr.contains(error)), "expected one of {errors:?}\n{output}");
+        output
+    }
+
     /// Expects exit 125 with nothing on stdout, a message that contains `cause`, and a remedy.
     #[track_caller]
     pub fn refused(self, cause: &str) -> Output {
@@ -191,6 +214,11 @@ impl Output {
         let found = !message.is_empty() && message.to_lowercase().contains(&text.to_lowercase());
         assert!(found, "expected a message with {text:?}\n{self}");
         self
+    }
+
+    /// The lines of stderr that are marked as hints.
+    pub fn hints(&self) -> Vec<&str> {
+        self.stderr.lines().filter(|line| line.starts_with("cofferdam: hint: ")).collect()
     }
 
     #[track_caller]

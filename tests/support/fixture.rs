@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::lchown;
+use std::os::unix::fs::{PermissionsExt, lchown};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -211,6 +211,27 @@ impl Fixture {
         self.mkdir(path.parent().expect("a file has a parent"));
         fs::write(&path, content).expect("write a file");
         self.own(path)
+    }
+
+    /// Writes a shell script that can be executed.
+    pub fn script(&self, path: impl AsRef<Path>, body: &str) -> PathBuf {
+        let path = self.write(path, format!("#!/bin/sh\n{body}\n"));
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).expect("make a script executable");
+        path
+    }
+
+    /// Gives the user a git identity, and makes a repository whose one commit has `tracked` and all else there.
+    #[track_caller]
+    pub fn repository(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.git_identity();
+        let path = self.mkdir(path);
+        self.write(path.join("tracked"), "first\n");
+        self.host("git init -q -b main && git add -A && git commit -qm first").dir(&path).ok();
+        path
+    }
+
+    pub fn git_identity(&self) {
+        self.write(self.home.join(".gitconfig"), "[user]\nname = Ada O'Test\nemail = ada@example.com\n");
     }
 
     pub fn symlink(&self, to: impl AsRef<Path>, link: impl AsRef<Path>) -> PathBuf {
