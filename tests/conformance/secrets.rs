@@ -8,7 +8,7 @@ cases![
     env_file_that_git_holds_is_no_secret[Tool("git")],
     git_never_records_a_cover[Tool("git")],
     variables_are_removed_by_name_and_by_value,
-    password_hashes_are_forbidden_to_root[Root, Namespaces],
+    password_hashes_and_keys_are_forbidden_to_root[Root, Namespaces],
 ];
 
 fn env_files_are_forbidden_to_depth_three(t: &Fixture) {
@@ -94,11 +94,11 @@ fn variables_are_removed_by_name_and_by_value(t: &Fixture) {
     assert_eq!(show.ok(), ",,\n");
 }
 
-fn password_hashes_are_forbidden_to_root(t: &Fixture) {
+fn password_hashes_and_keys_are_forbidden_to_root(t: &Fixture) {
     // Opened but never read, so that no failure prints them.
-    let open = "true < /etc/shadow";
-    t.run(open).unconfined().ok();
-    t.exec("true < /etc/passwd").ok();
-    t.exec(open).fails();
-    t.exec("true < /etc/shadow- || true < /etc/gshadow || ls /etc/ssl/private/* >/dev/null").fails();
+    let open = r#"for f in /etc/passwd /etc/shadow /etc/shadow- /etc/gshadow /etc/ssl/private/* /etc/ssh/*_key; do
+                      true < "$f" && echo "$f"
+                  done; true"#;
+    assert!(t.run(open).unconfined().ok().starts_with("/etc/passwd\n/etc/shadow\n"));
+    assert_eq!(t.run(open).ok(), "/etc/passwd\n");
 }
