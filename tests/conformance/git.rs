@@ -30,7 +30,9 @@ fn expect_everyday_use(t: &Fixture, checkout: &Path) {
     assert_eq!(inside("git status --porcelain"), "");
     inside("git switch -qc topic && echo new > new && git add -A && git commit -qm second && git branch spare");
     assert_eq!(inside("echo edit > tracked && git stash -q && cat tracked"), "first\n");
-    assert_eq!(inside("git stash pop -q && git branch -qD spare && cat tracked"), "edit\n");
+    assert_eq!(inside("git stash pop -q && cat tracked"), "edit\n");
+    // Git also tries to drop the branch's section from the protected config, and only warns.
+    assert_eq!(t.exec("git branch -qD spare && git branch --list spare").dir(checkout).ok(), "");
 
     assert_eq!(host("git log -1 --format='%s, %an, %ce' topic"), "second, Ada O'Test, ada@example.com\n");
     assert_eq!(host("git ls-files"), "new\ntracked\n");

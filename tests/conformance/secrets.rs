@@ -6,6 +6,7 @@ cases![
     env_files_are_forbidden_to_depth_three,
     env_file_made_in_the_session_stays_usable,
     env_file_that_git_holds_is_no_secret[Tool("git")],
+    edited_env_file_does_not_stop_git_add[Tool("git")],
     git_never_records_a_cover[Tool("git")],
     variables_are_removed_by_name_and_by_value,
     password_hashes_and_keys_are_forbidden_to_root[Root, Namespaces],
@@ -49,6 +50,12 @@ fn env_file_that_git_holds_is_no_secret(t: &Fixture) {
 
     assert_eq!(t.exec("cat .env.development").ok(), "PORT=1");
     t.exec("cat .env.production").forbidden();
+}
+
+fn edited_env_file_does_not_stop_git_add(t: &Fixture) {
+    t.write(".env.production", "KEY=aaaa");
+    t.repository(".");
+    t.write(".env.production", "KEY=real");
 
     t.exec("echo new > new && git add -A && git commit -qm second").ok();
     assert_eq!(t.host("git show --format= --name-only").ok(), "new\n");
