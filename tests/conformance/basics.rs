@@ -74,7 +74,7 @@ fn toolchains_in_the_home_work_without_their_credentials(t: &Fixture) {
         assert_eq!(exec(&format!("cat ~/{file}")).fails().stdout, "");
     }
 
-    exec(r#"cd "${CARGO_HOME:-$HOME/.cargo}" && touch .package-cache && mkdir -p registry/src"#).ok();
+    exec(r#"c=${CARGO_HOME:-$HOME/.cargo}; mkdir -p "$c/registry/src" && touch "$c/.package-cache""#).ok();
     exec("echo x > ~/.cargo/registry/cached; echo x > ~/.cargo/bin/tool0; true").ok();
     assert_eq!(t.host("~/.cargo/bin/tool0 && cat ~/.cargo/registry/*").ok(), "0cached");
     assert!(!t.exists("../.cargo/.package-cache"));
