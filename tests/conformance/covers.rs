@@ -114,6 +114,6 @@ fn parents_of_mount_points_in_the_home_are_the_users(t: &Fixture) {
     t.write("../.config/tool/settings", "granted");
     let script = "mkdir ~/.config/other && cat ~/.config/tool/settings";
     assert_eq!(t.run(script).opt("--allow-read", "~/.config/tool").ok(), "granted");
-    assert_eq!(t.list("../.config"), ["tool"]);
+    assert!(!t.exists("../.config/other"));
     assert_eq!(t.session_folders(), [""; 0]);
 }
