@@ -1,6 +1,7 @@
 //! The command line: one file per subcommand, and the pieces that they share.
 
 mod attach;
+mod doctor;
 mod exec;
 mod options;
 mod print;
@@ -47,6 +48,8 @@ enum Action {
     Ps(ps::Args),
     /// Remove what dead sessions left behind
     Prune,
+    /// Try each provider, and prove the boundary on the selected one
+    Doctor(doctor::Args),
     /// Explain what commands may do with a path, and what would change that
     Why(why::Args),
     #[command(hide = true)]
@@ -85,6 +88,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Stop(args) => stop::stop(&workspace, args).await,
             Action::Ps(args) => ps::ps(&args),
             Action::Prune => prune::prune().await,
+            Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
             Action::Why(args) => why::why(&workspace, &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }

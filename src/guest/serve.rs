@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process;
 
@@ -86,32 +86,32 @@ impl Guest {
     /// Sleeps until something can be done, and lists it.
     fn wait(&mut self, input: &OwnedFd, output: &OwnedFd) -> io::Result<Vec<Source>> {
         let mut sources = vec![(Source::Host, None)];
-        let mut fds = vec![PollFd::new(input, PollFlags::IN)];
+        let mut fds = vec![(input.as_fd(), PollFlags::IN)];
         for (&channel, command) in &self.commands {
             sources.push((Source::Keeper(channel), None));
-            fds.push(PollFd::from_borrowed_fd(command.reports(), PollFlags::IN));
+            fds.push((command.reports(), PollFlags::IN));
         }
         for (&channel, inlet) in self.inlets.iter().filter(|(_, inlet)| !inlet.waiting.is_empty()) {
             sources.push((Source::Inlet(channel), None));
-            fds.push(PollFd::new(&inlet.fd, PollFlags::OUT));
+            fds.push((inlet.fd.as_fd(), PollFlags::OUT));
         }
         for (&lane, outlet) in self.outlets.iter().filter(|(_, outlet)| outlet.can_read(&self.outbox)) {
             sources.push((Source::Outlet(lane), outlet.deadline()));
-            fds.push(PollFd::new(&outlet.fd, PollFlags::IN));
+            fds.push((outlet.fd.as_fd(), PollFlags::IN));
         }
         if !self.outbox.is_empty() {
-            fds.push(PollFd::new(output, PollFlags::OUT));
+            fds.push((output.as_fd(), PollFlags::OUT));
         }
 
         let soonest = sources.iter().filter_map(|(_, deadline)| *deadline).min();
         let timeout = soonest.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        match poll(&mut fds, timeout.as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => return Err(error).step("wait for events"),
-        }
+        let events = match sys::wait_for(&fds, timeout.as_ref()) {
+            Err(Errno::INTR) => vec![false; fds.len()],
+            events => events.step("wait for events")?,
+        };
         let now = Instant::now();
-        let mut ready: Vec<_> = (sources.into_iter().zip(&fds))
-            .filter(|((_, deadline), fd)| !fd.revents().is_empty() || deadline.is_some_and(|at| at <= now))
+        let mut ready: Vec<_> = (sources.into_iter().zip(events))
+            .filter(|((_, deadline), is_ready)| *is_ready || deadline.is_some_and(|at| at <= now))
             .map(|((source, _), _)| source)
             .collect();
         self.turn = self.turn.wrapping_add(1);

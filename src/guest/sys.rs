@@ -5,6 +5,8 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use rustix::event::{self, FdSetElement, FdSetIter, PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
 fn check(result: impl Into<i64>) -> io::Result<i64> {
@@ -101,6 +103,34 @@ pub(crate) fn close_others(keep: Option<BorrowedFd<'_>>) {
     }
 }
 
+/// A descriptor, and whether it is to be read (`IN`) or written (`OUT`).
+type Interest<'a> = (BorrowedFd<'a>, PollFlags);
+
+/// Sleeps until a descriptor is ready or the time is up, and says of each whether it is ready.
+pub(crate) fn wait_for(fds: &[Interest<'_>], timeout: Option<&Timespec>) -> Result<Vec<bool>, Errno> {
+    // On macOS `poll` calls a terminal invalid at once. That only wastes time, as our descriptors
+    // never block, so it still serves for numbers that are too high for `select`.
+    let fits = |(fd, _): &Interest<'_>| (fd.as_raw_fd() as usize) < libc::FD_SETSIZE;
+    if cfg!(target_os = "macos") && fds.iter().all(fits) { select(fds, timeout) } else { poll(fds, timeout) }
+}
+
+fn poll(fds: &[Interest<'_>], timeout: Option<&Timespec>) -> Result<Vec<bool>, Errno> {
+    let mut fds: Vec<_> = fds.iter().map(|&(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
+    event::poll(&mut fds, timeout)?;
+    Ok(fds.iter().map(|fd| !fd.revents().is_empty()).collect())
+}
+
+fn select(fds: &[Interest<'_>], timeout: Option<&Timespec>) -> Result<Vec<bool>, Errno> {
+    let bound = fds.iter().map(|(fd, _)| fd.as_raw_fd() + 1).max().unwrap_or(0);
+    let side = |flags: PollFlags| usize::from(flags == PollFlags::OUT);
+    let mut sets = [(); 2].map(|()| vec![FdSetElement::default(); event::fd_set_num_elements(fds.len(), bound)]);
+    fds.iter().for_each(|&(fd, flags)| event::fd_set_insert(&mut sets[side(flags)], fd.as_raw_fd()));
+    let [read, write] = &mut sets;
+    // SAFETY: every descriptor in the sets is borrowed, and so open, for the whole call.
+    unsafe { event::select(bound, Some(read), Some(write), None, timeout) }?;
+    Ok(fds.iter().map(|&(fd, flags)| FdSetIter::new(&sets[side(flags)]).any(|set| set == fd.as_raw_fd())).collect())
+}
+
 #[cfg(target_os = "macos")]
 pub(crate) fn children(parent: Pid) -> Vec<Pid> {
     let mut pids = vec![0i32; 4096];
@@ -146,5 +176,27 @@ mod linux {
             libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
         })
         .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn both_ways_to_wait_see_data_room_and_the_end() {
+        for wait in [poll, select] {
+            let now = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
+            let (reader, writer) = rustix::pipe::pipe().unwrap();
+            let fds = [(reader.as_fd(), PollFlags::IN), (writer.as_fd(), PollFlags::OUT)];
+            assert_eq!(wait(&fds, now), Ok(vec![false, true]));
+            rustix::io::write(&writer, b"x").unwrap();
+            assert_eq!(wait(&fds, now), Ok(vec![true, true]));
+            rustix::io::read(&reader, &mut [0]).unwrap();
+            drop(writer);
+            assert_eq!(wait(&[(reader.as_fd(), PollFlags::IN)], None), Ok(vec![true]));
+        }
     }
 }

@@ -6,6 +6,7 @@ mod layer;
 mod limits;
 mod options;
 mod policy;
+mod rebase;
 pub(crate) mod seatbelt;
 mod values;
 mod variables;

@@ -24,6 +24,7 @@ macro_rules! cases {
 }
 
 mod commands;
+mod doctor;
 mod faults;
 mod identity;
 mod images;
@@ -51,6 +52,7 @@ use support::{Fixture, Need, Scratch, TARGETS, Target};
 
 const AREAS: &[&[Case]] = &[
     commands::CASES,
+    doctor::CASES,
     faults::CASES,
     identity::CASES,
     images::CASES,
