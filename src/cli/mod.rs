@@ -2,6 +2,7 @@
 
 mod attach;
 mod config;
+mod doctor;
 mod exec;
 mod init;
 mod options;
@@ -56,6 +57,8 @@ enum Action {
     Trust(trust::Args),
     /// Write a short commented config for the project
     Init,
+    /// Try each provider, and prove the boundary on the selected one
+    Doctor(doctor::Args),
     /// Explain what commands may do with a path, and what would change that
     Why(why::Args),
     #[command(hide = true)]
@@ -97,6 +100,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Config(args) => config::config(&workspace, &args),
             Action::Trust(args) => trust::trust(&workspace, &args),
             Action::Init => init::init(&workspace),
+            Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
             Action::Why(args) => why::why(&workspace, &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }

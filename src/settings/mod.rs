@@ -10,6 +10,7 @@ mod network;
 mod options;
 mod policy;
 mod resolve;
+mod rebase;
 pub(crate) mod seatbelt;
 mod sources;
 pub(crate) mod tree;

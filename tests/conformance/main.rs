@@ -26,6 +26,7 @@ macro_rules! cases {
 mod basics;
 mod commands;
 mod covers;
+mod doctor;
 mod faults;
 mod git;
 mod identity;
@@ -59,6 +60,7 @@ const AREAS: &[&[Case]] = &[
     basics::CASES,
     commands::CASES,
     covers::CASES,
+    doctor::CASES,
     faults::CASES,
     git::CASES,
     identity::CASES,
