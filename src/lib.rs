@@ -35,8 +35,9 @@ mod wire;
 
 pub use boundary::{Access, Explanation};
 pub use error::{Error, ErrorKind, Result};
-pub use notice::{Notice, NoticeKind};
+pub use notice::{Notice, NoticeKind, Progress};
 pub use protocol::{Signal, TerminalSize};
+pub use session::{BuildOptions, build};
 pub use session::{
     Command, Controller, Denial, DenialKind, Event, Execution, Holder, NamedSession, Outcome, Output, Pruned, Reason,
     Session, SessionInfo, Stdin, Stream, explain_path, prune, sweep,

@@ -13,6 +13,20 @@ pub struct Notice {
     pub kind: NoticeKind,
     /// The text. It may quote names that a command chose, control characters included.
     pub message: String,
+    /// For a [`NoticeKind::Progress`] that concerns one layer of an image.
+    pub progress: Option<Progress>,
+}
+
+/// How far one layer of an image has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The layer's short id.
+    pub layer: String,
+    /// Bytes so far.
+    pub done: u64,
+    /// Bytes in all, or 0 if this stage is not measured.
+    pub total: u64,
 }
 
 /// How much a [`Notice`] matters.
@@ -26,19 +40,25 @@ pub enum NoticeKind {
     Warning,
     /// A guess at why a command failed.
     Hint,
+    /// A pull or a build has moved on. Safe to leave out.
+    Progress,
 }
 
 impl Notice {
+    pub(crate) fn progress(message: impl Display) -> Self {
+        Self { kind: NoticeKind::Progress, message: message.to_string(), progress: None }
+    }
+
     pub(crate) fn info(message: impl Display) -> Self {
-        Self { kind: NoticeKind::Info, message: message.to_string() }
+        Self { kind: NoticeKind::Info, message: message.to_string(), progress: None }
     }
 
     pub(crate) fn hint(message: impl Display) -> Self {
-        Self { kind: NoticeKind::Hint, message: message.to_string() }
+        Self { kind: NoticeKind::Hint, message: message.to_string(), progress: None }
     }
 
     pub(crate) fn warning(message: impl Display) -> Self {
-        Self { kind: NoticeKind::Warning, message: message.to_string() }
+        Self { kind: NoticeKind::Warning, message: message.to_string(), progress: None }
     }
 }
 
@@ -47,7 +67,7 @@ impl Display for Notice {
         let label = match self.kind {
             NoticeKind::Warning => "warning: ",
             NoticeKind::Hint => "hint: ",
-            NoticeKind::Info => "",
+            NoticeKind::Info | NoticeKind::Progress => "",
         };
         write!(f, "{label}{}", self.message)
     }

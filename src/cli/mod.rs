@@ -1,6 +1,7 @@
 //! The command line: one file per subcommand, and the pieces that they share.
 
 mod attach;
+mod build;
 mod exec;
 mod options;
 mod print;
@@ -45,7 +46,9 @@ enum Action {
     Stop(stop::Args),
     /// List live sessions
     Ps(ps::Args),
-    /// Remove what dead sessions left behind
+    /// Build the project's image, or one of Cofferdam's own
+    Build(build::Args),
+    /// Remove what dead sessions left behind, and superseded images
     Prune,
     /// Explain what commands may do with a path, and what would change that
     Why(why::Args),
@@ -84,6 +87,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Start(args) => start::start(&workspace, args).await,
             Action::Stop(args) => stop::stop(&workspace, args).await,
             Action::Ps(args) => ps::ps(&args),
+            Action::Build(args) => build::build(&workspace, args).await,
             Action::Prune => prune::prune().await,
             Action::Why(args) => why::why(&workspace, &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),

@@ -1,10 +1,13 @@
 //! Everything that we print ourselves. Standard output carries only what a subcommand is asked for.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::BorrowedFd;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cofferdam::Notice;
+use cofferdam::{Notice, Progress};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
@@ -18,6 +21,9 @@ pub(super) fn harmless(text: impl Display) -> String {
 }
 
 fn to_stderr(line: &str) {
+    if let Some(bars) = layers().bars.take() {
+        bars.1.values().for_each(ProgressBar::finish_and_clear);
+    }
     // The terminal may be raw, where a line feed alone does not return to the margin.
     let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
     let _ = write_all(rustix::stdio::stderr(), format!("{line}{end}").as_bytes());
@@ -28,7 +34,40 @@ pub(super) fn remark(text: impl Display) {
 }
 
 pub(super) fn notice(notice: Notice) {
-    remark(notice);
+    match notice.progress {
+        Some(progress) if io::stderr().is_terminal() => draw(&notice.message, progress),
+        Some(Progress { layer, .. }) => {
+            let last = layers().said.insert(layer, notice.message.clone());
+            if last.as_ref() != Some(&notice.message) {
+                remark(notice.message);
+            }
+        }
+        None => remark(notice),
+    }
+}
+
+/// What has been shown of a pull's layers.
+struct Layers {
+    /// On a terminal, until the next line is printed.
+    bars: Option<(MultiProgress, BTreeMap<String, ProgressBar>)>,
+    /// Elsewhere, the last line for each.
+    said: BTreeMap<String, String>,
+}
+
+fn layers() -> MutexGuard<'static, Layers> {
+    static LAYERS: Mutex<Layers> = Mutex::new(Layers { bars: None, said: BTreeMap::new() });
+    LAYERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn draw(message: &str, Progress { layer, done, total, .. }: Progress) {
+    let mut layers = layers();
+    let (all, bars) = layers.bars.get_or_insert_default();
+    let bar = bars.entry(layer).or_insert_with(|| all.add(ProgressBar::no_length()));
+    let template = if total == 0 { "{msg}" } else { "{msg:32} {wide_bar} {bytes}/{total_bytes}" };
+    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.set_length(total);
+    bar.set_position(done);
+    bar.set_message(harmless(message));
 }
 
 /// A remark of several lines.

@@ -6,7 +6,10 @@ use super::{options, print};
 
 pub(super) async fn prune() -> Result<u8> {
     let pruned = cofferdam::prune(&options::anywhere()).await?;
-    print::line(format_args!("removed: {} dead sessions, {} containers", pruned.sessions, pruned.containers));
+    print::line(format_args!(
+        "removed: {} dead sessions, {} containers, {} images",
+        pruned.sessions, pruned.containers, pruned.images
+    ));
     for folder in &pruned.kept {
         print::remark(format_args!("kept {}: its engine is out of reach, or a file would not go", folder.display()));
     }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use bollard::query_parameters::CreateImageOptions;
 use futures::TryStreamExt;
 
-use super::{Supply, find};
+use super::{Supply, find, found};
 use crate::boundary::system;
-use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::state::{self, Lock};
 
 const REPOSITORY: &str = "cofferdam-host";
@@ -33,9 +33,7 @@ pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<S
         let imported = engine.api.create_image(Some(options), Some(root), None).try_for_each(async |_| Ok(())).await;
         imported.map_err(|error| engine.failure("import the image host", &error))?;
     }
-    find(engine, &name)
-        .await?
-        .ok_or_else(|| Error::new(ErrorKind::Image, format_args!("{name} vanished after its import")))
+    found(engine, &name).await
 }
 
 fn archive(links: &[(PathBuf, PathBuf)]) -> io::Result<Vec<u8>> {

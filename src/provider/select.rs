@@ -10,14 +10,21 @@ const ENGINES: &[ProviderKind] = &[Docker, Podman];
 
 /// Nothing but an explicit choice ever leads to `none`.
 pub(crate) fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKind> {
+    let (values, builds_now) = (&settings.values, settings.values.build.now.is_some());
+    let wants_engine =
+        builds_now || values.image.is_some() || values.build.dockerfile.is_some() || runtime(settings).is_some();
     match choice {
         ProviderChoice::Only(kind) => vec![kind],
-        ProviderChoice::On if cfg!(target_os = "macos") => [NATIVE, ENGINES].concat(),
+        ProviderChoice::On if cfg!(target_os = "macos") && !builds_now => [NATIVE, ENGINES].concat(),
         ProviderChoice::On => ENGINES.into(),
         ProviderChoice::Os => NATIVE.into(),
-        ProviderChoice::Auto if settings.values.image.is_some() => ENGINES.into(),
+        ProviderChoice::Auto if wants_engine => ENGINES.into(),
         ProviderChoice::Auto => [NATIVE, ENGINES].concat(),
     }
+}
+
+fn runtime(settings: &Settings) -> Option<&str> {
+    settings.values.run_flags.as_ref()?.value.runtime.as_deref()
 }
 
 /// Refuses what this kind of provider cannot do, before anything is started.
@@ -31,8 +38,22 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     if let (ProviderKind::None | Seatbelt, Some(&limit)) = (kind, limits::asked(&settings.values.limits).first()) {
         return Err(limits::refusal(kind, limit, "it has no means to limit a command"));
     }
+    if let Some(runtime) = runtime(settings).filter(|_| !kind.is_engine() && kind != ProviderKind::None) {
+        return Err(Error::unenforceable(
+            format_args!("the provider {kind} is no container engine, and cannot use the runtime {runtime}"),
+            "use --provider docker or podman, or take --runtime out of SANDBOX_FLAGS",
+        ));
+    }
     // To ask for a fallback is to accept this machine's tools in place of the image.
     let needs_engine = !kind.is_engine() && candidates(settings.provider(), settings).contains(&kind);
+    if let Some(Sourced { origin, .. }) = settings.values.build.now.as_ref().filter(|_| needs_engine)
+        && (kind != ProviderKind::None || matches!(origin, Origin::Option(_)))
+    {
+        return Err(Error::unenforceable(
+            format_args!("{origin} needs a container engine, and the provider {kind} uses this machine's tools"),
+            "use --provider docker or podman",
+        ));
+    }
     match &settings.values.image {
         // An image in a variable or a file is meant for whenever an engine is in use.
         Some(Sourced { value, origin: Origin::Option(_) }) if needs_engine && value != "host" => {

@@ -13,6 +13,7 @@ use super::sweep;
 use crate::boundary::{Abilities, Identity};
 use crate::error::Result;
 use crate::image::{self, Supply};
+use crate::notice::Observer;
 use crate::provider::engine::{Containers, Engine, Search};
 use crate::provider::{Bwrap, Provider};
 use crate::settings::{Host, ProviderKind, Settings};
@@ -39,7 +40,7 @@ impl Ground {
         settings: &Settings,
         state: &State,
         name: Option<&str>,
-        _observer: &crate::notice::Observer,
+        observer: &Observer,
     ) -> Result<Arc<Self>> {
         let folder = Folder::create(state)?;
         let info = SessionInfo {
@@ -54,7 +55,7 @@ impl Ground {
         let mut record = Record::new(info, name.map(|name| socket_name(&settings.workspace, name)));
         let provider = match kind {
             ProviderKind::Docker | ProviderKind::Podman => {
-                Provider::Engine(Box::new(containers(settings, state, &folder, &mut record).await?))
+                Provider::Engine(Box::new(containers(settings, state, &folder, &mut record, observer).await?))
             }
             ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
             ProviderKind::Linux => Provider::Linux,
@@ -83,7 +84,13 @@ impl Ground {
     }
 }
 
-async fn containers(settings: &Settings, state: &State, folder: &Folder, record: &mut Record) -> Result<Containers> {
+async fn containers(
+    settings: &Settings,
+    state: &State,
+    folder: &Folder,
+    record: &mut Record,
+    observer: &Observer,
+) -> Result<Containers> {
     let workspace = Some(settings.workspace.as_path());
     let engine = Engine::find(Search {
         kind: record.session.provider,
@@ -96,7 +103,7 @@ async fn containers(settings: &Settings, state: &State, folder: &Folder, record:
     record.endpoint = engine.endpoint.as_ref().map(ToString::to_string);
     folder.write(record)?;
     folder.unsettle();
-    let image = image::obtain(Supply { engine: &engine, settings, state, session: &folder.id }).await;
+    let image = image::obtain(Supply { engine: &engine, settings, state, session: &folder.id, observer }).await;
     folder.settle();
     match image {
         Ok(image) => {

@@ -1,5 +1,6 @@
 //! Sessions: live sandboxes, and the commands that run in them.
 
+mod build;
 mod command;
 mod core;
 mod drive;
@@ -22,6 +23,7 @@ mod why;
 
 use std::sync::{Arc, Mutex};
 
+pub use build::{BuildOptions, build};
 pub use command::Command;
 pub use execution::{Controller, Event, Execution, Stdin, Stream};
 pub use folder::SessionInfo;
@@ -126,5 +128,10 @@ impl std::fmt::Debug for Session {
 fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
     let said = Arc::new(Mutex::new(Vec::new()));
     let keeper = said.clone();
-    (Arc::new(move |notice| locked(&keeper).push(notice)), said)
+    (
+        Arc::new(move |notice: Notice| {
+            locked(&keeper).extend((notice.kind != crate::NoticeKind::Progress).then_some(notice))
+        }),
+        said,
+    )
 }

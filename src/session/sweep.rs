@@ -17,6 +17,8 @@ pub struct Pruned {
     pub sessions: usize,
     /// Containers that belonged to no live session.
     pub containers: usize,
+    /// Images that Cofferdam built, and has since built anew.
+    pub images: usize,
     /// Session folders that had to stay, because their engine is out of reach or a file would not go.
     pub kept: Vec<PathBuf>,
 }
@@ -26,7 +28,8 @@ pub async fn sweep(options: &GlobalSandboxOptions) -> Result<Pruned> {
     remove_orphans(&options.host, &State::open(&options.host)?).await
 }
 
-/// Does what [`sweep`] does, and also searches each engine that can be reached for leftovers.
+/// Does what [`sweep`] does, and also searches each engine that can be reached for leftovers and
+/// superseded images.
 pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
     let (host, state) = (&options.host, &State::open(&options.host)?);
     let mut pruned = remove_orphans(host, state).await?;
@@ -40,7 +43,9 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
                 pruned.containers += 1;
             }
         }
+        let images = crate::image::remove_superseded(&engine, state).await;
         engine.close().await;
+        pruned.images += images?;
     }
     Ok(pruned)
 }

@@ -23,6 +23,7 @@ macro_rules! cases {
     };
 }
 
+mod builds;
 mod commands;
 mod faults;
 mod identity;
@@ -50,6 +51,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use support::{Fixture, Need, Scratch, TARGETS, Target};
 
 const AREAS: &[&[Case]] = &[
+    builds::CASES,
     commands::CASES,
     faults::CASES,
     identity::CASES,

@@ -23,7 +23,7 @@ use crate::protocol::cgroup::Limit;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::protocol::mountinfo;
 use crate::provider::{Diagnostics, Order, Started, guest, limits};
-use crate::settings::Network;
+use crate::settings::{Network, RunFlags};
 use crate::state::{self, State};
 
 const SESSION_LABEL: &str = "dev.cofferdam.session";
@@ -79,6 +79,7 @@ impl Containers {
             root: self.engine.root,
             network: &order.boundary.network,
             binds: spec::binds(&order.layout.mounts, &host_mounts)?,
+            flags: &order.boundary.run_flags,
             labels: labels(order.state, order.session),
         };
         self.engine.run(&spec).await
@@ -149,6 +150,8 @@ impl Engine {
     pub(crate) async fn erase(&self, folder: &Path, image: &str, state: &State, session: &str) -> Result<()> {
         let bind = |source: PathBuf, target: &str, kind| Mount { source, target: target.into(), kind };
         let guest = bind(guest::LINUX.install(state)?, &format!("{SUPPORT}/guest"), MountKind::ReadOnly);
+        // It runs only our guest, and must reach files that a sandbox without a label wrote.
+        let flags = &RunFlags { without_selinux_label: true, ..RunFlags::default() };
         let spec = Spec {
             name: &format!("cofferdam-{session}-{}", state::random_id()),
             image,
@@ -157,6 +160,7 @@ impl Engine {
             root: RootPowers::Real,
             network: &Network::None,
             limits: &[],
+            flags,
             binds: spec::binds(&[guest, bind(folder.into(), "/.erase", MountKind::ReadWrite)], &[])?,
             labels: labels(state, session),
         };

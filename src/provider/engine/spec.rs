@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::provider::HOSTNAME;
-use crate::settings::Network;
+use crate::settings::{Network, RunFlags};
 
 /// What package managers need in order to own files and to drop to their own users.
 const ADMINISTRATOR: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
@@ -41,6 +41,7 @@ pub(super) struct Spec<'a> {
     pub(super) root: RootPowers,
     pub(super) network: &'a Network,
     pub(super) limits: &'a [Limit],
+    pub(super) flags: &'a RunFlags,
     pub(super) binds: Vec<Bind>,
     pub(super) labels: HashMap<String, String>,
 }
@@ -93,6 +94,22 @@ impl Spec<'_> {
         strings(if self.identity.administrator { &ADMINISTRATOR } else { &[] })
     }
 
+    fn shared_memory(&self) -> i64 {
+        self.flags.shared_memory.map_or(SHARED_MEMORY, |size| size.bytes() as i64)
+    }
+
+    /// Ours come last, so that no flag can hide a container from `prune`.
+    fn all_labels(&self) -> HashMap<String, String> {
+        self.flags.labels.clone().into_iter().chain(self.labels.clone()).collect()
+    }
+
+    /// Podman refuses them for a container without a network.
+    fn name_servers(&self) -> Option<Vec<String>> {
+        let servers = &self.flags.name_servers;
+        (!servers.is_empty() && *self.network != Network::None)
+            .then(|| servers.iter().map(ToString::to_string).collect())
+    }
+
     pub(super) fn for_docker(&self) -> ContainerCreateBody {
         let mount = |bind: &Bind| EngineMount {
             typ: Some(MountType::BIND),
@@ -101,6 +118,7 @@ impl Spec<'_> {
             read_only: Some(bind.read_only),
             ..EngineMount::default()
         };
+        let label = self.flags.without_selinux_label.then_some("label=disable");
         let mut host_config = HostConfig {
             mounts: Some(self.binds.iter().map(mount).collect()),
             readonly_rootfs: Some(!self.identity.administrator),
@@ -110,8 +128,10 @@ impl Spec<'_> {
             userns_mode: Some("host".into()),
             cap_drop: Some(strings(&["ALL"])),
             cap_add: Some(self.capabilities()),
-            security_opt: Some(strings(&["no-new-privileges"])),
-            shm_size: Some(SHARED_MEMORY),
+            security_opt: Some(["no-new-privileges"].into_iter().chain(label).map(str::to_owned).collect()),
+            runtime: self.flags.runtime.clone(),
+            dns: self.name_servers(),
+            shm_size: Some(self.shared_memory()),
             init: Some(false),
             auto_remove: Some(true),
             // The stream is the protocol. Logging it would store every command's output.
@@ -137,7 +157,7 @@ impl Spec<'_> {
             user: Some(self.user()),
             hostname: Some(HOSTNAME.into()),
             working_dir: Some("/".into()),
-            labels: Some(self.labels.clone()),
+            labels: Some(self.all_labels()),
             healthcheck: Some(HealthConfig { test: Some(strings(&["NONE"])), ..HealthConfig::default() }),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
@@ -178,7 +198,7 @@ impl Spec<'_> {
             "userns": { "nsmode": if keeps_id { "keep-id" } else { "host" } },
             "hostname": HOSTNAME,
             "work_dir": "/",
-            "labels": self.labels,
+            "labels": self.all_labels(),
             "mounts": self.binds.iter().map(mount).collect::<Vec<_>>(),
             "read_only_filesystem": !self.identity.administrator,
             "image_volume_mode": "ignore",
@@ -189,7 +209,10 @@ impl Spec<'_> {
             "cap_drop": ["ALL"],
             "cap_add": self.capabilities(),
             "no_new_privileges": true,
-            "shm_size": SHARED_MEMORY,
+            "shm_size": self.shared_memory(),
+            "oci_runtime": self.flags.runtime,
+            "dns_server": self.name_servers(),
+            "selinux_opts": self.flags.without_selinux_label.then_some(["disable"]),
             "stdin": true,
             "remove": true,
             "systemd": "false",
@@ -205,6 +228,40 @@ impl Spec<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn run_flags_reach_both_formats_and_leave_our_labels() {
+        let flags = RunFlags {
+            runtime: Some("runsc".into()),
+            shared_memory: "8m".parse().ok(),
+            without_selinux_label: true,
+            name_servers: vec![[127, 0, 0, 9].into()],
+            labels: [("ours".into(), "taken".into()), ("theirs".into(), "1".into())].into(),
+        };
+        let spec = Spec {
+            name: "name",
+            image: "image",
+            role: &[],
+            identity: &Identity { uid: 1, gid: 1, name: String::new(), administrator: false },
+            root: RootPowers::Real,
+            network: &Network::Open,
+            limits: &[],
+            flags: &flags,
+            binds: Vec::new(),
+            labels: [("ours".into(), "kept".into())].into(),
+        };
+        let (docker, podman) = (json!(spec.for_docker()), spec.for_podman());
+        for (in_docker, in_podman, value) in [
+            ("/HostConfig/Runtime", "/oci_runtime", json!("runsc")),
+            ("/HostConfig/ShmSize", "/shm_size", json!(8 << 20)),
+            ("/HostConfig/Dns", "/dns_server", json!(["127.0.0.9"])),
+            ("/Labels", "/labels", json!({ "ours": "kept", "theirs": "1" })),
+        ] {
+            assert_eq!([docker.pointer(in_docker), podman.pointer(in_podman)], [Some(&value); 2]);
+        }
+        assert_eq!(docker["HostConfig"]["SecurityOpt"], json!(["no-new-privileges", "label=disable"]));
+        assert_eq!(podman["selinux_opts"], json!(["disable"]));
+    }
 
     #[test]
     fn disks_below_a_read_only_mount_are_read_only_too_unless_covered() {

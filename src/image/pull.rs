@@ -1,0 +1,57 @@
+//! Pulling an image from its registry.
+
+use std::time::{Duration, Instant};
+
+use bollard::query_parameters::CreateImageOptions;
+use futures::StreamExt;
+
+use super::{Supply, credentials, name};
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::{Notice, Progress};
+use crate::provider::engine::cause_of;
+
+/// Between two reports of bytes.
+const PAUSE: Duration = Duration::from_millis(50);
+
+pub(super) async fn pull(supply: Supply<'_>, image: &str) -> Result<()> {
+    let Supply { engine, observer, .. } = supply;
+    observer(Notice::progress(format_args!("pulling {image}")));
+    let (repository, tag) = name::split(image);
+    let options =
+        CreateImageOptions { from_image: Some(repository.into()), tag: Some(tag.into()), ..Default::default() };
+    let login = credentials::find(supply, name::registry(image)).await;
+    let mut reports = engine.api.create_image(Some(options), None, login);
+    let mut last = Instant::now();
+    while let Some(report) = reports.next().await {
+        let report = report.map_err(|error| {
+            let cause = cause_of(&error);
+            Error::new(ErrorKind::Image, format_args!("{} could not pull {image}: {cause}", engine.kind)).with_remedy(
+                remedy(&cause).unwrap_or("check the name, or use --image host for this machine's own tools"),
+            )
+        })?;
+        let (Some(layer), Some(status), Some(detail)) = (report.id, report.status, report.progress_detail) else {
+            continue;
+        };
+        let [done, total] = [detail.current, detail.total].map(|bytes| bytes.unwrap_or(0).max(0) as u64);
+        if total == 0 || last.elapsed() >= PAUSE {
+            last = Instant::now();
+            let notice = Notice::progress(format_args!("{layer}: {status}"));
+            observer(Notice { progress: Some(Progress { layer, done, total }), ..notice });
+        }
+    }
+    observer(Notice::progress(format_args!("pulled {image}")));
+    Ok(())
+}
+
+/// What to do, if `cause` says that a registry refused or was out of reach.
+pub(super) fn remedy(cause: &str) -> Option<&'static str> {
+    let cause = cause.to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| cause.contains(sign));
+    if says(&["unauthorized", "authentication required", "no basic auth", "access denied", "is denied"]) {
+        Some("check the name, and log in to the registry with `docker login` or `podman login`")
+    } else if says(&["dial tcp", "no such host", "timeout exceeded", "pinging container", "failed to do request"]) {
+        Some("no registry is in reach: check the network, or use --image host for this machine's own tools")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,56 @@
+//! Building an image without starting a sandbox.
+
+use std::sync::Arc;
+
+use super::folder::Folder;
+use crate::error::{Error, ErrorKind, Result};
+use crate::image::{self, Freshness, Supply};
+use crate::notice::{Notice, Observer};
+use crate::provider;
+use crate::provider::engine::{Engine, Search};
+use crate::settings::{GlobalSandboxOptions, Settings};
+use crate::state::State;
+
+/// What [`build`] builds, and how. The default is the project's image, with the engine's cache.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BuildOptions {
+    /// One of Cofferdam's own images in place of the project's: `sandbox`, `node`, `python` or `rust`.
+    pub variant: Option<String>,
+    /// Look for newer base images.
+    pub pull: bool,
+    /// Run every step again.
+    pub no_cache: bool,
+}
+
+/// Builds the project's Dockerfile, or the default image if it has none, and returns the image's name.
+///
+/// This is consent to run that Dockerfile. `observer` gets the progress. Dropping the future cancels the build.
+pub async fn build(
+    options: GlobalSandboxOptions,
+    build: BuildOptions,
+    observer: impl Fn(Notice) + Send + Sync + 'static,
+) -> Result<String> {
+    let observer: &Observer = &(Arc::new(observer) as Observer);
+    let settings = &Settings::resolve(&options.build_now())?;
+    settings.notices.iter().for_each(|notice| observer(notice.clone()));
+    let (host, state) = (&settings.host, &State::open(&settings.host)?);
+    let folder = Folder::create(state)?;
+    let mut failures = Vec::new();
+    for kind in provider::candidates(settings.provider(), settings) {
+        provider::check(kind, settings)?;
+        let search = Search { kind, host, state, workspace: Some(&settings.workspace), scratch: &folder.path };
+        match Engine::find(search).await {
+            Ok(engine) => {
+                let supply = Supply { engine: &engine, settings, state, session: &folder.id, observer };
+                let freshness = Freshness { now: true, pull: build.pull, no_cache: build.no_cache };
+                let built = image::rebuild(supply, build.variant.as_deref(), freshness).await;
+                engine.close().await;
+                return built;
+            }
+            Err(error) if error.kind() == ErrorKind::Unavailable => failures.push(error),
+            Err(error) => return Err(error),
+        }
+    }
+    Err(Error::all_of(failures))
+}
