@@ -80,7 +80,16 @@ async fn found(engine: &Engine, name: &str) -> Result<String> {
 
 /// The id of the image, if the engine has it.
 async fn find(engine: &Engine, name: &str) -> Result<Option<String>> {
-    match engine.api.inspect_image(name).await {
+    let mut answer = engine.api.inspect_image(name).await;
+    // Podman fails to describe one image while any other is being removed.
+    for _ in 0..10 {
+        if answer.as_ref().err().and_then(status_of) != Some(500) {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        answer = engine.api.inspect_image(name).await;
+    }
+    match answer {
         Ok(image) => Ok(image.id),
         Err(error) if status_of(&error) == Some(404) => Ok(None),
         Err(error) => Err(engine.failure(format_args!("look up the image {name}"), &error)),

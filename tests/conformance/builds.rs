@@ -1,5 +1,7 @@
 //! Building a project's Dockerfile. Every base is a local image, and no step has a network.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use rustix::process::Signal;
 
 use crate::support::{Call, Fixture, process};
@@ -7,6 +9,7 @@ use crate::support::{Call, Fixture, process};
 cases![
     build_sandbox_builds_and_runs[Images],
     context_leaves_out_ignored_and_forbidden_files[Images],
+    default_secrets_stay_out_of_the_context[Images],
     cache_mounts_last_between_builds[Images],
     steps_get_the_network_that_was_asked_for[Images],
     failure_shows_the_step_and_the_end_of_its_log[Images],
@@ -18,18 +21,22 @@ cases![
 ];
 
 /// Removes the project's images when the case ends.
-struct Project<'a>(&'a Fixture);
+struct Project<'a>(&'a Fixture, #[expect(dead_code, reason = "held")] Option<MutexGuard<'static, ()>>);
 
 impl<'a> Project<'a> {
     fn new(t: &'a Fixture, steps: &str) -> Self {
-        let project = Self(t);
+        // Podman's builds can fail while an image is being removed.
+        static PODMAN: Mutex<()> = Mutex::new(());
+        let turn = (t.target.provider == "podman").then(|| PODMAN.lock().unwrap_or_else(PoisonError::into_inner));
+        let project = Self(t, turn);
         project.write(steps);
         project
     }
 
-    /// The first step keeps cases from sharing layers, and marks the images.
+    /// The first steps keep cases from sharing layers, and mark the images.
     fn write(&self, steps: &str) {
-        let text = format!("FROM cofferdam-test-busybox AS base\nLABEL case={}\n{steps}\n", self.0.root.display());
+        let case = self.0.root.display();
+        let text = format!("FROM cofferdam-test-busybox AS base\nLABEL case={case}\nENV CASE={case}\n{steps}\n");
         self.0.write(".qwen/sandbox.Dockerfile", text);
     }
 
@@ -77,13 +84,21 @@ fn context_leaves_out_ignored_and_forbidden_files(t: &Fixture) {
     assert_eq!(list().exits(0).stdout, "a.log kept private\n");
 }
 
+fn default_secrets_stay_out_of_the_context(t: &Fixture) {
+    let project = Project::new(t, "COPY . /c");
+    t.write(".env", "TOKEN=1");
+    project.run("test -e /c/.env").exits(1);
+    project.run("test -e /c/.env").opt("--allow-read", ".env").exits(0);
+}
+
 fn cache_mounts_last_between_builds(t: &Fixture) {
     let id = t.root.to_string_lossy().replace('/', "-");
     let step = |word| format!("RUN --mount=type=cache,id={id},target=/cache echo {word} >> /cache/f && cp /cache/f /f");
     let project = Project::new(t, &step("one"));
-    project.built();
+    // Podman keeps the caches of all users in one folder there.
+    project.build().env("TMPDIR", &t.root).exits(0);
     project.write(&step("two"));
-    assert_eq!(project.run("cat /f").exits(0).stdout, "one\ntwo\n");
+    assert_eq!(project.run("cat /f").env("TMPDIR", &t.root).exits(0).stdout, "one\ntwo\n");
 }
 
 fn steps_get_the_network_that_was_asked_for(t: &Fixture) {
