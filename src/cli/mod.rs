@@ -3,6 +3,7 @@
 mod attach;
 mod config;
 mod doctor;
+mod build;
 mod exec;
 mod init;
 mod options;
@@ -49,7 +50,9 @@ enum Action {
     Stop(stop::Args),
     /// List live sessions
     Ps(ps::Args),
-    /// Remove what dead sessions left behind
+    /// Build the project's image, or one of Cofferdam's own
+    Build(build::Args),
+    /// Remove what dead sessions left behind, and superseded images
     Prune,
     /// Show every effective setting with its origin, and what was skipped
     Config(config::Args),
@@ -96,6 +99,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Start(args) => start::start(&workspace, args).await,
             Action::Stop(args) => stop::stop(&workspace, args).await,
             Action::Ps(args) => ps::ps(&args),
+            Action::Build(args) => build::build(&workspace, args).await,
             Action::Prune => prune::prune().await,
             Action::Config(args) => config::config(&workspace, &args),
             Action::Trust(args) => trust::trust(&workspace, &args),

@@ -1,6 +1,7 @@
 //! Sessions: live sandboxes, and the commands that run in them.
 
 mod bashrc;
+mod build;
 mod command;
 mod conflict;
 mod core;
@@ -24,6 +25,7 @@ mod why;
 
 use std::sync::{Arc, Mutex};
 
+pub use build::{BuildOptions, build};
 pub use command::Command;
 pub use execution::{Controller, Event, Execution, Stdin, Stream};
 pub use folder::SessionInfo;
@@ -128,5 +130,10 @@ impl std::fmt::Debug for Session {
 fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
     let said = Arc::new(Mutex::new(Vec::new()));
     let keeper = said.clone();
-    (Arc::new(move |notice| locked(&keeper).push(notice)), said)
+    (
+        Arc::new(move |notice: Notice| {
+            locked(&keeper).extend((notice.kind != crate::NoticeKind::Progress).then_some(notice))
+        }),
+        said,
+    )
 }

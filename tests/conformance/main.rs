@@ -24,6 +24,7 @@ macro_rules! cases {
 }
 
 mod basics;
+mod builds;
 mod commands;
 mod covers;
 mod doctor;
@@ -58,6 +59,7 @@ use support::{Fixture, Need, Scratch, TARGETS, Target};
 
 const AREAS: &[&[Case]] = &[
     basics::CASES,
+    builds::CASES,
     commands::CASES,
     covers::CASES,
     doctor::CASES,
