@@ -1,8 +1,10 @@
 //! Drawing up a boundary, one step after another.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::path::closed_above;
 use super::plan::Alias;
 use super::rules::{Effect, Exposure, Place, Rule, Rules};
 use super::toolchains::{self, Overlays};
@@ -162,6 +164,11 @@ impl<'a> Draft<'a> {
         let resolved = path::resolve(path)?;
         if rule.effect == Effect::Protect {
             resolved.links.iter().for_each(|link| self.watch_link(link));
+        }
+        if let Some(folder) = closed_above(&resolved.real)
+            .filter(|folder| folder.metadata().is_ok_and(|it| it.uid() == self.settings.host.uid))
+        {
+            self.rules.add(folder, Rule::closed());
         }
         self.rules.add(resolved.real, rule.clone());
         Ok(())

@@ -69,7 +69,7 @@ fn expand(rule: &PathRule) -> Result<Vec<PathBuf>> {
     let (base, mut in_view) = (pattern.base.clone(), Rules::default());
     in_view.add(&base, Rule::chosen(rule));
     let found = survey(&base, &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() })?.denied;
-    Ok(found.into_iter().filter(|(_, rule)| rule.rank == Rank::Chosen).map(|(path, _)| path).collect())
+    Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())
 }
 
 /// Why a grant cannot be honoured, if it cannot.

@@ -12,6 +12,8 @@ use crate::protocol::launch::{Mount, MountKind};
 /// Where a sandbox finds the guest and the other files that we make for it.
 pub(crate) const SUPPORT: &str = "/.cofferdam";
 
+const COVER: &str = "cover";
+
 /// The host folders behind one sandbox.
 #[derive(Clone, Debug)]
 pub(crate) struct Places {
@@ -29,6 +31,8 @@ pub(crate) enum Scaffold {
         content: Vec<u8>,
         mode: u32,
     },
+    /// One that nothing listens on.
+    Socket(PathBuf),
     /// The mode is set last, after any mount points in it have been made.
     Folder {
         path: PathBuf,
@@ -63,15 +67,23 @@ impl Boundary {
             let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
             Some(if found.is_dir() { FileKind::Folder } else { FileKind::Other })
         };
-        let plan = plan::plan(&self.rules, &self.aliases, kind_of);
+        let links = if self.tools == Tools::Host { system::links() } else { Vec::new() };
+        let aliases = self.aliases.iter().filter(|alias| !links.iter().any(|(link, _)| alias.name.starts_with(link)));
+        let plan = plan::plan(&self.rules, &aliases.cloned().collect::<Vec<_>>(), kind_of);
+        let path = places.support.join(COVER);
+        // Root opens a file whatever its mode, and would find it empty. Nobody can open a socket.
+        let cover = if self.identity.administrator {
+            Scaffold::Socket(path)
+        } else {
+            Scaffold::File { path, content: Vec::new(), mode: 0 }
+        };
+        layout.scaffolds.push(cover);
         for (target, backing) in &plan {
             layout.add_planned(&plan, target, backing, places);
         }
         layout.mount(Path::new(SUPPORT), places.support.clone(), MountKind::ReadOnly);
         self.add_accounts(&mut layout, &plan, places);
-        if self.tools == Tools::Host {
-            system::links().into_iter().for_each(|(link, text)| layout.mount(&link, text, MountKind::Link));
-        }
+        links.into_iter().for_each(|(link, text)| layout.mount(&link, text, MountKind::Link));
         layout.mounts.sort_by(|a, b| a.target.cmp(&b.target));
         layout
     }
@@ -124,13 +136,7 @@ impl Layout {
             }
             Backing::Private(Place::Home) => (places.home.clone(), MountKind::ReadWrite),
             Backing::Private(Place::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
-            Backing::Cover(FileKind::Other) => {
-                let cover = Scaffold::File { path: places.support.join("cover"), content: Vec::new(), mode: 0 };
-                if !self.scaffolds.contains(&cover) {
-                    self.scaffolds.push(cover);
-                }
-                (places.support.join("cover"), MountKind::ReadOnly)
-            }
+            Backing::Cover(FileKind::Other) => (places.support.join(COVER), MountKind::ReadOnly),
             Backing::Cover(FileKind::Folder) => {
                 // A grant further down must be reachable, though nothing can be listed on the way.
                 let next = plan.range(target.to_owned()..).nth(1);

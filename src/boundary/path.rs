@@ -61,6 +61,13 @@ fn in_stored_case(path: &Path) -> PathBuf {
     path.ancestors().find_map(stored).map_or_else(|| path.to_owned(), |path| normalize(&path))
 }
 
+/// The folder that keeps us from seeing whether `path` exists, if one does.
+pub(super) fn closed_above(path: &Path) -> Option<&Path> {
+    let is_barred =
+        |step: &Path| step.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+    path.ancestors().take_while(|step| is_barred(step)).last()?.parent()
+}
+
 /// Removes `.`, `..` and extra slashes without looking at any file.
 pub(crate) fn normalize(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();

@@ -76,6 +76,12 @@ impl Rule {
         Self { effect, rank: Rank::Chosen, name: format!("it is {what}{how}").into(), origin: rule.origin.clone() }
     }
 
+    /// For a folder that we cannot look into. A command could open it up, and find nothing covered.
+    pub(crate) fn closed() -> Self {
+        Self::default(Effect::Forbid, "it cannot be searched for secrets: give yourself read and search permission")
+            .ranked(Rank::Fixed)
+    }
+
     pub(crate) fn ranked(self, rank: Rank) -> Self {
         Self { rank, ..self }
     }

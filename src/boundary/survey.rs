@@ -3,8 +3,10 @@
 use std::ffi::OsStr;
 use std::fs::FileType;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
 
 use super::patterns::{IgnoreFile, Pattern};
 use super::rules::{Effect, Rule, Rules};
@@ -102,6 +104,11 @@ impl Walk<'_> {
         if let Some(gitignores) = self.matchers.gitignores.as_mut().filter(|_| inside.is_some_and(|rest| rest != "")) {
             gitignores.retain(|file| folder.starts_with(file.matcher.path()));
             gitignores.extend(IgnoreFile::read(folder, ".gitignore")?);
+        }
+        if access(folder, Access::READ_OK | Access::EXEC_OK) == Err(rustix::io::Errno::ACCESS) {
+            let can_open = folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw());
+            self.findings.denied.extend(can_open.then(|| (folder.to_owned(), Rule::closed())));
+            return Ok(());
         }
         let has_matchers = self.wants_matches_in(folder);
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(self.entries_left) {

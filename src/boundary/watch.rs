@@ -3,9 +3,11 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::path::closed_above;
 use super::patterns::IGNORE_FILES;
 use super::provenance::{CLOCK_LAG, Provenance};
 use super::rules::{Effect, Exposure, Rank, Rules};
@@ -73,7 +75,8 @@ impl Watch {
             let outside = rules.exposure(path.parent()?);
             let matters = (rule.effect == Effect::Protect && outside == Exposure::Write)
                 || (rule.effect == Effect::Forbid && outside.shows_host());
-            (at == path && matters && path.symlink_metadata().is_err()).then(|| (path.to_owned(), rule.effect))
+            (at == path && matters && path.symlink_metadata().is_err() && closed_above(path).is_none())
+                .then(|| (path.to_owned(), rule.effect))
         };
         let lists = IGNORE_FILES.iter().map(|name| workspace.join(name));
         let in_top = |path: &Path| path.file_name().filter(|_| path.parent() == Some(workspace)).map(OsString::from);
@@ -105,6 +108,9 @@ impl Watch {
         if self.workspace.as_os_str().is_empty() {
             return look.changes;
         }
+        if suspect == Suspect::Command {
+            self.absent.iter().for_each(|(path, _)| reopen_above(path));
+        }
         for (path, effect) in self.absent.iter().filter(|(path, _)| path.symlink_metadata().is_ok()) {
             look.appeared(path, *effect);
         }
@@ -134,7 +140,8 @@ impl Watch {
                 Err(_) => return,
             },
         };
-        for folder in git::folders_in(top).iter().filter(|folder| self.git_folders.binary_search(folder).is_err()) {
+        let Some(folders) = git::folders_in(top) else { return look.outdated(top) };
+        for folder in folders.iter().filter(|folder| self.git_folders.binary_search(folder).is_err()) {
             look.outdated(folder);
             if look.suspect == Suspect::Command {
                 let rigged = git::irregularities(folder, &self.workspace)
@@ -216,6 +223,17 @@ impl Look<'_> {
                 self.outdated(path);
             }
         }
+    }
+}
+
+/// A command may have closed a folder to hide what it put there.
+fn reopen_above(path: &Path) {
+    for _ in path.ancestors() {
+        let Some(folder) = closed_above(path).filter(|folder| !folder.ancestors().any(Path::is_symlink)) else {
+            return;
+        };
+        let mode = folder.metadata().map_or(0, |found| found.mode());
+        let _ = std::fs::set_permissions(folder, std::fs::Permissions::from_mode(mode | 0o700));
     }
 }
 

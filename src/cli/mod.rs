@@ -1,9 +1,9 @@
 //! The command line: one file per subcommand, and the pieces that they share.
 
 mod attach;
+mod build;
 mod config;
 mod doctor;
-mod build;
 mod exec;
 mod init;
 mod options;

@@ -7,7 +7,7 @@ use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::settings::{Limits, ProviderKind};
 
 /// Stops a runaway fork where no limit was asked for. Going without it is no error.
-pub(super) const DEFAULT_PIDS: u64 = 4096;
+pub(super) const DEFAULT_PIDS: u64 = crate::settings::DEFAULT_PIDS as u64;
 
 pub(crate) fn asked(limits: &Limits) -> Vec<Limit> {
     let Limits { memory, cpus, pids } = limits;

@@ -42,6 +42,10 @@ impl Site {
                     std::fs::write(path, content).on("write", path)?;
                     state::set_mode(path, *mode)?;
                 }
+                Scaffold::Socket(path) => {
+                    let name = state::SocketName::new(path);
+                    name.and_then(|name| std::os::unix::net::UnixListener::bind(&name.path)).on("create", path)?;
+                }
                 Scaffold::Folder { path, .. } => state::private_folder(path)?,
             }
         }

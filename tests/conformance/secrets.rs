@@ -3,10 +3,11 @@
 use crate::support::{Call, Fixture};
 
 cases![
+    closing_a_folder_does_not_hide_its_secrets_from_the_search,
     env_files_are_forbidden_to_depth_three,
     env_file_made_in_the_session_stays_usable,
     env_file_that_git_holds_is_no_secret[Tool("git")],
-    edited_env_file_does_not_stop_git_add[Tool("git")],
+    edited_env_file_is_never_committed[Tool("git")],
     git_never_records_a_cover[Tool("git")],
     variables_are_removed_by_name_and_by_value,
     password_hashes_and_keys_are_forbidden_to_root[Root, Namespaces],
@@ -52,14 +53,26 @@ fn env_file_that_git_holds_is_no_secret(t: &Fixture) {
     t.exec("cat .env.production").forbidden();
 }
 
-fn edited_env_file_does_not_stop_git_add(t: &Fixture) {
+fn edited_env_file_is_never_committed(t: &Fixture) {
     t.write(".env.production", "KEY=aaaa");
     t.repository(".");
     t.write(".env.production", "KEY=real");
 
-    t.exec("echo new > new && git add -A && git commit -qm second").ok();
+    // Excludes do not apply to a tracked file, so git has to read it, and may not.
+    t.exec("echo new > new && git add -A").fails().says("--allow-read .env.production");
+    t.exec("git add new && git commit -qm second").ok();
     assert_eq!(t.host("git show --format= --name-only").ok(), "new\n");
     assert_eq!(t.read(".env.production"), "KEY=real");
+}
+
+fn closing_a_folder_does_not_hide_its_secrets_from_the_search(t: &Fixture) {
+    t.write("sub/.env", "KEY=real");
+    let peek = "chmod 755 sub; cat sub/.env";
+    for mode in ["000", "600", "100"] {
+        t.host(format!("chmod {mode} sub")).ok();
+        assert_eq!(t.run(peek).fails().stdout, "");
+    }
+    assert_eq!(t.run(peek).unconfined().ok(), "KEY=real");
 }
 
 fn git_never_records_a_cover(t: &Fixture) {

@@ -14,7 +14,7 @@ pub(super) use ordinary::irregularities;
 
 use super::rules::{Effect, Rule};
 use super::{Draft, path};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::read_limited;
 use crate::notice::Notice;
 
@@ -44,8 +44,8 @@ pub(super) fn common_of(folder: &Path) -> PathBuf {
     shared.filter(|shared| folder.parent() == Some(&shared.join("worktrees"))).unwrap_or_else(|| folder.to_owned())
 }
 
-/// `top` and the git folders of its worktrees and submodules, in order.
-pub(super) fn folders_in(top: &Path) -> Vec<PathBuf> {
+/// `top` and the git folders of its worktrees and submodules, in order. None if there are too many.
+pub(super) fn folders_in(top: &Path) -> Option<Vec<PathBuf>> {
     let children = |folder: PathBuf| {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
         entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
@@ -63,7 +63,7 @@ pub(super) fn folders_in(top: &Path) -> Vec<PathBuf> {
         }
     }
     found.sort();
-    found
+    pending.is_empty().then_some(found)
 }
 
 /// The checkout that a git folder says it belongs to.
@@ -107,7 +107,10 @@ pub(super) fn protect(draft: &mut Draft<'_>, root: &Path, global: &Global) -> Re
     if !draft.rules.exposure(&top).shows_host() {
         return Ok(Vec::new());
     }
-    let folders = folders_in(&top);
+    let folders = folders_in(&top).ok_or_else(|| {
+        let message = format!("{} has more than {MAX_FOLDERS} folders of worktrees and submodules", top.display());
+        Error::invalid(message, "remove those that you do not use")
+    })?;
     for folder in &folders {
         let checkout = checkout_of(folder).or_else(|| folder.parent().filter(|_| *folder == top).map(Path::to_owned));
         let pointer_file = checkout.as_ref().map(|checkout| checkout.join(".git")).filter(|file| file.is_file());
