@@ -23,6 +23,7 @@ compile_error!("Cofferdam runs on Linux and macOS. On Windows, use it inside WSL
 
 mod boundary;
 mod configuration;
+mod egress;
 mod error;
 mod files;
 mod image;
@@ -42,7 +43,7 @@ pub use protocol::{Signal, TerminalSize};
 pub use session::{BuildOptions, build};
 pub use session::{
     Command, Controller, Denial, DenialKind, Event, Execution, Holder, NamedSession, Outcome, Output, Pruned, Reason,
-    Session, SessionInfo, Stdin, Stream, explain_path, prune, sweep,
+    Session, SessionInfo, Stdin, Stream, explain_host, explain_path, prune, sweep,
 };
 pub use settings::{
     Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, Memory, Network, ProviderChoice,

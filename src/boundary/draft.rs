@@ -77,7 +77,7 @@ impl Boundary {
             draft.deny_all(policy, &home.real, support)?
         };
 
-        let network = policy.effective_network();
+        let (network, relay) = super::network::choose(settings, policy, abilities.provider)?;
         if network == Network::Host && abilities.tools != Tools::Unconfined {
             draft.notices.push(Notice::warning(
                 "the sandbox shares the host's network: commands reach every service on its loopback",
@@ -96,6 +96,9 @@ impl Boundary {
             workspace_name: workspace.name,
             home: home.real,
             network,
+            relay,
+            connections: policy.connections.clone(),
+            provider: abilities.provider,
             limits: settings.values.limits.clone(),
             run_flags: settings.values.run_flags.as_ref().map(|given| given.value.clone()).unwrap_or_default(),
             seatbelt: if is_seatbelt {

@@ -5,10 +5,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Boundary, Tools, secrets};
+use super::{Boundary, Tools, network, secrets};
 use crate::error::{Error, Result};
 use crate::protocol::Environment;
-use crate::settings::{EnvRule, ExecutionPolicy};
+use crate::settings::{EnvRule, ExecutionPolicy, Network};
 
 /// These lead to sockets and folders of the host, which tools inside would look for in vain.
 const HOST_ONLY: &[&str] = &[
@@ -57,6 +57,7 @@ impl Boundary {
         }
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         variables.extend(self.variables.iter().cloned());
+        variables.extend(self.proxy_variables());
         variables.insert("PWD".into(), cwd.into());
         for rule in &policy.env {
             let (name, value) = match &rule.value {
@@ -81,7 +82,9 @@ impl Boundary {
     fn inherits(&self, name: &OsStr, value: &OsStr) -> bool {
         let is_secret =
             || secrets::is_secret_name(&name.to_string_lossy()) || secrets::holds_secret(&value.to_string_lossy());
-        let for_the_host = HOST_ONLY.iter().any(|known| name == *known) || is_secret();
+        let for_the_host = HOST_ONLY.iter().any(|known| name == *known)
+            || is_secret()
+            || (network::is_proxy_variable(name) && self.network != Network::Host);
         match self.tools {
             Tools::Unconfined => true,
             Tools::Host => !for_the_host,

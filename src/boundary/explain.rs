@@ -20,6 +20,8 @@ pub enum Access {
     ReadOnly,
     /// Use a stand-in of the session's own. The host's content is out of view.
     Private,
+    /// Connect to it.
+    Allowed,
     /// Nothing.
     Forbidden,
 }

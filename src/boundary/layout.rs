@@ -83,6 +83,9 @@ impl Boundary {
         }
         layout.mount(Path::new(SUPPORT), places.support.clone(), MountKind::ReadOnly);
         self.add_accounts(&mut layout, &plan, places);
+        for (name, content) in self.resolver_files(self.provider) {
+            self.add_system_file(&mut layout, &plan, places, name, content);
+        }
         links.into_iter().for_each(|(link, text)| layout.mount(&link, text, MountKind::Link));
         layout.mounts.sort_by(|a, b| a.target.cmp(&b.target));
         layout

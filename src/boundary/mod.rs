@@ -10,6 +10,7 @@ mod git;
 mod grants;
 mod identity;
 mod layout;
+mod network;
 pub(crate) mod path;
 mod patterns;
 mod plan;
@@ -28,6 +29,7 @@ pub(crate) use environment::Variables;
 pub use explain::{Access, Explanation};
 pub(crate) use identity::{Accounts, Identity};
 pub(crate) use layout::{Layout, Places, SUPPORT, Scaffold};
+pub(crate) use network::Relay;
 use plan::Alias;
 pub(crate) use provenance::Provenance;
 pub(crate) use rules::{Exposure, Place, Rules};
@@ -35,7 +37,7 @@ pub(crate) use watch::{Intrusion, Repair, Suspect, Watch};
 
 use crate::notice::Notice;
 use crate::protocol::Environment;
-use crate::settings::{Limits, Network, ProviderKind, RunFlags, seatbelt};
+use crate::settings::{Connections, Limits, Network, ProviderKind, RunFlags, seatbelt};
 
 /// What the boundary must know of its provider.
 #[derive(Clone, Debug)]
@@ -106,13 +108,17 @@ pub(crate) struct Boundary {
     /// The project, under the name that commands start in.
     pub(crate) workspace_name: PathBuf,
     pub(crate) home: PathBuf,
+    /// What the provider attaches. Under the relay that is none.
     pub(crate) network: Network,
+    pub(crate) relay: Option<Relay>,
+    pub(crate) connections: Connections,
     pub(crate) limits: Limits,
     pub(crate) run_flags: RunFlags,
     pub(crate) seatbelt: Option<seatbelt::Profile>,
     pub(crate) rules: Rules,
     pub(crate) seeds: Vec<Seed>,
     pub(crate) notices: Vec<Notice>,
+    provider: ProviderKind,
     has_mounts: bool,
     aliases: Vec<Alias>,
     /// Set for every command.

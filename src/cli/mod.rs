@@ -62,7 +62,7 @@ enum Action {
     Init,
     /// Try each provider, and prove the boundary on the selected one
     Doctor(doctor::Args),
-    /// Explain what commands may do with a path, and what would change that
+    /// Explain what commands may do with a path or a host, and what would change that
     Why(why::Args),
     #[command(hide = true)]
     Hold,

@@ -10,8 +10,11 @@ use super::print;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A file or folder
+    /// A file or folder; or HOST[:PORT], if it looks like one and there is no such file
     target: PathBuf,
+    /// Take the target for a host
+    #[arg(long)]
+    host: bool,
     /// Print a JSON object
     #[arg(long)]
     json: bool,
@@ -21,7 +24,12 @@ pub(super) struct Args {
 
 pub(super) fn why(workspace: &Workspace, args: &Args) -> Result<u8> {
     let options = args.sandbox.options(workspace)?;
-    let found = cofferdam::explain_path(&options, &resolve(options.workspace(), &args.target))?;
+    let (path, text) = (resolve(options.workspace(), &args.target), args.target.to_string_lossy());
+    let found = if args.host || (looks_like_a_host(&text) && path.symlink_metadata().is_err()) {
+        cofferdam::explain_host(&options, &text)?
+    } else {
+        cofferdam::explain_path(&options, &path)?
+    };
     if args.json {
         print::line(serde_json::to_string(&found)?);
         return Ok(0);
@@ -30,10 +38,19 @@ pub(super) fn why(workspace: &Workspace, args: &Args) -> Result<u8> {
         Access::ReadWrite => "read and write",
         Access::ReadOnly => "read-only",
         Access::Private => "private: the session has its own",
+        Access::Allowed => "allowed",
         _ => "forbidden",
     };
     print::line(print::harmless(format_args!("{}: {access}", found.target)));
     let rows = [("rule", Some(found.rule)), ("origin", Some(found.origin)), ("to change", found.remedy)];
     print::table(rows.into_iter().filter_map(|(name, text)| Some([format!("  {name}"), text?])));
     Ok(0)
+}
+
+/// `./NAME` always means a file.
+fn looks_like_a_host(text: &str) -> bool {
+    const FILE_ENDINGS: [&str; 12] =
+        ["json", "toml", "yaml", "yml", "txt", "md", "log", "lock", "pem", "key", "js", "ts"];
+    let is_file = text.rsplit_once('.').is_some_and(|(_, ending)| FILE_ENDINGS.contains(&ending));
+    !is_file && !text.contains('*') && text.parse::<cofferdam::Domain>().is_ok()
 }

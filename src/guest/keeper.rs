@@ -8,8 +8,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
-use rustix::process::{self, Pid, WaitOptions};
+use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
 use crate::protocol::{Ending, Input, Program, Spawn};
 use crate::{sys, tree};
@@ -23,6 +24,15 @@ pub(crate) enum Report {
     Ended(Ending),
     /// The keeper has no child left. Without this, its end means that it was killed.
     Done,
+}
+
+static COMMANDS_DESCRIPTOR_LIMIT: OnceLock<Rlimit> = OnceLock::new();
+
+/// The guest holds a few descriptors for each command and connection. Commands get the old limit.
+pub(crate) fn raise_descriptor_limit() {
+    let limit = *COMMANDS_DESCRIPTOR_LIMIT.get_or_init(|| process::getrlimit(Resource::Nofile));
+    let wanted = limit.maximum.map_or(8192, |maximum| maximum.min(1 << 16));
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|now| now.max(wanted)), ..limit });
 }
 
 /// Becomes the keeper of `spawn`. Call in a fresh fork of the guest.
@@ -95,6 +105,9 @@ fn start(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Ending {
     };
     #[cfg(target_os = "linux")]
     crate::linux::offer_to_oom_killer();
+    if let Some(&limit) = COMMANDS_DESCRIPTOR_LIMIT.get() {
+        let _ = process::setrlimit(Resource::Nofile, limit);
+    }
     sys::unblock_signals();
     let error = std::process::Command::new(program).args(arguments).env_clear().envs(spawn.env.iter().cloned()).exec();
     match error.kind() {

@@ -22,6 +22,7 @@ mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mounts;
+mod net;
 mod serve;
 mod streams;
 mod sys;

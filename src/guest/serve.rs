@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
@@ -13,10 +14,11 @@ use rustix::process;
 use crate::command::{Change, Command};
 use crate::limits::{self, MemoryKills};
 use crate::mounts::{self, Covers};
+use crate::net::Sockets;
 use crate::protocol::frame::{self, HEADER, Header};
-use crate::protocol::{CHUNK, Ending, Flow, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost};
+use crate::protocol::{CHUNK, Ending, Flow, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost};
 use crate::streams::{Inlet, Outbox, Outlet, Status};
-use crate::{Step, leave_caller, sys, tree};
+use crate::{Step, keeper, leave_caller, sys, tree};
 
 /// Serves until the host's stream closes, then ends everything that was started.
 pub(crate) fn serve() -> io::Result<()> {
@@ -31,6 +33,7 @@ pub(crate) fn serve() -> io::Result<()> {
     rustix::io::ioctl_fionbio(&input, true)?;
     rustix::io::ioctl_fionbio(&output, true)?;
     sys::reap_automatically();
+    keeper::raise_descriptor_limit();
 
     let mut guest = Guest { scratch: vec![0; CHUNK], ..Guest::default() };
     let result = guest.run(&input, &output);
@@ -46,6 +49,7 @@ struct Guest {
     outbox: Outbox,
     scratch: Vec<u8>,
     covers: Covers,
+    sockets: Sockets,
     memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
     inlets: BTreeMap<u32, Inlet>,
@@ -57,6 +61,8 @@ struct Guest {
 #[derive(Clone, Copy)]
 enum Source {
     Host,
+    Listener(SocketAddr),
+    Resolver,
     Keeper(u32),
     Inlet(u32),
     Outlet((u32, Pipe)),
@@ -71,6 +77,15 @@ impl Guest {
                         if self.receive(input)? == Status::Closed {
                             return Ok(());
                         }
+                    }
+                    Source::Listener(address) => {
+                        if let Some((channel, stream)) = self.sockets.accept(address) {
+                            self.outbox.send(channel, &ToHost::Accepted(address));
+                            self.relay(channel, Ok(stream));
+                        }
+                    }
+                    Source::Resolver => {
+                        self.sockets.query().iter().for_each(|query| self.outbox.send(SANDBOX_CHANNEL, query))
                     }
                     Source::Keeper(channel) => self.hear_keeper(channel),
                     Source::Inlet(channel) => self.pump_inlet(channel),
@@ -90,6 +105,13 @@ impl Guest {
         for (&channel, command) in &self.commands {
             sources.push((Source::Keeper(channel), None));
             fds.push((command.reports(), PollFlags::IN));
+        }
+        let listeners = self.sockets.listeners().map(|(address, fd)| (Source::Listener(address), fd));
+        for (source, fd) in
+            listeners.chain(self.sockets.resolver().map(|fd| (Source::Resolver, fd))).filter(|_| !self.outbox.is_full())
+        {
+            sources.push((source, None));
+            fds.push((fd, PollFlags::IN));
         }
         for (&channel, inlet) in self.inlets.iter().filter(|(_, inlet)| !inlet.waiting.is_empty()) {
             sources.push((Source::Inlet(channel), None));
@@ -147,6 +169,12 @@ impl Guest {
         match message {
             ToGuest::Setup(setup) => self.set_up(setup)?,
             ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
+            ToGuest::Network(order) => {
+                // A port that a command has taken for itself stays that command's.
+                if let Some(dialled) = self.sockets.obey(order).transpose().filter(|_| channel != SANDBOX_CHANNEL) {
+                    self.relay(channel, dialled);
+                }
+            }
             ToGuest::Flow(flow) => self.flow(channel, flow),
             ToGuest::Signal(signal) => command.into_iter().for_each(|command| command.signal(signal)),
             ToGuest::Resize(size) => command.into_iter().for_each(|command| command.resize(size)),
@@ -165,6 +193,16 @@ impl Guest {
             (None, Some(limit)) => ToHost::Unlimited(limit),
             (None, None) => ToHost::Ready(std::env::vars_os().collect()),
         };
+        for order in setup.network {
+            // Not every kernel has IPv6.
+            let is_optional = matches!(order, NetworkOrder::Listen(address) if address.is_ipv6());
+            let step = format!("set up the network ({order:?})");
+            self.sockets
+                .obey(order)
+                .map(drop)
+                .or_else(|error| if is_optional { Ok(()) } else { Err(error) })
+                .step(step)?;
+        }
         self.memory_kills = MemoryKills::new(&setup.limits);
         self.covers = Covers::new(setup.covers);
         self.outbox.send(SANDBOX_CHANNEL, &answer);
@@ -196,6 +234,18 @@ impl Guest {
             }
         }
         absent.into_iter().for_each(|pipe| self.outbox.send(channel, &ToHost::Flow(Flow::End(pipe))));
+    }
+
+    fn relay(&mut self, channel: u32, stream: io::Result<TcpStream>) {
+        match stream.and_then(|stream| Ok((stream.set_nodelay(true).and(stream.try_clone())?, stream))) {
+            Ok((inward, outward)) => {
+                self.adopt(channel, Pipe::In, inward.into());
+                self.adopt(channel, Pipe::Out, outward.into());
+            }
+            Err(_) => [Flow::End(Pipe::Out), Flow::Refuse(Pipe::In)]
+                .into_iter()
+                .for_each(|flow| self.outbox.send(channel, &ToHost::Flow(flow))),
+        }
     }
 
     fn adopt(&mut self, channel: u32, pipe: Pipe, fd: OwnedFd) {

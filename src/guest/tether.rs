@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
 use crate::{Step, leave_caller};
 
@@ -35,7 +35,7 @@ pub(crate) fn run(command: &[OsString]) -> io::Result<()> {
 
     let _ = kill_process_group(group, Signal::TERM);
     let asked = Instant::now();
-    while helper.try_wait()?.is_none() && asked.elapsed() < GRACE {
+    while (helper.try_wait()?.is_none() || test_kill_process_group(group).is_ok()) && asked.elapsed() < GRACE {
         std::thread::sleep(Duration::from_millis(2));
     }
     let _ = kill_process_group(group, Signal::KILL);

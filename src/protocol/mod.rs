@@ -10,6 +10,7 @@ pub(crate) mod mountinfo;
 pub(crate) mod os_path;
 
 use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,9 @@ pub(crate) const WINDOW: u32 = 1 << 20;
 pub(crate) const CHUNK: usize = 128 << 10;
 /// The channel for what concerns the whole sandbox.
 pub(crate) const SANDBOX_CHANNEL: u32 = 0;
+
+/// Channels from here up are opened by the guest, for connections that it has accepted.
+pub(crate) const FIRST_GUEST_CHANNEL: u32 = 1 << 31;
 
 pub(crate) type Environment = Vec<(OsString, OsString)>;
 
@@ -51,6 +55,7 @@ pub(crate) enum ToGuest {
     Resize(TerminalSize),
     /// Ends the command and every process that it started.
     Kill,
+    Network(NetworkOrder),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +75,23 @@ pub(crate) enum ToHost {
     Ended(Ending),
     /// No process of this command is left.
     Gone,
+    /// A connection has arrived at this listener, and its bytes will follow on this new channel.
+    Accepted(SocketAddr),
+    /// A DNS packet, and who sent it.
+    Query(SocketAddr, Vec<u8>),
+}
+
+/// All addresses are on the sandbox's own loopback.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum NetworkOrder {
+    Listen(SocketAddr),
+    /// Stop listening on every port of this address.
+    Forget(IpAddr),
+    /// Take DNS queries here.
+    Resolve(SocketAddr),
+    Answer(SocketAddr, Vec<u8>),
+    /// Connect to this port, and relay it on this channel.
+    Dial(u16),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,6 +106,7 @@ pub(crate) struct Setup {
     pub(crate) limits: Vec<cgroup::Limit>,
     /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
     pub(crate) processes: Option<u64>,
+    pub(crate) network: Vec<NetworkOrder>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

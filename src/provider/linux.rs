@@ -32,7 +32,7 @@ pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
         Network::Host => Ok(NetworkNamespace::Host),
         other => Err(Error::unenforceable(
             format_args!("only an engine can give a sandbox the network {other}"),
-            "use --network none or host, or --provider docker",
+            "use --network none, allowlist, open or host, or --provider docker",
         )),
     }
 }
@@ -67,7 +67,7 @@ pub(super) async fn launch(
 pub(super) fn start_remedy(cause: &str) -> &'static str {
     let is = |path, value| kernel_setting(path).as_deref() == Some(value);
     if is(APPARMOR_RESTRICTION, "1") {
-        "AppArmor restricts user namespaces here: give cofferdam a profile with `userns,` (see docs/providers.md), \
+        "AppArmor restricts user namespaces here: give cofferdam a profile with `userns,` (see docs/troubleshooting.md), \
          or use --provider docker"
     } else if is("/proc/sys/user/max_user_namespaces", "0")
         || cause.contains("No space left")

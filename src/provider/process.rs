@@ -61,7 +61,7 @@ pub(crate) async fn start(mut command: Command) -> Result<Child> {
     result.on("run", Path::new(command.as_std().get_program())).map_err(|error| error.with_remedy(remedy))
 }
 
-pub(super) async fn listen(stderr: Option<tokio::process::ChildStderr>, diagnostics: Diagnostics) {
+pub(crate) async fn listen(stderr: Option<tokio::process::ChildStderr>, diagnostics: Diagnostics) {
     let Some(mut stderr) = stderr else { return };
     let mut buffer = [0; 1024];
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {

@@ -42,6 +42,8 @@ pub(super) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -
         "image"
     } else if (value(&was.user), value(&was.engine_root)) != (value(&is.user), value(&is.engine_root)) {
         "user"
+    } else if value(&was.proxy_command) != value(&is.proxy_command) {
+        "proxy command"
     } else {
         return provider::check(live.provider, new);
     };

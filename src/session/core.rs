@@ -6,6 +6,7 @@ use std::time::{Instant, SystemTime};
 use super::ground::Ground;
 use super::guard::{Guarded, Turn};
 use super::link::Down;
+use super::proxy_command::ProxyCommand;
 use super::sandbox::Sandbox;
 use super::{conflict, execution, sweep};
 use crate::boundary::Provenance;
@@ -18,6 +19,7 @@ use crate::{locked, provider};
 pub(super) struct Core {
     pub(super) ground: Arc<Ground>,
     options: GlobalSandboxOptions,
+    proxy: Mutex<Option<ProxyCommand>>,
     provenance: Arc<Provenance>,
     /// Held while a sandbox is chosen or replaced.
     current: tokio::sync::Mutex<Current>,
@@ -83,6 +85,8 @@ impl Core {
         observer: &Observer,
     ) -> Result<Self> {
         provider::check(kind, settings)?;
+        let proxy =
+            if kind == ProviderKind::None { None } else { ProxyCommand::start(settings, state, observer).await? };
         let ground = Ground::lay(kind, settings, state, name, observer).await?;
         let provenance = Arc::new(Provenance::new());
         match Guarded::start(&ground, &provenance, settings, settings.values.policy.clone(), Turn::First, observer)
@@ -94,6 +98,7 @@ impl Core {
                 Ok(Self {
                     ground,
                     options: options.clone(),
+                    proxy: proxy.into(),
                     provenance,
                     current,
                     activity: Activity { commands: 0, last: Instant::now() }.into(),
@@ -101,6 +106,7 @@ impl Core {
             }
             Err(error) => {
                 ground.clear().await;
+                futures::future::OptionFuture::from(proxy.map(ProxyCommand::stop)).await;
                 Err(error)
             }
         }
@@ -173,6 +179,10 @@ impl Core {
             guarded.close(observer).await;
         }
         self.ground.clear().await;
+        let proxy = locked(&self.proxy).take();
+        if let Some(proxy) = proxy {
+            proxy.stop().await;
+        }
     }
 }
 
@@ -184,6 +194,7 @@ impl Current {
     /// Has the sandbox take no new commands. It ends with the last one that is running in it.
     async fn retire(&mut self, why: &str, observer: &Observer) {
         let Some(old) = self.guarded.take() else { return };
+        old.sandbox.network.stop_publishing();
         let jobs = old.sandbox.link.background_jobs();
         if !jobs.is_empty() {
             let jobs = jobs.iter().map(|line| format!("`{line}`")).collect::<Vec<_>>().join(", ");

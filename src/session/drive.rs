@@ -10,6 +10,7 @@ use super::core::{Core, Lease};
 use super::execution::{Controls, Sink, Stream, Update};
 use super::hints;
 use super::link::{Channel, Down};
+use super::network::Watcher;
 use super::outcome::{Denial, Outcome, Reason};
 use super::relay::End;
 use crate::error::{Error, ErrorKind, Result};
@@ -30,6 +31,7 @@ const ATTEMPTS: usize = 5;
 const START_PATIENCE: Duration = Duration::from_secs(60);
 /// How much of a command's line is kept to name it by.
 const LABEL: usize = 80;
+const MAX_REFUSALS: usize = 32;
 
 /// Runs `command` in a task of its own, so that it is seen through even if its caller goes away.
 pub(super) fn launch(core: &Arc<Core>, command: Command, controls: Controls, sink: Sink) {
@@ -47,7 +49,8 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
     if provider == ProviderKind::None {
         observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
     }
-    let (lease, channel) = start(&core, &command, &observer).await?;
+    let (watcher, refusals) = watch_refusals(&observer);
+    let (lease, channel) = start(&core, &command, &watcher, &observer).await?;
     sink(Update::Started(provider));
 
     let timeout = command.timeout.or(lease.settings.values.timeout.as_ref().map(|given| given.value));
@@ -57,15 +60,31 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
     remark.into_iter().for_each(|remark| observer(Notice::info(remark)));
     let complaints = String::from_utf8_lossy(locked(&complaints).make_contiguous()).into_owned();
     let boundary = &lease.sandbox().boundary;
-    let denials = match exit_code {
+    let mut denials = match exit_code {
         0 if !complaints.contains(hints::DESPITE_SUCCESS) => Vec::new(),
         _ => hints::denials(&complaints, command.cwd.as_ref().unwrap_or(&boundary.workspace_name), boundary),
     };
     if let Some(Denial { target, rule, remedy, .. }) = denials.first() {
         observer(Notice::hint(format_args!("the sandbox denies {target}: {rule}; to change that: {remedy}")));
     }
+    denials.append(&mut locked(&refusals));
     lease.end(&observer).await;
     Ok(Outcome { exit_code, reason, duration: began.elapsed(), provider, denials })
+}
+
+/// A watcher that reports each refused host once, and the denials that it has seen.
+fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
+    let refusals = Arc::new(Mutex::new(Vec::new()));
+    let (observer, seen) = (observer.clone(), refusals.clone());
+    let watcher = move |denial: &Denial| {
+        let mut seen = locked(&seen);
+        if seen.len() < MAX_REFUSALS && !seen.contains(denial) {
+            let Denial { target, rule, remedy, .. } = denial;
+            observer(Notice::info(format_args!("refused a connection to {target}: {rule}; to allow it: {remedy}")));
+            seen.push(denial.clone());
+        }
+    };
+    (Arc::new(watcher), refusals)
 }
 
 /// A sink that also keeps the end of what the command complained of.
@@ -87,10 +106,16 @@ fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<VecDeque<u8>>>) {
     (Arc::new(tap), tail)
 }
 
-async fn start(core: &Arc<Core>, command: &Command, observer: &Observer) -> Result<(Lease, Channel)> {
+async fn start(
+    core: &Arc<Core>,
+    command: &Command,
+    watcher: &Watcher,
+    observer: &Observer,
+) -> Result<(Lease, Channel)> {
     let mut obstacle = String::new();
     for _ in 0..ATTEMPTS {
         let lease = core.lease(&command.policy, observer).await?;
+        lease.sandbox().network.watch(watcher);
         let link = &lease.sandbox().link;
         let mut channel = link.open();
         let label = command.line().chars().take(LABEL).collect();

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::folder::{Folder, Owner, Record, SessionInfo};
+use super::network::Harbour;
 use super::site::MountPoints;
 use super::sockets::socket_name;
 use super::sweep;
@@ -27,6 +28,7 @@ pub(super) struct Ground {
     pub(super) state: State,
     pub(super) info: SessionInfo,
     pub(super) mount_points: MountPoints,
+    pub(super) harbour: Harbour,
     /// How many sandboxes have been started.
     pub(super) sandboxes: AtomicUsize,
     pub(super) closing: CancellationToken,
@@ -66,9 +68,21 @@ impl Ground {
         let info = record.session;
         let abilities = provider.abilities();
         folder.make_private(Owner::of(&Identity::choose(settings, &abilities), settings.host.uid))?;
-        let (mount_points, sandboxes, closing, tasks) = Default::default();
+        let (harbour, mount_points, sandboxes, closing, tasks) = Default::default();
         let (host, state) = (settings.host.clone(), state.clone());
-        Ok(Arc::new(Self { provider, abilities, folder, host, state, info, mount_points, sandboxes, closing, tasks }))
+        Ok(Arc::new(Self {
+            provider,
+            abilities,
+            folder,
+            host,
+            state,
+            info,
+            mount_points,
+            harbour,
+            sandboxes,
+            closing,
+            tasks,
+        }))
     }
 
     /// Ends every sandbox and removes all that the session made.

@@ -1,6 +1,7 @@
 //! The host's end of a guest's stream. The guest is not trusted: a breach ends the sandbox.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
@@ -9,8 +10,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::locked;
-use crate::protocol::{SANDBOX_CHANNEL, Spawn, ToGuest, ToHost};
+use super::tunnel::Tunnel;
+use crate::protocol::{FIRST_GUEST_CHANNEL, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW};
 use crate::wire::{Backlog, Frame, Reader, Sender};
+
+const MAX_WAITING: usize = 1024;
+const MAX_QUERY: usize = 1024;
 
 /// Why a link is down.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,24 +35,39 @@ pub(super) struct Link {
 struct Routes {
     last: u32,
     open: HashMap<u32, mpsc::UnboundedSender<Frame<ToHost>>>,
+    /// For each connection, the bytes that it has been sent and has not given credit for.
+    unread: HashMap<u32, usize>,
+    incoming: Option<mpsc::Sender<Incoming>>,
     /// The commands that still have a process.
     alive: BTreeMap<u32, String>,
     last_exit: Instant,
+}
+
+/// The only things that a guest can ask for.
+pub(super) enum Incoming {
+    Connection(SocketAddr, Tunnel),
+    Query(SocketAddr, Vec<u8>),
 }
 
 /// One channel. Its frames end when the link goes down.
 pub(super) struct Channel {
     pub(super) id: u32,
     pub(super) frames: mpsc::UnboundedReceiver<Frame<ToHost>>,
-    link: Arc<Link>,
+    pub(super) link: Arc<Link>,
 }
 
 impl Link {
     /// The link, with its own channel and the frames to pass to [`Self::run`].
     pub(super) fn new(stop: CancellationToken) -> (Arc<Self>, Channel, Backlog) {
         let (sender, backlog) = Sender::unattached();
-        let routes =
-            Routes { last: SANDBOX_CHANNEL, open: HashMap::new(), alive: BTreeMap::new(), last_exit: Instant::now() };
+        let routes = Routes {
+            last: SANDBOX_CHANNEL,
+            open: HashMap::new(),
+            unread: HashMap::new(),
+            incoming: None,
+            alive: BTreeMap::new(),
+            last_exit: Instant::now(),
+        };
         let link = Arc::new(Self { sender, routes: Mutex::new(routes), stop, down: OnceLock::new() });
         let channel = link.route(SANDBOX_CHANNEL);
         (link, channel, backlog)
@@ -55,7 +75,7 @@ impl Link {
 
     /// Carries frames until the link goes down, then closes the stream, which ends the guest.
     pub(super) async fn run(
-        &self,
+        self: &Arc<Self>,
         reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
         backlog: Backlog,
@@ -75,7 +95,7 @@ impl Link {
         let _ = writer.shutdown().await;
     }
 
-    async fn dispatch(&self, mut reader: Reader<impl AsyncRead + Unpin>) -> String {
+    async fn dispatch(self: &Arc<Self>, mut reader: Reader<impl AsyncRead + Unpin>) -> String {
         loop {
             let (channel, frame) = match reader.next().await {
                 Ok(Some(received)) => received,
@@ -88,10 +108,55 @@ impl Link {
             if self.sender.is_overrun() {
                 return "its guest stopped reading".to_owned();
             }
-            self.deliver(channel, frame);
+            match frame {
+                Frame::Message(ToHost::Accepted(at)) if channel >= FIRST_GUEST_CHANNEL => {
+                    self.ask(Incoming::Connection(at, Tunnel::new(self.route_tunnel(channel))));
+                }
+                Frame::Message(ToHost::Query(client, packet)) if packet.len() <= MAX_QUERY => {
+                    self.ask(Incoming::Query(client, packet))
+                }
+                Frame::Data(_, ref bytes) if self.is_past_window(channel, bytes.len()) => {
+                    return "its guest sent more than a connection had credit for".to_owned();
+                }
+                frame => self.deliver(channel, frame),
+            }
             // Frames that are already buffered cost no wait. Let their receivers keep up.
             tokio::task::consume_budget().await;
         }
+    }
+
+    /// What does not fit in the queue is dropped, which for a connection closes it.
+    fn ask(&self, request: Incoming) {
+        let queue = locked(&self.routes).incoming.clone();
+        drop(queue.map(|queue| queue.try_send(request)));
+    }
+
+    fn is_past_window(&self, channel: u32, length: usize) -> bool {
+        locked(&self.routes).unread.get_mut(&channel).is_some_and(|unread| {
+            *unread += length;
+            *unread > WINDOW as usize
+        })
+    }
+
+    pub(super) fn incoming(&self) -> mpsc::Receiver<Incoming> {
+        let (queue, requests) = mpsc::channel(MAX_WAITING);
+        let mut routes = locked(&self.routes);
+        routes.incoming = self.down().is_none().then_some(queue);
+        requests
+    }
+
+    /// Cancelled when the link goes down.
+    pub(super) fn lifetime(&self) -> CancellationToken {
+        self.stop.child_token()
+    }
+
+    pub(super) fn open_tunnel(self: &Arc<Self>) -> Channel {
+        self.route_tunnel(self.next_id())
+    }
+
+    fn route_tunnel(self: &Arc<Self>, id: u32) -> Channel {
+        locked(&self.routes).unread.insert(id, 0);
+        self.route(id)
     }
 
     fn deliver(&self, channel: u32, frame: Frame<ToHost>) {
@@ -110,6 +175,7 @@ impl Link {
         let _ = self.down.set(down);
         self.stop.cancel();
         let mut routes = locked(&self.routes);
+        routes.incoming = None;
         routes.open.clear();
         routes.alive.clear();
     }
@@ -119,11 +185,13 @@ impl Link {
     }
 
     pub(super) fn open(self: &Arc<Self>) -> Channel {
+        self.route(self.next_id())
+    }
+
+    fn next_id(&self) -> u32 {
         let mut routes = locked(&self.routes);
-        routes.last = routes.last.wrapping_add(1).max(SANDBOX_CHANNEL + 1);
-        let id = routes.last;
-        drop(routes);
-        self.route(id)
+        routes.last = routes.last % (FIRST_GUEST_CHANNEL - 1) + 1;
+        routes.last
     }
 
     fn route(self: &Arc<Self>, id: u32) -> Channel {
@@ -155,8 +223,19 @@ impl Link {
     }
 }
 
+impl Channel {
+    pub(super) fn give_credit(&self, bytes: usize) {
+        if let Some(unread) = locked(&self.link.routes).unread.get_mut(&self.id) {
+            *unread = unread.saturating_sub(bytes);
+        }
+        self.link.sender.send(self.id, &ToGuest::Flow(Flow::Credit(Pipe::Out, bytes as u32)));
+    }
+}
+
 impl Drop for Channel {
     fn drop(&mut self) {
-        locked(&self.link.routes).open.remove(&self.id);
+        let mut routes = locked(&self.link.routes);
+        routes.open.remove(&self.id);
+        routes.unread.remove(&self.id);
     }
 }

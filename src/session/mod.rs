@@ -13,7 +13,9 @@ mod guard;
 mod held;
 mod hints;
 mod link;
+mod network;
 mod outcome;
+mod proxy_command;
 mod quarantine;
 mod relay;
 mod sandbox;
@@ -21,6 +23,7 @@ mod seed;
 mod site;
 mod sockets;
 mod sweep;
+mod tunnel;
 mod why;
 
 use std::sync::{Arc, Mutex};
@@ -33,7 +36,7 @@ pub use held::{Holder, NamedSession};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use sweep::{Pruned, prune, sweep};
 
-pub use why::explain_path;
+pub use why::{explain_host, explain_path};
 
 use self::core::Core;
 use self::execution::Update;

@@ -10,6 +10,7 @@ use super::execution::{Controls, Sink};
 use super::folder::Owner;
 use super::ground::Ground;
 use super::link::{Channel, Down, Link};
+use super::network::Network;
 use super::relay::{self, End};
 use super::site::Site;
 use crate::boundary::{Boundary, Places};
@@ -27,6 +28,7 @@ pub(super) struct Sandbox {
     pub(super) link: Arc<Link>,
     /// The variables that the image sets.
     pub(super) image_variables: Environment,
+    pub(super) network: Network,
     torn_down: CancellationToken,
 }
 
@@ -54,10 +56,11 @@ impl Sandbox {
         }
     }
 
-    async fn try_start(ground: &Arc<Ground>, boundary: Boundary) -> Result<Self, Failure> {
+    async fn try_start(ground: &Arc<Ground>, mut boundary: Boundary) -> Result<Self, Failure> {
         let Ground { provider, folder, host, state, .. } = &**ground;
         let number = ground.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
         let places = Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
+        let sockets = ground.harbour.prepare(&mut boundary).await?;
         let layout = boundary.layout(&places);
         let site = Site::prepare(&layout, &places, Owner::of(&boundary.identity, host.uid), &ground.mount_points)?;
         let name = format!("cofferdam-{}-{number}", folder.id);
@@ -94,9 +97,11 @@ impl Sandbox {
             probes,
             limits: limits::asked(&boundary.limits),
             processes: provider.default_processes(&boundary, host),
+            network: sockets.orders.clone(),
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
-        let mut sandbox = Self { boundary, link, image_variables: Vec::new(), torn_down };
+        let network = ground.harbour.open(sockets, &link, &boundary, host);
+        let mut sandbox = Self { boundary, link, network, image_variables: Vec::new(), torn_down };
         let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
                 sandbox.image_variables = variables;

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use crate::boundary::{Abilities, Accounts, Boundary, Explanation, Provenance, RootPowers, Surroundings, Tools};
-use crate::error::Result;
-use crate::settings::{GlobalSandboxOptions, ProviderKind, Settings};
+use crate::boundary::{
+    Abilities, Access, Accounts, Boundary, Explanation, Provenance, RootPowers, Surroundings, Tools,
+};
+use crate::egress::{Judge, Target};
+use crate::error::{Error, Result};
+use crate::settings::{GlobalSandboxOptions, HostName, Network, Origin, ProviderKind, Settings, Sourced};
 use crate::{image, provider};
 
 /// What a session with these options could do with this absolute path, and why.
@@ -21,4 +24,31 @@ pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Expla
     let (home, tmp) = (Path::new("/"), Path::new("/"));
     let surroundings = Surroundings { abilities: &abilities, provenance: &Provenance::new(), home, tmp };
     Boundary::new(&settings, &settings.values.policy, surroundings)?.0.explain(path)
+}
+
+/// Whether a session with these options could connect to `HOST[:PORT]`, and why. The name is not
+/// resolved, so an allowed one may still be refused for its address.
+pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explanation> {
+    let unreadable = || Error::invalid(format_args!("{host:?} is not a host"), "write NAME[:PORT] or an IP address");
+    let (host, port) = HostName::parse_with_port(host).ok_or_else(unreadable)?;
+    let settings = Settings::resolve(options)?;
+    let (policy, target) = (&settings.values.policy, Target { host, port });
+    let judge = match &settings.values.provider {
+        Some(given) if given.value == ProviderKind::None.into() => {
+            Judge { network: Sourced { value: Network::Host, origin: given.origin.clone() }, lists: Default::default() }
+        }
+        _ => {
+            let network = policy.chosen_network().unwrap_or(Sourced { value: Network::None, origin: Origin::Default });
+            Judge { network, lists: policy.connections.clone() }
+        }
+    };
+    let ruling = judge.by_name(&target);
+    let access = if ruling.remedy.is_none() { Access::Allowed } else { Access::Forbidden };
+    Ok(Explanation {
+        target: target.to_string(),
+        access,
+        rule: ruling.rule,
+        origin: ruling.origin.to_string(),
+        remedy: ruling.remedy,
+    })
 }

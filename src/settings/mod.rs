@@ -23,7 +23,7 @@ pub(crate) use host::Host;
 pub(crate) use layer::{Layer, Origin, Sourced};
 pub use limits::{Cpus, Memory};
 pub(crate) use limits::{DEFAULT_PIDS, Limits};
-pub(crate) use network::Connections;
+pub(crate) use network::{Connections, HostName};
 pub use network::{Domain, HostAlias, Publication};
 pub use options::GlobalSandboxOptions;
 pub use policy::ExecutionPolicy;

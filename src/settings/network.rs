@@ -20,6 +20,13 @@ pub(crate) struct Connections {
     pub(crate) published: Vec<Sourced<Publication>>,
 }
 
+impl super::Host {
+    /// `name` is in lower case, which is the spelling that wins.
+    pub(crate) fn proxy_variable(&self, name: &str) -> Option<String> {
+        self.text(name).or_else(|| self.text(&name.to_uppercase()))
+    }
+}
+
 impl Connections {
     pub(super) fn fill_from(&mut self, weaker: Self) {
         self.allowed.extend(weaker.allowed);
@@ -126,6 +133,10 @@ impl Domain {
             }
             (Hosts::Below(_), HostName::Address(_)) => false,
         }
+    }
+
+    pub(crate) fn is_everything(&self) -> bool {
+        self.hosts == Hosts::All
     }
 
     /// Refuses what only a list of denials may hold.

@@ -90,6 +90,12 @@ impl Spec<'_> {
         format!("{}:{}", self.identity.uid, self.identity.gid)
     }
 
+    /// The guest listens on ports such as 53 and 443, and has no capability to do so with.
+    fn sysctls(&self) -> HashMap<String, String> {
+        let low_ports = ("net.ipv4.ip_unprivileged_port_start".to_owned(), "0".to_owned());
+        (*self.network != Network::Host).then_some(low_ports).into_iter().collect()
+    }
+
     fn capabilities(&self) -> Vec<String> {
         strings(if self.identity.administrator { &ADMINISTRATOR } else { &[] })
     }
@@ -123,6 +129,7 @@ impl Spec<'_> {
             mounts: Some(self.binds.iter().map(mount).collect()),
             readonly_rootfs: Some(!self.identity.administrator),
             network_mode: Some(if *self.network == Network::Open { "bridge".into() } else { self.network.to_string() }),
+            sysctls: Some(self.sysctls()),
             ipc_mode: Some("private".into()),
             // A daemon that remaps users would give the project's files to a stranger.
             userns_mode: Some("host".into()),
@@ -205,6 +212,7 @@ impl Spec<'_> {
             "netns": { "nsmode": network_mode },
             "Networks": networks,
             "ipcns": { "nsmode": "private" },
+            "sysctl": self.sysctls(),
             "pidns": { "nsmode": "private" },
             "cap_drop": ["ALL"],
             "cap_add": self.capabilities(),

@@ -34,7 +34,7 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     refuse_limits(&boundary.limits)?;
     refuse_another_user(&boundary.identity, host)?;
     let request = Request {
-        reach: Reach::of(&boundary.network, boundary.seatbelt.as_ref())?,
+        reach: Reach::of(&boundary.network, boundary.seatbelt.as_ref())?.through_relay(boundary),
         rules: boundary.rules.paths().map(|path| (path.to_owned(), boundary.rules.exposure(path))).collect(),
         workspace: boundary.workspace.clone(),
         real_home: boundary.home.clone(),

@@ -1,5 +1,6 @@
 //! What a profile says about the network.
 
+use crate::boundary::Boundary;
 use crate::error::{Error, Result};
 use crate::settings::Network;
 use crate::settings::seatbelt::{Profile, Traffic};
@@ -49,6 +50,13 @@ impl Reach {
             Some(Profile::BuiltIn(Traffic::Proxied)) => Self::OnlyPorts(vec![PROXY_PORT]),
             Some(Profile::BuiltIn(Traffic::Open) | Profile::Custom(_)) | None => boundary,
         })
+    }
+
+    /// Under the relay, only its proxy and the allowed ports are left of loopback.
+    pub(super) fn through_relay(self, boundary: &Boundary) -> Self {
+        let Some(relay) = boundary.relay.as_ref().filter(|_| self == Self::Loopback) else { return self };
+        let host_ports = boundary.connections.host_ports.iter().map(|port| port.value.get());
+        Self::OnlyPorts([relay.proxy.port()].into_iter().chain(host_ports).collect())
     }
 
     /// Filters on the remote end: one on the local end would match every connection.

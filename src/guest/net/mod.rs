@@ -1,0 +1,80 @@
+//! The guest's sockets. It only accepts and dials on the sandbox's loopback; the host decides the rest.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::io::{Errno, FdFlags};
+use rustix::net::{self, AddressFamily, SocketType};
+
+use crate::protocol::{FIRST_GUEST_CHANNEL, NetworkOrder, ToHost};
+
+/// More than any query needs.
+const MAX_QUERY: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Sockets {
+    listeners: BTreeMap<SocketAddr, TcpListener>,
+    resolver: Option<UdpSocket>,
+    accepted: u32,
+}
+
+impl Sockets {
+    /// Returns the connection, for an order to dial.
+    pub(crate) fn obey(&mut self, order: NetworkOrder) -> io::Result<Option<TcpStream>> {
+        match order {
+            NetworkOrder::Listen(address) if self.listeners.contains_key(&address) => {}
+            NetworkOrder::Listen(address) => {
+                let listener = TcpListener::bind(address)?;
+                listener.set_nonblocking(true)?;
+                self.listeners.insert(address, listener);
+            }
+            NetworkOrder::Forget(address) => self.listeners.retain(|at, _| at.ip() != address),
+            NetworkOrder::Resolve(address) => self.resolver.insert(UdpSocket::bind(address)?).set_nonblocking(true)?,
+            NetworkOrder::Answer(client, packet) => {
+                drop(self.resolver.as_ref().map(|socket| socket.send_to(&packet, client)))
+            }
+            NetworkOrder::Dial(port) => {
+                return dial(Ipv4Addr::LOCALHOST.into(), port)
+                    .or_else(|_| dial(Ipv6Addr::LOCALHOST.into(), port))
+                    .map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn listeners(&self) -> impl Iterator<Item = (SocketAddr, BorrowedFd<'_>)> {
+        self.listeners.iter().map(|(&address, listener)| (address, listener.as_fd()))
+    }
+
+    pub(crate) fn resolver(&self) -> Option<BorrowedFd<'_>> {
+        self.resolver.as_ref().map(AsFd::as_fd)
+    }
+
+    /// A new connection, with a channel for it.
+    pub(crate) fn accept(&mut self, address: SocketAddr) -> Option<(u32, TcpStream)> {
+        let (stream, _) = self.listeners.get(&address)?.accept().ok()?;
+        self.accepted = self.accepted.wrapping_add(1);
+        Some((FIRST_GUEST_CHANNEL | self.accepted, stream))
+    }
+
+    pub(crate) fn query(&self) -> Option<ToHost> {
+        let mut packet = [0; MAX_QUERY];
+        let (length, client) = self.resolver.as_ref()?.recv_from(&mut packet).ok()?;
+        Some(ToHost::Query(client, packet[..length].to_vec()))
+    }
+}
+
+/// Never waits: on loopback a refusal is known at once, and a full backlog must not stall the guest.
+fn dial(address: IpAddr, port: u16) -> io::Result<TcpStream> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket(family, SocketType::STREAM, None)?;
+    rustix::io::fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    match net::connect(&socket, &SocketAddr::new(address, port)) {
+        Ok(()) | Err(Errno::INPROGRESS) => net::sockopt::socket_error(&socket)??,
+        Err(error) => return Err(error.into()),
+    }
+    Ok(socket.into())
+}

@@ -1,0 +1,246 @@
+//! Joining a sandbox's sockets to the host's: the way out, allowed host ports, and published ports.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::link::{Incoming, Link};
+use super::outcome::{Denial, DenialKind};
+use super::tunnel::Tunnel;
+use crate::boundary::{Boundary, Relay};
+use crate::egress::{self, Egress, Judge, Names, Ruling, Target, Upstream};
+use crate::error::{Error, ErrorKind, Result};
+use crate::locked;
+use crate::protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
+use crate::settings::{Host, Publication, Sourced};
+
+/// Further connections are closed at once.
+const MAX_CONNECTIONS: usize = 512;
+
+/// What the sandboxes of one session share.
+pub(super) struct Harbour {
+    berths: Arc<Semaphore>,
+    /// A new sandbox takes over the ports of the one that it replaces.
+    published: Mutex<HashMap<SocketAddr, Weak<TcpListener>>>,
+}
+
+impl Default for Harbour {
+    fn default() -> Self {
+        Self { berths: Arc::new(Semaphore::new(MAX_CONNECTIONS)), published: Mutex::default() }
+    }
+}
+
+/// Hears of refused connections for as long as its owner keeps it.
+pub(super) type Watcher = Arc<dyn Fn(&Denial) + Send + Sync>;
+type Watchers = Arc<Mutex<Vec<Weak<dyn Fn(&Denial) + Send + Sync>>>>;
+
+/// The host's sockets for a sandbox that is about to start.
+pub(super) struct Prepared {
+    published: Vec<(Arc<TcpListener>, u16)>,
+    /// Where loopback is the host's, the proxy listens on the host's side.
+    proxy: Option<TcpListener>,
+    /// For the guest, before the first command.
+    pub(super) orders: Vec<NetworkOrder>,
+}
+
+/// A sandbox's live network. Dropping it closes every connection.
+pub(super) struct Network {
+    watchers: Watchers,
+    publishing: CancellationToken,
+    _alive: DropGuard,
+}
+
+impl Harbour {
+    pub(super) async fn prepare(&self, boundary: &mut Boundary) -> Result<Prepared> {
+        let mut prepared = Prepared { published: Vec::new(), proxy: None, orders: Vec::new() };
+        let has_own_loopback = boundary.has_own_loopback();
+        for port in &boundary.connections.published {
+            let Publication { on_host, port: inside } = port.value;
+            if has_own_loopback || on_host.port() != inside {
+                prepared.published.push((self.listen(port).await?, inside));
+            }
+        }
+        match &mut boundary.relay {
+            Some(relay) if has_own_loopback => {
+                prepared.orders.extend([NetworkOrder::Listen(relay.proxy), NetworkOrder::Resolve(Relay::RESOLVER)]);
+            }
+            Some(relay) => {
+                let listener =
+                    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.and_then(|it| Ok((it.local_addr()?, it)));
+                let (address, listener) = listener
+                    .map_err(|error| Error::new(ErrorKind::Io, format_args!("cannot start the proxy: {error}")))?;
+                (relay.proxy, prepared.proxy) = (address, Some(listener));
+            }
+            None => {}
+        }
+        let host_ports = boundary.connections.host_ports.iter().filter(|_| has_own_loopback);
+        prepared.orders.extend(host_ports.flat_map(|port| loopbacks(port.value.get())).map(NetworkOrder::Listen));
+        Ok(prepared)
+    }
+
+    async fn listen(&self, Sourced { value: port, origin }: &Sourced<Publication>) -> Result<Arc<TcpListener>> {
+        if let Some(listener) = locked(&self.published).get(&port.on_host).and_then(Weak::upgrade) {
+            return Ok(listener);
+        }
+        let listener = Arc::new(TcpListener::bind(port.on_host).await.map_err(|error| {
+            Error::invalid(
+                format_args!("cannot publish on {} ({origin}): {error}", port.on_host),
+                "choose another host port, as in 8081:8080",
+            )
+        })?);
+        locked(&self.published).insert(port.on_host, Arc::downgrade(&listener));
+        Ok(listener)
+    }
+
+    pub(super) fn open(&self, prepared: Prepared, link: &Arc<Link>, boundary: &Boundary, host: &Host) -> Network {
+        let (alive, watchers) = (link.lifetime(), Watchers::default());
+        let crew = Crew { berths: self.berths.clone(), alive: alive.clone() };
+        let publishing = alive.child_token();
+        for (listener, port) in prepared.published {
+            let link = link.clone();
+            crew.accept_on(listener, &publishing, move |client| {
+                let channel = link.open_tunnel();
+                link.sender.send(channel.id, &ToGuest::Network(NetworkOrder::Dial(port)));
+                egress::splice(client, Tunnel::new(channel))
+            });
+        }
+        let egress = boundary.relay.as_ref().map(|relay| {
+            let upstream = if relay.has_proxy_command { Upstream::of_proxy_command() } else { Upstream::of_host(host) };
+            let judge = Judge { network: relay.network.clone(), lists: boundary.connections.clone() };
+            let watchers = watchers.clone();
+            Arc::new(Egress {
+                judge,
+                upstream,
+                witness: Box::new(move |target, ruling| tell(&watchers, target, ruling)),
+            })
+        });
+        if let Some((listener, egress)) = prepared.proxy.zip(egress.clone()) {
+            crew.accept_on(Arc::new(listener), &alive, move |client| egress.clone().serve_proxy(client));
+        }
+        if !prepared.orders.is_empty() {
+            let (proxy, host_ports) =
+                (boundary.relay.as_ref().map(|relay| relay.proxy), &boundary.connections.host_ports);
+            let host_ports = host_ports.iter().map(|port| port.value.get()).collect();
+            let switchboard =
+                Switchboard { crew, link: link.clone(), egress, proxy, host_ports, names: Names::default() };
+            tokio::spawn(switchboard.run(link.incoming()));
+        }
+        Network { watchers, publishing, _alive: alive.drop_guard() }
+    }
+}
+
+fn loopbacks(port: u16) -> [SocketAddr; 2] {
+    [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]
+}
+
+fn tell(watchers: &Watchers, target: &Target, ruling: &Ruling) {
+    let (rule, remedy) = (format!("{} ({})", ruling.rule, ruling.origin), ruling.remedy.clone().unwrap_or_default());
+    let denial = Denial { kind: DenialKind::Network, target: target.to_string(), rule, remedy };
+    locked(watchers).iter().filter_map(Weak::upgrade).for_each(|watcher| watcher(&denial));
+}
+
+impl Network {
+    /// A connection does not say whose it is, so every command that is running hears of a refusal.
+    pub(super) fn watch(&self, watcher: &Watcher) {
+        let mut watchers = locked(&self.watchers);
+        watchers.retain(|watcher| watcher.strong_count() > 0);
+        watchers.push(Arc::downgrade(watcher));
+    }
+
+    pub(super) fn stop_publishing(&self) {
+        self.publishing.cancel();
+    }
+}
+
+/// Runs each connection in a task of its own, within the session's bound and the sandbox's life.
+#[derive(Clone)]
+struct Crew {
+    berths: Arc<Semaphore>,
+    alive: CancellationToken,
+}
+
+impl Crew {
+    fn handle(&self, connection: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(berth) = self.berths.clone().try_acquire_owned() {
+            tokio::spawn(self.alive.clone().run_until_cancelled_owned(async move { (connection.await, berth) }));
+        }
+    }
+
+    fn accept_on<F>(
+        &self,
+        listener: Arc<TcpListener>,
+        until: &CancellationToken,
+        serve: impl Fn(TcpStream) -> F + Send + 'static,
+    ) where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let crew = self.clone();
+        tokio::spawn(until.clone().run_until_cancelled_owned(async move {
+            loop {
+                match listener.accept().await.and_then(|(client, _)| client.set_nodelay(true).map(|()| client)) {
+                    Ok(client) => crew.handle(serve(client)),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+                }
+            }
+        }));
+    }
+}
+
+/// Takes what the guest asks for. Where it says that a connection arrived is only a request.
+struct Switchboard {
+    crew: Crew,
+    link: Arc<Link>,
+    egress: Option<Arc<Egress>>,
+    proxy: Option<SocketAddr>,
+    host_ports: Vec<u16>,
+    names: Names,
+}
+
+impl Switchboard {
+    async fn run(mut self, mut incoming: mpsc::Receiver<Incoming>) {
+        while let Some(request) = incoming.recv().await {
+            match request {
+                Incoming::Connection(at, client) => self.connect(at, client),
+                Incoming::Query(client, packet) => self.answer(client, &packet),
+            }
+        }
+    }
+
+    fn connect(&self, at: SocketAddr, client: Tunnel) {
+        match (self.egress.clone(), self.names.name_at(at.ip())) {
+            (Some(egress), Some(host)) => {
+                let target = Target { host: host.clone(), port: Some(at.port()) };
+                self.crew.handle(async move { egress.serve_direct(client, &target).await });
+            }
+            (Some(egress), None) if Some(at) == self.proxy => self.crew.handle(egress.serve_proxy(client)),
+            _ if self.host_ports.contains(&at.port()) => self.crew.handle(async move {
+                let [first, second] = loopbacks(at.port());
+                let server = match egress::connect(&[first]).await {
+                    Err(_) => egress::connect(&[second]).await,
+                    connected => connected,
+                };
+                if let Ok(server) = server {
+                    egress::splice(client, server).await;
+                }
+            }),
+            _ => {}
+        }
+    }
+
+    fn answer(&mut self, client: SocketAddr, packet: &[u8]) {
+        let Some(reply) = self.egress.as_ref().and_then(|egress| self.names.reply(packet, egress)) else { return };
+        let orders = reply
+            .forget
+            .map(NetworkOrder::Forget)
+            .into_iter()
+            .chain(reply.listen.into_iter().map(NetworkOrder::Listen));
+        for order in orders.chain([NetworkOrder::Answer(client, reply.packet)]) {
+            self.link.sender.send(SANDBOX_CHANNEL, &ToGuest::Network(order));
+        }
+    }
+}

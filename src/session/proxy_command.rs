@@ -1,0 +1,52 @@
+//! The user's own proxy, which `*_SANDBOX_PROXY_COMMAND` starts on the host for a session's life.
+
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpStream;
+use tokio::process::Child;
+
+use crate::egress::USER_PROXY;
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::{Notice, Observer};
+use crate::provider::{Diagnostics, guest, process};
+use crate::settings::{Settings, Sourced};
+use crate::state::State;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Dropping this closes the tether's input, which ends the proxy.
+pub(super) struct ProxyCommand(Child);
+
+impl ProxyCommand {
+    pub(super) async fn start(settings: &Settings, state: &State, observer: &Observer) -> Result<Option<Self>> {
+        let Some(Sourced { value: line, origin }) = &settings.values.proxy_command else { return Ok(None) };
+        if TcpStream::connect(USER_PROXY).await.is_ok() {
+            observer(Notice::warning(format_args!(
+                "{origin} was not run: what already listens on {USER_PROXY} is used as the proxy"
+            )));
+            return Ok(None);
+        }
+        let mut command = settings.host.command(&guest::NATIVE.install(state)?);
+        command.args(["tether", "/bin/sh", "-c", line]).current_dir(&settings.workspace);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut tether = process::start(command).await?;
+        let diagnostics = Diagnostics::default();
+        let listener = tokio::spawn(process::listen(tether.stderr.take(), diagnostics.clone()));
+        let (proxy, began) = (Self(tether), Instant::now());
+        while TcpStream::connect(USER_PROXY).await.is_err() {
+            if listener.is_finished() || began.elapsed() > PATIENCE {
+                proxy.stop().await;
+                let message =
+                    format!("{origin}: the proxy did not come to listen on {USER_PROXY}: {}", diagnostics.text());
+                return Err(Error::new(ErrorKind::Settings, message).with_remedy("check that command by hand"));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(Some(proxy))
+    }
+
+    pub(super) async fn stop(mut self) {
+        let _ = self.0.wait().await;
+    }
+}
