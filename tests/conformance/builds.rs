@@ -15,8 +15,10 @@ cases![
     failure_shows_the_step_and_the_end_of_its_log[Images],
     bad_ignore_file_is_refused[Images],
     simultaneous_starts_build_once[Images],
-    interrupt_cancels[Images],
+    // Podman 4.3 does not stop a step when its client leaves.
+    interrupt_cancels[Images, Provider("docker")],
     prune_removes_only_superseded_images[Images],
+    approved_dockerfile_is_built_once_with_its_arguments[Images],
     native_provider_refuses[NativeLinux],
 ];
 
@@ -170,6 +172,16 @@ fn prune_removes_only_superseded_images(t: &Fixture) {
     assert!(project.has(&old));
     assert!(t.cofferdam(["prune"]).exits(0).stdout.contains("1 images"));
     assert_eq!([&old, &named, &latest].map(|image| project.has(image)), [false, true, true]);
+}
+
+fn approved_dockerfile_is_built_once_with_its_arguments(t: &Fixture) {
+    let _project = Project::new(t, "ARG WORD\nRUN echo \"$WORD\" > /word");
+    t.write(".qwen/settings.json", r#"{"tools": {"sandbox": {"buildArgs": {"WORD": "a&b c"}}}}"#);
+    t.cofferdam(["trust", "--yes"]).exits(0);
+    let run = || t.run("cat /word").without_image().opt("--build-network", "none").exits(0);
+    assert_eq!(run().says("building").stdout, "a&b c\n");
+    assert!(!run().stderr.contains("building"));
+    t.run("test -e /word").image("cofferdam-test-busybox").exits(1);
 }
 
 fn native_provider_refuses(t: &Fixture) {
