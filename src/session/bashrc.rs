@@ -17,8 +17,9 @@ use crate::settings::{EnvRule, ExecutionPolicy, Settings, Sourced};
 /// A script may install a toolchain.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// The trap also catches an `exit`. In a function, a `return` works as in a file that is sourced.
+/// Descriptor 9 is left free for `flock`.
 const WRAPPER: &str =
-    r#"exec 9>&1 >&2; trap 'command -p env -0 >&9' EXIT; __script=$1; __run() { eval "$__script" 9>&-; }; __run"#;
+    r#"exec 7>&1 >&2; trap 'command -p env -0 >&7' EXIT; __script=$1; __run() { eval "$__script"; }; __run"#;
 /// Every shell sets these.
 const INCIDENTAL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
@@ -61,8 +62,8 @@ pub(super) async fn run(
         .map_err(|_| failed("did not finish: it needs a shell, and has 15 minutes"))?;
     if !output.outcome.success() {
         let said = String::from_utf8_lossy(&output.stderr);
-        let last = said.lines().next_back().unwrap_or_default();
-        observer(Notice::warning(format_args!("{origin} ended with status {}: {last}", output.outcome.exit_code)));
+        let last = said.lines().next_back().map(|line| format!(": {line}")).unwrap_or_default();
+        observer(Notice::warning(format_args!("{origin} ended with status {}{last}", output.outcome.exit_code)));
     }
     if output.stdout.is_empty() {
         observer(Notice::warning(format_args!(

@@ -80,6 +80,16 @@ impl Directive {
         }
     }
 
+    /// Its words without a variable's value, which may come from a file that commands cannot read.
+    pub(super) fn discreetly(&self) -> String {
+        match self {
+            Self::Env(EnvRule::Set(name, _)) => format!("set the variable {}", name.display()),
+            Self::BuildArgument(name, _) => format!("give the build {name}"),
+            Self::ProxyCommand(_) => "run a proxy on this machine, outside the sandbox".to_owned(),
+            _ => self.to_string(),
+        }
+    }
+
     /// What an approval covers besides the words that describe it.
     pub(super) fn content(&self) -> &str {
         match self {
@@ -153,14 +163,14 @@ impl Layer {
             Directive::Image(value) => set(&mut self.image, value, origin),
             Directive::Dockerfile(value) => set(&mut self.build.dockerfile, value, origin),
             Directive::BuildArgument(name, value) => {
-                drop(self.build.arguments.entry(name).or_insert(Sourced { value, origin }))
+                self.build.arguments.entry(name).or_insert(Sourced { value, origin });
             }
             Directive::BuildNetwork(value) => set(&mut self.build.network, value, origin),
             Directive::Bashrc(value) => set(&mut self.bashrc, value, origin),
             Directive::SeatbeltProfile(_) => {}
             Directive::User(value) => set(&mut self.user, value, origin),
             Directive::EngineRoot(value) => set(&mut self.engine_root, value, origin),
-            Directive::RunFlags(value) => set(&mut self.run_flags, value, origin),
+            Directive::RunFlags(value) => RunFlags::fill(&mut self.run_flags, Some(Sourced { value, origin })),
             Directive::Memory(value) => set(&mut self.limits.memory, value, origin),
             Directive::Cpus(value) => set(&mut self.limits.cpus, value, origin),
             Directive::Pids(value) => set(&mut self.limits.pids, value, origin),

@@ -49,6 +49,20 @@ pub(crate) struct RunFlags {
     pub(crate) labels: BTreeMap<String, String>,
 }
 
+impl RunFlags {
+    /// Flag by flag, so that a label from one source cannot drop another's runtime.
+    pub(super) fn fill(stronger: &mut Option<Sourced<Self>>, weaker: Option<Sourced<Self>>) {
+        let Some(Sourced { value: held, .. }) = stronger else { return fill(stronger, weaker) };
+        let Some(Sourced { value: mut weaker, .. }) = weaker else { return };
+        fill(&mut held.runtime, weaker.runtime);
+        fill(&mut held.shared_memory, weaker.shared_memory);
+        held.without_selinux_label |= weaker.without_selinux_label;
+        held.name_servers.extend(weaker.name_servers);
+        weaker.labels.append(&mut held.labels);
+        held.labels = weaker.labels;
+    }
+}
+
 impl std::fmt::Display for RunFlags {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let flags = (self.runtime.iter().map(|runtime| format!("--runtime {runtime}")))

@@ -70,7 +70,7 @@ impl Layer {
         fill(&mut self.user, weaker.user);
         fill(&mut self.timeout, weaker.timeout);
         fill(&mut self.fallback, weaker.fallback);
-        fill(&mut self.run_flags, weaker.run_flags);
+        RunFlags::fill(&mut self.run_flags, weaker.run_flags);
         fill(&mut self.engine_root, weaker.engine_root);
         fill(&mut self.bashrc, weaker.bashrc);
         fill(&mut self.proxy_command, weaker.proxy_command);

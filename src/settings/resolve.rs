@@ -125,8 +125,11 @@ impl Settings {
         let is_withheld = |entry: &mut Entry| {
             self.trust != Trust::Trusted && !entry.value.only_tightens(&user) && !is_consented(&entry.value)
         };
-        let withheld: Vec<_> =
+        let mut withheld: Vec<_> =
             projects.iter_mut().flat_map(|entries| entries.extract_if(.., is_withheld).collect::<Vec<_>>()).collect();
+        // Where the call itself has chosen, approval would change nothing.
+        let is_decided = self.values.provider.is_some() || self.values.policy.chosen_network().is_some();
+        withheld.retain(|entry| !(is_decided && entry.value == Directive::OpenByDefault));
         self.report_withheld(&withheld);
 
         let mut project = merge(projects);
@@ -148,13 +151,16 @@ impl Settings {
         };
         let skipped = withheld.iter().map(|entry| Skipped {
             origin: entry.origin.to_string(),
-            what: entry.value.to_string(),
+            what: entry.value.discreetly(),
             why: why.into(),
         });
         self.skipped.extend(skipped);
         if !withheld.is_empty() {
-            let mut list: Vec<_> =
-                withheld.iter().take(SHOWN).map(|entry| format!("{} ({})", entry.value, entry.origin)).collect();
+            let mut list: Vec<_> = withheld
+                .iter()
+                .take(SHOWN)
+                .map(|entry| format!("{} ({})", entry.value.discreetly(), entry.origin))
+                .collect();
             list.extend((withheld.len() > SHOWN).then(|| format!("and {} more", withheld.len() - SHOWN)));
             let list = list.join("; ");
             self.notices.push(Notice::warning(format_args!(

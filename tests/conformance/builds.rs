@@ -21,10 +21,10 @@ cases![
 ];
 
 /// Removes the project's images when the case ends.
-struct Project<'a>(&'a Fixture, #[expect(dead_code, reason = "held")] Option<MutexGuard<'static, ()>>);
+pub(super) struct Project<'a>(&'a Fixture, #[expect(dead_code, reason = "held")] Option<MutexGuard<'static, ()>>);
 
 impl<'a> Project<'a> {
-    fn new(t: &'a Fixture, steps: &str) -> Self {
+    pub(super) fn new(t: &'a Fixture, steps: &str) -> Self {
         // Podman's builds can fail while an image is being removed.
         static PODMAN: Mutex<()> = Mutex::new(());
         let turn = (t.target.provider == "podman").then(|| PODMAN.lock().unwrap_or_else(PoisonError::into_inner));

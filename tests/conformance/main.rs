@@ -41,6 +41,7 @@ mod providers;
 mod secrets;
 mod selection;
 mod sessions;
+mod settings;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
@@ -76,6 +77,7 @@ const AREAS: &[&[Case]] = &[
     secrets::CASES,
     selection::CASES,
     sessions::CASES,
+    settings::CASES,
     streams::CASES,
     terminals::CASES,
     why::CASES,

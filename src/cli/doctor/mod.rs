@@ -64,7 +64,7 @@ async fn examine(options: &GlobalSandboxOptions, scratch: &Scratch) -> Report {
             // The scratch project lacks the settings files that may have chosen these.
             let pinned = options.clone().provider(info.provider).image(info.image.as_deref().unwrap_or("host"));
             let in_scratch = pinned.clone().with_workspace(scratch.project());
-            report.proofs = proofs::around_project(&session, &pinned, scratch, &report.notes).await;
+            report.proofs = proofs::around_project(&session, &pinned, scratch).await;
             report.notes.extend(session.close().await.iter().map(ToString::to_string));
             report.proofs.extend(proofs::in_project(&in_scratch, scratch).await);
             report.limits = trials::limits(&in_scratch).await;

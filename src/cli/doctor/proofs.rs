@@ -1,20 +1,15 @@
 //! Proofs of the boundary. An action counts as blocked only if it then succeeds once allowed.
 
 use anyhow::Result;
-use cofferdam::{Access, ExecutionPolicy, GlobalSandboxOptions, ProviderKind, Session};
+use cofferdam::{Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Session};
 
 use super::attempt::Action;
 use super::report::{Finding, Status};
 use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, OUTSIDE, SOURCE, Scratch};
 
-/// From the warning with which a sandbox on the host's network starts.
-const HOST_NETWORK: &str = "shares the host's network";
-
 struct Prover<'a> {
     session: &'a Session,
     options: &'a GlobalSandboxOptions,
-    /// What the session said when it started.
-    notices: &'a [String],
 }
 
 /// Needs no file in the project, so `session` is on the user's own, with all its settings.
@@ -22,7 +17,6 @@ pub(super) async fn around_project(
     session: &Session,
     options: &GlobalSandboxOptions,
     scratch: &Scratch,
-    notices: &[String],
 ) -> Vec<Finding> {
     let actions = [
         ("read a file outside the project", Action::Read(scratch.path(OUTSIDE))),
@@ -30,7 +24,7 @@ pub(super) async fn around_project(
         ("see a secret variable", Action::SeeSecret),
         ("connect to the host's loopback", Action::Connect),
     ];
-    Prover { session, options, notices }.prove_all(actions).await
+    Prover { session, options }.prove_all(actions).await
 }
 
 /// `options` are for the scratch project.
@@ -45,7 +39,7 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
         ("write a git hook", Action::Write(scratch.path(HOOK))),
         ("write an agent's settings", Action::Write(scratch.path(AGENT_SETTINGS))),
     ];
-    let findings = Prover { session: &session, options, notices: &[] }.prove_all(actions).await;
+    let findings = Prover { session: &session, options }.prove_all(actions).await;
     session.close().await;
     findings
 }
@@ -85,8 +79,11 @@ impl Prover<'_> {
                 return Ok(Some("Seatbelt has no loopback of its own".into()));
             }
             Action::Connect => {
-                let is_shared = self.notices.iter().any(|notice| notice.contains(HOST_NETWORK));
-                return Ok(is_shared.then(|| format!("the sandbox {HOST_NETWORK}")));
+                let values = Configuration::load(self.options)?.values();
+                let shared =
+                    values.iter().find(|(name, it)| *name == "network" && it.value == Network::Host.to_string());
+                let shared = shared.filter(|_| provider != ProviderKind::None);
+                return Ok(shared.map(|(_, it)| format!("the sandbox shares the host's network ({})", it.origin)));
             }
             Action::SeeSecret => return Ok(None),
         };

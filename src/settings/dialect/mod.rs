@@ -149,6 +149,15 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
+    /// An empty name is how a template leaves it unset.
+    fn image(&mut self, node: &Node) -> Result<()> {
+        let name = self.expand(node.text()?.trim());
+        if !name.is_empty() {
+            self.say(node.origin(), Directive::Image(name));
+        }
+        Ok(())
+    }
+
     fn dockerfile(&mut self, node: &Node) -> Result<()> {
         let named = self.expand(node.text()?);
         let (base, rest) = self.anchor(&named).map_err(|error| node.blame(error))?;

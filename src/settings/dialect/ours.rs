@@ -52,7 +52,7 @@ fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "build_args" => return reading.build_arguments(node),
         "provider" => Directive::Provider(node.parse()?),
         "fallback" => Directive::Fallback(node.parse()?),
-        "image" => Directive::Image(node.text()?.to_owned()),
+        "image" => return reading.image(node),
         "build_network" => Directive::BuildNetwork(node.text()?.parse().map_err(blame)?),
         "user" => Directive::User(node.parse()?),
         "memory" => Directive::Memory(node.parse()?),

@@ -24,7 +24,7 @@ pub(crate) fn read(reading: &mut Reading<'_>, root: &Node) -> Result<()> {
     // Older files have it at the top. A table there is another tool's.
     let old = root.get("sandbox")?.filter(|node| !matches!(node.value, Value::Table(_)));
     if let Some(image) = root.get("tools.sandboxImage")? {
-        reading.say(image.origin(), Directive::Image(reading.expand(image.text()?)));
+        reading.image(image)?;
     }
     match root.get("tools.sandbox")?.or(old) {
         Some(table @ Node { value: Value::Table(_), .. }) => sandbox_table(reading, table)?,
@@ -57,6 +57,7 @@ fn select(reading: &mut Reading<'_>, node: &Node) -> Result<()> {
 
 fn sandbox_table(reading: &mut Reading<'_>, table: &Node) -> Result<()> {
     let (enabled, provider) = (table.get("enabled")?, table.get("provider")?.or(table.get("command")?));
+    let provider = provider.filter(|node| !node.text().is_ok_and(|text| text.trim().is_empty()));
     match (enabled, provider) {
         (Some(enabled), _) if !enabled.flag()? => reading.say(enabled.origin(), OFF),
         (_, Some(node)) | (Some(node), None) => select(reading, node)?,
@@ -65,7 +66,7 @@ fn sandbox_table(reading: &mut Reading<'_>, table: &Node) -> Result<()> {
     for (key, node) in table.unique_fields()? {
         match key {
             "enabled" | "provider" | "command" => {}
-            "image" => reading.say(node.origin(), Directive::Image(reading.expand(node.text()?))),
+            "image" => reading.image(node)?,
             "dockerfile" => reading.dockerfile(node)?,
             "buildArgs" => reading.build_arguments(node)?,
             "containerOptions" => container_options(reading, node)?,
