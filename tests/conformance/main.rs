@@ -25,6 +25,7 @@ macro_rules! cases {
 
 mod basics;
 mod builds;
+mod clients;
 mod commands;
 mod covers;
 mod doctor;
@@ -35,8 +36,10 @@ mod images;
 mod isolation;
 mod lifetime;
 mod limits;
+mod network;
 mod paths;
 mod policy;
+mod ports;
 mod providers;
 mod secrets;
 mod selection;
@@ -46,6 +49,7 @@ mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminals;
+mod upstream;
 mod why;
 
 use std::cell::RefCell;
@@ -61,6 +65,7 @@ use support::{Fixture, Need, Scratch, TARGETS, Target};
 const AREAS: &[&[Case]] = &[
     basics::CASES,
     builds::CASES,
+    clients::CASES,
     commands::CASES,
     covers::CASES,
     doctor::CASES,
@@ -71,8 +76,10 @@ const AREAS: &[&[Case]] = &[
     isolation::CASES,
     lifetime::CASES,
     limits::CASES,
+    network::CASES,
     paths::CASES,
     policy::CASES,
+    ports::CASES,
     providers::CASES,
     secrets::CASES,
     selection::CASES,
@@ -80,6 +87,7 @@ const AREAS: &[&[Case]] = &[
     settings::CASES,
     streams::CASES,
     terminals::CASES,
+    upstream::CASES,
     why::CASES,
 ];
 

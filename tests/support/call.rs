@@ -42,6 +42,11 @@ impl Call {
         self.args([name.as_ref(), value.as_ref()])
     }
 
+    /// Gives each name the address of the host's loopback, so that no resolver is asked.
+    pub fn loopback_names(self, names: &[&str]) -> Self {
+        names.iter().fold(self, |call, name| call.opt("--add-host", format!("{name}:127.0.0.1")))
+    }
+
     pub fn image(mut self, image: &str) -> Self {
         self.image = Some(image.into());
         self

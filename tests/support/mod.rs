@@ -8,6 +8,7 @@ mod running;
 mod server;
 mod target;
 pub mod terminal;
+mod web;
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ pub use host::Scratch;
 pub use running::Running;
 pub use server::NotFoundServer;
 pub use target::{Need, TARGETS, Target};
+pub use web::{WebServer, free_port};
 
 /// A watchdog against hangs, never a measure of speed.
 const PATIENCE: Duration = Duration::from_secs(60);
