@@ -33,7 +33,8 @@ pub(super) async fn serve(egress: Arc<Egress>, client: impl Stream) {
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD);
-    server.preserve_header_case(true).auto_date_header(false).half_close(true);
+    // A client that hangs up ends its request, or a silent server would keep its place for ever.
+    server.preserve_header_case(true).auto_date_header(false).half_close(false);
     let _ = server.serve_connection(TokioIo::new(client), service).with_upgrades().await;
     let tunnel = locked(&granted).take();
     if let Some((upgrade, server)) = tunnel

@@ -3,8 +3,8 @@
 use crate::support::{Fixture, WebServer};
 
 cases![
-    tools_reach_an_allowed_name_and_no_other[Tool("curl"), Tool("git"), Tool("node"), Tool("openssl"), Tool("pip3")],
-    large_bodies_pass_unchanged[Tool("curl")],
+    tools_reach_an_allowed_name_and_no_other[Namespaces, Tool("curl"), Tool("node"), Tool("openssl"), Tool("pip3")],
+    large_bodies_pass_unchanged[Namespaces, Tool("curl")],
 ];
 
 /// Serves its folder, with a package in it, over HTTP and TLS until its input ends.
@@ -75,7 +75,7 @@ fn tools_reach_an_allowed_name_and_no_other(t: &Fixture) {
 
     let refused = WebServer::start("refused");
     for client in [CURL, SOCKS, GIT, FETCH] {
-        t.exec(format!("URL={}; {client}", refused.url("refused.test"))).fails().says("refused.test");
+        t.exec(format!("URL={}; ! ({client})", refused.url("refused.test"))).exits(0).says("refused.test");
     }
     assert_eq!(refused.connections(), 0);
 }

@@ -10,6 +10,7 @@ cases![
     name_of_a_local_address_needs_that_address_listed[Tool("curl")],
     bad_requests_harm_nothing[Tool("curl"), Tool("python3")],
     stalled_connections_hold_up_nothing[Tool("curl"), Tool("python3")],
+    connections_are_bounded[Provider("linux"), Unprivileged, Tool("curl"), Tool("python3")],
     why_explains_a_host,
     invalid_entries_stop_the_run,
 ];
@@ -146,8 +147,40 @@ fn stalled_connections_hold_up_nothing(t: &Fixture) {
 
     let download = format!("curl -fsS {}/zeros/8000000 | wc -c", server.url("allowed.test"));
     assert_eq!(t.exec(download).ok().trim(), "8000000");
-    t.stop();
-    stalled.finish();
+    stalled.send_last(Vec::new());
+    stalled.finish().exited(0);
+    eventually("the abandoned connections are closed", || server.is_idle());
+}
+
+/// Opens tunnels until one is closed instead, and prints how many it got.
+const CROWD: &str = r#"
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+held = []
+try:
+    while len(held) < 900:
+        client = send(b"CONNECT " + target + b" HTTP/1.1\r\n\r\n")
+        if b" 200 " not in client.recv(1000):
+            break
+        held.append(client)
+except ConnectionError:
+    pass
+print(len(held), "held", flush=True)
+sys.stdin.read()
+"#;
+
+fn connections_are_bounded(t: &Fixture) {
+    let server = WebServer::start("hello");
+    allowing(t.sandboxed("start")).ok();
+    t.write("crowd.py", [CONNECT_TO_PROXY, CROWD].concat());
+    let mut crowd = t.exec(format!("python3 crowd.py allowed.test:{}", server.port)).spawn();
+    crowd.expect(" held");
+    assert_eq!(t.exec("echo alive").ok(), "alive\n");
+    crowd.send_last(Vec::new());
+    assert_eq!(crowd.finish().stdout, "512 held\n");
+
+    eventually("the connections are closed", || server.is_idle());
+    assert_eq!(t.exec(format!("curl -fsS {}", server.url("allowed.test"))).ok(), "hello");
 }
 
 fn why_explains_a_host(t: &Fixture) {

@@ -11,6 +11,7 @@ const MAX_HEAD: u64 = 64 << 10;
 #[derive(Default)]
 struct State {
     connections: AtomicUsize,
+    ended: AtomicUsize,
     heads: Mutex<Vec<String>>,
     stopped: AtomicBool,
 }
@@ -32,7 +33,10 @@ impl WebServer {
             for client in listener.incoming().flatten().take_while(|_| !shared.stopped.load(Ordering::SeqCst)) {
                 shared.connections.fetch_add(1, Ordering::SeqCst);
                 let state = shared.clone();
-                thread::spawn(move || serve(&client, greeting, &state));
+                thread::spawn(move || {
+                    let _ = serve(&client, greeting, &state);
+                    state.ended.fetch_add(1, Ordering::SeqCst);
+                });
             }
         });
         Self { port, state }
@@ -45,6 +49,11 @@ impl WebServer {
 
     pub fn connections(&self) -> usize {
         self.state.connections.load(Ordering::SeqCst)
+    }
+
+    /// Whether every connection so far has ended.
+    pub fn is_idle(&self) -> bool {
+        self.state.ended.load(Ordering::SeqCst) == self.connections()
     }
 
     /// The request line and headers of every request so far.
