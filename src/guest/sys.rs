@@ -179,6 +179,13 @@ mod linux {
     }
 }
 
+/// Moves this process into a new user namespace.
+#[cfg(target_os = "linux")]
+pub(crate) fn unshare_user() -> std::io::Result<()> {
+    // SAFETY: only unsharing the descriptor table can break Rust's assumptions, and this does not.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWUSER) }?)
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::fd::AsFd;

@@ -9,6 +9,8 @@ use super::os_path;
 
 /// A step of the guest's role `finish`: let anyone listen on low ports. Never on the host's network.
 pub(crate) const OPEN_LOW_PORTS: &str = "open-low-ports";
+/// A step, followed by `UID:GID`: stop being the root of bubblewrap's user namespace.
+pub(crate) const BECOME: &str = "become=";
 /// A step of the guest's role `finish`: make read-only what uid 0 could change without any capability.
 pub(crate) const SEAL: &str = "seal";
 

@@ -9,12 +9,14 @@ use std::time::Duration;
 use super::{HOSTNAME, Order, Started, guest, kernel_setting, linux, native_abilities};
 use crate::boundary::{Identity, SUPPORT};
 use crate::error::{Error, Result};
-use crate::protocol::launch::{Bubblewrap, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL};
+use crate::protocol::launch::{BECOME, Bubblewrap, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL};
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::{self, State};
 
 /// What the guest needs to seal mounts and change user. It gives them up before any command.
 const SETUP_CAPABILITIES: [&str; 4] = ["CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"];
+/// What the guest needs to open low ports and then map its user.
+const RELAY_CAPABILITIES: [&str; 2] = ["CAP_NET_ADMIN", "CAP_SETFCAP"];
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Bwrap {
@@ -40,15 +42,26 @@ impl Bwrap {
         let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into()];
         command.extend((network == NetworkNamespace::Own).then(|| OPEN_LOW_PORTS.into()));
         command.extend((order.host.uid == 0).then(|| SEAL.into()));
+        let Identity { uid, gid, .. } = order.boundary.identity;
+        command.extend(starts_as_root(order).then(|| format!("{BECOME}{uid}:{gid}").into()));
         linux::launch(ProviderKind::Bwrap, order, |mounts| {
-            let options = options(order.host, &order.boundary.identity, network, &mounts);
+            let options = options(order, network, &mounts);
             Method::Bubblewrap(Bubblewrap { program: self.program.clone(), options, command })
         })
         .await
     }
 }
 
-fn options(host: &Host, identity: &Identity, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
+/// For any user but root, bubblewrap nests a second user namespace, from which the low ports that
+/// the relay listens on cannot be opened. So the guest opens them first, and nests it itself.
+fn starts_as_root(order: &Order<'_>) -> bool {
+    let boundary = &order.boundary;
+    let has_low_port = boundary.connections.host_ports.iter().any(|port| port.value.get() < 1024);
+    order.host.uid != 0 && (boundary.relay.is_some() || has_low_port)
+}
+
+fn options(order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
+    let (host, identity) = (order.host, &order.boundary.identity);
     let mut words = vec!["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME];
     words.extend(["--as-pid-1", "--die-with-parent", "--chdir", "/", "--cap-drop", "ALL"]);
     words.extend((network == NetworkNamespace::Own).then_some("--unshare-net"));
@@ -56,6 +69,9 @@ fn options(host: &Host, identity: &Identity, network: NetworkNamespace, mounts: 
     if host.uid == 0 {
         // No user namespace: bubblewrap maps one id only, and the project may be another user's.
         words.extend(SETUP_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
+    } else if starts_as_root(order) {
+        words.extend(["--unshare-user", "--uid", "0", "--gid", "0"]);
+        words.extend(RELAY_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
     } else {
         words.extend(["--unshare-user", "--uid", &uid, "--gid", &gid]);
     }

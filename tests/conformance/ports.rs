@@ -13,6 +13,7 @@ cases![
     open_keeps_to_deny_entries[Tool("curl")],
     host_network_is_shared_with_a_warning[Namespaces, Tool("curl")],
     engine_networks_are_joined[Engine, Root],
+    relay_leaves_the_user_unprivileged[NativeLinux],
     named_network_needs_an_engine[NativeLinux],
     one_command_can_have_another_network[Namespaces, Tool("curl")],
 ];
@@ -125,6 +126,11 @@ fn engine_networks_are_joined(t: &Fixture) {
         assert_eq!(networks_of(t), joined);
         t.stop();
     }
+}
+
+fn relay_leaves_the_user_unprivileged(t: &Fixture) {
+    let call = t.run("id; grep -hE '^(Cap|NoNewPrivs)' /proc/self/status /proc/1/status; stat -c %u:%g . ~");
+    assert_eq!(allowing(call.clone()).ok(), call.ok());
 }
 
 fn named_network_needs_an_engine(t: &Fixture) {

@@ -1,16 +1,16 @@
 //! What the built-in provider does and bubblewrap has no option for, done from inside its sandbox.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
+use std::{fs, io};
 
 use rustix::fs::StatVfsMountFlags;
 use rustix::mount::{self, MountFlags};
 
 use super::filesystem::{DEVICES, KERNEL_CONTROLS};
 use super::launch::open_low_ports;
-use crate::Step;
-use crate::protocol::launch::{OPEN_LOW_PORTS, SEAL};
+use crate::protocol::launch::{BECOME, OPEN_LOW_PORTS, SEAL};
+use crate::{Step, sys};
 
 pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
     steps.iter().try_for_each(|step| match step.to_str() {
@@ -20,8 +20,19 @@ pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
         }
         Some(SEAL) => (KERNEL_CONTROLS.iter().chain(&DEVICES).map(Path::new).filter(|path| path.exists()))
             .try_for_each(|path| seal(path).step(format_args!("make {} read-only", path.display()))),
-        _ => Err(io::ErrorKind::InvalidInput.into()),
+        other => {
+            let ids = other.and_then(|step| step.strip_prefix(BECOME)?.split_once(':'));
+            let (uid, gid) = ids.ok_or(io::ErrorKind::InvalidInput)?;
+            nest_user(uid, gid).step("change user in a nested namespace")
+        }
     })
+}
+
+fn nest_user(uid: &str, gid: &str) -> io::Result<()> {
+    sys::unshare_user()?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} 0 1"))?;
+    fs::write("/proc/self/gid_map", format!("{gid} 0 1"))
 }
 
 /// Unlike bubblewrap's `--remount-ro`, this leaves a device usable.
