@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Image,
     /// The live session differs from what was asked for.
     Conflict,
+    /// A rule wants the user asked, and the caller [can ask](crate::Command::can_ask).
+    NeedsApproval,
     /// The sandbox or the session has ended.
     Lost,
     /// A file or process of Cofferdam's own could not be used.

@@ -21,6 +21,8 @@
 #[cfg(not(unix))]
 compile_error!("Cofferdam runs on Linux and macOS. On Windows, use it inside WSL2.");
 
+mod agent;
+mod audit;
 mod boundary;
 mod configuration;
 mod egress;
@@ -35,6 +37,8 @@ mod settings;
 mod state;
 mod wire;
 
+pub use agent::{Agent, HookCall};
+pub use audit::{AuditLog, LogEntry};
 pub use boundary::{Access, Explanation};
 pub use configuration::{Configuration, Grant, Setting};
 pub use error::{Error, ErrorKind, Result};

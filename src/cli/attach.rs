@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use cofferdam::{Command, Event, Execution, Outcome, Output, Reason, Stdin, Stream};
+use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Output, Reason, Stdin, Stream};
 use rustix::event::PollFlags;
 use serde_json::json;
 
@@ -43,6 +43,9 @@ pub(super) struct How {
     /// Give the command a terminal even if stdin or stdout is not one
     #[arg(short, long)]
     tty: bool,
+    /// The user has approved this command already, should a rule want that asked
+    #[arg(long)]
+    approved: bool,
     /// Print one JSON object with the result instead of streaming
     #[arg(long)]
     json: bool,
@@ -57,6 +60,23 @@ impl How {
         let command = each(command, self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)), Command::cwd);
         let command = each(command, timeout, Command::timeout);
         if self.has_terminal() { command.terminal(terminal::size()) } else { command.piped_stdin() }
+    }
+
+    /// Starts `command`, asking the user first if a rule wants that.
+    pub(super) async fn spawn(&self, command: Command, spawn: impl AsyncFn(Command) -> cofferdam::Result<Execution>) -> cofferdam::Result<Execution> {
+        if self.approved || !terminal::can_ask() {
+            return spawn(if self.approved { command.approved() } else { command }).await;
+        }
+        match spawn(command.clone().can_ask()).await {
+            Err(question) if question.kind() == ErrorKind::NeedsApproval => {
+                print::remark(question);
+                // On a thread, so that Ctrl-C is still heard.
+                let (answer, answered) = tokio::sync::oneshot::channel();
+                std::thread::spawn(move || answer.send(terminal::confirm("Run it?")));
+                spawn(if answered.await == Ok(Some(true)) { command.approved() } else { command.declined() }).await
+            }
+            started => started,
+        }
     }
 
     /// Sees the command through, and returns the status to exit with.

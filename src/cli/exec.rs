@@ -42,7 +42,7 @@ async fn in_session(
     let command = how.shape(command, options.workspace(), sandbox.timeout);
     let session = session.open(options)?;
     let mut signals = Signals::listen()?;
-    match signals.unless_interrupted(session.spawn(command)).await {
+    match signals.unless_interrupted(how.spawn(command, async |command| session.spawn(command).await)).await {
         Ok(execution) => how.attach(execution?, signals).await,
         Err(status) => Ok(status),
     }

@@ -3,9 +3,10 @@
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use cofferdam::Agent;
 
-use super::options::Workspace;
+use super::options::{Workspace, parse};
 use super::print;
 
 const CONFIG: &str = r#"# Cofferdam's settings for this project. Each key is the flag of the same name.
@@ -24,9 +25,62 @@ version = 1
 # timeout = "10m"
 "#;
 
-pub(super) fn init(workspace: &Workspace) -> Result<u8> {
-    create(&workspace.options()?.workspace().join(".cofferdam/config.toml"), CONFIG)?;
+const GUARDRAILS: &str = include_str!("guardrails.toml");
+const EXAMPLE_PROTECTION: &str = "# protect = [\"AGENTS.md\"]";
+/// Rules see only what a line says. These hold against `sed -i` and scripts as well.
+const PROTECTION: &str = "protect = [\"AGENTS.md\", \"CLAUDE.md\", \"GEMINI.md\"]";
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Install the hook for this agent: gemini, qwen or claude
+    #[arg(value_parser = parse::<Agent>)]
+    agent: Option<Agent>,
+    /// Add rules that keep an agent off main and out of its instruction files
+    #[arg(long)]
+    guardrails: bool,
+}
+
+pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
+    let options = workspace.options()?;
+    let root = options.workspace();
+    ensure!(root.is_dir(), "the workspace {} is not a folder", root.display());
+    let (config, rules) = (root.join(".cofferdam/config.toml"), root.join(".cofferdam/policies/guardrails.toml"));
+    if let Some(agent) = args.agent {
+        let did = if agent.install(root, &program()?)? { "installed Cofferdam in" } else { "kept" };
+        print::line(print::harmless(format_args!("{did} {}", agent.settings_file(root).display())));
+    }
+    if args.guardrails {
+        create(&config, &CONFIG.replace(EXAMPLE_PROTECTION, PROTECTION))?;
+        create(&rules, GUARDRAILS)?;
+        protect_instructions(&config)?;
+    } else if args.agent.is_none() {
+        create(&config, CONFIG)?;
+    }
+    if !rules.exists() {
+        print::line("For rules that keep an agent off main and out of its instruction files: cofferdam init --guardrails");
+    }
     Ok(0)
+}
+
+/// By name if the agent will find it so, since a team shares the project's settings.
+fn program() -> Result<String> {
+    let this = std::env::current_exe()?.canonicalize()?;
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&search).find_map(|folder| folder.join("cofferdam").canonicalize().ok());
+    let named = if found.as_ref() == Some(&this) { Some("cofferdam") } else { this.to_str() };
+    named.map(str::to_owned).context("this program's path is not UTF-8")
+}
+
+/// Fills in the line that an earlier `init` left as an example. Anything else is the user's to edit.
+fn protect_instructions(config: &Path) -> Result<()> {
+    let text = std::fs::read_to_string(config).with_context(|| format!("cannot read {}", config.display()))?;
+    let has_own = text.lines().any(|line| line.trim_start().starts_with("protect"));
+    if !has_own && text.contains(EXAMPLE_PROTECTION) {
+        std::fs::write(config, text.replacen(EXAMPLE_PROTECTION, PROTECTION, 1))?;
+    } else if !text.contains(PROTECTION) {
+        print::remark(format_args!("warning: scripts can still change the instruction files until {} has: {PROTECTION}", config.display()));
+    }
+    Ok(())
 }
 
 /// Never replaces a file.

@@ -5,7 +5,9 @@ mod build;
 mod config;
 mod doctor;
 mod exec;
+mod hook;
 mod init;
+mod log;
 mod options;
 mod print;
 mod prune;
@@ -21,7 +23,7 @@ mod why;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Cofferdam failed or was misused. Kept apart from any status that a command is likely to return.
 const FAILED: u8 = 125;
@@ -58,8 +60,12 @@ enum Action {
     Config(config::Args),
     /// Show what the project's files would grant, and approve it
     Trust(trust::Args),
-    /// Write a short commented config for the project
-    Init,
+    /// Write a short commented config for the project, or install an agent's hook
+    Init(init::Args),
+    /// Answer an agent's hook: judge a tool call, and route shell commands into the sandbox
+    Hook(hook::Args),
+    /// Show the audit log
+    Log(log::Args),
     /// Try each provider, and prove the boundary on the selected one
     Doctor(doctor::Args),
     /// Explain what commands may do with a path or a host, and what would change that
@@ -79,7 +85,12 @@ pub(crate) fn main() -> ExitCode {
                 Some(complaint) => print::lines(complaint),
                 None => drop(usage.print()),
             }
-            if usage.use_stderr() { FAILED } else { 0 }
+            let is_hook = Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|it| it.subcommand_name() == Some("hook"));
+            match (usage.use_stderr(), is_hook) {
+                (false, _) => 0,
+                (true, true) => hook::BLOCK,
+                (true, false) => FAILED,
+            }
         }
     };
     ExitCode::from(status)
@@ -103,7 +114,9 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Prune => prune::prune().await,
             Action::Config(args) => config::config(&workspace, &args),
             Action::Trust(args) => trust::trust(&workspace, &args),
-            Action::Init => init::init(&workspace),
+            Action::Init(args) => init::init(&workspace, &args),
+            Action::Hook(args) => hook::hook(&workspace, &args),
+            Action::Log(args) => log::log(&workspace, &args),
             Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
             Action::Why(args) => why::why(&workspace, &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),

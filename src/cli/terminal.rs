@@ -51,9 +51,13 @@ pub(super) fn restore() {
     }
 }
 
+pub(super) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal() && !is_in_background()
+}
+
 /// Asks a yes-or-no question. None if there is no terminal to ask on.
 pub(super) fn confirm(question: &str) -> Option<bool> {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() || is_in_background() {
+    if !can_ask() {
         return None;
     }
     let _ = super::print::write_all(rustix::stdio::stderr(), format!("{question} [y/N] ").as_bytes());

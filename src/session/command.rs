@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::boundary::Variables;
 use crate::protocol::{Input, Program, TerminalSize, os_path};
+use crate::rules::{Mode, Rules};
 use crate::settings::ExecutionPolicy;
 
 const DEFAULT_OUTPUT_LIMIT: usize = 16 << 20;
@@ -22,8 +24,22 @@ pub struct Command {
     pub(super) timeout: Option<Duration>,
     pub(super) policy: ExecutionPolicy,
     pub(super) output_limit: usize,
+    pub(super) asking: Asking,
+    /// What a holder's client has for `--mode` and `--policy`.
+    pub(super) mode: Option<Mode>,
+    #[serde(skip)]
+    pub(super) more_rules: Option<Arc<Rules>>,
     /// The variables of a holder's client, in place of the session's own.
     pub(super) caller: Option<Variables>,
+}
+
+/// What to do when a rule wants the user asked.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Asking {
+    Impossible,
+    Possible,
+    Approved,
+    Declined,
 }
 
 impl std::fmt::Debug for Command {
@@ -51,7 +67,7 @@ impl Command {
 
     fn of(program: Program) -> Self {
         let (policy, output_limit) = (ExecutionPolicy::new(), DEFAULT_OUTPUT_LIMIT);
-        Self { program, cwd: None, input: Input::Null, timeout: None, policy, output_limit, caller: None }
+        Self { program, cwd: None, input: Input::Null, timeout: None, policy, output_limit, asking: Asking::Impossible, mode: None, more_rules: None, caller: None }
     }
 
     /// Adds arguments. For a shell line they are `$0`, `$1` and so on.
@@ -89,6 +105,22 @@ impl Command {
     /// How many bytes of each stream collected [`Output`](super::Output) keeps. The default is 16 MiB.
     pub fn output_limit(self, bytes: usize) -> Self {
         Self { output_limit: bytes, ..self }
+    }
+
+    /// Says that there is a user to ask. A rule that wants that then gives the error
+    /// [`NeedsApproval`](crate::ErrorKind::NeedsApproval), where it would otherwise refuse the command.
+    pub fn can_ask(self) -> Self {
+        Self { asking: Asking::Possible, ..self }
+    }
+
+    /// Says that the user has approved this command. A rule that denies it still holds.
+    pub fn approved(self) -> Self {
+        Self { asking: Asking::Approved, ..self }
+    }
+
+    /// Says that the user was asked and said no, so that the refusal is reported and logged as usual.
+    pub fn declined(self) -> Self {
+        Self { asking: Asking::Declined, ..self }
     }
 
     /// The command as a shell line, for people and for rules.

@@ -12,6 +12,7 @@ use super::{conflict, execution, sweep};
 use crate::boundary::Provenance;
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
+use crate::rules::Rules;
 use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, ProviderKind, Settings};
 use crate::state::State;
 use crate::{locked, provider};
@@ -28,6 +29,7 @@ pub(super) struct Core {
 
 struct Current {
     settings: Arc<Settings>,
+    rules: Arc<Rules>,
     /// None until the next command once it has been retired.
     guarded: Option<Arc<Guarded>>,
 }
@@ -52,7 +54,8 @@ impl Core {
         observer: &Observer,
     ) -> Result<Arc<Self>> {
         let settings = Arc::new(Settings::resolve(options)?);
-        settings.notices.iter().for_each(|notice| observer(notice.clone()));
+        let rules = Arc::new(Rules::of(&settings)?);
+        settings.notices.iter().chain(rules.notices()).for_each(|notice| observer(notice.clone()));
         let state = State::open(&settings.host)?;
         sweep::remove_orphans(&settings.host, &state).await?;
 
@@ -60,7 +63,7 @@ impl Core {
         let chosen = provider::candidates(settings.provider(), &settings);
         let fallbacks = provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind));
         for kind in chosen.iter().copied().chain(fallbacks) {
-            match Self::start_on(kind, options, &settings, &state, name, observer).await {
+            match Self::start_on(kind, options, (&settings, &rules), &state, name, observer).await {
                 Ok(core) => {
                     if let Some(failure) = failures.first().filter(|_| !chosen.contains(&kind)) {
                         observer(Notice::warning(format_args!(
@@ -79,7 +82,7 @@ impl Core {
     async fn start_on(
         kind: ProviderKind,
         options: &GlobalSandboxOptions,
-        settings: &Arc<Settings>,
+        (settings, rules): (&Arc<Settings>, &Arc<Rules>),
         state: &State,
         name: Option<&str>,
         observer: &Observer,
@@ -94,7 +97,7 @@ impl Core {
         {
             Ok(guarded) => {
                 announce(&guarded, observer);
-                let current = Current { settings: settings.clone(), guarded: Some(guarded) }.into();
+                let current = Current { settings: settings.clone(), rules: rules.clone(), guarded: Some(guarded) }.into();
                 Ok(Self {
                     ground,
                     options: options.clone(),
@@ -116,14 +119,20 @@ impl Core {
         self.current.lock().await.settings.clone()
     }
 
+    /// The settings and rules as they now stand on disk.
+    pub(super) async fn refresh(&self, observer: &Observer) -> Result<(Arc<Settings>, Arc<Rules>)> {
+        let mut current = self.current.lock().await;
+        if current.settings.is_stale() {
+            self.reload(&mut current, observer).await?;
+        }
+        Ok((current.settings.clone(), current.rules.clone()))
+    }
+
     /// The sandbox for a command with this policy of its own.
     pub(super) async fn lease(self: &Arc<Self>, policy: &ExecutionPolicy, observer: &Observer) -> Result<Lease> {
         let mut current = self.current.lock().await;
         if self.ground.closing.is_cancelled() {
             return Err(execution::session_ended());
-        }
-        if current.settings.is_stale() {
-            self.reload(&mut current, observer).await?;
         }
         let settings = current.settings.clone();
         let start = |policy| Guarded::start(&self.ground, &self.provenance, &settings, policy, Turn::Later, observer);
@@ -150,11 +159,13 @@ impl Core {
     async fn reload(&self, current: &mut Current, observer: &Observer) -> Result<()> {
         let (old, new) = (current.settings.clone(), Settings::resolve(&self.options)?);
         conflict::check_reload(&old, &new, &self.ground.info)?;
-        new.notices.iter().filter(|notice| !old.notices.contains(notice)).for_each(|notice| observer(notice.clone()));
+        let rules = Rules::of(&new)?;
+        let is_news = |notice: &&Notice| !old.notices.contains(notice) && !current.rules.notices().contains(notice);
+        new.notices.iter().chain(rules.notices()).filter(is_news).for_each(|notice| observer(notice.clone()));
         if new.values != old.values {
             current.retire("the settings have changed", observer).await;
         }
-        current.settings = Arc::new(new);
+        (current.settings, current.rules) = (Arc::new(new), Arc::new(rules));
         Ok(())
     }
 

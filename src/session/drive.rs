@@ -5,10 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::command::Command;
+use super::command::{Asking, Command};
 use super::core::{Core, Lease};
 use super::execution::{Controls, Sink, Stream, Update};
-use super::hints;
+use super::{hints, verdicts};
+use crate::audit::LogEntry;
+use crate::rules::{Audience, Decision, Rules, Verdict};
 use super::link::{Channel, Down};
 use super::network::Watcher;
 use super::outcome::{Denial, Outcome, Reason};
@@ -40,23 +42,60 @@ pub(super) fn launch(core: &Arc<Core>, command: Command, controls: Controls, sin
 }
 
 async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink) -> Result<Outcome> {
-    let began = Instant::now();
-    let provider = core.ground.abilities.provider;
+    let (began, ground) = (Instant::now(), &core.ground);
     let observer: Observer = Arc::new({
         let sink = sink.clone();
         move |notice| sink(Update::Notice(notice))
     });
+    let (settings, rules) = core.refresh(&observer).await?;
+    let line = command.line();
+    let verdict = judge(&command, &line, &rules);
+    let mut outcome = match (verdict.decision, command.asking) {
+        (Decision::Allow, Asking::Impossible | Asking::Possible) | (Decision::Allow | Decision::AskUser, Asking::Approved) => run(&core, &command, controls, &sink, &observer).await?,
+        (Decision::AskUser, Asking::Possible) => return Err(Error::new(ErrorKind::NeedsApproval, verdicts::explain(&verdict))),
+        _ => {
+            sink(Update::Started(ground.info.provider));
+            observer(Notice::info(format_args!("refused: {}", verdicts::explain(&verdict))));
+            let (provider, denials) = (ground.info.provider, vec![verdicts::refusal(&verdict, &line)]);
+            Outcome { exit_code: NOT_EXECUTABLE, reason: Reason::Denied, duration: Duration::ZERO, provider, denials }
+        }
+    };
+    outcome.duration = began.elapsed();
+
+    let entry = LogEntry {
+        provider: Some(outcome.provider),
+        exit_code: Some(outcome.exit_code),
+        reason: Some(outcome.reason),
+        duration_ms: outcome.duration.as_millis() as u64,
+        denials: outcome.denials.clone(),
+        ..LogEntry::new(ground.info.name.as_ref().unwrap_or(&ground.info.id), &settings.workspace, line, &verdict)
+    };
+    if let Err(error) = entry.append(&ground.state, command.caller.as_ref().unwrap_or(&settings.host.variables)) {
+        observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
+    }
+    Ok(outcome)
+}
+
+fn judge(command: &Command, line: &str, rules: &Rules) -> Verdict {
+    let audience = if command.asking == Asking::Impossible { Audience::Headless } else { Audience::Interactive };
+    let check = |set: &Rules| set.check_shell(line, command.mode.unwrap_or(rules.mode()), audience);
+    let verdict = check(rules);
+    command.more_rules.as_deref().map(check).filter(|other| other.decision > verdict.decision).unwrap_or(verdict)
+}
+
+async fn run(core: &Arc<Core>, command: &Command, controls: Controls, sink: &Sink, observer: &Observer) -> Result<Outcome> {
+    let provider = core.ground.abilities.provider;
     if provider == ProviderKind::None {
         observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
     }
-    let (watcher, refusals) = watch_refusals(&observer);
-    let (lease, channel) = start(&core, &command, &watcher, &observer).await?;
+    let (watcher, refusals) = watch_refusals(observer);
+    let (lease, channel) = start(core, command, &watcher, observer).await?;
     sink(Update::Started(provider));
 
     let timeout = command.timeout.or(lease.settings.values.timeout.as_ref().map(|given| given.value));
-    let (tap, complaints) = tap(&sink, &command);
+    let (tap, complaints) = tap(sink, command);
     let end = lease.sandbox().attend(channel, controls, &tap, timeout).await;
-    let (exit_code, reason, remark) = interpret(end, &command);
+    let (exit_code, reason, remark) = interpret(end, command);
     remark.into_iter().for_each(|remark| observer(Notice::info(remark)));
     let complaints = String::from_utf8_lossy(locked(&complaints).make_contiguous()).into_owned();
     let boundary = &lease.sandbox().boundary;
@@ -68,8 +107,8 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
         observer(Notice::hint(format_args!("the sandbox denies {target}: {rule}; to change that: {remedy}")));
     }
     denials.append(&mut locked(&refusals));
-    lease.end(&observer).await;
-    Ok(Outcome { exit_code, reason, duration: began.elapsed(), provider, denials })
+    lease.end(observer).await;
+    Ok(Outcome { exit_code, reason, duration: Duration::ZERO, provider, denials })
 }
 
 /// A watcher that reports each refused host once, and the denials that it has seen.

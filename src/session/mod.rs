@@ -24,6 +24,7 @@ mod site;
 mod sockets;
 mod sweep;
 mod tunnel;
+mod verdicts;
 mod why;
 
 use std::sync::{Arc, Mutex};
@@ -36,6 +37,8 @@ pub use held::{Holder, NamedSession};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use sweep::{Pruned, prune, sweep};
 
+pub(crate) use verdicts::{explain, refusal};
+pub(crate) use why::preview;
 pub use why::{explain_host, explain_path};
 
 use self::core::Core;

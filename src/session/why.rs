@@ -12,8 +12,12 @@ use crate::{image, provider};
 
 /// What a session with these options could do with this absolute path, and why.
 pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Explanation> {
-    let settings = Settings::resolve(options)?;
-    let provider = provider::candidates(settings.provider(), &settings).first().copied().unwrap_or(ProviderKind::Linux);
+    preview(&Settings::resolve(options)?)?.explain(path)
+}
+
+/// The boundary that the first choice of provider would get.
+pub(crate) fn preview(settings: &Settings) -> Result<Boundary> {
+    let provider = provider::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
     let tools = match provider {
         ProviderKind::None => Tools::Unconfined,
@@ -23,7 +27,7 @@ pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Expla
     let abilities = Abilities { provider, tools, root: RootPowers::None, overlays: false };
     let (home, tmp) = (Path::new("/"), Path::new("/"));
     let surroundings = Surroundings { abilities: &abilities, provenance: &Provenance::new(), home, tmp };
-    Boundary::new(&settings, &settings.values.policy, surroundings)?.0.explain(path)
+    Ok(Boundary::new(settings, &settings.values.policy, surroundings)?.0)
 }
 
 /// Whether a session with these options could connect to `HOST[:PORT]`, and why. The name is not

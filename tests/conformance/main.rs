@@ -23,6 +23,7 @@ macro_rules! cases {
     };
 }
 
+mod agents;
 mod basics;
 mod builds;
 mod clients;
@@ -63,6 +64,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use support::{Fixture, Need, Scratch, TARGETS, Target};
 
 const AREAS: &[&[Case]] = &[
+    agents::CASES,
     basics::CASES,
     builds::CASES,
     clients::CASES,

@@ -59,7 +59,7 @@ fn edited_env_file_is_never_committed(t: &Fixture) {
     t.write(".env.production", "KEY=real");
 
     // Excludes do not apply to a tracked file, so git has to read it, and may not.
-    t.exec("echo new > new && git add -A").fails().says("--allow-read .env.production");
+    t.exec("echo new > new && git add -A").exits(128).says("--allow-read .env.production");
     t.exec("git add new && git commit -qm second").ok();
     assert_eq!(t.host("git show --format= --name-only").ok(), "new\n");
     assert_eq!(t.read(".env.production"), "KEY=real");

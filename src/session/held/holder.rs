@@ -22,6 +22,7 @@ use crate::session::core::Core;
 use crate::session::execution::{Control, Controller, Sink, Update};
 use crate::session::sockets::{socket_name, socket_path};
 use crate::session::{Command, collector, conflict, drive};
+use crate::rules::Rules;
 use crate::settings::Settings;
 use crate::state::SocketName;
 use crate::wire::{Frame, Reader, Sender};
@@ -210,8 +211,11 @@ async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, sha
         Purpose::Run(command) => {
             let policy = command.policy.over(&call.policy);
             let timeout = command.timeout.or(call.timeout.map(|given| given.value));
+            let has_own_rules = !call.policy_paths.is_empty();
+            let more_rules = has_own_rules.then(|| Rules::load(&options).map(Arc::new)).transpose()?;
+            let mode = call.mode.map(|given| given.value);
             run(
-                Command { policy, timeout, caller: Some(options.host.variables), ..*command },
+                Command { policy, timeout, mode, more_rules, caller: Some(options.host.variables), ..*command },
                 reader,
                 sender,
                 &shared.core,

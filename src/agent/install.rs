@@ -1,0 +1,70 @@
+//! Adding Cofferdam to an agent's settings file, and leaving all else in it as it is.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+
+use super::Agent;
+use crate::error::{Error, IoContext, Result};
+use crate::files::read_limited;
+use crate::settings::tree::{JSON_SYNTAX, Node};
+use crate::state;
+
+const MAX_FILE: u64 = 1 << 20;
+
+impl Agent {
+    /// Its settings file in a project.
+    pub fn settings_file(self, workspace: &Path) -> PathBuf {
+        workspace.join(format!(".{self}/settings.json"))
+    }
+
+    /// Installs the hook in the project's settings. `program` is how the agent is to call
+    /// `cofferdam`. Returns whether the file had to change.
+    pub fn install(self, workspace: &Path, program: &str) -> Result<bool> {
+        let file = crate::boundary::path::resolve(&self.settings_file(workspace))?.real;
+        let old = match read_limited(&file, MAX_FILE) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            read => read.on("read", &file)?,
+        };
+        let old = String::from_utf8(old).map_err(|_| Error::invalid("it is not UTF-8 text", "save it as UTF-8").at(file.display()))?;
+        let (mark, text) = old.split_at(if old.starts_with('\u{feff}') { 3 } else { 0 });
+        let new = format!("{mark}{}", self.edit(&file, text, program)?);
+        if new != old {
+            file.parent().map_or(Ok(()), std::fs::create_dir_all).on("create the folder of", &file)?;
+            let before = file.metadata().ok();
+            state::write_atomically(&file, new.as_bytes(), before.as_ref().map_or(0o644, |it| it.mode() & 0o777))?;
+            // Root must not take a user's file from them.
+            let _ = before.map(|it| std::os::unix::fs::chown(&file, Some(it.uid()), Some(it.gid())));
+        }
+        Ok(new != old)
+    }
+
+    fn edit(self, file: &Path, text: &str, program: &str) -> Result<String> {
+        // For its errors, which name the line.
+        Node::parse_json(file, text)?.get(&format!("hooks.{}", self.event()))?.map(Node::list).transpose()?;
+        let misshapen = || Error::invalid("its hooks or servers are not as the agent writes them", "mend that file").at(file.display());
+        let root = CstRootNode::parse(text, &JSON_SYNTAX).map_err(|_| misshapen())?;
+        let settings = root.object_value_or_create().ok_or_else(misshapen)?;
+        let groups = settings.object_value_or_create("hooks").and_then(|hooks| hooks.array_value_or_create(self.event()));
+        let groups = groups.ok_or_else(misshapen)?;
+
+        let hooks = groups.elements().into_iter().filter_map(|group| group.as_object()?.array_value("hooks")).flat_map(|list| list.elements());
+        let mut commands = hooks.filter_map(|hook| text_at(&hook.as_object()?, "command"));
+        if !commands.any(|command| command.contains("cofferdam") && command.contains(&format!(" hook {self}"))) {
+            // Any other failure, such as a missing program, would let the call through.
+            let command = format!("{} hook {self} || exit 2", shell_words::quote(program));
+            let hook = object([("type", "command".into()), ("command", command.into())]);
+            groups.append(object([("matcher", ".*".into()), ("hooks", CstInputValue::Array(vec![hook]))]));
+        }
+        Ok(root.to_string())
+    }
+}
+
+fn text_at(object: &CstObject, key: &str) -> Option<String> {
+    object.get(key)?.value()?.as_string_lit()?.decoded_value().ok()
+}
+
+fn object<const N: usize>(fields: [(&str, CstInputValue); N]) -> CstInputValue {
+    CstInputValue::Object(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+}

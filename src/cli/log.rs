@@ -1,0 +1,65 @@
+//! `cofferdam log`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use cofferdam::{AuditLog, Decision, LogEntry};
+
+use super::options::{self, Workspace};
+use super::print::harmless;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+
+/// It shows all projects, unless -C names one.
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Keep printing entries as they are written
+    #[arg(short, long)]
+    follow: bool,
+    /// Only entries in which something was refused
+    #[arg(long)]
+    denied: bool,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
+    let project = workspace.named().map(|folder| folder.canonicalize()).transpose()?;
+    let is_wanted = |entry: &LogEntry| {
+        (!args.denied || !entry.denials.is_empty()) && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)
+    };
+    let mut log = AuditLog::open(&options::anywhere())?;
+    loop {
+        match log.next_entry()? {
+            Some(entry) if is_wanted(&entry) => {
+                let text = if args.json { escaped(&serde_json::to_string(&entry)?) } else { describe(&entry) };
+                if writeln!(std::io::stdout(), "{text}").is_err() {
+                    return Ok(0);
+                }
+            }
+            Some(_) => {}
+            None if args.follow => std::thread::sleep(FOLLOW_INTERVAL),
+            None => return Ok(0),
+        }
+    }
+}
+
+/// JSON escapes only the first 32 control characters, and terminals obey more.
+fn escaped(json: &str) -> String {
+    json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
+}
+
+fn describe(entry: &LogEntry) -> String {
+    let LogEntry { time, session, command, duration_ms, .. } = entry;
+    let provider = entry.provider.map_or_else(|| "agent".to_owned(), |provider| provider.to_string());
+    let result = match (entry.verdict, entry.exit_code) {
+        (Decision::Deny, _) => "denied".to_owned(),
+        (_, Some(code)) => format!("exit {code}, {duration_ms} ms"),
+        (Decision::AskUser, None) => "asked".to_owned(),
+        (_, None) => "allowed".to_owned(),
+    };
+    let denials = entry.denials.iter().map(|denial| harmless(format_args!("    refused {}: {}", denial.target, denial.rule)));
+    [harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))].into_iter().chain(denials).collect::<Vec<_>>().join("\n")
+}
