@@ -89,6 +89,8 @@ impl Configuration {
             ("add_host", texts(&connections.aliases)),
             ("publish", texts(&connections.published)),
             ("proxy_command", text(&values.proxy_command, ())),
+            ("mode", text(&values.mode, "default")),
+            ("policy", list(values.policy_files.iter().map(|file| (json!(file.path.to_string_lossy()), &file.origin)))),
         ]
     }
 

@@ -41,6 +41,7 @@ pub use configuration::{Configuration, Grant, Setting};
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind, Progress};
 pub use protocol::{Signal, TerminalSize};
+pub use rules::{Audience, Decision, Mode, Rules, ToolCall, Verdict};
 pub use session::{BuildOptions, build};
 pub use session::{
     Command, Controller, Denial, DenialKind, Event, Execution, Holder, NamedSession, Outcome, Output, Pruned, Reason,

@@ -7,6 +7,7 @@ mod doctor;
 mod exec;
 mod init;
 mod options;
+mod policy;
 mod print;
 mod prune;
 mod ps;
@@ -64,6 +65,9 @@ enum Action {
     Doctor(doctor::Args),
     /// Explain what commands may do with a path or a host, and what would change that
     Why(why::Args),
+    /// Try the rules that judge commands and agents' tools
+    #[command(subcommand)]
+    Policy(Box<policy::Action>),
     #[command(hide = true)]
     Hold,
 }
@@ -106,6 +110,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Init => init::init(&workspace),
             Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
             Action::Why(args) => why::why(&workspace, &args),
+            Action::Policy(action) => policy::policy(&workspace, &action),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }
     })

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cofferdam::{
-    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, NamedSession, Network,
-    ProviderChoice, Publication, User,
+    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, Mode, NamedSession,
+    Network, ProviderChoice, Publication, User,
 };
 
 use super::print;
@@ -45,6 +45,12 @@ pub(super) struct Sandbox {
     /// Also read this settings file, in any dialect
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
+    /// Also obey the rules in this file, or in this folder's *.toml files
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+    /// Which rules apply: default, autoEdit, yolo or plan
+    #[arg(long, value_parser = parse::<Mode>)]
+    mode: Option<Mode>,
     /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
     #[arg(short, long)]
     sandbox: bool,
@@ -131,6 +137,10 @@ impl Sandbox {
         options = each(options, self.sandbox.then_some(()), |options, ()| options.sandbox());
         let settings = self.settings.as_ref().map(|file| std::path::absolute(expand(file))).transpose()?;
         options = each(options, settings, GlobalSandboxOptions::settings_file);
+        for path in &self.policy {
+            options = options.policy_file(std::path::absolute(expand(path))?);
+        }
+        options = each(options, self.mode, GlobalSandboxOptions::mode);
         options = each(options, self.provider, GlobalSandboxOptions::provider);
         options = each(options, &self.image, GlobalSandboxOptions::image);
         options = each(options, self.user, GlobalSandboxOptions::user);

@@ -1,1 +1,94 @@
-mod shell;
+//! Rules in Gemini CLI's TOML, which guide an agent. The sandbox is the boundary.
+
+mod call;
+pub(crate) mod file;
+mod javascript;
+mod judge;
+mod pattern;
+mod rule;
+pub(crate) mod shell;
+mod verdict;
+
+use std::cmp::Reverse;
+
+pub use call::ToolCall;
+pub use verdict::{Audience, Decision, Mode, Verdict};
+
+use self::judge::Judge;
+use self::rule::{Rule, SHELL};
+use crate::error::Result;
+use crate::notice::Notice;
+use crate::settings::{GlobalSandboxOptions, Settings, Tier, Trust};
+
+/// The rules of the administrator, the user and the project, ready to judge calls.
+#[derive(Debug)]
+pub struct Rules {
+    /// The first that matches decides.
+    rules: Vec<Rule>,
+    notices: Vec<Notice>,
+    mode: Mode,
+}
+
+impl Rules {
+    /// Reads every rule file that `options` calls for. A broken one is an error that names its line.
+    pub fn load(options: &GlobalSandboxOptions) -> Result<Self> {
+        Self::of(&Settings::resolve(options)?)
+    }
+
+    pub(crate) fn of(settings: &Settings) -> Result<Self> {
+        let (mut ranked, mut notices) = (Vec::new(), Vec::new());
+        for source in &settings.values.policy_files {
+            let shown = source.path.display();
+            if source.tier == Tier::UnsafeAdmin {
+                notices.push(Notice::warning(format_args!(
+                    "{shown} was skipped: it and its folder must belong to root, and be writable by nobody else"
+                )));
+                continue;
+            }
+            let mut rules = file::parse(&source.path, &source.text, &mut notices)?;
+            if source.tier == Tier::Project && settings.trust != Trust::Trusted {
+                let count = rules.len();
+                rules.retain(Rule::restricts);
+                notices.extend((rules.len() < count).then(|| {
+                    Notice::warning(format_args!(
+                        "the project is not trusted as it is, so the allow rules of {shown} were skipped. \
+                         `cofferdam trust` shows and approves them"
+                    ))
+                }));
+            }
+            ranked.extend(rules.into_iter().map(|rule| (source.tier, rule)));
+        }
+        ranked.sort_by_key(|(tier, rule)| Reverse((*tier, rule.priority, rule.decision, rule.allows_redirection)));
+        let mode = settings.values.mode.as_ref().map_or(Mode::Default, |given| given.value);
+        Ok(Self { rules: ranked.into_iter().map(|(_, rule)| rule).collect(), notices, mode })
+    }
+
+    /// Warnings about rules that can never match or were skipped. Show these.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+
+    /// The mode that the settings chose.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The rule that a [`Verdict`] names, in words.
+    pub fn describe(&self, place: &str) -> Option<String> {
+        self.rules.iter().find(|rule| rule.origin.to_string() == place).map(Rule::to_string)
+    }
+
+    /// Judges every simple command of a shell line. The strictest verdict wins.
+    pub fn check_shell(&self, line: &str, mode: Mode, audience: Audience) -> Verdict {
+        if self.rules.is_empty() {
+            return Verdict::UNMATCHED;
+        }
+        self.check_tool(&ToolCall::new(SHELL, serde_json::json!({ "command": line })), mode, audience)
+    }
+
+    /// Judges a call of any tool. One of `run_shell_command` is judged as a shell line.
+    pub fn check_tool(&self, call: &ToolCall, mode: Mode, audience: Audience) -> Verdict {
+        let rules = self.rules.iter().filter(|rule| rule.concerns(call, mode, audience)).collect();
+        Judge::new(rules, call, mode).verdict()
+    }
+}

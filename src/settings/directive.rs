@@ -8,8 +8,9 @@ use super::engine::{Dockerfile, RunFlags};
 use super::network::{Domain, HostAlias, Publication};
 use super::{
     Cpus, EnvRule, Fallback, Layer, Memory, Network, Origin, PathEffect, PathRule, ProviderChoice, ProviderKind,
-    Sourced, User,
+    RulePath, Sourced, User,
 };
+use crate::rules::Mode;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Directive {
@@ -43,6 +44,10 @@ pub(crate) enum Directive {
     AddHost(HostAlias),
     Publish(Publication),
     ProxyCommand(String),
+    Mode(Mode),
+    Rules(RulePath),
+    /// One of a project's allow rules, in words, which is only here so that trust covers it.
+    AllowRule(String),
 }
 
 pub(crate) type Entry = Sourced<Directive>;
@@ -75,6 +80,8 @@ impl Directive {
             Self::Fallback(fallback) => *fallback == Fallback::Fail,
             Self::EngineRoot(root) => !root,
             Self::Network(network) => *network == Network::None,
+            // Another mode may leave a denial out.
+            Self::Mode(mode) => *mode == user.mode.as_ref().map_or(Mode::Default, |held| held.value),
             Self::DenyDomain(_) | Self::Env(EnvRule::Remove(_)) => true,
             _ => false,
         }
@@ -138,6 +145,9 @@ impl Display for Directive {
             Self::HostPort(port) => write!(f, "allow connections to port {port} of this machine"),
             Self::AddHost(alias) => write!(f, "give {} the address {}", alias.name, alias.address),
             Self::Publish(port) => write!(f, "publish the sandbox's port {} on {}", port.port, port.on_host),
+            Self::Mode(mode) => write!(f, "judge commands in {mode} mode"),
+            Self::Rules(path) => write!(f, "read rules from {}", path.0.display()),
+            Self::AllowRule(words) => f.write_str(words),
             Self::ProxyCommand(line) => write!(f, "run {line:?} on this machine, outside the sandbox, as a proxy"),
         }
     }
@@ -167,7 +177,9 @@ impl Layer {
             }
             Directive::BuildNetwork(value) => set(&mut self.build.network, value, origin),
             Directive::Bashrc(value) => set(&mut self.bashrc, value, origin),
-            Directive::SeatbeltProfile(_) => {}
+            Directive::SeatbeltProfile(_) | Directive::AllowRule(_) => {}
+            Directive::Mode(value) => set(&mut self.mode, value, origin),
+            Directive::Rules(value) => self.policy_paths.push(Sourced { value, origin }),
             Directive::User(value) => set(&mut self.user, value, origin),
             Directive::EngineRoot(value) => set(&mut self.engine_root, value, origin),
             Directive::RunFlags(value) => RunFlags::fill(&mut self.run_flags, Some(Sourced { value, origin })),

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Build, ExecutionPolicy, Fallback, Limits, ProviderChoice, RunFlags, User};
+use super::{Build, ExecutionPolicy, Fallback, Limits, ProviderChoice, RuleFile, RulePath, RunFlags, User};
 use crate::protocol::os_path;
+use crate::rules::Mode;
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +57,11 @@ pub(crate) struct Layer {
     pub(crate) proxy_command: Option<Sourced<String>>,
     /// The selections of a provider that open the network, should they be the one that holds.
     pub(super) open_by_default: Vec<Origin>,
+    pub(crate) mode: Option<Sourced<Mode>>,
+    /// Named by options and keys.
+    pub(crate) policy_paths: Vec<Sourced<RulePath>>,
+    /// Every rule file, named or found. Only resolved settings have these.
+    pub(crate) policy_files: Vec<RuleFile>,
     pub(crate) build: Build,
     pub(crate) run_flags: Option<Sourced<RunFlags>>,
     pub(crate) limits: Limits,
@@ -75,6 +81,9 @@ impl Layer {
         fill(&mut self.bashrc, weaker.bashrc);
         fill(&mut self.proxy_command, weaker.proxy_command);
         self.open_by_default.extend(weaker.open_by_default);
+        fill(&mut self.mode, weaker.mode);
+        self.policy_paths.extend(weaker.policy_paths);
+        self.policy_files.extend(weaker.policy_files);
         self.build.fill_from(weaker.build);
         self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);

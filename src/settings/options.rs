@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Network, ProviderChoice, Sourced, User};
+use super::{Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Network, ProviderChoice, RulePath, Sourced, User};
 use crate::error::{Error, IoContext, Result};
 use crate::protocol::os_path;
+use crate::rules::Mode;
 
 /// What a [`Session`](crate::Session) starts with. Each method matches the flag of the same name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +70,18 @@ impl GlobalSandboxOptions {
     /// Also reads this file, in any dialect. It is obeyed without approval, and beats all other files.
     pub fn settings_file(self, file: impl Into<PathBuf>) -> Self {
         Self { settings_file: Some(file.into()), ..self }
+    }
+
+    /// Also obeys the rules in this file, or in this folder's `*.toml` files, as the user's own.
+    pub fn policy_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.given.policy_paths.push(Sourced::option("--policy", RulePath(path.into())));
+        self
+    }
+
+    /// Chooses the mode, which selects among the rules.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.given.mode = Some(Sourced::option("--mode", mode));
+        self
     }
 
     pub(super) fn reads_everywhere(&self) -> bool {

@@ -6,7 +6,7 @@ use super::dialect::{self, Author, Reading, Skipped, variables};
 use super::directive::{Directive, Entry, OFF};
 use super::sources::{self, Format, Source};
 use super::trust::{self, Trust};
-use super::{GlobalSandboxOptions, Host, Layer, Network, Origin, PathEffect, PathRule, ProviderChoice, Sourced};
+use super::{GlobalSandboxOptions, Host, Layer, Network, Origin, PathEffect, PathRule, ProviderChoice, Sourced, Tier};
 use crate::error::Result;
 use crate::files::Stamp;
 use crate::notice::Notice;
@@ -44,6 +44,9 @@ impl Settings {
                 PathRule { origin: Origin::File(path.clone()), ..PathRule::new(PathEffect::Protect, path.clone()) };
             settings.values.policy.paths.push(protection);
         }
+        for named in settings.values.policy_paths.clone() {
+            settings.add_named_rules(&named, Tier::User)?;
+        }
         if options.reads_everywhere() {
             settings.add_files()?;
         }
@@ -75,7 +78,7 @@ impl Settings {
         self.files.iter().any(|(file, stamp)| Stamp::of(file) != *stamp)
     }
 
-    fn watch(&mut self, file: &Path) {
+    pub(super) fn watch(&mut self, file: &Path) {
         self.files.push((file.to_owned(), Stamp::of(file)));
     }
 
@@ -114,6 +117,23 @@ impl Settings {
         let is_projects = |entry: &mut Entry| matches!(&entry.value, Directive::Dockerfile(file) if !is_home && file.path.starts_with(&self.workspace));
         projects.extend(users.iter_mut().map(|entries| entries.extract_if(.., is_projects).collect()));
         let user = merge(users);
+
+        self.add_rules_of_machine()?;
+        for named in &user.policy_paths {
+            // A user's file speaks of every project, and not every project has that file.
+            match (!is_home && named.value.0.starts_with(&self.workspace), named.value.0.exists()) {
+                (true, false) => self.watch(&named.value.0),
+                (true, true) => self.add_named_rules(named, Tier::Project)?,
+                (false, _) => self.add_named_rules(named, Tier::User)?,
+            }
+        }
+        let names_rules = |entry: &mut Entry| matches!(entry.value, Directive::Rules(_));
+        let naming = merge(projects.iter_mut().map(|entries| entries.extract_if(.., names_rules).collect()).collect());
+        naming.policy_paths.iter().try_for_each(|named| self.add_named_rules(named, Tier::Project))?;
+        if !is_home {
+            self.add_rules_of_project()?;
+        }
+        projects.push(self.allow_rules_of_project()?);
 
         self.grants = projects.iter().flatten().filter(|entry| !entry.value.only_tightens(&user)).cloned().collect();
         self.watch(&trust::file(&self.host, &self.workspace));
@@ -155,6 +175,8 @@ impl Settings {
             why: why.into(),
         });
         self.skipped.extend(skipped);
+        // The rules give their own notice.
+        let withheld: Vec<_> = withheld.iter().filter(|it| !matches!(it.value, Directive::AllowRule(_))).collect();
         if !withheld.is_empty() {
             let mut list: Vec<_> = withheld
                 .iter()

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 
 /// The most that the kernel passes as one argument, which is how the script reaches the shell.
 const MAX_BASHRC: usize = 120 << 10;
-const TOOL_FOLDERS: [&str; 3] = [".cofferdam", ".qwen", ".gemini"];
+pub(super) const TOOL_FOLDERS: [&str; 3] = [".cofferdam", ".qwen", ".gemini"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::directive::{Directive, Entry};
 use super::engine::Dockerfile;
 use super::tree::{Node, nearest};
-use super::{EnvRule, Host, Origin, PathEffect, PathRule, ProviderChoice, ProviderKind, RunFlags, Sourced};
+use super::{EnvRule, Host, Origin, PathEffect, PathRule, ProviderChoice, ProviderKind, RulePath, RunFlags, Sourced};
 use crate::error::{Error, Result};
 use crate::files::{decode_text, read_limited};
 
@@ -172,6 +172,12 @@ impl<'a> Reading<'a> {
                 );
             }
         }
+        Ok(())
+    }
+
+    fn rules(&mut self, node: &Node) -> Result<()> {
+        let (base, rest) = self.anchor(node.text()?).map_err(|error| node.blame(error))?;
+        self.say(node.origin(), Directive::Rules(RulePath(base.join(rest).components().collect())));
         Ok(())
     }
 

@@ -34,6 +34,8 @@ const KEYS: &[&str] = &[
     "allow_host_port",
     "add_host",
     "publish",
+    "policy",
+    "mode",
 ];
 
 pub(crate) fn read(reading: &mut Reading<'_>, root: &Node) -> Result<()> {
@@ -54,6 +56,8 @@ fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "fallback" => Directive::Fallback(node.parse()?),
         "image" => return reading.image(node),
         "build_network" => Directive::BuildNetwork(node.text()?.parse().map_err(blame)?),
+        "mode" => Directive::Mode(node.parse()?),
+        "policy" if node.text().is_ok() => return reading.rules(node),
         "user" => Directive::User(node.parse()?),
         "memory" => Directive::Memory(node.parse()?),
         "cpus" => Directive::Cpus(node.parse()?),
@@ -78,6 +82,7 @@ fn item(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
     let path = |effect| reading.path_rule(effect, node.text()?).map(Directive::Path).map_err(blame);
     let directive = match key {
         "allow_domain" => return reading.allow_domain(node),
+        "policy" => return reading.rules(node),
         "allow_read" => path(PathEffect::AllowRead)?,
         "allow_write" => path(PathEffect::AllowWrite)?,
         "forbid" => path(PathEffect::Forbid)?,

@@ -1,0 +1,121 @@
+//! The circumstances of a call, and the answer to it.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// How freely the agent runs. It selects the rules whose `modes` name it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Mode {
+    /// The agent asks before it acts.
+    #[default]
+    Default,
+    /// The agent edits files without asking.
+    AutoEdit,
+    /// The agent never asks. Deny and ask rules still hold.
+    Yolo,
+    /// The agent only plans.
+    Plan,
+}
+
+impl FromStr for Mode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "default" => Ok(Self::Default),
+            "autoEdit" | "auto_edit" | "auto-edit" => Ok(Self::AutoEdit),
+            "yolo" => Ok(Self::Yolo),
+            "plan" => Ok(Self::Plan),
+            _ => Err(Error::invalid(format_args!("{text:?} is not a mode"), "write default, autoEdit, yolo or plan")),
+        }
+    }
+}
+
+impl Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Default => "default",
+            Self::AutoEdit => "autoEdit",
+            Self::Yolo => "yolo",
+            Self::Plan => "plan",
+        })
+    }
+}
+
+/// Whether there is somebody to ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Audience {
+    /// A person is at a terminal.
+    Interactive,
+    /// Nobody is. The caller must take [`Decision::AskUser`] for a refusal.
+    Headless,
+}
+
+/// What is to happen to a call. The greater is the stricter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    /// It may run.
+    Allow,
+    /// It may run if the user agrees.
+    AskUser,
+    /// It must not run.
+    Deny,
+}
+
+impl FromStr for Decision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "allow" => Ok(Self::Allow),
+            "ask_user" => Ok(Self::AskUser),
+            "deny" => Ok(Self::Deny),
+            _ => Err(Error::invalid(format_args!("{text:?} is not a decision"), "write allow, deny or ask_user")),
+        }
+    }
+}
+
+impl Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Allow => "allow",
+            Self::AskUser => "ask_user",
+            Self::Deny => "deny",
+        })
+    }
+}
+
+/// What the rules say of one call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// What is to happen.
+    pub decision: Decision,
+    /// The deciding rule, as `file:line`. An allowed shell line has one only if rules allow all its commands.
+    pub rule: Option<String>,
+    /// What to tell the agent.
+    pub message: Option<String>,
+    /// The part of a shell line that decided.
+    pub part: Option<String>,
+}
+
+impl Verdict {
+    pub(crate) const UNMATCHED: Self = Self { decision: Decision::Allow, rule: None, message: None, part: None };
+
+    pub(crate) fn refusal(message: impl Display) -> Self {
+        Self { decision: Decision::Deny, message: Some(message.to_string()), ..Self::UNMATCHED }
+    }
+
+    /// No match is stricter than an allow rule, because it leaves the agent's own prompt in place.
+    pub(super) fn strictness(&self) -> (Decision, bool) {
+        (self.decision, self.decision == Decision::Allow && self.rule.is_none())
+    }
+}
