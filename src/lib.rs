@@ -30,6 +30,7 @@ mod image;
 mod notice;
 mod protocol;
 mod provider;
+mod rules;
 mod session;
 mod settings;
 mod state;
