@@ -15,8 +15,6 @@ mod wrappers;
 const MAX_LINE_BYTES: usize = 2 << 20;
 /// Compound commands, substitutions and scripts for another shell, taken together.
 const MAX_NESTING: usize = 32;
-/// The grammar may read the last branch of a `case` twice, which multiplies when they nest.
-const MAX_CASE_NESTING: usize = 4;
 const MAX_TOKENS: usize = 100_000;
 const MAX_WRAPPERS: usize = 32;
 /// All the text that is read again, expanded or copied into forms.
@@ -41,7 +39,7 @@ pub(crate) enum Unreadable {
     Syntax(String),
     #[error("it is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)]
     TooLong,
-    #[error("it nests deeper than the limit of {MAX_NESTING} levels ({MAX_CASE_NESTING} for `case`)")]
+    #[error("it nests deeper than the limit of {MAX_NESTING} levels")]
     TooDeep,
     #[error("it has more than the limit of {MAX_TOKENS} words and operators")]
     TooManyTokens,

@@ -151,7 +151,9 @@ fn text_is_as_written() {
 
 #[test]
 fn bad_syntax_is_unreadable() {
-    for line in ["a 'b", "a \"b", "a $(b", "a `b", "a )", "a &&", "if a; fi", "a >", "a\0", "sh -c 'a ('", "${a"] {
+    for line in
+        ["a 'b", "a \"b", "a $(b", "a `b", "a )", "a &&", "a ;; b", "if a; fi", "a >", "a\0", "sh -c 'a ('", "${a"]
+    {
         assert!(matches!(parse(line), Err(Unreadable::Syntax(_))), "{line:?}");
     }
 }
@@ -163,6 +165,7 @@ fn limits_hold_on_a_small_stack() {
         let pairs = [
             ("$(", ")"), ("( ", " )"), ("{ ", "; }"), ("\"${a:-", "}\""), ("if a; then ", "; fi"), ("a <(", ")"),
             ("f() { ", "; }"), ("while a; do ", "; done"), ("eval ", ""), ("a=($(", "))"), ("$[", "]"),
+            ("case a in a) ", "; esac"),
         ];
         for (open, close) in pairs {
             let nest = |levels| format!("{}a{}", open.repeat(levels), close.repeat(levels));
@@ -172,7 +175,6 @@ fn limits_hold_on_a_small_stack() {
         }
         assert_eq!(parse(&"(".repeat(100_000)), Err(Unreadable::TooDeep));
         assert!(parse(&format!("{}a && {}", "(".repeat(30), ") ".repeat(30))).is_err());
-        assert_eq!(parse(&"case a in a) ".repeat(MAX_CASE_NESTING + 1)), Err(Unreadable::TooDeep));
         assert_eq!(parse(&"a".repeat(MAX_LINE_BYTES + 1)), Err(Unreadable::TooLong));
         assert_eq!(parse(&"a;".repeat(MAX_TOKENS)), Err(Unreadable::TooManyTokens));
         assert_eq!(parse(&"{a,b}".repeat(17)), Err(Unreadable::TooManyTokens));

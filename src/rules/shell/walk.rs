@@ -198,14 +198,16 @@ fn lists(compound: &CompoundCommand) -> Result<Vec<&ast::CompoundList>> {
         CompoundCommand::BraceGroup(group) => vec![&group.list],
         CompoundCommand::Subshell(subshell) => vec![&subshell.list],
         CompoundCommand::ForClause(clause) => vec![&clause.body.list],
-        CompoundCommand::CaseClause(clause) => clause.cases.iter().filter_map(|case| case.cmd.as_ref()).collect(),
         CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => vec![&clause.0, &clause.1.list],
         CompoundCommand::IfClause(clause) => {
             let others = clause.elses.iter().flatten().flat_map(|other| other.condition.iter().chain([&other.body]));
             [&clause.condition, &clause.then].into_iter().chain(others).collect()
         }
         // The lexer passes none of these on.
-        CompoundCommand::Arithmetic(_) | CompoundCommand::ArithmeticForClause(_) | CompoundCommand::Coprocess(_) => {
+        CompoundCommand::CaseClause(_)
+        | CompoundCommand::Arithmetic(_)
+        | CompoundCommand::ArithmeticForClause(_)
+        | CompoundCommand::Coprocess(_) => {
             return Err(misplaced());
         }
     })

@@ -10,7 +10,7 @@ use brush_parser::{SourceSpan, Token};
 
 use self::redirections::HereDocument;
 use super::words::Place;
-use super::{Budget, MAX_CASE_NESTING, MAX_NESTING, Result, Unreadable};
+use super::{Budget, MAX_NESTING, Result, Unreadable};
 
 #[rustfmt::skip]
 pub(super) const KEYWORDS: &[&str] = &[
@@ -165,9 +165,13 @@ impl<'a> Lexer<'a> {
                     script.position = Position::Prefix;
                 }
             } else if let Some(separator) = SEPARATORS.iter().find(|separator| self.eat(separator)) {
-                script.operators(&[if *separator == "|&" { "|" } else { separator }]);
-                if matches!(*separator, ";;&" | ";;" | ";&") {
-                    script.position = Position::Pattern;
+                match *separator {
+                    ";;&" | ";;" | ";&" if script.open.last() == Some(&"esac") => {
+                        script.operators(&["\n"]);
+                        script.position = Position::Pattern;
+                    }
+                    "|&" => script.operators(&["|"]),
+                    other => script.operators(&[other]),
                 }
             } else {
                 self.command_word(&mut script)?;
@@ -179,9 +183,6 @@ impl<'a> Lexer<'a> {
 
     fn open(&mut self, script: &mut Script, closer: &'static str) -> Result<()> {
         script.open.push(closer);
-        if script.open.iter().filter(|closer| **closer == "esac").count() > MAX_CASE_NESTING {
-            return Err(Unreadable::TooDeep);
-        }
         self.descend()
     }
 
@@ -245,7 +246,7 @@ impl<'a> Lexer<'a> {
             "then" | "elif" | "else" | "do" => {}
             _ => return self.header(script, word),
         }
-        script.words(if word == "esac" { &["esac", "}"] } else { std::slice::from_ref(&word) });
+        script.words(&[if word == "esac" { "}" } else { word }]);
         Ok(true)
     }
 
@@ -276,8 +277,9 @@ impl<'a> Lexer<'a> {
                         return Err(missing("in"));
                     }
                 }
-                // In braces, so that the grammar cannot take `esac)` for one more pattern.
-                script.words(&["{", "case", "x", "in"]);
+                // Passed on as a group of all its branches: the grammar backtracks exponentially in nested cases.
+                script.words(&["{", "[[", "x", "]]"]);
+                script.operators(&["\n"]);
                 script.position = Position::Pattern;
             }
             "[[" => {
@@ -333,8 +335,6 @@ impl<'a> Lexer<'a> {
                 break;
             }
         }
-        script.words(&["x"]);
-        script.operators(&[")"]);
         if self.eat(")") { Ok(()) } else { Err(missing(")")) }
     }
 }
