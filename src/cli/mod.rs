@@ -9,6 +9,7 @@ mod hook;
 mod init;
 mod log;
 mod options;
+mod policy;
 mod print;
 mod prune;
 mod ps;
@@ -70,6 +71,9 @@ enum Action {
     Doctor(doctor::Args),
     /// Explain what commands may do with a path or a host, and what would change that
     Why(why::Args),
+    /// Try the rules that judge commands and agents' tools
+    #[command(subcommand)]
+    Policy(Box<policy::Action>),
     #[command(hide = true)]
     Hold,
 }
@@ -119,6 +123,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Log(args) => log::log(&workspace, &args),
             Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
             Action::Why(args) => why::why(&workspace, &args),
+            Action::Policy(action) => policy::policy(&workspace, &action),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }
     })
