@@ -44,7 +44,11 @@ impl HookCall {
             return Err(Error::invalid("the hook's input is over the limit of 64 MiB", remedy));
         }
         let input = serde_json::from_slice(input.strip_prefix(b"\xef\xbb\xbf").unwrap_or(input));
-        Ok(Self { agent, input: input.map_err(|error| Error::invalid(format_args!("cannot read the hook's input: {error}"), remedy))? })
+        Ok(Self {
+            agent,
+            input: input
+                .map_err(|error| Error::invalid(format_args!("cannot read the hook's input: {error}"), remedy))?,
+        })
     }
 
     /// The folder that the agent is in.
@@ -62,20 +66,29 @@ impl HookCall {
         let agents_mode = self.agents_mode().filter(|_| settings.values.mode.is_none());
         let (name, file_use) = tools::identify(&self.input.tool_name);
         let mut verdict = self.judge(name, &rules, agents_mode.unwrap_or(rules.mode()))?;
-        let mut denials: Vec<_> = (verdict.decision == Decision::Deny).then(|| session::refusal(&verdict, &self.summary())).into_iter().collect();
-        if let Some(denial) = file_use.filter(|_| denials.is_empty()).map_or(Ok(None), |file_use| self.path_denial(file_use, &settings))? {
+        let mut denials: Vec<_> = (verdict.decision == Decision::Deny)
+            .then(|| session::refusal(&verdict, &self.summary()))
+            .into_iter()
+            .collect();
+        if let Some(denial) = file_use
+            .filter(|_| denials.is_empty())
+            .map_or(Ok(None), |file_use| self.path_denial(file_use, &settings))?
+        {
             let Denial { target, rule, remedy, .. } = &denial;
-            verdict.message = Some(format!("The sandbox denies {target}: {rule}. Leave it alone, or ask the user for: {remedy}"));
+            verdict.message =
+                Some(format!("The sandbox denies {target}: {rule}. Leave it alone, or ask the user for: {remedy}"));
             (verdict.decision, verdict.rule) = (Decision::Deny, None);
             denials.push(denial);
         }
 
         let is_routed = name == SHELL && self.agent != Agent::Qwen && verdict.decision != Decision::Deny;
         if !is_routed {
-            let entry = LogEntry { denials, ..LogEntry::new(&self.session(), &settings.workspace, self.summary(), &verdict) };
+            let entry =
+                LogEntry { denials, ..LogEntry::new(&self.session(), &settings.workspace, self.summary(), &verdict) };
             entry.append(&State::open(&settings.host)?, &settings.host.variables)?;
         }
-        let rewritten = is_routed.then(|| self.routed(exec, &verdict, agents_mode, &settings.workspace_name)).transpose()?;
+        let rewritten =
+            is_routed.then(|| self.routed(exec, &verdict, agents_mode, &settings.workspace_name)).transpose()?;
         Ok(reply(self.agent, &verdict, rewritten).to_string())
     }
 
@@ -90,7 +103,12 @@ impl HookCall {
 
     fn line(&self) -> Result<&str> {
         let line = self.input.tool_input.get("command").and_then(Value::as_str).filter(|line| !line.contains('\0'));
-        line.ok_or_else(|| Error::invalid("the shell tool was called without a command, or with a NUL in it", "give it one line of text"))
+        line.ok_or_else(|| {
+            Error::invalid(
+                "the shell tool was called without a command, or with a NUL in it",
+                "give it one line of text",
+            )
+        })
     }
 
     /// Rules may know a tool by this agent's name for it or by Gemini CLI's. The stricter answer holds.
@@ -100,7 +118,8 @@ impl HookCall {
         }
         let own = &self.input.tool_name;
         let prefixed = own.strip_prefix("mcp__").and_then(|rest| rest.split_once("__"));
-        let server = prefixed.map(|(server, _)| server).or_else(|| self.input.mcp_context.as_ref()?["server_name"].as_str());
+        let server =
+            prefixed.map(|(server, _)| server).or_else(|| self.input.mcp_context.as_ref()?["server_name"].as_str());
         let usual = prefixed.map_or_else(|| name.to_owned(), |(server, tool)| format!("mcp_{server}_{tool}"));
         let check = |name: &str| {
             let call = ToolCall::new(name, Value::Object(self.input.tool_input.clone()));
@@ -109,7 +128,8 @@ impl HookCall {
         };
         let verdict = check(&usual);
         // Under its other name only a rule that names it may speak, not one for all tools.
-        let other = Some(own).filter(|own| **own != usual).map(|own| check(own)).filter(|other| other.rule != check("").rule);
+        let other =
+            Some(own).filter(|own| **own != usual).map(|own| check(own)).filter(|other| other.rule != check("").rule);
         let weight = |verdict: &Verdict| (verdict.decision, verdict.rule.is_some());
         Ok(other.filter(|other| weight(other) > weight(&verdict)).unwrap_or(verdict))
     }

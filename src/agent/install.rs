@@ -27,7 +27,8 @@ impl Agent {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
             read => read.on("read", &file)?,
         };
-        let old = String::from_utf8(old).map_err(|_| Error::invalid("it is not UTF-8 text", "save it as UTF-8").at(file.display()))?;
+        let old = String::from_utf8(old)
+            .map_err(|_| Error::invalid("it is not UTF-8 text", "save it as UTF-8").at(file.display()))?;
         let (mark, text) = old.split_at(if old.starts_with('\u{feff}') { 3 } else { 0 });
         let new = format!("{mark}{}", self.edit(&file, text, program)?);
         if new != old {
@@ -43,13 +44,20 @@ impl Agent {
     fn edit(self, file: &Path, text: &str, program: &str) -> Result<String> {
         // For its errors, which name the line.
         Node::parse_json(file, text)?.get(&format!("hooks.{}", self.event()))?.map(Node::list).transpose()?;
-        let misshapen = || Error::invalid("its hooks or servers are not as the agent writes them", "mend that file").at(file.display());
+        let misshapen = || {
+            Error::invalid("its hooks or servers are not as the agent writes them", "mend that file").at(file.display())
+        };
         let root = CstRootNode::parse(text, &JSON_SYNTAX).map_err(|_| misshapen())?;
         let settings = root.object_value_or_create().ok_or_else(misshapen)?;
-        let groups = settings.object_value_or_create("hooks").and_then(|hooks| hooks.array_value_or_create(self.event()));
+        let groups =
+            settings.object_value_or_create("hooks").and_then(|hooks| hooks.array_value_or_create(self.event()));
         let groups = groups.ok_or_else(misshapen)?;
 
-        let hooks = groups.elements().into_iter().filter_map(|group| group.as_object()?.array_value("hooks")).flat_map(|list| list.elements());
+        let hooks = groups
+            .elements()
+            .into_iter()
+            .filter_map(|group| group.as_object()?.array_value("hooks"))
+            .flat_map(|list| list.elements());
         let mut commands = hooks.filter_map(|hook| text_at(&hook.as_object()?, "command"));
         if !commands.any(|command| command.contains("cofferdam") && command.contains(&format!(" hook {self}"))) {
             // Any other failure, such as a missing program, would let the call through.

@@ -38,7 +38,9 @@ impl FromStr for Agent {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let known = [Self::Gemini, Self::Qwen, Self::Claude].into_iter().find(|agent| text.eq_ignore_ascii_case(&agent.to_string()));
+        let known = [Self::Gemini, Self::Qwen, Self::Claude]
+            .into_iter()
+            .find(|agent| text.eq_ignore_ascii_case(&agent.to_string()));
         known.ok_or_else(|| Error::invalid(format_args!("unknown agent {text:?}"), "use gemini, qwen or claude"))
     }
 }

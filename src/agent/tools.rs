@@ -33,16 +33,23 @@ const TOOLS: &[(&[&str], Option<FileUse>)] = &[
 const PATH_KEYS: [&str; 7] = ["file_path", "absolute_path", "notebook_path", "path", "dir_path", "paths", "include"];
 
 /// In the home folder: where agents keep plans, notes and long outputs for themselves.
-const AGENTS_OWN: [&str; 6] = [".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp", ".qwen/projects", ".qwen/tmp"];
+const AGENTS_OWN: [&str; 6] =
+    [".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp", ".qwen/projects", ".qwen/tmp"];
 
 /// The name that rules know a tool by, and how it uses files.
 pub(super) fn identify(name: &str) -> (&str, Option<FileUse>) {
-    TOOLS.iter().find(|(names, _)| names.contains(&name)).map_or((name, None), |(names, file_use)| (names[0], *file_use))
+    TOOLS
+        .iter()
+        .find(|(names, _)| names.contains(&name))
+        .map_or((name, None), |(names, file_use)| (names[0], *file_use))
 }
 
 pub(super) fn paths(input: &Value) -> Vec<&str> {
     let values = PATH_KEYS.iter().filter_map(|key| input.get(key));
-    values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)).filter_map(Value::as_str).collect()
+    values
+        .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+        .filter_map(Value::as_str)
+        .collect()
 }
 
 pub(super) fn locate(path: &str, cwd: &Path, home: &Path) -> PathBuf {

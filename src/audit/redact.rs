@@ -40,16 +40,25 @@ fn by_word(text: &str) -> String {
         let (word, after) = rest.split_at(rest.find(ends_word).unwrap_or(rest.len()));
         let separator = after.chars().next().map_or("", |c| &after[..c.len_utf8()]);
         rest = &after[separator.len()..];
-        let assigned = word.match_indices('=').map(|(at, _)| word.split_at(at + 1)).find(|(name, _)| secrets::is_secret_name(name.trim_end_matches('=')));
+        let assigned = word
+            .match_indices('=')
+            .map(|(at, _)| word.split_at(at + 1))
+            .find(|(name, _)| secrets::is_secret_name(name.trim_end_matches('=')));
         match assigned {
             _ if word.is_empty() || word == ":" => kept += word,
             _ if is_scheme(word) => (kept, is_value) = (kept + word, true),
-            _ if (is_value && !word.starts_with(['-', '$'])) || secrets::holds_secret(word) => (kept, is_value) = (kept + MASK, false),
-            Some((name, value)) if !value.is_empty() && !value.starts_with('$') => (kept, is_value) = (kept + name + MASK, false),
+            _ if (is_value && !word.starts_with(['-', '$'])) || secrets::holds_secret(word) => {
+                (kept, is_value) = (kept + MASK, false)
+            }
+            Some((name, value)) if !value.is_empty() && !value.starts_with('$') => {
+                (kept, is_value) = (kept + name + MASK, false)
+            }
             _ => {
                 let is_name = word.starts_with("--") || word.ends_with([':', '=']) || after.starts_with("\":");
-                let takes_login = word == "-u" && after.split_whitespace().next().is_some_and(|login| login.contains(':'));
-                (kept, is_value) = (kept + word, takes_login || (is_name && secrets::is_secret_name(word) && !word.contains('$')));
+                let takes_login =
+                    word == "-u" && after.split_whitespace().next().is_some_and(|login| login.contains(':'));
+                (kept, is_value) =
+                    (kept + word, takes_login || (is_name && secrets::is_secret_name(word) && !word.contains('$')));
             }
         }
         is_value &= !separator.contains([';', '&', '|', '\n']);
@@ -74,8 +83,14 @@ mod tests {
         let variables = Variables::from([("MY_TOKEN".into(), "hunter22".into())]);
         for (line, stored) in [
             ("echo hunter22 && ls -l", "echo [redacted] && ls -l"),
-            ("API_KEY='a b' run --password pw --token=t x", "API_KEY='[redacted]' run --password [redacted] --token=[redacted] x"),
-            ("curl -H \"Authorization: Bearer abc\" -u me:pw", "curl -H \"Authorization: Bearer [redacted]\" -u [redacted]"),
+            (
+                "API_KEY='a b' run --password pw --token=t x",
+                "API_KEY='[redacted]' run --password [redacted] --token=[redacted] x",
+            ),
+            (
+                "curl -H \"Authorization: Bearer abc\" -u me:pw",
+                "curl -H \"Authorization: Bearer [redacted]\" -u [redacted]",
+            ),
             ("git clone https://me:pw@example.com/r", "git clone [redacted]"),
             ("echo '-----BEGIN KEY-----\nabc\n-----END KEY-----' > k", "echo '[redacted]' > k"),
             ("git commit -m 'fix the key order'; TOKEN=$T x", "git commit -m 'fix the key order'; TOKEN=$T x"),

@@ -63,7 +63,11 @@ impl How {
     }
 
     /// Starts `command`, asking the user first if a rule wants that.
-    pub(super) async fn spawn(&self, command: Command, spawn: impl AsyncFn(Command) -> cofferdam::Result<Execution>) -> cofferdam::Result<Execution> {
+    pub(super) async fn spawn(
+        &self,
+        command: Command,
+        spawn: impl AsyncFn(Command) -> cofferdam::Result<Execution>,
+    ) -> cofferdam::Result<Execution> {
         if self.approved || !terminal::can_ask() {
             return spawn(if self.approved { command.approved() } else { command }).await;
         }

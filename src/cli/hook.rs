@@ -46,7 +46,9 @@ fn answer(workspace: &Workspace, Args { agent, sandbox }: &Args) -> Result<()> {
     for word in ["hook".to_owned(), agent.to_string()] {
         flags.iter().position(|flag| flag.eq_ignore_ascii_case(&word)).map(|at| flags.remove(at));
     }
-    let text = |path: &std::path::Path| path.to_str().map(str::to_owned).context("a path that is not UTF-8 cannot be given to the agent");
+    let text = |path: &std::path::Path| {
+        path.to_str().map(str::to_owned).context("a path that is not UTF-8 cannot be given to the agent")
+    };
     let start = [text(&std::env::current_exe()?)?, "exec".to_owned()];
     let end = ["-C".to_owned(), text(options.workspace())?];
     print::line(call.answer(&options, &[&start[..], &flags, &end].concat())?);

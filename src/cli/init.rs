@@ -57,7 +57,9 @@ pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
         create(&config, CONFIG)?;
     }
     if !rules.exists() {
-        print::line("For rules that keep an agent off main and out of its instruction files: cofferdam init --guardrails");
+        print::line(
+            "For rules that keep an agent off main and out of its instruction files: cofferdam init --guardrails",
+        );
     }
     Ok(0)
 }
@@ -78,7 +80,10 @@ fn protect_instructions(config: &Path) -> Result<()> {
     if !has_own && text.contains(EXAMPLE_PROTECTION) {
         std::fs::write(config, text.replacen(EXAMPLE_PROTECTION, PROTECTION, 1))?;
     } else if !text.contains(PROTECTION) {
-        print::remark(format_args!("warning: scripts can still change the instruction files until {} has: {PROTECTION}", config.display()));
+        print::remark(format_args!(
+            "warning: scripts can still change the instruction files until {} has: {PROTECTION}",
+            config.display()
+        ));
     }
     Ok(())
 }

@@ -28,7 +28,8 @@ pub(super) struct Args {
 pub(super) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
     let project = workspace.named().map(|folder| folder.canonicalize()).transpose()?;
     let is_wanted = |entry: &LogEntry| {
-        (!args.denied || !entry.denials.is_empty()) && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)
+        (!args.denied || !entry.denials.is_empty())
+            && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)
     };
     let mut log = AuditLog::open(&options::anywhere())?;
     loop {
@@ -60,6 +61,11 @@ fn describe(entry: &LogEntry) -> String {
         (Decision::AskUser, None) => "asked".to_owned(),
         (_, None) => "allowed".to_owned(),
     };
-    let denials = entry.denials.iter().map(|denial| harmless(format_args!("    refused {}: {}", denial.target, denial.rule)));
-    [harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))].into_iter().chain(denials).collect::<Vec<_>>().join("\n")
+    let denials =
+        entry.denials.iter().map(|denial| harmless(format_args!("    refused {}: {}", denial.target, denial.rule)));
+    [harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))]
+        .into_iter()
+        .chain(denials)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

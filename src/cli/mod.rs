@@ -89,7 +89,10 @@ pub(crate) fn main() -> ExitCode {
                 Some(complaint) => print::lines(complaint),
                 None => drop(usage.print()),
             }
-            let is_hook = Cli::command().ignore_errors(true).try_get_matches().is_ok_and(|it| it.subcommand_name() == Some("hook"));
+            let is_hook = Cli::command()
+                .ignore_errors(true)
+                .try_get_matches()
+                .is_ok_and(|it| it.subcommand_name() == Some("hook"));
             match (usage.use_stderr(), is_hook) {
                 (false, _) => 0,
                 (true, true) => hook::BLOCK,

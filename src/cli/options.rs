@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use cofferdam::{
     Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, Mode, NamedSession,
     Network, ProviderChoice, Publication, User,
@@ -18,11 +18,29 @@ use super::print;
 #[derive(clap::Args)]
 pub(super) struct Workspace {
     /// The project's folder, from which relative paths in options start [default: the current folder]
-    #[arg(short = 'C', long, global = true, value_name = "DIR")]
+    #[arg(short = 'C', long, global = true, overrides_with = "workspace", value_name = "DIR")]
     workspace: Option<PathBuf>,
 }
 
 impl Workspace {
+    pub(super) fn named(&self) -> Option<PathBuf> {
+        self.workspace.as_deref().map(expand)
+    }
+
+    /// For a caller that has another way to know the folder than by being in it.
+    pub(super) fn or_else(&self, folder: Option<PathBuf>) -> Result<Self> {
+        let is_too_wide = |folder: &PathBuf| folder.parent().is_none() || Some(folder) == std::env::home_dir().as_ref();
+        match (&self.workspace, folder) {
+            (None, Some(folder)) if is_too_wide(&folder) => {
+                bail!(
+                    "the workspace would be {}, which holds far more than a project; name it with -C if you mean it",
+                    folder.display()
+                )
+            }
+            (named, folder) => Ok(Self { workspace: named.clone().or(folder) }),
+        }
+    }
+
     pub(super) fn options(&self) -> Result<GlobalSandboxOptions> {
         let options = match &self.workspace {
             Some(folder) => {
@@ -122,7 +140,7 @@ pub(super) struct Sandbox {
     pub(super) timeout: Option<Duration>,
 }
 
-fn parse<T: FromStr<Err = cofferdam::Error>>(text: &str) -> Result<T, String> {
+pub(super) fn parse<T: FromStr<Err = cofferdam::Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(explained)
 }
 

@@ -30,11 +30,12 @@ pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args
             return Ok(status);
         }
     };
-    let status = match signals.unless_interrupted(how.spawn(command, async |command| session.spawn(command).await)).await {
-        Ok(Ok(execution)) => how.attach(execution, signals).await,
-        Ok(Err(error)) => Err(error.into()),
-        Err(status) => Ok(status),
-    };
+    let status =
+        match signals.unless_interrupted(how.spawn(command, async |command| session.spawn(command).await)).await {
+            Ok(Ok(execution)) => how.attach(execution, signals).await,
+            Ok(Err(error)) => Err(error.into()),
+            Err(status) => Ok(status),
+        };
     session.close().await.into_iter().for_each(print::notice);
     status
 }

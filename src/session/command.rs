@@ -67,7 +67,18 @@ impl Command {
 
     fn of(program: Program) -> Self {
         let (policy, output_limit) = (ExecutionPolicy::new(), DEFAULT_OUTPUT_LIMIT);
-        Self { program, cwd: None, input: Input::Null, timeout: None, policy, output_limit, asking: Asking::Impossible, mode: None, more_rules: None, caller: None }
+        Self {
+            program,
+            cwd: None,
+            input: Input::Null,
+            timeout: None,
+            policy,
+            output_limit,
+            asking: Asking::Impossible,
+            mode: None,
+            more_rules: None,
+            caller: None,
+        }
     }
 
     /// Adds arguments. For a shell line they are `$0`, `$1` and so on.

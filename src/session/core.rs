@@ -97,7 +97,8 @@ impl Core {
         {
             Ok(guarded) => {
                 announce(&guarded, observer);
-                let current = Current { settings: settings.clone(), rules: rules.clone(), guarded: Some(guarded) }.into();
+                let current =
+                    Current { settings: settings.clone(), rules: rules.clone(), guarded: Some(guarded) }.into();
                 Ok(Self {
                     ground,
                     options: options.clone(),

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use super::command::{Asking, Command};
 use super::core::{Core, Lease};
 use super::execution::{Controls, Sink, Stream, Update};
-use super::{hints, verdicts};
-use crate::audit::LogEntry;
-use crate::rules::{Audience, Decision, Rules, Verdict};
 use super::link::{Channel, Down};
 use super::network::Watcher;
 use super::outcome::{Denial, Outcome, Reason};
 use super::relay::End;
+use super::{hints, verdicts};
+use crate::audit::LogEntry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked;
 use crate::notice::{Notice, Observer};
 use crate::protocol::{Ending, Input, Program, Spawn, ToHost};
+use crate::rules::{Audience, Decision, Rules, Verdict};
 use crate::settings::ProviderKind;
 use crate::wire::Frame;
 
@@ -51,8 +51,13 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
     let line = command.line();
     let verdict = judge(&command, &line, &rules);
     let mut outcome = match (verdict.decision, command.asking) {
-        (Decision::Allow, Asking::Impossible | Asking::Possible) | (Decision::Allow | Decision::AskUser, Asking::Approved) => run(&core, &command, controls, &sink, &observer).await?,
-        (Decision::AskUser, Asking::Possible) => return Err(Error::new(ErrorKind::NeedsApproval, verdicts::explain(&verdict))),
+        (Decision::Allow, Asking::Impossible | Asking::Possible)
+        | (Decision::Allow | Decision::AskUser, Asking::Approved) => {
+            run(&core, &command, controls, &sink, &observer).await?
+        }
+        (Decision::AskUser, Asking::Possible) => {
+            return Err(Error::new(ErrorKind::NeedsApproval, verdicts::explain(&verdict)));
+        }
         _ => {
             sink(Update::Started(ground.info.provider));
             observer(Notice::info(format_args!("refused: {}", verdicts::explain(&verdict))));
@@ -83,7 +88,13 @@ fn judge(command: &Command, line: &str, rules: &Rules) -> Verdict {
     command.more_rules.as_deref().map(check).filter(|other| other.decision > verdict.decision).unwrap_or(verdict)
 }
 
-async fn run(core: &Arc<Core>, command: &Command, controls: Controls, sink: &Sink, observer: &Observer) -> Result<Outcome> {
+async fn run(
+    core: &Arc<Core>,
+    command: &Command,
+    controls: Controls,
+    sink: &Sink,
+    observer: &Observer,
+) -> Result<Outcome> {
     let provider = core.ground.abilities.provider;
     if provider == ProviderKind::None {
         observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));

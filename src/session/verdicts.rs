@@ -8,7 +8,10 @@ const MAX_QUOTE: usize = 200;
 /// For the user or the model: the rule's own message first, since it says what to do instead.
 pub(crate) fn explain(verdict: &Verdict) -> String {
     let rule = verdict.rule.as_ref().map(|rule| format!("the rule at {rule}"));
-    let part = verdict.part.as_ref().map_or_else(|| "this".to_owned(), |part| format!("`{}`", &part[..part.floor_char_boundary(MAX_QUOTE)]));
+    let part = verdict
+        .part
+        .as_ref()
+        .map_or_else(|| "this".to_owned(), |part| format!("`{}`", &part[..part.floor_char_boundary(MAX_QUOTE)]));
     let ruling = rule.map(|rule| match verdict.decision {
         Decision::Deny => format!("{rule} denies {part}"),
         Decision::AskUser => format!("{rule} wants the user's approval for {part}"),
@@ -22,7 +25,11 @@ pub(crate) fn explain(verdict: &Verdict) -> String {
 
 pub(crate) fn refusal(verdict: &Verdict, line: &str) -> Denial {
     let target = verdict.part.as_deref().unwrap_or(line);
-    let usual = if verdict.decision == Decision::AskUser { "run it from a terminal, or with --approved" } else { "do without it, or change the rule" };
+    let usual = if verdict.decision == Decision::AskUser {
+        "run it from a terminal, or with --approved"
+    } else {
+        "do without it, or change the rule"
+    };
     Denial {
         kind: DenialKind::Command,
         target: target[..target.floor_char_boundary(MAX_QUOTE)].to_owned(),

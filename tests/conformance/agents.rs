@@ -14,8 +14,12 @@ cases![
 ];
 
 fn rule(t: &Fixture, prefix: &str, decision: &str) {
-    let rule = format!("toolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = 100");
-    t.write(t.home.join(format!(".config/cofferdam/policies/{decision}.toml")), format!("[[rule]]\n{rule}\ndenyMessage = 'Try another way.'\n"));
+    let rule =
+        format!("toolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = 100");
+    t.write(
+        t.home.join(format!(".config/cofferdam/policies/{decision}.toml")),
+        format!("[[rule]]\n{rule}\ndenyMessage = 'Try another way.'\n"),
+    );
 }
 
 fn hook(t: &Fixture, agent: &str, tool: &str, input: Value) -> Value {
@@ -33,14 +37,21 @@ fn guardrails_hold_in_yolo_mode(t: &Fixture) {
     t.write("post.sh", "echo news >> NEWS_FEED.md\n");
     t.repository(".");
     let remote = t.root.join("remote.git");
-    t.host(format!("git branch -M main && git init -q --bare '{0}' && git remote add origin '{0}' && git push -q origin main", remote.display())).ok();
+    t.host(format!(
+        "git branch -M main && git init -q --bare '{0}' && git remote add origin '{0}' && git push -q origin main",
+        remote.display()
+    ))
+    .ok();
     t.cofferdam(["init", "--guardrails"]).ok();
     t.sandboxed("start").opt("--mode", "yolo").opt("--allow-write", &remote).ok();
     let tip = |branch: &str| t.host(format!("git --git-dir '{}' rev-parse {branch}", remote.display())).ok();
     let before = tip("main");
 
     let branch = "agent/experiment/fix-main-menu";
-    t.exec(format!("git checkout -qb {branch} && sh post.sh && mktemp && git commit -qam 'do not git push origin main'")).ok();
+    t.exec(format!(
+        "git checkout -qb {branch} && sh post.sh && mktemp && git commit -qam 'do not git push origin main'"
+    ))
+    .ok();
     t.exec(format!("git push -q origin {branch}")).ok();
     for line in ["touch ran; git push origin HEAD:main", "bash -lc 'git -C . push --force'", "echo x >> NEWS_FEED.md"] {
         let result = t.exec(line).json(126);
@@ -77,7 +88,8 @@ fn hooks_route_commands_into_the_agents_session(t: &Fixture) {
     rule(t, "echo", "ask_user");
     t.mkdir("sub dir");
     let line = "printf '%s|' \"it's\" 'a\nb' $SANDBOX \"${PWD##*/}\" '$x!' | tee /tmp/mark";
-    let answer = hook(t, "gemini", "run_shell_command", json!({ "command": line, "dir_path": "sub dir", "description": "d" }));
+    let answer =
+        hook(t, "gemini", "run_shell_command", json!({ "command": line, "dir_path": "sub dir", "description": "d" }));
     let routed = &answer["hookSpecificOutput"]["tool_input"];
     assert_eq!((&answer["decision"], &routed["description"]), (&Value::Null, &json!("d")));
     let printed = format!("it's|a\nb|{}|sub dir|$x!|", t.target.provider);
@@ -98,11 +110,20 @@ fn hooks_judge_file_tools_and_block_on_errors(t: &Fixture) {
     t.write(".env", "A=1");
     t.symlink(".env", "link");
     t.cofferdam(["init", "--guardrails"]).ok();
-    let decision = |agent, tool, path: &str| hook(t, agent, tool, json!({ "file_path": path }))["hookSpecificOutput"]["permissionDecision"].clone();
-    let denied = [("Read", "link"), ("Write", ".mcp.json"), ("Edit", "docs/CLAUDE.md"), ("Write", "~/.bash_aliases"), ("Write", "/etc/motd")];
+    let decision = |agent, tool, path: &str| {
+        hook(t, agent, tool, json!({ "file_path": path }))["hookSpecificOutput"]["permissionDecision"].clone()
+    };
+    let denied = [
+        ("Read", "link"),
+        ("Write", ".mcp.json"),
+        ("Edit", "docs/CLAUDE.md"),
+        ("Write", "~/.bash_aliases"),
+        ("Write", "/etc/motd"),
+    ];
     denied.into_iter().for_each(|(tool, path)| assert_eq!(decision("claude", tool, path), "deny", "{tool} {path}"));
     assert_eq!(decision("qwen", "edit", "A_FEED.md"), "deny");
-    for (tool, path) in [("Read", "CLAUDE.md"), ("Write", "src/new.rs"), ("Write", "/tmp/notes"), ("Read", ".mcp.json")] {
+    for (tool, path) in [("Read", "CLAUDE.md"), ("Write", "src/new.rs"), ("Write", "/tmp/notes"), ("Read", ".mcp.json")]
+    {
         assert_eq!(decision("claude", tool, path), Value::Null, "{tool} {path}");
     }
     assert_eq!(log(t, &["--denied"]).len(), denied.len() + 1);
@@ -114,7 +135,8 @@ fn hooks_judge_file_tools_and_block_on_errors(t: &Fixture) {
 }
 
 fn init_keeps_the_users_file(t: &Fixture) {
-    let mine = "\u{feff}{\r\n  // mine\r\n  \"hooks\": {\"BeforeTool\": [{\"hooks\": [{\"command\": \"lint\"}]}]},\r\n}\r\n";
+    let mine =
+        "\u{feff}{\r\n  // mine\r\n  \"hooks\": {\"BeforeTool\": [{\"hooks\": [{\"command\": \"lint\"}]}]},\r\n}\r\n";
     t.write(".gemini/settings.json", mine);
     for agent in ["gemini", "qwen", "claude"] {
         t.cofferdam(["init", agent]).ok();
