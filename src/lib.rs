@@ -44,13 +44,14 @@ pub use boundary::{Access, Explanation};
 pub use configuration::{Configuration, Grant, Setting};
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind, Progress};
-pub use protocol::{Signal, TerminalSize};
+pub use protocol::{Signal, TerminalSize, Usage};
 pub use rules::{Audience, Decision, Mode, Rules, ToolCall, Verdict};
-pub use session::{BuildOptions, build};
 pub use session::{
-    Command, Controller, Denial, DenialKind, Event, Execution, Holder, NamedSession, Outcome, Output, Pruned, Reason,
-    Session, SessionInfo, Stdin, Stream, explain_host, explain_path, prune, sweep,
+    Activity, Command, Controller, Denial, DenialKind, Event, Execution, Holder, JobInfo, JobOutput, Jobs,
+    NamedSession, Outcome, Output, Pruned, Reason, Session, SessionInfo, Stdin, Stream, explain_host, explain_path,
+    prune, sweep,
 };
+pub use session::{BuildOptions, build};
 pub use settings::{
     Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, Memory, Network, ProviderChoice,
     ProviderKind, Publication, Skipped, Trust, User, parse_duration,

@@ -19,7 +19,7 @@ impl Agent {
         workspace.join(format!(".{self}/settings.json"))
     }
 
-    /// Installs the hook in the project's settings. `program` is how the agent is to call
+    /// Installs the hook in the project's settings, and for Qwen Code the MCP server. `program` is how the agent is to call
     /// `cofferdam`. Returns whether the file had to change.
     pub fn install(self, workspace: &Path, program: &str) -> Result<bool> {
         let file = crate::boundary::path::resolve(&self.settings_file(workspace))?.real;
@@ -64,6 +64,14 @@ impl Agent {
             let command = format!("{} hook {self} || exit 2", shell_words::quote(program));
             let hook = object([("type", "command".into()), ("command", command.into())]);
             groups.append(object([("matcher", ".*".into()), ("hooks", CstInputValue::Array(vec![hook]))]));
+        }
+        // Its hooks cannot reroute a command, so it gets a sandboxed shell as a tool.
+        if self == Self::Qwen {
+            let servers = settings.object_value_or_create("mcpServers").ok_or_else(misshapen)?;
+            if servers.get("cofferdam").is_none() {
+                let arguments = CstInputValue::Array(vec!["mcp".into(), "serve".into()]);
+                servers.append("cofferdam", object([("command", program.into()), ("args", arguments)]));
+            }
         }
         Ok(root.to_string())
     }

@@ -48,12 +48,15 @@ pub(super) struct How {
     approved: bool,
     /// Print one JSON object with the result instead of streaming
     #[arg(long)]
-    json: bool,
+    pub(super) json: bool,
+    /// For what can have no terminal.
+    #[arg(skip)]
+    pub(super) has_pipes: bool,
 }
 
 impl How {
     fn has_terminal(&self) -> bool {
-        self.tty || (!self.json && terminal::is_interactive())
+        self.tty || (!self.json && !self.has_pipes && terminal::is_interactive())
     }
 
     pub(super) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
@@ -63,11 +66,11 @@ impl How {
     }
 
     /// Starts `command`, asking the user first if a rule wants that.
-    pub(super) async fn spawn(
+    pub(super) async fn spawn<T>(
         &self,
         command: Command,
-        spawn: impl AsyncFn(Command) -> cofferdam::Result<Execution>,
-    ) -> cofferdam::Result<Execution> {
+        spawn: impl AsyncFn(Command) -> cofferdam::Result<T>,
+    ) -> cofferdam::Result<T> {
         if self.approved || !terminal::can_ask() {
             return spawn(if self.approved { command.approved() } else { command }).await;
         }

@@ -4,13 +4,20 @@ use anyhow::Result;
 use cofferdam::Command;
 
 use super::attach::{How, What};
-use super::options::{Sandbox, SessionName, Workspace};
+use super::options::{Sandbox, SessionName, Workspace, each};
+use super::print;
 use super::signals::Signals;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
     what: What,
+    /// Run in the session's shell of this name, which keeps its folder, variables and functions
+    #[arg(long, value_name = "NAME", conflicts_with = "tty")]
+    shell: Option<String>,
+    /// Start it as a job, and print the job's number
+    #[arg(short, long, conflicts_with = "tty")]
+    detach: bool,
     #[command(flatten)]
     rest: ShellArgs,
 }
@@ -25,8 +32,22 @@ pub(super) struct ShellArgs {
     sandbox: Sandbox,
 }
 
-pub(super) async fn exec(workspace: &Workspace, args: Args) -> Result<u8> {
-    in_session(args.what.command(), workspace, args.rest).await
+pub(super) async fn exec(workspace: &Workspace, Args { what, shell, detach, mut rest }: Args) -> Result<u8> {
+    rest.how.has_pipes = detach || shell.is_some();
+    let command = each(what.command(), shell.as_deref(), Command::in_shell);
+    if detach { as_job(command, workspace, rest).await } else { in_session(command, workspace, rest).await }
+}
+
+async fn as_job(command: Command, workspace: &Workspace, ShellArgs { session, how, sandbox }: ShellArgs) -> Result<u8> {
+    let options = sandbox.options(workspace)?;
+    let command = how.shape(command, options.workspace(), sandbox.timeout);
+    let session = session.open(options)?;
+    let job = how.spawn(command, async |command| session.jobs().start(command).await).await?;
+    print::line(if how.json { serde_json::to_string(&job)? } else { job.id.to_string() });
+    // A job that has already failed, or was refused, has said why.
+    let Some(status) = job.exit_code.filter(|&status| status != 0) else { return Ok(0) };
+    let _ = print::write_all(rustix::stdio::stderr(), &session.jobs().read(job.id, 0).await?.bytes);
+    Ok(status)
 }
 
 pub(super) async fn shell(workspace: &Workspace, args: ShellArgs) -> Result<u8> {

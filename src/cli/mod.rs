@@ -7,6 +7,7 @@ mod doctor;
 mod exec;
 mod hook;
 mod init;
+mod job;
 mod log;
 mod options;
 mod policy;
@@ -51,7 +52,9 @@ enum Action {
     Start(start::Args),
     /// End a session and everything in it
     Stop(stop::Args),
-    /// List live sessions
+    /// List, read, feed and stop the jobs that `exec --detach` started
+    Job(job::Args),
+    /// List live sessions and their jobs
     Ps(ps::Args),
     /// Build the project's image, or one of Cofferdam's own
     Build(build::Args),
@@ -116,7 +119,8 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Shell(args) => exec::shell(&workspace, args).await,
             Action::Start(args) => start::start(&workspace, args).await,
             Action::Stop(args) => stop::stop(&workspace, args).await,
-            Action::Ps(args) => ps::ps(&args),
+            Action::Ps(args) => ps::ps(&args).await,
+            Action::Job(args) => job::job(&workspace, args).await,
             Action::Build(args) => build::build(&workspace, args).await,
             Action::Prune => prune::prune().await,
             Action::Config(args) => config::config(&workspace, &args),

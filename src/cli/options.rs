@@ -230,7 +230,7 @@ fn expand(path: &Path) -> PathBuf {
 #[derive(clap::Args)]
 pub(super) struct SessionName {
     /// The session's name within the project
-    #[arg(long = "session", id = "session", value_name = "NAME", default_value = NamedSession::DEFAULT)]
+    #[arg(long = "session", id = "session", global = true, value_name = "NAME", default_value = NamedSession::DEFAULT)]
     pub(super) name: String,
 }
 

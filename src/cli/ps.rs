@@ -1,9 +1,9 @@
 //! `cofferdam ps`.
 
 use anyhow::Result;
-use cofferdam::{Session, SessionInfo};
+use cofferdam::{Activity, NamedSession, Session, SessionInfo};
 
-use super::{options, print};
+use super::{job, options, print};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -12,19 +12,49 @@ pub(super) struct Args {
     json: bool,
 }
 
-pub(super) fn ps(args: &Args) -> Result<u8> {
-    let sessions = Session::list(&options::anywhere())?;
+#[derive(serde::Serialize)]
+struct Row {
+    #[serde(flatten)]
+    session: SessionInfo,
+    #[serde(flatten)]
+    activity: Activity,
+}
+
+pub(super) async fn ps(args: &Args) -> Result<u8> {
+    let options = options::anywhere();
+    let row =
+        async |session| Row { activity: NamedSession::activity(&options, &session).await.unwrap_or_default(), session };
+    let rows = futures::future::join_all(Session::list(&options)?.into_iter().map(|session| row(session))).await;
     if args.json {
-        print::line(serde_json::to_string(&sessions)?);
+        print::line(serde_json::to_string(&rows)?);
     } else {
-        let heading = ["NAME", "PROVIDER", "IMAGE", "PID", "STARTED", "WORKSPACE"].map(str::to_owned);
-        print::table([heading].into_iter().chain(sessions.into_iter().map(row)));
+        let heading = ["NAME", "PROVIDER", "IMAGE", "PID", "MEMORY", "CPU", "STARTED", "WORKSPACE"].map(str::to_owned);
+        print::table([heading].into_iter().chain(rows.into_iter().flat_map(lines)));
     }
     Ok(0)
 }
 
-fn row(session: SessionInfo) -> [String; 6] {
+/// A session's line, and one under it for each running job.
+fn lines(Row { session, activity }: Row) -> Vec<[String; 8]> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let SessionInfo { name, provider, image, pid, started, workspace, .. } = session;
-    [or_dash(name), provider.to_string(), or_dash(image), pid.to_string(), started, workspace.display().to_string()]
+    let [memory, cpu] = job::usage(activity.usage);
+    let first = [
+        or_dash(name),
+        provider.to_string(),
+        or_dash(image),
+        pid.to_string(),
+        memory,
+        cpu,
+        started,
+        workspace.display().to_string(),
+    ];
+    let running = activity.jobs.iter().filter(|job| job.exit_code.is_none()).map(job::row);
+    let blank = String::new;
+    [first]
+        .into_iter()
+        .chain(running.map(|[id, _, memory, cpu, command]| {
+            [format!("  job {id}"), blank(), blank(), blank(), memory, cpu, blank(), command]
+        }))
+        .collect()
 }

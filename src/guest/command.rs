@@ -18,7 +18,8 @@ pub(crate) struct Command {
     pub(crate) keeper: Pid,
     reports: OwnedFd,
     terminal: Option<OwnedFd>,
-    group: Option<Pid>,
+    /// Also the first process's own id.
+    pub(crate) group: Option<Pid>,
     /// Signals that came before the process group existed.
     early_signals: Vec<Signal>,
     state: State,
@@ -120,15 +121,7 @@ impl Command {
     /// Signals the process group, as a terminal would.
     pub(crate) fn signal(&mut self, signal: Signal) {
         let Some(group) = self.group else { return self.early_signals.push(signal) };
-        let number = match signal {
-            Signal::Hangup => process::Signal::HUP,
-            Signal::Interrupt => process::Signal::INT,
-            Signal::Quit => process::Signal::QUIT,
-            Signal::Terminate => process::Signal::TERM,
-            Signal::User1 => process::Signal::USR1,
-            Signal::User2 => process::Signal::USR2,
-        };
-        let _ = process::kill_process_group(group, number);
+        let _ = process::kill_process_group(group, signal_number(signal));
     }
 
     pub(crate) fn kill(&mut self) {
@@ -153,6 +146,17 @@ impl Command {
     pub(crate) fn end_of_input(&self) -> Option<[u8; 2]> {
         let settings = termios::tcgetattr(self.terminal.as_ref()?).ok()?;
         Some([settings.special_codes[SpecialCodeIndex::VEOF]; 2])
+    }
+}
+
+pub(crate) fn signal_number(signal: Signal) -> process::Signal {
+    match signal {
+        Signal::Hangup => process::Signal::HUP,
+        Signal::Interrupt => process::Signal::INT,
+        Signal::Quit => process::Signal::QUIT,
+        Signal::Terminate => process::Signal::TERM,
+        Signal::User1 => process::Signal::USR1,
+        Signal::User2 => process::Signal::USR2,
     }
 }
 

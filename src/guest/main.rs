@@ -24,6 +24,7 @@ mod linux;
 mod mounts;
 mod net;
 mod serve;
+mod shell;
 mod streams;
 mod sys;
 mod tether;

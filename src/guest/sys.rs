@@ -31,6 +31,12 @@ fn continue_as(result: i64, child: impl FnOnce() -> u8) -> io::Result<Pid> {
     )
 }
 
+pub(crate) fn make_fifo(path: &std::path::Path) -> io::Result<()> {
+    let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+    // SAFETY: the path is a C string that outlives the call.
+    check(unsafe { libc::mkfifo(path.as_ptr(), 0o600) }).map(drop)
+}
+
 fn set_disposition(signal: libc::c_int, disposition: libc::sighandler_t) {
     // SAFETY: the disposition is SIG_DFL or SIG_IGN, so no handler of ours ever runs.
     unsafe { libc::signal(signal, disposition) };

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::protocol::Usage;
+
 /// Kills every process below `root`, except the trees of those in `spared`.
 pub(crate) fn kill_below(root: Pid, spared: &[Pid]) {
     // Stop them all first: a process that is only killed may have forked since it was listed.
@@ -24,7 +26,7 @@ pub(crate) fn kill_below(root: Pid, spared: &[Pid]) {
     }
 }
 
-fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
+pub(crate) fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
     let mut children_of = family();
     let mut found = vec![root];
     let mut next = 0;
@@ -33,6 +35,25 @@ fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
         next += 1;
     }
     found.split_off(1)
+}
+
+/// What the processes below `root` use. None without Linux's `/proc`.
+pub(crate) fn usage(root: Pid) -> Option<Usage> {
+    /// The kernel always counts these times in hundredths of a second.
+    const TICK_MS: u64 = 10;
+    let mut usage = cfg!(target_os = "linux").then(Usage::default)?;
+    for pid in descendants(root, &[]) {
+        let read = |name| std::fs::read(format!("/proc/{}/{name}", pid.as_raw_pid())).unwrap_or_default();
+        let (stat, status) = (read("stat"), read("status"));
+        let stat = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next()?);
+        usage.cpu_ms += TICK_MS
+            * stat.split_whitespace().skip(11).take(4).filter_map(|ticks| ticks.parse::<u64>().ok()).sum::<u64>();
+        let resident = String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<u64>().ok());
+        usage.memory += resident.unwrap_or(0) << 10;
+    }
+    Some(usage)
 }
 
 #[cfg(target_os = "macos")]

@@ -56,6 +56,8 @@ pub(crate) enum ToGuest {
     /// Ends the command and every process that it started.
     Kill,
     Network(NetworkOrder),
+    /// Asks for [`Measures`].
+    Measure,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +79,9 @@ pub(crate) enum ToHost {
     Gone,
     /// A connection has arrived at this listener, and its bytes will follow on this new channel.
     Accepted(SocketAddr),
+    /// Comes just before `Ended`, if the named shell has outlived the command.
+    ShellState(ShellState),
+    Measures(Measures),
     /// A DNS packet, and who sent it.
     Query(SocketAddr, Vec<u8>),
 }
@@ -132,6 +137,48 @@ pub(crate) struct Spawn {
     pub(crate) cwd: PathBuf,
     pub(crate) env: Environment,
     pub(crate) input: Input,
+    /// Run this in a named shell. The folder and the variables are then for a shell that has to start.
+    pub(crate) shell: Option<InShell>,
+}
+
+/// All but the name is shell text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct InShell {
+    pub(crate) name: String,
+    /// For a shell that has to start.
+    pub(crate) restore: Vec<u8>,
+    /// Stands before the command that runs `line`.
+    pub(crate) prefix: Vec<u8>,
+    pub(crate) line: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ShellState {
+    /// As `export -p` prints them.
+    pub(crate) exports: Vec<u8>,
+    pub(crate) folder: Vec<u8>,
+}
+
+/// `text` as one word for any shell.
+pub(crate) fn quote(text: &[u8]) -> Vec<u8> {
+    [b"'", &text.split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..])[..], b"'"].concat()
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Measures {
+    pub(crate) whole: Option<Usage>,
+    /// By channel.
+    pub(crate) commands: Vec<(u32, Usage)>,
+}
+
+/// What some processes use, added up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Resident memory in bytes. Pages that they share count more than once.
+    pub memory: u64,
+    /// Processor time in milliseconds, with that of the children that they have waited for.
+    pub cpu_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -40,7 +40,7 @@ pub(super) async fn run(
 
     let (execution, controls, sink) = Execution::new(&command);
     let mut channel = sandbox.link.open();
-    let spawn = Spawn { program: command.program, cwd, env: before.clone(), input: Input::Null };
+    let spawn = Spawn { program: command.program, cwd, env: before.clone(), input: Input::Null, shell: None };
     sandbox.link.spawn(&channel, spawn, "sandbox.bashrc".into()).map_err(|_| failed("is too large"))?;
     let attend = async move {
         let is_started =

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::job_table::Tie;
 use crate::boundary::Variables;
 use crate::protocol::{Input, Program, TerminalSize, os_path};
 use crate::rules::{Mode, Rules};
 use crate::settings::ExecutionPolicy;
 
+const LABEL: usize = 80;
 const DEFAULT_OUTPUT_LIMIT: usize = 16 << 20;
 
 /// A command to run in a session. Unless told otherwise it starts in the project, with no input.
@@ -24,6 +26,11 @@ pub struct Command {
     pub(super) timeout: Option<Duration>,
     pub(super) policy: ExecutionPolicy,
     pub(super) output_limit: usize,
+    pub(super) shell: Option<String>,
+    /// A tool's name and its arguments in JSON, to judge and log in place of the line.
+    pub(super) tool: Option<(String, String)>,
+    #[serde(skip)]
+    pub(super) job: Option<Arc<Tie>>,
     pub(super) asking: Asking,
     /// What a holder's client has for `--mode` and `--policy`.
     pub(super) mode: Option<Mode>,
@@ -74,6 +81,9 @@ impl Command {
             timeout: None,
             policy,
             output_limit,
+            shell: None,
+            tool: None,
+            job: None,
             asking: Asking::Impossible,
             mode: None,
             more_rules: None,
@@ -116,6 +126,23 @@ impl Command {
     /// How many bytes of each stream collected [`Output`](super::Output) keeps. The default is 16 MiB.
     pub fn output_limit(self, bytes: usize) -> Self {
         Self { output_limit: bytes, ..self }
+    }
+
+    /// Runs in the session's shell of this name, which starts on first use and keeps its folder,
+    /// variables and functions. Its commands queue. It takes no terminal, and of a policy only variables.
+    pub fn in_shell(self, name: &str) -> Self {
+        Self { shell: Some(name.to_owned()), ..self }
+    }
+
+    /// Has rules judge, and the log record, this call of a tool in place of the command's own line.
+    /// For commands that you compose to carry such a call out.
+    pub fn as_tool(self, name: &str, arguments: serde_json::Value) -> Self {
+        Self { tool: Some((name.to_owned(), arguments.to_string())), ..self }
+    }
+
+    /// The start of its line, to name it by.
+    pub(super) fn label(&self) -> String {
+        self.line().chars().take(LABEL).collect()
     }
 
     /// Says that there is a user to ask. A rule that wants that then gives the error

@@ -5,9 +5,11 @@ use std::time::{Instant, SystemTime};
 
 use super::ground::Ground;
 use super::guard::{Guarded, Turn};
-use super::link::Down;
+use super::job_table::{JobTable, Tie};
+use super::link::{Down, Link};
 use super::proxy_command::ProxyCommand;
 use super::sandbox::Sandbox;
+use super::shells::Shells;
 use super::{conflict, execution, sweep};
 use crate::boundary::Provenance;
 use crate::error::{Error, ErrorKind, Result};
@@ -19,6 +21,8 @@ use crate::{locked, provider};
 
 pub(super) struct Core {
     pub(super) ground: Arc<Ground>,
+    pub(super) shells: Shells,
+    pub(super) jobs: JobTable,
     options: GlobalSandboxOptions,
     proxy: Mutex<Option<ProxyCommand>>,
     provenance: Arc<Provenance>,
@@ -45,6 +49,7 @@ pub(super) struct Lease {
     guarded: Arc<Guarded>,
     pub(super) settings: Arc<Settings>,
     began: SystemTime,
+    is_job: bool,
 }
 
 impl Core {
@@ -101,6 +106,8 @@ impl Core {
                     Current { settings: settings.clone(), rules: rules.clone(), guarded: Some(guarded) }.into();
                 Ok(Self {
                     ground,
+                    shells: Shells::default(),
+                    jobs: JobTable::default(),
                     options: options.clone(),
                     proxy: proxy.into(),
                     provenance,
@@ -173,7 +180,11 @@ impl Core {
     fn lease_of(self: &Arc<Self>, guarded: Arc<Guarded>, settings: Arc<Settings>) -> Lease {
         locked(&self.activity).commands += 1;
         guarded.lease_begun();
-        Lease { core: self.clone(), guarded, settings, began: SystemTime::now() }
+        Lease { core: self.clone(), guarded, settings, began: SystemTime::now(), is_job: false }
+    }
+
+    pub(super) async fn link(&self) -> Option<Arc<Link>> {
+        self.current.lock().await.guarded.as_ref().map(|guarded| guarded.sandbox.link.clone())
     }
 
     /// Since when the session has had no process, if it has none.
@@ -207,7 +218,7 @@ impl Current {
     async fn retire(&mut self, why: &str, observer: &Observer) {
         let Some(old) = self.guarded.take() else { return };
         old.sandbox.network.stop_publishing();
-        let jobs = old.sandbox.link.background_jobs();
+        let jobs = [old.sandbox.link.background_jobs(), old.cancel_jobs()].concat();
         if !jobs.is_empty() {
             let jobs = jobs.iter().map(|line| format!("`{line}`")).collect::<Vec<_>>().join(", ");
             observer(Notice::warning(format_args!(
@@ -233,10 +244,21 @@ impl Lease {
         &self.guarded.exports
     }
 
+    /// A job is background work: it does not keep a retired sandbox alive, and the user's own
+    /// changes to the project are not blamed on it.
+    pub(super) fn detach(&mut self, tie: &Arc<Tie>, channel: u32) {
+        let _ = tie.place.set((Arc::downgrade(&self.sandbox().link), channel));
+        self.guarded.adopt(tie);
+        self.guarded.lease_ended();
+        self.is_job = true;
+    }
+
     /// For a command that has run.
     pub(super) async fn end(self, observer: &Observer) {
-        self.core.provenance.command_ran(self.began);
-        self.guarded.command_ended(observer);
+        if !self.is_job {
+            self.core.provenance.command_ran(self.began);
+            self.guarded.command_ended(observer);
+        }
         self.give_back(observer).await;
     }
 
@@ -259,7 +281,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.guarded.lease_ended();
+        if !self.is_job {
+            self.guarded.lease_ended();
+        }
         let mut activity = locked(&self.core.activity);
         *activity = Activity { commands: activity.commands - 1, last: Instant::now() };
     }

@@ -12,13 +12,14 @@ use super::link::{Channel, Down};
 use super::network::Watcher;
 use super::outcome::{Denial, Outcome, Reason};
 use super::relay::End;
+use super::shells::Named;
 use super::{hints, verdicts};
 use crate::audit::LogEntry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked;
 use crate::notice::{Notice, Observer};
-use crate::protocol::{Ending, Input, Program, Spawn, ToHost};
-use crate::rules::{Audience, Decision, Rules, Verdict};
+use crate::protocol::{Ending, Input, Program, ShellState, Spawn, ToGuest, ToHost};
+use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict};
 use crate::settings::ProviderKind;
 use crate::wire::Frame;
 
@@ -31,8 +32,6 @@ const KILLED: u8 = 128 + 9;
 /// Each attempt is in a new sandbox, so only a file that changes all the time uses them up.
 const ATTEMPTS: usize = 5;
 const START_PATIENCE: Duration = Duration::from_secs(60);
-/// How much of a command's line is kept to name it by.
-const LABEL: usize = 80;
 const MAX_REFUSALS: usize = 32;
 
 /// Runs `command` in a task of its own, so that it is seen through even if its caller goes away.
@@ -48,8 +47,7 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
         move |notice| sink(Update::Notice(notice))
     });
     let (settings, rules) = core.refresh(&observer).await?;
-    let line = command.line();
-    let verdict = judge(&command, &line, &rules);
+    let (line, verdict) = judge(&command, &rules);
     let mut outcome = match (verdict.decision, command.asking) {
         (Decision::Allow, Asking::Impossible | Asking::Possible)
         | (Decision::Allow | Decision::AskUser, Asking::Approved) => {
@@ -81,17 +79,35 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
     Ok(outcome)
 }
 
-fn judge(command: &Command, line: &str, rules: &Rules) -> Verdict {
+/// What to call the command, and what the rules say of it.
+fn judge(command: &Command, rules: &Rules) -> (String, Verdict) {
     let audience = if command.asking == Asking::Impossible { Audience::Headless } else { Audience::Interactive };
-    let check = |set: &Rules| set.check_shell(line, command.mode.unwrap_or(rules.mode()), audience);
+    let mode = command.mode.unwrap_or(rules.mode());
+    let tool = command
+        .tool
+        .as_ref()
+        .map(|(name, json)| (name, serde_json::from_str::<serde_json::Value>(json).unwrap_or_default()));
+    let line = match &tool {
+        Some((name, arguments)) => {
+            shell_words::join([name.as_str()].into_iter().chain(arguments["file_path"].as_str()))
+        }
+        None => command.line(),
+    };
+    let call = tool.map(|(name, arguments)| ToolCall::new(name, arguments));
+    let check = |set: &Rules| {
+        call.as_ref()
+            .map_or_else(|| set.check_shell(&line, mode, audience), |call| set.check_tool(call, mode, audience))
+    };
     let verdict = check(rules);
-    command.more_rules.as_deref().map(check).filter(|other| other.decision > verdict.decision).unwrap_or(verdict)
+    let verdict =
+        command.more_rules.as_deref().map(check).filter(|other| other.decision > verdict.decision).unwrap_or(verdict);
+    (line, verdict)
 }
 
 async fn run(
     core: &Arc<Core>,
     command: &Command,
-    controls: Controls,
+    mut controls: Controls,
     sink: &Sink,
     observer: &Observer,
 ) -> Result<Outcome> {
@@ -100,15 +116,45 @@ async fn run(
         observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
     }
     let (watcher, refusals) = watch_refusals(observer);
-    let (lease, channel) = start(core, command, &watcher, observer).await?;
+    let shell = core.shells.of(command)?;
+    let queued = shell.as_ref().filter(|_| command.job.is_none());
+    let _turn = match queued {
+        Some(shell) => tokio::select! {
+            biased;
+            turn = shell.queue.clone().lock_owned() => Some(turn),
+            // Before a start, the only thing that a caller can do is to go away.
+            _ = controls.recv() => return Err(super::execution::session_ended()),
+        },
+        None => None,
+    };
+    let (mut lease, channel) = start(core, command, shell.as_deref(), &watcher, observer).await?;
+    if let Some(job) = &command.job {
+        lease.detach(job, channel.id);
+    }
+    let arrival =
+        queued.zip(command.shell.as_ref()).and_then(|(shell, name)| shell.arrive(name, &lease.sandbox().link));
+    arrival.into_iter().for_each(|notice| observer(notice));
     sink(Update::Started(provider));
 
-    let timeout = command.timeout.or(lease.settings.values.timeout.as_ref().map(|given| given.value));
-    let (tap, complaints) = tap(sink, command);
+    let timeout = command.timeout.or(lease
+        .settings
+        .values
+        .timeout
+        .as_ref()
+        .map(|given| given.value)
+        .filter(|_| command.job.is_none()));
+    let id = channel.id;
+    let (tap, heard) = tap(sink, command);
     let end = lease.sandbox().attend(channel, controls, &tap, timeout).await;
+    let Heard { mut complaints, shell_state } = std::mem::take(&mut *locked(&heard));
+    queued.inspect(|shell| shell.leave(shell_state, &end));
+    if command.job.is_some() {
+        // Its number is the only handle on what it started.
+        lease.sandbox().link.sender.send(id, &ToGuest::Kill);
+    }
     let (exit_code, reason, remark) = interpret(end, command);
     remark.into_iter().for_each(|remark| observer(Notice::info(remark)));
-    let complaints = String::from_utf8_lossy(locked(&complaints).make_contiguous()).into_owned();
+    let complaints = String::from_utf8_lossy(complaints.make_contiguous()).into_owned();
     let boundary = &lease.sandbox().boundary;
     let mut denials = match exit_code {
         0 if !complaints.contains(hints::DESPITE_SUCCESS) => Vec::new(),
@@ -137,21 +183,31 @@ fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
     (Arc::new(watcher), refusals)
 }
 
-/// A sink that also keeps the end of what the command complained of.
-fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<VecDeque<u8>>>) {
+#[derive(Default)]
+struct Heard {
+    /// The end of its error output.
+    complaints: VecDeque<u8>,
+    shell_state: Option<ShellState>,
+}
+
+/// A sink that keeps what the session needs to know afterwards.
+fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
     let complains_on = if let Input::Terminal(_) = command.input { Stream::Stdout } else { Stream::Stderr };
-    let tail = Arc::new(Mutex::new(VecDeque::new()));
+    let tail = Arc::new(Mutex::new(Heard::default()));
     let (sink, kept) = (sink.clone(), tail.clone());
     let tap = move |update| {
         if let Update::Output(stream, bytes) = &update
             && *stream == complains_on
         {
-            let mut kept = locked(&kept);
+            let kept = &mut locked(&kept).complaints;
             kept.extend(&bytes[bytes.len().saturating_sub(hints::TAIL)..]);
             let excess = kept.len().saturating_sub(hints::TAIL);
             kept.drain(..excess);
         }
-        sink(update);
+        match update {
+            Update::ShellState(state) => locked(&kept).shell_state = Some(state),
+            update => sink(update),
+        }
     };
     (Arc::new(tap), tail)
 }
@@ -159,17 +215,24 @@ fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<VecDeque<u8>>>) {
 async fn start(
     core: &Arc<Core>,
     command: &Command,
+    shell: Option<&Named>,
     watcher: &Watcher,
     observer: &Observer,
 ) -> Result<(Lease, Channel)> {
+    if shell.is_some() && command.job.is_none() && !command.policy.fits_in(&core.settings().await.values.policy) {
+        let remedy = "leave out --shell, or give these options to `cofferdam start`";
+        return Err(Error::invalid(
+            "a named shell lives in its session's sandbox, so it takes no other path or network options",
+            remedy,
+        ));
+    }
     let mut obstacle = String::new();
     for _ in 0..ATTEMPTS {
         let lease = core.lease(&command.policy, observer).await?;
         lease.sandbox().network.watch(watcher);
         let link = &lease.sandbox().link;
         let mut channel = link.open();
-        let label = command.line().chars().take(LABEL).collect();
-        link.spawn(&channel, order(command, &lease)?, label).map_err(|_| too_large())?;
+        link.spawn(&channel, order(command, &lease, shell)?, command.label()).map_err(|_| too_large())?;
         match tokio::time::timeout(START_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Uncovered(path)))) => {
                 obstacle = format!("{} changed on the host", path.display());
@@ -192,20 +255,37 @@ pub(super) fn too_large() -> Error {
     Error::invalid("the command and its environment are over the limit of 4 MiB", "pass the data as input or in a file")
 }
 
-fn order(command: &Command, lease: &Lease) -> Result<Spawn> {
+fn order(command: &Command, lease: &Lease, shell: Option<&Named>) -> Result<Spawn> {
     let (sandbox, settings) = (lease.sandbox(), &lease.settings);
     let cwd = command.cwd.clone().unwrap_or_else(|| sandbox.boundary.workspace_name.clone());
     if !cwd.is_absolute() {
         return Err(Error::invalid(format_args!("the folder {} is relative", cwd.display()), "give an absolute path"));
     }
     let caller = command.caller.as_ref().unwrap_or(&settings.host.variables);
-    let policy = command.policy.over(&lease.exports().over(&settings.values.policy));
+    let mut policy = lease.exports().over(&settings.values.policy);
+    // In a shell, a command's own variables must not outlast it.
+    if shell.is_none() {
+        policy = command.policy.over(&policy);
+    }
     let env = sandbox.boundary.environment(caller, &sandbox.image_variables, &policy, &cwd)?;
     let (Program::Direct(words) | Program::Shell(words)) = &command.program;
     if words.iter().chain(env.iter().map(|(_, value)| value)).any(|text| text.as_bytes().contains(&0)) {
         return Err(Error::invalid("an argument or a variable holds a NUL byte", "pass binary data as input"));
     }
-    Ok(Spawn { program: command.program.clone(), cwd, env, input: command.input })
+    let spawn = Spawn { program: command.program.clone(), cwd, env, input: command.input, shell: None };
+    let cwd = sandbox.boundary.workspace_name.clone();
+    Ok(match shell.zip(command.shell.as_ref()) {
+        Some((shell, _)) if command.job.is_some() => {
+            Spawn { program: shell.job_program(command, caller)?, cwd, ..spawn }
+        }
+        Some((shell, name)) => Spawn {
+            shell: Some(shell.order(name, command, caller)?),
+            program: Program::Shell(Vec::new()),
+            cwd,
+            ..spawn
+        },
+        None => spawn,
+    })
 }
 
 /// The exit code, the reason, and a line that names the cause where the code alone would not.

@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, mpsc};
 use super::outcome::{Excerpt, Outcome, Output};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::Notice;
-use crate::protocol::{CHUNK, Pipe, Signal, TerminalSize, WINDOW};
+use crate::protocol::{CHUNK, Pipe, ShellState, Signal, TerminalSize, WINDOW};
 use crate::settings::ProviderKind;
 
 /// Credit for output goes back in batches of this size, so a short command sends none.
@@ -38,6 +38,10 @@ pub(super) enum Update {
     InputCredit(u32),
     InputClosed,
     Finished(Outcome),
+    /// Goes no further than the session.
+    ShellState(ShellState),
+    /// A holder's answer to a request about jobs.
+    Job(super::jobs::Reply),
 }
 
 /// Where a command's updates go.
@@ -147,7 +151,7 @@ impl Execution {
                 Some(Update::Notice(notice)) => return Some(Event::Notice(notice)),
                 Some(Update::Finished(outcome)) => self.end = Some(Ok(outcome)),
                 Some(Update::Failed(error)) => self.end = Some(Err(error)),
-                Some(Update::Started(_) | Update::InputCredit(_) | Update::InputClosed) => {}
+                Some(_) => {}
                 None => self.end = Some(Err(session_ended())),
             }
         }

@@ -1,11 +1,12 @@
 //! A sandbox together with the watch over what its mounts cannot prevent.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use super::folder::Owner;
 use super::ground::Ground;
+use super::job_table::Tie;
 use super::sandbox::Sandbox;
 use super::{bashrc, quarantine, seed};
 use crate::boundary::{Boundary, Provenance, Surroundings, Suspect, Watch};
@@ -24,6 +25,7 @@ pub(super) struct Guarded {
     ground: Arc<Ground>,
     provenance: Arc<Provenance>,
     vigil: Mutex<Vigil>,
+    jobs: Mutex<Vec<Weak<Tie>>>,
 }
 
 struct Vigil {
@@ -74,7 +76,14 @@ impl Guarded {
             }
         };
         let vigil = Mutex::new(Vigil { watch, commands: 0, last_end: None, outdated_by: None });
-        let guarded = Self { sandbox, exports, ground: ground.clone(), provenance: provenance.clone(), vigil };
+        let guarded = Self {
+            sandbox,
+            exports,
+            ground: ground.clone(),
+            provenance: provenance.clone(),
+            vigil,
+            jobs: Mutex::default(),
+        };
         if settings.values.bashrc.is_some() {
             guarded.command_ended(observer);
         }
@@ -89,6 +98,22 @@ impl Guarded {
             self.look(&mut vigil, suspect, observer);
         }
         vigil.outdated_by.clone()
+    }
+
+    pub(super) fn adopt(&self, job: &Arc<Tie>) {
+        let mut jobs = locked(&self.jobs);
+        jobs.retain(|job| job.strong_count() > 0);
+        jobs.push(Arc::downgrade(job));
+    }
+
+    /// Returns their labels.
+    pub(super) fn cancel_jobs(&self) -> Vec<String> {
+        locked(&self.jobs)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .inspect(|job| job.controller.cancel())
+            .map(|job| job.label.clone())
+            .collect()
     }
 
     pub(super) fn lease_begun(&self) {
@@ -107,7 +132,7 @@ impl Guarded {
 
     /// Ends the sandbox, and takes a last look once nothing in it can act any more.
     pub(super) async fn close(&self, observer: &Observer) {
-        let had_jobs = !self.sandbox.link.background_jobs().is_empty();
+        let had_jobs = !self.sandbox.link.background_jobs().is_empty() || !locked(&self.jobs).is_empty();
         let is_aftermath = locked(&self.vigil).last_end.is_some_and(|end| end.elapsed() < AFTERMATH);
         self.sandbox.close().await;
         if had_jobs {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::locked;
 use super::tunnel::Tunnel;
-use crate::protocol::{FIRST_GUEST_CHANNEL, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW};
+use crate::protocol::{FIRST_GUEST_CHANNEL, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW};
 use crate::wire::{Backlog, Frame, Reader, Sender};
 
+const MEASURE_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_WAITING: usize = 1024;
 const MAX_QUERY: usize = 1024;
 
@@ -215,6 +216,16 @@ impl Link {
     pub(super) fn background_jobs(&self) -> Vec<String> {
         let routes = locked(&self.routes);
         routes.alive.iter().filter(|(id, _)| !routes.open.contains_key(id)).map(|(_, line)| line.clone()).collect()
+    }
+
+    /// None if the guest does not answer.
+    pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
+        let mut channel = self.open();
+        self.sender.send(channel.id, &ToGuest::Measure);
+        match tokio::time::timeout(MEASURE_PATIENCE, channel.frames.recv()).await {
+            Ok(Some(Frame::Message(ToHost::Measures(measures)))) => Some(measures),
+            _ => None,
+        }
     }
 
     pub(super) fn idle_since(&self) -> Option<Instant> {

@@ -12,6 +12,8 @@ mod ground;
 mod guard;
 mod held;
 mod hints;
+mod job_table;
+mod jobs;
 mod link;
 mod network;
 mod outcome;
@@ -20,6 +22,7 @@ mod quarantine;
 mod relay;
 mod sandbox;
 mod seed;
+mod shells;
 mod site;
 mod sockets;
 mod sweep;
@@ -34,6 +37,7 @@ pub use command::Command;
 pub use execution::{Controller, Event, Execution, Stdin, Stream};
 pub use folder::SessionInfo;
 pub use held::{Holder, NamedSession};
+pub use jobs::{Activity, JobInfo, JobOutput, Jobs};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use sweep::{Pruned, prune, sweep};
 
@@ -93,6 +97,11 @@ impl Session {
         drive::launch(&self.core, command, controls, sink);
         drop(entered);
         execution.started().await
+    }
+
+    /// Its jobs.
+    pub fn jobs(&self) -> Jobs<'_> {
+        Jobs(jobs::Owner::Here(&self.core))
     }
 
     /// What the session runs on.

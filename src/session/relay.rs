@@ -134,6 +134,7 @@ impl Progress {
                 self.ending = Some(ending);
                 sink(Update::InputClosed);
             }
+            Frame::Message(ToHost::ShellState(state)) => sink(Update::ShellState(state)),
             Frame::Message(ToHost::Gone) => self.gone = true,
             Frame::Message(_) => return Err(NONSENSE),
         }

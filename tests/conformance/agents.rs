@@ -87,19 +87,22 @@ fn hooks_route_commands_into_the_agents_session(t: &Fixture) {
     rule(t, "git push", "deny");
     rule(t, "echo", "ask_user");
     t.mkdir("sub dir");
+    // As the agent does, with the variables that its hook has too.
+    let run =
+        |input: &Value| t.host(input["command"].as_str().unwrap()).env("COFFERDAM_SANDBOX", t.target.provider).ok();
     let line = "printf '%s|' \"it's\" 'a\nb' $SANDBOX \"${PWD##*/}\" '$x!' | tee /tmp/mark";
     let answer =
         hook(t, "gemini", "run_shell_command", json!({ "command": line, "dir_path": "sub dir", "description": "d" }));
     let routed = &answer["hookSpecificOutput"]["tool_input"];
     assert_eq!((&answer["decision"], &routed["description"]), (&Value::Null, &json!("d")));
     let printed = format!("it's|a\nb|{}|sub dir|$x!|", t.target.provider);
-    assert_eq!(t.host(routed["command"].as_str().unwrap()).ok(), printed);
+    assert_eq!(run(routed), printed);
     let again = hook(t, "gemini", "run_shell_command", json!({ "command": "cat /tmp/mark" }));
-    assert_eq!(t.host(again["hookSpecificOutput"]["tool_input"]["command"].as_str().unwrap()).ok(), printed);
+    assert_eq!(run(&again["hookSpecificOutput"]["tool_input"]), printed);
 
     let asked = &hook(t, "claude", "Bash", json!({ "command": "echo $SANDBOX" }))["hookSpecificOutput"];
     assert_eq!((&asked["hookEventName"], &asked["permissionDecision"]), (&json!("PreToolUse"), &json!("ask")));
-    assert_eq!(t.host(asked["updatedInput"]["command"].as_str().unwrap()).ok().trim(), t.target.provider);
+    assert_eq!(run(&asked["updatedInput"]).trim(), t.target.provider);
 
     assert_eq!(hook(t, "qwen", "run_shell_command", json!({ "command": "ls" })), json!({}));
     let denied = hook(t, "gemini", "run_shell_command", json!({ "command": "x && git push" }));
@@ -145,6 +148,7 @@ fn init_keeps_the_users_file(t: &Fixture) {
         assert_eq!(t.read(format!(".{agent}/settings.json")), once);
         assert_eq!(once.matches(&format!(" hook {agent} || exit 2")).count(), 1);
     }
+    assert!(t.read(".qwen/settings.json").contains(r#"["mcp", "serve"]"#));
     let edited = t.read(".gemini/settings.json");
     assert!(edited.starts_with("\u{feff}{\r\n  // mine\r\n") && edited.contains("\"lint\""));
 

@@ -46,6 +46,7 @@ mod secrets;
 mod selection;
 mod sessions;
 mod settings;
+mod shells;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
@@ -87,6 +88,7 @@ const AREAS: &[&[Case]] = &[
     selection::CASES,
     sessions::CASES,
     settings::CASES,
+    shells::CASES,
     streams::CASES,
     terminals::CASES,
     upstream::CASES,

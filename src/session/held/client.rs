@@ -16,13 +16,16 @@ use crate::notice::{Notice, Observer};
 use crate::protocol::{Pipe, frame};
 use crate::provider::{guest, process};
 use crate::session::execution::{Control, Controls, Sink, Update, session_ended};
+use crate::session::jobs::{self, Activity, Jobs, Reply};
 use crate::session::sockets::{lock_path, socket_name, socket_path};
 use crate::session::{Command, Execution, Outcome, Reason, Stream, drive, folder, sweep};
+use crate::session::{SessionInfo, job_table};
 use crate::settings::{GlobalSandboxOptions, ProviderKind};
 use crate::state::{Lock, SocketName, State};
 use crate::wire::{Frame, Reader, Sender};
 
 const MAX_NAME: usize = 128;
+const ACTIVITY_PATIENCE: Duration = Duration::from_secs(5);
 const STOP_PATIENCE: Duration = Duration::from_secs(120);
 
 /// A session that outlives the calling process, known by its project and its name.
@@ -105,15 +108,42 @@ impl NamedSession {
         stopped.into_iter().map(|stopped| stopped.map(usize::from)).sum()
     }
 
+    /// Its jobs. Only starting one starts the session.
+    pub fn jobs(&self) -> Jobs<'_> {
+        Jobs(jobs::Owner::Held(self))
+    }
+
+    /// What one of the [listed](crate::Session::list) sessions is doing. None unless it has a name and answers.
+    pub async fn activity(options: &GlobalSandboxOptions, session: &SessionInfo) -> Option<Activity> {
+        let state = State::open(&options.host).ok()?;
+        let socket = folder::Record::read(&folder::sessions(&state).ok()?.join(&session.id))?.socket?;
+        let ask = async {
+            let stream = connect(&socket_path(&state, &socket)).await.ok()??;
+            job_reply(greet(stream, options, Purpose::Job(jobs::Request::List)).await.ok()?).await.ok()
+        };
+        let Reply::Activity(activity) = tokio::time::timeout(ACTIVITY_PATIENCE, ask).await.ok()?? else { return None };
+        Some(activity)
+    }
+
+    pub(in crate::session) async fn ask(&self, request: jobs::Request) -> Result<Reply> {
+        use jobs::Request::{CloseInput, List, Read, Start, Stop, Write};
+        let stream = match (connect(&self.socket).await?, &request) {
+            (Some(stream), _) => stream,
+            (None, Start(_)) => self.start_holder().await?,
+            (None, List) => return Ok(Reply::Activity(Activity::default())),
+            (None, &(Read(id, _) | Write(id, _) | CloseInput(id) | Stop(id))) => {
+                return Err(job_table::unknown(id, [].into_iter()));
+            }
+        };
+        job_reply(greet(stream, &self.options, Purpose::Job(request)).await?).await
+    }
+
     async fn request(&self, purpose: Purpose) -> Result<UnixStream> {
-        let hello = encode(&Greeting::Hello { build: BUILD.to_owned() })?;
-        let request = encode(&Request { options: self.options.clone(), purpose })?;
-        let mut stream = match connect(&self.socket).await? {
+        let stream = match connect(&self.socket).await? {
             Some(stream) => stream,
             None => self.start_holder().await?,
         };
-        stream.write_all(&[hello, request].concat()).await.map_err(|_| session_ended())?;
-        Ok(stream)
+        greet(stream, &self.options, purpose).await
     }
 
     async fn start_holder(&self) -> Result<UnixStream> {
@@ -143,6 +173,21 @@ impl NamedSession {
         };
         let _ = holder.wait().await;
         Err(failure)
+    }
+}
+
+async fn greet(mut stream: UnixStream, options: &GlobalSandboxOptions, purpose: Purpose) -> Result<UnixStream> {
+    let hello = encode(&Greeting::Hello { build: BUILD.to_owned() })?;
+    let request = encode(&Request { options: options.clone(), purpose })?;
+    stream.write_all(&[hello, request].concat()).await.map_err(|_| session_ended())?;
+    Ok(stream)
+}
+
+async fn job_reply(stream: UnixStream) -> Result<Reply> {
+    match Reader::new(stream).message().await {
+        Some(Update::Job(reply)) => Ok(reply),
+        Some(Update::Failed(error)) => Err(error),
+        _ => Err(session_ended()),
     }
 }
 

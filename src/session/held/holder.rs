@@ -22,8 +22,8 @@ use crate::rules::Rules;
 use crate::session::core::Core;
 use crate::session::execution::{Control, Controller, Sink, Update};
 use crate::session::sockets::{socket_name, socket_path};
-use crate::session::{Command, collector, conflict, drive};
-use crate::settings::Settings;
+use crate::session::{Command, collector, conflict, drive, jobs};
+use crate::settings::{GlobalSandboxOptions, Layer, Settings};
 use crate::state::SocketName;
 use crate::wire::{Frame, Reader, Sender};
 
@@ -208,22 +208,29 @@ async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, sha
             shared.kept.store(true, Ordering::Relaxed);
             sender.send(CHANNEL, &Update::Started(live.provider));
         }
-        Purpose::Run(command) => {
-            let policy = command.policy.over(&call.policy);
-            let timeout = command.timeout.or(call.timeout.map(|given| given.value));
-            let has_own_rules = !call.policy_paths.is_empty();
-            let more_rules = has_own_rules.then(|| Rules::load(&options).map(Arc::new)).transpose()?;
-            let mode = call.mode.map(|given| given.value);
-            run(
-                Command { policy, timeout, mode, more_rules, caller: Some(options.host.variables), ..*command },
-                reader,
-                sender,
-                &shared.core,
-            )
-            .await;
+        Purpose::Run(command) => run(for_caller(*command, options, call)?, reader, sender, &shared.core).await,
+        Purpose::Job(request) => {
+            let request = match request {
+                jobs::Request::Start(command) => jobs::Request::Start(for_caller(*command, options, call)?.into()),
+                other => other,
+            };
+            sender.send(CHANNEL, &Update::Job(shared.core.jobs.serve(&shared.core, request).await?));
         }
     }
     Ok(())
+}
+
+/// The command with what its client's own options and variables add.
+fn for_caller(command: Command, options: GlobalSandboxOptions, call: Layer) -> Result<Command> {
+    let has_own_rules = !call.policy_paths.is_empty();
+    Ok(Command {
+        policy: command.policy.over(&call.policy),
+        timeout: command.timeout.or(call.timeout.map(|given| given.value)),
+        mode: call.mode.map(|given| given.value),
+        more_rules: has_own_rules.then(|| Rules::load(&options).map(Arc::new)).transpose()?,
+        caller: Some(options.host.variables),
+        ..command
+    })
 }
 
 async fn run(command: Command, reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, core: &Arc<Core>) {

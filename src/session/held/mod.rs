@@ -32,6 +32,7 @@ struct Request {
 #[derive(Serialize, Deserialize)]
 enum Purpose {
     Run(Box<Command>),
+    Job(super::jobs::Request),
     /// Live until stopped.
     Keep,
 }

@@ -1,5 +1,7 @@
 //! The guest's event loop.
 
+mod shells;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
@@ -11,12 +13,15 @@ use rustix::event::{PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process;
 
-use crate::command::{Change, Command};
+use crate::command::{Change, Command, Ends};
 use crate::limits::{self, MemoryKills};
 use crate::mounts::{self, Covers};
 use crate::net::Sockets;
 use crate::protocol::frame::{self, HEADER, Header};
-use crate::protocol::{CHUNK, Ending, Flow, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost};
+use crate::protocol::{
+    CHUNK, Ending, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost,
+};
+use crate::shell::Shell;
 use crate::streams::{Inlet, Outbox, Outlet, Status};
 use crate::{Step, keeper, leave_caller, sys, tree};
 
@@ -52,6 +57,7 @@ struct Guest {
     sockets: Sockets,
     memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
+    shells: Vec<(String, Shell)>,
     inlets: BTreeMap<u32, Inlet>,
     outlets: BTreeMap<(u32, Pipe), Outlet>,
     /// Where the next round of reading starts, so that one flood cannot starve the rest.
@@ -64,6 +70,8 @@ enum Source {
     Listener(SocketAddr),
     Resolver,
     Keeper(u32),
+    /// By its keeper's id.
+    Shell(process::Pid),
     Inlet(u32),
     Outlet((u32, Pipe)),
 }
@@ -88,6 +96,7 @@ impl Guest {
                         self.sockets.query().iter().for_each(|query| self.outbox.send(SANDBOX_CHANNEL, query))
                     }
                     Source::Keeper(channel) => self.hear_keeper(channel),
+                    Source::Shell(keeper) => self.attend_shell(keeper),
                     Source::Inlet(channel) => self.pump_inlet(channel),
                     Source::Outlet(lane) => self.pump_outlet(lane),
                 }
@@ -105,6 +114,12 @@ impl Guest {
         for (&channel, command) in &self.commands {
             sources.push((Source::Keeper(channel), None));
             fds.push((command.reports(), PollFlags::IN));
+        }
+        for (_, shell) in &self.shells {
+            for fd in [shell.process.reports()].into_iter().chain(shell.reports()) {
+                sources.push((Source::Shell(shell.process.keeper), shell.deadline()));
+                fds.push((fd, PollFlags::IN));
+            }
         }
         let listeners = self.sockets.listeners().map(|(address, fd)| (Source::Listener(address), fd));
         for (source, fd) in
@@ -166,7 +181,15 @@ impl Guest {
 
     fn obey(&mut self, channel: u32, message: ToGuest) -> io::Result<()> {
         let command = self.commands.get_mut(&channel);
+        let shell = self.shells.iter_mut().map(|(_, shell)| shell).find(|shell| shell.is_running(channel));
         match message {
+            ToGuest::Signal(signal) if let Some(shell) = shell => shell.signal(signal),
+            ToGuest::Kill if let Some(shell) = shell => {
+                // The shell itself may be reading it.
+                self.inlets.remove(&channel);
+                shell.kill();
+            }
+            ToGuest::Measure => self.outbox.send(channel, &ToHost::Measures(self.measure())),
             ToGuest::Setup(setup) => self.set_up(setup)?,
             ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
             ToGuest::Network(order) => {
@@ -214,26 +237,43 @@ impl Guest {
             Ok(Some(path)) => return self.outbox.send(channel, &ToHost::Uncovered(path)),
             Ok(None) => {
                 self.memory_kills.watch(channel);
-                Command::start(spawn).inspect_err(|_| self.memory_kills.forget(channel))
+                self.start(channel, spawn)
             }
             Err(error) => Err(error),
         };
-        self.outbox.send(channel, &ToHost::Started);
-        let mut absent = vec![Pipe::Out, Pipe::Err];
         match started {
-            Ok((command, ends)) => {
-                self.commands.insert(channel, command);
-                for (pipe, fd) in ends {
-                    absent.retain(|&other| other != pipe);
-                    self.adopt(channel, pipe, fd);
-                }
-            }
+            Ok(None) => {}
+            Ok(Some(ends)) => self.announce(channel, ends),
             Err(error) => {
-                self.outbox.send(channel, &ToHost::Ended(Ending::NoResources(error.to_string())));
-                self.outbox.send(channel, &ToHost::Gone);
+                self.announce(channel, Vec::new());
+                self.apply(channel, Change::Ended(Ending::NoResources(error.to_string())));
+                self.apply(channel, Change::Gone);
             }
         }
-        absent.into_iter().for_each(|pipe| self.outbox.send(channel, &ToHost::Flow(Flow::End(pipe))));
+    }
+
+    /// The command's streams, unless a named shell has yet to open them.
+    fn start(&mut self, channel: u32, spawn: &Spawn) -> io::Result<Option<Ends>> {
+        if let Some(order) = &spawn.shell {
+            return self.start_in_shell(channel, spawn, order).map(|()| None);
+        }
+        let (command, ends) = Command::start(spawn)?;
+        self.commands.insert(channel, command);
+        Ok(Some(ends))
+    }
+
+    fn announce(&mut self, channel: u32, ends: Ends) {
+        self.outbox.send(channel, &ToHost::Started);
+        for absent in [Pipe::Out, Pipe::Err].into_iter().filter(|pipe| ends.iter().all(|(open, _)| open != pipe)) {
+            self.outbox.send(channel, &ToHost::Flow(Flow::End(absent)));
+        }
+        ends.into_iter().for_each(|(pipe, fd)| self.adopt(channel, pipe, fd));
+    }
+
+    fn measure(&self) -> Measures {
+        let commands =
+            self.commands.iter().filter_map(|(&channel, command)| Some((channel, tree::usage(command.keeper)?)));
+        Measures { whole: tree::usage(process::getpid()), commands: commands.collect() }
     }
 
     fn relay(&mut self, channel: u32, stream: io::Result<TcpStream>) {
@@ -280,26 +320,35 @@ impl Guest {
 
     fn hear_keeper(&mut self, channel: u32) {
         for change in self.commands.get_mut(&channel).map(Command::changes).unwrap_or_default() {
-            match change {
-                Change::Ended(ending) => {
-                    self.inlets.remove(&channel);
-                    let outlets = self.outlets.range_mut((channel, Pipe::Out)..=(channel, Pipe::Err));
-                    outlets.for_each(|(_, outlet)| outlet.command_ended());
-                    if self.memory_kills.explain(channel, &ending) {
-                        self.outbox.send(channel, &ToHost::OutOfMemory);
-                    }
-                    self.outbox.send(channel, &ToHost::Ended(ending));
+            self.apply(channel, change);
+        }
+    }
+
+    fn apply(&mut self, channel: u32, change: Change) {
+        match change {
+            Change::Ended(ending) => {
+                self.inlets.remove(&channel);
+                let outlets = self.outlets.range_mut((channel, Pipe::Out)..=(channel, Pipe::Err));
+                outlets.for_each(|(_, outlet)| outlet.command_ended());
+                if self.memory_kills.explain(channel, &ending) {
+                    self.outbox.send(channel, &ToHost::OutOfMemory);
                 }
-                Change::Gone | Change::Abandoned => {
-                    self.commands.remove(&channel);
-                    self.memory_kills.forget(channel);
-                    if let Change::Abandoned = change {
-                        // Otherwise killing its keeper would let a command outlive its time-out.
-                        let keepers: Vec<_> = self.commands.values().map(|command| command.keeper).collect();
-                        tree::kill_below(process::getpid(), &keepers);
-                    }
-                    self.outbox.send(channel, &ToHost::Gone);
+                self.outbox.send(channel, &ToHost::Ended(ending));
+            }
+            Change::Gone | Change::Abandoned => {
+                self.commands.remove(&channel);
+                self.memory_kills.forget(channel);
+                if let Change::Abandoned = change {
+                    // Otherwise killing its keeper would let a command outlive its time-out.
+                    let keepers: Vec<_> = self
+                        .commands
+                        .values()
+                        .chain(self.shells.iter().map(|(_, shell)| &shell.process))
+                        .map(|command| command.keeper)
+                        .collect();
+                    tree::kill_below(process::getpid(), &keepers);
                 }
+                self.outbox.send(channel, &ToHost::Gone);
             }
         }
     }

@@ -1,0 +1,96 @@
+//! `cofferdam job`.
+
+use std::io::Read;
+
+use anyhow::Result;
+use cofferdam::{JobInfo, Usage};
+
+use super::options::{SessionName, Workspace};
+use super::print;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    session: SessionName,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the session's jobs
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print what a job has printed, up to its last 1 MiB
+    Output {
+        /// The job's number
+        id: u32,
+        /// Start at this byte of its output
+        #[arg(long, value_name = "POSITION", default_value_t = 0)]
+        from: u64,
+    },
+    /// Copy standard input to a job's input
+    Input {
+        /// The job's number
+        id: u32,
+        /// End the job's input afterwards
+        #[arg(long)]
+        close: bool,
+    },
+    /// End a job and all that it started
+    Stop {
+        /// The job's number
+        id: u32,
+    },
+}
+
+pub(super) async fn job(workspace: &Workspace, Args { session, action }: Args) -> Result<u8> {
+    let session = session.open(workspace.options()?)?;
+    let jobs = session.jobs();
+    match action {
+        Action::List { json: true } => print::line(serde_json::to_string(&jobs.list().await?)?),
+        Action::List { json: false } => {
+            let heading = ["JOB", "STATE", "MEMORY", "CPU", "COMMAND"].map(str::to_owned);
+            print::table([heading].into_iter().chain(jobs.list().await?.iter().map(row)));
+        }
+        Action::Output { id, from } => {
+            let output = jobs.read(id, from).await?;
+            if output.skipped > 0 {
+                print::remark(format_args!("{} earlier bytes are no longer kept", output.skipped));
+            }
+            let _ = print::write_all(rustix::stdio::stdout(), &output.bytes);
+        }
+        Action::Input { id, close } => {
+            let mut buffer = vec![0; 64 << 10];
+            while let length @ 1.. = std::io::stdin().read(&mut buffer)? {
+                jobs.write(id, &buffer[..length]).await?;
+            }
+            if close {
+                jobs.close_input(id).await?;
+            }
+        }
+        Action::Stop { id } => drop(jobs.stop(id).await?),
+    }
+    Ok(0)
+}
+
+pub(super) fn row(job: &JobInfo) -> [String; 5] {
+    let [memory, cpu] = usage(job.usage);
+    [
+        job.id.to_string(),
+        job.exit_code.map_or_else(|| "running".to_owned(), |code| format!("exit {code}")),
+        memory,
+        cpu,
+        job.command.clone(),
+    ]
+}
+
+pub(super) fn usage(usage: Option<Usage>) -> [String; 2] {
+    let shown = |usage: Usage| {
+        [format!("{:.1}m", usage.memory as f64 / f64::from(1 << 20)), format!("{:.2}s", usage.cpu_ms as f64 / 1000.0)]
+    };
+    usage.map_or_else(|| ["-", "-"].map(str::to_owned), shown)
+}

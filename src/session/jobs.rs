@@ -1,0 +1,131 @@
+//! Jobs: commands that run on by themselves, with a number to read, feed and stop them by.
+
+use serde::{Deserialize, Serialize};
+
+use super::core::Core;
+use super::{Command, NamedSession, execution};
+use crate::error::Result;
+use crate::protocol::Usage;
+
+/// A job as it stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// Its number within the session.
+    pub id: u32,
+    /// The start of its line.
+    pub command: String,
+    /// None while it runs.
+    pub exit_code: Option<u8>,
+    /// What its processes use, where the provider can tell. Only lists have this.
+    pub usage: Option<Usage>,
+}
+
+/// A piece of a job's output: stdout, stderr and notices together, as they came.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobOutput {
+    /// From the position that was asked for, to the end so far.
+    pub bytes: Vec<u8>,
+    /// The position to read from next time.
+    pub next: u64,
+    /// Bytes before these that are no longer kept. A job keeps its last 1 MiB.
+    pub skipped: u64,
+    /// The job.
+    pub job: JobInfo,
+}
+
+/// What a session is doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Activity {
+    /// What the processes of its sandbox use, where the provider can tell.
+    pub usage: Option<Usage>,
+    /// Its jobs, finished ones too.
+    pub jobs: Vec<JobInfo>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    Start(Box<Command>),
+    List,
+    Read(u32, u64),
+    Write(u32, Vec<u8>),
+    CloseInput(u32),
+    Stop(u32),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Job(JobInfo),
+    Activity(Activity),
+    Output(JobOutput),
+}
+
+/// The jobs of one session. They end with it, or when its sandbox is replaced.
+pub struct Jobs<'a>(pub(super) Owner<'a>);
+
+pub(super) enum Owner<'a> {
+    Here(&'a std::sync::Arc<Core>),
+    Held(&'a NamedSession),
+}
+
+impl std::fmt::Debug for Jobs<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Jobs").finish_non_exhaustive()
+    }
+}
+
+impl Jobs<'_> {
+    /// Starts a job. With [`in_shell`](Command::in_shell) it takes that shell's folder and exported
+    /// variables. Only its own time-out applies, not the session's. One that a rule refuses is
+    /// returned as ended, with 126.
+    pub async fn start(&self, command: Command) -> Result<JobInfo> {
+        self.about_one(Request::Start(Box::new(command))).await
+    }
+
+    /// All of them, oldest first.
+    pub async fn list(&self) -> Result<Vec<JobInfo>> {
+        let Reply::Activity(activity) = self.ask(Request::List).await? else { return Err(execution::session_ended()) };
+        Ok(activity.jobs)
+    }
+
+    /// What a job has printed since the position `from`, which starts at 0.
+    pub async fn read(&self, id: u32, from: u64) -> Result<JobOutput> {
+        let Reply::Output(output) = self.ask(Request::Read(id, from)).await? else {
+            return Err(execution::session_ended());
+        };
+        Ok(output)
+    }
+
+    /// Writes to the input of a job that was given [one](Command::piped_stdin).
+    pub async fn write(&self, id: u32, bytes: &[u8]) -> Result<()> {
+        for piece in bytes.chunks(1 << 20) {
+            self.about_one(Request::Write(id, piece.to_vec())).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends a job's input.
+    pub async fn close_input(&self, id: u32) -> Result<()> {
+        self.about_one(Request::CloseInput(id)).await.map(drop)
+    }
+
+    /// Sends a job `SIGTERM`, kills it and all that it started if it is still there 2 seconds later,
+    /// and waits for its end.
+    pub async fn stop(&self, id: u32) -> Result<JobInfo> {
+        self.about_one(Request::Stop(id)).await
+    }
+
+    async fn about_one(&self, request: Request) -> Result<JobInfo> {
+        let Reply::Job(job) = self.ask(request).await? else { return Err(execution::session_ended()) };
+        Ok(job)
+    }
+
+    async fn ask(&self, request: Request) -> Result<Reply> {
+        match self.0 {
+            Owner::Here(core) => core.jobs.serve(core, request).await,
+            Owner::Held(session) => session.ask(request).await,
+        }
+    }
+}
