@@ -53,6 +53,9 @@ pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
         create(&config, &CONFIG.replace(EXAMPLE_PROTECTION, PROTECTION))?;
         create(&rules, GUARDRAILS)?;
         protect_instructions(&config)?;
+        print::line(
+            "Allow rules of your own outrank a project's rules: try one with `cofferdam policy check -c 'git push origin main'`.",
+        );
     } else if args.agent.is_none() {
         create(&config, CONFIG)?;
     }
