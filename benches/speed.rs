@@ -1,88 +1,188 @@
-//! Cofferdam beside its peers, for whichever engines this machine has.
+//! Cofferdam beside its peers, for whichever providers and peers this machine has.
 //!
-//! All calls take turns in one run, so that a busy machine slows both sides of a ratio alike.
+//! The two sides of a ratio take turns, so that a busy machine slows both alike. A word after `--`
+//! keeps the rows whose name or target holds it.
 
 #[allow(dead_code, unused_imports, reason = "shared with the conformance suite, which uses the rest")]
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cofferdam::{Command, GlobalSandboxOptions, Session};
 use support::{Call, Fixture, Need, Scratch, TARGETS, WebServer};
 
-const WARM_UP_ROUNDS: usize = 3;
-const ROUNDS: usize = 41;
 const DOWNLOAD_BYTES: u64 = 128 << 20;
+const IMAGE: &str = "cofferdam-test-busybox";
+const LINUX: Need = Need::Provider("linux");
+
+/// One side of a comparison: a call to time, again and again.
+type Side = Box<dyn FnMut()>;
 
 struct Measure {
     name: &'static str,
-    needs: &'static [Need],
-    /// Sets up, and returns the two calls to time: ours, then the peer's.
-    prepare: fn(&Fixture, &WebServer) -> [Call; 2],
-    /// What the peer runs, after the provider's name.
     peer: &'static str,
+    needs: &'static [Need],
+    rounds: usize,
+    /// Sets up, and returns ours and then the peer's. None if the peer is not installed.
+    prepare: fn(&Setting) -> Option<[Side; 2]>,
 }
 
+struct Setting {
+    t: Fixture,
+    /// A second, empty project.
+    empty: Fixture,
+    server: WebServer,
+}
+
+#[rustfmt::skip]
 const MEASURES: &[Measure] = &[
-    Measure { name: "warm exec -- true", needs: &[Need::Engine], prepare: warm_exec, peer: "exec" },
-    Measure { name: "download 128 MiB", needs: &[], prepare: download, peer: "output" },
+    Measure { name: "warm exec",         peer: "engine's exec",  needs: &[Need::Engine], rounds: 21,  prepare: warm_exec },
+    Measure { name: "warm library call", peer: "bare spawn",     needs: &[],             rounds: 201, prepare: library_call },
+    Measure { name: "cold run",          peer: "bare bwrap",     needs: &[LINUX, Need::Tool("bwrap")], rounds: 41, prepare: beside_bwrap },
+    Measure { name: "cold run",          peer: "nono wrap",      needs: &[LINUX],        rounds: 21,  prepare: beside_nono },
+    Measure { name: "cold run",          peer: "codex sandbox",  needs: &[LINUX],        rounds: 21,  prepare: beside_codex },
+    Measure { name: "cold run",          peer: "engine's run",   needs: &[Need::Images], rounds: 9,   prepare: beside_engine },
+    Measure { name: "1 GiB of output",   peer: "engine's exec",  needs: &[Need::Engine], rounds: 3,   prepare: output },
+    Measure { name: "128 MiB download",  peer: "same as output", needs: &[],             rounds: 5,   prepare: download },
+    Measure { name: "100,000 files",     peer: "empty project",  needs: &[LINUX],        rounds: 201, prepare: |s| many_files(s, 100) },
+    Measure { name: "1,000,000 files",   peer: "empty project",  needs: &[LINUX],        rounds: 201, prepare: |s| many_files(s, 1000) },
+    Measure { name: "200 rules",         peer: "no rules",       needs: &[LINUX],        rounds: 201, prepare: many_rules },
 ];
 
+fn side(call: Call) -> Side {
+    let mut command = call.command();
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    Box::new(move || assert!(command.status().expect("start a call").success(), "{command:?}"))
+}
+
+/// A program from the caller's `PATH`, in the fixture's project and with its variables.
+fn peer(t: &Fixture, words: &[&str]) -> Option<Side> {
+    let program =
+        std::env::split_paths(&std::env::var_os("PATH")?).map(|at| at.join(words[0])).find(|file| file.is_file())?;
+    let (model, mut command) = (t.host("").command(), std::process::Command::new(program));
+    command.env_clear().envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.args(&words[1..]).current_dir(&t.project).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    Some(Box::new(move || assert!(command.status().expect("start a peer").success(), "{command:?}")))
+}
+
 /// The engine's `exec` enters the session's own container, so only the way in differs.
-fn warm_exec(t: &Fixture, _: &WebServer) -> [Call; 2] {
+fn in_one_container(t: &Fixture, words: &[&str]) -> Option<[Side; 2]> {
     let container = t.containers(&t.start().id).remove(0);
-    [t.exec_argv(["true"]), t.engine(["exec", &container, "true"])]
+    Some([t.exec_argv(words), t.engine(["exec", &container]).args(words)].map(side))
+}
+
+fn warm_exec(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    t.repository(".");
+    in_one_container(t, &["true"])
+}
+
+fn output(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    in_one_container(t, &["dd", "if=/dev/zero", "bs=65536", "count=16384"])
+}
+
+fn library_call(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    t.repository(".");
+    let model = t.cofferdam(["run"]).command();
+    let variables = model.get_envs().filter_map(|(name, value)| Some((name, value?)));
+    let options = GlobalSandboxOptions::new(&t.project).variables(variables).with_settings().image("host");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+    let live = Live { session: Some(runtime.block_on(Session::start(options)).expect("start a session")), runtime };
+    Some([Box::new(move || live.call()), peer(t, &["true"])?])
+}
+
+struct Live {
+    session: Option<Session>,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Live {
+    fn call(&self) {
+        let output = self.session.as_ref().map(|session| self.runtime.block_on(session.run(Command::new("true"))));
+        assert!(output.is_some_and(|output| output.is_ok_and(|output| output.outcome.success())));
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.session.take().map(|session| self.runtime.block_on(session.close()));
+    }
+}
+
+fn cold_run_beside(t: &Fixture, words: &[&str]) -> Option<[Side; 2]> {
+    t.repository(".");
+    Some([side(t.run_argv(["true"])), peer(t, words)?])
+}
+
+fn beside_bwrap(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    cold_run_beside(t, &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true"])
+}
+
+fn beside_nono(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    cold_run_beside(t, &["nono", "wrap", "-s", "--allow", ".", "--block-net", "--", "true"])
+}
+
+fn beside_codex(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    cold_run_beside(t, &["codex", "sandbox", "--", "true"])
+}
+
+fn beside_engine(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    t.repository(".");
+    Some([t.run_argv(["true"]).image(IMAGE), t.engine(["run", "--rm", "--network", "none", IMAGE, "true"])].map(side))
 }
 
 /// The same bytes cross the same channel once: inwards through the allowlist, outwards as output.
-fn download(t: &Fixture, server: &WebServer) -> [Call; 2] {
+fn download(Setting { t, server, .. }: &Setting) -> Option<[Side; 2]> {
     t.sandboxed("start").loopback_names(&["allowed.test"]).opt("--allow-domain", "allowed.test").ok();
-    [
-        t.exec(format!("curl -fsS -o /dev/null {}/zeros/{DOWNLOAD_BYTES}", server.url("allowed.test"))),
-        t.exec(format!("dd if=/dev/zero bs=65536 count={} 2>/dev/null", DOWNLOAD_BYTES >> 16)),
-    ]
+    let fetch = format!("curl -fsS -o /dev/null {}/zeros/{DOWNLOAD_BYTES}", server.url("allowed.test"));
+    Some([t.exec(fetch), t.exec(format!("dd if=/dev/zero bs=65536 count={}", DOWNLOAD_BYTES >> 16))].map(side))
+}
+
+/// Hard links, a thousand to a folder, since a million inodes would take minutes to make.
+fn many_files(Setting { t, empty, .. }: &Setting, thousands: usize) -> Option<[Side; 2]> {
+    for folder in (0..thousands).map(|number| t.project.join(format!("{}/{number}", number % 30))) {
+        t.write(folder.join("0"), "");
+        (1..1000).try_for_each(|name| std::fs::hard_link(folder.join("0"), folder.join(name.to_string()))).ok()?;
+    }
+    Some([t, empty].map(|t| side(t.exec_argv(["true"]))))
+}
+
+fn many_rules(Setting { t, empty, .. }: &Setting) -> Option<[Side; 2]> {
+    let rule = |number: usize| {
+        let pattern =
+            [format!("commandPrefix = 'tool{number} run'"), format!("commandRegex = '.*tool{number}\\s+(a|b)'")];
+        format!(
+            "[[rule]]\ntoolName = 'run_shell_command'\n{}\ndecision = 'deny'\npriority = {number}\n",
+            pattern[number % 2]
+        )
+    };
+    t.write(t.home.join(".config/cofferdam/policies/many.toml"), (0..200).map(rule).collect::<String>());
+    Some([t, empty].map(|t| side(t.exec("test -d . && echo \"$PWD\" > /dev/null"))))
+}
+
+/// Medians in milliseconds, after one round that is not counted.
+fn time(mut sides: [Side; 2], rounds: usize) -> [f64; 2] {
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..=rounds {
+        for (call, times) in sides.iter_mut().zip(&mut times) {
+            let start = Instant::now();
+            call();
+            times.push(start.elapsed());
+        }
+    }
+    times.map(|mut times: Vec<Duration>| {
+        times[1..].sort();
+        times[1 + rounds / 2].as_secs_f64() * 1000.0
+    })
 }
 
 /// The most memory that the session's holder has had resident. Only Linux keeps that figure.
-fn holder_peak_mib(t: &Fixture) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", t.session("default").pid)).ok()?;
+fn holder_peak(t: &Fixture) -> Option<String> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", t.sessions().first()?.pid)).ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
-    Some(kib.trim().parse::<f64>().ok()? / 1024.0)
-}
-
-struct Series {
-    command: Command,
-    times: Vec<Duration>,
-}
-
-impl Series {
-    fn new(call: Call) -> Self {
-        let mut command = call.command();
-        command.stdin(Stdio::null()).stdout(Stdio::null());
-        Self { command, times: Vec::new() }
-    }
-
-    fn sample(&mut self) {
-        let start = Instant::now();
-        let status = self.command.status().expect("start a call");
-        self.times.push(start.elapsed());
-        assert!(status.success(), "{:?}: {status}", self.command);
-    }
-
-    fn median_ms(&self) -> f64 {
-        let mut times = self.times[WARM_UP_ROUNDS..].to_vec();
-        times.sort();
-        times[times.len() / 2].as_secs_f64() * 1000.0
-    }
-}
-
-struct Row {
-    measure: &'static Measure,
-    series: [Series; 2],
-    /// Stops the session when the row is dropped.
-    fixture: Fixture,
+    Some(format!("{:.1} MiB", kib.trim().parse::<f64>().ok()? / 1024.0))
 }
 
 fn main() {
@@ -90,44 +190,33 @@ fn main() {
     if !std::env::args().any(|arg| arg == "--bench") {
         return;
     }
+    let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with("--")).unwrap_or_default();
     let scratch = Arc::new(Scratch::new());
-    let is_root = rustix::process::geteuid().is_root();
     // Switching user would add its own time to every call.
-    let account = if is_root { Need::Root } else { Need::Unprivileged };
+    let account = if rustix::process::geteuid().is_root() { Need::Root } else { Need::Unprivileged };
+    let targets = TARGETS.iter().filter(|target| target.os == std::env::consts::OS && target.suits(account));
+    let found = targets
+        .map(|target| target.find(&scratch).inspect_err(|cause| eprintln!("left out: {}: {cause}", target.name)));
+    let sites: Vec<_> = found.flatten().collect();
 
-    let server = WebServer::start("");
-    let mut rows = Vec::new();
-    for target in TARGETS.iter().filter(|t| t.os == std::env::consts::OS && t.suits(account)) {
-        for measure in MEASURES.iter().filter(|m| m.needs.iter().all(|&need| target.suits(need))) {
-            match target.find(&scratch) {
-                Ok(site) => {
-                    let fixture = Fixture::new(&site);
-                    let series = (measure.prepare)(&fixture, &server).map(Series::new);
-                    rows.push(Row { measure, series, fixture });
-                }
-                Err(cause) => eprintln!("left out: {}: {cause}", target.name),
-            }
-        }
-    }
-
-    for _ in 0..WARM_UP_ROUNDS + ROUNDS {
-        rows.iter_mut().flat_map(|row| &mut row.series).for_each(Series::sample);
-    }
-
-    println!("Medians of {ROUNDS} interleaved rounds\n");
     println!(
-        "{:<20} {:<16} {:>12}   {:<14} {:>12} {:>12} {:>14}",
-        "measure", "target", "cofferdam", "peer", "its time", "peer / ours", "holder's peak"
+        "| Measure | Provider | Cofferdam | Peer | Its time | Ours / peer | Holder's peak |\n|---|---|---|---|---|---|---|"
     );
-    for Row { measure, series, fixture } in &rows {
-        let [ours, theirs] = series.each_ref().map(Series::median_ms);
-        let peak = holder_peak_mib(fixture).map_or("unknown".into(), |mib| format!("{mib:.1} MiB"));
-        let peer = format!("{} {}", fixture.target.provider, measure.peer);
-        println!(
-            "{:<20} {:<16} {ours:>9.2} ms   {peer:<14} {theirs:>9.2} ms {:>12.2} {peak:>14}",
-            measure.name,
-            fixture.target.name,
-            theirs / ours
-        );
+    for (Measure { name, peer, needs, rounds, prepare }, site) in
+        MEASURES.iter().flat_map(|row| sites.iter().map(move |site| (row, site)))
+    {
+        let provider = site.target.provider;
+        let is_possible = needs.iter().all(|&need| site.target.suits(need) && site.lacks(need).is_none());
+        if !is_possible || !format!("{name} {provider}").contains(&wanted) {
+            continue;
+        }
+        let setting = Setting { t: Fixture::new(site), empty: Fixture::new(site), server: WebServer::start("") };
+        let Some(sides) = prepare(&setting) else {
+            eprintln!("left out: {name} beside {peer}");
+            continue;
+        };
+        let [ours, theirs] = time(sides, *rounds);
+        let peak = holder_peak(&setting.t).unwrap_or_default();
+        println!("| {name} | {provider} | {ours:.2} ms | {peer} | {theirs:.2} ms | {:.3} | {peak} |", ours / theirs);
     }
 }

@@ -97,6 +97,7 @@ impl HookCall {
             "yolo" | "bypassPermissions" => Some(Mode::Yolo),
             "acceptEdits" | "autoEdit" | "auto-edit" | "auto_edit" => Some(Mode::AutoEdit),
             "plan" => Some(Mode::Plan),
+            "default" => Some(Mode::Default),
             _ => None,
         }
     }

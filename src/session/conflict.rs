@@ -24,6 +24,12 @@ pub(super) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
     same(live, "memory limit", &held.limits.memory, &call.limits.memory)?;
     same(live, "processor limit", &held.limits.cpus, &call.limits.cpus)?;
     same(live, "process limit", &held.limits.pids, &call.limits.pids)?;
+    same(live, "proxy command", &held.proxy_command, &call.proxy_command)?;
+    let runtime = |layer: &Layer| {
+        let flags = layer.run_flags.as_ref()?;
+        Some(Sourced { value: flags.value.runtime.clone()?, origin: flags.origin.clone() })
+    };
+    same(live, "runtime", &runtime(held), &runtime(call))?;
     same(live, "user", &held.user, &call.user)
 }
 

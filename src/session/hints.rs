@@ -12,7 +12,7 @@ const MAX_LINE: usize = 1024;
 const MAX_DENIALS: usize = 5;
 
 const READ_ONLY: [&str; 5] = ["read-only file system", "resource busy", "erofs", "ebusy", "operation not permitted"];
-const CLOSED: [&str; 2] = ["permission denied", "eacces"];
+const CLOSED: [&str; 3] = ["permission denied", "eacces", "no such device or address"];
 const MISSING: [&str; 3] = ["no such file", "enoent", "not found"];
 /// `git push -u` prints this and still succeeds.
 pub(super) const DESPITE_SUCCESS: &str = "could not write config file";

@@ -31,6 +31,28 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn resolve(options: &GlobalSandboxOptions) -> Result<Self> {
+        let mut settings = Self::without_found_files(options)?;
+        for named in settings.values.policy_paths.clone() {
+            settings.add_named_rules(&named, Tier::User)?;
+        }
+        if options.reads_everywhere() {
+            settings.add_files()?;
+        }
+        settings.finish(options)?;
+        Ok(settings)
+    }
+
+    /// What a call to a live session says for itself: its options, its variables and the file that it names.
+    pub(crate) fn of_later_call(options: &GlobalSandboxOptions) -> Result<Layer> {
+        if options.settings_file.is_none() {
+            return Self::of_this_call(options);
+        }
+        let mut values = Self::without_found_files(options)?.values;
+        values.policy.pin_variables(&options.host);
+        Ok(values)
+    }
+
+    fn without_found_files(options: &GlobalSandboxOptions) -> Result<Self> {
         let (host, workspace) = (options.host.clone(), options.real_workspace()?);
         let (notices, skipped, grants, files) = Default::default();
         let (workspace_name, values) = (options.workspace.clone(), Self::of_this_call(options)?);
@@ -44,18 +66,11 @@ impl Settings {
                 PathRule { origin: Origin::File(path.clone()), ..PathRule::new(PathEffect::Protect, path.clone()) };
             settings.values.policy.paths.push(protection);
         }
-        for named in settings.values.policy_paths.clone() {
-            settings.add_named_rules(&named, Tier::User)?;
-        }
-        if options.reads_everywhere() {
-            settings.add_files()?;
-        }
-        settings.finish(options)?;
         Ok(settings)
     }
 
     /// What the call itself says, through options and variables.
-    pub(crate) fn of_this_call(options: &GlobalSandboxOptions) -> Result<Layer> {
+    fn of_this_call(options: &GlobalSandboxOptions) -> Result<Layer> {
         let (host, mut values) = (&options.host, options.given.clone());
         if options.reads_everywhere() {
             let mut reading = Reading::new(host, &options.workspace, Author::User);

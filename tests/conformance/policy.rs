@@ -233,6 +233,7 @@ fn root_on_an_engine_can_manage_packages(t: &Fixture) {
         started.says("root");
     }
     assert_eq!(in_image(&format!("{install} && id -u")).ok(), "0\n");
-    in_image("cat .env").forbidden();
+    // Root may open any file, so its cover is a socket, and the error is another.
+    assert_eq!(in_image("cat .env").fails().says("--allow-read .env").stdout, "");
     in_image("echo x > .mcp.json").protected();
 }

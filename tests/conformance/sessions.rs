@@ -3,6 +3,7 @@
 use crate::support::{Call, Fixture, Running, process};
 
 cases![
+    a_later_call_reads_the_settings_file_that_it_names,
     start_ps_and_stop,
     names_are_per_project,
     exec_inherits_the_sessions_options,
@@ -126,4 +127,14 @@ fn podmans_service_ends_with_the_session(t: &Fixture) {
     run.send("\n");
     run.finish().exited(0);
     process::wait_for_end(&of_run);
+}
+
+fn a_later_call_reads_the_settings_file_that_it_names(t: &Fixture) {
+    let file = t.root.join("more.toml");
+    t.write(&file, "forbid = ['notes']");
+    t.write("notes", "private");
+    assert_eq!(t.exec("cat notes").ok(), "private");
+    t.exec("cat notes").opt("--settings", &file).forbidden();
+    t.exec("touch ran").opt("--settings", "missing.toml").refused("missing.toml");
+    assert!(!t.exists("ran"));
 }

@@ -198,7 +198,7 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) {
 async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, shared: &Shared) -> Result<()> {
     let Some(Request { options, purpose }) = reader.message().await else { return Ok(()) };
     let (live, settings) = (&shared.core.ground.info, shared.core.settings().await);
-    let call = Settings::of_this_call(&options)?;
+    let call = Settings::of_later_call(&options)?;
     conflict::check(&call, &settings, live)?;
     match purpose {
         Purpose::Keep if !call.policy.is_part_of(&settings.values.policy) => {
