@@ -56,6 +56,7 @@ pub use settings::{
     Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, Memory, Network, ProviderChoice,
     ProviderKind, Publication, Skipped, Trust, User, parse_duration,
 };
+pub use settings::{McpProfile, McpServer};
 
 /// None of our critical sections leaves its data half changed, so poisoning tells nothing.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

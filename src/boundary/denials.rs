@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
 use super::rules::{Effect, Rank, Rule};
-use super::survey::{Findings, Matchers};
+use super::survey::{Findings, Matchers, bound_sockets, survey};
 use super::{Draft, git};
 use crate::error::Result;
 use crate::settings::{ExecutionPolicy, Host};
@@ -62,6 +62,10 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
         user_files.into_iter().try_for_each(|path| draft.deny(&path, &control))?;
     }
 
+    if policy.paths.iter().any(|rule| rule.effect.is_grant() && rule.glob.is_none() && rule.path.parent().is_none()) {
+        add_beyond_project(draft, home)?;
+    }
+
     let mut matchers = Matchers::default();
     for rule in policy.paths.iter().filter(|rule| !rule.effect.is_grant()) {
         match &rule.glob {
@@ -82,6 +86,23 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
         matchers.gitignores = Some(read_list(".gitignore")?.into_iter().collect());
     }
     Ok(matchers)
+}
+
+/// With all of `/` in view, sockets and `.env` files outside the project matter too.
+fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
+    let workspace = &draft.settings.workspace;
+    let is_searched = home != workspace && draft.rules.exposure(home).shows_host();
+    let in_home = if is_searched { survey(home, &draft.rules, &Matchers::default())? } else { Findings::default() };
+    let env_files = in_home.env_files.into_iter().filter(|file| !file.starts_with(workspace));
+    let env_files = env_files.map(|file| (file, Rule::default(Effect::Forbid, "it is an .env file")));
+    let sockets =
+        bound_sockets().into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it is a socket of the host")));
+    for (path, rule) in env_files.chain(in_home.denied).chain(sockets) {
+        if draft.rules.exposure(&path).shows_host() {
+            draft.rules.add(path, rule);
+        }
+    }
+    Ok(())
 }
 
 fn engine_sockets(host: &Host) -> Vec<PathBuf> {

@@ -1,5 +1,6 @@
 //! The one bounded walk that finds `.env` files, nested checkouts, sockets and patterns' matches.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::FileType;
 use std::os::unix::ffi::OsStrExt;
@@ -39,6 +40,16 @@ pub(super) fn is_env_file(name: &OsStr) -> bool {
     let name = name.as_bytes();
     let is_example = || [".example", ".sample", ".template"].iter().any(|ending| name.ends_with(ending.as_bytes()));
     name == b".env" || (name.starts_with(b".env.") && !is_example())
+}
+
+/// The sockets that Linux lists as bound to an absolute path, wherever they are.
+pub(super) fn bound_sockets() -> BTreeSet<PathBuf> {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    // No column before the path has a slash.
+    let names =
+        table.split(|&byte| byte == b'\n').filter_map(|row| Some(&row[row.iter().position(|&it| it == b'/')?..]));
+    let paths = names.filter_map(|name| Path::new(OsStr::from_bytes(name)).canonicalize().ok());
+    paths.filter(|path| path.metadata().is_ok_and(|found| found.file_type().is_socket())).collect()
 }
 
 impl Matchers {

@@ -109,7 +109,7 @@ impl How {
 }
 
 /// On a plain thread, because a read of standard input cannot be cancelled.
-fn feed(mut stdin: Stdin) -> std::io::Result<()> {
+pub(super) fn feed(mut stdin: Stdin) -> std::io::Result<()> {
     let copy = move || {
         let (fd, mut buffer) = (rustix::stdio::stdin(), vec![0; 64 << 10]);
         while let Ok(length @ 1..) = print::when_ready(fd, PollFlags::IN, || rustix::io::read(fd, &mut buffer[..])) {
@@ -121,7 +121,7 @@ fn feed(mut stdin: Stdin) -> std::io::Result<()> {
     std::thread::Builder::new().spawn(copy).map(drop)
 }
 
-async fn stream(mut execution: Execution) -> Result<Outcome> {
+pub(super) async fn stream(mut execution: Execution) -> Result<Outcome> {
     while let Some(event) = execution.next().await {
         match event {
             Event::Output(stream, bytes) => {

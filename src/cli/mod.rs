@@ -9,6 +9,7 @@ mod hook;
 mod init;
 mod job;
 mod log;
+mod mcp;
 mod options;
 mod policy;
 mod print;
@@ -56,6 +57,9 @@ enum Action {
     Job(job::Args),
     /// List live sessions and their jobs
     Ps(ps::Args),
+    /// Confine an MCP server, or serve the sandbox to an MCP client
+    #[command(subcommand)]
+    Mcp(mcp::Action),
     /// Build the project's image, or one of Cofferdam's own
     Build(build::Args),
     /// Remove what dead sessions left behind, and superseded images
@@ -121,6 +125,7 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Stop(args) => stop::stop(&workspace, args).await,
             Action::Ps(args) => ps::ps(&args).await,
             Action::Job(args) => job::job(&workspace, args).await,
+            Action::Mcp(action) => mcp::mcp(&workspace, action).await,
             Action::Build(args) => build::build(&workspace, args).await,
             Action::Prune => prune::prune().await,
             Action::Config(args) => config::config(&workspace, &args),

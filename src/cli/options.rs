@@ -19,7 +19,7 @@ use super::print;
 pub(super) struct Workspace {
     /// The project's folder, from which relative paths in options start [default: the current folder]
     #[arg(short = 'C', long, global = true, overrides_with = "workspace", value_name = "DIR")]
-    workspace: Option<PathBuf>,
+    pub(super) workspace: Option<PathBuf>,
 }
 
 impl Workspace {

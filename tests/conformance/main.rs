@@ -37,6 +37,7 @@ mod images;
 mod isolation;
 mod lifetime;
 mod limits;
+mod mcp;
 mod network;
 mod paths;
 mod policy;
@@ -79,6 +80,7 @@ const AREAS: &[&[Case]] = &[
     isolation::CASES,
     lifetime::CASES,
     limits::CASES,
+    mcp::CASES,
     network::CASES,
     paths::CASES,
     policy::CASES,

@@ -1,0 +1,195 @@
+//! The tools that `mcp serve` offers. No argument of any reaches a policy.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use cofferdam::{Command, Output, Session};
+use rmcp::handler::server::common::schema_for_type;
+use rmcp::model::{CallToolResult, Tool, ToolAnnotations};
+use rmcp::schemars::{self, JsonSchema};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::files::{ReadFile, Replace, WriteFile};
+
+/// Of each stream, so that one result cannot fill a model's context.
+pub(super) const OUTPUT_LIMIT: usize = 32 << 10;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const DEFAULT_SHELL: &str = "main";
+
+#[derive(Deserialize)]
+#[serde(tag = "name", content = "arguments", rename_all = "snake_case")]
+pub(super) enum Call {
+    RunShellCommand(Run),
+    StartJob(StartJob),
+    ListJobs(ListJobs),
+    ReadJob(ReadJob),
+    WriteJob(WriteJob),
+    StopJob(StopJob),
+    ReadFile(ReadFile),
+    WriteFile(WriteFile),
+    Replace(Replace),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Run {
+    /// A line for bash, or for sh where there is no bash.
+    command: String,
+    /// The name of the shell to run in, which starts on first use. The default is "main".
+    shell: Option<String>,
+    /// Ends the command after this long. The default is 120, unless the user has set a limit.
+    timeout_seconds: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StartJob {
+    /// A line for the shell, without a closing &.
+    command: String,
+    /// The shell whose folder and exported variables the job gets. The default is "main".
+    shell: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListJobs {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ReadJob {
+    id: u32,
+    /// The `next` of an earlier read, to get only what is new.
+    #[serde(default)]
+    from: u64,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WriteJob {
+    id: u32,
+    /// Sent as it is, so end a line with a line feed.
+    #[serde(default)]
+    input: String,
+    /// Closes the job's input afterwards.
+    #[serde(default)]
+    close: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StopJob {
+    id: u32,
+}
+
+pub(super) fn catalogue() -> Vec<Tool> {
+    fn tool<T: JsonSchema + 'static>(name: &'static str, description: &'static str) -> Tool {
+        Tool::new(name, description, schema_for_type::<T>())
+    }
+    let reader = |tool: Tool| tool.with_annotations(ToolAnnotations::new().read_only(true));
+    vec![
+        tool::<Run>(
+            "run_shell_command",
+            "Run a command in the sandbox. The shell's folder, variables and functions last from call to call. \
+             Long output keeps its start and its end.",
+        ),
+        tool::<StartJob>("start_job", "Start a command in the background, such as a server, and get its id."),
+        reader(tool::<ListJobs>("list_jobs", "List the jobs. One that is running has no exit code.")),
+        reader(tool::<ReadJob>("read_job", "Read what a job has printed so far.")),
+        tool::<WriteJob>("write_job", "Write to a job's input."),
+        tool::<StopJob>("stop_job", "End a job and all that it started."),
+        reader(tool::<ReadFile>("read_file", "Read a text file, or some of its lines, in the sandbox.")),
+        tool::<WriteFile>("write_file", "Create or overwrite a file in the sandbox, with any folders that it needs."),
+        tool::<Replace>("replace", "Edit a file in the sandbox by replacing an exact piece of its text."),
+    ]
+}
+
+pub(super) struct Tools {
+    pub(super) session: Session,
+    pub(super) project: PathBuf,
+    /// Held while a file changes, so that two edits cannot undo each other.
+    pub(super) editing: Mutex<()>,
+    /// The user's `--timeout`, which no argument can raise.
+    longest: Option<Duration>,
+}
+
+impl Tools {
+    pub(super) fn new(session: Session, project: PathBuf, longest: Option<Duration>) -> Self {
+        Self { session, project, editing: Mutex::default(), longest }
+    }
+
+    pub(super) fn timeout(&self, seconds: Option<NonZeroU32>) -> Duration {
+        let asked = seconds.map(|seconds| Duration::from_secs(seconds.get().into()));
+        asked.into_iter().chain(self.longest).min().unwrap_or(DEFAULT_TIMEOUT)
+    }
+
+    pub(super) async fn call(&self, call: Call) -> Result<CallToolResult> {
+        let line = |line: String, shell: Option<String>| {
+            Command::shell(line).in_shell(shell.as_deref().unwrap_or(DEFAULT_SHELL))
+        };
+        let jobs = self.session.jobs();
+        let value = match call {
+            Call::RunShellCommand(Run { command, shell, timeout_seconds }) => {
+                let command = line(command, shell).timeout(self.timeout(timeout_seconds));
+                return Ok(report(&self.session.run(command.output_limit(OUTPUT_LIMIT)).await?));
+            }
+            Call::ReadFile(call) => return Ok(report(&call.run(self).await?)),
+            Call::WriteFile(call) => return Ok(report(&call.run(self).await?)),
+            Call::Replace(call) => return Ok(report(&call.run(self).await?)),
+            Call::StartJob(StartJob { command, shell }) => json!(jobs.start(line(command, shell).piped_stdin()).await?),
+            Call::ListJobs(ListJobs {}) => json!({ "jobs": jobs.list().await? }),
+            Call::ReadJob(ReadJob { id, from }) => {
+                let read = jobs.read(id, from).await?;
+                let output = excerpt(&read.bytes);
+                json!({
+                    "output": String::from_utf8_lossy(&output),
+                    "truncated": read.bytes.len() > OUTPUT_LIMIT,
+                    "skipped": read.skipped,
+                    "next": read.next,
+                    "job": read.job,
+                })
+            }
+            Call::WriteJob(WriteJob { id, input, close }) => {
+                if !input.is_empty() || !close {
+                    jobs.write(id, input.as_bytes()).await?;
+                }
+                if close {
+                    jobs.close_input(id).await?;
+                }
+                json!({ "written": input.len() })
+            }
+            Call::StopJob(StopJob { id }) => json!(jobs.stop(id).await?),
+        };
+        Ok(CallToolResult::structured(value))
+    }
+}
+
+/// The start and the end, as the library keeps them of a command's output.
+pub(super) fn excerpt(bytes: &[u8]) -> Vec<u8> {
+    match bytes.len().saturating_sub(OUTPUT_LIMIT) {
+        0 => bytes.to_vec(),
+        cut => {
+            let (head, rest) = bytes.split_at(OUTPUT_LIMIT / 2);
+            [head, format!("\n[cofferdam: {cut} bytes cut]\n").as_bytes(), &rest[cut..]].concat()
+        }
+    }
+}
+
+fn report(output: &Output) -> CallToolResult {
+    let Output { outcome, stdout, stderr, truncated, notices, .. } = output;
+    let value: Value = json!({
+        "exit_code": outcome.exit_code,
+        "reason": outcome.reason,
+        "stdout": String::from_utf8_lossy(stdout),
+        "stderr": String::from_utf8_lossy(stderr),
+        "truncated": truncated,
+        "duration_ms": outcome.duration.as_millis() as u64,
+        "provider": outcome.provider,
+        "denials": outcome.denials,
+        "notices": notices.iter().map(ToString::to_string).collect::<Vec<_>>(),
+    });
+    if outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
+}
