@@ -71,6 +71,8 @@ impl McpProfile {
         }
         values.policy = with_denials(options.given.policy, values.policy);
         values.policy.read_only = Some(Sourced::option(FLAG, true));
+        // The rules in them have been read already.
+        values.policy_paths.clear();
         // A server lives as long as its client wants it.
         values.timeout = options.given.timeout;
         choose_tools(&mut values, options.given.image);

@@ -10,7 +10,21 @@ use crate::support::{Call, Fixture, Running, WebServer};
 /// `scripts/test-host` installs these.
 const PYTHON: &str = "/var/cache/cofferdam-test/mcp/bin/python";
 const GIT_SERVER: &str = "/var/cache/cofferdam-test/mcp/bin/mcp-server-git";
-const FETCH_SERVER: &str = "/var/cache/cofferdam-test/mcp/bin/mcp-server-fetch";
+const FETCH_SERVER: &str = r#"
+from urllib.request import urlopen
+from mcp.server import MCPServer
+
+server = MCPServer("fetch")
+
+@server.tool()
+def fetch(url: str) -> str:
+    try:
+        return urlopen(url).read().decode()
+    except OSError as error:
+        return f"Failed to fetch: {error}"
+
+server.run()
+"#;
 const STATELESS: &str = "2026-07-28";
 
 cases![
@@ -20,7 +34,7 @@ cases![
     bad_messages_get_errors_and_the_server_lives_on,
     cancelling_ends_a_command_and_leaving_ends_the_session,
     the_git_server_reads_but_cannot_commit[Tool(GIT_SERVER)],
-    the_fetch_server_needs_the_network_profile[Tool(FETCH_SERVER)],
+    a_fetching_server_needs_the_network_profile[Tool(PYTHON)],
     a_wrapped_server_gets_no_secrets_wherever_it_starts,
     a_wrapped_server_reaches_no_socket_of_the_host[Namespaces, Tool("python3")],
     a_server_comes_from_reeboots_config,
@@ -145,7 +159,7 @@ fn served_tools_keep_to_the_rules(t: &Fixture) {
     client.call("write_file", json!({"file_path": "free", "content": "x"}), WORKED);
     client.call("write_file", json!({"file_path": "locked", "content": "x"}), r#""reason":"denied""#);
     client.call("run_shell_command", json!({"command": "touch made"}), r#""reason":"denied""#);
-    client.call("start_job", json!({"command": "touch made"}), "denies");
+    client.call("start_job", json!({"command": "touch made"}), FAILED);
     client.leave();
     assert_eq!(t.list("."), [".cofferdam", "free"]);
     let log = t.cofferdam(["log", "--json"]).ok();
@@ -197,14 +211,14 @@ fn the_git_server_reads_but_cannot_commit(t: &Fixture) {
     assert_eq!(commit(mcp(t, "wrap").opt("--allow-write", &repository), WORKED), "second\n");
 }
 
-fn the_fetch_server_needs_the_network_profile(t: &Fixture) {
+fn a_fetching_server_needs_the_network_profile(t: &Fixture) {
     let web = WebServer::start("greetings");
     let fetch = |profile, answer| {
         // With a deny entry an engine uses the relay too, and not its bridge, whose loopback is not the host's.
         let call = mcp(t, "wrap").opt("--profile", profile).opt("--deny-domain", "other.test");
-        let call = call.loopback_names(&["web.test"]).args(["--", FETCH_SERVER, "--ignore-robots-txt"]);
+        let call = call.loopback_names(&["web.test"]).args(["--", PYTHON, "-Ic", FETCH_SERVER]);
         let mut client = Client::initialized(call);
-        client.call("fetch", json!({"url": web.url("web.test"), "raw": true}), answer);
+        client.call("fetch", json!({"url": web.url("web.test")}), answer);
         client.leave();
     };
     fetch("mcp-restricted", "Failed to fetch");
@@ -217,10 +231,10 @@ fn a_wrapped_server_gets_no_secrets_wherever_it_starts(t: &Fixture) {
         t.write(t.home.join(file), format!("# {file}\n"));
     }
     t.write(t.home.join(".config/cofferdam/config.toml"), "allow_write = ['~/other']\n");
-    let probe = r#"cd; cat .ssh/key .env other/app/.env project/.env notes; touch new other/new project/new
+    let probe = r#"cat .ssh/key .env other/app/.env project/.env notes; touch new other/new project/new
         echo "$OLDPWD ${PLAIN-unset} $PASSED" >"${TMPDIR:-/tmp}/own" && cat "${TMPDIR:-/tmp}/own""#;
     let call = || mcp(t, "wrap").env("PLAIN", "1").env("PASSED", "2").opt("--env", "PASSED");
-    let probe = probe.replacen("cd;", &format!("cd '{}';", t.home.display()), 1);
+    let probe = format!("cd '{}'; {probe}", t.home.display());
     for folder in [t.project.as_path(), t.home.as_path(), "/".as_ref()] {
         assert_eq!(script(call(), &probe).dir(folder).ok(), format!("# notes\n{} unset 2\n", folder.display()));
     }

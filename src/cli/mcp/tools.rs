@@ -2,10 +2,11 @@
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
-use cofferdam::{Command, Output, Session};
+use cofferdam::{Command, Output, Reason, Session};
 use rmcp::handler::server::common::schema_for_type;
 use rmcp::model::{CallToolResult, Tool, ToolAnnotations};
 use rmcp::schemars::{self, JsonSchema};
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::files::{ReadFile, Replace, WriteFile};
+use crate::cli::options::each;
 
 /// Of each stream, so that one result cannot fill a model's context.
 pub(super) const OUTPUT_LIMIT: usize = 32 << 10;
@@ -114,11 +116,13 @@ pub(super) struct Tools {
     pub(super) editing: Mutex<()>,
     /// The user's `--timeout`, which no argument can raise.
     longest: Option<Duration>,
+    /// Until a command has started it, a job has nothing to inherit from it.
+    has_default_shell: AtomicBool,
 }
 
 impl Tools {
     pub(super) fn new(session: Session, project: PathBuf, longest: Option<Duration>) -> Self {
-        Self { session, project, editing: Mutex::default(), longest }
+        Self { session, project, editing: Mutex::default(), longest, has_default_shell: AtomicBool::default() }
     }
 
     pub(super) fn timeout(&self, seconds: Option<NonZeroU32>) -> Duration {
@@ -126,20 +130,27 @@ impl Tools {
         asked.into_iter().chain(self.longest).min().unwrap_or(DEFAULT_TIMEOUT)
     }
 
+    async fn run(&self, Run { command, shell, timeout_seconds }: Run) -> Result<Output> {
+        let shell = shell.as_deref().unwrap_or(DEFAULT_SHELL);
+        let command = Command::shell(command).in_shell(shell).timeout(self.timeout(timeout_seconds));
+        let output = self.session.run(command.output_limit(OUTPUT_LIMIT)).await?;
+        self.has_default_shell
+            .fetch_or(shell == DEFAULT_SHELL && output.outcome.reason != Reason::Denied, Ordering::Relaxed);
+        Ok(output)
+    }
+
     pub(super) async fn call(&self, call: Call) -> Result<CallToolResult> {
-        let line = |line: String, shell: Option<String>| {
-            Command::shell(line).in_shell(shell.as_deref().unwrap_or(DEFAULT_SHELL))
-        };
         let jobs = self.session.jobs();
         let value = match call {
-            Call::RunShellCommand(Run { command, shell, timeout_seconds }) => {
-                let command = line(command, shell).timeout(self.timeout(timeout_seconds));
-                return Ok(report(&self.session.run(command.output_limit(OUTPUT_LIMIT)).await?));
-            }
+            Call::RunShellCommand(call) => return Ok(report(&self.run(call).await?)),
             Call::ReadFile(call) => return Ok(report(&call.run(self).await?)),
             Call::WriteFile(call) => return Ok(report(&call.run(self).await?)),
             Call::Replace(call) => return Ok(report(&call.run(self).await?)),
-            Call::StartJob(StartJob { command, shell }) => json!(jobs.start(line(command, shell).piped_stdin()).await?),
+            Call::StartJob(StartJob { command, shell }) => {
+                let default = self.has_default_shell.load(Ordering::Relaxed).then_some(DEFAULT_SHELL);
+                let command = each(Command::shell(command), shell.as_deref().or(default), Command::in_shell);
+                json!(jobs.start(command.piped_stdin()).await?)
+            }
             Call::ListJobs(ListJobs {}) => json!({ "jobs": jobs.list().await? }),
             Call::ReadJob(ReadJob { id, from }) => {
                 let read = jobs.read(id, from).await?;
