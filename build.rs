@@ -3,9 +3,10 @@
 //! The guest needs its own link flags, so it is built by a nested cargo from a manifest written
 //! here. A second package in the repository would break `cargo package` and `cargo install --git`.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, io};
 
 /// Names a ready Linux guest, for hosts that cannot build one.
 const PREBUILT: &str = "COFFERDAM_LINUX_GUEST";
@@ -36,8 +37,7 @@ strip = true
 "#;
 
 fn main() {
-    println!("cargo::rerun-if-changed=src/guest");
-    println!("cargo::rerun-if-changed=src/protocol");
+    println!("cargo::rerun-if-changed=src");
     println!("cargo::rerun-if-env-changed={PREBUILT}");
     let out = PathBuf::from(variable("OUT_DIR"));
     let target = variable("TARGET");
@@ -54,6 +54,21 @@ fn main() {
     };
     embed(&out, "NATIVE", native.as_deref());
     embed(&out, "LINUX", linux.as_deref());
+
+    let mut sources = DefaultHasher::new();
+    hash_tree(&Path::new(&variable("CARGO_MANIFEST_DIR")).join("src"), &mut sources).expect("cannot read the sources");
+    println!("cargo::rustc-env=SOURCE_HASH={:016x}", sources.finish());
+}
+
+fn hash_tree(path: &Path, hasher: &mut impl Hasher) -> io::Result<()> {
+    if !path.is_dir() {
+        // An editor's lock file may be a dangling link.
+        hasher.write(&fs::read(path).unwrap_or_default());
+        return Ok(());
+    }
+    let mut entries = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    entries.iter().try_for_each(|entry| hash_tree(entry, hasher))
 }
 
 fn variable(name: &str) -> String {
@@ -109,7 +124,6 @@ fn build(out: &Path, target: &str) -> PathBuf {
 
 /// Leaves the binary, or an empty file for a guest that this build lacks, and its content hash.
 fn embed(out: &Path, name: &str, binary: Option<&Path>) {
-    use std::hash::{DefaultHasher, Hasher};
     let bytes = binary.map_or_else(Vec::new, |path| {
         fs::read(path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
     });

@@ -30,6 +30,7 @@ mod error;
 mod files;
 mod image;
 mod notice;
+mod outcome;
 mod protocol;
 mod provider;
 mod rules;
@@ -44,19 +45,17 @@ pub use boundary::{Access, Explanation};
 pub use configuration::{Configuration, Grant, Setting};
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind, Progress};
+pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use protocol::{Signal, TerminalSize, Usage};
-pub use rules::{Audience, Decision, Mode, Rules, ToolCall, Verdict};
+pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};
 pub use session::{
-    Activity, Command, Controller, Denial, DenialKind, Event, Execution, Holder, JobInfo, JobOutput, Jobs,
-    NamedSession, Outcome, Output, Pruned, Reason, Session, SessionInfo, Stdin, Stream, explain_host, explain_path,
-    prune, sweep,
+    Activity, BuildOptions, Command, Controller, Event, Execution, Holder, JobInfo, JobOutput, Jobs, NamedSession,
+    Pruned, Session, SessionInfo, Stdin, Stream, build, explain_host, explain_path, prune, sweep,
 };
-pub use session::{BuildOptions, build};
 pub use settings::{
-    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, Memory, Network, ProviderChoice,
-    ProviderKind, Publication, Skipped, Trust, User, parse_duration,
+    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, McpProfile, McpServer, Memory, Mode,
+    Network, ProviderChoice, ProviderKind, Publication, Skipped, Trust, User, parse_duration,
 };
-pub use settings::{McpProfile, McpServer};
 
 /// None of our critical sections leaves its data half changed, so poisoning tells nothing.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

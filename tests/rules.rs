@@ -1,49 +1,19 @@
 //! How rules are loaded and what they decide, seen through `policy check`. No sandbox is started.
 
+#[path = "support/world.rs"]
+mod world;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::PathBuf;
-use std::process::{Command, Output};
 
 use serde_json::{Value, json};
+use world::World;
 
-const USERS: &str = ".gemini/policies/user.toml";
-const PROJECTS: &str = "project/.cofferdam/policies/project.toml";
+const USERS: &str = "../.gemini/policies/user.toml";
+const PROJECTS: &str = ".cofferdam/policies/project.toml";
 const GUARDRAILS: &str = include_str!("../src/cli/guardrails.toml");
 
-/// A home, from which paths start, with a project in it.
-struct World {
-    _root: tempfile::TempDir,
-    home: PathBuf,
-}
-
 impl World {
-    fn with(files: &[(&str, &str)]) -> Self {
-        let root = tempfile::tempdir().unwrap();
-        let world = Self { home: root.path().canonicalize().unwrap(), _root: root };
-        fs::create_dir(world.home.join("project")).unwrap();
-        files.iter().for_each(|(name, text)| world.write(name, text));
-        world
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(self.home.join(name).parent().unwrap()).unwrap();
-        fs::write(self.home.join(name), text).unwrap();
-    }
-
-    fn call(&self, args: &[&str]) -> Output {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cofferdam"));
-        command.args(args).current_dir(self.home.join("project")).env_clear().env("HOME", &self.home);
-        command.env("GEMINI_CLI_SYSTEM_SETTINGS_PATH", self.home.join("system/settings.json")).output().unwrap()
-    }
-
-    #[track_caller]
-    fn ok(&self, args: &[&str]) -> String {
-        let output = self.call(args);
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().replace(self.home.to_str().unwrap(), "~")
-    }
-
     #[track_caller]
     fn check(&self, args: &[&str]) -> Value {
         serde_json::from_str(&self.ok(&[&["policy", "check", "--json"], args].concat())).unwrap()
@@ -80,7 +50,7 @@ fn users(rules: &[String]) -> World {
 #[test]
 fn a_verdict_names_the_part_the_rule_and_the_message() {
     let world = users(&[prefix("allow", 1, "ls"), shell("deny", 1, "commandPrefix = 'rm'\ndeny_message = 'Keep it.'")]);
-    let rule = format!("~/{USERS}:6");
+    let rule = format!("{}:6", USERS.replace("..", "~"));
     let expected = json!({"decision": "deny", "rule": rule, "message": "Keep it.", "part": "rm a"});
     assert_eq!(world.check(&["-c", "ls && rm a"]), expected);
     let text = world.ok(&["policy", "check", "-c", "ls && rm a"]);
@@ -146,7 +116,7 @@ fn every_condition_narrows_a_rule() {
 fn annotations_must_all_be_equal() {
     use cofferdam::{Audience, Decision, GlobalSandboxOptions, Mode, Rules, ToolCall};
     let world = users(&[rule("*", "deny", 1, "toolAnnotations = { readOnlyHint = false }")]);
-    let rules = Rules::load(&GlobalSandboxOptions::new(&world.home).policy_file(world.home.join(USERS))).unwrap();
+    let rules = Rules::load(&GlobalSandboxOptions::new(&world.home).policy_file(world.path(USERS))).unwrap();
     let calls = [false, true].map(|hint| ToolCall::new("t", json!({})).annotation("readOnlyHint", hint));
     let decisions = calls.map(|call| rules.check_tool(&call, Mode::Yolo, Audience::Headless).decision);
     assert_eq!(decisions, [Decision::Deny, Decision::Allow]);
@@ -170,7 +140,7 @@ fn a_project_denies_at_once_and_allows_once_trusted() {
 #[test]
 fn a_project_chooses_the_mode_only_once_trusted() {
     let rules = shell("deny", 1, "modes = ['default']");
-    let world = World::with(&[("project/r", &rules), ("project/.cofferdam/config.toml", "mode='yolo'\npolicy=['r']")]);
+    let world = World::with(&[("r", &rules), (".cofferdam/config.toml", "mode='yolo'\npolicy=['r']")]);
     assert_eq!(world.check(&["-c", "ls"])["decision"], "deny");
     world.ok(&["trust", "--yes"]);
     assert_eq!(world.check(&["-c", "ls"])["decision"], "allow");
@@ -179,7 +149,7 @@ fn a_project_chooses_the_mode_only_once_trusted() {
 #[test]
 fn an_administrators_rules_count_only_if_nobody_else_could_write_them() {
     let world =
-        World::with(&[("system/policies/a.toml", &prefix("deny", 0, "ls")), (USERS, &prefix("allow", 999, "ls"))]);
+        World::with(&[("../system/policies/a.toml", &prefix("deny", 0, "ls")), (USERS, &prefix("allow", 999, "ls"))]);
     if world.home.metadata().unwrap().uid() == 0 {
         world.decides("deny", &["ls"]);
     }
@@ -190,7 +160,7 @@ fn an_administrators_rules_count_only_if_nobody_else_could_write_them() {
 
 #[test]
 fn named_rules_are_obeyed_shown_and_protected() {
-    let world = World::with(&[("project/r/a.toml", &prefix("deny", 1, "ls")), ("project/r/sandbox.toml", "broken")]);
+    let world = World::with(&[("r/a.toml", &prefix("deny", 1, "ls")), ("r/sandbox.toml", "broken")]);
     assert_eq!(world.check(&["--policy", "r", "-c", "ls"])["decision"], "deny");
     let config: Value = serde_json::from_str(&world.ok(&["config", "--json", "--policy", "r"])).unwrap();
     assert_eq!(config["policy"]["value"], json!(["~/project/r/a.toml"]));

@@ -1,10 +1,12 @@
 //! How settings are read, seen through `config`, `trust` and `init`. No sandbox is started.
 
+#[path = "support/world.rs"]
+mod world;
+
 use std::fs;
-use std::path::PathBuf;
-use std::process::{Command, Output};
 
 use serde_json::{Value, json};
+use world::World;
 
 const OURS: &str = ".cofferdam/config.toml";
 const QWEN: &str = ".qwen/settings.json";
@@ -12,45 +14,7 @@ const GEMINI: &str = ".gemini/settings.json";
 const PI: &str = ".pi/sandbox.json";
 const USERS: &str = "../.config/cofferdam/config.toml";
 
-/// A home with a project in it, from which paths start.
-struct World {
-    _root: tempfile::TempDir,
-    home: PathBuf,
-    variables: Vec<(&'static str, &'static str)>,
-}
-
 impl World {
-    fn with(files: &[(&str, &str)]) -> Self {
-        let root = tempfile::tempdir().unwrap();
-        let world = Self { home: root.path().canonicalize().unwrap(), _root: root, variables: Vec::new() };
-        fs::create_dir(world.path("")).unwrap();
-        files.iter().for_each(|(name, text)| world.write(name, text));
-        world
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        name.strip_prefix("../").map_or_else(|| self.home.join("project").join(name), |name| self.home.join(name))
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), text).unwrap();
-    }
-
-    fn call(&self, args: &[&str]) -> Output {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cofferdam"));
-        command.args(args).current_dir(self.path("")).env_clear().env("HOME", &self.home);
-        command.envs(self.variables.clone()).output().unwrap()
-    }
-
-    /// Its stdout, with `~` for the home folder.
-    #[track_caller]
-    fn ok(&self, args: &[&str]) -> String {
-        let output = self.call(args);
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().replace(self.home.to_str().unwrap(), "~")
-    }
-
     #[track_caller]
     fn trusted(self) -> Self {
         self.ok(&["trust", "--yes"]);

@@ -9,10 +9,13 @@ use super::Agent;
 use super::tools::{self, FileUse, SHELL};
 use crate::audit::LogEntry;
 use crate::error::{Error, Result};
-use crate::rules::{Audience, Decision, Mode, Rules, ToolCall, Verdict};
-use crate::session::{self, Denial};
+use crate::files::digest;
+use crate::outcome::Denial;
+use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict};
+use crate::session;
+use crate::settings::Mode;
 use crate::settings::{GlobalSandboxOptions, Settings};
-use crate::state::{self, State};
+use crate::state::State;
 
 /// What an agent has sent its hook.
 #[derive(Clone, Debug)]
@@ -153,7 +156,7 @@ impl HookCall {
 
     /// The name of the sandbox session that belongs to this session of the agent.
     fn session(&self) -> String {
-        format!("{}-{}", self.agent, &state::digest([&self.input.session_id])[..12])
+        format!("{}-{}", self.agent, &digest([&self.input.session_id])[..12])
     }
 
     /// Every field of the call, since agents replace them all, with the command wrapped.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::boundary::{Access, Boundary, Exposure, Place};
 use crate::error::Result;
-use crate::session::{Denial, DenialKind};
+use crate::outcome::{Denial, DenialKind};
 
 pub(super) const SHELL: &str = "run_shell_command";
 

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::boundary::Variables;
 use crate::error::{IoContext, Result};
+use crate::outcome::{Denial, Reason};
 use crate::rules::{Decision, Verdict};
-use crate::session::{Denial, Reason};
 use crate::settings::{GlobalSandboxOptions, ProviderKind};
 use crate::state::{self, State};
 

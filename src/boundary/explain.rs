@@ -79,7 +79,7 @@ impl Boundary {
             Some((at, rule))
                 if rule.rank == Rank::Chosen && matches!(rule.effect, Effect::Forbid | Effect::Protect) =>
             {
-                format!("drop the {} rule for {}, which beats every grant", rule.origin, self.shown(at))
+                format!("drop that rule for {}, since it beats every grant", self.shown(at))
             }
             cause => {
                 // Only what exists can be granted, though a default can be lifted from what does not.

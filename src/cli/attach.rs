@@ -142,7 +142,7 @@ pub(super) async fn stream(mut execution: Execution) -> Result<Outcome> {
     Ok(execution.wait().await?)
 }
 
-fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
+pub(super) fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
     let Output { outcome, stdout, stderr, truncated, .. } = output;
     json!({
         "exit_code": exit_code,

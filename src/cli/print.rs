@@ -115,7 +115,13 @@ pub(super) fn when_ready(
 ) -> io::Result<usize> {
     loop {
         match call() {
-            Err(Errno::AGAIN | Errno::INTR) => drop(poll(&mut [PollFd::from_borrowed_fd(fd, ready)], None)),
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let mut fds = [PollFd::from_borrowed_fd(fd, ready)];
+                // macOS cannot poll a terminal, and says so at once.
+                if poll(&mut fds, None).is_ok() && fds[0].revents().contains(PollFlags::NVAL) {
+                    std::thread::sleep(std::time::Duration::from_millis(5));
+                }
+            }
             result => return Ok(result?),
         }
     }

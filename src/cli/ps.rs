@@ -24,7 +24,7 @@ pub(super) async fn ps(args: &Args) -> Result<u8> {
     let options = options::anywhere();
     let row =
         async |session| Row { activity: NamedSession::activity(&options, &session).await.unwrap_or_default(), session };
-    let rows = futures::future::join_all(Session::list(&options)?.into_iter().map(|session| row(session))).await;
+    let rows = futures::future::join_all(Session::list(&options)?.into_iter().map(row)).await;
     if args.json {
         print::line(serde_json::to_string(&rows)?);
     } else {

@@ -1,7 +1,7 @@
 //! `cofferdam run`.
 
 use anyhow::Result;
-use cofferdam::Session;
+use cofferdam::{GlobalSandboxOptions, Session};
 
 use super::attach::{How, What};
 use super::options::{Sandbox, Workspace};
@@ -22,13 +22,9 @@ pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args
     let options = sandbox.options(workspace)?;
     let command = how.shape(what.command(), options.workspace(), sandbox.timeout);
     let mut signals = Signals::listen()?;
-    let session = match signals.unless_interrupted(Session::start_observed(options.clone(), print::notice)).await {
-        Ok(session) => session?,
-        Err(status) => {
-            // The abandoned start may have got as far as a container.
-            cofferdam::sweep(&options).await?;
-            return Ok(status);
-        }
+    let session = match start(options, &mut signals).await? {
+        Ok(session) => session,
+        Err(status) => return Ok(status),
     };
     let status =
         match signals.unless_interrupted(how.spawn(command, async |command| session.spawn(command).await)).await {
@@ -38,4 +34,16 @@ pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args
         };
     session.close().await.into_iter().for_each(print::notice);
     status
+}
+
+/// Starts a session unless a signal comes first, in which case the inner error is the status to exit with.
+pub(super) async fn start(options: GlobalSandboxOptions, signals: &mut Signals) -> Result<Result<Session, u8>> {
+    match signals.unless_interrupted(Session::start_observed(options.clone(), print::notice)).await {
+        Ok(session) => Ok(Ok(session?)),
+        Err(status) => {
+            // The abandoned start may have got as far as a container.
+            cofferdam::sweep(&options).await?;
+            Ok(Err(status))
+        }
+    }
 }

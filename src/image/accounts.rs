@@ -8,6 +8,7 @@ use futures::StreamExt;
 use super::Supply;
 use crate::boundary::Accounts;
 use crate::error::Result;
+use crate::files::digest;
 use crate::provider::engine::{Engine, status_of};
 use crate::state;
 
@@ -15,7 +16,7 @@ use crate::state;
 const MAX_ARCHIVE: usize = 1 << 20;
 
 pub(super) async fn read(Supply { engine, state, session, .. }: Supply<'_>, image: &str) -> Result<Accounts> {
-    let kept = state.folder("images")?.join(&state::digest([image])[..32]);
+    let kept = state.folder("images")?.join(&digest([image])[..32]);
     let [passwd_copy, group_copy] = ["passwd", "group"].map(|name| kept.with_extension(name));
     if let (Ok(passwd), Ok(group)) = (std::fs::read(&passwd_copy), std::fs::read(&group_copy)) {
         return Ok(Accounts { passwd, group });

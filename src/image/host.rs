@@ -10,7 +10,8 @@ use futures::TryStreamExt;
 use super::{Supply, find, found};
 use crate::boundary::system;
 use crate::error::{Error, IoContext, Result};
-use crate::state::{self, Lock};
+use crate::files::digest;
+use crate::state::Lock;
 
 const REPOSITORY: &str = "cofferdam-host";
 
@@ -20,7 +21,7 @@ pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<S
         return Err(Error::unenforceable(message, "choose another image, or use --provider os"));
     }
     let links = system::links();
-    let tag = state::digest(links.iter().flat_map(|(link, text)| [link, text]).map(|path| path.as_os_str().as_bytes()));
+    let tag = digest(links.iter().flat_map(|(link, text)| [link, text]).map(|path| path.as_os_str().as_bytes()));
     let tag = tag[..12].to_owned();
     let name = format!("{REPOSITORY}:{tag}");
     if let Some(id) = find(engine, &name).await? {

@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::name;
+use crate::files::digest;
 use crate::settings::{Origin, Settings};
-use crate::state;
 
 pub(super) const DEFAULT: &str = "cofferdam-sandbox";
 const EMBEDDED: [(&str, &str); 4] = [
@@ -37,8 +37,8 @@ impl<'a> Recipe<'a> {
         let dockerfile = &build.dockerfile.as_ref().filter(|_| build.now.is_some() || !is_named)?.value;
         let arguments: BTreeMap<_, _> =
             build.arguments.iter().map(|(name, given)| (name.clone(), given.value.clone())).collect();
-        let project = state::digest([settings.workspace.as_os_str().as_bytes()]);
-        let tag = state::digest(arguments.iter().flat_map(|(name, value)| [name, value]).chain([&dockerfile.text]));
+        let project = digest([settings.workspace.as_os_str().as_bytes()]);
+        let tag = digest(arguments.iter().flat_map(|(name, value)| [name, value]).chain([&dockerfile.text]));
         let name = format!("cofferdam-project-{}:{}", &project[..12], &tag[..12]);
         Some(Self { name, text: &dockerfile.text, arguments, file: Some(&dockerfile.path) })
     }

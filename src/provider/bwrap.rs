@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::{HOSTNAME, Order, Started, guest, kernel_setting, linux, native_abilities};
 use crate::boundary::{Identity, SUPPORT};
 use crate::error::{Error, Result};
+use crate::files::digest;
 use crate::protocol::launch::{BECOME, Bubblewrap, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL};
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::{self, State};
@@ -105,7 +106,7 @@ async fn has_overlays(program: &Path, host: &Host, state: &State) -> Option<bool
     let file = program.metadata().ok()?;
     let identity = format!("{:?}", (program, file.ino(), file.ctime(), rustix::system::uname().release()));
     let folder = state.folder("probes").ok()?;
-    let note = folder.join(format!("bwrap-overlays-{}", &state::digest([identity])[..16]));
+    let note = folder.join(format!("bwrap-overlays-{}", &digest([identity])[..16]));
     if let Some(known) = std::fs::read_to_string(&note).ok().and_then(|text| text.parse().ok()) {
         return Some(known);
     }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use super::pattern::{BETWEEN, Pattern, Subject};
 use super::rule::Rule;
 use super::shell::{self, SimpleCommand};
-use super::{Decision, Mode, ToolCall, Verdict};
+use super::{Decision, ToolCall, Verdict};
+use crate::settings::Mode;
 
 /// Each match is bounded, but a line may hold many commands.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -12,13 +12,13 @@ mod verdict;
 use std::cmp::Reverse;
 
 pub use call::ToolCall;
-pub use verdict::{Audience, Decision, Mode, Verdict};
+pub use verdict::{Audience, Decision, Verdict};
 
 use self::judge::Judge;
 use self::rule::{Rule, SHELL};
 use crate::error::Result;
 use crate::notice::Notice;
-use crate::settings::{GlobalSandboxOptions, Settings, Tier, Trust};
+use crate::settings::{GlobalSandboxOptions, Mode, Settings, Tier, Trust};
 
 /// The rules of the administrator, the user and the project, ready to judge calls.
 #[derive(Debug)]

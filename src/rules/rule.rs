@@ -5,7 +5,8 @@ use std::fmt::{self, Display};
 use serde_json::{Map, Value};
 
 use super::pattern::Pattern;
-use super::{Audience, Decision, Mode, ToolCall, Verdict};
+use super::{Audience, Decision, ToolCall, Verdict};
+use crate::settings::Mode;
 use crate::settings::Origin;
 
 pub(super) const SHELL: &str = "run_shell_command";

@@ -7,50 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-/// How freely the agent runs. It selects the rules whose `modes` name it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum Mode {
-    /// The agent asks before it acts.
-    #[default]
-    Default,
-    /// The agent edits files without asking.
-    AutoEdit,
-    /// The agent never asks. Deny and ask rules still hold.
-    Yolo,
-    /// The agent only plans.
-    Plan,
-}
-
-impl FromStr for Mode {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "default" => Ok(Self::Default),
-            "autoEdit" | "auto_edit" | "auto-edit" => Ok(Self::AutoEdit),
-            "yolo" => Ok(Self::Yolo),
-            "plan" => Ok(Self::Plan),
-            _ => Err(Error::invalid(format_args!("{text:?} is not a mode"), "write default, autoEdit, yolo or plan")),
-        }
-    }
-}
-
-impl Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Default => "default",
-            Self::AutoEdit => "autoEdit",
-            Self::Yolo => "yolo",
-            Self::Plan => "plan",
-        })
-    }
-}
-
 /// Whether there is somebody to ask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Audience {
     /// A person is at a terminal.
     Interactive,
@@ -61,6 +21,7 @@ pub enum Audience {
 /// What is to happen to a call. The greater is the stricter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Decision {
     /// It may run.
     Allow,

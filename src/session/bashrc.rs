@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::command::Command;
 use super::execution::{Execution, Update};
-use super::outcome::{Outcome, Reason};
 use super::relay::End;
 use super::sandbox::Sandbox;
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
+use crate::outcome::{Outcome, Reason};
 use crate::protocol::{Ending, Environment, Input, Spawn};
 use crate::settings::{EnvRule, ExecutionPolicy, Settings, Sourced};
 

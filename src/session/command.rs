@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::job_table::Tie;
 use crate::boundary::Variables;
 use crate::protocol::{Input, Program, TerminalSize, os_path};
-use crate::rules::{Mode, Rules};
-use crate::settings::ExecutionPolicy;
+use crate::rules::Rules;
+use crate::settings::{ExecutionPolicy, Mode};
 
 const LABEL: usize = 80;
 const DEFAULT_OUTPUT_LIMIT: usize = 16 << 20;

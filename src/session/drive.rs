@@ -1,38 +1,31 @@
 //! Taking one command from request to outcome.
 
-use std::collections::VecDeque;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::command::{Asking, Command};
 use super::core::{Core, Lease};
-use super::execution::{Controls, Sink, Stream, Update};
+use super::ending::{NOT_EXECUTABLE, interpret};
+use super::execution::{Controls, Sink, Update};
 use super::link::{Channel, Down};
 use super::network::Watcher;
-use super::outcome::{Denial, Outcome, Reason};
-use super::relay::End;
 use super::shells::Named;
+use super::witness::{Heard, tap, watch_refusals};
 use super::{hints, verdicts};
 use crate::audit::LogEntry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked;
 use crate::notice::{Notice, Observer};
-use crate::protocol::{Ending, Input, Program, ShellState, Spawn, ToGuest, ToHost};
-use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict};
+use crate::outcome::{Denial, Outcome, Reason};
+use crate::protocol::{Program, Spawn, ToGuest, ToHost};
+use crate::rules::Decision;
 use crate::settings::ProviderKind;
 use crate::wire::Frame;
-
-const TIMED_OUT: u8 = 124;
-pub(super) const FAILED: u8 = 125;
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
-const KILLED: u8 = 128 + 9;
 
 /// Each attempt is in a new sandbox, so only a file that changes all the time uses them up.
 const ATTEMPTS: usize = 5;
 const START_PATIENCE: Duration = Duration::from_secs(60);
-const MAX_REFUSALS: usize = 32;
 
 /// Runs `command` in a task of its own, so that it is seen through even if its caller goes away.
 pub(super) fn launch(core: &Arc<Core>, command: Command, controls: Controls, sink: Sink) {
@@ -47,7 +40,7 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
         move |notice| sink(Update::Notice(notice))
     });
     let (settings, rules) = core.refresh(&observer).await?;
-    let (line, verdict) = judge(&command, &rules);
+    let (line, verdict) = verdicts::judge(&command, &rules);
     let mut outcome = match (verdict.decision, command.asking) {
         (Decision::Allow, Asking::Impossible | Asking::Possible)
         | (Decision::Allow | Decision::AskUser, Asking::Approved) => {
@@ -77,31 +70,6 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
         observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
     }
     Ok(outcome)
-}
-
-/// What to call the command, and what the rules say of it.
-fn judge(command: &Command, rules: &Rules) -> (String, Verdict) {
-    let audience = if command.asking == Asking::Impossible { Audience::Headless } else { Audience::Interactive };
-    let mode = command.mode.unwrap_or(rules.mode());
-    let tool = command
-        .tool
-        .as_ref()
-        .map(|(name, json)| (name, serde_json::from_str::<serde_json::Value>(json).unwrap_or_default()));
-    let line = match &tool {
-        Some((name, arguments)) => {
-            shell_words::join([name.as_str()].into_iter().chain(arguments["file_path"].as_str()))
-        }
-        None => command.line(),
-    };
-    let call = tool.map(|(name, arguments)| ToolCall::new(name, arguments));
-    let check = |set: &Rules| {
-        call.as_ref()
-            .map_or_else(|| set.check_shell(&line, mode, audience), |call| set.check_tool(call, mode, audience))
-    };
-    let verdict = check(rules);
-    let verdict =
-        command.more_rules.as_deref().map(check).filter(|other| other.decision > verdict.decision).unwrap_or(verdict);
-    (line, verdict)
 }
 
 async fn run(
@@ -136,13 +104,8 @@ async fn run(
     arrival.into_iter().for_each(|notice| observer(notice));
     sink(Update::Started(provider));
 
-    let timeout = command.timeout.or(lease
-        .settings
-        .values
-        .timeout
-        .as_ref()
-        .map(|given| given.value)
-        .filter(|_| command.job.is_none()));
+    let usual = lease.settings.values.timeout.as_ref().filter(|_| command.job.is_none());
+    let timeout = command.timeout.or(usual.map(|given| given.value));
     let id = channel.id;
     let (tap, heard) = tap(sink, command);
     let end = lease.sandbox().attend(channel, controls, &tap, timeout).await;
@@ -166,50 +129,6 @@ async fn run(
     denials.append(&mut locked(&refusals));
     lease.end(observer).await;
     Ok(Outcome { exit_code, reason, duration: Duration::ZERO, provider, denials })
-}
-
-/// A watcher that reports each refused host once, and the denials that it has seen.
-fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
-    let refusals = Arc::new(Mutex::new(Vec::new()));
-    let (observer, seen) = (observer.clone(), refusals.clone());
-    let watcher = move |denial: &Denial| {
-        let mut seen = locked(&seen);
-        if seen.len() < MAX_REFUSALS && !seen.contains(denial) {
-            let Denial { target, rule, remedy, .. } = denial;
-            observer(Notice::info(format_args!("refused a connection to {target}: {rule}; to allow it: {remedy}")));
-            seen.push(denial.clone());
-        }
-    };
-    (Arc::new(watcher), refusals)
-}
-
-#[derive(Default)]
-struct Heard {
-    /// The end of its error output.
-    complaints: VecDeque<u8>,
-    shell_state: Option<ShellState>,
-}
-
-/// A sink that keeps what the session needs to know afterwards.
-fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
-    let complains_on = if let Input::Terminal(_) = command.input { Stream::Stdout } else { Stream::Stderr };
-    let tail = Arc::new(Mutex::new(Heard::default()));
-    let (sink, kept) = (sink.clone(), tail.clone());
-    let tap = move |update| {
-        if let Update::Output(stream, bytes) = &update
-            && *stream == complains_on
-        {
-            let kept = &mut locked(&kept).complaints;
-            kept.extend(&bytes[bytes.len().saturating_sub(hints::TAIL)..]);
-            let excess = kept.len().saturating_sub(hints::TAIL);
-            kept.drain(..excess);
-        }
-        match update {
-            Update::ShellState(state) => locked(&kept).shell_state = Some(state),
-            update => sink(update),
-        }
-    };
-    (Arc::new(tap), tail)
 }
 
 async fn start(
@@ -286,44 +205,4 @@ fn order(command: &Command, lease: &Lease, shell: Option<&Named>) -> Result<Spaw
         },
         None => spawn,
     })
-}
-
-/// The exit code, the reason, and a line that names the cause where the code alone would not.
-fn interpret(end: End, command: &Command) -> (u8, Reason, Option<String>) {
-    let program = match &command.program {
-        Program::Direct(words) => words.first().map(|word| word.to_string_lossy()).unwrap_or_default(),
-        Program::Shell(_) => "the shell".into(),
-    };
-    let unstarted = |code, remark| (code, Reason::Exited, Some(remark));
-    match end {
-        End::Finished(Ending::Exited(code)) => (code, Reason::Exited, None),
-        End::Finished(Ending::Signaled(signal)) => (signal | 128, Reason::Signaled, None),
-        End::Finished(Ending::NotFound) => unstarted(NOT_FOUND, format!("{program}: not found in the sandbox")),
-        End::Finished(Ending::NoShell) => unstarted(
-            NOT_FOUND,
-            "the sandbox has no shell (neither bash nor sh): name a program after -- instead".into(),
-        ),
-        End::Finished(Ending::NotExecutable(why)) => unstarted(NOT_EXECUTABLE, format!("cannot run {program}: {why}")),
-        End::Finished(Ending::BadFolder(why)) => {
-            let folder = command.cwd.as_ref().map_or("the workspace".into(), |cwd| cwd.to_string_lossy());
-            unstarted(FAILED, format!("cannot start in {folder}: {why}"))
-        }
-        End::Finished(Ending::NoResources(why)) => unstarted(
-            FAILED,
-            format!("the sandbox could not start a process: {why}; end some of its jobs, or raise --pids"),
-        ),
-        End::TimedOut(limit) => {
-            (TIMED_OUT, Reason::Timeout, Some(format!("timed out after {}", humantime::format_duration(limit))))
-        }
-        End::OutOfMemory(limit) => (
-            KILLED,
-            Reason::OutOfMemory,
-            Some(format!("out of memory: the sandbox reached its limit of {limit}; raise --memory")),
-        ),
-        End::Cancelled => (KILLED, Reason::Cancelled, None),
-        End::Down(Down::Closed) => {
-            (FAILED, Reason::Cancelled, Some("the session was stopped under this command".into()))
-        }
-        End::Down(Down::Lost(cause)) => (FAILED, Reason::Lost, Some(format!("the sandbox was lost: {cause}"))),
-    }
 }

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::outcome::{Excerpt, Outcome, Output};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::Notice;
+use crate::outcome::{Excerpt, Outcome, Output};
 use crate::protocol::{CHUNK, Pipe, ShellState, Signal, TerminalSize, WINDOW};
 use crate::settings::ProviderKind;
 

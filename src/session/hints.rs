@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::outcome::{Denial, DenialKind};
 use crate::boundary::{Access, Boundary, Exposure, Tools};
+use crate::outcome::{Denial, DenialKind};
 
 /// How much of the end of a command's error output is looked at.
 pub(super) const TAIL: usize = 16 << 10;

@@ -146,7 +146,7 @@ impl Job {
             kept.drain(..excess);
             *dropped += excess as u64;
         }
-        let _ = self.exit_code.set(execution.wait().await.map_or(drive::FAILED, |outcome| outcome.exit_code));
+        let _ = self.exit_code.set(execution.wait().await.map_or(super::ending::FAILED, |outcome| outcome.exit_code));
         self.ended.cancel();
     }
 

@@ -6,6 +6,7 @@ mod command;
 mod conflict;
 mod core;
 mod drive;
+mod ending;
 mod execution;
 mod folder;
 mod ground;
@@ -16,7 +17,6 @@ mod job_table;
 mod jobs;
 mod link;
 mod network;
-mod outcome;
 mod proxy_command;
 mod quarantine;
 mod relay;
@@ -29,6 +29,7 @@ mod sweep;
 mod tunnel;
 mod verdicts;
 mod why;
+mod witness;
 
 use std::sync::{Arc, Mutex};
 
@@ -38,7 +39,6 @@ pub use execution::{Controller, Event, Execution, Stdin, Stream};
 pub use folder::SessionInfo;
 pub use held::{Holder, NamedSession};
 pub use jobs::{Activity, JobInfo, JobOutput, Jobs};
-pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use sweep::{Pruned, prune, sweep};
 
 pub(crate) use verdicts::{explain, refusal};
@@ -50,6 +50,7 @@ use self::execution::Update;
 use crate::error::Result;
 use crate::locked;
 use crate::notice::{Notice, Observer};
+use crate::outcome::Output;
 use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
 

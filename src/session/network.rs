@@ -10,12 +10,12 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::link::{Incoming, Link};
-use super::outcome::{Denial, DenialKind};
 use super::tunnel::Tunnel;
 use crate::boundary::{Boundary, Relay};
 use crate::egress::{self, Egress, Judge, Names, Ruling, Target, Upstream};
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked;
+use crate::outcome::{Denial, DenialKind};
 use crate::protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
 use crate::settings::{Host, Publication, Sourced};
 

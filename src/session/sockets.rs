@@ -3,11 +3,12 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::files::digest;
 use crate::state::{self, SocketName, State};
 
 /// The file name of a session's socket.
 pub(super) fn socket_name(workspace: &Path, name: &str) -> String {
-    state::digest([workspace.as_os_str().as_bytes(), name.as_bytes()])[..20].to_owned()
+    digest([workspace.as_os_str().as_bytes(), name.as_bytes()])[..20].to_owned()
 }
 
 pub(super) fn socket_path(state: &State, socket: &str) -> PathBuf {

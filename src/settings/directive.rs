@@ -10,7 +10,7 @@ use super::{
     Cpus, EnvRule, Fallback, Layer, Memory, Network, Origin, PathEffect, PathRule, ProviderChoice, ProviderKind,
     RulePath, Sourced, User,
 };
-use crate::rules::Mode;
+use crate::settings::Mode;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Directive {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Build, ExecutionPolicy, Fallback, Limits, ProviderChoice, RuleFile, RulePath, RunFlags, User};
 use crate::protocol::os_path;
-use crate::rules::Mode;
+use crate::settings::Mode;
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Network, ProviderChoice, RulePath, Sourced, User};
 use crate::error::{Error, IoContext, Result};
 use crate::protocol::os_path;
-use crate::rules::Mode;
+use crate::settings::Mode;
 
 /// What a [`Session`](crate::Session) starts with. Each method matches the flag of the same name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -167,6 +167,11 @@ impl GlobalSandboxOptions {
     pub fn policy(mut self, policy: ExecutionPolicy) -> Self {
         self.given.policy = policy;
         self
+    }
+
+    /// These options for the project at another absolute path. The paths in them do not move.
+    pub fn with_workspace(self, workspace: impl Into<PathBuf>) -> Self {
+        Self { workspace: workspace.into(), ..self }
     }
 
     /// The project's folder.

@@ -7,11 +7,8 @@ mod transport;
 mod wrap;
 
 use anyhow::Result;
-use cofferdam::{GlobalSandboxOptions, Session};
 
 use super::options::Workspace;
-use super::print;
-use super::signals::Signals;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
@@ -25,17 +22,5 @@ pub(super) async fn mcp(workspace: &Workspace, action: Action) -> Result<u8> {
     match action {
         Action::Wrap(args) => wrap::wrap(workspace, args).await,
         Action::Serve(args) => serve::serve(workspace, args).await,
-    }
-}
-
-/// Starts a session unless a signal comes first, in which case the inner error is the status to exit with.
-async fn start(options: GlobalSandboxOptions, signals: &mut Signals) -> Result<Result<Session, u8>> {
-    match signals.unless_interrupted(Session::start_observed(options.clone(), print::notice)).await {
-        Ok(session) => Ok(Ok(session?)),
-        Err(status) => {
-            // The abandoned start may have got as far as a container.
-            cofferdam::sweep(&options).await?;
-            Ok(Err(status))
-        }
     }
 }

@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use super::tools::{self, Call, Tools};
 use super::transport::Stdio;
 use crate::cli::options::{Sandbox, Workspace};
-use crate::cli::print;
 use crate::cli::signals::Signals;
+use crate::cli::{print, run};
 
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that holds the project. A result's `denials` say what \
     was refused and why. No argument lifts a denial: pass its remedy on to the user.";
@@ -30,7 +30,7 @@ pub(super) async fn serve(workspace: &Workspace, Args { sandbox }: Args) -> Resu
     let options = sandbox.options(workspace)?;
     let (project, gone, mut signals) = (options.workspace().to_owned(), CancellationToken::new(), Signals::listen()?);
     let transport = Stdio::open(&gone)?;
-    let session = match super::start(options, &mut signals).await? {
+    let session = match run::start(options, &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };

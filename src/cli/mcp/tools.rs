@@ -11,10 +11,11 @@ use rmcp::handler::server::common::schema_for_type;
 use rmcp::model::{CallToolResult, Tool, ToolAnnotations};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::files::{ReadFile, Replace, WriteFile};
+use crate::cli::attach::describe;
 use crate::cli::options::each;
 
 /// Of each stream, so that one result cannot fill a model's context.
@@ -190,17 +191,7 @@ pub(super) fn excerpt(bytes: &[u8]) -> Vec<u8> {
 }
 
 fn report(output: &Output) -> CallToolResult {
-    let Output { outcome, stdout, stderr, truncated, notices, .. } = output;
-    let value: Value = json!({
-        "exit_code": outcome.exit_code,
-        "reason": outcome.reason,
-        "stdout": String::from_utf8_lossy(stdout),
-        "stderr": String::from_utf8_lossy(stderr),
-        "truncated": truncated,
-        "duration_ms": outcome.duration.as_millis() as u64,
-        "provider": outcome.provider,
-        "denials": outcome.denials,
-        "notices": notices.iter().map(ToString::to_string).collect::<Vec<_>>(),
-    });
-    if outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
+    let mut value = describe(output, output.outcome.exit_code);
+    value["notices"] = output.notices.iter().map(ToString::to_string).collect();
+    if output.outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
 }

@@ -8,7 +8,7 @@ use cofferdam::{Command, Execution, McpProfile, McpServer};
 
 use crate::cli::options::{Sandbox, Workspace, anywhere, each};
 use crate::cli::signals::Signals;
-use crate::cli::{attach, print};
+use crate::cli::{attach, print, run};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -47,7 +47,7 @@ pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, s
     let command = each(command.cwd(folder).piped_stdin(), sandbox.timeout, Command::timeout);
 
     let mut signals = Signals::listen()?;
-    let session = match super::start(options, &mut signals).await? {
+    let session = match run::start(options, &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };

@@ -19,6 +19,7 @@ use super::spec::{self, Spec};
 use super::{Engine, Flavor, cause_of, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, SUPPORT, Tools};
 use crate::error::{IoContext, Result};
+use crate::files::digest;
 use crate::protocol::cgroup::Limit;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::protocol::mountinfo;
@@ -88,7 +89,7 @@ impl Containers {
 
 fn state_label(state: &State) -> String {
     let machine = rustix::system::uname();
-    state::digest([machine.nodename().to_bytes(), state.root().as_os_str().as_bytes()])[..16].to_owned()
+    digest([machine.nodename().to_bytes(), state.root().as_os_str().as_bytes()])[..16].to_owned()
 }
 
 fn labels(state: &State, session: &str) -> HashMap<String, String> {

@@ -13,13 +13,13 @@ use tokio::net::UnixStream;
 use super::{BUILD, CHANNEL, Commission, Greeting, Holder, Purpose, Request};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::notice::{Notice, Observer};
+use crate::outcome::{Outcome, Reason};
 use crate::protocol::{Pipe, frame};
 use crate::provider::{guest, process};
 use crate::session::execution::{Control, Controls, Sink, Update, session_ended};
 use crate::session::jobs::{self, Activity, Jobs, Reply};
 use crate::session::sockets::{lock_path, socket_name, socket_path};
-use crate::session::{Command, Execution, Outcome, Reason, Stream, drive, folder, sweep};
-use crate::session::{SessionInfo, job_table};
+use crate::session::{Command, Execution, SessionInfo, Stream, drive, ending, folder, job_table, sweep};
 use crate::settings::{GlobalSandboxOptions, ProviderKind};
 use crate::state::{Lock, SocketName, State};
 use crate::wire::{Frame, Reader, Sender};
@@ -257,7 +257,7 @@ async fn attend(stream: UnixStream, mut controls: Controls, sink: Sink) {
         }
         if let Some(provider) = running_on {
             sink(Update::Notice(Notice::info("the sandbox was lost: its session's holder has ended")));
-            let (exit_code, duration) = (drive::FAILED, began.elapsed());
+            let (exit_code, duration) = (ending::FAILED, began.elapsed());
             sink(Update::Finished(Outcome {
                 exit_code,
                 reason: Reason::Lost,

@@ -11,7 +11,7 @@ use super::command::Command;
 use crate::settings::GlobalSandboxOptions;
 
 /// A client and a holder must be the same build to understand each other.
-const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("GUEST_NATIVE_HASH"));
+const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCE_HASH"));
 /// There is one conversation per connection.
 const CHANNEL: u32 = 0;
 

@@ -90,7 +90,7 @@ pub struct Output {
     pub stdout: Vec<u8>,
     /// Its standard error.
     pub stderr: Vec<u8>,
-    /// Whether a stream passed [the limit](super::Command::output_limit). Its start and its end are
+    /// Whether a stream passed [the limit](crate::Command::output_limit). Its start and its end are
     /// kept, with a line between them that says how much was cut.
     pub truncated: bool,
     /// What Cofferdam has to say about it.
@@ -98,7 +98,7 @@ pub struct Output {
 }
 
 /// Keeps the start and the end of a stream.
-pub(super) struct Excerpt {
+pub(crate) struct Excerpt {
     limit: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -106,11 +106,11 @@ pub(super) struct Excerpt {
 }
 
 impl Excerpt {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self { limit, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
     }
 
-    pub(super) fn push(&mut self, bytes: &[u8]) {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
         let (head, tail) = bytes.split_at(bytes.len().min(self.limit / 2 - self.head.len()));
         self.head.extend_from_slice(head);
         self.tail.extend(tail);
@@ -119,11 +119,11 @@ impl Excerpt {
         self.cut += excess;
     }
 
-    pub(super) fn is_cut(&self) -> bool {
+    pub(crate) fn is_cut(&self) -> bool {
         self.cut > 0
     }
 
-    pub(super) fn into_bytes(mut self) -> Vec<u8> {
+    pub(crate) fn into_bytes(mut self) -> Vec<u8> {
         if self.is_cut() {
             self.head.extend(format!("\n[cofferdam: {} bytes cut]\n", self.cut).bytes());
         }

@@ -1,0 +1,59 @@
+//! What a session overhears of a running command: its refused connections, and its complaints.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use super::command::Command;
+use super::execution::{Sink, Stream, Update};
+use super::hints;
+use super::network::Watcher;
+use crate::locked;
+use crate::notice::{Notice, Observer};
+use crate::outcome::Denial;
+use crate::protocol::{Input, ShellState};
+
+const MAX_REFUSALS: usize = 32;
+
+/// A watcher that reports each refused host once, and the denials that it has seen.
+pub(super) fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
+    let refusals = Arc::new(Mutex::new(Vec::new()));
+    let (observer, seen) = (observer.clone(), refusals.clone());
+    let watcher = move |denial: &Denial| {
+        let mut seen = locked(&seen);
+        if seen.len() < MAX_REFUSALS && !seen.contains(denial) {
+            let Denial { target, rule, remedy, .. } = denial;
+            observer(Notice::info(format_args!("refused a connection to {target}: {rule}; to allow it: {remedy}")));
+            seen.push(denial.clone());
+        }
+    };
+    (Arc::new(watcher), refusals)
+}
+
+#[derive(Default)]
+pub(super) struct Heard {
+    /// The end of its error output.
+    pub(super) complaints: VecDeque<u8>,
+    pub(super) shell_state: Option<ShellState>,
+}
+
+/// A sink that keeps what the session needs to know afterwards.
+pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
+    let complains_on = if let Input::Terminal(_) = command.input { Stream::Stdout } else { Stream::Stderr };
+    let tail = Arc::new(Mutex::new(Heard::default()));
+    let (sink, kept) = (sink.clone(), tail.clone());
+    let tap = move |update| {
+        if let Update::Output(stream, bytes) = &update
+            && *stream == complains_on
+        {
+            let kept = &mut locked(&kept).complaints;
+            kept.extend(&bytes[bytes.len().saturating_sub(hints::TAIL)..]);
+            let excess = kept.len().saturating_sub(hints::TAIL);
+            kept.drain(..excess);
+        }
+        match update {
+            Update::ShellState(state) => locked(&kept).shell_state = Some(state),
+            update => sink(update),
+        }
+    };
+    (Arc::new(tap), tail)
+}
