@@ -28,6 +28,8 @@ mod configuration;
 mod egress;
 mod error;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod image;
 mod notice;
 mod outcome;

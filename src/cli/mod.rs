@@ -9,12 +9,15 @@ mod hook;
 mod init;
 mod job;
 mod log;
+mod manual;
 mod mcp;
 mod options;
 mod policy;
 mod print;
 mod prune;
 mod ps;
+#[cfg(test)]
+mod reference;
 mod run;
 mod signals;
 mod start;
@@ -31,9 +34,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 /// Cofferdam failed or was misused. Kept apart from any status that a command is likely to return.
 const FAILED: u8 = 125;
 
+const STATUSES: &str = "The exit status is the command's own, or 128+N after signal N. It is 124 after a time-out, \
+    125 if Cofferdam failed or was misused, 126 if the command was refused or is not executable, and 127 if it was \
+    not found.";
+
 /// Run an AI agent's shell commands, and untrusted builds, in a sandbox
 #[derive(Parser)]
-#[command(name = "cofferdam", version, max_term_width = 100)]
+#[command(name = "cofferdam", version, max_term_width = 100, after_long_help = STATUSES)]
 struct Cli {
     #[command(flatten)]
     workspace: options::Workspace,
@@ -81,6 +88,10 @@ enum Action {
     /// Try the rules that judge commands and agents' tools
     #[command(subcommand)]
     Policy(Box<policy::Action>),
+    /// Print a script that completes this command in a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    Man(manual::Man),
     #[command(hide = true)]
     Hold,
 }
@@ -136,6 +147,8 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
             Action::Why(args) => why::why(&workspace, &args),
             Action::Policy(action) => policy::policy(&workspace, &action),
+            Action::Completions(args) => manual::completions(Cli::command(), &args),
+            Action::Man(args) => manual::man(Cli::command(), &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }
     })

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 #[derive(Debug, Default)]
-pub(super) struct Ignore(Vec<Pattern>);
+pub(crate) struct Ignore(Vec<Pattern>);
 
 #[derive(Debug)]
 struct Pattern {
@@ -30,7 +30,7 @@ enum Token {
 
 impl Ignore {
     /// The error is the number of a line that holds no valid pattern.
-    pub(super) fn parse(text: &str) -> Result<Self, usize> {
+    pub(crate) fn parse(text: &str) -> Result<Self, usize> {
         let mut patterns = Vec::new();
         for (index, line) in text.lines().enumerate() {
             if line.starts_with('#') || line.trim().is_empty() {
@@ -45,13 +45,13 @@ impl Ignore {
     }
 
     /// The last pattern that matches the path, or a folder above it, decides.
-    pub(super) fn excludes(&self, path: &str) -> bool {
+    pub(crate) fn excludes(&self, path: &str) -> bool {
         let path: Vec<_> = path.chars().collect();
         self.0.iter().rev().find(|pattern| pattern.covers(&path)).is_some_and(|pattern| !pattern.is_exception)
     }
 
     /// False only if no exception can match anything in `folder`.
-    pub(super) fn may_restore_in(&self, folder: &str) -> bool {
+    pub(crate) fn may_restore_in(&self, folder: &str) -> bool {
         self.0.iter().filter(|pattern| pattern.is_exception).any(|pattern| {
             let start = pattern.tokens.iter().map_while(|token| match token {
                 Token::Literal(c) => Some(*c),

@@ -14,6 +14,8 @@ mod recipe;
 
 pub(crate) use build::Freshness;
 pub(crate) use history::remove_superseded;
+#[cfg(any(test, fuzzing))]
+pub(crate) use ignore::Ignore;
 use recipe::{DEFAULT, Recipe};
 
 use crate::boundary::Tools;

@@ -141,11 +141,19 @@ impl Folder {
         self.unsettled.fetch_sub(1, Ordering::SeqCst);
     }
 
+    pub(super) fn settle_all(&self) {
+        self.unsettled.store(0, Ordering::SeqCst);
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.unsettled.load(Ordering::SeqCst) == 0
+    }
+
     /// Removes the folder, unless a sweep still has work to do for it.
     pub(super) fn remove(&self) -> std::io::Result<()> {
         // Those files first: if some of them are root's, the record says which engine can help.
         state::remove_tree(&self.private())?;
-        if self.unsettled.load(Ordering::SeqCst) == 0 { state::remove_tree(&self.path) } else { Ok(()) }
+        if self.is_settled() { state::remove_tree(&self.path) } else { Ok(()) }
     }
 }
 

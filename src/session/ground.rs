@@ -91,6 +91,12 @@ impl Ground {
         self.tasks.close();
         self.tasks.wait().await;
         if let Provider::Engine(containers) = &self.provider {
+            // The engine may have been away when a sandbox ended.
+            if !self.folder.is_settled()
+                && containers.engine.remove_all_of(&self.state, &self.folder.id).await.is_some()
+            {
+                self.folder.settle_all();
+            }
             sweep::remove_private(&self.folder, &containers.engine, &containers.image.id, &self.state).await;
             containers.engine.close().await;
         }

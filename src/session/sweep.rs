@@ -85,14 +85,7 @@ async fn remove_containers(orphan: &Folder, record: &Record, host: &Host, state:
         None => Engine::find(Search { kind, host, state, workspace: None, scratch: &scratch.path }).await,
     };
     let engine = engine.ok()?;
-    let removed = async {
-        let mut removed = 0;
-        for container in engine.list(state).await.ok()?.iter().filter(|container| container.session == orphan.id) {
-            removed += engine.remove(&container.id).await.then_some(1)?;
-        }
-        Some(removed)
-    }
-    .await;
+    let removed = engine.remove_all_of(state, &orphan.id).await;
     if let Some(image) = &record.image_id {
         remove_private(orphan, &engine, image, state).await;
     }

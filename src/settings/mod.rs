@@ -20,6 +20,8 @@ pub(crate) mod trust;
 mod values;
 
 pub use dialect::Skipped;
+#[cfg(any(test, fuzzing))]
+pub(crate) use dialect::dotenv;
 pub(crate) use engine::{Build, Dockerfile, RunFlags};
 pub(crate) use host::Host;
 pub(crate) use layer::{Layer, Origin, Sourced};

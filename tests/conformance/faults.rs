@@ -18,11 +18,16 @@ cases![
 
 /// Waits until these processes, and all else that has to do with the fixture's sessions, are gone.
 #[track_caller]
-fn expect_no_trace(t: &Fixture, processes: &[Process], session_id: &str) {
+pub fn expect_no_trace(t: &Fixture, processes: &[Process], session_ids: &[String]) {
     let root = t.root.to_string_lossy();
     process::wait_for_end(processes);
     process::wait_for_none(|p| p.args.contains(&*root));
-    eventually("the container is gone", || t.containers(session_id).is_empty());
+    for id in session_ids {
+        eventually("the container is gone", || t.containers(id).is_empty());
+        let group = format!("cofferdam-{id}-*");
+        let groups = t.host(format!("find /sys/fs/cgroup -type d -name '{group}' 2>/dev/null"));
+        eventually("no cgroup is left", || t.target.is_engine() || groups.clone().output().stdout.is_empty());
+    }
     eventually("no mount is left", || !fs::read_to_string("/proc/self/mountinfo").unwrap_or_default().contains(&*root));
     assert_eq!(t.list("."), [""; 0]);
 }
@@ -42,7 +47,7 @@ fn sigkill_to_run_leaves_nothing(t: &Fixture) {
 
     run.signal(Signal::KILL);
     run.finish();
-    expect_no_trace(t, &processes, &id);
+    expect_no_trace(t, &processes, &[id]);
 
     t.run("true").ok();
     assert_eq!(t.session_folders(), [""; 0]);
@@ -58,7 +63,7 @@ fn sigkill_to_the_holder_leaves_nothing(t: &Fixture) {
 
     kill_holder(&session);
     client.finish().exited(125).says("lost");
-    expect_no_trace(t, &processes, &session.id);
+    expect_no_trace(t, &processes, std::slice::from_ref(&session.id));
     assert_eq!(t.sessions(), []);
 
     t.exec("true").ok();
@@ -67,26 +72,18 @@ fn sigkill_to_the_holder_leaves_nothing(t: &Fixture) {
 }
 
 /// The first process of the PID namespace that a sandboxed process is in.
-fn guest_of(process: &Process) -> u32 {
-    let field = |pid: u32, name: &str| -> Vec<u32> {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).expect("read a status");
-        let line = status.lines().find_map(|line| line.strip_prefix(name)).expect("a field");
-        line.split_whitespace().map(|id| id.parse().expect("an id")).collect()
-    };
-    let mut pid = process.pid;
-    loop {
-        match field(pid, "NSpid:")[..] {
-            [_, .., 1] => return pid,
-            [_, _, ..] => pid = field(pid, "PPid:")[0],
-            _ => panic!("the command has no PID namespace of its own"),
-        }
+pub fn guest_of(pid: u32) -> Option<u32> {
+    match process::status(pid, "NSpid:")?[..] {
+        [_, .., 1] => Some(pid),
+        [_, _, ..] => guest_of(process::status(pid, "PPid:")?[0]),
+        _ => None,
     }
 }
 
 fn sigkill_to_the_guest_is_a_lost_sandbox(t: &Fixture) {
     let job = t.job();
     let client = t.exec(job.to_string()).spawn();
-    process::signal(guest_of(&job.wait_for_start()), Signal::KILL);
+    process::signal(guest_of(job.wait_for_start().pid).expect("a PID namespace"), Signal::KILL);
     client.finish().exited(125).says("lost");
     job.wait_for_end();
     assert_eq!(t.exec("echo next").ok(), "next\n");

@@ -48,6 +48,7 @@ mod selection;
 mod sessions;
 mod settings;
 mod shells;
+mod strain;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
@@ -91,6 +92,7 @@ const AREAS: &[&[Case]] = &[
     sessions::CASES,
     settings::CASES,
     shells::CASES,
+    strain::CASES,
     streams::CASES,
     terminals::CASES,
     upstream::CASES,

@@ -42,3 +42,7 @@ fn poll(mut ready: impl FnMut() -> bool) -> bool {
 pub fn eventually(what: &str, ready: impl FnMut() -> bool) {
     assert!(poll(ready), "gave up waiting until {what}");
 }
+
+pub fn is_full_strain() -> bool {
+    std::env::var_os("COFFERDAM_TEST_STRAIN").is_some_and(|size| size == "full")
+}

@@ -50,6 +50,21 @@ pub fn tree(pid: u32) -> Vec<Process> {
     tree
 }
 
+/// The numbers of a field in Linux's status of a process.
+pub fn status(pid: u32, field: &str) -> Option<Vec<u32>> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.split_whitespace().filter_map(|number| number.parse().ok()).collect())
+}
+
+/// Nearest first, zombies included. It is much quicker than [`tree`], and for Linux only.
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String = threads.filter_map(|at| std::fs::read_to_string(at.path().join("children")).ok()).collect();
+    let children: Vec<u32> = lists.split_whitespace().filter_map(|child| child.parse().ok()).collect();
+    children.iter().copied().chain(children.iter().copied().flat_map(descendants)).collect()
+}
+
 /// Waits until no live process matches.
 #[track_caller]
 pub fn wait_for_none(matches: impl Fn(&Process) -> bool) {

@@ -52,6 +52,8 @@ pub enum Need {
     Images,
     /// A program in the system's folders.
     Tool(&'static str),
+    /// A run of `scripts/strain`, in which no other case runs at the same time.
+    FullStrain,
 }
 
 impl Target {
@@ -69,6 +71,7 @@ impl Target {
             Need::Root => self.as_root,
             Need::Unprivileged => !self.as_root,
             Need::Tool(_) => true,
+            Need::FullStrain => super::is_full_strain(),
         }
     }
 

@@ -214,6 +214,15 @@ impl Engine {
         Ok(listed.into_iter().filter_map(ours).collect())
     }
 
+    /// How many of a session's containers were removed, or `None` if some may be left.
+    pub(crate) async fn remove_all_of(&self, state: &State, session: &str) -> Option<usize> {
+        let mut removed = 0;
+        for container in self.list(state).await.ok()?.iter().filter(|container| container.session == session) {
+            removed += self.remove(&container.id).await.then_some(1)?;
+        }
+        Some(removed)
+    }
+
     /// Whether the container is gone afterwards.
     pub(crate) async fn remove(&self, id: &str) -> bool {
         remove(&self.api, id).await

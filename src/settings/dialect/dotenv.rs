@@ -9,14 +9,14 @@ use crate::files::{decode_text, read_limited};
 use crate::settings::Origin;
 
 #[derive(Debug, PartialEq)]
-struct Assignment<'a> {
-    line: usize,
-    name: &'a str,
+pub(crate) struct Assignment<'a> {
+    pub(crate) line: usize,
+    pub(crate) name: &'a str,
     /// None where a quote is not closed, or text follows it.
-    value: Option<String>,
+    pub(crate) value: Option<String>,
 }
 
-pub(crate) fn read(reading: &mut Reading<'_>, file: &Path) -> Result<()> {
+pub(in crate::settings) fn read(reading: &mut Reading<'_>, file: &Path) -> Result<()> {
     // It may be a virtual environment, or a password manager's pipe.
     if !file.is_file() {
         return Ok(());
@@ -51,7 +51,7 @@ pub(crate) fn read(reading: &mut Reading<'_>, file: &Path) -> Result<()> {
     })
 }
 
-fn parse(text: &str) -> Vec<Assignment<'_>> {
+pub(crate) fn parse(text: &str) -> Vec<Assignment<'_>> {
     let (mut found, mut rest, mut line) = (Vec::new(), text, 1);
     while !rest.is_empty() {
         let mut end = rest.find('\n').unwrap_or(rest.len());

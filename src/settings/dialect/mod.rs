@@ -1,6 +1,6 @@
 //! One reader per kind of settings file. Each turns its file into directives.
 
-pub(super) mod dotenv;
+pub(crate) mod dotenv;
 pub(super) mod ours;
 pub(super) mod qwen;
 pub(super) mod run_flags;

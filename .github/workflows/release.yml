@@ -1,0 +1,52 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    strategy:
+      matrix:
+        include:
+          # The oldest runners, since a binary needs the C library that it was built on, or a later one.
+          - { os: ubuntu-22.04, guest: x86_64-unknown-linux-gnu }
+          - { os: ubuntu-22.04-arm, guest: aarch64-unknown-linux-gnu }
+          - { os: macos-15, guest: aarch64-unknown-linux-musl }
+          - { os: macos-15-intel, guest: x86_64-unknown-linux-musl }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal --target ${{ matrix.guest }} && rustup default 1.95
+      - run: scripts/package
+      - name: The version is the tag's, and a sandbox starts
+        run: |
+          test "$(target/release/cofferdam --version)" = "cofferdam ${GITHUB_REF_NAME#v}"
+          target/release/cofferdam run --provider os -- true
+      - if: runner.os == 'Linux'
+        run: scripts/check-install
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.os }}
+          path: dist/*.tar.gz
+
+  publish:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          merge-multiple: true
+      - run: sha256sum ./*.tar.gz >SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ./*.tar.gz SHA256SUMS
+        env:
+          GH_REPO: ${{ github.repository }}
+          GH_TOKEN: ${{ github.token }}

@@ -1,0 +1,41 @@
+//! `cofferdam completions` and `cofferdam man`, both made from the command line's own definition.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::print;
+
+#[derive(clap::Args)]
+pub(super) struct Completions {
+    /// The shell to complete in
+    shell: clap_complete::Shell,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Man {
+    /// Write that page, and one for each subcommand, into this folder
+    #[arg(long, value_name = "DIR")]
+    into: Option<PathBuf>,
+}
+
+pub(super) fn completions(mut command: clap::Command, Completions { shell }: &Completions) -> Result<u8> {
+    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    clap_complete::generate(*shell, &mut command, name, &mut script);
+    print::line(String::from_utf8(script)?.trim_end());
+    Ok(0)
+}
+
+pub(super) fn man(command: clap::Command, Man { into }: &Man) -> Result<u8> {
+    match into {
+        Some(folder) => std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(command, folder))
+            .with_context(|| format!("cannot write the pages into {}", folder.display()))?,
+        None => {
+            let mut page = Vec::new();
+            clap_mangen::Man::new(command.disable_help_subcommand(true)).render(&mut page)?;
+            print::line(String::from_utf8(page)?.trim_end());
+        }
+    }
+    Ok(0)
+}
