@@ -41,6 +41,10 @@ const CREDENTIALS: &[&str] = &[
     "Library/Keychains",
 ];
 
+/// Absolute, or in the home folder.
+const ENGINE_STORES: [&str; 5] =
+    ["/var/lib/docker", "/var/lib/containerd", "/var/lib/containers", ".local/share/containers", ".local/share/docker"];
+
 /// Denies what can be named without a search, and returns what to search with.
 pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &Path) -> Result<Matchers> {
     let (host, workspace) = (&draft.settings.host, &draft.settings.workspace);
@@ -95,9 +99,11 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let in_home = if is_searched { survey(home, &draft.rules, &Matchers::default())? } else { Findings::default() };
     let env_files = in_home.env_files.into_iter().filter(|file| !file.starts_with(workspace));
     let env_files = env_files.map(|file| (file, Rule::default(Effect::Forbid, "it is an .env file")));
+    let stores = ENGINE_STORES.iter().filter_map(|store| home.join(store).canonicalize().ok());
+    let stores = stores.map(|at| (at, Rule::default(Effect::Forbid, "it holds other containers' files")));
     let sockets =
         bound_sockets().into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it is a socket of the host")));
-    for (path, rule) in env_files.chain(in_home.denied).chain(sockets) {
+    for (path, rule) in env_files.chain(in_home.denied).chain(stores).chain(sockets) {
         if draft.rules.exposure(&path).shows_host() {
             draft.rules.add(path, rule);
         }

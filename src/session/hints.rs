@@ -48,7 +48,9 @@ pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Deni
 
 /// What could be a path in `line`, the likeliest last.
 fn names(line: &str) -> Vec<&str> {
-    let quoted: Vec<_> = line.split(['\'', '"', '‘', '’', '`']).skip(1).step_by(2).collect();
+    // The apostrophe in BusyBox's "can't open" opens no quote.
+    let quotable = line.split_once("n't ").map_or(line, |(_, rest)| rest);
+    let quoted: Vec<_> = quotable.split(['\'', '"', '‘', '’', '`']).skip(1).step_by(2).collect();
     let clauses: Vec<_> = line.split(": ").collect();
     let between = clauses.get(usize::from(clauses.len() > 2)..clauses.len() - 1).unwrap_or_default().iter();
     let endings = between.flat_map(|clause| [*clause].into_iter().chain(clause.rsplit(' ').next()));
@@ -69,6 +71,8 @@ mod tests {
     fn the_path_is_found_in_the_usual_wordings() {
         for (line, path) in [
             ("cat: .env: Permission denied", ".env"),
+            ("cat: can't open '.env': Permission denied", ".env"),
+            ("sh: can't create a/b: Read-only file system", "a/b"),
             ("touch: cannot touch 'a b/c': Read-only file system", "a b/c"),
             ("error: could not write config file .git/config: Device or resource busy", ".git/config"),
             ("PermissionError: [Errno 13] Permission denied: '/p/.env'", "/p/.env"),

@@ -10,7 +10,7 @@ use super::execution::{Controls, Sink};
 use super::folder::Owner;
 use super::ground::Ground;
 use super::link::{Channel, Down, Link};
-use super::network::Network;
+use super::network::{Network, Prepared};
 use super::relay::{self, End};
 use super::site::Site;
 use crate::boundary::{Boundary, Places};
@@ -20,7 +20,9 @@ use crate::provider::{Order, Started, limits};
 use crate::wire::Frame;
 
 /// A file may be replaced just as it is mounted. Three times in a row is no accident.
-const ATTEMPTS: usize = 3;
+const MAX_MISMATCHES: usize = 3;
+/// Starts that failed while a file to be mounted or covered came or went, as the host's sockets do.
+const MAX_ATTEMPTS: usize = 10;
 const READY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Sandbox {
@@ -44,39 +46,32 @@ impl From<Error> for Failure {
 }
 
 impl Sandbox {
-    pub(super) async fn start(ground: &Arc<Ground>, boundary: Boundary) -> Result<Self> {
-        let mut attempt = 1;
+    pub(super) async fn start(ground: &Arc<Ground>, mut boundary: Boundary) -> Result<Self> {
+        let Ground { folder, host, state, .. } = &**ground;
+        let (mut mismatches, mut attempts) = (1, 1);
         loop {
-            match Self::try_start(ground, boundary.clone()).await {
+            let number = ground.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
+            let places =
+                &Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
+            let sockets = ground.harbour.prepare(&mut boundary).await?;
+            let (layout, name) = (&boundary.layout(places), &format!("cofferdam-{}-{number}", folder.id));
+            let order = Order { boundary: &boundary, layout, places, host, state, session: &folder.id, name };
+            match Self::try_start(ground, &order, sockets).await {
                 Ok(sandbox) => return Ok(sandbox),
-                Err(Failure::Mismatch(_)) if attempt < ATTEMPTS => attempt += 1,
+                Err(_) if attempts < MAX_ATTEMPTS && boundary.layout(places) != *layout => attempts += 1,
+                Err(Failure::Mismatch(_)) if mismatches < MAX_MISMATCHES => mismatches += 1,
                 Err(Failure::Mismatch(path)) => return Err(ground.provider.mismatch(&path)),
                 Err(Failure::Other(error)) => return Err(error),
             }
         }
     }
 
-    async fn try_start(ground: &Arc<Ground>, mut boundary: Boundary) -> Result<Self, Failure> {
-        let Ground { provider, folder, host, state, .. } = &**ground;
-        let number = ground.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
-        let places = Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
-        let sockets = ground.harbour.prepare(&mut boundary).await?;
-        let layout = boundary.layout(&places);
-        let site = Site::prepare(&layout, &places, Owner::of(&boundary.identity, host.uid), &ground.mount_points)?;
-        let name = format!("cofferdam-{}-{number}", folder.id);
-        let order = Order {
-            boundary: &boundary,
-            layout: &layout,
-            places: &places,
-            host,
-            state,
-            session: &folder.id,
-            name: &name,
-        };
-
+    async fn try_start(ground: &Arc<Ground>, order: &Order<'_>, sockets: Prepared) -> Result<Self, Failure> {
+        let (Ground { provider, folder, .. }, &Order { boundary, layout, places, host, .. }) = (&**ground, order);
+        let site = Site::prepare(layout, places, Owner::of(&boundary.identity, host.uid), &ground.mount_points)?;
         folder.unsettle();
         let Started { reader, writer, diagnostics, teardown } =
-            provider.start(&order).await.inspect_err(|_| folder.settle())?;
+            provider.start(order).await.inspect_err(|_| folder.settle())?;
         let (link, mut channel, backlog) = Link::new(ground.closing.child_token());
         let torn_down = CancellationToken::new();
         ground.tasks.spawn({
@@ -90,18 +85,18 @@ impl Sandbox {
             }
         });
 
-        let probes = if provider.shares_inodes() { layout.probes } else { Vec::new() };
+        let probes = if provider.shares_inodes() { layout.probes.clone() } else { Vec::new() };
         let setup = Setup {
-            confinement: provider.confinement(&boundary),
-            covers: layout.covers,
+            confinement: provider.confinement(boundary),
+            covers: layout.covers.clone(),
             probes,
             limits: limits::asked(&boundary.limits),
-            processes: provider.default_processes(&boundary, host),
+            processes: provider.default_processes(boundary, host),
             network: sockets.orders.clone(),
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
-        let network = ground.harbour.open(sockets, &link, &boundary, host);
-        let mut sandbox = Self { boundary, link, network, image_variables: Vec::new(), torn_down };
+        let network = ground.harbour.open(sockets, &link, boundary, host);
+        let mut sandbox = Self { boundary: boundary.clone(), link, network, image_variables: Vec::new(), torn_down };
         let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
                 sandbox.image_variables = variables;

@@ -150,7 +150,14 @@ impl Tools {
             Call::StartJob(StartJob { command, shell }) => {
                 let default = self.has_default_shell.load(Ordering::Relaxed).then_some(DEFAULT_SHELL);
                 let command = each(Command::shell(command), shell.as_deref().or(default), Command::in_shell);
-                json!(jobs.start(command.piped_stdin()).await?)
+                let job = jobs.start(command.piped_stdin()).await?;
+                if job.exit_code.is_some_and(|status| status != 0) {
+                    // It was refused, or failed at once, and has said why.
+                    let mut value = json!(job);
+                    value["output"] = json!(String::from_utf8_lossy(&excerpt(&jobs.read(job.id, 0).await?.bytes)));
+                    return Ok(CallToolResult::structured_error(value));
+                }
+                json!(job)
             }
             Call::ListJobs(ListJobs {}) => json!({ "jobs": jobs.list().await? }),
             Call::ReadJob(ReadJob { id, from }) => {

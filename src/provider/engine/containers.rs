@@ -30,6 +30,7 @@ use crate::state::{self, State};
 const SESSION_LABEL: &str = "dev.cofferdam.session";
 /// Tells our containers from those of another user, or of another state folder, on a shared engine.
 const STATE_LABEL: &str = "dev.cofferdam.state";
+const ATTEMPTS: usize = 5;
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// An image that the engine has.
@@ -64,14 +65,12 @@ impl Containers {
 
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {
         guest::LINUX.place(order.state, &order.places.support)?;
-        let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-        let host_mounts: Vec<_> = mountinfo::parse(&table).map(|entry| entry.point).filter(|at| at.exists()).collect();
         let mut limits = limits::asked(&order.boundary.limits);
         // A rootless engine may have no cgroup for this, so there the guest sets the default.
         if order.boundary.limits.pids.is_none() && self.engine.root == RootPowers::Real {
             limits.push(Limit::Pids(limits::DEFAULT_PIDS));
         }
-        let spec = Spec {
+        let mut spec = Spec {
             limits: &limits,
             name: order.name,
             image: &self.image.id,
@@ -79,12 +78,31 @@ impl Containers {
             identity: &order.boundary.identity,
             root: self.engine.root,
             network: &order.boundary.network,
-            binds: spec::binds(&order.layout.mounts, &host_mounts)?,
+            binds: binds(order)?,
             flags: &order.boundary.run_flags,
             labels: labels(order.state, order.session),
         };
+        // A disk below one of our mounts may be unmounted just as the container starts.
+        for _ in 1..ATTEMPTS {
+            match self.engine.run(&spec).await {
+                Err(error) => {
+                    let now = binds(order)?;
+                    if spec.binds.iter().all(|bind| now.contains(bind)) {
+                        return Err(error);
+                    }
+                    spec.binds = now;
+                }
+                started => return started,
+            }
+        }
         self.engine.run(&spec).await
     }
+}
+
+fn binds(order: &Order<'_>) -> Result<Vec<spec::Bind>> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let host_mounts: Vec<_> = mountinfo::parse(&table).map(|entry| entry.point).filter(|at| at.exists()).collect();
+    spec::binds(&order.layout.mounts, &host_mounts)
 }
 
 fn state_label(state: &State) -> String {
