@@ -32,6 +32,7 @@ seccompiler = "0.5"
 [profile.release]
 opt-level = "s"
 lto = true
+codegen-units = 1
 panic = "abort"
 strip = true
 "#;
@@ -43,6 +44,10 @@ fn main() {
     let target = variable("TARGET");
 
     let (native, linux) = if target.contains("linux") {
+        if target.contains("gnu") && !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
+            // Relocating the command's tables would take a quarter of a warm `exec`.
+            println!("cargo::rustc-link-arg-bins=-no-pie");
+        }
         (Some(build(&out, &target)), None)
     } else {
         // Apple's linker exists only on a Mac; elsewhere this target is only ever type-checked.
@@ -90,7 +95,8 @@ fn build(out: &Path, target: &str) -> PathBuf {
 
     let mut flags = Vec::new();
     if target.contains("linux") {
-        flags.push("-Ctarget-feature=+crt-static");
+        // With nothing to relocate, each fork has fewer pages to copy.
+        flags.extend(["-Ctarget-feature=+crt-static", "-Crelocation-model=static"]);
     }
     if target.contains("musl") {
         flags.push("-Clinker=rust-lld");

@@ -7,12 +7,13 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+use std::io::Read;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cofferdam::{Command, GlobalSandboxOptions, Session};
-use support::{Call, Fixture, Need, Scratch, TARGETS, WebServer};
+use support::{Call, Fixture, Need, Scratch, TARGETS, WebServer, process};
 
 const DOWNLOAD_BYTES: u64 = 128 << 20;
 const IMAGE: &str = "cofferdam-test-busybox";
@@ -39,7 +40,7 @@ struct Setting {
 
 #[rustfmt::skip]
 const MEASURES: &[Measure] = &[
-    Measure { name: "warm exec",         peer: "engine's exec",  needs: &[Need::Engine], rounds: 21,  prepare: warm_exec },
+    Measure { name: "warm exec",         peer: "engine's exec",  needs: &[Need::Engine], rounds: 41,  prepare: warm_exec },
     Measure { name: "warm library call", peer: "bare spawn",     needs: &[],             rounds: 201, prepare: library_call },
     Measure { name: "cold run",          peer: "bare bwrap",     needs: &[LINUX, Need::Tool("bwrap")], rounds: 41, prepare: beside_bwrap },
     Measure { name: "cold run",          peer: "nono wrap",      needs: &[LINUX],        rounds: 21,  prepare: beside_nono },
@@ -178,11 +179,37 @@ fn time(mut sides: [Side; 2], rounds: usize) -> [f64; 2] {
     })
 }
 
-/// The most memory that the session's holder has had resident. Only Linux keeps that figure.
-fn holder_peak(t: &Fixture) -> Option<String> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", t.sessions().first()?.pid)).ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
-    Some(format!("{:.1} MiB", kib.trim().parse::<f64>().ok()? / 1024.0))
+/// A field of Linux's status in MiB, summed over these processes.
+fn memory(processes: &[u32], field: &str) -> f64 {
+    processes.iter().filter_map(|&pid| process::status(pid, field)).map(|kib| f64::from(kib[0]) / 1024.0).sum()
+}
+
+/// How often these processes' threads have been put on a processor.
+fn wake_ups(processes: &[u32]) -> u64 {
+    let threads = processes.iter().flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task"))).flatten().flatten();
+    let count = |text: String| text.split_whitespace().nth(2)?.parse::<u64>().ok();
+    threads.filter_map(|thread| count(std::fs::read_to_string(thread.path().join("schedstat")).ok()?)).sum()
+}
+
+/// A row of what a session takes when idle, and while 1 GiB passes a reader that first stalls.
+fn footprint(t: &Fixture) -> Option<String> {
+    t.repository(".");
+    let (holder, job) = (t.start().pid, t.job());
+    let client = t.exec(job.to_string()).spawn();
+    let guest = process::guest_of(job.wait_for_start().pid)?;
+    drop(client);
+    (0..100).for_each(|_| drop(t.exec_argv(["true"]).ok()));
+    std::thread::sleep(Duration::from_secs(11));
+    let (both, before) = ([holder, guest], wake_ups(&[holder, guest]));
+    std::thread::sleep(Duration::from_secs(5));
+    let (idle, own, woken) = (memory(&both, "VmRSS:"), memory(&both, "RssAnon:"), wake_ups(&both) - before);
+
+    let (mut reader, writer) = std::io::pipe().ok()?;
+    let client = t.exec("head -c 1073741824 /dev/zero; read reply").spawn_to(writer);
+    std::thread::sleep(Duration::from_secs(2));
+    std::io::copy(&mut reader.by_ref().take(1 << 30), &mut std::io::sink()).ok()?;
+    let [client, holder, guest] = [client.pid(), holder, guest].map(|pid| memory(&[pid], "VmHWM:"));
+    Some(format!("{idle:.1} MiB | {own:.1} MiB | {woken} | {client:.1} MiB | {holder:.1} MiB | {guest:.1} MiB"))
 }
 
 fn main() {
@@ -192,16 +219,14 @@ fn main() {
     }
     let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with("--")).unwrap_or_default();
     let scratch = Arc::new(Scratch::new());
-    // Switching user would add its own time to every call.
+    // Switching user would add its own time to every call. `scripts/bench` runs this once for each.
     let account = if rustix::process::geteuid().is_root() { Need::Root } else { Need::Unprivileged };
     let targets = TARGETS.iter().filter(|target| target.os == std::env::consts::OS && target.suits(account));
     let found = targets
         .map(|target| target.find(&scratch).inspect_err(|cause| eprintln!("left out: {}: {cause}", target.name)));
     let sites: Vec<_> = found.flatten().collect();
 
-    println!(
-        "| Measure | Provider | Cofferdam | Peer | Its time | Ours / peer | Holder's peak |\n|---|---|---|---|---|---|---|"
-    );
+    println!("| Measure | Provider | Cofferdam | Peer | Its time | Ours / peer |\n|---|---|---|---|---|---|");
     for (Measure { name, peer, needs, rounds, prepare }, site) in
         MEASURES.iter().flat_map(|row| sites.iter().map(move |site| (row, site)))
     {
@@ -216,7 +241,12 @@ fn main() {
             continue;
         };
         let [ours, theirs] = time(sides, *rounds);
-        let peak = holder_peak(&setting.t).unwrap_or_default();
-        println!("| {name} | {provider} | {ours:.2} ms | {peer} | {theirs:.2} ms | {:.3} | {peak} |", ours / theirs);
+        println!("| {name} | {provider} | {ours:.2} ms | {peer} | {theirs:.2} ms | {:.3} |", ours / theirs);
+    }
+
+    println!("\n| Provider | Idle | Of that, not shared | Wake-ups in 5 s | Client's peak | Holder's | Guest's |");
+    println!("|---|---|---|---|---|---|---|");
+    for site in sites.iter().filter(|site| format!("memory {}", site.target.provider).contains(&wanted)) {
+        footprint(&Fixture::new(site)).inspect(|row| println!("| {} | {row} |", site.target.provider));
     }
 }

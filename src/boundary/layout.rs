@@ -143,9 +143,15 @@ impl Layout {
             Backing::Cover(FileKind::Folder) => {
                 // A grant further down must be reachable, though nothing can be listed on the way.
                 let next = plan.range(target.to_owned()..).nth(1);
-                let mode = if next.is_some_and(|(inner, _)| inner.starts_with(target)) { 0o111 } else { 0 };
-                let path = places.support.join(format!("cover-{}", self.mounts.len()));
-                self.scaffolds.push(Scaffold::Folder { path: path.clone(), mode });
+                let (name, mode) = match next.filter(|(inner, _)| inner.starts_with(target)) {
+                    Some(_) => (format!("{COVER}-{}", self.mounts.len()), 0o111),
+                    None => (format!("{COVER}-folder"), 0),
+                };
+                let path = places.support.join(name);
+                let folder = Scaffold::Folder { path: path.clone(), mode };
+                if !self.scaffolds.contains(&folder) {
+                    self.scaffolds.push(folder);
+                }
                 (path, MountKind::ReadOnly)
             }
         };

@@ -13,7 +13,6 @@ use super::options::{each, resolve};
 use super::signals::Signals;
 use super::{print, terminal};
 
-/// What to run.
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub(super) struct What {
@@ -34,7 +33,6 @@ impl What {
     }
 }
 
-/// How to run it.
 #[derive(clap::Args)]
 pub(super) struct How {
     /// The folder to start in [default: the workspace]
@@ -49,20 +47,34 @@ pub(super) struct How {
     /// Print one JSON object with the result instead of streaming
     #[arg(long)]
     pub(super) json: bool,
-    /// For what can have no terminal.
     #[arg(skip)]
-    pub(super) has_pipes: bool,
+    pub(super) place: Place,
+}
+
+/// Where a command runs, as far as that decides its streams.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Place {
+    #[default]
+    Foreground,
+    NamedShell,
+    Job,
 }
 
 impl How {
     fn has_terminal(&self) -> bool {
-        self.tty || (!self.json && !self.has_pipes && terminal::is_interactive())
+        self.tty || (!self.json && self.place == Place::Foreground && terminal::is_interactive())
     }
 
     pub(super) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
         let command = each(command, self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)), Command::cwd);
         let command = each(command, timeout, Command::timeout);
-        if self.has_terminal() { command.terminal(terminal::size()) } else { command.piped_stdin() }
+        if self.has_terminal() {
+            command.terminal(terminal::size())
+        } else if self.place != Place::Job && is_input_null() {
+            command
+        } else {
+            command.piped_stdin()
+        }
     }
 
     /// Starts `command`, asking the user first if a rule wants that.
@@ -106,6 +118,12 @@ impl How {
         print::line(describe(&output, status(&output.outcome)));
         Ok(status(&output.outcome))
     }
+}
+
+/// An empty pipe would not do in its place: ripgrep would search that, and not the folder.
+fn is_input_null() -> bool {
+    let found = rustix::fs::fstat(rustix::stdio::stdin()).ok().zip(rustix::fs::stat("/dev/null").ok());
+    found.is_some_and(|(input, null)| (input.st_mode, input.st_rdev) == (null.st_mode, null.st_rdev))
 }
 
 /// On a plain thread, because a read of standard input cannot be cancelled.

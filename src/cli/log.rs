@@ -11,7 +11,6 @@ use super::print::harmless;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
-/// It shows all projects, unless -C names one.
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Keep printing entries as they are written

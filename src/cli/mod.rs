@@ -48,7 +48,10 @@ struct Cli {
     action: Action,
 }
 
+// Deferred, since building every subcommand's options costs a millisecond. A doc comment on a
+// subcommand's own type would then replace its line here.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Action {
     /// Run one command in a fresh session, which is gone afterwards
     Run(run::Args),
@@ -79,7 +82,7 @@ enum Action {
     Init(init::Args),
     /// Answer an agent's hook: judge a tool call, and route shell commands into the sandbox
     Hook(hook::Args),
-    /// Show the audit log
+    /// Show the audit log of all projects, or of the one that -C names
     Log(log::Args),
     /// Try each provider, and prove the boundary on the selected one
     Doctor(doctor::Args),

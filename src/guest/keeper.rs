@@ -64,6 +64,8 @@ fn reap(command: Pid, reports: &OwnedFd, guest: Pid) {
                 let signaled = status.terminating_signal().map(|signal| Ending::Signaled(signal as u8));
                 let ending = signaled.unwrap_or(Ending::Exited(status.exit_status().unwrap_or(1) as u8));
                 tell(reports, &Report::Ended(ending));
+                // The guest may have been woken on this processor. Our own exit can wait.
+                std::thread::yield_now();
             }
             Ok(Some(_)) => {}
             Ok(None) => {
@@ -89,6 +91,8 @@ fn start(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Ending {
     if let Err(error) = attach(spawn.input, stdio) {
         return Ending::NoResources(error.to_string());
     }
+    // Before this process is opened to its peers, who could reach the host's stream through it.
+    sys::close_others(Some(reports.as_fd()));
     tell(reports, &Report::Running(process::getpid().as_raw_pid()));
     if let Err(error) = std::env::set_current_dir(&spawn.cwd) {
         return Ending::BadFolder(error.to_string());

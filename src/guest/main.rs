@@ -6,6 +6,7 @@
 //! | Arguments | Role |
 //! |---|---|
 //! | `serve` | Serve the protocol on standard input and output |
+//! | `call SOCKET` | Serve it on that socket of the host; failing that, say so with one byte and do as `serve` |
 //! | `launch` | Make a native Linux sandbox, serve inside it, and clean up after it |
 //! | `finish STEPS…` | Complete the sandbox that bubblewrap has made, and serve inside it |
 //! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let result = match arguments.split_first() {
         Some((role, [])) if role == "serve" => serve::serve(),
+        Some((role, [socket])) if role == "call" => call(socket.as_ref()).and_then(|()| serve::serve()),
         #[cfg(target_os = "linux")]
         Some((role, [])) if role == "launch" => linux::launch(),
         #[cfg(target_os = "linux")]
@@ -52,6 +54,14 @@ fn main() -> ExitCode {
         _ => Err(io::Error::other("this program is started by cofferdam, not by hand")),
     };
     ExitCode::from(report(result))
+}
+
+fn call(socket: &Path) -> io::Result<()> {
+    match std::os::unix::net::UnixStream::connect(socket) {
+        Ok(stream) => rustix::stdio::dup2_stdin(&stream).and(rustix::stdio::dup2_stdout(&stream)),
+        Err(_) => rustix::io::write(io::stdout(), &[0]).map(drop),
+    }
+    .step("reach the host")
 }
 
 fn detach(command: &[OsString]) -> io::Result<()> {

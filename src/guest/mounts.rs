@@ -23,35 +23,60 @@ pub(crate) fn mismatch(probes: &[Probe]) -> Option<&Path> {
 #[derive(Default)]
 pub(crate) struct Covers {
     paths: Vec<PathBuf>,
-    /// The last mount table in which all of them stood.
-    confirmed: Vec<u8>,
+    /// How they looked just before the mount table last showed them all standing.
+    confirmed: Option<Vec<Mark>>,
+}
+
+/// Changes when another mount shows at a path, or when the mounted file is deleted or replaced.
+#[derive(PartialEq)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+struct Mark {
+    mount: u64,
+    links: u32,
+    /// A folder's would change with every file that a command makes in it.
+    changed: Option<(i64, u32)>,
+}
+
+impl Mark {
+    #[cfg(target_os = "linux")]
+    fn of(path: &Path) -> Option<Self> {
+        use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
+        let wanted = StatxFlags::MNT_ID | StatxFlags::NLINK | StatxFlags::CTIME | StatxFlags::TYPE;
+        let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
+        let is_folder = FileType::from_raw_mode(found.stx_mode.into()) == FileType::Directory;
+        let changed = (!is_folder).then_some((found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec));
+        let mark = Self { mount: found.stx_mnt_id, links: found.stx_nlink, changed };
+        StatxFlags::from_bits_retain(found.stx_mask).contains(wanted).then_some(mark)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn of(_: &Path) -> Option<Self> {
+        None
+    }
 }
 
 impl Covers {
     pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
         // The mount table has resolved names, and an image may have links such as /home.
         let resolve = |path: PathBuf| std::fs::canonicalize(&path).unwrap_or(path);
-        Self { paths: paths.into_iter().map(resolve).collect(), confirmed: Vec::new() }
+        Self { paths: paths.into_iter().map(resolve).collect(), confirmed: None }
     }
 
     /// A path whose mount has fallen off, as happens when the host replaces or renames the file.
     pub(crate) fn fallen(&mut self) -> io::Result<Option<PathBuf>> {
-        if self.paths.is_empty() {
+        // The table takes the kernel several times as long to write out.
+        let marks: Option<Vec<_>> = self.paths.iter().map(|path| Mark::of(path)).collect();
+        if self.paths.is_empty() || (marks.is_some() && marks == self.confirmed) {
             return Ok(None);
         }
-        let mut table = Vec::with_capacity(self.confirmed.len() + 4096);
+        let mut table = Vec::with_capacity(16 << 10);
         std::fs::File::open("/proc/self/mountinfo")?.read_to_end(&mut table)?;
-        if table == self.confirmed {
-            return Ok(None);
-        }
         let standing = mountinfo::parse(&table)
             .filter(|entry| !entry.root.as_os_str().as_bytes().ends_with(b"//deleted"))
             .map(|entry| entry.point);
         let standing: HashSet<_> = standing.collect();
         let fallen = self.paths.iter().find(|path| !standing.contains(*path)).cloned();
-        if fallen.is_none() {
-            self.confirmed = table;
-        }
+        self.confirmed = marks.filter(|_| fallen.is_none());
         Ok(fallen)
     }
 }

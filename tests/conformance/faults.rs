@@ -71,19 +71,10 @@ fn sigkill_to_the_holder_leaves_nothing(t: &Fixture) {
     assert_eq!(t.session_folders().len(), 1);
 }
 
-/// The first process of the PID namespace that a sandboxed process is in.
-pub fn guest_of(pid: u32) -> Option<u32> {
-    match process::status(pid, "NSpid:")?[..] {
-        [_, .., 1] => Some(pid),
-        [_, _, ..] => guest_of(process::status(pid, "PPid:")?[0]),
-        _ => None,
-    }
-}
-
 fn sigkill_to_the_guest_is_a_lost_sandbox(t: &Fixture) {
     let job = t.job();
     let client = t.exec(job.to_string()).spawn();
-    process::signal(guest_of(job.wait_for_start().pid).expect("a PID namespace"), Signal::KILL);
+    process::signal(process::guest_of(job.wait_for_start().pid).expect("a PID namespace"), Signal::KILL);
     client.finish().exited(125).says("lost");
     job.wait_for_end();
     assert_eq!(t.exec("echo next").ok(), "next\n");

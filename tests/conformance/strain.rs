@@ -10,7 +10,8 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use rustix::process::Signal;
 
-use crate::faults::{expect_no_trace, guest_of};
+use crate::faults::expect_no_trace;
+use crate::support::process::guest_of;
 use crate::support::{Call, Fixture, Output, eventually, is_full_strain, process};
 
 cases![
@@ -214,16 +215,22 @@ fn restart_under_a_session(t: &Fixture, variable: &str, address: &str, server: &
     let listing = t.engine([flag, address, "ps", "--all", "--quiet", "--filter"]);
     let ping = listing.clone().args(["label=none"]);
     let (service, job) = (Service::start(server, &ping), t.job());
-    let client = at(t.exec(job.to_string())).spawn();
+    let mut client = at(t.exec(format!("{job} & read reply; echo $reply"))).spawn();
     job.wait_for_start();
     let id = t.session("default").id;
 
     drop(service);
-    expect_clear_error(client.finish().says("lost"));
-    expect_clear_error(at(t.exec("true")).output());
+    if t.target.provider == "podman" {
+        // Its containers do not depend on its service.
+        client.send("still here\n");
+        assert_eq!(client.finish().exited(0).stdout, "still here\n");
+    } else {
+        expect_clear_error(client.finish().says("lost"));
+    }
+    expect_clear_error(at(t.exec("true")).args(["--read-only"]).output());
 
     let _service = Service::start(server, &ping);
-    assert_eq!(at(t.exec("cat kept")).ok(), KEPT);
+    assert_eq!([t.exec("cat kept"), t.exec("cat kept").args(["--read-only"])].map(|call| at(call).ok()), [KEPT; 2]);
     at(t.cofferdam(["stop"])).ok();
     job.wait_for_end();
     assert_eq!(listing.args([format!("label=dev.cofferdam.session={id}")]).ok(), "");

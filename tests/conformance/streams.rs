@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::thread;
 
-use crate::support::{Fixture, eventually, process};
+use crate::support::{Call, Fixture, eventually, process};
 
 cases![
     bytes_arrive_exactly,
@@ -12,6 +12,7 @@ cases![
     streams_can_be_opened_by_name,
     stalled_reader_holds_back_only_its_command,
     reader_that_closes_ends_the_command,
+    the_engines_own_stream_serves_as_well[Engine],
 ];
 
 /// Every byte value, in no repeating pattern, so that a lost or swapped chunk shows.
@@ -64,6 +65,10 @@ fn streams_can_be_opened_by_name(t: &Fixture) {
     let script = "cat /dev/stdin > /dev/stdout; echo err > /dev/stderr; test ! -t 0 && test ! -t 1";
     let output = t.exec(script).stdin("in").exits(0);
     assert_eq!((&*output.stdout, &*output.stderr), ("in", "err\n"));
+
+    let is_device = t.exec("test -c /dev/stdin");
+    is_device.clone().through(["sh", "-c", r#"exec "$@" </dev/null"#, "sh"]).ok();
+    is_device.fails();
 }
 
 fn stalled_reader_holds_back_only_its_command(t: &Fixture) {
@@ -97,4 +102,18 @@ fn reader_that_closes_ends_the_command(t: &Fixture) {
     }
     let inner = t.exec("yes | head -n 1").exits(0);
     assert_eq!((&*inner.stdout, &*inner.stderr), ("y\n", ""), "SIGPIPE is ignored inside");
+}
+
+fn the_engines_own_stream_serves_as_well(t: &Fixture) {
+    let guests_sockets = |call: Call| call.ok().lines().filter(|line| line.ends_with("/stream")).count();
+    let (list, data) = ("cat /proc/net/unix", noise(4 << 20));
+    let attached = |call: Call| call.env("COFFERDAM_ENGINE_STREAM", "attach");
+    assert_eq!([t.run(list), attached(t.exec(list))].map(guests_sockets), [1, 0]);
+    assert_eq!(t.run("ls /.cofferdam | grep -c stream").output().stdout, "0\n", "a command could connect");
+
+    assert!(t.exec("cat").stdin(data.clone()).exits(0).stdout_bytes == data);
+    t.exec(t.job().to_string()).opt("--timeout", "100ms").exits(124);
+    let session = t.session("default");
+    process::signal(session.pid, rustix::process::Signal::KILL);
+    eventually("the container is gone", || t.containers(&session.id).is_empty());
 }

@@ -57,6 +57,15 @@ pub fn status(pid: u32, field: &str) -> Option<Vec<u32>> {
     Some(line.split_whitespace().filter_map(|number| number.parse().ok()).collect())
 }
 
+/// The first process of the PID namespace that a sandboxed process is in.
+pub fn guest_of(pid: u32) -> Option<u32> {
+    match status(pid, "NSpid:")?[..] {
+        [_, .., 1] => Some(pid),
+        [_, _, ..] => guest_of(status(pid, "PPid:")?[0]),
+        _ => None,
+    }
+}
+
 /// Nearest first, zombies included. It is much quicker than [`tree`], and for Linux only.
 pub fn descendants(pid: u32) -> Vec<u32> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();

@@ -15,6 +15,7 @@ use bollard::query_parameters::{
 use futures::{StreamExt, future};
 use tokio_util::io::StreamReader;
 
+use super::shortcut::{self, Shortcut};
 use super::spec::{self, Spec};
 use super::{Engine, Flavor, cause_of, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, SUPPORT, Tools};
@@ -70,11 +71,15 @@ impl Containers {
         if order.boundary.limits.pids.is_none() && self.engine.root == RootPowers::Real {
             limits.push(Limit::Pids(limits::DEFAULT_PIDS));
         }
-        let mut spec = Spec {
+        let is_declined = order.host.text("COFFERDAM_ENGINE_STREAM").is_some_and(|choice| choice == "attach");
+        let is_offered = !is_declined && !self.engine.is_in_a_virtual_machine;
+        let shortcut = if is_offered { Shortcut::offer(&order.places.support) } else { Shortcut::default() };
+        let role = ["call", &format!("{SUPPORT}/{}", shortcut::NAME)];
+        let spec = Spec {
             limits: &limits,
             name: order.name,
             image: &self.image.id,
-            role: &["serve"],
+            role: &role,
             identity: &order.boundary.identity,
             root: self.engine.root,
             network: &order.boundary.network,
@@ -82,7 +87,11 @@ impl Containers {
             flags: &order.boundary.run_flags,
             labels: labels(order.state, order.session),
         };
-        // A disk below one of our mounts may be unmounted just as the container starts.
+        Ok(shortcut.take(self.run_patiently(spec, order).await?).await)
+    }
+
+    /// A disk below one of our mounts may be unmounted just as the container starts.
+    async fn run_patiently(&self, mut spec: Spec<'_>, order: &Order<'_>) -> Result<Started> {
         for _ in 1..ATTEMPTS {
             match self.engine.run(&spec).await {
                 Err(error) => {

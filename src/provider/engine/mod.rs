@@ -3,6 +3,7 @@
 mod containers;
 mod endpoint;
 mod service;
+mod shortcut;
 mod spec;
 
 use std::fmt::Display;
