@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cofferdam::{Command, GlobalSandboxOptions, Session};
-use support::{Call, Fixture, Need, Scratch, TARGETS, WebServer, process};
+use support::{Call, Fixture, Need, Scratch, Site, TARGETS, Target, WebServer, process};
 
 const DOWNLOAD_BYTES: u64 = 128 << 20;
 const IMAGE: &str = "cofferdam-test-busybox";
@@ -212,27 +212,22 @@ fn footprint(t: &Fixture) -> Option<String> {
     Some(format!("{idle:.1} MiB | {own:.1} MiB | {woken} | {client:.1} MiB | {holder:.1} MiB | {guest:.1} MiB"))
 }
 
-fn main() {
-    // `cargo test --all-targets` runs this too, unoptimised and without the flag.
-    if !std::env::args().any(|arg| arg == "--bench") {
-        return;
-    }
-    let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with("--")).unwrap_or_default();
-    let scratch = Arc::new(Scratch::new());
-    // Switching user would add its own time to every call. `scripts/bench` runs this once for each.
+/// The targets of this process's own user: switching would add its own time to every call.
+fn find_sites(scratch: &Arc<Scratch>) -> Vec<Arc<Site>> {
     let account = if rustix::process::geteuid().is_root() { Need::Root } else { Need::Unprivileged };
     let targets = TARGETS.iter().filter(|target| target.os == std::env::consts::OS && target.suits(account));
-    let found = targets
-        .map(|target| target.find(&scratch).inspect_err(|cause| eprintln!("left out: {}: {cause}", target.name)));
-    let sites: Vec<_> = found.flatten().collect();
+    let find =
+        |target: &'static Target| target.find(scratch).inspect_err(|why| eprintln!("left out: {}: {why}", target.name));
+    targets.flat_map(find).collect()
+}
 
-    println!("| Measure | Provider | Cofferdam | Peer | Its time | Ours / peer |\n|---|---|---|---|---|---|");
+fn compare(sites: &[Arc<Site>], wanted: &str) {
     for (Measure { name, peer, needs, rounds, prepare }, site) in
         MEASURES.iter().flat_map(|row| sites.iter().map(move |site| (row, site)))
     {
-        let provider = site.target.provider;
+        let target = site.target.name;
         let is_possible = needs.iter().all(|&need| site.target.suits(need) && site.lacks(need).is_none());
-        if !is_possible || !format!("{name} {provider}").contains(&wanted) {
+        if !is_possible || !format!("{name} {target}").contains(wanted) {
             continue;
         }
         let setting = Setting { t: Fixture::new(site), empty: Fixture::new(site), server: WebServer::start("") };
@@ -241,12 +236,30 @@ fn main() {
             continue;
         };
         let [ours, theirs] = time(sides, *rounds);
-        println!("| {name} | {provider} | {ours:.2} ms | {peer} | {theirs:.2} ms | {:.3} |", ours / theirs);
+        println!("| {name} | {target} | {ours:.2} ms | {peer} | {theirs:.2} ms | {:.3} |", ours / theirs);
+    }
+}
+
+fn main() {
+    // `cargo test --all-targets` runs this too, unoptimised and without the flag.
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return;
+    }
+    let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with("--")).unwrap_or_default();
+    let scratch = Arc::new(Scratch::new());
+    let sites = find_sites(&scratch);
+    println!("| Measure | Target | Cofferdam | Peer | Its time | Ours / peer |\n|---|---|---|---|---|---|");
+    compare(&sites, &wanted);
+    let memory = sites.iter().filter(|site| format!("memory {}", site.target.name).contains(&wanted));
+    let footprints: Vec<_> = memory
+        .filter_map(|site| Some(format!("| {} | {} |", site.target.name, footprint(&Fixture::new(site))?)))
+        .collect();
+    // Root's start does more than anyone else's.
+    if "cold run linux".contains(&wanted) && scratch.leave_root() {
+        compare(&find_sites(&scratch), "cold run linux");
     }
 
-    println!("\n| Provider | Idle | Of that, not shared | Wake-ups in 5 s | Client's peak | Holder's | Guest's |");
+    println!("\n| Target | Idle | Of that, not shared | Wake-ups in 5 s | Client's peak | Holder's | Guest's |");
     println!("|---|---|---|---|---|---|---|");
-    for site in sites.iter().filter(|site| format!("memory {}", site.target.provider).contains(&wanted)) {
-        footprint(&Fixture::new(site)).inspect(|row| println!("| {} | {row} |", site.target.provider));
-    }
+    footprints.iter().for_each(|row| println!("{row}"));
 }

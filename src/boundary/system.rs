@@ -1,9 +1,7 @@
 //! The host's system folders, as a sandbox with the host's tools sees them.
 
 use std::os::unix::fs::MetadataExt;
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::fs::{Access, access};
 
@@ -48,39 +46,19 @@ pub(super) fn grant(draft: &mut Draft<'_>) {
 pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity) {
     let mut secrets: Vec<_> =
         SECRETS.iter().map(PathBuf::from).filter(|path| access(path, Access::READ_OK).is_ok()).collect();
-    if (draft.settings.host.uid, identity.uid) == (0, 0) {
-        secrets.extend(private_files_in(Path::new("/etc")));
-    }
-    for secret in secrets.iter().filter_map(|path| path.canonicalize().ok()) {
-        draft.rules.add(secret, Rule::default(Effect::Forbid, "it holds the system's secrets"));
-    }
-}
-
-/// What is not empty and not readable by everybody. Two threads search, since this is most of root's start.
-fn private_files_in(top: &Path) -> Vec<PathBuf> {
-    let visit = |folder: &Path, private: &mut Vec<PathBuf>, pending: &mut Vec<PathBuf>| {
+    let mut pending =
+        if (draft.settings.host.uid, identity.uid) == (0, 0) { vec![PathBuf::from("/etc")] } else { Vec::new() };
+    while let Some(folder) = pending.pop() {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
             match entry.metadata() {
-                Ok(found) if found.mode() & 0o004 == 0 && found.len() > 0 => private.push(entry.path()),
+                Ok(found) if found.mode() & 0o004 == 0 && found.len() > 0 => secrets.push(entry.path()),
                 Ok(found) if found.is_dir() => pending.push(entry.path()),
                 _ => {}
             }
         }
-    };
-    let (mut private, mut folders, next) = (Vec::new(), Vec::new(), AtomicUsize::new(0));
-    visit(top, &mut private, &mut folders);
-    let search = || {
-        let (mut private, mut pending) = (Vec::new(), Vec::new());
-        while let Some(folder) = pending.pop().or_else(|| folders.get(next.fetch_add(1, Ordering::Relaxed)).cloned()) {
-            visit(&folder, &mut private, &mut pending);
-        }
-        private
-    };
-    std::thread::scope(|scope| {
-        let helper = std::thread::Builder::new().spawn_scoped(scope, search);
-        private.extend(search());
-        private.extend(helper.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))));
-    });
-    private
+    }
+    for secret in secrets.iter().filter_map(|path| path.canonicalize().ok()) {
+        draft.rules.add(secret, Rule::default(Effect::Forbid, "it holds the system's secrets"));
+    }
 }

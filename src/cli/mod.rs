@@ -125,12 +125,13 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
+    let is_client = matches!(action, Action::Exec(_));
     // The main thread may block on a slow reader of our output, so all else runs on a worker.
     let runtime = match action {
         Action::Hold => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         _ => tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
     };
-    runtime.block_on(async {
+    let status = runtime.block_on(async {
         match action {
             Action::Run(args) => run::run(&workspace, args).await,
             Action::Exec(args) => exec::exec(&workspace, args).await,
@@ -154,5 +155,10 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Man(args) => manual::man(Cli::command(), &args),
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }
-    })
+    });
+    if is_client {
+        // It has nothing to clear away, and joining the worker is a twentieth of a warm call.
+        runtime.shutdown_background();
+    }
+    status
 }

@@ -87,13 +87,17 @@ impl Command {
                 if self.state == State::Running {
                     changes.push(Change::Ended(Ending::Signaled(libc::SIGKILL as u8)));
                 }
-                changes.push(if self.state == State::Done { Change::Gone } else { Change::Abandoned });
+                changes.push(Change::Abandoned);
                 break;
             }
             let mut rest = &buffer[..length];
             while let Ok((report, after)) = postcard::take_from_bytes(rest) {
                 rest = after;
                 changes.extend(self.take(report));
+            }
+            if self.state == State::Done {
+                changes.push(Change::Gone);
+                break;
             }
         }
         changes

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::OnceLock;
 
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
@@ -44,90 +45,102 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
         // Matters only without a PID namespace. The guest has one thread, so this is exact.
         let _ = process::set_parent_process_death_signal(Some(process::Signal::HUP));
     }
-    let command = sys::fork(|| {
-        tell(reports, &Report::Ended(start(spawn, stdio, reports)));
-        127
-    });
-    sys::close_others(Some(reports.as_fd()));
-    match command {
-        Ok(command) => reap(command, reports, guest),
-        Err(error) => tell(reports, &Report::Ended(Ending::NoResources(error.to_string()))),
-    }
-    tell(reports, &Report::Done);
+    let command = launch(spawn, stdio, reports);
+    sys::close_standard_streams();
+    let last = command.map_or_else(Some, |command| reap(command, reports, guest));
+    // Together, so that a command which left nothing behind never seems to have.
+    tell(reports, &last.map(Report::Ended).into_iter().chain([Report::Done]).collect::<Vec<_>>());
     0
 }
 
-fn reap(command: Pid, reports: &OwnedFd, guest: Pid) {
+fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid, Ending> {
+    let no_resources = |error: io::Error| Ending::NoResources(error.to_string());
+    take_streams(stdio, reports).map_err(no_resources)?;
+    // Only now, since it opens this process to its peers for a moment. The command inherits it.
+    #[cfg(target_os = "linux")]
+    crate::linux::offer_to_oom_killer();
+    std::env::set_current_dir(&spawn.cwd).map_err(|error| Ending::BadFolder(error.to_string()))?;
+    let (program, arguments) = match &spawn.program {
+        Program::Direct(words) => {
+            words.split_first().map(|(first, rest)| (first.into(), rest)).ok_or(Ending::NotFound)?
+        }
+        Program::Shell(arguments) => (find_shell(&spawn.env).ok_or(Ending::NoShell)?, arguments.as_slice()),
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    sys::replace_environment(&spawn.env);
+    let started = sys::fork_to_exec(|| {
+        tell(reports, &[Report::Ended(start(&mut command, spawn.input, reports))]);
+        127
+    });
+    // Or the folder's disk would stay busy for as long as any background job lives.
+    let _ = std::env::set_current_dir("/");
+    started.map_err(no_resources)
+}
+
+fn take_streams([stdin, stdout, stderr]: &[OwnedFd; 3], reports: &OwnedFd) -> io::Result<()> {
+    rustix::stdio::dup2_stdin(stdin)?;
+    rustix::stdio::dup2_stdout(stdout)?;
+    rustix::stdio::dup2_stderr(stderr)?;
+    sys::close_others(Some(reports.as_fd()));
+    Ok(())
+}
+
+/// Waits until no child is left. Returns the command's ending if that has yet to be told.
+fn reap(command: Pid, reports: &OwnedFd, guest: Pid) -> Option<Ending> {
+    let mut untold = None;
     loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) if pid == command => {
                 let signaled = status.terminating_signal().map(|signal| Ending::Signaled(signal as u8));
-                let ending = signaled.unwrap_or(Ending::Exited(status.exit_status().unwrap_or(1) as u8));
-                tell(reports, &Report::Ended(ending));
-                // The guest may have been woken on this processor. Our own exit can wait.
-                std::thread::yield_now();
+                untold = Some(signaled.unwrap_or(Ending::Exited(status.exit_status().unwrap_or(1) as u8)));
             }
-            Ok(Some(_)) => {}
-            Ok(None) => {
+            Ok(Some(_)) if untold.is_none() => {}
+            Ok(found) => {
+                untold.take().into_iter().for_each(|ending| tell(reports, &[Report::Ended(ending)]));
                 if process::getppid() != Some(guest) {
                     tree::kill_below(process::getpid(), &[]);
                 }
-                sys::next_signal();
+                if found.is_none() {
+                    sys::next_signal();
+                }
             }
-            Err(_) => return,
+            Err(_) => return untold,
         }
     }
 }
 
-fn tell(reports: &OwnedFd, report: &Report) {
-    if let Ok(bytes) = postcard::to_stdvec(report) {
-        // Far below PIPE_BUF, so reports arrive whole.
-        let _ = rustix::io::write(reports, &bytes);
+fn tell(reports: &OwnedFd, news: &[Report]) {
+    // Within PIPE_BUF, so reports arrive whole.
+    let (mut buffer, mut length) = ([0; 512], 0);
+    for report in news {
+        length += postcard::to_slice(report, &mut buffer[length..]).map_or(0, |written| written.len());
     }
+    let _ = rustix::io::write(reports, &buffer[..length]);
 }
 
-/// Replaces this process with the command, or says why that failed.
-fn start(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Ending {
-    if let Err(error) = attach(spawn.input, stdio) {
+/// Replaces this process with the command, or says why that failed. Only a failure allocates.
+fn start(command: &mut Command, input: Input, reports: &OwnedFd) -> Ending {
+    if let Err(error) = lead_session(input) {
         return Ending::NoResources(error.to_string());
     }
-    // Before this process is opened to its peers, who could reach the host's stream through it.
-    sys::close_others(Some(reports.as_fd()));
-    tell(reports, &Report::Running(process::getpid().as_raw_pid()));
-    if let Err(error) = std::env::set_current_dir(&spawn.cwd) {
-        return Ending::BadFolder(error.to_string());
-    }
-    let (program, arguments) = match &spawn.program {
-        Program::Direct(words) => match words.split_first() {
-            Some((program, arguments)) => (PathBuf::from(program), arguments),
-            None => return Ending::NotFound,
-        },
-        Program::Shell(arguments) => match find_shell(&spawn.env) {
-            Some(shell) => (shell, arguments.as_slice()),
-            None => return Ending::NoShell,
-        },
-    };
-    #[cfg(target_os = "linux")]
-    crate::linux::offer_to_oom_killer();
+    tell(reports, &[Report::Running(process::getpid().as_raw_pid())]);
     if let Some(&limit) = COMMANDS_DESCRIPTOR_LIMIT.get() {
         let _ = process::setrlimit(Resource::Nofile, limit);
     }
     sys::unblock_signals();
-    let error = std::process::Command::new(program).args(arguments).env_clear().envs(spawn.env.iter().cloned()).exec();
-    match error.kind() {
-        io::ErrorKind::NotFound => Ending::NotFound,
-        _ => Ending::NotExecutable(error.to_string()),
+    match command.exec() {
+        error if error.kind() == io::ErrorKind::NotFound => Ending::NotFound,
+        error => Ending::NotExecutable(error.to_string()),
     }
 }
 
-fn attach(input: Input, [stdin, stdout, stderr]: &[OwnedFd; 3]) -> io::Result<()> {
+fn lead_session(input: Input) -> io::Result<()> {
     process::setsid()?;
     if let Input::Terminal(_) = input {
-        process::ioctl_tiocsctty(stdin)?;
+        process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
-    rustix::stdio::dup2_stdin(stdin)?;
-    rustix::stdio::dup2_stdout(stdout)?;
-    Ok(rustix::stdio::dup2_stderr(stderr)?)
+    Ok(())
 }
 
 fn find_shell(env: &[(OsString, OsString)]) -> Option<PathBuf> {

@@ -1,6 +1,7 @@
 //! The raw system calls that no safe wrapper offers. All of them rely on the guest having one thread.
 #![allow(unsafe_code)]
 
+use std::ffi::{CString, OsString};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -20,6 +21,45 @@ pub(crate) fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
     continue_as(unsafe { libc::fork() }.into(), child)
 }
 
+/// Like [`fork`], for a child that does no more than prepare an `exec`. On Linux it borrows our
+/// memory until then, which saves copying and discarding it. So it should not allocate: it may be killed midway.
+#[cfg(target_os = "linux")]
+pub(crate) fn fork_to_exec(mut child: impl FnMut() -> u8) -> io::Result<Pid> {
+    const STACK: usize = 1 << 20;
+    extern "C" fn enter(child: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: this is the reference made below, which the waiting parent does not use.
+        unsafe { (*child.cast::<&mut dyn FnMut() -> u8>())().into() }
+    }
+    let mut child: &mut dyn FnMut() -> u8 = &mut child;
+    let mut stack = Vec::<u128>::with_capacity(STACK / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: our one thread waits until the child has left this memory, so the two never run at
+    // once, and the stack outlives its use.
+    let pid = check(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut child).cast()) })?;
+    Pid::from_raw(pid as i32).ok_or_else(|| io::ErrorKind::Other.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) use fork as fork_to_exec;
+
+pub(crate) fn replace_environment(variables: &[(OsString, OsString)]) {
+    let text = |text: &OsString| CString::new(text.as_encoded_bytes()).unwrap_or_default();
+    // SAFETY: no other thread reads the environment, and the C library copies the strings.
+    unsafe {
+        std::env::vars_os().for_each(|(name, _)| _ = libc::unsetenv(text(&name).as_ptr()));
+        variables.iter().for_each(|(name, value)| _ = libc::setenv(text(name).as_ptr(), text(value).as_ptr(), 1));
+    }
+}
+
+/// For a process that will neither print nor start another.
+pub(crate) fn close_standard_streams() {
+    for fd in 0..3 {
+        // SAFETY: no value owns these, and the caller does not use them again.
+        unsafe { libc::close(fd) };
+    }
+}
+
 fn continue_as(result: i64, child: impl FnOnce() -> u8) -> io::Result<Pid> {
     Pid::from_raw(check(result)? as i32).map_or_else(
         || {
@@ -32,7 +72,7 @@ fn continue_as(result: i64, child: impl FnOnce() -> u8) -> io::Result<Pid> {
 }
 
 pub(crate) fn make_fifo(path: &std::path::Path) -> io::Result<()> {
-    let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?;
+    let path = CString::new(path.as_os_str().as_encoded_bytes())?;
     // SAFETY: the path is a C string that outlives the call.
     check(unsafe { libc::mkfifo(path.as_ptr(), 0o600) }).map(drop)
 }

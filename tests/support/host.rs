@@ -115,6 +115,19 @@ impl Scratch {
         self.dir.path()
     }
 
+    /// Makes the calling thread, and all that it starts from now on, the set-up's user. Says whether it could.
+    #[allow(dead_code, reason = "for the benchmark")]
+    pub fn leave_root(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        if let Ok(Account { uid, gid, is_test_user: true }) = Account::ordinary() {
+            use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_groups, set_thread_uid};
+            std::os::unix::fs::chown(self.path(), Some(uid), Some(gid)).expect("hand the folder over");
+            let groups = set_thread_groups(&[]).and(set_thread_gid(Gid::from_raw(gid)));
+            return groups.and(set_thread_uid(Uid::from_raw(uid))).is_ok();
+        }
+        false
+    }
+
     pub fn binary(&self) -> PathBuf {
         self.path().join("cofferdam")
     }

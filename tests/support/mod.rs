@@ -17,6 +17,8 @@ pub use fixture::{Fixture, Session};
 pub use host::Scratch;
 pub use running::Running;
 pub use server::NotFoundServer;
+#[allow(unused_imports, reason = "only the benchmark names a site")]
+pub use target::Site;
 pub use target::{Need, TARGETS, Target};
 pub use web::{WebServer, free_port};
 

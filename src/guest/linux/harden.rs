@@ -50,7 +50,8 @@ pub(crate) fn bound_processes(most: u64) {
 
 /// Makes the calling process the kernel's first choice when memory runs out, ahead of the guest.
 pub(crate) fn offer_to_oom_killer() {
-    // A process that is not dumpable may not write its own /proc files. `exec` follows at once.
+    // A process that is not dumpable may not open its own /proc files.
     let _ = process::set_dumpable_behavior(DumpableBehavior::Dumpable);
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
 }
