@@ -17,6 +17,7 @@ use support::{Call, Fixture, Need, Scratch, Site, TARGETS, Target, WebServer, pr
 
 const DOWNLOAD_BYTES: u64 = 128 << 20;
 const IMAGE: &str = "cofferdam-test-busybox";
+const TRUE: &str = "/usr/bin/true";
 const LINUX: Need = Need::Provider("linux");
 
 /// One side of a comparison: a call to time, again and again.
@@ -41,8 +42,8 @@ struct Setting {
 #[rustfmt::skip]
 const MEASURES: &[Measure] = &[
     Measure { name: "warm exec",         peer: "engine's exec",  needs: &[Need::Engine], rounds: 41,  prepare: warm_exec },
-    Measure { name: "warm library call", peer: "bare spawn",     needs: &[],             rounds: 201, prepare: library_call },
-    Measure { name: "cold run",          peer: "bare bwrap",     needs: &[LINUX, Need::Tool("bwrap")], rounds: 41, prepare: beside_bwrap },
+    Measure { name: "warm library call", peer: "bare spawn",     needs: &[],             rounds: 1001, prepare: library_call },
+    Measure { name: "cold run",          peer: "bare bwrap",     needs: &[LINUX, Need::Tool("bwrap")], rounds: 101, prepare: beside_bwrap },
     Measure { name: "cold run",          peer: "nono wrap",      needs: &[LINUX],        rounds: 21,  prepare: beside_nono },
     Measure { name: "cold run",          peer: "codex sandbox",  needs: &[LINUX],        rounds: 21,  prepare: beside_codex },
     Measure { name: "cold run",          peer: "engine's run",   needs: &[Need::Images], rounds: 9,   prepare: beside_engine },
@@ -91,7 +92,7 @@ fn library_call(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
     let options = GlobalSandboxOptions::new(&t.project).variables(variables).with_settings().image("host");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     let live = Live { session: Some(runtime.block_on(Session::start(options)).expect("start a session")), runtime };
-    Some([Box::new(move || live.call()), peer(t, &["true"])?])
+    Some([Box::new(move || live.call()), peer(t, &[TRUE])?])
 }
 
 struct Live {
@@ -101,7 +102,7 @@ struct Live {
 
 impl Live {
     fn call(&self) {
-        let output = self.session.as_ref().map(|session| self.runtime.block_on(session.run(Command::new("true"))));
+        let output = self.session.as_ref().map(|session| self.runtime.block_on(session.run(Command::new(TRUE))));
         assert!(output.is_some_and(|output| output.is_ok_and(|output| output.outcome.success())));
     }
 }
@@ -213,9 +214,11 @@ fn footprint(t: &Fixture) -> Option<String> {
 }
 
 /// The targets of this process's own user: switching would add its own time to every call.
-fn find_sites(scratch: &Arc<Scratch>) -> Vec<Arc<Site>> {
+fn find_sites(scratch: &Arc<Scratch>, need: Need) -> Vec<Arc<Site>> {
     let account = if rustix::process::geteuid().is_root() { Need::Root } else { Need::Unprivileged };
-    let targets = TARGETS.iter().filter(|target| target.os == std::env::consts::OS && target.suits(account));
+    let targets = TARGETS
+        .iter()
+        .filter(|target| target.os == std::env::consts::OS && target.suits(account) && target.suits(need));
     let find =
         |target: &'static Target| target.find(scratch).inspect_err(|why| eprintln!("left out: {}: {why}", target.name));
     targets.flat_map(find).collect()
@@ -247,7 +250,7 @@ fn main() {
     }
     let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with("--")).unwrap_or_default();
     let scratch = Arc::new(Scratch::new());
-    let sites = find_sites(&scratch);
+    let sites = find_sites(&scratch, Need::Tool("true"));
     println!("| Measure | Target | Cofferdam | Peer | Its time | Ours / peer |\n|---|---|---|---|---|---|");
     compare(&sites, &wanted);
     let memory = sites.iter().filter(|site| format!("memory {}", site.target.name).contains(&wanted));
@@ -256,7 +259,7 @@ fn main() {
         .collect();
     // Root's start does more than anyone else's.
     if "cold run linux".contains(&wanted) && scratch.leave_root() {
-        compare(&find_sites(&scratch), "cold run linux");
+        compare(&find_sites(&scratch, LINUX), "cold run linux");
     }
 
     println!("\n| Target | Idle | Of that, not shared | Wake-ups in 5 s | Client's peak | Holder's | Guest's |");

@@ -2,6 +2,10 @@
 //! user namespaces; `COFFERDAM_TEST_REQUIRE` makes their absence a failure.
 #![cfg(target_os = "linux")]
 
+#[path = "../examples/run.rs"]
+#[expect(dead_code, reason = "its main")]
+mod example;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -121,4 +125,11 @@ async fn relative_paths_are_refused_before_anything_runs() {
     assert!(!world.path("home/project/ran").exists());
     assert!(session.run(touch()).await.unwrap().outcome.success() && world.path("home/project/ran").exists());
     session.close().await;
+}
+
+#[tokio::test]
+async fn the_example_runs_and_leaves_nothing() {
+    let Some(world) = World::new() else { return };
+    example::tour(world.options()).await.unwrap();
+    assert!(world.path("home/project").read_dir().unwrap().next().is_none());
 }

@@ -125,7 +125,7 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
-    let is_client = matches!(action, Action::Exec(_));
+    let runs_a_command = matches!(action, Action::Run(_) | Action::Exec(_));
     // The main thread may block on a slow reader of our output, so all else runs on a worker.
     let runtime = match action {
         Action::Hold => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
@@ -156,8 +156,8 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
             Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
         }
     });
-    if is_client {
-        // It has nothing to clear away, and joining the worker is a twentieth of a warm call.
+    if runs_a_command && matches!(status, Ok(0)) {
+        // No task is left with anything to clear away, and joining the threads is a twentieth of a warm call.
         runtime.shutdown_background();
     }
     status

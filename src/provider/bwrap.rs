@@ -132,7 +132,7 @@ fn remedy_for(cause: &str, apparmor: Option<&str>) -> &'static str {
     } else if cause.contains("maximum number of arguments") {
         "bubblewrap takes about 3,000 mounts: name folders instead of the files in them, or use --provider linux"
     } else if apparmor == Some("1") {
-        "AppArmor restricts user namespaces here: give bwrap a profile with `userns,` (see docs/providers.md), \
+        "AppArmor restricts user namespaces here: give bwrap a profile with `userns,` (see docs/troubleshooting.md), \
          or use --provider docker"
     } else {
         linux::start_remedy(cause)

@@ -29,6 +29,7 @@ mod builds;
 mod clients;
 mod commands;
 mod covers;
+mod docs;
 mod doctor;
 mod faults;
 mod git;
@@ -73,6 +74,7 @@ const AREAS: &[&[Case]] = &[
     clients::CASES,
     commands::CASES,
     covers::CASES,
+    docs::CASES,
     doctor::CASES,
     faults::CASES,
     git::CASES,

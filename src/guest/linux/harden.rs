@@ -26,10 +26,9 @@ pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
 
 fn drop_privileges(uid: Uid, gid: Gid) -> io::Result<()> {
     if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
-        for bit in 0..u64::BITS {
-            // Fails only for numbers that this kernel does not have.
-            let _ = thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit));
-        }
+        // Fails only at the first number that this kernel does not have.
+        let _ = (0..u64::BITS)
+            .try_for_each(|bit| thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)));
     }
     if (process::getuid(), process::getgid()) != (uid, gid) {
         thread::set_thread_groups(&[]).step("drop groups")?;
