@@ -133,3 +133,16 @@ async fn the_example_runs_and_leaves_nothing() {
     example::tour(world.options()).await.unwrap();
     assert!(world.path("home/project").read_dir().unwrap().next().is_none());
 }
+
+#[tokio::test]
+async fn a_rule_refuses_a_call_of_the_library() {
+    let Some(world) = World::new() else { return };
+    let rule = "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch a'\ndecision = 'deny'\npriority = 1";
+    std::fs::write(world.path("rules.toml"), rule).unwrap();
+    let session = Session::start(world.options().policy_file(world.path("rules.toml"))).await.unwrap();
+    for (name, reason) in [("a", Reason::Denied), ("b", Reason::Exited)] {
+        assert_eq!(session.run(Command::new("touch").args([name])).await.unwrap().outcome.reason, reason);
+        assert_eq!(world.path("home/project").join(name).exists(), reason == Reason::Exited);
+    }
+    session.close().await;
+}

@@ -209,6 +209,9 @@ fn the_guardrails_deny_in_yolo_mode() {
         "git push origin HEAD:main",
         "git push origin a:refs/heads/main",
         "git push --all",
+        "git push",
+        "git push -q origin 2>&1 | tail",
+        "git push -u origin HEAD >log",
         "git push origin +branch",
         "git push -f",
         "git push origin a --force-with-lease",
@@ -235,6 +238,7 @@ fn the_guardrails_leave_ordinary_work_alone() {
     let lines = [
         "git commit -am 'fix' && git push -u origin agent/experiment/fix-main-menu",
         "git push origin main:agent/main --follow-tags",
+        "git push --tags; git push origin HEAD:agent/a",
         "git push origin agent/a && git checkout main",
         "git push origin agent/a\ngit checkout main",
         "git checkout main && git pull && git checkout agent/a && git merge main",
@@ -265,4 +269,11 @@ fn the_guardrails_keep_file_tools_off_instructions_feeds_and_settings() {
     for path in ["/tmp/notes.md", "NOT_CLAUDE.md", "src/.pipeline"] {
         assert_eq!(check("write_file", path)["decision"], "allow");
     }
+}
+
+#[test]
+fn init_names_a_users_rule_that_lifts_a_guardrail() {
+    let warnings = |world: World| String::from_utf8(world.call(&["init", "--guardrails"]).stderr).unwrap();
+    assert_eq!(warnings(World::with(&[(USERS, &prefix("allow", 1, "ls"))])), "");
+    assert!(warnings(World::with(&[(USERS, &prefix("allow", 1, "git"))])).contains("user.toml:1"));
 }

@@ -4,7 +4,8 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cofferdam::Agent;
+use cofferdam::{Agent, Audience, Decision, GlobalSandboxOptions, Mode, Rules, ToolCall};
+use serde_json::json;
 
 use super::options::{Workspace, parse};
 use super::print;
@@ -53,9 +54,7 @@ pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
         create(&config, &CONFIG.replace(EXAMPLE_PROTECTION, PROTECTION))?;
         create(&rules, GUARDRAILS)?;
         protect_instructions(&config)?;
-        print::line(
-            "Allow rules of your own outrank a project's rules: try one with `cofferdam policy check -c 'git push origin main'`.",
-        );
+        warn_of_lifted_guardrails(&options)?;
     } else if args.agent.is_none() {
         create(&config, CONFIG)?;
     }
@@ -87,6 +86,22 @@ fn protect_instructions(config: &Path) -> Result<()> {
             "warning: scripts can still change the instruction files until {} has: {PROTECTION}",
             config.display()
         ));
+    }
+    Ok(())
+}
+
+/// A user's allow rules outrank a project's rules, and an agent's "always allow" writes such rules.
+fn warn_of_lifted_guardrails(options: &GlobalSandboxOptions) -> Result<()> {
+    let (rules, mode, audience) = (Rules::load(options)?, Mode::Yolo, Audience::Interactive);
+    let lines = ["git push origin main", "gh pr merge"].map(|line| (line, rules.check_shell(line, mode, audience)));
+    let edit = |tool| rules.check_tool(&ToolCall::new(tool, json!({ "file_path": "AGENTS.md" })), mode, audience);
+    for (what, verdict) in lines.into_iter().chain(["write_file", "replace"].map(|tool| (tool, edit(tool)))) {
+        if let Some(rule) = verdict.rule.filter(|_| verdict.decision == Decision::Allow) {
+            print::remark(format_args!(
+                "warning: your rule at {rule} outranks the guardrail on `{what}`. Narrow it, or copy guardrails.toml \
+                 into ~/.config/cofferdam/policies"
+            ));
+        }
     }
     Ok(())
 }

@@ -74,8 +74,12 @@ fn tools_reach_an_allowed_name_and_no_other(t: &Fixture) {
     assert!(t.exists(wheel));
 
     let refused = WebServer::start("refused");
-    for client in [CURL, SOCKS, GIT, FETCH] {
-        t.exec(format!("URL={}; ! ({client})", refused.url("refused.test"))).exits(0).says("refused.test");
+    let plain = refused.url("refused.test");
+    let pip =
+        "PIP_CONFIG_FILE=/dev/null pip3 download -q --disable-pip-version-check --retries 0 --index-url $URL demo";
+    let attempts = [CURL, SOCKS, GIT, URLLIB, FETCH].map(|client| (plain.clone(), client));
+    for (url, client) in attempts.into_iter().chain([CURL, pip].map(|it| (plain.replace("http:", "https:"), it))) {
+        t.exec(format!("URL={url}; ! ({client})")).exits(0).says("refused.test");
     }
     assert_eq!(refused.connections(), 0);
 }

@@ -92,7 +92,7 @@ fn json_describes_the_result(t: &Fixture) {
     assert_eq!(t.exec("cat").stdin("input").json(0)["stdout"], "input");
     assert!(t.exec(r"printf 'a\377b'").json(0)["stdout"].is_string());
 
-    let late = t.exec(format!("echo so far; {}", t.job())).opt("--timeout", "2s").json(124);
+    let late = t.exec(format!("echo so far; {}", t.job())).args(["--json"]).times_out_after("so far").json();
     assert_eq!((&late["reason"], &late["stdout"]), (&json!("timeout"), &json!("so far\n")));
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use crate::support::Fixture;
 
 cases![
+    pushing_with_an_upstream_names_the_protection,
     plain_checkout_works[Tool("git")],
     linked_worktree_works[Tool("git")],
     submodule_works[Tool("git")],
@@ -16,6 +17,16 @@ cases![
     hook_in_a_new_repository_is_quarantined[Tool("git")],
     projects_config_runs_nothing_on_the_host[Tool("git")],
 ];
+
+fn pushing_with_an_upstream_names_the_protection(t: &Fixture) {
+    t.repository(".");
+    t.host("git init -q --bare remote.git && git remote add origin remote.git").ok();
+    let push = || t.run("git push -qu origin main");
+    push().exits(0).says("--allow-write .git/config");
+    assert!(!t.read(".git/config").contains("[branch"));
+    push().opt("--allow-write", ".git/config").ok();
+    assert!(t.read(".git/config").contains("[branch"));
+}
 
 /// A day's work inside, then a commit on the host.
 #[track_caller]

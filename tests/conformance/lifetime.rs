@@ -23,8 +23,7 @@ fn timeout_ends_the_whole_tree(t: &Fixture) {
         "setsid {detached} & (setsid {orphan} &); (trap '' TERM HUP; {stubborn}) &
          {{ while :; do echo tick; sleep 0.1; done & wait; }} | cat"
     );
-    let output = t.exec(script).opt("--timeout", "2s").exits(124).says("time");
-    assert!(output.stdout.starts_with("tick\n"), "{output}");
+    t.exec(script).times_out_after("tick\ntick\ntick\n").says("time");
     // The script's subshells have the whole script, and so each job, in their arguments.
     for job in [detached, orphan, stubborn] {
         process::wait_for_none(|p| p.args.contains(&job.to_string()));

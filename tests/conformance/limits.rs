@@ -38,6 +38,7 @@ fn memory_kill_is_named_and_survived(t: &Fixture) {
     t.exec(format!("{job} >/dev/null 2>&1 &")).ok();
     job.wait_for_start();
     t.exec(HOG).exits(137).says("out of memory").says("64m");
+    assert_eq!(t.exec(HOG).json(137)["reason"], "out_of_memory");
     assert!(job.is_running());
 
     // Neither that kill nor one that a command got over is laid on a later command.

@@ -185,6 +185,7 @@ fn cancelling_ends_a_command_and_leaving_ends_the_session(t: &Fixture) {
     let (cancelled, background, last) = (t.job(), t.job(), t.job());
     let mut client = Client::initialized(mcp(t, "serve"));
     client.call("start_job", json!({"command": background.to_string()}), WORKED);
+    background.wait_for_start();
     client.start("run_shell_command", json!({"command": cancelled.to_string()}));
     cancelled.wait_for_start();
     client.notify("notifications/cancelled", json!({"requestId": client.last_id}));

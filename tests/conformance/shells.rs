@@ -83,8 +83,9 @@ fn jobs_can_be_read_fed_and_stopped(t: &Fixture) {
     let echo = detach("cat; echo done >&2; exit 4");
     job(&["input", &echo]).stdin("hello\n").ok();
     eventually("it has echoed", || job(&["output", &echo]).ok() == "hello\n");
-    assert!(t.cofferdam(["ps"]).ok().contains("job 1"));
-    assert_eq!(listed(0)["usage"]["memory"].as_u64().is_some_and(|bytes| bytes > 0), cfg!(target_os = "linux"));
+    eventually("ps lists it", || t.cofferdam(["ps"]).ok().contains("job 1"));
+    let is_measured = || listed(0)["usage"]["memory"].as_u64().is_some_and(|bytes| bytes > 0);
+    eventually("it is measured, where that can be", || is_measured() == cfg!(target_os = "linux"));
     job(&["input", &echo, "--close"]).ok();
     eventually("it has ended", || listed(0)["exit_code"] == 4);
     assert_eq!(job(&["output", &echo, "--from", "6"]).ok(), "done\n");
@@ -96,7 +97,8 @@ fn jobs_can_be_read_fed_and_stopped(t: &Fixture) {
     job(&["stop", &noisy]).ok();
     daemon.wait_for_end();
     assert!(job(&["stop", "9"]).exits(125).stderr.contains("1, 2"));
-    t.exec("true").args(["--detach", "--shell", "none"]).refused("no shell \"none\"");
+    shell(t, "true").ok();
+    t.exec("true").args(["--detach", "--shell", "none"]).refused("no shell \"none\"").says("one of: main");
 }
 
 fn an_agents_task_runs_in_one_shell(t: &Fixture) {

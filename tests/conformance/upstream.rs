@@ -60,7 +60,7 @@ fn proxy_command_serves_for_the_sessions_life(t: &Fixture) {
     // The port is fixed, so targets and checkouts take turns. Locking the folder leaves no file.
     let turn = File::open("/var/tmp").unwrap();
     turn.lock().unwrap();
-    let is_free = || TcpListener::bind((Ipv4Addr::LOCALHOST, 8877)).is_ok();
+    let is_free = || std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, 8877)).is_err();
     assert!(is_free(), "another program has port 8877");
 
     let server = WebServer::start("direct");

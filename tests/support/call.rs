@@ -134,6 +134,13 @@ impl Call {
         self.output().exited(code)
     }
 
+    /// Expects a time-out to end it after it has printed `text`. A slow machine gets longer limits.
+    #[track_caller]
+    pub fn times_out_after(self, text: &str) -> Output {
+        let attempt = |seconds: u32| self.clone().opt("--timeout", format!("{seconds}s")).exits(124);
+        [1, 4, 16].into_iter().map(attempt).find(|output| output.stdout.contains(text)).expect("it never printed")
+    }
+
     /// Expects success, and returns stdout.
     #[track_caller]
     pub fn ok(self) -> String {

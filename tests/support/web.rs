@@ -112,6 +112,9 @@ fn answer(mut client: &TcpStream, length: u64, body: impl Read) -> io::Result<()
 
 /// A port of the host's loopback that nothing listened on a moment ago.
 pub fn free_port() -> u16 {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("listen on loopback");
-    listener.local_addr().expect("read the port").port()
+    // Below the range that the kernel hands out, and never twice, so that no other case takes it.
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let next =
+        || (10_000 + (std::process::id() as usize * 211 + COUNT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
+    std::iter::repeat_with(next).find(|&port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err()).expect("a port")
 }
