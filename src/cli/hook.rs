@@ -52,5 +52,5 @@ fn answer(workspace: &Workspace, Args { agent, sandbox }: &Args) -> Result<()> {
     let start = [text(&std::env::current_exe()?)?, "exec".to_owned()];
     let end = ["-C".to_owned(), text(options.workspace())?];
     print::line(call.answer(&options, &[&start[..], &flags, &end].concat())?);
-    Ok(())
+    print::check()
 }

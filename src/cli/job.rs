@@ -61,7 +61,7 @@ pub(super) async fn job(workspace: &Workspace, Args { session, action }: Args) -
             if output.skipped > 0 {
                 print::remark(format_args!("{} earlier bytes are no longer kept", output.skipped));
             }
-            let _ = print::write_all(rustix::stdio::stdout(), &output.bytes);
+            print::bytes(&output.bytes);
         }
         Action::Input { id, close } => {
             let mut buffer = vec![0; 64 << 10];

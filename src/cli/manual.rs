@@ -19,7 +19,27 @@ pub(super) struct Man {
     into: Option<PathBuf>,
 }
 
+/// The usual values of options that take others too, such as aliases, and so cannot list them to clap.
+const USUAL: [(&str, &[&str]); 6] = [
+    ("provider", &["auto", "docker", "podman", "os", "bwrap", "linux", "seatbelt", "none"]),
+    ("fallback", &["os"]),
+    ("network", &["none", "allowlist", "open", "host"]),
+    ("mode", &["default", "autoEdit", "yolo", "plan"]),
+    ("profile", &["mcp-restricted", "mcp-network"]),
+    ("agent", &["gemini", "qwen", "claude"]),
+];
+
+fn with_usual_values(command: clap::Command) -> clap::Command {
+    let suggest = |arg: clap::Arg| match USUAL.iter().find(|(id, _)| arg.get_id() == id) {
+        Some((_, values)) => arg.value_parser(values.to_vec()),
+        None => arg,
+    };
+    command.mut_args(suggest).mut_subcommands(with_usual_values)
+}
+
 pub(super) fn completions(mut command: clap::Command, Completions { shell }: &Completions) -> Result<u8> {
+    command.build();
+    let mut command = with_usual_values(command);
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(*shell, &mut command, name, &mut script);
     print::line(String::from_utf8(script)?.trim_end());

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::BorrowedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cofferdam::{Notice, Progress};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -84,9 +84,24 @@ pub(super) fn error(error: &anyhow::Error) {
     }
 }
 
-/// A line on standard output. A reader that has gone is no error.
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+
 pub(super) fn line(text: impl Display) {
-    let _ = writeln!(io::stdout(), "{text}");
+    bytes(format!("{text}\n").as_bytes());
+}
+
+/// To standard output. A reader that has gone is no error; any other is kept for [`check`].
+pub(super) fn bytes(bytes: &[u8]) {
+    if let Err(error) = write_all(rustix::stdio::stdout(), bytes)
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        let _ = LOST_OUTPUT.set(error);
+    }
+}
+
+/// Fails if a line could not be written.
+pub(super) fn check() -> anyhow::Result<()> {
+    LOST_OUTPUT.get().map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the output: {error}")))
 }
 
 /// Rows in aligned columns.

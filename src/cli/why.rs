@@ -25,7 +25,7 @@ pub(super) struct Args {
 pub(super) fn why(workspace: &Workspace, args: &Args) -> Result<u8> {
     let options = args.sandbox.options(workspace)?;
     let (path, text) = (resolve(options.workspace(), &args.target), args.target.to_string_lossy());
-    let found = if args.host || (looks_like_a_host(&text) && path.symlink_metadata().is_err()) {
+    let found = if args.host || text.contains("://") || (looks_like_a_host(&text) && path.symlink_metadata().is_err()) {
         cofferdam::explain_host(&options, &text)?
     } else {
         cofferdam::explain_path(&options, &path)?

@@ -146,7 +146,7 @@ impl Core {
         let start = |policy| Guarded::start(&self.ground, &self.provenance, &settings, policy, Turn::Later, observer);
         if !policy.fits_in(&settings.values.policy) {
             drop(current);
-            let guarded = start(policy.over(&settings.values.policy)).await?;
+            let guarded = start(policy.beside(&settings.values.policy)).await?;
             announce(&guarded, observer);
             return Ok(self.lease_of(guarded, settings.clone()));
         }

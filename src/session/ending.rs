@@ -30,7 +30,7 @@ pub(super) fn interpret(end: End, command: &Command) -> (u8, Reason, Option<Stri
         End::Finished(Ending::NotExecutable(why)) => unstarted(NOT_EXECUTABLE, format!("cannot run {program}: {why}")),
         End::Finished(Ending::BadFolder(why)) => {
             let folder = command.cwd.as_ref().map_or("the workspace".into(), |cwd| cwd.to_string_lossy());
-            unstarted(FAILED, format!("cannot start in {folder}: {why}"))
+            unstarted(FAILED, format!("cannot start in {folder}: {why}; `cofferdam why` says if it is out of view"))
         }
         End::Finished(Ending::NoResources(why)) => unstarted(
             FAILED,

@@ -1,9 +1,10 @@
-//! Guessing from a command's complaints which paths the boundary refused it.
+//! Guessing from a command's complaints what the boundary refused it.
 
 use std::path::{Path, PathBuf};
 
 use crate::boundary::{Access, Boundary, Exposure, Tools};
 use crate::outcome::{Denial, DenialKind};
+use crate::settings::{HostName, Network};
 
 /// How much of the end of a command's error output is looked at.
 pub(super) const TAIL: usize = 16 << 10;
@@ -14,36 +15,76 @@ const MAX_DENIALS: usize = 5;
 const READ_ONLY: [&str; 5] = ["read-only file system", "resource busy", "erofs", "ebusy", "operation not permitted"];
 const CLOSED: [&str; 3] = ["permission denied", "eacces", "no such device or address"];
 const MISSING: [&str; 3] = ["no such file", "enoent", "not found"];
+const OFFLINE: [&str; 6] = [
+    "could not resolve host",
+    "failure in name resolution",
+    "failed to lookup address",
+    "network is unreachable",
+    "eai_again",
+    "bad address '",
+];
 /// `git push -u` prints this and still succeeds.
 pub(super) const DESPITE_SUCCESS: &str = "could not write config file";
 
 pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Denial> {
-    let says = |line: &str, signs: &[&str]| signs.iter().any(|sign| line.to_ascii_lowercase().contains(sign));
-    let complaints = errors.lines().rev().filter(|line| line.len() <= MAX_LINE);
-    let complaints = complaints.filter(|line| says(line, &READ_ONLY) || says(line, &CLOSED) || says(line, &MISSING));
-    let mut denials: Vec<Denial> = Vec::new();
-    for line in complaints.take(MAX_LINES) {
-        let explains = |path: PathBuf| {
-            let found = boundary.explain(&path).ok()?;
-            let exposure = boundary.rules.exposure(Path::new(&found.target));
-            // An image has files of its own where the host's are out of view.
-            let is_the_hosts =
-                boundary.tools == Tools::Host || boundary.rules.decide(Path::new(&found.target)).cause.is_some();
-            let fits = match found.access {
-                Access::ReadOnly => exposure == Exposure::Read && says(line, &READ_ONLY),
-                Access::Forbidden => is_the_hosts && (Path::new(&found.target).exists() || says(line, &CLOSED)),
-                _ => false,
-            };
-            let rule = format!("{} ({})", found.rule, found.origin);
-            fits.then_some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy: found.remedy? })
-        };
+    let lines = || errors.lines().rev().filter(|line| line.len() <= MAX_LINE);
+    let complaints = lines().filter(|line| says(line, &READ_ONLY) || says(line, &CLOSED) || says(line, &MISSING));
+    let of_paths = complaints.take(MAX_LINES).filter_map(|line| {
         // The last name in a line is the subject; the first is usually the program.
-        let denial = names(line).into_iter().rev().flat_map(|name| places(name, cwd, boundary)).find_map(explains);
-        if denials.len() < MAX_DENIALS && denial.as_ref().is_some_and(|denial| !denials.contains(denial)) {
-            denials.extend(denial);
+        let mut paths = names(line).into_iter().rev().flat_map(|name| places(name, cwd, boundary));
+        paths.find_map(|path| of_path(&path, line, boundary))
+    });
+    // The relay reports its own refusals.
+    let is_offline = boundary.network == Network::None && boundary.relay.is_none();
+    let of_network = lines().find(|line| is_offline && says(line, &OFFLINE)).map(of_network);
+    let mut denials: Vec<Denial> = Vec::new();
+    for denial in of_network.into_iter().chain(of_paths) {
+        if denials.len() < MAX_DENIALS && !denials.contains(&denial) {
+            denials.push(denial);
         }
     }
     denials
+}
+
+fn says(line: &str, signs: &[&str]) -> bool {
+    let line = line.to_ascii_lowercase();
+    signs.iter().any(|sign| line.contains(sign))
+}
+
+fn of_network(line: &str) -> Denial {
+    let named = line.split_once("resolve host: ").and_then(|(_, rest)| HostName::parse(rest.split([' ', ')']).next()?));
+    let (target, name) = named.map_or(("the network".into(), "NAME".into()), |it| (it.to_string(), it.to_string()));
+    let (rule, remedy) = ("the network is off".to_owned(), format!("--allow-domain {name}, or --network open"));
+    Denial { kind: DenialKind::Network, target, rule, remedy }
+}
+
+/// The boundary's refusal of `path`, if that is what `line` complains of.
+fn of_path(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
+    let found = boundary.explain(path).ok()?;
+    let real = PathBuf::from(&found.target);
+    // An image has files of its own where the host's are out of view.
+    let is_the_hosts = boundary.tools == Tools::Host || boundary.rules.decide(&real).cause.is_some();
+    let remedy = match found.access {
+        Access::ReadOnly if boundary.rules.exposure(&real) == Exposure::Read && says(line, &READ_ONLY) => {
+            found.remedy?
+        }
+        Access::Forbidden if is_the_hosts && (real.exists() || says(line, &CLOSED)) => found.remedy?,
+        Access::Forbidden if is_the_hosts && says(line, &READ_ONLY) => {
+            let folder = real.ancestors().find(|folder| folder.exists()).filter(|folder| folder.parent().is_some())?;
+            format!("--allow-write {}", shell_words::quote(&folder.to_string_lossy()))
+        }
+        // A folder cannot be removed or renamed while something in it is protected or covered.
+        Access::ReadWrite if says(line, &["resource busy", "ebusy"]) => {
+            let inside = boundary.rules.paths().filter(|inner| inner.starts_with(&real) && inner.exists());
+            let held = inside.filter_map(|inner| boundary.explain(inner).ok()).find(|it| it.remedy.is_some())?;
+            let rule = format!("it holds {}, and {} ({})", held.target, held.rule, held.origin);
+            let remedy = "remove or rename it outside the sandbox".to_owned();
+            return Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy });
+        }
+        _ => return None,
+    };
+    let rule = format!("{} ({})", found.rule, found.origin);
+    Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy })
 }
 
 /// What could be a path in `line`, the likeliest last.

@@ -206,13 +206,15 @@ impl ExecutionPolicy {
             let writable = session.paths.iter_mut().filter(|rule| rule.effect == PathEffect::AllowWrite);
             writable.for_each(|rule| rule.effect = PathEffect::AllowRead);
         }
-        // Those ports are taken by the session's own sandbox.
-        combined
-            .connections
-            .published
-            .retain(|port| session.connections.published.iter().all(|held| held.value != port.value));
-        session.connections.published.clear();
         combined.fill_from(session);
+        combined
+    }
+
+    /// As [`Self::over`], for a sandbox beside the session's own, which has taken the session's ports.
+    pub(crate) fn beside(&self, session: &Self) -> Self {
+        let mut combined = self.over(session);
+        let taken = &session.connections.published;
+        combined.connections.published.retain(|port| taken.iter().all(|held| held.value != port.value));
         combined
     }
 

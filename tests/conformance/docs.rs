@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::support::{Call, Fixture};
 
-cases![examples_work[Unprivileged, Tool("make")], links_lead_somewhere[Provider("linux"), Unprivileged]];
+cases![
+ completions_and_manual_pages_cover_the_subcommands[Provider("linux"), Unprivileged, Tool("bash")],
+examples_work[Unprivileged, Tool("make")], links_lead_somewhere[Provider("linux"), Unprivileged]];
 
 fn pages() -> Vec<(PathBuf, String)> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -72,4 +74,20 @@ fn links_lead_somewhere(_: &Fixture) {
             assert!(anchor.is_empty() || headings.any(|(_, it)| slug(it) == anchor), "{}: {link}", file.display());
         }
     }
+}
+
+fn completions_and_manual_pages_cover_the_subcommands(t: &Fixture) {
+    let complete = |words: &str, last: &str| {
+        let script = format!(
+            r#"eval "$(cofferdam completions bash)"; COMP_WORDS=(cofferdam {words} {last}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _cofferdam cofferdam {last} "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[*]}}""#
+        );
+        as_a_reader(t, "bash").stdin(script).ok()
+    };
+    assert_eq!([complete("mcp", "wr"), complete("exec --provider", "po")], ["wrap\n", "podman\n"]);
+
+    t.cofferdam(["man", "--into", "pages"]).ok();
+    assert!(t.read("pages/cofferdam-mcp-wrap.1").contains(r"allow\-domain"));
+    assert!(t.cofferdam(["man"]).ok().contains(r"cofferdam\-exec(1)"));
+    as_a_reader(t, "cofferdam man >/dev/full").exits(125).says("cannot write");
 }

@@ -8,6 +8,7 @@ use crate::support::{Fixture, WebServer, eventually, free_port};
 cases![
     only_the_allowed_host_port_answers[Namespaces, Tool("curl")],
     published_port_lasts_as_long_as_the_session[Namespaces, Tool("curl"), Tool("python3")],
+    a_later_command_publishes_for_its_own_life[Namespaces, Tool("curl"), Tool("python3")],
     taken_port_is_refused[Namespaces],
     open_relays_every_name_but_not_loopback[NativeLinux, Tool("curl")],
     open_keeps_to_deny_entries[Tool("curl")],
@@ -50,6 +51,19 @@ fn published_port_lasts_as_long_as_the_session(t: &Fixture) {
 
     t.stop();
     eventually("the port is closed", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err());
+}
+
+fn a_later_command_publishes_for_its_own_life(t: &Fixture) {
+    let [sessions, own] = [free_port(), free_port()];
+    t.write("page", "from inside");
+    t.sandboxed("start").opt("--publish", sessions.to_string()).ok();
+    let server = t.exec("python3 -m http.server --bind 127.0.0.1 8000").args(["--detach"]);
+    server.opt("--publish", sessions.to_string()).opt("--publish", format!("{own}:8000")).ok();
+    let fetch = t.host(format!("curl -fsS http://127.0.0.1:{own}/page"));
+    eventually("the server answers", || fetch.clone().output().stdout == "from inside");
+    t.cofferdam(["job", "stop", "1"]).ok();
+    eventually("the port is closed", || TcpStream::connect((Ipv4Addr::LOCALHOST, own)).is_err());
+    assert!(TcpStream::connect((Ipv4Addr::LOCALHOST, sessions)).is_ok());
 }
 
 fn taken_port_is_refused(t: &Fixture) {

@@ -1,7 +1,7 @@
 //! The user's own proxy, behind the allowlist.
 
 use std::fs::File;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpStream};
 
 use crate::network::allowing;
 use crate::support::{Fixture, WebServer, eventually};
@@ -60,7 +60,7 @@ fn proxy_command_serves_for_the_sessions_life(t: &Fixture) {
     // The port is fixed, so targets and checkouts take turns. Locking the folder leaves no file.
     let turn = File::open("/var/tmp").unwrap();
     turn.lock().unwrap();
-    let is_free = || std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, 8877)).is_err();
+    let is_free = || TcpStream::connect((Ipv4Addr::LOCALHOST, 8877)).is_err();
     assert!(is_free(), "another program has port 8877");
 
     let server = WebServer::start("direct");

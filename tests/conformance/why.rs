@@ -8,6 +8,7 @@ cases![
     why_names_access_rule_and_origin,
     remedy_lifts_the_restriction,
     hint_follows_only_a_failure_that_names_a_covered_path,
+    hints_explain_what_no_rule_names[Namespaces],
 ];
 
 #[track_caller]
@@ -73,4 +74,20 @@ fn hint_follows_only_a_failure_that_names_a_covered_path(t: &Fixture) {
         assert!(output.code <= 1 && output.hints().is_empty(), "{output}");
     }
     assert_eq!(t.exec("cat missing").json(1)["denials"], serde_json::json!([]));
+}
+
+fn hints_explain_what_no_rule_names(t: &Fixture) {
+    // A stand-in for curl, so that nothing is looked up where the network is on.
+    let unresolved = "echo 'curl: (6) Could not resolve host: web.test' >&2; exit 6";
+    let denial = &t.exec(unresolved).json(6)["denials"][0];
+    assert_eq!([&denial["kind"], &denial["target"]], ["network", "web.test"]);
+    assert_eq!(t.run(unresolved).opt("--allow-domain", "web.test").exits(6).hints(), [""; 0]);
+
+    let beside = format!("mkdir {}/beside", t.root.display());
+    t.exec(&beside).protected().says(&format!("--allow-write {}", t.root.display()));
+    t.run(&beside).opt("--allow-write", &t.root).ok();
+
+    t.write("app/.env", "secret");
+    t.run("mv app elsewhere").protected().says("app/.env").says("outside the sandbox");
+    t.sandboxed("why").args(["https://web.test/x"]).refused("not a host");
 }
