@@ -29,7 +29,6 @@ pub(crate) struct Covers {
 
 /// Changes when another mount shows at a path, or when the mounted file is deleted or replaced.
 #[derive(PartialEq)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 struct Mark {
     mount: u64,
     links: u32,
