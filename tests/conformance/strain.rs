@@ -26,8 +26,6 @@ cases![
 ];
 
 const KEPT: &str = "the user's work\n";
-/// More than the allocator's own drift, and less than 100 bytes a command at full size.
-const GROWTH_KIB: u64 = 900;
 
 fn size(small: usize, full: usize) -> usize {
     if is_full_strain() { full } else { small }
@@ -91,7 +89,9 @@ fn many_commands_cause_no_growth(t: &Fixture) {
     if is_full_strain() {
         println!("{}: holder and guest went from {memory:?} to {after:?} KiB, at {:?}", t.target.name, counts());
     }
-    assert!(after.iter().zip(memory).all(|(&now, then)| now < then + GROWTH_KIB), "{memory:?} KiB became {after:?}");
+    // Above the allocator's drift, which is larger at first. At full size it is under 100 bytes a command.
+    let margin = size(3000, 900) as u64;
+    assert!(after.iter().zip(memory).all(|(&now, then)| now < then + margin), "{memory:?} KiB became {after:?}");
     expect_clean_end(t, &[session.id]);
 }
 
