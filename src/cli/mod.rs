@@ -125,7 +125,6 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
-    let is_hook = matches!(action, Action::Hook(_));
     let runs_a_command = matches!(action, Action::Run(_) | Action::Exec(_));
     // The main thread may block on a slow reader of our output, so all else runs on a worker.
     let runtime = match action {
@@ -161,6 +160,5 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
         // No task is left with anything to clear away, and joining the threads is a twentieth of a warm call.
         runtime.shutdown_background();
     }
-    // A hook has checked, and has a status of its own for a failure.
-    status.and_then(|status| if is_hook { Ok(status) } else { print::check().map(|()| status) })
+    status.and_then(|status| print::check().map(|()| status))
 }

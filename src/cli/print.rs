@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::os::fd::BorrowedFd;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cofferdam::{Notice, Progress};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -84,7 +84,7 @@ pub(super) fn error(error: &anyhow::Error) {
     }
 }
 
-static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+static LOST_OUTPUT: Mutex<Option<io::Error>> = Mutex::new(None);
 
 pub(super) fn line(text: impl Display) {
     bytes(format!("{text}\n").as_bytes());
@@ -95,13 +95,14 @@ pub(super) fn bytes(bytes: &[u8]) {
     if let Err(error) = write_all(rustix::stdio::stdout(), bytes)
         && error.kind() != io::ErrorKind::BrokenPipe
     {
-        let _ = LOST_OUTPUT.set(error);
+        LOST_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
     }
 }
 
-/// Fails if a line could not be written.
+/// Fails if a line could not be written since the last check.
 pub(super) fn check() -> anyhow::Result<()> {
-    LOST_OUTPUT.get().map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the output: {error}")))
+    let lost = LOST_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner).take();
+    lost.map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the output: {error}")))
 }
 
 /// Rows in aligned columns.

@@ -13,7 +13,7 @@ mod seatbelt;
 mod select;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub(crate) use bwrap::Bwrap;
 use futures::future::BoxFuture;
@@ -22,6 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::boundary::{Abilities, Boundary, Layout, Places, RootPowers, Tools};
 use crate::error::{Error, ErrorKind, Result};
+use crate::locked;
 use crate::protocol::Confinement;
 use crate::settings::{Host, ProviderKind};
 use crate::state::State;
@@ -66,13 +67,13 @@ impl Diagnostics {
     const LIMIT: usize = 4096;
 
     fn record(&self, bytes: &[u8]) {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = locked(&self.0);
         let room = Self::LIMIT - kept.len();
         kept.extend(bytes.iter().take(room));
     }
 
     pub(crate) fn text(&self) -> String {
-        let kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = locked(&self.0);
         String::from_utf8_lossy(&kept)
             .lines()
             .map(str::trim)
