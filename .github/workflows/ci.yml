@@ -16,6 +16,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The released commits are built from history.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
@@ -32,9 +34,12 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The released commits are built from history.
+          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --target aarch64-unknown-linux-musl && rustup default 1.95
       # The guest is built offline, and its Linux build needs crates that a Mac would not fetch.
       - run: cargo fetch --locked
-      - run: cargo test --locked --no-fail-fast --lib --test guest --test conformance
+      - run: scripts/build-released
+      - run: cargo test --locked --no-fail-fast --lib --test guest --test conformance --test released_api
         env:
           COFFERDAM_TEST_REQUIRE: seatbelt

@@ -32,7 +32,7 @@ pub fn expect_no_trace(t: &Fixture, processes: &[Process], session_ids: &[String
     assert_eq!(t.list("."), [""; 0]);
 }
 
-fn kill_holder(session: &Session) {
+pub fn kill_holder(session: &Session) {
     process::signal(session.pid, Signal::KILL);
     process::wait_for_none(|p| p.pid == session.pid);
 }

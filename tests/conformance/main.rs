@@ -44,6 +44,8 @@ mod paths;
 mod policy;
 mod ports;
 mod providers;
+mod released_commands;
+mod released_state;
 mod secrets;
 mod selection;
 mod sessions;
@@ -65,7 +67,7 @@ use std::sync::Arc;
 use std::{env, thread};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use support::{Fixture, Need, Scratch, TARGETS, Target};
+use support::{Fixture, Need, Scratch, Site, TARGETS, Target, release};
 
 const AREAS: &[&[Case]] = &[
     agents::CASES,
@@ -89,6 +91,8 @@ const AREAS: &[&[Case]] = &[
     policy::CASES,
     ports::CASES,
     providers::CASES,
+    released_commands::CASES,
+    released_state::CASES,
     secrets::CASES,
     selection::CASES,
     sessions::CASES,
@@ -112,6 +116,14 @@ impl Case {
     fn name_on(&self, target: &Target) -> String {
         let area = self.module.rsplit("::").next().unwrap_or_default();
         format!("{}::{area}::{}", target.name, self.name)
+    }
+
+    fn run(&self, site: &Arc<Site>) {
+        if self.needs.contains(&Need::Released) {
+            release::binaries().for_each(|binary| (self.body)(&Fixture::new(site).with_release(Some(binary))));
+        } else {
+            (self.body)(&Fixture::new(site));
+        }
     }
 
     /// A trial that only has the name.
@@ -165,7 +177,7 @@ fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (V
             return case.left_out(target);
         }
         let site = site.clone();
-        Trial::test(case.name_on(target), move || report_panic(|| (case.body)(&Fixture::new(&site))))
+        Trial::test(case.name_on(target), move || report_panic(|| case.run(&site)))
     });
     (trials.collect(), gaps)
 }

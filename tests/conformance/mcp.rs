@@ -52,7 +52,7 @@ fn script(call: Call, script: &str) -> Call {
 }
 
 /// A client that speaks the protocol by hand.
-struct Client {
+pub struct Client {
     server: Running,
     last_id: u64,
     /// What a client that skips `initialize` sends with each request.
@@ -69,7 +69,7 @@ impl Client {
         Self { server: call.spawn(), last_id: 0, meta }
     }
 
-    fn initialized(call: Call) -> Self {
+    pub fn initialized(call: Call) -> Self {
         let mut client = Self { server: call.spawn(), last_id: 0, meta: json!({}) };
         let info = json!({"name": "test", "version": "1"});
         client.ask("initialize", json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info}));
@@ -95,15 +95,22 @@ impl Client {
 
     /// Calls a tool, and waits for an answer that has `text`.
     #[track_caller]
-    fn call(&mut self, tool: &str, arguments: Value, text: &str) {
+    pub fn call(&mut self, tool: &str, arguments: Value, text: &str) {
         self.start(tool, arguments);
         self.server.expect(&format!("\"id\":{}", self.last_id));
         self.server.expect(text);
     }
 
+    /// Makes a request, and waits for any answer to it.
+    #[track_caller]
+    pub fn request(&mut self, method: &str, params: Value) {
+        self.ask(method, params);
+        self.server.expect(&format!("\"jsonrpc\":\"2.0\",\"id\":{},", self.last_id));
+    }
+
     /// Disconnects, and returns all that the server sent, which must be nothing but messages.
     #[track_caller]
-    fn leave(mut self) -> String {
+    pub fn leave(mut self) -> String {
         self.server.send_last(Vec::new());
         let said = self.server.finish().exited(0).stdout;
         assert!(said.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{said}");

@@ -1,6 +1,6 @@
 //! One case's world: a home, a project, a state folder, and ways to call Cofferdam in them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, lchown};
@@ -42,6 +42,9 @@ pub struct Fixture {
     pub uid: u32,
     pub gid: u32,
     site: Arc<Site>,
+    /// The binary of the release that the case is about.
+    release: Option<PathBuf>,
+    calls_release: Cell<bool>,
     jobs: RefCell<Vec<Job>>,
     containers: RefCell<Vec<String>>,
 }
@@ -59,6 +62,8 @@ impl Fixture {
             uid: site.account.uid,
             gid: site.account.gid,
             site: site.clone(),
+            release: None,
+            calls_release: Cell::new(false),
             jobs: RefCell::default(),
             containers: RefCell::default(),
         };
@@ -68,7 +73,29 @@ impl Fixture {
 
     /// A second world on the same target, with a home and state of its own.
     pub fn neighbour(&self) -> Self {
-        Self::new(&self.site)
+        Self::new(&self.site).with_release(self.release.clone())
+    }
+
+    pub fn with_release(mut self, binary: Option<PathBuf>) -> Self {
+        self.release = binary;
+        self
+    }
+
+    /// The calls that are put together in `calls` go to the released build.
+    pub fn released<T>(&self, calls: impl FnOnce() -> T) -> T {
+        let before = self.calls_release.replace(true);
+        let result = calls();
+        self.calls_release.set(before);
+        result
+    }
+
+    /// The build that calls go to.
+    pub fn binary(&self) -> PathBuf {
+        if self.calls_release.get() {
+            self.release.clone().expect("the case is listed with the need Released")
+        } else {
+            self.site.scratch.binary()
+        }
     }
 
     /// `cofferdam run -c SCRIPT`
@@ -99,7 +126,7 @@ impl Fixture {
 
     /// Any call, with `COFFERDAM_SANDBOX` naming the target's provider.
     pub fn cofferdam(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Call {
-        self.program(self.site.scratch.binary()).env("COFFERDAM_SANDBOX", self.target.provider).args(args)
+        self.program(self.binary()).env("COFFERDAM_SANDBOX", self.target.provider).args(args)
     }
 
     /// A script on the host, as the invoking user.
@@ -273,8 +300,12 @@ impl Drop for Fixture {
     fn drop(&mut self) {
         // A hang in one step panics, which must neither abort the run nor skip the rest.
         let attempt = |call: Call| drop(catch_unwind(AssertUnwindSafe(|| call.output())));
-        if !self.session_folders().is_empty() {
-            attempt(self.cofferdam(["stop", "--all"]).dir(&self.root));
+        // A release's session must end even if the case has found that this build cannot stop it.
+        for calls_release in [false].into_iter().chain(self.release.is_some().then_some(true)) {
+            self.calls_release.set(calls_release);
+            if !self.session_folders().is_empty() {
+                attempt(self.cofferdam(["stop", "--all"]).dir(&self.root));
+            }
         }
         for name in self.containers.take() {
             attempt(self.engine(["rm", "--force", &name]).dir(&self.root));

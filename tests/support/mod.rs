@@ -4,6 +4,7 @@ mod call;
 mod fixture;
 mod host;
 pub mod process;
+pub mod release;
 mod running;
 mod server;
 mod target;
@@ -15,11 +16,10 @@ use std::time::{Duration, Instant};
 pub use call::{Call, Output};
 pub use fixture::{Fixture, Session};
 pub use host::Scratch;
+pub use release::Likeness;
 pub use running::Running;
 pub use server::NotFoundServer;
-#[allow(unused_imports, reason = "only the benchmark names a site")]
-pub use target::Site;
-pub use target::{Need, TARGETS, Target};
+pub use target::{Need, Site, TARGETS, Target};
 pub use web::{WebServer, free_port};
 
 /// A watchdog against hangs, never a measure of speed.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::host::{self, Account};
-use super::{Fixture, Scratch};
+use super::{Fixture, Scratch, release};
 
 /// A provider, as used by one kind of account.
 #[derive(Debug)]
@@ -36,7 +36,7 @@ pub const TARGETS: &[Target] = &[
 ];
 
 /// What a case asks of its target, or of the machine.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     /// Docker or Podman.
     Engine,
@@ -54,6 +54,10 @@ pub enum Need {
     Tool(&'static str),
     /// A run of `scripts/strain`, in which no other case runs at the same time.
     FullStrain,
+    /// One target of each system, for a case in which the provider makes no difference.
+    OneTarget,
+    /// The released builds. The case runs once for each, and calls it through [`Fixture::released`].
+    Released,
 }
 
 impl Target {
@@ -70,7 +74,8 @@ impl Target {
             Need::Namespaces => self.os == "linux",
             Need::Root => self.as_root,
             Need::Unprivileged => !self.as_root,
-            Need::Tool(_) => true,
+            Need::OneTarget => matches!(self.name, "linux-user" | "seatbelt"),
+            Need::Tool(_) | Need::Released => true,
             Need::FullStrain => super::is_full_strain(),
         }
     }
@@ -106,6 +111,7 @@ impl Site {
         match need {
             Need::Images if !self.has_images => Some("the test images"),
             Need::Tool(name) if !host::has_tool(name) => Some(name),
+            Need::Released if !release::binaries().all(|binary| binary.exists()) => Some("the released builds"),
             _ => None,
         }
     }

@@ -1,0 +1,505 @@
+//! What a released build has written, installed or started is of full use to the current one.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::faults::{expect_no_trace, kill_holder};
+use crate::mcp::Client;
+use crate::support::{Fixture, Likeness, NotFoundServer, process};
+
+cases![
+    what_init_wrote_means_the_same[Released, OneTarget],
+    every_key_means_the_same[Released, OneTarget],
+    approvals_of_settings_hold[Released, OneTarget],
+    approvals_of_rules_hold[Released, OneTarget],
+    the_audit_log_is_read_whole[Released, OneTarget, Tool("curl")],
+    the_quarantine_stays_whole[Released, OneTarget, Namespaces],
+    installed_hooks_work[Released, OneTarget],
+    live_sessions_are_listed_and_stopped[Released],
+    a_killed_session_is_swept[Released],
+];
+
+const CONFIG: &str = ".cofferdam/config.toml";
+const USERS_CONFIG: &str = "../.config/cofferdam/config.toml";
+const RULES: &str = ".cofferdam/policies/rules.toml";
+
+const EVERY_KEY: &str = r#"
+version = 1
+provider = "podman"
+fallback = "os"
+image = "example.test/tools:1"
+dockerfile = "Build"
+build_args = { VERSION = "1.2", COUNT = 3 }
+build_network = "host"
+user = "1234:5678"
+memory = "512m"
+cpus = 1.5
+pids = 100
+timeout = "1h 30m"
+read_only = true
+forbid_gitignored = true
+allow_read = ["~/data", "/opt/tools"]
+allow_write = ["~/out"]
+forbid = ["secrets", "**/*.pem"]
+protect = ["AGENTS.md"]
+env = ["PASSED", "SET=a b"]
+network = "allowlist"
+allow_domain = ["example.test", "*.example.test:443"]
+deny_domain = ["bad.example.test"]
+allow_host_port = [5432]
+add_host = ["db.test:127.0.0.1"]
+publish = ["8080:80"]
+policy = ["more.toml"]
+mode = "autoEdit"
+"#;
+
+/// A user who has said this must approve even a project's limits, image and provider.
+const STRICT_USER: &str = "provider = 'os'\nimage = 'mine'\nmemory = '64m'\ncpus = 0.1\npids = 10\ntimeout = '1s'\n\
+                           read_only = true\nforbid_gitignored = true";
+
+// In these tables `«a|b»` is `a` in the file that is approved, and `b` in the changed one.
+
+const OUR_GRANTS: &[&str] = &[
+    "provider = '«none|docker»'",
+    "provider = '«auto|docker»'",
+    "provider = '«true|docker»'",
+    "provider = '«docker|podman»'",
+    "provider = '«podman|docker»'",
+    "provider = '«bwrap|docker»'",
+    "provider = '«linux|docker»'",
+    "provider = '«seatbelt|docker»'",
+    "«fallback|image» = 'os'",
+    "image = 'example.test/tools:«1|2»'",
+    "dockerfile = '«Build|Other»'",
+    r#"build_args = { NAME = 'a "«b|c»" \ é', COUNT = 3 }"#,
+    "build_network = '«host|none»'",
+    "build_network = '«none|host»'",
+    "user = '«root|1»'",
+    "user = '1234:«5678|1»'",
+    "memory = '«2g|3g»'",
+    "memory = '«1.5g|3g»'",
+    "memory = '«100000001|3g»'",
+    "cpus = «2|3»",
+    "cpus = «0.5|3»",
+    "pids = «5000|5001»",
+    "timeout = '«90s|2m»'",
+    "timeout = '«36h 1500ms|2m»'",
+    "«read_only|forbid_gitignored» = false",
+    "«forbid_gitignored|read_only» = false",
+    "allow_«read|write» = ['~/data', '/opt/tools/', '../beside', '/opt/all/**', '~/logs/*.log']",
+    "allow_«write|read» = ['~/data', '/opt/tools/', '.git/config', '~/logs/*.log']",
+    "env = ['«PASSED|OTHER»']",
+    r#"env = ['SET=a "«b|c»" \ é', "LINES=a\nb", 'EMPTY=']"#,
+    "network = '«allowlist|open»'",
+    "network = '«open|host»'",
+    "network = '«host|open»'",
+    "network = '«backend|open»'",
+    "allow_domain = ['«a|b».test', '*.Example.test:443', 'bücher.test', '192.0.2.1', '[2001:db8::1]:8080']",
+    "allow-host-port = [«5432|5433»]",
+    "add_host = ['db.test:192.0.2.«1|2»', 'six.test=2001:db8::1']",
+    "publish = ['«80|81»', '8080:90', '0.0.0.0:8081:91', '[::1]:8082:92/tcp']",
+    "mode = '«autoEdit|yolo»'",
+    "mode = '«yolo|plan»'",
+    "mode = '«plan|yolo»'",
+];
+
+const VARIABLE_GRANTS: &[&str] = &[
+    "COFFERDAM_SANDBOX=«none|docker»",
+    "QWEN_SANDBOX=«docker|podman»",
+    "QWEN_SANDBOX=«false|true»",
+    "GEMINI_SANDBOX=«true|podman»",
+    "GEMINI_SANDBOX=«runsc|docker»",
+    "COFFERDAM_SANDBOX_IMAGE=«a|b»",
+    "QWEN_SANDBOX_IMAGE=«a|b»",
+    "GEMINI_SANDBOX_IMAGE=«a|b»",
+    r#"COFFERDAM_SANDBOX_PROXY_COMMAND='proxy "«a|b»"'"#,
+    "QWEN_SANDBOX_PROXY_COMMAND=proxy «a|b»",
+    "GEMINI_SANDBOX_PROXY_COMMAND=proxy «a|b»",
+    "«SANDBOX_SET_UID_GID|QWEN_SANDBOX»=false",
+    "SANDBOX_MOUNTS=/opt/a,/opt/b:/b,/opt/c:/c:«ro|rw»,/opt/d::rw",
+    "SANDBOX_ENV=A=«1|2»,B=b c",
+    "SANDBOX_PORTS=«80|81»,8080:90",
+    "SANDBOX_FLAGS=--rm -m «2g|3g» --cpus 2 --pids-limit 5000 -e A=1 -e PASSED -u 1:2",
+    "SANDBOX_FLAGS=-v /opt/a:/«a|b» -p 8080:80 --network bridge --add-host db.test:192.0.2.1",
+    "SANDBOX_FLAGS=--runtime runsc --shm-size «1g|2g» --security-opt label=disable --dns 192.0.2.1 -l b=2 -l a",
+];
+
+const QWEN_GRANTS: &[&str] = &[
+    r#"{"sandbox": «true|false»}"#,
+    r#"{"tools": {"sandbox": «false|true»}}"#,
+    r#"{"tools": {"sandbox": "«docker|podman»"}}"#,
+    r#"{"tools": {"sandboxImage": "«a|b»"}}"#,
+    r#"{"tools": {"sandboxAllowedPaths": ["/opt/«a|b»", ".", "/tmp"], "sandboxNetworkAccess": true}}"#,
+    r#"{"tools": {"sandbox": {"enabled": «false|true»}}}"#,
+    r#"{"tools": {"sandbox": {"enabled": true, "provider": "«podman|docker»", "image": "$IMAGE"}}}"#,
+    r#"{"tools": {"sandbox": {"command": "«runsc|docker»"}}}"#,
+    r#"{"tools": {"sandbox": {"dockerfile": "Build", "buildArgs": {"A": "«$HOME|b»"}}}}"#,
+    r#"{"tools": {"sandbox": {"allowedPaths": ["~/«a|b»"], "networkAccess": true}}}"#,
+    r#"{"tools": {"sandbox": {"containerOptions": {"memory": "2g", "cpus": 2, "timeout": «90000|5000»}}}}"#,
+    r#"{"tools": {"sandbox": {"containerOptions": {"network": «true|"host"»}}}}"#,
+    r#"{"tools": {"sandbox": {"containerOptions": {"network": «"host"|true»}}}}"#,
+    r#"{"tools": {"executionSandbox": {"filesystem": "«workspace-write|read-only»", "network": "open"}}}"#,
+    r#"{"tools": {"executionSandbox": {"backend": "«bwrap|linux»"}}}"#,
+    r#"{"tools": {"sandboxImage": "«a|b»"}, "security": {"environmentVariableRedaction": {"blocked": ["A"]}}}"#,
+];
+
+const PI_GRANTS: &[&str] = &[
+    r#"{«"enabled": false|"filesystem": {"allowRead": ["/opt"]}»}"#,
+    r#"{"network": {"allowedDomains": ["«a|b».test", "*.example.test"], "deniedDomains": ["bad.test"]}}"#,
+    r#"{"filesystem": {"allowRead": ["~/«a|b»"], "denyRead": ["secrets"], "denyWrite": ["*.md"]}}"#,
+    r#"{"filesystem": {"allowWrite": [".", "/tmp", "~/«a|b»"], "allowGitConfig": true}}"#,
+];
+
+const RULE_GRANTS: &[&str] = &[
+    "toolName = '«read_file|write_file»'",
+    "toolName = ['read_file', 'mcp_git_*', '«mcp_*|*»']",
+    "mcpName = '«git|files»'",
+    "toolName = 'status'\nmcpName = '«git|files»'",
+    r#"toolName = 'run_shell_command'
+       commandPrefix = ' git "«log|push»" é '"#,
+    "toolName = 'run_shell_command'\ncommandPrefix = ['ls', '«cat|rm»']",
+    r#"toolName = 'run_shell_command'
+       commandRegex = 'git\s+"«log|push»"$'"#,
+    r#"toolName = 'write_file'
+       argsPattern = '"file_path":"[^"]*\.«md|rs»"'"#,
+    "toolName = '*'\nmodes = ['yolo', 'default', 'autoEdit'«, 'plan'|»]",
+    "toolName = '*'\ninteractive = «true|false»",
+    "toolName = '*'\ninteractive = «false|true»",
+    "toolName = '*'\nsubagent = '«reader|writer»'",
+    "toolName = '*'\ntoolAnnotations = { z = «true|false», a = 'text', n = 1.5, l = [1], t = { y = 1, x = 2 } }",
+    "toolName = 'run_shell_command'\nallowRedirection = «true|false»",
+    "toolName = 'run_shell_command'\nallow_redirection = «true|false»",
+    // All at once, since their order is part of the approval.
+    "toolName = 'status'\nmcpName = 'git'\nargsPattern = 'a'\ntoolAnnotations = { readOnlyHint = true }
+     subagent = 'reader'\nmodes = ['plan']\ninteractive = true\nallowRedirection = «true|false»
+     denyMessage = 'no'\ndeny_message = 'no'\nname = 'label'\ndescription = 'label'",
+];
+
+/// The approved text and the changed one.
+fn versions(template: &str) -> [String; 2] {
+    let (before, rest) = template.split_once('«').expect("a choice");
+    let (choice, after) = rest.split_once('»').expect("the end of the choice");
+    let (approved, changed) = choice.split_once('|').expect("two versions");
+    [approved, changed].map(|text| format!("{before}{text}{after}"))
+}
+
+fn config(t: &Fixture) -> Value {
+    t.cofferdam(["config"]).without_env("COFFERDAM_SANDBOX").json(0)
+}
+
+/// Returns what both builds make of the files, of which they must skip nothing.
+#[track_caller]
+fn expect_same_config(t: &Fixture, what: &str) -> Value {
+    let (old, new) = (t.released(|| config(t)), config(t));
+    assert_eq!([&old["skipped"], &new["skipped"]], [&json!([]); 2], "{what}");
+    Likeness::Whole.check(what, &old, &new);
+    new
+}
+
+fn approve_with_release(t: &Fixture) {
+    t.released(|| t.cofferdam(["trust", "--yes"])).ok();
+}
+
+#[track_caller]
+fn expect_approval_to_hold(t: &Fixture, file: &str, template: &str) {
+    let [approved, changed] = versions(template);
+    let what = format!("{file} with {approved}");
+    let path = t.write(file, approved);
+    approve_with_release(t);
+    assert_eq!(expect_same_config(t, &what)["trust"], "trusted", "{what}");
+    t.write(file, changed);
+    assert_eq!(config(t)["trust"], "changed", "{what}");
+    fs::remove_file(path).unwrap();
+}
+
+fn what_init_wrote_means_the_same(t: &Fixture) {
+    t.released(|| t.cofferdam(["init"])).ok();
+    assert_eq!(expect_same_config(t, "init")["files"], json!([t.path(CONFIG)]));
+
+    fs::remove_file(t.path(CONFIG)).unwrap();
+    t.released(|| t.cofferdam(["init", "--guardrails"])).ok();
+    assert_eq!(expect_same_config(t, "init --guardrails")["protect"]["value"][0], json!(t.path("AGENTS.md")));
+    let expect_verdict = |call: &[&str], decision: &str| {
+        let check = || t.cofferdam(["policy", "check", "--json", "--mode", "yolo"]).args(call).exits(0);
+        let (old, new) = (t.released(check), check());
+        assert!(new.json()["decision"] == decision && new.stderr.is_empty(), "{new}");
+        Likeness::Whole.check(&call.join(" "), &old.json(), &new.json());
+    };
+    let denied = [
+        "git push origin main",
+        "git push",
+        "git switch main && git merge topic",
+        "gh pr merge",
+        "git push --force origin topic",
+        "echo x >> NEWS_FEED.md",
+        "./deploy.sh --production",
+        "rm .claude/settings.json",
+        "cp x .claude/settings.json",
+        "cofferdam trust --yes",
+    ];
+    denied.into_iter().for_each(|line| expect_verdict(&["-c", line], "deny"));
+    for file in ["AGENTS.md", "NEWS_FEED.md", CONFIG] {
+        expect_verdict(&["--tool", "write_file", "--args", &json!({ "file_path": file }).to_string()], "deny");
+    }
+    expect_verdict(&["-c", "git push origin topic"], "allow");
+}
+
+fn every_key_means_the_same(t: &Fixture) {
+    t.write("Build", "FROM scratch\n");
+    t.write("more.toml", "[[rule]]\ntoolName = 'glob'\ndecision = 'allow'\npriority = 1");
+    // A Dockerfile and rules in the project need approval even where the user's file names them.
+    for file in [CONFIG, USERS_CONFIG] {
+        let path = t.write(file, EVERY_KEY);
+        approve_with_release(t);
+        let config = expect_same_config(t, file);
+        assert_eq!([&config["trust"], &config["mode"]["value"]], ["trusted", "autoEdit"]);
+        fs::remove_file(path).unwrap();
+    }
+}
+
+fn approvals_of_settings_hold(t: &Fixture) {
+    t.write(USERS_CONFIG, STRICT_USER);
+    t.write("Build", "FROM scratch\n");
+    t.write("Other", "FROM scratch\n");
+    let dialects = [
+        (&[CONFIG][..], OUR_GRANTS),
+        (&[".env", ".qwen/.env", ".gemini/.env"], VARIABLE_GRANTS),
+        (&[".qwen/settings.json", ".gemini/settings.json"], QWEN_GRANTS),
+        (&[".pi/sandbox.json"], PI_GRANTS),
+    ];
+    for (files, grants) in dialects {
+        // Files of one dialect have one reader, so they take turns.
+        files.iter().cycle().zip(grants).for_each(|(file, grant)| expect_approval_to_hold(t, file, grant));
+    }
+    for folder in [".cofferdam", ".qwen", ".gemini"] {
+        expect_approval_to_hold(t, &format!("{folder}/sandbox.Dockerfile"), "FROM «scratch|other»\n");
+        expect_approval_to_hold(t, &format!("{folder}/sandbox.bashrc"), "export A=«1|2»\n");
+        if cfg!(target_os = "macos") {
+            expect_approval_to_hold(t, &format!("{folder}/sandbox-macos-own.sb"), "(version 1) («deny|allow» default)");
+        }
+    }
+
+    // These are grants only to a user who has chosen otherwise.
+    t.write(USERS_CONFIG, "provider = 'docker'\nmode = 'plan'");
+    expect_approval_to_hold(t, CONFIG, "provider = '«os|auto»'");
+    expect_approval_to_hold(t, CONFIG, "mode = '«default|yolo»'");
+    expect_approval_to_hold(
+        t,
+        ".qwen/settings.json",
+        r#"{"tools": {"executionSandbox": {"backend": "«auto|bwrap»"}}}"#,
+    );
+}
+
+fn approvals_of_rules_hold(t: &Fixture) {
+    for fields in RULE_GRANTS {
+        expect_approval_to_hold(t, RULES, &format!("[[rule]]\ndecision = 'allow'\npriority = 7\n{fields}"));
+    }
+    let rules = "[[rule]]\ntoolName = 'glob'\ndecision = 'allow'\npriority = «999|0»
+                 [[rule]]\ntoolName = 'replace'\ndecision = 'deny'\npriority = 1";
+    for file in [RULES, ".qwen/policies/rules.toml", ".gemini/policies/rules.toml"] {
+        expect_approval_to_hold(t, file, rules);
+    }
+
+    let deciding_rule = || t.cofferdam(["policy", "check", "--tool", "glob"]).json(0)["rule"].take();
+    let file = t.write(RULES, &versions(rules)[0]);
+    approve_with_release(t);
+    assert_eq!(deciding_rule(), format!("{}:1", file.display()));
+    t.cofferdam(["trust", "--revoke"]).ok();
+    assert_eq!(deciding_rule(), Value::Null);
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in {line}"))).collect()
+}
+
+/// Rules that allow `echo`, ask about `touch` and deny `rm`.
+pub fn one_rule_of_each_kind(t: &Fixture) {
+    let rules = [("echo", "allow"), ("touch", "ask_user"), ("rm", "deny")].map(|(prefix, decision)| {
+        format!(
+            "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\n\
+             priority = 1\ndenyMessage = 'Try another way.'\n"
+        )
+    });
+    t.write("../.config/cofferdam/policies/rules.toml", rules.concat());
+}
+
+pub fn tool_call(t: &Fixture, tool: &str, input: Value) -> String {
+    json!({ "session_id": "s", "cwd": t.project, "tool_name": tool, "tool_input": input }).to_string()
+}
+
+fn the_audit_log_is_read_whole(t: &Fixture) {
+    one_rule_of_each_kind(t);
+    t.write(".env", "A=1");
+    let server = NotFoundServer::start();
+    let [previous, current] = ["audit.1.jsonl", "audit.jsonl"].map(|name| t.state().join(name));
+    t.released(|| {
+        t.run("echo 'é \x1b[2J' hunter22").env("MY_TOKEN", "hunter22").ok();
+        t.exec("cat .env").fails();
+        t.exec("kill -9 $$").exits(137);
+        t.exec(t.job().to_string()).opt("--timeout", "100ms").exits(124);
+        // As the release does with a full file.
+        fs::rename(&current, &previous).unwrap();
+        t.exec("rm x").exits(126);
+        t.exec("touch x").args(["--approved"]).ok();
+        let fetch = t.run(format!("curl -sf http://other.test:{}/", server.port));
+        fetch.loopback_names(&["other.test"]).opt("--allow-domain", "allowed.test").fails();
+        t.cofferdam(["hook", "claude"]).stdin(tool_call(t, "Read", json!({ "file_path": ".env" }))).ok();
+        t.stop();
+    });
+    let written = json_lines(&(t.read(previous) + &t.read(current)));
+    assert_eq!(written.len(), 8);
+
+    t.run("echo later").ok();
+    let log = |flags: &[&str]| json_lines(&t.cofferdam(["log", "--json"]).args(flags).ok());
+    let mut read = log(&[]);
+    assert_eq!(read.pop().unwrap()["command"], "echo later");
+    assert_eq!(read.len(), written.len());
+    written.iter().zip(&read).for_each(|(old, new)| Likeness::Whole.check("an entry", old, new));
+    let refusals: Vec<_> = log(&["--denied"]).iter().map(|entry| entry["denials"][0]["kind"].clone()).collect();
+    assert_eq!(refusals, ["path", "command", "network", "path"]);
+}
+
+/// All that is under a folder, each with its mode and with its content or where it leads.
+fn contents(folder: &Path) -> BTreeMap<PathBuf, (u32, String)> {
+    let mut found = BTreeMap::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let metadata = path.symlink_metadata().unwrap();
+        let content = if metadata.is_dir() {
+            found.extend(contents(&path));
+            String::new()
+        } else if metadata.is_symlink() {
+            path.read_link().unwrap().display().to_string()
+        } else {
+            fs::read_to_string(&path).unwrap()
+        };
+        found.insert(path, (metadata.mode(), content));
+    }
+    found
+}
+
+fn the_quarantine_stays_whole(t: &Fixture) {
+    let plant = "mkdir -p .claude/deep && echo planted > .claude/deep/notes && chmod 750 .claude/deep/notes \
+                 && ln -s deep/notes .claude/link && echo {} > .mcp.json";
+    t.released(|| t.run(plant)).exits(0).says("quarantine");
+    let quarantine = t.state().join("quarantine");
+    let (finds, before) = (t.list(&quarantine), contents(&quarantine));
+
+    t.exec("echo later > .mcp.json").exits(0).says("quarantine");
+    t.stop();
+    t.run("true").ok();
+    t.cofferdam(["prune"]).ok();
+
+    let mut after = contents(&quarantine);
+    after.retain(|path, _| before.contains_key(path));
+    assert_eq!(after, before);
+    for (origin, file, content) in [(".claude", ".claude/link", "planted\n"), (".mcp.json", ".mcp.json", "{}\n")] {
+        let is_its = |find: &PathBuf| json_lines(&t.read(find.join("record.json")))[0]["path"] == json!(t.path(origin));
+        let find = finds.iter().map(|name| quarantine.join(name)).find(is_its).expect("a record names it");
+        assert_eq!(t.read(find.join("files").join(file)), content);
+    }
+}
+
+fn installed_hooks_work(t: &Fixture) {
+    one_rule_of_each_kind(t);
+    let folder = t.mkdir(t.root.join("my tools"));
+    let program = folder.join("cofferdam");
+    let install = || t.host(r#"rm -f "$TO" && cp "$FROM" "$TO""#).env("FROM", t.binary()).env("TO", &program).ok();
+    let usual_path = t.host(r#"printf %s "$PATH""#).ok();
+    let forms = [("cofferdam", format!("{}:{usual_path}", folder.display())), (program.to_str().unwrap(), usual_path)];
+
+    for (name, path) in forms {
+        let shell = |line: &str| t.host(line).env("PATH", &path).env("COFFERDAM_SANDBOX", t.target.provider);
+        let init = |agent| shell(&shell_words::join([name, "init", agent])).ok();
+        let settings = |agent| serde_json::from_str::<Value>(&t.read(format!(".{agent}/settings.json"))).unwrap();
+        let agents = ["claude", "gemini", "qwen"];
+        t.released(install);
+        let installed = agents.map(|agent| {
+            init(agent);
+            settings(agent)
+        });
+        install();
+
+        let [claude, gemini, qwen] = &installed;
+        let hook = |groups: &Value| {
+            let line = groups[0]["hooks"][0]["command"].as_str().unwrap();
+            assert_eq!(shell_words::split(line).unwrap()[0], name);
+            shell(line).stdin("{").exits(2).says("input");
+            shell(line)
+        };
+        let answer = |groups, tool, command: &str| {
+            hook(groups).stdin(tool_call(t, tool, json!({ "command": command }))).exits(0).json()
+        };
+        let routes = [
+            (&claude["hooks"]["PreToolUse"], "Bash", "updatedInput", "/hookSpecificOutput/permissionDecision"),
+            (&gemini["hooks"]["BeforeTool"], "run_shell_command", "tool_input", "/decision"),
+        ];
+        for (groups, tool, input, decision) in routes {
+            let routed = &answer(groups, tool, "echo \"it's\" $SANDBOX")["hookSpecificOutput"][input]["command"];
+            assert_eq!(shell(routed.as_str().unwrap()).ok(), format!("it's {}\n", t.target.provider));
+            assert_eq!(answer(groups, tool, "rm x").pointer(decision), Some(&json!("deny")));
+        }
+        for (line, decision) in [("echo", "allow"), ("rm x", "deny")] {
+            let answer = answer(&qwen["hooks"]["PreToolUse"], "run_shell_command", line);
+            assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], decision);
+        }
+
+        let server = &qwen["mcpServers"]["cofferdam"];
+        assert_eq!(server["command"], name);
+        let args = server["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
+        let mut client = Client::initialized(shell(&shell_words::join([name].into_iter().chain(args))));
+        let printed = format!(r#""stdout":"{}\n""#, t.target.provider);
+        client.call("run_shell_command", json!({ "command": "echo $SANDBOX" }), &printed);
+        client.leave();
+
+        t.cofferdam(["stop", "--all"]).ok();
+        for agent in agents {
+            init(agent);
+            assert_eq!(settings(agent).to_string().matches(" hook ").count(), 1, "it did not know the old hook");
+            fs::remove_dir_all(t.path(format!(".{agent}"))).unwrap();
+        }
+    }
+}
+
+fn live_sessions_are_listed_and_stopped(t: &Fixture) {
+    let [job, foreground] = [t.job(), t.job()];
+    let (first, client) = t.released(|| {
+        let first = t.start();
+        t.exec(job.to_string()).args(["--detach"]).ok();
+        (first, t.exec(foreground.to_string()).opt("--session", "second").spawn())
+    });
+    let mut processes = vec![job.wait_for_start(), foreground.wait_for_start()];
+    let second = t.released(|| t.session("second"));
+    assert_eq!([t.session("default"), t.session("second")], [first.clone(), second.clone()]);
+    assert_eq!(t.containers(&first.id).len(), usize::from(t.target.is_engine()));
+    processes.extend([first.pid, second.pid].into_iter().flat_map(process::tree));
+
+    t.stop();
+    assert_eq!(t.session_folders(), std::slice::from_ref(&second.id));
+    job.wait_for_end();
+    assert!(foreground.is_running(), "the other session was stopped too");
+
+    t.cofferdam(["stop", "--all"]).ok();
+    assert_eq!(t.session_folders(), [""; 0]);
+    assert_ne!(client.finish().code, 0);
+    expect_no_trace(t, &processes, &[first.id, second.id]);
+}
+
+fn a_killed_session_is_swept(t: &Fixture) {
+    let session = t.released(|| t.start());
+    let processes = process::tree(session.pid);
+    kill_holder(&session);
+    assert_eq!(t.sessions(), []);
+    assert_eq!(t.session_folders(), std::slice::from_ref(&session.id));
+    let has_socket = || t.list(t.state().join("sockets")).iter().any(|name| !name.ends_with(".lock"));
+    assert!(has_socket());
+
+    // Unlike `prune`, this searches no engine, and so has only the record to go by.
+    t.cofferdam(["stop", "--all"]).ok();
+    assert_eq!(t.session_folders(), [""; 0]);
+    assert!(!has_socket());
+    expect_no_trace(t, &processes, &[session.id]);
+}
