@@ -24,18 +24,22 @@ compile_error!("Cofferdam runs on Linux and macOS. On Windows, use it inside WSL
 mod agent;
 mod audit;
 mod boundary;
-mod configuration;
+mod command;
 mod egress;
 mod error;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod holder;
 mod image;
+mod inspect;
 mod notice;
 mod outcome;
+mod project;
 mod protocol;
 mod provider;
 mod rules;
+mod sandbox;
 mod session;
 mod settings;
 mod state;
@@ -44,20 +48,22 @@ mod wire;
 pub use agent::{Agent, HookCall};
 pub use audit::{AuditLog, LogEntry};
 pub use boundary::{Access, Explanation};
-pub use configuration::{Configuration, Grant, Setting};
+pub use command::Command;
+pub use command::execution::{Controller, Event, Execution, Stdin, Stream};
+pub use command::jobs::{Activity, JobInfo, JobOutput, Jobs};
 pub use error::{Error, ErrorKind, Result};
+pub use holder::{Holder, NamedSession};
+pub use inspect::{Configuration, Grant, Setting, explain_host, explain_path};
 pub use notice::{Notice, NoticeKind, Progress};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use protocol::{Signal, TerminalSize, Usage};
 pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};
-pub use session::{
-    Activity, BuildOptions, Command, Controller, Event, Execution, Holder, JobInfo, JobOutput, Jobs, NamedSession,
-    Pruned, Session, SessionInfo, Stdin, Stream, build, explain_host, explain_path, prune, sweep,
-};
+pub use session::{BuildOptions, Pruned, Session, build, prune, sweep};
 pub use settings::{
     Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, McpProfile, McpServer, Memory, Mode,
     Network, ProviderChoice, ProviderKind, Publication, Skipped, Trust, User, parse_duration,
 };
+pub use state::folder::SessionInfo;
 
 /// None of our critical sections leaves its data half changed, so poisoning tells nothing.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -13,8 +13,7 @@ use crate::files::digest;
 use crate::outcome::Denial;
 use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict};
 use crate::session;
-use crate::settings::Mode;
-use crate::settings::{GlobalSandboxOptions, Settings};
+use crate::settings::{GlobalSandboxOptions, Mode, Settings};
 use crate::state::State;
 
 /// What an agent has sent its hook.
@@ -139,7 +138,7 @@ impl HookCall {
     }
 
     fn path_denial(&self, file_use: FileUse, settings: &Settings) -> Result<Option<Denial>> {
-        let (input, boundary) = (Value::Object(self.input.tool_input.clone()), session::preview(settings)?);
+        let (input, boundary) = (Value::Object(self.input.tool_input.clone()), crate::inspect::preview(settings)?);
         let cwd = self.cwd().unwrap_or(&settings.workspace);
         let denial = |path| tools::denial(&tools::locate(path, cwd, &boundary.home), file_use, &boundary).transpose();
         tools::paths(&input).into_iter().find_map(denial).transpose()

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::boundary::{Access, Boundary, Exposure, Place};
+use crate::boundary::{Access, Boundary, Exposure, PrivateFolder};
 use crate::error::Result;
 use crate::outcome::{Denial, DenialKind};
 
@@ -61,8 +61,10 @@ pub(super) fn denial(path: &Path, file_use: FileUse, boundary: &Boundary) -> Res
     let (real, found) = (boundary.real_path(path)?, boundary.explain(path)?);
     let is_permitted = match boundary.rules.exposure(&real) {
         _ if found.access == Access::ReadWrite => true,
-        Exposure::Private(Place::Tmp) => true,
-        Exposure::Private(Place::Home) => AGENTS_OWN.iter().any(|folder| real.starts_with(boundary.home.join(folder))),
+        Exposure::Private(PrivateFolder::Tmp) => true,
+        Exposure::Private(PrivateFolder::Home) => {
+            AGENTS_OWN.iter().any(|folder| real.starts_with(boundary.home.join(folder)))
+        }
         exposure => exposure.shows_host() && file_use == FileUse::Read,
     };
     let (rule, remedy) = (format!("{} ({})", found.rule, found.origin), found.remedy.unwrap_or_default());

@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::path::closed_above;
+use super::path::{self, closed_above};
 use super::plan::Alias;
-use super::rules::{Effect, Exposure, Place, Rule, Rules};
+use super::rules::{Effect, Exposure, PathRules, PrivateFolder, Rule};
 use super::toolchains::{self, Overlays};
-use super::{Boundary, Identity, Provenance, RootPowers, SUPPORT, Seed, Surroundings, Tools, Watch};
-use super::{denials, git, grants, path, survey, system};
+use super::{
+    Boundary, Identity, Provenance, RootPowers, SUPPORT, Seed, Surroundings, Tools, Watch, denials, git, grants,
+    survey, system,
+};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::protocol::Environment;
@@ -25,7 +27,7 @@ pub(super) struct Draft<'a> {
     /// What `HOME` is for commands.
     pub(super) home_inside: PathBuf,
     pub(super) has_mounts: bool,
-    pub(super) rules: Rules,
+    pub(super) rules: PathRules,
     /// Links that lead to protected paths, each with its text. No mount can hold a link in place.
     pub(super) links: Vec<(PathBuf, PathBuf)>,
     /// What the walk has matched, under the names that it found.
@@ -184,12 +186,14 @@ impl<'a> Draft<'a> {
 
     fn make_private(&mut self, home: &path::Resolved, identity: &Identity) -> Result<()> {
         let tmp = path::resolve(Path::new("/tmp"))?;
-        self.rules
-            .add(&tmp.real, Rule::default(Effect::Replace(Place::Tmp), "it is replaced by the session's own /tmp"));
+        self.rules.add(
+            &tmp.real,
+            Rule::default(Effect::Replace(PrivateFolder::Tmp), "it is replaced by the session's own /tmp"),
+        );
         if home.real != tmp.real {
             self.rules.add(
                 &home.real,
-                Rule::default(Effect::Replace(Place::Home), "it is replaced by the session's own home"),
+                Rule::default(Effect::Replace(PrivateFolder::Home), "it is replaced by the session's own home"),
             );
         }
         self.alias(&home.name, &home.real);

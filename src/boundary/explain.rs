@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::rules::{Effect, Exposure, Rank, Verdict};
+use super::rules::{Decided, Effect, Exposure, Rank};
 use super::{Boundary, Tools, path};
 use crate::error::Result;
 use crate::settings::Origin;
@@ -46,8 +46,8 @@ impl Boundary {
     /// `path` is absolute, and may be a name that only the sandbox has, such as `/workspace/x`.
     pub(crate) fn explain(&self, path: &Path) -> Result<Explanation> {
         let real = self.real_path(path)?;
-        let verdict = self.rules.decide(&real);
-        let (rule, origin) = match verdict.cause {
+        let decided = self.rules.decide(&real);
+        let (rule, origin) = match decided.cause {
             _ if self.tools == Tools::Unconfined => ("there is no sandbox".to_owned(), &Origin::Default),
             Some((at, rule)) if at == real => (rule.name.to_string(), &rule.origin),
             Some((at, rule)) => {
@@ -55,16 +55,16 @@ impl Boundary {
             }
             None => ("it is outside the project, and no option allows it".to_owned(), &Origin::Default),
         };
-        let access = match verdict.exposure {
+        let access = match decided.exposure {
             _ if self.tools == Tools::Unconfined => Access::ReadWrite,
             Exposure::Write => Access::ReadWrite,
             Exposure::Read | Exposure::Cache => Access::ReadOnly,
-            Exposure::Private(_) if verdict.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {
+            Exposure::Private(_) if decided.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {
                 Access::Private
             }
             Exposure::Private(_) | Exposure::Hidden => Access::Forbidden,
         };
-        let remedy = (access != Access::ReadWrite).then(|| self.remedy(&real, verdict));
+        let remedy = (access != Access::ReadWrite).then(|| self.remedy(&real, decided));
         Ok(Explanation { target: real.display().to_string(), access, rule, origin: origin.to_string(), remedy })
     }
 
@@ -73,8 +73,8 @@ impl Boundary {
         Ok(path::resolve(renamed.as_deref().filter(|_| !path.starts_with(&self.workspace)).unwrap_or(path))?.real)
     }
 
-    fn remedy(&self, real: &Path, verdict: Verdict<'_>) -> String {
-        match verdict.cause {
+    fn remedy(&self, real: &Path, decided: Decided<'_>) -> String {
+        match decided.cause {
             Some((_, rule)) if rule.rank == Rank::Fixed => "none: no option exposes it".to_owned(),
             Some((at, rule))
                 if rule.rank == Rank::Chosen && matches!(rule.effect, Effect::Forbid | Effect::Protect) =>
@@ -84,7 +84,7 @@ impl Boundary {
             cause => {
                 // Only what exists can be granted, though a default can be lifted from what does not.
                 let can_be_named = |step: &&Path| step.exists() || cause.is_some_and(|(at, _)| at == *step);
-                let is_writable = verdict.exposure.shows_host();
+                let is_writable = decided.exposure.shows_host();
                 let named = real.ancestors().find(can_be_named).filter(|_| is_writable).unwrap_or(real);
                 format!("--allow-{} {}", if is_writable { "write" } else { "read" }, self.shown(named))
             }

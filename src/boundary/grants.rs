@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::path::{self, Resolved};
 use super::patterns::Pattern;
-use super::rules::{Effect, Rank, Rule, Rules};
+use super::rules::{Effect, PathRules, Rank, Rule};
 use super::survey::{Matchers, survey};
 use super::{Draft, git};
 use crate::error::{Error, Result};
@@ -66,7 +66,7 @@ fn relocate(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) ->
 fn expand(rule: &PathRule) -> Result<Vec<PathBuf>> {
     let Some(glob) = &rule.glob else { return Ok(vec![rule.path.clone()]) };
     let pattern = Pattern::compile(rule, glob)?;
-    let (base, mut in_view) = (pattern.base.clone(), Rules::default());
+    let (base, mut in_view) = (pattern.base.clone(), PathRules::default());
     in_view.add(&base, Rule::chosen(rule));
     let found = survey(&base, &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() })?.denied;
     Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::plan::{self, Backing, FileKind, Plan};
-use super::rules::Place;
+use super::rules::PrivateFolder;
 use super::{Accounts, Boundary, Tools, system};
 use crate::protocol::Probe;
 use crate::protocol::launch::{Mount, MountKind};
@@ -137,8 +137,8 @@ impl Layout {
                 self.probes.extend(inode.map(|inode| Probe { path: target.into(), inode }));
                 (source.clone(), *kind)
             }
-            Backing::Private(Place::Home) => (places.home.clone(), MountKind::ReadWrite),
-            Backing::Private(Place::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
+            Backing::Private(PrivateFolder::Home) => (places.home.clone(), MountKind::ReadWrite),
+            Backing::Private(PrivateFolder::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
             Backing::Cover(FileKind::Other) => (places.support.join(COVER), MountKind::ReadOnly),
             Backing::Cover(FileKind::Folder) => {
                 // A grant further down must be reachable, though nothing can be listed on the way.

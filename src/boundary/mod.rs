@@ -1,6 +1,6 @@
 //! The boundary: plain data that says what a sandbox has and lacks, whichever provider makes it.
 //!
-//! Settings and defaults become [`Rules`]; the rules become mounts. All path logic lives here.
+//! Settings and defaults become [`PathRules`]; the rules become mounts. All path logic lives here.
 
 mod denials;
 mod draft;
@@ -32,7 +32,7 @@ pub(crate) use layout::{Layout, Places, SUPPORT, Scaffold};
 pub(crate) use network::Relay;
 use plan::Alias;
 pub(crate) use provenance::Provenance;
-pub(crate) use rules::{Exposure, Place, Rules};
+pub(crate) use rules::{Exposure, PathRules, PrivateFolder};
 pub(crate) use watch::{Intrusion, Repair, Suspect, Watch};
 
 use crate::notice::Notice;
@@ -115,7 +115,7 @@ pub(crate) struct Boundary {
     pub(crate) limits: Limits,
     pub(crate) run_flags: RunFlags,
     pub(crate) seatbelt: Option<seatbelt::Profile>,
-    pub(crate) rules: Rules,
+    pub(crate) rules: PathRules,
     pub(crate) seeds: Vec<Seed>,
     pub(crate) notices: Vec<Notice>,
     provider: ProviderKind,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::path::rebase;
-use super::rules::{Exposure, Place, Rules};
+use super::rules::{Exposure, PathRules, PrivateFolder};
 use crate::protocol::launch::MountKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub(crate) enum FileKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Backing {
     Host(PathBuf, MountKind),
-    Private(Place),
+    Private(PrivateFolder),
     /// Something that cannot be opened.
     Cover(FileKind),
 }
@@ -34,7 +34,7 @@ pub(crate) struct Alias {
 
 /// `kind_of` says what the host has at a path. A missing path never gets a mount: making its mount
 /// point would leave a file behind.
-pub(crate) fn plan(rules: &Rules, aliases: &[Alias], kind_of: impl Fn(&Path) -> Option<FileKind>) -> Plan {
+pub(crate) fn plan(rules: &PathRules, aliases: &[Alias], kind_of: impl Fn(&Path) -> Option<FileKind>) -> Plan {
     let mut plan = Plan::new();
     for path in rules.paths() {
         let outer = enclosing(&plan, path).and_then(|(at, backing)| match backing {
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn denials_are_mounted_with_their_parents_pinned_under_every_name() {
         let rules = rules(&[
-            ("/home/u", Replace(Place::Home), Default),
+            ("/home/u", Replace(PrivateFolder::Home), Default),
             ("/home/u/.ssh", Forbid, Default),
             ("/home/u/p", Write, Chosen),
             ("/home/u/p/.env", Forbid, Default),
@@ -123,7 +123,7 @@ mod tests {
         ]);
         let alias = Alias { name: "/workspace".into(), real: "/home/u/p".into() };
         let expected = Plan::from([
-            ("/home/u".into(), Backing::Private(Place::Home)),
+            ("/home/u".into(), Backing::Private(PrivateFolder::Home)),
             host("/home/u/p", "/home/u/p", ReadWrite),
             ("/home/u/p/.env".into(), Backing::Cover(FileKind::Other)),
             host("/home/u/p/.git", "/home/u/p/.git", ReadWrite),

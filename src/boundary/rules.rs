@@ -11,7 +11,7 @@ use crate::settings::{Origin, PathEffect, PathRule};
 pub(crate) enum Exposure {
     Hidden,
     /// The session's own folder stands in its place.
-    Private(Place),
+    Private(PrivateFolder),
     Read,
     /// The host's content, with writes that stay in the sandbox.
     Cache,
@@ -25,7 +25,7 @@ impl Exposure {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Place {
+pub(crate) enum PrivateFolder {
     Home,
     Tmp,
 }
@@ -38,7 +38,7 @@ pub(crate) enum Effect {
     Write,
     Protect,
     Forbid,
-    Replace(Place),
+    Replace(PrivateFolder),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,7 +88,7 @@ impl Rule {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Verdict<'a> {
+pub(crate) struct Decided<'a> {
     pub(crate) exposure: Exposure,
     /// The rule that decided, and the path that it is on. None where no rule reaches.
     pub(crate) cause: Option<(&'a Path, &'a Rule)>,
@@ -96,9 +96,9 @@ pub(crate) struct Verdict<'a> {
 
 /// Rules by resolved path.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Rules(BTreeMap<PathBuf, Vec<Rule>>);
+pub(crate) struct PathRules(BTreeMap<PathBuf, Vec<Rule>>);
 
-impl Rules {
+impl PathRules {
     pub(crate) fn add(&mut self, path: impl Into<PathBuf>, rule: Rule) {
         let rules = self.0.entry(path.into()).or_default();
         let order = |rule: &Rule| (rule.rank, rule.effect);
@@ -127,15 +127,15 @@ impl Rules {
     }
 
     /// Applies the rules from the root down, so that the nearest one has the last word.
-    pub(crate) fn decide(&self, path: &Path) -> Verdict<'_> {
-        let mut verdict = Verdict { exposure: Exposure::Hidden, cause: None };
+    pub(crate) fn decide(&self, path: &Path) -> Decided<'_> {
+        let mut decided = Decided { exposure: Exposure::Hidden, cause: None };
         let mut protector = None;
         let above: Vec<_> = path.ancestors().filter_map(|folder| self.0.get_key_value(folder)).collect();
         for (at, rule) in above.into_iter().rev().flat_map(|(at, rules)| rules.iter().map(move |rule| (at, rule))) {
             let cause = Some((at.as_path(), rule));
-            let exposure = match (rule.effect, verdict.exposure) {
+            let exposure = match (rule.effect, decided.exposure) {
                 (Effect::Forbid, _) if rule.rank > Rank::Default => {
-                    return Verdict { exposure: Exposure::Hidden, cause };
+                    return Decided { exposure: Exposure::Hidden, cause };
                 }
                 (Effect::Protect, _) if rule.rank > Rank::Default => {
                     protector = cause;
@@ -150,13 +150,13 @@ impl Rules {
                 // A grant never takes away, and there is nothing to protect where nothing can be written.
                 (Effect::Read | Effect::Cache | Effect::Protect, _) => continue,
             };
-            verdict = Verdict { exposure, cause };
+            decided = Decided { exposure, cause };
         }
-        match verdict.exposure {
+        match decided.exposure {
             Exposure::Write | Exposure::Cache | Exposure::Read if protector.is_some() => {
-                Verdict { exposure: Exposure::Read, cause: protector }
+                Decided { exposure: Exposure::Read, cause: protector }
             }
-            _ => verdict,
+            _ => decided,
         }
     }
 
@@ -172,8 +172,8 @@ pub(super) mod tests {
 
     use super::*;
 
-    pub(crate) fn rules(list: &[(&str, Effect, Rank)]) -> Rules {
-        let mut rules = Rules::default();
+    pub(crate) fn rules(list: &[(&str, Effect, Rank)]) -> PathRules {
+        let mut rules = PathRules::default();
         list.iter().for_each(|&(path, effect, rank)| rules.add(path, Rule::default(effect, "test").ranked(rank)));
         rules
     }

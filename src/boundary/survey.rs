@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 
 use super::patterns::{IgnoreFile, Pattern};
-use super::rules::{Effect, Rule, Rules};
+use super::rules::{Effect, PathRules, Rule};
 use crate::error::{Error, Result};
 
 /// `.env` files are looked for this deep: `a/b/.env` is found.
@@ -57,35 +57,35 @@ impl Matchers {
     pub(super) fn rule_for(&self, path: &Path, kind: FileType) -> Option<Rule> {
         let matching = self.patterns.iter().filter(|pattern| pattern.matches(path));
         let by_pattern = matching.map(|pattern| Rule::chosen(&pattern.rule));
-        let verdict = |file: &IgnoreFile| {
-            let verdict =
+        let decided = |file: &IgnoreFile| {
+            let decided =
                 Some(file).filter(|file| path.starts_with(file.matcher.path()))?.matcher.matched(path, kind.is_dir());
             let rule = || Rule {
                 origin: file.origin.clone(),
                 ..Rule::default(Effect::Forbid, "it is listed in an ignore file")
             };
-            (!verdict.is_none()).then(|| verdict.is_ignore().then(rule))
+            (!decided.is_none()).then(|| decided.is_ignore().then(rule))
         };
-        let by_git = self.gitignores.iter().flatten().rev().find_map(verdict).flatten();
+        let by_git = self.gitignores.iter().flatten().rev().find_map(decided).flatten();
         let by_list =
-            self.ignore_files.iter().filter_map(verdict).flatten().chain(by_git).filter(|_| !path.ends_with(".git"));
+            self.ignore_files.iter().filter_map(decided).flatten().chain(by_git).filter(|_| !path.ends_with(".git"));
         by_pattern.chain(by_list).max_by_key(|rule| (rule.effect, rule.rank))
     }
 }
 
 struct Walk<'a> {
     workspace: &'a Path,
-    rules: &'a Rules,
+    rules: &'a PathRules,
     matchers: Matchers,
     findings: Findings,
     entries_left: usize,
 }
 
-pub(super) fn survey(workspace: &Path, rules: &Rules, matchers: &Matchers) -> Result<Findings> {
+pub(super) fn survey(workspace: &Path, rules: &PathRules, matchers: &Matchers) -> Result<Findings> {
     survey_within(workspace, rules, matchers, MAX_ENTRIES)
 }
 
-fn survey_within(workspace: &Path, rules: &Rules, matchers: &Matchers, entries: usize) -> Result<Findings> {
+fn survey_within(workspace: &Path, rules: &PathRules, matchers: &Matchers, entries: usize) -> Result<Findings> {
     let mut roots: Vec<_> = matchers.patterns.iter().map(|pattern| pattern.base.as_path()).chain([workspace]).collect();
     roots.sort();
     roots.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -181,7 +181,7 @@ mod tests {
         for name in [".env", ".env.example", "a", "b"] {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
-        let walk = |bound| survey_within(folder.path(), &Rules::default(), &Matchers::default(), bound);
+        let walk = |bound| survey_within(folder.path(), &PathRules::default(), &Matchers::default(), bound);
         assert_eq!(walk(5).unwrap().env_files, [folder.path().join(".env")]);
         assert!(walk(3).unwrap_err().to_string().contains("bound of 3"));
     }

@@ -39,7 +39,7 @@ const BESIDE_BIN: [&str; 6] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg
 #[derive(Clone, Copy)]
 pub(super) struct Overlays(pub(super) Option<u32>);
 
-struct Tools<'a, 'b> {
+struct Toolchains<'a, 'b> {
     draft: &'a mut Draft<'b>,
     home: &'a Path,
     overlays: Overlays,
@@ -47,7 +47,7 @@ struct Tools<'a, 'b> {
 
 pub(super) fn grant(draft: &mut Draft<'_>, home: &Path, overlays: Overlays) {
     let host = &draft.settings.host;
-    let mut tools = Tools { draft, home, overlays };
+    let mut tools = Toolchains { draft, home, overlays };
     let folders = PROGRAMS.iter().filter_map(|(variable, usual)| host.path_or_home(variable, usual));
     for folder in folders.chain(PREFIX_VARIABLES.into_iter().filter_map(|variable| host.path(variable))) {
         tools.add(&folder, Effect::Read);
@@ -63,7 +63,7 @@ pub(super) fn grant(draft: &mut Draft<'_>, home: &Path, overlays: Overlays) {
     tools.add_cargo();
 }
 
-impl Tools<'_, '_> {
+impl Toolchains<'_, '_> {
     /// Returns whether the path is now visible.
     fn add(&mut self, path: &Path, effect: Effect) -> bool {
         let Some(path) = path.exists().then(|| path::resolve(path).ok()).flatten() else { return false };

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use super::path::closed_above;
 use super::patterns::IGNORE_FILES;
 use super::provenance::{CLOCK_LAG, Provenance};
-use super::rules::{Effect, Exposure, Rank, Rules};
+use super::rules::{Effect, Exposure, PathRules, Rank};
 use super::survey::{Matchers, is_env_file};
 use super::{Draft, git};
 use crate::files::Stamp;
@@ -102,7 +102,7 @@ impl Watch {
         }
     }
 
-    pub(crate) fn look(&mut self, suspect: Suspect, rules: &Rules, provenance: &Provenance) -> Changes {
+    pub(crate) fn look(&mut self, suspect: Suspect, rules: &PathRules, provenance: &Provenance) -> Changes {
         let mut look =
             Look { suspect, rules, provenance, workspace: &self.workspace.clone(), changes: Changes::default() };
         if self.workspace.as_os_str().is_empty() {
@@ -198,7 +198,7 @@ impl Watch {
 
 struct Look<'a> {
     suspect: Suspect,
-    rules: &'a Rules,
+    rules: &'a PathRules,
     provenance: &'a Provenance,
     workspace: &'a Path,
     changes: Changes,
@@ -238,7 +238,7 @@ fn reopen_above(path: &Path) {
 }
 
 /// Whether the user has allowed writing this very control of a git folder.
-fn is_lifted(rules: &Rules, path: &Path, folder: &Path) -> bool {
+fn is_lifted(rules: &PathRules, path: &Path, folder: &Path) -> bool {
     let cause = rules.decide(path).cause;
     cause.is_some_and(|(at, rule)| {
         (rule.effect, rule.rank) == (Effect::Write, Rank::Chosen) && at != folder && at.starts_with(folder)

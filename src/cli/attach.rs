@@ -48,12 +48,12 @@ pub(super) struct How {
     #[arg(long)]
     pub(super) json: bool,
     #[arg(skip)]
-    pub(super) place: Place,
+    pub(super) runs_as: RunsAs,
 }
 
 /// Where a command runs, as far as that decides its streams.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Place {
+pub(super) enum RunsAs {
     #[default]
     Foreground,
     NamedShell,
@@ -62,7 +62,7 @@ pub(super) enum Place {
 
 impl How {
     fn has_terminal(&self) -> bool {
-        self.tty || (!self.json && self.place == Place::Foreground && terminal::is_interactive())
+        self.tty || (!self.json && self.runs_as == RunsAs::Foreground && terminal::is_interactive())
     }
 
     pub(super) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
@@ -70,7 +70,7 @@ impl How {
         let command = each(command, timeout, Command::timeout);
         if self.has_terminal() {
             command.terminal(terminal::size())
-        } else if self.place != Place::Job && is_input_null() {
+        } else if self.runs_as != RunsAs::Job && is_input_null() {
             command
         } else {
             command.piped_stdin()
@@ -100,13 +100,13 @@ impl How {
 
     /// Sees the command through, and returns the status to exit with.
     pub(super) async fn attach(&self, mut execution: Execution, signals: Signals) -> Result<u8> {
-        let verdict = signals.forward(execution.controller());
+        let end_status = signals.forward(execution.controller());
         let _raw = self.has_terminal().then(terminal::RawMode::enter);
         if let Some(stdin) = execution.stdin().filter(|_| !terminal::is_in_background()) {
             feed(stdin)?;
         }
         // Whoever told us to end must not be told that all went well.
-        let status = |outcome: &Outcome| match verdict.get() {
+        let status = |outcome: &Outcome| match end_status.get() {
             Some(&status) if outcome.exit_code == 0 || outcome.reason == Reason::Cancelled => status,
             _ => outcome.exit_code,
         };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cofferdam::Command;
 
-use super::attach::{How, Place, What};
+use super::attach::{How, RunsAs, What};
 use super::options::{Sandbox, SessionName, Workspace, each};
 use super::print;
 use super::signals::Signals;
@@ -33,7 +33,8 @@ pub(super) struct ShellArgs {
 }
 
 pub(super) async fn exec(workspace: &Workspace, Args { what, shell, detach, mut rest }: Args) -> Result<u8> {
-    rest.how.place = if detach { Place::Job } else { shell.as_ref().map_or(Place::Foreground, |_| Place::NamedShell) };
+    rest.how.runs_as =
+        if detach { RunsAs::Job } else { shell.as_ref().map_or(RunsAs::Foreground, |_| RunsAs::NamedShell) };
     let command = each(what.command(), shell.as_deref(), Command::in_shell);
     if detach { as_job(command, workspace, rest).await } else { in_session(command, workspace, rest).await }
 }

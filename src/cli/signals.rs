@@ -27,7 +27,7 @@ enum Arrival {
 pub(super) struct Signals(SelectAll<BoxStream<'static, (Arrival, u8)>>);
 
 /// The exit status for the signal that told us to end, once one has.
-pub(super) type Verdict = Arc<OnceLock<u8>>;
+pub(super) type EndStatus = Arc<OnceLock<u8>>;
 
 impl Signals {
     pub(super) fn listen() -> Result<Self> {
@@ -62,9 +62,9 @@ impl Signals {
         }
     }
 
-    pub(super) fn forward(mut self, controller: Controller) -> Verdict {
-        let verdict = Verdict::default();
-        let shared = verdict.clone();
+    pub(super) fn forward(mut self, controller: Controller) -> EndStatus {
+        let end_status = EndStatus::default();
+        let shared = end_status.clone();
         tokio::spawn(async move {
             while let Some((arrival, status)) = self.0.next().await {
                 match arrival {
@@ -82,6 +82,6 @@ impl Signals {
                 }
             }
         });
-        verdict
+        end_status
     }
 }

@@ -55,7 +55,7 @@ impl Names {
             let target = Target { host: host.clone(), port: None };
             let ruling = egress.judge.by_name(&target);
             if ruling.remedy.is_some() && question.kind == ADDRESS_RECORD && host.to_string().contains('.') {
-                (egress.witness)(&target, &ruling);
+                (egress.on_refusal)(&target, &ruling);
             }
             ruling.remedy.is_none()
         });

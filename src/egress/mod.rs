@@ -31,12 +31,12 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 /// Is told of each refusal, before the client is.
-pub(crate) type Witness = Box<dyn Fn(&Target, &Ruling) + Send + Sync>;
+pub(crate) type OnRefusal = Box<dyn Fn(&Target, &Ruling) + Send + Sync>;
 
 pub(crate) struct Egress {
     pub(crate) judge: Judge,
     pub(crate) upstream: Upstream,
-    pub(crate) witness: Witness,
+    pub(crate) on_refusal: OnRefusal,
 }
 
 enum Failure {
@@ -84,7 +84,7 @@ impl Egress {
 
     async fn route(&self, target: &Target, traffic: Traffic) -> Result<Route, Failure> {
         let refuse = |ruling: Ruling| {
-            (self.witness)(target, &ruling);
+            (self.on_refusal)(target, &ruling);
             Failure::Refused(ruling)
         };
         let ruling = self.judge.by_name(target);

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::ignore::Ignore;
-use crate::boundary::{Abilities, Accounts, Boundary, Provenance, RootPowers, Rules, Surroundings, Tools};
+use crate::boundary::{Abilities, Accounts, Boundary, PathRules, Provenance, RootPowers, Surroundings, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::files;
 use crate::settings::{ProviderKind, Settings};
@@ -31,7 +31,7 @@ const CHUNK: usize = 128 << 10;
 pub(super) struct Project {
     root: PathBuf,
     ignore: Ignore,
-    rules: Rules,
+    rules: PathRules,
 }
 
 impl Project {

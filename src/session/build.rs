@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::folder::Folder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::{self, Freshness, Supply};
 use crate::notice::{Notice, Observer};
@@ -10,6 +9,7 @@ use crate::provider;
 use crate::provider::engine::{Engine, Search};
 use crate::settings::{GlobalSandboxOptions, Settings};
 use crate::state::State;
+use crate::state::folder::Folder;
 
 /// What [`build`] builds, and how. The default is the project's image, with the engine's cache.
 #[derive(Clone, Debug, Default)]

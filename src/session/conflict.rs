@@ -4,10 +4,10 @@ use std::fmt::Display;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::provider;
-use crate::session::SessionInfo;
 use crate::settings::{Layer, ProviderChoice, Settings, Sourced};
+use crate::state::folder::SessionInfo;
 
-pub(super) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Result<()> {
+pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Result<()> {
     if let Some(asked) = &call.provider {
         let is_met = asked.value == ProviderChoice::Auto && settings.provider() != crate::ProviderKind::None.into()
             || asked.value == settings.provider()
@@ -34,7 +34,7 @@ pub(super) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
 }
 
 /// Whether a session can follow its changed settings by replacing its sandbox.
-pub(super) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -> Result<()> {
+pub(crate) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -> Result<()> {
     fn value<T>(given: &Option<Sourced<T>>) -> Option<&T> {
         given.as_ref().map(|given| &given.value)
     }
@@ -74,12 +74,12 @@ fn differs(live: &SessionInfo, what: &str, held: Option<impl Display>, asked: &S
     refusal(live, format_args!("with {held}, but {} asks for {}", asked.origin, asked.value))
 }
 
-pub(super) fn refusal(live: &SessionInfo, how: impl Display) -> Error {
+pub(crate) fn refusal(live: &SessionInfo, how: impl Display) -> Error {
     let Some(name) = live.name.as_deref() else {
         return Error::new(ErrorKind::Conflict, format_args!("the session is running {how}"))
             .with_remedy("start a new one");
     };
-    let flag = if name == super::NamedSession::DEFAULT { String::new() } else { format!(" --session {name}") };
+    let flag = if name == crate::holder::NamedSession::DEFAULT { String::new() } else { format!(" --session {name}") };
     Error::new(ErrorKind::Conflict, format_args!("the session {name:?} is running {how}"))
         .with_remedy(format_args!("end it with `cofferdam stop{flag}`, or name another with --session"))
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::core::Core;
-use super::execution::{Controller, Event, Execution, Stdin};
-use super::jobs::{Activity, JobInfo, JobOutput, Reply, Request};
-use super::link::Link;
-use super::{Command, drive};
+use super::current::Core;
+use super::run;
+use crate::command::Command;
+use crate::command::execution::{Controller, Event, Execution, Stdin};
+use crate::command::jobs::{Activity, JobInfo, JobOutput, Reply, Request};
 use crate::error::{Error, Result};
 use crate::locked;
 use crate::protocol::Signal;
+use crate::sandbox::link::Link;
 
 const MAX_OUTPUT: usize = 1 << 20;
 /// Past this, the oldest finished job is forgotten.
@@ -22,19 +23,19 @@ const GRACE: Duration = Duration::from_secs(2);
 const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(super) struct JobTable(Mutex<BTreeMap<u32, Arc<Job>>>);
+pub(crate) struct JobTable(Mutex<BTreeMap<u32, Arc<Job>>>);
 
 /// What makes a command a job. It lives as long as the command runs.
-pub(super) struct Tie {
-    pub(super) controller: Controller,
-    pub(super) label: String,
+pub(crate) struct JobHandle {
+    pub(crate) controller: Controller,
+    pub(crate) label: String,
     /// Its sandbox and its channel, once it has started.
-    pub(super) place: OnceLock<(Weak<Link>, u32)>,
+    pub(crate) place: OnceLock<(Weak<Link>, u32)>,
 }
 
 struct Job {
     label: String,
-    tie: Weak<Tie>,
+    handle: Weak<JobHandle>,
     controller: Controller,
     stdin: tokio::sync::Mutex<Option<Stdin>>,
     /// The end of its output, and how much came before that.
@@ -44,7 +45,7 @@ struct Job {
 }
 
 impl JobTable {
-    pub(super) async fn serve(&self, core: &Arc<Core>, request: Request) -> Result<Reply> {
+    pub(crate) async fn serve(&self, core: &Arc<Core>, request: Request) -> Result<Reply> {
         let id = match request {
             Request::List => return Ok(Reply::Activity(self.activity(core).await)),
             Request::Start(command) => return self.start(core, *command).await.map(Reply::Job),
@@ -69,14 +70,15 @@ impl JobTable {
         self.make_room()?;
         let (execution, controls, sink) = Execution::new(&command);
         let (controller, label) = (execution.controller(), command.label());
-        let tie = Arc::new(Tie { controller: controller.clone(), label: label.clone(), place: OnceLock::new() });
-        command.job = Some(tie.clone());
-        drive::launch(core, command, controls, sink);
+        let handle =
+            Arc::new(JobHandle { controller: controller.clone(), label: label.clone(), place: OnceLock::new() });
+        command.job = Some(handle.clone());
+        run::launch(core, command, controls, sink);
         let mut execution = execution.started().await?;
         let (stdin, (output, exit_code, ended)) = (execution.stdin().into(), Default::default());
-        let job = Arc::new(Job { label, tie: Arc::downgrade(&tie), controller, stdin, output, exit_code, ended });
+        let job = Arc::new(Job { label, handle: Arc::downgrade(&handle), controller, stdin, output, exit_code, ended });
         tokio::spawn(job.clone().follow(execution));
-        if tie.place.get().is_none() {
+        if handle.place.get().is_none() {
             // A rule refused it.
             job.ended.cancelled().await;
         }
@@ -105,8 +107,10 @@ impl JobTable {
         let mut activity = Activity { usage: measured.as_ref().and_then(|it| it.whole), jobs: Vec::new() };
         for (id, job) in jobs {
             let mut info = job.info(id);
-            if let Some((link, channel)) =
-                job.tie.upgrade().and_then(|tie| tie.place.get().and_then(|(link, at)| Some((link.upgrade()?, *at))))
+            if let Some((link, channel)) = job
+                .handle
+                .upgrade()
+                .and_then(|handle| handle.place.get().and_then(|(link, at)| Some((link.upgrade()?, *at))))
             {
                 let is_in_main = main.as_ref().is_some_and(|main| Arc::ptr_eq(main, &link));
                 let measured = if is_in_main { measured.clone() } else { link.measure().await };
@@ -120,7 +124,7 @@ impl JobTable {
     }
 }
 
-pub(super) fn unknown(id: u32, known: impl Iterator<Item = u32>) -> Error {
+pub(crate) fn unknown(id: u32, known: impl Iterator<Item = u32>) -> Error {
     let known: Vec<_> = known.map(|id| id.to_string()).collect();
     let remedy = if known.is_empty() {
         "this session has no jobs: start one first".to_owned()
@@ -146,7 +150,9 @@ impl Job {
             kept.drain(..excess);
             *dropped += excess as u64;
         }
-        let _ = self.exit_code.set(execution.wait().await.map_or(super::ending::FAILED, |outcome| outcome.exit_code));
+        let _ = self
+            .exit_code
+            .set(execution.wait().await.map_or(crate::session::ending::FAILED, |outcome| outcome.exit_code));
         self.ended.cancel();
     }
 

@@ -1,58 +1,35 @@
 //! Sessions: live sandboxes, and the commands that run in them.
 
-mod bashrc;
 mod build;
-mod command;
-mod conflict;
-mod core;
-mod drive;
-mod ending;
-mod execution;
-mod folder;
-mod ground;
-mod guard;
-mod held;
-mod hints;
-mod job_table;
-mod jobs;
-mod link;
-mod network;
-mod proxy_command;
-mod quarantine;
-mod relay;
-mod sandbox;
-mod seed;
+pub(crate) mod conflict;
+pub(crate) mod current;
+mod denials;
+pub(crate) mod ending;
+pub(crate) mod job_table;
+mod lease;
+mod observed;
+pub(crate) mod run;
 mod shells;
-mod site;
-mod sockets;
-mod sweep;
-mod tunnel;
+pub(crate) mod sweep;
 mod verdicts;
-mod why;
-mod witness;
 
 use std::sync::{Arc, Mutex};
 
 pub use build::{BuildOptions, build};
-pub use command::Command;
-pub use execution::{Controller, Event, Execution, Stdin, Stream};
-pub use folder::SessionInfo;
-pub use held::{Holder, NamedSession};
-pub use jobs::{Activity, JobInfo, JobOutput, Jobs};
 pub use sweep::{Pruned, prune, sweep};
-
 pub(crate) use verdicts::{explain, refusal};
-pub(crate) use why::preview;
-pub use why::{explain_host, explain_path};
 
-use self::core::Core;
-use self::execution::Update;
+use self::current::Core;
+use crate::command::Command;
+use crate::command::execution::{Execution, Update};
+use crate::command::jobs::{self, Jobs};
 use crate::error::Result;
 use crate::locked;
 use crate::notice::{Notice, Observer};
 use crate::outcome::Output;
 use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
+use crate::state::folder::{self, SessionInfo};
 
 /// One live sandbox with the project mounted, and a private home and `/tmp`.
 ///
@@ -95,7 +72,7 @@ impl Session {
         locked(&self.unsaid).drain(..).for_each(|notice| sink(Update::Notice(notice)));
         // On the session's own runtime: the caller's may end before the command does.
         let entered = self.runtime.enter();
-        drive::launch(&self.core, command, controls, sink);
+        run::launch(&self.core, command, controls, sink);
         drop(entered);
         execution.started().await
     }
@@ -107,7 +84,7 @@ impl Session {
 
     /// What the session runs on.
     pub fn info(&self) -> &SessionInfo {
-        &self.core.ground.info
+        &self.core.shared.info
     }
 
     /// Ends every process of the session, and waits until nothing of it is left. Returns any last
@@ -128,8 +105,8 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.core.ground.closing.is_cancelled() {
-            self.core.ground.closing.cancel();
+        if !self.core.shared.closing.is_cancelled() {
+            self.core.shared.closing.cancel();
             let core = self.core.clone();
             self.runtime.spawn(async move { core.close(&collector().0).await });
         }
@@ -143,7 +120,7 @@ impl std::fmt::Debug for Session {
 }
 
 /// An observer, and the notices that it has been given.
-fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
+pub(crate) fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
     let said = Arc::new(Mutex::new(Vec::new()));
     let keeper = said.clone();
     (

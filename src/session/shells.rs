@@ -5,25 +5,25 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::{Arc, Mutex, Weak};
 
-use super::command::Command;
-use super::link::Link;
-use super::relay::End;
 use crate::boundary::Variables;
+use crate::command::Command;
 use crate::error::{Error, Result};
 use crate::locked;
 use crate::notice::Notice;
 use crate::protocol::{InShell, Input, Program, ShellState, quote};
+use crate::sandbox::link::Link;
+use crate::sandbox::streams::End;
 use crate::settings::EnvRule;
 
 const MAX_SHELLS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Shells(Mutex<HashMap<String, Arc<Named>>>);
+pub(crate) struct Shells(Mutex<HashMap<String, Arc<Named>>>);
 
 #[derive(Default)]
-pub(super) struct Named {
+pub(crate) struct Named {
     /// Fair, so commands run in the order in which they came.
-    pub(super) queue: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) queue: Arc<tokio::sync::Mutex<()>>,
     memory: Mutex<Memory>,
 }
 
@@ -37,7 +37,7 @@ struct Memory {
 
 impl Shells {
     /// The shell that `command` is for. Only a command that runs in it creates one; a job borrows its state.
-    pub(super) fn of(&self, command: &Command) -> Result<Option<Arc<Named>>> {
+    pub(crate) fn of(&self, command: &Command) -> Result<Option<Arc<Named>>> {
         let Some(name) = &command.shell else { return Ok(None) };
         if let Input::Terminal(_) = command.input {
             return Err(Error::invalid(
@@ -63,7 +63,7 @@ impl Shells {
 
 impl Named {
     /// What the user has to be told before a command runs in this shell, in the sandbox of `link`.
-    pub(super) fn arrive(&self, name: &str, link: &Arc<Link>) -> Option<Notice> {
+    pub(crate) fn arrive(&self, name: &str, link: &Arc<Link>) -> Option<Notice> {
         let mut memory = locked(&self.memory);
         let has_moved =
             !Weak::ptr_eq(&std::mem::replace(&mut memory.home, Arc::downgrade(link)), &Arc::downgrade(link));
@@ -77,7 +77,7 @@ impl Named {
     }
 
     /// `state` is what the shell reported after the command, which it does only if it still lives.
-    pub(super) fn leave(&self, state: Option<ShellState>, end: &End) {
+    pub(crate) fn leave(&self, state: Option<ShellState>, end: &End) {
         let mut memory = locked(&self.memory);
         match (state, end) {
             (Some(state), _) => memory.saved = Some(state),
@@ -91,7 +91,7 @@ impl Named {
         locked(&self.memory).saved.as_ref().map(script).unwrap_or_default()
     }
 
-    pub(super) fn order(&self, name: &str, command: &Command, caller: &Variables) -> Result<InShell> {
+    pub(crate) fn order(&self, name: &str, command: &Command, caller: &Variables) -> Result<InShell> {
         Ok(InShell {
             name: name.to_owned(),
             restore: self.restore_script(),
@@ -101,7 +101,7 @@ impl Named {
     }
 
     /// A job is a process of its own, which starts out as this shell now is.
-    pub(super) fn job_program(&self, command: &Command, caller: &Variables) -> Result<Program> {
+    pub(crate) fn job_program(&self, command: &Command, caller: &Variables) -> Result<Program> {
         let script = [br#"eval "$1" 2>/dev/null; "#, &prefix(command, caller)?[..], br#"eval "set --; $2""#].concat();
         let words = [b"-c".to_vec(), script, b"sh".to_vec(), self.restore_script(), line(&command.program)];
         Ok(Program::Shell(words.map(OsString::from_vec).into()))

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::folder::{self, Folder, Record};
 use crate::error::Result;
 use crate::provider::cgroups;
 use crate::provider::engine::{Endpoint, Engine, Search};
 use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
+use crate::state::folder::{self, Folder, Record};
 use crate::state::{self, State};
 
 /// What [`prune`] removed.
@@ -51,7 +51,7 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
 }
 
 /// Costs one look at a folder when there is nothing to do.
-pub(super) async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned> {
+pub(crate) async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned> {
     let mut pruned = Pruned::default();
     let folders: Vec<_> = std::fs::read_dir(folder::sessions(state)?).into_iter().flatten().flatten().collect();
     for orphan in folders.into_iter().filter_map(|entry| Folder::adopt(entry.path())) {
@@ -65,7 +65,7 @@ pub(super) async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned>
             orphan.settle();
         }
         if let Some(socket) = record.and_then(|record| record.socket) {
-            super::sockets::remove_dead_socket(state, &socket);
+            crate::state::sockets::remove_dead_socket(state, &socket);
         }
         match orphan.remove() {
             Ok(()) if removed.is_some() => pruned.sessions += 1,
@@ -94,7 +94,7 @@ async fn remove_containers(orphan: &Folder, record: &Record, host: &Host, state:
 }
 
 /// Removes the private home and `/tmp`, with the engine's help if another user's files are in them.
-pub(super) async fn remove_private(folder: &Folder, engine: &Engine, image: &str, state: &State) {
+pub(crate) async fn remove_private(folder: &Folder, engine: &Engine, image: &str, state: &State) {
     if state::remove_tree(&folder.private()).is_err() {
         let _ = engine.erase(&folder.private(), image, state, &folder.id).await;
     }

@@ -1,6 +1,6 @@
 //! Asking the rules about a command, and putting their verdict into words.
 
-use super::command::{Asking, Command};
+use crate::command::{Asking, Command};
 use crate::outcome::{Denial, DenialKind};
 use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict};
 
@@ -40,7 +40,7 @@ pub(crate) fn refusal(verdict: &Verdict, line: &str) -> Denial {
 }
 
 /// What to call the command, and what the rules say of it.
-pub(super) fn judge(command: &Command, rules: &Rules) -> (String, Verdict) {
+pub(crate) fn judge(command: &Command, rules: &Rules) -> (String, Verdict) {
     let audience = if command.asking == Asking::Impossible { Audience::Headless } else { Audience::Interactive };
     let mode = command.mode.unwrap_or(rules.mode());
     let tool = command

@@ -58,10 +58,10 @@ pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, s
 
 /// Joins the server to our streams, never through a terminal, and returns the status to exit with.
 async fn relay(mut server: Execution, signals: Signals) -> Result<u8> {
-    let verdict = signals.forward(server.controller());
+    let end_status = signals.forward(server.controller());
     server.stdin().map(attach::feed).transpose()?;
     let outcome = attach::stream(server).await?;
-    Ok(verdict.get().copied().unwrap_or(outcome.exit_code))
+    Ok(end_status.get().copied().unwrap_or(outcome.exit_code))
 }
 
 /// `/` holds the kernel's folders and `/tmp` is to be the server's own, so neither can be the project.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::profile::Request;
-use crate::boundary::{Exposure, Place};
+use crate::boundary::{Exposure, PrivateFolder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Access {
@@ -29,12 +29,12 @@ impl<'a> Files<'a> {
         let mut tmp = None;
         for (path, exposure) in &request.rules {
             let access = match exposure {
-                Exposure::Hidden | Exposure::Private(Place::Home) => Access::None,
+                Exposure::Hidden | Exposure::Private(PrivateFolder::Home) => Access::None,
                 Exposure::Read | Exposure::Cache => Access::Read,
                 Exposure::Write => Access::Write,
                 // This is the host's `/tmp`. A rule further down that leaves it private protects something in it.
-                Exposure::Private(Place::Tmp) if *tmp.get_or_insert(path) == path => Access::Write,
-                Exposure::Private(Place::Tmp) => Access::Read,
+                Exposure::Private(PrivateFolder::Tmp) if *tmp.get_or_insert(path) == path => Access::Write,
+                Exposure::Private(PrivateFolder::Tmp) => Access::Read,
             };
             boundary.push((path, access));
         }

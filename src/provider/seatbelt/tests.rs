@@ -2,7 +2,7 @@
 
 use super::profile::{GUEST, Generated, SYSTEM, generate};
 use super::*;
-use crate::boundary::{Exposure, Place};
+use crate::boundary::{Exposure, PrivateFolder};
 use crate::settings::seatbelt::Traffic;
 use crate::settings::{Network, Sourced};
 
@@ -23,9 +23,9 @@ fn request(rules: &[(&str, Exposure)]) -> Request {
 }
 
 const USUAL: &[(&str, Exposure)] = &[
-    ("/tmp", Exposure::Private(Place::Tmp)),
-    ("/tmp/kept", Exposure::Private(Place::Tmp)),
-    ("/u", Exposure::Private(Place::Home)),
+    ("/tmp", Exposure::Private(PrivateFolder::Tmp)),
+    ("/tmp/kept", Exposure::Private(PrivateFolder::Tmp)),
+    ("/u", Exposure::Private(PrivateFolder::Home)),
     ("/u/.cargo", Exposure::Cache),
     ("/u/p", Exposure::Write),
     ("/u/p/.env", Exposure::Hidden),

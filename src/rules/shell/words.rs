@@ -7,7 +7,7 @@ use super::{Budget, Result, Unreadable};
 const SECOND_READING_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
+pub(super) enum WordRole {
     /// Where an assignment may stand.
     Prefix,
     Argument,
@@ -79,7 +79,7 @@ impl Lexer<'_> {
         self.rest().first().copied().inspect(|_| self.at += 1)
     }
 
-    pub(super) fn word(&mut self, place: Place) -> Result<Word> {
+    pub(super) fn word(&mut self, place: WordRole) -> Result<Word> {
         let (start, mut word) = (self.at, Word::default());
         // Whether all that was read so far could be the left side of an assignment.
         let mut is_name = true;
@@ -90,7 +90,7 @@ impl Lexer<'_> {
             let (from, was_name) = (self.at, std::mem::take(&mut is_name));
             let has_name = was_name && !word.bytes.is_empty();
             let has_subscript =
-                if has_name { place == Place::Prefix } else { was_name && place == Place::ArrayElement };
+                if has_name { place == WordRole::Prefix } else { was_name && place == WordRole::ArrayElement };
             match self.rest() {
                 [b'<' | b'>', b'(', ..] => {
                     self.at += 2;
@@ -108,7 +108,7 @@ impl Lexer<'_> {
                 }
                 [b'=', ..] | [b'+', b'=', ..] if has_name => {
                     word.assigns = self.eat("=") || self.eat("+=");
-                    if place != Place::ArrayElement && self.eat("(") {
+                    if place != WordRole::ArrayElement && self.eat("(") {
                         self.array()?;
                     }
                 }
@@ -135,7 +135,7 @@ impl Lexer<'_> {
             if self.eat(")") {
                 return Ok(());
             } else if !self.eat("\n") {
-                self.word(Place::ArrayElement)?;
+                self.word(WordRole::ArrayElement)?;
             }
         }
     }

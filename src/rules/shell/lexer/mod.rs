@@ -9,7 +9,7 @@ use std::ops::Range;
 use brush_parser::{SourceSpan, Token};
 
 use self::redirections::HereDocument;
-use super::words::Place;
+use super::words::WordRole;
 use super::{Budget, MAX_NESTING, Result, Unreadable};
 
 #[rustfmt::skip]
@@ -219,13 +219,13 @@ impl<'a> Lexer<'a> {
         if script.position == Position::Command && self.eat_word("!") {
             return Ok(());
         }
-        let place = if script.position == Position::Argument { Place::Argument } else { Place::Prefix };
+        let place = if script.position == Position::Argument { WordRole::Argument } else { WordRole::Prefix };
         let word = self.word(place)?;
         let text = word.text();
         if script.position == Position::Command && !word.quoted && self.keyword(script, &text)? {
             return Ok(());
         }
-        if word.assigns && place == Place::Prefix {
+        if word.assigns && place == WordRole::Prefix {
             script.position = Position::Prefix;
             self.push(script, start, Meaning::Assignment(text));
         } else {
@@ -257,13 +257,13 @@ impl<'a> Lexer<'a> {
                 self.open(script, "done")?;
                 self.skip_blanks();
                 if !(self.eat("(") && self.arithmetic()?) {
-                    self.word(Place::Argument)?;
+                    self.word(WordRole::Argument)?;
                 }
                 script.words(&["for", "x"]);
                 if self.eat_word("in") {
                     self.skip_blanks();
                     while !matches!(self.rest(), [] | [b';' | b'\n', ..]) {
-                        self.word(Place::Argument)?;
+                        self.word(WordRole::Argument)?;
                         self.skip_blanks();
                     }
                 }
@@ -271,7 +271,7 @@ impl<'a> Lexer<'a> {
             "case" => {
                 self.open(script, "esac")?;
                 self.skip_blanks();
-                self.word(Place::Argument)?;
+                self.word(WordRole::Argument)?;
                 while !self.eat_word("in") {
                     if !script.documents.is_empty() || !self.eat("\n") {
                         return Err(missing("in"));
@@ -287,17 +287,17 @@ impl<'a> Lexer<'a> {
                     match self.rest() {
                         [] => return Err(missing("]]")),
                         [b'\n', ..] if !script.documents.is_empty() => return Err(missing("]]")),
-                        [b'<' | b'>', b'(', ..] => drop(self.word(Place::Argument)?),
+                        [b'<' | b'>', b'(', ..] => drop(self.word(WordRole::Argument)?),
                         [b'(' | b'|', b'#', ..] => self.at += 2,
                         [b'(' | b')' | b'|' | b'&' | b'<' | b'>' | b';' | b'\n', ..] => self.at += 1,
-                        _ => drop(self.word(Place::Argument)?),
+                        _ => drop(self.word(WordRole::Argument)?),
                     }
                 }
                 script.words(&["[[", "x", "]]"]);
             }
             "function" => {
                 self.skip_blanks();
-                self.word(Place::Argument)?;
+                self.word(WordRole::Argument)?;
                 script.words(&["function", "x"]);
             }
             "coproc" if !self.at_keyword() => {
@@ -329,7 +329,7 @@ impl<'a> Lexer<'a> {
         self.eat("(");
         loop {
             self.skip_blanks();
-            self.word(Place::Argument)?;
+            self.word(WordRole::Argument)?;
             self.skip_blanks();
             if !self.eat("|") {
                 break;

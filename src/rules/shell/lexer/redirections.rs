@@ -4,7 +4,7 @@ use brush_parser::{SourceSpan, Token};
 
 use super::{End, Lexer, Meaning, Position, Redirection, Script, Source};
 use crate::rules::shell::Result;
-use crate::rules::shell::words::{Place, Word, unescape};
+use crate::rules::shell::words::{WordRole, Word, unescape};
 
 const REDIRECTIONS: &[&str] = &["<<<", "<<-", "&>>", "<<", ">>", "<&", ">&", "<>", ">|", "&>", "<", ">"];
 
@@ -32,7 +32,7 @@ impl Lexer<'_> {
         }
         self.at += descriptor + operator.len();
         self.skip_blanks();
-        let word = self.word(Place::Argument)?;
+        let word = self.word(WordRole::Argument)?;
         let target = word.text();
         let redirection = match operator {
             "<<" | "<<-" => {

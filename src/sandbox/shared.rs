@@ -1,4 +1,4 @@
-//! What all the sandboxes of one session stand on: its folder and its provider.
+//! What all the sandboxes of one session share: its folder and its provider.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -6,38 +6,38 @@ use std::sync::atomic::AtomicUsize;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::folder::{Folder, Owner, Record, SessionInfo};
-use super::network::Harbour;
-use super::site::MountPoints;
-use super::sockets::socket_name;
-use super::sweep;
+use super::host_files::MountPoints;
+use super::network::SessionPorts;
 use crate::boundary::{Abilities, Identity};
 use crate::error::Result;
 use crate::image::{self, Supply};
 use crate::notice::Observer;
 use crate::provider::engine::{Containers, Engine, Search};
 use crate::provider::{Bwrap, Provider};
+use crate::session::sweep;
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::State;
+use crate::state::folder::{Folder, Owner, Record, SessionInfo};
+use crate::state::sockets::socket_name;
 
-pub(super) struct Ground {
-    pub(super) provider: Provider,
-    pub(super) abilities: Abilities,
-    pub(super) folder: Folder,
-    pub(super) host: Host,
-    pub(super) state: State,
-    pub(super) info: SessionInfo,
-    pub(super) mount_points: MountPoints,
-    pub(super) harbour: Harbour,
+pub(crate) struct Shared {
+    pub(crate) provider: Provider,
+    pub(crate) abilities: Abilities,
+    pub(crate) folder: Folder,
+    pub(crate) host: Host,
+    pub(crate) state: State,
+    pub(crate) info: SessionInfo,
+    pub(crate) mount_points: MountPoints,
+    pub(crate) ports: SessionPorts,
     /// How many sandboxes have been started.
-    pub(super) sandboxes: AtomicUsize,
-    pub(super) closing: CancellationToken,
+    pub(crate) sandboxes: AtomicUsize,
+    pub(crate) closing: CancellationToken,
     /// Sandboxes and commands. Closing waits for them all.
-    pub(super) tasks: TaskTracker,
+    pub(crate) tasks: TaskTracker,
 }
 
-impl Ground {
-    pub(super) async fn lay(
+impl Shared {
+    pub(crate) async fn create(
         kind: ProviderKind,
         settings: &Settings,
         state: &State,
@@ -68,7 +68,7 @@ impl Ground {
         let info = record.session;
         let abilities = provider.abilities();
         folder.make_private(Owner::of(&Identity::choose(settings, &abilities), settings.host.uid))?;
-        let (harbour, mount_points, sandboxes, closing, tasks) = Default::default();
+        let (ports, mount_points, sandboxes, closing, tasks) = Default::default();
         let (host, state) = (settings.host.clone(), state.clone());
         Ok(Arc::new(Self {
             provider,
@@ -78,7 +78,7 @@ impl Ground {
             state,
             info,
             mount_points,
-            harbour,
+            ports,
             sandboxes,
             closing,
             tasks,
@@ -86,7 +86,7 @@ impl Ground {
     }
 
     /// Ends every sandbox and removes all that the session made.
-    pub(super) async fn clear(&self) {
+    pub(crate) async fn clear(&self) {
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::core::Core;
-use super::{Command, NamedSession, execution};
+use super::{Command, execution};
 use crate::error::Result;
+use crate::holder::NamedSession;
 use crate::protocol::Usage;
+use crate::session::current::Core;
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +47,7 @@ pub struct Activity {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Request {
+pub(crate) enum Request {
     Start(Box<Command>),
     List,
     Read(u32, u64),
@@ -56,16 +57,16 @@ pub(super) enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     Job(JobInfo),
     Activity(Activity),
     Output(JobOutput),
 }
 
 /// The jobs of one session. They end with it, or when its sandbox is replaced.
-pub struct Jobs<'a>(pub(super) Owner<'a>);
+pub struct Jobs<'a>(pub(crate) Owner<'a>);
 
-pub(super) enum Owner<'a> {
+pub(crate) enum Owner<'a> {
     Here(&'a std::sync::Arc<Core>),
     Held(&'a NamedSession),
 }

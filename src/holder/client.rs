@@ -10,17 +10,19 @@ use std::time::{Duration, Instant};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
-use super::{BUILD, CHANNEL, Commission, Greeting, Holder, Purpose, Request};
+use super::{BUILD, CHANNEL, Greeting, Holder, Purpose, Request, StartOrder};
+use crate::command::Command;
+use crate::command::execution::{Control, Controls, Execution, Sink, Stream, Update, session_ended};
+use crate::command::jobs::{self, Activity, Jobs, Reply};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::notice::{Notice, Observer};
 use crate::outcome::{Outcome, Reason};
 use crate::protocol::{Pipe, frame};
 use crate::provider::{guest, process};
-use crate::session::execution::{Control, Controls, Sink, Update, session_ended};
-use crate::session::jobs::{self, Activity, Jobs, Reply};
-use crate::session::sockets::{lock_path, socket_name, socket_path};
-use crate::session::{Command, Execution, SessionInfo, Stream, drive, ending, folder, job_table, sweep};
+use crate::session::{ending, job_table, run, sweep};
 use crate::settings::{GlobalSandboxOptions, ProviderKind};
+use crate::state::folder::{self, SessionInfo};
+use crate::state::sockets::{lock_path, socket_name, socket_path};
 use crate::state::{Lock, SocketName, State};
 use crate::wire::{Frame, Reader, Sender};
 
@@ -125,7 +127,7 @@ impl NamedSession {
         Some(activity)
     }
 
-    pub(in crate::session) async fn ask(&self, request: jobs::Request) -> Result<Reply> {
+    pub(crate) async fn ask(&self, request: jobs::Request) -> Result<Reply> {
         use jobs::Request::{CloseInput, List, Read, Start, Stop, Write};
         let stream = match (connect(&self.socket).await?, &request) {
             (Some(stream), _) => stream,
@@ -158,7 +160,7 @@ impl NamedSession {
         command.stdin(OwnedFd::from(theirs.into_std().on("create a socket for", &self.socket)?));
         let mut holder = process::start(command).await?;
 
-        let _ = ours.write_all(&encode(&Commission { options: self.options.clone(), name: self.name.clone() })?).await;
+        let _ = ours.write_all(&encode(&StartOrder { options: self.options.clone(), name: self.name.clone() })?).await;
         let mut reader = Reader::new(ours);
         let failure = loop {
             match reader.message().await {
@@ -192,7 +194,7 @@ async fn job_reply(stream: UnixStream) -> Result<Reply> {
 }
 
 fn encode(message: &impl serde::Serialize) -> Result<Vec<u8>> {
-    frame::encode_message(CHANNEL, message).map_err(|_| drive::too_large())
+    frame::encode_message(CHANNEL, message).map_err(|_| run::too_large())
 }
 
 /// None if no holder is there.

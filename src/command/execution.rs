@@ -19,7 +19,7 @@ use crate::settings::ProviderKind;
 const CREDIT_BATCH: usize = WINDOW as usize / 4;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Control {
+pub(crate) enum Control {
     Input(Bytes),
     EndInput,
     Credit(Stream, u32),
@@ -30,7 +30,7 @@ pub(super) enum Control {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Update {
+pub(crate) enum Update {
     Started(ProviderKind),
     Failed(Error),
     Notice(Notice),
@@ -41,12 +41,12 @@ pub(super) enum Update {
     /// Goes no further than the session.
     ShellState(ShellState),
     /// A holder's answer to a request about jobs.
-    Job(super::jobs::Reply),
+    Job(crate::command::jobs::Reply),
 }
 
 /// Where a command's updates go.
-pub(super) type Sink = Arc<dyn Fn(Update) + Send + Sync>;
-pub(super) type Controls = mpsc::UnboundedReceiver<Control>;
+pub(crate) type Sink = Arc<dyn Fn(Update) + Send + Sync>;
+pub(crate) type Controls = mpsc::UnboundedReceiver<Control>;
 
 /// One of a command's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,14 +59,14 @@ pub enum Stream {
 }
 
 impl Stream {
-    pub(super) fn pipe(self) -> Pipe {
+    pub(crate) fn pipe(self) -> Pipe {
         match self {
             Self::Stdout => Pipe::Out,
             Self::Stderr => Pipe::Err,
         }
     }
 
-    pub(super) fn of(pipe: Pipe) -> Option<Self> {
+    pub(crate) fn of(pipe: Pipe) -> Option<Self> {
         [Self::Stdout, Self::Stderr].into_iter().find(|stream| stream.pipe() == pipe)
     }
 }
@@ -97,7 +97,7 @@ pub struct Execution {
 
 impl Execution {
     /// An execution, and the far ends of its queues.
-    pub(super) fn new(command: &super::Command) -> (Self, Controls, Sink) {
+    pub(crate) fn new(command: &crate::command::Command) -> (Self, Controls, Sink) {
         let (control_sender, controls) = mpsc::unbounded_channel();
         let (update_sender, updates) = mpsc::unbounded_channel();
         let credit = Arc::new(Semaphore::new(WINDOW as usize));
@@ -116,7 +116,7 @@ impl Execution {
     }
 
     /// Waits until the command has started.
-    pub(super) async fn started(mut self) -> Result<Self> {
+    pub(crate) async fn started(mut self) -> Result<Self> {
         loop {
             match self.updates.recv().await {
                 Some(Update::Notice(notice)) => self.early.push_back(notice),
@@ -127,7 +127,7 @@ impl Execution {
         }
     }
 
-    /// The command's input, once, if it was given [a pipe](super::Command::piped_stdin) or a terminal.
+    /// The command's input, once, if it was given [a pipe](crate::command::Command::piped_stdin) or a terminal.
     pub fn stdin(&mut self) -> Option<Stdin> {
         self.stdin.take()
     }
@@ -198,7 +198,7 @@ impl Drop for Execution {
     }
 }
 
-pub(super) fn session_ended() -> Error {
+pub(crate) fn session_ended() -> Error {
     Error::new(ErrorKind::Lost, "the session has ended").with_remedy("run the command again")
 }
 
@@ -219,7 +219,7 @@ impl Drop for ClosesOnDrop {
 
 /// Steers a running command. Once the command has ended, nothing here has any effect.
 #[derive(Clone, Debug)]
-pub struct Controller(pub(super) mpsc::UnboundedSender<Control>);
+pub struct Controller(pub(crate) mpsc::UnboundedSender<Control>);
 
 impl Controller {
     /// Signals the command's process group, as a terminal would.
@@ -243,13 +243,13 @@ impl Controller {
     }
 
     /// Cancels for a caller who will not take the rest of the output.
-    pub(super) fn abandon(&self) {
+    pub(crate) fn abandon(&self) {
         self.cancel();
         self.close(Stream::Stdout);
         self.close(Stream::Stderr);
     }
 
-    pub(super) fn send(&self, control: Control) {
+    pub(crate) fn send(&self, control: Control) {
         let _ = self.0.send(control);
     }
 }

@@ -14,7 +14,7 @@ use crate::wire::Frame;
 
 const CREDIT_BATCH: usize = WINDOW as usize / 4;
 
-pub(super) struct Tunnel {
+pub(crate) struct Tunnel {
     channel: Channel,
     received: VecDeque<Bytes>,
     /// Read, and not yet given back as credit.
@@ -25,7 +25,7 @@ pub(super) struct Tunnel {
 }
 
 impl Tunnel {
-    pub(super) fn new(channel: Channel) -> Self {
+    pub(crate) fn new(channel: Channel) -> Self {
         Self {
             channel,
             received: VecDeque::new(),

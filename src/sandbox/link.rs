@@ -9,8 +9,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::locked;
 use super::tunnel::Tunnel;
+use crate::locked;
 use crate::protocol::{FIRST_GUEST_CHANNEL, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW};
 use crate::wire::{Backlog, Frame, Reader, Sender};
 
@@ -20,14 +20,14 @@ const MAX_QUERY: usize = 1024;
 
 /// Why a link is down.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Down {
+pub(crate) enum Down {
     /// We ended it.
     Closed,
     Lost(String),
 }
 
-pub(super) struct Link {
-    pub(super) sender: Sender,
+pub(crate) struct Link {
+    pub(crate) sender: Sender,
     routes: Mutex<Routes>,
     stop: CancellationToken,
     down: OnceLock<Down>,
@@ -45,21 +45,21 @@ struct Routes {
 }
 
 /// The only things that a guest can ask for.
-pub(super) enum Incoming {
+pub(crate) enum Incoming {
     Connection(SocketAddr, Tunnel),
     Query(SocketAddr, Vec<u8>),
 }
 
 /// One channel. Its frames end when the link goes down.
-pub(super) struct Channel {
-    pub(super) id: u32,
-    pub(super) frames: mpsc::UnboundedReceiver<Frame<ToHost>>,
-    pub(super) link: Arc<Link>,
+pub(crate) struct Channel {
+    pub(crate) id: u32,
+    pub(crate) frames: mpsc::UnboundedReceiver<Frame<ToHost>>,
+    pub(crate) link: Arc<Link>,
 }
 
 impl Link {
     /// The link, with its own channel and the frames to pass to [`Self::run`].
-    pub(super) fn new(stop: CancellationToken) -> (Arc<Self>, Channel, Backlog) {
+    pub(crate) fn new(stop: CancellationToken) -> (Arc<Self>, Channel, Backlog) {
         let (sender, backlog) = Sender::unattached();
         let routes = Routes {
             last: SANDBOX_CHANNEL,
@@ -75,7 +75,7 @@ impl Link {
     }
 
     /// Carries frames until the link goes down, then closes the stream, which ends the guest.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         self: &Arc<Self>,
         reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
@@ -139,7 +139,7 @@ impl Link {
         })
     }
 
-    pub(super) fn incoming(&self) -> mpsc::Receiver<Incoming> {
+    pub(crate) fn incoming(&self) -> mpsc::Receiver<Incoming> {
         let (queue, requests) = mpsc::channel(MAX_WAITING);
         let mut routes = locked(&self.routes);
         routes.incoming = self.down().is_none().then_some(queue);
@@ -147,11 +147,11 @@ impl Link {
     }
 
     /// Cancelled when the link goes down.
-    pub(super) fn lifetime(&self) -> CancellationToken {
+    pub(crate) fn lifetime(&self) -> CancellationToken {
         self.stop.child_token()
     }
 
-    pub(super) fn open_tunnel(self: &Arc<Self>) -> Channel {
+    pub(crate) fn open_tunnel(self: &Arc<Self>) -> Channel {
         self.route_tunnel(self.next_id())
     }
 
@@ -172,7 +172,7 @@ impl Link {
         }
     }
 
-    pub(super) fn end(&self, down: Down) {
+    pub(crate) fn end(&self, down: Down) {
         let _ = self.down.set(down);
         self.stop.cancel();
         let mut routes = locked(&self.routes);
@@ -181,11 +181,11 @@ impl Link {
         routes.alive.clear();
     }
 
-    pub(super) fn down(&self) -> Option<&Down> {
+    pub(crate) fn down(&self) -> Option<&Down> {
         self.down.get()
     }
 
-    pub(super) fn open(self: &Arc<Self>) -> Channel {
+    pub(crate) fn open(self: &Arc<Self>) -> Channel {
         self.route(self.next_id())
     }
 
@@ -205,7 +205,7 @@ impl Link {
     }
 
     /// Orders a command, and counts it as alive until the guest says that its last process is gone.
-    pub(super) fn spawn(&self, channel: &Channel, spawn: Spawn, label: String) -> std::io::Result<()> {
+    pub(crate) fn spawn(&self, channel: &Channel, spawn: Spawn, label: String) -> std::io::Result<()> {
         let mut routes = locked(&self.routes);
         self.sender.try_send(channel.id, &ToGuest::Spawn(spawn))?;
         routes.alive.insert(channel.id, label);
@@ -213,13 +213,13 @@ impl Link {
     }
 
     /// The commands that have ended but left processes behind.
-    pub(super) fn background_jobs(&self) -> Vec<String> {
+    pub(crate) fn background_jobs(&self) -> Vec<String> {
         let routes = locked(&self.routes);
         routes.alive.iter().filter(|(id, _)| !routes.open.contains_key(id)).map(|(_, line)| line.clone()).collect()
     }
 
     /// None if the guest does not answer.
-    pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
+    pub(crate) async fn measure(self: &Arc<Self>) -> Option<Measures> {
         let mut channel = self.open();
         self.sender.send(channel.id, &ToGuest::Measure);
         match tokio::time::timeout(MEASURE_PATIENCE, channel.frames.recv()).await {
@@ -228,14 +228,14 @@ impl Link {
         }
     }
 
-    pub(super) fn idle_since(&self) -> Option<Instant> {
+    pub(crate) fn idle_since(&self) -> Option<Instant> {
         let routes = locked(&self.routes);
         routes.alive.is_empty().then_some(routes.last_exit)
     }
 }
 
 impl Channel {
-    pub(super) fn give_credit(&self, bytes: usize) {
+    pub(crate) fn give_credit(&self, bytes: usize) {
         if let Some(unread) = locked(&self.link.routes).unread.get_mut(&self.id) {
             *unread = unread.saturating_sub(bytes);
         }

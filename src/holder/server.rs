@@ -14,17 +14,18 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{BUILD, CHANNEL, Commission, Greeting, Purpose, Request};
+use super::{BUILD, CHANNEL, Greeting, Purpose, Request, StartOrder};
+use crate::command::execution::{Control, Controller, Sink, Update};
+use crate::command::{Command, jobs};
 use crate::error::{Error, IoContext, Result};
 use crate::locked;
 use crate::notice::{Notice, Observer};
 use crate::rules::Rules;
-use crate::session::core::Core;
-use crate::session::execution::{Control, Controller, Sink, Update};
-use crate::session::sockets::{socket_name, socket_path};
-use crate::session::{Command, collector, conflict, drive, jobs};
+use crate::session::current::Core;
+use crate::session::{collector, conflict, run};
 use crate::settings::{GlobalSandboxOptions, Layer, Settings};
 use crate::state::SocketName;
+use crate::state::sockets::{socket_name, socket_path};
 use crate::wire::{Frame, Reader, Sender};
 
 /// How long a session that started on first use lives without any process.
@@ -32,15 +33,15 @@ const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// How long clients have to take their last output when the session ends.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// How to start the process that holds a [`NamedSession`](super::NamedSession): a program that
+/// How to start the process that holds a [`NamedSession`](crate::NamedSession): a program that
 /// calls [`Holder::serve`] when given these arguments.
 #[derive(Clone, Debug)]
 pub struct Holder {
-    pub(super) command: Vec<OsString>,
+    pub(crate) command: Vec<OsString>,
 }
 
 /// What the conversations of one holder share.
-struct Shared {
+struct Held {
     core: Arc<Core>,
     kept: AtomicBool,
     stop: CancellationToken,
@@ -57,15 +58,15 @@ impl Holder {
 
     /// Holds the session that is described on standard input, and returns once it has ended.
     pub async fn serve() -> Result<()> {
-        let Some((core, listener, socket)) = take_commission().await? else { return Ok(()) };
+        let Some((core, listener, socket)) = start_as_ordered().await? else { return Ok(()) };
         let (stop, cleared) = Default::default();
         let (observer, last_words) = collector();
-        let shared = Arc::new(Shared { core, kept: AtomicBool::new(false), stop, cleared, last_words });
+        let held = Arc::new(Held { core, kept: AtomicBool::new(false), stop, cleared, last_words });
         let conversations = TaskTracker::new();
         let accept = async {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => drop(conversations.spawn(converse(stream, shared.clone()))),
+                    Ok((stream, _)) => drop(conversations.spawn(converse(stream, held.clone()))),
                     // Out of descriptors, most likely. Some will be free soon.
                     Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
@@ -73,22 +74,22 @@ impl Holder {
         };
         tokio::select! {
             _ = accept => {}
-            () = shared.stop.cancelled() => {}
-            () = idle(&shared) => {}
+            () = held.stop.cancelled() => {}
+            () = idle(&held) => {}
             () = terminated() => {}
         }
         let _ = std::fs::remove_file(socket);
         drop(listener);
-        shared.core.close(&observer).await;
-        shared.cleared.cancel();
+        held.core.close(&observer).await;
+        held.cleared.cancel();
         conversations.close();
         let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;
         Ok(())
     }
 }
 
-/// Starts the session and tells the commissioning client how that went. None if it did not start.
-async fn take_commission() -> Result<Option<(Arc<Core>, UnixListener, PathBuf)>> {
+/// Starts the session and tells the client that ordered it how that went. None if it did not start.
+async fn start_as_ordered() -> Result<Option<(Arc<Core>, UnixListener, PathBuf)>> {
     let from_stdin = || {
         let stream = std::os::unix::net::UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         stream.local_addr().and(stream.set_nonblocking(true)).and(UnixStream::from_std(stream))
@@ -96,7 +97,7 @@ async fn take_commission() -> Result<Option<(Arc<Core>, UnixListener, PathBuf)>>
     let misuse = || Error::invalid("a holder is started by Cofferdam, not by hand", "use `cofferdam start`");
     let (reader, mut writer) = from_stdin().map_err(|_| misuse())?.into_split();
     let mut reader = Reader::new(reader);
-    let commission: Commission = reader.message().await.ok_or_else(misuse)?;
+    let order: StartOrder = reader.message().await.ok_or_else(misuse)?;
     raise_descriptor_limit();
 
     let (sender, writing) = Sender::new(&mut writer);
@@ -104,21 +105,21 @@ async fn take_commission() -> Result<Option<(Arc<Core>, UnixListener, PathBuf)>>
         let reporter = sender.clone();
         let observer: Observer = Arc::new(move |notice| reporter.send(CHANNEL, &Update::Notice(notice)));
         let started = tokio::select! {
-            started = start(&commission, &observer) => started,
+            started = start(&order, &observer) => started,
             // The client has gone, as after Ctrl-C during a long pull.
             _ = reader.next::<()>() => return None,
         };
-        let answer = started.as_ref().map(|(core, ..)| core.ground.info.provider).map_err(Error::clone);
+        let answer = started.as_ref().map(|(core, ..)| core.shared.info.provider).map_err(Error::clone);
         sender.send(CHANNEL, &answer.map_or_else(Update::Failed, Update::Started));
         started.ok()
     };
     Ok(tokio::join!(start, writing).0)
 }
 
-async fn start(commission: &Commission, observer: &Observer) -> Result<(Arc<Core>, UnixListener, PathBuf)> {
-    let core = Core::start(&commission.options, Some(&commission.name), observer).await?;
-    let state = &core.ground.state;
-    let socket = socket_path(state, &socket_name(&core.settings().await.workspace, &commission.name));
+async fn start(order: &StartOrder, observer: &Observer) -> Result<(Arc<Core>, UnixListener, PathBuf)> {
+    let core = Core::start(&order.options, Some(&order.name), observer).await?;
+    let state = &core.shared.state;
+    let socket = socket_path(state, &socket_name(&core.settings().await.workspace, &order.name));
     // Our client holds the lock for this name, so any socket that is there is a dead one.
     let _ = std::fs::remove_file(&socket);
     match listen(&socket) {
@@ -143,14 +144,14 @@ fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(wanted)), ..limit });
 }
 
-async fn idle(shared: &Shared) {
+async fn idle(held: &Held) {
     let mut due = Instant::now() + IDLE_LIMIT;
     while due > Instant::now() {
         tokio::time::sleep_until(due.into()).await;
-        if shared.kept.load(Ordering::Relaxed) {
+        if held.kept.load(Ordering::Relaxed) {
             return std::future::pending().await;
         }
-        due = shared.core.idle_since().await.unwrap_or_else(Instant::now) + IDLE_LIMIT;
+        due = held.core.idle_since().await.unwrap_or_else(Instant::now) + IDLE_LIMIT;
     }
 }
 
@@ -167,8 +168,8 @@ async fn terminated() {
     futures::future::select_all(arrivals).await;
 }
 
-async fn converse(stream: UnixStream, shared: Arc<Shared>) {
-    if !stream.peer_cred().is_ok_and(|peer| peer.uid() == shared.core.ground.host.uid) {
+async fn converse(stream: UnixStream, held: Arc<Held>) {
+    if !stream.peer_cred().is_ok_and(|peer| peer.uid() == held.core.shared.host.uid) {
         return;
     }
     let (reader, mut writer) = stream.into_split();
@@ -177,13 +178,13 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) {
     let answer = async move {
         let result = match reader.message().await {
             Some(Greeting::Stop) => {
-                shared.stop.cancel();
-                shared.cleared.cancelled().await;
-                return locked(&shared.last_words).drain(..).for_each(|notice| sender.send(CHANNEL, &notice));
+                held.stop.cancel();
+                held.cleared.cancelled().await;
+                return locked(&held.last_words).drain(..).for_each(|notice| sender.send(CHANNEL, &notice));
             }
-            Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &shared).await,
+            Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &held).await,
             Some(Greeting::Hello { .. }) => {
-                Err(conflict::refusal(&shared.core.ground.info, "another version of Cofferdam"))
+                Err(conflict::refusal(&held.core.shared.info, "another version of Cofferdam"))
             }
             None => Ok(()),
         };
@@ -195,9 +196,9 @@ async fn converse(stream: UnixStream, shared: Arc<Shared>) {
     let _ = tokio::join!(answer, writing);
 }
 
-async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, shared: &Shared) -> Result<()> {
+async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, held: &Held) -> Result<()> {
     let Some(Request { options, purpose }) = reader.message().await else { return Ok(()) };
-    let (live, settings) = (&shared.core.ground.info, shared.core.settings().await);
+    let (live, settings) = (&held.core.shared.info, held.core.settings().await);
     let call = Settings::of_later_call(&options)?;
     conflict::check(&call, &settings, live)?;
     match purpose {
@@ -205,16 +206,16 @@ async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, sha
             return Err(conflict::refusal(live, "with other path, network or environment options"));
         }
         Purpose::Keep => {
-            shared.kept.store(true, Ordering::Relaxed);
+            held.kept.store(true, Ordering::Relaxed);
             sender.send(CHANNEL, &Update::Started(live.provider));
         }
-        Purpose::Run(command) => run(for_caller(*command, options, call)?, reader, sender, &shared.core).await,
+        Purpose::Run(command) => run(for_caller(*command, options, call)?, reader, sender, &held.core).await,
         Purpose::Job(request) => {
             let request = match request {
                 jobs::Request::Start(command) => jobs::Request::Start(for_caller(*command, options, call)?.into()),
                 other => other,
             };
-            sender.send(CHANNEL, &Update::Job(shared.core.jobs.serve(&shared.core, request).await?));
+            sender.send(CHANNEL, &Update::Job(held.core.jobs.serve(&held.core, request).await?));
         }
     }
     Ok(())
@@ -240,7 +241,7 @@ async fn run(command: Command, reader: &mut Reader<impl AsyncRead + Unpin>, send
         Update::Output(stream, bytes) => sender.send_data(CHANNEL, stream.pipe(), bytes),
         update => sender.send(CHANNEL, &update),
     });
-    drive::launch(core, command, controls, sink);
+    run::launch(core, command, controls, sink);
     while let Ok(Some((_, frame))) = reader.next().await {
         controller.send(match frame {
             Frame::Data(_, bytes) => Control::Input(bytes),

@@ -23,40 +23,40 @@ use crate::settings::{Host, Publication, Sourced};
 const MAX_CONNECTIONS: usize = 512;
 
 /// What the sandboxes of one session share.
-pub(super) struct Harbour {
-    berths: Arc<Semaphore>,
+pub(crate) struct SessionPorts {
+    slots: Arc<Semaphore>,
     /// A new sandbox takes over the ports of the one that it replaces.
     published: Mutex<HashMap<SocketAddr, Weak<TcpListener>>>,
 }
 
-impl Default for Harbour {
+impl Default for SessionPorts {
     fn default() -> Self {
-        Self { berths: Arc::new(Semaphore::new(MAX_CONNECTIONS)), published: Mutex::default() }
+        Self { slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)), published: Mutex::default() }
     }
 }
 
 /// Hears of refused connections for as long as its owner keeps it.
-pub(super) type Watcher = Arc<dyn Fn(&Denial) + Send + Sync>;
+pub(crate) type Watcher = Arc<dyn Fn(&Denial) + Send + Sync>;
 type Watchers = Arc<Mutex<Vec<Weak<dyn Fn(&Denial) + Send + Sync>>>>;
 
 /// The host's sockets for a sandbox that is about to start.
-pub(super) struct Prepared {
+pub(crate) struct Prepared {
     published: Vec<(Arc<TcpListener>, u16)>,
     /// Where loopback is the host's, the proxy listens on the host's side.
     proxy: Option<TcpListener>,
     /// For the guest, before the first command.
-    pub(super) orders: Vec<NetworkOrder>,
+    pub(crate) orders: Vec<NetworkOrder>,
 }
 
 /// A sandbox's live network. Dropping it closes every connection.
-pub(super) struct Network {
+pub(crate) struct Network {
     watchers: Watchers,
     publishing: CancellationToken,
     _alive: DropGuard,
 }
 
-impl Harbour {
-    pub(super) async fn prepare(&self, boundary: &mut Boundary) -> Result<Prepared> {
+impl SessionPorts {
+    pub(crate) async fn prepare(&self, boundary: &mut Boundary) -> Result<Prepared> {
         let mut prepared = Prepared { published: Vec::new(), proxy: None, orders: Vec::new() };
         let has_own_loopback = boundary.has_own_loopback();
         for port in &boundary.connections.published {
@@ -97,13 +97,13 @@ impl Harbour {
         Ok(listener)
     }
 
-    pub(super) fn open(&self, prepared: Prepared, link: &Arc<Link>, boundary: &Boundary, host: &Host) -> Network {
+    pub(crate) fn open(&self, prepared: Prepared, link: &Arc<Link>, boundary: &Boundary, host: &Host) -> Network {
         let (alive, watchers) = (link.lifetime(), Watchers::default());
-        let crew = Crew { berths: self.berths.clone(), alive: alive.clone() };
+        let connections = Connections { slots: self.slots.clone(), alive: alive.clone() };
         let publishing = alive.child_token();
         for (listener, port) in prepared.published {
             let link = link.clone();
-            crew.accept_on(listener, &publishing, move |client| {
+            connections.accept_on(listener, &publishing, move |client| {
                 let channel = link.open_tunnel();
                 link.sender.send(channel.id, &ToGuest::Network(NetworkOrder::Dial(port)));
                 egress::splice(client, Tunnel::new(channel))
@@ -116,19 +116,19 @@ impl Harbour {
             Arc::new(Egress {
                 judge,
                 upstream,
-                witness: Box::new(move |target, ruling| tell(&watchers, target, ruling)),
+                on_refusal: Box::new(move |target, ruling| tell(&watchers, target, ruling)),
             })
         });
         if let Some((listener, egress)) = prepared.proxy.zip(egress.clone()) {
-            crew.accept_on(Arc::new(listener), &alive, move |client| egress.clone().serve_proxy(client));
+            connections.accept_on(Arc::new(listener), &alive, move |client| egress.clone().serve_proxy(client));
         }
         if !prepared.orders.is_empty() {
             let (proxy, host_ports) =
                 (boundary.relay.as_ref().map(|relay| relay.proxy), &boundary.connections.host_ports);
             let host_ports = host_ports.iter().map(|port| port.value.get()).collect();
-            let switchboard =
-                Switchboard { crew, link: link.clone(), egress, proxy, host_ports, names: Names::default() };
-            tokio::spawn(switchboard.run(link.incoming()));
+            let requests =
+                Requests { connections, link: link.clone(), egress, proxy, host_ports, names: Names::default() };
+            tokio::spawn(requests.run(link.incoming()));
         }
         Network { watchers, publishing, _alive: alive.drop_guard() }
     }
@@ -146,28 +146,28 @@ fn tell(watchers: &Watchers, target: &Target, ruling: &Ruling) {
 
 impl Network {
     /// A connection does not say whose it is, so every command that is running hears of a refusal.
-    pub(super) fn watch(&self, watcher: &Watcher) {
+    pub(crate) fn watch(&self, watcher: &Watcher) {
         let mut watchers = locked(&self.watchers);
         watchers.retain(|watcher| watcher.strong_count() > 0);
         watchers.push(Arc::downgrade(watcher));
     }
 
-    pub(super) fn stop_publishing(&self) {
+    pub(crate) fn stop_publishing(&self) {
         self.publishing.cancel();
     }
 }
 
 /// Runs each connection in a task of its own, within the session's bound and the sandbox's life.
 #[derive(Clone)]
-struct Crew {
-    berths: Arc<Semaphore>,
+struct Connections {
+    slots: Arc<Semaphore>,
     alive: CancellationToken,
 }
 
-impl Crew {
+impl Connections {
     fn handle(&self, connection: impl Future<Output = ()> + Send + 'static) {
-        if let Ok(berth) = self.berths.clone().try_acquire_owned() {
-            tokio::spawn(self.alive.clone().run_until_cancelled_owned(async move { (connection.await, berth) }));
+        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+            tokio::spawn(self.alive.clone().run_until_cancelled_owned(async move { (connection.await, slot) }));
         }
     }
 
@@ -179,11 +179,11 @@ impl Crew {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        let crew = self.clone();
+        let connections = self.clone();
         tokio::spawn(until.clone().run_until_cancelled_owned(async move {
             loop {
                 match listener.accept().await.and_then(|(client, _)| client.set_nodelay(true).map(|()| client)) {
-                    Ok(client) => crew.handle(serve(client)),
+                    Ok(client) => connections.handle(serve(client)),
                     Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
             }
@@ -192,8 +192,8 @@ impl Crew {
 }
 
 /// Takes what the guest asks for. Where it says that a connection arrived is only a request.
-struct Switchboard {
-    crew: Crew,
+struct Requests {
+    connections: Connections,
     link: Arc<Link>,
     egress: Option<Arc<Egress>>,
     proxy: Option<SocketAddr>,
@@ -201,7 +201,7 @@ struct Switchboard {
     names: Names,
 }
 
-impl Switchboard {
+impl Requests {
     async fn run(mut self, mut incoming: mpsc::Receiver<Incoming>) {
         while let Some(request) = incoming.recv().await {
             match request {
@@ -215,10 +215,10 @@ impl Switchboard {
         match (self.egress.clone(), self.names.name_at(at.ip())) {
             (Some(egress), Some(host)) => {
                 let target = Target { host: host.clone(), port: Some(at.port()) };
-                self.crew.handle(async move { egress.serve_direct(client, &target).await });
+                self.connections.handle(async move { egress.serve_direct(client, &target).await });
             }
-            (Some(egress), None) if Some(at) == self.proxy => self.crew.handle(egress.serve_proxy(client)),
-            _ if self.host_ports.contains(&at.port()) => self.crew.handle(async move {
+            (Some(egress), None) if Some(at) == self.proxy => self.connections.handle(egress.serve_proxy(client)),
+            _ if self.host_ports.contains(&at.port()) => self.connections.handle(async move {
                 let [first, second] = loopbacks(at.port());
                 let server = match egress::connect(&[first]).await {
                     Err(_) => egress::connect(&[second]).await,

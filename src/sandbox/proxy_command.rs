@@ -16,10 +16,10 @@ use crate::state::State;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Dropping this closes the tether's input, which ends the proxy.
-pub(super) struct ProxyCommand(Child);
+pub(crate) struct ProxyCommand(Child);
 
 impl ProxyCommand {
-    pub(super) async fn start(settings: &Settings, state: &State, observer: &Observer) -> Result<Option<Self>> {
+    pub(crate) async fn start(settings: &Settings, state: &State, observer: &Observer) -> Result<Option<Self>> {
         let Some(Sourced { value: line, origin }) = &settings.values.proxy_command else { return Ok(None) };
         if TcpStream::connect(USER_PROXY).await.is_ok() {
             observer(Notice::warning(format_args!(
@@ -46,7 +46,7 @@ impl ProxyCommand {
         Ok(Some(proxy))
     }
 
-    pub(super) async fn stop(mut self) {
+    pub(crate) async fn stop(mut self) {
         let _ = self.0.wait().await;
     }
 }

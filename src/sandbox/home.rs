@@ -4,12 +4,12 @@ use std::fs;
 use std::os::unix::fs::{lchown, symlink};
 use std::path::Path;
 
-use super::folder::Owner;
 use crate::boundary::Seed;
 use crate::error::{IoContext, Result};
 use crate::state;
+use crate::state::folder::Owner;
 
-pub(super) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
+pub(crate) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
     for seed in seeds {
         match seed {
             Seed::File { name, content } => {

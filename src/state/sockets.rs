@@ -3,27 +3,27 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::{SocketName, State};
 use crate::files::digest;
-use crate::state::{self, SocketName, State};
 
 /// The file name of a session's socket.
-pub(super) fn socket_name(workspace: &Path, name: &str) -> String {
+pub(crate) fn socket_name(workspace: &Path, name: &str) -> String {
     digest([workspace.as_os_str().as_bytes(), name.as_bytes()])[..20].to_owned()
 }
 
-pub(super) fn socket_path(state: &State, socket: &str) -> PathBuf {
+pub(crate) fn socket_path(state: &State, socket: &str) -> PathBuf {
     state.root().join("sockets").join(socket)
 }
 
 /// Held by whoever starts a holder, so that many first commands end up in one session.
-pub(super) fn lock_path(socket: &Path) -> PathBuf {
+pub(crate) fn lock_path(socket: &Path) -> PathBuf {
     socket.with_extension("lock")
 }
 
 /// Removes a killed holder's socket, unless a new holder has it or is about to.
-pub(super) fn remove_dead_socket(state: &State, socket: &str) {
+pub(crate) fn remove_dead_socket(state: &State, socket: &str) {
     let path = socket_path(state, socket);
-    let Ok(Some(_no_start)) = state::Lock::try_acquire(&lock_path(&path)) else { return };
+    let Ok(Some(_no_start)) = super::Lock::try_acquire(&lock_path(&path)) else { return };
     let knock = SocketName::new(&path).and_then(|name| std::os::unix::net::UnixStream::connect(&name.path));
     if knock.is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused) {
         let _ = std::fs::remove_file(path);

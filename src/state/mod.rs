@@ -1,5 +1,8 @@
 //! Cofferdam's own folder, which no sandbox can reach, and the file handling that its users share.
 
+pub(crate) mod folder;
+pub(crate) mod sockets;
+
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};

@@ -10,30 +10,29 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{self as at, AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 
-use super::folder::Owner;
-use super::locked;
 use crate::boundary::{Layout, Places, Scaffold};
 use crate::error::{IoContext, Result};
 use crate::protocol::launch::{Mount, MountKind};
-use crate::state;
+use crate::state::folder::Owner;
+use crate::{locked, state};
 
 /// A path inside one of our folders: that folder, and the rest.
 type Point = (PathBuf, PathBuf);
 
 /// The mount points that a session's sandboxes have made, and how many use each.
-pub(super) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
+pub(crate) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
 
 /// Removes its files when dropped, so that an ended grant leaves no empty stand-in behind.
-pub(super) struct Site {
+pub(crate) struct HostFiles {
     support: PathBuf,
     shared: MountPoints,
     used: Vec<Point>,
 }
 
-impl Site {
+impl HostFiles {
     /// Makes mount points as the user: an engine would make missing ones as root.
-    pub(super) fn prepare(layout: &Layout, places: &Places, owner: Owner, shared: &MountPoints) -> Result<Self> {
-        let mut site = Self { support: places.support.clone(), shared: shared.clone(), used: Vec::new() };
+    pub(crate) fn prepare(layout: &Layout, places: &Places, owner: Owner, shared: &MountPoints) -> Result<Self> {
+        let mut files = Self { support: places.support.clone(), shared: shared.clone(), used: Vec::new() };
         state::private_folder(&places.support)?;
         state::set_mode(&places.support, 0o755)?;
         for scaffold in &layout.scaffolds {
@@ -57,7 +56,7 @@ impl Site {
             };
             let is_ours = [&places.home, &places.tmp].contains(&base) || base.starts_with(&places.support);
             if let Some(rest) = mount.target.strip_prefix(outer).ok().filter(|_| is_ours) {
-                site.make_point(base, rest, mount, owner).on("make a mount point for", &mount.target)?;
+                files.make_point(base, rest, mount, owner).on("make a mount point for", &mount.target)?;
             }
         }
         for scaffold in &layout.scaffolds {
@@ -65,7 +64,7 @@ impl Site {
                 state::set_mode(path, *mode)?;
             }
         }
-        Ok(site)
+        Ok(files)
     }
 
     /// Commands can write where this works, so it follows no link.
@@ -99,7 +98,7 @@ impl Site {
     }
 }
 
-pub(super) fn open_folder(parent: impl std::os::fd::AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
+pub(crate) fn open_folder(parent: impl std::os::fd::AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
     at::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
@@ -128,7 +127,7 @@ fn remove_point((base, rest): &Point) -> Option<()> {
     at::unlinkat(&parent, name, flags).ok()
 }
 
-impl Drop for Site {
+impl Drop for HostFiles {
     fn drop(&mut self) {
         let mut shared = locked(&self.shared);
         for point in self.used.iter().rev() {

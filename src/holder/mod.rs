@@ -1,13 +1,13 @@
 //! Named sessions: each lives in a small detached process, behind a socket in the state folder.
 
 mod client;
-mod holder;
+mod server;
 
 pub use client::NamedSession;
-pub use holder::Holder;
 use serde::{Deserialize, Serialize};
+pub use server::Holder;
 
-use super::command::Command;
+use crate::command::Command;
 use crate::settings::GlobalSandboxOptions;
 
 /// A client and a holder must be the same build to understand each other.
@@ -32,14 +32,14 @@ struct Request {
 #[derive(Serialize, Deserialize)]
 enum Purpose {
     Run(Box<Command>),
-    Job(super::jobs::Request),
+    Job(crate::command::jobs::Request),
     /// Live until stopped.
     Keep,
 }
 
 /// What a new holder reads from its standard input.
 #[derive(Serialize, Deserialize)]
-struct Commission {
+struct StartOrder {
     options: GlobalSandboxOptions,
     name: String,
 }

@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
+use super::State;
 use crate::boundary::Identity;
 use crate::error::{IoContext, Result};
 use crate::settings::ProviderKind;
-use crate::state::{self, State};
 
 const RECORD: &str = "record.json";
 const RECORD_VERSION: u32 = 1;
@@ -39,121 +39,121 @@ pub struct SessionInfo {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(crate) struct Record {
     version: u32,
-    pub(super) session: SessionInfo,
+    pub(crate) session: SessionInfo,
     /// The engine's address, unless the session started the service itself.
-    pub(super) endpoint: Option<String>,
-    pub(super) image_id: Option<String>,
+    pub(crate) endpoint: Option<String>,
+    pub(crate) image_id: Option<String>,
     /// The file name of a named session's socket.
-    pub(super) socket: Option<String>,
+    pub(crate) socket: Option<String>,
 }
 
 impl Record {
-    pub(super) fn new(session: SessionInfo, socket: Option<String>) -> Self {
+    pub(crate) fn new(session: SessionInfo, socket: Option<String>) -> Self {
         Self { version: RECORD_VERSION, session, endpoint: None, image_id: None, socket }
     }
 
-    pub(super) fn read(folder: &Path) -> Option<Self> {
+    pub(crate) fn read(folder: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()
     }
 }
 
-pub(super) struct Folder {
-    pub(super) id: String,
-    pub(super) path: PathBuf,
+pub(crate) struct Folder {
+    pub(crate) id: String,
+    pub(crate) path: PathBuf,
     /// Containers that may exist. While there are any, the record must stay for a later sweep.
     unsettled: AtomicUsize,
     _lock: File,
 }
 
-pub(super) fn sessions(state: &State) -> Result<PathBuf> {
+pub(crate) fn sessions(state: &State) -> Result<PathBuf> {
     state.folder("sessions")
 }
 
 /// The records of the sessions that are alive.
-pub(super) fn live(state: &State) -> Result<impl Iterator<Item = Record>> {
+pub(crate) fn live(state: &State) -> Result<impl Iterator<Item = Record>> {
     let parent = sessions(state)?;
     let folders = fs::read_dir(&parent).on("list", &parent)?.flatten().map(|entry| entry.path());
     Ok(folders.filter(|folder| Folder::is_live(folder)).filter_map(|folder| Record::read(&folder)))
 }
 
 impl Folder {
-    pub(super) fn create(state: &State) -> Result<Self> {
+    pub(crate) fn create(state: &State) -> Result<Self> {
         let parent = sessions(state)?;
         loop {
-            let id = state::random_id();
+            let id = super::random_id();
             let path = parent.join(&id);
-            state::private_folder(&path)?;
+            super::private_folder(&path)?;
             // Another process may sweep the folder away before we have locked it.
             let lock = match File::open(&path) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
                 opened => opened.on("open", &path)?,
             };
             lock.lock().on("lock", &path)?;
-            if state::is_at(&lock, &path) {
+            if super::is_at(&lock, &path) {
                 return Ok(Self { id, path, unsettled: AtomicUsize::new(0), _lock: lock });
             }
         }
     }
 
     /// Takes over the folder at `path` if its session has died.
-    pub(super) fn adopt(path: PathBuf) -> Option<Self> {
-        let lock = File::open(&path).ok().filter(|folder| folder.try_lock().is_ok() && state::is_at(folder, &path))?;
+    pub(crate) fn adopt(path: PathBuf) -> Option<Self> {
+        let lock = File::open(&path).ok().filter(|folder| folder.try_lock().is_ok() && super::is_at(folder, &path))?;
         let id = path.file_name()?.to_str()?.to_owned();
         Some(Self { id, path, unsettled: AtomicUsize::new(1), _lock: lock })
     }
 
-    pub(super) fn is_live(path: &Path) -> bool {
+    pub(crate) fn is_live(path: &Path) -> bool {
         File::open(path).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
     }
 
-    pub(super) fn private(&self) -> PathBuf {
+    pub(crate) fn private(&self) -> PathBuf {
         self.path.join("private")
     }
 
-    pub(super) fn home(&self) -> PathBuf {
+    pub(crate) fn home(&self) -> PathBuf {
         self.private().join("home")
     }
 
-    pub(super) fn tmp(&self) -> PathBuf {
+    pub(crate) fn tmp(&self) -> PathBuf {
         self.private().join("tmp")
     }
 
-    pub(super) fn make_private(&self, owner: Owner) -> Result<()> {
+    pub(crate) fn make_private(&self, owner: Owner) -> Result<()> {
         for (folder, mode) in [(self.home(), owner.folder_mode()), (self.tmp(), 0o1777)] {
-            state::private_folder(&folder)?;
-            state::set_mode(&folder, mode)?;
+            super::private_folder(&folder)?;
+            super::set_mode(&folder, mode)?;
         }
         owner.take(&self.home())
     }
 
-    pub(super) fn write(&self, record: &Record) -> Result<()> {
+    pub(crate) fn write(&self, record: &Record) -> Result<()> {
         let path = self.path.join(RECORD);
-        state::write_atomically(&path, &serde_json::to_vec(record).on("write", &path)?, 0o600)
+        super::write_atomically(&path, &serde_json::to_vec(record).on("write", &path)?, 0o600)
     }
 
-    pub(super) fn unsettle(&self) {
+    pub(crate) fn unsettle(&self) {
         self.unsettled.fetch_add(1, Ordering::SeqCst);
     }
 
-    pub(super) fn settle(&self) {
+    pub(crate) fn settle(&self) {
         self.unsettled.fetch_sub(1, Ordering::SeqCst);
     }
 
-    pub(super) fn settle_all(&self) {
+    pub(crate) fn settle_all(&self) {
         self.unsettled.store(0, Ordering::SeqCst);
     }
 
-    pub(super) fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         self.unsettled.load(Ordering::SeqCst) == 0
     }
 
     /// Removes the folder, unless a sweep still has work to do for it.
-    pub(super) fn remove(&self) -> std::io::Result<()> {
+    pub(crate) fn remove(&self) -> std::io::Result<()> {
         // Those files first: if some of them are root's, the record says which engine can help.
-        state::remove_tree(&self.private())?;
-        if self.is_settled() { state::remove_tree(&self.path) } else { Ok(()) }
+        super::remove_tree(&self.private())?;
+        if self.is_settled() { super::remove_tree(&self.path) } else { Ok(()) }
     }
 }
 
@@ -165,7 +165,7 @@ impl Drop for Folder {
 
 /// How what we create in the private folders becomes the sandbox user's.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Owner {
+pub(crate) enum Owner {
     /// That user is us, or is mapped to us.
     Caller,
     /// We are root, and hand it over.
@@ -175,7 +175,7 @@ pub(super) enum Owner {
 }
 
 impl Owner {
-    pub(super) fn of(identity: &Identity, caller: u32) -> Self {
+    pub(crate) fn of(identity: &Identity, caller: u32) -> Self {
         match (identity.uid, caller) {
             (0, _) => Self::Caller,
             (uid, 0) => Self::Other { uid, gid: identity.gid },
@@ -184,7 +184,7 @@ impl Owner {
         }
     }
 
-    pub(super) fn folder_mode(self) -> u32 {
+    pub(crate) fn folder_mode(self) -> u32 {
         if let Self::Anyone = self { 0o777 } else { 0o755 }
     }
 

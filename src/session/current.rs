@@ -3,26 +3,27 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
-use super::ground::Ground;
-use super::guard::{Guarded, Turn};
-use super::job_table::{JobTable, Tie};
-use super::link::{Down, Link};
-use super::proxy_command::ProxyCommand;
-use super::sandbox::Sandbox;
+use super::job_table::{JobHandle, JobTable};
+use super::lease::{Guarded, Turn};
 use super::shells::Shells;
-use super::{conflict, execution, sweep};
+use super::{conflict, sweep};
 use crate::boundary::Provenance;
+use crate::command::execution;
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
 use crate::rules::Rules;
+use crate::sandbox::Sandbox;
+use crate::sandbox::link::{Down, Link};
+use crate::sandbox::proxy_command::ProxyCommand;
+use crate::sandbox::shared::Shared;
 use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, ProviderKind, Settings};
 use crate::state::State;
 use crate::{locked, provider};
 
-pub(super) struct Core {
-    pub(super) ground: Arc<Ground>,
-    pub(super) shells: Shells,
-    pub(super) jobs: JobTable,
+pub(crate) struct Core {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) shells: Shells,
+    pub(crate) jobs: JobTable,
     options: GlobalSandboxOptions,
     proxy: Mutex<Option<ProxyCommand>>,
     provenance: Arc<Provenance>,
@@ -44,16 +45,16 @@ struct Activity {
 }
 
 /// A sandbox for one command. The last lease of a retired or one-off sandbox ends it.
-pub(super) struct Lease {
+pub(crate) struct Lease {
     core: Arc<Core>,
     guarded: Arc<Guarded>,
-    pub(super) settings: Arc<Settings>,
+    pub(crate) settings: Arc<Settings>,
     began: SystemTime,
     is_job: bool,
 }
 
 impl Core {
-    pub(super) async fn start(
+    pub(crate) async fn start(
         options: &GlobalSandboxOptions,
         name: Option<&str>,
         observer: &Observer,
@@ -95,9 +96,9 @@ impl Core {
         provider::check(kind, settings)?;
         let proxy =
             if kind == ProviderKind::None { None } else { ProxyCommand::start(settings, state, observer).await? };
-        let ground = Ground::lay(kind, settings, state, name, observer).await?;
+        let shared = Shared::create(kind, settings, state, name, observer).await?;
         let provenance = Arc::new(Provenance::new());
-        match Guarded::start(&ground, &provenance, settings, settings.values.policy.clone(), Turn::First, observer)
+        match Guarded::start(&shared, &provenance, settings, settings.values.policy.clone(), Turn::First, observer)
             .await
         {
             Ok(guarded) => {
@@ -105,7 +106,7 @@ impl Core {
                 let current =
                     Current { settings: settings.clone(), rules: rules.clone(), guarded: Some(guarded) }.into();
                 Ok(Self {
-                    ground,
+                    shared,
                     shells: Shells::default(),
                     jobs: JobTable::default(),
                     options: options.clone(),
@@ -116,19 +117,19 @@ impl Core {
                 })
             }
             Err(error) => {
-                ground.clear().await;
+                shared.clear().await;
                 futures::future::OptionFuture::from(proxy.map(ProxyCommand::stop)).await;
                 Err(error)
             }
         }
     }
 
-    pub(super) async fn settings(&self) -> Arc<Settings> {
+    pub(crate) async fn settings(&self) -> Arc<Settings> {
         self.current.lock().await.settings.clone()
     }
 
     /// The settings and rules as they now stand on disk.
-    pub(super) async fn refresh(&self, observer: &Observer) -> Result<(Arc<Settings>, Arc<Rules>)> {
+    pub(crate) async fn refresh(&self, observer: &Observer) -> Result<(Arc<Settings>, Arc<Rules>)> {
         let mut current = self.current.lock().await;
         if current.settings.is_stale() {
             self.reload(&mut current, observer).await?;
@@ -137,13 +138,13 @@ impl Core {
     }
 
     /// The sandbox for a command with this policy of its own.
-    pub(super) async fn lease(self: &Arc<Self>, policy: &ExecutionPolicy, observer: &Observer) -> Result<Lease> {
+    pub(crate) async fn lease(self: &Arc<Self>, policy: &ExecutionPolicy, observer: &Observer) -> Result<Lease> {
         let mut current = self.current.lock().await;
-        if self.ground.closing.is_cancelled() {
+        if self.shared.closing.is_cancelled() {
             return Err(execution::session_ended());
         }
         let settings = current.settings.clone();
-        let start = |policy| Guarded::start(&self.ground, &self.provenance, &settings, policy, Turn::Later, observer);
+        let start = |policy| Guarded::start(&self.shared, &self.provenance, &settings, policy, Turn::Later, observer);
         if !policy.fits_in(&settings.values.policy) {
             drop(current);
             let guarded = start(policy.beside(&settings.values.policy)).await?;
@@ -166,7 +167,7 @@ impl Core {
 
     async fn reload(&self, current: &mut Current, observer: &Observer) -> Result<()> {
         let (old, new) = (current.settings.clone(), Settings::resolve(&self.options)?);
-        conflict::check_reload(&old, &new, &self.ground.info)?;
+        conflict::check_reload(&old, &new, &self.shared.info)?;
         let rules = Rules::of(&new)?;
         let is_news = |notice: &&Notice| !old.notices.contains(notice) && !current.rules.notices().contains(notice);
         new.notices.iter().chain(rules.notices()).filter(is_news).for_each(|notice| observer(notice.clone()));
@@ -183,12 +184,12 @@ impl Core {
         Lease { core: self.clone(), guarded, settings, began: SystemTime::now(), is_job: false }
     }
 
-    pub(super) async fn link(&self) -> Option<Arc<Link>> {
+    pub(crate) async fn link(&self) -> Option<Arc<Link>> {
         self.current.lock().await.guarded.as_ref().map(|guarded| guarded.sandbox.link.clone())
     }
 
     /// Since when the session has had no process, if it has none.
-    pub(super) async fn idle_since(&self) -> Option<Instant> {
+    pub(crate) async fn idle_since(&self) -> Option<Instant> {
         let current = self.current.lock().await;
         let activity = locked(&self.activity);
         let sandbox =
@@ -196,12 +197,12 @@ impl Core {
         (activity.commands == 0).then_some(sandbox.max(activity.last))
     }
 
-    pub(super) async fn close(&self, observer: &Observer) {
+    pub(crate) async fn close(&self, observer: &Observer) {
         let guarded = self.current.lock().await.guarded.take();
         if let Some(guarded) = guarded {
             guarded.close(observer).await;
         }
-        self.ground.clear().await;
+        self.shared.clear().await;
         let proxy = locked(&self.proxy).take();
         if let Some(proxy) = proxy {
             proxy.stop().await;
@@ -236,25 +237,25 @@ async fn release(guarded: Arc<Guarded>, observer: &Observer) {
 }
 
 impl Lease {
-    pub(super) fn sandbox(&self) -> &Sandbox {
+    pub(crate) fn sandbox(&self) -> &Sandbox {
         &self.guarded.sandbox
     }
 
-    pub(super) fn exports(&self) -> &ExecutionPolicy {
+    pub(crate) fn exports(&self) -> &ExecutionPolicy {
         &self.guarded.exports
     }
 
     /// A job is background work: it does not keep a retired sandbox alive, and the user's own
     /// changes to the project are not blamed on it.
-    pub(super) fn detach(&mut self, tie: &Arc<Tie>, channel: u32) {
-        let _ = tie.place.set((Arc::downgrade(&self.sandbox().link), channel));
-        self.guarded.adopt(tie);
+    pub(crate) fn detach(&mut self, handle: &Arc<JobHandle>, channel: u32) {
+        let _ = handle.place.set((Arc::downgrade(&self.sandbox().link), channel));
+        self.guarded.adopt(handle);
         self.guarded.lease_ended();
         self.is_job = true;
     }
 
     /// For a command that has run.
-    pub(super) async fn end(self, observer: &Observer) {
+    pub(crate) async fn end(self, observer: &Observer) {
         if !self.is_job {
             self.core.provenance.command_ran(self.began);
             self.guarded.command_ended(observer);
@@ -263,7 +264,7 @@ impl Lease {
     }
 
     /// For a command that the sandbox turned away, since it no longer matches the host's files.
-    pub(super) async fn retire(self, why: &str, observer: &Observer) {
+    pub(crate) async fn retire(self, why: &str, observer: &Observer) {
         let mut current = self.core.current.lock().await;
         if current.guarded.as_ref().is_some_and(|held| Arc::ptr_eq(held, &self.guarded)) {
             current.retire(why, observer).await;

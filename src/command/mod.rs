@@ -1,5 +1,8 @@
 //! A command to run.
 
+pub(crate) mod execution;
+pub(crate) mod jobs;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,10 +10,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::job_table::Tie;
 use crate::boundary::Variables;
 use crate::protocol::{Input, Program, TerminalSize, os_path};
 use crate::rules::Rules;
+use crate::session::job_table::JobHandle;
 use crate::settings::{ExecutionPolicy, Mode};
 
 const LABEL: usize = 80;
@@ -19,30 +22,30 @@ const DEFAULT_OUTPUT_LIMIT: usize = 16 << 20;
 /// A command to run in a session. Unless told otherwise it starts in the project, with no input.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Command {
-    pub(super) program: Program,
+    pub(crate) program: Program,
     #[serde(with = "os_path")]
-    pub(super) cwd: Option<PathBuf>,
-    pub(super) input: Input,
-    pub(super) timeout: Option<Duration>,
-    pub(super) policy: ExecutionPolicy,
-    pub(super) output_limit: usize,
-    pub(super) shell: Option<String>,
+    pub(crate) cwd: Option<PathBuf>,
+    pub(crate) input: Input,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) policy: ExecutionPolicy,
+    pub(crate) output_limit: usize,
+    pub(crate) shell: Option<String>,
     /// A tool's name and its arguments in JSON, to judge and log in place of the line.
-    pub(super) tool: Option<(String, String)>,
+    pub(crate) tool: Option<(String, String)>,
     #[serde(skip)]
-    pub(super) job: Option<Arc<Tie>>,
-    pub(super) asking: Asking,
+    pub(crate) job: Option<Arc<JobHandle>>,
+    pub(crate) asking: Asking,
     /// What a holder's client has for `--mode` and `--policy`.
-    pub(super) mode: Option<Mode>,
+    pub(crate) mode: Option<Mode>,
     #[serde(skip)]
-    pub(super) more_rules: Option<Arc<Rules>>,
+    pub(crate) more_rules: Option<Arc<Rules>>,
     /// The variables of a holder's client, in place of the session's own.
-    pub(super) caller: Option<Variables>,
+    pub(crate) caller: Option<Variables>,
 }
 
 /// What to do when a rule wants the user asked.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Asking {
+pub(crate) enum Asking {
     Impossible,
     Possible,
     Approved,
@@ -103,7 +106,7 @@ impl Command {
         Self { cwd: Some(folder.into()), ..self }
     }
 
-    /// Takes input through [`Execution::stdin`](super::Execution::stdin).
+    /// Takes input through [`Execution::stdin`](crate::command::execution::Execution::stdin).
     pub fn piped_stdin(self) -> Self {
         Self { input: Input::Pipe, ..self }
     }
@@ -123,7 +126,7 @@ impl Command {
         Self { policy, ..self }
     }
 
-    /// How many bytes of each stream collected [`Output`](super::Output) keeps. The default is 16 MiB.
+    /// How many bytes of each stream collected [`Output`](crate::outcome::Output) keeps. The default is 16 MiB.
     pub fn output_limit(self, bytes: usize) -> Self {
         Self { output_limit: bytes, ..self }
     }
@@ -141,7 +144,7 @@ impl Command {
     }
 
     /// The start of its line, to name it by.
-    pub(super) fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         self.line().chars().take(LABEL).collect()
     }
 
@@ -162,7 +165,7 @@ impl Command {
     }
 
     /// The command as a shell line, for people and for rules.
-    pub(super) fn line(&self) -> String {
+    pub(crate) fn line(&self) -> String {
         let join = |words: &[OsString]| shell_words::join(words.iter().map(|word| word.to_string_lossy()));
         match &self.program {
             Program::Shell(words) => match words.as_slice() {

@@ -14,15 +14,15 @@ use rustix::fs::{self as at, Mode, OFlags};
 use rustix::io::Errno;
 use serde_json::json;
 
-use super::site::open_folder;
 use crate::boundary::{Intrusion, Repair};
 use crate::error::{IoContext, Result};
 use crate::notice::Notice;
+use crate::sandbox::host_files::open_folder;
 use crate::state::{self, State};
 
 const RECORD_VERSION: u32 = 1;
 
-pub(super) fn impound(intrusion: &Intrusion, state: &State) -> Notice {
+pub(crate) fn hold_back(intrusion: &Intrusion, state: &State) -> Notice {
     let quoted = |path: &Path| shell_words::quote(&path.to_string_lossy()).into_owned();
     let path = intrusion.path.display();
     Notice::warning(match take(intrusion, state) {

@@ -4,22 +4,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::command::{Asking, Command};
-use super::core::{Core, Lease};
+use super::current::{Core, Lease};
 use super::ending::{NOT_EXECUTABLE, interpret};
-use super::execution::{Controls, Sink, Update};
-use super::link::{Channel, Down};
-use super::network::Watcher;
+use super::observed::{Heard, tap, watch_refusals};
 use super::shells::Named;
-use super::witness::{Heard, tap, watch_refusals};
-use super::{hints, verdicts};
+use super::{denials, verdicts};
 use crate::audit::LogEntry;
+use crate::command::execution::{Controls, Sink, Update};
+use crate::command::{Asking, Command};
 use crate::error::{Error, ErrorKind, Result};
 use crate::locked;
 use crate::notice::{Notice, Observer};
 use crate::outcome::{Denial, Outcome, Reason};
 use crate::protocol::{Program, Spawn, ToGuest, ToHost};
 use crate::rules::Decision;
+use crate::sandbox::link::{Channel, Down};
+use crate::sandbox::network::Watcher;
 use crate::settings::ProviderKind;
 use crate::wire::Frame;
 
@@ -28,13 +28,13 @@ const ATTEMPTS: usize = 5;
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs `command` in a task of its own, so that it is seen through even if its caller goes away.
-pub(super) fn launch(core: &Arc<Core>, command: Command, controls: Controls, sink: Sink) {
+pub(crate) fn launch(core: &Arc<Core>, command: Command, controls: Controls, sink: Sink) {
     let task = drive(core.clone(), command, controls, sink.clone());
-    core.ground.tasks.spawn(async move { sink(task.await.map_or_else(Update::Failed, Update::Finished)) });
+    core.shared.tasks.spawn(async move { sink(task.await.map_or_else(Update::Failed, Update::Finished)) });
 }
 
 async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink) -> Result<Outcome> {
-    let (began, ground) = (Instant::now(), &core.ground);
+    let (began, shared) = (Instant::now(), &core.shared);
     let observer: Observer = Arc::new({
         let sink = sink.clone();
         move |notice| sink(Update::Notice(notice))
@@ -50,9 +50,9 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
             return Err(Error::new(ErrorKind::NeedsApproval, verdicts::explain(&verdict)));
         }
         _ => {
-            sink(Update::Started(ground.info.provider));
+            sink(Update::Started(shared.info.provider));
             observer(Notice::info(format_args!("refused: {}", verdicts::explain(&verdict))));
-            let (provider, denials) = (ground.info.provider, vec![verdicts::refusal(&verdict, &line)]);
+            let (provider, denials) = (shared.info.provider, vec![verdicts::refusal(&verdict, &line)]);
             Outcome { exit_code: NOT_EXECUTABLE, reason: Reason::Denied, duration: Duration::ZERO, provider, denials }
         }
     };
@@ -64,9 +64,9 @@ async fn drive(core: Arc<Core>, command: Command, controls: Controls, sink: Sink
         reason: Some(outcome.reason),
         duration_ms: outcome.duration.as_millis() as u64,
         denials: outcome.denials.clone(),
-        ..LogEntry::new(ground.info.name.as_ref().unwrap_or(&ground.info.id), &settings.workspace, line, &verdict)
+        ..LogEntry::new(shared.info.name.as_ref().unwrap_or(&shared.info.id), &settings.workspace, line, &verdict)
     };
-    if let Err(error) = entry.append(&ground.state, command.caller.as_ref().unwrap_or(&settings.host.variables)) {
+    if let Err(error) = entry.append(&shared.state, command.caller.as_ref().unwrap_or(&settings.host.variables)) {
         observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
     }
     Ok(outcome)
@@ -79,7 +79,7 @@ async fn run(
     sink: &Sink,
     observer: &Observer,
 ) -> Result<Outcome> {
-    let provider = core.ground.abilities.provider;
+    let provider = core.shared.abilities.provider;
     if provider == ProviderKind::None {
         observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
     }
@@ -91,7 +91,7 @@ async fn run(
             biased;
             turn = shell.queue.clone().lock_owned() => Some(turn),
             // Before a start, the only thing that a caller can do is to go away.
-            _ = controls.recv() => return Err(super::execution::session_ended()),
+            _ = controls.recv() => return Err(crate::command::execution::session_ended()),
         },
         None => None,
     };
@@ -120,8 +120,8 @@ async fn run(
     let complaints = String::from_utf8_lossy(complaints.make_contiguous()).into_owned();
     let boundary = &lease.sandbox().boundary;
     let mut denials = match exit_code {
-        0 if !complaints.contains(hints::DESPITE_SUCCESS) => Vec::new(),
-        _ => hints::denials(&complaints, command.cwd.as_ref().unwrap_or(&boundary.workspace_name), boundary),
+        0 if !complaints.contains(denials::DESPITE_SUCCESS) => Vec::new(),
+        _ => denials::denials(&complaints, command.cwd.as_ref().unwrap_or(&boundary.workspace_name), boundary),
     };
     if let Some(Denial { target, rule, remedy, .. }) = denials.first() {
         observer(Notice::hint(format_args!("the sandbox denies {target}: {rule}; to change that: {remedy}")));
@@ -170,7 +170,7 @@ async fn start(
     Err(Error::new(ErrorKind::Lost, message).with_remedy("try again once nothing else is replacing it"))
 }
 
-pub(super) fn too_large() -> Error {
+pub(crate) fn too_large() -> Error {
     Error::invalid("the command and its environment are over the limit of 4 MiB", "pass the data as input or in a file")
 }
 

@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use super::command::Command;
-use super::execution::{Execution, Update};
-use super::relay::End;
-use super::sandbox::Sandbox;
+use super::Sandbox;
+use super::streams::End;
+use crate::command::Command;
+use crate::command::execution::{Execution, Update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
 use crate::outcome::{Outcome, Reason};
@@ -24,7 +24,7 @@ const WRAPPER: &str =
 const INCIDENTAL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
 /// A policy that sets what the script exported.
-pub(super) async fn run(
+pub(crate) async fn run(
     sandbox: &Sandbox,
     settings: &Settings,
     policy: &ExecutionPolicy,

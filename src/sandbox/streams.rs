@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::execution::{Control, Controls, Sink, Stream, Update};
 use super::link::{Channel, Down, Link};
+use crate::command::execution::{Control, Controls, Sink, Stream, Update};
 use crate::protocol::{Ending, Flow, Pipe, ToGuest, ToHost, WINDOW};
 use crate::settings::Memory;
 use crate::wire::Frame;
@@ -14,7 +14,7 @@ use crate::wire::Frame;
 const KILL_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, PartialEq)]
-pub(super) enum End {
+pub(crate) enum End {
     Finished(Ending),
     TimedOut(Duration),
     OutOfMemory(Memory),
@@ -37,7 +37,7 @@ struct Progress {
     unwritten: usize,
 }
 
-pub(super) async fn relay(
+pub(crate) async fn relay(
     link: &Link,
     mut channel: Channel,
     mut controls: Controls,

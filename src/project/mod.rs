@@ -1,0 +1,3 @@
+//! The one owner of the project's files.
+
+pub(crate) mod quarantine;
