@@ -122,3 +122,11 @@ impl Display for Causes<'_> {
         f.write_str(&text)
     }
 }
+
+pub(crate) fn session_ended() -> Error {
+    Error::new(ErrorKind::Lost, "the session has ended").with_remedy("run the command again")
+}
+
+pub(crate) fn too_large() -> Error {
+    Error::invalid("the command and its environment are over the limit of 4 MiB", "pass the data as input or in a file")
+}

@@ -34,6 +34,7 @@ mod holder;
 mod image;
 mod inspect;
 mod notice;
+mod os;
 mod outcome;
 mod project;
 mod protocol;
@@ -43,6 +44,7 @@ mod sandbox;
 mod session;
 mod settings;
 mod state;
+mod tasks;
 mod wire;
 
 pub use agent::{Agent, HookCall};
@@ -64,8 +66,3 @@ pub use settings::{
     Network, ProviderChoice, ProviderKind, Publication, Skipped, Trust, User, parse_duration,
 };
 pub use state::folder::SessionInfo;
-
-/// None of our critical sections leaves its data half changed, so poisoning tells nothing.
-fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

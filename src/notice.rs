@@ -1,9 +1,11 @@
 //! What Cofferdam has to tell the user besides a command's own output.
 
 use std::fmt::{self, Display};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
+
+use crate::tasks::locked;
 
 /// One line for the user. Show these: they are how Cofferdam avoids weakening silently.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,3 +77,13 @@ impl Display for Notice {
 
 /// Where notices go as they arise.
 pub(crate) type Observer = Arc<dyn Fn(Notice) + Send + Sync>;
+
+/// An observer, and the notices that it has been given.
+pub(crate) fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
+    let said = Arc::new(Mutex::new(Vec::new()));
+    let keeper = said.clone();
+    (
+        Arc::new(move |notice: Notice| locked(&keeper).extend((notice.kind != NoticeKind::Progress).then_some(notice))),
+        said,
+    )
+}

@@ -11,8 +11,7 @@ use crate::audit::LogEntry;
 use crate::error::{Error, Result};
 use crate::files::digest;
 use crate::outcome::Denial;
-use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict};
-use crate::session;
+use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict, allow_rules, wording};
 use crate::settings::{GlobalSandboxOptions, Mode, Settings};
 use crate::state::State;
 
@@ -63,13 +62,13 @@ impl HookCall {
     /// `exec` is the words of a `cofferdam exec` with these same options, into which a permitted
     /// shell command is routed where the agent allows that.
     pub fn answer(&self, options: &GlobalSandboxOptions, exec: &[String]) -> Result<String> {
-        let settings = Settings::resolve(options)?;
+        let settings = Settings::resolve(options, allow_rules)?;
         let rules = Rules::of(&settings)?;
         let agents_mode = self.agents_mode().filter(|_| settings.values.mode.is_none());
         let (name, file_use) = tools::identify(&self.input.tool_name);
         let mut verdict = self.judge(name, &rules, agents_mode.unwrap_or(rules.mode()))?;
         let mut denials: Vec<_> = (verdict.decision == Decision::Deny)
-            .then(|| session::refusal(&verdict, &self.summary()))
+            .then(|| wording::refusal(&verdict, &self.summary()))
             .into_iter()
             .collect();
         if let Some(denial) = file_use
@@ -193,7 +192,7 @@ fn reply(agent: Agent, verdict: &Verdict, rewritten: Option<Value>) -> Value {
             Agent::Gemini => (&mut reply, ["decision", "reason"]),
             _ => (&mut specific, ["permissionDecision", "permissionDecisionReason"]),
         };
-        (place[keys[0]], place[keys[1]]) = (decision.into(), session::explain(verdict).into());
+        (place[keys[0]], place[keys[1]]) = (decision.into(), wording::explain(verdict).into());
     }
     if let Some(input) = rewritten {
         specific[if agent == Agent::Gemini { "tool_input" } else { "updatedInput" }] = input;

@@ -8,6 +8,7 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use super::Agent;
 use crate::error::{Error, IoContext, Result};
 use crate::files::read_limited;
+use crate::os::identity::Ids;
 use crate::settings::tree::{JSON_SYNTAX, Node};
 use crate::state;
 
@@ -36,7 +37,7 @@ impl Agent {
             let before = file.metadata().ok();
             state::write_atomically(&file, new.as_bytes(), before.as_ref().map_or(0o644, |it| it.mode() & 0o777))?;
             // Root must not take a user's file from them.
-            let _ = before.map(|it| std::os::unix::fs::chown(&file, Some(it.uid()), Some(it.gid())));
+            let _ = before.map(|it| Ids::owning(&it).give(&file));
         }
         Ok(new != old)
     }

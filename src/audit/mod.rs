@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::boundary::Variables;
 use crate::error::{IoContext, Result};
+use crate::os::lock::is_at;
 use crate::outcome::{Denial, Reason};
 use crate::rules::{Decision, Verdict};
 use crate::settings::{GlobalSandboxOptions, ProviderKind};
-use crate::state::{self, State};
+use crate::state::State;
 
 const VERSION: u32 = 1;
 const CURRENT: &str = "audit.jsonl";
@@ -86,7 +87,7 @@ fn append_line(path: &Path, line: &[u8], limit: u64) -> io::Result<()> {
     loop {
         let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
         file.lock()?;
-        if !state::is_at(&file, path) {
+        if !is_at(&file, path) {
             continue;
         }
         let length = file.metadata()?.len();
@@ -122,7 +123,7 @@ impl AuditLog {
     pub fn next_entry(&mut self) -> Result<Option<LogEntry>> {
         loop {
             // Asked before reading: a file that has been set aside gets no more lines.
-            let is_current = self.reader.as_ref().is_some_and(|reader| state::is_at(reader.get_ref(), &self.current));
+            let is_current = self.reader.as_ref().is_some_and(|reader| is_at(reader.get_ref(), &self.current));
             if let Some(reader) = &mut self.reader {
                 reader.take(MAX_LINE).read_until(b'\n', &mut self.line).on("read", &self.current)?;
             }

@@ -52,7 +52,7 @@ impl Boundary {
             // Git refuses to run when one of the counted values is missing.
             variables.remove(OsStr::new("GIT_CONFIG_COUNT"));
         }
-        if let Tools::Image(_) = self.tools {
+        if let Tools::Image(_) = self.abilities.tools {
             variables.extend(image.iter().cloned());
         }
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
@@ -85,8 +85,8 @@ impl Boundary {
         let for_the_host = HOST_ONLY.iter().any(|known| name == *known)
             || is_secret()
             || (network::is_proxy_variable(name) && self.network != Network::Host);
-        match self.tools {
-            Tools::Unconfined => true,
+        match self.abilities.tools {
+            _ if !self.abilities.confines() => true,
             Tools::Host => !for_the_host,
             // JAVA_HOME and its like would send the image's tools to files that only the host has.
             Tools::Image(_) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::rules::{Decided, Effect, Exposure, Rank};
-use super::{Boundary, Tools, path};
+use super::{Boundary, path};
 use crate::error::Result;
 use crate::settings::Origin;
 
@@ -48,7 +48,7 @@ impl Boundary {
         let real = self.real_path(path)?;
         let decided = self.rules.decide(&real);
         let (rule, origin) = match decided.cause {
-            _ if self.tools == Tools::Unconfined => ("there is no sandbox".to_owned(), &Origin::Default),
+            _ if !self.abilities.confines() => ("there is no sandbox".to_owned(), &Origin::Default),
             Some((at, rule)) if at == real => (rule.name.to_string(), &rule.origin),
             Some((at, rule)) => {
                 (format!("it is in {}, and {}", at.display(), rule.name.replacen("it ", "that ", 1)), &rule.origin)
@@ -56,7 +56,7 @@ impl Boundary {
             None => ("it is outside the project, and no option allows it".to_owned(), &Origin::Default),
         };
         let access = match decided.exposure {
-            _ if self.tools == Tools::Unconfined => Access::ReadWrite,
+            _ if !self.abilities.confines() => Access::ReadWrite,
             Exposure::Write => Access::ReadWrite,
             Exposure::Read | Exposure::Cache => Access::ReadOnly,
             Exposure::Private(_) if decided.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {

@@ -4,7 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::{Abilities, RootPowers};
+use super::{Abilities, Accounts, RootPowers};
+use crate::os::identity::Ids;
 use crate::settings::{Settings, User};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,13 +16,6 @@ pub(crate) struct Identity {
     pub(crate) name: String,
     /// Root with the few capabilities that package managers need, and a writable image.
     pub(crate) administrator: bool,
-}
-
-/// The content of `/etc/passwd` and `/etc/group`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Accounts {
-    pub(crate) passwd: Vec<u8>,
-    pub(crate) group: Vec<u8>,
 }
 
 impl Accounts {
@@ -59,17 +53,23 @@ fn name_of(file: &[u8], id: u32) -> Option<&str> {
 }
 
 impl Identity {
+    pub(crate) fn ids(&self) -> Ids {
+        Ids { uid: self.uid, gid: self.gid }
+    }
+
     pub(crate) fn choose(settings: &Settings, abilities: &Abilities) -> Self {
         let host = &settings.host;
         let engine_root =
-            settings.values.engine_root.as_ref().is_some_and(|given| given.value) && abilities.provider.is_engine();
+            settings.values.engine_root.as_ref().is_some_and(|given| given.value) && abilities.is_container;
         let asked = settings.values.user.as_ref().map(|given| given.value).or(engine_root.then_some(User::Root));
         let (uid, gid) = match asked {
             Some(User::Root) => (0, 0),
             Some(User::Ids(uid, gid)) => (uid, gid),
             None if abilities.root == RootPowers::IsTheCaller => (0, 0),
             // Root's files in another user's project would be that user's problem.
-            None if host.uid == 0 => settings.workspace.metadata().map_or((0, 0), |owner| (owner.uid(), owner.gid())),
+            None if host.uid == 0 => {
+                settings.workspace.metadata().map(|it| Ids::owning(&it)).map_or((0, 0), |it| (it.uid, it.gid))
+            }
             None => (host.uid, host.gid),
         };
         let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));

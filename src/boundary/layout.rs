@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
-use super::{Accounts, Boundary, Tools, system};
+use super::{Accounts, Boundary, FileDenial, Tools, system};
 use crate::protocol::Probe;
 use crate::protocol::launch::{Mount, MountKind};
 
@@ -54,7 +54,7 @@ pub(crate) struct Layout {
 impl Boundary {
     pub(crate) fn layout(&self, places: &Places) -> Layout {
         let mut layout = Layout::default();
-        if !self.has_mounts {
+        if self.abilities.denies != FileDenial::Mounts {
             return layout;
         }
         let file = |(name, content): &(&str, Vec<u8>)| Scaffold::File {
@@ -67,7 +67,7 @@ impl Boundary {
             let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
             Some(if found.is_dir() { FileKind::Folder } else { FileKind::Other })
         };
-        let links = if self.tools == Tools::Host { system::links() } else { Vec::new() };
+        let links = if self.abilities.tools == Tools::Host { system::links() } else { Vec::new() };
         let aliases = self.aliases.iter().filter(|alias| !links.iter().any(|(link, _)| alias.name.starts_with(link)));
         let plan = plan::plan(&self.rules, &aliases.cloned().collect::<Vec<_>>(), kind_of);
         let path = places.support.join(COVER);
@@ -83,7 +83,7 @@ impl Boundary {
         }
         layout.mount(Path::new(SUPPORT), places.support.clone(), MountKind::ReadOnly);
         self.add_accounts(&mut layout, &plan, places);
-        for (name, content) in self.resolver_files(self.provider) {
+        for (name, content) in self.resolver_files() {
             self.add_system_file(&mut layout, &plan, places, name, content);
         }
         links.into_iter().for_each(|(link, text)| layout.mount(&link, text, MountKind::Link));
@@ -92,11 +92,11 @@ impl Boundary {
     }
 
     fn add_accounts(&self, layout: &mut Layout, plan: &Plan, places: &Places) {
-        let accounts = match &self.tools {
+        let accounts = match &self.abilities.tools {
             // Packages add users, which they cannot do to a mounted file.
             Tools::Image(accounts) if self.identity.administrator && accounts.has_root() => return,
             Tools::Image(accounts) => accounts.with(&self.identity, &self.home),
-            Tools::Host | Tools::Unconfined => Accounts::of_host().with(&self.identity, &self.home),
+            Tools::Host => Accounts::of_host().with(&self.identity, &self.home),
         };
         for (name, content) in [("passwd", accounts.passwd), ("group", accounts.group)] {
             self.add_system_file(layout, plan, places, name, content);
@@ -106,9 +106,9 @@ impl Boundary {
     /// Puts a file of ours in the place of `/etc/NAME`, unless the user has a rule for that.
     fn add_system_file(&self, layout: &mut Layout, plan: &Plan, places: &Places, name: &str, content: Vec<u8>) {
         let target = Path::new("/etc").join(name);
-        let target = match self.tools {
+        let target = match self.abilities.tools {
             Tools::Image(_) => Some(target),
-            Tools::Host | Tools::Unconfined => target.canonicalize().ok(),
+            Tools::Host => target.canonicalize().ok(),
         };
         let is_free = |target: &PathBuf| match plan::enclosing(plan, target) {
             Some((at, Backing::Host(_, MountKind::ReadOnly))) => at != target,

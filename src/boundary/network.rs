@@ -2,57 +2,37 @@
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
-use super::{Boundary, Tools};
+use super::{Abilities, Boundary, Relay};
 use crate::error::{Error, Result};
 use crate::protocol::Environment;
-use crate::settings::{ExecutionPolicy, Network, Origin, ProviderKind, Settings, Sourced};
+use crate::settings::{ExecutionPolicy, Network, Origin, Settings, Sourced};
 
 /// Above the ports that the kernel hands out by itself.
 const PROXY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 61080));
 const PROXY_VARIABLES: [&str; 3] = ["http_proxy", "https_proxy", "all_proxy"];
 
-/// The way out of a sandbox that has no network of its own.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Relay {
-    /// The allowlist, or open.
-    pub(crate) network: Sourced<Network>,
-    pub(crate) proxy: SocketAddr,
-    pub(crate) has_proxy_command: bool,
-}
-
-impl Relay {
-    pub(crate) const RESOLVER: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53));
-}
-
 pub(super) fn choose(
     settings: &Settings,
     policy: &ExecutionPolicy,
-    provider: ProviderKind,
+    abilities: &Abilities,
 ) -> Result<(Network, Option<Relay>)> {
     let network = policy.chosen_network().unwrap_or(Sourced { value: Network::None, origin: Origin::Default });
     let (denied, has_proxy_command) = (policy.connections.denied.first(), settings.values.proxy_command.is_some());
+    let provider = abilities.name;
     let cannot = |what: &Origin, remedy| {
         Err(Error::unenforceable(
             format_args!("{what} cannot be enforced with the provider {provider} and the network {}", network.value),
             remedy,
         ))
     };
-    if provider == ProviderKind::None {
-        let closing = Some(&network)
-            .filter(|given| matches!(given.value, Network::None | Network::Allowlist))
-            .map(|given| &given.origin);
-        let mut origins = closing.into_iter().chain(denied.map(|entry| &entry.origin));
-        return origins
-            .find(|origin| matches!(origin, Origin::Option(_)))
-            .map_or(Ok((Network::Host, None)), |option| cannot(option, "choose a sandbox with --provider"));
+    if !abilities.confines() {
+        return Ok((Network::Host, None));
     }
     let has_upstream =
         has_proxy_command || PROXY_VARIABLES.iter().any(|name| settings.host.proxy_variable(name).is_some());
-    // Sharing the host's network would expose its loopback services and its abstract sockets.
-    let has_no_bridge = matches!(provider, ProviderKind::Linux | ProviderKind::Bwrap);
     match (&network.value, denied) {
         (Network::Host | Network::Named(_), Some(entry)) => cannot(&entry.origin, "use the network open or allowlist"),
-        (Network::Open, None) if !has_upstream && !has_no_bridge => Ok((Network::Open, None)),
+        (Network::Open, None) if !has_upstream && abilities.open_network => Ok((Network::Open, None)),
         (Network::Open | Network::Allowlist, _) => {
             Ok((Network::None, Some(Relay { network, proxy: PROXY, has_proxy_command })))
         }
@@ -67,7 +47,7 @@ pub(super) fn is_proxy_variable(name: &std::ffi::OsStr) -> bool {
 
 impl Boundary {
     pub(crate) fn has_own_loopback(&self) -> bool {
-        self.has_mounts && self.network != Network::Host
+        self.abilities.own_loopback && self.network != Network::Host
     }
 
     pub(super) fn proxy_variables(&self) -> Environment {
@@ -79,7 +59,7 @@ impl Boundary {
     }
 
     /// The files of `/etc` that name resolution needs from us.
-    pub(super) fn resolver_files(&self, provider: ProviderKind) -> Vec<(&'static str, Vec<u8>)> {
+    pub(super) fn resolver_files(&self) -> Vec<(&'static str, Vec<u8>)> {
         let of_host = |name| std::fs::read(format!("/etc/{name}")).unwrap_or_default();
         // Under the relay an alias is for the host to dial, and the name must lead to the relay.
         let aliases = self.connections.aliases.iter().filter(|_| self.relay.is_none());
@@ -89,9 +69,7 @@ impl Boundary {
         let resolver = match &self.relay {
             Some(_) => Some(format!("nameserver {}\n", Relay::RESOLVER.ip()).into_bytes()),
             // It is often a link into /run, which is out of view.
-            None if self.network == Network::Host && self.tools == Tools::Host && !provider.is_engine() => {
-                Some(of_host("resolv.conf"))
-            }
+            None if self.network == Network::Host && !self.abilities.is_container => Some(of_host("resolv.conf")),
             None => None,
         };
         if self.network == Network::Host {

@@ -62,7 +62,7 @@ fn in_stored_case(path: &Path) -> PathBuf {
 }
 
 /// The folder that keeps us from seeing whether `path` exists, if one does.
-pub(super) fn closed_above(path: &Path) -> Option<&Path> {
+pub(crate) fn closed_above(path: &Path) -> Option<&Path> {
     let is_barred =
         |step: &Path| step.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
     path.ancestors().take_while(|step| is_barred(step)).last()?.parent()

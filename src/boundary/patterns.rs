@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::files::{decode_text, read_limited};
 use crate::settings::{Origin, PathRule};
 
-pub(super) const IGNORE_FILES: [&str; 3] = [".cofferdamignore", ".geminiignore", ".qwenignore"];
+pub(crate) const IGNORE_FILES: [&str; 3] = [".cofferdamignore", ".geminiignore", ".qwenignore"];
 const MAX_PATTERN: usize = 4096;
 const MAX_IGNORE_FILE: u64 = 1 << 20;
 

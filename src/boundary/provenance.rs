@@ -6,17 +6,17 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use super::git::Indexes;
-use crate::files::Stamp;
-use crate::locked;
+use crate::os::stamp::Stamp;
+use crate::tasks::locked;
 
 /// Older commands are forgotten, and a file of theirs deep in the project is then covered.
 const MAX_SPANS: usize = 1024;
 /// Files are stamped from a clock that lags by up to one scheduler tick.
-pub(super) const CLOCK_LAG: Duration = Duration::from_millis(10);
+pub(crate) const CLOCK_LAG: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(crate) struct Provenance {
-    pub(super) session_start: SystemTime,
+    pub(crate) session_start: SystemTime,
     known: Mutex<Known>,
 }
 
@@ -43,11 +43,11 @@ impl Provenance {
         spans.push_back((began - CLOCK_LAG, SystemTime::now()));
     }
 
-    pub(super) fn made(&self, file: &Path, stamp: Stamp) {
+    pub(crate) fn made(&self, file: &Path, stamp: Stamp) {
         locked(&self.known).made.insert(file.to_owned(), stamp);
     }
 
-    pub(super) fn keeps_readable(&self, file: &Path, workspace: &Path, indexes: &mut Indexes) -> bool {
+    pub(crate) fn keeps_readable(&self, file: &Path, workspace: &Path, indexes: &mut Indexes) -> bool {
         let Some(stamp) = Stamp::of(file) else { return false };
         let is_ours = {
             let known = locked(&self.known);

@@ -12,6 +12,7 @@ use rustix::fs::{Access, access};
 use super::patterns::{IgnoreFile, Pattern};
 use super::rules::{Effect, PathRules, Rule};
 use crate::error::{Error, Result};
+use crate::os::identity::Ids;
 
 /// `.env` files are looked for this deep: `a/b/.env` is found.
 const DEFAULT_DEPTH: usize = 3;
@@ -21,7 +22,7 @@ const MAX_MATCHES: usize = 5_000;
 
 /// What marks paths as denied, besides their own rules.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Matchers {
+pub(crate) struct Matchers {
     pub(super) patterns: Vec<Pattern>,
     pub(super) ignore_files: Vec<IgnoreFile>,
     /// Nearest last. None unless `.gitignore` files are to count.
@@ -36,7 +37,7 @@ pub(super) struct Findings {
     pub(super) has_rust: bool,
 }
 
-pub(super) fn is_env_file(name: &OsStr) -> bool {
+pub(crate) fn is_env_file(name: &OsStr) -> bool {
     let name = name.as_bytes();
     let is_example = || [".example", ".sample", ".template"].iter().any(|ending| name.ends_with(ending.as_bytes()));
     name == b".env" || (name.starts_with(b".env.") && !is_example())
@@ -54,7 +55,7 @@ pub(super) fn bound_sockets() -> BTreeSet<PathBuf> {
 
 impl Matchers {
     /// The strictest rule that some pattern or ignore file has for `path`.
-    pub(super) fn rule_for(&self, path: &Path, kind: FileType) -> Option<Rule> {
+    pub(crate) fn rule_for(&self, path: &Path, kind: FileType) -> Option<Rule> {
         let matching = self.patterns.iter().filter(|pattern| pattern.matches(path));
         let by_pattern = matching.map(|pattern| Rule::chosen(&pattern.rule));
         let decided = |file: &IgnoreFile| {
@@ -117,7 +118,7 @@ impl Walk<'_> {
             gitignores.extend(IgnoreFile::read(folder, ".gitignore")?);
         }
         if access(folder, Access::READ_OK | Access::EXEC_OK) == Err(rustix::io::Errno::ACCESS) {
-            let can_open = folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw());
+            let can_open = folder.metadata().is_ok_and(|found| Ids::owning(&found).uid == Ids::current().uid);
             self.findings.denied.extend(can_open.then(|| (folder.to_owned(), Rule::closed())));
             return Ok(());
         }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::rules::{Effect, Rule};
 use super::{Draft, Seed, path};
 use crate::files::read_limited;
+use crate::os::identity::Ids;
 
 /// The variable that may move each, and its usual place in the home folder.
 const PROGRAMS: &[(&str, &str)] = &[
@@ -95,7 +96,8 @@ impl Toolchains<'_, '_> {
 
     /// An overlay is writable only by the owner of the files under it.
     fn add_cache(&mut self, cache: &Path) -> bool {
-        cache.metadata().is_ok_and(|found| Some(found.uid()) == self.overlays.0) && self.add(cache, Effect::Cache)
+        cache.metadata().is_ok_and(|found| Some(Ids::owning(&found).uid) == self.overlays.0)
+            && self.add(cache, Effect::Cache)
     }
 
     fn point_home(&mut self, variable: &str, place: &str) {

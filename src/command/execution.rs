@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result, session_ended};
 use crate::notice::Notice;
 use crate::outcome::{Excerpt, Outcome, Output};
 use crate::protocol::{CHUNK, Pipe, ShellState, Signal, TerminalSize, WINDOW};
@@ -196,10 +196,6 @@ impl Drop for Execution {
             self.controller.abandon();
         }
     }
-}
-
-pub(crate) fn session_ended() -> Error {
-    Error::new(ErrorKind::Lost, "the session has ended").with_remedy("run the command again")
 }
 
 struct ClosesOnDrop(Arc<Semaphore>);

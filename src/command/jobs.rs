@@ -1,12 +1,11 @@
 //! Jobs: commands that run on by themselves, with a number to read, feed and stop them by.
 
+use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, execution};
-use crate::error::Result;
-use crate::holder::NamedSession;
+use super::Command;
+use crate::error::{Error, Result, session_ended};
 use crate::protocol::Usage;
-use crate::session::current::Core;
 
 /// A job as it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,11 +63,11 @@ pub(crate) enum Reply {
 }
 
 /// The jobs of one session. They end with it, or when its sandbox is replaced.
-pub struct Jobs<'a>(pub(crate) Owner<'a>);
+pub struct Jobs<'a>(pub(crate) &'a dyn JobService);
 
-pub(crate) enum Owner<'a> {
-    Here(&'a std::sync::Arc<Core>),
-    Held(&'a NamedSession),
+/// Whoever has a session's jobs: the session itself, or its holder.
+pub(crate) trait JobService: Sync {
+    fn ask(&self, request: Request) -> BoxFuture<'_, Result<Reply>>;
 }
 
 impl std::fmt::Debug for Jobs<'_> {
@@ -87,14 +86,14 @@ impl Jobs<'_> {
 
     /// All of them, oldest first.
     pub async fn list(&self) -> Result<Vec<JobInfo>> {
-        let Reply::Activity(activity) = self.ask(Request::List).await? else { return Err(execution::session_ended()) };
+        let Reply::Activity(activity) = self.0.ask(Request::List).await? else { return Err(session_ended()) };
         Ok(activity.jobs)
     }
 
     /// What a job has printed since the position `from`, which starts at 0.
     pub async fn read(&self, id: u32, from: u64) -> Result<JobOutput> {
-        let Reply::Output(output) = self.ask(Request::Read(id, from)).await? else {
-            return Err(execution::session_ended());
+        let Reply::Output(output) = self.0.ask(Request::Read(id, from)).await? else {
+            return Err(session_ended());
         };
         Ok(output)
     }
@@ -119,14 +118,17 @@ impl Jobs<'_> {
     }
 
     async fn about_one(&self, request: Request) -> Result<JobInfo> {
-        let Reply::Job(job) = self.ask(request).await? else { return Err(execution::session_ended()) };
+        let Reply::Job(job) = self.0.ask(request).await? else { return Err(session_ended()) };
         Ok(job)
     }
+}
 
-    async fn ask(&self, request: Request) -> Result<Reply> {
-        match self.0 {
-            Owner::Here(core) => core.jobs.serve(core, request).await,
-            Owner::Held(session) => session.ask(request).await,
-        }
-    }
+pub(crate) fn unknown(id: u32, known: impl Iterator<Item = u32>) -> Error {
+    let known: Vec<_> = known.map(|id| id.to_string()).collect();
+    let remedy = if known.is_empty() {
+        "this session has no jobs: start one first".to_owned()
+    } else {
+        format!("use one of: {}", known.join(", "))
+    };
+    Error::invalid(format_args!("there is no job {id}"), remedy)
 }

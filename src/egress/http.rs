@@ -14,8 +14,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 
 use super::{Egress, Failure, PATIENCE, Route, Stream, Target, Traffic, connect, patiently, splice};
-use crate::locked;
 use crate::settings::HostName;
+use crate::tasks::locked;
 
 /// The most that a request's line and headers may take.
 const MAX_HEAD: usize = 128 << 10;

@@ -9,7 +9,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{Target, Traffic};
+use super::Target;
 use crate::settings::{Host, HostName};
 
 /// Where a `*_SANDBOX_PROXY_COMMAND` must listen.
@@ -93,4 +93,11 @@ impl Proxy {
             }
         }
     }
+}
+
+/// What a client will speak, which decides the upstream proxy.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Traffic {
+    PlainHttp,
+    Opaque,
 }

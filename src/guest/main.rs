@@ -17,6 +17,7 @@
 #[path = "../protocol/mod.rs"]
 mod protocol;
 
+mod caller;
 mod command;
 mod keeper;
 mod limits;
@@ -26,17 +27,19 @@ mod mounts;
 mod net;
 mod serve;
 mod shell;
+mod step;
 mod streams;
 mod sys;
 mod tether;
 mod tree;
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::{fs, io};
+
+use self::caller::{become_program, leave_caller};
+use self::step::{Step, report};
 
 fn main() -> ExitCode {
     sys::reset_signals();
@@ -69,47 +72,9 @@ fn detach(command: &[OsString]) -> io::Result<()> {
     become_program(command)
 }
 
-/// A descriptor that our caller leaked would be a way out of a sandbox, or keep its pipe open for
-/// as long as a session lives. And `/dev/tty` would open the caller's terminal.
-fn leave_caller() {
-    sys::close_others(None);
-    let _ = rustix::process::setsid();
-}
-
-fn become_program(command: &[OsString]) -> io::Result<()> {
-    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    Err(std::process::Command::new(program).args(arguments).exec()).step(format_args!("run {}", program.display()))
-}
-
 fn erase(folder: &Path) -> io::Result<()> {
     fs::read_dir(folder)?.try_for_each(|entry| {
         let entry = entry?;
         if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }
     })
-}
-
-/// The exit status for `result`. The host shows standard error as the cause of a failed start.
-fn report(result: io::Result<()>) -> u8 {
-    use io::Write;
-    result.map_or_else(
-        |error| {
-            let _ = writeln!(io::stderr(), "{error}");
-            1
-        },
-        |()| 0,
-    )
-}
-
-/// Names the step that failed.
-trait Step<T> {
-    fn step(self, what: impl Display) -> io::Result<T>;
-}
-
-impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, what: impl Display) -> io::Result<T> {
-        self.map_err(|error| {
-            let error = error.into();
-            io::Error::new(error.kind(), format!("cannot {what}: {error}"))
-        })
-    }
 }

@@ -1,29 +1,31 @@
 //! A named session as its clients see it.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::BoxFuture;
 use tokio::io::AsyncWriteExt;
-use tokio::net::UnixStream;
 
-use super::{BUILD, CHANNEL, Greeting, Holder, Purpose, Request, StartOrder};
+use super::Holder;
+use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request, StartOrder};
 use crate::command::Command;
-use crate::command::execution::{Control, Controls, Execution, Sink, Stream, Update, session_ended};
-use crate::command::jobs::{self, Activity, Jobs, Reply};
-use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::command::execution::{Control, Controls, Execution, Sink, Stream, Update};
+use crate::command::jobs::{self, Activity, JobService, Jobs, Reply};
+use crate::error::{Error, ErrorKind, IoContext, Result, session_ended, too_large};
 use crate::notice::{Notice, Observer};
+use crate::os::lock::Lock;
+use crate::os::socket::{self, LocalStream};
 use crate::outcome::{Outcome, Reason};
 use crate::protocol::{Pipe, frame};
 use crate::provider::{guest, process};
-use crate::session::{ending, job_table, run, sweep};
+use crate::session::{ending, sweep};
 use crate::settings::{GlobalSandboxOptions, ProviderKind};
+use crate::state::State;
 use crate::state::folder::{self, SessionInfo};
-use crate::state::sockets::{lock_path, socket_name, socket_path};
-use crate::state::{Lock, SocketName, State};
+use crate::state::sockets::{DEFAULT_NAME, lock_path, socket_name, socket_path};
 use crate::wire::{Frame, Reader, Sender};
 
 const MAX_NAME: usize = 128;
@@ -53,7 +55,7 @@ impl std::fmt::Debug for NamedSession {
 
 impl NamedSession {
     /// The name of a project's default session.
-    pub const DEFAULT: &str = "default";
+    pub const DEFAULT: &str = DEFAULT_NAME;
 
     /// Names a session, which need not exist yet. `observer` gets the notices of a start or a stop.
     pub fn new(
@@ -112,7 +114,7 @@ impl NamedSession {
 
     /// Its jobs. Only starting one starts the session.
     pub fn jobs(&self) -> Jobs<'_> {
-        Jobs(jobs::Owner::Held(self))
+        Jobs(self)
     }
 
     /// What one of the [listed](crate::Session::list) sessions is doing. None unless it has a name and answers.
@@ -127,20 +129,20 @@ impl NamedSession {
         Some(activity)
     }
 
-    pub(crate) async fn ask(&self, request: jobs::Request) -> Result<Reply> {
+    async fn ask_holder(&self, request: jobs::Request) -> Result<Reply> {
         use jobs::Request::{CloseInput, List, Read, Start, Stop, Write};
         let stream = match (connect(&self.socket).await?, &request) {
             (Some(stream), _) => stream,
             (None, Start(_)) => self.start_holder().await?,
             (None, List) => return Ok(Reply::Activity(Activity::default())),
             (None, &(Read(id, _) | Write(id, _) | CloseInput(id) | Stop(id))) => {
-                return Err(job_table::unknown(id, [].into_iter()));
+                return Err(jobs::unknown(id, [].into_iter()));
             }
         };
         job_reply(greet(stream, &self.options, Purpose::Job(request)).await?).await
     }
 
-    async fn request(&self, purpose: Purpose) -> Result<UnixStream> {
+    async fn request(&self, purpose: Purpose) -> Result<LocalStream> {
         let stream = match connect(&self.socket).await? {
             Some(stream) => stream,
             None => self.start_holder().await?,
@@ -148,16 +150,16 @@ impl NamedSession {
         greet(stream, &self.options, purpose).await
     }
 
-    async fn start_holder(&self) -> Result<UnixStream> {
+    async fn start_holder(&self) -> Result<LocalStream> {
         self.state.folder("sockets")?;
         let _one_start = Lock::acquire(&lock_path(&self.socket)).await?;
         if let Some(stream) = connect(&self.socket).await? {
             return Ok(stream);
         }
-        let (mut ours, theirs) = UnixStream::pair().on("create a socket for", &self.socket)?;
+        let (mut ours, [theirs, _]) = socket::pair_for_child().on("create a socket for", &self.socket)?;
         let mut command = self.options.host.command(&guest::NATIVE.install(&self.state)?);
         command.arg("detach").args(&self.holder.command).stdout(Stdio::null()).stderr(Stdio::null());
-        command.stdin(OwnedFd::from(theirs.into_std().on("create a socket for", &self.socket)?));
+        command.stdin(theirs);
         let mut holder = process::start(command).await?;
 
         let _ = ours.write_all(&encode(&StartOrder { options: self.options.clone(), name: self.name.clone() })?).await;
@@ -178,14 +180,20 @@ impl NamedSession {
     }
 }
 
-async fn greet(mut stream: UnixStream, options: &GlobalSandboxOptions, purpose: Purpose) -> Result<UnixStream> {
+impl JobService for NamedSession {
+    fn ask(&self, request: jobs::Request) -> BoxFuture<'_, Result<Reply>> {
+        Box::pin(self.ask_holder(request))
+    }
+}
+
+async fn greet(mut stream: LocalStream, options: &GlobalSandboxOptions, purpose: Purpose) -> Result<LocalStream> {
     let hello = encode(&Greeting::Hello { build: BUILD.to_owned() })?;
     let request = encode(&Request { options: options.clone(), purpose })?;
     stream.write_all(&[hello, request].concat()).await.map_err(|_| session_ended())?;
     Ok(stream)
 }
 
-async fn job_reply(stream: UnixStream) -> Result<Reply> {
+async fn job_reply(stream: LocalStream) -> Result<Reply> {
     match Reader::new(stream).message().await {
         Some(Update::Job(reply)) => Ok(reply),
         Some(Update::Failed(error)) => Err(error),
@@ -194,12 +202,12 @@ async fn job_reply(stream: UnixStream) -> Result<Reply> {
 }
 
 fn encode(message: &impl serde::Serialize) -> Result<Vec<u8>> {
-    frame::encode_message(CHANNEL, message).map_err(|_| run::too_large())
+    frame::encode_message(CHANNEL, message).map_err(|_| too_large())
 }
 
 /// None if no holder is there.
-async fn connect(socket: &Path) -> Result<Option<UnixStream>> {
-    match async { UnixStream::connect(&SocketName::new(socket)?.path).await }.await {
+async fn connect(socket: &Path) -> Result<Option<LocalStream>> {
+    match socket::connect(socket).await {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => Ok(None),
         connected => connected.map(Some).on("connect to", socket),
     }
@@ -207,7 +215,7 @@ async fn connect(socket: &Path) -> Result<Option<UnixStream>> {
 
 async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
     let Some(mut stream) = connect(socket).await? else { return Ok(false) };
-    let holder = stream.peer_cred().ok().and_then(|peer| peer.pid()).unwrap_or_default();
+    let holder = socket::peer(&stream).ok().and_then(|peer| peer.pid).unwrap_or_default();
     let _ = stream.write_all(&encode(&Greeting::Stop)?).await;
     // The holder closes the connection when it has cleared everything away.
     let last_words = async {
@@ -224,7 +232,7 @@ async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
 }
 
 /// Relays one command's queues to and from its holder.
-async fn attend(stream: UnixStream, mut controls: Controls, sink: Sink) {
+async fn attend(stream: LocalStream, mut controls: Controls, sink: Sink) {
     let began = Instant::now();
     let (reader, mut writer) = stream.into_split();
     let mut reader = Reader::new(reader);

@@ -1,31 +1,28 @@
 //! The holder: the process that keeps a named session alive and runs its clients' commands.
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::io::AsyncRead;
-use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{BUILD, CHANNEL, Greeting, Purpose, Request, StartOrder};
+use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request, StartOrder};
+use crate::command::Command;
 use crate::command::execution::{Control, Controller, Sink, Update};
-use crate::command::{Command, jobs};
 use crate::error::{Error, IoContext, Result};
-use crate::locked;
-use crate::notice::{Notice, Observer};
-use crate::rules::Rules;
-use crate::session::current::Core;
-use crate::session::{collector, conflict, run};
-use crate::settings::{GlobalSandboxOptions, Layer, Settings};
-use crate::state::SocketName;
+use crate::notice::{Notice, Observer, collector};
+use crate::os::identity::Ids;
+use crate::os::socket::{self, LocalListener, LocalStream};
+use crate::session::{Caller, Session, conflict};
+use crate::state::State;
 use crate::state::sockets::{socket_name, socket_path};
+use crate::tasks::locked;
 use crate::wire::{Frame, Reader, Sender};
 
 /// How long a session that started on first use lives without any process.
@@ -42,7 +39,7 @@ pub struct Holder {
 
 /// What the conversations of one holder share.
 struct Held {
-    core: Arc<Core>,
+    session: Session,
     kept: AtomicBool,
     stop: CancellationToken,
     cleared: CancellationToken,
@@ -58,10 +55,10 @@ impl Holder {
 
     /// Holds the session that is described on standard input, and returns once it has ended.
     pub async fn serve() -> Result<()> {
-        let Some((core, listener, socket)) = start_as_ordered().await? else { return Ok(()) };
+        let Some((session, listener, socket)) = start_as_ordered().await? else { return Ok(()) };
         let (stop, cleared) = Default::default();
         let (observer, last_words) = collector();
-        let held = Arc::new(Held { core, kept: AtomicBool::new(false), stop, cleared, last_words });
+        let held = Arc::new(Held { session, kept: AtomicBool::new(false), stop, cleared, last_words });
         let conversations = TaskTracker::new();
         let accept = async {
             loop {
@@ -80,7 +77,7 @@ impl Holder {
         }
         let _ = std::fs::remove_file(socket);
         drop(listener);
-        held.core.close(&observer).await;
+        held.session.end(&observer).await;
         held.cleared.cancel();
         conversations.close();
         let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;
@@ -89,13 +86,9 @@ impl Holder {
 }
 
 /// Starts the session and tells the client that ordered it how that went. None if it did not start.
-async fn start_as_ordered() -> Result<Option<(Arc<Core>, UnixListener, PathBuf)>> {
-    let from_stdin = || {
-        let stream = std::os::unix::net::UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-        stream.local_addr().and(stream.set_nonblocking(true)).and(UnixStream::from_std(stream))
-    };
+async fn start_as_ordered() -> Result<Option<(Session, LocalListener, PathBuf)>> {
     let misuse = || Error::invalid("a holder is started by Cofferdam, not by hand", "use `cofferdam start`");
-    let (reader, mut writer) = from_stdin().map_err(|_| misuse())?.into_split();
+    let (reader, mut writer) = socket::from_parent().map_err(|_| misuse())?.into_split();
     let mut reader = Reader::new(reader);
     let order: StartOrder = reader.message().await.ok_or_else(misuse)?;
     raise_descriptor_limit();
@@ -109,31 +102,26 @@ async fn start_as_ordered() -> Result<Option<(Arc<Core>, UnixListener, PathBuf)>
             // The client has gone, as after Ctrl-C during a long pull.
             _ = reader.next::<()>() => return None,
         };
-        let answer = started.as_ref().map(|(core, ..)| core.shared.info.provider).map_err(Error::clone);
+        let answer = started.as_ref().map(|(session, ..)| session.info().provider).map_err(Error::clone);
         sender.send(CHANNEL, &answer.map_or_else(Update::Failed, Update::Started));
         started.ok()
     };
     Ok(tokio::join!(start, writing).0)
 }
 
-async fn start(order: &StartOrder, observer: &Observer) -> Result<(Arc<Core>, UnixListener, PathBuf)> {
-    let core = Core::start(&order.options, Some(&order.name), observer).await?;
-    let state = &core.shared.state;
-    let socket = socket_path(state, &socket_name(&core.settings().await.workspace, &order.name));
+async fn start(order: &StartOrder, observer: &Observer) -> Result<(Session, LocalListener, PathBuf)> {
+    let session = Session::start_named(&order.options, Some(&order.name), observer).await?;
+    let state = State::open(&order.options.host)?;
+    let socket = socket_path(&state, &socket_name(&order.options.real_workspace()?, &order.name));
     // Our client holds the lock for this name, so any socket that is there is a dead one.
     let _ = std::fs::remove_file(&socket);
-    match listen(&socket) {
-        Ok(listener) => Ok((core, listener, socket)),
+    match socket::listen(&socket, 0o600).on("listen on", &socket) {
+        Ok(listener) => Ok((session, listener, socket)),
         Err(error) => {
-            core.close(observer).await;
+            session.end(observer).await;
             Err(error)
         }
     }
-}
-
-fn listen(socket: &Path) -> Result<UnixListener> {
-    let listener = SocketName::new(socket).and_then(|name| UnixListener::bind(&name.path)).on("listen on", socket)?;
-    crate::state::set_mode(socket, 0o600).map(|()| listener)
 }
 
 /// Each client and each relayed connection takes a descriptor.
@@ -151,7 +139,7 @@ async fn idle(held: &Held) {
         if held.kept.load(Ordering::Relaxed) {
             return std::future::pending().await;
         }
-        due = held.core.idle_since().await.unwrap_or_else(Instant::now) + IDLE_LIMIT;
+        due = held.session.idle_since().await.unwrap_or_else(Instant::now) + IDLE_LIMIT;
     }
 }
 
@@ -168,8 +156,8 @@ async fn terminated() {
     futures::future::select_all(arrivals).await;
 }
 
-async fn converse(stream: UnixStream, held: Arc<Held>) {
-    if !stream.peer_cred().is_ok_and(|peer| peer.uid() == held.core.shared.host.uid) {
+async fn converse(stream: LocalStream, held: Arc<Held>) {
+    if !socket::peer(&stream).is_ok_and(|peer| peer.uid == Ids::current().uid) {
         return;
     }
     let (reader, mut writer) = stream.into_split();
@@ -183,9 +171,7 @@ async fn converse(stream: UnixStream, held: Arc<Held>) {
                 return locked(&held.last_words).drain(..).for_each(|notice| sender.send(CHANNEL, &notice));
             }
             Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &held).await,
-            Some(Greeting::Hello { .. }) => {
-                Err(conflict::refusal(&held.core.shared.info, "another version of Cofferdam"))
-            }
+            Some(Greeting::Hello { .. }) => Err(conflict::refusal(held.session.info(), "another version of Cofferdam")),
             None => Ok(()),
         };
         result.unwrap_or_else(|error| sender.send(CHANNEL, &Update::Failed(error)));
@@ -198,50 +184,35 @@ async fn converse(stream: UnixStream, held: Arc<Held>) {
 
 async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, held: &Held) -> Result<()> {
     let Some(Request { options, purpose }) = reader.message().await else { return Ok(()) };
-    let (live, settings) = (&held.core.shared.info, held.core.settings().await);
-    let call = Settings::of_later_call(&options)?;
-    conflict::check(&call, &settings, live)?;
+    let caller = held.session.admit(options).await?;
     match purpose {
-        Purpose::Keep if !call.policy.is_part_of(&settings.values.policy) => {
-            return Err(conflict::refusal(live, "with other path, network or environment options"));
-        }
         Purpose::Keep => {
+            held.session.check_meets(&caller).await?;
             held.kept.store(true, Ordering::Relaxed);
-            sender.send(CHANNEL, &Update::Started(live.provider));
+            sender.send(CHANNEL, &Update::Started(held.session.info().provider));
         }
-        Purpose::Run(command) => run(for_caller(*command, options, call)?, reader, sender, &held.core).await,
+        Purpose::Run(command) => run(*command, caller, reader, sender, &held.session).await?,
         Purpose::Job(request) => {
-            let request = match request {
-                jobs::Request::Start(command) => jobs::Request::Start(for_caller(*command, options, call)?.into()),
-                other => other,
-            };
-            sender.send(CHANNEL, &Update::Job(held.core.jobs.serve(&held.core, request).await?));
+            sender.send(CHANNEL, &Update::Job(held.session.serve_jobs(request, Some(caller)).await?))
         }
     }
     Ok(())
 }
 
-/// The command with what its client's own options and variables add.
-fn for_caller(command: Command, options: GlobalSandboxOptions, call: Layer) -> Result<Command> {
-    let has_own_rules = !call.policy_paths.is_empty();
-    Ok(Command {
-        policy: command.policy.over(&call.policy),
-        timeout: command.timeout.or(call.timeout.map(|given| given.value)),
-        mode: call.mode.map(|given| given.value),
-        more_rules: has_own_rules.then(|| Rules::load(&options).map(Arc::new)).transpose()?,
-        caller: Some(options.host.variables),
-        ..command
-    })
-}
-
-async fn run(command: Command, reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, core: &Arc<Core>) {
+async fn run(
+    command: Command,
+    caller: Caller,
+    reader: &mut Reader<impl AsyncRead + Unpin>,
+    sender: &Sender,
+    session: &Session,
+) -> Result<()> {
     let (controller, controls) = mpsc::unbounded_channel();
     let (controller, sender) = (Controller(controller), sender.clone());
     let sink: Sink = Arc::new(move |update| match update {
         Update::Output(stream, bytes) => sender.send_data(CHANNEL, stream.pipe(), bytes),
         update => sender.send(CHANNEL, &update),
     });
-    run::launch(core, command, controls, sink);
+    session.launch(command, Some(caller), controls, sink)?;
     while let Ok(Some((_, frame))) = reader.next().await {
         controller.send(match frame {
             Frame::Data(_, bytes) => Control::Input(bytes),
@@ -250,4 +221,5 @@ async fn run(command: Command, reader: &mut Reader<impl AsyncRead + Unpin>, send
     }
     // Harmless after a command's end. Before it, the client was killed.
     controller.abandon();
+    Ok(())
 }

@@ -13,9 +13,10 @@ use super::recipe::Recipe;
 use super::{Supply, credentials, find, found, history, name, pull};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::Notice;
+use crate::os::lock::Lock;
 use crate::provider::engine::{Flavor, cause_of};
 use crate::settings::Network;
-use crate::state::{self, Lock};
+use crate::state;
 
 /// An engine may answer only once it has the whole context.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(6 * 3600);

@@ -18,6 +18,7 @@ use super::ignore::Ignore;
 use crate::boundary::{Abilities, Accounts, Boundary, PathRules, Provenance, RootPowers, Surroundings, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::files;
+use crate::provider::abilities_of;
 use crate::settings::{ProviderKind, Settings};
 
 /// The approved text's name in the archive.
@@ -37,7 +38,7 @@ pub(super) struct Project {
 impl Project {
     pub(super) fn survey(settings: &Settings, provider: ProviderKind, dockerfile: &Path) -> Result<Self> {
         let tools = Tools::Image(Accounts::default());
-        let abilities = Abilities { provider, tools, root: RootPowers::Real, overlays: false };
+        let abilities = Abilities { tools, root: RootPowers::Real, ..abilities_of(provider) };
         let (home, tmp) = (Path::new("/"), Path::new("/"));
         let surroundings = Surroundings { abilities: &abilities, provenance: &Provenance::new(), home, tmp };
         let rules = Boundary::new(settings, &settings.values.policy, surroundings)?.0.rules;

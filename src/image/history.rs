@@ -9,8 +9,9 @@ use bollard::query_parameters::RemoveImageOptions;
 
 use super::name;
 use crate::error::Result;
+use crate::os::lock::Lock;
 use crate::provider::engine::{Engine, status_of};
-use crate::state::{self, Lock, State};
+use crate::state::{self, State};
 
 /// Its value is the name under which we built the image.
 pub(super) const LABEL: &str = "dev.cofferdam.image";

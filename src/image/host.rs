@@ -11,7 +11,7 @@ use super::{Supply, find, found};
 use crate::boundary::system;
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
-use crate::state::Lock;
+use crate::os::lock::Lock;
 
 const REPOSITORY: &str = "cofferdam-host";
 

@@ -11,33 +11,22 @@ mod log;
 mod name;
 mod pull;
 mod recipe;
+mod supply;
 
 pub(crate) use build::Freshness;
 pub(crate) use history::remove_superseded;
 #[cfg(any(test, fuzzing))]
 pub(crate) use ignore::Ignore;
 use recipe::{DEFAULT, Recipe};
+pub(crate) use supply::Supply;
+use supply::{find, found};
 
 use crate::boundary::Tools;
-use crate::error::{Error, ErrorKind, Result};
-use crate::notice::Observer;
-use crate::provider::engine::{Engine, Image, status_of};
-use crate::settings::Settings;
-use crate::state::State;
+use crate::error::{Error, Result};
+use crate::provider::engine::Image;
 
 /// The image that is no download: an empty one, with the host's tools mounted into it.
 pub(crate) const HOST: &str = "host";
-
-/// What finding an image needs.
-#[derive(Clone, Copy)]
-pub(crate) struct Supply<'a> {
-    pub(crate) engine: &'a Engine,
-    pub(crate) settings: &'a Settings,
-    pub(crate) state: &'a State,
-    /// Labels any container that is made on the way.
-    pub(crate) session: &'a str,
-    pub(crate) observer: &'a Observer,
-}
 
 pub(crate) async fn obtain(supply: Supply<'_>) -> Result<Image> {
     let values = &supply.settings.values;
@@ -70,30 +59,4 @@ async fn find_or_pull(supply: Supply<'_>, name: &str) -> Result<String> {
     }
     pull::pull(supply, name).await?;
     found(supply.engine, name).await
-}
-
-/// The id of an image that has just been made or fetched.
-async fn found(engine: &Engine, name: &str) -> Result<String> {
-    find(engine, name).await?.ok_or_else(|| {
-        Error::new(ErrorKind::Image, format_args!("{} reported no failure, yet has no image {name}", engine.kind))
-            .with_remedy("see the engine's log, and try again")
-    })
-}
-
-/// The id of the image, if the engine has it.
-async fn find(engine: &Engine, name: &str) -> Result<Option<String>> {
-    let mut answer = engine.api.inspect_image(name).await;
-    // Podman fails to describe one image while any other is being removed.
-    for _ in 0..10 {
-        if answer.as_ref().err().and_then(status_of) != Some(500) {
-            break;
-        }
-        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-        answer = engine.api.inspect_image(name).await;
-    }
-    match answer {
-        Ok(image) => Ok(image.id),
-        Err(error) if status_of(&error) == Some(404) => Ok(None),
-        Err(error) => Err(engine.failure(format_args!("look up the image {name}"), &error)),
-    }
 }

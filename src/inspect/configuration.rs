@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::boundary::secrets;
 use crate::error::{IoContext, Result};
+use crate::rules::allow_rules;
 use crate::settings::{EnvRule, GlobalSandboxOptions, Origin, PathEffect, Settings, Skipped, Sourced, Trust, trust};
 use crate::state::{self, State};
 
@@ -41,7 +42,7 @@ pub struct Grant {
 impl Configuration {
     /// Reads every source that `options` calls for. Nothing is started.
     pub fn load(options: &GlobalSandboxOptions) -> Result<Self> {
-        Settings::resolve(options).map(Self)
+        Settings::resolve(options, allow_rules).map(Self)
     }
 
     /// Every effective value, by name.

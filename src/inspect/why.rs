@@ -2,29 +2,26 @@
 
 use std::path::Path;
 
-use crate::boundary::{
-    Abilities, Access, Accounts, Boundary, Explanation, Provenance, RootPowers, Surroundings, Tools,
-};
+use crate::boundary::{Access, Accounts, Boundary, Explanation, Provenance, Surroundings, Tools};
 use crate::egress::{Judge, Target};
 use crate::error::{Error, Result};
+use crate::rules::allow_rules;
 use crate::settings::{GlobalSandboxOptions, HostName, Network, Origin, ProviderKind, Settings, Sourced};
 use crate::{image, provider};
 
 /// What a session with these options could do with this absolute path, and why.
 pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Explanation> {
-    preview(&Settings::resolve(options)?)?.explain(path)
+    preview(&Settings::resolve(options, allow_rules)?)?.explain(path)
 }
 
 /// The boundary that the first choice of provider would get.
 pub(crate) fn preview(settings: &Settings) -> Result<Boundary> {
     let provider = provider::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
-    let tools = match provider {
-        ProviderKind::None => Tools::Unconfined,
-        _ if provider.is_engine() && !is_host_image => Tools::Image(Accounts::default()),
-        _ => Tools::Host,
-    };
-    let abilities = Abilities { provider, tools, root: RootPowers::None, overlays: false };
+    let mut abilities = provider::abilities_of(provider);
+    if abilities.is_container && !is_host_image {
+        abilities.tools = Tools::Image(Accounts::default());
+    }
     let (home, tmp) = (Path::new("/"), Path::new("/"));
     let surroundings = Surroundings { abilities: &abilities, provenance: &Provenance::new(), home, tmp };
     Ok(Boundary::new(settings, &settings.values.policy, surroundings)?.0)
@@ -35,7 +32,7 @@ pub(crate) fn preview(settings: &Settings) -> Result<Boundary> {
 pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explanation> {
     let unreadable = || Error::invalid(format_args!("{host:?} is not a host"), "write NAME[:PORT] or an IP address");
     let (host, port) = HostName::parse_with_port(host).ok_or_else(unreadable)?;
-    let settings = Settings::resolve(options)?;
+    let settings = Settings::resolve(options, allow_rules)?;
     let (policy, target) = (&settings.values.policy, Target { host, port });
     let judge = match &settings.values.provider {
         Some(given) if given.value == ProviderKind::None.into() => {

@@ -1,3 +1,7 @@
 //! The one owner of the project's files.
 
-pub(crate) mod quarantine;
+mod guard;
+mod quarantine;
+mod watch;
+
+pub(crate) use guard::Guard;

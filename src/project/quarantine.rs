@@ -14,10 +14,10 @@ use rustix::fs::{self as at, Mode, OFlags};
 use rustix::io::Errno;
 use serde_json::json;
 
-use crate::boundary::{Intrusion, Repair};
+use super::watch::{Intrusion, Repair};
 use crate::error::{IoContext, Result};
 use crate::notice::Notice;
-use crate::sandbox::host_files::open_folder;
+use crate::os::no_follow::open_parent;
 use crate::state::{self, State};
 
 const RECORD_VERSION: u32 = 1;
@@ -57,13 +57,6 @@ fn take(Intrusion { path, repair }: &Intrusion, state: &State) -> Result<Option<
         None => Ok(()),
     };
     restore().on("restore", path).map(|()| kept)
-}
-
-/// Follows no link: a command that is still running could point one at any of the user's files.
-fn open_parent(path: &Path) -> Result<(OwnedFd, &OsStr), Errno> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    let root = open_folder(at::CWD, OsStr::new("/"))?;
-    Ok((parent.iter().skip(1).try_fold(root, open_folder)?, name))
 }
 
 fn move_out(parent: &OwnedFd, name: &OsStr, path: &Path, state: &State) -> Result<PathBuf> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{HOSTNAME, Order, Started, guest, kernel_setting, linux, native_abilities};
+use super::{HOSTNAME, Order, Started, abilities_of, guest, kernel_setting, linux};
 use crate::boundary::{Identity, SUPPORT};
 use crate::error::{Error, Result};
 use crate::files::digest;
@@ -32,7 +32,7 @@ impl Bwrap {
             Error::unavailable("bwrap was not found on PATH", "install bubblewrap, or use --provider linux")
         })?;
         // The top of an overlay belongs to whoever runs bubblewrap, so another user could not write it.
-        let changes_user = host.uid == 0 && Identity::choose(settings, &native_abilities(ProviderKind::Bwrap)).uid != 0;
+        let changes_user = host.uid == 0 && Identity::choose(settings, &abilities_of(ProviderKind::Bwrap)).uid != 0;
         let overlays = !changes_user && has_overlays(&program, host, state).await.unwrap_or(false);
         Ok(Self { program, overlays })
     }

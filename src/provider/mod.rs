@@ -2,33 +2,32 @@
 //!
 //! A provider keeps nothing about a sandbox or a command. What it cannot enforce it refuses.
 
+mod abilities;
 mod bwrap;
 pub(crate) mod cgroups;
 pub(crate) mod engine;
 pub(crate) mod guest;
+mod kernel;
 pub(crate) mod limits;
 mod linux;
+mod order;
 pub(crate) mod process;
 mod seatbelt;
 mod select;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 
+pub(crate) use abilities::abilities_of;
 pub(crate) use bwrap::Bwrap;
-use futures::future::BoxFuture;
+use kernel::kernel_setting;
+use order::HOSTNAME;
+pub(crate) use order::{Diagnostics, Order, Started};
 pub(crate) use select::{candidates, check, fallbacks};
-use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::boundary::{Abilities, Boundary, Layout, Places, RootPowers, Tools};
+use crate::boundary::{Abilities, Boundary, RootPowers};
 use crate::error::{Error, ErrorKind, Result};
-use crate::locked;
 use crate::protocol::Confinement;
 use crate::settings::{Host, ProviderKind};
-use crate::state::State;
-
-/// The name that every sandbox has for itself.
-const HOSTNAME: &str = "cofferdam";
 
 pub(crate) enum Provider {
     Engine(Box<engine::Containers>),
@@ -38,59 +37,14 @@ pub(crate) enum Provider {
     None,
 }
 
-/// One sandbox to start.
-pub(crate) struct Order<'a> {
-    pub(crate) boundary: &'a Boundary,
-    pub(crate) layout: &'a Layout,
-    pub(crate) places: &'a Places,
-    pub(crate) host: &'a Host,
-    pub(crate) state: &'a State,
-    pub(crate) session: &'a str,
-    /// Unique on this machine.
-    pub(crate) name: &'a str,
-}
-
-/// A guest that has been started, and has yet to answer.
-pub(crate) struct Started {
-    pub(crate) reader: Box<dyn AsyncRead + Send + Unpin>,
-    pub(crate) writer: Box<dyn AsyncWrite + Send + Unpin>,
-    pub(crate) diagnostics: Diagnostics,
-    /// To await once the stream is closed. Says whether nothing of the sandbox is left.
-    pub(crate) teardown: BoxFuture<'static, bool>,
-}
-
-/// The start of what the guest, or the program that starts it, wrote to standard error.
-#[derive(Clone, Default)]
-pub(crate) struct Diagnostics(Arc<Mutex<Vec<u8>>>);
-
-impl Diagnostics {
-    const LIMIT: usize = 4096;
-
-    fn record(&self, bytes: &[u8]) {
-        let mut kept = locked(&self.0);
-        let room = Self::LIMIT - kept.len();
-        kept.extend(bytes.iter().take(room));
-    }
-
-    pub(crate) fn text(&self) -> String {
-        let kept = locked(&self.0);
-        String::from_utf8_lossy(&kept)
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .collect::<Vec<_>>()
-            .join("; ")
-    }
-}
-
 impl Provider {
     pub(crate) fn abilities(&self) -> Abilities {
         match self {
             Self::Engine(containers) => containers.abilities(),
-            Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..native_abilities(ProviderKind::Bwrap) },
-            Self::Linux => Abilities { overlays: linux::has_overlays(), ..native_abilities(ProviderKind::Linux) },
-            Self::Seatbelt => native_abilities(ProviderKind::Seatbelt),
-            Self::None => Abilities { tools: Tools::Unconfined, ..native_abilities(ProviderKind::None) },
+            Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..abilities_of(ProviderKind::Bwrap) },
+            Self::Linux => Abilities { overlays: linux::has_overlays(), ..abilities_of(ProviderKind::Linux) },
+            Self::Seatbelt => abilities_of(ProviderKind::Seatbelt),
+            Self::None => abilities_of(ProviderKind::None),
         }
     }
 
@@ -135,7 +89,7 @@ impl Provider {
     /// The error for a guest that ended before it was ready, having said `cause`.
     pub(crate) fn failed_start(&self, cause: &str) -> Error {
         let cause = if cause.is_empty() { "the guest ended without a word" } else { cause };
-        let message = format!("the {} sandbox did not start: {cause}", self.abilities().provider);
+        let message = format!("the {} sandbox did not start: {cause}", self.abilities().name);
         match self {
             Self::Engine(_) => Error::unavailable(message, engine::start_remedy(cause)),
             Self::Bwrap(_) => Error::unavailable(message, bwrap::start_remedy(cause)),
@@ -155,13 +109,4 @@ impl Provider {
             ),
         }
     }
-}
-
-fn native_abilities(provider: ProviderKind) -> Abilities {
-    Abilities { provider, tools: Tools::Host, root: RootPowers::None, overlays: false }
-}
-
-/// A kernel setting, where this kernel has it.
-fn kernel_setting(path: &str) -> Option<String> {
-    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }

@@ -1,7 +1,6 @@
 //! A guest that is a child process of ours, as under every provider but the engines.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use tokio::process::{Child, Command};
 
 use super::{Diagnostics, Started, guest};
 use crate::error::{IoContext, Result};
+use crate::os::socket;
 use crate::state::State;
 
 /// How long a sandbox may take to end once its stream is closed.
@@ -26,13 +26,9 @@ pub(super) fn guest_command(state: &State, role: &str) -> Result<Command> {
 /// Starts `command` with one socket as its standard input and output.
 pub(super) async fn spawn(mut command: Command) -> Result<Started> {
     let program = Path::new(command.as_std().get_program()).to_owned();
-    let connect = |command: &mut Command| {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).stderr(Stdio::piped());
-        ours.set_nonblocking(true)?;
-        tokio::net::UnixStream::from_std(ours)
-    };
-    let (reader, writer) = connect(&mut command).on("connect to", &program)?.into_split();
+    let (stream, [input, output]) = socket::pair_for_child().on("connect to", &program)?;
+    command.stdin(input).stdout(output).stderr(Stdio::piped());
+    let (reader, writer) = stream.into_split();
     let mut child = start(command).await?;
     let diagnostics = Diagnostics::default();
     let listener = tokio::spawn(listen(child.stderr.take(), diagnostics.clone()));

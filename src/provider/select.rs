@@ -1,9 +1,9 @@
 //! Which providers a choice allows, and in which order to try them.
 
-use super::limits;
+use super::{abilities_of, limits};
 use crate::error::{Error, Result};
 use crate::settings::ProviderKind::{Bwrap, Docker, Linux, Podman, Seatbelt};
-use crate::settings::{Fallback, Network, Origin, ProviderChoice, ProviderKind, Settings, Sourced};
+use crate::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced};
 
 const NATIVE: &[ProviderKind] = if cfg!(target_os = "macos") { &[Seatbelt] } else { &[Bwrap, Linux] };
 const ENGINES: &[ProviderKind] = &[Docker, Podman];
@@ -32,10 +32,11 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     if matches!(kind, Linux | Bwrap) && !cfg!(target_os = "linux") {
         return Err(Error::unavailable(format_args!("the provider {kind} runs only on Linux"), "use --provider os"));
     }
-    if kind == ProviderKind::None {
-        check_unconfined(settings)?;
-    }
-    if let (ProviderKind::None | Seatbelt, Some(&limit)) = (kind, limits::asked(&settings.values.limits).first()) {
+    let abilities = abilities_of(kind);
+    abilities.check(&settings.values, &settings.values.policy)?;
+    if !abilities.limits
+        && let Some(&limit) = limits::asked(&settings.values.limits).first()
+    {
         return Err(limits::refusal(kind, limit, "it has no means to limit a command"));
     }
     if let Some(runtime) = runtime(settings).filter(|_| !kind.is_engine() && kind != ProviderKind::None) {
@@ -63,20 +64,6 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
             ))
         }
         _ => Ok(()),
-    }
-}
-
-/// Values from variables and files are meant for whenever there is a sandbox. An option is meant now.
-fn check_unconfined(settings: &Settings) -> Result<()> {
-    let values = &settings.values;
-    let network = values.policy.network.as_ref().filter(|given| !matches!(given.value, Network::Host | Network::Open));
-    let origins = [network.map(|given| &given.origin), values.user.as_ref().map(|given| &given.origin)];
-    match origins.into_iter().flatten().find(|origin| matches!(origin, Origin::Option(_))) {
-        Some(flag) => Err(Error::unenforceable(
-            format_args!("the provider none cannot enforce {flag}: there is no sandbox"),
-            format_args!("use --provider auto, or leave out {flag}"),
-        )),
-        None => Ok(()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::rule::SHELL;
+pub(super) const SHELL: &str = "run_shell_command";
 
 /// A call for [`Rules`](super::Rules) to judge, under Gemini CLI's names for tools and arguments.
 #[derive(Clone, Debug)]

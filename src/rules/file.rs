@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use super::call::SHELL;
 use super::javascript::{Reach, Regex};
 use super::pattern::Pattern;
-use super::rule::{Rule, SHELL, wildcard_server};
+use super::rule::{Rule, wildcard_server};
 use super::{Audience, Decision};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::settings::tree::{Node, Value, nearest};
+use crate::settings::{RuleFile, Sourced};
 
 const PATTERNS: [&str; 3] = ["commandPrefix", "commandRegex", "argsPattern"];
 const KEYS: &[&str] = &[
@@ -175,4 +177,10 @@ fn dead_ends(rule: &Rule) -> Vec<String> {
     };
     found.push(format!("this rule can never match: {why}"));
     found
+}
+
+/// What trust must cover of a project's rule file.
+pub(crate) fn allow_rules(file: &RuleFile) -> Result<Vec<Sourced<String>>> {
+    let allowing = parse(&file.path, &file.text, &mut Vec::new())?.into_iter().filter(|rule| !rule.restricts());
+    Ok(allowing.map(|rule| Sourced { value: rule.to_string(), origin: rule.origin }).collect())
 }

@@ -1,21 +1,24 @@
 //! Rules in Gemini CLI's TOML, which guide an agent. The sandbox is the boundary.
 
 mod call;
-pub(crate) mod file;
+mod file;
 mod javascript;
 mod judge;
 mod pattern;
 mod rule;
 pub(crate) mod shell;
 mod verdict;
+pub(crate) mod wording;
 
 use std::cmp::Reverse;
 
 pub use call::ToolCall;
+pub(crate) use file::allow_rules;
 pub use verdict::{Audience, Decision, Verdict};
 
+use self::call::SHELL;
 use self::judge::Judge;
-use self::rule::{Rule, SHELL};
+use self::rule::Rule;
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::settings::{GlobalSandboxOptions, Mode, Settings, Tier, Trust};
@@ -32,7 +35,7 @@ pub struct Rules {
 impl Rules {
     /// Reads every rule file that `options` calls for. A broken one is an error that names its line.
     pub fn load(options: &GlobalSandboxOptions) -> Result<Self> {
-        Self::of(&Settings::resolve(options)?)
+        Self::of(&Settings::resolve(options, allow_rules)?)
     }
 
     pub(crate) fn of(settings: &Settings) -> Result<Self> {

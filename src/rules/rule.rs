@@ -6,10 +6,7 @@ use serde_json::{Map, Value};
 
 use super::pattern::Pattern;
 use super::{Audience, Decision, ToolCall, Verdict};
-use crate::settings::Mode;
-use crate::settings::Origin;
-
-pub(super) const SHELL: &str = "run_shell_command";
+use crate::settings::{Mode, Origin};
 
 #[derive(Debug)]
 pub(crate) struct Rule {

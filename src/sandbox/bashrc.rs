@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use super::Sandbox;
+use super::launch::Guest;
+use super::process::{Process, Spawned};
 use super::streams::End;
 use crate::command::Command;
 use crate::command::execution::{Execution, Update};
@@ -24,29 +25,26 @@ const WRAPPER: &str =
 const INCIDENTAL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
 /// A policy that sets what the script exported.
-pub(crate) async fn run(
-    sandbox: &Sandbox,
+pub(super) async fn run(
+    guest: &Guest,
     settings: &Settings,
     policy: &ExecutionPolicy,
     observer: &Observer,
 ) -> Result<ExecutionPolicy> {
     let Some(Sourced { value: script, origin }) = &settings.values.bashrc else { return Ok(ExecutionPolicy::new()) };
     let command = Command::shell(WRAPPER).args(["sandbox.bashrc", script]).output_limit(1 << 20);
-    let cwd = sandbox.boundary.workspace_name.clone();
-    let before = sandbox.boundary.environment(&settings.host.variables, &sandbox.image_variables, policy, &cwd)?;
+    let cwd = guest.boundary.workspace_name.clone();
+    let before = guest.boundary.environment(&settings.host.variables, &guest.image_variables, policy, &cwd)?;
     let failed = |why: &str| {
         Error::new(ErrorKind::Settings, format_args!("{origin} {why}")).with_remedy("mend or remove that script")
     };
 
     let (execution, controls, sink) = Execution::new(&command);
-    let mut channel = sandbox.link.open();
     let spawn = Spawn { program: command.program, cwd, env: before.clone(), input: Input::Null, shell: None };
-    sandbox.link.spawn(&channel, spawn, "sandbox.bashrc".into()).map_err(|_| failed("is too large"))?;
+    let spawned = Process::start(guest, spawn, "sandbox.bashrc".into()).await.map_err(|_| failed("is too large"))?;
     let attend = async move {
-        let is_started =
-            matches!(channel.frames.recv().await, Some(crate::wire::Frame::Message(crate::protocol::ToHost::Started)));
-        let end = if is_started { Some(sandbox.attend(channel, controls, &sink, Some(PATIENCE)).await) } else { None };
-        if let Some(End::Finished(Ending::Exited(exit_code))) = end {
+        let Spawned::Started(process) = spawned else { return };
+        if let End::Finished(Ending::Exited(exit_code)) = process.attend(controls, &sink, Some(PATIENCE)).await {
             let (reason, provider) = (Reason::Exited, crate::ProviderKind::None);
             sink(Update::Finished(Outcome {
                 exit_code,

@@ -1,7 +1,7 @@
 //! Putting the first files into a session's private home, before any command can have touched it.
 
 use std::fs;
-use std::os::unix::fs::{lchown, symlink};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use crate::boundary::Seed;
@@ -9,7 +9,7 @@ use crate::error::{IoContext, Result};
 use crate::state;
 use crate::state::folder::Owner;
 
-pub(crate) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
+pub(super) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
     for seed in seeds {
         match seed {
             Seed::File { name, content } => {
@@ -17,7 +17,7 @@ pub(crate) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
                 make_folders(home, name.parent(), owner)?;
                 fs::write(&path, content).on("write", &path)?;
                 state::set_mode(&path, 0o644)?;
-                hand_over(&path, owner)?;
+                owner.take(&path)?;
             }
             Seed::Link { name, to } => {
                 make_folders(home, name.parent(), owner)?;
@@ -41,13 +41,8 @@ fn make_folders(home: &Path, folders: Option<&Path>, owner: Owner) -> Result<()>
         if !path.exists() {
             state::private_folder(&path)?;
             state::set_mode(&path, owner.folder_mode())?;
-            hand_over(&path, owner)?;
+            owner.take(&path)?;
         }
     }
     Ok(())
-}
-
-fn hand_over(path: &Path, owner: Owner) -> Result<()> {
-    let Owner::Other { uid, gid } = owner else { return Ok(()) };
-    lchown(path, Some(uid), Some(gid)).on("hand over", path)
 }

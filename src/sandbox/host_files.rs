@@ -12,18 +12,22 @@ use rustix::io::Errno;
 
 use crate::boundary::{Layout, Places, Scaffold};
 use crate::error::{IoContext, Result};
+use crate::os::identity::Ids;
+use crate::os::no_follow::open_folder;
+use crate::os::socket;
 use crate::protocol::launch::{Mount, MountKind};
+use crate::state;
 use crate::state::folder::Owner;
-use crate::{locked, state};
+use crate::tasks::locked;
 
 /// A path inside one of our folders: that folder, and the rest.
 type Point = (PathBuf, PathBuf);
 
 /// The mount points that a session's sandboxes have made, and how many use each.
-pub(crate) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
+pub(super) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
 
 /// Removes its files when dropped, so that an ended grant leaves no empty stand-in behind.
-pub(crate) struct HostFiles {
+pub(super) struct HostFiles {
     support: PathBuf,
     shared: MountPoints,
     used: Vec<Point>,
@@ -31,7 +35,7 @@ pub(crate) struct HostFiles {
 
 impl HostFiles {
     /// Makes mount points as the user: an engine would make missing ones as root.
-    pub(crate) fn prepare(layout: &Layout, places: &Places, owner: Owner, shared: &MountPoints) -> Result<Self> {
+    pub(super) fn prepare(layout: &Layout, places: &Places, owner: Owner, shared: &MountPoints) -> Result<Self> {
         let mut files = Self { support: places.support.clone(), shared: shared.clone(), used: Vec::new() };
         state::private_folder(&places.support)?;
         state::set_mode(&places.support, 0o755)?;
@@ -41,10 +45,7 @@ impl HostFiles {
                     std::fs::write(path, content).on("write", path)?;
                     state::set_mode(path, *mode)?;
                 }
-                Scaffold::Socket(path) => {
-                    let name = state::SocketName::new(path);
-                    name.and_then(|name| std::os::unix::net::UnixListener::bind(&name.path)).on("create", path)?;
-                }
+                Scaffold::Socket(path) => socket::create_dead(path).on("create", path)?,
                 Scaffold::Folder { path, .. } => state::private_folder(path)?,
             }
         }
@@ -98,10 +99,6 @@ impl HostFiles {
     }
 }
 
-pub(crate) fn open_folder(parent: impl std::os::fd::AsFd, name: &OsStr) -> Result<OwnedFd, Errno> {
-    at::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
-}
-
 fn create(parent: &OwnedFd, name: &OsStr, kind: FileType, owner: Owner) -> Result<(), Errno> {
     let made = if kind == FileType::Directory {
         at::mkdirat(parent, name, Mode::RWXU)?;
@@ -112,7 +109,7 @@ fn create(parent: &OwnedFd, name: &OsStr, kind: FileType, owner: Owner) -> Resul
         // Unreadable, so that to the session's other sandboxes it does not look like an empty file.
         at::openat(parent, name, OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::empty())?
     };
-    let Owner::Other { uid, gid } = owner else { return Ok(()) };
+    let Owner::Other(Ids { uid, gid }) = owner else { return Ok(()) };
     at::fchown(made, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))
 }
 

@@ -9,9 +9,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::tunnel::Tunnel;
-use crate::locked;
 use crate::protocol::{FIRST_GUEST_CHANNEL, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW};
+use crate::tasks::locked;
 use crate::wire::{Backlog, Frame, Reader, Sender};
 
 const MEASURE_PATIENCE: Duration = Duration::from_secs(2);
@@ -26,8 +25,8 @@ pub(crate) enum Down {
     Lost(String),
 }
 
-pub(crate) struct Link {
-    pub(crate) sender: Sender,
+pub(super) struct Link {
+    pub(super) sender: Sender,
     routes: Mutex<Routes>,
     stop: CancellationToken,
     down: OnceLock<Down>,
@@ -45,21 +44,21 @@ struct Routes {
 }
 
 /// The only things that a guest can ask for.
-pub(crate) enum Incoming {
-    Connection(SocketAddr, Tunnel),
+pub(super) enum Incoming {
+    Connection(SocketAddr, Channel),
     Query(SocketAddr, Vec<u8>),
 }
 
 /// One channel. Its frames end when the link goes down.
-pub(crate) struct Channel {
-    pub(crate) id: u32,
-    pub(crate) frames: mpsc::UnboundedReceiver<Frame<ToHost>>,
-    pub(crate) link: Arc<Link>,
+pub(super) struct Channel {
+    pub(super) id: u32,
+    pub(super) frames: mpsc::UnboundedReceiver<Frame<ToHost>>,
+    pub(super) link: Arc<Link>,
 }
 
 impl Link {
     /// The link, with its own channel and the frames to pass to [`Self::run`].
-    pub(crate) fn new(stop: CancellationToken) -> (Arc<Self>, Channel, Backlog) {
+    pub(super) fn new(stop: CancellationToken) -> (Arc<Self>, Channel, Backlog) {
         let (sender, backlog) = Sender::unattached();
         let routes = Routes {
             last: SANDBOX_CHANNEL,
@@ -75,7 +74,7 @@ impl Link {
     }
 
     /// Carries frames until the link goes down, then closes the stream, which ends the guest.
-    pub(crate) async fn run(
+    pub(super) async fn run(
         self: &Arc<Self>,
         reader: impl AsyncRead + Unpin,
         mut writer: impl AsyncWrite + Unpin,
@@ -111,7 +110,7 @@ impl Link {
             }
             match frame {
                 Frame::Message(ToHost::Accepted(at)) if channel >= FIRST_GUEST_CHANNEL => {
-                    self.ask(Incoming::Connection(at, Tunnel::new(self.route_tunnel(channel))));
+                    self.ask(Incoming::Connection(at, self.route_tunnel(channel)));
                 }
                 Frame::Message(ToHost::Query(client, packet)) if packet.len() <= MAX_QUERY => {
                     self.ask(Incoming::Query(client, packet))
@@ -126,10 +125,16 @@ impl Link {
         }
     }
 
-    /// What does not fit in the queue is dropped, which for a connection closes it.
+    /// What does not fit in the queue is dropped, and a connection is then closed.
     fn ask(&self, request: Incoming) {
         let queue = locked(&self.routes).incoming.clone();
-        drop(queue.map(|queue| queue.try_send(request)));
+        let dropped = match queue {
+            Some(queue) => queue.try_send(request).err().map(mpsc::error::TrySendError::into_inner),
+            None => Some(request),
+        };
+        if let Some(Incoming::Connection(_, channel)) = dropped {
+            channel.hang_up();
+        }
     }
 
     fn is_past_window(&self, channel: u32, length: usize) -> bool {
@@ -139,7 +144,7 @@ impl Link {
         })
     }
 
-    pub(crate) fn incoming(&self) -> mpsc::Receiver<Incoming> {
+    pub(super) fn incoming(&self) -> mpsc::Receiver<Incoming> {
         let (queue, requests) = mpsc::channel(MAX_WAITING);
         let mut routes = locked(&self.routes);
         routes.incoming = self.down().is_none().then_some(queue);
@@ -147,11 +152,11 @@ impl Link {
     }
 
     /// Cancelled when the link goes down.
-    pub(crate) fn lifetime(&self) -> CancellationToken {
+    pub(super) fn lifetime(&self) -> CancellationToken {
         self.stop.child_token()
     }
 
-    pub(crate) fn open_tunnel(self: &Arc<Self>) -> Channel {
+    pub(super) fn open_tunnel(self: &Arc<Self>) -> Channel {
         self.route_tunnel(self.next_id())
     }
 
@@ -172,7 +177,7 @@ impl Link {
         }
     }
 
-    pub(crate) fn end(&self, down: Down) {
+    pub(super) fn end(&self, down: Down) {
         let _ = self.down.set(down);
         self.stop.cancel();
         let mut routes = locked(&self.routes);
@@ -181,11 +186,11 @@ impl Link {
         routes.alive.clear();
     }
 
-    pub(crate) fn down(&self) -> Option<&Down> {
+    pub(super) fn down(&self) -> Option<&Down> {
         self.down.get()
     }
 
-    pub(crate) fn open(self: &Arc<Self>) -> Channel {
+    pub(super) fn open(self: &Arc<Self>) -> Channel {
         self.route(self.next_id())
     }
 
@@ -205,7 +210,7 @@ impl Link {
     }
 
     /// Orders a command, and counts it as alive until the guest says that its last process is gone.
-    pub(crate) fn spawn(&self, channel: &Channel, spawn: Spawn, label: String) -> std::io::Result<()> {
+    pub(super) fn spawn(&self, channel: &Channel, spawn: Spawn, label: String) -> std::io::Result<()> {
         let mut routes = locked(&self.routes);
         self.sender.try_send(channel.id, &ToGuest::Spawn(spawn))?;
         routes.alive.insert(channel.id, label);
@@ -213,13 +218,13 @@ impl Link {
     }
 
     /// The commands that have ended but left processes behind.
-    pub(crate) fn background_jobs(&self) -> Vec<String> {
+    pub(super) fn background_jobs(&self) -> Vec<String> {
         let routes = locked(&self.routes);
         routes.alive.iter().filter(|(id, _)| !routes.open.contains_key(id)).map(|(_, line)| line.clone()).collect()
     }
 
     /// None if the guest does not answer.
-    pub(crate) async fn measure(self: &Arc<Self>) -> Option<Measures> {
+    pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
         let mut channel = self.open();
         self.sender.send(channel.id, &ToGuest::Measure);
         match tokio::time::timeout(MEASURE_PATIENCE, channel.frames.recv()).await {
@@ -228,14 +233,20 @@ impl Link {
         }
     }
 
-    pub(crate) fn idle_since(&self) -> Option<Instant> {
+    pub(super) fn idle_since(&self) -> Option<Instant> {
         let routes = locked(&self.routes);
         routes.alive.is_empty().then_some(routes.last_exit)
     }
 }
 
 impl Channel {
-    pub(crate) fn give_credit(&self, bytes: usize) {
+    /// Ends a connection in both directions.
+    pub(super) fn hang_up(&self) {
+        self.link.sender.send(self.id, &ToGuest::Flow(Flow::End(Pipe::In)));
+        self.link.sender.send(self.id, &ToGuest::Flow(Flow::Refuse(Pipe::Out)));
+    }
+
+    pub(super) fn give_credit(&self, bytes: usize) {
         if let Some(unread) = locked(&self.link.routes).unread.get_mut(&self.id) {
             *unread = unread.saturating_sub(bytes);
         }

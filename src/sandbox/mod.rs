@@ -1,152 +1,174 @@
-//! One live sandbox: started from a boundary, and torn down when its last user lets go.
+//! One live sandbox. Only this folder speaks to the guest.
 
-pub(crate) mod bashrc;
-pub(crate) mod home;
-pub(crate) mod host_files;
-pub(crate) mod link;
-pub(crate) mod network;
-pub(crate) mod proxy_command;
-pub(crate) mod shared;
-pub(crate) mod streams;
-pub(crate) mod tunnel;
+mod bashrc;
+mod home;
+mod host_files;
+mod launch;
+mod link;
+mod network;
+mod process;
+mod proxy_command;
+mod shared;
+mod streams;
+mod tunnel;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Instant, SystemTime};
 
-use tokio_util::sync::CancellationToken;
+pub(crate) use link::Down;
+pub(crate) use network::Watcher;
+pub(crate) use process::{JobHandle, Process, Spawned};
+pub(crate) use proxy_command::ProxyCommand;
+pub(crate) use shared::{Shared, remove_private};
+pub(crate) use streams::End;
 
-use self::host_files::HostFiles;
-use self::link::{Channel, Down, Link};
-use self::network::{Network, Prepared};
-use self::shared::Shared;
-use self::streams::End;
-use crate::boundary::{Boundary, Places};
-use crate::command::execution::{Controls, Sink};
-use crate::error::{Error, Result};
-use crate::protocol::{Environment, SANDBOX_CHANNEL, Setup, ToGuest, ToHost};
-use crate::provider::{Order, Started, limits};
+use self::launch::Guest;
+use crate::boundary::{Boundary, Surroundings};
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::Observer;
+use crate::project::Guard;
+use crate::protocol::{Environment, Measures, Spawn};
+use crate::settings::{ExecutionPolicy, Settings};
 use crate::state::folder::Owner;
-use crate::wire::Frame;
-
-/// A file may be replaced just as it is mounted. Three times in a row is no accident.
-const MAX_MISMATCHES: usize = 3;
-/// Starts that failed while a file to be mounted or covered came or went, as the host's sockets do.
-const MAX_ATTEMPTS: usize = 10;
-const READY_PATIENCE: Duration = Duration::from_secs(60);
+use crate::tasks::locked;
 
 pub(crate) struct Sandbox {
-    pub(crate) boundary: Boundary,
-    pub(crate) link: Arc<Link>,
-    /// The variables that the image sets.
-    pub(crate) image_variables: Environment,
-    pub(crate) network: Network,
-    torn_down: CancellationToken,
+    guest: Guest,
+    /// What `sandbox.bashrc` exported.
+    pub(crate) exports: ExecutionPolicy,
+    guard: Guard,
+    /// Those that a caller waits for, and so no jobs.
+    commands: AtomicUsize,
+    jobs: Mutex<Vec<Weak<JobHandle>>>,
 }
 
-enum Failure {
-    Mismatch(std::path::PathBuf),
-    Other(Error),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
-    }
+/// Whether the private home is still empty.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Turn {
+    First,
+    Later,
 }
 
 impl Sandbox {
-    pub(crate) async fn start(shared: &Arc<Shared>, mut boundary: Boundary) -> Result<Self> {
-        let Shared { folder, host, state, .. } = &**shared;
-        let (mut mismatches, mut attempts) = (1, 1);
-        loop {
-            let number = shared.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
-            let places =
-                &Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
-            let sockets = shared.ports.prepare(&mut boundary).await?;
-            let (layout, name) = (&boundary.layout(places), &format!("cofferdam-{}-{number}", folder.id));
-            let order = Order { boundary: &boundary, layout, places, host, state, session: &folder.id, name };
-            match Self::try_start(shared, &order, sockets).await {
-                Ok(sandbox) => return Ok(sandbox),
-                Err(_) if attempts < MAX_ATTEMPTS && boundary.layout(places) != *layout => attempts += 1,
-                Err(Failure::Mismatch(_)) if mismatches < MAX_MISMATCHES => mismatches += 1,
-                Err(Failure::Mismatch(path)) => return Err(shared.provider.mismatch(&path)),
-                Err(Failure::Other(error)) => return Err(error),
+    pub(crate) async fn start(
+        shared: &Arc<Shared>,
+        settings: &Arc<Settings>,
+        policy: ExecutionPolicy,
+        turn: Turn,
+        observer: &Observer,
+    ) -> Result<Arc<Self>> {
+        let inputs = (shared.clone(), settings.clone(), policy.clone());
+        // The walk can be long, and other commands' output must keep flowing.
+        let draw = tokio::task::spawn_blocking(move || {
+            let (shared, settings, policy) = inputs;
+            let (home, tmp) = (shared.folder.home(), shared.folder.tmp());
+            let surroundings =
+                Surroundings { abilities: &shared.abilities, provenance: &shared.provenance, home: &home, tmp: &tmp };
+            let (boundary, found) = Boundary::new(&settings, &policy, surroundings)?;
+            if turn == Turn::First {
+                home::plant(&home, &boundary.seeds, Owner::of(boundary.identity.ids(), shared.host.uid))?;
             }
+            let guard = Guard::new(Arc::new(boundary.clone()), found, shared.provenance.clone(), shared.state.clone());
+            Ok((boundary, guard))
+        });
+        let unreadable =
+            |_| Error::new(ErrorKind::Io, "cannot read the project's git files").with_remedy("check `git status`");
+        let (boundary, guard) = draw.await.map_err(unreadable).and_then(|drawn| drawn)?;
+        let (guest, began) = (Guest::start(shared, boundary).await?, SystemTime::now());
+        let exports = match bashrc::run(&guest, settings, &policy, observer).await {
+            Ok(exports) => exports,
+            Err(error) => {
+                guest.close().await;
+                return Err(error);
+            }
+        };
+        if settings.values.bashrc.is_some() {
+            guard.after_command(began, observer);
+        }
+        Ok(Arc::new(Self { guest, exports, guard, commands: AtomicUsize::new(0), jobs: Mutex::default() }))
+    }
+
+    /// Tells it from the session's other sandboxes.
+    pub(crate) fn number(&self) -> usize {
+        self.guest.number
+    }
+
+    pub(crate) fn boundary(&self) -> &Arc<Boundary> {
+        &self.guest.boundary
+    }
+
+    /// The variables that the image sets.
+    pub(crate) fn image_variables(&self) -> &Environment {
+        &self.guest.image_variables
+    }
+
+    /// `watcher` hears of the connections that are refused from now on.
+    pub(crate) async fn spawn(&self, order: Spawn, label: String, watcher: &Watcher) -> Result<Spawned> {
+        self.guest.network.watch(watcher);
+        Process::start(&self.guest, order, label).await
+    }
+
+    /// Why it has ended, if nobody asked for that.
+    pub(crate) fn loss(&self) -> Option<&str> {
+        match self.guest.link.down() {
+            Some(Down::Lost(cause)) => Some(cause),
+            Some(Down::Closed) | None => None,
         }
     }
 
-    async fn try_start(shared: &Arc<Shared>, order: &Order<'_>, sockets: Prepared) -> Result<Self, Failure> {
-        let (Shared { provider, folder, .. }, &Order { boundary, layout, places, host, .. }) = (&**shared, order);
-        let host_files =
-            HostFiles::prepare(layout, places, Owner::of(&boundary.identity, host.uid), &shared.mount_points)?;
-        folder.unsettle();
-        let Started { reader, writer, diagnostics, teardown } =
-            provider.start(order).await.inspect_err(|_| folder.settle())?;
-        let (link, mut channel, backlog) = Link::new(shared.closing.child_token());
-        let torn_down = CancellationToken::new();
-        shared.tasks.spawn({
-            let (link, shared, done) = (link.clone(), shared.clone(), torn_down.clone().drop_guard());
-            async move {
-                link.run(reader, writer, backlog).await;
-                if teardown.await {
-                    shared.folder.settle();
-                }
-                drop((host_files, done));
-            }
-        });
-
-        let probes = if provider.shares_inodes() { layout.probes.clone() } else { Vec::new() };
-        let setup = Setup {
-            confinement: provider.confinement(boundary),
-            covers: layout.covers.clone(),
-            probes,
-            limits: limits::asked(&boundary.limits),
-            processes: provider.default_processes(boundary, host),
-            network: sockets.orders.clone(),
-        };
-        link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
-        let network = shared.ports.open(sockets, &link, boundary, host);
-        let mut sandbox = Self { boundary: boundary.clone(), link, network, image_variables: Vec::new(), torn_down };
-        let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
-            Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
-                sandbox.image_variables = variables;
-                return Ok(sandbox);
-            }
-            other => other,
-        };
-        sandbox.close().await;
-        Err(match answer {
-            Ok(Some(Frame::Message(ToHost::Mismatch(path)))) => Failure::Mismatch(path),
-            Ok(Some(Frame::Message(ToHost::Unlimited(limit)))) => {
-                limits::refusal(shared.abilities.provider, limit, "the sandbox started without it").into()
-            }
-            Err(_) => provider.failed_start("the guest did not answer").into(),
-            Ok(_) => provider.failed_start(&diagnostics.text()).into(),
-        })
+    /// Since when it has had no process, if it has none.
+    pub(crate) fn idle_since(&self) -> Option<Instant> {
+        self.guest.link.idle_since()
     }
 
-    /// Sees a command that has started through to its end.
-    pub(crate) async fn attend(
-        &self,
-        channel: Channel,
-        controls: Controls,
-        sink: &Sink,
-        timeout: Option<Duration>,
-    ) -> End {
-        let memory = self.boundary.limits.memory.as_ref().map(|given| given.value);
-        streams::relay(&self.link, channel, controls, sink, timeout, memory).await
+    /// None if the guest does not answer.
+    pub(crate) async fn measure(&self) -> Option<Measures> {
+        self.guest.link.measure().await
     }
 
-    /// Ends every process in it, and waits until nothing of it is left.
-    pub(crate) async fn close(&self) {
-        self.link.end(Down::Closed);
-        self.torn_down.cancelled().await;
+    /// Looks before a command. Returns a path that calls for a new sandbox, if there is one.
+    pub(crate) fn outdated_by(&self, observer: &Observer) -> Option<PathBuf> {
+        self.guard.before_command(self.commands.load(Ordering::SeqCst) > 0, observer)
     }
-}
 
-impl Drop for Sandbox {
-    fn drop(&mut self) {
-        self.link.end(Down::Closed);
+    pub(crate) fn command_ended(&self, began: SystemTime, observer: &Observer) {
+        self.guard.after_command(began, observer);
+    }
+
+    pub(crate) fn lease_begun(&self) {
+        self.commands.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn lease_ended(&self) {
+        self.commands.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn adopt(&self, job: &Arc<JobHandle>) {
+        let mut jobs = locked(&self.jobs);
+        jobs.retain(|job| job.strong_count() > 0);
+        jobs.push(Arc::downgrade(job));
+    }
+
+    /// Gives up its published ports and cancels its jobs. Returns the lines of all that this will end.
+    pub(crate) fn retire(&self) -> Vec<String> {
+        self.guest.network.stop_publishing();
+        let mut ended = self.guest.link.background_jobs();
+        for job in locked(&self.jobs).iter().filter_map(Weak::upgrade) {
+            job.controller.cancel();
+            ended.push(job.label.clone());
+        }
+        ended
+    }
+
+    /// Ends it, and takes a last look once nothing in it can act any more.
+    pub(crate) async fn close(&self, observer: &Observer) {
+        let had_jobs = !self.guest.link.background_jobs().is_empty() || !locked(&self.jobs).is_empty();
+        let ending = Instant::now();
+        self.guest.close().await;
+        if had_jobs {
+            self.guard.after_jobs(ending, observer);
+        }
     }
 }

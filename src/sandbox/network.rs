@@ -14,16 +14,16 @@ use super::tunnel::Tunnel;
 use crate::boundary::{Boundary, Relay};
 use crate::egress::{self, Egress, Judge, Names, Ruling, Target, Upstream};
 use crate::error::{Error, ErrorKind, Result};
-use crate::locked;
 use crate::outcome::{Denial, DenialKind};
 use crate::protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
 use crate::settings::{Host, Publication, Sourced};
+use crate::tasks::locked;
 
 /// Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 512;
 
 /// What the sandboxes of one session share.
-pub(crate) struct SessionPorts {
+pub(super) struct SessionPorts {
     slots: Arc<Semaphore>,
     /// A new sandbox takes over the ports of the one that it replaces.
     published: Mutex<HashMap<SocketAddr, Weak<TcpListener>>>,
@@ -40,23 +40,23 @@ pub(crate) type Watcher = Arc<dyn Fn(&Denial) + Send + Sync>;
 type Watchers = Arc<Mutex<Vec<Weak<dyn Fn(&Denial) + Send + Sync>>>>;
 
 /// The host's sockets for a sandbox that is about to start.
-pub(crate) struct Prepared {
+pub(super) struct Prepared {
     published: Vec<(Arc<TcpListener>, u16)>,
     /// Where loopback is the host's, the proxy listens on the host's side.
     proxy: Option<TcpListener>,
     /// For the guest, before the first command.
-    pub(crate) orders: Vec<NetworkOrder>,
+    pub(super) orders: Vec<NetworkOrder>,
 }
 
 /// A sandbox's live network. Dropping it closes every connection.
-pub(crate) struct Network {
+pub(super) struct Network {
     watchers: Watchers,
     publishing: CancellationToken,
     _alive: DropGuard,
 }
 
 impl SessionPorts {
-    pub(crate) async fn prepare(&self, boundary: &mut Boundary) -> Result<Prepared> {
+    pub(super) async fn prepare(&self, boundary: &mut Boundary) -> Result<Prepared> {
         let mut prepared = Prepared { published: Vec::new(), proxy: None, orders: Vec::new() };
         let has_own_loopback = boundary.has_own_loopback();
         for port in &boundary.connections.published {
@@ -97,7 +97,7 @@ impl SessionPorts {
         Ok(listener)
     }
 
-    pub(crate) fn open(&self, prepared: Prepared, link: &Arc<Link>, boundary: &Boundary, host: &Host) -> Network {
+    pub(super) fn open(&self, prepared: Prepared, link: &Arc<Link>, boundary: &Boundary, host: &Host) -> Network {
         let (alive, watchers) = (link.lifetime(), Watchers::default());
         let connections = Connections { slots: self.slots.clone(), alive: alive.clone() };
         let publishing = alive.child_token();
@@ -146,13 +146,13 @@ fn tell(watchers: &Watchers, target: &Target, ruling: &Ruling) {
 
 impl Network {
     /// A connection does not say whose it is, so every command that is running hears of a refusal.
-    pub(crate) fn watch(&self, watcher: &Watcher) {
+    pub(super) fn watch(&self, watcher: &Watcher) {
         let mut watchers = locked(&self.watchers);
         watchers.retain(|watcher| watcher.strong_count() > 0);
         watchers.push(Arc::downgrade(watcher));
     }
 
-    pub(crate) fn stop_publishing(&self) {
+    pub(super) fn stop_publishing(&self) {
         self.publishing.cancel();
     }
 }
@@ -205,7 +205,7 @@ impl Requests {
     async fn run(mut self, mut incoming: mpsc::Receiver<Incoming>) {
         while let Some(request) = incoming.recv().await {
             match request {
-                Incoming::Connection(at, client) => self.connect(at, client),
+                Incoming::Connection(at, client) => self.connect(at, Tunnel::new(client)),
                 Incoming::Query(client, packet) => self.answer(client, &packet),
             }
         }

@@ -8,29 +8,29 @@ use tokio_util::task::TaskTracker;
 
 use super::host_files::MountPoints;
 use super::network::SessionPorts;
-use crate::boundary::{Abilities, Identity};
+use crate::boundary::{Abilities, Identity, Provenance};
 use crate::error::Result;
 use crate::image::{self, Supply};
 use crate::notice::Observer;
 use crate::provider::engine::{Containers, Engine, Search};
 use crate::provider::{Bwrap, Provider};
-use crate::session::sweep;
 use crate::settings::{Host, ProviderKind, Settings};
-use crate::state::State;
 use crate::state::folder::{Folder, Owner, Record, SessionInfo};
 use crate::state::sockets::socket_name;
+use crate::state::{self, State};
 
 pub(crate) struct Shared {
-    pub(crate) provider: Provider,
+    pub(super) provider: Provider,
     pub(crate) abilities: Abilities,
     pub(crate) folder: Folder,
     pub(crate) host: Host,
     pub(crate) state: State,
     pub(crate) info: SessionInfo,
-    pub(crate) mount_points: MountPoints,
-    pub(crate) ports: SessionPorts,
+    pub(super) provenance: Arc<Provenance>,
+    pub(super) mount_points: MountPoints,
+    pub(super) ports: SessionPorts,
     /// How many sandboxes have been started.
-    pub(crate) sandboxes: AtomicUsize,
+    pub(super) sandboxes: AtomicUsize,
     pub(crate) closing: CancellationToken,
     /// Sandboxes and commands. Closing waits for them all.
     pub(crate) tasks: TaskTracker,
@@ -67,7 +67,7 @@ impl Shared {
         folder.write(&record)?;
         let info = record.session;
         let abilities = provider.abilities();
-        folder.make_private(Owner::of(&Identity::choose(settings, &abilities), settings.host.uid))?;
+        folder.make_private(Owner::of(Identity::choose(settings, &abilities).ids(), settings.host.uid))?;
         let (ports, mount_points, sandboxes, closing, tasks) = Default::default();
         let (host, state) = (settings.host.clone(), state.clone());
         Ok(Arc::new(Self {
@@ -77,6 +77,7 @@ impl Shared {
             host,
             state,
             info,
+            provenance: Arc::new(Provenance::new()),
             mount_points,
             ports,
             sandboxes,
@@ -97,7 +98,7 @@ impl Shared {
             {
                 self.folder.settle_all();
             }
-            sweep::remove_private(&self.folder, &containers.engine, &containers.image.id, &self.state).await;
+            remove_private(&self.folder, &containers.engine, &containers.image.id, &self.state).await;
             containers.engine.close().await;
         }
         let _ = self.folder.remove();
@@ -134,5 +135,12 @@ async fn containers(
             engine.close().await;
             Err(error)
         }
+    }
+}
+
+/// Removes the private home and `/tmp`, with the engine's help if another user's files are in them.
+pub(crate) async fn remove_private(folder: &Folder, engine: &Engine, image: &str, state: &State) {
+    if state::remove_tree(&folder.private()).is_err() {
+        let _ = engine.erase(&folder.private(), image, state, &folder.id).await;
     }
 }

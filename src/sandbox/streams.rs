@@ -37,7 +37,7 @@ struct Progress {
     unwritten: usize,
 }
 
-pub(crate) async fn relay(
+pub(super) async fn relay(
     link: &Link,
     mut channel: Channel,
     mut controls: Controls,

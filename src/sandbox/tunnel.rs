@@ -14,7 +14,7 @@ use crate::wire::Frame;
 
 const CREDIT_BATCH: usize = WINDOW as usize / 4;
 
-pub(crate) struct Tunnel {
+pub(super) struct Tunnel {
     channel: Channel,
     received: VecDeque<Bytes>,
     /// Read, and not yet given back as credit.
@@ -25,7 +25,7 @@ pub(crate) struct Tunnel {
 }
 
 impl Tunnel {
-    pub(crate) fn new(channel: Channel) -> Self {
+    pub(super) fn new(channel: Channel) -> Self {
         Self {
             channel,
             received: VecDeque::new(),
@@ -109,7 +109,6 @@ impl AsyncWrite for Tunnel {
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
-        self.send(Flow::End(Pipe::In));
-        self.send(Flow::Refuse(Pipe::Out));
+        self.channel.hang_up();
     }
 }

@@ -7,6 +7,7 @@ use crate::image::{self, Freshness, Supply};
 use crate::notice::{Notice, Observer};
 use crate::provider;
 use crate::provider::engine::{Engine, Search};
+use crate::rules::allow_rules;
 use crate::settings::{GlobalSandboxOptions, Settings};
 use crate::state::State;
 use crate::state::folder::Folder;
@@ -32,7 +33,7 @@ pub async fn build(
     observer: impl Fn(Notice) + Send + Sync + 'static,
 ) -> Result<String> {
     let observer: &Observer = &(Arc::new(observer) as Observer);
-    let settings = &Settings::resolve(&options.build_now())?;
+    let settings = &Settings::resolve(&options.build_now(), allow_rules)?;
     settings.notices.iter().for_each(|notice| observer(notice.clone()));
     let (host, state) = (&settings.host, &State::open(&settings.host)?);
     let folder = Folder::create(state)?;

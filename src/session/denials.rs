@@ -7,7 +7,7 @@ use crate::outcome::{Denial, DenialKind};
 use crate::settings::{HostName, Network};
 
 /// How much of the end of a command's error output is looked at.
-pub(crate) const TAIL: usize = 16 << 10;
+pub(super) const TAIL: usize = 16 << 10;
 const MAX_LINES: usize = 20;
 const MAX_LINE: usize = 1024;
 const MAX_DENIALS: usize = 5;
@@ -24,9 +24,9 @@ const OFFLINE: [&str; 6] = [
     "bad address '",
 ];
 /// `git push -u` prints this and still succeeds.
-pub(crate) const DESPITE_SUCCESS: &str = "could not write config file";
+pub(super) const DESPITE_SUCCESS: &str = "could not write config file";
 
-pub(crate) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Denial> {
+pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Denial> {
     let lines = || errors.lines().rev().filter(|line| line.len() <= MAX_LINE);
     let complaints = lines().filter(|line| says(line, &READ_ONLY) || says(line, &CLOSED) || says(line, &MISSING));
     let of_paths = complaints.take(MAX_LINES).filter_map(|line| {
@@ -63,7 +63,7 @@ fn of_path(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
     let found = boundary.explain(path).ok()?;
     let real = PathBuf::from(&found.target);
     // An image has files of its own where the host's are out of view.
-    let is_the_hosts = boundary.tools == Tools::Host || boundary.rules.decide(&real).cause.is_some();
+    let is_the_hosts = boundary.abilities.tools == Tools::Host || boundary.rules.decide(&real).cause.is_some();
     let remedy = match found.access {
         Access::ReadOnly if boundary.rules.exposure(&real) == Exposure::Read && says(line, &READ_ONLY) => {
             found.remedy?

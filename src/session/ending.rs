@@ -3,8 +3,7 @@
 use crate::command::Command;
 use crate::outcome::Reason;
 use crate::protocol::{Ending, Program};
-use crate::sandbox::link::Down;
-use crate::sandbox::streams::End;
+use crate::sandbox::{Down, End};
 
 const TIMED_OUT: u8 = 124;
 pub(crate) const FAILED: u8 = 125;

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::current::Core;
-use super::run;
-use crate::command::Command;
+use super::call::{Call, Caller};
+use super::run::Runner;
 use crate::command::execution::{Controller, Event, Execution, Stdin};
-use crate::command::jobs::{Activity, JobInfo, JobOutput, Reply, Request};
+use crate::command::jobs::{Activity, JobInfo, JobOutput, Reply, Request, unknown};
 use crate::error::{Error, Result};
-use crate::locked;
+use crate::notice::collector;
 use crate::protocol::Signal;
-use crate::sandbox::link::Link;
+use crate::sandbox::JobHandle;
+use crate::tasks::locked;
 
 const MAX_OUTPUT: usize = 1 << 20;
 /// Past this, the oldest finished job is forgotten.
@@ -23,15 +23,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const WRITE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub(crate) struct JobTable(Mutex<BTreeMap<u32, Arc<Job>>>);
-
-/// What makes a command a job. It lives as long as the command runs.
-pub(crate) struct JobHandle {
-    pub(crate) controller: Controller,
-    pub(crate) label: String,
-    /// Its sandbox and its channel, once it has started.
-    pub(crate) place: OnceLock<(Weak<Link>, u32)>,
-}
+pub(super) struct JobTable(Mutex<BTreeMap<u32, Arc<Job>>>);
 
 struct Job {
     label: String,
@@ -45,10 +37,10 @@ struct Job {
 }
 
 impl JobTable {
-    pub(crate) async fn serve(&self, core: &Arc<Core>, request: Request) -> Result<Reply> {
+    pub(super) async fn serve(&self, runner: &Arc<Runner>, request: Request, caller: Option<Caller>) -> Result<Reply> {
         let id = match request {
-            Request::List => return Ok(Reply::Activity(self.activity(core).await)),
-            Request::Start(command) => return self.start(core, *command).await.map(Reply::Job),
+            Request::List => return Ok(Reply::Activity(self.activity(runner).await)),
+            Request::Start(command) => return self.start(runner, Call::new(*command, caller)?).await.map(Reply::Job),
             Request::Read(id, _) | Request::Write(id, _) | Request::CloseInput(id) | Request::Stop(id) => id,
         };
         let job = self.find(id)?;
@@ -66,19 +58,18 @@ impl JobTable {
         jobs.get(&id).cloned().ok_or_else(|| unknown(id, jobs.keys().copied()))
     }
 
-    async fn start(&self, core: &Arc<Core>, mut command: Command) -> Result<JobInfo> {
+    async fn start(&self, runner: &Arc<Runner>, mut call: Call) -> Result<JobInfo> {
         self.make_room()?;
-        let (execution, controls, sink) = Execution::new(&command);
-        let (controller, label) = (execution.controller(), command.label());
-        let handle =
-            Arc::new(JobHandle { controller: controller.clone(), label: label.clone(), place: OnceLock::new() });
-        command.job = Some(handle.clone());
-        run::launch(core, command, controls, sink);
+        let (execution, controls, sink) = Execution::new(&call.command);
+        let (controller, label) = (execution.controller(), call.command.label());
+        let handle = Arc::new(JobHandle::new(controller.clone(), label.clone()));
+        call.job = Some(handle.clone());
+        runner.launch(call, controls, sink);
         let mut execution = execution.started().await?;
         let (stdin, (output, exit_code, ended)) = (execution.stdin().into(), Default::default());
         let job = Arc::new(Job { label, handle: Arc::downgrade(&handle), controller, stdin, output, exit_code, ended });
         tokio::spawn(job.clone().follow(execution));
-        if handle.place.get().is_none() {
+        if !handle.has_started() {
             // A rule refused it.
             job.ended.cancelled().await;
         }
@@ -100,38 +91,20 @@ impl JobTable {
         Ok(())
     }
 
-    async fn activity(&self, core: &Core) -> Activity {
+    async fn activity(&self, runner: &Runner) -> Activity {
         let jobs = locked(&self.0).clone();
-        let main = core.link().await;
-        let measured = futures::future::OptionFuture::from(main.as_ref().map(Link::measure)).await.flatten();
-        let mut activity = Activity { usage: measured.as_ref().and_then(|it| it.whole), jobs: Vec::new() };
+        let measured = runner.current.measure(&collector().0).await;
+        let known = measured.as_ref().map(|(sandbox, measures)| (*sandbox, measures));
+        let mut activity = Activity { usage: known.and_then(|(_, measures)| measures.whole), jobs: Vec::new() };
         for (id, job) in jobs {
             let mut info = job.info(id);
-            if let Some((link, channel)) = job
-                .handle
-                .upgrade()
-                .and_then(|handle| handle.place.get().and_then(|(link, at)| Some((link.upgrade()?, *at))))
-            {
-                let is_in_main = main.as_ref().is_some_and(|main| Arc::ptr_eq(main, &link));
-                let measured = if is_in_main { measured.clone() } else { link.measure().await };
-                info.usage = measured
-                    .and_then(|it| it.commands.into_iter().find(|(at, _)| *at == channel))
-                    .map(|(_, usage)| usage);
+            if let Some(handle) = job.handle.upgrade() {
+                info.usage = handle.usage(known).await;
             }
             activity.jobs.push(info);
         }
         activity
     }
-}
-
-pub(crate) fn unknown(id: u32, known: impl Iterator<Item = u32>) -> Error {
-    let known: Vec<_> = known.map(|id| id.to_string()).collect();
-    let remedy = if known.is_empty() {
-        "this session has no jobs: start one first".to_owned()
-    } else {
-        format!("use one of: {}", known.join(", "))
-    };
-    Error::invalid(format_args!("there is no job {id}"), remedy)
 }
 
 impl Job {

@@ -1,42 +1,49 @@
 //! Sessions: live sandboxes, and the commands that run in them.
 
 mod build;
+mod call;
 pub(crate) mod conflict;
-pub(crate) mod current;
+mod current;
 mod denials;
 pub(crate) mod ending;
-pub(crate) mod job_table;
+mod job_table;
 mod lease;
 mod observed;
-pub(crate) mod run;
+mod run;
 mod shells;
 pub(crate) mod sweep;
-mod verdicts;
 
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 pub use build::{BuildOptions, build};
+pub(crate) use call::Caller;
+use futures::future::BoxFuture;
 pub use sweep::{Pruned, prune, sweep};
-pub(crate) use verdicts::{explain, refusal};
 
-use self::current::Core;
+use self::call::Call;
+use self::current::Current;
+use self::job_table::JobTable;
+use self::run::Runner;
+use self::shells::Shells;
 use crate::command::Command;
-use crate::command::execution::{Execution, Update};
-use crate::command::jobs::{self, Jobs};
+use crate::command::execution::{Controls, Execution, Sink, Update};
+use crate::command::jobs::{self, JobService, Jobs};
 use crate::error::Result;
-use crate::locked;
-use crate::notice::{Notice, Observer};
+use crate::notice::{Notice, Observer, collector};
 use crate::outcome::Output;
 use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
 use crate::state::folder::{self, SessionInfo};
+use crate::tasks::locked;
 
 /// One live sandbox with the project mounted, and a private home and `/tmp`.
 ///
 /// Commands may run at the same time. What they leave in the background lives until the session
 /// ends. Dropping the session ends it too, but only [`close`](Self::close) waits for that.
 pub struct Session {
-    core: Arc<Core>,
+    runner: Arc<Runner>,
+    jobs: JobTable,
     /// From the start, for the first command to deliver.
     unsaid: Mutex<Vec<Notice>>,
     runtime: tokio::runtime::Handle,
@@ -56,9 +63,22 @@ impl Session {
         options: GlobalSandboxOptions,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self> {
-        let observer: Observer = Arc::new(observer);
-        let core = Core::start(&options, None, &observer).await?;
-        Ok(Self { core, unsaid: Mutex::default(), runtime: tokio::runtime::Handle::current() })
+        Self::start_named(&options, None, &(Arc::new(observer) as Observer)).await
+    }
+
+    pub(crate) async fn start_named(
+        options: &GlobalSandboxOptions,
+        name: Option<&str>,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let runner =
+            Arc::new(Runner { current: Current::start(options, name, observer).await?, shells: Shells::default() });
+        Ok(Self {
+            runner,
+            jobs: JobTable::default(),
+            unsaid: Mutex::default(),
+            runtime: tokio::runtime::Handle::current(),
+        })
     }
 
     /// Runs a command to its end and collects its output. Dropping the future cancels the command.
@@ -70,29 +90,62 @@ impl Session {
     pub async fn spawn(&self, command: Command) -> Result<Execution> {
         let (execution, controls, sink) = Execution::new(&command);
         locked(&self.unsaid).drain(..).for_each(|notice| sink(Update::Notice(notice)));
-        // On the session's own runtime: the caller's may end before the command does.
-        let entered = self.runtime.enter();
-        run::launch(&self.core, command, controls, sink);
-        drop(entered);
+        self.launch(command, None, controls, sink)?;
         execution.started().await
+    }
+
+    pub(crate) fn launch(
+        &self,
+        command: Command,
+        caller: Option<Caller>,
+        controls: Controls,
+        sink: Sink,
+    ) -> Result<()> {
+        // On the session's own runtime: the caller's may end before the command does.
+        let _entered = self.runtime.enter();
+        self.runner.launch(Call::new(command, caller)?, controls, sink);
+        Ok(())
+    }
+
+    /// Checks that the options of a holder's client suit the session.
+    pub(crate) async fn admit(&self, options: GlobalSandboxOptions) -> Result<Caller> {
+        Caller::admit(options, &*self.runner.current.settings().await, self.info())
+    }
+
+    /// Checks that the session has all that `caller` would have started it with.
+    pub(crate) async fn check_meets(&self, caller: &Caller) -> Result<()> {
+        caller.check_is_met(&*self.runner.current.settings().await, self.info())
+    }
+
+    pub(crate) async fn serve_jobs(&self, request: jobs::Request, caller: Option<Caller>) -> Result<jobs::Reply> {
+        self.jobs.serve(&self.runner, request, caller).await
+    }
+
+    /// Since when it has had no process, if it has none.
+    pub(crate) async fn idle_since(&self) -> Option<Instant> {
+        self.runner.current.idle_since().await
     }
 
     /// Its jobs.
     pub fn jobs(&self) -> Jobs<'_> {
-        Jobs(jobs::Owner::Here(&self.core))
+        Jobs(self)
     }
 
     /// What the session runs on.
     pub fn info(&self) -> &SessionInfo {
-        &self.core.shared.info
+        &self.runner.current.shared.info
     }
 
     /// Ends every process of the session, and waits until nothing of it is left. Returns any last
     /// notices, such as that of a protected path which a background job wrote.
     pub async fn close(self) -> Vec<Notice> {
         let (observer, said) = collector();
-        self.core.close(&observer).await;
+        self.end(&observer).await;
         std::mem::take(&mut locked(&said))
+    }
+
+    pub(crate) async fn end(&self, observer: &Observer) {
+        self.runner.current.close(observer).await;
     }
 
     /// This user's live sessions, in all projects, oldest first. Only the variables in `options` matter.
@@ -103,12 +156,18 @@ impl Session {
     }
 }
 
+impl JobService for Session {
+    fn ask(&self, request: jobs::Request) -> BoxFuture<'_, Result<jobs::Reply>> {
+        Box::pin(self.serve_jobs(request, None))
+    }
+}
+
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.core.shared.closing.is_cancelled() {
-            self.core.shared.closing.cancel();
-            let core = self.core.clone();
-            self.runtime.spawn(async move { core.close(&collector().0).await });
+        if !self.runner.current.shared.closing.is_cancelled() {
+            self.runner.current.shared.closing.cancel();
+            let runner = self.runner.clone();
+            self.runtime.spawn(async move { runner.current.close(&collector().0).await });
         }
     }
 }
@@ -117,16 +176,4 @@ impl std::fmt::Debug for Session {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Session").field(self.info()).finish()
     }
-}
-
-/// An observer, and the notices that it has been given.
-pub(crate) fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
-    let said = Arc::new(Mutex::new(Vec::new()));
-    let keeper = said.clone();
-    (
-        Arc::new(move |notice: Notice| {
-            locked(&keeper).extend((notice.kind != crate::NoticeKind::Progress).then_some(notice))
-        }),
-        said,
-    )
 }

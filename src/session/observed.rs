@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex};
 use super::denials;
 use crate::command::Command;
 use crate::command::execution::{Sink, Stream, Update};
-use crate::locked;
 use crate::notice::{Notice, Observer};
 use crate::outcome::Denial;
 use crate::protocol::{Input, ShellState};
-use crate::sandbox::network::Watcher;
+use crate::sandbox::Watcher;
+use crate::tasks::locked;
 
 const MAX_REFUSALS: usize = 32;
 
 /// A watcher that reports each refused host once, and the denials that it has seen.
-pub(crate) fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
+pub(super) fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
     let refusals = Arc::new(Mutex::new(Vec::new()));
     let (observer, seen) = (observer.clone(), refusals.clone());
     let watcher = move |denial: &Denial| {
@@ -30,14 +30,14 @@ pub(crate) fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Den
 }
 
 #[derive(Default)]
-pub(crate) struct Heard {
+pub(super) struct Heard {
     /// The end of its error output.
-    pub(crate) complaints: VecDeque<u8>,
-    pub(crate) shell_state: Option<ShellState>,
+    pub(super) complaints: VecDeque<u8>,
+    pub(super) shell_state: Option<ShellState>,
 }
 
 /// A sink that keeps what the session needs to know afterwards.
-pub(crate) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
+pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
     let complains_on = if let Input::Terminal(_) = command.input { Stream::Stdout } else { Stream::Stderr };
     let tail = Arc::new(Mutex::new(Heard::default()));
     let (sink, kept) = (sink.clone(), tail.clone());

@@ -3,41 +3,40 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use crate::boundary::Variables;
 use crate::command::Command;
 use crate::error::{Error, Result};
-use crate::locked;
 use crate::notice::Notice;
 use crate::protocol::{InShell, Input, Program, ShellState, quote};
-use crate::sandbox::link::Link;
-use crate::sandbox::streams::End;
+use crate::sandbox::End;
 use crate::settings::EnvRule;
+use crate::tasks::locked;
 
 const MAX_SHELLS: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct Shells(Mutex<HashMap<String, Arc<Named>>>);
+pub(super) struct Shells(Mutex<HashMap<String, Arc<Named>>>);
 
 #[derive(Default)]
-pub(crate) struct Named {
+pub(super) struct Named {
     /// Fair, so commands run in the order in which they came.
-    pub(crate) queue: Arc<tokio::sync::Mutex<()>>,
+    pub(super) queue: Arc<tokio::sync::Mutex<()>>,
     memory: Mutex<Memory>,
 }
 
 #[derive(Default)]
 struct Memory {
     saved: Option<ShellState>,
-    /// The sandbox that the shell lives in.
-    home: Weak<Link>,
+    /// The number of the sandbox that the shell lives in.
+    home: Option<usize>,
     has_exited: bool,
 }
 
 impl Shells {
     /// The shell that `command` is for. Only a command that runs in it creates one; a job borrows its state.
-    pub(crate) fn of(&self, command: &Command) -> Result<Option<Arc<Named>>> {
+    pub(super) fn of(&self, command: &Command, is_job: bool) -> Result<Option<Arc<Named>>> {
         let Some(name) = &command.shell else { return Ok(None) };
         if let Input::Terminal(_) = command.input {
             return Err(Error::invalid(
@@ -46,10 +45,10 @@ impl Shells {
             ));
         }
         let mut shells = locked(&self.0);
-        if !shells.contains_key(name) && (command.job.is_some() || shells.len() >= MAX_SHELLS) {
+        if !shells.contains_key(name) && (is_job || shells.len() >= MAX_SHELLS) {
             let mut known: Vec<_> = shells.keys().map(String::as_str).collect();
             known.sort_unstable();
-            let why = if command.job.is_some() { String::new() } else { format!(", and {MAX_SHELLS} is the limit") };
+            let why = if is_job { String::new() } else { format!(", and {MAX_SHELLS} is the limit") };
             let remedy = if known.is_empty() {
                 "run a command in it first".to_owned()
             } else {
@@ -62,11 +61,10 @@ impl Shells {
 }
 
 impl Named {
-    /// What the user has to be told before a command runs in this shell, in the sandbox of `link`.
-    pub(crate) fn arrive(&self, name: &str, link: &Arc<Link>) -> Option<Notice> {
+    /// What the user has to be told before a command runs in this shell, in the sandbox with that number.
+    pub(super) fn arrive(&self, name: &str, sandbox: usize) -> Option<Notice> {
         let mut memory = locked(&self.memory);
-        let has_moved =
-            !Weak::ptr_eq(&std::mem::replace(&mut memory.home, Arc::downgrade(link)), &Arc::downgrade(link));
+        let has_moved = memory.home.replace(sandbox) != Some(sandbox);
         if std::mem::take(&mut memory.has_exited) {
             Some(Notice::info(format_args!("the shell {name:?} had exited, so this is a fresh one")))
         } else {
@@ -77,12 +75,12 @@ impl Named {
     }
 
     /// `state` is what the shell reported after the command, which it does only if it still lives.
-    pub(crate) fn leave(&self, state: Option<ShellState>, end: &End) {
+    pub(super) fn leave(&self, state: Option<ShellState>, end: &End) {
         let mut memory = locked(&self.memory);
         match (state, end) {
             (Some(state), _) => memory.saved = Some(state),
             (None, End::Finished(_)) => *memory = Memory { has_exited: true, ..Memory::default() },
-            (None, _) => memory.home = Weak::new(),
+            (None, _) => memory.home = None,
         }
     }
 
@@ -91,7 +89,7 @@ impl Named {
         locked(&self.memory).saved.as_ref().map(script).unwrap_or_default()
     }
 
-    pub(crate) fn order(&self, name: &str, command: &Command, caller: &Variables) -> Result<InShell> {
+    pub(super) fn order(&self, name: &str, command: &Command, caller: &Variables) -> Result<InShell> {
         Ok(InShell {
             name: name.to_owned(),
             restore: self.restore_script(),
@@ -101,7 +99,7 @@ impl Named {
     }
 
     /// A job is a process of its own, which starts out as this shell now is.
-    pub(crate) fn job_program(&self, command: &Command, caller: &Variables) -> Result<Program> {
+    pub(super) fn job_program(&self, command: &Command, caller: &Variables) -> Result<Program> {
         let script = [br#"eval "$1" 2>/dev/null; "#, &prefix(command, caller)?[..], br#"eval "set --; $2""#].concat();
         let words = [b"-c".to_vec(), script, b"sh".to_vec(), self.restore_script(), line(&command.program)];
         Ok(Program::Shell(words.map(OsString::from_vec).into()))

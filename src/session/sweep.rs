@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::provider::cgroups;
 use crate::provider::engine::{Endpoint, Engine, Search};
+use crate::sandbox::remove_private;
 use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
+use crate::state::State;
 use crate::state::folder::{self, Folder, Record};
-use crate::state::{self, State};
 
 /// What [`prune`] removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -91,11 +92,4 @@ async fn remove_containers(orphan: &Folder, record: &Record, host: &Host, state:
     }
     engine.close().await;
     removed
-}
-
-/// Removes the private home and `/tmp`, with the engine's help if another user's files are in them.
-pub(crate) async fn remove_private(folder: &Folder, engine: &Engine, image: &str, state: &State) {
-    if state::remove_tree(&folder.private()).is_err() {
-        let _ = engine.erase(&folder.private(), image, state, &folder.id).await;
-    }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Sourced;
-use super::layer::fill;
+use super::origin::fill;
 use crate::protocol::os_path;
 
 /// How to build the project's image.

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::os::identity::Ids;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Host {
     pub(crate) variables: BTreeMap<OsString, OsString>,
@@ -26,7 +28,8 @@ impl Host {
         if let Some(home) = std::env::home_dir() {
             variables.insert("HOME".into(), home.into());
         }
-        Self { variables, uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
+        let Ids { uid, gid } = Ids::current();
+        Self { variables, uid, gid }
     }
 
     /// A variable that is set and not empty.

@@ -1,48 +1,13 @@
 //! The values that one source gives, each with its origin.
 
-use std::fmt::{self, Display};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Build, ExecutionPolicy, Fallback, Limits, ProviderChoice, RuleFile, RulePath, RunFlags, User};
-use crate::protocol::os_path;
-use crate::settings::Mode;
-
-/// Where a value came from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Origin {
-    Default,
-    /// A flag, or the library call of the same name.
-    Option(String),
-    Variable(String),
-    File(#[serde(with = "os_path")] PathBuf),
-    Line(#[serde(with = "os_path")] PathBuf, usize),
-}
-
-impl Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Default => f.write_str("default"),
-            Self::Option(name) | Self::Variable(name) => f.write_str(name),
-            Self::File(path) => path.display().fmt(f),
-            Self::Line(path, line) => write!(f, "{}:{line}", path.display()),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sourced<T> {
-    pub(crate) value: T,
-    pub(crate) origin: Origin,
-}
-
-impl<T> Sourced<T> {
-    pub(crate) fn option(flag: &str, value: T) -> Self {
-        Self { value, origin: Origin::Option(flag.to_owned()) }
-    }
-}
+use super::origin::fill;
+use super::{
+    Build, ExecutionPolicy, Fallback, Limits, Mode, Origin, ProviderChoice, RuleFile, RulePath, RunFlags, Sourced, User,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layer {
@@ -88,8 +53,4 @@ impl Layer {
         self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);
     }
-}
-
-pub(super) fn fill<T>(stronger: &mut Option<T>, weaker: Option<T>) {
-    *stronger = stronger.take().or(weaker);
 }

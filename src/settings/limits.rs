@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::Sourced;
-use super::layer::fill;
+use super::origin::fill;
 use crate::error::{Error, Result};
 
 /// The bound on processes where none was asked for, and one can be had.

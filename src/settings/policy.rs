@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::layer::fill;
+use super::origin::fill;
 use super::{Connections, Domain, Host, HostAlias, Network, Origin, Publication, Sourced};
 use crate::error::Result;
 use crate::protocol::os_path;

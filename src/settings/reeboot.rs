@@ -7,8 +7,10 @@ use std::str::FromStr;
 use super::dialect::read_text;
 use super::options::Sources;
 use super::tree::Node;
-use super::{Connections, EnvRule, ExecutionPolicy, GlobalSandboxOptions, Layer, Network, Origin, PathEffect};
-use super::{PathRule, ProviderChoice, ProviderKind, Settings, Sourced};
+use super::{
+    Connections, EnvRule, ExecutionPolicy, GlobalSandboxOptions, Layer, ListAllowRules, Network, Origin, PathEffect,
+    PathRule, ProviderChoice, ProviderKind, Settings, Sourced,
+};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 
@@ -45,11 +47,12 @@ impl FromStr for McpProfile {
 }
 
 impl McpProfile {
-    /// Puts `options` under this profile, and returns what there is to say about the settings.
-    ///
-    /// The policy in `options` refines the profile. Settings files and variables choose the provider
-    /// and limits, and can deny. What they grant is meant for a project's commands, and is left out.
-    pub fn confine(self, mut options: GlobalSandboxOptions) -> Result<(GlobalSandboxOptions, Vec<Notice>)> {
+    /// The work of [`Self::confine`].
+    pub(crate) fn apply(
+        self,
+        mut options: GlobalSandboxOptions,
+        list: ListAllowRules,
+    ) -> Result<(GlobalSandboxOptions, Vec<Notice>)> {
         let is_off = |provider: &&Sourced<_>| provider.value == ProviderChoice::Only(ProviderKind::None);
         let unsafe_names = options.host.variables.keys().filter(|name| !reaches_server(name));
         let removals = unsafe_names.map(|name| Sourced::option(FLAG, EnvRule::Remove(name.clone())));
@@ -62,7 +65,7 @@ impl McpProfile {
             options.given.policy.network = Some(Sourced::option(FLAG, network));
         }
 
-        let Settings { mut values, notices, .. } = Settings::resolve(&options)?;
+        let Settings { mut values, notices, .. } = Settings::resolve(&options, list)?;
         if let Some(off) = values.provider.as_ref().filter(is_off) {
             return Err(Error::unenforceable(
                 format_args!("{} switches the sandbox off, so the server was not started", off.origin),

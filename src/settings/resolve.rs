@@ -1,42 +1,24 @@
 //! Merging every source into one value. A project's files only tighten until they are approved.
 
-use std::path::{Path, PathBuf};
-
 use super::dialect::{self, Author, Reading, Skipped, variables};
 use super::directive::{Directive, Entry, OFF};
 use super::sources::{self, Format, Source};
 use super::trust::{self, Trust};
-use super::{GlobalSandboxOptions, Host, Layer, Network, Origin, PathEffect, PathRule, ProviderChoice, Sourced, Tier};
+use super::{
+    GlobalSandboxOptions, Layer, ListAllowRules, Network, Origin, PathEffect, PathRule, ProviderChoice, Settings,
+    Sourced, Tier,
+};
 use crate::error::Result;
-use crate::files::Stamp;
 use crate::notice::Notice;
 
-/// Everything that a session is started from. Nothing below this reads the environment.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) host: Host,
-    /// The project, with links resolved.
-    pub(crate) workspace: PathBuf,
-    /// The project, under the name that the user gave it.
-    pub(crate) workspace_name: PathBuf,
-    pub(crate) values: Layer,
-    pub(crate) notices: Vec<Notice>,
-    pub(crate) skipped: Vec<Skipped>,
-    /// What the project's files say that needs approval.
-    pub(crate) grants: Vec<Entry>,
-    pub(crate) trust: Trust,
-    /// Every file that was looked for, as it was just before it was read.
-    pub(crate) files: Vec<(PathBuf, Option<Stamp>)>,
-}
-
 impl Settings {
-    pub(crate) fn resolve(options: &GlobalSandboxOptions) -> Result<Self> {
+    pub(crate) fn resolve(options: &GlobalSandboxOptions, list: ListAllowRules) -> Result<Self> {
         let mut settings = Self::without_found_files(options)?;
         for named in settings.values.policy_paths.clone() {
             settings.add_named_rules(&named, Tier::User)?;
         }
         if options.reads_everywhere() {
-            settings.add_files()?;
+            settings.add_files(list)?;
         }
         settings.finish(options)?;
         Ok(settings)
@@ -85,18 +67,6 @@ impl Settings {
         Ok(values)
     }
 
-    pub(crate) fn provider(&self) -> ProviderChoice {
-        self.values.provider.as_ref().map_or(ProviderChoice::Auto, |given| given.value)
-    }
-
-    pub(crate) fn is_stale(&self) -> bool {
-        self.files.iter().any(|(file, stamp)| Stamp::of(file) != *stamp)
-    }
-
-    pub(super) fn watch(&mut self, file: &Path) {
-        self.files.push((file.to_owned(), Stamp::of(file)));
-    }
-
     /// The entries of each source.
     fn read(&mut self, sources: &[Source]) -> Result<Vec<Vec<Entry>>> {
         let mut read = Vec::new();
@@ -124,7 +94,7 @@ impl Settings {
         self.skipped.push(skipped);
     }
 
-    fn add_files(&mut self) -> Result<()> {
+    fn add_files(&mut self, list: ListAllowRules) -> Result<()> {
         let mut users = self.read(&sources::of_user(&self.host))?;
         let is_home = self.host.home().and_then(|home| home.canonicalize().ok()).as_ref() == Some(&self.workspace);
         let mut projects = if is_home { Vec::new() } else { self.read(&sources::of_project(&self.workspace))? };
@@ -148,7 +118,7 @@ impl Settings {
         if !is_home {
             self.add_rules_of_project()?;
         }
-        projects.push(self.allow_rules_of_project()?);
+        projects.push(self.allow_rules_of_project(list)?);
 
         self.grants = projects.iter().flatten().filter(|entry| !entry.value.only_tightens(&user)).cloned().collect();
         self.watch(&trust::file(&self.host, &self.workspace));

@@ -3,16 +3,16 @@
 //! The session holds a lock on the folder. The kernel frees it however the process ends, so a
 //! folder that can be locked is proof of an orphan.
 
-use std::fs::{self, File};
-use std::os::unix::fs::lchown;
+use std::fs::{self};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::boundary::Identity;
 use crate::error::{IoContext, Result};
+use crate::os::identity::Ids;
+use crate::os::lock::FolderLock;
 use crate::settings::ProviderKind;
 
 const RECORD: &str = "record.json";
@@ -64,7 +64,7 @@ pub(crate) struct Folder {
     pub(crate) path: PathBuf,
     /// Containers that may exist. While there are any, the record must stay for a later sweep.
     unsettled: AtomicUsize,
-    _lock: File,
+    _lock: FolderLock,
 }
 
 pub(crate) fn sessions(state: &State) -> Result<PathBuf> {
@@ -86,12 +86,7 @@ impl Folder {
             let path = parent.join(&id);
             super::private_folder(&path)?;
             // Another process may sweep the folder away before we have locked it.
-            let lock = match File::open(&path) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
-                opened => opened.on("open", &path)?,
-            };
-            lock.lock().on("lock", &path)?;
-            if super::is_at(&lock, &path) {
+            if let Some(lock) = FolderLock::try_acquire(&path).on("lock", &path)? {
                 return Ok(Self { id, path, unsettled: AtomicUsize::new(0), _lock: lock });
             }
         }
@@ -99,13 +94,13 @@ impl Folder {
 
     /// Takes over the folder at `path` if its session has died.
     pub(crate) fn adopt(path: PathBuf) -> Option<Self> {
-        let lock = File::open(&path).ok().filter(|folder| folder.try_lock().is_ok() && super::is_at(folder, &path))?;
+        let lock = FolderLock::try_acquire(&path).ok()??;
         let id = path.file_name()?.to_str()?.to_owned();
         Some(Self { id, path, unsettled: AtomicUsize::new(1), _lock: lock })
     }
 
     pub(crate) fn is_live(path: &Path) -> bool {
-        File::open(path).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+        FolderLock::is_held(path)
     }
 
     pub(crate) fn private(&self) -> PathBuf {
@@ -169,16 +164,16 @@ pub(crate) enum Owner {
     /// That user is us, or is mapped to us.
     Caller,
     /// We are root, and hand it over.
-    Other { uid: u32, gid: u32 },
+    Other(Ids),
     /// We cannot give it away, so it is open to all. The folder above keeps real users out.
     Anyone,
 }
 
 impl Owner {
-    pub(crate) fn of(identity: &Identity, caller: u32) -> Self {
-        match (identity.uid, caller) {
+    pub(crate) fn of(inside: Ids, caller: u32) -> Self {
+        match (inside.uid, caller) {
             (0, _) => Self::Caller,
-            (uid, 0) => Self::Other { uid, gid: identity.gid },
+            (_, 0) => Self::Other(inside),
             (uid, _) if uid == caller => Self::Caller,
             _ => Self::Anyone,
         }
@@ -188,8 +183,8 @@ impl Owner {
         if let Self::Anyone = self { 0o777 } else { 0o755 }
     }
 
-    fn take(self, path: &Path) -> Result<()> {
-        let Self::Other { uid, gid } = self else { return Ok(()) };
-        lchown(path, Some(uid), Some(gid)).on("hand over", path)
+    pub(crate) fn take(self, path: &Path) -> Result<()> {
+        let Self::Other(ids) = self else { return Ok(()) };
+        ids.give(path).on("hand over", path)
     }
 }

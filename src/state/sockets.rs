@@ -3,8 +3,12 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{SocketName, State};
+use super::State;
 use crate::files::digest;
+use crate::os::lock::Lock;
+use crate::os::socket;
+
+pub(crate) const DEFAULT_NAME: &str = "default";
 
 /// The file name of a session's socket.
 pub(crate) fn socket_name(workspace: &Path, name: &str) -> String {
@@ -23,9 +27,8 @@ pub(crate) fn lock_path(socket: &Path) -> PathBuf {
 /// Removes a killed holder's socket, unless a new holder has it or is about to.
 pub(crate) fn remove_dead_socket(state: &State, socket: &str) {
     let path = socket_path(state, socket);
-    let Ok(Some(_no_start)) = super::Lock::try_acquire(&lock_path(&path)) else { return };
-    let knock = SocketName::new(&path).and_then(|name| std::os::unix::net::UnixStream::connect(&name.path));
-    if knock.is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused) {
+    let Ok(Some(_no_start)) = Lock::try_acquire(&lock_path(&path)) else { return };
+    if socket::probe(&path).is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused) {
         let _ = std::fs::remove_file(path);
     }
 }

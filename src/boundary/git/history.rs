@@ -9,7 +9,8 @@ use gix::ObjectId;
 use gix::hash::Kind::Sha1;
 
 use super::folder_of;
-use crate::files::{Stamp, read_limited};
+use crate::files::read_limited;
+use crate::os::stamp::Stamp;
 
 const MAX_FILE: u64 = 16 << 20;
 const MAX_FILES: usize = 10_000;

@@ -9,7 +9,7 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::tools::{OUTPUT_LIMIT, Tools, excerpt};
+use super::served::{OUTPUT_LIMIT, Tools, excerpt};
 
 /// The largest file that is edited, or read by lines.
 const MAX_FILE: usize = 8 << 20;

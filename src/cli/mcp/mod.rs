@@ -2,6 +2,7 @@
 
 mod files;
 mod serve;
+mod served;
 mod tools;
 mod transport;
 mod wrap;

@@ -11,7 +11,8 @@ use serde_json::json;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::tools::{self, Call, Tools};
+use super::served::Tools;
+use super::tools::{self, Call};
 use super::transport::Stdio;
 use crate::cli::options::{Sandbox, Workspace};
 use crate::cli::signals::Signals;

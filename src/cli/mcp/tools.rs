@@ -1,26 +1,21 @@
 //! The tools that `mcp serve` offers. No argument of any reaches a policy.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use cofferdam::{Command, Output, Reason, Session};
+use cofferdam::{Command, Output, Reason};
 use rmcp::handler::server::common::schema_for_type;
 use rmcp::model::{CallToolResult, Tool, ToolAnnotations};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::Mutex;
 
 use super::files::{ReadFile, Replace, WriteFile};
+use super::served::{OUTPUT_LIMIT, Tools, excerpt};
 use crate::cli::attach::describe;
 use crate::cli::options::each;
 
-/// Of each stream, so that one result cannot fill a model's context.
-pub(super) const OUTPUT_LIMIT: usize = 32 << 10;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFAULT_SHELL: &str = "main";
 
 #[derive(Deserialize)]
@@ -110,27 +105,7 @@ pub(super) fn catalogue() -> Vec<Tool> {
     ]
 }
 
-pub(super) struct Tools {
-    pub(super) session: Session,
-    pub(super) project: PathBuf,
-    /// Held while a file changes, so that two edits cannot undo each other.
-    pub(super) editing: Mutex<()>,
-    /// The user's `--timeout`, which no argument can raise.
-    longest: Option<Duration>,
-    /// Until a command has started it, a job has nothing to inherit from it.
-    has_default_shell: AtomicBool,
-}
-
 impl Tools {
-    pub(super) fn new(session: Session, project: PathBuf, longest: Option<Duration>) -> Self {
-        Self { session, project, editing: Mutex::default(), longest, has_default_shell: AtomicBool::default() }
-    }
-
-    pub(super) fn timeout(&self, seconds: Option<NonZeroU32>) -> Duration {
-        let asked = seconds.map(|seconds| Duration::from_secs(seconds.get().into()));
-        asked.into_iter().chain(self.longest).min().unwrap_or(DEFAULT_TIMEOUT)
-    }
-
     async fn run(&self, Run { command, shell, timeout_seconds }: Run) -> Result<Output> {
         let shell = shell.as_deref().unwrap_or(DEFAULT_SHELL);
         let command = Command::shell(command).in_shell(shell).timeout(self.timeout(timeout_seconds));
@@ -183,17 +158,6 @@ impl Tools {
             Call::StopJob(StopJob { id }) => json!(jobs.stop(id).await?),
         };
         Ok(CallToolResult::structured(value))
-    }
-}
-
-/// The start and the end, as the library keeps them of a command's output.
-pub(super) fn excerpt(bytes: &[u8]) -> Vec<u8> {
-    match bytes.len().saturating_sub(OUTPUT_LIMIT) {
-        0 => bytes.to_vec(),
-        cut => {
-            let (head, rest) = bytes.split_at(OUTPUT_LIMIT / 2);
-            [head, format!("\n[cofferdam: {cut} bytes cut]\n").as_bytes(), &rest[cut..]].concat()
-        }
     }
 }
 

@@ -24,7 +24,7 @@ use crate::files::digest;
 use crate::protocol::cgroup::Limit;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::protocol::mountinfo;
-use crate::provider::{Diagnostics, Order, Started, guest, limits};
+use crate::provider::{Diagnostics, Order, Started, abilities_of, guest, limits};
 use crate::settings::{Network, RunFlags};
 use crate::state::{self, State};
 
@@ -56,12 +56,7 @@ pub(crate) struct Listed {
 
 impl Containers {
     pub(crate) fn abilities(&self) -> Abilities {
-        Abilities {
-            provider: self.engine.kind,
-            tools: self.image.tools.clone(),
-            root: self.engine.root,
-            overlays: false,
-        }
+        Abilities { tools: self.image.tools.clone(), root: self.engine.root, ..abilities_of(self.engine.kind) }
     }
 
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::process::Child;
 
 use crate::error::{Error, Result};
+use crate::os::socket;
 use crate::provider::{Diagnostics, guest, process};
 use crate::settings::Host;
 use crate::state::State;
@@ -32,7 +33,7 @@ impl Service {
         let listener = tokio::spawn(process::listen(tether.stderr.take(), diagnostics.clone()));
 
         let began = Instant::now();
-        while super::knock(&socket).is_err() {
+        while socket::probe(&socket).is_err() {
             if listener.is_finished() || began.elapsed() > PATIENCE {
                 return Err(Error::unavailable(
                     format_args!("Podman's service did not start: {}", diagnostics.text()),

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::net::UnixListener;
 
+use crate::os::socket::{self, LocalListener};
 use crate::provider::Started;
-use crate::state::{self, SocketName};
 
 /// In the sandbox's support folder.
 pub(super) const NAME: &str = "stream";
@@ -19,15 +18,13 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 
 /// Dropping it removes the socket's name, so that no command can ever connect.
 #[derive(Default)]
-pub(super) struct Shortcut(Option<(UnixListener, PathBuf)>);
+pub(super) struct Shortcut(Option<(LocalListener, PathBuf)>);
 
 impl Shortcut {
     pub(super) fn offer(support: &Path) -> Self {
         let path = support.join(NAME);
-        let listener = SocketName::new(&path).and_then(|name| UnixListener::bind(&name.path));
         // The sandbox's user may be anyone. The session's folder keeps other users out.
-        let _ = state::set_mode(&path, 0o666);
-        Self(listener.ok().map(|listener| (listener, path)))
+        Self(socket::listen(&path, 0o666).ok().map(|listener| (listener, path)))
     }
 
     /// Moves `attached` onto the socket, if its guest calls.

@@ -5,6 +5,7 @@
 mod files;
 mod network;
 mod profile;
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use network::Reach;
-use profile::Request;
+use request::Request;
 use tokio::process::Command;
 
 use super::{Order, Started, guest, process};

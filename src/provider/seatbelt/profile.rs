@@ -5,8 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Request;
 use super::files::{Access, Entry, Files};
-use super::network::Reach;
 use crate::boundary::Exposure;
 use crate::error::{Error, Result};
 
@@ -15,23 +15,6 @@ pub(super) const GUEST: &str = include_str!("guest.sb");
 
 /// Half of what macOS lets a program's arguments be.
 const MAX_BYTES: usize = 512 * 1024;
-
-/// All that a profile is made from. Paths are resolved.
-pub(super) struct Request {
-    /// Parents first.
-    pub(super) rules: Vec<(PathBuf, Exposure)>,
-    pub(super) reach: Reach,
-    pub(super) workspace: PathBuf,
-    pub(super) real_home: PathBuf,
-    pub(super) home: PathBuf,
-    pub(super) tmp: PathBuf,
-    pub(super) support: PathBuf,
-    pub(super) guest: PathBuf,
-    pub(super) user_temp: PathBuf,
-    pub(super) user_cache: PathBuf,
-    /// The text of a profile file, which takes the place of our grants.
-    pub(super) custom: Option<String>,
-}
 
 #[derive(Default)]
 pub(super) struct Generated {

@@ -6,50 +6,16 @@
 
 mod forms;
 mod lexer;
+mod limits;
 #[cfg(test)]
 mod tests;
 mod walk;
 mod words;
 mod wrappers;
 
-const MAX_LINE_BYTES: usize = 2 << 20;
-/// Compound commands, substitutions and scripts for another shell, taken together.
-const MAX_NESTING: usize = 32;
-const MAX_TOKENS: usize = 100_000;
-const MAX_WRAPPERS: usize = 32;
-/// All the text that is read again, expanded or copied into forms.
-const MAX_WORK_BYTES: usize = 32 << 20;
-
-/// One command of a line.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct SimpleCommand {
-    /// As written, with its own redirections.
-    pub(crate) text: String,
-    /// For deny and ask rules: the command as each layer comes off (quoting, assignments, wrappers, the program's
-    /// folder, git's global options). Files it is redirected to follow, also those of enclosing commands.
-    pub(crate) forms: Vec<String>,
-    /// Whether it or an enclosing command has any redirection, `2>&1` and here-documents included.
-    pub(crate) has_redirection: bool,
-}
-
-/// Why a line's commands cannot be listed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unreadable {
-    #[error("its syntax was not understood: {0}")]
-    Syntax(String),
-    #[error("it is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20)]
-    TooLong,
-    #[error("it nests deeper than the limit of {MAX_NESTING} levels")]
-    TooDeep,
-    #[error("it has more than the limit of {MAX_TOKENS} words and operators")]
-    TooManyTokens,
-    #[error("a command in it has more than the limit of {MAX_WRAPPERS} wrappers")]
-    TooManyWrappers,
-    #[error("it expands to more than the limit of {} MiB", MAX_WORK_BYTES >> 20)]
-    TooMuchWork,
-}
-
-type Result<T, E = Unreadable> = std::result::Result<T, E>;
+pub(crate) use limits::Unreadable;
+use limits::{Budget, MAX_LINE_BYTES, MAX_NESTING, MAX_WRAPPERS, Result};
+pub(crate) use walk::SimpleCommand;
 
 /// Lists the commands of `line`: its own first, then those of substitutions and of scripts for other shells.
 pub(crate) fn parse(line: &str) -> Result<Vec<SimpleCommand>> {
@@ -61,23 +27,4 @@ pub(crate) fn parse(line: &str) -> Result<Vec<SimpleCommand>> {
         return Err(Unreadable::Syntax("it holds a NUL character".into()));
     }
     walk::commands(line)
-}
-
-/// What one line has used of its limits, across all the scripts inside it.
-#[derive(Default)]
-struct Budget {
-    bytes: usize,
-    tokens: usize,
-}
-
-impl Budget {
-    fn spend_bytes(&mut self, bytes: usize) -> Result<()> {
-        self.bytes += bytes;
-        if self.bytes > MAX_WORK_BYTES { Err(Unreadable::TooMuchWork) } else { Ok(()) }
-    }
-
-    fn spend_tokens(&mut self, tokens: usize) -> Result<()> {
-        self.tokens += tokens;
-        if self.tokens > MAX_TOKENS { Err(Unreadable::TooManyTokens) } else { Ok(()) }
-    }
 }

@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
+use super::limits::MAX_TOKENS;
 use super::*;
 
 fn forms(line: &str) -> Vec<String> {

@@ -8,7 +8,19 @@ use brush_parser::ast::{self, Command, CommandPrefixOrSuffixItem, CompoundComman
 
 use super::lexer::{End, Item, KEYWORDS, Lexed, Lexer, Meaning, Redirection, Source};
 use super::words::{Quoting, Word};
-use super::{Budget, MAX_NESTING, Result, SimpleCommand, Unreadable, forms};
+use super::{Budget, MAX_NESTING, Result, Unreadable, forms};
+
+/// One command of a line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SimpleCommand {
+    /// As written, with its own redirections.
+    pub(crate) text: String,
+    /// For deny and ask rules: the command as each layer comes off (quoting, assignments, wrappers, the program's
+    /// folder, git's global options). Files it is redirected to follow, also those of enclosing commands.
+    pub(crate) forms: Vec<String>,
+    /// Whether it or an enclosing command has any redirection, `2>&1` and here-documents included.
+    pub(crate) has_redirection: bool,
+}
 
 /// What a command inherits from those around it.
 #[derive(Clone, Default)]

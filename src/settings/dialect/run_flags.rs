@@ -1,10 +1,11 @@
 //! `SANDBOX_FLAGS`: flags of `docker run`, taken for what they mean so that they hold on every provider.
 
-use super::variables::mount;
+use std::path::{Path, PathBuf};
+
 use super::{variable_rule, whole_number};
 use crate::error::{Error, Result};
 use crate::settings::directive::Directive;
-use crate::settings::{PathEffect, RunFlags};
+use crate::settings::{PathEffect, PathRule, RunFlags};
 
 /// They ask for what every sandbox has anyway.
 const REDUNDANT: [&str; 7] = ["--rm", "--init", "--read-only", "-i", "-t", "-it", "--interactive"];
@@ -62,6 +63,26 @@ pub(super) fn read(line: &str, expand: impl Fn(&str) -> String) -> Result<Vec<Di
     }
     directives.extend((flags != RunFlags::default()).then_some(Directive::RunFlags(flags)));
     Ok(directives)
+}
+
+/// `FROM[:TO[:ro|rw]]`.
+pub(super) fn mount(item: &str, default: PathEffect) -> Result<Directive> {
+    let invalid = |why: &str| {
+        Error::invalid(format_args!("the mount {item:?} {why}"), "write FROM[:TO[:ro|rw]], with absolute paths")
+    };
+    let mut parts = item.splitn(3, ':');
+    let from = PathBuf::from(parts.next().unwrap_or_default());
+    let to = parts.next().filter(|to| !to.is_empty()).map(Path::new).filter(|to| *to != from);
+    if !from.is_absolute() || to.is_some_and(|to| !to.is_absolute()) {
+        return Err(invalid("has a path that is not absolute"));
+    }
+    let effect = match parts.next().unwrap_or_default() {
+        "" => default,
+        "ro" => PathEffect::AllowRead,
+        "rw" => PathEffect::AllowWrite,
+        _ => return Err(invalid("has an option other than ro or rw")),
+    };
+    Ok(Directive::Path(PathRule { also_at: to.map(Path::to_owned), ..PathRule::new(effect, from) }))
 }
 
 #[cfg(test)]

@@ -1,11 +1,9 @@
 //! The variables that choose and shape a sandbox, from the environment or from a `.env` file.
 
-use std::path::{Path, PathBuf};
-
 use super::{Reading, run_flags, variable_rule};
 use crate::error::{Error, Result};
 use crate::settings::directive::Directive;
-use crate::settings::{Origin, PathEffect, PathRule};
+use crate::settings::{Origin, PathEffect};
 
 /// Highest first.
 pub(crate) const NAMES: [&str; 14] = [
@@ -53,7 +51,7 @@ fn variable(reading: &mut Reading<'_>, name: &str, value: &str, origin: &Origin)
                 return Err(Error::invalid(format_args!("{value:?} is neither true nor false"), "write true or false"));
             }
         },
-        "SANDBOX_MOUNTS" => items().map(|item| mount(item, PathEffect::AllowRead)).collect::<Result<_>>()?,
+        "SANDBOX_MOUNTS" => items().map(|item| run_flags::mount(item, PathEffect::AllowRead)).collect::<Result<_>>()?,
         "SANDBOX_ENV" => items().map(assignment).collect::<Result<_>>()?,
         "SANDBOX_PORTS" => items().map(|item| item.parse().map(Directive::Publish)).collect::<Result<_>>()?,
         "SANDBOX_FLAGS" => run_flags::read(value, |word| reading.expand(word))?,
@@ -71,24 +69,4 @@ fn assignment(item: &str) -> Result<Directive> {
     } else {
         Err(Error::invalid("an item has no =", "write NAME=VALUE,NAME=VALUE; a value cannot hold a comma"))
     }
-}
-
-/// `FROM[:TO[:ro|rw]]`.
-pub(super) fn mount(item: &str, default: PathEffect) -> Result<Directive> {
-    let invalid = |why: &str| {
-        Error::invalid(format_args!("the mount {item:?} {why}"), "write FROM[:TO[:ro|rw]], with absolute paths")
-    };
-    let mut parts = item.splitn(3, ':');
-    let from = PathBuf::from(parts.next().unwrap_or_default());
-    let to = parts.next().filter(|to| !to.is_empty()).map(Path::new).filter(|to| *to != from);
-    if !from.is_absolute() || to.is_some_and(|to| !to.is_absolute()) {
-        return Err(invalid("has a path that is not absolute"));
-    }
-    let effect = match parts.next().unwrap_or_default() {
-        "" => default,
-        "ro" => PathEffect::AllowRead,
-        "rw" => PathEffect::AllowWrite,
-        _ => return Err(invalid("has an option other than ro or rw")),
-    };
-    Ok(Directive::Path(PathRule { also_at: to.map(Path::to_owned), ..PathRule::new(effect, from) }))
 }

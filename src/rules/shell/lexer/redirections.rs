@@ -4,7 +4,7 @@ use brush_parser::{SourceSpan, Token};
 
 use super::{End, Lexer, Meaning, Position, Redirection, Script, Source};
 use crate::rules::shell::Result;
-use crate::rules::shell::words::{WordRole, Word, unescape};
+use crate::rules::shell::words::{Word, WordRole, unescape};
 
 const REDIRECTIONS: &[&str] = &["<<<", "<<-", "&>>", "<<", ">>", "<&", ">&", "<>", ">|", "&>", "<", ">"];
 

@@ -7,13 +7,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::path::closed_above;
-use super::patterns::IGNORE_FILES;
-use super::provenance::{CLOCK_LAG, Provenance};
-use super::rules::{Effect, Exposure, PathRules, Rank};
-use super::survey::{Matchers, is_env_file};
-use super::{Draft, git};
-use crate::files::Stamp;
+use crate::boundary::path::closed_above;
+use crate::boundary::{
+    Boundary, CLOCK_LAG, Effect, Exposure, Found, IGNORE_FILES, Matchers, PathRules, Provenance, Rank, git, is_env_file,
+};
+use crate::os::stamp::Stamp;
 
 /// Who may have changed the project since the last look.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,13 +61,12 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new(
-        draft: &Draft<'_>,
-        git_folders: Vec<PathBuf>,
-        matchers: Matchers,
-        readable: Vec<PathBuf>,
-    ) -> Self {
-        let (workspace, rules) = (&draft.settings.workspace, &draft.rules);
+    pub(super) fn new(boundary: &Boundary, found: Found) -> Self {
+        if !boundary.abilities.confines() {
+            return Self::default();
+        }
+        let Found { links, git_folders, matchers, matched, readable_env_files: readable } = found;
+        let (workspace, rules) = (&boundary.workspace, &boundary.rules);
         let denied_but_absent = |path: &Path| {
             let (at, rule) = rules.decide(path).cause?;
             let outside = rules.exposure(path.parent()?);
@@ -83,8 +80,7 @@ impl Watch {
         Self {
             workspace: workspace.clone(),
             absent: rules.paths().filter_map(denied_but_absent).collect(),
-            links: draft
-                .links
+            links: links
                 .iter()
                 .filter(|(link, _)| link.parent().is_some_and(|at| rules.exposure(at) == Exposure::Write))
                 .cloned()
@@ -94,7 +90,7 @@ impl Watch {
             matchers,
             settled: rules
                 .paths()
-                .chain(readable.iter().chain(&draft.matched).map(PathBuf::as_path))
+                .chain(readable.iter().chain(&matched).map(PathBuf::as_path))
                 .filter_map(in_top)
                 .collect(),
             stamps: readable.into_iter().chain(lists).map(|file| (file.clone(), Stamp::of(&file))).collect(),

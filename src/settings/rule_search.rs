@@ -3,14 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::dialect::read_text;
 use super::directive::{Directive, Entry};
 use super::sources::TOOL_FOLDERS;
-use super::{Host, Origin, PathEffect, PathRule, Settings, Sourced};
+use super::{Host, ListAllowRules, Origin, PathEffect, PathRule, RuleFile, RulePath, Settings, Sourced, Tier};
 use crate::error::{Error, IoContext, Result};
-use crate::protocol::os_path;
+use crate::os::identity::Ids;
 
 const FOLDER: &str = "policies";
 const MAX_FILES: usize = 256;
@@ -24,30 +22,6 @@ const SYSTEM_FOLDERS: [&str; 3] = if cfg!(target_os = "macos") {
     ["/etc/cofferdam", "/etc/qwen-code", "/etc/gemini-cli"]
 };
 
-/// Whose rules they are. The greater outranks the lesser at any priority.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Tier {
-    /// In the administrator's folder, but others could have written it. Its text is not read.
-    UnsafeAdmin,
-    Project,
-    User,
-    Admin,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RuleFile {
-    #[serde(with = "os_path")]
-    pub(crate) path: PathBuf,
-    pub(crate) text: String,
-    pub(crate) tier: Tier,
-    /// What named it.
-    pub(crate) origin: Origin,
-}
-
-/// A rule file, or a folder of them, that a flag or a key names.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RulePath(#[serde(with = "os_path")] pub(crate) PathBuf);
-
 fn admin_folders(host: &Host) -> impl Iterator<Item = PathBuf> {
     let variables = ["QWEN_CODE_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_SETTINGS_PATH"];
     let moved = variables.into_iter().filter_map(|name| Some(host.path(name)?.parent()?.to_owned()));
@@ -55,7 +29,7 @@ fn admin_folders(host: &Host) -> impl Iterator<Item = PathBuf> {
 }
 
 fn is_roots_alone(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0)
+    path.metadata().is_ok_and(|found| Ids::owning(&found).uid == 0 && found.mode() & 0o022 == 0)
 }
 
 impl Settings {
@@ -90,14 +64,11 @@ impl Settings {
     }
 
     /// The project's allow rules, which need approval.
-    pub(super) fn allow_rules_of_project(&self) -> Result<Vec<Entry>> {
+    pub(super) fn allow_rules_of_project(&self, list: ListAllowRules) -> Result<Vec<Entry>> {
         let mut grants = Vec::new();
         for file in self.values.policy_files.iter().filter(|file| file.tier == Tier::Project) {
-            let rules = crate::rules::file::parse(&file.path, &file.text, &mut Vec::new())?;
-            let allowing = rules.into_iter().filter(|rule| !rule.restricts());
-            grants.extend(
-                allowing.map(|rule| Sourced { value: Directive::AllowRule(rule.to_string()), origin: rule.origin }),
-            );
+            let entry = |Sourced { value, origin }| Sourced { value: Directive::AllowRule(value), origin };
+            grants.extend(list(file)?.into_iter().map(entry));
         }
         Ok(grants)
     }

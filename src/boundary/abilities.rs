@@ -1,0 +1,94 @@
+//! What a provider can do, and the refusal of what it cannot.
+
+use crate::error::{Error, Result};
+use crate::settings::{ExecutionPolicy, Layer, Network, Origin, ProviderKind};
+
+/// All that a boundary knows of its provider.
+#[derive(Clone, Debug)]
+pub(crate) struct Abilities {
+    /// For messages and `$SANDBOX`. Nothing is decided by it.
+    pub(crate) name: ProviderKind,
+    pub(crate) denies: FileDenial,
+    pub(crate) tools: Tools,
+    pub(crate) root: RootPowers,
+    /// Whether it can mount a cache so that writes to it stay in the sandbox.
+    pub(crate) overlays: bool,
+    /// Whether it can give a sandbox a loopback that is not the host's.
+    pub(crate) own_loopback: bool,
+    /// Whether it can open the network without the relay, and still keep the host's loopback apart.
+    pub(crate) open_network: bool,
+    /// Whether it has any means to limit memory, processors and processes.
+    pub(crate) limits: bool,
+    /// Containers also have the project at `/workspace`, and their engine sets up name resolution.
+    pub(crate) is_container: bool,
+}
+
+/// How a provider keeps commands from a file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FileDenial {
+    /// It mounts something over the file, which must exist.
+    Mounts,
+    /// It refuses the name, whether or not the file exists.
+    ByName,
+    /// There is no sandbox.
+    None,
+}
+
+/// Where a sandbox's programs come from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Tools {
+    Host,
+    Image(Accounts),
+}
+
+/// The content of `/etc/passwd` and `/etc/group`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Accounts {
+    pub(crate) passwd: Vec<u8>,
+    pub(crate) group: Vec<u8>,
+}
+
+/// What root inside the sandbox is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RootPowers {
+    /// A name only, without capabilities.
+    None,
+    /// The host's root.
+    Real,
+    /// The caller, who can also appear under their own id.
+    Mapped,
+    /// The caller, who has no other id inside.
+    IsTheCaller,
+}
+
+impl Abilities {
+    pub(crate) fn confines(&self) -> bool {
+        self.denies != FileDenial::None
+    }
+
+    /// Refuses the options that need a sandbox, where there is none. What variables and files say is
+    /// meant for whenever there is one, and the warning on every command covers it.
+    pub(crate) fn check(&self, values: &Layer, policy: &ExecutionPolicy) -> Result<()> {
+        if self.confines() {
+            return Ok(());
+        }
+        let network = policy.chosen_network();
+        let mut origins = Vec::new();
+        if let Some(given) = &network
+            && !matches!(given.value, Network::Host | Network::Open)
+        {
+            origins.push(&given.origin);
+        }
+        origins.extend(values.user.iter().map(|given| &given.origin));
+        origins.extend(policy.paths.iter().filter(|rule| !rule.effect.is_grant()).map(|rule| &rule.origin));
+        origins.extend(policy.read_only.iter().chain(&policy.gitignored).map(|given| &given.origin));
+        origins.extend(policy.connections.denied.iter().map(|entry| &entry.origin));
+        match origins.into_iter().find(|origin| matches!(origin, Origin::Option(_))) {
+            Some(flag) => Err(Error::unenforceable(
+                format_args!("the provider {} cannot enforce {flag}: there is no sandbox", self.name),
+                format_args!("choose a sandbox with --provider, or leave out {flag}"),
+            )),
+            None => Ok(()),
+        }
+    }
+}

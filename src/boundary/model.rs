@@ -1,0 +1,66 @@
+//! A finished boundary.
+
+use super::plan::Alias;
+use super::{Abilities, Identity, PathRules};
+use crate::notice::Notice;
+use crate::protocol::Environment;
+use crate::settings::{Connections, Limits, Network, RunFlags, Sourced, seatbelt};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::path::PathBuf;
+
+/// Something that a new private home starts with. Names are relative to it.
+#[derive(Clone, Debug)]
+pub(crate) enum Seed {
+    File {
+        name: PathBuf,
+        content: Vec<u8>,
+    },
+    Link {
+        name: PathBuf,
+        to: PathBuf,
+    },
+    /// A folder with a link to each entry of `to`.
+    Links {
+        name: PathBuf,
+        to: PathBuf,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Boundary {
+    pub(crate) abilities: Abilities,
+    pub(crate) identity: Identity,
+    /// The project, with links resolved.
+    pub(crate) workspace: PathBuf,
+    /// The project, under the name that commands start in.
+    pub(crate) workspace_name: PathBuf,
+    pub(crate) home: PathBuf,
+    /// What the provider attaches. Under the relay that is none.
+    pub(crate) network: Network,
+    pub(crate) relay: Option<Relay>,
+    pub(crate) connections: Connections,
+    pub(crate) limits: Limits,
+    pub(crate) run_flags: RunFlags,
+    pub(crate) seatbelt: Option<seatbelt::Profile>,
+    pub(crate) rules: PathRules,
+    pub(crate) seeds: Vec<Seed>,
+    pub(crate) notices: Vec<Notice>,
+    pub(super) aliases: Vec<Alias>,
+    /// Set for every command.
+    pub(super) variables: Environment,
+    /// By name in the support folder.
+    pub(super) support_files: Vec<(&'static str, Vec<u8>)>,
+}
+
+/// The way out of a sandbox that has no network of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Relay {
+    /// The allowlist, or open.
+    pub(crate) network: Sourced<Network>,
+    pub(crate) proxy: SocketAddr,
+    pub(crate) has_proxy_command: bool,
+}
+
+impl Relay {
+    pub(crate) const RESOLVER: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53));
+}

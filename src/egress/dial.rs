@@ -1,0 +1,106 @@
+//! Judging a connection, and making it if it is allowed.
+
+use super::sockets::{Stream, connect, splice};
+use super::upstream::{self, Traffic};
+use super::{Judge, Ruling, Target, Upstream};
+use crate::settings::HostName;
+use futures::StreamExt;
+use std::io;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::time::Duration;
+use tokio::net::TcpStream;
+
+/// For a client to say where it wants to go, and for that place to answer.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) const MAX_ADDRESSES: usize = 16;
+
+/// Is told of each refusal, before the client is.
+pub(crate) type OnRefusal = Box<dyn Fn(&Target, &Ruling) + Send + Sync>;
+
+pub(crate) struct Egress {
+    pub(crate) judge: Judge,
+    pub(crate) upstream: Upstream,
+    pub(crate) on_refusal: OnRefusal,
+}
+
+pub(super) enum Failure {
+    Refused(Ruling),
+    Unreachable(io::Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Unreachable(error)
+    }
+}
+
+/// How a permitted connection is to be made.
+pub(super) enum Route {
+    Direct(Vec<SocketAddr>),
+    Through(upstream::Proxy),
+}
+
+impl Egress {
+    /// Serves a client that connected to the address that our DNS gave it for `target`.
+    pub(crate) async fn serve_direct(&self, client: impl Stream, target: &Target) {
+        if let Ok(server) = self.dial(target).await {
+            splice(client, server).await;
+        }
+    }
+
+    pub(super) async fn route(&self, target: &Target, traffic: Traffic) -> Result<Route, Failure> {
+        let refuse = |ruling: Ruling| {
+            (self.on_refusal)(target, &ruling);
+            Failure::Refused(ruling)
+        };
+        let ruling = self.judge.by_name(target);
+        if ruling.remedy.is_some() {
+            return Err(refuse(ruling));
+        }
+        let port = target.port.unwrap_or_default();
+        let proxy = self.upstream.proxy_for(target, traffic)?;
+        let addresses = match (&target.host, self.judge.alias(&target.host)) {
+            (&HostName::Address(address), _) | (_, Some(address)) => vec![address],
+            // Behind a company's proxy, the proxy is often the only one who can resolve it.
+            (HostName::Name(_), None) if proxy.is_some() => Vec::new(),
+            (HostName::Name(name), None) => tokio::net::lookup_host((name.as_str(), port))
+                .await?
+                .map(|found| found.ip())
+                .take(MAX_ADDRESSES)
+                .collect(),
+        };
+        let (mut permitted, mut objection) = (Vec::new(), None);
+        for address in addresses {
+            match self.judge.by_address(target, address, is_own) {
+                Some(ruling) => objection = objection.or(Some(ruling)),
+                None => permitted.push(SocketAddr::new(address, port)),
+            }
+        }
+        match objection.filter(|_| permitted.is_empty()) {
+            Some(ruling) => Err(refuse(ruling)),
+            None => Ok(proxy.map_or(Route::Direct(permitted), Route::Through)),
+        }
+    }
+
+    pub(super) async fn dial(&self, target: &Target) -> Result<TcpStream, Failure> {
+        patiently(async {
+            Ok(match self.route(target, Traffic::Opaque).await? {
+                Route::Direct(addresses) => connect(&addresses).await?,
+                Route::Through(proxy) => proxy.tunnel(target).await?,
+            })
+        })
+        .await
+    }
+}
+
+pub(super) async fn patiently<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(PATIENCE, work).await.map_err(io::Error::from)?
+}
+
+/// Asks the routing table. No packet is sent.
+pub(super) fn is_own(address: IpAddr) -> bool {
+    let any: IpAddr = if address.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() };
+    let source = UdpSocket::bind((any, 0)).and_then(|socket| socket.connect((address, 9)).and(socket.local_addr()));
+    source.is_ok_and(|source| source.ip() == address) || UdpSocket::bind((address, 0)).is_ok()
+}

@@ -1,0 +1,7 @@
+//! The host's system calls for identity, locks, local sockets, file stamps and access without links.
+
+pub(crate) mod identity;
+pub(crate) mod lock;
+pub(crate) mod no_follow;
+pub(crate) mod socket;
+pub(crate) mod stamp;

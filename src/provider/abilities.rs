@@ -1,0 +1,26 @@
+//! What each kind of provider can do, before anything is known of this machine.
+
+use crate::boundary::{Abilities, FileDenial, RootPowers, Tools};
+use crate::settings::ProviderKind;
+
+pub(crate) fn abilities_of(name: ProviderKind) -> Abilities {
+    let native = Abilities {
+        name,
+        denies: FileDenial::Mounts,
+        tools: Tools::Host,
+        root: RootPowers::None,
+        overlays: false,
+        own_loopback: true,
+        // Sharing the host's network would expose its loopback services and its abstract sockets.
+        open_network: false,
+        limits: true,
+        is_container: false,
+    };
+    let on_the_host = Abilities { own_loopback: false, open_network: true, limits: false, ..native.clone() };
+    match name {
+        ProviderKind::Docker | ProviderKind::Podman => Abilities { open_network: true, is_container: true, ..native },
+        ProviderKind::Bwrap | ProviderKind::Linux => native,
+        ProviderKind::Seatbelt => Abilities { denies: FileDenial::ByName, ..on_the_host },
+        ProviderKind::None => Abilities { denies: FileDenial::None, ..on_the_host },
+    }
+}

@@ -1,0 +1,23 @@
+//! All that a profile is made from.
+
+use std::path::PathBuf;
+
+use super::network::Reach;
+use crate::boundary::Exposure;
+
+/// Paths are resolved.
+pub(super) struct Request {
+    /// Parents first.
+    pub(super) rules: Vec<(PathBuf, Exposure)>,
+    pub(super) reach: Reach,
+    pub(super) workspace: PathBuf,
+    pub(super) real_home: PathBuf,
+    pub(super) home: PathBuf,
+    pub(super) tmp: PathBuf,
+    pub(super) support: PathBuf,
+    pub(super) guest: PathBuf,
+    pub(super) user_temp: PathBuf,
+    pub(super) user_cache: PathBuf,
+    /// The text of a profile file, which takes the place of our grants.
+    pub(super) custom: Option<String>,
+}

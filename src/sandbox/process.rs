@@ -1,0 +1,95 @@
+//! A command that the guest has been told to start.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use super::launch::Guest;
+use super::link::{Channel, Down, Link};
+use super::streams::{self, End};
+use crate::command::execution::{Controller, Controls, Sink};
+use crate::error::{Result, too_large};
+use crate::protocol::{Measures, Spawn, ToGuest, ToHost, Usage};
+use crate::settings::Memory;
+use crate::wire::Frame;
+
+const START_PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) enum Spawned {
+    Started(Process),
+    /// The mount on this path has fallen off, so nothing was started.
+    Uncovered(PathBuf),
+}
+
+pub(crate) struct Process {
+    channel: Channel,
+    /// The sandbox's limit.
+    memory: Option<Memory>,
+    sandbox: usize,
+    is_job: bool,
+}
+
+/// What makes a command a job. It lives as long as the command runs.
+pub(crate) struct JobHandle {
+    pub(super) controller: Controller,
+    pub(super) label: String,
+    started: OnceLock<Address>,
+}
+
+struct Address {
+    sandbox: usize,
+    link: Weak<Link>,
+    channel: u32,
+}
+
+impl Process {
+    pub(super) async fn start(guest: &Guest, order: Spawn, label: String) -> Result<Spawned> {
+        let mut channel = guest.link.open();
+        guest.link.spawn(&channel, order, label).map_err(|_| too_large())?;
+        match tokio::time::timeout(START_PATIENCE, channel.frames.recv()).await {
+            Ok(Some(Frame::Message(ToHost::Uncovered(path)))) => return Ok(Spawned::Uncovered(path)),
+            // Without an answer it may have started, so it must not be tried again: the relay reports the loss.
+            Ok(Some(Frame::Message(ToHost::Started)) | None) => {}
+            Ok(Some(_)) | Err(_) => guest.link.end(Down::Lost("its guest did not answer".to_owned())),
+        }
+        let memory = guest.boundary.limits.memory.as_ref().map(|given| given.value);
+        Ok(Spawned::Started(Self { channel, memory, sandbox: guest.number, is_job: false }))
+    }
+
+    pub(crate) fn become_job(&mut self, job: &JobHandle) {
+        let link = Arc::downgrade(&self.channel.link);
+        job.started.get_or_init(|| Address { sandbox: self.sandbox, link, channel: self.channel.id });
+        self.is_job = true;
+    }
+
+    /// Sees it through to its end.
+    pub(crate) async fn attend(self, controls: Controls, sink: &Sink, timeout: Option<Duration>) -> End {
+        let (link, id) = (self.channel.link.clone(), self.channel.id);
+        let end = streams::relay(&link, self.channel, controls, sink, timeout, self.memory).await;
+        if self.is_job {
+            // Its number is the only handle on what it started.
+            link.sender.send(id, &ToGuest::Kill);
+        }
+        end
+    }
+}
+
+impl JobHandle {
+    pub(crate) fn new(controller: Controller, label: String) -> Self {
+        Self { controller, label, started: OnceLock::new() }
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.started.get().is_some()
+    }
+
+    /// `known` is a sandbox's number and its measures, which need not be taken again.
+    pub(crate) async fn usage(&self, known: Option<(usize, &Measures)>) -> Option<Usage> {
+        let address = self.started.get()?;
+        let of_job = |all: &Measures| all.commands.iter().find(|(at, _)| *at == address.channel).map(|(_, used)| *used);
+        match known {
+            Some((sandbox, measures)) if sandbox == address.sandbox => of_job(measures),
+            _ => of_job(&address.link.upgrade()?.measure().await?),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The one value that every source of settings is merged into.
+
+use super::dialect::Skipped;
+use super::directive::Entry;
+use super::trust::Trust;
+use super::{Host, Layer, ProviderChoice};
+use crate::notice::Notice;
+use crate::os::stamp::Stamp;
+use std::path::{Path, PathBuf};
+
+/// Everything that a session is started from. Nothing below this reads the environment.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) host: Host,
+    /// The project, with links resolved.
+    pub(crate) workspace: PathBuf,
+    /// The project, under the name that the user gave it.
+    pub(crate) workspace_name: PathBuf,
+    pub(crate) values: Layer,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) skipped: Vec<Skipped>,
+    /// What the project's files say that needs approval.
+    pub(crate) grants: Vec<Entry>,
+    pub(crate) trust: Trust,
+    /// Every file that was looked for, as it was just before it was read.
+    pub(crate) files: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+impl Settings {
+    pub(crate) fn provider(&self) -> ProviderChoice {
+        self.values.provider.as_ref().map_or(ProviderChoice::Auto, |given| given.value)
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.files.iter().any(|(file, stamp)| Stamp::of(file) != *stamp)
+    }
+
+    pub(super) fn watch(&mut self, file: &Path) {
+        self.files.push((file.to_owned(), Stamp::of(file)));
+    }
+}

@@ -1,0 +1,84 @@
+//! Opening the state folder, and writing and removing files in it.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::os::identity::Ids;
+use crate::settings::Host;
+
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    root: PathBuf,
+}
+
+impl State {
+    pub(crate) fn open(host: &Host) -> Result<Self> {
+        let root = host.state_folder();
+        let remedy = "set XDG_STATE_HOME to a folder that you can write";
+        private_folder(&root).map_err(|error| error.with_remedy(remedy))?;
+        let root = root.canonicalize().on("open", &root)?;
+        if Ids::owning(&root.metadata().on("open", &root)?).uid != host.uid {
+            let message = format!("the state folder {} belongs to another user", root.display());
+            return Err(Error::new(ErrorKind::Io, message).with_remedy(remedy));
+        }
+        Ok(Self { root })
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// One of its subfolders, made if need be.
+    pub(crate) fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        private_folder(&folder).map(|()| folder)
+    }
+}
+
+pub(crate) fn private_folder(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).on("create", path)
+}
+
+/// Sets the mode outright: the caller's umask must not decide what a sandbox's user can read.
+pub(crate) fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(mode)).on("set the mode of", path)
+}
+
+/// Replaces `path` in one step, so that no reader sees half of it.
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let draft = path.with_added_extension(format!("{}.draft", random_id()));
+    let write = || {
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        file.set_permissions(fs::Permissions::from_mode(mode))?;
+        file.write_all(bytes)?;
+        drop(file);
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", path)
+}
+
+/// Removes a tree in which a command may have left folders that it made read-only.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            let mut folders = vec![path.to_owned()];
+            while let Some(folder) = folders.pop() {
+                let _ = set_mode(&folder, 0o700);
+                let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                folders.extend(entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()));
+            }
+            fs::remove_dir_all(path)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Twelve hex digits that no other process will choose.
+pub(crate) fn random_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    // The standard library keys each of these from the system's random source.
+    format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16)
+}
