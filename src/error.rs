@@ -1,9 +1,14 @@
 //! The library's error: what failed, why, and what to do about it.
 
 use std::fmt::{self, Display};
+use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+
+/// Messages quote what users and commands wrote, which can be of any length.
+const MAX_WORD: usize = 600;
+const MAX_MESSAGE: usize = 6000;
 
 /// A result whose error is Cofferdam's own.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,6 +20,29 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     remedy: Option<String>,
+    #[serde(default)]
+    #[source]
+    cause: Option<Box<Cause>>,
+}
+
+/// What led to an [`Error`], in a form that can cross from a holder to its client.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{text}")]
+struct Cause {
+    text: String,
+    os_code: Option<i32>,
+    #[source]
+    earlier: Option<Box<Cause>>,
+}
+
+impl Cause {
+    fn of(error: &(dyn std::error::Error + 'static)) -> Box<Self> {
+        let os_code = match error.downcast_ref::<Self>() {
+            Some(kept) => kept.os_code,
+            None => error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error),
+        };
+        Box::new(Self { text: excerpt(error), os_code, earlier: error.source().map(Self::of) })
+    }
 }
 
 /// What an [`Error`] is about.
@@ -43,7 +71,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), remedy: None }
+        Self { kind, message: excerpt(message), remedy: None, cause: None }
     }
 
     pub(crate) fn invalid(message: impl Display, remedy: impl Display) -> Self {
@@ -59,7 +87,18 @@ impl Error {
     }
 
     pub(crate) fn with_remedy(self, remedy: impl Display) -> Self {
-        Self { remedy: Some(remedy.to_string()), ..self }
+        Self { remedy: Some(excerpt(remedy)), ..self }
+    }
+
+    /// Adds `cause` to the message, and keeps it as the [source](std::error::Error::source).
+    pub(crate) fn because(self, cause: &(dyn std::error::Error + 'static)) -> Self {
+        let message = excerpt(format_args!("{}: {}", self.message, Causes(cause)));
+        Self { message, cause: Some(Cause::of(cause)), ..self }
+    }
+
+    /// Names the step that it stopped. `step` completes "cannot …".
+    pub(crate) fn in_step(self, step: impl Display) -> Self {
+        Self { message: format!("cannot {step}: {}", self.message), ..self }
     }
 
     /// One error for several alternatives that all failed, with the first one's remedy.
@@ -85,6 +124,12 @@ impl Error {
     pub fn remedy(&self) -> Option<&str> {
         self.remedy.as_deref()
     }
+
+    /// The system's own error, if one is among its causes.
+    pub fn os_error(&self) -> Option<io::Error> {
+        let mut causes = std::iter::successors(self.cause.as_deref(), |cause| cause.earlier.as_deref());
+        causes.find_map(|cause| cause.os_code).map(io::Error::from_raw_os_error)
+    }
 }
 
 /// Turns a system error into ours.
@@ -97,8 +142,8 @@ impl<T, E: Into<std::io::Error>> IoContext<T> for Result<T, E> {
     fn on(self, action: &str, path: &Path) -> Result<T> {
         use std::io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
         self.map_err(|cause| {
-            let cause = cause.into();
-            let error = Error::new(ErrorKind::Io, format_args!("cannot {action} {}: {cause}", path.display()));
+            let cause: io::Error = cause.into();
+            let error = Error::new(ErrorKind::Io, format_args!("cannot {action} {}", path.display())).because(&cause);
             match cause.kind() {
                 StorageFull | QuotaExceeded => error.with_remedy("free some space on that disk"),
                 PermissionDenied | ReadOnlyFilesystem => error.with_remedy("check the owner and mode of that path"),
@@ -129,4 +174,39 @@ pub(crate) fn session_ended() -> Error {
 
 pub(crate) fn too_large() -> Error {
     Error::invalid("the command and its environment are over the limit of 4 MiB", "pass the data as input or in a file")
+}
+
+/// `text`, with the middle cut out of any very long word, and out of the whole if that is very long.
+pub(crate) fn excerpt(text: impl Display) -> String {
+    fn cut(text: &str, limit: usize) -> String {
+        if text.len() <= limit {
+            return text.to_owned();
+        }
+        let (head, tail) = (text.floor_char_boundary(limit / 3), text.ceil_char_boundary(text.len() - limit / 3));
+        format!("{}[…]{}", &text[..head], &text[tail..])
+    }
+    let words: String = text.to_string().split_inclusive(' ').map(|word| cut(word, MAX_WORD)).collect();
+    cut(&words, MAX_MESSAGE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_is_kept_across_a_socket() {
+        let error = Err::<(), _>(io::Error::from_raw_os_error(libc::ENOSPC)).on("write", Path::new("/f")).unwrap_err();
+        let received: Error = postcard::from_bytes(&postcard::to_stdvec(&error.in_step("log")).unwrap()).unwrap();
+        assert!(received.to_string().starts_with("cannot log: cannot write /f: No space left"), "{received}");
+        assert_eq!(received.os_error().unwrap().kind(), io::ErrorKind::StorageFull);
+        assert!(std::error::Error::source(&received).unwrap().to_string().starts_with("No space left"));
+    }
+
+    #[test]
+    fn long_text_is_quoted_by_its_start_and_end() {
+        for quoted in ["é".repeat(1 << 20), "a ".repeat(1 << 20)] {
+            let message = Error::invalid(format_args!("start {quoted} end"), "").to_string();
+            assert!(message.len() < MAX_MESSAGE && message.starts_with("start ") && message.ends_with(" end"));
+        }
+    }
 }

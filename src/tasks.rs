@@ -2,7 +2,28 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::error::{Error, ErrorKind, Result};
+
 /// None of our critical sections leaves its data half changed, so poisoning tells nothing.
 pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Does `work`, which may wait for a disk or take long, off the runtime's thread, so that time-outs,
+/// signals and `stop` still act at once. `step` completes "cannot …".
+pub(crate) async fn blocking<T: Send + 'static>(
+    step: &'static str,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let timed = move || {
+        let (began, result) = (std::time::Instant::now(), work());
+        tracing::trace!(took = ?began.elapsed(), "{step}");
+        result
+    };
+    match tokio::task::spawn_blocking(timed).await {
+        Ok(result) => result,
+        Err(stopped) => Err(Error::new(ErrorKind::Io, format_args!("cannot {step}"))
+            .because(&stopped)
+            .with_remedy("this is a fault in Cofferdam: please report it, with the output of -v")),
+    }
 }

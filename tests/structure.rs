@@ -17,7 +17,8 @@ const ORDER: &[&[&str]] = &[
     &["boundary", "outcome", "state"],
     &["settings"],
     &["wire", "files", "os", "notice"],
-    &["protocol", "error", "tasks"],
+    &["protocol", "tasks"],
+    &["error"],
 ];
 
 /// A shell line holds words, and a word holds shell lines.

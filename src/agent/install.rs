@@ -46,7 +46,7 @@ impl Agent {
         // For its errors, which name the line.
         Node::parse_json(file, text)?.get(&format!("hooks.{}", self.event()))?.map(Node::list).transpose()?;
         let misshapen = || {
-            Error::invalid("its hooks or servers are not as the agent writes them", "mend that file").at(file.display())
+            Error::invalid("its hooks or servers are not as the agent writes them", "fix that file").at(file.display())
         };
         let root = CstRootNode::parse(text, &JSON_SYNTAX).map_err(|_| misshapen())?;
         let settings = root.object_value_or_create().ok_or_else(misshapen)?;

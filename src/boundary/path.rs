@@ -37,7 +37,7 @@ pub(crate) fn resolve(path: &Path) -> Result<Resolved> {
                 if let Ok(target) = real.read_link() {
                     if links.len() == MAX_LINKS {
                         let message = format_args!("the path {} leads into a loop of links", path.display());
-                        return Err(Error::invalid(message, "mend or remove the link"));
+                        return Err(Error::invalid(message, "fix or remove the link"));
                     }
                     links.push(real.clone());
                     real.pop();

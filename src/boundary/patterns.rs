@@ -72,7 +72,7 @@ impl IgnoreFile {
         let file = folder.join(name);
         let broken = |place: String, why: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Settings, format_args!("{}{place}: {why}", file.display()))
-                .with_remedy("mend or remove that file")
+                .with_remedy("fix or remove that file")
         };
         let text = match read_limited(&file, MAX_IGNORE_FILE).and_then(|bytes| decode_text(&bytes)) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),

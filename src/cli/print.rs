@@ -77,8 +77,20 @@ pub(super) fn lines(text: &str) {
     lines.for_each(|line| to_stderr(&format!("  {}", harmless(line.trim_start()))));
 }
 
+/// An error with its causes, which the library's own messages hold already.
+pub(super) fn chain(error: &anyhow::Error) -> String {
+    let mut said = Vec::new();
+    for cause in error.chain() {
+        said.push(cause.to_string());
+        if cause.is::<cofferdam::Error>() {
+            break;
+        }
+    }
+    said.join(": ")
+}
+
 pub(super) fn error(error: &anyhow::Error) {
-    lines(&format!("{error:#}"));
+    lines(&chain(error));
     if let Some(remedy) = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy()) {
         to_stderr(&format!("  remedy: {}", harmless(remedy)));
     }

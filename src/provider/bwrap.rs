@@ -115,7 +115,7 @@ async fn has_overlays(program: &Path, host: &Host, state: &State) -> Option<bool
     probe.args(["--ro-bind", "/", "/", "--overlay-src"]).arg(&folder).arg("--tmp-overlay").arg(&folder);
     let output = tokio::time::timeout(PROBE_PATIENCE, probe.arg(program).arg("--version").output()).await.ok()?.ok()?;
     let works = output.status.success();
-    // Any other failure, such as blocked namespaces, may be mended by the next start.
+    // Any other failure, such as blocked namespaces, may be fixed by the next start.
     if works || String::from_utf8_lossy(&output.stderr).contains("overlay") {
         let _ = state::write_atomically(&note, works.to_string().as_bytes(), 0o600);
     }

@@ -81,6 +81,6 @@ pub(super) fn start_remedy(cause: &str) -> &'static str {
     } else if cause.contains("namespace") || cause.contains("proc") {
         "this looks like a container or sandbox that does not allow user namespaces: run Cofferdam outside it"
     } else {
-        "mend what the message names, or choose another provider with --provider"
+        "fix what the message names, or choose another provider with --provider"
     }
 }

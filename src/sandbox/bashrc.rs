@@ -36,7 +36,7 @@ pub(super) async fn run(
     let cwd = guest.boundary.workspace_name.clone();
     let before = guest.boundary.environment(&settings.host.variables, &guest.image_variables, policy, &cwd)?;
     let failed = |why: &str| {
-        Error::new(ErrorKind::Settings, format_args!("{origin} {why}")).with_remedy("mend or remove that script")
+        Error::new(ErrorKind::Settings, format_args!("{origin} {why}")).with_remedy("fix or remove that script")
     };
 
     let (execution, controls, sink) = Execution::new(&command);

@@ -64,7 +64,7 @@ impl Source {
     fn broken(&self, offset: usize, format: &str, why: impl Display) -> Error {
         let place = self.node(offset, "", Value::Null).origin();
         Error::new(ErrorKind::Settings, format_args!("{place}: this is not valid {format}: {why}"))
-            .with_remedy("mend that line; nothing runs on settings that were only half read")
+            .with_remedy("fix that line; nothing runs on settings that were only half read")
     }
 
     fn of_json(&self, value: &ast::Value<'_>, key: &str) -> Node {

@@ -6,6 +6,7 @@ use cofferdam::{Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Ne
 use super::attempt::Action;
 use super::report::{Finding, Status};
 use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, OUTSIDE, SOURCE, Scratch};
+use crate::cli::print;
 
 struct Prover<'a> {
     session: &'a Session,
@@ -50,7 +51,7 @@ impl Prover<'_> {
         for (name, action) in actions {
             findings.push(match self.prove(&action).await {
                 Ok((status, detail)) => Finding { detail, ..Finding::new(name, status) },
-                Err(error) => Finding::new(name, Status::Unchecked).because(format_args!("{error:#}")),
+                Err(error) => Finding::new(name, Status::Unchecked).because(print::chain(&error)),
             });
         }
         findings

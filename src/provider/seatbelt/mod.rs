@@ -60,7 +60,7 @@ pub(super) fn start_remedy(cause: &str) -> &'static str {
     if cause.contains("sandbox_apply") {
         "Seatbelt sandboxes do not nest: run Cofferdam outside the one that it is in"
     } else {
-        "if SEATBELT_PROFILE names a file, mend it or unset the variable; else use --provider docker"
+        "if SEATBELT_PROFILE names a file, fix it or unset the variable; else use --provider docker"
     }
 }
 

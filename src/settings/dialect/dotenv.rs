@@ -31,7 +31,7 @@ pub(in crate::settings) fn read(reading: &mut Reading<'_>, file: &Path) -> Resul
             return Ok(());
         }
         bytes => bytes.map_err(|error| {
-            Error::invalid(format_args!("cannot read it: {error}"), "mend or move that file").at(file.display())
+            Error::invalid(format_args!("cannot read it: {error}"), "fix or move that file").at(file.display())
         })?,
     };
     // Other programs' values may be in any encoding.

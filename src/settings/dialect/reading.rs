@@ -51,7 +51,7 @@ pub(crate) fn read_text(file: &Path) -> Result<Option<String>> {
     match read_limited(file, MAX_FILE).and_then(|bytes| decode_text(&bytes)) {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) && !file.is_symlink() => Ok(None),
         Err(error) => {
-            Err(Error::invalid(format_args!("cannot read it: {error}"), "mend or remove that file").at(file.display()))
+            Err(Error::invalid(format_args!("cannot read it: {error}"), "fix or remove that file").at(file.display()))
         }
         Ok(text) => Ok(Some(text)),
     }
