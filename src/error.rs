@@ -20,7 +20,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     remedy: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "if_present")]
     #[source]
     cause: Option<Box<Cause>>,
 }
@@ -33,6 +33,11 @@ struct Cause {
     os_code: Option<i32>,
     #[source]
     earlier: Option<Box<Cause>>,
+}
+
+/// An earlier release's error ends before this field, which a format without names reports as a failure.
+fn if_present<'a, D: serde::Deserializer<'a>>(source: D) -> Result<Option<Box<Cause>>, D::Error> {
+    Ok(Option::deserialize(source).unwrap_or_default())
 }
 
 impl Cause {

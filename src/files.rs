@@ -1,11 +1,13 @@
 //! Reading files that a stranger, or a command, may have prepared.
 
-use std::fs::File;
+use std::fs::{File, FileType, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+
+use crate::error::{IoContext, Result};
 
 /// Reads a regular file of at most `limit` bytes. A FIFO or a device in its place cannot hang us.
 pub(crate) fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -49,6 +51,44 @@ pub(crate) fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Stri
         hasher.update(part);
     }
     hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Whether `error` says that nothing is there. No other error may be taken to.
+pub(crate) fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(error) if is_absence(&error) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// As [`unless_absent`], where commands cannot get at what is closed to us either.
+pub(crate) fn unless_out_of_reach<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        other => unless_absent(other),
+    }
+}
+
+/// What is at `path` itself. None if nothing is, or if a folder above it is closed to us.
+pub(crate) fn look_at(path: &Path) -> Result<Option<Metadata>> {
+    unless_out_of_reach(path.symlink_metadata()).on("look at", path)
+}
+
+/// The entries of a folder, each with its kind. Empty if there is no such folder.
+pub(crate) fn list(folder: &Path) -> Result<Vec<(PathBuf, FileType)>> {
+    let mut entries = Vec::new();
+    for entry in unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten() {
+        let entry = entry.on("list", folder)?;
+        if let Some(kind) = unless_absent(entry.file_type()).on("list", folder)? {
+            entries.push((entry.path(), kind));
+        }
+    }
+    Ok(entries)
 }
 
 #[cfg(test)]

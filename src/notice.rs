@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::excerpt;
 use crate::tasks::locked;
 
 /// One line for the user. Show these: they are how Cofferdam avoids weakening silently.
@@ -48,19 +49,19 @@ pub enum NoticeKind {
 
 impl Notice {
     pub(crate) fn progress(message: impl Display) -> Self {
-        Self { kind: NoticeKind::Progress, message: message.to_string(), progress: None }
+        Self { kind: NoticeKind::Progress, message: excerpt(message), progress: None }
     }
 
     pub(crate) fn info(message: impl Display) -> Self {
-        Self { kind: NoticeKind::Info, message: message.to_string(), progress: None }
+        Self { kind: NoticeKind::Info, message: excerpt(message), progress: None }
     }
 
     pub(crate) fn hint(message: impl Display) -> Self {
-        Self { kind: NoticeKind::Hint, message: message.to_string(), progress: None }
+        Self { kind: NoticeKind::Hint, message: excerpt(message), progress: None }
     }
 
     pub(crate) fn warning(message: impl Display) -> Self {
-        Self { kind: NoticeKind::Warning, message: message.to_string(), progress: None }
+        Self { kind: NoticeKind::Warning, message: excerpt(message), progress: None }
     }
 }
 

@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::notice::Notice;
 use crate::settings::ProviderKind;
 
+/// The exit status where Cofferdam itself has failed.
+pub(crate) const FAILED: u8 = 125;
+pub(crate) const TIMED_OUT: u8 = 124;
+
 /// How a command ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -27,3 +27,22 @@ pub(crate) async fn blocking<T: Send + 'static>(
             .with_remedy("this is a fault in Cofferdam: please report it, with the output of -v")),
     }
 }
+
+/// Sleeps in steps, so that time in which this process was itself frozen is not held against another.
+pub(crate) async fn sleep_awake(time: std::time::Duration) {
+    const STEPS: u32 = 10;
+    for _ in 0..STEPS {
+        tokio::time::sleep(time / STEPS).await;
+    }
+}
+
+/// Drops something that removes files as it goes.
+pub(crate) async fn discard(step: &'static str, value: impl Send + 'static) {
+    let work = move || {
+        drop(value);
+        Ok(())
+    };
+    if let Err(error) = blocking(step, work).await {
+        tracing::warn!(%error);
+    }
+}

@@ -1,33 +1,84 @@
 //! What only a caller of the library can see. Runs on the built-in provider where this machine has
-//! user namespaces; `COFFERDAM_TEST_REQUIRE` makes their absence a failure.
-#![cfg(target_os = "linux")]
+//! user namespaces; `COFFERDAM_TEST_REQUIRE` makes their absence a failure. Otherwise the cases count as ignored.
 
 #[path = "../examples/run.rs"]
 #[expect(dead_code, reason = "its main")]
 mod example;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use cofferdam::{
-    Command, ErrorKind, Event, ExecutionPolicy, GlobalSandboxOptions, ProviderKind, Reason, Session, Stream,
+    Command, ErrorKind, Event, ExecutionPolicy, GlobalSandboxOptions, Holder, NamedSession, Network, ProviderKind,
+    Reason, Session, Stream,
 };
+use libtest_mimic::{Arguments, Trial};
+
+macro_rules! trials {
+    ($($case:ident),+ $(,)?) => {
+        vec![$(trial(stringify!($case), || runtime().block_on($case()))),+]
+    };
+}
+
+fn trial(name: &str, case: fn()) -> Trial {
+    Trial::test(name, move || {
+        case();
+        Ok(())
+    })
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+fn main() -> ExitCode {
+    if let [_, role, trigger] = &std::env::args().collect::<Vec<_>>()[..]
+        && role == "hold"
+    {
+        hold_and_panic(trigger.into());
+    }
+    let probe = ["--map-root-user", "--mount", "--net", "--pid", "--fork", "--mount-proc", "true"];
+    let has_namespaces = std::process::Command::new("unshare").args(probe).output().is_ok_and(|it| it.status.success());
+    let mut trials = trials![
+        dropping_an_execution_ends_its_processes_and_no_others,
+        cancelling_keeps_the_output_so_far,
+        dropping_a_session_leaves_nothing,
+        relative_paths_are_refused_before_anything_runs,
+        the_example_runs_and_leaves_nothing,
+        a_rule_refuses_a_call_of_the_library,
+        a_holders_panic_is_shown_to_the_next_caller,
+        serialised_options_hold_no_variable,
+        a_command_is_refused_what_none_cannot_enforce
+    ];
+    trials.push(trial("a_command_outlives_the_thread_that_started_it", a_command_outlives_the_thread_that_started_it));
+    let trials = trials.into_iter().map(|trial| trial.with_ignored_flag(!has_namespaces)).collect();
+    let code = libtest_mimic::run(&Arguments::from_args(), trials).exit_code();
+    if has_namespaces || !cfg!(target_os = "linux") {
+        return code;
+    }
+    eprintln!("left out: library: no user namespaces");
+    if std::env::var_os("COFFERDAM_TEST_REQUIRE").is_some() { ExitCode::FAILURE } else { code }
+}
+
+/// A holder that panics once the file `trigger` exists.
+fn hold_and_panic(trigger: PathBuf) -> ! {
+    std::thread::spawn(|| runtime().block_on(Holder::serve()));
+    while !trigger.exists() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    panic!("made to happen");
+}
 
 struct World {
     root: tempfile::TempDir,
 }
 
 impl World {
-    fn new() -> Option<Self> {
-        let probe = ["--map-root-user", "--mount", "--net", "--pid", "--fork", "--mount-proc", "true"];
-        if !std::process::Command::new("unshare").args(probe).output().is_ok_and(|output| output.status.success()) {
-            assert!(std::env::var_os("COFFERDAM_TEST_REQUIRE").is_none(), "required, but no user namespaces");
-            eprintln!("left out: library: no user namespaces");
-            return None;
-        }
+    fn new() -> Self {
         let world = Self { root: tempfile::tempdir().unwrap() };
         std::fs::create_dir_all(world.path("home/project")).unwrap();
-        Some(world)
+        world
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -58,9 +109,8 @@ async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     panic!("gave up waiting until {what}");
 }
 
-#[tokio::test]
 async fn dropping_an_execution_ends_its_processes_and_no_others() {
-    let Some(world) = World::new() else { return };
+    let world = World::new();
     let session = world.start().await;
     let sleepers = async || stdout(&session, "cat /proc/[0-9]*/comm 2>/dev/null | grep -c ^sleep").await;
     stdout(&session, "sleep 600 &").await;
@@ -71,9 +121,8 @@ async fn dropping_an_execution_ends_its_processes_and_no_others() {
     session.close().await;
 }
 
-#[tokio::test]
 async fn cancelling_keeps_the_output_so_far() {
-    let Some(world) = World::new() else { return };
+    let world = World::new();
     let session = world.start().await;
     let mut execution = session.spawn(Command::shell("echo begun; sleep 600")).await.unwrap();
     assert_eq!(execution.next().await, Some(Event::Output(Stream::Stdout, "begun\n".into())));
@@ -82,9 +131,8 @@ async fn cancelling_keeps_the_output_so_far() {
     session.close().await;
 }
 
-#[tokio::test]
 async fn dropping_a_session_leaves_nothing() {
-    let Some(world) = World::new() else { return };
+    let world = World::new();
     let session = world.start().await;
     let running = session.spawn(Command::new("sleep").args(["600"])).await.unwrap();
     assert_eq!(Session::list(&world.options()).unwrap().len(), 1);
@@ -94,9 +142,8 @@ async fn dropping_a_session_leaves_nothing() {
     eventually("its folder is gone", async || sessions.read_dir().unwrap().next().is_none()).await;
 }
 
-#[test]
 fn a_command_outlives_the_thread_that_started_it() {
-    let Some(world) = World::new() else { return };
+    let world = World::new();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let start = async {
         let session = world.start().await;
@@ -111,9 +158,8 @@ fn a_command_outlives_the_thread_that_started_it() {
     });
 }
 
-#[tokio::test]
 async fn relative_paths_are_refused_before_anything_runs() {
-    let Some(world) = World::new() else { return };
+    let world = World::new();
     let relative = Session::start(GlobalSandboxOptions::new("project")).await;
     assert_eq!(relative.unwrap_err().kind(), ErrorKind::InvalidInput);
 
@@ -127,16 +173,14 @@ async fn relative_paths_are_refused_before_anything_runs() {
     session.close().await;
 }
 
-#[tokio::test]
 async fn the_example_runs_and_leaves_nothing() {
-    let Some(world) = World::new() else { return };
+    let world = World::new();
     example::tour(world.options()).await.unwrap();
     assert!(world.path("home/project").read_dir().unwrap().next().is_none());
 }
 
-#[tokio::test]
 async fn a_rule_refuses_a_call_of_the_library() {
-    let Some(world) = World::new() else { return };
+    let world = World::new();
     let rule = "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch a'\ndecision = 'deny'\npriority = 1";
     std::fs::write(world.path("rules.toml"), rule).unwrap();
     let session = Session::start(world.options().policy_file(world.path("rules.toml"))).await.unwrap();
@@ -144,5 +188,42 @@ async fn a_rule_refuses_a_call_of_the_library() {
         assert_eq!(session.run(Command::new("touch").args([name])).await.unwrap().outcome.reason, reason);
         assert_eq!(world.path("home/project").join(name).exists(), reason == Reason::Exited);
     }
+    session.close().await;
+}
+
+async fn a_holders_panic_is_shown_to_the_next_caller() {
+    let world = World::new();
+    let holder = Holder::new(std::env::current_exe().unwrap(), ["hold".into(), world.path("trigger")]);
+    let (sender, notices) = std::sync::mpsc::channel();
+    let session = NamedSession::new(world.options(), "a", holder, move |it| sender.send(it.message).unwrap()).unwrap();
+    session.start().await.unwrap();
+    std::fs::write(world.path("trigger"), "").unwrap();
+    eventually("the holder has ended", async || Session::list(&world.options()).unwrap().is_empty()).await;
+    for expected in [1, 0] {
+        session.jobs().list().await.unwrap();
+        assert_eq!(
+            notices.try_iter().filter(|it| it.contains("panicked at") && it.contains("made to happen")).count(),
+            expected
+        );
+    }
+    session.stop().await.unwrap();
+}
+
+async fn serialised_options_hold_no_variable() {
+    let world = World::new();
+    let options =
+        world.options().variables([("MY_TOKEN", "hunter2")]).policy(ExecutionPolicy::new().pass_env("MY_TOKEN"));
+    let bytes = postcard::to_stdvec(&options).unwrap();
+    assert!(!bytes.windows(7).any(|part| part == b"hunter2"));
+    let read: GlobalSandboxOptions = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
+    assert_eq!(postcard::to_stdvec(&read).unwrap(), bytes);
+}
+
+async fn a_command_is_refused_what_none_cannot_enforce() {
+    let world = World::new();
+    let session = Session::start(world.options().provider(ProviderKind::None)).await.unwrap();
+    let with = |network| Command::new("true").policy(ExecutionPolicy::new().network(network));
+    assert_eq!(session.run(with(Network::None)).await.unwrap_err().kind(), ErrorKind::Unenforceable);
+    assert!(session.run(with(Network::Host)).await.unwrap().outcome.success());
     session.close().await;
 }

@@ -1,106 +1,27 @@
 //! The audit log: JSON Lines in the state folder, where no sandbox can reach it.
 
+mod entry;
 mod redact;
+mod running;
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+pub use entry::LogEntry;
+pub(crate) use entry::redacted;
+pub(crate) use running::{Running, Slot, log_lost};
 
-use crate::boundary::Variables;
-use crate::error::{IoContext, Result};
-use crate::os::lock::is_at;
-use crate::outcome::{Denial, Reason};
-use crate::rules::{Decision, Verdict};
-use crate::settings::{GlobalSandboxOptions, ProviderKind};
-use crate::state::State;
+use self::entry::{CURRENT, PREVIOUS};
+use crate::command::Command;
+use crate::error::{Error, IoContext, Result};
+use crate::files::unless_absent;
+use crate::os::lock::{FolderLock, is_at};
+use crate::rules::Verdict;
+use crate::settings::GlobalSandboxOptions;
+use crate::state::{State, folder};
 
-const VERSION: u32 = 1;
-const CURRENT: &str = "audit.jsonl";
-const PREVIOUS: &str = "audit.1.jsonl";
-/// Then the file replaces the previous one, so the log takes at most about twice this.
-const MAX_FILE: u64 = 16 << 20;
-const MAX_TEXT: usize = 8 << 10;
 const MAX_LINE: u64 = 1 << 20;
-
-/// One command, or one call of an agent's tool.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct LogEntry {
-    /// The version of this format.
-    pub version: u32,
-    /// When it ended, in RFC 3339 form.
-    pub time: String,
-    /// The session's name, or its id if it has none.
-    pub session: String,
-    /// The project's folder.
-    pub workspace: String,
-    /// None for a call that an agent carried out itself.
-    pub provider: Option<ProviderKind>,
-    /// The shell line, or a tool and its path. Secrets are redacted, and it is cut at 8 KiB.
-    pub command: String,
-    /// What the rules said.
-    pub verdict: Decision,
-    /// The file and line of the rule that said so.
-    pub rule: Option<String>,
-    /// None if Cofferdam did not run it.
-    pub exit_code: Option<u8>,
-    /// Why it ended.
-    pub reason: Option<Reason>,
-    /// How long it took.
-    pub duration_ms: u64,
-    /// What it was refused.
-    pub denials: Vec<Denial>,
-}
-
-impl LogEntry {
-    pub(crate) fn new(session: &str, workspace: &Path, command: String, verdict: &Verdict) -> Self {
-        Self {
-            version: VERSION,
-            time: humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string(),
-            session: session.to_owned(),
-            workspace: workspace.to_string_lossy().into_owned(),
-            provider: None,
-            command,
-            verdict: verdict.decision,
-            rule: verdict.rule.clone(),
-            exit_code: None,
-            reason: None,
-            duration_ms: 0,
-            denials: Vec::new(),
-        }
-    }
-
-    /// `variables` are the caller's, whose secret values are redacted wherever they appear.
-    pub(crate) fn append(mut self, state: &State, variables: &Variables) -> Result<()> {
-        let texts = self.denials.iter_mut().flat_map(|denial| [&mut denial.target, &mut denial.remedy]);
-        texts.chain([&mut self.command]).for_each(|text| *text = redact::redact(text, variables, MAX_TEXT));
-        let path = state.root().join(CURRENT);
-        let line = serde_json::to_vec(&self).on("write", &path)?;
-        append_line(&path, &line, MAX_FILE).on("write", &path)
-    }
-}
-
-fn append_line(path: &Path, line: &[u8], limit: u64) -> io::Result<()> {
-    loop {
-        let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
-        file.lock()?;
-        if !is_at(&file, path) {
-            continue;
-        }
-        let length = file.metadata()?.len();
-        if length >= limit {
-            fs::rename(path, path.with_file_name(PREVIOUS))?;
-            continue;
-        }
-        // A writer that was killed may have left half a line. Ours must not join it.
-        let mut last = [b'\n'];
-        file.read_at(&mut last, length.saturating_sub(1))?;
-        return file.write_all(&[if last == [b'\n'] { &[][..] } else { b"\n" }, line, b"\n"].concat());
-    }
-}
 
 /// Reads the audit log, oldest entry first, and can go on as it grows.
 #[derive(Debug)]
@@ -115,8 +36,30 @@ impl AuditLog {
     /// This user's log, for all projects. Only the variables in `options` matter.
     pub fn open(options: &GlobalSandboxOptions) -> Result<Self> {
         let state = State::open(&options.host)?;
-        let reader = File::open(state.root().join(PREVIOUS)).ok().map(BufReader::new);
+        for folder in folder::all(&state)? {
+            if let Some(_dead) = FolderLock::try_acquire(&folder).on("lock", &folder)? {
+                log_lost(&state, &folder)?;
+            }
+        }
+        let previous = state.root().join(PREVIOUS);
+        let reader = unless_absent(File::open(&previous)).on("open", &previous)?.map(BufReader::new);
         Ok(Self { current: state.root().join(CURRENT), reader, line: Vec::new() })
+    }
+
+    /// Logs `command` as not started, for a caller whose session for it failed to start with `error`.
+    pub fn record_failure(options: &GlobalSandboxOptions, command: &Command, error: &Error) -> Result<()> {
+        Self::record_failure_in("-", options, command, error)
+    }
+
+    pub(crate) fn record_failure_in(
+        session: &str,
+        options: &GlobalSandboxOptions,
+        command: &Command,
+        error: &Error,
+    ) -> Result<()> {
+        let workspace = options.real_workspace().unwrap_or_else(|_| options.workspace.clone());
+        let entry = LogEntry::new(session, &workspace, command.logged_line(), &Verdict::UNMATCHED);
+        entry.failed(error).append(&State::open(&options.host)?, &options.host.variables)
     }
 
     /// The next entry, or `None` for now. Torn lines are passed over.
@@ -147,6 +90,9 @@ impl AuditLog {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
+    use super::entry::append_line;
     use super::*;
 
     /// Version 1 as it is stored. Every later release must read this.

@@ -1,15 +1,15 @@
 //! Drawing up a boundary, one step after another.
 
 use super::rules::{Effect, Exposure, PrivateFolder, Rule};
+use super::survey::{self, Opener};
 use super::toolchains::{self, Overlays};
 use super::{
     Abilities, Boundary, Draft, FileDenial, Identity, Matchers, Provenance, RootPowers, SUPPORT, Seed, Tools, denials,
-    git, grants, path, survey, system,
+    git, grants, path, system,
 };
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::settings::{ExecutionPolicy, Network, Settings, seatbelt};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const GIT_CONFIG: &str = "gitconfig";
@@ -53,7 +53,12 @@ impl Boundary {
         let identity = Identity::choose(settings, abilities);
         let home = path::resolve(&settings.host.home().unwrap_or_else(|| "/home/sandbox".into()))?;
         let workspace = path::resolve(&settings.workspace_name)?;
-        let mut draft = Draft::new(settings, around.provenance, if by_name { around.home } else { &home.real });
+        let opener = if identity.administrator || identity.uid != settings.host.uid {
+            Opener::Another
+        } else {
+            Opener::Caller(settings.host.uid)
+        };
+        let mut draft = Draft::new(settings, around.provenance, opener, if by_name { around.home } else { &home.real });
 
         draft.has_mounts = abilities.denies == FileDenial::Mounts;
         draft.set("SANDBOX", abilities.name.to_string());
@@ -67,8 +72,8 @@ impl Boundary {
                 draft.alias(Path::new("/workspace"), &workspace.real);
             }
             if abilities.tools == Tools::Host {
-                system::grant(&mut draft);
-                system::cover_secrets(&mut draft, &identity);
+                system::grant(&mut draft)?;
+                system::cover_secrets(&mut draft, &identity)?;
                 let owner = if settings.host.uid == 0 { identity.uid } else { settings.host.uid };
                 toolchains::grant(&mut draft, &home.real, Overlays(abilities.overlays.then_some(owner)));
             }
@@ -87,6 +92,10 @@ impl Boundary {
             draft
                 .notices
                 .push(Notice::warning("commands run as root: the files that they make in the project will be root's"));
+        }
+        tracing::debug!(rules = draft.rules.paths().count(), %network, uid = identity.uid, "drew the boundary");
+        for path in draft.rules.paths() {
+            tracing::trace!(path = %path.display(), exposure = ?draft.rules.exposure(path), "boundary");
         }
         let Draft { rules, seeds, notices, aliases, variables, support_files, .. } = draft;
         let boundary = Self {
@@ -137,9 +146,9 @@ impl Draft<'_> {
     fn deny_all(&mut self, policy: &ExecutionPolicy, home: &Path, support: Option<&Path>) -> Result<Found> {
         let workspace = &self.settings.workspace;
         let matchers = denials::add_named(self, policy, home)?;
-        let global = git::Global::read(&self.settings.host, git::folder_of(workspace).as_deref());
+        let global = git::Global::read(&self.settings.host, git::folder_of(workspace)?.as_deref())?;
         let git_folders = git::protect(self, workspace, &global)?;
-        let findings = survey::survey(workspace, &self.rules, &matchers)?;
+        let findings = survey::survey(workspace, &self.rules, &matchers, self.opener)?;
         let readable_env_files = denials::add_found(self, &findings, &global)?;
         grants::check_workspace(self)?;
 
@@ -151,7 +160,13 @@ impl Draft<'_> {
             self.set("XDG_CACHE_HOME", "/tmp/.cache");
         }
         let matched = findings.denied.into_iter().map(|(path, _)| path).collect();
-        Ok(Found { links: std::mem::take(&mut self.links), git_folders, matchers, matched, readable_env_files })
+        Ok(Found {
+            links: std::mem::take(&mut self.links).into_iter().collect(),
+            git_folders,
+            matchers,
+            matched,
+            readable_env_files,
+        })
     }
 
     /// Gives git the user's name, and has it pass over what is covered.

@@ -6,7 +6,8 @@ use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
 use super::rules::{Effect, Rank, Rule};
 use super::survey::{Findings, Matchers, bound_sockets, survey};
 use super::{Draft, git};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
+use crate::files::unless_out_of_reach;
 use crate::settings::{ExecutionPolicy, Host};
 
 /// An agent that could write these would choose its own next boundary.
@@ -52,7 +53,7 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
     for state in [host.state_folder(), home.join(".local/state/cofferdam")] {
         draft.deny(&state, &fixed("it is Cofferdam's own state"))?;
     }
-    for socket in engine_sockets(host) {
+    for socket in engine_sockets(host)? {
         draft.deny(&socket, &fixed("it would give control of a container engine"))?;
     }
 
@@ -78,7 +79,7 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
         }
     }
     let mut read_list = |name: &str| {
-        let list = IgnoreFile::read(workspace, name)?;
+        let list = IgnoreFile::read(workspace, name, &mut draft.notices)?;
         if list.is_some() {
             draft.deny(&workspace.join(name), &Rule::default(Effect::Protect, "it lists forbidden paths"))?;
         }
@@ -96,13 +97,17 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
 fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let workspace = &draft.settings.workspace;
     let is_searched = home != workspace && draft.rules.exposure(home).shows_host();
-    let in_home = if is_searched { survey(home, &draft.rules, &Matchers::default())? } else { Findings::default() };
+    let in_home =
+        if is_searched { survey(home, &draft.rules, &Matchers::default(), draft.opener)? } else { Findings::default() };
     let env_files = in_home.env_files.into_iter().filter(|file| !file.starts_with(workspace));
     let env_files = env_files.map(|file| (file, Rule::default(Effect::Forbid, "it is an .env file")));
-    let stores = ENGINE_STORES.iter().filter_map(|store| home.join(store).canonicalize().ok());
-    let stores = stores.map(|at| (at, Rule::default(Effect::Forbid, "it holds other containers' files")));
+    let mut stores = Vec::new();
+    for store in ENGINE_STORES.map(|store| home.join(store)) {
+        stores.extend(unless_out_of_reach(store.canonicalize()).on("look at", &store)?);
+    }
+    let stores = stores.into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it holds other containers' files")));
     let sockets =
-        bound_sockets().into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it is a socket of the host")));
+        bound_sockets()?.into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it is a socket of the host")));
     for (path, rule) in env_files.chain(in_home.denied).chain(stores).chain(sockets) {
         if draft.rules.exposure(&path).shows_host() {
             draft.rules.add(path, rule);
@@ -111,7 +116,7 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     Ok(())
 }
 
-fn engine_sockets(host: &Host) -> Vec<PathBuf> {
+fn engine_sockets(host: &Host) -> Result<Vec<PathBuf>> {
     let system = ["/var/run/docker.sock", "/run/docker", "/run/podman", "/run/containerd"].map(PathBuf::from);
     let runtime = host.path("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", host.uid).into());
     let rootless = ["docker.sock", "docker", "podman"].map(|name| runtime.join(name));
@@ -120,19 +125,20 @@ fn engine_sockets(host: &Host) -> Vec<PathBuf> {
     let desktops = host.home().into_iter().flat_map(|home| desktops.map(|name| home.join(name)));
     let named = ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().filter_map(|name| host.text(name));
     let named = named.filter_map(|address| address.strip_prefix("unix://").map(PathBuf::from));
-    system
-        .into_iter()
-        .chain(rootless)
-        .chain(desktops)
-        .chain(named)
-        .filter(|path| path.is_absolute() && path.exists())
-        .collect()
+    let mut sockets = Vec::new();
+    for path in system.into_iter().chain(rootless).chain(desktops).chain(named).filter(|path| path.is_absolute()) {
+        if unless_out_of_reach(path.metadata()).on("look at", &path)?.is_some() {
+            sockets.push(path);
+        }
+    }
+    Ok(sockets)
 }
 
 /// Denies what the search found, and returns the `.env` files that stay readable.
 pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, global: &git::Global) -> Result<Vec<PathBuf>> {
     findings.denied.iter().try_for_each(|(path, rule)| draft.deny(path, rule))?;
     findings.checkouts.iter().try_for_each(|checkout| git::protect(draft, checkout, global).map(drop))?;
+    draft.notices.extend(findings.notices.iter().cloned());
     let mut indexes = git::Indexes::default();
     let mut readable = Vec::new();
     for file in &findings.env_files {

@@ -1,16 +1,16 @@
 //! A boundary in the making, which each step adds to.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::path::{self, closed_above};
 use super::plan::Alias;
 use super::rules::{Effect, PathRules, Rule};
+use super::survey::Opener;
 use super::{Provenance, Seed};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::notice::Notice;
-use crate::os::identity::Ids;
 use crate::protocol::Environment;
 use crate::settings::Settings;
 
@@ -20,9 +20,10 @@ pub(super) struct Draft<'a> {
     /// What `HOME` is for commands.
     pub(super) home_inside: PathBuf,
     pub(super) has_mounts: bool,
+    pub(super) opener: Opener,
     pub(super) rules: PathRules,
     /// Links that lead to protected paths, each with its text. No mount can hold a link in place.
-    pub(super) links: Vec<(PathBuf, PathBuf)>,
+    pub(super) links: BTreeMap<PathBuf, PathBuf>,
     pub(super) seeds: Vec<Seed>,
     /// Seeds that are worth their cost only in a Rust project.
     pub(super) rust_seeds: Vec<Seed>,
@@ -33,13 +34,14 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(settings: &'a Settings, provenance: &'a Provenance, home_inside: &Path) -> Self {
+    pub(super) fn new(settings: &'a Settings, provenance: &'a Provenance, opener: Opener, home_inside: &Path) -> Self {
         let (rules, links, seeds, rust_seeds, notices, aliases, variables, support_files) = Default::default();
         let home_inside = home_inside.to_owned();
         Self {
             settings,
             provenance,
             has_mounts: false,
+            opener,
             home_inside,
             rules,
             links,
@@ -66,10 +68,11 @@ impl<'a> Draft<'a> {
     pub(super) fn deny(&mut self, path: &Path, rule: &Rule) -> Result<()> {
         let resolved = path::resolve(path)?;
         if rule.effect == Effect::Protect {
-            resolved.links.iter().for_each(|link| self.watch_link(link));
+            resolved.links.iter().try_for_each(|link| self.watch_link(link))?;
         }
         if let Some(folder) = closed_above(&resolved.real)
-            .filter(|folder| folder.metadata().is_ok_and(|it| Ids::owning(&it).uid == self.settings.host.uid))
+            && self.opener.could_open(&folder.metadata().on("look at", folder)?)
+            && self.rules.exposure(folder).shows_host()
         {
             self.rules.add(folder, Rule::closed());
         }
@@ -77,8 +80,10 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    pub(super) fn watch_link(&mut self, link: &Path) {
-        let known = self.links.iter().any(|(known, _)| known == link);
-        self.links.extend(link.read_link().ok().filter(|_| !known).map(|text| (link.to_owned(), text)));
+    pub(super) fn watch_link(&mut self, link: &Path) -> Result<()> {
+        if let Some(text) = path::link_text(link)? {
+            self.links.insert(link.to_owned(), text);
+        }
+        Ok(())
     }
 }

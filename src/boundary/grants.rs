@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use super::path::{self, Resolved};
 use super::patterns::Pattern;
 use super::rules::{Effect, PathRules, Rank, Rule};
-use super::survey::{Matchers, survey};
+use super::survey::{Matchers, Opener, survey};
 use super::{Draft, git};
 use crate::error::{Error, Result};
+use crate::files::list;
 use crate::notice::Notice;
 use crate::settings::{ExecutionPolicy, Origin, PathEffect, PathRule};
 
@@ -22,11 +23,11 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
         None => Rule::default(Effect::Write, "it is the project"),
     };
     let effect = project.effect;
-    grant(draft, workspace, &project.ranked(Rank::Chosen));
+    grant(draft, workspace, &project.ranked(Rank::Chosen))?;
 
     let mut grants = Vec::new();
     for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant()) {
-        for path in expand(rule)? {
+        for path in expand(rule, draft.opener)? {
             grants.push((rule, path::resolve(&path)?));
         }
     }
@@ -40,13 +41,12 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
                 rule.origin
             ))),
             None => {
-                grant(draft, path, &Rule::chosen(rule));
+                grant(draft, path, &Rule::chosen(rule))?;
                 rule.also_at.iter().try_for_each(|name| relocate(draft, rule, name, &path.real))?;
             }
         }
     }
-    git::grant(draft, effect);
-    Ok(())
+    git::grant(draft, effect)
 }
 
 fn relocate(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) -> Result<()> {
@@ -63,12 +63,12 @@ fn relocate(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) ->
     Ok(())
 }
 
-fn expand(rule: &PathRule) -> Result<Vec<PathBuf>> {
+fn expand(rule: &PathRule, opener: Opener) -> Result<Vec<PathBuf>> {
     let Some(glob) = &rule.glob else { return Ok(vec![rule.path.clone()]) };
     let pattern = Pattern::compile(rule, glob)?;
     let (base, mut in_view) = (pattern.base.clone(), PathRules::default());
     in_view.add(&base, Rule::chosen(rule));
-    let found = survey(&base, &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() })?.denied;
+    let found = survey(&base, &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() }, opener)?.denied;
     Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())
 }
 
@@ -76,8 +76,10 @@ fn expand(rule: &PathRule) -> Result<Vec<PathBuf>> {
 fn objection(path: &Resolved, writable: &[&Path]) -> Option<String> {
     // Where commands can create it, the grant still lifts a default from that name.
     let can_be_made = || writable.iter().any(|root| path.real.starts_with(root) && root.exists());
-    if !path.real.exists() && !can_be_made() {
-        return Some("it does not exist".to_owned());
+    match path.real.try_exists() {
+        Ok(false) if !can_be_made() => return Some("it does not exist".to_owned()),
+        Err(error) if !can_be_made() => return Some(error.to_string()),
+        Ok(_) | Err(_) => {}
     }
     // A command could have made such a link, to choose for itself what the next one is given.
     let link = path.links.iter().find(|link| writable.iter().any(|root| link.starts_with(root)))?;
@@ -88,16 +90,19 @@ fn objection(path: &Resolved, writable: &[&Path]) -> Option<String> {
     ))
 }
 
-fn grant(draft: &mut Draft<'_>, path: &Resolved, rule: &Rule) {
+fn grant(draft: &mut Draft<'_>, path: &Resolved, rule: &Rule) -> Result<()> {
     draft.alias(&path.name, &path.real);
     if path.real.parent().is_some() {
-        return draft.rules.add(&path.real, rule.clone());
+        draft.rules.add(&path.real, rule.clone());
+        return Ok(());
     }
     // Nothing can be mounted on `/` itself. At the default rank, /tmp stays private.
-    let tops = std::fs::read_dir("/").into_iter().flatten().flatten().map(|entry| entry.path());
-    for top in tops.filter(|top| !top.is_symlink() && !KERNEL_FOLDERS.iter().any(|kernel| top == Path::new(kernel))) {
-        draft.rules.add(top, rule.clone().ranked(Rank::Default));
+    for (top, kind) in list(&path.real)? {
+        if !kind.is_symlink() && !KERNEL_FOLDERS.iter().any(|kernel| top == Path::new(kernel)) {
+            draft.rules.add(top, rule.clone().ranked(Rank::Default));
+        }
     }
+    Ok(())
 }
 
 pub(super) fn check_workspace(draft: &Draft<'_>) -> Result<()> {

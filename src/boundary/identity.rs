@@ -1,7 +1,6 @@
 //! Who commands run as, and the account files that give that user a name and a home.
 
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::{Abilities, Accounts, RootPowers};

@@ -1,11 +1,14 @@
 //! A boundary as concrete mounts, with the files of our own that those mounts need.
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
 use super::{Accounts, Boundary, FileDenial, Tools, system};
+use crate::error::Result;
+use crate::files::look_at;
 use crate::protocol::Probe;
 use crate::protocol::launch::{Mount, MountKind};
 
@@ -52,10 +55,10 @@ pub(crate) struct Layout {
 }
 
 impl Boundary {
-    pub(crate) fn layout(&self, places: &Places) -> Layout {
+    pub(crate) fn layout(&self, places: &Places) -> Result<Layout> {
         let mut layout = Layout::default();
         if self.abilities.denies != FileDenial::Mounts {
-            return layout;
+            return Ok(layout);
         }
         let file = |(name, content): &(&str, Vec<u8>)| Scaffold::File {
             path: places.support.join(name),
@@ -63,10 +66,15 @@ impl Boundary {
             mode: 0o644,
         };
         layout.scaffolds.extend(self.support_files.iter().map(file));
-        let kind_of = |path: &Path| {
-            let found = path.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
-            Some(if found.is_dir() { FileKind::Folder } else { FileKind::Other })
-        };
+        let mut kinds = HashMap::new();
+        for path in self.rules.paths() {
+            match look_at(path)? {
+                Some(found) if found.is_dir() => kinds.insert(path, FileKind::Folder),
+                Some(found) if !found.is_symlink() => kinds.insert(path, FileKind::Other),
+                Some(_) | None => None,
+            };
+        }
+        let kind_of = |path: &Path| kinds.get(path).copied();
         let links = if self.abilities.tools == Tools::Host { system::links() } else { Vec::new() };
         let aliases = self.aliases.iter().filter(|alias| !links.iter().any(|(link, _)| alias.name.starts_with(link)));
         let plan = plan::plan(&self.rules, &aliases.cloned().collect::<Vec<_>>(), kind_of);
@@ -79,7 +87,7 @@ impl Boundary {
         };
         layout.scaffolds.push(cover);
         for (target, backing) in &plan {
-            layout.add_planned(&plan, target, backing, places);
+            layout.add_planned(&plan, target, backing, places)?;
         }
         layout.mount(Path::new(SUPPORT), places.support.clone(), MountKind::ReadOnly);
         self.add_accounts(&mut layout, &plan, places);
@@ -88,7 +96,7 @@ impl Boundary {
         }
         links.into_iter().for_each(|(link, text)| layout.mount(&link, text, MountKind::Link));
         layout.mounts.sort_by(|a, b| a.target.cmp(&b.target));
-        layout
+        Ok(layout)
     }
 
     fn add_accounts(&self, layout: &mut Layout, plan: &Plan, places: &Places) {
@@ -128,13 +136,15 @@ impl Layout {
         self.mounts.push(Mount { target: target.into(), source, kind });
     }
 
-    fn add_planned(&mut self, plan: &Plan, target: &Path, backing: &Backing, places: &Places) {
+    fn add_planned(&mut self, plan: &Plan, target: &Path, backing: &Backing, places: &Places) -> Result<()> {
         self.covers.push(target.into());
         let (source, kind) = match backing {
             Backing::Host(source, kind) => {
-                let inode =
-                    source.symlink_metadata().ok().filter(|_| *kind != MountKind::Overlay).map(|found| found.ino());
-                self.probes.extend(inode.map(|inode| Probe { path: target.into(), inode }));
+                if *kind != MountKind::Overlay
+                    && let Some(found) = look_at(source)?
+                {
+                    self.probes.push(Probe { path: target.into(), inode: found.ino() });
+                }
                 (source.clone(), *kind)
             }
             Backing::Private(PrivateFolder::Home) => (places.home.clone(), MountKind::ReadWrite),
@@ -156,5 +166,6 @@ impl Layout {
             }
         };
         self.mount(target, source, kind);
+        Ok(())
     }
 }

@@ -2,7 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
+use crate::files::unless_out_of_reach;
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -34,7 +35,7 @@ pub(crate) fn resolve(path: &Path) -> Result<Resolved> {
             Component::CurDir | Component::Prefix(_) => {}
             Component::Normal(name) => {
                 real.push(name);
-                if let Ok(target) = real.read_link() {
+                if let Some(target) = link_text(&real)? {
                     if links.len() == MAX_LINKS {
                         let message = format_args!("the path {} leads into a loop of links", path.display());
                         return Err(Error::invalid(message, "fix or remove the link"));
@@ -54,6 +55,14 @@ pub(crate) fn resolve(path: &Path) -> Result<Resolved> {
     let climbs = path.components().any(|part| part == Component::ParentDir);
     let name = if climbs && !links.is_empty() { real.clone() } else { normalize(path) };
     Ok(Resolved { name, real, links })
+}
+
+/// None if `path` is no link. For a path that is closed to us, see [`closed_above`].
+pub(crate) fn link_text(path: &Path) -> Result<Option<PathBuf>> {
+    match path.read_link() {
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => Ok(None),
+        text => unless_out_of_reach(text).on("look at", path),
+    }
 }
 
 fn in_stored_case(path: &Path) -> PathBuf {

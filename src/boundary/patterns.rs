@@ -7,12 +7,15 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::path;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{decode_text, read_limited};
+use crate::files::{decode_text, read_limited, unless_absent};
+use crate::notice::Notice;
 use crate::settings::{Origin, PathRule};
 
 pub(crate) const IGNORE_FILES: [&str; 3] = [".cofferdamignore", ".geminiignore", ".qwenignore"];
 const MAX_PATTERN: usize = 4096;
 const MAX_IGNORE_FILE: u64 = 1 << 20;
+/// Lines with wildcards become one automaton, which takes several hundred times their size.
+const MAX_WILDCARD_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
@@ -68,23 +71,42 @@ pub(super) struct IgnoreFile {
 
 impl IgnoreFile {
     /// None if there is no such file, or it has no pattern.
-    pub(super) fn read(folder: &Path, name: &str) -> Result<Option<Self>> {
+    pub(super) fn read(folder: &Path, name: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
         let file = folder.join(name);
-        let broken = |place: String, why: &dyn std::fmt::Display| {
-            Error::new(ErrorKind::Settings, format_args!("{}{place}: {why}", file.display()))
-                .with_remedy("fix or remove that file")
+        let broken = |why: &(dyn std::error::Error + 'static)| {
+            Error::new(ErrorKind::Settings, file.display()).because(why).with_remedy("fix or remove that file")
         };
-        let text = match read_limited(&file, MAX_IGNORE_FILE).and_then(|bytes| decode_text(&bytes)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-            text => text.map_err(|error| broken(String::new(), &error))?,
+        let Some(bytes) = unless_absent(read_limited(&file, MAX_IGNORE_FILE)).map_err(|error| broken(&error))? else {
+            return Ok(None);
         };
-        let mut builder = GitignoreBuilder::new(folder);
-        for (index, line) in text.lines().enumerate() {
-            builder.add_line(None, line).map_err(|error| broken(format!(":{}", index + 1), &error))?;
+        // To git it is bytes. One that is not UTF-8 is matched by the wildcard for any byte.
+        let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace('\u{fffd}', "?"));
+        let patterns = || text.lines().enumerate().filter(|(_, line)| !line.starts_with('#'));
+        let wild = patterns().map(|(_, line)| line).filter(|line| line.contains(['*', '?', '[', '{', '\\']));
+        if wild.map(str::len).sum::<usize>() > MAX_WILDCARD_BYTES {
+            let error =
+                Error::invalid("its lines with wildcards are over the limit of 64 KiB", "list their folders instead");
+            return Err(error.at(file.display()));
         }
-        let matcher = builder.build().map_err(|error| broken(String::new(), &error))?;
+        let (mut builder, mut first_odd) = (GitignoreBuilder::new(folder), None);
+        for (index, line) in patterns() {
+            // Git has no braces, so a lone one is plain text. What is still no pattern is taken for a name.
+            if builder.add_line(None, line).is_err() && builder.add_line(None, &escape(line, "{}")).is_err() {
+                builder.add_line(None, &escape(line, "{}[]\\")).map_err(|error| broken(&error))?;
+                first_odd = first_odd.or(Some(index + 1));
+            }
+        }
+        if let Some(line) = first_odd {
+            notices
+                .push(Notice::warning(format_args!("{}:{line} is no pattern, and was read as a name", file.display())));
+        }
+        let matcher = builder.build().map_err(|error| broken(&error))?;
         Ok((!matcher.is_empty()).then_some(Self { origin: Origin::File(file), matcher }))
     }
+}
+
+fn escape(line: &str, special: &str) -> String {
+    line.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 #[cfg(test)]

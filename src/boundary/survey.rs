@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::FileType;
+use std::fs::{FileType, Metadata};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
 use super::patterns::{IgnoreFile, Pattern};
-use super::rules::{Effect, PathRules, Rule};
-use crate::error::{Error, Result};
+use super::rules::{Effect, PathRules, Rank, Rule};
+use crate::error::{Error, IoContext, Result};
+use crate::files::{look_at, unless_absent, unless_out_of_reach};
+use crate::notice::Notice;
 use crate::os::identity::Ids;
 
 /// `.env` files are looked for this deep: `a/b/.env` is found.
@@ -19,6 +21,27 @@ const DEFAULT_DEPTH: usize = 3;
 const MAX_ENTRIES: usize = 5_000_000;
 /// Each match is a mount, and the kernel allows 100,000 in all.
 const MAX_MATCHES: usize = 5_000;
+
+/// Providers put prefixes of their own before a mount point, and the whole must fit in 4,096 bytes.
+const MAX_FOLDER_PATH: usize = 3_000;
+
+/// Who commands are to a folder that is closed to us.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Opener {
+    /// We ourselves, who can change the mode of our own folders.
+    Caller(u32),
+    /// Root or another user, who may well get in.
+    Another,
+}
+
+impl Opener {
+    pub(super) fn could_open(self, folder: &Metadata) -> bool {
+        match self {
+            Self::Caller(uid) => Ids::owning(folder).uid == uid,
+            Self::Another => true,
+        }
+    }
+}
 
 /// What marks paths as denied, besides their own rules.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +58,7 @@ pub(super) struct Findings {
     pub(super) checkouts: Vec<PathBuf>,
     pub(super) denied: Vec<(PathBuf, Rule)>,
     pub(super) has_rust: bool,
+    pub(super) notices: Vec<Notice>,
 }
 
 pub(crate) fn is_env_file(name: &OsStr) -> bool {
@@ -44,33 +68,44 @@ pub(crate) fn is_env_file(name: &OsStr) -> bool {
 }
 
 /// The sockets that Linux lists as bound to an absolute path, wherever they are.
-pub(super) fn bound_sockets() -> BTreeSet<PathBuf> {
-    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
-    // No column before the path has a slash.
-    let names =
-        table.split(|&byte| byte == b'\n').filter_map(|row| Some(&row[row.iter().position(|&it| it == b'/')?..]));
-    let paths = names.filter_map(|name| Path::new(OsStr::from_bytes(name)).canonicalize().ok());
-    paths.filter(|path| path.metadata().is_ok_and(|found| found.file_type().is_socket())).collect()
+pub(super) fn bound_sockets() -> Result<BTreeSet<PathBuf>> {
+    let (file, mut sockets) = (Path::new("/proc/net/unix"), BTreeSet::new());
+    let table = if cfg!(target_os = "linux") { std::fs::read(file).on("read", file)? } else { Vec::new() };
+    for row in table.split(|&byte| byte == b'\n') {
+        // No column before the path has a slash, but for an abstract name, which starts with @.
+        let Some(start) = row.iter().position(|&byte| byte == b'/' || byte == b'@') else { continue };
+        let name = Path::new(OsStr::from_bytes(&row[start..]));
+        let path = match name.canonicalize() {
+            _ if !name.is_absolute() => None,
+            // It was bound through a descriptor of some process, which may have ended since.
+            Err(_) if name.starts_with("/proc") => None,
+            real => unless_out_of_reach(real).on("look at", name)?,
+        };
+        if let Some(path) = path
+            && look_at(&path)?.is_some_and(|found| found.file_type().is_socket())
+        {
+            sockets.insert(path);
+        }
+    }
+    Ok(sockets)
 }
 
 impl Matchers {
     /// The strictest rule that some pattern or ignore file has for `path`.
     pub(crate) fn rule_for(&self, path: &Path, kind: FileType) -> Option<Rule> {
         let matching = self.patterns.iter().filter(|pattern| pattern.matches(path));
-        let by_pattern = matching.map(|pattern| Rule::chosen(&pattern.rule));
-        let decided = |file: &IgnoreFile| {
-            let decided =
-                Some(file).filter(|file| path.starts_with(file.matcher.path()))?.matcher.matched(path, kind.is_dir());
-            let rule = || Rule {
-                origin: file.origin.clone(),
-                ..Rule::default(Effect::Forbid, "it is listed in an ignore file")
-            };
-            (!decided.is_none()).then(|| decided.is_ignore().then(rule))
-        };
-        let by_git = self.gitignores.iter().flatten().rev().find_map(decided).flatten();
-        let by_list =
-            self.ignore_files.iter().filter_map(decided).flatten().chain(by_git).filter(|_| !path.ends_with(".git"));
-        by_pattern.chain(by_list).max_by_key(|rule| (rule.effect, rule.rank))
+        let mut rules: Vec<_> = matching.map(|pattern| Rule::chosen(&pattern.rule)).collect();
+        // A nearer `.gitignore` never lifts what an outer one lists: a command could have written it.
+        for file in self.ignore_files.iter().chain(self.gitignores.iter().flatten()) {
+            if path.starts_with(file.matcher.path())
+                && !path.ends_with(".git")
+                && file.matcher.matched(path, kind.is_dir()).is_ignore()
+            {
+                let rule = Rule::default(Effect::Forbid, "it is listed in an ignore file");
+                rules.push(Rule { origin: file.origin.clone(), ..rule });
+            }
+        }
+        rules.into_iter().max_by_key(|rule| (rule.effect, rule.rank))
     }
 }
 
@@ -79,19 +114,32 @@ struct Walk<'a> {
     rules: &'a PathRules,
     matchers: Matchers,
     findings: Findings,
+    opener: Opener,
     entries_left: usize,
 }
 
-pub(super) fn survey(workspace: &Path, rules: &PathRules, matchers: &Matchers) -> Result<Findings> {
-    survey_within(workspace, rules, matchers, MAX_ENTRIES)
+pub(super) fn survey(workspace: &Path, rules: &PathRules, matchers: &Matchers, opener: Opener) -> Result<Findings> {
+    survey_within(workspace, rules, matchers, opener, MAX_ENTRIES)
 }
 
-fn survey_within(workspace: &Path, rules: &PathRules, matchers: &Matchers, entries: usize) -> Result<Findings> {
+fn survey_within(
+    workspace: &Path,
+    rules: &PathRules,
+    matchers: &Matchers,
+    opener: Opener,
+    entries: usize,
+) -> Result<Findings> {
     let mut roots: Vec<_> = matchers.patterns.iter().map(|pattern| pattern.base.as_path()).chain([workspace]).collect();
     roots.sort();
     roots.dedup_by(|inner, outer| inner.starts_with(outer));
-    let mut walk =
-        Walk { workspace, rules, matchers: matchers.clone(), findings: Findings::default(), entries_left: entries };
+    let mut walk = Walk {
+        workspace,
+        rules,
+        opener,
+        matchers: matchers.clone(),
+        findings: Findings::default(),
+        entries_left: entries,
+    };
     let mut pending: Vec<_> = roots.into_iter().map(Path::to_owned).collect();
     while let Some(folder) = pending.pop() {
         walk.visit(&folder, &mut pending)?;
@@ -113,19 +161,27 @@ impl Walk<'_> {
     fn visit(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> Result<()> {
         let inside = folder.strip_prefix(self.workspace).ok();
         let has_defaults = inside.is_some_and(searched_by_default);
-        if let Some(gitignores) = self.matchers.gitignores.as_mut().filter(|_| inside.is_some_and(|rest| rest != "")) {
-            gitignores.retain(|file| folder.starts_with(file.matcher.path()));
-            gitignores.extend(IgnoreFile::read(folder, ".gitignore")?);
-        }
-        if access(folder, Access::READ_OK | Access::EXEC_OK) == Err(rustix::io::Errno::ACCESS) {
-            let can_open = folder.metadata().is_ok_and(|found| Ids::owning(&found).uid == Ids::current().uid);
-            self.findings.denied.extend(can_open.then(|| (folder.to_owned(), Rule::closed())));
+        if folder.as_os_str().len() > MAX_FOLDER_PATH {
+            let rule = Rule::default(Effect::Forbid, "its path is too long to search it for secrets");
+            self.findings.denied.push((folder.to_owned(), rule.ranked(Rank::Fixed)));
             return Ok(());
         }
+        if access(folder, Access::READ_OK | Access::EXEC_OK) == Err(rustix::io::Errno::ACCESS) {
+            return self.cover_closed(folder);
+        }
+        if let Some(gitignores) = &mut self.matchers.gitignores
+            && inside.is_some_and(|rest| rest != "")
+        {
+            gitignores.retain(|file| folder.starts_with(file.matcher.path()));
+            gitignores.extend(IgnoreFile::read(folder, ".gitignore", &mut self.findings.notices)?);
+        }
         let has_matchers = self.wants_matches_in(folder);
-        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten().take(self.entries_left) {
+        for entry in unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten().take(self.entries_left)
+        {
             self.entries_left -= 1;
-            let Ok(kind) = entry.file_type() else { continue };
+            // The folder, or the entry, may have been removed just now.
+            let Some(entry) = unless_absent(entry).on("list", folder)? else { break };
+            let Some(kind) = unless_absent(entry.file_type()).on("list", folder)? else { continue };
             if has_defaults {
                 self.note_defaults(folder, &entry.file_name(), kind);
             }
@@ -133,7 +189,7 @@ impl Walk<'_> {
                 continue;
             }
             let path = entry.path();
-            let rule = has_matchers.then(|| self.matchers.rule_for(&path, kind)).flatten();
+            let rule = if has_matchers { self.matchers.rule_for(&path, kind) } else { None };
             let is_closed =
                 rule.as_ref().is_some_and(|rule| rule.effect == Effect::Forbid) && !self.rules.has_any_in(&path);
             self.findings.denied.extend(rule.map(|rule| (path.clone(), rule)));
@@ -142,6 +198,20 @@ impl Walk<'_> {
             if kind.is_dir() && !is_closed && (by_default() || self.wants_matches_in(&path)) {
                 pending.push(path);
             }
+        }
+        Ok(())
+    }
+
+    /// What we cannot list is covered whole, unless commands could get no further than we do.
+    fn cover_closed(&mut self, folder: &Path) -> Result<()> {
+        let Some(found) = look_at(folder)? else { return Ok(()) };
+        let can_be_entered = access(folder, Access::EXEC_OK).is_ok();
+        if can_be_entered && self.workspace.starts_with(folder) && self.workspace != folder {
+            let message = format_args!("cannot search {} for denied paths: it cannot be listed", folder.display());
+            return Err(Error::invalid(message, "start the pattern further down, or give yourself read permission"));
+        }
+        if can_be_entered || self.opener.could_open(&found) {
+            self.findings.denied.push((folder.to_owned(), Rule::closed()));
         }
         Ok(())
     }
@@ -182,7 +252,8 @@ mod tests {
         for name in [".env", ".env.example", "a", "b"] {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
-        let walk = |bound| survey_within(folder.path(), &PathRules::default(), &Matchers::default(), bound);
+        let walk =
+            |bound| survey_within(folder.path(), &PathRules::default(), &Matchers::default(), Opener::Another, bound);
         assert_eq!(walk(5).unwrap().env_files, [folder.path().join(".env")]);
         assert!(walk(3).unwrap_err().to_string().contains("bound of 3"));
     }

@@ -4,9 +4,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use super::rules::{Effect, Rule};
 use super::{Draft, Identity};
+use crate::error::{IoContext, Result};
+use crate::files::{unless_absent, unless_out_of_reach};
 
 /// Programs, libraries and their settings. Not `/var`, `/run` or `/srv`, which hold data and sockets.
 const FOLDERS: &[&str] = &[
@@ -36,29 +39,44 @@ pub(crate) fn links() -> Vec<(PathBuf, PathBuf)> {
     FOLDERS.iter().map(Path::new).filter_map(|folder| Some((folder.to_owned(), folder.read_link().ok()?))).collect()
 }
 
-pub(super) fn grant(draft: &mut Draft<'_>) {
-    for real in FOLDERS.iter().filter_map(|folder| Path::new(folder).canonicalize().ok()) {
-        draft.rules.add(real, Rule::default(Effect::Read, "it is part of the system"));
+pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
+    for folder in FOLDERS.iter().map(Path::new) {
+        if let Some(real) = unless_out_of_reach(folder.canonicalize()).on("look at", folder)? {
+            draft.rules.add(real, Rule::default(Effect::Read, "it is part of the system"));
+        }
     }
+    Ok(())
 }
 
 /// Covers the secrets in `/etc`. Root needs no capability to read them, since it owns them.
-pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity) {
-    let mut secrets: Vec<_> =
-        SECRETS.iter().map(PathBuf::from).filter(|path| access(path, Access::READ_OK).is_ok()).collect();
+pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity) -> Result<()> {
+    let mut secrets = Vec::new();
+    for path in SECRETS.map(Path::new) {
+        // What is closed to us is closed to commands that are us.
+        let is_closed = identity.uid == draft.settings.host.uid && access(path, Access::READ_OK) == Err(Errno::ACCESS);
+        if !is_closed {
+            secrets.push(path.to_owned());
+        }
+    }
     let mut pending =
         if (draft.settings.host.uid, identity.uid) == (0, 0) { vec![PathBuf::from("/etc")] } else { Vec::new() };
     while let Some(folder) = pending.pop() {
-        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
-            match entry.metadata() {
-                Ok(found) if found.mode() & 0o004 == 0 && found.len() > 0 => secrets.push(entry.path()),
-                Ok(found) if found.is_dir() => pending.push(entry.path()),
-                _ => {}
+        for entry in unless_out_of_reach(folder.read_dir()).on("list", &folder)?.into_iter().flatten() {
+            let entry = entry.on("list", &folder)?;
+            if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+                continue;
+            }
+            match unless_absent(entry.metadata()).on("list", &folder)? {
+                Some(found) if found.mode() & 0o004 == 0 && found.len() > 0 => secrets.push(entry.path()),
+                Some(found) if found.is_dir() => pending.push(entry.path()),
+                Some(_) | None => {}
             }
         }
     }
-    for secret in secrets.iter().filter_map(|path| path.canonicalize().ok()) {
-        draft.rules.add(secret, Rule::default(Effect::Forbid, "it holds the system's secrets"));
+    for secret in secrets {
+        if let Some(real) = unless_out_of_reach(secret.canonicalize()).on("look at", &secret)? {
+            draft.rules.add(real, Rule::default(Effect::Forbid, "it holds the system's secrets"));
+        }
     }
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! The user's own toolchains, for sandboxes with the host's tools: programs are read-only, writes to
 //! caches never reach the host, and credentials stay out.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::rules::{Effect, Rule};

@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -12,6 +14,10 @@ use serde_json::json;
 use super::options::{each, resolve};
 use super::signals::Signals;
 use super::{print, terminal};
+
+pub(super) const TIMED_OUT: u8 = 124;
+/// How long the reader of our output has to take the rest, once the command has timed out.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -111,7 +117,7 @@ impl How {
             _ => outcome.exit_code,
         };
         if !self.json {
-            return Ok(status(&stream(execution).await?));
+            return Ok(stream(execution).await?.as_ref().map_or(TIMED_OUT, status));
         }
         let output = execution.output().await?;
         output.notices.iter().cloned().for_each(print::notice);
@@ -139,8 +145,32 @@ pub(super) fn feed(mut stdin: Stdin) -> std::io::Result<()> {
     std::thread::Builder::new().spawn(copy).map(drop)
 }
 
-pub(super) async fn stream(mut execution: Execution) -> Result<Outcome> {
+/// None if its time ran out while our output was not being read.
+pub(super) async fn stream(execution: Execution) -> Result<Option<Outcome>> {
+    let is_writing = Arc::new(AtomicBool::new(false));
+    let Some(timed_out) = execution.timed_out() else { return copy(execution, &is_writing).await.map(Some) };
+    // A write cannot be cancelled, so it gets a thread that we need not wait for.
+    let (sender, copied) = tokio::sync::oneshot::channel();
+    let seen = is_writing.clone();
+    std::thread::Builder::new().spawn(move || sender.send(futures::executor::block_on(copy(execution, &seen))))?;
+    let stalled = async {
+        timed_out.await;
+        loop {
+            tokio::time::sleep(READER_PATIENCE).await;
+            if is_writing.load(Ordering::Relaxed) {
+                break;
+            }
+        }
+    };
+    tokio::select! {
+        outcome = copied => outcome?.map(Some),
+        () = stalled => Ok(None),
+    }
+}
+
+async fn copy(mut execution: Execution, is_writing: &AtomicBool) -> Result<Outcome> {
     while let Some(event) = execution.next().await {
+        is_writing.store(true, Ordering::Relaxed);
         match event {
             Event::Output(stream, bytes) => {
                 let fd = if stream == Stream::Stdout { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
@@ -156,6 +186,7 @@ pub(super) async fn stream(mut execution: Execution) -> Result<Outcome> {
             Event::Notice(notice) => print::notice(notice),
             _ => {}
         }
+        is_writing.store(false, Ordering::Relaxed);
     }
     Ok(execution.wait().await?)
 }

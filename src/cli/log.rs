@@ -56,6 +56,7 @@ fn describe(entry: &LogEntry) -> String {
     let provider = entry.provider.map_or_else(|| "agent".to_owned(), |provider| provider.to_string());
     let result = match (entry.verdict, entry.exit_code) {
         (Decision::Deny, _) => "denied".to_owned(),
+        (_, Some(_)) if entry.error.is_some() => "not started".to_owned(),
         (_, Some(code)) => format!("exit {code}, {duration_ms} ms"),
         (Decision::AskUser, None) => "asked".to_owned(),
         (_, None) => "allowed".to_owned(),
@@ -65,6 +66,7 @@ fn describe(entry: &LogEntry) -> String {
     [harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))]
         .into_iter()
         .chain(denials)
+        .chain(entry.error.iter().map(|error| harmless(format_args!("    {error}"))))
         .collect::<Vec<_>>()
         .join("\n")
 }

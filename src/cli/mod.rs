@@ -23,6 +23,7 @@ mod signals;
 mod start;
 mod stop;
 mod terminal;
+mod trace;
 mod trust;
 mod why;
 
@@ -44,6 +45,8 @@ const STATUSES: &str = "The exit status is the command's own, or 128+N after sig
 struct Cli {
     #[command(flatten)]
     workspace: options::Workspace,
+    #[command(flatten)]
+    verbosity: trace::Verbosity,
     #[command(subcommand)]
     action: Action,
 }
@@ -124,7 +127,11 @@ pub(crate) fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
+fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
+    // A holder traces to its clients.
+    if !matches!(action, Action::Hold) {
+        verbosity.start_tracing();
+    }
     let runs_a_command = matches!(action, Action::Run(_) | Action::Exec(_));
     // The main thread may block on a slow reader of our output, so all else runs on a worker.
     let runtime = match action {
@@ -159,6 +166,9 @@ fn execute(Cli { workspace, action }: Cli) -> Result<u8> {
     if runs_a_command && matches!(status, Ok(0)) {
         // No task is left with anything to clear away, and joining the threads is a twentieth of a warm call.
         runtime.shutdown_background();
+    } else {
+        // An abandoned search or write may still be at work, and needs no finishing.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(500));
     }
     status.and_then(|status| print::check().map(|()| status))
 }

@@ -41,6 +41,12 @@ impl Workspace {
         }
     }
 
+    /// The shell still knows the name of a current folder that has been deleted.
+    pub(super) fn or_deleted(&self) -> Self {
+        let deleted = if std::env::current_dir().is_err() { std::env::var_os("PWD").map(PathBuf::from) } else { None };
+        Self { workspace: self.workspace.clone().or(deleted) }
+    }
+
     pub(super) fn options(&self) -> Result<GlobalSandboxOptions> {
         let options = match &self.workspace {
             Some(folder) => {

@@ -1,7 +1,9 @@
 //! `cofferdam run`.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use cofferdam::{GlobalSandboxOptions, Session};
+use cofferdam::{AuditLog, Command, GlobalSandboxOptions, Session};
 
 use super::attach::{How, What};
 use super::options::{Sandbox, Workspace};
@@ -22,7 +24,7 @@ pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args
     let options = sandbox.options(workspace)?;
     let command = how.shape(what.command(), options.workspace(), sandbox.timeout);
     let mut signals = Signals::listen()?;
-    let session = match start(options, &mut signals).await? {
+    let session = match start(options, Some(&command), &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
@@ -37,13 +39,38 @@ pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args
 }
 
 /// Starts a session unless a signal comes first, in which case the inner error is the status to exit with.
-pub(super) async fn start(options: GlobalSandboxOptions, signals: &mut Signals) -> Result<Result<Session, u8>> {
+/// If the start fails, `command` is logged as not started.
+pub(super) async fn start(
+    options: GlobalSandboxOptions,
+    command: Option<&Command>,
+    signals: &mut Signals,
+) -> Result<Result<Session, u8>> {
     match signals.unless_interrupted(Session::start_observed(options.clone(), print::notice)).await {
-        Ok(session) => Ok(Ok(session?)),
+        Ok(Ok(session)) => Ok(Ok(session)),
+        Ok(Err(failure)) => {
+            if let Some(command) = command
+                && let Err(error) = AuditLog::record_failure(&options, command, &failure)
+            {
+                tracing::warn!(%error, "this command is missing from the audit log");
+            }
+            Err(failure.into())
+        }
         Err(status) => {
             // The abandoned start may have got as far as a container.
-            cofferdam::sweep(&options).await?;
+            clear_away(&options).await?;
             Ok(Err(status))
         }
     }
+}
+
+/// Gives the sessions that an interruption dropped five seconds to close, then removes their remains.
+pub(super) async fn clear_away(options: &GlobalSandboxOptions) -> Result<()> {
+    for _ in 0..100 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        if Session::list(options)?.iter().all(|session| session.pid != std::process::id()) {
+            break;
+        }
+    }
+    cofferdam::sweep(options).await?;
+    Ok(())
 }

@@ -18,7 +18,7 @@ pub(super) struct Args {
 pub(super) async fn stop(workspace: &Workspace, Args { session, all }: Args) -> Result<u8> {
     if all {
         NamedSession::stop_all(&options::anywhere(), print::notice).await?;
-    } else if !session.open(workspace.options()?)?.stop().await? {
+    } else if !session.open(workspace.or_deleted().options()?)?.stop().await? {
         print::remark(format_args!(
             "this project has no live session {:?}; `cofferdam ps` lists them all",
             session.name

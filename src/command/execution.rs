@@ -4,10 +4,13 @@
 //! to end. So a holder process only has to relay them.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result, session_ended};
 use crate::notice::Notice;
@@ -27,8 +30,13 @@ pub(crate) enum Control {
     Signal(Signal),
     Resize(TerminalSize),
     Cancel,
+    /// Cancels for a caller who will take no more output or notices.
+    Leave,
+    /// For a holder to answer, to show that it is not frozen.
+    Ping,
 }
 
+/// The first two are the same in every build, so that a holder can refuse a client of another.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Update {
     Started(ProviderKind),
@@ -42,6 +50,14 @@ pub(crate) enum Update {
     ShellState(ShellState),
     /// A holder's answer to a request about jobs.
     Job(crate::command::jobs::Reply),
+    /// Comes before `Started`.
+    TimeLimit(Duration),
+    TimedOut,
+    /// The failure that follows is in the audit log.
+    Logged,
+    Pong,
+    /// A line of a holder's trace.
+    Trace(String),
 }
 
 /// Where a command's updates go.
@@ -93,6 +109,13 @@ pub struct Execution {
     taken: [usize; 2],
     output_limit: usize,
     end: Option<Result<Outcome>>,
+    clock: Arc<Clock>,
+}
+
+#[derive(Debug, Default)]
+struct Clock {
+    has_limit: AtomicBool,
+    ran_out: CancellationToken,
 }
 
 impl Execution {
@@ -105,14 +128,19 @@ impl Execution {
         let stdin = (command.input != crate::protocol::Input::Null)
             .then(|| Stdin { controller: controller.clone(), credit: credit.clone() });
         let credit = ClosesOnDrop(credit);
+        let clock = Arc::new(Clock::default());
+        let kept = clock.clone();
         // Credit is applied here, so that writing input never depends on someone reading events.
         let sink = Arc::new(move |update| match update {
             Update::InputCredit(bytes) => credit.get().add_permits(bytes as usize),
             Update::InputClosed => credit.get().close(),
+            Update::TimeLimit(_) => kept.has_limit.store(true, Ordering::Relaxed),
+            Update::TimedOut => kept.ran_out.cancel(),
+            Update::Logged => {}
             _ => drop(update_sender.send(update)),
         });
         let (early, output_limit) = (Default::default(), command.output_limit);
-        (Self { controller, stdin, updates, early, taken: [0; 2], output_limit, end: None }, controls, sink)
+        (Self { controller, stdin, updates, early, taken: [0; 2], output_limit, end: None, clock }, controls, sink)
     }
 
     /// Waits until the command has started.
@@ -135,6 +163,11 @@ impl Execution {
     /// A handle that can signal, resize or cancel the command from another task.
     pub fn controller(&self) -> Controller {
         self.controller.clone()
+    }
+
+    /// Completes once the command's time has run out, even while nobody takes its output. None if it has no time-out.
+    pub fn timed_out(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
+        self.clock.has_limit.load(Ordering::Relaxed).then(|| self.clock.ran_out.clone().cancelled_owned())
     }
 
     /// The next event, or `None` once the command has ended. Safe to cancel.
@@ -240,9 +273,7 @@ impl Controller {
 
     /// Cancels for a caller who will not take the rest of the output.
     pub(crate) fn abandon(&self) {
-        self.cancel();
-        self.close(Stream::Stdout);
-        self.close(Stream::Stderr);
+        self.send(Control::Leave);
     }
 
     pub(crate) fn send(&self, control: Control) {

@@ -145,6 +145,13 @@ impl Command {
         Self { asking: Asking::Declined, ..self }
     }
 
+    /// Its line, or the tool's call that it stands for, without any file's content.
+    pub(crate) fn logged_line(&self) -> String {
+        let Some((name, json)) = &self.tool else { return self.line() };
+        let arguments: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
+        shell_words::join([name.as_str()].into_iter().chain(arguments["file_path"].as_str()))
+    }
+
     /// The command as a shell line, for people and for rules.
     pub(crate) fn line(&self) -> String {
         let join = |words: &[OsString]| shell_words::join(words.iter().map(|word| word.to_string_lossy()));

@@ -2,9 +2,8 @@
 
 use super::sockets::{Stream, connect, splice};
 use super::upstream::{self, Traffic};
-use super::{Judge, Ruling, Target, Upstream};
+use super::{Answer, Judge, Ruling, Target, Upstream};
 use crate::settings::HostName;
-use futures::StreamExt;
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::Duration;
@@ -51,11 +50,12 @@ impl Egress {
 
     pub(super) async fn route(&self, target: &Target, traffic: Traffic) -> Result<Route, Failure> {
         let refuse = |ruling: Ruling| {
+            tracing::debug!(%target, rule = ruling.rule, origin = %ruling.origin, "refused a connection");
             (self.on_refusal)(target, &ruling);
             Failure::Refused(ruling)
         };
         let ruling = self.judge.by_name(target);
-        if ruling.remedy.is_some() {
+        if ruling.answer != Answer::Allowed {
             return Err(refuse(ruling));
         }
         let port = target.port.unwrap_or_default();
@@ -77,9 +77,12 @@ impl Egress {
                 None => permitted.push(SocketAddr::new(address, port)),
             }
         }
-        match objection.filter(|_| permitted.is_empty()) {
-            Some(ruling) => Err(refuse(ruling)),
-            None => Ok(proxy.map_or(Route::Direct(permitted), Route::Through)),
+        match objection {
+            Some(ruling) if permitted.is_empty() => Err(refuse(ruling)),
+            _ => {
+                tracing::debug!(%target, rule = ruling.rule, origin = %ruling.origin, "allowed a connection");
+                Ok(proxy.map_or(Route::Direct(permitted), Route::Through))
+            }
         }
     }
 

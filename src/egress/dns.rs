@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{Egress, Target};
+use super::{Answer, Egress, Target};
 use crate::settings::HostName;
 
 const HEADER: usize = 12;
@@ -54,10 +54,10 @@ impl Names {
         let allowed = question.name.clone().filter(|host| {
             let target = Target { host: host.clone(), port: None };
             let ruling = egress.judge.by_name(&target);
-            if ruling.remedy.is_some() && question.kind == ADDRESS_RECORD && host.to_string().contains('.') {
+            if ruling.answer != Answer::Allowed && question.kind == ADDRESS_RECORD && host.to_string().contains('.') {
                 (egress.on_refusal)(&target, &ruling);
             }
-            ruling.remedy.is_none()
+            ruling.answer == Answer::Allowed
         });
         let address = allowed.as_ref().filter(|_| question.kind == ADDRESS_RECORD).and_then(|host| {
             let address = self.assign(host)?;

@@ -58,7 +58,7 @@ async fn answer(egress: &Egress, mut request: Request<Incoming>, granted: &Grant
     };
     result.unwrap_or_else(|failure| match failure {
         Failure::Refused(ruling) => {
-            let remedy = ruling.remedy.unwrap_or_default();
+            let remedy = ruling.remedy().unwrap_or_default();
             text(
                 StatusCode::FORBIDDEN,
                 &format!("refused {target}: {} ({}); to allow it: {remedy}", ruling.rule, ruling.origin),

@@ -26,8 +26,23 @@ impl std::fmt::Display for Target {
 pub(crate) struct Ruling {
     pub(crate) rule: String,
     pub(crate) origin: Origin,
-    /// Present if the answer is no.
-    pub(crate) remedy: Option<String>,
+    pub(crate) answer: Answer,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Answer {
+    Allowed,
+    Refused { remedy: String },
+}
+
+impl Ruling {
+    /// None unless it is a refusal.
+    pub(crate) fn remedy(&self) -> Option<&str> {
+        match &self.answer {
+            Answer::Allowed => None,
+            Answer::Refused { remedy } => Some(remedy),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +53,7 @@ pub(crate) struct Judge {
 
 impl Judge {
     pub(crate) fn by_name(&self, target: &Target) -> Ruling {
-        let ruling = |rule: String, origin: &Origin, remedy| Ruling { rule, origin: origin.clone(), remedy };
+        let ruling = |rule: String, origin: &Origin, answer| Ruling { rule, origin: origin.clone(), answer };
         if let Some(denial) = self.denial(target) {
             return denial;
         }
@@ -58,16 +73,18 @@ impl Judge {
             _ => format!("--allow-domain {}", target.host),
         };
         match (network, host_port, entry) {
-            (_, Some(port), _) => ruling("it is an allowed port of the host".into(), &port.origin, None),
-            (Network::None, ..) => ruling("the network is off".into(), origin, Some(option)),
+            (_, Some(port), _) => ruling("it is an allowed port of the host".into(), &port.origin, Answer::Allowed),
+            (Network::None, ..) => ruling("the network is off".into(), origin, Answer::Refused { remedy: option }),
             (_, _, Some(entry)) => {
-                ruling(format!("it matches the allowed domain {}", entry.value), &entry.origin, None)
+                ruling(format!("it matches the allowed domain {}", entry.value), &entry.origin, Answer::Allowed)
             }
-            (Network::Allowlist, ..) => ruling("it is not on the allowlist".into(), origin, Some(option)),
+            (Network::Allowlist, ..) => {
+                ruling("it is not on the allowlist".into(), origin, Answer::Refused { remedy: option })
+            }
             (Network::Open, ..) if is_local => {
-                ruling("the host's loopback is closed".into(), &Origin::Default, Some(option))
+                ruling("the host's loopback is closed".into(), &Origin::Default, Answer::Refused { remedy: option })
             }
-            _ => ruling(format!("the network is {network}"), origin, None),
+            _ => ruling(format!("the network is {network}"), origin, Answer::Allowed),
         }
     }
 
@@ -77,7 +94,9 @@ impl Judge {
         Some(Ruling {
             rule: format!("it matches the denied domain {}", entry.value),
             origin: entry.origin.clone(),
-            remedy: Some(format!("drop {} from {}, since deny beats allow", entry.value, entry.origin)),
+            answer: Answer::Refused {
+                remedy: format!("drop {} from {}, since deny beats allow", entry.value, entry.origin),
+            },
         })
     }
 
@@ -107,7 +126,7 @@ impl Judge {
         Some(Ruling {
             rule: format!("its address {address} is {kind}"),
             origin: Origin::Default,
-            remedy: Some(format!("--allow-domain {literal}")),
+            answer: Answer::Refused { remedy: format!("--allow-domain {literal}") },
         })
     }
 
@@ -174,7 +193,7 @@ mod tests {
     #[test]
     fn deny_beats_allow_and_ports_narrow() {
         let judge = judge(&["*.a.test", "b.test:8443"], &["x.a.test", "y.a.test:22"]);
-        let remedy = |text| judge.by_name(&target(text)).remedy;
+        let remedy = |text| judge.by_name(&target(text)).remedy().map(str::to_owned);
         assert!(["y.a.test:443", "y.a.test", "b.test:8443", "b.test"].into_iter().all(|text| remedy(text).is_none()));
         assert!(["x.a.test:443", "y.a.test:22"].into_iter().all(|text| remedy(text).unwrap().starts_with("drop")));
         assert_eq!(remedy("b.test:443").as_deref(), Some("--allow-domain b.test"));

@@ -4,29 +4,33 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::io::AsyncWriteExt;
 
-use super::Holder;
-use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request, StartOrder};
+use super::messages::{BUILD, Caller, Greeting, Purpose, Request, StartOrder, encode};
+use super::relay::{PING_PATIENCE, relay};
+use super::{Holder, trace};
+use crate::audit::AuditLog;
+use crate::boundary::path;
 use crate::command::Command;
-use crate::command::execution::{Control, Controls, Execution, Sink, Stream, Update};
+use crate::command::execution::{Execution, Update};
 use crate::command::jobs::{self, Activity, JobService, Jobs, Reply};
-use crate::error::{Error, ErrorKind, IoContext, Result, session_ended, too_large};
+use crate::error::{Error, ErrorKind, IoContext, Result, session_ended};
 use crate::notice::{Notice, Observer};
 use crate::os::lock::Lock;
 use crate::os::socket::{self, LocalStream};
-use crate::outcome::{Outcome, Reason};
-use crate::protocol::{Pipe, frame};
+use crate::os::stamp::FileId;
 use crate::provider::{guest, process};
-use crate::session::{ending, sweep};
-use crate::settings::{GlobalSandboxOptions, ProviderKind};
+use crate::session::sweep;
+use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
 use crate::state::folder::{self, SessionInfo};
-use crate::state::sockets::{DEFAULT_NAME, lock_path, socket_name, socket_path};
-use crate::wire::{Frame, Reader, Sender};
+use crate::state::notices::KeptNotices;
+use crate::state::sockets::{self, DEFAULT_NAME, lock_path, socket_name, socket_path, starting_path};
+use crate::tasks::{blocking, sleep_awake};
+use crate::wire::{Frame, Reader};
 
 const MAX_NAME: usize = 128;
 const ACTIVITY_PATIENCE: Duration = Duration::from_secs(5);
@@ -44,6 +48,7 @@ pub struct NamedSession {
     holder: Holder,
     state: State,
     socket: PathBuf,
+    notices: KeptNotices,
     observer: Observer,
 }
 
@@ -68,17 +73,25 @@ impl NamedSession {
             let remedy = format!("use up to {MAX_NAME} letters, digits, dots, dashes and underscores");
             return Err(Error::invalid(format_args!("{name:?} is not a session's name"), remedy));
         }
-        let workspace = options.real_workspace()?;
         let state = State::open(&options.host)?;
+        let workspace = match options.real_workspace() {
+            Ok(workspace) => workspace,
+            // A session outlives its project's folder, and can still be stopped.
+            Err(missing) => match path::resolve(&options.workspace) {
+                Ok(former) if is_known(&socket_path(&state, &socket_name(&former.real, name))) => former.real,
+                Ok(_) | Err(_) => return Err(missing),
+            },
+        };
+        let notices = KeptNotices::of(&state, &workspace);
         let socket = socket_path(&state, &socket_name(&workspace, name));
-        Ok(Self { options, name: name.to_owned(), holder, state, socket, observer: Arc::new(observer) })
+        Ok(Self { options, name: name.to_owned(), holder, state, socket, notices, observer: Arc::new(observer) })
     }
 
     /// Starts the session unless it is live, and keeps it until it is stopped.
     pub async fn start(&self) -> Result<()> {
-        match Reader::new(self.request(Purpose::Keep).await?).message().await {
-            Some(Update::Started(_)) => Ok(()),
-            Some(Update::Failed(error)) => Err(error),
+        match answer(self.request(Purpose::Keep).await?).await {
+            (Some(Update::Started(_)), _) => Ok(()),
+            (Some(Update::Failed(error)), _) => Err(error),
             _ => Err(session_ended()),
         }
     }
@@ -86,16 +99,38 @@ impl NamedSession {
     /// Starts a command. A session that this has to start ends after 30 minutes without a process.
     pub async fn spawn(&self, command: Command) -> Result<Execution> {
         let (execution, controls, sink) = Execution::new(&command);
-        let stream = self.request(Purpose::Run(Box::new(command))).await?;
-        tokio::spawn(attend(stream, controls, sink));
+        let timeout = command.timeout.or(self.options.given.timeout.as_ref().map(|given| given.value));
+        let stream = match self.request(Purpose::Run(Box::new(command.clone()))).await {
+            Ok(stream) => stream,
+            Err(error) => return Err(self.clone().log_failure(command, error).await),
+        };
+        let session = self.clone();
+        let unlogged = move |error| async move { drop(session.log_failure(command, error).await) };
+        tokio::spawn(relay(stream, (controls, sink), timeout, unlogged));
         execution.started().await
+    }
+
+    /// For a command that no holder has logged.
+    async fn log_failure(self, command: Command, error: Error) -> Error {
+        let failure = error.clone();
+        let log = move || AuditLog::record_failure_in(&self.name, &self.options, &command, &failure);
+        if let Err(error) = blocking("log the command", log).await {
+            tracing::warn!(%error, "this command is missing from the audit log");
+        }
+        error
+    }
+
+    fn pass_on_notices(&self) {
+        self.notices.take().into_iter().for_each(&*self.observer);
     }
 
     /// Ends the session and waits until nothing of it is left. Returns whether it was live.
     pub async fn stop(&self) -> Result<bool> {
         let stopped = stop(&self.socket, &self.observer).await?;
         // A holder that was killed left its folder.
-        sweep::remove_orphans(&self.options.host, &self.state).await.map(|_| stopped)
+        sweep::remove_orphans(&self.options.host, &self.state).await?;
+        self.pass_on_notices();
+        Ok(stopped)
     }
 
     /// Ends this user's named sessions in all projects, and returns how many there were.
@@ -105,8 +140,7 @@ impl NamedSession {
     ) -> Result<usize> {
         let observer: Observer = Arc::new(observer);
         let state = State::open(&options.host)?;
-        let sockets: Vec<_> =
-            folder::live(&state)?.filter_map(|record| Some(socket_path(&state, &record.socket?))).collect();
+        let sockets = sockets::all(&state)?;
         let stopped = futures::future::join_all(sockets.iter().map(|socket| stop(socket, &observer))).await;
         sweep::remove_orphans(&options.host, &state).await?;
         stopped.into_iter().map(|stopped| stopped.map(usize::from)).sum()
@@ -123,23 +157,40 @@ impl NamedSession {
         let socket = folder::Record::read(&folder::sessions(&state).ok()?.join(&session.id))?.socket?;
         let ask = async {
             let stream = connect(&socket_path(&state, &socket)).await.ok()??;
-            job_reply(greet(stream, options, Purpose::Job(jobs::Request::List)).await.ok()?).await.ok()
+            answer(greet(stream, options, Purpose::Job(jobs::Request::List)).await.ok()?).await.0
         };
-        let Reply::Activity(activity) = tokio::time::timeout(ACTIVITY_PATIENCE, ask).await.ok()?? else { return None };
+        let Update::Job(Reply::Activity(activity)) = tokio::time::timeout(ACTIVITY_PATIENCE, ask).await.ok()?? else {
+            return None;
+        };
         Some(activity)
     }
 
     async fn ask_holder(&self, request: jobs::Request) -> Result<Reply> {
         use jobs::Request::{CloseInput, List, Read, Start, Stop, Write};
+        self.pass_on_notices();
+        if let Start(command) = &request {
+            return self.start_job(command).await;
+        }
         let stream = match (connect(&self.socket).await?, &request) {
             (Some(stream), _) => stream,
-            (None, Start(_)) => self.start_holder().await?,
-            (None, List) => return Ok(Reply::Activity(Activity::default())),
+            (None, List | Start(_)) => return Ok(Reply::Activity(Activity::default())),
             (None, &(Read(id, _) | Write(id, _) | CloseInput(id) | Stop(id))) => {
                 return Err(jobs::unknown(id, [].into_iter()));
             }
         };
-        job_reply(greet(stream, &self.options, Purpose::Job(request)).await?).await
+        job_reply(answer(greet(stream, &self.options, Purpose::Job(request)).await?).await.0)
+    }
+
+    async fn start_job(&self, command: &Command) -> Result<Reply> {
+        let (update, is_logged) = match self.request(Purpose::Job(jobs::Request::Start(command.clone().into()))).await {
+            Ok(stream) => answer(stream).await,
+            Err(error) => (Some(Update::Failed(error)), false),
+        };
+        self.pass_on_notices();
+        match update {
+            Some(Update::Failed(error)) if !is_logged => Err(self.clone().log_failure(command.clone(), error).await),
+            update => job_reply(update),
+        }
     }
 
     async fn request(&self, purpose: Purpose) -> Result<LocalStream> {
@@ -147,10 +198,13 @@ impl NamedSession {
             Some(stream) => stream,
             None => self.start_holder().await?,
         };
+        tracing::debug!(session = self.name, "reached the holder");
+        self.pass_on_notices();
         greet(stream, &self.options, purpose).await
     }
 
     async fn start_holder(&self) -> Result<LocalStream> {
+        self.options.real_workspace()?;
         self.state.folder("sockets")?;
         let _one_start = Lock::acquire(&lock_path(&self.socket)).await?;
         if let Some(stream) = connect(&self.socket).await? {
@@ -162,11 +216,13 @@ impl NamedSession {
         command.stdin(theirs);
         let mut holder = process::start(command).await?;
 
-        let _ = ours.write_all(&encode(&StartOrder { options: self.options.clone(), name: self.name.clone() })?).await;
+        let _ =
+            ours.write_all(&encode(&StartOrder { caller: Caller::new(&self.options), name: self.name.clone() })?).await;
         let mut reader = Reader::new(ours);
         let failure = loop {
             match reader.message().await {
                 Some(Update::Notice(notice)) => (self.observer)(notice),
+                Some(Update::Trace(line)) => trace::repeat(&line),
                 Some(Update::Started(_)) => return connect(&self.socket).await?.ok_or_else(session_ended),
                 Some(Update::Failed(error)) => break error,
                 _ => {
@@ -176,6 +232,7 @@ impl NamedSession {
             }
         };
         let _ = holder.wait().await;
+        self.pass_on_notices();
         Err(failure)
     }
 }
@@ -188,21 +245,9 @@ impl JobService for NamedSession {
 
 async fn greet(mut stream: LocalStream, options: &GlobalSandboxOptions, purpose: Purpose) -> Result<LocalStream> {
     let hello = encode(&Greeting::Hello { build: BUILD.to_owned() })?;
-    let request = encode(&Request { options: options.clone(), purpose })?;
+    let request = encode(&Request { caller: Caller::new(options), purpose })?;
     stream.write_all(&[hello, request].concat()).await.map_err(|_| session_ended())?;
     Ok(stream)
-}
-
-async fn job_reply(stream: LocalStream) -> Result<Reply> {
-    match Reader::new(stream).message().await {
-        Some(Update::Job(reply)) => Ok(reply),
-        Some(Update::Failed(error)) => Err(error),
-        _ => Err(session_ended()),
-    }
-}
-
-fn encode(message: &impl serde::Serialize) -> Result<Vec<u8>> {
-    frame::encode_message(CHANNEL, message).map_err(|_| too_large())
 }
 
 /// None if no holder is there.
@@ -213,9 +258,46 @@ async fn connect(socket: &Path) -> Result<Option<LocalStream>> {
     }
 }
 
+/// The holder's answer, and whether it has logged the command that it was asked to start.
+async fn answer(stream: LocalStream) -> (Option<Update>, bool) {
+    let (mut reader, mut is_logged) = (Reader::new(stream), false);
+    loop {
+        match reader.message().await {
+            Some(Update::Trace(line)) => trace::repeat(&line),
+            Some(Update::Logged) => is_logged = true,
+            last => return (last, is_logged),
+        }
+    }
+}
+
+fn job_reply(answer: Option<Update>) -> Result<Reply> {
+    match answer {
+        Some(Update::Job(reply)) => Ok(reply),
+        Some(Update::Failed(error)) => Err(error),
+        _ => Err(session_ended()),
+    }
+}
+
+/// Whether a holder has, or had, this socket.
+fn is_known(socket: &Path) -> bool {
+    socket.exists() || starting_path(socket).exists()
+}
+
 async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
-    let Some(mut stream) = connect(socket).await? else { return Ok(false) };
-    let holder = socket::peer(&stream).ok().and_then(|peer| peer.pid).unwrap_or_default();
+    // In this order, since a holder moves from the one to the other.
+    for path in [&starting_path(socket), socket] {
+        if let Some(stream) = connect(path).await? {
+            return stop_holder(stream, socket, observer).await.map(|()| true);
+        }
+    }
+    Ok(false)
+}
+
+async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer) -> Result<()> {
+    let names = [starting_path(socket), socket.to_owned()];
+    let sockets = || names.iter().filter_map(|name| FileId::of(name).ok().flatten()).collect::<Vec<_>>();
+    let (holder, before) = (socket::peer(&stream).on("find the holder behind", socket)?, sockets());
+    // One that has just ended cannot be written to.
     let _ = stream.write_all(&encode(&Greeting::Stop)?).await;
     // The holder closes the connection when it has cleared everything away.
     let last_words = async {
@@ -224,61 +306,22 @@ async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
             observer(notice);
         }
     };
-    match tokio::time::timeout(STOP_PATIENCE, last_words).await {
-        Ok(_) => Ok(true),
-        Err(_) => Err(Error::new(ErrorKind::Lost, "the session's holder does not answer")
-            .with_remedy(format_args!("run `kill -9 {holder}`, then `cofferdam prune`"))),
-    }
-}
-
-/// Relays one command's queues to and from its holder.
-async fn attend(stream: LocalStream, mut controls: Controls, sink: Sink) {
-    let began = Instant::now();
-    let (reader, mut writer) = stream.into_split();
-    let mut reader = Reader::new(reader);
-    let (sender, writing) = Sender::new(&mut writer);
-    let send_controls = async move {
-        while let Some(control) = controls.recv().await {
-            match control {
-                Control::Input(bytes) => sender.send_data(CHANNEL, Pipe::In, bytes),
-                control => sender.send(CHANNEL, &control),
-            }
+    let end_if_frozen = async {
+        sleep_awake(PING_PATIENCE).await;
+        // A holder of any build gives up its socket first.
+        if !sockets().iter().any(|socket| before.contains(socket)) {
+            sleep_awake(STOP_PATIENCE).await;
         }
-    };
-    let send = async {
-        let _ = tokio::join!(send_controls, writing);
+        holder.kill().map_err(|error| {
+            Error::new(ErrorKind::Lost, "the session's holder does not answer, and cannot be ended")
+                .because(&error)
+                .with_remedy("end it by the id that `cofferdam ps` shows, then run `cofferdam prune`")
+        })?;
+        observer(Notice::warning("the session's holder did not answer, and was ended"));
         std::future::pending().await
     };
-    let receive = async {
-        let mut running_on = None::<ProviderKind>;
-        while let Ok(Some((_, frame))) = reader.next().await {
-            match frame {
-                Frame::Data(pipe, bytes) => {
-                    Stream::of(pipe).into_iter().for_each(|stream| sink(Update::Output(stream, bytes.clone())))
-                }
-                Frame::Message(last @ (Update::Finished(_) | Update::Failed(_))) => return sink(last),
-                Frame::Message(update) => {
-                    if let Update::Started(provider) = update {
-                        running_on = Some(provider);
-                    }
-                    sink(update);
-                }
-            }
-        }
-        if let Some(provider) = running_on {
-            sink(Update::Notice(Notice::info("the sandbox was lost: its session's holder has ended")));
-            let (exit_code, duration) = (ending::FAILED, began.elapsed());
-            sink(Update::Finished(Outcome {
-                exit_code,
-                reason: Reason::Lost,
-                duration,
-                provider,
-                denials: Vec::new(),
-            }));
-        }
-    };
     tokio::select! {
-        () = receive => {}
-        () = send => {}
+        () = last_words => Ok(()),
+        failed = end_if_frozen => failed,
     }
 }

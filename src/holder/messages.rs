@@ -1,6 +1,8 @@
 //! What a holder and its clients say to each other.
 
 use crate::command::Command;
+use crate::error::{Result, too_large};
+use crate::protocol::frame;
 use crate::settings::GlobalSandboxOptions;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +22,7 @@ pub(super) enum Greeting {
 /// Follows [`Greeting::Hello`], and is answered with updates.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
-    pub(super) options: GlobalSandboxOptions,
+    pub(super) caller: Caller,
     pub(super) purpose: Purpose,
 }
 
@@ -35,6 +37,36 @@ pub(super) enum Purpose {
 /// What a new holder reads from its standard input.
 #[derive(Serialize, Deserialize)]
 pub(super) struct StartOrder {
-    pub(super) options: GlobalSandboxOptions,
+    pub(super) caller: Caller,
     pub(super) name: String,
+}
+
+/// Who is calling.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Caller {
+    #[serde(with = "crate::settings::WholeOptions")]
+    pub(super) options: GlobalSandboxOptions,
+    pub(super) tracing: Option<Detail>,
+}
+
+/// How much of the holder's trace a client wants.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Detail {
+    Decisions,
+    Everything,
+}
+
+impl Caller {
+    pub(super) fn new(options: &GlobalSandboxOptions) -> Self {
+        let tracing = if tracing::enabled!(tracing::Level::TRACE) {
+            Some(Detail::Everything)
+        } else {
+            tracing::enabled!(tracing::Level::DEBUG).then_some(Detail::Decisions)
+        };
+        Self { options: options.clone(), tracing }
+    }
+}
+
+pub(super) fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
+    frame::encode_message(CHANNEL, message).map_err(|_| too_large())
 }

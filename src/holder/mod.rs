@@ -1,8 +1,11 @@
 //! Named sessions: each lives in a small detached process, behind a socket in the state folder.
 
 mod client;
+mod conversation;
 mod messages;
+mod relay;
 mod server;
+mod trace;
 
 pub use client::NamedSession;
 pub use server::Holder;

@@ -3,27 +3,29 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use tokio::io::AsyncRead;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request, StartOrder};
-use crate::command::Command;
-use crate::command::execution::{Control, Controller, Sink, Update};
-use crate::error::{Error, IoContext, Result};
-use crate::notice::{Notice, Observer, collector};
+use super::conversation::{Held, converse};
+use super::messages::{CHANNEL, StartOrder};
+use super::trace;
+use crate::command::execution::Update;
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::unless_absent;
+use crate::notice::Observer;
 use crate::os::identity::Ids;
+use crate::os::removal::removed;
 use crate::os::socket::{self, LocalListener, LocalStream};
-use crate::session::{Caller, Session, conflict};
+use crate::os::stamp::FileId;
+use crate::session::Session;
 use crate::state::State;
-use crate::state::sockets::{socket_name, socket_path};
-use crate::tasks::locked;
-use crate::wire::{Frame, Reader, Sender};
+use crate::state::notices::KeptNotices;
+use crate::state::sockets::{socket_name, socket_path, starting_path};
+use crate::wire::{Reader, Sender};
 
 /// How long a session that started on first use lives without any process.
 const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -37,16 +39,6 @@ pub struct Holder {
     pub(crate) command: Vec<OsString>,
 }
 
-/// What the conversations of one holder share.
-struct Held {
-    session: Session,
-    kept: AtomicBool,
-    stop: CancellationToken,
-    cleared: CancellationToken,
-    /// For whoever asked for the stop.
-    last_words: Arc<std::sync::Mutex<Vec<Notice>>>,
-}
-
 impl Holder {
     /// `program` is an absolute path, usually that of the current executable.
     pub fn new(program: impl Into<PathBuf>, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
@@ -55,81 +47,130 @@ impl Holder {
 
     /// Holds the session that is described on standard input, and returns once it has ended.
     pub async fn serve() -> Result<()> {
-        let Some((session, listener, socket)) = start_as_ordered().await? else { return Ok(()) };
-        let (stop, cleared) = Default::default();
-        let (observer, last_words) = collector();
-        let held = Arc::new(Held { session, kept: AtomicBool::new(false), stop, cleared, last_words });
-        let conversations = TaskTracker::new();
-        let accept = async {
-            loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => drop(conversations.spawn(converse(stream, held.clone()))),
-                    // Out of descriptors, most likely. Some will be free soon.
-                    Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
-                }
+        let misuse = || Error::invalid("a holder is started by Cofferdam, not by hand", "use `cofferdam start`");
+        let (reader, mut writer) = socket::from_parent().map_err(|_| misuse())?.into_split();
+        let mut reader = Reader::new(reader);
+        let order: StartOrder = reader.message().await.ok_or_else(misuse)?;
+        raise_descriptor_limit();
+
+        let (client, writing) = Sender::new(&mut writer);
+        let start = async move {
+            let _listening = order.caller.tracing.map(|detail| trace::listen(&client, detail));
+            // The client goes as after Ctrl-C during a long pull.
+            let started = start(&order, &client, async { drop(reader.next::<()>().await) }).await;
+            match &started {
+                Ok((held, _)) => client.send(CHANNEL, &Update::Started(held.session.info().provider)),
+                Err(error) => client.send(CHANNEL, &Update::Failed(error.clone())),
             }
+            started
         };
-        tokio::select! {
-            _ = accept => {}
-            () = held.stop.cancelled() => {}
-            () = idle(&held) => {}
-            () = terminated() => {}
+        if let (Ok((held, socket)), _) = tokio::join!(start, writing) {
+            hold(Arc::new(held), socket).await;
         }
-        let _ = std::fs::remove_file(socket);
-        drop(listener);
-        held.session.end(&observer).await;
-        held.cleared.cancel();
-        conversations.close();
-        let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;
         Ok(())
     }
 }
 
-/// Starts the session and tells the client that ordered it how that went. None if it did not start.
-async fn start_as_ordered() -> Result<Option<(Session, LocalListener, PathBuf)>> {
-    let misuse = || Error::invalid("a holder is started by Cofferdam, not by hand", "use `cofferdam start`");
-    let (reader, mut writer) = socket::from_parent().map_err(|_| misuse())?.into_split();
-    let mut reader = Reader::new(reader);
-    let order: StartOrder = reader.message().await.ok_or_else(misuse)?;
-    raise_descriptor_limit();
-
-    let (sender, writing) = Sender::new(&mut writer);
-    let start = async move {
-        let reporter = sender.clone();
-        let observer: Observer = Arc::new(move |notice| reporter.send(CHANNEL, &Update::Notice(notice)));
-        let started = tokio::select! {
-            started = start(&order, &observer) => started,
-            // The client has gone, as after Ctrl-C during a long pull.
-            _ = reader.next::<()>() => return None,
-        };
-        let answer = started.as_ref().map(|(session, ..)| session.info().provider).map_err(Error::clone);
-        sender.send(CHANNEL, &answer.map_or_else(Update::Failed, Update::Started));
-        started.ok()
-    };
-    Ok(tokio::join!(start, writing).0)
+/// The holder's socket. Dropping it removes its name, unless another holder has that by now.
+struct Socket {
+    listener: LocalListener,
+    path: PathBuf,
+    file: Option<FileId>,
 }
 
-async fn start(order: &StartOrder, observer: &Observer) -> Result<(Session, LocalListener, PathBuf)> {
-    let session = Session::start_named(&order.options, Some(&order.name), observer).await?;
-    let state = State::open(&order.options.host)?;
-    let socket = socket_path(&state, &socket_name(&order.options.real_workspace()?, &order.name));
-    // Our client holds the lock for this name, so any socket that is there is a dead one.
-    let _ = std::fs::remove_file(&socket);
-    match socket::listen(&socket, 0o600).on("listen on", &socket) {
-        Ok(listener) => Ok((session, listener, socket)),
-        Err(error) => {
-            session.end(observer).await;
-            Err(error)
+impl Socket {
+    /// Our client holds the lock for this name, so any socket that is there is a dead one.
+    fn open(path: PathBuf) -> Result<Self> {
+        unless_absent(std::fs::remove_file(&path)).on("remove", &path)?;
+        let listener = socket::listen(&path, 0o600).on("listen on", &path)?;
+        Ok(Self { listener, file: FileId::of(&path).on("look at", &path)?, path })
+    }
+
+    fn rename(&mut self, path: PathBuf) -> Result<()> {
+        std::fs::rename(&self.path, &path).on("listen on", &path)?;
+        self.path = path;
+        Ok(())
+    }
+
+    async fn accept(&self) -> LocalStream {
+        loop {
+            match self.listener.accept().await {
+                Ok((stream, _)) if socket::peer(&stream).is_ok_and(|peer| peer.uid == Ids::current().uid) => {
+                    return stream;
+                }
+                Ok(_) => {}
+                // Out of descriptors, most likely. Some will be free soon.
+                Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
         }
     }
 }
 
-/// Each client and each relayed connection takes a descriptor.
-fn raise_descriptor_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(8192, |maximum| maximum.min(8192));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(wanted)), ..limit });
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if FileId::of(&self.path).is_ok_and(|now| now == self.file) {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Starts the session, unless its client goes away or someone asks for a stop.
+async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Output = ()>) -> Result<(Held, Socket)> {
+    let (options, reporter) = (&order.caller.options, client.clone());
+    let (state, workspace) = (State::open(&options.host)?, options.real_workspace()?);
+    let notices = KeptNotices::of(&state, &workspace);
+    trace::keep_panics(notices.clone(), order.name.clone());
+    let path = socket_path(&state, &socket_name(&workspace, &order.name));
+    let mut socket = Socket::open(starting_path(&path))?;
+
+    let observer: Observer = Arc::new(move |notice| reporter.send(CHANNEL, &Update::Notice(notice)));
+    let closing = CancellationToken::new();
+    let mut starting = std::pin::pin!(Session::start_named(options, Some(&order.name), &closing, &observer));
+    // It learns that all is cleared away when this is dropped.
+    let _stopper = tokio::select! {
+        started = &mut starting => {
+            let session = started?;
+            return match socket.rename(path) {
+                Ok(()) => Ok((Held::new(session, notices), socket)),
+                Err(error) => {
+                    session.end(&observer).await;
+                    Err(error)
+                }
+            };
+        }
+        stopper = socket.accept() => Some(stopper),
+        () = client_gone => None,
+        () = terminated() => None,
+    };
+    drop(socket);
+    closing.cancel();
+    if let Ok(session) = starting.await {
+        session.end(&notices.observer()).await;
+    }
+    Err(Error::new(ErrorKind::Lost, "the session was stopped while it started").with_remedy("run the command again"))
+}
+
+async fn hold(held: Arc<Held>, socket: Socket) {
+    let conversations = TaskTracker::new();
+    let accept = async {
+        loop {
+            conversations.spawn(converse(socket.accept().await, held.clone()));
+        }
+    };
+    let why = tokio::select! {
+        _ = accept => "",
+        () = held.stop.cancelled() => "it was asked to",
+        () = idle(&held) => "it was idle",
+        () = terminated() => "it was signalled",
+        // Nobody could find it any more, even to stop it.
+        () = removed(&socket.path) => "its socket was removed",
+    };
+    tracing::debug!(why, "the holder ends");
+    drop(socket);
+    held.session.end(&held.notices.observer()).await;
+    held.cleared.cancel();
+    conversations.close();
+    let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;
 }
 
 async fn idle(held: &Held) {
@@ -143,6 +184,14 @@ async fn idle(held: &Held) {
     }
 }
 
+/// Each client and each relayed connection takes a descriptor.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(8192, |maximum| maximum.min(8192));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(wanted)), ..limit });
+}
+
 async fn terminated() {
     let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
     let arrivals = kinds.map(|kind| {
@@ -154,72 +203,4 @@ async fn terminated() {
         })
     });
     futures::future::select_all(arrivals).await;
-}
-
-async fn converse(stream: LocalStream, held: Arc<Held>) {
-    if !socket::peer(&stream).is_ok_and(|peer| peer.uid == Ids::current().uid) {
-        return;
-    }
-    let (reader, mut writer) = stream.into_split();
-    let mut reader = Reader::new(reader);
-    let (sender, writing) = Sender::new(&mut writer);
-    let answer = async move {
-        let result = match reader.message().await {
-            Some(Greeting::Stop) => {
-                held.stop.cancel();
-                held.cleared.cancelled().await;
-                return locked(&held.last_words).drain(..).for_each(|notice| sender.send(CHANNEL, &notice));
-            }
-            Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &held).await,
-            Some(Greeting::Hello { .. }) => Err(conflict::refusal(held.session.info(), "another version of Cofferdam")),
-            None => Ok(()),
-        };
-        result.unwrap_or_else(|error| sender.send(CHANNEL, &Update::Failed(error)));
-        drop(sender);
-        // Closing with unread input would reset the connection before the client has read our answer.
-        while let Ok(Some(_)) = reader.next::<()>().await {}
-    };
-    let _ = tokio::join!(answer, writing);
-}
-
-async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, held: &Held) -> Result<()> {
-    let Some(Request { options, purpose }) = reader.message().await else { return Ok(()) };
-    let caller = held.session.admit(options).await?;
-    match purpose {
-        Purpose::Keep => {
-            held.session.check_meets(&caller).await?;
-            held.kept.store(true, Ordering::Relaxed);
-            sender.send(CHANNEL, &Update::Started(held.session.info().provider));
-        }
-        Purpose::Run(command) => run(*command, caller, reader, sender, &held.session).await?,
-        Purpose::Job(request) => {
-            sender.send(CHANNEL, &Update::Job(held.session.serve_jobs(request, Some(caller)).await?))
-        }
-    }
-    Ok(())
-}
-
-async fn run(
-    command: Command,
-    caller: Caller,
-    reader: &mut Reader<impl AsyncRead + Unpin>,
-    sender: &Sender,
-    session: &Session,
-) -> Result<()> {
-    let (controller, controls) = mpsc::unbounded_channel();
-    let (controller, sender) = (Controller(controller), sender.clone());
-    let sink: Sink = Arc::new(move |update| match update {
-        Update::Output(stream, bytes) => sender.send_data(CHANNEL, stream.pipe(), bytes),
-        update => sender.send(CHANNEL, &update),
-    });
-    session.launch(command, Some(caller), controls, sink)?;
-    while let Ok(Some((_, frame))) = reader.next().await {
-        controller.send(match frame {
-            Frame::Data(_, bytes) => Control::Input(bytes),
-            Frame::Message(control) => control,
-        });
-    }
-    // Harmless after a command's end. Before it, the client was killed.
-    controller.abandon();
-    Ok(())
 }

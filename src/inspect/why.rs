@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::boundary::{Access, Accounts, Boundary, Explanation, Provenance, Surroundings, Tools};
-use crate::egress::{Judge, Target};
+use crate::egress::{Answer, Judge, Target};
 use crate::error::{Error, Result};
 use crate::rules::allow_rules;
 use crate::settings::{GlobalSandboxOptions, HostName, Network, Origin, ProviderKind, Settings, Sourced};
@@ -44,12 +44,9 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
         }
     };
     let ruling = judge.by_name(&target);
-    let access = if ruling.remedy.is_none() { Access::Allowed } else { Access::Forbidden };
-    Ok(Explanation {
-        target: target.to_string(),
-        access,
-        rule: ruling.rule,
-        origin: ruling.origin.to_string(),
-        remedy: ruling.remedy,
-    })
+    let (access, remedy) = match ruling.answer {
+        Answer::Allowed => (Access::Allowed, None),
+        Answer::Refused { remedy } => (Access::Forbidden, Some(remedy)),
+    };
+    Ok(Explanation { target: target.to_string(), access, rule: ruling.rule, origin: ruling.origin.to_string(), remedy })
 }

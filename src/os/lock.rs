@@ -64,7 +64,24 @@ impl FolderLock {
         }
     }
 
+    /// In doubt it is, so that nothing of a live session is removed.
     pub(crate) fn is_held(path: &Path) -> bool {
-        File::open(path).is_ok_and(|folder| matches!(folder.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+        match File::open(path) {
+            Ok(folder) => folder.try_lock_shared().is_err(),
+            Err(error) => !crate::files::is_absence(&error),
+        }
+    }
+}
+
+/// Whether `file` could be locked within that time.
+pub(crate) fn try_for(file: &File, patience: std::time::Duration) -> io::Result<bool> {
+    let began = std::time::Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(true),
+            Err(fs::TryLockError::WouldBlock) if began.elapsed() > patience => return Ok(false),
+            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_micros(200)),
+            Err(fs::TryLockError::Error(error)) => return Err(error),
+        }
     }
 }

@@ -3,5 +3,6 @@
 pub(crate) mod identity;
 pub(crate) mod lock;
 pub(crate) mod no_follow;
+pub(crate) mod removal;
 pub(crate) mod socket;
 pub(crate) mod stamp;

@@ -72,6 +72,14 @@ pub(crate) struct Peer {
     pub(crate) pid: Option<i32>,
 }
 
+impl Peer {
+    /// Only while the stream is open, which shows that the id is still that process's.
+    pub(crate) fn kill(&self) -> io::Result<()> {
+        let pid = self.pid.and_then(rustix::process::Pid::from_raw).ok_or(io::ErrorKind::NotFound)?;
+        Ok(rustix::process::kill_process(pid, rustix::process::Signal::KILL)?)
+    }
+}
+
 pub(crate) fn peer(stream: &LocalStream) -> io::Result<Peer> {
     stream.peer_cred().map(|peer| Peer { uid: peer.uid(), pid: peer.pid() })
 }

@@ -1,7 +1,8 @@
 //! Looking at the project around the commands of one sandbox, and acting on what is found.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::quarantine;
@@ -19,27 +20,29 @@ pub(crate) struct Guard {
     provenance: Arc<Provenance>,
     state: State,
     seen: Mutex<Seen>,
+    /// Those that a caller waits for, and so no jobs.
+    pub(crate) commands: AtomicUsize,
+    /// A path that calls for a new sandbox.
+    pub(crate) outdated_by: OnceLock<PathBuf>,
 }
 
 struct Seen {
     watch: Watch,
     last_end: Option<Instant>,
-    outdated_by: Option<PathBuf>,
 }
 
 impl Guard {
     pub(crate) fn new(boundary: Arc<Boundary>, found: Found, provenance: Arc<Provenance>, state: State) -> Self {
-        let seen = Mutex::new(Seen { watch: Watch::new(&boundary, found), last_end: None, outdated_by: None });
-        Self { boundary, provenance, state, seen }
+        let seen = Mutex::new(Seen { watch: Watch::new(&boundary, found), last_end: None });
+        Self { boundary, provenance, state, seen, commands: 0.into(), outdated_by: OnceLock::new() }
     }
 
-    /// Returns a path that calls for a new sandbox, if there is one.
-    pub(crate) fn before_command(&self, others_are_running: bool, observer: &Observer) -> Option<PathBuf> {
+    pub(crate) fn before_command(&self, observer: &Observer) {
+        let suspect = if self.commands.load(Ordering::SeqCst) > 0 { Suspect::Command } else { Suspect::Host };
         let mut seen = locked(&self.seen);
-        if seen.outdated_by.is_none() {
-            self.look(&mut seen, if others_are_running { Suspect::Command } else { Suspect::Host }, observer);
+        if self.outdated_by.get().is_none() {
+            self.look(&mut seen, suspect, observer);
         }
-        seen.outdated_by.clone()
     }
 
     pub(crate) fn after_command(&self, began: SystemTime, observer: &Observer) {
@@ -52,7 +55,8 @@ impl Guard {
     /// Once nothing in the sandbox can act any more. `ending` is when it began to end.
     pub(crate) fn after_jobs(&self, ending: Instant, observer: &Observer) {
         let mut seen = locked(&self.seen);
-        let is_aftermath = seen.last_end.is_some_and(|end| ending.duration_since(end) < AFTERMATH);
+        let is_aftermath =
+            self.outdated_by.get().is_none() && seen.last_end.is_some_and(|end| ending.duration_since(end) < AFTERMATH);
         self.look(&mut seen, if is_aftermath { Suspect::Command } else { Suspect::Host }, observer);
     }
 
@@ -65,6 +69,8 @@ impl Guard {
                 path.display()
             )));
         }
-        seen.outdated_by = seen.outdated_by.take().or(changes.outdated_by);
+        if let Some(path) = changes.outdated_by {
+            self.outdated_by.get_or_init(|| path);
+        }
     }
 }

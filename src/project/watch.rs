@@ -136,7 +136,7 @@ impl Watch {
                 Err(_) => return,
             },
         };
-        let Some(folders) = git::folders_in(top) else { return look.outdated(top) };
+        let Ok(folders) = git::folders_in(top) else { return look.outdated(top) };
         for folder in folders.iter().filter(|folder| self.git_folders.binary_search(folder).is_err()) {
             look.outdated(folder);
             if look.suspect == Suspect::Command {

@@ -58,6 +58,8 @@ pub(crate) enum ToGuest {
     Network(NetworkOrder),
     /// Asks for [`Measures`].
     Measure,
+    /// Asks for any sign of life.
+    Ping,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,6 +86,7 @@ pub(crate) enum ToHost {
     Measures(Measures),
     /// A DNS packet, and who sent it.
     Query(SocketAddr, Vec<u8>),
+    Pong,
 }
 
 /// All addresses are on the sandbox's own loopback.

@@ -14,7 +14,7 @@ use crate::os::socket;
 use crate::state::State;
 
 /// How long a sandbox may take to end once its stream is closed.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The guest in one of its roles. It gets none of our variables, which may hold secrets.
 pub(super) fn guest_command(state: &State, role: &str) -> Result<Command> {

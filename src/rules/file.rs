@@ -10,7 +10,7 @@ use super::{Audience, Decision};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::settings::tree::{Node, Value, nearest};
-use crate::settings::{RuleFile, Sourced};
+use crate::settings::{AllowRule, RuleFile, Sourced};
 
 const PATTERNS: [&str; 3] = ["commandPrefix", "commandRegex", "argsPattern"];
 const KEYS: &[&str] = &[
@@ -119,7 +119,7 @@ impl<'a> Fields<'a> {
         let regex = |reach| Regex::new(node.text()?, reach).map_err(|error| node.blame(error));
         Ok(Some(match key {
             "commandPrefix" => Pattern::Prefixes(texts(node)?.iter().map(|text| text.trim().to_owned()).collect()),
-            "commandRegex" => Pattern::Command(regex(Reach::Start)?, regex(Reach::Anywhere)?),
+            "commandRegex" => Pattern::Command(regex(Reach::Start)?, regex(Reach::Anywhere)?.into()),
             _ => Pattern::Arguments(regex(Reach::Anywhere)?),
         }))
     }
@@ -180,7 +180,12 @@ fn dead_ends(rule: &Rule) -> Vec<String> {
 }
 
 /// What trust must cover of a project's rule file.
-pub(crate) fn allow_rules(file: &RuleFile) -> Result<Vec<Sourced<String>>> {
+pub(crate) fn allow_rules(file: &RuleFile) -> Result<Vec<Sourced<AllowRule>>> {
     let allowing = parse(&file.path, &file.text, &mut Vec::new())?.into_iter().filter(|rule| !rule.restricts());
-    Ok(allowing.map(|rule| Sourced { value: rule.to_string(), origin: rule.origin }).collect())
+    Ok(allowing
+        .map(|rule| Sourced {
+            value: AllowRule { canonical: rule.canonical(), words_of_version_1: rule.words_of_version_1() },
+            origin: rule.origin,
+        })
+        .collect())
 }

@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use crate::error::{Error, Result};
 
 const MAX_LENGTH: usize = 2048;
+/// With its counts written out, as the engine does.
+const MAX_SIZE: usize = 10_000;
 const MAX_BACKTRACKS: usize = 1_000_000;
 
 const WORD: &str = "0-9A-Za-z_";
@@ -29,6 +31,8 @@ pub(super) struct Regex {
     pub(super) start: String,
     /// Whether it uses `$`.
     pub(super) has_end: bool,
+    /// What compiling it would cost.
+    pub(super) size: usize,
     reach: Reach,
     translated: String,
     compiled: OnceLock<Result<fancy_regex::Regex, String>>,
@@ -36,29 +40,35 @@ pub(super) struct Regex {
 
 impl Regex {
     pub(super) fn new(source: &str, reach: Reach) -> Result<Self> {
-        let invalid = |why: &str| {
-            Error::invalid(format_args!("this regular expression cannot be used: {why}"), "write it as for JavaScript")
-        };
         if source.chars().count() > MAX_LENGTH {
             return Err(Error::invalid("it is over the limit of 2,048 characters", "split it into several rules"));
         }
         let pieces = Lexer { rest: source, groups: Vec::new(), open: Vec::new() }.pieces().map_err(invalid)?;
+        let size = size(&pieces);
+        if size > MAX_SIZE {
+            let message = "with its counts written out, it is over the limit of 10,000 characters";
+            return Err(Error::invalid(message, "write + or * in place of large counts"));
+        }
         let body: String = pieces.iter().map(|piece| piece.translated(reach)).collect();
         let regex = Self {
             source: source.to_owned(),
             start: literal_start(&pieces),
             has_end: pieces.contains(&Piece::Assertion("$".into())),
+            size,
             reach,
             translated: if reach == Reach::Start { format!("^(?:{body})") } else { body },
             compiled: OnceLock::new(),
         };
         fancy_regex::Expr::parse_tree(&regex.translated).map_err(|error| invalid(&error.to_string()))?;
-        // Only these can parse and yet fail to compile.
-        let is_demanding = |piece: &Piece| matches!(piece, Piece::Repeat(count) if count.len() > 4);
-        if source.contains("(?<") || pieces.iter().any(is_demanding) {
-            regex.compiled().map_err(|undecided| invalid(&undecided.0))?;
-        }
         Ok(regex)
+    }
+
+    /// Compiles what may parse and yet not compile, so that it fails when it is loaded.
+    pub(super) fn check(&self) -> Result<()> {
+        if self.source.contains("(?<") || self.size > MAX_SIZE / 10 {
+            self.compiled().map_err(|undecided| invalid(&undecided.0))?;
+        }
+        Ok(())
     }
 
     fn compiled(&self) -> Result<&fancy_regex::Regex, Undecided> {
@@ -100,6 +110,32 @@ impl Piece {
             Self::Alternative => "|".to_owned(),
         }
     }
+}
+
+fn invalid(why: &str) -> Error {
+    Error::invalid(format_args!("this regular expression cannot be used: {why}"), "write it as for JavaScript")
+}
+
+fn size(pieces: &[Piece]) -> usize {
+    let (mut outer, mut total, mut last) = (Vec::new(), 0_usize, 0_usize);
+    for piece in pieces {
+        match piece {
+            Piece::Assertion(text) if text.starts_with('(') && !text.ends_with(')') => {
+                outer.push(std::mem::take(&mut total))
+            }
+            Piece::Assertion(text) | Piece::Atom(text) if text == ")" => {
+                last = total;
+                total = total.saturating_add(outer.pop().unwrap_or(0));
+            }
+            Piece::Repeat(count) => {
+                let counts = count.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+                let most = counts.map(|digits| digits.parse().unwrap_or(usize::MAX)).max().unwrap_or(1);
+                total = total.saturating_add(last.saturating_mul(most.saturating_sub(1)));
+            }
+            _ => (last, total) = (1, total.saturating_add(1)),
+        }
+    }
+    total
 }
 
 fn literal_start(pieces: &[Piece]) -> String {

@@ -18,10 +18,14 @@ pub use verdict::{Audience, Decision, Verdict};
 
 use self::call::SHELL;
 use self::judge::Judge;
+use self::pattern::Pattern;
 use self::rule::Rule;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::settings::{GlobalSandboxOptions, Mode, Settings, Tier, Trust};
+
+/// Of all regular expressions together, with their counts written out. Compiled, that takes some tens of MB.
+const MAX_PATTERNS: usize = 200_000;
 
 /// The rules of the administrator, the user and the project, ready to judge calls.
 #[derive(Debug)]
@@ -61,6 +65,7 @@ impl Rules {
             }
             ranked.extend(rules.into_iter().map(|rule| (source.tier, rule)));
         }
+        check_patterns(ranked.iter().map(|(_, rule)| rule))?;
         ranked.sort_by_key(|(tier, rule)| Reverse((*tier, rule.priority, rule.decision, rule.allows_redirection)));
         let mode = settings.values.mode.as_ref().map_or(Mode::Default, |given| given.value);
         Ok(Self { rules: ranked.into_iter().map(|(_, rule)| rule).collect(), notices, mode })
@@ -94,4 +99,17 @@ impl Rules {
         let rules = self.rules.iter().filter(|rule| rule.concerns(call, mode, audience)).collect();
         Judge::new(rules, call, mode).verdict()
     }
+}
+
+fn check_patterns<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<()> {
+    let of = |rule: &'a Rule| rule.pattern.iter().flat_map(Pattern::regexes).map(move |regex| (rule, regex));
+    let (regexes, mut total): (Vec<_>, usize) = (rules.flat_map(of).collect(), 0);
+    for (rule, regex) in &regexes {
+        total += regex.size;
+        if total > MAX_PATTERNS {
+            let message = "with their counts written out, the rules' patterns are over the limit of 200,000 characters";
+            return Err(Error::invalid(message, "write + or * in place of large counts").at(&rule.origin));
+        }
+    }
+    regexes.iter().try_for_each(|(rule, regex)| regex.check().map_err(|error| error.at(&rule.origin)))
 }

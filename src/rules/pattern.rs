@@ -14,7 +14,7 @@ const BETWEEN_IN_REGEX: &str = r"\x00";
 pub(super) enum Pattern {
     Prefixes(Vec<String>),
     /// The first is tied to the start of a command. The second searches other tools' arguments.
-    Command(Regex, Regex),
+    Command(Regex, Box<Regex>),
     Arguments(Regex),
 }
 
@@ -33,6 +33,14 @@ impl<'a> Subject<'a> {
 }
 
 impl Pattern {
+    pub(super) fn regexes(&self) -> Vec<&Regex> {
+        match self {
+            Self::Prefixes(_) => Vec::new(),
+            Self::Command(start, anywhere) => vec![start, anywhere],
+            Self::Arguments(regex) => vec![regex],
+        }
+    }
+
     pub(super) fn spans_commands(&self) -> bool {
         matches!(self, Self::Command(regex, _) if regex.source.contains(BETWEEN_IN_REGEX))
     }

@@ -1,8 +1,9 @@
 //! One rule, and which calls it concerns.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::pattern::Pattern;
 use super::{Audience, Decision, ToolCall, Verdict};
@@ -63,9 +64,32 @@ impl Rule {
     }
 }
 
-/// Every condition, in words. Approvals are hashes of these words, so changing them ends users' approvals.
 impl Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.words_of_version_1())
+    }
+}
+
+impl Rule {
+    /// Every condition, as approvals cover it. Changing this ends users' approvals.
+    pub(super) fn canonical(&self) -> Value {
+        let pattern = self.pattern.as_ref().map(|pattern| match pattern {
+            Pattern::Prefixes(prefixes) => json!(["commandPrefix", prefixes]),
+            Pattern::Command(regex, _) => json!(["commandRegex", regex.source]),
+            Pattern::Arguments(regex) => json!(["argsPattern", regex.source]),
+        });
+        let modes: Vec<_> = self.modes.iter().map(Mode::to_string).collect();
+        let annotations: BTreeMap<_, _> = self.annotations.iter().collect();
+        let conditions = json!([self.tools, self.server, pattern, annotations, self.subagent, modes, self.audience]);
+        json!([self.decision, conditions, self.allows_redirection, self.priority])
+    }
+
+    /// Approvals of version 1 are hashes of these words. For other wording, change `Display`.
+    pub(super) fn words_of_version_1(&self) -> String {
+        fmt::from_fn(|f| self.write_version_1(f)).to_string()
+    }
+
+    fn write_version_1(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} the tools {:?}", self.decision, self.tools)?;
         self.server.iter().try_for_each(|server| write!(f, " of the server {server:?}"))?;
         self.pattern.iter().try_for_each(|pattern| write!(f, " with {pattern}"))?;

@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use super::launch::Guest;
+use super::link::Down;
 use super::process::{Process, Spawned};
 use super::streams::End;
 use crate::command::Command;
 use crate::command::execution::{Execution, Update};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, session_ended};
 use crate::notice::{Notice, Observer};
 use crate::outcome::{Outcome, Reason};
 use crate::protocol::{Ending, Environment, Input, Spawn};
@@ -39,12 +40,14 @@ pub(super) async fn run(
         Error::new(ErrorKind::Settings, format_args!("{origin} {why}")).with_remedy("fix or remove that script")
     };
 
-    let (execution, controls, sink) = Execution::new(&command);
+    let (execution, mut controls, sink) = Execution::new(&command);
     let spawn = Spawn { program: command.program, cwd, env: before.clone(), input: Input::Null, shell: None };
-    let spawned = Process::start(guest, spawn, "sandbox.bashrc".into()).await.map_err(|_| failed("is too large"))?;
+    let spawned = Process::start(guest, spawn, "sandbox.bashrc".into(), Some(PATIENCE))
+        .await
+        .map_err(|_| failed("is too large"))?;
     let attend = async move {
         let Spawned::Started(process) = spawned else { return };
-        if let End::Finished(Ending::Exited(exit_code)) = process.attend(controls, &sink, Some(PATIENCE)).await {
+        if let End::Finished(Ending::Exited(exit_code)) = process.attend(&mut controls, &sink).await {
             let (reason, provider) = (Reason::Exited, crate::ProviderKind::None);
             sink(Update::Finished(Outcome {
                 exit_code,
@@ -55,9 +58,10 @@ pub(super) async fn run(
             }));
         }
     };
-    let output = tokio::join!(attend, execution.output())
-        .1
-        .map_err(|_| failed("did not finish: it needs a shell, and has 15 minutes"))?;
+    let output = tokio::join!(attend, execution.output()).1.map_err(|_| match guest.link.down() {
+        Some(Down::Closed) => session_ended(),
+        _ => failed("did not finish: it needs a shell, and has 15 minutes"),
+    })?;
     if !output.outcome.success() {
         let said = String::from_utf8_lossy(&output.stderr);
         let last = said.lines().next_back().map(|line| format!(": {line}")).unwrap_or_default();

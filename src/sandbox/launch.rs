@@ -11,10 +11,11 @@ use super::link::{Down, Link};
 use super::network::{Network, Prepared};
 use super::shared::Shared;
 use crate::boundary::{Boundary, Places};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, session_ended};
 use crate::protocol::{Environment, SANDBOX_CHANNEL, Setup, ToGuest, ToHost};
 use crate::provider::{Order, Started, limits};
 use crate::state::folder::Owner;
+use crate::tasks::{blocking, discard};
 use crate::wire::Frame;
 
 /// A file may be replaced just as it is mounted. Three times in a row is no accident.
@@ -51,16 +52,35 @@ impl Guest {
         loop {
             let number = shared.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
             let places =
-                &Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
+                Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
             let sockets = shared.ports.prepare(&mut boundary).await?;
-            let (layout, name) = (&boundary.layout(places), &format!("cofferdam-{}-{number}", folder.id));
-            let order = Order { boundary: &boundary, layout, places, host, state, session: &folder.id, name };
-            match Self::try_start(shared, &order, number, sockets).await {
-                Ok(guest) => return Ok(guest),
-                Err(_) if attempts < MAX_ATTEMPTS && boundary.layout(places) != *layout => attempts += 1,
-                Err(Failure::Mismatch(_)) if mismatches < MAX_MISMATCHES => mismatches += 1,
-                Err(Failure::Mismatch(path)) => return Err(shared.provider.mismatch(&path)),
-                Err(Failure::Other(error)) => return Err(error),
+            let drawn = Arc::new(boundary.clone());
+            let inputs = (shared.clone(), drawn.clone(), places.clone());
+            let (layout, host_files) = blocking("prepare the sandbox's mounts", move || {
+                let (shared, boundary, places) = inputs;
+                let (layout, owner) = (boundary.layout(&places)?, Owner::of(boundary.identity.ids(), shared.host.uid));
+                let host_files = HostFiles::prepare(&layout, &places, owner, &shared.mount_points);
+                Ok((layout, host_files))
+            })
+            .await?;
+            let name = &format!("cofferdam-{}-{number}", folder.id);
+            let order =
+                Order { boundary: &drawn, layout: &layout, places: &places, host, state, session: &folder.id, name };
+            let failure = match host_files {
+                Ok(host_files) => match Self::try_start(shared, &order, (number, &drawn), host_files, sockets).await {
+                    Ok(guest) => return Ok(guest),
+                    Err(failure) => failure,
+                },
+                Err(error) => Failure::Other(error),
+            };
+            let has_changed =
+                blocking("look at the mounts again", move || Ok(drawn.layout(&places)? != layout)).await?;
+            match failure {
+                _ if shared.closing.is_cancelled() => return Err(session_ended()),
+                _ if attempts < MAX_ATTEMPTS && has_changed => attempts += 1,
+                Failure::Mismatch(_) if mismatches < MAX_MISMATCHES => mismatches += 1,
+                Failure::Mismatch(path) => return Err(shared.provider.mismatch(&path)),
+                Failure::Other(error) => return Err(error),
             }
         }
     }
@@ -68,12 +88,11 @@ impl Guest {
     async fn try_start(
         shared: &Arc<Shared>,
         order: &Order<'_>,
-        number: usize,
+        (number, drawn): (usize, &Arc<Boundary>),
+        host_files: HostFiles,
         sockets: Prepared,
     ) -> Result<Self, Failure> {
-        let (Shared { provider, folder, .. }, &Order { boundary, layout, places, host, .. }) = (&**shared, order);
-        let host_files =
-            HostFiles::prepare(layout, places, Owner::of(boundary.identity.ids(), host.uid), &shared.mount_points)?;
+        let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
         folder.unsettle();
         let Started { reader, writer, diagnostics, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
@@ -86,7 +105,8 @@ impl Guest {
                 if teardown.await {
                     shared.folder.settle();
                 }
-                drop((host_files, done));
+                discard("remove a sandbox's files", host_files).await;
+                drop(done);
             }
         });
 
@@ -101,17 +121,11 @@ impl Guest {
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
         let network = shared.ports.open(sockets, &link, boundary, host);
-        let mut guest = Self {
-            number,
-            boundary: Arc::new(boundary.clone()),
-            link,
-            network,
-            image_variables: Vec::new(),
-            torn_down,
-        };
+        let mut guest = Self { number, boundary: drawn.clone(), link, network, image_variables: Vec::new(), torn_down };
         let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
                 guest.image_variables = variables;
+                tracing::debug!(name = order.name, mounts = layout.mounts.len(), "the sandbox is ready");
                 return Ok(guest);
             }
             other => other,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -10,10 +11,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::protocol::{FIRST_GUEST_CHANNEL, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW};
-use crate::tasks::locked;
+use crate::tasks::{locked, sleep_awake};
 use crate::wire::{Backlog, Frame, Reader, Sender};
 
 const MEASURE_PATIENCE: Duration = Duration::from_secs(2);
+/// A guest that sends nothing for this long after a ping is frozen.
+const PING_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_WAITING: usize = 1024;
 const MAX_QUERY: usize = 1024;
 
@@ -30,6 +33,7 @@ pub(super) struct Link {
     routes: Mutex<Routes>,
     stop: CancellationToken,
     down: OnceLock<Down>,
+    frames_heard: AtomicUsize,
 }
 
 struct Routes {
@@ -68,7 +72,8 @@ impl Link {
             alive: BTreeMap::new(),
             last_exit: Instant::now(),
         };
-        let link = Arc::new(Self { sender, routes: Mutex::new(routes), stop, down: OnceLock::new() });
+        let link =
+            Arc::new(Self { sender, routes: Mutex::new(routes), stop, down: OnceLock::new(), frames_heard: 0.into() });
         let channel = link.route(SANDBOX_CHANNEL);
         (link, channel, backlog)
     }
@@ -108,7 +113,9 @@ impl Link {
             if self.sender.is_overrun() {
                 return "its guest stopped reading".to_owned();
             }
+            self.frames_heard.fetch_add(1, Ordering::Relaxed);
             match frame {
+                Frame::Message(ToHost::Pong) => {}
                 Frame::Message(ToHost::Accepted(at)) if channel >= FIRST_GUEST_CHANNEL => {
                     self.ask(Incoming::Connection(at, self.route_tunnel(channel)));
                 }
@@ -178,7 +185,10 @@ impl Link {
     }
 
     pub(super) fn end(&self, down: Down) {
-        let _ = self.down.set(down);
+        self.down.get_or_init(|| {
+            tracing::debug!(?down, "the sandbox ends");
+            down
+        });
         self.stop.cancel();
         let mut routes = locked(&self.routes);
         routes.incoming = None;
@@ -221,6 +231,18 @@ impl Link {
     pub(super) fn background_jobs(&self) -> Vec<String> {
         let routes = locked(&self.routes);
         routes.alive.iter().filter(|(id, _)| !routes.open.contains_key(id)).map(|(_, line)| line.clone()).collect()
+    }
+
+    /// Ends the sandbox if its guest is frozen, for a caller who must not be kept waiting.
+    pub(super) fn demand_answer(self: &Arc<Self>) {
+        let (link, before) = (self.clone(), self.frames_heard.load(Ordering::Relaxed));
+        self.sender.send(SANDBOX_CHANNEL, &ToGuest::Ping);
+        tokio::spawn(self.lifetime().run_until_cancelled_owned(async move {
+            sleep_awake(PING_PATIENCE).await;
+            if link.frames_heard.load(Ordering::Relaxed) == before {
+                link.end(Down::Lost("its guest does not answer".to_owned()));
+            }
+        }));
     }
 
     /// None if the guest does not answer.

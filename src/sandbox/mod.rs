@@ -12,10 +12,8 @@ mod shared;
 mod streams;
 mod tunnel;
 
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use link::Down;
 pub(crate) use network::Watcher;
@@ -26,21 +24,19 @@ pub(crate) use streams::End;
 
 use self::launch::Guest;
 use crate::boundary::{Boundary, Surroundings};
-use crate::error::{Error, ErrorKind, Result};
-use crate::notice::Observer;
+use crate::error::Result;
+use crate::notice::{Notice, Observer};
 use crate::project::Guard;
 use crate::protocol::{Environment, Measures, Spawn};
 use crate::settings::{ExecutionPolicy, Settings};
 use crate::state::folder::Owner;
-use crate::tasks::locked;
+use crate::tasks::{blocking, locked};
 
 pub(crate) struct Sandbox {
     guest: Guest,
     /// What `sandbox.bashrc` exported.
     pub(crate) exports: ExecutionPolicy,
-    guard: Guard,
-    /// Those that a caller waits for, and so no jobs.
-    commands: AtomicUsize,
+    pub(crate) guard: Arc<Guard>,
     jobs: Mutex<Vec<Weak<JobHandle>>>,
 }
 
@@ -60,8 +56,7 @@ impl Sandbox {
         observer: &Observer,
     ) -> Result<Arc<Self>> {
         let inputs = (shared.clone(), settings.clone(), policy.clone());
-        // The walk can be long, and other commands' output must keep flowing.
-        let draw = tokio::task::spawn_blocking(move || {
+        let draw = blocking("draw the boundary", move || {
             let (shared, settings, policy) = inputs;
             let (home, tmp) = (shared.folder.home(), shared.folder.tmp());
             let surroundings =
@@ -71,11 +66,9 @@ impl Sandbox {
                 home::plant(&home, &boundary.seeds, Owner::of(boundary.identity.ids(), shared.host.uid))?;
             }
             let guard = Guard::new(Arc::new(boundary.clone()), found, shared.provenance.clone(), shared.state.clone());
-            Ok((boundary, guard))
+            Ok((boundary, Arc::new(guard)))
         });
-        let unreadable =
-            |_| Error::new(ErrorKind::Io, "cannot read the project's git files").with_remedy("check `git status`");
-        let (boundary, guard) = draw.await.map_err(unreadable).and_then(|drawn| drawn)?;
+        let (boundary, guard) = draw.await?;
         let (guest, began) = (Guest::start(shared, boundary).await?, SystemTime::now());
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,
@@ -85,9 +78,14 @@ impl Sandbox {
             }
         };
         if settings.values.bashrc.is_some() {
-            guard.after_command(began, observer);
+            let (guard, observer) = (guard.clone(), observer.clone());
+            let look = move || {
+                guard.after_command(began, &observer);
+                Ok(())
+            };
+            blocking("check the project", look).await?;
         }
-        Ok(Arc::new(Self { guest, exports, guard, commands: AtomicUsize::new(0), jobs: Mutex::default() }))
+        Ok(Arc::new(Self { guest, exports, guard, jobs: Mutex::default() }))
     }
 
     /// Tells it from the session's other sandboxes.
@@ -105,9 +103,15 @@ impl Sandbox {
     }
 
     /// `watcher` hears of the connections that are refused from now on.
-    pub(crate) async fn spawn(&self, order: Spawn, label: String, watcher: &Watcher) -> Result<Spawned> {
+    pub(crate) async fn spawn(
+        &self,
+        order: Spawn,
+        label: String,
+        timeout: Option<Duration>,
+        watcher: &Watcher,
+    ) -> Result<Spawned> {
         self.guest.network.watch(watcher);
-        Process::start(&self.guest, order, label).await
+        Process::start(&self.guest, order, label, timeout).await
     }
 
     /// Why it has ended, if nobody asked for that.
@@ -126,23 +130,6 @@ impl Sandbox {
     /// None if the guest does not answer.
     pub(crate) async fn measure(&self) -> Option<Measures> {
         self.guest.link.measure().await
-    }
-
-    /// Looks before a command. Returns a path that calls for a new sandbox, if there is one.
-    pub(crate) fn outdated_by(&self, observer: &Observer) -> Option<PathBuf> {
-        self.guard.before_command(self.commands.load(Ordering::SeqCst) > 0, observer)
-    }
-
-    pub(crate) fn command_ended(&self, began: SystemTime, observer: &Observer) {
-        self.guard.after_command(began, observer);
-    }
-
-    pub(crate) fn lease_begun(&self) {
-        self.commands.fetch_add(1, Ordering::SeqCst);
-    }
-
-    pub(crate) fn lease_ended(&self) {
-        self.commands.fetch_sub(1, Ordering::SeqCst);
     }
 
     pub(crate) fn adopt(&self, job: &Arc<JobHandle>) {
@@ -168,7 +155,14 @@ impl Sandbox {
         let ending = Instant::now();
         self.guest.close().await;
         if had_jobs {
-            self.guard.after_jobs(ending, observer);
+            let (guard, told) = (self.guard.clone(), observer.clone());
+            let look = move || {
+                guard.after_jobs(ending, &told);
+                Ok(())
+            };
+            if let Err(error) = blocking("check the project", look).await {
+                observer(Notice::warning(error));
+            }
         }
     }
 }

@@ -139,7 +139,8 @@ fn loopbacks(port: u16) -> [SocketAddr; 2] {
 }
 
 fn tell(watchers: &Watchers, target: &Target, ruling: &Ruling) {
-    let (rule, remedy) = (format!("{} ({})", ruling.rule, ruling.origin), ruling.remedy.clone().unwrap_or_default());
+    let (rule, remedy) =
+        (format!("{} ({})", ruling.rule, ruling.origin), ruling.remedy().unwrap_or_default().to_owned());
     let denial = Denial { kind: DenialKind::Network, target: target.to_string(), rule, remedy };
     locked(watchers).iter().filter_map(Weak::upgrade).for_each(|watcher| watcher(&denial));
 }

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::launch::Guest;
 use super::link::{Channel, Down, Link};
 use super::streams::{self, End};
@@ -14,6 +16,8 @@ use crate::settings::Memory;
 use crate::wire::Frame;
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
+/// A start may take this long however short the time-out is.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) enum Spawned {
     Started(Process),
@@ -27,6 +31,8 @@ pub(crate) struct Process {
     memory: Option<Memory>,
     sandbox: usize,
     is_job: bool,
+    began: Instant,
+    timeout: Option<Duration>,
 }
 
 /// What makes a command a job. It lives as long as the command runs.
@@ -43,17 +49,25 @@ struct Address {
 }
 
 impl Process {
-    pub(super) async fn start(guest: &Guest, order: Spawn, label: String) -> Result<Spawned> {
-        let mut channel = guest.link.open();
+    pub(super) async fn start(
+        guest: &Guest,
+        order: Spawn,
+        label: String,
+        timeout: Option<Duration>,
+    ) -> Result<Spawned> {
+        let (mut channel, mut began) = (guest.link.open(), Instant::now());
         guest.link.spawn(&channel, order, label).map_err(|_| too_large())?;
-        match tokio::time::timeout(START_PATIENCE, channel.frames.recv()).await {
+        let patience = timeout.map_or(START_PATIENCE, |timeout| timeout.clamp(LEAST_PATIENCE, START_PATIENCE));
+        match tokio::time::timeout(patience, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Uncovered(path)))) => return Ok(Spawned::Uncovered(path)),
             // Without an answer it may have started, so it must not be tried again: the relay reports the loss.
-            Ok(Some(Frame::Message(ToHost::Started)) | None) => {}
+            Ok(Some(Frame::Message(ToHost::Started)) | None) => began = Instant::now(),
+            // The relay finds its time used up.
+            Err(_) if patience < START_PATIENCE => {}
             Ok(Some(_)) | Err(_) => guest.link.end(Down::Lost("its guest did not answer".to_owned())),
         }
         let memory = guest.boundary.limits.memory.as_ref().map(|given| given.value);
-        Ok(Spawned::Started(Self { channel, memory, sandbox: guest.number, is_job: false }))
+        Ok(Spawned::Started(Self { channel, memory, sandbox: guest.number, is_job: false, began, timeout }))
     }
 
     pub(crate) fn become_job(&mut self, job: &JobHandle) {
@@ -63,9 +77,9 @@ impl Process {
     }
 
     /// Sees it through to its end.
-    pub(crate) async fn attend(self, controls: Controls, sink: &Sink, timeout: Option<Duration>) -> End {
+    pub(crate) async fn attend(self, controls: &mut Controls, sink: &Sink) -> End {
         let (link, id) = (self.channel.link.clone(), self.channel.id);
-        let end = streams::relay(&link, self.channel, controls, sink, timeout, self.memory).await;
+        let end = streams::relay(&link, self.channel, controls, sink, (self.began, self.timeout), self.memory).await;
         if self.is_job {
             // Its number is the only handle on what it started.
             link.sender.send(id, &ToGuest::Kill);

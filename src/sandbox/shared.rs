@@ -8,16 +8,19 @@ use tokio_util::task::TaskTracker;
 
 use super::host_files::MountPoints;
 use super::network::SessionPorts;
+use crate::audit::Running;
 use crate::boundary::{Abilities, Identity, Provenance};
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::image::{self, Supply};
 use crate::notice::Observer;
 use crate::provider::engine::{Containers, Engine, Search};
 use crate::provider::{Bwrap, Provider};
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::folder::{Folder, Owner, Record, SessionInfo};
+use crate::state::notices::KeptNotices;
 use crate::state::sockets::socket_name;
 use crate::state::{self, State};
+use crate::tasks::blocking;
 
 pub(crate) struct Shared {
     pub(super) provider: Provider,
@@ -26,6 +29,8 @@ pub(crate) struct Shared {
     pub(crate) host: Host,
     pub(crate) state: State,
     pub(crate) info: SessionInfo,
+    pub(crate) running: Running,
+    pub(crate) notices: KeptNotices,
     pub(super) provenance: Arc<Provenance>,
     pub(super) mount_points: MountPoints,
     pub(super) ports: SessionPorts,
@@ -39,12 +44,14 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) async fn create(
         kind: ProviderKind,
-        settings: &Settings,
+        settings: &Arc<Settings>,
         state: &State,
         name: Option<&str>,
+        closing: CancellationToken,
         observer: &Observer,
     ) -> Result<Arc<Self>> {
-        let folder = Folder::create(state)?;
+        let own = state.clone();
+        let folder = blocking("make the session's folder", move || Folder::create(&own)).await?;
         let info = SessionInfo {
             name: name.map(str::to_owned),
             id: folder.id.clone(),
@@ -64,19 +71,26 @@ impl Shared {
             ProviderKind::Seatbelt => Provider::Seatbelt,
             ProviderKind::None => Provider::None,
         };
-        folder.write(&record)?;
-        let info = record.session;
-        let abilities = provider.abilities();
-        folder.make_private(Owner::of(Identity::choose(settings, &abilities).ids(), settings.host.uid))?;
-        let (ports, mount_points, sandboxes, closing, tasks) = Default::default();
+        let (info, abilities) = (record.session.clone(), provider.abilities());
+        let inputs = (settings.clone(), abilities.clone());
+        let (running, folder) = blocking("make the session's home", move || {
+            let (settings, abilities) = inputs;
+            folder.write(&record)?;
+            folder.make_private(Owner::of(Identity::choose(&settings, &abilities).ids(), settings.host.uid))?;
+            Ok((Running::create(&folder.path)?, folder))
+        })
+        .await?;
+        let (ports, mount_points, sandboxes, tasks) = Default::default();
         let (host, state) = (settings.host.clone(), state.clone());
         Ok(Arc::new(Self {
+            notices: KeptNotices::of(&state, &settings.workspace),
             provider,
             abilities,
             folder,
             host,
             state,
             info,
+            running,
             provenance: Arc::new(Provenance::new()),
             mount_points,
             ports,
@@ -87,7 +101,7 @@ impl Shared {
     }
 
     /// Ends every sandbox and removes all that the session made.
-    pub(crate) async fn clear(&self) {
+    pub(crate) async fn clear(self: &Arc<Self>) {
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
@@ -101,7 +115,11 @@ impl Shared {
             remove_private(&self.folder, &containers.engine, &containers.image.id, &self.state).await;
             containers.engine.close().await;
         }
-        let _ = self.folder.remove();
+        let shared = self.clone();
+        let remove = move || shared.folder.remove().on("remove", &shared.folder.path);
+        if let Err(error) = blocking("remove the session's folder", remove).await {
+            tracing::warn!(%error, "left for a later sweep");
+        }
     }
 }
 
@@ -140,7 +158,10 @@ async fn containers(
 
 /// Removes the private home and `/tmp`, with the engine's help if another user's files are in them.
 pub(crate) async fn remove_private(folder: &Folder, engine: &Engine, image: &str, state: &State) {
-    if state::remove_tree(&folder.private()).is_err() {
-        let _ = engine.erase(&folder.private(), image, state, &folder.id).await;
+    let private = folder.private();
+    if blocking("remove the private home", move || state::remove_tree(&private).on("remove", &private)).await.is_err()
+        && let Err(error) = engine.erase(&folder.private(), image, state, &folder.id).await
+    {
+        tracing::warn!(%error, "left for a later sweep");
     }
 }

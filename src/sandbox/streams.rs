@@ -1,5 +1,6 @@
 //! Carrying one running command's streams and signals, and holding the guest to its windows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -38,15 +39,15 @@ struct Progress {
 }
 
 pub(super) async fn relay(
-    link: &Link,
+    link: &Arc<Link>,
     mut channel: Channel,
-    mut controls: Controls,
+    controls: &mut Controls,
     sink: &Sink,
-    timeout: Option<Duration>,
+    (began, timeout): (Instant, Option<Duration>),
     memory: Option<Memory>,
 ) -> End {
     let mut progress = Progress::default();
-    let mut deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let mut deadline = timeout.and_then(|timeout| began.checked_add(timeout));
     let id = channel.id;
     let send = |message| link.sender.send(id, &message);
     loop {
@@ -77,9 +78,19 @@ pub(super) async fn relay(
                     send(ToGuest::Flow(Flow::Credit(stream.pipe(), bytes)));
                 }
                 Control::Refuse(stream) => send(ToGuest::Flow(Flow::Refuse(stream.pipe()))),
-                Control::Signal(signal) => send(ToGuest::Signal(signal)),
+                Control::Signal(signal) => {
+                    send(ToGuest::Signal(signal));
+                    link.demand_answer();
+                }
                 Control::Resize(size) => send(ToGuest::Resize(size)),
                 Control::Cancel => impose = Some(End::Cancelled),
+                Control::Leave => {
+                    controls.close();
+                    send(ToGuest::Flow(Flow::Refuse(Pipe::Out)));
+                    send(ToGuest::Flow(Flow::Refuse(Pipe::Err)));
+                    impose = Some(End::Cancelled);
+                }
+                Control::Ping => {}
             },
             () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() && progress.is_awaited() => {
                 deadline = None;
@@ -90,9 +101,13 @@ pub(super) async fn relay(
             }
         }
         if impose.is_some() && progress.imposed.is_none() {
+            if let Some(End::TimedOut(_)) = impose {
+                sink(Update::TimedOut);
+            }
             progress.imposed = impose;
             deadline = Some(Instant::now() + KILL_PATIENCE);
             send(ToGuest::Kill);
+            link.demand_answer();
         }
     }
 }
@@ -135,6 +150,9 @@ impl Progress {
                 sink(Update::InputClosed);
             }
             Frame::Message(ToHost::ShellState(state)) => sink(Update::ShellState(state)),
+            // Late answers to a start that had timed out.
+            Frame::Message(ToHost::Started) => {}
+            Frame::Message(ToHost::Uncovered(_)) => (self.gone, self.outputs_ended) = (true, [true; 2]),
             Frame::Message(ToHost::Gone) => self.gone = true,
             Frame::Message(_) => return Err(NONSENSE),
         }
@@ -144,8 +162,6 @@ impl Progress {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use tokio_util::sync::CancellationToken;
 
     use super::*;
@@ -155,12 +171,12 @@ mod tests {
     /// Relays the first command of a guest that sends `bytes` and then stays silent.
     async fn against(bytes: Vec<u8>) -> End {
         let (link, _, backlog) = Link::new(CancellationToken::new());
-        let (channel, (_controller, controls)) = (link.open(), tokio::sync::mpsc::unbounded_channel());
+        let (channel, (_controller, mut controls)) = (link.open(), tokio::sync::mpsc::unbounded_channel());
         let (silence, _open) = tokio::io::duplex(1);
         let stream = tokio::io::AsyncReadExt::chain(bytes.as_slice(), silence);
         let sink: Sink = Arc::new(drop);
         let relayed = async {
-            let end = relay(&link, channel, controls, &sink, None, None).await;
+            let end = relay(&link, channel, &mut controls, &sink, (Instant::now(), None), None).await;
             link.end(Down::Closed);
             end
         };

@@ -11,6 +11,7 @@ use crate::rules::allow_rules;
 use crate::settings::{GlobalSandboxOptions, Settings};
 use crate::state::State;
 use crate::state::folder::Folder;
+use crate::tasks::blocking;
 
 /// What [`build`] builds, and how. The default is the project's image, with the engine's cache.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +34,7 @@ pub async fn build(
     observer: impl Fn(Notice) + Send + Sync + 'static,
 ) -> Result<String> {
     let observer: &Observer = &(Arc::new(observer) as Observer);
-    let settings = &Settings::resolve(&options.build_now(), allow_rules)?;
+    let settings = &blocking("read the settings", || Settings::resolve(&options.build_now(), allow_rules)).await?;
     settings.notices.iter().for_each(|notice| observer(notice.clone()));
     let (host, state) = (&settings.host, &State::open(&settings.host)?);
     let folder = Folder::create(state)?;

@@ -6,99 +6,110 @@ use std::time::Duration;
 
 use super::conflict;
 use super::shells::Named;
+use crate::audit::LogEntry;
 use crate::boundary::Variables;
 use crate::command::{Asking, Command};
 use crate::error::{Error, Result};
 use crate::protocol::{Program, Spawn};
 use crate::rules::{Audience, Rules, ToolCall, Verdict};
-use crate::sandbox::{JobHandle, Sandbox};
-use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, Layer, Settings};
+use crate::sandbox::{JobHandle, Sandbox, Shared};
+use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Settings};
 use crate::state::folder::SessionInfo;
 
-/// A holder's client, whose options have been found to suit the session.
-pub(crate) struct Caller {
-    options: GlobalSandboxOptions,
-    /// What its options, its variables and the file that it names say.
-    says: Layer,
-}
-
-pub(super) struct Call {
-    /// With what its caller's options add.
+/// A command as it arrives.
+pub(super) struct Request {
     pub(super) command: Command,
-    /// None for the program that owns the session.
-    caller: Option<Caller>,
-    /// The caller's own, which hold beside the session's.
-    more_rules: Option<Rules>,
+    /// Those of a holder's client. None for the program that owns the session.
+    pub(super) options: Option<GlobalSandboxOptions>,
     pub(super) job: Option<Arc<JobHandle>>,
 }
 
-impl Caller {
-    pub(super) fn admit(options: GlobalSandboxOptions, settings: &Settings, live: &SessionInfo) -> Result<Self> {
-        let says = Settings::of_later_call(&options)?;
-        conflict::check(&says, settings, live)?;
-        Ok(Self { options, says })
+/// A request that has been found to suit its session.
+pub(super) struct Call {
+    pub(super) request: Arc<Request>,
+    /// With what its caller's options add.
+    pub(super) command: Command,
+    mode: Option<Mode>,
+    /// The caller's own, which hold beside the session's.
+    more_rules: Option<Rules>,
+}
+
+/// What a later caller's options, its variables and the file that it names say, unless the session cannot be that.
+pub(super) fn admit(options: &GlobalSandboxOptions, settings: &Settings, shared: &Shared) -> Result<Layer> {
+    let says = Settings::of_later_call(options)?;
+    conflict::check(&says, settings, &shared.info)?;
+    conflict::check_switch(options, &shared.info)?;
+    shared.abilities.check(&says, &says.policy)?;
+    Ok(says)
+}
+
+/// As [`admit`], for a caller who takes the session itself to have all of its policy.
+pub(super) fn admit_whole(options: &GlobalSandboxOptions, settings: &Settings, shared: &Shared) -> Result<()> {
+    if admit(options, settings, shared)?.policy.is_part_of(&settings.values.policy) {
+        Ok(())
+    } else {
+        Err(conflict::refusal(&shared.info, "with other path, network or environment options"))
+    }
+}
+
+impl Request {
+    pub(super) fn variables<'a>(&'a self, shared: &'a Shared) -> &'a Variables {
+        self.options.as_ref().map_or(&shared.host.variables, |options| &options.host.variables)
     }
 
-    /// Refuses a caller who takes the session to have a policy that it lacks.
-    pub(super) fn check_is_met(&self, settings: &Settings, live: &SessionInfo) -> Result<()> {
-        if self.says.policy.is_part_of(&settings.values.policy) {
-            Ok(())
-        } else {
-            Err(conflict::refusal(live, "with other path, network or environment options"))
-        }
+    pub(super) fn log_entry(&self, verdict: &Verdict, shared: &Shared) -> LogEntry {
+        let SessionInfo { name, id, workspace, provider, .. } = &shared.info;
+        let entry = LogEntry::new(name.as_ref().unwrap_or(id), workspace, self.command.logged_line(), verdict);
+        LogEntry { provider: Some(*provider), ..entry }
     }
 }
 
 impl Call {
-    pub(super) fn new(mut command: Command, caller: Option<Caller>) -> Result<Self> {
-        let mut more_rules = None;
-        if let Some(Caller { options, says }) = &caller {
+    pub(super) fn new(request: Arc<Request>, settings: &Settings, shared: &Shared) -> Result<Self> {
+        let (mut command, mut mode, mut more_rules) = (request.command.clone(), None, None);
+        shared.abilities.check(&Layer::default(), &command.policy)?;
+        if let Some(options) = &request.options {
+            let says = admit(options, settings, shared)?;
             command.policy = command.policy.over(&says.policy);
-            command.timeout = command.timeout.or(says.timeout.as_ref().map(|given| given.value));
+            command.timeout = command.timeout.or(says.timeout.map(|given| given.value));
+            mode = says.mode.map(|given| given.value);
             if !says.policy_paths.is_empty() {
                 more_rules = Some(Rules::load(options)?);
             }
         }
-        Ok(Self { command, caller, more_rules, job: None })
+        Ok(Self { request, command, mode, more_rules })
     }
 
-    pub(super) fn variables<'a>(&'a self, settings: &'a Settings) -> &'a Variables {
-        self.caller.as_ref().map_or(&settings.host.variables, |caller| &caller.options.host.variables)
+    pub(super) fn is_job(&self) -> bool {
+        self.request.job.is_some()
     }
 
     pub(super) fn timeout(&self, settings: &Settings) -> Option<Duration> {
         match (self.command.timeout, &settings.values.timeout) {
-            (None, Some(usual)) if self.job.is_none() => Some(usual.value),
+            (None, Some(usual)) if !self.is_job() => Some(usual.value),
             (own, _) => own,
         }
     }
 
-    /// What to call the command, and what the rules say of it.
-    pub(super) fn judge(&self, rules: &Rules) -> (String, Verdict) {
-        let command = &self.command;
+    pub(super) fn judge(&self, rules: &Rules) -> Result<Verdict> {
+        let (command, mode) = (&self.command, self.mode.unwrap_or(rules.mode()));
         let audience = if command.asking == Asking::Impossible { Audience::Headless } else { Audience::Interactive };
-        let mode =
-            self.caller.as_ref().and_then(|caller| caller.says.mode.as_ref()).map_or(rules.mode(), |it| it.value);
-        let tool = command
-            .tool
-            .as_ref()
-            .map(|(name, json)| (name, serde_json::from_str::<serde_json::Value>(json).unwrap_or_default()));
-        let line = match &tool {
-            Some((name, arguments)) => {
-                shell_words::join([name.as_str()].into_iter().chain(arguments["file_path"].as_str()))
+        let call = match &command.tool {
+            Some((name, json)) => {
+                let unreadable =
+                    |error| Error::invalid("cannot judge the tool's arguments", "nest them less").because(&error);
+                Some(ToolCall::new(name, serde_json::from_str(json).map_err(unreadable)?))
             }
-            None => command.line(),
+            None => None,
         };
-        let call = tool.map(|(name, arguments)| ToolCall::new(name, arguments));
         let check = |set: &Rules| match &call {
             Some(call) => set.check_tool(call, mode, audience),
-            None => set.check_shell(&line, mode, audience),
+            None => set.check_shell(&command.line(), mode, audience),
         };
-        let verdict = match (check(rules), self.more_rules.as_ref().map(check)) {
+        Ok(match (check(rules), self.more_rules.as_ref().map(check)) {
             (usual, Some(other)) if other.decision > usual.decision => other,
             (usual, _) => usual,
-        };
-        (line, verdict)
+        })
     }
 
     /// The policy of the sandbox that it needs for itself, unless the session's will do.
@@ -106,7 +117,7 @@ impl Call {
         let (own, session) = (&self.command.policy, &settings.values.policy);
         if own.fits_in(session) {
             Ok(None)
-        } else if self.command.shell.is_some() && self.job.is_none() {
+        } else if self.command.shell.is_some() && !self.is_job() {
             Err(Error::invalid(
                 "a named shell lives in its session's sandbox, so it takes no other path or network options",
                 "leave out --shell, or give these options to `cofferdam start`",
@@ -118,7 +129,12 @@ impl Call {
 
     /// What to tell the guest.
     pub(super) fn order(&self, sandbox: &Sandbox, settings: &Settings, shell: Option<&Named>) -> Result<Spawn> {
-        let (command, boundary, caller) = (&self.command, sandbox.boundary(), self.variables(settings));
+        let (command, boundary, caller) = (
+            &self.command,
+            sandbox.boundary(),
+            self.request.options.as_ref().map_or(&settings.host, |options| &options.host),
+        );
+        let caller = &caller.variables;
         let cwd = command.cwd.clone().unwrap_or_else(|| boundary.workspace_name.clone());
         if !cwd.is_absolute() {
             let message = format_args!("the folder {} is relative", cwd.display());
@@ -137,9 +153,7 @@ impl Call {
         let spawn = Spawn { program: command.program.clone(), cwd, env, input: command.input, shell: None };
         let cwd = boundary.workspace_name.clone();
         Ok(match shell.zip(command.shell.as_ref()) {
-            Some((shell, _)) if self.job.is_some() => {
-                Spawn { program: shell.job_program(command, caller)?, cwd, ..spawn }
-            }
+            Some((shell, _)) if self.is_job() => Spawn { program: shell.job_program(command, caller)?, cwd, ..spawn },
             Some((shell, name)) => Spawn {
                 shell: Some(shell.order(name, command, caller)?),
                 program: Program::Shell(Vec::new()),

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::provider;
-use crate::settings::{Layer, ProviderChoice, Settings, Sourced};
+use crate::settings::{GlobalSandboxOptions, Layer, ProviderChoice, Settings, Sourced};
 use crate::state::folder::SessionInfo;
 use crate::state::sockets::DEFAULT_NAME;
 
@@ -32,6 +32,14 @@ pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
     };
     same(live, "runtime", &runtime(held), &runtime(call))?;
     same(live, "user", &held.user, &call.user)
+}
+
+/// `-s` asks for a sandbox, of whatever kind.
+pub(super) fn check_switch(options: &GlobalSandboxOptions, live: &SessionInfo) -> Result<()> {
+    if options.switched_on && !provider::abilities_of(live.provider).confines() {
+        return Err(differs(live, "provider", Some(live.provider), &Sourced::option("--sandbox", "a sandbox")));
+    }
+    Ok(())
 }
 
 /// Whether a session can follow its changed settings by replacing its sandbox.

@@ -3,17 +3,20 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::conflict;
+use tokio_util::sync::CancellationToken;
+
 use super::lease::{Lease, Leases, release};
+use super::{conflict, sweep};
 use crate::error::{Error, ErrorKind, Result, session_ended};
 use crate::notice::{Notice, Observer};
+use crate::project::Guard;
 use crate::protocol::Measures;
 use crate::provider;
 use crate::rules::{Rules, allow_rules};
 use crate::sandbox::{ProxyCommand, Sandbox, Shared, Turn};
 use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, ProviderKind, Settings};
 use crate::state::State;
-use crate::tasks::locked;
+use crate::tasks::{blocking, locked};
 
 pub(super) struct Current {
     pub(super) shared: Arc<Shared>,
@@ -31,19 +34,36 @@ struct Standing {
     sandbox: Option<Arc<Sandbox>>,
 }
 
+/// The session as it was at one moment, to look at off the runtime's thread.
+pub(super) struct Snapshot {
+    pub(super) settings: Arc<Settings>,
+    pub(super) rules: Arc<Rules>,
+    pub(super) guard: Option<Arc<Guard>>,
+}
+
 impl Current {
-    pub(super) async fn start(options: &GlobalSandboxOptions, name: Option<&str>, observer: &Observer) -> Result<Self> {
-        let settings = Arc::new(Settings::resolve(options, allow_rules)?);
-        let rules = Arc::new(Rules::of(&settings)?);
+    /// Cancelling `closing` ends the session, or its start.
+    pub(super) async fn start(
+        options: &GlobalSandboxOptions,
+        name: Option<&str>,
+        closing: &CancellationToken,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let own = options.clone();
+        let read = blocking("read the settings", move || {
+            let (settings, rules) = load(&own)?;
+            let state = State::open(&settings.host)?;
+            Ok((sweep::find_orphans(&state)?, settings, rules, state))
+        });
+        let (orphans, settings, rules, state) = unless_closing(closing, read).await?;
         settings.notices.iter().chain(rules.notices()).for_each(|notice| observer(notice.clone()));
-        let state = State::open(&settings.host)?;
-        super::sweep::remove_orphans(&settings.host, &state).await?;
+        unless_closing(closing, sweep::remove(orphans, &settings.host, &state)).await?;
 
         let mut failures = Vec::new();
         let chosen = provider::candidates(settings.provider(), &settings);
         let fallbacks = provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind));
         for kind in chosen.iter().copied().chain(fallbacks) {
-            match Self::start_on(kind, options, (&settings, &rules), &state, name, observer).await {
+            match Self::start_on(kind, options, (&settings, &rules), &state, name, closing, observer).await {
                 Ok(current) => {
                     if !chosen.contains(&kind)
                         && let Some(failure) = failures.first()
@@ -54,7 +74,10 @@ impl Current {
                     }
                     return Ok(current);
                 }
-                Err(error) if error.kind() == ErrorKind::Unavailable => failures.push(error),
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    tracing::debug!(provider = %kind, %error, "cannot be used");
+                    failures.push(error);
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -67,13 +90,22 @@ impl Current {
         (settings, rules): (&Arc<Settings>, &Arc<Rules>),
         state: &State,
         name: Option<&str>,
+        closing: &CancellationToken,
         observer: &Observer,
     ) -> Result<Self> {
+        tracing::debug!(provider = %kind, asked = %settings.provider(), "starting a session");
         provider::check(kind, settings)?;
         let confines = provider::abilities_of(kind).confines();
-        let proxy = if confines { ProxyCommand::start(settings, state, observer).await? } else { None };
-        let shared = Shared::create(kind, settings, state, name, observer).await?;
-        match Sandbox::start(&shared, settings, settings.values.policy.clone(), Turn::First, observer).await {
+        let proxy = if confines {
+            unless_closing(closing, ProxyCommand::start(settings, state, observer)).await?
+        } else {
+            None
+        };
+        let shared =
+            unless_closing(closing, Shared::create(kind, settings, state, name, closing.child_token(), observer))
+                .await?;
+        let start = Sandbox::start(&shared, settings, settings.values.policy.clone(), Turn::First, observer);
+        match unless_closing(closing, start).await {
             Ok(sandbox) => {
                 announce(&sandbox, observer);
                 let standing = Standing { settings: settings.clone(), rules: rules.clone(), sandbox: Some(sandbox) };
@@ -88,17 +120,10 @@ impl Current {
         }
     }
 
-    pub(super) async fn settings(&self) -> Arc<Settings> {
-        self.standing.lock().await.settings.clone()
-    }
-
-    /// The settings and rules as they now stand on disk.
-    pub(super) async fn refresh(&self, observer: &Observer) -> Result<(Arc<Settings>, Arc<Rules>)> {
-        let mut standing = self.standing.lock().await;
-        if standing.settings.is_stale() {
-            self.reload(&mut standing, observer).await?;
-        }
-        Ok((standing.settings.clone(), standing.rules.clone()))
+    pub(super) async fn snapshot(&self) -> Snapshot {
+        let standing = self.standing.lock().await;
+        let guard = standing.sandbox.as_ref().map(|sandbox| sandbox.guard.clone());
+        Snapshot { settings: standing.settings.clone(), rules: standing.rules.clone(), guard }
     }
 
     /// The session's own sandbox, or a new one with `own_policy`.
@@ -119,8 +144,9 @@ impl Current {
             observer(Notice::info(format_args!("starting a new sandbox, since the last was lost: {cause}")));
             standing.sandbox = None;
         }
-        if let Some(path) = standing.sandbox.as_ref().and_then(|sandbox| sandbox.outdated_by(observer)) {
-            standing.retire(&format!("{} is new or has changed", path.display()), observer).await;
+        if let Some(path) = standing.sandbox.as_ref().and_then(|sandbox| sandbox.guard.outdated_by.get()) {
+            let why = format!("{} is new or has changed", path.display());
+            standing.retire(&why, observer).await;
         }
         let sandbox = match &standing.sandbox {
             Some(sandbox) => sandbox.clone(),
@@ -139,16 +165,22 @@ impl Current {
         lease.give_back(observer).await;
     }
 
-    async fn reload(&self, standing: &mut Standing, observer: &Observer) -> Result<()> {
-        let (old, new) = (standing.settings.clone(), Settings::resolve(&self.options, allow_rules)?);
-        conflict::check_reload(&old, &new, &self.shared.info)?;
-        let rules = Rules::of(&new)?;
-        let is_news = |notice: &&Notice| !old.notices.contains(notice) && !standing.rules.notices().contains(notice);
+    /// Reads the settings again, unless another call has replaced the `stale` ones already.
+    pub(super) async fn reload(&self, stale: &Arc<Settings>, observer: &Observer) -> Result<()> {
+        let mut standing = self.standing.lock().await;
+        if !Arc::ptr_eq(stale, &standing.settings) {
+            return Ok(());
+        }
+        let options = self.options.clone();
+        let (new, rules) = blocking("read the settings again", move || load(&options)).await?;
+        conflict::check_reload(stale, &new, &self.shared.info)?;
+        let is_news = |notice: &&Notice| !stale.notices.contains(notice) && !standing.rules.notices().contains(notice);
         new.notices.iter().chain(rules.notices()).filter(is_news).for_each(|notice| observer(notice.clone()));
-        if new.values != old.values {
+        let has_changed = new.values != stale.values;
+        (standing.settings, standing.rules) = (new, rules);
+        if has_changed {
             standing.retire("the settings have changed", observer).await;
         }
-        (standing.settings, standing.rules) = (Arc::new(new), Arc::new(rules));
         Ok(())
     }
 
@@ -169,6 +201,8 @@ impl Current {
     }
 
     pub(super) async fn close(&self, observer: &Observer) {
+        // First, since a sandbox that is starting holds the lock.
+        self.shared.closing.cancel();
         let sandbox = self.standing.lock().await.sandbox.take();
         if let Some(sandbox) = sandbox {
             sandbox.close(observer).await;
@@ -181,6 +215,16 @@ impl Current {
     }
 }
 
+fn load(options: &GlobalSandboxOptions) -> Result<(Arc<Settings>, Arc<Rules>)> {
+    let settings = Settings::resolve(options, allow_rules)?;
+    let rules = Rules::of(&settings)?;
+    Ok((Arc::new(settings), Arc::new(rules)))
+}
+
+pub(super) async fn unless_closing<T>(closing: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
+    closing.run_until_cancelled(work).await.unwrap_or_else(|| Err(session_ended()))
+}
+
 fn announce(sandbox: &Sandbox, observer: &Observer) {
     sandbox.boundary().notices.iter().for_each(|notice| observer(notice.clone()));
 }
@@ -189,6 +233,7 @@ impl Standing {
     /// Has the sandbox take no new commands. It ends with the last one that is running in it.
     async fn retire(&mut self, why: &str, observer: &Observer) {
         let Some(old) = self.sandbox.take() else { return };
+        tracing::debug!(why, "replacing the sandbox");
         let jobs = old.retire();
         if !jobs.is_empty() {
             let jobs = jobs.iter().map(|line| format!("`{line}`")).collect::<Vec<_>>().join(", ");

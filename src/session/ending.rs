@@ -1,18 +1,16 @@
 //! What the way a command ended means to its caller.
 
 use crate::command::Command;
-use crate::outcome::Reason;
+use crate::outcome::{FAILED, Reason, TIMED_OUT};
 use crate::protocol::{Ending, Program};
 use crate::sandbox::{Down, End};
 
-const TIMED_OUT: u8 = 124;
-pub(crate) const FAILED: u8 = 125;
-pub(crate) const NOT_EXECUTABLE: u8 = 126;
+pub(super) const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const KILLED: u8 = 128 + 9;
 
 /// The exit code, the reason, and a line that names the cause where the code alone would not.
-pub(crate) fn interpret(end: End, command: &Command) -> (u8, Reason, Option<String>) {
+pub(super) fn interpret(end: End, command: &Command) -> (u8, Reason, Option<String>) {
     let program = match &command.program {
         Program::Direct(words) => words.first().map(|word| word.to_string_lossy()).unwrap_or_default(),
         Program::Shell(_) => "the shell".into(),

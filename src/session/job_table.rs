@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::call::{Call, Caller};
+use super::call;
 use super::run::Runner;
+use crate::command::Command;
 use crate::command::execution::{Controller, Event, Execution, Stdin};
 use crate::command::jobs::{Activity, JobInfo, JobOutput, Reply, Request, unknown};
 use crate::error::{Error, Result};
-use crate::notice::collector;
+use crate::outcome::FAILED;
 use crate::protocol::Signal;
+use crate::rules::Verdict;
 use crate::sandbox::JobHandle;
-use crate::tasks::locked;
+use crate::settings::GlobalSandboxOptions;
+use crate::tasks::{blocking, locked};
 
 const MAX_OUTPUT: usize = 1 << 20;
 /// Past this, the oldest finished job is forgotten.
@@ -37,10 +40,15 @@ struct Job {
 }
 
 impl JobTable {
-    pub(super) async fn serve(&self, runner: &Arc<Runner>, request: Request, caller: Option<Caller>) -> Result<Reply> {
+    pub(super) async fn serve(
+        &self,
+        runner: &Arc<Runner>,
+        request: Request,
+        options: Option<GlobalSandboxOptions>,
+    ) -> Result<Reply> {
         let id = match request {
             Request::List => return Ok(Reply::Activity(self.activity(runner).await)),
-            Request::Start(command) => return self.start(runner, Call::new(*command, caller)?).await.map(Reply::Job),
+            Request::Start(command) => return self.start(runner, *command, options).await.map(Reply::Job),
             Request::Read(id, _) | Request::Write(id, _) | Request::CloseInput(id) | Request::Stop(id) => id,
         };
         let job = self.find(id)?;
@@ -58,13 +66,22 @@ impl JobTable {
         jobs.get(&id).cloned().ok_or_else(|| unknown(id, jobs.keys().copied()))
     }
 
-    async fn start(&self, runner: &Arc<Runner>, mut call: Call) -> Result<JobInfo> {
-        self.make_room()?;
-        let (execution, controls, sink) = Execution::new(&call.command);
-        let (controller, label) = (execution.controller(), call.command.label());
+    async fn start(
+        &self,
+        runner: &Arc<Runner>,
+        command: Command,
+        options: Option<GlobalSandboxOptions>,
+    ) -> Result<JobInfo> {
+        if let Err(full) = self.make_room() {
+            let (request, shared) = (call::Request { command, options, job: None }, runner.current.shared.clone());
+            let entry = request.log_entry(&Verdict::UNMATCHED, &shared).failed(&full);
+            blocking("log the job", move || entry.append(&shared.state, request.variables(&shared))).await?;
+            return Err(full);
+        }
+        let (execution, controls, sink) = Execution::new(&command);
+        let (controller, label) = (execution.controller(), command.label());
         let handle = Arc::new(JobHandle::new(controller.clone(), label.clone()));
-        call.job = Some(handle.clone());
-        runner.launch(call, controls, sink);
+        runner.launch(call::Request { command, options, job: Some(handle.clone()) }, controls, sink);
         let mut execution = execution.started().await?;
         let (stdin, (output, exit_code, ended)) = (execution.stdin().into(), Default::default());
         let job = Arc::new(Job { label, handle: Arc::downgrade(&handle), controller, stdin, output, exit_code, ended });
@@ -93,7 +110,7 @@ impl JobTable {
 
     async fn activity(&self, runner: &Runner) -> Activity {
         let jobs = locked(&self.0).clone();
-        let measured = runner.current.measure(&collector().0).await;
+        let measured = runner.current.measure(&runner.current.shared.notices.observer()).await;
         let known = measured.as_ref().map(|(sandbox, measures)| (*sandbox, measures));
         let mut activity = Activity { usage: known.and_then(|(_, measures)| measures.whole), jobs: Vec::new() };
         for (id, job) in jobs {
@@ -123,9 +140,7 @@ impl Job {
             kept.drain(..excess);
             *dropped += excess as u64;
         }
-        let _ = self
-            .exit_code
-            .set(execution.wait().await.map_or(crate::session::ending::FAILED, |outcome| outcome.exit_code));
+        let _ = self.exit_code.set(execution.wait().await.map_or(FAILED, |outcome| outcome.exit_code));
         self.ended.cancel();
     }
 

@@ -1,5 +1,6 @@
 //! A sandbox in use by one command.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
@@ -19,14 +20,14 @@ pub(super) struct Lease {
     pub(super) sandbox: Arc<Sandbox>,
     pub(super) settings: Arc<Settings>,
     leases: Arc<Mutex<Leases>>,
-    began: SystemTime,
+    pub(super) began: SystemTime,
     is_job: bool,
 }
 
 impl Lease {
     pub(super) fn new(sandbox: Arc<Sandbox>, settings: Arc<Settings>, leases: &Arc<Mutex<Leases>>) -> Self {
         locked(leases).count += 1;
-        sandbox.lease_begun();
+        sandbox.guard.commands.fetch_add(1, Ordering::SeqCst);
         Self { sandbox, settings, leases: leases.clone(), began: SystemTime::now(), is_job: false }
     }
 
@@ -34,16 +35,8 @@ impl Lease {
     /// changes to the project are not blamed on it.
     pub(super) fn detach(&mut self, job: &Arc<JobHandle>) {
         self.sandbox.adopt(job);
-        self.sandbox.lease_ended();
+        self.sandbox.guard.commands.fetch_sub(1, Ordering::SeqCst);
         self.is_job = true;
-    }
-
-    /// For a command that has run.
-    pub(super) async fn end(self, observer: &Observer) {
-        if !self.is_job {
-            self.sandbox.command_ended(self.began, observer);
-        }
-        self.give_back(observer).await;
     }
 
     pub(super) async fn give_back(self, observer: &Observer) {
@@ -62,7 +55,7 @@ pub(super) async fn release(sandbox: Arc<Sandbox>, observer: &Observer) {
 impl Drop for Lease {
     fn drop(&mut self) {
         if !self.is_job {
-            self.sandbox.lease_ended();
+            self.sandbox.guard.commands.fetch_sub(1, Ordering::SeqCst);
         }
         let mut leases = locked(&self.leases);
         *leases = Leases { count: leases.count - 1, last_end: Instant::now() };

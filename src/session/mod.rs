@@ -5,10 +5,11 @@ mod call;
 pub(crate) mod conflict;
 mod current;
 mod denials;
-pub(crate) mod ending;
+mod ending;
 mod job_table;
 mod lease;
 mod observed;
+mod review;
 mod run;
 mod shells;
 pub(crate) mod sweep;
@@ -17,11 +18,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 pub use build::{BuildOptions, build};
-pub(crate) use call::Caller;
 use futures::future::BoxFuture;
 pub use sweep::{Pruned, prune, sweep};
+use tokio_util::sync::CancellationToken;
 
-use self::call::Call;
+use self::call::Request;
 use self::current::Current;
 use self::job_table::JobTable;
 use self::run::Runner;
@@ -29,13 +30,13 @@ use self::shells::Shells;
 use crate::command::Command;
 use crate::command::execution::{Controls, Execution, Sink, Update};
 use crate::command::jobs::{self, JobService, Jobs};
-use crate::error::Result;
+use crate::error::{Result, session_ended};
 use crate::notice::{Notice, Observer, collector};
 use crate::outcome::Output;
 use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
 use crate::state::folder::{self, SessionInfo};
-use crate::tasks::locked;
+use crate::tasks::{blocking, locked};
 
 /// One live sandbox with the project mounted, and a private home and `/tmp`.
 ///
@@ -63,16 +64,25 @@ impl Session {
         options: GlobalSandboxOptions,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::start_named(&options, None, &(Arc::new(observer) as Observer)).await
+        let closing = CancellationToken::new();
+        // In a task of its own, so that a start which is dropped still clears away what it has made.
+        let (unfinished, observer) = (closing.clone().drop_guard(), Arc::new(observer) as Observer);
+        let start = tokio::spawn(async move { Self::start_named(&options, None, &closing, &observer).await });
+        let session = start.await.map_err(|stopped| session_ended().because(&stopped))??;
+        unfinished.disarm();
+        Ok(session)
     }
 
     pub(crate) async fn start_named(
         options: &GlobalSandboxOptions,
         name: Option<&str>,
+        closing: &CancellationToken,
         observer: &Observer,
     ) -> Result<Self> {
-        let runner =
-            Arc::new(Runner { current: Current::start(options, name, observer).await?, shells: Shells::default() });
+        let runner = Arc::new(Runner {
+            current: Current::start(options, name, closing, observer).await?,
+            shells: Shells::default(),
+        });
         Ok(Self {
             runner,
             jobs: JobTable::default(),
@@ -90,35 +100,41 @@ impl Session {
     pub async fn spawn(&self, command: Command) -> Result<Execution> {
         let (execution, controls, sink) = Execution::new(&command);
         locked(&self.unsaid).drain(..).for_each(|notice| sink(Update::Notice(notice)));
-        self.launch(command, None, controls, sink)?;
+        self.launch(command, None, controls, sink);
         execution.started().await
     }
 
+    /// `options` are those of a holder's client.
     pub(crate) fn launch(
         &self,
         command: Command,
-        caller: Option<Caller>,
+        options: Option<GlobalSandboxOptions>,
         controls: Controls,
         sink: Sink,
-    ) -> Result<()> {
+    ) {
         // On the session's own runtime: the caller's may end before the command does.
         let _entered = self.runtime.enter();
-        self.runner.launch(Call::new(command, caller)?, controls, sink);
-        Ok(())
+        self.runner.launch(Request { command, options, job: None }, controls, sink);
     }
 
-    /// Checks that the options of a holder's client suit the session.
-    pub(crate) async fn admit(&self, options: GlobalSandboxOptions) -> Result<Caller> {
-        Caller::admit(options, &*self.runner.current.settings().await, self.info())
+    /// Checks that the options of a holder's client do not conflict with the session.
+    pub(crate) async fn admit(&self, options: GlobalSandboxOptions) -> Result<()> {
+        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
+        blocking("read the caller's settings", move || call::admit(&options, &settings, &shared).map(drop)).await
     }
 
-    /// Checks that the session has all that `caller` would have started it with.
-    pub(crate) async fn check_meets(&self, caller: &Caller) -> Result<()> {
-        caller.check_is_met(&*self.runner.current.settings().await, self.info())
+    /// Checks that the session has all that these options would have started it with.
+    pub(crate) async fn admit_whole(&self, options: GlobalSandboxOptions) -> Result<()> {
+        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
+        blocking("read the caller's settings", move || call::admit_whole(&options, &settings, &shared)).await
     }
 
-    pub(crate) async fn serve_jobs(&self, request: jobs::Request, caller: Option<Caller>) -> Result<jobs::Reply> {
-        self.jobs.serve(&self.runner, request, caller).await
+    pub(crate) async fn serve_jobs(
+        &self,
+        request: jobs::Request,
+        options: Option<GlobalSandboxOptions>,
+    ) -> Result<jobs::Reply> {
+        self.jobs.serve(&self.runner, request, options).await
     }
 
     /// Since when it has had no process, if it has none.
@@ -141,7 +157,8 @@ impl Session {
     pub async fn close(self) -> Vec<Notice> {
         let (observer, said) = collector();
         self.end(&observer).await;
-        std::mem::take(&mut locked(&said))
+        let last = std::mem::take(&mut *locked(&said));
+        [self.runner.current.shared.notices.take(), last].concat()
     }
 
     pub(crate) async fn end(&self, observer: &Observer) {
@@ -167,7 +184,8 @@ impl Drop for Session {
         if !self.runner.current.shared.closing.is_cancelled() {
             self.runner.current.shared.closing.cancel();
             let runner = self.runner.clone();
-            self.runtime.spawn(async move { runner.current.close(&collector().0).await });
+            let observer = runner.current.shared.notices.observer();
+            self.runtime.spawn(async move { runner.current.close(&observer).await });
         }
     }
 }

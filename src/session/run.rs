@@ -1,26 +1,28 @@
 //! Taking one command from request to outcome: judge, lease, run, review, log.
+//!
+//! All that touches the disk is done off the runtime's thread, in one step before the command and one after.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::call::Call;
-use super::current::Current;
-use super::denials;
+use super::call::{Call, Request};
+use super::current::{Current, Snapshot, unless_closing};
 use super::ending::{NOT_EXECUTABLE, interpret};
 use super::lease::Lease;
 use super::observed::{Heard, tap, watch_refusals};
+use super::review::{Ran, Report};
 use super::shells::{Named, Shells};
-use crate::audit::LogEntry;
+use crate::audit::redacted;
 use crate::command::Asking;
 use crate::command::execution::{Controls, Sink, Update};
-use crate::error::{Error, ErrorKind, Result, session_ended};
-use crate::notice::{Notice, Observer};
-use crate::outcome::{Denial, Outcome, Reason};
-use crate::rules::{Decision, wording};
+use crate::error::{Error, ErrorKind, Result};
+use crate::notice::{Notice, Observer, collector};
+use crate::outcome::{Outcome, Reason};
+use crate::rules::{Decision, Verdict, wording};
 use crate::sandbox::{Process, Spawned, Watcher};
-use crate::tasks::locked;
+use crate::tasks::{blocking, locked};
 
-/// Each attempt is in a new sandbox, so only a file that changes all the time uses them up.
+/// Each attempt is in a new sandbox, or with new settings, so only a file that changes all the time uses them up.
 const ATTEMPTS: usize = 5;
 
 pub(super) struct Runner {
@@ -28,80 +30,138 @@ pub(super) struct Runner {
     pub(super) shells: Shells,
 }
 
+/// One command's side of the session.
+struct Run<'a> {
+    runner: &'a Runner,
+    sink: Sink,
+    observer: Observer,
+    report: Arc<Mutex<Report>>,
+}
+
 impl Runner {
-    /// Runs `call` in a task of its own, so that it is seen through even if its caller goes away.
-    pub(super) fn launch(self: &Arc<Self>, call: Call, controls: Controls, sink: Sink) {
+    /// Runs `request` in a task of its own, so that it is seen through even if its caller goes away.
+    pub(super) fn launch(self: &Arc<Self>, request: Request, controls: Controls, sink: Sink) {
         let runner = self.clone();
         self.current.shared.tasks.spawn(async move {
-            sink(runner.judge_and_run(call, controls, &sink).await.map_or_else(Update::Failed, Update::Finished));
+            let (request, shared, told) = (Arc::new(request), runner.current.shared.clone(), sink.clone());
+            let report = Arc::new(Mutex::new(Report::new(request.clone(), shared)));
+            let observer: Observer = Arc::new(move |notice| told(Update::Notice(notice)));
+            Run { runner: &runner, sink, observer, report }.see_through(request, controls).await;
         });
     }
+}
 
-    async fn judge_and_run(&self, call: Call, controls: Controls, sink: &Sink) -> Result<Outcome> {
-        let (began, shared) = (Instant::now(), &self.current.shared);
-        let observer: Observer = Arc::new({
-            let sink = sink.clone();
-            move |notice| sink(Update::Notice(notice))
-        });
-        let (settings, rules) = self.current.refresh(&observer).await?;
-        let (line, verdict) = call.judge(&rules);
-        let mut outcome = match (verdict.decision, call.command.asking) {
+impl Run<'_> {
+    async fn see_through(&self, request: Arc<Request>, controls: Controls) {
+        let began = Instant::now();
+        let (result, ran, lease) = match self.judge_and_run(request, controls).await {
+            Ok((outcome, ran)) => {
+                let (ran, lease) = ran.unzip();
+                (Ok(outcome), ran, lease)
+            }
+            Err(error) => (Err(error), None, None),
+        };
+        let (report, observer) = (self.report.clone(), self.observer.clone());
+        let conclude = move || locked(&report).conclude(result, ran, began, &observer);
+        let result = blocking("review the command", conclude).await;
+        if let Some(lease) = lease {
+            lease.give_back(&self.observer).await;
+        }
+        match result {
+            Ok(outcome) => (self.sink)(Update::Finished(outcome)),
+            Err(error) => [Update::Logged, Update::Failed(error)].into_iter().for_each(&*self.sink),
+        }
+    }
+
+    async fn judge_and_run(
+        &self,
+        request: Arc<Request>,
+        mut controls: Controls,
+    ) -> Result<(Outcome, Option<(Ran, Lease)>)> {
+        let (call, verdict) = self.unless_abandoned(&mut controls, self.judge(request)).await?;
+        let provider = self.runner.current.shared.info.provider;
+        match (verdict.decision, call.command.asking) {
             (Decision::Allow, Asking::Impossible | Asking::Possible)
             | (Decision::Allow | Decision::AskUser, Asking::Approved) => {
-                self.run(&call, controls, sink, &observer).await?
+                self.run(&call, controls).await.map(|(outcome, ran, lease)| (outcome, Some((ran, lease))))
             }
             (Decision::AskUser, Asking::Possible) => {
-                return Err(Error::new(ErrorKind::NeedsApproval, wording::explain(&verdict)));
+                Err(Error::new(ErrorKind::NeedsApproval, wording::explain(&verdict)))
             }
             _ => {
-                sink(Update::Started(shared.info.provider));
-                observer(Notice::info(format_args!("refused: {}", wording::explain(&verdict))));
-                let (provider, denials) = (shared.info.provider, vec![wording::refusal(&verdict, &line)]);
-                Outcome {
-                    exit_code: NOT_EXECUTABLE,
-                    reason: Reason::Denied,
-                    duration: Duration::ZERO,
-                    provider,
-                    denials,
-                }
+                self.say_started();
+                (self.observer)(Notice::info(format_args!("refused: {}", wording::explain(&verdict))));
+                let denials = vec![wording::refusal(&verdict, &call.command.logged_line())];
+                let (exit_code, reason, duration) = (NOT_EXECUTABLE, Reason::Denied, Duration::ZERO);
+                Ok((Outcome { exit_code, reason, duration, provider, denials }, None))
             }
-        };
-        outcome.duration = began.elapsed();
-
-        let entry = LogEntry {
-            provider: Some(outcome.provider),
-            exit_code: Some(outcome.exit_code),
-            reason: Some(outcome.reason),
-            duration_ms: outcome.duration.as_millis() as u64,
-            denials: outcome.denials.clone(),
-            ..LogEntry::new(shared.info.name.as_ref().unwrap_or(&shared.info.id), &settings.workspace, line, &verdict)
-        };
-        if let Err(error) = entry.append(&shared.state, call.variables(&settings)) {
-            observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
         }
-        Ok(outcome)
     }
 
-    async fn run(&self, call: &Call, mut controls: Controls, sink: &Sink, observer: &Observer) -> Result<Outcome> {
-        let (command, abilities) = (&call.command, &self.current.shared.abilities);
+    /// Before a start, the only thing that a caller can do is to go away.
+    async fn unless_abandoned<T>(&self, controls: &mut Controls, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            _ = controls.recv() => Err(Error::new(ErrorKind::Lost, "it was cancelled before it started")),
+            done = unless_closing(&self.runner.current.shared.closing, work) => done,
+        }
+    }
+
+    /// Looks at the project and asks the rules, with the settings as they now stand on disk.
+    async fn judge(&self, request: Arc<Request>) -> Result<(Call, Verdict)> {
+        let current = &self.runner.current;
+        for _ in 0..ATTEMPTS {
+            let Snapshot { settings, rules, guard } = current.snapshot().await;
+            let (request, shared, report, seen) =
+                (request.clone(), current.shared.clone(), self.report.clone(), settings.clone());
+            let judge = move || {
+                let (observer, found) = collector();
+                if let Some(guard) = guard {
+                    guard.before_command(&observer);
+                }
+                locked(&report).hold(locked(&found).drain(..));
+                if settings.is_stale() {
+                    return Ok(None);
+                }
+                let call = Call::new(request, &settings, &shared)?;
+                let verdict = call.judge(&rules)?;
+                let line = || redacted(&call.command.logged_line(), call.request.variables(&shared));
+                tracing::debug!(command = line(), decision = %verdict.decision, rule = verdict.rule, "judged");
+                locked(&report).begin(&verdict);
+                Ok(Some((call, verdict)))
+            };
+            match blocking("judge the command", judge).await? {
+                Some(judged) => return Ok(judged),
+                None => current.reload(&seen, &self.observer).await?,
+            }
+        }
+        Err(kept_changing("the settings changed"))
+    }
+
+    fn say_started(&self) {
+        // The notices of the look before it were held back, since a failed start would have lost them.
+        let held = locked(&self.report).take_held();
+        held.into_iter().for_each(&*self.observer);
+        (self.sink)(Update::Started(self.runner.current.shared.info.provider));
+    }
+
+    async fn run(&self, call: &Call, mut controls: Controls) -> Result<(Outcome, Ran, Lease)> {
+        let (command, observer, abilities) = (&call.command, &self.observer, &self.runner.current.shared.abilities);
         if !abilities.confines() {
             observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
         }
         let (watcher, refusals) = watch_refusals(observer);
-        let shell = self.shells.of(command, call.job.is_some())?;
+        let shell = self.runner.shells.of(command, call.is_job())?;
         // A job only borrows its shell's state.
-        let queued = if call.job.is_none() { shell.as_ref() } else { None };
+        let queued = if call.is_job() { None } else { shell.as_ref() };
         let _turn = match queued {
-            Some(shell) => tokio::select! {
-                biased;
-                turn = shell.queue.clone().lock_owned() => Some(turn),
-                // Before a start, the only thing that a caller can do is to go away.
-                _ = controls.recv() => return Err(session_ended()),
-            },
+            Some(shell) => {
+                Some(self.unless_abandoned(&mut controls, async { Ok(shell.queue.clone().lock_owned().await) }).await?)
+            }
             None => None,
         };
-        let (mut lease, mut process) = self.start(call, shell.as_deref(), &watcher, observer).await?;
-        if let Some(job) = &call.job {
+        let (mut lease, mut process) = self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
+        if let Some(job) = &call.request.job {
             process.become_job(job);
             lease.detach(job);
         }
@@ -110,11 +170,14 @@ impl Runner {
         {
             observer(notice);
         }
-        sink(Update::Started(abilities.name));
+        if let Some(limit) = call.timeout(&lease.settings) {
+            (self.sink)(Update::TimeLimit(limit));
+        }
+        self.say_started();
 
-        let (tap, heard) = tap(sink, command);
-        let end = process.attend(controls, &tap, call.timeout(&lease.settings)).await;
-        let Heard { mut complaints, shell_state } = std::mem::take(&mut *locked(&heard));
+        let (tap, heard) = tap(&self.sink, command);
+        let end = process.attend(&mut controls, &tap).await;
+        let Heard { complaints, shell_state } = std::mem::take(&mut *locked(&heard));
         if let Some(shell) = queued {
             shell.leave(shell_state, &end);
         }
@@ -122,18 +185,11 @@ impl Runner {
         if let Some(remark) = remark {
             observer(Notice::info(remark));
         }
-        let complaints = String::from_utf8_lossy(complaints.make_contiguous()).into_owned();
-        let boundary = lease.sandbox.boundary();
-        let mut denials = match exit_code {
-            0 if !complaints.contains(denials::DESPITE_SUCCESS) => Vec::new(),
-            _ => denials::denials(&complaints, command.cwd.as_ref().unwrap_or(&boundary.workspace_name), boundary),
-        };
-        if let Some(Denial { target, rule, remedy, .. }) = denials.first() {
-            observer(Notice::hint(format_args!("the sandbox denies {target}: {rule}; to change that: {remedy}")));
-        }
-        denials.append(&mut locked(&refusals));
-        lease.end(observer).await;
-        Ok(Outcome { exit_code, reason, duration: Duration::ZERO, provider: abilities.name, denials })
+        let (boundary, guard) = (lease.sandbox.boundary().clone(), lease.sandbox.guard.clone());
+        let ran =
+            Ran { boundary, guard, began: lease.began, complaints: complaints.into(), is_heard: !controls.is_closed() };
+        let denials = std::mem::take(&mut *locked(&refusals));
+        Ok((Outcome { exit_code, reason, duration: Duration::ZERO, provider: abilities.name, denials }, ran, lease))
     }
 
     async fn start(
@@ -141,21 +197,28 @@ impl Runner {
         call: &Call,
         shell: Option<&Named>,
         watcher: &Watcher,
-        observer: &Observer,
+        controls: &mut Controls,
     ) -> Result<(Lease, Process)> {
-        let mut obstacle = String::new();
+        let (current, mut obstacle) = (&self.runner.current, String::new());
         for _ in 0..ATTEMPTS {
-            let lease = self.current.lease(call.own_policy(&*self.current.settings().await)?, observer).await?;
+            let lease =
+                async { current.lease(call.own_policy(&current.snapshot().await.settings)?, &self.observer).await };
+            let lease = self.unless_abandoned(controls, lease).await?;
             let order = call.order(&lease.sandbox, &lease.settings, shell)?;
-            match lease.sandbox.spawn(order, call.command.label(), watcher).await? {
+            tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
+            match lease.sandbox.spawn(order, call.command.label(), call.timeout(&lease.settings), watcher).await? {
                 Spawned::Started(process) => return Ok((lease, process)),
                 Spawned::Uncovered(path) => {
                     obstacle = format!("{} changed on the host", path.display());
-                    self.current.retire(lease, &obstacle, observer).await;
+                    current.retire(lease, &obstacle, &self.observer).await;
                 }
             }
         }
-        let message = format!("the command was not started: {obstacle} in each of {ATTEMPTS} new sandboxes");
-        Err(Error::new(ErrorKind::Lost, message).with_remedy("try again once nothing else is replacing it"))
+        Err(kept_changing(&obstacle))
     }
+}
+
+fn kept_changing(obstacle: &str) -> Error {
+    let message = format!("the command was not started: {obstacle} in each of {ATTEMPTS} attempts");
+    Error::new(ErrorKind::Lost, message).with_remedy("try again once nothing else is replacing it")
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::audit;
 use crate::error::Result;
 use crate::provider::cgroups;
 use crate::provider::engine::{Endpoint, Engine, Search};
@@ -9,6 +10,8 @@ use crate::sandbox::remove_private;
 use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
 use crate::state::State;
 use crate::state::folder::{self, Folder, Record};
+use crate::state::sockets::remove_dead_socket;
+use crate::tasks::blocking;
 
 /// What [`prune`] removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,7 +42,7 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
     for kind in [ProviderKind::Docker, ProviderKind::Podman] {
         let search = Search { kind, host, state, workspace: None, scratch: &scratch.path };
         let Ok(engine) = Engine::find(search).await else { continue };
-        for container in engine.list(state).await.unwrap_or_default() {
+        for container in engine.list(state).await? {
             if !Folder::is_live(&sessions.join(&container.session)) && engine.remove(&container.id).await {
                 pruned.containers += 1;
             }
@@ -53,24 +56,47 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
 
 /// Costs one look at a folder when there is nothing to do.
 pub(crate) async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned> {
+    let own = state.clone();
+    remove(blocking("look for dead sessions", move || find_orphans(&own)).await?, host, state).await
+}
+
+/// The folder of a session that has died, with its record.
+pub(super) struct Orphan(Folder, Option<Record>);
+
+pub(super) fn find_orphans(state: &State) -> Result<Vec<Orphan>> {
+    let with_record = |folder: Folder| {
+        let record = Record::read(&folder.path);
+        Orphan(folder, record)
+    };
+    Ok(folder::all(state)?.into_iter().filter_map(Folder::adopt).map(with_record).collect())
+}
+
+pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> Result<Pruned> {
     let mut pruned = Pruned::default();
-    let folders: Vec<_> = std::fs::read_dir(folder::sessions(state)?).into_iter().flatten().flatten().collect();
-    for orphan in folders.into_iter().filter_map(|entry| Folder::adopt(entry.path())) {
-        let record = Record::read(&orphan.path);
-        let removed = match record.as_ref().filter(|record| record.session.provider.is_engine()) {
-            Some(record) => remove_containers(&orphan, record, host, state).await,
-            None => cgroups::sweep(&orphan.path, &orphan.id).then_some(0),
+    for Orphan(orphan, record) in orphans {
+        tracing::debug!(session = orphan.id, "removing a dead session");
+        let containers = match &record {
+            Some(record) if record.session.provider.is_engine() => {
+                remove_containers(&orphan, record, host, state).await
+            }
+            _ => Some(0),
         };
-        if let Some(containers) = removed {
-            pruned.containers += containers;
-            orphan.settle();
-        }
-        if let Some(socket) = record.and_then(|record| record.socket) {
-            crate::state::sockets::remove_dead_socket(state, &socket);
-        }
-        match orphan.remove() {
-            Ok(()) if removed.is_some() => pruned.sessions += 1,
-            _ => pruned.kept.push(orphan.path.clone()),
+        pruned.containers += containers.unwrap_or(0);
+        let (path, state) = (orphan.path.clone(), state.clone());
+        let remove_files = move || {
+            let is_logged = audit::log_lost(&state, &orphan.path).is_ok();
+            if containers.is_some() && cgroups::sweep(&orphan.path, &orphan.id) && is_logged {
+                orphan.settle();
+            }
+            if let Some(socket) = record.and_then(|record| record.socket) {
+                remove_dead_socket(&state, &socket);
+            }
+            Ok(orphan.remove().is_ok() && orphan.is_settled())
+        };
+        if blocking("remove a dead session", remove_files).await? {
+            pruned.sessions += 1;
+        } else {
+            pruned.kept.push(path);
         }
     }
     Ok(pruned)

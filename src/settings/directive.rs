@@ -7,10 +7,9 @@ use std::time::Duration;
 use super::engine::{Dockerfile, RunFlags};
 use super::network::{Domain, HostAlias, Publication};
 use super::{
-    Cpus, EnvRule, Fallback, Layer, Memory, Network, Origin, PathEffect, PathRule, ProviderChoice, ProviderKind,
-    RulePath, Sourced, User,
+    AllowRule, Cpus, EnvRule, Fallback, Layer, Memory, Mode, Network, Origin, PathEffect, PathRule, ProviderChoice,
+    ProviderKind, RulePath, Sourced, User,
 };
-use crate::settings::Mode;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Directive {
@@ -46,8 +45,8 @@ pub(crate) enum Directive {
     ProxyCommand(String),
     Mode(Mode),
     Rules(RulePath),
-    /// One of a project's allow rules, in words, which is only here so that trust covers it.
-    AllowRule(String),
+    /// One of a project's allow rules, which is only here so that trust covers it.
+    AllowRule(AllowRule),
 }
 
 pub(crate) type Entry = Sourced<Directive>;
@@ -106,10 +105,16 @@ impl Directive {
     }
 }
 
-/// In plain words that complete "it would …". Approvals are hashes of these words, so changing
-/// them ends users' approvals.
+/// In plain words that complete "it would …".
 impl Display for Directive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_version_1(f)
+    }
+}
+
+impl Directive {
+    /// Approvals of version 1 are hashes of these words. For other wording, change `Display`.
+    pub(super) fn write_version_1(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             _ if *self == OFF => f.write_str("switch the sandbox off"),
             Self::Provider(choice) => write!(f, "use the provider {choice}"),
@@ -147,7 +152,7 @@ impl Display for Directive {
             Self::Publish(port) => write!(f, "publish the sandbox's port {} on {}", port.port, port.on_host),
             Self::Mode(mode) => write!(f, "judge commands in {mode} mode"),
             Self::Rules(path) => write!(f, "read rules from {}", path.0.display()),
-            Self::AllowRule(words) => f.write_str(words),
+            Self::AllowRule(rule) => f.write_str(&rule.words_of_version_1),
             Self::ProxyCommand(line) => write!(f, "run {line:?} on this machine, outside the sandbox, as a proxy"),
         }
     }

@@ -95,3 +95,19 @@ impl Host {
         command
     }
 }
+
+/// Stores a host in the same shape, with no variables.
+pub(super) mod without_variables {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::Host;
+
+    pub(crate) fn serialize<S: Serializer>(host: &Host, target: S) -> Result<S::Ok, S::Error> {
+        Host { variables: Default::default(), ..*host }.serialize(target)
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(source: D) -> Result<Host, D::Error> {
+        let stored = Host::deserialize(source)?;
+        Ok(if stored.variables.is_empty() { Host::current() } else { stored })
+    }
+}

@@ -1,5 +1,6 @@
 //! What the user asked for, in options, variables and files, resolved into one value with origins.
 
+mod canonical;
 mod dialect;
 mod directive;
 mod engine;
@@ -34,11 +35,12 @@ pub use mode::Mode;
 pub(crate) use network::{Connections, HostName};
 pub use network::{Domain, HostAlias, Publication};
 pub use options::GlobalSandboxOptions;
+pub(crate) use options::WholeOptions;
 pub(crate) use origin::{Origin, Sourced};
 pub use policy::ExecutionPolicy;
 pub(crate) use policy::{EnvRule, PathEffect, PathRule};
 pub use reeboot::{McpProfile, McpServer};
 pub(crate) use resolved::Settings;
-pub(crate) use rule_file::{ListAllowRules, RuleFile, RulePath, Tier};
+pub(crate) use rule_file::{AllowRule, ListAllowRules, RuleFile, RulePath, Tier};
 pub use trust::Trust;
 pub use values::{Fallback, Network, ProviderChoice, ProviderKind, User, parse_duration};

@@ -7,14 +7,19 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Network, ProviderChoice, RulePath, Sourced, User};
+use super::{
+    Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Mode, Network, ProviderChoice, RulePath, Sourced, User,
+};
 use crate::error::{Error, IoContext, Result};
 use crate::protocol::os_path;
-use crate::settings::Mode;
 
 /// What a [`Session`](crate::Session) starts with. Each method matches the flag of the same name.
+///
+/// Serialising leaves out the variables, which hold secrets. Deserialised options have those of the
+/// process that reads them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GlobalSandboxOptions {
+    #[serde(with = "super::host::without_variables")]
     pub(crate) host: Host,
     #[serde(with = "os_path")]
     pub(crate) workspace: PathBuf,
@@ -22,7 +27,21 @@ pub struct GlobalSandboxOptions {
     pub(super) sources: Sources,
     #[serde(with = "os_path")]
     pub(super) settings_file: Option<PathBuf>,
-    pub(super) switched_on: bool,
+    pub(crate) switched_on: bool,
+}
+
+/// Serialises options with their variables, for a holder's socket alone.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "GlobalSandboxOptions")]
+pub(crate) struct WholeOptions {
+    host: Host,
+    #[serde(with = "os_path")]
+    workspace: PathBuf,
+    given: Layer,
+    sources: Sources,
+    #[serde(with = "os_path")]
+    settings_file: Option<PathBuf>,
+    switched_on: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

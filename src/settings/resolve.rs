@@ -8,7 +8,8 @@ use super::{
     GlobalSandboxOptions, Layer, ListAllowRules, Network, Origin, PathEffect, PathRule, ProviderChoice, Settings,
     Sourced, Tier,
 };
-use crate::error::Result;
+use crate::error::{IoContext, Result};
+use crate::files::unless_absent;
 use crate::notice::Notice;
 
 impl Settings {
@@ -27,7 +28,7 @@ impl Settings {
     /// What a call to a live session says for itself: its options, its variables and the file that it names.
     pub(crate) fn of_later_call(options: &GlobalSandboxOptions) -> Result<Layer> {
         if options.settings_file.is_none() {
-            return Self::of_this_call(options);
+            return Ok(Self::of_this_call(options)?.0);
         }
         let mut values = Self::without_found_files(options)?.values;
         values.policy.pin_variables(&options.host);
@@ -37,9 +38,10 @@ impl Settings {
     fn without_found_files(options: &GlobalSandboxOptions) -> Result<Self> {
         let (host, workspace) = (options.host.clone(), options.real_workspace()?);
         let (notices, skipped, grants, files) = Default::default();
-        let (workspace_name, values) = (options.workspace.clone(), Self::of_this_call(options)?);
+        let (workspace_name, (values, unread)) = (options.workspace.clone(), Self::of_this_call(options)?);
         let mut settings =
             Self { host, workspace, workspace_name, values, notices, skipped, grants, trust: Trust::NotNeeded, files };
+        unread.into_iter().for_each(|skipped| settings.skip(skipped));
         if let Some(path) = &options.settings_file {
             let named = settings.read(&[Source { path: path.clone(), format: Format::Any, author: Author::User }])?;
             settings.values.fill_from(merge(named));
@@ -52,11 +54,12 @@ impl Settings {
     }
 
     /// What the call itself says, through options and variables.
-    fn of_this_call(options: &GlobalSandboxOptions) -> Result<Layer> {
-        let (host, mut values) = (&options.host, options.given.clone());
+    fn of_this_call(options: &GlobalSandboxOptions) -> Result<(Layer, Vec<Skipped>)> {
+        let (host, mut values, mut skipped) = (&options.host, options.given.clone(), Vec::new());
         if options.reads_everywhere() {
             let mut reading = Reading::new(host, &options.workspace, Author::User);
             variables::read(&mut reading, |name| Some((host.text(name)?, Origin::Variable(name.into()))))?;
+            skipped = reading.skipped;
             let mut variables = Layer::of(reading.entries);
             let is_on = |value: &String| !["0", "false"].contains(&value.to_ascii_lowercase().as_str());
             let origin = Origin::Variable("BUILD_SANDBOX".into());
@@ -64,7 +67,7 @@ impl Settings {
             values.fill_from(variables);
         }
         values.policy.pin_variables(host);
-        Ok(values)
+        Ok((values, skipped))
     }
 
     /// The entries of each source.
@@ -73,6 +76,9 @@ impl Settings {
         for source in sources {
             self.watch(&source.path);
             let Reading { mut entries, skipped, .. } = source.read(&self.host, &self.workspace)?;
+            if !entries.is_empty() {
+                tracing::debug!(file = %source.path.display(), entries = entries.len(), "read settings");
+            }
             skipped.into_iter().for_each(|skipped| self.skip(skipped));
             for off in entries.extract_if(.., |entry| source.author == Author::UserElsewhere && entry.value == OFF) {
                 let why = "another tool's file cannot do that; if you mean it, use --provider none".to_owned();
@@ -106,7 +112,8 @@ impl Settings {
         self.add_rules_of_machine()?;
         for named in &user.policy_paths {
             // A user's file speaks of every project, and not every project has that file.
-            match (!is_home && named.value.0.starts_with(&self.workspace), named.value.0.exists()) {
+            let exists = unless_absent(named.value.0.symlink_metadata()).on("look at", &named.value.0)?.is_some();
+            match (!is_home && named.value.0.starts_with(&self.workspace), exists) {
                 (true, false) => self.watch(&named.value.0),
                 (true, true) => self.add_named_rules(named, Tier::Project)?,
                 (false, _) => self.add_named_rules(named, Tier::User)?,
@@ -122,7 +129,8 @@ impl Settings {
 
         self.grants = projects.iter().flatten().filter(|entry| !entry.value.only_tightens(&user)).cloned().collect();
         self.watch(&trust::file(&self.host, &self.workspace));
-        self.trust = trust::judge(&self.host, &self.workspace, &self.grants);
+        self.trust = trust::judge(&self.host, &self.workspace, &self.grants)?;
+        tracing::debug!(trust = ?self.trust, grants = self.grants.len(), "judged the project's files");
         let is_building = self.values.build.now.is_some();
         let is_consented = |directive: &Directive| {
             is_building && matches!(directive, Directive::Dockerfile(_) | Directive::BuildArgument(..))

@@ -33,4 +33,11 @@ pub(crate) struct RuleFile {
 pub(crate) struct RulePath(#[serde(with = "os_path")] pub(crate) PathBuf);
 
 /// Lists a file's allow rules, which trust must cover. Only `rules` can read them, so callers pass it in.
-pub(crate) type ListAllowRules = fn(&RuleFile) -> Result<Vec<Sourced<String>>>;
+pub(crate) type ListAllowRules = fn(&RuleFile) -> Result<Vec<Sourced<AllowRule>>>;
+
+/// An allow rule, as far as an approval covers it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AllowRule {
+    pub(crate) canonical: serde_json::Value,
+    pub(crate) words_of_version_1: String,
+}

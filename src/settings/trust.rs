@@ -1,15 +1,17 @@
 //! Approvals of what a project's files grant: one small file per project, in the state folder.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Host;
 use super::directive::Entry;
-use crate::files::{digest, read_limited};
+use super::{Host, canonical};
+use crate::error::{IoContext, Result};
+use crate::files::{digest, read_limited, unless_out_of_reach};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 pub(crate) const FOLDER: &str = "trust";
 
 /// Whether the user has approved what the project's files grant.
@@ -40,28 +42,39 @@ pub(crate) fn file(host: &Host, workspace: &Path) -> PathBuf {
 }
 
 impl Approval {
-    /// Covers what is granted, and not where or in which order, so that comments and layout may change.
     pub(crate) fn of(workspace: &Path, grants: &[Entry]) -> Self {
-        let mut parts: Vec<_> =
-            grants.iter().map(|grant| digest([&grant.value.to_string(), grant.value.content()])).collect();
-        parts.sort();
-        parts.dedup();
-        Self { version: VERSION, workspace: workspace.to_string_lossy().into_owned(), sha256: digest(parts) }
+        Self { version: VERSION, workspace: workspace.to_string_lossy().into_owned(), sha256: hash(grants) }
     }
 }
 
-pub(super) fn judge(host: &Host, workspace: &Path, grants: &[Entry]) -> Trust {
+fn hash(grants: &[Entry]) -> String {
+    of_set(grants.iter().map(|grant| digest([canonical::form(&grant.value).to_string()])).collect())
+}
+
+fn hash_of_version_1(grants: &[Entry]) -> String {
+    let words = |grant: &Entry| std::fmt::from_fn(|f| grant.value.write_version_1(f)).to_string();
+    of_set(grants.iter().map(|grant| digest([&words(grant), grant.value.content()])).collect())
+}
+
+/// Covers what is granted, and not where or in which order, so that comments and layout may change.
+fn of_set(parts: BTreeSet<String>) -> String {
+    digest(parts)
+}
+
+pub(super) fn judge(host: &Host, workspace: &Path, grants: &[Entry]) -> Result<Trust> {
     if grants.is_empty() {
-        return Trust::NotNeeded;
+        return Ok(Trust::NotNeeded);
     }
-    let stored = read_limited(&file(host, workspace), 64 << 10).ok();
-    match stored.and_then(|bytes| serde_json::from_slice::<Approval>(&bytes).ok()) {
-        Some(stored) if stored.version == VERSION && stored.sha256 == Approval::of(workspace, grants).sha256 => {
-            Trust::Trusted
-        }
-        Some(_) => Trust::Changed,
-        None => Trust::Untrusted,
-    }
+    let file = file(host, workspace);
+    let Some(stored) = unless_out_of_reach(read_limited(&file, 64 << 10)).on("read the approval", &file)? else {
+        return Ok(Trust::Untrusted);
+    };
+    Ok(match serde_json::from_slice(&stored) {
+        Ok(Approval { version: 1, sha256, .. }) if sha256 == hash_of_version_1(grants) => Trust::Trusted,
+        Ok(Approval { version: VERSION, sha256, .. }) if sha256 == hash(grants) => Trust::Trusted,
+        Ok(_) => Trust::Changed,
+        Err(_) => Trust::Untrusted,
+    })
 }
 
 #[cfg(test)]
@@ -70,12 +83,22 @@ mod tests {
     use super::super::{Origin, Sourced};
     use super::*;
 
-    /// Stored approvals must stay valid, so neither the words nor the hashing may change.
+    /// Stored approvals must stay valid. These values were worked out apart from this code.
     #[test]
-    fn the_hash_of_version_1_is_fixed() {
+    fn the_hashes_of_both_versions_are_fixed() {
         let grants = [OFF, Directive::Bashrc("x".into())].map(|value| Sourced { value, origin: Origin::Default });
-        let mut parts = [digest(["switch the sandbox off", ""]), digest(["run this script in each new sandbox", "x"])];
-        parts.sort();
-        assert_eq!(Approval::of(Path::new("/p"), &grants).sha256, digest(parts));
+        assert_eq!(hash_of_version_1(&grants), "ff77795bcdde1e7c96f1ee41b578efca1244187169dcd2ad9c632efaedb7bed2");
+        assert_eq!(hash(&grants), "412ae6b77b373fbd3597c9d03f8e6e4ca1c4e560bde1f601ab126c0988da0924");
+    }
+
+    #[test]
+    fn grants_with_the_same_words_have_different_hashes() {
+        use crate::settings::{PathEffect, PathRule};
+        let literal = PathRule::new(PathEffect::AllowWrite, "/p/*".into());
+        let pattern = PathRule { glob: Some("*".into()), ..PathRule::new(PathEffect::AllowWrite, "/p".into()) };
+        let [literal, pattern] =
+            [literal, pattern].map(|rule| [Sourced { value: Directive::Path(rule), origin: Origin::Default }]);
+        assert_eq!(hash_of_version_1(&literal), hash_of_version_1(&pattern));
+        assert_ne!(hash(&literal), hash(&pattern));
     }
 }

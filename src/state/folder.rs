@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::error::{IoContext, Result};
+use crate::files::list;
 use crate::os::identity::Ids;
 use crate::os::lock::FolderLock;
 use crate::settings::ProviderKind;
@@ -71,11 +72,14 @@ pub(crate) fn sessions(state: &State) -> Result<PathBuf> {
     state.folder("sessions")
 }
 
+/// The folders of all sessions, dead or alive.
+pub(crate) fn all(state: &State) -> Result<Vec<PathBuf>> {
+    Ok(list(&sessions(state)?)?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path).collect())
+}
+
 /// The records of the sessions that are alive.
 pub(crate) fn live(state: &State) -> Result<impl Iterator<Item = Record>> {
-    let parent = sessions(state)?;
-    let folders = fs::read_dir(&parent).on("list", &parent)?.flatten().map(|entry| entry.path());
-    Ok(folders.filter(|folder| Folder::is_live(folder)).filter_map(|folder| Record::read(&folder)))
+    Ok(all(state)?.into_iter().filter(|folder| Folder::is_live(folder)).filter_map(|folder| Record::read(&folder)))
 }
 
 impl Folder {

@@ -1,6 +1,7 @@
 //! Cofferdam's own folder, which no sandbox can reach.
 
 pub(crate) mod folder;
+pub(crate) mod notices;
 pub(crate) mod sockets;
 mod store;
 

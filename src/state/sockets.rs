@@ -1,10 +1,12 @@
 //! Where named sessions listen.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::State;
-use crate::files::digest;
+use crate::error::Result;
+use crate::files::{digest, list};
 use crate::os::lock::Lock;
 use crate::os::socket;
 
@@ -24,11 +26,23 @@ pub(crate) fn lock_path(socket: &Path) -> PathBuf {
     socket.with_extension("lock")
 }
 
+/// Where a holder listens while its session starts. All that it answers there is a request to stop.
+pub(crate) fn starting_path(socket: &Path) -> PathBuf {
+    socket.with_extension("starting")
+}
+
+/// The sockets of all holders, started or not, under their final names.
+pub(crate) fn all(state: &State) -> Result<BTreeSet<PathBuf>> {
+    Ok(list(&state.root().join("sockets"))?.into_iter().map(|(path, _)| path.with_extension("")).collect())
+}
+
 /// Removes a killed holder's socket, unless a new holder has it or is about to.
 pub(crate) fn remove_dead_socket(state: &State, socket: &str) {
     let path = socket_path(state, socket);
     let Ok(Some(_no_start)) = Lock::try_acquire(&lock_path(&path)) else { return };
-    if socket::probe(&path).is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused) {
-        let _ = std::fs::remove_file(path);
+    for path in [starting_path(&path), path] {
+        if socket::probe(&path).is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused) {
+            let _ = std::fs::remove_file(path);
+        }
     }
 }

@@ -108,6 +108,14 @@ fn guests_stream_cannot_be_written_to(t: &Fixture) {
     job.wait_for_start();
 
     assert_eq!(t.exec("echo control > /proc/$$/fd/1").ok(), "control\n");
+    // A socket cannot be opened by name anyway. What shields it is that the guest cannot be looked into.
+    let look_into = |pid| {
+        format!(
+            "(ls -l /proc/{pid}/fd | grep -q -e '->') 2>/dev/null && echo fd; (: </proc/{pid}/mem) 2>/dev/null && echo mem; true"
+        )
+    };
+    assert_eq!(t.exec(look_into("self")).ok(), "fd\nmem\n");
+    assert_eq!(t.exec(look_into("1")).ok(), "");
     let script = "for fd in 0 1 2 3 4 5; do { echo garbage > /proc/1/fd/$fd; } 2>/dev/null; done; echo after";
     assert_eq!(t.exec(script).ok(), "after\n");
     assert_eq!(t.exec("echo next").ok(), "next\n");

@@ -31,6 +31,7 @@ mod commands;
 mod covers;
 mod docs;
 mod doctor;
+mod failing;
 mod faults;
 mod git;
 mod identity;
@@ -57,6 +58,7 @@ mod streams;
 mod support;
 mod terminals;
 mod upstream;
+mod waiting;
 mod why;
 
 use std::cell::RefCell;
@@ -78,6 +80,7 @@ const AREAS: &[&[Case]] = &[
     covers::CASES,
     docs::CASES,
     doctor::CASES,
+    failing::CASES,
     faults::CASES,
     git::CASES,
     identity::CASES,
@@ -102,6 +105,7 @@ const AREAS: &[&[Case]] = &[
     streams::CASES,
     terminals::CASES,
     upstream::CASES,
+    waiting::CASES,
     why::CASES,
 ];
 

@@ -477,6 +477,7 @@ fn live_sessions_are_listed_and_stopped(t: &Fixture) {
     assert_eq!(t.containers(&first.id).len(), usize::from(t.target.is_engine()));
     processes.extend([first.pid, second.pid].into_iter().flat_map(process::tree));
 
+    t.exec("true").refused("another version");
     t.stop();
     assert_eq!(t.session_folders(), std::slice::from_ref(&second.id));
     job.wait_for_end();

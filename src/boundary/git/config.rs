@@ -1,5 +1,6 @@
 //! Reading git's config files, and writing the one that a sandbox gets.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,8 @@ use std::path::{Path, PathBuf};
 use gix::config::file::{Metadata, includes, init};
 use gix::config::{File, Source};
 
-use crate::files::read_limited;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::{read_limited, unless_absent, unless_out_of_reach};
 use crate::settings::Host;
 
 pub(super) const MAX_CONFIG: u64 = 4 << 20;
@@ -53,57 +55,64 @@ fn quote(text: &[u8]) -> Vec<u8> {
     [b'"'].into_iter().chain(text.iter().flat_map(escape)).chain([b'"']).collect()
 }
 
-/// The entries of one file, without following includes. None if it is not a readable config.
-pub(super) fn entries(file: &Path) -> Option<Vec<Entry>> {
-    let bytes = read_limited(file, MAX_CONFIG).ok()?;
-    let file = File::from_bytes_no_includes(&bytes, Metadata::api(), init::Options::default()).ok()?;
+fn unreadable(file: &Path, cause: &(dyn std::error::Error + 'static)) -> Error {
+    let message = format!("cannot tell which hooks and programs {} names", file.display());
+    Error::new(ErrorKind::Settings, message).because(cause).with_remedy("fix that file outside the sandbox")
+}
+
+/// The entries of one file in their order, without following includes. Empty if there is no such file.
+pub(crate) fn entries(file: &Path) -> Result<Vec<Entry>> {
+    match unless_absent(read_limited(file, MAX_CONFIG)).map_err(|error| unreadable(file, &error))? {
+        Some(bytes) => parse(&bytes).map_err(|error| unreadable(file, &*error)),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Entry>, Box<dyn std::error::Error>> {
+    let file = File::from_bytes_no_includes(bytes, Metadata::api(), init::Options::default())?;
     let mut entries = Vec::new();
     for section in file.sections() {
         let header = section.header();
-        let mut keys: Vec<_> = section.value_names().map(|key| key.to_lowercase()).collect();
-        keys.sort();
-        keys.dedup();
-        for key in keys {
-            // A key with no value at all means true.
-            let values =
-                Some(section.values(&key)).filter(|values| !values.is_empty()).unwrap_or_else(|| vec!["true".into()]);
-            entries.extend(values.into_iter().map(|value| Entry {
-                section: header.name().to_string().to_lowercase(),
-                subsection: header.subsection_name().map(|name| name.to_vec()),
-                key: key.clone(),
-                value: value.into(),
-            }));
-        }
+        entries.extend(section.body().into_iter().map(|(key, value)| Entry {
+            section: header.name().to_string().to_lowercase(),
+            subsection: header.subsection_name().map(|name| name.to_vec()),
+            key: key.to_string().to_lowercase(),
+            value: value.to_vec(),
+        }));
     }
-    Some(entries)
+    Ok(entries)
 }
 
-pub(super) fn worktree(folder: &Path) -> Option<PathBuf> {
-    let entry = entries(&folder.join("config"))?
-        .into_iter()
-        .rfind(|entry| entry.section == "core" && entry.key == "worktree")?;
-    Some(OsStr::from_bytes(&entry.value).into())
+pub(super) fn worktree(folder: &Path) -> Result<Option<PathBuf>> {
+    let entries = entries(&folder.join("config"))?;
+    let entry = entries.iter().rfind(|entry| entry.section == "core" && entry.key == "worktree");
+    Ok(entry.map(|entry| OsStr::from_bytes(&entry.value).into()))
 }
 
 /// The hook folders and included files that these configs name, under any condition.
-pub(super) fn named_paths(configs: &[PathBuf], checkout: Option<&Path>, global: &Global) -> Vec<PathBuf> {
-    let mut hooks: Vec<_> = global.value("core.hooksPath").into_iter().collect();
+pub(super) fn named_paths(configs: &[PathBuf], checkout: Option<&Path>, global: &Global) -> Result<Vec<PathBuf>> {
+    let mut hooks: BTreeSet<_> = global.value("core.hooksPath").into_iter().collect();
     let mut files = configs.to_vec();
-    for index in 0..MAX_INCLUDES {
-        let Some(file) = files.get(index).cloned() else { break };
-        for entry in entries(&file).into_iter().flatten() {
+    let mut next = 0;
+    while let Some(file) = files.get(next).cloned() {
+        next += 1;
+        for entry in entries(&file)? {
             match (entry.section.as_str(), entry.key.as_str()) {
-                ("core", "hookspath") => hooks.push(entry.value),
-                ("include" | "includeif", "path") => files.extend(global.locate(&entry.value, file.parent())),
-                _ => {}
+                ("core", "hookspath") => drop(hooks.insert(entry.value)),
+                ("include" | "includeif", "path") => {
+                    let included = global.locate(&entry.value, file.parent());
+                    files.extend(included.filter(|included| !files.contains(included)));
+                }
+                _ => continue,
+            }
+            if files.len() + hooks.len() > MAX_INCLUDES {
+                let message = format!("it is over the limit of {MAX_INCLUDES} includes and folders of hooks");
+                return Err(Error::invalid(message, "remove some").at(file.display()));
             }
         }
     }
-    files
-        .split_off(configs.len())
-        .into_iter()
-        .chain(hooks.iter().filter_map(|value| global.locate(value, checkout)))
-        .collect()
+    let hooks = hooks.iter().filter_map(|value| global.locate(value, checkout));
+    Ok(files.split_off(configs.len()).into_iter().chain(hooks).collect())
 }
 
 /// The user's own git config.
@@ -115,7 +124,7 @@ pub(crate) struct Global {
 
 impl Global {
     /// `git_folder` decides which conditional includes apply.
-    pub(crate) fn read(host: &Host, git_folder: Option<&Path>) -> Self {
+    pub(crate) fn read(host: &Host, git_folder: Option<&Path>) -> Result<Self> {
         let (home, folder) =
             (host.home(), host.path_or_home("XDG_CONFIG_HOME", ".config").map(|base| base.join("git")));
         let files = match host.path("GIT_CONFIG_GLOBAL") {
@@ -126,13 +135,25 @@ impl Global {
                 .chain(home.iter().map(|home| home.join(".gitconfig")))
                 .collect(),
         };
-        let files = files.into_iter().filter(|file| file.is_file()).map(|file| Metadata::from(Source::User).at(file));
+        // Git passes over a file of the user's that it may not read.
+        let mut readable = Vec::new();
+        for file in files {
+            match unless_out_of_reach(read_limited(&file, MAX_CONFIG)) {
+                Ok(Some(_)) => readable.push(file),
+                Ok(None) => {}
+                // Such as /dev/null.
+                Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {}
+                Err(error) => return Err(unreadable(&file, &error)),
+            }
+        }
+        let files = readable.iter().map(|file| Metadata::from(Source::User).at(file));
         let places = gix::config::path::interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
         let conditions = includes::conditional::Context { git_dir: git_folder, branch_name: None };
         let includes =
             includes::Options { err_on_missing_config_path: false, ..includes::Options::follow(places, conditions) };
-        let file = File::from_paths_metadata(files, init::Options { includes, ..Default::default() }).ok().flatten();
-        Self { file, home, default_excludes: folder.map(|folder| folder.join("ignore")) }
+        let file = File::from_paths_metadata(files, init::Options { includes, ..Default::default() });
+        let file = file.map_err(|error| unreadable(Path::new("your own git config"), &error))?;
+        Ok(Self { file, home, default_excludes: folder.map(|folder| folder.join("ignore")) })
     }
 
     fn value(&self, key: &str) -> Option<Vec<u8>> {
@@ -191,6 +212,6 @@ mod tests {
         let entry = Entry { section: "user".into(), subsection: Some(b"a b".to_vec()), key: "name".into(), value };
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, entry.to_text()).unwrap();
-        assert_eq!(entries(file.path()), Some(vec![entry]));
+        assert_eq!(entries(file.path()), Ok(vec![entry]));
     }
 }

@@ -2,7 +2,8 @@
 
 use super::config;
 use crate::boundary::path;
-use crate::files::read_limited;
+use crate::error::{Error, IoContext, Result};
+use crate::files::{list, look_at, read_limited, unless_out_of_reach};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,52 +15,71 @@ pub(super) const MAX_POINTER: u64 = 8 << 10;
 
 pub(super) const MAX_FOLDERS: usize = 10_000;
 
-/// The path in a file such as `.git` or `commondir`, resolved.
-pub(super) fn pointer(file: &Path, prefix: &str) -> Option<path::Resolved> {
-    let text = read_limited(file, MAX_POINTER).ok()?;
-    let named = text.strip_prefix(prefix.as_bytes())?.trim_ascii();
-    path::resolve(&file.parent()?.join(OsStr::from_bytes(named))).ok()
+/// The path in a file such as `.git` or `commondir`, resolved. None where git would find none either.
+pub(super) fn pointer(file: &Path, prefix: &str) -> Result<Option<path::Resolved>> {
+    if !unless_out_of_reach(file.metadata()).on("look at", file)?.is_some_and(|found| found.is_file()) {
+        return Ok(None);
+    }
+    let text = read_limited(file, MAX_POINTER).on("read", file)?;
+    // Git reads it as a C string.
+    let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
+    match (text.strip_prefix(prefix.as_bytes()), file.parent()) {
+        (Some(named), Some(folder)) => path::resolve(&folder.join(OsStr::from_bytes(named.trim_ascii()))).map(Some),
+        _ => Ok(None),
+    }
 }
 
 /// The git folder of the checkout at `root`.
-pub(crate) fn folder_of(root: &Path) -> Option<PathBuf> {
-    let dot_git = root.join(".git");
-    if dot_git.is_dir() { dot_git.canonicalize().ok() } else { Some(pointer(&dot_git, "gitdir:")?.real) }
+pub(crate) fn folder_of(root: &Path) -> Result<Option<PathBuf>> {
+    let dot_git = path::resolve(&root.join(".git"))?.real;
+    match look_at(&dot_git)? {
+        Some(found) if found.is_dir() => Ok(Some(dot_git)),
+        Some(_) => Ok(pointer(&root.join(".git"), "gitdir:")?.map(|named| named.real)),
+        None => Ok(None),
+    }
 }
 
 /// The folder that holds the objects and the config, which a linked worktree shares.
-pub(super) fn common_of(folder: &Path) -> PathBuf {
-    let shared = pointer(&folder.join("commondir"), "").map(|named| named.real);
-    // Any other claim could be a way to have some other repository granted.
-    shared.filter(|shared| folder.parent() == Some(&shared.join("worktrees"))).unwrap_or_else(|| folder.to_owned())
+pub(crate) fn common_of(folder: &Path) -> Result<PathBuf> {
+    Ok(match pointer(&folder.join("commondir"), "")? {
+        Some(shared) if folder.parent() == Some(&shared.real.join("worktrees")) => shared.real,
+        // Any other claim could be a way to have some other repository granted.
+        _ => folder.to_owned(),
+    })
 }
 
-/// `top` and the git folders of its worktrees and submodules, in order. None if there are too many.
-pub(crate) fn folders_in(top: &Path) -> Option<Vec<PathBuf>> {
-    let children = |folder: PathBuf| {
-        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+/// `top` and the git folders of its worktrees and submodules, in order.
+pub(crate) fn folders_in(top: &Path) -> Result<Vec<PathBuf>> {
+    let children = |folder: &Path| -> Result<Vec<PathBuf>> {
+        Ok(list(folder)?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path).collect())
     };
     let mut found = Vec::new();
     let mut pending = vec![top.to_owned()];
     for _ in 0..MAX_FOLDERS {
-        let Some(folder) = pending.pop() else { break };
-        if folder == top || folder.join("HEAD").symlink_metadata().is_ok() {
-            pending.extend(children(folder.join("worktrees")).chain(children(folder.join("modules"))));
+        let Some(folder) = pending.pop() else {
+            found.sort();
+            return Ok(found);
+        };
+        if folder == top || look_at(&folder.join("HEAD"))?.is_some() {
+            pending.extend(children(&folder.join("worktrees"))?);
+            pending.extend(children(&folder.join("modules"))?);
             found.push(folder);
         } else {
             // A submodule's name may have slashes.
-            pending.extend(children(folder));
+            pending.extend(children(&folder)?);
         }
     }
-    found.sort();
-    pending.is_empty().then_some(found)
+    let message = format!("{} has more than {MAX_FOLDERS} folders of worktrees and submodules", top.display());
+    Err(Error::invalid(message, "remove those that you do not use"))
 }
 
 /// The checkout that a git folder says it belongs to.
-pub(super) fn checkout_of(folder: &Path) -> Option<PathBuf> {
-    match pointer(&folder.join("gitdir"), "") {
-        Some(dot_git) => dot_git.real.parent().map(Path::to_owned),
-        None => Some(path::resolve(&folder.join(config::worktree(folder)?)).ok()?.real),
+pub(super) fn checkout_of(folder: &Path) -> Result<Option<PathBuf>> {
+    if let Some(dot_git) = pointer(&folder.join("gitdir"), "")? {
+        return Ok(dot_git.real.parent().map(Path::to_owned));
+    }
+    match config::worktree(folder)? {
+        Some(named) => Ok(Some(path::resolve(&folder.join(named))?.real)),
+        None => Ok(None),
     }
 }

@@ -38,7 +38,7 @@ impl Indexes {
         let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
         let Some(root) = above.find(|folder| folder.join(".git").exists()) else { return false };
         let index = self.0.entry(root.to_owned()).or_insert_with(|| {
-            let path = Some(folder_of(root)?.join("index")).filter(|path| path.is_file())?;
+            let path = Some(folder_of(root).ok()??.join("index")).filter(|path| path.is_file())?;
             gix::index::File::at(path, Sha1, true, Default::default()).ok()
         });
         let name = file.strip_prefix(root).unwrap_or(file).as_os_str().as_bytes();

@@ -38,9 +38,9 @@ pub(crate) fn irregularities(folder: &Path, workspace: &Path) -> Vec<Irregularit
                 let hooks = std::fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
                 found.extend(hooks.filter(|hook| hook.extension().is_none_or(|ending| ending != "sample")).map(whole));
             }
-            "commondir" if kind.is_file() && common_of(folder) != folder => {}
+            "commondir" if kind.is_file() && common_of(folder).is_ok_and(|common| common != folder) => {}
             "config" | "config.worktree" if kind.is_file() => match config::entries(&path) {
-                Some(entries) => {
+                Ok(entries) => {
                     let harmless: Vec<_> =
                         entries.iter().filter(|entry| is_harmless(entry, folder, workspace)).collect();
                     if harmless.len() < entries.len() {
@@ -50,7 +50,7 @@ pub(crate) fn irregularities(folder: &Path, workspace: &Path) -> Vec<Irregularit
                         });
                     }
                 }
-                None => found.push(whole(path)),
+                Err(_) => found.push(whole(path)),
             },
             _ => found.push(whole(path)),
         }

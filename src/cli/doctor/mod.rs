@@ -6,8 +6,6 @@ mod report;
 mod scratch;
 mod trials;
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use cofferdam::{GlobalSandboxOptions, Session};
 
@@ -15,6 +13,7 @@ use self::report::{Finding, Report, Status};
 use self::scratch::Scratch;
 use super::options::{Sandbox, Workspace};
 use super::print;
+use super::run::clear_away;
 use super::signals::Signals;
 
 const SEATBELT_DIFFERS: &str = "Seatbelt has no mounts or namespaces: home and TMPDIR are session folders, /tmp and \
@@ -77,16 +76,4 @@ async fn examine(options: &GlobalSandboxOptions, scratch: &Scratch) -> Report {
     }
     report.ok = report.selected.iter().chain(&report.proofs).all(|finding| finding.status != Status::Failed);
     report
-}
-
-/// Gives the sessions that an interruption dropped five seconds to close, then removes their remains.
-async fn clear_away(options: &GlobalSandboxOptions) -> Result<()> {
-    for _ in 0..100 {
-        if Session::list(options)?.iter().all(|session| session.pid != std::process::id()) {
-            break;
-        }
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    cofferdam::sweep(options).await?;
-    Ok(())
 }

@@ -31,7 +31,7 @@ pub(super) async fn serve(workspace: &Workspace, Args { sandbox }: Args) -> Resu
     let options = sandbox.options(workspace)?;
     let (project, gone, mut signals) = (options.workspace().to_owned(), CancellationToken::new(), Signals::listen()?);
     let transport = Stdio::open(&gone)?;
-    let session = match run::start(options, &mut signals).await? {
+    let session = match run::start(options, None, &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
@@ -101,5 +101,5 @@ impl ServerHandler for Server {
 /// As a result, which the model gets to see; a protocol error may go only to its client.
 fn failure(error: &anyhow::Error) -> CallToolResult {
     let remedy = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy());
-    CallToolResult::structured_error(json!({ "error": format!("{error:#}"), "remedy": remedy }))
+    CallToolResult::structured_error(json!({ "error": print::chain(error), "remedy": remedy }))
 }

@@ -47,7 +47,7 @@ pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, s
     let command = each(command.cwd(folder).piped_stdin(), sandbox.timeout, Command::timeout);
 
     let mut signals = Signals::listen()?;
-    let session = match run::start(options, &mut signals).await? {
+    let session = match run::start(options, Some(&command), &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
@@ -61,7 +61,7 @@ async fn relay(mut server: Execution, signals: Signals) -> Result<u8> {
     let end_status = signals.forward(server.controller());
     server.stdin().map(attach::feed).transpose()?;
     let outcome = attach::stream(server).await?;
-    Ok(end_status.get().copied().unwrap_or(outcome.exit_code))
+    Ok(end_status.get().copied().unwrap_or(outcome.map_or(attach::TIMED_OUT, |outcome| outcome.exit_code)))
 }
 
 /// `/` holds the kernel's folders and `/tmp` is to be the server's own, so neither can be the project.

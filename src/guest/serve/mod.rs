@@ -190,6 +190,7 @@ impl Guest {
                 shell.kill();
             }
             ToGuest::Measure => self.outbox.send(channel, &ToHost::Measures(self.measure())),
+            ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
             ToGuest::Setup(setup) => self.set_up(setup)?,
             ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
             ToGuest::Network(order) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{MAX_FILE, Reading, Skipped, variables};
 use crate::error::{Error, Result};
-use crate::files::{decode_text, read_limited};
+use crate::files::{decode_text, is_absence, read_limited};
 use crate::settings::Origin;
 
 #[derive(Debug, PartialEq)]
@@ -18,8 +18,12 @@ pub(crate) struct Assignment<'a> {
 
 pub(in crate::settings) fn read(reading: &mut Reading<'_>, file: &Path) -> Result<()> {
     // It may be a virtual environment, or a password manager's pipe.
-    if !file.is_file() {
-        return Ok(());
+    match file.metadata() {
+        Ok(found) if !found.is_file() => return Ok(()),
+        // A link that leads nowhere is nobody's settings.
+        Err(error) if is_absence(&error) || file.is_symlink() => return Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Ok(()),
+        Ok(_) | Err(_) => {}
     }
     let bytes = match read_limited(file, MAX_FILE) {
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {

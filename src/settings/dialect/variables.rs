@@ -1,6 +1,6 @@
 //! The variables that choose and shape a sandbox, from the environment or from a `.env` file.
 
-use super::{Reading, run_flags, variable_rule};
+use super::{Reading, Skipped, run_flags, variable_rule};
 use crate::error::{Error, Result};
 use crate::settings::directive::Directive;
 use crate::settings::{Origin, PathEffect};
@@ -31,12 +31,29 @@ pub(crate) fn read(reading: &mut Reading<'_>, look_up: impl Fn(&str) -> Option<(
         if name.ends_with("_SANDBOX") && has_provider {
             continue;
         }
+        if is_another_programs(name, value.trim()) {
+            let why = "its value is not of the kind that Cofferdam takes, so it must be meant for another program";
+            reading.skipped.push(Skipped { origin: origin.to_string(), what: name.to_owned(), why: why.to_owned() });
+            continue;
+        }
         variable(reading, name, value.trim(), &origin).map_err(|error| match origin {
             Origin::Variable(_) => error.at(name),
             _ => error.at(format_args!("{origin}: {name}")),
         })?;
     }
     Ok(())
+}
+
+/// Applications have settings such as `SANDBOX_ENV=true` of their own. None of these could tighten the boundary.
+fn is_another_programs(name: &str, value: &str) -> bool {
+    let is_switch = ["true", "false", "yes", "no", "on", "off", "0"].contains(&value.to_ascii_lowercase().as_str());
+    match name {
+        "SANDBOX_ENV" => !value.contains('='),
+        "SANDBOX_FLAGS" => !value.contains(['-', '$']),
+        "SANDBOX_MOUNTS" => is_switch || value == "1",
+        "SANDBOX_PORTS" => is_switch,
+        _ => false,
+    }
 }
 
 fn variable(reading: &mut Reading<'_>, name: &str, value: &str, origin: &Origin) -> Result<()> {

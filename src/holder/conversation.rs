@@ -1,0 +1,107 @@
+//! A holder's side of one client's connection.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request};
+use super::trace;
+use crate::command::execution::{Control, Controller, Sink, Update};
+use crate::command::{Command, jobs};
+use crate::error::Result;
+use crate::os::socket::LocalStream;
+use crate::session::{Session, conflict};
+use crate::settings::GlobalSandboxOptions;
+use crate::state::notices::KeptNotices;
+use crate::wire::{Frame, Reader, Sender};
+
+/// What the conversations of one holder share.
+pub(super) struct Held {
+    pub(super) session: Session,
+    pub(super) notices: KeptNotices,
+    pub(super) kept: AtomicBool,
+    pub(super) stop: CancellationToken,
+    pub(super) cleared: CancellationToken,
+}
+
+impl Held {
+    pub(super) fn new(session: Session, notices: KeptNotices) -> Self {
+        let (kept, stop, cleared) = Default::default();
+        Self { session, notices, kept, stop, cleared }
+    }
+}
+
+pub(super) async fn converse(stream: LocalStream, held: Arc<Held>) {
+    let (reader, mut writer) = stream.into_split();
+    let mut reader = Reader::new(reader);
+    let (sender, writing) = Sender::new(&mut writer);
+    let answer = async move {
+        let result = match reader.message().await {
+            Some(Greeting::Stop) => {
+                held.stop.cancel();
+                held.cleared.cancelled().await;
+                return held.notices.take().iter().for_each(|notice| sender.send(CHANNEL, notice));
+            }
+            Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &held).await,
+            Some(Greeting::Hello { .. }) => Err(conflict::refusal(held.session.info(), "another version of Cofferdam")),
+            None => Ok(()),
+        };
+        result.unwrap_or_else(|error| sender.send(CHANNEL, &Update::Failed(error)));
+        drop(sender);
+        // Closing with unread input would reset the connection before the client has read our answer.
+        while let Ok(Some(_)) = reader.next::<()>().await {}
+    };
+    let _ = tokio::join!(answer, writing);
+}
+
+async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, held: &Held) -> Result<()> {
+    let Some(Request { caller, purpose }) = reader.message().await else { return Ok(()) };
+    let _listening = caller.tracing.map(|detail| trace::listen(sender, detail));
+    let (options, session) = (caller.options, &held.session);
+    match purpose {
+        Purpose::Keep => {
+            session.admit_whole(options).await?;
+            held.kept.store(true, Ordering::Relaxed);
+            sender.send(CHANNEL, &Update::Started(session.info().provider));
+        }
+        Purpose::Run(command) => run(*command, options, reader, sender, session).await,
+        Purpose::Job(request @ jobs::Request::Start(_)) => {
+            let started = session.serve_jobs(request, Some(options)).await;
+            sender.send(CHANNEL, &Update::Logged);
+            sender.send(CHANNEL, &Update::Job(started?));
+        }
+        Purpose::Job(request) => {
+            session.admit(options).await?;
+            sender.send(CHANNEL, &Update::Job(session.serve_jobs(request, None).await?));
+        }
+    }
+    Ok(())
+}
+
+async fn run(
+    command: Command,
+    options: GlobalSandboxOptions,
+    reader: &mut Reader<impl AsyncRead + Unpin>,
+    sender: &Sender,
+    session: &Session,
+) {
+    let (controller, controls) = mpsc::unbounded_channel();
+    let (controller, client) = (Controller(controller), sender.clone());
+    let sink: Sink = Arc::new(move |update| match update {
+        Update::Output(stream, bytes) => client.send_data(CHANNEL, stream.pipe(), bytes),
+        update => client.send(CHANNEL, &update),
+    });
+    session.launch(command, Some(options), controls, sink);
+    while let Ok(Some((_, frame))) = reader.next().await {
+        match frame {
+            Frame::Data(_, bytes) => controller.send(Control::Input(bytes)),
+            Frame::Message(Control::Ping) => sender.send(CHANNEL, &Update::Pong),
+            Frame::Message(control) => controller.send(control),
+        }
+    }
+    // Harmless after a command's end. Before it, the client was killed.
+    controller.abandon();
+}

@@ -1,0 +1,134 @@
+//! What is owed for every command, however it went: the check of the project, hints, and one entry in the log.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use super::call::Request;
+use super::denials;
+use crate::audit::Slot;
+use crate::boundary::Boundary;
+use crate::error::{ErrorKind, Result};
+use crate::notice::{Notice, Observer, collector};
+use crate::outcome::{Denial, Outcome};
+use crate::project::Guard;
+use crate::rules::Verdict;
+use crate::sandbox::Shared;
+use crate::tasks::locked;
+
+/// What there is to review of a command that has run.
+pub(super) struct Ran {
+    pub(super) boundary: Arc<Boundary>,
+    pub(super) guard: Arc<Guard>,
+    pub(super) began: SystemTime,
+    /// The end of its error output.
+    pub(super) complaints: Vec<u8>,
+    /// Whether its caller is still there.
+    pub(super) is_heard: bool,
+}
+
+pub(super) struct Report {
+    request: Arc<Request>,
+    shared: Arc<Shared>,
+    verdict: Verdict,
+    slot: Option<Slot>,
+    /// About the project, and not yet given to anyone.
+    held: Vec<Notice>,
+    is_concluded: bool,
+}
+
+impl Report {
+    pub(super) fn new(request: Arc<Request>, shared: Arc<Shared>) -> Self {
+        Self { request, shared, verdict: Verdict::UNMATCHED, slot: None, held: Vec::new(), is_concluded: false }
+    }
+
+    pub(super) fn hold(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        self.held.extend(notices);
+        if self.is_concluded {
+            self.keep_held();
+        }
+    }
+
+    /// Nothing for a job, whose output may never be read.
+    pub(super) fn take_held(&mut self) -> Vec<Notice> {
+        if self.request.job.is_some() { Vec::new() } else { std::mem::take(&mut self.held) }
+    }
+
+    fn keep_held(&mut self) {
+        self.held.drain(..).for_each(|notice| self.shared.notices.keep(notice));
+    }
+
+    pub(super) fn begin(&mut self, verdict: &Verdict) {
+        // Its caller may have left while it was being judged.
+        if self.is_concluded {
+            return;
+        }
+        if self.request.job.is_some() {
+            self.keep_held();
+        }
+        self.verdict = verdict.clone();
+        match self
+            .shared
+            .running
+            .begin(self.request.log_entry(verdict, &self.shared), self.request.variables(&self.shared))
+        {
+            Ok(slot) => self.slot = Some(slot),
+            Err(error) => tracing::warn!(%error, "a kill would keep this command out of the audit log"),
+        }
+    }
+
+    pub(super) fn conclude(
+        &mut self,
+        mut result: Result<Outcome>,
+        ran: Option<Ran>,
+        began: Instant,
+        observer: &Observer,
+    ) -> Result<Outcome> {
+        if let (Ok(outcome), Some(ran)) = (&mut result, ran) {
+            self.review(outcome, &ran, observer);
+        }
+        self.is_concluded = true;
+        self.keep_held();
+        let entry = self.request.log_entry(&self.verdict, &self.shared);
+        let entry = match &mut result {
+            Ok(outcome) => {
+                outcome.duration = began.elapsed();
+                tracing::debug!(outcome.exit_code, reason = ?outcome.reason, took = ?outcome.duration, "the command ended");
+                Some(entry.ended(outcome))
+            }
+            // The caller comes back with the user's answer, and that call is logged.
+            Err(question) if question.kind() == ErrorKind::NeedsApproval => None,
+            Err(error) => Some(entry.failed(error)),
+        };
+        if let Some(entry) = entry
+            && let Err(error) = entry.append(&self.shared.state, self.request.variables(&self.shared))
+        {
+            observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
+        }
+        if let Some(slot) = self.slot.take()
+            && let Err(error) = self.shared.running.end(slot)
+        {
+            tracing::warn!(%error, "a kill would log this command twice");
+        }
+        result
+    }
+
+    fn review(&mut self, outcome: &mut Outcome, ran: &Ran, observer: &Observer) {
+        let complaints = String::from_utf8_lossy(&ran.complaints);
+        if outcome.exit_code != 0 || complaints.contains(denials::DESPITE_SUCCESS) {
+            let cwd = self.request.command.cwd.as_ref().unwrap_or(&ran.boundary.workspace_name);
+            let guessed = denials::denials(&complaints, cwd, &ran.boundary);
+            if let Some(Denial { target, rule, remedy, .. }) = guessed.first() {
+                observer(Notice::hint(format_args!("the sandbox denies {target}: {rule}; to change that: {remedy}")));
+            }
+            outcome.denials.splice(..0, guessed);
+        }
+        if self.request.job.is_none() {
+            let (collect, found) = collector();
+            ran.guard.after_command(ran.began, &collect);
+            self.held.append(&mut locked(&found));
+            if ran.is_heard {
+                self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);
+            }
+        }
+    }
+}
