@@ -27,6 +27,7 @@ mod mounts;
 mod net;
 mod serve;
 mod shell;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a launcher"))]
 mod step;
 mod streams;
 mod sys;
@@ -50,7 +51,7 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Some((role, [])) if role == "launch" => linux::launch(),
         #[cfg(target_os = "linux")]
-        Some((role, steps)) if role == "finish" => linux::finish(steps).and_then(|()| serve::serve()),
+        Some((role, steps)) if role == "finish" => step::tell_host(linux::finish(steps)).and_then(|()| serve::serve()),
         Some((role, command)) if role == "tether" => tether::run(command),
         Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
         Some((role, command)) if role == "detach" => detach(command),
@@ -73,8 +74,12 @@ fn detach(command: &[OsString]) -> io::Result<()> {
 }
 
 fn erase(folder: &Path) -> io::Result<()> {
-    fs::read_dir(folder)?.try_for_each(|entry| {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }
-    })
+    for entry in fs::read_dir(folder).step(format_args!("list {}", folder.display()))? {
+        let entry = entry.step(format_args!("list {}", folder.display()))?;
+        let path = entry.path();
+        let remove =
+            |kind: fs::FileType| if kind.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+        entry.file_type().and_then(remove).step(format_args!("remove {}", path.display()))?;
+    }
+    Ok(())
 }

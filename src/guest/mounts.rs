@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::Step;
 use crate::protocol::{Probe, mountinfo};
 
 /// The first mount that shows another file than the host saw: the engine sees other files than
@@ -69,7 +70,9 @@ impl Covers {
             return Ok(None);
         }
         let mut table = Vec::with_capacity(16 << 10);
-        std::fs::File::open("/proc/self/mountinfo")?.read_to_end(&mut table)?;
+        std::fs::File::open(mountinfo::TABLE)
+            .and_then(|mut file| file.read_to_end(&mut table))
+            .step("read the mount table")?;
         let standing = mountinfo::parse(&table)
             .filter(|entry| !entry.root.as_os_str().as_bytes().ends_with(b"//deleted"))
             .map(|entry| entry.point);

@@ -10,6 +10,9 @@ use rustix::event::{self, FdSetElement, FdSetIter, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
+/// Linux's default ceiling, which is above that of macOS.
+const MOST_DESCRIPTORS: u64 = 1 << 20;
+
 fn check(result: impl Into<i64>) -> io::Result<i64> {
     let result = result.into();
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -141,8 +144,14 @@ pub(crate) fn close_others(keep: Option<BorrowedFd<'_>>) {
         }
     }
     let folder = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let open: Vec<i32> = match std::fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Ok(entries) => entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect(),
+        // As when no descriptor is left to list them with. Then every number is tried.
+        Err(_) => {
+            let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+            (0..limit.map_or(MOST_DESCRIPTORS, |limit| limit.min(MOST_DESCRIPTORS)) as i32).collect()
+        }
+    };
     for fd in open.into_iter().filter(|&fd| fd > 2 && fd != keep) {
         // SAFETY: as above.
         unsafe { libc::close(fd) };

@@ -14,9 +14,10 @@ use super::{Supply, credentials, find, found, history, name, pull};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::Notice;
 use crate::os::lock::Lock;
-use crate::provider::engine::{Flavor, cause_of};
+use crate::provider::engine::{Cause, Flavor};
 use crate::settings::Network;
 use crate::state;
+use crate::tasks::blocking;
 
 /// An engine may answer only once it has the whole context.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(6 * 3600);
@@ -34,8 +35,10 @@ pub(crate) struct Freshness {
 pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshness: Freshness) -> Result<String> {
     let Supply { engine, state, observer, .. } = supply;
     let before = find(engine, &recipe.name).await?;
-    if let Some(id) = before.clone().filter(|_| !freshness.now) {
-        return Ok(id);
+    if let Some(id) = &before
+        && !freshness.now
+    {
+        return Ok(id.clone());
     }
     let foundations = recipe.foundations();
     for foundation in &foundations {
@@ -45,7 +48,7 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
     freshness.pull &= foundations.is_empty();
 
     let lock = history::lock_of(engine, state, &recipe.name);
-    let _one_build = match Lock::try_acquire(&lock)? {
+    let _one_build = match history::try_lock(lock.clone()).await? {
         Some(lock) => lock,
         None => {
             observer(Notice::progress(format_args!("waiting for another build of {}", recipe.name)));
@@ -56,10 +59,11 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
     if let Some(id) = meanwhile.filter(|id| Some(id) != before.as_ref() && !freshness.pull && !freshness.no_cache) {
         return Ok(id);
     }
+    tracing::debug!(image = recipe.name, ?freshness, "building an image");
     observer(Notice::progress(format_args!("building {}", recipe.name)));
     build(supply, recipe, freshness).await?;
     let id = found(engine, &recipe.name).await?;
-    history::record(engine, state, &recipe.name, &id).map(|()| id)
+    history::record(engine, state, &recipe.name, &id).await.map(|()| id)
 }
 
 async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> Result<()> {
@@ -91,14 +95,20 @@ async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) ->
         logins.extend(credentials::find(supply, registry).await.map(|login| (registry.to_owned(), login)));
     }
 
-    let project = recipe.file.map(|file| Project::survey(settings, engine.kind, file)).transpose()?;
+    let project = match recipe.file {
+        Some(file) => {
+            let (settings, kind, file) = (settings.clone(), engine.kind, file.to_owned());
+            Some(blocking("survey the build's context", move || Project::survey(&settings, kind, &file)).await?)
+        }
+        None => None,
+    };
     let (archive, packer) = context::stream(recipe.text.to_owned(), project);
     let mut reports = api.build_image(options, Some(logins), Some(bollard::body_try_stream(archive)));
     let mut log = Log::new(observer);
     let cause = loop {
         match reports.next().await {
             Some(Ok(report)) => log.record(report),
-            Some(Err(error)) => break cause_of(&error),
+            Some(Err(error)) => break Cause(error),
             None => return Ok(()),
         }
     };
@@ -111,8 +121,17 @@ async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) ->
         Some(_) => "correct the Dockerfile; if its steps cannot reach the network, try --build-network host",
         None => "try --build-network host, or use --image host for this machine's own tools",
     });
-    let message = format!("{} could not build {what}: {cause}{}", engine.kind, log.ending());
-    Err(Error::new(ErrorKind::Image, message).with_remedy(remedy))
+    let error = Error::new(ErrorKind::Image, format_args!("{} could not build {what}", engine.kind));
+    Err(error.because(&FailedBuild { cause, ending: log.ending() }).with_remedy(remedy))
+}
+
+/// The engine's answer, with the end of the build's output.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}{ending}")]
+struct FailedBuild {
+    #[source]
+    cause: Cause,
+    ending: String,
 }
 
 /// Podman ignores Docker's names for a build's network. It wants a number, and the namespace spelt out.

@@ -36,6 +36,7 @@ pub(super) struct Project {
 }
 
 impl Project {
+    /// This blocks.
     pub(super) fn survey(settings: &Settings, provider: ProviderKind, dockerfile: &Path) -> Result<Self> {
         let tools = Tools::Image(Accounts::default());
         let abilities = Abilities { tools, root: RootPowers::Real, ..abilities_of(provider) };
@@ -44,8 +45,7 @@ impl Project {
         let rules = Boundary::new(settings, &settings.values.policy, surroundings)?.0.rules;
         let root = settings.workspace.clone();
         let files = [dockerfile.with_added_extension("dockerignore"), root.join(IGNORE_FILE)];
-        let ignore = files.iter().find(|file| file.exists()).map(|file| read_ignore(file)).transpose()?;
-        Ok(Self { root, ignore: ignore.unwrap_or_default(), rules })
+        Ok(Self { root, ignore: first_ignore_file(&files)?, rules })
     }
 
     /// Goes by descriptors, so that a running command cannot lead the walk out through a new link.
@@ -108,6 +108,18 @@ impl Project {
             _ => Ok(()),
         }
     }
+}
+
+/// A file that is there but cannot be read, as behind a broken link, must not let everything into the build.
+fn first_ignore_file(files: &[PathBuf]) -> Result<Ignore> {
+    for file in files {
+        match file.symlink_metadata() {
+            Ok(_) => return read_ignore(file),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error).on("look for", file),
+        }
+    }
+    Ok(Ignore::default())
 }
 
 fn read_ignore(file: &Path) -> Result<Ignore> {
@@ -175,4 +187,19 @@ fn pack(archive: &mut Archive, dockerfile: &str, project: Option<&Project>) -> R
         project.add_folder(archive, File::open(&project.root).on("open", &project.root)?.as_fd(), Path::new(""))?;
     }
     archive.finish().and_then(|()| archive.get_mut().flush()).on("send", Path::new("the build's context"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missing_ignore_file_is_passed_over() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = ["first", "second"].map(|name| folder.path().join(name));
+        std::fs::write(&files[1], "secret").unwrap();
+        assert!(first_ignore_file(&files).unwrap().excludes("secret"));
+        std::os::unix::fs::symlink("first", &files[0]).unwrap();
+        assert!(first_ignore_file(&files).unwrap_err().to_string().contains("first"));
+    }
 }

@@ -2,16 +2,17 @@
 //!
 //! A label alone proves nothing: every image that a user builds on one of ours inherits it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use bollard::query_parameters::RemoveImageOptions;
 
 use super::name;
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::os::lock::Lock;
 use crate::provider::engine::{Engine, status_of};
 use crate::state::{self, State};
+use crate::tasks::blocking;
 
 /// Its value is the name under which we built the image.
 pub(super) const LABEL: &str = "dev.cofferdam.image";
@@ -25,32 +26,51 @@ fn folder(engine: &Engine, state: &State) -> PathBuf {
     state.root().join("images").join(engine.kind.to_string())
 }
 
+pub(super) async fn try_lock(lock: PathBuf) -> Result<Option<Lock>> {
+    blocking("lock an image", move || Lock::try_acquire(&lock)).await
+}
+
 /// Oldest first.
-fn read(file: &Path) -> Vec<String> {
-    fs::read_to_string(file).unwrap_or_default().lines().map(str::to_owned).collect()
+fn read(file: &Path) -> Result<Vec<String>> {
+    match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        bytes => Ok(String::from_utf8_lossy(&bytes.on("read", file)?).lines().map(str::to_owned).collect()),
+    }
 }
 
 fn write(file: &Path, ids: &[String]) -> Result<()> {
     state::write_atomically(file, ids.join("\n").as_bytes(), 0o600)
 }
 
-pub(super) fn record(engine: &Engine, state: &State, image: &str, id: &str) -> Result<()> {
-    let folder = folder(engine, state);
-    state::private_folder(&folder)?;
+pub(super) async fn record(engine: &Engine, state: &State, image: &str, id: &str) -> Result<()> {
+    let (folder, id) = (folder(engine, state), id.to_owned());
     let file = folder.join(name::split(image).0);
-    let mut ids = read(&file);
-    ids.retain(|known| known != id);
-    ids.push(id.to_owned());
-    write(&file, &ids)
+    blocking("record a build", move || {
+        state::private_folder(&folder)?;
+        let mut ids = read(&file)?;
+        ids.retain(|known| *known != id);
+        ids.push(id);
+        write(&file, &ids)
+    })
+    .await
+}
+
+fn repositories(folder: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.on("list", folder)?,
+    };
+    entries.map(|entry| Ok(entry.on("list", folder)?.file_name().to_string_lossy().into_owned())).collect()
 }
 
 /// Removes all but the latest build of each image, and says how many went. Those in use stay.
 pub(crate) async fn remove_superseded(engine: &Engine, state: &State) -> Result<usize> {
     let mut removed = 0;
-    for entry in fs::read_dir(folder(engine, state)).into_iter().flatten().flatten() {
-        let repository = entry.file_name().to_string_lossy().into_owned();
-        let Some(_no_build) = Lock::try_acquire(&lock_of(engine, state, &repository))? else { continue };
-        let mut ids = read(&entry.path());
+    let histories = folder(engine, state);
+    for repository in blocking("list the images built", move || repositories(&histories)).await? {
+        let Some(_no_build) = try_lock(lock_of(engine, state, &repository)).await? else { continue };
+        let file = folder(engine, state).join(&repository);
+        let (mut ids, file) = blocking("read an image's history", move || Ok((read(&file)?, file))).await?;
         let latest = ids.pop();
         let mut kept = Vec::new();
         for id in ids {
@@ -60,7 +80,7 @@ pub(crate) async fn remove_superseded(engine: &Engine, state: &State) -> Result<
             }
         }
         kept.extend(latest);
-        write(&entry.path(), &kept)?;
+        blocking("write an image's history", move || write(&file, &kept)).await?;
     }
     Ok(removed)
 }

@@ -12,6 +12,7 @@ use crate::boundary::system;
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
 use crate::os::lock::Lock;
+use crate::tasks::blocking;
 
 const REPOSITORY: &str = "cofferdam-host";
 
@@ -20,7 +21,7 @@ pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<S
         let message = "the image host needs a Linux host: this machine's programs cannot run in a container";
         return Err(Error::unenforceable(message, "choose another image, or use --provider os"));
     }
-    let links = system::links();
+    let links = blocking("read the system's links", || Ok(system::links())).await?;
     let tag = digest(links.iter().flat_map(|(link, text)| [link, text]).map(|path| path.as_os_str().as_bytes()));
     let tag = tag[..12].to_owned();
     let name = format!("{REPOSITORY}:{tag}");
@@ -32,7 +33,7 @@ pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<S
         let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(name.clone()), ..Default::default() };
         let root = bollard::body_full(archive(&links).on("pack", Path::new(REPOSITORY))?.into());
         let imported = engine.api.create_image(Some(options), Some(root), None).try_for_each(async |_| Ok(())).await;
-        imported.map_err(|error| engine.failure("import the image host", &error))?;
+        imported.map_err(|error| engine.failure("import the image host", error))?;
     }
     found(engine, &name).await
 }

@@ -29,6 +29,12 @@ use crate::provider::engine::Image;
 pub(crate) const HOST: &str = "host";
 
 pub(crate) async fn obtain(supply: Supply<'_>) -> Result<Image> {
+    let image = choose(supply).await?;
+    tracing::debug!(name = image.name, id = image.id, "chose an image");
+    Ok(image)
+}
+
+async fn choose(supply: Supply<'_>) -> Result<Image> {
     let values = &supply.settings.values;
     let name = values.image.as_ref().map_or(DEFAULT, |image| &image.value).to_owned();
     let (id, name) = match Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name)) {
@@ -57,6 +63,7 @@ async fn find_or_pull(supply: Supply<'_>, name: &str) -> Result<String> {
     if let Some(id) = find(supply.engine, name).await? {
         return Ok(id);
     }
+    tracing::debug!(name, "the engine lacks the image");
     pull::pull(supply, name).await?;
     found(supply.engine, name).await
 }

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use super::{Supply, credentials, name};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Progress};
-use crate::provider::engine::cause_of;
+use crate::provider::engine::{Cause, Trouble};
 
 /// Between two reports of bytes.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -24,10 +24,12 @@ pub(super) async fn pull(supply: Supply<'_>, image: &str) -> Result<()> {
     let mut last = Instant::now();
     while let Some(report) = reports.next().await {
         let report = report.map_err(|error| {
-            let cause = cause_of(&error);
-            Error::new(ErrorKind::Image, format_args!("{} could not pull {image}: {cause}", engine.kind)).with_remedy(
-                remedy(&cause).unwrap_or("check the name, or use --image host for this machine's own tools"),
-            )
+            let cause = Cause(error);
+            Error::new(ErrorKind::Image, format_args!("{} could not pull {image}", engine.kind))
+                .because(&cause)
+                .with_remedy(
+                    remedy(&cause).unwrap_or("check the name, or use --image host for this machine's own tools"),
+                )
         })?;
         let (Some(layer), Some(status), Some(detail)) = (report.id, report.status, report.progress_detail) else {
             continue;
@@ -43,15 +45,14 @@ pub(super) async fn pull(supply: Supply<'_>, image: &str) -> Result<()> {
     Ok(())
 }
 
-/// What to do, if `cause` says that a registry refused or was out of reach.
-pub(super) fn remedy(cause: &str) -> Option<&'static str> {
-    let cause = cause.to_lowercase();
-    let says = |signs: &[&str]| signs.iter().any(|sign| cause.contains(sign));
-    if says(&["unauthorized", "authentication required", "no basic auth", "access denied", "is denied"]) {
-        Some("check the name, and log in to the registry with `docker login` or `podman login`")
-    } else if says(&["dial tcp", "no such host", "timeout exceeded", "pinging container", "failed to do request"]) {
-        Some("no registry is in reach: check the network, or use --image host for this machine's own tools")
-    } else {
-        None
+/// What to do, if a registry refused or was out of reach, or the engine had no room.
+pub(super) fn remedy(cause: &Cause) -> Option<&'static str> {
+    match cause.trouble() {
+        Trouble::NoLogin => Some("check the name, and log in to the registry with `docker login` or `podman login`"),
+        Trouble::NoRegistry => {
+            Some("no registry is in reach: check the network, or use --image host for this machine's own tools")
+        }
+        Trouble::FullDisk => Some("free some space on the engine's disk"),
+        _ => None,
     }
 }

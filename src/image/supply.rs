@@ -39,6 +39,6 @@ pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<String>> 
     match answer {
         Ok(image) => Ok(image.id),
         Err(error) if status_of(&error) == Some(404) => Ok(None),
-        Err(error) => Err(engine.failure(format_args!("look up the image {name}"), &error)),
+        Err(error) => Err(engine.failure(format_args!("look up the image {name}"), error)),
     }
 }

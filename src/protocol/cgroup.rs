@@ -47,7 +47,7 @@ impl Group {
     /// This process's group for a controller, if it is in view.
     pub(crate) fn own(controller: &str) -> Option<Self> {
         let read = |path| std::fs::read(path).ok();
-        Self::locate(controller, &read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?)
+        Self::locate(controller, &read("/proc/self/cgroup")?, &read(mountinfo::TABLE)?)
     }
 
     fn locate(controller: &str, memberships: &[u8], mounts: &[u8]) -> Option<Self> {

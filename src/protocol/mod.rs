@@ -4,6 +4,7 @@
 //! pipes, and each pipe has its own window, so a stalled reader holds up nothing else.
 
 pub(crate) mod cgroup;
+pub(crate) mod failure;
 pub(crate) mod frame;
 pub(crate) mod launch;
 pub(crate) mod mountinfo;
@@ -67,6 +68,8 @@ pub(crate) enum ToHost {
     Flow(Flow),
     /// The sandbox stands. Carries the environment that the image gave the guest.
     Ready(Environment),
+    /// The sandbox could not be made. Nothing follows.
+    Failed(failure::FailedStep),
     /// This path is not the file that the host meant to mount.
     Mismatch(#[serde(with = "os_path")] PathBuf),
     /// The kernel does not show this limit on the sandbox.

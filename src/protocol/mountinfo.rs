@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+pub(crate) const TABLE: &str = "/proc/self/mountinfo";
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Entry<'a> {
     /// What is mounted, as a path within its file system.

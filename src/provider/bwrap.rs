@@ -1,23 +1,31 @@
 //! Bubblewrap, 0.6 and later: the mounts of the built-in provider, made by the system's own tool.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use super::{HOSTNAME, Order, Started, abilities_of, guest, kernel_setting, linux};
+use tokio::process::Command;
+
+use super::linux::Obstacle;
+use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel, linux};
 use crate::boundary::{Identity, SUPPORT};
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
 use crate::protocol::launch::{BECOME, Bubblewrap, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL};
-use crate::settings::{Host, ProviderKind, Settings};
+use crate::settings::{ProviderKind, Settings};
 use crate::state::{self, State};
+use crate::tasks::blocking;
 
 /// What the guest needs to seal mounts and change user. It gives them up before any command.
 const SETUP_CAPABILITIES: [&str; 4] = ["CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"];
 /// What the guest needs to open low ports and then map its user.
 const RELAY_CAPABILITIES: [&str; 2] = ["CAP_NET_ADMIN", "CAP_SETFCAP"];
+/// The most that bubblewrap accepts.
+const MAX_ARGUMENTS: usize = 9000;
+const OLDEST_VERSION: [u32; 2] = [0, 6];
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Bwrap {
@@ -27,19 +35,29 @@ pub(crate) struct Bwrap {
 
 impl Bwrap {
     pub(crate) async fn find(settings: &Settings, state: &State) -> Result<Self> {
-        let host = &settings.host;
-        let program = host.program("bwrap", Some(&settings.workspace)).ok_or_else(|| {
-            Error::unavailable("bwrap was not found on PATH", "install bubblewrap, or use --provider linux")
-        })?;
-        // The top of an overlay belongs to whoever runs bubblewrap, so another user could not write it.
-        let changes_user = host.uid == 0 && Identity::choose(settings, &abilities_of(ProviderKind::Bwrap)).uid != 0;
-        let overlays = !changes_user && has_overlays(&program, host, state).await.unwrap_or(false);
+        let (settings, state) = (settings.clone(), state.clone());
+        let (program, overlays) = blocking("find bubblewrap", move || {
+            let host = &settings.host;
+            let program = host.program("bwrap", Some(&settings.workspace)).ok_or_else(|| {
+                Error::unavailable("bwrap was not found on PATH", "install bubblewrap, or use --provider linux")
+            })?;
+            // The top of an overlay belongs to whoever runs bubblewrap, so another user could not write it.
+            let changes_user =
+                host.uid == 0 && Identity::choose(&settings, &abilities_of(ProviderKind::Bwrap)).uid != 0;
+            let overlays = if changes_user { Overlays::Known(false) } else { Overlays::recall(&program, &state)? };
+            Ok((program, overlays))
+        })
+        .await?;
+        let overlays = match overlays {
+            Overlays::Known(works) => works,
+            Overlays::Untried { folder, note } => try_overlay(&program, &folder, note).await,
+        };
+        tracing::debug!(program = %program.display(), overlays, "found bubblewrap");
         Ok(Self { program, overlays })
     }
 
     pub(super) async fn start(&self, order: &Order<'_>) -> Result<Started> {
         let network = linux::network(order)?;
-        guest::LINUX.place(order.state, &order.places.support)?;
         let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into()];
         command.extend((network == NetworkNamespace::Own).then(|| OPEN_LOW_PORTS.into()));
         command.extend((order.host.uid == 0).then(|| SEAL.into()));
@@ -47,9 +65,33 @@ impl Bwrap {
         command.extend(starts_as_root(order).then(|| format!("{BECOME}{uid}:{gid}").into()));
         linux::launch(ProviderKind::Bwrap, order, |mounts| {
             let options = options(order, network, &mounts);
-            Method::Bubblewrap(Bubblewrap { program: self.program.clone(), options, command })
+            // With its own name, and `--args` with a descriptor.
+            if options.len() + command.len() + 3 > MAX_ARGUMENTS {
+                return Err(Error::unavailable(
+                    format_args!("the boundary needs {} mounts, and bubblewrap takes about 3,000", mounts.len()),
+                    "name folders instead of the files in them, or use --provider linux",
+                ));
+            }
+            Ok(Method::Bubblewrap(Bubblewrap { program: self.program.clone(), options, command }))
         })
         .await
+    }
+
+    pub(super) async fn start_remedy(&self, failure: &FailedStart) -> &'static str {
+        let obstacle = match failure {
+            FailedStart::Ended(_) if self.is_too_old().await => {
+                return "install bubblewrap 0.6 or later, or use --provider linux";
+            }
+            FailedStart::Ended(text) => obstacle_in(text),
+            other => Obstacle::of(other),
+        };
+        remedy(obstacle, linux::is_set)
+    }
+
+    async fn is_too_old(&self) -> bool {
+        let Some(output) = probe(Command::new(&self.program).arg("--version")).await else { return false };
+        let text = String::from_utf8_lossy(&output.stdout);
+        text.trim().strip_prefix("bubblewrap ").is_some_and(|version| kernel::numbers(version) < OLDEST_VERSION.into())
     }
 }
 
@@ -101,50 +143,80 @@ fn options(order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Ve
     options
 }
 
-/// Tries an overlay once for each build of bubblewrap and each kernel, and remembers the answer.
-async fn has_overlays(program: &Path, host: &Host, state: &State) -> Option<bool> {
-    let file = program.metadata().ok()?;
-    let identity = format!("{:?}", (program, file.ino(), file.ctime(), rustix::system::uname().release()));
-    let folder = state.folder("probes").ok()?;
-    let note = folder.join(format!("bwrap-overlays-{}", &digest([identity])[..16]));
-    if let Some(known) = std::fs::read_to_string(&note).ok().and_then(|text| text.parse().ok()) {
-        return Some(known);
-    }
-    let mut probe = host.command(program);
-    probe.env_clear().kill_on_drop(true).stdin(std::process::Stdio::null());
-    probe.args(["--ro-bind", "/", "/", "--overlay-src"]).arg(&folder).arg("--tmp-overlay").arg(&folder);
-    let output = tokio::time::timeout(PROBE_PATIENCE, probe.arg(program).arg("--version").output()).await.ok()?.ok()?;
-    let works = output.status.success();
-    // Any other failure, such as blocked namespaces, may be fixed by the next start.
-    if works || String::from_utf8_lossy(&output.stderr).contains("overlay") {
-        let _ = state::write_atomically(&note, works.to_string().as_bytes(), 0o600);
-    }
-    Some(works)
+/// Whether overlays work. That is tried once for each build of bubblewrap and each kernel.
+enum Overlays {
+    Known(bool),
+    Untried { folder: PathBuf, note: PathBuf },
 }
 
-pub(super) fn start_remedy(cause: &str) -> &'static str {
-    remedy_for(cause, kernel_setting(linux::APPARMOR_RESTRICTION).as_deref())
+impl Overlays {
+    fn recall(program: &Path, state: &State) -> Result<Self> {
+        let file = program.metadata().on("look at", program)?;
+        let identity = format!("{:?}", (program, file.ino(), file.ctime(), rustix::system::uname().release()));
+        let folder = state.folder("probes")?;
+        let note = folder.join(format!("bwrap-overlays-{}", &digest([identity])[..16]));
+        Ok(match std::fs::read_to_string(&note).map(|text| text.parse()) {
+            Ok(Ok(works)) => Self::Known(works),
+            _ => Self::Untried { folder, note },
+        })
+    }
 }
 
-fn remedy_for(cause: &str, apparmor: Option<&str>) -> &'static str {
-    if cause.contains("Unknown option") {
-        "install bubblewrap 0.6 or later, or use --provider linux"
-    } else if cause.contains("maximum number of arguments") {
-        "bubblewrap takes about 3,000 mounts: name folders instead of the files in them, or use --provider linux"
-    } else if apparmor == Some("1") {
+async fn try_overlay(program: &Path, folder: &Path, note: PathBuf) -> bool {
+    let works_with = async |options: &[&OsStr]| {
+        let mut command = Command::new(program);
+        command.args(["--ro-bind", "/", "/"]).args(options).arg(program).arg("--version");
+        probe(&mut command).await.map(|output| output.status.success())
+    };
+    let overlay = ["--overlay-src".as_ref(), folder.as_os_str(), "--tmp-overlay".as_ref(), folder.as_os_str()];
+    let Some(works) = works_with(&overlay).await else { return false };
+    // If it fails without an overlay too, as where namespaces are blocked, the next start tries again.
+    if works || works_with(&[]).await == Some(true) {
+        let write = move || state::write_atomically(&note, works.to_string().as_bytes(), 0o600);
+        if let Err(error) = blocking("note what bubblewrap can do", write).await {
+            tracing::debug!(%error, "overlays will be tried again");
+        }
+    }
+    works
+}
+
+/// None if it could not be run, or did not end.
+async fn probe(command: &mut Command) -> Option<Output> {
+    command.env_clear().current_dir("/").kill_on_drop(true).stdin(Stdio::null());
+    tokio::time::timeout(PROBE_PATIENCE, command.output()).await.ok()?.ok()
+}
+
+/// Bubblewrap exits with 1 whatever went wrong, so its words are all there is to go by.
+fn obstacle_in(text: &str) -> Obstacle {
+    const REFUSALS: [&str; 6] =
+        ["new namespace", "uid map", "gid map", "loopback: ", "Can't mount proc", "Failed to make / slave"];
+    if text.contains("(ENOSPC)") || text.contains("namespace failed: No space left") {
+        Obstacle::NamespacesUsedUp
+    } else if REFUSALS.iter().any(|sign| text.contains(sign)) {
+        Obstacle::NamespacesRefused
+    } else {
+        Obstacle::Unknown
+    }
+}
+
+fn remedy(obstacle: Obstacle, is_set: impl Fn(&str, &str) -> bool) -> &'static str {
+    if obstacle == Obstacle::NamespacesRefused && is_set(linux::APPARMOR_RESTRICTION, "1") {
         "AppArmor restricts user namespaces here: give bwrap a profile with `userns,` (see docs/troubleshooting.md), \
          or use --provider docker"
     } else {
-        linux::start_remedy(cause)
+        obstacle.remedy(is_set)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn apparmor_is_named_only_where_it_restricts() {
-        let cause = "bwrap: setting up uid map: Permission denied";
-        assert!(super::remedy_for(cause, Some("1")).contains("give bwrap a profile"));
-        assert!(!super::remedy_for(cause, None).contains("give bwrap a profile"));
+        let names_it = |text, restricts| remedy(obstacle_in(text), |_, _| restricts).contains("give bwrap a profile");
+        assert!(names_it("bwrap: setting up uid map: Permission denied", true));
+        assert!(!names_it("bwrap: setting up uid map: Permission denied", false));
+        assert!(!names_it("bwrap: Can't find source path /a: Permission denied", true));
     }
 }

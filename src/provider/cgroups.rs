@@ -8,17 +8,18 @@ use std::{fs, io};
 use tokio::process::Command;
 
 use super::limits::{self, DEFAULT_PIDS};
-use super::{Order, guest, process};
-use crate::error::{IoContext, Result};
+use super::{Order, process};
+use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::protocol::cgroup::{CPU_PERIOD, Group, Limit, Version};
 use crate::protocol::launch::{Mount, MountKind};
-use crate::settings::ProviderKind;
+use crate::settings::{Host, ProviderKind};
+use crate::tasks::blocking;
 
 const HIERARCHY: &str = "/sys/fs/cgroup";
 /// In a sandbox's support folder: the groups made for it, with NUL between, for a later sweep.
 const NOTE: &str = "cgroups";
 
-/// How one sandbox is limited. Dropping it removes the groups that the launcher has not.
+/// How one sandbox is limited. Dropping it, as a cancelled start does, removes the groups.
 #[derive(Default)]
 pub(super) struct Cgroups {
     pub(super) made: Vec<PathBuf>,
@@ -26,42 +27,72 @@ pub(super) struct Cgroups {
     pub(super) mounts: Vec<Mount>,
 }
 
-/// The groups for `order`, and the command that starts the launcher.
-pub(super) fn arrange(provider: ProviderKind, order: &Order<'_>) -> Result<(Cgroups, Command)> {
-    let asked = limits::asked(&order.boundary.limits);
+/// What of an order its limits depend on.
+pub(super) struct Request {
+    provider: ProviderKind,
+    asked: Vec<Limit>,
+    name: String,
+    host: Host,
+    workspace: PathBuf,
+    pub(super) support: PathBuf,
+}
+
+impl Request {
+    pub(super) fn of(provider: ProviderKind, order: &Order<'_>) -> Self {
+        Self {
+            provider,
+            asked: limits::asked(&order.boundary.limits),
+            name: order.name.to_owned(),
+            host: order.host.clone(),
+            workspace: order.boundary.workspace.clone(),
+            support: order.places.support.clone(),
+        }
+    }
+}
+
+/// The groups for `request`, and the command that starts `guest` as the launcher. This blocks.
+pub(super) fn arrange(request: &Request, guest: &Path) -> Result<(Cgroups, Command)> {
     let mut cgroups = Cgroups::default();
-    for &limit in &asked {
-        match cgroups.impose(limit, order) {
+    for &limit in &request.asked {
+        match cgroups.impose(limit, request) {
             Ok(group) => cgroups.show(limit, group),
             Err(cause) => {
                 drop(cgroups);
-                return scope(&asked, order)?.ok_or_else(|| limits::refusal(provider, limit, cause));
+                tracing::debug!(%cause, "no cgroup of our own, so systemd is asked");
+                return scope(request, guest).ok_or_else(|| limits::refusal_because(request.provider, limit, &cause));
             }
         }
     }
     // The kernel exempts root from the resource limit that serves everyone else.
-    if order.host.uid == 0 && order.boundary.limits.pids.is_none() {
+    if request.host.uid == 0 && !request.asked.iter().any(|limit| matches!(limit, Limit::Pids(_))) {
         let before = cgroups.made.len();
-        if cgroups.impose(Limit::Pids(DEFAULT_PIDS), order).is_err() {
+        if let Err(cause) = cgroups.impose(Limit::Pids(DEFAULT_PIDS), request) {
+            tracing::debug!(%cause, "no default bound on processes");
             cgroups.made.drain(before..).for_each(|folder| drop(fs::remove_dir(folder)));
         }
     }
-    Ok((cgroups, process::guest_command(order.state, "launch")?))
+    if !cgroups.made.is_empty() {
+        tracing::debug!(groups = ?cgroups.made, limits = ?request.asked, "made cgroups");
+    }
+    Ok((cgroups, process::guest_command(guest, "launch")))
 }
 
 impl Cgroups {
-    fn impose(&mut self, limit: Limit, order: &Order<'_>) -> Result<Group, String> {
+    fn impose(&mut self, limit: Limit, request: &Request) -> Result<Group> {
         let controller = limit.controller();
-        let own = Group::own(controller).ok_or_else(|| format!("no cgroup has the {controller} controller"))?;
-        let folder = own.folder.join(order.name);
+        let own = Group::own(controller).ok_or_else(|| {
+            Error::new(ErrorKind::Unenforceable, format_args!("no cgroup has the {controller} controller"))
+        })?;
+        let folder = own.folder.join(&request.name);
         if !self.made.contains(&folder) {
-            self.make(&folder, &order.places.support.join(NOTE)).map_err(|error| error.to_string())?;
+            self.make(&folder, &request.support.join(NOTE))?;
         }
         for (name, value) in settings(limit, own.version) {
             let file = folder.join(name);
             // Without swap accounting these are absent. The guest then insists that there is no swap.
-            if file.exists() || !(name.contains("swap") || name.contains("memsw")) {
-                fs::write(&file, value).on("write", &file).map_err(|error| error.to_string())?;
+            let is_for_swap = name.contains("swap") || name.contains("memsw");
+            if !is_for_swap || file.try_exists().on("look for", &file)? {
+                fs::write(&file, value).on("write", &file)?;
             }
         }
         Ok(Group { folder, ..own })
@@ -76,12 +107,23 @@ impl Cgroups {
     }
 
     /// Waits for the groups to empty, as they may not have if the launcher was killed. Says whether they went.
-    pub(super) async fn remove(self) -> bool {
+    pub(super) async fn remove(mut self) -> bool {
+        let groups = std::mem::take(&mut self.made);
+        if groups.is_empty() {
+            return true;
+        }
         for _ in 0..500 {
-            if self.made.iter().all(|folder| remove(folder)) {
-                return true;
+            let groups = groups.clone();
+            match blocking("remove the cgroups", move || groups.iter().try_for_each(|group| remove(group))).await {
+                Ok(()) => return true,
+                Err(error) if error.os_error().is_some_and(|cause| cause.kind() == io::ErrorKind::ResourceBusy) => {
+                    tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                }
+                Err(error) => {
+                    tracing::debug!(%error, "a cgroup is left");
+                    break;
+                }
             }
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
         false
     }
@@ -104,9 +146,12 @@ impl Drop for Cgroups {
     }
 }
 
-/// False while the group still has a process.
-fn remove(group: &Path) -> bool {
-    !fs::remove_dir(group).is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy)
+/// Fails as busy while the group still has a process.
+fn remove(group: &Path) -> Result<()> {
+    match fs::remove_dir(group) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.on("remove the cgroup", group),
+    }
 }
 
 /// The files to write, in order.
@@ -125,26 +170,27 @@ fn settings(limit: Limit, version: Version) -> Vec<(&'static str, String)> {
 }
 
 /// A launcher that starts in a transient scope, if systemd has every controller to give.
-fn scope(asked: &[Limit], order: &Order<'_>) -> Result<Option<(Cgroups, Command)>> {
-    let Order { host, name, .. } = order;
+fn scope(request: &Request, guest: &Path) -> Option<(Cgroups, Command)> {
+    let Request { host, name, asked, workspace, .. } = request;
     let (manager, flag, slice) = match host.uid {
         0 => (PathBuf::from(HIERARCHY), "--system", "system.slice"),
         uid => (format!("{HIERARCHY}/user.slice/user-{uid}.slice/user@{uid}.service").into(), "--user", "app.slice"),
     };
-    let offered = fs::read_to_string(manager.join("cgroup.controllers")).unwrap_or_default();
+    let offered = fs::read_to_string(manager.join("cgroup.controllers")).ok()?;
     let is_offered = |limit: &Limit| offered.split_whitespace().any(|name| name == limit.controller());
-    let usable = asked.iter().all(is_offered) && Path::new("/run/systemd/system").exists();
-    let Some(program) = host.program("systemd-run", Some(&order.boundary.workspace)).filter(|_| usable) else {
-        return Ok(None);
-    };
+    if !asked.iter().all(is_offered) || !Path::new("/run/systemd/system").exists() {
+        return None;
+    }
+    let program = host.program("systemd-run", Some(workspace))?;
+    tracing::debug!(program = %program.display(), limits = ?asked, "the sandbox gets a scope from systemd");
     let mut command = host.command(&program);
     command.args([flag, "--scope", "--quiet", "--collect", "--slice", slice, "--unit", name]);
     command.args(properties(asked).into_iter().map(|property| format!("--property={property}")));
     // systemd-run needs the caller's variables to find its manager. The guest must not have them.
-    command.args(["--", "/usr/bin/env", "-i"]).arg(guest::NATIVE.install(order.state)?).arg("launch");
+    command.args(["--", "/usr/bin/env", "-i"]).arg(guest).arg("launch");
     let source = manager.join(slice).join(format!("{name}.scope"));
     let mounts = vec![Mount { target: HIERARCHY.into(), source, kind: MountKind::ReadOnly }];
-    Ok(Some((Cgroups { made: Vec::new(), mounts }, command)))
+    Some((Cgroups { made: Vec::new(), mounts }, command))
 }
 
 fn properties(asked: &[Limit]) -> Vec<String> {
@@ -157,19 +203,30 @@ fn properties(asked: &[Limit]) -> Vec<String> {
     asked.iter().flat_map(of).chain(["Delegate=yes".into()]).collect()
 }
 
-/// Removes the groups noted in a dead session's folder, and says whether none is left.
+/// Removes the groups noted in a dead session's folder, and says whether none is left. This blocks.
 pub(crate) fn sweep(session_folder: &Path, session: &str) -> bool {
     let prefix = format!("cofferdam-{session}-");
     let is_its_own =
-        |group: &&Path| group.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()));
-    let mut is_clean = true;
-    for entry in fs::read_dir(session_folder).into_iter().flatten().flatten() {
-        let note = fs::read(entry.path().join(NOTE)).unwrap_or_default();
-        for group in note.split(|&byte| byte == 0).map(|name| Path::new(OsStr::from_bytes(name))).filter(is_its_own) {
-            is_clean &= remove(group);
+        |group: &&PathBuf| group.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()));
+    let failures: Vec<_> = match noted(session_folder) {
+        Ok(groups) => groups.iter().filter(is_its_own).filter_map(|group| remove(group).err()).collect(),
+        Err(error) => vec![error],
+    };
+    failures.iter().for_each(|error| tracing::debug!(%error, session, "a cgroup may be left"));
+    failures.is_empty()
+}
+
+fn noted(session_folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut groups = Vec::new();
+    for entry in fs::read_dir(session_folder).on("list", session_folder)? {
+        let note = entry.on("list", session_folder)?.path().join(NOTE);
+        match fs::read(&note) {
+            Ok(names) => groups.extend(names.split(|&byte| byte == 0).map(|name| OsStr::from_bytes(name).into())),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
+            Err(error) => return Err(error).on("read", &note),
         }
     }
-    is_clean
+    Ok(groups)
 }
 
 #[cfg(test)]

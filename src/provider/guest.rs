@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
 use crate::state::{self, State};
+use crate::tasks::blocking;
 
 pub(crate) struct Guest {
     bytes: &'static [u8],
@@ -20,7 +21,7 @@ static CROSS_BUILT: Guest = Guest { bytes: include_bytes!(env!("GUEST_LINUX_FILE
 pub(crate) static LINUX: &Guest = if cfg!(target_os = "linux") { &NATIVE } else { &CROSS_BUILT };
 
 impl Guest {
-    /// The program's path in the state folder, where it is written on first use.
+    /// The program's path in the state folder, where it is written on first use. This blocks.
     pub(crate) fn install(&self, state: &State) -> Result<PathBuf> {
         if self.bytes.is_empty() {
             return Err(Error::unavailable(
@@ -39,7 +40,13 @@ impl Guest {
         Ok(path)
     }
 
-    /// Puts the program into a sandbox's support folder.
+    /// As [`Self::install`], off the runtime's thread.
+    pub(crate) async fn installed(&'static self, state: &State) -> Result<PathBuf> {
+        let state = state.clone();
+        blocking("install the guest", move || self.install(&state)).await
+    }
+
+    /// Puts the program into a sandbox's support folder. This blocks.
     pub(crate) fn place(&self, state: &State, support: &Path) -> Result<()> {
         let (installed, placed) = (self.install(state)?, support.join("guest"));
         std::fs::hard_link(&installed, &placed)

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::settings::{Limits, ProviderKind};
 
@@ -19,7 +19,11 @@ pub(crate) fn asked(limits: &Limits) -> Vec<Limit> {
     all.into_iter().flatten().collect()
 }
 
-pub(crate) fn refusal(provider: ProviderKind, limit: Limit, cause: impl Display) -> Error {
+pub(crate) fn refusal(provider: ProviderKind, limit: Limit, reason: impl Display) -> Error {
+    refusal_because(provider, limit, &Error::new(ErrorKind::Unenforceable, reason))
+}
+
+pub(super) fn refusal_because(provider: ProviderKind, limit: Limit, cause: &Error) -> Error {
     let flag = match limit {
         Limit::Memory(_) => "--memory",
         Limit::Cpu(_) => "--cpus",
@@ -33,7 +37,8 @@ pub(crate) fn refusal(provider: ProviderKind, limit: Limit, cause: impl Display)
         ),
     };
     Error::unenforceable(
-        format_args!("the provider {provider} cannot enforce {flag}: {cause}"),
+        format_args!("the provider {provider} cannot enforce {flag}"),
         format_args!("{way}, or leave out {flag}"),
     )
+    .because(cause)
 }

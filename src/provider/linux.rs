@@ -2,21 +2,26 @@
 
 use tokio::io::AsyncWriteExt;
 
-use super::{HOSTNAME, Order, Started, cgroups, kernel_setting, process};
+use super::{FailedStart, HOSTNAME, Order, Started, cgroups, guest, kernel_setting, process};
 use crate::error::{Error, Result};
+use crate::protocol::failure::Facility;
 use crate::protocol::launch::{IdMap, Launch, Method, Mount, MountKind, Namespaces, NetworkNamespace};
 use crate::protocol::{SANDBOX_CHANNEL, frame};
 use crate::settings::{Network, ProviderKind};
+use crate::tasks::blocking;
 
 /// Where programs count the processors.
 const PROCESSORS: &str = "/sys/devices/system";
 pub(super) const APPARMOR_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+const NAMESPACES_OFF: &str =
+    "user namespaces are switched off or used up: raise the sysctl user.max_user_namespaces, or use --provider docker";
 
 pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     let identity = &order.boundary.identity;
     let ids = if order.host.uid == 0 { IdMap::All } else { IdMap::Caller { uid: identity.uid, gid: identity.gid } };
     let (network, hostname) = (network(order)?, HOSTNAME.to_owned());
-    launch(ProviderKind::Linux, order, |mounts| Method::Namespaces(Namespaces { ids, network, hostname, mounts })).await
+    let method = |mounts| Ok(Method::Namespaces(Namespaces { ids, network, hostname, mounts }));
+    launch(ProviderKind::Linux, order, method).await
 }
 
 /// Whether the kernel has overlays, or can load them. Every kernel that this provider runs on lets it use them.
@@ -48,15 +53,36 @@ fn mounts(order: &Order<'_>, cgroups: &[Mount]) -> Vec<Mount> {
 pub(super) async fn launch(
     provider: ProviderKind,
     order: &Order<'_>,
-    method: impl FnOnce(Vec<Mount>) -> Method,
+    method: impl FnOnce(Vec<Mount>) -> Result<Method>,
 ) -> Result<Started> {
-    let (cgroups, launcher) = cgroups::arrange(provider, order)?;
-    let launch = Launch { cgroups: cgroups.made.clone(), method: method(mounts(order, &cgroups.mounts)) };
-    let orders = frame::encode_message(SANDBOX_CHANNEL, &launch)
-        .map_err(|_| Error::invalid("the boundary has too many paths", "name folders instead of the files in them"))?;
-    let mut started = process::spawn(launcher).await?;
-    // A launcher that has failed says why on standard error, which the caller reads.
-    let _ = started.writer.write_all(&orders).await;
+    let (request, state) = (cgroups::Request::of(provider, order), order.state.clone());
+    // All of a start's work on disk, in one turn off the runtime's thread.
+    let (cgroups, launcher) = blocking("prepare the sandbox", move || {
+        if provider == ProviderKind::Bwrap {
+            // Bubblewrap runs a program that is inside the sandbox. Our own launcher becomes the guest.
+            guest::LINUX.place(&state, &request.support)?;
+        }
+        cgroups::arrange(&request, &guest::NATIVE.install(&state)?)
+    })
+    .await?;
+    let start = async {
+        let launch = Launch { cgroups: cgroups.made.clone(), method: method(mounts(order, &cgroups.mounts))? };
+        let orders = frame::encode_message(SANDBOX_CHANNEL, &launch).map_err(|cause| {
+            Error::invalid("the boundary has too many paths", "name folders instead of the files in them")
+                .because(&cause)
+        })?;
+        let mut started = process::spawn(launcher).await?;
+        // A launcher that has failed says why on its stream, which the caller reads.
+        let _ = started.writer.write_all(&orders).await;
+        Ok(started)
+    };
+    let started = match start.await {
+        Ok(started) => started,
+        Err(error) => {
+            cgroups.remove().await;
+            return Err(error);
+        }
+    };
     let teardown = Box::pin(async move {
         let is_gone = started.teardown.await;
         cgroups.remove().await && is_gone
@@ -64,23 +90,76 @@ pub(super) async fn launch(
     Ok(Started { teardown, ..started })
 }
 
-pub(super) fn start_remedy(cause: &str) -> &'static str {
-    let is = |path, value| kernel_setting(path).as_deref() == Some(value);
-    if is(APPARMOR_RESTRICTION, "1") {
-        "AppArmor restricts user namespaces here: give cofferdam a profile with `userns,` (see docs/troubleshooting.md), \
-         or use --provider docker"
-    } else if is("/proc/sys/user/max_user_namespaces", "0")
-        || cause.contains("No space left")
-        || cause.contains("ENOSPC")
-    {
-        "user namespaces are switched off or used up: raise the sysctl user.max_user_namespaces, or use --provider docker"
-    } else if is("/proc/sys/kernel/unprivileged_userns_clone", "0") {
-        "user namespaces are for root only here: set the sysctl kernel.unprivileged_userns_clone=1, or use --provider docker"
-    } else if cause.contains("Linux 5.12") {
-        "this kernel is too old for the built-in provider: use --provider bwrap or docker"
-    } else if cause.contains("namespace") || cause.contains("proc") {
-        "this looks like a container or sandbox that does not allow user namespaces: run Cofferdam outside it"
-    } else {
-        "fix what the message names, or choose another provider with --provider"
+/// What kept a native sandbox from starting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Obstacle {
+    NamespacesUsedUp,
+    NamespacesRefused,
+    OldKernel,
+    Unknown,
+}
+
+impl Obstacle {
+    pub(super) fn of(failure: &FailedStart) -> Self {
+        let FailedStart::Reported(failed) = failure else { return Self::Unknown };
+        match (failed.facility, failed.errno) {
+            (Some(Facility::Namespaces), Some(libc::ENOSPC | libc::EUSERS)) => Self::NamespacesUsedUp,
+            // A limit on processes or memory, which has nothing to do with namespaces.
+            (_, Some(libc::EAGAIN | libc::ENOMEM)) => Self::Unknown,
+            (Some(Facility::Namespaces | Facility::Proc), _) => Self::NamespacesRefused,
+            (Some(Facility::MountCalls), Some(libc::ENOSYS)) => Self::OldKernel,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// `is_set` says whether a kernel setting has a value.
+    pub(super) fn remedy(self, is_set: impl Fn(&str, &str) -> bool) -> &'static str {
+        match self {
+            Self::NamespacesUsedUp => NAMESPACES_OFF,
+            Self::NamespacesRefused if is_set(APPARMOR_RESTRICTION, "1") => {
+                "AppArmor restricts user namespaces here: give cofferdam a profile with `userns,` \
+                 (see docs/troubleshooting.md), or use --provider docker"
+            }
+            Self::NamespacesRefused if is_set("/proc/sys/user/max_user_namespaces", "0") => NAMESPACES_OFF,
+            Self::NamespacesRefused if is_set("/proc/sys/kernel/unprivileged_userns_clone", "0") => {
+                "user namespaces are for root only here: set the sysctl kernel.unprivileged_userns_clone=1, \
+                 or use --provider docker"
+            }
+            Self::NamespacesRefused => {
+                "this looks like a container or sandbox that does not allow user namespaces: run Cofferdam outside it"
+            }
+            Self::OldKernel => "the built-in provider needs Linux 5.12 or later: use --provider bwrap or docker",
+            Self::Unknown => "fix what the message names, or choose another provider with --provider",
+        }
+    }
+}
+
+pub(super) fn is_set(setting: &str, value: &str) -> bool {
+    kernel_setting(setting).as_deref() == Some(value)
+}
+
+pub(super) fn start_remedy(failure: &FailedStart) -> &'static str {
+    Obstacle::of(failure).remedy(is_set)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::failure::FailedStep;
+
+    #[test]
+    fn a_remedy_follows_the_step_and_errno_and_not_the_words() {
+        let remedy = |facility, errno, setting: &str| {
+            let (step, cause) = ("mount /srv/proc/namespace".into(), "No space left".into());
+            let failure = FailedStart::Reported(FailedStep { step, facility, errno: Some(errno), cause });
+            Obstacle::of(&failure).remedy(|name, _| name == setting)
+        };
+        assert!(remedy(None, libc::ENOENT, APPARMOR_RESTRICTION).starts_with("fix what"));
+        assert!(remedy(None, libc::ENOSPC, "").starts_with("fix what"));
+        assert!(remedy(Some(Facility::Namespaces), libc::ENOSPC, "").contains("max_user_namespaces"));
+        assert!(remedy(Some(Facility::Namespaces), libc::EPERM, APPARMOR_RESTRICTION).contains("AppArmor"));
+        assert!(remedy(Some(Facility::Proc), libc::EPERM, "").contains("container"));
+        assert!(remedy(Some(Facility::MountCalls), libc::ENOSYS, "").contains("5.12"));
+        assert!(remedy(Some(Facility::MountCalls), libc::ENOENT, "").starts_with("fix what"));
     }
 }

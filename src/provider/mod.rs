@@ -15,13 +15,14 @@ pub(crate) mod process;
 mod seatbelt;
 mod select;
 
+use std::io;
 use std::path::Path;
 
 pub(crate) use abilities::abilities_of;
 pub(crate) use bwrap::Bwrap;
 use kernel::kernel_setting;
 use order::HOSTNAME;
-pub(crate) use order::{Diagnostics, Order, Started};
+pub(crate) use order::{Diagnostics, FailedStart, Order, Started};
 pub(crate) use select::{candidates, check, fallbacks};
 
 use crate::boundary::{Abilities, Boundary, RootPowers};
@@ -54,7 +55,9 @@ impl Provider {
             Self::Bwrap(bwrap) => bwrap.start(order).await,
             Self::Linux => linux::start(order).await,
             Self::Seatbelt => seatbelt::start(order).await,
-            Self::None => process::spawn(process::guest_command(order.state, "serve")?).await,
+            Self::None => {
+                process::spawn(process::guest_command(&guest::NATIVE.installed(order.state).await?, "serve")).await
+            }
         }
     }
 
@@ -81,28 +84,43 @@ impl Provider {
             Self::Seatbelt | Self::None => false,
         };
         // Before Linux 5.14, everything else that the user runs would count against it.
-        let release = kernel_setting("/proc/sys/kernel/osrelease")?;
-        let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
-        (has_user_namespace && boundary.limits.pids.is_none() && version >= vec![5, 14]).then_some(limits::DEFAULT_PIDS)
+        let is_counted_apart = has_user_namespace && cfg!(target_os = "linux") && kernel::version() >= vec![5, 14];
+        (is_counted_apart && boundary.limits.pids.is_none()).then_some(limits::DEFAULT_PIDS)
     }
 
-    /// The error for a guest that ended before it was ready, having said `cause`.
-    pub(crate) fn failed_start(&self, cause: &str) -> Error {
-        let cause = if cause.is_empty() { "the guest ended without a word" } else { cause };
-        let message = format!("the {} sandbox did not start: {cause}", self.abilities().name);
+    /// The error for a guest that never became ready.
+    pub(crate) async fn failed_start(&self, failure: &FailedStart) -> Error {
+        let start = format!("the {} sandbox did not start", self.abilities().name);
+        let error = |detail: &str| Error::new(ErrorKind::Unavailable, format_args!("{start}: {detail}"));
+        let error = match failure {
+            FailedStart::Reported(failed) => {
+                let cause = match failed.errno {
+                    // A container's numbers are Linux's, whatever the host is.
+                    Some(errno) if cfg!(target_os = "linux") => io::Error::from_raw_os_error(errno),
+                    _ => io::Error::other(failed.cause.clone()),
+                };
+                error(&format!("cannot {}", failed.step)).because(&cause)
+            }
+            FailedStart::Ended(text) if text.is_empty() => error("the guest ended without a word"),
+            FailedStart::Ended(text) => error(text),
+            FailedStart::Silent => error("the guest did not answer"),
+        };
         match self {
-            Self::Engine(_) => Error::unavailable(message, engine::start_remedy(cause)),
-            Self::Bwrap(_) => Error::unavailable(message, bwrap::start_remedy(cause)),
-            Self::Linux => Error::unavailable(message, linux::start_remedy(cause)),
-            Self::Seatbelt => Error::unavailable(message, seatbelt::start_remedy(cause)),
-            Self::None => Error::new(ErrorKind::Unavailable, message),
+            Self::Engine(_) => error.with_remedy(engine::start_remedy(failure)),
+            Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
+            Self::Linux => error.with_remedy(linux::start_remedy(failure)),
+            Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
+            Self::None => error,
         }
     }
 
     /// The error for a mount that keeps showing another file than the host has.
     pub(crate) fn mismatch(&self, path: &Path) -> Error {
         match self {
-            Self::Engine(containers) => containers.engine.cannot_see(path.display()),
+            Self::Engine(containers) => {
+                let cause = io::Error::other(format!("{} is another file in the container", path.display()));
+                containers.engine.cannot_see(&cause)
+            }
             _ => Error::unavailable(
                 format_args!("{} kept changing while the sandbox started", path.display()),
                 "try again once nothing else is replacing it",

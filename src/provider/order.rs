@@ -1,6 +1,7 @@
 //! What a provider is given, and what it gives back.
 
 use crate::boundary::{Boundary, Layout, Places};
+use crate::protocol::failure::FailedStep;
 use crate::settings::Host;
 use crate::state::State;
 use crate::tasks::locked;
@@ -30,6 +31,14 @@ pub(crate) struct Started {
     pub(crate) diagnostics: Diagnostics,
     /// To await once the stream is closed. Says whether nothing of the sandbox is left.
     pub(crate) teardown: BoxFuture<'static, bool>,
+}
+
+/// What is known of a guest that never became ready.
+pub(crate) enum FailedStart {
+    Reported(FailedStep),
+    /// It ended, and this is what it, or the program that starts it, wrote to standard error.
+    Ended(String),
+    Silent,
 }
 
 /// The start of what the guest, or the program that starts it, wrote to standard error.

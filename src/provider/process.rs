@@ -8,19 +8,18 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
-use super::{Diagnostics, Started, guest};
+use super::{Diagnostics, Started};
 use crate::error::{IoContext, Result};
 use crate::os::socket;
-use crate::state::State;
 
 /// How long a sandbox may take to end once its stream is closed.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The guest in one of its roles. It gets none of our variables, which may hold secrets.
-pub(super) fn guest_command(state: &State, role: &str) -> Result<Command> {
-    let mut command = Command::new(guest::NATIVE.install(state)?);
+pub(super) fn guest_command(guest: &Path, role: &str) -> Command {
+    let mut command = Command::new(guest);
     command.arg(role).env_clear().current_dir("/");
-    Ok(command)
+    command
 }
 
 /// Starts `command` with one socket as its standard input and output.

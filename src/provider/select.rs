@@ -39,7 +39,10 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     {
         return Err(limits::refusal(kind, limit, "it has no means to limit a command"));
     }
-    if let Some(runtime) = runtime(settings).filter(|_| !kind.is_engine() && kind != ProviderKind::None) {
+    if let Some(runtime) = runtime(settings)
+        && !kind.is_engine()
+        && kind != ProviderKind::None
+    {
         return Err(Error::unenforceable(
             format_args!("the provider {kind} is no container engine, and cannot use the runtime {runtime}"),
             "use --provider docker or podman, or take --runtime out of SANDBOX_FLAGS",
@@ -47,7 +50,8 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     }
     // To ask for a fallback is to accept this machine's tools in place of the image.
     let needs_engine = !kind.is_engine() && candidates(settings.provider(), settings).contains(&kind);
-    if let Some(Sourced { origin, .. }) = settings.values.build.now.as_ref().filter(|_| needs_engine)
+    if let Some(Sourced { origin, .. }) = &settings.values.build.now
+        && needs_engine
         && (kind != ProviderKind::None || matches!(origin, Origin::Option(_)))
     {
         return Err(Error::unenforceable(

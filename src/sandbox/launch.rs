@@ -13,7 +13,7 @@ use super::shared::Shared;
 use crate::boundary::{Boundary, Places};
 use crate::error::{Error, Result, session_ended};
 use crate::protocol::{Environment, SANDBOX_CHANNEL, Setup, ToGuest, ToHost};
-use crate::provider::{Order, Started, limits};
+use crate::provider::{FailedStart, Order, Started, limits};
 use crate::state::folder::Owner;
 use crate::tasks::{blocking, discard};
 use crate::wire::Frame;
@@ -136,8 +136,11 @@ impl Guest {
             Ok(Some(Frame::Message(ToHost::Unlimited(limit)))) => {
                 limits::refusal(shared.abilities.name, limit, "the sandbox started without it").into()
             }
-            Err(_) => provider.failed_start("the guest did not answer").into(),
-            Ok(_) => provider.failed_start(&diagnostics.text()).into(),
+            Ok(Some(Frame::Message(ToHost::Failed(step)))) => {
+                provider.failed_start(&FailedStart::Reported(step)).await.into()
+            }
+            Err(_) => provider.failed_start(&FailedStart::Silent).await.into(),
+            Ok(_) => provider.failed_start(&FailedStart::Ended(diagnostics.text())).await.into(),
         })
     }
 

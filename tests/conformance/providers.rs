@@ -6,6 +6,8 @@ cases![
     os_and_auto_prefer_a_working_bubblewrap[Provider("bwrap")],
     fallback_is_asked_for_and_announced[Provider("bwrap")],
     without_namespaces_nothing_runs[NativeLinux, Unprivileged],
+    a_failed_start_names_its_step_and_a_remedy_that_fits[Provider("linux")],
+    bubblewraps_own_limits_are_named[Provider("bwrap")],
     none_refuses_what_it_cannot_enforce[Provider("linux")],
     commands_have_no_privileges[Namespaces],
     nested_user_namespaces_are_refused[NativeLinux],
@@ -54,6 +56,26 @@ fn without_namespaces_nothing_runs(t: &Fixture) {
     assert!(!t.exists("ran"));
     allowing(100).ok();
     assert!(t.exists("ran"));
+}
+
+fn a_failed_start_names_its_step_and_a_remedy_that_fits(t: &Fixture) {
+    // Each mount takes a descriptor for a moment. The names have words that other failures have.
+    (0..200).for_each(|number| drop(t.write(format!("proc-namespace/{number}.lock"), "")));
+    let call = |files: &str| t.run("true").opt("--protect", "proc-namespace/*.lock").through(["prlimit", files]);
+    call("--nofile=1000").ok();
+    let output = call("--nofile=150").refused("cannot open").says("proc-namespace").says("Too many open files");
+    output.says("remedy: fix what the message names");
+}
+
+fn bubblewraps_own_limits_are_named(t: &Fixture) {
+    let path = format!("{}:/usr/bin:/bin", t.root.join("bin").display());
+    for (version, remedy) in [("0.5.0", "install bubblewrap 0.6"), ("0.10.0", "fix what the message names")] {
+        t.script(t.root.join("bin/bwrap"), &format!(r#"[ "$1" = --version ] && echo bubblewrap {version}"#));
+        t.run("true").env("PATH", &path).refused(remedy);
+    }
+    (0..3000).for_each(|number| drop(t.write(format!("keys/{number}.pem"), "")));
+    t.run("true").opt("--forbid", "keys/*.pem").refused("bubblewrap takes about 3,000");
+    t.run("true").opt("--forbid", "keys").ok();
 }
 
 fn none_refuses_what_it_cannot_enforce(t: &Fixture) {

@@ -12,6 +12,7 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::process::{self, Resource, Rlimit};
 
+use crate::protocol::failure::Facility;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::{Step, sys};
 
@@ -33,10 +34,11 @@ const SAFE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
 pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    mount::mount_change("/", private).step("make mounts private")?;
+    mount::mount_change("/", private).step_using(Facility::Namespaces, "make mounts private")?;
     // Each source is held open for a moment, and there may be thousands.
     let files = process::getrlimit(Resource::Nofile);
-    process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
+        .step("raise the limit on open files")?;
     let umask = process::umask(Mode::from_raw_mode(0o022));
 
     // Take hold of every source while the host's tree is still in view.
@@ -45,52 +47,64 @@ pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
     let devices = DEVICES.map(|device| clone_tree(device.as_ref(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID));
 
     temporary(STAGE.as_ref(), "mode=755")?;
-    std::env::set_current_dir(STAGE)?;
+    std::env::set_current_dir(STAGE).step("enter the staging folder")?;
     let sources: Vec<_> = (mounts.iter().zip(sources).enumerate())
         .map(|(index, (mount, source))| match (mount.kind, source) {
-            (MountKind::Overlay, Some(lower)) => overlay(index, &lower).map(Some),
+            (MountKind::Overlay, Some(lower)) => {
+                overlay(index, &lower).map(Some).step(format_args!("put an overlay on {}", mount.source.display()))
+            }
             (_, source) => Ok(source),
         })
         .collect::<Result<_, _>>()?;
-    // The kernel gives a new /proc only to those who can still see a whole one.
-    fs::create_dir("root")?;
+    fs::create_dir("root").step("make the new root")?;
     temporary("root".as_ref(), "mode=755")?;
-    std::env::set_current_dir("root")?;
-    fs::create_dir("proc")?;
+    std::env::set_current_dir("root").step("enter the new root")?;
+    // The kernel gives a new /proc only to those who can still see a whole one.
+    fs::create_dir("proc").step("make /proc")?;
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    mount::mount("proc", "proc", "proc", flags, None).step("mount /proc")?;
+    mount::mount("proc", "proc", "proc", flags, None).step_using(Facility::Proc, "mount /proc")?;
     process::pivot_root(".", ".").step("change the root")?;
     mount::unmount(".", UnmountFlags::DETACH).step("let go of the host's files")?;
-    std::env::set_current_dir("/")?;
+    std::env::set_current_dir("/").step("enter the changed root")?;
 
-    for control in KERNEL_CONTROLS.map(Path::new).into_iter().filter(|path| path.exists()) {
-        attach(&clone_tree(control, SAFE | MOUNT_ATTR_RDONLY)?, control)?;
+    for control in KERNEL_CONTROLS.map(Path::new) {
+        seal(control).step(format_args!("make {} read-only", control.display()))?;
     }
-    make_devices(devices)?;
-    let root = fs::metadata("/")?.dev();
-    let shared_memory = fs::metadata("/dev/shm")?.dev();
+    make_devices(devices).step("make /dev")?;
+    let root = fs::metadata("/").step("look at the new root")?.dev();
+    let shared_memory = fs::metadata("/dev/shm").step("look at /dev/shm")?.dev();
     for (mount, source) in mounts.iter().zip(sources) {
         let step = format_args!("mount {}", mount.target.display());
         place(mount, source.as_ref(), [root, shared_memory]).step(step)?;
     }
-    sys::restrict_mount(File::open("/")?.as_fd(), MOUNT_ATTR_RDONLY, 0).step("make the root read-only")?;
+    let root = File::open("/").step("open the new root")?;
+    sys::restrict_mount(root.as_fd(), MOUNT_ATTR_RDONLY, 0).step("make the root read-only")?;
     process::umask(umask);
-    Ok(process::setrlimit(Resource::Nofile, files)?)
+    process::setrlimit(Resource::Nofile, files).step("restore the limit on open files")
+}
+
+/// Not every kernel has every control.
+fn seal(control: &Path) -> io::Result<()> {
+    if control.try_exists()? { attach(&clone_tree(control, SAFE | MOUNT_ATTR_RDONLY)?, control) } else { Ok(()) }
 }
 
 fn take_source(mount: &Mount) -> io::Result<Option<OwnedFd>> {
     match mount.kind {
         MountKind::ReadOnly => clone_tree(&mount.source, SAFE | MOUNT_ATTR_RDONLY).map(Some),
         MountKind::ReadWrite => clone_tree(&mount.source, SAFE).map(Some),
-        MountKind::Overlay => File::open(&mount.source).map(|folder| Some(folder.into())),
+        MountKind::Overlay => File::open(&mount.source)
+            .map(|folder| Some(folder.into()))
+            .step(format_args!("open {}", mount.source.display())),
         MountKind::Link => Ok(None),
     }
 }
 
 fn clone_tree(source: &Path, attributes: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    let tree = mount::open_tree(CWD, source, flags).step(format_args!("open {}", source.display()))?;
-    sys::restrict_mount(tree.as_fd(), attributes, AT_RECURSIVE).step("restrict a mount (this needs Linux 5.12)")?;
+    let tree = mount::open_tree(CWD, source, flags)
+        .step_using(Facility::MountCalls, format_args!("open {}", source.display()))?;
+    sys::restrict_mount(tree.as_fd(), attributes, AT_RECURSIVE)
+        .step_using(Facility::MountCalls, format_args!("restrict the mount of {}", source.display()))?;
     Ok(tree)
 }
 
@@ -103,24 +117,24 @@ fn temporary(target: &Path, options: &str) -> io::Result<()> {
 /// An overlay on `lower`, with its upper layer in the staging folder.
 fn overlay(index: usize, lower: &OwnedFd) -> io::Result<OwnedFd> {
     let [upper, work, merged] = ["upper", "work", "merged"].map(|part| format!("{part}{index}"));
-    [&upper, &work, &merged].into_iter().try_for_each(fs::create_dir)?;
+    [&upper, &work, &merged].into_iter().try_for_each(fs::create_dir).step("make its layers")?;
     // The top of an overlay has its upper layer's owner. This fails where the owner has no id here.
     let owner = rustix::fs::fstat(lower)?;
     let _ = std::os::unix::fs::chown(&upper, Some(owner.st_uid), Some(owner.st_gid));
     // By descriptor, so that no character of the path has to survive the option syntax.
     let options = format!("lowerdir=/proc/self/fd/{},upperdir={upper},workdir={work},userxattr", lower.as_raw_fd());
     let options = CString::new(options)?;
-    mount::mount("overlay", &merged, "overlay", MountFlags::empty(), options.as_c_str()).step("mount an overlay")?;
+    mount::mount("overlay", &merged, "overlay", MountFlags::empty(), options.as_c_str()).step("mount it")?;
     clone_tree(merged.as_ref(), SAFE)
 }
 
 fn make_devices(devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()> {
     ["/dev", "/dev/pts", "/dev/shm"].into_iter().try_for_each(fs::create_dir)?;
     for (target, device) in DEVICES.into_iter().zip(devices) {
-        File::create(target)?;
-        attach(&device?, target.as_ref())?;
+        let device = device?;
+        File::create(target).and_then(|_| attach(&device, target.as_ref())).step(format_args!("mount {target}"))?;
     }
-    DEVICE_LINKS.into_iter().try_for_each(|(link, to)| symlink(to, link))?;
+    DEVICE_LINKS.into_iter().try_for_each(|(link, to)| symlink(to, link).step(format_args!("make {link}")))?;
     let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
     mount::mount("devpts", "/dev/pts", "devpts", flags, c"newinstance,ptmxmode=0666,mode=620")
         .step("mount /dev/pts")?;
@@ -131,7 +145,7 @@ fn make_devices(devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()>
 /// so that a file which vanishes at this moment cannot leave a stand-in in the project.
 fn place(mount: &Mount, source: Option<&OwnedFd>, own: [u64; 2]) -> io::Result<()> {
     let target = mount.target.as_path();
-    if !target.exists() {
+    if !target.try_exists()? {
         let nearest = target.ancestors().find_map(|folder| fs::metadata(folder).ok());
         if !nearest.is_some_and(|folder| own.contains(&folder.dev())) {
             return Err(io::ErrorKind::NotFound.into());

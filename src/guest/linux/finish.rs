@@ -9,6 +9,7 @@ use rustix::mount::{self, MountFlags};
 
 use super::filesystem::{DEVICES, KERNEL_CONTROLS};
 use super::launch::open_low_ports;
+use crate::protocol::failure::Facility;
 use crate::protocol::launch::{BECOME, OPEN_LOW_PORTS, SEAL};
 use crate::{Step, sys};
 
@@ -18,12 +19,12 @@ pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
             open_low_ports();
             Ok(())
         }
-        Some(SEAL) => (KERNEL_CONTROLS.iter().chain(&DEVICES).map(Path::new).filter(|path| path.exists()))
+        Some(SEAL) => (KERNEL_CONTROLS.iter().chain(&DEVICES).map(Path::new))
             .try_for_each(|path| seal(path).step(format_args!("make {} read-only", path.display()))),
         other => {
             let ids = other.and_then(|step| step.strip_prefix(BECOME)?.split_once(':'));
             let (uid, gid) = ids.ok_or(io::ErrorKind::InvalidInput)?;
-            nest_user(uid, gid).step("change user in a nested namespace")
+            nest_user(uid, gid).step_using(Facility::Namespaces, "change user in a nested namespace")
         }
     })
 }
@@ -36,9 +37,12 @@ fn nest_user(uid: &str, gid: &str) -> io::Result<()> {
 }
 
 /// Unlike bubblewrap's `--remount-ro`, this leaves a device usable.
-fn seal(path: &Path) -> rustix::io::Result<()> {
+fn seal(path: &Path) -> io::Result<()> {
+    if !path.try_exists()? {
+        return Ok(());
+    }
     let mut flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NOEXEC;
     flags.set(MountFlags::NODEV, rustix::fs::statvfs(path)?.f_flag.contains(StatVfsMountFlags::NODEV));
     mount::mount_bind_recursive(path, path)?;
-    mount::mount_remount(path, flags, "")
+    Ok(mount::mount_remount(path, flags, "")?)
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
@@ -12,9 +13,9 @@ use crate::protocol::Confinement;
 pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
     if let Some(Confinement::User { uid, gid }) = confinement {
         // A change of user clears the tie to the launcher.
-        let tie = process::parent_process_death_signal()?;
+        let tie = process::parent_process_death_signal().step("read the tie to the launcher")?;
         drop_privileges(Uid::from_raw(uid), Gid::from_raw(gid))?;
-        process::set_parent_process_death_signal(tie)?;
+        process::set_parent_process_death_signal(tie).step("renew the tie to the launcher")?;
     }
     if confinement.is_some() {
         seccomp::apply()?;
@@ -25,10 +26,8 @@ pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
 }
 
 fn drop_privileges(uid: Uid, gid: Gid) -> io::Result<()> {
-    if thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
-        // Fails only at the first number that this kernel does not have.
-        let _ = (0..u64::BITS)
-            .try_for_each(|bit| thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)));
+    if thread::capabilities(None).step("read capabilities")?.effective.contains(CapabilitySet::SETPCAP) {
+        empty_bounding_set().step("empty the bounding set of capabilities")?;
     }
     if (process::getuid(), process::getgid()) != (uid, gid) {
         thread::set_thread_groups(&[]).step("drop groups")?;
@@ -40,11 +39,26 @@ fn drop_privileges(uid: Uid, gid: Gid) -> io::Result<()> {
         .step("drop capabilities")
 }
 
+fn empty_bounding_set() -> Result<(), Errno> {
+    for bit in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Ok(()) => {}
+            // The first number that this kernel does not have.
+            Err(Errno::INVAL) => break,
+            // AppArmor can deny a capability that we hold. With no_new_privs, no program gains one from the set.
+            Err(Errno::PERM) => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
 /// Lowers the number of processes that the sandbox's user may have.
-pub(crate) fn bound_processes(most: u64) {
+pub(crate) fn bound_processes(most: u64) -> io::Result<()> {
     let lower = |limit: Option<u64>| Some(limit.map_or(most, |limit| limit.min(most)));
     let Rlimit { current, maximum } = process::getrlimit(Resource::Nproc);
-    let _ = process::setrlimit(Resource::Nproc, Rlimit { current: lower(current), maximum: lower(maximum) });
+    process::setrlimit(Resource::Nproc, Rlimit { current: lower(current), maximum: lower(maximum) })
+        .step("bound the number of processes")
 }
 
 /// Makes the calling process the kernel's first choice when memory runs out, ahead of the guest.

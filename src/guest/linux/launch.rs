@@ -10,18 +10,23 @@ use std::time::Duration;
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::filesystem;
+use crate::protocol::failure::Facility;
 use crate::protocol::frame::{self, HEADER, Header};
 use crate::protocol::launch::{Bubblewrap, IdMap, Launch, Method, Namespaces, NetworkNamespace};
+use crate::step::tell_host;
 use crate::{Step, become_program, leave_caller, report, serve, sys};
 
 pub(crate) fn launch() -> io::Result<()> {
     leave_caller();
-    let launch = read_orders()?;
-    let result = match &launch.method {
+    let launch = tell_host(read_orders().step("read the orders"))?;
+    let sandbox = match &launch.method {
         Method::Namespaces(plan) => enter(plan, &launch.cgroups),
-        Method::Bubblewrap(plan) => sys::fork(|| report(join(&launch.cgroups).and_then(|()| become_bubblewrap(plan)))),
-    }
-    .and_then(wait_outside);
+        Method::Bubblewrap(plan) => {
+            sys::fork(|| report(tell_host(join(&launch.cgroups).and_then(|()| become_bubblewrap(plan)))))
+                .step("make a process for bubblewrap")
+        }
+    };
+    let result = tell_host(sandbox).and_then(|sandbox| wait_outside(sandbox).step("wait for the sandbox"));
     launch.cgroups.iter().for_each(|cgroup| remove(cgroup));
     result
 }
@@ -36,14 +41,19 @@ fn read_orders() -> io::Result<Launch> {
     frame::decode_message(&body)
 }
 
-/// The options go in a file, since there may be more than a command line holds.
 fn become_bubblewrap(plan: &Bubblewrap) -> io::Result<()> {
+    let file = options_file(plan).step("write bubblewrap's options")?;
+    let start = [plan.program.clone().into(), "--args".into(), file.as_raw_fd().to_string().into()];
+    become_program(&[&start, plan.command.as_slice()].concat())
+}
+
+/// The options go in a file, since there may be more than a command line holds.
+fn options_file(plan: &Bubblewrap) -> io::Result<File> {
     let mut file = File::from(rustix::fs::memfd_create("options", rustix::fs::MemfdFlags::empty())?);
     let options: Vec<u8> = plan.options.iter().flat_map(|word| word.as_bytes().iter().chain(&[0])).copied().collect();
     file.write_all(&options)?;
     file.rewind()?;
-    let start = [plan.program.clone().into(), "--args".into(), file.as_raw_fd().to_string().into()];
-    become_program(&[&start, plan.command.as_slice()].concat())
+    Ok(file)
 }
 
 fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
@@ -52,23 +62,27 @@ fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
     if plan.network == NetworkNamespace::Own {
         namespaces |= libc::CLONE_NEWNET;
     }
-    let (mapped, announcer) = io::pipe()?;
+    let (mapped, announcer) = io::pipe().step("make a pipe")?;
     let mut pipe = Some((mapped, announcer));
     let guest = sys::fork_into(namespaces, || {
         let Some((mut mapped, announcer)) = pipe.take() else { return 1 };
         drop(announcer);
         // The launcher has one thread, so this follows the process.
-        let _ = process::set_parent_process_death_signal(Some(process::Signal::KILL));
+        let tie = process::set_parent_process_death_signal(Some(process::Signal::KILL))
+            .step("tie the sandbox to the launcher");
         if mapped.read_exact(&mut [0]).is_err() {
             return 1;
         }
         drop(mapped);
-        report(join(cgroups).and_then(|()| furnish(plan)).and_then(|()| serve::serve()))
+        let made = tie.and_then(|()| join(cgroups)).and_then(|()| furnish(plan));
+        report(tell_host(made).and_then(|()| serve::serve()))
     })
-    .step("create namespaces")?;
+    .step_using(Facility::Namespaces, "create namespaces")?;
     // Only a process outside may map more ids than its own.
-    map_ids(guest, plan.ids).step("map user ids")?;
-    pipe.into_iter().try_for_each(|(_, mut announcer)| announcer.write_all(&[0]))?;
+    map_ids(guest, plan.ids).step_using(Facility::Namespaces, "map user ids")?;
+    if let Some((_, mut announcer)) = pipe {
+        announcer.write_all(&[0]).step("let the sandbox go on")?;
+    }
     Ok(guest)
 }
 
@@ -98,9 +112,9 @@ fn identity_map(own: &str) -> String {
 }
 
 fn furnish(plan: &Namespaces) -> io::Result<()> {
-    rustix::system::sethostname(plan.hostname.as_bytes()).step("set the host name")?;
+    rustix::system::sethostname(plan.hostname.as_bytes()).step_using(Facility::Namespaces, "set the host name")?;
     if plan.network == NetworkNamespace::Own {
-        sys::raise_loopback().step("bring up loopback")?;
+        sys::raise_loopback().step_using(Facility::Namespaces, "bring up loopback")?;
         open_low_ports();
     }
     filesystem::build(&plan.mounts)
@@ -114,8 +128,8 @@ pub(super) fn open_low_ports() {
 fn join(cgroups: &[PathBuf]) -> io::Result<()> {
     cgroups.iter().try_for_each(|cgroup| {
         // On cgroup v1, moving just this thread skips a global lock that costs milliseconds.
-        let file = ["tasks", "cgroup.procs"].map(|name| cgroup.join(name)).into_iter().find(|file| file.exists());
-        fs::write(file.ok_or(io::ErrorKind::NotFound)?, "0").step(format_args!("join {}", cgroup.display()))
+        let file = if cgroup.join("tasks").exists() { "tasks" } else { "cgroup.procs" };
+        fs::write(cgroup.join(file), "0").step(format_args!("join {}", cgroup.display()))
     })
 }
 

@@ -41,8 +41,12 @@ const MISSING: &[libc::c_long] = &[libc::SYS_clone3, libc::SYS_io_uring_setup];
 const X32_BIT: u32 = 0x4000_0000;
 
 pub(super) fn apply() -> io::Result<()> {
-    let program = [guards(), refusals().map_err(io::Error::other)?].concat();
-    seccompiler::apply_filter(&program).map_err(io::Error::other).step("apply the seccomp filter")
+    let program = [guards(), refusals().map_err(io::Error::other).step("compile the seccomp filter")?].concat();
+    let applied = seccompiler::apply_filter(&program).map_err(|error| match error {
+        seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
+        other => io::Error::other(other),
+    });
+    applied.step("apply the seccomp filter")
 }
 
 /// seccompiler has one answer per filter and no x32 guard, so these instructions go before its own.

@@ -23,29 +23,35 @@ use crate::protocol::{
 };
 use crate::shell::Shell;
 use crate::streams::{Inlet, Outbox, Outlet, Status};
-use crate::{Step, keeper, leave_caller, sys, tree};
+use crate::{Step, keeper, leave_caller, step, sys, tree};
 
 /// Serves until the host's stream closes, then ends everything that was started.
 pub(crate) fn serve() -> io::Result<()> {
     leave_caller();
-    // Commands share our uid. Keep the stream where they cannot inherit or reopen it.
-    let input = io::stdin().as_fd().try_clone_to_owned()?;
-    let output = io::stdout().as_fd().try_clone_to_owned()?;
-    let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
-    rustix::stdio::dup2_stdin(&null)?;
-    rustix::stdio::dup2_stdout(&null)?;
-    drop(null);
-    rustix::io::ioctl_fionbio(&input, true)?;
-    rustix::io::ioctl_fionbio(&output, true)?;
+    let (input, output) = step::tell_host(take_stream().step("take over the host's stream"))?;
     sys::reap_automatically();
     keeper::raise_descriptor_limit();
 
     let mut guest = Guest { scratch: vec![0; CHUNK], ..Guest::default() };
     let result = guest.run(&input, &output);
+    // A failed set-up has left its reason here.
+    let _ = guest.outbox.flush(&output);
     if !process::getpid().is_init() {
         guest.kill_everything();
     }
     result
+}
+
+/// Commands share our uid, so the stream is kept where they cannot inherit or reopen it.
+fn take_stream() -> io::Result<(OwnedFd, OwnedFd)> {
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let output = io::stdout().as_fd().try_clone_to_owned()?;
+    let null = File::options().read(true).write(true).open("/dev/null").step("open /dev/null")?;
+    rustix::io::ioctl_fionbio(&input, true)?;
+    rustix::io::ioctl_fionbio(&output, true)?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    Ok((input, output))
 }
 
 #[derive(Default)]
@@ -191,7 +197,9 @@ impl Guest {
             }
             ToGuest::Measure => self.outbox.send(channel, &ToHost::Measures(self.measure())),
             ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
-            ToGuest::Setup(setup) => self.set_up(setup)?,
+            ToGuest::Setup(setup) => {
+                self.set_up(setup).inspect_err(|error| self.outbox.send(SANDBOX_CHANNEL, &step::failure(error)))?
+            }
             ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
             ToGuest::Network(order) => {
                 // A port that a command has taken for itself stays that command's.
@@ -211,7 +219,9 @@ impl Guest {
         #[cfg(target_os = "linux")]
         crate::linux::harden(setup.confinement)?;
         #[cfg(target_os = "linux")]
-        setup.processes.into_iter().for_each(crate::linux::bound_processes);
+        if let Some(most) = setup.processes {
+            crate::linux::bound_processes(most)?;
+        }
         let answer = match (mounts::mismatch(&setup.probes), limits::missing(&setup.limits)) {
             (Some(path), _) => ToHost::Mismatch(path.to_owned()),
             (None, Some(limit)) => ToHost::Unlimited(limit),

@@ -2,22 +2,23 @@
 
 use std::fmt::Display;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::Docker;
 
 use tokio::sync::Mutex;
 
+use super::cause::Cause;
 use super::endpoint::{self, Endpoint};
 use super::service::Service;
 use crate::boundary::RootPowers;
-use crate::error::{Causes, Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::os::identity::Ids;
 use crate::os::socket::{self, SocketName};
-use crate::provider::kernel_setting;
 use crate::settings::{Host, ProviderKind};
 use crate::state::State;
+use crate::tasks::blocking;
 
 /// For the headers of an answer. Streams have no limit.
 const REQUEST_SECONDS: u64 = 300;
@@ -55,41 +56,34 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) async fn find(search: Search<'_>) -> Result<Self> {
-        let Search { kind, host, .. } = search;
-        if let Some(endpoint) = Endpoint::configured(kind, host)? {
-            return Self::connect(kind, endpoint).await;
-        }
-        let mut failure = None;
-        for socket in endpoint::usual_sockets(kind, host) {
-            match socket::probe(&socket) {
-                Ok(()) => return Self::connect(kind, Endpoint::Socket(socket)).await,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => drop(failure.get_or_insert(unreachable(kind, &Endpoint::Socket(socket), &error))),
+        let (kind, host, workspace) = (search.kind, search.host.clone(), search.workspace.map(Path::to_owned));
+        match blocking("find the engine", move || locate(kind, &host, workspace.as_deref())).await? {
+            Located::Running(endpoint) => Self::connect(kind, endpoint).await,
+            Located::Startable(podman) => {
+                tracing::debug!(program = %podman.display(), "starting Podman's service");
+                let service = Service::start(&podman, search.host, search.state, search.scratch).await?;
+                let engine = Self::connect(kind, Endpoint::Socket(service.socket().into())).await?;
+                Ok(Self { endpoint: None, service: Mutex::new(Some(service)), ..engine })
             }
         }
-        let startable = kind == ProviderKind::Podman && cfg!(target_os = "linux");
-        if let Some(podman) = host.program("podman", search.workspace).filter(|_| startable) {
-            let service = Service::start(&podman, host, search.state, search.scratch).await?;
-            let engine = Self::connect(kind, Endpoint::Socket(service.socket().into())).await?;
-            return Ok(Self { endpoint: None, service: Mutex::new(Some(service)), ..engine });
-        }
-        Err(failure.unwrap_or_else(|| {
-            let remedy = format!("install and start {kind}, or use --provider os, which needs no engine");
-            Error::unavailable(format_args!("{kind} was not found: none of its usual sockets exists"), remedy)
-        }))
     }
 
     pub(crate) async fn connect(kind: ProviderKind, endpoint: Endpoint) -> Result<Self> {
-        let fail = |error: &io::Error| unreachable(kind, &endpoint, error);
         let version = bollard::API_DEFAULT_VERSION;
-        let (api, socket) = match &endpoint {
+        let (api, socket, owner) = match &endpoint {
             Endpoint::Socket(path) => {
-                let name = socket::probe(path).and_then(|()| SocketName::new(path)).map_err(|error| fail(&error))?;
-                (Docker::connect_with_unix(&name.path.to_string_lossy(), REQUEST_SECONDS, version), Some(name))
+                let path = path.clone();
+                let opened = blocking("reach the engine", move || Ok(open_socket(&path))).await?;
+                let (name, owner) = opened.map_err(|error| unreachable(kind, &endpoint, &error))?;
+                (
+                    Docker::connect_with_unix(&name.path.to_string_lossy(), REQUEST_SECONDS, version),
+                    Some(name),
+                    Some(owner),
+                )
             }
-            Endpoint::Tcp(address) => (Docker::connect_with_http(address, REQUEST_SECONDS, version), None),
+            Endpoint::Tcp(address) => (Docker::connect_with_http(address, REQUEST_SECONDS, version), None, None),
         };
-        let silent = |error: bollard::errors::Error| fail(&io::Error::other(Causes(&error).to_string()));
+        let silent = |error| unreachable(kind, &endpoint, &Cause(error));
         let api = api.map_err(silent)?;
         let prompt = api.clone().with_timeout(PING_PATIENCE);
         prompt.ping().await.map_err(silent)?;
@@ -97,10 +91,9 @@ impl Engine {
         // Podman takes hundreds of milliseconds to answer `version` or `info`, so ask neither.
         let is_podman = redirected(&prompt, "/libpod/_ping", None).ping().await.is_ok();
         let flavor = if is_podman { Flavor::Podman } else { Flavor::Docker };
-        let owner = socket.as_ref().and_then(|socket| socket.path.metadata().ok()).map(|found| Ids::owning(&found).uid);
-        let (rootless, is_in_a_virtual_machine) = match owner.filter(|_| is_podman && cfg!(target_os = "linux")) {
-            Some(owner) => (owner != 0, false),
-            None => {
+        let (rootless, is_in_a_virtual_machine) = match owner {
+            Some(owner) if is_podman && cfg!(target_os = "linux") => (owner != 0, false),
+            _ => {
                 let info = api.info().await.map_err(silent)?;
                 let is_desktop = info.operating_system.is_some_and(|system| system.contains("Docker Desktop"));
                 let rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
@@ -112,6 +105,7 @@ impl Engine {
             Flavor::Podman => RootPowers::Mapped,
             Flavor::Docker => RootPowers::IsTheCaller,
         };
+        tracing::debug!(%endpoint, ?flavor, ?root, is_in_a_virtual_machine, "found an engine");
         let (endpoint, service) = (Some(endpoint), Mutex::new(None));
         Ok(Self { kind, flavor, api, endpoint, root, is_in_a_virtual_machine, service, _socket: socket })
     }
@@ -124,16 +118,17 @@ impl Engine {
     }
 
     /// The error for a request that the engine refused or did not answer.
-    pub(crate) fn failure(&self, action: impl Display, error: &bollard::errors::Error) -> Error {
-        let cause = cause_of(error);
-        Error::unavailable(format_args!("{} could not {action}: {cause}", self.kind), start_remedy(&cause))
+    pub(crate) fn failure(&self, action: impl Display, error: bollard::errors::Error) -> Error {
+        let cause = Cause(error);
+        Error::unavailable(format_args!("{} could not {action}", self.kind), cause.trouble().remedy()).because(&cause)
     }
 
-    pub(in crate::provider) fn cannot_see(&self, what: impl Display) -> Error {
+    pub(in crate::provider) fn cannot_see(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
         Error::unenforceable(
-            format_args!("{} cannot see this machine's files, so the project cannot be mounted: {what}", self.kind),
+            format_args!("{} cannot see this machine's files, so the project cannot be mounted", self.kind),
             "use an engine on this machine (with Docker Desktop, share the project and the home folder), or --provider os",
         )
+        .because(cause)
     }
 }
 
@@ -152,54 +147,53 @@ pub(super) fn redirected(api: &Docker, path: &'static str, body: Option<bytes::B
     })
 }
 
-fn unreachable(kind: ProviderKind, endpoint: &Endpoint, error: &io::Error) -> Error {
-    let remedy = if error.kind() == io::ErrorKind::PermissionDenied {
+fn unreachable(kind: ProviderKind, endpoint: &Endpoint, cause: &(dyn std::error::Error + 'static)) -> Error {
+    let error = Error::new(ErrorKind::Unavailable, format_args!("cannot reach {kind} at {endpoint}")).because(cause);
+    let remedy = if error.os_error().is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied) {
         format!("join the group that owns the socket and log in again, use rootless {kind}, or use --provider os")
     } else {
         format!("start {kind} or correct its address, or use --provider os, which needs no engine")
     };
-    Error::unavailable(format_args!("cannot reach {kind} at {endpoint}: {error}"), remedy)
+    error.with_remedy(remedy)
 }
 
-pub(crate) fn cause_of(error: &bollard::errors::Error) -> String {
-    match error {
-        bollard::errors::Error::DockerResponseServerError { message, .. } => message.trim().to_owned(),
-        bollard::errors::Error::DockerStreamError { error } => error.trim().to_owned(),
-        other => Causes(other).to_string(),
+/// What there is to connect to.
+enum Located {
+    Running(Endpoint),
+    /// Podman's program, whose service has to be started.
+    Startable(PathBuf),
+}
+
+/// This blocks.
+fn locate(kind: ProviderKind, host: &Host, workspace: Option<&Path>) -> Result<Located> {
+    if let Some(endpoint) = Endpoint::configured(kind, host)? {
+        return Ok(Located::Running(endpoint));
     }
-}
-
-pub(crate) fn status_of(error: &bollard::errors::Error) -> Option<u16> {
-    match error {
-        bollard::errors::Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
-        _ => None,
+    let mut failure = None;
+    for socket in endpoint::usual_sockets(kind, host) {
+        match socket::probe(&socket) {
+            Ok(()) => return Ok(Located::Running(Endpoint::Socket(socket))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                tracing::debug!(socket = %socket.display(), %error, "passed over an engine's socket");
+                failure.get_or_insert(unreachable(kind, &Endpoint::Socket(socket), &error));
+            }
+        }
     }
-}
-
-pub(in crate::provider) fn start_remedy(cause: &str) -> &'static str {
-    remedy_for(cause, kernel_setting("/sys/fs/selinux/enforce").as_deref())
-}
-
-fn remedy_for(cause: &str, selinux: Option<&str>) -> &'static str {
-    let cause = cause.to_lowercase();
-    if cause.contains("permission denied") && selinux == Some("1") {
-        "SELinux keeps containers from your files, and Cofferdam will not relabel them: \
-         set SANDBOX_FLAGS='--security-opt label=disable', or use --provider os"
-    } else if cause.contains("exec format error") {
-        "the engine runs on another kind of processor than this program: use --provider os"
-    } else if cause.contains("no space left") {
-        "free some space on the engine's disk"
-    } else {
-        "check that the engine can run a container by itself, or use --provider os"
+    if kind == ProviderKind::Podman
+        && cfg!(target_os = "linux")
+        && let Some(podman) = host.program("podman", workspace)
+    {
+        return Ok(Located::Startable(podman));
     }
+    Err(failure.unwrap_or_else(|| {
+        let remedy = format!("install and start {kind}, or use --provider os, which needs no engine");
+        Error::unavailable(format_args!("{kind} was not found: none of its usual sockets exists"), remedy)
+    }))
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn selinux_is_named_only_where_it_is_enforced() {
-        let cause = "exec /.cofferdam/guest: Permission denied";
-        assert!(super::remedy_for(cause, Some("1")).contains("SELinux"));
-        assert!(!super::remedy_for(cause, None).contains("SELinux"));
-    }
+/// A name for a socket that lets us in, and the socket's owner. This blocks.
+fn open_socket(path: &Path) -> io::Result<(SocketName, u32)> {
+    socket::probe(path)?;
+    Ok((SocketName::new(path)?, Ids::owning(&path.metadata()?).uid))
 }

@@ -17,7 +17,7 @@ use tokio_util::io::StreamReader;
 
 use super::shortcut::{self, Shortcut};
 use super::spec::{self, Spec};
-use super::{Engine, Flavor, cause_of, redirected, status_of};
+use super::{Cause, Engine, Flavor, Trouble, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, SUPPORT, Tools};
 use crate::error::{IoContext, Result};
 use crate::files::digest;
@@ -27,6 +27,7 @@ use crate::protocol::mountinfo;
 use crate::provider::{Diagnostics, Order, Started, abilities_of, guest, limits};
 use crate::settings::{Network, RunFlags};
 use crate::state::{self, State};
+use crate::tasks::blocking;
 
 const SESSION_LABEL: &str = "dev.cofferdam.session";
 /// Tells our containers from those of another user, or of another state folder, on a shared engine.
@@ -60,7 +61,6 @@ impl Containers {
     }
 
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {
-        guest::LINUX.place(order.state, &order.places.support)?;
         let mut limits = limits::asked(&order.boundary.limits);
         // A rootless engine may have no cgroup for this, so there the guest sets the default.
         if order.boundary.limits.pids.is_none() && self.engine.root == RootPowers::Real {
@@ -68,7 +68,12 @@ impl Containers {
         }
         let is_declined = order.host.text("COFFERDAM_ENGINE_STREAM").is_some_and(|choice| choice == "attach");
         let is_offered = !is_declined && !self.engine.is_in_a_virtual_machine;
-        let shortcut = if is_offered { Shortcut::offer(&order.places.support) } else { Shortcut::default() };
+        let (state, support) = (order.state.clone(), order.places.support.clone());
+        let shortcut = blocking("prepare the container", move || {
+            guest::LINUX.place(&state, &support)?;
+            Ok(if is_offered { Shortcut::offer(&support) } else { Shortcut::default() })
+        })
+        .await?;
         let role = ["call", &format!("{SUPPORT}/{}", shortcut::NAME)];
         let spec = Spec {
             limits: &limits,
@@ -78,7 +83,7 @@ impl Containers {
             identity: &order.boundary.identity,
             root: self.engine.root,
             network: &order.boundary.network,
-            binds: binds(order)?,
+            binds: self.binds(order).await?,
             flags: &order.boundary.run_flags,
             labels: labels(order.state, order.session),
         };
@@ -90,7 +95,7 @@ impl Containers {
         for _ in 1..ATTEMPTS {
             match self.engine.run(&spec).await {
                 Err(error) => {
-                    let now = binds(order)?;
+                    let now = self.binds(order).await?;
                     if spec.binds.iter().all(|bind| now.contains(bind)) {
                         return Err(error);
                     }
@@ -101,12 +106,39 @@ impl Containers {
         }
         self.engine.run(&spec).await
     }
+
+    async fn binds(&self, order: &Order<'_>) -> Result<Vec<spec::Bind>> {
+        let mounts = order.layout.mounts.clone();
+        let is_the_caller = self.engine.root != RootPowers::Real || order.boundary.identity.uid == order.host.uid;
+        blocking("list this machine's disks", move || {
+            let mut disks = Vec::new();
+            let is_read_only = |disk: &Path| {
+                mounts.iter().any(|mount| mount.kind == MountKind::ReadOnly && disk.starts_with(&mount.source))
+            };
+            for disk in mount_points()?.into_iter().filter(|disk| is_read_only(disk)) {
+                match disk.metadata() {
+                    Ok(_) => disks.push(disk),
+                    // Another mount hides it.
+                    Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
+                    // Out of our reach, and so out of that of commands with our rights.
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied && is_the_caller => {}
+                    // The engine protects it, or fails to start the container.
+                    Err(_) => disks.push(disk),
+                }
+            }
+            spec::binds(&mounts, &disks)
+        })
+        .await
+    }
 }
 
-fn binds(order: &Order<'_>) -> Result<Vec<spec::Bind>> {
-    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let host_mounts: Vec<_> = mountinfo::parse(&table).map(|entry| entry.point).filter(|at| at.exists()).collect();
-    spec::binds(&order.layout.mounts, &host_mounts)
+/// Only Linux shares its mounts with a container.
+fn mount_points() -> Result<Vec<PathBuf>> {
+    if !cfg!(target_os = "linux") {
+        return Ok(Vec::new());
+    }
+    let table = std::fs::read(mountinfo::TABLE).on("read", Path::new(mountinfo::TABLE))?;
+    Ok(mountinfo::parse(&table).map(|entry| entry.point).collect())
 }
 
 fn state_label(state: &State) -> String {
@@ -131,7 +163,8 @@ impl Engine {
                 api.create_container(None::<CreateContainerOptions>, ContainerCreateBody::default()).await
             }
         };
-        let id = created.map_err(|error| self.refusal("create a container", &error))?.id;
+        let id = created.map_err(|error| self.refusal("create a container", error))?.id;
+        tracing::debug!(id, name = spec.name, mounts = spec.binds.len(), "created a container");
 
         let streams =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
@@ -143,7 +176,7 @@ impl Engine {
             Ok(attached) => attached,
             Err(error) => {
                 remove(&self.api, &id).await;
-                return Err(self.refusal("start a container", &error));
+                return Err(self.refusal("start a container", error));
             }
         };
 
@@ -172,7 +205,7 @@ impl Engine {
     /// Empties `folder` as the container's root, whose files the user may not be able to remove.
     pub(crate) async fn erase(&self, folder: &Path, image: &str, state: &State, session: &str) -> Result<()> {
         let bind = |source: PathBuf, target: &str, kind| Mount { source, target: target.into(), kind };
-        let guest = bind(guest::LINUX.install(state)?, &format!("{SUPPORT}/guest"), MountKind::ReadOnly);
+        let guest = bind(guest::LINUX.installed(state).await?, &format!("{SUPPORT}/guest"), MountKind::ReadOnly);
         // It runs only our guest, and must reach files that a sandbox without a label wrote.
         let flags = &RunFlags { without_selinux_label: true, ..RunFlags::default() };
         let spec = Spec {
@@ -193,14 +226,12 @@ impl Engine {
         finished.map(drop).on("erase", folder)
     }
 
-    fn refusal(&self, action: &str, error: &bollard::errors::Error) -> crate::Error {
-        let cause = cause_of(error);
-        // We have just seen every source, so an engine that misses one is looking elsewhere.
-        let misses_a_source = ["source path does not exist", "not shared from the host", "statfs "];
-        if misses_a_source.iter().any(|sign| cause.contains(sign)) {
-            self.cannot_see(cause)
-        } else {
-            self.failure(action, error)
+    fn refusal(&self, action: &str, error: bollard::errors::Error) -> crate::Error {
+        let cause = Cause(error);
+        match cause.trouble() {
+            // We have just seen every source, so an engine that misses one is looking elsewhere.
+            Trouble::MissingSource => self.cannot_see(&cause),
+            _ => self.failure(action, cause.0),
         }
     }
 
@@ -213,7 +244,7 @@ impl Engine {
             ..ContainerCreateBody::default()
         };
         let created = self.api.create_container(None::<CreateContainerOptions>, body).await;
-        Ok(created.map_err(|error| self.failure("create a container", &error))?.id)
+        Ok(created.map_err(|error| self.failure("create a container", error))?.id)
     }
 
     /// The containers that sessions of this state folder made.
@@ -229,7 +260,7 @@ impl Engine {
             tokio::time::sleep(Duration::from_millis(50)).await;
             listed = self.api.list_containers(Some(options.clone())).await;
         }
-        let listed = listed.map_err(|error| self.failure("list containers", &error))?;
+        let listed = listed.map_err(|error| self.failure("list containers", error))?;
         let ours = |found: bollard::models::ContainerSummary| {
             Some(Listed { id: found.id?, session: found.labels?.remove(SESSION_LABEL)? })
         };

@@ -1,12 +1,16 @@
 //! Finding an engine's API the way its own command line does. bollard reads only `DOCKER_HOST`.
 
 use std::fmt::{self, Display};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
+use crate::files;
 use crate::settings::{Host, ProviderKind};
+
+const MAX_FILE: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Endpoint {
@@ -85,14 +89,17 @@ pub(super) fn usual_sockets(kind: ProviderKind, host: &Host) -> Vec<PathBuf> {
 
 fn docker_context(host: &Host) -> Result<Option<Endpoint>> {
     let Some(folder) = host.path_or_home("DOCKER_CONFIG", ".docker") else { return Ok(None) };
-    let current = || Some(read_json(&folder.join("config.json"))?.get("currentContext")?.as_str()?.to_owned());
-    let name = host.text("DOCKER_CONTEXT").or_else(current);
-    let Some(name) = name.filter(|name| !name.is_empty() && name != "default") else { return Ok(None) };
-
-    let contexts = std::fs::read_dir(folder.join("contexts/meta")).into_iter().flatten().flatten();
-    let mut contexts = contexts.filter_map(|entry| read_json(&entry.path().join("meta.json")));
-    let context = contexts.find(|context| context["Name"] == *name);
-    match context.as_ref().and_then(|context| context["Endpoints"]["docker"]["Host"].as_str()) {
+    let name = match host.text("DOCKER_CONTEXT") {
+        Some(name) => name,
+        None => match read_json(&folder.join("config.json"))?["currentContext"].as_str() {
+            Some(name) => name.to_owned(),
+            None => return Ok(None),
+        },
+    };
+    if name.is_empty() || name == "default" {
+        return Ok(None);
+    }
+    match find_context(&folder.join("contexts/meta"), &name)?["Endpoints"]["docker"]["Host"].as_str() {
         Some(address) => Endpoint::parse(address, &format!("the Docker context {name:?}")).map(Some),
         None => Err(Error::unavailable(
             format_args!("the Docker context {name:?} does not exist in {}", folder.display()),
@@ -101,9 +108,35 @@ fn docker_context(host: &Host) -> Result<Option<Endpoint>> {
     }
 }
 
-fn read_json(path: &Path) -> Option<Value> {
-    let text = std::fs::read_to_string(path).ok()?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()
+/// Null if there is none. A damaged one matters only if it may be the one that is wanted.
+fn find_context(contexts: &Path, name: &str) -> Result<Value> {
+    let entries = match std::fs::read_dir(contexts) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Value::Null),
+        entries => entries.on("list", contexts)?,
+    };
+    let mut otherwise = Ok(Value::Null);
+    for entry in entries {
+        match read_json(&entry.on("list", contexts)?.path().join("meta.json")) {
+            Ok(context) if context["Name"] == *name => return Ok(context),
+            Ok(_) => {}
+            Err(error) => otherwise = Err(error),
+        }
+    }
+    otherwise
+}
+
+/// Null where the file is missing or empty. One that cannot be read may name another engine than the usual one.
+fn read_json(path: &Path) -> Result<Value> {
+    let parse = |text: String| if text.trim().is_empty() { Ok(Value::Null) } else { Ok(serde_json::from_str(&text)?) };
+    match files::read_limited(path, MAX_FILE).and_then(|bytes| files::decode_text(&bytes)).and_then(parse) {
+        Ok(value) => Ok(value),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(Value::Null),
+        Err(error) => Err(Error::unavailable(
+            format_args!("cannot tell which Docker engine is meant: cannot read {}", path.display()),
+            "fix that file, or name the engine with DOCKER_HOST",
+        )
+        .because(&error)),
+    }
 }
 
 #[cfg(test)]
@@ -129,6 +162,17 @@ mod tests {
         assert_eq!(configured(&[config, ("DOCKER_HOST", "unix:///s")]), Ok(Some(Endpoint::Socket("/s".into()))));
         assert_eq!(configured(&[config, ("DOCKER_CONTEXT", "default")]), Ok(None));
         assert!(configured(&[config, ("DOCKER_CONTEXT", "gone")]).unwrap_err().to_string().contains("gone"));
+    }
+
+    #[test]
+    fn a_damaged_config_does_not_mean_the_usual_engine() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = ("DOCKER_CONFIG", folder.path().to_str().unwrap());
+        assert_eq!(configured(&[config]), Ok(None));
+        std::fs::write(folder.path().join("config.json"), "").unwrap();
+        assert_eq!(configured(&[config]), Ok(None));
+        std::fs::write(folder.path().join("config.json"), r#"{"currentContext":"vm","#).unwrap();
+        assert!(configured(&[config]).unwrap_err().to_string().contains("config.json"));
     }
 
     #[test]

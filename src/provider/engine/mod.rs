@@ -1,5 +1,6 @@
 //! Docker and Podman, through their HTTP API.
 
+mod cause;
 mod client;
 mod containers;
 mod endpoint;
@@ -7,8 +8,9 @@ mod service;
 mod shortcut;
 mod spec;
 
+pub(super) use cause::start_remedy;
+pub(crate) use cause::{Cause, Trouble, status_of};
 use client::redirected;
-pub(super) use client::start_remedy;
-pub(crate) use client::{Engine, Flavor, Search, cause_of, status_of};
+pub(crate) use client::{Engine, Flavor, Search};
 pub(crate) use containers::{Containers, Image};
 pub(crate) use endpoint::Endpoint;

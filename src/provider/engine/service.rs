@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use tokio::process::Child;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::os::socket;
 use crate::provider::{Diagnostics, guest, process};
 use crate::settings::Host;
 use crate::state::State;
+use crate::tasks::blocking;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -24,7 +25,7 @@ impl Service {
     /// Starts the service on a socket in `folder`.
     pub(super) async fn start(podman: &Path, host: &Host, state: &State, folder: &Path) -> Result<Self> {
         let socket = folder.join("podman.sock");
-        let mut command = host.command(&guest::NATIVE.install(state)?);
+        let mut command = host.command(&guest::NATIVE.installed(state).await?);
         // Named through the working folder, because the whole path may be too long for a socket.
         command.arg("tether").arg(podman).args(["system", "service", "--time=0", "unix:///proc/self/cwd/podman.sock"]);
         command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
@@ -33,7 +34,7 @@ impl Service {
         let listener = tokio::spawn(process::listen(tether.stderr.take(), diagnostics.clone()));
 
         let began = Instant::now();
-        while socket::probe(&socket).is_err() {
+        while socket::connect(&socket).await.is_err() {
             if listener.is_finished() || began.elapsed() > PATIENCE {
                 return Err(Error::unavailable(
                     format_args!("Podman's service did not start: {}", diagnostics.text()),
@@ -52,6 +53,8 @@ impl Service {
     pub(super) async fn stop(mut self) {
         // Waiting closes the input first.
         let _ = self.tether.wait().await;
-        let _ = std::fs::remove_file(&self.socket);
+        let socket = self.socket;
+        // If it stays, it goes with the folder that it is in.
+        let _ = blocking("remove a socket", move || std::fs::remove_file(&socket).on("remove", &socket)).await;
     }
 }

@@ -21,10 +21,17 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 pub(super) struct Shortcut(Option<(LocalListener, PathBuf)>);
 
 impl Shortcut {
+    /// This blocks.
     pub(super) fn offer(support: &Path) -> Self {
         let path = support.join(NAME);
         // The sandbox's user may be anyone. The session's folder keeps other users out.
-        Self(socket::listen(&path, 0o666).ok().map(|listener| (listener, path)))
+        match socket::listen(&path, 0o666) {
+            Ok(listener) => Self(Some((listener, path))),
+            Err(error) => {
+                tracing::debug!(%error, "no socket for the guest, so the engine's stream serves");
+                Self(None)
+            }
+        }
     }
 
     /// Moves `attached` onto the socket, if its guest calls.
@@ -53,6 +60,9 @@ impl Shortcut {
 
 impl Drop for Shortcut {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(_, path)| drop(std::fs::remove_file(path)));
+        if let Some((_, path)) = &self.0 {
+            // With the listener closed, a name that stays leads nowhere.
+            let _ = std::fs::remove_file(path);
+        }
     }
 }

@@ -17,11 +17,12 @@ use network::Reach;
 use request::Request;
 use tokio::process::Command;
 
-use super::{Order, Started, guest, process};
+use super::{FailedStart, Order, Started, guest, process};
 use crate::boundary::Identity;
 use crate::error::{Error, IoContext, Result};
 use crate::settings::seatbelt::Profile;
 use crate::settings::{Host, Limits};
+use crate::tasks::blocking;
 
 /// Never looked up in `PATH`, which a project can shape.
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
@@ -34,17 +35,32 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     let Order { boundary, places, host, .. } = order;
     refuse_limits(&boundary.limits)?;
     refuse_another_user(&boundary.identity, host)?;
+    let (user_temp, user_cache) =
+        tokio::try_join!(user_folder("DARWIN_USER_TEMP_DIR"), user_folder("DARWIN_USER_CACHE_DIR"))?;
+    let (places, state) = ((*places).clone(), order.state.clone());
+    let [home, tmp, support, guest, user_temp, user_cache] = blocking("prepare the sandbox", move || {
+        let guest = real(&guest::NATIVE.install(&state)?)?;
+        Ok([
+            real(&places.home)?,
+            real(&places.tmp)?,
+            real(&places.support)?,
+            guest,
+            real(&user_temp)?,
+            real(&user_cache)?,
+        ])
+    })
+    .await?;
     let request = Request {
         reach: Reach::of(&boundary.network, boundary.seatbelt.as_ref())?.through_relay(boundary),
         rules: boundary.rules.paths().map(|path| (path.to_owned(), boundary.rules.exposure(path))).collect(),
         workspace: boundary.workspace.clone(),
         real_home: boundary.home.clone(),
-        home: real(&places.home)?,
-        tmp: real(&places.tmp)?,
-        support: real(&places.support)?,
-        guest: real(&guest::NATIVE.install(order.state)?)?,
-        user_temp: user_folder("DARWIN_USER_TEMP_DIR").await?,
-        user_cache: user_folder("DARWIN_USER_CACHE_DIR").await?,
+        home,
+        tmp,
+        support,
+        guest,
+        user_temp,
+        user_cache,
         custom: match &boundary.seatbelt {
             Some(Profile::Custom(custom)) => Some(custom.text.clone()),
             Some(Profile::BuiltIn(_)) | None => None,
@@ -56,12 +72,18 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     process::spawn(command).await
 }
 
-pub(super) fn start_remedy(cause: &str) -> &'static str {
-    if cause.contains("sandbox_apply") {
-        "Seatbelt sandboxes do not nest: run Cofferdam outside the one that it is in"
-    } else {
-        "if SEATBELT_PROFILE names a file, fix it or unset the variable; else use --provider docker"
+pub(super) fn start_remedy(failure: &FailedStart) -> &'static str {
+    match failure {
+        FailedStart::Ended(text) if is_refused_by_the_kernel(text) => {
+            "Seatbelt sandboxes do not nest: run Cofferdam outside the one that it is in"
+        }
+        _ => "if SEATBELT_PROFILE names a file, fix it or unset the variable; else use --provider docker",
     }
+}
+
+/// Only its words say whether `sandbox-exec` failed to compile the profile or to apply it.
+fn is_refused_by_the_kernel(text: &str) -> bool {
+    text.contains("sandbox_apply")
 }
 
 fn refuse_limits(limits: &Limits) -> Result<()> {
@@ -104,5 +126,5 @@ async fn user_folder(name: &str) -> Result<PathBuf> {
             "run Cofferdam from a login session, outside any other sandbox",
         ));
     }
-    real(folder)
+    Ok(folder.to_owned())
 }
