@@ -58,6 +58,7 @@ pub use holder::{Holder, NamedSession};
 pub use inspect::{Configuration, Grant, Setting, explain_host, explain_path};
 pub use notice::{Notice, NoticeKind, Progress};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
+pub use project::{Quarantine, Quarantined};
 pub use protocol::{Signal, TerminalSize, Usage};
 pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};
 pub use session::{BuildOptions, Pruned, Session, build, prune, sweep};

@@ -35,14 +35,3 @@ pub(crate) async fn sleep_awake(time: std::time::Duration) {
         tokio::time::sleep(time / STEPS).await;
     }
 }
-
-/// Drops something that removes files as it goes.
-pub(crate) async fn discard(step: &'static str, value: impl Send + 'static) {
-    let work = move || {
-        drop(value);
-        Ok(())
-    };
-    if let Err(error) = blocking(step, work).await {
-        tracing::warn!(%error);
-    }
-}

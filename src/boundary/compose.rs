@@ -9,7 +9,9 @@ use super::{
 };
 use crate::error::Result;
 use crate::notice::Notice;
+use crate::os::stamp::Stamps;
 use crate::settings::{ExecutionPolicy, Network, Settings, seatbelt};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 const GIT_CONFIG: &str = "gitconfig";
@@ -31,8 +33,13 @@ pub(crate) struct Surroundings<'a> {
 pub(crate) struct Found {
     /// Links that lead to protected paths, each with its text.
     pub(crate) links: Vec<(PathBuf, PathBuf)>,
-    /// The first is the repository's own. Empty if there is no repository.
-    pub(crate) git_folders: Vec<PathBuf>,
+    /// The git folders and `.git` files that it protects.
+    pub(crate) git_protected: BTreeSet<PathBuf>,
+    /// The checkouts that the search for those began at.
+    pub(crate) checkouts: Vec<PathBuf>,
+    pub(crate) gitlinks: git::Gitlinks,
+    /// What all that was read from.
+    pub(crate) stamps: Stamps,
     pub(crate) matchers: Matchers,
     /// What they have matched, under the names that the walk found.
     pub(crate) matched: Vec<PathBuf>,
@@ -145,11 +152,18 @@ impl Draft<'_> {
     /// `support` is where commands find the support folder, if it is mounted.
     fn deny_all(&mut self, policy: &ExecutionPolicy, home: &Path, support: Option<&Path>) -> Result<Found> {
         let workspace = &self.settings.workspace;
+        let mut found = Found { checkouts: vec![workspace.clone()], ..Found::default() };
+        found.stamps.note(workspace);
         let matchers = denials::add_named(self, policy, home)?;
         let global = git::Global::read(&self.settings.host, git::folder_of(workspace)?.as_deref())?;
-        let git_folders = git::protect(self, workspace, &global)?;
+        let mut reach = git::Reach::default();
+        self.protect_git(&mut reach, &global, &mut found)?;
         let findings = survey::survey(workspace, &self.rules, &matchers, self.opener)?;
-        let readable_env_files = denials::add_found(self, &findings, &global)?;
+        let readable_env_files = denials::add_found(self, &findings)?;
+        if !findings.checkouts.is_empty() {
+            found.checkouts.extend(findings.checkouts.iter().cloned());
+            self.protect_git(&mut reach, &global, &mut found)?;
+        }
         grants::check_workspace(self)?;
 
         if findings.has_rust {
@@ -162,11 +176,22 @@ impl Draft<'_> {
         let matched = findings.denied.into_iter().map(|(path, _)| path).collect();
         Ok(Found {
             links: std::mem::take(&mut self.links).into_iter().collect(),
-            git_folders,
             matchers,
             matched,
             readable_env_files,
+            ..found
         })
+    }
+
+    fn protect_git(&mut self, reach: &mut git::Reach, global: &git::Global, found: &mut Found) -> Result<()> {
+        let (rules, home) = (&self.rules, self.settings.host.home());
+        let is_exposed = &|path: &Path| rules.exposure(path).shows_host();
+        git::Search { is_exposed, home: home.as_deref(), gitlinks: &mut found.gitlinks, stamps: &mut found.stamps }
+            .extend(reach, &found.checkouts);
+        if let Some(failure) = reach.failures.drain(..).next() {
+            return Err(failure);
+        }
+        git::protect(self, reach, global, &mut found.git_protected)
     }
 
     /// Gives git the user's name, and has it pass over what is covered.

@@ -5,13 +5,10 @@ use std::path::{Path, PathBuf};
 use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
 use super::rules::{Effect, Rank, Rule};
 use super::survey::{Findings, Matchers, bound_sockets, survey};
-use super::{Draft, git};
+use super::{Draft, controls, git};
 use crate::error::{IoContext, Result};
 use crate::files::unless_out_of_reach;
 use crate::settings::{ExecutionPolicy, Host};
-
-/// An agent that could write these would choose its own next boundary.
-const AGENT_CONTROLS: [&str; 6] = [".cofferdam", ".qwen", ".gemini", ".pi", ".claude", ".mcp.json"];
 
 /// In the home folder. These matter once a grant reaches down to them.
 const CREDENTIALS: &[&str] = &[
@@ -57,14 +54,11 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
         draft.deny(&socket, &fixed("it would give control of a container engine"))?;
     }
 
-    let control = Rule::default(Effect::Protect, "it holds an agent's settings");
-    AGENT_CONTROLS.iter().try_for_each(|name| draft.deny(&workspace.join(name), &control))?;
+    controls::protect(draft)?;
     if draft.rules.has_chosen_grant_near(home, workspace) {
         let credentials = Rule::default(Effect::Forbid, "it holds credentials");
         CREDENTIALS.iter().try_for_each(|name| draft.deny(&home.join(name), &credentials))?;
-        let user_files =
-            AGENT_CONTROLS.iter().chain(&[".reeboot"]).map(|name| home.join(name)).chain(host.config_folder());
-        user_files.into_iter().try_for_each(|path| draft.deny(&path, &control))?;
+        controls::protect_in_home(draft, home)?;
     }
 
     if policy.paths.iter().any(|rule| rule.effect.is_grant() && rule.glob.is_none() && rule.path.parent().is_none()) {
@@ -135,9 +129,10 @@ fn engine_sockets(host: &Host) -> Result<Vec<PathBuf>> {
 }
 
 /// Denies what the search found, and returns the `.env` files that stay readable.
-pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, global: &git::Global) -> Result<Vec<PathBuf>> {
+pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings) -> Result<Vec<PathBuf>> {
     findings.denied.iter().try_for_each(|(path, rule)| draft.deny(path, rule))?;
-    findings.checkouts.iter().try_for_each(|checkout| git::protect(draft, checkout, global).map(drop))?;
+    let rule = Rule::default(Effect::Protect, "it lists forbidden paths");
+    findings.ignore_files.iter().try_for_each(|file| draft.deny(file, &rule))?;
     draft.notices.extend(findings.notices.iter().cloned());
     let mut indexes = git::Indexes::default();
     let mut readable = Vec::new();

@@ -1,15 +1,16 @@
 //! A boundary in the making, which each step adds to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::path::{self, closed_above};
 use super::plan::Alias;
-use super::rules::{Effect, PathRules, Rule};
+use super::rules::{Effect, Exposure, PathRules, Rule};
 use super::survey::Opener;
 use super::{Provenance, Seed};
 use crate::error::{IoContext, Result};
+use crate::files::look_at;
 use crate::notice::Notice;
 use crate::protocol::Environment;
 use crate::settings::Settings;
@@ -24,6 +25,8 @@ pub(super) struct Draft<'a> {
     pub(super) rules: PathRules,
     /// Links that lead to protected paths, each with its text. No mount can hold a link in place.
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
+    /// The protected folders whose links have been followed.
+    pub(super) followed: BTreeSet<PathBuf>,
     pub(super) seeds: Vec<Seed>,
     /// Seeds that are worth their cost only in a Rust project.
     pub(super) rust_seeds: Vec<Seed>,
@@ -45,6 +48,7 @@ impl<'a> Draft<'a> {
             home_inside,
             rules,
             links,
+            followed: BTreeSet::new(),
             seeds,
             rust_seeds,
             notices,
@@ -78,6 +82,21 @@ impl<'a> Draft<'a> {
         }
         self.rules.add(resolved.real, rule.clone());
         Ok(())
+    }
+
+    /// Protects what `path` leads to, if a command could change that or a link on the way. Says whether it could.
+    pub(super) fn protect_if_writable(&mut self, path: &Path, rule: &Rule) -> Result<bool> {
+        let resolved = path::resolve(path)?;
+        let is_writable =
+            resolved.links.iter().chain([&resolved.real]).any(|step| self.rules.exposure(step) == Exposure::Write);
+        if is_writable {
+            self.deny(path, rule)?;
+        }
+        Ok(is_writable)
+    }
+
+    pub(super) fn protect_if_present(&mut self, path: &Path, rule: &Rule) -> Result<()> {
+        if look_at(path)?.is_some() { self.deny(path, rule) } else { Ok(()) }
     }
 
     pub(super) fn watch_link(&mut self, link: &Path) -> Result<()> {

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::rules::{Decided, Effect, Exposure, Rank};
-use super::{Boundary, path};
+use super::{Boundary, PrivateFolder, path};
 use crate::error::Result;
 use crate::settings::Origin;
 
 /// What commands may do with something of the host's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Access {
@@ -27,7 +27,7 @@ pub enum Access {
 }
 
 /// The answer to `cofferdam why`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Explanation {
     /// What was asked about.
@@ -59,6 +59,7 @@ impl Boundary {
             _ if !self.abilities.confines() => Access::ReadWrite,
             Exposure::Write => Access::ReadWrite,
             Exposure::Read | Exposure::Cache => Access::ReadOnly,
+            Exposure::Private(PrivateFolder::Parent) => Access::Forbidden,
             Exposure::Private(_) if decided.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {
                 Access::Private
             }

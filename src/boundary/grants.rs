@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::path::{self, Resolved};
 use super::patterns::Pattern;
-use super::rules::{Effect, PathRules, Rank, Rule};
+use super::rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
 use super::survey::{Matchers, Opener, survey};
 use super::{Draft, git};
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::files::list;
 use crate::notice::Notice;
-use crate::settings::{ExecutionPolicy, Origin, PathEffect, PathRule};
+use crate::settings::{ExecutionPolicy, Host, Origin, PathEffect, PathRule};
 
 /// A grant of `/` leaves these out: a sandbox has its own, and the host's hold its sockets.
 const KERNEL_FOLDERS: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
@@ -34,7 +34,7 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
     let writable = grants.iter().filter(|(rule, _)| rule.effect == PathEffect::AllowWrite);
     let writable: Vec<_> = writable.map(|(_, path)| path.real.as_path()).chain([workspace.real.as_path()]).collect();
     for (rule, path) in &grants {
-        match objection(path, &writable) {
+        match objection(path, &writable, &draft.settings.host)? {
             Some(why) => draft.notices.push(Notice::warning(format_args!(
                 "skipped the allowed path {} ({}): {why}",
                 path.name.display(),
@@ -46,7 +46,36 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
             }
         }
     }
-    git::grant(draft, effect)
+    git::grant(draft, effect)?;
+    close_parents(draft, &workspace.real);
+    Ok(())
+}
+
+/// Within the private home or `/tmp`, the folders above the project would take work that ends with the session.
+fn close_parents(draft: &mut Draft<'_>, workspace: &Path) {
+    let is_private = |folder: &&Path| matches!(draft.rules.exposure(folder), Exposure::Private(_));
+    let parents: Vec<_> =
+        workspace.ancestors().skip(1).skip_while(|folder| !is_private(folder)).take_while(is_private).collect();
+    let is_top = |folder: &Path| draft.rules.decide(folder).cause.is_some_and(|(at, _)| at == folder);
+    let below_top: Vec<_> = parents.into_iter().take_while(|folder| !is_top(folder)).collect();
+    // Tools write in folders such as `.config` and `go`, whatever else is there.
+    let is_for_tools = |folder: &&Path| {
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".") || name == "go")
+    };
+    let closed = match below_top.as_slice() {
+        [nearest, .., last] if is_for_tools(last) && !nearest.ends_with("share") => Some(nearest),
+        [.., last] if !is_for_tools(last) => Some(last),
+        _ => None,
+    };
+    if let Some(folder) = closed
+        && draft.has_mounts
+    {
+        let rule = Rule::default(
+            Effect::Replace(PrivateFolder::Parent),
+            "it only leads to the project, and no option allows it",
+        );
+        draft.rules.add(folder, rule);
+    }
 }
 
 fn relocate(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) -> Result<()> {
@@ -73,21 +102,25 @@ fn expand(rule: &PathRule, opener: Opener) -> Result<Vec<PathBuf>> {
 }
 
 /// Why a grant cannot be honoured, if it cannot.
-fn objection(path: &Resolved, writable: &[&Path]) -> Option<String> {
+fn objection(path: &Resolved, writable: &[&Path], host: &Host) -> Result<Option<String>> {
     // Where commands can create it, the grant still lifts a default from that name.
     let can_be_made = || writable.iter().any(|root| path.real.starts_with(root) && root.exists());
     match path.real.try_exists() {
-        Ok(false) if !can_be_made() => return Some("it does not exist".to_owned()),
-        Err(error) if !can_be_made() => return Some(error.to_string()),
+        Ok(false) if !can_be_made() => return Ok(Some("it does not exist".to_owned())),
+        Err(error) if !can_be_made() => return Ok(Some(error.to_string())),
         Ok(_) | Err(_) => {}
     }
     // A command could have made such a link, to choose for itself what the next one is given.
-    let link = path.links.iter().find(|link| writable.iter().any(|root| link.starts_with(root)))?;
-    Some(format!(
-        "{} is a link that commands can change; to allow {}, name it directly",
-        link.display(),
-        path.real.display()
-    ))
+    let places = host.writable_places();
+    for link in &path.links {
+        let was_writable =
+            places.hold(link).on("look at", link)? && places.could_have_changed(link).on("look at", link)?.is_some();
+        if was_writable || writable.iter().any(|root| link.starts_with(root)) {
+            let (link, real) = (link.display(), path.real.display());
+            return Ok(Some(format!("{link} is a link that commands can change; to allow {real}, name it directly")));
+        }
+    }
+    Ok(None)
 }
 
 fn grant(draft: &mut Draft<'_>, path: &Resolved, rule: &Rule) -> Result<()> {

@@ -149,6 +149,11 @@ impl Layout {
             }
             Backing::Private(PrivateFolder::Home) => (places.home.clone(), MountKind::ReadWrite),
             Backing::Private(PrivateFolder::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
+            Backing::Private(PrivateFolder::Parent) => {
+                let path = places.support.join(format!("parent-{}", self.mounts.len()));
+                self.scaffolds.push(Scaffold::Folder { path: path.clone(), mode: 0o755 });
+                (path, MountKind::ReadOnly)
+            }
             Backing::Cover(FileKind::Other) => (places.support.join(COVER), MountKind::ReadOnly),
             Backing::Cover(FileKind::Folder) => {
                 // A grant further down must be reachable, though nothing can be listed on the way.

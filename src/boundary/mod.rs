@@ -4,6 +4,7 @@
 
 mod abilities;
 mod compose;
+mod controls;
 mod denials;
 mod draft;
 mod environment;
@@ -12,6 +13,7 @@ pub(crate) mod git;
 mod grants;
 mod identity;
 mod layout;
+mod leads;
 mod model;
 mod network;
 pub(crate) mod path;
@@ -33,6 +35,6 @@ pub(crate) use identity::Identity;
 pub(crate) use layout::{Layout, Places, SUPPORT, Scaffold};
 pub(crate) use model::{Boundary, Relay, Seed};
 pub(crate) use patterns::IGNORE_FILES;
-pub(crate) use provenance::{CLOCK_LAG, Provenance};
+pub(crate) use provenance::Provenance;
 pub(crate) use rules::{Effect, Exposure, PathRules, PrivateFolder, Rank};
 pub(crate) use survey::{Matchers, is_env_file};

@@ -3,20 +3,17 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::git::Indexes;
-use crate::os::stamp::Stamp;
+use crate::os::stamp::{CLOCK_LAG, Stamp};
 use crate::tasks::locked;
 
 /// Older commands are forgotten, and a file of theirs deep in the project is then covered.
 const MAX_SPANS: usize = 1024;
-/// Files are stamped from a clock that lags by up to one scheduler tick.
-pub(crate) const CLOCK_LAG: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(crate) struct Provenance {
-    pub(crate) session_start: SystemTime,
     known: Mutex<Known>,
 }
 
@@ -32,7 +29,7 @@ struct Known {
 
 impl Provenance {
     pub(crate) fn new() -> Self {
-        Self { session_start: SystemTime::now(), known: Mutex::default() }
+        Self { known: Mutex::default() }
     }
 
     pub(crate) fn command_ran(&self, began: SystemTime) {

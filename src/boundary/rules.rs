@@ -28,6 +28,8 @@ impl Exposure {
 pub(crate) enum PrivateFolder {
     Home,
     Tmp,
+    /// Read-only, and empty but for the way to the project.
+    Parent,
 }
 
 /// In the order in which rules of one rank on one path apply.
@@ -116,14 +118,19 @@ impl PathRules {
         self.0.range(folder.to_owned()..).take_while(move |(path, _)| path.starts_with(folder))
     }
 
+    /// The project, and the paths that the user has allowed.
+    pub(crate) fn chosen_grants(&self) -> impl Iterator<Item = &Path> {
+        let is_grant = |rule: &Rule| rule.rank == Rank::Chosen && rule.effect < Effect::Protect;
+        self.0.iter().filter(move |(_, rules)| rules.iter().any(is_grant)).map(|(path, _)| path.as_path())
+    }
+
     pub(crate) fn has_any_in(&self, folder: &Path) -> bool {
         self.at_or_below(folder).next().is_some()
     }
 
     /// Whether the user has granted `home`, or something in it other than a project below it.
     pub(crate) fn has_chosen_grant_near(&self, home: &Path, workspace: &Path) -> bool {
-        let is_grant = |rule: &Rule| rule.rank == Rank::Chosen && rule.effect < Effect::Protect;
-        self.at_or_below(home).any(|(path, rules)| (path == home || path != workspace) && rules.iter().any(is_grant))
+        self.chosen_grants().any(|path| path.starts_with(home) && (path == home || path != workspace))
     }
 
     /// Applies the rules from the root down, so that the nearest one has the last word.

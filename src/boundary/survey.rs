@@ -57,6 +57,7 @@ pub(super) struct Findings {
     pub(super) env_files: Vec<PathBuf>,
     pub(super) checkouts: Vec<PathBuf>,
     pub(super) denied: Vec<(PathBuf, Rule)>,
+    pub(super) ignore_files: Vec<PathBuf>,
     pub(super) has_rust: bool,
     pub(super) notices: Vec<Notice>,
 }
@@ -173,7 +174,10 @@ impl Walk<'_> {
             && inside.is_some_and(|rest| rest != "")
         {
             gitignores.retain(|file| folder.starts_with(file.matcher.path()));
-            gitignores.extend(IgnoreFile::read(folder, ".gitignore", &mut self.findings.notices)?);
+            if let Some(file) = IgnoreFile::read(folder, ".gitignore", &mut self.findings.notices)? {
+                self.findings.ignore_files.push(folder.join(".gitignore"));
+                gitignores.push(file);
+            }
         }
         let has_matchers = self.wants_matches_in(folder);
         for entry in unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten().take(self.entries_left)

@@ -73,6 +73,13 @@ impl Toolchains<'_, '_> {
         if is_too_wide || path.links.iter().chain([&path.real]).any(|step| step.starts_with(workspace)) {
             return false;
         }
+        // A command could have made such a link, to choose for itself what the next sandbox shows.
+        let places = self.draft.settings.host.writable_places();
+        if path.links.iter().any(|link| {
+            places.hold(link).unwrap_or(true) && places.could_have_changed(link).map_or(true, |place| place.is_some())
+        }) {
+            return false;
+        }
         if effect == Effect::Cache || !self.draft.rules.exposure(&path.real).shows_host() {
             self.draft.rules.add(&path.real, Rule::default(effect, "it belongs to one of your toolchains"));
         }

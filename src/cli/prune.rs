@@ -10,6 +10,7 @@ pub(super) async fn prune() -> Result<u8> {
         "removed: {} dead sessions, {} containers, {} images",
         pruned.sessions, pruned.containers, pruned.images
     ));
+    pruned.notices.into_iter().for_each(print::notice);
     for folder in &pruned.kept {
         print::remark(format_args!("kept {}: its engine is out of reach, or a file would not go", folder.display()));
     }

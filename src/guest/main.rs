@@ -17,6 +17,7 @@
 #[path = "../protocol/mod.rs"]
 mod protocol;
 
+mod activity;
 mod caller;
 mod command;
 mod keeper;

@@ -211,7 +211,7 @@ impl NamedSession {
             return Ok(stream);
         }
         let (mut ours, [theirs, _]) = socket::pair_for_child().on("create a socket for", &self.socket)?;
-        let mut command = self.options.host.command(&guest::NATIVE.install(&self.state)?);
+        let mut command = self.options.host.command(&guest::NATIVE.installed(&self.state).await?);
         command.arg("detach").args(&self.holder.command).stdout(Stdio::null()).stderr(Stdio::null());
         command.stdin(theirs);
         let mut holder = process::start(command).await?;

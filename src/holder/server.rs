@@ -133,7 +133,7 @@ async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Out
             return match socket.rename(path) {
                 Ok(()) => Ok((Held::new(session, notices), socket)),
                 Err(error) => {
-                    session.end(&observer).await;
+                    session.end().await;
                     Err(error)
                 }
             };
@@ -145,7 +145,7 @@ async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Out
     drop(socket);
     closing.cancel();
     if let Ok(session) = starting.await {
-        session.end(&notices.observer()).await;
+        session.end().await;
     }
     Err(Error::new(ErrorKind::Lost, "the session was stopped while it started").with_remedy("run the command again"))
 }
@@ -167,7 +167,7 @@ async fn hold(held: Arc<Held>, socket: Socket) {
     };
     tracing::debug!(why, "the holder ends");
     drop(socket);
-    held.session.end(&held.notices.observer()).await;
+    held.session.end().await;
     held.cleared.cancel();
     conversations.close();
     let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;

@@ -1,5 +1,6 @@
 //! The host's system calls for identity, locks, local sockets, file stamps and access without links.
 
+pub(crate) mod disks;
 pub(crate) mod identity;
 pub(crate) mod lock;
 pub(crate) mod no_follow;

@@ -1,10 +1,15 @@
 //! Noticing that a file has changed.
 
+use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use crate::files::unless_absent;
+
+/// Files are stamped from a clock that lags by up to one scheduler tick.
+pub(crate) const CLOCK_LAG: Duration = Duration::from_millis(10);
 
 /// Enough of a file's metadata to notice a change. No program can set the change time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +28,8 @@ impl Stamp {
         }
     }
 
-    pub(crate) fn changed(&self) -> std::time::SystemTime {
-        std::time::UNIX_EPOCH + std::time::Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32)
+    pub(crate) fn changed(&self) -> SystemTime {
+        std::time::UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32)
     }
 }
 
@@ -39,10 +44,17 @@ impl From<&Metadata> for Stamp {
 pub(crate) struct FileId {
     device: u64,
     inode: u64,
-    born: Option<std::time::SystemTime>,
+    born: Option<SystemTime>,
 }
 
 impl FileId {
+    /// Fit for a file's name.
+    pub(crate) fn name(&self) -> String {
+        let born = self.born.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).unwrap_or_default();
+        // A device's number can change with a restart, and is needed only where there is no time.
+        format!("{}-{}", self.inode, if self.born.is_some() { born.as_nanos() } else { self.device.into() })
+    }
+
     /// None if nothing is there.
     pub(crate) fn of(path: &Path) -> std::io::Result<Option<Self>> {
         Ok(unless_absent(path.metadata())?.as_ref().map(Self::from))
@@ -52,5 +64,43 @@ impl FileId {
 impl From<&Metadata> for FileId {
     fn from(found: &Metadata) -> Self {
         Self { device: found.dev(), inode: found.ino(), born: found.created().ok() }
+    }
+}
+
+/// When a file came to be, or where the disk does not say, when it last changed.
+pub(crate) fn born(file: &Metadata) -> SystemTime {
+    file.created().unwrap_or_else(|_| Stamp::from(file).changed())
+}
+
+/// The files and folders that some finding was read from, to tell cheaply whether it still holds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stamps {
+    seen: BTreeMap<PathBuf, Option<Stamp>>,
+    /// One had changed so lately that it could change again and keep its stamp.
+    is_unsure: bool,
+}
+
+impl Stamps {
+    /// Call this before reading `path`.
+    pub(crate) fn note(&mut self, path: &Path) {
+        if !self.seen.contains_key(path) {
+            let stamp = Stamp::of(path);
+            // Some disks keep whole seconds, or even pairs of them.
+            let tick = |stamp: Stamp| if stamp.changed.1 == 0 { Duration::from_secs(3) } else { 2 * CLOCK_LAG };
+            self.is_unsure |= stamp.is_some_and(|stamp| stamp.changed() + tick(stamp) > SystemTime::now());
+            self.seen.insert(path.to_owned(), stamp);
+        }
+    }
+
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        // Of two stamps for one path, the earlier holds, and the two cannot both be current unless they agree.
+        for (path, stamp) in &other.seen {
+            self.is_unsure |= self.seen.entry(path.clone()).or_insert(*stamp) != stamp;
+        }
+        self.is_unsure |= other.is_unsure;
+    }
+
+    pub(crate) fn are_current(&self) -> bool {
+        !self.is_unsure && !self.seen.is_empty() && self.seen.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
     }
 }

@@ -1,76 +1,204 @@
-//! Looking at the project around the commands of one sandbox, and acting on what is found.
+//! Looking at the project around and during the commands of one sandbox.
 
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
-use super::quarantine;
-use super::watch::{Suspect, Watch};
-use crate::boundary::{Boundary, Found, Provenance};
-use crate::notice::{Notice, Observer};
+use super::baseline::Baseline;
+use super::decide::{Look, Response};
+use super::evidence::{Census, Mark, Processes};
+use super::recover::Record;
+use super::refs::Tips;
+use super::scan::Scanner;
+use super::watch::Watch;
+use super::{beside, places};
+use crate::boundary::{Boundary, Exposure, Found, PrivateFolder, Provenance};
+use crate::error::{IoContext, Result};
+use crate::notice::Notice;
+use crate::os::disks::{self, MountsIn};
+use crate::os::stamp::FileId;
+use crate::outcome::Denial;
+use crate::settings::{Host, authorship};
 use crate::state::State;
+use crate::state::folder::{Folder, Owner};
 use crate::tasks::locked;
 
-/// A sandbox that ends this soon after a command may have had that command's jobs at work to the last.
-const AFTERMATH: Duration = Duration::from_secs(1);
+/// A watch for a sandbox that is about to start. Empty where there is no sandbox.
+pub(crate) struct Prepared(Option<Watching>);
+
+struct Watching {
+    watch: Watch,
+    /// None if the sandbox can write nothing of the host's.
+    record: Option<Record>,
+    mark: Mark,
+    counts_writes: bool,
+    /// The project and the other folders that the user has allowed, as they were.
+    granted: Vec<(PathBuf, Option<FileId>)>,
+    mounts: MountsIn,
+    private_parent: Option<PathBuf>,
+}
 
 pub(crate) struct Guard {
+    watching: Option<Mutex<Watching>>,
+    processes: Arc<dyn Processes>,
     boundary: Arc<Boundary>,
     provenance: Arc<Provenance>,
-    state: State,
-    seen: Mutex<Seen>,
-    /// Those that a caller waits for, and so no jobs.
-    pub(crate) commands: AtomicUsize,
     /// A path that calls for a new sandbox.
     pub(crate) outdated_by: OnceLock<PathBuf>,
 }
 
-struct Seen {
-    watch: Watch,
-    last_end: Option<Instant>,
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) notices: Vec<Notice>,
+    /// Work that a command seemed to put beside the project, and did not.
+    pub(crate) misplaced: Vec<Denial>,
+}
+
+impl Prepared {
+    pub(crate) fn new(
+        boundary: &Boundary,
+        mut found: Found,
+        folder: &Folder,
+        host: &Host,
+        state: &State,
+    ) -> Result<Self> {
+        if !boundary.abilities.confines() {
+            return Ok(Self(None));
+        }
+        let (workspace, mut stamps) = (&boundary.workspace, std::mem::take(&mut found.stamps));
+        let mut baseline = Baseline::new(boundary, &found, &mut stamps)?;
+        let writable = baseline.writable_places();
+        baseline.tips = Tips::read(workspace, &mut stamps)?;
+        baseline.env_mark = authorship::mark_for(&workspace.join(".env"), workspace, host);
+        let record = if writable.is_empty() {
+            None
+        } else {
+            places::record(&writable, host, state)?;
+            Some(Record::create(folder, &baseline, Owner::of(boundary.identity.ids(), host.uid))?)
+        };
+        let mut granted = Vec::new();
+        for path in boundary.rules.chosen_grants().filter(|path| path.is_dir()) {
+            granted.push((path.to_owned(), FileId::of(path).on("look at", path)?));
+        }
+        let mounts = MountsIn::new(writable.clone()).on("read", Path::new("the table of mounts"))?;
+        let private_parent = workspace.parent().and_then(|parent| match boundary.rules.decide(parent) {
+            it if it.cause.is_none_or(|(at, _)| at != parent) => None,
+            it if it.exposure == Exposure::Private(PrivateFolder::Home) => Some(folder.home()),
+            it if it.exposure == Exposure::Private(PrivateFolder::Tmp) => Some(folder.tmp()),
+            _ => None,
+        });
+        let scanner = Scanner::new(workspace, found, boundary.rules.paths(), &mut stamps);
+        let watch =
+            Watch { baseline, scanner, stamps, host: host.clone(), state: state.clone(), said: Default::default() };
+        let counts_writes = writable.iter().all(|place| disks::counts_writes(place));
+        Ok(Self(Some(Watching { watch, record, mark: Mark::idle(), counts_writes, granted, mounts, private_parent })))
+    }
+
+    /// Puts the file in which the guest notes its activity into the private `/tmp`, and returns its name there.
+    pub(crate) fn offer_activity_file(&self, tmp: &Path) -> Result<Option<PathBuf>> {
+        self.0.as_ref().and_then(|watching| watching.record.as_ref()).map(|record| record.offer(tmp)).transpose()
+    }
 }
 
 impl Guard {
-    pub(crate) fn new(boundary: Arc<Boundary>, found: Found, provenance: Arc<Provenance>, state: State) -> Self {
-        let seen = Mutex::new(Seen { watch: Watch::new(&boundary, found), last_end: None });
-        Self { boundary, provenance, state, seen, commands: 0.into(), outdated_by: OnceLock::new() }
+    pub(crate) fn new(
+        prepared: Prepared,
+        processes: Arc<dyn Processes>,
+        boundary: Arc<Boundary>,
+        provenance: Arc<Provenance>,
+    ) -> Self {
+        Self { watching: prepared.0.map(Mutex::new), processes, boundary, provenance, outdated_by: OnceLock::new() }
     }
 
-    pub(crate) fn before_command(&self, observer: &Observer) {
-        let suspect = if self.commands.load(Ordering::SeqCst) > 0 { Suspect::Command } else { Suspect::Host };
-        let mut seen = locked(&self.seen);
-        if self.outdated_by.get().is_none() {
-            self.look(&mut seen, suspect, observer);
-        }
-    }
-
-    pub(crate) fn after_command(&self, began: SystemTime, observer: &Observer) {
-        self.provenance.command_ran(began);
-        let mut seen = locked(&self.seen);
-        self.look(&mut seen, Suspect::Command, observer);
-        seen.last_end = Some(Instant::now());
-    }
-
-    /// Once nothing in the sandbox can act any more. `ending` is when it began to end.
-    pub(crate) fn after_jobs(&self, ending: Instant, observer: &Observer) {
-        let mut seen = locked(&self.seen);
-        let is_aftermath =
-            self.outdated_by.get().is_none() && seen.last_end.is_some_and(|end| ending.duration_since(end) < AFTERMATH);
-        self.look(&mut seen, if is_aftermath { Suspect::Command } else { Suspect::Host }, observer);
-    }
-
-    fn look(&self, seen: &mut Seen, suspect: Suspect, observer: &Observer) {
-        let changes = seen.watch.look(suspect, &self.boundary.rules, &self.provenance);
-        changes.intrusions.iter().for_each(|intrusion| observer(quarantine::hold_back(intrusion, &self.state)));
-        for path in &changes.arrivals {
-            observer(Notice::warning(format_args!(
-                "{} appeared between commands, and is protected from now on",
-                path.display()
-            )));
-        }
-        if let Some(path) = changes.outdated_by {
+    /// Also notices that a path now names another folder than the one that the sandbox has.
+    pub(crate) fn before_command(&self) -> Vec<Notice> {
+        let Some(watching) = &self.watching else { return Vec::new() };
+        let watching = &mut *locked(watching);
+        let replaced = watching.granted.iter().find(|(path, id)| FileId::of(path).map_or(true, |now| now != *id));
+        let replaced = replaced.map(|(path, _)| path.clone());
+        if let Some(path) =
+            replaced.or(watching.mounts.changed().unwrap_or_else(|_| Some(self.boundary.workspace.clone())))
+        {
             self.outdated_by.get_or_init(|| path);
         }
+        self.look(watching, Response::HoldBack, Counting::No).notices
     }
+
+    pub(crate) fn after_command(&self, began: SystemTime, line: &str) -> Findings {
+        let Some(watching) = &self.watching else { return Findings::default() };
+        self.provenance.command_ran(began);
+        let watching = &mut *locked(watching);
+        let counting = if self.processes.census().has_command { Counting::No } else { Counting::Yes };
+        let look = self.look(watching, Response::HoldBack, counting);
+        let mut findings = Findings { notices: look.notices, misplaced: Vec::new() };
+        if let (Some(private), Some(parent)) = (&watching.private_parent, self.boundary.workspace.parent()) {
+            for name in beside::candidates(line, &look.new_checkouts, parent) {
+                if let Some((notice, denial)) =
+                    beside::rescue(&private.join(&name), &parent.join(&name), began, &watching.watch.state)
+                {
+                    findings.notices.push(notice);
+                    findings.misplaced.push(denial);
+                }
+            }
+        }
+        findings
+    }
+
+    /// While processes run. The more often, the better the user's edits can be told from theirs.
+    pub(crate) fn meanwhile(&self) -> Vec<Notice> {
+        let Some(watching) = &self.watching else { return Vec::new() };
+        let watching = &mut *locked(watching);
+        let response = if self.processes.census().has_command { Response::Wait } else { Response::HoldBack };
+        self.look(watching, response, Counting::Yes).notices
+    }
+
+    /// Once nothing in the sandbox can act any more.
+    pub(crate) fn after_end(&self) -> Vec<Notice> {
+        let Some(watching) = &self.watching else { return Vec::new() };
+        let watching = &mut *locked(watching);
+        let mut notices = Vec::new();
+        if watching.mark.may_have_run(self.processes.census()) {
+            notices = self.look(watching, Response::HoldBack, Counting::No).notices;
+        }
+        if let Some(record) = watching.record.take()
+            && let Err(error) = record.remove()
+        {
+            notices.push(Notice::warning(error));
+        }
+        notices
+    }
+
+    fn look(&self, watching: &mut Watching, response: Response, counting: Counting) -> Look {
+        let Watching { watch, mark, record, counts_writes, .. } = watching;
+        let census: Census = self.processes.census();
+        let is_counted = census.has_processes && counting == Counting::Yes;
+        let counters = if is_counted { self.processes.counters() } else { None };
+        let next = Mark { census, counters, time: SystemTime::now() };
+        let suspect = || mark.suspicion(self.processes.census(), || self.processes.counters(), *counts_writes);
+        let mut look = watch.look(mark.may_have_run(census), suspect, response, &self.provenance);
+        if look.has_waiting {
+            // No later quiet may clear it.
+            *mark =
+                Mark { counters: None, census: Census { has_command: true, has_processes: true, ..census }, ..next };
+        } else if is_counted || !census.has_processes {
+            *mark = next;
+        }
+        if let Some(path) = &look.outdated_by {
+            self.outdated_by.get_or_init(|| path.clone());
+        }
+        if let Some(record) = record
+            && look.is_changed
+            && let Err(error) = record.write(&watch.baseline)
+        {
+            look.notices.push(Notice::warning(format_args!("a kill would now leave the project unchecked: {error}")));
+        }
+        look
+    }
+}
+
+/// Whether to ask the guest for its counters, from which the next look can then start.
+#[derive(Clone, Copy, PartialEq)]
+enum Counting {
+    Yes,
+    No,
 }

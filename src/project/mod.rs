@@ -1,7 +1,24 @@
-//! The one owner of the project's files.
+//! The one owner of the project's files: it watches what mounts cannot hold, judges changes, and holds some back.
 
+mod baseline;
+mod beside;
+mod commits;
+mod decide;
+mod evidence;
 mod guard;
+mod item;
+mod ledger;
+mod moving;
+mod places;
 mod quarantine;
+mod recover;
+mod refs;
+mod remote;
+mod scan;
+mod vet;
 mod watch;
 
-pub(crate) use guard::Guard;
+pub(crate) use evidence::{Census, Processes};
+pub(crate) use guard::{Findings, Guard, Prepared};
+pub use quarantine::{Quarantine, Quarantined};
+pub(crate) use recover::finish_checks;

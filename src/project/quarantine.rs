@@ -1,107 +1,216 @@
-//! Moving what a command wrote at a protected path out of the project, losing none of it.
+//! What has been held back from a project, and putting it in place.
 //!
-//! Each find gets a folder under `quarantine/` in the state folder, with the find in `files/` and
+//! Each find has a folder under `quarantine/` in the state folder, with the find in `files/` and
 //! a `record.json` that says where it came from.
 
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{fchown, symlink};
+use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self as at, Mode, OFlags};
-use rustix::io::Errno;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-use super::watch::{Intrusion, Repair};
-use crate::error::{IoContext, Result};
+use super::item::Item;
+use super::ledger::Ledger;
+use super::moving::move_whole;
+use super::vet;
+use crate::boundary::path::rebase;
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::{list, look_at, read_limited};
 use crate::notice::Notice;
 use crate::os::no_follow::open_parent;
+use crate::os::stamp::Stamps;
+use crate::settings::GlobalSandboxOptions;
 use crate::state::{self, State};
 
-const RECORD_VERSION: u32 = 1;
+const FOLDER: &str = "quarantine";
+const VERSION: u32 = 1;
+const MAX_RECORD: u64 = 1 << 20;
 
-pub(crate) fn hold_back(intrusion: &Intrusion, state: &State) -> Notice {
-    let quoted = |path: &Path| shell_words::quote(&path.to_string_lossy()).into_owned();
-    let path = intrusion.path.display();
-    Notice::warning(match take(intrusion, state) {
-        Ok(Some(kept)) => format!(
-            "a command wrote the protected path {path}, so it was moved to quarantine; to restore it: mv {} {}",
-            quoted(&kept),
-            quoted(&intrusion.path)
-        ),
-        Ok(None) => format!("a command removed the protected link {path}; it has been put back"),
-        Err(error) => {
-            format!("a command wrote the protected path {path}, and quarantine failed: {error}; check it yourself")
-        }
-    })
+/// What commands wrote at protected paths, in all of this user's projects.
+#[derive(Clone, Debug)]
+pub struct Quarantine {
+    state: State,
 }
 
-/// Where it went, if there was anything.
-fn take(Intrusion { path, repair }: &Intrusion, state: &State) -> Result<Option<PathBuf>> {
-    let (parent, name) = open_parent(path).on("open the folder of", path)?;
-    let kept = match path.symlink_metadata() {
-        Ok(_) => Some(move_out(&parent, name, path, state)?),
-        Err(_) => None,
-    };
-    let restore = || match repair {
-        Some(Repair::Link(text)) => Ok(at::symlinkat(text, &parent, name)?),
-        Some(Repair::File(content)) => {
+/// One file, link or folder in the [`Quarantine`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quarantined {
+    /// What to restore it by.
+    pub id: String,
+    /// Where it was.
+    pub path: PathBuf,
+    /// When it was held back, in RFC 3339 form.
+    pub time: String,
+    /// Where it is now, for you to look at.
+    pub kept: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    /// Bytes that are not UTF-8 are replaced.
+    path: String,
+    /// Only where some were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    exact_path: Option<OsString>,
+    time: String,
+}
+
+/// What belongs in the place of something that is held back.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Repair {
+    Link(PathBuf),
+    File(Vec<u8>),
+}
+
+impl Quarantine {
+    /// Only the variables in `options` matter.
+    pub fn open(options: &GlobalSandboxOptions) -> Result<Self> {
+        Ok(Self { state: State::open(&options.host)? })
+    }
+
+    pub(super) fn of(state: &State) -> Self {
+        Self { state: state.clone() }
+    }
+
+    /// All that is in it, oldest first.
+    pub fn list(&self) -> Result<Vec<Quarantined>> {
+        let mut all = Vec::new();
+        for (folder, _) in list(&self.state.root().join(FOLDER))?.into_iter().filter(|(_, kind)| kind.is_dir()) {
+            // One that is empty has been restored by hand, or is being filled.
+            let mut files = list(&folder.join("files"))?.into_iter().map(|(kept, _)| kept);
+            let Some(kept) = files
+                .find(|kept| !kept.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".cofferdam-")))
+            else {
+                continue;
+            };
+            let file = folder.join("record.json");
+            let record: Record =
+                serde_json::from_slice(&read_limited(&file, MAX_RECORD).on("read", &file)?).on("read", &file)?;
+            if record.version != VERSION {
+                return Err(Error::invalid("it is of a later version", "upgrade Cofferdam").at(file.display()));
+            }
+            let path = PathBuf::from(record.exact_path.unwrap_or(record.path.into()))
+                .with_file_name(kept.file_name().unwrap_or_default());
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            let id = name.rsplit('-').next().unwrap_or_default().to_owned();
+            all.push(Quarantined { id, path, time: record.time, kept });
+        }
+        all.sort_by(|a, b| (&a.time, &a.id).cmp(&(&b.time, &b.id)));
+        Ok(all)
+    }
+
+    fn find(&self, id: &str) -> Result<Quarantined> {
+        let found = self.list()?.into_iter().find(|it| it.id == id || id.ends_with(&format!("-{}", it.id)));
+        found.ok_or_else(|| {
+            Error::invalid(format_args!("nothing in quarantine has the id {id:?}"), "see `cofferdam quarantine list`")
+        })
+    }
+
+    /// Puts a find where it was. If something else is there, that is an error, unless `replace` says
+    /// to move that to quarantine in turn.
+    pub fn restore(&self, id: &str, replace: bool) -> Result<Quarantined> {
+        let found = self.find(id)?;
+        let (path, kept) = (&found.path, &found.kept);
+        if look_at(path)?.is_some() && !replace {
+            let remedy = "move it away, or use --force, which puts it in quarantine in turn";
+            return Err(Error::new(ErrorKind::Conflict, format_args!("{} exists", path.display())).with_remedy(remedy));
+        }
+        // A command may have put a link on the way since.
+        if let Some(link) = path.ancestors().skip(1).find(|step| step.is_symlink()) {
+            let message = format_args!("{} is now a link, and could lead anywhere", link.display());
+            return Err(Error::invalid(message, format_args!("move {} by hand", kept.display())));
+        }
+        // First, so that no sandbox that is running takes it for its own work.
+        let items = Item::all_at(kept, &mut Stamps::default()).on("read", kept)?;
+        let entries = items.iter().filter_map(|item| Some(vet::restored_entry(&rebase(&item.path, kept, path)?, item)));
+        Ledger::of_restored(&self.state).add(&entries.collect::<Vec<_>>())?;
+        if look_at(path)?.is_some() {
+            self.take(path, path)?;
+        }
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| move_whole(kept, path)).on("restore", path)?;
+        remove_find(kept).map(|()| found)
+    }
+
+    /// Deletes a find for good.
+    pub fn delete(&self, id: &str) -> Result<Quarantined> {
+        let found = self.find(id)?;
+        remove_find(&found.kept).map(|()| found)
+    }
+
+    /// Takes `path` out of the project, puts `repair` in its place, and says so. `who` wrote it.
+    pub(super) fn hold_back(&self, path: &Path, repair: Option<&Repair>, who: &str) -> Notice {
+        let taken = look_at(path).and_then(|found| found.map(|_| self.take(path, path)).transpose());
+        let repaired = repair.map_or(Ok(()), |repair| put_back(path, repair).on("put back", path));
+        let (shown, force) = (path.display(), if repair.is_some() { " --force" } else { "" });
+        Notice::warning(match (taken, repaired) {
+            (Ok(Some(id)), Ok(())) => format!(
+                "{who} wrote the protected path {shown}, so it was moved to quarantine; to restore it: \
+                 cofferdam quarantine restore {id}{force}"
+            ),
+            (Ok(None), Ok(())) => format!("{who} removed the protected path {shown}; it has been put back"),
+            (Err(error), _) | (_, Err(error)) => {
+                format!("{who} wrote the protected path {shown}: {error}; check it yourself")
+            }
+        })
+    }
+
+    /// Moves `path` in, to be restored to `origin`, and returns its id.
+    pub(super) fn take(&self, path: &Path, origin: &Path) -> Result<String> {
+        let id = state::random_id();
+        // First to a name that means nothing to any tool, which works even when the disk is full.
+        let aside = path.with_file_name(format!(".quarantined-{id}"));
+        set_aside(path, &aside).on("move", path)?;
+        let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+        let folder = self.state.root().join(FOLDER).join(format!("{}-{id}", time.replace(':', "")));
+        let exact_path = origin.to_str().is_none().then(|| origin.into());
+        let record = Record { version: VERSION, path: origin.to_string_lossy().into_owned(), exact_path, time };
+        let file = folder.join("record.json");
+        let kept = state::private_folder(&folder.join("files"))
+            .and_then(|()| state::write_atomically(&file, &serde_json::to_vec(&record).on("write", &file)?, 0o600))
+            .and_then(|()| {
+                move_whole(&aside, &folder.join("files").join(origin.file_name().unwrap_or_default())).on("move", path)
+            });
+        if let Err(error) = kept {
+            state::remove_tree(&folder).on("remove", &folder)?;
+            return Err(error.in_step(format_args!("put it in quarantine, so it is whole at {}", aside.display())));
+        }
+        Ok(id)
+    }
+}
+
+fn remove_find(kept: &Path) -> Result<()> {
+    kept.ancestors().nth(2).map_or(Ok(()), |folder| state::remove_tree(folder).on("remove", folder))
+}
+
+/// Follows no link: a command that is still running could point one at any of the user's files.
+fn set_aside(path: &Path, aside: &Path) -> io::Result<()> {
+    let (parent, name) = open_parent(path)?;
+    let rename = || at::renameat(&parent, name, &parent, aside.file_name().unwrap_or_default());
+    match rename() {
+        Err(rustix::io::Errno::ACCESS) => {
+            at::fchmod(&parent, Mode::from_raw_mode(at::fstat(&parent)?.st_mode) | Mode::RWXU)?;
+            Ok(rename()?)
+        }
+        renamed => Ok(renamed?),
+    }
+}
+
+fn put_back(path: &Path, repair: &Repair) -> io::Result<()> {
+    let (parent, name) = open_parent(path)?;
+    match repair {
+        Repair::Link(text) => Ok(at::symlinkat(text, &parent, name)?),
+        Repair::File(content) => {
             let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
             let mut file = File::from(at::openat(&parent, name, flags, Mode::from_raw_mode(0o644))?);
             let owner = at::fstat(&parent)?;
+            // Only root can, and only root has to.
             let _ = fchown(&file, Some(owner.st_uid), Some(owner.st_gid));
             file.write_all(content)
         }
-        None => Ok(()),
-    };
-    restore().on("restore", path).map(|()| kept)
-}
-
-fn move_out(parent: &OwnedFd, name: &OsStr, path: &Path, state: &State) -> Result<PathBuf> {
-    let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
-    let id = state::random_id();
-    let prepare = || {
-        let folder = state.folder("quarantine")?.join(format!("{}-{id}", time.replace(':', "")));
-        state::private_folder(&folder.join("files"))?;
-        let record = json!({ "version": RECORD_VERSION, "path": path.to_string_lossy(), "time": time });
-        state::write_atomically(&folder.join("record.json"), record.to_string().as_bytes(), 0o600)?;
-        Ok(folder.join("files").join(name))
-    };
-    // First to a name that means nothing to any tool, which works even when the disk is full.
-    let aside = format!(".quarantined-{id}");
-    let _ = at::fchmod(parent, Mode::from_raw_mode(at::fstat(parent).on("open", path)?.st_mode) | Mode::RWXU);
-    at::renameat(parent, name, parent, &aside).on("move", path)?;
-    let aside_path = path.with_file_name(&aside);
-    let moved = prepare().and_then(|kept: PathBuf| match at::renameat(parent, &aside, at::CWD, &kept) {
-        Err(Errno::XDEV) => {
-            copy_tree(&aside_path, &kept).and_then(|()| remove(&aside_path)).on("move", path).map(|()| kept)
-        }
-        moved => moved.on("move", path).map(|()| kept),
-    });
-    Ok(moved.unwrap_or(aside_path))
-}
-
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let mut pending = vec![(from.to_owned(), to.to_owned())];
-    while let Some((from, to)) = pending.pop() {
-        let kind = from.symlink_metadata()?.file_type();
-        if kind.is_dir() {
-            fs::create_dir(&to)?;
-            for entry in fs::read_dir(from)? {
-                let entry = entry?;
-                pending.push((entry.path(), to.join(entry.file_name())));
-            }
-        } else if kind.is_symlink() {
-            symlink(from.read_link()?, to)?;
-        } else if kind.is_file() {
-            fs::copy(from, to)?;
-        }
     }
-    Ok(())
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    if path.symlink_metadata()?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }

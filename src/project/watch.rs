@@ -1,242 +1,243 @@
-//! What mounts cannot prevent is detected here, around each command, at a cost that does not grow
-//! with the project: a denied path that was absent, a swapped link, a new git folder or `.env` file.
+//! One look at the project: find what has changed, blame only on evidence, ask the judge, and act.
 
-use std::collections::HashSet;
-use std::ffi::OsString;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::collections::BTreeSet;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use crate::boundary::path::closed_above;
-use crate::boundary::{
-    Boundary, CLOCK_LAG, Effect, Exposure, Found, IGNORE_FILES, Matchers, PathRules, Provenance, Rank, git, is_env_file,
-};
-use crate::os::stamp::Stamp;
+use super::baseline::Baseline;
+use super::commits::Commits;
+use super::decide::{Action, Decider, Look, Response};
+use super::evidence::Suspicion;
+use super::item::{Content, Item};
+use super::ledger::Ledger;
+use super::quarantine::{Quarantine, Repair};
+use super::refs::Tips;
+use super::scan::{Change, Scan, Scanner, reopen_above};
+use super::vet::{self, Vet};
+use crate::boundary::{Provenance, git};
+use crate::error::{IoContext, Result};
+use crate::files::{list, look_at};
+use crate::notice::Notice;
+use crate::os::stamp::{FileId, Stamp, Stamps};
+use crate::settings::{Host, authorship};
+use crate::state::{self, State};
 
-/// Who may have changed the project since the last look.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Suspect {
-    Command,
-    Host,
-}
-
-/// A path that a command should not have been able to write.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Intrusion {
-    pub(crate) path: PathBuf,
-    /// What belongs in its place.
-    pub(crate) repair: Option<Repair>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Repair {
-    Link(PathBuf),
-    File(Vec<u8>),
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Changes {
-    pub(crate) intrusions: Vec<Intrusion>,
-    /// Protected paths that are new, and that no command is to blame for.
-    pub(crate) arrivals: Vec<PathBuf>,
-    /// A path that needs a mount which the sandbox lacks.
-    pub(crate) outdated_by: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Watch {
-    workspace: PathBuf,
-    absent: Vec<(PathBuf, Effect)>,
-    links: Vec<(PathBuf, PathBuf)>,
-    /// The first is the repository's own. Empty if there is no repository.
-    git_folders: Vec<PathBuf>,
-    had_git: bool,
-    matchers: Matchers,
-    /// Readable `.env` files and ignore files, as last seen.
-    stamps: Vec<(PathBuf, Option<Stamp>)>,
-    /// The top folder when it was last listed, unless it might have changed within that same tick.
-    listed: Option<Stamp>,
-    /// The names in it that have been dealt with.
-    settled: HashSet<OsString>,
+pub(super) struct Watch {
+    pub(super) baseline: Baseline,
+    pub(super) scanner: Scanner,
+    /// All that the last look was read from.
+    pub(super) stamps: Stamps,
+    pub(super) host: Host,
+    pub(super) state: State,
+    /// Warnings that have been given.
+    pub(super) said: BTreeSet<String>,
 }
 
 impl Watch {
-    pub(super) fn new(boundary: &Boundary, found: Found) -> Self {
-        if !boundary.abilities.confines() {
-            return Self::default();
+    /// `suspect` is asked once the project has been read, and only if something has changed.
+    pub(super) fn look(
+        &mut self,
+        may_have_run: bool,
+        suspect: impl FnOnce() -> Suspicion,
+        response: Response,
+        provenance: &Provenance,
+    ) -> Look {
+        let mut look = Look::default();
+        if self.stamps.are_current() || !self.follow_project(may_have_run, &mut look) {
+            return look;
         }
-        let Found { links, git_folders, matchers, matched, readable_env_files: readable } = found;
-        let (workspace, rules) = (&boundary.workspace, &boundary.rules);
-        let denied_but_absent = |path: &Path| {
-            let (at, rule) = rules.decide(path).cause?;
-            let outside = rules.exposure(path.parent()?);
-            let matters = (rule.effect == Effect::Protect && outside == Exposure::Write)
-                || (rule.effect == Effect::Forbid && outside.shows_host());
-            (at == path && matters && path.symlink_metadata().is_err() && closed_above(path).is_none())
-                .then(|| (path.to_owned(), rule.effect))
-        };
-        let lists = IGNORE_FILES.iter().map(|name| workspace.join(name));
-        let in_top = |path: &Path| path.file_name().filter(|_| path.parent() == Some(workspace)).map(OsString::from);
-        Self {
-            workspace: workspace.clone(),
-            absent: rules.paths().filter_map(denied_but_absent).collect(),
-            links: links
-                .iter()
-                .filter(|(link, _)| link.parent().is_some_and(|at| rules.exposure(at) == Exposure::Write))
+        if may_have_run {
+            let git_folders = self.baseline.checkouts.iter().map(|checkout| checkout.join(".git/config"));
+            self.baseline
+                .absent
+                .keys()
                 .cloned()
-                .collect(),
-            git_folders,
-            had_git: workspace.join(".git").symlink_metadata().is_ok(),
-            matchers,
-            settled: rules
-                .paths()
-                .chain(readable.iter().chain(&matched).map(PathBuf::as_path))
-                .filter_map(in_top)
-                .collect(),
-            stamps: readable.into_iter().chain(lists).map(|file| (file.clone(), Stamp::of(&file))).collect(),
-            listed: None,
+                .chain(git_folders)
+                .for_each(|path| reopen_above(&path, &self.baseline));
         }
-    }
+        let mut stamps = Stamps::default();
+        let Scan { changes, mut failures } =
+            self.scanner.scan(&self.baseline, self.host.home().as_deref(), &mut stamps);
+        let read: Vec<_> = changes.into_iter().map(|change| (items_of(&change, &mut stamps), change)).collect();
+        let tips = Tips::read(&self.baseline.workspace, &mut stamps);
+        self.stamps = stamps;
+        if read.is_empty() && failures.is_empty() && tips.as_ref() == Ok(&self.baseline.tips) {
+            return look;
+        }
 
-    pub(crate) fn look(&mut self, suspect: Suspect, rules: &PathRules, provenance: &Provenance) -> Changes {
-        let mut look =
-            Look { suspect, rules, provenance, workspace: &self.workspace.clone(), changes: Changes::default() };
-        if self.workspace.as_os_str().is_empty() {
-            return look.changes;
-        }
-        if suspect == Suspect::Command {
-            self.absent.iter().for_each(|(path, _)| reopen_above(path));
-        }
-        for (path, effect) in self.absent.iter().filter(|(path, _)| path.symlink_metadata().is_ok()) {
-            look.appeared(path, *effect);
-        }
-        for (link, text) in self.links.iter().filter(|(link, text)| link.read_link().ok().as_ref() != Some(text)) {
-            match suspect {
-                Suspect::Command => look
-                    .changes
-                    .intrusions
-                    .push(Intrusion { path: link.clone(), repair: Some(Repair::Link(text.clone())) }),
-                Suspect::Host => look.outdated(link),
+        let suspicion = suspect();
+        tracing::debug!(?suspicion, changes = read.len(), "looked at the project");
+        let earlier = self.baseline.tips.clone();
+        failures.extend(tips.and_then(|tips| self.move_tips(tips, suspicion, &mut look)).err());
+        let (vet, mut actions) = (Vet::new(&self.baseline, &earlier, &self.host, &self.state), Vec::new());
+        let mut env_files = Vec::new();
+        for (items, change) in read {
+            let decider = Decider {
+                baseline: &self.baseline,
+                vet: &vet,
+                suspicion,
+                response,
+                actions: &mut actions,
+                look: &mut look,
+            };
+            match change {
+                Change::EnvFile(file) => env_files.push(file),
+                change => failures.extend(items.and_then(|items| decider.decide(change, items)).err()),
             }
         }
-        self.look_at_git(&mut look);
-        self.look_at_top(&mut look);
-        self.look_at_stamps(&mut look);
-        look.changes
+        for file in env_files {
+            failures.extend(self.env_file(&file, suspicion, response, provenance, &mut look).err());
+        }
+        actions.into_iter().for_each(|action| self.act(action, suspicion, &mut look));
+        for failure in failures {
+            look.outdated_by.get_or_insert_with(|| self.baseline.workspace.clone());
+            self.act(Action::Say(format!("part of the project could not be checked: {failure}")), suspicion, &mut look);
+        }
+        if look.has_waiting {
+            self.stamps = Stamps::default();
+        }
+        look
     }
 
-    fn look_at_git(&self, look: &mut Look<'_>) {
-        let dot_git = self.workspace.join(".git");
-        let top = match self.git_folders.first() {
-            Some(top) => top,
-            None if self.had_git => return,
-            None => match dot_git.symlink_metadata() {
-                Ok(found) if found.is_dir() => &dot_git,
-                Ok(_) => return look.appeared(&dot_git, Effect::Protect),
-                Err(_) => return,
-            },
-        };
-        let Ok(folders) = git::folders_in(top) else { return look.outdated(top) };
-        for folder in folders.iter().filter(|folder| self.git_folders.binary_search(folder).is_err()) {
-            look.outdated(folder);
-            if look.suspect == Suspect::Command {
-                let rigged = git::irregularities(folder, &self.workspace)
-                    .into_iter()
-                    .filter(|found| !is_lifted(look.rules, &found.path, folder));
-                look.changes.intrusions.extend(
-                    rigged.map(|found| Intrusion { path: found.path, repair: found.remainder.map(Repair::File) }),
-                );
+    /// Has the baseline speak of the folder that the sandbox really has. False if that cannot be found.
+    fn follow_project(&mut self, may_have_run: bool, look: &mut Look) -> bool {
+        let (old, identity) = (self.baseline.workspace.clone(), self.baseline.identity);
+        let is_it = |path: &PathBuf| FileId::of(path).is_ok_and(|found| found == identity);
+        if is_it(&old) {
+            return true;
+        }
+        look.outdated_by = Some(old.clone());
+        let beside = old.parent().and_then(|parent| list(parent).ok()).unwrap_or_default();
+        match beside.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path).find(is_it) {
+            Some(new) => {
+                (self.baseline, self.scanner, look.is_changed) =
+                    (self.baseline.clone().moved_to(&new), Scanner::default(), true);
+                true
             }
-        }
-    }
-
-    fn look_at_top(&mut self, look: &mut Look<'_>) {
-        let stamp = Stamp::of(&self.workspace);
-        if stamp.is_some() && stamp == self.listed {
-            return;
-        }
-        self.listed = stamp.filter(|stamp| stamp.changed() + 2 * CLOCK_LAG < SystemTime::now());
-        for entry in std::fs::read_dir(&self.workspace).into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            let Some(kind) = entry.file_type().ok().filter(|_| !self.settled.contains(&name)) else { continue };
-            let path = entry.path();
-            if let Some(rule) = self.matchers.rule_for(&path, kind) {
-                // Looked at again next time: until there is a new sandbox, nothing stops a second try.
-                self.listed = None;
-                look.appeared(&path, rule.effect);
-            } else if kind.is_file() && is_env_file(&name) {
-                self.settled.insert(name);
-                self.stamps.push((path, None));
+            None => {
+                if may_have_run {
+                    let text =
+                        format!("{} was moved or removed while a command ran, and could not be checked", old.display());
+                    self.act(Action::Say(text), Suspicion::Command, look);
+                }
+                false
             }
         }
     }
 
-    fn look_at_stamps(&mut self, look: &mut Look<'_>) {
-        for (file, seen) in &mut self.stamps {
-            let stamp = Stamp::of(file);
-            if std::mem::replace(seen, stamp) == stamp {
-                continue;
+    /// Writes down the commits that the sandbox may have made, before any of them can vouch for a file.
+    fn move_tips(&mut self, tips: Tips, suspicion: Suspicion, look: &mut Look) -> Result<()> {
+        let (workspace, new) = (&self.baseline.workspace, tips.without(&self.baseline.tips));
+        let could_commit = git::folder_of(workspace)?.is_some_and(|folder| self.baseline.could_write(&folder));
+        if suspicion.allows_writing() && could_commit && new != Tips::default() {
+            let added = match Commits::open(workspace) {
+                Some(commits) => commits.added(&new, &self.baseline.tips),
+                None => Some(new.ids().collect()),
+            };
+            Ledger::of_sandboxes(&self.state)
+                .add(&added.unwrap_or_else(|| vec![vet::overflow_entry(&self.baseline)]))?;
+        }
+        look.is_changed |= tips != self.baseline.tips;
+        self.baseline.tips = tips;
+        Ok(())
+    }
+
+    fn env_file(
+        &mut self,
+        file: &Path,
+        suspicion: Suspicion,
+        response: Response,
+        provenance: &Provenance,
+        look: &mut Look,
+    ) -> Result<()> {
+        let (workspace, stamp) = (&self.baseline.workspace, Stamp::of(file));
+        if let Some(found) = look_at(file)? {
+            let is_suspect = self.baseline.could_write(file) && suspicion.falls_on(&found, &found, false);
+            if is_suspect
+                && *file == workspace.join(".env")
+                && let Some(mark) = authorship::mark_for(file, workspace, &self.host)
+                && self.baseline.env_mark.as_ref() != Some(&mark)
+            {
+                self.state.folder(authorship::FOLDER)?;
+                state::write_atomically(&mark, b"1\n", 0o600)?;
             }
             match stamp {
-                _ if !file.file_name().is_some_and(is_env_file) => look.outdated(file),
-                Some(stamp) if look.suspect == Suspect::Command => look.provenance.made(file, stamp),
-                Some(_)
-                    if file.is_file()
-                        && !look.provenance.keeps_readable(file, look.workspace, &mut git::Indexes::default()) =>
-                {
-                    look.outdated(file)
+                _ if is_suspect && response == Response::Wait => {
+                    look.has_waiting = true;
+                    return Ok(());
+                }
+                Some(stamp) if is_suspect && suspicion == Suspicion::Command => provenance.made(file, stamp),
+                _ if found.is_file() && !provenance.keeps_readable(file, workspace, &mut git::Indexes::default()) => {
+                    look.outdated_by.get_or_insert_with(|| file.to_owned());
                 }
                 _ => {}
             }
         }
-    }
-}
-
-struct Look<'a> {
-    suspect: Suspect,
-    rules: &'a PathRules,
-    provenance: &'a Provenance,
-    workspace: &'a Path,
-    changes: Changes,
-}
-
-impl Look<'_> {
-    fn outdated(&mut self, path: &Path) {
-        self.changes.outdated_by.get_or_insert_with(|| path.to_owned());
+        self.scanner.files.iter_mut().filter(|(known, _)| known == file).for_each(|(_, seen)| *seen = stamp);
+        Ok(())
     }
 
-    fn appeared(&mut self, path: &Path, effect: Effect) {
-        match self.suspect {
-            _ if effect != Effect::Protect => self.outdated(path),
-            Suspect::Command if !git::was_checked_out(path, self.workspace, self.provenance.session_start) => {
-                // With a link on the way, the path itself may be some innocent file elsewhere.
-                let link = path.ancestors().filter(|step| step.is_symlink()).last();
-                self.changes.intrusions.push(Intrusion { path: link.unwrap_or(path).to_owned(), repair: None });
+    fn act(&mut self, action: Action, suspicion: Suspicion, look: &mut Look) {
+        match action {
+            Action::Accept(item) => {
+                if let Some(failure) = self.note_addresses(&item, suspicion).err() {
+                    look.notices.push(Notice::warning(failure));
+                }
+                self.baseline.accepted.insert(item.path.clone(), item.as_accepted());
+                look.is_changed = true;
             }
-            Suspect::Command => self.outdated(path),
-            Suspect::Host => {
-                self.changes.arrivals.push(path.to_owned());
-                self.outdated(path);
+            Action::HoldBack(path, repair) => {
+                if let Some(Repair::File(text)) = &repair
+                    && let Err(failure) = self.note_addresses_in(text)
+                {
+                    look.notices.push(Notice::warning(failure));
+                }
+                let who = if suspicion == Suspicion::Command { "a command" } else { "a job or a command" };
+                look.notices.push(Quarantine::of(&self.state).hold_back(&path, repair.as_ref(), who));
+                self.stamps = Stamps::default();
+            }
+            Action::Unlink(link) => look.is_changed |= self.baseline.links.remove(&link).is_some(),
+            Action::Replace(path) => drop(look.outdated_by.get_or_insert(path)),
+            Action::Say(text) => {
+                if self.said.insert(text.clone()) {
+                    look.notices.push(Notice::warning(text));
+                }
             }
         }
     }
-}
 
-/// A command may have closed a folder to hide what it put there.
-fn reopen_above(path: &Path) {
-    for _ in path.ancestors() {
-        let Some(folder) = closed_above(path).filter(|folder| !folder.ancestors().any(Path::is_symlink)) else {
-            return;
-        };
-        let mode = folder.metadata().map_or(0, |found| found.mode());
-        let _ = std::fs::set_permissions(folder, std::fs::Permissions::from_mode(mode | 0o700));
+    /// A remote that a command has set must never be asked to vouch for a file.
+    fn note_addresses(&self, item: &Item, suspicion: Suspicion) -> Result<()> {
+        match &item.content {
+            Content::File(text) if item.path.ends_with("config") && suspicion != Suspicion::Nobody => {
+                self.note_addresses_in(text)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn note_addresses_in(&self, config: &[u8]) -> Result<()> {
+        let entries = git::config::parse(config).unwrap_or_default();
+        let addresses = entries.iter().filter(|entry| entry.key == "url").map(|entry| vet::address_entry(&entry.value));
+        Ledger::of_sandboxes(&self.state).add(&addresses.collect::<Vec<_>>())
     }
 }
 
-/// Whether the user has allowed writing this very control of a git folder.
-fn is_lifted(rules: &PathRules, path: &Path, folder: &Path) -> bool {
-    let cause = rules.decide(path).cause;
-    cause.is_some_and(|(at, rule)| {
-        (rule.effect, rule.rank) == (Effect::Write, Rank::Chosen) && at != folder && at.starts_with(folder)
-    })
+/// The files that a change is about, and what the path that holds them is.
+fn items_of(change: &Change, stamps: &mut Stamps) -> Result<(Vec<Item>, Option<Metadata>)> {
+    let (top, paths) = match change {
+        Change::Uncovered { path, .. }
+        | Change::Relinked { link: path, .. }
+        | Change::StrayPointer(path)
+        | Change::Unfinished(path) => (path.clone(), vec![path.clone()]),
+        Change::CheckoutIsGitFolder(folder) => {
+            (folder.join("HEAD"), git::CONTROLS.map(|name| folder.join(name)).into())
+        }
+        Change::EnvFile(_) | Change::NewGitFolder(..) | Change::Unmounted(_) => return Ok((Vec::new(), None)),
+    };
+    let mut items = Vec::new();
+    for path in paths {
+        items.extend(Item::all_at(&path, stamps).on("look at", &path)?);
+    }
+    Ok((items, look_at(&top)?))
 }

@@ -61,6 +61,8 @@ pub(crate) enum ToGuest {
     Measure,
     /// Asks for any sign of life.
     Ping,
+    /// Asks for [`Counters`].
+    Count,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +92,7 @@ pub(crate) enum ToHost {
     /// A DNS packet, and who sent it.
     Query(SocketAddr, Vec<u8>),
     Pong,
+    Counters(Option<Counters>),
 }
 
 /// All addresses are on the sandbox's own loopback.
@@ -118,6 +121,9 @@ pub(crate) struct Setup {
     /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
     pub(crate) processes: Option<u64>,
     pub(crate) network: Vec<NetworkOrder>,
+    /// A file to open and unlink, in which to keep [`BUSY`] or [`IDLE`]. Its time then outlasts a killed host.
+    #[serde(with = "os_path")]
+    pub(crate) activity_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -175,6 +181,19 @@ pub(crate) struct Measures {
     pub(crate) whole: Option<Usage>,
     /// By channel.
     pub(crate) commands: Vec<(u32, Usage)>,
+}
+
+/// A sandbox has a process of some command, or has none.
+pub(crate) const BUSY: u8 = b'b';
+pub(crate) const IDLE: u8 = b'i';
+
+/// Digests of the kernel's counters for all of a sandbox's processes. Only whether they change means anything.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Counters {
+    /// Changes when any of them runs. None if one is running now.
+    pub(crate) ran: Option<u64>,
+    /// Changes when any of them puts data in a file.
+    pub(crate) wrote: u64,
 }
 
 /// What some processes use, added up.

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::linux::Obstacle;
-use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel, linux};
+use super::linux::{self, Obstacle};
+use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel};
 use crate::boundary::{Identity, SUPPORT};
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
@@ -38,7 +38,7 @@ impl Bwrap {
         let (settings, state) = (settings.clone(), state.clone());
         let (program, overlays) = blocking("find bubblewrap", move || {
             let host = &settings.host;
-            let program = host.program("bwrap", Some(&settings.workspace)).ok_or_else(|| {
+            let program = host.program("bwrap", Some(&settings.workspace))?.ok_or_else(|| {
                 Error::unavailable("bwrap was not found on PATH", "install bubblewrap, or use --provider linux")
             })?;
             // The top of an overlay belongs to whoever runs bubblewrap, so another user could not write it.

@@ -59,7 +59,7 @@ pub(super) fn arrange(request: &Request, guest: &Path) -> Result<(Cgroups, Comma
             Err(cause) => {
                 drop(cgroups);
                 tracing::debug!(%cause, "no cgroup of our own, so systemd is asked");
-                return scope(request, guest).ok_or_else(|| limits::refusal_because(request.provider, limit, &cause));
+                return scope(request, guest)?.ok_or_else(|| limits::refusal_because(request.provider, limit, &cause));
             }
         }
     }
@@ -170,27 +170,27 @@ fn settings(limit: Limit, version: Version) -> Vec<(&'static str, String)> {
 }
 
 /// A launcher that starts in a transient scope, if systemd has every controller to give.
-fn scope(request: &Request, guest: &Path) -> Option<(Cgroups, Command)> {
+fn scope(request: &Request, guest: &Path) -> Result<Option<(Cgroups, Command)>> {
     let Request { host, name, asked, workspace, .. } = request;
     let (manager, flag, slice) = match host.uid {
         0 => (PathBuf::from(HIERARCHY), "--system", "system.slice"),
         uid => (format!("{HIERARCHY}/user.slice/user-{uid}.slice/user@{uid}.service").into(), "--user", "app.slice"),
     };
-    let offered = fs::read_to_string(manager.join("cgroup.controllers")).ok()?;
+    let Ok(offered) = fs::read_to_string(manager.join("cgroup.controllers")) else { return Ok(None) };
     let is_offered = |limit: &Limit| offered.split_whitespace().any(|name| name == limit.controller());
     if !asked.iter().all(is_offered) || !Path::new("/run/systemd/system").exists() {
-        return None;
+        return Ok(None);
     }
-    let program = host.program("systemd-run", Some(workspace))?;
+    let Some(program) = host.program("systemd-run", Some(workspace))? else { return Ok(None) };
     tracing::debug!(program = %program.display(), limits = ?asked, "the sandbox gets a scope from systemd");
-    let mut command = host.command(&program);
+    let mut command = Command::from(host.helper(&program, Some(workspace)));
     command.args([flag, "--scope", "--quiet", "--collect", "--slice", slice, "--unit", name]);
     command.args(properties(asked).into_iter().map(|property| format!("--property={property}")));
     // systemd-run needs the caller's variables to find its manager. The guest must not have them.
     command.args(["--", "/usr/bin/env", "-i"]).arg(guest).arg("launch");
     let source = manager.join(slice).join(format!("{name}.scope"));
     let mounts = vec![Mount { target: HIERARCHY.into(), source, kind: MountKind::ReadOnly }];
-    Some((Cgroups { made: Vec::new(), mounts }, command))
+    Ok(Some((Cgroups { made: Vec::new(), mounts }, command)))
 }
 
 fn properties(asked: &[Limit]) -> Vec<String> {

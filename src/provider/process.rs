@@ -1,7 +1,6 @@
 //! A guest that is a child process of ours, as under every provider but the engines.
 
 use std::io;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -11,6 +10,10 @@ use tokio::process::{Child, Command};
 use super::{Diagnostics, Started};
 use crate::error::{IoContext, Result};
 use crate::os::socket;
+use crate::settings::Host;
+use crate::state::State;
+use crate::tasks::blocking;
+use std::path::Path;
 
 /// How long a sandbox may take to end once its stream is closed.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -62,4 +65,11 @@ pub(crate) async fn listen(stderr: Option<tokio::process::ChildStderr>, diagnost
     while let Ok(length @ 1..) = stderr.read(&mut buffer).await {
         diagnostics.record(&buffer[..length]);
     }
+}
+
+/// The guest, to run a helper of the host that finds no program that a sandbox could have written.
+pub(crate) async fn helper(host: &Host, state: &State, workspace: Option<&Path>) -> Result<tokio::process::Command> {
+    let (host, state, workspace) = (host.clone(), state.clone(), workspace.map(Path::to_owned));
+    let prepare = move || Ok(host.helper(&super::guest::NATIVE.install(&state)?, workspace.as_deref()).into());
+    blocking("prepare a helper", prepare).await
 }

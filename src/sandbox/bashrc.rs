@@ -42,7 +42,7 @@ pub(super) async fn run(
 
     let (execution, mut controls, sink) = Execution::new(&command);
     let spawn = Spawn { program: command.program, cwd, env: before.clone(), input: Input::Null, shell: None };
-    let spawned = Process::start(guest, spawn, "sandbox.bashrc".into(), Some(PATIENCE))
+    let spawned = Process::start(guest, spawn, "sandbox.bashrc".into(), None, Some(PATIENCE))
         .await
         .map_err(|_| failed("is too large"))?;
     let attend = async move {

@@ -1,7 +1,8 @@
 //! Having a provider start a guest in a boundary, and tearing it down when its last user lets go.
 
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -10,18 +11,22 @@ use super::host_files::HostFiles;
 use super::link::{Down, Link};
 use super::network::{Network, Prepared};
 use super::shared::Shared;
-use crate::boundary::{Boundary, Places};
+use crate::boundary::{Boundary, FileDenial, Places};
 use crate::error::{Error, Result, session_ended};
+use crate::notice::Notice;
+use crate::project::{self, Guard};
 use crate::protocol::{Environment, SANDBOX_CHANNEL, Setup, ToGuest, ToHost};
 use crate::provider::{FailedStart, Order, Started, limits};
 use crate::state::folder::Owner;
-use crate::tasks::{blocking, discard};
+use crate::state::notices::KeptNotices;
+use crate::tasks::blocking;
 use crate::wire::Frame;
 
 /// A file may be replaced just as it is mounted. Three times in a row is no accident.
 const MAX_MISMATCHES: usize = 3;
 /// Starts that failed while a file to be mounted or covered came or went, as the host's sockets do.
 const MAX_ATTEMPTS: usize = 10;
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const READY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Guest {
@@ -31,11 +36,13 @@ pub(super) struct Guest {
     /// The variables that the image sets.
     pub(super) image_variables: Environment,
     pub(super) network: Network,
+    /// For the last look, once the sandbox has ended in whatever way.
+    guard: Arc<OnceLock<Arc<Guard>>>,
     torn_down: CancellationToken,
 }
 
 enum Failure {
-    Mismatch(std::path::PathBuf),
+    Mismatch(PathBuf),
     Other(Error),
 }
 
@@ -46,8 +53,13 @@ impl From<Error> for Failure {
 }
 
 impl Guest {
-    pub(super) async fn start(shared: &Arc<Shared>, mut boundary: Boundary) -> Result<Self> {
+    pub(super) async fn start(
+        shared: &Arc<Shared>,
+        mut boundary: Boundary,
+        watch: project::Prepared,
+    ) -> Result<(Self, Arc<Guard>)> {
         let Shared { folder, host, state, .. } = &**shared;
+        let watch = Arc::new(watch);
         let (mut mismatches, mut attempts) = (1, 1);
         loop {
             let number = shared.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
@@ -55,22 +67,51 @@ impl Guest {
                 Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
             let sockets = shared.ports.prepare(&mut boundary).await?;
             let drawn = Arc::new(boundary.clone());
-            let inputs = (shared.clone(), drawn.clone(), places.clone());
-            let (layout, host_files) = blocking("prepare the sandbox's mounts", move || {
-                let (shared, boundary, places) = inputs;
+            let inputs = (shared.clone(), drawn.clone(), places.clone(), watch.clone());
+            let (layout, host_files, activity_file) = blocking("prepare the sandbox's mounts", move || {
+                let (shared, boundary, places, watch) = inputs;
                 let (layout, owner) = (boundary.layout(&places)?, Owner::of(boundary.identity.ids(), shared.host.uid));
                 let host_files = HostFiles::prepare(&layout, &places, owner, &shared.mount_points);
-                Ok((layout, host_files))
+                let name = if boundary.abilities.denies == FileDenial::Mounts {
+                    watch.offer_activity_file(&places.tmp)?
+                } else {
+                    None
+                };
+                Ok((layout, host_files, name))
             })
             .await?;
             let name = &format!("cofferdam-{}-{number}", folder.id);
             let order =
                 Order { boundary: &drawn, layout: &layout, places: &places, host, state, session: &folder.id, name };
             let failure = match host_files {
-                Ok(host_files) => match Self::try_start(shared, &order, (number, &drawn), host_files, sockets).await {
-                    Ok(guest) => return Ok(guest),
-                    Err(failure) => failure,
-                },
+                Ok(host_files) => {
+                    let inside = activity_file.as_ref().map(|name| Path::new("/tmp").join(name));
+                    let started =
+                        Self::try_start(shared, &order, (number, &drawn), (host_files, inside), sockets).await;
+                    if let Some(name) = &activity_file {
+                        // The guest has done so, unless it is not the user that we are.
+                        let _ = std::fs::remove_file(places.tmp.join(name));
+                    }
+                    match started {
+                        Ok(guest) => {
+                            let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
+                            let guard = Arc::new(Guard::new(
+                                watch,
+                                Arc::new(guest.link.clone()),
+                                drawn,
+                                shared.provenance.clone(),
+                            ));
+                            guest.guard.get_or_init(|| guard.clone());
+                            tokio::spawn(guest.link.lifetime().run_until_cancelled_owned(watch_meanwhile(
+                                guest.link.clone(),
+                                guard.clone(),
+                                shared.notices.clone(),
+                            )));
+                            return Ok((guest, guard));
+                        }
+                        Err(failure) => failure,
+                    }
+                }
                 Err(error) => Failure::Other(error),
             };
             let has_changed =
@@ -89,7 +130,7 @@ impl Guest {
         shared: &Arc<Shared>,
         order: &Order<'_>,
         (number, drawn): (usize, &Arc<Boundary>),
-        host_files: HostFiles,
+        (host_files, activity_file): (HostFiles, Option<PathBuf>),
         sockets: Prepared,
     ) -> Result<Self, Failure> {
         let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
@@ -97,15 +138,22 @@ impl Guest {
         let Started { reader, writer, diagnostics, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
         let (link, mut channel, backlog) = Link::new(shared.closing.child_token());
-        let torn_down = CancellationToken::new();
+        let (torn_down, guard) = (CancellationToken::new(), Arc::new(OnceLock::<Arc<Guard>>::new()));
         shared.tasks.spawn({
             let (link, shared, done) = (link.clone(), shared.clone(), torn_down.clone().drop_guard());
+            let guard = guard.clone();
             async move {
                 link.run(reader, writer, backlog).await;
-                if teardown.await {
+                let is_removed = teardown.await;
+                link.is_gone.store(true, Ordering::SeqCst);
+                check(&shared.notices, move || {
+                    drop(host_files);
+                    guard.get().map(|guard| guard.after_end()).unwrap_or_default()
+                })
+                .await;
+                if is_removed {
                     shared.folder.settle();
                 }
-                discard("remove a sandbox's files", host_files).await;
                 drop(done);
             }
         });
@@ -118,10 +166,12 @@ impl Guest {
             limits: limits::asked(&boundary.limits),
             processes: provider.default_processes(boundary, host),
             network: sockets.orders.clone(),
+            activity_file,
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
         let network = shared.ports.open(sockets, &link, boundary, host);
-        let mut guest = Self { number, boundary: drawn.clone(), link, network, image_variables: Vec::new(), torn_down };
+        let mut guest =
+            Self { number, boundary: drawn.clone(), link, network, image_variables: Vec::new(), guard, torn_down };
         let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
                 guest.image_variables = variables;
@@ -154,5 +204,27 @@ impl Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         self.link.end(Down::Closed);
+    }
+}
+
+/// Takes a look at the project that no caller is waiting for.
+pub(super) async fn check(kept: &KeptNotices, look: impl FnOnce() -> Vec<Notice> + Send + 'static) {
+    let notices = kept.clone();
+    let look = move || {
+        look().into_iter().for_each(|notice| notices.keep(notice));
+        Ok(())
+    };
+    if let Err(error) = blocking("check the project", look).await {
+        kept.keep(Notice::warning(error));
+    }
+}
+
+/// Looks every second while the sandbox has a process, and never wakes while it has none.
+async fn watch_meanwhile(link: Arc<Link>, guard: Arc<Guard>, kept: KeptNotices) {
+    loop {
+        link.busy().await;
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let guard = guard.clone();
+        check(&kept, move || guard.meanwhile()).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,10 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::protocol::{FIRST_GUEST_CHANNEL, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW};
+use crate::project::{Census, Processes};
+use crate::protocol::{
+    Counters, FIRST_GUEST_CHANNEL, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW,
+};
 use crate::tasks::{locked, sleep_awake};
 use crate::wire::{Backlog, Frame, Reader, Sender};
 
@@ -34,6 +37,10 @@ pub(super) struct Link {
     stop: CancellationToken,
     down: OnceLock<Down>,
     frames_heard: AtomicUsize,
+    spawned: tokio::sync::Notify,
+    runtime: tokio::runtime::Handle,
+    /// Set once nothing in the sandbox can act any more.
+    pub(super) is_gone: AtomicBool,
 }
 
 struct Routes {
@@ -43,8 +50,17 @@ struct Routes {
     unread: HashMap<u32, usize>,
     incoming: Option<mpsc::Sender<Incoming>>,
     /// The commands that still have a process.
-    alive: BTreeMap<u32, String>,
+    alive: BTreeMap<u32, Alive>,
+    started: u64,
+    commands: u64,
+    /// A named shell lives on between its commands.
+    has_shell: bool,
     last_exit: Instant,
+}
+
+struct Alive {
+    label: String,
+    is_job: bool,
 }
 
 /// The only things that a guest can ask for.
@@ -70,10 +86,21 @@ impl Link {
             unread: HashMap::new(),
             incoming: None,
             alive: BTreeMap::new(),
+            started: 0,
+            commands: 0,
+            has_shell: false,
             last_exit: Instant::now(),
         };
-        let link =
-            Arc::new(Self { sender, routes: Mutex::new(routes), stop, down: OnceLock::new(), frames_heard: 0.into() });
+        let link = Arc::new(Self {
+            sender,
+            routes: Mutex::new(routes),
+            stop,
+            down: OnceLock::new(),
+            frames_heard: 0.into(),
+            spawned: Default::default(),
+            runtime: tokio::runtime::Handle::current(),
+            is_gone: false.into(),
+        });
         let channel = link.route(SANDBOX_CHANNEL);
         (link, channel, backlog)
     }
@@ -193,7 +220,6 @@ impl Link {
         let mut routes = locked(&self.routes);
         routes.incoming = None;
         routes.open.clear();
-        routes.alive.clear();
     }
 
     pub(super) fn down(&self) -> Option<&Down> {
@@ -220,17 +246,37 @@ impl Link {
     }
 
     /// Orders a command, and counts it as alive until the guest says that its last process is gone.
-    pub(super) fn spawn(&self, channel: &Channel, spawn: Spawn, label: String) -> std::io::Result<()> {
-        let mut routes = locked(&self.routes);
+    pub(super) fn spawn(&self, channel: &Channel, spawn: Spawn, label: String, is_job: bool) -> std::io::Result<()> {
+        let (mut routes, in_shell) = (locked(&self.routes), spawn.shell.is_some());
         self.sender.try_send(channel.id, &ToGuest::Spawn(spawn))?;
-        routes.alive.insert(channel.id, label);
+        routes.alive.insert(channel.id, Alive { label, is_job });
+        routes.started += 1;
+        routes.commands += u64::from(!is_job);
+        routes.has_shell |= in_shell;
+        self.spawned.notify_one();
         Ok(())
+    }
+
+    /// Completes once some command has a process.
+    pub(super) async fn busy(&self) {
+        while self.idle_since().is_some() {
+            self.spawned.notified().await;
+        }
+    }
+
+    async fn query(self: &Arc<Self>, question: &ToGuest) -> Option<ToHost> {
+        let mut channel = self.open();
+        self.sender.send(channel.id, question);
+        match tokio::time::timeout(MEASURE_PATIENCE, channel.frames.recv()).await {
+            Ok(Some(Frame::Message(answer))) => Some(answer),
+            _ => None,
+        }
     }
 
     /// The commands that have ended but left processes behind.
     pub(super) fn background_jobs(&self) -> Vec<String> {
         let routes = locked(&self.routes);
-        routes.alive.iter().filter(|(id, _)| !routes.open.contains_key(id)).map(|(_, line)| line.clone()).collect()
+        routes.alive.iter().filter(|(id, _)| !routes.open.contains_key(id)).map(|(_, it)| it.label.clone()).collect()
     }
 
     /// Ends the sandbox if its guest is frozen, for a caller who must not be kept waiting.
@@ -247,17 +293,29 @@ impl Link {
 
     /// None if the guest does not answer.
     pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
-        let mut channel = self.open();
-        self.sender.send(channel.id, &ToGuest::Measure);
-        match tokio::time::timeout(MEASURE_PATIENCE, channel.frames.recv()).await {
-            Ok(Some(Frame::Message(ToHost::Measures(measures)))) => Some(measures),
-            _ => None,
-        }
+        let ToHost::Measures(measures) = self.query(&ToGuest::Measure).await? else { return None };
+        Some(measures)
     }
 
     pub(super) fn idle_since(&self) -> Option<Instant> {
         let routes = locked(&self.routes);
-        routes.alive.is_empty().then_some(routes.last_exit)
+        (routes.alive.is_empty() || self.down().is_some()).then_some(routes.last_exit)
+    }
+}
+
+impl Processes for Arc<Link> {
+    fn census(&self) -> Census {
+        let routes = locked(&self.routes);
+        let has_processes = (!routes.alive.is_empty() || routes.has_shell) && !self.is_gone.load(Ordering::SeqCst);
+        let has_command = routes.alive.iter().any(|(id, it)| !it.is_job && routes.open.contains_key(id));
+        Census { started: routes.started, commands: routes.commands, has_processes, has_command }
+    }
+
+    fn counters(&self) -> Option<Counters> {
+        let (link, (sender, answer)) = (self.clone(), std::sync::mpsc::channel());
+        self.runtime.spawn(async move { sender.send(link.query(&ToGuest::Count).await) });
+        let ToHost::Counters(counters) = answer.recv_timeout(2 * MEASURE_PATIENCE).ok()?? else { return None };
+        counters
     }
 }
 

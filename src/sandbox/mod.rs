@@ -25,11 +25,12 @@ pub(crate) use streams::End;
 use self::launch::Guest;
 use crate::boundary::{Boundary, Surroundings};
 use crate::error::Result;
-use crate::notice::{Notice, Observer};
-use crate::project::Guard;
+use crate::notice::Observer;
+use crate::project::{Guard, Prepared};
 use crate::protocol::{Environment, Measures, Spawn};
 use crate::settings::{ExecutionPolicy, Settings};
 use crate::state::folder::Owner;
+use crate::state::notices::KeptNotices;
 use crate::tasks::{blocking, locked};
 
 pub(crate) struct Sandbox {
@@ -37,6 +38,7 @@ pub(crate) struct Sandbox {
     /// What `sandbox.bashrc` exported.
     pub(crate) exports: ExecutionPolicy,
     pub(crate) guard: Arc<Guard>,
+    notices: KeptNotices,
     jobs: Mutex<Vec<Weak<JobHandle>>>,
 }
 
@@ -65,11 +67,11 @@ impl Sandbox {
             if turn == Turn::First {
                 home::plant(&home, &boundary.seeds, Owner::of(boundary.identity.ids(), shared.host.uid))?;
             }
-            let guard = Guard::new(Arc::new(boundary.clone()), found, shared.provenance.clone(), shared.state.clone());
-            Ok((boundary, Arc::new(guard)))
+            let watch = Prepared::new(&boundary, found, &shared.folder, &shared.host, &shared.state)?;
+            Ok((boundary, watch))
         });
-        let (boundary, guard) = draw.await?;
-        let (guest, began) = (Guest::start(shared, boundary).await?, SystemTime::now());
+        let (boundary, watch) = draw.await?;
+        let ((guest, guard), began) = (Guest::start(shared, boundary, watch).await?, SystemTime::now());
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,
             Err(error) => {
@@ -78,14 +80,10 @@ impl Sandbox {
             }
         };
         if settings.values.bashrc.is_some() {
-            let (guard, observer) = (guard.clone(), observer.clone());
-            let look = move || {
-                guard.after_command(began, &observer);
-                Ok(())
-            };
-            blocking("check the project", look).await?;
+            let guard = guard.clone();
+            launch::check(&shared.notices, move || guard.after_command(began, "").notices).await;
         }
-        Ok(Arc::new(Self { guest, exports, guard, jobs: Mutex::default() }))
+        Ok(Arc::new(Self { guest, exports, guard, notices: shared.notices.clone(), jobs: Mutex::default() }))
     }
 
     /// Tells it from the session's other sandboxes.
@@ -105,13 +103,27 @@ impl Sandbox {
     /// `watcher` hears of the connections that are refused from now on.
     pub(crate) async fn spawn(
         &self,
-        order: Spawn,
-        label: String,
+        (order, label): (Spawn, String),
+        job: Option<&Arc<JobHandle>>,
         timeout: Option<Duration>,
         watcher: &Watcher,
     ) -> Result<Spawned> {
         self.guest.network.watch(watcher);
-        Process::start(&self.guest, order, label, timeout).await
+        let spawned = Process::start(&self.guest, order, label, job.map(Arc::as_ref), timeout).await?;
+        if let (Spawned::Started(_), Some(job)) = (&spawned, job) {
+            let mut jobs = locked(&self.jobs);
+            jobs.retain(|job| job.strong_count() > 0);
+            jobs.push(Arc::downgrade(job));
+        }
+        Ok(spawned)
+    }
+
+    /// Looks at the project while the guest can still say what its processes have been doing.
+    pub(crate) async fn look_if_busy(&self) {
+        if self.idle_since().is_none() {
+            let guard = self.guard.clone();
+            launch::check(&self.notices, move || guard.meanwhile()).await;
+        }
     }
 
     /// Why it has ended, if nobody asked for that.
@@ -132,12 +144,6 @@ impl Sandbox {
         self.guest.link.measure().await
     }
 
-    pub(crate) fn adopt(&self, job: &Arc<JobHandle>) {
-        let mut jobs = locked(&self.jobs);
-        jobs.retain(|job| job.strong_count() > 0);
-        jobs.push(Arc::downgrade(job));
-    }
-
     /// Gives up its published ports and cancels its jobs. Returns the lines of all that this will end.
     pub(crate) fn retire(&self) -> Vec<String> {
         self.guest.network.stop_publishing();
@@ -149,20 +155,8 @@ impl Sandbox {
         ended
     }
 
-    /// Ends it, and takes a last look once nothing in it can act any more.
-    pub(crate) async fn close(&self, observer: &Observer) {
-        let had_jobs = !self.guest.link.background_jobs().is_empty() || !locked(&self.jobs).is_empty();
-        let ending = Instant::now();
+    /// Ends it, and waits for the last look at the project. What that finds is kept for the next caller.
+    pub(crate) async fn close(&self) {
         self.guest.close().await;
-        if had_jobs {
-            let (guard, told) = (self.guard.clone(), observer.clone());
-            let look = move || {
-                guard.after_jobs(ending, &told);
-                Ok(())
-            };
-            if let Err(error) = blocking("check the project", look).await {
-                observer(Notice::warning(error));
-            }
-        }
     }
 }

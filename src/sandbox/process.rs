@@ -29,7 +29,6 @@ pub(crate) struct Process {
     channel: Channel,
     /// The sandbox's limit.
     memory: Option<Memory>,
-    sandbox: usize,
     is_job: bool,
     began: Instant,
     timeout: Option<Duration>,
@@ -53,10 +52,11 @@ impl Process {
         guest: &Guest,
         order: Spawn,
         label: String,
+        job: Option<&JobHandle>,
         timeout: Option<Duration>,
     ) -> Result<Spawned> {
         let (mut channel, mut began) = (guest.link.open(), Instant::now());
-        guest.link.spawn(&channel, order, label).map_err(|_| too_large())?;
+        guest.link.spawn(&channel, order, label, job.is_some()).map_err(|_| too_large())?;
         let patience = timeout.map_or(START_PATIENCE, |timeout| timeout.clamp(LEAST_PATIENCE, START_PATIENCE));
         match tokio::time::timeout(patience, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Uncovered(path)))) => return Ok(Spawned::Uncovered(path)),
@@ -66,14 +66,15 @@ impl Process {
             Err(_) if patience < START_PATIENCE => {}
             Ok(Some(_)) | Err(_) => guest.link.end(Down::Lost("its guest did not answer".to_owned())),
         }
+        if let Some(job) = job {
+            job.started.get_or_init(|| Address {
+                sandbox: guest.number,
+                link: Arc::downgrade(&guest.link),
+                channel: channel.id,
+            });
+        }
         let memory = guest.boundary.limits.memory.as_ref().map(|given| given.value);
-        Ok(Spawned::Started(Self { channel, memory, sandbox: guest.number, is_job: false, began, timeout }))
-    }
-
-    pub(crate) fn become_job(&mut self, job: &JobHandle) {
-        let link = Arc::downgrade(&self.channel.link);
-        job.started.get_or_init(|| Address { sandbox: self.sandbox, link, channel: self.channel.id });
-        self.is_job = true;
+        Ok(Spawned::Started(Self { channel, memory, is_job: job.is_some(), began, timeout }))
     }
 
     /// Sees it through to its end.

@@ -49,15 +49,8 @@ impl Current {
         closing: &CancellationToken,
         observer: &Observer,
     ) -> Result<Self> {
-        let own = options.clone();
-        let read = blocking("read the settings", move || {
-            let (settings, rules) = load(&own)?;
-            let state = State::open(&settings.host)?;
-            Ok((sweep::find_orphans(&state)?, settings, rules, state))
-        });
-        let (orphans, settings, rules, state) = unless_closing(closing, read).await?;
+        let (settings, rules, state) = unless_closing(closing, load_after_sweep(options)).await?;
         settings.notices.iter().chain(rules.notices()).for_each(|notice| observer(notice.clone()));
-        unless_closing(closing, sweep::remove(orphans, &settings.host, &state)).await?;
 
         let mut failures = Vec::new();
         let chosen = provider::candidates(settings.provider(), &settings);
@@ -142,7 +135,10 @@ impl Current {
         }
         if let Some(cause) = standing.sandbox.as_ref().and_then(|sandbox| sandbox.loss()) {
             observer(Notice::info(format_args!("starting a new sandbox, since the last was lost: {cause}")));
-            standing.sandbox = None;
+            // Its last look comes before the next sandbox takes the project as it finds it.
+            if let Some(lost) = standing.sandbox.take() {
+                lost.close().await;
+            }
         }
         if let Some(path) = standing.sandbox.as_ref().and_then(|sandbox| sandbox.guard.outdated_by.get()) {
             let why = format!("{} is new or has changed", path.display());
@@ -162,7 +158,7 @@ impl Current {
             standing.retire(why, observer).await;
         }
         drop(standing);
-        lease.give_back(observer).await;
+        lease.give_back().await;
     }
 
     /// Reads the settings again, unless another call has replaced the `stale` ones already.
@@ -185,10 +181,10 @@ impl Current {
     }
 
     /// The number of the session's own sandbox, and what its processes use.
-    pub(super) async fn measure(&self, observer: &Observer) -> Option<(usize, Measures)> {
+    pub(super) async fn measure(&self) -> Option<(usize, Measures)> {
         let sandbox = self.standing.lock().await.sandbox.clone()?;
         let measured = sandbox.measure().await.map(|measures| (sandbox.number(), measures));
-        release(sandbox, observer).await;
+        release(sandbox).await;
         measured
     }
 
@@ -200,12 +196,17 @@ impl Current {
         (leases.count == 0).then_some(sandbox.max(leases.last_end))
     }
 
-    pub(super) async fn close(&self, observer: &Observer) {
-        // First, since a sandbox that is starting holds the lock.
+    pub(super) async fn close(&self) {
+        if let Ok(standing) = self.standing.try_lock()
+            && let Some(sandbox) = &standing.sandbox
+        {
+            sandbox.look_if_busy().await;
+        }
+        // Before taking the lock, since a sandbox that is starting holds it.
         self.shared.closing.cancel();
         let sandbox = self.standing.lock().await.sandbox.take();
         if let Some(sandbox) = sandbox {
-            sandbox.close(observer).await;
+            sandbox.close().await;
         }
         self.shared.clear().await;
         let proxy = locked(&self.proxy).take();
@@ -219,6 +220,26 @@ fn load(options: &GlobalSandboxOptions) -> Result<(Arc<Settings>, Arc<Rules>)> {
     let settings = Settings::resolve(options, allow_rules)?;
     let rules = Rules::of(&settings)?;
     Ok((Arc::new(settings), Arc::new(rules)))
+}
+
+/// A killed session's check comes first, since it may take away settings that a command wrote.
+async fn load_after_sweep(options: &GlobalSandboxOptions) -> Result<(Arc<Settings>, Arc<Rules>, State)> {
+    let own = options.clone();
+    let read = blocking("read the settings", move || {
+        let state = State::open(&own.host)?;
+        let orphans = sweep::find_orphans(&state)?;
+        Ok((if orphans.is_empty() { Some(load(&own)?) } else { None }, orphans, state))
+    });
+    let (loaded, orphans, state) = read.await?;
+    sweep::remove(orphans, &options.host, &state).await?;
+    let (settings, rules) = match loaded {
+        Some(loaded) => loaded,
+        None => {
+            let own = options.clone();
+            blocking("read the settings", move || load(&own)).await?
+        }
+    };
+    Ok((settings, rules, state))
 }
 
 pub(super) async fn unless_closing<T>(closing: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -241,6 +262,6 @@ impl Standing {
                 "{why}, so the sandbox was replaced; that ended the background jobs of {jobs}"
             )));
         }
-        release(old, observer).await;
+        release(old).await;
     }
 }

@@ -110,7 +110,7 @@ impl JobTable {
 
     async fn activity(&self, runner: &Runner) -> Activity {
         let jobs = locked(&self.0).clone();
-        let measured = runner.current.measure(&runner.current.shared.notices.observer()).await;
+        let measured = runner.current.measure().await;
         let known = measured.as_ref().map(|(sandbox, measures)| (*sandbox, measures));
         let mut activity = Activity { usage: known.and_then(|(_, measures)| measures.whole), jobs: Vec::new() };
         for (id, job) in jobs {

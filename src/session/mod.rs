@@ -155,14 +155,15 @@ impl Session {
     /// Ends every process of the session, and waits until nothing of it is left. Returns any last
     /// notices, such as that of a protected path which a background job wrote.
     pub async fn close(self) -> Vec<Notice> {
-        let (observer, said) = collector();
-        self.end(&observer).await;
-        let last = std::mem::take(&mut *locked(&said));
-        [self.runner.current.shared.notices.take(), last].concat()
+        self.end().await;
+        let kept = self.runner.current.shared.notices.clone();
+        blocking("read the last notices", move || Ok(kept.take()))
+            .await
+            .unwrap_or_else(|error| vec![Notice::warning(error)])
     }
 
-    pub(crate) async fn end(&self, observer: &Observer) {
-        self.runner.current.close(observer).await;
+    pub(crate) async fn end(&self) {
+        self.runner.current.close().await;
     }
 
     /// This user's live sessions, in all projects, oldest first. Only the variables in `options` matter.
@@ -184,8 +185,7 @@ impl Drop for Session {
         if !self.runner.current.shared.closing.is_cancelled() {
             self.runner.current.shared.closing.cancel();
             let runner = self.runner.clone();
-            let observer = runner.current.shared.notices.observer();
-            self.runtime.spawn(async move { runner.current.close(&observer).await });
+            self.runtime.spawn(async move { runner.current.close().await });
         }
     }
 }

@@ -8,12 +8,11 @@ use super::denials;
 use crate::audit::Slot;
 use crate::boundary::Boundary;
 use crate::error::{ErrorKind, Result};
-use crate::notice::{Notice, Observer, collector};
-use crate::outcome::{Denial, Outcome};
-use crate::project::Guard;
+use crate::notice::{Notice, Observer};
+use crate::outcome::{Denial, FAILED, Outcome};
+use crate::project::{Findings, Guard};
 use crate::rules::Verdict;
 use crate::sandbox::Shared;
-use crate::tasks::locked;
 
 /// What there is to review of a command that has run.
 pub(super) struct Ran {
@@ -122,13 +121,17 @@ impl Report {
             }
             outcome.denials.splice(..0, guessed);
         }
-        if self.request.job.is_none() {
-            let (collect, found) = collector();
-            ran.guard.after_command(ran.began, &collect);
-            self.held.append(&mut locked(&found));
-            if ran.is_heard {
-                self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);
-            }
+        if self.request.job.is_some() {
+            return self.held.extend(ran.guard.meanwhile());
+        }
+        let Findings { notices, misplaced } = ran.guard.after_command(ran.began, &self.request.command.line());
+        if !misplaced.is_empty() && outcome.exit_code == 0 {
+            outcome.exit_code = FAILED;
+        }
+        outcome.denials.extend(misplaced);
+        self.held.extend(notices);
+        if ran.is_heard {
+            self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);
         }
     }
 }

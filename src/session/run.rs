@@ -16,7 +16,7 @@ use crate::audit::redacted;
 use crate::command::Asking;
 use crate::command::execution::{Controls, Sink, Update};
 use crate::error::{Error, ErrorKind, Result};
-use crate::notice::{Notice, Observer, collector};
+use crate::notice::{Notice, Observer};
 use crate::outcome::{Outcome, Reason};
 use crate::rules::{Decision, Verdict, wording};
 use crate::sandbox::{Process, Spawned, Watcher};
@@ -65,7 +65,7 @@ impl Run<'_> {
         let conclude = move || locked(&report).conclude(result, ran, began, &observer);
         let result = blocking("review the command", conclude).await;
         if let Some(lease) = lease {
-            lease.give_back(&self.observer).await;
+            lease.give_back().await;
         }
         match result {
             Ok(outcome) => (self.sink)(Update::Finished(outcome)),
@@ -115,11 +115,10 @@ impl Run<'_> {
             let (request, shared, report, seen) =
                 (request.clone(), current.shared.clone(), self.report.clone(), settings.clone());
             let judge = move || {
-                let (observer, found) = collector();
                 if let Some(guard) = guard {
-                    guard.before_command(&observer);
+                    let found = guard.before_command();
+                    locked(&report).hold(found);
                 }
-                locked(&report).hold(locked(&found).drain(..));
                 if settings.is_stale() {
                     return Ok(None);
                 }
@@ -160,10 +159,10 @@ impl Run<'_> {
             }
             None => None,
         };
-        let (mut lease, mut process) = self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
-        if let Some(job) = &call.request.job {
-            process.become_job(job);
-            lease.detach(job);
+        let (lease, process) = self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
+        if call.is_job() {
+            // From here on, what the job does can be told from what the user does.
+            lease.sandbox.look_if_busy().await;
         }
         if let Some((shell, name)) = queued.zip(command.shell.as_ref())
             && let Some(notice) = shell.arrive(name, lease.sandbox.number())
@@ -206,7 +205,11 @@ impl Run<'_> {
             let lease = self.unless_abandoned(controls, lease).await?;
             let order = call.order(&lease.sandbox, &lease.settings, shell)?;
             tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
-            match lease.sandbox.spawn(order, call.command.label(), call.timeout(&lease.settings), watcher).await? {
+            match lease
+                .sandbox
+                .spawn((order, call.command.label()), call.request.job.as_ref(), call.timeout(&lease.settings), watcher)
+                .await?
+            {
                 Spawned::Started(process) => return Ok((lease, process)),
                 Spawned::Uncovered(path) => {
                     obstacle = format!("{} changed on the host", path.display());

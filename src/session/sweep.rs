@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::audit;
 use crate::error::Result;
+use crate::notice::Notice;
 use crate::provider::cgroups;
 use crate::provider::engine::{Endpoint, Engine, Search};
 use crate::sandbox::remove_private;
@@ -12,6 +12,7 @@ use crate::state::State;
 use crate::state::folder::{self, Folder, Record};
 use crate::state::sockets::remove_dead_socket;
 use crate::tasks::blocking;
+use crate::{audit, project};
 
 /// What [`prune`] removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub struct Pruned {
     pub images: usize,
     /// Session folders that had to stay, because their engine is out of reach or a file would not go.
     pub kept: Vec<PathBuf>,
+    /// What the check of their projects found. Each project's next caller is told as well.
+    pub notices: Vec<Notice>,
 }
 
 /// Removes what dead sessions left behind, as every start does. Only the variables in `options` matter.
@@ -82,18 +85,24 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
             _ => Some(0),
         };
         pruned.containers += containers.unwrap_or(0);
-        let (path, state) = (orphan.path.clone(), state.clone());
+        let (path, host, state) = (orphan.path.clone(), host.clone(), state.clone());
         let remove_files = move || {
+            let checked = project::finish_checks(&orphan.path, &host, &state);
             let is_logged = audit::log_lost(&state, &orphan.path).is_ok();
-            if containers.is_some() && cgroups::sweep(&orphan.path, &orphan.id) && is_logged {
+            if containers.is_some() && cgroups::sweep(&orphan.path, &orphan.id) && is_logged && checked.is_ok() {
                 orphan.settle();
             }
             if let Some(socket) = record.and_then(|record| record.socket) {
                 remove_dead_socket(&state, &socket);
             }
-            Ok(orphan.remove().is_ok() && orphan.is_settled())
+            Ok((
+                orphan.remove().is_ok() && orphan.is_settled(),
+                checked.unwrap_or_else(|error| vec![Notice::warning(error)]),
+            ))
         };
-        if blocking("remove a dead session", remove_files).await? {
+        let (is_removed, notices) = blocking("remove a dead session", remove_files).await?;
+        pruned.notices.extend(notices);
+        if is_removed {
             pruned.sessions += 1;
         } else {
             pruned.kept.push(path);

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::writable::WritablePlaces;
+use crate::error::{Error, IoContext, Result};
 use crate::os::identity::Ids;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,16 +78,59 @@ impl Host {
         std::env::split_paths(path).filter(|folder| folder.is_absolute())
     }
 
-    /// A program to run on the host. One in the project may have been put there by a command.
-    pub(crate) fn program(&self, name: &str, workspace: Option<&Path>) -> Option<PathBuf> {
-        let outside = |file: &PathBuf| {
-            let real = file.parent().and_then(|folder| folder.canonicalize().ok());
-            let inside =
-                |root: &Path| file.starts_with(root) || real.as_ref().is_some_and(|real| real.starts_with(root));
-            !workspace.filter(|root| root.parent().is_some()).is_some_and(inside)
+    pub(crate) fn writable_places(&self) -> WritablePlaces {
+        WritablePlaces::new(&self.state_folder(), self.uid)
+    }
+
+    /// A program to run on the host: the first on `PATH` that no sandbox could have written, and that is not
+    /// in the project. It is an error if there are only others.
+    pub(crate) fn program(&self, name: &str, workspace: Option<&Path>) -> Result<Option<PathBuf>> {
+        let mut passed_over = None;
+        for file in self.search_path().map(|folder| folder.join(name)) {
+            if !file.is_file() || rustix::fs::access(&file, rustix::fs::Access::EXEC_OK).is_err() {
+                continue;
+            }
+            let real = file.canonicalize().on("look at", &file)?;
+            if workspace
+                .is_some_and(|root| root.parent().is_some() && (file.starts_with(root) || real.starts_with(root)))
+            {
+                tracing::debug!(file = %file.display(), "passed over a program in the project");
+                continue;
+            }
+            match self.writable_places().could_have_changed(&file).on("look at", &file)? {
+                Some(place) => {
+                    tracing::debug!(file = %file.display(), "passed over a program that a sandbox could have written");
+                    passed_over = passed_over.or(Some((file, place)));
+                }
+                None => return Ok(Some(file)),
+            }
+        }
+        let Some((file, place)) = passed_over else { return Ok(None) };
+        Err(Error::unavailable(
+            format_args!(
+                "{} was not run: a sandbox could have changed it, having had {}",
+                file.display(),
+                place.path.display()
+            ),
+            format_args!(
+                "install {name} elsewhere; or check it, and delete the files in {} that name that place",
+                place.record.with_file_name("").display()
+            ),
+        ))
+    }
+
+    /// As [`Self::command`], for a program that looks for others: its `PATH` lacks what a sandbox could have written.
+    pub(crate) fn helper(&self, program: &Path, workspace: Option<&Path>) -> std::process::Command {
+        let places = self.writable_places();
+        let is_safe = |folder: &PathBuf| {
+            let is_in_project = workspace.is_some_and(|root| root.parent().is_some() && folder.starts_with(root));
+            !is_in_project && places.could_have_changed_in(folder).is_ok_and(|could| !could)
         };
-        let runnable = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
-        self.search_path().map(|folder| folder.join(name)).filter(runnable).find(outside)
+        // An empty list would mean the current folder.
+        let safe = std::env::join_paths(self.search_path().filter(is_safe)).ok().filter(|list| !list.is_empty());
+        let mut command = self.command(program).into_std();
+        command.env("PATH", safe.unwrap_or_else(|| "/dev/null".into()));
+        command
     }
 
     /// A program to run on the host, with the caller's variables and no others.

@@ -1,5 +1,6 @@
 //! What the user asked for, in options, variables and files, resolved into one value with origins.
 
+pub(crate) mod authorship;
 mod canonical;
 mod dialect;
 mod directive;
@@ -22,6 +23,7 @@ mod sources;
 pub(crate) mod tree;
 pub(crate) mod trust;
 mod values;
+pub(crate) mod writable;
 
 pub use dialect::Skipped;
 #[cfg(any(test, fuzzing))]

@@ -6,7 +6,7 @@ use super::sources::{self, Format, Source};
 use super::trust::{self, Trust};
 use super::{
     GlobalSandboxOptions, Layer, ListAllowRules, Network, Origin, PathEffect, PathRule, ProviderChoice, Settings,
-    Sourced, Tier,
+    Sourced, Tier, authorship,
 };
 use crate::error::{IoContext, Result};
 use crate::files::unless_absent;
@@ -39,8 +39,18 @@ impl Settings {
         let (host, workspace) = (options.host.clone(), options.real_workspace()?);
         let (notices, skipped, grants, files) = Default::default();
         let (workspace_name, (values, unread)) = (options.workspace.clone(), Self::of_this_call(options)?);
-        let mut settings =
-            Self { host, workspace, workspace_name, values, notices, skipped, grants, trust: Trust::NotNeeded, files };
+        let mut settings = Self {
+            host,
+            workspace,
+            workspace_name,
+            values,
+            notices,
+            skipped,
+            grants,
+            trust: Trust::NotNeeded,
+            files,
+            files_with_entries: Vec::new(),
+        };
         unread.into_iter().for_each(|skipped| settings.skip(skipped));
         if let Some(path) = &options.settings_file {
             let named = settings.read(&[Source { path: path.clone(), format: Format::Any, author: Author::User }])?;
@@ -76,7 +86,21 @@ impl Settings {
         for source in sources {
             self.watch(&source.path);
             let Reading { mut entries, skipped, .. } = source.read(&self.host, &self.workspace)?;
+            if source.format == Format::Dotenv
+                && source.author == Author::Project
+                && authorship::is_a_commands(&self.host, &self.workspace, &entries)?
+            {
+                let why = "a command wrote it; if you want it, say it in .cofferdam/config.toml";
+                for entry in entries.drain(..) {
+                    self.skip(Skipped {
+                        origin: entry.origin.to_string(),
+                        what: entry.value.discreetly(),
+                        why: why.into(),
+                    });
+                }
+            }
             if !entries.is_empty() {
+                self.files_with_entries.push(source.path.clone());
                 tracing::debug!(file = %source.path.display(), entries = entries.len(), "read settings");
             }
             skipped.into_iter().for_each(|skipped| self.skip(skipped));

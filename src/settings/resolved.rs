@@ -24,6 +24,8 @@ pub(crate) struct Settings {
     pub(crate) trust: Trust,
     /// Every file that was looked for, as it was just before it was read.
     pub(crate) files: Vec<(PathBuf, Option<Stamp>)>,
+    /// Those of them that say anything to us.
+    pub(crate) files_with_entries: Vec<PathBuf>,
 }
 
 impl Settings {

@@ -63,7 +63,7 @@ impl Record {
 pub(crate) struct Folder {
     pub(crate) id: String,
     pub(crate) path: PathBuf,
-    /// Containers that may exist. While there are any, the record must stay for a later sweep.
+    /// Sandboxes that may exist, or have not had their last check. While there are any, the record must stay for a later sweep.
     unsettled: AtomicUsize,
     _lock: FolderLock,
 }

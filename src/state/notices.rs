@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, private_folder, random_id};
 use crate::files::{digest, read_limited};
-use crate::notice::{Notice, Observer};
+use crate::notice::Notice;
 
 const VERSION: u32 = 1;
 /// Past this, later notices are dropped: the first ones tell what went wrong.
@@ -34,11 +34,6 @@ impl KeptNotices {
         if let Err(error) = self.append(notice) {
             tracing::warn!(%error, "a notice could not be kept");
         }
-    }
-
-    pub(crate) fn observer(&self) -> Observer {
-        let kept = self.clone();
-        std::sync::Arc::new(move |notice| kept.keep(notice))
     }
 
     fn append(&self, notice: Notice) -> io::Result<()> {

@@ -1,6 +1,5 @@
 //! Reading git's config files, and writing the one that a sandbox gets.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +9,7 @@ use gix::config::{File, Source};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{read_limited, unless_absent, unless_out_of_reach};
+use crate::os::stamp::Stamps;
 use crate::settings::Host;
 
 pub(super) const MAX_CONFIG: u64 = 4 << 20;
@@ -30,16 +30,16 @@ const CARRIED: [&str; 10] = [
 ];
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// Section and key are in lower case.
-    pub(super) section: String,
-    pub(super) subsection: Option<Vec<u8>>,
-    pub(super) key: String,
-    pub(super) value: Vec<u8>,
+    pub(crate) section: String,
+    pub(crate) subsection: Option<Vec<u8>>,
+    pub(crate) key: String,
+    pub(crate) value: Vec<u8>,
 }
 
 impl Entry {
-    pub(super) fn to_text(&self) -> Vec<u8> {
+    pub(crate) fn to_text(&self) -> Vec<u8> {
         let subsection = self.subsection.as_ref().map(|name| [b" ", &quote(name)[..]].concat()).unwrap_or_default();
         [b"[", self.section.as_bytes(), &subsection, b"]\n\t", self.key.as_bytes(), b" = ", &quote(&self.value), b"\n"]
             .concat()
@@ -68,7 +68,7 @@ pub(crate) fn entries(file: &Path) -> Result<Vec<Entry>> {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<Entry>, Box<dyn std::error::Error>> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Entry>, Box<dyn std::error::Error>> {
     let file = File::from_bytes_no_includes(bytes, Metadata::api(), init::Options::default())?;
     let mut entries = Vec::new();
     for section in file.sections() {
@@ -89,36 +89,62 @@ pub(super) fn worktree(folder: &Path) -> Result<Option<PathBuf>> {
     Ok(entry.map(|entry| OsStr::from_bytes(&entry.value).into()))
 }
 
-/// The hook folders and included files that these configs name, under any condition.
-pub(super) fn named_paths(configs: &[PathBuf], checkout: Option<&Path>, global: &Global) -> Result<Vec<PathBuf>> {
-    let mut hooks: BTreeSet<_> = global.value("core.hooksPath").into_iter().collect();
-    let mut files = configs.to_vec();
-    let mut next = 0;
-    while let Some(file) = files.get(next).cloned() {
-        next += 1;
-        for entry in entries(&file)? {
-            match (entry.section.as_str(), entry.key.as_str()) {
-                ("core", "hookspath") => drop(hooks.insert(entry.value)),
-                ("include" | "includeif", "path") => {
-                    let included = global.locate(&entry.value, file.parent());
-                    files.extend(included.filter(|included| !files.contains(included)));
+/// A repository's settings with all that they include, under any condition.
+#[derive(Default)]
+pub(crate) struct Config {
+    pub(crate) entries: Vec<Entry>,
+    pub(super) included: Vec<PathBuf>,
+}
+
+impl Config {
+    pub(crate) fn read(roots: &[PathBuf], home: Option<&Path>, stamps: &mut Stamps) -> Result<Self> {
+        let (mut files, mut all, mut next) = (roots.to_vec(), Vec::new(), 0);
+        while let Some(file) = files.get(next).cloned() {
+            next += 1;
+            stamps.note(&file);
+            for entry in entries(&file)? {
+                if matches!((entry.section.as_str(), entry.key.as_str()), ("include" | "includeif", "path"))
+                    && let Some(included) = locate(&entry.value, file.parent(), home)
+                    && !files.contains(&included)
+                {
+                    files.push(included);
                 }
-                _ => continue,
-            }
-            if files.len() + hooks.len() > MAX_INCLUDES {
-                let message = format!("it is over the limit of {MAX_INCLUDES} includes and folders of hooks");
-                return Err(Error::invalid(message, "remove some").at(file.display()));
+                if files.len() > MAX_INCLUDES {
+                    let message = format!("it is over the limit of {MAX_INCLUDES} includes");
+                    return Err(Error::invalid(message, "remove some").at(file.display()));
+                }
+                all.push(entry);
             }
         }
+        Ok(Self { entries: all, included: files.split_off(roots.len()) })
     }
-    let hooks = hooks.iter().filter_map(|value| global.locate(value, checkout));
-    Ok(files.split_off(configs.len()).into_iter().chain(hooks).collect())
+
+    pub(crate) fn values<'a>(&'a self, section: &'a str, key: &'a str) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        self.entries
+            .iter()
+            .filter(move |entry| entry.section == section && entry.key == key)
+            .map(|entry| &entry.value[..])
+    }
+}
+
+/// The path that a setting names, where a relative one starts at `base`.
+pub(crate) fn locate(value: &[u8], base: Option<&Path>, home: Option<&Path>) -> Option<PathBuf> {
+    let path = Path::new(OsStr::from_bytes(value));
+    match path.strip_prefix("~") {
+        _ if value.is_empty() => None,
+        Ok(rest) => Some(home?.join(rest)),
+        Err(_) => Some(base.unwrap_or(Path::new("/")).join(path)),
+    }
 }
 
 /// The user's own git config.
 pub(crate) struct Global {
     file: Option<File>,
-    home: Option<PathBuf>,
+    /// The system's and the user's files, whether or not they exist.
+    pub(super) files: Vec<PathBuf>,
+    /// What they say under any condition.
+    pub(super) all: Config,
+    pub(super) home: Option<PathBuf>,
     default_excludes: Option<PathBuf>,
 }
 
@@ -137,35 +163,30 @@ impl Global {
         };
         // Git passes over a file of the user's that it may not read.
         let mut readable = Vec::new();
-        for file in files {
-            match unless_out_of_reach(read_limited(&file, MAX_CONFIG)) {
-                Ok(Some(_)) => readable.push(file),
+        let system = host.path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
+        let every = [std::slice::from_ref(&system), &files[..]].concat();
+        for file in &every {
+            match unless_out_of_reach(read_limited(file, MAX_CONFIG)) {
+                Ok(Some(_)) => readable.push(file.clone()),
                 Ok(None) => {}
                 // Such as /dev/null.
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {}
-                Err(error) => return Err(unreadable(&file, &error)),
+                Err(error) => return Err(unreadable(file, &error)),
             }
         }
-        let files = readable.iter().map(|file| Metadata::from(Source::User).at(file));
+        let files = readable.iter().filter(|file| **file != system).map(|file| Metadata::from(Source::User).at(file));
         let places = gix::config::path::interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
         let conditions = includes::conditional::Context { git_dir: git_folder, branch_name: None };
         let includes =
             includes::Options { err_on_missing_config_path: false, ..includes::Options::follow(places, conditions) };
         let file = File::from_paths_metadata(files, init::Options { includes, ..Default::default() });
         let file = file.map_err(|error| unreadable(Path::new("your own git config"), &error))?;
-        Ok(Self { file, home, default_excludes: folder.map(|folder| folder.join("ignore")) })
+        let all = Config::read(&readable, home.as_deref(), &mut Stamps::default())?;
+        Ok(Self { file, files: every, all, home, default_excludes: folder.map(|folder| folder.join("ignore")) })
     }
 
     fn value(&self, key: &str) -> Option<Vec<u8>> {
         Some(self.file.as_ref()?.string(key)?.to_vec())
-    }
-
-    fn locate(&self, value: &[u8], base: Option<&Path>) -> Option<PathBuf> {
-        let path = Some(Path::new(OsStr::from_bytes(value))).filter(|_| !value.is_empty())?;
-        match path.strip_prefix("~") {
-            Ok(rest) => Some(self.home.as_ref()?.join(rest)),
-            Err(_) => Some(base.unwrap_or(Path::new("/")).join(path)),
-        }
     }
 
     /// The config for inside, where `excludes` is the path of [`Self::excludes`].
@@ -184,7 +205,7 @@ impl Global {
     pub(crate) fn excludes<'a>(&self, covered: impl Iterator<Item = &'a Path>) -> Vec<u8> {
         let file = self
             .value("core.excludesFile")
-            .and_then(|value| self.locate(&value, None))
+            .and_then(|value| locate(&value, None, self.home.as_deref()))
             .or(self.default_excludes.clone());
         let mut text = file.and_then(|file| read_limited(&file, MAX_CONFIG).ok()).unwrap_or_default();
         for path in covered {

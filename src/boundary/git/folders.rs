@@ -4,14 +4,15 @@ use super::config;
 use crate::boundary::path;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{list, look_at, read_limited, unless_out_of_reach};
+use crate::os::stamp::Stamps;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// In a git folder, these make git run programs or look elsewhere for its settings.
-pub(super) const CONTROLS: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
+/// In a git folder, these make git run programs or look elsewhere for its settings or its remotes.
+pub(crate) const CONTROLS: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "remotes", "branches"];
 
-pub(super) const MAX_POINTER: u64 = 8 << 10;
+pub(super) const MAX_POINTER: u64 = 1 << 20;
 
 pub(super) const MAX_FOLDERS: usize = 10_000;
 
@@ -49,9 +50,10 @@ pub(crate) fn common_of(folder: &Path) -> Result<PathBuf> {
 }
 
 /// `top` and the git folders of its worktrees and submodules, in order.
-pub(crate) fn folders_in(top: &Path) -> Result<Vec<PathBuf>> {
-    let children = |folder: &Path| -> Result<Vec<PathBuf>> {
-        Ok(list(folder)?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path).collect())
+pub(crate) fn folders_in(top: &Path, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
+    let mut children = |folder: &Path| -> Result<Vec<PathBuf>> {
+        stamps.note(folder);
+        Ok(list(folder)?.into_iter().map(|(path, _)| path).filter(|path| path.is_dir()).collect())
     };
     let mut found = Vec::new();
     let mut pending = vec![top.to_owned()];
@@ -63,7 +65,7 @@ pub(crate) fn folders_in(top: &Path) -> Result<Vec<PathBuf>> {
         if folder == top || look_at(&folder.join("HEAD"))?.is_some() {
             pending.extend(children(&folder.join("worktrees"))?);
             pending.extend(children(&folder.join("modules"))?);
-            found.push(folder);
+            found.push(path::resolve(&folder)?.real);
         } else {
             // A submodule's name may have slashes.
             pending.extend(children(&folder)?);
@@ -82,4 +84,10 @@ pub(super) fn checkout_of(folder: &Path) -> Result<Option<PathBuf>> {
         Some(named) => Ok(Some(path::resolve(&folder.join(named))?.real)),
         None => Ok(None),
     }
+}
+
+/// Whether git would take `folder` itself for a git folder, as it does where `.git` is missing or damaged.
+pub(crate) fn is_git_folder(folder: &Path) -> Result<bool> {
+    let has = |name| look_at(&folder.join(name)).map(|found| found.is_some());
+    Ok(has("HEAD")? && (has("commondir")? || (has("objects")? && has("refs")?)))
 }

@@ -1,14 +1,16 @@
 //! What steers the host's git. Git itself is never run here: a project's config can name programs.
 
-mod config;
+pub(crate) mod config;
 mod folders;
-mod history;
-mod ordinary;
+mod gitlinks;
+mod index;
+mod programs;
 mod protect;
+mod reach;
 
 pub(super) use config::Global;
-use folders::{CONTROLS, common_of};
-pub(crate) use folders::{folder_of, folders_in};
-pub(crate) use history::{Indexes, was_checked_out};
-pub(crate) use ordinary::irregularities;
+pub(crate) use folders::{CONTROLS, common_of, folder_of};
+pub(crate) use gitlinks::Gitlinks;
+pub(crate) use index::{Indexes, blob_ids};
 pub(super) use protect::{grant, protect};
+pub(crate) use reach::{Reach, Search, local_path};

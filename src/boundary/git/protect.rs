@@ -1,15 +1,18 @@
 //! Granting a checkout's git folders, and protecting what steers git in them.
 
-use super::folders::{CONTROLS, checkout_of, common_of, folder_of, folders_in, pointer};
-use super::{Global, config};
-use crate::boundary::Draft;
+use super::config::locate;
+use super::folders::{CONTROLS, checkout_of, common_of, folder_of, pointer};
+use super::reach::{GitFolder, Reach};
+use super::{Global, programs};
 use crate::boundary::path::closed_above;
 use crate::boundary::rules::{Effect, Rule};
-use crate::error::Result;
-use crate::files::look_at;
+use crate::boundary::{Draft, leads};
+use crate::error::{Error, Result};
 use crate::notice::Notice;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
+const MAX_NAMED: usize = 1000;
 const RULE: &str = "it steers git on the host";
 
 /// Grants the git folders of a workspace that is a linked worktree or a submodule.
@@ -34,38 +37,54 @@ pub(crate) fn grant(draft: &mut Draft<'_>, effect: Effect) -> Result<()> {
     Ok(())
 }
 
-/// Protects the controls of the checkout at `root`, and returns its git folders.
-pub(crate) fn protect(draft: &mut Draft<'_>, root: &Path, global: &Global) -> Result<Vec<PathBuf>> {
+/// Protects what steers git in every repository that it can reach, and all that this leads to.
+pub(crate) fn protect(
+    draft: &mut Draft<'_>,
+    reach: &Reach,
+    global: &Global,
+    done: &mut BTreeSet<PathBuf>,
+) -> Result<()> {
     let rule = Rule::default(Effect::Protect, RULE);
-    let dot_git = root.join(".git");
-    match look_at(&dot_git)? {
-        Some(found) if found.is_symlink() => draft.watch_link(&dot_git)?,
-        Some(found) if found.is_file() => draft.deny(&dot_git, &rule)?,
-        Some(_) | None => {}
-    }
-    let Some(folder) = folder_of(root)? else { return Ok(Vec::new()) };
-    let top = common_of(&folder)?;
-    if !draft.rules.exposure(&top).shows_host() {
-        return Ok(Vec::new());
-    }
-    if closed_above(&top.join("config")).is_some() {
-        return draft.deny(&top.join("config"), &rule).map(|()| Vec::new());
-    }
-    let folders = folders_in(&top)?;
-    for folder in &folders {
-        let mut controls: Vec<_> = CONTROLS.iter().map(|name| folder.join(name)).collect();
-        let checkout = match checkout_of(folder)? {
-            None if *folder == top => folder.parent().map(Path::to_owned),
-            named => named,
-        };
-        if let Some(file) = checkout.as_ref().map(|checkout| checkout.join(".git"))
-            && look_at(&file)?.is_some_and(|found| found.is_file())
-        {
-            controls.push(file);
+    for dot_git in reach.pointers.keys().filter(|dot_git| done.insert(dot_git.to_path_buf())) {
+        if dot_git.is_dir() {
+            draft.watch_link(dot_git)?;
+        } else {
+            draft.deny(dot_git, &rule)?;
         }
-        let configs = [common_of(folder)?.join("config"), folder.join("config.worktree")];
-        controls.extend(config::named_paths(&configs, checkout.as_deref(), global)?);
-        controls.iter().try_for_each(|control| draft.deny(control, &rule))?;
     }
-    Ok(folders)
+    let (home, mut named) = (global.home.as_deref(), BTreeSet::new());
+    for (folder, GitFolder { checkout, config }) in &reach.folders {
+        if !done.insert(folder.clone()) {
+            continue;
+        }
+        CONTROLS.iter().try_for_each(|name| draft.deny(&folder.join(name), &rule))?;
+        if closed_above(&folder.join("config")).is_some() {
+            continue;
+        }
+        // A worktree's says which `.git` file is to be protected.
+        draft.protect_if_present(&folder.join("gitdir"), &rule)?;
+        let base = checkout.as_deref().unwrap_or(folder);
+        let settings = || config.entries.iter().chain(&global.all.entries);
+        let mut hooks = BTreeSet::from([folder.join("hooks")]);
+        for entry in settings() {
+            match (entry.section.as_str(), entry.key.as_str()) {
+                ("core", "hookspath") => hooks.extend(locate(&entry.value, Some(base), home)),
+                ("init", "templatedir") => named.extend(locate(&entry.value, Some(base), home)),
+                _ if programs::names_a_program(entry) => leads::protect_programs(draft, &entry.value, &[base])?,
+                _ => {}
+            }
+            if hooks.len() + named.len() > MAX_NAMED {
+                let message = format!("git's settings name more than {MAX_NAMED} folders of hooks");
+                return Err(Error::invalid(message, "remove some").at(folder.display()));
+            }
+        }
+        config.included.iter().try_for_each(|file| draft.deny(file, &rule))?;
+        for folder in hooks {
+            programs::protect_hooks(draft, &folder, base, &rule)?;
+        }
+    }
+    for path in global.files.iter().chain(&global.all.included).chain(&named) {
+        draft.protect_if_writable(path, &rule)?;
+    }
+    Ok(())
 }

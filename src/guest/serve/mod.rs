@@ -13,6 +13,7 @@ use rustix::event::{PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process;
 
+use crate::activity::Activity;
 use crate::command::{Change, Command, Ends};
 use crate::limits::{self, MemoryKills};
 use crate::mounts::{self, Covers};
@@ -36,9 +37,11 @@ pub(crate) fn serve() -> io::Result<()> {
     let result = guest.run(&input, &output);
     // A failed set-up has left its reason here.
     let _ = guest.outbox.flush(&output);
-    if !process::getpid().is_init() {
+    // The kernel ends all the others with the first process of a namespace, but the host must learn when.
+    if !process::getpid().is_init() || guest.activity.is_busy() {
         guest.kill_everything();
     }
+    guest.activity.end_all();
     result
 }
 
@@ -59,6 +62,7 @@ struct Guest {
     inbox: Vec<u8>,
     outbox: Outbox,
     scratch: Vec<u8>,
+    activity: Activity,
     covers: Covers,
     sockets: Sockets,
     memory_kills: MemoryKills,
@@ -196,6 +200,7 @@ impl Guest {
                 shell.kill();
             }
             ToGuest::Measure => self.outbox.send(channel, &ToHost::Measures(self.measure())),
+            ToGuest::Count => self.outbox.send(channel, &ToHost::Counters(self.activity.count())),
             ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
             ToGuest::Setup(setup) => {
                 self.set_up(setup).inspect_err(|error| self.outbox.send(SANDBOX_CHANNEL, &step::failure(error)))?
@@ -216,6 +221,7 @@ impl Guest {
     }
 
     fn set_up(&mut self, setup: Setup) -> io::Result<()> {
+        self.activity = Activity::new(setup.activity_file.as_deref());
         #[cfg(target_os = "linux")]
         crate::linux::harden(setup.confinement)?;
         #[cfg(target_os = "linux")]
@@ -248,6 +254,7 @@ impl Guest {
             Ok(Some(path)) => return self.outbox.send(channel, &ToHost::Uncovered(path)),
             Ok(None) => {
                 self.memory_kills.watch(channel);
+                self.activity.begin(channel);
                 self.start(channel, spawn)
             }
             Err(error) => Err(error),
@@ -359,6 +366,7 @@ impl Guest {
                         .collect();
                     tree::kill_below(process::getpid(), &keepers);
                 }
+                self.activity.end(channel);
                 self.outbox.send(channel, &ToHost::Gone);
             }
         }
@@ -379,6 +387,11 @@ impl Guest {
 
     fn kill_everything(&mut self) {
         self.commands.values_mut().for_each(Command::kill);
-        tree::kill_below(process::getpid(), &[]);
+        if process::getpid().is_init() {
+            // To the kernel this means every other process.
+            let _ = process::kill_process_group(process::Pid::INIT, process::Signal::KILL);
+        } else {
+            tree::kill_below(process::getpid(), &[]);
+        }
     }
 }

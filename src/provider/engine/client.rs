@@ -182,7 +182,7 @@ fn locate(kind: ProviderKind, host: &Host, workspace: Option<&Path>) -> Result<L
     }
     if kind == ProviderKind::Podman
         && cfg!(target_os = "linux")
-        && let Some(podman) = host.program("podman", workspace)
+        && let Some(podman) = host.program("podman", workspace)?
     {
         return Ok(Located::Startable(podman));
     }

@@ -8,7 +8,7 @@ use tokio::process::Child;
 
 use crate::error::{Error, IoContext, Result};
 use crate::os::socket;
-use crate::provider::{Diagnostics, guest, process};
+use crate::provider::{Diagnostics, process};
 use crate::settings::Host;
 use crate::state::State;
 use crate::tasks::blocking;
@@ -25,7 +25,7 @@ impl Service {
     /// Starts the service on a socket in `folder`.
     pub(super) async fn start(podman: &Path, host: &Host, state: &State, folder: &Path) -> Result<Self> {
         let socket = folder.join("podman.sock");
-        let mut command = host.command(&guest::NATIVE.installed(state).await?);
+        let mut command = process::helper(host, state, None).await?;
         // Named through the working folder, because the whole path may be too long for a socket.
         command.arg("tether").arg(podman).args(["system", "service", "--time=0", "unix:///proc/self/cwd/podman.sock"]);
         command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());

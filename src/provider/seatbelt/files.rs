@@ -29,7 +29,7 @@ impl<'a> Files<'a> {
         let mut tmp = None;
         for (path, exposure) in &request.rules {
             let access = match exposure {
-                Exposure::Hidden | Exposure::Private(PrivateFolder::Home) => Access::None,
+                Exposure::Hidden | Exposure::Private(PrivateFolder::Home | PrivateFolder::Parent) => Access::None,
                 Exposure::Read | Exposure::Cache => Access::Read,
                 Exposure::Write => Access::Write,
                 // This is the host's `/tmp`. A rule further down that leaves it private protects something in it.

@@ -1,0 +1,135 @@
+//! Besides git's, the files that decide what the host runs next, or what the next sandbox gets.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::rules::{Effect, Exposure, Rule};
+use super::survey::is_env_file;
+use super::{Draft, leads};
+use crate::error::Result;
+use crate::files::{decode_text, list, look_at};
+use crate::settings::tree::JSON_SYNTAX;
+
+/// Each names commands that an agent runs: hooks, servers or plugins.
+const AGENTS: &[&str] = &[
+    ".aider.conf.yml",
+    ".amazonq",
+    ".amp",
+    ".agents/plugins",
+    ".claude",
+    ".clinerules/hooks",
+    ".codex",
+    ".cofferdam",
+    ".continue",
+    ".crush.json",
+    ".crushrc",
+    ".cursor",
+    ".devin",
+    ".factory",
+    ".gemini",
+    ".github/copilot",
+    ".github/hooks",
+    ".github/lsp.json",
+    ".github/mcp.json",
+    ".junie/mcp",
+    ".kilo",
+    ".kilocode",
+    ".kiro/agents",
+    ".kiro/hooks",
+    ".kiro/settings",
+    ".mcp.json",
+    ".opencode",
+    ".pi",
+    ".qwen",
+    ".roo",
+    ".vscode/mcp.json",
+    ".windsurf/hooks.json",
+    ".zed/settings.json",
+    "crush.json",
+    "crushrc",
+    "kilo.json",
+    "kilo.jsonc",
+    "opencode.json",
+    "opencode.jsonc",
+];
+/// In the home folder, besides those.
+const USERS: [&str; 3] = [".config/opencode", ".copilot", ".reeboot"];
+/// Folders that a shell or an agent may have on its `PATH` by the time it looks for Cofferdam.
+const PROGRAM_FOLDERS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
+
+fn agents_rule() -> Rule {
+    Rule::default(Effect::Protect, "it holds an agent's settings")
+}
+
+pub(super) fn protect_in_home(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
+    let paths = AGENTS.iter().chain(&USERS).map(|name| home.join(name)).chain(draft.settings.host.config_folder());
+    paths.into_iter().try_for_each(|path| draft.deny(&path, &agents_rule()))
+}
+
+pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
+    let (settings, rule) = (draft.settings, agents_rule());
+    for path in AGENTS.iter().map(|name| settings.workspace.join(name)) {
+        if look_at(&path)?.is_none() && path.parent() == Some(&settings.workspace) {
+            // Most are absent, and need no resolving.
+            draft.rules.add(path, rule.clone());
+            continue;
+        }
+        draft.deny(&path, &rule)?;
+        if path.is_dir() {
+            leads::protect_link_targets(draft, &path, &rule)?;
+            protect_hooks_named_in(draft, &path)?;
+        }
+    }
+
+    let rule = Rule::default(Effect::Protect, "it decides the next sandbox's boundary");
+    for (file, stamp) in &settings.files {
+        // Most `.env` files are an application's alone.
+        let is_applications = file.file_name().is_some_and(is_env_file) && !settings.files_with_entries.contains(file);
+        if !is_applications && (stamp.is_some() || draft.rules.exposure(file) == Exposure::Write) {
+            draft.protect_if_writable(file, &rule)?;
+        }
+    }
+    if let Some(proxy) = &settings.values.proxy_command {
+        leads::protect_programs(draft, proxy.value.as_bytes(), &[&settings.workspace])?;
+    }
+
+    let rule = Rule::default(Effect::Protect, "your shell or your agent would run it in place of Cofferdam");
+    for folder in settings.host.search_path().chain(PROGRAM_FOLDERS.map(|name| settings.workspace.join(name))) {
+        let real = folder.canonicalize().unwrap_or(folder);
+        if draft.rules.exposure(&real) == Exposure::Write {
+            draft.deny(&real.join("cofferdam"), &rule)?;
+        }
+    }
+    Ok(())
+}
+
+/// Protects the scripts that the hooks in an agent's JSON files run.
+fn protect_hooks_named_in(draft: &mut Draft<'_>, folder: &Path) -> Result<()> {
+    let workspace = &draft.settings.workspace;
+    for (file, _) in list(folder)?.into_iter().filter(|(file, _)| file.extension().is_some_and(|it| it == "json")) {
+        // What cannot be parsed gives the agent no hook either.
+        let text = leads::script_text(&file)?.and_then(|bytes| decode_text(&bytes).ok()).unwrap_or_default();
+        let Ok(settings) = jsonc_parser::parse_to_serde_value::<Value>(&text, &JSON_SYNTAX) else { continue };
+        for line in command_lines(&settings) {
+            leads::protect_programs(draft, line.as_bytes(), &[workspace, folder])?;
+        }
+    }
+    Ok(())
+}
+
+/// A server's arguments are left out: its source is often the very thing that the project builds.
+fn command_lines(settings: &Value) -> Vec<&str> {
+    let (mut lines, mut pending) = (Vec::new(), vec![settings]);
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::Array(items) => pending.extend(items),
+            Value::Object(fields) => {
+                lines.extend(["command", "bash", "apiKeyHelper"].iter().filter_map(|key| fields.get(*key)?.as_str()));
+                pending.extend(fields.values());
+            }
+            _ => {}
+        }
+    }
+    lines
+}

@@ -1,0 +1,43 @@
+//! Asking whether git's index holds a file's content.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gix::ObjectId;
+use gix::bstr::ByteSlice;
+use gix::hash::Kind::Sha1;
+
+use super::folder_of;
+use crate::files::read_limited;
+
+const MAX_FILE: u64 = 16 << 20;
+
+/// The ids that git could have given this content: as it is, and with its line endings converted.
+pub(crate) fn blob_ids(content: &[u8]) -> Vec<ObjectId> {
+    let converted = content.replace("\r\n", "\n");
+    [content, &converted]
+        .iter()
+        .filter_map(|bytes| gix::objs::compute_hash(Sha1, gix::objs::Kind::Blob, bytes).ok())
+        .collect()
+}
+
+/// The indexes of the checkouts in a workspace, each read when first needed.
+#[derive(Default)]
+pub(crate) struct Indexes(HashMap<PathBuf, Option<gix::index::File>>);
+
+impl Indexes {
+    /// Whether git's index has this very content for `file`.
+    pub(crate) fn hold(&mut self, file: &Path, workspace: &Path) -> bool {
+        let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
+        let Some(root) = above.find(|folder| folder.join(".git").exists()) else { return false };
+        let index = self.0.entry(root.to_owned()).or_insert_with(|| {
+            let path = Some(folder_of(root).ok()??.join("index")).filter(|path| path.is_file())?;
+            gix::index::File::at(path, Sha1, true, Default::default()).ok()
+        });
+        let name = file.strip_prefix(root).unwrap_or(file).as_os_str().as_bytes();
+        index.as_ref().and_then(|index| index.entry_by_path(name.into())).is_some_and(|entry| {
+            read_limited(file, MAX_FILE).is_ok_and(|content| blob_ids(&content).contains(&entry.id))
+        })
+    }
+}

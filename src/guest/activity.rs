@@ -1,0 +1,121 @@
+//! Evidence for the host of what the sandbox's processes can have done, and when.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rustix::process::{self, Pid};
+
+use crate::protocol::{BUSY, Counters, IDLE};
+use crate::tree;
+
+const MAX_THREADS: usize = 4096;
+
+/// Which commands have a process, kept where the host can see it after a kill.
+#[derive(Default)]
+pub(crate) struct Activity {
+    file: Option<File>,
+    alive: BTreeSet<u32>,
+}
+
+impl Activity {
+    /// Without the file the host has no evidence, and blames the sandbox in doubt.
+    pub(crate) fn new(path: Option<&Path>) -> Self {
+        let file = path.and_then(|path| {
+            let file = File::options().write(true).open(path).ok();
+            let _ = fs::remove_file(path);
+            file
+        });
+        let activity = Self { file, alive: BTreeSet::new() };
+        activity.write();
+        activity
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.alive.is_empty()
+    }
+
+    pub(crate) fn begin(&mut self, channel: u32) {
+        self.alive.insert(channel);
+        self.write();
+    }
+
+    pub(crate) fn end(&mut self, channel: u32) {
+        if self.alive.remove(&channel) && !self.is_busy() {
+            self.write();
+        }
+    }
+
+    pub(crate) fn end_all(&mut self) {
+        if let Some(&last) = self.alive.last() {
+            self.alive = [last].into();
+            self.end(last);
+        }
+    }
+
+    pub(crate) fn count(&self) -> Option<Counters> {
+        if self.is_busy() {
+            self.write();
+        }
+        counters()
+    }
+
+    fn write(&self) {
+        if let Some(file) = &self.file {
+            let _ = file.write_at(&[if self.is_busy() { BUSY } else { IDLE }], 0);
+        }
+    }
+}
+
+/// None without Linux's `/proc`, or if it does not give what is needed.
+fn counters() -> Option<Counters> {
+    if !cfg!(target_os = "linux") || !process::getpid().is_init() {
+        return None;
+    }
+    let (mut ran, mut opaque) = (DefaultHasher::new(), DefaultHasher::new());
+    let (mut written, mut threads, mut is_running) = (0_u64, 0, false);
+    let mut pids: Vec<_> = tree::descendants(process::getpid(), &[]).into_iter().map(Pid::as_raw_pid).collect();
+    pids.sort_unstable();
+    for pid in pids {
+        let folder = Path::new("/proc").join(pid.to_string());
+        let Some(status) = read(&folder.join("status")) else { continue };
+        let mut switches = 0;
+        for thread in fs::read_dir(folder.join("task")).into_iter().flatten().flatten() {
+            let Some(status) = read(&thread.path().join("status")) else { continue };
+            is_running |= !field(&status, "State:")?.starts_with(['S', 'T', 'Z']);
+            switches += number(&status, "voluntary_ctxt_switches:")? + number(&status, "nonvoluntary_ctxt_switches:")?;
+            threads += 1;
+        }
+        if threads > MAX_THREADS {
+            return None;
+        }
+        (pid, switches).hash(&mut ran);
+        // A parent inherits the count of each child that it waits for, so one that waits for none hides them.
+        let ignored = u64::from_str_radix(field(&status, "SigIgn:")?, 16).ok()?;
+        let waits = ignored >> (libc::SIGCHLD - 1) & 1 == 0;
+        match read(&folder.join("io")).and_then(|io| number(&io, "write_bytes:")) {
+            Some(bytes) if waits => written = written.wrapping_add(bytes),
+            // A keeper cannot be looked into, but writes nothing itself. Its children's faults show whether one has ended.
+            _ if number(&status, "PPid:")? == 1 => {
+                (pid, read(&folder.join("stat"))?.rsplit(')').next()?.split_whitespace().nth(8)?).hash(&mut opaque);
+            }
+            _ => (pid, switches).hash(&mut opaque),
+        }
+    }
+    written.hash(&mut opaque);
+    Some(Counters { ran: (!is_running).then(|| ran.finish()), wrote: opaque.finish() })
+}
+
+fn read(file: &Path) -> Option<String> {
+    fs::read(file).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+}
+
+fn number(text: &str, name: &str) -> Option<u64> {
+    field(text, name)?.parse().ok()
+}

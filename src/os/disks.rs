@@ -1,0 +1,58 @@
+//! Which disks are mounted where, and what the kernel counts of writes to them.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::protocol::mountinfo;
+
+/// The mount points in some folders. Always empty without Linux's table of mounts.
+pub(crate) struct MountsIn {
+    folders: Vec<PathBuf>,
+    table: Option<File>,
+    points: Vec<PathBuf>,
+}
+
+impl MountsIn {
+    pub(crate) fn new(folders: Vec<PathBuf>) -> io::Result<Self> {
+        let table = if cfg!(target_os = "linux") { Some(File::open("/proc/self/mountinfo")?) } else { None };
+        let mut mounts = Self { folders, table, points: Vec::new() };
+        mounts.points = mounts.read()?;
+        Ok(mounts)
+    }
+
+    fn read(&mut self) -> io::Result<Vec<PathBuf>> {
+        let mut text = Vec::with_capacity(16 << 10);
+        if let Some(table) = &mut self.table {
+            table.rewind()?;
+            table.read_to_end(&mut text)?;
+        }
+        let points = mountinfo::parse(&text).map(|entry| entry.point);
+        Ok(points.filter(|point| self.folders.iter().any(|folder| point.starts_with(folder))).collect())
+    }
+
+    /// A path that has been mounted on, or unmounted, since the start.
+    pub(crate) fn changed(&mut self) -> io::Result<Option<PathBuf>> {
+        let Some(table) = &self.table else { return Ok(None) };
+        if poll(&mut [PollFd::new(table, PollFlags::PRI)], Some(&Timespec::default())) == Ok(0) {
+            return Ok(None);
+        }
+        let now = self.read()?;
+        let is_in_one = |point: &&PathBuf| now.contains(point) != self.points.contains(point);
+        Ok(now.iter().chain(&self.points).find(is_in_one).cloned())
+    }
+}
+
+/// Whether the kernel charges a process for the data that it puts in files on this disk.
+#[cfg(target_os = "linux")]
+pub(crate) fn counts_writes(path: &Path) -> bool {
+    const EXT4_XFS_BTRFS_F2FS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];
+    rustix::fs::statfs(path).is_ok_and(|disk| EXT4_XFS_BTRFS_F2FS.contains(&(disk.f_type as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn counts_writes(_: &Path) -> bool {
+    false
+}

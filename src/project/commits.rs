@@ -1,0 +1,140 @@
+//! Reading a repository's commits. A command can rewrite any object's file, so each is checked against its id.
+
+use std::collections::{BinaryHeap, HashMap};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use gix::ObjectId;
+use gix::hash::Kind::Sha1;
+use gix::objs::{CommitRef, Kind, TagRef, TreeRefIter};
+
+use super::refs::Tips;
+
+/// The most new commits that one look writes down.
+const MAX_NEW: usize = 50_000;
+const MAX_OBJECT: u64 = 64 << 20;
+const MAX_TAG_DEPTH: usize = 8;
+
+pub(super) struct Commits(gix::Repository);
+
+struct Commit {
+    id: ObjectId,
+    tree: ObjectId,
+    parents: Vec<ObjectId>,
+    time: i64,
+}
+
+/// What a commit has at a path.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Held {
+    Nothing,
+    File(ObjectId),
+    Link(ObjectId),
+    Other,
+}
+
+impl Commits {
+    /// None if there is no repository, or one of a form that gix cannot read. No commit then vouches for anything.
+    pub(super) fn open(workspace: &Path) -> Option<Self> {
+        let mut repository = gix::open_opts(workspace, gix::open::Options::isolated()).ok()?;
+        repository.objects.ignore_replacements = true;
+        Some(Self(repository))
+    }
+
+    fn object(&self, id: ObjectId) -> Option<(Kind, Vec<u8>)> {
+        if self.0.find_header(id).ok()?.size() > MAX_OBJECT {
+            return None;
+        }
+        let object = self.0.find_object(id).ok()?.detach();
+        (gix::objs::compute_hash(Sha1, object.kind, &object.data).ok()? == id).then_some((object.kind, object.data))
+    }
+
+    fn commit(&self, mut id: ObjectId) -> Option<Commit> {
+        for _ in 0..MAX_TAG_DEPTH {
+            match self.object(id)? {
+                (Kind::Tag, data) => id = TagRef::from_bytes(&data, Sha1).ok()?.target(),
+                (Kind::Commit, data) => {
+                    let commit = CommitRef::from_bytes(&data, Sha1).ok()?;
+                    let time = commit.time().map_or(0, |time| time.seconds);
+                    return Some(Commit { id, tree: commit.tree(), parents: commit.parents().collect(), time });
+                }
+                _ => return None,
+            }
+        }
+        None
+    }
+
+    pub(super) fn head(&self) -> Option<ObjectId> {
+        Some(self.0.head_id().ok()?.detach())
+    }
+
+    /// The tips of one remote's branches, as they were last fetched or as a command claims.
+    pub(super) fn tracking(&self, remote: &[u8]) -> Vec<ObjectId> {
+        let prefix = [b"refs/remotes/", remote, b"/"].concat();
+        let of_remote = |all: gix::reference::iter::Platform<'_>| {
+            let references = all.all().ok()?.flatten().filter(|it| it.name().as_bstr().starts_with(&prefix));
+            Some(references.filter_map(|it| Some(it.try_id()?.detach())).collect())
+        };
+        self.0.references().ok().and_then(of_remote).unwrap_or_default()
+    }
+
+    /// The commit that `tip` names, and what it has at `name`. None if that cannot be shown.
+    pub(super) fn held_by(&self, tip: ObjectId, name: &Path) -> Option<(ObjectId, Held)> {
+        let commit = self.commit(tip)?;
+        let (mut tree, mut held) = (Some(commit.tree), Held::Other);
+        for step in name {
+            let Some(id) = tree else { return Some((commit.id, Held::Nothing)) };
+            let (Kind::Tree, data) = self.object(id)? else { return None };
+            let entries = TreeRefIter::from_bytes(&data, Sha1).entries().ok()?;
+            (tree, held) = match entries.iter().find(|entry| entry.filename == step.as_bytes()) {
+                Some(entry) if entry.mode.is_tree() => (Some(entry.oid.to_owned()), Held::Other),
+                Some(entry) if entry.mode.is_link() => (None, Held::Link(entry.oid.to_owned())),
+                Some(entry) if entry.mode.is_blob() => (None, Held::File(entry.oid.to_owned())),
+                Some(_) => (None, Held::Other),
+                None => (None, Held::Nothing),
+            };
+        }
+        Some((commit.id, held))
+    }
+
+    /// Every id that `new` leads to and `old` is not shown to. None if there are too many.
+    ///
+    /// Dates only order the search. False ones can make it take an old commit for new, never the reverse.
+    pub(super) fn added(&self, new: &Tips, old: &Tips) -> Option<Vec<ObjectId>> {
+        let mut walk = Walk { commits: self, is_old: HashMap::new(), queue: BinaryHeap::new(), new_waiting: 0 };
+        old.ids().for_each(|id| walk.meet(id, true));
+        new.ids().for_each(|id| walk.meet(id, false));
+        for _ in 0..2 * MAX_NEW {
+            let next = if walk.new_waiting > 0 { walk.queue.pop() } else { None };
+            let Some((_, was_old, id, parents)) = next else {
+                return Some(walk.is_old.into_iter().filter(|(_, is_old)| !is_old).map(|(id, _)| id).collect());
+            };
+            walk.new_waiting -= usize::from(!was_old);
+            let is_old = walk.is_old[&id];
+            parents.into_iter().for_each(|parent| walk.meet(parent, is_old));
+        }
+        None
+    }
+}
+
+struct Walk<'a> {
+    commits: &'a Commits,
+    is_old: HashMap<ObjectId, bool>,
+    /// Latest first, and of those the old ones, each with its parents.
+    queue: BinaryHeap<(i64, bool, ObjectId, Vec<ObjectId>)>,
+    new_waiting: usize,
+}
+
+impl Walk<'_> {
+    fn meet(&mut self, id: ObjectId, is_old: bool) {
+        if self.is_old.get(&id).is_some_and(|known| *known || !is_old) {
+            return;
+        }
+        self.is_old.insert(id, is_old);
+        let Some(commit) = self.commits.commit(id) else { return };
+        // A tag leads to its commit as a commit does to its parents.
+        let parents = if commit.id == id { commit.parents } else { vec![commit.id] };
+        self.queue.push((commit.time, is_old, id, parents));
+        self.new_waiting += usize::from(!is_old);
+    }
+}

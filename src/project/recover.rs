@@ -1,0 +1,116 @@
+//! A watch's record in its session's folder, and finishing its check after a kill.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::baseline::{Baseline, Stored, VERSION};
+use super::decide::Response;
+use super::evidence::Suspicion;
+use super::scan::Scanner;
+use super::watch::Watch;
+use crate::boundary::Provenance;
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::{list, read_limited, unless_absent};
+use crate::notice::Notice;
+use crate::os::stamp::Stamps;
+use crate::protocol::{BUSY, IDLE};
+use crate::settings::Host;
+use crate::state::folder::{Folder, Owner};
+use crate::state::notices::KeptNotices;
+use crate::state::{self, State};
+
+const ENDING: &str = "watch";
+const MAX_RECORD: u64 = 256 << 20;
+/// A busy guest writes its file every second. One that was killed with its holder may have run this much longer.
+const SILENCE: Duration = Duration::from_secs(3);
+
+/// `ID.watch` holds the baseline. In `ID.activity` the guest notes whether it has a process.
+pub(super) struct Record(PathBuf);
+
+impl Record {
+    pub(super) fn create(folder: &Folder, baseline: &Baseline, owner: Owner) -> Result<Self> {
+        let record = Self(folder.path.join(state::random_id()).with_extension(ENDING));
+        let activity = record.activity();
+        File::create_new(&activity).on("create", &activity)?;
+        state::set_mode(&activity, 0o666)?;
+        owner.take(&activity)?;
+        // No command has run yet, so half of it would do no harm.
+        fs::write(&record.0, encode(baseline).on("write", &record.0)?).on("write", &record.0)?;
+        Ok(record)
+    }
+
+    fn activity(&self) -> PathBuf {
+        self.0.with_extension("activity")
+    }
+
+    pub(super) fn offer(&self, tmp: &Path) -> Result<PathBuf> {
+        let name = PathBuf::from(format!(".cofferdam-{}", state::random_id()));
+        fs::hard_link(self.activity(), tmp.join(&name)).on("link to", &self.activity()).map(|()| name)
+    }
+
+    pub(super) fn write(&self, baseline: &Baseline) -> Result<()> {
+        state::write_atomically(&self.0, &encode(baseline).on("write", &self.0)?, 0o600)
+    }
+
+    pub(super) fn remove(self) -> Result<()> {
+        [self.0.clone(), self.activity()]
+            .iter()
+            .try_for_each(|file| unless_absent(fs::remove_file(file)).map(drop).on("remove", file))
+    }
+
+    /// The last moment at which the sandbox may have had a process. It waits for a guest that is still ending.
+    fn last_activity(&self) -> Result<SystemTime> {
+        let file = self.activity();
+        loop {
+            let Some(noted) = unless_absent(read_limited(&file, 16)).on("read", &file)? else {
+                return Ok(SystemTime::now());
+            };
+            let time = file.metadata().and_then(|found| found.modified()).on("read", &file)?;
+            match noted[..] {
+                [IDLE] => return Ok(time),
+                [BUSY] if time.elapsed().is_ok_and(|silence| silence < SILENCE) => {
+                    std::thread::sleep(Duration::from_millis(5))
+                }
+                [BUSY] => return Ok(time + SILENCE),
+                _ => return Ok(SystemTime::now()),
+            }
+        }
+    }
+
+    fn finish(self, host: &Host, state: &State) -> Result<Vec<Notice>> {
+        let bytes = read_limited(&self.0, MAX_RECORD).on("read", &self.0)?;
+        let baseline = match serde_json::from_slice::<Stored>(&bytes) {
+            Ok(stored) if stored.version == VERSION => stored.into_baseline(|path| path),
+            // It was killed while it wrote this, before its sandbox started.
+            Err(error) if error.is_eof() => return self.remove().map(|()| Vec::new()),
+            Ok(_) | Err(_) => {
+                let message =
+                    format!("cannot finish the check of a killed session: {} is of another version", self.0.display());
+                return Err(Error::new(ErrorKind::Io, message)
+                    .with_remedy("run `cofferdam prune` with the version that wrote it"));
+            }
+        };
+        let (kept, end) = (KeptNotices::of(state, &baseline.workspace), self.last_activity()?);
+        let (scanner, stamps, said): (Scanner, Stamps, _) = Default::default();
+        let mut watch = Watch { baseline, scanner, stamps, host: host.clone(), state: state.clone(), said };
+        let look = watch.look(true, || Suspicion::Until(end), Response::HoldBack, &Provenance::new());
+        look.notices.iter().for_each(|notice| kept.keep(notice.clone()));
+        self.remove().map(|()| look.notices)
+    }
+}
+
+fn encode(baseline: &Baseline) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&Stored::from(baseline.clone()))
+}
+
+/// Checks the projects of a dead session's sandboxes. What is found is also kept for each project's next caller.
+pub(crate) fn finish_checks(session_folder: &Path, host: &Host, state: &State) -> Result<Vec<Notice>> {
+    let mut notices = Vec::new();
+    for (file, _) in
+        list(session_folder)?.into_iter().filter(|(file, _)| file.extension().is_some_and(|it| it == ENDING))
+    {
+        notices.extend(Record(file).finish(host, state)?);
+    }
+    Ok(notices)
+}

@@ -1,0 +1,48 @@
+//! Asking a remote which commits it has. Only that can tell the user's pull from a command's imitation of one.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use gix::ObjectId;
+
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::provider::guest;
+use crate::settings::Host;
+use crate::state::State;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_ANSWER: u64 = 16 << 20;
+
+/// The tips of its branches. Git runs outside any repository, so it reads the user's own settings alone.
+pub(super) fn branch_tips(address: &[u8], host: &Host, state: &State) -> Result<HashSet<ObjectId>> {
+    let git = host.program("git", None)?.ok_or_else(|| Error::new(ErrorKind::Unavailable, "git is not on PATH"))?;
+    // Detached, git has no terminal to ask on, and leads a group that can be ended whole.
+    let mut command = host.helper(&guest::NATIVE.install(state)?, None);
+    command.arg("detach").arg(&git).args(["ls-remote", "--heads", "--"]).arg(OsStr::from_bytes(address));
+    command.envs([
+        ("GIT_DIR", "/dev/null"),
+        ("GIT_TERMINAL_PROMPT", "0"),
+        ("GIT_ASKPASS", "false"),
+        ("SSH_ASKPASS_REQUIRE", "never"),
+        ("GCM_INTERACTIVE", "never"),
+    ]);
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().on("run", &git)?;
+    let (sender, answer) = mpsc::channel();
+    if let Some(output) = child.stdout.take() {
+        std::thread::spawn(move || {
+            let lines = BufReader::new(output.take(MAX_ANSWER)).split(b'\n').map_while(std::io::Result::ok);
+            sender.send(lines.filter_map(|line| ObjectId::from_hex(line.get(..40)?).ok()).collect())
+        });
+    }
+    let tips = answer.recv_timeout(PATIENCE);
+    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+    child.wait().on("wait for", &git)?;
+    tips.map_err(|_| Error::new(ErrorKind::Unavailable, "the remote did not answer"))
+}

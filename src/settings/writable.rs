@@ -1,0 +1,113 @@
+//! Every place that a sandbox has been allowed to write, so that nothing from there runs outside one.
+//!
+//! A place has a file under `writable/` in the state folder, by its path and by its identity, which
+//! outlasts a rename. The file's time is when a sandbox first had it.
+
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::files::{digest, unless_absent, unless_out_of_reach};
+use crate::os::identity::Ids;
+use crate::os::stamp::{FileId, Stamp};
+
+pub(crate) const FOLDER: &str = "writable";
+const MAX_LINKS: usize = 40;
+
+pub(crate) struct WritablePlaces {
+    folder: PathBuf,
+    caller: u32,
+}
+
+/// A place that a sandbox has had, and the record that says so.
+#[derive(Debug)]
+pub(crate) struct WritablePlace {
+    pub(crate) path: PathBuf,
+    pub(crate) record: PathBuf,
+}
+
+impl WritablePlaces {
+    pub(crate) fn new(state_folder: &Path, caller: u32) -> Self {
+        Self { folder: state_folder.join(FOLDER), caller }
+    }
+
+    /// The names of the records for the real path `place`.
+    pub(crate) fn records_of(&self, place: &Path, found: &Metadata) -> [PathBuf; 2] {
+        [digest([place.as_os_str().as_bytes()])[..32].to_owned(), FileId::from(found).name()]
+            .map(|name| self.folder.join(name))
+    }
+
+    /// The place through which a sandbox could have changed what `path` leads to, if there is one.
+    pub(crate) fn could_have_changed(&self, path: &Path) -> io::Result<Option<WritablePlace>> {
+        // Each place above the current step, with the time from which it was writable.
+        let mut above: Vec<(WritablePlace, SystemTime, bool)> = Vec::new();
+        let (mut real, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+        while let Some(name) = rest.components().next() {
+            let after = rest.components().skip(1).collect::<PathBuf>();
+            match name {
+                std::path::Component::ParentDir => drop(real.pop()),
+                name => real.push(name),
+            }
+            rest = after;
+            above.retain(|(place, ..)| real.starts_with(&place.path));
+            let Some(found) = unless_absent(real.symlink_metadata())? else { return Ok(None) };
+            let is_beyond_caller =
+                self.caller != 0 && Ids::owning(&found).uid == 0 && (found.is_symlink() || found.mode() & 0o022 == 0);
+            for record in self.records_of(&real, &found) {
+                if let Some(since) = unless_out_of_reach(record.metadata())? {
+                    above.push((WritablePlace { path: real.clone(), record }, since.modified()?, true));
+                }
+            }
+            // What root alone can write stays root's, whatever was granted.
+            above.iter_mut().for_each(|(.., is_roots)| *is_roots &= is_beyond_caller);
+            // A place's own folder changes with every file that is made in it, which says nothing of the others.
+            let is_changed = |(place, since, is_roots): &(WritablePlace, SystemTime, bool)| {
+                !is_roots && (place.path != real || !found.is_dir()) && Stamp::from(&found).changed() >= *since
+            };
+            if let Some(index) = above.iter().position(is_changed) {
+                return Ok(Some(above.swap_remove(index).0));
+            }
+            if found.is_symlink() {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                }
+                rest = real.read_link()?.join(rest);
+                real.pop();
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the real path `path` is in a place that a sandbox has had, changed or not.
+    pub(crate) fn hold(&self, path: &Path) -> io::Result<bool> {
+        for folder in path.ancestors() {
+            let Some(found) = unless_absent(folder.symlink_metadata())? else { continue };
+            for record in self.records_of(folder, &found) {
+                if unless_out_of_reach(record.metadata())?.is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// As [`Self::could_have_changed`], for a folder on `PATH` and every program in it.
+    pub(super) fn could_have_changed_in(&self, folder: &Path) -> io::Result<bool> {
+        if self.could_have_changed(folder)?.is_some() {
+            return Ok(true);
+        }
+        let Some(real) = unless_absent(folder.canonicalize())? else { return self.hold(folder) };
+        if self.hold(&real)? {
+            for entry in real.read_dir()? {
+                if self.could_have_changed(&entry?.path())?.is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}
