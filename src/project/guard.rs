@@ -11,7 +11,7 @@ use super::recover::Record;
 use super::refs::Tips;
 use super::scan::Scanner;
 use super::watch::Watch;
-use super::{beside, places};
+use super::{beside, places, privileged};
 use crate::boundary::{Boundary, Exposure, Found, PrivateFolder, Provenance};
 use crate::error::{IoContext, Result};
 use crate::notice::Notice;
@@ -30,6 +30,7 @@ struct Watching {
     watch: Watch,
     /// None if the sandbox can write nothing of the host's.
     record: Option<Record>,
+    began: SystemTime,
     mark: Mark,
     counts_writes: bool,
     /// The project and the other folders that the user has allowed, as they were.
@@ -91,7 +92,7 @@ impl Prepared {
         let watch =
             Watch { baseline, scanner, stamps, host: host.clone(), state: state.clone(), said: Default::default() };
         let counts_writes = writable.iter().all(|place| disks::counts_writes(place));
-        Ok(Self(Some(Watching { watch, record, mark: Mark::idle(), counts_writes, granted, mounts, private_parent })))
+        Ok(Self(Some(Watching { watch, record, began: SystemTime::now(), mark: Mark::idle(), counts_writes, granted, mounts, private_parent })))
     }
 
     /// Puts the file in which the guest notes its activity into the private `/tmp`, and returns its name there.
@@ -131,6 +132,7 @@ impl Guard {
         let counting = if self.processes.census().has_command { Counting::No } else { Counting::Yes };
         let look = self.look(watching, Response::HoldBack, counting);
         let mut findings = Findings { notices: look.notices, misplaced: Vec::new() };
+ findings.notices.extend(privileged::disarm(&self.boundary, began));
         if let (Some(private), Some(parent)) = (&watching.private_parent, self.boundary.workspace.parent()) {
             for name in beside::candidates(line, &look.new_checkouts, parent) {
                 if let Some((notice, denial)) =
@@ -160,6 +162,8 @@ impl Guard {
         if watching.mark.may_have_run(self.processes.census()) {
             notices = self.look(watching, Response::HoldBack, Counting::No).notices;
         }
+        // For what jobs did after their commands.
+        notices.extend(privileged::disarm(&self.boundary, watching.began));
         if let Some(record) = watching.record.take()
             && let Err(error) = record.remove()
         {

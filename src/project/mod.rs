@@ -1,6 +1,7 @@
 //! The one owner of the project's files: it watches what mounts cannot hold, judges changes, and holds some back.
 
 mod baseline;
+mod privileged;
 mod beside;
 mod commits;
 mod decide;
