@@ -9,8 +9,8 @@ use super::rules::PrivateFolder;
 use super::{Accounts, Boundary, FileDenial, Tools, system};
 use crate::error::Result;
 use crate::files::look_at;
-use crate::protocol::Probe;
 use crate::protocol::launch::{Mount, MountKind};
+use crate::protocol::{Probe, Shield};
 
 /// Where a sandbox finds the guest and the other files that we make for it.
 pub(crate) const SUPPORT: &str = "/.cofferdam";
@@ -50,6 +50,8 @@ pub(crate) struct Layout {
     pub(crate) scaffolds: Vec<Scaffold>,
     /// For the guest to confirm that it got the files that we saw.
     pub(crate) probes: Vec<Probe>,
+    /// For the guest to confirm that no other spelling leads past them.
+    pub(crate) shields: Vec<Shield>,
     /// The mounts that must still stand before each command.
     pub(crate) covers: Vec<PathBuf>,
 }
@@ -170,6 +172,11 @@ impl Layout {
                 (path, MountKind::ReadOnly)
             }
         };
+        let is_the_hosts = |folder: &&Path| matches!(plan::enclosing(plan, folder), Some((_, Backing::Host(..))));
+        let depth = target.ancestors().skip(1).take_while(is_the_hosts).count();
+        if depth > 0 && !matches!(backing, Backing::Host(_, MountKind::ReadWrite | MountKind::Overlay)) {
+            self.shields.push(Shield { path: target.into(), depth });
+        }
         self.mount(target, source, kind);
         Ok(())
     }

@@ -28,8 +28,10 @@ mod mounts;
 mod net;
 mod serve;
 mod shell;
+mod spelling;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a launcher"))]
 mod step;
+mod strays;
 mod streams;
 mod sys;
 mod tether;

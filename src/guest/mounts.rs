@@ -1,13 +1,17 @@
 //! Checks that the sandbox's mounts are the ones that the host ordered, and still stand.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::Step;
-use crate::protocol::{Probe, mountinfo};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::protocol::mountinfo::{self, Entry};
+use crate::protocol::{Flaw, MountCheck, Probe, ToHost};
+use crate::{Step, strays};
 
 /// The first mount that shows another file than the host saw: the engine sees other files than
 /// the host does, or the source was swapped for a link while the sandbox started.
@@ -26,6 +30,44 @@ pub(crate) struct Covers {
     paths: Vec<PathBuf>,
     /// How they looked just before the mount table last showed them all standing.
     confirmed: Option<Vec<Mark>>,
+    /// Where the host's later mounts cannot be kept out.
+    arrivals: Option<Arrivals>,
+}
+
+/// Notices mounts that arrive after the set-up. One may be writable below a read-only folder, or hide a cover.
+struct Arrivals {
+    /// The kernel marks an open mount table when it changes.
+    table: File,
+    known: HashSet<(u64, Vec<u8>, PathBuf)>,
+    first: Option<PathBuf>,
+}
+
+impl Arrivals {
+    fn identity(entry: &Entry<'_>) -> (u64, Vec<u8>, PathBuf) {
+        (entry.id, entry.device.to_owned(), entry.root.clone())
+    }
+
+    fn first(&mut self) -> io::Result<Option<PathBuf>> {
+        let now = Timespec { tv_sec: 0, tv_nsec: 0 };
+        if self.first.is_none() && poll(&mut [PollFd::new(&self.table, PollFlags::PRI)], Some(&now)) != Ok(0) {
+            let (_, table) = read_table()?;
+            let new = mountinfo::parse(&table).find(|entry| !self.known.contains(&Self::identity(entry)));
+            self.first = new.map(|entry| entry.point);
+        }
+        Ok(self.first.clone())
+    }
+}
+
+fn read_table() -> io::Result<(File, Vec<u8>)> {
+    let mut table = Vec::with_capacity(16 << 10);
+    let mut file = File::open(mountinfo::TABLE).step("open the mount table")?;
+    file.read_to_end(&mut table).step("read the mount table")?;
+    Ok((file, table))
+}
+
+/// The mount table has resolved names, and an image may have links such as /home.
+fn resolve(path: PathBuf) -> PathBuf {
+    std::fs::canonicalize(&path).unwrap_or(path)
 }
 
 /// Changes when another mount shows at a path, or when the mounted file is deleted or replaced.
@@ -57,28 +99,74 @@ impl Mark {
 
 impl Covers {
     pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
-        // The mount table has resolved names, and an image may have links such as /home.
-        let resolve = |path: PathBuf| std::fs::canonicalize(&path).unwrap_or(path);
-        Self { paths: paths.into_iter().map(resolve).collect(), confirmed: None }
+        Self { paths: paths.into_iter().map(resolve).collect(), ..Self::default() }
     }
 
-    /// A path whose mount has fallen off, as happens when the host replaces or renames the file.
+    /// The first look at the mount table. Returns the host's answer if it has a mount that was not ordered.
+    pub(crate) fn survey(&mut self, check: MountCheck) -> io::Result<Option<ToHost>> {
+        if self.paths.is_empty() {
+            return Ok(None);
+        }
+        let marks = self.marks();
+        let (file, table) = read_table()?;
+        let entries: Vec<_> = mountinfo::parse(&table).collect();
+        self.confirm(marks, &entries);
+        if entries.iter().any(|entry| entry.receives) {
+            let known = entries.iter().map(Arrivals::identity).collect();
+            self.arrivals = Some(Arrivals { table: file, known, first: None });
+        }
+        Ok(match check {
+            MountCheck::None => None,
+            // The next attempt finds it there from the start.
+            MountCheck::Arrivals => first_in_view(strays::arrived(&entries, &self.paths)).map(ToHost::Mismatch),
+            MountCheck::Only(expected) => {
+                let expected: Vec<_> = expected.into_iter().map(resolve).collect();
+                first_in_view(strays::added(&entries, &expected)).map(|path| ToHost::Flawed(Flaw::StrayMount(path)))
+            }
+        })
+    }
+
+    /// A path whose mount has fallen off, as happens when the host replaces or renames the file, or has just arrived.
     pub(crate) fn fallen(&mut self) -> io::Result<Option<PathBuf>> {
+        if let Some(arrivals) = &mut self.arrivals
+            && let Some(path) = arrivals.first()?
+        {
+            return Ok(Some(path));
+        }
         // The table takes the kernel several times as long to write out.
-        let marks: Option<Vec<_>> = self.paths.iter().map(|path| Mark::of(path)).collect();
+        let marks = self.marks();
         if self.paths.is_empty() || (marks.is_some() && marks == self.confirmed) {
             return Ok(None);
         }
-        let mut table = Vec::with_capacity(16 << 10);
-        std::fs::File::open(mountinfo::TABLE)
-            .and_then(|mut file| file.read_to_end(&mut table))
-            .step("read the mount table")?;
-        let standing = mountinfo::parse(&table)
-            .filter(|entry| !entry.root.as_os_str().as_bytes().ends_with(b"//deleted"))
-            .map(|entry| entry.point);
-        let standing: HashSet<_> = standing.collect();
-        let fallen = self.paths.iter().find(|path| !standing.contains(*path)).cloned();
-        self.confirmed = marks.filter(|_| fallen.is_none());
-        Ok(fallen)
+        let (_, table) = read_table()?;
+        Ok(self.confirm(marks, &mountinfo::parse(&table).collect::<Vec<_>>()))
     }
+
+    fn marks(&self) -> Option<Vec<Mark>> {
+        self.paths.iter().map(|path| Mark::of(path)).collect()
+    }
+
+    /// Returns a cover that `entries` lack. If there is none, keeps `marks`, which were taken before them.
+    fn confirm(&mut self, marks: Option<Vec<Mark>>, entries: &[Entry<'_>]) -> Option<PathBuf> {
+        let standing = entries.iter().filter(|entry| !entry.root.as_os_str().as_bytes().ends_with(b"//deleted"));
+        let standing: HashSet<_> = standing.map(|entry| &entry.point).collect();
+        let fallen = self.paths.iter().find(|path| !standing.contains(path)).cloned();
+        self.confirmed = if fallen.is_none() { marks } else { None };
+        fallen
+    }
+}
+
+/// The table also lists mounts that a later one hides, which no command can reach.
+fn first_in_view(entries: Vec<&Entry<'_>>) -> Option<PathBuf> {
+    let is_in_view = |entry: &&Entry<'_>| match Mark::of(&entry.point) {
+        Some(mark) => mark.mount == entry.id,
+        None => !entry.point.symlink_metadata().is_err_and(|error| is_out_of_reach(&error)),
+    };
+    entries.into_iter().find(is_in_view).map(|entry| entry.point.clone())
+}
+
+/// Whether a look-up that failed like this fails for every command too.
+pub(crate) fn is_out_of_reach(error: &io::Error) -> bool {
+    use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    matches!(error.kind(), NotFound | NotADirectory | PermissionDenied)
 }

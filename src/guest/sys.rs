@@ -241,6 +241,13 @@ pub(crate) fn unshare_user() -> std::io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWUSER) }?)
 }
 
+/// Moves this process into a copy of its mount namespace.
+#[cfg(target_os = "linux")]
+pub(crate) fn unshare_mounts() -> Result<(), Errno> {
+    // SAFETY: as above.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::fd::AsFd;

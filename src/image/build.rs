@@ -10,7 +10,7 @@ use futures::StreamExt;
 use super::context::{self, Project};
 use super::log::Log;
 use super::recipe::Recipe;
-use super::{Supply, credentials, find, found, history, name, pull};
+use super::{Stored, Supply, credentials, find, found, history, name, pull};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::Notice;
 use crate::os::lock::Lock;
@@ -31,14 +31,14 @@ pub(crate) struct Freshness {
     pub(crate) no_cache: bool,
 }
 
-/// The image's id, after building it if need be.
-pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshness: Freshness) -> Result<String> {
+/// The image, after building it if need be.
+pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshness: Freshness) -> Result<Stored> {
     let Supply { engine, state, observer, .. } = supply;
     let before = find(engine, &recipe.name).await?;
-    if let Some(id) = &before
+    if let Some(image) = &before
         && !freshness.now
     {
-        return Ok(id.clone());
+        return Ok(image.clone());
     }
     let foundations = recipe.foundations();
     for foundation in &foundations {
@@ -56,14 +56,18 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
         }
     };
     let meanwhile = find(engine, &recipe.name).await?;
-    if let Some(id) = meanwhile.filter(|id| Some(id) != before.as_ref() && !freshness.pull && !freshness.no_cache) {
-        return Ok(id);
+    if meanwhile != before
+        && !freshness.pull
+        && !freshness.no_cache
+        && let Some(image) = meanwhile
+    {
+        return Ok(image);
     }
     tracing::debug!(image = recipe.name, ?freshness, "building an image");
     observer(Notice::progress(format_args!("building {}", recipe.name)));
     build(supply, recipe, freshness).await?;
-    let id = found(engine, &recipe.name).await?;
-    history::record(engine, state, &recipe.name, &id).await.map(|()| id)
+    let image = found(engine, &recipe.name).await?;
+    history::record(engine, state, &recipe.name, &image.id).await.map(|()| image)
 }
 
 async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use bollard::query_parameters::CreateImageOptions;
 use futures::TryStreamExt;
 
-use super::{Supply, find, found};
+use super::{Stored, Supply, find, found};
 use crate::boundary::system;
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
@@ -16,7 +16,7 @@ use crate::tasks::blocking;
 
 const REPOSITORY: &str = "cofferdam-host";
 
-pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<String> {
+pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<Stored> {
     if !cfg!(target_os = "linux") {
         let message = "the image host needs a Linux host: this machine's programs cannot run in a container";
         return Err(Error::unenforceable(message, "choose another image, or use --provider os"));
@@ -25,8 +25,8 @@ pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<S
     let tag = digest(links.iter().flat_map(|(link, text)| [link, text]).map(|path| path.as_os_str().as_bytes()));
     let tag = tag[..12].to_owned();
     let name = format!("{REPOSITORY}:{tag}");
-    if let Some(id) = find(engine, &name).await? {
-        return Ok(id);
+    if let Some(image) = find(engine, &name).await? {
+        return Ok(image);
     }
     let _one_import = Lock::acquire(&state.root().join("host-image.lock")).await?;
     if find(engine, &name).await?.is_none() {

@@ -19,7 +19,7 @@ pub(crate) use history::remove_superseded;
 pub(crate) use ignore::Ignore;
 use recipe::{DEFAULT, Recipe};
 pub(crate) use supply::Supply;
-use supply::{find, found};
+use supply::{Stored, find, found};
 
 use crate::boundary::Tools;
 use crate::error::{Error, Result};
@@ -37,15 +37,19 @@ pub(crate) async fn obtain(supply: Supply<'_>) -> Result<Image> {
 async fn choose(supply: Supply<'_>) -> Result<Image> {
     let values = &supply.settings.values;
     let name = values.image.as_ref().map_or(DEFAULT, |image| &image.value).to_owned();
-    let (id, name) = match Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name)) {
+    let (Stored { id, variables }, name) = match Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name))
+    {
         Some(recipe) => {
             let freshness = Freshness { now: values.build.now.is_some(), ..Freshness::default() };
             (build::ensure(supply, &recipe, freshness).await?, recipe.name)
         }
-        None if name == HOST => return Ok(Image { id: host::obtain(supply).await?, name, tools: Tools::Host }),
+        None if name == HOST => {
+            let Stored { id, variables } = host::obtain(supply).await?;
+            return Ok(Image { id, name, variables, tools: Tools::Host });
+        }
         None => (find_or_pull(supply, &name).await?, name),
     };
-    Ok(Image { tools: Tools::Image(accounts::read(supply, &id).await?), name, id })
+    Ok(Image { tools: Tools::Image(accounts::read(supply, &id).await?), name, id, variables })
 }
 
 /// Builds one of our variants, else the project's image, else the default one. Returns its name.
@@ -58,10 +62,10 @@ pub(crate) async fn rebuild(supply: Supply<'_>, variant: Option<&str>, freshness
     build::ensure(supply, &recipe, freshness).await.map(|_| recipe.name)
 }
 
-async fn find_or_pull(supply: Supply<'_>, name: &str) -> Result<String> {
+async fn find_or_pull(supply: Supply<'_>, name: &str) -> Result<Stored> {
     name::check(name)?;
-    if let Some(id) = find(supply.engine, name).await? {
-        return Ok(id);
+    if let Some(image) = find(supply.engine, name).await? {
+        return Ok(image);
     }
     tracing::debug!(name, "the engine lacks the image");
     pull::pull(supply, name).await?;

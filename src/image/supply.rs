@@ -17,16 +17,23 @@ pub(crate) struct Supply<'a> {
     pub(crate) observer: &'a Observer,
 }
 
-/// The id of an image that has just been made or fetched.
-pub(super) async fn found(engine: &Engine, name: &str) -> Result<String> {
+/// An image as its engine describes it.
+#[derive(Clone, PartialEq)]
+pub(super) struct Stored {
+    pub(super) id: String,
+    pub(super) variables: Vec<String>,
+}
+
+/// An image that has just been made or fetched.
+pub(super) async fn found(engine: &Engine, name: &str) -> Result<Stored> {
     find(engine, name).await?.ok_or_else(|| {
         Error::new(ErrorKind::Image, format_args!("{} reported no failure, yet has no image {name}", engine.kind))
             .with_remedy("see the engine's log, and try again")
     })
 }
 
-/// The id of the image, if the engine has it.
-pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<String>> {
+/// The image, if the engine has it.
+pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<Stored>> {
     let mut answer = engine.api.inspect_image(name).await;
     // Podman fails to describe one image while any other is being removed.
     for _ in 0..10 {
@@ -37,7 +44,10 @@ pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<String>> 
         answer = engine.api.inspect_image(name).await;
     }
     match answer {
-        Ok(image) => Ok(image.id),
+        Ok(image) => {
+            let variables = image.config.and_then(|config| config.env).unwrap_or_default();
+            Ok(image.id.map(|id| Stored { id, variables }))
+        }
         Err(error) if status_of(&error) == Some(404) => Ok(None),
         Err(error) => Err(engine.failure(format_args!("look up the image {name}"), error)),
     }

@@ -92,7 +92,16 @@ impl Prepared {
         let watch =
             Watch { baseline, scanner, stamps, host: host.clone(), state: state.clone(), said: Default::default() };
         let counts_writes = writable.iter().all(|place| disks::counts_writes(place));
-        Ok(Self(Some(Watching { watch, record, began: SystemTime::now(), mark: Mark::idle(), counts_writes, granted, mounts, private_parent })))
+        Ok(Self(Some(Watching {
+            watch,
+            record,
+            began: SystemTime::now(),
+            mark: Mark::idle(),
+            counts_writes,
+            granted,
+            mounts,
+            private_parent,
+        })))
     }
 
     /// Puts the file in which the guest notes its activity into the private `/tmp`, and returns its name there.
@@ -132,7 +141,7 @@ impl Guard {
         let counting = if self.processes.census().has_command { Counting::No } else { Counting::Yes };
         let look = self.look(watching, Response::HoldBack, counting);
         let mut findings = Findings { notices: look.notices, misplaced: Vec::new() };
- findings.notices.extend(privileged::disarm(&self.boundary, began));
+        findings.notices.extend(privileged::disarm(&self.boundary, began));
         if let (Some(private), Some(parent)) = (&watching.private_parent, self.boundary.workspace.parent()) {
             for name in beside::candidates(line, &look.new_checkouts, parent) {
                 if let Some((notice, denial)) =

@@ -1,7 +1,6 @@
 //! The one owner of the project's files: it watches what mounts cannot hold, judges changes, and holds some back.
 
 mod baseline;
-mod privileged;
 mod beside;
 mod commits;
 mod decide;
@@ -11,6 +10,7 @@ mod item;
 mod ledger;
 mod moving;
 mod places;
+mod privileged;
 mod quarantine;
 mod recover;
 mod refs;

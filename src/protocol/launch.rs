@@ -13,6 +13,8 @@ pub(crate) const OPEN_LOW_PORTS: &str = "open-low-ports";
 pub(crate) const BECOME: &str = "become=";
 /// A step of the guest's role `finish`: make read-only what uid 0 could change without any capability.
 pub(crate) const SEAL: &str = "seal";
+/// A step of the guest's role `finish`: stop receiving the mounts that the host makes from now on.
+pub(crate) const KEEP_MOUNTS_OUT: &str = "keep-mounts-out";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Launch {

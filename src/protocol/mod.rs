@@ -74,10 +74,12 @@ pub(crate) enum ToHost {
     Failed(failure::FailedStep),
     /// This path is not the file that the host meant to mount.
     Mismatch(#[serde(with = "os_path")] PathBuf),
+    /// The sandbox is wider than the one that was ordered.
+    Flawed(Flaw),
     /// The kernel does not show this limit on the sandbox.
     Unlimited(cgroup::Limit),
     Started,
-    /// The mount on this path has fallen off, so the command was not started.
+    /// The mount on this path has fallen off, or has only just arrived, so the command was not started.
     Uncovered(#[serde(with = "os_path")] PathBuf),
     /// A memory kill is the cause of the ending that follows.
     OutOfMemory,
@@ -116,6 +118,8 @@ pub(crate) struct Setup {
     #[serde(with = "os_path")]
     pub(crate) covers: Vec<PathBuf>,
     pub(crate) probes: Vec<Probe>,
+    pub(crate) shields: Vec<Shield>,
+    pub(crate) mounts: MountCheck,
     /// For the guest to confirm.
     pub(crate) limits: Vec<cgroup::Limit>,
     /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
@@ -129,9 +133,41 @@ pub(crate) struct Setup {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Confinement {
     /// Become this user if need be, and give up every capability.
-    User { uid: u32, gid: u32 },
+    User {
+        uid: u32,
+        gid: u32,
+        /// One of these ids is root's on the host, where a setuid or setgid program would hand it out.
+        is_privileged: bool,
+    },
     /// Stay root, with the capabilities that the engine granted.
     Root,
+}
+
+/// A mount that keeps commands from the host's file beneath it, but only under this one name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Shield {
+    #[serde(with = "os_path")]
+    pub(crate) path: PathBuf,
+    /// How many of the path's last names are looked up on the host's disks.
+    pub(crate) depth: usize,
+}
+
+/// What a provider may have mounted without being asked to, for the guest to look for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum MountCheck {
+    #[default]
+    None,
+    /// A disk that arrived below a read-only mount while the sandbox was being made.
+    Arrivals,
+    /// Anything but these and what Podman gives every container.
+    Only(#[serde(with = "os_path")] Vec<PathBuf>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Flaw {
+    StrayMount(#[serde(with = "os_path")] PathBuf),
+    /// This spelling of a shielded path leads past the shield.
+    OtherSpelling(#[serde(with = "os_path")] PathBuf),
 }
 
 /// A mount point and the inode that the host saw at its source.

@@ -8,20 +8,35 @@ pub(crate) const TABLE: &str = "/proc/self/mountinfo";
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Entry<'a> {
+    /// The kernel gives it out again once the mount is gone.
+    pub(crate) id: u64,
+    pub(crate) parent: u64,
+    pub(crate) device: &'a [u8],
     /// What is mounted, as a path within its file system.
     pub(crate) root: PathBuf,
     pub(crate) point: PathBuf,
+    pub(crate) is_read_only: bool,
+    /// Whether what is mounted below it in another namespace shows up here too.
+    pub(crate) receives: bool,
     pub(crate) filesystem: &'a [u8],
+    pub(crate) source: &'a [u8],
     /// The file system's own options, which for cgroup v1 name the controllers.
     pub(crate) options: &'a [u8],
 }
 
 pub(crate) fn parse(table: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     table.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ').skip(3);
+        let mut fields = line.split(|&byte| byte == b' ');
+        let mut number = || str::from_utf8(fields.next()?).ok()?.parse().ok();
+        let (id, parent, device) = (number()?, number()?, fields.next()?);
         let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
-        let mut fields = fields.skip_while(|&field| field != b"-").skip(1);
-        Some(Entry { root, point, filesystem: fields.next()?, options: fields.nth(1)? })
+        let is_read_only = fields.next()?.starts_with(b"ro");
+        let mut receives = false;
+        for tag in fields.by_ref().take_while(|&field| field != b"-") {
+            receives |= tag.starts_with(b"shared:") || tag.starts_with(b"master:");
+        }
+        let (filesystem, source, options) = (fields.next()?, fields.next()?, fields.next()?);
+        Some(Entry { id, parent, device, root, point, is_read_only, receives, filesystem, source, options })
     })
 }
 
@@ -50,8 +65,20 @@ mod tests {
     fn names_are_unescaped_and_lost_sources_show() {
         let table = b"1 0 8:1 /p /my\\040app\\134 rw shared:1 - ext4 x rw,a\n2 1 8:1 /f//deleted /f ro - ext4 x rw\n";
         let entries: Vec<_> = parse(table).collect();
-        let first = Entry { root: "/p".into(), point: "/my app\\".into(), filesystem: b"ext4", options: b"rw,a" };
+        let first = Entry {
+            id: 1,
+            parent: 0,
+            device: b"8:1",
+            is_read_only: false,
+            receives: true,
+            source: b"x",
+            root: "/p".into(),
+            point: "/my app\\".into(),
+            filesystem: b"ext4",
+            options: b"rw,a",
+        };
         assert_eq!(entries[0], first);
         assert_eq!(entries[1].root.as_os_str(), "/f//deleted");
+        assert!(entries[1].is_read_only && !entries[1].receives);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
@@ -14,7 +15,10 @@ use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel};
 use crate::boundary::{Identity, SUPPORT};
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
-use crate::protocol::launch::{BECOME, Bubblewrap, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL};
+use crate::protocol::MountCheck;
+use crate::protocol::launch::{
+    BECOME, Bubblewrap, KEEP_MOUNTS_OUT, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL,
+};
 use crate::settings::{ProviderKind, Settings};
 use crate::state::{self, State};
 use crate::tasks::blocking;
@@ -23,6 +27,8 @@ use crate::tasks::blocking;
 const SETUP_CAPABILITIES: [&str; 4] = ["CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"];
 /// What the guest needs to open low ports and then map its user.
 const RELAY_CAPABILITIES: [&str; 2] = ["CAP_NET_ADMIN", "CAP_SETFCAP"];
+/// What the guest needs in a user namespace to keep the host's later mounts out, and then to give that up.
+const MOUNT_CAPABILITIES: [&str; 2] = ["CAP_SYS_ADMIN", "CAP_SETPCAP"];
 /// The most that bubblewrap accepts.
 const MAX_ARGUMENTS: usize = 9000;
 const OLDEST_VERSION: [u32; 2] = [0, 6];
@@ -30,41 +36,45 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Bwrap {
     program: PathBuf,
+    /// A setuid bubblewrap hands out no capabilities.
+    is_setuid: bool,
     pub(super) overlays: bool,
 }
 
 impl Bwrap {
     pub(crate) async fn find(settings: &Settings, state: &State) -> Result<Self> {
         let (settings, state) = (settings.clone(), state.clone());
-        let (program, overlays) = blocking("find bubblewrap", move || {
+        let (program, is_setuid, overlays) = blocking("find bubblewrap", move || {
             let host = &settings.host;
             let program = host.program("bwrap", Some(&settings.workspace))?.ok_or_else(|| {
                 Error::unavailable("bwrap was not found on PATH", "install bubblewrap, or use --provider linux")
             })?;
+            let file = program.metadata().on("look at", &program)?;
             // The top of an overlay belongs to whoever runs bubblewrap, so another user could not write it.
             let changes_user =
                 host.uid == 0 && Identity::choose(&settings, &abilities_of(ProviderKind::Bwrap)).uid != 0;
-            let overlays = if changes_user { Overlays::Known(false) } else { Overlays::recall(&program, &state)? };
-            Ok((program, overlays))
+            let overlays =
+                if changes_user { Overlays::Known(false) } else { Overlays::recall(&program, &file, &state)? };
+            Ok((program, file.mode() & 0o4000 != 0, overlays))
         })
         .await?;
         let overlays = match overlays {
             Overlays::Known(works) => works,
             Overlays::Untried { folder, note } => try_overlay(&program, &folder, note).await,
         };
-        tracing::debug!(program = %program.display(), overlays, "found bubblewrap");
-        Ok(Self { program, overlays })
+        tracing::debug!(program = %program.display(), is_setuid, overlays, "found bubblewrap");
+        Ok(Self { program, is_setuid, overlays })
     }
 
     pub(super) async fn start(&self, order: &Order<'_>) -> Result<Started> {
         let network = linux::network(order)?;
-        let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into()];
+        let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into(), KEEP_MOUNTS_OUT.into()];
         command.extend((network == NetworkNamespace::Own).then(|| OPEN_LOW_PORTS.into()));
         command.extend((order.host.uid == 0).then(|| SEAL.into()));
         let Identity { uid, gid, .. } = order.boundary.identity;
         command.extend(starts_as_root(order).then(|| format!("{BECOME}{uid}:{gid}").into()));
-        linux::launch(ProviderKind::Bwrap, order, |mounts| {
-            let options = options(order, network, &mounts);
+        let started = linux::launch(ProviderKind::Bwrap, order, |mounts| {
+            let options = options(self, order, network, &mounts);
             // With its own name, and `--args` with a descriptor.
             if options.len() + command.len() + 3 > MAX_ARGUMENTS {
                 return Err(Error::unavailable(
@@ -73,8 +83,8 @@ impl Bwrap {
                 ));
             }
             Ok(Method::Bubblewrap(Bubblewrap { program: self.program.clone(), options, command }))
-        })
-        .await
+        });
+        Ok(Started { mounts: MountCheck::Arrivals, ..started.await? })
     }
 
     pub(super) async fn start_remedy(&self, failure: &FailedStart) -> &'static str {
@@ -103,7 +113,7 @@ fn starts_as_root(order: &Order<'_>) -> bool {
     order.host.uid != 0 && (boundary.relay.is_some() || has_low_port)
 }
 
-fn options(order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
+fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
     let (host, identity) = (order.host, &order.boundary.identity);
     let mut words = vec!["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME];
     words.extend(["--as-pid-1", "--die-with-parent", "--chdir", "/", "--cap-drop", "ALL"]);
@@ -117,6 +127,9 @@ fn options(order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Ve
         words.extend(RELAY_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
     } else {
         words.extend(["--unshare-user", "--uid", &uid, "--gid", &gid]);
+    }
+    if host.uid != 0 && !bwrap.is_setuid {
+        words.extend(MOUNT_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
     }
     words.extend(["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]);
 
@@ -150,8 +163,7 @@ enum Overlays {
 }
 
 impl Overlays {
-    fn recall(program: &Path, state: &State) -> Result<Self> {
-        let file = program.metadata().on("look at", program)?;
+    fn recall(program: &Path, file: &Metadata, state: &State) -> Result<Self> {
         let identity = format!("{:?}", (program, file.ino(), file.ctime(), rustix::system::uname().release()));
         let folder = state.folder("probes")?;
         let note = folder.join(format!("bwrap-overlays-{}", &digest([identity])[..16]));

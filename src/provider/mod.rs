@@ -27,7 +27,7 @@ pub(crate) use select::{candidates, check, fallbacks};
 
 use crate::boundary::{Abilities, Boundary, RootPowers};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::Confinement;
+use crate::protocol::{Confinement, Flaw};
 use crate::settings::{Host, ProviderKind};
 
 pub(crate) enum Provider {
@@ -67,24 +67,30 @@ impl Provider {
     }
 
     /// What the guest is to give up before it runs commands.
-    pub(crate) fn confinement(&self, boundary: &Boundary) -> Option<Confinement> {
+    pub(crate) fn confinement(&self, boundary: &Boundary, host: &Host) -> Option<Confinement> {
         let identity = &boundary.identity;
+        let is_privileged = self.has_the_hosts_ids(host) && (identity.uid == 0 || identity.gid == 0);
         match self {
             Self::Seatbelt | Self::None => None,
             _ if identity.administrator => Some(Confinement::Root),
-            _ => Some(Confinement::User { uid: identity.uid, gid: identity.gid }),
+            _ => Some(Confinement::User { uid: identity.uid, gid: identity.gid, is_privileged }),
+        }
+    }
+
+    /// Whether an id means in the sandbox what it means on the host. If not, it is the caller's or a subordinate one.
+    fn has_the_hosts_ids(&self, host: &Host) -> bool {
+        match self {
+            Self::Engine(containers) => containers.engine.root == RootPowers::Real,
+            Self::Bwrap(_) | Self::Linux => host.uid == 0,
+            Self::Seatbelt | Self::None => true,
         }
     }
 
     /// The default bound on processes, where the guest is to set it as a resource limit.
     pub(crate) fn default_processes(&self, boundary: &Boundary, host: &Host) -> Option<u64> {
-        let has_user_namespace = match self {
-            Self::Engine(containers) => containers.abilities().root != RootPowers::Real,
-            Self::Bwrap(_) | Self::Linux => host.uid != 0,
-            Self::Seatbelt | Self::None => false,
-        };
         // Before Linux 5.14, everything else that the user runs would count against it.
-        let is_counted_apart = has_user_namespace && cfg!(target_os = "linux") && kernel::version() >= vec![5, 14];
+        let is_counted_apart =
+            !self.has_the_hosts_ids(host) && cfg!(target_os = "linux") && kernel::version() >= vec![5, 14];
         (is_counted_apart && boundary.limits.pids.is_none()).then_some(limits::DEFAULT_PIDS)
     }
 
@@ -111,6 +117,28 @@ impl Provider {
             Self::Linux => error.with_remedy(linux::start_remedy(failure)),
             Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
             Self::None => error,
+        }
+    }
+
+    /// The error for a sandbox that its guest has found wider than it should be.
+    pub(crate) fn flawed(&self, flaw: &Flaw) -> Error {
+        match flaw {
+            Flaw::StrayMount(path) => Error::unenforceable(
+                format_args!("{} adds a mount that was not asked for: {}", self.abilities().name, path.display()),
+                "take it out of `volumes`, `mounts` and `devices` in containers.conf and out of mounts.conf, \
+                 hide it with --forbid if it is in a folder that you grant, or use --provider os",
+            ),
+            Flaw::OtherSpelling(path) => Error::unenforceable(
+                format_args!(
+                    "a disk that ignores letter case lets commands reach a forbidden or protected file as {}",
+                    path.display()
+                ),
+                if cfg!(target_os = "macos") {
+                    "use --provider os, or move that folder to a case-sensitive APFS volume"
+                } else {
+                    "move that folder to a disk that tells upper from lower case: under WSL, out of /mnt into your Linux home"
+                },
+            ),
         }
     }
 

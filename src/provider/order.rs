@@ -1,6 +1,7 @@
 //! What a provider is given, and what it gives back.
 
 use crate::boundary::{Boundary, Layout, Places};
+use crate::protocol::MountCheck;
 use crate::protocol::failure::FailedStep;
 use crate::settings::Host;
 use crate::state::State;
@@ -29,6 +30,7 @@ pub(crate) struct Started {
     pub(crate) reader: Box<dyn AsyncRead + Send + Unpin>,
     pub(crate) writer: Box<dyn AsyncWrite + Send + Unpin>,
     pub(crate) diagnostics: Diagnostics,
+    pub(crate) mounts: MountCheck,
     /// To await once the stream is closed. Says whether nothing of the sandbox is left.
     pub(crate) teardown: BoxFuture<'static, bool>,
 }

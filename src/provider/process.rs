@@ -10,10 +10,10 @@ use tokio::process::{Child, Command};
 use super::{Diagnostics, Started};
 use crate::error::{IoContext, Result};
 use crate::os::socket;
+use crate::protocol::MountCheck;
 use crate::settings::Host;
 use crate::state::State;
 use crate::tasks::blocking;
-use std::path::Path;
 
 /// How long a sandbox may take to end once its stream is closed.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -41,7 +41,8 @@ pub(super) async fn spawn(mut command: Command) -> Result<Started> {
         let _ = tokio::time::timeout(Duration::from_secs(1), listener).await;
         true
     };
-    Ok(Started { reader: Box::new(reader), writer: Box::new(writer), diagnostics, teardown: Box::pin(teardown) })
+    let (reader, writer) = (Box::new(reader), Box::new(writer));
+    Ok(Started { reader, writer, diagnostics, mounts: MountCheck::None, teardown: Box::pin(teardown) })
 }
 
 /// Starts a command whose program is the guest. Consumes it, to close the child's ends of its streams.

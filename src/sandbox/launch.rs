@@ -135,7 +135,7 @@ impl Guest {
     ) -> Result<Self, Failure> {
         let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
         folder.unsettle();
-        let Started { reader, writer, diagnostics, teardown } =
+        let Started { reader, writer, diagnostics, mounts, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
         let (link, mut channel, backlog) = Link::new(shared.closing.child_token());
         let (torn_down, guard) = (CancellationToken::new(), Arc::new(OnceLock::<Arc<Guard>>::new()));
@@ -160,9 +160,11 @@ impl Guest {
 
         let probes = if provider.shares_inodes() { layout.probes.clone() } else { Vec::new() };
         let setup = Setup {
-            confinement: provider.confinement(boundary),
+            confinement: provider.confinement(boundary, host),
             covers: layout.covers.clone(),
             probes,
+            shields: layout.shields.clone(),
+            mounts,
             limits: limits::asked(&boundary.limits),
             processes: provider.default_processes(boundary, host),
             network: sockets.orders.clone(),
@@ -183,6 +185,7 @@ impl Guest {
         guest.close().await;
         Err(match answer {
             Ok(Some(Frame::Message(ToHost::Mismatch(path)))) => Failure::Mismatch(path),
+            Ok(Some(Frame::Message(ToHost::Flawed(flaw)))) => provider.flawed(&flaw).into(),
             Ok(Some(Frame::Message(ToHost::Unlimited(limit)))) => {
                 limits::refusal(shared.abilities.name, limit, "the sandbox started without it").into()
             }

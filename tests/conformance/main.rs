@@ -24,6 +24,7 @@ macro_rules! cases {
 }
 
 mod agents;
+mod as_asked;
 mod basics;
 mod builds;
 mod clients;
@@ -73,6 +74,7 @@ use support::{Fixture, Need, Scratch, Site, TARGETS, Target, release};
 
 const AREAS: &[&[Case]] = &[
     agents::CASES,
+    as_asked::CASES,
     basics::CASES,
     builds::CASES,
     clients::CASES,

@@ -22,6 +22,10 @@ pub fn has_tool(name: &str) -> bool {
     env::split_paths(PATH).any(|dir| dir.join(name).exists())
 }
 
+pub fn has_fuse() -> bool {
+    fs::File::open("/dev/fuse").is_ok() && Path::new("/usr/lib/python3/dist-packages/fusepy.py").exists()
+}
+
 /// Whoever invokes Cofferdam.
 #[derive(Clone, Debug)]
 pub struct Account {

@@ -52,6 +52,10 @@ pub enum Need {
     Images,
     /// A program in the system's folders.
     Tool(&'static str),
+    /// Tests that run as root, and so can mount disks whichever account the target uses.
+    Mounts,
+    /// `/dev/fuse`, and Python's fusepy.
+    Fuse,
     /// A run of `scripts/strain`, in which no other case runs at the same time.
     FullStrain,
     /// One target of each system, for a case in which the provider makes no difference.
@@ -71,7 +75,7 @@ impl Target {
             Need::Engine | Need::Images => self.is_engine(),
             Need::NativeLinux => matches!(self.provider, "bwrap" | "linux"),
             Need::Provider(name) => self.provider == name,
-            Need::Namespaces => self.os == "linux",
+            Need::Namespaces | Need::Mounts | Need::Fuse => self.os == "linux",
             Need::Root => self.as_root,
             Need::Unprivileged => !self.as_root,
             Need::OneTarget => matches!(self.name, "linux-user" | "seatbelt"),
@@ -111,6 +115,8 @@ impl Site {
         match need {
             Need::Images if !self.has_images => Some("the test images"),
             Need::Tool(name) if !host::has_tool(name) => Some(name),
+            Need::Mounts if Account::root().is_err() => Some("root, to mount disks"),
+            Need::Fuse if !host::has_fuse() => Some("FUSE and python3-fusepy"),
             Need::Released if !release::binaries().all(|binary| binary.exists()) => Some("the released builds"),
             _ => None,
         }

@@ -5,12 +5,14 @@ use std::path::Path;
 use std::{fs, io};
 
 use rustix::fs::StatVfsMountFlags;
-use rustix::mount::{self, MountFlags};
+use rustix::io::Errno;
+use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
 use super::filesystem::{DEVICES, KERNEL_CONTROLS};
 use super::launch::open_low_ports;
 use crate::protocol::failure::Facility;
-use crate::protocol::launch::{BECOME, OPEN_LOW_PORTS, SEAL};
+use crate::protocol::launch::{BECOME, KEEP_MOUNTS_OUT, OPEN_LOW_PORTS, SEAL};
+use crate::protocol::mountinfo;
 use crate::{Step, sys};
 
 pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
@@ -21,12 +23,29 @@ pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
         }
         Some(SEAL) => (KERNEL_CONTROLS.iter().chain(&DEVICES).map(Path::new))
             .try_for_each(|path| seal(path).step(format_args!("make {} read-only", path.display()))),
+        Some(KEEP_MOUNTS_OUT) => keep_mounts_out().step("make mounts private"),
         other => {
             let ids = other.and_then(|step| step.strip_prefix(BECOME)?.split_once(':'));
             let (uid, gid) = ids.ok_or(io::ErrorKind::InvalidInput)?;
             nest_user(uid, gid).step_using(Facility::Namespaces, "change user in a nested namespace")
         }
     })
+}
+
+/// Bubblewrap lets the host's later mounts in, and they come writable even below a read-only one.
+///
+/// A private namespace around bubblewrap would keep every disk of the host busy for as long as the sandbox lives.
+fn keep_mounts_out() -> io::Result<()> {
+    if !mountinfo::parse(&fs::read(mountinfo::TABLE)?).any(|entry| entry.receives) {
+        return Ok(());
+    }
+    let make_private = || mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC);
+    // In bubblewrap's nested user namespace, only a copy of the mounts is ours to change.
+    match make_private().or_else(|_| sys::unshare_mounts().and_then(|()| make_private())) {
+        // We have no capability, as under Ubuntu's AppArmor profile. `Covers` then watches for new mounts.
+        Err(Errno::PERM | Errno::ACCESS) => Ok(()),
+        result => Ok(result?),
+    }
 }
 
 fn nest_user(uid: &str, gid: &str) -> io::Result<()> {

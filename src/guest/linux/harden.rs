@@ -6,19 +6,22 @@ use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::seccomp;
+use super::seccomp::{self, SetId};
 use crate::Step;
 use crate::protocol::Confinement;
 
 pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
-    if let Some(Confinement::User { uid, gid }) = confinement {
+    if let Some(Confinement::User { uid, gid, .. }) = confinement {
         // A change of user clears the tie to the launcher.
         let tie = process::parent_process_death_signal().step("read the tie to the launcher")?;
         drop_privileges(Uid::from_raw(uid), Gid::from_raw(gid))?;
         process::set_parent_process_death_signal(tie).step("renew the tie to the launcher")?;
     }
-    if confinement.is_some() {
-        seccomp::apply()?;
+    match confinement {
+        Some(Confinement::User { is_privileged: true, .. }) => seccomp::apply(SetId::Refused)?,
+        // Package managers install setuid programs in the image. The host clears them from its own folders.
+        Some(Confinement::User { .. } | Confinement::Root) => seccomp::apply(SetId::Allowed)?,
+        None => {}
     }
     process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
     // After the change of user, which resets it. It keeps commands out of /proc/1/fd and /proc/1/mem.

@@ -40,8 +40,37 @@ const MISSING: &[libc::c_long] = &[libc::SYS_clone3, libc::SYS_io_uring_setup];
 /// Marks the x32 twin of every x86-64 call, which would match no rule.
 const X32_BIT: u32 = 0x4000_0000;
 
-pub(super) fn apply() -> io::Result<()> {
-    let program = [guards(), refusals().map_err(io::Error::other).step("compile the seccomp filter")?].concat();
+/// The same on every architecture, though the libc crate lacks it on some.
+const SYS_FCHMODAT2: libc::c_long = 452;
+
+/// The calls that set a file's mode: the mode's argument, and that of any flags which say whether it is used.
+/// `mkdir` ignores the setuid and setgid bits.
+const MODE_CALLS: &[(libc::c_long, u8, Option<u8>)] = &[
+    (libc::SYS_fchmod, 1, None),
+    (libc::SYS_fchmodat, 2, None),
+    (SYS_FCHMODAT2, 2, None),
+    (libc::SYS_mknodat, 2, None),
+    (libc::SYS_openat, 3, Some(2)),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 2, Some(1)),
+];
+
+/// Whether files may be made setuid or setgid.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SetId {
+    Allowed,
+    Refused,
+}
+
+pub(super) fn apply(set_id: SetId) -> io::Result<()> {
+    let program =
+        [guards(set_id), refusals(set_id).map_err(io::Error::other).step("compile the seccomp filter")?].concat();
     let applied = seccompiler::apply_filter(&program).map_err(|error| match error {
         seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
         other => io::Error::other(other),
@@ -50,18 +79,20 @@ pub(super) fn apply() -> io::Result<()> {
 }
 
 /// seccompiler has one answer per filter and no x32 guard, so these instructions go before its own.
-fn guards() -> BpfProgram {
+fn guards(set_id: SetId) -> BpfProgram {
     let instruction = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
     let missing = instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0);
     let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     program.extend([instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_BIT, 1), missing.clone()]);
-    for &call in MISSING {
+    // Its mode is behind a pointer.
+    let hides_mode = (set_id == SetId::Refused).then_some(&libc::SYS_openat2);
+    for &call in MISSING.iter().chain(hides_mode) {
         program.extend([instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1), missing.clone()]);
     }
     program
 }
 
-fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
+fn refusals(set_id: SetId) -> Result<BpfProgram, seccompiler::BackendError> {
     let when = |argument, test, value: u32| {
         SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value.into())?])
     };
@@ -76,7 +107,31 @@ fn refusals() -> Result<BpfProgram, seccompiler::BackendError> {
     // Typing into a terminal on another program's behalf.
     let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| when(1, SeccompCmpOp::Eq, request as u32));
     rules.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_, _>>()?);
+    if set_id == SetId::Refused {
+        for &(call, mode, flags) in MODE_CALLS {
+            rules.insert(call, set_id_rules(mode, flags)?);
+        }
+    }
 
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+fn set_id_rules(mode: u8, flags: Option<u8>) -> Result<Vec<SeccompRule>, seccompiler::BackendError> {
+    let has = |argument, bit: u32| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(bit.into()), bit.into())
+    };
+    let mut rules = Vec::new();
+    for bit in [libc::S_ISUID, libc::S_ISGID] {
+        match flags {
+            None => rules.push(SeccompRule::new(vec![has(mode, bit)?])?),
+            // Where no file is made, the mode may be whatever was left in its register.
+            Some(flags) => {
+                for makes_a_file in [libc::O_CREAT, libc::O_TMPFILE & !libc::O_DIRECTORY] {
+                    rules.push(SeccompRule::new(vec![has(mode, bit)?, has(flags, makes_a_file as u32)?])?);
+                }
+            }
+        }
+    }
+    Ok(rules)
 }

@@ -20,11 +20,11 @@ use crate::mounts::{self, Covers};
 use crate::net::Sockets;
 use crate::protocol::frame::{self, HEADER, Header};
 use crate::protocol::{
-    CHUNK, Ending, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost,
+    CHUNK, Ending, Flaw, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost,
 };
 use crate::shell::Shell;
 use crate::streams::{Inlet, Outbox, Outlet, Status};
-use crate::{Step, keeper, leave_caller, step, sys, tree};
+use crate::{Step, keeper, leave_caller, spelling, step, sys, tree};
 
 /// Serves until the host's stream closes, then ends everything that was started.
 pub(crate) fn serve() -> io::Result<()> {
@@ -228,10 +228,17 @@ impl Guest {
         if let Some(most) = setup.processes {
             crate::linux::bound_processes(most)?;
         }
-        let answer = match (mounts::mismatch(&setup.probes), limits::missing(&setup.limits)) {
-            (Some(path), _) => ToHost::Mismatch(path.to_owned()),
-            (None, Some(limit)) => ToHost::Unlimited(limit),
-            (None, None) => ToHost::Ready(std::env::vars_os().collect()),
+        self.covers = Covers::new(setup.covers);
+        let answer = if let Some(path) = mounts::mismatch(&setup.probes) {
+            ToHost::Mismatch(path.to_owned())
+        } else if let Some(objection) = self.covers.survey(setup.mounts)? {
+            objection
+        } else if let Some(path) = spelling::way_past(&setup.shields)? {
+            ToHost::Flawed(Flaw::OtherSpelling(path))
+        } else if let Some(limit) = limits::missing(&setup.limits) {
+            ToHost::Unlimited(limit)
+        } else {
+            ToHost::Ready(std::env::vars_os().collect())
         };
         for order in setup.network {
             // Not every kernel has IPv6.
@@ -244,7 +251,6 @@ impl Guest {
                 .step(step)?;
         }
         self.memory_kills = MemoryKills::new(&setup.limits);
-        self.covers = Covers::new(setup.covers);
         self.outbox.send(SANDBOX_CHANNEL, &answer);
         Ok(())
     }

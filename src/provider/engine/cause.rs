@@ -50,6 +50,8 @@ pub(crate) fn status_of(error: &ApiError) -> Option<u16> {
 pub(crate) enum Trouble {
     /// The source of a mount is not among the engine's files.
     MissingSource,
+    /// Podman's default network is the host's, where our sysctl cannot be set.
+    HostNetwork,
     NoLogin,
     NoRegistry,
     Denied,
@@ -61,7 +63,8 @@ pub(crate) enum Trouble {
 impl Trouble {
     /// Engines pass on what a runtime or a registry said as text, under one status for all.
     fn in_text(text: &str) -> Self {
-        const SIGNS: [(Trouble, &[&str]); 6] = [
+        const SIGNS: [(Trouble, &[&str]); 7] = [
+            (Trouble::HostNetwork, &["network namespace set to host"]),
             (Trouble::MissingSource, &["source path does not exist", "not shared from the host", "statfs "]),
             (
                 Trouble::NoLogin,
@@ -92,6 +95,7 @@ impl Trouble {
                  set SANDBOX_FLAGS='--security-opt label=disable', or use --provider os"
             }
             Self::OtherProcessor => "the engine runs on another kind of processor than this program: use --provider os",
+            Self::HostNetwork => "take `netns` out of containers.conf, or use --provider os",
             Self::FullDisk => "free some space on the engine's disk",
             _ => "check that the engine can run a container by itself, or use --provider os",
         }

@@ -48,7 +48,7 @@ pub(crate) struct Engine {
     pub(crate) api: Docker,
     /// None for a service that we started, which no later process will find.
     pub(crate) endpoint: Option<Endpoint>,
-    pub(super) root: RootPowers,
+    pub(in crate::provider) root: RootPowers,
     pub(in crate::provider) is_in_a_virtual_machine: bool,
     service: Mutex<Option<Service>>,
     _socket: Option<SocketName>,
@@ -133,7 +133,8 @@ impl Engine {
 }
 
 /// A client whose requests go to a path of Podman's own API, which bollard does not know.
-pub(super) fn redirected(api: &Docker, path: &'static str, body: Option<bytes::Bytes>) -> Docker {
+pub(super) fn redirected(api: &Docker, path: &str, body: Option<bytes::Bytes>) -> Docker {
+    let path = path.to_owned();
     api.clone().with_request_modifier(move |mut request| {
         let mut parts = request.uri().clone().into_parts();
         parts.path_and_query = path.parse().ok();

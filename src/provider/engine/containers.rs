@@ -8,22 +8,23 @@ use std::time::{Duration, Instant};
 
 use bollard::Docker;
 use bollard::container::LogOutput;
-use bollard::models::ContainerCreateBody;
+use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
 };
 use futures::{StreamExt, future};
 use tokio_util::io::StreamReader;
 
+use super::created::Created;
 use super::shortcut::{self, Shortcut};
 use super::spec::{self, Spec};
 use super::{Cause, Engine, Flavor, Trouble, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, SUPPORT, Tools};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
 use crate::protocol::cgroup::Limit;
 use crate::protocol::launch::{Mount, MountKind};
-use crate::protocol::mountinfo;
+use crate::protocol::{MountCheck, mountinfo};
 use crate::provider::{Diagnostics, Order, Started, abilities_of, guest, limits};
 use crate::settings::{Network, RunFlags};
 use crate::state::{self, State};
@@ -41,6 +42,8 @@ pub(crate) struct Image {
     /// What the user calls it.
     pub(crate) name: String,
     pub(crate) id: String,
+    /// As `NAME=VALUE`.
+    pub(crate) variables: Vec<String>,
     pub(crate) tools: Tools,
 }
 
@@ -79,6 +82,7 @@ impl Containers {
             limits: &limits,
             name: order.name,
             image: &self.image.id,
+            variables: &self.image.variables,
             role: &role,
             identity: &order.boundary.identity,
             root: self.engine.root,
@@ -168,15 +172,18 @@ impl Engine {
 
         let streams =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
-        let attach_and_start = async {
-            let attached = self.api.attach_container(&id, Some(streams)).await?;
-            self.api.start_container(&id, None).await.map(|()| attached)
+        let start = async {
+            self.inspect(&id, spec).await?;
+            let refusal = |error| self.refusal("start a container", error);
+            let attached = self.api.attach_container(&id, Some(streams)).await.map_err(refusal)?;
+            self.api.start_container(&id, None).await.map_err(refusal)?;
+            Ok((attached, self.mount_check(spec).await?))
         };
-        let attached = match attach_and_start.await {
-            Ok(attached) => attached,
+        let (attached, mounts) = match start.await {
+            Ok(started) => started,
             Err(error) => {
                 remove(&self.api, &id).await;
-                return Err(self.refusal("start a container", error));
+                return Err(error);
             }
         };
 
@@ -198,7 +205,41 @@ impl Engine {
             reader: Box::new(StreamReader::new(output)),
             writer: Box::new(attached.input),
             diagnostics,
+            mounts,
             teardown,
+        })
+    }
+
+    /// Refuses a container that has more than `spec` asks for.
+    async fn inspect(&self, id: &str, spec: &Spec<'_>) -> Result<()> {
+        let (prefix, settings) = match self.flavor {
+            Flavor::Docker => ("", "the daemon's settings, or those of a proxy in front of it"),
+            Flavor::Podman => ("/v4.0.0/libpod", "containers.conf"),
+        };
+        // As text, since bollard's types reject values that Podman sends.
+        let answer = redirected(&self.api, &format!("{prefix}/containers/{id}/json"), None).ping().await;
+        let answer = answer.map_err(|error| self.failure("describe a container", error))?;
+        let created: Created = serde_json::from_str(&answer).map_err(|cause| {
+            let message = format!("cannot check the container that {} created", self.kind);
+            Error::unenforceable(message, "use another version of the engine, or --provider os").because(&cause)
+        })?;
+        let excess = created.excess(spec);
+        if excess.is_empty() {
+            return Ok(());
+        }
+        Err(Error::unenforceable(
+            format_args!("{} gives the container what was not asked for: {}", self.kind, excess.join(", ")),
+            format_args!("take that out of {settings}, or use --provider os"),
+        ))
+    }
+
+    /// Podman's description leaves out the mounts that its settings add, so the guest has to look.
+    async fn mount_check(&self, spec: &Spec<'_>) -> Result<MountCheck> {
+        Ok(match self.flavor {
+            Flavor::Docker => MountCheck::None,
+            Flavor::Podman => {
+                MountCheck::Only(spec.mount_points(&blocking("list this machine's disks", mount_points).await?))
+            }
         })
     }
 
@@ -211,6 +252,7 @@ impl Engine {
         let spec = Spec {
             name: &format!("cofferdam-{session}-{}", state::random_id()),
             image,
+            variables: &[],
             role: &["erase", "/.erase"],
             identity: &Identity { uid: 0, gid: 0, name: String::new(), administrator: true },
             root: RootPowers::Real,
@@ -226,7 +268,7 @@ impl Engine {
         finished.map(drop).on("erase", folder)
     }
 
-    fn refusal(&self, action: &str, error: bollard::errors::Error) -> crate::Error {
+    fn refusal(&self, action: &str, error: bollard::errors::Error) -> Error {
         let cause = Cause(error);
         match cause.trouble() {
             // We have just seen every source, so an engine that misses one is looking elsewhere.
@@ -241,6 +283,12 @@ impl Engine {
             image: Some(image.into()),
             entrypoint: Some(vec![format!("{SUPPORT}/guest")]),
             labels: Some(labels(state, session)),
+            // Podman would otherwise take these from its settings, and can fail on them.
+            host_config: Some(HostConfig {
+                network_mode: Some("none".into()),
+                ipc_mode: Some("private".into()),
+                ..HostConfig::default()
+            }),
             ..ContainerCreateBody::default()
         };
         let created = self.api.create_container(None::<CreateContainerOptions>, body).await;

@@ -3,6 +3,7 @@
 mod cause;
 mod client;
 mod containers;
+mod created;
 mod endpoint;
 mod service;
 mod shortcut;

@@ -11,6 +11,7 @@ use bollard::models::{
 };
 use serde_json::{Value, json};
 
+use crate::boundary::path::rebase;
 use crate::boundary::{Identity, RootPowers, SUPPORT};
 use crate::error::{Error, Result};
 use crate::protocol::cgroup::{CPU_PERIOD, Limit};
@@ -22,12 +23,17 @@ use crate::settings::{Network, RunFlags};
 const ADMINISTRATOR: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
 /// The engines' 64 MiB is too little for browsers and data loaders. Unused, it costs nothing.
 const SHARED_MEMORY: i64 = 2 << 30;
+/// Where the stock `mounts.conf` of Fedora and RHEL puts the host's subscription keys.
+const SECRETS: &str = "/run/secrets";
+/// What a runtime with a kernel of its own, such as gVisor, mounts in ways that the guest cannot recognise.
+const RUNTIMES_MOUNTS: [&str; 6] =
+    ["/dev", "/dev/shm", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/run/.containerenv"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Bind {
     source: String,
-    target: String,
-    read_only: bool,
+    pub(super) target: String,
+    pub(super) read_only: bool,
 }
 
 /// What both formats say.
@@ -35,6 +41,8 @@ pub(super) struct Bind {
 pub(super) struct Spec<'a> {
     pub(super) name: &'a str,
     pub(super) image: &'a str,
+    /// The image's, as `NAME=VALUE`.
+    pub(super) variables: &'a [String],
     /// The guest's arguments.
     pub(super) role: &'a [&'a str],
     pub(super) identity: &'a Identity,
@@ -53,7 +61,7 @@ pub(super) fn binds(mounts: &[Mount], host_mounts: &[PathBuf]) -> Result<Vec<Bin
     // An engine makes only the top of a mount read-only, so other disks below it get mounts of their own.
     for outer in mounts.clone().iter().filter(|mount| mount.kind == MountKind::ReadOnly) {
         for source in host_mounts {
-            let Some(target) = crate::boundary::path::rebase(source, &outer.source, &outer.target) else { continue };
+            let Some(target) = rebase(source, &outer.source, &outer.target) else { continue };
             let nearer = |mount: &Mount| mount.target.starts_with(&outer.target) && target.starts_with(&mount.target);
             if target != outer.target
                 && mounts.iter().filter(|mount| nearer(mount)).all(|mount| {
@@ -96,7 +104,7 @@ impl Spec<'_> {
         (*self.network != Network::Host).then_some(low_ports).into_iter().collect()
     }
 
-    fn capabilities(&self) -> Vec<String> {
+    pub(super) fn capabilities(&self) -> Vec<String> {
         strings(if self.identity.administrator { &ADMINISTRATOR } else { &[] })
     }
 
@@ -114,6 +122,26 @@ impl Spec<'_> {
         let servers = &self.flags.name_servers;
         (!servers.is_empty() && *self.network != Network::None)
             .then(|| servers.iter().map(ToString::to_string).collect())
+    }
+
+    /// Podman leaves out a default mount only where it is given another. None where a grant decides what is there.
+    fn secrets_mask(&self) -> Option<&'static str> {
+        let overlaps =
+            |bind: &Bind| Path::new(SECRETS).starts_with(&bind.target) || Path::new(&bind.target).starts_with(SECRETS);
+        (!self.binds.iter().any(overlaps)).then_some(SECRETS)
+    }
+
+    /// Every mount that a container of Podman's has at our request. `host_mounts` come along with a bind above them.
+    pub(super) fn mount_points(&self, host_mounts: &[PathBuf]) -> Vec<PathBuf> {
+        let mut points: Vec<_> = self.secrets_mask().into_iter().map(PathBuf::from).collect();
+        if self.flags.runtime.is_some() {
+            points.extend(RUNTIMES_MOUNTS.map(PathBuf::from));
+        }
+        for Bind { source, target, .. } in &self.binds {
+            points.push(target.into());
+            points.extend(host_mounts.iter().filter_map(|disk| rebase(disk, source.as_ref(), target.as_ref())));
+        }
+        points
     }
 
     pub(super) fn for_docker(&self) -> ContainerCreateBody {
@@ -177,15 +205,24 @@ impl Spec<'_> {
         }
     }
 
+    /// What is left unsaid here, Podman takes from `containers.conf`.
     pub(super) fn for_podman(&self) -> Value {
         let mount = |bind: &Bind| {
             let options = ["rbind", if bind.read_only { "ro" } else { "rw" }];
             json!({ "type": "bind", "source": bind.source, "destination": bind.target, "options": options })
         };
+        let mask = self.secrets_mask().map(|target| {
+            let options = ["notmpcopyup", "noexec", "mode=755", "size=64k"];
+            json!({ "type": "tmpfs", "source": "tmpfs", "destination": target, "options": options })
+        });
+        let variables = self.variables.iter().filter_map(|variable| variable.split_once('='));
+        let variables: HashMap<_, _> = [("container", "podman")].into_iter().chain(variables).collect();
         let keeps_id = self.root == RootPowers::Mapped && self.identity.uid != 0;
         let (network_mode, networks) = match self.network {
             Network::None | Network::Allowlist => ("none", Value::Null),
             Network::Host => ("host", Value::Null),
+            Network::Open if self.root == RootPowers::Real => ("bridge", Value::Null),
+            // slirp4netns or pasta, whichever it has.
             Network::Open => ("default", Value::Null),
             Network::Named(name) => ("bridge", json!({ name: {} })),
         };
@@ -195,7 +232,7 @@ impl Spec<'_> {
             Limit::Pids(count) => ("pids", json!({ "limit": count })),
         };
         let resources: HashMap<_, _> = self.limits.iter().map(resource).collect();
-        json!({
+        let mut body = json!({
             "resource_limits": Some(resources).filter(|resources| !resources.is_empty()),
             "name": self.name,
             "image": self.image,
@@ -206,7 +243,7 @@ impl Spec<'_> {
             "hostname": HOSTNAME,
             "work_dir": "/",
             "labels": self.all_labels(),
-            "mounts": self.binds.iter().map(mount).collect::<Vec<_>>(),
+            "mounts": self.binds.iter().map(mount).chain(mask).collect::<Vec<_>>(),
             "read_only_filesystem": !self.identity.administrator,
             "image_volume_mode": "ignore",
             "netns": { "nsmode": network_mode },
@@ -229,7 +266,23 @@ impl Spec<'_> {
             "use_image_hosts": true,
             "healthconfig": { "Test": ["NONE"] },
             "log_configuration": { "driver": "none" },
-        })
+        });
+        // Apart, since one `json!` cannot be longer.
+        let overrides = json!({
+            "read_write_tmpfs": false,
+            "unsetenvall": true,
+            "envhost": false,
+            "env": variables,
+            "privileged": false,
+            "init": false,
+            "sdnotifyMode": "ignore",
+            "utsns": { "nsmode": "private" },
+            "network_options": { "slirp4netns": ["allow_host_loopback=false"] },
+        });
+        if let (Value::Object(body), Value::Object(overrides)) = (&mut body, overrides) {
+            body.extend(overrides);
+        }
+        body
     }
 }
 
@@ -249,6 +302,7 @@ mod tests {
         let spec = Spec {
             name: "name",
             image: "image",
+            variables: &[],
             role: &[],
             identity: &Identity { uid: 1, gid: 1, name: String::new(), administrator: false },
             root: RootPowers::Real,

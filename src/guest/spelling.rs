@@ -1,0 +1,90 @@
+//! Finds out whether a disk that ignores letter case lets commands past a mount.
+//!
+//! A mount is on one name. Where the kernel itself folds case, as on ext4 or FAT, every spelling is that name.
+//! Where a server does, as behind FUSE, 9p or virtiofs, another spelling is a second name for the file beneath.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::StatVfsMountFlags;
+
+use crate::Step;
+use crate::mounts::is_out_of_reach;
+use crate::protocol::Shield;
+
+/// Another spelling of a shielded path that leads to something other than the shield.
+pub(crate) fn way_past(shields: &[Shield]) -> io::Result<Option<PathBuf>> {
+    let mut twins = HashMap::new();
+    for Shield { path, depth } in shields {
+        let step = format_args!("try other spellings of {}", path.display());
+        // Case can be ignored folder by folder, so each name on the way is tried.
+        for part in path.ancestors().take(*depth) {
+            if !twins.contains_key(part) {
+                twins.insert(part, twin(part).step(step)?);
+            }
+            let Some(twin) = &twins[part] else { continue };
+            let other: PathBuf = twin.iter().chain(path.iter().skip(part.iter().count())).collect();
+            if let Some(found) = view(&other).step(step)?
+                && Some(found) != view(path).step(step)?
+            {
+                return Ok(Some(other));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// `path` with its last name in another case, if that can be looked up though its folder does not list it.
+fn twin(path: &Path) -> io::Result<Option<PathBuf>> {
+    let (Some(folder), Some(name)) = (path.parent(), path.file_name().and_then(other_case)) else { return Ok(None) };
+    let twin = folder.join(&name);
+    match twin.symlink_metadata() {
+        Ok(_) => {}
+        Err(error) if is_out_of_reach(&error) => return Ok(None),
+        Err(error) => return Err(error),
+    }
+    // The disk may have the name in that very spelling, and we in another. Only both make two files.
+    let mut listed = 0;
+    for entry in folder.read_dir()? {
+        let entry = entry?.file_name();
+        listed += usize::from(entry == name || Some(&*entry) == path.file_name());
+    }
+    Ok((listed < 2).then_some(twin))
+}
+
+/// None for a name without letters.
+fn other_case(name: &OsStr) -> Option<OsString> {
+    let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
+    let swapped: Vec<_> = name.as_bytes().iter().map(swap).collect();
+    if swapped != name.as_bytes() {
+        return Some(OsStr::from_bytes(&swapped).to_owned());
+    }
+    let text = name.to_str()?;
+    [text.to_lowercase(), text.to_uppercase()].into_iter().find(|other| other != text).map(Into::into)
+}
+
+/// Which file a path shows, and whether read-only.
+fn view(path: &Path) -> io::Result<Option<(u64, u64, bool)>> {
+    let found = match path.metadata() {
+        Err(error) if is_out_of_reach(&error) => return Ok(None),
+        found => found?,
+    };
+    let is_read_only = rustix::fs::statvfs(path)?.f_flag.contains(StatVfsMountFlags::RDONLY);
+    Ok(Some((found.dev(), found.ino(), is_read_only)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_with_a_letter_has_another_case() {
+        let other = |name: &str| other_case(name.as_ref()).map(|name| name.into_string().unwrap());
+        assert_eq!([".env", "Ключ", "ключ"].map(|name| other(name).unwrap()), [".ENV", "ключ", "КЛЮЧ"]);
+        assert_eq!(other("2024"), None);
+    }
+}
