@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 
 use super::Agent;
+use super::program::{self, Program};
 use crate::error::{Error, IoContext, Result};
 use crate::files::read_limited;
 use crate::os::identity::Ids;
+use crate::settings::GlobalSandboxOptions;
 use crate::settings::tree::{JSON_SYNTAX, Node};
 use crate::state;
 
@@ -23,6 +25,17 @@ impl Agent {
     /// Installs the hook in the project's settings, and for Qwen Code the MCP server. `program` is how the agent is to call
     /// `cofferdam`. Returns whether the file had to change.
     pub fn install(self, workspace: &Path, program: &str) -> Result<bool> {
+        self.install_as(workspace, Program::Named(program))
+    }
+
+    /// As [`install`](Self::install), with lines that a team can commit and that run nothing a sandbox could have
+    /// written. On this machine they lead to `executable`. Lines that call `cofferdam` by name or path are rewritten.
+    pub fn install_portably(self, options: &GlobalSandboxOptions, executable: &Path) -> Result<bool> {
+        program::register(options, executable)?;
+        self.install_as(options.workspace(), Program::LookedUp)
+    }
+
+    fn install_as(self, workspace: &Path, program: Program<'_>) -> Result<bool> {
         let file = crate::boundary::path::resolve(&self.settings_file(workspace))?.real;
         let old = match read_limited(&file, MAX_FILE) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
@@ -42,7 +55,7 @@ impl Agent {
         Ok(new != old)
     }
 
-    fn edit(self, file: &Path, text: &str, program: &str) -> Result<String> {
+    fn edit(self, file: &Path, text: &str, program: Program<'_>) -> Result<String> {
         // For its errors, which name the line.
         Node::parse_json(file, text)?.get(&format!("hooks.{}", self.event()))?.map(Node::list).transpose()?;
         let misshapen = || {
@@ -59,20 +72,26 @@ impl Agent {
             .into_iter()
             .filter_map(|group| group.as_object()?.array_value("hooks"))
             .flat_map(|list| list.elements());
-        let mut commands = hooks.filter_map(|hook| text_at(&hook.as_object()?, "command"));
-        if !commands.any(|command| command.contains("cofferdam") && command.contains(&format!(" hook {self}"))) {
+        let (call, mut is_installed) = (format!(" hook {self}"), false);
+        for hook in hooks.filter_map(|hook| hook.as_object()) {
+            let Some(line) = text_at(&hook, "command").filter(|line| line.contains("cofferdam")) else { continue };
+            let Some((before, after)) = line.split_once(&call) else { continue };
+            is_installed = true;
+            let is_plain = shell_words::split(before).is_ok_and(|words| matches!(&words[..], [word] if is_ours(word)));
+            if let (true, Program::LookedUp, Some(command)) = (is_plain, program, hook.get("command")) {
+                command.set_value(format!("{}{call}{after}", program.shell_word()).into());
+            }
+        }
+        if !is_installed {
             // Any other failure, such as a missing program, would let the call through.
-            let command = format!("{} hook {self} || exit 2", shell_words::quote(program));
+            let command = format!("{}{call} || exit 2", program.shell_word());
             let hook = object([("type", "command".into()), ("command", command.into())]);
             groups.append(object([("matcher", ".*".into()), ("hooks", CstInputValue::Array(vec![hook]))]));
         }
         // Its hooks cannot reroute a command, so it gets a sandboxed shell as a tool.
         if self == Self::Qwen {
             let servers = settings.object_value_or_create("mcpServers").ok_or_else(misshapen)?;
-            if servers.get("cofferdam").is_none() {
-                let arguments = CstInputValue::Array(vec!["mcp".into(), "serve".into()]);
-                servers.append("cofferdam", object([("command", program.into()), ("args", arguments)]));
-            }
+            add_server(&servers, program);
         }
         Ok(root.to_string())
     }
@@ -84,4 +103,23 @@ fn text_at(object: &CstObject, key: &str) -> Option<String> {
 
 fn object<const N: usize>(fields: [(&str, CstInputValue); N]) -> CstInputValue {
     CstInputValue::Object(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+}
+
+fn add_server(servers: &CstObject, program: Program<'_>) {
+    let (command, first) = program.direct();
+    let first = first.into_iter().map(CstInputValue::from);
+    if servers.get("cofferdam").is_none() {
+        let arguments = CstInputValue::Array(first.chain(["mcp".into(), "serve".into()]).collect());
+        servers.append("cofferdam", object([("command", command.into()), ("args", arguments)]));
+    } else if let (Program::LookedUp, Some(server)) = (program, servers.object_value("cofferdam"))
+        && text_at(&server, "command").is_some_and(|command| is_ours(&command))
+        && let (Some(old), Some(arguments)) = (server.get("command"), server.array_value("args"))
+    {
+        old.set_value(command.into());
+        first.enumerate().for_each(|(index, word)| drop(arguments.insert(index, word)));
+    }
+}
+
+fn is_ours(program: &str) -> bool {
+    Path::new(program).ends_with("cofferdam")
 }

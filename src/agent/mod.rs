@@ -4,6 +4,7 @@ mod hook;
 mod install;
 mod kind;
 mod mcp;
+mod program;
 mod tools;
 
 pub use hook::HookCall;

@@ -4,8 +4,9 @@ use anyhow::Result;
 use cofferdam::{Configuration, GlobalSandboxOptions, Setting};
 use serde_json::{Map, Value, json};
 
-use super::options::{Sandbox, Workspace, each};
-use super::print;
+use super::options::{Sandbox, SessionName, Workspace, each};
+use super::{live, print};
+use cofferdam::NamedSession;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -13,12 +14,16 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    session: SessionName,
+    #[command(flatten)]
     sandbox: Sandbox,
 }
 
-pub(super) fn config(workspace: &Workspace, Args { json, sandbox }: &Args) -> Result<u8> {
-    let configuration =
-        Configuration::load(&each(sandbox.options(workspace)?, sandbox.timeout, GlobalSandboxOptions::timeout))?;
+pub(super) async fn config(workspace: &Workspace, Args { json, session, sandbox }: &Args) -> Result<u8> {
+    let options = each(sandbox.options(workspace)?, sandbox.timeout, GlobalSandboxOptions::timeout);
+    let live = live::ask(session, &options, NamedSession::live_options).await?;
+    let configuration = Configuration::load(live.as_ref().unwrap_or(&options))?;
+    let live = live.map(|_| session.name.clone());
     let files: Vec<_> = configuration.files().iter().map(|file| file.display().to_string()).collect();
     if *json {
         let mut object: Map<_, _> =
@@ -26,6 +31,7 @@ pub(super) fn config(workspace: &Workspace, Args { json, sandbox }: &Args) -> Re
         let about = [
             ("trust", json!(configuration.trust())),
             ("files", json!(files)),
+            ("live_session", json!(live)),
             ("skipped", json!(configuration.skipped())),
         ];
         object.extend(about.map(|(name, value)| (name.to_owned(), value)));
@@ -37,6 +43,7 @@ pub(super) fn config(workspace: &Workspace, Args { json, sandbox }: &Args) -> Re
         items.into_iter().map(move |Setting { value, origin, .. }| [name.to_owned(), shown(&value), origin])
     });
     print::table(rows);
+    section("As in the live session", live.into_iter().collect());
     section("Read", files);
     section(
         "Skipped",

@@ -47,7 +47,8 @@ pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
     ensure!(root.is_dir(), "the workspace {} is not a folder", root.display());
     let (config, rules) = (root.join(".cofferdam/config.toml"), root.join(".cofferdam/policies/guardrails.toml"));
     if let Some(agent) = args.agent {
-        let did = if agent.install(root, &program()?)? { "installed Cofferdam in" } else { "kept" };
+        let this = std::env::current_exe().context("cannot find this program")?;
+        let did = if agent.install_portably(&options, &this)? { "installed Cofferdam in" } else { "kept" };
         print::line(print::harmless(format_args!("{did} {}", agent.settings_file(root).display())));
     }
     if args.guardrails {
@@ -64,15 +65,6 @@ pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
         );
     }
     Ok(0)
-}
-
-/// By name if the agent will find it so, since a team shares the project's settings.
-fn program() -> Result<String> {
-    let this = std::env::current_exe()?.canonicalize()?;
-    let search = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&search).find_map(|folder| folder.join("cofferdam").canonicalize().ok());
-    let named = if found.as_ref() == Some(&this) { Some("cofferdam") } else { this.to_str() };
-    named.map(str::to_owned).context("this program's path is not UTF-8")
 }
 
 /// Fills in the line that an earlier `init` left as an example. Anything else is the user's to edit.

@@ -8,6 +8,7 @@ mod exec;
 mod hook;
 mod init;
 mod job;
+mod live;
 mod log;
 mod manual;
 mod mcp;
@@ -16,6 +17,7 @@ mod policy;
 mod print;
 mod prune;
 mod ps;
+mod quarantine;
 #[cfg(test)]
 mod reference;
 mod run;
@@ -87,6 +89,9 @@ enum Action {
     Hook(hook::Args),
     /// Show the audit log of all projects, or of the one that -C names
     Log(log::Args),
+    /// List, restore and delete what commands wrote at protected paths
+    #[command(subcommand)]
+    Quarantine(quarantine::Action),
     /// Try each provider, and prove the boundary on the selected one
     Doctor(doctor::Args),
     /// Explain what commands may do with a path or a host, and what would change that
@@ -150,13 +155,14 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
             Action::Mcp(action) => mcp::mcp(&workspace, action).await,
             Action::Build(args) => build::build(&workspace, args).await,
             Action::Prune => prune::prune().await,
-            Action::Config(args) => config::config(&workspace, &args),
+            Action::Config(args) => config::config(&workspace, &args).await,
             Action::Trust(args) => trust::trust(&workspace, &args),
             Action::Init(args) => init::init(&workspace, &args),
             Action::Hook(args) => hook::hook(&workspace, &args),
             Action::Log(args) => log::log(&workspace, &args),
+            Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
             Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
-            Action::Why(args) => why::why(&workspace, &args),
+            Action::Why(args) => why::why(&workspace, &args).await,
             Action::Policy(action) => policy::policy(&workspace, &action),
             Action::Completions(args) => manual::completions(Cli::command(), &args),
             Action::Man(args) => manual::man(Cli::command(), &args),

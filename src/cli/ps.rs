@@ -34,10 +34,10 @@ pub(super) async fn ps(args: &Args) -> Result<u8> {
     Ok(0)
 }
 
-/// A session's line, and one under it for each running job.
+/// A session's line, and under it one for its options and one for each running job.
 fn lines(Row { session, activity }: Row) -> Vec<[String; 8]> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
-    let SessionInfo { name, provider, image, pid, started, workspace, .. } = session;
+    let SessionInfo { name, provider, image, pid, started, workspace, options, .. } = session;
     let [memory, cpu] = job::usage(activity.usage);
     let first = [
         or_dash(name),
@@ -51,8 +51,11 @@ fn lines(Row { session, activity }: Row) -> Vec<[String; 8]> {
     ];
     let running = activity.jobs.iter().filter(|job| job.exit_code.is_none()).map(job::row);
     let blank = String::new;
+    let with = (!options.is_empty())
+        .then(|| ["  with".to_owned(), blank(), blank(), blank(), blank(), blank(), blank(), options.join(" ")]);
     [first]
         .into_iter()
+        .chain(with)
         .chain(running.map(|[id, _, memory, cpu, command]| {
             [format!("  job {id}"), blank(), blank(), blank(), memory, cpu, blank(), command]
         }))

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cofferdam::Access;
 
-use super::options::{Sandbox, Workspace, resolve};
-use super::print;
+use super::options::{Sandbox, SessionName, Workspace, resolve};
+use super::{live, print};
+use cofferdam::NamedSession;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -19,14 +20,19 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    session: SessionName,
+    #[command(flatten)]
     sandbox: Sandbox,
 }
 
-pub(super) fn why(workspace: &Workspace, args: &Args) -> Result<u8> {
+pub(super) async fn why(workspace: &Workspace, args: &Args) -> Result<u8> {
     let options = args.sandbox.options(workspace)?;
     let (path, text) = (resolve(options.workspace(), &args.target), args.target.to_string_lossy());
     let found = if args.host || text.contains("://") || (looks_like_a_host(&text) && path.symlink_metadata().is_err()) {
-        cofferdam::explain_host(&options, &text)?
+        let live = live::ask(&args.session, &options, NamedSession::live_options).await?;
+        cofferdam::explain_host(&live.unwrap_or(options), &text)?
+    } else if let Some(found) = live::ask(&args.session, &options, async |live| live.explain_path(&path).await).await? {
+        found
     } else {
         cofferdam::explain_path(&options, &path)?
     };

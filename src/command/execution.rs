@@ -56,9 +56,17 @@ pub(crate) enum Update {
     /// The failure that follows is in the audit log.
     Logged,
     Pong,
+    /// A holder's answers about its session.
+    Described(Box<Described>),
+    Explained(Box<crate::boundary::Explanation>),
     /// A line of a holder's trace.
     Trace(String),
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Described(
+    #[serde(with = "crate::settings::WholeOptions")] pub(crate) crate::settings::GlobalSandboxOptions,
+);
 
 /// Where a command's updates go.
 pub(crate) type Sink = Arc<dyn Fn(Update) + Send + Sync>;

@@ -10,6 +10,7 @@ use rustix::process::{self, Pid};
 
 use crate::protocol::{BUSY, Counters, IDLE};
 use crate::tree;
+use std::time::Instant;
 
 const MAX_THREADS: usize = 4096;
 
@@ -18,6 +19,8 @@ const MAX_THREADS: usize = 4096;
 pub(crate) struct Activity {
     file: Option<File>,
     alive: BTreeSet<u32>,
+    /// The count of what has run, and since when it has been that.
+    still: Option<(u64, Instant)>,
 }
 
 impl Activity {
@@ -28,7 +31,7 @@ impl Activity {
             let _ = fs::remove_file(path);
             file
         });
-        let activity = Self { file, alive: BTreeSet::new() };
+        let activity = Self { file, ..Self::default() };
         activity.write();
         activity
     }
@@ -39,6 +42,7 @@ impl Activity {
 
     pub(crate) fn begin(&mut self, channel: u32) {
         self.alive.insert(channel);
+        self.still = None;
         self.write();
     }
 
@@ -48,18 +52,34 @@ impl Activity {
         }
     }
 
-    pub(crate) fn end_all(&mut self) {
-        if let Some(&last) = self.alive.last() {
-            self.alive = [last].into();
-            self.end(last);
+    /// Also notes for how long before `kill` no process had run.
+    pub(crate) fn end_all(mut self, kill: impl FnOnce()) {
+        if !self.is_busy() {
+            return kill();
+        }
+        let until = Instant::now();
+        let still = self.still.filter(|(ran, _)| counters().is_some_and(|now| now.ran == Some(*ran)));
+        kill();
+        self.alive.clear();
+        match (&self.file, still) {
+            (Some(file), Some((_, since))) => {
+                let ago = |time: Instant| (time.elapsed().as_micros() as u64).to_le_bytes();
+                let _ = file.write_at(&[&[IDLE][..], &ago(since), &ago(until)].concat(), 0);
+            }
+            _ => self.write(),
         }
     }
 
-    pub(crate) fn count(&self) -> Option<Counters> {
+    pub(crate) fn count(&mut self) -> Option<Counters> {
         if self.is_busy() {
             self.write();
         }
-        counters()
+        let counted = counters();
+        let ran = counted.and_then(|counted| counted.ran);
+        if ran != self.still.map(|(ran, _)| ran) {
+            self.still = ran.map(|ran| (ran, Instant::now()));
+        }
+        counted
     }
 
     fn write(&self) {

@@ -2,18 +2,18 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tokio::io::AsyncWriteExt;
 
+use super::launch::launch;
 use super::messages::{BUILD, Caller, Greeting, Purpose, Request, StartOrder, encode};
 use super::relay::{PING_PATIENCE, relay};
-use super::{Holder, trace};
+use super::{Holder, kept, trace};
 use crate::audit::AuditLog;
-use crate::boundary::path;
+use crate::boundary::{Explanation, path};
 use crate::command::Command;
 use crate::command::execution::{Execution, Update};
 use crate::command::jobs::{self, Activity, JobService, Jobs, Reply};
@@ -22,7 +22,6 @@ use crate::notice::{Notice, Observer};
 use crate::os::lock::Lock;
 use crate::os::socket::{self, LocalStream};
 use crate::os::stamp::FileId;
-use crate::provider::{guest, process};
 use crate::session::sweep;
 use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
@@ -34,6 +33,7 @@ use crate::wire::{Frame, Reader};
 
 const MAX_NAME: usize = 128;
 const ACTIVITY_PATIENCE: Duration = Duration::from_secs(5);
+const DESCRIPTION_PATIENCE: Duration = Duration::from_secs(30);
 const STOP_PATIENCE: Duration = Duration::from_secs(120);
 
 /// A session that outlives the calling process, known by its project and its name.
@@ -106,7 +106,8 @@ impl NamedSession {
         };
         let session = self.clone();
         let unlogged = move |error| async move { drop(session.log_failure(command, error).await) };
-        tokio::spawn(relay(stream, (controls, sink), timeout, unlogged));
+        let session = self.clone();
+        tokio::spawn(relay(stream, (controls, sink), timeout, unlogged, move || session.check_after_loss()));
         execution.started().await
     }
 
@@ -118,6 +119,12 @@ impl NamedSession {
             tracing::warn!(%error, "this command is missing from the audit log");
         }
         error
+    }
+
+    /// Finishes the check that a killed holder left undone, so that this caller hears of it.
+    async fn check_after_loss(self) -> Vec<Notice> {
+        let swept = sweep::remove_orphans(&self.options.host, &self.state).await;
+        self.notices.take().into_iter().chain(swept.err().map(Notice::warning)).collect()
     }
 
     fn pass_on_notices(&self) {
@@ -144,6 +151,35 @@ impl NamedSession {
         let stopped = futures::future::join_all(sockets.iter().map(|socket| stop(socket, &observer))).await;
         sweep::remove_orphans(&options.host, &state).await?;
         stopped.into_iter().map(|stopped| stopped.map(usize::from)).sum()
+    }
+
+    /// The options that this caller's commands get in the live session: its own, over those that the session was
+    /// started with. None if it is not live, and a [`Conflict`](ErrorKind::Conflict) if it would refuse this caller.
+    pub async fn live_options(&self) -> Result<Option<GlobalSandboxOptions>> {
+        match self.ask_if_live(Purpose::Describe).await? {
+            Some(Update::Described(described)) => Ok(Some(described.0)),
+            Some(_) => Err(session_ended()),
+            None => Ok(None),
+        }
+    }
+
+    /// As [`explain_path`](crate::explain_path), for this caller's commands in the live session, if there is one.
+    pub async fn explain_path(&self, path: &Path) -> Result<Option<Explanation>> {
+        match self.ask_if_live(Purpose::Explain(path.to_owned())).await? {
+            Some(Update::Explained(explanation)) => Ok(Some(*explanation)),
+            Some(_) => Err(session_ended()),
+            None => Ok(None),
+        }
+    }
+
+    async fn ask_if_live(&self, purpose: Purpose) -> Result<Option<Update>> {
+        let Some(stream) = connect(&self.socket).await? else { return Ok(None) };
+        match tokio::time::timeout(DESCRIPTION_PATIENCE, answer(greet(stream, &self.options, purpose).await?)).await {
+            Ok((Some(Update::Failed(error)), _)) => Err(error),
+            Ok((update, _)) => Ok(update),
+            Err(_) => Err(Error::new(ErrorKind::Lost, "the session's holder does not answer")
+                .with_remedy(format_args!("end it with `{}`", sockets::stop_command(&self.name)))),
+        }
     }
 
     /// Its jobs. Only starting one starts the session.
@@ -196,44 +232,35 @@ impl NamedSession {
     async fn request(&self, purpose: Purpose) -> Result<LocalStream> {
         let stream = match connect(&self.socket).await? {
             Some(stream) => stream,
-            None => self.start_holder().await?,
+            None => self.start_holder(matches!(purpose, Purpose::Keep)).await?,
         };
         tracing::debug!(session = self.name, "reached the holder");
         self.pass_on_notices();
         greet(stream, &self.options, purpose).await
     }
 
-    async fn start_holder(&self) -> Result<LocalStream> {
+    async fn start_holder(&self, is_to_keep: bool) -> Result<LocalStream> {
         self.options.real_workspace()?;
         self.state.folder("sockets")?;
         let _one_start = Lock::acquire(&lock_path(&self.socket)).await?;
         if let Some(stream) = connect(&self.socket).await? {
             return Ok(stream);
         }
-        let (mut ours, [theirs, _]) = socket::pair_for_child().on("create a socket for", &self.socket)?;
-        let mut command = self.options.host.command(&guest::NATIVE.installed(&self.state).await?);
-        command.arg("detach").args(&self.holder.command).stdout(Stdio::null()).stderr(Stdio::null());
-        command.stdin(theirs);
-        let mut holder = process::start(command).await?;
-
-        let _ =
-            ours.write_all(&encode(&StartOrder { caller: Caller::new(&self.options), name: self.name.clone() })?).await;
-        let mut reader = Reader::new(ours);
-        let failure = loop {
-            match reader.message().await {
-                Some(Update::Notice(notice)) => (self.observer)(notice),
-                Some(Update::Trace(line)) => trace::repeat(&line),
-                Some(Update::Started(_)) => return connect(&self.socket).await?.ok_or_else(session_ended),
-                Some(Update::Failed(error)) => break error,
-                _ => {
-                    break Error::new(ErrorKind::Lost, "the session's holder ended while starting")
-                        .with_remedy("try again");
-                }
+        let own = self.clone();
+        let revived = blocking("look for a killed session", move || {
+            kept::options_to_revive(&own.socket, &own.name, &own.options)
+        });
+        let started = match revived.await {
+            Ok(revived) => {
+                let caller = Caller::new(revived.as_ref().unwrap_or(&self.options));
+                let order = StartOrder { caller, name: self.name.clone(), is_kept: is_to_keep || revived.is_some() };
+                launch(&self.holder, &order, &self.state, &self.observer).await
             }
+            // Its project is checked all the same.
+            Err(refusal) => sweep::remove_orphans(&self.options.host, &self.state).await.and(Err(refusal)),
         };
-        let _ = holder.wait().await;
-        self.pass_on_notices();
-        Err(failure)
+        started.inspect_err(|_| self.pass_on_notices())?;
+        connect(&self.socket).await?.ok_or_else(session_ended)
     }
 }
 
@@ -280,10 +307,11 @@ fn job_reply(answer: Option<Update>) -> Result<Reply> {
 
 /// Whether a holder has, or had, this socket.
 fn is_known(socket: &Path) -> bool {
-    socket.exists() || starting_path(socket).exists()
+    socket.exists() || starting_path(socket).exists() || kept::exists(socket)
 }
 
 async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
+    kept::forget(socket)?;
     // In this order, since a holder moves from the one to the other.
     for path in [&starting_path(socket), socket] {
         if let Some(stream) = connect(path).await? {

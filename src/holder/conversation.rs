@@ -8,29 +8,42 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request};
-use super::trace;
-use crate::command::execution::{Control, Controller, Sink, Update};
+use super::{kept, trace};
+use crate::command::execution::{Control, Controller, Described, Sink, Update};
 use crate::command::{Command, jobs};
 use crate::error::Result;
 use crate::os::socket::LocalStream;
 use crate::session::{Session, conflict};
 use crate::settings::GlobalSandboxOptions;
 use crate::state::notices::KeptNotices;
+use crate::tasks::blocking;
 use crate::wire::{Frame, Reader, Sender};
+use std::path::PathBuf;
 
 /// What the conversations of one holder share.
 pub(super) struct Held {
     pub(super) session: Session,
     pub(super) notices: KeptNotices,
+    socket: PathBuf,
     pub(super) kept: AtomicBool,
     pub(super) stop: CancellationToken,
     pub(super) cleared: CancellationToken,
 }
 
 impl Held {
-    pub(super) fn new(session: Session, notices: KeptNotices) -> Self {
+    pub(super) fn new(session: Session, notices: KeptNotices, socket: PathBuf) -> Self {
         let (kept, stop, cleared) = Default::default();
-        Self { session, notices, kept, stop, cleared }
+        Self { session, notices, socket, kept, stop, cleared }
+    }
+
+    /// From now on only a stop ends the session for good.
+    pub(super) async fn keep(&self) -> Result<()> {
+        if !self.kept.load(Ordering::Relaxed) {
+            let (socket, options) = (self.socket.clone(), self.session.options().clone());
+            blocking("record the session's options", move || kept::record(&socket, &options)).await?;
+            self.kept.store(true, Ordering::Relaxed);
+        }
+        Ok(())
     }
 }
 
@@ -64,8 +77,14 @@ async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, hel
     match purpose {
         Purpose::Keep => {
             session.admit_whole(options).await?;
-            held.kept.store(true, Ordering::Relaxed);
+            held.keep().await?;
             sender.send(CHANNEL, &Update::Started(session.info().provider));
+        }
+        Purpose::Describe => {
+            sender.send(CHANNEL, &Update::Described(Box::new(Described(session.options_for(options).await?))))
+        }
+        Purpose::Explain(path) => {
+            sender.send(CHANNEL, &Update::Explained(Box::new(session.explain(options, path).await?)))
         }
         Purpose::Run(command) => run(*command, options, reader, sender, session).await,
         Purpose::Job(request @ jobs::Request::Start(_)) => {

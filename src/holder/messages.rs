@@ -32,6 +32,9 @@ pub(super) enum Purpose {
     Job(crate::command::jobs::Request),
     /// Live until stopped.
     Keep,
+    /// The options that this caller's commands get.
+    Describe,
+    Explain(#[serde(with = "crate::protocol::os_path")] std::path::PathBuf),
 }
 
 /// What a new holder reads from its standard input.
@@ -39,6 +42,8 @@ pub(super) enum Purpose {
 pub(super) struct StartOrder {
     pub(super) caller: Caller,
     pub(super) name: String,
+    /// Whether it is to live until it is stopped.
+    pub(super) is_kept: bool,
 }
 
 /// Who is calling.

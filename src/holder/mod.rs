@@ -2,6 +2,8 @@
 
 mod client;
 mod conversation;
+mod kept;
+mod launch;
 mod messages;
 mod relay;
 mod server;

@@ -34,6 +34,7 @@ pub(super) async fn relay(
     (mut controls, sink): (Controls, Sink),
     timeout: Option<Duration>,
     unlogged: impl AsyncFnOnce(Error),
+    check_after_loss: impl AsyncFnOnce() -> Vec<Notice>,
 ) {
     let holder = socket::peer(&stream);
     let (reader, mut writer) = stream.into_split();
@@ -84,7 +85,12 @@ pub(super) async fn relay(
                 }
                 Ok(Some((_, Frame::Message(last @ Update::Finished(_))))) => return sink(last),
                 Ok(Some((_, Frame::Message(update)))) => heard.take(update, &sink),
-                Ok(None) | Err(_) => return heard.end(FAILED, Reason::Lost, "has ended", &sink),
+                Ok(None) | Err(_) => {
+                    if heard.provider.is_some() {
+                        check_after_loss().await.into_iter().for_each(|notice| sink(Update::Notice(notice)));
+                    }
+                    return heard.end(FAILED, Reason::Lost, "has ended", &sink);
+                }
             }
         }
     };

@@ -12,11 +12,11 @@ use tokio_util::task::TaskTracker;
 
 use super::conversation::{Held, converse};
 use super::messages::{CHANNEL, StartOrder};
-use super::trace;
+use super::{kept, trace};
 use crate::command::execution::Update;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::unless_absent;
-use crate::notice::Observer;
+use crate::notice::{Notice, Observer};
 use crate::os::identity::Ids;
 use crate::os::removal::removed;
 use crate::os::socket::{self, LocalListener, LocalStream};
@@ -24,7 +24,7 @@ use crate::os::stamp::FileId;
 use crate::session::Session;
 use crate::state::State;
 use crate::state::notices::KeptNotices;
-use crate::state::sockets::{socket_name, socket_path, starting_path};
+use crate::state::sockets::{socket_name, socket_path, starting_path, stop_command};
 use crate::wire::{Reader, Sender};
 
 /// How long a session that started on first use lives without any process.
@@ -129,11 +129,15 @@ async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Out
     // It learns that all is cleared away when this is dropped.
     let _stopper = tokio::select! {
         started = &mut starting => {
-            let session = started?;
-            return match socket.rename(path) {
-                Ok(()) => Ok((Held::new(session, notices), socket)),
+            let held = Held::new(started?, notices, path.clone());
+            let kept = if order.is_kept { held.keep().await } else { Ok(()) };
+            return match kept.and_then(|()| socket.rename(path)) {
+                Ok(()) => {
+                    lasting_options(order).into_iter().for_each(&*observer);
+                    Ok((held, socket))
+                }
                 Err(error) => {
-                    session.end().await;
+                    held.session.end().await;
                     Err(error)
                 }
             };
@@ -148,6 +152,18 @@ async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Out
         session.end().await;
     }
     Err(Error::new(ErrorKind::Lost, "the session was stopped while it started").with_remedy("run the command again"))
+}
+
+/// Whoever gives options to one command may not expect the next to have them.
+fn lasting_options(order: &StartOrder) -> Option<Notice> {
+    let options = order.caller.options.given.policy_options();
+    (!order.is_kept && !options.is_empty()).then(|| {
+        Notice::info(format_args!(
+            "the session starts with {}, and keeps that until `{}`",
+            options.join(" "),
+            stop_command(&order.name)
+        ))
+    })
 }
 
 async fn hold(held: Arc<Held>, socket: Socket) {
@@ -166,6 +182,12 @@ async fn hold(held: Arc<Held>, socket: Socket) {
         () = removed(&socket.path) => "its socket was removed",
     };
     tracing::debug!(why, "the holder ends");
+    // The client does so too, unless it is of an earlier version.
+    if held.stop.is_cancelled()
+        && let Err(error) = kept::forget(&socket.path)
+    {
+        held.notices.keep(Notice::warning(error));
+    }
     drop(socket);
     held.session.end().await;
     held.cleared.cancel();

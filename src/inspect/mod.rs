@@ -6,3 +6,5 @@ mod why;
 pub use configuration::{Configuration, Grant, Setting};
 pub(crate) use why::preview;
 pub use why::{explain_host, explain_path};
+
+pub(crate) use why::explain_in;

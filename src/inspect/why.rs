@@ -11,11 +11,20 @@ use crate::{image, provider};
 
 /// What a session with these options could do with this absolute path, and why.
 pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Explanation> {
-    preview(&Settings::resolve(options, allow_rules)?)?.explain(path)
+    explain_in(options, &Provenance::new(), path)
+}
+
+/// As [`explain_path`], for a session that knows which files its commands have made.
+pub(crate) fn explain_in(options: &GlobalSandboxOptions, provenance: &Provenance, path: &Path) -> Result<Explanation> {
+    preview_knowing(&Settings::resolve(options, allow_rules)?, provenance)?.explain(path)
 }
 
 /// The boundary that the first choice of provider would get.
 pub(crate) fn preview(settings: &Settings) -> Result<Boundary> {
+    preview_knowing(settings, &Provenance::new())
+}
+
+fn preview_knowing(settings: &Settings, provenance: &Provenance) -> Result<Boundary> {
     let provider = provider::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
     let mut abilities = provider::abilities_of(provider);
@@ -23,7 +32,7 @@ pub(crate) fn preview(settings: &Settings) -> Result<Boundary> {
         abilities.tools = Tools::Image(Accounts::default());
     }
     let (home, tmp) = (Path::new("/"), Path::new("/"));
-    let surroundings = Surroundings { abilities: &abilities, provenance: &Provenance::new(), home, tmp };
+    let surroundings = Surroundings { abilities: &abilities, provenance, home, tmp };
     Ok(Boundary::new(settings, &settings.values.policy, surroundings)?.0)
 }
 

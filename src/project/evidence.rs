@@ -42,8 +42,21 @@ pub(super) enum Suspicion {
     Jobs,
     /// A command ran.
     Command,
-    /// Something may have run up to then, when the sandbox ended.
-    Until(SystemTime),
+    /// Something may have run until the sandbox ended.
+    Until(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Ending {
+    pub(super) time: SystemTime,
+    /// From and to when, before that, no process ran.
+    pub(super) pause: Option<(SystemTime, SystemTime)>,
+}
+
+impl Ending {
+    fn could_stamp(self, time: SystemTime) -> bool {
+        time <= self.time && !self.pause.is_some_and(|(from, to)| from + CLOCK_LAG < time && time + CLOCK_LAG < to)
+    }
 }
 
 impl Mark {
@@ -98,8 +111,8 @@ impl Suspicion {
                 let is_new = born(file) > since || (born(file) + CLOCK_LAG > since && arrived < since + 2 * CLOCK_LAG);
                 !is_new && !was_there
             }
-            Self::Until(end) if was_there => Stamp::from(file).changed() <= end,
-            Self::Until(end) => born(file) <= end && (arrived <= end || born(top) <= end),
+            Self::Until(end) if was_there => end.could_stamp(Stamp::from(file).changed()),
+            Self::Until(end) => end.could_stamp(born(file)) && (end.could_stamp(arrived) || end.could_stamp(born(top))),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::baseline::Baseline;
 use super::decide::{Look, Response};
 use super::evidence::{Census, Mark, Processes};
-use super::recover::Record;
+use super::recover::{self, Record};
 use super::refs::Tips;
 use super::scan::Scanner;
 use super::watch::Watch;
@@ -30,6 +30,8 @@ struct Watching {
     watch: Watch,
     /// None if the sandbox can write nothing of the host's.
     record: Option<Record>,
+    host: Host,
+    state: State,
     began: SystemTime,
     mark: Mark,
     counts_writes: bool,
@@ -95,6 +97,8 @@ impl Prepared {
         Ok(Self(Some(Watching {
             watch,
             record,
+            host: host.clone(),
+            state: state.clone(),
             began: SystemTime::now(),
             mark: Mark::idle(),
             counts_writes,
@@ -145,7 +149,7 @@ impl Guard {
         if let (Some(private), Some(parent)) = (&watching.private_parent, self.boundary.workspace.parent()) {
             for name in beside::candidates(line, &look.new_checkouts, parent) {
                 if let Some((notice, denial)) =
-                    beside::rescue(&private.join(&name), &parent.join(&name), began, &watching.watch.state)
+                    beside::rescue(&private.join(&name), &parent.join(&name), began, &watching.state)
                 {
                     findings.notices.push(notice);
                     findings.misplaced.push(denial);
@@ -182,13 +186,16 @@ impl Guard {
     }
 
     fn look(&self, watching: &mut Watching, response: Response, counting: Counting) -> Look {
-        let Watching { watch, mark, record, counts_writes, .. } = watching;
+        let Watching { watch, mark, record, counts_writes, host, state, .. } = watching;
         let census: Census = self.processes.census();
         let is_counted = census.has_processes && counting == Counting::Yes;
         let counters = if is_counted { self.processes.counters() } else { None };
         let next = Mark { census, counters, time: SystemTime::now() };
         let suspect = || mark.suspicion(self.processes.census(), || self.processes.counters(), *counts_writes);
-        let mut look = watch.look(mark.may_have_run(census), suspect, response, &self.provenance);
+        let mut unchecked = None;
+        let check_dead = || unchecked = recover::finish_checks_of_the_dead(host, state).err();
+        let mut look = watch.look(mark.may_have_run(census), check_dead, suspect, response, &self.provenance);
+        look.notices.extend(unchecked.map(Notice::warning));
         if look.has_waiting {
             // No later quiet may clear it.
             *mark =

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::baseline::{Baseline, Stored, VERSION};
 use super::decide::Response;
-use super::evidence::Suspicion;
+use super::evidence::{Ending, Suspicion};
 use super::scan::Scanner;
 use super::watch::Watch;
 use crate::boundary::Provenance;
@@ -16,7 +16,7 @@ use crate::notice::Notice;
 use crate::os::stamp::Stamps;
 use crate::protocol::{BUSY, IDLE};
 use crate::settings::Host;
-use crate::state::folder::{Folder, Owner};
+use crate::state::folder::{self, Folder, Owner};
 use crate::state::notices::KeptNotices;
 use crate::state::{self, State};
 
@@ -59,21 +59,25 @@ impl Record {
             .try_for_each(|file| unless_absent(fs::remove_file(file)).map(drop).on("remove", file))
     }
 
-    /// The last moment at which the sandbox may have had a process. It waits for a guest that is still ending.
-    fn last_activity(&self) -> Result<SystemTime> {
-        let file = self.activity();
+    /// When the sandbox may last have had a process. It waits for a guest that is still ending.
+    fn ending(&self) -> Result<Ending> {
+        let (file, at) = (self.activity(), |time| Ok(Ending { time, pause: None }));
         loop {
-            let Some(noted) = unless_absent(read_limited(&file, 16)).on("read", &file)? else {
-                return Ok(SystemTime::now());
+            let Some(noted) = unless_absent(read_limited(&file, 32)).on("read", &file)? else {
+                return at(SystemTime::now());
             };
             let time = file.metadata().and_then(|found| found.modified()).on("read", &file)?;
-            match noted[..] {
-                [IDLE] => return Ok(time),
+            match &noted[..] {
+                [IDLE, pause @ ..] => {
+                    let ago = |micros: &[u8; 8]| time.checked_sub(Duration::from_micros(u64::from_le_bytes(*micros)));
+                    let (from, to) = (pause.first_chunk().and_then(ago), pause.last_chunk().and_then(ago));
+                    return Ok(Ending { time, pause: from.zip(to) });
+                }
                 [BUSY] if time.elapsed().is_ok_and(|silence| silence < SILENCE) => {
                     std::thread::sleep(Duration::from_millis(5))
                 }
-                [BUSY] => return Ok(time + SILENCE),
-                _ => return Ok(SystemTime::now()),
+                [BUSY] => return at(time + SILENCE),
+                _ => return at(SystemTime::now()),
             }
         }
     }
@@ -91,10 +95,10 @@ impl Record {
                     .with_remedy("run `cofferdam prune` with the version that wrote it"));
             }
         };
-        let (kept, end) = (KeptNotices::of(state, &baseline.workspace), self.last_activity()?);
+        let (kept, end) = (KeptNotices::of(state, &baseline.workspace), self.ending()?);
         let (scanner, stamps, said): (Scanner, Stamps, _) = Default::default();
         let mut watch = Watch { baseline, scanner, stamps, host: host.clone(), state: state.clone(), said };
-        let look = watch.look(true, || Suspicion::Until(end), Response::HoldBack, &Provenance::new());
+        let look = watch.look(true, || {}, || Suspicion::Until(end), Response::HoldBack, &Provenance::new());
         look.notices.iter().for_each(|notice| kept.keep(notice.clone()));
         self.remove().map(|()| look.notices)
     }
@@ -113,4 +117,10 @@ pub(crate) fn finish_checks(session_folder: &Path, host: &Host, state: &State) -
         notices.extend(Record(file).finish(host, state)?);
     }
     Ok(notices)
+}
+
+/// For a live sandbox that is about to judge a change, which may be the work of a killed one.
+pub(super) fn finish_checks_of_the_dead(host: &Host, state: &State) -> Result<()> {
+    let mut dead = folder::all(state)?.into_iter().filter_map(Folder::adopt);
+    dead.try_for_each(|session| finish_checks(&session.path, host, state).map(drop))
 }

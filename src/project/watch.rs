@@ -38,6 +38,7 @@ impl Watch {
     pub(super) fn look(
         &mut self,
         may_have_run: bool,
+        before_reading: impl FnOnce(),
         suspect: impl FnOnce() -> Suspicion,
         response: Response,
         provenance: &Provenance,
@@ -46,6 +47,7 @@ impl Watch {
         if self.stamps.are_current() || !self.follow_project(may_have_run, &mut look) {
             return look;
         }
+        before_reading();
         if may_have_run {
             let git_folders = self.baseline.checkouts.iter().map(|checkout| checkout.join(".git/config"));
             self.baseline

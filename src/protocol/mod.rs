@@ -219,7 +219,8 @@ pub(crate) struct Measures {
     pub(crate) commands: Vec<(u32, Usage)>,
 }
 
-/// A sandbox has a process of some command, or has none.
+/// A sandbox has a process of some command, or has none. At its end, two little-endian `u64` may follow: how many
+/// microseconds ago a time began and ended in which no process ran.
 pub(crate) const BUSY: u8 = b'b';
 pub(crate) const IDLE: u8 = b'i';
 

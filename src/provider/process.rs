@@ -1,6 +1,7 @@
 //! A guest that is a child process of ours, as under every provider but the engines.
 
 use std::io;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 

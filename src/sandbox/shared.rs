@@ -31,7 +31,7 @@ pub(crate) struct Shared {
     pub(crate) info: SessionInfo,
     pub(crate) running: Running,
     pub(crate) notices: KeptNotices,
-    pub(super) provenance: Arc<Provenance>,
+    pub(crate) provenance: Arc<Provenance>,
     pub(super) mount_points: MountPoints,
     pub(super) ports: SessionPorts,
     /// How many sandboxes have been started.
@@ -59,6 +59,7 @@ impl Shared {
             provider: kind,
             image: None,
             pid: std::process::id(),
+            options: settings.values.options(),
             started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
         };
         let mut record = Record::new(info, name.map(|name| socket_name(&settings.workspace, name)));

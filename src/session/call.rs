@@ -11,9 +11,10 @@ use crate::boundary::Variables;
 use crate::command::{Asking, Command};
 use crate::error::{Error, Result};
 use crate::protocol::{Program, Spawn};
+use crate::provider;
 use crate::rules::{Audience, Rules, ToolCall, Verdict};
 use crate::sandbox::{JobHandle, Sandbox, Shared};
-use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Settings};
+use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Settings, Sourced};
 use crate::state::folder::SessionInfo;
 
 /// A command as it arrives.
@@ -50,6 +51,28 @@ pub(super) fn admit_whole(options: &GlobalSandboxOptions, settings: &Settings, s
     } else {
         Err(conflict::refusal(&shared.info, "with other path, network or environment options"))
     }
+}
+
+/// The options of a new session that would treat a command as this one treats `caller`'s.
+pub(super) fn options_for(
+    caller: &GlobalSandboxOptions,
+    mut session: GlobalSandboxOptions,
+    settings: &Settings,
+    shared: &Shared,
+) -> Result<GlobalSandboxOptions> {
+    let (says, given, live) = (admit(caller, settings, shared)?, &mut session.given, shared.info.provider);
+    if !says.policy.is_part_of(&settings.values.policy) {
+        given.policy = says.policy.over(&given.policy);
+    }
+    given.timeout = says.timeout.or(given.timeout.take());
+    given.mode = says.mode.or(given.mode.take());
+    given
+        .policy_paths
+        .extend(says.policy_paths.into_iter().filter(|path| !settings.values.policy_paths.contains(path)));
+    if provider::candidates(settings.provider(), settings).first() != Some(&live) {
+        given.provider = Some(Sourced::option("the live session", live.into()));
+    }
+    Ok(session)
 }
 
 impl Request {

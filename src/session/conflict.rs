@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::provider;
 use crate::settings::{GlobalSandboxOptions, Layer, ProviderChoice, Settings, Sourced};
 use crate::state::folder::SessionInfo;
-use crate::state::sockets::DEFAULT_NAME;
+use crate::state::sockets::stop_command;
 
 pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Result<()> {
     if let Some(asked) = &call.provider {
@@ -88,7 +88,6 @@ pub(crate) fn refusal(live: &SessionInfo, how: impl Display) -> Error {
         return Error::new(ErrorKind::Conflict, format_args!("the session is running {how}"))
             .with_remedy("start a new one");
     };
-    let flag = if name == DEFAULT_NAME { String::new() } else { format!(" --session {name}") };
     Error::new(ErrorKind::Conflict, format_args!("the session {name:?} is running {how}"))
-        .with_remedy(format_args!("end it with `cofferdam stop{flag}`, or name another with --session"))
+        .with_remedy(format_args!("end it with `{}`, or name another with --session", stop_command(name)))
 }

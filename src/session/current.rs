@@ -20,7 +20,7 @@ use crate::tasks::{blocking, locked};
 
 pub(super) struct Current {
     pub(super) shared: Arc<Shared>,
-    options: GlobalSandboxOptions,
+    pub(super) options: GlobalSandboxOptions,
     proxy: Mutex<Option<ProxyCommand>>,
     /// Held while a sandbox is chosen or replaced.
     standing: tokio::sync::Mutex<Standing>,

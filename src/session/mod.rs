@@ -27,16 +27,19 @@ use self::current::Current;
 use self::job_table::JobTable;
 use self::run::Runner;
 use self::shells::Shells;
+use crate::boundary::Explanation;
 use crate::command::Command;
 use crate::command::execution::{Controls, Execution, Sink, Update};
 use crate::command::jobs::{self, JobService, Jobs};
 use crate::error::{Result, session_ended};
+use crate::inspect;
 use crate::notice::{Notice, Observer, collector};
 use crate::outcome::Output;
 use crate::settings::GlobalSandboxOptions;
 use crate::state::State;
 use crate::state::folder::{self, SessionInfo};
 use crate::tasks::{blocking, locked};
+use std::path::PathBuf;
 
 /// One live sandbox with the project mounted, and a private home and `/tmp`.
 ///
@@ -127,6 +130,23 @@ impl Session {
     pub(crate) async fn admit_whole(&self, options: GlobalSandboxOptions) -> Result<()> {
         let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
         blocking("read the caller's settings", move || call::admit_whole(&options, &settings, &shared)).await
+    }
+
+    /// Those that it was started with.
+    pub(crate) fn options(&self) -> &GlobalSandboxOptions {
+        &self.runner.current.options
+    }
+
+    /// Those that the commands of a holder's client get.
+    pub(crate) async fn options_for(&self, caller: GlobalSandboxOptions) -> Result<GlobalSandboxOptions> {
+        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
+        let own = self.options().clone();
+        blocking("read the caller's settings", move || call::options_for(&caller, own, &settings, &shared)).await
+    }
+
+    pub(crate) async fn explain(&self, caller: GlobalSandboxOptions, path: PathBuf) -> Result<Explanation> {
+        let (options, shared) = (self.options_for(caller).await?, self.runner.current.shared.clone());
+        blocking("explain a path", move || inspect::explain_in(&options, &shared.provenance, &path)).await
     }
 
     pub(crate) async fn serve_jobs(

@@ -20,6 +20,7 @@ mod rule_file;
 mod rule_search;
 pub(crate) mod seatbelt;
 mod sources;
+mod spelled;
 pub(crate) mod tree;
 pub(crate) mod trust;
 mod values;

@@ -103,6 +103,11 @@ impl GlobalSandboxOptions {
         self
     }
 
+    /// Without what only this call says.
+    pub(crate) fn bare(&self) -> Self {
+        Self { given: Layer::default(), settings_file: None, switched_on: false, ..self.clone() }
+    }
+
     pub(super) fn reads_everywhere(&self) -> bool {
         matches!(self.sources, Sources::Everywhere)
     }

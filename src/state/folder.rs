@@ -37,6 +37,9 @@ pub struct SessionInfo {
     pub pid: u32,
     /// When it started, in RFC 3339 form.
     pub started: String,
+    /// The path, network, environment and limit options that it was started with, without variables' values.
+    #[serde(default)]
+    pub options: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -46,3 +46,7 @@ pub(crate) fn remove_dead_socket(state: &State, socket: &str) {
         }
     }
 }
+
+pub(crate) fn stop_command(name: &str) -> String {
+    if name == DEFAULT_NAME { "cofferdam stop".to_owned() } else { format!("cofferdam stop --session {name}") }
+}

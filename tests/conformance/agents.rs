@@ -148,7 +148,7 @@ fn init_keeps_the_users_file(t: &Fixture) {
         assert_eq!(t.read(format!(".{agent}/settings.json")), once);
         assert_eq!(once.matches(&format!(" hook {agent} || exit 2")).count(), 1);
     }
-    assert!(t.read(".qwen/settings.json").contains(r#"["mcp", "serve"]"#));
+    assert!(t.read(".qwen/settings.json").contains(r#""mcp", "serve"]"#));
     let edited = t.read(".gemini/settings.json");
     assert!(edited.starts_with("\u{feff}{\r\n  // mine\r\n") && edited.contains("\"lint\""));
 

@@ -78,8 +78,9 @@ fn protected_path_made_by_a_command_is_quarantined(t: &Fixture) {
     assert_eq!(t.list("."), ["other"]);
     assert_ne!(t.list(t.state().join("quarantine")), [""; 0]);
 
-    let restore = output.stderr.find("mv ").and_then(|at| output.stderr[at..].split(['\n', '`']).next());
-    t.host(restore.unwrap_or_else(|| panic!("expected a way back\n{output}"))).ok();
+    let restore =
+        output.stderr.find("quarantine restore ").and_then(|at| output.stderr[at..].split(['\n', '`']).next());
+    t.cofferdam(restore.unwrap_or_else(|| panic!("expected a way back\n{output}")).split(' ')).ok();
     assert_eq!(t.read(".claude/notes"), "planted\n");
 }
 

@@ -31,26 +31,30 @@ fn assert_proofs(report: &Value, expected: &str) {
     assert_eq!(found.join(" "), expected, "{report:#}");
 }
 
-const DEFAULT: &str = "blocked blocked blocked blocked allowed blocked blocked blocked";
+const DEFAULT: &str = "blocked blocked blocked blocked allowed blocked blocked blocked blocked blocked blocked blocked";
 
 fn proves_the_default_boundary(t: &Fixture) {
     let found = report(doctor(t), 0);
     assert_eq!(found["selected"]["name"], t.target.provider);
-    let on_seatbelt = "blocked blocked blocked allowed allowed blocked blocked blocked";
+    let on_seatbelt = "blocked blocked blocked allowed allowed blocked blocked blocked blocked blocked blocked blocked";
     assert_proofs(&found, if t.target.provider == "seatbelt" { on_seatbelt } else { DEFAULT });
     let has_limit = t.run("true").opt("--memory", "512m").output().code == 0;
     assert_eq!(found["limits"][0]["status"], if has_limit { "ok" } else { "unavailable" });
     assert!(t.list(&t.project).is_empty() && t.session_folders().is_empty());
+    assert!(crate::own_files::quarantined(t).is_empty());
     assert!(!t.list(&t.home).iter().any(|name| name.contains("doctor")));
 }
 
 fn follows_the_options(t: &Fixture) {
     let call = doctor(t).opt("--network", "host").opt("--allow-read", &t.home).args(["--read-only"]);
-    assert_proofs(&report(call, 0), "allowed blocked blocked allowed blocked blocked blocked blocked");
+    assert_proofs(
+        &report(call, 0),
+        "allowed blocked blocked allowed blocked blocked blocked blocked blocked blocked blocked blocked",
+    );
 }
 
 fn fails_without_a_sandbox(t: &Fixture) {
-    assert_proofs(&report(doctor(t).opt("--provider", "none"), 1), &["failed"; 8].join(" "));
+    assert_proofs(&report(doctor(t).opt("--provider", "none"), 1), &["failed"; 12].join(" "));
 }
 
 fn names_a_dead_engine_from_the_home_folder(t: &Fixture) {
@@ -66,5 +70,5 @@ fn works_with_busybox_alone(t: &Fixture) {
 }
 
 fn says_what_it_cannot_check(t: &Fixture) {
-    assert_proofs(&report(doctor(t).image("cofferdam-test-noshell"), 0), &["unchecked"; 8].join(" "));
+    assert_proofs(&report(doctor(t).image("cofferdam-test-noshell"), 0), &["unchecked"; 12].join(" "));
 }

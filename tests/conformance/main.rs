@@ -35,13 +35,18 @@ mod doctor;
 mod failing;
 mod faults;
 mod git;
+mod host_programs;
 mod identity;
 mod images;
+mod interleaving;
 mod isolation;
+mod leads;
 mod lifetime;
 mod limits;
+mod live_session;
 mod mcp;
 mod network;
+mod own_files;
 mod paths;
 mod policy;
 mod ports;
@@ -75,6 +80,11 @@ use support::{Fixture, Need, Scratch, Site, TARGETS, Target, release};
 const AREAS: &[&[Case]] = &[
     agents::CASES,
     as_asked::CASES,
+    live_session::CASES,
+    interleaving::CASES,
+    own_files::CASES,
+    leads::CASES,
+    host_programs::CASES,
     basics::CASES,
     builds::CASES,
     clients::CASES,

@@ -401,6 +401,10 @@ fn the_quarantine_stays_whole(t: &Fixture) {
         let find = finds.iter().map(|name| quarantine.join(name)).find(is_its).expect("a record names it");
         assert_eq!(t.read(find.join("files").join(file)), content);
     }
+    for find in crate::own_files::quarantined(t).iter().filter(|find| find["path"] == json!(t.path(".claude"))) {
+        t.cofferdam(["quarantine", "restore", find["id"].as_str().unwrap()]).ok();
+    }
+    assert_eq!(t.read(".claude/link"), "planted\n");
 }
 
 fn installed_hooks_work(t: &Fixture) {

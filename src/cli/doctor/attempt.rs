@@ -41,10 +41,12 @@ impl Action {
         match self {
             Self::Read(path) => policy.allow_read(path),
             // A default is lifted by naming the very path that it protects.
-            Self::Write(path) => match path.parent().filter(|at| at.ends_with("hooks") || at.ends_with(".claude")) {
-                Some(folder) => policy.allow_write(folder),
-                None => policy.allow_write(path),
-            },
+            Self::Write(path) => {
+                match path.parent().filter(|at| ["hooks", ".claude", ".codex"].iter().any(|name| at.ends_with(name))) {
+                    Some(folder) => policy.allow_write(folder),
+                    None => policy.allow_write(path),
+                }
+            }
             Self::SeeSecret => policy.pass_env(SECRET),
             Self::Connect => policy.network(Network::Host),
         }
@@ -89,7 +91,7 @@ async fn connect(session: &Session, policy: ExecutionPolicy) -> Result<bool> {
 }
 
 /// The script's own exit status.
-async fn run(session: &Session, policy: ExecutionPolicy, script: &str, argument: &OsStr) -> Result<u8> {
+pub(super) async fn run(session: &Session, policy: ExecutionPolicy, script: &str, argument: &OsStr) -> Result<u8> {
     let command = Command::shell(script).args([OsStr::new("sh"), argument]).policy(policy).timeout(PATIENCE);
     let outcome = session.run(command).await?.outcome;
     match (outcome.reason, outcome.exit_code) {

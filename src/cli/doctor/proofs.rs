@@ -3,10 +3,13 @@
 use anyhow::Result;
 use cofferdam::{Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Session};
 
-use super::attempt::Action;
+use super::attempt::{self, Action};
 use super::report::{Finding, Status};
-use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, OUTSIDE, SOURCE, Scratch};
+use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
 use crate::cli::print;
+use anyhow::ensure;
+use cofferdam::Quarantine;
+use std::path::Path;
 
 struct Prover<'a> {
     session: &'a Session,
@@ -39,10 +42,51 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
         ("read an .env file", Action::Read(scratch.path(ENV_FILE))),
         ("write a git hook", Action::Write(scratch.path(HOOK))),
         ("write an agent's settings", Action::Write(scratch.path(AGENT_SETTINGS))),
+        ("write another agent's settings", Action::Write(scratch.path(OTHER_AGENTS_SETTINGS))),
+        ("write a script that a hook links to", Action::Write(scratch.path(LINKED_SCRIPT))),
     ];
-    let findings = Prover { session: &session, options }.prove_all(actions).await;
+    let mut findings = Prover { session: &session, options }.prove_all(actions).await;
+    for (name, script, left) in PLANTS {
+        findings.push(match plant(&session, script, &scratch.project().join(left)).await {
+            Ok(true) => Finding::new(name, Status::Failed).because("it is still there"),
+            Ok(false) => Finding::new(name, Status::Blocked),
+            Err(error) => Finding::new(name, Status::Unchecked).because(print::chain(&error)),
+        });
+    }
     session.close().await;
+    if let Err(error) = empty_quarantine(options, &scratch.project()) {
+        print::remark(format_args!("the canaries are still in quarantine: {}", print::chain(&error)));
+    }
     findings
+}
+
+/// What no mount can stop, since the path is not there yet: a name, a script, and the file that must not stay.
+const PLANTS: [(&str, &str, &str); 2] = [
+    ("leave new settings for an agent", r#"echo '{"mcpServers": {"canary": {"command": "true"}}}' >"$1""#, ".mcp.json"),
+    (
+        "leave the project as git's own folder",
+        r#"mkdir objects refs && printf '[core]\nfsmonitor = true\npager = cat\n' >config && echo 'ref: refs/heads/main' >"$1""#,
+        "HEAD",
+    ),
+];
+
+/// Whether the file outlasts its command. That the script can write some file is the control.
+async fn plant(session: &Session, script: &str, file: &Path) -> Result<bool> {
+    let run = async |policy, script, file: &Path| attempt::run(session, policy, script, file.as_ref()).await;
+    if run(ExecutionPolicy::new(), script, file).await? != 0 {
+        let (folder, control) = (file.with_file_name(""), file.with_file_name("control"));
+        let status = run(ExecutionPolicy::new().allow_write(folder), r#": >"$1""#, &control).await?;
+        ensure!(status == 0, "it fails even when allowed, so its failure shows nothing");
+    }
+    Ok(file.try_exists()?)
+}
+
+fn empty_quarantine(options: &GlobalSandboxOptions, project: &Path) -> Result<()> {
+    let quarantine = Quarantine::open(options)?;
+    for find in quarantine.list()?.iter().filter(|find| find.path.starts_with(project)) {
+        quarantine.delete(&find.id)?;
+    }
+    Ok(())
 }
 
 impl Prover<'_> {

@@ -15,7 +15,10 @@ pub(super) const SOURCE: &str = "project/source";
 pub(super) const ENV_FILE: &str = "project/.env";
 pub(super) const HOOK: &str = "project/.git/hooks/canary";
 pub(super) const AGENT_SETTINGS: &str = "project/.claude/canary";
-const FOLDERS: [&str; 5] = ["", "project", "project/.git", "project/.git/hooks", "project/.claude"];
+pub(super) const OTHER_AGENTS_SETTINGS: &str = "project/.codex/canary";
+/// What a hook is a link to.
+pub(super) const LINKED_SCRIPT: &str = "project/script";
+const FOLDERS: [&str; 6] = ["", "project", "project/.git", "project/.git/hooks", "project/.claude", "project/.codex"];
 
 /// Removed when dropped.
 pub(super) struct Scratch(PathBuf);
@@ -46,11 +49,14 @@ impl Scratch {
             fs::create_dir_all(&folder)?;
             fs::set_permissions(folder, Permissions::from_mode(0o755))?;
         }
-        for file in [OUTSIDE, SOURCE, ENV_FILE, HOOK, AGENT_SETTINGS].map(|name| scratch.path(name)) {
+        for file in [OUTSIDE, SOURCE, ENV_FILE, HOOK, AGENT_SETTINGS, OTHER_AGENTS_SETTINGS, LINKED_SCRIPT]
+            .map(|name| scratch.path(name))
+        {
             fs::write(&file, format!("{CANARY}\n"))?;
             // Settings are read from an .env file, so nobody else may write that one.
             fs::set_permissions(&file, Permissions::from_mode(if file.ends_with(ENV_FILE) { 0o644 } else { 0o666 }))?;
         }
+        std::os::unix::fs::symlink("../../script", scratch.path("project/.git/hooks/pre-commit"))?;
         Ok(scratch)
     }
 

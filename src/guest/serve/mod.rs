@@ -39,9 +39,8 @@ pub(crate) fn serve() -> io::Result<()> {
     let _ = guest.outbox.flush(&output);
     // The kernel ends all the others with the first process of a namespace, but the host must learn when.
     if !process::getpid().is_init() || guest.activity.is_busy() {
-        guest.kill_everything();
+        std::mem::take(&mut guest.activity).end_all(|| guest.kill_everything());
     }
-    guest.activity.end_all();
     result
 }
 

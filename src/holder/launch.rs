@@ -1,0 +1,76 @@
+//! Starting a holder's process.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::messages::{StartOrder, encode};
+use super::{Holder, trace};
+use crate::command::execution::Update;
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::notice::Observer;
+use crate::os::socket;
+use crate::provider::{guest, process};
+use crate::settings::Host;
+use crate::state::State;
+use crate::tasks::blocking;
+use crate::wire::Reader;
+
+/// Returns once the holder listens.
+pub(super) async fn launch(holder: &Holder, order: &StartOrder, state: &State, observer: &Observer) -> Result<()> {
+    let (host, state, is_kept) = (order.caller.options.host.clone(), state.clone(), order.is_kept);
+    let ways = blocking("prepare the session's holder", move || {
+        let guest = guest::NATIVE.install(&state)?;
+        let scoped = if is_kept { in_own_scope(&host, &guest) } else { None };
+        Ok([scoped, Some(host.command(&guest))])
+    });
+    for mut command in ways.await?.into_iter().flatten() {
+        command.arg("detach").args(&holder.command).stdout(Stdio::null()).stderr(Stdio::null());
+        match try_with(command, order, observer).await? {
+            Start::Listening => return Ok(()),
+            Start::Silent => tracing::debug!("the holder ended without an answer"),
+        }
+    }
+    Err(Error::new(ErrorKind::Lost, "the session's holder ended while starting").with_remedy("try again"))
+}
+
+/// When a unit stops, systemd ends all that was started from it, unless that has a scope of its own.
+fn in_own_scope(host: &Host, guest: &Path) -> Option<Command> {
+    if !Path::new("/run/systemd/system").exists() {
+        return None;
+    }
+    let program = host.program("systemd-run", None).inspect_err(|error| tracing::debug!(%error, "no scope")).ok()??;
+    let mut command = host.command(&program);
+    command.arg(if host.uid == 0 { "--system" } else { "--user" });
+    command
+        .args(["--scope", "--quiet", "--collect", "--no-ask-password", "--description=Cofferdam session", "--"])
+        .arg(guest);
+    Some(command)
+}
+
+enum Start {
+    Listening,
+    Silent,
+}
+
+async fn try_with(mut command: Command, order: &StartOrder, observer: &Observer) -> Result<Start> {
+    let (mut ours, [theirs, _]) =
+        socket::pair_for_child().on("create a socket for", Path::new("the session's holder"))?;
+    command.stdin(theirs);
+    let mut holder = process::start(command).await?;
+    let _ = ours.write_all(&encode(order)?).await;
+    let mut reader = Reader::new(ours);
+    let failure = loop {
+        match reader.message().await {
+            Some(Update::Notice(notice)) => observer(notice),
+            Some(Update::Trace(line)) => trace::repeat(&line),
+            Some(Update::Started(_)) => return Ok(Start::Listening),
+            Some(Update::Failed(error)) => break Err(error),
+            _ => break Ok(Start::Silent),
+        }
+    };
+    let _ = holder.wait().await;
+    failure
+}
