@@ -144,7 +144,7 @@ fn what_is_planted_before_a_kill_is_found(t: &Fixture) {
                 client.signal(Signal::STOP);
             }
             process::signal(holder, Signal::KILL);
-            process::wait_for_end(holder);
+            process::wait_for_none(|live| live.pid == holder);
         }
         let mut told = String::new();
         if victim == "holder" {
