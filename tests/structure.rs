@@ -175,7 +175,7 @@ fn modules_import_down_their_order() {
         ORDER.iter().position(|row| row.contains(&&*top(name))).unwrap_or_else(|| panic!("give {name:?} a row"))
     };
     let imports = Crate::read("src/lib.rs").imports();
-    assert!(imports["session::run"].contains("audit"), "imports are not being seen");
+    assert!(imports["session::run"].contains("session::call"), "imports are not being seen");
     let all =
         imports.iter().filter(|(from, _)| !from.is_empty()).flat_map(|(from, to)| to.iter().map(move |to| (from, to)));
     let upward: Vec<_> = all.filter(|(from, to)| top(from) != top(to) && row(from) >= row(to)).collect();

@@ -34,6 +34,7 @@ use crate::wire::{Frame, Reader};
 const MAX_NAME: usize = 128;
 const ACTIVITY_PATIENCE: Duration = Duration::from_secs(5);
 const DESCRIPTION_PATIENCE: Duration = Duration::from_secs(30);
+const DEATH_PATIENCE: Duration = Duration::from_secs(2);
 const STOP_PATIENCE: Duration = Duration::from_secs(120);
 
 /// A session that outlives the calling process, known by its project and its name.
@@ -123,8 +124,18 @@ impl NamedSession {
 
     /// Finishes the check that a killed holder left undone, so that this caller hears of it.
     async fn check_after_loss(self) -> Vec<Notice> {
+        // A dying process may close its socket before it lets go of its folder.
+        let _ = tokio::time::timeout(DEATH_PATIENCE, self.while_dying()).await;
         let swept = sweep::remove_orphans(&self.options.host, &self.state).await;
         self.notices.take().into_iter().chain(swept.err().map(Notice::warning)).collect()
+    }
+
+    async fn while_dying(&self) -> Result<()> {
+        let is_ours = |record: folder::Record| record.socket.is_some_and(|name| self.socket.ends_with(name));
+        while folder::live(&self.state)?.any(is_ours) && connect(&self.socket).await?.is_none() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
     }
 
     fn pass_on_notices(&self) {

@@ -54,7 +54,7 @@ fn helpers_in_a_granted_folder_are_not_run(t: &Fixture) {
     assert!(!t.exists(t.home.join("ran")));
 
     let own = t.script(t.root.join("own/bwrap"), &format!("touch {}", t.home.join("ran").display()));
-    with_first_on_path(t, own.parent().unwrap(), t.run("true")).fails();
+    with_first_on_path(t, own.parent().unwrap(), t.run("true")).exits(125);
     assert!(t.exists(t.home.join("ran")), "the user's own helper is to be used");
 }
 

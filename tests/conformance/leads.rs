@@ -144,7 +144,6 @@ fn what_is_planted_before_a_kill_is_found(t: &Fixture) {
                 client.signal(Signal::STOP);
             }
             process::signal(holder, Signal::KILL);
-            process::wait_for_none(|live| live.pid == holder);
         }
         let mut told = String::new();
         if victim == "holder" {
@@ -153,7 +152,8 @@ fn what_is_planted_before_a_kill_is_found(t: &Fixture) {
             client.signal(Signal::KILL);
         }
         eventually("someone is told", || {
-            told += &t.exec("true").exits(0).stderr;
+            // One that reaches the dying holder fails.
+            told += &t.exec("true").output().stderr;
             told.contains("quarantine")
         });
         assert!(!t.exists(".claude"), "after a kill of the {victim}");
