@@ -2,5 +2,5 @@
 FROM docker.io/library/debian:bookworm-slim
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bash ca-certificates curl git jq ripgrep \
+    && apt-get install --yes --no-install-recommends bash ca-certificates curl git git-lfs jq ripgrep \
     && rm -rf /var/lib/apt/lists/*

@@ -55,15 +55,15 @@ pub use command::execution::{Controller, Event, Execution, Stdin, Stream};
 pub use command::jobs::{Activity, JobInfo, JobOutput, Jobs};
 pub use error::{Error, ErrorKind, Result};
 pub use holder::{Holder, NamedSession};
-pub use inspect::{Configuration, Grant, Setting, explain_host, explain_path};
+pub use inspect::{Configuration, Grant, Setting, explain_host, explain_path, explain_variable};
 pub use notice::{Notice, NoticeKind, Progress};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use project::{Quarantine, Quarantined};
 pub use protocol::{Signal, TerminalSize, Usage};
 pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};
-pub use session::{BuildOptions, Pruned, Session, build, prune, sweep};
+pub use session::{AllowedHosts, BuildOptions, Pruned, Session, Widened, build, prune, sweep};
 pub use settings::{
-    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, McpProfile, McpServer, Memory, Mode,
-    Network, ProviderChoice, ProviderKind, Publication, Skipped, Trust, User, parse_duration,
+    Cpus, Domain, EnvFiles, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, McpProfile, McpServer, Memory,
+    Mode, Network, ProviderChoice, ProviderKind, Publication, Skipped, Trust, User, parse_duration,
 };
 pub use state::folder::SessionInfo;

@@ -125,6 +125,8 @@ impl HookCall {
         let usual = prefixed.map_or_else(|| name.to_owned(), |(server, tool)| format!("mcp_{server}_{tool}"));
         let check = |name: &str| {
             let call = ToolCall::new(name, Value::Object(self.input.tool_input.clone()));
+            let below = self.input.tool_input.get("dir_path").and_then(Value::as_str).unwrap_or_default();
+            let call = call.in_folder(self.cwd().map(|cwd| cwd.join(below)).as_deref());
             let call = server.into_iter().fold(call, ToolCall::mcp_server);
             rules.check_tool(&self.input.agent_type.iter().fold(call, ToolCall::subagent), mode, Audience::Interactive)
         };

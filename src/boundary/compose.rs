@@ -1,22 +1,18 @@
 //! Drawing up a boundary, one step after another.
 
-use super::rules::{Effect, Exposure, PrivateFolder, Rule};
+use super::rules::{Effect, PrivateFolder, Rule};
 use super::survey::{self, Opener};
-use super::toolchains::{self, Overlays};
+use super::toolchains::{self, Offer};
 use super::{
-    Abilities, Boundary, Draft, FileDenial, Identity, Matchers, Provenance, RootPowers, SUPPORT, Seed, Tools, denials,
-    git, grants, path, system,
+    Abilities, Boundary, Draft, FileDenial, Identity, Matchers, Provenance, RootPowers, Tools, denials, git, grants,
+    path, system,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::os::stamp::Stamps;
-use crate::settings::{ExecutionPolicy, Network, Settings, seatbelt};
+use crate::settings::{EnvFiles, ExecutionPolicy, Network, Settings, seatbelt};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-
-const GIT_CONFIG: &str = "gitconfig";
-
-const GIT_EXCLUDES: &str = "git-excludes";
 
 /// What the boundary must know of its session.
 #[derive(Clone, Copy)]
@@ -26,6 +22,16 @@ pub(crate) struct Surroundings<'a> {
     /// The host folders behind the private home and `/tmp`.
     pub(crate) home: &'a Path,
     pub(crate) tmp: &'a Path,
+    /// The project's package cache, and whether it outlasts the session.
+    pub(crate) cache: (&'a Path, bool),
+}
+
+impl<'a> Surroundings<'a> {
+    /// For a boundary that no sandbox will be started from.
+    pub(crate) fn preview(abilities: &'a Abilities, provenance: &'a Provenance) -> Self {
+        let nowhere = Path::new("/");
+        Self { abilities, provenance, home: nowhere, tmp: nowhere, cache: (nowhere, true) }
+    }
 }
 
 /// What was seen of the project while its boundary was drawn, and what no mount can hold in place.
@@ -35,7 +41,13 @@ pub(crate) struct Found {
     pub(crate) links: Vec<(PathBuf, PathBuf)>,
     /// The git folders and `.git` files that it protects.
     pub(crate) git_protected: BTreeSet<PathBuf>,
-    /// The checkouts that the search for those began at.
+    /// Those that commands made, and that hold nothing to protect. They are only watched, so commands can remove them.
+    pub(crate) git_watched: BTreeSet<PathBuf>,
+    /// The protected files that the next boundary is drawn from.
+    pub(crate) deciding: BTreeSet<PathBuf>,
+    /// The `.env` files of which commands get a masked copy.
+    pub(crate) masked: Vec<PathBuf>,
+    /// The checkouts that the search for git folders began at.
     pub(crate) checkouts: Vec<PathBuf>,
     pub(crate) gitlinks: git::Gitlinks,
     /// What all that was read from.
@@ -68,6 +80,14 @@ impl Boundary {
         let mut draft = Draft::new(settings, around.provenance, opener, if by_name { around.home } else { &home.real });
 
         draft.has_mounts = abilities.denies == FileDenial::Mounts;
+        draft.has_overlays = abilities.overlays;
+        if let Some(given) = policy.env_files.as_ref().filter(|given| by_name && given.value == EnvFiles::Masked) {
+            return Err(Error::unenforceable(
+                format_args!("the provider {} cannot mask .env files ({})", abilities.name, given.origin),
+                "use --provider docker, or --allow-read .env",
+            ));
+        }
+        let mut git_helper = None;
         draft.set("SANDBOX", abilities.name.to_string());
         let found = if !abilities.confines() {
             Found::default()
@@ -78,18 +98,37 @@ impl Boundary {
             } else if abilities.is_container {
                 draft.alias(Path::new("/workspace"), &workspace.real);
             }
-            if abilities.tools == Tools::Host {
+            let has_host_tools = abilities.tools == Tools::Host;
+            if has_host_tools {
                 system::grant(&mut draft)?;
                 system::cover_secrets(&mut draft, &identity)?;
-                let owner = if settings.host.uid == 0 { identity.uid } else { settings.host.uid };
-                toolchains::grant(&mut draft, &home.real, Overlays(abilities.overlays.then_some(owner)));
+                toolchains::grant(&mut draft, &home.real);
+            } else if let Some(zone) = system::time_zone().filter(|_| settings.host.variable("TZ").is_none()) {
+                draft.set("TZ", zone);
             }
             grants::add(&mut draft, &workspace, policy)?;
-            let support = if by_name { None } else { Some(Path::new(SUPPORT)) };
-            draft.deny_all(policy, &home.real, support)?
+            let global = git::Global::read(&settings.host, git::folder_of(&settings.top)?.as_deref())?;
+            let (mut found, signs) = draft.deny_all(policy, &home.real, &global)?;
+
+            let keeps_downloads = around.cache.1 && policy.effective_network() != Network::None;
+            let owner = if settings.host.uid == 0 { identity.uid } else { settings.host.uid };
+            let overlays_for = (abilities.overlays && !keeps_downloads).then_some(owner);
+            toolchains::add_caches(
+                &mut draft,
+                Offer { folder: around.cache.0, has_host_tools, overlays_for, signs: &signs },
+            );
+            toolchains::carry_settings(&mut draft, has_host_tools);
+            toolchains::show_authorities(&mut draft, has_host_tools);
+            if has_host_tools && draft.has_mounts && settings.host.uid != 0 && abilities.root != RootPowers::Real {
+                system::own_ssh_settings(&mut draft)?;
+            }
+            git_helper = git::set_up(&mut draft, &global, &found.checkouts, has_host_tools)?;
+            found.deciding = std::mem::take(&mut draft.deciding);
+            found
         };
 
         let (network, relay) = super::network::choose(settings, policy, abilities)?;
+        draft.notices.extend(relay.as_ref().and_then(|relay| super::network::unusable_proxy(settings, relay)));
         if network == Network::Host && abilities.confines() {
             draft.notices.push(Notice::warning(
                 "the sandbox shares the host's network: commands reach every service on its loopback",
@@ -104,12 +143,15 @@ impl Boundary {
         for path in draft.rules.paths() {
             tracing::trace!(path = %path.display(), exposure = ?draft.rules.exposure(path), "boundary");
         }
-        let Draft { rules, seeds, notices, aliases, variables, support_files, .. } = draft;
+        let Draft {
+            rules, seeds, notices, aliases, variables, support_files, caches, copies, shown_in_support, ..
+        } = draft;
         let boundary = Self {
             abilities: abilities.clone(),
             identity,
             workspace: workspace.real,
             workspace_name: workspace.name,
+            top: settings.top.clone(),
             home: home.real,
             network,
             relay,
@@ -119,6 +161,10 @@ impl Boundary {
             seatbelt: if by_name { seatbelt::read(&settings.host, &settings.workspace, settings.trust)? } else { None },
             rules,
             seeds,
+            caches,
+            git_helper,
+            copies,
+            shown_in_support,
             notices,
             aliases,
             variables,
@@ -149,38 +195,36 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// `support` is where commands find the support folder, if it is mounted.
-    fn deny_all(&mut self, policy: &ExecutionPolicy, home: &Path, support: Option<&Path>) -> Result<Found> {
-        let workspace = &self.settings.workspace;
-        let mut found = Found { checkouts: vec![workspace.clone()], ..Found::default() };
+    /// Also returns the files that show which toolchains the project uses.
+    fn deny_all(
+        &mut self,
+        policy: &ExecutionPolicy,
+        home: &Path,
+        global: &git::Global,
+    ) -> Result<(Found, BTreeSet<&'static str>)> {
+        let Settings { workspace, top, .. } = self.settings;
+        let mut found = Found {
+            checkouts: BTreeSet::from([top.clone(), workspace.clone()]).into_iter().collect(),
+            ..Found::default()
+        };
         found.stamps.note(workspace);
         let matchers = denials::add_named(self, policy, home)?;
-        let global = git::Global::read(&self.settings.host, git::folder_of(workspace)?.as_deref())?;
         let mut reach = git::Reach::default();
-        self.protect_git(&mut reach, &global, &mut found)?;
-        let findings = survey::survey(workspace, &self.rules, &matchers, self.opener)?;
-        let readable_env_files = denials::add_found(self, &findings)?;
+        self.protect_git(&mut reach, global, &mut found)?;
+
+        let findings = survey::survey((workspace, top), &self.rules, &matchers, self.opener)?;
+        let readable_env_files = denials::add_found(self, &findings, policy.env_file_treatment())?;
         if !findings.checkouts.is_empty() {
             found.checkouts.extend(findings.checkouts.iter().cloned());
-            self.protect_git(&mut reach, &global, &mut found)?;
+            self.protect_git(&mut reach, global, &mut found)?;
         }
         grants::check_workspace(self)?;
+        git::name_missing_grants(self, &reach)?;
 
-        if findings.has_rust {
-            self.seeds.append(&mut self.rust_seeds);
-        }
-        self.set_up_git(&global, &findings.checkouts, home, support);
-        if self.rules.exposure(home) == Exposure::Read {
-            self.set("XDG_CACHE_HOME", "/tmp/.cache");
-        }
         let matched = findings.denied.into_iter().map(|(path, _)| path).collect();
-        Ok(Found {
-            links: std::mem::take(&mut self.links).into_iter().collect(),
-            matchers,
-            matched,
-            readable_env_files,
-            ..found
-        })
+        let (links, masked) =
+            (std::mem::take(&mut self.links).into_iter().collect(), self.copies.keys().cloned().collect());
+        Ok((Found { links, masked, matchers, matched, readable_env_files, ..found }, findings.signs))
     }
 
     fn protect_git(&mut self, reach: &mut git::Reach, global: &git::Global, found: &mut Found) -> Result<()> {
@@ -191,33 +235,8 @@ impl Draft<'_> {
         if let Some(failure) = reach.failures.drain(..).next() {
             return Err(failure);
         }
-        git::protect(self, reach, global, &mut found.git_protected)
-    }
-
-    /// Gives git the user's name, and has it pass over what is covered.
-    fn set_up_git(&mut self, global: &git::Global, nested: &[PathBuf], home: &Path, support: Option<&Path>) {
-        let covered = self.rules.paths().filter(|path| self.rules.exposure(path) == Exposure::Hidden);
-        let checkouts = || nested.iter().chain([&self.settings.workspace]);
-        let excludes = global.excludes(covered.filter_map(|path| {
-            checkouts().filter_map(|root| path.strip_prefix(root).ok()).min_by_key(|rest| rest.as_os_str().len())
-        }));
-        let config = match support {
-            Some(support) => {
-                let config = global.for_sandbox(&support.join(GIT_EXCLUDES));
-                self.support_files.push((GIT_EXCLUDES, excludes));
-                // The user's own file is in view then, so ours goes beneath it.
-                if self.rules.exposure(&home.join(".gitconfig")).shows_host() {
-                    self.support_files.push((GIT_CONFIG, config.clone()));
-                    self.set("GIT_CONFIG_SYSTEM", support.join(GIT_CONFIG));
-                }
-                config
-            }
-            None => {
-                let name = Path::new(".config/git/ignore");
-                self.seeds.push(Seed::File { name: name.into(), content: excludes });
-                global.for_sandbox(&self.home_inside.join(name))
-            }
-        };
-        self.seeds.push(Seed::File { name: ".gitconfig".into(), content: config });
+        let watched = git::protect(self, reach, global, &mut found.git_protected, &mut found.git_watched)?;
+        found.checkouts.extend(watched.into_iter().filter(|it| !found.checkouts.contains(it)).collect::<Vec<_>>());
+        Ok(())
     }
 }

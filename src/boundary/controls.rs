@@ -88,6 +88,10 @@ pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
         let is_applications = file.file_name().is_some_and(is_env_file) && !settings.files_with_entries.contains(file);
         if !is_applications && (stamp.is_some() || draft.rules.exposure(file) == Exposure::Write) {
             draft.protect_if_writable(file, &rule)?;
+            // An agent's settings that say nothing to us are the agent's alone.
+            if settings.files_with_entries.contains(file) || file.extension().is_none_or(|ending| ending != "json") {
+                draft.note_deciding(file)?;
+            }
         }
     }
     if let Some(proxy) = &settings.values.proxy_command {

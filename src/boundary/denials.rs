@@ -5,10 +5,15 @@ use std::path::{Path, PathBuf};
 use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
 use super::rules::{Effect, Rank, Rule};
 use super::survey::{Findings, Matchers, bound_sockets, survey};
-use super::{Draft, controls, git};
+use super::{Draft, controls, git, masking};
 use crate::error::{IoContext, Result};
-use crate::files::unless_out_of_reach;
-use crate::settings::{ExecutionPolicy, Host};
+use crate::files::{decode_text, read_limited, unless_out_of_reach};
+use crate::settings::{EnvFiles, ExecutionPolicy, Host};
+
+const UNTRACKED: &str = "it is an .env file that git does not hold";
+const MASKED: &str = "it is an .env file, in which the values that could be secrets are replaced";
+/// A larger `.env` file is forbidden instead.
+const MAX_MASKED: u64 = 1 << 20;
 
 /// In the home folder. These matter once a grant reaches down to them.
 const CREDENTIALS: &[&str] = &[
@@ -72,27 +77,38 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
             None => draft.deny(&rule.path, &Rule::chosen(rule))?,
         }
     }
-    let mut read_list = |name: &str| {
-        let list = IgnoreFile::read(workspace, name, &mut draft.notices)?;
-        if list.is_some() {
-            draft.deny(&workspace.join(name), &Rule::default(Effect::Protect, "it lists forbidden paths"))?;
+    let folders: Vec<_> = draft.settings.enclosing_folders().into_iter().rev().chain([workspace.clone()]).collect();
+    let mut read_lists = |names: &[&str]| -> Result<Vec<IgnoreFile>> {
+        let mut lists = Vec::new();
+        for (folder, name) in folders.iter().flat_map(|folder| names.iter().map(move |name| (folder, name))) {
+            if let Some(list) = IgnoreFile::read(folder, name, &mut draft.notices)? {
+                protect_list(draft, &folder.join(name))?;
+                lists.push(list);
+            }
         }
-        Ok(list)
+        Ok(lists)
     };
-    matchers.ignore_files =
-        IGNORE_FILES.into_iter().filter_map(|name| read_list(name).transpose()).collect::<Result<_>>()?;
+    matchers.ignore_files = read_lists(&IGNORE_FILES)?;
     if policy.forbids_gitignored() {
-        matchers.gitignores = Some(read_list(".gitignore")?.into_iter().collect());
+        matchers.gitignores = Some(read_lists(&[".gitignore"])?);
     }
     Ok(matchers)
+}
+
+fn protect_list(draft: &mut Draft<'_>, file: &Path) -> Result<()> {
+    draft.note_deciding(file)?;
+    draft.deny(file, &Rule::default(Effect::Protect, "it lists forbidden paths"))
 }
 
 /// With all of `/` in view, sockets and `.env` files outside the project matter too.
 fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let workspace = &draft.settings.workspace;
     let is_searched = home != workspace && draft.rules.exposure(home).shows_host();
-    let in_home =
-        if is_searched { survey(home, &draft.rules, &Matchers::default(), draft.opener)? } else { Findings::default() };
+    let in_home = if is_searched {
+        survey((home, home), &draft.rules, &Matchers::default(), draft.opener)?
+    } else {
+        Findings::default()
+    };
     let env_files = in_home.env_files.into_iter().filter(|file| !file.starts_with(workspace));
     let env_files = env_files.map(|file| (file, Rule::default(Effect::Forbid, "it is an .env file")));
     let mut stores = Vec::new();
@@ -129,18 +145,22 @@ fn engine_sockets(host: &Host) -> Result<Vec<PathBuf>> {
 }
 
 /// Denies what the search found, and returns the `.env` files that stay readable.
-pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings) -> Result<Vec<PathBuf>> {
+pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: EnvFiles) -> Result<Vec<PathBuf>> {
     findings.denied.iter().try_for_each(|(path, rule)| draft.deny(path, rule))?;
-    let rule = Rule::default(Effect::Protect, "it lists forbidden paths");
-    findings.ignore_files.iter().try_for_each(|file| draft.deny(file, &rule))?;
+    findings.ignore_files.iter().try_for_each(|file| protect_list(draft, file))?;
     draft.notices.extend(findings.notices.iter().cloned());
     let mut indexes = git::Indexes::default();
     let mut readable = Vec::new();
     for file in &findings.env_files {
-        if draft.provenance.keeps_readable(file, &draft.settings.workspace, &mut indexes) {
+        if draft.provenance.keeps_readable(file, (&draft.settings.workspace, &draft.settings.top), &mut indexes) {
             readable.push(file.clone());
+        } else if treatment == EnvFiles::Masked
+            && let Ok(bytes) = read_limited(file, MAX_MASKED)
+        {
+            let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
+            draft.replace_content(file, masking::masked(&text).into_bytes(), MASKED);
         } else {
-            draft.rules.add(file, Rule::default(Effect::Forbid, "it is an .env file that git does not hold"));
+            draft.rules.add(file, Rule::default(Effect::Forbid, UNTRACKED));
         }
     }
     Ok(readable)

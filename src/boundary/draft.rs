@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::cached::Caches;
 use super::path::{self, closed_above};
-use super::plan::Alias;
+use super::plan::{Alias, Copies};
 use super::rules::{Effect, Exposure, PathRules, Rule};
 use super::survey::Opener;
 use super::{Provenance, Seed};
@@ -21,6 +22,7 @@ pub(super) struct Draft<'a> {
     /// What `HOME` is for commands.
     pub(super) home_inside: PathBuf,
     pub(super) has_mounts: bool,
+    pub(super) has_overlays: bool,
     pub(super) opener: Opener,
     pub(super) rules: PathRules,
     /// Links that lead to protected paths, each with its text. No mount can hold a link in place.
@@ -28,8 +30,11 @@ pub(super) struct Draft<'a> {
     /// The protected folders whose links have been followed.
     pub(super) followed: BTreeSet<PathBuf>,
     pub(super) seeds: Vec<Seed>,
-    /// Seeds that are worth their cost only in a Rust project.
-    pub(super) rust_seeds: Vec<Seed>,
+    pub(super) caches: Caches,
+    pub(super) copies: Copies,
+    pub(super) shown_in_support: Vec<(PathBuf, PathBuf)>,
+    /// The protected files that the next boundary is drawn from.
+    pub(super) deciding: BTreeSet<PathBuf>,
     pub(super) notices: Vec<Notice>,
     pub(super) aliases: Vec<Alias>,
     pub(super) variables: Environment,
@@ -38,19 +43,24 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(settings: &'a Settings, provenance: &'a Provenance, opener: Opener, home_inside: &Path) -> Self {
-        let (rules, links, seeds, rust_seeds, notices, aliases, variables, support_files) = Default::default();
+        let (caches, copies, shown_in_support, deciding) = Default::default();
+        let (rules, links, seeds, notices, aliases, variables, support_files) = Default::default();
         let home_inside = home_inside.to_owned();
         Self {
             settings,
             provenance,
             has_mounts: false,
+            has_overlays: false,
             opener,
             home_inside,
             rules,
             links,
             followed: BTreeSet::new(),
             seeds,
-            rust_seeds,
+            caches,
+            copies,
+            shown_in_support,
+            deciding,
             notices,
             aliases,
             variables,
@@ -93,6 +103,47 @@ impl<'a> Draft<'a> {
             self.deny(path, rule)?;
         }
         Ok(is_writable)
+    }
+
+    /// Notes that not even git may change what `path` leads to.
+    pub(super) fn note_deciding(&mut self, path: &Path) -> Result<()> {
+        self.deciding.insert(path::resolve(path)?.real);
+        Ok(())
+    }
+
+    /// Has commands read `content` at the real path `file`, in place of what the host has there.
+    pub(super) fn replace_content(&mut self, file: &Path, content: Vec<u8>, why: &'static str) {
+        self.rules.add(file, Rule::default(Effect::Forbid, why));
+        self.copies.insert(file.to_owned(), content);
+    }
+
+    /// Makes one of the user's own paths readable, unless that would show too much, or a command could have
+    /// chosen where it leads. Returns its real path if it is in view now.
+    pub(super) fn show(&mut self, path: &Path, why: &'static str) -> Option<PathBuf> {
+        let path = self.showable(path)?;
+        if !self.rules.exposure(&path.real).shows_host() {
+            self.rules.add(&path.real, Rule::default(Effect::Read, why));
+        }
+        self.alias(&path.name, &path.real);
+        Some(path.real)
+    }
+
+    /// None in any doubt, which leaves the path out of view.
+    pub(super) fn showable(&self, path: &Path) -> Option<path::Resolved> {
+        let path = path.exists().then(|| path::resolve(path).ok()).flatten()?;
+        let (top, home) = (&self.settings.top, self.settings.host.home().and_then(|home| home.canonicalize().ok()));
+        let is_too_wide = home.is_some_and(|home| home.starts_with(&path.real))
+            || top.starts_with(&path.real)
+            || path.real == Path::new("/tmp");
+        if is_too_wide || path.links.iter().chain([&path.real]).any(|step| step.starts_with(top)) {
+            return None;
+        }
+        // A command could have made such a link, to choose for itself what the next sandbox shows.
+        let places = self.settings.host.writable_places();
+        let is_suspect = |link: &PathBuf| {
+            places.hold(link).unwrap_or(true) && places.could_have_changed(link).map_or(true, |place| place.is_some())
+        };
+        (!path.links.iter().any(is_suspect)).then_some(path)
     }
 
     pub(super) fn protect_if_present(&mut self, path: &Path, rule: &Rule) -> Result<()> {

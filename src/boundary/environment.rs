@@ -1,11 +1,11 @@
 //! The environment that a command gets.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{Boundary, Tools, network, secrets};
+use super::variables::{Variables, without_secrets};
+use super::{Boundary, Tools, network};
 use crate::error::{Error, Result};
 use crate::protocol::Environment;
 use crate::settings::{EnvRule, ExecutionPolicy, Network};
@@ -34,8 +34,6 @@ const HOST_ONLY: &[&str] = &[
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub(crate) type Variables = BTreeMap<OsString, OsString>;
-
 impl Boundary {
     /// Weakest first: the caller's variables, the image's, the boundary's own, and the policy's.
     pub(crate) fn environment(
@@ -45,19 +43,14 @@ impl Boundary {
         policy: &ExecutionPolicy,
         cwd: &Path,
     ) -> Result<Environment> {
-        let inherited = caller.iter().filter(|(name, value)| self.inherits(name, value));
-        let mut variables: Variables = inherited.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let is_numbered = |name: &&OsString| name.as_bytes().starts_with(b"GIT_CONFIG_VALUE_");
-        if caller.keys().filter(is_numbered).any(|name| !variables.contains_key(name)) {
-            // Git refuses to run when one of the counted values is missing.
-            variables.remove(OsStr::new("GIT_CONFIG_COUNT"));
-        }
+        let mut variables = if self.abilities.confines() { without_secrets(caller) } else { caller.clone() };
+        variables.retain(|name, value| self.inherits(name, value));
         if let Tools::Image(_) = self.abilities.tools {
             variables.extend(image.iter().cloned());
         }
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         variables.extend(self.variables.iter().cloned());
-        variables.extend(self.proxy_variables());
+        variables.extend(self.proxy_variables(policy));
         variables.insert("PWD".into(), cwd.into());
         for rule in &policy.env {
             let (name, value) = match &rule.value {
@@ -80,10 +73,7 @@ impl Boundary {
     }
 
     fn inherits(&self, name: &OsStr, value: &OsStr) -> bool {
-        let is_secret =
-            || secrets::is_secret_name(&name.to_string_lossy()) || secrets::holds_secret(&value.to_string_lossy());
         let for_the_host = HOST_ONLY.iter().any(|known| name == *known)
-            || is_secret()
             || (network::is_proxy_variable(name) && self.network != Network::Host);
         match self.abilities.tools {
             _ if !self.abilities.confines() => true,

@@ -1,11 +1,11 @@
 //! Saying what a sandbox may do with a path, why, and what would change that.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::rules::{Decided, Effect, Exposure, Rank};
-use super::{Boundary, PrivateFolder, path};
+use super::{Boundary, PrivateFolder, is_env_file, path, plan};
 use crate::error::Result;
 use crate::settings::Origin;
 
@@ -58,6 +58,10 @@ impl Boundary {
         let access = match decided.exposure {
             _ if !self.abilities.confines() => Access::ReadWrite,
             Exposure::Write => Access::ReadWrite,
+            Exposure::Hidden if plan::has_copy(&self.rules, &self.copies, &real) => Access::ReadOnly,
+            Exposure::Private(_) if self.caches.links.iter().any(|links| real.starts_with(&links.source)) => {
+                Access::ReadOnly
+            }
             Exposure::Read | Exposure::Cache => Access::ReadOnly,
             Exposure::Private(PrivateFolder::Parent) => Access::Forbidden,
             Exposure::Private(_) if decided.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {
@@ -69,9 +73,14 @@ impl Boundary {
         Ok(Explanation { target: real.display().to_string(), access, rule, origin: origin.to_string(), remedy })
     }
 
-    pub(crate) fn real_path(&self, path: &Path) -> Result<std::path::PathBuf> {
+    pub(crate) fn real_path(&self, path: &Path) -> Result<PathBuf> {
+        Ok(path::resolve(&self.name_on_host(path))?.real)
+    }
+
+    /// What the host calls a path of the sandbox. No link is followed.
+    pub(crate) fn name_on_host(&self, path: &Path) -> PathBuf {
         let renamed = self.aliases.iter().find_map(|alias| path::rebase(path, &alias.name, &alias.real));
-        Ok(path::resolve(renamed.as_deref().filter(|_| !path.starts_with(&self.workspace)).unwrap_or(path))?.real)
+        renamed.filter(|_| !path.starts_with(&self.workspace)).unwrap_or_else(|| path.to_owned())
     }
 
     fn remedy(&self, real: &Path, decided: Decided<'_>) -> String {
@@ -81,6 +90,21 @@ impl Boundary {
                 if rule.rank == Rank::Chosen && matches!(rule.effect, Effect::Forbid | Effect::Protect) =>
             {
                 format!("drop that rule for {}, since it beats every grant", self.shown(at))
+            }
+            Some((at, _)) if at == self.top && self.top != self.workspace => {
+                format!(
+                    "-C {}, or --allow-write {}",
+                    self.shown(at),
+                    self.shown(real.ancestors().find(|it| it.exists()).unwrap_or(at))
+                )
+            }
+            Some((at, rule))
+                if rule.origin == Origin::Default
+                    && at.file_name().is_some_and(is_env_file)
+                    && !self.copies.contains_key(at)
+                    && rule.effect == Effect::Forbid =>
+            {
+                format!("--env-files masked, or --allow-read {}", self.shown(at))
             }
             cause => {
                 // Only what exists can be granted, though a default can be lifted from what does not.
@@ -93,7 +117,7 @@ impl Boundary {
     }
 
     /// As one would write it in an option.
-    fn shown(&self, path: &Path) -> String {
+    pub(crate) fn shown(&self, path: &Path) -> String {
         let short =
             path.strip_prefix(&self.workspace).map_or(path, |rest| if rest == "" { Path::new(".") } else { rest });
         shell_words::quote(&short.to_string_lossy()).into_owned()

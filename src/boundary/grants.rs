@@ -1,5 +1,6 @@
 //! The project, and the paths that the user allows.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::path::{self, Resolved};
@@ -8,7 +9,7 @@ use super::rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
 use super::survey::{Matchers, Opener, survey};
 use super::{Draft, git};
 use crate::error::{Error, IoContext, Result};
-use crate::files::list;
+use crate::files::{list, look_at};
 use crate::notice::Notice;
 use crate::settings::{ExecutionPolicy, Host, Origin, PathEffect, PathRule};
 
@@ -24,6 +25,13 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
     };
     let effect = project.effect;
     grant(draft, workspace, &project.ranked(Rank::Chosen))?;
+    let top = &draft.settings.top;
+    if *top != workspace.real {
+        draft.rules.add(
+            top,
+            Rule::default(Effect::Read, "it is the checkout around the project; -C with it makes it the project"),
+        );
+    }
 
     let mut grants = Vec::new();
     for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant()) {
@@ -34,6 +42,9 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
     let writable = grants.iter().filter(|(rule, _)| rule.effect == PathEffect::AllowWrite);
     let writable: Vec<_> = writable.map(|(_, path)| path.real.as_path()).chain([workspace.real.as_path()]).collect();
     for (rule, path) in &grants {
+        if is_device(rule, &path.real)? {
+            continue;
+        }
         match objection(path, &writable, &draft.settings.host)? {
             Some(why) => draft.notices.push(Notice::warning(format_args!(
                 "skipped the allowed path {} ({}): {why}",
@@ -47,8 +58,33 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
         }
     }
     git::grant(draft, effect)?;
-    close_parents(draft, &workspace.real);
+    close_parents(draft, top);
     Ok(())
+}
+
+/// True for a device that every sandbox has. Any other is an error, since no mount of ours lets one be opened.
+fn is_device(rule: &PathRule, real: &Path) -> Result<bool> {
+    const USUAL: [&str; 10] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "fd"];
+    let in_dev = real.strip_prefix("/dev").ok();
+    let is_stream = real.starts_with("/proc") && rule.path.starts_with("/dev");
+    if is_stream
+        || in_dev.is_some_and(|name| USUAL.iter().any(|usual| name == Path::new(usual)))
+        || rule.path.starts_with("/dev/std")
+    {
+        return Ok(true);
+    }
+    let is_node = look_at(real)?.is_some_and(|it| it.file_type().is_char_device() || it.file_type().is_block_device());
+    if is_node || (in_dev.is_some_and(|name| !name.starts_with("shm")) && real.exists()) {
+        return Err(Error::unenforceable(
+            format_args!(
+                "cannot allow {} ({}): a sandbox gets no devices of the host",
+                rule.path.display(),
+                rule.origin
+            ),
+            "leave that out, and run what needs the device outside the sandbox",
+        ));
+    }
+    Ok(false)
 }
 
 /// Within the private home or `/tmp`, the folders above the project would take work that ends with the session.
@@ -97,7 +133,8 @@ fn expand(rule: &PathRule, opener: Opener) -> Result<Vec<PathBuf>> {
     let pattern = Pattern::compile(rule, glob)?;
     let (base, mut in_view) = (pattern.base.clone(), PathRules::default());
     in_view.add(&base, Rule::chosen(rule));
-    let found = survey(&base, &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() }, opener)?.denied;
+    let found =
+        survey((&base, &base), &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() }, opener)?.denied;
     Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())
 }
 

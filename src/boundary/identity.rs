@@ -12,6 +12,8 @@ pub(crate) struct Identity {
     /// The ids inside the sandbox.
     pub(crate) uid: u32,
     pub(crate) gid: u32,
+    /// The caller's other groups, if commands are the caller.
+    pub(crate) groups: Vec<u32>,
     pub(crate) name: String,
     /// Root with the few capabilities that package managers need, and a writable image.
     pub(crate) administrator: bool,
@@ -75,7 +77,9 @@ impl Identity {
         let name = (name_of(&std::fs::read("/etc/passwd").unwrap_or_default(), uid).map(str::to_owned))
             .or_else(|| host.text("USER").filter(|name| uid == host.uid && is_plain(name)))
             .unwrap_or_else(|| if uid == 0 { "root" } else { "sandbox" }.to_owned());
-        Self { uid, gid, name, administrator: asked == Some(User::Root) && abilities.root != RootPowers::None }
+        // Root's groups own parts of the system, which commands have no business with.
+        let groups = if (uid, gid) == (host.uid, host.gid) && uid != 0 { host.groups.clone() } else { Vec::new() };
+        Self { uid, gid, groups, name, administrator: asked == Some(User::Root) && abilities.root != RootPowers::None }
     }
 }
 
@@ -86,7 +90,7 @@ mod tests {
     #[test]
     fn the_user_is_added_and_the_images_accounts_stay() {
         let image = Accounts { passwd: b"root:x:0:0::/root:/bin/sh".to_vec(), group: b"users:x:100:\n".to_vec() };
-        let identity = Identity { uid: 501, gid: 100, name: "me".into(), administrator: false };
+        let identity = Identity { uid: 501, gid: 100, groups: Vec::new(), name: "me".into(), administrator: false };
         let passwd = b"me:x:501:100::/home/me:/bin/sh\nroot:x:0:0::/root:/bin/sh".to_vec();
         assert_eq!(image.with(&identity, Path::new("/home/me")), Accounts { passwd, group: image.group.clone() });
     }

@@ -8,12 +8,9 @@ use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
 use super::{Accounts, Boundary, FileDenial, Tools, system};
 use crate::error::Result;
-use crate::files::look_at;
+use crate::files::{digest, look_at};
 use crate::protocol::launch::{Mount, MountKind};
-use crate::protocol::{Probe, Shield};
-
-/// Where a sandbox finds the guest and the other files that we make for it.
-pub(crate) const SUPPORT: &str = "/.cofferdam";
+use crate::protocol::{Probe, SUPPORT, Shield};
 
 const COVER: &str = "cover";
 
@@ -22,6 +19,8 @@ const COVER: &str = "cover";
 pub(crate) struct Places {
     pub(crate) home: PathBuf,
     pub(crate) tmp: PathBuf,
+    /// The project's package cache.
+    pub(crate) cache: PathBuf,
     /// This sandbox's alone, and read-only to it.
     pub(crate) support: PathBuf,
 }
@@ -59,15 +58,16 @@ pub(crate) struct Layout {
 impl Boundary {
     pub(crate) fn layout(&self, places: &Places) -> Result<Layout> {
         let mut layout = Layout::default();
-        if self.abilities.denies != FileDenial::Mounts {
-            return Ok(layout);
-        }
         let file = |(name, content): &(&str, Vec<u8>)| Scaffold::File {
             path: places.support.join(name),
             content: content.clone(),
             mode: 0o644,
         };
         layout.scaffolds.extend(self.support_files.iter().map(file));
+        if self.abilities.denies != FileDenial::Mounts {
+            return Ok(layout);
+        }
+
         let mut kinds = HashMap::new();
         for path in self.rules.paths() {
             match look_at(path)? {
@@ -79,7 +79,7 @@ impl Boundary {
         let kind_of = |path: &Path| kinds.get(path).copied();
         let links = if self.abilities.tools == Tools::Host { system::links() } else { Vec::new() };
         let aliases = self.aliases.iter().filter(|alias| !links.iter().any(|(link, _)| alias.name.starts_with(link)));
-        let plan = plan::plan(&self.rules, &aliases.cloned().collect::<Vec<_>>(), kind_of);
+        let plan = plan::plan(&self.rules, &aliases.cloned().collect::<Vec<_>>(), &self.copies, kind_of);
         let path = places.support.join(COVER);
         // Root opens a file whatever its mode, and would find it empty. Nobody can open a socket.
         let cover = if self.identity.administrator {
@@ -89,9 +89,21 @@ impl Boundary {
         };
         layout.scaffolds.push(cover);
         for (target, backing) in &plan {
-            layout.add_planned(&plan, target, backing, places)?;
+            layout.add_planned(self, &plan, (target, backing), places)?;
         }
         layout.mount(Path::new(SUPPORT), places.support.clone(), MountKind::ReadOnly);
+        for (name, source) in &self.shown_in_support {
+            layout.mount(&Path::new(SUPPORT).join(name), source.clone(), MountKind::ReadOnly);
+        }
+        for program in self.git_helper.iter().flat_map(|helper| &helper.in_place_of) {
+            layout.mount(program, places.support.join("guest"), MountKind::ReadOnly);
+            layout.covers.push(program.clone());
+        }
+        if self.git_helper.as_ref().is_some_and(|helper| helper.is_on_path) {
+            // A login shell sets its PATH anew.
+            let script = format!("if command -v git >/dev/null; then PATH={SUPPORT}/bin:$PATH; fi\n");
+            self.add_system_file(&mut layout, &plan, places, "profile.d/zz-cofferdam.sh", script.into_bytes());
+        }
         self.add_accounts(&mut layout, &plan, places);
         for (name, content) in self.resolver_files() {
             self.add_system_file(&mut layout, &plan, places, name, content);
@@ -126,7 +138,7 @@ impl Boundary {
             None => true,
         };
         if let Some(target) = target.filter(is_free) {
-            let path = places.support.join(name);
+            let path = places.support.join(name.replace('/', "-"));
             layout.mount(&target, path.clone(), MountKind::ReadOnly);
             layout.scaffolds.push(Scaffold::File { path, content, mode: 0o644 });
         }
@@ -135,10 +147,19 @@ impl Boundary {
 
 impl Layout {
     fn mount(&mut self, target: &Path, source: PathBuf, kind: MountKind) {
-        self.mounts.push(Mount { target: target.into(), source, kind });
+        self.mounts.push(Mount::new(target, source, kind));
     }
 
-    fn add_planned(&mut self, plan: &Plan, target: &Path, backing: &Backing, places: &Places) -> Result<()> {
+    fn add_planned(
+        &mut self,
+        boundary: &Boundary,
+        plan: &Plan,
+        (target, backing): (&Path, &Backing),
+        places: &Places,
+    ) -> Result<()> {
+        // The same in every layout, so that two can be compared.
+        let name_for =
+            |kind: &str, path: &Path| format!("{kind}-{}", &digest([path.as_os_str().as_encoded_bytes()])[..16]);
         self.covers.push(target.into());
         let (source, kind) = match backing {
             Backing::Host(source, kind) => {
@@ -151,8 +172,14 @@ impl Layout {
             }
             Backing::Private(PrivateFolder::Home) => (places.home.clone(), MountKind::ReadWrite),
             Backing::Private(PrivateFolder::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
+            Backing::Private(PrivateFolder::Cache(name)) => (places.cache.join(name), MountKind::ReadWrite),
+            Backing::Copy(real) => {
+                let (path, content) = (places.support.join(name_for("copy", target)), boundary.copies[real].clone());
+                self.scaffolds.push(Scaffold::File { path: path.clone(), content, mode: 0o644 });
+                (path, MountKind::ReadOnly)
+            }
             Backing::Private(PrivateFolder::Parent) => {
-                let path = places.support.join(format!("parent-{}", self.mounts.len()));
+                let path = places.support.join(name_for("parent", target));
                 self.scaffolds.push(Scaffold::Folder { path: path.clone(), mode: 0o755 });
                 (path, MountKind::ReadOnly)
             }
@@ -161,7 +188,7 @@ impl Layout {
                 // A grant further down must be reachable, though nothing can be listed on the way.
                 let next = plan.range(target.to_owned()..).nth(1);
                 let (name, mode) = match next.filter(|(inner, _)| inner.starts_with(target)) {
-                    Some(_) => (format!("{COVER}-{}", self.mounts.len()), 0o111),
+                    Some(_) => (name_for(COVER, target), 0o111),
                     None => (format!("{COVER}-folder"), 0),
                 };
                 let path = places.support.join(name);
@@ -177,7 +204,9 @@ impl Layout {
         if depth > 0 && !matches!(backing, Backing::Host(_, MountKind::ReadWrite | MountKind::Overlay)) {
             self.shields.push(Shield { path: target.into(), depth });
         }
-        self.mount(target, source, kind);
+        let layer = boundary.caches.layers.get(&source).filter(|_| kind == MountKind::Overlay);
+        self.mounts
+            .push(Mount { layer: layer.map(|name| places.cache.join(name)), ..Mount::new(target, source, kind) });
         Ok(())
     }
 }

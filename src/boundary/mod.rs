@@ -3,6 +3,8 @@
 //! Settings and defaults become [`PathRules`]; the rules become mounts. All path logic lives here.
 
 mod abilities;
+mod additions;
+mod cached;
 mod compose;
 mod controls;
 mod denials;
@@ -14,6 +16,7 @@ mod grants;
 mod identity;
 mod layout;
 mod leads;
+mod masking;
 mod model;
 mod network;
 pub(crate) mod path;
@@ -25,16 +28,18 @@ pub(crate) mod secrets;
 mod survey;
 pub(crate) mod system;
 mod toolchains;
+mod variables;
 
 pub(crate) use abilities::{Abilities, Accounts, FileDenial, RootPowers, Tools};
+pub(crate) use cached::{HOME_CACHE, HostLinks, Writable};
 pub(crate) use compose::{Found, Surroundings};
 use draft::Draft;
-pub(crate) use environment::Variables;
 pub use explain::{Access, Explanation};
 pub(crate) use identity::Identity;
-pub(crate) use layout::{Layout, Places, SUPPORT, Scaffold};
+pub(crate) use layout::{Layout, Places, Scaffold};
 pub(crate) use model::{Boundary, Relay, Seed};
 pub(crate) use patterns::IGNORE_FILES;
 pub(crate) use provenance::Provenance;
 pub(crate) use rules::{Effect, Exposure, PathRules, PrivateFolder, Rank};
 pub(crate) use survey::{Matchers, is_env_file};
+pub(crate) use variables::{Variables, removed_variables};

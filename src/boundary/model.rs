@@ -1,6 +1,7 @@
 //! A finished boundary.
 
-use super::plan::Alias;
+use super::cached::Caches;
+use super::plan::{Alias, Copies};
 use super::{Abilities, Identity, PathRules};
 use crate::notice::Notice;
 use crate::protocol::Environment;
@@ -11,19 +12,8 @@ use std::path::PathBuf;
 /// Something that a new private home starts with. Names are relative to it.
 #[derive(Clone, Debug)]
 pub(crate) enum Seed {
-    File {
-        name: PathBuf,
-        content: Vec<u8>,
-    },
-    Link {
-        name: PathBuf,
-        to: PathBuf,
-    },
-    /// A folder with a link to each entry of `to`.
-    Links {
-        name: PathBuf,
-        to: PathBuf,
-    },
+    File { name: PathBuf, content: Vec<u8> },
+    Link { name: PathBuf, to: PathBuf },
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +24,8 @@ pub(crate) struct Boundary {
     pub(crate) workspace: PathBuf,
     /// The project, under the name that commands start in.
     pub(crate) workspace_name: PathBuf,
+    /// The top of the checkout that the project is a part of, else the project.
+    pub(crate) top: PathBuf,
     pub(crate) home: PathBuf,
     /// What the provider attaches. Under the relay that is none.
     pub(crate) network: Network,
@@ -44,7 +36,12 @@ pub(crate) struct Boundary {
     pub(crate) seatbelt: Option<seatbelt::Profile>,
     pub(crate) rules: PathRules,
     pub(crate) seeds: Vec<Seed>,
+    pub(crate) caches: Caches,
+    pub(crate) git_helper: Option<GitHelper>,
     pub(crate) notices: Vec<Notice>,
+    pub(super) copies: Copies,
+    /// The host's files that appear in the support folder, each with its name there.
+    pub(super) shown_in_support: Vec<(PathBuf, PathBuf)>,
     pub(super) aliases: Vec<Alias>,
     /// Set for every command.
     pub(super) variables: Environment,
@@ -52,10 +49,19 @@ pub(crate) struct Boundary {
     pub(super) support_files: Vec<(&'static str, Vec<u8>)>,
 }
 
+/// How commands come to run git through the helper that lets it change protected files.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GitHelper {
+    /// The host's programs that it is mounted over.
+    pub(super) in_place_of: Vec<PathBuf>,
+    /// Where there is nothing to mount it over, it goes first on `PATH`.
+    pub(crate) is_on_path: bool,
+}
+
 /// The way out of a sandbox that has no network of its own.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Relay {
-    /// The allowlist, or open.
+    /// None, the allowlist, or open.
     pub(crate) network: Sourced<Network>,
     pub(crate) proxy: SocketAddr,
     pub(crate) has_proxy_command: bool,

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use super::{Abilities, Boundary, Relay};
 use crate::error::{Error, Result};
+use crate::notice::Notice;
 use crate::protocol::Environment;
 use crate::settings::{ExecutionPolicy, Network, Origin, Settings, Sourced};
 
@@ -36,8 +37,25 @@ pub(super) fn choose(
         (Network::Open | Network::Allowlist, _) => {
             Ok((Network::None, Some(Relay { network, proxy: PROXY, has_proxy_command })))
         }
+        // It refuses at once and by name, and `cofferdam allow` can widen it.
+        (Network::None, _) if abilities.own_loopback => {
+            Ok((Network::None, Some(Relay { network, proxy: PROXY, has_proxy_command })))
+        }
         (other, _) => Ok((other.clone(), None)),
     }
+}
+
+/// A warning, where the relay would have to go through a proxy that it cannot talk to.
+pub(super) fn unusable_proxy(settings: &Settings, relay: &Relay) -> Option<Notice> {
+    let name_and_scheme =
+        |name| Some((name, settings.host.proxy_variable(name)?.split_once("://")?.0.to_ascii_lowercase()));
+    let mut given = PROXY_VARIABLES.into_iter().filter_map(name_and_scheme);
+    let (name, scheme) = given.find(|(_, scheme)| !["http", "socks5", "socks5h"].contains(&scheme.as_str()))?;
+    (relay.network.value != Network::None && !relay.has_proxy_command).then(|| {
+        Notice::warning(format_args!(
+            "connections through {name} will fail, since Cofferdam cannot use a proxy of the kind {scheme}: name an http or socks5 one"
+        ))
+    })
 }
 
 /// Whether `name` steers tools to a proxy. The host's means nothing in another network.
@@ -50,8 +68,15 @@ impl Boundary {
         self.abilities.own_loopback && self.network != Network::Host
     }
 
-    pub(super) fn proxy_variables(&self) -> Environment {
-        let Some(relay) = &self.relay else { return Vec::new() };
+    /// Whether no host is allowed, as the sandbox starts.
+    pub(crate) fn is_offline(&self) -> bool {
+        self.network == Network::None && self.relay.as_ref().is_none_or(|relay| relay.network.value == Network::None)
+    }
+
+    /// `policy` has the hosts that have been allowed since the start.
+    pub(super) fn proxy_variables(&self, policy: &ExecutionPolicy) -> Environment {
+        let is_used = !self.is_offline() || policy.effective_network() != Network::None;
+        let Some(relay) = self.relay.as_ref().filter(|_| is_used) else { return Vec::new() };
         let proxies = PROXY_VARIABLES.map(|name| (name, format!("http://{}", relay.proxy)));
         let all = proxies.into_iter().chain([("no_proxy", "localhost,127.0.0.1,::1".to_owned())]);
         all.flat_map(|(name, value)| [(name.into(), value.clone().into()), (name.to_uppercase().into(), value.into())])
@@ -62,7 +87,7 @@ impl Boundary {
     pub(super) fn resolver_files(&self) -> Vec<(&'static str, Vec<u8>)> {
         let of_host = |name| std::fs::read(format!("/etc/{name}")).unwrap_or_default();
         // Under the relay an alias is for the host to dial, and the name must lead to the relay.
-        let aliases = self.connections.aliases.iter().filter(|_| self.relay.is_none());
+        let aliases = self.connections.aliases.iter().filter(|_| self.relay.is_none() || self.is_offline());
         let mut hosts: Vec<u8> =
             aliases.flat_map(|alias| format!("{} {}\n", alias.value.address, alias.value.name).into_bytes()).collect();
         hosts.extend(b"127.0.0.1 localhost cofferdam\n::1 localhost\n");

@@ -12,6 +12,57 @@ use crate::notice::Notice;
 use crate::settings::{Origin, PathRule};
 
 pub(crate) const IGNORE_FILES: [&str; 3] = [".cofferdamignore", ".geminiignore", ".qwenignore"];
+/// Other tools' lists keep these from the model because they are large, not secret. Builds need them.
+const PACKAGES: [&str; 12] = [
+    "node_modules",
+    "bower_components",
+    ".yarn",
+    ".pnpm-store",
+    ".venv",
+    "venv",
+    "site-packages",
+    "__pycache__",
+    ".tox",
+    "vendor",
+    "Pods",
+    ".gradle",
+];
+const BUILD_OUTPUT: [&str; 17] = [
+    "target",
+    "build",
+    "_build",
+    "dist",
+    "out",
+    "bin",
+    "obj",
+    "coverage",
+    ".next",
+    ".nuxt",
+    ".svelte-kit",
+    ".turbo",
+    ".cache",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".dart_tool",
+];
+const BUILT_ENDINGS: [&str; 15] = [
+    ".lock",
+    "-lock.json",
+    "-lock.yaml",
+    ".lockb",
+    "go.sum",
+    ".egg-info",
+    ".pyc",
+    ".o",
+    ".a",
+    ".so",
+    ".class",
+    ".jar",
+    ".min.js",
+    ".map",
+    ".tsbuildinfo",
+];
 const MAX_PATTERN: usize = 4096;
 const MAX_IGNORE_FILE: u64 = 1 << 20;
 /// Lines with wildcards become one automaton, which takes several hundred times their size.
@@ -70,6 +121,39 @@ pub(super) struct IgnoreFile {
 }
 
 impl IgnoreFile {
+    /// The names that lead from this list's folder to `path`, if it is another tool's list.
+    fn foreign_steps<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a std::ffi::OsStr> {
+        let is_foreign =
+            matches!(&self.origin, Origin::File(file) if IGNORE_FILES[1..].iter().any(|it| file.ends_with(it)));
+        path.strip_prefix(self.matcher.path()).ok().filter(|_| is_foreign).into_iter().flatten()
+    }
+
+    pub(super) fn spares_all_in(&self, folder: &Path) -> bool {
+        self.foreign_steps(folder).any(|step| PACKAGES.iter().any(|name| step == *name))
+    }
+
+    /// Whether `path` is an installed package or build output that this list does not forbid, though it matches.
+    pub(super) fn spares(&self, path: &Path, is_folder: bool) -> bool {
+        let is_output = |step: &std::ffi::OsStr| BUILD_OUTPUT.iter().any(|name| step == *name);
+        let Some(last) = self.foreign_steps(path).last() else { return false };
+        // `dist/**` is about the folder, but `*.pem` is about secrets wherever they are.
+        let is_for_folder = || {
+            let line = self
+                .matcher
+                .matched(path, is_folder)
+                .inner()
+                .map(|glob| glob.original().to_owned())
+                .unwrap_or_default();
+            line.strip_suffix("/**")
+                .or(line.strip_suffix("/*"))
+                .is_some_and(|start| Path::new(start).file_name().is_some_and(is_output))
+        };
+        self.spares_all_in(path)
+            || (is_folder && is_output(last))
+            || BUILT_ENDINGS.iter().any(|ending| last.as_encoded_bytes().ends_with(ending.as_bytes()))
+            || is_for_folder()
+    }
+
     /// None if there is no such file, or it has no pattern.
     pub(super) fn read(folder: &Path, name: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
         let file = folder.join(name);

@@ -20,10 +20,15 @@ pub(crate) enum Backing {
     Private(PrivateFolder),
     /// Something that cannot be opened.
     Cover(FileKind),
+    /// Our own version of the file that has this real path.
+    Copy(PathBuf),
 }
 
 /// Mounts by target. A map of paths iterates parents first, which is the order to mount them in.
 pub(crate) type Plan = BTreeMap<PathBuf, Backing>;
+
+/// By real path, what commands read in place of the host's file.
+pub(crate) type Copies = BTreeMap<PathBuf, Vec<u8>>;
 
 /// A second name under which a path has the same rights.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,18 +38,24 @@ pub(crate) struct Alias {
 }
 
 /// `kind_of` says what the host has at a path. A missing path never gets a mount: making its mount
-/// point would leave a file behind.
-pub(crate) fn plan(rules: &PathRules, aliases: &[Alias], kind_of: impl Fn(&Path) -> Option<FileKind>) -> Plan {
+/// point would leave a file behind. A hidden file among `copies` shows our version of it.
+pub(crate) fn plan(
+    rules: &PathRules,
+    aliases: &[Alias],
+    copies: &Copies,
+    kind_of: impl Fn(&Path) -> Option<FileKind>,
+) -> Plan {
     let mut plan = Plan::new();
     for path in rules.paths() {
         let outer = enclosing(&plan, path).and_then(|(at, backing)| match backing {
             Backing::Host(_, kind) => Some((at.to_owned(), *kind)),
-            Backing::Private(_) | Backing::Cover(_) => None,
+            Backing::Private(_) | Backing::Cover(_) | Backing::Copy(_) => None,
         });
         let outer_kind = outer.as_ref().map(|(_, kind)| *kind);
         let host =
             |kind| (outer_kind != Some(kind) && kind_of(path).is_some()).then(|| Backing::Host(path.into(), kind));
         let backing = match rules.exposure(path) {
+            Exposure::Hidden if has_copy(rules, copies, path) => kind_of(path).map(|_| Backing::Copy(path.into())),
             Exposure::Hidden => outer.as_ref().and_then(|_| kind_of(path)).map(Backing::Cover),
             Exposure::Private(place) => {
                 let is_top = path.parent().is_none_or(|parent| rules.exposure(parent) != Exposure::Private(place));
@@ -68,6 +79,11 @@ pub(crate) fn plan(rules: &PathRules, aliases: &[Alias], kind_of: impl Fn(&Path)
     aliases.sort();
     aliases.iter().for_each(|alias| add_alias(&mut plan, &real, alias));
     plan
+}
+
+/// Not where the user has forbidden the file as well.
+pub(super) fn has_copy(rules: &PathRules, copies: &Copies, path: &Path) -> bool {
+    copies.contains_key(path) && rules.exposure(path) == Exposure::Hidden && !rules.has_chosen_denial(path)
 }
 
 /// The nearest mount at or above `path`.
@@ -133,13 +149,13 @@ mod tests {
             host("/workspace/.git", "/home/u/p/.git", ReadWrite),
             host("/workspace/.git/hooks", "/home/u/p/.git/hooks", ReadOnly),
         ]);
-        assert_eq!(plan(&rules, &[alias], kind_of), expected);
+        assert_eq!(plan(&rules, &[alias], &Copies::new(), kind_of), expected);
     }
 
     #[test]
     fn a_project_under_workspace_gets_no_second_mount() {
         let alias = Alias { name: "/workspace".into(), real: "/workspace/p".into() };
-        let planned = plan(&rules(&[("/workspace/p", Write, Chosen)]), &[alias], kind_of);
+        let planned = plan(&rules(&[("/workspace/p", Write, Chosen)]), &[alias], &Copies::new(), kind_of);
         assert_eq!(planned, Plan::from([host("/workspace/p", "/workspace/p", ReadWrite)]));
     }
 }

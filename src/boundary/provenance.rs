@@ -44,18 +44,18 @@ impl Provenance {
         locked(&self.known).made.insert(file.to_owned(), stamp);
     }
 
-    pub(crate) fn keeps_readable(&self, file: &Path, workspace: &Path, indexes: &mut Indexes) -> bool {
+    pub(crate) fn keeps_readable(&self, file: &Path, (workspace, top): (&Path, &Path), indexes: &mut Indexes) -> bool {
         let Some(stamp) = Stamp::of(file) else { return false };
         let is_ours = {
             let known = locked(&self.known);
             let in_a_span = || known.spans.iter().any(|&(from, to)| (from..=to).contains(&stamp.changed()));
-            let is_deep = file.parent() != Some(workspace);
+            let is_deep = file.parent() != Some(workspace) && file.starts_with(workspace);
             known.made.get(file) == Some(&stamp) || (is_deep && !known.covered.contains(file) && in_a_span())
         };
         if is_ours {
             self.made(file, stamp);
         }
-        let readable = is_ours || indexes.hold(file, workspace);
+        let readable = is_ours || indexes.hold(file, top);
         if !readable {
             locked(&self.known).covered.insert(file.to_owned());
         }

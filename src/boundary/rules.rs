@@ -30,6 +30,8 @@ pub(crate) enum PrivateFolder {
     Tmp,
     /// Read-only, and empty but for the way to the project.
     Parent,
+    /// The folder of this name in the project's package cache.
+    Cache(&'static str),
 }
 
 /// In the order in which rules of one rank on one path apply.
@@ -75,7 +77,8 @@ impl Rule {
             PathEffect::Forbid => (Effect::Forbid, "forbidden"),
         };
         let how = rule.glob.as_ref().map(|glob| format!(" by the pattern {glob}")).unwrap_or_default();
-        Self { effect, rank: Rank::Chosen, name: format!("it is {what}{how}").into(), origin: rule.origin.clone() }
+        let rank = if rule.yields { Rank::Default } else { Rank::Chosen };
+        Self { effect, rank, name: format!("it is {what}{how}").into(), origin: rule.origin.clone() }
     }
 
     /// For a folder that we cannot look into. A command could open it up, and find nothing covered.
@@ -135,10 +138,29 @@ impl PathRules {
 
     /// Applies the rules from the root down, so that the nearest one has the last word.
     pub(crate) fn decide(&self, path: &Path) -> Decided<'_> {
+        self.decide_by(path, |_| true)
+    }
+
+    /// What `path` would be if nothing were protected.
+    pub(crate) fn exposure_unprotected(&self, path: &Path) -> Exposure {
+        self.decide_by(path, |rule| rule.effect != Effect::Protect).exposure
+    }
+
+    /// Whether a settings file or an option forbids `path`, or something in it.
+    pub(super) fn has_chosen_denial(&self, path: &Path) -> bool {
+        let denies = |rule: &Rule| rule.effect == Effect::Forbid && rule.origin != Origin::Default;
+        self.decide(path).cause.is_some_and(|(_, rule)| denies(rule))
+            || self.at_or_below(path).any(|(_, rules)| rules.iter().any(denies))
+    }
+
+    fn decide_by(&self, path: &Path, counts: impl Fn(&Rule) -> bool) -> Decided<'_> {
         let mut decided = Decided { exposure: Exposure::Hidden, cause: None };
         let mut protector = None;
         let above: Vec<_> = path.ancestors().filter_map(|folder| self.0.get_key_value(folder)).collect();
         for (at, rule) in above.into_iter().rev().flat_map(|(at, rules)| rules.iter().map(move |rule| (at, rule))) {
+            if !counts(rule) {
+                continue;
+            }
             let cause = Some((at.as_path(), rule));
             let exposure = match (rule.effect, decided.exposure) {
                 (Effect::Forbid, _) if rule.rank > Rank::Default => {

@@ -11,6 +11,7 @@ use rustix::fs::{Access, access};
 
 use super::patterns::{IgnoreFile, Pattern};
 use super::rules::{Effect, PathRules, Rank, Rule};
+use super::toolchains;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{look_at, unless_absent, unless_out_of_reach};
 use crate::notice::Notice;
@@ -58,7 +59,8 @@ pub(super) struct Findings {
     pub(super) checkouts: Vec<PathBuf>,
     pub(super) denied: Vec<(PathBuf, Rule)>,
     pub(super) ignore_files: Vec<PathBuf>,
-    pub(super) has_rust: bool,
+    /// The files that show which toolchains the project uses.
+    pub(super) signs: BTreeSet<&'static str>,
     pub(super) notices: Vec<Notice>,
 }
 
@@ -101,6 +103,7 @@ impl Matchers {
             if path.starts_with(file.matcher.path())
                 && !path.ends_with(".git")
                 && file.matcher.matched(path, kind.is_dir()).is_ignore()
+                && !file.spares(path, kind.is_dir())
             {
                 let rule = Rule::default(Effect::Forbid, "it is listed in an ignore file");
                 rules.push(Rule { origin: file.origin.clone(), ..rule });
@@ -112,6 +115,7 @@ impl Matchers {
 
 struct Walk<'a> {
     workspace: &'a Path,
+    top: &'a Path,
     rules: &'a PathRules,
     matchers: Matchers,
     findings: Findings,
@@ -119,22 +123,29 @@ struct Walk<'a> {
     entries_left: usize,
 }
 
-pub(super) fn survey(workspace: &Path, rules: &PathRules, matchers: &Matchers, opener: Opener) -> Result<Findings> {
-    survey_within(workspace, rules, matchers, opener, MAX_ENTRIES)
+/// `project` is the workspace, and the top of the checkout around it.
+pub(super) fn survey(
+    project: (&Path, &Path),
+    rules: &PathRules,
+    matchers: &Matchers,
+    opener: Opener,
+) -> Result<Findings> {
+    survey_within(project, rules, matchers, opener, MAX_ENTRIES)
 }
 
 fn survey_within(
-    workspace: &Path,
+    (workspace, top): (&Path, &Path),
     rules: &PathRules,
     matchers: &Matchers,
     opener: Opener,
     entries: usize,
 ) -> Result<Findings> {
-    let mut roots: Vec<_> = matchers.patterns.iter().map(|pattern| pattern.base.as_path()).chain([workspace]).collect();
+    let mut roots: Vec<_> = matchers.patterns.iter().map(|pattern| pattern.base.as_path()).chain([top]).collect();
     roots.sort();
     roots.dedup_by(|inner, outer| inner.starts_with(outer));
     let mut walk = Walk {
         workspace,
+        top,
         rules,
         opener,
         matchers: matchers.clone(),
@@ -160,8 +171,7 @@ fn survey_within(
 
 impl Walk<'_> {
     fn visit(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> Result<()> {
-        let inside = folder.strip_prefix(self.workspace).ok();
-        let has_defaults = inside.is_some_and(searched_by_default);
+        let has_defaults = self.has_defaults(folder);
         if folder.as_os_str().len() > MAX_FOLDER_PATH {
             let rule = Rule::default(Effect::Forbid, "its path is too long to search it for secrets");
             self.findings.denied.push((folder.to_owned(), rule.ranked(Rank::Fixed)));
@@ -171,9 +181,12 @@ impl Walk<'_> {
             return self.cover_closed(folder);
         }
         if let Some(gitignores) = &mut self.matchers.gitignores
-            && inside.is_some_and(|rest| rest != "")
+            && folder.starts_with(self.top)
+            && !self.workspace.starts_with(folder)
         {
-            gitignores.retain(|file| folder.starts_with(file.matcher.path()));
+            gitignores.retain(|file| {
+                folder.starts_with(file.matcher.path()) || self.workspace.starts_with(file.matcher.path())
+            });
             if let Some(file) = IgnoreFile::read(folder, ".gitignore", &mut self.findings.notices)? {
                 self.findings.ignore_files.push(folder.join(".gitignore"));
                 gitignores.push(file);
@@ -197,13 +210,18 @@ impl Walk<'_> {
             let is_closed =
                 rule.as_ref().is_some_and(|rule| rule.effect == Effect::Forbid) && !self.rules.has_any_in(&path);
             self.findings.denied.extend(rule.map(|rule| (path.clone(), rule)));
-            let by_default =
-                || path.strip_prefix(self.workspace).map_or(self.workspace.starts_with(&path), searched_by_default);
+            let by_default = || self.has_defaults(&path) || self.workspace.starts_with(&path);
             if kind.is_dir() && !is_closed && (by_default() || self.wants_matches_in(&path)) {
                 pending.push(path);
             }
         }
         Ok(())
+    }
+
+    fn has_defaults(&self, folder: &Path) -> bool {
+        let is_on_the_way = folder.starts_with(self.top) && self.workspace.starts_with(folder);
+        is_on_the_way
+            || [self.workspace, self.top].iter().any(|root| folder.strip_prefix(root).is_ok_and(searched_by_default))
     }
 
     /// What we cannot list is covered whole, unless commands could get no further than we do.
@@ -222,10 +240,16 @@ impl Walk<'_> {
 
     fn wants_matches_in(&self, folder: &Path) -> bool {
         let has_lists = !self.matchers.ignore_files.is_empty() || self.matchers.gitignores.is_some();
-        let by_list =
-            has_lists && folder.strip_prefix(self.workspace).is_ok_and(|rest| !rest.iter().any(|name| name == ".git"));
+        let by_list = has_lists
+            && folder.strip_prefix(self.top).is_ok_and(|rest| !rest.iter().any(|name| name == ".git"))
+            && !self.is_spared(folder);
         let by_pattern = || self.matchers.patterns.iter().any(|pattern| pattern.reaches_into(folder));
         by_list || (by_pattern() && (self.rules.exposure(folder).shows_host() || self.rules.has_any_in(folder)))
+    }
+
+    /// Whether it holds packages that every list lets through.
+    fn is_spared(&self, folder: &Path) -> bool {
+        self.matchers.gitignores.is_none() && self.matchers.ignore_files.iter().all(|file| file.spares_all_in(folder))
     }
 
     fn note_defaults(&mut self, folder: &Path, name: &OsStr, kind: FileType) {
@@ -233,10 +257,10 @@ impl Walk<'_> {
             self.findings.env_files.push(folder.join(name));
         } else if kind.is_socket() {
             self.findings.denied.push((folder.join(name), Rule::default(Effect::Forbid, "it is a socket of the host")));
-        } else if name == ".git" && folder != self.workspace {
+        } else if name == ".git" && folder != self.workspace && folder != self.top {
             self.findings.checkouts.push(folder.to_owned());
-        } else if name == "Cargo.toml" {
-            self.findings.has_rust = true;
+        } else if folder.starts_with(self.workspace) || self.workspace.starts_with(folder) {
+            self.findings.signs.extend(toolchains::sign(name));
         }
     }
 }
@@ -256,8 +280,15 @@ mod tests {
         for name in [".env", ".env.example", "a", "b"] {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
-        let walk =
-            |bound| survey_within(folder.path(), &PathRules::default(), &Matchers::default(), Opener::Another, bound);
+        let walk = |bound| {
+            survey_within(
+                (folder.path(), folder.path()),
+                &PathRules::default(),
+                &Matchers::default(),
+                Opener::Another,
+                bound,
+            )
+        };
         assert_eq!(walk(5).unwrap().env_files, [folder.path().join(".env")]);
         assert!(walk(3).unwrap_err().to_string().contains("bound of 3"));
     }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-use super::rules::{Effect, Rule};
+use super::rules::{Effect, Exposure, Rule};
 use super::{Draft, Identity};
 use crate::error::{IoContext, Result};
-use crate::files::{unless_absent, unless_out_of_reach};
+use crate::files::{read_limited, unless_absent, unless_out_of_reach};
 
 /// Programs, libraries and their settings. Not `/var`, `/run` or `/srv`, which hold data and sockets.
 const FOLDERS: &[&str] = &[
@@ -79,4 +79,26 @@ pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity) -> Resul
         }
     }
     Ok(())
+}
+
+/// Ssh refuses an included file of anyone but root or its user, and in an ordinary user's namespace root's are nobody's.
+pub(super) fn own_ssh_settings(draft: &mut Draft<'_>) -> Result<()> {
+    let folder = Path::new("/etc/ssh/ssh_config.d");
+    for entry in unless_out_of_reach(folder.read_dir()).on("list", folder)?.into_iter().flatten() {
+        let file = entry.on("list", folder)?.path();
+        if let Some(real) = unless_out_of_reach(file.canonicalize()).on("look at", &file)?
+            && draft.rules.exposure(&real) == Exposure::Read
+            && let Ok(content) = read_limited(&real, 1 << 20)
+        {
+            draft.replace_content(&real, content, "it is part of the system");
+        }
+    }
+    Ok(())
+}
+
+/// The name of the host's time zone, for an image, which would be in UTC.
+pub(super) fn time_zone() -> Option<String> {
+    let link = Path::new("/etc/localtime").read_link().ok()?;
+    let (_, name) = link.to_str()?.split_once("zoneinfo/")?;
+    (!name.ends_with("UTC")).then(|| name.to_owned())
 }

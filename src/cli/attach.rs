@@ -74,6 +74,7 @@ impl How {
     pub(super) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
         let command = each(command, self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)), Command::cwd);
         let command = each(command, timeout, Command::timeout);
+        let command = if !self.json && has_one_output() { command.merge_output() } else { command };
         if self.has_terminal() {
             command.terminal(terminal::size())
         } else if self.runs_as != RunsAs::Job && is_input_null() {
@@ -124,6 +125,11 @@ impl How {
         print::line(describe(&output, status(&output.outcome)));
         Ok(status(&output.outcome))
     }
+}
+
+fn has_one_output() -> bool {
+    let file = |fd| rustix::fs::fstat(fd).ok().map(|found| (found.st_dev, found.st_ino));
+    file(rustix::stdio::stdout()).is_some_and(|stdout| Some(stdout) == file(rustix::stdio::stderr()))
 }
 
 /// An empty pipe would not do in its place: ripgrep would search that, and not the folder.

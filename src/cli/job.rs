@@ -1,11 +1,13 @@
 //! `cofferdam job`.
 
 use std::io::Read;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cofferdam::{JobInfo, Usage};
 
-use super::options::{SessionName, Workspace};
+use super::attach::TIMED_OUT;
+use super::options::{SessionName, Workspace, duration};
 use super::print;
 
 #[derive(clap::Args)]
@@ -31,6 +33,17 @@ enum Action {
         /// Start at this byte of its output
         #[arg(long, value_name = "POSITION", default_value_t = 0)]
         from: u64,
+        /// Keep printing until the job ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Wait for a job's end, and exit with its status
+    Wait {
+        /// The job's number
+        id: u32,
+        /// Exit with 124 after this long, and leave the job running (90s, 5m)
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        timeout: Option<Duration>,
     },
     /// Copy standard input to a job's input
     Input {
@@ -56,12 +69,26 @@ pub(super) async fn job(workspace: &Workspace, Args { session, action }: Args) -
             let heading = ["JOB", "STATE", "MEMORY", "CPU", "COMMAND"].map(str::to_owned);
             print::table([heading].into_iter().chain(jobs.list().await?.iter().map(row)));
         }
-        Action::Output { id, from } => {
-            let output = jobs.read(id, from).await?;
+        Action::Output { id, mut from, follow } => loop {
+            let output = if follow { jobs.follow(id, from).await? } else { jobs.read(id, from).await? };
             if output.skipped > 0 {
                 print::remark(format_args!("{} earlier bytes are no longer kept", output.skipped));
             }
-            print::bytes(&output.bytes);
+            match print::write_all(rustix::stdio::stdout(), &output.bytes) {
+                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
+                written => written.context("cannot write the output")?,
+            }
+            if !follow || output.job.exit_code.is_some() {
+                break;
+            }
+            from = output.next;
+        },
+        Action::Wait { id, timeout } => {
+            let Ok(job) = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), jobs.wait(id)).await else {
+                print::remark(format_args!("job {id} is still running"));
+                return Ok(TIMED_OUT);
+            };
+            return job?.exit_code.context("the job's status is unknown");
         }
         Action::Input { id, close } => {
             let mut buffer = vec![0; 64 << 10];

@@ -1,5 +1,6 @@
 //! The command line: one file per subcommand, and the pieces that they share.
 
+mod allow;
 mod attach;
 mod build;
 mod config;
@@ -68,7 +69,9 @@ enum Action {
     Start(start::Args),
     /// End a session and everything in it
     Stop(stop::Args),
-    /// List, read, feed and stop the jobs that `exec --detach` started
+    /// Let the project's live sessions reach more hosts, at once
+    Allow(allow::Args),
+    /// List, read, await, feed and stop the jobs that `exec --detach` started
     Job(job::Args),
     /// List live sessions and their jobs
     Ps(ps::Args),
@@ -77,7 +80,7 @@ enum Action {
     Mcp(mcp::Action),
     /// Build the project's image, or one of Cofferdam's own
     Build(build::Args),
-    /// Remove what dead sessions left behind, and superseded images
+    /// Remove what dead sessions left behind, superseded images, and package caches
     Prune,
     /// Show every effective setting with its origin, and what was skipped
     Config(config::Args),
@@ -94,7 +97,7 @@ enum Action {
     Quarantine(quarantine::Action),
     /// Try each provider, and prove the boundary on the selected one
     Doctor(doctor::Args),
-    /// Explain what commands may do with a path or a host, and what would change that
+    /// Explain what commands may do with a path, a host or a variable, and what would change that
     Why(why::Args),
     /// Try the rules that judge commands and agents' tools
     #[command(subcommand)]
@@ -150,6 +153,7 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
             Action::Shell(args) => exec::shell(&workspace, args).await,
             Action::Start(args) => start::start(&workspace, args).await,
             Action::Stop(args) => stop::stop(&workspace, args).await,
+            Action::Allow(args) => allow::allow(&workspace, args),
             Action::Ps(args) => ps::ps(&args).await,
             Action::Job(args) => job::job(&workspace, args).await,
             Action::Mcp(action) => mcp::mcp(&workspace, action).await,

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use cofferdam::{
-    Cpus, Domain, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, Mode, NamedSession,
-    Network, ProviderChoice, Publication, User,
+    Cpus, Domain, EnvFiles, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, Mode,
+    NamedSession, Network, ProviderChoice, Publication, User,
 };
 
 use super::print;
@@ -20,6 +20,9 @@ pub(super) struct Workspace {
     /// The project's folder, from which relative paths in options start [default: the current folder]
     #[arg(short = 'C', long, global = true, overrides_with = "workspace", value_name = "DIR")]
     pub(super) workspace: Option<PathBuf>,
+    /// Treat the folder of -C as if it were the current one, for a repository around it
+    #[arg(long, global = true, hide = true)]
+    pub(super) within_repository: bool,
 }
 
 impl Workspace {
@@ -37,14 +40,17 @@ impl Workspace {
                     folder.display()
                 )
             }
-            (named, folder) => Ok(Self { workspace: named.clone().or(folder) }),
+            (named, folder) => {
+                let within_repository = self.within_repository || named.is_none();
+                Ok(Self { workspace: named.clone().or(folder), within_repository })
+            }
         }
     }
 
     /// The shell still knows the name of a current folder that has been deleted.
     pub(super) fn or_deleted(&self) -> Self {
         let deleted = if std::env::current_dir().is_err() { std::env::var_os("PWD").map(PathBuf::from) } else { None };
-        Self { workspace: self.workspace.clone().or(deleted) }
+        Self { workspace: self.workspace.clone().or(deleted), ..*self }
     }
 
     pub(super) fn options(&self) -> Result<GlobalSandboxOptions> {
@@ -54,7 +60,7 @@ impl Workspace {
             }
             None => GlobalSandboxOptions::in_current_folder()?,
         };
-        Ok(options.with_settings())
+        Ok(if self.within_repository { options.within_repository() } else { options }.with_settings())
     }
 }
 
@@ -111,6 +117,12 @@ pub(super) struct Sandbox {
     /// Forbid writing; takes patterns too
     #[arg(long, value_name = "PATH")]
     protect: Vec<PathBuf>,
+    /// forbidden, or masked: readable, with the values that could be secrets replaced
+    #[arg(long, value_name = "HOW", value_parser = parse::<EnvFiles>)]
+    env_files: Option<EnvFiles>,
+    /// Go without the project's package cache
+    #[arg(long)]
+    fresh: bool,
     /// Make the project read-only
     #[arg(long)]
     read_only: bool,
@@ -142,12 +154,16 @@ pub(super) struct Sandbox {
     #[arg(long, value_name = "N")]
     pids: Option<NonZeroU32>,
     /// End a command, and all that it started, after this long (90s, 5m)
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| cofferdam::parse_duration(text).map_err(explained))]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(super) timeout: Option<Duration>,
 }
 
 pub(super) fn parse<T: FromStr<Err = cofferdam::Error>>(text: &str) -> Result<T, String> {
     text.parse().map_err(explained)
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    cofferdam::parse_duration(text).map_err(explained)
 }
 
 fn explained(error: cofferdam::Error) -> String {
@@ -164,6 +180,7 @@ impl Sandbox {
         for path in &self.policy {
             options = options.policy_file(std::path::absolute(expand(path))?);
         }
+        options = each(options, self.fresh.then_some(()), |options, ()| options.fresh());
         options = each(options, self.mode, GlobalSandboxOptions::mode);
         options = each(options, self.provider, GlobalSandboxOptions::provider);
         options = each(options, &self.image, GlobalSandboxOptions::image);
@@ -181,6 +198,7 @@ impl Sandbox {
         let paths = |paths: &[PathBuf]| paths.iter().map(|path| resolve(workspace, path)).collect::<Vec<_>>();
         let mut policy = each(ExecutionPolicy::new(), &self.env, with_variable);
         policy = each(policy, self.network.clone(), ExecutionPolicy::network);
+        policy = each(policy, self.env_files, ExecutionPolicy::env_files);
         policy = each(policy, self.read_only.then_some(()), |policy, ()| policy.read_only());
         policy = each(policy, self.forbid_gitignored.then_some(()), |policy, ()| policy.forbid_gitignored());
         policy = each(policy, &self.forbid, |policy, path| match pattern(workspace, path) {

@@ -7,8 +7,8 @@ use super::{options, print};
 pub(super) async fn prune() -> Result<u8> {
     let pruned = cofferdam::prune(&options::anywhere()).await?;
     print::line(format_args!(
-        "removed: {} dead sessions, {} containers, {} images",
-        pruned.sessions, pruned.containers, pruned.images
+        "removed: {} dead sessions, {} containers, {} images, {} package caches",
+        pruned.sessions, pruned.containers, pruned.images, pruned.caches
     ));
     pruned.notices.into_iter().for_each(print::notice);
     for folder in &pruned.kept {

@@ -11,7 +11,7 @@ use cofferdam::NamedSession;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A file or folder; or HOST[:PORT], if it looks like one and there is no such file
+    /// A file or folder; or, if there is no such file, HOST[:PORT] or a variable's name
     target: PathBuf,
     /// Take the target for a host
     #[arg(long)]
@@ -31,6 +31,9 @@ pub(super) async fn why(workspace: &Workspace, args: &Args) -> Result<u8> {
     let found = if args.host || text.contains("://") || (looks_like_a_host(&text) && path.symlink_metadata().is_err()) {
         let live = live::ask(&args.session, &options, NamedSession::live_options).await?;
         cofferdam::explain_host(&live.unwrap_or(options), &text)?
+    } else if let Some(name) = variable_name(&text).filter(|_| path.symlink_metadata().is_err()) {
+        let live = live::ask(&args.session, &options, NamedSession::live_options).await?;
+        cofferdam::explain_variable(&live.unwrap_or(options), name)?
     } else if let Some(found) = live::ask(&args.session, &options, async |live| live.explain_path(&path).await).await? {
         found
     } else {
@@ -59,4 +62,12 @@ fn looks_like_a_host(text: &str) -> bool {
         ["json", "toml", "yaml", "yml", "txt", "md", "log", "lock", "pem", "key", "js", "ts"];
     let is_file = text.rsplit_once('.').is_some_and(|(_, ending)| FILE_ENDINGS.contains(&ending));
     !is_file && !text.contains('*') && text.parse::<cofferdam::Domain>().is_ok()
+}
+
+/// `$NAME`, or the bare name of one that is set.
+fn variable_name(text: &str) -> Option<&str> {
+    let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    text.strip_prefix('$')
+        .filter(is_name)
+        .or(Some(text).filter(|name| is_name(name) && std::env::var_os(name).is_some()))
 }

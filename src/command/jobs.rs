@@ -50,6 +50,9 @@ pub(crate) enum Request {
     Start(Box<Command>),
     List,
     Read(u32, u64),
+    /// As `Read`, once there is something to read or the job has ended.
+    Follow(u32, u64),
+    Wait(u32),
     Write(u32, Vec<u8>),
     CloseInput(u32),
     Stop(u32),
@@ -62,7 +65,7 @@ pub(crate) enum Reply {
     Output(JobOutput),
 }
 
-/// The jobs of one session. They end with it, or when its sandbox is replaced.
+/// The jobs of one session. They end with it, or when its settings take access away.
 pub struct Jobs<'a>(pub(crate) &'a dyn JobService);
 
 /// Whoever has a session's jobs: the session itself, or its holder.
@@ -96,6 +99,19 @@ impl Jobs<'_> {
             return Err(session_ended());
         };
         Ok(output)
+    }
+
+    /// As [`read`](Self::read), but waits until the job has printed more or has ended.
+    pub async fn follow(&self, id: u32, from: u64) -> Result<JobOutput> {
+        let Reply::Output(output) = self.0.ask(Request::Follow(id, from)).await? else {
+            return Err(session_ended());
+        };
+        Ok(output)
+    }
+
+    /// Waits for a job's end. Dropping the future leaves the job alone.
+    pub async fn wait(&self, id: u32) -> Result<JobInfo> {
+        self.about_one(Request::Wait(id)).await
     }
 
     /// Writes to the input of a job that was given [one](Command::piped_stdin).

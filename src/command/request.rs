@@ -26,6 +26,8 @@ pub struct Command {
     /// A tool's name and its arguments in JSON, to judge and log in place of the line.
     pub(crate) tool: Option<(String, String)>,
     pub(crate) asking: Asking,
+    #[serde(default)]
+    pub(crate) merges_output: bool,
 }
 
 /// What to do when a rule wants the user asked.
@@ -72,6 +74,7 @@ impl Command {
             shell: None,
             tool: None,
             asking: Asking::Impossible,
+            merges_output: false,
         }
     }
 
@@ -95,6 +98,11 @@ impl Command {
     /// Runs on a terminal of its own, which takes input and joins stderr to stdout.
     pub fn terminal(self, size: TerminalSize) -> Self {
         Self { input: Input::Terminal(size), ..self }
+    }
+
+    /// Sends stderr to stdout, as `2>&1` does, which keeps the order of the two.
+    pub fn merge_output(self) -> Self {
+        Self { merges_output: true, ..self }
     }
 
     /// Ends the command, and every process that it started, after this long.

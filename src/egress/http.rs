@@ -89,6 +89,7 @@ async fn forward(egress: &Egress, target: &Target, mut request: Request<Incoming
     let (server, uri, credentials) = patiently(async {
         Ok(match egress.route(target, Traffic::PlainHttp).await? {
             Route::Direct(addresses) => (connect(&addresses).await?, path, None),
+            Route::Through(proxy) if !proxy.speaks_http() => (proxy.tunnel(target).await?, path, None),
             Route::Through(proxy) => (proxy.connect().await?, format!("http://{authority}{path}"), proxy.credentials),
         })
     })

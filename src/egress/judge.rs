@@ -88,6 +88,31 @@ impl Judge {
         }
     }
 
+    /// The entry of an allowlist that would let a refused `target` through. None where it takes more than that.
+    pub(crate) fn entry_for(&self, target: &Target) -> Option<Domain> {
+        let is_special = match &target.host {
+            HostName::Name(name) => name == "localhost",
+            HostName::Address(address) => special_kind(address.to_canonical()).is_some(),
+        };
+        if is_special || self.denial(target).is_some() || self.by_name(target).answer == Answer::Allowed {
+            return None;
+        }
+        Target { host: target.host.clone(), port: target.port.filter(|port| !USUAL_PORTS.contains(port)) }
+            .to_string()
+            .parse()
+            .ok()
+    }
+
+    /// With more allowed domains. A network that was off opens to those alone.
+    pub(crate) fn allowing(mut self, domains: &[Sourced<Domain>]) -> Self {
+        if let (Network::None, Some(first)) = (&self.network.value, domains.first()) {
+            self.network = Sourced { value: Network::Allowlist, origin: first.origin.clone() };
+            self.lists.allowed.clear();
+        }
+        self.lists.allowed.extend_from_slice(domains);
+        self
+    }
+
     fn denial(&self, target: &Target) -> Option<Ruling> {
         let entry =
             self.lists.denied.iter().find(|entry| entry.value.covers(&target.host) && on_port(&entry.value, target))?;

@@ -1,7 +1,7 @@
 //! The host's own proxy, through which permitted connections go. Its address and password stay here.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use hyper::Uri;
 use hyper::header::HeaderValue;
@@ -21,6 +21,11 @@ pub(crate) struct Upstream(Matcher);
 pub(super) struct Proxy {
     uri: Uri,
     pub(super) credentials: Option<HeaderValue>,
+    socks: Option<Socks>,
+}
+
+struct Socks {
+    login: Option<(String, String)>,
 }
 
 impl Upstream {
@@ -54,20 +59,31 @@ impl Upstream {
             .filter(|_| !is_local)
             .find_map(|scheme| self.0.intercept(&format!("{scheme}://{target}").parse().ok()?));
         match found {
-            Some(found) if found.uri().scheme_str() != Some("http") => {
-                Err(io::Error::other("the host's proxy is not an http:// one, the only kind that Cofferdam can use"))
+            Some(found) if found.uri().scheme_str() == Some("http") => {
+                Ok(Some(Proxy { uri: found.uri().clone(), credentials: found.basic_auth().cloned(), socks: None }))
             }
-            found => {
-                Ok(found.map(|found| Proxy { uri: found.uri().clone(), credentials: found.basic_auth().cloned() }))
+            Some(found) if matches!(found.uri().scheme_str(), Some("socks5" | "socks5h")) => {
+                let login = found.raw_auth().map(|(user, password)| (user.to_owned(), password.to_owned()));
+                Ok(Some(Proxy { uri: found.uri().clone(), credentials: None, socks: Some(Socks { login }) }))
             }
+            Some(_) => {
+                Err(io::Error::new(io::ErrorKind::Unsupported, "your proxy is of a kind that Cofferdam cannot use"))
+            }
+            None => Ok(None),
         }
     }
 }
 
 impl Proxy {
+    /// If not, a plain request needs a tunnel too.
+    pub(super) fn speaks_http(&self) -> bool {
+        self.socks.is_none()
+    }
+
     pub(super) async fn connect(&self) -> io::Result<TcpStream> {
         let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let connected = TcpStream::connect((host, self.uri.port_u16().unwrap_or(80))).await;
+        let usual_port = if self.speaks_http() { 80 } else { 1080 };
+        let connected = TcpStream::connect((host, self.uri.port_u16().unwrap_or(usual_port))).await;
         let stream = connected
             .map_err(|error| io::Error::other(format!("the host's proxy does not answer: {}", error.kind())))?;
         stream.set_nodelay(true).map(|()| stream)
@@ -75,6 +91,9 @@ impl Proxy {
 
     pub(super) async fn tunnel(&self, target: &Target) -> io::Result<TcpStream> {
         let mut stream = self.connect().await?;
+        if let Some(socks) = &self.socks {
+            return socks.ask(&mut stream, target).await.map(|()| stream);
+        }
         let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
         if let Some(value) = &self.credentials {
             request.extend([b"Proxy-Authorization: ", value.as_bytes(), b"\r\n"].concat());
@@ -92,6 +111,39 @@ impl Proxy {
                 Err(io::Error::other(format!("the host's proxy answered with status {}", status.unwrap_or_default())))
             }
         }
+    }
+}
+
+impl Socks {
+    async fn ask(&self, stream: &mut TcpStream, target: &Target) -> io::Result<()> {
+        let counted = |text: &str| {
+            io::Result::Ok([&[u8::try_from(text.len()).map_err(io::Error::other)?], text.as_bytes()].concat())
+        };
+        stream.write_all(if self.login.is_some() { &[5, 2, 0, 2][..] } else { &[5, 1, 0] }).await?;
+        let is_let_in = match (stream.read_u16().await?, &self.login) {
+            (0x0500, _) => true,
+            (0x0502, Some((user, password))) => {
+                stream.write_all(&[vec![1], counted(user)?, counted(password)?].concat()).await?;
+                stream.read_u16().await? & 0xff == 0
+            }
+            _ => false,
+        };
+        if !is_let_in {
+            return Err(io::Error::other("the host's proxy did not let us in"));
+        }
+        let host = match &target.host {
+            HostName::Name(name) => [&[3], &counted(name)?[..]].concat(),
+            HostName::Address(IpAddr::V4(address)) => [&[1], &address.octets()[..]].concat(),
+            HostName::Address(IpAddr::V6(address)) => [&[4], &address.octets()[..]].concat(),
+        };
+        stream.write_all(&[&[5, 1, 0], &host[..], &target.port.unwrap_or_default().to_be_bytes()].concat()).await?;
+        let address_length = match stream.read_u32().await?.to_be_bytes() {
+            [5, 0, _, 1] => 4,
+            [5, 0, _, 3] => stream.read_u8().await?.into(),
+            [5, 0, _, 4] => 16,
+            [_, status, ..] => return Err(io::Error::other(format!("the host's proxy answered with status {status}"))),
+        };
+        stream.read_exact(&mut vec![0; address_length + 2]).await.map(drop)
     }
 }
 

@@ -53,8 +53,15 @@ impl Command {
                 ([theirs.try_clone()?, theirs.try_clone()?, theirs], ends, Some(ours))
             }
             Input::Null | Input::Pipe => {
-                let ((out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?);
-                let mut ends = vec![(Pipe::Out, out.into()), (Pipe::Err, err.into())];
+                let (out, stdout) = io::pipe()?;
+                let mut ends = vec![(Pipe::Out, out.into())];
+                let stderr = if spawn.merges_output {
+                    stdout.try_clone()?
+                } else {
+                    let (err, stderr) = io::pipe()?;
+                    ends.push((Pipe::Err, err.into()));
+                    stderr
+                };
                 let stdin = if spawn.input == Input::Pipe {
                     let (stdin, ours) = io::pipe()?;
                     ends.push((Pipe::In, ours.into()));

@@ -9,7 +9,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::OnceLock;
 
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
@@ -27,11 +26,9 @@ pub(crate) enum Report {
     Done,
 }
 
-static COMMANDS_DESCRIPTOR_LIMIT: OnceLock<Rlimit> = OnceLock::new();
-
-/// The guest holds a few descriptors for each command and connection. Commands get the old limit.
+/// The guest holds a few descriptors for each command and connection. Commands get their caller's limit.
 pub(crate) fn raise_descriptor_limit() {
-    let limit = *COMMANDS_DESCRIPTOR_LIMIT.get_or_init(|| process::getrlimit(Resource::Nofile));
+    let limit = process::getrlimit(Resource::Nofile);
     let wanted = limit.maximum.map_or(8192, |maximum| maximum.min(1 << 16));
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|now| now.max(wanted)), ..limit });
 }
@@ -70,7 +67,7 @@ fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid,
     command.args(arguments);
     sys::replace_environment(&spawn.env);
     let started = sys::fork_to_exec(|| {
-        tell(reports, &[Report::Ended(start(&mut command, spawn.input, reports))]);
+        tell(reports, &[Report::Ended(start(&mut command, spawn, reports))]);
         127
     });
     // Or the folder's disk would stay busy for as long as any background job lives.
@@ -120,14 +117,12 @@ fn tell(reports: &OwnedFd, news: &[Report]) {
 }
 
 /// Replaces this process with the command, or says why that failed. Only a failure allocates.
-fn start(command: &mut Command, input: Input, reports: &OwnedFd) -> Ending {
-    if let Err(error) = lead_session(input) {
+fn start(command: &mut Command, spawn: &Spawn, reports: &OwnedFd) -> Ending {
+    if let Err(error) = lead_session(spawn.input) {
         return Ending::NoResources(error.to_string());
     }
     tell(reports, &[Report::Running(process::getpid().as_raw_pid())]);
-    if let Some(&limit) = COMMANDS_DESCRIPTOR_LIMIT.get() {
-        let _ = process::setrlimit(Resource::Nofile, limit);
-    }
+    spawn.traits.adopt();
     sys::unblock_signals();
     match command.exec() {
         error if error.kind() == io::ErrorKind::NotFound => Ending::NotFound,

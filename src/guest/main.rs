@@ -11,7 +11,10 @@
 //! | `finish STEPS…` | Complete the sandbox that bubblewrap has made, and serve inside it |
 //! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
 //! | `detach PROGRAM ARGS…` | Become a program that keeps nothing of its caller's but standard streams |
+//! | `cover` | Add mounts to a live native sandbox |
 //! | `erase FOLDER` | Empty a session's folder of files that a container's root left there |
+//!
+//! Under the name `git` it is git's helper instead.
 
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../protocol/mod.rs"]
@@ -20,6 +23,7 @@ mod protocol;
 mod activity;
 mod caller;
 mod command;
+mod git;
 mod keeper;
 mod limits;
 #[cfg(target_os = "linux")]
@@ -46,6 +50,9 @@ use self::caller::{become_program, leave_caller};
 use self::step::{Step, report};
 
 fn main() -> ExitCode {
+    if let Some(program) = std::env::current_exe().ok().filter(|program| program.ends_with("git")) {
+        return git::main(&program);
+    }
     sys::reset_signals();
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let result = match arguments.split_first() {
@@ -55,6 +62,8 @@ fn main() -> ExitCode {
         Some((role, [])) if role == "launch" => linux::launch(),
         #[cfg(target_os = "linux")]
         Some((role, steps)) if role == "finish" => step::tell_host(linux::finish(steps)).and_then(|()| serve::serve()),
+        #[cfg(target_os = "linux")]
+        Some((role, [])) if role == "cover" => linux::cover(),
         Some((role, command)) if role == "tether" => tether::run(command),
         Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
         Some((role, command)) if role == "detach" => detach(command),

@@ -126,6 +126,12 @@ impl Covers {
         })
     }
 
+    /// Takes the list of a sandbox that has been given more mounts, unless those cannot be told from the host's own.
+    pub(crate) fn renew(&mut self, paths: Vec<PathBuf>) -> io::Result<Option<PathBuf>> {
+        *self = Self { arrivals: self.arrivals.take(), ..Self::new(paths) };
+        self.fallen()
+    }
+
     /// A path whose mount has fallen off, as happens when the host replaces or renames the file, or has just arrived.
     pub(crate) fn fallen(&mut self) -> io::Result<Option<PathBuf>> {
         if let Some(arrivals) = &mut self.arrivals

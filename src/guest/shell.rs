@@ -71,6 +71,7 @@ impl Shell {
         let launch = Spawn {
             program: Program::Shell(vec!["-c".into(), LAUNCH.into()]),
             input: Input::Pipe,
+            merges_output: false,
             shell: None,
             ..spawn.clone()
         };
@@ -111,8 +112,9 @@ impl Shell {
         }
         let input = if has_input { path("in") } else { b"/dev/null".to_vec() };
         let begin = b"\n__cofferdam_busy=1; { \\command printf '\\0started\\0' >&9; ";
+        let errors = if spawn.merges_output { b"&1".to_vec() } else { path("err") };
         let script =
-            [&restore[..], begin, &run, b" 9>&-; } 9>&1 <", &input, b" >", &path("out"), b" 2>", &path("err"), b"\n"];
+            [&restore[..], begin, &run, b" 9>&-; } 9>&1 <", &input, b" >", &path("out"), b" 2>", &errors, b"\n"];
         // If the shell is gone, its keeper says why.
         let _ = self.orders.write_all(&script.concat());
         (self.channel, self.turn) = (channel, Some(turn));

@@ -220,6 +220,14 @@ mod linux {
         .map(drop)
     }
 
+    pub(crate) fn owning_user_namespace(namespace: BorrowedFd<'_>) -> io::Result<std::os::fd::OwnedFd> {
+        // SAFETY: the request takes no argument, and returns a new descriptor that nothing else owns.
+        unsafe {
+            let fd = check(libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS as _))?;
+            Ok(std::os::fd::FromRawFd::from_raw_fd(fd as i32))
+        }
+    }
+
     pub(crate) fn raise_loopback() -> io::Result<()> {
         use rustix::net::{AddressFamily, SocketType, socket};
         let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;

@@ -213,7 +213,7 @@ impl NamedSession {
     }
 
     async fn ask_holder(&self, request: jobs::Request) -> Result<Reply> {
-        use jobs::Request::{CloseInput, List, Read, Start, Stop, Write};
+        use jobs::Request::{CloseInput, Follow, List, Read, Start, Stop, Wait, Write};
         self.pass_on_notices();
         if let Start(command) = &request {
             return self.start_job(command).await;
@@ -221,7 +221,7 @@ impl NamedSession {
         let stream = match (connect(&self.socket).await?, &request) {
             (Some(stream), _) => stream,
             (None, List | Start(_)) => return Ok(Reply::Activity(Activity::default())),
-            (None, &(Read(id, _) | Write(id, _) | CloseInput(id) | Stop(id))) => {
+            (None, &(Read(id, _) | Follow(id, _) | Wait(id) | Write(id, _) | CloseInput(id) | Stop(id))) => {
                 return Err(jobs::unknown(id, [].into_iter()));
             }
         };

@@ -94,7 +94,12 @@ async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, hel
         }
         Purpose::Job(request) => {
             session.admit(options).await?;
-            sender.send(CHANNEL, &Update::Job(session.serve_jobs(request, None).await?));
+            let is_waiting = matches!(request, jobs::Request::Follow(..) | jobs::Request::Wait(_));
+            tokio::select! {
+                reply = session.serve_jobs(request, None) => sender.send(CHANNEL, &Update::Job(reply?)),
+                // The client has gone.
+                _ = reader.next::<()>(), if is_waiting => {}
+            }
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use super::context::{self, Project};
 use super::log::Log;
 use super::recipe::Recipe;
-use super::{Stored, Supply, credentials, find, found, history, name, pull};
+use super::{Stored, Supply, credentials, find, found, history, name, pull, sources};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::Notice;
 use crate::os::lock::Lock;
@@ -38,6 +38,7 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
     if let Some(image) = &before
         && !freshness.now
     {
+        warn_if_outdated(supply, recipe).await;
         return Ok(image.clone());
     }
     let foundations = recipe.foundations();
@@ -68,6 +69,22 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
     build(supply, recipe, freshness).await?;
     let image = found(engine, &recipe.name).await?;
     history::record(engine, state, &recipe.name, &image.id).await.map(|()| image)
+}
+
+/// It is not built again by itself: the approval does not cover those files, and a command may have changed them.
+async fn warn_if_outdated(supply: Supply<'_>, recipe: &Recipe<'_>) {
+    let Some((file, built)) = recipe.file.zip(history::last_build(supply.engine, supply.state, &recipe.name)) else {
+        return;
+    };
+    let (text, file, root) = (recipe.text.to_owned(), file.to_owned(), supply.settings.workspace.clone());
+    match blocking("look at the image's sources", move || sources::changed(&text, &file, &root, built)).await {
+        Ok(None) => {}
+        Ok(Some(file)) => (supply.observer)(Notice::warning(format_args!(
+            "the image was built before {} changed; `cofferdam build` renews it",
+            file.display()
+        ))),
+        Err(error) => (supply.observer)(Notice::warning(format_args!("the image may be out of date: {error}"))),
+    }
 }
 
 async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> Result<()> {

@@ -40,12 +40,11 @@ impl Project {
     pub(super) fn survey(settings: &Settings, provider: ProviderKind, dockerfile: &Path) -> Result<Self> {
         let tools = Tools::Image(Accounts::default());
         let abilities = Abilities { tools, root: RootPowers::Real, ..abilities_of(provider) };
-        let (home, tmp) = (Path::new("/"), Path::new("/"));
-        let surroundings = Surroundings { abilities: &abilities, provenance: &Provenance::new(), home, tmp };
+        let provenance = Provenance::new();
+        let surroundings = Surroundings::preview(&abilities, &provenance);
         let rules = Boundary::new(settings, &settings.values.policy, surroundings)?.0.rules;
         let root = settings.workspace.clone();
-        let files = [dockerfile.with_added_extension("dockerignore"), root.join(IGNORE_FILE)];
-        Ok(Self { root, ignore: first_ignore_file(&files)?, rules })
+        Ok(Self { ignore: ignored(dockerfile, &root)?, root, rules })
     }
 
     /// Goes by descriptors, so that a running command cannot lead the walk out through a new link.
@@ -111,8 +110,8 @@ impl Project {
 }
 
 /// A file that is there but cannot be read, as behind a broken link, must not let everything into the build.
-fn first_ignore_file(files: &[PathBuf]) -> Result<Ignore> {
-    for file in files {
+pub(super) fn ignored(dockerfile: &Path, root: &Path) -> Result<Ignore> {
+    for file in &[dockerfile.with_added_extension("dockerignore"), root.join(IGNORE_FILE)] {
         match file.symlink_metadata() {
             Ok(_) => return read_ignore(file),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -196,10 +195,11 @@ mod tests {
     #[test]
     fn only_a_missing_ignore_file_is_passed_over() {
         let folder = tempfile::tempdir().unwrap();
-        let files = ["first", "second"].map(|name| folder.path().join(name));
+        let files = ["Dockerfile.dockerignore", IGNORE_FILE].map(|name| folder.path().join(name));
+        let dockerfile = folder.path().join("Dockerfile");
         std::fs::write(&files[1], "secret").unwrap();
-        assert!(first_ignore_file(&files).unwrap().excludes("secret"));
-        std::os::unix::fs::symlink("first", &files[0]).unwrap();
-        assert!(first_ignore_file(&files).unwrap_err().to_string().contains("first"));
+        assert!(ignored(&dockerfile, folder.path()).unwrap().excludes("secret"));
+        std::os::unix::fs::symlink("Dockerfile.dockerignore", &files[0]).unwrap();
+        assert!(ignored(&dockerfile, folder.path()).unwrap_err().to_string().contains("Dockerfile.dockerignore"));
     }
 }

@@ -55,6 +55,11 @@ pub(super) async fn record(engine: &Engine, state: &State, image: &str, id: &str
     .await
 }
 
+/// When this image, or another of its repository, was last built here.
+pub(super) fn last_build(engine: &Engine, state: &State, image: &str) -> Option<std::time::SystemTime> {
+    folder(engine, state).join(name::split(image).0).metadata().and_then(|found| found.modified()).ok()
+}
+
 fn repositories(folder: &Path) -> Result<Vec<String>> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),

@@ -11,6 +11,7 @@ mod log;
 mod name;
 mod pull;
 mod recipe;
+mod sources;
 mod supply;
 
 pub(crate) use build::Freshness;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::boundary::secrets;
+use crate::boundary::{removed_variables, secrets};
 use crate::error::{IoContext, Result};
 use crate::rules::allow_rules;
 use crate::settings::{EnvRule, GlobalSandboxOptions, Origin, PathEffect, Settings, Skipped, Sourced, Trust, trust};
@@ -61,6 +61,7 @@ impl Configuration {
         let arguments =
             values.build.arguments.iter().map(|(name, given)| (assignment(name, &given.value), &given.origin));
         let variables = policy.env.iter().map(|rule| (variable(&rule.value), &rule.origin));
+        let removed = removed_variables(&self.0.host.variables, policy);
         vec![
             ("provider", text(&values.provider, "auto")),
             ("fallback", text(&values.fallback, "fail")),
@@ -82,7 +83,11 @@ impl Configuration {
             ("protect", paths(PathEffect::Protect)),
             ("forbid", paths(PathEffect::Forbid)),
             ("forbid_gitignored", one(&policy.gitignored, |&on| json!(on), false)),
+            ("env_files", text(&policy.env_files, "forbidden")),
+            ("fresh", one(&values.fresh, |&on| json!(on), false)),
+            ("cache_limit", one(&values.cache_limit, |size| json!(size.bytes()), values.cache_limit())),
             ("env", list(variables)),
+            ("removed_variables", list(removed.iter().map(|name| (json!(name), &Origin::Default)))),
             ("network", text(&policy.chosen_network(), "none")),
             ("allow_domain", texts(&connections.allowed)),
             ("deny_domain", texts(&connections.denied)),

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use crate::boundary::{Access, Accounts, Boundary, Explanation, Provenance, Surroundings, Tools};
+use crate::boundary::{Access, Accounts, Boundary, Explanation, Provenance, Surroundings, Tools, removed_variables};
 use crate::egress::{Answer, Judge, Target};
 use crate::error::{Error, Result};
 use crate::rules::allow_rules;
-use crate::settings::{GlobalSandboxOptions, HostName, Network, Origin, ProviderKind, Settings, Sourced};
+use crate::settings::{EnvRule, GlobalSandboxOptions, HostName, Network, Origin, ProviderKind, Settings, Sourced};
 use crate::{image, provider};
 
 /// What a session with these options could do with this absolute path, and why.
@@ -31,8 +31,7 @@ fn preview_knowing(settings: &Settings, provenance: &Provenance) -> Result<Bound
     if abilities.is_container && !is_host_image {
         abilities.tools = Tools::Image(Accounts::default());
     }
-    let (home, tmp) = (Path::new("/"), Path::new("/"));
-    let surroundings = Surroundings { abilities: &abilities, provenance, home, tmp };
+    let surroundings = Surroundings::preview(&abilities, provenance);
     Ok(Boundary::new(settings, &settings.values.policy, surroundings)?.0)
 }
 
@@ -58,4 +57,32 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
         Answer::Refused { remedy } => (Access::Forbidden, Some(remedy)),
     };
     Ok(Explanation { target: target.to_string(), access, rule: ruling.rule, origin: ruling.origin.to_string(), remedy })
+}
+
+/// Whether commands under these options get the caller's variable `name`, and why.
+pub fn explain_variable(options: &GlobalSandboxOptions, name: &str) -> Result<Explanation> {
+    let settings = Settings::resolve(options, allow_rules)?;
+    let (caller, policy, boundary) = (&settings.host.variables, &settings.values.policy, preview(&settings)?);
+    let given = boundary.environment(caller, &Vec::new(), policy, &settings.workspace)?;
+    let (inside, outside) =
+        (given.iter().find(|(it, _)| it == name).map(|(_, value)| value), caller.get(std::ffi::OsStr::new(name)));
+    let ruled = policy.env.iter().rfind(
+        |rule| matches!(&rule.value, EnvRule::Pass(it) | EnvRule::Set(it, _) | EnvRule::Remove(it) if it == name),
+    );
+    let (access, rule) = match (inside, outside) {
+        (Some(_), _) if ruled.is_some() => (Access::Allowed, "it is given by name"),
+        (None, _) if ruled.is_some() && outside.is_some() => (Access::Forbidden, "it is removed by name"),
+        (None, None) => (Access::Forbidden, "it is not set"),
+        (Some(inside), Some(outside)) if inside == outside => (Access::Allowed, "it does not look like a secret"),
+        (Some(_), _) => (Access::Private, "the sandbox has its own value, or yours without its login"),
+        _ if removed_variables(caller, policy).iter().any(|it| it == name) => {
+            (Access::Forbidden, "it may be a secret, or goes with one")
+        }
+        _ => (Access::Forbidden, "it names something that only the host has"),
+    };
+    let (origin, remedy) = (
+        ruled.map_or(&Origin::Default, |rule| &rule.origin),
+        (access != Access::Allowed).then(|| format!("--env {name}")),
+    );
+    Ok(Explanation { target: format!("${name}"), access, rule: rule.into(), origin: origin.to_string(), remedy })
 }

@@ -25,3 +25,8 @@ impl Ids {
         lchown(path, Some(self.uid), Some(self.gid))
     }
 }
+
+/// This process's supplementary groups.
+pub(crate) fn other_groups() -> Vec<u32> {
+    rustix::process::getgroups().unwrap_or_default().into_iter().map(|group| group.as_raw()).collect()
+}

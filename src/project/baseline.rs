@@ -21,6 +21,10 @@ pub(super) const VERSION: u32 = 1;
 pub(super) struct Baseline {
     pub(super) workspace: PathBuf,
     pub(super) identity: Option<FileId>,
+    /// The top of the checkout that the project is a part of, else the project.
+    pub(super) top: PathBuf,
+    /// The protected paths that are mounts of their own, and which files those are on.
+    pub(super) mounted: BTreeMap<PathBuf, FileId>,
     /// What the sandbox really has, which for a path that was absent is not what its rule says.
     pub(super) reach: BTreeMap<PathBuf, Write>,
     /// Denied paths that no mount covers, and whether each is protected rather than forbidden.
@@ -30,6 +34,8 @@ pub(super) struct Baseline {
     pub(super) checkouts: Vec<PathBuf>,
     /// The git folders and `.git` files that are protected.
     pub(super) git_protected: BTreeSet<PathBuf>,
+    /// Those that commands made, which are only watched.
+    pub(super) git_watched: BTreeSet<PathBuf>,
     /// What has been judged, and may stay as it is.
     pub(super) accepted: BTreeMap<PathBuf, Accepted>,
     pub(super) tips: Tips,
@@ -55,7 +61,7 @@ pub(super) struct Accepted {
 impl Baseline {
     pub(super) fn new(boundary: &Boundary, found: &Found, stamps: &mut Stamps) -> Result<Self> {
         let (workspace, rules) = (&boundary.workspace, &boundary.rules);
-        let (mut reach, mut absent) = (BTreeMap::new(), BTreeMap::new());
+        let (mut reach, mut absent, mut mounted) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for path in rules.paths() {
             let (decided, outside) = (rules.decide(path), rules.exposure(path.parent().unwrap_or(path)));
             let own_rule = decided.cause.filter(|(at, _)| *at == path).map(|(_, rule)| (rule.effect, rule.rank));
@@ -66,7 +72,11 @@ impl Baseline {
             };
             if needs_watching {
                 stamps.note(path.parent().unwrap_or(path));
-                if look_at(path)?.is_none() && closed_above(path).is_none() {
+                let present = look_at(path)?;
+                if let Some(present) = present.as_ref().filter(|_| decided.exposure == Exposure::Read) {
+                    mounted.insert(path.to_owned(), FileId::from(present));
+                }
+                if present.is_none() && closed_above(path).is_none() {
                     absent.insert(path.to_owned(), decided.exposure != Exposure::Hidden);
                     if boundary.abilities.denies == FileDenial::Mounts {
                         continue;
@@ -85,6 +95,9 @@ impl Baseline {
         let mut baseline = Self {
             workspace: workspace.clone(),
             identity: FileId::of(workspace).on("look at", workspace)?,
+            top: boundary.top.clone(),
+            mounted,
+            git_watched: found.git_watched.clone(),
             reach,
             absent,
             links: BTreeMap::new(),
@@ -113,6 +126,29 @@ impl Baseline {
         self.nearest(path).is_some_and(|(at, write)| *write == Write::Granted && at != within && at.starts_with(within))
     }
 
+    /// The mount that protects `path`, if it is still on the host's file.
+    pub(super) fn mount_over(&self, path: &Path) -> Result<Option<(&PathBuf, &FileId)>> {
+        let Some((top, id)) = path.ancestors().find_map(|folder| self.mounted.get_key_value(folder)) else {
+            return Ok(None);
+        };
+        Ok((look_at(top)?.as_ref().map(FileId::from) == Some(*id)).then_some((top, id)))
+    }
+
+    /// Watches a path whose mount has come off, as if it had been absent from the start.
+    pub(super) fn reopen(&mut self, path: &Path) {
+        self.mounted.remove(path);
+        self.reach.retain(|inner, _| !inner.starts_with(path));
+        let folder = path.parent().unwrap_or(path);
+        if self.git_protected.remove(path) {
+            self.checkouts.push(folder.to_owned());
+        } else if self.git_protected.remove(folder) {
+            // It is judged as any new git folder is.
+            self.absent.retain(|inner, _| inner.parent() != Some(folder));
+        } else {
+            self.absent.insert(path.to_owned(), true);
+        }
+    }
+
     /// The tops of all that the sandbox can write.
     pub(super) fn writable_places(&self) -> Vec<PathBuf> {
         let is_top =
@@ -133,6 +169,9 @@ pub(super) struct Stored {
     pub(super) version: u32,
     workspace: Name,
     identity: Option<FileId>,
+    top: Name,
+    mounted: Vec<(Name, FileId)>,
+    git_watched: Vec<Name>,
     reach: Vec<(Name, Write)>,
     absent: Vec<(Name, bool)>,
     links: Vec<(Name, Name)>,
@@ -175,6 +214,9 @@ impl From<Baseline> for Stored {
             version: VERSION,
             workspace: it.workspace.into(),
             identity: it.identity,
+            top: it.top.into(),
+            mounted: by_name(it.mounted),
+            git_watched: it.git_watched.into_iter().map(Name::from).collect(),
             reach: by_name(it.reach),
             absent: by_name(it.absent),
             links: it.links.into_iter().map(|(link, text)| (link.into(), text.into())).collect(),
@@ -193,6 +235,9 @@ impl Stored {
         Baseline {
             workspace: path(self.workspace),
             identity: self.identity,
+            top: path(self.top),
+            mounted: self.mounted.into_iter().map(|(name, id)| (path(name), id)).collect(),
+            git_watched: self.git_watched.into_iter().map(path).collect(),
             reach: self.reach.into_iter().map(|(name, write)| (path(name), write)).collect(),
             absent: self.absent.into_iter().map(|(name, is_protected)| (path(name), is_protected)).collect(),
             links: self.links.into_iter().map(|(link, text)| (path(link), text.into())).collect(),

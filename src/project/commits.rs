@@ -1,6 +1,6 @@
 //! Reading a repository's commits. A command can rewrite any object's file, so each is checked against its id.
 
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -17,11 +17,18 @@ const MAX_TAG_DEPTH: usize = 8;
 
 pub(super) struct Commits(gix::Repository);
 
-struct Commit {
-    id: ObjectId,
+pub(super) struct Commit {
+    pub(super) id: ObjectId,
     tree: ObjectId,
-    parents: Vec<ObjectId>,
-    time: i64,
+    pub(super) parents: Vec<ObjectId>,
+    pub(super) time: i64,
+}
+
+/// What a search has found to be new.
+pub(super) struct Added {
+    pub(super) all: Vec<ObjectId>,
+    /// Those of them that could not be read.
+    pub(super) unread: Vec<ObjectId>,
 }
 
 /// What a commit has at a path.
@@ -29,14 +36,15 @@ struct Commit {
 pub(super) enum Held {
     Nothing,
     File(ObjectId),
+    Executable(ObjectId),
     Link(ObjectId),
     Other,
 }
 
 impl Commits {
     /// None if there is no repository, or one of a form that gix cannot read. No commit then vouches for anything.
-    pub(super) fn open(workspace: &Path) -> Option<Self> {
-        let mut repository = gix::open_opts(workspace, gix::open::Options::isolated()).ok()?;
+    pub(super) fn open(top: &Path) -> Option<Self> {
+        let mut repository = gix::open_opts(top, gix::open::Options::isolated()).ok()?;
         repository.objects.ignore_replacements = true;
         Some(Self(repository))
     }
@@ -49,7 +57,12 @@ impl Commits {
         (gix::objs::compute_hash(Sha1, object.kind, &object.data).ok()? == id).then_some((object.kind, object.data))
     }
 
-    fn commit(&self, mut id: ObjectId) -> Option<Commit> {
+    pub(super) fn has(&self, id: ObjectId) -> bool {
+        self.0.has_object(id)
+    }
+
+    /// The commit that `id` is, or that it is a tag of.
+    pub(super) fn commit(&self, mut id: ObjectId) -> Option<Commit> {
         for _ in 0..MAX_TAG_DEPTH {
             match self.object(id)? {
                 (Kind::Tag, data) => id = TagRef::from_bytes(&data, Sha1).ok()?.target(),
@@ -68,9 +81,9 @@ impl Commits {
         Some(self.0.head_id().ok()?.detach())
     }
 
-    /// The tips of one remote's branches, as they were last fetched or as a command claims.
-    pub(super) fn tracking(&self, remote: &[u8]) -> Vec<ObjectId> {
-        let prefix = [b"refs/remotes/", remote, b"/"].concat();
+    /// The tips of one remote's branches, or of all remotes', as they were last fetched or as a command claims.
+    pub(super) fn tracking(&self, remote: Option<&[u8]>) -> Vec<ObjectId> {
+        let prefix = remote.map_or(b"refs/remotes/".to_vec(), |remote| [b"refs/remotes/", remote, b"/"].concat());
         let of_remote = |all: gix::reference::iter::Platform<'_>| {
             let references = all.all().ok()?.flatten().filter(|it| it.name().as_bstr().starts_with(&prefix));
             Some(references.filter_map(|it| Some(it.try_id()?.detach())).collect())
@@ -78,40 +91,58 @@ impl Commits {
         self.0.references().ok().and_then(of_remote).unwrap_or_default()
     }
 
-    /// The commit that `tip` names, and what it has at `name`. None if that cannot be shown.
-    pub(super) fn held_by(&self, tip: ObjectId, name: &Path) -> Option<(ObjectId, Held)> {
-        let commit = self.commit(tip)?;
+    /// What `commit` has at `name`. None if that cannot be shown.
+    pub(super) fn held_by(&self, commit: &Commit, name: &Path) -> Option<Held> {
         let (mut tree, mut held) = (Some(commit.tree), Held::Other);
         for step in name {
-            let Some(id) = tree else { return Some((commit.id, Held::Nothing)) };
+            let Some(id) = tree else { return Some(Held::Nothing) };
             let (Kind::Tree, data) = self.object(id)? else { return None };
             let entries = TreeRefIter::from_bytes(&data, Sha1).entries().ok()?;
             (tree, held) = match entries.iter().find(|entry| entry.filename == step.as_bytes()) {
                 Some(entry) if entry.mode.is_tree() => (Some(entry.oid.to_owned()), Held::Other),
                 Some(entry) if entry.mode.is_link() => (None, Held::Link(entry.oid.to_owned())),
+                Some(entry) if entry.mode.is_executable() => (None, Held::Executable(entry.oid.to_owned())),
                 Some(entry) if entry.mode.is_blob() => (None, Held::File(entry.oid.to_owned())),
                 Some(_) => (None, Held::Other),
                 None => (None, Held::Nothing),
             };
         }
-        Some((commit.id, held))
+        Some(held)
     }
 
     /// Every id that `new` leads to and `old` is not shown to. None if there are too many.
     ///
-    /// Dates only order the search. False ones can make it take an old commit for new, never the reverse.
-    pub(super) fn added(&self, new: &Tips, old: &Tips) -> Option<Vec<ObjectId>> {
-        let mut walk = Walk { commits: self, is_old: HashMap::new(), queue: BinaryHeap::new(), new_waiting: 0 };
-        old.ids().for_each(|id| walk.meet(id, true));
+    /// An old commit that was once `unread` says nothing of those before it. Dates only order the search. False ones can make it take an old commit for new, never the reverse.
+    pub(super) fn added(
+        &self,
+        new: &Tips,
+        old: impl Iterator<Item = ObjectId>,
+        unread: &HashSet<ObjectId>,
+    ) -> Option<Added> {
+        let mut walk = Walk {
+            commits: self,
+            is_old: HashMap::new(),
+            queue: BinaryHeap::new(),
+            new_waiting: 0,
+            unread: HashSet::new(),
+        };
+        old.filter(|id| !unread.contains(id)).for_each(|id| walk.meet(id, true));
         new.ids().for_each(|id| walk.meet(id, false));
         for _ in 0..2 * MAX_NEW {
             let next = if walk.new_waiting > 0 { walk.queue.pop() } else { None };
             let Some((_, was_old, id, parents)) = next else {
-                return Some(walk.is_old.into_iter().filter(|(_, is_old)| !is_old).map(|(id, _)| id).collect());
+                let all: Vec<_> = walk.is_old.into_iter().filter(|(_, is_old)| !is_old).map(|(id, _)| id).collect();
+                return Some(Added {
+                    unread: all.iter().copied().filter(|id| walk.unread.contains(id)).collect(),
+                    all,
+                });
             };
             walk.new_waiting -= usize::from(!was_old);
             let is_old = walk.is_old[&id];
-            parents.into_iter().for_each(|parent| walk.meet(parent, is_old));
+            parents
+                .into_iter()
+                .filter(|it| !(is_old && unread.contains(it)))
+                .for_each(|parent| walk.meet(parent, is_old));
         }
         None
     }
@@ -123,6 +154,7 @@ struct Walk<'a> {
     /// Latest first, and of those the old ones, each with its parents.
     queue: BinaryHeap<(i64, bool, ObjectId, Vec<ObjectId>)>,
     new_waiting: usize,
+    unread: HashSet<ObjectId>,
 }
 
 impl Walk<'_> {
@@ -131,7 +163,10 @@ impl Walk<'_> {
             return;
         }
         self.is_old.insert(id, is_old);
-        let Some(commit) = self.commits.commit(id) else { return };
+        let Some(commit) = self.commits.commit(id) else {
+            self.unread.insert(id);
+            return;
+        };
         // A tag leads to its commit as a commit does to its parents.
         let parents = if commit.id == id { commit.parents } else { vec![commit.id] };
         self.queue.push((commit.time, is_old, id, parents));

@@ -26,6 +26,8 @@ pub(super) struct Look {
     pub(super) notices: Vec<Notice>,
     /// A path that needs a mount which the sandbox lacks.
     pub(super) outdated_by: Option<PathBuf>,
+    /// Whether the project is no longer where it was.
+    pub(super) has_moved: bool,
     /// The checkouts of the git folders that the sandbox has added.
     pub(super) new_checkouts: Vec<PathBuf>,
     /// Whether something that the sandbox is to blame for has been left for a later look.
@@ -40,6 +42,7 @@ pub(super) enum Action {
     HoldBack(PathBuf, Option<Repair>),
     Unlink(PathBuf),
     Replace(PathBuf),
+    TakeForUsers(PathBuf),
     Say(String),
 }
 
@@ -125,12 +128,11 @@ impl Decider<'_> {
         let is_left = failed.len() < count || top.is_dir();
         failed.into_iter().for_each(|(path, remainder)| self.hold_back(path, remainder.map(Repair::File)));
         if is_the_users {
-            self.actions.push(Action::Say(format!(
-                "{} is new and was taken for yours; it is protected from now on",
-                path.display()
-            )));
+            self.actions.push(Action::TakeForUsers(path.clone()));
         }
-        if is_left && !git_folder::COUNTERS.iter().any(|name| path.ends_with(name)) {
+        let stays_watched =
+            !is_the_users && git_folder.is_some_and(|folder| self.baseline.git_watched.contains(folder));
+        if is_left && !stays_watched && !git_folder::COUNTERS.iter().any(|name| path.ends_with(name)) {
             self.actions.push(Action::Replace(path));
         }
         Ok(())

@@ -1,12 +1,13 @@
 //! Looking at the project around and during the commands of one sandbox.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, Write};
 use super::decide::{Look, Response};
 use super::evidence::{Census, Mark, Processes};
+use super::for_git::ForGit;
 use super::recover::{self, Record};
 use super::refs::Tips;
 use super::scan::Scanner;
@@ -16,11 +17,13 @@ use crate::boundary::{Boundary, Exposure, Found, PrivateFolder, Provenance};
 use crate::error::{IoContext, Result};
 use crate::notice::Notice;
 use crate::os::disks::{self, MountsIn};
-use crate::os::stamp::FileId;
+use crate::os::stamp::{CLOCK_LAG, FileId, Stamps};
 use crate::outcome::Denial;
-use crate::settings::{Host, authorship};
-use crate::state::State;
+use crate::protocol::git::{Reply, Request};
+use crate::settings::spans::{self, Spans};
+use crate::settings::{Host, allowed, authorship};
 use crate::state::folder::{Folder, Owner};
+use crate::state::{self, State};
 use crate::tasks::locked;
 
 /// A watch for a sandbox that is about to start. Empty where there is no sandbox.
@@ -28,6 +31,10 @@ pub(crate) struct Prepared(Option<Watching>);
 
 struct Watching {
     watch: Watch,
+    for_git: ForGit,
+    boundary: Arc<Boundary>,
+    /// Whether new commands go to another sandbox.
+    is_left: bool,
     /// None if the sandbox can write nothing of the host's.
     record: Option<Record>,
     host: Host,
@@ -44,10 +51,19 @@ struct Watching {
 pub(crate) struct Guard {
     watching: Option<Mutex<Watching>>,
     processes: Arc<dyn Processes>,
-    boundary: Arc<Boundary>,
     provenance: Arc<Provenance>,
-    /// A path that calls for a new sandbox.
-    pub(crate) outdated_by: OnceLock<PathBuf>,
+    outdated: Mutex<Option<Outdated>>,
+}
+
+/// Why a sandbox no longer suits the host's files, the gravest last.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Outdated {
+    /// This path needs a mount.
+    Uncovered(PathBuf),
+    /// This is now another folder, or another disk.
+    Replaced(PathBuf),
+    /// The project itself is.
+    Moved(PathBuf),
 }
 
 #[derive(Default)]
@@ -55,6 +71,8 @@ pub(crate) struct Findings {
     pub(crate) notices: Vec<Notice>,
     /// Work that a command seemed to put beside the project, and did not.
     pub(crate) misplaced: Vec<Denial>,
+    /// What git was refused.
+    pub(crate) refused: Vec<Denial>,
 }
 
 impl Prepared {
@@ -71,12 +89,18 @@ impl Prepared {
         let (workspace, mut stamps) = (&boundary.workspace, std::mem::take(&mut found.stamps));
         let mut baseline = Baseline::new(boundary, &found, &mut stamps)?;
         let writable = baseline.writable_places();
-        baseline.tips = Tips::read(workspace, &mut stamps)?;
+        baseline.tips = Tips::read(&boundary.top, host.home().as_deref(), &mut stamps)?.0;
+        if !boundary.is_offline() || !boundary.connections.host_ports.is_empty() {
+            state::touch(&allowed::network_mark(host, &boundary.top)?)?;
+        }
+        let mut for_git = ForGit::default();
+        for_git.deciding = std::mem::take(&mut found.deciding);
         baseline.env_mark = authorship::mark_for(&workspace.join(".env"), workspace, host);
         let record = if writable.is_empty() {
             None
         } else {
             places::record(&writable, host, state)?;
+            state.folder(spans::FOLDER)?;
             Some(Record::create(folder, &baseline, Owner::of(boundary.identity.ids(), host.uid))?)
         };
         let mut granted = Vec::new();
@@ -91,11 +115,13 @@ impl Prepared {
             _ => None,
         });
         let scanner = Scanner::new(workspace, found, boundary.rules.paths(), &mut stamps);
-        let watch =
-            Watch { baseline, scanner, stamps, host: host.clone(), state: state.clone(), said: Default::default() };
+        let watch = Watch::new(baseline, scanner, stamps, host, state);
         let counts_writes = writable.iter().all(|place| disks::counts_writes(place));
         Ok(Self(Some(Watching {
             watch,
+            for_git,
+            boundary: Arc::new(boundary.clone()),
+            is_left: false,
             record,
             host: host.clone(),
             state: state.clone(),
@@ -112,16 +138,72 @@ impl Prepared {
     pub(crate) fn offer_activity_file(&self, tmp: &Path) -> Result<Option<PathBuf>> {
         self.0.as_ref().and_then(|watching| watching.record.as_ref()).map(|record| record.offer(tmp)).transpose()
     }
+
+    /// For one that no sandbox will be started with.
+    pub(crate) fn discard(self) -> Result<()> {
+        self.0.and_then(|watching| watching.record).map_or(Ok(()), Record::remove)
+    }
 }
 
 impl Guard {
-    pub(crate) fn new(
-        prepared: Prepared,
-        processes: Arc<dyn Processes>,
-        boundary: Arc<Boundary>,
-        provenance: Arc<Provenance>,
-    ) -> Self {
-        Self { watching: prepared.0.map(Mutex::new), processes, boundary, provenance, outdated_by: OnceLock::new() }
+    pub(crate) fn new(prepared: Prepared, processes: Arc<dyn Processes>, provenance: Arc<Provenance>) -> Self {
+        Self { watching: prepared.0.map(Mutex::new), processes, provenance, outdated: Mutex::default() }
+    }
+
+    pub(crate) fn outdated(&self) -> Option<Outdated> {
+        locked(&self.outdated).clone()
+    }
+
+    fn outdate(&self, why: Outdated) {
+        let mut outdated = locked(&self.outdated);
+        *outdated = outdated.take().max(Some(why));
+    }
+
+    /// Goes on with `prepared`, once the sandbox has been given its mounts. It does not, and says false, if a last
+    /// look finds anything that was not there by right when that was drawn up.
+    pub(crate) fn renew(&self, prepared: Prepared) -> (bool, Vec<Notice>) {
+        let (Some(watching), Some(mut new)) = (&self.watching, prepared.0) else { return (false, Vec::new()) };
+        let watching = &mut *locked(watching);
+        let look = self.look(watching, Response::Wait, Counting::Yes);
+        let mut notices = look.notices;
+        notices.extend(new.record.take().and_then(|record| record.remove().err()).map(Notice::warning));
+        if look.has_waiting || look.has_moved {
+            return (false, notices);
+        }
+        new.watch.baseline.tips = watching.watch.baseline.tips.clone();
+        new.watch.baseline.env_mark = watching.watch.baseline.env_mark.clone();
+        (watching.watch, watching.for_git.deciding, watching.boundary) =
+            (new.watch, new.for_git.deciding, new.boundary);
+        notices.extend(watching.store());
+        locked(&self.outdated).take_if(|why| matches!(why, Outdated::Uncovered(_)));
+        (true, notices)
+    }
+
+    /// For a sandbox that lives on for its jobs alone, and so gets no mount on what is the user's.
+    pub(crate) fn leave(&self) {
+        if let Some(watching) = &self.watching {
+            locked(watching).is_left = true;
+        }
+    }
+
+    pub(crate) fn answer_git(&self, request: Request) -> Reply {
+        let Some(watching) = &self.watching else { return Reply::NotOurs };
+        let watching = &mut *locked(watching);
+        let Watching { watch, for_git, boundary, .. } = watching;
+        let watched = (watch.baseline.mounted.len(), watch.baseline.absent.len());
+        let reply = match request {
+            Request::NoteCommits => {
+                for_git.notices.extend(watch.note_commits().err().map(Notice::warning));
+                Reply::Done
+            }
+            Request::Change(path, change) => for_git.answer(&path, &change, boundary, watch),
+        };
+        if watched != (watch.baseline.mounted.len(), watch.baseline.absent.len()) {
+            watch.stamps = Stamps::default();
+            let failure = watching.store();
+            watching.for_git.notices.extend(failure);
+        }
+        reply
     }
 
     /// Also notices that a path now names another folder than the one that the sandbox has.
@@ -131,9 +213,13 @@ impl Guard {
         let replaced = watching.granted.iter().find(|(path, id)| FileId::of(path).map_or(true, |now| now != *id));
         let replaced = replaced.map(|(path, _)| path.clone());
         if let Some(path) =
-            replaced.or(watching.mounts.changed().unwrap_or_else(|_| Some(self.boundary.workspace.clone())))
+            replaced.or(watching.mounts.changed().unwrap_or_else(|_| Some(watching.boundary.workspace.clone())))
         {
-            self.outdated_by.get_or_init(|| path);
+            self.outdate(if path == watching.boundary.workspace {
+                Outdated::Moved(path)
+            } else {
+                Outdated::Replaced(path)
+            });
         }
         self.look(watching, Response::HoldBack, Counting::No).notices
     }
@@ -142,11 +228,22 @@ impl Guard {
         let Some(watching) = &self.watching else { return Findings::default() };
         self.provenance.command_ran(began);
         let watching = &mut *locked(watching);
+        let spanned = watching
+            .record
+            .is_some()
+            .then(|| Spans::add(&spans::file(&watching.host, &watching.boundary.top), began - CLOCK_LAG));
+        if let Some(Err(error)) = spanned {
+            tracing::warn!(%error, "repositories that this command made will be protected");
+        }
         let counting = if self.processes.census().has_command { Counting::No } else { Counting::Yes };
         let look = self.look(watching, Response::HoldBack, counting);
-        let mut findings = Findings { notices: look.notices, misplaced: Vec::new() };
-        findings.notices.extend(privileged::disarm(&self.boundary, began));
-        if let (Some(private), Some(parent)) = (&watching.private_parent, self.boundary.workspace.parent()) {
+        let mut findings = Findings {
+            notices: look.notices,
+            misplaced: Vec::new(),
+            refused: std::mem::take(&mut watching.for_git.denials),
+        };
+        findings.notices.extend(privileged::disarm(&watching.boundary, began));
+        if let (Some(private), Some(parent)) = (&watching.private_parent, watching.boundary.workspace.parent()) {
             for name in beside::candidates(line, &look.new_checkouts, parent) {
                 if let Some((notice, denial)) =
                     beside::rescue(&private.join(&name), &parent.join(&name), began, &watching.state)
@@ -176,7 +273,7 @@ impl Guard {
             notices = self.look(watching, Response::HoldBack, Counting::No).notices;
         }
         // For what jobs did after their commands.
-        notices.extend(privileged::disarm(&self.boundary, watching.began));
+        notices.extend(privileged::disarm(&watching.boundary, watching.began));
         if let Some(record) = watching.record.take()
             && let Err(error) = record.remove()
         {
@@ -186,7 +283,10 @@ impl Guard {
     }
 
     fn look(&self, watching: &mut Watching, response: Response, counting: Counting) -> Look {
-        let Watching { watch, mark, record, counts_writes, host, state, .. } = watching;
+        let Watching { watch, for_git, is_left, mark, counts_writes, host, state, .. } = watching;
+        if *is_left {
+            watch.baseline.reach.extend(std::mem::take(&mut watch.users).into_iter().map(|path| (path, Write::No)));
+        }
         let census: Census = self.processes.census();
         let is_counted = census.has_processes && counting == Counting::Yes;
         let counters = if is_counted { self.processes.counters() } else { None };
@@ -203,16 +303,21 @@ impl Guard {
         } else if is_counted || !census.has_processes {
             *mark = next;
         }
-        if let Some(path) = &look.outdated_by {
-            self.outdated_by.get_or_init(|| path.clone());
+        look.notices.append(&mut for_git.notices);
+        if let Some(path) = look.outdated_by.clone() {
+            self.outdate(if look.has_moved { Outdated::Moved(path) } else { Outdated::Uncovered(path) });
         }
-        if let Some(record) = record
-            && look.is_changed
-            && let Err(error) = record.write(&watch.baseline)
-        {
-            look.notices.push(Notice::warning(format_args!("a kill would now leave the project unchecked: {error}")));
+        if look.is_changed {
+            look.notices.extend(watching.store());
         }
         look
+    }
+}
+
+impl Watching {
+    fn store(&self) -> Option<Notice> {
+        let error = self.record.as_ref()?.write(&self.watch.baseline).err()?;
+        Some(Notice::warning(format_args!("a kill would now leave the project unchecked: {error}")))
     }
 }
 

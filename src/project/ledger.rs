@@ -31,6 +31,26 @@ impl Ledger {
         Self(state.root().join("restored-1"))
     }
 
+    /// Of those commits, the ones that did not come with a fetch.
+    pub(super) fn of_made(state: &State) -> Self {
+        Self(state.root().join("made-in-sandboxes-1"))
+    }
+
+    /// Of those commits, the ones that could not be read then, so that what they lead to was not written down.
+    pub(super) fn of_unread(state: &State) -> Self {
+        Self(state.root().join("unread-commits-1"))
+    }
+
+    /// Protected paths with what the user had there before git changed it, or with what passed.
+    pub(super) fn of_versions(state: &State) -> Self {
+        Self(state.root().join("versions-1"))
+    }
+
+    /// Protected files and folders that were removed for git, which took the mounts off them in every sandbox.
+    pub(super) fn of_removed(state: &State) -> Self {
+        Self(state.root().join("removed-1"))
+    }
+
     /// The entry for something that is no commit.
     pub(super) fn entry<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> ObjectId {
         ObjectId::from_hex(&digest(parts).as_bytes()[..2 * ENTRY]).unwrap_or(ObjectId::null(gix::hash::Kind::Sha1))

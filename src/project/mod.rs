@@ -1,10 +1,12 @@
 //! The one owner of the project's files: it watches what mounts cannot hold, judges changes, and holds some back.
 
+mod applying;
 mod baseline;
 mod beside;
 mod commits;
 mod decide;
 mod evidence;
+mod for_git;
 mod guard;
 mod item;
 mod ledger;
@@ -20,6 +22,6 @@ mod vet;
 mod watch;
 
 pub(crate) use evidence::{Census, Processes};
-pub(crate) use guard::{Findings, Guard, Prepared};
+pub(crate) use guard::{Findings, Guard, Outdated, Prepared};
 pub use quarantine::{Quarantine, Quarantined};
 pub(crate) use recover::finish_checks;

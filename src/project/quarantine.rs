@@ -15,11 +15,12 @@ use serde::{Deserialize, Serialize};
 use super::item::Item;
 use super::ledger::Ledger;
 use super::moving::move_whole;
-use super::vet;
+use super::vet::{self, Version};
 use crate::boundary::path::rebase;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{list, look_at, read_limited};
 use crate::notice::Notice;
+use crate::os::identity::Ids;
 use crate::os::no_follow::open_parent;
 use crate::os::stamp::Stamps;
 use crate::settings::GlobalSandboxOptions;
@@ -165,6 +166,27 @@ impl Quarantine {
         // First to a name that means nothing to any tool, which works even when the disk is full.
         let aside = path.with_file_name(format!(".quarantined-{id}"));
         set_aside(path, &aside).on("move", path)?;
+        let kept = self.add(&id, origin, |kept| move_whole(&aside, kept).on("move", path));
+        kept.map(|()| id)
+            .map_err(|error| error.in_step(format_args!("put it in quarantine, so it is whole at {}", aside.display())))
+    }
+
+    /// Adds a version of `origin` that is not on the disk, and returns its id.
+    pub(super) fn keep(&self, origin: &Path, version: Version<'_>) -> Result<String> {
+        let id = state::random_id();
+        let write = |kept: &Path| match version {
+            Version::Link(text) => std::os::unix::fs::symlink(text, kept).on("create", kept),
+            Version::Executable(content) => state::write_atomically(kept, content, 0o755),
+            other => state::write_atomically(kept, other.text().unwrap_or_default(), 0o644),
+        };
+        // Root's would not be its project's owner's to edit, once it is restored.
+        let owner = origin.parent().and_then(|folder| folder.metadata().ok()).filter(|_| Ids::current().uid == 0);
+        let hand_over =
+            |kept: &Path| owner.map_or(Ok(()), |folder| Ids::owning(&folder).give(kept).on("hand over", kept));
+        self.add(&id, origin, |kept| write(kept).and_then(|()| hand_over(kept))).map(|()| id)
+    }
+
+    fn add(&self, id: &str, origin: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
         let folder = self.state.root().join(FOLDER).join(format!("{}-{id}", time.replace(':', "")));
         let exact_path = origin.to_str().is_none().then(|| origin.into());
@@ -172,14 +194,11 @@ impl Quarantine {
         let file = folder.join("record.json");
         let kept = state::private_folder(&folder.join("files"))
             .and_then(|()| state::write_atomically(&file, &serde_json::to_vec(&record).on("write", &file)?, 0o600))
-            .and_then(|()| {
-                move_whole(&aside, &folder.join("files").join(origin.file_name().unwrap_or_default())).on("move", path)
-            });
-        if let Err(error) = kept {
+            .and_then(|()| fill(&folder.join("files").join(origin.file_name().unwrap_or_default())));
+        if kept.is_err() {
             state::remove_tree(&folder).on("remove", &folder)?;
-            return Err(error.in_step(format_args!("put it in quarantine, so it is whole at {}", aside.display())));
         }
-        Ok(id)
+        kept
     }
 }
 

@@ -96,8 +96,8 @@ impl Record {
             }
         };
         let (kept, end) = (KeptNotices::of(state, &baseline.workspace), self.ending()?);
-        let (scanner, stamps, said): (Scanner, Stamps, _) = Default::default();
-        let mut watch = Watch { baseline, scanner, stamps, host: host.clone(), state: state.clone(), said };
+
+        let mut watch = Watch::new(baseline, Scanner::default(), Stamps::default(), host, state);
         let look = watch.look(true, || {}, || Suspicion::Until(end), Response::HoldBack, &Provenance::new());
         look.notices.iter().for_each(|notice| kept.keep(notice.clone()));
         self.remove().map(|()| look.notices)

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use gix::ObjectId;
 use serde::{Deserialize, Serialize};
 
-use crate::boundary::git;
+use crate::boundary::git::config::Config;
+use crate::boundary::{git, path};
 use crate::error::{Error, IoContext, Result};
-use crate::files::{list, read_limited, unless_absent};
+use crate::files::{list, look_at, read_limited, unless_absent};
 use crate::os::stamp::Stamps;
 
 const MAX_LOOSE: usize = 100_000;
@@ -19,16 +20,36 @@ const MAX_PACKED: u64 = 256 << 20;
 pub(super) struct Tips(BTreeSet<String>);
 
 impl Tips {
-    /// Empty where there is no repository.
-    pub(super) fn read(workspace: &Path, stamps: &mut Stamps) -> Result<Self> {
+    /// With those of its other worktrees, and of its remotes on this machine. Also returns the git folders of all
+    /// these. Both are empty where there is no repository.
+    pub(super) fn read(top: &Path, home: Option<&Path>, stamps: &mut Stamps) -> Result<(Self, Vec<PathBuf>)> {
         let mut tips = Self::default();
-        stamps.note(&workspace.join(".git"));
-        let Some(folder) = git::folder_of(workspace)? else { return Ok(tips) };
+        stamps.note(&top.join(".git"));
+        let Some(folder) = git::folder_of(top)? else { return Ok((tips, Vec::new())) };
         let common = git::common_of(&folder)?;
+        let config = Config::read(&[common.join("config")], home, stamps)?;
+        let mut folders = vec![common];
+        for remote in git::local_remotes(&config, top, home) {
+            stamps.note(&remote);
+            let folder = git::folder_of(&remote)?.unwrap_or(path::resolve(&remote)?.real);
+            if look_at(&folder.join("HEAD"))?.is_some() && !folders.contains(&folder) {
+                folders.push(folder);
+            }
+        }
+        folders.iter().try_for_each(|folder| tips.add_all_in(folder, stamps))?;
+        Ok((tips, folders))
+    }
+
+    fn add_all_in(&mut self, common: &Path, stamps: &mut Stamps) -> Result<()> {
         // Git writes each of these under another name first, which changes its folder.
-        [&folder, &common].into_iter().for_each(|folder| stamps.note(folder));
-        tips.add_from(&common.join("packed-refs"), MAX_PACKED)?;
-        tips.add_from(&folder.join("HEAD"), 4096)?;
+        stamps.note(common);
+        self.add_from(&common.join("packed-refs"), MAX_PACKED)?;
+        self.add_from(&common.join("HEAD"), 4096)?;
+        stamps.note(&common.join("worktrees"));
+        for (worktree, _) in list(&common.join("worktrees"))? {
+            stamps.note(&worktree);
+            self.add_from(&worktree.join("HEAD"), 4096)?;
+        }
         let (mut pending, mut count): (Vec<PathBuf>, _) = (vec![common.join("refs")], 0);
         while let Some(folder) = pending.pop() {
             stamps.note(&folder);
@@ -37,7 +58,7 @@ impl Tips {
                 if kind.is_dir() {
                     pending.push(path);
                 } else {
-                    tips.add_from(&path, 4096)?;
+                    self.add_from(&path, 4096)?;
                 }
             }
             if count > MAX_LOOSE {
@@ -47,7 +68,7 @@ impl Tips {
                 ));
             }
         }
-        Ok(tips)
+        Ok(())
     }
 
     fn add_from(&mut self, file: &Path, limit: u64) -> Result<()> {

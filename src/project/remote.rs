@@ -19,12 +19,13 @@ use rustix::process::{Pid, Signal, kill_process_group};
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ANSWER: u64 = 16 << 20;
 
-/// The tips of its branches. Git runs outside any repository, so it reads the user's own settings alone.
-pub(super) fn branch_tips(address: &[u8], host: &Host, state: &State) -> Result<HashSet<ObjectId>> {
+/// The tips of its branches, or of its default one alone. Git runs outside any repository, so it reads the user's own settings alone.
+pub(super) fn branch_tips(address: &[u8], only_default: bool, host: &Host, state: &State) -> Result<HashSet<ObjectId>> {
     let git = host.program("git", None)?.ok_or_else(|| Error::new(ErrorKind::Unavailable, "git is not on PATH"))?;
     // Detached, git has no terminal to ask on, and leads a group that can be ended whole.
     let mut command = host.helper(&guest::NATIVE.install(state)?, None);
-    command.arg("detach").arg(&git).args(["ls-remote", "--heads", "--"]).arg(OsStr::from_bytes(address));
+    command.arg("detach").arg(&git).arg("ls-remote").args((!only_default).then_some("--heads"));
+    command.arg("--").arg(OsStr::from_bytes(address)).args(only_default.then_some("HEAD"));
     command.envs([
         ("GIT_DIR", "/dev/null"),
         ("GIT_TERMINAL_PROMPT", "0"),
@@ -38,6 +39,8 @@ pub(super) fn branch_tips(address: &[u8], host: &Host, state: &State) -> Result<
     if let Some(output) = child.stdout.take() {
         std::thread::spawn(move || {
             let lines = BufReader::new(output.take(MAX_ANSWER)).split(b'\n').map_while(std::io::Result::ok);
+            // The pattern also matches a branch whose name ends so.
+            let lines = lines.filter(|line| !only_default || line.ends_with(b"\tHEAD"));
             sender.send(lines.filter_map(|line| ObjectId::from_hex(line.get(..40)?).ok()).collect())
         });
     }

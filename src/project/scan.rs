@@ -59,12 +59,13 @@ impl Scanner {
         ruled: impl Iterator<Item = &'a Path>,
         stamps: &mut Stamps,
     ) -> Self {
-        let Found { matchers, matched, readable_env_files, gitlinks, .. } = found;
+        let Found { matchers, matched, masked, readable_env_files, gitlinks, .. } = found;
         let in_top =
             |path: &Path| if path.parent() == Some(workspace) { path.file_name().map(OsString::from) } else { None };
         let mut settled: HashSet<_> = ruled.filter_map(in_top).collect();
         settled.extend(readable_env_files.iter().chain(&matched).filter_map(|path| in_top(path)));
-        let files = readable_env_files.into_iter().chain(IGNORE_FILES.map(|name| workspace.join(name)));
+        let masked = masked.into_iter().filter(|file| file.file_name().is_some_and(is_env_file));
+        let files = readable_env_files.into_iter().chain(masked).chain(IGNORE_FILES.map(|name| workspace.join(name)));
         let files = files.inspect(|file| stamps.note(file)).map(|file| (file.clone(), Stamp::of(&file))).collect();
         Self { matchers, gitlinks, files, settled }
     }
@@ -72,7 +73,10 @@ impl Scanner {
     pub(super) fn scan(&mut self, baseline: &Baseline, home: Option<&Path>, stamps: &mut Stamps) -> Scan {
         let mut scan = Scan::default();
         let is_exposed = &|path: &Path| {
-            path == baseline.workspace || baseline.could_write(path) || baseline.git_protected.contains(path)
+            path == baseline.workspace
+                || path == baseline.top
+                || baseline.could_write(path)
+                || baseline.git_protected.contains(path)
         };
         let mut reach = git::Reach::default();
         git::Search { is_exposed, home, gitlinks: &mut self.gitlinks, stamps }.extend(&mut reach, &baseline.checkouts);
@@ -94,6 +98,11 @@ impl Scanner {
         }
         for (pointer, target) in reach.pointers.iter().filter(|(pointer, _)| !baseline.git_protected.contains(*pointer))
         {
+            if baseline.git_watched.contains(pointer)
+                && target.as_ref().is_some_and(|it| baseline.git_watched.contains(it))
+            {
+                continue;
+            }
             let is_checked = target.as_ref().is_none_or(|folder| is_exposed(folder));
             scan.changes.push(if is_checked {
                 Change::Unmounted(pointer.clone())
@@ -163,7 +172,9 @@ fn git_folder(folder: &Path, reach: &git::Reach, baseline: &Baseline, stamps: &m
     let mut changes = Vec::new();
     let mut controls = Vec::new();
     if !baseline.git_protected.contains(folder) {
-        changes.push(Change::NewGitFolder(folder.to_owned(), reach.folders[folder].checkout.clone()));
+        if !baseline.git_watched.contains(folder) {
+            changes.push(Change::NewGitFolder(folder.to_owned(), reach.folders[folder].checkout.clone()));
+        }
         if folder == baseline.workspace || reach.folders.values().any(|other| other.checkout.as_deref() == Some(folder))
         {
             changes.push(Change::CheckoutIsGitFolder(folder.to_owned()));

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use super::baseline::Baseline;
-use super::commits::Commits;
+use super::commits::{Added, Commits};
 use super::decide::{Action, Decider, Look, Response};
 use super::evidence::Suspicion;
 use super::item::{Content, Item};
@@ -30,10 +30,48 @@ pub(super) struct Watch {
     pub(super) host: Host,
     pub(super) state: State,
     /// Warnings that have been given.
-    pub(super) said: BTreeSet<String>,
+    said: BTreeSet<String>,
+    /// New protected paths that were taken for the user's.
+    pub(super) users: BTreeSet<PathBuf>,
 }
 
 impl Watch {
+    pub(super) fn new(baseline: Baseline, scanner: Scanner, stamps: Stamps, host: &Host, state: &State) -> Self {
+        Self {
+            baseline,
+            scanner,
+            stamps,
+            host: host.clone(),
+            state: state.clone(),
+            said: BTreeSet::new(),
+            users: BTreeSet::new(),
+        }
+    }
+
+    /// Writes down the commits that a running command may have made, and returns the tips from before.
+    pub(super) fn note_commits(&mut self) -> Result<Tips> {
+        let earlier = self.baseline.tips.clone();
+        let tips = Tips::read(&self.baseline.top, self.host.home().as_deref(), &mut Stamps::default())?;
+        self.move_tips(tips, Suspicion::Command, &mut Look::default()).map(|()| earlier)
+    }
+
+    /// Watches the protected paths that git has had removed from another sandbox.
+    fn reopen_removed(&mut self, stamps: &mut Stamps, look: &mut Look) -> Result<()> {
+        let mut replaced = Vec::new();
+        for (path, file) in &self.baseline.mounted {
+            stamps.note(path.parent().unwrap_or(path));
+            if self.baseline.mount_over(path)?.is_none() {
+                replaced.push((path.clone(), vet::removed_entry(path, file)));
+            }
+        }
+        let removed = if replaced.is_empty() { Default::default() } else { Ledger::of_removed(&self.state).read()? };
+        for (path, _) in replaced.into_iter().filter(|(_, entry)| removed.contains(entry)) {
+            self.baseline.reopen(&path);
+            look.is_changed = true;
+        }
+        Ok(())
+    }
+
     /// `suspect` is asked once the project has been read, and only if something has changed.
     pub(super) fn look(
         &mut self,
@@ -58,12 +96,14 @@ impl Watch {
                 .for_each(|path| reopen_above(&path, &self.baseline));
         }
         let mut stamps = Stamps::default();
+        let reopened = self.reopen_removed(&mut stamps, &mut look);
         let Scan { changes, mut failures } =
             self.scanner.scan(&self.baseline, self.host.home().as_deref(), &mut stamps);
         let read: Vec<_> = changes.into_iter().map(|change| (items_of(&change, &mut stamps), change)).collect();
-        let tips = Tips::read(&self.baseline.workspace, &mut stamps);
+        failures.extend(reopened.err());
+        let tips = Tips::read(&self.baseline.top, self.host.home().as_deref(), &mut stamps);
         self.stamps = stamps;
-        if read.is_empty() && failures.is_empty() && tips.as_ref() == Ok(&self.baseline.tips) {
+        if read.is_empty() && failures.is_empty() && tips.as_ref().is_ok_and(|(tips, _)| *tips == self.baseline.tips) {
             return look;
         }
 
@@ -108,7 +148,7 @@ impl Watch {
         if is_it(&old) {
             return true;
         }
-        look.outdated_by = Some(old.clone());
+        (look.outdated_by, look.has_moved) = (Some(old.clone()), true);
         let beside = old.parent().and_then(|parent| list(parent).ok()).unwrap_or_default();
         match beside.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path).find(is_it) {
             Some(new) => {
@@ -128,16 +168,30 @@ impl Watch {
     }
 
     /// Writes down the commits that the sandbox may have made, before any of them can vouch for a file.
-    fn move_tips(&mut self, tips: Tips, suspicion: Suspicion, look: &mut Look) -> Result<()> {
-        let (workspace, new) = (&self.baseline.workspace, tips.without(&self.baseline.tips));
-        let could_commit = git::folder_of(workspace)?.is_some_and(|folder| self.baseline.could_write(&folder));
+    fn move_tips(
+        &mut self,
+        (tips, folders): (Tips, Vec<PathBuf>),
+        suspicion: Suspicion,
+        look: &mut Look,
+    ) -> Result<()> {
+        let (old, state) = (&self.baseline.tips, &self.state);
+        let (new, could_commit) = (tips.without(old), folders.iter().any(|folder| self.baseline.could_write(folder)));
         if suspicion.allows_writing() && could_commit && new != Tips::default() {
-            let added = match Commits::open(workspace) {
-                Some(commits) => commits.added(&new, &self.baseline.tips),
-                None => Some(new.ids().collect()),
+            let (commits, unread) = (Commits::open(&self.baseline.top), Ledger::of_unread(state).read()?);
+            let added_to = |others: Vec<_>| match &commits {
+                Some(commits) => commits.added(&new, old.ids().chain(others), &unread),
+                None => Some(Added { all: new.ids().collect(), unread: new.ids().collect() }),
             };
-            Ledger::of_sandboxes(&self.state)
-                .add(&added.unwrap_or_else(|| vec![vet::overflow_entry(&self.baseline)]))?;
+            let fetched = commits.iter().flat_map(|commits| commits.tracking(None)).collect();
+            match added_to(Vec::new()).zip(added_to(fetched)) {
+                Some((added, made)) => {
+                    Ledger::of_sandboxes(state).add(&added.all)?;
+                    Ledger::of_unread(state).add(&added.unread)?;
+                    Ledger::of_made(state)
+                        .add(&made.all.into_iter().filter(|id| !made.unread.contains(id)).collect::<Vec<_>>())?;
+                }
+                None => Ledger::of_sandboxes(state).add(&[vet::overflow_entry(&self.baseline)?])?,
+            }
         }
         look.is_changed |= tips != self.baseline.tips;
         self.baseline.tips = tips;
@@ -169,7 +223,13 @@ impl Watch {
                     return Ok(());
                 }
                 Some(stamp) if is_suspect && suspicion == Suspicion::Command => provenance.made(file, stamp),
-                _ if found.is_file() && !provenance.keeps_readable(file, workspace, &mut git::Indexes::default()) => {
+                _ if found.is_file()
+                    && !provenance.keeps_readable(
+                        file,
+                        (workspace, &self.baseline.top),
+                        &mut git::Indexes::default(),
+                    ) =>
+                {
                     look.outdated_by.get_or_insert_with(|| file.to_owned());
                 }
                 _ => {}
@@ -200,6 +260,11 @@ impl Watch {
             }
             Action::Unlink(link) => look.is_changed |= self.baseline.links.remove(&link).is_some(),
             Action::Replace(path) => drop(look.outdated_by.get_or_insert(path)),
+            Action::TakeForUsers(path) => {
+                let text = format!("{} is new and was taken for yours; it is protected from now on", path.display());
+                self.users.insert(path);
+                self.act(Action::Say(text), suspicion, look);
+            }
             Action::Say(text) => {
                 if self.said.insert(text.clone()) {
                     look.notices.push(Notice::warning(text));

@@ -68,6 +68,23 @@ pub(crate) struct Mount {
     #[serde(with = "os_path")]
     pub(crate) source: PathBuf,
     pub(crate) kind: MountKind,
+    /// For an overlay: a folder whose files lie over the source's.
+    #[serde(with = "os_path")]
+    pub(crate) layer: Option<PathBuf>,
+}
+
+impl Mount {
+    pub(crate) fn new(target: impl Into<PathBuf>, source: impl Into<PathBuf>, kind: MountKind) -> Self {
+        Self { target: target.into(), source: source.into(), kind, layer: None }
+    }
+}
+
+/// Orders for the guest's role `cover`: mounts to add to a live native sandbox, where they are missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Additions {
+    pub(crate) launcher: u32,
+    /// Sources are named as in the sandbox.
+    pub(crate) mounts: Vec<Mount>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,9 +6,11 @@
 pub(crate) mod cgroup;
 pub(crate) mod failure;
 pub(crate) mod frame;
+pub(crate) mod git;
 pub(crate) mod launch;
 pub(crate) mod mountinfo;
 pub(crate) mod os_path;
+pub(crate) mod traits;
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
@@ -20,6 +22,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) const WINDOW: u32 = 1 << 20;
 /// The most bytes in one data frame.
 pub(crate) const CHUNK: usize = 128 << 10;
+/// Where a sandbox with mounts finds the guest and the other files that the host makes for it.
+pub(crate) const SUPPORT: &str = "/.cofferdam";
 /// The channel for what concerns the whole sandbox.
 pub(crate) const SANDBOX_CHANNEL: u32 = 0;
 
@@ -63,6 +67,10 @@ pub(crate) enum ToGuest {
     Ping,
     /// Asks for [`Counters`].
     Count,
+    /// Asks for [`ToHost::Ports`].
+    ListPorts,
+    /// The host has added mounts. The answer is [`ToHost::Renewed`], or what is wrong.
+    Renew(#[serde(with = "os_path")] Vec<PathBuf>, Vec<Shield>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +103,11 @@ pub(crate) enum ToHost {
     Query(SocketAddr, Vec<u8>),
     Pong,
     Counters(Option<Counters>),
+    /// Git's helper has connected, and its bytes will follow on this new channel.
+    GitCalls,
+    /// The TCP ports on which commands listen.
+    Ports(Vec<u16>),
+    Renewed,
 }
 
 /// All addresses are on the sandbox's own loopback.
@@ -103,6 +116,7 @@ pub(crate) enum NetworkOrder {
     Listen(SocketAddr),
     /// Stop listening on every port of this address.
     Forget(IpAddr),
+    Unlisten(SocketAddr),
     /// Take DNS queries here.
     Resolve(SocketAddr),
     Answer(SocketAddr, Vec<u8>),
@@ -125,6 +139,9 @@ pub(crate) struct Setup {
     /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
     pub(crate) processes: Option<u64>,
     pub(crate) network: Vec<NetworkOrder>,
+    /// Whether no host is allowed, so that the sandbox can do without its resolver.
+    pub(crate) is_offline: bool,
+    pub(crate) git: Option<git::Offer>,
     /// A file to open and unlink, in which to keep [`BUSY`] or [`IDLE`]. Its time then outlasts a killed host.
     #[serde(with = "os_path")]
     pub(crate) activity_file: Option<PathBuf>,
@@ -185,6 +202,9 @@ pub(crate) struct Spawn {
     pub(crate) cwd: PathBuf,
     pub(crate) env: Environment,
     pub(crate) input: Input,
+    /// Whether stderr is the same pipe as stdout.
+    pub(crate) merges_output: bool,
+    pub(crate) traits: traits::Traits,
     /// Run this in a named shell. The folder and the variables are then for a shell that has to start.
     pub(crate) shell: Option<InShell>,
 }

@@ -12,10 +12,11 @@ use tokio::process::Command;
 
 use super::linux::{self, Obstacle};
 use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel};
-use crate::boundary::{Identity, SUPPORT};
+use crate::boundary::Identity;
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
 use crate::protocol::MountCheck;
+use crate::protocol::SUPPORT;
 use crate::protocol::launch::{
     BECOME, Bubblewrap, KEEP_MOUNTS_OUT, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL,
 };
@@ -72,7 +73,7 @@ impl Bwrap {
         command.extend((network == NetworkNamespace::Own).then(|| OPEN_LOW_PORTS.into()));
         command.extend((order.host.uid == 0).then(|| SEAL.into()));
         let Identity { uid, gid, .. } = order.boundary.identity;
-        command.extend(starts_as_root(order).then(|| format!("{BECOME}{uid}:{gid}").into()));
+        command.extend(starts_as_root(self, order).then(|| format!("{BECOME}{uid}:{gid}").into()));
         let started = linux::launch(ProviderKind::Bwrap, order, |mounts| {
             let options = options(self, order, network, &mounts);
             // With its own name, and `--args` with a descriptor.
@@ -107,10 +108,12 @@ impl Bwrap {
 
 /// For any user but root, bubblewrap nests a second user namespace, from which the low ports that
 /// the relay listens on cannot be opened. So the guest opens them first, and nests it itself.
-fn starts_as_root(order: &Order<'_>) -> bool {
+fn starts_as_root(bwrap: &Bwrap, order: &Order<'_>) -> bool {
     let boundary = &order.boundary;
     let has_low_port = boundary.connections.host_ports.iter().any(|port| port.value.get() < 1024);
-    order.host.uid != 0 && (boundary.relay.is_some() || has_low_port)
+    // Where that is not possible, a sandbox without a network does without its resolver.
+    let is_possible = || !bwrap.is_setuid && !linux::is_set(linux::APPARMOR_RESTRICTION, "1");
+    order.host.uid != 0 && (has_low_port || (boundary.relay.is_some() && (!boundary.is_offline() || is_possible())))
 }
 
 fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
@@ -122,7 +125,7 @@ fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: 
     if host.uid == 0 {
         // No user namespace: bubblewrap maps one id only, and the project may be another user's.
         words.extend(SETUP_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
-    } else if starts_as_root(order) {
+    } else if starts_as_root(bwrap, order) {
         words.extend(["--unshare-user", "--uid", "0", "--gid", "0"]);
         words.extend(RELAY_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
     } else {
@@ -135,7 +138,7 @@ fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: 
 
     let mut options: Vec<OsString> = words.into_iter().map(Into::into).collect();
     let targets: HashSet<_> = mounts.iter().map(|mount| mount.target.as_path()).collect();
-    for Mount { target, source, kind } in mounts {
+    for Mount { target, source, kind, layer } in mounts {
         let (target, source) = (target.as_path(), source.into());
         let is_nested = target.ancestors().skip(1).any(|folder| targets.contains(folder));
         if let Some(parent) = target.parent().filter(|parent| !is_nested && parent.parent().is_some()) {
@@ -145,7 +148,12 @@ fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: 
         match kind {
             MountKind::ReadOnly => options.extend(["--ro-bind".into(), source]),
             MountKind::ReadWrite => options.extend(["--bind".into(), source]),
-            MountKind::Overlay => options.extend(["--overlay-src".into(), source, "--tmp-overlay".into()]),
+            MountKind::Overlay => {
+                let sources = [source].into_iter().chain(layer.iter().map(Into::into));
+                options.extend(
+                    sources.flat_map(|source| ["--overlay-src".into(), source]).chain(["--tmp-overlay".into()]),
+                );
+            }
             // The mount above has brought the link along.
             MountKind::Link if is_nested => continue,
             MountKind::Link => options.extend(["--symlink".into(), source]),

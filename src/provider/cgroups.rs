@@ -133,7 +133,7 @@ impl Cgroups {
             Version::V1 => Path::new(HIERARCHY).join(limit.controller()),
             Version::V2 => HIERARCHY.into(),
         };
-        let mount = Mount { target, source: group.folder, kind: MountKind::ReadOnly };
+        let mount = Mount::new(target, group.folder, MountKind::ReadOnly);
         if !self.mounts.contains(&mount) {
             self.mounts.push(mount);
         }
@@ -189,7 +189,7 @@ fn scope(request: &Request, guest: &Path) -> Result<Option<(Cgroups, Command)>> 
     // systemd-run needs the caller's variables to find its manager. The guest must not have them.
     command.args(["--", "/usr/bin/env", "-i"]).arg(guest).arg("launch");
     let source = manager.join(slice).join(format!("{name}.scope"));
-    let mounts = vec![Mount { target: HIERARCHY.into(), source, kind: MountKind::ReadOnly }];
+    let mounts = vec![Mount::new(HIERARCHY, source, MountKind::ReadOnly)];
     Ok(Some((Cgroups { made: Vec::new(), mounts }, command)))
 }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
+use crate::protocol::git::PROGRAMS;
 use crate::state::{self, State};
 use crate::tasks::blocking;
 
@@ -46,12 +47,26 @@ impl Guest {
         blocking("install the guest", move || self.install(&state)).await
     }
 
-    /// Puts the program into a sandbox's support folder. This blocks.
+    /// Puts the program into a sandbox's support folder, unless it is there. This blocks.
     pub(crate) fn place(&self, state: &State, support: &Path) -> Result<()> {
-        let (installed, placed) = (self.install(state)?, support.join("guest"));
-        std::fs::hard_link(&installed, &placed)
-            .or_else(|_| std::fs::copy(&installed, &placed).map(drop))
-            .on("create", &placed)
+        self.place_at(state, &support.join("guest"))
+    }
+
+    /// Also puts it there as git's helper.
+    pub(crate) fn place_as_git(&self, state: &State, support: &Path) -> Result<()> {
+        let folder = support.join(PROGRAMS);
+        state::private_folder(&folder).and_then(|()| state::set_mode(&folder, 0o755))?;
+        self.place_at(state, &folder.join("git")).and_then(|()| self.place(state, support))
+    }
+
+    fn place_at(&self, state: &State, placed: &Path) -> Result<()> {
+        let installed = self.install(state)?;
+        match std::fs::hard_link(&installed, placed) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+                std::fs::copy(&installed, placed).map(drop).on("create", placed)
+            }
+            Ok(()) | Err(_) => Ok(()),
+        }
     }
 }
 

@@ -1,13 +1,16 @@
 //! The built-in provider: the guest makes its own namespaces, so there is nothing to install.
 
+use std::process::Stdio;
+
 use tokio::io::AsyncWriteExt;
 
 use super::{FailedStart, HOSTNAME, Order, Started, cgroups, guest, kernel_setting, process};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::protocol::failure::Facility;
-use crate::protocol::launch::{IdMap, Launch, Method, Mount, MountKind, Namespaces, NetworkNamespace};
+use crate::protocol::launch::{Additions, IdMap, Launch, Method, Mount, MountKind, Namespaces, NetworkNamespace};
 use crate::protocol::{SANDBOX_CHANNEL, frame};
 use crate::settings::{Network, ProviderKind};
+use crate::state::State;
 use crate::tasks::blocking;
 
 /// Where programs count the processors.
@@ -44,7 +47,7 @@ pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
 
 /// The layout's mounts, after the part of `/sys` that an engine would also show.
 fn mounts(order: &Order<'_>, cgroups: &[Mount]) -> Vec<Mount> {
-    let processors = Mount { target: PROCESSORS.into(), source: PROCESSORS.into(), kind: MountKind::ReadOnly };
+    let processors = Mount::new(PROCESSORS, PROCESSORS, MountKind::ReadOnly);
     let processors = Some(processors).filter(|mount| mount.source.exists());
     processors.into_iter().chain(cgroups.iter().chain(&order.layout.mounts).cloned()).collect()
 }
@@ -88,6 +91,22 @@ pub(super) async fn launch(
         cgroups.remove().await && is_gone
     });
     Ok(Started { teardown, ..started })
+}
+
+/// Adds mounts to a live sandbox of a native provider.
+pub(crate) async fn add_mounts(additions: &Additions, state: &State) -> Result<()> {
+    let program = guest::NATIVE.installed(state).await?;
+    let orders = frame::encode_message(SANDBOX_CHANNEL, additions).on("write orders for", &program)?;
+    let mut command = process::guest_command(&program, "cover");
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = process::start(command).await?;
+    if let Some(mut input) = child.stdin.take() {
+        input.write_all(&orders).await.on("write orders for", &program)?;
+    }
+    match child.wait_with_output().await.on("wait for", &program)? {
+        output if output.status.success() => Ok(()),
+        output => Err(Error::new(ErrorKind::Unavailable, String::from_utf8_lossy(&output.stderr).trim())),
+    }
 }
 
 /// What kept a native sandbox from starting.

@@ -21,6 +21,7 @@ use std::path::Path;
 pub(crate) use abilities::abilities_of;
 pub(crate) use bwrap::Bwrap;
 use kernel::kernel_setting;
+pub(crate) use linux::add_mounts;
 use order::HOSTNAME;
 pub(crate) use order::{Diagnostics, FailedStart, Order, Started};
 pub(crate) use select::{candidates, check, fallbacks};
@@ -59,6 +60,16 @@ impl Provider {
                 process::spawn(process::guest_command(&guest::NATIVE.installed(order.state).await?, "serve")).await
             }
         }
+    }
+
+    /// The guest that runs in its sandboxes.
+    pub(crate) fn guest(&self) -> &'static guest::Guest {
+        if let Self::Engine(_) = self { guest::LINUX } else { &guest::NATIVE }
+    }
+
+    /// Whether [`add_mounts`] can reach its sandboxes.
+    pub(crate) fn can_add_mounts(&self) -> bool {
+        matches!(self, Self::Bwrap(_) | Self::Linux)
     }
 
     /// Whether a mounted file keeps its inode number, as it does not across a virtual machine.

@@ -33,7 +33,7 @@ pub(super) async fn spawn(mut command: Command) -> Result<Started> {
     command.stdin(input).stdout(output).stderr(Stdio::piped());
     let (reader, writer) = stream.into_split();
     let mut child = start(command).await?;
-    let diagnostics = Diagnostics::default();
+    let (diagnostics, launcher) = (Diagnostics::default(), child.id());
     let listener = tokio::spawn(listen(child.stderr.take(), diagnostics.clone()));
     let teardown = async move {
         if tokio::time::timeout(PATIENCE, child.wait()).await.is_err() {
@@ -43,7 +43,7 @@ pub(super) async fn spawn(mut command: Command) -> Result<Started> {
         true
     };
     let (reader, writer) = (Box::new(reader), Box::new(writer));
-    Ok(Started { reader, writer, diagnostics, mounts: MountCheck::None, teardown: Box::pin(teardown) })
+    Ok(Started { reader, writer, diagnostics, mounts: MountCheck::None, launcher, teardown: Box::pin(teardown) })
 }
 
 /// Starts a command whose program is the guest. Consumes it, to close the child's ends of its streams.

@@ -1,5 +1,7 @@
 //! One use of a tool by an agent.
 
+use std::path::{Path, PathBuf};
+
 use serde_json::{Map, Value};
 
 pub(super) const SHELL: &str = "run_shell_command";
@@ -12,12 +14,18 @@ pub struct ToolCall {
     pub(super) server: Option<String>,
     pub(super) subagent: Option<String>,
     pub(super) annotations: Map<String, Value>,
+    /// Where it acts, if not in the workspace.
+    pub(super) folder: Option<PathBuf>,
 }
 
 impl ToolCall {
     /// A call of the tool `name`. `args` is a JSON object.
     pub fn new(name: impl Into<String>, args: Value) -> Self {
-        Self { name: name.into(), args, server: None, subagent: None, annotations: Map::new() }
+        Self { name: name.into(), args, server: None, subagent: None, annotations: Map::new(), folder: None }
+    }
+
+    pub(crate) fn in_folder(self, folder: Option<&Path>) -> Self {
+        Self { folder: folder.map(Path::to_owned), ..self }
     }
 
     /// Says which MCP server has the tool. Its name may be given with or without `mcp_SERVER_`.

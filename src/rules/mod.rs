@@ -1,5 +1,6 @@
 //! Rules in Gemini CLI's TOML, which guide an agent. The sandbox is the boundary.
 
+mod branch;
 mod call;
 mod file;
 mod javascript;
@@ -11,6 +12,7 @@ mod verdict;
 pub(crate) mod wording;
 
 use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
 
 pub use call::ToolCall;
 pub(crate) use file::allow_rules;
@@ -20,6 +22,7 @@ use self::call::SHELL;
 use self::judge::Judge;
 use self::pattern::Pattern;
 use self::rule::Rule;
+use crate::boundary::git;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
 use crate::settings::{GlobalSandboxOptions, Mode, Settings, Tier, Trust};
@@ -34,6 +37,8 @@ pub struct Rules {
     rules: Vec<Rule>,
     notices: Vec<Notice>,
     mode: Mode,
+    workspace: PathBuf,
+    git_configs: Vec<PathBuf>,
 }
 
 impl Rules {
@@ -53,6 +58,9 @@ impl Rules {
                 continue;
             }
             let mut rules = file::parse(&source.path, &source.text, &mut notices)?;
+            if source.tier == Tier::Enclosing {
+                rules.retain(Rule::restricts);
+            }
             if source.tier == Tier::Project && settings.trust != Trust::Trusted {
                 let count = rules.len();
                 rules.retain(Rule::restricts);
@@ -63,12 +71,14 @@ impl Rules {
                     ))
                 }));
             }
-            ranked.extend(rules.into_iter().map(|rule| (source.tier, rule)));
+            let tier = source.tier.max(Tier::Project);
+            ranked.extend(rules.into_iter().map(|rule| (tier, rule)));
         }
         check_patterns(ranked.iter().map(|(_, rule)| rule))?;
         ranked.sort_by_key(|(tier, rule)| Reverse((*tier, rule.priority, rule.decision, rule.allows_redirection)));
         let mode = settings.values.mode.as_ref().map_or(Mode::Default, |given| given.value);
-        Ok(Self { rules: ranked.into_iter().map(|(_, rule)| rule).collect(), notices, mode })
+        let (workspace, git_configs) = (settings.workspace.clone(), git::config::users_files(&settings.host));
+        Ok(Self { rules: ranked.into_iter().map(|(_, rule)| rule).collect(), notices, mode, workspace, git_configs })
     }
 
     /// Warnings about rules that can never match or were skipped. Show these.
@@ -88,16 +98,30 @@ impl Rules {
 
     /// Judges every simple command of a shell line. The strictest verdict wins.
     pub fn check_shell(&self, line: &str, mode: Mode, audience: Audience) -> Verdict {
+        self.check_shell_in(None, line, mode, audience)
+    }
+
+    /// For a line that starts in `folder` and not in the workspace.
+    pub(crate) fn check_shell_in(&self, folder: Option<&Path>, line: &str, mode: Mode, audience: Audience) -> Verdict {
         if self.rules.is_empty() {
             return Verdict::UNMATCHED;
         }
-        self.check_tool(&ToolCall::new(SHELL, serde_json::json!({ "command": line })), mode, audience)
+        self.check_tool(&ToolCall::new(SHELL, serde_json::json!({ "command": line })).in_folder(folder), mode, audience)
     }
 
     /// Judges a call of any tool. One of `run_shell_command` is judged as a shell line.
     pub fn check_tool(&self, call: &ToolCall, mode: Mode, audience: Audience) -> Verdict {
-        let rules = self.rules.iter().filter(|rule| rule.concerns(call, mode, audience)).collect();
-        Judge::new(rules, call, mode).verdict()
+        let concerned = || self.rules.iter().filter(|rule| rule.concerns(call, mode, audience));
+        let verdict = Judge::new(concerned().collect(), call, mode).verdict();
+        // Most calls match no rule about branches, and need no look at the repository.
+        let is_about_branches =
+            |rule: &Rule| !rule.branches.is_empty() && (!rule.restricts() || verdict.rule.is_some());
+        if !concerned().any(is_about_branches) {
+            return verdict;
+        }
+        let line = call.args.get("command").and_then(|it| it.as_str()).filter(|_| call.is_shell()).unwrap_or("true");
+        let branches = branch::possible(line, call.folder.as_deref().unwrap_or(&self.workspace), &self.git_configs);
+        Judge::new(concerned().filter(|rule| rule.holds_on(branches.as_deref())).collect(), call, mode).verdict()
     }
 }
 

@@ -41,6 +41,11 @@ impl Pattern {
         }
     }
 
+    /// Every command starts with nothing.
+    pub(super) fn is_empty_prefix(&self) -> bool {
+        matches!(self, Self::Prefixes(prefixes) if prefixes.iter().any(String::is_empty))
+    }
+
     pub(super) fn spans_commands(&self) -> bool {
         matches!(self, Self::Command(regex, _) if regex.source.contains(BETWEEN_IN_REGEX))
     }

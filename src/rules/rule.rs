@@ -18,6 +18,8 @@ pub(crate) struct Rule {
     pub(super) pattern: Option<Pattern>,
     /// Empty for all.
     pub(super) modes: Vec<Mode>,
+    /// Empty for all.
+    pub(super) branches: Vec<String>,
     pub(super) audience: Option<Audience>,
     pub(super) server: Option<String>,
     pub(super) subagent: Option<String>,
@@ -54,6 +56,16 @@ impl Rule {
             && self.annotations.iter().all(|(name, value)| call.annotations.get(name) == Some(value))
     }
 
+    /// `possible` is none where the branch could be any. In doubt a rule that restricts holds, and one that allows does not.
+    pub(super) fn holds_on(&self, possible: Option<&[String]>) -> bool {
+        match possible {
+            _ if self.branches.is_empty() => true,
+            None => self.restricts(),
+            Some(possible) if self.restricts() => possible.iter().any(|name| self.branches.contains(name)),
+            Some(possible) => possible.iter().all(|name| self.branches.contains(name)),
+        }
+    }
+
     pub(super) fn verdict(&self, part: Option<&str>) -> Verdict {
         Verdict {
             decision: self.decision,
@@ -81,7 +93,8 @@ impl Rule {
         let modes: Vec<_> = self.modes.iter().map(Mode::to_string).collect();
         let annotations: BTreeMap<_, _> = self.annotations.iter().collect();
         let conditions = json!([self.tools, self.server, pattern, annotations, self.subagent, modes, self.audience]);
-        json!([self.decision, conditions, self.allows_redirection, self.priority])
+        let rule = json!([self.decision, conditions, self.allows_redirection, self.priority]);
+        if self.branches.is_empty() { rule } else { json!([rule, self.branches]) }
     }
 
     /// Approvals of version 1 are hashes of these words. For other wording, change `Display`.
@@ -97,6 +110,9 @@ impl Rule {
         self.subagent.iter().try_for_each(|name| write!(f, ", for the subagent {name:?}"))?;
         if !self.modes.is_empty() {
             write!(f, ", in {} mode", self.modes.iter().map(Mode::to_string).collect::<Vec<_>>().join(" or "))?;
+        }
+        if !self.branches.is_empty() {
+            write!(f, ", on the branch {}", self.branches.join(" or "))?;
         }
         f.write_str(match self.audience {
             Some(Audience::Interactive) => ", on a terminal",

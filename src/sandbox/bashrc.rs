@@ -34,14 +34,16 @@ pub(super) async fn run(
 ) -> Result<ExecutionPolicy> {
     let Some(Sourced { value: script, origin }) = &settings.values.bashrc else { return Ok(ExecutionPolicy::new()) };
     let command = Command::shell(WRAPPER).args(["sandbox.bashrc", script]).output_limit(1 << 20);
-    let cwd = guest.boundary.workspace_name.clone();
-    let before = guest.boundary.environment(&settings.host.variables, &guest.image_variables, policy, &cwd)?;
+    let cwd = guest.boundary().workspace_name.clone();
+    let before = guest.boundary().environment(&settings.host.variables, &guest.image_variables, policy, &cwd)?;
     let failed = |why: &str| {
         Error::new(ErrorKind::Settings, format_args!("{origin} {why}")).with_remedy("fix or remove that script")
     };
 
     let (execution, mut controls, sink) = Execution::new(&command);
-    let spawn = Spawn { program: command.program, cwd, env: before.clone(), input: Input::Null, shell: None };
+    let (env, traits) = (before.clone(), settings.host.traits.clone());
+    let spawn =
+        Spawn { program: command.program, cwd, env, input: Input::Null, merges_output: false, traits, shell: None };
     let spawned = Process::start(guest, spawn, "sandbox.bashrc".into(), None, Some(PATIENCE))
         .await
         .map_err(|_| failed("is too large"))?;

@@ -23,12 +23,6 @@ pub(super) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
                 make_folders(home, name.parent(), owner)?;
                 symlink(to, home.join(name)).on("link to", to)?;
             }
-            Seed::Links { name, to } => {
-                make_folders(home, Some(name), owner)?;
-                for entry in fs::read_dir(to).into_iter().flatten().flatten() {
-                    symlink(entry.path(), home.join(name).join(entry.file_name())).on("link to", to)?;
-                }
-            }
         }
     }
     Ok(())

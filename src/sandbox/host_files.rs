@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -39,25 +39,20 @@ impl HostFiles {
         let mut files = Self { support: places.support.clone(), shared: shared.clone(), used: Vec::new() };
         state::private_folder(&places.support)?;
         state::set_mode(&places.support, 0o755)?;
-        for scaffold in &layout.scaffolds {
-            match scaffold {
-                Scaffold::File { path, content, mode } => {
-                    std::fs::write(path, content).on("write", path)?;
-                    state::set_mode(path, *mode)?;
-                }
-                Scaffold::Socket(path) => socket::create_dead(path).on("create", path)?,
-                Scaffold::Folder { path, .. } => state::private_folder(path)?,
-            }
-        }
+        layout.scaffolds.iter().try_for_each(make_scaffold)?;
         let sources: BTreeMap<_, _> =
             layout.mounts.iter().map(|mount| (mount.target.as_path(), &mount.source)).collect();
         for mount in layout.mounts.iter().filter(|mount| mount.kind != MountKind::Link) {
             let Some((outer, &base)) = mount.target.ancestors().skip(1).find_map(|at| sources.get_key_value(at)) else {
                 continue;
             };
-            let is_ours = [&places.home, &places.tmp].contains(&base) || base.starts_with(&places.support);
+            let is_ours = [&places.home, &places.tmp].contains(&base)
+                || base.starts_with(&places.support)
+                || base.starts_with(&places.cache);
             if let Some(rest) = mount.target.strip_prefix(outer).ok().filter(|_| is_ours) {
-                files.make_point(base, rest, mount, owner).on("make a mount point for", &mount.target)?;
+                files
+                    .make_point((base, rest), mount, owner, !base.starts_with(&places.cache))
+                    .on("make a mount point for", &mount.target)?;
             }
         }
         for scaffold in &layout.scaffolds {
@@ -68,8 +63,14 @@ impl HostFiles {
         Ok(files)
     }
 
-    /// Commands can write where this works, so it follows no link.
-    fn make_point(&mut self, base: &Path, rest: &Path, mount: &Mount, owner: Owner) -> io::Result<()> {
+    /// Commands can write where this works, so it follows no link. Only one that `is_ours_alone` is removed afterwards.
+    fn make_point(
+        &mut self,
+        (base, rest): (&Path, &Path),
+        mount: &Mount,
+        owner: Owner,
+        is_ours_alone: bool,
+    ) -> io::Result<()> {
         let mut shared = locked(&self.shared);
         let mut folder = open_folder(at::CWD, base.as_os_str())?;
         let mut so_far = PathBuf::new();
@@ -84,8 +85,11 @@ impl HostFiles {
                 if found.is_ok() {
                     at::renameat(&folder, name, &folder, format!("{}.{}", name.display(), state::random_id()))?;
                 }
-                create(&folder, name, wanted, owner)?;
-                shared.entry(point.clone()).or_default();
+                match create(&folder, name, wanted, owner) {
+                    Ok(()) if is_ours_alone => drop(shared.entry(point.clone()).or_default()),
+                    Ok(()) | Err(Errno::EXIST) => {}
+                    Err(error) => return Err(error.into()),
+                }
             }
             if let Some(users) = shared.get_mut(&point) {
                 *users += 1;
@@ -97,6 +101,38 @@ impl HostFiles {
         }
         Ok(())
     }
+}
+
+fn make_scaffold(scaffold: &Scaffold) -> Result<()> {
+    match scaffold {
+        Scaffold::File { path, content, mode } => {
+            std::fs::write(path, content).on("write", path).and_then(|()| state::set_mode(path, *mode))
+        }
+        Scaffold::Socket(path) => socket::create_dead(path).on("create", path),
+        Scaffold::Folder { path, .. } => state::private_folder(path),
+    }
+}
+
+/// Brings a live sandbox's support folder from one layout to the next.
+pub(super) fn renew_scaffolds(old: &Layout, new: &Layout) -> Result<()> {
+    for scaffold in new.scaffolds.iter().filter(|scaffold| !old.scaffolds.contains(scaffold)) {
+        make_scaffold(scaffold)?;
+        if let Scaffold::Folder { path, mode } = scaffold {
+            state::set_mode(path, *mode)?;
+        }
+    }
+    Ok(())
+}
+
+/// The folder `rest` within `base`, made if need be. Commands can write there, so it follows no link.
+pub(super) fn open_or_make(base: impl AsFd, rest: &Path, owner: Owner) -> Result<OwnedFd, Errno> {
+    rest.iter().try_fold(open_folder(base, ".".as_ref())?, |folder, name| match open_folder(&folder, name) {
+        Err(Errno::NOENT) => match create(&folder, name, FileType::Directory, owner) {
+            Ok(()) | Err(Errno::EXIST) => open_folder(&folder, name),
+            Err(error) => Err(error),
+        },
+        opened => opened,
+    })
 }
 
 fn create(parent: &OwnedFd, name: &OsStr, kind: FileType, owner: Owner) -> Result<(), Errno> {

@@ -2,24 +2,26 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::git_calls::GitCalls;
 use super::host_files::HostFiles;
 use super::link::{Down, Link};
-use super::network::{Network, Prepared};
+use super::network::{Network, Prepared, Services, Sharing};
 use super::shared::Shared;
-use crate::boundary::{Boundary, FileDenial, Places};
+use crate::boundary::{Boundary, FileDenial, Layout, Places};
 use crate::error::{Error, Result, session_ended};
 use crate::notice::Notice;
 use crate::project::{self, Guard};
-use crate::protocol::{Environment, SANDBOX_CHANNEL, Setup, ToGuest, ToHost};
+use crate::protocol::git::{Offer, PROGRAMS};
+use crate::protocol::{Environment, SANDBOX_CHANNEL, SUPPORT, Setup, ToGuest, ToHost};
 use crate::provider::{FailedStart, Order, Started, limits};
 use crate::state::folder::Owner;
 use crate::state::notices::KeptNotices;
-use crate::tasks::blocking;
+use crate::tasks::{blocking, locked};
 use crate::wire::Frame;
 
 /// A file may be replaced just as it is mounted. Three times in a row is no accident.
@@ -31,7 +33,10 @@ const READY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Guest {
     pub(super) number: usize,
-    pub(super) boundary: Arc<Boundary>,
+    /// What it has now, which may be more mounts than it started with.
+    pub(super) drawn: Mutex<(Arc<Boundary>, Arc<Layout>)>,
+    pub(super) places: Places,
+    pub(super) launcher: Option<u32>,
     pub(super) link: Arc<Link>,
     /// The variables that the image sets.
     pub(super) image_variables: Environment,
@@ -57,14 +62,19 @@ impl Guest {
         shared: &Arc<Shared>,
         mut boundary: Boundary,
         watch: project::Prepared,
+        sharing: Sharing,
     ) -> Result<(Self, Arc<Guard>)> {
         let Shared { folder, host, state, .. } = &**shared;
         let watch = Arc::new(watch);
         let (mut mismatches, mut attempts) = (1, 1);
         loop {
             let number = shared.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
-            let places =
-                Places { home: folder.home(), tmp: folder.tmp(), support: folder.path.join(number.to_string()) };
+            let places = Places {
+                home: folder.home(),
+                tmp: folder.tmp(),
+                cache: shared.cache.files(),
+                support: folder.path.join(number.to_string()),
+            };
             let sockets = shared.ports.prepare(&mut boundary).await?;
             let drawn = Arc::new(boundary.clone());
             let inputs = (shared.clone(), drawn.clone(), places.clone(), watch.clone());
@@ -72,6 +82,9 @@ impl Guest {
                 let (shared, boundary, places, watch) = inputs;
                 let (layout, owner) = (boundary.layout(&places)?, Owner::of(boundary.identity.ids(), shared.host.uid));
                 let host_files = HostFiles::prepare(&layout, &places, owner, &shared.mount_points);
+                if host_files.is_ok() && boundary.git_helper.is_some() {
+                    shared.provider.guest().place_as_git(&shared.state, &places.support)?;
+                }
                 let name = if boundary.abilities.denies == FileDenial::Mounts {
                     watch.offer_activity_file(&places.tmp)?
                 } else {
@@ -87,7 +100,8 @@ impl Guest {
                 Ok(host_files) => {
                     let inside = activity_file.as_ref().map(|name| Path::new("/tmp").join(name));
                     let started =
-                        Self::try_start(shared, &order, (number, &drawn), (host_files, inside), sockets).await;
+                        Self::try_start(shared, &order, (number, &drawn), (host_files, inside), (sockets, sharing))
+                            .await;
                     if let Some(name) = &activity_file {
                         // The guest has done so, unless it is not the user that we are.
                         let _ = std::fs::remove_file(places.tmp.join(name));
@@ -95,12 +109,8 @@ impl Guest {
                     match started {
                         Ok(guest) => {
                             let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
-                            let guard = Arc::new(Guard::new(
-                                watch,
-                                Arc::new(guest.link.clone()),
-                                drawn,
-                                shared.provenance.clone(),
-                            ));
+                            let guard =
+                                Arc::new(Guard::new(watch, Arc::new(guest.link.clone()), shared.provenance.clone()));
                             guest.guard.get_or_init(|| guard.clone());
                             tokio::spawn(guest.link.lifetime().run_until_cancelled_owned(watch_meanwhile(
                                 guest.link.clone(),
@@ -131,11 +141,11 @@ impl Guest {
         order: &Order<'_>,
         (number, drawn): (usize, &Arc<Boundary>),
         (host_files, activity_file): (HostFiles, Option<PathBuf>),
-        sockets: Prepared,
+        (sockets, sharing): (Prepared, Sharing),
     ) -> Result<Self, Failure> {
         let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
         folder.unsettle();
-        let Started { reader, writer, diagnostics, mounts, teardown } =
+        let Started { reader, writer, diagnostics, mounts, launcher, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
         let (link, mut channel, backlog) = Link::new(shared.closing.child_token());
         let (torn_down, guard) = (CancellationToken::new(), Arc::new(OnceLock::<Arc<Guard>>::new()));
@@ -159,7 +169,15 @@ impl Guest {
         });
 
         let probes = if provider.shares_inodes() { layout.probes.clone() } else { Vec::new() };
+        let has_mounts = boundary.abilities.denies == FileDenial::Mounts;
+        let support = if has_mounts { Path::new(SUPPORT) } else { &order.places.support };
+        let git = boundary
+            .git_helper
+            .as_ref()
+            .map(|helper| Offer { programs: helper.is_on_path.then(|| support.join(PROGRAMS)), listens: has_mounts });
         let setup = Setup {
+            git,
+            is_offline: boundary.is_offline(),
             confinement: provider.confinement(boundary, host),
             covers: layout.covers.clone(),
             probes,
@@ -171,9 +189,12 @@ impl Guest {
             activity_file,
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
-        let network = shared.ports.open(sockets, &link, boundary, host);
+        let git = GitCalls { guard: guard.clone(), turn: Default::default() };
+        let services = Services { host, allowed: &shared.allowed, tasks: &shared.tasks, git, sharing };
+        let network = shared.ports.open(sockets, &link, boundary, services);
+        let (drawn, places) = (Mutex::new((drawn.clone(), Arc::new(layout.clone()))), order.places.clone());
         let mut guest =
-            Self { number, boundary: drawn.clone(), link, network, image_variables: Vec::new(), guard, torn_down };
+            Self { number, drawn, places, launcher, link, network, image_variables: Vec::new(), guard, torn_down };
         let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
                 guest.image_variables = variables;
@@ -195,6 +216,10 @@ impl Guest {
             Err(_) => provider.failed_start(&FailedStart::Silent).await.into(),
             Ok(_) => provider.failed_start(&FailedStart::Ended(diagnostics.text())).await.into(),
         })
+    }
+
+    pub(super) fn boundary(&self) -> Arc<Boundary> {
+        locked(&self.drawn).0.clone()
     }
 
     /// Ends every process in it, and waits until nothing of it is left.

@@ -67,6 +67,7 @@ struct Alive {
 pub(super) enum Incoming {
     Connection(SocketAddr, Channel),
     Query(SocketAddr, Vec<u8>),
+    Git(Channel),
 }
 
 /// One channel. Its frames end when the link goes down.
@@ -146,6 +147,9 @@ impl Link {
                 Frame::Message(ToHost::Accepted(at)) if channel >= FIRST_GUEST_CHANNEL => {
                     self.ask(Incoming::Connection(at, self.route_tunnel(channel)));
                 }
+                Frame::Message(ToHost::GitCalls) if channel >= FIRST_GUEST_CHANNEL => {
+                    self.ask(Incoming::Git(self.route_tunnel(channel)))
+                }
                 Frame::Message(ToHost::Query(client, packet)) if packet.len() <= MAX_QUERY => {
                     self.ask(Incoming::Query(client, packet))
                 }
@@ -166,7 +170,7 @@ impl Link {
             Some(queue) => queue.try_send(request).err().map(mpsc::error::TrySendError::into_inner),
             None => Some(request),
         };
-        if let Some(Incoming::Connection(_, channel)) = dropped {
+        if let Some(Incoming::Connection(_, channel) | Incoming::Git(channel)) = dropped {
             channel.hang_up();
         }
     }
@@ -264,7 +268,7 @@ impl Link {
         }
     }
 
-    async fn query(self: &Arc<Self>, question: &ToGuest) -> Option<ToHost> {
+    pub(super) async fn query(self: &Arc<Self>, question: &ToGuest) -> Option<ToHost> {
         let mut channel = self.open();
         self.sender.send(channel.id, question);
         match tokio::time::timeout(MEASURE_PATIENCE, channel.frames.recv()).await {
@@ -295,6 +299,11 @@ impl Link {
     pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
         let ToHost::Measures(measures) = self.query(&ToGuest::Measure).await? else { return None };
         Some(measures)
+    }
+
+    /// The TCP ports on which its commands listen. Empty if the guest does not answer.
+    pub(super) async fn ports(self: &Arc<Self>) -> Vec<u16> {
+        if let Some(ToHost::Ports(ports)) = self.query(&ToGuest::ListPorts).await { ports } else { Vec::new() }
     }
 
     pub(super) fn idle_since(&self) -> Option<Instant> {

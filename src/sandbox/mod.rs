@@ -1,36 +1,42 @@
 //! One live sandbox. Only this folder speaks to the guest.
 
+mod allowed;
 mod bashrc;
+mod drawing;
+mod git_calls;
 mod home;
 mod host_files;
+mod host_links;
 mod launch;
 mod link;
+mod loopback;
 mod network;
 mod process;
 mod proxy_command;
 mod shared;
 mod streams;
 mod tunnel;
+mod way_out;
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use link::Down;
-pub(crate) use network::Watcher;
+pub(crate) use network::Sharing;
 pub(crate) use process::{JobHandle, Process, Spawned};
 pub(crate) use proxy_command::ProxyCommand;
 pub(crate) use shared::{Shared, remove_private};
 pub(crate) use streams::End;
+pub(crate) use way_out::Watcher;
 
 use self::launch::Guest;
-use crate::boundary::{Boundary, Surroundings};
+use crate::boundary::Boundary;
 use crate::error::Result;
 use crate::notice::Observer;
-use crate::project::{Guard, Prepared};
+use crate::project::{Guard, Processes};
 use crate::protocol::{Environment, Measures, Spawn};
 use crate::settings::{ExecutionPolicy, Settings};
 use crate::state::folder::Owner;
-use crate::state::notices::KeptNotices;
 use crate::tasks::{blocking, locked};
 
 pub(crate) struct Sandbox {
@@ -38,7 +44,9 @@ pub(crate) struct Sandbox {
     /// What `sandbox.bashrc` exported.
     pub(crate) exports: ExecutionPolicy,
     pub(crate) guard: Arc<Guard>,
-    notices: KeptNotices,
+    shared: Arc<Shared>,
+    /// What it was drawn from.
+    source: (Arc<Settings>, ExecutionPolicy),
     jobs: Mutex<Vec<Weak<JobHandle>>>,
 }
 
@@ -54,24 +62,23 @@ impl Sandbox {
         shared: &Arc<Shared>,
         settings: &Arc<Settings>,
         policy: ExecutionPolicy,
-        turn: Turn,
+        (turn, sharing): (Turn, Sharing),
         observer: &Observer,
     ) -> Result<Arc<Self>> {
         let inputs = (shared.clone(), settings.clone(), policy.clone());
         let draw = blocking("draw the boundary", move || {
             let (shared, settings, policy) = inputs;
-            let (home, tmp) = (shared.folder.home(), shared.folder.tmp());
-            let surroundings =
-                Surroundings { abilities: &shared.abilities, provenance: &shared.provenance, home: &home, tmp: &tmp };
-            let (boundary, found) = Boundary::new(&settings, &policy, surroundings)?;
+            let (mut boundary, watch) = drawing::draw(&shared, &settings, &policy)?;
+            let (home, owner) = (shared.folder.home(), Owner::of(boundary.identity.ids(), shared.host.uid));
             if turn == Turn::First {
-                home::plant(&home, &boundary.seeds, Owner::of(boundary.identity.ids(), shared.host.uid))?;
+                home::plant(&home, &boundary.seeds, owner)?;
             }
-            let watch = Prepared::new(&boundary, found, &shared.folder, &shared.host, &shared.state)?;
+            let said = shared.linker.prepare(&boundary, &home, &shared.cache, owner)?;
+            boundary.notices.extend(said);
             Ok((boundary, watch))
         });
         let (boundary, watch) = draw.await?;
-        let ((guest, guard), began) = (Guest::start(shared, boundary, watch).await?, SystemTime::now());
+        let ((guest, guard), began) = (Guest::start(shared, boundary, watch, sharing).await?, SystemTime::now());
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,
             Err(error) => {
@@ -83,7 +90,14 @@ impl Sandbox {
             let guard = guard.clone();
             launch::check(&shared.notices, move || guard.after_command(began, "").notices).await;
         }
-        Ok(Arc::new(Self { guest, exports, guard, notices: shared.notices.clone(), jobs: Mutex::default() }))
+        Ok(Arc::new(Self {
+            guest,
+            exports,
+            guard,
+            shared: shared.clone(),
+            source: (settings.clone(), policy),
+            jobs: Mutex::default(),
+        }))
     }
 
     /// Tells it from the session's other sandboxes.
@@ -91,8 +105,22 @@ impl Sandbox {
         self.guest.number
     }
 
-    pub(crate) fn boundary(&self) -> &Arc<Boundary> {
-        &self.guest.boundary
+    pub(crate) fn boundary(&self) -> Arc<Boundary> {
+        self.guest.boundary()
+    }
+
+    /// Gives it the mounts that it lacks, where the provider can.
+    pub(crate) async fn renew(&self) -> Result<()> {
+        drawing::renew((&self.guest, &self.guard), &self.shared, self.source.clone()).await
+    }
+
+    /// Whether it has no process at all, not even a named shell.
+    pub(crate) fn is_unused(&self) -> bool {
+        !self.guest.link.census().has_processes
+    }
+
+    pub(crate) async fn has_servers(&self) -> bool {
+        !self.is_unused() && !self.guest.link.ports().await.is_empty()
     }
 
     /// The variables that the image sets.
@@ -109,6 +137,7 @@ impl Sandbox {
         watcher: &Watcher,
     ) -> Result<Spawned> {
         self.guest.network.watch(watcher);
+        self.shared.ports.loopback.update().await;
         let spawned = Process::start(&self.guest, order, label, job.map(Arc::as_ref), timeout).await?;
         if let (Spawned::Started(_), Some(job)) = (&spawned, job) {
             let mut jobs = locked(&self.jobs);
@@ -122,7 +151,7 @@ impl Sandbox {
     pub(crate) async fn look_if_busy(&self) {
         if self.idle_since().is_none() {
             let guard = self.guard.clone();
-            launch::check(&self.notices, move || guard.meanwhile()).await;
+            launch::check(&self.shared.notices, move || guard.meanwhile()).await;
         }
     }
 
@@ -144,15 +173,20 @@ impl Sandbox {
         self.guest.link.measure().await
     }
 
-    /// Gives up its published ports and cancels its jobs. Returns the lines of all that this will end.
-    pub(crate) fn retire(&self) -> Vec<String> {
+    /// Gives up its published ports, since new commands go to another sandbox.
+    pub(crate) fn retire(&self) {
         self.guest.network.stop_publishing();
-        let mut ended = self.guest.link.background_jobs();
-        for job in locked(&self.jobs).iter().filter_map(Weak::upgrade) {
-            job.controller.cancel();
-            ended.push(job.label.clone());
-        }
-        ended
+    }
+
+    /// The lines of its jobs, and of the commands that have left processes behind.
+    pub(crate) fn jobs(&self) -> Vec<String> {
+        let mut lines = self.guest.link.background_jobs();
+        lines.extend(locked(&self.jobs).iter().filter_map(Weak::upgrade).map(|job| job.label.clone()));
+        lines
+    }
+
+    pub(crate) fn cancel_jobs(&self) {
+        locked(&self.jobs).iter().filter_map(Weak::upgrade).for_each(|job| job.controller.cancel());
     }
 
     /// Ends it, and waits for the last look at the project. What that finds is kept for the next caller.

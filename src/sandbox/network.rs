@@ -1,20 +1,24 @@
 //! Joining a sandbox's sockets to the host's: the way out, allowed host ports, and published ports.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
 
+use super::allowed::SessionHosts;
+use super::git_calls::GitCalls;
 use super::link::{Incoming, Link};
+use super::loopback::{self, Loopback, Member};
 use super::tunnel::Tunnel;
+use super::way_out::{Watcher, Watchers, WayOut};
 use crate::boundary::{Boundary, Relay};
-use crate::egress::{self, Egress, Judge, Names, Ruling, Target, Upstream};
+use crate::egress::{self, Judge, Names, Target};
 use crate::error::{Error, ErrorKind, Result};
-use crate::outcome::{Denial, DenialKind};
 use crate::protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
 use crate::settings::{Host, Publication, Sourced};
 use crate::tasks::locked;
@@ -27,17 +31,31 @@ pub(super) struct SessionPorts {
     slots: Arc<Semaphore>,
     /// A new sandbox takes over the ports of the one that it replaces.
     published: Mutex<HashMap<SocketAddr, Weak<TcpListener>>>,
+    pub(super) loopback: Arc<Loopback>,
 }
 
 impl Default for SessionPorts {
     fn default() -> Self {
-        Self { slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)), published: Mutex::default() }
+        Self { slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)), published: Mutex::default(), loopback: Arc::default() }
     }
 }
 
-/// Hears of refused connections for as long as its owner keeps it.
-pub(crate) type Watcher = Arc<dyn Fn(&Denial) + Send + Sync>;
-type Watchers = Arc<Mutex<Vec<Weak<dyn Fn(&Denial) + Send + Sync>>>>;
+/// What a sandbox has in common with the others of its session.
+#[derive(Clone, Copy)]
+pub(crate) struct Sharing {
+    pub(crate) loopback: bool,
+    /// Whether `cofferdam allow` widens it.
+    pub(crate) allowed_hosts: bool,
+}
+
+/// What a sandbox's sockets lead to, besides other machines.
+pub(super) struct Services<'a> {
+    pub(super) host: &'a Host,
+    pub(super) allowed: &'a Arc<SessionHosts>,
+    pub(super) tasks: &'a TaskTracker,
+    pub(super) git: GitCalls,
+    pub(super) sharing: Sharing,
+}
 
 /// The host's sockets for a sandbox that is about to start.
 pub(super) struct Prepared {
@@ -79,7 +97,9 @@ impl SessionPorts {
             None => {}
         }
         let host_ports = boundary.connections.host_ports.iter().filter(|_| has_own_loopback);
-        prepared.orders.extend(host_ports.flat_map(|port| loopbacks(port.value.get())).map(NetworkOrder::Listen));
+        prepared
+            .orders
+            .extend(host_ports.flat_map(|port| loopback::addresses(port.value.get())).map(NetworkOrder::Listen));
         Ok(prepared)
     }
 
@@ -97,52 +117,55 @@ impl SessionPorts {
         Ok(listener)
     }
 
-    pub(super) fn open(&self, prepared: Prepared, link: &Arc<Link>, boundary: &Boundary, host: &Host) -> Network {
+    pub(super) fn open(
+        &self,
+        prepared: Prepared,
+        link: &Arc<Link>,
+        boundary: &Boundary,
+        services: Services<'_>,
+    ) -> Network {
+        let Services { host, allowed, tasks, git, sharing } = services;
         let (alive, watchers) = (link.lifetime(), Watchers::default());
         let connections = Connections { slots: self.slots.clone(), alive: alive.clone() };
         let publishing = alive.child_token();
         for (listener, port) in prepared.published {
             let link = link.clone();
-            connections.accept_on(listener, &publishing, move |client| {
-                let channel = link.open_tunnel();
-                link.sender.send(channel.id, &ToGuest::Network(NetworkOrder::Dial(port)));
-                egress::splice(client, Tunnel::new(channel))
-            });
+            connections.accept_on(listener, &publishing, move |client| egress::splice(client, dial(&link, port)));
         }
-        let egress = boundary.relay.as_ref().map(|relay| {
-            let upstream = if relay.has_proxy_command { Upstream::of_proxy_command() } else { Upstream::of_host(host) };
-            let judge = Judge { network: relay.network.clone(), lists: boundary.connections.clone() };
-            let watchers = watchers.clone();
-            Arc::new(Egress {
-                judge,
-                upstream,
-                on_refusal: Box::new(move |target, ruling| tell(&watchers, target, ruling)),
+        let way_out = boundary.relay.as_ref().map(|relay| {
+            Arc::new(WayOut {
+                judge: Judge { network: relay.network.clone(), lists: boundary.connections.clone() },
+                host: (!relay.has_proxy_command).then(|| host.clone()),
+                allowed: sharing.allowed_hosts.then(|| allowed.clone()),
+                watchers: watchers.clone(),
+                tasks: tasks.clone(),
+                last: Mutex::default(),
             })
         });
-        if let Some((listener, egress)) = prepared.proxy.zip(egress.clone()) {
-            connections.accept_on(Arc::new(listener), &alive, move |client| egress.clone().serve_proxy(client));
+        if let Some((listener, way_out)) = prepared.proxy.zip(way_out.clone()) {
+            connections.accept_on(Arc::new(listener), &alive, move |client| {
+                let way_out = way_out.clone();
+                async move { way_out.current().await.serve_proxy(client).await }
+            });
         }
-        if !prepared.orders.is_empty() {
-            let (proxy, host_ports) =
-                (boundary.relay.as_ref().map(|relay| relay.proxy), &boundary.connections.host_ports);
-            let host_ports = host_ports.iter().map(|port| port.value.get()).collect();
-            let requests =
-                Requests { connections, link: link.clone(), egress, proxy, host_ports, names: Names::default() };
-            tokio::spawn(requests.run(link.incoming()));
+        if boundary.abilities.own_loopback {
+            let proxy = boundary.relay.as_ref().map(|relay| relay.proxy);
+            let host_ports: Vec<_> = boundary.connections.host_ports.iter().map(|port| port.value.get()).collect();
+            let reserved = host_ports.iter().copied().chain(proxy.map(|proxy| proxy.port())).collect();
+            let member = (sharing.loopback && boundary.has_own_loopback()).then(|| self.loopback.join(link, reserved));
+            let (link, git, names) = (link.clone(), Arc::new(git), Names::default());
+            let incoming = link.incoming();
+            tokio::spawn(Requests { connections, link, way_out, proxy, host_ports, names, member, git }.run(incoming));
         }
         Network { watchers, publishing, _alive: alive.drop_guard() }
     }
 }
 
-fn loopbacks(port: u16) -> [SocketAddr; 2] {
-    [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]
-}
-
-fn tell(watchers: &Watchers, target: &Target, ruling: &Ruling) {
-    let (rule, remedy) =
-        (format!("{} ({})", ruling.rule, ruling.origin), ruling.remedy().unwrap_or_default().to_owned());
-    let denial = Denial { kind: DenialKind::Network, target: target.to_string(), rule, remedy };
-    locked(watchers).iter().filter_map(Weak::upgrade).for_each(|watcher| watcher(&denial));
+/// A connection to a port of that sandbox's loopback.
+fn dial(link: &Arc<Link>, port: u16) -> Tunnel {
+    let channel = link.open_tunnel();
+    link.sender.send(channel.id, &ToGuest::Network(NetworkOrder::Dial(port)));
+    Tunnel::new(channel)
 }
 
 impl Network {
@@ -196,7 +219,9 @@ impl Connections {
 struct Requests {
     connections: Connections,
     link: Arc<Link>,
-    egress: Option<Arc<Egress>>,
+    way_out: Option<Arc<WayOut>>,
+    member: Option<Arc<Member>>,
+    git: Arc<GitCalls>,
     proxy: Option<SocketAddr>,
     host_ports: Vec<u16>,
     names: Names,
@@ -207,20 +232,29 @@ impl Requests {
         while let Some(request) = incoming.recv().await {
             match request {
                 Incoming::Connection(at, client) => self.connect(at, Tunnel::new(client)),
-                Incoming::Query(client, packet) => self.answer(client, &packet),
+                Incoming::Query(client, packet) => self.answer(client, &packet).await,
+                Incoming::Git(helper) => {
+                    let git = self.git.clone();
+                    self.connections.handle(async move { _ = git.serve(Tunnel::new(helper)).await });
+                }
             }
         }
     }
 
     fn connect(&self, at: SocketAddr, client: Tunnel) {
-        match (self.egress.clone(), self.names.name_at(at.ip())) {
-            (Some(egress), Some(host)) => {
+        match (self.way_out.clone(), self.names.name_at(at.ip())) {
+            (Some(way_out), Some(host)) => {
                 let target = Target { host: host.clone(), port: Some(at.port()) };
-                self.connections.handle(async move { egress.serve_direct(client, &target).await });
+                self.connections.handle(async move { way_out.current().await.serve_direct(client, &target).await });
             }
-            (Some(egress), None) if Some(at) == self.proxy => self.connections.handle(egress.serve_proxy(client)),
+            (Some(way_out), None) if Some(at) == self.proxy => {
+                self.connections.handle(async move { way_out.current().await.serve_proxy(client).await });
+            }
+            _ if let Some(server) = self.member.as_ref().and_then(|member| member.server_of(at.port())) => {
+                self.connections.handle(egress::splice(client, dial(&server, at.port())));
+            }
             _ if self.host_ports.contains(&at.port()) => self.connections.handle(async move {
-                let [first, second] = loopbacks(at.port());
+                let [first, second] = loopback::addresses(at.port());
                 let server = match egress::connect(&[first]).await {
                     Err(_) => egress::connect(&[second]).await,
                     connected => connected,
@@ -233,8 +267,9 @@ impl Requests {
         }
     }
 
-    fn answer(&mut self, client: SocketAddr, packet: &[u8]) {
-        let Some(reply) = self.egress.as_ref().and_then(|egress| self.names.reply(packet, egress)) else { return };
+    async fn answer(&mut self, client: SocketAddr, packet: &[u8]) {
+        let Some(way_out) = &self.way_out else { return };
+        let Some(reply) = self.names.reply(packet, &*way_out.current().await) else { return };
         let orders = reply
             .forget
             .map(NetworkOrder::Forget)

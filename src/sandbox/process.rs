@@ -73,7 +73,7 @@ impl Process {
                 channel: channel.id,
             });
         }
-        let memory = guest.boundary.limits.memory.as_ref().map(|given| given.value);
+        let memory = guest.boundary().limits.memory.as_ref().map(|given| given.value);
         Ok(Spawned::Started(Self { channel, memory, is_job: job.is_some(), began, timeout }))
     }
 

@@ -6,16 +6,19 @@ use std::sync::atomic::AtomicUsize;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::allowed::SessionHosts;
 use super::host_files::MountPoints;
+use super::host_links::Linker;
 use super::network::SessionPorts;
 use crate::audit::Running;
-use crate::boundary::{Abilities, Identity, Provenance};
+use crate::boundary::{Abilities, Identity, Provenance, Tools};
 use crate::error::{IoContext, Result};
 use crate::image::{self, Supply};
-use crate::notice::Observer;
+use crate::notice::{Notice, Observer};
 use crate::provider::engine::{Containers, Engine, Search};
 use crate::provider::{Bwrap, Provider};
 use crate::settings::{Host, ProviderKind, Settings};
+use crate::state::cache::Cache;
 use crate::state::folder::{Folder, Owner, Record, SessionInfo};
 use crate::state::notices::KeptNotices;
 use crate::state::sockets::socket_name;
@@ -32,6 +35,10 @@ pub(crate) struct Shared {
     pub(crate) running: Running,
     pub(crate) notices: KeptNotices,
     pub(crate) provenance: Arc<Provenance>,
+    pub(crate) allowed: Arc<SessionHosts>,
+    pub(super) cache: Cache,
+    cache_limit: u64,
+    pub(super) linker: Linker,
     pub(super) mount_points: MountPoints,
     pub(super) ports: SessionPorts,
     /// How many sandboxes have been started.
@@ -63,6 +70,7 @@ impl Shared {
             started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
         };
         let mut record = Record::new(info, name.map(|name| socket_name(&settings.workspace, name)));
+        record.takes_allowed_hosts = settings.takes_allowed_hosts;
         let provider = match kind {
             ProviderKind::Docker | ProviderKind::Podman => {
                 Provider::Engine(Box::new(containers(settings, state, &folder, &mut record, observer).await?))
@@ -73,18 +81,38 @@ impl Shared {
             ProviderKind::None => Provider::None,
         };
         let (info, abilities) = (record.session.clone(), provider.abilities());
-        let inputs = (settings.clone(), abilities.clone());
-        let (running, folder) = blocking("make the session's home", move || {
-            let (settings, abilities) = inputs;
+        let inputs = (settings.clone(), abilities.clone(), state.clone());
+        let (running, cache, allowed, folder) = blocking("make the session's home", move || {
+            let (settings, abilities, state) = inputs;
+            let identity = Identity::choose(&settings, &abilities);
+            let owner = Owner::of(identity.ids(), settings.host.uid);
             folder.write(&record)?;
-            folder.make_private(Owner::of(Identity::choose(&settings, &abilities).ids(), settings.host.uid))?;
-            Ok((Running::create(&folder.path)?, folder))
+            folder.make_private(owner)?;
+            let is_fresh = settings.values.fresh.as_ref().is_some_and(|given| given.value)
+                || settings.values.policy.is_read_only();
+            // We could not remove what another user has put there.
+            let is_ours = !identity.administrator && !matches!(owner, Owner::Anyone);
+            let cache = if abilities.confines() && is_ours && !is_fresh {
+                let image = record.session.image.as_deref().filter(|_| abilities.tools != Tools::Host);
+                Cache::of_project(
+                    &state,
+                    &settings.workspace,
+                    &format!("{} {}", identity.uid, image.unwrap_or_default()),
+                )?
+            } else {
+                Cache::temporary(folder.private().join("cache"))
+            };
+            Ok((Running::create(&folder.path)?, cache, SessionHosts::new(&settings, &folder.path, &state)?, folder))
         })
         .await?;
         let (ports, mount_points, sandboxes, tasks) = Default::default();
         let (host, state) = (settings.host.clone(), state.clone());
         Ok(Arc::new(Self {
             notices: KeptNotices::of(&state, &settings.workspace),
+            allowed: Arc::new(allowed),
+            cache,
+            cache_limit: settings.values.cache_limit(),
+            linker: Linker::default(),
             provider,
             abilities,
             folder,
@@ -99,6 +127,11 @@ impl Shared {
             closing,
             tasks,
         }))
+    }
+
+    /// Takes in what has changed on the host since the last command: allowed hosts, downloads and tools. This blocks.
+    pub(crate) fn catch_up(&self) -> Result<Vec<Notice>> {
+        self.allowed.read().map(|_| self.linker.update())
     }
 
     /// Ends every sandbox and removes all that the session made.
@@ -117,7 +150,11 @@ impl Shared {
             containers.engine.close().await;
         }
         let shared = self.clone();
-        let remove = move || shared.folder.remove().on("remove", &shared.folder.path);
+        let remove = move || {
+            let said = shared.cache.release(shared.cache_limit).unwrap_or_else(|error| Some(Notice::warning(error)));
+            said.into_iter().for_each(|notice| shared.notices.keep(notice));
+            shared.folder.remove().on("remove", &shared.folder.path)
+        };
         if let Err(error) = blocking("remove the session's folder", remove).await {
             tracing::warn!(%error, "left for a later sweep");
         }

@@ -1,6 +1,7 @@
 //! A command as one caller asks for it. Only here is a later call's policy merged with its session's.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ use crate::error::{Error, Result};
 use crate::protocol::{Program, Spawn};
 use crate::provider;
 use crate::rules::{Audience, Rules, ToolCall, Verdict};
-use crate::sandbox::{JobHandle, Sandbox, Shared};
-use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Settings, Sourced};
+use crate::sandbox::{JobHandle, Sandbox, Shared, Sharing};
+use crate::settings::{Domain, ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Network, Settings, Sourced};
 use crate::state::folder::SessionInfo;
 
 /// A command as it arrives.
@@ -35,10 +36,17 @@ pub(super) struct Call {
     more_rules: Option<Rules>,
 }
 
+/// A sandbox for one command.
+pub(super) struct OwnSandbox {
+    pub(super) policy: ExecutionPolicy,
+    pub(super) sharing: Sharing,
+}
+
 /// What a later caller's options, its variables and the file that it names say, unless the session cannot be that.
 pub(super) fn admit(options: &GlobalSandboxOptions, settings: &Settings, shared: &Shared) -> Result<Layer> {
     let says = Settings::of_later_call(options)?;
     conflict::check(&says, settings, &shared.info)?;
+    conflict::check_top(options, settings, &shared.info)?;
     conflict::check_switch(options, &shared.info)?;
     shared.abilities.check(&says, &says.policy)?;
     Ok(says)
@@ -61,8 +69,12 @@ pub(super) fn options_for(
     shared: &Shared,
 ) -> Result<GlobalSandboxOptions> {
     let (says, given, live) = (admit(caller, settings, shared)?, &mut session.given, shared.info.provider);
+    let asked = says.policy.chosen_network().filter(|given| given.value == Network::None);
     if !says.policy.is_part_of(&settings.values.policy) {
         given.policy = says.policy.over(&given.policy);
+    }
+    if matches!(settings.values.policy.effective_network(), Network::None | Network::Allowlist) && asked.is_none() {
+        given.policy = std::mem::take(&mut given.policy).allowing(&shared.allowed.read()?);
     }
     given.timeout = says.timeout.or(given.timeout.take());
     given.mode = says.mode.or(given.mode.take());
@@ -114,7 +126,8 @@ impl Call {
         }
     }
 
-    pub(super) fn judge(&self, rules: &Rules) -> Result<Verdict> {
+    /// `shells_folder` is where its named shell stands.
+    pub(super) fn judge(&self, rules: &Rules, shells_folder: Option<&Path>) -> Result<Verdict> {
         let (command, mode) = (&self.command, self.mode.unwrap_or(rules.mode()));
         let audience = if command.asking == Asking::Impossible { Audience::Headless } else { Audience::Interactive };
         let call = match &command.tool {
@@ -127,7 +140,7 @@ impl Call {
         };
         let check = |set: &Rules| match &call {
             Some(call) => set.check_tool(call, mode, audience),
-            None => set.check_shell(&command.line(), mode, audience),
+            None => set.check_shell_in(command.cwd.as_deref().or(shells_folder), &command.line(), mode, audience),
         };
         Ok(match (check(rules), self.more_rules.as_ref().map(check)) {
             (usual, Some(other)) if other.decision > usual.decision => other,
@@ -135,9 +148,9 @@ impl Call {
         })
     }
 
-    /// The policy of the sandbox that it needs for itself, unless the session's will do.
-    pub(super) fn own_policy(&self, settings: &Settings) -> Result<Option<ExecutionPolicy>> {
-        let (own, session) = (&self.command.policy, &settings.values.policy);
+    /// The sandbox that it needs for itself, unless the session's will do.
+    pub(super) fn own_sandbox(&self, settings: &Settings, shared: &Shared) -> Result<Option<OwnSandbox>> {
+        let (own, session) = (&self.command.policy, &settings.values.policy.clone().allowing(&shared.allowed.known()));
         if own.fits_in(session) {
             Ok(None)
         } else if self.command.shell.is_some() && !self.is_job() {
@@ -146,24 +159,35 @@ impl Call {
                 "leave out --shell, or give these options to `cofferdam start`",
             ))
         } else {
-            Ok(Some(own.beside(session)))
+            let policy = own.beside(session);
+            let takes_away = policy.denies_more_than(session);
+            // Through a server, it could do whatever that may.
+            let loopback = own.has_network_of(session) && !takes_away;
+            let allowed_hosts = own.chosen_network().is_none_or(|given| given.value != Network::None);
+            Ok(Some(OwnSandbox { policy, sharing: Sharing { loopback, allowed_hosts } }))
         }
     }
 
     /// What to tell the guest.
-    pub(super) fn order(&self, sandbox: &Sandbox, settings: &Settings, shell: Option<&Named>) -> Result<Spawn> {
+    pub(super) fn order(
+        &self,
+        sandbox: &Sandbox,
+        settings: &Settings,
+        shell: Option<&Named>,
+        allowed: &[Sourced<Domain>],
+    ) -> Result<Spawn> {
         let (command, boundary, caller) = (
             &self.command,
             sandbox.boundary(),
             self.request.options.as_ref().map_or(&settings.host, |options| &options.host),
         );
-        let caller = &caller.variables;
+        let (caller, traits) = (&caller.variables, caller.traits.clone());
         let cwd = command.cwd.clone().unwrap_or_else(|| boundary.workspace_name.clone());
         if !cwd.is_absolute() {
             let message = format_args!("the folder {} is relative", cwd.display());
             return Err(Error::invalid(message, "give an absolute path"));
         }
-        let mut policy = sandbox.exports.over(&settings.values.policy);
+        let mut policy = sandbox.exports.over(&settings.values.policy.clone().allowing(allowed));
         // In a shell, a command's own variables must not outlast it.
         if shell.is_none() {
             policy = command.policy.over(&policy);
@@ -173,7 +197,8 @@ impl Call {
         if words.iter().chain(env.iter().map(|(_, value)| value)).any(|text| text.as_bytes().contains(&0)) {
             return Err(Error::invalid("an argument or a variable holds a NUL byte", "pass binary data as input"));
         }
-        let spawn = Spawn { program: command.program.clone(), cwd, env, input: command.input, shell: None };
+        let Command { input, merges_output, .. } = *command;
+        let spawn = Spawn { program: command.program.clone(), cwd, env, input, merges_output, traits, shell: None };
         let cwd = boundary.workspace_name.clone();
         Ok(match shell.zip(command.shell.as_ref()) {
             Some((shell, _)) if self.is_job() => Spawn { program: shell.job_program(command, caller)?, cwd, ..spawn },

@@ -31,7 +31,16 @@ pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
         Some(Sourced { value: flags.value.runtime.clone()?, origin: flags.origin.clone() })
     };
     same(live, "runtime", &runtime(held), &runtime(call))?;
+    same(live, "freshness", &held.fresh, &call.fresh)?;
     same(live, "user", &held.user, &call.user)
+}
+
+/// A session of a subfolder alone would leave out the denials at the top.
+pub(super) fn check_top(options: &GlobalSandboxOptions, settings: &Settings, live: &SessionInfo) -> Result<()> {
+    if settings.top == settings.workspace && options.top(&settings.workspace)? != settings.top {
+        return Err(refusal(live, "without the repository around this folder"));
+    }
+    Ok(())
 }
 
 /// `-s` asks for a sandbox, of whatever kind.

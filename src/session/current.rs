@@ -1,20 +1,23 @@
 //! A session's settings as they now stand, and the sandbox that takes new commands.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
 
+use super::call::OwnSandbox;
 use super::lease::{Lease, Leases, release};
+use super::left::Left;
 use super::{conflict, sweep};
 use crate::error::{Error, ErrorKind, Result, session_ended};
 use crate::notice::{Notice, Observer};
-use crate::project::Guard;
+use crate::project::{Guard, Outdated};
 use crate::protocol::Measures;
 use crate::provider;
 use crate::rules::{Rules, allow_rules};
-use crate::sandbox::{ProxyCommand, Sandbox, Shared, Turn};
-use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, ProviderKind, Settings};
+use crate::sandbox::{ProxyCommand, Sandbox, Shared, Sharing, Turn};
+use crate::settings::{GlobalSandboxOptions, Network, ProviderKind, Settings};
 use crate::state::State;
 use crate::tasks::{blocking, locked};
 
@@ -25,6 +28,7 @@ pub(super) struct Current {
     /// Held while a sandbox is chosen or replaced.
     standing: tokio::sync::Mutex<Standing>,
     leases: Arc<Mutex<Leases>>,
+    left: Left,
 }
 
 struct Standing {
@@ -32,7 +36,20 @@ struct Standing {
     rules: Arc<Rules>,
     /// None until the next command once it has been retired.
     sandbox: Option<Arc<Sandbox>>,
+    /// Whether another sandbox may have added to the package cache since this one started.
+    has_downloaded: bool,
 }
+
+/// What becomes of the jobs in a sandbox that is replaced.
+#[derive(Clone, Copy, PartialEq)]
+enum Jobs {
+    LiveOn,
+    /// They do, though they lack a protection that new commands have.
+    LiveOnUncovered,
+    End,
+}
+
+const MAIN: Sharing = Sharing { loopback: true, allowed_hosts: true };
 
 /// The session as it was at one moment, to look at off the runtime's thread.
 pub(super) struct Snapshot {
@@ -97,13 +114,25 @@ impl Current {
         let shared =
             unless_closing(closing, Shared::create(kind, settings, state, name, closing.child_token(), observer))
                 .await?;
-        let start = Sandbox::start(&shared, settings, settings.values.policy.clone(), Turn::First, observer);
+        let start = Sandbox::start(&shared, settings, settings.values.policy.clone(), (Turn::First, MAIN), observer);
         match unless_closing(closing, start).await {
             Ok(sandbox) => {
                 announce(&sandbox, observer);
-                let standing = Standing { settings: settings.clone(), rules: rules.clone(), sandbox: Some(sandbox) };
+                let standing = Standing {
+                    settings: settings.clone(),
+                    rules: rules.clone(),
+                    sandbox: Some(sandbox),
+                    has_downloaded: false,
+                };
                 let leases = Arc::new(Mutex::new(Leases { count: 0, last_end: Instant::now() }));
-                Ok(Self { shared, options: options.clone(), proxy: proxy.into(), standing: standing.into(), leases })
+                Ok(Self {
+                    shared,
+                    options: options.clone(),
+                    proxy: proxy.into(),
+                    standing: standing.into(),
+                    leases,
+                    left: Left::default(),
+                })
             }
             Err(error) => {
                 shared.clear().await;
@@ -119,18 +148,31 @@ impl Current {
         Snapshot { settings: standing.settings.clone(), rules: standing.rules.clone(), guard }
     }
 
-    /// The session's own sandbox, or a new one with `own_policy`.
-    pub(super) async fn lease(&self, own_policy: Option<ExecutionPolicy>, observer: &Observer) -> Result<Lease> {
+    /// The session's own sandbox, or a new one for a command that needs its `own`.
+    pub(super) async fn lease(&self, own: Option<OwnSandbox>, observer: &Observer) -> Result<Lease> {
         let mut standing = self.standing.lock().await;
         if self.shared.closing.is_cancelled() {
             return Err(session_ended());
         }
         let settings = standing.settings.clone();
-        let start = |policy| Sandbox::start(&self.shared, &settings, policy, Turn::Later, observer);
-        if let Some(policy) = own_policy {
+        let start = |policy, sharing| Sandbox::start(&self.shared, &settings, policy, (Turn::Later, sharing), observer);
+        if let Some(OwnSandbox { policy, sharing }) = own {
+            standing.has_downloaded |= policy.effective_network() != Network::None;
+            let others: Vec<_> = standing.sandbox.iter().cloned().chain(self.left.sandboxes()).collect();
             drop(standing);
-            let sandbox = start(policy).await?;
+            let sandbox = start(policy, sharing).await?;
             announce(&sandbox, observer);
+            let (is_apart, mut has_servers) = (!sharing.loopback && self.shared.abilities.own_loopback, false);
+            for other in others {
+                has_servers |= is_apart && other.has_servers().await;
+                release(other).await;
+            }
+            if has_servers {
+                observer(Notice::info(
+                    "this command has a loopback of its own, since its options change the network or take something away, \
+                     so it does not reach the session's servers",
+                ));
+            }
             return Ok(Lease::new(sandbox, settings.clone(), &self.leases));
         }
         if let Some(cause) = standing.sandbox.as_ref().and_then(|sandbox| sandbox.loss()) {
@@ -140,25 +182,85 @@ impl Current {
                 lost.close().await;
             }
         }
-        if let Some(path) = standing.sandbox.as_ref().and_then(|sandbox| sandbox.guard.outdated_by.get()) {
-            let why = format!("{} is new or has changed", path.display());
-            standing.retire(&why, observer).await;
+        let policy = settings.values.policy.clone().allowing(&self.shared.allowed.known());
+        match standing.sandbox.as_ref().and_then(|sandbox| sandbox.guard.outdated()) {
+            Some(Outdated::Uncovered(path)) => self.cover(&mut standing, &path, true, observer).await,
+            Some(Outdated::Replaced(path)) => self.retire(&mut standing, &changed(&path), Jobs::LiveOn, observer).await,
+            Some(Outdated::Moved(path)) => self.retire(&mut standing, &changed(&path), Jobs::End, observer).await,
+            None => {}
+        }
+        if let Some(sandbox) = &standing.sandbox {
+            let boundary = sandbox.boundary();
+            let has_opened = boundary.is_offline() && policy.effective_network() != Network::None;
+            // An overlay neither keeps what is written to it, nor reliably shows what arrives beneath it.
+            let misses_downloads = boundary.caches.has_overlays() && (has_opened || standing.has_downloaded);
+            if (has_opened && boundary.relay.is_none()) || (misses_downloads && sandbox.is_unused()) {
+                self.retire(&mut standing, "the network has been opened", Jobs::LiveOn, observer).await;
+            }
         }
         let sandbox = match &standing.sandbox {
             Some(sandbox) => sandbox.clone(),
-            None => standing.sandbox.insert(start(settings.values.policy.clone()).await?).clone(),
+            None => {
+                standing.has_downloaded = false;
+                standing.sandbox.insert(start(policy, MAIN).await?).clone()
+            }
         };
         Ok(Lease::new(sandbox, settings.clone(), &self.leases))
     }
 
-    /// For a command that the sandbox turned away, since it no longer matches the host's files.
-    pub(super) async fn retire(&self, lease: Lease, why: &str, observer: &Observer) {
+    /// For a command that the sandbox turned away, since the mount on `path` has fallen off.
+    pub(super) async fn turned_away(&self, lease: Lease, path: &Path, is_first: bool, observer: &Observer) {
         let mut standing = self.standing.lock().await;
         if standing.sandbox.as_ref().is_some_and(|held| Arc::ptr_eq(held, &lease.sandbox)) {
-            standing.retire(why, observer).await;
+            self.cover(&mut standing, path, is_first, observer).await;
         }
         drop(standing);
         lease.give_back().await;
+    }
+
+    /// Sees that the next command finds a mount on `path`: in this sandbox if it has jobs and can get one, else in a new one.
+    async fn cover(&self, standing: &mut Standing, path: &Path, may_renew: bool, observer: &Observer) {
+        if let Some(sandbox) = standing.sandbox.as_ref().filter(|sandbox| may_renew && sandbox.idle_since().is_none()) {
+            match sandbox.renew().await {
+                Ok(()) => return tracing::debug!(path = %path.display(), "added mounts to the live sandbox"),
+                Err(error) => tracing::debug!(%error, "the live sandbox cannot be given its mounts"),
+            }
+        }
+        self.retire(standing, &changed(path), Jobs::LiveOnUncovered, observer).await;
+    }
+
+    /// Has the sandbox take no new commands. It ends with the last process that is left in it.
+    async fn retire(&self, standing: &mut Standing, why: &str, fate: Jobs, observer: &Observer) {
+        let mut ended = if fate == Jobs::End { self.left.end_all() } else { Vec::new() };
+        if let Some(old) = standing.sandbox.take() {
+            tracing::debug!(why, "replacing the sandbox");
+            old.retire();
+            let jobs = old.jobs();
+            if fate == Jobs::End || old.idle_since().is_some() {
+                old.cancel_jobs();
+                ended.extend(jobs);
+                release(old).await;
+            } else {
+                let said = format!(
+                    "{why}, so new commands get a new sandbox; the jobs of {} live on in the old one",
+                    listed(&jobs)
+                );
+                match fate {
+                    _ if jobs.is_empty() => {}
+                    Jobs::LiveOnUncovered => observer(Notice::warning(format_args!(
+                        "{said}, which does not keep them from that; restart them to close the gap"
+                    ))),
+                    Jobs::LiveOn | Jobs::End => observer(Notice::info(said)),
+                }
+                ended.extend(self.left.keep(Lease::new(old, standing.settings.clone(), &self.leases), &self.shared));
+            }
+        }
+        if !ended.is_empty() {
+            observer(Notice::warning(format_args!(
+                "{why}, so the sandbox was replaced; that ended the background jobs of {}",
+                listed(&ended)
+            )));
+        }
     }
 
     /// Reads the settings again, unless another call has replaced the `stale` ones already.
@@ -172,10 +274,17 @@ impl Current {
         conflict::check_reload(stale, &new, &self.shared.info)?;
         let is_news = |notice: &&Notice| !stale.notices.contains(notice) && !standing.rules.notices().contains(notice);
         new.notices.iter().chain(rules.notices()).filter(is_news).for_each(|notice| observer(notice.clone()));
-        let has_changed = new.values != stale.values;
+        let (has_changed, (policy, earlier)) = (new.values != stale.values, (&new.values.policy, &stale.values.policy));
+        let fate = if policy.takes_from(earlier) {
+            Jobs::End
+        } else if policy.protects_more_than(earlier) {
+            Jobs::LiveOnUncovered
+        } else {
+            Jobs::LiveOn
+        };
         (standing.settings, standing.rules) = (new, rules);
         if has_changed {
-            standing.retire("the settings have changed", observer).await;
+            self.retire(&mut standing, "the settings have changed", fate, observer).await;
         }
         Ok(())
     }
@@ -200,6 +309,9 @@ impl Current {
         if let Ok(standing) = self.standing.try_lock()
             && let Some(sandbox) = &standing.sandbox
         {
+            sandbox.look_if_busy().await;
+        }
+        for sandbox in self.left.sandboxes() {
             sandbox.look_if_busy().await;
         }
         // Before taking the lock, since a sandbox that is starting holds it.
@@ -250,18 +362,10 @@ fn announce(sandbox: &Sandbox, observer: &Observer) {
     sandbox.boundary().notices.iter().for_each(|notice| observer(notice.clone()));
 }
 
-impl Standing {
-    /// Has the sandbox take no new commands. It ends with the last one that is running in it.
-    async fn retire(&mut self, why: &str, observer: &Observer) {
-        let Some(old) = self.sandbox.take() else { return };
-        tracing::debug!(why, "replacing the sandbox");
-        let jobs = old.retire();
-        if !jobs.is_empty() {
-            let jobs = jobs.iter().map(|line| format!("`{line}`")).collect::<Vec<_>>().join(", ");
-            observer(Notice::warning(format_args!(
-                "{why}, so the sandbox was replaced; that ended the background jobs of {jobs}"
-            )));
-        }
-        release(old).await;
-    }
+fn changed(path: &Path) -> String {
+    format!("{} is new or has changed", path.display())
+}
+
+fn listed(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("`{line}`")).collect::<Vec<_>>().join(", ")
 }

@@ -83,6 +83,14 @@ fn of_path(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
         }
         _ => return None,
     };
+    // Git would run what an installer of hooks writes there, so the user should see it do so.
+    let is_hook =
+        real.iter().any(|name| name == ".husky") || real.ancestors().any(|folder| folder.ends_with(".git/hooks"));
+    let remedy = if is_hook && found.access == Access::ReadOnly {
+        format!("install hooks outside the sandbox, or use {remedy}")
+    } else {
+        remedy
+    };
     let rule = format!("{} ({})", found.rule, found.origin);
     Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy })
 }

@@ -35,6 +35,7 @@ struct Job {
     stdin: tokio::sync::Mutex<Option<Stdin>>,
     /// The end of its output, and how much came before that.
     output: Mutex<(VecDeque<u8>, u64)>,
+    has_printed: tokio::sync::Notify,
     exit_code: OnceLock<u8>,
     ended: CancellationToken,
 }
@@ -49,11 +50,14 @@ impl JobTable {
         let id = match request {
             Request::List => return Ok(Reply::Activity(self.activity(runner).await)),
             Request::Start(command) => return self.start(runner, *command, options).await.map(Reply::Job),
-            Request::Read(id, _) | Request::Write(id, _) | Request::CloseInput(id) | Request::Stop(id) => id,
+            Request::Read(id, _) | Request::Follow(id, _) | Request::Write(id, _) => id,
+            Request::Wait(id) | Request::CloseInput(id) | Request::Stop(id) => id,
         };
         let job = self.find(id)?;
         match request {
             Request::Read(_, from) => return Ok(Reply::Output(job.read(id, from))),
+            Request::Follow(_, from) => return Ok(Reply::Output(job.read_when_ready(id, from).await)),
+            Request::Wait(_) => job.ended.cancelled().await,
             Request::Write(_, bytes) => job.write(id, &bytes).await?,
             Request::CloseInput(_) => *job.stdin.lock().await = None,
             _ => job.stop().await,
@@ -78,13 +82,24 @@ impl JobTable {
             blocking("log the job", move || entry.append(&shared.state, request.variables(&shared))).await?;
             return Err(full);
         }
+        // One pipe keeps the order of the two.
+        let command = command.merge_output();
         let (execution, controls, sink) = Execution::new(&command);
         let (controller, label) = (execution.controller(), command.label());
         let handle = Arc::new(JobHandle::new(controller.clone(), label.clone()));
         runner.launch(call::Request { command, options, job: Some(handle.clone()) }, controls, sink);
         let mut execution = execution.started().await?;
-        let (stdin, (output, exit_code, ended)) = (execution.stdin().into(), Default::default());
-        let job = Arc::new(Job { label, handle: Arc::downgrade(&handle), controller, stdin, output, exit_code, ended });
+        let (stdin, (output, has_printed, exit_code, ended)) = (execution.stdin().into(), Default::default());
+        let job = Arc::new(Job {
+            label,
+            handle: Arc::downgrade(&handle),
+            controller,
+            stdin,
+            output,
+            has_printed,
+            exit_code,
+            ended,
+        });
         tokio::spawn(job.clone().follow(execution));
         if !handle.has_started() {
             // A rule refused it.
@@ -139,6 +154,7 @@ impl Job {
             let excess = kept.len().saturating_sub(MAX_OUTPUT);
             kept.drain(..excess);
             *dropped += excess as u64;
+            self.has_printed.notify_waiters();
         }
         let _ = self.exit_code.set(execution.wait().await.map_or(FAILED, |outcome| outcome.exit_code));
         self.ended.cancel();
@@ -150,6 +166,17 @@ impl Job {
         let (kept, dropped) = &*locked(&self.output);
         let bytes = kept.iter().skip(from.saturating_sub(*dropped) as usize).copied().collect();
         JobOutput { bytes, next: dropped + kept.len() as u64, skipped: dropped.saturating_sub(from), job }
+    }
+
+    async fn read_when_ready(&self, id: u32, from: u64) -> JobOutput {
+        loop {
+            let more = self.has_printed.notified();
+            let output = self.read(id, from);
+            if !output.bytes.is_empty() || output.job.exit_code.is_some() {
+                return output;
+            }
+            self.ended.run_until_cancelled(more).await;
+        }
     }
 
     async fn write(&self, id: u32, bytes: &[u8]) -> Result<()> {

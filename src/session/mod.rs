@@ -1,13 +1,16 @@
 //! Sessions: live sandboxes, and the commands that run in them.
 
+mod allow;
 mod build;
 mod call;
 pub(crate) mod conflict;
 mod current;
 mod denials;
 mod ending;
+mod hints;
 mod job_table;
 mod lease;
+mod left;
 mod observed;
 mod review;
 mod run;
@@ -17,6 +20,7 @@ pub(crate) mod sweep;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+pub use allow::{AllowedHosts, Widened};
 pub use build::{BuildOptions, build};
 use futures::future::BoxFuture;
 pub use sweep::{Pruned, prune, sweep};

@@ -10,19 +10,27 @@ use crate::notice::{Notice, Observer};
 use crate::outcome::Denial;
 use crate::protocol::{Input, ShellState};
 use crate::sandbox::Watcher;
+use crate::settings::Domain;
 use crate::tasks::locked;
 
 const MAX_REFUSALS: usize = 32;
 
-/// A watcher that reports each refused host once, and the denials that it has seen.
-pub(super) fn watch_refusals(observer: &Observer) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
+/// A watcher that reports each refused host once, and the denials that it has seen. A session that
+/// `is_named` outlives the command, so `cofferdam allow` is worth a word.
+pub(super) fn watch_refusals(observer: &Observer, is_named: bool) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
     let refusals = Arc::new(Mutex::new(Vec::new()));
     let (observer, seen) = (observer.clone(), refusals.clone());
-    let watcher = move |denial: &Denial| {
+    let watcher = move |denial: &Denial, entry: Option<&Domain>| {
         let mut seen = locked(&seen);
         if seen.len() < MAX_REFUSALS && !seen.contains(denial) {
             let Denial { target, rule, remedy, .. } = denial;
-            observer(Notice::info(format_args!("refused a connection to {target}: {rule}; to allow it: {remedy}")));
+            let for_all = entry
+                .filter(|_| is_named)
+                .map(|host| format!(", or for the session `cofferdam allow {host}`"))
+                .unwrap_or_default();
+            observer(Notice::info(format_args!(
+                "refused a connection to {target}: {rule}; to allow it: {remedy}{for_all}"
+            )));
             seen.push(denial.clone());
         }
     };
@@ -38,7 +46,8 @@ pub(super) struct Heard {
 
 /// A sink that keeps what the session needs to know afterwards.
 pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
-    let complains_on = if let Input::Terminal(_) = command.input { Stream::Stdout } else { Stream::Stderr };
+    let has_one_stream = command.merges_output || matches!(command.input, Input::Terminal(_));
+    let complains_on = if has_one_stream { Stream::Stdout } else { Stream::Stderr };
     let tail = Arc::new(Mutex::new(Heard::default()));
     let (sink, kept) = (sink.clone(), tail.clone());
     let tap = move |update| {

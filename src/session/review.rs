@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use super::call::Request;
-use super::denials;
+use super::{denials, hints};
 use crate::audit::Slot;
 use crate::boundary::Boundary;
 use crate::error::{ErrorKind, Result};
@@ -113,22 +113,30 @@ impl Report {
 
     fn review(&mut self, outcome: &mut Outcome, ran: &Ran, observer: &Observer) {
         let complaints = String::from_utf8_lossy(&ran.complaints);
-        if outcome.exit_code != 0 || complaints.contains(denials::DESPITE_SUCCESS) {
+        // Git's helper has said all that there is to say.
+        let is_explained = complaints.lines().any(|line| line.starts_with("cofferdam: git "));
+        if (outcome.exit_code != 0 || complaints.contains(denials::DESPITE_SUCCESS)) && !is_explained {
             let cwd = self.request.command.cwd.as_ref().unwrap_or(&ran.boundary.workspace_name);
             let guessed = denials::denials(&complaints, cwd, &ran.boundary);
-            if let Some(Denial { target, rule, remedy, .. }) = guessed.first() {
-                observer(Notice::hint(format_args!("the sandbox denies {target}: {rule}; to change that: {remedy}")));
+            match (hints::hint(outcome.exit_code, &complaints, &ran.boundary), guessed.first()) {
+                (Some(hint), _) => observer(Notice::hint(hint)),
+                (None, Some(Denial { target, rule, remedy, .. })) => {
+                    observer(Notice::hint(format_args!(
+                        "the sandbox denies {target}: {rule}; to change that: {remedy}"
+                    )));
+                }
+                (None, None) => {}
             }
             outcome.denials.splice(..0, guessed);
         }
         if self.request.job.is_some() {
             return self.held.extend(ran.guard.meanwhile());
         }
-        let Findings { notices, misplaced } = ran.guard.after_command(ran.began, &self.request.command.line());
+        let Findings { notices, misplaced, refused } = ran.guard.after_command(ran.began, &self.request.command.line());
         if !misplaced.is_empty() && outcome.exit_code == 0 {
             outcome.exit_code = FAILED;
         }
-        outcome.denials.extend(misplaced);
+        outcome.denials.extend(misplaced.into_iter().chain(refused));
         self.held.extend(notices);
         if ran.is_heard {
             self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);

@@ -114,6 +114,7 @@ impl Run<'_> {
             let Snapshot { settings, rules, guard } = current.snapshot().await;
             let (request, shared, report, seen) =
                 (request.clone(), current.shared.clone(), self.report.clone(), settings.clone());
+            let shells_folder = self.runner.shells.folder_of(&request.command);
             let judge = move || {
                 if let Some(guard) = guard {
                     let found = guard.before_command();
@@ -122,8 +123,9 @@ impl Run<'_> {
                 if settings.is_stale() {
                     return Ok(None);
                 }
+                locked(&report).hold(shared.catch_up()?);
                 let call = Call::new(request, &settings, &shared)?;
-                let verdict = call.judge(&rules)?;
+                let verdict = call.judge(&rules, shells_folder.as_deref())?;
                 let line = || redacted(&call.command.logged_line(), call.request.variables(&shared));
                 tracing::debug!(command = line(), decision = %verdict.decision, rule = verdict.rule, "judged");
                 locked(&report).begin(&verdict);
@@ -149,7 +151,7 @@ impl Run<'_> {
         if !abilities.confines() {
             observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
         }
-        let (watcher, refusals) = watch_refusals(observer);
+        let (watcher, refusals) = watch_refusals(observer, self.runner.current.shared.info.name.is_some());
         let shell = self.runner.shells.of(command, call.is_job())?;
         // A job only borrows its shell's state.
         let queued = if call.is_job() { None } else { shell.as_ref() };
@@ -184,7 +186,7 @@ impl Run<'_> {
         if let Some(remark) = remark {
             observer(Notice::info(remark));
         }
-        let (boundary, guard) = (lease.sandbox.boundary().clone(), lease.sandbox.guard.clone());
+        let (boundary, guard) = (lease.sandbox.boundary(), lease.sandbox.guard.clone());
         let ran =
             Ran { boundary, guard, began: lease.began, complaints: complaints.into(), is_heard: !controls.is_closed() };
         let denials = std::mem::take(&mut *locked(&refusals));
@@ -199,11 +201,14 @@ impl Run<'_> {
         controls: &mut Controls,
     ) -> Result<(Lease, Process)> {
         let (current, mut obstacle) = (&self.runner.current, String::new());
-        for _ in 0..ATTEMPTS {
-            let lease =
-                async { current.lease(call.own_policy(&current.snapshot().await.settings)?, &self.observer).await };
+        for attempt in 0..ATTEMPTS {
+            let lease = async {
+                current
+                    .lease(call.own_sandbox(&current.snapshot().await.settings, &current.shared)?, &self.observer)
+                    .await
+            };
             let lease = self.unless_abandoned(controls, lease).await?;
-            let order = call.order(&lease.sandbox, &lease.settings, shell)?;
+            let order = call.order(&lease.sandbox, &lease.settings, shell, &current.shared.allowed.known())?;
             tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
             match lease
                 .sandbox
@@ -213,7 +218,7 @@ impl Run<'_> {
                 Spawned::Started(process) => return Ok((lease, process)),
                 Spawned::Uncovered(path) => {
                     obstacle = format!("{} changed on the host", path.display());
-                    current.retire(lease, &obstacle, &self.observer).await;
+                    current.turned_away(lease, &path, attempt == 0, &self.observer).await;
                 }
             }
         }

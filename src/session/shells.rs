@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use crate::boundary::Variables;
@@ -35,6 +36,13 @@ struct Memory {
 }
 
 impl Shells {
+    /// Where the shell that `command` is for last stood.
+    pub(super) fn folder_of(&self, command: &Command) -> Option<PathBuf> {
+        let shell = locked(&self.0).get(command.shell.as_ref()?)?.clone();
+        let folder = locked(&shell.memory).saved.as_ref()?.folder.clone();
+        Some(OsString::from_vec(folder).into())
+    }
+
     /// The shell that `command` is for. Only a command that runs in it creates one; a job borrows its state.
     pub(super) fn of(&self, command: &Command, is_job: bool) -> Result<Option<Arc<Named>>> {
         let Some(name) = &command.shell else { return Ok(None) };

@@ -8,9 +8,9 @@ use crate::provider::cgroups;
 use crate::provider::engine::{Endpoint, Engine, Search};
 use crate::sandbox::remove_private;
 use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
-use crate::state::State;
 use crate::state::folder::{self, Folder, Record};
 use crate::state::sockets::remove_dead_socket;
+use crate::state::{State, cache};
 use crate::tasks::blocking;
 use crate::{audit, project};
 
@@ -24,6 +24,8 @@ pub struct Pruned {
     pub containers: usize,
     /// Images that Cofferdam built, and has since built anew.
     pub images: usize,
+    /// Package caches that no session was using.
+    pub caches: usize,
     /// Session folders that had to stay, because their engine is out of reach or a file would not go.
     pub kept: Vec<PathBuf>,
     /// What the check of their projects found. Each project's next caller is told as well.
@@ -36,10 +38,12 @@ pub async fn sweep(options: &GlobalSandboxOptions) -> Result<Pruned> {
 }
 
 /// Does what [`sweep`] does, and also searches each engine that can be reached for leftovers and
-/// superseded images.
+/// superseded images. It removes the package caches that are not in use.
 pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
     let (host, state) = (&options.host, &State::open(&options.host)?);
     let mut pruned = remove_orphans(host, state).await?;
+    let own = state.clone();
+    pruned.caches = blocking("remove the package caches", move || cache::remove_all(&own)).await?;
     let scratch = Folder::create(state)?;
     let sessions = folder::sessions(state)?;
     for kind in [ProviderKind::Docker, ProviderKind::Podman] {

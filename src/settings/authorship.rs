@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::dialect::{Author, Reading, dotenv, ours};
-use super::directive::{Directive, Entry};
+use super::directive::Entry;
 use super::tree::Node;
-use super::{EnvRule, Host, ListAllowRules, Network, Origin, RuleFile, Tier, canonical};
+use super::{Host, ListAllowRules, Origin, RuleFile, Tier, canonical};
 use crate::error::Result;
 use crate::files::{decode_text, digest, look_at};
 use crate::os::stamp::FileId;
@@ -24,14 +24,7 @@ pub(crate) fn only_denies(file: &Path, content: &[u8], workspace: &Path, host: &
     }
     let mut reading = Reading::new(host, workspace, Author::Project);
     let is_read = Node::parse_toml(file, &text).and_then(|root| ours::read(&mut reading, &root)).is_ok();
-    let denies = |entry: &Entry| match &entry.value {
-        Directive::Path(rule) => !rule.effect.is_grant(),
-        Directive::ReadOnly(on) | Directive::Gitignored(on) => *on,
-        Directive::Network(network) => *network == Network::None,
-        Directive::DenyDomain(_) | Directive::Env(EnvRule::Remove(_)) => true,
-        _ => false,
-    };
-    name == "config.toml" && is_read && reading.entries.iter().all(denies)
+    name == "config.toml" && is_read && reading.entries.iter().all(|entry| entry.value.denies())
 }
 
 /// The file in the state folder that marks what this `.env` file says to us as a command's. None if it says nothing.

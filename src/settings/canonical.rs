@@ -42,6 +42,9 @@ pub(super) fn form(directive: &Directive) -> Value {
         }
         ReadOnly(on) => json!(["read_only", on]),
         Gitignored(on) => json!(["forbid_gitignored", on]),
+        EnvFiles(treatment) => json!(["env_files", treatment.to_string()]),
+        Fresh(on) => json!(["fresh", on]),
+        CacheLimit(size) => json!(["cache_limit", size.bytes()]),
         Env(EnvRule::Pass(name)) => json!(["pass_env", exact(name)]),
         Env(EnvRule::Set(name, value)) => json!(["env", exact(name), exact(value)]),
         Env(EnvRule::Remove(name)) => json!(["remove_env", exact(name)]),

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::engine::{Dockerfile, RunFlags};
 use super::network::{Domain, HostAlias, Publication};
 use super::{
-    AllowRule, Cpus, EnvRule, Fallback, Layer, Memory, Mode, Network, Origin, PathEffect, PathRule, ProviderChoice,
-    ProviderKind, RulePath, Sourced, User,
+    AllowRule, Cpus, EnvFiles, EnvRule, Fallback, Layer, Memory, Mode, Network, Origin, PathEffect, PathRule,
+    ProviderChoice, ProviderKind, RulePath, Sourced, User,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,9 @@ pub(crate) enum Directive {
     Path(PathRule),
     ReadOnly(bool),
     Gitignored(bool),
+    EnvFiles(EnvFiles),
+    Fresh(bool),
+    CacheLimit(Memory),
     Env(EnvRule),
     Network(Network),
     AllowDomain(Domain),
@@ -76,11 +79,27 @@ impl Directive {
             Self::Path(rule) => !rule.effect.is_grant(),
             Self::ReadOnly(on) => *on || !user.policy.is_read_only(),
             Self::Gitignored(on) => *on || !user.policy.forbids_gitignored(),
+            Self::EnvFiles(treatment) => {
+                *treatment == EnvFiles::Forbidden || *treatment == user.policy.env_file_treatment()
+            }
+            Self::Fresh(on) => *on || user.fresh.as_ref().is_none_or(|held| !held.value),
+            Self::CacheLimit(size) => size.bytes() <= user.cache_limit(),
             Self::Fallback(fallback) => *fallback == Fallback::Fail,
             Self::EngineRoot(root) => !root,
             Self::Network(network) => *network == Network::None,
             // Another mode may leave a denial out.
             Self::Mode(mode) => *mode == user.mode.as_ref().map_or(Mode::Default, |held| held.value),
+            Self::DenyDomain(_) | Self::Env(EnvRule::Remove(_)) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether it takes access away, whatever else is set.
+    pub(super) fn denies(&self) -> bool {
+        match self {
+            Self::Path(rule) => !rule.effect.is_grant(),
+            Self::ReadOnly(on) | Self::Gitignored(on) => *on,
+            Self::Network(network) => *network == Network::None,
             Self::DenyDomain(_) | Self::Env(EnvRule::Remove(_)) => true,
             _ => false,
         }
@@ -141,6 +160,9 @@ impl Directive {
             },
             Self::ReadOnly(on) => write!(f, "make the project {}", if *on { "read-only" } else { "writable" }),
             Self::Gitignored(on) => write!(f, "{} what .gitignore lists", if *on { "forbid" } else { "allow" }),
+            Self::EnvFiles(treatment) => write!(f, "have .env files {treatment}"),
+            Self::Fresh(on) => write!(f, "{} the project's package cache", if *on { "go without" } else { "use" }),
+            Self::CacheLimit(size) => write!(f, "limit the project's package cache to {size}"),
             Self::Env(EnvRule::Pass(name)) => write!(f, "pass on your variable {}", name.display()),
             Self::Env(EnvRule::Set(name, value)) => write!(f, "set the variable {}={value:?}", name.display()),
             Self::Env(EnvRule::Remove(name)) => write!(f, "remove the variable {}", name.display()),
@@ -195,6 +217,9 @@ impl Layer {
             Directive::Path(rule) => policy.push(PathRule { origin, ..rule }),
             Directive::ReadOnly(value) => set(&mut self.policy.read_only, value, origin),
             Directive::Gitignored(value) => set(&mut self.policy.gitignored, value, origin),
+            Directive::EnvFiles(value) => set(&mut self.policy.env_files, value, origin),
+            Directive::Fresh(value) => set(&mut self.fresh, value, origin),
+            Directive::CacheLimit(value) => set(&mut self.cache_limit, value, origin),
             Directive::Env(value) => self.policy.env.push(Sourced { value, origin }),
             Directive::Network(value) => set(&mut self.policy.network, value, origin),
             Directive::AllowDomain(value) => connections.allowed.push(Sourced { value, origin }),

@@ -8,13 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use super::writable::WritablePlaces;
 use crate::error::{Error, IoContext, Result};
-use crate::os::identity::Ids;
+use crate::os::identity::{Ids, other_groups};
+use crate::protocol::traits::Traits;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Host {
     pub(crate) variables: BTreeMap<OsString, OsString>,
     pub(crate) uid: u32,
     pub(crate) gid: u32,
+    #[serde(default)]
+    pub(crate) groups: Vec<u32>,
+    #[serde(default)]
+    pub(crate) traits: Traits,
 }
 
 /// Leaves the values out: they hold secrets.
@@ -31,7 +36,7 @@ impl Host {
             variables.insert("HOME".into(), home.into());
         }
         let Ids { uid, gid } = Ids::current();
-        Self { variables, uid, gid }
+        Self { variables, uid, gid, groups: other_groups(), traits: Traits::of_this_process() }
     }
 
     /// A variable that is set and not empty.
@@ -148,7 +153,7 @@ pub(super) mod without_variables {
     use super::Host;
 
     pub(crate) fn serialize<S: Serializer>(host: &Host, target: S) -> Result<S::Ok, S::Error> {
-        Host { variables: Default::default(), ..*host }.serialize(target)
+        Host { variables: Default::default(), ..host.clone() }.serialize(target)
     }
 
     pub(crate) fn deserialize<'a, D: Deserializer<'a>>(source: D) -> Result<Host, D::Error> {

@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::fill;
 use super::{
-    Build, ExecutionPolicy, Fallback, Limits, Mode, Origin, ProviderChoice, RuleFile, RulePath, RunFlags, Sourced, User,
+    Build, ExecutionPolicy, Fallback, Limits, Memory, Mode, Origin, ProviderChoice, RuleFile, RulePath, RunFlags,
+    Sourced, User,
 };
+
+const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layer {
@@ -31,9 +34,19 @@ pub(crate) struct Layer {
     pub(crate) run_flags: Option<Sourced<RunFlags>>,
     pub(crate) limits: Limits,
     pub(crate) policy: ExecutionPolicy,
+    /// Whether to go without the project's package cache.
+    #[serde(default)]
+    pub(crate) fresh: Option<Sourced<bool>>,
+    #[serde(default)]
+    pub(crate) cache_limit: Option<Sourced<Memory>>,
 }
 
 impl Layer {
+    /// In bytes.
+    pub(crate) fn cache_limit(&self) -> u64 {
+        self.cache_limit.as_ref().map_or(DEFAULT_CACHE_LIMIT, |given| given.value.bytes())
+    }
+
     /// Takes from a weaker source what this one leaves unsaid. Lists add up.
     pub(crate) fn fill_from(&mut self, weaker: Self) {
         fill(&mut self.provider, weaker.provider);
@@ -49,6 +62,8 @@ impl Layer {
         fill(&mut self.mode, weaker.mode);
         self.policy_paths.extend(weaker.policy_paths);
         self.policy_files.extend(weaker.policy_files);
+        fill(&mut self.fresh, weaker.fresh);
+        fill(&mut self.cache_limit, weaker.cache_limit);
         self.build.fill_from(weaker.build);
         self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);

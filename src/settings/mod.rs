@@ -1,9 +1,11 @@
 //! What the user asked for, in options, variables and files, resolved into one value with origins.
 
+pub(crate) mod allowed;
 pub(crate) mod authorship;
 mod canonical;
 mod dialect;
 mod directive;
+mod enclosing;
 mod engine;
 mod host;
 mod layer;
@@ -20,6 +22,7 @@ mod rule_file;
 mod rule_search;
 pub(crate) mod seatbelt;
 mod sources;
+pub(crate) mod spans;
 mod spelled;
 pub(crate) mod tree;
 pub(crate) mod trust;
@@ -27,7 +30,6 @@ mod values;
 pub(crate) mod writable;
 
 pub use dialect::Skipped;
-#[cfg(any(test, fuzzing))]
 pub(crate) use dialect::dotenv;
 pub(crate) use engine::{Build, Dockerfile, RunFlags};
 pub(crate) use host::Host;
@@ -46,4 +48,4 @@ pub use reeboot::{McpProfile, McpServer};
 pub(crate) use resolved::Settings;
 pub(crate) use rule_file::{AllowRule, ListAllowRules, RuleFile, RulePath, Tier};
 pub use trust::Trust;
-pub use values::{Fallback, Network, ProviderChoice, ProviderKind, User, parse_duration};
+pub use values::{EnvFiles, Fallback, Network, ProviderChoice, ProviderKind, User, parse_duration};

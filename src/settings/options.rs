@@ -28,6 +28,8 @@ pub struct GlobalSandboxOptions {
     #[serde(with = "os_path")]
     pub(super) settings_file: Option<PathBuf>,
     pub(crate) switched_on: bool,
+    #[serde(default)]
+    pub(super) is_within_repository: bool,
 }
 
 /// Serialises options with their variables, for a holder's socket alone.
@@ -42,6 +44,7 @@ pub(crate) struct WholeOptions {
     #[serde(with = "os_path")]
     settings_file: Option<PathBuf>,
     switched_on: bool,
+    is_within_repository: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,11 +64,13 @@ impl GlobalSandboxOptions {
             sources: Sources::OptionsOnly,
             settings_file: None,
             switched_on: false,
+            is_within_repository: false,
         }
     }
 
     /// Options for the project in the current folder. This refuses `/` and the home folder, where
     /// a command would be able to write nearly everything; [`new`](Self::new) does not.
+    /// They are [within any repository](Self::within_repository) around that folder.
     pub fn in_current_folder() -> Result<Self> {
         let real = std::env::current_dir().on("find", Path::new("the current folder"))?;
         let mut options = Self::new(&real);
@@ -78,7 +83,19 @@ impl GlobalSandboxOptions {
             ));
         }
         options.workspace = options.host.path("PWD").filter(is_here).unwrap_or(options.workspace);
-        Ok(options)
+        Ok(options.within_repository())
+    }
+
+    /// If the workspace is a subfolder of a repository, makes the rest of that checkout readable and its git folder
+    /// writable, and obeys the denials and rules at its top. A repository at the home folder does not count.
+    pub fn within_repository(self) -> Self {
+        Self { is_within_repository: true, ..self }
+    }
+
+    /// Goes without the project's package cache, and adds nothing to it.
+    pub fn fresh(mut self) -> Self {
+        self.given.fresh = Some(Sourced::option("--fresh", true));
+        self
     }
 
     /// Also reads the user's variables and settings files, and the project's, as the command does. What is set here still wins.
@@ -108,7 +125,7 @@ impl GlobalSandboxOptions {
         Self { given: Layer::default(), settings_file: None, switched_on: false, ..self.clone() }
     }
 
-    pub(super) fn reads_everywhere(&self) -> bool {
+    pub(crate) fn reads_everywhere(&self) -> bool {
         matches!(self.sources, Sources::Everywhere)
     }
 

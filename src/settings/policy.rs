@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::origin::fill;
-use super::{Connections, Domain, Host, HostAlias, Network, Origin, Publication, Sourced};
+use super::{Connections, Domain, EnvFiles, Host, HostAlias, Network, Origin, Publication, Sourced};
 use crate::error::Result;
 use crate::protocol::os_path;
 
@@ -21,6 +21,8 @@ pub struct ExecutionPolicy {
     pub(crate) paths: Vec<PathRule>,
     pub(crate) read_only: Option<Sourced<bool>>,
     pub(crate) gitignored: Option<Sourced<bool>>,
+    #[serde(default)]
+    pub(crate) env_files: Option<Sourced<EnvFiles>>,
     pub(crate) network: Option<Sourced<Network>>,
     pub(crate) connections: Connections,
     /// Later ones win.
@@ -52,11 +54,14 @@ pub(crate) struct PathRule {
     #[serde(with = "os_path")]
     pub(crate) also_at: Option<PathBuf>,
     pub(crate) origin: Origin,
+    /// For a denial: grants below it hold, as in the tool whose file it is from.
+    #[serde(default)]
+    pub(crate) yields: bool,
 }
 
 impl PathRule {
     pub(crate) fn new(effect: PathEffect, path: PathBuf) -> Self {
-        Self { effect, path, glob: None, also_at: None, origin: Origin::Default }
+        Self { effect, path, glob: None, also_at: None, origin: Origin::Default, yields: false }
     }
 }
 
@@ -122,6 +127,11 @@ impl ExecutionPolicy {
         Self { read_only: Some(Sourced::option("--read-only", true)), ..self }
     }
 
+    /// Chooses what commands get in place of `.env` files.
+    pub fn env_files(self, treatment: EnvFiles) -> Self {
+        Self { env_files: Some(Sourced::option("--env-files", treatment)), ..self }
+    }
+
     /// Chooses the network.
     pub fn network(self, network: Network) -> Self {
         Self { network: Some(Sourced::option("--network", network)), ..self }
@@ -173,13 +183,8 @@ impl ExecutionPolicy {
     }
 
     fn with_path(mut self, effect: PathEffect, path: PathBuf, glob: Option<&str>, flag: &str) -> Self {
-        self.paths.push(PathRule {
-            effect,
-            path,
-            glob: glob.map(str::to_owned),
-            also_at: None,
-            origin: Origin::Option(flag.to_owned()),
-        });
+        let (glob, origin) = (glob.map(str::to_owned), Origin::Option(flag.to_owned()));
+        self.paths.push(PathRule { glob, origin, ..PathRule::new(effect, path) });
         self
     }
 
@@ -192,6 +197,7 @@ impl ExecutionPolicy {
         self.paths.extend(weaker.paths);
         fill(&mut self.read_only, weaker.read_only);
         fill(&mut self.gitignored, weaker.gitignored);
+        fill(&mut self.env_files, weaker.env_files);
         if self.chosen_network().is_none() {
             self.network = weaker.network;
         }
@@ -224,6 +230,10 @@ impl ExecutionPolicy {
 
     pub(crate) fn forbids_gitignored(&self) -> bool {
         self.gitignored.as_ref().is_some_and(|given| given.value)
+    }
+
+    pub(crate) fn env_file_treatment(&self) -> EnvFiles {
+        self.env_files.as_ref().map_or(EnvFiles::Forbidden, |given| given.value)
     }
 
     /// Any allowed domain chooses the allowlist, unless the same source or a stronger one says otherwise.
@@ -261,10 +271,54 @@ impl ExecutionPolicy {
     pub(crate) fn fits_in(&self, session: &Self) -> bool {
         (!self.is_read_only() || session.is_read_only())
             && (!self.forbids_gitignored() || session.forbids_gitignored())
-            && self.chosen_network().is_none_or(|given| given.value == session.effective_network())
+            && self.env_files.as_ref().is_none_or(|given| given.value == session.env_file_treatment())
+            && self.has_network_of(session)
+            && self.paths.iter().all(|rule| session.has_path_rule(rule))
+    }
+
+    /// Whether a command with this policy asks for no other connections than its session has.
+    pub(crate) fn has_network_of(&self, session: &Self) -> bool {
+        self.chosen_network().is_none_or(|given| given.value == session.effective_network())
             && self.connections.is_part_of(&session.connections)
-            && self.paths.iter().all(|rule| {
-                session.paths.iter().any(|held| *held == PathRule { origin: held.origin.clone(), ..rule.clone() })
-            })
+    }
+
+    fn has_path_rule(&self, rule: &PathRule) -> bool {
+        self.paths.iter().any(|held| *held == PathRule { origin: held.origin.clone(), ..rule.clone() })
+    }
+
+    /// Whether this keeps commands from reading or reaching something that `earlier` let them, or takes back a grant.
+    pub(crate) fn takes_from(&self, earlier: &Self) -> bool {
+        let (was, is) = (&earlier.connections, &self.connections);
+        let (network, denied) = (earlier.effective_network(), Connections { denied: is.denied.clone(), ..was.clone() });
+        let is_wider_network = network == self.effective_network()
+            || network == Network::None
+            || (network == Network::Allowlist && self.effective_network() == Network::Open);
+        !is_wider_network
+            || !denied.is_part_of(&Connections { denied: was.denied.clone(), ..is.clone() })
+            || (self.is_read_only() && !earlier.is_read_only())
+            || (self.forbids_gitignored() && !earlier.forbids_gitignored())
+            || (self.env_file_treatment(), earlier.env_file_treatment()) == (EnvFiles::Forbidden, EnvFiles::Masked)
+            || earlier.paths.iter().any(|rule| rule.effect.is_grant() && !self.has_path_rule(rule))
+            || self.paths.iter().any(|rule| rule.effect == PathEffect::Forbid && !earlier.has_path_rule(rule))
+    }
+
+    /// Whether this keeps commands from reading or writing some path that `other` lets them.
+    pub(crate) fn denies_more_than(&self, other: &Self) -> bool {
+        let same_network =
+            Self { network: other.network.clone(), connections: other.connections.clone(), ..self.clone() };
+        same_network.takes_from(other) || self.protects_more_than(other)
+    }
+
+    pub(crate) fn protects_more_than(&self, earlier: &Self) -> bool {
+        self.paths.iter().any(|rule| rule.effect == PathEffect::Protect && !earlier.has_path_rule(rule))
+    }
+
+    /// With more allowed domains. A network that was off opens to those alone.
+    pub(crate) fn allowing(mut self, domains: &[Sourced<Domain>]) -> Self {
+        if !domains.is_empty() && self.network.take_if(|given| given.value == Network::None).is_some() {
+            self.connections.allowed.clear();
+        }
+        self.connections.allowed.extend_from_slice(domains);
+        self
     }
 }

@@ -6,7 +6,7 @@ use super::sources::{self, Format, Source};
 use super::trust::{self, Trust};
 use super::{
     GlobalSandboxOptions, Layer, ListAllowRules, Network, Origin, PathEffect, PathRule, ProviderChoice, Settings,
-    Sourced, Tier, authorship,
+    Sourced, Tier, allowed, authorship,
 };
 use crate::error::{IoContext, Result};
 use crate::files::unless_absent;
@@ -22,6 +22,7 @@ impl Settings {
             settings.add_files(list)?;
         }
         settings.finish(options)?;
+        settings.add_saved_hosts()?;
         Ok(settings)
     }
 
@@ -41,6 +42,8 @@ impl Settings {
         let (workspace_name, (values, unread)) = (options.workspace.clone(), Self::of_this_call(options)?);
         let mut settings = Self {
             host,
+            top: options.top(&workspace)?,
+            takes_allowed_hosts: options.reads_everywhere(),
             workspace,
             workspace_name,
             values,
@@ -147,7 +150,7 @@ impl Settings {
         let naming = merge(projects.iter_mut().map(|entries| entries.extract_if(.., names_rules).collect()).collect());
         naming.policy_paths.iter().try_for_each(|named| self.add_named_rules(named, Tier::Project))?;
         if !is_home {
-            self.add_rules_of_project()?;
+            self.add_rules_in(&self.workspace.clone(), Tier::Project)?;
         }
         projects.push(self.allow_rules_of_project(list)?);
 
@@ -174,8 +177,24 @@ impl Settings {
         for argument in project.build.arguments.values_mut().filter(|_| self.trust == Trust::Trusted) {
             argument.value = dialect::expand(&argument.value, &self.host);
         }
+        let enclosing = self.add_enclosing()?;
+        self.values.fill_from(Layer::of(enclosing));
         self.values.fill_from(project);
         self.values.fill_from(user);
+        Ok(())
+    }
+
+    /// Adds those of `cofferdam allow --save`, unless the call itself has turned the network off.
+    fn add_saved_hosts(&mut self) -> Result<()> {
+        let (file, policy) = (allowed::saved_file(&self.host, &self.workspace), &mut self.values.policy);
+        let is_off = |given: &Sourced<Network>| {
+            given.value == Network::None && matches!(given.origin, Origin::Option(_) | Origin::Variable(_))
+        };
+        if self.takes_allowed_hosts && !policy.network.as_ref().is_some_and(is_off) {
+            let saved =
+                allowed::read(&file)?.into_iter().map(|value| Sourced { value, origin: Origin::File(file.clone()) });
+            *policy = std::mem::take(policy).allowing(&saved.collect::<Vec<_>>());
+        }
         Ok(())
     }
 

@@ -16,6 +16,10 @@ pub(crate) struct Settings {
     pub(crate) workspace: PathBuf,
     /// The project, under the name that the user gave it.
     pub(crate) workspace_name: PathBuf,
+    /// The top of the checkout that the project is a part of, else the project itself.
+    pub(crate) top: PathBuf,
+    /// Whether `cofferdam allow` reaches its session.
+    pub(crate) takes_allowed_hosts: bool,
     pub(crate) values: Layer,
     pub(crate) notices: Vec<Notice>,
     pub(crate) skipped: Vec<Skipped>,

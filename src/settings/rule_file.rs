@@ -13,6 +13,8 @@ use crate::protocol::os_path;
 pub(crate) enum Tier {
     /// In the administrator's folder, but others could have written it. Its text is not read.
     UnsafeAdmin,
+    /// Of the checkout around the workspace. It ranks as the project, and can only restrict.
+    Enclosing,
     Project,
     User,
     Admin,

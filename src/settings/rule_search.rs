@@ -42,9 +42,9 @@ impl Settings {
         folders.into_iter().try_for_each(|(folder, tier)| self.add_folder(&folder.join(FOLDER), tier, &Origin::Default))
     }
 
-    pub(super) fn add_rules_of_project(&mut self) -> Result<()> {
-        let folders = TOOL_FOLDERS.map(|folder| self.workspace.join(folder).join(FOLDER));
-        folders.iter().try_for_each(|folder| self.add_folder(folder, Tier::Project, &Origin::Default))
+    pub(super) fn add_rules_in(&mut self, project: &Path, tier: Tier) -> Result<()> {
+        let folders = TOOL_FOLDERS.map(|folder| project.join(folder).join(FOLDER));
+        folders.iter().try_for_each(|folder| self.add_folder(folder, tier, &Origin::Default))
     }
 
     pub(super) fn add_named_rules(&mut self, named: &Sourced<RulePath>, tier: Tier) -> Result<()> {

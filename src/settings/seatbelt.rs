@@ -130,7 +130,7 @@ mod tests {
             std::fs::write(root.join(path), content).unwrap();
         }
         let variables = [("HOME".into(), root.join("home").into()), (VARIABLE.into(), name.into())].into();
-        read(&Host { variables, uid: 1, gid: 1 }, &root.join("project"), trust)
+        read(&Host { variables, uid: 1, gid: 1, ..Host::current() }, &root.join("project"), trust)
     }
 
     const USERS: &str = "home/.gemini/sandbox-macos-x.sb";

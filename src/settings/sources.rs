@@ -96,13 +96,21 @@ impl Source {
         match if self.format == Format::Any { guess(path, &text) } else { self.format } {
             Format::Ours => ours::read(&mut reading, &Node::parse_toml(path, &text)?)?,
             Format::Qwen => qwen::read(&mut reading, &json()?)?,
-            Format::Pi => srt::read(&mut reading, &json()?)?,
+            Format::Pi => {
+                let root = json()?;
+                srt::read(&mut reading, &root)?;
+                srt::note_unknown_keys(&mut reading, &root)?;
+            }
             Format::Reeboot => srt::read_reeboot(&mut reading, &json()?)?,
             Format::Any => {
                 let root = json()?;
                 [qwen::read, srt::read, srt::read_implied, srt::read_reeboot]
                     .into_iter()
                     .try_for_each(|read| read(&mut reading, &root))?;
+                let has = |keys: &[&str]| keys.iter().any(|key| root.get(key).is_ok_and(|node| node.is_some()));
+                if has(&["network", "filesystem"]) && !has(&["tools", "sandbox", "extensions", "security"]) {
+                    srt::note_unknown_keys(&mut reading, &root)?;
+                }
             }
             Format::Dotenv => dotenv::read(&mut reading, path)?,
             Format::Dockerfile => reading.say(whole, Directive::Dockerfile(Dockerfile { path: path.clone(), text })),

@@ -15,6 +15,7 @@ impl Layer {
             .filter(|it| it.value)
             .for_each(|it| words.add(&it.origin, ""));
         policy.paths.iter().for_each(|rule| words.add(&rule.origin, rule));
+        words.all(&policy.env_files);
         words.all(&policy.network);
         words.all(connections.allowed.iter().chain(&connections.denied));
         words.all(&connections.host_ports);
@@ -35,6 +36,7 @@ impl Layer {
         words.all(&self.limits.cpus);
         words.all(&self.limits.pids);
         words.all(&self.user);
+        self.fresh.iter().filter(|it| it.value).for_each(|it| words.add(&it.origin, ""));
         words.0
     }
 }

@@ -227,6 +227,37 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
+/// What commands get in place of an `.env` file that git does not hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum EnvFiles {
+    /// Nothing: reading it fails.
+    #[default]
+    Forbidden,
+    /// A read-only copy with every name, in which the values that could be secrets are replaced.
+    Masked,
+}
+
+impl FromStr for EnvFiles {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "forbidden" => Ok(Self::Forbidden),
+            "masked" => Ok(Self::Masked),
+            _ => {
+                Err(Error::invalid(format_args!("{text:?} is no way to treat .env files"), "write forbidden or masked"))
+            }
+        }
+    }
+}
+
+impl Display for EnvFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Masked { "masked" } else { "forbidden" })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

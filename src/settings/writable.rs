@@ -82,6 +82,12 @@ impl WritablePlaces {
         Ok(None)
     }
 
+    /// When a sandbox first had the real path `place` itself.
+    pub(crate) fn since(&self, place: &Path) -> io::Result<Option<SystemTime>> {
+        let [_, by_identity] = self.records_of(place, &place.metadata()?);
+        unless_out_of_reach(by_identity.metadata())?.map(|record| record.modified()).transpose()
+    }
+
     /// Whether the real path `path` is in a place that a sandbox has had, changed or not.
     pub(crate) fn hold(&self, path: &Path) -> io::Result<bool> {
         for folder in path.ancestors() {

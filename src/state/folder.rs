@@ -51,11 +51,14 @@ pub(crate) struct Record {
     pub(crate) image_id: Option<String>,
     /// The file name of a named session's socket.
     pub(crate) socket: Option<String>,
+    /// Whether it reads the hosts that `cofferdam allow` puts in its folder.
+    #[serde(default)]
+    pub(crate) takes_allowed_hosts: bool,
 }
 
 impl Record {
     pub(crate) fn new(session: SessionInfo, socket: Option<String>) -> Self {
-        Self { version: RECORD_VERSION, session, endpoint: None, image_id: None, socket }
+        Self { version: RECORD_VERSION, session, endpoint: None, image_id: None, socket, takes_allowed_hosts: false }
     }
 
     pub(crate) fn read(folder: &Path) -> Option<Self> {

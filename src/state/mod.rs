@@ -1,8 +1,10 @@
 //! Cofferdam's own folder, which no sandbox can reach.
 
+pub(crate) mod cache;
 pub(crate) mod folder;
 pub(crate) mod notices;
+pub(crate) mod refused;
 pub(crate) mod sockets;
 mod store;
 
-pub(crate) use store::{State, private_folder, random_id, remove_tree, set_mode, write_atomically};
+pub(crate) use store::{State, private_folder, random_id, remove_tree, set_mode, touch, write_atomically};

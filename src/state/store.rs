@@ -47,6 +47,15 @@ pub(crate) fn set_mode(path: &Path, mode: u32) -> Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).on("set the mode of", path)
 }
 
+/// Makes an empty file and its folder, unless it is there.
+pub(crate) fn touch(path: &Path) -> Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), private_folder)?;
+    File::create(path).map(drop).on("create", path)
+}
+
 /// Replaces `path` in one step, so that no reader sees half of it.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let draft = path.with_added_extension(format!("{}.draft", random_id()));

@@ -13,23 +13,9 @@ use crate::os::stamp::Stamps;
 use crate::settings::Host;
 
 pub(super) const MAX_CONFIG: u64 = 4 << 20;
-const MAX_INCLUDES: usize = 100;
+pub(super) const MAX_INCLUDES: usize = 100;
 
-/// What is carried into the sandbox: who the user is, and habits that run no program.
-const CARRIED: [&str; 10] = [
-    "user.name",
-    "user.email",
-    "init.defaultBranch",
-    "core.autocrlf",
-    "core.eol",
-    "pull.ff",
-    "pull.rebase",
-    "push.default",
-    "merge.conflictStyle",
-    "rebase.autoStash",
-];
-
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
     /// Section and key are in lower case.
     pub(crate) section: String,
@@ -39,6 +25,16 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    pub(super) fn new(section: &str, key: &str, value: impl Into<Vec<u8>>) -> Self {
+        Self { section: section.into(), subsection: None, key: key.into(), value: value.into() }
+    }
+
+    /// As `git config` takes it.
+    pub(crate) fn name(&self) -> String {
+        let subsection = self.subsection.as_ref().map(|name| format!("{}.", String::from_utf8_lossy(name)));
+        format!("{}.{}{}", self.section, subsection.unwrap_or_default(), self.key)
+    }
+
     pub(crate) fn to_text(&self) -> Vec<u8> {
         let subsection = self.subsection.as_ref().map(|name| [b" ", &quote(name)[..]].concat()).unwrap_or_default();
         [b"[", self.section.as_bytes(), &subsection, b"]\n\t", self.key.as_bytes(), b" = ", &quote(&self.value), b"\n"]
@@ -73,11 +69,13 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Entry>, Box<dyn std::error::Erro
     let mut entries = Vec::new();
     for section in file.sections() {
         let header = section.header();
+        // A key by itself is true, and one with nothing after its `=` is not.
+        let is_bare = |key: &str| section.body().value_implicit(key) == Some(None);
         entries.extend(section.body().into_iter().map(|(key, value)| Entry {
             section: header.name().to_string().to_lowercase(),
             subsection: header.subsection_name().map(|name| name.to_vec()),
             key: key.to_string().to_lowercase(),
-            value: value.to_vec(),
+            value: if value.is_empty() && is_bare(&key.to_string()) { b"true".to_vec() } else { value.to_vec() },
         }));
     }
     Ok(entries)
@@ -97,6 +95,10 @@ pub(crate) struct Config {
 }
 
 impl Config {
+    pub(crate) fn of(entries: Vec<Entry>) -> Self {
+        Self { entries, included: Vec::new() }
+    }
+
     pub(crate) fn read(roots: &[PathBuf], home: Option<&Path>, stamps: &mut Stamps) -> Result<Self> {
         let (mut files, mut all, mut next) = (roots.to_vec(), Vec::new(), 0);
         while let Some(file) = files.get(next).cloned() {
@@ -137,15 +139,30 @@ pub(crate) fn locate(value: &[u8], base: Option<&Path>, home: Option<&Path>) -> 
     }
 }
 
+/// The system's config, and then the user's, whether or not they exist.
+pub(crate) fn users_files(host: &Host) -> Vec<PathBuf> {
+    let system = host.path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
+    let usual = [
+        host.path_or_home("XDG_CONFIG_HOME", ".config").map(|base| base.join("git/config")),
+        host.home().map(|home| home.join(".gitconfig")),
+    ];
+    match host.path("GIT_CONFIG_GLOBAL") {
+        Some(file) => vec![system, file],
+        None => [system].into_iter().chain(usual.into_iter().flatten()).collect(),
+    }
+}
+
 /// The user's own git config.
 pub(crate) struct Global {
     file: Option<File>,
     /// The system's and the user's files, whether or not they exist.
     pub(super) files: Vec<PathBuf>,
+    /// Those that git reads, each with whether it is the system's.
+    pub(super) readable: Vec<(PathBuf, bool)>,
     /// What they say under any condition.
     pub(super) all: Config,
     pub(super) home: Option<PathBuf>,
-    default_excludes: Option<PathBuf>,
+    folder: Option<PathBuf>,
 }
 
 impl Global {
@@ -153,18 +170,10 @@ impl Global {
     pub(crate) fn read(host: &Host, git_folder: Option<&Path>) -> Result<Self> {
         let (home, folder) =
             (host.home(), host.path_or_home("XDG_CONFIG_HOME", ".config").map(|base| base.join("git")));
-        let files = match host.path("GIT_CONFIG_GLOBAL") {
-            Some(file) => vec![file],
-            None => folder
-                .iter()
-                .map(|folder| folder.join("config"))
-                .chain(home.iter().map(|home| home.join(".gitconfig")))
-                .collect(),
-        };
         // Git passes over a file of the user's that it may not read.
         let mut readable = Vec::new();
-        let system = host.path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
-        let every = [std::slice::from_ref(&system), &files[..]].concat();
+        let every = users_files(host);
+        let system = every[0].clone();
         for file in &every {
             match unless_out_of_reach(read_limited(file, MAX_CONFIG)) {
                 Ok(Some(_)) => readable.push(file.clone()),
@@ -182,32 +191,28 @@ impl Global {
         let file = File::from_paths_metadata(files, init::Options { includes, ..Default::default() });
         let file = file.map_err(|error| unreadable(Path::new("your own git config"), &error))?;
         let all = Config::read(&readable, home.as_deref(), &mut Stamps::default())?;
-        Ok(Self { file, files: every, all, home, default_excludes: folder.map(|folder| folder.join("ignore")) })
+        let readable = readable.into_iter().map(|file| (file.clone(), file == system)).collect();
+        Ok(Self { file, files: every, readable, all, home, folder })
     }
 
-    fn value(&self, key: &str) -> Option<Vec<u8>> {
+    pub(super) fn value(&self, key: &str) -> Option<Vec<u8>> {
         Some(self.file.as_ref()?.string(key)?.to_vec())
     }
 
-    /// The config for inside, where `excludes` is the path of [`Self::excludes`].
-    pub(crate) fn for_sandbox(&self, excludes: &Path) -> Vec<u8> {
-        let carried = CARRIED.into_iter().filter_map(|name| Some((name, self.value(name)?)));
-        // Owners may look different inside, and no repository there can reach past the sandbox.
-        let ours = [("safe.directory", b"*".to_vec()), ("core.excludesFile", excludes.as_os_str().as_bytes().to_vec())];
-        let entry = |(name, value): (&str, _)| {
-            let (section, key) = name.split_once('.')?;
-            Some(Entry { section: section.into(), subsection: None, key: key.into(), value }.to_text())
-        };
-        carried.chain(ours).filter_map(entry).flatten().collect()
+    pub(super) fn is_on(&self, key: &str) -> bool {
+        self.value(key)
+            .is_some_and(|value| [&b"true"[..], b"yes", b"on", b"1"].iter().any(|it| value.eq_ignore_ascii_case(it)))
+    }
+
+    /// The content of the file that `key` names, else of the one that git looks for as `usual` in its own folder.
+    pub(super) fn named_file(&self, key: &str, usual: Option<&str>) -> Option<Vec<u8>> {
+        let named = self.value(key).and_then(|value| locate(&value, None, self.home.as_deref()));
+        read_limited(&named.or_else(|| Some(self.folder.as_ref()?.join(usual?)))?, MAX_CONFIG).ok()
     }
 
     /// The user's own excludes, and then `covered` (paths within a checkout), so that git passes over them.
     pub(crate) fn excludes<'a>(&self, covered: impl Iterator<Item = &'a Path>) -> Vec<u8> {
-        let file = self
-            .value("core.excludesFile")
-            .and_then(|value| locate(&value, None, self.home.as_deref()))
-            .or(self.default_excludes.clone());
-        let mut text = file.and_then(|file| read_limited(&file, MAX_CONFIG).ok()).unwrap_or_default();
+        let mut text = self.named_file("core.excludesFile", Some("ignore")).unwrap_or_default();
         for path in covered {
             text.extend(b"\n/");
             for &byte in path.as_os_str().as_bytes() {

@@ -76,7 +76,7 @@ pub(crate) fn folders_in(top: &Path, stamps: &mut Stamps) -> Result<Vec<PathBuf>
 }
 
 /// The checkout that a git folder says it belongs to.
-pub(super) fn checkout_of(folder: &Path) -> Result<Option<PathBuf>> {
+pub(crate) fn checkout_of(folder: &Path) -> Result<Option<PathBuf>> {
     if let Some(dot_git) = pointer(&folder.join("gitdir"), "")? {
         return Ok(dot_git.real.parent().map(Path::to_owned));
     }

@@ -7,16 +7,19 @@ use std::path::{Path, PathBuf};
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
 use gix::hash::Kind::Sha1;
+use sha2::{Digest, Sha256};
 
 use super::folder_of;
 use crate::files::read_limited;
 
 const MAX_FILE: u64 = 16 << 20;
 
-/// The ids that git could have given this content: as it is, and with its line endings converted.
+/// The ids that git could have given this content: as it is, with its line endings converted, and as LFS's pointer.
 pub(crate) fn blob_ids(content: &[u8]) -> Vec<ObjectId> {
     let converted = content.replace("\r\n", "\n");
-    [content, &converted]
+    let hash: String = Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{hash}\nsize {}\n", content.len());
+    [content, &converted, pointer.as_bytes()]
         .iter()
         .filter_map(|bytes| gix::objs::compute_hash(Sha1, gix::objs::Kind::Blob, bytes).ok())
         .collect()

@@ -14,6 +14,7 @@ use crate::files::{look_at, read_limited, unless_out_of_reach};
 use crate::os::stamp::Stamps;
 
 const MAX_PLACES: usize = 20_000;
+const ALTERNATES: &str = "objects/info/alternates";
 const MAX_ALTERNATES: u64 = 1 << 20;
 
 pub(crate) struct GitFolder {
@@ -119,7 +120,9 @@ impl Search<'_> {
             self.stamps.note(&folder.join("gitdir"));
             known.config =
                 Config::read(&[common.join("config"), folder.join("config.worktree")], self.home, self.stamps)?;
-            pending.extend(self.alternates(&common)?.into_iter().map(Step::Checkout));
+            self.stamps.note(&common.join(ALTERNATES));
+            // `git fetch` runs git in the repositories that lend objects.
+            pending.extend(alternates(&common)?.into_iter().map(|objects| Step::Checkout(objects.join(".."))));
         }
         let own = if is_new { checkout_of(&folder)? } else { None };
         let beside = folder.parent().filter(|_| is_new && folder.ends_with(".git")).map(Path::to_owned);
@@ -133,22 +136,22 @@ impl Search<'_> {
         }
         Ok(())
     }
+}
 
-    /// The repositories whose objects it borrows, in which `git fetch` runs git.
-    fn alternates(&mut self, folder: &Path) -> Result<Vec<PathBuf>> {
-        let (objects, file) = (folder.join("objects"), folder.join("objects/info/alternates"));
-        self.stamps.note(&file);
-        let text = unless_out_of_reach(read_limited(&file, MAX_ALTERNATES)).on("read", &file)?.unwrap_or_default();
-        let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#"));
-        Ok(lines.map(|line| objects.join(OsStr::from_bytes(line)).join("..")).collect())
-    }
+/// The folders from which the git folder `folder` borrows objects.
+pub(super) fn alternates(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (objects, file) = (folder.join("objects"), folder.join(ALTERNATES));
+    let text = unless_out_of_reach(read_limited(&file, MAX_ALTERNATES)).on("read", &file)?.unwrap_or_default();
+    let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+    Ok(lines.map(|line| objects.join(OsStr::from_bytes(line))).collect())
 }
 
 /// A push runs the hooks of such a remote, and a fetch obeys its config.
-fn local_remotes(config: &Config, checkout: &Path, home: Option<&Path>) -> BTreeSet<PathBuf> {
+pub(crate) fn local_remotes(config: &Config, checkout: &Path, home: Option<&Path>) -> BTreeSet<PathBuf> {
     let keys = [
         ("remote", "url"),
         ("remote", "pushurl"),
+        ("remote", "pushdefault"),
         ("branch", "remote"),
         ("branch", "pushremote"),
         ("submodule", "url"),

@@ -63,6 +63,10 @@ pub(super) struct ReadJob {
     /// The `next` of an earlier read, to get only what is new.
     #[serde(default)]
     from: u64,
+    /// First waits up to this long for the job to end, or for `until` to be printed.
+    wait_seconds: Option<NonZeroU32>,
+    /// A piece of text, such as "Listening on". The wait for it is 120 seconds unless wait_seconds is given.
+    until: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -96,7 +100,7 @@ pub(super) fn catalogue() -> Vec<Tool> {
         ),
         tool::<StartJob>("start_job", "Start a command in the background, such as a server, and get its id."),
         reader(tool::<ListJobs>("list_jobs", "List the jobs. One that is running has no exit code.")),
-        reader(tool::<ReadJob>("read_job", "Read what a job has printed so far.")),
+        reader(tool::<ReadJob>("read_job", "Read what a job has printed, at once or after waiting for it.")),
         tool::<WriteJob>("write_job", "Write to a job's input."),
         tool::<StopJob>("stop_job", "End a job and all that it started."),
         reader(tool::<ReadFile>("read_file", "Read a text file, or some of its lines, in the sandbox.")),
@@ -113,6 +117,21 @@ impl Tools {
         self.has_default_shell
             .fetch_or(shell == DEFAULT_SHELL && output.outcome.reason != Reason::Denied, Ordering::Relaxed);
         Ok(output)
+    }
+
+    async fn wait(&self, id: u32, mut from: u64, until: Option<String>) -> Result<()> {
+        let jobs = self.session.jobs();
+        let Some(text) = until.filter(|text| !text.is_empty()) else { return Ok(jobs.wait(id).await.map(drop)?) };
+        let mut seen = Vec::new();
+        loop {
+            let output = jobs.follow(id, from).await?;
+            seen.drain(..seen.len().saturating_sub(text.len()));
+            seen.extend(output.bytes);
+            if output.job.exit_code.is_some() || seen.windows(text.len()).any(|piece| piece == text.as_bytes()) {
+                return Ok(());
+            }
+            from = output.next;
+        }
     }
 
     pub(super) async fn call(&self, call: Call) -> Result<CallToolResult> {
@@ -135,7 +154,13 @@ impl Tools {
                 json!(job)
             }
             Call::ListJobs(ListJobs {}) => json!({ "jobs": jobs.list().await? }),
-            Call::ReadJob(ReadJob { id, from }) => {
+            Call::ReadJob(ReadJob { id, from, wait_seconds, until }) => {
+                if (wait_seconds.is_some() || until.is_some())
+                    && let Ok(waited) =
+                        tokio::time::timeout(self.timeout(wait_seconds), self.wait(id, from, until)).await
+                {
+                    waited?;
+                }
                 let read = jobs.read(id, from).await?;
                 let output = excerpt(&read.bytes);
                 json!({

@@ -40,7 +40,7 @@ pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, s
         // Clients start servers in `/` or the home, which is harmless where nothing can be written.
         Err(_) => std::env::current_dir().context("cannot find the current folder")?,
     };
-    let options = sandbox.options(&Workspace { workspace: Some(project_for(&folder)) })?;
+    let options = sandbox.options(&Workspace { workspace: Some(project_for(&folder)), within_repository: false })?;
     let (options, notices) =
         profile.confine(each(options, &server, |options, server| server.with_variables(options)))?;
     notices.into_iter().for_each(print::notice);

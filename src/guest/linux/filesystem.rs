@@ -43,6 +43,8 @@ pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
 
     // Take hold of every source while the host's tree is still in view.
     let sources: Vec<_> = mounts.iter().map(take_source).collect::<Result<_, _>>()?;
+    let layers = mounts.iter().map(|mount| mount.layer.as_ref().map(File::open).transpose());
+    let layers: Vec<_> = layers.collect::<Result<_, _>>().step("open the package cache")?;
     // Read-only, or root could change the mode of the host's own nodes. Reads and writes still work.
     let devices = DEVICES.map(|device| clone_tree(device.as_ref(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID));
 
@@ -50,9 +52,9 @@ pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
     std::env::set_current_dir(STAGE).step("enter the staging folder")?;
     let sources: Vec<_> = (mounts.iter().zip(sources).enumerate())
         .map(|(index, (mount, source))| match (mount.kind, source) {
-            (MountKind::Overlay, Some(lower)) => {
-                overlay(index, &lower).map(Some).step(format_args!("put an overlay on {}", mount.source.display()))
-            }
+            (MountKind::Overlay, Some(lower)) => overlay(index, &lower, layers[index].as_ref())
+                .map(Some)
+                .step(format_args!("put an overlay on {}", mount.source.display())),
             (_, source) => Ok(source),
         })
         .collect::<Result<_, _>>()?;
@@ -114,15 +116,17 @@ fn temporary(target: &Path, options: &str) -> io::Result<()> {
         .step("mount a tmpfs")
 }
 
-/// An overlay on `lower`, with its upper layer in the staging folder.
-fn overlay(index: usize, lower: &OwnedFd) -> io::Result<OwnedFd> {
+/// An overlay on `lower` and `layer`, with its upper layer in the staging folder.
+fn overlay(index: usize, lower: &OwnedFd, layer: Option<&File>) -> io::Result<OwnedFd> {
     let [upper, work, merged] = ["upper", "work", "merged"].map(|part| format!("{part}{index}"));
     [&upper, &work, &merged].into_iter().try_for_each(fs::create_dir).step("make its layers")?;
     // The top of an overlay has its upper layer's owner. This fails where the owner has no id here.
     let owner = rustix::fs::fstat(lower)?;
     let _ = std::os::unix::fs::chown(&upper, Some(owner.st_uid), Some(owner.st_gid));
     // By descriptor, so that no character of the path has to survive the option syntax.
-    let options = format!("lowerdir=/proc/self/fd/{},upperdir={upper},workdir={work},userxattr", lower.as_raw_fd());
+    let layer = layer.map(|layer| format!("/proc/self/fd/{}:", layer.as_raw_fd())).unwrap_or_default();
+    let options =
+        format!("lowerdir={layer}/proc/self/fd/{},upperdir={upper},workdir={work},userxattr", lower.as_raw_fd());
     let options = CString::new(options)?;
     mount::mount("overlay", &merged, "overlay", MountFlags::empty(), options.as_c_str()).step("mount it")?;
     clone_tree(merged.as_ref(), SAFE)

@@ -18,7 +18,7 @@ use crate::{Step, become_program, leave_caller, report, serve, sys};
 
 pub(crate) fn launch() -> io::Result<()> {
     leave_caller();
-    let launch = tell_host(read_orders().step("read the orders"))?;
+    let launch: Launch = tell_host(read_orders().step("read the orders"))?;
     let sandbox = match &launch.method {
         Method::Namespaces(plan) => enter(plan, &launch.cgroups),
         Method::Bubblewrap(plan) => {
@@ -32,7 +32,7 @@ pub(crate) fn launch() -> io::Result<()> {
 }
 
 /// Reads exactly one frame: what follows it is for the guest.
-fn read_orders() -> io::Result<Launch> {
+pub(super) fn read_orders<T: serde::de::DeserializeOwned>() -> io::Result<T> {
     let mut stream = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut header = [0; HEADER];
     stream.read_exact(&mut header)?;
@@ -80,6 +80,8 @@ fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
     .step_using(Facility::Namespaces, "create namespaces")?;
     // Only a process outside may map more ids than its own.
     map_ids(guest, plan.ids).step_using(Facility::Namespaces, "map user ids")?;
+    // For the role `cover`, which cannot look into the guest once that has hidden itself from commands.
+    std::mem::forget(File::open(format!("/proc/{}/ns/mnt", guest.as_raw_pid())));
     if let Some((_, mut announcer)) = pipe {
         announcer.write_all(&[0]).step("let the sandbox go on")?;
     }

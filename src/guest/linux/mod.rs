@@ -1,11 +1,13 @@
 //! What only a Linux guest does: making namespaces, and giving up privileges.
 
+mod cover;
 mod filesystem;
 mod finish;
 mod harden;
 mod launch;
 mod seccomp;
 
+pub(crate) use cover::cover;
 pub(crate) use finish::finish;
 pub(crate) use harden::{bound_processes, harden, offer_to_oom_killer};
 pub(crate) use launch::launch;

@@ -31,6 +31,7 @@ impl Sockets {
                 self.listeners.insert(address, listener);
             }
             NetworkOrder::Forget(address) => self.listeners.retain(|at, _| at.ip() != address),
+            NetworkOrder::Unlisten(address) => drop(self.listeners.remove(&address)),
             NetworkOrder::Resolve(address) => self.resolver.insert(UdpSocket::bind(address)?).set_nonblocking(true)?,
             NetworkOrder::Answer(client, packet) => {
                 drop(self.resolver.as_ref().map(|socket| socket.send_to(&packet, client)))
@@ -55,8 +56,33 @@ impl Sockets {
     /// A new connection, with a channel for it.
     pub(crate) fn accept(&mut self, address: SocketAddr) -> Option<(u32, TcpStream)> {
         let (stream, _) = self.listeners.get(&address)?.accept().ok()?;
+        stream.set_nodelay(true).ok()?;
+        Some((self.next_channel(), stream))
+    }
+
+    pub(crate) fn next_channel(&mut self) -> u32 {
         self.accepted = self.accepted.wrapping_add(1);
-        Some((FIRST_GUEST_CHANNEL | self.accepted, stream))
+        FIRST_GUEST_CHANNEL | self.accepted
+    }
+
+    /// The TCP ports on which others than we listen. Empty without Linux's `/proc`.
+    pub(crate) fn ports_of_commands(&self) -> Vec<u16> {
+        const LISTENING: &str = "0A";
+        let ours: Vec<_> = self
+            .listeners
+            .values()
+            .filter_map(|it| rustix::fs::fstat(it).ok())
+            .map(|it| it.st_ino.to_string())
+            .collect();
+        let tables =
+            ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default());
+        let port = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, address, _, LISTENING, _, _, _, _, _, inode, ..] if !ours.iter().any(|own| own == inode) => {
+                u16::from_str_radix(address.rsplit(':').next()?, 16).ok()
+            }
+            _ => None,
+        };
+        tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
     }
 
     pub(crate) fn query(&self) -> Option<ToHost> {
@@ -72,6 +98,7 @@ fn dial(address: IpAddr, port: u16) -> io::Result<TcpStream> {
     let socket = net::socket(family, SocketType::STREAM, None)?;
     rustix::io::fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     rustix::io::ioctl_fionbio(&socket, true)?;
+    net::sockopt::set_tcp_nodelay(&socket, true)?;
     match net::connect(&socket, &SocketAddr::new(address, port)) {
         Ok(()) | Err(Errno::INPROGRESS) => net::sockopt::socket_error(&socket)??,
         Err(error) => return Err(error.into()),

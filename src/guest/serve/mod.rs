@@ -1,11 +1,12 @@
 //! The guest's event loop.
 
+mod git;
 mod shells;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Instant;
 
@@ -64,6 +65,7 @@ struct Guest {
     activity: Activity,
     covers: Covers,
     sockets: Sockets,
+    git: git::Offered,
     memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
     shells: Vec<(String, Shell)>,
@@ -78,6 +80,7 @@ enum Source {
     Host,
     Listener(SocketAddr),
     Resolver,
+    Git,
     Keeper(u32),
     /// By its keeper's id.
     Shell(process::Pid),
@@ -98,12 +101,13 @@ impl Guest {
                     Source::Listener(address) => {
                         if let Some((channel, stream)) = self.sockets.accept(address) {
                             self.outbox.send(channel, &ToHost::Accepted(address));
-                            self.relay(channel, Ok(stream));
+                            self.relay(channel, Ok(stream.into()));
                         }
                     }
                     Source::Resolver => {
                         self.sockets.query().iter().for_each(|query| self.outbox.send(SANDBOX_CHANNEL, query))
                     }
+                    Source::Git => self.accept_helper(),
                     Source::Keeper(channel) => self.hear_keeper(channel),
                     Source::Shell(keeper) => self.attend_shell(keeper),
                     Source::Inlet(channel) => self.pump_inlet(channel),
@@ -131,6 +135,7 @@ impl Guest {
             }
         }
         let listeners = self.sockets.listeners().map(|(address, fd)| (Source::Listener(address), fd));
+        let listeners = listeners.chain(self.git.listener().map(|fd| (Source::Git, fd)));
         for (source, fd) in
             listeners.chain(self.sockets.resolver().map(|fd| (Source::Resolver, fd))).filter(|_| !self.outbox.is_full())
         {
@@ -200,15 +205,27 @@ impl Guest {
             }
             ToGuest::Measure => self.outbox.send(channel, &ToHost::Measures(self.measure())),
             ToGuest::Count => self.outbox.send(channel, &ToHost::Counters(self.activity.count())),
+            ToGuest::ListPorts => self.outbox.send(channel, &ToHost::Ports(self.sockets.ports_of_commands())),
+            ToGuest::Renew(covers, shields) => {
+                let answer = match (self.covers.renew(covers), spelling::way_past(&shields)) {
+                    (Ok(None), Ok(None)) => ToHost::Renewed,
+                    (Ok(Some(path)), _) | (_, Ok(Some(path))) => ToHost::Mismatch(path),
+                    (Err(error), _) | (_, Err(error)) => step::failure(&error),
+                };
+                self.outbox.send(channel, &answer);
+            }
             ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
             ToGuest::Setup(setup) => {
                 self.set_up(setup).inspect_err(|error| self.outbox.send(SANDBOX_CHANNEL, &step::failure(error)))?
             }
-            ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
+            ToGuest::Spawn(mut spawn) => {
+                self.git.put_on_path(&mut spawn.env);
+                self.spawn(channel, &spawn);
+            }
             ToGuest::Network(order) => {
                 // A port that a command has taken for itself stays that command's.
                 if let Some(dialled) = self.sockets.obey(order).transpose().filter(|_| channel != SANDBOX_CHANNEL) {
-                    self.relay(channel, dialled);
+                    self.relay(channel, dialled.map(OwnedFd::from));
                 }
             }
             ToGuest::Flow(flow) => self.flow(channel, flow),
@@ -241,13 +258,17 @@ impl Guest {
         };
         for order in setup.network {
             // Not every kernel has IPv6.
-            let is_optional = matches!(order, NetworkOrder::Listen(address) if address.is_ipv6());
+            let is_optional = matches!(order, NetworkOrder::Listen(address) if address.is_ipv6())
+                || (setup.is_offline && matches!(order, NetworkOrder::Resolve(_)));
             let step = format!("set up the network ({order:?})");
             self.sockets
                 .obey(order)
                 .map(drop)
                 .or_else(|error| if is_optional { Ok(()) } else { Err(error) })
                 .step(step)?;
+        }
+        if let Some(offer) = setup.git {
+            self.git = git::Offered::new(offer).step("listen for git's helper")?;
         }
         self.memory_kills = MemoryKills::new(&setup.limits);
         self.outbox.send(SANDBOX_CHANNEL, &answer);
@@ -299,11 +320,11 @@ impl Guest {
         Measures { whole: tree::usage(process::getpid()), commands: commands.collect() }
     }
 
-    fn relay(&mut self, channel: u32, stream: io::Result<TcpStream>) {
-        match stream.and_then(|stream| Ok((stream.set_nodelay(true).and(stream.try_clone())?, stream))) {
+    fn relay(&mut self, channel: u32, stream: io::Result<OwnedFd>) {
+        match stream.and_then(|stream| Ok((stream.try_clone()?, stream))) {
             Ok((inward, outward)) => {
-                self.adopt(channel, Pipe::In, inward.into());
-                self.adopt(channel, Pipe::Out, outward.into());
+                self.adopt(channel, Pipe::In, inward);
+                self.adopt(channel, Pipe::Out, outward);
             }
             Err(_) => [Flow::End(Pipe::Out), Flow::Refuse(Pipe::In)]
                 .into_iter()

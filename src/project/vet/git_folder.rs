@@ -1,9 +1,11 @@
-//! Telling a git folder as everyday git makes it from one that would have git run something.
+//! Judging the files of a git folder.
 
+use std::collections::HashSet;
 use std::path::Path;
 
+use crate::boundary::git;
 use crate::boundary::git::config::{self, Entry};
-use crate::boundary::{git, path};
+use crate::boundary::git::ordinary::{is_harmless, is_harmless_hook};
 use crate::project::item::{Content, Item};
 
 #[derive(Debug, PartialEq)]
@@ -13,27 +15,6 @@ pub(in crate::project) enum Judgement {
     Fails(Option<Vec<u8>>),
 }
 
-/// Keys by section that name no program and no other config. An address that is a folder is followed and judged too.
-const HARMLESS: &[(&str, &[&str])] = &[
-    ("core", &["repositoryformatversion", "filemode", "bare", "logallrefupdates", "ignorecase", "precomposeunicode"]),
-    ("core", &["symlinks", "autocrlf", "safecrlf", "eol", "sparsecheckout", "sparsecheckoutcone", "untrackedcache"]),
-    ("core", &["splitindex", "quotepath", "whitespace", "commitgraph", "preloadindex"]),
-    ("index", &["sparse", "version"]),
-    ("extensions", &["objectformat", "worktreeconfig", "relativeworktrees"]),
-    ("user", &["name", "email"]),
-    ("remote", &["url", "pushurl", "fetch", "tagopt", "prune", "promisor", "partialclonefilter", "gh-resolved"]),
-    ("branch", &["remote", "merge", "rebase", "description", "vscode-merge-base", "gh-merge-base"]),
-    ("submodule", &["url", "active", "branch"]),
-    ("init", &["defaultbranch"]),
-    ("pull", &["rebase", "ff"]),
-    ("push", &["default", "autosetupremote"]),
-    ("fetch", &["prune"]),
-    ("commit", &["gpgsign"]),
-    ("tag", &["gpgsign"]),
-    ("gc", &["auto"]),
-    ("maintenance", &["auto", "strategy"]),
-    ("lfs", &["repositoryformatversion", "access", "locksverify"]),
-];
 const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
 
 /// In a git folder: the files of a stopped rebase or cherry-pick that can name a command.
@@ -44,22 +25,22 @@ pub(in crate::project) const COUNTERS: [&str; 4] =
     ["rebase-merge/msgnum", "rebase-merge/end", "rebase-apply/next", "rebase-apply/last"];
 
 /// Judges a file in one of the [controls](git::CONTROLS) of `folder`, or one of its [`COUNTERS`].
-pub(super) fn control(item: &Item, folder: &Path, workspace: &Path) -> Judgement {
+pub(super) fn control(item: &Item, folder: &Path, top: &Path) -> Judgement {
     let (Ok(name), Content::File(text)) = (item.path.strip_prefix(folder), &item.content) else {
         return Judgement::Fails(None);
     };
     let passes = match name.to_str() {
-        Some("config" | "config.worktree") => return settings(text, folder, workspace),
+        Some("config" | "config.worktree") => return settings(text, folder, top),
         Some("commondir") => git::common_of(folder).is_ok_and(|common| common != folder),
         Some(name) if COUNTERS.contains(&name) => text.trim_ascii().iter().all(u8::is_ascii_digit),
-        _ => name.starts_with("hooks") && name.extension().is_some_and(|ending| ending == "sample"),
+        _ => name.starts_with("hooks") && is_harmless_hook(name, text),
     };
     if passes { Judgement::Passes } else { Judgement::Fails(None) }
 }
 
-fn settings(text: &[u8], folder: &Path, workspace: &Path) -> Judgement {
+fn settings(text: &[u8], folder: &Path, top: &Path) -> Judgement {
     let Ok(entries) = config::parse(text) else { return Judgement::Fails(None) };
-    let harmless: Vec<_> = entries.iter().filter(|entry| is_harmless(entry, folder, workspace)).collect();
+    let harmless: Vec<_> = entries.iter().filter(|entry| is_harmless(entry, folder, top)).collect();
     if harmless.len() == entries.len() {
         Judgement::Passes
     } else {
@@ -67,27 +48,44 @@ fn settings(text: &[u8], folder: &Path, workspace: &Path) -> Judgement {
     }
 }
 
-fn is_harmless(entry: &Entry, folder: &Path, workspace: &Path) -> bool {
-    let value = String::from_utf8_lossy(&entry.value);
-    // `ext::` and its like name a helper program, and so does a scheme that git does not know.
-    let scheme = value
-        .split_once(':')
-        .filter(|(scheme, rest)| !scheme.contains('/') && (rest.starts_with(':') || rest.starts_with("//")));
-    let names_a_helper = scheme.is_some_and(|(scheme, rest)| {
-        rest.starts_with(':') || !["file", "git", "http", "https", "ssh"].contains(&scheme)
-    });
-    match (entry.section.as_str(), entry.key.as_str()) {
-        ("core", "worktree") => {
-            path::resolve(&folder.join(&*value)).is_ok_and(|named| named.real.starts_with(workspace))
+/// The entries that a new text of a config adds, if it adds, drops and moves only harmless ones. Else, what is wrong.
+pub(in crate::project) fn config_change(
+    old: &[u8],
+    new: &[u8],
+    folder: &Path,
+    top: &Path,
+) -> Result<Vec<Entry>, String> {
+    let (Ok(before), Ok(after)) = (config::parse(old), config::parse(new)) else {
+        return Err("it is no valid config".into());
+    };
+    let others =
+        |entries: &'_ [Entry]| entries.iter().filter(|it| !is_harmless(it, folder, top)).cloned().collect::<Vec<_>>();
+    let (had, has) = (others(&before), others(&after));
+    if had != has {
+        let changed = has.iter().chain(&had).find(|entry| had.contains(entry) != has.contains(entry)).or(has.first());
+        return Err(format!("{} could make git run a program", changed.map(Entry::name).unwrap_or_default()));
+    }
+    // Git and our parser might read anything odder in two ways.
+    let old_lines: HashSet<_> = old.split(|&byte| byte == b'\n').collect();
+    if !new.split(|&byte| byte == b'\n').all(|line| old_lines.contains(line) || is_as_git_writes(line)) {
+        return Err("it has a line that git would not have written".into());
+    }
+    Ok(after.into_iter().filter(|entry| !before.contains(entry)).collect())
+}
+
+fn is_as_git_writes(line: &[u8]) -> bool {
+    let is_name =
+        |name: &[u8]| !name.is_empty() && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-');
+    let is_text = |text: &[u8]| !text.iter().any(|byte| byte.is_ascii_control());
+    let (name, rest) = line.split_at(line.iter().position(|&byte| byte == b' ').unwrap_or(line.len()));
+    match (name, rest) {
+        ([], []) => true,
+        ([b'[', section @ .., b']'], []) => is_name(section),
+        ([b'[', section @ ..], [b' ', b'"', subsection @ .., b'"', b']']) => {
+            is_name(section) && is_text(subsection) && !subsection.iter().any(|byte| b"\"\\".contains(byte))
         }
-        ("extensions", "refstorage") => ["files", "reftable"].contains(&&*value),
-        // As `git lfs install` writes them.
-        ("filter", _) if entry.subsection.as_deref() == Some(b"lfs") => {
-            ["git-lfs clean -- %f", "git-lfs smudge -- %f", "git-lfs filter-process", "true"].contains(&&*value)
-        }
-        (section, key) => {
-            !names_a_helper && HARMLESS.iter().any(|(known, keys)| section == *known && keys.contains(&key))
-        }
+        ([b'\t', key @ ..], [b' ', b'=', value @ ..]) => is_name(key) && is_text(value) && !value.ends_with(b"\\"),
+        _ => false,
     }
 }
 

@@ -19,9 +19,10 @@ use super::created::Created;
 use super::shortcut::{self, Shortcut};
 use super::spec::{self, Spec};
 use super::{Cause, Engine, Flavor, Trouble, redirected, status_of};
-use crate::boundary::{Abilities, Identity, RootPowers, SUPPORT, Tools};
+use crate::boundary::{Abilities, Identity, RootPowers, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
+use crate::protocol::SUPPORT;
 use crate::protocol::cgroup::Limit;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::protocol::{MountCheck, mountinfo};
@@ -206,6 +207,7 @@ impl Engine {
             writer: Box::new(attached.input),
             diagnostics,
             mounts,
+            launcher: None,
             teardown,
         })
     }
@@ -245,7 +247,7 @@ impl Engine {
 
     /// Empties `folder` as the container's root, whose files the user may not be able to remove.
     pub(crate) async fn erase(&self, folder: &Path, image: &str, state: &State, session: &str) -> Result<()> {
-        let bind = |source: PathBuf, target: &str, kind| Mount { source, target: target.into(), kind };
+        let bind = |source: PathBuf, target: &str, kind| Mount::new(target, source, kind);
         let guest = bind(guest::LINUX.installed(state).await?, &format!("{SUPPORT}/guest"), MountKind::ReadOnly);
         // It runs only our guest, and must reach files that a sandbox without a label wrote.
         let flags = &RunFlags { without_selinux_label: true, ..RunFlags::default() };
@@ -254,7 +256,7 @@ impl Engine {
             image,
             variables: &[],
             role: &["erase", "/.erase"],
-            identity: &Identity { uid: 0, gid: 0, name: String::new(), administrator: true },
+            identity: &Identity { uid: 0, gid: 0, groups: Vec::new(), name: String::new(), administrator: true },
             root: RootPowers::Real,
             network: &Network::None,
             limits: &[],

@@ -145,7 +145,7 @@ mod tests {
 
     fn configured(variables: &[(&str, &str)]) -> Result<Option<Endpoint>> {
         let variables = variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Endpoint::configured(ProviderKind::Docker, &Host { variables, uid: 1, gid: 1 })
+        Endpoint::configured(ProviderKind::Docker, &Host { variables, uid: 1, gid: 1, ..Host::current() })
     }
 
     #[test]

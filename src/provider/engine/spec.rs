@@ -12,8 +12,9 @@ use bollard::models::{
 use serde_json::{Value, json};
 
 use crate::boundary::path::rebase;
-use crate::boundary::{Identity, RootPowers, SUPPORT};
+use crate::boundary::{Identity, RootPowers};
 use crate::error::{Error, Result};
+use crate::protocol::SUPPORT;
 use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::provider::HOSTNAME;
@@ -68,7 +69,7 @@ pub(super) fn binds(mounts: &[Mount], host_mounts: &[PathBuf]) -> Result<Vec<Bin
                     mount.target != target && mount.kind == MountKind::ReadOnly && source.starts_with(&mount.source)
                 })
             {
-                mounts.push(Mount { target, source: source.clone(), kind: MountKind::ReadOnly });
+                mounts.push(Mount::new(target, source, MountKind::ReadOnly));
             }
         }
     }
@@ -96,6 +97,11 @@ fn strings(words: &[&str]) -> Vec<String> {
 impl Spec<'_> {
     fn user(&self) -> String {
         format!("{}:{}", self.identity.uid, self.identity.gid)
+    }
+
+    /// A rootless engine has no ids for them.
+    fn groups(&self) -> Vec<String> {
+        self.identity.groups.iter().filter(|_| self.root == RootPowers::Real).map(u32::to_string).collect()
     }
 
     /// The guest listens on ports such as 53 and 443, and has no capability to do so with.
@@ -161,6 +167,7 @@ impl Spec<'_> {
             ipc_mode: Some("private".into()),
             // A daemon that remaps users would give the project's files to a stranger.
             userns_mode: Some("host".into()),
+            group_add: Some(self.groups()),
             cap_drop: Some(strings(&["ALL"])),
             cap_add: Some(self.capabilities()),
             security_opt: Some(["no-new-privileges"].into_iter().chain(label).map(str::to_owned).collect()),
@@ -271,6 +278,7 @@ impl Spec<'_> {
         let overrides = json!({
             "read_write_tmpfs": false,
             "unsetenvall": true,
+            "groups": self.groups(),
             "envhost": false,
             "env": variables,
             "privileged": false,
@@ -304,7 +312,7 @@ mod tests {
             image: "image",
             variables: &[],
             role: &[],
-            identity: &Identity { uid: 1, gid: 1, name: String::new(), administrator: false },
+            identity: &Identity { uid: 1, gid: 1, groups: Vec::new(), name: String::new(), administrator: false },
             root: RootPowers::Real,
             network: &Network::Open,
             limits: &[],
@@ -327,7 +335,7 @@ mod tests {
 
     #[test]
     fn disks_below_a_read_only_mount_are_read_only_too_unless_covered() {
-        let mount = |target: &str, source: &str, kind| Mount { target: target.into(), source: source.into(), kind };
+        let mount = |target: &str, source: &str, kind| Mount::new(target, source, kind);
         let mounts = [
             mount("/data", "/data", MountKind::ReadOnly),
             mount("/data/secret", "/state/cover", MountKind::ReadOnly),

@@ -20,7 +20,7 @@ pub(super) type Entry<'a> = (&'a Path, Access);
 pub(super) struct Files<'a> {
     pub(super) boundary: Vec<Entry<'a>>,
     /// Ours, which lie in the forbidden state folder.
-    pub(super) own: [Entry<'a>; 4],
+    pub(super) own: [Entry<'a>; 5],
 }
 
 impl<'a> Files<'a> {
@@ -29,7 +29,10 @@ impl<'a> Files<'a> {
         let mut tmp = None;
         for (path, exposure) in &request.rules {
             let access = match exposure {
-                Exposure::Hidden | Exposure::Private(PrivateFolder::Home | PrivateFolder::Parent) => Access::None,
+                Exposure::Hidden
+                | Exposure::Private(PrivateFolder::Home | PrivateFolder::Parent | PrivateFolder::Cache(_)) => {
+                    Access::None
+                }
                 Exposure::Read | Exposure::Cache => Access::Read,
                 Exposure::Write => Access::Write,
                 // This is the host's `/tmp`. A rule further down that leaves it private protects something in it.
@@ -43,6 +46,7 @@ impl<'a> Files<'a> {
             (request.tmp.as_path(), Access::Write),
             (request.support.as_path(), Access::Read),
             (request.guest.as_path(), Access::Read),
+            (request.cache.as_path(), Access::Write),
         ];
         Self { boundary, own }
     }

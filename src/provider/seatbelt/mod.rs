@@ -18,7 +18,7 @@ use request::Request;
 use tokio::process::Command;
 
 use super::{FailedStart, Order, Started, guest, process};
-use crate::boundary::Identity;
+use crate::boundary::{HOME_CACHE, Identity};
 use crate::error::{Error, IoContext, Result};
 use crate::settings::seatbelt::Profile;
 use crate::settings::{Host, Limits};
@@ -38,11 +38,12 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     let (user_temp, user_cache) =
         tokio::try_join!(user_folder("DARWIN_USER_TEMP_DIR"), user_folder("DARWIN_USER_CACHE_DIR"))?;
     let (places, state) = ((*places).clone(), order.state.clone());
-    let [home, tmp, support, guest, user_temp, user_cache] = blocking("prepare the sandbox", move || {
+    let [home, tmp, cache, support, guest, user_temp, user_cache] = blocking("prepare the sandbox", move || {
         let guest = real(&guest::NATIVE.install(&state)?)?;
         Ok([
             real(&places.home)?,
             real(&places.tmp)?,
+            real(&places.cache.join(HOME_CACHE))?,
             real(&places.support)?,
             guest,
             real(&user_temp)?,
@@ -57,6 +58,7 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
         real_home: boundary.home.clone(),
         home,
         tmp,
+        cache,
         support,
         guest,
         user_temp,

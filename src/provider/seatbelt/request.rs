@@ -14,6 +14,8 @@ pub(super) struct Request {
     pub(super) real_home: PathBuf,
     pub(super) home: PathBuf,
     pub(super) tmp: PathBuf,
+    /// The folder of the package cache that is `~/.cache`.
+    pub(super) cache: PathBuf,
     pub(super) support: PathBuf,
     pub(super) guest: PathBuf,
     pub(super) user_temp: PathBuf,

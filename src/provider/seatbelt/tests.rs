@@ -14,6 +14,7 @@ fn request(rules: &[(&str, Exposure)]) -> Request {
         real_home: "/u".into(),
         home: "/u/s/home".into(),
         tmp: "/u/s/tmp".into(),
+        cache: "/u/s/cache".into(),
         support: "/u/s/support".into(),
         guest: "/u/s/guest".into(),
         user_temp: "/v/T".into(),
@@ -150,8 +151,13 @@ fn limits_and_other_users_are_refused_by_name() {
     let limits = Limits { pids: Some(Sourced::option("--pids", 9.try_into().unwrap())), ..Limits::default() };
     assert!(refuse_limits(&limits).unwrap_err().to_string().contains("process limit (--pids)"));
 
-    let host = Host { variables: [].into(), uid: 501, gid: 20 };
-    let user = |uid| refuse_another_user(&Identity { uid, gid: 20, name: "u".into(), administrator: false }, &host);
+    let host = Host { variables: [].into(), uid: 501, gid: 20, ..Host::current() };
+    let user = |uid| {
+        refuse_another_user(
+            &Identity { uid, gid: 20, groups: Vec::new(), name: "u".into(), administrator: false },
+            &host,
+        )
+    };
     assert_eq!(user(501), Ok(()));
     assert!(user(0).unwrap_err().remedy().unwrap().contains("--user"));
 }

@@ -18,7 +18,7 @@ pub(crate) struct SimpleCommand {
     /// For deny and ask rules: the command as each layer comes off (quoting, assignments, wrappers, the program's
     /// folder, git's global options). Files it is redirected to follow, also those of enclosing commands.
     pub(crate) forms: Vec<String>,
-    /// Whether it or an enclosing command has any redirection, `2>&1` and here-documents included.
+    /// Whether it or an enclosing command is redirected to or from a file or a here-document. `/dev/null` is no file.
     pub(crate) has_redirection: bool,
 }
 
@@ -172,7 +172,11 @@ impl Walk {
         let (mut scope, mut files) = (outer.clone(), String::new());
         for item in items {
             let Meaning::Redirection(redirection) = &item.meaning else { continue };
-            scope.has_redirection = true;
+            scope.has_redirection |= match redirection {
+                Redirection::File { target, .. } => target != "/dev/null",
+                Redirection::Input(_) => true,
+                Redirection::Descriptor => false,
+            };
             match redirection {
                 Redirection::File { operator, target } => files.extend([" ", operator, " ", &forms::quote(target)]),
                 Redirection::Input(text) => {

@@ -68,6 +68,9 @@ fn network(reading: &mut Reading<'_>, table: &Node) -> Result<()> {
             "allowedDomains" if node.list()?.is_empty() => {
                 reading.say(node.origin(), Directive::Network(Network::None))
             }
+            "allowedDomains" if node.list()?.iter().any(|item| item.text().is_ok_and(|text| text.trim() == "*")) => {
+                reading.say(node.origin(), Directive::Network(Network::Open))
+            }
             "allowedDomains" => node.list()?.iter().try_for_each(|item| reading.allow_domain(item))?,
             "deniedDomains" => {
                 for item in node.list()? {
@@ -87,13 +90,42 @@ fn filesystem(reading: &mut Reading<'_>, table: &Node) -> Result<()> {
         match key {
             "allowRead" => reading.foreign_paths(PathEffect::AllowRead, node)?,
             "allowWrite" => reading.foreign_paths(PathEffect::AllowWrite, node)?,
-            "denyRead" => reading.foreign_paths(PathEffect::Forbid, node)?,
+            "denyRead" => deny_reading(reading, node, table)?,
             "denyWrite" => reading.foreign_paths(PathEffect::Protect, node)?,
             "allowGitConfig" if node.flag()? => {
                 let config = PathRule::new(PathEffect::AllowWrite, reading.workspace.join(".git/config"));
                 reading.say(node.origin(), Directive::Path(config));
             }
             _ => reading.unsupported(node, &["allowRead", "allowWrite", "denyRead", "denyWrite"]),
+        }
+    }
+    Ok(())
+}
+
+/// To these tools, a path that is allowed inside a denied one can be read.
+fn deny_reading(reading: &mut Reading<'_>, list: &Node, table: &Node) -> Result<()> {
+    let mut allowed = Vec::new();
+    for item in table.get("allowRead")?.map_or(Ok(&[][..]), Node::list)? {
+        let rule = reading.path_rule(PathEffect::AllowRead, &reading.expand(item.text()?));
+        allowed.push(rule.map_err(|error| item.blame(error))?.path);
+    }
+    let first = reading.entries.len();
+    reading.foreign_paths(PathEffect::Forbid, list)?;
+    for entry in &mut reading.entries[first..] {
+        if let Directive::Path(rule) = &mut entry.value {
+            rule.yields =
+                rule.glob.is_none() && allowed.iter().any(|it| it.starts_with(&rule.path) && *it != rule.path);
+        }
+    }
+    Ok(())
+}
+
+/// For a file that is about the sandbox alone.
+pub(crate) fn note_unknown_keys(reading: &mut Reading<'_>, root: &Node) -> Result<()> {
+    const KNOWN: [&str; 3] = ["enabled", "network", "filesystem"];
+    for (key, node) in root.unique_fields()? {
+        if !KNOWN.contains(&key) && !UNSUPPORTED.contains(&key) && !key.starts_with(['$', '_', '/']) {
+            reading.unsupported(node, &KNOWN);
         }
     }
     Ok(())

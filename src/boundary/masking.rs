@@ -1,0 +1,93 @@
+//! An `.env` file with every name, and only the values that cannot be secrets.
+
+use super::secrets;
+use crate::settings::dotenv;
+
+const MASK: &str = "masked";
+/// The values of settings such as `NODE_ENV` and `LOG_LEVEL`.
+const WORDS: [&str; 22] = [
+    "development",
+    "dev",
+    "production",
+    "prod",
+    "test",
+    "testing",
+    "staging",
+    "local",
+    "localhost",
+    "127.0.0.1",
+    "0.0.0.0",
+    "debug",
+    "info",
+    "warn",
+    "warning",
+    "error",
+    "trace",
+    "utc",
+    "utf-8",
+    "http",
+    "https",
+    "en",
+];
+
+pub(super) fn masked(text: &str) -> String {
+    let line = |found: dotenv::Assignment<'_>| {
+        format!("{}={}\n", found.name, stand_in(found.name, found.value.as_deref().unwrap_or(MASK)))
+    };
+    // A line of a key whose quote was left open can look like an assignment.
+    let is_name =
+        |name: &str| name.len() <= 64 && (name.contains('_') || name.len() <= 20) && !secrets::holds_secret(name);
+    dotenv::parse(text).into_iter().filter(|found| is_name(found.name)).map(line).collect()
+}
+
+/// It keeps the kind of the value, which a program may check.
+fn stand_in(name: &str, value: &str) -> String {
+    let is_plain_text = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+_-.:/".contains(&byte));
+    let is_named = secrets::is_secret(name, value)
+        || ["PASS", "PWD", "PIN", "SALT"].iter().any(|it| name.to_ascii_uppercase().contains(it));
+    let is_usual = WORDS.iter().any(|word| value.eq_ignore_ascii_case(word)) || secrets::is_number(value);
+    let address = value
+        .split_once("://")
+        .filter(|(scheme, _)| scheme.len() <= 24 && is_plain_text(scheme) && !scheme.contains(':'));
+    match address {
+        _ if secrets::is_switch(value) || (is_usual && !is_named) => value.to_owned(),
+        Some((scheme, rest)) => {
+            let is_local = scheme == "sqlite"
+                || ["localhost", "127.0.0.1"].contains(&rest.split([':', '/']).next().unwrap_or_default());
+            let is_short = rest.split('/').all(|step| step.len() <= 20);
+            if is_local && is_short && is_plain_text(rest) {
+                value.to_owned()
+            } else {
+                format!("{scheme}://{MASK}.invalid/{MASK}")
+            }
+        }
+        None if value.bytes().all(|byte| byte.is_ascii_digit()) => "0".to_owned(),
+        None => MASK.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::masked;
+
+    #[test]
+    fn names_and_plain_values_stay() {
+        let text = "# hunter2\nexport DEBUG=true\nPORT=8080\nPIN=1234\nA='hunter2'\nDB=postgres://u:hunter2@db/x\nB=http://localhost:1/v\n";
+        let expected =
+            "DEBUG=true\nPORT=8080\nPIN=0\nA=masked\nDB=postgres://masked.invalid/masked\nB=http://localhost:1/v\n";
+        assert_eq!(masked(text), expected);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_value_gets_through(before in "[Aé=\"'# \n]{0,12}", start in "(|\"|'|x://|x://u:)", end in "(|\"|'|@h| # c)") {
+            let text = format!("{before}\nA={start}hunter2{end}\n");
+            prop_assert!(!masked(&text).contains("hunter2"));
+        }
+    }
+}

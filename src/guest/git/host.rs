@@ -1,0 +1,100 @@
+//! Changing a file: by ourselves, or through the host where a mount keeps us from it.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
+
+use crate::protocol::frame;
+use crate::protocol::git::{self, Change, MAX_CONTENT, Reply, Request, SOCKET};
+
+/// Why git cannot go on.
+pub(super) struct Refusal {
+    pub(super) why: String,
+    pub(super) remedy: String,
+}
+
+impl Refusal {
+    pub(super) fn of(path: &Path, cause: impl std::fmt::Display) -> Self {
+        Self {
+            why: format!("it cannot change {}: {cause}", path.display()),
+            remedy: "run it outside the sandbox".into(),
+        }
+    }
+}
+
+/// Whether a mount keeps us from changing, removing or making `path`.
+pub(super) fn is_held(path: &Path) -> bool {
+    let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+    found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+        || path
+            .parent()
+            .and_then(|folder| statvfs(folder).ok())
+            .is_some_and(|disk| disk.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
+
+/// Connects when first needed.
+#[derive(Default)]
+pub(super) struct Host(Option<UnixStream>);
+
+impl Host {
+    pub(super) fn ask(&mut self, request: &Request) -> io::Result<Reply> {
+        let stream = match &mut self.0 {
+            Some(stream) => stream,
+            None => self.0.insert(UnixStream::connect(SOCKET)?),
+        };
+        stream.write_all(&git::encode(request)?)?;
+        let mut start = [0; 4];
+        stream.read_exact(&mut start)?;
+        let mut body = vec![0; git::length(start)?];
+        stream.read_exact(&mut body)?;
+        frame::decode_message(&body)
+    }
+
+    /// False if the path is none that the host changes.
+    fn request(&mut self, path: &Path, change: Change) -> Result<bool, Refusal> {
+        if matches!(&change, Change::Write { content, .. } if content.len() > MAX_CONTENT) {
+            return Err(Refusal::of(path, "it is protected, and over the limit of 16 MiB"));
+        }
+        match self.ask(&Request::Change(path.into(), change)) {
+            Ok(Reply::Done) => Ok(true),
+            Ok(Reply::NotOurs) => Ok(false),
+            Ok(Reply::Refused { why, remedy }) => Err(Refusal { why, remedy }),
+            Err(error) => Err(Refusal::of(path, format_args!("the host did not answer ({error})"))),
+        }
+    }
+
+    /// Whether changes to `path` are for the host to make.
+    pub(super) fn stands_in_for(&mut self, path: &Path) -> Result<bool, Refusal> {
+        if is_held(path) { self.request(path, Change::Intend) } else { Ok(false) }
+    }
+
+    /// A file or link takes the place of another.
+    pub(super) fn change(&mut self, path: &Path, change: Change) -> Result<(), Refusal> {
+        if !is_held(path) {
+            return change_directly(path, change).map_err(|error| Refusal::of(path, error));
+        }
+        if self.request(path, change)? { Ok(()) } else { Err(Refusal::of(path, "it is read-only in the sandbox")) }
+    }
+}
+
+fn change_directly(path: &Path, change: Change) -> io::Result<()> {
+    if matches!(change, Change::Write { .. } | Change::Link(_) | Change::Remove) && path.symlink_metadata().is_ok() {
+        fs::remove_file(path)?;
+    }
+    match change {
+        Change::Write { content, mode } => create(path, mode)?.write_all(&content),
+        Change::Link(text) => symlink(text, path),
+        Change::MakeFolder { mode } => fs::DirBuilder::new().mode(mode).create(path),
+        Change::RemoveFolder => fs::remove_dir(path),
+        Change::Remove | Change::Intend => Ok(()),
+    }
+}
+
+pub(super) fn create(path: &Path, mode: u32) -> io::Result<File> {
+    let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+    file.set_permissions(fs::Permissions::from_mode(mode)).map(|()| file)
+}

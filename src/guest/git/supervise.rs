@@ -1,0 +1,235 @@
+//! Running the real git under the listener, until it ends or has to be stopped.
+
+use std::collections::BTreeMap;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
+
+use super::calls::{Call, Caller};
+use super::changes::{Context, Operation, is_alive};
+use super::host::{Host, Refusal};
+use super::line::Line;
+use super::listener::{self, Answer, Heard, Listener, Signals};
+use super::say::{STOPPED, say};
+use super::undo::Undo;
+use crate::protocol::git::Request;
+use crate::{sys, tree};
+
+pub(super) enum Run {
+    Ended(u8),
+    /// Nothing was started, since another helper listens to this process.
+    AlreadyHelped,
+    /// Nothing was started.
+    CannotListen,
+}
+
+struct Supervisor {
+    listener: Listener,
+    host: Host,
+    git: u32,
+    /// Whether the git that we started is one that is not undone.
+    goes_on: bool,
+    /// By leader. A hook or an alias may run other gits, which fail or succeed by themselves.
+    operations: BTreeMap<u32, Operation>,
+    is_stopped: bool,
+}
+
+pub(super) fn run(git: &mut Command, line: &Line) -> io::Result<Run> {
+    // From 2 up, no process may read its child's memory.
+    if std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.first() >= Some(&b'2')) {
+        return Ok(Run::CannotListen);
+    }
+    let mut host = Host::default();
+    if line.subcommand() == "push" {
+        // Git must not fail for this: the host also looks by itself.
+        let _ = host.ask(&Request::NoteCommits);
+    }
+    let signals = Signals::take()?;
+    let (child, listener) = match start(git)? {
+        Ok(started) => started,
+        Err(errno) => {
+            sys::unblock_signals();
+            return Ok(if errno == Errno::BUSY { Run::AlreadyHelped } else { Run::CannotListen });
+        }
+    };
+    let files = process::getrlimit(Resource::Nofile);
+    process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let (git, goes_on) = (child.as_raw_pid() as u32, line.subcommand() == "clean");
+    let mut supervisor = Supervisor { listener, host, git, goes_on, operations: BTreeMap::new(), is_stopped: false };
+    let status = supervisor.attend(child, &signals)?;
+    supervisor.finish(|_| true);
+    let Supervisor { listener, is_stopped, .. } = supervisor;
+    outlast(listener)?;
+    Ok(Run::Ended(match status.terminating_signal() {
+        _ if is_stopped => STOPPED,
+        Some(signal) => {
+            Signals::die_of(signal);
+            signal as u8 | 128
+        }
+        None => status.exit_status().unwrap_or(1) as u8,
+    }))
+}
+
+/// The inner error is the kernel's reason for giving no listener.
+fn start(git: &mut Command) -> io::Result<Result<(Pid, Listener), Errno>> {
+    let (filter, (ours, theirs)) = (listener::filter().map_err(io::Error::other)?, UnixStream::pair()?);
+    let child = sys::fork(|| {
+        let installed = Listener::install(&filter);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let (mut control, fds) =
+            (SendAncillaryBuffer::new(&mut space), installed.iter().map(|it| it.0.as_fd()).collect::<Vec<_>>());
+        control.push(SendAncillaryMessage::ScmRights(&fds));
+        let errno = installed.as_ref().err().and_then(io::Error::raw_os_error).unwrap_or(0) as u8;
+        if net::sendmsg(&theirs, &[IoSlice::new(&[errno])], &mut control, SendFlags::empty()).is_ok()
+            && installed.is_ok()
+        {
+            // Without us, its calls would fail.
+            let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+            sys::unblock_signals();
+            say(&format!("cannot run git: {}", git.exec()));
+        }
+        STOPPED
+    })?;
+    drop(theirs);
+    let (mut errno, mut space) = ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    net::recvmsg(&ours, &mut [IoSliceMut::new(&mut errno)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let received: Option<OwnedFd> = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    match received {
+        Some(fd) => Ok(Ok((child, Listener(fd)))),
+        None => {
+            process::waitpid(Some(child), WaitOptions::empty())?;
+            Ok(Err(Errno::from_raw_os_error(errno[0].max(1).into())))
+        }
+    }
+}
+
+impl Supervisor {
+    fn attend(&mut self, child: Pid, signals: &Signals) -> io::Result<WaitStatus> {
+        loop {
+            let mut fds = [
+                PollFd::new(&self.listener.0, PollFlags::IN),
+                PollFd::from_borrowed_fd(signals.as_fd(), PollFlags::IN),
+            ];
+            match poll(&mut fds, None) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            let [has_call, has_signal] = fds.map(|fd| fd.revents().contains(PollFlags::IN));
+            if has_call && let Some(heard) = self.listener.hear() {
+                let answer = self.answer(&heard);
+                self.listener.answer(&heard, answer);
+            }
+            if has_signal {
+                if let Some(signal) = signals.next_to_pass_on() {
+                    process::kill_process(child, signal)?;
+                }
+                if let Some((_, status)) = process::waitpid(Some(child), WaitOptions::NOHANG)? {
+                    return Ok(status);
+                }
+            }
+        }
+    }
+
+    fn answer(&mut self, heard: &Heard) -> Answer {
+        let Some((call, caller)) = Call::read(heard).and_then(|call| Some((call, Caller::of(heard.thread)?))) else {
+            return Answer::Proceed;
+        };
+        if !self.operations.contains_key(&caller.leader) {
+            self.finish(|leader| !is_alive(leader));
+        }
+        let is_undone = !(self.goes_on && caller.leader == self.git);
+        let operation =
+            self.operations.entry(caller.leader).or_insert_with(|| Operation::new(is_undone.then(Undo::default)));
+        match operation.answer(call, Context { host: &mut self.host, listener: &self.listener, heard, caller: &caller })
+        {
+            Ok(answer) => return answer,
+            Err(refusal) if caller.is_git && is_undone => {
+                end(caller.leader);
+                self.undo(caller.leader, &refusal);
+            }
+            Err(Refusal { why, remedy }) => say(&format!("git left something undone, since {why}; {remedy}")),
+        }
+        Answer::Fail(Errno::ROFS)
+    }
+
+    fn finish(&mut self, has_ended: impl Fn(u32) -> bool) {
+        for leader in self.operations.keys().copied().filter(|&leader| has_ended(leader)).collect::<Vec<_>>() {
+            if let Some(Err(refusal)) =
+                self.operations.get_mut(&leader).map(|operation| operation.finish(&mut self.host))
+            {
+                // Its caller has been told of a success.
+                self.is_stopped = true;
+                self.undo(leader, &refusal);
+            }
+            self.operations.remove(&leader);
+        }
+    }
+
+    fn undo(&mut self, leader: u32, Refusal { why, remedy }: &Refusal) {
+        self.is_stopped |= leader == self.git;
+        let undo = self.operations.remove(&leader).and_then(|operation| operation.undo);
+        say(&match undo.and_then(|undo| undo.put_back(&mut self.host)) {
+            None => format!("git was stopped and nothing has changed, since {why}; {remedy}"),
+            Some(path) => format!(
+                "git was stopped, since {why}; {} could not be put back, so look at `git status`, and {remedy}",
+                path.display()
+            ),
+        });
+    }
+}
+
+/// Ends `leader` and what it has started, and waits until they can change nothing more.
+fn end(leader: u32) {
+    let Some(pid) = Pid::from_raw(leader as i32) else { return };
+    let _ = process::kill_process(pid, Signal::STOP);
+    let all: Vec<_> = tree::descendants(pid, &[]).into_iter().chain([pid]).collect();
+    tree::kill_below(pid, &[]);
+    let _ = process::kill_process(pid, Signal::KILL);
+    for _ in 0..5000 {
+        if !all.iter().any(|pid| is_alive(pid.as_raw_pid() as u32)) {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
+/// What git has left running, such as `git gc`, still has the filter, and its calls fail unless someone answers.
+fn outlast(listener: Listener) -> io::Result<()> {
+    let events = |patience: Option<&Timespec>| {
+        let mut fds = [PollFd::new(&listener.0, PollFlags::IN)];
+        poll(&mut fds, patience).map_or(PollFlags::empty(), |_| fds[0].revents())
+    };
+    if events(Some(&Timespec::default())).contains(PollFlags::HUP) {
+        return Ok(());
+    }
+    let answer_all = || {
+        sys::close_others(Some(listener.0.as_fd()));
+        sys::close_standard_streams();
+        let _ = process::setsid();
+        let _ = std::env::set_current_dir("/");
+        loop {
+            match events(None) {
+                flags if flags.contains(PollFlags::IN) => {
+                    listener.hear().iter().for_each(|it| listener.answer(it, Answer::Proceed))
+                }
+                flags if flags.is_empty() => {}
+                _ => return 0,
+            }
+        }
+    };
+    sys::fork(answer_all).map(drop)
+}

@@ -1,0 +1,77 @@
+//! Adding mounts to a live native sandbox, from outside, as the owner of its user namespace.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use libc::{AT_RECURSIVE, MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
+use rustix::mount::{self, MoveMountFlags, OpenTreeFlags};
+use rustix::process::Pid;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use super::launch::read_orders;
+use crate::protocol::launch::{Additions, Mount, MountKind};
+use crate::{Step, sys, tree};
+
+pub(crate) fn cover() -> io::Result<()> {
+    let Additions { launcher, mounts } = read_orders().step("read the orders")?;
+    let namespace = mounts_of(launcher).step("find the sandbox's mounts")?;
+    let owner = File::from(sys::owning_user_namespace(namespace.as_fd()).step("find their owner")?);
+    if owner.metadata()?.ino() != fs::metadata("/proc/self/ns/user")?.ino() {
+        move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User)).step("enter the user namespace")?;
+    }
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).step("enter the sandbox")?;
+    // A job that stands in a folder stays below a new mount on it. So what denies comes first, and is copied along.
+    let (denying, pinning): (Vec<_>, Vec<_>) = mounts.iter().partition(|mount| mount.kind == MountKind::ReadOnly);
+    for mount in denying.into_iter().chain(pinning) {
+        add(mount).step(format_args!("mount {}", mount.target.display()))?;
+    }
+    Ok(())
+}
+
+/// Our launcher holds the namespace open. Under bubblewrap it is that of the launcher's grandchild.
+fn mounts_of(launcher: u32) -> io::Result<File> {
+    for entry in fs::read_dir(format!("/proc/{launcher}/fd"))? {
+        let held = entry?.path();
+        if held.read_link()?.as_os_str().as_encoded_bytes().starts_with(b"mnt:[") {
+            return File::open(held);
+        }
+    }
+    let launcher = Pid::from_raw(launcher as i32).ok_or(io::ErrorKind::InvalidInput)?;
+    let guest = *tree::descendants(launcher, &[]).get(1).ok_or(io::ErrorKind::NotFound)?;
+    let namespace = File::open(format!("/proc/{}/ns/mnt", guest.as_raw_pid()))?;
+    if namespace.metadata()?.ino() == fs::metadata("/proc/self/ns/mnt")?.ino() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(namespace)
+}
+
+fn add(mount: &Mount) -> io::Result<()> {
+    let target = open(&mount.target)?;
+    let found = rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+        // One that stood there to keep a folder in place does not protect it.
+        let is_read_only = rustix::fs::fstatvfs(&target)?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY);
+        return if is_read_only == (mount.kind == MountKind::ReadOnly) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::AlreadyExists.into())
+        };
+    }
+    let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH;
+    let source = if mount.source == mount.target { target.try_clone()? } else { open(&mount.source)? };
+    let tree = mount::open_tree(&source, "", copy)?;
+    if mount.kind == MountKind::ReadOnly {
+        sys::restrict_mount(tree.as_fd(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, AT_RECURSIVE)?;
+    }
+    let both = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(&tree, "", &target, "", both)?)
+}
+
+/// Jobs are running, and could put a link on the way.
+fn open(path: &Path) -> io::Result<OwnedFd> {
+    Ok(rustix::fs::openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}

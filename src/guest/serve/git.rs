@@ -1,0 +1,58 @@
+//! The part of the event loop that offers git's helper to commands, and relays its calls.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+
+use super::Guest;
+use crate::protocol::git::{Offer, SOCKET};
+use crate::protocol::{Environment, ToHost};
+
+#[derive(Default)]
+pub(super) struct Offered {
+    programs: Option<PathBuf>,
+    listener: Option<UnixListener>,
+}
+
+impl Offered {
+    pub(super) fn new(offer: Offer) -> io::Result<Self> {
+        let listener = offer.listens.then(|| UnixListener::bind(SOCKET)).transpose()?;
+        if let Some(listener) = &listener {
+            listener.set_nonblocking(true)?;
+            // A container's root may run git as another user.
+            fs::set_permissions(SOCKET, Permissions::from_mode(0o666))?;
+        }
+        Ok(Self { programs: offer.programs, listener })
+    }
+
+    pub(super) fn listener(&self) -> Option<BorrowedFd<'_>> {
+        self.listener.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Not where there is no git, which a build may look for.
+    pub(super) fn put_on_path(&self, variables: &mut Environment) {
+        let (Some(programs), Some((_, path))) = (&self.programs, variables.iter_mut().find(|(name, _)| name == "PATH"))
+        else {
+            return;
+        };
+        let others: Vec<_> = std::env::split_paths(path).filter(|folder| folder != programs).collect();
+        if others.iter().any(|folder| folder.join("git").is_file())
+            && let Ok(joined) = std::env::join_paths([programs].into_iter().chain(&others))
+        {
+            *path = joined;
+        }
+    }
+}
+
+impl Guest {
+    pub(super) fn accept_helper(&mut self) {
+        if let Some(Ok((stream, _))) = self.git.listener.as_ref().map(UnixListener::accept) {
+            let channel = self.sockets.next_channel();
+            self.outbox.send(channel, &ToHost::GitCalls);
+            self.relay(channel, Ok(stream.into()));
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Answering git's helper: which protected paths the host changes for it, and to what.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::applying::{apply, write_in_place};
+use super::baseline::Baseline;
+use super::item::Item;
+use super::ledger::Ledger;
+use super::quarantine::Quarantine;
+use super::vet::{self, Version, Vet, git_folder};
+use super::watch::Watch;
+use crate::boundary::git::ordinary::{holds_nothing_to_protect, is_harmless_hook};
+use crate::boundary::{Boundary, Exposure, git, path};
+use crate::error::{IoContext, Result};
+use crate::files::look_at;
+use crate::notice::Notice;
+use crate::outcome::{Denial, DenialKind};
+use crate::protocol::git::{Change, Reply};
+
+const OUTSIDE: &str = "run it outside the sandbox";
+/// For each sandbox. Later refusals are neither kept in quarantine nor listed.
+const MAX_KEPT: usize = 32;
+
+#[derive(Default)]
+pub(super) struct ForGit {
+    /// The protected files that the next boundary is drawn from.
+    pub(super) deciding: BTreeSet<PathBuf>,
+    /// For the result of the command that is running.
+    pub(super) denials: Vec<Denial>,
+    pub(super) notices: Vec<Notice>,
+    kept: usize,
+}
+
+/// What a path is to the sandbox.
+enum Standing {
+    Protected,
+    /// Writable, but a mount of its own.
+    Pinned,
+    Forbidden,
+    /// In the checkout, but outside the workspace.
+    Beside,
+    Other,
+}
+
+fn standing(path: &Path, boundary: &Boundary, baseline: &Baseline) -> Result<Standing> {
+    let (rules, folder) = (&boundary.rules, path.parent().unwrap_or(path));
+    let is_in_a_git_folder = path.strip_prefix(&boundary.top).is_ok_and(|name| name.iter().any(|step| step == ".git"));
+    Ok(match (rules.exposure(path), rules.exposure_unprotected(folder)) {
+        _ if !path.is_absolute() || path::normalize(path) != path => Standing::Other,
+        (Exposure::Read, Exposure::Write) if baseline.mount_over(path)?.is_some() => Standing::Protected,
+        (Exposure::Write, Exposure::Write) => Standing::Pinned,
+        (Exposure::Hidden, Exposure::Write) => Standing::Forbidden,
+        (Exposure::Read | Exposure::Hidden, _)
+            if path.starts_with(&boundary.top) && !path.starts_with(&boundary.workspace) && !is_in_a_git_folder =>
+        {
+            Standing::Beside
+        }
+        _ => Standing::Other,
+    })
+}
+
+impl ForGit {
+    /// `named` is as the sandbox names it.
+    pub(super) fn answer(&mut self, named: &Path, change: &Change, boundary: &Boundary, watch: &mut Watch) -> Reply {
+        let path = &boundary.name_on_host(named);
+        let shown = boundary.shown(path);
+        let (why, remedy) = match self.carry_out(path, change, boundary, watch) {
+            Ok(Outcome::Done) => return Reply::Done,
+            Ok(Outcome::NotOurs) => return Reply::NotOurs,
+            Ok(Outcome::Refused(why)) => {
+                let kept = self.keep(path, change, watch).map(|id| format!(" (git's version is {id} in quarantine)"));
+                (
+                    format!("{shown} is protected, and {why}{}", kept.unwrap_or_default()),
+                    format!("{OUTSIDE}, or with --allow-write {shown}"),
+                )
+            }
+            Ok(Outcome::Forbidden) => (format!("it would change {shown}, which is forbidden"), OUTSIDE.to_owned()),
+            Ok(Outcome::Beside) => (
+                format!("it would change {shown}, which is outside the workspace"),
+                format!("give cofferdam -C {}", boundary.shown(&boundary.top)),
+            ),
+            Err(error) => (error.to_string(), OUTSIDE.to_owned()),
+        };
+        if self.denials.len() < MAX_KEPT {
+            let (target, rule) = (path.display().to_string(), why.clone());
+            self.denials.push(Denial { kind: DenialKind::Path, target, rule, remedy: remedy.clone() });
+        }
+        Reply::Refused { why, remedy }
+    }
+
+    /// Puts refused content in quarantine, and returns its id.
+    fn keep(&mut self, path: &Path, change: &Change, watch: &Watch) -> Option<String> {
+        let version = wanted(change).filter(|version| *version != Version::Absent && self.kept < MAX_KEPT)?;
+        self.kept += 1;
+        Quarantine::of(&watch.state)
+            .keep(path, version)
+            .inspect_err(|error| self.notices.push(Notice::warning(error)))
+            .ok()
+    }
+
+    fn carry_out(&mut self, path: &Path, change: &Change, boundary: &Boundary, watch: &mut Watch) -> Result<Outcome> {
+        let done = |result: std::io::Result<()>| result.map(|()| Outcome::Done).on("change", path);
+        match (standing(path, boundary, &watch.baseline)?, change) {
+            (Standing::Protected | Standing::Pinned, Change::Intend) => Ok(Outcome::Done),
+            (Standing::Protected, _) => self.change_protected(path, change, watch),
+            // Only an empty one goes, in which nothing is left to protect.
+            (Standing::Pinned, Change::RemoveFolder) => done(apply(path, change)),
+            (Standing::Pinned, Change::Write { content, mode }) => done(write_in_place(path, content, *mode)),
+            (Standing::Pinned | Standing::Other, _) => Ok(Outcome::NotOurs),
+            (Standing::Forbidden, _) => Ok(Outcome::Forbidden),
+            (Standing::Beside, _) => Ok(Outcome::Beside),
+        }
+    }
+
+    fn change_protected(&mut self, path: &Path, change: &Change, watch: &mut Watch) -> Result<Outcome> {
+        let present = Item::at(path).on("read", path)?;
+        match (wanted(change), Version::of(present.as_ref())) {
+            (Some(new), Some(old)) if new == old => return Ok(Outcome::Done),
+            (Some(new), Some(old)) => {
+                if let Some(why) = self.objection(path, (old, new), watch)? {
+                    return Ok(Outcome::Refused(why));
+                }
+            }
+            (Some(_), None) => return Ok(Outcome::Refused("what is there cannot be read".into())),
+            // An empty folder says nothing, but one in a file's place would.
+            (None, _) if self.deciding.contains(path) => return Ok(Outcome::Refused(DECIDES.into())),
+            (None, _) => {}
+        }
+        let mount = watch.baseline.mounted.get(path).copied();
+        let is_plain_file = present.is_some_and(|it| it.found.is_file() && it.found.nlink() == 1);
+        match (change, mount) {
+            (Change::Write { content, mode }, Some(_)) if is_plain_file => {
+                write_in_place(path, content, *mode).on("write", path)?
+            }
+            (_, Some(file)) => {
+                // First, so that no sandbox, dead or alive, goes on taking the path for covered.
+                Ledger::of_removed(&watch.state).add(&[vet::removed_entry(path, &file)])?;
+                apply(path, change).on("change", path)?;
+                watch.baseline.reopen(path);
+            }
+            (_, None) => apply(path, change).on("change", path)?,
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// Why `old` may not become `new`. If it may, all that must be written down first has been.
+    fn objection(
+        &mut self,
+        path: &Path,
+        (old, new): (Version<'_>, Version<'_>),
+        watch: &mut Watch,
+    ) -> Result<Option<String>> {
+        let baseline = &watch.baseline;
+        if baseline.git_protected.contains(path) {
+            let may_go = new == Version::Absent && path.parent() != Some(&baseline.top);
+            return Ok((!may_go).then(|| "it says where a git folder is".into()));
+        }
+        let is_control = |folder: &&Path| {
+            let name = path.strip_prefix(folder).unwrap_or(path);
+            baseline.git_protected.contains(*folder)
+                && git::CONTROLS.iter().chain(&["gitdir"]).any(|control| name.starts_with(control))
+        };
+        if let Some(folder) = path.ancestors().find(is_control) {
+            return objection_to_control(path, folder, (old, new), watch);
+        }
+        if self.deciding.contains(path) || drops_our_hook(path, old, new) {
+            return Ok(Some(DECIDES.into()));
+        }
+        let earlier = watch.note_commits()?;
+        let vet = Vet::new(&watch.baseline, &earlier, &watch.host, &watch.state);
+        if !vet.version(path, new)? {
+            let what = if new == Version::Absent { "removes it" } else { "has this version of it" };
+            return Ok(Some(format!("no commit from outside the sandbox {what}")));
+        }
+        if old != Version::Absent && !vet.is_known(path, old)? && !vet.is_committed(path, old)? {
+            let id = Quarantine::of(&watch.state).keep(path, old)?;
+            self.notices.push(Notice::info(format_args!(
+                "git changed {}, which was not committed; `cofferdam quarantine restore {id} --force` brings it back",
+                path.display()
+            )));
+        }
+        let mut entries = Vec::new();
+        for version in [old, new] {
+            entries.extend((!vet.is_known(path, version)?).then(|| version.entry(path)));
+        }
+        Ledger::of_versions(&watch.state).add(&entries)?;
+        if let Version::Link(text) = new {
+            // No mount is on what it leads to.
+            let target = path::resolve(&path.with_file_name("").join(text))?.real;
+            if watch.baseline.could_write(&target) {
+                watch.baseline.absent.insert(target, true);
+            }
+        }
+        Ok(None)
+    }
+}
+
+const DECIDES: &str = "it decides what the next sandbox allows";
+
+enum Outcome {
+    Done,
+    NotOurs,
+    Refused(String),
+    Forbidden,
+    Beside,
+}
+
+/// None for a change to a folder.
+fn wanted(change: &Change) -> Option<Version<'_>> {
+    match change {
+        Change::Write { content, mode } => Some(Version::of_file(content, *mode)),
+        Change::Link(text) => Some(Version::Link(text)),
+        Change::Remove => Some(Version::Absent),
+        Change::Intend | Change::MakeFolder { .. } | Change::RemoveFolder => None,
+    }
+}
+
+/// With a commit from before `cofferdam init`, a command could have the agent's next ones run on the host.
+fn drops_our_hook(path: &Path, old: Version<'_>, new: Version<'_>) -> bool {
+    let text = |version: Version<'_>| String::from_utf8_lossy(version.text().unwrap_or_default()).into_owned();
+    let (old, new) = (text(old), text(new));
+    let mut ours = old.split('"').filter(|piece| piece.contains("cofferdam"));
+    path.extension().is_some_and(|ending| ending == "json") && ours.any(|piece| !new.contains(piece))
+}
+
+fn objection_to_control(
+    path: &Path,
+    folder: &Path,
+    (old, new): (Version<'_>, Version<'_>),
+    watch: &Watch,
+) -> Result<Option<String>> {
+    let is_harmless = |version: Version<'_>| {
+        version == Version::Absent || version.text().is_some_and(|text| is_harmless_hook(path, text))
+    };
+    let is_config = ["config", "config.worktree"].iter().any(|name| *path == folder.join(name));
+    match (old, new) {
+        (_, Version::Absent) if folder.parent().is_some_and(|above| above.ends_with("worktrees")) => {
+            match git::checkout_of(folder)? {
+                Some(checkout) if look_at(&checkout.join(".git"))?.is_some() => {
+                    Ok(Some(format!("its worktree {} still exists", checkout.display())))
+                }
+                Some(_) | None => Ok(None),
+            }
+        }
+        _ if path.parent() == Some(&folder.join("hooks")) && is_harmless(old) && is_harmless(new) => Ok(None),
+        _ if is_config && let (Some(old), Some(new)) = (old.text(), new.text()) => {
+            objection_to_config((old, new), folder, watch)
+        }
+        _ => Ok(Some("it steers git on the host".into())),
+    }
+}
+
+fn objection_to_config((old, new): (&[u8], &[u8]), folder: &Path, watch: &Watch) -> Result<Option<String>> {
+    let (top, home) = (&watch.baseline.top, watch.host.home());
+    let added = match git_folder::config_change(old, new, folder, top) {
+        Ok(added) => added,
+        Err(why) => return Ok(Some(why)),
+    };
+    let config = git::config::Config::of(added);
+    // The check after the command sees to those that this sandbox can write.
+    for remote in git::local_remotes(&config, top, home.as_deref()) {
+        let real = path::resolve(&remote)?.real;
+        if !watch.baseline.could_write(&real)
+            && watch.host.writable_places().hold(&real).on("look at", &real)?
+            && !holds_nothing_to_protect(&git::folder_of(&real)?.unwrap_or(real.clone()), &real)?
+        {
+            return Ok(Some(format!("a push would run the hooks of {}, which a sandbox has had", real.display())));
+        }
+    }
+    // A remote that a command has set must never be asked to vouch for a file.
+    let had = git::config::Config::of(git::config::parse(old).unwrap_or_default());
+    let is_new = |address: &&[u8]| !had.values("remote", "url").any(|known| known == *address);
+    let addresses: Vec<_> = config.values("remote", "url").filter(is_new).map(vet::address_entry).collect();
+    Ledger::of_sandboxes(&watch.state).add(&addresses).map(|()| None)
+}

@@ -1,0 +1,86 @@
+//! Drawing up a sandbox's boundary, and bringing a live one up to date.
+
+use std::sync::Arc;
+
+use super::host_files::renew_scaffolds;
+use super::launch::Guest;
+use super::shared::Shared;
+use crate::boundary::{Boundary, Surroundings};
+use crate::error::{Error, ErrorKind, Result};
+use crate::project::{Guard, Prepared};
+use crate::protocol::launch::{Additions, Mount};
+use crate::protocol::{ToGuest, ToHost};
+use crate::provider;
+use crate::settings::{ExecutionPolicy, Settings};
+use crate::tasks::{blocking, locked};
+
+/// This blocks.
+pub(super) fn draw(shared: &Shared, settings: &Settings, policy: &ExecutionPolicy) -> Result<(Boundary, Prepared)> {
+    let (Shared { abilities, provenance, folder, cache, .. }, files) = (shared, shared.cache.files());
+    let surroundings = Surroundings {
+        abilities,
+        provenance,
+        home: &folder.home(),
+        tmp: &folder.tmp(),
+        cache: (&files, cache.is_kept()),
+    };
+    let (boundary, found) = Boundary::new(settings, policy, surroundings)?;
+    let watch = Prepared::new(&boundary, found, folder, &shared.host, &shared.state)?;
+    Ok((boundary, watch))
+}
+
+fn not_in_place(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unavailable, why)
+}
+
+/// Gives a live sandbox the mounts that a new one with the same settings would get. After an error it is as safe as
+/// it was, and must take no new command.
+pub(super) async fn renew(
+    (guest, guard): (&Guest, &Arc<Guard>),
+    shared: &Arc<Shared>,
+    (settings, policy): (Arc<Settings>, ExecutionPolicy),
+) -> Result<()> {
+    let launcher = guest
+        .launcher
+        .filter(|_| shared.provider.can_add_mounts())
+        .ok_or_else(|| not_in_place("the provider cannot"))?;
+    let ((old, old_layout), places, own) = (locked(&guest.drawn).clone(), guest.places.clone(), shared.clone());
+    let plan = move || {
+        let (boundary, watch) = draw(&own, &settings, &policy)?;
+        let planned = boundary.layout(&places).and_then(|layout| {
+            // A pin whose folder holds nothing protected any more does no harm.
+            let is_spare = |mount: &Mount| {
+                let path = old.name_on_host(&mount.target);
+                let is_pin = mount.source == path && !old.rules.paths().any(|ruled| ruled == path);
+                is_pin || (path.starts_with(&old.top) && path.symlink_metadata().is_err())
+            };
+            let mounts =
+                layout.additions_to(&old_layout, &places, is_spare).filter(|_| boundary.differs_only_in_paths(&old));
+            let mounts = mounts.ok_or_else(|| not_in_place("it needs more than added mounts"))?;
+            renew_scaffolds(&old_layout, &layout).map(|()| (layout, mounts))
+        });
+        Ok((boundary, watch, planned))
+    };
+    let (boundary, watch, planned) = blocking("draw the boundary again", plan).await?;
+    let mounted = async {
+        let (layout, mounts) = planned?;
+        provider::add_mounts(&Additions { launcher, mounts }, &shared.state).await?;
+        match guest.link.query(&ToGuest::Renew(layout.covers.clone(), layout.shields.clone())).await {
+            Some(ToHost::Renewed) => Ok(layout),
+            other => Err(not_in_place(format_args!("the guest answered {other:?}"))),
+        }
+    };
+    let (mounted, guard, kept) = (mounted.await, guard.clone(), shared.notices.clone());
+    let go_on = move || {
+        let layout = match mounted {
+            Ok(layout) => layout,
+            Err(error) => return watch.discard().and(Err(error)),
+        };
+        let (is_renewed, notices) = guard.renew(watch);
+        notices.into_iter().for_each(|notice| kept.keep(notice));
+        if is_renewed { Ok(layout) } else { Err(not_in_place("something has written a protected path meanwhile")) }
+    };
+    let layout = blocking("go on watching the project", go_on).await?;
+    *locked(&guest.drawn) = (Arc::new(boundary), Arc::new(layout));
+    Ok(())
+}
