@@ -141,7 +141,7 @@ impl Baseline {
         let folder = path.parent().unwrap_or(path);
         if self.git_protected.remove(path) {
             self.checkouts.push(folder.to_owned());
-        } else if self.git_protected.remove(folder) {
+        } else if self.git_protected.remove(folder) || is_of_a_worktree(path) {
             // It is judged as any new git folder is.
             self.absent.retain(|inner, _| inner.parent() != Some(folder));
         } else {
@@ -161,6 +161,12 @@ impl Baseline {
         let old = self.workspace.clone();
         Stored::from(self).into_baseline(|path| rebase(&path, &old, workspace).unwrap_or(path))
     }
+}
+
+/// Whether `path` lies directly in the git folder of a linked worktree.
+pub(super) fn is_of_a_worktree(path: &Path) -> bool {
+    path.ancestors().nth(2).is_some_and(|all| all.ends_with("worktrees") && all.with_file_name("objects").is_dir())
+        && ["gitdir", "commondir", "config.worktree"].iter().any(|name| path.ends_with(name))
 }
 
 /// A baseline with its paths as bytes, since not all are UTF-8.

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::applying::{apply, write_in_place};
-use super::baseline::Baseline;
+use super::baseline::{Baseline, is_of_a_worktree};
 use super::item::Item;
 use super::ledger::Ledger;
 use super::quarantine::Quarantine;
@@ -157,6 +157,12 @@ impl ForGit {
             let may_go = new == Version::Absent && path.parent() != Some(&baseline.top);
             return Ok((!may_go).then(|| "it says where a git folder is".into()));
         }
+        if new == Version::Absent && is_of_a_worktree(path) && baseline.mounted.contains_key(path) {
+            return Ok(match git::checkout_of(path.parent().unwrap_or(path))? {
+                Some(checkout) if look_at(&checkout.join(".git"))?.is_some() => Some(format!("its worktree {} still exists", checkout.display())),
+                Some(_) | None => None,
+            });
+        }
         let is_control = |folder: &&Path| {
             let name = path.strip_prefix(folder).unwrap_or(path);
             baseline.git_protected.contains(*folder)
@@ -236,14 +242,6 @@ fn objection_to_control(
     };
     let is_config = ["config", "config.worktree"].iter().any(|name| *path == folder.join(name));
     match (old, new) {
-        (_, Version::Absent) if folder.parent().is_some_and(|above| above.ends_with("worktrees")) => {
-            match git::checkout_of(folder)? {
-                Some(checkout) if look_at(&checkout.join(".git"))?.is_some() => {
-                    Ok(Some(format!("its worktree {} still exists", checkout.display())))
-                }
-                Some(_) | None => Ok(None),
-            }
-        }
         _ if path.parent() == Some(&folder.join("hooks")) && is_harmless(old) && is_harmless(new) => Ok(None),
         _ if is_config && let (Some(old), Some(new)) = (old.text(), new.text()) => {
             objection_to_config((old, new), folder, watch)

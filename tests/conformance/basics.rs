@@ -61,7 +61,7 @@ fn toolchains_in_the_home_work_without_their_credentials(t: &Fixture) {
         t.script(folder.join(format!("tool{number}")), &format!("printf {number}"));
     }
     let path = std::env::join_paths(folders.into_iter().chain(["/usr/bin".into(), "/bin".into()])).unwrap();
-    let private = [".cargo/credentials.toml", ".cargo/credentials", ".npmrc", "own/notes"];
+    let private = [".cargo/credentials.toml", ".cargo/credentials", ".pypirc", "own/notes"];
     for file in private {
         t.write(t.home.join(file), "private");
     }

@@ -7,7 +7,7 @@ use crate::support::Fixture;
 cases![
     nothing_is_added_to_the_project,
     cover_is_renewed_when_the_host_replaces_a_file,
-    replaced_sandbox_keeps_its_files_and_names_lost_jobs[Namespaces],
+    replaced_sandbox_keeps_its_files_and_its_commands[Namespaces],
     protected_path_made_by_a_command_is_quarantined[Namespaces],
     protected_path_made_between_commands_is_covered,
     checkout_of_an_existing_commit_is_left_alone[Namespaces, Tool("git")],
@@ -48,7 +48,7 @@ fn cover_is_renewed_when_the_host_replaces_a_file(t: &Fixture) {
     assert_eq!(t.exec("cat .env").opt("--allow-read", ".env").ok(), "newest");
 }
 
-fn replaced_sandbox_keeps_its_files_and_names_lost_jobs(t: &Fixture) {
+fn replaced_sandbox_keeps_its_files_and_its_commands(t: &Fixture) {
     t.write(".env", "old");
     let job = t.job();
     t.exec(format!("echo home > ~/mark; echo tmp > /tmp/mark; {job} &")).ok();
@@ -63,9 +63,9 @@ fn replaced_sandbox_keeps_its_files_and_names_lost_jobs(t: &Fixture) {
     foreground.send("finished\n");
     let last = foreground.finish().exited(0);
     assert_eq!(last.stdout, "ready\nfinished\n");
-    job.wait_for_end();
-    let told = [next.stderr, last.stderr, t.exec("true").exits(0).stderr].concat();
-    assert!(told.contains("background jobs"), "{told}");
+    assert!(job.is_running());
+ t.stop();
+ job.wait_for_end();
 }
 
 fn protected_path_made_by_a_command_is_quarantined(t: &Fixture) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::support::Fixture;
 
 cases![
-    pushing_with_an_upstream_names_the_protection,
+    pushing_records_the_upstream[Namespaces, Tool("git")],
     plain_checkout_works[Tool("git")],
     linked_worktree_works[Tool("git")],
     submodule_works[Tool("git")],
@@ -18,14 +18,11 @@ cases![
     projects_config_runs_nothing_on_the_host[Tool("git")],
 ];
 
-fn pushing_with_an_upstream_names_the_protection(t: &Fixture) {
+fn pushing_records_the_upstream(t: &Fixture) {
     t.repository(".");
     t.host("git init -q --bare remote.git && git remote add origin remote.git").ok();
-    let push = || t.run("git push -qu origin main");
-    push().exits(0).says("--allow-write .git/config");
-    assert!(!t.read(".git/config").contains("[branch"));
-    push().opt("--allow-write", ".git/config").ok();
-    assert!(t.read(".git/config").contains("[branch"));
+    assert_eq!(t.run("git push -qu origin main").exits(0).stderr, "");
+    assert_eq!(t.host("git config branch.main.remote").ok(), "origin\n");
 }
 
 /// A day's work inside, then a commit on the host.
@@ -42,8 +39,7 @@ fn expect_everyday_use(t: &Fixture, checkout: &Path) {
     inside("git switch -qc topic && echo new > new && git add -A && git commit -qm second && git branch spare");
     assert_eq!(inside("echo edit > tracked && git stash -q && cat tracked"), "first\n");
     assert_eq!(inside("git stash pop -q && cat tracked"), "edit\n");
-    // Git also tries to drop the branch's section from the protected config, and only warns.
-    assert_eq!(t.exec("git branch -qD spare && git branch --list spare").dir(checkout).ok(), "");
+    assert_eq!(inside("git branch -qD spare && git branch --list spare"), "");
 
     assert_eq!(host("git log -1 --format='%s, %an, %ce' topic"), "second, Ada O'Test, ada@example.com\n");
     assert_eq!(host("git ls-files"), "new\ntracked\n");
@@ -150,7 +146,7 @@ fn refused_config_change_names_the_flag(t: &Fixture) {
     let change = t.exec("git config colour.of green");
 
     let output = change.clone().output();
-    assert!(output.code != 0 && matches!(output.hints()[..], [hint] if hint.contains(flag)), "{output}");
+    assert!(output.code != 0 && output.stderr.matches(flag).count() == 1, "{output}");
     let denial = &change.clone().json(output.code)["denials"][0];
     assert_eq!(denial["kind"], "path");
     assert!(denial["target"].as_str().unwrap().ends_with(".git/config"), "{denial}");
@@ -168,7 +164,9 @@ fn init_and_worktree_add_are_left_alone(t: &Fixture) {
         assert!(!output.stderr.contains("quarantine"), "{output}");
     }
     assert_eq!(t.host("git -C linked log --format=%s").ok(), "first\n");
-    expect_protected(t, &t.project, &[".git/config", ".git/hooks/pre-commit", ".git/worktrees/linked/commondir"]);
+    expect_protected(t, &t.project, &[".git/config", ".git/hooks/pre-commit"]);
+    // The worktree is the command's own, so it is only watched.
+    t.exec("git init -q --bare rigged && echo ../../../rigged > .git/worktrees/linked/commondir").exits(0).says("quarantine");
 }
 
 fn hook_in_a_new_repository_is_quarantined(t: &Fixture) {

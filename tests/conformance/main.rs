@@ -24,6 +24,13 @@ macro_rules! cases {
 }
 
 mod agents;
+mod allow;
+mod differential;
+mod downloads;
+mod git_helper;
+mod servers;
+mod subfolders;
+mod tools;
 mod as_asked;
 mod basics;
 mod builds;
@@ -79,6 +86,13 @@ use support::{Fixture, Need, Scratch, Site, TARGETS, Target, release};
 
 const AREAS: &[&[Case]] = &[
     agents::CASES,
+    allow::CASES,
+    differential::CASES,
+    downloads::CASES,
+    git_helper::CASES,
+    servers::CASES,
+    subfolders::CASES,
+    tools::CASES,
     as_asked::CASES,
     live_session::CASES,
     interleaving::CASES,

@@ -187,7 +187,7 @@ fn json_of_commands_remains(t: &Fixture) {
         one_rule_of_each_kind(t);
         t.write(".env", "A=1");
         let lines = [
-            "run --json -c 'echo out; echo err >&2; exit 7'",
+            "run --json -c 'echo out; ls missing; exit 7'",
             &fetch,
             "exec --json -c 'cat .env'",
             "exec --json -c 'rm x'",

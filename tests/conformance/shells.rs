@@ -54,14 +54,10 @@ fn keeps_its_state(t: &Fixture, shell: impl Fn(&str) -> Call) {
 }
 
 fn shell_comes_back_in_a_new_sandbox(t: &Fixture) {
-    let job = t.job();
     shell(t, "mkdir \"it's\"; cd \"it's\"; export shared='a\nb'; plain=1").ok();
-    t.exec(job.to_string()).args(["--detach"]).ok();
-    job.wait_for_start();
     t.write(".env", "KEY=1");
-    let again = shell(t, "echo \"${PWD##*/} $shared $plain.\"").exits(0).says("restarted").says("background jobs");
+    let again = shell(t, "echo \"${PWD##*/} $shared $plain.\"").exits(0).says("restarted");
     assert_eq!(again.stdout, "it's a\nb .\n");
-    job.wait_for_end();
     shell(t, "true").opt("--allow-read", &t.root).refused("session's sandbox");
 }
 

@@ -77,9 +77,10 @@ fn hint_follows_only_a_failure_that_names_a_covered_path(t: &Fixture) {
 }
 
 fn hints_explain_what_no_rule_names(t: &Fixture) {
-    // A stand-in for curl, so that nothing is looked up where the network is on.
+    // Only Seatbelt has no relay to report the refusal, and so guesses. The stand-in for curl looks nothing up.
     let unresolved = "echo 'curl: (6) Could not resolve host: web.test' >&2; exit 6";
-    let denial = &t.exec(unresolved).json(6)["denials"][0];
+    let asked = if t.target.os == "linux" { "getent hosts web.test; exit 6" } else { unresolved };
+    let denial = &t.exec(asked).json(6)["denials"][0];
     assert_eq!([&denial["kind"], &denial["target"]], ["network", "web.test"]);
     assert_eq!(t.run(unresolved).opt("--allow-domain", "web.test").exits(6).hints(), [""; 0]);
 
