@@ -6,6 +6,7 @@ cases![
     checkout_is_readable_and_git_works[Tool("git")],
     denials_and_rules_of_the_top_hold[Tool("git")],
     git_that_would_rewrite_other_files_stops[Tool("git")],
+    workspace_member_builds_in_the_package_cache[Tool("git")],
     repository_at_the_home_folder_does_not_count[Tool("git")],
 ];
 
@@ -65,4 +66,13 @@ fn repository_at_the_home_folder_does_not_count(t: &Fixture) {
     t.repository("..");
     t.host("cat ../notes").ok();
     t.run("cat ../notes").fails();
+}
+
+fn workspace_member_builds_in_the_package_cache(t: &Fixture) {
+    monorepo(t);
+    let build = || t.run("mkdir -p \"${CARGO_TARGET_DIR:-../../target}\"").dir(PACKAGE);
+    build().protected();
+    t.write("Cargo.toml", "[workspace]\nmembers = ['packages/*']\n");
+    build().ok();
+    assert!(!t.exists("target"));
 }

@@ -10,6 +10,7 @@ use super::table::{Cache, Part, Place, TOOLCHAINS};
 use crate::boundary::cached::{HOME_CACHE, HostLinks, Writable};
 use crate::boundary::rules::{Effect, Exposure, PrivateFolder, Rule};
 use crate::boundary::{Draft, Seed};
+use crate::files::read_limited;
 use crate::os::identity::Ids;
 use crate::protocol::SUPPORT;
 
@@ -51,6 +52,9 @@ pub(in crate::boundary) fn add(draft: &mut Draft<'_>, offer: Offer<'_>) {
         }
     }
     for part in parts() {
+        if let Part::SharedOutput { file, mark, variable } = part {
+            move_shared_output(draft, file, mark, variable);
+        }
         if let Part::Lock(place, to) = part
             && let Some(name) = name_in_home(draft, place, offer)
             && draft
@@ -60,6 +64,17 @@ pub(in crate::boundary) fn add(draft: &mut Draft<'_>, offer: Offer<'_>) {
         {
             draft.seeds.push(Seed::Link { name, to: to.into() });
         }
+    }
+}
+
+fn move_shared_output(draft: &mut Draft<'_>, file: &str, mark: &str, variable: &'static str) {
+    let has_mark = |folder: &Path| read_limited(&folder.join(file), 1 << 20).is_ok_and(|text| String::from_utf8_lossy(&text).contains(mark));
+    let is_read_only_root = |folder: &PathBuf| draft.rules.exposure(folder) == Exposure::Read && has_mark(folder);
+    if draft.settings.enclosing_folders().iter().any(is_read_only_root)
+        && draft.settings.host.variable(variable).is_none()
+        && !has_mark(&draft.settings.workspace)
+    {
+        draft.set(variable, draft.home_inside.join(".cache").join(OTHERS).join(variable.to_lowercase()));
     }
 }
 

@@ -37,6 +37,9 @@ pub(super) enum Part {
     Credentials(Place),
     /// A lock that guards a cache from beside it, and a place for it in that cache.
     Lock(Place, &'static str),
+    /// If a folder above the workspace has `file` with `mark` in it, the tool builds there, which is read-only.
+    /// `variable` moves that into the package cache.
+    SharedOutput { file: &'static str, mark: &'static str, variable: &'static str },
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +74,7 @@ fn maven_rewrites(file: &Path, pom: &str) -> bool {
     name.starts_with("maven-metadata") || (version.ends_with("SNAPSHOT") && pom.contains(&format!("{artifact}<")))
 }
 
-use Part::{Cache as Downloads, Credentials, HostSettings, Installs, Lock, Programs, Settings, Versions};
+use Part::{Cache as Downloads, Credentials, HostSettings, Installs, Lock, Programs, Settings, SharedOutput, Versions};
 
 #[rustfmt::skip]
 pub(super) const TOOLCHAINS: &[Toolchain] = &[
@@ -84,6 +87,7 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         }),
         Downloads(cache("cargo-git", Place("CARGO_HOME", ".cargo", "git"), &["db/*", "checkouts/*/*"])),
         Lock(Place("CARGO_HOME", ".cargo", ".package-cache"), "registry/.package-cache"),
+        SharedOutput { file: "Cargo.toml", mark: "[workspace", variable: "CARGO_TARGET_DIR" },
         HostSettings(Place("CARGO_HOME", ".cargo", "config.toml")),
         Credentials(Place("CARGO_HOME", ".cargo", "credentials")),
         Credentials(Place("CARGO_HOME", ".cargo", "credentials.toml")),
@@ -102,6 +106,7 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         Installs(Place("PIPX_HOME", ".local/share/pipx", "venvs")),
         Downloads(cache("pip", moved("PIP_CACHE_DIR", ".cache/pip"), &[])),
         Downloads(cache("uv", moved("UV_CACHE_DIR", ".cache/uv"), &[])),
+        SharedOutput { file: "pyproject.toml", mark: "[tool.uv.workspace", variable: "UV_PROJECT_ENVIRONMENT" },
         Settings(moved("PIP_CONFIG_FILE", ".config/pip/pip.conf")),
         Settings(home(".pip/pip.conf")),
         Settings(moved("UV_CONFIG_FILE", ".config/uv/uv.toml")),
