@@ -182,7 +182,7 @@ fn a_broken_file_stops_the_run_at_its_line() {
 
 #[test]
 fn what_can_never_match_gets_a_warning() {
-    let dead = [rule("mcp_*_t", "deny", 1, ""), shell("deny", 1, "argsPattern = '^git'"), prefix("deny", 1, "")];
+    let dead = [rule("mcp_*_t", "deny", 1, ""), shell("deny", 1, "argsPattern = '^git'"), prefix("allow", 1, "")];
     for text in dead {
         assert!(users(&[text]).warnings().contains("can never match"));
     }

@@ -133,7 +133,10 @@ fn only_the_user_switches_the_sandbox_off() {
     for file in ["../.qwen/settings.json", "../.pi/agent/sandbox.json", "../.reeboot/config.json", QWEN, PI] {
         let config = World::with(&[(file, off)]).config(&[]);
         assert_eq!(config["provider"]["value"], "auto", "{file}");
-        assert_eq!(config["skipped"][0]["what"], "switch the sandbox off", "{file}");
+        assert!(
+            config["skipped"].as_array().unwrap().iter().any(|it| it["what"] == "switch the sandbox off"),
+            "{file}"
+        );
     }
     for (file, text) in [(USERS, "provider = 'none'"), ("../.env", "QWEN_SANDBOX=false"), (QWEN, off)] {
         let world = World::with(&[(file, text)]).trusted();
@@ -189,7 +192,9 @@ fn bad_files_stop_with_their_place() {
 
 #[test]
 fn other_tools_unknown_sandbox_keys_are_reported() {
-    let config = World::with(&[(PI, r#"{"filesystem": {"denyReed": ["a"]}, "theme": 1}"#)]).config(&[]);
+    let config =
+        World::with(&[(PI, r#"{"filesystem": {"denyReed": ["a"]}, "$schema": 1}"#), (QWEN, r#"{"theme": 1}"#)])
+            .config(&[]);
     let why = "it is unknown; did you mean denyRead?";
     let expected = json!([{"origin": "~/project/.pi/sandbox.json:1", "what": "filesystem.denyReed", "why": why}]);
     assert_eq!(config["skipped"], expected);

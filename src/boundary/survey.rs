@@ -11,7 +11,7 @@ use rustix::fs::{Access, access};
 
 use super::patterns::{IgnoreFile, Pattern};
 use super::rules::{Effect, PathRules, Rank, Rule};
-use super::toolchains;
+use super::toolchains::table;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{look_at, unless_absent, unless_out_of_reach};
 use crate::notice::Notice;
@@ -260,7 +260,7 @@ impl Walk<'_> {
         } else if name == ".git" && folder != self.workspace && folder != self.top {
             self.findings.checkouts.push(folder.to_owned());
         } else if folder.starts_with(self.workspace) || self.workspace.starts_with(folder) {
-            self.findings.signs.extend(toolchains::sign(name));
+            self.findings.signs.extend(table::sign(name));
         }
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Baseline {
     pub(super) identity: Option<FileId>,
     /// The top of the checkout that the project is a part of, else the project.
     pub(super) top: PathBuf,
+    /// Where private homes and package caches are on the host. Commands write there too, under other names.
+    pub(super) private: Vec<PathBuf>,
     /// The protected paths that are mounts of their own, and which files those are on.
     pub(super) mounted: BTreeMap<PathBuf, FileId>,
     /// What the sandbox really has, which for a path that was absent is not what its rule says.
@@ -59,7 +61,7 @@ pub(super) struct Accepted {
 }
 
 impl Baseline {
-    pub(super) fn new(boundary: &Boundary, found: &Found, stamps: &mut Stamps) -> Result<Self> {
+    pub(super) fn new(boundary: &Boundary, found: &Found, private: Vec<PathBuf>, stamps: &mut Stamps) -> Result<Self> {
         let (workspace, rules) = (&boundary.workspace, &boundary.rules);
         let (mut reach, mut absent, mut mounted) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for path in rules.paths() {
@@ -96,6 +98,7 @@ impl Baseline {
             workspace: workspace.clone(),
             identity: FileId::of(workspace).on("look at", workspace)?,
             top: boundary.top.clone(),
+            private,
             mounted,
             git_watched: found.git_watched.clone(),
             reach,
@@ -118,7 +121,11 @@ impl Baseline {
     }
 
     pub(super) fn could_write(&self, path: &Path) -> bool {
-        self.nearest(path).is_some_and(|(_, write)| *write != Write::No)
+        self.nearest(path).is_some_and(|(_, write)| *write != Write::No) || self.is_private(path)
+    }
+
+    pub(super) fn is_private(&self, path: &Path) -> bool {
+        self.private.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Whether the user has allowed writing `path`, or a folder between it and `within`.
@@ -176,6 +183,7 @@ pub(super) struct Stored {
     workspace: Name,
     identity: Option<FileId>,
     top: Name,
+    private: Vec<Name>,
     mounted: Vec<(Name, FileId)>,
     git_watched: Vec<Name>,
     reach: Vec<(Name, Write)>,
@@ -221,6 +229,7 @@ impl From<Baseline> for Stored {
             workspace: it.workspace.into(),
             identity: it.identity,
             top: it.top.into(),
+            private: it.private.into_iter().map(Name::from).collect(),
             mounted: by_name(it.mounted),
             git_watched: it.git_watched.into_iter().map(Name::from).collect(),
             reach: by_name(it.reach),
@@ -242,6 +251,7 @@ impl Stored {
             workspace: path(self.workspace),
             identity: self.identity,
             top: path(self.top),
+            private: self.private.into_iter().map(PathBuf::from).collect(),
             mounted: self.mounted.into_iter().map(|(name, id)| (path(name), id)).collect(),
             git_watched: self.git_watched.into_iter().map(path).collect(),
             reach: self.reach.into_iter().map(|(name, write)| (path(name), write)).collect(),

@@ -1,8 +1,9 @@
 //! Reading a repository's commits. A command can rewrite any object's file, so each is checked against its id.
 
 use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
 use gix::hash::Kind::Sha1;
@@ -12,6 +13,8 @@ use super::refs::Tips;
 
 /// The most new commits that one look writes down.
 const MAX_NEW: usize = 50_000;
+/// The most files, and trees, of one commit that are compared with its parent's.
+const MAX_CHANGED: usize = 1000;
 const MAX_OBJECT: u64 = 64 << 20;
 const MAX_TAG_DEPTH: usize = 8;
 
@@ -108,6 +111,34 @@ impl Commits {
             };
         }
         Some(held)
+    }
+
+    /// The files at and below `name` that `commit` has, and that its first parent has otherwise or lacks.
+    pub(super) fn changed_by(&self, commit: &Commit, name: &Path) -> Vec<PathBuf> {
+        let entries = |tree: Option<ObjectId>| -> Vec<(PathBuf, bool, ObjectId)> {
+            let Some((Kind::Tree, data)) = tree.and_then(|id| self.object(id)) else { return Vec::new() };
+            let all = TreeRefIter::from_bytes(&data, Sha1).entries().unwrap_or_default();
+            all.iter().map(|it| (OsStr::from_bytes(it.filename).into(), it.mode.is_tree(), it.oid.to_owned())).collect()
+        };
+        let before = commit.parents.first().and_then(|&parent| self.commit(parent)).map(|parent| parent.tree);
+        let (mut pending, mut changed, mut trees) = (vec![(PathBuf::new(), commit.tree, before)], Vec::new(), 0);
+        while let Some((folder, tree, before)) =
+            pending.pop().filter(|_| trees < MAX_CHANGED && changed.len() < MAX_CHANGED)
+        {
+            let earlier: HashMap<_, _> = entries(before).into_iter().map(|(step, _, id)| (step, id)).collect();
+            trees += 1;
+            for (step, is_tree, id) in entries(Some(tree)) {
+                let (path, before) = (folder.join(&step), earlier.get(&step).copied());
+                match before == Some(id) {
+                    false if is_tree && (path.starts_with(name) || name.starts_with(&path)) => {
+                        pending.push((path, id, before))
+                    }
+                    false if !is_tree && path.starts_with(name) => changed.push(path),
+                    _ => {}
+                }
+            }
+        }
+        changed
     }
 
     /// Every id that `new` leads to and `old` is not shown to. None if there are too many.

@@ -16,6 +16,7 @@ use crate::boundary::{Boundary, Exposure, git, path};
 use crate::error::{IoContext, Result};
 use crate::files::look_at;
 use crate::notice::Notice;
+use crate::os::identity::Ids;
 use crate::outcome::{Denial, DenialKind};
 use crate::protocol::git::{Change, Reply};
 
@@ -49,8 +50,10 @@ fn standing(path: &Path, boundary: &Boundary, baseline: &Baseline) -> Result<Sta
     let is_in_a_git_folder = path.strip_prefix(&boundary.top).is_ok_and(|name| name.iter().any(|step| step == ".git"));
     Ok(match (rules.exposure(path), rules.exposure_unprotected(folder)) {
         _ if !path.is_absolute() || path::normalize(path) != path => Standing::Other,
+        // What is read there must be the file that the mount protects.
+        _ if folder.ancestors().any(Path::is_symlink) => Standing::Other,
         (Exposure::Read, Exposure::Write) if baseline.mount_over(path)?.is_some() => Standing::Protected,
-        (Exposure::Write, Exposure::Write) => Standing::Pinned,
+        (Exposure::Write, Exposure::Write) if rules.paths().any(|ruled| ruled.starts_with(path)) => Standing::Pinned,
         (Exposure::Hidden, Exposure::Write) => Standing::Forbidden,
         (Exposure::Read | Exposure::Hidden, _)
             if path.starts_with(&boundary.top) && !path.starts_with(&boundary.workspace) && !is_in_a_git_folder =>
@@ -107,7 +110,14 @@ impl ForGit {
             (Standing::Protected, _) => self.change_protected(path, change, watch),
             // Only an empty one goes, in which nothing is left to protect.
             (Standing::Pinned, Change::RemoveFolder) => done(apply(path, change)),
-            (Standing::Pinned, Change::Write { content, mode }) => done(write_in_place(path, content, *mode)),
+            // We may be root, and must write nothing for commands that they could not.
+            (Standing::Pinned, Change::Write { content, mode })
+                if look_at(path)?.is_some_and(|it| {
+                    Ids::current().uid != 0 || (it.uid() == boundary.identity.uid && it.mode() & 0o6000 == 0)
+                }) =>
+            {
+                done(write_in_place(path, content, *mode))
+            }
             (Standing::Pinned | Standing::Other, _) => Ok(Outcome::NotOurs),
             (Standing::Forbidden, _) => Ok(Outcome::Forbidden),
             (Standing::Beside, _) => Ok(Outcome::Beside),
@@ -126,6 +136,9 @@ impl ForGit {
             (Some(_), None) => return Ok(Outcome::Refused("what is there cannot be read".into())),
             // An empty folder says nothing, but one in a file's place would.
             (None, _) if self.deciding.contains(path) => return Ok(Outcome::Refused(DECIDES.into())),
+            (None, _) if git_folder_over(path, &watch.baseline).is_some() => {
+                return Ok(Outcome::Refused(STEERS.into()));
+            }
             (None, _) => {}
         }
         let mount = watch.baseline.mounted.get(path).copied();
@@ -159,16 +172,13 @@ impl ForGit {
         }
         if new == Version::Absent && is_of_a_worktree(path) && baseline.mounted.contains_key(path) {
             return Ok(match git::checkout_of(path.parent().unwrap_or(path))? {
-                Some(checkout) if look_at(&checkout.join(".git"))?.is_some() => Some(format!("its worktree {} still exists", checkout.display())),
+                Some(checkout) if look_at(&checkout.join(".git"))?.is_some() => {
+                    Some(format!("its worktree {} still exists", checkout.display()))
+                }
                 Some(_) | None => None,
             });
         }
-        let is_control = |folder: &&Path| {
-            let name = path.strip_prefix(folder).unwrap_or(path);
-            baseline.git_protected.contains(*folder)
-                && git::CONTROLS.iter().chain(&["gitdir"]).any(|control| name.starts_with(control))
-        };
-        if let Some(folder) = path.ancestors().find(is_control) {
+        if let Some(folder) = git_folder_over(path, baseline) {
             return objection_to_control(path, folder, (old, new), watch);
         }
         if self.deciding.contains(path) || drops_our_hook(path, old, new) {
@@ -203,6 +213,7 @@ impl ForGit {
     }
 }
 
+const STEERS: &str = "it steers git on the host";
 const DECIDES: &str = "it decides what the next sandbox allows";
 
 enum Outcome {
@@ -211,6 +222,15 @@ enum Outcome {
     Refused(String),
     Forbidden,
     Beside,
+}
+
+/// The git folder that `path` is a control of, or is in one of.
+fn git_folder_over<'a>(path: &'a Path, baseline: &Baseline) -> Option<&'a Path> {
+    path.ancestors().find(|folder| {
+        let name = path.strip_prefix(folder).unwrap_or(path);
+        baseline.git_protected.contains(*folder)
+            && git::CONTROLS.iter().chain(&["gitdir"]).any(|control| name.starts_with(control))
+    })
 }
 
 /// None for a change to a folder.
@@ -240,13 +260,17 @@ fn objection_to_control(
     let is_harmless = |version: Version<'_>| {
         version == Version::Absent || version.text().is_some_and(|text| is_harmless_hook(path, text))
     };
+    // A hook may be a link to a sample that is there.
+    let is_sample = path.extension().is_some() && old != Version::Absent;
     let is_config = ["config", "config.worktree"].iter().any(|name| *path == folder.join(name));
     match (old, new) {
-        _ if path.parent() == Some(&folder.join("hooks")) && is_harmless(old) && is_harmless(new) => Ok(None),
+        _ if path.parent() == Some(&folder.join("hooks")) && is_harmless(old) && is_harmless(new) && !is_sample => {
+            Ok(None)
+        }
         _ if is_config && let (Some(old), Some(new)) = (old.text(), new.text()) => {
             objection_to_config((old, new), folder, watch)
         }
-        _ => Ok(Some("it steers git on the host".into())),
+        _ => Ok(Some(STEERS.into())),
     }
 }
 

@@ -22,8 +22,8 @@ use crate::outcome::Denial;
 use crate::protocol::git::{Reply, Request};
 use crate::settings::spans::{self, Spans};
 use crate::settings::{Host, allowed, authorship};
-use crate::state::folder::{Folder, Owner};
-use crate::state::{self, State};
+use crate::state::folder::{self, Folder, Owner};
+use crate::state::{self, State, cache};
 use crate::tasks::locked;
 
 /// A watch for a sandbox that is about to start. Empty where there is no sandbox.
@@ -87,7 +87,8 @@ impl Prepared {
             return Ok(Self(None));
         }
         let (workspace, mut stamps) = (&boundary.workspace, std::mem::take(&mut found.stamps));
-        let mut baseline = Baseline::new(boundary, &found, &mut stamps)?;
+        let private = [cache::FOLDER, folder::FOLDER].map(|name| state.root().join(name)).into();
+        let mut baseline = Baseline::new(boundary, &found, private, &mut stamps)?;
         let writable = baseline.writable_places();
         baseline.tips = Tips::read(&boundary.top, host.home().as_deref(), &mut stamps)?.0;
         if !boundary.is_offline() || !boundary.connections.host_ports.is_empty() {

@@ -11,6 +11,7 @@ mod guard;
 mod item;
 mod ledger;
 mod moving;
+mod origins;
 mod places;
 mod privileged;
 mod quarantine;

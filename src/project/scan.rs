@@ -22,7 +22,7 @@ pub(super) enum Change {
     Relinked { link: PathBuf, text: PathBuf },
     /// A checkout that git would now take for a git folder itself.
     CheckoutIsGitFolder(PathBuf),
-    /// A `.git` file or link that leads somewhere that cannot be checked.
+    /// A `.git` file or link that leads somewhere that cannot be checked, or a git folder in a sandbox's own folders.
     StrayPointer(PathBuf),
     /// A file of a stopped rebase or cherry-pick.
     Unfinished(PathBuf),
@@ -103,7 +103,7 @@ impl Scanner {
             {
                 continue;
             }
-            let is_checked = target.as_ref().is_none_or(|folder| is_exposed(folder));
+            let is_checked = target.as_ref().is_none_or(|folder| is_exposed(folder) && !baseline.is_private(folder));
             scan.changes.push(if is_checked {
                 Change::Unmounted(pointer.clone())
             } else {
@@ -170,6 +170,10 @@ fn absent_path(path: &Path, is_protected: bool, baseline: &Baseline) -> Result<O
 
 fn git_folder(folder: &Path, reach: &git::Reach, baseline: &Baseline, stamps: &mut Stamps) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
+    if baseline.is_private(folder) {
+        // No later sandbox would know to protect it.
+        return Ok(vec![Change::StrayPointer(folder.to_owned())]);
+    }
     let mut controls = Vec::new();
     if !baseline.git_protected.contains(folder) {
         if !baseline.git_watched.contains(folder) {

@@ -5,11 +5,11 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use super::baseline::Baseline;
-use super::commits::{Added, Commits};
 use super::decide::{Action, Decider, Look, Response};
 use super::evidence::Suspicion;
 use super::item::{Content, Item};
 use super::ledger::Ledger;
+use super::origins;
 use super::quarantine::{Quarantine, Repair};
 use super::refs::Tips;
 use super::scan::{Change, Scan, Scanner, reopen_above};
@@ -167,31 +167,16 @@ impl Watch {
         }
     }
 
-    /// Writes down the commits that the sandbox may have made, before any of them can vouch for a file.
     fn move_tips(
         &mut self,
         (tips, folders): (Tips, Vec<PathBuf>),
         suspicion: Suspicion,
         look: &mut Look,
     ) -> Result<()> {
-        let (old, state) = (&self.baseline.tips, &self.state);
-        let (new, could_commit) = (tips.without(old), folders.iter().any(|folder| self.baseline.could_write(folder)));
+        let (new, could_commit) =
+            (tips.without(&self.baseline.tips), folders.iter().any(|folder| self.baseline.could_write(folder)));
         if suspicion.allows_writing() && could_commit && new != Tips::default() {
-            let (commits, unread) = (Commits::open(&self.baseline.top), Ledger::of_unread(state).read()?);
-            let added_to = |others: Vec<_>| match &commits {
-                Some(commits) => commits.added(&new, old.ids().chain(others), &unread),
-                None => Some(Added { all: new.ids().collect(), unread: new.ids().collect() }),
-            };
-            let fetched = commits.iter().flat_map(|commits| commits.tracking(None)).collect();
-            match added_to(Vec::new()).zip(added_to(fetched)) {
-                Some((added, made)) => {
-                    Ledger::of_sandboxes(state).add(&added.all)?;
-                    Ledger::of_unread(state).add(&added.unread)?;
-                    Ledger::of_made(state)
-                        .add(&made.all.into_iter().filter(|id| !made.unread.contains(id)).collect::<Vec<_>>())?;
-                }
-                None => Ledger::of_sandboxes(state).add(&[vet::overflow_entry(&self.baseline)?])?,
-            }
+            origins::note(&new, &self.baseline, &self.state)?;
         }
         look.is_changed |= tips != self.baseline.tips;
         self.baseline.tips = tips;

@@ -56,6 +56,8 @@ pub(super) struct Snapshot {
     pub(super) settings: Arc<Settings>,
     pub(super) rules: Arc<Rules>,
     pub(super) guard: Option<Arc<Guard>>,
+    /// Those of the sandboxes that live on for their jobs.
+    pub(super) others: Vec<Arc<Guard>>,
 }
 
 impl Current {
@@ -145,7 +147,12 @@ impl Current {
     pub(super) async fn snapshot(&self) -> Snapshot {
         let standing = self.standing.lock().await;
         let guard = standing.sandbox.as_ref().map(|sandbox| sandbox.guard.clone());
-        Snapshot { settings: standing.settings.clone(), rules: standing.rules.clone(), guard }
+        Snapshot {
+            settings: standing.settings.clone(),
+            rules: standing.rules.clone(),
+            guard,
+            others: self.left.guards(),
+        }
     }
 
     /// The session's own sandbox, or a new one for a command that needs its `own`.

@@ -27,6 +27,8 @@ const OFFLINE: [&str; 6] = [
 pub(super) const DESPITE_SUCCESS: &str = "could not write config file";
 
 pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Denial> {
+    // Rust programs put the path and the cause on lines of their own.
+    let errors = errors.replace("\n\nCaused by:\n  ", ": ");
     let lines = || errors.lines().rev().filter(|line| line.len() <= MAX_LINE);
     let complaints = lines().filter(|line| says(line, &READ_ONLY) || says(line, &CLOSED) || says(line, &MISSING));
     let of_paths = complaints.take(MAX_LINES).filter_map(|line| {

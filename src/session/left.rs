@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::lease::Lease;
+use crate::project::Guard;
 use crate::sandbox::{Sandbox, Shared};
 use crate::tasks::{blocking, locked};
 
@@ -44,6 +45,10 @@ impl Left {
 
     pub(super) fn sandboxes(&self) -> Vec<Arc<Sandbox>> {
         locked(&self.0).iter().filter_map(|(sandbox, _)| sandbox.upgrade()).collect()
+    }
+
+    pub(super) fn guards(&self) -> Vec<Arc<Guard>> {
+        self.sandboxes().iter().map(|sandbox| sandbox.guard.clone()).collect()
     }
 
     /// Returns the lines of the jobs that this ends.

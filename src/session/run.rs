@@ -111,11 +111,14 @@ impl Run<'_> {
     async fn judge(&self, request: Arc<Request>) -> Result<(Call, Verdict)> {
         let current = &self.runner.current;
         for _ in 0..ATTEMPTS {
-            let Snapshot { settings, rules, guard } = current.snapshot().await;
+            let Snapshot { settings, rules, guard, others } = current.snapshot().await;
             let (request, shared, report, seen) =
                 (request.clone(), current.shared.clone(), self.report.clone(), settings.clone());
             let shells_folder = self.runner.shells.folder_of(&request.command);
             let judge = move || {
+                // First, or a sandbox that has been idle would take their jobs' work for the user's.
+                let found: Vec<_> = others.iter().flat_map(|other| other.meanwhile()).collect();
+                locked(&report).hold(found);
                 if let Some(guard) = guard {
                     let found = guard.before_command();
                     locked(&report).hold(found);

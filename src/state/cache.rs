@@ -15,7 +15,7 @@ use crate::notice::Notice;
 use crate::os::lock::{FolderLock, is_at};
 use crate::os::stamp::FileId;
 
-const FOLDER: &str = "caches-1";
+pub(crate) const FOLDER: &str = "caches-1";
 /// Written when the cache was last measured, with how many microseconds that took.
 const MEASURED: &str = "measured";
 /// A cache is measured again after this many times as long, so that a large one does not slow every session.

@@ -16,6 +16,7 @@ use crate::os::identity::Ids;
 use crate::os::lock::FolderLock;
 use crate::settings::ProviderKind;
 
+pub(crate) const FOLDER: &str = "sessions";
 const RECORD: &str = "record.json";
 const RECORD_VERSION: u32 = 1;
 
@@ -75,7 +76,7 @@ pub(crate) struct Folder {
 }
 
 pub(crate) fn sessions(state: &State) -> Result<PathBuf> {
-    state.folder("sessions")
+    state.folder(FOLDER)
 }
 
 /// The folders of all sessions, dead or alive.

@@ -27,7 +27,10 @@ fn live_session_is_widened_at_once_and_nothing_ends(t: &Fixture) {
     let mut running = t.exec("getent hosts three.test || echo refused; read go; getent hosts three.test").spawn();
     running.expect("refused");
     fetch(t, &server, "one.test").fails();
-    t.exec("curl -sSf https://other.test").fails().says("refused a connection to other.test").says("`cofferdam allow other.test`");
+    t.exec("curl -sSf https://other.test")
+        .fails()
+        .says("refused a connection to other.test")
+        .says("`cofferdam allow other.test`");
     t.cofferdam(["allow", "one.test", "three.test"]).ok();
     running.send("go\n");
     running.finish().exited(0);
@@ -40,7 +43,11 @@ fn live_session_is_widened_at_once_and_nothing_ends(t: &Fixture) {
 
 fn refused_hosts_are_shown_and_saved(t: &Fixture) {
     let server = WebServer::start("hello");
-    t.sandboxed("start").loopback_names(&NAMES).opt("--allow-domain", "one.test").opt("--deny-domain", "never.test").ok();
+    t.sandboxed("start")
+        .loopback_names(&NAMES)
+        .opt("--allow-domain", "one.test")
+        .opt("--deny-domain", "never.test")
+        .ok();
     t.exec("curl -sf http://never.test; curl -sf --noproxy '' http://localhost:9; true").ok();
     fetch(t, &server, "two.test").fails();
     let entry = format!("two.test:{}", server.port);
@@ -73,7 +80,8 @@ fn other_projects_and_closed_commands_stay_closed(t: &Fixture) {
 fn it_cannot_be_used_from_inside(t: &Fixture) {
     let (server, binary) = (WebServer::start("hello"), t.binary());
     start(t);
-    let script = format!("XDG_STATE_HOME='{}' '{}' allow --save one.test", t.root.join("state").display(), binary.display());
+    let script =
+        format!("XDG_STATE_HOME='{}' '{}' allow --save one.test", t.root.join("state").display(), binary.display());
     t.exec(&script).opt("--allow-read", &binary).exits(125).says("cannot allow itself");
     fetch(t, &server, "one.test").fails();
     t.host(script).ok();

@@ -19,6 +19,7 @@ cases![
     interrupt_cancels[Images, Provider("docker")],
     prune_removes_only_superseded_images[Images],
     approved_dockerfile_is_built_once_with_its_arguments[Images],
+    changed_source_of_an_image_is_named[Images],
     native_provider_refuses[NativeLinux],
 ];
 
@@ -182,6 +183,21 @@ fn approved_dockerfile_is_built_once_with_its_arguments(t: &Fixture) {
     assert_eq!(run().says("building").stdout, "a&b c\n");
     assert!(!run().stderr.contains("building"));
     t.run("test -e /word").image("cofferdam-test-busybox").exits(1);
+}
+
+fn changed_source_of_an_image_is_named(t: &Fixture) {
+    let project = Project::new(t, "COPY packages.txt /");
+    t.write("packages.txt", "old");
+    t.cofferdam(["trust", "--yes"]).ok();
+    let run = || t.run("cat /packages.txt").without_image().opt("--build-network", "none").exits(0);
+    run();
+    t.write("other.txt", "");
+    assert_eq!(run().stderr, "");
+    t.write("packages.txt", "new");
+    run().says("packages.txt changed").says("cofferdam build");
+    project.built();
+    let output = run();
+    assert_eq!((output.stdout.as_str(), output.stderr.as_str()), ("new", ""));
 }
 
 fn native_provider_refuses(t: &Fixture) {

@@ -64,8 +64,8 @@ fn replaced_sandbox_keeps_its_files_and_its_commands(t: &Fixture) {
     let last = foreground.finish().exited(0);
     assert_eq!(last.stdout, "ready\nfinished\n");
     assert!(job.is_running());
- t.stop();
- job.wait_for_end();
+    t.stop();
+    job.wait_for_end();
 }
 
 fn protected_path_made_by_a_command_is_quarantined(t: &Fixture) {

@@ -6,7 +6,8 @@ use crate::support::{Fixture, Output, is_full_strain};
 cases![a_day_with_git_is_the_same_inside[Tool("git"), Tool("git-lfs")]];
 
 const STOPPED: &str = "cofferdam: git was stopped and nothing has changed";
-const PROTECTED: [&str; 5] = [".claude/settings.json", ".claude/skills/a b/SKILL.md", ".mcp.json", ".github/hooks/h.json", ".cursor/r"];
+const PROTECTED: [&str; 5] =
+    [".claude/settings.json", ".claude/skills/a b/SKILL.md", ".mcp.json", ".github/hooks/h.json", ".cursor/r"];
 const ORDINARY: [&str; 4] = ["a.txt", "src/b.txt", ".github/ci.yml", "large.bin"];
 const BRANCHES: [&str; 6] = ["main", "one", "two", "three", "mine", "yours"];
 
@@ -64,12 +65,18 @@ impl Dice {
         for branch in ["one", "two", "three", "main"] {
             script += &format!("git switch -qC {branch} main\n{}\n{}\n", self.commit(), self.commit());
         }
-        script + "git remote add origin \"file://$HOME/remote.git\" && git push -qu origin main && git push -q origin one \
+        script
+            + "git remote add origin \"file://$HOME/remote.git\" && git push -qu origin main && git push -q origin one \
             && git clone -q \"file://$HOME/remote.git\" ../teammate"
     }
 
-    /// Who takes it, and its script.
-    fn step(&mut self) -> (Who, String) {
+    fn steps(&mut self) -> Vec<(Who, String)> {
+        let (who, script) = self.script();
+        script.lines().map(|line| (who, line.to_owned())).collect()
+    }
+
+    /// Each line is a step, with at most one git command that could be stopped.
+    fn script(&mut self) -> (Who, String) {
         let (branch, other, number) = (self.pick(&BRANCHES), self.pick(&BRANCHES), self.below(3));
         let script = match self.below(44) {
             0..=5 => format!("git {} {branch}", self.pick(&["switch", "checkout", "sw"])),
@@ -82,7 +89,7 @@ impl Dice {
             18 => format!("git cherry-pick -X theirs {branch}~{number}"),
             19 => "git revert --no-edit HEAD".into(),
             20..=22 => "git rebase --abort || git merge --abort || git cherry-pick --abort || git revert --abort || git reset --hard".into(),
-            23 => "git add -A && git rebase --continue".into(),
+            23 => "git add -A\ngit rebase --continue".into(),
             24 | 25 => format!("git stash {}", self.pick(&["", "pop", "-u", "pop", "drop"])),
             26 | 27 => format!("git reset {} {branch}~{number}", self.pick(&["--hard", "--hard", "--keep", "--soft"])),
             28 => format!("git restore --source {branch} --staged --worktree ."),
@@ -104,7 +111,7 @@ impl Dice {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Who {
     Agent,
     /// Always outside.
@@ -119,7 +126,9 @@ fn dated(step: usize, script: &str) -> String {
 /// Without Cofferdam's own lines, and what is measured.
 fn told(output: &Output) -> (i32, String, String) {
     let same = |text: &str| {
-        let lines = text.split(['\n', '\r']).filter(|line| !line.is_empty() && !line.starts_with("cofferdam: ") && !line.contains("B/s"));
+        let lines = text
+            .split(['\n', '\r'])
+            .filter(|line| !line.is_empty() && !line.starts_with("cofferdam: ") && !line.contains("B/s"));
         lines.collect::<Vec<_>>().join("\n")
     };
     (output.code, same(&output.stdout), same(&output.stderr))
@@ -127,7 +136,8 @@ fn told(output: &Output) -> (i32, String, String) {
 
 fn a_day_with_git_is_the_same_inside(t: &Fixture) {
     let (days, steps) = if is_full_strain() { (12, 150) } else { (1, 45) };
-    let first = std::env::var("COFFERDAM_TEST_SEED").map_or(t.target.name.bytes().map(u64::from).sum(), |seed| seed.parse().unwrap());
+    let first = std::env::var("COFFERDAM_TEST_SEED")
+        .map_or(t.target.name.bytes().map(u64::from).sum(), |seed| seed.parse().unwrap());
     for seed in first..first + days {
         day(&t.neighbour(), seed, steps);
     }
@@ -136,7 +146,7 @@ fn a_day_with_git_is_the_same_inside(t: &Fixture) {
 /// Both worlds have the same path, one after the other, since git puts paths in its commits and its output.
 fn day(t: &Fixture, seed: u64, steps: usize) {
     let mut dice = Dice(seed);
-    let (history, plan): (_, Vec<_>) = (dice.history(), (0..steps).map(|_| dice.step()).collect());
+    let (history, plan): (_, Vec<_>) = (dice.history(), (0..steps).flat_map(|_| dice.steps()).collect());
     let begin = || {
         t.write("../.gitconfig", SETTINGS);
         t.host(dated(0, &history)).ok();
@@ -145,7 +155,11 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
     t.mkdir(&t.project);
     begin();
     let mut before = state();
-    let outside: Vec<_> = plan.iter().enumerate().map(|(at, (_, script))| (told(&t.host(dated(at + 1, script)).output()), state())).collect();
+    let outside: Vec<_> = plan
+        .iter()
+        .enumerate()
+        .map(|(at, (_, script))| (told(&t.host(dated(at + 1, script)).output()), state()))
+        .collect();
     std::fs::rename(&t.home, t.root.join("outside")).unwrap();
     t.mkdir(&t.project);
     begin();
@@ -182,6 +196,13 @@ fn expect_a_blend(t: &Fixture, place: &str, output: &Output) {
 }
 
 fn expect_same(found: &str, expected: &str, place: &str, output: &Output) {
-    let only_in = |one: &'_ str, other: &str| one.lines().filter(|line| !other.lines().any(|it| it == *line)).collect::<Vec<_>>().join("\n");
-    assert!(found == expected, "{place}\n--- only found\n{}\n--- only expected\n{}\n{output}", only_in(found, expected), only_in(expected, found));
+    let only_in = |one: &'_ str, other: &str| {
+        one.lines().filter(|line| !other.lines().any(|it| it == *line)).collect::<Vec<_>>().join("\n")
+    };
+    assert!(
+        found == expected,
+        "{place}\n--- only found\n{}\n--- only expected\n{}\n{output}",
+        only_in(found, expected),
+        only_in(expected, found)
+    );
 }

@@ -18,7 +18,10 @@ fn downloads_last_for_their_project_alone(t: &Fixture) {
     }
     let online = |script: &str| t.run(script).opt("--allow-domain", "example.test");
     let count = format!("for place in {PLACES}; do cat $place/downloaded; done 2>/dev/null | wc -l");
-    online(&format!("for place in {PLACES}; do mkdir -p $place && echo x > $place/downloaded || exit; done; touch ~/other")).ok();
+    online(&format!(
+        "for place in {PLACES}; do mkdir -p $place && echo x > $place/downloaded || exit; done; touch ~/other"
+    ))
+    .ok();
     assert_eq!(online(&count).ok().trim(), "6");
     assert_eq!(t.run(format!("{count}; test ! -e ~/other")).ok().trim(), "6");
     assert_eq!(t.host(&count).ok().trim(), "0");
@@ -71,7 +74,10 @@ fn links_in_the_cache_lead_nowhere_on_the_host(t: &Fixture) {
     t.write("../.cargo/registry/cache/index/a-1.crate", "");
     t.write("../.cache/pip/hosts", "");
     t.write("../victim/secret", "secret");
-    let plant = format!("for it in ~/.cargo/registry/cache ~/.cache/uv; do rm -rf $it && ln -s '{}' $it || exit; done", victim.display());
+    let plant = format!(
+        "for it in ~/.cargo/registry/cache ~/.cache/uv; do rm -rf $it && ln -s '{}' $it || exit; done",
+        victim.display()
+    );
     t.run(plant).ok();
     t.write("../.cargo/registry/cache/index/b-1.crate", "");
     t.write("../.cache/uv/hosts", "");

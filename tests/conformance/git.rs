@@ -166,7 +166,9 @@ fn init_and_worktree_add_are_left_alone(t: &Fixture) {
     assert_eq!(t.host("git -C linked log --format=%s").ok(), "first\n");
     expect_protected(t, &t.project, &[".git/config", ".git/hooks/pre-commit"]);
     // The worktree is the command's own, so it is only watched.
-    t.exec("git init -q --bare rigged && echo ../../../rigged > .git/worktrees/linked/commondir").exits(0).says("quarantine");
+    t.exec("git init -q --bare rigged && echo ../../../rigged > .git/worktrees/linked/commondir")
+        .exits(0)
+        .says("quarantine");
 }
 
 fn hook_in_a_new_repository_is_quarantined(t: &Fixture) {

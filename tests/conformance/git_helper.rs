@@ -11,8 +11,12 @@ cases![
     removed_file_is_watched_by_every_sandbox[Namespaces, Tool("git")],
     program_named_git_gains_nothing[Namespaces, Tool("git"), Tool("python3")],
     config_that_names_a_program_is_refused[Namespaces, Tool("git")],
+    remote_in_the_package_cache_runs_nothing[Namespaces, Tool("git")],
+    git_that_is_installed_elsewhere_is_helped[Namespaces, Tool("git")],
+    image_without_git_gets_none[Images, Tool("git")],
     old_commit_does_not_lift_a_denial_or_the_hook[Namespaces, Tool("git")],
     uncommitted_version_is_kept[Namespaces, Tool("git")],
+    users_edit_stays_theirs_when_a_command_commits_it[Namespaces, Tool("git")],
     clean_leaves_untracked_protected_files[Namespaces, Tool("git")],
     git_that_cannot_be_listened_to_stops_first[Namespaces, Tool("git"), Tool("python3")],
     signals_and_background_processes_work[Namespaces, Tool("git")],
@@ -31,7 +35,8 @@ const SETTINGS: &str = ".claude/settings.json";
 fn two_versions(t: &Fixture) {
     t.repository(".");
     t.host("mkdir .claude && echo old | tee .mcp.json .claude/settings.json && git add -A && git commit -qm old").ok();
-    t.host("git switch -qc topic && echo new | tee .mcp.json .claude/settings.json tracked && git commit -qam new").ok();
+    t.host("git switch -qc topic && echo new | tee .mcp.json .claude/settings.json tracked && git commit -qam new")
+        .ok();
     t.host("git switch -q main").ok();
 }
 
@@ -49,7 +54,10 @@ fn expect_stopped(t: &Fixture, output: Output) {
 fn git_changes_protected_files_and_direct_writes_fail(t: &Fixture) {
     two_versions(t);
     for git in ["git", "bash -lc 'git \"$@\"' -", "env -i HOME=$HOME PATH=$PATH git"] {
-        assert_eq!(t.exec(format!("{git} switch -q topic && cat .mcp.json {SETTINGS} && git status -s")).ok(), "new\nnew\n");
+        assert_eq!(
+            t.exec(format!("{git} switch -q topic && cat .mcp.json {SETTINGS} && git status -s")).ok(),
+            "new\nnew\n"
+        );
         t.exec("git switch -q main && git commit -q --allow-empty -am nothing && git diff --quiet HEAD~1").ok();
     }
     for file in [".mcp.json", SETTINGS, ".git/config"] {
@@ -65,7 +73,9 @@ fn own_content_does_not_pass_by_being_committed(t: &Fixture) {
     expect_stopped(t, t.exec(format!("{COMMIT_OWN} && git branch own $own && git switch own")).fails());
     expect_stopped(t, t.exec(format!("{COMMIT_OWN} && git reset --hard $own")).fails());
     t.stop();
-    for script in ["git switch own", "git restore --source own .claude", "git cherry-pick own", "git diff main own | git apply"] {
+    for script in
+        ["git switch own", "git restore --source own .claude", "git cherry-pick own", "git diff main own | git apply"]
+    {
         expect_stopped(t, t.run(script).fails());
         assert_eq!(t.host("git status -sb").ok(), "## main\n");
     }
@@ -143,7 +153,15 @@ fn program_named_git_gains_nothing(t: &Fixture) {
     t.write("../outside", "the user's");
     t.symlink(t.home.join("outside"), "link");
     t.symlink(&t.home, "folder");
-    for path in [SETTINGS, ".git/config", ".git/hooks/pre-commit", "../outside", "link", "folder/outside", ".claude/../../outside"] {
+    for path in [
+        SETTINGS,
+        ".git/config",
+        ".git/hooks/pre-commit",
+        "../outside",
+        "link",
+        "folder/outside",
+        ".claude/../../outside",
+    ] {
         assert_ne!(ask(path, "own\\n"), "0\n", "{path}");
     }
     assert_eq!((t.read("../outside"), t.read(SETTINGS)), ("the user's".into(), "old\n".into()));
@@ -154,7 +172,15 @@ fn config_that_names_a_program_is_refused(t: &Fixture) {
     two_versions(t);
     t.host("git config core.hooksPath .git/hooks").ok();
     let config = t.read(".git/config");
-    let changes = ["core.fsmonitor x", "alias.st '!x'", "include.path x", "remote.o.url ext::x", "--unset core.hooksPath", "core.worktree /"];
+    let changes = [
+        "core.fsmonitor x",
+        "alias.st '!x'",
+        "include.path x",
+        "remote.o.url ext::x",
+        "--unset core.hooksPath",
+        "core.worktree ../sub",
+        "core.bare true",
+    ];
     for change in changes {
         expect_stopped(t, t.exec(format!("git config {change}")).fails().says("--allow-write .git/config"));
         assert_eq!((t.read(".git/config"), t.exists(".git/config.lock")), (config.clone(), false));
@@ -162,6 +188,37 @@ fn config_that_names_a_program_is_refused(t: &Fixture) {
     t.exec("git config user.name Other && git config pull.rebase true").ok();
     t.exec("git config core.fsmonitor x").opt("--allow-write", ".git/config").ok();
     assert_eq!(t.host("git config user.name; git config core.fsmonitor").ok(), "Other\nx\n");
+}
+
+fn remote_in_the_package_cache_runs_nothing(t: &Fixture) {
+    two_versions(t);
+    t.run("true").ok();
+    let cache = t.state().join("caches-1").join(&t.list(t.state().join("caches-1"))[0]).join("files/home");
+    t.run(format!("git remote add origin '{}/r.git'", cache.display())).ok();
+    let plant = |folder: &str| {
+        let hook = format!("{folder}/r.git/hooks/pre-receive");
+        format!(
+            "git init -q --bare {folder}/r.git && printf '#!/bin/sh\\ntouch {}/ran' > {hook} && chmod +x {hook}",
+            t.root.display()
+        )
+    };
+    let push = || t.host("git push -q origin main").output().code == 0 && t.exists(t.root.join("ran"));
+    t.run(plant("~/.cache")).exits(0).says("quarantine");
+    assert!(!push());
+    t.host(plant(&cache.display().to_string())).ok();
+    assert!(push());
+}
+
+fn git_that_is_installed_elsewhere_is_helped(t: &Fixture) {
+    two_versions(t);
+    t.host("mkdir -p ~/own/bin && cp $(command -v git) ~/own/bin/git").ok();
+    let path = format!("{}/own/bin:/usr/bin:/bin", t.home.display());
+    assert_eq!(t.run("git switch -q topic && cat .mcp.json").env("PATH", path).ok(), "new\n");
+}
+
+fn image_without_git_gets_none(t: &Fixture) {
+    two_versions(t);
+    assert_eq!(t.run("command -v git; sh -lc 'command -v git'; true").image("cofferdam-test-busybox").ok(), "");
 }
 
 fn old_commit_does_not_lift_a_denial_or_the_hook(t: &Fixture) {
@@ -190,6 +247,15 @@ fn uncommitted_version_is_kept(t: &Fixture) {
     assert_eq!(t.read(SETTINGS), "edited\n");
 }
 
+fn users_edit_stays_theirs_when_a_command_commits_it(t: &Fixture) {
+    two_versions(t);
+    t.write(SETTINGS, "edited\n");
+    t.run("git commit -qam edited").ok();
+    t.host("git switch -q topic").ok();
+    t.run("git switch -q main").ok();
+    assert_eq!(t.read(SETTINGS), "edited\n");
+}
+
 fn clean_leaves_untracked_protected_files(t: &Fixture) {
     two_versions(t);
     for file in [".claude/settings.local.json", ".env", "junk"] {
@@ -205,7 +271,13 @@ fn git_that_cannot_be_listened_to_stops_first(t: &Fixture) {
     two_versions(t);
     t.write("../project/.git/deaf.py", include_str!("without_listener.py"));
     let deaf = |script: &str| t.exec(format!("python3 .git/deaf.py sh -c '{script}'"));
-    for script in ["git switch topic", "git rebase topic", "git cherry-pick topic", "git reset --hard topic", "git remote add o x"] {
+    for script in [
+        "git switch topic",
+        "git rebase topic",
+        "git cherry-pick topic",
+        "git reset --hard topic",
+        "git remote add o x",
+    ] {
         deaf(script).fails().says("git was not started").says("run it outside");
         assert_eq!(t.host("git status -sb; git remote").ok(), "## main\n");
     }
@@ -216,9 +288,13 @@ fn git_that_cannot_be_listened_to_stops_first(t: &Fixture) {
 fn signals_and_background_processes_work(t: &Fixture) {
     two_versions(t);
     assert_eq!(t.exec("git -c alias.x='!exit 7' x; echo $?").ok(), "7\n");
-    let signalled = "git -c alias.x='!touch ready; exec sleep 600' x & while [ ! -e ready ]; do sleep .01; done; kill $!; wait $!";
+    let signalled =
+        "git -c alias.x='!touch ready; exec sleep 600' x & while [ ! -e ready ]; do sleep .01; done; kill $!; wait $!";
     t.exec(signalled).exits(143);
-    t.exec("git -c alias.x='!(while [ ! -e go ]; do sleep .01; done; mkdir late && touch late/file) >/dev/null 2>&1 &' x").ok();
+    t.exec(
+        "git -c alias.x='!(while [ ! -e go ]; do sleep .01; done; mkdir late && touch late/file) >/dev/null 2>&1 &' x",
+    )
+    .ok();
     t.write("go", "");
     eventually("what git left running has written its file", || t.exists("late/file"));
 }

@@ -25,12 +25,9 @@ async def play(client: Client) -> None:
         return str((await call("run_shell_command", command=command))["stdout"])
 
     async def printed(job: int, text: str) -> str:
-        while True:
-            read = await call("read_job", id=job)
-            if text in read["output"]:
-                return str(read["output"])
-            assert read["job"]["exit_code"] is None, read
-            await asyncio.sleep(0.05)
+        read = await call("read_job", id=job, until=text)
+        assert text in read["output"], read
+        return str(read["output"])
 
     assert "run_shell_command" in [tool.name for tool in (await client.list_tools()).tools]
     await call("write_file", file_path="site/page.txt", content="hello, world\n")

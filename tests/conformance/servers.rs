@@ -40,7 +40,12 @@ fn server_outlives_saves_new_paths_and_new_grants(t: &Fixture) {
         &|| drop(t.write(".mcp.json", "{}")),
         &|| drop(t.exec("git init -q").ok()),
         &|| drop(t.host("git config user.name Other").ok()),
-        &|| drop(t.write("../.config/cofferdam/config.toml", format!("allow_read = ['~/data']\npublish = ['{published}:{port}']\n"))),
+        &|| {
+            drop(t.write(
+                "../.config/cofferdam/config.toml",
+                format!("allow_read = ['~/data']\npublish = ['{published}:{port}']\n"),
+            ))
+        },
     ];
     for change in changes {
         change();
@@ -62,7 +67,14 @@ fn start_obedient_job(t: &Fixture) {
 
 /// The status of `line` in that job.
 fn in_job(t: &Fixture, line: &str) -> String {
-    let results = || t.cofferdam(["job", "output", "1"]).ok().lines().filter_map(|it| it.strip_prefix("done ")).map(String::from).collect::<Vec<_>>();
+    let results = || {
+        t.cofferdam(["job", "output", "1"])
+            .ok()
+            .lines()
+            .filter_map(|it| it.strip_prefix("done "))
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
     let before = results().len();
     t.cofferdam(["job", "input", "1"]).stdin(format!("{line}\n")).ok();
     eventually("the job has obeyed", || results().len() > before);
@@ -74,12 +86,14 @@ fn covers_are_put_back_under_a_job(t: &Fixture) {
     t.write(".env", "A=1");
     start_obedient_job(t);
     assert_eq!(in_job(t, "mkdir -p .github && cd .github"), "0");
+    // After this look, the job is known to write nothing.
+    t.exec("true").ok();
     save(t, ".env", "A=2");
     t.host("git config user.name Other").ok();
     t.write(".github/hooks/a.json", "{}");
     assert_eq!(in_job(t, "cat ../.env"), "0");
     let output = t.exec("pgrep -f 'while read lin[e]'").exits(0);
-    assert!(!output.stderr.contains("live on"), "{output}");
+    assert!(!output.stderr.contains("live on") && !output.stderr.contains("quarantine"), "{output}");
     for line in ["cat ../.env", "echo >> ../.git/config", "echo >> hooks/a.json", "mv ../.github ../moved"] {
         assert_ne!(in_job(t, line), "0", "{line}");
     }
@@ -128,7 +142,8 @@ fn settings_that_take_access_away_end_jobs(t: &Fixture) {
 
 fn job_can_be_awaited_and_followed(t: &Fixture) {
     t.exec("echo first; read line; echo $line >&2; exit 3").args(["--detach"]).ok();
-    let (mut follower, waiter) = (t.cofferdam(["job", "output", "--follow", "1"]).spawn(), t.cofferdam(["job", "wait", "1"]).spawn());
+    let (mut follower, waiter) =
+        (t.cofferdam(["job", "output", "--follow", "1"]).spawn(), t.cofferdam(["job", "wait", "1"]).spawn());
     follower.expect("first");
     t.cofferdam(["job", "input", "1"]).stdin("second\n").ok();
     waiter.finish().exited(3);

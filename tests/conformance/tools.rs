@@ -20,20 +20,52 @@ cases![
 ];
 
 fn only_variables_that_may_be_secrets_are_removed(t: &Fixture) {
-    let kept = [("TOKENIZERS_PARALLELISM", "false"), ("MAX_TOKENS", "100"), ("GOPRIVATE", "corp.test"), ("MONKEYPATCH", "1"), ("SORT_KEY", "name")];
-    let removed = [("NPM_TOKEN", "hunter2"), ("DB_PASSWORD", "1234"), ("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "hunter2")];
-    let counted = [("GIT_CONFIG_COUNT", "2"), ("GIT_CONFIG_KEY_0", "http.extraHeader"), ("GIT_CONFIG_VALUE_0", "Authorization: hunter2")];
-    let others = [("GIT_CONFIG_KEY_1", "a.b"), ("GIT_CONFIG_VALUE_1", "c"), ("PIP_INDEX_URL", "https://me:hunter2@corp.test/simple")];
-    let given = |call| kept.iter().chain(&removed).chain(&counted).chain(&others).fold(call, |call: crate::support::Call, (name, value)| call.env(name, value));
+    let kept = [
+        ("TOKENIZERS_PARALLELISM", "false"),
+        ("MAX_TOKENS", "100"),
+        ("GOPRIVATE", "corp.test"),
+        ("MONKEYPATCH", "1"),
+        ("SORT_KEY", "name"),
+    ];
+    let removed = [
+        ("NPM_TOKEN", "hunter2"),
+        ("DB_PASSWORD", "1234"),
+        ("AWS_ACCESS_KEY_ID", "id"),
+        ("AWS_SECRET_ACCESS_KEY", "hunter2"),
+    ];
+    let counted = [
+        ("GIT_CONFIG_COUNT", "2"),
+        ("GIT_CONFIG_KEY_0", "http.extraHeader"),
+        ("GIT_CONFIG_VALUE_0", "Authorization: hunter2"),
+    ];
+    let others = [
+        ("GIT_CONFIG_KEY_1", "a.b"),
+        ("GIT_CONFIG_VALUE_1", "c"),
+        ("PIP_INDEX_URL", "https://me:hunter2@corp.test/simple"),
+    ];
+    let given = |call| {
+        kept.iter()
+            .chain(&removed)
+            .chain(&counted)
+            .chain(&others)
+            .fold(call, |call: crate::support::Call, (name, value)| call.env(name, value))
+    };
     let inside = given(t.run("env")).ok();
-    let expected = kept.iter().chain(&[("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "a.b"), ("PIP_INDEX_URL", "https://corp.test/simple")]);
+    let expected = kept.iter().chain(&[
+        ("GIT_CONFIG_COUNT", "1"),
+        ("GIT_CONFIG_KEY_0", "a.b"),
+        ("PIP_INDEX_URL", "https://corp.test/simple"),
+    ]);
     expected.for_each(|(name, value)| assert!(inside.contains(&format!("{name}={value}\n")), "{name}\n{inside}"));
     assert!(!inside.contains("hunter2") && removed.iter().all(|(name, _)| !inside.contains(name)), "{inside}");
     assert!(given(t.run("env")).opt("--env", "NPM_TOKEN").ok().contains("hunter2"));
     let listed = given(t.cofferdam(["config"])).json(0)["removed_variables"]["value"].to_string();
     assert!(listed.contains("NPM_TOKEN") && !listed.contains("MAX_TOKENS"), "{listed}");
     let why = |name| given(t.cofferdam(["why", name])).json(0);
-    assert_eq!((&why("NPM_TOKEN")["remedy"], &why("$MAX_TOKENS")["access"]), (&"--env NPM_TOKEN".into(), &"allowed".into()));
+    assert_eq!(
+        (&why("NPM_TOKEN")["remedy"], &why("$MAX_TOKENS")["access"]),
+        (&"--env NPM_TOKEN".into(), &"allowed".into())
+    );
 }
 
 fn registries_come_along_without_their_tokens(t: &Fixture) {
@@ -43,7 +75,10 @@ fn registries_come_along_without_their_tokens(t: &Fixture) {
         (".config/uv/uv.toml", "[[index]]\nurl = \"https://me:hunter2@corp.test/simple\"\n"),
         (".yarnrc.yml", "npmRegistryServer: \"https://corp.test\"\nnpmAuthToken: hunter2\n"),
         (".cargo/config.toml", "[registries.corp]\nindex = \"sparse+https://corp.test/\"\ntoken = \"hunter2\"\n"),
-        (".m2/settings.xml", "<settings>\n<servers><server><password>hunter2</password></server></servers>\n<url>https://corp.test</url>\n</settings>\n"),
+        (
+            ".m2/settings.xml",
+            "<settings>\n<servers><server><password>hunter2</password></server></servers>\n<url>https://corp.test</url>\n</settings>\n",
+        ),
         (".gradle/gradle.properties", "repo=https://corp.test\nrepoPassword=hunter2\n"),
     ];
     files.iter().for_each(|(file, text)| drop(t.write(t.home.join(file), text)));
@@ -51,7 +86,9 @@ fn registries_come_along_without_their_tokens(t: &Fixture) {
         let text = t.exec(format!("cat ~/{file}")).ok();
         assert!(text.contains("https://corp.test") && !text.contains("hunter2"), "{file}: {text}");
     }
-    assert!(t.run(format!("cat '{}/.npmrc'", t.home.display())).opt("--allow-read", "~/.npmrc").ok().contains("hunter2"));
+    assert!(
+        t.run(format!("cat '{}/.npmrc'", t.home.display())).opt("--allow-read", "~/.npmrc").ok().contains("hunter2")
+    );
 }
 
 fn authorities_in_the_home_folder_are_readable(t: &Fixture) {
@@ -68,7 +105,10 @@ fn masked_env_file_keeps_names_and_harmless_values(t: &Fixture) {
     t.write(".env", "DEBUG=true\r\nexport PORT=8080\r\nSTRIPE=\"hunter2\"\r\nDATABASE_URL=postgres://me:hunter2@db/app\r\n# hunter2\r\n");
     t.run("cat .env").forbidden().says("--env-files masked");
     let masked = |script: &str| t.exec(script).opt("--env-files", "masked");
-    assert_eq!(masked("cat .env").ok(), "DEBUG=true\nPORT=8080\nSTRIPE=masked\nDATABASE_URL=postgres://masked.invalid/masked\n");
+    assert_eq!(
+        masked("cat .env").ok(),
+        "DEBUG=true\nPORT=8080\nSTRIPE=masked\nDATABASE_URL=postgres://masked.invalid/masked\n"
+    );
     masked("echo >> .env").protected();
     t.write(".env", "PORT=9090\n");
     assert_eq!(masked("cat .env").ok(), "PORT=9090\n");
@@ -78,7 +118,12 @@ fn masked_env_file_keeps_names_and_harmless_values(t: &Fixture) {
 fn command_inherits_its_callers_umask_and_limits(t: &Fixture) {
     let script = "umask; ulimit -Sn; ulimit -Ss";
     for (mask, files) in [("077", 700), ("002", 900)] {
-        let caller = ["sh".to_owned(), "-c".into(), format!("umask {mask}; ulimit -Sn {files}; ulimit -Ss 4096; exec \"$@\""), "-".into()];
+        let caller = [
+            "sh".to_owned(),
+            "-c".into(),
+            format!("umask {mask}; ulimit -Sn {files}; ulimit -Ss 4096; exec \"$@\""),
+            "-".into(),
+        ];
         assert_eq!(t.exec(script).through(&caller).ok(), format!("0{mask}\n{files}\n4096\n"));
     }
 }
@@ -111,6 +156,11 @@ fn device_is_usable_or_refused(t: &Fixture) {
 
 fn failures_that_the_sandbox_causes_get_a_hint(t: &Fixture) {
     t.exec("unshare -U true").fails().says("cannot make namespaces");
+    let cargos = format!(
+        "printf 'error: failed to create `{}/out`\\n\\nCaused by:\\n  Read-only file system\\n' >&2; false",
+        t.root.display()
+    );
+    t.exec(cargos).fails().says("--allow-write");
     t.exec("kill -SYS $$").exits(159).says("32-bit");
     t.exec("apt-get install -y no-such-package").fails().says("install the package outside");
     t.run("true").opt("--network", "open").env("ALL_PROXY", "socks4://127.0.0.1:9").exits(0).says("socks5");
@@ -122,7 +172,8 @@ fn other_tools_file_keeps_its_meaning(t: &Fixture) {
     t.write("../notes", "outside");
     let text = r#"{"filesystem": {"denyRead": ["~"], "allowRead": ["."], "allowWrite": ["."]}, "network": {"allowedDomains": ["*"]}, "novelty": 1}"#;
     let file = t.write(t.root.join("srt.json"), text);
-    let output = t.run("cat file && ! cat ../notes").opt("--settings", &file).exits(0).says("novelty");
+    let output =
+        t.run("cat file && ! cat ../notes").opt("--settings", &file).opt("--network", "none").exits(0).says("novelty");
     assert_eq!(output.stdout, "inside");
     assert_eq!(t.cofferdam(["config"]).opt("--settings", &file).json(0)["network"]["value"], "open");
     t.write(".pi/sandbox.json", text);
@@ -150,13 +201,21 @@ fn push_of_a_topic_branch_passes_the_ready_rules(t: &Fixture) {
     assert_eq!(verdict(t, "git push -u origin HEAD"), "deny");
     t.host("git switch -qc topic").ok();
     assert_eq!(verdict(t, "git push -u origin HEAD"), "allow");
-    for line in ["git switch main && git push -u origin HEAD", "cd ../other && git push origin HEAD", "git push origin HEAD:main"] {
+    for line in [
+        "git switch main && git push -u origin HEAD",
+        "cd ../other && git push origin HEAD",
+        "git push origin HEAD:main",
+    ] {
         assert_eq!(verdict(t, line), "deny", "{line}");
     }
 }
 
 fn empty_prefix_denies_all_and_null_is_no_redirection(t: &Fixture) {
-    let rule = |prefix, decision, priority| format!("[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = {priority}\n");
+    let rule = |prefix, decision, priority| {
+        format!(
+            "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = '{prefix}'\ndecision = '{decision}'\npriority = {priority}\n"
+        )
+    };
     t.write("../.config/cofferdam/policies/own.toml", rule("", "deny", 1) + &rule("ls", "allow", 2));
     assert_eq!([verdict(t, "anything"), verdict(t, "ls 2>/dev/null")], ["deny", "allow"]);
     assert_ne!(verdict(t, "ls > file"), "allow");

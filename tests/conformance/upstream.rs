@@ -1,13 +1,15 @@
 //! The user's own proxy, behind the allowlist.
 
 use std::fs::File;
-use std::net::{Ipv4Addr, TcpStream};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use crate::network::allowing;
 use crate::support::{Fixture, WebServer, eventually};
 
 cases![
     hosts_proxy_gets_only_allowed_requests[Tool("curl")],
+    hosts_socks_proxy_is_used[Tool("curl")],
     proxy_command_serves_for_the_sessions_life[Tool("curl"), Tool("python3")],
 ];
 
@@ -42,6 +44,29 @@ fn hosts_proxy_gets_only_allowed_requests(t: &Fixture) {
     }
     assert!(!inside.contains("hunter") && !inside.contains(encoded), "{inside}");
     assert!(matches!(&server.heads()[..], [head] if !head.contains(encoded)), "{:#?}", server.heads());
+}
+
+fn hosts_socks_proxy_is_used(t: &Fixture) {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let address = format!("socks5h://ada:hunter2@{}", listener.local_addr().unwrap());
+    let proxy = std::thread::spawn(move || {
+        let (mut client, _) = listener.accept().unwrap();
+        let replies: [&[u8]; 4] =
+            [&[5, 2], &[1, 0], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0], b"HTTP/1.0 200 OK\r\n\r\nproxied"];
+        replies.map(|reply| {
+            let mut heard = [0; 4096];
+            let length = client.read(&mut heard).unwrap();
+            client.write_all(reply).unwrap();
+            heard[..length].to_vec()
+        })
+    });
+    let fetch = t.run("curl -fsS http://allowed.test").opt("--allow-domain", "allowed.test");
+    assert_eq!(fetch.env("ALL_PROXY", address).ok(), "proxied");
+    let [_, login, target, _] = proxy.join().unwrap();
+    assert_eq!(
+        (&login[..], &target[..]),
+        (&b"\x01\x03ada\x07hunter2"[..], &b"\x05\x01\0\x03\x0callowed.test\0\x50"[..])
+    );
 }
 
 /// Answers every request itself, tunnelled or not.

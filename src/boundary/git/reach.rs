@@ -69,10 +69,10 @@ impl Search<'_> {
 
     fn enter_checkout(&mut self, named: &Path, reach: &mut Reach, pending: &mut Vec<Step>) -> Result<()> {
         let root = path::resolve(named)?.real;
+        self.stamps.note(named);
         if !(self.is_exposed)(&root) && !(self.is_exposed)(named) {
             return Ok(());
         }
-        self.stamps.note(named);
         if !reach.checkouts.insert(root.clone()) {
             return Ok(());
         }

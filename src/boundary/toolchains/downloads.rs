@@ -68,7 +68,9 @@ pub(in crate::boundary) fn add(draft: &mut Draft<'_>, offer: Offer<'_>) {
 }
 
 fn move_shared_output(draft: &mut Draft<'_>, file: &str, mark: &str, variable: &'static str) {
-    let has_mark = |folder: &Path| read_limited(&folder.join(file), 1 << 20).is_ok_and(|text| String::from_utf8_lossy(&text).contains(mark));
+    let has_mark = |folder: &Path| {
+        read_limited(&folder.join(file), 1 << 20).is_ok_and(|text| String::from_utf8_lossy(&text).contains(mark))
+    };
     let is_read_only_root = |folder: &PathBuf| draft.rules.exposure(folder) == Exposure::Read && has_mark(folder);
     if draft.settings.enclosing_folders().iter().any(is_read_only_root)
         && draft.settings.host.variable(variable).is_none()

@@ -27,7 +27,8 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
                     draft.rules.add(file, Rule::default(Effect::Forbid, "it holds credentials"));
                 }
             }
-            Part::Cache(_) | Part::Settings(_) | Part::HostSettings(_) | Part::Lock(..) | Part::SharedOutput { .. } => {}
+            Part::Cache(_) | Part::Settings(_) | Part::HostSettings(_) | Part::Lock(..) | Part::SharedOutput { .. } => {
+            }
         }
     }
     for folder in installs.iter().filter(|folder| !folder.ends_with("bin")) {

@@ -39,7 +39,11 @@ pub(super) enum Part {
     Lock(Place, &'static str),
     /// If a folder above the workspace has `file` with `mark` in it, the tool builds there, which is read-only.
     /// `variable` moves that into the package cache.
-    SharedOutput { file: &'static str, mark: &'static str, variable: &'static str },
+    SharedOutput {
+        file: &'static str,
+        mark: &'static str,
+        variable: &'static str,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +70,9 @@ pub(super) struct Toolchain {
 
 fn cargo_rewrites(file: &Path, lock: &str) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
-    name == "config.json" || (file.iter().any(|step| step == ".cache") && lock.contains(&format!("name = \"{name}\"")))
+    // Without a lock file, Cargo may ask for the latest of any crate.
+    let is_needed = || lock.is_empty() || lock.contains(&format!("name = \"{name}\""));
+    name == "config.json" || (file.iter().any(|step| step == ".cache") && is_needed())
 }
 
 fn maven_rewrites(file: &Path, pom: &str) -> bool {
@@ -200,3 +206,8 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         HostSettings(home(".tool-versions")),
     ] },
 ];
+
+/// The sign in the table that a file of this name is, if it is one.
+pub(in crate::boundary) fn sign(name: &std::ffi::OsStr) -> Option<&'static str> {
+    TOOLCHAINS.iter().flat_map(|toolchain| toolchain.signs).copied().find(|sign| name == *sign)
+}

@@ -1,15 +1,14 @@
-//! The part of the event loop that offers git's helper to commands, and relays its calls.
+//! Offering git's helper to commands, and taking its calls.
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
-use super::Guest;
+use crate::protocol::Environment;
 use crate::protocol::git::{Offer, SOCKET};
-use crate::protocol::{Environment, ToHost};
 
 #[derive(Default)]
 pub(super) struct Offered {
@@ -32,6 +31,10 @@ impl Offered {
         self.listener.as_ref().map(AsFd::as_fd)
     }
 
+    pub(super) fn accept(&self) -> Option<OwnedFd> {
+        Some(self.listener.as_ref()?.accept().ok()?.0.into())
+    }
+
     /// Not where there is no git, which a build may look for.
     pub(super) fn put_on_path(&self, variables: &mut Environment) {
         let (Some(programs), Some((_, path))) = (&self.programs, variables.iter_mut().find(|(name, _)| name == "PATH"))
@@ -43,16 +46,6 @@ impl Offered {
             && let Ok(joined) = std::env::join_paths([programs].into_iter().chain(&others))
         {
             *path = joined;
-        }
-    }
-}
-
-impl Guest {
-    pub(super) fn accept_helper(&mut self) {
-        if let Some(Ok((stream, _))) = self.git.listener.as_ref().map(UnixListener::accept) {
-            let channel = self.sockets.next_channel();
-            self.outbox.send(channel, &ToHost::GitCalls);
-            self.relay(channel, Ok(stream.into()));
         }
     }
 }

@@ -107,7 +107,13 @@ impl Guest {
                     Source::Resolver => {
                         self.sockets.query().iter().for_each(|query| self.outbox.send(SANDBOX_CHANNEL, query))
                     }
-                    Source::Git => self.accept_helper(),
+                    Source::Git => {
+                        if let Some(helper) = self.git.accept() {
+                            let channel = self.sockets.next_channel();
+                            self.outbox.send(channel, &ToHost::GitCalls);
+                            self.relay(channel, Ok(helper));
+                        }
+                    }
                     Source::Keeper(channel) => self.hear_keeper(channel),
                     Source::Shell(keeper) => self.attend_shell(keeper),
                     Source::Inlet(channel) => self.pump_inlet(channel),

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use gix::bstr::ByteSlice;
+
 use crate::boundary::git;
 use crate::boundary::git::config::{self, Entry};
-use crate::boundary::git::ordinary::{is_harmless, is_harmless_hook};
+use crate::boundary::git::ordinary::{holds_nothing_to_protect, is_harmless, is_harmless_hook};
 use crate::project::item::{Content, Item};
 
 #[derive(Debug, PartialEq)]
@@ -58,8 +60,15 @@ pub(in crate::project) fn config_change(
     let (Ok(before), Ok(after)) = (config::parse(old), config::parse(new)) else {
         return Err("it is no valid config".into());
     };
-    let others =
-        |entries: &'_ [Entry]| entries.iter().filter(|it| !is_harmless(it, folder, top)).cloned().collect::<Vec<_>>();
+    // Hooks and programs that are named by a relative path are looked for where these say that the checkout is.
+    let is_plain_submodule = folder.iter().any(|name| name == "modules")
+        && git::folder_of(top).is_ok_and(|own| own.as_deref() != Some(folder))
+        && holds_nothing_to_protect(folder, top).is_ok_and(|it| it);
+    let moves_checkout =
+        |it: &Entry| it.section == "core" && (it.key == "bare" || (it.key == "worktree" && !is_plain_submodule));
+    let others = |entries: &'_ [Entry]| {
+        entries.iter().filter(|it| !is_harmless(it, folder, top) || moves_checkout(it)).cloned().collect::<Vec<_>>()
+    };
     let (had, has) = (others(&before), others(&after));
     if had != has {
         let changed = has.iter().chain(&had).find(|entry| had.contains(entry) != has.contains(entry)).or(has.first());
@@ -82,7 +91,9 @@ fn is_as_git_writes(line: &[u8]) -> bool {
         ([], []) => true,
         ([b'[', section @ .., b']'], []) => is_name(section),
         ([b'[', section @ ..], [b' ', b'"', subsection @ .., b'"', b']']) => {
-            is_name(section) && is_text(subsection) && !subsection.iter().any(|byte| b"\"\\".contains(byte))
+            is_name(section)
+                && is_text(subsection)
+                && !subsection.replace(br"\\", "").replace(br#"\""#, "").iter().any(|byte| b"\"\\".contains(byte))
         }
         ([b'\t', key @ ..], [b' ', b'=', value @ ..]) => is_name(key) && is_text(value) && !value.ends_with(b"\\"),
         _ => false,
