@@ -6,6 +6,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::process::Command;
@@ -40,6 +41,8 @@ pub(crate) struct Bwrap {
     /// A setuid bubblewrap hands out no capabilities.
     is_setuid: bool,
     pub(super) overlays: bool,
+    /// Whether a sandbox without a network has failed to start with the capabilities that its resolver takes.
+    lacks_capabilities: AtomicBool,
 }
 
 impl Bwrap {
@@ -64,7 +67,14 @@ impl Bwrap {
             Overlays::Untried { folder, note } => try_overlay(&program, &folder, note).await,
         };
         tracing::debug!(program = %program.display(), is_setuid, overlays, "found bubblewrap");
-        Ok(Self { program, is_setuid, overlays })
+        Ok(Self { program, is_setuid, overlays, lacks_capabilities: AtomicBool::default() })
+    }
+
+    /// After a failed start: whether another, which asks for fewer capabilities, is worth a try.
+    pub(super) fn ask_for_less(&self, order: &Order<'_>) -> bool {
+        let had_asked = starts_as_root(self, order);
+        self.lacks_capabilities.store(true, Ordering::SeqCst);
+        had_asked && !starts_as_root(self, order)
     }
 
     pub(super) async fn start(&self, order: &Order<'_>) -> Result<Started> {
@@ -112,7 +122,11 @@ fn starts_as_root(bwrap: &Bwrap, order: &Order<'_>) -> bool {
     let boundary = &order.boundary;
     let has_low_port = boundary.connections.host_ports.iter().any(|port| port.value.get() < 1024);
     // Where that is not possible, a sandbox without a network does without its resolver.
-    let is_possible = || !bwrap.is_setuid && !linux::is_set(linux::APPARMOR_RESTRICTION, "1");
+    let is_possible = || {
+        !bwrap.is_setuid
+            && !bwrap.lacks_capabilities.load(Ordering::SeqCst)
+            && !linux::is_set(linux::APPARMOR_RESTRICTION, "1")
+    };
     order.host.uid != 0 && (has_low_port || (boundary.relay.is_some() && (!boundary.is_offline() || is_possible())))
 }
 

@@ -62,6 +62,11 @@ impl Provider {
         }
     }
 
+    /// After a failed start: whether the next may succeed, by doing without something that no protection needs.
+    pub(crate) fn ask_for_less(&self, order: &Order<'_>) -> bool {
+        matches!(self, Self::Bwrap(bwrap) if bwrap.ask_for_less(order))
+    }
+
     /// The guest that runs in its sandboxes.
     pub(crate) fn guest(&self) -> &'static guest::Guest {
         if let Self::Engine(_) = self { guest::LINUX } else { &guest::NATIVE }

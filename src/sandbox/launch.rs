@@ -13,7 +13,7 @@ use super::link::{Down, Link};
 use super::network::{Network, Prepared, Services, Sharing};
 use super::shared::Shared;
 use crate::boundary::{Boundary, FileDenial, Layout, Places};
-use crate::error::{Error, Result, session_ended};
+use crate::error::{Error, ErrorKind, Result, session_ended};
 use crate::notice::Notice;
 use crate::project::{self, Guard};
 use crate::protocol::git::{Offer, PROGRAMS};
@@ -124,11 +124,13 @@ impl Guest {
                 }
                 Err(error) => Failure::Other(error),
             };
+            let is_refused = matches!(&failure, Failure::Other(error) if error.kind() == ErrorKind::Unavailable);
+            let asks_for_less = is_refused && shared.provider.ask_for_less(&order);
             let has_changed =
                 blocking("look at the mounts again", move || Ok(drawn.layout(&places)? != layout)).await?;
             match failure {
                 _ if shared.closing.is_cancelled() => return Err(session_ended()),
-                _ if attempts < MAX_ATTEMPTS && has_changed => attempts += 1,
+                _ if attempts < MAX_ATTEMPTS && (has_changed || asks_for_less) => attempts += 1,
                 Failure::Mismatch(_) if mismatches < MAX_MISMATCHES => mismatches += 1,
                 Failure::Mismatch(path) => return Err(shared.provider.mismatch(&path)),
                 Failure::Other(error) => return Err(error),
