@@ -64,7 +64,7 @@ fn examples_work(t: &Fixture) {
 }
 
 fn links_lead_somewhere(_: &Fixture) {
-    let slug = |heading: &str| heading.to_lowercase().replace(['`', ','], "").replace(' ', "-");
+    let slug = |heading: &str| heading.to_lowercase().replace(['`', ',', '.'], "").replace(' ', "-");
     for (file, page) in pages() {
         for link in page.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
             let (name, anchor) = link.split_once('#').unwrap_or((link, ""));

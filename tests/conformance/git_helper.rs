@@ -238,13 +238,14 @@ fn old_commit_does_not_lift_a_denial_or_the_hook(t: &Fixture) {
 fn uncommitted_version_is_kept(t: &Fixture) {
     two_versions(t);
     t.write(SETTINGS, "edited\n");
-    t.exec("git stash -q && grep -q old .claude/settings.json").exits(0).says("was not committed");
+    t.exec("git stash -q && grep -q old .claude/settings.json").ok();
     t.exec("git stash pop -q").ok();
     assert_eq!(t.read(SETTINGS), "edited\n");
-    t.exec("git reset -q --hard").ok();
+    t.write(SETTINGS, "edited again\n");
+    t.exec("git reset -q --hard").exits(0).says("was not committed");
     let finds = t.cofferdam(["quarantine", "list"]).json(0);
     t.cofferdam(["quarantine", "restore", "--force", finds[0]["id"].as_str().unwrap()]).ok();
-    assert_eq!(t.read(SETTINGS), "edited\n");
+    assert_eq!(t.read(SETTINGS), "edited again\n");
 }
 
 fn users_edit_stays_theirs_when_a_command_commits_it(t: &Fixture) {

@@ -151,7 +151,7 @@ fn what_is_planted_before_a_kill_is_found(t: &Fixture) {
         } else {
             client.signal(Signal::KILL);
         }
-        eventually("someone is told", || {
+        eventually(&format!("someone is told, after a kill of the {victim}"), || {
             // One that reaches the dying holder fails.
             told += &t.exec("true").output().stderr;
             told.contains("quarantine")

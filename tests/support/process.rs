@@ -16,7 +16,8 @@ pub struct Process {
     pub args: String,
 }
 
-/// Every live process. A zombie runs nothing, and reaping it may be up to the machine's init.
+/// Every live process. A zombie runs nothing, and reaping it may be up to the machine's init. One whose other
+/// threads are still ending holds its locks yet.
 pub fn all() -> Vec<Process> {
     let mut ps = Command::new("ps");
     ps.args(["-A", "-ww"]);
@@ -27,7 +28,7 @@ pub fn all() -> Vec<Process> {
     assert!(listing.status.success(), "ps failed");
     let parse = |line: &str| {
         let mut words = line.split_whitespace();
-        words.next().filter(|state| !state.starts_with('Z'))?;
+        words.next().filter(|state| !state.starts_with('Z') || state.contains('l'))?;
         Some(Process {
             pid: words.next()?.parse().ok()?,
             parent: words.next()?.parse().ok()?,
