@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::change::Change;
 use crate::notice::Notice;
 use crate::settings::ProviderKind;
 
@@ -27,9 +28,26 @@ pub struct Outcome {
     pub provider: ProviderKind,
     /// What it was refused, as far as Cofferdam could tell.
     pub denials: Vec<Denial>,
+    /// Its number in the project's [`Journal`](crate::Journal). None if it was not recorded.
+    #[serde(default)]
+    pub id: Option<u64>,
+    /// The files that it changed, if it was recorded. What runs on the host comes first.
+    #[serde(default)]
+    pub changes: Vec<Change>,
+    /// How many are left out of `changes`, which lists at most 1,000.
+    #[serde(default)]
+    pub more_changes: usize,
+    /// The first 100 changed files that an undo cannot put back, such as very large ones.
+    #[serde(default)]
+    pub not_undoable: Vec<String>,
 }
 
 impl Outcome {
+    pub(crate) fn new(exit_code: u8, reason: Reason, provider: ProviderKind) -> Self {
+        let (duration, denials, id, changes, more_changes, not_undoable) = Default::default();
+        Self { exit_code, reason, duration, provider, denials, id, changes, more_changes, not_undoable }
+    }
+
     /// Whether the command exited by itself with status 0.
     pub fn success(&self) -> bool {
         self.reason == Reason::Exited && self.exit_code == 0

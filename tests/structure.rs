@@ -16,7 +16,7 @@ const ORDER: &[&[&str]] = &[
     &["provider", "rules"],
     &["boundary", "outcome", "state"],
     &["settings"],
-    &["wire", "os", "notice"],
+    &["wire", "os", "notice", "change"],
     &["files"],
     &["protocol", "tasks"],
     &["error"],

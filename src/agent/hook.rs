@@ -5,15 +5,19 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Agent;
 use super::tools::{self, FileUse, SHELL};
-use crate::audit::LogEntry;
+use super::{Agent, edits};
+use crate::audit::{LogEntry, redacted};
+use crate::boundary::Boundary;
 use crate::error::{Error, Result};
 use crate::files::digest;
+use crate::notice::Notice;
 use crate::outcome::Denial;
+use crate::project::Access;
 use crate::rules::{Audience, Decision, Rules, ToolCall, Verdict, allow_rules, wording};
 use crate::settings::{GlobalSandboxOptions, Mode, Settings};
 use crate::state::State;
+use crate::state::notices::KeptNotices;
 
 /// What an agent has sent its hook.
 #[derive(Clone, Debug)]
@@ -71,9 +75,12 @@ impl HookCall {
             .then(|| wording::refusal(&verdict, &self.summary()))
             .into_iter()
             .collect();
-        if let Some(denial) = file_use
-            .filter(|_| denials.is_empty())
-            .map_or(Ok(None), |file_use| self.path_denial(file_use, &settings))?
+        let files = match file_use {
+            Some(file_use) if denials.is_empty() => Some((file_use, crate::inspect::preview(&settings)?)),
+            Some(_) | None => None,
+        };
+        if let Some((file_use, boundary)) = &files
+            && let Some(denial) = self.path_denial(*file_use, boundary, &settings)?
         {
             let Denial { target, rule, remedy, .. } = &denial;
             verdict.message =
@@ -84,9 +91,21 @@ impl HookCall {
 
         let is_routed = name == SHELL && self.agent != Agent::Qwen && verdict.decision != Decision::Deny;
         if !is_routed {
-            let entry =
+            let state = State::open(&settings.host)?;
+            let mut entry =
                 LogEntry { denials, ..LogEntry::new(&self.session(), &settings.workspace, self.summary(), &verdict) };
-            entry.append(&State::open(&settings.host)?, &settings.host.variables)?;
+            if let Some((FileUse::Write, boundary)) = files
+                && verdict.decision != Decision::Deny
+                && settings.values.tracks(true)
+            {
+                // The edit goes ahead all the same, and the next command's caller is told.
+                entry.id = self.note_edit(boundary, &settings, &state).unwrap_or_else(|error| {
+                    let warning = format!("`{}` is not recorded, and cannot be undone: {error}", self.summary());
+                    KeptNotices::of(&state, &settings.workspace).keep(Notice::warning(warning));
+                    None
+                });
+            }
+            entry.append(&state, &settings.host.variables)?;
         }
         let rewritten =
             is_routed.then(|| self.routed(exec, &verdict, agents_mode, &settings.workspace_name)).transpose()?;
@@ -138,11 +157,24 @@ impl HookCall {
         Ok(other.filter(|other| weight(other) > weight(&verdict)).unwrap_or(verdict))
     }
 
-    fn path_denial(&self, file_use: FileUse, settings: &Settings) -> Result<Option<Denial>> {
-        let (input, boundary) = (Value::Object(self.input.tool_input.clone()), crate::inspect::preview(settings)?);
-        let cwd = self.cwd().unwrap_or(&settings.workspace);
-        let denial = |path| tools::denial(&tools::locate(path, cwd, &boundary.home), file_use, &boundary).transpose();
-        tools::paths(&input).into_iter().find_map(denial).transpose()
+    fn paths(&self, boundary: &Boundary, settings: &Settings) -> Vec<PathBuf> {
+        let (input, cwd) = (Value::Object(self.input.tool_input.clone()), self.cwd().unwrap_or(&settings.workspace));
+        tools::paths(&input).into_iter().map(|path| tools::locate(path, cwd, &boundary.home)).collect()
+    }
+
+    fn path_denial(&self, file_use: FileUse, boundary: &Boundary, settings: &Settings) -> Result<Option<Denial>> {
+        self.paths(boundary, settings)
+            .iter()
+            .find_map(|path| tools::denial(path, file_use, boundary).transpose())
+            .transpose()
+    }
+
+    /// Its id in the journal, if the file is the project's.
+    fn note_edit(&self, boundary: Boundary, settings: &Settings, state: &State) -> Result<Option<u64>> {
+        let Some(path) = self.paths(&boundary, settings).into_iter().next() else { return Ok(None) };
+        let (file, line) = (boundary.real_path(&path)?, redacted(&self.summary(), &settings.host.variables));
+        let journal = Access::new(settings, (&settings.top, settings.workspace.clone()), boundary, state)?;
+        journal.note_edit((self.session(), line), &file, &|old| edits::foresee(&self.input.tool_input, old))
     }
 
     /// For the log. A file's content stays out of it.

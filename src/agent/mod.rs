@@ -1,5 +1,6 @@
 //! Working with agents: their hooks, and their settings.
 
+mod edits;
 mod hook;
 mod install;
 mod kind;

@@ -2,6 +2,7 @@
 
 use super::redact;
 use crate::boundary::Variables;
+use crate::change::{self, Change};
 use crate::error::{Error, IoContext, Result};
 use crate::os::lock;
 use crate::outcome::{Denial, FAILED, Outcome, Reason};
@@ -20,6 +21,7 @@ pub(super) const PREVIOUS: &str = "audit.1.jsonl";
 const MAX_FILE: u64 = 16 << 20;
 const LOCK_PATIENCE: std::time::Duration = std::time::Duration::from_millis(100);
 const MAX_TEXT: usize = 8 << 10;
+const MAX_CHANGES: usize = 100;
 
 /// One command, or one call of an agent's tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +54,12 @@ pub struct LogEntry {
     /// Why it could not be started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Its number in the project's [`Journal`](crate::Journal), if it was recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<u64>,
+    /// The first 100 files that it changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Change>,
 }
 
 impl LogEntry {
@@ -70,6 +78,8 @@ impl LogEntry {
             duration_ms: 0,
             denials: Vec::new(),
             error: None,
+            id: None,
+            changes: Vec::new(),
         }
     }
 
@@ -81,8 +91,12 @@ impl LogEntry {
             reason: Some(outcome.reason),
             duration_ms: outcome.duration.as_millis() as u64,
             denials: outcome.denials.clone(),
-            ..self
+            ..self.with_changes(outcome.id, &outcome.changes)
         }
+    }
+
+    pub(crate) fn with_changes(self, id: Option<u64>, changes: &[Change]) -> Self {
+        Self { id, changes: change::first(changes, MAX_CHANGES, MAX_TEXT).to_vec(), ..self }
     }
 
     pub(crate) fn failed(self, error: &Error) -> Self {

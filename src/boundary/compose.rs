@@ -160,6 +160,7 @@ impl Boundary {
             run_flags: settings.values.run_flags.as_ref().map(|given| given.value.clone()).unwrap_or_default(),
             seatbelt: if by_name { seatbelt::read(&settings.host, &settings.workspace, settings.trust)? } else { None },
             rules,
+            matchers: found.matchers.clone().into(),
             seeds,
             caches,
             git_helper,

@@ -38,7 +38,7 @@ pub use explain::{Access, Explanation};
 pub(crate) use identity::Identity;
 pub(crate) use layout::{Layout, Places, Scaffold};
 pub(crate) use model::{Boundary, Relay, Seed};
-pub(crate) use patterns::IGNORE_FILES;
+pub(crate) use patterns::{IGNORE_FILES, read_ignore_list};
 pub(crate) use provenance::Provenance;
 pub(crate) use rules::{Effect, Exposure, PathRules, PrivateFolder, Rank};
 pub(crate) use survey::{Matchers, is_env_file};

@@ -2,12 +2,13 @@
 
 use super::cached::Caches;
 use super::plan::{Alias, Copies};
-use super::{Abilities, Identity, PathRules};
+use super::{Abilities, Identity, Matchers, PathRules};
 use crate::notice::Notice;
 use crate::protocol::Environment;
 use crate::settings::{Connections, Limits, Network, RunFlags, Sourced, seatbelt};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Something that a new private home starts with. Names are relative to it.
 #[derive(Clone, Debug)]
@@ -35,6 +36,8 @@ pub(crate) struct Boundary {
     pub(crate) run_flags: RunFlags,
     pub(crate) seatbelt: Option<seatbelt::Profile>,
     pub(crate) rules: PathRules,
+    /// What would get a rule if it came to exist.
+    pub(crate) matchers: Arc<Matchers>,
     pub(crate) seeds: Vec<Seed>,
     pub(crate) caches: Caches,
     pub(crate) git_helper: Option<GitHelper>,

@@ -156,7 +156,10 @@ impl IgnoreFile {
 
     /// None if there is no such file, or it has no pattern.
     pub(super) fn read(folder: &Path, name: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
-        let file = folder.join(name);
+        Self::read_for(folder, folder.join(name), notices)
+    }
+
+    fn read_for(folder: &Path, file: PathBuf, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
         let broken = |why: &(dyn std::error::Error + 'static)| {
             Error::new(ErrorKind::Settings, file.display()).because(why).with_remedy("fix or remove that file")
         };
@@ -187,6 +190,11 @@ impl IgnoreFile {
         let matcher = builder.build().map_err(|error| broken(&error))?;
         Ok((!matcher.is_empty()).then_some(Self { origin: Origin::File(file), matcher }))
     }
+}
+
+/// One of git's own lists, whose patterns start at `folder`.
+pub(crate) fn read_ignore_list(folder: &Path, file: &Path) -> Result<Option<Gitignore>> {
+    Ok(IgnoreFile::read_for(folder, file.to_owned(), &mut Vec::new())?.map(|list| list.matcher))
 }
 
 fn escape(line: &str, special: &str) -> String {

@@ -44,14 +44,20 @@ impl Provenance {
         locked(&self.known).made.insert(file.to_owned(), stamp);
     }
 
+    pub(crate) fn has_made(&self, file: &Path, workspace: &Path) -> bool {
+        Stamp::of(file).is_some_and(|stamp| self.has_made_as(file, stamp, workspace))
+    }
+
+    fn has_made_as(&self, file: &Path, stamp: Stamp, workspace: &Path) -> bool {
+        let known = locked(&self.known);
+        let in_a_span = || known.spans.iter().any(|&(from, to)| (from..=to).contains(&stamp.changed()));
+        let is_deep = file.parent() != Some(workspace) && file.starts_with(workspace);
+        known.made.get(file) == Some(&stamp) || (is_deep && !known.covered.contains(file) && in_a_span())
+    }
+
     pub(crate) fn keeps_readable(&self, file: &Path, (workspace, top): (&Path, &Path), indexes: &mut Indexes) -> bool {
         let Some(stamp) = Stamp::of(file) else { return false };
-        let is_ours = {
-            let known = locked(&self.known);
-            let in_a_span = || known.spans.iter().any(|&(from, to)| (from..=to).contains(&stamp.changed()));
-            let is_deep = file.parent() != Some(workspace) && file.starts_with(workspace);
-            known.made.get(file) == Some(&stamp) || (is_deep && !known.covered.contains(file) && in_a_span())
-        };
+        let is_ours = self.has_made_as(file, stamp, workspace);
         if is_ours {
             self.made(file, stamp);
         }

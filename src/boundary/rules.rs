@@ -131,6 +131,11 @@ impl PathRules {
         self.at_or_below(folder).next().is_some()
     }
 
+    /// Whether commands get to see `path`, or something in it.
+    pub(crate) fn shows_any_in(&self, path: &Path) -> bool {
+        self.exposure(path).shows_host() || self.at_or_below(path).any(|(below, _)| self.exposure(below).shows_host())
+    }
+
     /// Whether the user has granted `home`, or something in it other than a project below it.
     pub(crate) fn has_chosen_grant_near(&self, home: &Path, workspace: &Path) -> bool {
         self.chosen_grants().any(|path| path.starts_with(home) && (path == home || path != workspace))

@@ -16,6 +16,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::files::{look_at, unless_absent, unless_out_of_reach};
 use crate::notice::Notice;
 use crate::os::identity::Ids;
+use crate::settings::{PathEffect, PathRule};
 
 /// `.env` files are looked for this deep: `a/b/.env` is found.
 const DEFAULT_DEPTH: usize = 3;
@@ -94,16 +95,33 @@ pub(super) fn bound_sockets() -> Result<BTreeSet<PathBuf>> {
 }
 
 impl Matchers {
+    pub(crate) fn of_patterns(rules: &[PathRule]) -> Result<Self> {
+        let patterns = rules.iter().filter_map(|rule| Some(Pattern::compile(rule, rule.glob.as_ref()?)));
+        Ok(Self { patterns: patterns.collect::<Result<_>>()?, ..Self::default() })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.patterns.is_empty() && self.ignore_files.is_empty() && self.gitignores.is_none()
+    }
+
+    /// Whether the next boundary would forbid `path`. Ignore files say nothing of what is in a git folder.
+    pub(crate) fn forbid(&self, path: &Path, is_folder: bool, is_gits: bool) -> bool {
+        match is_gits {
+            true => self.patterns.iter().any(|it| it.rule.effect == PathEffect::Forbid && it.matches(path)),
+            false => self.rule_for(path, is_folder).is_some_and(|rule| rule.effect == Effect::Forbid),
+        }
+    }
+
     /// The strictest rule that some pattern or ignore file has for `path`.
-    pub(crate) fn rule_for(&self, path: &Path, kind: FileType) -> Option<Rule> {
+    pub(crate) fn rule_for(&self, path: &Path, is_folder: bool) -> Option<Rule> {
         let matching = self.patterns.iter().filter(|pattern| pattern.matches(path));
         let mut rules: Vec<_> = matching.map(|pattern| Rule::chosen(&pattern.rule)).collect();
         // A nearer `.gitignore` never lifts what an outer one lists: a command could have written it.
         for file in self.ignore_files.iter().chain(self.gitignores.iter().flatten()) {
             if path.starts_with(file.matcher.path())
                 && !path.ends_with(".git")
-                && file.matcher.matched(path, kind.is_dir()).is_ignore()
-                && !file.spares(path, kind.is_dir())
+                && file.matcher.matched(path, is_folder).is_ignore()
+                && !file.spares(path, is_folder)
             {
                 let rule = Rule::default(Effect::Forbid, "it is listed in an ignore file");
                 rules.push(Rule { origin: file.origin.clone(), ..rule });
@@ -206,7 +224,7 @@ impl Walk<'_> {
                 continue;
             }
             let path = entry.path();
-            let rule = if has_matchers { self.matchers.rule_for(&path, kind) } else { None };
+            let rule = if has_matchers { self.matchers.rule_for(&path, kind.is_dir()) } else { None };
             let is_closed =
                 rule.as_ref().is_some_and(|rule| rule.effect == Effect::Forbid) && !self.rules.has_any_in(&path);
             self.findings.denied.extend(rule.map(|rule| (path.clone(), rule)));

@@ -122,7 +122,7 @@ impl How {
         }
         let output = execution.output().await?;
         output.notices.iter().cloned().for_each(print::notice);
-        print::line(describe(&output, status(&output.outcome)));
+        print::json(describe(&output, status(&output.outcome)));
         Ok(status(&output.outcome))
     }
 }
@@ -208,5 +208,9 @@ pub(super) fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
         "duration_ms": outcome.duration.as_millis() as u64,
         "provider": outcome.provider,
         "denials": outcome.denials,
+        "id": outcome.id,
+        "changes": outcome.changes,
+        "more_changes": outcome.more_changes,
+        "not_undoable": outcome.not_undoable,
     })
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use cofferdam::{AuditLog, Decision, LogEntry};
 
+use super::changes;
 use super::options::{self, Workspace};
-use super::print::harmless;
+use super::print::{escaped, harmless};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -46,14 +47,13 @@ pub(super) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
     }
 }
 
-/// JSON escapes only the first 32 control characters, and terminals obey more.
-fn escaped(json: &str) -> String {
-    json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
-}
-
 fn describe(entry: &LogEntry) -> String {
     let LogEntry { time, session, command, duration_ms, .. } = entry;
-    let provider = entry.provider.map_or_else(|| "agent".to_owned(), |provider| provider.to_string());
+    let provider = match (entry.provider, entry.id.and(entry.exit_code)) {
+        (Some(provider), _) => provider.to_string(),
+        (None, Some(_)) => "host".to_owned(),
+        (None, None) => "agent".to_owned(),
+    };
     let result = match (entry.verdict, entry.exit_code) {
         (Decision::Deny, _) => "denied".to_owned(),
         (_, Some(_)) if entry.error.is_some() => "not started".to_owned(),
@@ -66,6 +66,12 @@ fn describe(entry: &LogEntry) -> String {
     [harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))]
         .into_iter()
         .chain(denials)
+        .chain(
+            entry
+                .id
+                .zip(entry.changes.first())
+                .map(|(id, _)| harmless(format_args!("    {id}: {}", changes::in_short(&entry.changes)))),
+        )
         .chain(entry.error.iter().map(|error| harmless(format_args!("    {error}"))))
         .collect::<Vec<_>>()
         .join("\n")

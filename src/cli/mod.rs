@@ -3,7 +3,9 @@
 mod allow;
 mod attach;
 mod build;
+mod changes;
 mod config;
+mod diff;
 mod doctor;
 mod exec;
 mod hook;
@@ -28,6 +30,7 @@ mod stop;
 mod terminal;
 mod trace;
 mod trust;
+mod undo;
 mod why;
 
 use std::process::ExitCode;
@@ -69,6 +72,12 @@ enum Action {
     Start(start::Args),
     /// End a session and everything in it
     Stop(stop::Args),
+    /// List the project's recorded commands, with the files that each changed
+    Changes(changes::Args),
+    /// Show what a command changed, as a patch
+    Diff(diff::Args),
+    /// Put back the files that a command changed
+    Undo(undo::Args),
     /// Let the project's live sessions reach more hosts, at once
     Allow(allow::Args),
     /// List, read, await, feed and stop the jobs that `exec --detach` started
@@ -80,7 +89,7 @@ enum Action {
     Mcp(mcp::Action),
     /// Build the project's image, or one of Cofferdam's own
     Build(build::Args),
-    /// Remove what dead sessions left behind, superseded images, and package caches
+    /// Remove what dead sessions left behind, superseded images and package caches, and trim journals
     Prune,
     /// Show every effective setting with its origin, and what was skipped
     Config(config::Args),
@@ -153,6 +162,9 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
             Action::Shell(args) => exec::shell(&workspace, args).await,
             Action::Start(args) => start::start(&workspace, args).await,
             Action::Stop(args) => stop::stop(&workspace, args).await,
+            Action::Changes(args) => changes::changes(&workspace, &args),
+            Action::Diff(args) => diff::diff(&workspace, &args),
+            Action::Undo(args) => undo::undo(&workspace, &args),
             Action::Allow(args) => allow::allow(&workspace, args),
             Action::Ps(args) => ps::ps(&args).await,
             Action::Job(args) => job::job(&workspace, args).await,

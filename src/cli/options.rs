@@ -123,6 +123,12 @@ pub(super) struct Sandbox {
     /// Go without the project's package cache
     #[arg(long)]
     fresh: bool,
+    /// Record what commands change, for `diff` and `undo` [default: in live sessions and `mcp serve`]
+    #[arg(long, overrides_with = "no_track")]
+    track: bool,
+    /// Do not record what commands change
+    #[arg(long)]
+    no_track: bool,
     /// Make the project read-only
     #[arg(long)]
     read_only: bool,
@@ -181,6 +187,7 @@ impl Sandbox {
             options = options.policy_file(std::path::absolute(expand(path))?);
         }
         options = each(options, self.fresh.then_some(()), |options, ()| options.fresh());
+        options = each(options, (self.track || self.no_track).then_some(self.track), GlobalSandboxOptions::track);
         options = each(options, self.mode, GlobalSandboxOptions::mode);
         options = each(options, self.provider, GlobalSandboxOptions::provider);
         options = each(options, &self.image, GlobalSandboxOptions::image);

@@ -102,6 +102,15 @@ pub(super) fn line(text: impl Display) {
     bytes(format!("{text}\n").as_bytes());
 }
 
+/// JSON escapes only the first 32 control characters, and terminals obey more.
+pub(super) fn escaped(json: &str) -> String {
+    json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
+}
+
+pub(super) fn json(value: serde_json::Value) {
+    line(escaped(&value.to_string()));
+}
+
 /// To standard output. A reader that has gone is no error; any other is kept for [`check`].
 pub(super) fn bytes(bytes: &[u8]) {
     if let Err(error) = write_all(rustix::stdio::stdout(), bytes)

@@ -10,6 +10,9 @@ pub(super) async fn prune() -> Result<u8> {
         "removed: {} dead sessions, {} containers, {} images, {} package caches",
         pruned.sessions, pruned.containers, pruned.images, pruned.caches
     ));
+    if pruned.journal_bytes > 0 {
+        print::line(format_args!("trimmed: {} of journals", indicatif::HumanBytes(pruned.journal_bytes)));
+    }
     pruned.notices.into_iter().for_each(print::notice);
     for folder in &pruned.kept {
         print::remark(format_args!("kept {}: its engine is out of reach, or a file would not go", folder.display()));

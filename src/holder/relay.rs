@@ -135,11 +135,8 @@ impl Heard {
         if let Some(provider) = self.provider {
             sink(Update::Notice(Notice::info(format_args!("the sandbox was lost: its session's holder {fate}"))));
             sink(Update::Finished(Outcome {
-                exit_code,
-                reason,
                 duration: self.began.elapsed(),
-                provider,
-                denials: Vec::new(),
+                ..Outcome::new(exit_code, reason, provider)
             }));
         }
     }

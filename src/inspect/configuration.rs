@@ -86,6 +86,8 @@ impl Configuration {
             ("env_files", text(&policy.env_files, "forbidden")),
             ("fresh", one(&values.fresh, |&on| json!(on), false)),
             ("cache_limit", one(&values.cache_limit, |size| json!(size.bytes()), values.cache_limit())),
+            ("track", one(&values.track, |&on| json!(on), true)),
+            ("track_limit", one(&values.track_limit, |size| json!(size.bytes()), values.track_limit())),
             ("env", list(variables)),
             ("removed_variables", list(removed.iter().map(|name| (json!(name), &Origin::Default)))),
             ("network", text(&policy.chosen_network(), "none")),

@@ -1,9 +1,11 @@
-//! Answers that need no sandbox.
+//! What needs no sandbox: answers, and the use of the journal.
 
 mod configuration;
+mod journal;
 mod why;
 
 pub use configuration::{Configuration, Grant, Setting};
+pub use journal::Journal;
 pub(crate) use why::preview;
 pub use why::{explain_host, explain_path, explain_variable};
 

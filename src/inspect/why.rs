@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use crate::boundary::{Access, Accounts, Boundary, Explanation, Provenance, Surroundings, Tools, removed_variables};
+use crate::boundary::{
+    Access, Accounts, Boundary, Explanation, Found, Provenance, Surroundings, Tools, removed_variables,
+};
 use crate::egress::{Answer, Judge, Target};
 use crate::error::{Error, Result};
 use crate::rules::allow_rules;
@@ -25,6 +27,10 @@ pub(crate) fn preview(settings: &Settings) -> Result<Boundary> {
 }
 
 fn preview_knowing(settings: &Settings, provenance: &Provenance) -> Result<Boundary> {
+    Ok(draw(settings, provenance)?.0)
+}
+
+pub(super) fn draw(settings: &Settings, provenance: &Provenance) -> Result<(Boundary, Found)> {
     let provider = provider::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
     let mut abilities = provider::abilities_of(provider);
@@ -32,7 +38,7 @@ fn preview_knowing(settings: &Settings, provenance: &Provenance) -> Result<Bound
         abilities.tools = Tools::Image(Accounts::default());
     }
     let surroundings = Surroundings::preview(&abilities, provenance);
-    Ok(Boundary::new(settings, &settings.values.policy, surroundings)?.0)
+    Boundary::new(settings, &settings.values.policy, surroundings)
 }
 
 /// Whether a session with these options could connect to `HOST[:PORT]`, and why. The name is not

@@ -1,6 +1,8 @@
 //! The host's system calls for identity, locks, local sockets, file stamps and access without links.
 
 pub(crate) mod disks;
+pub(crate) mod events;
+pub(crate) mod folder;
 pub(crate) mod identity;
 pub(crate) mod lock;
 pub(crate) mod no_follow;

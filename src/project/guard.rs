@@ -11,6 +11,7 @@ use super::for_git::ForGit;
 use super::recover::{self, Record};
 use super::refs::Tips;
 use super::scan::Scanner;
+use super::vet::{Version, Vet};
 use super::watch::Watch;
 use super::{beside, places, privileged};
 use crate::boundary::{Boundary, Exposure, Found, PrivateFolder, Provenance};
@@ -185,6 +186,13 @@ impl Guard {
         if let Some(watching) = &self.watching {
             locked(watching).is_left = true;
         }
+    }
+
+    /// Whether the judge lets `version` be put at the protected `path`.
+    pub(super) fn passes(&self, path: &Path, version: Version<'_>) -> Result<bool> {
+        let Some(watching) = &self.watching else { return Ok(true) };
+        let Watch { baseline, host, state, .. } = &locked(watching).watch;
+        Vet::new(baseline, &baseline.tips, host, state).version(path, version)
     }
 
     pub(crate) fn answer_git(&self, request: Request) -> Reply {

@@ -78,7 +78,7 @@ impl Item {
 
     pub(super) fn digest(&self) -> String {
         match self.bytes() {
-            Some(bytes) => digest([&[u8::from(self.found.is_symlink())], bytes]),
+            Some(bytes) => digest_of(self.found.is_symlink(), bytes),
             None => digest([format!("{:?}", Stamp::from(&self.found))]),
         }
     }
@@ -86,4 +86,8 @@ impl Item {
     pub(super) fn as_accepted(&self) -> Accepted {
         Accepted { file: FileId::from(&self.found), digest: self.digest() }
     }
+}
+
+pub(super) fn digest_of(is_link: bool, bytes: &[u8]) -> String {
+    digest([&[u8::from(is_link)], bytes])
 }

@@ -41,6 +41,11 @@ impl Ledger {
         Self(state.root().join("unread-commits-1"))
     }
 
+    /// Tips that a look had seen before a command took them away. What they lead to was written down then, if need be.
+    pub(super) fn of_former_tips(state: &State) -> Self {
+        Self(state.root().join("former-tips-1"))
+    }
+
     /// Protected paths with what the user had there before git changed it, or with what passed.
     pub(super) fn of_versions(state: &State) -> Self {
         Self(state.root().join("versions-1"))

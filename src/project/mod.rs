@@ -9,6 +9,7 @@ mod evidence;
 mod for_git;
 mod guard;
 mod item;
+mod journal;
 mod ledger;
 mod moving;
 mod origins;
@@ -24,5 +25,7 @@ mod watch;
 
 pub(crate) use evidence::{Census, Processes};
 pub(crate) use guard::{Findings, Guard, Outdated, Prepared};
+pub(crate) use journal::{Access, Beginning, Ending, Recorder, clear_journal, prune_journals, recorded_top};
+pub use journal::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
 pub use quarantine::{Quarantine, Quarantined};
 pub(crate) use recover::finish_checks;

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use super::baseline::{Baseline, Stored, VERSION};
 use super::decide::Response;
 use super::evidence::{Ending, Suspicion};
+use super::journal::place;
 use super::scan::Scanner;
 use super::watch::Watch;
 use crate::boundary::Provenance;
@@ -97,6 +98,9 @@ impl Record {
         };
         let (kept, end) = (KeptNotices::of(state, &baseline.workspace), self.ending()?);
 
+        if let Some(session) = self.0.parent().and_then(Path::file_name) {
+            place::note_end(state, &baseline.top, &session.to_string_lossy(), end.time)?;
+        }
         let mut watch = Watch::new(baseline, Scanner::default(), Stamps::default(), host, state);
         let look = watch.look(true, || {}, || Suspicion::Until(end), Response::HoldBack, &Provenance::new());
         look.notices.iter().for_each(|notice| kept.keep(notice.clone()));

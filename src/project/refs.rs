@@ -1,6 +1,6 @@
 //! Where a repository's branches, tags and heads stand, read at a cost that a command does not feel.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
@@ -80,6 +80,10 @@ impl Tips {
 
     pub(super) fn ids(&self) -> impl Iterator<Item = ObjectId> {
         self.0.iter().filter_map(|hex| ObjectId::from_hex(hex.as_bytes()).ok())
+    }
+
+    pub(super) fn except(&self, ids: &HashSet<ObjectId>) -> Self {
+        Self(self.ids().filter(|id| !ids.contains(id)).map(|id| id.to_string()).collect())
     }
 
     pub(super) fn without(&self, others: &Self) -> Self {

@@ -127,7 +127,7 @@ impl Scanner {
         stamps.note(workspace);
         for (path, kind) in list(workspace)? {
             let Some(name) = path.file_name().filter(|name| !self.settled.contains(*name)) else { continue };
-            match self.matchers.rule_for(&path, kind) {
+            match self.matchers.rule_for(&path, kind.is_dir()) {
                 Some(rule) if rule.effect == Effect::Protect => {
                     changes.push(Change::Uncovered { path, git_folder: None })
                 }

@@ -175,8 +175,11 @@ impl Watch {
     ) -> Result<()> {
         let (new, could_commit) =
             (tips.without(&self.baseline.tips), folders.iter().any(|folder| self.baseline.could_write(folder)));
-        if suspicion.allows_writing() && could_commit && new != Tips::default() {
-            origins::note(&new, &self.baseline, &self.state)?;
+        if suspicion.allows_writing() {
+            if could_commit && new != Tips::default() {
+                origins::note(&new, &self.baseline, &self.state)?;
+            }
+            Ledger::of_former_tips(&self.state).add(&self.baseline.tips.without(&tips).ids().collect::<Vec<_>>())?;
         }
         look.is_changed |= tips != self.baseline.tips;
         self.baseline.tips = tips;

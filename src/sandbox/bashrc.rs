@@ -50,14 +50,7 @@ pub(super) async fn run(
     let attend = async move {
         let Spawned::Started(process) = spawned else { return };
         if let End::Finished(Ending::Exited(exit_code)) = process.attend(&mut controls, &sink).await {
-            let (reason, provider) = (Reason::Exited, crate::ProviderKind::None);
-            sink(Update::Finished(Outcome {
-                exit_code,
-                reason,
-                duration: Duration::ZERO,
-                provider,
-                denials: Vec::new(),
-            }));
+            sink(Update::Finished(Outcome::new(exit_code, Reason::Exited, crate::ProviderKind::None)));
         }
     };
     let output = tokio::join!(attend, execution.output()).1.map_err(|_| match guest.link.down() {

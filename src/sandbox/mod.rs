@@ -18,6 +18,7 @@ mod streams;
 mod tunnel;
 mod way_out;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -48,6 +49,8 @@ pub(crate) struct Sandbox {
     /// What it was drawn from.
     source: (Arc<Settings>, ExecutionPolicy),
     jobs: Mutex<Vec<Weak<JobHandle>>>,
+    /// Whether the journal has a span for the processes that its commands have left behind.
+    pub(crate) has_leftover_span: AtomicBool,
 }
 
 /// Whether the private home is still empty.
@@ -97,6 +100,7 @@ impl Sandbox {
             shared: shared.clone(),
             source: (settings.clone(), policy),
             jobs: Mutex::default(),
+            has_leftover_span: AtomicBool::default(),
         }))
     }
 
@@ -176,6 +180,11 @@ impl Sandbox {
     /// Gives up its published ports, since new commands go to another sandbox.
     pub(crate) fn retire(&self) {
         self.guest.network.stop_publishing();
+    }
+
+    /// The lines of the commands that have ended, and whose processes have not.
+    pub(crate) fn leftovers(&self) -> Vec<String> {
+        if self.idle_since().is_none() { self.guest.link.background_jobs() } else { Vec::new() }
     }
 
     /// The lines of its jobs, and of the commands that have left processes behind.

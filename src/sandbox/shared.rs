@@ -15,6 +15,7 @@ use crate::boundary::{Abilities, Identity, Provenance, Tools};
 use crate::error::{IoContext, Result};
 use crate::image::{self, Supply};
 use crate::notice::{Notice, Observer};
+use crate::project::Recorder;
 use crate::provider::engine::{Containers, Engine, Search};
 use crate::provider::{Bwrap, Provider};
 use crate::settings::{Host, ProviderKind, Settings};
@@ -35,6 +36,7 @@ pub(crate) struct Shared {
     pub(crate) running: Running,
     pub(crate) notices: KeptNotices,
     pub(crate) provenance: Arc<Provenance>,
+    pub(crate) recorder: Recorder,
     pub(crate) allowed: Arc<SessionHosts>,
     pub(super) cache: Cache,
     cache_limit: u64,
@@ -106,9 +108,10 @@ impl Shared {
         })
         .await?;
         let (ports, mount_points, sandboxes, tasks) = Default::default();
-        let (host, state) = (settings.host.clone(), state.clone());
+        let (host, state, provenance) = (settings.host.clone(), state.clone(), Arc::new(Provenance::new()));
         Ok(Arc::new(Self {
             notices: KeptNotices::of(&state, &settings.workspace),
+            recorder: Recorder::new(&state, &info, &provenance, &closing),
             allowed: Arc::new(allowed),
             cache,
             cache_limit: settings.values.cache_limit(),
@@ -120,7 +123,7 @@ impl Shared {
             state,
             info,
             running,
-            provenance: Arc::new(Provenance::new()),
+            provenance,
             mount_points,
             ports,
             sandboxes,
@@ -151,6 +154,9 @@ impl Shared {
         }
         let shared = self.clone();
         let remove = move || {
+            if let Err(error) = shared.recorder.finish() {
+                tracing::debug!(%error, "the next look at the project records what the jobs did");
+            }
             let said = shared.cache.release(shared.cache_limit).unwrap_or_else(|error| Some(Notice::warning(error)));
             said.into_iter().for_each(|notice| shared.notices.keep(notice));
             shared.folder.remove().on("remove", &shared.folder.path)

@@ -32,6 +32,7 @@ pub(super) struct Call {
     /// With what its caller's options add.
     pub(super) command: Command,
     mode: Option<Mode>,
+    pub(super) is_tracked: bool,
     /// The caller's own, which hold beside the session's.
     more_rules: Option<Rules>,
 }
@@ -77,6 +78,7 @@ pub(super) fn options_for(
         given.policy = std::mem::take(&mut given.policy).allowing(&shared.allowed.read()?);
     }
     given.timeout = says.timeout.or(given.timeout.take());
+    given.track = says.track.or(given.track.take());
     given.mode = says.mode.or(given.mode.take());
     given
         .policy_paths
@@ -102,17 +104,19 @@ impl Request {
 impl Call {
     pub(super) fn new(request: Arc<Request>, settings: &Settings, shared: &Shared) -> Result<Self> {
         let (mut command, mut mode, mut more_rules) = (request.command.clone(), None, None);
+        let mut is_tracked = settings.values.tracks(shared.info.name.is_some());
         shared.abilities.check(&Layer::default(), &command.policy)?;
         if let Some(options) = &request.options {
             let says = admit(options, settings, shared)?;
             command.policy = command.policy.over(&says.policy);
             command.timeout = command.timeout.or(says.timeout.map(|given| given.value));
             mode = says.mode.map(|given| given.value);
+            is_tracked = says.track.map_or(is_tracked, |given| given.value);
             if !says.policy_paths.is_empty() {
                 more_rules = Some(Rules::load(options)?);
             }
         }
-        Ok(Self { request, command, mode, more_rules })
+        Ok(Self { request, command, mode, is_tracked, more_rules })
     }
 
     pub(super) fn is_job(&self) -> bool {

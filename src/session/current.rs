@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::call::OwnSandbox;
 use super::lease::{Lease, Leases, release};
 use super::left::Left;
-use super::{conflict, sweep};
+use super::{conflict, recording, sweep};
 use crate::error::{Error, ErrorKind, Result, session_ended};
 use crate::notice::{Notice, Observer};
 use crate::project::{Guard, Outdated};
@@ -120,6 +120,11 @@ impl Current {
         match unless_closing(closing, start).await {
             Ok(sandbox) => {
                 announce(&sandbox, observer);
+                let (own, boundary, read) = (shared.clone(), sandbox.boundary(), settings.clone());
+                let start = move || own.recorder.start(&read, boundary, read.values.tracks(own.info.name.is_some()));
+                if let Err(error) = blocking("take the first look at the project", start).await {
+                    observer(recording::warning("what commands change cannot be recorded", &error));
+                }
                 let standing = Standing {
                     settings: settings.clone(),
                     rules: rules.clone(),

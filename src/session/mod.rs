@@ -12,6 +12,7 @@ mod job_table;
 mod lease;
 mod left;
 mod observed;
+mod recording;
 mod review;
 mod run;
 mod shells;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use super::call::Request;
-use super::{denials, hints};
+use super::{denials, hints, recording};
 use crate::audit::Slot;
 use crate::boundary::Boundary;
 use crate::error::{ErrorKind, Result};
@@ -23,6 +23,8 @@ pub(super) struct Ran {
     pub(super) complaints: Vec<u8>,
     /// Whether its caller is still there.
     pub(super) is_heard: bool,
+    /// The commands that have left processes behind, if the journal needs a span for those.
+    pub(super) leftovers: Option<String>,
 }
 
 pub(super) struct Report {
@@ -33,11 +35,32 @@ pub(super) struct Report {
     /// About the project, and not yet given to anyone.
     held: Vec<Notice>,
     is_concluded: bool,
+    /// In the journal.
+    span: Option<u64>,
+    pub(super) leftover_span: Option<u64>,
 }
 
 impl Report {
     pub(super) fn new(request: Arc<Request>, shared: Arc<Shared>) -> Self {
-        Self { request, shared, verdict: Verdict::UNMATCHED, slot: None, held: Vec::new(), is_concluded: false }
+        let (slot, held, is_concluded, span, leftover_span) = Default::default();
+        Self { request, shared, verdict: Verdict::UNMATCHED, slot, held, is_concluded, span, leftover_span }
+    }
+
+    /// Ends any span that it had, and this one too if its caller has left meanwhile.
+    pub(super) fn set_span(&mut self, id: Option<u64>) {
+        self.end_span(None, None);
+        self.span = id;
+        if self.is_concluded {
+            self.end_span(None, None);
+        }
+    }
+
+    fn end_span(&mut self, outcome: Option<&mut Outcome>, leftovers: Option<String>) {
+        if let Some(id) = self.span.take() {
+            let (notices, next) = recording::end(&self.shared, id, outcome, leftovers);
+            self.leftover_span = next;
+            self.hold(notices);
+        }
     }
 
     pub(super) fn hold(&mut self, notices: impl IntoIterator<Item = Notice>) {
@@ -85,6 +108,7 @@ impl Report {
         if let (Ok(outcome), Some(ran)) = (&mut result, ran) {
             self.review(outcome, &ran, observer);
         }
+        self.end_span(None, None);
         self.is_concluded = true;
         self.keep_held();
         let entry = self.request.log_entry(&self.verdict, &self.shared);
@@ -130,7 +154,8 @@ impl Report {
             outcome.denials.splice(..0, guessed);
         }
         if self.request.job.is_some() {
-            return self.held.extend(ran.guard.meanwhile());
+            self.held.extend(ran.guard.meanwhile());
+            return self.end_span(Some(outcome), ran.leftovers.clone());
         }
         let Findings { notices, misplaced, refused } = ran.guard.after_command(ran.began, &self.request.command.line());
         if !misplaced.is_empty() && outcome.exit_code == 0 {
@@ -138,6 +163,8 @@ impl Report {
         }
         outcome.denials.extend(misplaced.into_iter().chain(refused));
         self.held.extend(notices);
+        // Only now, so that what has been held back is not recorded.
+        self.end_span(Some(outcome), ran.leftovers.clone());
         if ran.is_heard {
             self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);
         }

@@ -3,13 +3,14 @@
 //! All that touches the disk is done off the runtime's thread, in one step before the command and one after.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::call::{Call, Request};
 use super::current::{Current, Snapshot, unless_closing};
 use super::ending::{NOT_EXECUTABLE, interpret};
 use super::lease::Lease;
 use super::observed::{Heard, tap, watch_refusals};
+use super::recording;
 use super::review::{Ran, Report};
 use super::shells::{Named, Shells};
 use crate::audit::redacted;
@@ -18,6 +19,7 @@ use crate::command::execution::{Controls, Sink, Update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
 use crate::outcome::{Outcome, Reason};
+use crate::project::Beginning;
 use crate::rules::{Decision, Verdict, wording};
 use crate::sandbox::{Process, Spawned, Watcher};
 use crate::tasks::{blocking, locked};
@@ -62,9 +64,14 @@ impl Run<'_> {
             Err(error) => (Err(error), None, None),
         };
         let (report, observer) = (self.report.clone(), self.observer.clone());
+        let has_leftovers = ran.as_ref().is_some_and(|ran| ran.leftovers.is_some());
         let conclude = move || locked(&report).conclude(result, ran, began, &observer);
         let result = blocking("review the command", conclude).await;
         if let Some(lease) = lease {
+            if has_leftovers {
+                let span = locked(&self.report).leftover_span;
+                recording::follow_leftovers(&self.runner.current.shared, &lease.sandbox, span);
+            }
             lease.give_back().await;
         }
         match result {
@@ -92,8 +99,7 @@ impl Run<'_> {
                 self.say_started();
                 (self.observer)(Notice::info(format_args!("refused: {}", wording::explain(&verdict))));
                 let denials = vec![wording::refusal(&verdict, &call.command.logged_line())];
-                let (exit_code, reason, duration) = (NOT_EXECUTABLE, Reason::Denied, Duration::ZERO);
-                Ok((Outcome { exit_code, reason, duration, provider, denials }, None))
+                Ok((Outcome { denials, ..Outcome::new(NOT_EXECUTABLE, Reason::Denied, provider) }, None))
             }
         }
     }
@@ -190,10 +196,11 @@ impl Run<'_> {
             observer(Notice::info(remark));
         }
         let (boundary, guard) = (lease.sandbox.boundary(), lease.sandbox.guard.clone());
-        let ran =
-            Ran { boundary, guard, began: lease.began, complaints: complaints.into(), is_heard: !controls.is_closed() };
+        let leftovers = call.is_tracked.then(|| recording::claim_leftovers(&lease.sandbox)).flatten();
+        let (began, is_heard) = (lease.began, !controls.is_closed());
+        let ran = Ran { boundary, guard, began, complaints: complaints.into(), is_heard, leftovers };
         let denials = std::mem::take(&mut *locked(&refusals));
-        Ok((Outcome { exit_code, reason, duration: Duration::ZERO, provider: abilities.name, denials }, ran, lease))
+        Ok((Outcome { denials, ..Outcome::new(exit_code, reason, abilities.name) }, ran, lease))
     }
 
     async fn start(
@@ -206,12 +213,18 @@ impl Run<'_> {
         let (current, mut obstacle) = (&self.runner.current, String::new());
         for attempt in 0..ATTEMPTS {
             let lease = async {
-                current
-                    .lease(call.own_sandbox(&current.snapshot().await.settings, &current.shared)?, &self.observer)
-                    .await
+                let own = call.own_sandbox(&current.snapshot().await.settings, &current.shared)?;
+                let is_own = own.is_some();
+                current.lease(own, &self.observer).await.map(|lease| (lease, is_own))
             };
-            let lease = self.unless_abandoned(controls, lease).await?;
+            let (lease, is_own) = self.unless_abandoned(controls, lease).await?;
             let order = call.order(&lease.sandbox, &lease.settings, shell, &current.shared.allowed.known())?;
+            if call.is_tracked
+                && let Err(error) = self.unless_abandoned(controls, self.record(call, &lease, is_own)).await
+            {
+                lease.give_back().await;
+                return Err(error);
+            }
             tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
             match lease
                 .sandbox
@@ -226,6 +239,22 @@ impl Run<'_> {
             }
         }
         Err(kept_changing(&obstacle))
+    }
+
+    /// Opens the command's span in the journal. One from an attempt that was turned away is closed first.
+    async fn record(&self, call: &Call, lease: &Lease, is_own: bool) -> Result<()> {
+        let (shared, report, request) = (self.runner.current.shared.clone(), self.report.clone(), call.request.clone());
+        let (settings, boundary, is_job) = (lease.settings.clone(), lease.sandbox.boundary(), call.is_job());
+        let begin = move || {
+            locked(&report).set_span(None);
+            let line = redacted(&request.command.logged_line(), request.variables(&shared));
+            match recording::begin(&shared, Beginning { line, settings, boundary, is_own, is_job }) {
+                Ok(id) => locked(&report).set_span(id),
+                Err(warning) => locked(&report).hold([warning]),
+            }
+            Ok(())
+        };
+        blocking("look at the project", begin).await
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Pruned {
     pub images: usize,
     /// Package caches that no session was using.
     pub caches: usize,
+    /// Bytes, of old entries and unneeded content in the projects' journals.
+    pub journal_bytes: u64,
     /// Session folders that had to stay, because their engine is out of reach or a file would not go.
     pub kept: Vec<PathBuf>,
     /// What the check of their projects found. Each project's next caller is told as well.
@@ -38,12 +40,16 @@ pub async fn sweep(options: &GlobalSandboxOptions) -> Result<Pruned> {
 }
 
 /// Does what [`sweep`] does, and also searches each engine that can be reached for leftovers and
-/// superseded images. It removes the package caches that are not in use.
+/// superseded images. It removes the package caches that are not in use, and trims the projects' journals.
 pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
     let (host, state) = (&options.host, &State::open(&options.host)?);
     let mut pruned = remove_orphans(host, state).await?;
     let own = state.clone();
     pruned.caches = blocking("remove the package caches", move || cache::remove_all(&own)).await?;
+    let own = state.clone();
+    let (bytes, notices) = blocking("trim the journals", move || project::prune_journals(&own)).await?;
+    pruned.journal_bytes = bytes;
+    pruned.notices.extend(notices);
     let scratch = Folder::create(state)?;
     let sessions = folder::sessions(state)?;
     for kind in [ProviderKind::Docker, ProviderKind::Podman] {

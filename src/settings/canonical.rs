@@ -45,6 +45,8 @@ pub(super) fn form(directive: &Directive) -> Value {
         EnvFiles(treatment) => json!(["env_files", treatment.to_string()]),
         Fresh(on) => json!(["fresh", on]),
         CacheLimit(size) => json!(["cache_limit", size.bytes()]),
+        Track(on) => json!(["track", on]),
+        TrackLimit(size) => json!(["track_limit", size.bytes()]),
         Env(EnvRule::Pass(name)) => json!(["pass_env", exact(name)]),
         Env(EnvRule::Set(name, value)) => json!(["env", exact(name), exact(value)]),
         Env(EnvRule::Remove(name)) => json!(["remove_env", exact(name)]),

@@ -11,6 +11,7 @@ use super::{
 };
 
 const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
+const DEFAULT_TRACK_LIMIT: u64 = 2 << 30;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layer {
@@ -39,9 +40,26 @@ pub(crate) struct Layer {
     pub(crate) fresh: Option<Sourced<bool>>,
     #[serde(default)]
     pub(crate) cache_limit: Option<Sourced<Memory>>,
+    /// Whether to record what commands change.
+    #[serde(default)]
+    pub(crate) track: Option<Sourced<bool>>,
+    #[serde(default)]
+    pub(crate) tracks_by_default: bool,
+    #[serde(default)]
+    pub(crate) track_limit: Option<Sourced<Memory>>,
 }
 
 impl Layer {
+    /// `is_lasting` says whether it is for a live session, or an agent.
+    pub(crate) fn tracks(&self, is_lasting: bool) -> bool {
+        self.track.as_ref().map_or(is_lasting || self.tracks_by_default, |given| given.value)
+    }
+
+    /// In bytes.
+    pub(crate) fn track_limit(&self) -> u64 {
+        self.track_limit.as_ref().map_or(DEFAULT_TRACK_LIMIT, |given| given.value.bytes())
+    }
+
     /// In bytes.
     pub(crate) fn cache_limit(&self) -> u64 {
         self.cache_limit.as_ref().map_or(DEFAULT_CACHE_LIMIT, |given| given.value.bytes())
@@ -64,6 +82,9 @@ impl Layer {
         self.policy_files.extend(weaker.policy_files);
         fill(&mut self.fresh, weaker.fresh);
         fill(&mut self.cache_limit, weaker.cache_limit);
+        fill(&mut self.track, weaker.track);
+        self.tracks_by_default |= weaker.tracks_by_default;
+        fill(&mut self.track_limit, weaker.track_limit);
         self.build.fill_from(weaker.build);
         self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);

@@ -98,6 +98,19 @@ impl GlobalSandboxOptions {
         self
     }
 
+    /// Says whether to record what commands change in the project's [`Journal`](crate::Journal). A
+    /// [`NamedSession`](crate::NamedSession) does unless told otherwise, and a [`Session`](crate::Session) does not.
+    pub fn track(mut self, on: bool) -> Self {
+        self.given.track = Some(Sourced::option(if on { "--track" } else { "--no-track" }, on));
+        self
+    }
+
+    /// Records, unless [`track`](Self::track) or a settings file says not to.
+    pub fn track_by_default(mut self) -> Self {
+        self.given.tracks_by_default = true;
+        self
+    }
+
     /// Also reads the user's variables and settings files, and the project's, as the command does. What is set here still wins.
     pub fn with_settings(self) -> Self {
         Self { sources: Sources::Everywhere, ..self }

@@ -37,6 +37,7 @@ impl Layer {
         words.all(&self.limits.pids);
         words.all(&self.user);
         self.fresh.iter().filter(|it| it.value).for_each(|it| words.add(&it.origin, ""));
+        self.track.iter().for_each(|it| words.add(&it.origin, ""));
         words.0
     }
 }

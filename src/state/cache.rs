@@ -4,11 +4,10 @@
 //! holds a shared lock on it, and it is only ever removed whole, since half a cache can break a build.
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::{State, private_folder, remove_tree};
+use super::store::{State, private_folder, remove_tree, size_of_tree};
 use crate::error::{IoContext, Result};
 use crate::files::{digest, list, unless_absent};
 use crate::notice::Notice;
@@ -93,19 +92,6 @@ impl Cache {
 
 fn age(path: &Path) -> Option<Duration> {
     path.metadata().ok()?.modified().ok()?.elapsed().ok()
-}
-
-/// A folder that cannot be listed could hold anything, so it counts as more than any limit.
-fn size_of_tree(top: &Path) -> u64 {
-    let (mut pending, mut size) = (vec![top.to_owned()], 0_u64);
-    while let Some(folder) = pending.pop() {
-        let Ok(entries) = list(&folder) else { return u64::MAX };
-        for (path, kind) in entries {
-            size += path.symlink_metadata().map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
-            pending.extend(kind.is_dir().then_some(path));
-        }
-    }
-    size
 }
 
 fn remove_unless_held(root: &Path) -> Result<bool> {

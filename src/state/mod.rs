@@ -7,4 +7,6 @@ pub(crate) mod refused;
 pub(crate) mod sockets;
 mod store;
 
-pub(crate) use store::{State, private_folder, random_id, remove_tree, set_mode, touch, write_atomically};
+pub(crate) use store::{
+    State, private_folder, random_id, remove_tree, set_mode, size_of_tree, touch, write_atomically,
+};

@@ -2,10 +2,11 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::list;
 use crate::os::identity::Ids;
 use crate::settings::Host;
 
@@ -83,6 +84,19 @@ pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// A folder that cannot be listed could hold anything, so it counts as more than any limit.
+pub(crate) fn size_of_tree(top: &Path) -> u64 {
+    let (mut pending, mut size) = (vec![top.to_owned()], 0_u64);
+    while let Some(folder) = pending.pop() {
+        let Ok(entries) = list(&folder) else { return u64::MAX };
+        for (path, kind) in entries {
+            size += path.symlink_metadata().map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
+            pending.extend(kind.is_dir().then_some(path));
+        }
+    }
+    size
 }
 
 /// Twelve hex digits that no other process will choose.

@@ -26,7 +26,7 @@ cases![
 ];
 
 /// A mount of the case's own. Dropping it unmounts it, with all below it.
-struct Disk {
+pub struct Disk {
     point: PathBuf,
     server: Option<Child>,
 }
@@ -45,6 +45,10 @@ impl Disk {
 
     fn writable(point: &Path) -> Self {
         Self::mount(&["-t", "tmpfs", "-o", "mode=777"], Path::new("none"), point)
+    }
+
+    pub fn small(point: &Path, size: &str) -> Self {
+        Self::mount(&["-t", "tmpfs", "-o", &format!("mode=777,size={size}")], Path::new("none"), point)
     }
 
     /// Shows `folder` at `point` through FUSE.

@@ -1,7 +1,7 @@
 //! The same seeded day with git, outside and inside. Each step gives the same status, output and repository, or stops
 //! with a remedy and changes nothing.
 
-use crate::support::{Fixture, Output, is_full_strain};
+use crate::support::{Dice, Fixture, Output, is_full_strain};
 
 cases![a_day_with_git_is_the_same_inside[Tool("git"), Tool("git-lfs")]];
 
@@ -22,18 +22,7 @@ cat .git/HEAD .git/config; ls .git .git/hooks; git worktree list --porcelain
 find . -name .git -prune -o -printf '%p %y %m %l\n' | sort
 find . -name .git -prune -o -type f -exec cksum {} + | sort"#;
 
-struct Dice(u64);
-
 impl Dice {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as usize % bound
-    }
-
-    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
-        choices[self.below(choices.len())]
-    }
-
     /// Whole files of one line, so that two versions conflict and never blend.
     fn write(&mut self, files: &[&str]) -> String {
         let (file, number) = (self.pick(files), self.below(100_000));

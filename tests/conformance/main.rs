@@ -44,6 +44,7 @@ mod identity;
 mod images;
 mod interleaving;
 mod isolation;
+mod journal;
 mod leads;
 mod lifetime;
 mod limits;
@@ -70,6 +71,8 @@ mod subfolders;
 mod support;
 mod terminals;
 mod tools;
+mod undo;
+mod undo_at_random;
 mod upstream;
 mod waiting;
 mod why;
@@ -93,6 +96,9 @@ const AREAS: &[&[Case]] = &[
     servers::CASES,
     subfolders::CASES,
     tools::CASES,
+    undo::CASES,
+    undo_at_random::CASES,
+    journal::CASES,
     as_asked::CASES,
     live_session::CASES,
     interleaving::CASES,

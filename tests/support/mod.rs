@@ -1,6 +1,7 @@
 //! Drives the real `cofferdam` binary from outside, for the conformance suite and the benchmarks.
 
 mod call;
+mod dice;
 mod fixture;
 mod host;
 pub mod process;
@@ -9,11 +10,13 @@ mod running;
 mod server;
 mod target;
 pub mod terminal;
+pub mod tree;
 mod web;
 
 use std::time::{Duration, Instant};
 
 pub use call::{Call, Output};
+pub use dice::Dice;
 pub use fixture::{Fixture, Session};
 pub use host::Scratch;
 pub use release::Likeness;

@@ -1,6 +1,7 @@
 //! `cofferdam mcp`: confining an MCP server, and being one.
 
 mod files;
+mod journal;
 mod serve;
 mod served;
 mod tools;

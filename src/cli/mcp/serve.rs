@@ -28,14 +28,14 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) async fn serve(workspace: &Workspace, Args { sandbox }: Args) -> Result<u8> {
-    let options = sandbox.options(workspace)?;
-    let (project, gone, mut signals) = (options.workspace().to_owned(), CancellationToken::new(), Signals::listen()?);
+    let options = sandbox.options(workspace)?.track_by_default();
+    let (gone, mut signals) = (CancellationToken::new(), Signals::listen()?);
     let transport = Stdio::open(&gone)?;
-    let session = match run::start(options, None, &mut signals).await? {
+    let session = match run::start(options.clone(), None, &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
-    let tools = Arc::new(RwLock::new(Some(Tools::new(session, project, sandbox.timeout))));
+    let tools = Arc::new(RwLock::new(Some(Tools::new(session, &options, sandbox.timeout))));
     let server = Server { tools: tools.clone(), gone: gone.clone() };
     let served =
         signals.unless_interrupted(async { anyhow::Ok(server.serve(transport).await?.waiting().await?) }).await;

@@ -1,6 +1,6 @@
 //! The session that the tools serve, and the limits on their calls.
 
-use cofferdam::Session;
+use cofferdam::{GlobalSandboxOptions, Journal, Session};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -15,6 +15,7 @@ pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) struct Tools {
     pub(super) session: Session,
     pub(super) project: PathBuf,
+    pub(super) journal: Journal,
     /// Held while a file changes, so that two edits cannot undo each other.
     pub(super) editing: Mutex<()>,
     /// The user's `--timeout`, which no argument can raise.
@@ -35,8 +36,9 @@ pub(super) fn excerpt(bytes: &[u8]) -> Vec<u8> {
 }
 
 impl Tools {
-    pub(super) fn new(session: Session, project: PathBuf, longest: Option<Duration>) -> Self {
-        Self { session, project, editing: Mutex::default(), longest, has_default_shell: AtomicBool::default() }
+    pub(super) fn new(session: Session, options: &GlobalSandboxOptions, longest: Option<Duration>) -> Self {
+        let (project, journal) = (options.workspace().to_owned(), Journal::of(options).for_agent());
+        Self { session, project, journal, editing: Mutex::default(), longest, has_default_shell: AtomicBool::default() }
     }
 
     pub(super) fn timeout(&self, seconds: Option<NonZeroU32>) -> Duration {

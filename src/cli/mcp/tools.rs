@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::files::{ReadFile, Replace, WriteFile};
+use super::journal::{Which, shorten};
 use super::served::{OUTPUT_LIMIT, Tools, excerpt};
 use crate::cli::attach::describe;
 use crate::cli::options::each;
@@ -30,6 +31,8 @@ pub(super) enum Call {
     ReadFile(ReadFile),
     WriteFile(WriteFile),
     Replace(Replace),
+    Diff(Which),
+    Undo(Which),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -106,6 +109,12 @@ pub(super) fn catalogue() -> Vec<Tool> {
         reader(tool::<ReadFile>("read_file", "Read a text file, or some of its lines, in the sandbox.")),
         tool::<WriteFile>("write_file", "Create or overwrite a file in the sandbox, with any folders that it needs."),
         tool::<Replace>("replace", "Edit a file in the sandbox by replacing an exact piece of its text."),
+        reader(tool::<Which>("diff", "Show what a command or a file tool changed in the project, as a patch.")),
+        tool::<Which>(
+            "undo",
+            "Put back the files that a command or a file tool changed. A file that has changed since is left, and named. \
+             The result's id undoes the undo.",
+        ),
     ]
 }
 
@@ -141,6 +150,8 @@ impl Tools {
             Call::ReadFile(call) => return Ok(report(&call.run(self).await?)),
             Call::WriteFile(call) => return Ok(report(&call.run(self).await?)),
             Call::Replace(call) => return Ok(report(&call.run(self).await?)),
+            Call::Diff(which) => return which.diff(&self.journal).await,
+            Call::Undo(which) => return which.undo(&self.journal).await,
             Call::StartJob(StartJob { command, shell }) => {
                 let default = self.has_default_shell.load(Ordering::Relaxed).then_some(DEFAULT_SHELL);
                 let command = each(Command::shell(command), shell.as_deref().or(default), Command::in_shell);
@@ -188,6 +199,7 @@ impl Tools {
 
 fn report(output: &Output) -> CallToolResult {
     let mut value = describe(output, output.outcome.exit_code);
+    shorten(&mut value, "changes");
     value["notices"] = output.notices.iter().map(ToString::to_string).collect();
     if output.outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
 }

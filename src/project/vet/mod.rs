@@ -20,7 +20,7 @@ pub(super) use version::Version;
 use self::history::Search;
 use super::baseline::Baseline;
 use super::commits::{Commits, Held};
-use super::item::{Content, Item};
+use super::item::{self, Content, Item};
 use super::ledger::Ledger;
 use super::refs::Tips;
 use super::remote;
@@ -67,6 +67,15 @@ pub(super) fn overflow_entry(baseline: &Baseline) -> Result<ObjectId> {
 
 pub(super) fn restored_entry(path: &Path, item: &Item) -> ObjectId {
     Ledger::entry([path.as_os_str().as_bytes(), item.digest().as_bytes()])
+}
+
+/// As [`restored_entry`], for what is not there yet.
+pub(super) fn restored_version(path: &Path, version: Version<'_>) -> ObjectId {
+    let digest = match version {
+        Version::Link(text) => item::digest_of(true, text.as_os_str().as_bytes()),
+        other => item::digest_of(false, other.text().unwrap_or_default()),
+    };
+    Ledger::entry([path.as_os_str().as_bytes(), digest.as_bytes()])
 }
 
 pub(super) fn address_entry(address: &[u8]) -> ObjectId {

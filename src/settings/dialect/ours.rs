@@ -26,6 +26,8 @@ const KEYS: &[&str] = &[
     "env_files",
     "fresh",
     "cache_limit",
+    "track",
+    "track_limit",
     "allow_read",
     "allow_write",
     "forbid",
@@ -71,6 +73,8 @@ fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "env_files" => Directive::EnvFiles(node.parse()?),
         "fresh" => Directive::Fresh(node.flag()?),
         "cache_limit" => Directive::CacheLimit(node.parse()?),
+        "track" => Directive::Track(node.flag()?),
+        "track_limit" => Directive::TrackLimit(node.parse()?),
         "network" => Directive::Network(node.text()?.parse().map_err(blame)?),
         _ if KEYS.contains(&key) => return node.list()?.iter().try_for_each(|node| item(reading, key, node)),
         _ => {

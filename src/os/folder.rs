@@ -1,0 +1,207 @@
+//! An open folder, whose entries are read and changed by name, and never through a link.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+
+use rustix::fs::{self as at, AtFlags, FileType, Gid, Mode, OFlags, RawMode, RenameFlags, Uid};
+use rustix::io::Errno;
+
+use super::identity::Ids;
+use super::no_follow;
+
+pub(crate) struct OpenFolder(OwnedFd);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    File,
+    Folder,
+    Link,
+    Other,
+}
+
+/// A file's metadata. Times are in nanoseconds since 1970.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Status {
+    pub(crate) kind: Kind,
+    pub(crate) mode: u16,
+    pub(crate) owner: Ids,
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+    pub(crate) has_other_names: bool,
+    pub(crate) size: u64,
+    pub(crate) modified: i64,
+    pub(crate) changed: i64,
+}
+
+impl Status {
+    pub(crate) fn of(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self::from(at::fstat(file)?))
+    }
+}
+
+impl From<at::Stat> for Status {
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+    fn from(found: at::Stat) -> Self {
+        let nanos = |seconds: i64, rest: i64| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+        let kind = match FileType::from_raw_mode(found.st_mode) {
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Folder,
+            FileType::Symlink => Kind::Link,
+            _ => Kind::Other,
+        };
+        Self {
+            kind,
+            mode: (found.st_mode & 0o7777) as u16,
+            owner: Ids { uid: found.st_uid, gid: found.st_gid },
+            device: found.st_dev as u64,
+            inode: found.st_ino as u64,
+            has_other_names: kind == Kind::File && found.st_nlink > 1,
+            size: found.st_size as u64,
+            modified: nanos(found.st_mtime as i64, found.st_mtime_nsec as i64),
+            changed: nanos(found.st_ctime as i64, found.st_ctime_nsec as i64),
+        }
+    }
+}
+
+/// A link in a folder's place, or in a file's, is not that folder or file.
+fn unless_missing<T>(result: Result<T, Errno>) -> io::Result<Option<T>> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn mode_of(mode: u16) -> Mode {
+    Mode::from_raw_mode(RawMode::from(mode))
+}
+
+impl OpenFolder {
+    /// For a path whose folders no command can change.
+    pub(crate) fn at(path: &Path) -> io::Result<Self> {
+        Ok(Self(no_follow::open_folder(at::CWD, path.as_os_str())?))
+    }
+
+    /// None if no folder has this name.
+    pub(crate) fn folder(&self, name: &OsStr) -> io::Result<Option<Self>> {
+        Ok(unless_missing(no_follow::open_folder(&self.0, name))?.map(Self))
+    }
+
+    /// In order.
+    pub(crate) fn names(&self) -> io::Result<Vec<OsString>> {
+        let mut names = Vec::new();
+        for entry in at::Dir::read_from(&self.0)? {
+            match entry?.file_name().to_bytes() {
+                b"." | b".." => {}
+                name => names.push(OsStr::from_bytes(name).to_owned()),
+            }
+        }
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub(crate) fn status(&self, name: &OsStr) -> io::Result<Option<Status>> {
+        Ok(unless_missing(at::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW))?.map(Status::from))
+    }
+
+    /// None if no regular file has this name.
+    pub(crate) fn file(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let Some(file) = unless_missing(at::openat(&self.0, name, flags, Mode::empty()))? else { return Ok(None) };
+        let status = Status::of(&file)?;
+        Ok((status.kind == Kind::File).then(|| (file.into(), status)))
+    }
+
+    /// None if no link has this name.
+    pub(crate) fn link_text(&self, name: &OsStr) -> io::Result<Option<OsString>> {
+        match at::readlinkat(&self.0, name, Vec::new()) {
+            Err(Errno::INVAL) => Ok(None),
+            text => Ok(unless_missing(text)?.map(|text| OsString::from_vec(text.into_bytes()))),
+        }
+    }
+
+    /// A file that only we can read until it gets its mode.
+    pub(crate) fn create_file(&self, name: &OsStr) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(at::openat(&self.0, name, flags, mode_of(0o600))?.into())
+    }
+
+    pub(crate) fn create_link(&self, name: &OsStr, text: &OsStr) -> io::Result<()> {
+        Ok(at::symlinkat(text, &self.0, name)?)
+    }
+
+    /// With the mode that the caller's umask leaves.
+    pub(crate) fn create_folder(&self, name: &OsStr) -> io::Result<()> {
+        Ok(at::mkdirat(&self.0, name, mode_of(0o777))?)
+    }
+
+    /// Gives the file `name` the second name `path`.
+    pub(crate) fn link_out(&self, name: &OsStr, path: &Path) -> io::Result<()> {
+        Ok(at::linkat(&self.0, name, at::CWD, path, AtFlags::empty())?)
+    }
+
+    pub(crate) fn link_in(&self, path: &Path, name: &OsStr) -> io::Result<()> {
+        Ok(at::linkat(at::CWD, path, &self.0, name, AtFlags::empty())?)
+    }
+
+    pub(crate) fn remove_file(&self, name: &OsStr) -> io::Result<()> {
+        unless_missing(at::unlinkat(&self.0, name, AtFlags::empty())).map(drop)
+    }
+
+    /// Only an empty one goes.
+    pub(crate) fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
+        Ok(at::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
+    }
+
+    pub(crate) fn rename_over(&self, name: &OsStr, new: &OsStr) -> io::Result<()> {
+        Ok(at::renameat(&self.0, name, &self.0, new)?)
+    }
+
+    /// Fails if the new name is taken.
+    pub(crate) fn rename(&self, name: &OsStr, to: &Self, new: &OsStr) -> io::Result<()> {
+        match at::renameat_with(&self.0, name, &to.0, new, RenameFlags::NOREPLACE) {
+            // Network disks do not know the flag.
+            Err(Errno::INVAL | Errno::NOTSUP) if to.status(new)?.is_none() => {
+                Ok(at::renameat(&self.0, name, &to.0, new)?)
+            }
+            result => Ok(result?),
+        }
+    }
+
+    /// Only root can, so for anyone else this does nothing.
+    pub(crate) fn give(&self, name: &OsStr, Ids { uid, gid }: Ids) -> io::Result<()> {
+        let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+        match at::chownat(&self.0, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(()) | Err(Errno::PERM | Errno::INVAL) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Also works on a folder that we may not open. `.` is this one.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn set_folder_mode(&self, name: &OsStr, mode: u16) -> io::Result<()> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(at::chmod(Self(at::openat(&self.0, name, flags, Mode::empty())?).handle(), mode_of(mode))?)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn set_folder_mode(&self, name: &OsStr, mode: u16) -> io::Result<()> {
+        Ok(at::chmodat(&self.0, name, mode_of(mode), AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// A path that leads to this very folder, whatever becomes of its name.
+    #[cfg(target_os = "linux")]
+    pub(super) fn handle(&self) -> String {
+        format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.0))
+    }
+}
+
+impl AsFd for OpenFolder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

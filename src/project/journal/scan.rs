@@ -1,0 +1,321 @@
+//! Bringing the manifest up to date with the disk, and finding what differs.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use tokio_util::sync::CancellationToken;
+
+use super::checkouts::{Checkouts, Level};
+use super::folders::{Folders, name_of};
+use super::manifest::split;
+use super::model::{Body, Difference, Seen, Skipped, Stamp};
+use super::reading::{Known, Reader};
+use super::scope::is_gits;
+use crate::error::{Error, Result, session_ended};
+use crate::os::events::Events;
+use crate::os::folder::{Kind, OpenFolder, Status};
+
+const MAX_PATHS: usize = 2_000_000;
+/// Each folder on the way is held open.
+const MAX_DEPTH: usize = 200;
+const MAX_PATH: usize = 3_000;
+
+/// What lasts from one scan to the next.
+#[derive(Default)]
+pub(super) struct Watch {
+    pub(super) events: Events,
+    checkouts: Checkouts,
+}
+
+impl Watch {
+    pub(super) fn with(events: Events) -> Self {
+        Self { events, checkouts: Checkouts::default() }
+    }
+}
+
+struct Scan<'a, 'b> {
+    reader: &'a mut Reader<'b>,
+    watch: &'a mut Watch,
+    stop: &'a CancellationToken,
+    /// Whether all is looked at while nothing runs. Only then is git's index trusted, or a recorded file given up.
+    is_fresh: bool,
+    differences: Vec<Difference>,
+    /// The numbers of changed files that have other names too.
+    linked: HashSet<u64>,
+    /// What has gone that was skipped, by its number.
+    gone: HashMap<u64, Seen>,
+}
+
+/// What a path takes from the folder that it is in.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    /// None in a git folder.
+    level: Option<&'a Level>,
+    is_deep: bool,
+    /// False where nothing was known of what was there before.
+    is_compared: bool,
+    is_protected: bool,
+    depth: usize,
+}
+
+/// Looks at the paths in `changed`, or at everything. Returns what differs, if `is_compared`.
+pub(super) fn scan(
+    reader: &mut Reader<'_>,
+    watch: &mut Watch,
+    mut changed: Option<BTreeSet<PathBuf>>,
+    is_compared: bool,
+    stop: &CancellationToken,
+) -> Result<Vec<Difference>> {
+    let has = |is_it: fn(&Path) -> bool| changed.as_ref().is_none_or(|paths| paths.iter().any(|path| is_it(path)));
+    let has_new_lists = has(|path| path.ends_with(".gitignore") || path.ends_with("info/exclude"));
+    if has_new_lists || has(|path| path.ends_with(".git") || (path.ends_with("index") && is_gits(path, false))) {
+        watch.checkouts = Checkouts::default();
+        changed.iter_mut().for_each(|paths| paths.extend(reader.store.manifest.skipped.iter().cloned()));
+    }
+    let changed = changed.filter(|_| is_compared || !has_new_lists);
+    if changed.as_ref().is_some_and(BTreeSet::is_empty) {
+        return Ok(Vec::new());
+    }
+    let (mut folders, is_whole) = (Folders::new(reader.store.open_top()?), changed.is_none());
+    // Git's objects first, so that the files which they hold need no copy.
+    let tops = reader.scope.git_folder.iter().cloned().chain([PathBuf::new()]);
+    let paths: Vec<_> = changed.map_or_else(|| tops.collect(), |paths| paths.into_iter().collect());
+    let (differences, linked, gone) = Default::default();
+    let mut scan = Scan { reader, watch, stop, is_fresh: is_whole && !is_compared, differences, linked, gone };
+    scan.visit_all(&mut folders, paths, is_whole, is_compared)?;
+    if is_whole {
+        // It is large, and most commands do not need it.
+        scan.watch.checkouts = Checkouts::default();
+    } else {
+        let others = scan.other_names();
+        scan.visit_all(&mut folders, others, false, is_compared)?;
+    }
+    Ok(scan.finish())
+}
+
+impl Scan<'_, '_> {
+    fn visit_all(
+        &mut self,
+        folders: &mut Folders,
+        paths: Vec<PathBuf>,
+        is_deep: bool,
+        is_compared: bool,
+    ) -> Result<()> {
+        let (scope, mut last_listed) = (self.reader.scope, None::<PathBuf>);
+        for path in paths {
+            let (above, is_top) = (split(&path).0, path == Path::new("") || Some(&path) == scope.git_folder.as_ref());
+            let is_in_view = is_top || self.reader.store.manifest.get(above).is_some_and(|it| it.node.is_folder());
+            if !is_in_view
+                || last_listed
+                    .as_ref()
+                    .is_some_and(|top| path.starts_with(top) && path.is_absolute() == top.is_absolute())
+            {
+                continue;
+            }
+            let level = (!is_top && !is_gits(&path, false)).then(|| self.level(above, None));
+            let (is_protected, depth) = (scope.protected_over(&path).is_some(), path.iter().count());
+            let context = Context { level: level.as_deref(), is_deep, is_compared, is_protected, depth };
+            match folders.holding(&path) {
+                Ok(Some(folder)) if self.visit(&folder, &path, context)? => last_listed = Some(path),
+                Ok(None) => self.remove(&path, is_compared),
+                // What cannot be looked at stays as it was last seen.
+                Ok(Some(_)) | Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn level(&mut self, folder: &Path, names: Option<&[OsString]>) -> std::sync::Arc<Level> {
+        let (scope, top) = (self.reader.scope, &self.reader.store.place.top);
+        self.watch.checkouts.level(&scope.real(folder), names, top, &scope.host)
+    }
+
+    /// True if it is a folder, and all in it has been looked at.
+    fn visit(&mut self, folder: &OpenFolder, path: &Path, mut context: Context<'_>) -> Result<bool> {
+        let status = match folder.status(name_of(path)) {
+            Ok(Some(status)) => status,
+            Ok(None) => {
+                self.remove(path, context.is_compared);
+                return Ok(false);
+            }
+            Err(_) => return Ok(false),
+        };
+        let (earlier, real) = (self.reader.store.manifest.get(path).cloned(), self.reader.scope.real(path));
+        let is_recorded = earlier.as_ref().is_some_and(|earlier| !earlier.node.is_skipped());
+        if let Some(why) = self.reason_to_skip((path, &real), &status, is_recorded, context) {
+            let seen = self.reader.skipped(why, path, &status);
+            let is_news = context.is_compared && (!is_recorded || why == Skipped::Other);
+            return self.set(path, earlier, seen, is_news).map(|()| false);
+        }
+        context.is_compared &= earlier.is_none() || is_recorded;
+        context.is_protected |= self.reader.scope.is_marked_protected(path);
+        if status.kind == Kind::Folder {
+            return self.visit_folder(folder, path, (&status, earlier), context);
+        }
+        let stamp = Stamp::from(&status);
+        let seen = match earlier.as_ref().filter(|_| is_recorded) {
+            Some(Seen { node, stamp: old })
+                if node.identity().is_some() && !self.is_fresh && stamp.shows_no_write_since(*old) =>
+            {
+                Some(self.reader.seen(node.body.clone(), &status))
+            }
+            // A write through a mapping need not change a file's stamp, so one with an event is read in any case.
+            Some(seen) if context.is_deep && seen.stamp == stamp && seen.node.identity().is_none() => return Ok(false),
+            _ => {
+                // A command can write the index, and so must not choose by it what comes back at a protected path.
+                let level = context.level.filter(|_| self.is_fresh && !context.is_protected);
+                let indexed = level.and_then(|level| level.indexed(&real, &status));
+                self.linked.extend((status.has_other_names && context.level.is_some()).then_some(status.inode));
+                self.reader.read(
+                    folder,
+                    path,
+                    &status,
+                    Known { earlier: earlier.as_ref(), indexed, is_forbidden: false },
+                )?
+            }
+        };
+        match seen {
+            Some(seen) => self.set(path, earlier, seen, context.is_compared)?,
+            None => self.remove(path, context.is_compared),
+        }
+        Ok(false)
+    }
+
+    fn reason_to_skip(
+        &self,
+        (path, real): (&Path, &Path),
+        status: &Status,
+        is_recorded: bool,
+        context: Context<'_>,
+    ) -> Option<Skipped> {
+        let (is_folder, name) = (status.kind == Kind::Folder, name_of(path).as_bytes());
+        let is_gits_draft =
+            || !is_folder && (name.ends_with(b".lock") || name.starts_with(b"tmp_") || name == b"gc.pid");
+        match context.level {
+            _ if name == b"." => None,
+            _ if self.reader.scope.forbids(path, is_folder) => Some(Skipped::Forbidden),
+            _ if status.kind == Kind::Other || context.depth > MAX_DEPTH || path.as_os_str().len() > MAX_PATH => {
+                Some(Skipped::Other)
+            }
+            // A branch may have any such name.
+            None if is_gits_draft() && (name.ends_with(b".lock") || !path.iter().any(|step| step == "refs")) => {
+                Some(Skipped::Other)
+            }
+            // Or a command could list a file in `.gitignore` first, and then overwrite it for good.
+            Some(_) if (is_recorded && !self.is_fresh) || name == b".git" => None,
+            Some(level) if level.leaves_out(real, is_folder) => Some(Skipped::Ignored),
+            Some(_) | None => None,
+        }
+    }
+
+    fn visit_folder(
+        &mut self,
+        parent: &OpenFolder,
+        path: &Path,
+        (status, earlier): (&Status, Option<Seen>),
+        context: Context<'_>,
+    ) -> Result<bool> {
+        let seen = self.reader.seen(Body::Folder, status);
+        let was_folder = earlier.as_ref().is_some_and(|earlier| earlier.node.is_folder());
+        let is_as_it_was = earlier.as_ref().is_some_and(|earlier| earlier.node == seen.node);
+        let opened = parent.folder(name_of(path)).ok().flatten().filter(|folder| folder.status(".".as_ref()).is_ok());
+        let is_watched = opened.as_ref().is_some_and(|folder| self.watch.events.watch(folder, status.device, path));
+        if is_watched && is_as_it_was && !context.is_deep {
+            return Ok(false);
+        }
+        let Some((folder, Ok(names))) = opened.as_ref().map(|folder| (folder, folder.names())) else {
+            // What was in it stays as it was last seen.
+            let seen = if was_folder { seen } else { self.reader.skipped(Skipped::Other, path, status) };
+            return self.set(path, earlier, seen, context.is_compared).map(|()| false);
+        };
+        if self.stop.is_cancelled() {
+            return Err(session_ended());
+        }
+        self.set(path, earlier, seen, context.is_compared)?;
+        let known = self.reader.store.manifest.listing(path).into_iter().flat_map(|listing| listing.keys());
+        for name in
+            known.filter(|name| !name.is_empty() && names.binary_search(name).is_err()).cloned().collect::<Vec<_>>()
+        {
+            self.remove(&path.join(name), context.is_compared);
+        }
+        let level = (!is_gits(path, true)).then(|| self.level(path, Some(&names)));
+        let context = Context { level: level.as_deref(), is_deep: true, depth: context.depth + 1, ..context };
+        let (gits, others): (Vec<_>, Vec<_>) = names.iter().partition(|name| *name == ".git");
+        for name in gits.into_iter().chain(others) {
+            self.visit(folder, &path.join(name), context)?;
+        }
+        Ok(true)
+    }
+
+    fn set(&mut self, path: &Path, earlier: Option<Seen>, mut seen: Seen, is_compared: bool) -> Result<()> {
+        match &earlier {
+            Some(earlier) if earlier.node.body == seen.node.body => seen.node.is_suspect = earlier.node.is_suspect,
+            Some(earlier) if earlier.node.is_folder() => self.remove_all_in(path, is_compared),
+            Some(_) | None => {}
+        }
+        if earlier.as_ref() == Some(&seen) {
+            return Ok(());
+        }
+        let before = earlier.map(|earlier| earlier.node);
+        if is_compared && before.as_ref() != Some(&seen.node) {
+            self.differences.push(Difference { path: path.into(), before, after: Some(seen.node.clone()) });
+        }
+        self.reader.store.manifest.set(path, Some(seen));
+        if self.reader.store.manifest.count > MAX_PATHS {
+            let message = format_args!("the project has over {MAX_PATHS} files that git does not ignore");
+            return Err(Error::invalid(message, "list their folders in .gitignore, or use --no-track"));
+        }
+        Ok(())
+    }
+
+    fn remove_all_in(&mut self, folder: &Path, is_compared: bool) {
+        let names = self.reader.store.manifest.listing(folder).into_iter().flat_map(|listing| listing.keys());
+        for name in names.filter(|name| !name.is_empty()).cloned().collect::<Vec<_>>() {
+            self.remove(&folder.join(name), is_compared);
+        }
+    }
+
+    fn remove(&mut self, path: &Path, is_compared: bool) {
+        let Some(earlier) = self.reader.store.manifest.get(path).cloned() else { return };
+        match earlier.node.body {
+            Body::Folder => self.remove_all_in(path, is_compared),
+            // If we have a link to it, that now takes room.
+            Body::Object { size } => self.reader.store.head.used += size,
+            Body::Skipped { .. } => drop(self.gone.insert(earlier.stamp.inode, earlier.clone())),
+            Body::File(_) | Body::Link(_) | Body::Unkept { .. } => {}
+        }
+        self.reader.store.manifest.set(path, None);
+        if is_compared {
+            self.differences.push(Difference { path: path.into(), before: Some(earlier.node), after: None });
+        }
+    }
+
+    /// The kernel reports a write only under the name that it was made through.
+    fn other_names(&mut self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for (folder, listing) in self.reader.store.manifest.listings().take_while(|_| !self.linked.is_empty()) {
+            let linked = listing.iter().filter(|(_, seen)| self.linked.contains(&seen.stamp.inode));
+            paths.extend(linked.map(|(name, _)| Path::new(folder).join(name)));
+        }
+        paths
+    }
+
+    /// What was skipped under one name is not new under another, and undo must not delete it.
+    fn finish(mut self) -> Vec<Difference> {
+        let mut moved = Vec::new();
+        for difference in self.differences.iter_mut().filter(|it| it.before.is_none() && !it.is_hidden()) {
+            let now = self.reader.store.manifest.get(&difference.path);
+            if let Some((now, old)) = now.and_then(|now| Some((now, self.gone.get(&now.stamp.inode)?)))
+                && old.node.identity() == Some(self.reader.identity(&difference.path, now.stamp.inode))
+                && !is_gits(&difference.path, false)
+            {
+                difference.after = Some(old.node.clone());
+                moved.push(difference.path.clone());
+            }
+        }
+        self.differences.retain(|it| !moved.iter().any(|top| it.path != *top && it.path.starts_with(top)));
+        self.differences
+    }
+}

@@ -1,0 +1,79 @@
+//! A command's span in the project's journal, and that of the processes which it leaves behind.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::lease::release;
+use crate::error::Error;
+use crate::notice::Notice;
+use crate::outcome::{Outcome, Reason};
+use crate::project::{Beginning, Ending};
+use crate::sandbox::{Sandbox, Shared};
+use crate::tasks::blocking;
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// For a failure of the journal, which never keeps a command from running.
+pub(super) fn warning(what: &str, error: &Error) -> Notice {
+    Notice::warning(format_args!(
+        "{what}: {error}{}",
+        error.remedy().map(|remedy| format!("; {remedy}")).unwrap_or_default()
+    ))
+}
+
+/// This blocks.
+pub(super) fn begin(shared: &Shared, beginning: Beginning) -> Result<Option<u64>, Notice> {
+    shared
+        .recorder
+        .begin(beginning)
+        .map_err(|error| warning("this command is not recorded, and cannot be undone", &error))
+}
+
+/// The lines to open a span for, if `sandbox` has leftover processes and none for them yet.
+pub(super) fn claim_leftovers(sandbox: &Sandbox) -> Option<String> {
+    let lines = sandbox.leftovers();
+    (!lines.is_empty() && !sandbox.has_leftover_span.swap(true, Ordering::SeqCst)).then(|| lines.join("; "))
+}
+
+/// Fills in `outcome`. Also returns the id of any span for `leftovers`. This blocks.
+pub(super) fn end(
+    shared: &Shared,
+    id: u64,
+    outcome: Option<&mut Outcome>,
+    leftovers: Option<String>,
+) -> (Vec<Notice>, Option<u64>) {
+    let has_exited = outcome.as_ref().is_some_and(|outcome| outcome.reason == Reason::Exited);
+    match (shared.recorder.end(id, Ending { has_exited, leftovers }), outcome) {
+        (Ok((recorded, next)), Some(outcome)) => {
+            (outcome.id, outcome.changes) = (Some(id), recorded.changes);
+            (outcome.more_changes, outcome.not_undoable) = (recorded.more_changes, recorded.not_undoable);
+            (recorded.notices, next)
+        }
+        (Ok((_, next)), None) => (Vec::new(), next),
+        (Err(error), _) => (vec![warning("what this command changed is not recorded yet", &error)], None),
+    }
+}
+
+/// Ends the span `id` once no leftover process is in `sandbox`. A session that closes first ends it itself.
+pub(super) fn follow_leftovers(shared: &Arc<Shared>, sandbox: &Arc<Sandbox>, id: Option<u64>) {
+    let Some(id) = id else { return sandbox.has_leftover_span.store(false, Ordering::SeqCst) };
+    let (own, sandbox) = (shared.clone(), Arc::downgrade(sandbox));
+    shared.tasks.spawn(async move {
+        while let Some(sandbox) = sandbox.upgrade() {
+            let is_over = sandbox.leftovers().is_empty();
+            sandbox.has_leftover_span.store(!is_over, Ordering::SeqCst);
+            release(sandbox).await;
+            if is_over {
+                break;
+            } else if own.closing.run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_none() {
+                return;
+            }
+        }
+        if let Err(error) =
+            blocking("record what was left running", move || own.recorder.end(id, Ending::default())).await
+        {
+            tracing::debug!(%error, "left for the next look at the project");
+        }
+    });
+}
