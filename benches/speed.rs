@@ -20,8 +20,8 @@ const IMAGE: &str = "cofferdam-test-busybox";
 const TRUE: &str = "/usr/bin/true";
 const LINUX: Need = Need::Provider("linux");
 
-/// One side of a comparison: a call to time, again and again.
-type Side = Box<dyn FnMut()>;
+/// One side of a comparison: a call that is made again and again, and says how long it took.
+type Side = Box<dyn FnMut() -> Duration>;
 
 struct Measure {
     name: &'static str,
@@ -52,12 +52,24 @@ const MEASURES: &[Measure] = &[
     Measure { name: "100,000 files",     peer: "empty project",  needs: &[LINUX],        rounds: 201, prepare: |s| many_files(s, 100) },
     Measure { name: "1,000,000 files",   peer: "empty project",  needs: &[LINUX],        rounds: 201, prepare: |s| many_files(s, 1000) },
     Measure { name: "200 rules",         peer: "no rules",       needs: &[LINUX],        rounds: 201, prepare: many_rules },
+    Measure { name: "recording, 100 files",     peer: "--no-track", needs: &[LINUX],     rounds: 501, prepare: |s| recording(s, 100) },
+    Measure { name: "recording, 100,000 files", peer: "--no-track", needs: &[LINUX],     rounds: 501, prepare: |s| recording(s, 100_000) },
+    Measure { name: "recording one change in 100,000 files", peer: "100 files", needs: &[LINUX], rounds: 501, prepare: one_change },
+    Measure { name: "recording's first start, 100,000 files", peer: "git status", needs: &[LINUX], rounds: 11, prepare: first_start },
 ];
+
+fn timed(mut call: impl FnMut() + 'static) -> Side {
+    Box::new(move || {
+        let start = Instant::now();
+        call();
+        start.elapsed()
+    })
+}
 
 fn side(call: Call) -> Side {
     let mut command = call.command();
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    Box::new(move || assert!(command.status().expect("start a call").success(), "{command:?}"))
+    timed(move || assert!(command.status().expect("start a call").success(), "{command:?}"))
 }
 
 /// A program from the caller's `PATH`, in the fixture's project and with its variables.
@@ -67,7 +79,7 @@ fn peer(t: &Fixture, words: &[&str]) -> Option<Side> {
     let (model, mut command) = (t.host("").command(), std::process::Command::new(program));
     command.env_clear().envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
     command.args(&words[1..]).current_dir(&t.project).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    Some(Box::new(move || assert!(command.status().expect("start a peer").success(), "{command:?}")))
+    Some(timed(move || assert!(command.status().expect("start a peer").success(), "{command:?}")))
 }
 
 /// The engine's `exec` enters the session's own container, so only the way in differs.
@@ -92,7 +104,7 @@ fn library_call(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
     let options = GlobalSandboxOptions::new(&t.project).variables(variables).with_settings().image("host");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     let live = Live { session: Some(runtime.block_on(Session::start(options)).expect("start a session")), runtime };
-    Some([Box::new(move || live.call()), peer(t, &[TRUE])?])
+    Some([timed(move || live.call()), peer(t, &[TRUE])?])
 }
 
 struct Live {
@@ -164,14 +176,51 @@ fn many_rules(Setting { t, empty, .. }: &Setting) -> Option<[Side; 2]> {
     Some([t, empty].map(|t| side(t.exec("test -d . && echo \"$PWD\" > /dev/null"))))
 }
 
+/// A clean checkout of that many different files of 1 KiB, 20 to a folder, with its objects packed as after a clone.
+fn checkout(t: &Fixture, files: usize) {
+    let file = |number: usize| {
+        let (folder, text) = (number / 20, format!("{number:15}\n").repeat(64));
+        format!("M 644 inline {}/{folder}/{number}.c\ndata {}\n{text}\n", folder % 70, text.len())
+    };
+    let commit = "commit refs/heads/main\ncommitter A <a@example.com> 0 +0000\ndata 0\n".to_owned();
+    let script = "git init -q -b main && git -c fastimport.unpackLimit=1 fast-import --quiet && git reset -q --hard \
+        && sleep 1 && git status -s";
+    t.host(script).stdin(commit + &(0..files).map(file).collect::<String>()).ok();
+}
+
+fn recording(Setting { t, .. }: &Setting, files: usize) -> Option<[Side; 2]> {
+    checkout(t, files);
+    t.start();
+    Some(["--track", "--no-track"].map(|flag| side(t.sandboxed("exec").args([flag, "--", "true"]))))
+}
+
+fn one_change(Setting { t, empty, .. }: &Setting) -> Option<[Side; 2]> {
+    checkout(t, 100_000);
+    checkout(empty, 100);
+    Some([t, empty].map(|t| side(t.exec("echo $$ >> 0/0/0.c"))))
+}
+
+fn first_start(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
+    checkout(t, 100_000);
+    let peak = memory(&[t.start().pid], "VmHWM:");
+    let size = t.host(format!("du -sm '{}' | cut -f1", t.state().join("journals-1").display())).ok();
+    eprintln!("after a first start: the holder's peak is {peak:.0} MiB, and the journal takes {} MiB", size.trim());
+    let [mut stop, mut clear, mut start] =
+        [t.cofferdam(["stop"]), t.cofferdam(["changes", "--clear"]), t.sandboxed("start")].map(side);
+    let first = move || {
+        stop();
+        clear();
+        start()
+    };
+    Some([Box::new(first), peer(t, &["git", "status"])?])
+}
+
 /// Medians in milliseconds, after one round that is not counted.
 fn time(mut sides: [Side; 2], rounds: usize) -> [f64; 2] {
     let mut times = [Vec::new(), Vec::new()];
     for _ in 0..=rounds {
         for (call, times) in sides.iter_mut().zip(&mut times) {
-            let start = Instant::now();
-            call();
-            times.push(start.elapsed());
+            times.push(call());
         }
     }
     times.map(|mut times: Vec<Duration>| {

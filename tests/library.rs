@@ -10,8 +10,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use cofferdam::{
-    Command, ErrorKind, Event, ExecutionPolicy, GlobalSandboxOptions, Holder, NamedSession, Network, ProviderKind,
-    Reason, Session, Stream,
+    ChangeKind, Command, ErrorKind, Event, ExecutionPolicy, GlobalSandboxOptions, Holder, Journal, NamedSession,
+    Network, ProviderKind, Reason, Selection, Session, Stream,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -49,6 +49,7 @@ fn main() -> ExitCode {
         a_rule_refuses_a_call_of_the_library,
         a_holders_panic_is_shown_to_the_next_caller,
         serialised_options_hold_no_variable,
+        a_tracked_session_reports_changes_and_a_journal_undoes_them,
         a_command_is_refused_what_none_cannot_enforce
     ];
     trials.push(trial("a_command_outlives_the_thread_that_started_it", a_command_outlives_the_thread_that_started_it));
@@ -226,4 +227,25 @@ async fn a_command_is_refused_what_none_cannot_enforce() {
     assert_eq!(session.run(with(Network::None)).await.unwrap_err().kind(), ErrorKind::Unenforceable);
     assert!(session.run(with(Network::Host)).await.unwrap().outcome.success());
     session.close().await;
+}
+
+async fn a_tracked_session_reports_changes_and_a_journal_undoes_them() {
+    let (world, write) = (World::new(), || Command::shell("echo more >> file"));
+    let session = world.start().await;
+    assert_eq!(session.run(write()).await.unwrap().outcome.id, None);
+    session.close().await;
+
+    let session = Session::start(world.options().track(true)).await.unwrap();
+    let outcome = session.run(write()).await.unwrap().outcome;
+    session.close().await;
+    assert_eq!((outcome.changes[0].path.to_str(), outcome.changes[0].change), (Some("file"), ChangeKind::Modified));
+
+    let (journal, selection) = (Journal::of(&world.options()), Selection::entry(outcome.id.unwrap()));
+    assert_eq!(journal.entries().unwrap()[0].changes, outcome.changes);
+    assert!(
+        journal.diff(&selection).unwrap().next().unwrap().unwrap().patch.ends_with("@@ -1,1 +1,2 @@\n more\n+more\n")
+    );
+    assert_eq!(journal.clone().for_agent().undo_by_force(&selection).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(journal.undo(&selection).unwrap().changes, outcome.changes);
+    assert_eq!(std::fs::read_to_string(world.path("home/project/file")).unwrap(), "more\n");
 }

@@ -98,8 +98,10 @@ impl Record {
         };
         let (kept, end) = (KeptNotices::of(state, &baseline.workspace), self.ending()?);
 
-        if let Some(session) = self.0.parent().and_then(Path::file_name) {
-            place::note_end(state, &baseline.top, &session.to_string_lossy(), end.time)?;
+        if let Some(session) = self.0.parent().and_then(Path::file_name)
+            && let Err(error) = place::note_end(state, &baseline.top, &session.to_string_lossy(), end.time)
+        {
+            tracing::warn!(%error, "the journal will have to guess when a killed command ended");
         }
         let mut watch = Watch::new(baseline, Scanner::default(), Stamps::default(), host, state);
         let look = watch.look(true, || {}, || Suspicion::Until(end), Response::HoldBack, &Provenance::new());

@@ -80,12 +80,11 @@ fn undo_plants_nothing_at_a_protected_path(t: &Fixture) {
     // A look in the middle of a command sees what the check has yet to take away.
     let mut planter = t.exec("echo planted > .mcp.json; echo started; read line").spawn();
     planter.expect("started");
-    assert_eq!(listed(&entries(t)[0]), ["added .mcp.json"]);
-    t.exec("rm .mcp.json").ok();
+    assert_eq!(listed(&t.cofferdam(["undo"]).json(0)), ["deleted .mcp.json"]);
     planter.send("go\n");
     planter.finish();
-    let output = t.cofferdam(["undo", "2"]).output();
-    assert!(!t.exists(".mcp.json"), "{output}");
+    t.cofferdam(["undo", "2"]).output().says("quarantine");
+    assert!(!t.exists(".mcp.json"));
 
     t.write(".claude/settings.json", "mine");
     let write =
@@ -119,9 +118,11 @@ fn killed_command_can_be_undone_and_later_work_is_kept(t: &Fixture) {
     // Past the time for which a silent sandbox is taken to have gone on.
     std::thread::sleep(Duration::from_millis(3200));
     t.write("mine", "after the kill");
+    t.host("git init -q own").ok();
     t.cofferdam(["undo"]).exits(0).says("shared");
     assert_eq!(["deleted", "edited", "mine"].map(|name| t.read(name)), ["first", "first", "after the kill"]);
-    assert_eq!(t.list("."), ["deleted", "edited", "mine"]);
+    assert_eq!(t.list("."), ["deleted", "edited", "mine", "own"]);
+    assert!(t.exists("own/.git/HEAD"));
 }
 
 fn killed_undo_is_finished_by_the_next(t: &Fixture) {

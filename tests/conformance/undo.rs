@@ -122,6 +122,10 @@ fn refs_are_reported_and_left_alone(t: &Fixture) {
     assert_eq!(entry["refs"], json!([moved("refs/heads/gone", None), moved("refs/heads/main", Some(new.trim()))]));
     t.cofferdam(["undo"]).exits(0).says(&format!("refs/heads/gone, which was {old}"));
     assert_eq!((t.read("tracked"), t.host("git rev-parse HEAD").ok()), ("first\n".into(), new));
+
+    // The second half of a collection, which git may run in the background, is no damage.
+    t.exec("git commit -qam third && git repack -qa").ok();
+    assert_eq!(t.exec("git repack -qd && git prune-packed").json(0)["changes"], json!([]));
 }
 
 fn repositories_come_and_go_whole(t: &Fixture) {
@@ -293,10 +297,16 @@ fn an_agent_undoes_only_what_commands_could(t: &Fixture) {
 fn terminal_gets_colour_and_no_other_codes(t: &Fixture) {
     let command = "printf '\\033]0;title\\007 \\302\\233 a\\rb\\n' > \"$(printf 'x\\033[2J\\302\\233')\" # \x1b[2J";
     assert!(t.exec(command).args(["--json"]).ok().trim_end().chars().all(|c| !c.is_control()));
-    let shown = t.cofferdam(["diff"]).env("TERM", "xterm").without_env("NO_COLOR").terminal().finish().stdout;
+    let shown = t.cofferdam(["diff"]).through(["env", "TERM=xterm"]).terminal().finish().stdout;
     assert!(shown.contains("\x1b[32m+\\u{1b}]0;title\\u{7} \\u{9b} a\\rb\x1b[m"), "{shown:?}");
     for words in [&["changes"][..], &["changes", "--json"], &["diff"], &["diff", "--stat"], &["log"], &["undo"]] {
-        let shown = t.cofferdam(words).env("NO_COLOR", "1").terminal().finish().stdout.replace("\r\n", "");
+        let shown = t
+            .cofferdam(words)
+            .through(["env", "TERM=xterm", "NO_COLOR=1"])
+            .terminal()
+            .finish()
+            .stdout
+            .replace("\r\n", "");
         assert!(shown.contains("[2J") && !shown.contains(char::is_control), "{words:?}: {shown:?}");
     }
 }

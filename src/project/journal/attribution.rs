@@ -1,6 +1,7 @@
 //! Deciding whose a change is. Nothing tells writers apart but when and where each can have written.
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use super::model::{Difference, Source, Span};
 use super::repository::concerns_git;
@@ -11,7 +12,7 @@ pub(super) const LATER: u64 = 0;
 /// `differences`, by the ids of their authors. What nobody can have written is the user's, and is left out.
 /// `has_ended` says whether a span had ended before a difference came about.
 pub(super) fn attribute(
-    differences: Vec<Difference>,
+    mut differences: Vec<Difference>,
     spans: &[Span],
     has_ended: impl Fn(&Span, &Difference) -> bool,
 ) -> BTreeMap<Vec<u64>, Vec<Difference>> {
@@ -20,14 +21,26 @@ pub(super) fn attribute(
     let matters = |it: &Difference| {
         !it.is_hidden() || it.nodes().any(|node| node.identity().is_some_and(|id| gone.contains(&id)))
     };
+    differences.retain(matters);
+    // A git folder's changes stay together, since some of them alone may look like damage.
+    let mut outlived = HashSet::new();
+    for difference in differences.iter().filter(|it| concerns_git(it)) {
+        let ended = spans.iter().filter(|span| has_ended(span, difference));
+        outlived.extend(ended.map(|span| (span.author.id, git_folder(&difference.path))));
+    }
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for difference in differences.into_iter().filter(matters) {
-        let is_gits = concerns_git(&difference);
-        let able = || spans.iter().filter(|span| span.is_in_a_sandbox() && (is_gits || span.reaches(&difference.path)));
+    for difference in differences {
+        let folder = concerns_git(&difference).then(|| git_folder(&difference.path));
+        // Commands in a subfolder can write the checkout's own git folder too.
+        let is_for_all = folder.as_ref().is_some_and(|folder| folder == ".git" || folder.is_absolute());
+        let able =
+            || spans.iter().filter(|span| span.is_in_a_sandbox() && (is_for_all || span.reaches(&difference.path)));
+        let is_running = |span: &&Span| match &folder {
+            Some(folder) => !outlived.contains(&(span.author.id, folder.clone())),
+            None => !has_ended(span, &difference),
+        };
         let ids = |source: Source| -> Vec<_> {
-            let running =
-                able().filter(|span| span.author.source == source && (is_gits || !has_ended(span, &difference)));
-            running.map(|span| span.author.id).collect()
+            able().filter(|span| span.author.source == source).filter(is_running).map(|span| span.author.id).collect()
         };
         let later = able().take(1).map(|_| LATER).collect();
         if let Some(ids) =
@@ -38,6 +51,11 @@ pub(super) fn attribute(
     }
     groups.retain(|_, differences| differences.iter().any(|it| !it.is_hidden()));
     groups
+}
+
+/// The outermost one that `path` is in, or else the root.
+fn git_folder(path: &Path) -> PathBuf {
+    path.ancestors().filter(|folder| folder.ends_with(".git")).last().unwrap_or(Path::new("/")).to_owned()
 }
 
 #[cfg(test)]

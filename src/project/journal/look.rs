@@ -14,7 +14,7 @@ use super::store::Store;
 use super::{edits, repository, restore};
 use crate::error::Result;
 use crate::files::look_at;
-use crate::os::stamp::CLOCK_LAG;
+use crate::os::stamp::{CLOCK_LAG, born};
 use crate::project::recover;
 use crate::state::folder::{self, Folder};
 
@@ -99,12 +99,16 @@ impl Looker<'_> {
         let now = nanos(SystemTime::now());
         // Nothing says when a file was deleted, and bringing one back loses nothing.
         let has_ended = |span: &Span, difference: &Difference| {
-            let file =
-                store.manifest.get(&difference.path).filter(|seen| !seen.node.is_folder() && !seen.node.is_skipped());
-            ended
-                .get(&span.author.id)
-                .zip(file)
-                .is_some_and(|(&end, file)| if file.stamp.changed == 0 { now > end } else { file.stamp.changed > end })
+            let Some(&end) = ended.get(&span.author.id) else { return false };
+            match store.manifest.get(&difference.path) {
+                Some(seen) if seen.node.is_skipped() => false,
+                Some(seen) if seen.node.is_folder() => {
+                    self.scope.real(&difference.path).symlink_metadata().is_ok_and(|found| nanos(born(&found)) > end)
+                }
+                Some(seen) if seen.stamp.changed == 0 => now > end,
+                Some(seen) => seen.stamp.changed > end,
+                None => false,
+            }
         };
         let groups = attribute(differences, &store.head.spans, has_ended);
         let has_company = store.head.spans.iter().filter(|span| span.is_in_a_sandbox()).count() > 1;

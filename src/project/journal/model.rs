@@ -249,3 +249,56 @@ pub(super) struct Head {
     /// When it was last trimmed, and how many bytes that left.
     pub(super) trimmed: (i64, u64),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// If this fails, journals that users have can no longer be read: add a version, and a migration.
+    #[test]
+    fn version_1_keeps_its_encoding() {
+        let bodies = [
+            Body::File([1; 20]),
+            Body::Link("text".into()),
+            Body::Folder,
+            Body::Object { size: 2 },
+            Body::Unkept { why: Unkept::Secret, identity: 3, size: 4, modified: 5 },
+            Body::Skipped { why: Skipped::Other, identity: 6 },
+        ];
+        let nodes = bodies.map(|body| Node { body, mode: 7, owner: (8, 9), is_suspect: true });
+        let files =
+            nodes.clone().map(|node| Difference { path: "path".into(), before: None, after: Some(node) }).to_vec();
+        let (command, session, source) = ("command".into(), "session".into(), Source::Undo);
+        let author = Author {
+            id: 10,
+            began: 11,
+            command,
+            session,
+            source,
+            is_shared: true,
+            is_confined: false,
+            undoes: vec![12],
+        };
+        let refs = vec![("ref".into(), None, Some("new".into()))];
+        let repositories = vec![Repository { folder: ".git".into(), fate: Fate::Destroyed, files: Vec::new(), refs }];
+        let step = Step { authors: vec![author.clone()], files: files.clone(), repositories };
+        let (reach, forbidden) = (vec!["reach".into()], vec![("base".into(), Some("*".into()))]);
+        let spans =
+            vec![Span { author, owner: "owner".into(), reach, forbidden, first_step: Some((13, 14)), expected: files }];
+        let (generation, history_length, index_length, limit, used) = (15, 16, 17, 18, 19);
+        let head = Head {
+            last_id: 20,
+            forgotten: 21,
+            spans,
+            generation,
+            history_length,
+            index_length,
+            pack: (22, 23),
+            limit,
+            used,
+            trimmed: (24, 25),
+        };
+        let seen = Seen { node: nodes[0].clone(), stamp: Stamp { inode: 26, size: 27, modified: 28, changed: 29 } };
+        assert_eq!(crc32fast::hash(&postcard::to_stdvec(&(step, head, seen)).unwrap()), 536_563_064);
+    }
+}

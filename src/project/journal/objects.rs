@@ -55,6 +55,23 @@ pub(super) fn all_in(objects: &Path) -> Result<Vec<PathBuf>> {
     Ok(names)
 }
 
+pub(super) fn parse_id(hex: &str) -> Option<ContentId> {
+    gix::ObjectId::from_hex(hex.as_bytes()).ok()?.as_slice().try_into().ok()
+}
+
+/// A sample of the objects in the kept file at `path`. None if that cannot be told.
+pub(super) fn some_ids_in(path: &Path) -> Option<Vec<ContentId>> {
+    const SAMPLE: u32 = 64;
+    match path.parent()?.file_name()?.to_str()? {
+        "pack" => {
+            let index = gix::odb::pack::index::File::at(path.with_extension("idx"), gix::hash::Kind::Sha1).ok()?;
+            let places = (0..index.num_objects()).step_by((index.num_objects() / SAMPLE + 1) as usize);
+            places.map(|place| index.oid_at_index(place).as_bytes().try_into().ok()).collect()
+        }
+        start => Some(vec![parse_id(&format!("{start}{}", path.file_name()?.to_str()?))?]),
+    }
+}
+
 pub(super) enum Kept {
     /// At a cost of this many bytes.
     Yes(u64),

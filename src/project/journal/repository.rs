@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use super::model::{Body, Difference, Fate, Node, RefValues, Repository};
-use super::objects::Objects;
+use super::objects::{self, Objects};
 use super::scope::is_gits;
 use super::store::Store;
 use crate::error::Result;
@@ -136,28 +136,35 @@ impl Sides<'_> {
 
     /// For a repository that git can still open.
     fn fate(&mut self, folder: &Path, files: &[Difference], moved: &[RefValues]) -> Result<Fate> {
-        let is_object = |node: &Option<Node>| {
-            node.as_ref().filter(|it| matches!(it.body, Body::Object { .. })).map(|it| it.body.clone())
-        };
-        let has_lost_objects =
-            files.iter().any(|it| is_object(&it.before).is_some_and(|old| is_object(&it.after) != Some(old)));
-        if has_lost_objects {
-            let head = self.value(folder, "HEAD", Side::Before)?.unwrap_or_default();
-            let tips = [self.value(folder, &head, Side::Before)?, Some(head)]
-                .into_iter()
-                .chain(moved.iter().map(|it| it.1.clone()));
-            let ids = tips
-                .flatten()
-                .filter_map(|tip| gix::ObjectId::from_hex(tip.as_bytes()).ok()?.as_slice().try_into().ok());
-            let objects = Objects::open(&self.store.place.top.join(folder).join("objects"));
-            if ids.collect::<Vec<_>>().iter().any(|id| !objects.has(id)) {
-                return Ok(Fate::Destroyed);
-            }
+        let is_object = |node: &Node| matches!(node.body, Body::Object { .. });
+        let body = |node: &Option<Node>| node.as_ref().map(|node| node.body.clone());
+        let lost: Vec<_> = files
+            .iter()
+            .filter(|it| it.before.as_ref().is_some_and(is_object) && body(&it.before) != body(&it.after))
+            .collect();
+        let has_lost_index = files.iter().any(|it| it.after.is_none() && it.path == folder.join("index"));
+        if lost.is_empty() {
+            return Ok(if has_lost_index { Fate::Damaged } else { Fate::Used });
         }
-        // Git removes objects when it has packed them anew.
+        let head = self.value(folder, "HEAD", Side::Before)?.unwrap_or_default();
+        let tips = [self.value(folder, &head, Side::Before)?, Some(head)]
+            .into_iter()
+            .chain(moved.iter().map(|it| it.1.clone()));
+        let present = Objects::open(&self.store.place.top.join(folder).join("objects"));
+        if tips.flatten().filter_map(|tip| objects::parse_id(&tip)).any(|id| !present.has(&id)) {
+            return Ok(Fate::Destroyed);
+        }
+        // Git removes objects when it has packed them anew, which another look may have seen already.
         let has_new_pack =
             files.iter().any(|it| it.before.is_none() && it.path.extension().is_some_and(|it| it == "pack"));
-        let has_lost_index = files.iter().any(|it| it.after.is_none() && it.path == folder.join("index"));
-        Ok(if has_lost_index || (has_lost_objects && !has_new_pack) { Fate::Damaged } else { Fate::Used })
+        let is_missed = |file: &&Difference| {
+            let kept = objects::name_of(&file.path).map(|name| objects::folder(&self.store.place).join(name));
+            file.after.is_some()
+                || (!has_new_pack
+                    && kept
+                        .and_then(|it| objects::some_ids_in(&it))
+                        .is_none_or(|ids| !ids.iter().all(|id| present.has(id))))
+        };
+        Ok(if has_lost_index || lost.iter().any(is_missed) { Fate::Damaged } else { Fate::Used })
     }
 }
