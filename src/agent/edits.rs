@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-/// None if that cannot be told, as for a notebook, or for an edit that the agent will have to correct.
+/// It may differ in its spaces and line endings. None if that cannot be told, as for a notebook, or for an edit that the agent will have to correct.
 pub(super) fn foresee(input: &Map<String, Value>, old: &[u8]) -> Option<Vec<u8>> {
     if let Some(content) = input.get("content").and_then(Value::as_str) {
         return Some(content.into());
@@ -11,8 +11,7 @@ pub(super) fn foresee(input: &Map<String, Value>, old: &[u8]) -> Option<Vec<u8>>
         Some(edits) => edits.iter().map(Value::as_object).collect::<Option<_>>()?,
         None => vec![input],
     };
-    // Agents match and keep a file's own line endings, each in its own way.
-    let text = String::from_utf8(old.to_vec()).ok().filter(|text| !text.contains('\r'))?;
+    let text = String::from_utf8(old.to_vec()).ok()?.replace("\r\n", "\n");
     edits.into_iter().try_fold(text, replaced).map(String::into_bytes)
 }
 
@@ -22,10 +21,8 @@ fn replaced(text: String, edit: &Map<String, Value>) -> Option<String> {
     if old.is_empty() {
         return text.is_empty().then(|| new.to_owned());
     }
-    // An agent may take the line's end along with a text that it deletes.
-    let is_disputed = new.is_empty() && !old.ends_with('\n') && text.contains(&format!("{old}\n"));
     let count = text.matches(old).count();
-    (count > 0 && !is_disputed && count.saturating_mul(new.len()) < MAX_RESULT).then(|| text.replace(old, new))
+    (count > 0 && count.saturating_mul(new.len()) < MAX_RESULT).then(|| text.replace(old, new))
 }
 
 #[cfg(test)]
@@ -35,7 +32,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_is_certain_is_foreseen() {
+    fn writes_and_exact_replacements_are_foreseen() {
         let edit = |old, new| json!({ "old_string": old, "new_string": new });
         for (input, old, expected) in [
             (json!({ "content": "new" }), "a", Some("new")),
@@ -43,8 +40,7 @@ mod tests {
             (edit("", "b"), "", Some("b")),
             (json!({ "edits": [edit("a", "b"), edit("b", "c")] }), "a", Some("c")),
             (edit("x", "b"), "a", None),
-            (edit("a", "b"), "a\r\n", None),
-            (edit("a", ""), "a\nb\n", None),
+            (edit("a\nb", "c"), "a\r\nb", Some("c")),
             (json!({ "new_source": "x" }), "a", None),
         ] {
             assert_eq!(foresee(input.as_object().unwrap(), old.as_bytes()), expected.map(Vec::from), "{input}");

@@ -69,15 +69,14 @@ fn describe(entry: &JournalEntry) {
         (entry.undone, "  [undone]"),
     ];
     let marks: String = marks.into_iter().filter(|(is_so, _)| *is_so).map(|(_, mark)| mark).collect();
-    let cut = if command.len() > MAX_COMMAND { "…" } else { "" };
-    print::line(harmless(format_args!(
-        "{id}  {time}  {}{cut}{marks}",
-        &command[..command.floor_char_boundary(MAX_COMMAND)]
-    )));
+    print::line(format_args!("{id}  {time}  {}{marks}", cut(command)));
     list(changes);
-    for moved in refs {
-        print::line(harmless(format_args!("    {:8}  {}", "moved", ref_in_words(moved))));
-    }
+    in_words(refs).for_each(|moved| print::line(harmless(format_args!("    {:8}  {moved}", "moved"))));
+}
+
+pub(super) fn cut(command: &str) -> String {
+    let end = if command.len() > MAX_COMMAND { "…" } else { "" };
+    harmless(format_args!("{}{end}", &command[..command.floor_char_boundary(MAX_COMMAND)]))
 }
 
 pub(super) fn list(changes: &[Change]) {
@@ -95,7 +94,13 @@ pub(super) fn in_short(changes: &[Change]) -> String {
     named.chain((changes.len() > 3).then(|| "…".to_owned())).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn ref_in_words(MovedRef { repository, name, old, new, .. }: &MovedRef) -> String {
+pub(super) fn in_words(refs: &[MovedRef]) -> impl Iterator<Item = String> {
+    let more = (refs.len() > MAX_LISTED)
+        .then(|| format!("{} more refs, which `changes --json` lists", refs.len() - MAX_LISTED));
+    refs.iter().take(MAX_LISTED).map(ref_in_words).chain(more)
+}
+
+fn ref_in_words(MovedRef { repository, name, old, new, .. }: &MovedRef) -> String {
     let place = if repository == ".git" { String::new() } else { format!(" of {}", repository.display()) };
     match (old, new) {
         (Some(old), Some(new)) => format!("{name}{place}, from {old} to {new}"),

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use cofferdam::{FileDiff, Journal};
 
-use super::changes::{Which, ref_in_words};
+use super::changes::{Which, in_words};
 use super::options::Workspace;
 use super::print;
 
@@ -34,7 +34,7 @@ pub(super) fn diff(workspace: &Workspace, Args { which, stat }: &Args) -> Result
     if diff.entries.is_empty() {
         print::remark("no recorded command has changed a file there");
     }
-    diff.refs.iter().for_each(|moved| print::remark(format_args!("also moved {}", ref_in_words(moved))));
+    in_words(&diff.refs).for_each(|moved| print::remark(format_args!("also moved {moved}")));
     diff.notices.into_iter().for_each(print::notice);
     Ok(0)
 }

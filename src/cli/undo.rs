@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cofferdam::{Journal, Undone};
 
-use super::changes::{self, Which, ref_in_words};
+use super::changes::{self, Which};
 use super::options::Workspace;
 use super::print;
 
@@ -31,10 +31,12 @@ pub(super) fn undo(workspace: &Workspace, Args { which, force, json }: &Args) ->
     Ok(u8::from(!undone.left.is_empty() || undone.entries.is_empty()))
 }
 
-fn describe(Undone { id, entries, changes, left, refs, .. }: &Undone) {
+fn describe(Undone { id, entries, command, changes, left, refs, .. }: &Undone) {
     let which = match entries[..] {
         [] => return print::remark("there is nothing to undo; `cofferdam changes` lists what is recorded"),
-        [only] => only.to_string(),
+        [only] => {
+            format!("{only}{}", command.as_ref().map(|line| format!(" ({})", changes::cut(line))).unwrap_or_default())
+        }
         [first, ..] => format!("{} entries from {first} on", entries.len()),
     };
     match id {
@@ -47,5 +49,5 @@ fn describe(Undone { id, entries, changes, left, refs, .. }: &Undone) {
     }
     changes::list(changes);
     left.iter().for_each(|it| print::remark(format_args!("left {}: {}", it.path.display(), it.reason)));
-    refs.iter().for_each(|moved| print::remark(format_args!("left git's {}", ref_in_words(moved))));
+    changes::in_words(refs).for_each(|moved| print::remark(format_args!("left git's {moved}")));
 }

@@ -23,7 +23,7 @@ cases![
     overwritten_objects_are_never_restored[Provider("linux"), Tool("git")],
     full_disk_under_the_store_loses_nothing[Provider("linux"), Mounts],
     full_disk_under_the_project_loses_nothing[Provider("linux"), Mounts],
-    limits_are_kept_and_named[Provider("linux")],
+    limits_are_kept_and_named[Provider("linux"), Tool("git")],
     prune_keeps_what_can_still_be_undone[Provider("linux"), Tool("git")],
     journal_follows_its_project_and_no_other[Provider("linux")],
 ];
@@ -231,6 +231,7 @@ fn full_disk_under_the_project_loses_nothing(t: &Fixture) {
 
 fn limits_are_kept_and_named(t: &Fixture) {
     t.write("../.config/cofferdam/config.toml", "track_limit = '6m'\n");
+    t.git_identity();
     t.host("truncate -s 65M huge other; head -c 4000000 /dev/zero > large").ok();
     let output =
         t.exec("rm huge large; mv other moved").args(["--json"]).exits(0).says("cannot be undone: huge, which is over");
@@ -245,6 +246,24 @@ fn limits_are_kept_and_named(t: &Fixture) {
     t.cofferdam(["undo", "3"]).refused("too old");
     t.cofferdam(["undo"]).ok();
     t.cofferdam(["undo"]).ok();
+
+    for _ in 0..8 {
+        t.exec("git init -q r && cd r && head -c 700000 /dev/urandom > f && git add f && git commit -qm f").ok();
+        t.exec("rm -rf r").ok();
+        assert!(size(t) <= 6 << 20);
+    }
+
+    // The project's own files leave the history its share.
+    t.exec("head -c 3100000 /dev/urandom > large").ok();
+    t.cofferdam(["prune"]).ok();
+    t.exec("touch a").ok();
+    let id = t.exec("rm a").json(0)["id"].to_string();
+    t.exec("touch b").ok();
+    t.cofferdam(["prune"]).ok();
+    t.cofferdam(["undo", &id]).ok();
+
+    t.host("git init -q && truncate -s 65M .git/large").ok();
+    assert_eq!(t.exec("rm -rf .git").json(1)["not_undoable"], json!([".git/large"]));
 }
 
 fn prune_keeps_what_can_still_be_undone(t: &Fixture) {
@@ -265,8 +284,8 @@ fn prune_keeps_what_can_still_be_undone(t: &Fixture) {
 
     let unused = t.neighbour();
     unused.run("true").args(["--track"]).ok();
-    let log = fs::File::open(store(&unused).join("log")).unwrap();
-    log.set_modified(SystemTime::now() - Duration::from_secs(31 * 24 * 3600)).unwrap();
+    let note = fs::File::open(store(&unused).join("project")).unwrap();
+    note.set_modified(SystemTime::now() - Duration::from_secs(31 * 24 * 3600)).unwrap();
     unused.cofferdam(["prune"]).ok();
     assert_eq!(unused.list(unused.state().join("journals-1")), [""; 0]);
 }

@@ -126,6 +126,16 @@ fn refs_are_reported_and_left_alone(t: &Fixture) {
     // The second half of a collection, which git may run in the background, is no damage.
     t.exec("git commit -qam third && git repack -qa").ok();
     assert_eq!(t.exec("git repack -qd && git prune-packed").json(0)["changes"], json!([]));
+
+    t.host("echo dangling | git hash-object -w --stdin").ok();
+    let tip = t.exec("git commit -q --allow-empty -m fourth && git prune && git rev-parse HEAD").ok();
+    t.cofferdam(["undo"]).exits(0).says("left git's refs/heads/main");
+    assert_eq!(t.host("git rev-parse HEAD").ok(), tip);
+
+    let stashes = t.host("for n in 1 2; do echo $n > tracked; git stash -q; done; git stash list --format=%H").ok();
+    let id = t.exec("git stash clear").json(0)["id"].to_string();
+    let said = t.cofferdam(["undo", &id]).exits(0).stderr;
+    assert!(stashes.lines().count() == 2 && stashes.lines().all(|id| said.contains(id)), "{said}");
 }
 
 fn repositories_come_and_go_whole(t: &Fixture) {
@@ -137,6 +147,8 @@ fn repositories_come_and_go_whole(t: &Fixture) {
         "rm -rf a",
         "rm -rf .git/objects/*",
         "rm .git/index",
+        "sed -i s/tracked/other/ .git/index; : > .git/refs/heads/main",
+        "rm -rf .git/refs/* .git/logs",
         "git clone -q . copy",
         "rm -rf .git/HEAD .git/refs .git/objects .git/logs .git/index; git init -q; git add tracked; git commit -qm anew",
     ] {
@@ -176,17 +188,19 @@ fn ignored_files_are_never_taken_for_new(t: &Fixture) {
     t.host("git add -f forced.db").ok();
     let before = tree::read(&t.project);
     assert_eq!(t.exec("touch web/out/more; rm web/out/more").json(0)["changes"], json!([]));
-    for script in [
-        ": > .gitignore",
-        "echo '*' > .gitignore; echo lost > web/source",
-        "echo lost > forced.db",
-        "mv web moved",
-        "mv local.db kept; touch other",
-    ] {
+    for script in
+        [": > .gitignore", "echo '*' > .gitignore; echo lost > web/source", "echo lost > forced.db", "mv web moved"]
+    {
         t.exec(script).ok();
         t.cofferdam(["undo"]).ok();
         assert_same(&tree::read(&t.project), &before, script);
     }
+    // The clock of files is coarse.
+    std::thread::sleep(std::time::Duration::from_millis(30));
+    let moved = t.exec("mv web/out/built Makefile; mv web/out shown; mkdir web/out; touch shown/new").json(0);
+    assert_eq!(listed(&moved), ["added Makefile", "added shown/new"]);
+    t.cofferdam(["undo"]).exits(1).says("left Makefile: it was moved here").says("left shown: it was moved here");
+    assert_eq!((t.read("Makefile"), t.list("shown")), ("web/out/built".into(), vec![]));
     t.exec("rm local.db tracked").ok();
     t.cofferdam(["undo"]).exits(0).says("ignored files are not recorded: local.db");
 }
@@ -270,8 +284,14 @@ fn an_agents_own_edits_are_entries(t: &Fixture) {
     assert_eq!((t.list("."), t.read("a")), (vec!["a".into()], "one two".into()));
 
     hook("Edit", json!({ "file_path": "a", "old_string": "two", "new_string": "four" }));
-    t.write("a", "one four, and what the user added before anything looked");
+    t.write("a", "one four\nand what the user added before anything looked");
     t.cofferdam(["undo"]).exits(1).says("left a: it has changed since");
+
+    t.exec("touch b").ok();
+    hook("Write", json!({ "file_path": "a", "content": "refused" }));
+    t.write("a", "the user's");
+    t.cofferdam(["undo"]).exits(0).says("passed over");
+    assert_eq!((t.list("."), t.read("a")), (vec!["a".into()], "the user's".into()));
 }
 
 fn an_agent_undoes_only_what_commands_could(t: &Fixture) {

@@ -32,7 +32,7 @@ fn path(dice: &mut Dice) -> String {
 fn operation(dice: &mut Dice) -> String {
     let (a, b, number) = (path(dice), path(dice), dice.below(900) + 100);
     let content = dice.pick(&CONTENTS).replace("$DIGIT", &(number % 10).to_string()).replace('N', &number.to_string());
-    match dice.below(16) {
+    match dice.below(15) {
         0..=3 => format!("mkdir -p {}; {content} > {a}", dice.pick(&FOLDERS)),
         4 => format!("{content} >> {a}"),
         5 => format!("rm -rf {a}"),
@@ -43,16 +43,15 @@ fn operation(dice: &mut Dice) -> String {
         11 => format!("rm -rf {a}; ln -s {} {a}", dice.pick(&["a", "nowhere", "b.txt"])),
         12 => format!("test -L {a} || chmod {} {a}", dice.pick(&["700", "755", "750", "a-w", "u+w"])),
         13 => format!("test -f {a} && chmod {} {a}", dice.pick(&["600", "644", "755", "444"])),
-        14 => format!("ln {a} {b}"),
         _ => format!("test -f {a} && sed '2d;20s/$/ {number}/' {a} > ./new && mv ./new {a}"),
     }
 }
 
+/// A hard link comes last: the kernel tells nothing of a write through one that is made and removed between two looks.
 fn script(dice: &mut Dice, most: usize) -> String {
-    format!(
-        "{{ {}; }} 2>/dev/null; true",
-        (0..=dice.below(most)).map(|_| operation(dice)).collect::<Vec<_>>().join("; ")
-    )
+    let mut operations: Vec<_> = (0..=dice.below(most)).map(|_| operation(dice)).collect();
+    operations.extend((dice.below(3) == 0).then(|| format!("ln {} {}", path(dice), path(dice))));
+    format!("{{ {}; }} 2>/dev/null; true", operations.join("; "))
 }
 
 struct Day<'a> {

@@ -71,7 +71,7 @@ impl Which {
                 "refs": diff.refs,
                 "notices": texts(&diff.notices),
             });
-            shorten(&mut result, "changes");
+            ["changes", "refs"].into_iter().for_each(|name| shorten(&mut result, name));
             Ok(CallToolResult::structured(result))
         })
         .await
@@ -82,7 +82,7 @@ impl Which {
             let undone = journal.undo(selection)?;
             let mut result = json!(undone);
             result["notices"] = texts(&undone.notices);
-            ["changes", "left"].into_iter().for_each(|name| shorten(&mut result, name));
+            ["changes", "left", "refs"].into_iter().for_each(|name| shorten(&mut result, name));
             if undone.entries.is_empty() {
                 result["error"] = json!("there is nothing to undo");
             }

@@ -76,7 +76,7 @@ mod tests {
             span(2, Source::Command, "web/src"),
             span(3, Source::Command, "web/src/a"),
         ];
-        let after = Some(Node { body: Body::Folder, mode: 0o755, owner: (0, 0), is_suspect: true });
+        let after = Some(Node::new(Body::Folder, 0o755, (0, 0), true));
         for (path, ended, expected) in [
             ("web/src/a/x", 0, vec![vec![2, 3]]),
             ("web/src/a/x", 3, vec![vec![2]]),

@@ -1,5 +1,6 @@
 //! Edits by an agent's own file tools. A hook hears of one only beforehand, so the next look sees what came of it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -10,9 +11,12 @@ use super::reading::Reader;
 use super::scope::Scope;
 use super::store::{MAX_FILE, Store};
 use crate::error::Result;
+use crate::os::stamp::Stamp;
 
 /// An edit that has not come about in this time was refused.
 const PATIENCE: Duration = Duration::from_secs(3600);
+/// Where nothing is foreseen, a change that comes this soon is taken for the tool's.
+const PROMPTLY: Duration = Duration::from_secs(2);
 const MAX_WAITING: usize = 64;
 
 /// Notes `path` as it is now. `foresee` says what the tool will make of its content, if that can be told.
@@ -47,7 +51,7 @@ pub(super) fn begin(
     if let Some(new) = new.filter(|new| new.len() as u64 <= room) {
         let id = id_of(&new)?;
         store.pack(id, &new)?;
-        file.after = Some(Node { body: Body::File(id), mode: 0, owner: (0, 0), is_suspect: false });
+        file.after = Some(Node::new(Body::File(id), 0, (0, 0), false));
     }
     author.id = store.next_id();
     store.head.spans.iter_mut().filter(|span| span.is_in_a_sandbox()).for_each(|span| span.author.is_shared = true);
@@ -78,20 +82,67 @@ pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
         }
         let (file, is_late) = (&mut expected[0], author.began < nanos(SystemTime::now() - PATIENCE));
         if file.before != file.after {
-            // Whatever is there beyond what the tool was to write is someone else's, and undo must find it changed.
-            match (foreseen, file.after.clone().or(file.before.clone())) {
-                (Some(Node { body, .. }), Some(found)) => {
-                    author.is_shared = file.after.as_ref().is_none_or(|after| after.body != body);
-                    file.after = Some(Node { body, ..found });
+            let is_prompt = scope
+                .real(&file.path)
+                .symlink_metadata()
+                .is_ok_and(|it| nanos(Stamp::from(&it).changed() - PROMPTLY) < author.began);
+            let has_command = store.head.spans.iter().any(|span| span.author.source == Source::Command);
+            let likeness = likeness(store, file, foreseen.as_ref())?;
+            author.is_shared = likeness != Likeness::Same;
+            match (likeness, foreseen, file.after.clone()) {
+                (Likeness::Same | Likeness::SameButForSpaces, ..) => {}
+                // The rest is someone else's, and undo must find the file changed.
+                (Likeness::Contained, Some(Node { body, .. }), Some(found)) => {
+                    file.after = Some(Node { body, ..found })
                 }
-                _ => author.is_shared = true,
+                (_, None, _) if is_prompt => {}
+                // The tool may have been refused. A command that is running answers for what it wrote.
+                _ if has_command => expected.clear(),
+                _ => author.source = Source::Background,
             }
             expected.retain(|difference| difference.before != difference.after);
-            store.add_step(&Step { authors: vec![author], files: expected, repositories: Vec::new() })?;
+            if !expected.is_empty() {
+                store.add_step(&Step { authors: vec![author], files: expected, repositories: Vec::new() })?;
+            }
         } else if !is_late && index >= excess {
             continue;
         }
         store.head.spans.retain(|span| span.author.id != id);
     }
     Ok(())
+}
+
+/// How what a file has become compares with what a tool was to make of it.
+#[derive(Clone, Copy, PartialEq)]
+enum Likeness {
+    Same,
+    /// Agents adapt line endings, and their hooks format files.
+    SameButForSpaces,
+    /// It has each line that the tool was to add, and more besides.
+    Contained,
+    Other,
+}
+
+fn likeness(store: &mut Store, file: &Difference, foreseen: Option<&Node>) -> Result<Likeness> {
+    let mut content = |node: Option<&Node>| match node.map(|node| &node.body) {
+        Some(Body::File(id)) => store.content(id).map(Some),
+        _ => Ok(None),
+    };
+    let (Some(foreseen), Some(found)) = (content(foreseen)?, content(file.after.as_ref())?) else {
+        return Ok(Likeness::Other);
+    };
+    let old = content(file.before.as_ref())?.unwrap_or_default();
+    let squeezed =
+        |text: &[u8]| -> Vec<u8> { text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect() };
+    let lines = |text: &[u8]| -> HashSet<_> { text.split(|&byte| byte == b'\n').map(squeezed).collect() };
+    let added = &lines(&foreseen) - &lines(&old);
+    Ok(if foreseen == found {
+        Likeness::Same
+    } else if squeezed(&foreseen) == squeezed(&found) {
+        Likeness::SameButForSpaces
+    } else if !added.is_empty() && added.is_subset(&lines(&found)) {
+        Likeness::Contained
+    } else {
+        Likeness::Other
+    })
 }

@@ -29,7 +29,7 @@ pub struct JournalEntry {
     pub refs: Vec<MovedRef>,
     /// Whether some of its changes may be another command's, a job's or yours.
     pub shared: bool,
-    /// Whether only a job ran, so that all of them may be yours. It is undone only by its id.
+    /// Whether all of them may be yours, as when only a job ran. It is undone only by its id.
     pub background: bool,
     /// Whether an undo has put back all of it that can be.
     pub undone: bool,
@@ -197,7 +197,7 @@ pub(super) fn choose<'a>(
         passed_over.into_iter().filter(|it| !it.is_undone).filter(has_changes).map(|it| it.author)
     {
         notices.push(Notice::info(format_args!(
-            "passed over {id}, `{command}`: what changed while only that ran may be your own work, so it takes its id"
+            "passed over {id}, `{command}`: those changes may be your own, so only their id selects them"
         )));
     }
     let mut places: Vec<_> = chosen.iter().flat_map(|entry| &entry.steps).collect();

@@ -55,8 +55,10 @@ impl Looker<'_> {
     /// `only` are paths whose changes are nobody's.
     pub(super) fn scan(&mut self, store: &mut Store, only: Option<Vec<std::path::PathBuf>>) -> Result<Vec<Difference>> {
         let running: Vec<_> = store.head.spans.iter().filter(|span| span.is_in_a_sandbox()).collect();
-        let (is_compared, is_suspect) =
-            (!running.is_empty() && only.is_none(), running.iter().any(|it| it.author.is_confined));
+        let is_suspect = running.iter().any(|span| span.author.is_confined);
+        // Commands are suspected before jobs are.
+        let first = running.iter().map(|span| (span.author.source != Source::Command, span.author.began)).min();
+        let since = first.map(|(_, began)| began).filter(|_| only.is_none());
         let mut changed = only.map_or_else(|| self.watch.events.take(), |paths| Some(paths.into_iter().collect()));
         changed.iter_mut().for_each(|paths| paths.append(&mut store.skipped_by_others));
         if std::mem::take(&mut store.needs_scan) {
@@ -69,11 +71,12 @@ impl Looker<'_> {
         let narrowed = if others.peek().is_some() { Some(self.scope.beside(others)?) } else { None };
         let mut reader = Reader::new(store, narrowed.as_ref().unwrap_or(self.scope));
         reader.is_suspect = is_suspect;
-        if changed.is_none() && !is_compared {
-            // The other half is for what commands do.
-            (reader.limit, reader.is_hasty) = (reader.limit / 2, true);
+        if since.is_none() {
+            // The rest is for what commands do, and at first also for what the user goes on to write.
+            let eighths = if reader.store.manifest.count == 0 { 4 } else { 7 };
+            (reader.limit, reader.is_hasty) = (reader.limit / 8 * eighths, changed.is_none());
         }
-        scan(&mut reader, self.watch, changed, is_compared, self.stop)
+        scan(&mut reader, self.watch, changed, since, self.stop)
     }
 
     /// The spans of sessions that have died, each with when that was.

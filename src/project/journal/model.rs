@@ -69,6 +69,8 @@ pub(super) struct Node {
     pub(super) owner: (u32, u32),
     /// Whether a sandbox was at work when it was first seen.
     pub(super) is_suspect: bool,
+    /// In a difference: whether it is older than its author, and came from a place that is not recorded.
+    pub(super) is_moved_in: bool,
 }
 
 impl PartialEq for Node {
@@ -78,6 +80,10 @@ impl PartialEq for Node {
 }
 
 impl Node {
+    pub(super) fn new(body: Body, mode: u16, owner: (u32, u32), is_suspect: bool) -> Self {
+        Self { body, mode, owner, is_suspect, is_moved_in: false }
+    }
+
     pub(super) fn is_folder(&self) -> bool {
         self.body == Body::Folder
     }
@@ -103,11 +109,12 @@ pub(super) struct Stamp {
     pub(super) modified: i64,
     /// Zero if it had changed so lately that it could change again unnoticed.
     pub(super) changed: i64,
+    pub(super) has_other_names: bool,
 }
 
 impl From<&Status> for Stamp {
-    fn from(&Status { inode, size, modified, changed, .. }: &Status) -> Self {
-        Self { inode, size, modified, changed }
+    fn from(&Status { inode, size, modified, changed, has_other_names, .. }: &Status) -> Self {
+        Self { inode, size, modified, changed, has_other_names }
     }
 }
 
@@ -150,7 +157,7 @@ impl Difference {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Source {
     Command,
-    /// Whatever changed while only a job ran, or after a command was killed. That may all be the user's.
+    /// What may all be the user's: changes while only a job ran, after a kill, or unlike what a tool was to write.
     Background,
     Tool,
     Undo,
@@ -196,9 +203,11 @@ pub(super) type RefValues = (String, Option<String>, Option<String>);
 pub(super) enum Fate {
     /// Git did its everyday work there, which undo leaves alone.
     Used,
-    Made,
-    /// It lost its index, or objects that may have been needed.
+    /// It lost objects, or its index or a ref can no longer be read. Only those files are listed, and put back.
     Damaged,
+    /// It was seen in the middle of its making or its removal.
+    Incomplete,
+    Made,
     Destroyed,
 }
 
@@ -265,7 +274,7 @@ mod tests {
             Body::Unkept { why: Unkept::Secret, identity: 3, size: 4, modified: 5 },
             Body::Skipped { why: Skipped::Other, identity: 6 },
         ];
-        let nodes = bodies.map(|body| Node { body, mode: 7, owner: (8, 9), is_suspect: true });
+        let nodes = bodies.map(|body| Node::new(body, 7, (8, 9), true));
         let files =
             nodes.clone().map(|node| Difference { path: "path".into(), before: None, after: Some(node) }).to_vec();
         let (command, session, source) = ("command".into(), "session".into(), Source::Undo);
@@ -298,7 +307,10 @@ mod tests {
             used,
             trimmed: (24, 25),
         };
-        let seen = Seen { node: nodes[0].clone(), stamp: Stamp { inode: 26, size: 27, modified: 28, changed: 29 } };
-        assert_eq!(crc32fast::hash(&postcard::to_stdvec(&(step, head, seen)).unwrap()), 536_563_064);
+        let seen = Seen {
+            node: nodes[0].clone(),
+            stamp: Stamp { inode: 26, size: 27, modified: 28, changed: 29, has_other_names: true },
+        };
+        assert_eq!(crc32fast::hash(&postcard::to_stdvec(&(step, head, seen)).unwrap()), 2_386_315_899);
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::model::{Difference, Fate, Node, Step};
+use super::model::{Difference, Fate, Node, Repository, Step};
 use super::runs_on_host::runs_on_host;
 use crate::change::{Change, ChangeKind, write_path};
 
@@ -47,11 +47,7 @@ impl Net {
             for repository in step.repositories.iter().filter(|it| is_wanted(&it.folder)) {
                 if repository.fate != Fate::Used {
                     let fate = net.repositories.entry(repository.folder.clone()).or_insert(repository.fate);
-                    *fate = if [*fate, repository.fate] == [Fate::Damaged, Fate::Made] {
-                        Fate::Made
-                    } else {
-                        repository.fate.max(*fate)
-                    };
+                    *fate = repository.fate.max(*fate);
                 }
                 for (name, old, new) in &repository.refs {
                     refs.entry((&repository.folder, name)).or_insert((old, new)).1 = new;
@@ -60,7 +56,7 @@ impl Net {
         }
         net.files = files.into_values().filter(|file| file.before != file.after).collect();
         for ((repository, name), (old, new)) in refs {
-            if old != new && !net.repositories.contains_key(repository) {
+            if old != new && net.repositories.get(repository).is_none_or(|fate| *fate == Fate::Damaged) {
                 net.refs.push(MovedRef {
                     repository: repository.clone(),
                     name: name.clone(),
@@ -70,6 +66,11 @@ impl Net {
             }
         }
         net
+    }
+
+    /// Whether an undo of these steps reverses this part of one of them.
+    pub(super) fn puts_back(&self, part: &Repository) -> bool {
+        self.repositories.get(&part.folder).is_some_and(|fate| *fate > Fate::Damaged || part.fate == Fate::Damaged)
     }
 
     pub(super) fn has_changes(&self) -> bool {
@@ -93,7 +94,7 @@ impl Net {
         changes.extend(self.repositories.iter().map(|(folder, fate)| match fate {
             Fate::Made => of_folder(folder, ChangeKind::Added),
             Fate::Destroyed => of_folder(folder, ChangeKind::Deleted),
-            Fate::Damaged | Fate::Used => of_folder(folder, ChangeKind::Modified),
+            Fate::Incomplete | Fate::Damaged | Fate::Used => of_folder(folder, ChangeKind::Modified),
         }));
         changes.sort_by(|a, b| (!a.runs_on_host, &a.path).cmp(&(!b.runs_on_host, &b.path)));
         changes

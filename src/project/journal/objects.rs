@@ -140,6 +140,15 @@ pub(super) fn is_whole(path: &Path) -> io::Result<bool> {
     })
 }
 
+/// As git's index does, unless git has been told to write zeros there.
+pub(super) fn ends_with_its_checksum(content: &[u8]) -> bool {
+    [20, 32].into_iter().filter_map(|length| content.split_at_checked(content.len().checked_sub(length)?)).any(
+        |(start, sum)| {
+            sum.iter().all(|&byte| byte == 0) || hash(start, 2 * sum.len()).is_ok_and(|found| found == hex(sum))
+        },
+    )
+}
+
 pub(super) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -113,6 +113,12 @@ impl Place {
         fs::rename(&self.folder, &doomed).and_then(|()| state::remove_tree(&doomed)).on("remove", &self.folder)
     }
 
+    /// A session that starts writes the project's path again, at most once a day.
+    pub(super) fn was_used_within(&self, time: Duration) -> Result<bool> {
+        let written = look_at(&self.folder.join(PROJECT))?.and_then(|found| found.modified().ok());
+        Ok(written.is_some_and(|written| written + time > SystemTime::now()))
+    }
+
     pub(super) fn is_half_removed(&self) -> bool {
         self.folder.file_name().is_some_and(|name| name.as_bytes().starts_with(REMOVED.as_bytes()))
     }

@@ -17,6 +17,7 @@ pub(super) enum Why {
     WasNotKept(Unkept),
     /// What is there could not be brought back if it went.
     CannotBeKept(Option<Unkept>),
+    MovedIn,
     NotEmpty,
     NotWritable,
     NotVouchedFor,
@@ -36,6 +37,7 @@ impl Why {
             Self::WasNotKept(why) => format!("what was there {}", why.words()),
             Self::CannotBeKept(Some(why)) => format!("it {}; move it away yourself", why.words()),
             Self::CannotBeKept(None) => "it is not a file that the journal can keep; move it away yourself".into(),
+            Self::MovedIn => "it was moved here from a place that is not recorded; --force removes it".into(),
             Self::NotEmpty => "it holds files that are ignored, or are not that command's".into(),
             Self::NotWritable => "commands may not write it; the user can run `cofferdam undo`".into(),
             Self::NotVouchedFor => {
@@ -51,6 +53,7 @@ impl Why {
             self,
             Self::WasNotKept(_)
                 | Self::CannotBeKept(_)
+                | Self::MovedIn
                 | Self::NotEmpty
                 | Self::RepositoryChanged { can_be_forced: false }
         )
@@ -76,20 +79,22 @@ pub(super) struct Plan {
     pub(super) unrecorded: Vec<PathBuf>,
 }
 
-/// What the path is to become, and whether that is all the way back.
-fn wanted(chain: &Chain, force: bool) -> (&Option<Node>, bool) {
+/// What the path is to become, and why that is not all the way back.
+fn wanted(chain: &Chain, force: bool) -> (&Option<Node>, Option<Why>) {
     let (mut state, first) = (&chain.present, &chain.differences[0].before);
     if force || state == first {
-        return (first, true);
+        return (first, None);
     }
     for Difference { before, after, .. } in chain.differences.iter().rev() {
-        if state == after {
+        if state == after && *state == chain.present && after.as_ref().is_some_and(|node| node.is_moved_in) {
+            return (state, Some(Why::MovedIn));
+        } else if state == after {
             state = before;
         } else if state != before {
-            return (state, false);
+            return (state, Some(Why::ChangedSince));
         }
     }
-    (state, true)
+    (state, None)
 }
 
 /// `objection` says why a change may not be made. `has_others` says whether a git folder has files that no chain knows.
@@ -101,10 +106,10 @@ pub(super) fn plan(
 ) -> Plan {
     let mut plan = Plan::default();
     for (path, chain) in chains {
-        let (after, is_whole) = wanted(chain, force);
+        let (after, why) = wanted(chain, force);
         let change = Difference { path: path.clone(), before: chain.present.clone(), after: after.clone() };
-        if !is_whole && !chain.differences.iter().all(Difference::is_hidden) {
-            plan.left.insert(path.clone(), Why::ChangedSince);
+        if let Some(why) = why.filter(|_| !chain.differences.iter().all(Difference::is_hidden)) {
+            plan.left.insert(path.clone(), why);
         }
         if change.before != change.after {
             match objection(&change) {
@@ -183,14 +188,7 @@ mod tests {
 
     #[test]
     fn a_path_goes_back_only_as_far_as_nobody_else_has_changed_it() {
-        let version = |number: u8| {
-            (number > 0).then_some(Node {
-                body: Body::File([number; 20]),
-                mode: 0o644,
-                owner: (0, 0),
-                is_suspect: true,
-            })
-        };
+        let version = |number: u8| (number > 0).then_some(Node::new(Body::File([number; 20]), 0o644, (0, 0), true));
         for (recorded, present, force, expected) in [
             (&[(1, 2)][..], 2, false, (1, true)),
             (&[(1, 2)], 1, false, (1, true)),
@@ -208,7 +206,11 @@ mod tests {
                 after: version(new),
             });
             let chain = Chain { differences: differences.collect(), present: version(present), repository: None };
-            assert_eq!(wanted(&chain, force), (&version(expected.0), expected.1), "{recorded:?} {present}");
+            assert_eq!(
+                wanted(&chain, force),
+                (&version(expected.0), (!expected.1).then_some(Why::ChangedSince)),
+                "{recorded:?} {present}"
+            );
         }
     }
 }

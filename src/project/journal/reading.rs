@@ -58,10 +58,7 @@ impl<'a> Reader<'a> {
             _ => status.into(),
         };
         let mode = if matches!(body, Body::Link(_) | Body::Skipped { .. }) { 0 } else { status.mode };
-        Seen {
-            node: Node { body, mode, owner: (status.owner.uid, status.owner.gid), is_suspect: self.is_suspect },
-            stamp,
-        }
+        Seen { node: Node::new(body, mode, (status.owner.uid, status.owner.gid), self.is_suspect), stamp }
     }
 
     /// Tells a file from a later one with its number, and stays the same when it is moved.
@@ -136,7 +133,9 @@ impl<'a> Reader<'a> {
             && is_gits(path, false)
             && let Some(name) = objects::name_of(path)
         {
-            let (kept, room) = (objects::folder(&self.store.place).join(name), self.room());
+            // Some room is left for the files that git does not have.
+            let (kept, room) =
+                (objects::folder(&self.store.place).join(name), self.room().saturating_sub(self.limit / 4));
             match objects::keep((folder, name_of(path)), (&file, status), &kept, (&mut self.copy_budget, room))? {
                 Kept::Yes(cost) => {
                     self.store.head.used += cost;

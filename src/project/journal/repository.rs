@@ -1,5 +1,6 @@
 //! Telling git's everyday work in its folder from the making of a repository, and from the loss of one.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use super::scope::is_gits;
 use super::store::Store;
 use crate::error::Result;
 
-const MAX_REFS: usize = 100;
+const MAX_REFS: usize = 10_000;
 const MAX_VALUE: usize = 300;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,19 +41,33 @@ pub(super) fn judge(store: &mut Store, mut differences: Vec<Difference>) -> Resu
     }
     let mut repositories = Vec::new();
     for (folder, files) in groups {
-        let (fate, refs) = match (sides.is_sound(&folder, Side::Before)?, sides.is_sound(&folder, Side::After)?) {
-            (false, true) => (Fate::Made, Vec::new()),
-            (true, false) => (Fate::Destroyed, Vec::new()),
-            // Another look came in the middle of its making, or of its removal.
-            (false, false) => (Fate::Damaged, Vec::new()),
+        let whole = |fate, files| Repository { folder: folder.clone(), fate, files, refs: Vec::new() };
+        match (sides.is_sound(&folder, Side::Before)?, sides.is_sound(&folder, Side::After)?) {
+            (false, true) => repositories.push(whole(Fate::Made, files)),
+            (false, false) => repositories.push(whole(Fate::Incomplete, files)),
+            (true, false) => repositories.push(whole(Fate::Destroyed, files)),
             (true, true) => {
                 let refs = sides.moved_refs(&folder, &files)?;
-                (sides.fate(&folder, &files, &refs)?, refs)
+                if sides.has_lost_history(&folder, &files, &refs)? {
+                    repositories.push(whole(Fate::Destroyed, files));
+                    continue;
+                }
+                let (spoilt, used) = sides.part_damage(&folder, files)?;
+                repositories.extend((!spoilt.is_empty()).then(|| whole(Fate::Damaged, spoilt)));
+                repositories.push(Repository { refs, ..whole(Fate::Used, used) });
             }
-        };
-        repositories.push(Repository { folder, fate, files, refs });
+        }
     }
     Ok(repositories)
+}
+
+fn is_ref(text: &str) -> bool {
+    text.starts_with("ref:") || text.bytes().take_while(u8::is_ascii_hexdigit).count() >= 40
+}
+
+fn is_lost_object(file: &Difference) -> bool {
+    let body = |node: &Option<Node>| node.as_ref().map(|node| node.body.clone());
+    matches!(body(&file.before), Some(Body::Object { .. })) && body(&file.before) != body(&file.after)
 }
 
 impl Sides<'_> {
@@ -89,9 +104,7 @@ impl Sides<'_> {
     }
 
     fn is_sound(&mut self, folder: &Path, side: Side) -> Result<bool> {
-        let is_head =
-            |text: String| text.starts_with("ref:") || text.bytes().take_while(u8::is_ascii_hexdigit).count() >= 40;
-        Ok(self.has_parts(folder, side) && self.text(&folder.join("HEAD"), side)?.is_none_or(is_head))
+        Ok(self.has_parts(folder, side) && self.text(&folder.join("HEAD"), side)?.is_none_or(|text| is_ref(&text)))
     }
 
     fn packed(&mut self, folder: &Path, side: Side) -> Result<&BTreeMap<String, String>> {
@@ -127,44 +140,81 @@ impl Sides<'_> {
         let mut moved = Vec::new();
         for name in names {
             let (old, new) = (self.value(folder, &name, Side::Before)?, self.value(folder, &name, Side::After)?);
-            if old != new && moved.len() < MAX_REFS {
+            if old != new {
                 moved.push((name, old, new));
             }
         }
+        // All stashes but the last are only in its log.
+        let log = folder.join("logs/refs/stash");
+        if self.before.contains_key(&log) {
+            let (old, new) =
+                (self.text(&log, Side::Before)?.unwrap_or_default(), self.text(&log, Side::After)?.unwrap_or_default());
+            let kept: BTreeSet<_> = new.lines().filter_map(|line| line.split(' ').nth(1)).collect();
+            let stashes = old.lines().rev().filter_map(|line| line.split(' ').nth(1)).enumerate().skip(1);
+            let dropped = stashes.filter(|(_, id)| id.len() <= MAX_VALUE && !kept.contains(id));
+            moved.extend(dropped.map(|(place, id)| (format!("stash@{{{place}}}"), Some(id.to_owned()), None)));
+        }
+        // An old value matters more than a new ref.
+        moved.sort_by_key(|(_, old, _)| old.is_none());
+        moved.truncate(MAX_REFS);
         Ok(moved)
     }
 
-    /// For a repository that git can still open.
-    fn fate(&mut self, folder: &Path, files: &[Difference], moved: &[RefValues]) -> Result<Fate> {
-        let is_object = |node: &Node| matches!(node.body, Body::Object { .. });
-        let body = |node: &Option<Node>| node.as_ref().map(|node| node.body.clone());
-        let lost: Vec<_> = files
-            .iter()
-            .filter(|it| it.before.as_ref().is_some_and(is_object) && body(&it.before) != body(&it.after))
-            .collect();
-        let has_lost_index = files.iter().any(|it| it.after.is_none() && it.path == folder.join("index"));
-        if lost.is_empty() {
-            return Ok(if has_lost_index { Fate::Damaged } else { Fate::Used });
+    /// Whether the branch that is checked out has gone, or a commit that a ref named.
+    fn has_lost_history(&mut self, folder: &Path, files: &[Difference], moved: &[RefValues]) -> Result<bool> {
+        let has_lost_objects = files.iter().any(is_lost_object);
+        if !has_lost_objects && moved.iter().all(|(_, _, new)| new.is_some()) {
+            return Ok(false);
         }
         let head = self.value(folder, "HEAD", Side::Before)?.unwrap_or_default();
+        if moved.iter().any(|(name, _, new)| *name == head && new.is_none()) && moved.iter().all(|it| it.0 != "HEAD") {
+            return Ok(true);
+        }
         let tips = [self.value(folder, &head, Side::Before)?, Some(head)]
             .into_iter()
             .chain(moved.iter().map(|it| it.1.clone()));
-        let present = Objects::open(&self.store.place.top.join(folder).join("objects"));
-        if tips.flatten().filter_map(|tip| objects::parse_id(&tip)).any(|id| !present.has(&id)) {
-            return Ok(Fate::Destroyed);
-        }
+        let present = has_lost_objects.then(|| self.objects_in(folder));
+        Ok(present.is_some_and(|present| {
+            tips.flatten().filter_map(|tip| objects::parse_id(&tip)).any(|id| !present.has(&id))
+        }))
+    }
+
+    fn objects_in(&self, folder: &Path) -> Objects {
+        Objects::open(&self.store.place.top.join(folder).join("objects"))
+    }
+
+    /// The files that git would not have left so, and the others.
+    fn part_damage(&mut self, folder: &Path, files: Vec<Difference>) -> Result<(Vec<Difference>, Vec<Difference>)> {
         // Git removes objects when it has packed them anew, which another look may have seen already.
         let has_new_pack =
             files.iter().any(|it| it.before.is_none() && it.path.extension().is_some_and(|it| it == "pack"));
-        let is_missed = |file: &&Difference| {
-            let kept = objects::name_of(&file.path).map(|name| objects::folder(&self.store.place).join(name));
-            file.after.is_some()
-                || (!has_new_pack
-                    && kept
-                        .and_then(|it| objects::some_ids_in(&it))
-                        .is_none_or(|ids| !ids.iter().all(|id| present.has(id))))
-        };
-        Ok(if has_lost_index || lost.iter().any(is_missed) { Fate::Damaged } else { Fate::Used })
+        let (present, mut spoilt, mut used) = (OnceCell::new(), Vec::new(), Vec::new());
+        for file in files {
+            let name = file.path.strip_prefix(folder).unwrap_or(&file.path);
+            let is_spoilt = match file.after.as_ref().map(|node| &node.body) {
+                _ if file.before.is_none() => false,
+                Some(_) if is_lost_object(&file) => true,
+                None if is_lost_object(&file) && !has_new_pack => {
+                    let kept = objects::name_of(&file.path).map(|name| objects::folder(&self.store.place).join(name));
+                    let present = present.get_or_init(|| self.objects_in(folder));
+                    kept.and_then(|it| objects::some_ids_in(&it))
+                        .is_none_or(|ids| !ids.iter().all(|id| present.has(id)))
+                }
+                None => name == "index",
+                Some(Body::File(id)) if name == "index" => !objects::ends_with_its_checksum(&self.store.content(id)?),
+                Some(Body::File(id)) if name == "packed-refs" || name.starts_with("refs") => {
+                    let text = String::from_utf8_lossy(&self.store.content(id)?).into_owned();
+                    (text.is_empty() && name != "packed-refs")
+                        || !text.lines().all(|line| is_ref(line) || line.starts_with(['#', '^']))
+                }
+                Some(_) => false,
+            };
+            if is_spoilt { &mut spoilt } else { &mut used }.push(file);
+        }
+        // Lost objects need their folders.
+        let above: BTreeSet<_> =
+            spoilt.iter().flat_map(|file| file.path.ancestors().skip(1)).map(Path::to_owned).collect();
+        spoilt.extend(used.extract_if(.., |file| file.after.is_none() && above.contains(&file.path)));
+        Ok((spoilt, used))
     }
 }

@@ -1,6 +1,6 @@
 //! Bringing the manifest up to date with the disk, and finding what differs.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,12 +10,13 @@ use tokio_util::sync::CancellationToken;
 use super::checkouts::{Checkouts, Level};
 use super::folders::{Folders, name_of};
 use super::manifest::split;
-use super::model::{Body, Difference, Seen, Skipped, Stamp};
+use super::model::{Body, Difference, Seen, Skipped, Stamp, nanos};
 use super::reading::{Known, Reader};
 use super::scope::is_gits;
 use crate::error::{Error, Result, session_ended};
 use crate::os::events::Events;
 use crate::os::folder::{Kind, OpenFolder, Status};
+use crate::os::stamp::{CLOCK_LAG, born};
 
 const MAX_PATHS: usize = 2_000_000;
 /// Each folder on the way is held open.
@@ -44,8 +45,10 @@ struct Scan<'a, 'b> {
     differences: Vec<Difference>,
     /// The numbers of changed files that have other names too.
     linked: HashSet<u64>,
-    /// What has gone that was skipped, by its number.
-    gone: HashMap<u64, Seen>,
+    /// The numbers of recorded files that have left their paths.
+    departed: HashSet<u64>,
+    /// The differences at which another file has come to be, each with its number.
+    arrived: Vec<(usize, u64)>,
 }
 
 /// What a path takes from the folder that it is in.
@@ -60,14 +63,15 @@ struct Context<'a> {
     depth: usize,
 }
 
-/// Looks at the paths in `changed`, or at everything. Returns what differs, if `is_compared`.
+/// Looks at the paths in `changed`, or at everything. Returns what differs, if someone has been at work `since` some time.
 pub(super) fn scan(
     reader: &mut Reader<'_>,
     watch: &mut Watch,
     mut changed: Option<BTreeSet<PathBuf>>,
-    is_compared: bool,
+    since: Option<i64>,
     stop: &CancellationToken,
 ) -> Result<Vec<Difference>> {
+    let is_compared = since.is_some();
     let has = |is_it: fn(&Path) -> bool| changed.as_ref().is_none_or(|paths| paths.iter().any(|path| is_it(path)));
     let has_new_lists = has(|path| path.ends_with(".gitignore") || path.ends_with("info/exclude"));
     if has_new_lists || has(|path| path.ends_with(".git") || (path.ends_with("index") && is_gits(path, false))) {
@@ -82,8 +86,9 @@ pub(super) fn scan(
     // Git's objects first, so that the files which they hold need no copy.
     let tops = reader.scope.git_folder.iter().cloned().chain([PathBuf::new()]);
     let paths: Vec<_> = changed.map_or_else(|| tops.collect(), |paths| paths.into_iter().collect());
-    let (differences, linked, gone) = Default::default();
-    let mut scan = Scan { reader, watch, stop, is_fresh: is_whole && !is_compared, differences, linked, gone };
+    let (differences, linked, departed, arrived) = Default::default();
+    let mut scan =
+        Scan { reader, watch, stop, is_fresh: is_whole && !is_compared, differences, linked, departed, arrived };
     scan.visit_all(&mut folders, paths, is_whole, is_compared)?;
     if is_whole {
         // It is large, and most commands do not need it.
@@ -92,7 +97,7 @@ pub(super) fn scan(
         let others = scan.other_names();
         scan.visit_all(&mut folders, others, false, is_compared)?;
     }
-    Ok(scan.finish())
+    Ok(scan.finish(since.unwrap_or_default()))
 }
 
 impl Scan<'_, '_> {
@@ -154,10 +159,11 @@ impl Scan<'_, '_> {
         if status.kind == Kind::Folder {
             return self.visit_folder(folder, path, (&status, earlier), context);
         }
-        let stamp = Stamp::from(&status);
+        let (stamp, store) = (Stamp::from(&status), &self.reader.store);
+        let tries_again = self.is_fresh && store.head.used + status.size < store.limit / 2;
         let seen = match earlier.as_ref().filter(|_| is_recorded) {
             Some(Seen { node, stamp: old })
-                if node.identity().is_some() && !self.is_fresh && stamp.shows_no_write_since(*old) =>
+                if node.identity().is_some() && !tries_again && stamp.shows_no_write_since(*old) =>
             {
                 Some(self.reader.seen(node.body.clone(), &status))
             }
@@ -167,7 +173,9 @@ impl Scan<'_, '_> {
                 // A command can write the index, and so must not choose by it what comes back at a protected path.
                 let level = context.level.filter(|_| self.is_fresh && !context.is_protected);
                 let indexed = level.and_then(|level| level.indexed(&real, &status));
-                self.linked.extend((status.has_other_names && context.level.is_some()).then_some(status.inode));
+                let has_had_other_names =
+                    status.has_other_names || earlier.as_ref().is_some_and(|it| it.stamp.has_other_names);
+                self.linked.extend((has_had_other_names && context.level.is_some()).then_some(status.inode));
                 self.reader.read(
                     folder,
                     path,
@@ -258,8 +266,13 @@ impl Scan<'_, '_> {
         if earlier.as_ref() == Some(&seen) {
             return Ok(());
         }
+        let is_another = earlier.as_ref().is_none_or(|earlier| earlier.stamp.inode != seen.stamp.inode);
+        earlier.iter().filter(|_| is_another).for_each(|earlier| self.depart(earlier));
         let before = earlier.map(|earlier| earlier.node);
         if is_compared && before.as_ref() != Some(&seen.node) {
+            if is_another && seen.node.identity().is_none() && !seen.stamp.has_other_names {
+                self.arrived.push((self.differences.len(), seen.stamp.inode));
+            }
             self.differences.push(Difference { path: path.into(), before, after: Some(seen.node.clone()) });
         }
         self.reader.store.manifest.set(path, Some(seen));
@@ -283,16 +296,15 @@ impl Scan<'_, '_> {
             Body::Folder => self.remove_all_in(path, is_compared),
             // If we have a link to it, that now takes room.
             Body::Object { size } => self.reader.store.head.used += size,
-            Body::Skipped { .. } => drop(self.gone.insert(earlier.stamp.inode, earlier.clone())),
-            Body::File(_) | Body::Link(_) | Body::Unkept { .. } => {}
+            Body::File(_) | Body::Link(_) | Body::Unkept { .. } | Body::Skipped { .. } => {}
         }
+        self.depart(&earlier);
         self.reader.store.manifest.set(path, None);
         if is_compared {
             self.differences.push(Difference { path: path.into(), before: Some(earlier.node), after: None });
         }
     }
 
-    /// The kernel reports a write only under the name that it was made through.
     fn other_names(&mut self) -> Vec<PathBuf> {
         let mut paths = Vec::new();
         for (folder, listing) in self.reader.store.manifest.listings().take_while(|_| !self.linked.is_empty()) {
@@ -302,20 +314,21 @@ impl Scan<'_, '_> {
         paths
     }
 
-    /// What was skipped under one name is not new under another, and undo must not delete it.
-    fn finish(mut self) -> Vec<Difference> {
-        let mut moved = Vec::new();
-        for difference in self.differences.iter_mut().filter(|it| it.before.is_none() && !it.is_hidden()) {
-            let now = self.reader.store.manifest.get(&difference.path);
-            if let Some((now, old)) = now.and_then(|now| Some((now, self.gone.get(&now.stamp.inode)?)))
-                && old.node.identity() == Some(self.reader.identity(&difference.path, now.stamp.inode))
-                && !is_gits(&difference.path, false)
-            {
-                difference.after = Some(old.node.clone());
-                moved.push(difference.path.clone());
-            }
+    /// The kernel reports a write only under the name that it was made through, which may have gone since.
+    fn depart(&mut self, earlier: &Seen) {
+        let is_object = matches!(earlier.node.body, Body::Object { .. });
+        self.linked.extend((earlier.stamp.has_other_names && !is_object).then_some(earlier.stamp.inode));
+        self.departed.extend((!earlier.node.is_skipped()).then_some(earlier.stamp.inode));
+    }
+
+    /// What was ignored under one name is not a command's own under another, and undo must not delete it.
+    fn finish(mut self, since: i64) -> Vec<Difference> {
+        for &(index, _) in self.arrived.iter().filter(|(_, inode)| !self.departed.contains(inode)) {
+            let Difference { path, after, .. } = &mut self.differences[index];
+            let is_older =
+                self.reader.scope.real(path).symlink_metadata().is_ok_and(|it| nanos(born(&it) + CLOCK_LAG) < since);
+            after.iter_mut().for_each(|node| node.is_moved_in = is_older);
         }
-        self.differences.retain(|it| !moved.iter().any(|top| it.path != *top && it.path.starts_with(top)));
         self.differences
     }
 }

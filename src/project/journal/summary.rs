@@ -36,7 +36,10 @@ impl Unkept {
 
 pub(super) fn summarise(author: &Author, steps: &[Step], manifest: &Manifest) -> Recorded {
     let net = Net::of(steps, |_| true);
-    let (all, lost) = (net.changes(), beyond_undoing(&net.files));
+    let (all, mut lost) = (net.changes(), beyond_undoing(&net.files));
+    for part in steps.iter().flat_map(|step| &step.repositories).filter(|part| net.puts_back(part)) {
+        lost.extend(beyond_undoing(&part.files));
+    }
     let changes = change::first(&all, MAX_LISTED, MAX_LISTED_BYTES).to_vec();
     let mut notices: Vec<_> = much_deleted(&net, manifest)
         .map(|what| Notice::info(format_args!("that deleted {what}; to undo it: `cofferdam undo {}`", author.id)))

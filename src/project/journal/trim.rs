@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::entries::entries;
-use super::model::{Body, ContentId, Difference, Fate, Node, Source, Step, nanos};
+use super::history;
+use super::model::{Body, ContentId, Difference, Fate, Node, Repository, Source, Step, nanos};
 use super::objects::{self, Objects};
 use super::packs::{self, Packs};
 use super::place::{ENDED, Patience, Place};
 use super::store::{MAX_FILE, Store};
-use super::{history, log};
 use crate::error::{IoContext, Result};
 use crate::files::{list, look_at};
 use crate::notice::Notice;
@@ -33,31 +33,47 @@ pub(super) fn is_due(Store { head, limit, .. }: &Store) -> bool {
 }
 
 pub(super) fn if_old(store: &mut Store) -> Result<()> {
-    if is_due(store) || store.head.trimmed.0 < nanos(SystemTime::now() - INTERVAL) { trim(store) } else { Ok(()) }
+    if !is_due(store)
+        && store.head.trimmed.0 > nanos(SystemTime::now() - INTERVAL)
+        && store.place.was_used_within(INTERVAL)?
+    {
+        return Ok(());
+    }
+    store.place.write_top()?;
+    trim(store)
 }
 
 /// What is still needed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Needs {
     contents: HashSet<ContentId>,
     objects: HashSet<PathBuf>,
     /// Of the contents that are in our own packs.
-    bytes: u64,
+    packed_bytes: u64,
+    /// Of the objects that take room of their own.
+    object_bytes: u64,
 }
 
 impl Needs {
-    fn add(&mut self, packs: &Packs, path: &Path, node: &Node) {
-        match node.body {
-            Body::File(id) if self.contents.insert(id) => {
-                self.bytes += packs.rows.get(&id).map_or(0, |row| row.length.into())
+    fn add(&mut self, store: &Store, path: &Path, node: &Node) {
+        match (&node.body, objects::name_of(path)) {
+            (Body::File(id), _) if self.contents.insert(*id) => {
+                self.packed_bytes += store.packs.rows.get(id).map_or(0, |row| row.length.into())
             }
-            Body::Object { .. } => self.objects.extend(objects::name_of(path)),
+            (Body::Object { size }, Some(name)) if self.objects.insert(name.clone()) => {
+                let is_ours_alone = objects::folder(&store.place).join(name).metadata().is_ok_and(|it| it.nlink() == 1);
+                self.object_bytes += if is_ours_alone { *size } else { 0 };
+            }
             _ => {}
         }
     }
 
-    fn add_all<'a>(&mut self, packs: &Packs, files: impl Iterator<Item = &'a Difference>) {
-        files.for_each(|file| file.nodes().for_each(|node| self.add(packs, &file.path, node)));
+    fn add_all<'a>(&mut self, store: &Store, files: impl Iterator<Item = &'a Difference>) {
+        files.for_each(|file| file.nodes().for_each(|node| self.add(store, &file.path, node)));
+    }
+
+    fn bytes(&self) -> u64 {
+        self.packed_bytes + self.object_bytes
     }
 }
 
@@ -71,10 +87,9 @@ pub(super) fn trim(store: &mut Store) -> Result<()> {
     store.packs.catch_up(&store.place, &store.head)?;
     let mut needs = Needs::default();
     for (folder, listing) in store.manifest.listings() {
-        listing.iter().for_each(|(name, seen)| needs.add(&store.packs, &Path::new(folder).join(name), &seen.node));
+        listing.iter().for_each(|(name, seen)| needs.add(store, &Path::new(folder).join(name), &seen.node));
     }
-    needs.add_all(&store.packs, store.head.spans.iter().flat_map(|span| &span.expected));
-    let present_objects = needs.objects.clone();
+    needs.add_all(store, store.head.spans.iter().flat_map(|span| &span.expected));
     let steps = choose_steps(store, &mut needs)?;
     let doomed = spare_objects(store, &needs)?;
 
@@ -82,12 +97,8 @@ pub(super) fn trim(store: &mut Store) -> Result<()> {
     (head.generation, head.history_length) = (head.generation + 1, 0);
     steps.iter().try_for_each(|step| history::append(&store.place, head, step))?;
     let packs = repack(store, &needs)?;
-    // A link to an object of a repository that was destroyed takes no more room than that did.
-    let own = objects::folder(&store.place);
-    let sizes = present_objects.iter().filter_map(|name| own.join(name).metadata().ok()).filter(|it| it.nlink() == 1);
     let head = &mut store.head;
-    head.used =
-        packs.values().sum::<u64>() + sizes.map(|it| it.len()).sum::<u64>() + head.history_length + head.index_length;
+    head.used = packs.values().sum::<u64>() + needs.object_bytes + head.history_length + head.index_length;
     head.trimmed = (nanos(SystemTime::now()), head.used);
     store.commit_to_disk()?;
     store.reopen_objects();
@@ -100,23 +111,39 @@ fn choose_steps(store: &mut Store, needs: &mut Needs) -> Result<Vec<Step>> {
         store.head.spans.iter().filter(|it| it.author.source != Source::Background).map(|it| it.author.id).collect();
     let is_open = |step: &Step| step.authors.iter().any(|author| open.contains(&author.id));
     // What git did in its folder is only ever put back along with the making or the loss of that folder.
-    let whole = steps.iter().flat_map(|step| &step.repositories).filter(|it| it.fate != Fate::Used);
+    let whole = steps.iter().flat_map(|step| &step.repositories).filter(|it| it.fate > Fate::Damaged);
     let whole: HashSet<_> = whole.map(|it| it.folder.clone()).collect();
     for repository in steps.iter_mut().filter(|step| !is_open(step)).flat_map(|step| &mut step.repositories) {
-        repository.files.retain(|_| whole.contains(&repository.folder));
+        repository.files.retain(|_| repository.fate != Fate::Used || whole.contains(&repository.folder));
     }
     let (oldest, mut kept, mut rows, mut is_full) = (nanos(SystemTime::now() - MAX_AGE), HashSet::new(), 0, false);
-    let (mut trial, mut has_one) =
-        (Needs { contents: needs.contents.clone(), bytes: needs.bytes, ..Needs::default() }, false);
+    let (present, mut has_one) = (needs.bytes(), false);
+    let budget = (store.limit / 2).saturating_sub(present).max(store.limit / 5);
+    // The objects of the project's own repository take no more room than they did before it was destroyed.
+    let is_own = |part: &&Repository| {
+        part.fate == Fate::Destroyed && (part.folder == Path::new(".git") || part.folder.is_absolute())
+    };
+    let lost = steps
+        .iter()
+        .filter(|step| step.authors.iter().any(|author| author.began > oldest))
+        .flat_map(|step| &step.repositories)
+        .rfind(is_own);
+    let mut trial = needs.clone();
+    let free: HashSet<_> =
+        lost.iter().flat_map(|part| &part.files).filter_map(|file| objects::name_of(&file.path)).collect();
+    trial.objects.extend(free.iter().cloned());
     for entry in entries(&steps).iter().rev() {
         let files = || entry.steps.iter().flat_map(|&index| files_of(&steps[index]));
-        trial.add_all(&store.packs, files());
+        trial.add_all(store, files());
         rows += ROW * (1 + files().count() as u64);
         // The last one stays, whatever it takes.
-        is_full |= has_one && (trial.bytes + rows > store.limit / 2 || rows > MAX_HISTORY / 2);
+        is_full |= has_one && (trial.bytes() - present + rows > budget || rows > MAX_HISTORY / 2);
         has_one = has_one || (entry.author.source == Source::Command && entry.net(&steps, |_| true).has_changes());
         if open.contains(&entry.author.id) || (!is_full && entry.author.began > oldest) {
-            needs.add_all(&store.packs, files());
+            needs
+                .objects
+                .extend(files().filter_map(|file| objects::name_of(&file.path)).filter(|name| free.contains(name)));
+            needs.add_all(store, files());
             kept.insert(entry.author.id);
         } else {
             store.head.forgotten = store.head.forgotten.max(entry.author.id);
@@ -199,7 +226,7 @@ fn remove_unneeded(store: &Store, packs: &BTreeMap<u32, u64>, mut doomed: Vec<Pa
     doomed.iter().try_for_each(|path| fs::remove_file(path).on("remove", path))
 }
 
-/// Trims every project's journal, and removes those that have not been written for too long. Returns how many bytes
+/// Trims every project's journal, and removes those that have no entry and no more use. Returns how many bytes
 /// that freed, and what went wrong.
 pub(crate) fn prune_journals(state: &State) -> Result<(u64, Vec<Notice>)> {
     let (mut freed, mut notices) = (0, Vec::new());
@@ -215,18 +242,16 @@ pub(crate) fn prune_journals(state: &State) -> Result<(u64, Vec<Notice>)> {
 }
 
 fn prune(place: &Place) -> Result<()> {
-    let (patience, log) = (Patience::of(10), place.folder.join(log::NAME));
+    let patience = Patience::of(10);
     let mut store = Store::new(place.clone(), 0);
     if place.is_half_removed() {
         return place.remove(place.lock(&patience)?);
     }
     let is_spent = store.locked(&patience, |store| {
-        let written = look_at(&log)?.and_then(|found| found.modified().ok());
         store.limit = store.head.limit;
         trim(store)?;
-        // A project that is on a disk which is not mounted may come back.
-        let is_unused = written.is_some_and(|time| time + MAX_AGE < SystemTime::now());
-        Ok(store.head.history_length == 0 && (is_unused || look_at(&place.top)?.is_none()))
+        let is_empty = store.head.history_length == 0 && store.head.spans.is_empty();
+        Ok(is_empty && (!place.was_used_within(MAX_AGE)? || look_at(&place.top)?.is_none()))
     })?;
     if is_spent { place.remove(place.lock(&patience)?) } else { Ok(()) }
 }

@@ -31,6 +31,8 @@ pub struct Undone {
     pub id: Option<u64>,
     /// The entries that it was about.
     pub entries: Vec<u64>,
+    /// The line of the first of those.
+    pub command: Option<String>,
     /// What it changed.
     pub changes: Vec<Change>,
     /// What it did not put back.
@@ -88,12 +90,16 @@ pub(super) fn undo(
         correction.authors[0].undoes = entries.clone();
     }
     let changes = Net::of([&intended, &correction], |_| true).changes();
+    let command = order.chosen.authors.first().map(|author| author.command.clone());
     let mut notices = order.chosen.notices;
     notices.extend(remarks(&order.chosen.authors, &plan.unrecorded));
     store.head.spans.retain(|span| span.author.id != id);
     store.add_step(&correction)?;
     let left = left.into_iter().map(|(path, why)| LeftPath { path, reason: why.words() }).collect();
-    Ok((Undone { id: Some(id), entries, changes, left, refs: net.refs, notices }, chains.into_keys().collect()))
+    Ok((
+        Undone { id: Some(id), entries, command, changes, left, refs: net.refs, notices },
+        chains.into_keys().collect(),
+    ))
 }
 
 fn chains(Order { chosen, is_wanted, .. }: &Order<'_>, net: &Net) -> BTreeMap<PathBuf, Chain> {
@@ -106,7 +112,7 @@ fn chains(Order { chosen, is_wanted, .. }: &Order<'_>, net: &Net) -> BTreeMap<Pa
             .files
             .iter()
             .filter(|it| is_wanted(&it.path) || (it.after.is_none() && above.contains(it.path.as_path())));
-        let repositories = step.repositories.iter().filter(|it| net.repositories.contains_key(&it.folder));
+        let repositories = step.repositories.iter().filter(|it| net.puts_back(it));
         let gits = repositories.flat_map(|it| it.files.iter().map(|file| (file, Some(&it.folder))));
         for (file, repository) in files.map(|file| (file, None)).chain(gits) {
             let new = || Chain { differences: Vec::new(), present: None, repository: repository.cloned() };
@@ -207,8 +213,7 @@ fn add_missing_folders(plan: &mut Plan, folders: &mut Folders) {
         match folders.holding(path).and_then(|folder| folder.map_or(Ok(None), |it| it.status(name_of(path)))) {
             Ok(Some(found)) if found.kind == Kind::Folder => nearest = Some(found),
             Ok(None) if let Some(Status { mode, owner, .. }) = nearest => {
-                let node =
-                    Node { body: Body::Folder, mode: mode | 0o700, owner: (owner.uid, owner.gid), is_suspect: false };
+                let node = Node::new(Body::Folder, mode | 0o700, (owner.uid, owner.gid), false);
                 missing.push(Difference { path: path.into(), before: None, after: Some(node) });
             }
             // Putting the file there will fail, and say why.
@@ -246,14 +251,14 @@ fn intention(author: Author, plan: &Plan, chains: &BTreeMap<PathBuf, Chain>) -> 
         let fate = match files.iter().find(|file| file.path == folder.join("HEAD")) {
             Some(Difference { before: None, .. }) => Fate::Made,
             Some(Difference { after: None, .. }) => Fate::Destroyed,
-            Some(_) | None => Fate::Damaged,
+            Some(_) | None => Fate::Incomplete,
         };
         Repository { folder: folder.clone(), fate, files, refs: Vec::new() }
     });
     Step { authors: vec![author], files, repositories: repositories.collect() }
 }
 
-/// A folder that stays only for what is named in it needs no line of its own.
+/// A folder that stays only for what is named in it needs no line of its own, nor does what came along with a folder.
 fn worth_naming(left: BTreeMap<PathBuf, Why>) -> Vec<(PathBuf, Why)> {
     let mut all: Vec<_> = left.into_iter().collect();
     all.dedup_by(|(inner, why), (outer, earlier)| {
@@ -261,7 +266,7 @@ fn worth_naming(left: BTreeMap<PathBuf, Why>) -> Vec<(PathBuf, Why)> {
         if is_explained {
             (*outer, *earlier) = (inner.clone(), why.clone());
         }
-        is_explained
+        is_explained || (*earlier == Why::MovedIn && *why == Why::MovedIn && inner.starts_with(&*outer))
     });
     all
 }
