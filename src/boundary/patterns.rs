@@ -156,10 +156,11 @@ impl IgnoreFile {
 
     /// None if there is no such file, or it has no pattern.
     pub(super) fn read(folder: &Path, name: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
-        Self::read_for(folder, folder.join(name), notices)
+        Self::read_for(folder, folder.join(name), "", notices)
     }
 
-    fn read_for(folder: &Path, file: PathBuf, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
+    /// The characters in `plain` have no special meaning.
+    fn read_for(folder: &Path, file: PathBuf, plain: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
         let broken = |why: &(dyn std::error::Error + 'static)| {
             Error::new(ErrorKind::Settings, file.display()).because(why).with_remedy("fix or remove that file")
         };
@@ -178,7 +179,9 @@ impl IgnoreFile {
         let (mut builder, mut first_odd) = (GitignoreBuilder::new(folder), None);
         for (index, line) in patterns() {
             // Git has no braces, so a lone one is plain text. What is still no pattern is taken for a name.
-            if builder.add_line(None, line).is_err() && builder.add_line(None, &escape(line, "{}")).is_err() {
+            if builder.add_line(None, &escape(line, plain)).is_err()
+                && builder.add_line(None, &escape(line, "{}")).is_err()
+            {
                 builder.add_line(None, &escape(line, "{}[]\\")).map_err(|error| broken(&error))?;
                 first_odd = first_odd.or(Some(index + 1));
             }
@@ -194,7 +197,7 @@ impl IgnoreFile {
 
 /// One of git's own lists, whose patterns start at `folder`.
 pub(crate) fn read_ignore_list(folder: &Path, file: &Path) -> Result<Option<Gitignore>> {
-    Ok(IgnoreFile::read_for(folder, file.to_owned(), &mut Vec::new())?.map(|list| list.matcher))
+    Ok(IgnoreFile::read_for(folder, file.to_owned(), "{}", &mut Vec::new())?.map(|list| list.matcher))
 }
 
 fn escape(line: &str, special: &str) -> String {

@@ -1,5 +1,6 @@
 //! A command's span in the project's journal, and that of the processes which it leaves behind.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -36,19 +37,39 @@ pub(super) fn claim_leftovers(sandbox: &Sandbox) -> Option<String> {
     (!lines.is_empty() && !sandbox.has_leftover_span.swap(true, Ordering::SeqCst)).then(|| lines.join("; "))
 }
 
-/// Fills in `outcome`. Also returns the id of any span for `leftovers`. This blocks.
-pub(super) fn end(
-    shared: &Shared,
-    id: u64,
-    outcome: Option<&mut Outcome>,
-    leftovers: Option<String>,
-) -> (Vec<Notice>, Option<u64>) {
-    let has_exited = outcome.as_ref().is_some_and(|outcome| outcome.reason == Reason::Exited);
-    match (shared.recorder.end(id, Ending { has_exited, leftovers }), outcome) {
-        (Ok((recorded, next)), Some(outcome)) => {
+/// A command that has run.
+pub(super) struct Ended<'a> {
+    pub(super) outcome: &'a mut Outcome,
+    pub(super) leftovers: Option<String>,
+    /// The project's.
+    pub(super) top: &'a Path,
+    pub(super) callers_folder: Option<&'a Path>,
+}
+
+/// In another project, the same id is another command's.
+fn undo_line(id: u64, top: &Path, callers_folder: Option<&Path>) -> String {
+    let here = callers_folder.and_then(|folder| folder.canonicalize().ok()).filter(|folder| folder.starts_with(top));
+    if here.is_some_and(|here| {
+        here.ancestors().find(|folder| folder.join(".git").exists()).is_none_or(|folder| folder == top)
+    }) {
+        format!("cofferdam undo {id}")
+    } else {
+        format!("cofferdam undo {id} -C {}", shell_words::quote(&top.to_string_lossy()))
+    }
+}
+
+/// Fills in the outcome. Also returns the id of any span for leftover processes. This blocks.
+pub(super) fn end(shared: &Shared, id: u64, ended: Option<Ended<'_>>) -> (Vec<Notice>, Option<u64>) {
+    let ending =
+        |it: &Ended<'_>| Ending { has_exited: it.outcome.reason == Reason::Exited, leftovers: it.leftovers.clone() };
+    match (shared.recorder.end(id, ended.as_ref().map(ending).unwrap_or_default()), ended) {
+        (Ok((recorded, next)), Some(Ended { outcome, top, callers_folder, .. })) => {
             (outcome.id, outcome.changes) = (Some(id), recorded.changes);
             (outcome.more_changes, outcome.not_undoable) = (recorded.more_changes, recorded.not_undoable);
-            (recorded.notices, next)
+            let line = recorded.much_deleted.map(|what| {
+                Notice::info(format_args!("that deleted {what}; to undo it: `{}`", undo_line(id, top, callers_folder)))
+            });
+            (line.into_iter().chain(recorded.notices).collect(), next)
         }
         (Ok((_, next)), None) => (Vec::new(), next),
         (Err(error), _) => (vec![warning("what this command changed is not recorded yet", &error)], None),

@@ -1,10 +1,13 @@
 //! What is owed for every command, however it went: the check of the project, hints, and one entry in the log.
 
+use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use super::call::Request;
-use super::{denials, hints, recording};
+use super::recording::{self, Ended};
+use super::{denials, hints};
 use crate::audit::Slot;
 use crate::boundary::Boundary;
 use crate::error::{ErrorKind, Result};
@@ -48,16 +51,23 @@ impl Report {
 
     /// Ends any span that it had, and this one too if its caller has left meanwhile.
     pub(super) fn set_span(&mut self, id: Option<u64>) {
-        self.end_span(None, None);
+        self.end_span(None);
         self.span = id;
         if self.is_concluded {
-            self.end_span(None, None);
+            self.end_span(None);
         }
     }
 
-    fn end_span(&mut self, outcome: Option<&mut Outcome>, leftovers: Option<String>) {
+    fn end_span(&mut self, ended: Option<(&mut Outcome, &Ran)>) {
         if let Some(id) = self.span.take() {
-            let (notices, next) = recording::end(&self.shared, id, outcome, leftovers);
+            let callers_folder = self.request.variables(&self.shared).get(OsStr::new("PWD")).map(Path::new);
+            let ended = ended.map(|(outcome, ran)| Ended {
+                outcome,
+                leftovers: ran.leftovers.clone(),
+                top: &ran.boundary.top,
+                callers_folder,
+            });
+            let (notices, next) = recording::end(&self.shared, id, ended);
             self.leftover_span = next;
             self.hold(notices);
         }
@@ -108,7 +118,7 @@ impl Report {
         if let (Ok(outcome), Some(ran)) = (&mut result, ran) {
             self.review(outcome, &ran, observer);
         }
-        self.end_span(None, None);
+        self.end_span(None);
         self.is_concluded = true;
         self.keep_held();
         let entry = self.request.log_entry(&self.verdict, &self.shared);
@@ -155,7 +165,7 @@ impl Report {
         }
         if self.request.job.is_some() {
             self.held.extend(ran.guard.meanwhile());
-            return self.end_span(Some(outcome), ran.leftovers.clone());
+            return self.end_span(Some((outcome, ran)));
         }
         let Findings { notices, misplaced, refused } = ran.guard.after_command(ran.began, &self.request.command.line());
         if !misplaced.is_empty() && outcome.exit_code == 0 {
@@ -164,7 +174,7 @@ impl Report {
         outcome.denials.extend(misplaced.into_iter().chain(refused));
         self.held.extend(notices);
         // Only now, so that what has been held back is not recorded.
-        self.end_span(Some(outcome), ran.leftovers.clone());
+        self.end_span(Some((outcome, ran)));
         if ran.is_heard {
             self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);
         }

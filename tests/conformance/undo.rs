@@ -42,7 +42,7 @@ fn destroyed_project_comes_back_with_its_history(t: &Fixture) {
         && echo stashed > tracked && git stash -q && echo staged > staged && git add staged && echo untracked > new";
     t.host(history).ok();
     let before = tree::read(&t.project);
-    t.exec("rm -rf .git *").fails().says("and git's history; to undo it: `cofferdam undo 1`");
+    t.exec("rm -rf .git *").env("PWD", &t.project).fails().says("and git's history; to undo it: `cofferdam undo 1`");
     t.host("git log").exits(128);
     // With a job at work, and so with a watch that suspects every commit which appears.
     t.exec("while sleep 0.1; do echo > /tmp/busy; done").args(["--detach"]).ok();
@@ -182,15 +182,19 @@ fn files_that_git_converts_come_back_exactly(t: &Fixture) {
 }
 
 fn ignored_files_are_never_taken_for_new(t: &Fixture) {
-    t.write(".gitignore", "out/\n*.db\n");
+    t.write(".gitignore", "out/\n*.db\n*.{js,map}\n");
     ["web/out/built", "web/source", "local.db", "forced.db"].into_iter().for_each(|name| drop(t.write(name, name)));
     t.repository(".");
     t.host("git add -f forced.db").ok();
     let before = tree::read(&t.project);
     assert_eq!(t.exec("touch web/out/more; rm web/out/more").json(0)["changes"], json!([]));
-    for script in
-        [": > .gitignore", "echo '*' > .gitignore; echo lost > web/source", "echo lost > forced.db", "mv web moved"]
-    {
+    for script in [
+        ": > .gitignore",
+        "echo '*' > .gitignore; echo lost > web/source",
+        "echo lost > forced.db",
+        "touch not-ignored-by-git.js",
+        "mv web moved",
+    ] {
         t.exec(script).ok();
         t.cofferdam(["undo"]).ok();
         assert_same(&tree::read(&t.project), &before, script);
@@ -336,7 +340,10 @@ fn very_many_changes_are_all_undone(t: &Fixture) {
     t.start();
     let result = t.exec("seq 9000 | xargs touch").json(0);
     assert_eq!((listed(&result).len(), &result["more_changes"]), (1000, &json!(8000)));
-    t.exec("rm 1?? && echo last > 9000").exits(0).says("that deleted 100 files");
+    t.exec("rm 1?? && echo last > 9000")
+        .env("PWD", &t.home)
+        .exits(0)
+        .says("deleted 100 files; to undo it: `cofferdam undo 2 -C /");
     t.cofferdam(["undo", "--since", "1"]).ok();
     assert_eq!(t.list("."), [""; 0]);
 }

@@ -6,8 +6,10 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use gix::index::Entry;
 use gix::index::entry::Mode;
 use ignore::gitignore::Gitignore;
 
@@ -41,6 +43,8 @@ struct Checkout {
     excludes: OnceLock<Vec<Gitignore>>,
     index: OnceLock<Option<gix::index::File>>,
     may_filter: OnceLock<bool>,
+    /// A scan asks for files in nearly the order of the index.
+    last_place: AtomicUsize,
 }
 
 impl Checkouts {
@@ -77,10 +81,14 @@ impl Checkouts {
 impl Level {
     /// For `path` in this folder.
     pub(super) fn leaves_out(&self, path: &Path, is_folder: bool) -> bool {
-        let is_tracked =
-            self.checkout.as_ref().and_then(|checkout| checkout.in_index(path)).is_some_and(|(index, name)| {
-                (is_folder && index.path_is_directory(name.into())) || index.entry_range(name.into()).is_some()
-            });
+        let checkout = self.checkout.as_deref();
+        if checkout.is_some_and(|checkout| checkout.entry(path).is_some()) {
+            return false;
+        }
+        // A file with a conflict may have no entry of the usual kind.
+        let is_tracked = checkout.and_then(|checkout| checkout.in_index(path)).is_some_and(|(index, name)| {
+            if is_folder { index.path_is_directory(name.into()) } else { index.entry_range(name.into()).is_some() }
+        });
         !is_tracked && self.ignores(path, is_folder)
     }
 
@@ -103,10 +111,8 @@ impl Level {
     /// been done to its content that leaves its length as it is.
     pub(super) fn indexed(&self, path: &Path, file: &Status) -> Option<(ContentId, bool)> {
         let checkout = self.checkout.as_ref()?;
-        let (index, name) = checkout.in_index(path)?;
-        let entry = index
-            .entry_by_path(name.into())
-            .filter(|entry| matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE))?;
+        let (index, entry) =
+            checkout.entry(path).filter(|(_, entry)| matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE))?;
         let nanos = |seconds: i64, rest: u32| seconds.saturating_mul(1_000_000_000).saturating_add(rest.into());
         let (seen, written) = (entry.stat, nanos(index.timestamp().unix_seconds(), index.timestamp().nanoseconds()));
         let is_clean = (seen.ino, u64::from(seen.size)) == (file.inode as u32, file.size)
@@ -123,7 +129,7 @@ fn list_at(top: &Path, file: &Path) -> Option<Gitignore> {
 
 impl Checkout {
     fn new(top: &Path, host: &Host) -> Self {
-        let (config, excludes, index, may_filter) = Default::default();
+        let (config, excludes, index, may_filter, last_place) = Default::default();
         Self {
             top: top.into(),
             git_folder: git::folder_of(top).ok().flatten(),
@@ -132,6 +138,7 @@ impl Checkout {
             excludes,
             index,
             may_filter,
+            last_place,
         }
     }
 
@@ -164,6 +171,14 @@ impl Checkout {
             let files = self.common().map(|common| common.join("info/exclude")).into_iter().chain(users);
             files.filter_map(|file| list_at(&self.top, &file)).collect()
         })
+    }
+
+    fn entry(&self, path: &Path) -> Option<(&gix::index::File, &Entry)> {
+        let ((index, name), last) = (self.in_index(path)?, self.last_place.load(Ordering::Relaxed));
+        let is_it = |place: &usize| index.entries().get(*place).is_some_and(|entry| entry.path(index) == name);
+        let place = [last, last + 1].into_iter().find(is_it).or_else(|| index.entry_index_by_path(name.into()).ok())?;
+        self.last_place.store(place, Ordering::Relaxed);
+        Some((index, index.entries().get(place)?))
     }
 
     fn in_index<'a>(&self, path: &'a Path) -> Option<(&gix::index::File, &'a [u8])> {

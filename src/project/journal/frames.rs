@@ -13,7 +13,7 @@ pub(super) enum Fault {
 }
 
 pub(super) fn encode(record: &impl Serialize) -> std::io::Result<Vec<u8>> {
-    let mut bytes = postcard::to_extend(record, vec![0; HEADER]).map_err(std::io::Error::other)?;
+    let mut bytes = postcard::to_stdvec(&([0_u8; HEADER], record)).map_err(std::io::Error::other)?;
     let length = u32::try_from(bytes.len() - HEADER).map_err(std::io::Error::other)?.to_le_bytes();
     let sums = [crc32fast::hash(&length), crc32fast::hash(&bytes[HEADER..])].map(u32::to_le_bytes);
     bytes[..HEADER].copy_from_slice([length, sums[0], sums[1]].as_flattened());

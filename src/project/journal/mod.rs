@@ -12,6 +12,7 @@ mod entries;
 mod folders;
 mod frames;
 mod history;
+mod listing;
 mod log;
 mod look;
 mod manifest;

@@ -252,7 +252,7 @@ impl Recorder {
         if steps.last().is_some_and(|last| !last.authors.contains(&span.author)) {
             store.add_step(&Step { authors: vec![span.author.clone()], ..Step::default() })?;
         }
-        Ok(summarise(&span.author, &steps, &store.manifest))
+        Ok(summarise(&steps, &store.manifest))
     }
 
     /// Once no process of the session is left.

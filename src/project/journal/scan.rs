@@ -1,14 +1,17 @@
 //! Bringing the manifest up to date with the disk, and finding what differs.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::Receiver;
 
 use tokio_util::sync::CancellationToken;
 
 use super::checkouts::{Checkouts, Level};
 use super::folders::{Folders, name_of};
+use super::listing::{Listed, Lister, list};
 use super::manifest::split;
 use super::model::{Body, Difference, Seen, Skipped, Stamp, nanos};
 use super::reading::{Known, Reader};
@@ -22,6 +25,8 @@ const MAX_PATHS: usize = 2_000_000;
 /// Each folder on the way is held open.
 const MAX_DEPTH: usize = 200;
 const MAX_PATH: usize = 3_000;
+/// This many of a folder's folders are listed ahead of their turn, down to this depth.
+const AHEAD: usize = 10;
 
 /// What lasts from one scan to the next.
 #[derive(Default)]
@@ -42,6 +47,7 @@ struct Scan<'a, 'b> {
     stop: &'a CancellationToken,
     /// Whether all is looked at while nothing runs. Only then is git's index trusted, or a recorded file given up.
     is_fresh: bool,
+    lister: Option<Lister>,
     differences: Vec<Difference>,
     /// The numbers of changed files that have other names too.
     linked: HashSet<u64>,
@@ -87,8 +93,17 @@ pub(super) fn scan(
     let tops = reader.scope.git_folder.iter().cloned().chain([PathBuf::new()]);
     let paths: Vec<_> = changed.map_or_else(|| tops.collect(), |paths| paths.into_iter().collect());
     let (differences, linked, departed, arrived) = Default::default();
-    let mut scan =
-        Scan { reader, watch, stop, is_fresh: is_whole && !is_compared, differences, linked, departed, arrived };
+    let mut scan = Scan {
+        reader,
+        watch,
+        stop,
+        is_fresh: is_whole && !is_compared,
+        lister: is_whole.then(Lister::start).and_then(Result::ok),
+        differences,
+        linked,
+        departed,
+        arrived,
+    };
     scan.visit_all(&mut folders, paths, is_whole, is_compared)?;
     if is_whole {
         // It is large, and most commands do not need it.
@@ -123,10 +138,15 @@ impl Scan<'_, '_> {
             let (is_protected, depth) = (scope.protected_over(&path).is_some(), path.iter().count());
             let context = Context { level: level.as_deref(), is_deep, is_compared, is_protected, depth };
             match folders.holding(&path) {
-                Ok(Some(folder)) if self.visit(&folder, &path, context)? => last_listed = Some(path),
+                Ok(Some(folder)) => {
+                    let status = folder.status(name_of(&path));
+                    if self.visit(&folder, &path, (&status, None), context)? {
+                        last_listed = Some(path);
+                    }
+                }
                 Ok(None) => self.remove(&path, is_compared),
                 // What cannot be looked at stays as it was last seen.
-                Ok(Some(_)) | Err(_) => {}
+                Err(_) => {}
             }
         }
         Ok(())
@@ -138,9 +158,15 @@ impl Scan<'_, '_> {
     }
 
     /// True if it is a folder, and all in it has been looked at.
-    fn visit(&mut self, folder: &OpenFolder, path: &Path, mut context: Context<'_>) -> Result<bool> {
-        let status = match folder.status(name_of(path)) {
-            Ok(Some(status)) => status,
+    fn visit(
+        &mut self,
+        folder: &OpenFolder,
+        path: &Path,
+        (status, listed): (&io::Result<Option<Status>>, Option<Listed>),
+        mut context: Context<'_>,
+    ) -> Result<bool> {
+        let status = match status {
+            Ok(Some(status)) => *status,
             Ok(None) => {
                 self.remove(path, context.is_compared);
                 return Ok(false);
@@ -157,7 +183,7 @@ impl Scan<'_, '_> {
         context.is_compared &= earlier.is_none() || is_recorded;
         context.is_protected |= self.reader.scope.is_marked_protected(path);
         if status.kind == Kind::Folder {
-            return self.visit_folder(folder, path, (&status, earlier), context);
+            return self.visit_folder(folder, path, (&status, earlier, listed), context);
         }
         let (stamp, store) = (Stamp::from(&status), &self.reader.store);
         let tries_again = self.is_fresh && store.head.used + status.size < store.limit / 2;
@@ -222,18 +248,18 @@ impl Scan<'_, '_> {
         &mut self,
         parent: &OpenFolder,
         path: &Path,
-        (status, earlier): (&Status, Option<Seen>),
+        (status, earlier, listed): (&Status, Option<Seen>, Option<Listed>),
         context: Context<'_>,
     ) -> Result<bool> {
         let seen = self.reader.seen(Body::Folder, status);
         let was_folder = earlier.as_ref().is_some_and(|earlier| earlier.node.is_folder());
         let is_as_it_was = earlier.as_ref().is_some_and(|earlier| earlier.node == seen.node);
-        let opened = parent.folder(name_of(path)).ok().flatten().filter(|folder| folder.status(".".as_ref()).is_ok());
-        let is_watched = opened.as_ref().is_some_and(|folder| self.watch.events.watch(folder, status.device, path));
-        if is_watched && is_as_it_was && !context.is_deep {
-            return Ok(false);
-        }
-        let Some((folder, Ok(names))) = opened.as_ref().map(|folder| (folder, folder.names())) else {
+        let listed = match listed.ok_or_else(|| self.open(parent, path, status)) {
+            Err(Some((_, true))) if is_as_it_was && !context.is_deep => return Ok(false),
+            Err(opened) => opened.and_then(|(folder, _)| list(folder)),
+            Ok(listed) => Some(listed),
+        };
+        let Some(listed) = listed else {
             // What was in it stays as it was last seen.
             let seen = if was_folder { seen } else { self.reader.skipped(Skipped::Other, path, status) };
             return self.set(path, earlier, seen, context.is_compared).map(|()| false);
@@ -243,18 +269,62 @@ impl Scan<'_, '_> {
         }
         self.set(path, earlier, seen, context.is_compared)?;
         let known = self.reader.store.manifest.listing(path).into_iter().flat_map(|listing| listing.keys());
-        for name in
-            known.filter(|name| !name.is_empty() && names.binary_search(name).is_err()).cloned().collect::<Vec<_>>()
+        for name in known
+            .filter(|name| !name.is_empty() && listed.names.binary_search(name).is_err())
+            .cloned()
+            .collect::<Vec<_>>()
         {
             self.remove(&path.join(name), context.is_compared);
         }
-        let level = (!is_gits(path, true)).then(|| self.level(path, Some(&names)));
+        let level = (!is_gits(path, true)).then(|| self.level(path, Some(&listed.names)));
         let context = Context { level: level.as_deref(), is_deep: true, depth: context.depth + 1, ..context };
-        let (gits, others): (Vec<_>, Vec<_>) = names.iter().partition(|name| *name == ".git");
-        for name in gits.into_iter().chain(others) {
-            self.visit(folder, &path.join(name), context)?;
+        self.visit_entries(path, &listed, context).map(|()| true)
+    }
+
+    /// The folder at `path`, now watched, and whether it was before. None if we may not look into it.
+    fn open(&mut self, parent: &OpenFolder, path: &Path, status: &Status) -> Option<(OpenFolder, bool)> {
+        let folder = parent.folder(name_of(path)).ok()?.filter(|folder| folder.status(".".as_ref()).is_ok())?;
+        let was_watched = self.watch.events.watch(&folder, status.device, path);
+        Some((folder, was_watched))
+    }
+
+    fn visit_entries(
+        &mut self,
+        path: &Path,
+        Listed { folder, names, statuses }: &Listed,
+        context: Context<'_>,
+    ) -> Result<()> {
+        let mut entries: Vec<_> = names.iter().zip(statuses).collect();
+        entries.sort_by_key(|(name, _)| *name != ".git");
+        let (mut to_come, mut ordered) = (entries.iter().filter(|_| context.depth <= AHEAD), VecDeque::new());
+        for &(name, status) in &entries {
+            while ordered.len() < AHEAD
+                && let Some(&(name, status)) = to_come.next()
+            {
+                if let Ok(Some(status @ Status { kind: Kind::Folder, .. })) = status {
+                    ordered.extend(self.order(folder, &path.join(name), status, context).map(|answer| (name, answer)));
+                }
+            }
+            let listed = ordered.pop_front_if(|(next, _)| *next == name).and_then(|(_, answer)| answer.recv().ok()?);
+            self.visit(folder, &path.join(name), (status, listed), context)?;
         }
-        Ok(true)
+        Ok(())
+    }
+
+    fn order(
+        &mut self,
+        parent: &OpenFolder,
+        path: &Path,
+        status: &Status,
+        context: Context<'_>,
+    ) -> Option<Receiver<Option<Listed>>> {
+        if self.lister.is_none()
+            || self.reason_to_skip((path, &self.reader.scope.real(path)), status, false, context).is_some()
+        {
+            return None;
+        }
+        let (folder, _) = self.open(parent, path, status)?;
+        self.lister.as_ref()?.order(folder)
     }
 
     fn set(&mut self, path: &Path, earlier: Option<Seen>, mut seen: Seen, is_compared: bool) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::manifest::Manifest;
-use super::model::{Author, Body, Difference, Fate, Step, Unkept};
+use super::model::{Body, Difference, Fate, Step, Unkept};
 use super::net::Net;
 use crate::change::{self, Change};
 use crate::notice::Notice;
@@ -19,6 +19,8 @@ pub(crate) struct Recorded {
     pub(crate) changes: Vec<Change>,
     pub(crate) more_changes: usize,
     pub(crate) not_undoable: Vec<String>,
+    /// Completes "that deleted …", if that is worth a line.
+    pub(crate) much_deleted: Option<String>,
     pub(crate) notices: Vec<Notice>,
 }
 
@@ -34,17 +36,14 @@ impl Unkept {
     }
 }
 
-pub(super) fn summarise(author: &Author, steps: &[Step], manifest: &Manifest) -> Recorded {
+pub(super) fn summarise(steps: &[Step], manifest: &Manifest) -> Recorded {
     let net = Net::of(steps, |_| true);
     let (all, mut lost) = (net.changes(), beyond_undoing(&net.files));
     for part in steps.iter().flat_map(|step| &step.repositories).filter(|part| net.puts_back(part)) {
         lost.extend(beyond_undoing(&part.files));
     }
     let changes = change::first(&all, MAX_LISTED, MAX_LISTED_BYTES).to_vec();
-    let mut notices: Vec<_> = much_deleted(&net, manifest)
-        .map(|what| Notice::info(format_args!("that deleted {what}; to undo it: `cofferdam undo {}`", author.id)))
-        .into_iter()
-        .collect();
+    let mut notices = Vec::new();
     // A new file that undo cannot remove is no loss.
     let destroyed: Vec<_> = lost.iter().filter(|(file, _)| file.before.is_some()).collect();
     if !destroyed.is_empty() {
@@ -60,7 +59,13 @@ pub(super) fn summarise(author: &Author, steps: &[Step], manifest: &Manifest) ->
     }
     let not_undoable =
         lost.iter().take(MAX_LISTED / 10).map(|(file, _)| file.path.to_string_lossy().into_owned()).collect();
-    Recorded { more_changes: all.len() - changes.len(), changes, not_undoable, notices }
+    Recorded {
+        more_changes: all.len() - changes.len(),
+        changes,
+        not_undoable,
+        much_deleted: much_deleted(&net, manifest),
+        notices,
+    }
 }
 
 /// What was only moved can be moved back.
