@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
 
@@ -42,8 +42,9 @@ impl Ledger {
     }
 
     /// Tips that a look had seen before a command took them away. What they lead to was written down then, if need be.
-    pub(super) fn of_former_tips(state: &State) -> Self {
-        Self(state.root().join("former-tips-1"))
+    /// Each checkout has its own, since another's commits say nothing of it.
+    pub(super) fn of_former_tips(state: &State, top: &Path) -> Self {
+        Self(state.root().join("former-tips-1").join(Self::entry([top.as_os_str().as_encoded_bytes()]).to_string()))
     }
 
     /// Protected paths with what the user had there before git changed it, or with what passed.
@@ -66,6 +67,7 @@ impl Ledger {
             return Ok(());
         }
         let append = || {
+            self.0.parent().map_or(Ok(()), fs::create_dir_all)?;
             let mut file = File::options().append(true).create(true).open(&self.0)?;
             let length = file.metadata()?.len();
             // A full disk may have left part of an entry.

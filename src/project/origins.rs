@@ -18,7 +18,7 @@ const MAX_SEARCHED: usize = 32;
 /// `new` are the tips that `baseline` lacks.
 pub(super) fn note(new: &Tips, baseline: &Baseline, state: &State) -> Result<()> {
     // A repository that is brought back is no sandbox's work.
-    let new = &new.except(&Ledger::of_former_tips(state).read()?);
+    let new = &new.except(&Ledger::of_former_tips(state, &baseline.top).read()?);
     let (commits, unread) = (Commits::open(&baseline.top), Ledger::of_unread(state).read()?);
     let added_to = |others: Vec<_>| match &commits {
         Some(commits) => commits.added(new, baseline.tips.ids().chain(others), &unread),

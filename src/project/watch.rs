@@ -179,7 +179,8 @@ impl Watch {
             if could_commit && new != Tips::default() {
                 origins::note(&new, &self.baseline, &self.state)?;
             }
-            Ledger::of_former_tips(&self.state).add(&self.baseline.tips.without(&tips).ids().collect::<Vec<_>>())?;
+            Ledger::of_former_tips(&self.state, &self.baseline.top)
+                .add(&self.baseline.tips.without(&tips).ids().collect::<Vec<_>>())?;
         }
         look.is_changed |= tips != self.baseline.tips;
         self.baseline.tips = tips;

@@ -180,8 +180,13 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
 fn expect_a_blend(t: &Fixture, place: &str, output: &Output) {
     let finds = t.cofferdam(["quarantine", "list"]).json(0);
     let find = finds.as_array().unwrap().iter().find(|find| output.stderr.contains(find["id"].as_str().unwrap()));
-    let kept = find.map(|find| t.read(find["kept"].as_str().unwrap()));
-    assert!(kept.as_ref().is_some_and(|text| text.contains("<<<<<<<")), "{place}: it refused {kept:?}\n{output}");
+    let kept =
+        find.and_then(|find| find["kept"].as_str()).unwrap_or_else(|| panic!("{place}: nothing is kept\n{output}"));
+    // A conflict, or one commit's content with another's right to be run.
+    let is_mixed = "grep -q '<<<<<<<' \"$KEPT\" || { test -x \"$KEPT\" && ! git log --all --reflog -m --raw --no-abbrev \
+        | grep \" 100755 [0-9a-f]* $(git hash-object \"$KEPT\")\"; }";
+    let code = t.host(is_mixed).env("KEPT", kept).output().code;
+    assert_eq!(code, 0, "{place}: it refused {:?}\n{output}", t.read(kept));
 }
 
 fn expect_same(found: &str, expected: &str, place: &str, output: &Output) {

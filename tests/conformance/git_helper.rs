@@ -5,6 +5,7 @@ use crate::support::{Fixture, Output, eventually};
 cases![
     git_changes_protected_files_and_direct_writes_fail[Namespaces, Tool("git")],
     own_content_does_not_pass_by_being_committed[Namespaces, Tool("git")],
+    users_version_outlasts_a_commands_rebase[Provider("linux"), Tool("git")],
     own_content_does_not_pass_by_being_pushed[Namespaces, Tool("git")],
     own_content_does_not_pass_under_the_users_commit[Namespaces, Tool("git")],
     own_content_does_not_pass_behind_a_missing_object[Namespaces, Tool("git")],
@@ -85,6 +86,12 @@ fn own_content_does_not_pass_by_being_committed(t: &Fixture) {
     assert_eq!(t.read(finds[0]["kept"].as_str().unwrap()), "own\n");
     t.run("git switch own").opt("--allow-write", SETTINGS).ok();
     assert_eq!(t.read(SETTINGS), "own\n");
+}
+
+fn users_version_outlasts_a_commands_rebase(t: &Fixture) {
+    two_versions(t);
+    t.exec("git branch -f topic $(git commit-tree -p main -m copy topic^{tree}) && git switch -q topic").ok();
+    assert_eq!(t.read(SETTINGS), "new\n");
 }
 
 fn own_content_does_not_pass_by_being_pushed(t: &Fixture) {

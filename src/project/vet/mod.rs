@@ -209,7 +209,19 @@ impl<'a> Vet<'a> {
         if version == Version::Absent && !(Search { accepts: is_file, ..search }).finds(&history.tips) {
             return Ok(false);
         }
-        Ok(search.vouches(&history.tips) || self.is_on_a_remote(history, &search)?)
+        Ok(search.vouches(&history.tips)
+            || self.was_on_a_branch(history, &search)?
+            || self.is_on_a_remote(history, &search)?)
+    }
+
+    /// A command's rebase leaves only its own copies of the user's commits on the branch.
+    fn was_on_a_branch(&self, history: &History, search: &Search<'_>) -> Result<bool> {
+        // None is left after an overflow.
+        if history.tips.is_empty() {
+            return Ok(false);
+        }
+        let former = Ledger::of_former_tips(self.state, &self.baseline.top).read()?;
+        Ok(search.vouches(&former.into_iter().take(MAX_TIPS).collect::<Vec<_>>()))
     }
 
     /// Whether a remote of the user's has what `search` is for. One is asked only if the repository says that it has.
