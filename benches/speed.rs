@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cofferdam::{Command, GlobalSandboxOptions, Session};
-use support::{Call, Fixture, Need, Scratch, Site, TARGETS, Target, WebServer, process};
+use support::{Call, Fixture, Need, Scratch, Site, TARGETS, Target, TokenServer, WebServer, process};
 
 const DOWNLOAD_BYTES: u64 = 128 << 20;
 const IMAGE: &str = "cofferdam-test-busybox";
@@ -49,6 +49,8 @@ const MEASURES: &[Measure] = &[
     Measure { name: "cold run",          peer: "engine's run",   needs: &[Need::Images], rounds: 9,   prepare: beside_engine },
     Measure { name: "1 GiB of output",   peer: "engine's exec",  needs: &[Need::Engine], rounds: 3,   prepare: output },
     Measure { name: "128 MiB download",  peer: "same as output", needs: &[],             rounds: 5,   prepare: download },
+    Measure { name: "secret, 1,000 requests",  peer: "spliced", needs: &[LINUX],         rounds: 11,  prepare: |s| intercepted(s, "[1-1000]") },
+    Measure { name: "secret, 1 GiB download",  peer: "spliced", needs: &[LINUX],         rounds: 5,   prepare: |s| intercepted(s, "zeros/1024") },
     Measure { name: "100,000 files",     peer: "empty project",  needs: &[LINUX],        rounds: 201, prepare: |s| many_files(s, 100) },
     Measure { name: "1,000,000 files",   peer: "empty project",  needs: &[LINUX],        rounds: 201, prepare: |s| many_files(s, 1000) },
     Measure { name: "200 rules",         peer: "no rules",       needs: &[LINUX],        rounds: 201, prepare: many_rules },
@@ -152,6 +154,27 @@ fn download(Setting { t, server, .. }: &Setting) -> Option<[Side; 2]> {
     t.sandboxed("start").loopback_names(&["allowed.test"]).opt("--allow-domain", "allowed.test").ok();
     let fetch = format!("curl -fsS -o /dev/null {}/zeros/{DOWNLOAD_BYTES}", server.url("allowed.test"));
     Some([t.exec(fetch), t.exec(format!("dd if=/dev/zero bs=65536 count={}", DOWNLOAD_BYTES >> 16))].map(side))
+}
+
+/// From one TLS server, on one connection: as a secret's host, and under a name that is only allowed.
+fn intercepted(Setting { t, .. }: &Setting, path: &str) -> Option<[Side; 2]> {
+    let server = TokenServer::start(t);
+    let start = server.known_to(t.sandboxed("start")).opt("--secret", server.route(""));
+    start.opt("--allow-domain", format!("other.test:{}", server.port)).ok();
+    t.write("token", support::TOKEN);
+    let [mut ours, spliced] = [("api.test", "$TOKEN"), ("other.test", "$(cat token)")].map(|(host, token)| {
+        let fetch = format!("curl -fsS -H \"X-Api-Key: {token}\" 'https://{host}:{}/{path}' > /dev/null", server.port);
+        side(server.caller(t.exec(fetch)))
+    });
+    let holder = t.session("default").pid;
+    let before = memory(&[holder], "VmHWM:");
+    ours();
+    eprintln!("the holder's peak went from {before:.0} to {:.0} MiB", memory(&[holder], "VmHWM:"));
+    let with_server = move || {
+        let _serving = &server;
+        ours()
+    };
+    Some([Box::new(with_server), spliced])
 }
 
 /// Hard links, a thousand to a folder, since a million inodes would take minutes to make.

@@ -73,7 +73,13 @@ fn reads_back(target: &Target) {
 
 fn egress(policy: ExecutionPolicy) -> Egress {
     let judge = Judge { network: policy.chosen_network().expect("a network"), lists: policy.connections };
-    Egress { judge, upstream: Upstream::of_proxy_command(), on_refusal: Box::new(|target, _| reads_back(target)) }
+    Egress {
+        judge,
+        upstream: Upstream::of_proxy_command(),
+        keyring: None,
+        on_use: Arc::new(drop),
+        on_refusal: Box::new(|target, _| reads_back(target)),
+    }
 }
 
 /// With the network off, so that nothing is ever dialled.

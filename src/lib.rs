@@ -66,6 +66,7 @@ pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};
 pub use session::{AllowedHosts, BuildOptions, Pruned, Session, Widened, build, prune, sweep};
 pub use settings::{
     Cpus, Domain, EnvFiles, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, McpProfile, McpServer, Memory,
-    Mode, Network, ProviderChoice, ProviderKind, Publication, Skipped, Trust, User, parse_duration,
+    Mode, Network, ProviderChoice, ProviderKind, Publication, Secret, SecretRoute, Skipped, Trust, User,
+    parse_duration,
 };
 pub use state::folder::SessionInfo;

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use cofferdam::{
     ChangeKind, Command, ErrorKind, Event, ExecutionPolicy, GlobalSandboxOptions, Holder, Journal, NamedSession,
-    Network, ProviderKind, Reason, Selection, Session, Stream,
+    Network, ProviderKind, Reason, Secret, SecretRoute, Selection, Session, Stream,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -49,6 +49,7 @@ fn main() -> ExitCode {
         a_rule_refuses_a_call_of_the_library,
         a_holders_panic_is_shown_to_the_next_caller,
         serialised_options_hold_no_variable,
+        a_secret_is_not_printed_serialised_or_handed_over,
         a_tracked_session_reports_changes_and_a_journal_undoes_them,
         a_command_is_refused_what_none_cannot_enforce
     ];
@@ -218,6 +219,20 @@ async fn serialised_options_hold_no_variable() {
     assert!(!bytes.windows(7).any(|part| part == b"hunter2"));
     let read: GlobalSandboxOptions = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
     assert_eq!(postcard::to_stdvec(&read).unwrap(), bytes);
+}
+
+async fn a_secret_is_not_printed_serialised_or_handed_over() {
+    let (world, value) = (World::new(), "correct-horse-battery");
+    let route = "TOKEN@api.test".parse::<SecretRoute>().unwrap().value(Secret::new(value));
+    let policy = ExecutionPolicy::new().secret(route);
+    let options = world.options().policy(policy.clone());
+    let shown = format!("{options:?} {}", serde_json::to_string(&options).unwrap());
+    assert!(shown.contains("api.test") && !shown.contains(value), "{shown}");
+    let session = world.start().await;
+    let given = session.run(Command::shell("printf %s $TOKEN").policy(policy)).await.unwrap().stdout;
+    assert!(given.len() == value.len() && given != value.as_bytes());
+    assert_eq!(stdout(&session, "printf %s $TOKEN").await, "");
+    session.close().await;
 }
 
 async fn a_command_is_refused_what_none_cannot_enforce() {

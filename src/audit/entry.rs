@@ -60,6 +60,9 @@ pub struct LogEntry {
     /// The first 100 files that it changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<Change>,
+    /// For the use of a secret: its name, or `ssh-agent`. `command` is then the request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
 }
 
 impl LogEntry {
@@ -80,6 +83,7 @@ impl LogEntry {
             error: None,
             id: None,
             changes: Vec::new(),
+            secret: None,
         }
     }
 

@@ -58,7 +58,10 @@ impl AuditLog {
         error: &Error,
     ) -> Result<()> {
         let workspace = options.real_workspace().unwrap_or_else(|_| options.workspace.clone());
-        let entry = LogEntry::new(session, &workspace, command.logged_line(), &Verdict::UNMATCHED);
+        let routes = options.given.policy.secrets.iter().chain(&command.policy.secrets);
+        let values = routes.filter_map(|route| options.host.text(&route.value.name));
+        let line = values.fold(command.logged_line(), |line, value| line.replace(&value, "[redacted]"));
+        let entry = LogEntry::new(session, &workspace, line, &Verdict::UNMATCHED);
         entry.failed(error).append(&State::open(&options.host)?, &options.host.variables)
     }
 

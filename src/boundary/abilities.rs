@@ -83,6 +83,9 @@ impl Abilities {
         origins.extend(policy.paths.iter().filter(|rule| !rule.effect.is_grant()).map(|rule| &rule.origin));
         origins.extend(policy.read_only.iter().chain(&policy.gitignored).map(|given| &given.origin));
         origins.extend(policy.connections.denied.iter().map(|entry| &entry.origin));
+        origins.extend(
+            policy.secrets.iter().map(|route| &route.origin).chain(policy.used_ssh_agent().map(|given| &given.origin)),
+        );
         match origins.into_iter().find(|origin| matches!(origin, Origin::Option(_))) {
             Some(flag) => Err(Error::unenforceable(
                 format_args!("the provider {} cannot enforce {flag}: there is no sandbox", self.name),

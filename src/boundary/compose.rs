@@ -1,5 +1,7 @@
 //! Drawing up a boundary, one step after another.
 
+use super::credentials;
+use super::model::Credentials;
 use super::rules::{Effect, PrivateFolder, Rule};
 use super::survey::{self, Opener};
 use super::toolchains::{self, Offer};
@@ -87,7 +89,7 @@ impl Boundary {
                 "use --provider docker, or --allow-read .env",
             ));
         }
-        let mut git_helper = None;
+        let (mut git_helper, mut credentials) = (None, Credentials::default());
         draft.set("SANDBOX", abilities.name.to_string());
         let found = if !abilities.confines() {
             Found::default()
@@ -122,7 +124,8 @@ impl Boundary {
             if has_host_tools && draft.has_mounts && settings.host.uid != 0 && abilities.root != RootPowers::Real {
                 system::own_ssh_settings(&mut draft)?;
             }
-            git_helper = git::set_up(&mut draft, &global, &found.checkouts, has_host_tools)?;
+            credentials = credentials::set_up(&mut draft, policy, &global)?;
+            git_helper = git::set_up(&mut draft, &global, &found.checkouts, (has_host_tools, credentials.signs))?;
             found.deciding = std::mem::take(&mut draft.deciding);
             found
         };
@@ -155,7 +158,8 @@ impl Boundary {
             home: home.real,
             network,
             relay,
-            connections: policy.connections.clone(),
+            connections: policy.all_connections(),
+            credentials,
             limits: settings.values.limits.clone(),
             run_flags: settings.values.run_flags.as_ref().map(|given| given.value.clone()).unwrap_or_default(),
             seatbelt: if by_name { seatbelt::read(&settings.host, &settings.workspace, settings.trust)? } else { None },
@@ -210,6 +214,7 @@ impl Draft<'_> {
         };
         found.stamps.note(workspace);
         let matchers = denials::add_named(self, policy, home)?;
+        credentials::deny_sources(self, policy)?;
         let mut reach = git::Reach::default();
         self.protect_git(&mut reach, global, &mut found)?;
 

@@ -69,6 +69,7 @@ impl Boundary {
                 None => variables.remove(name),
             };
         }
+        self.credentials.add_to(&mut variables);
         Ok(variables.into_iter().collect())
     }
 

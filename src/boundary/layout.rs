@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
-use super::{Accounts, Boundary, FileDenial, Tools, system};
+use super::{Accounts, Boundary, FileDenial, Tools, credentials, system};
 use crate::error::Result;
 use crate::files::{digest, look_at};
 use crate::protocol::launch::{Mount, MountKind};
@@ -61,7 +61,7 @@ impl Boundary {
         let file = |(name, content): &(&str, Vec<u8>)| Scaffold::File {
             path: places.support.join(name),
             content: content.clone(),
-            mode: 0o644,
+            mode: if *name == credentials::SSH { 0o755 } else { 0o644 },
         };
         layout.scaffolds.extend(self.support_files.iter().map(file));
         if self.abilities.denies != FileDenial::Mounts {

@@ -32,6 +32,7 @@ pub(crate) struct Boundary {
     pub(crate) network: Network,
     pub(crate) relay: Option<Relay>,
     pub(crate) connections: Connections,
+    pub(crate) credentials: Credentials,
     pub(crate) limits: Limits,
     pub(crate) run_flags: RunFlags,
     pub(crate) seatbelt: Option<seatbelt::Profile>,
@@ -59,6 +60,17 @@ pub(crate) struct GitHelper {
     pub(super) in_place_of: Vec<PathBuf>,
     /// Where there is nothing to mount it over, it goes first on `PATH`.
     pub(crate) is_on_path: bool,
+}
+
+/// What commands get in place of secrets and keys.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Credentials {
+    /// The socket on the host.
+    pub(crate) ssh_agent: Option<PathBuf>,
+    /// Whether git signs through it.
+    pub(super) signs: bool,
+    pub(super) placeholders: Vec<(String, String)>,
+    pub(super) git_settings: Vec<(String, String)>,
 }
 
 /// The way out of a sandbox that has no network of its own.

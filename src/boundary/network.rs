@@ -18,7 +18,10 @@ pub(super) fn choose(
     abilities: &Abilities,
 ) -> Result<(Network, Option<Relay>)> {
     let network = policy.chosen_network().unwrap_or(Sourced { value: Network::None, origin: Origin::Default });
-    let (denied, has_proxy_command) = (policy.connections.denied.first(), settings.values.proxy_command.is_some());
+    let has_proxy_command = settings.values.proxy_command.is_some();
+    // Only the relay can do these.
+    let relayed =
+        policy.connections.denied.first().map(|it| &it.origin).or(policy.secrets.first().map(|it| &it.origin));
     let provider = abilities.name;
     let cannot = |what: &Origin, remedy| {
         Err(Error::unenforceable(
@@ -31,8 +34,8 @@ pub(super) fn choose(
     }
     let has_upstream =
         has_proxy_command || PROXY_VARIABLES.iter().any(|name| settings.host.proxy_variable(name).is_some());
-    match (&network.value, denied) {
-        (Network::Host | Network::Named(_), Some(entry)) => cannot(&entry.origin, "use the network open or allowlist"),
+    match (&network.value, relayed) {
+        (Network::Host | Network::Named(_), Some(origin)) => cannot(origin, "use the network open or allowlist"),
         (Network::Open, None) if !has_upstream && abilities.open_network => Ok((Network::Open, None)),
         (Network::Open | Network::Allowlist, _) => {
             Ok((Network::None, Some(Relay { network, proxy: PROXY, has_proxy_command })))

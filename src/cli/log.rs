@@ -28,7 +28,7 @@ pub(super) struct Args {
 pub(super) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
     let project = workspace.named().map(|folder| folder.canonicalize()).transpose()?;
     let is_wanted = |entry: &LogEntry| {
-        (!args.denied || !entry.denials.is_empty())
+        (!args.denied || !entry.denials.is_empty() || entry.verdict == Decision::Deny)
             && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)
     };
     let mut log = AuditLog::open(&options::anywhere())?;
@@ -55,6 +55,8 @@ fn describe(entry: &LogEntry) -> String {
         (None, None) => "agent".to_owned(),
     };
     let result = match (entry.verdict, entry.exit_code) {
+        (Decision::Deny, _) if let Some(name) = &entry.secret => format!("denied {name}"),
+        _ if let Some(name) = &entry.secret => format!("used {name}"),
         (Decision::Deny, _) => "denied".to_owned(),
         (_, Some(_)) if entry.error.is_some() => "not started".to_owned(),
         (_, Some(code)) => format!("exit {code}, {duration_ms} ms"),

@@ -141,6 +141,13 @@ pub(super) struct Sandbox {
     /// Refuse connections to a domain, whatever else allows it
     #[arg(long, value_name = "DOMAIN", value_parser = parse::<Domain>)]
     deny_domain: Vec<Domain>,
+    /// Let commands use the token in NAME with this host, without having it; also takes /PATH, and ,read-only ,method=M
+    /// ,path=/P ,header=H or ,user=U
+    #[arg(long, value_name = "NAME@HOST[:PORT]")]
+    secret: Vec<String>,
+    /// Let commands list the keys of your ssh agent, and sign with them
+    #[arg(long)]
+    ssh_agent: bool,
     /// Let commands reach this port of the host's loopback, as localhost
     #[arg(long, value_name = "PORT")]
     allow_host_port: Vec<NonZeroU16>,
@@ -197,7 +204,9 @@ impl Sandbox {
         options = each(options, self.memory, GlobalSandboxOptions::memory);
         options = each(options, self.cpus, GlobalSandboxOptions::cpus);
         options = each(options, self.pids, GlobalSandboxOptions::pids);
-        let policy = self.policy(options.workspace());
+        // Not parsed by clap, whose error would quote a token that was given by mistake.
+        let routes = self.secret.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>().context("--secret")?;
+        let policy = each(self.policy(options.workspace()), routes, ExecutionPolicy::secret);
         Ok(options.policy(policy))
     }
 
@@ -218,6 +227,7 @@ impl Sandbox {
         });
         policy = each(policy, self.allow_domain.clone(), ExecutionPolicy::allow_domain);
         policy = each(policy, self.deny_domain.clone(), ExecutionPolicy::deny_domain);
+        policy = each(policy, self.ssh_agent.then_some(()), |policy, ()| policy.ssh_agent());
         policy = each(policy, self.allow_host_port.clone(), ExecutionPolicy::allow_host_port);
         policy = each(policy, self.add_host.clone(), ExecutionPolicy::add_host);
         policy = each(policy, self.publish.clone(), ExecutionPolicy::publish);

@@ -1,6 +1,7 @@
 //! A command to run.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -134,7 +135,11 @@ impl Command {
 
     /// The start of its line, to name it by.
     pub(crate) fn label(&self) -> String {
-        self.line().chars().take(LABEL).collect()
+        Self::label_of(&self.line())
+    }
+
+    pub(crate) fn label_of(line: &str) -> String {
+        line.chars().take(LABEL).collect()
     }
 
     /// Says that there is a user to ask. A rule that wants that then gives the error
@@ -151,6 +156,16 @@ impl Command {
     /// Says that the user was asked and said no, so that the refusal is reported and logged as usual.
     pub fn declined(self) -> Self {
         Self { asking: Asking::Declined, ..self }
+    }
+
+    /// Lets `change` rewrite each of its words.
+    pub(crate) fn conceal(&mut self, change: impl Fn(&mut [u8])) {
+        let (Program::Direct(words) | Program::Shell(words)) = &mut self.program;
+        for word in words {
+            let mut bytes = std::mem::take(word).into_vec();
+            change(&mut bytes);
+            *word = OsString::from_vec(bytes);
+        }
     }
 
     /// Its line, or the tool's call that it stands for, without any file's content.

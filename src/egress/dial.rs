@@ -1,11 +1,13 @@
 //! Judging a connection, and making it if it is allowed.
 
-use super::sockets::{Stream, connect, splice};
+use super::sockets::connect;
 use super::upstream::{self, Traffic};
+use super::vault::Keyring;
 use super::{Answer, Judge, Ruling, Target, Upstream};
-use crate::settings::HostName;
+use crate::settings::{HostName, Origin};
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpStream;
 
@@ -21,6 +23,20 @@ pub(crate) struct Egress {
     pub(crate) judge: Judge,
     pub(crate) upstream: Upstream,
     pub(crate) on_refusal: OnRefusal,
+    pub(crate) keyring: Option<Arc<Keyring>>,
+    pub(crate) on_use: OnUse,
+}
+
+pub(crate) type OnUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
+
+/// A request for which a command wanted a secret.
+pub(crate) struct SecretUse {
+    pub(crate) name: String,
+    pub(crate) origin: Origin,
+    /// Its method and address, without the query.
+    pub(crate) request: String,
+    /// If not, it was refused.
+    pub(crate) is_sent: bool,
 }
 
 pub(super) enum Failure {
@@ -41,13 +57,6 @@ pub(super) enum Route {
 }
 
 impl Egress {
-    /// Serves a client that connected to the address that our DNS gave it for `target`.
-    pub(crate) async fn serve_direct(&self, client: impl Stream, target: &Target) {
-        if let Ok(server) = self.dial(target).await {
-            splice(client, server).await;
-        }
-    }
-
     pub(super) async fn route(&self, target: &Target, traffic: Traffic) -> Result<Route, Failure> {
         let refuse = |ruling: Ruling| {
             tracing::debug!(%target, rule = ruling.rule, origin = %ruling.origin, "refused a connection");

@@ -13,7 +13,7 @@ use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 
-use super::{Egress, Failure, PATIENCE, Route, Stream, Target, Traffic, connect, patiently, splice};
+use super::{Egress, Failure, PATIENCE, Route, Stream, Target, Traffic, connect, patiently};
 use crate::settings::HostName;
 use crate::tasks::locked;
 
@@ -23,7 +23,7 @@ const HOP_BY_HOP: [&str; 6] = ["connection", "keep-alive", "proxy-authorization"
 
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
 /// A CONNECT that has been granted, to be carried out once its answer is sent.
-type Granted = Mutex<Option<(OnUpgrade, TcpStream)>>;
+type Granted = Mutex<Option<(OnUpgrade, Target, TcpStream)>>;
 
 pub(super) async fn serve(egress: Arc<Egress>, client: impl Stream) {
     let granted = Arc::new(Granted::default());
@@ -37,10 +37,10 @@ pub(super) async fn serve(egress: Arc<Egress>, client: impl Stream) {
     server.preserve_header_case(true).auto_date_header(false).half_close(false);
     let _ = server.serve_connection(TokioIo::new(client), service).with_upgrades().await;
     let tunnel = locked(&granted).take();
-    if let Some((upgrade, server)) = tunnel
+    if let Some((upgrade, target, server)) = tunnel
         && let Ok(client) = upgrade.await
     {
-        splice(TokioIo::new(client), server).await;
+        egress.carry(TokioIo::new(client), &target, server).await;
     }
 }
 
@@ -50,7 +50,7 @@ async fn answer(egress: &Egress, mut request: Request<Incoming>, granted: &Grant
     };
     let result = if request.method() == Method::CONNECT {
         egress.dial(&target).await.map(|server| {
-            *locked(granted) = Some((hyper::upgrade::on(&mut request), server));
+            *locked(granted) = Some((hyper::upgrade::on(&mut request), target.clone(), server));
             Response::new(Either::Right(Full::default()))
         })
     } else {

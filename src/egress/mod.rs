@@ -1,16 +1,27 @@
 //! The way out of a sandbox. The guest relays connections here; the host judges each one and dials.
 
+mod authority;
+mod carry;
 mod dial;
 mod dns;
 mod http;
+mod intercept;
 mod judge;
+mod placeholder;
+mod reply;
+mod roots;
+mod scrub;
 mod sockets;
 mod socks;
+pub(crate) mod ssh_agent;
+mod swap;
 mod upstream;
+mod vault;
+mod websocket;
 
 use std::sync::Arc;
 
-pub(crate) use dial::Egress;
+pub(crate) use dial::{Egress, OnUse, SecretUse};
 use dial::{Failure, PATIENCE, Route, patiently};
 pub(crate) use dns::Names;
 pub(crate) use judge::{Answer, Judge, Ruling, Target};
@@ -18,6 +29,7 @@ pub(crate) use sockets::{Stream, connect, splice};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use upstream::Traffic;
 pub(crate) use upstream::{USER_PROXY, Upstream};
+pub(crate) use vault::{Keyring, Vault};
 
 impl Egress {
     /// Serves a client of the proxy port, in whichever protocol it opens with.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Egress, Failure, PATIENCE, Stream, Target, splice};
+use super::{Egress, Failure, PATIENCE, Stream, Target};
 use crate::settings::HostName;
 
 pub(super) const VERSION: u8 = 5;
@@ -24,15 +24,17 @@ enum Reply {
 pub(super) async fn serve(egress: &Egress, mut client: impl Stream) {
     let Ok(Ok(request)) = tokio::time::timeout(PATIENCE, read_request(&mut client)).await else { return };
     let server = match request {
-        Some(target) => egress.dial(&target).await.map_err(|failure| match failure {
+        Some(target) => egress.dial(&target).await.map(|server| (target, server)).map_err(|failure| match failure {
             Failure::Refused(_) => Reply::NotAllowed,
             Failure::Unreachable(_) => Reply::Unreachable,
         }),
         None => Err(Reply::NotSupported),
     };
     let reply = server.as_ref().err().copied().unwrap_or(Reply::Granted);
-    if let (Ok(()), Ok(server)) = (client.write_all(&[VERSION, reply as u8, 0, 1, 0, 0, 0, 0, 0, 0]).await, server) {
-        splice(client, server).await;
+    if let (Ok(()), Ok((target, server))) =
+        (client.write_all(&[VERSION, reply as u8, 0, 1, 0, 0, 0, 0, 0, 0]).await, server)
+    {
+        egress.carry(client, &target, server).await;
     }
 }
 

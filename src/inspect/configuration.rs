@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 use crate::boundary::{removed_variables, secrets};
 use crate::error::{IoContext, Result};
 use crate::rules::allow_rules;
-use crate::settings::{EnvRule, GlobalSandboxOptions, Origin, PathEffect, Settings, Skipped, Sourced, Trust, trust};
+use crate::settings::{
+    EnvRule, GlobalSandboxOptions, Origin, PathEffect, SecretRoute, SecretSource, Settings, Skipped, Sourced, SshAgent,
+    Trust, trust,
+};
 use crate::state::{self, State};
 
 /// What a session with some options would be started from.
@@ -96,6 +99,8 @@ impl Configuration {
             ("allow_host_port", list(connections.host_ports.iter().map(|port| (json!(port.value), &port.origin)))),
             ("add_host", texts(&connections.aliases)),
             ("publish", texts(&connections.published)),
+            ("secret", list(policy.secrets.iter().map(|route| (secret(&route.value), &route.origin)))),
+            ("ssh_agent", one(&policy.ssh_agent, |agent| json!(*agent != SshAgent::Off), false)),
             ("proxy_command", text(&values.proxy_command, ())),
             ("mode", text(&values.mode, "default")),
             ("policy", list(values.policy_files.iter().map(|file| (json!(file.path.to_string_lossy()), &file.origin)))),
@@ -187,6 +192,14 @@ fn assignment(name: &str, value: &str) -> Value {
         "{name}={}",
         if secrets::is_secret_name(name) || secrets::holds_secret(value) { "[hidden]" } else { value }
     ))
+}
+
+fn secret(route: &SecretRoute) -> Value {
+    json!(match &route.source {
+        SecretSource::Variable | SecretSource::Given => route.to_string(),
+        SecretSource::File(path) => format!("{route} from {}", path.display()),
+        SecretSource::Command(line) => format!("{route} from `{line}`"),
+    })
 }
 
 fn variable(rule: &EnvRule) -> Value {

@@ -8,7 +8,9 @@ use crate::boundary::{
 use crate::egress::{Answer, Judge, Target};
 use crate::error::{Error, Result};
 use crate::rules::allow_rules;
-use crate::settings::{EnvRule, GlobalSandboxOptions, HostName, Network, Origin, ProviderKind, Settings, Sourced};
+use crate::settings::{
+    EnvRule, GlobalSandboxOptions, HostName, Network, Origin, ProviderKind, SecretRoute, Settings, Sourced,
+};
 use crate::{image, provider};
 
 /// What a session with these options could do with this absolute path, and why.
@@ -54,10 +56,18 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
         }
         _ => {
             let network = policy.chosen_network().unwrap_or(Sourced { value: Network::None, origin: Origin::Default });
-            Judge { network, lists: policy.connections.clone() }
+            Judge { network, lists: policy.all_connections() }
         }
     };
-    let ruling = judge.by_name(&target);
+    let mut ruling = judge.by_name(&target);
+    let is_there =
+        |route: &SecretRoute| route.covers(&target.host) && target.port.is_none_or(|port| port == route.port());
+    for Sourced { value: route, origin } in policy.secrets.iter().filter(|route| is_there(&route.value)) {
+        if ruling.answer == Answer::Allowed && judge.network.value != Network::Host {
+            ruling.rule +=
+                &format!("; on port {} it gets the secret {}{} ({origin})", route.port(), route.name, route.limits());
+        }
+    }
     let (access, remedy) = match ruling.answer {
         Answer::Allowed => (Access::Allowed, None),
         Answer::Refused { remedy } => (Access::Forbidden, Some(remedy)),
@@ -69,6 +79,20 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
 pub fn explain_variable(options: &GlobalSandboxOptions, name: &str) -> Result<Explanation> {
     let settings = Settings::resolve(options, allow_rules)?;
     let (caller, policy, boundary) = (&settings.host.variables, &settings.values.policy, preview(&settings)?);
+    let routes: Vec<_> =
+        policy.secrets.iter().filter(|route| route.value.name == name && boundary.abilities.confines()).collect();
+    if let Some(first) = routes.first() {
+        let hosts: Vec<_> = routes.iter().map(|route| route.value.domain.to_string()).collect();
+        let rule =
+            format!("commands get a placeholder, which becomes the secret in requests to {}", hosts.join(" and "));
+        return Ok(Explanation {
+            target: format!("${name}"),
+            access: Access::Private,
+            rule,
+            origin: first.origin.to_string(),
+            remedy: None,
+        });
+    }
     let given = boundary.environment(caller, &Vec::new(), policy, &settings.workspace)?;
     let (inside, outside) =
         (given.iter().find(|(it, _)| it == name).map(|(_, value)| value), caller.get(std::ffi::OsStr::new(name)));

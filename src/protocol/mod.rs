@@ -24,6 +24,10 @@ pub(crate) const WINDOW: u32 = 1 << 20;
 pub(crate) const CHUNK: usize = 128 << 10;
 /// Where a sandbox with mounts finds the guest and the other files that the host makes for it.
 pub(crate) const SUPPORT: &str = "/.cofferdam";
+/// Where the guest listens for clients of the ssh agent. Each sandbox has its own such folder.
+pub(crate) const SSH_AGENT: &str = "/dev/shm/.cofferdam-ssh-agent";
+/// In the support folder: where the host does, for a sandbox without mounts.
+pub(crate) const SSH_AGENT_NAME: &str = "agent";
 /// The channel for what concerns the whole sandbox.
 pub(crate) const SANDBOX_CHANNEL: u32 = 0;
 
@@ -108,6 +112,8 @@ pub(crate) enum ToHost {
     /// The TCP ports on which commands listen.
     Ports(Vec<u16>),
     Renewed,
+    /// A client of the ssh agent has connected, and its bytes will follow on this new channel.
+    SshAgentCalls,
 }
 
 /// All addresses are on the sandbox's own loopback.
@@ -145,6 +151,7 @@ pub(crate) struct Setup {
     /// A file to open and unlink, in which to keep [`BUSY`] or [`IDLE`]. Its time then outlasts a killed host.
     #[serde(with = "os_path")]
     pub(crate) activity_file: Option<PathBuf>,
+    pub(crate) offers_ssh_agent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,8 @@ use super::host_files::renew_scaffolds;
 use super::launch::Guest;
 use super::shared::Shared;
 use crate::boundary::{Boundary, Surroundings};
-use crate::error::{Error, ErrorKind, Result};
+use crate::egress::Keyring;
+use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::project::{Guard, Prepared};
 use crate::protocol::launch::{Additions, Mount};
 use crate::protocol::{ToGuest, ToHost};
@@ -15,7 +16,12 @@ use crate::settings::{ExecutionPolicy, Settings};
 use crate::tasks::{blocking, locked};
 
 /// This blocks.
-pub(super) fn draw(shared: &Shared, settings: &Settings, policy: &ExecutionPolicy) -> Result<(Boundary, Prepared)> {
+pub(super) fn draw(
+    shared: &Shared,
+    settings: &Settings,
+    policy: &ExecutionPolicy,
+    keyring: Option<&Keyring>,
+) -> Result<(Boundary, Prepared)> {
     let (Shared { abilities, provenance, folder, cache, .. }, files) = (shared, shared.cache.files());
     let surroundings = Surroundings {
         abilities,
@@ -24,7 +30,14 @@ pub(super) fn draw(shared: &Shared, settings: &Settings, policy: &ExecutionPolic
         tmp: &folder.tmp(),
         cache: (&files, cache.is_kept()),
     };
-    let (boundary, found) = Boundary::new(settings, policy, surroundings)?;
+    let (mut boundary, found) = Boundary::new(settings, policy, surroundings)?;
+    if let Some(keyring) = keyring {
+        boundary.add_placeholders(keyring.placeholders(), keyring.bundles.clone());
+    }
+    if let Some(socket) = &boundary.credentials.ssh_agent {
+        let remedy = "start one with `eval $(ssh-agent)`, and then a new session";
+        socket.metadata().on("find the ssh agent at", socket).map_err(|error| error.with_remedy(remedy))?;
+    }
     let watch = Prepared::new(&boundary, found, folder, &shared.host, &shared.state)?;
     Ok((boundary, watch))
 }
@@ -45,8 +58,9 @@ pub(super) async fn renew(
         .filter(|_| shared.provider.can_add_mounts())
         .ok_or_else(|| not_in_place("the provider cannot"))?;
     let ((old, old_layout), places, own) = (locked(&guest.drawn).clone(), guest.places.clone(), shared.clone());
+    let keyring = guest.keyring.clone();
     let plan = move || {
-        let (boundary, watch) = draw(&own, &settings, &policy)?;
+        let (boundary, watch) = draw(&own, &settings, &policy, keyring.as_deref())?;
         let planned = boundary.layout(&places).and_then(|layout| {
             // A pin whose folder holds nothing protected any more does no harm.
             let is_spare = |mount: &Mount| {

@@ -11,13 +11,15 @@ use super::git_calls::GitCalls;
 use super::host_files::HostFiles;
 use super::link::{Down, Link};
 use super::network::{Network, Prepared, Services, Sharing};
+use super::secrets;
 use super::shared::Shared;
 use crate::boundary::{Boundary, FileDenial, Layout, Places};
-use crate::error::{Error, ErrorKind, Result, session_ended};
+use crate::egress::{Keyring, Vault};
+use crate::error::{Error, ErrorKind, IoContext, Result, session_ended};
 use crate::notice::Notice;
 use crate::project::{self, Guard};
 use crate::protocol::git::{Offer, PROGRAMS};
-use crate::protocol::{Environment, SANDBOX_CHANNEL, SUPPORT, Setup, ToGuest, ToHost};
+use crate::protocol::{Environment, SANDBOX_CHANNEL, SSH_AGENT_NAME, SUPPORT, Setup, ToGuest, ToHost};
 use crate::provider::{FailedStart, Order, Started, limits};
 use crate::state::folder::Owner;
 use crate::state::notices::KeptNotices;
@@ -32,6 +34,8 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const READY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Guest {
+    pub(super) keyring: Option<Arc<Keyring>>,
+    pub(super) vault: Arc<Vault>,
     pub(super) number: usize,
     /// What it has now, which may be more mounts than it started with.
     pub(super) drawn: Mutex<(Arc<Boundary>, Arc<Layout>)>,
@@ -62,7 +66,7 @@ impl Guest {
         shared: &Arc<Shared>,
         mut boundary: Boundary,
         watch: project::Prepared,
-        sharing: Sharing,
+        (sharing, keyring): (Sharing, Option<Arc<Keyring>>),
     ) -> Result<(Self, Arc<Guard>)> {
         let Shared { folder, host, state, .. } = &**shared;
         let watch = Arc::new(watch);
@@ -99,9 +103,14 @@ impl Guest {
             let failure = match host_files {
                 Ok(host_files) => {
                     let inside = activity_file.as_ref().map(|name| Path::new("/tmp").join(name));
-                    let started =
-                        Self::try_start(shared, &order, (number, &drawn), (host_files, inside), (sockets, sharing))
-                            .await;
+                    let started = Self::try_start(
+                        shared,
+                        &order,
+                        (number, &drawn),
+                        (host_files, inside),
+                        (sockets, sharing, keyring.clone()),
+                    )
+                    .await;
                     if let Some(name) = &activity_file {
                         // The guest has done so, unless it is not the user that we are.
                         let _ = std::fs::remove_file(places.tmp.join(name));
@@ -143,7 +152,7 @@ impl Guest {
         order: &Order<'_>,
         (number, drawn): (usize, &Arc<Boundary>),
         (host_files, activity_file): (HostFiles, Option<PathBuf>),
-        (sockets, sharing): (Prepared, Sharing),
+        (sockets, sharing, keyring): (Prepared, Sharing, Option<Arc<Keyring>>),
     ) -> Result<Self, Failure> {
         let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
         folder.unsettle();
@@ -189,14 +198,41 @@ impl Guest {
             processes: provider.default_processes(boundary, host),
             network: sockets.orders.clone(),
             activity_file,
+            offers_ssh_agent: has_mounts && boundary.credentials.ssh_agent.is_some(),
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
         let git = GitCalls { guard: guard.clone(), turn: Default::default() };
-        let services = Services { host, allowed: &shared.allowed, tasks: &shared.tasks, git, sharing };
-        let network = shared.ports.open(sockets, &link, boundary, services);
+        let on_use = secrets::logger(&shared.info, &shared.state, &shared.tasks);
+        let services = Services {
+            host,
+            allowed: &shared.allowed,
+            tasks: &shared.tasks,
+            git,
+            sharing,
+            keyring: keyring.clone(),
+            on_use,
+        };
+        let agent = match boundary.credentials.ssh_agent.as_ref().filter(|_| !has_mounts) {
+            Some(_) => Some(
+                listen_for_ssh(&order.places.support.join(SSH_AGENT_NAME)).inspect_err(|_| link.end(Down::Closed))?,
+            ),
+            None => None,
+        };
+        let network = shared.ports.open((sockets, agent), &link, boundary, services);
         let (drawn, places) = (Mutex::new((drawn.clone(), Arc::new(layout.clone()))), order.places.clone());
-        let mut guest =
-            Self { number, drawn, places, launcher, link, network, image_variables: Vec::new(), guard, torn_down };
+        let mut guest = Self {
+            number,
+            drawn,
+            places,
+            launcher,
+            link,
+            network,
+            image_variables: Vec::new(),
+            guard,
+            torn_down,
+            keyring,
+            vault: shared.secrets.vault.clone(),
+        };
         let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
                 guest.image_variables = variables;
@@ -229,6 +265,11 @@ impl Guest {
         self.link.end(Down::Closed);
         self.torn_down.cancelled().await;
     }
+}
+
+/// Without mounts the guest has no folder of its own for a socket, so the host listens in the support folder.
+fn listen_for_ssh(path: &Path) -> Result<tokio::net::UnixListener> {
+    tokio::net::UnixListener::bind(path).on("listen for the ssh agent's clients at", path)
 }
 
 impl Drop for Guest {

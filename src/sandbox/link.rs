@@ -68,6 +68,7 @@ pub(super) enum Incoming {
     Connection(SocketAddr, Channel),
     Query(SocketAddr, Vec<u8>),
     Git(Channel),
+    SshAgent(Channel),
 }
 
 /// One channel. Its frames end when the link goes down.
@@ -150,6 +151,9 @@ impl Link {
                 Frame::Message(ToHost::GitCalls) if channel >= FIRST_GUEST_CHANNEL => {
                     self.ask(Incoming::Git(self.route_tunnel(channel)))
                 }
+                Frame::Message(ToHost::SshAgentCalls) if channel >= FIRST_GUEST_CHANNEL => {
+                    self.ask(Incoming::SshAgent(self.route_tunnel(channel)))
+                }
                 Frame::Message(ToHost::Query(client, packet)) if packet.len() <= MAX_QUERY => {
                     self.ask(Incoming::Query(client, packet))
                 }
@@ -170,7 +174,7 @@ impl Link {
             Some(queue) => queue.try_send(request).err().map(mpsc::error::TrySendError::into_inner),
             None => Some(request),
         };
-        if let Some(Incoming::Connection(_, channel) | Incoming::Git(channel)) = dropped {
+        if let Some(Incoming::Connection(_, channel) | Incoming::Git(channel) | Incoming::SshAgent(channel)) = dropped {
             channel.hang_up();
         }
     }

@@ -13,6 +13,7 @@ mod loopback;
 mod network;
 mod process;
 mod proxy_command;
+mod secrets;
 mod shared;
 mod streams;
 mod tunnel;
@@ -68,10 +69,11 @@ impl Sandbox {
         (turn, sharing): (Turn, Sharing),
         observer: &Observer,
     ) -> Result<Arc<Self>> {
-        let inputs = (shared.clone(), settings.clone(), policy.clone());
+        let keyring = if shared.abilities.confines() { shared.secrets.keyring(&policy, settings).await? } else { None };
+        let inputs = (shared.clone(), settings.clone(), policy.clone(), keyring.clone());
         let draw = blocking("draw the boundary", move || {
-            let (shared, settings, policy) = inputs;
-            let (mut boundary, watch) = drawing::draw(&shared, &settings, &policy)?;
+            let (shared, settings, policy, keyring) = inputs;
+            let (mut boundary, watch) = drawing::draw(&shared, &settings, &policy, keyring.as_deref())?;
             let (home, owner) = (shared.folder.home(), Owner::of(boundary.identity.ids(), shared.host.uid));
             if turn == Turn::First {
                 home::plant(&home, &boundary.seeds, owner)?;
@@ -81,7 +83,8 @@ impl Sandbox {
             Ok((boundary, watch))
         });
         let (boundary, watch) = draw.await?;
-        let ((guest, guard), began) = (Guest::start(shared, boundary, watch, sharing).await?, SystemTime::now());
+        let ((guest, guard), began) =
+            (Guest::start(shared, boundary, watch, (sharing, keyring)).await?, SystemTime::now());
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,
             Err(error) => {
@@ -190,7 +193,12 @@ impl Sandbox {
     /// The lines of its jobs, and of the commands that have left processes behind.
     pub(crate) fn jobs(&self) -> Vec<String> {
         let mut lines = self.guest.link.background_jobs();
-        lines.extend(locked(&self.jobs).iter().filter_map(Weak::upgrade).map(|job| job.label.clone()));
+        lines.extend(
+            locked(&self.jobs)
+                .iter()
+                .filter_map(Weak::upgrade)
+                .map(|job| self.guest.vault.concealed(job.label.clone())),
+        );
         lines
     }
 

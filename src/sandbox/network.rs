@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -14,10 +14,11 @@ use super::allowed::SessionHosts;
 use super::git_calls::GitCalls;
 use super::link::{Incoming, Link};
 use super::loopback::{self, Loopback, Member};
+use super::secrets::SshAgent;
 use super::tunnel::Tunnel;
 use super::way_out::{Watcher, Watchers, WayOut};
 use crate::boundary::{Boundary, Relay};
-use crate::egress::{self, Judge, Names, Target};
+use crate::egress::{self, Judge, Keyring, Names, OnUse, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
 use crate::settings::{Host, Publication, Sourced};
@@ -55,6 +56,8 @@ pub(super) struct Services<'a> {
     pub(super) tasks: &'a TaskTracker,
     pub(super) git: GitCalls,
     pub(super) sharing: Sharing,
+    pub(super) keyring: Option<Arc<Keyring>>,
+    pub(super) on_use: OnUse,
 }
 
 /// The host's sockets for a sandbox that is about to start.
@@ -119,12 +122,12 @@ impl SessionPorts {
 
     pub(super) fn open(
         &self,
-        prepared: Prepared,
+        (prepared, agents_clients): (Prepared, Option<UnixListener>),
         link: &Arc<Link>,
         boundary: &Boundary,
         services: Services<'_>,
     ) -> Network {
-        let Services { host, allowed, tasks, git, sharing } = services;
+        let Services { host, allowed, tasks, git, sharing, keyring, on_use } = services;
         let (alive, watchers) = (link.lifetime(), Watchers::default());
         let connections = Connections { slots: self.slots.clone(), alive: alive.clone() };
         let publishing = alive.child_token();
@@ -139,6 +142,8 @@ impl SessionPorts {
                 allowed: sharing.allowed_hosts.then(|| allowed.clone()),
                 watchers: watchers.clone(),
                 tasks: tasks.clone(),
+                keyring,
+                on_use: on_use.clone(),
                 last: Mutex::default(),
             })
         });
@@ -148,6 +153,15 @@ impl SessionPorts {
                 async move { way_out.current().await.serve_proxy(client).await }
             });
         }
+        let agent = boundary.credentials.ssh_agent.clone().map(|socket| SshAgent { socket, on_use });
+        if let Some((listener, agent)) = agents_clients.zip(agent.clone()) {
+            let connections = connections.clone();
+            tokio::spawn(alive.clone().run_until_cancelled_owned(async move {
+                while let Ok((client, _)) = listener.accept().await {
+                    connections.handle(agent.clone().serve(client));
+                }
+            }));
+        }
         if boundary.abilities.own_loopback {
             let proxy = boundary.relay.as_ref().map(|relay| relay.proxy);
             let host_ports: Vec<_> = boundary.connections.host_ports.iter().map(|port| port.value.get()).collect();
@@ -155,7 +169,9 @@ impl SessionPorts {
             let member = (sharing.loopback && boundary.has_own_loopback()).then(|| self.loopback.join(link, reserved));
             let (link, git, names) = (link.clone(), Arc::new(git), Names::default());
             let incoming = link.incoming();
-            tokio::spawn(Requests { connections, link, way_out, proxy, host_ports, names, member, git }.run(incoming));
+            tokio::spawn(
+                Requests { connections, link, way_out, proxy, host_ports, names, member, git, agent }.run(incoming),
+            );
         }
         Network { watchers, publishing, _alive: alive.drop_guard() }
     }
@@ -222,6 +238,7 @@ struct Requests {
     way_out: Option<Arc<WayOut>>,
     member: Option<Arc<Member>>,
     git: Arc<GitCalls>,
+    agent: Option<SshAgent>,
     proxy: Option<SocketAddr>,
     host_ports: Vec<u16>,
     names: Names,
@@ -233,6 +250,10 @@ impl Requests {
             match request {
                 Incoming::Connection(at, client) => self.connect(at, Tunnel::new(client)),
                 Incoming::Query(client, packet) => self.answer(client, &packet).await,
+                Incoming::SshAgent(client) => match (Tunnel::new(client), self.agent.clone()) {
+                    (client, Some(agent)) => self.connections.handle(agent.serve(client)),
+                    (client, None) => drop(client),
+                },
                 Incoming::Git(helper) => {
                     let git = self.git.clone();
                     self.connections.handle(async move { _ = git.serve(Tunnel::new(helper)).await });

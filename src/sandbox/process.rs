@@ -1,5 +1,6 @@
 //! A command that the guest has been told to start.
 
+use std::path::Path;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -8,10 +9,12 @@ use tokio::time::Instant;
 
 use super::launch::Guest;
 use super::link::{Channel, Down, Link};
+use super::secrets::Secrets;
 use super::streams::{self, End};
+use crate::boundary::FileDenial;
 use crate::command::execution::{Controller, Controls, Sink};
 use crate::error::{Result, too_large};
-use crate::protocol::{Measures, Spawn, ToGuest, ToHost, Usage};
+use crate::protocol::{Measures, SUPPORT, Spawn, ToGuest, ToHost, Usage};
 use crate::settings::Memory;
 use crate::wire::Frame;
 
@@ -50,11 +53,16 @@ struct Address {
 impl Process {
     pub(super) async fn start(
         guest: &Guest,
-        order: Spawn,
+        mut order: Spawn,
         label: String,
         job: Option<&JobHandle>,
         timeout: Option<Duration>,
     ) -> Result<Spawned> {
+        Secrets::conceal(&guest.vault, &mut order);
+        if guest.boundary().abilities.denies == FileDenial::ByName {
+            locate_support(&mut order, &guest.places.support);
+        }
+        let label = guest.vault.concealed(label);
         let (mut channel, mut began) = (guest.link.open(), Instant::now());
         guest.link.spawn(&channel, order, label, job.is_some()).map_err(|_| too_large())?;
         let patience = timeout.map_or(START_PATIENCE, |timeout| timeout.clamp(LEAST_PATIENCE, START_PATIENCE));
@@ -86,6 +94,20 @@ impl Process {
             link.sender.send(id, &ToGuest::Kill);
         }
         end
+    }
+}
+
+/// Without mounts, the support folder is where the host has it.
+fn locate_support(order: &mut Spawn, support: &Path) {
+    let (inside, real) = (format!("{SUPPORT}/"), format!("{}/", support.display()));
+    for (_, value) in &mut order.env {
+        match value.to_str() {
+            Some(path) if path.starts_with(&inside) => *value = path.replacen(&inside, &real, 1).into(),
+            Some(options) => {
+                *value = options.replace(&format!("trustStore={inside}"), &format!("trustStore={real}")).into()
+            }
+            None => {}
+        }
     }
 }
 

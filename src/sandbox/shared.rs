@@ -10,6 +10,7 @@ use super::allowed::SessionHosts;
 use super::host_files::MountPoints;
 use super::host_links::Linker;
 use super::network::SessionPorts;
+use super::secrets::Secrets;
 use crate::audit::Running;
 use crate::boundary::{Abilities, Identity, Provenance, Tools};
 use crate::error::{IoContext, Result};
@@ -37,6 +38,7 @@ pub(crate) struct Shared {
     pub(crate) notices: KeptNotices,
     pub(crate) provenance: Arc<Provenance>,
     pub(crate) recorder: Recorder,
+    pub(crate) secrets: Secrets,
     pub(crate) allowed: Arc<SessionHosts>,
     pub(super) cache: Cache,
     cache_limit: u64,
@@ -112,6 +114,7 @@ impl Shared {
         Ok(Arc::new(Self {
             notices: KeptNotices::of(&state, &settings.workspace),
             recorder: Recorder::new(&state, &info, &provenance, &closing),
+            secrets: Secrets::default(),
             allowed: Arc::new(allowed),
             cache,
             cache_limit: settings.values.cache_limit(),

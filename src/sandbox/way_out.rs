@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio_util::task::TaskTracker;
 
 use super::allowed::{Hosts, SessionHosts};
-use crate::egress::{Egress, Judge, Ruling, Target, Upstream};
+use crate::egress::{Egress, Judge, Keyring, OnUse, Ruling, Target, Upstream};
 use crate::outcome::{Denial, DenialKind};
 use crate::settings::{Domain, Host, Network};
 use crate::tasks::{blocking, locked};
@@ -23,6 +23,8 @@ pub(super) struct WayOut {
     pub(super) allowed: Option<Arc<SessionHosts>>,
     pub(super) watchers: Watchers,
     pub(super) tasks: TaskTracker,
+    pub(super) keyring: Option<Arc<Keyring>>,
+    pub(super) on_use: OnUse,
     pub(super) last: Mutex<Option<(Hosts, Arc<Egress>)>>,
 }
 
@@ -58,6 +60,12 @@ impl WayOut {
             locked(&watchers).iter().filter_map(Weak::upgrade).for_each(|watcher| watcher(&denial, entry.as_ref()));
         };
         let upstream = self.host.as_ref().map_or_else(Upstream::of_proxy_command, Upstream::of_host);
-        Egress { judge, upstream, on_refusal: Box::new(on_refusal) }
+        Egress {
+            judge,
+            upstream,
+            on_refusal: Box::new(on_refusal),
+            keyring: self.keyring.clone(),
+            on_use: self.on_use.clone(),
+        }
     }
 }

@@ -46,6 +46,7 @@ pub(super) struct OwnSandbox {
 /// What a later caller's options, its variables and the file that it names say, unless the session cannot be that.
 pub(super) fn admit(options: &GlobalSandboxOptions, settings: &Settings, shared: &Shared) -> Result<Layer> {
     let says = Settings::of_later_call(options)?;
+    shared.secrets.note(&says.policy)?;
     conflict::check(&says, settings, &shared.info)?;
     conflict::check_top(options, settings, &shared.info)?;
     conflict::check_switch(options, &shared.info)?;
@@ -94,9 +95,14 @@ impl Request {
         self.options.as_ref().map_or(&shared.host.variables, |options| &options.host.variables)
     }
 
+    /// Without any secret's value that the caller has written into it.
+    pub(super) fn logged_line(&self, shared: &Shared) -> String {
+        shared.secrets.vault.concealed(self.command.logged_line())
+    }
+
     pub(super) fn log_entry(&self, verdict: &Verdict, shared: &Shared) -> LogEntry {
         let SessionInfo { name, id, workspace, provider, .. } = &shared.info;
-        let entry = LogEntry::new(name.as_ref().unwrap_or(id), workspace, self.command.logged_line(), verdict);
+        let entry = LogEntry::new(name.as_ref().unwrap_or(id), workspace, self.logged_line(shared), verdict);
         LogEntry { provider: Some(*provider), ..entry }
     }
 }
@@ -106,6 +112,8 @@ impl Call {
         let (mut command, mut mode, mut more_rules) = (request.command.clone(), None, None);
         let mut is_tracked = settings.values.tracks(shared.info.name.is_some());
         shared.abilities.check(&Layer::default(), &command.policy)?;
+        command.policy.pin_credentials(request.options.as_ref().map_or(&settings.host, |options| &options.host));
+        shared.secrets.note(&command.policy)?;
         if let Some(options) = &request.options {
             let says = admit(options, settings, shared)?;
             command.policy = command.policy.over(&says.policy);
@@ -116,6 +124,7 @@ impl Call {
                 more_rules = Some(Rules::load(options)?);
             }
         }
+        command.conceal(|text| shared.secrets.vault.conceal(text));
         Ok(Self { request, command, mode, is_tracked, more_rules })
     }
 

@@ -85,13 +85,15 @@ impl JobTable {
         // One pipe keeps the order of the two.
         let command = command.merge_output();
         let (execution, controls, sink) = Execution::new(&command);
-        let (controller, label) = (execution.controller(), command.label());
-        let handle = Arc::new(JobHandle::new(controller.clone(), label.clone()));
+        let (controller, line) = (execution.controller(), command.line());
+        // A secret of its own is known only once it has started.
+        let label = || Command::label_of(&runner.current.shared.secrets.vault.concealed(line.clone()));
+        let handle = Arc::new(JobHandle::new(controller.clone(), label()));
         runner.launch(call::Request { command, options, job: Some(handle.clone()) }, controls, sink);
         let mut execution = execution.started().await?;
         let (stdin, (output, has_printed, exit_code, ended)) = (execution.stdin().into(), Default::default());
         let job = Arc::new(Job {
-            label,
+            label: label(),
             handle: Arc::downgrade(&handle),
             controller,
             stdin,

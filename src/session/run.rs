@@ -247,7 +247,7 @@ impl Run<'_> {
         let (settings, boundary, is_job) = (lease.settings.clone(), lease.sandbox.boundary(), call.is_job());
         let begin = move || {
             locked(&report).set_span(None);
-            let line = redacted(&request.command.logged_line(), request.variables(&shared));
+            let line = redacted(&request.logged_line(&shared), request.variables(&shared));
             match recording::begin(&shared, Beginning { line, settings, boundary, is_own, is_job }) {
                 Ok(id) => locked(&report).set_span(id),
                 Err(warning) => locked(&report).hold([warning]),

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use serde_json::{Value, json};
 
 use super::directive::Directive;
-use super::{EnvRule, PathEffect};
+use super::{EnvRule, PathEffect, SecretSource};
 
 /// Changing a form here ends users' approvals.
 pub(super) fn form(directive: &Directive) -> Value {
@@ -56,6 +56,24 @@ pub(super) fn form(directive: &Directive) -> Value {
         HostPort(port) => json!(["allow_host_port", port]),
         AddHost(alias) => json!(["add_host", alias.name, alias.address]),
         Publish(port) => json!(["publish", port.on_host, port.port]),
+        Secret(route) => {
+            let source = match &route.source {
+                SecretSource::Variable | SecretSource::Given => json!(null),
+                SecretSource::File(path) => json!(["file", exact(path)]),
+                SecretSource::Command(line) => json!(["command", line]),
+            };
+            json!([
+                "secret",
+                route.name,
+                route.domain.to_string(),
+                source,
+                route.header,
+                route.user,
+                route.methods,
+                route.paths
+            ])
+        }
+        SshAgent(on) => json!(["ssh_agent", on]),
         ProxyCommand(line) => json!(["proxy_command", line]),
         Mode(mode) => json!(["mode", mode.to_string()]),
         Rules(path) => json!(["policy", exact(&path.0)]),

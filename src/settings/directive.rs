@@ -8,7 +8,7 @@ use super::engine::{Dockerfile, RunFlags};
 use super::network::{Domain, HostAlias, Publication};
 use super::{
     AllowRule, Cpus, EnvFiles, EnvRule, Fallback, Layer, Memory, Mode, Network, Origin, PathEffect, PathRule,
-    ProviderChoice, ProviderKind, RulePath, Sourced, User,
+    ProviderChoice, ProviderKind, RulePath, SecretRoute, Sourced, SshAgent, User,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +47,8 @@ pub(crate) enum Directive {
     HostPort(NonZeroU16),
     AddHost(HostAlias),
     Publish(Publication),
+    Secret(SecretRoute),
+    SshAgent(bool),
     ProxyCommand(String),
     Mode(Mode),
     Rules(RulePath),
@@ -89,6 +91,7 @@ impl Directive {
             Self::Track(on) => *on && user.track.as_ref().is_none_or(|held| held.value),
             Self::Fallback(fallback) => *fallback == Fallback::Fail,
             Self::EngineRoot(root) => !root,
+            Self::SshAgent(on) => !on,
             Self::Network(network) => *network == Network::None,
             // Another mode may leave a denial out.
             Self::Mode(mode) => *mode == user.mode.as_ref().map_or(Mode::Default, |held| held.value),
@@ -112,6 +115,7 @@ impl Directive {
     pub(super) fn discreetly(&self) -> String {
         match self {
             Self::Env(EnvRule::Set(name, _)) => format!("set the variable {}", name.display()),
+            Self::Secret(route) => format!("let commands send the secret {} to {}", route.name, route.domain),
             Self::BuildArgument(name, _) => format!("give the build {name}"),
             Self::ProxyCommand(_) => "run a proxy on this machine, outside the sandbox".to_owned(),
             _ => self.to_string(),
@@ -177,6 +181,10 @@ impl Directive {
             Self::HostPort(port) => write!(f, "allow connections to port {port} of this machine"),
             Self::AddHost(alias) => write!(f, "give {} the address {}", alias.name, alias.address),
             Self::Publish(port) => write!(f, "publish the sandbox's port {} on {}", port.port, port.on_host),
+            Self::Secret(route) => f.write_str(&route.in_words()),
+            Self::SshAgent(on) => {
+                write!(f, "{} commands sign with the keys of your ssh agent", if *on { "let" } else { "not let" })
+            }
             Self::Mode(mode) => write!(f, "judge commands in {mode} mode"),
             Self::Rules(path) => write!(f, "read rules from {}", path.0.display()),
             Self::AllowRule(rule) => f.write_str(&rule.words_of_version_1),
@@ -234,6 +242,10 @@ impl Layer {
             Directive::HostPort(value) => connections.host_ports.push(Sourced { value, origin }),
             Directive::AddHost(value) => connections.aliases.push(Sourced { value, origin }),
             Directive::Publish(value) => connections.published.push(Sourced { value, origin }),
+            Directive::Secret(value) => self.policy.secrets.push(Sourced { value, origin }),
+            Directive::SshAgent(on) => {
+                set(&mut self.policy.ssh_agent, if on { SshAgent::On(None) } else { SshAgent::Off }, origin)
+            }
             Directive::ProxyCommand(value) => set(&mut self.proxy_command, value, origin),
         }
     }

@@ -7,9 +7,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::origin::fill;
-use super::{Connections, Domain, EnvFiles, Host, HostAlias, Network, Origin, Publication, Sourced};
-use crate::error::Result;
+use super::{Connections, Domain, EnvFiles, Host, HostAlias, Network, Origin, Publication, SecretRoute, Sourced};
+use crate::error::{Error, Result};
 use crate::protocol::os_path;
+
+const MAX_SECRETS: usize = 64;
 
 /// What a command may reach. Set on [`GlobalSandboxOptions`](super::GlobalSandboxOptions) it holds
 /// for a whole session; set on a [`Command`](crate::Command) it adds to that for one command.
@@ -27,6 +29,18 @@ pub struct ExecutionPolicy {
     pub(crate) connections: Connections,
     /// Later ones win.
     pub(crate) env: Vec<Sourced<EnvRule>>,
+    #[serde(default)]
+    pub(crate) secrets: Vec<Sourced<SecretRoute>>,
+    #[serde(default)]
+    pub(crate) ssh_agent: Option<Sourced<SshAgent>>,
+}
+
+/// Whether commands may use the caller's ssh agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum SshAgent {
+    Off,
+    /// With its socket, once the caller's variables have been read and if they name one.
+    On(#[serde(with = "os_path")] Option<PathBuf>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,6 +181,17 @@ impl ExecutionPolicy {
         self
     }
 
+    /// Lets commands use a token with one host, without having it. That also allows the host.
+    pub fn secret(mut self, route: SecretRoute) -> Self {
+        self.secrets.push(Sourced::option("--secret", route));
+        self
+    }
+
+    /// Lets commands list the keys of the caller's ssh agent, and sign with them.
+    pub fn ssh_agent(self) -> Self {
+        Self { ssh_agent: Some(Sourced::option("--ssh-agent", SshAgent::On(None))), ..self }
+    }
+
     /// Sets a variable.
     pub fn env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.with_env(EnvRule::Set(name.into(), value.into()))
@@ -193,14 +218,25 @@ impl ExecutionPolicy {
         self
     }
 
-    pub(crate) fn fill_from(&mut self, weaker: Self) {
+    pub(crate) fn fill_from(&mut self, mut weaker: Self) {
         self.paths.extend(weaker.paths);
         fill(&mut self.read_only, weaker.read_only);
         fill(&mut self.gitignored, weaker.gitignored);
         fill(&mut self.env_files, weaker.env_files);
-        if self.chosen_network().is_none() {
-            self.network = weaker.network;
+        let is_off = weaker.network.as_ref().is_some_and(|given| given.value == Network::None);
+        match (self.stated_network(), self.secrets.is_empty() || !is_off) {
+            (Some(_), _) => {}
+            (None, true) => self.network = weaker.network,
+            // A network that was off opens to the secrets' hosts, and is not left for a weaker source to choose.
+            (None, false) => {
+                self.network = self.chosen_network();
+                weaker.connections.allowed.clear();
+            }
         }
+        // Or its limits would mean nothing.
+        weaker.secrets.retain(|route| !self.secrets.iter().any(|own| own.value.replaces(&route.value)));
+        self.secrets.extend(weaker.secrets);
+        fill(&mut self.ssh_agent, weaker.ssh_agent);
         self.connections.fill_from(weaker.connections);
         self.env.splice(..0, weaker.env);
     }
@@ -237,9 +273,37 @@ impl ExecutionPolicy {
     }
 
     /// Any allowed domain chooses the allowlist, unless the same source or a stronger one says otherwise.
-    pub(crate) fn chosen_network(&self) -> Option<Sourced<Network>> {
+    fn stated_network(&self) -> Option<Sourced<Network>> {
         let implied = self.connections.allowed.first().map(|domain| domain.origin.clone());
         self.network.clone().or(implied.map(|origin| Sourced { value: Network::Allowlist, origin }))
+    }
+
+    /// A secret chooses the allowlist too, but does not narrow a network that is open.
+    pub(crate) fn chosen_network(&self) -> Option<Sourced<Network>> {
+        let implied =
+            || self.secrets.first().map(|route| Sourced { value: Network::Allowlist, origin: route.origin.clone() });
+        self.stated_network().or_else(implied)
+    }
+
+    /// With the hosts of its secrets among the allowed ones.
+    pub(crate) fn all_connections(&self) -> Connections {
+        let mut all = self.connections.clone();
+        all.allowed.extend(
+            self.secrets.iter().map(|it| Sourced { value: it.value.domain.clone(), origin: it.origin.clone() }),
+        );
+        all
+    }
+
+    pub(crate) fn used_ssh_agent(&self) -> Option<&Sourced<SshAgent>> {
+        self.ssh_agent.as_ref().filter(|given| given.value != SshAgent::Off)
+    }
+
+    /// Whether `other` lets commands use every secret and key that this does.
+    fn has_credentials_of(&self, other: &Self) -> bool {
+        self.secrets.iter().all(|route| other.secrets.iter().any(|held| held.value == route.value))
+            && self
+                .used_ssh_agent()
+                .is_none_or(|given| other.used_ssh_agent().is_some_and(|held| held.value == given.value))
     }
 
     pub(crate) fn effective_network(&self) -> Network {
@@ -248,6 +312,9 @@ impl ExecutionPolicy {
 
     /// Refuses what the types could not.
     pub(crate) fn check(&self) -> Result<()> {
+        if self.secrets.len() > MAX_SECRETS {
+            return Err(Error::invalid(format_args!("there are over {MAX_SECRETS} secrets"), "name fewer"));
+        }
         self.connections.allowed.iter().try_for_each(|domain| domain.value.check_allowable())
     }
 
@@ -258,12 +325,21 @@ impl ExecutionPolicy {
 
     /// Gives passed variables the values that they have for `host`, whoever calls later.
     pub(super) fn pin_variables(&mut self, host: &Host) {
+        self.pin_credentials(host);
         for rule in &mut self.env {
             if let EnvRule::Pass(name) = &rule.value
                 && let Some(value) = host.variables.get(name)
             {
                 rule.value = EnvRule::Set(name.clone(), value.clone());
             }
+        }
+    }
+
+    /// The same for its secrets and its ssh agent.
+    pub(crate) fn pin_credentials(&mut self, host: &Host) {
+        self.secrets.iter_mut().for_each(|route| route.value.pin(host));
+        if let Some(Sourced { value: SshAgent::On(socket @ None), .. }) = &mut self.ssh_agent {
+            *socket = host.path("SSH_AUTH_SOCK");
         }
     }
 
@@ -278,7 +354,8 @@ impl ExecutionPolicy {
 
     /// Whether a command with this policy asks for no other connections than its session has.
     pub(crate) fn has_network_of(&self, session: &Self) -> bool {
-        self.chosen_network().is_none_or(|given| given.value == session.effective_network())
+        self.stated_network().is_none_or(|given| given.value == session.effective_network())
+            && self.has_credentials_of(session)
             && self.connections.is_part_of(&session.connections)
     }
 
@@ -294,6 +371,7 @@ impl ExecutionPolicy {
             || network == Network::None
             || (network == Network::Allowlist && self.effective_network() == Network::Open);
         !is_wider_network
+            || !earlier.has_credentials_of(self)
             || !denied.is_part_of(&Connections { denied: was.denied.clone(), ..is.clone() })
             || (self.is_read_only() && !earlier.is_read_only())
             || (self.forbids_gitignored() && !earlier.forbids_gitignored())

@@ -18,6 +18,8 @@ impl Layer {
         words.all(&policy.env_files);
         words.all(&policy.network);
         words.all(connections.allowed.iter().chain(&connections.denied));
+        words.all(&policy.secrets);
+        policy.used_ssh_agent().iter().for_each(|it| words.add(&it.origin, ""));
         words.all(&connections.host_ports);
         words.all(&connections.aliases);
         words.all(&connections.published);

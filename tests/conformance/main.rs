@@ -70,6 +70,7 @@ mod subfolders;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminals;
+mod tokens;
 mod tools;
 mod undo;
 mod undo_at_random;
@@ -95,6 +96,7 @@ const AREAS: &[&[Case]] = &[
     git_helper::CASES,
     servers::CASES,
     subfolders::CASES,
+    tokens::CASES,
     tools::CASES,
     undo::CASES,
     undo_at_random::CASES,

@@ -10,6 +10,7 @@ mod running;
 mod server;
 mod target;
 pub mod terminal;
+mod token_server;
 pub mod tree;
 mod web;
 
@@ -23,6 +24,7 @@ pub use release::Likeness;
 pub use running::Running;
 pub use server::NotFoundServer;
 pub use target::{Need, Site, TARGETS, Target};
+pub use token_server::{TOKEN, TokenServer};
 pub use web::{WebServer, free_port};
 
 /// A watchdog against hangs, never a measure of speed.

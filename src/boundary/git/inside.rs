@@ -23,7 +23,7 @@ pub(crate) fn set_up(
     draft: &mut Draft<'_>,
     global: &Global,
     checkouts: &[PathBuf],
-    has_host_tools: bool,
+    (has_host_tools, agent_signs): (bool, bool),
 ) -> Result<Option<GitHelper>> {
     let covered = draft.rules.paths().filter(|path| draft.rules.exposure(path) == Exposure::Hidden);
     let roots: Vec<_> =
@@ -53,7 +53,7 @@ pub(crate) fn set_up(
         draft.set("GIT_CONFIG_SYSTEM", Path::new(SUPPORT).join(CONFIG));
     }
     draft.seeds.push(Seed::File { name: ".gitconfig".into(), content: [users, ours].concat() });
-    helper(draft, has_host_tools, is_unsigned)
+    helper(draft, has_host_tools, is_unsigned && !agent_signs)
 }
 
 fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Result<Option<GitHelper>> {

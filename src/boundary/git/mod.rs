@@ -10,6 +10,7 @@ pub(crate) mod ordinary;
 mod programs;
 mod protect;
 mod reach;
+pub(super) mod signing;
 
 pub(super) use config::Global;
 pub(crate) use folders::{CONTROLS, checkout_of, common_of, folder_of};

@@ -1,38 +1,22 @@
 //! Offering git's helper to commands, and taking its calls.
 
-use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
+use super::local_socket::LocalSocket;
 use crate::protocol::Environment;
 use crate::protocol::git::{Offer, SOCKET};
 
 #[derive(Default)]
 pub(super) struct Offered {
     programs: Option<PathBuf>,
-    listener: Option<UnixListener>,
+    pub(super) socket: LocalSocket,
 }
 
 impl Offered {
     pub(super) fn new(offer: Offer) -> io::Result<Self> {
-        let listener = offer.listens.then(|| UnixListener::bind(SOCKET)).transpose()?;
-        if let Some(listener) = &listener {
-            listener.set_nonblocking(true)?;
-            // A container's root may run git as another user.
-            fs::set_permissions(SOCKET, Permissions::from_mode(0o666))?;
-        }
-        Ok(Self { programs: offer.programs, listener })
-    }
-
-    pub(super) fn listener(&self) -> Option<BorrowedFd<'_>> {
-        self.listener.as_ref().map(AsFd::as_fd)
-    }
-
-    pub(super) fn accept(&self) -> Option<OwnedFd> {
-        Some(self.listener.as_ref()?.accept().ok()?.0.into())
+        let socket = if offer.listens { LocalSocket::listen(SOCKET)? } else { LocalSocket::default() };
+        Ok(Self { programs: offer.programs, socket })
     }
 
     /// Not where there is no git, which a build may look for.

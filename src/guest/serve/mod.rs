@@ -1,6 +1,7 @@
 //! The guest's event loop.
 
 mod git;
+mod local_socket;
 mod shells;
 
 use std::collections::BTreeMap;
@@ -66,6 +67,7 @@ struct Guest {
     covers: Covers,
     sockets: Sockets,
     git: git::Offered,
+    ssh_agent: local_socket::LocalSocket,
     memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
     shells: Vec<(String, Shell)>,
@@ -81,6 +83,7 @@ enum Source {
     Listener(SocketAddr),
     Resolver,
     Git,
+    SshAgent,
     Keeper(u32),
     /// By its keeper's id.
     Shell(process::Pid),
@@ -107,13 +110,8 @@ impl Guest {
                     Source::Resolver => {
                         self.sockets.query().iter().for_each(|query| self.outbox.send(SANDBOX_CHANNEL, query))
                     }
-                    Source::Git => {
-                        if let Some(helper) = self.git.accept() {
-                            let channel = self.sockets.next_channel();
-                            self.outbox.send(channel, &ToHost::GitCalls);
-                            self.relay(channel, Ok(helper));
-                        }
-                    }
+                    Source::Git => self.pass_on(self.git.socket.accept(), &ToHost::GitCalls),
+                    Source::SshAgent => self.pass_on(self.ssh_agent.accept(), &ToHost::SshAgentCalls),
                     Source::Keeper(channel) => self.hear_keeper(channel),
                     Source::Shell(keeper) => self.attend_shell(keeper),
                     Source::Inlet(channel) => self.pump_inlet(channel),
@@ -127,6 +125,14 @@ impl Guest {
     }
 
     /// Sleeps until something can be done, and lists it.
+    fn pass_on(&mut self, client: Option<OwnedFd>, announcement: &ToHost) {
+        if let Some(client) = client {
+            let channel = self.sockets.next_channel();
+            self.outbox.send(channel, announcement);
+            self.relay(channel, Ok(client));
+        }
+    }
+
     fn wait(&mut self, input: &OwnedFd, output: &OwnedFd) -> io::Result<Vec<Source>> {
         let mut sources = vec![(Source::Host, None)];
         let mut fds = vec![(input.as_fd(), PollFlags::IN)];
@@ -141,7 +147,8 @@ impl Guest {
             }
         }
         let listeners = self.sockets.listeners().map(|(address, fd)| (Source::Listener(address), fd));
-        let listeners = listeners.chain(self.git.listener().map(|fd| (Source::Git, fd)));
+        let listeners = listeners.chain(self.git.socket.listener().map(|fd| (Source::Git, fd)));
+        let listeners = listeners.chain(self.ssh_agent.listener().map(|fd| (Source::SshAgent, fd)));
         for (source, fd) in
             listeners.chain(self.sockets.resolver().map(|fd| (Source::Resolver, fd))).filter(|_| !self.outbox.is_full())
         {
@@ -275,6 +282,10 @@ impl Guest {
         }
         if let Some(offer) = setup.git {
             self.git = git::Offered::new(offer).step("listen for git's helper")?;
+        }
+        if setup.offers_ssh_agent {
+            self.ssh_agent = local_socket::LocalSocket::listen(crate::protocol::SSH_AGENT)
+                .step("listen for the ssh agent's clients")?;
         }
         self.memory_kills = MemoryKills::new(&setup.limits);
         self.outbox.send(SANDBOX_CHANNEL, &answer);

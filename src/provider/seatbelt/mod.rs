@@ -63,6 +63,7 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
         guest,
         user_temp,
         user_cache,
+        has_ssh_agent: boundary.credentials.ssh_agent.is_some(),
         custom: match &boundary.seatbelt {
             Some(Profile::Custom(custom)) => Some(custom.text.clone()),
             Some(Profile::BuiltIn(_)) | None => None,

@@ -38,6 +38,13 @@ pub(super) fn generate(request: &Request) -> Generated {
         }
     }
     files.own.iter().for_each(|&entry| profile.set(entry));
+    if request.has_ssh_agent {
+        // Commands cannot write that folder, so the socket there is ours.
+        let filter = profile.filter("path-literal", &request.support.join(crate::protocol::SSH_AGENT_NAME));
+        profile.line(&format!(
+            "(allow system-socket (socket-domain AF_UNIX)) (allow network-outbound (remote unix-socket {filter}))"
+        ));
+    }
     for path in files.landmarks() {
         let filter = profile.filter("literal", path);
         profile.line(&format!("(allow file-read-metadata {filter})"));

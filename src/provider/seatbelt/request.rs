@@ -22,4 +22,5 @@ pub(super) struct Request {
     pub(super) user_cache: PathBuf,
     /// The text of a profile file, which takes the place of our grants.
     pub(super) custom: Option<String>,
+    pub(super) has_ssh_agent: bool,
 }

@@ -20,6 +20,7 @@ fn request(rules: &[(&str, Exposure)]) -> Request {
         user_temp: "/v/T".into(),
         user_cache: "/v/C".into(),
         custom: None,
+        has_ssh_agent: false,
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Reading, variable_rule, whole_number};
 use crate::error::{Error, Result};
 use crate::settings::directive::Directive;
 use crate::settings::tree::{Node, nearest};
-use crate::settings::{PathEffect, parse_duration};
+use crate::settings::{PathEffect, SecretRoute, parse_duration};
 
 const VERSION: &str = "1";
 
@@ -39,6 +39,8 @@ const KEYS: &[&str] = &[
     "allow_host_port",
     "add_host",
     "publish",
+    "secret",
+    "ssh_agent",
     "policy",
     "mode",
 ];
@@ -75,6 +77,7 @@ fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "cache_limit" => Directive::CacheLimit(node.parse()?),
         "track" => Directive::Track(node.flag()?),
         "track_limit" => Directive::TrackLimit(node.parse()?),
+        "ssh_agent" => Directive::SshAgent(node.flag()?),
         "network" => Directive::Network(node.text()?.parse().map_err(blame)?),
         _ if KEYS.contains(&key) => return node.list()?.iter().try_for_each(|node| item(reading, key, node)),
         _ => {
@@ -100,9 +103,46 @@ fn item(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "env" => variable_rule(node.text()?).map_err(blame)?,
         "deny_domain" => Directive::DenyDomain(node.parse()?),
         "allow_host_port" => Directive::HostPort(whole_number(node.scalar()?).map_err(blame)?),
+        "secret" if node.text().is_ok() => Directive::Secret(node.parse()?),
+        "secret" => Directive::Secret(secret(reading, node)?),
         "add_host" => Directive::AddHost(node.parse()?),
         _ => Directive::Publish(node.parse()?),
     };
     reading.say(node.origin(), directive);
     Ok(())
+}
+
+fn secret(reading: &Reading<'_>, table: &Node) -> Result<SecretRoute> {
+    const KEYS: [&str; 9] = ["name", "host", "file", "command", "read_only", "methods", "paths", "header", "user"];
+    let needed = |key| table.get(key)?.ok_or_else(|| table.expected("a table with a name and a host"))?.text();
+    let mut route = SecretRoute::new(needed("name")?, needed("host")?).map_err(|error| table.blame(error))?;
+    if table.get("file")?.is_some() && table.get("command")?.is_some() {
+        return Err(table.blame(Error::invalid("a secret has one source", "give file or command, and not both")));
+    }
+    for (key, node) in table.fields()? {
+        let blame = |error| node.blame(error);
+        match key.replace('-', "_").as_str() {
+            "name" | "host" => {}
+            "file" => {
+                route = route.file(reading.anchor(node.text()?).map(|(base, rest)| base.join(rest)).map_err(blame)?)
+            }
+            "command" => route = route.command(node.text()?),
+            "read_only" if node.flag()? => route.set("read-only", "").map_err(blame)?,
+            "read_only" => {}
+            // No item would mean any.
+            "methods" | "paths" if node.list()?.is_empty() => return Err(node.expected("at least one item")),
+            "methods" | "paths" => node
+                .list()?
+                .iter()
+                .try_for_each(|it| route.set(key.trim_end_matches('s'), it.text()?).map_err(blame))?,
+            "header" | "user" => route.set(key, node.text()?).map_err(blame)?,
+            _ => {
+                return Err(blame(Error::invalid(
+                    "unknown key",
+                    format_args!("the keys of a secret are {}", KEYS.join(", ")),
+                )));
+            }
+        }
+    }
+    Ok(route)
 }

@@ -1,0 +1,129 @@
+//! A session's secrets, each with its placeholder, and the part of them that one sandbox may use.
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rustls::ClientConfig;
+
+use super::authority::{Authority, cryptography};
+use super::roots::Roots;
+use super::scrub::{self, Pair, Scrubber};
+use super::{Target, placeholder};
+use crate::error::{Error, IoContext, Result};
+use crate::settings::{Host, Hosts, Secret, SecretRoute, Sourced};
+use crate::tasks::locked;
+
+/// Of values, and of sets of hosts, that one session's commands have been given.
+const MAX_KEPT: usize = 1024;
+
+#[derive(Default)]
+pub(crate) struct Vault {
+    values: Mutex<Vec<(Secret, String)>>,
+    /// One for the session, and one for each other set of hosts that a command has asked for.
+    authorities: Mutex<Vec<(Vec<Hosts>, Arc<Authority>)>>,
+    roots: OnceLock<Roots>,
+}
+
+/// A route with its value.
+pub(super) struct Credential {
+    pub(super) route: Sourced<SecretRoute>,
+    pub(super) value: Secret,
+    pub(super) placeholder: String,
+}
+
+pub(crate) struct Keyring {
+    pub(super) credentials: Vec<Credential>,
+    pub(super) authority: Arc<Authority>,
+    pub(super) client: Arc<ClientConfig>,
+    pub(super) scrubber: Arc<Scrubber>,
+    /// As PEM, and for Java.
+    pub(crate) bundles: (Vec<u8>, Vec<u8>),
+}
+
+impl Vault {
+    /// The same for the same value, all through the session.
+    pub(crate) fn placeholder(&self, value: &Secret) -> Result<String> {
+        let mut values = locked(&self.values);
+        if let Some((_, known)) = values.iter().find(|(known, _)| known == value) {
+            return Ok(known.clone());
+        }
+        if values.len() >= MAX_KEPT {
+            return Err(Error::invalid(
+                format_args!("the session has had {MAX_KEPT} different secrets"),
+                "start a new one",
+            ));
+        }
+        let mut random = vec![0; value.expose().len()];
+        let filled = cryptography().secure_random.fill(&mut random);
+        filled.map_err(|_| io::Error::other("the system has no randomness")).on("make", Path::new("a placeholder"))?;
+        let made = placeholder::of(value.expose(), &random);
+        values.push((value.clone(), made.clone()));
+        Ok(made)
+    }
+
+    /// Puts placeholders where `text` has values, as when the user's shell has expanded one in a command.
+    pub(crate) fn conceal(&self, text: &mut [u8]) {
+        for (value, placeholder) in locked(&self.values).iter() {
+            let (value, mut from) = (value.expose(), 0);
+            while let Some(at) = text[from..].windows(value.len()).position(|piece| piece == value) {
+                text[from + at..][..value.len()].copy_from_slice(placeholder.as_bytes());
+                from += at + value.len();
+            }
+        }
+    }
+
+    pub(crate) fn concealed(&self, text: String) -> String {
+        let mut bytes = text.into_bytes();
+        self.conceal(&mut bytes);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// For a sandbox with these routes, whose values have been checked. This blocks.
+    pub(crate) fn keyring(&self, routes: Vec<(Sourced<SecretRoute>, Secret)>, host: &Host) -> Result<Keyring> {
+        let mut credentials = Vec::new();
+        for (route, value) in routes {
+            credentials.push(Credential { placeholder: self.placeholder(&value)?, route, value });
+        }
+        let authority = self.authority(credentials.iter().map(|it| it.route.value.domain.hosts.clone()).collect())?;
+        let roots = match self.roots.get() {
+            Some(roots) => roots,
+            None => Roots::of(host).map(|roots| self.roots.get_or_init(|| roots))?,
+        };
+        let scrubber = Scrubber::new(forms(&credentials)).on("prepare", Path::new("the secrets"))?.into();
+        Ok(Keyring {
+            bundles: roots.bundles(&authority.certificate),
+            client: roots.client.clone(),
+            credentials,
+            authority,
+            scrubber,
+        })
+    }
+
+    fn authority(&self, hosts: Vec<Hosts>) -> Result<Arc<Authority>> {
+        let mut known = locked(&self.authorities);
+        if let Some((_, authority)) = known.iter().find(|(names, _)| *names == hosts) {
+            return Ok(authority.clone());
+        }
+        let authority = Arc::new(Authority::new(&hosts).on("make", Path::new("the session's authority"))?);
+        known.truncate(MAX_KEPT);
+        known.push((hosts, authority.clone()));
+        Ok(authority)
+    }
+}
+
+pub(super) fn forms(credentials: &[Credential]) -> Vec<Pair> {
+    credentials.iter().flat_map(|it| scrub::forms(it.value.expose(), it.placeholder.as_bytes())).collect()
+}
+
+impl Keyring {
+    pub(crate) fn placeholders(&self) -> impl Iterator<Item = (&SecretRoute, &str)> {
+        self.credentials.iter().map(|it| (&it.route.value, it.placeholder.as_str()))
+    }
+
+    /// Those that may go to `target`.
+    pub(super) fn for_target(&self, target: &Target) -> Vec<&Credential> {
+        let goes_there = |route: &SecretRoute| route.covers(&target.host) && target.port == Some(route.port());
+        self.credentials.iter().filter(|it| goes_there(&it.route.value)).collect()
+    }
+}
