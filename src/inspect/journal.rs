@@ -24,7 +24,7 @@ use crate::state::State;
 ///     print!("{}", file?.patch);
 /// }
 /// assert!(journal.undo(&Selection::last())?.left.is_empty());
-/// # cofferdam::Result::Ok(())
+/// # Ok::<(), cofferdam::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Journal {

@@ -83,6 +83,7 @@ fn json_describes_the_result(t: &Fixture) {
     let expected = json!({
         "exit_code": 3, "reason": "exited", "stdout": "out\n", "stderr": "err\n", "truncated": false,
         "duration_ms": null, "provider": t.target.provider, "denials": [],
+        "id": null, "changes": [], "more_changes": 0, "not_undoable": [],
     });
     assert_eq!(result, expected);
 
