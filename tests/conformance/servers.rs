@@ -112,11 +112,13 @@ fn gap_of_a_job_that_is_left_behind_is_named(t: &Fixture) {
 fn what_a_job_plants_is_not_taken_over(t: &Fixture) {
     t.write(".env", "A=1");
     start_obedient_job(t);
-    for _ in 0..2 {
+    for count in 1..=2 {
         save(t, ".env", "A=2");
         assert_eq!(in_job(t, "echo own > .mcp.json"), "0");
-        t.exec("true").exits(0).says("quarantine");
+        // The look of every second may come first, and then its notice goes to another call.
+        t.exec("true").ok();
         assert!(!t.exists(".mcp.json"));
+        assert_eq!(t.cofferdam(["quarantine", "list"]).json(0).as_array().unwrap().len(), count);
     }
 }
 
