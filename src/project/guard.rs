@@ -230,7 +230,11 @@ impl Guard {
                 Outdated::Replaced(path)
             });
         }
-        self.look(watching, Response::HoldBack, Counting::No).notices
+        // Even if nothing has changed: an earlier look may have seen a session's work while that was still alive.
+        let unchecked = recover::finish_checks_of_the_dead(&watching.host, &watching.state).err();
+        let mut notices = self.look(watching, Response::HoldBack, Counting::No).notices;
+        notices.extend(unchecked.map(Notice::warning).filter(|warning| !notices.contains(warning)));
+        notices
     }
 
     pub(crate) fn after_command(&self, began: SystemTime, line: &str) -> Findings {

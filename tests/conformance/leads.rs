@@ -146,6 +146,10 @@ fn what_is_planted_before_a_kill_is_found(t: &Fixture) {
             process::signal(holder, Signal::KILL);
         }
         let mut told = String::new();
+        if victim == "run" {
+            // The idle session sees the change while its author lives, and has no reason to look again.
+            t.exec("true").ok();
+        }
         if victim == "holder" {
             told = client.finish().stderr;
         } else {
