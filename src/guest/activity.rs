@@ -21,6 +21,8 @@ pub(crate) struct Activity {
     alive: BTreeSet<u32>,
     /// The count of what has run, and since when it has been that.
     still: Option<(u64, Instant)>,
+    /// Keepers that have no child left and are about to exit. Counted, their exit would pass for a job's work.
+    leaving: Vec<Pid>,
 }
 
 impl Activity {
@@ -52,13 +54,27 @@ impl Activity {
         }
     }
 
+    pub(crate) fn dismiss(&mut self, keeper: Pid) {
+        self.forget_those_gone();
+        self.leaving.push(keeper);
+    }
+
+    fn forget_those_gone(&mut self) {
+        self.leaving.retain(|&keeper| process::test_kill_process(keeper).is_ok());
+    }
+
+    fn counters(&mut self) -> Option<Counters> {
+        self.forget_those_gone();
+        counters(&self.leaving)
+    }
+
     /// Also notes for how long before `kill` no process had run.
     pub(crate) fn end_all(mut self, kill: impl FnOnce()) {
         if !self.is_busy() {
             return kill();
         }
         let until = Instant::now();
-        let still = self.still.filter(|(ran, _)| counters().is_some_and(|now| now.ran == Some(*ran)));
+        let still = self.still.filter(|(ran, _)| self.counters().is_some_and(|now| now.ran == Some(*ran)));
         kill();
         self.alive.clear();
         match (&self.file, still) {
@@ -74,7 +90,7 @@ impl Activity {
         if self.is_busy() {
             self.write();
         }
-        let counted = counters();
+        let counted = self.counters();
         let ran = counted.and_then(|counted| counted.ran);
         if ran != self.still.map(|(ran, _)| ran) {
             self.still = ran.map(|ran| (ran, Instant::now()));
@@ -90,7 +106,7 @@ impl Activity {
 }
 
 /// None without Linux's `/proc`, or if it does not give what is needed.
-fn counters() -> Option<Counters> {
+fn counters(leaving: &[Pid]) -> Option<Counters> {
     if !cfg!(target_os = "linux") || !process::getpid().is_init() {
         return None;
     }
@@ -101,6 +117,10 @@ fn counters() -> Option<Counters> {
     for pid in pids {
         let folder = Path::new("/proc").join(pid.to_string());
         let Some(status) = read(&folder.join("status")) else { continue };
+        // Any other process that has such a number by now is below a keeper.
+        if leaving.iter().any(|keeper| keeper.as_raw_pid() == pid) && number(&status, "PPid:") <= Some(1) {
+            continue;
+        }
         let mut switches = 0;
         for thread in fs::read_dir(folder.join("task")).into_iter().flatten().flatten() {
             let Some(status) = read(&thread.path().join("status")) else { continue };

@@ -86,10 +86,11 @@ pub fn wait_for_none(matches: impl Fn(&Process) -> bool) {
     assert!(gone, "still running: {left:#?}");
 }
 
-/// Waits until all of these have ended.
+/// Waits until all of these have ended. One that is dying loses its arguments before it closes its sockets, and `ps`
+/// then shows its name in brackets.
 #[track_caller]
 pub fn wait_for_end(processes: &[Process]) {
-    wait_for_none(|live| processes.iter().any(|p| p.pid == live.pid && p.args == live.args));
+    wait_for_none(|live| processes.iter().any(|p| p.pid == live.pid && (p.args == live.args || live.args.starts_with('['))));
 }
 
 /// Signals a process that the case started. It may have ended already.

@@ -124,7 +124,6 @@ impl Guest {
         }
     }
 
-    /// Sleeps until something can be done, and lists it.
     fn pass_on(&mut self, client: Option<OwnedFd>, announcement: &ToHost) {
         if let Some(client) = client {
             let channel = self.sockets.next_channel();
@@ -133,6 +132,7 @@ impl Guest {
         }
     }
 
+    /// Sleeps until something can be done, and lists it.
     fn wait(&mut self, input: &OwnedFd, output: &OwnedFd) -> io::Result<Vec<Source>> {
         let mut sources = vec![(Source::Host, None)];
         let mut fds = vec![(input.as_fd(), PollFlags::IN)];
@@ -397,7 +397,9 @@ impl Guest {
                 self.outbox.send(channel, &ToHost::Ended(ending));
             }
             Change::Gone | Change::Abandoned => {
-                self.commands.remove(&channel);
+                if let Some(command) = self.commands.remove(&channel) {
+                    self.activity.dismiss(command.keeper);
+                }
                 self.memory_kills.forget(channel);
                 if let Change::Abandoned = change {
                     // Otherwise killing its keeper would let a command outlive its time-out.
