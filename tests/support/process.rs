@@ -90,7 +90,9 @@ pub fn wait_for_none(matches: impl Fn(&Process) -> bool) {
 /// then shows its name in brackets.
 #[track_caller]
 pub fn wait_for_end(processes: &[Process]) {
-    wait_for_none(|live| processes.iter().any(|p| p.pid == live.pid && (p.args == live.args || live.args.starts_with('['))));
+    wait_for_none(|live| {
+        processes.iter().any(|p| p.pid == live.pid && (p.args == live.args || live.args.starts_with('[')))
+    });
 }
 
 /// Signals a process that the case started. It may have ended already.
