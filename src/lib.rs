@@ -48,7 +48,7 @@ mod state;
 mod tasks;
 mod wire;
 
-pub use agent::{Agent, HookCall};
+pub use agent::{Agent, ConfinedAgent, HookCall, Prompts, SignIn, claude_shell};
 pub use audit::{AuditLog, LogEntry};
 pub use boundary::{Access, Explanation};
 pub use change::{Change, ChangeKind};

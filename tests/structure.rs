@@ -8,7 +8,8 @@ use syn::visit::{self, Visit};
 /// A module imports only from the rows after its own. `docs/architecture.md` shows the same order.
 const ORDER: &[&[&str]] = &[
     &["fuzz"],
-    &["holder", "agent"],
+    &["agent"],
+    &["holder"],
     &["session"],
     &["inspect", "sandbox"],
     &["project", "image", "egress", "audit"],

@@ -6,8 +6,8 @@ use super::rules::{Effect, PrivateFolder, Rule};
 use super::survey::{self, Opener};
 use super::toolchains::{self, Offer};
 use super::{
-    Abilities, Boundary, Draft, FileDenial, Identity, Matchers, Provenance, RootPowers, Tools, denials, git, grants,
-    path, system,
+    Abilities, Boundary, Draft, FileDenial, Identity, Matchers, Provenance, RootPowers, Tools, agents, controls,
+    denials, git, grants, path, system,
 };
 use crate::error::{Error, Result};
 use crate::notice::Notice;
@@ -109,6 +109,9 @@ impl Boundary {
                 draft.set("TZ", zone);
             }
             grants::add(&mut draft, &workspace, policy)?;
+            if settings.is_for_agent {
+                agents::grant(&mut draft)?;
+            }
             let global = git::Global::read(&settings.host, git::folder_of(&settings.top)?.as_deref())?;
             let (mut found, signs) = draft.deny_all(policy, &home.real, &global)?;
 
@@ -155,6 +158,7 @@ impl Boundary {
             workspace: workspace.real,
             workspace_name: workspace.name,
             top: settings.top.clone(),
+            is_for_agent: settings.is_for_agent,
             home: home.real,
             network,
             relay,
@@ -213,6 +217,7 @@ impl Draft<'_> {
             ..Found::default()
         };
         found.stamps.note(workspace);
+        found.stamps.note(&workspace.join(controls::WORKTREES));
         let matchers = denials::add_named(self, policy, home)?;
         credentials::deny_sources(self, policy)?;
         let mut reach = git::Reach::default();

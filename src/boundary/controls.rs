@@ -1,12 +1,12 @@
 //! Besides git's, the files that decide what the host runs next, or what the next sandbox gets.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::rules::{Effect, Exposure, Rule};
 use super::survey::is_env_file;
-use super::{Draft, leads};
+use super::{Draft, leads, path};
 use crate::error::Result;
 use crate::files::{decode_text, list, look_at};
 use crate::settings::tree::JSON_SYNTAX;
@@ -58,6 +58,9 @@ const USERS: [&str; 3] = [".config/opencode", ".copilot", ".reeboot"];
 /// Folders that a shell or an agent may have on its `PATH` by the time it looks for Cofferdam.
 const PROGRAM_FOLDERS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
 
+/// Where Claude Code makes the checkouts that it works in.
+pub(super) const WORKTREES: &str = ".claude/worktrees";
+
 fn agents_rule() -> Rule {
     Rule::default(Effect::Protect, "it holds an agent's settings")
 }
@@ -68,18 +71,12 @@ pub(super) fn protect_in_home(draft: &mut Draft<'_>, home: &Path) -> Result<()> 
 }
 
 pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
-    let (settings, rule) = (draft.settings, agents_rule());
-    for path in AGENTS.iter().map(|name| settings.workspace.join(name)) {
-        if look_at(&path)?.is_none() && path.parent() == Some(&settings.workspace) {
-            // Most are absent, and need no resolving.
-            draft.rules.add(path, rule.clone());
-            continue;
-        }
-        draft.deny(&path, &rule)?;
-        if path.is_dir() {
-            leads::protect_link_targets(draft, &path, &rule)?;
-            protect_hooks_named_in(draft, &path)?;
-        }
+    let settings = draft.settings;
+    let is_writable = draft.rules.exposure(&settings.workspace) == Exposure::Write;
+    protect_agents_files(draft, &settings.workspace)?;
+    for worktree in worktrees(&settings.workspace)?.into_iter().filter(|_| is_writable) {
+        draft.rules.add(&worktree, Rule::default(Effect::Write, "it is an agent's worktree"));
+        protect_agents_files(draft, &worktree)?;
     }
 
     let rule = Rule::default(Effect::Protect, "it decides the next sandbox's boundary");
@@ -108,15 +105,45 @@ pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
     Ok(())
 }
 
+fn protect_agents_files(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
+    let rule = agents_rule();
+    for path in AGENTS.iter().map(|name| checkout.join(name)) {
+        if look_at(&path)?.is_none() && path.parent() == Some(checkout) {
+            // Most are absent, and need no resolving.
+            draft.rules.add(path, rule.clone());
+            continue;
+        }
+        draft.deny(&path, &rule)?;
+        if path.is_dir() {
+            leads::protect_link_targets(draft, &path, &rule)?;
+            protect_hooks_named_in(draft, &path, checkout)?;
+        }
+    }
+    Ok(())
+}
+
+/// Only real folders count: git could be made to check out a link there.
+fn worktrees(workspace: &Path) -> Result<Vec<PathBuf>> {
+    let (folder, mut found) = (workspace.join(WORKTREES), Vec::new());
+    if look_at(&folder)?.is_none() || path::resolve(&folder)?.real != folder {
+        return Ok(found);
+    }
+    for (worktree, kind) in list(&folder)? {
+        if kind.is_dir() && look_at(&worktree.join(".git"))?.is_some_and(|link| link.is_file()) {
+            found.push(worktree);
+        }
+    }
+    Ok(found)
+}
+
 /// Protects the scripts that the hooks in an agent's JSON files run.
-fn protect_hooks_named_in(draft: &mut Draft<'_>, folder: &Path) -> Result<()> {
-    let workspace = &draft.settings.workspace;
+fn protect_hooks_named_in(draft: &mut Draft<'_>, folder: &Path, checkout: &Path) -> Result<()> {
     for (file, _) in list(folder)?.into_iter().filter(|(file, _)| file.extension().is_some_and(|it| it == "json")) {
         // What cannot be parsed gives the agent no hook either.
         let text = leads::script_text(&file)?.and_then(|bytes| decode_text(&bytes).ok()).unwrap_or_default();
         let Ok(settings) = jsonc_parser::parse_to_serde_value::<Value>(&text, &JSON_SYNTAX) else { continue };
         for line in command_lines(&settings) {
-            leads::protect_programs(draft, line.as_bytes(), &[workspace, folder])?;
+            leads::protect_programs(draft, line.as_bytes(), &[checkout, folder])?;
         }
     }
     Ok(())

@@ -22,6 +22,7 @@ const CREDENTIALS: &[&str] = &[
     ".cargo/credentials",
     ".cargo/credentials.toml",
     ".claude/.credentials.json",
+    ".codex/auth.json",
     ".config/gcloud",
     ".config/gh",
     ".config/git/credentials",
@@ -55,6 +56,7 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
     for state in [host.state_folder(), home.join(".local/state/cofferdam")] {
         draft.deny(&state, &fixed("it is Cofferdam's own state"))?;
     }
+    draft.deny(&host.agents_homes(), &Rule::default(Effect::Forbid, "it holds agents' logins and histories"))?;
     for socket in engine_sockets(host)? {
         draft.deny(&socket, &fixed("it would give control of a container engine"))?;
     }

@@ -32,6 +32,9 @@ const HOST_ONLY: &[&str] = &[
     "XDG_STATE_HOME",
 ];
 
+/// Every shell sets these.
+const INCIDENTAL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
+
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 impl Boundary {
@@ -86,4 +89,17 @@ impl Boundary {
             }
         }
     }
+}
+
+/// What a shell that started with `before` has exported and unset. `listing` is what `env -0` then printed.
+pub(crate) fn changed_variables(before: &Environment, listing: &[u8]) -> Vec<EnvRule> {
+    let split = |item: &[u8]| {
+        let at = item.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
+        Some((OsStr::from_bytes(&item[..at]).to_owned(), OsStr::from_bytes(&item[at + 1..]).to_owned()))
+    };
+    let mut after: Environment = listing.split(|&byte| byte == 0).filter_map(split).collect();
+    let unset = before.iter().filter(|(name, _)| after.iter().all(|(kept, _)| kept != name));
+    let unset: Vec<_> = unset.map(|(name, _)| EnvRule::Remove(name.clone())).collect();
+    after.retain(|pair| !before.contains(pair) && !INCIDENTAL.iter().any(|name| pair.0 == *name));
+    after.into_iter().map(|(name, value)| EnvRule::Set(name, value)).chain(unset).collect()
 }

@@ -92,11 +92,9 @@ impl Boundary {
                 format!("drop that rule for {}, since it beats every grant", self.shown(at))
             }
             Some((at, _)) if at == self.top && self.top != self.workspace => {
-                format!(
-                    "-C {}, or --allow-write {}",
-                    self.shown(at),
-                    self.shown(real.ancestors().find(|it| it.exists()).unwrap_or(at))
-                )
+                let (top, path) = (self.shown(at), self.shown(real.ancestors().find(|it| it.exists()).unwrap_or(at)));
+                let how = if self.is_for_agent { "an agent that starts in" } else { "-C" };
+                format!("{how} {top}, or --allow-write {path}")
             }
             Some((at, rule))
                 if rule.origin == Origin::Default

@@ -30,7 +30,12 @@ impl Accounts {
         let Identity { uid, gid, name, .. } = identity;
         // The format has no way to write these two characters.
         let home = Some(home.as_os_str().as_bytes()).filter(|home| !home.contains(&b':') && !home.contains(&b'\n'));
-        let user = [format!("{name}:x:{uid}:{gid}::").as_bytes(), home.unwrap_or(b"/tmp"), b":/bin/sh\n"].concat();
+        // Some programs run their commands in the account's shell.
+        let is_usable =
+            |shell: &&str| shell.ends_with("sh") && ["/bin/", "/usr/bin/"].iter().any(|it| shell.starts_with(it));
+        let shell = entry_of(&self.passwd, *uid).and_then(|entry| entry.rsplit(':').next()).filter(is_usable);
+        let (start, end) = (format!("{name}:x:{uid}:{gid}::"), format!(":{}\n", shell.unwrap_or("/bin/sh")));
+        let user = [start.as_bytes(), home.unwrap_or(b"/tmp"), end.as_bytes()].concat();
         // Look-ups take the first match.
         let passwd = [&user, &self.passwd[..]].concat();
         let group = match name_of(&self.group, *gid) {
@@ -45,12 +50,13 @@ impl Accounts {
     }
 }
 
+fn entry_of(file: &[u8], id: u32) -> Option<&str> {
+    let mut entries = file.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok());
+    entries.find(|entry| entry.split(':').nth(2).is_some_and(|field| field.parse() == Ok(id)))
+}
+
 fn name_of(file: &[u8], id: u32) -> Option<&str> {
-    file.split(|&byte| byte == b'\n').find_map(|line| {
-        let mut fields = str::from_utf8(line).ok()?.split(':');
-        let name = fields.next()?;
-        (fields.nth(1)?.parse() == Ok(id)).then_some(name)
-    })
+    entry_of(file, id)?.split(':').next()
 }
 
 impl Identity {

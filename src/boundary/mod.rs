@@ -4,6 +4,7 @@
 
 mod abilities;
 mod additions;
+mod agents;
 mod cached;
 mod compose;
 mod controls;
@@ -32,10 +33,12 @@ mod toolchains;
 mod variables;
 
 pub(crate) use abilities::{Abilities, Accounts, FileDenial, RootPowers, Tools};
+pub(crate) use agents::claudes_tmp;
 pub(crate) use cached::{HOME_CACHE, HostLinks, Writable};
 pub(crate) use compose::{Found, Surroundings};
 pub(crate) use credentials::trusted_files;
 use draft::Draft;
+pub(crate) use environment::changed_variables;
 pub use explain::{Access, Explanation};
 pub(crate) use identity::Identity;
 pub(crate) use layout::{Layout, Places, Scaffold};

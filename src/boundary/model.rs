@@ -28,6 +28,8 @@ pub(crate) struct Boundary {
     /// The top of the checkout that the project is a part of, else the project.
     pub(crate) top: PathBuf,
     pub(crate) home: PathBuf,
+    /// Whether its commands are a model's, which can give no flags.
+    pub(crate) is_for_agent: bool,
     /// What the provider attaches. Under the relay that is none.
     pub(crate) network: Network,
     pub(crate) relay: Option<Relay>,

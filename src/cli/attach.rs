@@ -39,7 +39,7 @@ impl What {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(super) struct How {
     /// The folder to start in [default: the workspace]
     #[arg(long, value_name = "DIR")]
@@ -55,6 +55,12 @@ pub(super) struct How {
     pub(super) json: bool,
     #[arg(skip)]
     pub(super) runs_as: RunsAs,
+    /// Whoever is at the terminal may be a model.
+    #[arg(skip)]
+    pub(super) never_asks: bool,
+    /// On a terminal, our notices wait until the command has ended.
+    #[arg(skip)]
+    draws_screen: bool,
 }
 
 /// Where a command runs, as far as that decides its streams.
@@ -67,6 +73,10 @@ pub(super) enum RunsAs {
 }
 
 impl How {
+    pub(super) fn for_whole_screen() -> Self {
+        Self { draws_screen: true, ..Self::default() }
+    }
+
     fn has_terminal(&self) -> bool {
         self.tty || (!self.json && self.runs_as == RunsAs::Foreground && terminal::is_interactive())
     }
@@ -90,7 +100,7 @@ impl How {
         command: Command,
         spawn: impl AsyncFn(Command) -> cofferdam::Result<T>,
     ) -> cofferdam::Result<T> {
-        if self.approved || !terminal::can_ask() {
+        if self.approved || self.never_asks || !terminal::can_ask() {
             return spawn(if self.approved { command.approved() } else { command }).await;
         }
         match spawn(command.clone().can_ask()).await {
@@ -108,6 +118,7 @@ impl How {
     /// Sees the command through, and returns the status to exit with.
     pub(super) async fn attach(&self, mut execution: Execution, signals: Signals) -> Result<u8> {
         let end_status = signals.forward(execution.controller());
+        let _held = (self.draws_screen && self.has_terminal()).then(print::HeldNotices::begin);
         let _raw = self.has_terminal().then(terminal::RawMode::enter);
         if let Some(stdin) = execution.stdin().filter(|_| !terminal::is_in_background()) {
             feed(stdin)?;

@@ -1,5 +1,7 @@
 //! `cofferdam exec` and `cofferdam shell`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use cofferdam::Command;
 
@@ -30,6 +32,19 @@ pub(super) struct ShellArgs {
     how: How,
     #[command(flatten)]
     sandbox: Sandbox,
+    #[command(flatten)]
+    agent: ForAgent,
+}
+
+// What a hook, or Claude Code's shell prefix, says of a command that it routes here.
+#[derive(clap::Args)]
+struct ForAgent {
+    #[arg(long, hide = true)]
+    for_agent: bool,
+    #[arg(long, hide = true, requires = "for_agent")]
+    prelude: Option<String>,
+    #[arg(long, hide = true, requires = "for_agent")]
+    folder_file: Option<PathBuf>,
 }
 
 pub(super) async fn exec(workspace: &Workspace, Args { what, shell, detach, mut rest }: Args) -> Result<u8> {
@@ -39,7 +54,11 @@ pub(super) async fn exec(workspace: &Workspace, Args { what, shell, detach, mut 
     if detach { as_job(command, workspace, rest).await } else { in_session(command, workspace, rest).await }
 }
 
-async fn as_job(command: Command, workspace: &Workspace, ShellArgs { session, how, sandbox }: ShellArgs) -> Result<u8> {
+async fn as_job(
+    command: Command,
+    workspace: &Workspace,
+    ShellArgs { session, how, sandbox, .. }: ShellArgs,
+) -> Result<u8> {
     let options = sandbox.options(workspace)?;
     let command = how.shape(command, options.workspace(), sandbox.timeout);
     let session = session.open(options)?;
@@ -58,9 +77,13 @@ pub(super) async fn shell(workspace: &Workspace, args: ShellArgs) -> Result<u8> 
 async fn in_session(
     command: Command,
     workspace: &Workspace,
-    ShellArgs { session, how, sandbox }: ShellArgs,
+    ShellArgs { session, mut how, sandbox, agent }: ShellArgs,
 ) -> Result<u8> {
-    let options = sandbox.options(workspace)?;
+    let mut options = sandbox.options(workspace)?;
+    if agent.for_agent {
+        options = options.for_agent(agent.prelude.unwrap_or_default(), agent.folder_file);
+        how.never_asks = true;
+    }
     let command = how.shape(command, options.workspace(), sandbox.timeout);
     let session = session.open(options)?;
     let mut signals = Signals::listen()?;

@@ -4,10 +4,10 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use cofferdam::{Agent, Audience, Decision, GlobalSandboxOptions, Mode, Rules, ToolCall};
+use cofferdam::{Agent, Audience, Decision, GlobalSandboxOptions, Mode, Prompts, Rules, ToolCall};
 use serde_json::json;
 
-use super::options::{Workspace, parse};
+use super::options::{Workspace, parse, this_program};
 use super::print;
 
 const CONFIG: &str = r#"# Cofferdam's settings for this project. Each key is the flag of the same name.
@@ -33,9 +33,15 @@ const PROTECTION: &str = "protect = [\"AGENTS.md\", \"CLAUDE.md\", \"GEMINI.md\"
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Install the hook for this agent: gemini, qwen or claude
+    /// Install the hook for this agent: claude, codex, gemini or qwen
     #[arg(value_parser = parse::<Agent>)]
     agent: Option<Agent>,
+    /// Let the agent run sandboxed commands without asking, unless a rule wants that
+    #[arg(long, requires = "agent")]
+    auto_allow: bool,
+    /// Take Cofferdam out of the agent's settings again
+    #[arg(long, requires = "agent", conflicts_with_all = ["auto_allow", "guardrails"])]
+    remove: bool,
     /// Add rules that keep an agent off main and out of its instruction files
     #[arg(long)]
     guardrails: bool,
@@ -47,9 +53,20 @@ pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
     ensure!(root.is_dir(), "the workspace {} is not a folder", root.display());
     let (config, rules) = (root.join(".cofferdam/config.toml"), root.join(".cofferdam/policies/guardrails.toml"));
     if let Some(agent) = args.agent {
-        let this = std::env::current_exe().context("cannot find this program")?;
-        let did = if agent.install_portably(&options, &this)? { "installed Cofferdam in" } else { "kept" };
-        print::line(print::harmless(format_args!("{did} {}", agent.settings_file(root).display())));
+        let file = print::harmless(agent.settings_file(root).display());
+        if args.remove {
+            let did = if agent.uninstall(&options)? { "removed Cofferdam from" } else { "Cofferdam is not in" };
+            print::line(format_args!("{did} {file}"));
+            return Ok(0);
+        }
+        let prompts = if args.auto_allow { Prompts::OnlyByRule } else { Prompts::Unchanged };
+        let did = if agent.install_portably(&options, &this_program()?, prompts)? {
+            "installed Cofferdam in"
+        } else {
+            "kept"
+        };
+        print::line(format_args!("{did} {file}"));
+        conflicts(agent, &options).into_iter().for_each(print::remark);
     }
     if args.guardrails {
         create(&config, &CONFIG.replace(EXAMPLE_PROTECTION, PROTECTION))?;
@@ -65,6 +82,14 @@ pub(super) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
         );
     }
     Ok(0)
+}
+
+/// Settings that cannot be read could hold one.
+pub(super) fn conflicts(agent: Agent, options: &GlobalSandboxOptions) -> Vec<String> {
+    match agent.conflicts(options) {
+        Ok(found) => found.iter().map(ToString::to_string).collect(),
+        Err(error) => vec![format!("warning: {agent}: its settings could not be checked: {error}")],
+    }
 }
 
 /// Fills in the line that an earlier `init` left as an example. Anything else is the user's to edit.

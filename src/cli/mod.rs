@@ -1,5 +1,6 @@
 //! The command line: one file per subcommand, and the pieces that they share.
 
+mod agent;
 mod allow;
 mod attach;
 mod build;
@@ -68,6 +69,8 @@ enum Action {
     Exec(exec::Args),
     /// Open an interactive shell in a live session
     Shell(exec::ShellArgs),
+    /// Run a whole agent in the sandbox: claude, codex, gemini or qwen
+    Agent(agent::Args),
     /// Start a session that lives until it is stopped
     Start(start::Args),
     /// End a session and everything in it
@@ -117,6 +120,8 @@ enum Action {
     Man(manual::Man),
     #[command(hide = true)]
     Hold,
+    #[command(hide = true)]
+    ClaudeShell(hook::ShellArgs),
 }
 
 pub(crate) fn main() -> ExitCode {
@@ -160,6 +165,7 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
             Action::Run(args) => run::run(&workspace, args).await,
             Action::Exec(args) => exec::exec(&workspace, args).await,
             Action::Shell(args) => exec::shell(&workspace, args).await,
+            Action::Agent(args) => agent::agent(&workspace, args).await,
             Action::Start(args) => start::start(&workspace, args).await,
             Action::Stop(args) => stop::stop(&workspace, args).await,
             Action::Changes(args) => changes::changes(&workspace, &args),
@@ -174,7 +180,8 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
             Action::Config(args) => config::config(&workspace, &args).await,
             Action::Trust(args) => trust::trust(&workspace, &args),
             Action::Init(args) => init::init(&workspace, &args),
-            Action::Hook(args) => hook::hook(&workspace, &args),
+            Action::Hook(args) => hook::hook(&workspace, &args).await,
+            Action::ClaudeShell(args) => Ok(hook::claude_shell(&workspace, &args)),
             Action::Log(args) => log::log(&workspace, &args),
             Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
             Action::Doctor(args) => doctor::doctor(&workspace, &args).await,

@@ -277,7 +277,14 @@ pub(super) struct SessionName {
 
 impl SessionName {
     pub(super) fn open(&self, options: GlobalSandboxOptions) -> Result<NamedSession> {
-        let holder = Holder::new(std::env::current_exe().context("cannot find this program")?, ["hold"]);
-        Ok(NamedSession::new(options, &self.name, holder, print::notice)?)
+        Ok(NamedSession::new(options, &self.name, holder()?, print::notice)?)
     }
+}
+
+pub(super) fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().context("cannot find this program")
+}
+
+pub(super) fn holder() -> Result<Holder> {
+    Ok(Holder::new(this_program()?, ["hold"]))
 }

@@ -33,7 +33,29 @@ pub(super) fn remark(text: impl Display) {
     to_stderr(&format!("cofferdam: {}", harmless(text)));
 }
 
+static HELD: Mutex<Option<Vec<Notice>>> = Mutex::new(None);
+
+/// While this lives, notices are kept for later.
+pub(super) struct HeldNotices(());
+
+impl HeldNotices {
+    pub(super) fn begin() -> Self {
+        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some(Vec::new());
+        Self(())
+    }
+}
+
+impl Drop for HeldNotices {
+    fn drop(&mut self) {
+        let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
+        held.into_iter().flatten().for_each(notice);
+    }
+}
+
 pub(super) fn notice(notice: Notice) {
+    if let Some(held) = HELD.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
+        return held.push(notice);
+    }
     match notice.progress {
         Some(progress) if io::stderr().is_terminal() => draw(&notice.message, progress),
         Some(Progress { layer, .. }) => {

@@ -23,6 +23,11 @@ pub(super) struct Args {
 pub(super) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args) -> Result<u8> {
     let options = sandbox.options(workspace)?;
     let command = how.shape(what.command(), options.workspace(), sandbox.timeout);
+    once(options, command, &how).await
+}
+
+/// Runs `command` in a session of its own.
+pub(super) async fn once(options: GlobalSandboxOptions, command: Command, how: &How) -> Result<u8> {
     let mut signals = Signals::listen()?;
     let session = match start(options, Some(&command), &mut signals).await? {
         Ok(session) => session,

@@ -29,6 +29,9 @@ pub struct Command {
     pub(crate) asking: Asking,
     #[serde(default)]
     pub(crate) merges_output: bool,
+    /// For a whole agent: what to call it, in place of the script that starts it.
+    #[serde(skip)]
+    pub(crate) agent_line: Option<String>,
 }
 
 /// What to do when a rule wants the user asked.
@@ -76,6 +79,7 @@ impl Command {
             tool: None,
             asking: Asking::Impossible,
             merges_output: false,
+            agent_line: None,
         }
     }
 
@@ -177,6 +181,9 @@ impl Command {
 
     /// The command as a shell line, for people and for rules.
     pub(crate) fn line(&self) -> String {
+        if let Some(line) = &self.agent_line {
+            return line.clone();
+        }
         let join = |words: &[OsString]| shell_words::join(words.iter().map(|word| word.to_string_lossy()));
         match &self.program {
             Program::Shell(words) => match words.as_slice() {

@@ -59,10 +59,13 @@ async fn answer(egress: &Egress, mut request: Request<Incoming>, granted: &Grant
     result.unwrap_or_else(|failure| match failure {
         Failure::Refused(ruling) => {
             let remedy = ruling.remedy().unwrap_or_default();
-            text(
-                StatusCode::FORBIDDEN,
-                &format!("refused {target}: {} ({}); to allow it: {remedy}", ruling.rule, ruling.origin),
-            )
+            // Its reader is inside, and may be a model.
+            let ask = egress
+                .judge
+                .entry_for(&target)
+                .map(|host| format!(", or ask the user to run `cofferdam allow {host}`"));
+            let (rule, origin, ask) = (&ruling.rule, &ruling.origin, ask.unwrap_or_default());
+            text(StatusCode::FORBIDDEN, &format!("refused {target}: {rule} ({origin}); to allow it: {remedy}{ask}"))
         }
         Failure::Unreachable(error) => text(StatusCode::BAD_GATEWAY, &format!("cannot reach {target}: {error}")),
     })

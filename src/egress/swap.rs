@@ -85,7 +85,10 @@ pub(super) fn swap<'a>(
             (Some(_), _) if request.headers.contains_key(&name) => {}
             (Some((credential, (value, basic_form))), _) => {
                 request.headers.insert(name, value.clone());
-                swapped.used.push(&credential.route);
+                // Some clients send one key in two headers.
+                if !swapped.used.contains(&&credential.route) {
+                    swapped.used.push(&credential.route);
+                }
                 swapped.basic_forms.extend(basic_form.clone());
             }
             (None, Some((credential, _))) => return Err(Refusal::Limits(&credential.route)),

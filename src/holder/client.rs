@@ -20,6 +20,7 @@ use crate::command::jobs::{self, Activity, JobService, Jobs, Reply};
 use crate::error::{Error, ErrorKind, IoContext, Result, session_ended};
 use crate::notice::{Notice, Observer};
 use crate::os::lock::Lock;
+use crate::os::processes;
 use crate::os::socket::{self, LocalStream};
 use crate::os::stamp::FileId;
 use crate::session::sweep;
@@ -92,6 +93,15 @@ impl NamedSession {
     pub async fn start(&self) -> Result<()> {
         match answer(self.request(Purpose::Keep).await?).await {
             (Some(Update::Started(_)), _) => Ok(()),
+            (Some(Update::Failed(error)), _) => Err(error),
+            _ => Err(session_ended()),
+        }
+    }
+
+    /// Starts the session unless it is live, as a command would.
+    pub(crate) async fn wake(&self) -> Result<()> {
+        match answer(self.request(Purpose::Describe).await?).await {
+            (Some(Update::Described(_)), _) => Ok(()),
             (Some(Update::Failed(error)), _) => Err(error),
             _ => Err(session_ended()),
         }
@@ -264,7 +274,8 @@ impl NamedSession {
         let started = match revived.await {
             Ok(revived) => {
                 let caller = Caller::new(revived.as_ref().unwrap_or(&self.options));
-                let order = StartOrder { caller, name: self.name.clone(), is_kept: is_to_keep || revived.is_some() };
+                let (name, is_kept) = (self.name.clone(), is_to_keep || revived.is_some());
+                let order = StartOrder { caller, name, is_kept, agent: self.agent_process().await };
                 launch(&self.holder, &order, &self.state, &self.observer).await
             }
             // Its project is checked all the same.
@@ -272,6 +283,13 @@ impl NamedSession {
         };
         started.inspect_err(|_| self.pass_on_notices())?;
         connect(&self.socket).await?.ok_or_else(session_ended)
+    }
+
+    /// If it cannot be found, the session ends when it is idle, as any other does.
+    async fn agent_process(&self) -> Option<u32> {
+        self.options.agent.as_ref()?;
+        let found = blocking("find the agent's process", || Ok(processes::program_above())).await.ok()?;
+        found.inspect_err(|error| tracing::debug!(%error, "the agent's process is unknown")).ok()
     }
 }
 

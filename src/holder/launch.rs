@@ -27,7 +27,9 @@ pub(super) async fn launch(holder: &Holder, order: &StartOrder, state: &State, o
         Ok([scoped, Some(host.command(&guest))])
     });
     for mut command in ways.await?.into_iter().flatten() {
-        command.arg("detach").args(&holder.command).stdout(Stdio::null()).stderr(Stdio::null());
+        // To stop one command, an agent kills all that descends from it.
+        let role = if order.agent.is_some() { "orphan" } else { "detach" };
+        command.arg(role).args(&holder.command).stdout(Stdio::null()).stderr(Stdio::null());
         match try_with(command, order, observer).await? {
             Start::Listening => return Ok(()),
             Start::Silent => tracing::debug!("the holder ended without an answer"),

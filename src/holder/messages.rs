@@ -44,6 +44,8 @@ pub(super) struct StartOrder {
     pub(super) name: String,
     /// Whether it is to live until it is stopped.
     pub(super) is_kept: bool,
+    /// The process of the agent that it is to end with.
+    pub(super) agent: Option<u32>,
 }
 
 /// Who is calling.

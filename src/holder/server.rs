@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::unless_absent;
 use crate::notice::{Notice, Observer};
 use crate::os::identity::Ids;
+use crate::os::processes;
 use crate::os::removal::removed;
 use crate::os::socket::{self, LocalListener, LocalStream};
 use crate::os::stamp::FileId;
@@ -29,6 +30,9 @@ use crate::wire::{Reader, Sender};
 
 /// How long a session that started on first use lives without any process.
 const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
+/// An agent's holds its variables and its `/tmp`, which should outlast a lunch.
+const AGENTS_IDLE_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
+const AGENT_CHECK: Duration = Duration::from_secs(1);
 /// How long clients have to take their last output when the session ends.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -53,6 +57,7 @@ impl Holder {
         let order: StartOrder = reader.message().await.ok_or_else(misuse)?;
         raise_descriptor_limit();
 
+        let agent = order.agent;
         let (client, writing) = Sender::new(&mut writer);
         let start = async move {
             let _listening = order.caller.tracing.map(|detail| trace::listen(&client, detail));
@@ -65,7 +70,7 @@ impl Holder {
             started
         };
         if let (Ok((held, socket)), _) = tokio::join!(start, writing) {
-            hold(Arc::new(held), socket).await;
+            hold(Arc::new(held), socket, agent).await;
         }
         Ok(())
     }
@@ -157,7 +162,7 @@ async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Out
 /// Whoever gives options to one command may not expect the next to have them.
 fn lasting_options(order: &StartOrder) -> Option<Notice> {
     let options = order.caller.options.given.policy_options();
-    (!order.is_kept && !options.is_empty()).then(|| {
+    (!order.is_kept && order.caller.options.agent.is_none() && !options.is_empty()).then(|| {
         Notice::info(format_args!(
             "the session starts with {}, and keeps that until `{}`",
             options.join(" "),
@@ -166,7 +171,7 @@ fn lasting_options(order: &StartOrder) -> Option<Notice> {
     })
 }
 
-async fn hold(held: Arc<Held>, socket: Socket) {
+async fn hold(held: Arc<Held>, socket: Socket, agent: Option<u32>) {
     let conversations = TaskTracker::new();
     let accept = async {
         loop {
@@ -176,7 +181,8 @@ async fn hold(held: Arc<Held>, socket: Socket) {
     let why = tokio::select! {
         _ = accept => "",
         () = held.stop.cancelled() => "it was asked to",
-        () = idle(&held) => "it was idle",
+        () = idle(&held, agent.map_or(IDLE_LIMIT, |_| AGENTS_IDLE_LIMIT)) => "it was idle",
+        () = ended(agent) => "its agent has ended",
         () = terminated() => "it was signalled",
         // Nobody could find it any more, even to stop it.
         () = removed(&socket.path) => "its socket was removed",
@@ -195,14 +201,21 @@ async fn hold(held: Arc<Held>, socket: Socket) {
     let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;
 }
 
-async fn idle(held: &Held) {
-    let mut due = Instant::now() + IDLE_LIMIT;
+async fn ended(process: Option<u32>) {
+    let Some(process) = process else { return std::future::pending().await };
+    while processes::is_alive(process) {
+        tokio::time::sleep(AGENT_CHECK).await;
+    }
+}
+
+async fn idle(held: &Held, limit: Duration) {
+    let mut due = Instant::now() + limit;
     while due > Instant::now() {
         tokio::time::sleep_until(due.into()).await;
         if held.kept.load(Ordering::Relaxed) {
             return std::future::pending().await;
         }
-        due = held.session.idle_since().await.unwrap_or_else(Instant::now) + IDLE_LIMIT;
+        due = held.session.idle_since().await.unwrap_or_else(Instant::now) + limit;
     }
 }
 

@@ -37,7 +37,8 @@ pub(crate) async fn obtain(supply: Supply<'_>) -> Result<Image> {
 
 async fn choose(supply: Supply<'_>) -> Result<Image> {
     let values = &supply.settings.values;
-    let name = values.image.as_ref().map_or(DEFAULT, |image| &image.value).to_owned();
+    let usual = if values.prefers_host_image && values.build.now.is_none() { HOST } else { DEFAULT };
+    let name = values.image.as_ref().map_or(usual, |image| &image.value).to_owned();
     let (Stored { id, variables }, name) = match Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name))
     {
         Some(recipe) => {

@@ -1,4 +1,4 @@
-//! The host's system calls for identity, locks, local sockets, file stamps and access without links.
+//! The host's system calls for identity, processes, locks, local sockets, file stamps and access without links.
 
 pub(crate) mod disks;
 pub(crate) mod events;
@@ -6,6 +6,7 @@ pub(crate) mod folder;
 pub(crate) mod identity;
 pub(crate) mod lock;
 pub(crate) mod no_follow;
+pub(crate) mod processes;
 pub(crate) mod removal;
 pub(crate) mod socket;
 pub(crate) mod stamp;

@@ -82,10 +82,15 @@ impl ForGit {
             Ok(Outcome::Forbidden) => (format!("it would change {shown}, which is forbidden"), OUTSIDE.to_owned()),
             Ok(Outcome::Beside) => (
                 format!("it would change {shown}, which is outside the workspace"),
-                format!("give cofferdam -C {}", boundary.shown(&boundary.top)),
+                if boundary.is_for_agent {
+                    format!("{OUTSIDE}, or ask the user to start the agent in {}", boundary.shown(&boundary.top))
+                } else {
+                    format!("give cofferdam -C {}", boundary.shown(&boundary.top))
+                },
             ),
             Err(error) => (error.to_string(), OUTSIDE.to_owned()),
         };
+        let remedy = if boundary.is_for_agent { crate::settings::for_model(&remedy) } else { remedy };
         if self.denials.len() < MAX_KEPT {
             let (target, rule) = (path.display().to_string(), why.clone());
             self.denials.push(Denial { kind: DenialKind::Path, target, rule, remedy: remedy.clone() });

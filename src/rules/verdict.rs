@@ -76,7 +76,7 @@ impl Verdict {
     }
 
     /// No match is stricter than an allow rule, because it leaves the agent's own prompt in place.
-    pub(super) fn strictness(&self) -> (Decision, bool) {
+    pub(crate) fn strictness(&self) -> (Decision, bool) {
         (self.decision, self.decision == Decision::Allow && self.rule.is_none())
     }
 }

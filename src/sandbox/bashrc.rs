@@ -1,20 +1,19 @@
 //! Running a project's `sandbox.bashrc` once in a new sandbox, and keeping what it exports.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use super::launch::Guest;
 use super::link::Down;
 use super::process::{Process, Spawned};
 use super::streams::End;
+use crate::boundary::changed_variables;
 use crate::command::Command;
 use crate::command::execution::{Execution, Update};
 use crate::error::{Error, ErrorKind, Result, session_ended};
 use crate::notice::{Notice, Observer};
 use crate::outcome::{Outcome, Reason};
-use crate::protocol::{Ending, Environment, Input, Spawn};
-use crate::settings::{EnvRule, ExecutionPolicy, Settings, Sourced};
+use crate::protocol::{Ending, Input, Spawn};
+use crate::settings::{ExecutionPolicy, Settings, Sourced};
 
 /// A script may install a toolchain.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
@@ -22,8 +21,6 @@ const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// Descriptor 9 is left free for `flock`.
 const WRAPPER: &str =
     r#"exec 7>&1 >&2; trap 'command -p env -0 >&7' EXIT; __script=$1; __run() { eval "$__script"; }; __run"#;
-/// Every shell sets these.
-const INCIDENTAL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
 /// A policy that sets what the script exported.
 pub(super) async fn run(
@@ -68,20 +65,9 @@ pub(super) async fn run(
         )));
         return Ok(ExecutionPolicy::new());
     }
-    let env =
-        changes(&before, &output.stdout).into_iter().map(|value| Sourced { value, origin: origin.clone() }).collect();
+    let env = changed_variables(&before, &output.stdout)
+        .into_iter()
+        .map(|value| Sourced { value, origin: origin.clone() })
+        .collect();
     Ok(ExecutionPolicy { env, ..ExecutionPolicy::new() })
-}
-
-/// `listing` is what `env -0` printed.
-fn changes(before: &Environment, listing: &[u8]) -> Vec<EnvRule> {
-    let split = |item: &[u8]| {
-        let at = item.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
-        Some((OsStr::from_bytes(&item[..at]).to_owned(), OsStr::from_bytes(&item[at + 1..]).to_owned()))
-    };
-    let mut after: Environment = listing.split(|&byte| byte == 0).filter_map(split).collect();
-    let unset = before.iter().filter(|(name, _)| after.iter().all(|(kept, _)| kept != name));
-    let unset: Vec<_> = unset.map(|(name, _)| EnvRule::Remove(name.clone())).collect();
-    after.retain(|pair| !before.contains(pair) && !INCIDENTAL.iter().any(|name| pair.0 == *name));
-    after.into_iter().map(|(name, value)| EnvRule::Set(name, value)).chain(unset).collect()
 }

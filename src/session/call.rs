@@ -15,7 +15,9 @@ use crate::protocol::{Program, Spawn};
 use crate::provider;
 use crate::rules::{Audience, Rules, ToolCall, Verdict};
 use crate::sandbox::{JobHandle, Sandbox, Shared, Sharing};
-use crate::settings::{Domain, ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Network, Settings, Sourced};
+use crate::settings::{
+    AgentCall, Domain, ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Network, Settings, Sourced,
+};
 use crate::state::folder::SessionInfo;
 
 /// A command as it arrives.
@@ -91,6 +93,11 @@ pub(super) fn options_for(
 }
 
 impl Request {
+    /// Some if an agent's hook has routed it here.
+    pub(super) fn agent(&self) -> Option<&AgentCall> {
+        self.options.as_ref()?.agent.as_ref()
+    }
+
     pub(super) fn variables<'a>(&'a self, shared: &'a Shared) -> &'a Variables {
         self.options.as_ref().map_or(&shared.host.variables, |options| &options.host.variables)
     }
@@ -134,7 +141,7 @@ impl Call {
 
     pub(super) fn timeout(&self, settings: &Settings) -> Option<Duration> {
         match (self.command.timeout, &settings.values.timeout) {
-            (None, Some(usual)) if !self.is_job() => Some(usual.value),
+            (None, Some(usual)) if !self.is_job() && self.command.agent_line.is_none() => Some(usual.value),
             (own, _) => own,
         }
     }
@@ -142,6 +149,10 @@ impl Call {
     /// `shells_folder` is where its named shell stands.
     pub(super) fn judge(&self, rules: &Rules, shells_folder: Option<&Path>) -> Result<Verdict> {
         let (command, mode) = (&self.command, self.mode.unwrap_or(rules.mode()));
+        // The user has started it, and it is its commands that rules are about.
+        if command.agent_line.is_some() {
+            return Ok(Verdict::UNMATCHED);
+        }
         let audience = if command.asking == Asking::Impossible { Audience::Headless } else { Audience::Interactive };
         let call = match &command.tool {
             Some((name, json)) => {

@@ -38,7 +38,7 @@ pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Deni
     });
     // The relay reports its own refusals.
     let is_offline = boundary.network == Network::None && boundary.relay.is_none();
-    let of_network = lines().find(|line| is_offline && says(line, &OFFLINE)).map(of_network);
+    let of_network = lines().find(|line| is_offline && says(line, &OFFLINE)).map(|line| of_network(line, boundary));
     let mut denials: Vec<Denial> = Vec::new();
     for denial in of_network.into_iter().chain(of_paths) {
         if denials.len() < MAX_DENIALS && !denials.contains(&denial) {
@@ -53,11 +53,15 @@ fn says(line: &str, signs: &[&str]) -> bool {
     signs.iter().any(|sign| line.contains(sign))
 }
 
-fn of_network(line: &str) -> Denial {
+fn of_network(line: &str, boundary: &Boundary) -> Denial {
     let named = line.split_once("resolve host: ").and_then(|(_, rest)| HostName::parse(rest.split([' ', ')']).next()?));
     let (target, name) = named.map_or(("the network".into(), "NAME".into()), |it| (it.to_string(), it.to_string()));
-    let (rule, remedy) = ("the network is off".to_owned(), format!("--allow-domain {name}, or --network open"));
-    Denial { kind: DenialKind::Network, target, rule, remedy }
+    let remedy = if boundary.is_for_agent {
+        format!("ask the user to run `cofferdam allow {name}`")
+    } else {
+        format!("--allow-domain {name}, or --network open")
+    };
+    Denial { kind: DenialKind::Network, target, rule: "the network is off".to_owned(), remedy }
 }
 
 /// The boundary's refusal of `path`, if that is what `line` complains of.

@@ -1,5 +1,6 @@
 //! Sessions: live sandboxes, and the commands that run in them.
 
+mod agent_shell;
 mod allow;
 mod build;
 mod call;
@@ -27,6 +28,7 @@ use futures::future::BoxFuture;
 pub use sweep::{Pruned, prune, sweep};
 use tokio_util::sync::CancellationToken;
 
+use self::agent_shell::AgentShell;
 use self::call::Request;
 use self::current::Current;
 use self::job_table::JobTable;
@@ -90,6 +92,7 @@ impl Session {
         let runner = Arc::new(Runner {
             current: Current::start(options, name, closing, observer).await?,
             shells: Shells::default(),
+            agent_shell: AgentShell::default(),
         });
         Ok(Self {
             runner,

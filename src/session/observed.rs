@@ -15,22 +15,30 @@ use crate::tasks::locked;
 
 const MAX_REFUSALS: usize = 32;
 
-/// A watcher that reports each refused host once, and the denials that it has seen. A session that
-/// `is_named` outlives the command, so `cofferdam allow` is worth a word.
-pub(super) fn watch_refusals(observer: &Observer, is_named: bool) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
+/// Who is told of a refusal, which decides what they can do about it.
+#[derive(Clone, Copy)]
+pub(super) enum Reader {
+    OfOneRun,
+    OfLastingSession,
+    Model,
+}
+
+/// A watcher that reports each refused host once, and the denials that it has seen.
+pub(super) fn watch_refusals(observer: &Observer, reader: Reader) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
     let refusals = Arc::new(Mutex::new(Vec::new()));
     let (observer, seen) = (observer.clone(), refusals.clone());
     let watcher = move |denial: &Denial, entry: Option<&Domain>| {
         let mut seen = locked(&seen);
         if seen.len() < MAX_REFUSALS && !seen.contains(denial) {
             let Denial { target, rule, remedy, .. } = denial;
-            let for_all = entry
-                .filter(|_| is_named)
-                .map(|host| format!(", or for the session `cofferdam allow {host}`"))
-                .unwrap_or_default();
-            observer(Notice::info(format_args!(
-                "refused a connection to {target}: {rule}; to allow it: {remedy}{for_all}"
-            )));
+            let how = match (entry, reader) {
+                (Some(host), Reader::Model) => format!("ask the user to run `cofferdam allow {host}`"),
+                (Some(host), Reader::OfLastingSession) => {
+                    format!("{remedy}, or for the session `cofferdam allow {host}`")
+                }
+                (Some(_), Reader::OfOneRun) | (None, _) => remedy.clone(),
+            };
+            observer(Notice::info(format_args!("refused a connection to {target}: {rule}; to allow it: {how}")));
             seen.push(denial.clone());
         }
     };

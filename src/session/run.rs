@@ -5,11 +5,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use super::agent_shell::{AgentShell, Turn};
 use super::call::{Call, Request};
 use super::current::{Current, Snapshot, unless_closing};
 use super::ending::{NOT_EXECUTABLE, interpret};
 use super::lease::Lease;
-use super::observed::{Heard, tap, watch_refusals};
+use super::observed::{Heard, Reader, tap, watch_refusals};
 use super::recording;
 use super::review::{Ran, Report};
 use super::shells::{Named, Shells};
@@ -22,6 +23,7 @@ use crate::outcome::{Outcome, Reason};
 use crate::project::Beginning;
 use crate::rules::{Decision, Verdict, wording};
 use crate::sandbox::{Process, Spawned, Watcher};
+use crate::settings::for_model;
 use crate::tasks::{blocking, locked};
 
 /// Each attempt is in a new sandbox, or with new settings, so only a file that changes all the time uses them up.
@@ -30,6 +32,7 @@ const ATTEMPTS: usize = 5;
 pub(super) struct Runner {
     pub(super) current: Current,
     pub(super) shells: Shells,
+    pub(super) agent_shell: AgentShell,
 }
 
 /// One command's side of the session.
@@ -47,7 +50,11 @@ impl Runner {
         self.current.shared.tasks.spawn(async move {
             let (request, shared, told) = (Arc::new(request), runner.current.shared.clone(), sink.clone());
             let report = Arc::new(Mutex::new(Report::new(request.clone(), shared)));
-            let observer: Observer = Arc::new(move |notice| told(Update::Notice(notice)));
+            let is_models = request.agent().is_some();
+            let observer: Observer = Arc::new(move |notice| {
+                let message = if is_models { for_model(&notice.message) } else { notice.message };
+                told(Update::Notice(Notice { message, ..notice }));
+            });
             Run { runner: &runner, sink, observer, report }.see_through(request, controls).await;
         });
     }
@@ -156,11 +163,17 @@ impl Run<'_> {
     }
 
     async fn run(&self, call: &Call, mut controls: Controls) -> Result<(Outcome, Ran, Lease)> {
-        let (command, observer, abilities) = (&call.command, &self.observer, &self.runner.current.shared.abilities);
+        let (command, observer, shared) = (&call.command, &self.observer, &self.runner.current.shared);
+        let abilities = &shared.abilities;
         if !abilities.confines() {
             observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
         }
-        let (watcher, refusals) = watch_refusals(observer, self.runner.current.shared.info.name.is_some());
+        let reader = match call.request.agent() {
+            Some(_) => Reader::Model,
+            None if shared.info.name.is_some() || command.agent_line.is_some() => Reader::OfLastingSession,
+            None => Reader::OfOneRun,
+        };
+        let (watcher, refusals) = watch_refusals(observer, reader);
         let shell = self.runner.shells.of(command, call.is_job())?;
         // A job only borrows its shell's state.
         let queued = if call.is_job() { None } else { shell.as_ref() };
@@ -170,7 +183,7 @@ impl Run<'_> {
             }
             None => None,
         };
-        let (lease, process) = self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
+        let (lease, process, agents_turn) = self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
         if call.is_job() {
             // From here on, what the job does can be told from what the user does.
             lease.sandbox.look_if_busy().await;
@@ -196,6 +209,15 @@ impl Run<'_> {
             observer(Notice::info(remark));
         }
         let (boundary, guard) = (lease.sandbox.boundary(), lease.sandbox.guard.clone());
+        if let Some(turn) = agents_turn {
+            let boundary = boundary.clone();
+            match blocking("keep the command's variables", move || turn.finish(exit_code == 0, &boundary)).await {
+                Ok(notice) => notice.into_iter().for_each(&**observer),
+                Err(error) => {
+                    observer(Notice::warning(format_args!("its exports and its folder do not last: {error}")))
+                }
+            }
+        }
         let leftovers = call.is_tracked.then(|| recording::claim_leftovers(&lease.sandbox)).flatten();
         let (began, is_heard) = (lease.began, !controls.is_closed());
         let ran = Ran { boundary, guard, began, complaints: complaints.into(), is_heard, leftovers };
@@ -209,7 +231,7 @@ impl Run<'_> {
         shell: Option<&Named>,
         watcher: &Watcher,
         controls: &mut Controls,
-    ) -> Result<(Lease, Process)> {
+    ) -> Result<(Lease, Process, Option<Turn>)> {
         let (current, mut obstacle) = (&self.runner.current, String::new());
         for attempt in 0..ATTEMPTS {
             let lease = async {
@@ -218,7 +240,11 @@ impl Run<'_> {
                 current.lease(own, &self.observer).await.map(|lease| (lease, is_own))
             };
             let (lease, is_own) = self.unless_abandoned(controls, lease).await?;
-            let order = call.order(&lease.sandbox, &lease.settings, shell, &current.shared.allowed.known())?;
+            let mut order = call.order(&lease.sandbox, &lease.settings, shell, &current.shared.allowed.known())?;
+            let agents_turn = call.request.agent().and_then(|agent| {
+                let (tmp, boundary) = (current.shared.folder.tmp(), lease.sandbox.boundary());
+                self.runner.agent_shell.begin(&mut order, agent, &tmp, &boundary)
+            });
             if call.is_tracked
                 && let Err(error) = self.unless_abandoned(controls, self.record(call, &lease, is_own)).await
             {
@@ -231,7 +257,7 @@ impl Run<'_> {
                 .spawn((order, call.command.label()), call.request.job.as_ref(), call.timeout(&lease.settings), watcher)
                 .await?
             {
-                Spawned::Started(process) => return Ok((lease, process)),
+                Spawned::Started(process) => return Ok((lease, process, agents_turn)),
                 Spawned::Uncovered(path) => {
                     obstacle = format!("{} changed on the host", path.display());
                     current.turned_away(lease, &path, attempt == 0, &self.observer).await;

@@ -70,6 +70,13 @@ impl Host {
         }
     }
 
+    /// Beside the state folder, of which no part can be granted.
+    pub(crate) fn agents_homes(&self) -> PathBuf {
+        let mut name = self.state_folder().into_os_string();
+        name.push("-agents");
+        name.into()
+    }
+
     pub(crate) fn config_folder(&self) -> Option<PathBuf> {
         Some(self.path_or_home("XDG_CONFIG_HOME", ".config")?.join("cofferdam"))
     }

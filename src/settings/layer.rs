@@ -47,6 +47,9 @@ pub(crate) struct Layer {
     pub(crate) tracks_by_default: bool,
     #[serde(default)]
     pub(crate) track_limit: Option<Sourced<Memory>>,
+    /// Whether an engine is to have the host's tools, unless an image is chosen.
+    #[serde(default)]
+    pub(crate) prefers_host_image: bool,
 }
 
 impl Layer {
@@ -83,6 +86,7 @@ impl Layer {
         fill(&mut self.fresh, weaker.fresh);
         fill(&mut self.cache_limit, weaker.cache_limit);
         fill(&mut self.track, weaker.track);
+        self.prefers_host_image |= weaker.prefers_host_image;
         self.tracks_by_default |= weaker.tracks_by_default;
         fill(&mut self.track_limit, weaker.track_limit);
         self.build.fill_from(weaker.build);

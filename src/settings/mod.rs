@@ -1,5 +1,6 @@
 //! What the user asked for, in options, variables and files, resolved into one value with origins.
 
+mod agent_call;
 pub(crate) mod allowed;
 pub(crate) mod authorship;
 mod canonical;
@@ -31,6 +32,7 @@ pub(crate) mod trust;
 mod values;
 pub(crate) mod writable;
 
+pub(crate) use agent_call::{AgentCall, for_model};
 pub use dialect::Skipped;
 pub(crate) use dialect::dotenv;
 pub(crate) use engine::{Build, Dockerfile, RunFlags};

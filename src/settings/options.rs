@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Mode, Network, ProviderChoice, RulePath, Sourced, User,
+    AgentCall, Cpus, ExecutionPolicy, Fallback, Host, Layer, Memory, Mode, Network, ProviderChoice, RulePath, Sourced,
+    User,
 };
 use crate::error::{Error, IoContext, Result};
 use crate::protocol::os_path;
@@ -30,6 +31,8 @@ pub struct GlobalSandboxOptions {
     pub(crate) switched_on: bool,
     #[serde(default)]
     pub(super) is_within_repository: bool,
+    #[serde(skip)]
+    pub(crate) agent: Option<AgentCall>,
 }
 
 /// Serialises options with their variables, for a holder's socket alone.
@@ -45,6 +48,7 @@ pub(crate) struct WholeOptions {
     settings_file: Option<PathBuf>,
     switched_on: bool,
     is_within_repository: bool,
+    agent: Option<AgentCall>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,6 +69,7 @@ impl GlobalSandboxOptions {
             settings_file: None,
             switched_on: false,
             is_within_repository: false,
+            agent: None,
         }
     }
 
@@ -90,6 +95,12 @@ impl GlobalSandboxOptions {
     /// writable, and obeys the denials and rules at its top. A repository at the home folder does not count.
     pub fn within_repository(self) -> Self {
         Self { is_within_repository: true, ..self }
+    }
+
+    /// For the `cofferdam exec` that a hook routes a command into.
+    #[doc(hidden)]
+    pub fn for_agent(self, prelude: String, folder_file: Option<PathBuf>) -> Self {
+        Self { agent: Some(AgentCall { prelude, folder_file }), ..self }
     }
 
     /// Goes without the project's package cache, and adds nothing to it.

@@ -44,6 +44,7 @@ impl Settings {
             host,
             top: options.top(&workspace)?,
             takes_allowed_hosts: options.reads_everywhere(),
+            is_for_agent: options.agent.is_some(),
             workspace,
             workspace_name,
             values,

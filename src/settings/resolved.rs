@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     pub(crate) top: PathBuf,
     /// Whether `cofferdam allow` reaches its session.
     pub(crate) takes_allowed_hosts: bool,
+    /// Whether its commands are a model's, routed here by an agent's hook.
+    pub(crate) is_for_agent: bool,
     pub(crate) values: Layer,
     pub(crate) notices: Vec<Notice>,
     pub(crate) skipped: Vec<Skipped>,

@@ -89,6 +89,11 @@ pub(crate) fn live(state: &State) -> Result<impl Iterator<Item = Record>> {
     Ok(all(state)?.into_iter().filter(|folder| Folder::is_live(folder)).filter_map(|folder| Record::read(&folder)))
 }
 
+/// The private `/tmp` of the session that has this folder.
+pub(crate) fn tmp_in(folder: &Path) -> PathBuf {
+    folder.join("private/tmp")
+}
+
 impl Folder {
     pub(crate) fn create(state: &State) -> Result<Self> {
         let parent = sessions(state)?;
@@ -123,7 +128,7 @@ impl Folder {
     }
 
     pub(crate) fn tmp(&self) -> PathBuf {
-        self.private().join("tmp")
+        tmp_in(&self.path)
     }
 
     pub(crate) fn make_private(&self, owner: Owner) -> Result<()> {

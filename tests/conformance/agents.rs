@@ -10,6 +10,12 @@ cases![
     hooks_route_commands_into_the_agents_session,
     hooks_judge_file_tools_and_block_on_errors[Provider("linux")],
     init_keeps_the_users_file[Provider("linux")],
+    unknown_tools_with_a_command_ask_or_are_refused[OneTarget],
+    qwens_shell_gives_way_and_its_rules_go_over[OneTarget],
+    file_tools_share_the_sessions_tmp[Namespaces],
+    remove_undoes_init[OneTarget],
+    init_and_doctor_name_what_is_in_the_way[OneTarget],
+    the_prefix_runs_only_the_users_own_on_the_host[OneTarget],
     log_is_redacted_harmless_and_out_of_reach,
 ];
 
@@ -146,7 +152,8 @@ fn init_keeps_the_users_file(t: &Fixture) {
         let once = t.read(format!(".{agent}/settings.json"));
         t.cofferdam(["init", agent]).ok();
         assert_eq!(t.read(format!(".{agent}/settings.json")), once);
-        assert_eq!(once.matches(&format!(" hook {agent} || exit 2")).count(), 1);
+        let flag = if agent == "qwen" { " --sandboxed-only" } else { "" };
+        assert_eq!(once.matches(&format!(" hook {agent}{flag} || exit 2")).count(), 1);
     }
     assert!(t.read(".qwen/settings.json").contains(r#""mcp", "serve"]"#));
     let edited = t.read(".gemini/settings.json");
@@ -155,6 +162,139 @@ fn init_keeps_the_users_file(t: &Fixture) {
     t.write(".claude/settings.json", "{ broken");
     t.cofferdam(["init", "claude"]).exits(125).says("settings.json:1");
     assert_eq!(t.read(".claude/settings.json"), "{ broken");
+}
+
+fn unknown_tools_with_a_command_ask_or_are_refused(t: &Fixture) {
+    rule(t, "rm", "deny");
+    let decision = |agent, tool, input| hook(t, agent, tool, input)["hookSpecificOutput"]["permissionDecision"].clone();
+    for (agent, tool, input, expected) in [
+        ("claude", "mcp__box__run", json!({ "command": "ls" }), json!("ask")),
+        ("claude", "New", json!({ "cmd": ["rm", "x"] }), json!("deny")),
+        ("codex", "New", json!({ "cmd": "ls" }), json!("deny")),
+        ("claude", "Shell", json!({ "command": "ls" }), json!("deny")),
+        ("qwen", "monitor", json!({ "command": "rm x" }), json!("deny")),
+        ("claude", "Skill", json!({ "skill": "s" }), json!("ask")),
+        ("claude", "mcp__cofferdam__start_job", json!({ "command": "ls" }), Value::Null),
+        ("claude", "mcp__box__find", json!({ "query": "ls" }), Value::Null),
+    ] {
+        assert_eq!(decision(agent, tool, input), expected, "{tool} of {agent}");
+    }
+    let allow = |tool: &str| {
+        let rule = format!("[[rule]]\ntoolName = '{tool}'\ndecision = 'allow'\npriority = 1");
+        t.write(t.home.join(".config/cofferdam/policies/allow.toml"), rule);
+        decision("claude", "mcp__box__run", json!({ "command": "ls" }))
+    };
+    assert_eq!(["*", "mcp__box__run", "mcp_box_*"].map(allow), ["ask", "allow", "allow"]);
+}
+
+fn qwens_shell_gives_way_and_its_rules_go_over(t: &Fixture) {
+    let rules = json!({ "deny": ["Bash(rm *)"], "ask": ["Shell(git push:*)"], "allow": ["Bash(git *)"] });
+    t.write(t.home.join(".qwen/settings.json"), format!("\u{feff}// mine\r\n{}", json!({ "permissions": rules })));
+    let decision = |tool: &str, input: Value| {
+        let call = json!({ "cwd": t.project, "tool_name": tool, "tool_input": input });
+        let answer = t.sandboxed("hook").args(["qwen", "--sandboxed-only"]).stdin(call.to_string()).exits(0).json();
+        answer["hookSpecificOutput"]["permissionDecision"].as_str().unwrap_or("none").to_owned()
+    };
+    let line = |tool, line| decision(tool, json!({ "command": line }));
+    assert_eq!(["run_shell_command", "monitor"].map(|tool| line(tool, "ls")), ["deny"; 2]);
+    let lines = ["ls && A=1 rm x", "git push", "git status", "git status; ls"];
+    assert_eq!(lines.map(|it| line("mcp__cofferdam__run_shell_command", it)), ["deny", "ask", "allow", "none"]);
+    assert_eq!(decision("write_file", json!({ "file_path": "new" })), "none");
+}
+
+fn file_tools_share_the_sessions_tmp(t: &Fixture) {
+    let new_input = |tool, input| hook(t, "claude", tool, input)["hookSpecificOutput"]["updatedInput"].clone();
+    let run = |line: &str| {
+        let routed = new_input("Bash", json!({ "command": line }));
+        t.host(routed["command"].as_str().unwrap()).env("COFFERDAM_SANDBOX", t.target.provider).ok()
+    };
+    let moved = new_input("Write", json!({ "file_path": "/tmp/notes", "content": "text" }));
+    let file = moved["file_path"].as_str().unwrap();
+    t.write(file, moved["content"].as_str().unwrap());
+    assert_eq!(hook(t, "claude", "Edit", json!({ "file_path": file })), json!({}));
+    let link = format!("ln -s {} /tmp/link; export KEPT=kept", t.home.display());
+    assert_eq!(run(&format!("cat /tmp/notes {file}; {link}")), "texttext");
+    assert_eq!(run("echo $KEPT; ls -A /tmp"), "kept\nlink\nnotes\n");
+
+    let call = json!({ "session_id": "s 1", "cwd": t.project, "tool_name": "Write", "tool_input": { "file_path": "/tmp/link/x" } });
+    t.sandboxed("hook").args(["claude"]).stdin(call.to_string()).exits(2).says("behind a link");
+    let by_its_name = hook(t, "claude", "Write", json!({ "file_path": file.replace("notes", "link/x") }));
+    assert_eq!(by_its_name["hookSpecificOutput"]["permissionDecision"], "deny");
+}
+
+fn remove_undoes_init(t: &Fixture) {
+    t.repository(".");
+    let mine = "\u{feff}{\r\n  // mine\r\n  \"tools\": {\r\n    \"allowed\": [\"glob\"]\r\n  }\r\n}\r\n";
+    for has_own_file in [false, true] {
+        for agent in ["claude", "codex", "gemini", "qwen"] {
+            let file = format!(".{agent}/{}.json", if agent == "codex" { "hooks" } else { "settings" });
+            if has_own_file {
+                t.write(&file, mine);
+            }
+            t.cofferdam(["init", agent, "--auto-allow"]).ok();
+            assert!(t.read(&file).contains("--auto-allow || exit 2"));
+            assert_eq!(t.host(format!("git status -su .{agent}")).ok(), format!("?? {file}\n"));
+            assert!(t.cofferdam(["init", agent, "--remove"]).ok().starts_with("removed"));
+            assert!(t.cofferdam(["init", agent, "--remove"]).ok().starts_with("Cofferdam is not in"));
+            if has_own_file {
+                assert_eq!((t.read(&file), t.list(format!(".{agent}")).len()), (mine.into(), 1));
+            } else {
+                assert!(!t.exists(format!(".{agent}")));
+            }
+        }
+    }
+}
+
+fn init_and_doctor_name_what_is_in_the_way(t: &Fixture) {
+    assert_eq!(t.cofferdam(["init", "claude"]).exits(0).stderr, "");
+    let hook = |matcher, line| json!({ "matcher": matcher, "hooks": [{ "type": "command", "command": line }] });
+    let users = json!({
+        "hooks": { "PreToolUse": [hook("Edit|Bash", "shorten"), hook("Edit", "format")] },
+        "sandbox": { "enabled": true, "network": { "allowedDomains": ["a.test"] } },
+        "disableAllHooks": true,
+    });
+    t.write(t.home.join(".claude/settings.json"), users.to_string());
+    t.write(".gemini/settings.json", r#"{"security": {"toolSandboxing": true}}"#);
+    let said = ["claude", "codex", "gemini"].map(|agent| t.cofferdam(["init", agent]).exits(0).stderr).concat();
+    let report = t.sandboxed("doctor").ok();
+    for sign in [
+        "`shorten`",
+        "sandbox.enabled",
+        "apply sandbox.network",
+        "disableAllHooks",
+        "danger-full-access",
+        "/hooks",
+        "toolSandboxing",
+    ] {
+        assert!(said.contains(sign) && report.contains(sign), "{sign} in {said}\n{report}");
+    }
+    assert!(!said.contains("`format`"));
+
+    let own = r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": "/my/logger"}}"#;
+    t.write(".claude/settings.local.json", own);
+    t.cofferdam(["init", "claude"]).exits(0).says("sets CLAUDE_CODE_SHELL_PREFIX");
+    assert_eq!(t.read(".claude/settings.local.json"), own);
+}
+
+fn the_prefix_runs_only_the_users_own_on_the_host(t: &Fixture) {
+    t.cofferdam(["init", "claude"]).ok();
+    t.write(
+        ".claude/settings.json",
+        t.read(".claude/settings.json").replace(" || exit 2", " --env FROM=hook || exit 2"),
+    );
+    let local: Value = serde_json::from_str(&t.read(".claude/settings.local.json")).unwrap();
+    let prefix = local["env"]["CLAUDE_CODE_SHELL_PREFIX"].as_str().unwrap();
+    let call = |script: &str| t.host(shell_words::join([prefix, script])).env("COFFERDAM_SANDBOX", t.target.provider);
+    let as_hook = || call("echo \"<$SANDBOX> $PWD\"").env("CLAUDE_PROJECT_DIR", &t.project).dir(t.mkdir("sub"));
+
+    assert_eq!(as_hook().ok(), format!("<> {}\n", t.project.display()));
+    as_hook().env("AI_AGENT", "claude-code_3_agent").exits(2).says("does not know");
+    as_hook().without_env("CLAUDE_PROJECT_DIR").exits(2);
+    as_hook().env("CLAUDE_PLUGIN_ROOT", t.path("sub/.claude/skills/s")).exits(2).says("could have written");
+    as_hook().env("CLAUDE_PLUGIN_ROOT", t.path(".claude/skills/s")).ok();
+    let wrapped = format!("true && eval 'echo $SANDBOX $FROM' && pwd -P >| {}", t.root.join("cwd").display());
+    assert_eq!(call(&wrapped).env("CLAUDE_PROJECT_DIR", &t.project).ok(), format!("{} hook\n", t.target.provider));
+    call(&wrapped).dir(&t.root).exits(2).says("was made for");
 }
 
 fn log_is_redacted_harmless_and_out_of_reach(t: &Fixture) {

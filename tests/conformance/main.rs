@@ -56,6 +56,7 @@ mod paths;
 mod policy;
 mod ports;
 mod providers;
+mod real_agents;
 mod released_commands;
 mod released_state;
 mod secrets;
@@ -76,6 +77,7 @@ mod undo;
 mod undo_at_random;
 mod upstream;
 mod waiting;
+mod whole_agent;
 mod why;
 
 use std::cell::RefCell;
@@ -90,6 +92,8 @@ use support::{Fixture, Need, Scratch, Site, TARGETS, Target, release};
 
 const AREAS: &[&[Case]] = &[
     agents::CASES,
+    real_agents::CASES,
+    whole_agent::CASES,
     allow::CASES,
     differential::CASES,
     downloads::CASES,

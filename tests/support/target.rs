@@ -1,5 +1,6 @@
 //! The providers and accounts that the suite runs on.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::host::{self, Account};
@@ -56,6 +57,8 @@ pub enum Need {
     Mounts,
     /// `/dev/fuse`, and Python's fusepy.
     Fuse,
+    /// The real Claude Code and Codex, and root to give them an empty network. On `linux` and Docker.
+    RealAgents,
     /// A run of `scripts/strain`, in which no other case runs at the same time.
     FullStrain,
     /// One target of each system, for a case in which the provider makes no difference.
@@ -76,6 +79,7 @@ impl Target {
             Need::NativeLinux => matches!(self.provider, "bwrap" | "linux"),
             Need::Provider(name) => self.provider == name,
             Need::Namespaces | Need::Mounts | Need::Fuse => self.os == "linux",
+            Need::RealAgents => matches!(self.provider, "linux" | "docker"),
             Need::Root => self.as_root,
             Need::Unprivileged => !self.as_root,
             Need::OneTarget => matches!(self.name, "linux-user" | "seatbelt"),
@@ -116,6 +120,9 @@ impl Site {
             Need::Images if !self.has_images => Some("the test images"),
             Need::Tool(name) if !host::has_tool(name) => Some(name),
             Need::Mounts if Account::root().is_err() => Some("root, to mount disks"),
+            Need::RealAgents if Account::root().is_err() || !Path::new(host::AGENTS).exists() => {
+                Some("the real agents, and root")
+            }
             Need::Fuse if !host::has_fuse() => Some("FUSE and python3-fusepy"),
             Need::Released if !release::binaries().all(|binary| binary.exists()) => Some("the released builds"),
             _ => None,

@@ -32,15 +32,19 @@ pub(crate) struct Indexes(HashMap<PathBuf, Option<gix::index::File>>);
 impl Indexes {
     /// Whether git's index has this very content for `file`.
     pub(crate) fn hold(&mut self, file: &Path, workspace: &Path) -> bool {
+        let id = self.id_of(file, workspace);
+        id.is_some_and(|id| read_limited(file, MAX_FILE).is_ok_and(|content| blob_ids(&content).contains(&id)))
+    }
+
+    /// None if git does not track `file`.
+    pub(crate) fn id_of(&mut self, file: &Path, workspace: &Path) -> Option<ObjectId> {
         let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
-        let Some(root) = above.find(|folder| folder.join(".git").exists()) else { return false };
+        let root = above.find(|folder| folder.join(".git").exists())?;
         let index = self.0.entry(root.to_owned()).or_insert_with(|| {
             let path = Some(folder_of(root).ok()??.join("index")).filter(|path| path.is_file())?;
             gix::index::File::at(path, Sha1, true, Default::default()).ok()
         });
         let name = file.strip_prefix(root).unwrap_or(file).as_os_str().as_bytes();
-        index.as_ref().and_then(|index| index.entry_by_path(name.into())).is_some_and(|entry| {
-            read_limited(file, MAX_FILE).is_ok_and(|content| blob_ids(&content).contains(&entry.id))
-        })
+        Some(index.as_ref()?.entry_by_path(name.into())?.id)
     }
 }

@@ -7,14 +7,14 @@ mod scratch;
 mod trials;
 
 use anyhow::{Context, Result};
-use cofferdam::{GlobalSandboxOptions, Session};
+use cofferdam::{Agent, GlobalSandboxOptions, Session};
 
 use self::report::{Finding, Report, Status};
 use self::scratch::Scratch;
 use super::options::{Sandbox, Workspace};
-use super::print;
 use super::run::clear_away;
 use super::signals::Signals;
+use super::{init, print};
 
 const SEATBELT_DIFFERS: &str = "Seatbelt has no mounts or namespaces: home and TMPDIR are session folders, /tmp and \
     loopback are the host's, limits are refused, and ending a command's descendants is best effort";
@@ -71,6 +71,7 @@ async fn examine(options: &GlobalSandboxOptions, scratch: &Scratch) -> Report {
         Err(error) => report.selected = Some(Finding::of_error("sandbox", Status::Failed, &error)),
     }
     report.providers = trials::providers(scratch, working).await;
+    report.notes.extend(Agent::ALL.iter().flat_map(|agent| init::conflicts(*agent, options)));
     if cfg!(target_os = "macos") {
         report.notes.push(SEATBELT_DIFFERS.to_owned());
     }

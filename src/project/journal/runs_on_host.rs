@@ -42,7 +42,8 @@ const FOLDERS: &[&str] = &[
 ];
 
 pub(super) fn runs_on_host(path: &Path) -> bool {
-    let text = format!("/{}", path.to_string_lossy().to_ascii_lowercase());
+    // An agent's worktrees are checkouts like any other.
+    let text = format!("/{}", path.to_string_lossy().to_ascii_lowercase()).replace("/.claude/worktrees/", "/");
     let (folders, name) = text.split_at(text.rfind('/').map_or(0, |slash| slash + 1));
     let is_in = |folder: &&str| folders.match_indices('/').any(|(slash, _)| folders[slash + 1..].starts_with(folder));
     NAMES.contains(&name)
@@ -68,9 +69,15 @@ mod tests {
         ] {
             assert!(runs_on_host(Path::new(path)), "{path}");
         }
-        for path in
-            ["src/main.rs", "README.md", "not.vscode/tasks.json", "makefile/notes", ".github/CODEOWNERS", "rebuild.rs"]
-        {
+        for path in [
+            "src/main.rs",
+            "README.md",
+            "not.vscode/tasks.json",
+            "makefile/notes",
+            ".github/CODEOWNERS",
+            "rebuild.rs",
+            ".claude/worktrees/w/a",
+        ] {
             assert!(!runs_on_host(Path::new(path)), "{path}");
         }
     }

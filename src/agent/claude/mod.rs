@@ -1,0 +1,12 @@
+//! Claude Code's shell prefix: a program that it gives each command to, once its own rules have passed that.
+//!
+//! So the hook need not rewrite a line, and Claude Code's rules and prompts see what the model wrote.
+
+mod note;
+pub(super) mod prefix;
+mod shell;
+mod wrapper;
+
+pub(super) use note::{Note, skills_risk};
+pub(super) use prefix::{WITHOUT_PREFIX, is_prefix_at_work};
+pub use shell::claude_shell;

@@ -1,0 +1,131 @@
+//! Adding Cofferdam to an agent's settings.
+
+use std::path::Path;
+
+use jsonc_parser::cst::{CstInputValue, CstObject};
+
+use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, object, text_at, write_users_file};
+use crate::agent::Agent;
+use crate::agent::claude::prefix;
+use crate::agent::program::{self, Program};
+use crate::agent::settings_files::{self, claudes_local, split_our_line};
+use crate::boundary::git::Indexes;
+use crate::error::Result;
+use crate::settings::GlobalSandboxOptions;
+use crate::state::State;
+
+/// When an agent asks the user about a command that would run in the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Prompts {
+    /// As it does now.
+    Unchanged,
+    /// Only when a rule wants that.
+    OnlyByRule,
+}
+
+impl Agent {
+    /// Installs the hook in the project's settings, and for Qwen Code the MCP server. `program` is how the agent is to call
+    /// `cofferdam`. Returns whether the file had to change.
+    pub fn install(self, workspace: &Path, program: &str) -> Result<bool> {
+        let document = Document::open(&self.settings_file(workspace))?;
+        self.add_hook(&document, Program::Named(program), &[])?;
+        document.save()
+    }
+
+    /// As [`install`](Self::install), with lines that a team can commit and that run nothing a sandbox could have
+    /// written. On this machine they lead to `executable`. Lines that call `cofferdam` by name or path are rewritten.
+    /// Qwen Code's own shell is switched off, and Claude Code gets a shell prefix in its local settings.
+    pub fn install_portably(self, options: &GlobalSandboxOptions, executable: &Path, prompts: Prompts) -> Result<bool> {
+        let document = Document::open(&self.settings_file(options.workspace()))?;
+        let auto_allows = prompts == Prompts::OnlyByRule;
+        let flags = [(self == Self::Qwen).then_some("--sandboxed-only"), auto_allows.then_some("--auto-allow")];
+        self.add_hook(&document, Program::LookedUp, &flags.into_iter().flatten().collect::<Vec<_>>())?;
+        // Its hooks cannot skip its prompt.
+        if self == Self::Gemini && auto_allows {
+            let allowed =
+                document.section("tools")?.array_value_or_create("allowed").ok_or_else(|| document.misshapen())?;
+            if !allowed.elements().iter().any(|item| item.to_string().trim_matches('"') == ALLOWED_SHELL) {
+                allowed.append(ALLOWED_SHELL.into());
+            }
+        }
+        program::register(options, executable)?;
+        let has_new_prefix = self == Self::Claude && add_prefix(options)?;
+        Ok(document.save()? || has_new_prefix)
+    }
+
+    fn add_hook(self, document: &Document, program: Program<'_>, flags: &[&str]) -> Result<()> {
+        let call = |rest: &str| {
+            let missing: String =
+                flags.iter().filter(|flag| !rest.contains(**flag)).map(|flag| format!(" {flag}")).collect();
+            format!(" hook {self}{missing}{rest}")
+        };
+        let ours = document.our_hooks(self);
+        for (hook, line) in &ours {
+            let Some(((before, rest), command)) = split_our_line(line, self).zip(hook.get("command")) else { continue };
+            let is_plain = shell_words::split(before).is_ok_and(|words| matches!(&words[..], [word] if is_ours(word)));
+            let before = if is_plain && matches!(program, Program::LookedUp) { &program.shell_word() } else { before };
+            let new = format!("{before}{}", call(rest));
+            if new != *line {
+                command.set_value(new.into());
+            }
+        }
+        if ours.is_empty() {
+            // Any other failure, such as a missing program, would let the call through.
+            let command = format!("{}{}", program.shell_word(), call(" || exit 2"));
+            let hook = object([("type", "command".into()), ("command", command.into())]);
+            let groups = document.section("hooks")?.array_value_or_create(self.event());
+            let group = object([("matcher", ".*".into()), ("hooks", CstInputValue::Array(vec![hook]))]);
+            groups.ok_or_else(|| document.misshapen())?.append(group);
+        }
+        // Its hooks cannot reroute a command, so it gets a sandboxed shell as a tool.
+        if self == Self::Qwen {
+            add_server(&document.section("mcpServers")?, program);
+        }
+        Ok(())
+    }
+}
+
+/// Does nothing if the user has a prefix of their own, or if a team shares the file. The hook then rewrites each line.
+fn add_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
+    let (workspace, host) = (options.real_workspace()?, &options.host);
+    let files = settings_files::read_all(Agent::Claude, &workspace, host)?;
+    let in_files = files.iter().filter_map(|file| file.value["env"][prefix::VARIABLE].as_str().map(str::to_owned));
+    let has_own = in_files.chain(host.text(prefix::VARIABLE)).any(|it| !it.is_empty() && !prefix::is_ours(&it));
+    let file = claudes_local(&workspace);
+    if has_own || Indexes::default().id_of(&file, Path::new("/")).is_some() {
+        return Ok(false);
+    }
+    let document = Document::open(&file)?;
+    let script = prefix::write(&State::open(host)?, &workspace)?.to_string_lossy().into_owned();
+    let variables = document.section("env")?;
+    match variables.get(prefix::VARIABLE) {
+        Some(_) if text_at(&variables, prefix::VARIABLE).as_ref() == Some(&script) => {}
+        Some(old) => old.set_value(script.into()),
+        None => drop(variables.append(prefix::VARIABLE, script.into())),
+    }
+    let ignore_file = workspace.join(IGNORE_FILE.0);
+    if !document.exists() && ignore_file.symlink_metadata().is_err() {
+        write_users_file(&ignore_file, IGNORE_FILE.1)?;
+    }
+    document.save()
+}
+
+fn add_server(servers: &CstObject, program: Program<'_>) {
+    let (command, first) = program.direct();
+    let first = first.into_iter().map(CstInputValue::from);
+    if servers.get("cofferdam").is_none() {
+        let arguments = CstInputValue::Array(first.chain(["mcp".into(), "serve".into()]).collect());
+        servers.append("cofferdam", object([("command", command.into()), ("args", arguments)]));
+    } else if let (Program::LookedUp, Some(server)) = (program, servers.object_value("cofferdam"))
+        && text_at(&server, "command").is_some_and(|command| is_ours(&command))
+        && let (Some(old), Some(arguments)) = (server.get("command"), server.array_value("args"))
+    {
+        old.set_value(command.into());
+        first.enumerate().for_each(|(index, word)| drop(arguments.insert(index, word)));
+    }
+}
+
+fn is_ours(program: &str) -> bool {
+    Path::new(program).ends_with("cofferdam")
+}

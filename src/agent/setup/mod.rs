@@ -1,0 +1,8 @@
+//! Putting Cofferdam into an agent's settings, taking it out, and finding what would get in its way.
+
+mod conflicts;
+mod document;
+mod install;
+mod remove;
+
+pub use install::Prompts;

@@ -1,0 +1,81 @@
+//! Taking Cofferdam out of an agent's settings.
+
+use jsonc_parser::cst::CstObject;
+
+use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, text_at};
+use crate::agent::Agent;
+use crate::agent::claude::prefix;
+use crate::agent::settings_files::claudes_local;
+use crate::error::{IoContext, Result};
+use crate::files::unless_absent;
+use crate::settings::GlobalSandboxOptions;
+use crate::state::State;
+
+impl Agent {
+    /// Undoes an installation of any release, and removes the files that held nothing else. Returns whether there was one.
+    pub fn uninstall(self, options: &GlobalSandboxOptions) -> Result<bool> {
+        let workspace = options.real_workspace()?;
+        let document = Document::open(&self.settings_file(&workspace))?;
+        let (settings, ours) = (&document.settings, document.our_hooks(self));
+        if self == Self::Gemini && ours.iter().any(|(_, line)| line.contains(" --auto-allow")) {
+            let allowed = settings.object_value("tools").and_then(|tools| tools.array_value("allowed"));
+            let items = allowed.iter().flat_map(|list| list.elements());
+            items.filter(|item| item.to_string().trim_matches('"') == ALLOWED_SHELL).for_each(|item| item.remove());
+            remove_if_empty(settings, &["tools", "allowed"]);
+        }
+        if !ours.is_empty() {
+            ours.into_iter().for_each(|(hook, _)| hook.remove());
+            let groups = settings.object_value("hooks").and_then(|hooks| hooks.array_value(self.event()));
+            let groups = groups.iter().flat_map(|list| list.elements()).filter_map(|group| group.as_object());
+            groups
+                .filter(|it| it.array_value("hooks").is_some_and(|it| it.elements().is_empty()))
+                .for_each(CstObject::remove);
+            remove_if_empty(settings, &["hooks", self.event()]);
+        }
+        let server = settings.object_value("mcpServers").and_then(|servers| servers.get("cofferdam"));
+        if let Some(server) = server.filter(|_| self == Self::Qwen) {
+            server.remove();
+            remove_if_empty(settings, &["mcpServers"]);
+        }
+        let had_prefix = self == Self::Claude && remove_prefix(options)?;
+        let has_changed = document.save_or_remove()? || had_prefix;
+        if has_changed {
+            // This fails if anything else is in it.
+            let _ = std::fs::remove_dir(workspace.join(format!(".{self}")));
+        }
+        Ok(has_changed)
+    }
+}
+
+fn remove_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
+    let workspace = options.real_workspace()?;
+    let document = Document::open(&claudes_local(&workspace))?;
+    let variables = document.settings.object_value("env");
+    let ours = variables.filter(|it| text_at(it, prefix::VARIABLE).is_some_and(|value| prefix::is_ours(&value)));
+    if let Some(variable) = ours.and_then(|variables| variables.get(prefix::VARIABLE)) {
+        variable.remove();
+        remove_if_empty(&document.settings, &["env"]);
+    }
+    let had_prefix = document.save_or_remove()?;
+    let (ignore_file, script) = (workspace.join(IGNORE_FILE.0), prefix::path(&State::open(&options.host)?, &workspace));
+    let ignored = unless_absent(std::fs::read(&ignore_file)).on("read", &ignore_file)?;
+    if !claudes_local(&workspace).exists() && ignored.is_some_and(|text| text == IGNORE_FILE.1.as_bytes()) {
+        std::fs::remove_file(&ignore_file).on("remove", &ignore_file)?;
+    }
+    unless_absent(std::fs::remove_file(&script)).on("remove", &script).map(|_| had_prefix)
+}
+
+/// Removes what `keys` lead to, and then each object above it, as long as that holds not even a comment.
+fn remove_if_empty(object: &CstObject, keys: &[&str]) {
+    let Some((key, below)) = keys.split_first() else { return };
+    if let Some(inner) = object.object_value(key) {
+        remove_if_empty(&inner, below);
+    }
+    if let Some(field) = object.get(key)
+        && field
+            .value()
+            .is_some_and(|value| matches!(&*value.to_string().split_whitespace().collect::<String>(), "{}" | "[]"))
+    {
+        field.remove();
+    }
+}

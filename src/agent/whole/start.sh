@@ -1,0 +1,30 @@
+# Prepares an agent's home and starts it: HOME KEY KEY_AS [always|once NAME TEXT]... -- PROGRAM [ARGUMENT]...
+# This runs inside the sandbox, since commands may have left links in that home.
+fail() { echo "cofferdam: $1" >&2; echo "  remedy: $2" >&2; exit 125; }
+home=$1 key=$2 key_as=$3
+shift 3
+command -v bash >/dev/null || fail "the agent's hook needs bash, and the image has none" "use --image host"
+put() {
+    rm -f "$home/$1.$$" && printf '%s\n' "$2" >"$home/$1.$$" && mv -f "$home/$1.$$" "$home/$1" ||
+        fail "cannot write $home/$1" "make room there, or remove that folder"
+}
+while [ "$1" != -- ]; do
+    if [ "$1" = always ] || [ ! -e "$home/$2" ]; then put "$2" "$3"; fi
+    shift 3
+done
+shift
+
+# The project's own hook lines find this in place of Cofferdam. The call is judged already, and is in the sandbox.
+export XDG_STATE_HOME="$home/state"
+mkdir -p "$XDG_STATE_HOME/cofferdam/bin"
+put state/cofferdam/bin/cofferdam '#!/bin/sh
+[ "$1" = hook ] && exec cat >/dev/null
+echo "cofferdam: this is inside the sandbox; ask the user to run that outside it" >&2
+exit 125'
+chmod +x "$XDG_STATE_HOME/cofferdam/bin/cofferdam"
+export PATH="$XDG_STATE_HOME/cofferdam/bin:$PATH"
+
+if [ -n "$key_as" ] && [ "$key_as" != "$key" ]; then
+    eval "export $key_as=\"\$$key\"; unset $key"
+fi
+exec "$@"

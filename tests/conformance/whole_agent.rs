@@ -1,0 +1,95 @@
+//! `cofferdam agent` on every provider, with a script in the agent's place.
+
+use crate::support::{Call, Fixture, PATH, TOKEN, TokenServer};
+
+cases![
+    an_agent_has_its_api_its_home_and_the_rules[Tool("python3"), Tool("curl"), Tool("openssl"), Tool("git")],
+    an_agent_has_the_terminal[OneTarget, Tool("curl")],
+    what_an_agent_lacks_is_named[OneTarget],
+    a_login_lives_inside_and_says_so[OneTarget],
+];
+
+/// Judges a line as Gemini CLI would, by the hooks in the file that it is pointed to.
+const ASK: &str = r#"ask() { python3 -c '
+import json, os, subprocess, sys
+settings = json.load(open(os.environ["GEMINI_CLI_SYSTEM_DEFAULTS_PATH"]))
+call = {"tool_name": "run_shell_command", "tool_input": {"command": sys.argv[1]}}
+line = settings["hooks"]["BeforeTool"][0]["hooks"][0]["command"]
+sys.exit(subprocess.run(line, shell=True, input=json.dumps(call), text=True).returncode)' "$1"; }"#;
+
+fn install(t: &Fixture, name: &str) {
+    t.script(t.root.join("bin").join(name), &format!("{ASK}\neval \"$1\""));
+}
+
+/// Its options go after this, and then the script.
+fn agent(t: &Fixture, name: &str) -> Call {
+    t.cofferdam(["agent", name]).env("PATH", format!("{}:{PATH}", t.root.join("bin").display()))
+}
+
+fn an_agent_has_its_api_its_home_and_the_rules(t: &Fixture) {
+    let server = TokenServer::start(t);
+    install(t, "gemini");
+    t.cofferdam(["init", "--guardrails"]).ok();
+    let gemini = || {
+        let call = server.known_to(agent(t, "gemini")).without_env("TOKEN");
+        call.env("GEMINI_API_KEY", TOKEN).env("GOOGLE_GEMINI_BASE_URL", server.url())
+    };
+    let other = server.url().replace("api.", "other.");
+    let script = format!(
+        r#"curl -so /dev/null -H "x-goog-api-key: $GEMINI_API_KEY" "$GOOGLE_GEMINI_BASE_URL"; env
+        curl -s {other} || echo no other host; ask ls; ask 'git push origin main'
+        COFFERDAM_JUDGE=${{COFFERDAM_JUDGE%?}}x ask ls || echo blocked with $?
+        echo history >"$GEMINI_CLI_HOME/kept"; touch made; exit 7"#
+    );
+    let said = gemini().args(["--", &script]).exits(7).stdout;
+    assert!(server.heard().contains(TOKEN) && !said.contains(TOKEN), "{said}");
+    assert!(said.contains("no other host\n{}\n{\"decision\":\"deny\"") && said.contains("blocked with 2"), "{said}");
+    assert!(t.cofferdam(["log", "--denied"]).ok().contains("git push origin main"));
+    t.cofferdam(["undo"]).ok();
+    assert!(!t.exists("made"));
+
+    let again = format!(r#"cat "$GEMINI_CLI_HOME/kept"; curl -so /dev/null {other} --insecure && echo reached"#);
+    let allowed = gemini().opt("--allow-domain", format!("other.test:{}", server.port));
+    assert_eq!(allowed.args(["--", &again]).ok(), "history\nreached\n");
+    let peek = format!("cat {}-agents/*/gemini/kept", t.state().display());
+    t.run(&peek).opt("--allow-read", &t.root).fails();
+    t.host(&peek).ok();
+}
+
+fn an_agent_has_the_terminal(t: &Fixture) {
+    let script = "curl -s elsewhere.test; stty size; read -r line; echo got $line";
+    t.script(t.root.join("bin/claude"), script);
+    let mut terminal = agent(t, "claude").env("ANTHROPIC_API_KEY", TOKEN).terminal();
+    terminal.expect("24 80");
+    terminal.enter("this");
+    // Our notice has kept off its screen.
+    terminal.expect("got this");
+    terminal.expect("cofferdam allow elsewhere.test");
+    terminal.finish().exited(0);
+}
+
+fn what_an_agent_lacks_is_named(t: &Fixture) {
+    t.script("bin/qwen", "true");
+    let planted = format!("{}:/usr/bin:/bin", t.path("bin").display());
+    t.cofferdam(["agent", "qwen"]).env("PATH", planted).refused("qwen is not installed").says("npm install");
+    for (name, variable) in
+        [("claude", "ANTHROPIC_API_KEY"), ("codex", "OPENAI_API_KEY"), ("qwen", "DASHSCOPE_API_KEY")]
+    {
+        t.script(t.root.join("bin").join(name), "env");
+        agent(t, name).refused("has no key").says(variable);
+        assert!(!agent(t, name).env(variable, TOKEN).ok().contains(TOKEN));
+    }
+    let claude = || agent(t, "claude").env("ANTHROPIC_API_KEY", TOKEN);
+    claude().env("ANTHROPIC_BASE_URL", "http://api.test").refused("https");
+    claude().args(["--", "--bare"]).refused("would not ask the project's rules");
+    t.cofferdam(["agent", "other"]).exits(125).says("claude, codex, gemini or qwen");
+}
+
+fn a_login_lives_inside_and_says_so(t: &Fixture) {
+    install(t, "qwen");
+    let log_in = r#"test -z "$OPENAI_API_KEY" && echo mine >"$QWEN_HOME/oauth_creds.json""#;
+    agent(t, "qwen").env("OPENAI_API_KEY", TOKEN).args(["--login", "--", log_in]).exits(0).says("lives inside");
+    let later = agent(t, "qwen").args(["--", r#"cat "$QWEN_HOME/oauth_creds.json""#]).exits(0).says("lives inside");
+    assert_eq!(later.stdout, "mine\n");
+    agent(t, "qwen").dir(t.mkdir(t.home.join("another"))).refused("has not logged in for this project");
+}
