@@ -1,10 +1,10 @@
 //! The files that one of Codex's patches names.
 
-const HEADS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
+const HEADS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
 
 /// Codex trims a line before it looks for a head. One in a hunk's context is taken too, which is the safe side.
 fn named(line: &str) -> Option<(&'static str, &str)> {
-    HEADS.into_iter().find_map(|head| Some((head, line.trim().strip_prefix(head)?.trim_start())))
+    HEADS.into_iter().find_map(|head| Some((head, line.trim().strip_prefix(head)?)))
 }
 
 pub(super) fn paths(patch: &str) -> Vec<&str> {
@@ -14,7 +14,7 @@ pub(super) fn paths(patch: &str) -> Vec<&str> {
 /// `patch` with each path for which `moved` has another.
 pub(super) fn with_paths<'a>(patch: &str, moved: impl Fn(&str) -> Option<&'a str>) -> String {
     let rewritten = |line: &str| match named(line).and_then(|(head, path)| Some((head, moved(path)?))) {
-        Some((head, path)) => format!("{head} {path}\n"),
+        Some((head, path)) => format!("{head}{path}\n"),
         None => line.to_owned(),
     };
     patch.split_inclusive('\n').map(rewritten).collect()
@@ -29,9 +29,9 @@ mod tests {
 
     #[test]
     fn every_kind_of_head_is_found() {
-        let patch = "*** Begin Patch\r\n*** Add File: a b\r\n+*** Add File: text\n  *** Update File: c \n*** Move to: d\n\
+        let patch = "*** Begin Patch\r\n*** Add File: a b\r\n+*** Add File: text\n  *** Update File: c \n*** Move to:  d\n\
                      *** Delete File: /e\n*** End Patch";
-        assert_eq!(paths(patch), ["a b", "c", "d", "/e"]);
+        assert_eq!(paths(patch), ["a b", "c", " d", "/e"]);
     }
 
     proptest! {

@@ -123,7 +123,7 @@ fn protect_agents_files(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
 }
 
 /// Only real folders count: git could be made to check out a link there.
-fn worktrees(workspace: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn worktrees(workspace: &Path) -> Result<Vec<PathBuf>> {
     let (folder, mut found) = (workspace.join(WORKTREES), Vec::new());
     if look_at(&folder)?.is_none() || path::resolve(&folder)?.real != folder {
         return Ok(found);

@@ -8,7 +8,7 @@ use super::survey::{Findings, Matchers, bound_sockets, survey};
 use super::{Draft, controls, git, masking};
 use crate::error::{IoContext, Result};
 use crate::files::{decode_text, read_limited, unless_out_of_reach};
-use crate::settings::{EnvFiles, ExecutionPolicy, Host};
+use crate::settings::{EnvFiles, ExecutionPolicy, Host, PathRule};
 
 const UNTRACKED: &str = "it is an .env file that git does not hold";
 const MASKED: &str = "it is an .env file, in which the values that could be secrets are replaced";
@@ -73,7 +73,16 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
     }
 
     let mut matchers = Matchers::default();
-    for rule in policy.paths.iter().filter(|rule| !rule.effect.is_grant()) {
+    let (denials, worktrees) =
+        (policy.paths.iter().filter(|rule| !rule.effect.is_grant()), controls::worktrees(workspace)?);
+    // What is said of the project holds in an agent's other checkouts of it.
+    let repeated = denials.clone().flat_map(|rule| {
+        let below =
+            [workspace, &draft.settings.workspace_name].into_iter().find_map(|it| rule.path.strip_prefix(it).ok());
+        let paths = worktrees.iter().filter_map(move |worktree| Some(worktree.join(below?)));
+        paths.map(|path| PathRule { path, ..rule.clone() })
+    });
+    for rule in denials.chain(&repeated.collect::<Vec<_>>()) {
         match &rule.glob {
             Some(glob) => matchers.patterns.push(Pattern::compile(rule, glob)?),
             None => draft.deny(&rule.path, &Rule::chosen(rule))?,

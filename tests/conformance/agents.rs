@@ -265,6 +265,7 @@ fn init_and_doctor_name_what_is_in_the_way(t: &Fixture) {
         "danger-full-access",
         "/hooks",
         "toolSandboxing",
+        "does not trust",
     ] {
         assert!(said.contains(sign) && report.contains(sign), "{sign} in {said}\n{report}");
     }

@@ -190,7 +190,8 @@ fn claudes_shell_has_its_worktree_skills_and_variables(t: &Fixture) {
     t.write(t.home.join(".claude/skills/mine/SKILL.md"), "my skill");
     t.write(t.home.join(".claude/history.jsonl"), "my history");
     t.write("sub/file", "in sub");
-    t.cofferdam(["init", "claude"]).ok();
+    t.write("AGENTS.md", "");
+    t.cofferdam(["init", "claude", "--guardrails"]).ok();
     t.repository(".");
     let steps = [
         (bash("echo \"<$STAGE> <$MY_TOKEN>\"; export STAGE=test; cd sub"), "<dev> <>"),
@@ -202,6 +203,7 @@ fn claudes_shell_has_its_worktree_skills_and_variables(t: &Fixture) {
         (json!(["Write", { "file_path": t.path(".claude/worktrees/w/new"), "content": "x" }]), "created"),
         (bash("touch more && git add -A && git commit -qm there && git log --format=%s -1"), "there"),
         (bash("echo > .git"), "Read-only"),
+        (bash("truncate -s 9 AGENTS.md"), "Read-only"),
         (bash("echo > .claude/settings.json"), "Read-only"),
     ];
     let model = Model::new(t);
@@ -222,7 +224,12 @@ fn codexs_own_rules_keep_their_meaning(t: &Fixture) {
         (codex("mkdir asked"), "Codex cannot ask"),
         (json!(["exec_command", { "cmd": "touch new", "workdir": outside.parent() }]), "cofferdam: "),
         (patch("*** Add File: fine\n+x\n*** Add File: .codex/config.toml\n+x"), "holds an agent's settings"),
-        (codex("unlink tracked; echo gone"), "gone"),
+        (codex(&format!("ln -s {0} ' d'; ln -s {0} '~'; echo linked", t.root.join("outside").display())), "linked"),
+        (patch("*** Add File:  d/new\n+x"), "outside the project"),
+        (patch("*** Add File: ~/.claude/plans/new\n+x"), "outside the project"),
+        (codex(&format!("echo 'touch {}.2' >bash; chmod +x bash; echo made", outside.display())), "made"),
+        (json!(["exec_command", { "cmd": "echo in $SANDBOX", "shell": t.path("bash") }]), "in linux"),
+        (codex("for name in tracked ' d' '~' bash; do unlink \"$name\"; done; echo gone"), "gone"),
     ];
     let model = Model::new(t);
     model.play(model.on_host("codex", CODEX), &steps);

@@ -81,7 +81,14 @@ fn what_an_agent_lacks_is_named(t: &Fixture) {
     }
     let claude = || agent(t, "claude").env("ANTHROPIC_API_KEY", TOKEN);
     claude().env("ANTHROPIC_BASE_URL", "http://api.test").refused("https");
+    t.write(t.home.join(".claude/settings.json"), r#"{"env": {"ANTHROPIC_BASE_URL": "https://gateway.test/v1"}}"#);
+    assert!(claude().ok().contains("ANTHROPIC_BASE_URL=https://gateway.test/v1"));
     claude().args(["--", "--bare"]).refused("would not ask the project's rules");
+    t.write(
+        ".claude/settings.json",
+        r#"{"hooks": {"PreToolUse": [{"hooks": [{"command": "/opt/cofferdam hook claude"}]}]}}"#,
+    );
+    claude().refused("by a path on the host");
     t.cofferdam(["agent", "other"]).exits(125).says("claude, codex, gemini or qwen");
 }
 

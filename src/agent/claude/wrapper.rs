@@ -38,11 +38,17 @@ fn one_word(text: &str) -> Option<String> {
 
 fn without_secrets(prelude: &str) -> String {
     let sets_secret = |word: &String| word.split_once('=').is_some_and(|(name, value)| secrets::is_secret(name, value));
-    let is_kept = |line: &&str| {
-        let words = shell_words::split(line).unwrap_or_else(|_| line.split_whitespace().map(String::from).collect());
-        !secrets::holds_secret(line) && !words.iter().any(sets_secret)
-    };
-    prelude.lines().filter(is_kept).collect::<Vec<_>>().join("\n")
+    let (mut kept, mut statement) = (String::new(), String::new());
+    for line in prelude.split_inclusive('\n') {
+        statement += line;
+        // A quote, or a backslash, goes on into the next line. One that never ends is left out.
+        let Some(words) = shell_words::split(&statement).ok().filter(|_| !line.ends_with("\\\n")) else { continue };
+        let whole = std::mem::take(&mut statement);
+        if !secrets::holds_secret(&whole) && !words.iter().any(sets_secret) {
+            kept += &whole;
+        }
+    }
+    kept
 }
 
 #[cfg(test)]
@@ -62,7 +68,7 @@ mod tests {
     #[test]
     fn the_prelude_loses_its_secrets() {
         let found =
-            Wrapper::parse(&script("export A=1\nexport MY_TOKEN='a b'\ntrue && eval \"$x\"\n: && ", "ls")).unwrap();
+            Wrapper::parse(&script("export A=1\nexport MY_TOKEN='a\nb'\ntrue && eval \"$x\"\n: && ", "ls")).unwrap();
         assert_eq!((&*found.prelude, &*found.line), ("export A=1\ntrue && eval \"$x\"", "ls"));
         assert_eq!(Wrapper::parse("npx server && eval x"), None);
     }

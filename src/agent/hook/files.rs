@@ -1,5 +1,6 @@
 //! An agent's file tools, which run on the host: where they may go, and what is noted of their edits.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
@@ -30,14 +31,19 @@ pub(super) struct Files<'a> {
 }
 
 impl Files<'_> {
+    fn as_written(&self, path: &str) -> PathBuf {
+        self.input.cwd.as_ref().unwrap_or(&self.settings.workspace).join(path)
+    }
+
     fn locate(&self, path: &str) -> PathBuf {
-        let cwd = self.input.cwd.as_ref().unwrap_or(&self.settings.workspace);
-        Path::new(path).strip_prefix("~").map_or_else(|_| cwd.join(path), |rest| self.boundary.home.join(rest))
+        Path::new(path).strip_prefix("~").map_or_else(|_| self.as_written(path), |rest| self.boundary.home.join(rest))
     }
 
     pub(super) fn denial(&self) -> Result<Option<Denial>> {
-        for path in self.input.paths() {
-            if let Some(denial) = self.denial_of(&self.locate(path))? {
+        // Some tools trim a path or expand its `~`, and a command can put a link where the others would go.
+        let readings = |path| BTreeSet::from([self.locate(path), self.locate(str::trim(path)), self.as_written(path)]);
+        for path in self.input.paths().into_iter().flat_map(readings) {
+            if let Some(denial) = self.denial_of(&path)? {
                 return Ok(Some(denial));
             }
         }

@@ -9,7 +9,7 @@ use crate::agent::claude::prefix;
 use crate::agent::settings_files::{self, SettingsFile, split_our_line};
 use crate::error::Result;
 use crate::notice::Notice;
-use crate::settings::GlobalSandboxOptions;
+use crate::settings::{GlobalSandboxOptions, Host};
 use crate::state::State;
 
 /// The keys of Claude Code's `sandbox` that say nothing of what commands may reach.
@@ -27,7 +27,10 @@ impl Agent {
         match self {
             Self::Claude => found.extend(of_claude(&files, &prefix::path(&State::open(&options.host)?, &workspace))),
             Self::Codex => found.extend(of_codex(&files, &workspace)),
-            Self::Gemini | Self::Qwen => found.extend(self.own_sandbox(&files)),
+            Self::Gemini => {
+                found.extend([self.own_sandbox(&files), of_gemini(&files, &workspace, &options.host)?].concat())
+            }
+            Self::Qwen => found.extend(self.own_sandbox(&files)),
         }
         if self == Self::Qwen && !flags.contains("--sandboxed-only") {
             found.push("its own shell runs outside the sandbox; `cofferdam init qwen` switches that off".to_owned());
@@ -118,6 +121,39 @@ fn of_claude(files: &[SettingsFile], script: &Path) -> Vec<String> {
         )),
     }
     found
+}
+
+fn of_gemini(files: &[SettingsFile], workspace: &Path, host: &Host) -> Result<Vec<String>> {
+    let mut found = Vec::new();
+    let list = host.gemini_folder().map(|folder| SettingsFile::read(folder.join("trustedFolders.json"))).transpose()?;
+    let covers = |(folder, level): (&String, &Value)| match level.as_str() {
+        Some("TRUST_FOLDER") => workspace.starts_with(folder),
+        Some("TRUST_PARENT") => Path::new(folder).parent().is_some_and(|parent| workspace.starts_with(parent)),
+        _ => false,
+    };
+    let is_trusted = list.flatten().is_some_and(|list| list.value.as_object().into_iter().flatten().any(covers));
+    if !is_trusted && strongest(files, "/security/folderTrust/enabled").is_none_or(|(_, is_on)| *is_on != false) {
+        found.push(
+            "it runs no hook in a folder that it does not trust: start `gemini` here, and trust this one".to_owned(),
+        );
+    }
+    let mut lists = files.iter().filter(|file| !file.list("/tools/allowed").is_empty());
+    if let Some(file) = lists.next() {
+        let (place, allowed) = (file.path.display(), file.list("/tools/allowed"));
+        if allowed.iter().any(|tool| tool == "run_shell_command") {
+            found.push(format!("tools.allowed in {place} lets sandboxed commands run in plan mode too"));
+        } else if allowed.iter().any(|tool| tool.as_str().is_some_and(|it| it.starts_with("run_shell_command("))) {
+            found.push(format!(
+                "tools.allowed in {place} denies every command that it does not name, and so each that the hook has \
+                 rewritten: say those as rules in ~/.gemini/policies"
+            ));
+        }
+        found
+            .extend(lists.map(|hidden| {
+                format!("tools.allowed in {place} takes the place of that in {}", hidden.path.display())
+            }));
+    }
+    Ok(found)
 }
 
 fn of_codex(files: &[SettingsFile], workspace: &Path) -> Vec<String> {

@@ -15,6 +15,8 @@ use crate::state;
 
 /// Beside Claude Code's local settings, which hold a path of this machine.
 pub(super) const IGNORE_FILE: (&str, &str) = (".claude/.gitignore", "/.gitignore\n/settings.local.json\n");
+/// For such a file of the user's own.
+pub(super) const IGNORE_LINES: &str = "\n# Cofferdam's shell prefix is for this machine alone.\n/settings.local.json\n";
 /// In Gemini CLI's `tools.allowed`.
 pub(super) const ALLOWED_SHELL: &str = "run_shell_command";
 
@@ -30,8 +32,7 @@ pub(super) struct Document {
 impl Document {
     pub(super) fn open(named: &Path) -> Result<Self> {
         let file = crate::boundary::path::resolve(named)?.real;
-        let old = unless_absent(read_limited(&file, MAX_FILE)).on("read", &file)?.map(String::from_utf8).transpose();
-        let old = old.map_err(|_| Error::invalid("it is not UTF-8 text", "save it as UTF-8").at(file.display()))?;
+        let old = read_text(&file)?;
         let text = old.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
         // For its errors, which name the line.
         let checked = Node::parse_json(&file, text)?;
@@ -41,10 +42,6 @@ impl Document {
         let root = CstRootNode::parse(text, &JSON_SYNTAX).map_err(|_| misshapen(&file))?;
         let settings = root.object_value_or_create().ok_or_else(|| misshapen(&file))?;
         Ok(Self { file, is_link: named.is_symlink(), old, root, settings })
-    }
-
-    pub(super) fn exists(&self) -> bool {
-        self.old.is_some()
     }
 
     /// The object under `key`, made if need be.
@@ -87,6 +84,12 @@ impl Document {
             Some(_) => self.save(),
         }
     }
+}
+
+/// None if there is no such file.
+pub(super) fn read_text(file: &Path) -> Result<Option<String>> {
+    let text = unless_absent(read_limited(file, MAX_FILE)).on("read", file)?.map(String::from_utf8).transpose();
+    text.map_err(|_| Error::invalid("it is not UTF-8 text", "save it as UTF-8").at(file.display()))
 }
 
 /// Root must not take a user's file from them, nor leave its own in their project.

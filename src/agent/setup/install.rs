@@ -4,7 +4,9 @@ use std::path::Path;
 
 use jsonc_parser::cst::{CstInputValue, CstObject};
 
-use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, object, text_at, write_users_file};
+use super::document::{
+    ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_LINES, object, read_text, text_at, write_users_file,
+};
 use crate::agent::Agent;
 use crate::agent::claude::prefix;
 use crate::agent::program::{self, Program};
@@ -105,8 +107,10 @@ fn add_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
         None => drop(variables.append(prefix::VARIABLE, script.into())),
     }
     let ignore_file = workspace.join(IGNORE_FILE.0);
-    if !document.exists() && ignore_file.symlink_metadata().is_err() {
-        write_users_file(&ignore_file, IGNORE_FILE.1)?;
+    match read_text(&ignore_file)? {
+        None => write_users_file(&ignore_file, IGNORE_FILE.1)?,
+        Some(own) if !own.contains("settings.local.json") => write_users_file(&ignore_file, &(own + IGNORE_LINES))?,
+        Some(_) => {}
     }
     document.save()
 }

@@ -1,8 +1,8 @@
 //! Taking Cofferdam out of an agent's settings.
 
-use jsonc_parser::cst::CstObject;
+use jsonc_parser::cst::{CstObject, CstObjectProp};
 
-use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, text_at};
+use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_LINES, read_text, text_at, write_users_file};
 use crate::agent::Agent;
 use crate::agent::claude::prefix;
 use crate::agent::settings_files::claudes_local;
@@ -23,7 +23,8 @@ impl Agent {
             items.filter(|item| item.to_string().trim_matches('"') == ALLOWED_SHELL).for_each(|item| item.remove());
             remove_if_empty(settings, &["tools", "allowed"]);
         }
-        if !ours.is_empty() {
+        let had_hook = !ours.is_empty();
+        if had_hook {
             ours.into_iter().for_each(|(hook, _)| hook.remove());
             let groups = settings.object_value("hooks").and_then(|hooks| hooks.array_value(self.event()));
             let groups = groups.iter().flat_map(|list| list.elements()).filter_map(|group| group.as_object());
@@ -33,7 +34,13 @@ impl Agent {
             remove_if_empty(settings, &["hooks", self.event()]);
         }
         let server = settings.object_value("mcpServers").and_then(|servers| servers.get("cofferdam"));
-        if let Some(server) = server.filter(|_| self == Self::Qwen) {
+        // One that the user has added to is theirs.
+        let is_as_written = |server: &CstObjectProp| {
+            let fields = server.object_value().map(|it| it.properties().len());
+            let words = server.object_value().and_then(|it| it.array_value("args")).map(|it| it.elements());
+            fields == Some(2) && words.is_some_and(|it| it.last().is_some_and(|last| last.to_string() == "\"serve\""))
+        };
+        if let Some(server) = server.filter(|server| self == Self::Qwen && had_hook && is_as_written(server)) {
             server.remove();
             remove_if_empty(settings, &["mcpServers"]);
         }
@@ -58,9 +65,10 @@ fn remove_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
     }
     let had_prefix = document.save_or_remove()?;
     let (ignore_file, script) = (workspace.join(IGNORE_FILE.0), prefix::path(&State::open(&options.host)?, &workspace));
-    let ignored = unless_absent(std::fs::read(&ignore_file)).on("read", &ignore_file)?;
-    if !claudes_local(&workspace).exists() && ignored.is_some_and(|text| text == IGNORE_FILE.1.as_bytes()) {
-        std::fs::remove_file(&ignore_file).on("remove", &ignore_file)?;
+    match read_text(&ignore_file)? {
+        Some(text) if text == IGNORE_FILE.1 => std::fs::remove_file(&ignore_file).on("remove", &ignore_file)?,
+        Some(text) if text.contains(IGNORE_LINES) => write_users_file(&ignore_file, &text.replace(IGNORE_LINES, ""))?,
+        Some(_) | None => {}
     }
     unless_absent(std::fs::remove_file(&script)).on("remove", &script).map(|_| had_prefix)
 }

@@ -12,6 +12,7 @@ use self::judge::Judge;
 use self::setup::Setup;
 use self::table::{Key, Needs};
 use super::Agent;
+use super::settings_files::{self, SettingsFile, split_our_line};
 use crate::boundary::Identity;
 use crate::command::Command;
 use crate::error::{Error, Result};
@@ -69,14 +70,15 @@ impl Agent {
     ) -> Result<ConfinedAgent> {
         let (settings, needs) = (Settings::resolve(&options, allow_rules)?, table::needs(self));
         let program = self.program(&settings, &needs)?;
+        self.refuse_old_hook(&settings)?;
         let home = self.home(&settings)?;
         let has_value = |name: &str| {
             settings.host.variable(name).is_some()
                 || settings.values.policy.secrets.iter().any(|it| it.value.name == name)
         };
         let key = needs.keys.iter().find(|key| sign_in == SignIn::Key && has_value(key.variable));
-        let key =
-            key.map(|key| (key, settings.host.text(needs.address_variable).unwrap_or_else(|| key.address.into())));
+        let chosen = self.chosen_address(&settings, &needs)?;
+        let key = key.map(|key| (key, chosen.clone().unwrap_or_else(|| key.address.into())));
 
         let mut policy = ExecutionPolicy::new().allow_read(package_of(&program)).allow_write(&home);
         let mut notices = Vec::new();
@@ -108,6 +110,9 @@ impl Agent {
             key.as_ref().map(|(key, address)| (*key, address.as_str())),
             arguments,
         )?;
+        if let Some(address) = chosen {
+            policy = policy.env(needs.address_variable, address);
+        }
         policy = policy.allow_host_port(judge.port).env(needs.home_variable, &home);
         policy = policy.env("COFFERDAM_JUDGE", format!("{}:{}", judge.port, judge.password));
         let variables =
@@ -121,6 +126,33 @@ impl Agent {
         let words = arguments.iter().map(|word| word.to_string_lossy());
         command.agent_line = Some(shell_words::join([self.to_string().into()].into_iter().chain(words)));
         Ok(ConfinedAgent { options: options.track_by_default(), command, notices, _judge: judge })
+    }
+
+    /// Where the user has the agent find its API. A key for a gateway must not go to the usual place.
+    fn chosen_address(self, settings: &Settings, needs: &Needs) -> Result<Option<String>> {
+        let in_file = |file: &SettingsFile| {
+            let (value, provider) = (&file.value, file.value["model_provider"].as_str().unwrap_or_default());
+            let places = [
+                &value["env"][needs.address_variable],
+                &value["model_providers"][provider]["base_url"],
+                &value["openai_base_url"],
+                &value["security"]["auth"]["baseUrl"],
+            ];
+            places.into_iter().find_map(|it| it.as_str().map(str::to_owned))
+        };
+        let files = settings_files::read_users(self, &settings.host)?;
+        Ok(settings.host.text(needs.address_variable).or_else(|| files.iter().find_map(in_file)))
+    }
+
+    /// Inside, a line that names Cofferdam by its path would block every call.
+    fn refuse_old_hook(self, settings: &Settings) -> Result<()> {
+        let Some(file) = SettingsFile::read(self.settings_file(&settings.workspace))? else { return Ok(()) };
+        let mut ours = file.hooks(self).filter_map(|(_, hook)| split_our_line(hook["command"].as_str()?, self));
+        if ours.any(|(program, _)| program.trim_start_matches(['\'', '"']).starts_with('/')) {
+            let message = format_args!("the hook in {} calls Cofferdam by a path on the host", file.path.display());
+            return Err(Error::invalid(message, format_args!("run `cofferdam init {self}`, which replaces that line")));
+        }
+        Ok(())
     }
 
     /// Its real path.

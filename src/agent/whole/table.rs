@@ -67,7 +67,8 @@ pub(super) fn needs(agent: Agent) -> Needs {
             keys: &[Key { variable: "GEMINI_API_KEY", address: "https://generativelanguage.googleapis.com" }],
             address_variable: "GOOGLE_GEMINI_BASE_URL",
             header: Some("x-goog-api-key"),
-            variables: &[("NO_BROWSER", "true")],
+            // It runs no hook in a folder that it does not trust.
+            variables: &[("NO_BROWSER", "true"), ("GEMINI_CLI_TRUST_WORKSPACE", "true")],
             login_file: ".gemini/oauth_creds.json",
             login_hosts: &["cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapis.com"],
         },
