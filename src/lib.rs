@@ -62,6 +62,7 @@ pub use notice::{Notice, NoticeKind, Progress};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use project::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Quarantine, Quarantined, Selection, Undone};
 pub use protocol::{Signal, TerminalSize, Usage};
+pub use provider::SetupPart;
 pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};
 pub use session::{AllowedHosts, BuildOptions, Pruned, Session, Widened, build, prune, sweep};
 pub use settings::{

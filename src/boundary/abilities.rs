@@ -13,6 +13,8 @@ pub(crate) struct Abilities {
     pub(crate) root: RootPowers,
     /// Whether it can mount a cache so that writes to it stay in the sandbox.
     pub(crate) overlays: bool,
+    /// Whether a socket can be the source of a mount, as it cannot across a virtual machine.
+    pub(crate) mounts_sockets: bool,
     /// Whether it can give a sandbox a loopback that is not the host's.
     pub(crate) own_loopback: bool,
     /// Whether it can open the network without the relay, and still keep the host's loopback apart.

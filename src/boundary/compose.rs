@@ -103,12 +103,17 @@ impl Boundary {
             let has_host_tools = abilities.tools == Tools::Host;
             if has_host_tools {
                 system::grant(&mut draft)?;
-                system::cover_secrets(&mut draft, &identity)?;
+                system::cover_secrets(&mut draft, &identity, abilities.root)?;
                 toolchains::grant(&mut draft, &home.real);
             } else if let Some(zone) = system::time_zone().filter(|_| settings.host.variable("TZ").is_none()) {
                 draft.set("TZ", zone);
             }
             grants::add(&mut draft, &workspace, policy)?;
+            let has_own_runtime = settings.values.run_flags.as_ref().is_some_and(|given| given.value.runtime.is_some());
+            if has_own_runtime && settings.top != settings.workspace {
+                // To gVisor each mount is a disk of its own, at which git would stop looking for the top.
+                draft.set("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
+            }
             if settings.is_for_agent {
                 agents::grant(&mut draft)?;
             }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::variables::{Variables, without_secrets};
-use super::{Boundary, Tools, network};
+use super::{Boundary, FileDenial, Tools, network};
 use crate::error::{Error, Result};
 use crate::protocol::Environment;
 use crate::settings::{EnvRule, ExecutionPolicy, Network};
@@ -73,6 +73,15 @@ impl Boundary {
             };
         }
         self.credentials.add_to(&mut variables);
+        if self.abilities.denies == FileDenial::ByName {
+            // Java reaches 127.0.0.1 as an IPv6 address, which Seatbelt does not take for loopback.
+            let options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+            options.push(if options.is_empty() {
+                "-Djava.net.preferIPv4Stack=true"
+            } else {
+                " -Djava.net.preferIPv4Stack=true"
+            });
+        }
         Ok(variables.into_iter().collect())
     }
 

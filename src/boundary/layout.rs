@@ -10,7 +10,7 @@ use super::{Accounts, Boundary, FileDenial, Tools, credentials, system};
 use crate::error::Result;
 use crate::files::{digest, look_at};
 use crate::protocol::launch::{Mount, MountKind};
-use crate::protocol::{Probe, SUPPORT, Shield};
+use crate::protocol::{Probe, SUPPORT, Shield, Sign};
 
 const COVER: &str = "cover";
 
@@ -82,7 +82,7 @@ impl Boundary {
         let plan = plan::plan(&self.rules, &aliases.cloned().collect::<Vec<_>>(), &self.copies, kind_of);
         let path = places.support.join(COVER);
         // Root opens a file whatever its mode, and would find it empty. Nobody can open a socket.
-        let cover = if self.identity.administrator {
+        let cover = if self.identity.administrator && self.abilities.mounts_sockets {
             Scaffold::Socket(path)
         } else {
             Scaffold::File { path, content: Vec::new(), mode: 0 }
@@ -166,7 +166,7 @@ impl Layout {
                 if *kind != MountKind::Overlay
                     && let Some(found) = look_at(source)?
                 {
-                    self.probes.push(Probe { path: target.into(), inode: found.ino() });
+                    self.probes.push(Probe { path: target.into(), sign: Sign::Inode(found.ino()) });
                 }
                 (source.clone(), *kind)
             }

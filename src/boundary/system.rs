@@ -7,7 +7,7 @@ use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
 use super::rules::{Effect, Exposure, Rule};
-use super::{Draft, Identity};
+use super::{Draft, Identity, RootPowers};
 use crate::error::{IoContext, Result};
 use crate::files::{read_limited, unless_absent, unless_out_of_reach};
 
@@ -49,11 +49,12 @@ pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 /// Covers the secrets in `/etc`. Root needs no capability to read them, since it owns them.
-pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity) -> Result<()> {
+pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity, root: RootPowers) -> Result<()> {
+    let is_caller = identity.uid == draft.settings.host.uid || root == RootPowers::IsTheCaller;
     let mut secrets = Vec::new();
     for path in SECRETS.map(Path::new) {
         // What is closed to us is closed to commands that are us.
-        let is_closed = identity.uid == draft.settings.host.uid && access(path, Access::READ_OK) == Err(Errno::ACCESS);
+        let is_closed = is_caller && access(path, Access::READ_OK) == Err(Errno::ACCESS);
         if !is_closed {
             secrets.push(path.to_owned());
         }

@@ -25,6 +25,7 @@ mod quarantine;
 #[cfg(test)]
 mod reference;
 mod run;
+mod setup;
 mod signals;
 mod start;
 mod stop;
@@ -109,6 +110,8 @@ enum Action {
     Quarantine(quarantine::Action),
     /// Try each provider, and prove the boundary on the selected one
     Doctor(doctor::Args),
+    /// As root: install an AppArmor profile and cgroup delegation, where this machine needs them
+    Setup(setup::Args),
     /// Explain what commands may do with a path, a host or a variable, and what would change that
     Why(why::Args),
     /// Try the rules that judge commands and agents' tools
@@ -185,6 +188,7 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
             Action::Log(args) => log::log(&workspace, &args),
             Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
             Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
+            Action::Setup(args) => setup::setup(&args),
             Action::Why(args) => why::why(&workspace, &args).await,
             Action::Policy(action) => policy::policy(&workspace, &action),
             Action::Completions(args) => manual::completions(Cli::command(), &args),

@@ -102,8 +102,22 @@ fn reap(command: Pid, reports: &OwnedFd, guest: Pid) -> Option<Ending> {
                     sys::next_signal();
                 }
             }
+            Err(_) if cfg!(target_os = "macos") && process::test_kill_process_group(command).is_ok() => {
+                untold.take().into_iter().for_each(|ending| tell(reports, &[Report::Ended(ending)]));
+                outlive_group(command, guest);
+            }
             Err(_) => return untold,
         }
+    }
+}
+
+/// macOS gives orphans to launchd, so only its group shows what a command has left running.
+fn outlive_group(group: Pid, guest: Pid) {
+    while process::test_kill_process_group(group).is_ok() {
+        if process::getppid() != Some(guest) {
+            let _ = process::kill_process_group(group, process::Signal::KILL);
+        }
+        std::thread::sleep(std::time::Duration::from_millis(100));
     }
 }
 

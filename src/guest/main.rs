@@ -67,6 +67,10 @@ fn main() -> ExitCode {
         Some((role, command)) if role == "tether" => tether::run(command),
         Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
         Some((role, command)) if role == "detach" => detach(command),
+        Some((role, command)) if role == "bare" => {
+            sys::replace_environment(&[]);
+            become_program(command)
+        }
         Some((role, command)) if role == "orphan" => sys::fork(|| report(detach(command))).map(drop),
         _ => Err(io::Error::other("this program is started by cofferdam, not by hand")),
     };

@@ -10,14 +10,17 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::protocol::mountinfo::{self, Entry};
-use crate::protocol::{Flaw, MountCheck, Probe, ToHost};
+use crate::protocol::{CANARY, Flaw, MountCheck, Probe, SUPPORT, Sign, ToHost};
 use crate::{Step, strays};
 
 /// The first mount that shows another file than the host saw: the engine sees other files than
 /// the host does, or the source was swapped for a link while the sandbox started.
 pub(crate) fn mismatch(probes: &[Probe]) -> Option<&Path> {
     let differs = |probe: &&Probe| match std::fs::metadata(&probe.path) {
-        Ok(found) => found.ino() != probe.inode,
+        Ok(found) => match (probe.sign, (found.ctime(), found.ctime_nsec())) {
+            (Sign::Inode(inode), _) => found.ino() != inode,
+            (Sign::Changed { at, looked }, changed) => changed != at && changed < looked,
+        },
         // Out of this user's reach, and so out of every command's.
         Err(error) => error.kind() != io::ErrorKind::PermissionDenied,
     };
@@ -30,6 +33,8 @@ pub(crate) struct Covers {
     paths: Vec<PathBuf>,
     /// How they looked just before the mount table last showed them all standing.
     confirmed: Option<Vec<Mark>>,
+    /// Where there are no marks, the device that each had at the start. gVisor goes on listing a mount that has fallen off.
+    devices: Vec<Option<u64>>,
     /// Where the host's later mounts cannot be kept out.
     arrivals: Option<Arrivals>,
 }
@@ -68,6 +73,16 @@ fn read_table() -> io::Result<(File, Vec<u8>)> {
 /// The mount table has resolved names, and an image may have links such as /home.
 fn resolve(path: PathBuf) -> PathBuf {
     std::fs::canonicalize(&path).unwrap_or(path)
+}
+
+fn device(path: &Path) -> Option<u64> {
+    path.symlink_metadata().ok().map(|found| found.dev())
+}
+
+/// Whether a file can be emptied through a read-only mount, as it can where gVisor opens the host's files itself.
+pub(crate) fn lets_truncate() -> bool {
+    let canary = Path::new(SUPPORT).join(CANARY);
+    canary.exists() && (File::create(&canary).is_ok() || canary.metadata().is_ok_and(|found| found.len() == 0))
 }
 
 /// Changes when another mount shows at a path, or when the mounted file is deleted or replaced.
@@ -110,13 +125,17 @@ impl Covers {
         let marks = self.marks();
         let (file, table) = read_table()?;
         let entries: Vec<_> = mountinfo::parse(&table).collect();
-        self.confirm(marks, &entries);
+        if marks.is_none() {
+            self.devices = self.paths.iter().map(|path| device(path)).collect();
+        }
+        let missing = self.confirm(marks, &entries);
         if entries.iter().any(|entry| entry.receives) {
             let known = entries.iter().map(Arrivals::identity).collect();
             self.arrivals = Some(Arrivals { table: file, known, first: None });
         }
         Ok(match check {
             MountCheck::None => None,
+            MountCheck::Missing => missing.map(|path| ToHost::Flawed(Flaw::MissingMount(path))),
             // The next attempt finds it there from the start.
             MountCheck::Arrivals => first_in_view(strays::arrived(&entries, &self.paths)).map(ToHost::Mismatch),
             MountCheck::Only(expected) => {
@@ -138,6 +157,9 @@ impl Covers {
             && let Some(path) = arrivals.first()?
         {
             return Ok(Some(path));
+        }
+        if let Some((path, _)) = self.paths.iter().zip(&self.devices).find(|(path, had)| device(path) != **had) {
+            return Ok(Some(path.clone()));
         }
         // The table takes the kernel several times as long to write out.
         let marks = self.marks();

@@ -12,7 +12,7 @@ use crate::command::execution::Update;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::notice::Observer;
 use crate::os::socket;
-use crate::provider::{guest, process};
+use crate::provider::{guest, process, systemd};
 use crate::settings::Host;
 use crate::state::State;
 use crate::tasks::blocking;
@@ -40,16 +40,9 @@ pub(super) async fn launch(holder: &Holder, order: &StartOrder, state: &State, o
 
 /// When a unit stops, systemd ends all that was started from it, unless that has a scope of its own.
 fn in_own_scope(host: &Host, guest: &Path) -> Option<Command> {
-    if !Path::new("/run/systemd/system").exists() {
-        return None;
-    }
-    let program = host.program("systemd-run", None).inspect_err(|error| tracing::debug!(%error, "no scope")).ok()??;
-    let mut command = host.command(&program);
-    command.arg(if host.uid == 0 { "--system" } else { "--user" });
-    command
-        .args(["--scope", "--quiet", "--collect", "--no-ask-password", "--description=Cofferdam session", "--"])
-        .arg(guest);
-    Some(command)
+    let mut command = systemd::scope(host, None).inspect_err(|error| tracing::debug!(%error, "no scope")).ok()??;
+    command.args(["--description=Cofferdam session", "--"]).arg(guest);
+    Some(command.into())
 }
 
 enum Start {

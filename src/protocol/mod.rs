@@ -142,11 +142,13 @@ pub(crate) struct Setup {
     pub(crate) mounts: MountCheck,
     /// For the guest to confirm.
     pub(crate) limits: Vec<cgroup::Limit>,
+    /// Whether the host has seen them hold. A runtime with a kernel of its own hides them from the guest.
+    pub(crate) are_limits_seen: bool,
     /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
     pub(crate) processes: Option<u64>,
     pub(crate) network: Vec<NetworkOrder>,
-    /// Whether no host is allowed, so that the sandbox can do without its resolver.
-    pub(crate) is_offline: bool,
+    /// Whether it is an error if the resolver cannot have its port.
+    pub(crate) needs_resolver: bool,
     pub(crate) git: Option<git::Offer>,
     /// A file to open and unlink, in which to keep [`BUSY`] or [`IDLE`]. Its time then outlasts a killed host.
     #[serde(with = "os_path")]
@@ -176,6 +178,9 @@ pub(crate) struct Shield {
     pub(crate) depth: usize,
 }
 
+/// In the support folder, under a runtime that the user has chosen: a file that only its mount protects.
+pub(crate) const CANARY: &str = "canary";
+
 /// What a provider may have mounted without being asked to, for the guest to look for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum MountCheck {
@@ -183,6 +188,8 @@ pub(crate) enum MountCheck {
     None,
     /// A disk that arrived below a read-only mount while the sandbox was being made.
     Arrivals,
+    /// One that was ordered and is not there.
+    Missing,
     /// Anything but these and what Podman gives every container.
     Only(#[serde(with = "os_path")] Vec<PathBuf>),
 }
@@ -190,16 +197,30 @@ pub(crate) enum MountCheck {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Flaw {
     StrayMount(#[serde(with = "os_path")] PathBuf),
+    MissingMount(#[serde(with = "os_path")] PathBuf),
+    /// A read-only mount lets a file be emptied.
+    Truncates,
     /// This spelling of a shielded path leads past the shield.
     OtherSpelling(#[serde(with = "os_path")] PathBuf),
 }
 
-/// A mount point and the inode that the host saw at its source.
+/// A mount point, and what the host saw at its source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Probe {
     #[serde(with = "os_path")]
     pub(crate) path: PathBuf,
-    pub(crate) inode: u64,
+    pub(crate) sign: Sign,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Sign {
+    Inode(u64),
+    /// Where a runtime gives files numbers of its own: when it last changed, unless it has again since the host looked.
+    /// Each is in seconds and nanoseconds.
+    Changed {
+        at: (i64, i64),
+        looked: (i64, i64),
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ pub(crate) fn abilities_of(name: ProviderKind) -> Abilities {
         tools: Tools::Host,
         root: RootPowers::None,
         overlays: false,
+        mounts_sockets: true,
         own_loopback: true,
         // Sharing the host's network would expose its loopback services and its abstract sockets.
         open_network: false,

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
-use super::linux::{self, Obstacle};
-use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel};
+use super::obstacle::{self, Machine, Obstacle};
+use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel, linux};
 use crate::boundary::Identity;
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
@@ -21,7 +21,7 @@ use crate::protocol::SUPPORT;
 use crate::protocol::launch::{
     BECOME, Bubblewrap, KEEP_MOUNTS_OUT, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL,
 };
-use crate::settings::{ProviderKind, Settings};
+use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::{self, State};
 use crate::tasks::blocking;
 
@@ -41,7 +41,7 @@ pub(crate) struct Bwrap {
     /// A setuid bubblewrap hands out no capabilities.
     is_setuid: bool,
     pub(super) overlays: bool,
-    /// Whether a sandbox without a network has failed to start with the capabilities that its resolver takes.
+    /// Whether a sandbox has failed to start with the capabilities that its resolver takes.
     lacks_capabilities: AtomicBool,
 }
 
@@ -57,8 +57,11 @@ impl Bwrap {
             // The top of an overlay belongs to whoever runs bubblewrap, so another user could not write it.
             let changes_user =
                 host.uid == 0 && Identity::choose(&settings, &abilities_of(ProviderKind::Bwrap)).uid != 0;
-            let overlays =
-                if changes_user { Overlays::Known(false) } else { Overlays::recall(&program, &file, &state)? };
+            let overlays = if changes_user || !linux::has_overlays() {
+                Overlays::Known(false)
+            } else {
+                Overlays::recall(&program, &file, &state)?
+            };
             Ok((program, file.mode() & 0o4000 != 0, overlays))
         })
         .await?;
@@ -68,6 +71,12 @@ impl Bwrap {
         };
         tracing::debug!(program = %program.display(), is_setuid, overlays, "found bubblewrap");
         Ok(Self { program, is_setuid, overlays, lacks_capabilities: AtomicBool::default() })
+    }
+
+    /// Whether the guest cannot have the capability that opens the resolver's port.
+    pub(super) fn lacks_resolver(&self, host: &Host) -> bool {
+        host.uid != 0
+            && (self.is_setuid || self.lacks_capabilities.load(Ordering::SeqCst) || obstacle::apparmor_restricts())
     }
 
     /// After a failed start: whether another, which asks for fewer capabilities, is worth a try.
@@ -98,15 +107,15 @@ impl Bwrap {
         Ok(Started { mounts: MountCheck::Arrivals, ..started.await? })
     }
 
-    pub(super) async fn start_remedy(&self, failure: &FailedStart) -> &'static str {
+    pub(super) async fn start_remedy(&self, failure: &FailedStart) -> String {
         let obstacle = match failure {
             FailedStart::Ended(_) if self.is_too_old().await => {
-                return "install bubblewrap 0.6 or later, or use --provider linux";
+                return "install bubblewrap 0.6 or later, or use --provider linux".into();
             }
             FailedStart::Ended(text) => obstacle_in(text),
             other => Obstacle::of(other),
         };
-        remedy(obstacle, linux::is_set)
+        obstacle.remedy(&Machine::look())
     }
 
     async fn is_too_old(&self) -> bool {
@@ -121,13 +130,7 @@ impl Bwrap {
 fn starts_as_root(bwrap: &Bwrap, order: &Order<'_>) -> bool {
     let boundary = &order.boundary;
     let has_low_port = boundary.connections.host_ports.iter().any(|port| port.value.get() < 1024);
-    // Where that is not possible, a sandbox without a network does without its resolver.
-    let is_possible = || {
-        !bwrap.is_setuid
-            && !bwrap.lacks_capabilities.load(Ordering::SeqCst)
-            && !linux::is_set(linux::APPARMOR_RESTRICTION, "1")
-    };
-    order.host.uid != 0 && (has_low_port || (boundary.relay.is_some() && (!boundary.is_offline() || is_possible())))
+    order.host.uid != 0 && (has_low_port || (boundary.relay.is_some() && !bwrap.lacks_resolver(order.host)))
 }
 
 fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
@@ -228,17 +231,10 @@ fn obstacle_in(text: &str) -> Obstacle {
         Obstacle::NamespacesUsedUp
     } else if REFUSALS.iter().any(|sign| text.contains(sign)) {
         Obstacle::NamespacesRefused
+    } else if text.contains("Permission denied") {
+        Obstacle::Denied
     } else {
         Obstacle::Unknown
-    }
-}
-
-fn remedy(obstacle: Obstacle, is_set: impl Fn(&str, &str) -> bool) -> &'static str {
-    if obstacle == Obstacle::NamespacesRefused && is_set(linux::APPARMOR_RESTRICTION, "1") {
-        "AppArmor restricts user namespaces here: give bwrap a profile with `userns,` (see docs/troubleshooting.md), \
-         or use --provider docker"
-    } else {
-        obstacle.remedy(is_set)
     }
 }
 
@@ -247,10 +243,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn apparmor_is_named_only_where_it_restricts() {
-        let names_it = |text, restricts| remedy(obstacle_in(text), |_, _| restricts).contains("give bwrap a profile");
-        assert!(names_it("bwrap: setting up uid map: Permission denied", true));
-        assert!(!names_it("bwrap: setting up uid map: Permission denied", false));
-        assert!(!names_it("bwrap: Can't find source path /a: Permission denied", true));
+    fn a_refusal_of_namespaces_is_told_from_another() {
+        assert_eq!(obstacle_in("bwrap: setting up uid map: Permission denied"), Obstacle::NamespacesRefused);
+        assert_eq!(obstacle_in("bwrap: Can't find source path /a: Permission denied"), Obstacle::Denied);
     }
 }

@@ -1,4 +1,4 @@
-//! Limits for the native Linux providers: new cgroups beneath our own, or a scope from systemd.
+//! Limits for the native Linux providers: a scope from systemd, or new cgroups.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,8 +8,9 @@ use std::{fs, io};
 use tokio::process::Command;
 
 use super::limits::{self, DEFAULT_PIDS};
-use super::{Order, process};
+use super::{Order, process, systemd};
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::unless_absent;
 use crate::protocol::cgroup::{CPU_PERIOD, Group, Limit, Version};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::settings::{Host, ProviderKind};
@@ -50,31 +51,65 @@ impl Request {
     }
 }
 
-/// The groups for `request`, and the command that starts `guest` as the launcher. This blocks.
-pub(super) fn arrange(request: &Request, guest: &Path) -> Result<(Cgroups, Command)> {
+/// The groups for `request`, and the command that starts `launcher`. `guest` is our own copy of that. This blocks.
+pub(super) fn arrange(request: &Request, guest: &Path, launcher: &Path) -> Result<(Cgroups, Command)> {
+    // The kernel exempts root from the resource limit that serves everyone else.
+    let has_own_bound = request.asked.iter().any(|limit| matches!(limit, Limit::Pids(_)));
+    let bound = (request.host.uid == 0 && !has_own_bound).then_some(Limit::Pids(DEFAULT_PIDS));
+    // It would take its controllers back from a group that it does not know of. It never takes back `pids`.
+    if !request.asked.is_empty()
+        && let Some(scope) = scope(request, bound, guest, launcher)?
+    {
+        return Ok(scope);
+    }
     let mut cgroups = Cgroups::default();
     for &limit in &request.asked {
-        match cgroups.impose(limit, request) {
-            Ok(group) => cgroups.show(limit, group),
-            Err(cause) => {
-                drop(cgroups);
-                tracing::debug!(%cause, "no cgroup of our own, so systemd is asked");
-                return scope(request, guest)?.ok_or_else(|| limits::refusal_because(request.provider, limit, &cause));
-            }
-        }
+        let group = cgroups.impose(limit, request);
+        cgroups.show(limit, group.map_err(|cause| limits::refusal_because(request.provider, limit, &cause))?);
     }
-    // The kernel exempts root from the resource limit that serves everyone else.
-    if request.host.uid == 0 && !request.asked.iter().any(|limit| matches!(limit, Limit::Pids(_))) {
-        let before = cgroups.made.len();
-        if let Err(cause) = cgroups.impose(Limit::Pids(DEFAULT_PIDS), request) {
-            tracing::debug!(%cause, "no default bound on processes");
-            cgroups.made.drain(before..).for_each(|folder| drop(fs::remove_dir(folder)));
-        }
+    let before = cgroups.made.len();
+    if let Some(Err(cause)) = bound.map(|bound| cgroups.impose(bound, request)) {
+        tracing::debug!(%cause, "no default bound on processes");
+        cgroups.made.drain(before..).for_each(|folder| drop(fs::remove_dir(folder)));
     }
     if !cgroups.made.is_empty() {
         tracing::debug!(groups = ?cgroups.made, limits = ?request.asked, "made cgroups");
     }
-    Ok((cgroups, process::guest_command(guest, "launch")))
+    Ok((cgroups, process::guest_command(launcher, "launch")))
+}
+
+/// On version 2, a group that has processes cannot hand a controller down. So ours goes beside it, unless that
+/// would free commands from a limit on their caller.
+fn parent_on_version_2(own: &Path, limit: Limit) -> Result<PathBuf> {
+    let read = |folder: &Path, name: &str| {
+        let file = folder.join(name);
+        unless_absent(fs::read_to_string(&file)).on("read", &file)
+    };
+    let refusal = |why: &str| Error::new(ErrorKind::Unenforceable, format_args!("the cgroup {} {why}", own.display()));
+    // Only the true root has no type, and it may have both.
+    let parent = match (read(own, "cgroup.type")?, own.parent()) {
+        (None, _) => own,
+        (Some(_), Some(parent)) if parent.join("cgroup.procs").exists() => parent,
+        (Some(_), _) => return Err(refusal("has processes, and those above it are out of view, as in a container")),
+    };
+    for name in ["memory.max", "memory.high", "cpu.max", "io.max", "cpuset.cpus", "pids.max"] {
+        let value = read(own, name)?.filter(|_| parent != own).unwrap_or_default();
+        let is_looser = name == "pids.max" && value.trim().parse().is_ok_and(|most: u64| most >= DEFAULT_PIDS);
+        if !is_looser && value.split_whitespace().next().is_some_and(|first| first != "max") {
+            return Err(refusal(&format!("has a {name}, which a group beside it would not have")));
+        }
+    }
+    let (controller, switches) = (limit.controller(), parent.join("cgroup.subtree_control"));
+    let lists = |name| {
+        Ok::<_, Error>(read(parent, name)?.is_some_and(|list| list.split_whitespace().any(|it| it == controller)))
+    };
+    if !lists("cgroup.controllers")? {
+        return Err(refusal(&format!("has not been given the {controller} controller")));
+    }
+    if !lists("cgroup.subtree_control")? {
+        fs::write(&switches, format!("+{controller}")).on("write", &switches)?;
+    }
+    Ok(parent.to_owned())
 }
 
 impl Cgroups {
@@ -83,7 +118,8 @@ impl Cgroups {
         let own = Group::own(controller).ok_or_else(|| {
             Error::new(ErrorKind::Unenforceable, format_args!("no cgroup has the {controller} controller"))
         })?;
-        let folder = own.folder.join(&request.name);
+        let parent = if own.version == Version::V2 { parent_on_version_2(&own.folder, limit)? } else { own.folder };
+        let folder = parent.join(&request.name);
         if !self.made.contains(&folder) {
             self.make(&folder, &request.support.join(NOTE))?;
         }
@@ -95,7 +131,7 @@ impl Cgroups {
                 fs::write(&file, value).on("write", &file)?;
             }
         }
-        Ok(Group { folder, ..own })
+        Ok(Group { folder, version: own.version })
     }
 
     fn make(&mut self, folder: &Path, note: &Path) -> Result<()> {
@@ -169,25 +205,27 @@ fn settings(limit: Limit, version: Version) -> Vec<(&'static str, String)> {
     }
 }
 
-/// A launcher that starts in a transient scope, if systemd has every controller to give.
-fn scope(request: &Request, guest: &Path) -> Result<Option<(Cgroups, Command)>> {
-    let Request { host, name, asked, workspace, .. } = request;
-    let (manager, flag, slice) = match host.uid {
-        0 => (PathBuf::from(HIERARCHY), "--system", "system.slice"),
-        uid => (format!("{HIERARCHY}/user.slice/user-{uid}.slice/user@{uid}.service").into(), "--user", "app.slice"),
+/// A launcher that starts in a transient scope. None without systemd on version 2.
+fn scope(request: &Request, bound: Option<Limit>, guest: &Path, launcher: &Path) -> Result<Option<(Cgroups, Command)>> {
+    let Request { provider, host, name, asked, workspace, .. } = request;
+    let (manager, slice) = match host.uid {
+        0 => (PathBuf::from(HIERARCHY), "system.slice"),
+        uid => (format!("{HIERARCHY}/user.slice/user-{uid}.slice/user@{uid}.service").into(), "app.slice"),
     };
-    let Ok(offered) = fs::read_to_string(manager.join("cgroup.controllers")) else { return Ok(None) };
-    let is_offered = |limit: &Limit| offered.split_whitespace().any(|name| name == limit.controller());
-    if !asked.iter().all(is_offered) || !Path::new("/run/systemd/system").exists() {
-        return Ok(None);
+    let list = manager.join("cgroup.controllers");
+    let Some(offered) = unless_absent(fs::read_to_string(&list)).on("read", &list)? else { return Ok(None) };
+    let Some(command) = systemd::scope(host, Some(workspace))? else { return Ok(None) };
+    if let Some(&limit) = asked.iter().find(|limit| offered.split_whitespace().all(|name| name != limit.controller())) {
+        let why = format_args!("systemd does not give you the {} controller", limit.controller());
+        return Err(limits::refusal(*provider, limit, why));
     }
-    let Some(program) = host.program("systemd-run", Some(workspace))? else { return Ok(None) };
-    tracing::debug!(program = %program.display(), limits = ?asked, "the sandbox gets a scope from systemd");
-    let mut command = Command::from(host.helper(&program, Some(workspace)));
-    command.args([flag, "--scope", "--quiet", "--collect", "--slice", slice, "--unit", name]);
-    command.args(properties(asked).into_iter().map(|property| format!("--property={property}")));
-    // systemd-run needs the caller's variables to find its manager. The guest must not have them.
-    command.args(["--", "/usr/bin/env", "-i"]).arg(guest).arg("launch");
+    tracing::debug!(limits = ?asked, "the sandbox gets a scope from systemd");
+    let mut command = Command::from(command);
+    command.args(["--slice", slice, "--unit", name]);
+    let all: Vec<_> = asked.iter().copied().chain(bound).collect();
+    command.args(properties(&all).into_iter().map(|property| format!("--property={property}")));
+    // systemd-run has the caller's variables, which the guest must not have.
+    command.arg("--").arg(guest).arg("bare").arg(launcher).arg("launch");
     let source = manager.join(slice).join(format!("{name}.scope"));
     let mounts = vec![Mount::new(HIERARCHY, source, MountKind::ReadOnly)];
     Ok(Some((Cgroups { made: Vec::new(), mounts }, command)))

@@ -8,8 +8,8 @@ use crate::state::{self, State};
 use crate::tasks::blocking;
 
 pub(crate) struct Guest {
-    bytes: &'static [u8],
-    hash: &'static str,
+    pub(super) bytes: &'static [u8],
+    pub(super) hash: &'static str,
 }
 
 /// Runs on this machine.

@@ -1,7 +1,9 @@
 //! The limits that were asked for, in the kernel's terms, and the refusal of one that cannot be had.
 
 use std::fmt::Display;
+use std::path::Path;
 
+use super::{setup, systemd};
 use crate::error::{Error, ErrorKind};
 use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::settings::{Limits, ProviderKind};
@@ -31,6 +33,9 @@ pub(super) fn refusal_because(provider: ProviderKind, limit: Limit, cause: &Erro
     };
     let way = match provider {
         ProviderKind::None | ProviderKind::Seatbelt => "use --provider docker or podman".to_owned(),
+        _ if systemd::is_running() && Path::new("/sys/fs/cgroup/cgroup.controllers").exists() => {
+            format!("run `{} --delegate`, and log in again", setup::command_line())
+        }
         _ => format!(
             "use an engine that runs as root, or cgroup v2 with the {} controller delegated to you (see docs/providers.md)",
             limit.controller()

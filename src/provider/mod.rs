@@ -10,10 +10,13 @@ pub(crate) mod guest;
 mod kernel;
 pub(crate) mod limits;
 mod linux;
+mod obstacle;
 mod order;
 pub(crate) mod process;
 mod seatbelt;
 mod select;
+mod setup;
+pub(crate) mod systemd;
 
 use std::io;
 use std::path::Path;
@@ -25,10 +28,11 @@ pub(crate) use linux::add_mounts;
 use order::HOSTNAME;
 pub(crate) use order::{Diagnostics, FailedStart, Order, Started};
 pub(crate) use select::{candidates, check, fallbacks};
+pub use setup::SetupPart;
 
 use crate::boundary::{Abilities, Boundary, RootPowers};
 use crate::error::{Error, ErrorKind, Result};
-use crate::protocol::{Confinement, Flaw};
+use crate::protocol::{Confinement, Flaw, Probe};
 use crate::settings::{Host, ProviderKind};
 
 pub(crate) enum Provider {
@@ -67,6 +71,11 @@ impl Provider {
         matches!(self, Self::Bwrap(bwrap) if bwrap.ask_for_less(order))
     }
 
+    /// Whether its sandboxes may have to do without DNS, and so leave only the proxy.
+    pub(crate) fn lacks_resolver(&self, host: &Host) -> bool {
+        matches!(self, Self::Bwrap(bwrap) if bwrap.lacks_resolver(host))
+    }
+
     /// The guest that runs in its sandboxes.
     pub(crate) fn guest(&self) -> &'static guest::Guest {
         if let Self::Engine(_) = self { guest::LINUX } else { &guest::NATIVE }
@@ -77,9 +86,12 @@ impl Provider {
         matches!(self, Self::Bwrap(_) | Self::Linux)
     }
 
-    /// Whether a mounted file keeps its inode number, as it does not across a virtual machine.
-    pub(crate) fn shares_inodes(&self) -> bool {
-        !matches!(self, Self::Engine(containers) if containers.engine.is_in_a_virtual_machine)
+    /// How the guest can tell that its mounts show the files that we mean. Call before the start.
+    pub(crate) async fn probes(&self, order: &Order<'_>) -> Result<Vec<Probe>> {
+        match self {
+            Self::Engine(containers) => containers.probes(order).await,
+            _ => Ok(order.layout.probes.clone()),
+        }
     }
 
     /// What the guest is to give up before it runs commands.
@@ -111,7 +123,7 @@ impl Provider {
     }
 
     /// The error for a guest that never became ready.
-    pub(crate) async fn failed_start(&self, failure: &FailedStart) -> Error {
+    pub(crate) async fn failed_start(&self, failure: &FailedStart, boundary: &Boundary) -> Error {
         let start = format!("the {} sandbox did not start", self.abilities().name);
         let error = |detail: &str| Error::new(ErrorKind::Unavailable, format_args!("{start}: {detail}"));
         let error = match failure {
@@ -128,9 +140,9 @@ impl Provider {
             FailedStart::Silent => error("the guest did not answer"),
         };
         match self {
-            Self::Engine(_) => error.with_remedy(engine::start_remedy(failure)),
+            Self::Engine(_) => error.with_remedy(engine::start_remedy(failure, &boundary.run_flags)),
             Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
-            Self::Linux => error.with_remedy(linux::start_remedy(failure)),
+            Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::look())),
             Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
             Self::None => error,
         }
@@ -143,6 +155,14 @@ impl Provider {
                 format_args!("{} adds a mount that was not asked for: {}", self.abilities().name, path.display()),
                 "take it out of `volumes`, `mounts` and `devices` in containers.conf and out of mounts.conf, \
                  hide it with --forbid if it is in a folder that you grant, or use --provider os",
+            ),
+            Flaw::MissingMount(path) => Error::unenforceable(
+                format_args!("{} has left out the mount on {}", self.abilities().name, path.display()),
+                "update the engine, since some releases of Docker Desktop drop a mount inside another; or use --provider os",
+            ),
+            Flaw::Truncates => Error::unenforceable(
+                "the container's runtime lets commands empty a file that is mounted read-only",
+                "for gVisor, add --directfs=false to its runtimeArgs in the engine's settings; or use another runtime",
             ),
             Flaw::OtherSpelling(path) => Error::unenforceable(
                 format_args!(

@@ -31,6 +31,8 @@ pub(crate) struct Started {
     pub(crate) writer: Box<dyn AsyncWrite + Send + Unpin>,
     pub(crate) diagnostics: Diagnostics,
     pub(crate) mounts: MountCheck,
+    /// If not, the guest has to find that they hold.
+    pub(crate) are_limits_seen: bool,
     /// The id of the process that we started for it.
     pub(crate) launcher: Option<u32>,
     /// To await once the stream is closed. Says whether nothing of the sandbox is left.

@@ -43,7 +43,15 @@ pub(super) async fn spawn(mut command: Command) -> Result<Started> {
         true
     };
     let (reader, writer) = (Box::new(reader), Box::new(writer));
-    Ok(Started { reader, writer, diagnostics, mounts: MountCheck::None, launcher, teardown: Box::pin(teardown) })
+    Ok(Started {
+        reader,
+        writer,
+        diagnostics,
+        mounts: MountCheck::None,
+        are_limits_seen: false,
+        launcher,
+        teardown: Box::pin(teardown),
+    })
 }
 
 /// Starts a command whose program is the guest. Consumes it, to close the child's ends of its streams.

@@ -30,6 +30,8 @@ use crate::wire::Frame;
 const MAX_MISMATCHES: usize = 3;
 /// Starts that failed while a file to be mounted or covered came or went, as the host's sockets do.
 const MAX_ATTEMPTS: usize = 10;
+const WITHOUT_RESOLVER: &str = "bubblewrap gives no capabilities here, so the sandbox has no DNS: only programs that use \
+    HTTPS_PROXY reach the allowed hosts. The provider linux has both";
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const READY_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -80,7 +82,11 @@ impl Guest {
                 support: folder.path.join(number.to_string()),
             };
             let sockets = shared.ports.prepare(&mut boundary).await?;
-            let drawn = Arc::new(boundary.clone());
+            let mut drawn = boundary.clone();
+            if boundary.relay.is_some() && !boundary.is_offline() && shared.provider.lacks_resolver(host) {
+                drawn.notices.push(Notice::info(WITHOUT_RESOLVER));
+            }
+            let drawn = Arc::new(drawn);
             let inputs = (shared.clone(), drawn.clone(), places.clone(), watch.clone());
             let (layout, host_files, activity_file) = blocking("prepare the sandbox's mounts", move || {
                 let (shared, boundary, places, watch) = inputs;
@@ -155,8 +161,9 @@ impl Guest {
         (sockets, sharing, keyring): (Prepared, Sharing, Option<Arc<Keyring>>),
     ) -> Result<Self, Failure> {
         let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
+        let probes = provider.probes(order).await?;
         folder.unsettle();
-        let Started { reader, writer, diagnostics, mounts, launcher, teardown } =
+        let Started { reader, writer, diagnostics, mounts, are_limits_seen, launcher, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
         let (link, mut channel, backlog) = Link::new(shared.closing.child_token());
         let (torn_down, guard) = (CancellationToken::new(), Arc::new(OnceLock::<Arc<Guard>>::new()));
@@ -179,7 +186,6 @@ impl Guest {
             }
         });
 
-        let probes = if provider.shares_inodes() { layout.probes.clone() } else { Vec::new() };
         let has_mounts = boundary.abilities.denies == FileDenial::Mounts;
         let support = if has_mounts { Path::new(SUPPORT) } else { &order.places.support };
         let git = boundary
@@ -188,13 +194,14 @@ impl Guest {
             .map(|helper| Offer { programs: helper.is_on_path.then(|| support.join(PROGRAMS)), listens: has_mounts });
         let setup = Setup {
             git,
-            is_offline: boundary.is_offline(),
+            needs_resolver: !boundary.is_offline() && !provider.lacks_resolver(host),
             confinement: provider.confinement(boundary, host),
             covers: layout.covers.clone(),
             probes,
             shields: layout.shields.clone(),
             mounts,
             limits: limits::asked(&boundary.limits),
+            are_limits_seen,
             processes: provider.default_processes(boundary, host),
             network: sockets.orders.clone(),
             activity_file,
@@ -249,10 +256,10 @@ impl Guest {
                 limits::refusal(shared.abilities.name, limit, "the sandbox started without it").into()
             }
             Ok(Some(Frame::Message(ToHost::Failed(step)))) => {
-                provider.failed_start(&FailedStart::Reported(step)).await.into()
+                provider.failed_start(&FailedStart::Reported(step), boundary).await.into()
             }
-            Err(_) => provider.failed_start(&FailedStart::Silent).await.into(),
-            Ok(_) => provider.failed_start(&FailedStart::Ended(diagnostics.text())).await.into(),
+            Err(_) => provider.failed_start(&FailedStart::Silent, boundary).await.into(),
+            Ok(_) => provider.failed_start(&FailedStart::Ended(diagnostics.text()), boundary).await.into(),
         })
     }
 

@@ -71,14 +71,22 @@ impl Current {
         let (settings, rules, state) = unless_closing(closing, load_after_sweep(options)).await?;
         settings.notices.iter().chain(rules.notices()).for_each(|notice| observer(notice.clone()));
 
-        let mut failures = Vec::new();
+        let mut failures: Vec<(ProviderKind, Error)> = Vec::new();
         let chosen = provider::candidates(settings.provider(), &settings);
         let fallbacks = provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind));
         for kind in chosen.iter().copied().chain(fallbacks) {
+            // An engine may now spend minutes on an image, and has other tools than this machine.
+            if let Some((_, failure)) = failures.last().filter(|(last, _)| kind.is_engine() && !last.is_engine())
+                && let Some(remedy) = failure.remedy()
+            {
+                observer(Notice::info(format_args!(
+                    "trying a container engine, since {failure}; to avoid that: {remedy}"
+                )));
+            }
             match Self::start_on(kind, options, (&settings, &rules), &state, name, closing, observer).await {
                 Ok(current) => {
                     if !chosen.contains(&kind)
-                        && let Some(failure) = failures.first()
+                        && let Some((_, failure)) = failures.first()
                     {
                         observer(Notice::warning(format_args!(
                             "fell back to {kind}, with this machine's own tools: {failure}"
@@ -88,12 +96,18 @@ impl Current {
                 }
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     tracing::debug!(provider = %kind, %error, "cannot be used");
-                    failures.push(error);
+                    failures.push((kind, error));
                 }
-                Err(error) => return Err(error),
+                Err(error) => {
+                    return Err(Error::all_of(
+                        [error].into_iter().chain(failures.into_iter().map(|(_, it)| it)).collect(),
+                    ));
+                }
             }
         }
-        Err(Error::all_of(failures))
+        // Its remedy is the one to give: it needs nothing installed, and what stops it stops bubblewrap too.
+        failures.sort_by_key(|(kind, _)| !(*kind == ProviderKind::Linux && chosen.contains(kind)));
+        Err(Error::all_of(failures.into_iter().map(|(_, error)| error).collect()))
     }
 
     async fn start_on(

@@ -326,8 +326,8 @@ fn setuid_programs_of_a_containers_root_stay_in_the_image(t: &Fixture) {
     let made = [mode(Path::new("sub/program")), mode(&granted.join("program"))];
     match t.target.name {
         // They are the caller's own, and so give nothing.
-        "podman-rootless" => assert_eq!((made, &*output.stderr), ([0o6755; 2], "")),
-        "docker-user" => drop(output.says("sub/program").says("granted/program").says("sudo chmod ug-s")),
+        "podman-rootless" | "docker-rootless" => assert_eq!((made, &*output.stderr), ([0o6755; 2], "")),
+        "docker-user" | "gvisor" => drop(output.says("sub/program").says("granted/program").says("sudo chmod ug-s")),
         _ => {
             output.says("cleared").says("sub/program");
             assert_eq!(made, [0o755; 2]);

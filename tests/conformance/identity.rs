@@ -22,7 +22,9 @@ fn files_belong_to_the_user(t: &Fixture) {
     }
     t.host("rm -r dir").ok();
 
-    assert_eq!(t.exec("id -u; id -g").ok(), format!("{}\n{}\n", t.uid, t.gid));
+    // Rootless Docker has no other id for its user.
+    let (uid, gid) = if t.target.name == "docker-rootless" { (0, 0) } else { (t.uid, t.gid) };
+    assert_eq!(t.exec("id -u; id -g").ok(), format!("{uid}\n{gid}\n"));
     t.exec("id -un && id -gn && test -O ~ && test -O .").ok();
 
     // As Go's module cache does, which defeats a plain recursive removal.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
-use crate::support::{Fixture, eventually, process};
+use crate::support::{Fixture, eventually, is_in_test_machine, process};
 
 cases![
     memory_kill_is_named_and_survived[Namespaces],
@@ -17,10 +17,10 @@ cases![
 /// Takes 200 MiB.
 const HOG: &str = "dd if=/dev/zero of=/dev/null bs=200M count=1";
 
-/// Starts a session with the limit. Only an ordinary user may be refused, and then nothing runs.
+/// Starts a session with the limit. Only an ordinary user without systemd may be refused, and then nothing runs.
 fn starts_with(t: &Fixture, flag: &str, value: &str) -> bool {
     let output = t.sandboxed("start").opt(flag, value).output();
-    if output.code == 125 && t.uid != 0 && t.target.provider != "docker" {
+    if output.code == 125 && t.uid != 0 && t.target.provider != "docker" && !is_in_test_machine() {
         t.run("touch ran").opt(flag, value).refused(&format!("cannot enforce {flag}"));
         assert!(!t.exists("ran"));
         return false;

@@ -2,6 +2,7 @@
 //!
 //! Targets that this machine lacks are named and left out, unless `COFFERDAM_TEST_REQUIRE` (`all`,
 //! or target names with commas between) asks for them. `scripts/test --setup` provides them all.
+//! `COFFERDAM_TEST_TARGETS` runs only the targets that it names.
 //!
 //! A case is a function of a [`Fixture`], listed in its file's `cases!` with any [`Need`]s. A case
 //! which shows that something cannot be done also shows it being done where it is allowed. No case
@@ -40,6 +41,7 @@ mod faults;
 mod git;
 mod git_helper;
 mod host_programs;
+mod hosts;
 mod identity;
 mod images;
 mod interleaving;
@@ -121,6 +123,7 @@ const AREAS: &[&[Case]] = &[
     failing::CASES,
     faults::CASES,
     git::CASES,
+    hosts::CASES,
     identity::CASES,
     images::CASES,
     isolation::CASES,
@@ -203,6 +206,7 @@ fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (V
         .iter()
         .flat_map(|area| area.iter())
         .filter(|case| case.needs.iter().all(|&need| target.suits(need)))
+        .filter(|case| !target.leaves_out(&case.name_on(target)[target.name.len() + 2..]))
         .filter(|case| !args.is_filtered_out(&case.left_out(target)))
         .collect();
     let mut gaps = BTreeSet::new();
@@ -232,7 +236,12 @@ fn main() -> ExitCode {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     args.test_threads.get_or_insert((cores * 2).min(12));
 
-    let targets = || TARGETS.iter().filter(|target| target.os == env::consts::OS);
+    let named = env::var("COFFERDAM_TEST_TARGETS").ok();
+    let is_wanted = |target: &Target| match &named {
+        Some(names) => names.split(',').any(|name| name == target.name),
+        None => !target.runs_only_if_named(),
+    };
+    let targets = || TARGETS.iter().filter(|target| target.os == env::consts::OS && is_wanted(target));
     let required = env::var("COFFERDAM_TEST_REQUIRE").unwrap_or_default();
     let required: Vec<_> = required.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
     if let Some(name) = required.iter().find(|&&name| name != "all" && targets().all(|t| t.name != name)) {
@@ -245,6 +254,10 @@ fn main() -> ExitCode {
     let mut gaps = Vec::new();
     for target in targets() {
         let (planned, lacking) = plan(target, &args, &scratch);
+        if named.is_some() && planned.is_empty() && !lacking.is_empty() {
+            eprintln!("COFFERDAM_TEST_TARGETS: {}: {lacking:?}", target.name);
+            return ExitCode::FAILURE;
+        }
         trials.extend(planned);
         gaps.extend(lacking.into_iter().map(|gap| (target.name, gap)));
     }

@@ -145,6 +145,13 @@ impl Fixture {
         if self.target.provider == "podman" && self.uid != 0 {
             variables.extend(account.podman_variables());
         }
+        match self.target.name {
+            "docker-rootless" => {
+                variables.push(("DOCKER_HOST", format!("unix:///run/user/{}/docker.sock", self.uid).into()))
+            }
+            "gvisor" => variables.push(("SANDBOX_FLAGS", "--runtime runsc".into())),
+            _ => {}
+        }
         let call = Call::new(account.argv(program.as_ref()), &self.project)
             .env("PATH", host::PATH)
             .env("HOME", &self.home)

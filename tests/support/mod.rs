@@ -30,11 +30,18 @@ pub use token_server::{TOKEN, TokenServer};
 pub use web::{WebServer, free_port};
 
 /// A watchdog against hangs, never a measure of speed.
-const PATIENCE: Duration = Duration::from_secs(60);
+fn patience() -> Duration {
+    Duration::from_secs(if is_in_test_machine() { 900 } else { 60 })
+}
+
+/// Whether this is the machine of `scripts/test-vm`, which is slow, and which a case may change as it likes.
+pub fn is_in_test_machine() -> bool {
+    std::env::var_os("COFFERDAM_TEST_VM").is_some()
+}
 
 /// Polls until `ready` holds, and says whether it did before the watchdog's deadline.
 fn poll(mut ready: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     let mut pause = Duration::from_millis(2);
     while !ready() {
         if Instant::now() > deadline {

@@ -33,6 +33,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "bwrap-user",      provider: "bwrap",  os: "linux", as_root: false, probe: BWRAP },
     Target { name: "linux",           provider: "linux",  os: "linux", as_root: true,  probe: NAMESPACES },
     Target { name: "linux-user",      provider: "linux",  os: "linux", as_root: false, probe: NAMESPACES },
+    Target { name: "docker-rootless", provider: "docker", os: "linux", as_root: false, probe: "docker info | grep -q rootless" },
+    Target { name: "gvisor",          provider: "docker", os: "linux", as_root: false, probe: "docker info | grep -q runsc" },
     Target { name: "seatbelt",        provider: "seatbelt", os: "macos", as_root: false, probe: "sandbox-exec -p '(version 1) (allow default)' true" },
 ];
 
@@ -59,6 +61,9 @@ pub enum Need {
     Fuse,
     /// The real Claude Code and Codex, and root to give them an empty network. On `linux` and Docker.
     RealAgents,
+    Gvisor,
+    /// The machine of `scripts/test-vm`.
+    TestMachine,
     /// A run of `scripts/strain`, in which no other case runs at the same time.
     FullStrain,
     /// One target of each system, for a case in which the provider makes no difference.
@@ -72,6 +77,16 @@ impl Target {
         matches!(self.provider, "docker" | "podman")
     }
 
+    /// `scripts/test-vm` and `scripts/test-gvisor` set these up, and name them.
+    pub fn runs_only_if_named(&self) -> bool {
+        matches!(self.name, "docker-rootless" | "gvisor")
+    }
+
+    /// Whether `tests/gvisor.txt` leaves out the case `AREA::NAME`.
+    pub fn leaves_out(&self, case: &str) -> bool {
+        self.name == "gvisor" && include_str!("../gvisor.txt").lines().any(|line| line == case)
+    }
+
     /// Whether a case with this need means anything on this target.
     pub fn suits(&self, need: Need) -> bool {
         match need {
@@ -79,11 +94,13 @@ impl Target {
             Need::NativeLinux => matches!(self.provider, "bwrap" | "linux"),
             Need::Provider(name) => self.provider == name,
             Need::Namespaces | Need::Mounts | Need::Fuse => self.os == "linux",
-            Need::RealAgents => matches!(self.provider, "linux" | "docker"),
+            Need::RealAgents => matches!(self.name, "linux-user" | "docker") && !super::is_in_test_machine(),
             Need::Root => self.as_root,
             Need::Unprivileged => !self.as_root,
             Need::OneTarget => matches!(self.name, "linux-user" | "seatbelt"),
             Need::Tool(_) | Need::Released => true,
+            Need::Gvisor => self.name == "gvisor",
+            Need::TestMachine => super::is_in_test_machine(),
             Need::FullStrain => super::is_full_strain(),
         }
     }

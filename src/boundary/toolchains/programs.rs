@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::place::{in_private_home, parts};
-use super::table::Part;
+use super::table::{Part, Place};
 use crate::boundary::Draft;
 use crate::boundary::cached::{HostLinks, Writable};
 use crate::boundary::rules::{Effect, Exposure, Rule};
@@ -18,6 +18,9 @@ const MAX_VERSIONS: usize = 24;
 pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
     let (host, mut installs) = (&draft.settings.host, Vec::new());
     for part in parts() {
+        if let Part::Programs(place) | Part::Versions(place) = part {
+            keep_in_place(draft, place);
+        }
         match part {
             Part::Programs(place) => place.on(host).iter().for_each(|folder| drop(show(draft, folder))),
             Part::Versions(place) => place.on(host).iter().for_each(|folder| show_versions(draft, folder)),
@@ -48,6 +51,15 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
                 show(draft, &prefix.join(name));
             }
         }
+    }
+}
+
+/// Without mounts, commands have their home at another path, where a tool would not find its own folder.
+fn keep_in_place(draft: &mut Draft<'_>, place @ Place(variable, _, within): Place) {
+    let folder =
+        place.on(&draft.settings.host).filter(|_| !draft.has_mounts && !variable.is_empty() && within.is_empty());
+    if let Some(folder) = folder.filter(|folder| folder.is_dir()) {
+        draft.set(variable, folder);
     }
 }
 

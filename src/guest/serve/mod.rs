@@ -17,12 +17,12 @@ use rustix::process;
 
 use crate::activity::Activity;
 use crate::command::{Change, Command, Ends};
-use crate::limits::{self, MemoryKills};
+use crate::limits::MemoryKills;
 use crate::mounts::{self, Covers};
 use crate::net::Sockets;
 use crate::protocol::frame::{self, HEADER, Header};
 use crate::protocol::{
-    CHUNK, Ending, Flaw, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost,
+    CHUNK, Ending, Flaw, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost, cgroup,
 };
 use crate::shell::Shell;
 use crate::streams::{Inlet, Outbox, Outlet, Status};
@@ -262,9 +262,11 @@ impl Guest {
             ToHost::Mismatch(path.to_owned())
         } else if let Some(objection) = self.covers.survey(setup.mounts)? {
             objection
+        } else if mounts::lets_truncate() {
+            ToHost::Flawed(Flaw::Truncates)
         } else if let Some(path) = spelling::way_past(&setup.shields)? {
             ToHost::Flawed(Flaw::OtherSpelling(path))
-        } else if let Some(limit) = limits::missing(&setup.limits) {
+        } else if let Some(limit) = cgroup::missing("self", if setup.are_limits_seen { &[] } else { &setup.limits }) {
             ToHost::Unlimited(limit)
         } else {
             ToHost::Ready(std::env::vars_os().collect())
@@ -272,7 +274,7 @@ impl Guest {
         for order in setup.network {
             // Not every kernel has IPv6.
             let is_optional = matches!(order, NetworkOrder::Listen(address) if address.is_ipv6())
-                || (setup.is_offline && matches!(order, NetworkOrder::Resolve(_)));
+                || (!setup.needs_resolver && matches!(order, NetworkOrder::Resolve(_)));
             let step = format!("set up the network ({order:?})");
             self.sockets
                 .obey(order)

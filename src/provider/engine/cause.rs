@@ -4,7 +4,8 @@ use std::fmt;
 
 use bollard::errors::Error as ApiError;
 
-use crate::provider::{FailedStart, kernel_setting};
+use crate::provider::{FailedStart, kernel_setting, setup};
+use crate::settings::RunFlags;
 
 /// A failed request as the cause of an error. bollard's own words call every engine Docker.
 #[derive(Debug)]
@@ -84,25 +85,36 @@ impl Trouble {
     }
 
     /// What to do when a container does not run.
-    pub(super) fn remedy(self) -> &'static str {
-        self.remedy_where(kernel_setting("/sys/fs/selinux/enforce").as_deref())
+    pub(super) fn remedy(self, flags: &RunFlags) -> &'static str {
+        self.remedy_where(kernel_setting("/sys/fs/selinux/enforce").as_deref(), flags)
     }
 
-    fn remedy_where(self, selinux: Option<&str>) -> &'static str {
+    fn remedy_where(self, selinux: Option<&str>, flags: &RunFlags) -> &'static str {
         match self {
+            Self::Denied if selinux == Some("1") && flags.without_selinux_label => {
+                "SELinux may deny that even without a label: `sudo ausearch -m avc -ts recent` shows if it did; \
+                 or use --provider os"
+            }
             Self::Denied if selinux == Some("1") => {
                 "SELinux keeps containers from your files, and Cofferdam will not relabel them: \
                  set SANDBOX_FLAGS='--security-opt label=disable', or use --provider os"
             }
+            Self::Denied if setup::has_apparmor() => {
+                "an AppArmor profile may deny that: `sudo journalctl -k -g DENIED` names it; or use --provider os"
+            }
             Self::OtherProcessor => "the engine runs on another kind of processor than this program: use --provider os",
             Self::HostNetwork => "take `netns` out of containers.conf, or use --provider os",
             Self::FullDisk => "free some space on the engine's disk",
+            _ if flags.runtime.is_some() => {
+                "check that the engine can run a container with that runtime. gVisor does not start with a low --pids, \
+                 nor with a socket of the host in view, as under `mcp wrap`"
+            }
             _ => "check that the engine can run a container by itself, or use --provider os",
         }
     }
 }
 
-pub(in crate::provider) fn start_remedy(failure: &FailedStart) -> &'static str {
+pub(in crate::provider) fn start_remedy(failure: &FailedStart, flags: &RunFlags) -> &'static str {
     let trouble = match failure {
         // Linux and macOS have the same numbers for these.
         FailedStart::Reported(failed) => match failed.errno {
@@ -113,7 +125,7 @@ pub(in crate::provider) fn start_remedy(failure: &FailedStart) -> &'static str {
         FailedStart::Ended(text) => Trouble::in_text(text),
         FailedStart::Silent => Trouble::Unknown,
     };
-    trouble.remedy()
+    trouble.remedy(flags)
 }
 
 #[cfg(test)]
@@ -123,8 +135,11 @@ mod tests {
     #[test]
     fn selinux_is_named_only_where_it_is_enforced() {
         let trouble = Trouble::in_text("exec /.cofferdam/guest: Permission denied");
-        assert!(trouble.remedy_where(Some("1")).contains("SELinux"));
-        assert!(!trouble.remedy_where(None).contains("SELinux"));
+        let (usual, unlabelled) =
+            (RunFlags::default(), RunFlags { without_selinux_label: true, ..RunFlags::default() });
+        assert!(trouble.remedy_where(Some("1"), &usual).contains("label=disable"));
+        assert!(!trouble.remedy_where(Some("1"), &unlabelled).contains("label=disable"));
+        assert!(!trouble.remedy_where(None, &usual).contains("SELinux"));
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crate::boundary::RootPowers;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::identity::Ids;
 use crate::os::socket::{self, SocketName};
-use crate::settings::{Host, ProviderKind};
+use crate::settings::{Host, ProviderKind, RunFlags};
 use crate::state::State;
 use crate::tasks::blocking;
 
@@ -119,8 +119,12 @@ impl Engine {
 
     /// The error for a request that the engine refused or did not answer.
     pub(crate) fn failure(&self, action: impl Display, error: bollard::errors::Error) -> Error {
-        let cause = Cause(error);
-        Error::unavailable(format_args!("{} could not {action}", self.kind), cause.trouble().remedy()).because(&cause)
+        self.failure_with(action, Cause(error), &RunFlags::default())
+    }
+
+    pub(super) fn failure_with(&self, action: impl Display, cause: Cause, flags: &RunFlags) -> Error {
+        Error::unavailable(format_args!("{} could not {action}", self.kind), cause.trouble().remedy(flags))
+            .because(&cause)
     }
 
     pub(in crate::provider) fn cannot_see(&self, cause: &(dyn std::error::Error + 'static)) -> Error {

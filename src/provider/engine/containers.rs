@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bollard::Docker;
 use bollard::container::LogOutput;
@@ -21,11 +22,11 @@ use super::spec::{self, Spec};
 use super::{Cause, Engine, Flavor, Trouble, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, Tools};
 use crate::error::{Error, IoContext, Result};
-use crate::files::digest;
+use crate::files::{digest, look_at};
 use crate::protocol::SUPPORT;
-use crate::protocol::cgroup::Limit;
+use crate::protocol::cgroup::{self, Limit};
 use crate::protocol::launch::{Mount, MountKind};
-use crate::protocol::{MountCheck, mountinfo};
+use crate::protocol::{CANARY, MountCheck, Probe, Sign, mountinfo};
 use crate::provider::{Diagnostics, Order, Started, abilities_of, guest, limits};
 use crate::settings::{Network, RunFlags};
 use crate::state::{self, State};
@@ -61,7 +62,8 @@ pub(crate) struct Listed {
 
 impl Containers {
     pub(crate) fn abilities(&self) -> Abilities {
-        Abilities { tools: self.image.tools.clone(), root: self.engine.root, ..abilities_of(self.engine.kind) }
+        let (tools, mounts_sockets) = (self.image.tools.clone(), !self.engine.is_in_a_virtual_machine);
+        Abilities { tools, root: self.engine.root, mounts_sockets, ..abilities_of(self.engine.kind) }
     }
 
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {
@@ -73,8 +75,12 @@ impl Containers {
         let is_declined = order.host.text("COFFERDAM_ENGINE_STREAM").is_some_and(|choice| choice == "attach");
         let is_offered = !is_declined && !self.engine.is_in_a_virtual_machine;
         let (state, support) = (order.state.clone(), order.places.support.clone());
+        let has_own_runtime = order.boundary.run_flags.runtime.is_some();
         let shortcut = blocking("prepare the container", move || {
             guest::LINUX.place(&state, &support)?;
+            if has_own_runtime {
+                state::write_atomically(&support.join(CANARY), b"whole", 0o666)?;
+            }
             Ok(if is_offered { Shortcut::offer(&support) } else { Shortcut::default() })
         })
         .await?;
@@ -93,6 +99,29 @@ impl Containers {
             labels: labels(order.state, order.session),
         };
         Ok(shortcut.take(self.run_patiently(spec, order).await?).await)
+    }
+
+    pub(crate) async fn probes(&self, order: &Order<'_>) -> Result<Vec<Probe>> {
+        let mut probes = order.layout.probes.clone();
+        // Rootless Docker sees a copy of `/etc`, which no command can have prepared.
+        let is_copy = |probe: &Probe| self.engine.root == RootPowers::IsTheCaller && probe.path == Path::new("/etc");
+        probes.retain(|probe| !self.engine.is_in_a_virtual_machine && !is_copy(probe));
+        if order.boundary.run_flags.runtime.is_none() {
+            return Ok(probes);
+        }
+        let mounts = order.layout.mounts.clone();
+        blocking("look at the sources of the mounts", move || {
+            // The clock that gives files their times lags a little.
+            let now = (SystemTime::now() - Duration::from_millis(20)).duration_since(UNIX_EPOCH).unwrap_or_default();
+            for probe in &mut probes {
+                let source =
+                    mounts.iter().find(|mount| mount.target == probe.path).map_or(&probe.path, |it| &it.source);
+                let at = look_at(source)?.map_or((0, 0), |found| (found.ctime(), found.ctime_nsec()));
+                probe.sign = Sign::Changed { at, looked: (now.as_secs() as i64, now.subsec_nanos().into()) };
+            }
+            Ok(probes)
+        })
+        .await
     }
 
     /// A disk below one of our mounts may be unmounted just as the container starts.
@@ -168,19 +197,19 @@ impl Engine {
                 api.create_container(None::<CreateContainerOptions>, ContainerCreateBody::default()).await
             }
         };
-        let id = created.map_err(|error| self.refusal("create a container", error))?.id;
+        let id = created.map_err(|error| self.refusal("create a container", error, spec))?.id;
         tracing::debug!(id, name = spec.name, mounts = spec.binds.len(), "created a container");
 
         let streams =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
         let start = async {
             self.inspect(&id, spec).await?;
-            let refusal = |error| self.refusal("start a container", error);
+            let refusal = |error| self.refusal("start a container", error, spec);
             let attached = self.api.attach_container(&id, Some(streams)).await.map_err(refusal)?;
             self.api.start_container(&id, None).await.map_err(refusal)?;
-            Ok((attached, self.mount_check(spec).await?))
+            Ok((attached, self.mount_check(spec).await?, self.sees_limits(&id, spec).await?))
         };
-        let (attached, mounts) = match start.await {
+        let (attached, mounts, are_limits_seen) = match start.await {
             Ok(started) => started,
             Err(error) => {
                 remove(&self.api, &id).await;
@@ -207,6 +236,7 @@ impl Engine {
             writer: Box::new(attached.input),
             diagnostics,
             mounts,
+            are_limits_seen,
             launcher: None,
             teardown,
         })
@@ -235,9 +265,23 @@ impl Engine {
         ))
     }
 
+    /// Whether the limits hold on the process that a chosen runtime has on this machine.
+    async fn sees_limits(&self, id: &str, spec: &Spec<'_>) -> Result<bool> {
+        if spec.flags.runtime.is_none() || self.is_in_a_virtual_machine {
+            return Ok(false);
+        }
+        let answer = redirected(&self.api, &format!("/containers/{id}/json"), None).ping().await;
+        let answer = answer.map_err(|error| self.failure("describe a container", error))?;
+        let process =
+            serde_json::from_str::<serde_json::Value>(&answer).unwrap_or_default()["State"]["Pid"].to_string();
+        let limits = spec.limits.to_vec();
+        blocking("read the container's limits", move || Ok(cgroup::missing(&process, &limits).is_none())).await
+    }
+
     /// Podman's description leaves out the mounts that its settings add, so the guest has to look.
     async fn mount_check(&self, spec: &Spec<'_>) -> Result<MountCheck> {
         Ok(match self.flavor {
+            Flavor::Docker if self.is_in_a_virtual_machine => MountCheck::Missing,
             Flavor::Docker => MountCheck::None,
             Flavor::Podman => {
                 MountCheck::Only(spec.mount_points(&blocking("list this machine's disks", mount_points).await?))
@@ -270,12 +314,12 @@ impl Engine {
         finished.map(drop).on("erase", folder)
     }
 
-    fn refusal(&self, action: &str, error: bollard::errors::Error) -> Error {
+    fn refusal(&self, action: &str, error: bollard::errors::Error, spec: &Spec<'_>) -> Error {
         let cause = Cause(error);
         match cause.trouble() {
             // We have just seen every source, so an engine that misses one is looking elsewhere.
             Trouble::MissingSource => self.cannot_see(&cause),
-            _ => self.failure(action, cause.0),
+            _ => self.failure_with(action, cause, spec.flags),
         }
     }
 

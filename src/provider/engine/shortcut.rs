@@ -41,7 +41,7 @@ impl Shortcut {
             Some((stream, _)) = async { self.0.as_ref()?.0.accept().await.ok() } => stream,
             _ = tokio::time::timeout(CALL_PATIENCE, attached.reader.read_u8()) => return attached,
         };
-        let Started { mut reader, writer, diagnostics, mounts, launcher, teardown } = attached;
+        let Started { mut reader, writer, teardown, .. } = attached;
         // The guest's error output still comes that way.
         let listening = tokio::spawn(async move {
             let _open = writer;
@@ -54,7 +54,7 @@ impl Shortcut {
             is_gone
         });
         let (reader, writer) = stream.into_split();
-        Started { reader: Box::new(reader), writer: Box::new(writer), diagnostics, mounts, launcher, teardown }
+        Started { reader: Box::new(reader), writer: Box::new(writer), teardown, ..attached }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a profile must say about files, before it is put into words.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Request;
 use crate::boundary::{Exposure, PrivateFolder};
@@ -21,6 +21,7 @@ pub(super) struct Files<'a> {
     pub(super) boundary: Vec<Entry<'a>>,
     /// Ours, which lie in the forbidden state folder.
     pub(super) own: [Entry<'a>; 5],
+    host_sockets: &'a [PathBuf],
 }
 
 impl<'a> Files<'a> {
@@ -48,7 +49,7 @@ impl<'a> Files<'a> {
             (request.guest.as_path(), Access::Read),
             (request.cache.as_path(), Access::Write),
         ];
-        Self { boundary, own }
+        Self { boundary, own, host_sockets: &request.host_sockets }
     }
 
     pub(super) fn all(&self) -> impl DoubleEndedIterator<Item = Entry<'a>> {
@@ -66,7 +67,9 @@ impl<'a> Files<'a> {
         let is_edge = |&(path, access): &Entry<'_>| {
             access != Access::Write || !path.parent().is_some_and(|parent| self.is_writable(parent))
         };
-        let near: BTreeSet<_> = self.all().filter(is_edge).flat_map(|(path, _)| path.ancestors()).collect();
+        let edges = self.all().filter(is_edge).map(|(path, _)| path);
+        let near: BTreeSet<_> =
+            edges.chain(self.host_sockets.iter().filter_map(|it| it.parent())).flat_map(Path::ancestors).collect();
         near.into_iter().filter(|path| self.is_writable(path)).collect()
     }
 

@@ -2,6 +2,7 @@
 //!
 //! It is all compiled on every system, so that the profiles are tested on Linux too.
 
+mod canaries;
 mod files;
 mod network;
 mod profile;
@@ -11,6 +12,7 @@ mod tests;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use network::Reach;
@@ -20,6 +22,7 @@ use tokio::process::Command;
 use super::{FailedStart, Order, Started, guest, process};
 use crate::boundary::{HOME_CACHE, Identity};
 use crate::error::{Error, IoContext, Result};
+use crate::files::unless_out_of_reach;
 use crate::settings::seatbelt::Profile;
 use crate::settings::{Host, Limits};
 use crate::tasks::blocking;
@@ -51,7 +54,8 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
         ])
     })
     .await?;
-    let request = Request {
+    let mut request = Request {
+        host_sockets: Vec::new(),
         reach: Reach::of(&boundary.network, boundary.seatbelt.as_ref())?.through_relay(boundary),
         rules: boundary.rules.paths().map(|path| (path.to_owned(), boundary.rules.exposure(path))).collect(),
         workspace: boundary.workspace.clone(),
@@ -69,24 +73,43 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
             Some(Profile::BuiltIn(_)) | None => None,
         },
     };
+    let state = order.state.clone();
+    let request = blocking("test the boundary", move || {
+        canaries::check(&request, &state, |options| {
+            let mut command = std::process::Command::new(SANDBOX_EXEC);
+            command.args(options);
+            command
+        })?;
+        request.host_sockets = sockets_in(&[Path::new("/private/tmp"), &request.user_temp])?;
+        Ok(request)
+    })
+    .await?;
     let mut command = Command::new(SANDBOX_EXEC);
     command.args(profile::generate(&request).arguments()?);
     command.arg(&request.guest).arg("serve").env_clear().current_dir("/");
     process::spawn(command).await
 }
 
-pub(super) fn start_remedy(failure: &FailedStart) -> &'static str {
-    match failure {
-        FailedStart::Ended(text) if is_refused_by_the_kernel(text) => {
-            "Seatbelt sandboxes do not nest: run Cofferdam outside the one that it is in"
+/// Those in the folders, and up to two levels below.
+fn sockets_in(folders: &[&Path]) -> Result<Vec<PathBuf>> {
+    const DEPTH: usize = 3;
+    let (mut pending, mut sockets): (Vec<_>, _) =
+        (folders.iter().map(|it| (it.to_path_buf(), 1)).collect(), Vec::new());
+    while let Some((folder, depth)) = pending.pop() {
+        for entry in unless_out_of_reach(folder.read_dir()).on("list", &folder)?.into_iter().flatten() {
+            let entry = entry.on("list", &folder)?;
+            match unless_out_of_reach(entry.file_type()).on("list", &folder)? {
+                Some(kind) if kind.is_socket() => sockets.push(entry.path()),
+                Some(kind) if kind.is_dir() && depth < DEPTH => pending.push((entry.path(), depth + 1)),
+                Some(_) | None => {}
+            }
         }
-        _ => "if SEATBELT_PROFILE names a file, fix it or unset the variable; else use --provider docker",
     }
+    Ok(sockets)
 }
 
-/// Only its words say whether `sandbox-exec` failed to compile the profile or to apply it.
-fn is_refused_by_the_kernel(text: &str) -> bool {
-    text.contains("sandbox_apply")
+pub(super) fn start_remedy(failure: &FailedStart) -> &'static str {
+    profile::remedy_for(if let FailedStart::Ended(text) = failure { text } else { "" })
 }
 
 fn refuse_limits(limits: &Limits) -> Result<()> {

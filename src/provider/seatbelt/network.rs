@@ -16,8 +16,9 @@ const CONFIGURATION: &str = r#"(allow mach-lookup
   (global-name "com.apple.dnssd.service")
   (global-name "com.apple.networkd"))
 (allow system-socket (socket-domain AF_ROUTE) (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))"#;
-/// It fetches addresses that a certificate names, so a sandbox without a way out does not get it.
-const CERTIFICATES: &str = r#"(allow mach-lookup (global-name "com.apple.trustd.agent"))"#;
+/// They fetch addresses that a certificate names, so a sandbox without a way out does not get them.
+const CERTIFICATES: &str =
+    r#"(allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.TrustEvaluationAgent"))"#;
 
 /// What commands can connect to. Loopback is always the host's.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub(super) enum Reach {
     /// These TCP ports on loopback.
     OnlyPorts(Vec<u16>),
     Loopback,
+    /// The same, and through the relay there, other hosts.
+    Relay,
     Anywhere,
     /// Anywhere, and commands may listen on any address.
     Host,
@@ -52,11 +55,9 @@ impl Reach {
         })
     }
 
-    /// Under the relay, only its proxy and the allowed ports are left of loopback.
+    /// Commands keep loopback, since their own servers are there too.
     pub(super) fn through_relay(self, boundary: &Boundary) -> Self {
-        let Some(relay) = boundary.relay.as_ref().filter(|_| self == Self::Loopback) else { return self };
-        let host_ports = boundary.connections.host_ports.iter().map(|port| port.value.get());
-        Self::OnlyPorts([relay.proxy.port()].into_iter().chain(host_ports).collect())
+        if self == Self::Loopback && boundary.relay.is_some() { Self::Relay } else { self }
     }
 
     /// Filters on the remote end: one on the local end would match every connection.
@@ -64,17 +65,16 @@ impl Reach {
         match self {
             Self::Nothing => Vec::new(),
             Self::OnlyPorts(ports) => ports.iter().map(|port| format!(r#"(remote tcp "localhost:{port}")"#)).collect(),
-            Self::Loopback => vec![r#"(remote ip "localhost:*")"#.to_owned()],
+            Self::Loopback | Self::Relay => vec![r#"(remote ip "localhost:*")"#.to_owned()],
             Self::Anywhere | Self::Host => vec![r#"(remote ip "*:*")"#.to_owned()],
         }
     }
 
-    /// For a profile that denies by default. No socket file is allowed, not even in the session's
-    /// folders: a command could move one of the host's there from `/tmp`.
+    /// For a profile that denies by default.
     pub(super) fn grants(&self) -> Vec<String> {
         let fixed: &[&str] = match self {
             Self::Nothing | Self::Loopback => &[LISTEN_LOCALLY],
-            Self::OnlyPorts(_) => &[LISTEN_LOCALLY, CERTIFICATES],
+            Self::OnlyPorts(_) | Self::Relay => &[LISTEN_LOCALLY, CERTIFICATES],
             Self::Anywhere => &[LISTEN_LOCALLY, RESOLVER, CONFIGURATION, CERTIFICATES],
             Self::Host => {
                 &[r#"(allow network-bind network-inbound (local ip "*:*"))"#, RESOLVER, CONFIGURATION, CERTIFICATES]

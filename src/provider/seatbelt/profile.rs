@@ -11,6 +11,7 @@ use crate::boundary::Exposure;
 use crate::error::{Error, Result};
 
 pub(super) const SYSTEM: &str = include_str!("system.sb");
+pub(super) const LAST: &str = include_str!("last.sb");
 pub(super) const GUEST: &str = include_str!("guest.sb");
 
 /// Half of what macOS lets a program's arguments be.
@@ -38,12 +39,15 @@ pub(super) fn generate(request: &Request) -> Generated {
         }
     }
     files.own.iter().for_each(|&entry| profile.set(entry));
+    let own = profile.filter("subpath", &request.tmp);
+    profile.line(&format!(
+        "(allow system-socket (socket-domain AF_UNIX)) (allow network-bind network-inbound (local unix-socket {own})) \
+         (allow network-outbound (remote unix-socket {own}))"
+    ));
     if request.has_ssh_agent {
         // Commands cannot write that folder, so the socket there is ours.
         let filter = profile.filter("path-literal", &request.support.join(crate::protocol::SSH_AGENT_NAME));
-        profile.line(&format!(
-            "(allow system-socket (socket-domain AF_UNIX)) (allow network-outbound (remote unix-socket {filter}))"
-        ));
+        profile.line(&format!("(allow network-outbound (remote unix-socket {filter}))"));
     }
     for path in files.landmarks() {
         let filter = profile.filter("literal", path);
@@ -53,6 +57,8 @@ pub(super) fn generate(request: &Request) -> Generated {
         let filter = profile.filter("literal", path);
         profile.line(&format!("(deny file-write-create file-write-unlink {filter})"));
     }
+    profile.line(&format!("(deny file-write-unlink (require-all (vnode-type SOCKET) (require-not {own})))"));
+    profile.text.push_str(LAST);
     if request.custom.is_some() {
         profile.parameters.extend(custom_parameters(request));
     }
@@ -133,5 +139,14 @@ impl Generated {
             ));
         }
         Ok(arguments)
+    }
+}
+
+/// Only its words say whether `sandbox-exec` failed to compile the profile or to apply it.
+pub(super) fn remedy_for(words: &str) -> &'static str {
+    if words.contains("sandbox_apply") {
+        "Seatbelt sandboxes do not nest: run Cofferdam outside the one that it is in"
+    } else {
+        "if SEATBELT_PROFILE names a file, fix it or unset the variable; else use --provider docker"
     }
 }

@@ -6,6 +6,7 @@ use super::network::Reach;
 use crate::boundary::Exposure;
 
 /// Paths are resolved.
+#[derive(Clone)]
 pub(super) struct Request {
     /// Parents first.
     pub(super) rules: Vec<(PathBuf, Exposure)>,
@@ -23,4 +24,6 @@ pub(super) struct Request {
     /// The text of a profile file, which takes the place of our grants.
     pub(super) custom: Option<String>,
     pub(super) has_ssh_agent: bool,
+    /// Those in the host's temporary folders, which commands could otherwise move into their own.
+    pub(super) host_sockets: Vec<PathBuf>,
 }

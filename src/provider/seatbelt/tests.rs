@@ -1,6 +1,6 @@
 //! Whole profiles. These show what Seatbelt is told, not what it does: that takes the conformance suite on a Mac.
 
-use super::profile::{GUEST, Generated, SYSTEM, generate};
+use super::profile::{GUEST, Generated, LAST, SYSTEM, generate};
 use super::*;
 use crate::boundary::{Exposure, PrivateFolder};
 use crate::settings::seatbelt::Traffic;
@@ -21,6 +21,7 @@ fn request(rules: &[(&str, Exposure)]) -> Request {
         user_cache: "/v/C".into(),
         custom: None,
         has_ssh_agent: false,
+        host_sockets: vec!["/tmp/agent/socket".into()],
     }
 }
 
@@ -42,17 +43,21 @@ const END: &str = "\
 (allow file-read* (subpath /u/s/support)) (deny file-write* (subpath /u/s/support))
 (allow file-read* (subpath /u/s/guest)) (deny file-write* (subpath /u/s/guest))
 (allow file-read* file-write* (subpath /u/s/cache))
+(allow system-socket (socket-domain AF_UNIX)) (allow network-bind network-inbound (local unix-socket (subpath /u/s/tmp))) \
+(allow network-outbound (remote unix-socket (subpath /u/s/tmp)))
 (allow file-read-metadata (literal /u))
 (allow file-read-metadata (literal /u/p/.env))
 (allow file-read-metadata (literal /u/s))
 (allow file-read-metadata (literal /v))
 (deny file-write-create file-write-unlink (literal /tmp))
+(deny file-write-create file-write-unlink (literal /tmp/agent))
 (deny file-write-create file-write-unlink (literal /u/p))
 (deny file-write-create file-write-unlink (literal /u/p/.git))
 (deny file-write-create file-write-unlink (literal /u/s/cache))
 (deny file-write-create file-write-unlink (literal /u/s/home))
 (deny file-write-create file-write-unlink (literal /u/s/tmp))
 (deny file-write-create file-write-unlink (literal /v/T))
+(deny file-write-unlink (require-all (vnode-type SOCKET) (require-not (subpath /u/s/tmp))))
 ";
 
 /// The text, with each parameter's value in its place.
@@ -78,7 +83,7 @@ fn the_usual_boundary() {
 (deny file-read* file-write* (subpath /u/s))
 "#;
     let profile = generate(&request(USUAL));
-    assert_eq!(filled(&profile), [SYSTEM, GUEST, middle, END].concat());
+    assert_eq!(filled(&profile), [SYSTEM, GUEST, middle, END, LAST].concat());
     assert_eq!(profile.text.matches('(').count(), profile.text.matches(')').count());
 }
 
@@ -99,7 +104,7 @@ fn a_custom_profile_gets_its_parameters_and_the_boundarys_denials() {
 (deny file-write* (require-all (subpath /u/s)))
 "#;
     let profile = generate(&Request { custom: Some(custom.into()), ..request(USUAL) });
-    assert_eq!(filled(&profile), [custom, "\n", GUEST, middle, END].concat());
+    assert_eq!(filled(&profile), [custom, "\n", GUEST, middle, END, LAST].concat());
 
     let rules = [("/extra", Exposure::Write), ("/u/p", Exposure::Write)];
     let arguments = generate(&Request { custom: Some(custom.into()), ..request(&rules) }).arguments().unwrap();
@@ -163,4 +168,30 @@ fn limits_and_other_users_are_refused_by_name() {
     };
     assert_eq!(user(501), Ok(()));
     assert!(user(0).unwrap_err().remedy().unwrap().contains("--user"));
+}
+
+#[test]
+fn canaries_refuse_a_sandbox_that_lets_them_through() {
+    let folder = tempfile::tempdir().unwrap();
+    let host = Host { variables: [("XDG_STATE_HOME".into(), folder.path().into())].into(), ..Host::current() };
+    let (state, session) =
+        (crate::state::State::open(&host).unwrap(), Request { support: folder.path().join("1"), ..request(&[]) });
+    let with = |words: &'static [&str]| {
+        canaries::check(&session, &state, |_| {
+            let mut command = std::process::Command::new("env");
+            command.args(words);
+            command
+        })
+    };
+    let refusal = with(&[]).unwrap_err().to_string();
+    // Only a disk that ignores letter case has another spelling.
+    let attempts =
+        include_str!("canaries.sh").lines().filter_map(|line| line.strip_prefix("try \"")?.split('"').next());
+    attempts
+        .skip(2)
+        .filter(|name| !name.contains("spelling"))
+        .for_each(|name| assert!(refusal.contains(name), "{name}"));
+    assert!(with(&["true"]).unwrap_err().to_string().contains("could not be tested"));
+    assert_eq!(with(&["sh", "-c", "printf 'write the project\\nread a protected file\\ndone'"]), Ok(()));
+    assert_eq!((with(&[]), folder.path().join("1.canaries").exists()), (Ok(()), false));
 }
