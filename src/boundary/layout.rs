@@ -10,7 +10,7 @@ use super::{Accounts, Boundary, FileDenial, Tools, credentials, system};
 use crate::error::Result;
 use crate::files::{digest, look_at};
 use crate::protocol::launch::{Mount, MountKind};
-use crate::protocol::{Probe, SUPPORT, Shield, Sign};
+use crate::protocol::{Probe, SUPPORT, Shield};
 
 const COVER: &str = "cover";
 
@@ -166,7 +166,7 @@ impl Layout {
                 if *kind != MountKind::Overlay
                     && let Some(found) = look_at(source)?
                 {
-                    self.probes.push(Probe { path: target.into(), sign: Sign::Inode(found.ino()) });
+                    self.probes.push(Probe { path: target.into(), inode: found.ino(), changed: None });
                 }
                 (source.clone(), *kind)
             }

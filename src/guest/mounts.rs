@@ -10,17 +10,14 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::protocol::mountinfo::{self, Entry};
-use crate::protocol::{CANARY, Flaw, MountCheck, Probe, SUPPORT, Sign, ToHost};
+use crate::protocol::{CANARY, Flaw, MountCheck, Probe, SUPPORT, ToHost};
 use crate::{Step, strays};
 
 /// The first mount that shows another file than the host saw: the engine sees other files than
 /// the host does, or the source was swapped for a link while the sandbox started.
 pub(crate) fn mismatch(probes: &[Probe]) -> Option<&Path> {
     let differs = |probe: &&Probe| match std::fs::metadata(&probe.path) {
-        Ok(found) => match (probe.sign, (found.ctime(), found.ctime_nsec())) {
-            (Sign::Inode(inode), _) => found.ino() != inode,
-            (Sign::Changed { at, looked }, changed) => changed != at && changed < looked,
-        },
+        Ok(found) => found.ino() != probe.inode && probe.changed != Some((found.ctime(), found.ctime_nsec())),
         // Out of this user's reach, and so out of every command's.
         Err(error) => error.kind() != io::ErrorKind::PermissionDenied,
     };

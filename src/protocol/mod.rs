@@ -209,18 +209,9 @@ pub(crate) enum Flaw {
 pub(crate) struct Probe {
     #[serde(with = "os_path")]
     pub(crate) path: PathBuf,
-    pub(crate) sign: Sign,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Sign {
-    Inode(u64),
-    /// Where a runtime gives files numbers of its own: when it last changed, unless it has again since the host looked.
-    /// Each is in seconds and nanoseconds.
-    Changed {
-        at: (i64, i64),
-        looked: (i64, i64),
-    },
+    pub(crate) inode: u64,
+    /// For a runtime that may give files numbers of its own: when it last changed, in seconds and nanoseconds.
+    pub(crate) changed: Option<(i64, i64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

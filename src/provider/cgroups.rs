@@ -92,7 +92,11 @@ fn parent_on_version_2(own: &Path, limit: Limit) -> Result<PathBuf> {
         (Some(_), Some(parent)) if parent.join("cgroup.procs").exists() => parent,
         (Some(_), _) => return Err(refusal("has processes, and those above it are out of view, as in a container")),
     };
-    for name in ["memory.max", "memory.high", "cpu.max", "io.max", "cpuset.cpus", "pids.max"] {
+    // Its unit may have a firewall or a list of devices, which no file shows.
+    if own.extension().is_some_and(|ending| ending == "service") {
+        return Err(refusal("is a service's, whose restrictions a group beside it would not have"));
+    }
+    for name in ["memory.max", "memory.high", "memory.swap.max", "cpu.max", "io.max", "cpuset.cpus", "pids.max"] {
         let value = read(own, name)?.filter(|_| parent != own).unwrap_or_default();
         let is_looser = name == "pids.max" && value.trim().parse().is_ok_and(|most: u64| most >= DEFAULT_PIDS);
         if !is_looser && value.split_whitespace().next().is_some_and(|first| first != "max") {

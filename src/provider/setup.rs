@@ -53,6 +53,9 @@ impl SetupPart {
         require_root()?;
         let (file, text) = self.settings();
         let (file, before) = (Path::new(file), self.installed_text()?);
+        if self == Self::AppArmor {
+            make_roots_folder(Path::new(LAUNCHERS))?;
+        }
         write_for_root(file, text.as_bytes(), 0o644)?;
         let finished = match self {
             // The launcher comes last: sandboxes use it as soon as it is there.
@@ -72,14 +75,11 @@ impl SetupPart {
         require_root()?;
         let (file, was_there) = (Path::new(self.settings().0), self.installed_text()?.is_some());
         if self == Self::AppArmor {
-            for (launcher, _) in list(Path::new(LAUNCHERS))? {
-                fs::remove_file(&launcher).on("remove", &launcher)?;
-            }
-            unless_absent(fs::remove_dir(LAUNCHERS)).on("remove", Path::new(LAUNCHERS))?;
             let loaded = kernel_setting("/sys/kernel/security/apparmor/profiles").unwrap_or_default();
             if was_there && loaded.lines().any(|line| line.starts_with("cofferdam ")) {
                 run("apparmor_parser", &["--remove", PROFILE.0])?;
             }
+            remove_launchers()?;
         }
         if was_there {
             fs::remove_file(file).on("remove", file)?;
@@ -140,9 +140,29 @@ fn require_root() -> Result<()> {
     Err(Error::invalid("only root can change that", format_args!("run `{}`, with the same options", command_line())))
 }
 
-/// Whoever could replace a folder on the way could have any program take the profile.
+fn remove_launchers() -> Result<()> {
+    let folder = Path::new(LAUNCHERS);
+    if look_at(folder)?.is_none() {
+        return Ok(());
+    }
+    make_roots_folder(folder)?;
+    let is_ours = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"guest-"));
+    for (launcher, _) in list(folder)?.into_iter().filter(|(file, _)| is_ours(file)) {
+        fs::remove_file(&launcher).on("remove", &launcher)?;
+    }
+    // This fails if anything else is in it.
+    let _ = fs::remove_dir(folder);
+    Ok(())
+}
+
 fn write_for_root(file: &Path, content: &[u8], mode: u32) -> Result<()> {
-    for folder in file.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
+    file.parent().map_or(Ok(()), make_roots_folder)?;
+    state::write_atomically(file, content, mode)
+}
+
+/// Whoever could replace a folder on the way could have any program take the profile.
+fn make_roots_folder(deepest: &Path) -> Result<()> {
+    for folder in deepest.ancestors().collect::<Vec<_>>().into_iter().rev() {
         match look_at(folder)? {
             Some(found) if found.is_dir() && is_roots_alone(&found) => {}
             Some(_) => {
@@ -152,7 +172,7 @@ fn write_for_root(file: &Path, content: &[u8], mode: u32) -> Result<()> {
             None => fs::create_dir(folder).on("create", folder).and_then(|()| state::set_mode(folder, 0o755))?,
         }
     }
-    state::write_atomically(file, content, mode)
+    Ok(())
 }
 
 fn run(program: &str, arguments: &[&str]) -> Result<()> {

@@ -104,6 +104,11 @@ fn limits_hold_without_systemd_and_in_an_odd_folder(t: &Fixture) {
     assert_eq!(limited().through(hidden).ok(), "67108864\n");
     let capped = ["systemd-run", "--scope", "--quiet", "--property=MemoryMax=1G"];
     limited().through(hidden).through(capped).refused("has a memory.max");
+    let in_service = format!(
+        "systemd-run --quiet --pipe --same-dir {} run --provider linux cat /proc/self/cgroup",
+        t.binary().display()
+    );
+    assert!(t.host(in_service).ok().ends_with(".service\n"));
 }
 
 /// A line, as the machine's ordinary user in a project of theirs.
@@ -133,6 +138,13 @@ fn setup_gives_namespaces_to_the_launcher_alone(t: &Fixture) {
     let run =
         || restricted(&format!("{} run --provider linux -c 'echo $SANDBOX; git init -q .'", t.binary().display()));
     run().refused("AppArmor profile restricted").says(" setup`");
+
+    let others = t.write(t.root.join("others/guest-file"), "");
+    t.mkdir("/usr/local/libexec");
+    let link = t.symlink(t.root.join("others"), "/usr/local/libexec/cofferdam");
+    ["--yes", "--remove"].into_iter().for_each(|flag| drop(t.cofferdam(["setup", flag]).exits(125).says("is a link")));
+    assert!(others.exists() && !t.exists("/etc/apparmor.d/cofferdam"));
+    std::fs::remove_file(link).unwrap();
 
     let shown = t.cofferdam(["setup", "--yes"]).ok();
     assert!(shown.contains(

@@ -201,10 +201,11 @@ fn claudes_shell_has_its_worktree_skills_and_variables(t: &Fixture) {
         (bash("cat ~/.claude/history.jsonl"), "for the user to put in .cofferdam/config.toml"),
         (json!(["EnterWorktree", { "name": "w" }]), "Created worktree"),
         (json!(["Write", { "file_path": t.path(".claude/worktrees/w/new"), "content": "x" }]), "created"),
+        (json!(["Write", { "file_path": t.path(".claude/worktrees/w/.claude/new"), "content": "x" }]), "Do not change"),
         (bash("touch more && git add -A && git commit -qm there && git log --format=%s -1"), "there"),
         (bash("echo > .git"), "Read-only"),
         (bash("truncate -s 9 AGENTS.md"), "Read-only"),
-        (bash("echo > .claude/settings.json"), "Read-only"),
+        (bash("truncate -s 9 .cl*/settings.json"), "Read-only"),
     ];
     let model = Model::new(t);
     model.play(model.on_host("claude", CLAUDE), &steps);

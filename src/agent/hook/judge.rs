@@ -16,7 +16,12 @@ pub(super) struct Judge<'a> {
 
 impl Judge<'_> {
     pub(super) fn by_rules(&self) -> Result<Verdict> {
-        let (input, arguments) = (self.input, Value::Object(self.input.tool_input.clone()));
+        let (input, mut arguments) = (self.input, Value::Object(self.input.tool_input.clone()));
+        for key in tools::PATH_KEYS {
+            if let Some(path) = arguments[key].as_str().and_then(in_main_checkout) {
+                arguments[key] = path.into();
+            }
+        }
         let role = input.role();
         if matches!(role, Role::Shell | Role::Patch) {
             input.line()?;
@@ -77,6 +82,13 @@ impl Judge<'_> {
         let call = self.input.agent_type.iter().fold(call, ToolCall::subagent);
         self.rules.check_tool(&call, self.mode, Audience::Interactive)
     }
+}
+
+/// To rules, a file in an agent's worktree is the project's file of that name, and no setting of the agent's.
+fn in_main_checkout(path: &str) -> Option<String> {
+    let (project, below) =
+        path.split_once(".claude/worktrees/").filter(|_| !path.split('/').any(|step| step == ".."))?;
+    Some(format!("{project}{}", below.split_once('/')?.1))
 }
 
 /// Of two that are equally strict, the one that a rule gave, else the first.

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use bollard::Docker;
 use bollard::container::LogOutput;
@@ -26,7 +26,7 @@ use crate::files::{digest, look_at};
 use crate::protocol::SUPPORT;
 use crate::protocol::cgroup::{self, Limit};
 use crate::protocol::launch::{Mount, MountKind};
-use crate::protocol::{CANARY, MountCheck, Probe, Sign, mountinfo};
+use crate::protocol::{CANARY, MountCheck, Probe, mountinfo};
 use crate::provider::{Diagnostics, Order, Started, abilities_of, guest, limits};
 use crate::settings::{Network, RunFlags};
 use crate::state::{self, State};
@@ -111,13 +111,11 @@ impl Containers {
         }
         let mounts = order.layout.mounts.clone();
         blocking("look at the sources of the mounts", move || {
-            // The clock that gives files their times lags a little.
-            let now = (SystemTime::now() - Duration::from_millis(20)).duration_since(UNIX_EPOCH).unwrap_or_default();
             for probe in &mut probes {
                 let source =
                     mounts.iter().find(|mount| mount.target == probe.path).map_or(&probe.path, |it| &it.source);
-                let at = look_at(source)?.map_or((0, 0), |found| (found.ctime(), found.ctime_nsec()));
-                probe.sign = Sign::Changed { at, looked: (now.as_secs() as i64, now.subsec_nanos().into()) };
+                let found = look_at(source)?.filter(|found| found.ino() == probe.inode);
+                probe.changed = found.map(|found| (found.ctime(), found.ctime_nsec()));
             }
             Ok(probes)
         })
