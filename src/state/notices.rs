@@ -1,19 +1,22 @@
 //! Notices that arose while nobody was listening, kept for the project's next caller.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{State, private_folder, random_id};
+use super::{State, private_folder};
 use crate::files::{digest, read_limited};
 use crate::notice::Notice;
+use crate::os::lock;
 
 const VERSION: u32 = 1;
 /// Past this, later notices are dropped: the first ones tell what went wrong.
 const MAX_FILE: u64 = 256 << 10;
+const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Line {
@@ -38,23 +41,31 @@ impl KeptNotices {
 
     fn append(&self, notice: Notice) -> io::Result<()> {
         self.0.parent().map_or(Ok(()), private_folder).map_err(io::Error::other)?;
-        let mut file = File::options().append(true).create(true).open(&self.0)?;
+        let mut file = self.locked(File::options().append(true).create(true))?;
         if file.metadata()?.len() >= MAX_FILE {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         file.write_all(&[&serde_json::to_vec(&Line { version: VERSION, notice })?[..], b"\n"].concat())
     }
 
+    /// Without the lock, a notice could go into a file that has been read and removed.
+    fn locked(&self, options: &OpenOptions) -> io::Result<File> {
+        loop {
+            let file = options.open(&self.0)?;
+            // Whoever has it for longer is suspended, and must not hold up the session.
+            lock::try_for(&file, PATIENCE)?;
+            if lock::is_at(&file, &self.0) {
+                return Ok(file);
+            }
+        }
+    }
+
     /// Each notice goes to one caller only.
     pub(crate) fn take(&self) -> Vec<Notice> {
-        if !self.0.exists() {
-            return Vec::new();
-        }
-        let taken = self.0.with_extension(random_id());
         let read = || {
-            fs::rename(&self.0, &taken)?;
-            let bytes = read_limited(&taken, 2 * MAX_FILE);
-            fs::remove_file(&taken).and(bytes)
+            let _locked = self.locked(File::options().read(true))?;
+            let bytes = read_limited(&self.0, 2 * MAX_FILE);
+            fs::remove_file(&self.0).and(bytes)
         };
         match read() {
             Ok(bytes) => {
@@ -66,5 +77,25 @@ impl KeptNotices {
                 vec![Notice::warning(format_args!("cannot read the notices in {}: {error}", self.0.display()))]
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notice_that_is_kept_while_others_are_taken_is_not_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let kept = KeptNotices(folder.path().join("notices/project"));
+        let taken = std::thread::scope(|scope| {
+            let keeper = scope.spawn(|| (0..2000).for_each(|number| kept.keep(Notice::info(number))));
+            let mut taken = 0;
+            while !keeper.is_finished() {
+                taken += kept.take().len();
+            }
+            taken
+        });
+        assert_eq!(taken + kept.take().len(), 2000);
     }
 }
