@@ -80,7 +80,9 @@ fn what_an_agent_lacks_is_named(t: &Fixture) {
         assert!(!agent(t, name).env(variable, TOKEN).ok().contains(TOKEN));
     }
     let claude = || agent(t, "claude").env("ANTHROPIC_API_KEY", TOKEN);
-    claude().env("ANTHROPIC_BASE_URL", "http://api.test").refused("https");
+    claude().env("ANTHROPIC_BASE_URL", "http://api.test").refused("ANTHROPIC_BASE_URL is not an https");
+    t.write(t.home.join(".claude/settings.json"), r#"{"env": {"ANTHROPIC_BASE_URL": "http://gateway.test/v1"}}"#);
+    claude().refused("settings.json is not an https");
     t.write(t.home.join(".claude/settings.json"), r#"{"env": {"ANTHROPIC_BASE_URL": "https://gateway.test/v1"}}"#);
     assert!(claude().ok().contains("ANTHROPIC_BASE_URL=https://gateway.test/v1"));
     claude().args(["--", "--bare"]).refused("would not ask the project's rules");

@@ -49,6 +49,14 @@ pub struct ConfinedAgent {
     _judge: Judge,
 }
 
+/// Where an agent finds its API.
+#[derive(Clone)]
+struct Address {
+    text: String,
+    /// The variable or file that says so.
+    source: String,
+}
+
 impl Agent {
     /// Adds to `options` what the agent needs: its program, its API, its key as a secret, and a home that lasts.
     pub async fn confine(
@@ -78,7 +86,8 @@ impl Agent {
         };
         let key = needs.keys.iter().find(|key| sign_in == SignIn::Key && has_value(key.variable));
         let chosen = self.chosen_address(&settings, &needs)?;
-        let key = key.map(|key| (key, chosen.clone().unwrap_or_else(|| key.address.into())));
+        let usual = |key: &Key| Address { text: key.address.into(), source: "Cofferdam".into() };
+        let key = key.map(|key| (key, chosen.clone().unwrap_or_else(|| usual(key))));
 
         let mut policy = ExecutionPolicy::new().allow_read(package_of(&program)).allow_write(&home);
         let mut notices = Vec::new();
@@ -107,11 +116,11 @@ impl Agent {
         let setup = setup::setup(
             self,
             (&settings.host, &home),
-            key.as_ref().map(|(key, address)| (*key, address.as_str())),
+            key.as_ref().map(|(key, address)| (*key, address.text.as_str())),
             arguments,
         )?;
         if let Some(address) = chosen {
-            policy = policy.env(needs.address_variable, address);
+            policy = policy.env(needs.address_variable, address.text);
         }
         policy = policy.allow_host_port(judge.port).env(needs.home_variable, &home);
         policy = policy.env("COFFERDAM_JUDGE", format!("{}:{}", judge.port, judge.password));
@@ -129,7 +138,7 @@ impl Agent {
     }
 
     /// Where the user has the agent find its API. A key for a gateway must not go to the usual place.
-    fn chosen_address(self, settings: &Settings, needs: &Needs) -> Result<Option<String>> {
+    fn chosen_address(self, settings: &Settings, needs: &Needs) -> Result<Option<Address>> {
         let in_file = |file: &SettingsFile| {
             let (value, provider) = (&file.value, file.value["model_provider"].as_str().unwrap_or_default());
             let places = [
@@ -138,10 +147,12 @@ impl Agent {
                 &value["openai_base_url"],
                 &value["security"]["auth"]["baseUrl"],
             ];
-            places.into_iter().find_map(|it| it.as_str().map(str::to_owned))
+            let text = places.into_iter().find_map(|it| it.as_str())?;
+            Some(Address { text: text.into(), source: file.path.display().to_string() })
         };
         let files = settings_files::read_users(self, &settings.host)?;
-        Ok(settings.host.text(needs.address_variable).or_else(|| files.iter().find_map(in_file)))
+        let in_variable = |text| Address { text, source: needs.address_variable.into() };
+        Ok(settings.host.text(needs.address_variable).map(in_variable).or_else(|| files.iter().find_map(in_file)))
     }
 
     /// Inside, a line that names Cofferdam by its path would block every call.
@@ -186,12 +197,15 @@ fn names(needs: &Needs) -> String {
     needs.keys.iter().map(|key| key.variable).collect::<Vec<_>>().join(" or ")
 }
 
-fn route(key: &Key, address: &str, needs: &Needs) -> Result<SecretRoute> {
-    let address = address.parse::<hyper::Uri>().ok().filter(|address| address.scheme_str() == Some("https"));
-    let Some(host) = address.as_ref().and_then(hyper::Uri::authority).filter(|it| !it.as_str().contains('@')) else {
+fn route(key: &Key, address: &Address, needs: &Needs) -> Result<SecretRoute> {
+    let parsed = address.text.parse::<hyper::Uri>().ok().filter(|it| it.scheme_str() == Some("https"));
+    let Some(host) = parsed.as_ref().and_then(hyper::Uri::authority).filter(|it| !it.as_str().contains('@')) else {
         return Err(Error::invalid(
-            format_args!("{} is not an https address, and a key travels only over HTTPS", needs.address_variable),
-            "correct it, or unset it",
+            format_args!(
+                "the API's address in {} is not an https one, and a key travels only over HTTPS",
+                address.source
+            ),
+            "correct it, or remove it",
         ));
     };
     let mut route = SecretRoute::new(key.variable, host.as_str())?;

@@ -24,6 +24,9 @@ exit 125'
 chmod +x "$XDG_STATE_HOME/cofferdam/bin/cofferdam"
 export PATH="$XDG_STATE_HOME/cofferdam/bin:$PATH"
 
+# The folder that the user chose is the host's.
+[ -z "${CLAUDE_CODE_TMPDIR-}" ] || CLAUDE_CODE_TMPDIR=${TMPDIR:-/tmp}
+
 if [ -n "$key_as" ] && [ "$key_as" != "$key" ]; then
     eval "export $key_as=\"\$$key\"; unset $key"
 fi
