@@ -135,12 +135,10 @@ pub(super) fn append(state: &State, line: &[u8]) -> Result<()> {
 
 /// Appending is safe without the lock, so one that is kept from us holds up no command. Only rotation needs it.
 pub(super) fn append_line(path: &Path, line: &[u8], limit: u64) -> io::Result<()> {
+    let mut options = File::options();
+    options.read(true).append(true).create(true).mode(0o600);
     loop {
-        let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
-        let is_locked = lock::try_for(&file, LOCK_PATIENCE)?;
-        if !lock::is_at(&file, path) {
-            continue;
-        }
+        let (mut file, is_locked) = lock::open_current(path, &options, LOCK_PATIENCE)?;
         let length = file.metadata()?.len();
         if length >= limit && is_locked {
             fs::rename(path, path.with_file_name(PREVIOUS))?;

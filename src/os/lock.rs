@@ -73,6 +73,21 @@ impl FolderLock {
     }
 }
 
+/// Opens a file that whoever has its lock may move or remove, and says whether it could be locked within that time.
+pub(crate) fn open_current(
+    path: &Path,
+    options: &fs::OpenOptions,
+    patience: std::time::Duration,
+) -> io::Result<(File, bool)> {
+    loop {
+        let file = options.open(path)?;
+        let is_locked = try_for(&file, patience)?;
+        if is_at(&file, path) {
+            return Ok((file, is_locked));
+        }
+    }
+}
+
 /// Whether `file` could be locked within that time.
 pub(crate) fn try_for(file: &File, patience: std::time::Duration) -> io::Result<bool> {
     let began = std::time::Instant::now();

@@ -1,6 +1,6 @@
 //! Notices that arose while nobody was listening, kept for the project's next caller.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use crate::os::lock;
 const VERSION: u32 = 1;
 /// Past this, later notices are dropped: the first ones tell what went wrong.
 const MAX_FILE: u64 = 256 << 10;
+/// Whoever has the lock for longer is suspended, and must not hold up the session.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
@@ -41,29 +42,18 @@ impl KeptNotices {
 
     fn append(&self, notice: Notice) -> io::Result<()> {
         self.0.parent().map_or(Ok(()), private_folder).map_err(io::Error::other)?;
-        let mut file = self.locked(File::options().append(true).create(true))?;
+        // Without the lock, a notice could go into a file that has been read and removed.
+        let (mut file, _) = lock::open_current(&self.0, File::options().append(true).create(true), PATIENCE)?;
         if file.metadata()?.len() >= MAX_FILE {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         file.write_all(&[&serde_json::to_vec(&Line { version: VERSION, notice })?[..], b"\n"].concat())
     }
 
-    /// Without the lock, a notice could go into a file that has been read and removed.
-    fn locked(&self, options: &OpenOptions) -> io::Result<File> {
-        loop {
-            let file = options.open(&self.0)?;
-            // Whoever has it for longer is suspended, and must not hold up the session.
-            lock::try_for(&file, PATIENCE)?;
-            if lock::is_at(&file, &self.0) {
-                return Ok(file);
-            }
-        }
-    }
-
     /// Each notice goes to one caller only.
     pub(crate) fn take(&self) -> Vec<Notice> {
         let read = || {
-            let _locked = self.locked(File::options().read(true))?;
+            let _locked = lock::open_current(&self.0, File::options().read(true), PATIENCE)?;
             let bytes = read_limited(&self.0, 2 * MAX_FILE);
             fs::remove_file(&self.0).and(bytes)
         };
