@@ -59,7 +59,8 @@ impl<'a> Model<'a> {
     pub fn inside(&self, agent: &str, arguments: &str) -> Call {
         self.t.host(CERTIFY).dir(&self.folder).ok();
         let call = self.t.cofferdam(["agent", agent]).loopback_names(&["api.anthropic.com", "api.openai.com"]);
-        let call = call.env("CLAUDE_CODE_TMPDIR", self.t.mkdir(self.t.home.join("tmp")));
+        // It must be one that cannot be made inside, as a folder of the private home can.
+        let call = call.env("CLAUDE_CODE_TMPDIR", "/usr/local/hosts-tmp");
         call.args(["--"]).args(arguments.split_whitespace()).env("SSL_CERT_FILE", self.folder.join("authority.pem"))
     }
 
