@@ -59,7 +59,7 @@ impl From<at::Stat> for Status {
             owner: Ids { uid: found.st_uid, gid: found.st_gid },
             device: found.st_dev as u64,
             inode: found.st_ino as u64,
-            has_other_names: kind == Kind::File && found.st_nlink > 1,
+            has_other_names: matches!(kind, Kind::File | Kind::Link) && found.st_nlink > 1,
             size: found.st_size as u64,
             modified: nanos(found.st_mtime as i64, found.st_mtime_nsec as i64),
             changed: nanos(found.st_ctime as i64, found.st_ctime_nsec as i64),

@@ -199,8 +199,12 @@ fn ignored_files_are_never_taken_for_new(t: &Fixture) {
         t.cofferdam(["undo"]).ok();
         assert_same(&tree::read(&t.project), &before, script);
     }
+    t.symlink("tracked", "link");
     // The clock of files is coarse.
     std::thread::sleep(std::time::Duration::from_millis(30));
+    t.exec("ln -P link second-name").ok();
+    t.cofferdam(["undo"]).ok();
+    assert!(!t.exists("second-name"));
     let moved = t.exec("mv web/out/built Makefile; mv web/out shown; mkdir web/out; touch shown/new").json(0);
     assert_eq!(listed(&moved), ["added Makefile", "added shown/new"]);
     t.cofferdam(["undo"]).exits(1).says("left Makefile: it was moved here").says("left shown: it was moved here");
