@@ -78,10 +78,6 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn is_accepted(&self, item: &Item) -> bool {
-        self.baseline.accepted.get(&item.path).is_some_and(|known| known.digest == item.digest())
-    }
-
     fn is_suspect(&self, item: &Item, top: &Metadata) -> bool {
         let was_there =
             self.baseline.accepted.get(&item.path).is_some_and(|known| known.file == FileId::from(&item.found));
@@ -98,7 +94,7 @@ impl Decider<'_> {
     fn uncovered(&mut self, path: PathBuf, git_folder: Option<&Path>, items: Vec<Item>, top: &Metadata) -> Result<()> {
         let (count, mut failed, mut is_the_users) = (items.len(), Vec::new(), false);
         for item in items {
-            if self.is_accepted(&item) || self.baseline.is_granted(&item.path, &path) {
+            if item.is_accepted(self.baseline) || self.baseline.is_granted(&item.path, &path) {
                 continue;
             }
             let is_suspect = self.is_suspect(&item, top);
@@ -169,7 +165,7 @@ impl Decider<'_> {
         let (head_file, real_head) = (folder.join("HEAD"), folder.join(".git/HEAD"));
         let mut is_rigged = false;
         for item in items {
-            if self.is_accepted(&item) {
+            if item.is_accepted(self.baseline) {
                 continue;
             }
             if !self.is_suspect(&item, &item.found) && !self.suspicion.falls_on(head, head, false) {
@@ -193,7 +189,7 @@ impl Decider<'_> {
     /// The user may well want it, so it is only reported.
     fn unfinished(&mut self, item: Item, top: &Metadata) {
         let Some(command) = git_folder::pending_command(&item) else { return };
-        if self.is_accepted(&item) {
+        if item.is_accepted(self.baseline) {
             return;
         }
         if self.is_suspect(&item, top) && self.response == Response::Wait {

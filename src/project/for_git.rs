@@ -9,7 +9,7 @@ use super::baseline::{Baseline, is_of_a_worktree};
 use super::item::Item;
 use super::ledger::Ledger;
 use super::quarantine::Quarantine;
-use super::vet::{self, Version, Vet, git_folder};
+use super::vet::{self, Judgement, Version, Vet, git_folder};
 use super::watch::Watch;
 use crate::boundary::git::ordinary::{holds_nothing_to_protect, is_harmless_hook};
 use crate::boundary::{Boundary, Exposure, git, path};
@@ -17,6 +17,7 @@ use crate::error::{IoContext, Result};
 use crate::files::look_at;
 use crate::notice::Notice;
 use crate::os::identity::Ids;
+use crate::os::stamp::Stamps;
 use crate::outcome::{Denial, DenialKind};
 use crate::protocol::git::{Change, Reply};
 
@@ -68,12 +69,36 @@ impl ForGit {
     /// `named` is as the sandbox names it.
     pub(super) fn answer(&mut self, named: &Path, change: &Change, boundary: &Boundary, watch: &mut Watch) -> Reply {
         let path = &boundary.name_on_host(named);
+        let outcome = self.carry_out(path, change, boundary, watch);
+        self.reply((path, wanted(change)), outcome, boundary, watch)
+    }
+
+    /// Says now what the check after the command would, while git can still be undone. It changes no file.
+    pub(super) fn judge(&mut self, named: &[PathBuf], boundary: &Boundary, watch: &mut Watch) -> Reply {
+        let paths: BTreeSet<_> = named.iter().map(|name| boundary.name_on_host(name)).collect();
+        match first_to_fail(&paths, watch) {
+            Ok(None) => Reply::Done,
+            Ok(Some(item)) => {
+                let outcome = Ok(Outcome::Refused(NOT_COMMITTED.into()));
+                self.reply((&item.path, Version::of(Some(&item))), outcome, boundary, watch)
+            }
+            Err(error) => self.reply((&boundary.workspace, None), Err(error), boundary, watch),
+        }
+    }
+
+    fn reply(
+        &mut self,
+        (path, version): (&Path, Option<Version<'_>>),
+        outcome: Result<Outcome>,
+        boundary: &Boundary,
+        watch: &Watch,
+    ) -> Reply {
         let shown = boundary.shown(path);
-        let (why, remedy) = match self.carry_out(path, change, boundary, watch) {
+        let (why, remedy) = match outcome {
             Ok(Outcome::Done) => return Reply::Done,
             Ok(Outcome::NotOurs) => return Reply::NotOurs,
             Ok(Outcome::Refused(why)) => {
-                let kept = self.keep(path, change, watch).map(|id| format!(" (git's version is {id} in quarantine)"));
+                let kept = self.keep(path, version, watch).map(|id| format!(" (git's version is {id} in quarantine)"));
                 (
                     format!("{shown} is protected, and {why}{}", kept.unwrap_or_default()),
                     format!("{OUTSIDE}, or with --allow-write {shown}"),
@@ -99,8 +124,8 @@ impl ForGit {
     }
 
     /// Puts refused content in quarantine, and returns its id.
-    fn keep(&mut self, path: &Path, change: &Change, watch: &Watch) -> Option<String> {
-        let version = wanted(change).filter(|version| *version != Version::Absent && self.kept < MAX_KEPT)?;
+    fn keep(&mut self, path: &Path, version: Option<Version<'_>>, watch: &Watch) -> Option<String> {
+        let version = version.filter(|version| *version != Version::Absent && self.kept < MAX_KEPT)?;
         self.kept += 1;
         Quarantine::of(&watch.state)
             .keep(path, version)
@@ -192,8 +217,7 @@ impl ForGit {
         let earlier = watch.note_commits()?;
         let vet = Vet::new(&watch.baseline, &earlier, &watch.host, &watch.state);
         if !vet.version(path, new)? {
-            let what = if new == Version::Absent { "removes it" } else { "has this version of it" };
-            return Ok(Some(format!("no commit from outside the sandbox {what}")));
+            return Ok(Some(if new == Version::Absent { NOT_REMOVED } else { NOT_COMMITTED }.into()));
         }
         if old != Version::Absent && !vet.is_known(path, old)? && !vet.is_committed(path, old)? {
             let id = Quarantine::of(&watch.state).keep(path, old)?;
@@ -218,6 +242,30 @@ impl ForGit {
     }
 }
 
+/// Of the files at protected paths that are only watched, the first that may not stay.
+fn first_to_fail(paths: &BTreeSet<PathBuf>, watch: &mut Watch) -> Result<Option<Item>> {
+    let earlier = watch.note_commits()?;
+    let baseline = &watch.baseline;
+    let vet = Vet::new(baseline, &earlier, &watch.host, &watch.state);
+    for (top, is_protected) in &baseline.absent {
+        let is_written = *is_protected && paths.iter().any(|path| path.starts_with(top));
+        // What lies in a git folder, or behind a link, is left to the check after the command.
+        if !is_written || git_folder_over(top, baseline).is_some() || top.ancestors().skip(1).any(Path::is_symlink) {
+            continue;
+        }
+        for item in Item::all_at(top, &mut Stamps::default()).on("look at", top)? {
+            let is_in_question = paths.contains(&item.path) && !item.found.is_dir();
+            let may_stay = !is_in_question || item.is_accepted(baseline) || baseline.is_granted(&item.path, top);
+            if !may_stay && vet.content(&item, None)? != Judgement::Passes {
+                return Ok(Some(item));
+            }
+        }
+    }
+    Ok(None)
+}
+
+const NOT_COMMITTED: &str = "no commit from outside the sandbox has this version of it";
+const NOT_REMOVED: &str = "no commit from outside the sandbox removes it";
 const STEERS: &str = "it steers git on the host";
 const DECIDES: &str = "it decides what the next sandbox allows";
 

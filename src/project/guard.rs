@@ -206,6 +206,7 @@ impl Guard {
                 Reply::Done
             }
             Request::Change(path, change) => for_git.answer(&path, &change, boundary, watch),
+            Request::Judge(written) => for_git.judge(&written, boundary, watch),
         };
         if watched != (watch.baseline.mounted.len(), watch.baseline.absent.len()) {
             watch.stamps = Stamps::default();

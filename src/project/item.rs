@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::baseline::Accepted;
+use super::baseline::{Accepted, Baseline};
 use crate::files::{digest, read_limited, unless_absent};
 use crate::os::stamp::{FileId, Stamp, Stamps};
 
@@ -81,6 +81,10 @@ impl Item {
             Some(bytes) => digest_of(self.found.is_symlink(), bytes),
             None => digest([format!("{:?}", Stamp::from(&self.found))]),
         }
+    }
+
+    pub(super) fn is_accepted(&self, baseline: &Baseline) -> bool {
+        baseline.accepted.get(&self.path).is_some_and(|known| known.digest == self.digest())
     }
 
     pub(super) fn as_accepted(&self) -> Accepted {

@@ -35,6 +35,9 @@ pub(crate) struct Plan {
     /// Protected and forbidden paths, for where git's calls cannot be listened to.
     #[serde(with = "os_path")]
     pub(crate) guarded: Vec<PathBuf>,
+    /// Protected paths, under each of their names. No mount is on one that is absent.
+    #[serde(with = "os_path")]
+    pub(crate) protected: Vec<PathBuf>,
     /// The user signs commits, and the key is out of view.
     pub(crate) is_unsigned: bool,
 }
@@ -54,6 +57,8 @@ pub(crate) enum Request {
     NoteCommits,
     /// The path is as the sandbox names it, with no link on the way.
     Change(#[serde(with = "os_path")] PathBuf, Change),
+    /// Git has ended, and has written these protected files itself, since no mount is on them. May they stay?
+    Judge(#[serde(with = "os_path")] Vec<PathBuf>),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ cases![
     own_content_does_not_pass_by_being_pushed[Namespaces, Tool("git")],
     own_content_does_not_pass_under_the_users_commit[Namespaces, Tool("git")],
     own_content_does_not_pass_behind_a_missing_object[Namespaces, Tool("git")],
+    conflict_in_a_file_that_was_absent_is_stopped[Namespaces, Tool("git")],
     removed_file_is_watched_by_every_sandbox[Namespaces, Tool("git")],
     program_named_git_gains_nothing[Namespaces, Tool("git"), Tool("python3")],
     config_that_names_a_program_is_refused[Namespaces, Tool("git")],
@@ -124,6 +125,25 @@ fn own_content_does_not_pass_behind_a_missing_object(t: &Fixture) {
     expect_stopped(t, t.run("git branch own top~1 && git branch -qD top && git switch own").fails());
     t.host("git switch -q own").ok();
     assert_eq!(t.read(SETTINGS), "own\n");
+}
+
+fn conflict_in_a_file_that_was_absent_is_stopped(t: &Fixture) {
+    two_versions(t);
+    t.host("git switch -qc none main && git rm -qr .claude .mcp.json && git commit -qm none").ok();
+    for (branch, file) in [("one", ".mcp.json"), ("two", SETTINGS)] {
+        let add = |text| format!("mkdir -p .claude && echo {text} > {file} && git add -A && git commit -qm {text}");
+        let (a, b) = (add("a"), add("b"));
+        t.host(format!("git switch -qc {branch}-a none && {a} && git switch -qc {branch} none && {b}")).ok();
+        t.host("git switch -q none").ok();
+        let mut scripts = vec![format!("git rebase {branch}-a {branch}")];
+        scripts.extend(t.target.is_engine().then(|| format!("cd /workspace && git rebase {branch}-a {branch}")));
+        for script in scripts {
+            t.run(script).exits(1).says("git was stopped and nothing has changed").says("run it outside");
+            assert_eq!(t.host("git status -sb").ok(), "## none\n");
+        }
+        t.run(format!("git rebase -X ours {branch}-a {branch}")).ok();
+        assert_eq!(t.read(file), "a\n");
+    }
 }
 
 fn removed_file_is_watched_by_every_sandbox(t: &Fixture) {

@@ -74,15 +74,21 @@ fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Res
     // Under another name, a `.git` file or a folder above leads nowhere.
     let needs_real_name = top != workspace || !workspace.join(".git").is_dir();
     let aliases = draft.aliases.iter().filter(|alias| needs_real_name && alias.real == *workspace);
+    let effect = |path: &Path| draft.rules.decide(path).cause.map(|(_, rule)| rule.effect);
     let is_guarded = |path: &&Path| {
-        let effect = draft.rules.decide(path).cause.map(|(_, rule)| rule.effect);
-        matches!(effect, Some(Effect::Protect | Effect::Forbid)) && (!draft.has_mounts || path.exists())
+        matches!(effect(path), Some(Effect::Protect | Effect::Forbid)) && (!draft.has_mounts || path.exists())
     };
+    let mut protected = Vec::new();
+    for real in draft.rules.paths().filter(|path| effect(path) == Some(Effect::Protect)) {
+        protected.push(real.to_owned());
+        protected.extend(draft.aliases.iter().filter_map(|alias| path::rebase(real, &alias.real, &alias.name)));
+    }
     let plan = Plan {
         workspace: workspace.clone(),
         top: top.clone(),
         other_names: aliases.map(|alias| alias.name.clone()).collect(),
         guarded: draft.rules.paths().filter(is_guarded).map(Path::to_owned).collect(),
+        protected,
         is_unsigned,
     };
     draft.support_files.push((

@@ -81,8 +81,12 @@ impl Operation {
     }
 
     /// Once git has ended.
-    pub(super) fn finish(&mut self, host: &mut Host) -> Result<(), Refusal> {
-        self.carry_out_removals(host, |_, _| true)
+    pub(super) fn finish(&mut self, host: &mut Host, protected: &[PathBuf]) -> Result<(), Refusal> {
+        self.carry_out_removals(host, |_, _| true)?;
+        // The check after the command would take them away, and leave git's work half done.
+        let is_unmounted = |path: &&PathBuf| protected.iter().any(|top| path.starts_with(top)) && !is_held(path);
+        let written: Vec<_> = self.undo.iter().flat_map(Undo::paths).filter(is_unmounted).cloned().collect();
+        host.judge(written)
     }
 
     fn note(&mut self, path: &Path, fate: Fate) {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
 
@@ -59,7 +59,16 @@ impl Host {
         if matches!(&change, Change::Write { content, .. } if content.len() > MAX_CONTENT) {
             return Err(Refusal::of(path, "it is protected, and over the limit of 16 MiB"));
         }
-        match self.ask(&Request::Change(path.into(), change)) {
+        self.consent(path, &Request::Change(path.into(), change))
+    }
+
+    pub(super) fn judge(&mut self, written: Vec<PathBuf>) -> Result<(), Refusal> {
+        let Some(first) = written.first().cloned() else { return Ok(()) };
+        self.consent(&first, &Request::Judge(written)).map(drop)
+    }
+
+    fn consent(&mut self, path: &Path, request: &Request) -> Result<bool, Refusal> {
+        match self.ask(request) {
             Ok(Reply::Done) => Ok(true),
             Ok(Reply::NotOurs) => Ok(false),
             Ok(Reply::Refused { why, remedy }) => Err(Refusal { why, remedy }),

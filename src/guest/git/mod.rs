@@ -57,7 +57,7 @@ fn run(program: &Path) -> io::Result<u8> {
             say("this will not be signed, since your key is outside the sandbox; to sign it, amend it outside");
         }
         #[cfg(target_os = "linux")]
-        match supervise::run(&mut git, &line)? {
+        match supervise::run(&mut git, &line, &plan.protected)? {
             supervise::Run::Ended(status) => return Ok(status),
             supervise::Run::AlreadyHelped => return Err(git.exec()),
             supervise::Run::CannotListen => {}

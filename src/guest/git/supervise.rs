@@ -6,6 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -33,9 +34,10 @@ pub(super) enum Run {
     CannotListen,
 }
 
-struct Supervisor {
+struct Supervisor<'a> {
     listener: Listener,
     host: Host,
+    protected: &'a [PathBuf],
     git: u32,
     /// Whether the git that we started is one that is not undone.
     goes_on: bool,
@@ -44,7 +46,7 @@ struct Supervisor {
     is_stopped: bool,
 }
 
-pub(super) fn run(git: &mut Command, line: &Line) -> io::Result<Run> {
+pub(super) fn run(git: &mut Command, line: &Line, protected: &[PathBuf]) -> io::Result<Run> {
     // From 2 up, no process may read its child's memory.
     if std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.first() >= Some(&b'2')) {
         return Ok(Run::CannotListen);
@@ -65,7 +67,8 @@ pub(super) fn run(git: &mut Command, line: &Line) -> io::Result<Run> {
     let files = process::getrlimit(Resource::Nofile);
     process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     let (git, goes_on) = (child.as_raw_pid() as u32, line.subcommand() == "clean");
-    let mut supervisor = Supervisor { listener, host, git, goes_on, operations: BTreeMap::new(), is_stopped: false };
+    let mut supervisor =
+        Supervisor { listener, host, protected, git, goes_on, operations: BTreeMap::new(), is_stopped: false };
     let status = supervisor.attend(child, &signals)?;
     supervisor.finish(|_| true);
     let Supervisor { listener, is_stopped, .. } = supervisor;
@@ -117,7 +120,7 @@ fn start(git: &mut Command) -> io::Result<Result<(Pid, Listener), Errno>> {
     }
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     fn attend(&mut self, child: Pid, signals: &Signals) -> io::Result<WaitStatus> {
         loop {
             let mut fds = [
@@ -169,7 +172,7 @@ impl Supervisor {
     fn finish(&mut self, has_ended: impl Fn(u32) -> bool) {
         for leader in self.operations.keys().copied().filter(|&leader| has_ended(leader)).collect::<Vec<_>>() {
             if let Some(Err(refusal)) =
-                self.operations.get_mut(&leader).map(|operation| operation.finish(&mut self.host))
+                self.operations.get_mut(&leader).map(|operation| operation.finish(&mut self.host, self.protected))
             {
                 // Its caller has been told of a success.
                 self.is_stopped = true;

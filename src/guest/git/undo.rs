@@ -66,6 +66,10 @@ impl Undo {
         self.steps.push((to.into(), Before::Elsewhere(from.into())));
     }
 
+    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.steps.iter().map(|(path, _)| path)
+    }
+
     fn read(&mut self, path: &Path, fate: Fate) -> io::Result<Option<Before>> {
         if self.steps.len() >= MAX_PATHS {
             return Err(io::ErrorKind::OutOfMemory.into());
