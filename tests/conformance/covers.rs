@@ -102,7 +102,10 @@ fn checkout_of_an_existing_commit_is_left_alone(t: &Fixture) {
     // A commit that the command made itself proves nothing.
     let launder = "git switch -qc own && echo {} > .mcp.json && git add -A && git commit -qm own \
                    && git switch -q main && git switch -q own";
-    t.exec(launder).exits(0).says("quarantine");
+    t.exec(launder).exits(1).says("git was stopped and nothing has changed");
+    assert!(!t.exists(".mcp.json"));
+    let by_hand = "git symbolic-ref HEAD refs/heads/own && git read-tree own && git show own:.mcp.json > .mcp.json";
+    t.exec(by_hand).exits(0).says("quarantine");
     assert!(!t.exists(".mcp.json"));
 
     let output = t.exec("git switch -qf agent").exits(0);
