@@ -1,9 +1,10 @@
 //! A boundary as concrete mounts, with the files of our own that those mounts need.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use super::path::rebase;
 use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
 use super::{Accounts, Boundary, FileDenial, Tools, credentials, system};
@@ -53,6 +54,8 @@ pub(crate) struct Layout {
     pub(crate) shields: Vec<Shield>,
     /// The mounts that must still stand before each command.
     pub(crate) covers: Vec<PathBuf>,
+    /// Every name of the host's sockets that have a rule.
+    pub(crate) sockets: Vec<PathBuf>,
 }
 
 impl Boundary {
@@ -70,7 +73,12 @@ impl Boundary {
 
         let mut kinds = HashMap::new();
         for path in self.rules.paths() {
-            match look_at(path)? {
+            let found = look_at(path)?;
+            if found.as_ref().is_some_and(|found| found.file_type().is_socket()) {
+                let other_names = self.aliases.iter().filter_map(|alias| rebase(path, &alias.real, &alias.name));
+                layout.sockets.extend(other_names.chain([path.to_owned()]));
+            }
+            match found {
                 Some(found) if found.is_dir() => kinds.insert(path, FileKind::Folder),
                 Some(found) if !found.is_symlink() => kinds.insert(path, FileKind::Other),
                 Some(_) | None => None,

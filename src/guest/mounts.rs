@@ -28,6 +28,8 @@ pub(crate) fn mismatch(probes: &[Probe]) -> Option<&Path> {
 #[derive(Default)]
 pub(crate) struct Covers {
     paths: Vec<PathBuf>,
+    /// These need no cover while nothing is in their place.
+    sockets: Vec<PathBuf>,
     /// How they looked just before the mount table last showed them all standing.
     confirmed: Option<Vec<Mark>>,
     /// Where there are no marks, the device that each had at the start. gVisor goes on listing a mount that has fallen off.
@@ -110,8 +112,9 @@ impl Mark {
 }
 
 impl Covers {
-    pub(crate) fn new(paths: Vec<PathBuf>) -> Self {
-        Self { paths: paths.into_iter().map(resolve).collect(), ..Self::default() }
+    pub(crate) fn new(paths: Vec<PathBuf>, sockets: Vec<PathBuf>) -> Self {
+        let [paths, sockets] = [paths, sockets].map(|list| list.into_iter().map(resolve).collect());
+        Self { paths, sockets, ..Self::default() }
     }
 
     /// The first look at the mount table. Returns the host's answer if it has a mount that was not ordered.
@@ -144,7 +147,7 @@ impl Covers {
 
     /// Takes the list of a sandbox that has been given more mounts, unless those cannot be told from the host's own.
     pub(crate) fn renew(&mut self, paths: Vec<PathBuf>) -> io::Result<Option<PathBuf>> {
-        *self = Self { arrivals: self.arrivals.take(), ..Self::new(paths) };
+        *self = Self { arrivals: self.arrivals.take(), ..Self::new(paths, std::mem::take(&mut self.sockets)) };
         self.fallen()
     }
 
@@ -155,7 +158,8 @@ impl Covers {
         {
             return Ok(Some(path));
         }
-        if let Some((path, _)) = self.paths.iter().zip(&self.devices).find(|(path, had)| device(path) != **had) {
+        let has_moved = |(path, had): &(&PathBuf, &Option<u64>)| device(path) != **had && !self.is_spare(path);
+        if let Some((path, _)) = self.paths.iter().zip(&self.devices).find(has_moved) {
             return Ok(Some(path.clone()));
         }
         // The table takes the kernel several times as long to write out.
@@ -167,6 +171,11 @@ impl Covers {
         Ok(self.confirm(marks, &mountinfo::parse(&table).collect::<Vec<_>>()))
     }
 
+    fn is_spare(&self, cover: &PathBuf) -> bool {
+        self.sockets.contains(cover)
+            && cover.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    }
+
     fn marks(&self) -> Option<Vec<Mark>> {
         self.paths.iter().map(|path| Mark::of(path)).collect()
     }
@@ -175,7 +184,7 @@ impl Covers {
     fn confirm(&mut self, marks: Option<Vec<Mark>>, entries: &[Entry<'_>]) -> Option<PathBuf> {
         let standing = entries.iter().filter(|entry| !entry.root.as_os_str().as_bytes().ends_with(b"//deleted"));
         let standing: HashSet<_> = standing.map(|entry| &entry.point).collect();
-        let fallen = self.paths.iter().find(|path| !standing.contains(path)).cloned();
+        let fallen = self.paths.iter().find(|path| !standing.contains(path) && !self.is_spare(path)).cloned();
         self.confirmed = if fallen.is_none() { marks } else { None };
         fallen
     }

@@ -137,6 +137,9 @@ pub(crate) struct Setup {
     /// Mount points that must still stand before each command.
     #[serde(with = "os_path")]
     pub(crate) covers: Vec<PathBuf>,
+    /// Those of them that hide a socket of the host, which may go at any moment.
+    #[serde(with = "os_path")]
+    pub(crate) sockets: Vec<PathBuf>,
     pub(crate) probes: Vec<Probe>,
     pub(crate) shields: Vec<Shield>,
     pub(crate) mounts: MountCheck,

@@ -197,6 +197,7 @@ impl Guest {
             needs_resolver: !boundary.is_offline() && !provider.lacks_resolver(host),
             confinement: provider.confinement(boundary, host),
             covers: layout.covers.clone(),
+            sockets: layout.sockets.clone(),
             probes,
             shields: layout.shields.clone(),
             mounts,

@@ -1,6 +1,8 @@
 //! The traps of protecting paths with mounts.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
 
 use crate::support::Fixture;
 
@@ -8,6 +10,7 @@ cases![
     nothing_is_added_to_the_project,
     cover_is_renewed_when_the_host_replaces_a_file,
     replaced_sandbox_keeps_its_files_and_its_commands[Namespaces],
+    socket_that_goes_needs_no_new_sandbox[Namespaces, Tool("python3")],
     protected_path_made_by_a_command_is_quarantined[Namespaces],
     protected_path_made_between_commands_is_covered,
     checkout_of_an_existing_commit_is_left_alone[Namespaces, Tool("git")],
@@ -66,6 +69,23 @@ fn replaced_sandbox_keeps_its_files_and_its_commands(t: &Fixture) {
     assert!(job.is_running());
     t.stop();
     job.wait_for_end();
+}
+
+fn socket_that_goes_needs_no_new_sandbox(t: &Fixture) {
+    let listen = || {
+        let listener = UnixListener::bind(t.path("app.sock")).unwrap();
+        fs::set_permissions(t.path("app.sock"), PermissionsExt::from_mode(0o777)).unwrap();
+        listener
+    };
+    let _first = listen();
+    t.exec("touch /dev/shm/same").ok();
+    fs::remove_file(t.path("app.sock")).unwrap();
+    t.exec("test -e /dev/shm/same").ok();
+
+    let _second = listen();
+    let dial = "python3 -Sc \"import socket; print(socket.socket(socket.AF_UNIX).connect_ex('app.sock') == 0)\"";
+    assert_eq!(t.host(dial).ok(), "True\n");
+    assert_eq!(t.exec(dial).ok(), "False\n");
 }
 
 fn protected_path_made_by_a_command_is_quarantined(t: &Fixture) {

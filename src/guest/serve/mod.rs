@@ -257,7 +257,7 @@ impl Guest {
         if let Some(most) = setup.processes {
             crate::linux::bound_processes(most)?;
         }
-        self.covers = Covers::new(setup.covers);
+        self.covers = Covers::new(setup.covers, setup.sockets);
         let answer = if let Some(path) = mounts::mismatch(&setup.probes) {
             ToHost::Mismatch(path.to_owned())
         } else if let Some(objection) = self.covers.survey(setup.mounts)? {
