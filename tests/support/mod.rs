@@ -31,7 +31,7 @@ pub use web::{WebServer, free_port};
 
 /// A watchdog against hangs, never a measure of speed.
 fn patience() -> Duration {
-    Duration::from_secs(if is_in_test_machine() { 900 } else { 60 })
+    Duration::from_secs(if is_in_test_machine() { 400 } else { 60 })
 }
 
 /// Whether this is the machine of `scripts/test-vm`, which is slow, and which a case may change as it likes.
@@ -42,13 +42,15 @@ pub fn is_in_test_machine() -> bool {
 /// Polls until `ready` holds, and says whether it did before the watchdog's deadline.
 fn poll(mut ready: impl FnMut() -> bool) -> bool {
     let deadline = Instant::now() + patience();
-    let mut pause = Duration::from_millis(2);
+    // Under emulation, asking often would starve what is waited for.
+    let longest = Duration::from_millis(if is_in_test_machine() { 500 } else { 50 });
+    let mut pause = longest / 25;
     while !ready() {
         if Instant::now() > deadline {
             return false;
         }
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(50));
+        pause = (pause * 2).min(longest);
     }
     true
 }
