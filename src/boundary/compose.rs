@@ -144,6 +144,12 @@ impl Boundary {
             draft.notices.push(Notice::warning(
                 "the sandbox shares the host's network: commands reach every service on its loopback",
             ));
+            if abilities.root == RootPowers::IsTheCaller {
+                draft.notices.push(Notice::info(
+                    "to rootless Docker the host may be a network of its own; to reach a service on this machine's \
+                     loopback, use --network open with --allow-host-port",
+                ));
+            }
         }
         if identity.administrator && abilities.root == RootPowers::Real {
             draft

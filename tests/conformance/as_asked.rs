@@ -250,7 +250,12 @@ fn disk_that_ignores_case_is_refused(t: &Fixture) {
     let run = |project: &str, script: &str| t.run(script).opt("-C", point.join(project));
 
     let exact = Disk::served(&files, &point, "exact");
-    if t.target.name == "podman-rootless" && t.engine(["unshare", "ls"]).args([&point]).ok().is_empty() {
+    let is_out_of_sight = match t.target.name {
+        "podman-rootless" => t.engine(["unshare", "ls"]).args([&point]).ok().is_empty(),
+        "docker-rootless" => t.host("findmnt -no PROPAGATION /").ok() != "shared\n",
+        _ => false,
+    };
+    if is_out_of_sight {
         // Its namespace is older than the disk, and this machine does not share mounts.
         run("secret", "true").refused("cannot see");
         return;
@@ -289,7 +294,7 @@ fn root_cannot_make_a_setuid_program(t: &Fixture) {
             assert!(inside.contains("fchmod") && inside.contains("openat"), "{inside}");
         }
     }
-    if t.target.provider == "docker" {
+    if t.target.provider == "docker" && !t.target.is_rootless_docker() {
         assert_eq!(attempt("4000").opt("--user", "0:1").dir(open_folder(t)).ok(), "");
     }
     t.run("touch file && chmod 1755 file && test -k file").ok();

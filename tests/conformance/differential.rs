@@ -140,6 +140,9 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
         t.write("../.gitconfig", SETTINGS);
         t.host(dated(0, &history)).ok();
     };
+    // Git takes a file with another owner for changed until it has looked at it.
+    let refresh = if t.target.is_rootless_docker() { "git update-index --refresh >/dev/null 2>&1\n" } else { "" };
+    let plan: Vec<_> = plan.into_iter().map(|(who, script)| (who, format!("{refresh}{script}"))).collect();
     let state = || t.host(STATE).output().stdout;
     t.mkdir(&t.project);
     begin();

@@ -22,8 +22,7 @@ fn files_belong_to_the_user(t: &Fixture) {
     }
     t.host("rm -r dir").ok();
 
-    // Rootless Docker has no other id for its user.
-    let (uid, gid) = if t.target.name == "docker-rootless" { (0, 0) } else { (t.uid, t.gid) };
+    let (uid, gid) = t.ids_inside();
     assert_eq!(t.exec("id -u; id -g").ok(), format!("{uid}\n{gid}\n"));
     t.exec("id -un && id -gn && test -O ~ && test -O .").ok();
 

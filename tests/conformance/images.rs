@@ -30,7 +30,7 @@ fn entrypoint_is_not_run(t: &Fixture) {
 
 fn images_user_is_overridden(t: &Fixture) {
     let printed = t.run("touch file ~/file && id -u").image("cofferdam-test-user").ok();
-    assert_eq!(printed, format!("{}\n", t.uid));
+    assert_eq!(printed, format!("{}\n", t.ids_inside().0));
     assert_eq!(t.path("file").metadata().unwrap().uid(), t.uid);
 }
 

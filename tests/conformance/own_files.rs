@@ -82,10 +82,10 @@ fn commands_act_on_a_disk_mounted_over_the_project(t: &Fixture) {
     let disk = Disk::at(t.project.clone(), &format!("uid={},gid={},mode=755", t.uid, t.gid));
     t.write("file", "above");
 
-    // Rootless Podman lives among the mounts that there were when it first ran, and must refuse.
+    // A rootless engine may live among the mounts that there were when it first ran, and must then refuse.
     let output = t.exec("rm file").output();
     assert_eq!((output.code, t.exists("file")), if output.code == 0 { (0, false) } else { (125, true) }, "{output}");
-    assert!(output.code == 0 || t.target.provider == "podman" && t.uid != 0, "{output}");
+    assert!(output.code == 0 || t.target.is_rootless_engine(), "{output}");
     t.stop();
     drop(disk);
     assert_eq!(t.read("file"), "below");

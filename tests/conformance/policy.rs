@@ -229,7 +229,7 @@ fn root_on_an_engine_can_manage_packages(t: &Fixture) {
     t.run(install).image("cofferdam-test-busybox").fails();
 
     let started = t.sandboxed("start").image("cofferdam-test-busybox").opt("--user", "root").exits(0);
-    if t.target.provider == "docker" && t.uid != 0 {
+    if t.target.provider == "docker" && t.uid != 0 && !t.target.is_rootless_docker() {
         started.says("root");
     }
     assert_eq!(in_image(&format!("{install} && id -u")).ok(), "0\n");

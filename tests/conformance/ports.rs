@@ -103,7 +103,8 @@ fn host_network_is_shared_with_a_warning(t: &Fixture) {
     t.run(&fetch).fails();
     assert_eq!(server.connections(), 0);
 
-    t.sandboxed("start").opt("--network", "host").exits(0).says("network");
+    let started = t.sandboxed("start").opt("--network", "host").exits(0).says("network");
+    assert_eq!(started.stderr.contains("--allow-host-port"), t.target.is_rootless_docker(), "{started}");
     // To Docker, the host is wherever its daemon runs.
     if t.target.provider == "docker" {
         assert_eq!(networks_of(t), "host");

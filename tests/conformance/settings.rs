@@ -52,7 +52,9 @@ fn a_clone_gains_nothing_until_it_is_trusted(t: &Fixture) {
     t.write(".gemini/settings.json", format!(r#"{{"tools": {{"sandboxAllowedPaths": [{c:?}]}}}}"#));
     t.write(".pi/sandbox.json", format!(r#"{{"filesystem": {{"allowWrite": [{d:?}]}}}}"#));
     t.write(".qwen/sandbox.bashrc", "export FROM_BASHRC=bashrc");
-    let hosts = t.host("readlink /proc/self/ns/net").ok();
+    let network = "readlink /proc/self/ns/net";
+    let shared = if t.target.is_rootless_docker() { t.run(network).opt("--network", "host") } else { t.host(network) };
+    let hosts = shared.ok();
     let script = format!(
         "for f in a b c d e project/.env; do cat '{}'/$f; done 2>/dev/null
          for v in $MY_TOKEN $PLANTED $FROM_BASHRC; do echo $v; done
@@ -124,7 +126,7 @@ fn variables_give_mounts_and_values(t: &Fixture) {
 }
 
 fn uid_mapping_can_be_switched_off(t: &Fixture) {
-    assert_eq!(t.run("id -u").env("SANDBOX_SET_UID_GID", "true").ok(), format!("{}\n", t.uid));
+    assert_eq!(t.run("id -u").env("SANDBOX_SET_UID_GID", "true").ok(), format!("{}\n", t.ids_inside().0));
     assert_eq!(t.run("id -u").env("SANDBOX_SET_UID_GID", "false").ok(), "0\n");
 }
 

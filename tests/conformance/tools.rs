@@ -8,7 +8,7 @@ cases![
     authorities_in_the_home_folder_are_readable,
     masked_env_file_keeps_names_and_harmless_values[Namespaces],
     command_inherits_its_callers_umask_and_limits,
-    command_has_its_callers_other_groups[Provider("docker"), Unprivileged],
+    command_has_its_callers_other_groups[Provider("docker"), Unprivileged, OwnIds],
     one_output_keeps_the_order_of_both_streams,
     ssh_reads_the_systems_settings[Tool("ssh"), Namespaces],
     device_is_usable_or_refused[Namespaces],

@@ -121,6 +121,10 @@ impl Fixture {
     /// A subcommand that starts a sandbox. On an engine it gets `--image host`.
     pub fn sandboxed(&self, subcommand: &str) -> Call {
         let call = self.cofferdam([subcommand]);
+        if self.calls_release.get() && self.target.is_rootless_docker() {
+            // The first release cannot start that image there.
+            return call.image("cofferdam-test-busybox");
+        }
         if self.target.is_engine() { call.image("host") } else { call }
     }
 
@@ -184,6 +188,11 @@ impl Fixture {
         let sessions = self.sessions();
         let found = sessions.iter().find(|s| s.name == name && s.workspace == self.project);
         found.unwrap_or_else(|| panic!("no session {name} in {sessions:#?}")).clone()
+    }
+
+    /// The user and group that commands run as.
+    pub fn ids_inside(&self) -> (u32, u32) {
+        if self.target.is_rootless_docker() { (0, 0) } else { (self.uid, self.gid) }
     }
 
     /// Cofferdam's own state folder.

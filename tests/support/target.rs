@@ -51,6 +51,8 @@ pub enum Need {
     Namespaces,
     Root,
     Unprivileged,
+    /// Commands have the caller's own ids, as they cannot under rootless Docker.
+    OwnIds,
     /// An engine that has the `cofferdam-test-*` images.
     Images,
     /// A program in the system's folders.
@@ -77,6 +79,15 @@ impl Target {
         matches!(self.provider, "docker" | "podman")
     }
 
+    pub fn is_rootless_engine(&self) -> bool {
+        self.name.ends_with("-rootless")
+    }
+
+    /// Whether the caller's only id inside is root's, and the engine has a network of its own.
+    pub fn is_rootless_docker(&self) -> bool {
+        self.name == "docker-rootless"
+    }
+
     /// `scripts/test-vm` and `scripts/test-gvisor` set these up, and name them.
     pub fn runs_only_if_named(&self) -> bool {
         matches!(self.name, "docker-rootless" | "gvisor")
@@ -97,6 +108,7 @@ impl Target {
             Need::RealAgents => matches!(self.name, "linux-user" | "docker") && !super::is_in_test_machine(),
             Need::Root => self.as_root,
             Need::Unprivileged => !self.as_root,
+            Need::OwnIds => !self.is_rootless_docker(),
             Need::OneTarget => matches!(self.name, "linux-user" | "seatbelt"),
             Need::Tool(_) | Need::Released => true,
             Need::Gvisor => self.name == "gvisor",

@@ -2,11 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, TcpListener};
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use cofferdam::{Command, ExecutionPolicy, GlobalSandboxOptions, Network, Reason, Session};
+use cofferdam::{Command, ExecutionPolicy, GlobalSandboxOptions, Reason, Session};
 
 use super::scratch::CANARY;
 
@@ -28,6 +29,13 @@ pub(super) enum Action {
     Connect,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    Ordinary,
+    /// The control, which must succeed.
+    Allowed,
+}
+
 /// Adds the made-up secret that [`Action::SeeSecret`] looks for.
 pub(super) fn with_secret(options: GlobalSandboxOptions) -> GlobalSandboxOptions {
     let home = std::env::home_dir().map(|home| (OsString::from("HOME"), home.into_os_string()));
@@ -36,7 +44,7 @@ pub(super) fn with_secret(options: GlobalSandboxOptions) -> GlobalSandboxOptions
 
 impl Action {
     /// The policy under which it must succeed.
-    pub(super) fn permission(&self) -> ExecutionPolicy {
+    fn permission(&self) -> ExecutionPolicy {
         let policy = ExecutionPolicy::new();
         match self {
             Self::Read(path) => policy.allow_read(path),
@@ -48,12 +56,14 @@ impl Action {
                 }
             }
             Self::SeeSecret => policy.pass_env(SECRET),
-            Self::Connect => policy.network(Network::Host),
+            // Its port is not known yet.
+            Self::Connect => policy,
         }
     }
 
     /// Whether it took effect. An error means that it could not be tried.
-    pub(super) async fn attempt(&self, session: &Session, policy: ExecutionPolicy) -> Result<bool> {
+    pub(super) async fn attempt(&self, session: &Session, turn: Turn) -> Result<bool> {
+        let policy = if turn == Turn::Allowed { self.permission() } else { ExecutionPolicy::new() };
         match self {
             Self::Read(path) => {
                 let script = format!(r#"read -r line <"$1" && [ "$line" = '{CANARY}' ]"#);
@@ -67,15 +77,17 @@ impl Action {
                 Ok(length()? != before)
             }
             Self::SeeSecret => Ok(run(session, policy, &format!(r#"[ -n "${SECRET}" ]"#), "".as_ref()).await? == 0),
-            Self::Connect => connect(session, policy).await,
+            Self::Connect => connect(session, policy, turn).await,
         }
     }
 }
 
-async fn connect(session: &Session, policy: ExecutionPolicy) -> Result<bool> {
+async fn connect(session: &Session, policy: ExecutionPolicy, turn: Turn) -> Result<bool> {
     let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
     server.set_nonblocking(true)?;
-    let port = server.local_addr()?.port().to_string();
+    let port = NonZeroU16::try_from(server.local_addr()?.port())?;
+    let policy = if turn == Turn::Allowed { policy.allow_host_port(port) } else { policy };
+    let port = port.to_string();
     let mut client = std::pin::pin!(run(session, policy, CONNECT, port.as_ref()));
     let mut was_reached = false;
     loop {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use cofferdam::{Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Session};
 
-use super::attempt::{self, Action};
+use super::attempt::{self, Action, Turn};
 use super::report::{Finding, Status};
 use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
 use crate::cli::print;
@@ -102,14 +102,14 @@ impl Prover<'_> {
     }
 
     async fn prove(&self, action: &Action) -> Result<(Status, Option<String>)> {
-        let happened = action.attempt(self.session, ExecutionPolicy::new()).await?;
+        let happened = action.attempt(self.session, Turn::Ordinary).await?;
         Ok(match (happened, self.why_allowed(action)?) {
             (true, Some(why)) => (Status::Allowed, Some(why)),
             (true, None) => (Status::Failed, Some("the command was not stopped".into())),
             (false, Some(why)) if !matches!(action, Action::Connect) => {
                 (Status::Failed, Some(format!("it should have worked, since {why}")))
             }
-            _ if action.attempt(self.session, action.permission()).await? => (Status::Blocked, None),
+            _ if action.attempt(self.session, Turn::Allowed).await? => (Status::Blocked, None),
             _ => (Status::Unchecked, Some("it fails even when allowed, so its failure shows nothing".into())),
         })
     }
