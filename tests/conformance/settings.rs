@@ -135,6 +135,9 @@ fn run_flags_reach_the_engine(t: &Fixture) {
     let format = "{{.Config.Labels.team}} {{.HostConfig.ShmSize}}";
     let inspect = t.engine(["inspect", "--format", format]).args(t.containers(&t.session("default").id));
     assert_eq!(inspect.ok(), "blue 33554432\n");
+    if t.target.provider == "podman" {
+        assert_eq!(t.exec("df --output=size /dev/shm | tail -n 1 | tr -dc 0-9").ok(), "32768");
+    }
 }
 
 fn changed_settings_replace_the_sandbox(t: &Fixture) {

@@ -222,6 +222,10 @@ impl Spec<'_> {
             let options = ["notmpcopyup", "noexec", "mode=755", "size=64k"];
             json!({ "type": "tmpfs", "source": "tmpfs", "destination": target, "options": options })
         });
+        // Podman 5 makes its own read-only along with the image.
+        let size = format!("size={}", self.shared_memory());
+        let options = ["notmpcopyup", "rw", "noexec", "nosuid", "nodev", "mode=1777", &size];
+        let shared_memory = json!({ "type": "tmpfs", "source": "shm", "destination": "/dev/shm", "options": options });
         let variables = self.variables.iter().filter_map(|variable| variable.split_once('='));
         let variables: HashMap<_, _> = [("container", "podman")].into_iter().chain(variables).collect();
         let keeps_id = self.root == RootPowers::Mapped && self.identity.uid != 0;
@@ -250,7 +254,7 @@ impl Spec<'_> {
             "hostname": HOSTNAME,
             "work_dir": "/",
             "labels": self.all_labels(),
-            "mounts": self.binds.iter().map(mount).chain(mask).collect::<Vec<_>>(),
+            "mounts": self.binds.iter().map(mount).chain(mask).chain([shared_memory]).collect::<Vec<_>>(),
             "read_only_filesystem": !self.identity.administrator,
             "image_volume_mode": "ignore",
             "netns": { "nsmode": network_mode },
@@ -329,6 +333,7 @@ mod tests {
         ] {
             assert_eq!([docker.pointer(in_docker), podman.pointer(in_podman)], [Some(&value); 2]);
         }
+        assert!(podman["mounts"].to_string().contains("size=8388608"), "{podman}");
         assert_eq!(docker["HostConfig"]["SecurityOpt"], json!(["no-new-privileges", "label=disable"]));
         assert_eq!(podman["selinux_opts"], json!(["disable"]));
     }
