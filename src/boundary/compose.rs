@@ -83,6 +83,7 @@ impl Boundary {
 
         draft.has_mounts = abilities.denies == FileDenial::Mounts;
         draft.has_overlays = abilities.overlays;
+        draft.has_rootless_engine = abilities.is_container && abilities.root != RootPowers::Real;
         if let Some(given) = policy.env_files.as_ref().filter(|given| by_name && given.value == EnvFiles::Masked) {
             return Err(Error::unenforceable(
                 format_args!("the provider {} cannot mask .env files ({})", abilities.name, given.origin),

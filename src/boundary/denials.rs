@@ -1,6 +1,10 @@
 //! What is forbidden or protected: by default, by the user, and by the project's ignore files.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
 use super::rules::{Effect, Rank, Rule};
@@ -58,7 +62,9 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
     }
     draft.deny(&host.agents_homes(), &Rule::default(Effect::Forbid, "it holds agents' logins and histories"))?;
     for socket in engine_sockets(host)? {
-        draft.deny(&socket, &fixed("it would give control of a container engine"))?;
+        if !needs_no_cover(draft, &socket) {
+            draft.deny(&socket, &fixed("it would give control of a container engine"))?;
+        }
     }
 
     controls::protect(draft)?;
@@ -126,6 +132,7 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     for store in ENGINE_STORES.map(|store| home.join(store)) {
         stores.extend(unless_out_of_reach(store.canonicalize()).on("look at", &store)?);
     }
+    stores.retain(|store| !needs_no_cover(draft, store));
     let stores = stores.into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it holds other containers' files")));
     let sockets =
         bound_sockets()?.into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it is a socket of the host")));
@@ -135,6 +142,15 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Nothing in a rootless engine can enter a folder that root keeps to itself, and runc cannot mount on it.
+fn needs_no_cover(draft: &Draft<'_>, path: &Path) -> bool {
+    let is_denied = |right| access(path, right) == Err(Errno::ACCESS);
+    draft.has_rootless_engine
+        && path.metadata().is_ok_and(|found| found.is_dir() && found.uid() == 0)
+        && is_denied(Access::READ_OK)
+        && is_denied(Access::EXEC_OK)
 }
 
 fn engine_sockets(host: &Host) -> Result<Vec<PathBuf>> {

@@ -23,6 +23,7 @@ pub(super) struct Draft<'a> {
     pub(super) home_inside: PathBuf,
     pub(super) has_mounts: bool,
     pub(super) has_overlays: bool,
+    pub(super) has_rootless_engine: bool,
     pub(super) opener: Opener,
     pub(super) rules: PathRules,
     /// Links that lead to protected paths, each with its text. No mount can hold a link in place.
@@ -51,6 +52,7 @@ impl<'a> Draft<'a> {
             provenance,
             has_mounts: false,
             has_overlays: false,
+            has_rootless_engine: false,
             opener,
             home_inside,
             rules,

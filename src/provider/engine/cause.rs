@@ -55,6 +55,8 @@ pub(crate) enum Trouble {
     HostNetwork,
     NoLogin,
     NoRegistry,
+    /// A rootless runc opens each folder on the way to a mount.
+    ClosedMountPoint,
     Denied,
     OtherProcessor,
     FullDisk,
@@ -80,6 +82,9 @@ impl Trouble {
             (Trouble::FullDisk, &["no space left"]),
         ];
         let text = text.to_lowercase();
+        if text.contains("create mount destination") && text.contains("permission denied") {
+            return Self::ClosedMountPoint;
+        }
         let found = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| text.contains(sign)));
         found.map_or(Self::Unknown, |(trouble, _)| *trouble)
     }
@@ -101,6 +106,10 @@ impl Trouble {
             }
             Self::Denied if setup::has_apparmor() => {
                 "an AppArmor profile may deny that: `sudo journalctl -k -g DENIED` names it; or use --provider os"
+            }
+            Self::ClosedMountPoint => {
+                "a rootless runc cannot mount on or in a folder that you may not list: have the engine use crun, \
+                 or use --provider os"
             }
             Self::OtherProcessor => "the engine runs on another kind of processor than this program: use --provider os",
             Self::HostNetwork => "take `netns` out of containers.conf, or use --provider os",
@@ -140,6 +149,12 @@ mod tests {
         assert!(trouble.remedy_where(Some("1"), &usual).contains("label=disable"));
         assert!(!trouble.remedy_where(Some("1"), &unlabelled).contains("label=disable"));
         assert!(!trouble.remedy_where(None, &usual).contains("SELinux"));
+    }
+
+    #[test]
+    fn closed_mount_point_is_not_put_down_to_a_security_module() {
+        let trouble = Trouble::in_text("create mount destination for /data mount: openat /data: permission denied");
+        assert!(trouble.remedy_where(Some("1"), &RunFlags::default()).contains("may not list"));
     }
 
     #[test]
