@@ -107,9 +107,10 @@ enum Who {
     User,
 }
 
-/// With fixed dates, so that the two worlds make the same commits.
+/// With fixed dates, so that the two worlds make the same commits, and no progress meter on a slow machine.
 fn dated(step: usize, script: &str) -> String {
-    format!("export GIT_AUTHOR_DATE='{0} +0000' GIT_COMMITTER_DATE='{0} +0000'\n{script}", 1_700_000_000 + step)
+    let date = format!("'{} +0000'", 1_700_000_000 + step);
+    format!("export GIT_AUTHOR_DATE={date} GIT_COMMITTER_DATE={date} GIT_PROGRESS_DELAY=9999\n{script}")
 }
 
 /// Without Cofferdam's own lines, and what is measured.
