@@ -49,9 +49,9 @@ const CREDENTIALS: &[&str] = &[
     "Library/Keychains",
 ];
 
-/// Absolute, or in the home folder.
+/// Absolute, or in the user's data folder.
 const ENGINE_STORES: [&str; 5] =
-    ["/var/lib/docker", "/var/lib/containerd", "/var/lib/containers", ".local/share/containers", ".local/share/docker"];
+    ["/var/lib/docker", "/var/lib/containerd", "/var/lib/containers", "containers", "docker"];
 
 /// Denies what can be named without a search, and returns what to search with.
 pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &Path) -> Result<Matchers> {
@@ -129,7 +129,8 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let env_files = in_home.env_files.into_iter().filter(|file| !file.starts_with(workspace));
     let env_files = env_files.map(|file| (file, Rule::default(Effect::Forbid, "it is an .env file")));
     let mut stores = Vec::new();
-    for store in ENGINE_STORES.map(|store| home.join(store)) {
+    let data = [home.join(".local/share")].into_iter().chain(draft.settings.host.path("XDG_DATA_HOME"));
+    for store in data.flat_map(|folder| ENGINE_STORES.map(|store| folder.join(store))) {
         stores.extend(unless_out_of_reach(store.canonicalize()).on("look at", &store)?);
     }
     stores.retain(|store| !needs_no_cover(draft, store));
