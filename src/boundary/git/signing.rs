@@ -23,6 +23,8 @@ pub(in crate::boundary) fn settings(global: &Global, top: &Path) -> Result<Vec<(
     }
     // A signer of the user's own would look for an agent that only the host has.
     let mut settings = vec![("gpg.ssh.program".to_owned(), "ssh-keygen".to_owned())];
+    // An image gets none of the user's own section for it.
+    settings.push(("gpg.format".to_owned(), "ssh".to_owned()));
     if let Some(named) = value("user", "signingkey") {
         let file = locate(&named, Some(top), global.home.as_deref());
         let files = file.iter().flat_map(|file| [file.with_added_extension("pub"), file.clone()]);
