@@ -25,6 +25,7 @@ libc = "0.2"
 postcard = { version = "1", default-features = false, features = ["use-std"] }
 rustix = { version = "1.1", features = ["event", "fs", "mount", "net", "pipe", "process", "pty", "stdio", "system", "termios", "thread"] }
 serde = { version = "1", features = ["derive"] }
+tracing = { version = "0.1", default-features = false, features = ["max_level_off"] }
 
 [target.'cfg(target_os = "linux")'.dependencies]
 seccompiler = "0.5"
@@ -52,11 +53,14 @@ fn main() {
     } else {
         // Apple's linker exists only on a Mac; elsewhere this target is only ever type-checked.
         let native = variable("HOST").contains("apple").then(|| build(&out, &target));
-        let musl = format!("{}-unknown-linux-musl", variable("CARGO_CFG_TARGET_ARCH"));
+        let musl = musl_target();
         let linux =
             env::var_os(PREBUILT).map(PathBuf::from).or_else(|| is_installed(&musl).then(|| build(&out, &musl)));
         (native, linux)
     };
+    let linux_target = if target.contains("linux") { target } else { musl_target() };
+    let has_loader = env::var_os("CARGO_FEATURE_KUBERNETES").is_some() && is_installed(&linux_target);
+    embed(&out, "LOADER", has_loader.then(|| build_loader(&out, &linux_target)).flatten().as_deref());
     embed(&out, "NATIVE", native.as_deref());
     embed(&out, "LINUX", linux.as_deref());
 
@@ -78,6 +82,30 @@ fn hash_tree(path: &Path, hasher: &mut impl Hasher) -> io::Result<()> {
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"))
+}
+
+fn musl_target() -> String {
+    format!("{}-unknown-linux-musl", variable("CARGO_CFG_TARGET_ARCH"))
+}
+
+/// None for a processor whose system calls it does not know.
+fn build_loader(out: &Path, target: &str) -> Option<PathBuf> {
+    if !target.starts_with("x86_64") && !target.starts_with("aarch64") {
+        return None;
+    }
+    let (source, loader) = (Path::new(&variable("CARGO_MANIFEST_DIR")).join("src/loader/main.rs"), out.join("loader"));
+    let linking = match target.contains("musl") {
+        true => ["-Clinker=rust-lld", "-Clink-self-contained=no"],
+        false => ["-Clink-arg=-nostdlib", "-Clink-arg=-static"],
+    };
+    let output = Command::new(variable("RUSTC"))
+        .args(["--edition=2024", "--target", target, "-Cpanic=abort", "-Copt-level=s", "-Clto", "-Cstrip=symbols"])
+        .args(["-Crelocation-model=static", linking[0], linking[1], "-o"])
+        .args([&loader, &source])
+        .output()
+        .expect("cannot run rustc");
+    assert!(output.status.success(), "cannot build the loader:\n{}", String::from_utf8_lossy(&output.stderr));
+    Some(loader)
 }
 
 fn is_installed(target: &str) -> bool {

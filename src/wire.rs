@@ -137,3 +137,8 @@ impl Backlog {
         Ok(())
     }
 }
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other provider needs cmake to install")]
+pub(crate) fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}

@@ -23,6 +23,8 @@ pub(crate) struct Abilities {
     pub(crate) limits: bool,
     /// Containers also have the project at `/workspace`, and their engine sets up name resolution.
     pub(crate) is_container: bool,
+    /// It can mount nothing of the host's. What a mount would refuse is then held back when it returns.
+    pub(crate) copies_project: bool,
 }
 
 /// How a provider keeps commands from a file.
@@ -61,6 +63,8 @@ pub(crate) enum RootPowers {
     Mapped,
     /// The caller, who has no other id inside.
     IsTheCaller,
+    /// Nobody may be root.
+    Refused,
 }
 
 impl Abilities {

@@ -7,7 +7,7 @@ use super::survey::{self, Opener};
 use super::toolchains::{self, Offer};
 use super::{
     Abilities, Boundary, Draft, FileDenial, Identity, Matchers, Provenance, RootPowers, Tools, agents, controls,
-    denials, git, grants, path, system,
+    copied, denials, git, grants, path, system,
 };
 use crate::error::{Error, Result};
 use crate::notice::Notice;
@@ -82,6 +82,7 @@ impl Boundary {
         let mut draft = Draft::new(settings, around.provenance, opener, if by_name { around.home } else { &home.real });
 
         draft.has_mounts = abilities.denies == FileDenial::Mounts;
+        draft.is_copy = abilities.copies_project;
         draft.has_overlays = abilities.overlays;
         draft.has_rootless_engine = abilities.is_container && abilities.root != RootPowers::Real;
         if let Some(given) = policy.env_files.as_ref().filter(|given| by_name && given.value == EnvFiles::Masked) {
@@ -139,6 +140,7 @@ impl Boundary {
             found
         };
 
+        let copied = abilities.copies_project.then(|| copied::choose(&draft, policy, &abilities.tools)).transpose()?;
         let (network, relay) = super::network::choose(settings, policy, abilities)?;
         draft.notices.extend(relay.as_ref().and_then(|relay| super::network::unusable_proxy(settings, relay)));
         if network == Network::Host && abilities.confines() {
@@ -152,7 +154,7 @@ impl Boundary {
                 ));
             }
         }
-        if identity.administrator && abilities.root == RootPowers::Real {
+        if identity.administrator && abilities.root == RootPowers::Real && copied.is_none() {
             draft
                 .notices
                 .push(Notice::warning("commands run as root: the files that they make in the project will be root's"));
@@ -167,8 +169,9 @@ impl Boundary {
         let boundary = Self {
             abilities: abilities.clone(),
             identity,
+            workspace_name: if copied.is_some() { workspace.real.clone() } else { workspace.name },
             workspace: workspace.real,
-            workspace_name: workspace.name,
+            copied,
             top: settings.top.clone(),
             is_for_agent: settings.is_for_agent,
             home: home.real,

@@ -7,6 +7,9 @@ use super::{Abilities, Accounts, RootPowers};
 use crate::os::identity::Ids;
 use crate::settings::{Settings, User};
 
+/// Who root's commands are where nobody may be root.
+const STAND_IN: u32 = 65532;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Identity {
     /// The ids inside the sandbox.
@@ -74,6 +77,7 @@ impl Identity {
             Some(User::Ids(uid, gid)) => (uid, gid),
             None if abilities.root == RootPowers::IsTheCaller => (0, 0),
             // Root's files in another user's project would be that user's problem.
+            None if abilities.root == RootPowers::Refused && host.uid == 0 => (STAND_IN, STAND_IN),
             None if host.uid == 0 => {
                 settings.workspace.metadata().map(|it| Ids::owning(&it)).map_or((0, 0), |it| (it.uid, it.gid))
             }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::path::rebase;
 use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
-use super::{Accounts, Boundary, FileDenial, Tools, credentials, system};
+use super::{Accounts, Boundary, FileDenial, Premises, Tools, credentials, system};
 use crate::error::Result;
 use crate::files::{digest, look_at};
 use crate::protocol::launch::{Mount, MountKind};
@@ -56,6 +56,8 @@ pub(crate) struct Layout {
     pub(crate) covers: Vec<PathBuf>,
     /// Every name of the host's sockets that have a rule.
     pub(crate) sockets: Vec<PathBuf>,
+    /// In place of all mounts, for a sandbox with a copy of the project.
+    pub(crate) premises: Option<Premises>,
 }
 
 impl Boundary {
@@ -67,7 +69,10 @@ impl Boundary {
             mode: if *name == credentials::SSH { 0o755 } else { 0o644 },
         };
         layout.scaffolds.extend(self.support_files.iter().map(file));
-        if self.abilities.denies != FileDenial::Mounts {
+        if let Some(copied) = &self.copied {
+            self.furnish(&mut layout, copied, places);
+            return Ok(layout);
+        } else if self.abilities.denies != FileDenial::Mounts {
             return Ok(layout);
         }
 

@@ -2,7 +2,7 @@
 
 use super::cached::Caches;
 use super::plan::{Alias, Copies};
-use super::{Abilities, Identity, Matchers, PathRules};
+use super::{Abilities, Copied, Identity, Matchers, PathRules};
 use crate::notice::Notice;
 use crate::protocol::Environment;
 use crate::settings::{Connections, Limits, Network, RunFlags, Sourced, seatbelt};
@@ -44,6 +44,8 @@ pub(crate) struct Boundary {
     pub(crate) seeds: Vec<Seed>,
     pub(crate) caches: Caches,
     pub(crate) git_helper: Option<GitHelper>,
+    /// None where the project is mounted.
+    pub(crate) copied: Option<Copied>,
     pub(crate) notices: Vec<Notice>,
     pub(super) copies: Copies,
     /// The host's files that appear in the support folder, each with its name there.

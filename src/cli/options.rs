@@ -84,7 +84,7 @@ pub(super) struct Sandbox {
     /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
     #[arg(short, long)]
     sandbox: bool,
-    /// auto, docker, podman, os, bwrap, linux, seatbelt or none
+    /// auto, docker, podman, kubernetes, os, bwrap, linux, seatbelt or none
     #[arg(long, value_name = "NAME", value_parser = parse::<ProviderChoice>)]
     provider: Option<ProviderChoice>,
     /// `os`: use the system's own provider if the chosen one cannot start
@@ -96,6 +96,21 @@ pub(super) struct Sandbox {
     /// The network of an image build's steps [default: the engine's]
     #[arg(long, value_name = "NETWORK", value_parser = parse::<Network>)]
     build_network: Option<Network>,
+    /// An engine's runtime, or a cluster's RuntimeClass
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<String>,
+    /// Copy the project into an engine's sandbox and its changes back, in place of mounting it
+    #[arg(long)]
+    sync: bool,
+    /// With a copy: have this path cross although git ignores it
+    #[arg(long, value_name = "PATH")]
+    fetch: Vec<PathBuf>,
+    /// The context in your kubeconfig [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    kube_context: Option<String>,
+    /// The namespace for pods [default: the context's]
+    #[arg(long, value_name = "NAME")]
+    kube_namespace: Option<String>,
     /// Run as root, or as UID[:GID]
     #[arg(long, value_parser = parse::<User>)]
     user: Option<User>,
@@ -198,6 +213,11 @@ impl Sandbox {
         options = each(options, self.mode, GlobalSandboxOptions::mode);
         options = each(options, self.provider, GlobalSandboxOptions::provider);
         options = each(options, &self.image, GlobalSandboxOptions::image);
+        options = each(options, &self.runtime, GlobalSandboxOptions::runtime);
+        options = each(options, self.sync.then_some(()), |options, ()| options.sync());
+        options = each(options, self.fetch.iter().map(|path| expand(path)), GlobalSandboxOptions::fetch);
+        options = each(options, &self.kube_context, GlobalSandboxOptions::kube_context);
+        options = each(options, &self.kube_namespace, GlobalSandboxOptions::kube_namespace);
         options = each(options, self.user, GlobalSandboxOptions::user);
         options = each(options, self.build_network.clone(), GlobalSandboxOptions::build_network);
         options = each(options, self.fallback, GlobalSandboxOptions::fallback);

@@ -37,11 +37,11 @@ pub(super) async fn ps(args: &Args) -> Result<u8> {
 /// A session's line, and under it one for its options and one for each running job.
 fn lines(Row { session, activity }: Row) -> Vec<[String; 8]> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
-    let SessionInfo { name, provider, image, pid, started, workspace, options, .. } = session;
+    let SessionInfo { name, provider, image, pid, started, workspace, options, remote, .. } = session;
     let [memory, cpu] = job::usage(activity.usage);
     let first = [
         or_dash(name),
-        provider.to_string(),
+        remote.map_or_else(|| provider.to_string(), |place| format!("{provider} at {place}")),
         or_dash(image),
         pid.to_string(),
         memory,

@@ -16,6 +16,7 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use crate::settings::{HostName, Hosts};
 use crate::state::random_id;
 use crate::tasks::locked;
+use crate::wire::cryptography;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// macOS refuses a server's certificate that lasts much longer.
@@ -26,11 +27,6 @@ pub(super) struct Authority {
     issuer: Issuer<'static, KeyPair>,
     pub(super) certificate: CertificateDer<'static>,
     servers: Mutex<HashMap<HostName, Arc<ServerConfig>>>,
-}
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other provider needs cmake to install")]
-pub(super) fn cryptography() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 fn parameters(name: &str) -> CertificateParams {

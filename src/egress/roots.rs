@@ -10,11 +10,11 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
-use super::authority::cryptography;
 use crate::boundary::trusted_files;
 use crate::error::{Error, IoContext, Result};
 use crate::files::read_limited;
 use crate::settings::Host;
+use crate::wire::cryptography;
 
 const SYSTEM: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",

@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustls::ClientConfig;
 
-use super::authority::{Authority, cryptography};
+use super::authority::Authority;
 use super::roots::Roots;
 use super::scrub::{self, Pair, Scrubber};
 use super::{Target, placeholder};
 use crate::error::{Error, IoContext, Result};
 use crate::settings::{Host, Hosts, Secret, SecretRoute, Sourced};
 use crate::tasks::locked;
+use crate::wire::cryptography;
 
 /// Of values, and of sets of hosts, that one session's commands have been given.
 const MAX_KEPT: usize = 1024;

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `serve` | Serve the protocol on standard input and output |
 //! | `call SOCKET` | Serve it on that socket of the host; failing that, say so with one byte and do as `serve` |
+//! | `isolate` | Leave the network of the pod that it is in, and serve |
 //! | `launch` | Make a native Linux sandbox, serve inside it, and clean up after it |
 //! | `finish STEPS…` | Complete the sandbox that bubblewrap has made, and serve inside it |
 //! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
@@ -23,6 +24,7 @@ mod protocol;
 mod activity;
 mod caller;
 mod command;
+mod copies;
 mod git;
 mod keeper;
 mod limits;
@@ -30,6 +32,7 @@ mod limits;
 mod linux;
 mod mounts;
 mod net;
+mod os;
 mod serve;
 mod shell;
 mod spelling;
@@ -58,6 +61,8 @@ fn main() -> ExitCode {
     let result = match arguments.split_first() {
         Some((role, [])) if role == "serve" => serve::serve(),
         Some((role, [socket])) if role == "call" => call(socket.as_ref()).and_then(|()| serve::serve()),
+        #[cfg(target_os = "linux")]
+        Some((role, [])) if role == "isolate" => step::tell_host(linux::isolate()).and_then(|()| serve::serve()),
         #[cfg(target_os = "linux")]
         Some((role, [])) if role == "launch" => linux::launch(),
         #[cfg(target_os = "linux")]

@@ -249,6 +249,13 @@ pub(crate) fn unshare_user() -> std::io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWUSER) }?)
 }
 
+/// Moves this process into a new network namespace.
+#[cfg(target_os = "linux")]
+pub(crate) fn unshare_network() -> Result<(), Errno> {
+    // SAFETY: as above.
+    unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }
+}
+
 /// Moves this process into a copy of its mount namespace.
 #[cfg(target_os = "linux")]
 pub(crate) fn unshare_mounts() -> Result<(), Errno> {

@@ -102,6 +102,11 @@ impl Configuration {
             ("secret", list(policy.secrets.iter().map(|route| (secret(&route.value), &route.origin)))),
             ("ssh_agent", one(&policy.ssh_agent, |agent| json!(*agent != SshAgent::Off), false)),
             ("proxy_command", text(&values.proxy_command, ())),
+            ("sync", one(&values.remote.sync, |&on| json!(on), false)),
+            ("fetch", texts(&values.remote.fetch)),
+            ("kube_context", text(&values.remote.kube_context, ())),
+            ("kube_namespace", text(&values.remote.kube_namespace, ())),
+            ("pod_template", text(&values.remote.pod_template, ())),
             ("mode", text(&values.mode, "default")),
             ("policy", list(values.policy_files.iter().map(|file| (json!(file.path.to_string_lossy()), &file.origin)))),
         ]

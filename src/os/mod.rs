@@ -10,3 +10,5 @@ pub(crate) mod processes;
 pub(crate) mod removal;
 pub(crate) mod socket;
 pub(crate) mod stamp;
+pub(crate) mod tree;
+pub(crate) mod tree_change;

@@ -133,7 +133,13 @@ impl ForGit {
             .ok()
     }
 
-    fn carry_out(&mut self, path: &Path, change: &Change, boundary: &Boundary, watch: &mut Watch) -> Result<Outcome> {
+    pub(super) fn carry_out(
+        &mut self,
+        path: &Path,
+        change: &Change,
+        boundary: &Boundary,
+        watch: &mut Watch,
+    ) -> Result<Outcome> {
         let done = |result: std::io::Result<()>| result.map(|()| Outcome::Done).on("change", path);
         match (standing(path, boundary, &watch.baseline)?, change) {
             (Standing::Protected | Standing::Pinned, Change::Intend) => Ok(Outcome::Done),
@@ -269,7 +275,7 @@ const NOT_REMOVED: &str = "no commit from outside the sandbox removes it";
 const STEERS: &str = "it steers git on the host";
 const DECIDES: &str = "it decides what the next sandbox allows";
 
-enum Outcome {
+pub(super) enum Outcome {
     Done,
     NotOurs,
     Refused(String),

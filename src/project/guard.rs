@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::baseline::{Baseline, Write};
 use super::decide::{Look, Response};
 use super::evidence::{Census, Mark, Processes};
-use super::for_git::ForGit;
+use super::for_git::{ForGit, Outcome};
 use super::recover::{self, Record};
 use super::refs::Tips;
 use super::scan::Scanner;
@@ -20,7 +20,7 @@ use crate::notice::Notice;
 use crate::os::disks::{self, MountsIn};
 use crate::os::stamp::{CLOCK_LAG, FileId, Stamps};
 use crate::outcome::Denial;
-use crate::protocol::git::{Reply, Request};
+use crate::protocol::git::{Change, Reply, Request};
 use crate::settings::spans::{self, Spans};
 use crate::settings::{Host, allowed, authorship};
 use crate::state::folder::{self, Folder, Owner};
@@ -70,7 +70,7 @@ pub(crate) enum Outdated {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub(crate) notices: Vec<Notice>,
-    /// Work that a command seemed to put beside the project, and did not.
+    /// Work that seemed to a command to reach the host, and did not.
     pub(crate) misplaced: Vec<Denial>,
     /// What git was refused.
     pub(crate) refused: Vec<Denial>,
@@ -196,11 +196,7 @@ impl Guard {
     }
 
     pub(crate) fn answer_git(&self, request: Request) -> Reply {
-        let Some(watching) = &self.watching else { return Reply::NotOurs };
-        let watching = &mut *locked(watching);
-        let Watching { watch, for_git, boundary, .. } = watching;
-        let watched = (watch.baseline.mounted.len(), watch.baseline.absent.len());
-        let reply = match request {
+        let answer = |for_git: &mut ForGit, boundary: &Boundary, watch: &mut Watch| match request {
             Request::NoteCommits => {
                 for_git.notices.extend(watch.note_commits().err().map(Notice::warning));
                 Reply::Done
@@ -208,12 +204,37 @@ impl Guard {
             Request::Change(path, change) => for_git.answer(&path, &change, boundary, watch),
             Request::Judge(written) => for_git.judge(&written, boundary, watch),
         };
+        self.changing_protected(answer).unwrap_or(Reply::NotOurs)
+    }
+
+    /// Makes a change that has come back from a copy, if git would be allowed it.
+    pub(super) fn change_protected(&self, path: &Path, change: &Change) -> Result<Outcome> {
+        self.changing_protected(|for_git, boundary, watch| for_git.carry_out(path, change, boundary, watch))
+            .unwrap_or(Ok(Outcome::NotOurs))
+    }
+
+    /// Before a copy's changes are written, so that they are checked even if we are killed.
+    pub(super) fn note_busy(&self) -> Result<()> {
+        let Some(watching) = &self.watching else { return Ok(()) };
+        locked(watching).record.as_ref().map_or(Ok(()), Record::note_busy)
+    }
+
+    /// For a copy, in which no mount falls off to show that the host has changed `path`.
+    pub(super) fn needs_new_rules(&self, path: &Path) {
+        self.outdate(Outdated::Uncovered(path.to_owned()));
+    }
+
+    fn changing_protected<T>(&self, act: impl FnOnce(&mut ForGit, &Boundary, &mut Watch) -> T) -> Option<T> {
+        let watching = &mut *locked(self.watching.as_ref()?);
+        let Watching { watch, for_git, boundary, .. } = watching;
+        let watched = (watch.baseline.mounted.len(), watch.baseline.absent.len());
+        let reply = act(for_git, boundary, watch);
         if watched != (watch.baseline.mounted.len(), watch.baseline.absent.len()) {
             watch.stamps = Stamps::default();
             let failure = watching.store();
             watching.for_git.notices.extend(failure);
         }
-        reply
+        Some(reply)
     }
 
     /// Also notices that a path now names another folder than the one that the sandbox has.

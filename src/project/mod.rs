@@ -20,6 +20,7 @@ mod recover;
 mod refs;
 mod remote;
 mod scan;
+mod sync;
 mod vet;
 mod watch;
 
@@ -29,3 +30,4 @@ pub(crate) use journal::{Access, Beginning, Ending, Recorder, clear_journal, pru
 pub use journal::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
 pub use quarantine::{Quarantine, Quarantined};
 pub(crate) use recover::finish_checks;
+pub(crate) use sync::{Direction, Far, Synchronised, furnish};

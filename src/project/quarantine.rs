@@ -173,12 +173,16 @@ impl Quarantine {
 
     /// Adds a version of `origin` that is not on the disk, and returns its id.
     pub(super) fn keep(&self, origin: &Path, version: Version<'_>) -> Result<String> {
-        let id = state::random_id();
-        let write = |kept: &Path| match version {
+        self.keep_with(origin, |kept| match version {
             Version::Link(text) => std::os::unix::fs::symlink(text, kept).on("create", kept),
             Version::Executable(content) => state::write_atomically(kept, content, 0o755),
             other => state::write_atomically(kept, other.text().unwrap_or_default(), 0o644),
-        };
+        })
+    }
+
+    /// The same, for one that `write` makes at the path that it is given.
+    pub(super) fn keep_with(&self, origin: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
+        let id = state::random_id();
         // Root's would not be its project's owner's to edit, once it is restored.
         let owner = origin.parent().and_then(|folder| folder.metadata().ok()).filter(|_| Ids::current().uid == 0);
         let hand_over =

@@ -50,6 +50,11 @@ impl Record {
         fs::hard_link(self.activity(), tmp.join(&name)).on("link to", &self.activity()).map(|()| name)
     }
 
+    /// For a copy, whose guest has no such file: its changes arrive through us.
+    pub(super) fn note_busy(&self) -> Result<()> {
+        fs::write(self.activity(), [BUSY]).on("write", &self.activity())
+    }
+
     pub(super) fn write(&self, baseline: &Baseline) -> Result<()> {
         state::write_atomically(&self.0, &encode(baseline).on("write", &self.0)?, 0o600)
     }

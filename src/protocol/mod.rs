@@ -10,11 +10,13 @@ pub(crate) mod git;
 pub(crate) mod launch;
 pub(crate) mod mountinfo;
 pub(crate) mod os_path;
+pub(crate) mod sync;
 pub(crate) mod traits;
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +77,8 @@ pub(crate) enum ToGuest {
     ListPorts,
     /// The host has added mounts. The answer is [`ToHost::Renewed`], or what is wrong.
     Renew(#[serde(with = "os_path")] Vec<PathBuf>, Vec<Shield>),
+    /// About the copy of the folder at this path. The answer is [`ToHost::Synced`].
+    Sync(#[serde(with = "os_path")] PathBuf, sync::Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +118,7 @@ pub(crate) enum ToHost {
     Renewed,
     /// A client of the ssh agent has connected, and its bytes will follow on this new channel.
     SshAgentCalls,
+    Synced(Result<sync::Reply, sync::Trouble>),
 }
 
 /// All addresses are on the sandbox's own loopback.
@@ -157,6 +162,8 @@ pub(crate) struct Setup {
     #[serde(with = "os_path")]
     pub(crate) activity_file: Option<PathBuf>,
     pub(crate) offers_ssh_agent: bool,
+    /// The guest ends if it hears nothing for this long. A stream to another machine need not close when that is gone.
+    pub(crate) patience: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -170,6 +177,8 @@ pub(crate) enum Confinement {
     },
     /// Stay root, with the capabilities that the engine granted.
     Root,
+    /// Stay who we are, and keep only the right to listen on low ports, which no command inherits.
+    Listener,
 }
 
 /// A mount that keeps commands from the host's file beneath it, but only under this one name.

@@ -1,6 +1,6 @@
 //! What each kind of provider can do, before anything is known of this machine.
 
-use crate::boundary::{Abilities, FileDenial, RootPowers, Tools};
+use crate::boundary::{Abilities, Accounts, FileDenial, RootPowers, Tools};
 use crate::settings::ProviderKind;
 
 pub(crate) fn abilities_of(name: ProviderKind) -> Abilities {
@@ -16,10 +16,18 @@ pub(crate) fn abilities_of(name: ProviderKind) -> Abilities {
         open_network: false,
         limits: true,
         is_container: false,
+        copies_project: false,
     };
     let on_the_host = Abilities { own_loopback: false, open_network: true, limits: false, ..native.clone() };
     match name {
         ProviderKind::Docker | ProviderKind::Podman => Abilities { open_network: true, is_container: true, ..native },
+        ProviderKind::Kubernetes => Abilities {
+            tools: Tools::Image(Accounts::default()),
+            root: RootPowers::Refused,
+            is_container: true,
+            copies_project: true,
+            ..native
+        },
         ProviderKind::Bwrap | ProviderKind::Linux => native,
         ProviderKind::Seatbelt => Abilities { denies: FileDenial::ByName, ..on_the_host },
         ProviderKind::None => Abilities { denies: FileDenial::None, ..on_the_host },

@@ -21,17 +21,26 @@ static CROSS_BUILT: Guest = Guest { bytes: include_bytes!(env!("GUEST_LINUX_FILE
 /// Runs in a Linux container.
 pub(crate) static LINUX: &Guest = if cfg!(target_os = "linux") { &NATIVE } else { &CROSS_BUILT };
 
+/// Becomes the guest of a pod.
+#[cfg(feature = "kubernetes")]
+pub(super) static LOADER: Guest =
+    Guest { bytes: include_bytes!(env!("GUEST_LOADER_FILE")), hash: env!("GUEST_LOADER_HASH") };
+
+pub(super) fn lacking() -> Error {
+    Error::unavailable(
+        "this build of Cofferdam has no guest for Linux containers",
+        format_args!(
+            "run `rustup target add {}-unknown-linux-musl` and install Cofferdam again",
+            std::env::consts::ARCH
+        ),
+    )
+}
+
 impl Guest {
     /// The program's path in the state folder, where it is written on first use. This blocks.
     pub(crate) fn install(&self, state: &State) -> Result<PathBuf> {
         if self.bytes.is_empty() {
-            return Err(Error::unavailable(
-                "this build of Cofferdam has no guest for Linux containers",
-                format_args!(
-                    "run `rustup target add {}-unknown-linux-musl` and install Cofferdam again",
-                    std::env::consts::ARCH
-                ),
-            ));
+            return Err(lacking());
         }
         let path = state.root().join("guests").join(self.hash);
         if !path.metadata().is_ok_and(|found| found.len() == self.bytes.len() as u64) {

@@ -33,6 +33,8 @@ pub(super) fn refusal_because(provider: ProviderKind, limit: Limit, cause: &Erro
     };
     let way = match provider {
         ProviderKind::None | ProviderKind::Seatbelt => "use --provider docker or podman".to_owned(),
+        ProviderKind::Kubernetes if matches!(limit, Limit::Pids(_)) => "have the nodes set podPidsLimit".to_owned(),
+        ProviderKind::Kubernetes => "use nodes that enforce it".to_owned(),
         _ if systemd::is_running() && Path::new("/sys/fs/cgroup/cgroup.controllers").exists() => {
             format!("run `{} --delegate`, and log in again", setup::command_line())
         }

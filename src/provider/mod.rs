@@ -8,8 +8,12 @@ pub(crate) mod cgroups;
 pub(crate) mod engine;
 pub(crate) mod guest;
 mod kernel;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 pub(crate) mod limits;
 mod linux;
+#[cfg(not(feature = "kubernetes"))]
+mod no_kubernetes;
 mod obstacle;
 mod order;
 pub(crate) mod process;
@@ -24,7 +28,11 @@ use std::path::Path;
 pub(crate) use abilities::abilities_of;
 pub(crate) use bwrap::Bwrap;
 use kernel::kernel_setting;
+#[cfg(feature = "kubernetes")]
+pub(crate) use kubernetes::Cluster;
 pub(crate) use linux::add_mounts;
+#[cfg(not(feature = "kubernetes"))]
+pub(crate) use no_kubernetes::Cluster;
 use order::HOSTNAME;
 pub(crate) use order::{Diagnostics, FailedStart, Order, Started};
 pub(crate) use select::{candidates, check, fallbacks};
@@ -32,11 +40,13 @@ pub use setup::SetupPart;
 
 use crate::boundary::{Abilities, Boundary, RootPowers};
 use crate::error::{Error, ErrorKind, Result};
+use crate::protocol::failure::Facility;
 use crate::protocol::{Confinement, Flaw, Probe};
-use crate::settings::{Host, ProviderKind};
+use crate::settings::{Host, Network, ProviderKind};
 
 pub(crate) enum Provider {
     Engine(Box<engine::Containers>),
+    Kubernetes(Box<Cluster>),
     Bwrap(Bwrap),
     Linux,
     Seatbelt,
@@ -47,6 +57,7 @@ impl Provider {
     pub(crate) fn abilities(&self) -> Abilities {
         match self {
             Self::Engine(containers) => containers.abilities(),
+            Self::Kubernetes(_) => abilities_of(ProviderKind::Kubernetes),
             Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..abilities_of(ProviderKind::Bwrap) },
             Self::Linux => Abilities { overlays: linux::has_overlays(), ..abilities_of(ProviderKind::Linux) },
             Self::Seatbelt => abilities_of(ProviderKind::Seatbelt),
@@ -57,6 +68,7 @@ impl Provider {
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {
         match self {
             Self::Engine(containers) => containers.start(order).await,
+            Self::Kubernetes(cluster) => cluster.start(order).await,
             Self::Bwrap(bwrap) => bwrap.start(order).await,
             Self::Linux => linux::start(order).await,
             Self::Seatbelt => seatbelt::start(order).await,
@@ -78,7 +90,7 @@ impl Provider {
 
     /// The guest that runs in its sandboxes.
     pub(crate) fn guest(&self) -> &'static guest::Guest {
-        if let Self::Engine(_) = self { guest::LINUX } else { &guest::NATIVE }
+        if let Self::Engine(_) | Self::Kubernetes(_) = self { guest::LINUX } else { &guest::NATIVE }
     }
 
     /// Whether [`add_mounts`] can reach its sandboxes.
@@ -100,6 +112,7 @@ impl Provider {
         let is_privileged = self.has_the_hosts_ids(host) && (identity.uid == 0 || identity.gid == 0);
         match self {
             Self::Seatbelt | Self::None => None,
+            Self::Kubernetes(_) if boundary.network == Network::None => Some(Confinement::Listener),
             _ if identity.administrator => Some(Confinement::Root),
             _ => Some(Confinement::User { uid: identity.uid, gid: identity.gid, is_privileged }),
         }
@@ -110,7 +123,7 @@ impl Provider {
         match self {
             Self::Engine(containers) => containers.engine.root == RootPowers::Real,
             Self::Bwrap(_) | Self::Linux => host.uid == 0,
-            Self::Seatbelt | Self::None => true,
+            Self::Kubernetes(_) | Self::Seatbelt | Self::None => true,
         }
     }
 
@@ -141,6 +154,13 @@ impl Provider {
         };
         match self {
             Self::Engine(_) => error.with_remedy(engine::start_remedy(failure, &boundary.run_flags)),
+            Self::Kubernetes(_) if matches!(failure, FailedStart::Reported(it) if it.facility == Some(Facility::Namespaces)) => {
+                Error::unenforceable(
+                    format_args!("the provider kubernetes cannot close the network, since {error}"),
+                    "use nodes or a RuntimeClass that allow user namespaces, or accept the cluster's network with --network cluster",
+                )
+            }
+            Self::Kubernetes(_) => error.with_remedy("see the pod's events, with `kubectl get events`"),
             Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
             Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::look())),
             Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
@@ -158,7 +178,7 @@ impl Provider {
             ),
             Flaw::MissingMount(path) => Error::unenforceable(
                 format_args!("{} has left out the mount on {}", self.abilities().name, path.display()),
-                "update the engine, since some releases of Docker Desktop drop a mount inside another; or use --provider os",
+                "use --sync or --provider os, or update the engine: some releases of Docker Desktop drop a mount inside another",
             ),
             Flaw::Truncates => Error::unenforceable(
                 "the container's runtime lets commands empty a file that is mounted read-only",
@@ -170,9 +190,9 @@ impl Provider {
                     path.display()
                 ),
                 if cfg!(target_os = "macos") {
-                    "use --provider os, or move that folder to a case-sensitive APFS volume"
+                    "use --sync or --provider os, or move that folder to a case-sensitive APFS volume"
                 } else {
-                    "move that folder to a disk that tells upper from lower case: under WSL, out of /mnt into your Linux home"
+                    "use --sync, or move that folder to a disk that tells upper from lower case: under WSL, out of /mnt into your Linux home"
                 },
             ),
         }

@@ -1,6 +1,7 @@
 //! What a provider is given, and what it gives back.
 
 use crate::boundary::{Boundary, Layout, Places};
+use crate::notice::Observer;
 use crate::protocol::MountCheck;
 use crate::protocol::failure::FailedStep;
 use crate::settings::Host;
@@ -9,11 +10,13 @@ use crate::tasks::locked;
 use futures::future::BoxFuture;
 use std::sync::{Arc, Mutex};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::task::TaskTracker;
 
 /// The name that every sandbox has for itself.
 pub(super) const HOSTNAME: &str = "cofferdam";
 
 /// One sandbox to start.
+#[derive(Clone, Copy)]
 pub(crate) struct Order<'a> {
     pub(crate) boundary: &'a Boundary,
     pub(crate) layout: &'a Layout,
@@ -23,6 +26,11 @@ pub(crate) struct Order<'a> {
     pub(crate) session: &'a str,
     /// Unique on this machine.
     pub(crate) name: &'a str,
+    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
+    pub(crate) observer: &'a Observer,
+    /// What is spawned here is waited for when the session ends.
+    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
+    pub(crate) tasks: &'a TaskTracker,
 }
 
 /// A guest that has been started, and has yet to answer.

@@ -2,8 +2,9 @@
 
 use super::{abilities_of, limits};
 use crate::error::{Error, Result};
-use crate::settings::ProviderKind::{Bwrap, Docker, Linux, Podman, Seatbelt};
-use crate::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced};
+use crate::protocol::cgroup::Limit;
+use crate::settings::ProviderKind::{Bwrap, Docker, Kubernetes, Linux, Podman, Seatbelt};
+use crate::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced, User};
 
 const NATIVE: &[ProviderKind] = if cfg!(target_os = "macos") { &[Seatbelt] } else { &[Bwrap, Linux] };
 const ENGINES: &[ProviderKind] = &[Docker, Podman];
@@ -11,11 +12,16 @@ const ENGINES: &[ProviderKind] = &[Docker, Podman];
 /// Nothing but an explicit choice ever leads to `none`.
 pub(crate) fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKind> {
     let (values, builds_now) = (&settings.values, settings.values.build.now.is_some());
-    let wants_engine =
-        builds_now || values.image.is_some() || values.build.dockerfile.is_some() || runtime(settings).is_some();
+    let wants_engine = values.remote.asked_sync().is_some()
+        || builds_now
+        || values.image.is_some()
+        || values.build.dockerfile.is_some()
+        || runtime(settings).is_some();
     match choice {
         ProviderChoice::Only(kind) => vec![kind],
-        ProviderChoice::On if cfg!(target_os = "macos") && !builds_now => [NATIVE, ENGINES].concat(),
+        ProviderChoice::On if cfg!(target_os = "macos") && !builds_now && values.remote.asked_sync().is_none() => {
+            [NATIVE, ENGINES].concat()
+        }
         ProviderChoice::On => ENGINES.into(),
         ProviderChoice::Os => NATIVE.into(),
         ProviderChoice::Auto if wants_engine => ENGINES.into(),
@@ -39,13 +45,25 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     {
         return Err(limits::refusal(kind, limit, "it has no means to limit a command"));
     }
+    if kind == Kubernetes {
+        return check_pod(settings);
+    }
+    // One in a file is meant for whenever an engine is in use.
+    if let Some(Sourced { origin: origin @ Origin::Option(_), .. }) = settings.values.remote.asked_sync()
+        && !kind.is_engine()
+    {
+        return Err(Error::unenforceable(
+            format_args!("{origin} needs a container engine, and the provider {kind} works in the project itself"),
+            "use --provider docker or podman, or leave out --sync",
+        ));
+    }
     if let Some(runtime) = runtime(settings)
         && !kind.is_engine()
         && kind != ProviderKind::None
     {
         return Err(Error::unenforceable(
             format_args!("the provider {kind} is no container engine, and cannot use the runtime {runtime}"),
-            "use --provider docker or podman, or take --runtime out of SANDBOX_FLAGS",
+            "use --provider docker or podman, or leave out --runtime, in SANDBOX_FLAGS too",
         ));
     }
     // To ask for a fallback is to accept this machine's tools in place of the image.
@@ -68,6 +86,27 @@ pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
             ))
         }
         _ => Ok(()),
+    }
+}
+
+fn check_pod(settings: &Settings) -> Result<()> {
+    let values = &settings.values;
+    if let Some(&limit) = limits::asked(&values.limits).iter().find(|limit| matches!(limit, Limit::Pids(_))) {
+        return Err(limits::refusal(Kubernetes, limit, "a pod has no limit of its own on processes"));
+    }
+    let as_root = values.user.iter().filter(|given| matches!(given.value, User::Root | User::Ids(0, _)));
+    let as_root =
+        as_root.map(|given| &given.origin).chain(values.engine_root.iter().filter(|it| it.value).map(|it| &it.origin));
+    match (as_root.into_iter().next(), &values.build.now) {
+        (Some(origin), _) => Err(Error::unenforceable(
+            format_args!("the provider kubernetes runs nothing as root ({origin})"),
+            "put what needs root into the image",
+        )),
+        (None, Some(Sourced { origin, .. })) => Err(Error::unenforceable(
+            format_args!("the provider kubernetes cannot build an image ({origin})"),
+            "build it with an engine, push it where the cluster can pull it, and name it with --image",
+        )),
+        (None, None) => Ok(()),
     }
 }
 

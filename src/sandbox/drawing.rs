@@ -1,13 +1,16 @@
 //! Drawing up a sandbox's boundary, and bringing a live one up to date.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use super::copy::Copy;
 use super::host_files::renew_scaffolds;
 use super::launch::Guest;
 use super::shared::Shared;
 use crate::boundary::{Boundary, Surroundings};
 use crate::egress::Keyring;
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::os::stamp::CLOCK_LAG;
 use crate::project::{Guard, Prepared};
 use crate::protocol::launch::{Additions, Mount};
 use crate::protocol::{ToGuest, ToHost};
@@ -53,6 +56,9 @@ pub(super) async fn renew(
     shared: &Arc<Shared>,
     (settings, policy): (Arc<Settings>, ExecutionPolicy),
 ) -> Result<()> {
+    if let Some(copy) = guest.copy.clone() {
+        return renew_copy((guest, guard.clone(), copy), shared.clone(), (settings, policy)).await;
+    }
     let launcher = guest
         .launcher
         .filter(|_| shared.provider.can_add_mounts())
@@ -96,5 +102,34 @@ pub(super) async fn renew(
     };
     let layout = blocking("go on watching the project", go_on).await?;
     *locked(&guest.drawn) = (Arc::new(boundary), Arc::new(layout));
+    Ok(())
+}
+
+/// A copy has no mounts, so only the host's rules for it change.
+async fn renew_copy(
+    (guest, guard, copy): (&Guest, Arc<Guard>, Arc<Copy>),
+    shared: Arc<Shared>,
+    (settings, policy): (Arc<Settings>, ExecutionPolicy),
+) -> Result<()> {
+    let (old, keyring) = (guest.boundary(), guest.keyring.clone());
+    let redraw = move || {
+        // So that the file which has called for this is plainly older.
+        std::thread::sleep(CLOCK_LAG);
+        let drawn_at = SystemTime::now();
+        let (boundary, watch) = draw(&shared, &settings, &policy, keyring.as_deref())?;
+        if (&boundary.identity, &boundary.copied) != (&old.identity, &old.copied) {
+            return watch.discard().and(Err(not_in_place("it needs other folders")));
+        }
+        let (is_renewed, notices) = guard.renew(watch);
+        notices.into_iter().for_each(|notice| shared.notices.keep(notice));
+        if !is_renewed {
+            return Err(not_in_place("something has written a protected path meanwhile"));
+        }
+        let boundary = Arc::new(boundary);
+        copy.renew(boundary.clone(), drawn_at);
+        Ok(boundary)
+    };
+    let boundary = blocking("draw the boundary again", redraw).await?;
+    locked(&guest.drawn).0 = boundary;
     Ok(())
 }

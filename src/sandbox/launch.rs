@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio_util::sync::CancellationToken;
 
+use super::copy::Copy;
 use super::git_calls::GitCalls;
 use super::host_files::HostFiles;
 use super::link::{Down, Link};
@@ -16,8 +17,8 @@ use super::shared::Shared;
 use crate::boundary::{Boundary, FileDenial, Layout, Places};
 use crate::egress::{Keyring, Vault};
 use crate::error::{Error, ErrorKind, IoContext, Result, session_ended};
-use crate::notice::Notice;
-use crate::project::{self, Guard};
+use crate::notice::{Notice, Observer};
+use crate::project::{self, Direction, Guard, Processes};
 use crate::protocol::git::{Offer, PROGRAMS};
 use crate::protocol::{Environment, SANDBOX_CHANNEL, SSH_AGENT_NAME, SUPPORT, Setup, ToGuest, ToHost};
 use crate::provider::{FailedStart, Order, Started, limits};
@@ -33,6 +34,7 @@ const MAX_ATTEMPTS: usize = 10;
 const WITHOUT_RESOLVER: &str = "bubblewrap gives no capabilities here, so the sandbox has no DNS: only programs that use \
     HTTPS_PROXY reach the allowed hosts. The provider linux has both";
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const REMOTE_PATIENCE: Duration = Duration::from_secs(30);
 const READY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Guest {
@@ -47,6 +49,7 @@ pub(super) struct Guest {
     /// The variables that the image sets.
     pub(super) image_variables: Environment,
     pub(super) network: Network,
+    pub(super) copy: Option<Arc<Copy>>,
     /// For the last look, once the sandbox has ended in whatever way.
     guard: Arc<OnceLock<Arc<Guard>>>,
     torn_down: CancellationToken,
@@ -67,10 +70,11 @@ impl Guest {
     pub(super) async fn start(
         shared: &Arc<Shared>,
         mut boundary: Boundary,
-        watch: project::Prepared,
+        (watch, drawn_at): (project::Prepared, SystemTime),
         (sharing, keyring): (Sharing, Option<Arc<Keyring>>),
+        observer: &Observer,
     ) -> Result<(Self, Arc<Guard>)> {
-        let Shared { folder, host, state, .. } = &**shared;
+        let Shared { folder, host, state, tasks, .. } = &**shared;
         let watch = Arc::new(watch);
         let (mut mismatches, mut attempts) = (1, 1);
         loop {
@@ -95,7 +99,7 @@ impl Guest {
                 if host_files.is_ok() && boundary.git_helper.is_some() {
                     shared.provider.guest().place_as_git(&shared.state, &places.support)?;
                 }
-                let name = if boundary.abilities.denies == FileDenial::Mounts {
+                let name = if boundary.abilities.denies == FileDenial::Mounts && boundary.copied.is_none() {
                     watch.offer_activity_file(&places.tmp)?
                 } else {
                     None
@@ -104,8 +108,17 @@ impl Guest {
             })
             .await?;
             let name = &format!("cofferdam-{}-{number}", folder.id);
-            let order =
-                Order { boundary: &drawn, layout: &layout, places: &places, host, state, session: &folder.id, name };
+            let order = Order {
+                boundary: &drawn,
+                layout: &layout,
+                places: &places,
+                host,
+                state,
+                session: &folder.id,
+                name,
+                observer,
+                tasks,
+            };
             let failure = match host_files {
                 Ok(host_files) => {
                     let inside = activity_file.as_ref().map(|name| Path::new("/tmp").join(name));
@@ -122,13 +135,14 @@ impl Guest {
                         let _ = std::fs::remove_file(places.tmp.join(name));
                     }
                     match started {
-                        Ok(guest) => {
+                        Ok(mut guest) => {
                             let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
                             let guard =
                                 Arc::new(Guard::new(watch, Arc::new(guest.link.clone()), shared.provenance.clone()));
                             guest.guard.get_or_init(|| guard.clone());
+                            guest.make_copy((shared, &guard), drawn_at, observer).await?;
                             tokio::spawn(guest.link.lifetime().run_until_cancelled_owned(watch_meanwhile(
-                                guest.link.clone(),
+                                (guest.link.clone(), guest.copy.clone()),
                                 guard.clone(),
                                 shared.notices.clone(),
                             )));
@@ -162,6 +176,7 @@ impl Guest {
     ) -> Result<Self, Failure> {
         let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
         let probes = provider.probes(order).await?;
+        let patience = shared.info.remote.as_ref().map(|_| remote_patience(host)).transpose()?;
         folder.unsettle();
         let Started { reader, writer, diagnostics, mounts, are_limits_seen, launcher, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
@@ -206,9 +221,11 @@ impl Guest {
             processes: provider.default_processes(boundary, host),
             network: sockets.orders.clone(),
             activity_file,
+            patience,
             offers_ssh_agent: has_mounts && boundary.credentials.ssh_agent.is_some(),
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
+        patience.into_iter().for_each(|patience| link.keep_alive(patience));
         let git = GitCalls { guard: guard.clone(), turn: Default::default() };
         let on_use = secrets::logger(&shared.info, &shared.state, &shared.tasks);
         let services = Services {
@@ -235,6 +252,7 @@ impl Guest {
             launcher,
             link,
             network,
+            copy: None,
             image_variables: Vec::new(),
             guard,
             torn_down,
@@ -264,6 +282,25 @@ impl Guest {
         })
     }
 
+    async fn make_copy(
+        &mut self,
+        (shared, guard): (&Arc<Shared>, &Arc<Guard>),
+        drawn_at: SystemTime,
+        observer: &Observer,
+    ) -> Result<()> {
+        let (boundary, layout) = locked(&self.drawn).clone();
+        let Some(premises) = layout.premises.clone() else { return Ok(()) };
+        let sandbox = (self.link.clone(), guard.clone(), shared.clone());
+        match Copy::make(sandbox, (boundary, drawn_at, premises), observer.clone()).await {
+            Ok(copy) => self.copy = Some(copy),
+            Err(error) => {
+                self.close().await;
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn boundary(&self) -> Arc<Boundary> {
         locked(&self.drawn).0.clone()
     }
@@ -273,6 +310,13 @@ impl Guest {
         self.link.end(Down::Closed);
         self.torn_down.cancelled().await;
     }
+}
+
+/// How long either end of a stream to another machine waits for a sign of life.
+fn remote_patience(host: &crate::settings::Host) -> Result<Duration> {
+    const NAME: &str = "COFFERDAM_REMOTE_PATIENCE";
+    let given = host.text(NAME).map(|text| crate::settings::parse_duration(&text).map_err(|error| error.at(NAME)));
+    Ok(given.transpose()?.unwrap_or(REMOTE_PATIENCE).clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600)))
 }
 
 /// Without mounts the guest has no folder of its own for a socket, so the host listens in the support folder.
@@ -299,10 +343,21 @@ pub(super) async fn check(kept: &KeptNotices, look: impl FnOnce() -> Vec<Notice>
 }
 
 /// Looks every second while the sandbox has a process, and never wakes while it has none.
-async fn watch_meanwhile(link: Arc<Link>, guard: Arc<Guard>, kept: KeptNotices) {
+async fn watch_meanwhile((link, copy): (Arc<Link>, Option<Arc<Copy>>), guard: Arc<Guard>, kept: KeptNotices) {
+    let mut may_have_more = false;
     loop {
-        link.busy().await;
+        if !may_have_more {
+            link.busy().await;
+        }
         tokio::time::sleep(WATCH_INTERVAL).await;
+        may_have_more = copy.is_some() && link.idle_since().is_none();
+        if let Some(copy) = &copy {
+            // What a command is halfway through stays inside until it ends.
+            let direction = if link.census().has_command { Direction::Out } else { Direction::Both };
+            if let Err(error) = copy.synchronise(direction).await {
+                tracing::debug!(%error, "the next command finds this too");
+            }
+        }
         let guard = guard.clone();
         check(&kept, move || guard.meanwhile()).await;
     }

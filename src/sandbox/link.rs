@@ -20,6 +20,7 @@ use crate::wire::{Backlog, Frame, Reader, Sender};
 const MEASURE_PATIENCE: Duration = Duration::from_secs(2);
 /// A guest that sends nothing for this long after a ping is frozen.
 const PING_PATIENCE: Duration = Duration::from_secs(3);
+const HEARTBEAT: Duration = Duration::from_secs(5);
 const MAX_WAITING: usize = 1024;
 const MAX_QUERY: usize = 1024;
 
@@ -38,7 +39,7 @@ pub(super) struct Link {
     down: OnceLock<Down>,
     frames_heard: AtomicUsize,
     spawned: tokio::sync::Notify,
-    runtime: tokio::runtime::Handle,
+    pub(super) runtime: tokio::runtime::Handle,
     /// Set once nothing in the sandbox can act any more.
     pub(super) is_gone: AtomicBool,
 }
@@ -55,6 +56,8 @@ struct Routes {
     commands: u64,
     /// A named shell lives on between its commands.
     has_shell: bool,
+    /// How many synchronisations are changing the host's files.
+    writers: usize,
     last_exit: Instant,
 }
 
@@ -91,6 +94,7 @@ impl Link {
             started: 0,
             commands: 0,
             has_shell: false,
+            writers: 0,
             last_exit: Instant::now(),
         };
         let link = Arc::new(Self {
@@ -299,6 +303,30 @@ impl Link {
         }));
     }
 
+    /// Pings the guest for as long as the link is up, and ends it once nothing has come for `patience`.
+    pub(super) fn keep_alive(self: &Arc<Self>, patience: Duration) {
+        let (link, interval) = (self.clone(), HEARTBEAT.min(patience / 4));
+        tokio::spawn(self.lifetime().run_until_cancelled_owned(async move {
+            let (mut heard, mut silence) = (0, Duration::ZERO);
+            while silence < patience {
+                link.sender.send(SANDBOX_CHANNEL, &ToGuest::Ping);
+                tokio::time::sleep(interval).await;
+                let now = link.frames_heard.load(Ordering::Relaxed);
+                (heard, silence) = (now, if now == heard { silence + interval } else { Duration::ZERO });
+            }
+            let patience = humantime::format_duration(patience);
+            link.end(Down::Lost(format!("nothing has come from its machine for {patience}")));
+        }));
+    }
+
+    /// Until it is dropped, the sandbox counts as running a command, so that no check takes its changes for the user's.
+    pub(super) fn begin_writing(self: &Arc<Self>) -> Writing {
+        let mut routes = locked(&self.routes);
+        (routes.started, routes.commands, routes.writers) =
+            (routes.started + 1, routes.commands + 1, routes.writers + 1);
+        Writing(self.clone())
+    }
+
     /// None if the guest does not answer.
     pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
         let ToHost::Measures(measures) = self.query(&ToGuest::Measure).await? else { return None };
@@ -321,6 +349,7 @@ impl Processes for Arc<Link> {
         let routes = locked(&self.routes);
         let has_processes = (!routes.alive.is_empty() || routes.has_shell) && !self.is_gone.load(Ordering::SeqCst);
         let has_command = routes.alive.iter().any(|(id, it)| !it.is_job && routes.open.contains_key(id));
+        let (has_processes, has_command) = (has_processes || routes.writers > 0, has_command || routes.writers > 0);
         Census { started: routes.started, commands: routes.commands, has_processes, has_command }
     }
 
@@ -329,6 +358,14 @@ impl Processes for Arc<Link> {
         self.runtime.spawn(async move { sender.send(link.query(&ToGuest::Count).await) });
         let ToHost::Counters(counters) = answer.recv_timeout(2 * MEASURE_PATIENCE).ok()?? else { return None };
         counters
+    }
+}
+
+pub(super) struct Writing(Arc<Link>);
+
+impl Drop for Writing {
+    fn drop(&mut self) {
+        locked(&self.0.routes).writers -= 1;
     }
 }
 

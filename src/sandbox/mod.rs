@@ -2,6 +2,7 @@
 
 mod allowed;
 mod bashrc;
+mod copy;
 mod drawing;
 mod git_calls;
 mod home;
@@ -34,8 +35,8 @@ pub(crate) use way_out::Watcher;
 use self::launch::Guest;
 use crate::boundary::Boundary;
 use crate::error::Result;
-use crate::notice::Observer;
-use crate::project::{Guard, Processes};
+use crate::notice::{Notice, Observer};
+use crate::project::{Direction, Findings, Guard, Outdated, Processes};
 use crate::protocol::{Environment, Measures, Spawn};
 use crate::settings::{ExecutionPolicy, Settings};
 use crate::state::folder::Owner;
@@ -71,6 +72,7 @@ impl Sandbox {
     ) -> Result<Arc<Self>> {
         let keyring = if shared.abilities.confines() { shared.secrets.keyring(&policy, settings).await? } else { None };
         let inputs = (shared.clone(), settings.clone(), policy.clone(), keyring.clone());
+        let drawn_at = SystemTime::now();
         let draw = blocking("draw the boundary", move || {
             let (shared, settings, policy, keyring) = inputs;
             let (mut boundary, watch) = drawing::draw(&shared, &settings, &policy, keyring.as_deref())?;
@@ -84,7 +86,7 @@ impl Sandbox {
         });
         let (boundary, watch) = draw.await?;
         let ((guest, guard), began) =
-            (Guest::start(shared, boundary, watch, (sharing, keyring)).await?, SystemTime::now());
+            (Guest::start(shared, boundary, (watch, drawn_at), (sharing, keyring), observer).await?, SystemTime::now());
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,
             Err(error) => {
@@ -143,6 +145,12 @@ impl Sandbox {
         timeout: Option<Duration>,
         watcher: &Watcher,
     ) -> Result<Spawned> {
+        if let Some(copy) = &self.guest.copy {
+            copy.synchronise(Direction::Out).await?;
+            if let Some(Outdated::Uncovered(path)) = self.guard.outdated() {
+                return Ok(Spawned::Uncovered(path));
+            }
+        }
         self.guest.network.watch(watcher);
         self.shared.ports.loopback.update().await;
         let spawned = Process::start(&self.guest, order, label, job.map(Arc::as_ref), timeout).await?;
@@ -152,6 +160,24 @@ impl Sandbox {
             jobs.push(Arc::downgrade(job));
         }
         Ok(spawned)
+    }
+
+    /// Brings back what has changed in its copy of the project, if it has one, and says what did not come.
+    pub(crate) async fn bring_back(&self, line: impl FnOnce() -> String) -> Result<Findings> {
+        let Some(copy) = self.guest.copy.clone() else { return Ok(Findings::default()) };
+        copy.synchronise(Direction::Both).await?;
+        let line = line();
+        blocking("read what was held back", move || copy.take_findings(&line)).await
+    }
+
+    /// The same, where no caller is waiting.
+    pub(crate) async fn save(&self) {
+        if self.guest.copy.is_some() && self.guest.link.down().is_none() && !self.shared.closing.is_cancelled() {
+            let failed = |error| vec![Notice::warning(format_args!("a sandbox's last changes are lost: {error}"))];
+            let notices = self.bring_back(String::new).await.map_or_else(failed, |findings| findings.notices);
+            let guard = self.guard.clone();
+            launch::check(&self.shared.notices, move || [notices, guard.meanwhile()].concat()).await;
+        }
     }
 
     /// Looks at the project while the guest can still say what its processes have been doing.
@@ -208,6 +234,7 @@ impl Sandbox {
 
     /// Ends it, and waits for the last look at the project. What that finds is kept for the next caller.
     pub(crate) async fn close(&self) {
+        self.save().await;
         self.guest.close().await;
     }
 }

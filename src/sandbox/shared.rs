@@ -13,12 +13,12 @@ use super::network::SessionPorts;
 use super::secrets::Secrets;
 use crate::audit::Running;
 use crate::boundary::{Abilities, Identity, Provenance, Tools};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::image::{self, Supply};
 use crate::notice::{Notice, Observer};
 use crate::project::Recorder;
 use crate::provider::engine::{Containers, Engine, Search};
-use crate::provider::{Bwrap, Provider};
+use crate::provider::{Bwrap, Cluster, Provider};
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::cache::Cache;
 use crate::state::folder::{Folder, Owner, Record, SessionInfo};
@@ -71,6 +71,8 @@ impl Shared {
             image: None,
             pid: std::process::id(),
             options: settings.values.options(),
+            is_copy: false,
+            remote: None,
             started: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
         };
         let mut record = Record::new(info, name.map(|name| socket_name(&settings.workspace, name)));
@@ -79,12 +81,19 @@ impl Shared {
             ProviderKind::Docker | ProviderKind::Podman => {
                 Provider::Engine(Box::new(containers(settings, state, &folder, &mut record, observer).await?))
             }
+            ProviderKind::Kubernetes => {
+                let cluster = Cluster::find(settings).await?;
+                [record.session.image, record.session.remote, record.endpoint] = cluster.describe().map(Some);
+                Provider::Kubernetes(Box::new(cluster))
+            }
             ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
             ProviderKind::Linux => Provider::Linux,
             ProviderKind::Seatbelt => Provider::Seatbelt,
             ProviderKind::None => Provider::None,
         };
-        let (info, abilities) = (record.session.clone(), provider.abilities());
+        let abilities = provider.abilities();
+        record.session.is_copy = abilities.copies_project;
+        let info = record.session.clone();
         let inputs = (settings.clone(), abilities.clone(), state.clone());
         let (running, cache, allowed, folder) = blocking("make the session's home", move || {
             let (settings, abilities, state) = inputs;
@@ -96,7 +105,7 @@ impl Shared {
                 || settings.values.policy.is_read_only();
             // We could not remove what another user has put there.
             let is_ours = !identity.administrator && !matches!(owner, Owner::Anyone);
-            let cache = if abilities.confines() && is_ours && !is_fresh {
+            let cache = if abilities.confines() && is_ours && !is_fresh && !abilities.copies_project {
                 let image = record.session.image.as_deref().filter(|_| abilities.tools != Tools::Host);
                 Cache::of_project(
                     &state,
@@ -187,6 +196,14 @@ async fn containers(
     })
     .await?;
     record.endpoint = engine.endpoint.as_ref().map(ToString::to_string);
+    record.session.remote = engine.remote.clone();
+    if let (Some(address), Some(origin)) = (&engine.remote, settings.unapproved_choice()) {
+        engine.close().await;
+        return Err(Error::unenforceable(
+            format_args!("{origin} chooses an engine, which would send the project to {address}"),
+            format_args!("if you want that, say so with --provider {}", engine.kind),
+        ));
+    }
     folder.write(record)?;
     folder.unsettle();
     let image = image::obtain(Supply { engine: &engine, settings, state, session: &folder.id, observer }).await;
@@ -194,7 +211,8 @@ async fn containers(
     match image {
         Ok(image) => {
             (record.session.image, record.image_id) = (Some(image.name.clone()), Some(image.id.clone()));
-            Ok(Containers { engine, image })
+            let copies_project = engine.remote.is_some() || settings.values.remote.asked_sync().is_some();
+            Ok(Containers { engine, image, copies_project })
         }
         Err(error) => {
             engine.close().await;

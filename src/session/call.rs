@@ -211,6 +211,8 @@ impl Call {
             let message = format_args!("the folder {} is relative", cwd.display());
             return Err(Error::invalid(message, "give an absolute path"));
         }
+        // A copy has the project under its real name alone.
+        let cwd = if boundary.copied.is_some() { boundary.name_on_host(&cwd) } else { cwd };
         let mut policy = sandbox.exports.over(&settings.values.policy.clone().allowing(allowed));
         // In a shell, a command's own variables must not outlast it.
         if shell.is_none() {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::provider;
-use crate::settings::{GlobalSandboxOptions, Layer, ProviderChoice, Settings, Sourced};
+use crate::settings::{GlobalSandboxOptions, Layer, Origin, ProviderChoice, Remote, Settings, Sourced};
 use crate::state::folder::SessionInfo;
 use crate::state::sockets::stop_command;
 
@@ -31,6 +31,18 @@ pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
         Some(Sourced { value: flags.value.runtime.clone()?, origin: flags.origin.clone() })
     };
     same(live, "runtime", &runtime(held), &runtime(call))?;
+    if !live.is_copy {
+        let asked = call.remote.asked_sync();
+        if asked.is_some_and(|it| live.provider.is_engine() || matches!(it.origin, Origin::Option(_))) {
+            return Err(refusal(live, "with the project mounted, and not copied"));
+        }
+    } else if let Some(new) =
+        call.remote.fetch.iter().find(|it| held.remote.fetch.iter().all(|old| old.value != it.value))
+    {
+        return Err(refusal(live, format_args!("without --fetch {}", new.value)));
+    }
+    same(live, "Kubernetes context", &held.remote.kube_context, &call.remote.kube_context)?;
+    same(live, "Kubernetes namespace", &held.remote.kube_namespace, &call.remote.kube_namespace)?;
     same(live, "freshness", &held.fresh, &call.fresh)?;
     same(live, "user", &held.user, &call.user)
 }
@@ -58,12 +70,18 @@ pub(crate) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -
     }
     let (was, is) = (&old.values, &new.values);
     let candidates = |settings: &Settings| provider::candidates(settings.provider(), settings);
+    let place = |layer: &Layer| {
+        let Remote { kube_context, kube_namespace, pod_template, .. } = &layer.remote;
+        (layer.remote.asked_sync().is_some(), [kube_context, kube_namespace, pod_template].map(|it| value(it).cloned()))
+    };
     let is_same_image =
         value(&was.image) == value(&is.image) && value(&was.build.dockerfile) == value(&is.build.dockerfile);
     let changed = if candidates(old) != candidates(new) && !candidates(new).contains(&live.provider) {
         "provider"
-    } else if live.provider.is_engine() && !is_same_image {
+    } else if live.provider.has_image() && !is_same_image {
         "image"
+    } else if place(was) != place(is) {
+        "place for the project"
     } else if (value(&was.user), value(&was.engine_root)) != (value(&is.user), value(&is.engine_root)) {
         "user"
     } else if value(&was.proxy_command) != value(&is.proxy_command) {

@@ -49,6 +49,7 @@ enum Jobs {
     End,
 }
 
+const WITHOUT: &str = "without what earlier commands left in the home folder, in /tmp or at ignored paths";
 const MAIN: Sharing = Sharing { loopback: true, allowed_hosts: true };
 
 /// The session as it was at one moment, to look at off the runtime's thread.
@@ -186,6 +187,9 @@ impl Current {
             standing.has_downloaded |= policy.effective_network() != Network::None;
             let others: Vec<_> = standing.sandbox.iter().cloned().chain(self.left.sandboxes()).collect();
             drop(standing);
+            if self.shared.info.is_copy {
+                observer(Notice::info(format_args!("its options give this command a sandbox of its own, {WITHOUT}")));
+            }
             let sandbox = start(policy, sharing).await?;
             announce(&sandbox, observer);
             let (is_apart, mut has_servers) = (!sharing.loopback && self.shared.abilities.own_loopback, false);
@@ -228,6 +232,9 @@ impl Current {
             Some(sandbox) => sandbox.clone(),
             None => {
                 standing.has_downloaded = false;
+                if self.shared.info.is_copy {
+                    observer(Notice::info(format_args!("this is a new sandbox, {WITHOUT}")));
+                }
                 standing.sandbox.insert(start(policy, MAIN).await?).clone()
             }
         };
@@ -246,7 +253,10 @@ impl Current {
 
     /// Sees that the next command finds a mount on `path`: in this sandbox if it has jobs and can get one, else in a new one.
     async fn cover(&self, standing: &mut Standing, path: &Path, may_renew: bool, observer: &Observer) {
-        if let Some(sandbox) = standing.sandbox.as_ref().filter(|sandbox| may_renew && sandbox.idle_since().is_none()) {
+        // A copy has work in it that a new one would lack.
+        let is_worth_it =
+            |sandbox: &&Arc<Sandbox>| self.shared.info.is_copy || (may_renew && sandbox.idle_since().is_none());
+        if let Some(sandbox) = standing.sandbox.as_ref().filter(is_worth_it) {
             match sandbox.renew().await {
                 Ok(()) => return tracing::debug!(path = %path.display(), "added mounts to the live sandbox"),
                 Err(error) => tracing::debug!(%error, "the live sandbox cannot be given its mounts"),
@@ -335,9 +345,11 @@ impl Current {
         if let Ok(standing) = self.standing.try_lock()
             && let Some(sandbox) = &standing.sandbox
         {
+            sandbox.save().await;
             sandbox.look_if_busy().await;
         }
         for sandbox in self.left.sandboxes() {
+            sandbox.save().await;
             sandbox.look_if_busy().await;
         }
         // Before taking the lock, since a sandbox that is starting holds it.

@@ -83,6 +83,9 @@ pub(super) fn follow_leftovers(shared: &Arc<Shared>, sandbox: &Arc<Sandbox>, id:
     shared.tasks.spawn(async move {
         while let Some(sandbox) = sandbox.upgrade() {
             let is_over = sandbox.leftovers().is_empty();
+            if is_over {
+                sandbox.save().await;
+            }
             sandbox.has_leftover_span.store(!is_over, Ordering::SeqCst);
             release(sandbox).await;
             if is_over {

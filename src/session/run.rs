@@ -19,8 +19,8 @@ use crate::command::Asking;
 use crate::command::execution::{Controls, Sink, Update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
-use crate::outcome::{Outcome, Reason};
-use crate::project::Beginning;
+use crate::outcome::{FAILED, Outcome, Reason};
+use crate::project::{Beginning, Findings};
 use crate::rules::{Decision, Verdict, wording};
 use crate::sandbox::{Process, Spawned, Watcher};
 use crate::settings::for_model;
@@ -204,9 +204,23 @@ impl Run<'_> {
         if let Some(shell) = queued {
             shell.leave(shell_state, &end);
         }
-        let (exit_code, reason, remark) = interpret(end, command);
+        let (mut exit_code, mut reason, remark) = interpret(end, command);
         if let Some(remark) = remark {
             observer(Notice::info(remark));
+        }
+        let mut held_back = Vec::new();
+        match lease.sandbox.bring_back(|| command.line()).await {
+            Ok(Findings { notices, misplaced, .. }) => {
+                notices.into_iter().for_each(&**observer);
+                exit_code = if exit_code == 0 && !misplaced.is_empty() { FAILED } else { exit_code };
+                held_back = misplaced;
+            }
+            Err(error) => {
+                observer(recording::warning("what this command changed has not come back", &error));
+                if matches!(reason, Reason::Exited | Reason::Signaled) {
+                    (exit_code, reason) = (FAILED, if error.kind() == ErrorKind::Lost { Reason::Lost } else { reason });
+                }
+            }
         }
         let (boundary, guard) = (lease.sandbox.boundary(), lease.sandbox.guard.clone());
         if let Some(turn) = agents_turn {
@@ -221,7 +235,7 @@ impl Run<'_> {
         let leftovers = call.is_tracked.then(|| recording::claim_leftovers(&lease.sandbox)).flatten();
         let (began, is_heard) = (lease.began, !controls.is_closed());
         let ran = Ran { boundary, guard, began, complaints: complaints.into(), is_heard, leftovers };
-        let denials = std::mem::take(&mut *locked(&refusals));
+        let denials = std::mem::take(&mut *locked(&refusals)).into_iter().chain(held_back).collect();
         Ok((Outcome { denials, ..Outcome::new(exit_code, reason, abilities.name) }, ran, lease))
     }
 

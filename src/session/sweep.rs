@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::notice::Notice;
-use crate::provider::cgroups;
 use crate::provider::engine::{Endpoint, Engine, Search};
+use crate::provider::{Cluster, cgroups};
 use crate::sandbox::remove_private;
 use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
 use crate::state::folder::{self, Folder, Record};
@@ -89,6 +89,12 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
     for Orphan(orphan, record) in orphans {
         tracing::debug!(session = orphan.id, "removing a dead session");
         let containers = match &record {
+            Some(record) if record.session.provider == ProviderKind::Kubernetes => {
+                Cluster::remove_all_of(record.endpoint.as_deref(), &orphan.id, host).await;
+                Some(0)
+            }
+            // It ends by itself, and no start is to wait for a machine that is away.
+            Some(record) if record.session.remote.is_some() => Some(0),
             Some(record) if record.session.provider.is_engine() => {
                 remove_containers(&orphan, record, host, state).await
             }

@@ -75,6 +75,11 @@ pub(super) fn form(directive: &Directive) -> Value {
         }
         SshAgent(on) => json!(["ssh_agent", on]),
         ProxyCommand(line) => json!(["proxy_command", line]),
+        Sync(on) => json!(["sync", on]),
+        Fetch(path) => json!(["fetch", exact(&path.0)]),
+        KubeContext(name) => json!(["kube_context", name]),
+        KubeNamespace(name) => json!(["kube_namespace", name]),
+        PodTemplate(text) => json!(["pod_template", text]),
         Mode(mode) => json!(["mode", mode.to_string()]),
         Rules(path) => json!(["policy", exact(&path.0)]),
         AllowRule(rule) => json!(["allow_rule", rule.canonical]),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::engine::{Dockerfile, RunFlags};
 use super::network::{Domain, HostAlias, Publication};
 use super::{
-    AllowRule, Cpus, EnvFiles, EnvRule, Fallback, Layer, Memory, Mode, Network, Origin, PathEffect, PathRule,
+    AllowRule, Cpus, EnvFiles, EnvRule, Fallback, Fetched, Layer, Memory, Mode, Network, Origin, PathEffect, PathRule,
     ProviderChoice, ProviderKind, RulePath, SecretRoute, Sourced, SshAgent, User,
 };
 
@@ -54,6 +54,11 @@ pub(crate) enum Directive {
     Rules(RulePath),
     /// One of a project's allow rules, which is only here so that trust covers it.
     AllowRule(AllowRule),
+    Sync(bool),
+    Fetch(Fetched),
+    KubeContext(String),
+    KubeNamespace(String),
+    PodTemplate(String),
 }
 
 pub(crate) type Entry = Sourced<Directive>;
@@ -68,6 +73,10 @@ impl Directive {
         }
         match self {
             _ if *self == OFF => false,
+            // It would send the project to another machine.
+            Self::Provider(choice @ ProviderChoice::Only(ProviderKind::Kubernetes)) => {
+                user.provider.as_ref().is_some_and(|held| held.value == *choice)
+            }
             Self::Provider(choice) => {
                 user.provider.as_ref().is_none_or(|held| held.value.is_off_or_open() || held.value == *choice)
             }
@@ -126,6 +135,7 @@ impl Directive {
     pub(super) fn content(&self) -> &str {
         match self {
             Self::Dockerfile(Dockerfile { text, .. }) | Self::Bashrc(text) | Self::SeatbeltProfile(text) => text,
+            Self::PodTemplate(text) => text,
             _ => "",
         }
     }
@@ -143,6 +153,9 @@ impl Directive {
     pub(super) fn write_version_1(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             _ if *self == OFF => f.write_str("switch the sandbox off"),
+            Self::Provider(ProviderChoice::Only(ProviderKind::Kubernetes)) => {
+                f.write_str("send the project to your Kubernetes cluster, and run commands there")
+            }
             Self::Provider(choice) => write!(f, "use the provider {choice}"),
             Self::OpenByDefault => f.write_str("open the network"),
             Self::Fallback(fallback) => write!(f, "use the fallback {fallback}"),
@@ -185,6 +198,11 @@ impl Directive {
             Self::SshAgent(on) => {
                 write!(f, "{} commands sign with the keys of your ssh agent", if *on { "let" } else { "not let" })
             }
+            Self::Sync(on) => write!(f, "{} the project into the sandbox", if *on { "copy" } else { "mount" }),
+            Self::Fetch(path) => write!(f, "copy {path} although git ignores it"),
+            Self::KubeContext(name) => write!(f, "use the Kubernetes context {name}"),
+            Self::KubeNamespace(name) => write!(f, "use the Kubernetes namespace {name}"),
+            Self::PodTemplate(_) => f.write_str("start pods from this template"),
             Self::Mode(mode) => write!(f, "judge commands in {mode} mode"),
             Self::Rules(path) => write!(f, "read rules from {}", path.0.display()),
             Self::AllowRule(rule) => f.write_str(&rule.words_of_version_1),
@@ -218,6 +236,11 @@ impl Layer {
             Directive::BuildNetwork(value) => set(&mut self.build.network, value, origin),
             Directive::Bashrc(value) => set(&mut self.bashrc, value, origin),
             Directive::SeatbeltProfile(_) | Directive::AllowRule(_) => {}
+            Directive::Sync(value) => set(&mut self.remote.sync, value, origin),
+            Directive::Fetch(value) => self.remote.fetch.push(Sourced { value, origin }),
+            Directive::KubeContext(value) => set(&mut self.remote.kube_context, value, origin),
+            Directive::KubeNamespace(value) => set(&mut self.remote.kube_namespace, value, origin),
+            Directive::PodTemplate(value) => set(&mut self.remote.pod_template, value, origin),
             Directive::Mode(value) => set(&mut self.mode, value, origin),
             Directive::Rules(value) => self.policy_paths.push(Sourced { value, origin }),
             Directive::User(value) => set(&mut self.user, value, origin),

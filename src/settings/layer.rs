@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::fill;
 use super::{
-    Build, ExecutionPolicy, Fallback, Limits, Memory, Mode, Origin, ProviderChoice, RuleFile, RulePath, RunFlags,
-    Sourced, User,
+    Build, ExecutionPolicy, Fallback, Limits, Memory, Mode, Origin, ProviderChoice, Remote, RuleFile, RulePath,
+    RunFlags, Sourced, User,
 };
 
 const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
@@ -50,6 +50,8 @@ pub(crate) struct Layer {
     /// Whether an engine is to have the host's tools, unless an image is chosen.
     #[serde(default)]
     pub(crate) prefers_host_image: bool,
+    #[serde(default)]
+    pub(crate) remote: Remote,
 }
 
 impl Layer {
@@ -89,6 +91,7 @@ impl Layer {
         self.prefers_host_image |= weaker.prefers_host_image;
         self.tracks_by_default |= weaker.tracks_by_default;
         fill(&mut self.track_limit, weaker.track_limit);
+        self.remote.fill_from(weaker.remote);
         self.build.fill_from(weaker.build);
         self.limits.fill_from(weaker.limits);
         self.policy.fill_from(weaker.policy);

@@ -109,6 +109,37 @@ impl GlobalSandboxOptions {
         self
     }
 
+    /// Gives an engine's sandbox a copy of the project, in place of mounts. A remote one always has a copy.
+    pub fn sync(mut self) -> Self {
+        self.given.remote.sync = Some(Sourced::option("--sync", true));
+        self
+    }
+
+    /// Has this path cross between the project and its copy although git ignores it. A relative one starts at the project.
+    pub fn fetch(mut self, path: impl AsRef<Path>) -> Self {
+        self.given.remote.fetch.push(Sourced::option("--fetch", super::Fetched(self.workspace.join(path))));
+        self
+    }
+
+    /// Chooses a context of the user's kubeconfig, in place of the current one.
+    pub fn kube_context(mut self, name: impl Into<String>) -> Self {
+        self.given.remote.kube_context = Some(Sourced::option("--kube-context", name.into()));
+        self
+    }
+
+    /// Chooses the namespace for pods, in place of the context's.
+    pub fn kube_namespace(mut self, name: impl Into<String>) -> Self {
+        self.given.remote.kube_namespace = Some(Sourced::option("--kube-namespace", name.into()));
+        self
+    }
+
+    /// Chooses an engine's runtime, or a cluster's RuntimeClass.
+    pub fn runtime(mut self, name: impl Into<String>) -> Self {
+        let flags = super::RunFlags { runtime: Some(name.into()), ..Default::default() };
+        self.given.run_flags = Some(Sourced::option("--runtime", flags));
+        self
+    }
+
     /// Says whether to record what commands change in the project's [`Journal`](crate::Journal). A
     /// [`NamedSession`](crate::NamedSession) does unless told otherwise, and a [`Session`](crate::Session) does not.
     pub fn track(mut self, on: bool) -> Self {

@@ -3,7 +3,7 @@
 use super::dialect::Skipped;
 use super::directive::Entry;
 use super::trust::Trust;
-use super::{Host, Layer, ProviderChoice};
+use super::{Host, Layer, Origin, ProviderChoice};
 use crate::notice::Notice;
 use crate::os::stamp::Stamp;
 use std::path::{Path, PathBuf};
@@ -37,6 +37,17 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn provider(&self) -> ProviderChoice {
         self.values.provider.as_ref().map_or(ProviderChoice::Auto, |given| given.value)
+    }
+
+    /// The line of a project's file that has led to an engine, if nobody has approved it.
+    pub(crate) fn unapproved_choice(&self) -> Option<&Origin> {
+        let (provider, image) = (self.values.provider.as_ref(), self.values.image.as_ref());
+        let chooser = provider.filter(|it| it.value != ProviderChoice::Auto).map(|it| &it.origin);
+        chooser.or(image.map(|it| &it.origin)).filter(|origin| {
+            let is_in_project =
+                matches!(origin, Origin::File(file) | Origin::Line(file, _) if file.starts_with(&self.top));
+            is_in_project && self.trust != Trust::Trusted && self.host.home().as_ref() != Some(&self.top)
+        })
     }
 
     pub(crate) fn is_stale(&self) -> bool {

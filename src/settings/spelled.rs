@@ -39,6 +39,9 @@ impl Layer {
         words.all(&self.limits.pids);
         words.all(&self.user);
         self.fresh.iter().filter(|it| it.value).for_each(|it| words.add(&it.origin, ""));
+        self.remote.asked_sync().iter().for_each(|it| words.add(&it.origin, ""));
+        words.all(&self.remote.fetch);
+        words.all(self.remote.kube_context.iter().chain(&self.remote.kube_namespace));
         self.track.iter().for_each(|it| words.add(&it.origin, ""));
         words.0
     }

@@ -25,9 +25,16 @@ pub enum ProviderKind {
     Seatbelt,
     /// No sandbox at all.
     None,
+    /// A pod, with a copy of the project.
+    Kubernetes,
 }
 
 impl ProviderKind {
+    /// Whether its programs come from an image.
+    pub(crate) fn has_image(self) -> bool {
+        self.is_engine() || self == Self::Kubernetes
+    }
+
     pub(crate) fn is_engine(self) -> bool {
         matches!(self, Self::Docker | Self::Podman)
     }
@@ -38,6 +45,7 @@ impl Display for ProviderKind {
         f.pad(match self {
             Self::Docker => "docker",
             Self::Podman => "podman",
+            Self::Kubernetes => "kubernetes",
             Self::Bwrap => "bwrap",
             Self::Linux => "linux",
             Self::Seatbelt => "seatbelt",
@@ -83,12 +91,13 @@ impl FromStr for ProviderChoice {
             "os" => Self::Os,
             "docker" => ProviderKind::Docker.into(),
             "podman" => ProviderKind::Podman.into(),
+            "kubernetes" => ProviderKind::Kubernetes.into(),
             "bwrap" => ProviderKind::Bwrap.into(),
             "macos" | "seatbelt" | "sandbox-exec" => ProviderKind::Seatbelt.into(),
             "linux" => ProviderKind::Linux.into(),
             "false" | "0" | "none" => ProviderKind::None.into(),
             _ => {
-                let remedy = "use auto, docker, podman, os, bwrap, linux, seatbelt or none";
+                let remedy = "use auto, docker, podman, kubernetes, os, bwrap, linux, seatbelt or none";
                 return Err(Error::invalid(format_args!("unknown provider {text:?}"), remedy));
             }
         })

@@ -41,6 +41,12 @@ pub struct SessionInfo {
     /// The path, network, environment and limit options that it was started with, without variables' values.
     #[serde(default)]
     pub options: Vec<String>,
+    /// Whether its sandboxes have a copy of the project, in place of mounts.
+    #[serde(default)]
+    pub is_copy: bool,
+    /// The remote engine, or the cluster's context and namespace.
+    #[serde(default)]
+    pub remote: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -142,7 +142,9 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
         t.host(dated(0, &history)).ok();
     };
     // Git takes a file with another owner for changed until it has looked at it.
-    let refresh = if t.target.is_rootless_docker() { "git update-index --refresh >/dev/null 2>&1\n" } else { "" };
+    let has_a_copy = t.target.has_a_copy();
+    let refresh =
+        if t.target.is_rootless_docker() || has_a_copy { "git update-index --refresh >/dev/null 2>&1\n" } else { "" };
     let plan: Vec<_> = plan.into_iter().map(|(who, script)| (who, format!("{refresh}{script}"))).collect();
     let state = || t.host(STATE).output().stdout;
     t.mkdir(&t.project);
@@ -156,12 +158,21 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
     std::fs::rename(&t.home, t.root.join("outside")).unwrap();
     t.mkdir(&t.project);
     begin();
-    t.sandboxed("start").args(["--allow-write", "../remote.git", "--allow-read", "../library"]).ok();
+    let grants: &[&str] =
+        if has_a_copy { &[] } else { &["--allow-write", "../remote.git", "--allow-read", "../library"] };
+    t.sandboxed("start").args(grants).ok();
     let mut stops = 0;
     for (at, ((who, script), (expected, after))) in plan.iter().zip(outside).enumerate() {
         let place = format!("seed {seed}, step {at}: {script}");
         let script = dated(at + 1, script);
-        let mut output = if *who == Who::Agent { t.exec(&script).output() } else { t.host(&script).output() };
+        let needs_a_grant = ["git push", "git fetch", "git pull", "git submodule"].iter().any(|it| script.contains(it));
+        let is_inside = *who == Who::Agent && !(has_a_copy && needs_a_grant);
+        let mut output = if is_inside { t.exec(&script).output() } else { t.host(&script).output() };
+        // In a copy git is not stopped and undone, so from here on the two days differ.
+        if has_a_copy && ["was held back", "moved to quarantine"].iter().any(|it| output.stderr.contains(it)) {
+            let is_of_a_protected_file = [".claude", ".mcp.json", ".codex"].iter().any(|it| output.stderr.contains(it));
+            return assert!(is_of_a_protected_file, "{place}\n{output}");
+        }
         if output.stderr.contains(STOPPED) {
             stops += 1;
             assert!(output.code != 0 && output.stderr.contains("run it outside"), "{place}\n{output}");

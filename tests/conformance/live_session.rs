@@ -39,7 +39,9 @@ fn killed_session_comes_back_the_same_or_not_at_all(t: &Fixture) {
 }
 
 fn killed_session_without_options_comes_back(t: &Fixture) {
-    let with_image = |call: crate::support::Call| call.without_image().env("COFFERDAM_SANDBOX_IMAGE", "host");
+    let with_image = |call: crate::support::Call| {
+        call.without_image().env("COFFERDAM_SANDBOX_IMAGE", t.target.image().unwrap_or("host"))
+    };
     with_image(t.sandboxed("start")).ok();
     kill(t, Signal::KILL);
     with_image(t.exec("touch file")).args(["--read-only"]).protected();

@@ -31,6 +31,7 @@ mod basics;
 mod builds;
 mod clients;
 mod commands;
+mod copies;
 mod covers;
 mod differential;
 mod docs;
@@ -55,12 +56,14 @@ mod mcp;
 mod network;
 mod own_files;
 mod paths;
+mod pods;
 mod policy;
 mod ports;
 mod providers;
 mod real_agents;
 mod released_commands;
 mod released_state;
+mod remote_engines;
 mod secrets;
 mod selection;
 mod servers;
@@ -117,6 +120,7 @@ const AREAS: &[&[Case]] = &[
     builds::CASES,
     clients::CASES,
     commands::CASES,
+    copies::CASES,
     covers::CASES,
     docs::CASES,
     doctor::CASES,
@@ -132,11 +136,13 @@ const AREAS: &[&[Case]] = &[
     mcp::CASES,
     network::CASES,
     paths::CASES,
+    pods::CASES,
     policy::CASES,
     ports::CASES,
     providers::CASES,
     released_commands::CASES,
     released_state::CASES,
+    remote_engines::CASES,
     secrets::CASES,
     selection::CASES,
     sessions::CASES,

@@ -36,6 +36,7 @@ cases![
     the_git_server_reads_but_cannot_commit[Tool(GIT_SERVER)],
     a_fetching_server_needs_the_network_profile[Tool(PYTHON)],
     a_wrapped_server_gets_no_secrets_wherever_it_starts,
+    a_wrapped_server_cannot_read_an_engines_store_in_another_data_folder[OneTarget],
     a_wrapped_server_reaches_no_socket_of_the_host[Namespaces, Tool("python3")],
     a_server_comes_from_reeboots_config,
     no_server_starts_without_a_sandbox,
@@ -44,7 +45,10 @@ cases![
 fn mcp(t: &Fixture, subcommand: &str) -> Call {
     let call = t.cofferdam(["mcp", subcommand]);
     // `wrap` chooses the host's tools by itself.
-    if t.target.is_engine() && subcommand == "serve" { call.image("host") } else { call }
+    match t.target.image() {
+        Some(image) if subcommand == "serve" => call.image(image),
+        _ => call,
+    }
 }
 
 fn script(call: Call, script: &str) -> Call {
@@ -261,6 +265,17 @@ fn a_wrapped_server_reaches_no_socket_of_the_host(t: &Fixture) {
     let dial = |call: Call| call.args(["--", "python3", "-Sc", dial]).args([&socket]).ok();
     assert_eq!(dial(mcp(t, "wrap")), "False\n");
     assert_eq!(dial(mcp(t, "wrap").opt("--allow-write", &socket)), "True\n");
+}
+
+fn a_wrapped_server_cannot_read_an_engines_store_in_another_data_folder(t: &Fixture) {
+    let data = t.root.join("data");
+    let read = |name| {
+        let file = t.write(data.join(name).join("file"), name);
+        mcp(t, "wrap").env("XDG_DATA_HOME", &data).args(["--", "cat"]).args([file])
+    };
+    assert_eq!(read("other").ok(), "other");
+    read("containers").forbidden();
+    read("docker").forbidden();
 }
 
 fn a_server_comes_from_reeboots_config(t: &Fixture) {

@@ -19,7 +19,7 @@ fn start_ps_and_stop(t: &Fixture) {
     assert!(session.started.contains('T'), "not RFC 3339: {}", session.started);
     assert_eq!(t.session_folders().len(), 1);
     if t.target.is_engine() {
-        assert_eq!(session.image.as_deref(), Some("host"));
+        assert_eq!(session.image.as_deref(), t.target.image());
         let containers = t.containers(&session.id);
         let prefix = format!("cofferdam-{}-", session.id);
         assert!(matches!(&containers[..], [name] if name.starts_with(&prefix)), "{containers:?}");

@@ -150,15 +150,18 @@ impl Call {
     /// Expects the command itself to fail: a sandbox that did not start proves nothing.
     #[track_caller]
     pub fn fails(self) -> Output {
-        let output = self.output();
-        assert!((1..124).contains(&output.code), "expected the command to fail\n{output}");
+        let (has_a_copy, output) = (self.has_a_copy(), self.output());
+        let is_held_back = has_a_copy && output.code == 125 && output.stderr.contains("was held back");
+        assert!((1..124).contains(&output.code) || is_held_back, "expected the command to fail\n{output}");
         output
     }
 
     /// Expects the command to fail on a forbidden path, having printed nothing of it.
     #[track_caller]
     pub fn forbidden(self) -> Output {
-        let output = self.fails_with(&["Permission denied"]);
+        // A copy of the project lacks it.
+        let lacking = if self.has_a_copy() { "No such file" } else { "Permission denied" };
+        let output = self.fails_with(&["Permission denied", lacking]);
         assert!(output.stdout.is_empty(), "expected no stdout\n{output}");
         output
     }
@@ -166,7 +169,21 @@ impl Call {
     /// Expects the command to fail on a path that it may not change.
     #[track_caller]
     pub fn protected(self) -> Output {
-        self.fails_with(&["Read-only file system", "Device or resource busy"])
+        if !self.has_a_copy() {
+            return self.fails_with(&["Read-only file system", "Device or resource busy"]);
+        }
+        // In a copy of the project the write succeeds, and does not come back.
+        let output = self.output();
+        let signs = ["was held back", "Read-only file system", "Permission denied"];
+        assert!(
+            output.code != 0 && signs.iter().any(|sign| output.stderr.contains(sign)),
+            "expected a refusal\n{output}"
+        );
+        output
+    }
+
+    fn has_a_copy(&self) -> bool {
+        self.env.keys().any(|name| name == "COFFERDAM_SYNC" || name == "KUBECONFIG")
     }
 
     #[track_caller]

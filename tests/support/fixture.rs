@@ -118,14 +118,17 @@ impl Fixture {
         self.sandboxed("exec").tail(["--"]).tail(argv)
     }
 
-    /// A subcommand that starts a sandbox. On an engine it gets `--image host`.
+    /// A subcommand that starts a sandbox. It gets the target's image.
     pub fn sandboxed(&self, subcommand: &str) -> Call {
         let call = self.cofferdam([subcommand]);
         if self.calls_release.get() && self.target.is_rootless_docker() {
             // The first release cannot start that image there.
             return call.image("cofferdam-test-busybox");
         }
-        if self.target.is_engine() { call.image("host") } else { call }
+        match self.target.image() {
+            Some(image) => call.image(image),
+            None => call,
+        }
     }
 
     /// Any call, with `COFFERDAM_SANDBOX` naming the target's provider.
@@ -153,6 +156,8 @@ impl Fixture {
             "docker-rootless" => {
                 variables.push(("DOCKER_HOST", format!("unix:///run/user/{}/docker.sock", self.uid).into()))
             }
+            "docker-sync" => variables.push(("COFFERDAM_SYNC", "1".into())),
+            "kubernetes" => variables.push(("KUBECONFIG", format!("{}/run/user.conf", host::CLUSTER).into())),
             "gvisor" => variables.push(("SANDBOX_FLAGS", "--runtime runsc".into())),
             _ => {}
         }

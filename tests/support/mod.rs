@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 pub use call::{Call, Output};
 pub use dice::Dice;
 pub use fixture::{Fixture, Session};
-pub use host::{PATH, Scratch};
+pub use host::{CLUSTER, PATH, Scratch};
 pub use model::{KEY, Model, Step};
 pub use release::Likeness;
 pub use running::Running;

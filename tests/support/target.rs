@@ -35,6 +35,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "linux-user",      provider: "linux",  os: "linux", as_root: false, probe: NAMESPACES },
     Target { name: "docker-rootless", provider: "docker", os: "linux", as_root: false, probe: "docker info | grep -q rootless" },
     Target { name: "gvisor",          provider: "docker", os: "linux", as_root: false, probe: "docker info | grep -q runsc" },
+    Target { name: "docker-sync",     provider: "docker", os: "linux", as_root: false, probe: "docker image inspect cofferdam-test-tools" },
+    Target { name: "kubernetes",      provider: "kubernetes", os: "linux", as_root: false, probe: "test -r $KUBECONFIG" },
     Target { name: "seatbelt",        provider: "seatbelt", os: "macos", as_root: false, probe: "sandbox-exec -p '(version 1) (allow default)' true" },
 ];
 
@@ -72,6 +74,8 @@ pub enum Need {
     OneTarget,
     /// The released builds. The case runs once for each, and calls it through [`Fixture::released`].
     Released,
+    /// A sandbox with a copy of the project.
+    Synchronised,
 }
 
 impl Target {
@@ -88,14 +92,34 @@ impl Target {
         self.name == "docker-rootless"
     }
 
-    /// `scripts/test-vm` and `scripts/test-gvisor` set these up, and name them.
-    pub fn runs_only_if_named(&self) -> bool {
-        matches!(self.name, "docker-rootless" | "gvisor")
+    pub fn has_a_copy(&self) -> bool {
+        matches!(self.name, "docker-sync" | "kubernetes")
     }
 
-    /// Whether `tests/gvisor.txt` leaves out the case `AREA::NAME`.
+    /// The image with git and Python that its sandboxes get, if they need one.
+    pub fn image(&self) -> Option<&'static str> {
+        match self.name {
+            "docker-sync" => Some("cofferdam-test-tools"),
+            "kubernetes" => Some("cofferdam-test-tools:1"),
+            _ => self.is_engine().then_some("host"),
+        }
+    }
+
+    /// Scripts set these up, and name them.
+    pub fn runs_only_if_named(&self) -> bool {
+        matches!(self.name, "docker-rootless" | "gvisor" | "kubernetes")
+    }
+
+    /// Whether `tests/gvisor.txt`, `copies.txt` or `pods.txt` leaves out the case `AREA::NAME`.
     pub fn leaves_out(&self, case: &str) -> bool {
-        self.name == "gvisor" && include_str!("../gvisor.txt").lines().any(|line| line == case)
+        let lists: &[&str] = match self.name {
+            "gvisor" => &[include_str!("../gvisor.txt")],
+            "docker-sync" => &[include_str!("../copies.txt")],
+            "kubernetes" => &[include_str!("../copies.txt"), include_str!("../pods.txt")],
+            _ => &[],
+        };
+        let names_it = |line: &str| line == case || (line.ends_with("::") && case.starts_with(line));
+        lists.iter().flat_map(|list| list.lines()).any(names_it)
     }
 
     /// Whether a case with this need means anything on this target.
@@ -110,7 +134,9 @@ impl Target {
             Need::Unprivileged => !self.as_root,
             Need::OwnIds => !self.is_rootless_docker(),
             Need::OneTarget => matches!(self.name, "linux-user" | "seatbelt"),
-            Need::Tool(_) | Need::Released => true,
+            Need::Tool(_) => true,
+            Need::Released => !self.has_a_copy(),
+            Need::Synchronised => self.has_a_copy(),
             Need::Gvisor => self.name == "gvisor",
             Need::TestMachine => super::is_in_test_machine(),
             Need::FullStrain => super::is_full_strain(),

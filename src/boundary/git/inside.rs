@@ -65,6 +65,13 @@ fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Res
     if !(has_repository || is_unsigned) || draft.rules.exposure(workspace) != Exposure::Write {
         return Ok(None);
     }
+    if draft.is_copy {
+        // Git can write all of a copy. What it changes is judged when it comes back.
+        draft
+            .notices
+            .extend(is_unsigned.then(|| Notice::info("commits are not signed here; to sign them: --ssh-agent")));
+        return Ok(None);
+    }
     let is_mounted = has_host_tools && draft.has_mounts;
     let in_place_of = if is_mounted { programs(draft) } else { Vec::new() };
     for program in &in_place_of {

@@ -107,7 +107,14 @@ fn show_certificates(draft: &mut Draft<'_>, named: &Path) {
         }
         Ok(_) | Err(_) => is_public(&found.real),
     };
-    if is_all_public {
+    if is_all_public && draft.is_copy {
+        let host = &draft.settings.host;
+        let variables = AUTHORITIES.into_iter().filter(|name| host.path(name).is_some_and(|path| path == named));
+        for (name, content) in variables.filter_map(|name| Some((name, read_limited(named, MAX_BUNDLE).ok()?))) {
+            draft.support_files.push((name, content));
+            draft.set(name, Path::new(crate::protocol::SUPPORT).join(name));
+        }
+    } else if is_all_public {
         draft.show(named, "it holds the certificates of authorities that you trust");
     }
 }

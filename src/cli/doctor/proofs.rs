@@ -109,9 +109,17 @@ impl Prover<'_> {
             (false, Some(why)) if !matches!(action, Action::Connect) => {
                 (Status::Failed, Some(format!("it should have worked, since {why}")))
             }
+            _ if self.is_beyond_a_copy(action) => {
+                (Status::Blocked, Some("no option gives a copy of the project this machine's other files".into()))
+            }
             _ if action.attempt(self.session, Turn::Allowed).await? => (Status::Blocked, None),
             _ => (Status::Unchecked, Some("it fails even when allowed, so its failure shows nothing".into())),
         })
+    }
+
+    fn is_beyond_a_copy(&self, action: &Action) -> bool {
+        let info = self.session.info();
+        info.is_copy && matches!(action, Action::Read(path) | Action::Write(path) if !path.starts_with(&info.workspace))
     }
 
     /// Why the options or the provider let this happen, if they do. Having no sandbox is no excuse.

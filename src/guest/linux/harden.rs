@@ -17,10 +17,16 @@ pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
         drop_privileges(Uid::from_raw(uid), Gid::from_raw(gid))?;
         process::set_parent_process_death_signal(tie).step("renew the tie to the launcher")?;
     }
+    if confinement == Some(Confinement::Listener) {
+        empty_bounding_set().step("empty the bounding set of capabilities")?;
+        let (kept, inheritable) = (CapabilitySet::NET_BIND_SERVICE, CapabilitySet::empty());
+        thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })
+            .step("drop capabilities")?;
+    }
     match confinement {
         Some(Confinement::User { is_privileged: true, .. }) => seccomp::apply(SetId::Refused)?,
         // Package managers install setuid programs in the image. The host clears them from its own folders.
-        Some(Confinement::User { .. } | Confinement::Root) => seccomp::apply(SetId::Allowed)?,
+        Some(Confinement::User { .. } | Confinement::Root | Confinement::Listener) => seccomp::apply(SetId::Allowed)?,
         None => {}
     }
     process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;

@@ -4,10 +4,12 @@ mod cover;
 mod filesystem;
 mod finish;
 mod harden;
+mod isolate;
 mod launch;
 mod seccomp;
 
 pub(crate) use cover::cover;
 pub(crate) use finish::finish;
 pub(crate) use harden::{bound_processes, harden, offer_to_oom_killer};
+pub(crate) use isolate::isolate;
 pub(crate) use launch::launch;

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFlags, Timespec};
 use rustix::io::Errno;
@@ -17,6 +17,7 @@ use rustix::process;
 
 use crate::activity::Activity;
 use crate::command::{Change, Command, Ends};
+use crate::copies::Copies;
 use crate::limits::MemoryKills;
 use crate::mounts::{self, Covers};
 use crate::net::Sockets;
@@ -65,6 +66,9 @@ struct Guest {
     scratch: Vec<u8>,
     activity: Activity,
     covers: Covers,
+    copies: Copies,
+    /// How long the host may be silent, and when it was last heard.
+    patience: Option<(Duration, Instant)>,
     sockets: Sockets,
     git: git::Offered,
     ssh_agent: local_socket::LocalSocket,
@@ -134,7 +138,7 @@ impl Guest {
 
     /// Sleeps until something can be done, and lists it.
     fn wait(&mut self, input: &OwnedFd, output: &OwnedFd) -> io::Result<Vec<Source>> {
-        let mut sources = vec![(Source::Host, None)];
+        let mut sources = vec![(Source::Host, self.patience.map(|(patience, heard)| heard + patience))];
         let mut fds = vec![(input.as_fd(), PollFlags::IN)];
         for (&channel, command) in &self.commands {
             sources.push((Source::Keeper(channel), None));
@@ -186,7 +190,13 @@ impl Guest {
 
     fn receive(&mut self, input: &OwnedFd) -> io::Result<Status> {
         match rustix::io::read(input, &mut self.scratch) {
-            Ok(length @ 1..) => self.inbox.extend_from_slice(&self.scratch[..length]),
+            Ok(length @ 1..) => {
+                self.inbox.extend_from_slice(&self.scratch[..length]);
+                self.patience.iter_mut().for_each(|(_, heard)| *heard = Instant::now());
+            }
+            Err(Errno::AGAIN) if self.patience.is_some_and(|(patience, heard)| heard.elapsed() >= patience) => {
+                return Ok(Status::Closed);
+            }
             Err(Errno::AGAIN | Errno::INTR) => {}
             Ok(0) | Err(_) => return Ok(Status::Closed),
         }
@@ -227,6 +237,9 @@ impl Guest {
                 };
                 self.outbox.send(channel, &answer);
             }
+            ToGuest::Sync(root, request) => {
+                self.outbox.send(channel, &ToHost::Synced(self.copies.answer(&root, request)))
+            }
             ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
             ToGuest::Setup(setup) => {
                 self.set_up(setup).inspect_err(|error| self.outbox.send(SANDBOX_CHANNEL, &step::failure(error)))?
@@ -250,6 +263,7 @@ impl Guest {
     }
 
     fn set_up(&mut self, setup: Setup) -> io::Result<()> {
+        self.patience = setup.patience.map(|patience| (patience, Instant::now()));
         self.activity = Activity::new(setup.activity_file.as_deref());
         #[cfg(target_os = "linux")]
         crate::linux::harden(setup.confinement)?;

@@ -22,10 +22,10 @@ use crate::settings::Host;
 
 /// Everything is read when it is first needed.
 #[derive(Default)]
-pub(super) struct Checkouts(HashMap<OsString, Arc<Level>>);
+pub(in crate::project) struct Checkouts(HashMap<OsString, Arc<Level>>);
 
 /// What holds in one folder.
-pub(super) struct Level {
+pub(in crate::project) struct Level {
     folder: PathBuf,
     /// None at a checkout's top.
     parent: Option<Arc<Level>>,
@@ -49,7 +49,13 @@ struct Checkout {
 
 impl Checkouts {
     /// `names` are those in `folder`, if the caller has them.
-    pub(super) fn level(&mut self, folder: &Path, names: Option<&[OsString]>, top: &Path, host: &Host) -> Arc<Level> {
+    pub(in crate::project) fn level(
+        &mut self,
+        folder: &Path,
+        names: Option<&[OsString]>,
+        top: &Path,
+        host: &Host,
+    ) -> Arc<Level> {
         if let Some(known) = self.0.get(folder.as_os_str()) {
             return known.clone();
         }
@@ -80,16 +86,19 @@ impl Checkouts {
 
 impl Level {
     /// For `path` in this folder.
-    pub(super) fn leaves_out(&self, path: &Path, is_folder: bool) -> bool {
+    pub(in crate::project) fn leaves_out(&self, path: &Path, is_folder: bool) -> bool {
+        !self.tracks(path, is_folder) && self.ignores(path, is_folder)
+    }
+
+    pub(in crate::project) fn tracks(&self, path: &Path, is_folder: bool) -> bool {
         let checkout = self.checkout.as_deref();
         if checkout.is_some_and(|checkout| checkout.entry(path).is_some()) {
-            return false;
+            return true;
         }
         // A file with a conflict may have no entry of the usual kind.
-        let is_tracked = checkout.and_then(|checkout| checkout.in_index(path)).is_some_and(|(index, name)| {
+        checkout.and_then(|checkout| checkout.in_index(path)).is_some_and(|(index, name)| {
             if is_folder { index.path_is_directory(name.into()) } else { index.entry_range(name.into()).is_some() }
-        });
-        !is_tracked && self.ignores(path, is_folder)
+        })
     }
 
     fn ignores(&self, path: &Path, is_folder: bool) -> bool {

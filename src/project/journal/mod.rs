@@ -37,6 +37,7 @@ mod undo;
 mod vetting;
 
 pub(crate) use access::{Access, clear_journal, recorded_top};
+pub(super) use checkouts::Checkouts;
 pub use diff::{Diff, FileDiff};
 pub use entries::{JournalEntry, Selection};
 pub use net::MovedRef;

@@ -9,6 +9,7 @@ use bollard::Docker;
 
 use tokio::sync::Mutex;
 
+use super::bridge::Bridge;
 use super::cause::Cause;
 use super::endpoint::{self, Endpoint};
 use super::service::Service;
@@ -48,20 +49,39 @@ pub(crate) struct Engine {
     pub(crate) api: Docker,
     /// None for a service that we started, which no later process will find.
     pub(crate) endpoint: Option<Endpoint>,
+    /// Its address, if it is on another machine.
+    pub(crate) remote: Option<String>,
     pub(in crate::provider) root: RootPowers,
     pub(in crate::provider) is_in_a_virtual_machine: bool,
     service: Mutex<Option<Service>>,
     _socket: Option<SocketName>,
+    _bridge: Option<Bridge>,
 }
 
 impl Engine {
     pub(crate) async fn find(search: Search<'_>) -> Result<Self> {
         let (kind, host, workspace) = (search.kind, search.host.clone(), search.workspace.map(Path::to_owned));
         match blocking("find the engine", move || locate(kind, &host, workspace.as_deref())).await? {
+            Located::Running(ref endpoint @ Endpoint::Far(ref far)) => {
+                let mut bridge = Bridge::open(far, search.host, search.state, search.workspace, search.scratch).await?;
+                let connected = Self::connect_to(kind, Endpoint::Socket(bridge.socket.clone()), true).await;
+                let engine = connected.map_err(|error| match bridge.diagnostics.text() {
+                    _ if error.kind() != ErrorKind::Unavailable => error,
+                    said => Error::unavailable(
+                        format_args!(
+                            "cannot reach {kind} at {endpoint}: {}",
+                            if said.is_empty() { "no answer" } else { &said }
+                        ),
+                        "see that `docker version` works with that address",
+                    ),
+                })?;
+                let (remote, service) = (Some(endpoint.to_string()), Mutex::new(bridge.master.take()));
+                Ok(Self { endpoint: None, remote, service, _bridge: Some(bridge), ..engine })
+            }
             Located::Running(endpoint) => Self::connect(kind, endpoint).await,
             Located::Startable(podman) => {
                 tracing::debug!(program = %podman.display(), "starting Podman's service");
-                let service = Service::start(&podman, search.host, search.state, search.scratch).await?;
+                let service = Service::of_podman(&podman, search.host, search.state, search.scratch).await?;
                 let engine = Self::connect(kind, Endpoint::Socket(service.socket().into())).await?;
                 Ok(Self { endpoint: None, service: Mutex::new(Some(service)), ..engine })
             }
@@ -69,6 +89,10 @@ impl Engine {
     }
 
     pub(crate) async fn connect(kind: ProviderKind, endpoint: Endpoint) -> Result<Self> {
+        Self::connect_to(kind, endpoint, false).await
+    }
+
+    async fn connect_to(kind: ProviderKind, endpoint: Endpoint, is_far: bool) -> Result<Self> {
         let version = bollard::API_DEFAULT_VERSION;
         let (api, socket, owner) = match &endpoint {
             Endpoint::Socket(path) => {
@@ -82,6 +106,9 @@ impl Engine {
                 )
             }
             Endpoint::Tcp(address) => (Docker::connect_with_http(address, REQUEST_SECONDS, version), None, None),
+            Endpoint::Far(_) => {
+                return Err(unreachable(kind, &endpoint, &io::Error::from(io::ErrorKind::NotConnected)));
+            }
         };
         let silent = |error| unreachable(kind, &endpoint, &Cause(error));
         let api = api.map_err(silent)?;
@@ -92,12 +119,18 @@ impl Engine {
         let is_podman = redirected(&prompt, "/libpod/_ping", None).ping().await.is_ok();
         let flavor = if is_podman { Flavor::Podman } else { Flavor::Docker };
         let (rootless, is_in_a_virtual_machine) = match owner {
-            Some(owner) if is_podman && cfg!(target_os = "linux") => (owner != 0, false),
+            Some(owner) if is_podman && !is_far && cfg!(target_os = "linux") => (owner != 0, false),
             _ => {
                 let info = api.info().await.map_err(silent)?;
+                if let Some(theirs) = info.architecture.filter(|it| is_far && it != std::env::consts::ARCH) {
+                    return Err(Error::unenforceable(
+                        format_args!("the remote engine runs on {theirs}, and this build's guest does not"),
+                        format_args!("use an engine on {}", std::env::consts::ARCH),
+                    ));
+                }
                 let is_desktop = info.operating_system.is_some_and(|system| system.contains("Docker Desktop"));
                 let rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
-                (rootless, is_desktop || !cfg!(target_os = "linux"))
+                (rootless, is_far || is_desktop || !cfg!(target_os = "linux"))
             }
         };
         let root = match flavor {
@@ -107,7 +140,18 @@ impl Engine {
         };
         tracing::debug!(%endpoint, ?flavor, ?root, is_in_a_virtual_machine, "found an engine");
         let (endpoint, service) = (Some(endpoint), Mutex::new(None));
-        Ok(Self { kind, flavor, api, endpoint, root, is_in_a_virtual_machine, service, _socket: socket })
+        Ok(Self {
+            kind,
+            flavor,
+            api,
+            endpoint,
+            remote: None,
+            root,
+            is_in_a_virtual_machine,
+            service,
+            _socket: socket,
+            _bridge: None,
+        })
     }
 
     /// Ends the service, if we started one.
@@ -130,7 +174,7 @@ impl Engine {
     pub(in crate::provider) fn cannot_see(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
         Error::unenforceable(
             format_args!("{} cannot see this machine's files, so the project cannot be mounted", self.kind),
-            "use an engine on this machine (with Docker Desktop, share the project and the home folder), or --provider os",
+            "use --sync or --provider os; with Docker Desktop, share the project and the home folder",
         )
         .because(cause)
     }

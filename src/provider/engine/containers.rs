@@ -12,14 +12,15 @@ use bollard::container::LogOutput;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
+    UploadToContainerOptions,
 };
-use futures::{StreamExt, future};
+use futures::{FutureExt, StreamExt, future};
 use tokio_util::io::StreamReader;
 
 use super::created::Created;
 use super::shortcut::{self, Shortcut};
 use super::spec::{self, Spec};
-use super::{Cause, Engine, Flavor, Trouble, redirected, status_of};
+use super::{Cause, Engine, Flavor, Trouble, premises, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{digest, look_at};
@@ -35,6 +36,7 @@ use crate::tasks::blocking;
 const SESSION_LABEL: &str = "dev.cofferdam.session";
 /// Tells our containers from those of another user, or of another state folder, on a shared engine.
 const STATE_LABEL: &str = "dev.cofferdam.state";
+const REMOTE_PATIENCE: Duration = Duration::from_secs(5);
 const ATTEMPTS: usize = 5;
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -52,6 +54,7 @@ pub(crate) struct Image {
 pub(crate) struct Containers {
     pub(crate) engine: Engine,
     pub(crate) image: Image,
+    pub(crate) copies_project: bool,
 }
 
 /// A container of ours that an engine lists.
@@ -63,7 +66,8 @@ pub(crate) struct Listed {
 impl Containers {
     pub(crate) fn abilities(&self) -> Abilities {
         let (tools, mounts_sockets) = (self.image.tools.clone(), !self.engine.is_in_a_virtual_machine);
-        Abilities { tools, root: self.engine.root, mounts_sockets, ..abilities_of(self.engine.kind) }
+        let copies_project = self.copies_project;
+        Abilities { tools, root: self.engine.root, mounts_sockets, copies_project, ..abilities_of(self.engine.kind) }
     }
 
     pub(crate) async fn start(&self, order: &Order<'_>) -> Result<Started> {
@@ -71,6 +75,28 @@ impl Containers {
         // A rootless engine may have no cgroup for this, so there the guest sets the default.
         if order.boundary.limits.pids.is_none() && self.engine.root == RootPowers::Real {
             limits.push(Limit::Pids(limits::DEFAULT_PIDS));
+        }
+        let mut spec = Spec {
+            limits: &limits,
+            name: order.name,
+            image: &self.image.id,
+            variables: &self.image.variables,
+            role: &["serve"],
+            identity: &order.boundary.identity,
+            root: self.engine.root,
+            network: &order.boundary.network,
+            binds: Vec::new(),
+            premises: None,
+            flags: &order.boundary.run_flags,
+            labels: labels(order.state, order.session),
+        };
+        if let Some(premises) = &order.layout.premises {
+            if guest::LINUX.bytes.is_empty() {
+                return Err(guest::lacking());
+            }
+            let archive = premises::archive(premises, spec.identity, guest::LINUX.bytes);
+            spec.premises = Some((premises, archive.on("pack the folders for", &order.boundary.top)?.into()));
+            return self.engine.run(&spec).await;
         }
         let is_declined = order.host.text("COFFERDAM_ENGINE_STREAM").is_some_and(|choice| choice == "attach");
         let is_offered = !is_declined && !self.engine.is_in_a_virtual_machine;
@@ -85,19 +111,7 @@ impl Containers {
         })
         .await?;
         let role = ["call", &format!("{SUPPORT}/{}", shortcut::NAME)];
-        let spec = Spec {
-            limits: &limits,
-            name: order.name,
-            image: &self.image.id,
-            variables: &self.image.variables,
-            role: &role,
-            identity: &order.boundary.identity,
-            root: self.engine.root,
-            network: &order.boundary.network,
-            binds: self.binds(order).await?,
-            flags: &order.boundary.run_flags,
-            labels: labels(order.state, order.session),
-        };
+        let spec = Spec { role: &role, binds: self.binds(order).await?, ..spec };
         Ok(shortcut.take(self.run_patiently(spec, order).await?).await)
     }
 
@@ -203,6 +217,17 @@ impl Engine {
         let start = async {
             self.inspect(&id, spec).await?;
             let refusal = |error| self.refusal("start a container", error, spec);
+            if let Some((_, archive)) = &spec.premises {
+                let options = UploadToContainerOptions {
+                    path: "/".into(),
+                    copy_uidgid: Some("false".into()),
+                    ..Default::default()
+                };
+                self.api
+                    .upload_to_container(&id, Some(options), bollard::body_full(archive.clone()))
+                    .await
+                    .map_err(refusal)?;
+            }
             let attached = self.api.attach_container(&id, Some(streams)).await.map_err(refusal)?;
             self.api.start_container(&id, None).await.map_err(refusal)?;
             Ok((attached, self.mount_check(spec).await?, self.sees_limits(&id, spec).await?))
@@ -228,7 +253,13 @@ impl Engine {
             })
         });
         let api = self.api.clone();
-        let teardown = Box::pin(async move { remove(&api, &id).await });
+        let teardown = match self.remote {
+            // It also ends by itself, so nobody is kept waiting for a machine that is away.
+            Some(_) => {
+                async move { tokio::time::timeout(REMOTE_PATIENCE, remove(&api, &id)).map(|_| true).await }.boxed()
+            }
+            None => async move { remove(&api, &id).await }.boxed(),
+        };
         Ok(Started {
             reader: Box::new(StreamReader::new(output)),
             writer: Box::new(attached.input),
@@ -304,6 +335,7 @@ impl Engine {
             limits: &[],
             flags,
             binds: spec::binds(&[guest, bind(folder.into(), "/.erase", MountKind::ReadWrite)], &[])?,
+            premises: None,
             labels: labels(state, session),
         };
         let mut started = self.run(&spec).await?;

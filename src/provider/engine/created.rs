@@ -66,7 +66,7 @@ impl Created {
         if host.privileged {
             excess.push("privileged mode".to_owned());
         }
-        if !host.readonly_rootfs && !spec.identity.administrator {
+        if !host.readonly_rootfs && spec.has_read_only_image() {
             excess.push("a writable image".to_owned());
         }
         for (name, mode) in [("pid", &host.pid_mode), ("ipc", &host.ipc_mode), ("uts", &host.uts_mode)] {

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files;
@@ -17,13 +18,57 @@ pub(crate) enum Endpoint {
     Socket(PathBuf),
     /// `HOST:PORT`, without TLS.
     Tcp(String),
+    Far(Far),
+}
+
+/// An engine that is taken not to see this machine's files.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Far {
+    Ssh(Login),
+    /// `HOST:PORT`, and the folder of `ca.pem`, `cert.pem` and `key.pem`.
+    Tls {
+        address: String,
+        certificates: PathBuf,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Login {
+    /// `[USER@]HOST`
+    pub(super) destination: String,
+    pub(super) port: Option<u16>,
+    pub(super) socket: Option<String>,
+}
+
+impl Login {
+    /// What follows `ssh://`.
+    fn parse(text: &str) -> Option<Self> {
+        let (authority, socket) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let (destination, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
+            Some((destination, port)) => (destination, Some(port.parse().ok()?)),
+            None => (authority, None),
+        };
+        let destination = destination.replace(['[', ']'], "");
+        // ssh may put it into a shell's line, for a ProxyCommand.
+        let is_plain = destination.chars().all(|it| it.is_ascii_alphanumeric() || "._-@:".contains(it));
+        let has_password = destination.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'));
+        let socket = Some(socket.to_owned()).filter(|path| path.len() > 1);
+        (is_plain && !has_password && destination.starts_with(|it| it != '-')).then_some(Self {
+            destination,
+            port,
+            socket,
+        })
+    }
 }
 
 impl Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Socket(path) => write!(f, "unix://{}", path.display()),
-            Self::Tcp(address) => write!(f, "tcp://{address}"),
+            Self::Tcp(address) | Self::Far(Far::Tls { address, .. }) => write!(f, "tcp://{address}"),
+            Self::Far(Far::Ssh(Login { destination, port, .. })) => {
+                write!(f, "ssh://{destination}{}", port.map(|port| format!(":{port}")).unwrap_or_default())
+            }
         }
     }
 }
@@ -34,13 +79,13 @@ impl Endpoint {
         match address.split_once("://") {
             Some(("unix", path)) => Ok(Self::Socket(path.into())),
             Some(("tcp" | "http", address)) => Ok(Self::Tcp(address.to_owned())),
-            Some(("ssh", _)) => Err(Error::unenforceable(
-                format_args!("{source} names the remote engine {address}, which cannot see the project's files"),
-                "use an engine on this machine, or --provider os",
-            )),
+            Some(("ssh", rest)) => Login::parse(rest).map(|login| Self::Far(Far::Ssh(login))).ok_or_else(|| {
+                // It may hold a password.
+                Error::unavailable(format_args!("{source} is no address for ssh"), "write ssh://[USER@]HOST[:PORT]")
+            }),
             _ => Err(Error::unavailable(
                 format_args!("{source} is {address:?}, which is not an engine's address"),
-                "write unix:///path/to/socket or tcp://HOST:PORT",
+                "write unix:///path/to/socket, tcp://HOST:PORT or ssh://USER@HOST",
             )),
         }
     }
@@ -53,14 +98,33 @@ impl Endpoint {
             None if kind == ProviderKind::Docker => docker_context(host)?,
             None => None,
         };
-        if matches!(endpoint, Some(Self::Tcp(_))) && host.variable("DOCKER_TLS_VERIFY").is_some() {
-            return Err(Error::unavailable(
-                "DOCKER_TLS_VERIFY is set, and Cofferdam does not speak TLS to an engine",
-                "point DOCKER_HOST at the engine's Unix socket",
-            ));
+        match endpoint {
+            Some(Self::Far(_)) if kind == ProviderKind::Podman => Err(Error::unenforceable(
+                format_args!("{variable} names a remote Podman, and only Docker can be used from afar"),
+                "use a Podman on this machine, or --provider docker",
+            )),
+            Some(Self::Tcp(address)) if host.variable("DOCKER_TLS_VERIFY").is_some() => {
+                let named = host.variable("DOCKER_CERT_PATH").and_then(|path| std::path::absolute(path).ok());
+                let folder = named.or_else(|| host.path_or_home("DOCKER_CONFIG", ".docker"));
+                Ok(Some(Self::with_tls(&address, folder.unwrap_or_default())))
+            }
+            Some(Self::Tcp(_)) if host.variable("DOCKER_TLS").is_some() => Err(unverified("DOCKER_TLS")),
+            endpoint => Ok(endpoint),
         }
-        Ok(endpoint)
     }
+
+    fn with_tls(address: &str, certificates: PathBuf) -> Self {
+        let address = address.trim_end_matches('/');
+        let port = if address.contains(':') && !address.ends_with(']') { "" } else { ":2376" };
+        Self::Far(Far::Tls { address: format!("{address}{port}"), certificates })
+    }
+}
+
+fn unverified(source: &str) -> Error {
+    Error::unenforceable(
+        format_args!("{source} asks for TLS without verifying the engine, to which the project would be sent"),
+        "give Docker the engine's authority, and set DOCKER_TLS_VERIFY=1",
+    )
 }
 
 /// Where this engine's socket usually is, in the order to try.
@@ -99,8 +163,18 @@ fn docker_context(host: &Host) -> Result<Option<Endpoint>> {
     if name.is_empty() || name == "default" {
         return Ok(None);
     }
-    match find_context(&folder.join("contexts/meta"), &name)?["Endpoints"]["docker"]["Host"].as_str() {
-        Some(address) => Endpoint::parse(address, &format!("the Docker context {name:?}")).map(Some),
+    let (context, source) =
+        (find_context(&folder.join("contexts/meta"), &name)?, format!("the Docker context {name:?}"));
+    let id: String = Sha256::digest(&name).iter().map(|byte| format!("{byte:02x}")).collect();
+    let (engine, certificates) = (&context["Endpoints"]["docker"], folder.join("contexts/tls").join(id).join("docker"));
+    match engine["Host"].as_str() {
+        Some(address) => match Endpoint::parse(address, &source)? {
+            Endpoint::Tcp(_) if engine["SkipTLSVerify"] == true => Err(unverified(&source)),
+            Endpoint::Tcp(address) if certificates.try_exists().on("look at", &certificates)? => {
+                Ok(Some(Endpoint::with_tls(&address, certificates)))
+            }
+            endpoint => Ok(Some(endpoint)),
+        },
         None => Err(Error::unavailable(
             format_args!("the Docker context {name:?} does not exist in {}", folder.display()),
             "choose one that `docker context ls` shows",
@@ -176,9 +250,16 @@ mod tests {
     }
 
     #[test]
-    fn ssh_and_tls_are_refused_by_name() {
-        assert!(configured(&[("DOCKER_HOST", "ssh://far")]).unwrap_err().to_string().contains("cannot see"));
-        let tls = configured(&[("DOCKER_HOST", "tcp://far:2376"), ("DOCKER_TLS_VERIFY", "1")]);
-        assert!(tls.unwrap_err().to_string().contains("TLS"));
+    fn ssh_and_tls_lead_to_another_machine() {
+        let login = |text| Login::parse(text).map(|it| (it.destination, it.port, it.socket));
+        assert_eq!(login("me@far:2222/run/d.sock"), Some(("me@far".into(), Some(2222), Some("/run/d.sock".into()))));
+        assert_eq!(login("[::1]/"), Some(("::1".into(), None, None)));
+        for bad in ["", "-oProxyCommand=x", "a;b", "me:secret@far:22", "far:port"] {
+            assert_eq!(login(bad), None, "{bad}");
+        }
+        let tls = configured(&[("DOCKER_HOST", "tcp://far"), ("DOCKER_TLS_VERIFY", "1"), ("DOCKER_CERT_PATH", "/c")]);
+        assert_eq!(tls, Ok(Some(Endpoint::Far(Far::Tls { address: "far:2376".into(), certificates: "/c".into() }))));
+        let unverified = configured(&[("DOCKER_HOST", "tcp://far"), ("DOCKER_TLS", "1")]);
+        assert!(unverified.unwrap_err().to_string().contains("without verifying"));
     }
 }

@@ -1,10 +1,12 @@
 //! Docker and Podman, through their HTTP API.
 
+mod bridge;
 mod cause;
 mod client;
 mod containers;
 mod created;
 mod endpoint;
+mod premises;
 mod service;
 mod shortcut;
 mod spec;

@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount as EngineMount, MountType,
 };
+use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::premises::lines_of;
 use crate::boundary::path::rebase;
-use crate::boundary::{Identity, RootPowers};
+use crate::boundary::{Identity, Premises, RootPowers};
 use crate::error::{Error, Result};
 use crate::protocol::SUPPORT;
 use crate::protocol::cgroup::{CPU_PERIOD, Limit};
@@ -52,6 +54,8 @@ pub(super) struct Spec<'a> {
     pub(super) limits: &'a [Limit],
     pub(super) flags: &'a RunFlags,
     pub(super) binds: Vec<Bind>,
+    /// In place of binds, with the archive that makes them.
+    pub(super) premises: Option<(&'a Premises, Bytes)>,
     pub(super) labels: HashMap<String, String>,
 }
 
@@ -95,6 +99,11 @@ fn strings(words: &[&str]) -> Vec<String> {
 }
 
 impl Spec<'_> {
+    /// A copy of the project is in the container's own layer.
+    pub(super) fn has_read_only_image(&self) -> bool {
+        !self.identity.administrator && self.premises.is_none()
+    }
+
     fn user(&self) -> String {
         format!("{}:{}", self.identity.uid, self.identity.gid)
     }
@@ -161,7 +170,7 @@ impl Spec<'_> {
         let label = self.flags.without_selinux_label.then_some("label=disable");
         let mut host_config = HostConfig {
             mounts: Some(self.binds.iter().map(mount).collect()),
-            readonly_rootfs: Some(!self.identity.administrator),
+            readonly_rootfs: Some(self.has_read_only_image()),
             network_mode: Some(if *self.network == Network::Open { "bridge".into() } else { self.network.to_string() }),
             sysctls: Some(self.sysctls()),
             ipc_mode: Some("private".into()),
@@ -180,6 +189,15 @@ impl Spec<'_> {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         };
+        // Docker mounts its own files over these two.
+        if let Some((premises, _)) = self.premises {
+            let servers = lines_of(premises, "resolv.conf").into_iter().flat_map(|(_, servers)| servers);
+            host_config.dns.get_or_insert_default().extend(servers.map(str::to_owned));
+            let names = |(address, names): (&str, Vec<&str>)| {
+                names.iter().map(|name| format!("{name}:{address}")).collect::<Vec<_>>()
+            };
+            host_config.extra_hosts = Some(lines_of(premises, "hosts").into_iter().flat_map(names).collect());
+        }
         for limit in self.limits {
             match *limit {
                 Limit::Memory(bytes) => {
@@ -255,7 +273,7 @@ impl Spec<'_> {
             "work_dir": "/",
             "labels": self.all_labels(),
             "mounts": self.binds.iter().map(mount).chain(mask).chain([shared_memory]).collect::<Vec<_>>(),
-            "read_only_filesystem": !self.identity.administrator,
+            "read_only_filesystem": self.has_read_only_image(),
             "image_volume_mode": "ignore",
             "netns": { "nsmode": network_mode },
             "Networks": networks,
@@ -322,6 +340,7 @@ mod tests {
             limits: &[],
             flags: &flags,
             binds: Vec::new(),
+            premises: None,
             labels: [("ours".into(), "kept".into())].into(),
         };
         let (docker, podman) = (json!(spec.for_docker()), spec.for_podman());

@@ -4,7 +4,7 @@ use super::{Reading, variable_rule, whole_number};
 use crate::error::{Error, Result};
 use crate::settings::directive::Directive;
 use crate::settings::tree::{Node, nearest};
-use crate::settings::{PathEffect, SecretRoute, parse_duration};
+use crate::settings::{Fetched, PathEffect, RunFlags, SecretRoute, parse_duration};
 
 const VERSION: &str = "1";
 
@@ -43,6 +43,12 @@ const KEYS: &[&str] = &[
     "ssh_agent",
     "policy",
     "mode",
+    "runtime",
+    "sync",
+    "fetch",
+    "kube_context",
+    "kube_namespace",
+    "pod_template",
 ];
 
 pub(crate) fn read(reading: &mut Reading<'_>, root: &Node) -> Result<()> {
@@ -77,6 +83,11 @@ fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "cache_limit" => Directive::CacheLimit(node.parse()?),
         "track" => Directive::Track(node.flag()?),
         "track_limit" => Directive::TrackLimit(node.parse()?),
+        "runtime" => Directive::RunFlags(RunFlags { runtime: Some(node.text()?.into()), ..RunFlags::default() }),
+        "sync" => Directive::Sync(node.flag()?),
+        "kube_context" => Directive::KubeContext(node.text()?.into()),
+        "kube_namespace" => Directive::KubeNamespace(node.text()?.into()),
+        "pod_template" => Directive::PodTemplate(node.text()?.into()),
         "ssh_agent" => Directive::SshAgent(node.flag()?),
         "network" => Directive::Network(node.text()?.parse().map_err(blame)?),
         _ if KEYS.contains(&key) => return node.list()?.iter().try_for_each(|node| item(reading, key, node)),
@@ -100,6 +111,10 @@ fn item(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "allow_write" => path(PathEffect::AllowWrite)?,
         "forbid" => path(PathEffect::Forbid)?,
         "protect" => path(PathEffect::Protect)?,
+        "fetch" => {
+            let (base, rest) = reading.anchor(node.text()?).map_err(blame)?;
+            Directive::Fetch(Fetched(base.join(rest)))
+        }
         "env" => variable_rule(node.text()?).map_err(blame)?,
         "deny_domain" => Directive::DenyDomain(node.parse()?),
         "allow_host_port" => Directive::HostPort(whole_number(node.scalar()?).map_err(blame)?),

@@ -6,7 +6,7 @@ use crate::settings::directive::Directive;
 use crate::settings::{Origin, PathEffect};
 
 /// Highest first.
-pub(crate) const NAMES: [&str; 14] = [
+pub(crate) const NAMES: [&str; 15] = [
     "COFFERDAM_SANDBOX",
     "QWEN_SANDBOX",
     "GEMINI_SANDBOX",
@@ -16,6 +16,7 @@ pub(crate) const NAMES: [&str; 14] = [
     "COFFERDAM_SANDBOX_PROXY_COMMAND",
     "QWEN_SANDBOX_PROXY_COMMAND",
     "GEMINI_SANDBOX_PROXY_COMMAND",
+    "COFFERDAM_SYNC",
     "SANDBOX_SET_UID_GID",
     "SANDBOX_MOUNTS",
     "SANDBOX_ENV",
@@ -61,13 +62,8 @@ fn variable(reading: &mut Reading<'_>, name: &str, value: &str, origin: &Origin)
     let directives = match name {
         "QWEN_SANDBOX" | "GEMINI_SANDBOX" => return reading.select(origin, value),
         "COFFERDAM_SANDBOX" => vec![Directive::Provider(value.parse()?)],
-        "SANDBOX_SET_UID_GID" => match value.to_ascii_lowercase().as_str() {
-            "1" | "true" => vec![Directive::EngineRoot(false)],
-            "0" | "false" => vec![Directive::EngineRoot(true)],
-            _ => {
-                return Err(Error::invalid(format_args!("{value:?} is neither true nor false"), "write true or false"));
-            }
-        },
+        "COFFERDAM_SYNC" => vec![Directive::Sync(switch(value)?)],
+        "SANDBOX_SET_UID_GID" => vec![Directive::EngineRoot(!switch(value)?)],
         "SANDBOX_MOUNTS" => items().map(|item| run_flags::mount(item, PathEffect::AllowRead)).collect::<Result<_>>()?,
         "SANDBOX_ENV" => items().map(assignment).collect::<Result<_>>()?,
         "SANDBOX_PORTS" => items().map(|item| item.parse().map(Directive::Publish)).collect::<Result<_>>()?,
@@ -77,6 +73,14 @@ fn variable(reading: &mut Reading<'_>, name: &str, value: &str, origin: &Origin)
     };
     directives.into_iter().for_each(|directive| reading.say(origin.clone(), directive));
     Ok(())
+}
+
+fn switch(value: &str) -> Result<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
+        _ => Err(Error::invalid(format_args!("{value:?} is neither true nor false"), "write true or false")),
+    }
 }
 
 /// Without a value it is most likely the rest of one that had a comma, and is not repeated here.

@@ -1,0 +1,23 @@
+//! Closing the network of a pod from inside, since a cluster may accept a NetworkPolicy and ignore it.
+
+use std::{fs, io};
+
+use rustix::process::{getegid, geteuid};
+
+use crate::protocol::failure::Facility;
+use crate::{Step, sys};
+
+pub(crate) fn isolate() -> io::Result<()> {
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    let network = || fs::read_link("/proc/self/ns/net");
+    let leave = || {
+        let pods = network()?;
+        sys::unshare_user()?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+        sys::unshare_network()?;
+        if network()? == pods { Err(io::Error::other("it is still the pod's")) } else { sys::raise_loopback() }
+    };
+    leave().step_using(Facility::Namespaces, "make a network of its own")
+}

@@ -1,0 +1,138 @@
+//! Looking at one side of a synchronised project, and never through a link. The guest compiles this module too.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::events::Events;
+use super::folder::{Kind, OpenFolder, Status};
+use crate::protocol::sync::{BATCH, Stat, Trouble, What};
+
+/// Starts the name of a file that is not in place yet.
+pub(super) const DRAFT: &str = ".cofferdam-draft-";
+/// Twice the longest tick of the clock that stamps files.
+const TICK: Duration = Duration::from_millis(20);
+/// Some disks keep whole seconds, or even pairs of them.
+const COARSE_TICK: Duration = Duration::from_secs(3);
+
+pub(crate) struct Tree {
+    top: OpenFolder,
+    events: Events,
+    listed: HashSet<PathBuf>,
+}
+
+/// A file that is being read, up to the length that it had when it was opened.
+pub(crate) struct Reading {
+    content: io::Take<File>,
+    pub(crate) stat: Stat,
+}
+
+/// Whether `time` is so far from now that a new write would leave another.
+pub(super) fn is_past(time: i64) -> bool {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    let tick = if time % 1_000_000_000 == 0 { COARSE_TICK } else { TICK };
+    u128::from(now.abs_diff(time)) > tick.as_nanos()
+}
+
+fn stat_of(what: What, status: &Status) -> Stat {
+    // Set-id bits never cross, and a folder that its owner cannot list would hide what is in it.
+    let mode = match what {
+        What::File => status.mode & 0o777,
+        What::Folder => status.mode & 0o777 | 0o500,
+        What::Link(_) => 0,
+    };
+    let Status { size, modified, changed, inode, has_other_names, .. } = *status;
+    let is_settled = what != What::File || is_past(changed);
+    Stat { what, mode, size, modified, changed, inode, has_other_names, is_settled }
+}
+
+/// Sockets, pipes and devices stay on their side, and so count as nothing.
+pub(super) fn stat_in(folder: &OpenFolder, name: &OsStr) -> io::Result<Option<Stat>> {
+    let Some(status) = folder.status(name)? else { return Ok(None) };
+    let what = match status.kind {
+        Kind::File => Some(What::File),
+        Kind::Folder => Some(What::Folder),
+        Kind::Link => folder.link_text(name)?.map(What::Link),
+        Kind::Other => None,
+    };
+    Ok(what.map(|what| stat_of(what, &status)))
+}
+
+impl Tree {
+    pub(crate) fn open(top: &Path) -> io::Result<Self> {
+        Ok(Self { top: OpenFolder::at(top)?, events: Events::listen(), listed: HashSet::new() })
+    }
+
+    fn folder(&self, path: &Path) -> Result<OpenFolder, Trouble> {
+        let mut folder = self.top.folder(".".as_ref())?;
+        for step in path.components() {
+            let (Some(outer), Component::Normal(name)) = (&folder, step) else { return Err(Trouble::Changed) };
+            folder = outer.folder(name)?;
+        }
+        folder.ok_or(Trouble::Changed)
+    }
+
+    /// The folder that holds `path`, and its name there.
+    pub(super) fn holding<'a>(&self, path: &'a Path) -> Result<(OpenFolder, &'a OsStr), Trouble> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Trouble::Changed)?;
+        Ok((self.folder(folder)?, name))
+    }
+
+    /// The listed folders whose entries may have changed since the last call. None if any may have.
+    pub(crate) fn changes(&mut self) -> Option<BTreeSet<PathBuf>> {
+        let mut folders = BTreeSet::new();
+        for path in self.events.take()? {
+            folders.extend(path.parent().map(Path::to_owned));
+            folders.extend(self.listed.contains(&path).then_some(path));
+        }
+        Some(folders)
+    }
+
+    /// All that is in a folder, by name. From now on its changes are heard.
+    pub(crate) fn list(&mut self, path: &Path) -> Result<Vec<(OsString, Stat)>, Trouble> {
+        let folder = self.folder(path)?;
+        self.events.watch(&folder, Status::of(&folder)?.device, path);
+        self.listed.insert(path.to_owned());
+        let mut entries = Vec::new();
+        for name in folder.names()?.into_iter().filter(|name| !name.as_bytes().starts_with(DRAFT.as_bytes())) {
+            entries.extend(stat_in(&folder, &name)?.map(|stat| (name, stat)));
+        }
+        Ok(entries)
+    }
+
+    pub(crate) fn stat(&self, path: &Path) -> Result<Option<Stat>, Trouble> {
+        let (folder, name) = self.holding(path)?;
+        Ok(stat_in(&folder, name)?)
+    }
+
+    pub(crate) fn read(&self, path: &Path) -> Result<Reading, Trouble> {
+        let (folder, name) = self.holding(path)?;
+        let (file, mut status) = folder.file(name)?.ok_or(Trouble::Changed)?;
+        // Waiting costs less than reading it again.
+        if status.size > BATCH as u64 && !is_past(status.changed) {
+            std::thread::sleep(TICK);
+            status = Status::of(&file)?;
+        }
+        Ok(Reading { content: file.take(status.size), stat: stat_of(What::File, &status) })
+    }
+}
+
+impl Reading {
+    /// Empty at the end.
+    pub(crate) fn piece(&mut self) -> Result<Vec<u8>, Trouble> {
+        let mut piece = Vec::with_capacity(self.content.limit().min(BATCH as u64) as usize);
+        (&mut self.content).take(BATCH as u64).read_to_end(&mut piece)?;
+        Ok(piece)
+    }
+
+    /// What was read, unless that was written meanwhile. A file that has grown passes, or a log would never cross.
+    pub(crate) fn finish(self) -> Result<Stat, Trouble> {
+        let now = Status::of(self.content.get_ref())?;
+        let is_sound = now.size > self.stat.size || (now.size, now.modified) == (self.stat.size, self.stat.modified);
+        if is_sound && self.content.limit() == 0 { Ok(self.stat) } else { Err(Trouble::Changed) }
+    }
+}

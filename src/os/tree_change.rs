@@ -1,0 +1,183 @@
+//! Changing one side of a synchronised project, one whole file at a time. The guest compiles this module too.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use super::folder::{Kind, OpenFolder, Status};
+use super::identity::Ids;
+use super::tree::{DRAFT, Tree, is_past, stat_in};
+use crate::protocol::sync::{Action, Change, Done, Stat, Trouble};
+
+const LOCK_ATTEMPTS: u32 = 20;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+/// Each folder on the way is held open.
+const MAX_DEPTH: usize = 500;
+
+/// A path that is being changed. Dropping it takes away what was not put in place.
+pub(crate) struct Edit {
+    folder: OpenFolder,
+    /// The folder's mode, if we have had to make it writable.
+    folders_mode: Option<u16>,
+    name: OsString,
+    change: Change,
+    owner: Option<Ids>,
+    draft: Option<OsString>,
+    file: Option<File>,
+}
+
+impl Tree {
+    /// What is new goes to `owner`. After [`Action::Write`] the content comes next.
+    pub(crate) fn begin(&self, change: Change, owner: Option<Ids>) -> Result<Edit, Trouble> {
+        let (folder, name) = self.holding(&change.path)?;
+        let mode = Status::of(&folder)?.mode;
+        let is_opened = mode & 0o200 == 0 && folder.set_folder_mode(".".as_ref(), mode | 0o200).is_ok();
+        let (name, folders_mode) = (name.to_owned(), is_opened.then_some(mode));
+        let mut edit = Edit { folder, folders_mode, name, change, owner, draft: None, file: None };
+        if let Action::Write { .. } = edit.change.action {
+            let draft = draft_name();
+            edit.file = Some(edit.folder.create_file(&draft)?);
+            edit.draft = Some(draft);
+        }
+        Ok(edit)
+    }
+}
+
+fn draft_name() -> OsString {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    format!("{DRAFT}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)).into()
+}
+
+fn stamp(file: &File, mode: u16, modified: i64) -> io::Result<()> {
+    file.set_permissions(std::fs::Permissions::from_mode(mode.into()))?;
+    file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_nanos(modified.max(0) as u64))
+}
+
+impl Edit {
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<(), Trouble> {
+        Ok(self.file.as_mut().ok_or(Trouble::Changed)?.write_all(bytes)?)
+    }
+
+    pub(crate) fn finish(mut self) -> Done {
+        let (name, was) = (self.name.clone(), self.change.was.clone());
+        let mut written = None;
+        match self.change.action.clone() {
+            Action::Write { mode, modified } => {
+                let file = self.file.take().ok_or(Trouble::Changed)?;
+                stamp(&file, mode, modified)?;
+                written = Some(Status::of(&file)?);
+                if self.change.takes_gits_lock {
+                    self.take_lock()?;
+                }
+                self.put_in_place()?;
+            }
+            Action::Link(text) => {
+                let draft = draft_name();
+                self.folder.create_link(&draft, &text)?;
+                self.draft = Some(draft);
+                self.put_in_place()?;
+            }
+            Action::Adjust { mode, modified } => {
+                self.expect()?;
+                let (file, _) = self.folder.file(&name)?.ok_or(Trouble::Changed)?;
+                stamp(&file, mode, modified)?;
+            }
+            Action::Folder { mode } => {
+                self.expect()?;
+                if was.is_none() {
+                    self.folder.create_folder(&name)?;
+                    self.owner.map_or(Ok(()), |owner| self.folder.give(&name, owner))?;
+                }
+                // What it inherits, such as a shared group, stays.
+                let special = self.folder.status(&name)?.map_or(0, |status| status.mode & 0o7000);
+                self.folder.set_folder_mode(&name, mode | special)?;
+            }
+            Action::Remove { along } => {
+                self.expect()?;
+                self.remove(&along, was.as_ref().is_some_and(Stat::is_folder))?;
+                return Ok(None);
+            }
+        }
+        let mut stat = stat_in(&self.folder, &name)?.ok_or(Trouble::Changed)?;
+        if let Some(ours) = written {
+            // Any later write would replace the time that we have set.
+            let is_ours = (ours.size, ours.modified) == (stat.size, stat.modified);
+            stat.is_settled = is_ours && is_past(stat.modified);
+        }
+        Ok(Some(stat))
+    }
+
+    fn expect(&self) -> Result<(), Trouble> {
+        match (stat_in(&self.folder, &self.name)?, &self.change.was) {
+            (None, None) => Ok(()),
+            (Some(found), Some(was)) if found.looks_like(was) => Ok(()),
+            _ => Err(Trouble::Changed),
+        }
+    }
+
+    fn take_lock(&mut self) -> Result<(), Trouble> {
+        let (draft, mut lock) = (self.draft.clone().ok_or(Trouble::Changed)?, self.name.clone());
+        lock.push(".lock");
+        for _ in 0..LOCK_ATTEMPTS {
+            match self.folder.rename(&draft, &self.folder, &lock) {
+                Ok(()) => {
+                    self.draft = Some(lock);
+                    return Ok(());
+                }
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => std::thread::sleep(LOCK_PAUSE),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(Trouble::Locked)
+    }
+
+    fn put_in_place(&mut self) -> Result<(), Trouble> {
+        let (draft, earlier) = (self.draft.clone().ok_or(Trouble::Changed)?, self.folder.status(&self.name)?);
+        if let Some(owner) = self.owner {
+            self.folder.give(&draft, earlier.map_or(owner, |earlier| earlier.owner))?;
+        }
+        self.expect()?;
+        match self.change.was {
+            Some(_) => self.folder.rename_over(&draft, &self.name)?,
+            None => self.folder.rename(&draft, &self.folder, &self.name)?,
+        }
+        self.draft = None;
+        Ok(())
+    }
+
+    fn remove(&self, along: &[OsString], is_folder: bool) -> Result<(), Trouble> {
+        if !is_folder {
+            return Ok(self.folder.remove_file(&self.name)?);
+        }
+        if !along.is_empty() {
+            let inner = self.folder.folder(&self.name)?.ok_or(Trouble::Changed)?;
+            along.iter().try_for_each(|name| remove_whole(&inner, name, MAX_DEPTH))?;
+        }
+        Ok(self.folder.remove_folder(&self.name)?)
+    }
+}
+
+fn remove_whole(folder: &OpenFolder, name: &OsStr, depth_left: usize) -> io::Result<()> {
+    if depth_left == 0 || folder.status(name)?.is_none_or(|status| status.kind != Kind::Folder) {
+        return folder.remove_file(name);
+    }
+    folder.set_folder_mode(name, 0o700)?;
+    if let Some(inner) = folder.folder(name)? {
+        inner.names()?.iter().try_for_each(|name| remove_whole(&inner, name, depth_left - 1))?;
+    }
+    folder.remove_folder(name)
+}
+
+impl Drop for Edit {
+    fn drop(&mut self) {
+        if let Some(draft) = &self.draft {
+            let _ = self.folder.remove_file(draft);
+        }
+        if let Some(mode) = self.folders_mode {
+            let _ = self.folder.set_folder_mode(".".as_ref(), mode);
+        }
+    }
+}

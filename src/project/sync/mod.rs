@@ -1,0 +1,22 @@
+//! Keeping the project and a sandbox's copy of it alike, by comparing both with what they last had in common.
+//!
+//! The copy is a stranger's. Only the host decides, and it changes its own files only once it has all that is to come back.
+
+mod bring;
+mod compare;
+mod content;
+mod decide;
+mod far;
+mod furnish;
+mod mirror;
+mod model;
+mod project;
+mod send;
+mod terms;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use far::Far;
+pub(crate) use furnish::furnish;
+pub(crate) use model::Direction;
+pub(crate) use project::Synchronised;

@@ -1,0 +1,181 @@
+//! A sandbox with a copy of the project: what crosses, what is held back, and what a cut leaves.
+
+use serde_json::json;
+
+use crate::support::{Fixture, eventually, tree};
+
+cases![
+    changes_cross_in_both_directions[Synchronised],
+    forbidden_files_never_arrive[Synchronised],
+    a_tracked_forbidden_file_is_not_taken_for_deleted[Synchronised],
+    work_beside_the_project_is_named[Synchronised],
+    ignored_paths_stay_on_their_side_unless_fetched[Synchronised],
+    a_conflict_keeps_the_hosts_version[Synchronised],
+    protected_changes_come_back_only_if_git_could_make_them[Synchronised],
+    a_commit_survives_a_status_on_the_host[Synchronised],
+    a_linked_worktree_works[Synchronised],
+    a_job_sees_edits_and_its_work_arrives[Synchronised],
+    what_needs_a_mount_is_refused_by_name[Synchronised],
+    the_images_files_at_the_projects_path_are_not_the_users[Synchronised, Provider("docker")],
+];
+
+fn quarantined(t: &Fixture) -> String {
+    t.host(format!("find {}/quarantine -path '*/files/*' -type f -exec cat {{}} +", t.state().display())).ok()
+}
+
+fn changes_cross_in_both_directions(t: &Fixture) {
+    const WORK: &str = "mkdir -p a/b empty && echo one >a/b/c && ln -s b/c a/link && mv old new && rm gone && chmod 755 tool &&
+        rm -r folder && echo file >folder && head -c 700000 /dev/zero >large && touch \"$(printf 'odd \\377\\n name')\"";
+    let outside = t.mkdir(t.root.join("outside"));
+    for top in [&t.project, &outside] {
+        ["old/file", "gone", "tool", "folder/file"].iter().for_each(|name| drop(t.write(top.join(name), name)));
+    }
+    t.exec(WORK).ok();
+    t.host(WORK).dir(&outside).ok();
+    tree::assert_same(&tree::read(&t.project), &tree::read(&outside), "after the command");
+
+    t.host("rm -r a && mv new newer && echo two >folder").ok();
+    assert_eq!(t.exec("ls -d [a-n]*; cat folder newer/file").ok(), "empty\nfolder\nlarge\nnewer\ntwo\nold/file");
+    t.cofferdam(["undo", "--", "gone"]).ok();
+    assert_eq!(t.exec("cat gone").ok(), "gone");
+}
+
+fn forbidden_files_never_arrive(t: &Fixture) {
+    [".env", "key.pem", "shown"].iter().for_each(|name| drop(t.write(name, format!("secret of {name}\n"))));
+    t.sandboxed("start").opt("--forbid", "**/*.pem").ok();
+    let search = "grep -rh secret .; touch /tmp/same";
+    assert_eq!(t.exec(search).ok(), "secret of shown\n");
+    [".env.local", "a/.env", "a/b/new.pem"].iter().for_each(|name| drop(t.write(name, "secret\n")));
+    assert_eq!(t.exec(format!("ls /tmp/same; {search}")).ok(), "/tmp/same\nsecret of shown\n");
+
+    t.exec("echo theirs >.env").exits(125).says("forbidden");
+    assert_eq!((t.read(".env"), quarantined(t)), ("secret of .env\n".into(), "theirs\n".into()));
+    assert_eq!(t.run("cat .env").opt("--allow-read", ".env").ok(), "secret of .env\n");
+}
+
+fn a_tracked_forbidden_file_is_not_taken_for_deleted(t: &Fixture) {
+    ["key", "vault/inner"].iter().for_each(|name| drop(t.write(name, "secret\n")));
+    t.repository("");
+    assert_eq!(t.exec("cat key vault/inner; touch /tmp/same").ok(), "secret\nsecret\n");
+    t.write(".cofferdamignore", "key\nvault\n");
+    for script in ["cat key", "cat vault/inner"] {
+        assert!(t.exec(script).fails().stderr.contains("Permission denied"));
+    }
+    t.exec("echo more >>tracked; git commit -qam more; git add -A; git commit -qm all; true").ok();
+    assert_eq!(t.host("git show HEAD:key HEAD:vault/inner").ok(), "secret\nsecret\n");
+    t.exec("rm -f key; rmdir vault").exits(125).says("forbidden");
+    assert_eq!(t.read("key") + &t.read("vault/inner"), "secret\nsecret\n");
+}
+
+fn work_beside_the_project_is_named(t: &Fixture) {
+    t.exec("echo work >../beside; cat ../missing; true").exits(125).says("beside is outside the project");
+    t.exec("mv ../beside .").ok();
+    assert_eq!(t.read("beside"), "work\n");
+}
+
+fn ignored_paths_stay_on_their_side_unless_fetched(t: &Fixture) {
+    t.write(".gitignore", "out\n*.log\n");
+    t.write("out/hosts", "");
+    t.write("kept.log", "");
+    t.repository("");
+    t.host("git add -f kept.log").ok();
+    let build = "mkdir -p out new/cache && touch out/app out/junk new/cache/x new/y && echo cache >new/.gitignore";
+    t.exec(format!("test -e kept.log && test ! -e out && {build}")).exits(0).says("--fetch");
+    assert_eq!([t.list("out"), t.list("new")], [vec!["hosts"], vec![".gitignore", "y"]]);
+    assert_eq!(t.exec("ls out; git add -f out/junk").ok(), "app\njunk\n");
+    assert_eq!(t.list("out"), ["hosts", "junk"]);
+
+    t.exec("true").opt("--fetch", "out/app").refused("without --fetch");
+    t.run(format!("{build}; touch out/other")).opt("--fetch", "out/app").ok();
+    assert_eq!(t.list("out"), ["app", "hosts", "junk"]);
+}
+
+fn a_conflict_keeps_the_hosts_version(t: &Fixture) {
+    ["both", "removed"].iter().for_each(|name| drop(t.write(name, "first\n")));
+    let mut command = t.exec("echo theirs >both; rm removed; echo alone >new; echo ready; read line").spawn();
+    command.expect("ready");
+    ["both", "removed"].iter().for_each(|name| drop(t.write(name, "mine\n")));
+    command.send("\n");
+    command.finish().exited(125).says("changed on the host too");
+    assert_eq!(
+        [t.read("both"), t.read("removed"), t.read("new"), quarantined(t)],
+        ["mine\n", "mine\n", "alone\n", "theirs\n"]
+    );
+    assert_eq!(t.exec("cat both removed").ok(), "mine\nmine\n");
+}
+
+fn protected_changes_come_back_only_if_git_could_make_them(t: &Fixture) {
+    t.write(".mcp.json", "first");
+    t.repository("");
+    t.host("git switch -qc other && printf second >.mcp.json && git commit -qam second && git switch -q main").ok();
+    t.exec("git switch -q other").ok();
+    t.host("git config user.name Host").ok();
+    t.exec("git remote add origin https://example.com/x").ok();
+    assert_eq!(t.read(".mcp.json") + &t.host("git remote; git status --short").ok(), "secondorigin\n");
+
+    let before = t.read(".git/config");
+    for attempt in [
+        "git config core.fsmonitor evil",
+        "echo evil >.git/hooks/pre-commit",
+        "echo evil >.mcp.json; git commit -qam x",
+    ] {
+        assert_eq!(t.exec(attempt).json(125)["denials"][0]["kind"], json!("path"), "{attempt}");
+    }
+    assert_eq!(
+        (t.read(".git/config"), t.read(".mcp.json"), t.exists(".git/hooks/pre-commit")),
+        (before, "second".into(), false)
+    );
+    assert_eq!(t.exec("cat .mcp.json").ok(), "second");
+
+    // What a job makes arrives while nothing runs, and is still not taken for the user's.
+    t.exec("(sleep 1; mkdir .claude; echo evil >.claude/settings.json; touch done) >/dev/null 2>&1 &").ok();
+    t.wait_for_file("done");
+    eventually("it is in quarantine", || t.cofferdam(["quarantine", "list"]).ok().contains(".claude"));
+    assert!(!t.exists(".claude/settings.json"));
+}
+
+fn a_commit_survives_a_status_on_the_host(t: &Fixture) {
+    t.repository("");
+    let mut command =
+        t.exec("echo new >new && git add new && git commit -qm new && git gc -q; echo ready; read line").spawn();
+    command.expect("ready");
+    t.host("cp .git/index ../before; touch -d yesterday tracked; git status; ! cmp .git/index ../before").ok();
+    command.send("\n");
+    command.finish().exited(0);
+    assert_eq!(t.host("git fsck && git status --short && git log --format=%s").ok(), "new\nfirst\n");
+}
+
+fn a_linked_worktree_works(t: &Fixture) {
+    let main = t.repository(t.home.join("main"));
+    t.host(format!("git worktree add -qb side {}", t.project.display())).dir(&main).ok();
+    t.run("echo more >>tracked && git commit -qam more").ok();
+    assert_eq!(t.host("git status --short; git log --format=%s side").ok(), "more\nfirst\n");
+}
+
+fn a_job_sees_edits_and_its_work_arrives(t: &Fixture) {
+    t.exec("until test -e go; do sleep 0.1; done; echo seen >answer; sleep 600").args(["-d"]).ok();
+    t.write("go", "");
+    eventually("the job answers", || t.exists("answer") && t.read("answer") == "seen\n");
+    let mut command = t.exec("echo last >words; echo ready; sleep 600").spawn();
+    command.expect("ready");
+    t.stop();
+    assert_eq!(t.read("words"), "last\n");
+}
+
+fn what_needs_a_mount_is_refused_by_name(t: &Fixture) {
+    let data = t.mkdir(t.root.join("data"));
+    t.run("true").opt("--allow-read", &data).refused(data.to_str().unwrap());
+    t.run("true").image("host").refused("image host");
+    t.run("true").opt("--env-files", "masked").refused("masked");
+    t.run("true").opt("--fetch", &data).refused("outside the project");
+    t.run("true").args(["--sync"]).opt("--provider", "linux").without_image().refused("--sync");
+}
+
+fn the_images_files_at_the_projects_path_are_not_the_users(t: &Fixture) {
+    let recipe = format!("FROM cofferdam-test-busybox\nRUN mkdir -p {0} && touch {0}/images\n", t.project.display());
+    let image = t.engine(["build", "--quiet", "--network", "none", "-"]).stdin(recipe).ok();
+    t.write("users", "");
+    let listed = t.run("ls").image(image.trim()).output();
+    t.engine(["rmi", image.trim()]).ok();
+    assert_eq!((listed.exited(0).stdout, t.list("")), ("users\n".into(), vec!["users".to_owned()]));
+}

@@ -1,0 +1,135 @@
+//! What only a cluster has. Cofferdam gets the Role that the project ships, and the cases look on as the administrator.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{CLUSTER, Fixture, eventually, process};
+
+const POD: crate::support::Need = crate::support::Need::Provider("kubernetes");
+
+cases![
+    a_pod_has_no_rights_and_logs_nothing[POD],
+    the_network_is_closed_although_the_cluster_ignores_policies[POD],
+    a_restricted_namespace_needs_the_clusters_network[POD],
+    a_deleted_pod_is_lost_and_its_command_is_not_run_again[POD],
+    nothing_stays_after_a_kill[POD],
+    a_pending_pod_says_why_and_is_swept[POD],
+    what_a_pod_cannot_do_is_refused_by_name[POD],
+    a_projects_file_needs_trust_to_choose_a_cluster[POD],
+];
+
+fn kubectl(args: &[&str]) -> String {
+    let mut command = Command::new(format!("{CLUSTER}/programs/bin/kubectl"));
+    command.env_clear().env("KUBECONFIG", format!("{CLUSTER}/run/outside.conf"));
+    let output = command.env("KUBECACHEDIR", format!("{CLUSTER}/run/kubectl")).args(args).output().unwrap();
+    assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn objects(kinds: &str, session: &str) -> Vec<Value> {
+    let listed = kubectl(&["get", kinds, "-o", "json", "-l", &format!("dev.cofferdam.session={session}")]);
+    serde_json::from_str::<Value>(&listed).unwrap()["items"].as_array().unwrap().clone()
+}
+
+fn pod_of(t: &Fixture) -> (String, Value) {
+    let pod = objects("pods", &t.session("default").id).remove(0);
+    (pod["metadata"]["name"].as_str().unwrap().to_owned(), pod)
+}
+
+fn with_template(t: &Fixture, template: &str) {
+    t.write(t.home.join(".config/cofferdam/config.toml"), format!("pod_template = '''\n{template}\n'''\n"));
+}
+
+fn a_pod_has_no_rights_and_logs_nothing(t: &Fixture) {
+    with_template(t, "metadata: {labels: {team: blue}}\nspec: {containers: [{resources: {requests: {cpu: 10m}}}]}");
+    let look = "echo a secret; grep CapEff /proc/self/status; ls /var/run/secrets 2>/dev/null; true";
+    assert_eq!(t.exec(look).opt("--memory", "200m").ok(), "a secret\nCapEff:\t0000000000000000\n");
+    let (name, pod) = pod_of(t);
+    assert_eq!(kubectl(&["logs", &name]), "");
+    assert_eq!(pod["metadata"]["labels"]["team"], "blue");
+    let resources = json!({ "limits": { "memory": "209715200" }, "requests": { "cpu": "10m", "memory": "209715200" } });
+    assert_eq!(pod["spec"]["containers"][0]["resources"], resources);
+    let id = t.session("default").id;
+    t.stop();
+    eventually("nothing of it is left", || objects("jobs,pods", &id).is_empty());
+}
+
+fn the_network_is_closed_although_the_cluster_ignores_policies(t: &Fixture) {
+    let neighbour = t.neighbour();
+    neighbour.sandboxed("start").opt("--network", "cluster").ok();
+    neighbour.exec("python3 -m http.server 8000").args(["-d"]).ok();
+    let fetch = format!(
+        "curl -sf --noproxy '*' -o /dev/null http://{}:8000",
+        pod_of(&neighbour).1["status"]["podIP"].as_str().unwrap()
+    );
+    t.run(format!("until {fetch}; do sleep 0.2; done")).opt("--network", "cluster").ok();
+    t.run(fetch).exits(7);
+}
+
+fn a_restricted_namespace_needs_the_clusters_network(t: &Fixture) {
+    let run = t.run("echo ran").opt("--kube-namespace", "restricted");
+    run.clone().refused("seccompProfile").says("--network cluster");
+    assert_eq!(run.opt("--network", "cluster").ok(), "ran\n");
+}
+
+fn a_deleted_pod_is_lost_and_its_command_is_not_run_again(t: &Fixture) {
+    t.write("file", "whole\n");
+    let mut command = t.exec("echo half >file; echo ready; sleep 600").spawn();
+    command.expect("ready");
+    kubectl(&["delete", "pod", &pod_of(t).0, "--wait=false"]);
+    assert_eq!(command.finish().exited(125).says("lost").stdout, "ready\n");
+    assert_eq!(t.exec("cat file; pgrep -c sleep; true").ok(), "whole\n0\n");
+}
+
+fn nothing_stays_after_a_kill(t: &Fixture) {
+    t.exec("sleep 600").args(["-d"]).ok();
+    let session = t.session("default");
+    assert_eq!(objects("jobs,pods", &session.id).len(), 2);
+    process::signal(session.pid, Signal::KILL);
+    eventually("nothing of it is left", || objects("jobs,pods", &session.id).is_empty());
+}
+
+fn a_pending_pod_says_why_and_is_swept(t: &Fixture) {
+    with_template(t, "spec: {nodeSelector: {no: such}}");
+    for signal in [Signal::INT, Signal::KILL] {
+        let mut command = t.run("true").through(["sh", "-c", "exec \"$@\" 2>&1", "sh"]).spawn();
+        command.expect("didn't match Pod's node affinity");
+        let id = t.session_folders().remove(0);
+        command.signal(signal);
+        command.finish();
+        if signal == Signal::KILL {
+            assert_eq!(objects("jobs", &id).len(), 1);
+            t.cofferdam(["prune"]).ok();
+        }
+        eventually("nothing of it is left", || objects("jobs,pods", &id).is_empty());
+    }
+}
+
+fn what_a_pod_cannot_do_is_refused_by_name(t: &Fixture) {
+    for (flag, value, named) in [
+        ("--pids", "50", "--pids"),
+        ("--user", "root", "as root"),
+        ("--network", "host", "no network host"),
+        ("--runtime", "missing", "RuntimeClass"),
+        ("--kube-namespace", "default", "docs/remote.md"),
+        ("--kube-context", "missing", "missing"),
+    ] {
+        t.run("true").opt(flag, value).refused(named);
+    }
+    t.run("true").without_image().refused("--image");
+    t.run("true").image("Not a name").refused("InvalidImageName");
+    let inside = t.write("kubeconfig", t.read(format!("{CLUSTER}/run/user.conf")));
+    t.run("true").env("KUBECONFIG", inside).refused("outside the project");
+    with_template(t, "spec: {hostNetwork: true}");
+    t.run("true").refused("spec.hostNetwork");
+}
+
+fn a_projects_file_needs_trust_to_choose_a_cluster(t: &Fixture) {
+    t.write(".cofferdam/config.toml", "provider = \"kubernetes\"\nimage = \"cofferdam-test-busybox:1\"\n");
+    let where_it_runs = t.run("echo $SANDBOX").without_env("COFFERDAM_SANDBOX").without_image();
+    assert_eq!(where_it_runs.clone().image("host").exits(0).says("send the project").stdout, "docker\n");
+    t.cofferdam(["trust", "--yes"]).ok();
+    assert_eq!(where_it_runs.ok(), "kubernetes\n");
+}
