@@ -170,7 +170,7 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
         let mut output = if is_inside { t.exec(&script).output() } else { t.host(&script).output() };
         // In a copy git is not stopped and undone, so from here on the two days differ.
         if has_a_copy && ["was held back", "moved to quarantine"].iter().any(|it| output.stderr.contains(it)) {
-            let is_of_a_protected_file = [".claude", ".mcp.json", ".codex"].iter().any(|it| output.stderr.contains(it));
+            let is_of_a_protected_file = [".claude", ".mcp.json", ".github/hooks", ".cursor"].iter().any(|it| output.stderr.contains(it));
             return assert!(is_of_a_protected_file, "{place}\n{output}");
         }
         if output.stderr.contains(STOPPED) {
@@ -181,7 +181,12 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
             output = t.host(&script).output();
         }
         assert!(!output.stderr.contains("moved to quarantine"), "{place}\n{output}");
-        assert_eq!(told(&output), expected, "{place}");
+        if has_a_copy {
+            // The image's git is another version, with other words.
+            assert_eq!(output.code, expected.0, "{place}\n{output}");
+        } else {
+            assert_eq!(told(&output), expected, "{place}");
+        }
         before = state();
         expect_same(&before, &after, &place, &output);
     }

@@ -43,6 +43,11 @@ fn examples_work(t: &Fixture) {
                 "shell" => (text.lines().filter_map(|line| line.split_once("cofferdam ")))
                     .filter(|(before, _)| before.is_empty() || before.ends_with(' '))
                     .for_each(|(_, rest)| options_exist(t, rest.split_whitespace().filter(|it| !it.starts_with('>')))),
+                // The area `pods` runs one.
+                "toml" if text.starts_with("pod_template") => {
+                    t.write("template.toml", text);
+                    assert!(t.cofferdam(["config", "--settings", "template.toml"]).ok().contains("pod_template"));
+                }
                 "toml" => {
                     t.write(".cofferdam/policies/example.toml", text);
                     assert_eq!(t.cofferdam(["policy", "check", "-c", "npm publish"]).json(0)["decision"], "deny");
