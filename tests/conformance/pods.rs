@@ -1,11 +1,10 @@
 //! What only a cluster has. Cofferdam gets the Role that the project ships, and the cases look on as the administrator.
 
-use std::process::Command;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{CLUSTER, Fixture, eventually, process};
+use crate::support::cluster::{self, kubectl, objects};
+use crate::support::{Fixture, eventually, process};
 
 const POD: crate::support::Need = crate::support::Need::Provider("kubernetes");
 
@@ -19,19 +18,6 @@ cases![
     what_a_pod_cannot_do_is_refused_by_name[POD],
     a_projects_file_needs_trust_to_choose_a_cluster[POD],
 ];
-
-fn kubectl(args: &[&str]) -> String {
-    let mut command = Command::new(format!("{CLUSTER}/programs/bin/kubectl"));
-    command.env_clear().env("KUBECONFIG", format!("{CLUSTER}/run/outside.conf"));
-    let output = command.env("KUBECACHEDIR", format!("{CLUSTER}/run/kubectl")).args(args).output().unwrap();
-    assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn objects(kinds: &str, session: &str) -> Vec<Value> {
-    let listed = kubectl(&["get", kinds, "-o", "json", "-l", &format!("dev.cofferdam.session={session}")]);
-    serde_json::from_str::<Value>(&listed).unwrap()["items"].as_array().unwrap().clone()
-}
 
 fn pod_of(t: &Fixture) -> (String, Value) {
     let pod = objects("pods", &t.session("default").id).remove(0);
@@ -120,7 +106,7 @@ fn what_a_pod_cannot_do_is_refused_by_name(t: &Fixture) {
     }
     t.run("true").without_image().refused("--image");
     t.run("true").image("Not a name").refused("InvalidImageName");
-    let inside = t.write("kubeconfig", t.read(format!("{CLUSTER}/run/user.conf")));
+    let inside = t.write("kubeconfig", t.read(cluster::LEAST_RIGHTS));
     t.run("true").env("KUBECONFIG", inside).refused("outside the project");
     with_template(t, "spec: {hostNetwork: true}");
     t.run("true").refused("spec.hostNetwork");

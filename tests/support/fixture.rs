@@ -157,7 +157,7 @@ impl Fixture {
                 variables.push(("DOCKER_HOST", format!("unix:///run/user/{}/docker.sock", self.uid).into()))
             }
             "docker-sync" => variables.push(("COFFERDAM_SYNC", "1".into())),
-            "kubernetes" => variables.push(("KUBECONFIG", format!("{}/run/user.conf", host::CLUSTER).into())),
+            "kubernetes" => variables.push(("KUBECONFIG", super::cluster::LEAST_RIGHTS.into())),
             "gvisor" => variables.push(("SANDBOX_FLAGS", "--runtime runsc".into())),
             _ => {}
         }

@@ -18,9 +18,6 @@ const PRIVATE_DOCKER: &str = "/run/cofferdam-test/docker.sock";
 /// Only system folders, so that no case depends on the tools in the developer's home.
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// The folder of `scripts/test-cluster`.
-pub const CLUSTER: &str = "/var/cache/cofferdam-test/cluster";
-
 /// Holds `claude` and `codex`.
 pub const AGENTS: &str = "/var/cache/cofferdam-test/agents/bin";
 

@@ -1,6 +1,7 @@
 //! Drives the real `cofferdam` binary from outside, for the conformance suite and the benchmarks.
 
 mod call;
+pub mod cluster;
 mod dice;
 mod fixture;
 mod host;
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 pub use call::{Call, Output};
 pub use dice::Dice;
 pub use fixture::{Fixture, Session};
-pub use host::{CLUSTER, PATH, Scratch};
+pub use host::{PATH, Scratch};
 pub use model::{KEY, Model, Step};
 pub use release::Likeness;
 pub use running::Running;

@@ -4,8 +4,10 @@
 //! keeps the rows whose name or target holds it.
 
 #[allow(dead_code, unused_imports, reason = "shared with the conformance suite, which uses the rest")]
-#[path = "../tests/support/mod.rs"]
+#[path = "../../tests/support/mod.rs"]
 mod support;
+
+mod cluster;
 
 use std::io::Read;
 use std::process::Stdio;
@@ -296,9 +298,9 @@ fn find_sites(scratch: &Arc<Scratch>, need: Need) -> Vec<Arc<Site>> {
     targets.flat_map(find).collect()
 }
 
-fn compare(sites: &[Arc<Site>], wanted: &str) {
+fn compare(measures: &[Measure], sites: &[Arc<Site>], wanted: &str) {
     for (Measure { name, peer, needs, rounds, prepare }, site) in
-        MEASURES.iter().flat_map(|row| sites.iter().map(move |site| (row, site)))
+        measures.iter().flat_map(|row| sites.iter().map(move |site| (row, site)))
     {
         let target = site.target.name;
         let is_possible = needs.iter().all(|&need| site.target.suits(need) && site.lacks(need).is_none());
@@ -322,16 +324,23 @@ fn main() {
     }
     let wanted = std::env::args().skip(1).find(|arg| !arg.starts_with("--")).unwrap_or_default();
     let scratch = Arc::new(Scratch::new());
-    let sites = find_sites(&scratch, Need::Tool("true"));
     println!("| Measure | Target | Cofferdam | Peer | Its time | Ours / peer |\n|---|---|---|---|---|---|");
-    compare(&sites, &wanted);
+    if wanted == "kubernetes" {
+        scratch.leave_root();
+        let sites = find_sites(&scratch, Need::Provider("kubernetes"));
+        compare(cluster::MEASURES, &sites, "");
+        return sites.iter().for_each(|site| cluster::strain(&Fixture::new(site)));
+    }
+    let mut sites = find_sites(&scratch, Need::Tool("true"));
+    sites.retain(|site| !site.target.has_a_copy());
+    compare(MEASURES, &sites, &wanted);
     let memory = sites.iter().filter(|site| format!("memory {}", site.target.name).contains(&wanted));
     let footprints: Vec<_> = memory
         .filter_map(|site| Some(format!("| {} | {} |", site.target.name, footprint(&Fixture::new(site))?)))
         .collect();
     // Root's start does more than anyone else's.
     if "cold run linux".contains(&wanted) && scratch.leave_root() {
-        compare(&find_sites(&scratch, LINUX), "cold run linux");
+        compare(MEASURES, &find_sites(&scratch, LINUX), "cold run linux");
     }
 
     println!("\n| Target | Idle | Of that, not shared | Wake-ups in 5 s | Client's peak | Holder's | Guest's |");
