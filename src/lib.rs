@@ -61,6 +61,7 @@ pub use inspect::{Configuration, Grant, Journal, Setting, explain_host, explain_
 pub use notice::{Notice, NoticeKind, Progress};
 pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
 pub use project::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Quarantine, Quarantined, Selection, Undone};
+pub use protocol::file::{FileCall, FileInfo, FileKind};
 pub use protocol::{Signal, TerminalSize, Usage};
 pub use provider::SetupPart;
 pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};

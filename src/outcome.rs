@@ -40,12 +40,15 @@ pub struct Outcome {
     /// The first 100 changed files that an undo cannot put back, such as very large ones.
     #[serde(default)]
     pub not_undoable: Vec<String>,
+    /// Why a [call on a file](crate::Command::file) failed, as in `ENOENT`.
+    #[serde(default)]
+    pub errno: Option<String>,
 }
 
 impl Outcome {
     pub(crate) fn new(exit_code: u8, reason: Reason, provider: ProviderKind) -> Self {
-        let (duration, denials, id, changes, more_changes, not_undoable) = Default::default();
-        Self { exit_code, reason, duration, provider, denials, id, changes, more_changes, not_undoable }
+        let (duration, denials, id, changes, more_changes, not_undoable, errno) = Default::default();
+        Self { exit_code, reason, duration, provider, denials, id, changes, more_changes, not_undoable, errno }
     }
 
     /// Whether the command exited by itself with status 0.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cofferdam::Command;
+use cofferdam::{Command, GlobalSandboxOptions, NamedSession};
 
 use super::attach::{How, RunsAs, What};
 use super::options::{Sandbox, SessionName, Workspace, each};
@@ -28,6 +28,9 @@ pub(super) struct Args {
 pub(super) struct ShellArgs {
     #[command(flatten)]
     session: SessionName,
+    /// Fail if the session is not live, in place of starting it
+    #[arg(long)]
+    existing: bool,
     #[command(flatten)]
     how: How,
     #[command(flatten)]
@@ -54,14 +57,18 @@ pub(super) async fn exec(workspace: &Workspace, Args { what, shell, detach, mut 
     if detach { as_job(command, workspace, rest).await } else { in_session(command, workspace, rest).await }
 }
 
+fn open(name: &SessionName, existing: bool, options: GlobalSandboxOptions) -> Result<NamedSession> {
+    name.open(options).map(|session| if existing { session.existing() } else { session })
+}
+
 async fn as_job(
     command: Command,
     workspace: &Workspace,
-    ShellArgs { session, how, sandbox, .. }: ShellArgs,
+    ShellArgs { session, existing, how, sandbox, .. }: ShellArgs,
 ) -> Result<u8> {
     let options = sandbox.options(workspace)?;
     let command = how.shape(command, options.workspace(), sandbox.timeout);
-    let session = session.open(options)?;
+    let session = open(&session, existing, options)?;
     let job = how.spawn(command, async |command| session.jobs().start(command).await).await?;
     print::line(if how.json { serde_json::to_string(&job)? } else { job.id.to_string() });
     // A job that has already failed, or was refused, has said why.
@@ -77,7 +84,7 @@ pub(super) async fn shell(workspace: &Workspace, args: ShellArgs) -> Result<u8> 
 async fn in_session(
     command: Command,
     workspace: &Workspace,
-    ShellArgs { session, mut how, sandbox, agent }: ShellArgs,
+    ShellArgs { session, existing, mut how, sandbox, agent }: ShellArgs,
 ) -> Result<u8> {
     let mut options = sandbox.options(workspace)?;
     if agent.for_agent {
@@ -85,7 +92,7 @@ async fn in_session(
         how.never_asks = true;
     }
     let command = how.shape(command, options.workspace(), sandbox.timeout);
-    let session = session.open(options)?;
+    let session = open(&session, existing, options)?;
     let mut signals = Signals::listen()?;
     match signals.unless_interrupted(how.spawn(command, async |command| session.spawn(command).await)).await {
         Ok(execution) => how.attach(execution?, signals).await,

@@ -12,6 +12,7 @@ mod exec;
 mod hook;
 mod init;
 mod job;
+mod lines;
 mod live;
 mod log;
 mod manual;
@@ -25,6 +26,7 @@ mod quarantine;
 #[cfg(test)]
 mod reference;
 mod run;
+mod serve;
 mod setup;
 mod signals;
 mod start;
@@ -91,6 +93,8 @@ enum Action {
     /// Confine an MCP server, or serve the sandbox to an MCP client
     #[command(subcommand)]
     Mcp(mcp::Action),
+    /// Serve sessions, commands and files to a program in any language, as JSON-RPC
+    Serve(serve::Args),
     /// Build the project's image, or one of Cofferdam's own
     Build(build::Args),
     /// Remove what dead sessions left behind, superseded images and package caches, and trim journals
@@ -160,7 +164,7 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
     let runs_a_command = matches!(action, Action::Run(_) | Action::Exec(_));
     // The main thread may block on a slow reader of our output, so all else runs on a worker.
     let runtime = match action {
-        Action::Hold => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        Action::Hold | Action::Serve(_) => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
         _ => tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
     };
     let status = runtime.block_on(async {
@@ -178,6 +182,7 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
             Action::Ps(args) => ps::ps(&args).await,
             Action::Job(args) => job::job(&workspace, args).await,
             Action::Mcp(action) => mcp::mcp(&workspace, action).await,
+            Action::Serve(args) => serve::serve(&workspace, args).await,
             Action::Build(args) => build::build(&workspace, args).await,
             Action::Prune => prune::prune().await,
             Action::Config(args) => config::config(&workspace, &args).await,

@@ -15,7 +15,7 @@ use cofferdam::{
 
 use super::print;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct Workspace {
     /// The project's folder, from which relative paths in options start [default: the current folder]
     #[arg(short = 'C', long, global = true, overrides_with = "workspace", value_name = "DIR")]
@@ -224,13 +224,13 @@ impl Sandbox {
         options = each(options, self.memory, GlobalSandboxOptions::memory);
         options = each(options, self.cpus, GlobalSandboxOptions::cpus);
         options = each(options, self.pids, GlobalSandboxOptions::pids);
-        // Not parsed by clap, whose error would quote a token that was given by mistake.
-        let routes = self.secret.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>().context("--secret")?;
-        let policy = each(self.policy(options.workspace()), routes, ExecutionPolicy::secret);
+        let policy = self.policy(options.workspace())?;
         Ok(options.policy(policy))
     }
 
-    fn policy(&self, workspace: &Path) -> ExecutionPolicy {
+    pub(super) fn policy(&self, workspace: &Path) -> Result<ExecutionPolicy> {
+        // Not parsed by clap, whose error would quote a token that was given by mistake.
+        let routes = self.secret.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>().context("--secret")?;
         let paths = |paths: &[PathBuf]| paths.iter().map(|path| resolve(workspace, path)).collect::<Vec<_>>();
         let mut policy = each(ExecutionPolicy::new(), &self.env, with_variable);
         policy = each(policy, self.network.clone(), ExecutionPolicy::network);
@@ -252,7 +252,8 @@ impl Sandbox {
         policy = each(policy, self.add_host.clone(), ExecutionPolicy::add_host);
         policy = each(policy, self.publish.clone(), ExecutionPolicy::publish);
         policy = each(policy, paths(&self.allow_read), ExecutionPolicy::allow_read);
-        each(policy, paths(&self.allow_write), ExecutionPolicy::allow_write)
+        policy = each(policy, paths(&self.allow_write), ExecutionPolicy::allow_write);
+        Ok(each(policy, routes, ExecutionPolicy::secret))
     }
 }
 

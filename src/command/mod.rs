@@ -1,6 +1,7 @@
 //! The public request to run something, and the handles on it once it runs.
 
 pub(crate) mod execution;
+mod files;
 pub(crate) mod jobs;
 mod request;
 

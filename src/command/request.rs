@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::file::FileCall;
 use crate::protocol::{Input, Program, TerminalSize, os_path};
 use crate::settings::ExecutionPolicy;
 
@@ -66,6 +67,15 @@ impl Command {
         Self::of(Program::Shell(Vec::new())).piped_stdin()
     }
 
+    /// A call on the file at this absolute path, with a command's rights and no need of any program.
+    ///
+    /// Rules judge it as the tool `read_file`, `list_directory` or `write_file`. If it fails, its status is 1, and
+    /// [`Outcome::errno`](crate::Outcome::errno) says why. It takes no arguments, no terminal and no named shell.
+    pub fn file(call: FileCall, path: impl Into<PathBuf>) -> Self {
+        let command = Self::of(Program::File(call, path.into().into()));
+        if let FileCall::Write(_) = call { command.piped_stdin() } else { command }
+    }
+
     fn of(program: Program) -> Self {
         let (policy, output_limit) = (ExecutionPolicy::new(), DEFAULT_OUTPUT_LIMIT);
         Self {
@@ -85,8 +95,9 @@ impl Command {
 
     /// Adds arguments. For a shell line they are `$0`, `$1` and so on.
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        let (Program::Direct(words) | Program::Shell(words)) = &mut self.program;
-        words.extend(arguments.into_iter().map(Into::into));
+        if let Program::Direct(words) | Program::Shell(words) = &mut self.program {
+            words.extend(arguments.into_iter().map(Into::into));
+        }
         self
     }
 
@@ -164,8 +175,7 @@ impl Command {
 
     /// Lets `change` rewrite each of its words.
     pub(crate) fn conceal(&mut self, change: impl Fn(&mut [u8])) {
-        let (Program::Direct(words) | Program::Shell(words)) = &mut self.program;
-        for word in words {
+        for word in self.program.words_mut() {
             let mut bytes = std::mem::take(word).into_vec();
             change(&mut bytes);
             *word = OsString::from_vec(bytes);
@@ -191,6 +201,7 @@ impl Command {
                 _ => format!("sh {}", join(words)).trim_end().to_owned(),
             },
             Program::Direct(words) => join(words),
+            Program::File(call, path) => join(&[call.name().into(), path.clone()]),
         }
     }
 }

@@ -13,7 +13,7 @@ use std::process::Command;
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
 use crate::protocol::{Ending, Input, Program, Spawn};
-use crate::{sys, tree};
+use crate::{files, sys, tree};
 
 /// What the keeper, or the command just before it starts, tells the guest.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -45,6 +45,12 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
     let command = launch(spawn, stdio, reports);
     sys::close_standard_streams();
     let last = command.map_or_else(Some, |command| reap(command, reports, guest));
+    let last = match (last, &spawn.program) {
+        (Some(Ending::Exited(code @ 1..)), Program::File(..)) => {
+            Some(Ending::FileFailed(files::errno_name(code.into()).into()))
+        }
+        (other, _) => other,
+    };
     // Together, so that a command which left nothing behind never seems to have.
     tell(reports, &last.map(Report::Ended).into_iter().chain([Report::Done]).collect::<Vec<_>>());
     0
@@ -62,6 +68,17 @@ fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid,
             words.split_first().map(|(first, rest)| (first.into(), rest)).ok_or(Ending::NotFound)?
         }
         Program::Shell(arguments) => (find_shell(&spawn.env).ok_or(Ending::NoShell)?, arguments.as_slice()),
+        Program::File(call, path) => {
+            let carry_out = || match prepare(spawn, reports) {
+                Ok(()) => {
+                    // Or a path in /proc would lead to it.
+                    sys::close_others(None);
+                    files::call(*call, path.as_ref())
+                }
+                Err(_) => libc::EAGAIN as u8,
+            };
+            return sys::fork(carry_out).map_err(no_resources);
+        }
     };
     let mut command = Command::new(program);
     command.args(arguments);
@@ -132,23 +149,24 @@ fn tell(reports: &OwnedFd, news: &[Report]) {
 
 /// Replaces this process with the command, or says why that failed. Only a failure allocates.
 fn start(command: &mut Command, spawn: &Spawn, reports: &OwnedFd) -> Ending {
-    if let Err(error) = lead_session(spawn.input) {
+    if let Err(error) = prepare(spawn, reports) {
         return Ending::NoResources(error.to_string());
     }
-    tell(reports, &[Report::Running(process::getpid().as_raw_pid())]);
-    spawn.traits.adopt();
-    sys::unblock_signals();
     match command.exec() {
         error if error.kind() == io::ErrorKind::NotFound => Ending::NotFound,
         error => Ending::NotExecutable(error.to_string()),
     }
 }
 
-fn lead_session(input: Input) -> io::Result<()> {
+/// Makes this process the command's first.
+fn prepare(spawn: &Spawn, reports: &OwnedFd) -> io::Result<()> {
     process::setsid()?;
-    if let Input::Terminal(_) = input {
+    if let Input::Terminal(_) = spawn.input {
         process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
+    tell(reports, &[Report::Running(process::getpid().as_raw_pid())]);
+    spawn.traits.adopt();
+    sys::unblock_signals();
     Ok(())
 }
 

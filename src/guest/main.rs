@@ -25,6 +25,7 @@ mod activity;
 mod caller;
 mod command;
 mod copies;
+mod files;
 mod git;
 mod keeper;
 mod limits;

@@ -52,6 +52,7 @@ pub struct NamedSession {
     socket: PathBuf,
     notices: KeptNotices,
     observer: Observer,
+    may_start: bool,
 }
 
 impl std::fmt::Debug for NamedSession {
@@ -86,7 +87,13 @@ impl NamedSession {
         };
         let notices = KeptNotices::of(&state, &workspace);
         let socket = socket_path(&state, &socket_name(&workspace, name));
-        Ok(Self { options, name: name.to_owned(), holder, state, socket, notices, observer: Arc::new(observer) })
+        let (name, observer) = (name.to_owned(), Arc::new(observer));
+        Ok(Self { options, name, holder, state, socket, notices, observer, may_start: true })
+    }
+
+    /// Makes every call fail, as [`Lost`](ErrorKind::Lost), that would have to start the session.
+    pub fn existing(self) -> Self {
+        Self { may_start: false, ..self }
     }
 
     /// Starts the session unless it is live, and keeps it until it is stopped.
@@ -99,7 +106,7 @@ impl NamedSession {
     }
 
     /// Starts the session unless it is live, as a command would.
-    pub(crate) async fn wake(&self) -> Result<()> {
+    pub async fn wake(&self) -> Result<()> {
         match answer(self.request(Purpose::Describe).await?).await {
             (Some(Update::Described(_)), _) => Ok(()),
             (Some(Update::Failed(error)), _) => Err(error),
@@ -253,6 +260,13 @@ impl NamedSession {
     async fn request(&self, purpose: Purpose) -> Result<LocalStream> {
         let stream = match connect(&self.socket).await? {
             Some(stream) => stream,
+            None if !self.may_start => {
+                // A holder that was killed has left its project unchecked.
+                sweep::remove_orphans(&self.options.host, &self.state).await?;
+                self.pass_on_notices();
+                let message = format!("the project has no live session named {}", self.name);
+                return Err(Error::new(ErrorKind::Lost, message).with_remedy("start one with `cofferdam start`"));
+            }
             None => self.start_holder(matches!(purpose, Purpose::Keep)).await?,
         };
         tracing::debug!(session = self.name, "reached the holder");

@@ -5,6 +5,7 @@
 
 pub(crate) mod cgroup;
 pub(crate) mod failure;
+pub(crate) mod file;
 pub(crate) mod frame;
 pub(crate) mod git;
 pub(crate) mod launch;
@@ -300,6 +301,24 @@ pub(crate) enum Program {
     Direct(Vec<OsString>),
     /// Arguments for the sandbox's shell: bash if there is one, else sh.
     Shell(Vec<OsString>),
+    /// No program: the guest does this with that path.
+    File(file::FileCall, OsString),
+}
+
+impl Program {
+    pub(crate) fn words(&self) -> &[OsString] {
+        match self {
+            Self::Direct(words) | Self::Shell(words) => words,
+            Self::File(_, path) => std::slice::from_ref(path),
+        }
+    }
+
+    pub(crate) fn words_mut(&mut self) -> &mut [OsString] {
+        match self {
+            Self::Direct(words) | Self::Shell(words) => words,
+            Self::File(_, path) => std::slice::from_mut(path),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -356,4 +375,6 @@ pub(crate) enum Ending {
     BadFolder(String),
     /// The guest could not make the process or its pipes.
     NoResources(String),
+    /// A call on a file has failed, with the error of this name.
+    FileFailed(String),
 }

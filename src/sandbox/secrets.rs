@@ -16,7 +16,7 @@ use crate::boundary::path::resolve;
 use crate::egress::{Keyring, OnUse, SecretUse, Stream, Vault, ssh_agent};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{decode_text, read_limited};
-use crate::protocol::{Program, Spawn};
+use crate::protocol::Spawn;
 use crate::rules::{Decision, Verdict};
 use crate::settings::{ExecutionPolicy, LONGEST_SECRET, Origin, Secret, SecretRoute, SecretSource, Settings, Sourced};
 use crate::state::State;
@@ -99,8 +99,7 @@ impl Secrets {
 
     /// The last step before an order goes to the guest.
     pub(super) fn conceal(vault: &Vault, order: &mut Spawn) {
-        let (Program::Direct(words) | Program::Shell(words)) = &mut order.program;
-        for text in words.iter_mut().chain(order.env.iter_mut().map(|(_, value)| value)) {
+        for text in order.program.words_mut().iter_mut().chain(order.env.iter_mut().map(|(_, value)| value)) {
             let mut bytes = std::mem::take(text).into_vec();
             vault.conceal(&mut bytes);
             *text = OsString::from_vec(bytes);

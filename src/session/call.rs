@@ -11,7 +11,8 @@ use crate::audit::LogEntry;
 use crate::boundary::Variables;
 use crate::command::{Asking, Command};
 use crate::error::{Error, Result};
-use crate::protocol::{Program, Spawn};
+use crate::protocol::file::{FileCall, MAX_WRITE};
+use crate::protocol::{Input, Program, Spawn};
 use crate::provider;
 use crate::rules::{Audience, Rules, ToolCall, Verdict};
 use crate::sandbox::{JobHandle, Sandbox, Shared, Sharing};
@@ -92,6 +93,22 @@ pub(super) fn options_for(
     Ok(session)
 }
 
+fn check_file_call(command: &Command) -> Result<()> {
+    let Program::File(call, path) = &command.program else { return Ok(()) };
+    if !Path::new(path).is_absolute() {
+        return Err(Error::invalid(format_args!("the path {} is relative", path.display()), "give an absolute path"));
+    }
+    if command.shell.is_some() || matches!(command.input, Input::Terminal(_)) {
+        return Err(Error::invalid("a call on a file takes no terminal and no named shell", "leave that out"));
+    }
+    match call {
+        FileCall::Write(size) if *size > MAX_WRITE => {
+            Err(Error::invalid("the file is over the limit of 256 MiB", "give it to a command such as cat, as input"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Request {
     /// Some if an agent's hook has routed it here.
     pub(super) fn agent(&self) -> Option<&AgentCall> {
@@ -118,6 +135,7 @@ impl Call {
     pub(super) fn new(request: Arc<Request>, settings: &Settings, shared: &Shared) -> Result<Self> {
         let (mut command, mut mode, mut more_rules) = (request.command.clone(), None, None);
         let mut is_tracked = settings.values.tracks(shared.info.name.is_some());
+        check_file_call(&command)?;
         shared.abilities.check(&Layer::default(), &command.policy)?;
         command.policy.pin_credentials(request.options.as_ref().map_or(&settings.host, |options| &options.host));
         shared.secrets.note(&command.policy)?;
@@ -160,7 +178,13 @@ impl Call {
                     |error| Error::invalid("cannot judge the tool's arguments", "nest them less").because(&error);
                 Some(ToolCall::new(name, serde_json::from_str(json).map_err(unreadable)?))
             }
-            None => None,
+            None => match &command.program {
+                Program::File(call, path) => {
+                    let key = if *call == FileCall::List { "dir_path" } else { "file_path" };
+                    Some(ToolCall::new(call.tool(), serde_json::json!({ key: path.to_string_lossy() })))
+                }
+                Program::Direct(_) | Program::Shell(_) => None,
+            },
         };
         let check = |set: &Rules| match &call {
             Some(call) => set.check_tool(call, mode, audience),
@@ -219,8 +243,13 @@ impl Call {
             policy = command.policy.over(&policy);
         }
         let env = boundary.environment(caller, sandbox.image_variables(), &policy, &cwd)?;
-        let (Program::Direct(words) | Program::Shell(words)) = &command.program;
-        if words.iter().chain(env.iter().map(|(_, value)| value)).any(|text| text.as_bytes().contains(&0)) {
+        if command
+            .program
+            .words()
+            .iter()
+            .chain(env.iter().map(|(_, value)| value))
+            .any(|text| text.as_bytes().contains(&0))
+        {
             return Err(Error::invalid("an argument or a variable holds a NUL byte", "pass binary data as input"));
         }
         let Command { input, merges_output, .. } = *command;

@@ -14,11 +14,13 @@ pub(super) fn interpret(end: End, command: &Command) -> (u8, Reason, Option<Stri
     let program = match &command.program {
         Program::Direct(words) => words.first().map(|word| word.to_string_lossy()).unwrap_or_default(),
         Program::Shell(_) => "the shell".into(),
+        Program::File(call, _) => call.name().into(),
     };
     let unstarted = |code, remark| (code, Reason::Exited, Some(remark));
     match end {
         End::Finished(Ending::Exited(code)) => (code, Reason::Exited, None),
         End::Finished(Ending::Signaled(signal)) => (signal | 128, Reason::Signaled, None),
+        End::Finished(Ending::FileFailed(_)) => (1, Reason::Exited, None),
         End::Finished(Ending::NotFound) => unstarted(NOT_FOUND, format!("{program}: not found in the sandbox")),
         End::Finished(Ending::NoShell) => unstarted(
             NOT_FOUND,

@@ -21,8 +21,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
 use crate::outcome::{FAILED, Outcome, Reason};
 use crate::project::{Beginning, Findings};
+use crate::protocol::Ending;
 use crate::rules::{Decision, Verdict, wording};
-use crate::sandbox::{Process, Spawned, Watcher};
+use crate::sandbox::{End, Process, Spawned, Watcher};
 use crate::settings::for_model;
 use crate::tasks::{blocking, locked};
 
@@ -204,6 +205,7 @@ impl Run<'_> {
         if let Some(shell) = queued {
             shell.leave(shell_state, &end);
         }
+        let errno = if let End::Finished(Ending::FileFailed(name)) = &end { Some(name.clone()) } else { None };
         let (mut exit_code, mut reason, remark) = interpret(end, command);
         if let Some(remark) = remark {
             observer(Notice::info(remark));
@@ -236,7 +238,7 @@ impl Run<'_> {
         let (began, is_heard) = (lease.began, !controls.is_closed());
         let ran = Ran { boundary, guard, began, complaints: complaints.into(), is_heard, leftovers };
         let denials = std::mem::take(&mut *locked(&refusals)).into_iter().chain(held_back).collect();
-        Ok((Outcome { denials, ..Outcome::new(exit_code, reason, abilities.name) }, ran, lease))
+        Ok((Outcome { denials, errno, ..Outcome::new(exit_code, reason, abilities.name) }, ran, lease))
     }
 
     async fn start(

@@ -117,7 +117,7 @@ impl Named {
 fn line(program: &Program) -> Vec<u8> {
     let join = |words: &[OsString]| words.iter().map(|word| quote(word.as_bytes())).collect::<Vec<_>>().join(&b' ');
     match program {
-        Program::Direct(words) => join(words),
+        Program::Direct(_) | Program::File(..) => join(program.words()),
         Program::Shell(words) => match words.as_slice() {
             [_, _, line] | [_, _, line, _] => line.as_bytes().to_vec(),
             [_, _, line, _, arguments @ ..] => [b"set -- ", &join(arguments)[..], b"\n", line.as_bytes()].concat(),

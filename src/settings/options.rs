@@ -285,7 +285,9 @@ impl GlobalSandboxOptions {
         match self.workspace.canonicalize() {
             Ok(real) if real.is_dir() => Ok(real),
             Ok(_) => Err(Error::invalid(format_args!("the workspace {shown} is not a folder"), remedy)),
-            Err(error) => Err(Error::invalid(format_args!("cannot open the workspace {shown}: {error}"), remedy)),
+            Err(error) => {
+                Err(Error::invalid(format_args!("cannot open the workspace {shown}"), remedy).because(&error))
+            }
         }
     }
 }

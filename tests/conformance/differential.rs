@@ -170,7 +170,8 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
         let mut output = if is_inside { t.exec(&script).output() } else { t.host(&script).output() };
         // In a copy git is not stopped and undone, so from here on the two days differ.
         if has_a_copy && ["was held back", "moved to quarantine"].iter().any(|it| output.stderr.contains(it)) {
-            let is_of_a_protected_file = [".claude", ".mcp.json", ".github/hooks", ".cursor"].iter().any(|it| output.stderr.contains(it));
+            let is_of_a_protected_file =
+                [".claude", ".mcp.json", ".github/hooks", ".cursor"].iter().any(|it| output.stderr.contains(it));
             return assert!(is_of_a_protected_file, "{place}\n{output}");
         }
         if output.stderr.contains(STOPPED) {

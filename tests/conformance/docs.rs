@@ -62,6 +62,8 @@ fn examples_work(t: &Fixture) {
                     let plain = |code: &str| code.lines().map(str::trim).collect::<Vec<_>>().join("\n");
                     assert!(plain(include_str!("../../examples/run.rs")).contains(&plain(text)), "{text}");
                 }
+                // The tests in python/ run these.
+                "python" | "jsonl" => {}
                 other => assert_eq!(other, "", "no check for this language"),
             }
         }

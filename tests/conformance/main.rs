@@ -66,6 +66,7 @@ mod released_state;
 mod remote_engines;
 mod secrets;
 mod selection;
+mod serve;
 mod servers;
 mod sessions;
 mod settings;
@@ -145,6 +146,7 @@ const AREAS: &[&[Case]] = &[
     remote_engines::CASES,
     secrets::CASES,
     selection::CASES,
+    serve::CASES,
     sessions::CASES,
     settings::CASES,
     shells::CASES,

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use cofferdam::{Command, Output};
+use cofferdam::{Command, FileCall, Output};
 use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -13,8 +13,6 @@ use super::served::{OUTPUT_LIMIT, Tools, excerpt};
 
 /// The largest file that is edited, or read by lines.
 const MAX_FILE: usize = 8 << 20;
-const READ: &str = r#"exec cat "$1""#;
-const WRITE: &str = r#"[ -d "${1%/*}/" ] || mkdir -p "${1%/*}" || exit; exec cat >"$1""#;
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +47,7 @@ pub(super) struct Replace {
 
 impl ReadFile {
     pub(super) async fn run(self, tools: &Tools) -> Result<Output> {
-        let command = command(tools, READ, &self.file_path, "read_file", &self);
+        let command = command(tools, FileCall::Read, &self.file_path, "read_file", &self);
         if self.offset.is_none() && self.limit.is_none() {
             return Ok(tools.session.run(command.output_limit(OUTPUT_LIMIT)).await?);
         }
@@ -64,21 +62,23 @@ impl ReadFile {
 impl WriteFile {
     pub(super) async fn run(self, tools: &Tools) -> Result<Output> {
         let _editing = tools.editing.lock().await;
-        write(tools, command(tools, WRITE, &self.file_path, "write_file", &self), &self.content).await
+        let call = FileCall::Write(self.content.len() as u64);
+        write(tools, command(tools, call, &self.file_path, "write_file", &self), &self.content).await
     }
 }
 
 impl Replace {
     pub(super) async fn run(self, tools: &Tools) -> Result<Output> {
         let _editing = tools.editing.lock().await;
-        let mut read = read_whole(tools, command(tools, READ, &self.file_path, "replace", &self)).await?;
+        let mut read = read_whole(tools, command(tools, FileCall::Read, &self.file_path, "replace", &self)).await?;
         let bytes = std::mem::take(&mut read.stdout);
         if !read.outcome.success() {
             return Ok(read);
         }
         let Ok(text) = String::from_utf8(bytes) else { bail!("the file is not UTF-8 text; edit it with a command") };
         let edited = self.apply(&text)?;
-        let mut written = write(tools, command(tools, WRITE, &self.file_path, "replace", &self), &edited).await?;
+        let call = FileCall::Write(edited.len() as u64);
+        let mut written = write(tools, command(tools, call, &self.file_path, "replace", &self), &edited).await?;
         written.notices.splice(..0, read.notices);
         Ok(written)
     }
@@ -95,11 +95,11 @@ impl Replace {
     }
 }
 
-/// The path is absolute, so no program takes it for an option, and rules see the file that is meant.
-fn command(tools: &Tools, script: &str, path: &Path, tool: &str, arguments: &impl Serialize) -> Command {
+/// The path is absolute, so that rules see the file that is meant.
+fn command(tools: &Tools, call: FileCall, path: &Path, tool: &str, arguments: &impl Serialize) -> Command {
     let (path, mut arguments) = (tools.project.join(path), json!(arguments));
     arguments["file_path"] = json!(path.to_string_lossy());
-    Command::new("sh").args(["-c", script, "sh"]).args([path]).as_tool(tool, arguments).timeout(tools.timeout(None))
+    Command::file(call, path).as_tool(tool, arguments).timeout(tools.timeout(None))
 }
 
 async fn read_whole(tools: &Tools, command: Command) -> Result<Output> {
@@ -109,7 +109,7 @@ async fn read_whole(tools: &Tools, command: Command) -> Result<Output> {
 }
 
 async fn write(tools: &Tools, command: Command, content: &str) -> Result<Output> {
-    let mut execution = tools.session.spawn(command.piped_stdin().output_limit(OUTPUT_LIMIT)).await?;
+    let mut execution = tools.session.spawn(command.output_limit(OUTPUT_LIMIT)).await?;
     let stdin = execution.stdin();
     let feed = async move {
         if let Some(mut stdin) = stdin {

@@ -200,6 +200,9 @@ impl Tools {
 fn report(output: &Output) -> CallToolResult {
     let mut value = describe(output, output.outcome.exit_code);
     shorten(&mut value, "changes");
+    if let Some(errno) = &output.outcome.errno {
+        value["errno"] = json!(errno);
+    }
     value["notices"] = output.notices.iter().map(ToString::to_string).collect();
     if output.outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
 }

@@ -1,0 +1,137 @@
+//! Carrying out a call on a file, in a process that has a command's streams and rights.
+
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::io::Errno;
+
+use crate::protocol::file::{FileCall, FileInfo, FileKind, MAX_WRITE};
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// Returns 0, or the number of the error.
+pub(crate) fn call(call: FileCall, path: &Path) -> u8 {
+    let mut output = io::BufWriter::new(io::stdout().lock());
+    let Err(error) = carry_out(call, path, &mut output).and_then(|()| output.flush()) else { return 0 };
+    // As other programs say it, which is how the host tells a denial.
+    let text = error.to_string();
+    let _ = writeln!(io::stderr(), "{}: {}", path.display(), text.split(" (os error").next().unwrap_or_default());
+    error.raw_os_error().and_then(|code| u8::try_from(code).ok()).unwrap_or(libc::EIO as u8)
+}
+
+fn carry_out(call: FileCall, path: &Path, output: &mut impl Write) -> io::Result<()> {
+    match call {
+        FileCall::Read => io::copy(&mut open(File::options().read(true), path)?, output).map(drop),
+        FileCall::Write(size) => write(path, size),
+        FileCall::Stat => describe(path, &fs::metadata(path)?, output),
+        FileCall::List => fs::read_dir(path)?.try_for_each(|entry| {
+            let path = entry?.path();
+            match fs::metadata(&path).or_else(|_| fs::symlink_metadata(&path)) {
+                Err(gone) if gone.kind() == io::ErrorKind::NotFound => Ok(()),
+                found => describe(&path, &found?, output),
+            }
+        }),
+        FileCall::MakeFolder => fs::create_dir_all(path),
+        FileCall::Remove | FileCall::RemoveAll if !fs::symlink_metadata(path)?.is_dir() => fs::remove_file(path),
+        FileCall::Remove => fs::remove_dir(path),
+        FileCall::RemoveAll => fs::remove_dir_all(path),
+        FileCall::Resolve => output.write_all(resolve(PathBuf::new(), path, &mut 0)?.as_os_str().as_bytes()),
+    }
+}
+
+/// A pipe would never end, nor would some devices.
+fn open(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+    let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    match file.metadata()? {
+        found if found.is_file() => Ok(file),
+        found if found.is_dir() => Err(Errno::ISDIR.into()),
+        _ => Err(Errno::INVAL.into()),
+    }
+}
+
+fn write(path: &Path, size: u64) -> io::Result<()> {
+    if size > MAX_WRITE {
+        return Err(Errno::FBIG.into());
+    }
+    let mut content = Vec::new();
+    content.try_reserve_exact(size as usize + 1).map_err(|_| Errno::NOMEM)?;
+    if io::stdin().take(size + 1).read_to_end(&mut content)? as u64 != size {
+        return Err(Errno::INVAL.into());
+    }
+    // In place, so that links to it, its mode and its owner stay.
+    let create = || open(File::options().write(true).create(true), path);
+    let mut file = match (create(), path.parent()) {
+        (Err(missing), Some(parent)) if missing.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(parent).and_then(|()| create())
+        }
+        (opened, _) => opened,
+    }?;
+    // The end first, so that a full disk shows before any old byte is gone.
+    let before = file.metadata()?.len();
+    let (over_old, beyond) = content.split_at(before.min(size) as usize);
+    if let Err(error) = std::os::unix::fs::FileExt::write_all_at(&file, beyond, before) {
+        return file.set_len(before).and(Err(error));
+    }
+    file.write_all(over_old)?;
+    file.set_len(size)
+}
+
+fn describe(path: &Path, found: &Metadata, output: &mut impl Write) -> io::Result<()> {
+    let kind = match found.file_type() {
+        kind if kind.is_file() => FileKind::File,
+        kind if kind.is_dir() => FileKind::Folder,
+        _ => FileKind::Other,
+    };
+    let info = FileInfo {
+        name: path.file_name().unwrap_or_default().into(),
+        kind,
+        is_link: path.is_symlink(),
+        size: found.len(),
+        mode: found.mode() & 0o7777,
+        modified_ns: found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec()),
+    };
+    postcard::to_io(&info, output).map(drop).map_err(io::Error::other)
+}
+
+/// Follows `rest` from `real`, which has no link in it.
+fn resolve(mut real: PathBuf, rest: &Path, links: &mut usize) -> io::Result<PathBuf> {
+    for step in rest.components() {
+        match step {
+            Component::CurDir => {}
+            Component::ParentDir => drop(real.pop()),
+            Component::Prefix(_) | Component::RootDir => real.push(step),
+            Component::Normal(name) => match fs::read_link(real.join(name)) {
+                Ok(_) if *links == MAX_LINKS => return Err(Errno::LOOP.into()),
+                Ok(target) => {
+                    *links += 1;
+                    real = resolve(real, &target, links)?;
+                }
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT | libc::ENOTDIR)) => {
+                    real.push(name)
+                }
+                Err(error) => return Err(error),
+            },
+        }
+    }
+    Ok(real)
+}
+
+/// Errors cross by name, since the host may be another system with other numbers.
+pub(crate) fn errno_name(code: i32) -> &'static str {
+    macro_rules! named {
+        ($($name:ident)+) => {
+            match code {
+                $(libc::$name => stringify!($name),)+
+                _ => "EIO",
+            }
+        };
+    }
+    named!(
+        EACCES EAGAIN EBUSY EDQUOT EEXIST EFBIG EINVAL EISDIR ELOOP EMFILE EMLINK ENAMETOOLONG ENFILE ENODEV ENOENT
+        ENOMEM ENOSPC ENOTDIR ENOTEMPTY ENXIO EOPNOTSUPP EPERM EROFS ESTALE ETXTBSY EXDEV
+    )
+}
