@@ -24,17 +24,28 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal --target ${{ matrix.guest }} && rustup default 1.95
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
       - run: scripts/package
       - name: The version is the tag's, and a sandbox starts
         run: |
           test "$(target/release/cofferdam --version)" = "cofferdam ${GITHUB_REF_NAME#v}"
           target/release/cofferdam run --provider os -- true
+      - name: The wheel, which is all that a fresh environment needs
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          COFFERDAM_BINARY=$PWD/target/release/cofferdam "$RUNNER_TEMP/venv/bin/pip" wheel --no-deps -w dist ./python
+          "$RUNNER_TEMP/venv/bin/pip" install --no-index dist/*.whl
+          "$RUNNER_TEMP/venv/bin/python" -c 'import cofferdam; assert cofferdam.Session(provider="os").run(["true"]).success'
       - if: runner.os == 'Linux'
         run: scripts/check-install
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.os }}
-          path: dist/*.tar.gz
+          path: |
+            dist/*.tar.gz
+            dist/*.whl
 
   publish:
     needs: build
@@ -45,8 +56,8 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: sha256sum ./*.tar.gz >SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ./*.tar.gz SHA256SUMS
+      - run: sha256sum ./*.tar.gz ./*.whl >SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes ./*.tar.gz ./*.whl SHA256SUMS
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

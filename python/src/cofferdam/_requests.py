@@ -1,0 +1,160 @@
+"""Each request of a session, for `Session` and `AsyncSession` to wait for in their own ways."""
+
+import base64
+import os
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from ._connection import Call, Connection, command_path, report
+from ._options import Command, CommandOptions, Json, Options, PathLike, decode_text, encode
+from ._results import Entry, Error, JobInfo, JobOutput, Notice, Result, Undone, changes_of, job_of
+from ._streams import WINDOW, Collected, Feed, Read, Streamed, give_input
+
+T = TypeVar("T")
+OUTPUT_LIMIT = 16 << 20
+READ_LIMIT = 256 << 20
+
+
+def nothing(_: Json) -> None:
+    return None
+
+
+def report_notices(answer: Json) -> None:
+    for it in answer["notices"]:
+        report(Notice(it["kind"], it["message"]))
+
+
+def as_bytes(data: bytes | str) -> bytes:
+    return data.encode() if isinstance(data, str) else data
+
+
+def with_our_code_protected(project: Path, options: Options) -> Options:
+    """This interpreter goes on loading code from its environment, which is often in the project."""
+    granted = options.get("allow_write", [])
+    allowed = [(project / path).resolve() for path in ([granted] if isinstance(granted, str | Path) else granted)]
+    ours = {Path(path).resolve() for path in (sys.prefix, Path(__file__).parent, command_path())}
+    exposed = [
+        path
+        for path in sorted(ours)
+        if project.resolve() in path.parents and not any(path.is_relative_to(it) for it in [*allowed, *ours - {path}])
+    ]
+    given = options.get("protect", [])
+    return {**options, "protect": [*([given] if isinstance(given, str | Path) else given), *exposed]}
+
+
+class Requests:
+    """What both kinds of session know."""
+
+    id: str
+    """Unique on this machine. Like the next three, it is set once the session has started."""
+    workspace: str
+    """The project's real path, which it has inside too."""
+    provider: str
+    image: str | None
+
+    def __init__(self, workspace: PathLike, name: str | None, existing: bool, options: Options) -> None:
+        project = Path(workspace).expanduser().absolute()
+        options = with_our_code_protected(project, options)
+        self._start_request = encode({"workspace": project, "name": name, "existing": existing, "options": options})
+        self._opened: Connection | None = None
+        self._number: int | None = None
+
+    @property
+    def _connection(self) -> Connection:
+        if self._opened is None or self._number is None:
+            raise Error("the session has not been started", "invalid_input", "use it in `async with`, or await start()")
+        return self._opened
+
+    def _begin(self) -> Call[None]:
+        def keep(answer: Json) -> None:
+            self._number, self.id, self.workspace = answer["session"], answer["id"], decode_text(answer["workspace"])
+            self.provider, self.image = answer["provider"], answer["image"]
+
+        if self._opened is not None:
+            raise Error("the session has been started before", "invalid_input", "make another")
+        self._opened = Connection()
+        weakref.finalize(self, self._opened.hang_up)
+        return Call(self._opened, keep).send("session.start", self._start_request)
+
+    def _end(self, stop: bool) -> Call[None] | None:
+        """None if there is nothing to ask for."""
+
+        if self._opened is None or self._number is None or self._opened.ended.done():
+            return None
+        return self._ask("session.close", report_notices, stop=stop)
+
+    def _ask(self, method: str, convert: Callable[[Json], T], **parameters: object) -> Call[T]:
+        return Call(self._connection, convert).send(method, self._about(**parameters))
+
+    def _about(self, **parameters: object) -> Json:
+        return {key: encode(value) for key, value in parameters.items() if value is not None} | {
+            "session": self._number
+        }
+
+    def _run(self, command: Command, data: bytes | str | None, limit: int, options: CommandOptions) -> Call[Result]:
+        content = None if data is None else memoryview(as_bytes(data))
+        call = Collected(self._connection, limit)
+        call.send("run", self._about(command=command, stdin=content is not None, **options))
+        if content is not None:
+            give_input(call, content)
+        return call
+
+    def _spawn(self, command: Command, terminal: tuple[int, int] | None, options: CommandOptions) -> Streamed:
+        call, size = (
+            Streamed(self._connection, OUTPUT_LIMIT),
+            terminal and {"rows": terminal[0], "columns": terminal[1]},
+        )
+        call.send("run", self._about(command=command, stdin=True, terminal=size, window=WINDOW, **options))
+        return call
+
+    def _file(self, action: str, path: PathLike, convert: Callable[[Json], T]) -> Call[T]:
+        return self._ask("file", convert, action=action, path=path)
+
+    def _read(self, path: PathLike, limit: int) -> Call[bytes]:
+        return Read(self._connection, os.fspath(path), limit).send("file", self._about(action="read", path=path))
+
+    def _write(self, path: PathLike, data: bytes | str) -> Call[None]:
+        content = memoryview(as_bytes(data))
+        call = self._ask("file", nothing, action="write", path=path, size=content.nbytes)
+        give_input(call, content)
+        return call
+
+    def _start_job(self, command: Command, options: CommandOptions) -> Call[JobInfo]:
+        return self._ask("job.start", job_of, command=command, stdin=True, **options)
+
+    def _list_jobs(self) -> Call[list[JobInfo]]:
+        return self._ask("job.list", lambda answer: [job_of(it) for it in answer["jobs"]])
+
+    def _read_job(self, job: int, start: int, follow: bool) -> Call[JobOutput]:
+        def output(answer: Json) -> JobOutput:
+            return JobOutput(base64.b64decode(answer["data"]), answer["next"], answer["skipped"], job_of(answer["job"]))
+
+        return self._ask("job.read", output, job=job, follow=follow, **{"from": start})
+
+    def _write_job(self, job: int, data: bytes | str, close: bool) -> Call[bool]:
+        return Feed(self._connection, "job.write", self._about(job=job), as_bytes(data), close).go_on()
+
+    def _changes(self) -> Call[list[Entry]]:
+        def entries(answer: Json) -> list[Entry]:
+            return [
+                Entry(it["id"], it["time"], it["command"], changes_of(it), it["undone"]) for it in answer["entries"]
+            ]
+
+        return self._ask("changes.list", entries)
+
+    def _diff(self, id: int | None, since: int | None, paths: Sequence[PathLike]) -> Call[str]:
+        def patch(answer: Json) -> str:
+            report_notices(answer)
+            return str(answer["patch"])
+
+        return self._ask("changes.diff", patch, id=id, since=since, paths=paths)
+
+    def _undo(self, id: int | None, since: int | None, paths: Sequence[PathLike], force: bool) -> Call[Undone]:
+        def undone(answer: Json) -> Undone:
+            report_notices(answer)
+            return Undone(answer["id"], changes_of(answer), {it["path"]: it["reason"] for it in answer["left"]})
+
+        return self._ask("changes.undo", undone, id=id, since=since, paths=paths, force=force)

@@ -1,0 +1,200 @@
+"""Sessions whose calls block. Several threads can share one."""
+
+import concurrent.futures
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Self, TypeVar, Unpack
+
+from ._connection import Call
+from ._options import Command, CommandOptions, Options, PathLike, SignalName, decode_text
+from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, as_bytes, nothing
+from ._results import Chunk, Entry, Error, FileInfo, JobInfo, JobOutput, Result, Undone, files_of, job_of
+from ._streams import Streamed
+
+T = TypeVar("T")
+CANCEL_PATIENCE = 5
+
+
+@contextlib.contextmanager
+def cancelling(call: Call[T]) -> Iterator[None]:
+    """Ends the call's command before Ctrl-C, or any other exception, goes on."""
+    try:
+        yield
+    except BaseException:
+        call.cancel()
+        concurrent.futures.wait([call.future], CANCEL_PATIENCE)
+        raise
+
+
+def wait(call: Call[T]) -> T:
+    with cancelling(call):
+        return call.future.result()
+
+
+class Session(Requests):
+    """One live sandbox for the project in `workspace`. It reads settings files and variables as the command does.
+
+    It ends when it is closed or dropped, or when this process ends. One with a `name` is the project's live session of
+    that name instead, and lives on; with `existing` it must be live already.
+    """
+
+    def __init__(
+        self, workspace: PathLike = ".", *, name: str | None = None, existing: bool = False, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(workspace, name, existing, options)
+        try:
+            wait(self._begin())
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self, *, stop: bool = False) -> None:
+        """Ends its commands, and waits until nothing is left. A named session itself ends only with `stop`."""
+        try:
+            if call := self._end(stop):
+                call.future.result()
+        except Error as error:
+            if error.kind != "lost":
+                raise
+        finally:
+            if self._opened:
+                self._opened.finish()
+
+    def run(
+        self,
+        command: Command,
+        *,
+        input: bytes | str | None = None,
+        output_limit: int = OUTPUT_LIMIT,
+        **options: Unpack[CommandOptions],
+    ) -> Result:
+        """Runs a command to its end. One that fails, times out or is refused is a result, and no exception."""
+        return wait(self._run(command, input, output_limit, options))
+
+    def spawn(
+        self, command: Command, *, terminal: tuple[int, int] | None = None, **options: Unpack[CommandOptions]
+    ) -> "Process":
+        """Starts a command whose streams are to be used while it runs. `terminal` is its rows and columns."""
+        call = self._spawn(command, terminal, options)
+        with cancelling(call):
+            call.started.result()
+        return Process(self, call)
+
+    def read_file(self, path: PathLike, *, limit: int = READ_LIMIT) -> bytes:
+        """Like all calls on files, it acts inside the sandbox, starts from the project, and raises OSError."""
+        return wait(self._read(path, limit))
+
+    def write_file(self, path: PathLike, data: bytes | str) -> None:
+        """Also makes the folders that it needs."""
+        wait(self._write(path, data))
+
+    def stat(self, path: PathLike) -> FileInfo:
+        return wait(self._file("stat", path, files_of))[0]
+
+    def list_folder(self, path: PathLike = ".") -> list[FileInfo]:
+        return wait(self._file("list", path, files_of))
+
+    def make_folder(self, path: PathLike) -> None:
+        """As `mkdir -p` does."""
+        wait(self._file("make_folder", path, nothing))
+
+    def remove(self, path: PathLike, *, recursive: bool = False) -> None:
+        wait(self._file("remove_all" if recursive else "remove", path, nothing))
+
+    def resolve(self, path: PathLike) -> str:
+        """The path without links. It need not exist."""
+        return decode_text(wait(self._file("resolve", path, lambda answer: answer["path"])))
+
+    def start_job(self, command: Command, **options: Unpack[CommandOptions]) -> "Job":
+        """Starts a command that runs on by itself, such as a server."""
+        return Job(self, wait(self._start_job(command, options)).id)
+
+    def jobs(self) -> list[JobInfo]:
+        return wait(self._list_jobs())
+
+    def changes(self) -> list[Entry]:
+        """The project's recorded commands that changed something, oldest first."""
+        return wait(self._changes())
+
+    def diff(self, id: int | None = None, *, since: int | None = None, paths: Sequence[PathLike] = ()) -> str:
+        """A patch of that command, of all from `since` on, or else of the last that changed a file."""
+        return wait(self._diff(id, since, paths))
+
+    def undo(
+        self, id: int | None = None, *, since: int | None = None, paths: Sequence[PathLike] = (), force: bool = False
+    ) -> Undone:
+        """Puts back what `diff` shows. Without `force`, a file that has changed since is left."""
+        return wait(self._undo(id, since, paths, force))
+
+
+class Process:
+    """A running command. Iterate over it for its output. It waits while about 2 MiB of that is untaken."""
+
+    def __init__(self, session: Session, call: Streamed) -> None:
+        self._session, self._call = session, call
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+        concurrent.futures.wait([self._call.future])
+
+    def __iter__(self) -> Iterator[Chunk]:
+        while (item := self._call.take()) is not None:
+            if isinstance(item, Chunk):
+                yield item
+            else:
+                with cancelling(self._call):
+                    item.result()
+        self._call.raise_any_failure()
+
+    def write(self, data: bytes | str) -> None:
+        if not wait(self._call.write(as_bytes(data))):
+            raise BrokenPipeError("the command takes no more input")
+
+    def close_input(self) -> None:
+        self._call.end_input()
+
+    def signal(self, name: SignalName) -> None:
+        """Signals its process group, as a terminal would."""
+        self._call.steer("signal", signal=name)
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._call.steer("resize", rows=rows, columns=columns)
+
+    def cancel(self) -> None:
+        """Ends it, and every process that it started."""
+        self._call.cancel()
+
+    def wait(self) -> Result:
+        """Closes its input and waits for its end. The result has the output that was not taken."""
+        self._call.end_input()
+        self._call.collect()
+        return wait(self._call)
+
+
+class Job:
+    """The job of this number. It ends with its session."""
+
+    def __init__(self, session: Session, id: int) -> None:
+        self._session, self.id = session, id
+
+    def read(self, start: int = 0, *, follow: bool = False) -> JobOutput:
+        """Its output from that position. With `follow`, first waits until there is some, or it has ended."""
+        return wait(self._session._read_job(self.id, start, follow))
+
+    def write(self, data: bytes | str, *, close: bool = False) -> None:
+        wait(self._session._write_job(self.id, data, close))
+
+    def wait(self) -> JobInfo:
+        return wait(self._session._ask("job.wait", job_of, job=self.id))
+
+    def stop(self) -> JobInfo:
+        return wait(self._session._ask("job.stop", job_of, job=self.id))
