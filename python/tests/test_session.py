@@ -46,6 +46,13 @@ def test_a_policy_holds_for_its_command_alone(project):
         assert "--allow-read" in raised.value.__notes__[0]
 
 
+def test_git_works_from_the_current_folder_of_a_repository(project, monkeypatch):
+    subprocess.run("git init -q && mkdir inner", shell=True, cwd=project, check=True)
+    monkeypatch.chdir(project / "inner")
+    with cofferdam.Session(".", timeout=30.5) as session:
+        assert session.run("git rev-parse --show-prefix").stdout == b"inner/\n"
+
+
 def test_errors_carry_a_cause_and_a_remedy(project):
     with pytest.raises(cofferdam.Error) as raised:
         cofferdam.Session(project, memory="lots")

@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use crate::support::{Call, Fixture};
 
 cases![
- completions_and_manual_pages_cover_the_subcommands[Provider("linux"), Unprivileged, Tool("bash")],
-examples_work[Unprivileged, Tool("make")], links_lead_somewhere[Provider("linux"), Unprivileged]];
+    completions_and_manual_pages_cover_the_subcommands[Provider("linux"), Unprivileged, Tool("bash")],
+    examples_work[Unprivileged, Tool("make")],
+    links_lead_somewhere[Provider("linux"), Unprivileged],
+    a_copy_leaves_out_only_what_the_manual_declares[OneTarget],
+];
 
 fn pages() -> Vec<(PathBuf, String)> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -79,6 +82,17 @@ fn links_lead_somewhere(_: &Fixture) {
             let text = fs::read_to_string(target).unwrap_or_else(|_| panic!("{}: {link}", file.display()));
             let mut headings = text.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
             assert!(anchor.is_empty() || headings.any(|(_, it)| slug(it) == anchor), "{}: {link}", file.display());
+        }
+    }
+}
+
+fn a_copy_leaves_out_only_what_the_manual_declares(_: &Fixture) {
+    let all: Vec<_> =
+        crate::AREAS.iter().flat_map(|area| area.iter()).map(|it| format!("{}::{}", it.module, it.name)).collect();
+    for list in [include_str!("../copies.txt"), include_str!("../pods.txt")] {
+        for (heading, cases) in list.split("\n\n# ").skip(1).map(|part| part.split_once('\n').unwrap()) {
+            assert!(include_str!("../../docs/remote.md").contains(&format!("| {heading} |")), "{heading}");
+            cases.lines().for_each(|case| assert!(all.contains(&format!("conformance::{case}")), "{case}"));
         }
     }
 }

@@ -9,11 +9,13 @@ import itertools
 import json
 import logging
 import os
+import queue
 import subprocess
 import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ._options import Json
@@ -83,25 +85,28 @@ class Call(Generic[T]):
 
 
 class Connection:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self.ids = itertools.count(1)
         self.ended: Future[None] = new_future()
         self._calls: dict[int, Call[Any]] = {}
         self._writing = threading.Lock()
         self._is_owner = True
+        self._errands: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         # In a session of its own, so that Ctrl-C reaches Python alone. It ends when its input does.
         self._process = subprocess.Popen(
             [command_path(), "serve", "--stdio"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
+            cwd=folder,
             start_new_session=True,
         )
         assert self._process.stdin
         self._input = self._process.stdin
         _open.add(self)
         self.notify("initialize", {"protocol": PROTOCOL})
-        threading.Thread(target=self._read, name="cofferdam", daemon=True).start()
+        for work in (self._read, self._send_for_reader):
+            threading.Thread(target=work, name="cofferdam", daemon=True).start()
 
     def send(self, call: Call[Any], method: str, parameters: Json) -> None:
         line = _encode({"jsonrpc": "2.0", "id": call.id, "method": method, "params": parameters})
@@ -116,6 +121,16 @@ class Connection:
 
     def notify(self, method: str, parameters: Json) -> None:
         self._write(_encode({"jsonrpc": "2.0", "method": method, "params": parameters}))
+
+    def soon(self, send: Callable[[], object]) -> None:
+        """For the reading thread, which must not wait to write: the server may be waiting for it to read."""
+        self._errands.put(send)
+
+    def _send_for_reader(self) -> None:
+        while send := self._errands.get():
+            send()
+        self._process.wait()
+        self.ended.set_result(None)
 
     def _write(self, line: str) -> bool:
         # The first line feed ends any message that Ctrl-C has cut short.
@@ -146,8 +161,7 @@ class Connection:
             self.hang_up()
             for id in list(self._calls):
                 self._fail(id)
-            self._process.wait()
-            self.ended.set_result(None)
+            self._errands.put(None)
 
     def _take(self, message: Json) -> None:
         if "method" not in message:

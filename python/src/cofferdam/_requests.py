@@ -58,7 +58,10 @@ class Requests:
     def __init__(self, workspace: PathLike, name: str | None, existing: bool, options: Options) -> None:
         project = Path(workspace).expanduser().absolute()
         options = with_our_code_protected(project, options)
-        self._start_request = encode({"workspace": project, "name": name, "existing": existing, "options": options})
+        # The current folder is taken as the command takes it: with any repository around it.
+        self._folder = project if Path(workspace) == Path() else None
+        named = None if self._folder else project
+        self._start_request = encode({"workspace": named, "name": name, "existing": existing, "options": options})
         self._opened: Connection | None = None
         self._number: int | None = None
 
@@ -75,7 +78,7 @@ class Requests:
 
         if self._opened is not None:
             raise Error("the session has been started before", "invalid_input", "make another")
-        self._opened = Connection()
+        self._opened = Connection(self._folder)
         weakref.finalize(self, self._opened.hang_up)
         return Call(self._opened, keep).send("session.start", self._start_request)
 

@@ -69,12 +69,12 @@ class Feed(Call[bool]):
         return self
 
     def cancel(self) -> None:
-        self._rest = self._rest[:0]
+        self._rest, self._close = self._rest[:0], False
         super().cancel()
 
     def on_answer(self, answer: Json | Exception) -> None:
         if self._rest and isinstance(answer, dict) and answer.get("taken", True):
-            self.go_on()
+            self.connection.soon(self.go_on)
         else:
             super().on_answer(answer)
 
@@ -84,7 +84,7 @@ def give_input(call: Call[Any], data: memoryview) -> None:
 
     def check(fed: Future[bool]) -> None:
         if fed.exception():
-            call.cancel()
+            call.connection.soon(call.cancel)
 
     try:
         Feed(call.connection, "input", {"call": call.id}, data, close=True).go_on().future.add_done_callback(check)
@@ -115,7 +115,7 @@ class Read(Call[bytes]):
             self._pieces.append(chunk.data)
             self._size += len(chunk.data)
             if self._size > self._limit:
-                self.cancel()
+                self.connection.soon(self.cancel)
 
     def on_answer(self, answer: Json | Exception) -> None:
         if self._size > self._limit:
@@ -167,7 +167,7 @@ class Streamed(Collected):
         with self._lock:
             if self._chunks:
                 chunk = self._chunks.popleft()
-                self.connection.notify("more", {"call": self.id, "bytes": len(chunk.data)})
+                self.connection.soon(functools.partial(self.steer, "more", bytes=len(chunk.data)))
                 return chunk
             if self._answer is not None:
                 return None

@@ -19,6 +19,8 @@ use crate::protocol::sync::{Item, Reply, Request, Stat, What};
 #[path = "../../guest/copies.rs"]
 mod copies;
 
+type Lie = Box<dyn FnMut(&mut Item)>;
+
 #[derive(Default)]
 struct Stream {
     copies: copies::Copies,
@@ -26,7 +28,7 @@ struct Stream {
     replies: VecDeque<Reply>,
     /// Messages until the cut.
     left: Option<usize>,
-    lie: Option<Box<dyn FnMut(&mut Item)>>,
+    lie: Option<Lie>,
 }
 
 impl Stream {
@@ -241,7 +243,7 @@ proptest! {
             } else {
                 prop_assert_eq!(&now, &near);
                 let copy = world.tree("far");
-                common.retain(|path, _| now.contains_key(path) || copy.contains_key(path) || far.get(path).is_none());
+                common.retain(|path, _| now.contains_key(path) || copy.contains_key(path) || !far.contains_key(path));
                 for path in now.keys().chain(common.clone().keys()).filter(|path| now.get(*path) == copy.get(*path)) {
                     match now.get(path) {
                         Some(version) => common.insert(path.clone(), version.clone()),

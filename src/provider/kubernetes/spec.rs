@@ -44,6 +44,12 @@ pub(super) struct Spec<'a> {
     pub(super) template: &'a Value,
 }
 
+struct Files {
+    annotations: Map<String, Value>,
+    volumes: Vec<Value>,
+    mounts: Vec<Value>,
+}
+
 fn text(path: &Path) -> Result<&str> {
     path.to_str().filter(|text| !text.contains(':')).ok_or_else(|| {
         let message = format!("a pod cannot have the folder {}: its name has a colon, or is not UTF-8", path.display());
@@ -70,7 +76,7 @@ impl Spec<'_> {
 
     fn pod(&self, labels: &Value) -> Result<Value> {
         let (Boundary { identity, run_flags, .. }, is_closed) = (self.boundary, self.boundary.network == Network::None);
-        let (annotations, volumes, mounts) = self.files()?;
+        let Files { annotations, volumes, mounts } = self.files()?;
         let limit = |limit| match limit {
             Limit::Memory(bytes) => Some(("memory".to_owned(), json!(bytes.to_string()))),
             Limit::Cpu(quota) => Some(("cpu".to_owned(), json!(format!("{}m", quota * 1000 / CPU_PERIOD)))),
@@ -116,8 +122,7 @@ impl Spec<'_> {
         }))
     }
 
-    /// Annotations, volumes and mounts.
-    fn files(&self) -> Result<(Map<String, Value>, Vec<Value>, Vec<Value>)> {
+    fn files(&self) -> Result<Files> {
         let mount = |volume: &str, path: &str| json!({ "name": volume, "mountPath": path });
         let size = self.boundary.run_flags.shared_memory.map_or(2 << 30, |size| size.bytes());
         let mut volumes = vec![
@@ -144,6 +149,6 @@ impl Spec<'_> {
                 .push(json!({ "name": "etc", "subPath": name, "mountPath": format!("/etc/{name}"), "readOnly": true }));
         }
         volumes.push(json!({ "name": "etc", "downwardAPI": { "items": items } }));
-        Ok((annotations, volumes, mounts))
+        Ok(Files { annotations, volumes, mounts })
     }
 }
