@@ -213,10 +213,10 @@ impl Guard {
             .unwrap_or(Ok(Outcome::NotOurs))
     }
 
-    /// Before a copy's changes are written, so that they are checked even if we are killed.
-    pub(super) fn note_busy(&self) -> Result<()> {
+    /// Around the writing of a copy's changes. If we are killed, those are checked, and the user's later ones are not.
+    pub(super) fn note_activity(&self, is_busy: bool) -> Result<()> {
         let Some(watching) = &self.watching else { return Ok(()) };
-        locked(watching).record.as_ref().map_or(Ok(()), Record::note_busy)
+        locked(watching).record.as_ref().map_or(Ok(()), |record| record.note_activity(is_busy))
     }
 
     /// For a copy, in which no mount falls off to show that the host has changed `path`.

@@ -51,8 +51,8 @@ impl Record {
     }
 
     /// For a copy, whose guest has no such file: its changes arrive through us.
-    pub(super) fn note_busy(&self) -> Result<()> {
-        fs::write(self.activity(), [BUSY]).on("write", &self.activity())
+    pub(super) fn note_activity(&self, is_busy: bool) -> Result<()> {
+        fs::write(self.activity(), [if is_busy { BUSY } else { IDLE }]).on("write", &self.activity())
     }
 
     pub(super) fn write(&self, baseline: &Baseline) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::protocol::{ToGuest, ToHost};
 use crate::tasks::{blocking, locked, sleep_awake};
 use crate::wire::Frame;
 
-const REPLY_PATIENCE: Duration = Duration::from_secs(120);
+const REPLY_PATIENCE: Duration = Duration::from_secs(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct Copy {

@@ -1,8 +1,9 @@
 //! A sandbox with a copy of the project: what crosses, what is held back, and what a cut leaves.
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Fixture, eventually, tree};
+use crate::support::{Fixture, eventually, process, tree};
 
 cases![
     changes_cross_in_both_directions[Synchronised],
@@ -15,6 +16,7 @@ cases![
     a_commit_survives_a_status_on_the_host[Synchronised],
     a_linked_worktree_works[Synchronised],
     a_job_sees_edits_and_its_work_arrives[Synchronised],
+    an_edit_after_a_kill_is_the_users[Synchronised],
     what_needs_a_mount_is_refused_by_name[Synchronised],
     the_images_files_at_the_projects_path_are_not_the_users[Synchronised, Provider("docker")],
 ];
@@ -160,6 +162,22 @@ fn a_job_sees_edits_and_its_work_arrives(t: &Fixture) {
     command.expect("ready");
     t.stop();
     assert_eq!(t.read("words"), "last\n");
+}
+
+fn an_edit_after_a_kill_is_the_users(t: &Fixture) {
+    for line in ["true", "echo work >file"] {
+        t.exec(line).ok();
+        let holder = t.session("default").pid;
+        let processes = process::tree(holder);
+        process::signal(holder, Signal::KILL);
+        process::wait_for_end(&processes);
+        // Files' times are coarse.
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        let mine = t.write(".mcp.json", line);
+        assert_eq!(t.exec("cat .mcp.json").ok(), line);
+        t.stop();
+        std::fs::remove_file(mine).unwrap();
+    }
 }
 
 fn what_needs_a_mount_is_refused_by_name(t: &Fixture) {

@@ -158,8 +158,11 @@ fn day(t: &Fixture, seed: u64, steps: usize) {
     std::fs::rename(&t.home, t.root.join("outside")).unwrap();
     t.mkdir(&t.project);
     begin();
-    let grants: &[&str] =
-        if has_a_copy { &[] } else { &["--allow-write", "../remote.git", "--allow-read", "../library"] };
+    let grants: &[&str] = if has_a_copy {
+        &["--fetch", "trees"]
+    } else {
+        &["--allow-write", "../remote.git", "--allow-read", "../library"]
+    };
     t.sandboxed("start").args(grants).ok();
     let mut stops = 0;
     for (at, ((who, script), (expected, after))) in plan.iter().zip(outside).enumerate() {

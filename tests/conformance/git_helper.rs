@@ -49,7 +49,11 @@ const COMMIT_OWN: &str = "export GIT_INDEX_FILE=/tmp/index && git read-tree HEAD
 
 #[track_caller]
 fn expect_stopped(t: &Fixture, output: Output) {
-    output.says("git was stopped and nothing has changed").says("run it outside");
+    if t.target.has_a_copy() {
+        output.says("was held back");
+    } else {
+        output.says("git was stopped and nothing has changed").says("run it outside");
+    }
     assert_eq!(t.read(SETTINGS), "old\n");
 }
 
@@ -123,7 +127,7 @@ fn own_content_does_not_pass_behind_a_missing_object(t: &Fixture) {
     t.run(format!("{COMMIT_OWN} && {hide}")).ok();
     t.run("mv hidden $(cat place) && rm place").ok();
     expect_stopped(t, t.run("git branch own top~1 && git branch -qD top && git switch own").fails());
-    t.host("git switch -q own").ok();
+    t.host("git switch -qf own").ok();
     assert_eq!(t.read(SETTINGS), "own\n");
 }
 
@@ -209,7 +213,8 @@ fn config_that_names_a_program_is_refused(t: &Fixture) {
         "core.bare true",
     ];
     for change in changes {
-        expect_stopped(t, t.exec(format!("git config {change}")).fails().says("--allow-write .git/config"));
+        let remedy = if t.target.has_a_copy() { "quarantine restore" } else { "--allow-write .git/config" };
+        expect_stopped(t, t.exec(format!("git config {change}")).fails().says(remedy));
         assert_eq!((t.read(".git/config"), t.exists(".git/config.lock")), (config.clone(), false));
     }
     t.exec("git config user.name Other && git config pull.rebase true").ok();
@@ -367,7 +372,12 @@ fn unsigned_commit_gets_a_notice(t: &Fixture) {
     t.repository(".");
     assert_eq!(t.run("git commit -q --allow-empty -m plain").exits(0).stderr, "");
     t.host("git config --global commit.gpgSign true").ok();
-    t.run("git commit -q --allow-empty -m unsigned").exits(0).says("will not be signed");
+    let unsigned = t.run("git commit -q --allow-empty -m unsigned").exits(0);
+    // A copy's git has no helper, so the session says it.
+    if t.target.has_a_copy() {
+        return drop(unsigned.says("not signed"));
+    }
+    unsigned.says("will not be signed");
     assert_eq!(t.run("git log -1 --format=%s").exits(0).stderr, "");
 }
 

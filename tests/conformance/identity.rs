@@ -24,7 +24,9 @@ fn files_belong_to_the_user(t: &Fixture) {
 
     let (uid, gid) = t.ids_inside();
     assert_eq!(t.exec("id -u; id -g").ok(), format!("{uid}\n{gid}\n"));
-    t.exec("id -un && id -gn && test -O ~ && test -O .").ok();
+    t.exec("id -un && id -gn").ok();
+    // A pod's volumes are root's.
+    t.exec("test -O ~ && test -O .").exits((t.target.provider == "kubernetes").into());
 
     // As Go's module cache does, which defeats a plain recursive removal.
     t.exec("mkdir -p ~/cache/sub && touch ~/cache/sub/file && chmod -R a-w ~/cache").ok();

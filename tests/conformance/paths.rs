@@ -43,7 +43,11 @@ fn project_is_writable_at_its_host_path(t: &Fixture) {
 
 fn awkward_names_work(t: &Fixture) {
     for name in ["a:b,ro c=d \"e\" 'f' 项目", r"-[x]*?{y} $HOME \040"] {
-        expect_usable(t, &t.home.join(name));
+        if t.target.provider == "kubernetes" && name.contains(':') {
+            t.run("true").dir(t.mkdir(t.home.join(name))).refused("colon");
+        } else {
+            expect_usable(t, &t.home.join(name));
+        }
     }
 
     // Read as a pattern, the project's name would also match its neighbour's.

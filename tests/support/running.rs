@@ -34,13 +34,17 @@ impl Capture {
         self.bytes.lock().unwrap().clone()
     }
 
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(&self.bytes()).into_owned()
-    }
-
     fn ended(&self) -> bool {
         self.reader.as_ref().is_none_or(JoinHandle::is_finished)
     }
+}
+
+/// How long a pod takes to start depends on the machine's load.
+fn without_waiting(mut output: &[u8]) -> &[u8] {
+    while output.starts_with(b"cofferdam: waiting for the pod") {
+        output = output.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
+    }
+    output
 }
 
 /// Dropping it kills the process.
@@ -123,13 +127,14 @@ impl Running {
 
     /// The code is -1 while the process lives.
     fn snapshot(&mut self) -> Output {
+        let [stdout_bytes, stderr_bytes] = [&self.stdout, &self.stderr].map(|it| without_waiting(&it.bytes()).to_vec());
         Output {
             call: self.call.clone(),
             code: self.code().unwrap_or(-1),
-            stdout: self.stdout.text(),
-            stderr: self.stderr.text(),
-            stdout_bytes: self.stdout.bytes(),
-            stderr_bytes: self.stderr.bytes(),
+            stdout: String::from_utf8_lossy(&stdout_bytes).into_owned(),
+            stderr: String::from_utf8_lossy(&stderr_bytes).into_owned(),
+            stdout_bytes,
+            stderr_bytes,
         }
     }
 }

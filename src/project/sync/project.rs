@@ -70,6 +70,7 @@ impl Synchronised {
         (host, state, scratch): (&Host, &State, &Path),
         far: &mut dyn Far,
     ) -> Result<Self> {
+        guard.note_activity(false)?;
         let owner = (host.uid == 0).then(|| boundary.top.metadata().map(|it| Ids::owning(&it))).transpose();
         let (owner, mut mirrors) = (owner.on("look at", &boundary.top)?, Vec::new());
         for root in boundary.copied.iter().flat_map(|copied| &copied.folders) {
@@ -107,7 +108,9 @@ impl Synchronised {
         let mut terms =
             Judge { rules: &mut self.rules, checkouts: Checkouts::default(), is_about_to_write, announced: None };
         let mut means = Means { far, terms: &mut terms, scratch: &scratch, direction };
-        self.mirrors.iter_mut().try_for_each(|mirror| mirror.synchronise(&mut means))
+        let result = self.mirrors.iter_mut().try_for_each(|mirror| mirror.synchronise(&mut means));
+        let noted = if terms.announced.is_some() { self.rules.guard.note_activity(false) } else { Ok(()) };
+        result.and(noted)
     }
 
     /// Names what `line` has put beside a project that lies directly in the private home or `/tmp`. This blocks.
@@ -260,7 +263,7 @@ impl Terms for Judge<'_> {
     fn admit(&mut self, path: &Path, present: Option<&Stat>, arrival: Arrival<'_>) -> Result<Admission> {
         if self.announced.is_none_or(|time| time.elapsed() > ANNOUNCING) {
             (self.is_about_to_write)();
-            self.rules.guard.note_busy()?;
+            self.rules.guard.note_activity(true)?;
             self.announced = Some(Instant::now());
         }
         match self.rules.boundary.rules.exposure(path) {

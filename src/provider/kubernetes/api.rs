@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use hyper::{Method, Request, StatusCode, header};
+use hyper::{Method, Request, StatusCode, Uri, header};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::Value;
@@ -72,6 +72,11 @@ fn pin_helper(config: &mut Config, host: &Host, project: Option<&Path>) -> Resul
     Ok(())
 }
 
+fn is_loopback(cluster: &Uri) -> bool {
+    let host = cluster.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 fn is_a_label(name: &str) -> bool {
     (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
@@ -89,8 +94,14 @@ impl Api {
                 Some(kubeconfig) => {
                     let context = context.or_else(|| kubeconfig.current_context.clone());
                     let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
+                    let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+                    let proxies: Vec<_> =
+                        clusters.filter_map(|it| it.proxy_url.as_ref()?.parse::<Uri>().ok()).collect();
                     let config = runtime.block_on(Config::from_custom_kubeconfig(kubeconfig, &options));
-                    (config.map_err(|cause| unusable(&cause))?, context)
+                    let mut config = config.map_err(|cause| unusable(&cause))?;
+                    // As kubectl has it, HTTPS_PROXY does not hold for a cluster on this machine.
+                    config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !proxies.contains(proxy));
+                    (config, context)
                 }
                 None if context.is_none() && host.variable("KUBERNETES_SERVICE_HOST").is_some() => {
                     (Config::incluster().map_err(|cause| unusable(&cause))?, None)

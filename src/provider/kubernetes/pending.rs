@@ -15,6 +15,8 @@ use crate::notice::{Notice, Observer};
 /// For a new node and a large image.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 const INTERVAL: Duration = Duration::from_secs(2);
+/// A start that takes no longer needs no word, and no look at the cluster's events.
+const USUAL: Duration = Duration::from_secs(4);
 /// With a warning that the pod is not allowed, for one to appear all the same.
 const WARNED_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -70,7 +72,7 @@ fn not_admitted(why: &str) -> Error {
 /// `warnings` came with the Job, which is accepted even if its pod will not be.
 pub(super) async fn running_pod(api: &Api, job: &str, warnings: &[String], observer: &Observer) -> Result<Value> {
     let began = tokio::time::Instant::now();
-    let mut ticks = tokio::time::interval_at(began + INTERVAL, INTERVAL);
+    let mut ticks = tokio::time::interval_at(began + USUAL, INTERVAL);
     let (mut name, mut why, mut said) = (None::<String>, "the cluster has not made it yet".to_owned(), String::new());
     let failure = |error| api.failure("watch a pod", &error);
     loop {
