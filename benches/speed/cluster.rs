@@ -63,7 +63,7 @@ fn print_requests_since(before: &BTreeMap<String, f64>, title: &str) {
     let each =
         requests().into_iter().map(|(name, now)| ((now - before.get(&name).unwrap_or(&0.0)) / SESSIONS as f64, name));
     let lines: Vec<_> = each.filter(|it| it.0 >= 0.3).map(|(count, name)| format!("{count:.1} {name}")).collect();
-    println!("Requests for each session, {title}: {}", lines.join(", "));
+    println!("Requests for each session, {title}: [{}]", lines.join(", "));
 }
 
 fn api_servers_memory() -> f64 {

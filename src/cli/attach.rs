@@ -169,7 +169,8 @@ pub(super) async fn stream(execution: Execution) -> Result<Option<Outcome>> {
     // A write cannot be cancelled, so it gets a thread that we need not wait for.
     let (sender, copied) = tokio::sync::oneshot::channel();
     let seen = is_writing.clone();
-    std::thread::Builder::new().spawn(move || sender.send(futures::executor::block_on(copy(execution, &seen))))?;
+    std::thread::Builder::new()
+        .spawn(move || drop(sender.send(futures::executor::block_on(copy(execution, &seen)))))?;
     let stalled = async {
         timed_out.await;
         loop {

@@ -61,6 +61,8 @@ pub(crate) enum Update {
     Explained(Box<crate::boundary::Explanation>),
     /// A line of a holder's trace.
     Trace(String),
+    /// Goes no further than the session.
+    CopyUnchanged,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

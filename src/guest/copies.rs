@@ -1,10 +1,10 @@
 //! Answering the host about the folders of which this sandbox has a copy.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use crate::os::tree::{Reading, Tree};
+use crate::os::tree::{LastFolder, Reading, Tree};
 use crate::os::tree_change::Edit;
 use crate::protocol::sync::{Action, BATCH, Change, Item, Order, Reply, Request, Trouble, What};
 
@@ -17,6 +17,8 @@ pub(crate) struct Copies(BTreeMap<PathBuf, Copy>);
 
 struct Copy {
     tree: Tree,
+    /// The folders that have changed, and that the host has not been told of. None if any may have.
+    changed: Option<BTreeSet<PathBuf>>,
     /// The part of the answer that is ready.
     items: VecDeque<Item>,
     to_list: VecDeque<PathBuf>,
@@ -26,12 +28,18 @@ struct Copy {
 }
 
 impl Copies {
+    /// Whether there are copies, and asking for their changes would bring nothing.
+    pub(crate) fn are_unchanged(&mut self) -> bool {
+        !self.0.is_empty() && self.0.values_mut().all(|copy| copy.hear().as_ref().is_some_and(BTreeSet::is_empty))
+    }
+
     pub(crate) fn answer(&mut self, root: &Path, request: Request) -> Result<Reply, Trouble> {
         let copy = match self.0.entry(root.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let (items, to_list, to_read) = Default::default();
-                place.insert(Copy { tree: Tree::open(root)?, items, to_list, to_read, reading: None, writing: None })
+                let (tree, changed) = (Tree::open(root)?, Some(BTreeSet::new()));
+                place.insert(Copy { tree, changed, items, to_list, to_read, reading: None, writing: None })
             }
         };
         copy.take(request);
@@ -40,28 +48,39 @@ impl Copies {
 }
 
 impl Copy {
+    fn hear(&mut self) -> &mut Option<BTreeSet<PathBuf>> {
+        match (&mut self.changed, self.tree.changes()) {
+            (Some(known), Some(more)) => known.extend(more),
+            _ => self.changed = None,
+        }
+        &mut self.changed
+    }
+
     fn take(&mut self, request: Request) {
         if request != Request::More {
             (self.items, self.to_list, self.to_read, self.reading) = Default::default();
         }
         match request {
             Request::More => {}
-            Request::Changes => match self.tree.changes() {
+            Request::Changes => match self.hear().replace(BTreeSet::new()) {
                 Some(folders) => self.items.extend(folders.into_iter().map(Item::Changed)),
                 None => self.items.push_back(Item::AnythingChanged),
             },
             Request::List(folders) => self.to_list = folders.into(),
             Request::Read(files) => self.to_read = files.into(),
-            Request::Apply(orders) => orders.into_iter().for_each(|order| self.obey(order)),
+            Request::Apply(orders) => {
+                let mut last = LastFolder::default();
+                orders.into_iter().for_each(|order| self.obey(order, &mut last));
+            }
         }
     }
 
-    fn obey(&mut self, order: Order) {
+    fn obey(&mut self, order: Order, last: &mut LastFolder) {
         let done = match (order, self.writing.take()) {
             (Order::Change(change @ Change { action: Action::Write { .. }, .. }), _) => {
-                return self.writing = Some(self.tree.begin(change, None));
+                return self.writing = Some(self.tree.begin_in_copy(change, last));
             }
-            (Order::Change(change), _) => self.tree.begin(change, None).and_then(Edit::finish),
+            (Order::Change(change), _) => self.tree.begin_in_copy(change, last).and_then(Edit::finish),
             (Order::Data(bytes), writing) => {
                 return self.writing = writing.map(|edit| edit.and_then(|mut edit| edit.write(&bytes).map(|()| edit)));
             }

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::events::Events;
@@ -24,6 +25,10 @@ pub(crate) struct Tree {
     events: Events,
     listed: HashSet<PathBuf>,
 }
+
+/// The folder of the last file, for a run of files that are handled with no pause and no change to their folders.
+#[derive(Default)]
+pub(crate) struct LastFolder(Option<(PathBuf, Arc<OpenFolder>)>);
 
 /// A file that is being read, up to the length that it had when it was opened.
 pub(crate) struct Reading {
@@ -77,9 +82,17 @@ impl Tree {
     }
 
     /// The folder that holds `path`, and its name there.
-    pub(super) fn holding<'a>(&self, path: &'a Path) -> Result<(OpenFolder, &'a OsStr), Trouble> {
-        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Trouble::Changed)?;
-        Ok((self.folder(folder)?, name))
+    pub(super) fn holding<'a>(
+        &self,
+        path: &'a Path,
+        last: &mut LastFolder,
+    ) -> Result<(Arc<OpenFolder>, &'a OsStr), Trouble> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Trouble::Changed)?;
+        let folder = match &last.0 {
+            Some((known, folder)) if known.as_os_str() == parent.as_os_str() => folder.clone(),
+            _ => last.0.insert((parent.to_owned(), self.folder(parent)?.into())).1.clone(),
+        };
+        Ok((folder, name))
     }
 
     /// The listed folders whose entries may have changed since the last call. None if any may have.
@@ -105,12 +118,16 @@ impl Tree {
     }
 
     pub(crate) fn stat(&self, path: &Path) -> Result<Option<Stat>, Trouble> {
-        let (folder, name) = self.holding(path)?;
+        let (folder, name) = self.holding(path, &mut LastFolder::default())?;
         Ok(stat_in(&folder, name)?)
     }
 
     pub(crate) fn read(&self, path: &Path) -> Result<Reading, Trouble> {
-        let (folder, name) = self.holding(path)?;
+        self.read_next(path, &mut LastFolder::default())
+    }
+
+    pub(crate) fn read_next(&self, path: &Path, last: &mut LastFolder) -> Result<Reading, Trouble> {
+        let (folder, name) = self.holding(path, last)?;
         let (file, mut status) = folder.file(name)?.ok_or(Trouble::Changed)?;
         // Waiting costs less than reading it again.
         if status.size > BATCH as u64 && !is_past(status.changed) {

@@ -4,12 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use super::folder::{Kind, OpenFolder, Status};
 use super::identity::Ids;
-use super::tree::{DRAFT, Tree, is_past, stat_in};
+use super::tree::{DRAFT, LastFolder, Tree, is_past, stat_in};
 use crate::protocol::sync::{Action, Change, Done, Stat, Trouble};
 
 const LOCK_ATTEMPTS: u32 = 20;
@@ -19,7 +20,7 @@ const MAX_DEPTH: usize = 500;
 
 /// A path that is being changed. Dropping it takes away what was not put in place.
 pub(crate) struct Edit {
-    folder: OpenFolder,
+    folder: Arc<OpenFolder>,
     /// The folder's mode, if we have had to make it writable.
     folders_mode: Option<u16>,
     name: OsString,
@@ -32,8 +33,8 @@ pub(crate) struct Edit {
 impl Tree {
     /// What is new goes to `owner`. After [`Action::Write`] the content comes next.
     pub(crate) fn begin(&self, change: Change, owner: Option<Ids>) -> Result<Edit, Trouble> {
-        let (folder, name) = self.holding(&change.path)?;
-        let mode = Status::of(&folder)?.mode;
+        let (folder, name) = self.holding(&change.path, &mut LastFolder::default())?;
+        let mode = Status::of(&*folder)?.mode;
         let is_opened = mode & 0o200 == 0 && folder.set_folder_mode(".".as_ref(), mode | 0o200).is_ok();
         let (name, folders_mode) = (name.to_owned(), is_opened.then_some(mode));
         let mut edit = Edit { folder, folders_mode, name, change, owner, draft: None, file: None };
@@ -43,6 +44,21 @@ impl Tree {
             edit.draft = Some(draft);
         }
         Ok(edit)
+    }
+
+    /// For the copy, which a cut takes with it: a new file is written under its own name, at half the cost.
+    /// Git's own files must still appear whole.
+    #[allow(dead_code, reason = "only the guest has a copy")]
+    pub(crate) fn begin_in_copy(&self, change: Change, last: &mut LastFolder) -> Result<Edit, Trouble> {
+        let is_gits = change.takes_gits_lock || change.path.iter().any(|step| step == "objects");
+        if !matches!(change.action, Action::Write { .. }) || change.was.is_some() || is_gits {
+            *last = LastFolder::default();
+            return self.begin(change, None);
+        }
+        let (folder, name) = self.holding(&change.path, last)?;
+        let Ok(file) = folder.create_file(name) else { return self.begin(change, None) };
+        let name = name.to_owned();
+        Ok(Edit { folder, folders_mode: None, draft: Some(name.clone()), name, change, owner: None, file: Some(file) })
     }
 }
 
@@ -135,6 +151,9 @@ impl Edit {
     }
 
     fn put_in_place(&mut self) -> Result<(), Trouble> {
+        if self.draft.take_if(|draft| *draft == self.name).is_some() {
+            return Ok(());
+        }
         let (draft, earlier) = (self.draft.clone().ok_or(Trouble::Changed)?, self.folder.status(&self.name)?);
         if let Some(owner) = self.owner {
             self.folder.give(&draft, earlier.map_or(owner, |earlier| earlier.owner))?;

@@ -120,6 +120,8 @@ pub(crate) enum ToHost {
     /// A client of the ssh agent has connected, and its bytes will follow on this new channel.
     SshAgentCalls,
     Synced(Result<sync::Reply, sync::Trouble>),
+    /// Just before a command's end, which saves the host a question.
+    CopyUnchanged,
 }
 
 /// All addresses are on the sandbox's own loopback.

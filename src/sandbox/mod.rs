@@ -163,9 +163,9 @@ impl Sandbox {
     }
 
     /// Brings back what has changed in its copy of the project, if it has one, and says what did not come.
-    pub(crate) async fn bring_back(&self, line: impl FnOnce() -> String) -> Result<Findings> {
+    pub(crate) async fn bring_back(&self, direction: Direction, line: impl FnOnce() -> String) -> Result<Findings> {
         let Some(copy) = self.guest.copy.clone() else { return Ok(Findings::default()) };
-        copy.synchronise(Direction::Both).await?;
+        copy.synchronise(direction).await?;
         let line = line();
         blocking("read what was held back", move || copy.take_findings(&line)).await
     }
@@ -174,7 +174,8 @@ impl Sandbox {
     pub(crate) async fn save(&self) {
         if self.guest.copy.is_some() && self.guest.link.down().is_none() && !self.shared.closing.is_cancelled() {
             let failed = |error| vec![Notice::warning(format_args!("a sandbox's last changes are lost: {error}"))];
-            let notices = self.bring_back(String::new).await.map_or_else(failed, |findings| findings.notices);
+            let notices =
+                self.bring_back(Direction::Both, String::new).await.map_or_else(failed, |findings| findings.notices);
             let guard = self.guard.clone();
             launch::check(&self.shared.notices, move || [notices, guard.meanwhile()].concat()).await;
         }

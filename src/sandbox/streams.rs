@@ -150,6 +150,7 @@ impl Progress {
                 sink(Update::InputClosed);
             }
             Frame::Message(ToHost::ShellState(state)) => sink(Update::ShellState(state)),
+            Frame::Message(ToHost::CopyUnchanged) => sink(Update::CopyUnchanged),
             // Late answers to a start that had timed out.
             Frame::Message(ToHost::Started) => {}
             Frame::Message(ToHost::Uncovered(_)) => (self.gone, self.outputs_ended) = (true, [true; 2]),

@@ -50,6 +50,7 @@ pub(super) struct Heard {
     /// The end of its error output.
     pub(super) complaints: VecDeque<u8>,
     pub(super) shell_state: Option<ShellState>,
+    pub(super) is_copy_unchanged: bool,
 }
 
 /// A sink that keeps what the session needs to know afterwards.
@@ -69,6 +70,7 @@ pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
         }
         match update {
             Update::ShellState(state) => locked(&kept).shell_state = Some(state),
+            Update::CopyUnchanged => locked(&kept).is_copy_unchanged = true,
             update => sink(update),
         }
     };

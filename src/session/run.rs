@@ -20,7 +20,7 @@ use crate::command::execution::{Controls, Sink, Update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
 use crate::outcome::{FAILED, Outcome, Reason};
-use crate::project::{Beginning, Findings};
+use crate::project::{Beginning, Direction, Findings};
 use crate::protocol::Ending;
 use crate::rules::{Decision, Verdict, wording};
 use crate::sandbox::{End, Process, Spawned, Watcher};
@@ -201,7 +201,10 @@ impl Run<'_> {
 
         let (tap, heard) = tap(&self.sink, command);
         let end = process.attend(&mut controls, &tap).await;
-        let Heard { complaints, shell_state } = std::mem::take(&mut *locked(&heard));
+        let Heard { complaints, shell_state, is_copy_unchanged } = std::mem::take(&mut *locked(&heard));
+        // The rest of a command that was ended may have written since.
+        let direction =
+            if is_copy_unchanged && matches!(end, End::Finished(_)) { Direction::BothAsKnown } else { Direction::Both };
         if let Some(shell) = queued {
             shell.leave(shell_state, &end);
         }
@@ -211,7 +214,7 @@ impl Run<'_> {
             observer(Notice::info(remark));
         }
         let mut held_back = Vec::new();
-        match lease.sandbox.bring_back(|| command.line()).await {
+        match lease.sandbox.bring_back(direction, || command.line()).await {
             Ok(Findings { notices, misplaced, .. }) => {
                 notices.into_iter().for_each(&**observer);
                 exit_code = if exit_code == 0 && !misplaced.is_empty() { FAILED } else { exit_code };

@@ -2,7 +2,8 @@
 //!
 //! Targets that this machine lacks are named and left out, unless `COFFERDAM_TEST_REQUIRE` (`all`,
 //! or target names with commas between) asks for them. `scripts/test --setup` provides them all.
-//! `COFFERDAM_TEST_TARGETS` runs only the targets that it names.
+//! `COFFERDAM_TEST_TARGETS` runs only the targets that it names. Unless they are named, the engines and
+//! bubblewrap run every case as an ordinary user, and as root those in which the account matters.
 //!
 //! A case is a function of a [`Fixture`], listed in its file's `cases!` with any [`Need`]s. A case
 //! which shows that something cannot be done also shows it being done where it is allowed. No case
@@ -171,6 +172,13 @@ impl Case {
         format!("{}::{area}::{}", target.name, self.name)
     }
 
+    fn depends_on_the_account(&self) -> bool {
+        let areas =
+            ["as_asked", "identity", "isolation", "lifetime", "limits", "own_files", "policy", "released_state"];
+        areas.iter().any(|area| self.module.ends_with(area))
+            || self.needs.iter().any(|need| matches!(need, Need::Root | Need::RealAgents | Need::Mounts))
+    }
+
     fn run(&self, site: &Arc<Site>) {
         if self.needs.contains(&Need::Released) {
             release::binaries().for_each(|binary| (self.body)(&Fixture::new(site).with_release(Some(binary))));
@@ -210,11 +218,15 @@ fn report_panic(case: impl FnOnce()) -> Result<(), Failed> {
 
 /// A target's trials, and what this machine lacks for them.
 fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (Vec<Trial>, BTreeSet<String>) {
+    let is_whole = !matches!(target.name, "docker" | "podman" | "bwrap")
+        || env::var_os("COFFERDAM_TEST_TARGETS").is_some()
+        || support::is_full_strain();
     let cases: Vec<_> = AREAS
         .iter()
         .flat_map(|area| area.iter())
         .filter(|case| case.needs.iter().all(|&need| target.suits(need)))
         .filter(|case| !target.leaves_out(&case.name_on(target)[target.name.len() + 2..]))
+        .filter(|case| is_whole || case.depends_on_the_account())
         .filter(|case| !args.is_filtered_out(&case.left_out(target)))
         .collect();
     let mut gaps = BTreeSet::new();

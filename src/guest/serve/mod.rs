@@ -410,6 +410,9 @@ impl Guest {
                 if self.memory_kills.explain(channel, &ending) {
                     self.outbox.send(channel, &ToHost::OutOfMemory);
                 }
+                if self.copies.are_unchanged() {
+                    self.outbox.send(channel, &ToHost::CopyUnchanged);
+                }
                 self.outbox.send(channel, &ToHost::Ended(ending));
             }
             Change::Gone | Change::Abandoned => {

@@ -58,8 +58,8 @@ impl Mirror {
 
     fn try_to_synchronise(&mut self, means: &mut Means<'_>) -> Result<()> {
         self.has_news();
-        let is_both = means.direction == Direction::Both;
-        if is_both {
+        let is_both = means.direction != Direction::Out;
+        if means.direction == Direction::Both {
             let changed = far::changes(means.far, &self.root, |folder| self.common.contains_key(folder))?;
             self.dirty.add(changed);
         }
@@ -96,7 +96,7 @@ impl Mirror {
     }
 
     fn settle(&mut self, mut differences: Vec<Difference>, means: &mut Means<'_>) -> Result<()> {
-        let is_both = means.direction == Direction::Both;
+        let is_both = means.direction != Direction::Out;
         differences.sort_by(|a, b| a.path.cmp(&b.path));
         for difference in differences.extract_if(.., |it| !is_both && !it.near.is_new) {
             self.waiting.add_holder_of(&difference.path);

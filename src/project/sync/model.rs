@@ -17,6 +17,8 @@ pub(crate) enum Direction {
     /// What has changed in the copy waits.
     Out,
     Both,
+    /// The same, where the copy has said that it has nothing new.
+    BothAsKnown,
 }
 
 pub(super) type Digest = [u8; 32];

@@ -8,7 +8,7 @@ use super::far::{Far, Orders, breach};
 use super::model::{Common, Difference, Mirror, is_cover};
 use super::terms::Terms;
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::tree::Reading;
+use crate::os::tree::{LastFolder, Reading};
 use crate::protocol::sync::{Action, Change, Order, Stat, Trouble};
 
 /// Sends `change`, and then the content. Returns what was sent, unless the file would not hold still.
@@ -40,7 +40,7 @@ impl Mirror {
         let root = self.root.clone();
         let mut orders = Orders::new(far, &root);
         // For each change, its difference, and whether it is a removal.
-        let mut sent = Vec::new();
+        let (mut sent, mut last) = (Vec::new(), LastFolder::default());
         for (place, it) in out.iter().enumerate().rev() {
             if it.far.stat.is_some() && (it.near.stat.is_none() || it.changes_kind()) {
                 let action = Action::Remove { along: it.along.clone() };
@@ -60,7 +60,7 @@ impl Mirror {
                 sent.push((place, false));
                 continue;
             }
-            match self.near.read(&it.path) {
+            match self.near.read_next(&it.path, &mut last) {
                 Ok(reading) => {
                     let change = self.change(&it.path, was, action_for(Some(&reading.stat), false));
                     let mut digester = Digester::new(self.to_git(&it.path, false));

@@ -285,6 +285,17 @@ fn a_write_through_another_name_comes_back() {
 }
 
 #[test]
+fn a_change_that_the_guest_has_heard_of_is_still_told() {
+    let mut world = World::new();
+    world.synchronise(Direction::Both).unwrap();
+    assert!(world.stream.copies.are_unchanged());
+    world.write("far/new", "theirs");
+    assert!(!world.stream.copies.are_unchanged());
+    world.synchronise(Direction::Both).unwrap();
+    assert_eq!(world.marks("near"), ["theirs".to_owned()].into());
+}
+
+#[test]
 fn gits_lock_on_the_host_is_respected() {
     let mut world = World::new();
     world.write("near/.git/HEAD", "old");
