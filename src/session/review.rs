@@ -12,8 +12,10 @@ use crate::audit::Slot;
 use crate::boundary::Boundary;
 use crate::error::{ErrorKind, Result};
 use crate::notice::{Notice, Observer};
-use crate::outcome::{Denial, FAILED, Outcome};
+use crate::outcome::{Denial, DenialKind, FAILED, Outcome};
 use crate::project::{Findings, Guard};
+use crate::protocol::Program;
+use crate::protocol::file::FileCall;
 use crate::rules::Verdict;
 use crate::sandbox::Shared;
 
@@ -41,6 +43,19 @@ pub(super) struct Report {
     /// In the journal.
     span: Option<u64>,
     pub(super) leftover_span: Option<u64>,
+}
+
+/// A call that was to make one file has failed, if the check has then moved that to quarantine.
+fn taken_away(program: &Program, notices: &[Notice], boundary: &Boundary) -> Option<Denial> {
+    let Program::File(FileCall::Write(_) | FileCall::MakeFolder, path) = program else { return None };
+    let (rule, remedy) = notices.iter().find_map(|notice| notice.message.split_once("; to restore it: "))?;
+    let path = boundary.name_on_host(Path::new(path));
+    (boundary.rules.exposure(&path).shows_host() && path.symlink_metadata().is_err()).then(|| Denial {
+        kind: DenialKind::Path,
+        target: path.display().to_string(),
+        rule: rule.to_owned(),
+        remedy: remedy.to_owned(),
+    })
 }
 
 impl Report {
@@ -167,7 +182,11 @@ impl Report {
             self.held.extend(ran.guard.meanwhile());
             return self.end_span(Some((outcome, ran)));
         }
-        let Findings { notices, misplaced, refused } = ran.guard.after_command(ran.began, &self.request.command.line());
+        let Findings { notices, mut misplaced, refused } =
+            ran.guard.after_command(ran.began, &self.request.command.line());
+        if outcome.exit_code == 0 {
+            misplaced.extend(taken_away(&self.request.command.program, &notices, &ran.boundary));
+        }
         if !misplaced.is_empty() && outcome.exit_code == 0 {
             outcome.exit_code = FAILED;
         }

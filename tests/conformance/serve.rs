@@ -146,6 +146,7 @@ fn file_calls_keep_to_the_boundary_and_name_their_errors(t: &Fixture) {
         assert!(["EACCES", "ENOENT", "EPERM"].contains(&errno(&client.file("read", path))), "{path}");
     }
     assert!(client.write(".mcp.json", "theirs").is_some());
+    assert!(client.write(".claude/settings.json", r#"{"hooks": {}}"#).is_some() && !t.exists(".claude"));
     // It runs in a copy of the guest, which must hold nothing that commands may not see.
     client.file("read", "/proc/self/environ");
     assert!(!String::from_utf8_lossy(&client.printed).contains("hidden"));
