@@ -108,6 +108,8 @@ def test_streams_signals_and_terminals(session):
     with session.spawn("trap 'echo got; exit 5' USR1; read line; echo $line; while :; do sleep 0.1; done") as process:
         process.write("hello\n")
         assert next(iter(process)) == ("stdout", b"hello\n")
+        with pytest.raises(ValueError, match="cancel"):
+            process.signal("KILL")
         process.signal("USR1")
         result = process.wait()
         assert (result.exit_code, result.stdout) == (5, b"got\n")

@@ -1,35 +1,12 @@
 //! The boundary of a sandbox that has a copy of the project, and no mount of the host's.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::layout::{Layout, Places};
-use super::rules::{Exposure, PrivateFolder};
-use super::{Boundary, Draft, Tools, git, path};
+use super::{Copied, Draft, Tools, git, path};
 use crate::error::{Error, Result};
-use crate::protocol::SUPPORT;
 use crate::settings::{EnvFiles, ExecutionPolicy};
 
 const MOUNT_IT: &str = "use an engine on this machine without --sync, or --provider os";
-
-/// What a provider has to make before the guest starts.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Premises {
-    /// Empty and writable, parents first. Each may have a folder of the host's that it is then filled from, once.
-    pub(crate) folders: Vec<(PathBuf, Option<PathBuf>)>,
-    /// In `/etc`, by name.
-    pub(crate) system_files: Vec<(&'static str, Vec<u8>)>,
-    /// A second name for the project, and its real one.
-    pub(crate) alias: Option<(PathBuf, PathBuf)>,
-}
-
-/// What crosses between the host and the copy.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Copied {
-    /// The checkout, and its git folder if that is elsewhere.
-    pub(crate) folders: Vec<PathBuf>,
-    /// Although git ignores them.
-    pub(crate) fetched: Vec<PathBuf>,
-}
 
 /// Also refuses what only a mount can give.
 pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy, tools: &Tools) -> Result<Copied> {
@@ -69,31 +46,4 @@ pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy, tools: &Tools)
         fetched.push(real);
     }
     Ok(Copied { folders, fetched })
-}
-
-impl Boundary {
-    pub(super) fn furnish(&self, layout: &mut Layout, copied: &Copied, places: &Places) {
-        let mut folders = vec![(PathBuf::from(SUPPORT), Some(places.support.clone()))];
-        for path in self.rules.paths() {
-            let source = match self.rules.exposure(path) {
-                same if path.parent().is_some_and(|parent| self.rules.exposure(parent) == same) => continue,
-                Exposure::Private(PrivateFolder::Home) => Some(places.home.clone()),
-                Exposure::Private(PrivateFolder::Tmp) => None,
-                Exposure::Private(PrivateFolder::Cache(name)) => Some(places.cache.join(name)),
-                _ => continue,
-            };
-            folders.push((path.to_owned(), source));
-        }
-        folders.extend(copied.folders.iter().map(|folder| (folder.clone(), None)));
-        folders.sort();
-        let mut system_files = self.resolver_files();
-        if let Tools::Image(accounts) = &self.abilities.tools {
-            let accounts = accounts.with(&self.identity, &self.home);
-            system_files.extend([("passwd", accounts.passwd), ("group", accounts.group)]);
-        }
-        let name = Path::new("/workspace");
-        let is_free = !folders.iter().any(|(folder, _)| folder.starts_with(name));
-        let alias = is_free.then(|| (name.to_owned(), self.workspace.clone()));
-        layout.premises = Some(Premises { folders, system_files, alias });
-    }
 }

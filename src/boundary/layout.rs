@@ -70,7 +70,7 @@ impl Boundary {
         };
         layout.scaffolds.extend(self.support_files.iter().map(file));
         if let Some(copied) = &self.copied {
-            self.furnish(&mut layout, copied, places);
+            layout.premises = Some(self.premises(copied, [&places.support, &places.home, &places.cache]));
             return Ok(layout);
         } else if self.abilities.denies != FileDenial::Mounts {
             return Ok(layout);

@@ -2,13 +2,22 @@
 
 use super::cached::Caches;
 use super::plan::{Alias, Copies};
-use super::{Abilities, Copied, Identity, Matchers, PathRules};
+use super::{Abilities, Identity, Matchers, PathRules};
 use crate::notice::Notice;
 use crate::protocol::Environment;
 use crate::settings::{Connections, Limits, Network, RunFlags, Sourced, seatbelt};
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 use std::sync::Arc;
+
+/// What crosses between the host and the copy.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Copied {
+    /// The checkout, and its git folder if that is elsewhere.
+    pub(crate) folders: Vec<PathBuf>,
+    /// Although git ignores them.
+    pub(crate) fetched: Vec<PathBuf>,
+}
 
 /// Something that a new private home starts with. Names are relative to it.
 #[derive(Clone, Debug)]

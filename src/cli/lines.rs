@@ -101,7 +101,8 @@ fn leading_id(start: &[u8]) -> Value {
 
 /// Nothing for an answer. We send no requests, and to answer an answer could start an endless exchange.
 pub(super) fn json_of(line: &[u8]) -> Parsed<Value> {
-    let value: Value = serde_json::from_slice(line)
+    // PowerShell begins a pipe with a byte order mark.
+    let value: Value = serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line))
         .map_err(|error| refusal(&leading_id(line), NOT_JSON, &format!("this is not JSON: {error}")))?;
     let is_an_answer = value.get("method").is_none() && value.get("result").or(value.get("error")).is_some();
     Ok((!is_an_answer).then_some(value))

@@ -46,10 +46,10 @@ fn auto_shows_every_cause(t: &Fixture) {
         "run",
         "true",
     ]);
-    let output = t.host(line).env("DOCKER_HOST", "ssh://elsewhere").refused("the linux sandbox did not start");
+    let output = t.host(line).env("DOCKER_HOST", "unix:///no/engine").refused("the linux sandbox did not start");
     let error = output.stderr.split_once("cofferdam: trying a container engine, since").unwrap().1;
     assert!(
-        ["max_user_namespaces", "the bwrap sandbox", "ssh://"].iter().all(|cause| error.contains(cause)),
+        ["max_user_namespaces", "the bwrap sandbox", "/no/engine"].iter().all(|cause| error.contains(cause)),
         "{output}"
     );
 }

@@ -188,7 +188,7 @@ fn bad_messages_get_errors_and_the_server_lives_on(t: &Fixture) {
     };
     says(client.call("session.start", json!({})), -32000, "initialize");
     says(client.call("initialize", json!({ "protocol": 2 })), -32000, "protocol 1");
-    client.send("\r\n{\"jsonrpc\":\"2.0\",\"method\":\"initialize\",\"params\":{\"protocol\":1}}\r");
+    client.send("\r\n\u{feff}{\"jsonrpc\":\"2.0\",\"method\":\"initialize\",\"params\":{\"protocol\":1}}\r");
     for (line, code) in [("{not json", -32700), ("[]", -32600), ("7", -32600), (&"[".repeat(100_000), -32700)] {
         client.send(line);
         says(client.answer(Value::Null), code, "");

@@ -147,10 +147,10 @@ class AsyncProcess:
         self._call.end_input()
 
     def signal(self, name: SignalName) -> None:
-        self._call.steer("signal", signal=name)
+        self._call.signal(name)
 
     def resize(self, rows: int, columns: int) -> None:
-        self._call.steer("resize", rows=rows, columns=columns)
+        self._call.resize(rows, columns)
 
     def cancel(self) -> None:
         self._call.cancel()

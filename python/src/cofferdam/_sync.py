@@ -164,10 +164,10 @@ class Process:
 
     def signal(self, name: SignalName) -> None:
         """Signals its process group, as a terminal would."""
-        self._call.steer("signal", signal=name)
+        self._call.signal(name)
 
     def resize(self, rows: int, columns: int) -> None:
-        self._call.steer("resize", rows=rows, columns=columns)
+        self._call.resize(rows, columns)
 
     def cancel(self) -> None:
         """Ends it, and every process that it started."""
