@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::answers::Failure;
 use super::requests::Start;
-use super::values::{self, Text};
+use super::values::{self, Seconds, Text};
 use crate::cli::options::{Sandbox, Workspace, each, holder};
 
 /// The options that one command can have.
@@ -61,6 +61,10 @@ fn flags(options: Map<String, Value>) -> Result<Sandbox, Failure> {
                 Value::Bool(false) if key == "track" => "--no-track".into(),
                 Value::Null | Value::Bool(false) => continue,
                 Value::Bool(true) => flag.clone().into(),
+                Value::Number(_) if key == "timeout" => {
+                    let seconds = Seconds::deserialize(value).map_err(|_| misfit())?;
+                    format!("{flag}={}ns", seconds.0.as_nanos()).into()
+                }
                 Value::Number(number) => format!("{flag}={number}").into(),
                 text => {
                     let mut word = OsString::from(format!("{flag}="));
