@@ -12,7 +12,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import includes
 from inspect_ai.solver import generate, solver, use_tools
-from inspect_ai.tool import bash
+from inspect_ai.tool import bash, text_editor
 from inspect_ai.util import SandboxUserUnsupportedError
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
@@ -31,6 +31,21 @@ async def sandbox_env(request):
     environments = await CofferdamSandboxEnvironment.sample_init("checks", None, {})
     yield environments["default"]
     await CofferdamSandboxEnvironment.sample_cleanup("checks", None, environments, False)
+
+
+def test_inspects_own_editor_can_be_installed(tmp_path):
+    @solver
+    def edit():
+        async def solve(state, generate):
+            await text_editor()(command="create", path="/tmp/made", file_text="edited")
+            assert await bash()("cat /tmp/made") == "edited"
+            return state
+
+        return solve
+
+    task = inspect_ai.Task([Sample("Go.")], solver=edit(), sandbox="cofferdam")
+    [log] = inspect_ai.eval(task, model="mockllm/model", log_dir=str(tmp_path), display="none")
+    assert log.status == "success", log.error.message
 
 
 def test_many_samples_run_at_once(tmp_path):

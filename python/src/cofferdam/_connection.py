@@ -85,7 +85,7 @@ class Call(Generic[T]):
 
 
 class Connection:
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, variables: dict[str, str]) -> None:
         self.ids = itertools.count(1)
         self.ended: Future[None] = new_future()
         self._calls: dict[int, Call[Any]] = {}
@@ -99,6 +99,7 @@ class Connection:
             stdout=subprocess.PIPE,
             bufsize=0,
             cwd=folder,
+            env={**os.environ, **variables},
             start_new_session=True,
         )
         assert self._process.stdin

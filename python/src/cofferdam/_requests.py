@@ -62,6 +62,8 @@ class Requests:
         self._folder = project if Path(workspace) == Path() else None
         named = None if self._folder else project
         self._start_request = encode({"workspace": named, "name": name, "existing": existing, "options": options})
+        # For the server, beside this process's own.
+        self._variables: dict[str, str] = {}
         self._opened: Connection | None = None
         self._number: int | None = None
 
@@ -78,7 +80,7 @@ class Requests:
 
         if self._opened is not None:
             raise Error("the session has been started before", "invalid_input", "make another")
-        self._opened = Connection(self._folder)
+        self._opened = Connection(self._folder, self._variables)
         weakref.finalize(self, self._opened.hang_up)
         return Call(self._opened, keep).send("session.start", self._start_request)
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import os
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Literal, Self, Unpack, cast, overload
 
 from inspect_ai.util import (
@@ -51,6 +53,22 @@ def in_inspects_terms() -> Iterator[None]:
         raise as_permission_error(error) from None
 
 
+async def start_in(folder: Path, options: Options) -> AsyncSession:
+    """Inspect installs its editor and its lasting shell in /var/tmp, so a sample gets one, where it can have mounts."""
+    project, var_tmp = folder / "sample", folder / "var-tmp"
+    project.mkdir()
+    var_tmp.mkdir()
+    session = AsyncSession(project, **options)
+    mounts = filter(None, [os.environ.get("SANDBOX_MOUNTS"), f"{var_tmp}:/var/tmp:rw"])
+    session._variables["SANDBOX_MOUNTS"] = ",".join(mounts)
+    try:
+        return await session.start()
+    except Error as error:
+        if error.kind != "unenforceable":
+            raise
+    return await AsyncSession(project, **options).start()
+
+
 @sandboxenv(name="cofferdam")
 class CofferdamSandboxEnvironment(SandboxEnvironment):
     def __init__(self, session: AsyncSession, folder: tempfile.TemporaryDirectory[str]) -> None:
@@ -77,7 +95,7 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
             raise TypeError(f"Cofferdam takes a CofferdamConfig or a settings file, and not {type(config).__name__}")
         folder = tempfile.TemporaryDirectory(prefix="cofferdam-sample-")
         try:
-            return {"default": cls(await AsyncSession(folder.name, **cast(Options, options)).start(), folder)}
+            return {"default": cls(await start_in(Path(folder.name), cast(Options, options)), folder)}
         except BaseException:
             folder.cleanup()
             raise
