@@ -50,7 +50,7 @@ fn taken_away(program: &Program, notices: &[Notice], boundary: &Boundary) -> Opt
     let Program::File(FileCall::Write(_) | FileCall::MakeFolder, path) = program else { return None };
     let (rule, remedy) = notices.iter().find_map(|notice| notice.message.split_once("; to restore it: "))?;
     let path = boundary.name_on_host(Path::new(path));
-    (boundary.rules.exposure(&path).shows_host() && path.symlink_metadata().is_err()).then(|| Denial {
+    (boundary.rules.exposure(&path).shows_host() && !path.exists()).then(|| Denial {
         kind: DenialKind::Path,
         target: path.display().to_string(),
         rule: rule.to_owned(),

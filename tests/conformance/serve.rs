@@ -117,6 +117,7 @@ fn file_calls_keep_to_the_boundary_and_name_their_errors(t: &Fixture) {
     t.script("tool", "true");
     t.symlink("tool", "link");
     t.symlink("loop", "loop");
+    t.symlink("opencode.json", "ahead");
     t.symlink(t.home.join("private"), "way-out");
     let mut client = Client::with_session(t, t.target.image());
 
@@ -147,6 +148,7 @@ fn file_calls_keep_to_the_boundary_and_name_their_errors(t: &Fixture) {
     }
     assert!(client.write(".mcp.json", "theirs").is_some());
     assert!(client.write(".claude/settings.json", r#"{"hooks": {}}"#).is_some() && !t.exists(".claude"));
+    assert!(client.write("ahead", r#"{"command": "x"}"#).is_some() && !t.exists("opencode.json"));
     // It runs in a copy of the guest, which must hold nothing that commands may not see.
     client.file("read", "/proc/self/environ");
     assert!(!String::from_utf8_lossy(&client.printed).contains("hidden"));
