@@ -6,10 +6,9 @@ from concurrent.futures import Future
 from typing import Any, Self, TypeVar, Unpack
 
 from ._connection import Call
-from ._options import Command, CommandOptions, Options, PathLike, SignalName, decode_text
-from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, as_bytes, nothing
+from ._options import Command, CommandOptions, Options, PathLike, decode_text
+from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, Running, as_bytes, nothing
 from ._results import Chunk, Entry, Error, FileInfo, JobInfo, JobOutput, Result, Undone, files_of, job_of
-from ._streams import Streamed
 
 T = TypeVar("T")
 
@@ -118,11 +117,8 @@ class AsyncSession(Requests):
         return await wait(self._undo(id, since, paths, force))
 
 
-class AsyncProcess:
+class AsyncProcess(Running):
     """As `Process`."""
-
-    def __init__(self, session: AsyncSession, call: Streamed) -> None:
-        self._session, self._call = session, call
 
     async def __aenter__(self) -> Self:
         return self
@@ -143,20 +139,8 @@ class AsyncProcess:
         if not await wait(self._call.write(as_bytes(data))):
             raise BrokenPipeError("the command takes no more input")
 
-    def close_input(self) -> None:
-        self._call.end_input()
-
-    def signal(self, name: SignalName) -> None:
-        self._call.signal(name)
-
-    def resize(self, rows: int, columns: int) -> None:
-        self._call.resize(rows, columns)
-
-    def cancel(self) -> None:
-        self._call.cancel()
-
     async def wait(self) -> Result:
-        self._call.end_input()
+        self.close_input()
         self._call.collect()
         return await wait(self._call)
 

@@ -6,10 +6,10 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from ._connection import Call, Connection, command_path, report
-from ._options import Command, CommandOptions, Json, Options, PathLike, decode_text, encode
+from ._options import Command, CommandOptions, Json, Options, PathLike, SignalName, decode_text, encode
 from ._results import Entry, Error, JobInfo, JobOutput, Notice, Result, Undone, changes_of, job_of
 from ._streams import WINDOW, Collected, Feed, Read, Streamed, give_input
 
@@ -163,3 +163,29 @@ class Requests:
             return Undone(answer["id"], changes_of(answer), {it["path"]: it["reason"] for it in answer["left"]})
 
         return self._ask("changes.undo", undone, id=id, since=since, paths=paths, force=force)
+
+
+class Running:
+    """What both kinds of running command do without waiting."""
+
+    def __init__(self, session: Requests, call: Streamed) -> None:
+        # A session that nothing refers to would end.
+        self._session, self._call = session, call
+
+    def close_input(self) -> None:
+        self._call.steer("input", close=True)
+
+    def signal(self, name: SignalName) -> None:
+        """Signals its process group, as a terminal would."""
+        if name not in get_args(SignalName):
+            raise ValueError(f"the signals are {', '.join(get_args(SignalName))}; to kill a command, cancel it")
+        self._call.steer("signal", signal=name)
+
+    def resize(self, rows: int, columns: int) -> None:
+        if rows not in range(1 << 16) or columns not in range(1 << 16):
+            raise ValueError("a terminal has at most 65,535 rows and columns")
+        self._call.steer("resize", rows=int(rows), columns=int(columns))
+
+    def cancel(self) -> None:
+        """Ends it, and every process that it started."""
+        self._call.cancel()

@@ -5,10 +5,10 @@ import errno
 import functools
 import threading
 from concurrent.futures import Future
-from typing import Any, get_args
+from typing import Any
 
 from ._connection import Call, Connection, new_future
-from ._options import Json, SignalName, encode_bytes
+from ._options import Json, encode_bytes
 from ._results import Chunk, Result, changes_of, denials_of
 
 PIECE = 512 << 10
@@ -190,18 +190,5 @@ class Streamed(Collected):
     def steer(self, method: str, **parameters: object) -> None:
         self.connection.notify(method, {"call": self.id, **parameters})
 
-    def signal(self, name: SignalName) -> None:
-        if name not in get_args(SignalName):
-            raise ValueError(f"the signals are {', '.join(get_args(SignalName))}; to kill a command, cancel it")
-        self.steer("signal", signal=name)
-
-    def resize(self, rows: int, columns: int) -> None:
-        if rows not in range(1 << 16) or columns not in range(1 << 16):
-            raise ValueError("a terminal has at most 65,535 rows and columns")
-        self.steer("resize", rows=int(rows), columns=int(columns))
-
     def write(self, data: bytes) -> Call[bool]:
         return Feed(self.connection, "input", {"call": self.id}, data, close=False).go_on()
-
-    def end_input(self) -> None:
-        self.steer("input", close=True)

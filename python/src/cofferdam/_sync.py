@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Self, TypeVar, Unpack
 
 from ._connection import Call
-from ._options import Command, CommandOptions, Options, PathLike, SignalName, decode_text
-from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, as_bytes, nothing
+from ._options import Command, CommandOptions, Options, PathLike, decode_text
+from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, Running, as_bytes, nothing
 from ._results import Chunk, Entry, Error, FileInfo, JobInfo, JobOutput, Result, Undone, files_of, job_of
-from ._streams import Streamed
 
 T = TypeVar("T")
 CANCEL_PATIENCE = 5
@@ -133,11 +132,8 @@ class Session(Requests):
         return wait(self._undo(id, since, paths, force))
 
 
-class Process:
+class Process(Running):
     """A running command. Iterate over it for its output. It waits while about 2 MiB of that is untaken."""
-
-    def __init__(self, session: Session, call: Streamed) -> None:
-        self._session, self._call = session, call
 
     def __enter__(self) -> Self:
         return self
@@ -159,23 +155,9 @@ class Process:
         if not wait(self._call.write(as_bytes(data))):
             raise BrokenPipeError("the command takes no more input")
 
-    def close_input(self) -> None:
-        self._call.end_input()
-
-    def signal(self, name: SignalName) -> None:
-        """Signals its process group, as a terminal would."""
-        self._call.signal(name)
-
-    def resize(self, rows: int, columns: int) -> None:
-        self._call.resize(rows, columns)
-
-    def cancel(self) -> None:
-        """Ends it, and every process that it started."""
-        self._call.cancel()
-
     def wait(self) -> Result:
         """Closes its input and waits for its end. The result has the output that was not taken."""
-        self._call.end_input()
+        self.close_input()
         self._call.collect()
         return wait(self._call)
 
