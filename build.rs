@@ -23,9 +23,18 @@ edition = "2024"
 [dependencies]
 libc = "0.2"
 postcard = { version = "1", default-features = false, features = ["use-std"] }
-rustix = { version = "1.1", features = ["event", "fs", "mount", "net", "pipe", "process", "pty", "stdio", "system", "termios", "thread"] }
 serde = { version = "1", features = ["derive"] }
 tracing = { version = "0.1", default-features = false, features = ["max_level_off"] }
+
+[target.'cfg(unix)'.dependencies]
+rustix = { version = "1.1", features = ["event", "fs", "mount", "net", "pipe", "process", "pty", "stdio", "system", "termios", "thread"] }
+
+[target.'cfg(windows)'.dependencies.windows-sys]
+version = "0.61"
+features = [
+    "Win32_Security_Authorization", "Win32_Storage_FileSystem", "Win32_System_Console", "Win32_System_IO",
+    "Win32_System_JobObjects", "Win32_System_SystemInformation", "Win32_System_SystemServices", "Win32_System_Threading",
+]
 
 [target.'cfg(target_os = "linux")'.dependencies]
 seccompiler = "0.5"
@@ -44,6 +53,8 @@ fn main() {
     let out = PathBuf::from(variable("OUT_DIR"));
     let target = variable("TARGET");
 
+    let linux_target = linux_target(&target);
+
     let (native, linux) = if target.contains("linux") {
         if target.contains("gnu") && !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
             // Relocating the command's tables would take a quarter of a warm `exec`.
@@ -51,14 +62,17 @@ fn main() {
         }
         (Some(build(&out, &target)), None)
     } else {
-        // Apple's linker exists only on a Mac; elsewhere this target is only ever type-checked.
-        let native = variable("HOST").contains("apple").then(|| build(&out, &target));
-        let musl = musl_target();
-        let linux =
-            env::var_os(PREBUILT).map(PathBuf::from).or_else(|| is_installed(&musl).then(|| build(&out, &musl)));
-        (native, linux)
+        if target.contains("msvc") {
+            // As much stack as Unix gives a first thread.
+            println!("cargo::rustc-link-arg=/STACK:8388608");
+        }
+        // Apple's linker exists only on a Mac; elsewhere that target is only ever type-checked.
+        let can_link = target.contains("windows") || variable("HOST").contains("apple");
+        let native = can_link.then(|| build(&out, &target));
+        let can_build = !target.contains("apple") || linux_target.contains("musl");
+        let build = || (can_build && is_installed(&linux_target)).then(|| build(&out, &linux_target));
+        (native, env::var_os(PREBUILT).map(PathBuf::from).or_else(build))
     };
-    let linux_target = if target.contains("linux") { target } else { musl_target() };
     let has_loader = env::var_os("CARGO_FEATURE_KUBERNETES").is_some() && is_installed(&linux_target);
     embed(&out, "LOADER", has_loader.then(|| build_loader(&out, &linux_target)).flatten().as_deref());
     embed(&out, "NATIVE", native.as_deref());
@@ -84,8 +98,16 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"))
 }
 
-fn musl_target() -> String {
-    format!("{}-unknown-linux-musl", variable("CARGO_CFG_TARGET_ARCH"))
+/// What a Linux guest is built for. Only musl can be linked on a machine that is not Linux.
+fn linux_target(target: &str) -> String {
+    let (host, processor) = (variable("HOST"), variable("CARGO_CFG_TARGET_ARCH"));
+    if target.contains("linux") {
+        target.to_owned()
+    } else if host.contains("linux") && host.starts_with(&processor) {
+        host
+    } else {
+        format!("{processor}-unknown-linux-musl")
+    }
 }
 
 /// None for a processor whose system calls it does not know.
@@ -117,11 +139,14 @@ fn build(out: &Path, target: &str) -> PathBuf {
     let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
     let folder = out.join("guest");
     fs::create_dir_all(&folder).expect("cannot create the guest's build folder");
-    let source = package.join("src/guest/main.rs");
+    let is_for_windows = target.contains("windows");
+    let source = package.join(if is_for_windows { "src/guest/windows/main.rs" } else { "src/guest/main.rs" });
     let manifest = format!("{MANIFEST}\n[[bin]]\nname = \"guest\"\npath = {source:?}\n");
     fs::write(folder.join("Cargo.toml"), manifest).expect("cannot write the guest's manifest");
 
-    let mut flags = Vec::new();
+    // Those say how to link for Windows.
+    let inherited = variable("CARGO_ENCODED_RUSTFLAGS");
+    let mut flags: Vec<_> = inherited.split('\x1f').filter(|flag| is_for_windows && !flag.is_empty()).collect();
     if target.contains("linux") {
         // With nothing to relocate, each fork has fewer pages to copy.
         flags.extend(["-Ctarget-feature=+crt-static", "-Crelocation-model=static"]);
@@ -153,7 +178,7 @@ fn build(out: &Path, target: &str) -> PathBuf {
         "cannot build the static guest (it needs glibc's libc.a: libc6-dev on Debian, glibc-static on Fedora):\n{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    folder.join("target").join(target).join("release/guest")
+    folder.join("target").join(target).join(if is_for_windows { "release/guest.exe" } else { "release/guest" })
 }
 
 /// Leaves the binary, or an empty file for a guest that this build lacks, and its content hash.

@@ -1,17 +1,17 @@
 //! Reading files that a stranger, or a command, may have prepared.
 
-use std::fs::{File, FileType, Metadata};
+use std::fs::{File, FileType};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use crate::error::{IoContext, Result};
+use crate::os::portable::{Details, open_without_waiting, own_details};
 
 /// A FIFO or a device in its place cannot hang us.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let file = open_without_waiting(File::options().read(true), path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
     }
@@ -81,8 +81,8 @@ pub(crate) fn unless_out_of_reach<T>(result: io::Result<T>) -> io::Result<Option
 }
 
 /// What is at `path` itself. None if nothing is, or if a folder above it is closed to us.
-pub(crate) fn look_at(path: &Path) -> Result<Option<Metadata>> {
-    unless_out_of_reach(path.symlink_metadata()).on("look at", path)
+pub(crate) fn look_at(path: &Path) -> Result<Option<Details>> {
+    unless_out_of_reach(own_details(path)).on("look at", path)
 }
 
 /// The entries of a folder, each with its kind. Empty if there is no such folder.

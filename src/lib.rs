@@ -18,9 +18,6 @@
 //!
 //! Every call needs a Tokio runtime with I/O and time enabled.
 
-#[cfg(not(unix))]
-compile_error!("Cofferdam runs on Linux and macOS. On Windows, use it inside WSL2.");
-
 mod agent;
 mod audit;
 mod boundary;

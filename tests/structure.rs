@@ -20,8 +20,11 @@ const ORDER: &[&[&str]] = &[
     &["wire", "os", "notice", "change"],
     &["files"],
     &["protocol", "tasks"],
-    &["error"],
+    &["error", "os::portable", "os::names"],
 ];
+
+/// Only these may ask which system they are built for.
+const SYSTEM_SPECIFIC: [&str; 4] = ["os", "provider", "guest", "loader"];
 
 /// A shell line holds words, and a word holds shell lines.
 const RECURSIVE: [&str; 3] = ["rules::shell::lexer", "rules::shell::lexer::redirections", "rules::shell::words"];
@@ -76,6 +79,7 @@ impl Visit<'_> for Module {
             visit::visit_item_mod(&mut inner, item);
             self.paths.extend(inner.paths.into_iter().filter(|path| path[0] == "crate"));
         } else if !is_for_tests(&item.attrs) {
+            // Where there are two, the one for Unix has the module's name.
             let moved = item.attrs.iter().find(|attribute| attribute.path().is_ident("path"));
             let moved = moved.map(|attribute| match &attribute.meta.require_name_value().unwrap().value {
                 syn::Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(path), .. }) => path.value(),
@@ -171,7 +175,8 @@ fn circles(imports: &BTreeMap<String, BTreeSet<String>>) -> BTreeSet<Vec<&str>> 
 
 #[test]
 fn modules_import_down_their_order() {
-    let top = |name: &str| name.split("::").next().unwrap().to_owned();
+    let is_listed = |name: &str| ORDER.iter().any(|row| row.contains(&name));
+    let top = |name: &str| if is_listed(name) { name } else { name.split("::").next().unwrap() }.to_owned();
     let row = |name: &str| {
         ORDER.iter().position(|row| row.contains(&&*top(name))).unwrap_or_else(|| panic!("give {name:?} a row"))
     };
@@ -190,4 +195,26 @@ fn no_files_import_each_other_in_a_circle() {
         programs.iter().flat_map(circles).partition(|circle| *circle == RECURSIVE);
     assert!(others.is_empty(), "{others:#?}");
     assert_eq!(recursive.len(), 1, "the shell parser's own circle shows that circles are seen");
+}
+
+#[test]
+fn only_os_the_providers_and_the_guest_know_the_system() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let signs =
+        ["target_os", "(unix)", "(windows)", "(windows,", "std::os::", "rustix::", "windows_sys", ".canonicalize()"];
+    let (mut pending, mut found) = (vec![source.clone()], BTreeSet::new());
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|it| it == "rs") && !path.ends_with("tests.rs") {
+            let text = std::fs::read_to_string(&path).unwrap();
+            let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            found.extend(
+                signs.iter().any(|sign| code.contains(sign)).then(|| path.strip_prefix(&source).unwrap().to_owned()),
+            );
+        }
+    }
+    let (allowed, others): (Vec<_>, Vec<_>) =
+        found.iter().partition(|path| SYSTEM_SPECIFIC.iter().any(|it| path.starts_with(it)));
+    assert!(others.is_empty() && !allowed.is_empty(), "{others:#?}");
 }

@@ -43,3 +43,18 @@ jobs:
       - run: cargo test --locked --no-fail-fast --lib --test guest --test conformance --test released_api
         env:
           COFFERDAM_TEST_REQUIRE: seatbelt
+
+  windows:
+    runs-on: windows-2025
+    timeout-minutes: 45
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal --target x86_64-unknown-linux-musl && rustup default 1.95
+      - run: cargo fetch --locked
+      # A runner has no Linux containers, so the cases with a copy are left to Wine.
+      - run: cargo test --locked --no-fail-fast --test windows --test guest_windows

@@ -17,8 +17,12 @@ jobs:
           - { os: ubuntu-22.04-arm, guest: aarch64-unknown-linux-gnu }
           - { os: macos-15, guest: aarch64-unknown-linux-musl }
           - { os: macos-15-intel, guest: x86_64-unknown-linux-musl }
+          - { os: windows-2025, guest: x86_64-unknown-linux-musl }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
     steps:
       - uses: actions/checkout@v4
         with:
@@ -31,8 +35,13 @@ jobs:
       - name: The version is the tag's, and a sandbox starts
         run: |
           test "$(target/release/cofferdam --version)" = "cofferdam ${GITHUB_REF_NAME#v}"
-          target/release/cofferdam run --provider os -- true
+          if [[ $RUNNER_OS == Windows ]]; then
+            MSYS_NO_PATHCONV=1 target/release/cofferdam run --provider os --network host --allow-read / -c exit
+          else
+            target/release/cofferdam run --provider os -- true
+          fi
       - name: The wheel, which is all that a fresh environment needs
+        if: runner.os != 'Windows'
         run: |
           python3 -m venv "$RUNNER_TEMP/venv"
           COFFERDAM_BINARY=$PWD/target/release/cofferdam "$RUNNER_TEMP/venv/bin/pip" wheel --no-deps -w dist ./python

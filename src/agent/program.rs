@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::error::{IoContext, Result};
 use crate::files::unless_absent;
+use crate::os::names::{RealPath, SYSTEM};
 use crate::settings::GlobalSandboxOptions;
 use crate::state::{self, State};
 
@@ -39,18 +40,27 @@ impl Program<'_> {
     }
 }
 
+/// Hooks, and the script that starts a whole agent, are lines for a POSIX shell that sees the host's paths.
+pub(super) fn check_system() -> Result<()> {
+    if SYSTEM.is_windows() {
+        let remedy = "give the agent `cofferdam mcp serve` as an MCP server, or run both in WSL2";
+        return Err(crate::error::Error::unenforceable("hooks and `cofferdam agent` do not work on Windows", remedy));
+    }
+    Ok(())
+}
+
 /// Puts `executable` where [`LOOKUP`] looks first: as a link, which follows upgrades, unless a sandbox could write it.
 pub(super) fn register(options: &GlobalSandboxOptions, executable: &Path) -> Result<()> {
-    let real = executable.canonicalize().on("look at", executable)?;
+    let real = executable.real().on("look at", executable)?;
     let is_exposed = real.starts_with(options.real_workspace()?)
         || options.host.writable_places().hold(&real).on("look at", &real)?;
     let entry = State::open(&options.host)?.folder("bin")?.join("cofferdam");
     if is_exposed {
         return state::write_atomically(&entry, &std::fs::read(&real).on("read", &real)?, 0o700);
     }
-    if entry.canonicalize().is_ok_and(|known| known == real) {
+    if entry.real().is_ok_and(|known| known == real) {
         return Ok(());
     }
     unless_absent(std::fs::remove_file(&entry)).on("remove", &entry)?;
-    std::os::unix::fs::symlink(&real, &entry).on("create", &entry)
+    crate::os::portable::symlink(&real, &entry).on("create", &entry)
 }

@@ -4,13 +4,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Mutex;
 
 use super::entry::{self, LogEntry};
 use crate::boundary::Variables;
 use crate::error::{IoContext, Result};
+use crate::os::portable::FileExt;
 use crate::outcome::{FAILED, Reason};
 use crate::state::State;
 use crate::tasks::locked;
@@ -20,8 +20,8 @@ const NAME: &str = "running";
 const SLOT: usize = 128 << 10;
 
 pub(crate) struct Running {
-    file: File,
-    in_use: Mutex<Vec<bool>>,
+    /// With the slots that are in use. None once the session has ended.
+    file: Mutex<Option<(File, Vec<bool>)>>,
 }
 
 pub(crate) struct Slot(usize);
@@ -29,16 +29,17 @@ pub(crate) struct Slot(usize);
 impl Running {
     pub(crate) fn create(session_folder: &Path) -> Result<Self> {
         let path = session_folder.join(NAME);
-        Ok(Self { file: File::create_new(&path).on("create", &path)?, in_use: Mutex::default() })
+        Ok(Self { file: Some((File::create_new(&path).on("create", &path)?, Vec::new())).into() })
     }
 
     pub(crate) fn begin(&self, entry: LogEntry, variables: &Variables) -> io::Result<Slot> {
         let mut line =
             LogEntry { exit_code: Some(FAILED), reason: Some(Reason::Lost), ..entry }.into_line(variables)?;
         line.push(b'\n');
-        let mut in_use = locked(&self.in_use);
+        let mut open = locked(&self.file);
+        let (file, in_use) = open.as_mut().ok_or(io::ErrorKind::NotFound)?;
         let index = in_use.iter().position(|used| !used).unwrap_or(in_use.len());
-        self.file.write_all_at(&line, (index * SLOT) as u64)?;
+        file.write_all_at(&line, (index * SLOT) as u64)?;
         match in_use.get_mut(index) {
             Some(used) => *used = true,
             None => in_use.push(true),
@@ -47,9 +48,16 @@ impl Running {
     }
 
     pub(crate) fn end(&self, Slot(index): Slot) -> io::Result<()> {
-        self.file.write_all_at(b"\n", (index * SLOT) as u64)?;
-        locked(&self.in_use)[index] = false;
+        let mut open = locked(&self.file);
+        let (file, in_use) = open.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        file.write_all_at(b"\n", (index * SLOT) as u64)?;
+        in_use[index] = false;
         Ok(())
+    }
+
+    /// On some disks, a folder cannot be removed while a file in it is open.
+    pub(crate) fn close(&self) {
+        *locked(&self.file) = None;
     }
 }
 

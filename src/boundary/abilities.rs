@@ -1,6 +1,7 @@
 //! What a provider can do, and the refusal of what it cannot.
 
 use crate::error::{Error, Result};
+use crate::os::names::SYSTEM;
 use crate::settings::{ExecutionPolicy, Layer, Network, Origin, ProviderKind};
 
 /// All that a boundary knows of its provider.
@@ -34,6 +35,8 @@ pub(crate) enum FileDenial {
     Mounts,
     /// It refuses the name, whether or not the file exists.
     ByName,
+    /// It denies the file, which must exist, in its access list.
+    AccessLists,
     /// There is no sandbox.
     None,
 }
@@ -70,6 +73,11 @@ pub(crate) enum RootPowers {
 impl Abilities {
     pub(crate) fn confines(&self) -> bool {
         self.denies != FileDenial::None
+    }
+
+    /// Whether commands are programs for Windows, and their shell is `cmd`.
+    pub(crate) fn runs_windows_programs(&self) -> bool {
+        self.denies == FileDenial::AccessLists || (SYSTEM.is_windows() && !self.is_container)
     }
 
     /// Refuses the options that need a sandbox, where there is none. What variables and files say is

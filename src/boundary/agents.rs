@@ -7,6 +7,7 @@ use super::rules::{Effect, Rule};
 use crate::error::Result;
 use crate::files::{list, look_at};
 use crate::os::identity::Ids;
+use crate::os::names::RealPath;
 use crate::settings::Host;
 
 const SKILLS: &str = "it holds an agent's skills";
@@ -18,7 +19,7 @@ pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
             // Installers keep one copy of a skill, and link to it from each agent's folder.
             let links = list(&folder)?.into_iter().filter(|(_, kind)| kind.is_symlink());
             for (link, _) in links.filter(|(link, _)| link.join("SKILL.md").is_file()) {
-                link.canonicalize().into_iter().for_each(|real| drop(draft.show(&real, SKILLS)));
+                link.real().into_iter().for_each(|real| drop(draft.show(&real, SKILLS)));
             }
         }
     }

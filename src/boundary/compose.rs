@@ -9,8 +9,10 @@ use super::{
     Abilities, Boundary, Draft, FileDenial, Identity, Matchers, Provenance, RootPowers, Tools, agents, controls,
     copied, denials, git, grants, path, system,
 };
+use super::{LinuxNames, windows};
 use crate::error::{Error, Result};
 use crate::notice::Notice;
+use crate::os::names::SYSTEM;
 use crate::os::stamp::Stamps;
 use crate::settings::{EnvFiles, ExecutionPolicy, Network, Settings, seatbelt};
 use std::collections::BTreeSet;
@@ -70,7 +72,11 @@ impl Boundary {
         policy.check()?;
         let abilities = around.abilities;
         abilities.check(&settings.values, policy)?;
+        if abilities.denies == FileDenial::AccessLists {
+            windows::check(settings, policy)?;
+        }
         let by_name = abilities.denies == FileDenial::ByName;
+        let is_in_place = by_name || abilities.denies == FileDenial::AccessLists;
         let identity = Identity::choose(settings, abilities);
         let home = path::resolve(&settings.host.home().unwrap_or_else(|| "/home/sandbox".into()))?;
         let workspace = path::resolve(&settings.workspace_name)?;
@@ -79,13 +85,18 @@ impl Boundary {
         } else {
             Opener::Caller(settings.host.uid)
         };
-        let mut draft = Draft::new(settings, around.provenance, opener, if by_name { around.home } else { &home.real });
+        let mut draft =
+            Draft::new(settings, around.provenance, opener, if is_in_place { around.home } else { &home.real });
 
         draft.has_mounts = abilities.denies == FileDenial::Mounts;
+        draft.is_windows = abilities.runs_windows_programs();
+        if SYSTEM.is_windows() && abilities.is_container {
+            draft.names = LinuxNames::new(&settings.top, &home.real, &path::resolve(Path::new("/tmp"))?.real);
+        }
         draft.is_copy = abilities.copies_project;
         draft.has_overlays = abilities.overlays;
         draft.has_rootless_engine = abilities.is_container && abilities.root != RootPowers::Real;
-        if let Some(given) = policy.env_files.as_ref().filter(|given| by_name && given.value == EnvFiles::Masked) {
+        if let Some(given) = policy.env_files.as_ref().filter(|given| is_in_place && given.value == EnvFiles::Masked) {
             return Err(Error::unenforceable(
                 format_args!("the provider {} cannot mask .env files ({})", abilities.name, given.origin),
                 "use --provider docker, or --allow-read .env",
@@ -99,13 +110,17 @@ impl Boundary {
             draft.make_private(&home, &identity)?;
             if by_name {
                 draft.set("TMPDIR", around.tmp);
-            } else if abilities.is_container {
+            } else if draft.is_windows {
+                windows::move_profile(&mut draft, around.tmp);
+            } else if abilities.is_container && !draft.names.are_used() {
                 draft.alias(Path::new("/workspace"), &workspace.real);
             }
             let has_host_tools = abilities.tools == Tools::Host;
             if has_host_tools {
-                system::grant(&mut draft)?;
-                system::cover_secrets(&mut draft, &identity, abilities.root)?;
+                if !draft.is_windows {
+                    system::grant(&mut draft)?;
+                    system::cover_secrets(&mut draft, &identity, abilities.root)?;
+                }
                 toolchains::grant(&mut draft, &home.real);
             } else if let Some(zone) = system::time_zone().filter(|_| settings.host.variable("TZ").is_none()) {
                 draft.set("TZ", zone);
@@ -125,16 +140,21 @@ impl Boundary {
             let keeps_downloads = around.cache.1 && policy.effective_network() != Network::None;
             let owner = if settings.host.uid == 0 { identity.uid } else { settings.host.uid };
             let overlays_for = (abilities.overlays && !keeps_downloads).then_some(owner);
-            toolchains::add_caches(
-                &mut draft,
-                Offer { folder: around.cache.0, has_host_tools, overlays_for, signs: &signs },
-            );
+            // It is made of links, which most users of Windows may not make.
+            if !SYSTEM.is_windows() {
+                let offer = Offer { folder: around.cache.0, has_host_tools, overlays_for, signs: &signs };
+                toolchains::add_caches(&mut draft, offer);
+            }
             toolchains::carry_settings(&mut draft, has_host_tools);
             toolchains::show_authorities(&mut draft, has_host_tools);
             if has_host_tools && draft.has_mounts && settings.host.uid != 0 && abilities.root != RootPowers::Real {
                 system::own_ssh_settings(&mut draft)?;
             }
             credentials = credentials::set_up(&mut draft, policy, &global)?;
+            if draft.names.are_used() {
+                // Every file from Windows is executable, which git must not take for a change.
+                credentials.git_settings.push(("core.fileMode".into(), "false".into()));
+            }
             git_helper = git::set_up(&mut draft, &global, &found.checkouts, (has_host_tools, credentials.signs))?;
             found.deciding = std::mem::take(&mut draft.deciding);
             found
@@ -164,7 +184,17 @@ impl Boundary {
             tracing::trace!(path = %path.display(), exposure = ?draft.rules.exposure(path), "boundary");
         }
         let Draft {
-            rules, seeds, notices, aliases, variables, support_files, caches, copies, shown_in_support, ..
+            rules,
+            seeds,
+            notices,
+            names,
+            aliases,
+            variables,
+            support_files,
+            caches,
+            copies,
+            shown_in_support,
+            ..
         } = draft;
         let boundary = Self {
             abilities: abilities.clone(),
@@ -172,6 +202,7 @@ impl Boundary {
             workspace_name: if copied.is_some() { workspace.real.clone() } else { workspace.name },
             workspace: workspace.real,
             copied,
+            names,
             top: settings.top.clone(),
             is_for_agent: settings.is_for_agent,
             home: home.real,
@@ -211,8 +242,10 @@ impl Draft<'_> {
                 Rule::default(Effect::Replace(PrivateFolder::Home), "it is replaced by the session's own home"),
             );
         }
-        self.alias(&home.name, &home.real);
-        self.alias(&tmp.name, &tmp.real);
+        if !SYSTEM.is_windows() {
+            self.alias(&home.name, &home.real);
+            self.alias(&tmp.name, &tmp.real);
+        }
         self.set("HOME", self.home_inside.clone());
         self.set("USER", &identity.name);
         self.set("LOGNAME", &identity.name);

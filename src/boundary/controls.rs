@@ -9,6 +9,7 @@ use super::survey::is_env_file;
 use super::{Draft, leads, path};
 use crate::error::Result;
 use crate::files::{decode_text, list, look_at};
+use crate::os::names::RealPath;
 use crate::settings::tree::JSON_SYNTAX;
 
 /// Each names commands that an agent runs: hooks, servers or plugins.
@@ -97,7 +98,7 @@ pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
 
     let rule = Rule::default(Effect::Protect, "your shell or your agent would run it in place of Cofferdam");
     for folder in settings.host.search_path().chain(PROGRAM_FOLDERS.map(|name| settings.workspace.join(name))) {
-        let real = folder.canonicalize().unwrap_or(folder);
+        let real = folder.real().unwrap_or(folder);
         if draft.rules.exposure(&real) == Exposure::Write {
             draft.deny(&real.join("cofferdam"), &rule)?;
         }

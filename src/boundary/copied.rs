@@ -28,6 +28,10 @@ pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy, tools: &Tools)
     }
     let common = git::folder_of(top)?.map(|folder| git::common_of(&folder)).transpose()?;
     let outer = common.filter(|folder| !folder.starts_with(top) && draft.rules.exposure(folder).shows_host());
+    if let Some(folder) = outer.as_ref().filter(|_| draft.names.are_used()) {
+        let what = format_args!("git's folder {} from Windows, since git names it by its drive", folder.display());
+        return Err(cannot(&what, "work in the main checkout, or in a clone"));
+    }
     let folders: Vec<_> = [top.clone()].into_iter().chain(outer).collect();
     let is_copied = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
     for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant()) {

@@ -1,7 +1,6 @@
 //! What commands need in order to use secrets and the ssh agent, and what they must not have.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::git::{Global, signing};
@@ -11,6 +10,7 @@ use super::variables::{AUTHORITIES, Variables};
 use super::{Boundary, Draft, Seed, leads};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{read_limited, unless_out_of_reach};
+use crate::os::portable::OsStrExt;
 use crate::protocol::{SSH_AGENT, SSH_AGENT_NAME, SUPPORT};
 use crate::settings::{ExecutionPolicy, Host, Hosts, SecretRoute, SecretSource, SshAgent};
 

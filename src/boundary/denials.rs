@@ -1,10 +1,6 @@
 //! What is forbidden or protected: by default, by the user, and by the project's ignore files.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
 
 use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
 use super::rules::{Effect, Rank, Rule};
@@ -12,6 +8,9 @@ use super::survey::{Findings, Matchers, bound_sockets, survey};
 use super::{Draft, controls, git, masking};
 use crate::error::{IoContext, Result};
 use crate::files::{decode_text, read_limited, unless_out_of_reach};
+use crate::os::names::RealPath;
+use crate::os::permissions::{denies_entering, denies_reading};
+use crate::os::portable::MetadataExt;
 use crate::settings::{EnvFiles, ExecutionPolicy, Host, PathRule};
 
 const UNTRACKED: &str = "it is an .env file that git does not hold";
@@ -46,6 +45,10 @@ const CREDENTIALS: &[&str] = &[
     ".qwen/.env",
     ".qwen/oauth_creds.json",
     ".ssh",
+    "AppData/Local/Microsoft/Credentials",
+    "AppData/Roaming/GitHub CLI",
+    "AppData/Roaming/Microsoft/Credentials",
+    "AppData/Roaming/gcloud",
     "Library/Keychains",
 ];
 
@@ -131,7 +134,7 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let mut stores = Vec::new();
     let data = [home.join(".local/share")].into_iter().chain(draft.settings.host.path("XDG_DATA_HOME"));
     for store in data.flat_map(|folder| ENGINE_STORES.map(|store| folder.join(store))) {
-        stores.extend(unless_out_of_reach(store.canonicalize()).on("look at", &store)?);
+        stores.extend(unless_out_of_reach(store.real()).on("look at", &store)?);
     }
     stores.retain(|store| !needs_no_cover(draft, store));
     let stores = stores.into_iter().map(|at| (at, Rule::default(Effect::Forbid, "it holds other containers' files")));
@@ -147,11 +150,10 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
 
 /// Nothing in a rootless engine can enter a folder that root keeps to itself, and runc cannot mount on it.
 fn needs_no_cover(draft: &Draft<'_>, path: &Path) -> bool {
-    let is_denied = |right| access(path, right) == Err(Errno::ACCESS);
     draft.has_rootless_engine
         && path.metadata().is_ok_and(|found| found.is_dir() && found.uid() == 0)
-        && is_denied(Access::READ_OK)
-        && is_denied(Access::EXEC_OK)
+        && denies_reading(path)
+        && denies_entering(path)
 }
 
 fn engine_sockets(host: &Host) -> Result<Vec<PathBuf>> {

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::cached::Caches;
+use super::linux_names::LinuxNames;
 use super::path::{self, closed_above};
 use super::plan::{Alias, Copies};
 use super::rules::{Effect, Exposure, PathRules, Rule};
@@ -13,6 +14,7 @@ use super::{Provenance, Seed};
 use crate::error::{IoContext, Result};
 use crate::files::look_at;
 use crate::notice::Notice;
+use crate::os::names::RealPath;
 use crate::protocol::Environment;
 use crate::settings::Settings;
 
@@ -21,6 +23,9 @@ pub(super) struct Draft<'a> {
     pub(super) provenance: &'a Provenance,
     /// What `HOME` is for commands.
     pub(super) home_inside: PathBuf,
+    pub(super) names: LinuxNames,
+    /// Whether commands are programs for Windows.
+    pub(super) is_windows: bool,
     pub(super) has_mounts: bool,
     pub(super) has_overlays: bool,
     pub(super) is_copy: bool,
@@ -51,6 +56,8 @@ impl<'a> Draft<'a> {
         Self {
             settings,
             provenance,
+            names: LinuxNames::default(),
+            is_windows: false,
             has_mounts: false,
             has_overlays: false,
             is_copy: false,
@@ -76,6 +83,11 @@ impl<'a> Draft<'a> {
         if name != real {
             self.aliases.push(Alias { name: name.into(), real: real.into() });
         }
+    }
+
+    /// As a file of settings in the sandbox has to name it.
+    pub(super) fn bytes_inside(&self, path: &Path) -> Vec<u8> {
+        self.names.inside(path).into_os_string().into_encoded_bytes()
     }
 
     pub(super) fn set(&mut self, name: &str, value: impl Into<OsString>) {
@@ -135,7 +147,7 @@ impl<'a> Draft<'a> {
     /// None in any doubt, which leaves the path out of view.
     pub(super) fn showable(&self, path: &Path) -> Option<path::Resolved> {
         let path = path.exists().then(|| path::resolve(path).ok()).flatten()?;
-        let (top, home) = (&self.settings.top, self.settings.host.home().and_then(|home| home.canonicalize().ok()));
+        let (top, home) = (&self.settings.top, self.settings.host.home().and_then(|home| home.real().ok()));
         let is_too_wide = home.is_some_and(|home| home.starts_with(&path.real))
             || top.starts_with(&path.real)
             || path.real == Path::new("/tmp");

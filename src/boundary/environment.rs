@@ -1,12 +1,13 @@
 //! The environment that a command gets.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::variables::{Variables, without_secrets};
 use super::{Boundary, FileDenial, Tools, network};
 use crate::error::{Error, Result};
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStrExt;
 use crate::protocol::Environment;
 use crate::settings::{EnvRule, ExecutionPolicy, Network};
 
@@ -52,12 +53,16 @@ impl Boundary {
             variables.extend(image.iter().cloned());
         }
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
-        variables.extend(self.variables.iter().cloned());
+        for (name, value) in &self.variables {
+            let is_path = Path::new(value).has_root();
+            variables
+                .insert(name.clone(), if is_path { self.names.inside(value.as_ref()).into() } else { value.clone() });
+        }
         variables.extend(self.proxy_variables(policy));
         variables.insert("PWD".into(), cwd.into());
         for rule in &policy.env {
             let (name, value) = match &rule.value {
-                EnvRule::Pass(name) => (name, caller.get(name)),
+                EnvRule::Pass(name) => (name, caller.get(&*SYSTEM.variable(name))),
                 EnvRule::Set(name, value) => (name, Some(value)),
                 EnvRule::Remove(name) => (name, None),
             };
@@ -67,9 +72,10 @@ impl Boundary {
                     "write NAME or NAME=VALUE",
                 ));
             }
+            let name = if self.abilities.runs_windows_programs() { SYSTEM.variable(name) } else { name.into() };
             match value {
-                Some(value) => variables.insert(name.clone(), value.clone()),
-                None => variables.remove(name),
+                Some(value) => variables.insert(name.into_owned(), value.clone()),
+                None => variables.remove(&*SYSTEM.variable(&name)).or(variables.remove(&*name)),
             };
         }
         self.credentials.add_to(&mut variables);
@@ -91,6 +97,7 @@ impl Boundary {
         match self.abilities.tools {
             _ if !self.abilities.confines() => true,
             Tools::Host => !for_the_host,
+            Tools::Image(_) if self.names.rule_out(name, value.as_ref()) => false,
             // JAVA_HOME and its like would send the image's tools to files that only the host has.
             Tools::Image(_) => {
                 let path = Path::new(value);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::rules::{Decided, Effect, Exposure, Rank};
 use super::{Boundary, PrivateFolder, is_env_file, path, plan};
 use crate::error::Result;
+use crate::os::names::SYSTEM;
 use crate::settings::Origin;
 
 /// What commands may do with something of the host's.
@@ -79,6 +80,9 @@ impl Boundary {
 
     /// What the host calls a path of the sandbox. No link is followed.
     pub(crate) fn name_on_host(&self, path: &Path) -> PathBuf {
+        if self.names.are_used() {
+            return self.names.on_host(path).unwrap_or_else(|| path.to_owned());
+        }
         let renamed = self.aliases.iter().find_map(|alias| path::rebase(path, &alias.name, &alias.real));
         renamed.filter(|_| !path.starts_with(&self.workspace)).unwrap_or_else(|| path.to_owned())
     }
@@ -118,6 +122,6 @@ impl Boundary {
     pub(crate) fn shown(&self, path: &Path) -> String {
         let short =
             path.strip_prefix(&self.workspace).map_or(path, |rest| if rest == "" { Path::new(".") } else { rest });
-        shell_words::quote(&short.to_string_lossy()).into_owned()
+        shell_words::quote(&String::from_utf8_lossy(&SYSTEM.with_slashes(short))).into_owned()
     }
 }

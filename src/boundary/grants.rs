@@ -1,16 +1,16 @@
 //! The project, and the paths that the user allows.
 
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::path::{self, Resolved};
 use super::patterns::Pattern;
 use super::rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
 use super::survey::{Matchers, Opener, survey};
-use super::{Draft, git};
+use super::{Draft, git, windows};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{list, look_at};
 use crate::notice::Notice;
+use crate::os::portable::FileTypeExt;
 use crate::settings::{ExecutionPolicy, Host, Origin, PathEffect, PathRule};
 
 /// A grant of `/` leaves these out: a sandbox has its own, and the host's hold its sockets.
@@ -34,7 +34,8 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
     }
 
     let mut grants = Vec::new();
-    for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant()) {
+    let adds_nothing = |rule: &PathRule| draft.is_windows && windows::is_acceptance(rule);
+    for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant() && !adds_nothing(rule)) {
         for path in expand(rule, draft.opener)? {
             grants.push((rule, path::resolve(&path)?));
         }

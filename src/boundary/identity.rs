@@ -1,10 +1,11 @@
 //! Who commands run as, and the account files that give that user a name and a home.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::{Abilities, Accounts, RootPowers};
 use crate::os::identity::Ids;
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStrExt;
 use crate::settings::{Settings, User};
 
 /// Who root's commands are where nobody may be root.
@@ -84,7 +85,8 @@ impl Identity {
             None => (host.uid, host.gid),
         };
         let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
-        let name = (name_of(&std::fs::read("/etc/passwd").unwrap_or_default(), uid).map(str::to_owned))
+        let accounts = if SYSTEM.is_windows() { Vec::new() } else { std::fs::read("/etc/passwd").unwrap_or_default() };
+        let name = (name_of(&accounts, uid).map(str::to_owned))
             .or_else(|| host.text("USER").filter(|name| uid == host.uid && is_plain(name)))
             .unwrap_or_else(|| if uid == 0 { "root" } else { "sandbox" }.to_owned());
         // Root's groups own parts of the system, which commands have no business with.

@@ -1,7 +1,6 @@
 //! A boundary as concrete mounts, with the files of our own that those mounts need.
 
 use std::collections::HashMap;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::path::rebase;
@@ -10,6 +9,8 @@ use super::rules::PrivateFolder;
 use super::{Accounts, Boundary, FileDenial, Premises, Tools, credentials, system};
 use crate::error::Result;
 use crate::files::{digest, look_at};
+use crate::os::names::RealPath;
+use crate::os::portable::{DetailsExt, FileTypeExt};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::protocol::{Probe, SUPPORT, Shield};
 
@@ -143,7 +144,7 @@ impl Boundary {
         let target = Path::new("/etc").join(name);
         let target = match self.abilities.tools {
             Tools::Image(_) => Some(target),
-            Tools::Host => target.canonicalize().ok(),
+            Tools::Host => target.real().ok(),
         };
         let is_free = |target: &PathBuf| match plan::enclosing(plan, target) {
             Some((at, Backing::Host(_, MountKind::ReadOnly))) => at != target,

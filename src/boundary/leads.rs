@@ -2,14 +2,13 @@
 
 use std::ffi::OsStr;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::rules::{Effect, Rule};
 use super::{Draft, path};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{list, look_at, open_regular, unless_out_of_reach};
+use crate::os::portable::{OsStrExt, PermissionsExt};
 
 const MAX_ENTRIES: usize = 100_000;
 /// Only the start of a longer script is searched.

@@ -1,6 +1,7 @@
 //! A finished boundary.
 
 use super::cached::Caches;
+use super::linux_names::LinuxNames;
 use super::plan::{Alias, Copies};
 use super::{Abilities, Identity, Matchers, PathRules};
 use crate::notice::Notice;
@@ -55,6 +56,7 @@ pub(crate) struct Boundary {
     pub(crate) git_helper: Option<GitHelper>,
     /// None where the project is mounted.
     pub(crate) copied: Option<Copied>,
+    pub(crate) names: LinuxNames,
     pub(crate) notices: Vec<Notice>,
     pub(super) copies: Copies,
     /// The host's files that appear in the support folder, each with its name there.

@@ -4,6 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::unless_out_of_reach;
+use crate::os::names::{RealPath, SYSTEM};
+use crate::os::portable::is_no_link;
 
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
@@ -19,20 +21,25 @@ pub(crate) struct Resolved {
 }
 
 pub(crate) fn resolve(path: &Path) -> Result<Resolved> {
-    if !path.is_absolute() {
+    if !path.has_root() {
         return Err(Error::invalid(format_args!("the path {} is relative", path.display()), "give an absolute path"));
     }
-    let mut links = Vec::new();
-    let mut real = PathBuf::from("/");
+    // On Windows, a path that starts at a root is on the current drive.
+    let path = &SYSTEM.plain(&if path.is_absolute() {
+        path.to_owned()
+    } else {
+        std::path::absolute(path).on("find", path)?
+    });
+    let (mut links, mut real) = (Vec::new(), PathBuf::new());
     let mut rest = path.to_owned();
     loop {
         let mut parts = rest.components();
         let Some(part) = parts.next() else { break };
         let mut after = parts.as_path().to_owned();
         match part {
-            Component::RootDir => real = PathBuf::from("/"),
+            Component::Prefix(_) | Component::RootDir => real.push(part),
             Component::ParentDir => drop(real.pop()),
-            Component::CurDir | Component::Prefix(_) => {}
+            Component::CurDir => {}
             Component::Normal(name) => {
                 real.push(name);
                 if let Some(target) = link_text(&real)? {
@@ -42,13 +49,13 @@ pub(crate) fn resolve(path: &Path) -> Result<Resolved> {
                     }
                     links.push(real.clone());
                     real.pop();
-                    after = target.join(after);
+                    after = SYSTEM.plain(&target).join(after);
                 }
             }
         }
         rest = after;
     }
-    if cfg!(target_os = "macos") {
+    if SYSTEM.ignores_case() {
         real = in_stored_case(&real);
     }
     // `link/..` is not the link's own folder, so such a spelling is no second name.
@@ -60,13 +67,13 @@ pub(crate) fn resolve(path: &Path) -> Result<Resolved> {
 /// None if `path` is no link. For a path that is closed to us, see [`closed_above`].
 pub(crate) fn link_text(path: &Path) -> Result<Option<PathBuf>> {
     match path.read_link() {
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => Ok(None),
+        Err(error) if is_no_link(&error) => Ok(None),
         text => unless_out_of_reach(text).on("look at", path),
     }
 }
 
 fn in_stored_case(path: &Path) -> PathBuf {
-    let stored = |existing: &Path| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?));
+    let stored = |existing: &Path| Some(existing.real().ok()?.join(path.strip_prefix(existing).ok()?));
     path.ancestors().find_map(stored).map_or_else(|| path.to_owned(), |path| normalize(&path))
 }
 

@@ -9,6 +9,7 @@ use super::path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{decode_text, read_limited, unless_absent};
 use crate::notice::Notice;
+use crate::os::names::SYSTEM;
 use crate::settings::{Origin, PathRule};
 
 pub(crate) const IGNORE_FILES: [&str; 3] = [".cofferdamignore", ".geminiignore", ".qwenignore"];
@@ -90,14 +91,19 @@ impl Pattern {
         if glob.len() > MAX_PATTERN {
             return Err(bad(&format_args!("it is longer than {MAX_PATTERN} bytes")));
         }
+        let glob = &*String::from_utf8_lossy(&SYSTEM.with_slashes(glob.as_ref())).into_owned();
         let names: Vec<_> = glob.split('/').filter(|name| !name.is_empty() && *name != ".").collect();
         let plain = names.iter().take_while(|name| !name.contains(['*', '?', '[', '\\'])).count();
         let (literal, wild) = names.split_at(plain.min(names.len().saturating_sub(1)));
         let start = if glob.starts_with('/') { Path::new("/") } else { &rule.path };
-        let base = path::resolve(&start.join(literal.join("/")))?.real;
+        // The last slash makes a drive's letter its root.
+        let base = path::resolve(&start.join(literal.iter().flat_map(|name| [name, "/"]).collect::<String>()))?.real;
         let text = wild.join("/").replace('{', "\\{").replace('}', "\\}");
-        let matcher =
-            GlobBuilder::new(&text).literal_separator(true).case_insensitive(cfg!(target_os = "macos")).build();
+        let matcher = GlobBuilder::new(&text)
+            .backslash_escape(true)
+            .literal_separator(true)
+            .case_insensitive(SYSTEM.ignores_case())
+            .build();
         let matcher = matcher.map_err(|error| bad(error.kind()))?.compile_matcher();
         let depth = if wild.contains(&"**") { usize::MAX } else { wild.len() };
         Ok(Self { base, depth, matcher, rule: rule.clone() })
@@ -177,6 +183,7 @@ impl IgnoreFile {
             return Err(error.at(file.display()));
         }
         let (mut builder, mut first_odd) = (GitignoreBuilder::new(folder), None);
+        builder.case_insensitive(SYSTEM.ignores_case()).map_err(|error| broken(&error))?;
         for (index, line) in patterns() {
             // Git has no braces, so a lone one is plain text. What is still no pattern is taken for a name.
             if builder.add_line(None, &escape(line, plain)).is_err()

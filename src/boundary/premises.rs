@@ -32,10 +32,11 @@ impl Boundary {
             folders.push((path.to_owned(), source));
         }
         folders.extend(copied.folders.iter().map(|folder| (folder.clone(), None)));
+        folders.iter_mut().for_each(|(folder, _)| *folder = self.names.inside(folder));
         folders.sort();
         let mut system_files = self.resolver_files();
         if let Tools::Image(accounts) = &self.abilities.tools {
-            let accounts = accounts.with(&self.identity, &self.home);
+            let accounts = accounts.with(&self.identity, &self.names.inside(&self.home));
             system_files.extend([("passwd", accounts.passwd), ("group", accounts.group)]);
         }
         let name = Path::new("/workspace");

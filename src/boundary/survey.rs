@@ -1,13 +1,10 @@
 //! The one bounded walk that finds `.env` files, nested checkouts, sockets and patterns' matches.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{FileType, Metadata};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{Access, access};
 
 use super::patterns::{IgnoreFile, Pattern};
 use super::rules::{Effect, PathRules, Rank, Rule};
@@ -16,6 +13,9 @@ use crate::error::{Error, IoContext, Result};
 use crate::files::{look_at, unless_absent, unless_out_of_reach};
 use crate::notice::Notice;
 use crate::os::identity::Ids;
+use crate::os::names::{RealPath, SYSTEM};
+use crate::os::permissions::{denies_entering, denies_searching};
+use crate::os::portable::{FileTypeExt, OsStrExt};
 use crate::settings::{PathEffect, PathRule};
 
 /// `.env` files are looked for this deep: `a/b/.env` is found.
@@ -66,6 +66,7 @@ pub(super) struct Findings {
 }
 
 pub(crate) fn is_env_file(name: &OsStr) -> bool {
+    let name = if SYSTEM.ignores_case() { Cow::from(name.to_ascii_lowercase()) } else { name.into() };
     let name = name.as_bytes();
     let is_example = || [".example", ".sample", ".template"].iter().any(|ending| name.ends_with(ending.as_bytes()));
     name == b".env" || (name.starts_with(b".env.") && !is_example())
@@ -74,12 +75,12 @@ pub(crate) fn is_env_file(name: &OsStr) -> bool {
 /// The sockets that Linux lists as bound to an absolute path, wherever they are.
 pub(super) fn bound_sockets() -> Result<BTreeSet<PathBuf>> {
     let (file, mut sockets) = (Path::new("/proc/net/unix"), BTreeSet::new());
-    let table = if cfg!(target_os = "linux") { std::fs::read(file).on("read", file)? } else { Vec::new() };
+    let table = if SYSTEM.is_linux() { std::fs::read(file).on("read", file)? } else { Vec::new() };
     for row in table.split(|&byte| byte == b'\n') {
         // No column before the path has a slash, but for an abstract name, which starts with @.
         let Some(start) = row.iter().position(|&byte| byte == b'/' || byte == b'@') else { continue };
         let name = Path::new(OsStr::from_bytes(&row[start..]));
-        let path = match name.canonicalize() {
+        let path = match name.real() {
             _ if !name.is_absolute() => None,
             // It was bound through a descriptor of some process, which may have ended since.
             Err(_) if name.starts_with("/proc") => None,
@@ -195,7 +196,7 @@ impl Walk<'_> {
             self.findings.denied.push((folder.to_owned(), rule.ranked(Rank::Fixed)));
             return Ok(());
         }
-        if access(folder, Access::READ_OK | Access::EXEC_OK) == Err(rustix::io::Errno::ACCESS) {
+        if denies_searching(folder) {
             return self.cover_closed(folder);
         }
         if let Some(gitignores) = &mut self.matchers.gitignores
@@ -245,7 +246,7 @@ impl Walk<'_> {
     /// What we cannot list is covered whole, unless commands could get no further than we do.
     fn cover_closed(&mut self, folder: &Path) -> Result<()> {
         let Some(found) = look_at(folder)? else { return Ok(()) };
-        let can_be_entered = access(folder, Access::EXEC_OK).is_ok();
+        let can_be_entered = !denies_entering(folder);
         if can_be_entered && self.workspace.starts_with(folder) && self.workspace != folder {
             let message = format_args!("cannot search {} for denied paths: it cannot be listed", folder.display());
             return Err(Error::invalid(message, "start the pattern further down, or give yourself read permission"));

@@ -1,15 +1,14 @@
 //! The host's system folders, as a sandbox with the host's tools sees them.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
 
 use super::rules::{Effect, Exposure, Rule};
 use super::{Draft, Identity, RootPowers};
 use crate::error::{IoContext, Result};
 use crate::files::{read_limited, unless_absent, unless_out_of_reach};
+use crate::os::names::RealPath;
+use crate::os::permissions::denies_reading;
+use crate::os::portable::MetadataExt;
 
 /// Programs, libraries and their settings. Not `/var`, `/run` or `/srv`, which hold data and sockets.
 const FOLDERS: &[&str] = &[
@@ -41,7 +40,7 @@ pub(crate) fn links() -> Vec<(PathBuf, PathBuf)> {
 
 pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
     for folder in FOLDERS.iter().map(Path::new) {
-        if let Some(real) = unless_out_of_reach(folder.canonicalize()).on("look at", folder)? {
+        if let Some(real) = unless_out_of_reach(folder.real()).on("look at", folder)? {
             draft.rules.add(real, Rule::default(Effect::Read, "it is part of the system"));
         }
     }
@@ -54,7 +53,7 @@ pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity, root: Ro
     let mut secrets = Vec::new();
     for path in SECRETS.map(Path::new) {
         // What is closed to us is closed to commands that are us.
-        let is_closed = is_caller && access(path, Access::READ_OK) == Err(Errno::ACCESS);
+        let is_closed = is_caller && denies_reading(path);
         if !is_closed {
             secrets.push(path.to_owned());
         }
@@ -75,7 +74,7 @@ pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity, root: Ro
         }
     }
     for secret in secrets {
-        if let Some(real) = unless_out_of_reach(secret.canonicalize()).on("look at", &secret)? {
+        if let Some(real) = unless_out_of_reach(secret.real()).on("look at", &secret)? {
             draft.rules.add(real, Rule::default(Effect::Forbid, "it holds the system's secrets"));
         }
     }
@@ -87,7 +86,7 @@ pub(super) fn own_ssh_settings(draft: &mut Draft<'_>) -> Result<()> {
     let folder = Path::new("/etc/ssh/ssh_config.d");
     for entry in unless_out_of_reach(folder.read_dir()).on("list", folder)?.into_iter().flatten() {
         let file = entry.on("list", folder)?.path();
-        if let Some(real) = unless_out_of_reach(file.canonicalize()).on("look at", &file)?
+        if let Some(real) = unless_out_of_reach(file.real()).on("look at", &file)?
             && draft.rules.exposure(&real) == Exposure::Read
             && let Ok(content) = read_limited(&real, 1 << 20)
         {

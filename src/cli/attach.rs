@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Output, Reason, Stdin, Stream};
-use rustix::event::PollFlags;
+use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Output, Reason, Stdin};
 use serde_json::json;
 
 use super::options::{each, resolve};
 use super::signals::Signals;
 use super::{print, terminal};
+use crate::os::console;
 
 pub(super) const TIMED_OUT: u8 = 124;
 /// How long the reader of our output has to take the rest, once the command has timed out.
@@ -84,10 +84,11 @@ impl How {
     pub(super) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
         let command = each(command, self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)), Command::cwd);
         let command = each(command, timeout, Command::timeout);
-        let command = if !self.json && has_one_output() { command.merge_output() } else { command };
+        let command = if !self.json && console::has_one_output() { command.merge_output() } else { command };
         if self.has_terminal() {
             command.terminal(terminal::size())
-        } else if self.runs_as != RunsAs::Job && is_input_null() {
+        } else if self.runs_as != RunsAs::Job && console::is_input_null() {
+            // An empty pipe would not do in its place: ripgrep would search that, and not the folder.
             command
         } else {
             command.piped_stdin()
@@ -120,7 +121,7 @@ impl How {
         let end_status = signals.forward(execution.controller());
         let _held = (self.draws_screen && self.has_terminal()).then(print::HeldNotices::begin);
         let _raw = self.has_terminal().then(terminal::RawMode::enter);
-        if let Some(stdin) = execution.stdin().filter(|_| !terminal::is_in_background()) {
+        if let Some(stdin) = execution.stdin().filter(|_| !console::is_in_background()) {
             feed(stdin)?;
         }
         // Whoever told us to end must not be told that all went well.
@@ -138,22 +139,11 @@ impl How {
     }
 }
 
-fn has_one_output() -> bool {
-    let file = |fd| rustix::fs::fstat(fd).ok().map(|found| (found.st_dev, found.st_ino));
-    file(rustix::stdio::stdout()).is_some_and(|stdout| Some(stdout) == file(rustix::stdio::stderr()))
-}
-
-/// An empty pipe would not do in its place: ripgrep would search that, and not the folder.
-fn is_input_null() -> bool {
-    let found = rustix::fs::fstat(rustix::stdio::stdin()).ok().zip(rustix::fs::stat("/dev/null").ok());
-    found.is_some_and(|(input, null)| (input.st_mode, input.st_rdev) == (null.st_mode, null.st_rdev))
-}
-
 /// On a plain thread, because a read of standard input cannot be cancelled.
 pub(super) fn feed(mut stdin: Stdin) -> std::io::Result<()> {
     let copy = move || {
-        let (fd, mut buffer) = (rustix::stdio::stdin(), vec![0; 64 << 10]);
-        while let Ok(length @ 1..) = print::when_ready(fd, PollFlags::IN, || rustix::io::read(fd, &mut buffer[..])) {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = console::read(&mut buffer) {
             if futures::executor::block_on(stdin.write(&buffer[..length])).is_err() {
                 break;
             }
@@ -191,8 +181,7 @@ async fn copy(mut execution: Execution, is_writing: &AtomicBool) -> Result<Outco
         is_writing.store(true, Ordering::Relaxed);
         match event {
             Event::Output(stream, bytes) => {
-                let fd = if stream == Stream::Stdout { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
-                match print::write_all(fd, &bytes) {
+                match console::write_all(stream, &bytes) {
                     Ok(()) => {}
                     // The command learns of it as it would on the host.
                     Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {

@@ -9,6 +9,7 @@ use super::attach::{How, RunsAs, What};
 use super::options::{Sandbox, SessionName, Workspace, each};
 use super::print;
 use super::signals::Signals;
+use crate::os::console;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -73,7 +74,7 @@ async fn as_job(
     print::line(if how.json { serde_json::to_string(&job)? } else { job.id.to_string() });
     // A job that has already failed, or was refused, has said why.
     let Some(status) = job.exit_code.filter(|&status| status != 0) else { return Ok(0) };
-    let _ = print::write_all(rustix::stdio::stderr(), &session.jobs().read(job.id, 0).await?.bytes);
+    let _ = console::write_all(cofferdam::Stream::Stderr, &session.jobs().read(job.id, 0).await?.bytes);
     Ok(status)
 }
 

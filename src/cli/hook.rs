@@ -1,7 +1,6 @@
 //! `cofferdam hook`, and the shell prefix of Claude Code.
 
 use std::io::Read;
-use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result};
 use cofferdam::{Agent, HookCall};
@@ -81,7 +80,9 @@ pub(super) struct ShellArgs {
 pub(super) fn claude_shell(workspace: &Workspace, ShellArgs { script }: &ShellArgs) -> u8 {
     let process = || anyhow::Ok(cofferdam::claude_shell(&workspace.options()?, script, &this_program()?)?);
     print::error(&match process() {
-        Ok(mut process) => anyhow::Error::new(process.exec()).context("cannot start the command"),
+        Ok(mut process) => {
+            anyhow::Error::new(crate::os::console::become_program(&mut process)).context("cannot start the command")
+        }
         Err(error) => error,
     });
     BLOCK

@@ -9,6 +9,7 @@ use cofferdam::{JobInfo, Usage};
 use super::attach::TIMED_OUT;
 use super::options::{SessionName, Workspace, duration};
 use super::print;
+use crate::os::console;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -74,7 +75,7 @@ pub(super) async fn job(workspace: &Workspace, Args { session, action }: Args) -
             if output.skipped > 0 {
                 print::remark(format_args!("{} earlier bytes are no longer kept", output.skipped));
             }
-            match print::write_all(rustix::stdio::stdout(), &output.bytes) {
+            match console::write_all(cofferdam::Stream::Stdout, &output.bytes) {
                 Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
                 written => written.context("cannot write the output")?,
             }

@@ -2,12 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use rustix::event::PollFlags;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::print;
+use crate::os::console;
 
 pub(super) const MAX_MESSAGE: usize = 8 << 20;
 pub(super) const NOT_JSON: i32 = -32700;
@@ -59,7 +58,7 @@ pub(super) fn open<T: Send + 'static>(
     std::thread::Builder::new().spawn(move || {
         let _writing = writing;
         while let Some((text, done)) = queued.blocking_recv()
-            && print::write_all(rustix::stdio::stdout(), text.as_bytes()).is_ok()
+            && console::write_all(cofferdam::Stream::Stdout, text.as_bytes()).is_ok()
         {
             let _ = done.map(|done| done.send(()));
         }
@@ -72,8 +71,7 @@ struct Input;
 
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let fd = rustix::stdio::stdin();
-        print::when_ready(fd, PollFlags::IN, || rustix::io::read(fd, &mut *buffer))
+        console::read(buffer)
     }
 }
 

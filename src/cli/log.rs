@@ -9,6 +9,7 @@ use cofferdam::{AuditLog, Decision, LogEntry};
 use super::changes;
 use super::options::{self, Workspace};
 use super::print::{escaped, harmless};
+use crate::os::names::RealPath;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -26,7 +27,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
-    let project = workspace.named().map(|folder| folder.canonicalize()).transpose()?;
+    let project = workspace.named().map(|folder| folder.real()).transpose()?;
     let is_wanted = |entry: &LogEntry| {
         (!args.denied || !entry.denials.is_empty() || entry.verdict == Decision::Deny)
             && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)

@@ -21,7 +21,7 @@ pub(super) struct Man {
 
 /// The usual values of options that take others too, such as aliases, and so cannot list them to clap.
 const USUAL: [(&str, &[&str]); 6] = [
-    ("provider", &["auto", "docker", "podman", "os", "bwrap", "linux", "seatbelt", "none"]),
+    ("provider", &["auto", "docker", "podman", "kubernetes", "os", "bwrap", "linux", "seatbelt", "windows", "none"]),
     ("fallback", &["os"]),
     ("network", &["none", "allowlist", "open", "host"]),
     ("mode", &["default", "autoEdit", "yolo", "plan"]),

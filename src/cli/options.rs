@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::num::{NonZeroU16, NonZeroU32};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -14,6 +13,7 @@ use cofferdam::{
 };
 
 use super::print;
+use crate::os::portable::OsStrExt;
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Workspace {
@@ -84,7 +84,7 @@ pub(super) struct Sandbox {
     /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
     #[arg(short, long)]
     sandbox: bool,
-    /// auto, docker, podman, kubernetes, os, bwrap, linux, seatbelt or none
+    /// auto, docker, podman, kubernetes, os, bwrap, linux, seatbelt, windows or none
     #[arg(long, value_name = "NAME", value_parser = parse::<ProviderChoice>)]
     provider: Option<ProviderChoice>,
     /// `os`: use the system's own provider if the chosen one cannot start

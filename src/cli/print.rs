@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
-use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cofferdam::{Notice, Progress};
+use cofferdam::{Notice, Progress, Stream};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::Errno;
+
+use crate::os::console::write_all;
 
 /// Text with its control characters spelt out, since commands choose names that we quote.
 pub(super) fn harmless(text: impl Display) -> String {
@@ -26,7 +25,7 @@ fn to_stderr(line: &str) {
     }
     // The terminal may be raw, where a line feed alone does not return to the margin.
     let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
-    let _ = write_all(rustix::stdio::stderr(), format!("{line}{end}").as_bytes());
+    let _ = write_all(Stream::Stderr, format!("{line}{end}").as_bytes());
 }
 
 pub(super) fn remark(text: impl Display) {
@@ -135,7 +134,7 @@ pub(super) fn json(value: serde_json::Value) {
 
 /// To standard output. A reader that has gone is no error; any other is kept for [`check`].
 pub(super) fn bytes(bytes: &[u8]) {
-    if let Err(error) = write_all(rustix::stdio::stdout(), bytes)
+    if let Err(error) = write_all(Stream::Stdout, bytes)
         && error.kind() != io::ErrorKind::BrokenPipe
     {
         LOST_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
@@ -156,32 +155,5 @@ pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
     for row in &rows {
         let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
         line(cells.join("  ").trim_end());
-    }
-}
-
-/// Unbuffered, and patient with a descriptor that our parent has made non-blocking.
-pub(super) fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        bytes = &bytes[when_ready(fd, PollFlags::OUT, || rustix::io::write(fd, bytes))?..];
-    }
-    Ok(())
-}
-
-pub(super) fn when_ready(
-    fd: BorrowedFd<'_>,
-    ready: PollFlags,
-    mut call: impl FnMut() -> Result<usize, Errno>,
-) -> io::Result<usize> {
-    loop {
-        match call() {
-            Err(Errno::AGAIN | Errno::INTR) => {
-                let mut fds = [PollFd::from_borrowed_fd(fd, ready)];
-                // macOS cannot poll a terminal, and says so at once.
-                if poll(&mut fds, None).is_ok() && fds[0].revents().contains(PollFlags::NVAL) {
-                    std::thread::sleep(std::time::Duration::from_millis(5));
-                }
-            }
-            result => return Ok(result?),
-        }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::options::{self, Workspace};
 use super::print;
+use crate::os::names::RealPath;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Action {
@@ -38,7 +39,7 @@ pub(super) fn quarantine(workspace: &Workspace, action: &Action) -> Result<u8> {
         Action::List { json } => {
             let mut finds = quarantine.list()?;
             if let Some(named) = workspace.named() {
-                let project = named.canonicalize().with_context(|| format!("cannot find {}", named.display()))?;
+                let project = named.real().with_context(|| format!("cannot find {}", named.display()))?;
                 finds.retain(|find| find.path.starts_with(&project));
             }
             list(finds, *json);

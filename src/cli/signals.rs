@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cofferdam::{Controller, Signal};
-use futures::stream::{self, BoxStream, SelectAll, StreamExt};
-use tokio::signal::unix::{SignalKind, signal};
+use futures::stream::{BoxStream, SelectAll, StreamExt};
 
 use super::terminal;
+use crate::os::console;
 
 /// How long a command may take to end by itself when we are told to end.
 const GRACE: Duration = Duration::from_secs(3);
@@ -31,21 +31,12 @@ pub(super) type EndStatus = Arc<OnceLock<u8>>;
 
 impl Signals {
     pub(super) fn listen() -> Result<Self> {
-        let kinds = [
-            (SignalKind::interrupt(), Arrival::Forward(Signal::Interrupt)),
-            (SignalKind::quit(), Arrival::Forward(Signal::Quit)),
-            (SignalKind::user_defined1(), Arrival::Forward(Signal::User1)),
-            (SignalKind::user_defined2(), Arrival::Forward(Signal::User2)),
-            (SignalKind::terminate(), Arrival::End(Signal::Terminate)),
-            (SignalKind::hangup(), Arrival::End(Signal::Hangup)),
-            (SignalKind::window_change(), Arrival::Resize),
-        ];
+        let forwarded =
+            [Signal::Interrupt, Signal::Quit, Signal::User1, Signal::User2].map(|it| (Some(it), Arrival::Forward(it)));
+        let ending = [Signal::Terminate, Signal::Hangup].map(|it| (Some(it), Arrival::End(it)));
         let mut all = SelectAll::new();
-        for (kind, arrival) in kinds {
-            let (mut arrivals, status) = (signal(kind)?, 128 + kind.as_raw_value() as u8);
-            all.push(
-                stream::poll_fn(move |context| arrivals.poll_recv(context)).map(move |()| (arrival, status)).boxed(),
-            );
+        for (signal, arrival) in forwarded.into_iter().chain(ending).chain([(None, Arrival::Resize)]) {
+            all.push(console::arrivals(signal)?.map(move |status| (arrival, status)).boxed());
         }
         Ok(Self(all))
     }

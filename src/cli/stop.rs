@@ -5,6 +5,7 @@ use cofferdam::{NamedSession, Session};
 
 use super::options::{self, SessionName, Workspace};
 use super::print;
+use crate::os::names::RealPath;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -27,7 +28,7 @@ pub(super) async fn stop(workspace: &Workspace, Args { session, all }: Args) -> 
             session.name
         ));
     }
-    let project = options.workspace().canonicalize().unwrap_or_else(|_| options.workspace().to_owned());
+    let project = options.workspace().real().unwrap_or_else(|_| options.workspace().to_owned());
     let others = Session::list(&options)?.into_iter().filter(|other| other.workspace == project);
     let names: Vec<_> = others.filter_map(|other| other.name).collect();
     if !names.is_empty() {

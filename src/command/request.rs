@@ -1,12 +1,12 @@
 //! A command to run.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::os::portable::OsStringExt;
 use crate::protocol::file::FileCall;
 use crate::protocol::{Input, Program, TerminalSize, os_path};
 use crate::settings::ExecutionPolicy;

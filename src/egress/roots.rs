@@ -13,10 +13,11 @@ use rustls::{ClientConfig, RootCertStore};
 use crate::boundary::trusted_files;
 use crate::error::{Error, IoContext, Result};
 use crate::files::read_limited;
+use crate::os::names::SYSTEM;
 use crate::settings::Host;
 use crate::wire::cryptography;
 
-const SYSTEM: [&str; 4] = [
+const OF_LINUX: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
@@ -41,7 +42,7 @@ impl Roots {
     /// This blocks.
     pub(super) fn of(host: &Host) -> Result<Self> {
         // On macOS the keychain knows more than any file.
-        let system = SYSTEM.iter().filter(|_| cfg!(target_os = "linux")).find_map(|file| read(Path::new(file)).ok());
+        let system = OF_LINUX.iter().filter(|_| SYSTEM.is_linux()).find_map(|file| read(Path::new(file)).ok());
         let mut all = system.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
         let named = host.path("SSL_CERT_FILE");
         if let Some(file) = &named {

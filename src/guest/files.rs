@@ -2,12 +2,9 @@
 
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::io::Errno;
-
+use crate::os::portable::{FileExt, MetadataExt, OsStrExt, errno_of, error_for, is_no_link, open_without_waiting};
 use crate::protocol::file::{FileCall, FileInfo, FileKind, MAX_WRITE};
 
 /// As many as Linux follows.
@@ -20,7 +17,7 @@ pub(crate) fn call(call: FileCall, path: &Path) -> u8 {
     // As other programs say it, which is how the host tells a denial.
     let text = error.to_string();
     let _ = writeln!(io::stderr(), "{}: {}", path.display(), text.split(" (os error").next().unwrap_or_default());
-    error.raw_os_error().and_then(|code| u8::try_from(code).ok()).unwrap_or(libc::EIO as u8)
+    errno_of(&error).and_then(|code| u8::try_from(code).ok()).unwrap_or(libc::EIO as u8)
 }
 
 fn carry_out(call: FileCall, path: &Path, output: &mut impl Write) -> io::Result<()> {
@@ -45,26 +42,26 @@ fn carry_out(call: FileCall, path: &Path, output: &mut impl Write) -> io::Result
 
 /// A pipe would never end, nor would some devices.
 fn open(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
-    let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let file = open_without_waiting(options, path)?;
     match file.metadata()? {
         found if found.is_file() => Ok(file),
-        found if found.is_dir() => Err(Errno::ISDIR.into()),
-        _ => Err(Errno::INVAL.into()),
+        found if found.is_dir() => Err(error_for(libc::EISDIR)),
+        _ => Err(error_for(libc::EINVAL)),
     }
 }
 
 fn write(path: &Path, size: u64) -> io::Result<()> {
     if size > MAX_WRITE {
-        return Err(Errno::FBIG.into());
+        return Err(error_for(libc::EFBIG));
     }
     let mut content = Vec::new();
-    content.try_reserve_exact(size as usize + 1).map_err(|_| Errno::NOMEM)?;
+    content.try_reserve_exact(size as usize + 1).map_err(|_| error_for(libc::ENOMEM))?;
     if io::stdin().take(size + 1).read_to_end(&mut content)? as u64 != size {
-        return Err(Errno::INVAL.into());
+        return Err(error_for(libc::EINVAL));
     }
     // In place, so that links to it, its mode and its owner stay.
     let create = || open(File::options().write(true).create(true), path);
-    let mut file = match (create(), path.parent()) {
+    let file = match (create(), path.parent()) {
         (Err(missing), Some(parent)) if missing.kind() == io::ErrorKind::NotFound => {
             fs::create_dir_all(parent).and_then(|()| create())
         }
@@ -73,10 +70,10 @@ fn write(path: &Path, size: u64) -> io::Result<()> {
     // The end first, so that a full disk shows before any old byte is gone.
     let before = file.metadata()?.len();
     let (over_old, beyond) = content.split_at(before.min(size) as usize);
-    if let Err(error) = std::os::unix::fs::FileExt::write_all_at(&file, beyond, before) {
+    if let Err(error) = file.write_all_at(beyond, before) {
         return file.set_len(before).and(Err(error));
     }
-    file.write_all(over_old)?;
+    file.write_all_at(over_old, 0)?;
     file.set_len(size)
 }
 
@@ -105,12 +102,12 @@ fn resolve(mut real: PathBuf, rest: &Path, links: &mut usize) -> io::Result<Path
             Component::ParentDir => drop(real.pop()),
             Component::Prefix(_) | Component::RootDir => real.push(step),
             Component::Normal(name) => match fs::read_link(real.join(name)) {
-                Ok(_) if *links == MAX_LINKS => return Err(Errno::LOOP.into()),
+                Ok(_) if *links == MAX_LINKS => return Err(error_for(libc::ELOOP)),
                 Ok(target) => {
                     *links += 1;
                     real = resolve(real, &target, links)?;
                 }
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT | libc::ENOTDIR)) => {
+                Err(error) if is_no_link(&error) || matches!(errno_of(&error), Some(libc::ENOENT | libc::ENOTDIR)) => {
                     real.push(name)
                 }
                 Err(error) => return Err(error),
@@ -123,15 +120,15 @@ fn resolve(mut real: PathBuf, rest: &Path, links: &mut usize) -> io::Result<Path
 /// Errors cross by name, since the host may be another system with other numbers.
 pub(crate) fn errno_name(code: i32) -> &'static str {
     macro_rules! named {
-        ($($name:ident)+) => {
+        ($($(#[$condition:meta])? $name:ident)+) => {
             match code {
-                $(libc::$name => stringify!($name),)+
+                $($(#[$condition])? libc::$name => stringify!($name),)+
                 _ => "EIO",
             }
         };
     }
     named!(
-        EACCES EAGAIN EBUSY EDQUOT EEXIST EFBIG EINVAL EISDIR ELOOP EMFILE EMLINK ENAMETOOLONG ENFILE ENODEV ENOENT
-        ENOMEM ENOSPC ENOTDIR ENOTEMPTY ENXIO EOPNOTSUPP EPERM EROFS ESTALE ETXTBSY EXDEV
+        EACCES EAGAIN EBUSY #[cfg(unix)] EDQUOT EEXIST EFBIG EINVAL EISDIR ELOOP EMFILE EMLINK ENAMETOOLONG ENFILE ENODEV ENOENT
+        ENOMEM ENOSPC ENOTDIR ENOTEMPTY ENXIO EOPNOTSUPP EPERM EROFS #[cfg(unix)] ESTALE ETXTBSY EXDEV
     )
 }

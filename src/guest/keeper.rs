@@ -165,7 +165,7 @@ fn prepare(spawn: &Spawn, reports: &OwnedFd) -> io::Result<()> {
         process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
     tell(reports, &[Report::Running(process::getpid().as_raw_pid())]);
-    spawn.traits.adopt();
+    crate::os::traits::adopt(&spawn.traits);
     sys::unblock_signals();
     Ok(())
 }

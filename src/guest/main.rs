@@ -12,10 +12,13 @@
 //! | `finish STEPS…` | Complete the sandbox that bubblewrap has made, and serve inside it |
 //! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
 //! | `detach PROGRAM ARGS…` | Become a program that keeps nothing of its caller's but standard streams |
+//! | `group PROGRAM ARGS…` | The same, for one that its caller may have to end with all that it has started |
 //! | `cover` | Add mounts to a live native sandbox |
 //! | `erase FOLDER` | Empty a session's folder of files that a container's root left there |
 //!
-//! Under the name `git` it is git's helper instead.
+//! Under the name `git` it is git's helper instead. Windows has a guest of its own, in `windows/`.
+
+#![cfg(unix)]
 
 #[allow(dead_code, reason = "the host uses the other half")]
 #[path = "../protocol/mod.rs"]
@@ -72,7 +75,7 @@ fn main() -> ExitCode {
         Some((role, [])) if role == "cover" => linux::cover(),
         Some((role, command)) if role == "tether" => tether::run(command),
         Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
-        Some((role, command)) if role == "detach" => detach(command),
+        Some((role, command)) if role == "detach" || role == "group" => detach(command),
         Some((role, command)) if role == "bare" => {
             sys::replace_environment(&[]);
             become_program(command)

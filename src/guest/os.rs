@@ -1,6 +1,6 @@
-//! The host's own ways with files, for the copy of a project.
+//! The host's own ways with files and processes.
 
-#![allow(dead_code, reason = "the host uses the rest")]
+#![allow(dead_code, unused_imports, reason = "the host uses the rest")]
 
 #[path = "../os/events.rs"]
 pub(crate) mod events;
@@ -8,8 +8,14 @@ pub(crate) mod events;
 pub(crate) mod folder;
 #[path = "../os/identity.rs"]
 pub(crate) mod identity;
-#[path = "../os/no_follow.rs"]
-pub(crate) mod no_follow;
+#[path = "../os/names.rs"]
+pub(crate) mod names;
+#[path = "../os/portable.rs"]
+pub(crate) mod portable;
+#[path = "../os/status.rs"]
+pub(crate) mod status;
+#[path = "../os/traits.rs"]
+pub(crate) mod traits;
 #[path = "../os/tree.rs"]
 pub(crate) mod tree;
 #[path = "../os/tree_change.rs"]

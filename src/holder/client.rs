@@ -383,7 +383,7 @@ async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer
         if !sockets().iter().any(|socket| before.contains(socket)) {
             sleep_awake(STOP_PATIENCE).await;
         }
-        holder.kill().map_err(|error| {
+        holder.ok_or(io::ErrorKind::NotFound.into()).and_then(processes::kill).map_err(|error| {
             Error::new(ErrorKind::Lost, "the session's holder does not answer, and cannot be ended")
                 .because(&error)
                 .with_remedy("end it by the id that `cofferdam ps` shows, then run `cofferdam prune`")

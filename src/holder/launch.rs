@@ -51,8 +51,7 @@ enum Start {
 }
 
 async fn try_with(mut command: Command, order: &StartOrder, observer: &Observer) -> Result<Start> {
-    let (mut ours, [theirs, _]) =
-        socket::pair_for_child().on("create a socket for", Path::new("the session's holder"))?;
+    let (mut ours, theirs) = socket::pair_for_holder().on("create a socket for", Path::new("the session's holder"))?;
     command.stdin(theirs);
     let mut holder = process::start(command).await?;
     let _ = ours.write_all(&encode(order)?).await;

@@ -9,7 +9,8 @@ use super::trace;
 use crate::command::execution::{Control, Controls, Sink, Stream, Update};
 use crate::error::{Error, ErrorKind};
 use crate::notice::Notice;
-use crate::os::socket::{self, LocalStream, Peer};
+use crate::os::processes;
+use crate::os::socket::{self, LocalStream};
 use crate::outcome::{FAILED, Outcome, Reason, TIMED_OUT};
 use crate::protocol::Pipe;
 use crate::settings::ProviderKind;
@@ -114,8 +115,8 @@ impl Heard {
     }
 
     /// Ending the holder is the only way left to end the command.
-    async fn give_up(&self, holder: std::io::Result<Peer>, sink: &Sink, unlogged: impl AsyncFnOnce(Error)) {
-        let (fate, is_ended) = match holder.and_then(|holder| holder.kill()) {
+    async fn give_up(&self, holder: std::io::Result<Option<u32>>, sink: &Sink, unlogged: impl AsyncFnOnce(Error)) {
+        let (fate, is_ended) = match holder.and_then(|pid| processes::kill(pid.ok_or(std::io::ErrorKind::NotFound)?)) {
             Ok(()) => ("did not answer, and was ended".to_owned(), true),
             Err(error) => (format!("does not answer, and cannot be ended: {error}"), false),
         };

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -17,8 +16,7 @@ use crate::command::execution::Update;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::unless_absent;
 use crate::notice::{Notice, Observer};
-use crate::os::identity::Ids;
-use crate::os::processes;
+use crate::os::processes::{self, raise_descriptor_limit, terminated};
 use crate::os::removal::removed;
 use crate::os::socket::{self, LocalListener, LocalStream};
 use crate::os::stamp::FileId;
@@ -100,7 +98,7 @@ impl Socket {
     async fn accept(&self) -> LocalStream {
         loop {
             match self.listener.accept().await {
-                Ok((stream, _)) if socket::peer(&stream).is_ok_and(|peer| peer.uid == Ids::current().uid) => {
+                Ok((stream, _)) if socket::is_own_user(&stream) => {
                     return stream;
                 }
                 Ok(_) => {}
@@ -217,25 +215,4 @@ async fn idle(held: &Held, limit: Duration) {
         }
         due = held.session.idle_since().await.unwrap_or_else(Instant::now) + limit;
     }
-}
-
-/// Each client and each relayed connection takes a descriptor.
-fn raise_descriptor_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(8192, |maximum| maximum.min(8192));
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(wanted)), ..limit });
-}
-
-async fn terminated() {
-    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
-    let arrivals = kinds.map(|kind| {
-        Box::pin(async move {
-            match signal(kind) {
-                Ok(mut arrivals) => drop(arrivals.recv().await),
-                Err(_) => std::future::pending().await,
-            }
-        })
-    });
-    futures::future::select_all(arrivals).await;
 }

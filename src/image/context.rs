@@ -1,15 +1,11 @@
 //! A build's context, packed as it is sent.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use futures::Stream;
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use tar::{EntryType, Header};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -18,6 +14,8 @@ use super::ignore::Ignore;
 use crate::boundary::{Abilities, Accounts, Boundary, PathRules, Provenance, RootPowers, Surroundings, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::files;
+use crate::os::folder::{Kind, OpenFolder};
+use crate::os::names::SYSTEM;
 use crate::provider::abilities_of;
 use crate::settings::{ProviderKind, Settings};
 
@@ -48,21 +46,18 @@ impl Project {
     }
 
     /// Goes by descriptors, so that a running command cannot lead the walk out through a new link.
-    fn add_folder(&self, archive: &mut Archive, folder: BorrowedFd<'_>, at: &Path) -> Result<()> {
+    fn add_folder(&self, archive: &mut Archive, folder: &OpenFolder, at: &Path) -> Result<()> {
         let full = self.root.join(at);
         if at.components().count() > MAX_DEPTH {
             let message = format!("{} is more than {MAX_DEPTH} folders deep", full.display());
             return Err(Error::invalid(message, "list it in .dockerignore"));
         }
-        let entries = Dir::read_from(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).on("list", &full)?;
-        let mut names: Vec<_> = entries.iter().map(|entry| OsStr::from_bytes(entry.file_name().to_bytes())).collect();
-        names.retain(|&name| name != "." && name != "..");
-        names.sort();
-        names.into_iter().try_for_each(|name| self.add(archive, folder, name, &at.join(name)))
+        folder.names().on("list", &full)?.iter().try_for_each(|name| self.add(archive, folder, name, &at.join(name)))
     }
 
-    fn add(&self, archive: &mut Archive, folder: BorrowedFd<'_>, name: &OsStr, path: &Path) -> Result<()> {
-        let (full, text) = (self.root.join(path), path.to_string_lossy());
+    fn add(&self, archive: &mut Archive, folder: &OpenFolder, name: &OsStr, path: &Path) -> Result<()> {
+        let (full, bytes) = (self.root.join(path), SYSTEM.with_slashes(path));
+        let text = String::from_utf8_lossy(&bytes);
         let is_excluded = self.ignore.excludes(&text);
         if [DOCKERFILE, IGNORE_FILE].contains(&&*text)
             || (is_excluded && !self.ignore.may_restore_in(&text))
@@ -70,28 +65,25 @@ impl Project {
         {
             return Ok(());
         }
-        let found = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).on("read", &full)?;
-        let open = |flags| {
-            let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let opened = rustix::fs::openat(folder, name, flags, Mode::empty()).on("read", &full);
-            opened.map_err(|error| error.with_remedy("make it readable, or list it in .dockerignore"))
-        };
+        let found = still_there(folder.status(name)).on("read", &full)?;
+        let unreadable = |error: Error| error.with_remedy("make it readable, or list it in .dockerignore");
         let header = |kind, size| {
             let mut header = header(kind, size);
-            header.set_mode((u64::from(found.st_mode) & 0o777) as u32);
-            header.set_mtime(found.st_mtime.max(0) as u64);
+            // Windows does not say which files are programs, and Docker's own client takes all for one.
+            header.set_mode(if SYSTEM.is_windows() { 0o755 } else { u32::from(found.mode) & 0o777 });
+            header.set_mtime(found.modified.max(0) as u64 / 1_000_000_000);
             header
         };
-        match FileType::from_raw_mode(found.st_mode) {
-            FileType::Directory => {
+        match found.kind {
+            Kind::Folder => {
                 if !is_excluded {
                     archive.append_data(&mut header(EntryType::Directory, 0), path, io::empty()).on("send", &full)?;
                 }
-                self.add_folder(archive, open(OFlags::DIRECTORY)?.as_fd(), path)
+                self.add_folder(archive, &folder.enter(name).on("read", &full).map_err(unreadable)?, path)
             }
-            FileType::RegularFile if !is_excluded => {
-                let size = found.st_size as u64;
-                let mut content = File::from(open(OFlags::RDONLY)?).take(size);
+            Kind::File if !is_excluded => {
+                let (file, _) = still_there(folder.file(name)).on("read", &full).map_err(unreadable)?;
+                let (size, mut content) = (found.size, file.take(found.size));
                 archive.append_data(&mut header(EntryType::Regular, size), path, &mut content).on("send", &full)?;
                 if content.limit() == 0 {
                     Ok(())
@@ -99,14 +91,17 @@ impl Project {
                     Err(io::Error::other("it shrank meanwhile")).on("send", &full)
                 }
             }
-            FileType::Symlink if !is_excluded => {
-                let to = rustix::fs::readlinkat(folder, name, Vec::new()).on("read", &full)?;
-                let to = OsStr::from_bytes(to.as_bytes());
+            Kind::Link if !is_excluded => {
+                let to = still_there(folder.link_text(name)).on("read", &full)?;
                 archive.append_link(&mut header(EntryType::Symlink, 0), path, to).on("send", &full)
             }
             _ => Ok(()),
         }
     }
+}
+
+fn still_there<T>(found: io::Result<Option<T>>) -> io::Result<T> {
+    found?.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it was removed or replaced meanwhile"))
 }
 
 /// A file that is there but cannot be read, as behind a broken link, must not let everything into the build.
@@ -183,7 +178,7 @@ fn pack(archive: &mut Archive, dockerfile: &str, project: Option<&Project>) -> R
         archive.append_data(&mut header, name, text.as_bytes()).on("send", Path::new(name))?;
     }
     if let Some(project) = project {
-        project.add_folder(archive, File::open(&project.root).on("open", &project.root)?.as_fd(), Path::new(""))?;
+        project.add_folder(archive, &OpenFolder::at(&project.root).on("open", &project.root)?, Path::new(""))?;
     }
     archive.finish().and_then(|()| archive.get_mut().flush()).on("send", Path::new("the build's context"))
 }

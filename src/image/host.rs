@@ -1,7 +1,6 @@
 //! The image `host`: nothing but the links, such as `/bin`, that the host has among its top folders.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bollard::query_parameters::CreateImageOptions;
@@ -12,12 +11,14 @@ use crate::boundary::system;
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
 use crate::os::lock::Lock;
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStrExt;
 use crate::tasks::blocking;
 
 const REPOSITORY: &str = "cofferdam-host";
 
 pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<Stored> {
-    if !cfg!(target_os = "linux") {
+    if !SYSTEM.is_linux() {
         let message = "the image host needs a Linux host: this machine's programs cannot run in a container";
         return Err(Error::unenforceable(message, "choose another image, or use --provider os"));
     }

@@ -1,11 +1,11 @@
 //! What can be built, and which image the settings ask for.
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::name;
 use crate::files::digest;
+use crate::os::portable::OsStrExt;
 use crate::settings::{Origin, Settings};
 
 pub(super) const DEFAULT: &str = "cofferdam-sandbox";

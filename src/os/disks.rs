@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
 use crate::protocol::mountinfo;
 
 /// The mount points in some folders. Always empty without Linux's table of mounts.
@@ -36,13 +34,24 @@ impl MountsIn {
     /// A path that has been mounted on, or unmounted, since the start.
     pub(crate) fn changed(&mut self) -> io::Result<Option<PathBuf>> {
         let Some(table) = &self.table else { return Ok(None) };
-        if poll(&mut [PollFd::new(table, PollFlags::PRI)], Some(&Timespec::default())) == Ok(0) {
+        if is_unchanged(table) {
             return Ok(None);
         }
         let now = self.read()?;
         let is_in_one = |point: &&PathBuf| now.contains(point) != self.points.contains(point);
         Ok(now.iter().chain(&self.points).find(is_in_one).cloned())
     }
+}
+
+#[cfg(target_os = "linux")]
+fn is_unchanged(table: &File) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    poll(&mut [PollFd::new(table, PollFlags::PRI)], Some(&Timespec::default())) == Ok(0)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_unchanged(_: &File) -> bool {
+    true
 }
 
 /// Whether the kernel charges a process for the data that it puts in files on this disk.

@@ -11,31 +11,10 @@ use rustix::fs::{self as at, AtFlags, FileType, Gid, Mode, OFlags, RawMode, Rena
 use rustix::io::Errno;
 
 use super::identity::Ids;
-use super::no_follow;
+use super::status::nanos;
+pub(crate) use super::status::{Kind, Status};
 
 pub(crate) struct OpenFolder(OwnedFd);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    File,
-    Folder,
-    Link,
-    Other,
-}
-
-/// A file's metadata. Times are in nanoseconds since 1970.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Status {
-    pub(crate) kind: Kind,
-    pub(crate) mode: u16,
-    pub(crate) owner: Ids,
-    pub(crate) device: u64,
-    pub(crate) inode: u64,
-    pub(crate) has_other_names: bool,
-    pub(crate) size: u64,
-    pub(crate) modified: i64,
-    pub(crate) changed: i64,
-}
 
 impl Status {
     pub(crate) fn of(file: impl AsFd) -> io::Result<Self> {
@@ -46,7 +25,6 @@ impl Status {
 impl From<at::Stat> for Status {
     #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
     fn from(found: at::Stat) -> Self {
-        let nanos = |seconds: i64, rest: i64| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
         let kind = match FileType::from_raw_mode(found.st_mode) {
             FileType::RegularFile => Kind::File,
             FileType::Directory => Kind::Folder,
@@ -80,15 +58,29 @@ fn mode_of(mode: u16) -> Mode {
     Mode::from_raw_mode(RawMode::from(mode))
 }
 
+fn open_folder(parent: impl AsFd, name: &OsStr) -> Result<OpenFolder, Errno> {
+    at::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).map(OpenFolder)
+}
+
 impl OpenFolder {
     /// For a path whose folders no command can change.
     pub(crate) fn at(path: &Path) -> io::Result<Self> {
-        Ok(Self(no_follow::open_folder(at::CWD, path.as_os_str())?))
+        Ok(open_folder(at::CWD, path.as_os_str())?)
+    }
+
+    /// The folder that holds the absolute `path`, and its name there. A command could point a link at any file.
+    pub(crate) fn holding(path: &Path) -> io::Result<(Self, &OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((parent.iter().skip(1).try_fold(Self::at("/".as_ref())?, |folder, step| folder.enter(step))?, name))
+    }
+
+    pub(crate) fn enter(&self, name: &OsStr) -> io::Result<Self> {
+        Ok(open_folder(&self.0, name)?)
     }
 
     /// None if no folder has this name.
     pub(crate) fn folder(&self, name: &OsStr) -> io::Result<Option<Self>> {
-        Ok(unless_missing(no_follow::open_folder(&self.0, name))?.map(Self))
+        unless_missing(open_folder(&self.0, name))
     }
 
     /// In order.
@@ -110,7 +102,16 @@ impl OpenFolder {
 
     /// None if no regular file has this name.
     pub(crate) fn file(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        self.open(name, OFlags::RDONLY)
+    }
+
+    /// The same, for writing.
+    pub(crate) fn file_to_write(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
+        self.open(name, OFlags::WRONLY)
+    }
+
+    fn open(&self, name: &OsStr, access: OFlags) -> io::Result<Option<(File, Status)>> {
+        let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let Some(file) = unless_missing(at::openat(&self.0, name, flags, Mode::empty()))? else { return Ok(None) };
         let status = Status::of(&file)?;
         Ok((status.kind == Kind::File).then(|| (file.into(), status)))
@@ -126,17 +127,22 @@ impl OpenFolder {
 
     /// A file that only we can read until it gets its mode.
     pub(crate) fn create_file(&self, name: &OsStr) -> io::Result<File> {
+        self.create_file_with(name, 0o600)
+    }
+
+    /// With what the caller's umask leaves of `mode`.
+    pub(crate) fn create_file_with(&self, name: &OsStr, mode: u16) -> io::Result<File> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        Ok(at::openat(&self.0, name, flags, mode_of(0o600))?.into())
+        Ok(at::openat(&self.0, name, flags, mode_of(mode))?.into())
     }
 
     pub(crate) fn create_link(&self, name: &OsStr, text: &OsStr) -> io::Result<()> {
         Ok(at::symlinkat(text, &self.0, name)?)
     }
 
-    /// With the mode that the caller's umask leaves.
-    pub(crate) fn create_folder(&self, name: &OsStr) -> io::Result<()> {
-        Ok(at::mkdirat(&self.0, name, mode_of(0o777))?)
+    /// With what the caller's umask leaves of `mode`.
+    pub(crate) fn create_folder(&self, name: &OsStr, mode: u16) -> io::Result<()> {
+        Ok(at::mkdirat(&self.0, name, mode_of(mode))?)
     }
 
     /// Gives the file `name` the second name `path`.

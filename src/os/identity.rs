@@ -2,8 +2,9 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::Path;
+
+use super::portable::{self, MetadataExt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ids {
@@ -13,7 +14,8 @@ pub(crate) struct Ids {
 
 impl Ids {
     pub(crate) fn current() -> Self {
-        Self { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
+        let (uid, gid) = portable::own_ids();
+        Self { uid, gid }
     }
 
     pub(crate) fn owning(file: &Metadata) -> Self {
@@ -22,11 +24,6 @@ impl Ids {
 
     /// Makes them the owner of `path` itself, even if it is a link.
     pub(crate) fn give(self, path: &Path) -> io::Result<()> {
-        lchown(path, Some(self.uid), Some(self.gid))
+        portable::set_owner(path, self.uid, self.gid)
     }
-}
-
-/// This process's supplementary groups.
-pub(crate) fn other_groups() -> Vec<u32> {
-    rustix::process::getgroups().unwrap_or_default().into_iter().map(|group| group.as_raw()).collect()
 }

@@ -2,15 +2,19 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use super::locking::{self, Key};
+use super::portable::{details, details_of};
+use super::stamp::FileId;
 use crate::error::{IoContext, Result};
+use crate::files::{is_absence, unless_absent};
 
 /// A lock that leaves no file behind.
 pub(crate) struct Lock {
     path: PathBuf,
-    _file: File,
+    key: Key,
 }
 
 impl Lock {
@@ -20,83 +24,84 @@ impl Lock {
                 return Ok(lock);
             }
             // Polled, because a blocking wait could not be cancelled.
-            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }
 
     pub(crate) fn try_acquire(path: &Path) -> Result<Option<Self>> {
-        let file = File::options().create(true).append(true).mode(0o600).open(path).on("create", path)?;
-        match file.try_lock() {
-            // The last holder may have removed the file that we opened.
-            Ok(()) => Ok(is_at(&file, path).then(|| Self { path: path.to_owned(), _file: file })),
-            Err(fs::TryLockError::WouldBlock) => Ok(None),
-            Err(fs::TryLockError::Error(error)) => Err(error).on("lock", path),
-        }
+        let key = Key::of_name(path).on("create", path)?;
+        let is_ours = key.try_lock().on("lock", path)? && key.is_for(path);
+        Ok(is_ours.then(|| Self { path: path.to_owned(), key }))
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        self.key.discard(&self.path);
     }
 }
 
 pub(crate) fn is_at(file: &File, path: &Path) -> bool {
-    file.metadata().ok().zip(path.metadata().ok()).is_some_and(|(held, named)| held.ino() == named.ino())
+    details_of(file)
+        .ok()
+        .zip(details(path).ok())
+        .is_some_and(|(held, named)| FileId::from(&held) == FileId::from(&named))
 }
 
 /// A lock on a folder.
-pub(crate) struct FolderLock {
-    _folder: File,
-}
+pub(crate) struct FolderLock(Key);
 
 impl FolderLock {
     /// None if another process has it, or the folder has gone.
     pub(crate) fn try_acquire(path: &Path) -> io::Result<Option<Self>> {
-        let folder = match File::open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => opened?,
-        };
-        match folder.try_lock() {
-            Ok(()) => Ok(is_at(&folder, path).then_some(Self { _folder: folder })),
-            Err(fs::TryLockError::WouldBlock) => Ok(None),
-            Err(fs::TryLockError::Error(error)) => Err(error),
-        }
+        Self::acquire_within(path, Duration::ZERO)
+    }
+
+    /// The same, after waiting that long.
+    pub(crate) fn acquire_within(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+        let Some(key) = unless_absent(Key::of_folder(path))? else { return Ok(None) };
+        Ok((within(patience, || key.try_lock())? && key.is_for(path)).then_some(Self(key)))
+    }
+
+    /// Waits for one that others may have at the same time. None if the folder has gone.
+    pub(crate) fn share(path: &Path) -> io::Result<Option<Self>> {
+        let Some(key) = unless_absent(Key::of_folder(path))? else { return Ok(None) };
+        key.share()?;
+        Ok(key.is_for(path).then_some(Self(key)))
+    }
+
+    pub(crate) fn release(&self) -> io::Result<()> {
+        self.0.unlock()
     }
 
     /// In doubt it is, so that nothing of a live session is removed.
     pub(crate) fn is_held(path: &Path) -> bool {
-        match File::open(path) {
-            Ok(folder) => folder.try_lock_shared().is_err(),
-            Err(error) => !crate::files::is_absence(&error),
+        match Key::of_folder(path) {
+            Ok(key) => !matches!(key.try_share(), Ok(true)),
+            Err(error) => !is_absence(&error),
         }
     }
 }
 
 /// Opens a file that whoever has its lock may move or remove, and says whether it could be locked within that time.
-pub(crate) fn open_current(
-    path: &Path,
-    options: &fs::OpenOptions,
-    patience: std::time::Duration,
-) -> io::Result<(File, bool)> {
+/// `options` must include reading.
+pub(crate) fn open_current(path: &Path, options: &fs::OpenOptions, patience: Duration) -> io::Result<(File, bool)> {
     loop {
         let file = options.open(path)?;
-        let is_locked = try_for(&file, patience)?;
+        let is_locked = within(patience, || locking::try_lock(&file))?;
         if is_at(&file, path) {
             return Ok((file, is_locked));
         }
     }
 }
 
-/// Whether `file` could be locked within that time.
-pub(crate) fn try_for(file: &File, patience: std::time::Duration) -> io::Result<bool> {
-    let began = std::time::Instant::now();
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(true),
-            Err(fs::TryLockError::WouldBlock) if began.elapsed() > patience => return Ok(false),
-            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_micros(200)),
-            Err(fs::TryLockError::Error(error)) => return Err(error),
+fn within(patience: Duration, attempt: impl Fn() -> io::Result<bool>) -> io::Result<bool> {
+    let began = Instant::now();
+    while !attempt()? {
+        if began.elapsed() >= patience {
+            return Ok(false);
         }
+        std::thread::sleep(Duration::from_micros(200));
     }
+    Ok(true)
 }

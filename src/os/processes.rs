@@ -1,8 +1,9 @@
-//! The processes above this one.
+//! Other processes, and what this one hears from them.
 
 use std::io;
 
-use rustix::process::{Pid, getppid, test_kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getppid, getrlimit, setrlimit, test_kill_process};
+use tokio::signal::unix::{SignalKind, signal};
 
 const SHELLS: [&str; 10] = ["sh", "bash", "zsh", "dash", "ash", "ksh", "fish", "busybox", "timeout", "env"];
 const MAX_DEPTH: usize = 16;
@@ -24,6 +25,50 @@ pub(crate) fn program_above() -> io::Result<u32> {
 pub(crate) fn is_alive(pid: u32) -> bool {
     let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
     pid.is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+}
+
+pub(crate) fn kill(pid: u32) -> io::Result<()> {
+    let pid = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::NotFound)?;
+    Ok(rustix::process::kill_process(pid, Signal::KILL)?)
+}
+
+/// Ends a guest that has the role `group`, and all that it has started.
+pub(crate) fn kill_group(leader: &mut std::process::Child) {
+    let _ = rustix::process::kill_process_group(Pid::from_child(leader), Signal::KILL);
+}
+
+/// Keeps Ctrl-C at our terminal from it.
+pub(crate) fn keep_from_terminal(command: &mut std::process::Command) {
+    std::os::unix::process::CommandExt::process_group(command, 0);
+}
+
+/// The same for a guest, which sees to that itself.
+pub(crate) fn prepare_guest(_: &mut std::process::Command) {}
+
+/// `arguments` are a flag and a line.
+pub(crate) fn add_shell_arguments(shell: &mut std::process::Command, arguments: [std::ffi::OsString; 2]) {
+    shell.args(arguments);
+}
+
+/// Each client and each relayed connection takes a descriptor.
+pub(crate) fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(8192, |maximum| maximum.min(8192));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|current| current.max(wanted)), ..limit });
+}
+
+/// Completes when this process is asked to end.
+pub(crate) async fn terminated() {
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+    let arrivals = kinds.map(|kind| {
+        Box::pin(async move {
+            match signal(kind) {
+                Ok(mut arrivals) => drop(arrivals.recv().await),
+                Err(_) => std::future::pending().await,
+            }
+        })
+    });
+    futures::future::select_all(arrivals).await;
 }
 
 /// Its program, and its parent.

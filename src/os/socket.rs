@@ -10,6 +10,8 @@ use std::process::Stdio;
 
 pub(crate) use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
 
+use super::identity::Ids;
+
 /// A name for the socket at `path` that fits the kernel's limit of about 100 bytes.
 pub(crate) struct SocketName {
     pub(crate) path: PathBuf,
@@ -58,6 +60,11 @@ pub(crate) fn pair_for_child() -> io::Result<(LocalStream, [Stdio; 2])> {
     Ok((LocalStream::from_std(ours)?, [theirs.try_clone()?, theirs].map(|end| OwnedFd::from(end).into())))
 }
 
+/// The same, where the child will take its input with [`from_parent`].
+pub(crate) fn pair_for_holder() -> io::Result<(LocalStream, Stdio)> {
+    pair_for_child().map(|(ours, [theirs, _])| (ours, theirs))
+}
+
 /// The stream that a parent gave us as standard input.
 pub(crate) fn from_parent() -> io::Result<LocalStream> {
     let stream = net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -66,20 +73,22 @@ pub(crate) fn from_parent() -> io::Result<LocalStream> {
     LocalStream::from_std(stream)
 }
 
-/// Who is at the other end.
-pub(crate) struct Peer {
-    pub(crate) uid: u32,
-    pub(crate) pid: Option<i32>,
+/// Whether the process at the other end is this user's.
+pub(crate) fn is_own_user(stream: &LocalStream) -> bool {
+    stream.peer_cred().is_ok_and(|peer| peer.uid() == Ids::current().uid)
 }
 
-impl Peer {
-    /// Only while the stream is open, which shows that the id is still that process's.
-    pub(crate) fn kill(&self) -> io::Result<()> {
-        let pid = self.pid.and_then(rustix::process::Pid::from_raw).ok_or(io::ErrorKind::NotFound)?;
-        Ok(rustix::process::kill_process(pid, rustix::process::Signal::KILL)?)
-    }
+/// The id of that process, if it has one that we can see. It is only that process's while the stream is open.
+pub(crate) fn peer(stream: &LocalStream) -> io::Result<Option<u32>> {
+    Ok(stream.peer_cred()?.pid().and_then(|pid| pid.try_into().ok()))
 }
 
-pub(crate) fn peer(stream: &LocalStream) -> io::Result<Peer> {
-    stream.peer_cred().map(|peer| Peer { uid: peer.uid(), pid: peer.pid() })
+/// An engine's client for the socket of this name.
+pub(crate) fn engine_at(name: &SocketName, seconds: u64) -> Result<bollard::Docker, bollard::errors::Error> {
+    bollard::Docker::connect_with_unix(&name.path.to_string_lossy(), seconds, bollard::API_DEFAULT_VERSION)
+}
+
+/// The user whose socket it is.
+pub(crate) fn owner(path: &Path) -> io::Result<u32> {
+    Ok(Ids::owning(&path.metadata()?).uid)
 }

@@ -1,11 +1,10 @@
 //! Noticing that a file has changed.
 
 use std::collections::BTreeMap;
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::portable::{Details, DetailsExt, details};
 use crate::files::unless_absent;
 
 /// Files are stamped from a clock that lags by up to one scheduler tick.
@@ -22,7 +21,7 @@ pub(crate) struct Stamp {
 impl Stamp {
     /// None if nothing is there. A file that cannot be looked at has a stamp of its own.
     pub(crate) fn of(path: &Path) -> Option<Self> {
-        match unless_absent(path.metadata()) {
+        match unless_absent(details(path)) {
             Ok(found) => found.as_ref().map(Self::from),
             Err(error) => Some(Self { inode: 0, size: error.raw_os_error().unwrap_or(0) as u64, changed: (0, 0) }),
         }
@@ -33,8 +32,8 @@ impl Stamp {
     }
 }
 
-impl From<&Metadata> for Stamp {
-    fn from(found: &Metadata) -> Self {
+impl From<&Details> for Stamp {
+    fn from(found: &Details) -> Self {
         Self { inode: found.ino(), size: found.len(), changed: (found.ctime(), found.ctime_nsec()) }
     }
 }
@@ -57,18 +56,18 @@ impl FileId {
 
     /// None if nothing is there.
     pub(crate) fn of(path: &Path) -> std::io::Result<Option<Self>> {
-        Ok(unless_absent(path.metadata())?.as_ref().map(Self::from))
+        Ok(unless_absent(details(path))?.as_ref().map(Self::from))
     }
 }
 
-impl From<&Metadata> for FileId {
-    fn from(found: &Metadata) -> Self {
+impl From<&Details> for FileId {
+    fn from(found: &Details) -> Self {
         Self { device: found.dev(), inode: found.ino(), born: found.created().ok() }
     }
 }
 
 /// When a file came to be, or where the disk does not say, when it last changed.
-pub(crate) fn born(file: &Metadata) -> SystemTime {
+pub(crate) fn born(file: &Details) -> SystemTime {
     file.created().unwrap_or_else(|_| Stamp::from(file).changed())
 }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::events::Events;
 use super::folder::{Kind, OpenFolder, Status};
+use super::names::SYSTEM;
+use super::portable::OsStrExt;
 use crate::protocol::sync::{BATCH, Stat, Trouble, What};
 
 /// Starts the name of a file that is not in place yet.
@@ -46,6 +47,8 @@ pub(super) fn is_past(time: i64) -> bool {
 fn stat_of(what: What, status: &Status) -> Stat {
     // Set-id bits never cross, and a folder that its owner cannot list would hide what is in it.
     let mode = match what {
+        // Windows does not say which files are programs, so all are, as where Docker Desktop mounts them.
+        What::File if SYSTEM.is_windows() => status.mode & 0o777 | 0o111,
         What::File => status.mode & 0o777,
         What::Folder => status.mode & 0o777 | 0o500,
         What::Link(_) => 0,

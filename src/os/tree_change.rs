@@ -3,13 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use super::folder::{Kind, OpenFolder, Status};
 use super::identity::Ids;
+use super::portable::set_mode_of;
 use super::tree::{DRAFT, LastFolder, Tree, is_past, stat_in};
 use crate::protocol::sync::{Action, Change, Done, Stat, Trouble};
 
@@ -68,7 +68,7 @@ fn draft_name() -> OsString {
 }
 
 fn stamp(file: &File, mode: u16, modified: i64) -> io::Result<()> {
-    file.set_permissions(std::fs::Permissions::from_mode(mode.into()))?;
+    set_mode_of(file, mode.into())?;
     file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_nanos(modified.max(0) as u64))
 }
 
@@ -104,7 +104,7 @@ impl Edit {
             Action::Folder { mode } => {
                 self.expect()?;
                 if was.is_none() {
-                    self.folder.create_folder(&name)?;
+                    self.folder.create_folder(&name, 0o777)?;
                     self.owner.map_or(Ok(()), |owner| self.folder.give(&name, owner))?;
                 }
                 // What it inherits, such as a shared group, stays.

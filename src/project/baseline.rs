@@ -80,7 +80,7 @@ impl Baseline {
                 }
                 if present.is_none() && closed_above(path).is_none() {
                     absent.insert(path.to_owned(), decided.exposure != Exposure::Hidden);
-                    if boundary.abilities.denies == FileDenial::Mounts {
+                    if matches!(boundary.abilities.denies, FileDenial::Mounts | FileDenial::AccessLists) {
                         continue;
                     }
                 }

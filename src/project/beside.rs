@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use super::quarantine::Quarantine;
 use crate::notice::Notice;
+use crate::os::portable::{Details, own_details};
 use crate::os::stamp::{CLOCK_LAG, born};
 use crate::outcome::{Denial, DenialKind};
 use crate::state::State;
@@ -29,10 +30,10 @@ pub(super) fn candidates(line: &str, new_checkouts: &[PathBuf], parent: &Path) -
 /// Moves what the command made at `private` to quarantine, from where it can be restored to `meant`.
 pub(super) fn rescue(private: &Path, meant: &Path, began: SystemTime, state: &State) -> Option<(Notice, Denial)> {
     // The mount point of an allowed path has the same name as what it shows.
-    let is_mount_point = |found: &std::fs::Metadata| {
+    let is_mount_point = |found: &Details| {
         meant.exists() && (found.len() == 0 || private.read_dir().is_ok_and(|mut it| it.next().is_none()))
     };
-    private.symlink_metadata().ok().filter(|found| born(found) + CLOCK_LAG >= began && !is_mount_point(found))?;
+    own_details(&private).ok().filter(|found| born(found) + CLOCK_LAG >= began && !is_mount_point(found))?;
     let shown = shell_words::quote(&meant.to_string_lossy()).into_owned();
     let fate = match Quarantine::of(state).take(private, meant) {
         Ok(id) => format!("`cofferdam quarantine restore {id}` puts it there"),

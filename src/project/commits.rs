@@ -2,7 +2,6 @@
 
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
@@ -10,6 +9,7 @@ use gix::hash::Kind::Sha1;
 use gix::objs::{CommitRef, Kind, TagRef, TreeRefIter};
 
 use super::refs::Tips;
+use crate::os::portable::OsStrExt;
 
 /// The most new commits that one look writes down.
 const MAX_NEW: usize = 50_000;

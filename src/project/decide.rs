@@ -9,8 +9,8 @@ use super::vet::{Judgement, Vet, git_folder};
 use crate::error::{IoContext, Result};
 use crate::files::look_at;
 use crate::notice::Notice;
+use crate::os::portable::Details;
 use crate::os::stamp::FileId;
-use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 /// What is to be done about what the sandbox is to blame for.
@@ -57,7 +57,7 @@ pub(super) struct Decider<'a> {
 }
 
 impl Decider<'_> {
-    pub(super) fn decide(mut self, change: Change, (items, top): (Vec<Item>, Option<Metadata>)) -> Result<()> {
+    pub(super) fn decide(mut self, change: Change, (items, top): (Vec<Item>, Option<Details>)) -> Result<()> {
         match (change, top) {
             (Change::Unmounted(path), _) => self.actions.push(Action::Replace(path)),
             (Change::NewGitFolder(folder, checkout), _) => {
@@ -78,7 +78,7 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn is_suspect(&self, item: &Item, top: &Metadata) -> bool {
+    fn is_suspect(&self, item: &Item, top: &Details) -> bool {
         let was_there =
             self.baseline.accepted.get(&item.path).is_some_and(|known| known.file == FileId::from(&item.found));
         self.baseline.could_write(&item.path) && self.suspicion.falls_on(&item.found, top, was_there)
@@ -91,7 +91,7 @@ impl Decider<'_> {
         }
     }
 
-    fn uncovered(&mut self, path: PathBuf, git_folder: Option<&Path>, items: Vec<Item>, top: &Metadata) -> Result<()> {
+    fn uncovered(&mut self, path: PathBuf, git_folder: Option<&Path>, items: Vec<Item>, top: &Details) -> Result<()> {
         let (count, mut failed, mut is_the_users) = (items.len(), Vec::new(), false);
         for item in items {
             if item.is_accepted(self.baseline) || self.baseline.is_granted(&item.path, &path) {
@@ -134,7 +134,7 @@ impl Decider<'_> {
         Ok(())
     }
 
-    fn relinked(&mut self, link: PathBuf, text: PathBuf, items: Vec<Item>, top: Option<Metadata>) -> Result<()> {
+    fn relinked(&mut self, link: PathBuf, text: PathBuf, items: Vec<Item>, top: Option<Details>) -> Result<()> {
         let may_stay = match &top {
             // What is gone has no time of its own, but its folder has.
             None => {
@@ -161,7 +161,7 @@ impl Decider<'_> {
     }
 
     /// Its `config` and `hooks` may be the project's own files. Without `HEAD` they mean nothing to git.
-    fn checkout_is_git_folder(&mut self, folder: &Path, items: Vec<Item>, head: &Metadata) -> Result<()> {
+    fn checkout_is_git_folder(&mut self, folder: &Path, items: Vec<Item>, head: &Details) -> Result<()> {
         let (head_file, real_head) = (folder.join("HEAD"), folder.join(".git/HEAD"));
         let mut is_rigged = false;
         for item in items {
@@ -187,7 +187,7 @@ impl Decider<'_> {
     }
 
     /// The user may well want it, so it is only reported.
-    fn unfinished(&mut self, item: Item, top: &Metadata) {
+    fn unfinished(&mut self, item: Item, top: &Details) {
         let Some(command) = git_folder::pending_command(&item) else { return };
         if item.is_accepted(self.baseline) {
             return;

@@ -1,8 +1,8 @@
 //! What a sandbox can have done between two looks at the project.
 
-use std::fs::Metadata;
 use std::time::SystemTime;
 
+use crate::os::portable::Details;
 use crate::os::stamp::{CLOCK_LAG, Stamp, born};
 use crate::protocol::Counters;
 
@@ -100,7 +100,7 @@ impl Suspicion {
 
     /// Whether it can have put `file` where it is. `top` is the new path that holds it, or the file itself.
     /// `was_there` says that this very file was seen there before, with other content.
-    pub(super) fn falls_on(self, file: &Metadata, top: &Metadata, was_there: bool) -> bool {
+    pub(super) fn falls_on(self, file: &Details, top: &Details, was_there: bool) -> bool {
         let arrived = Stamp::from(top).changed();
         match self {
             Self::Nobody => false,

@@ -1,7 +1,6 @@
 //! Answering git's helper: which protected paths the host changes for it, and to what.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::applying::{apply, write_in_place};
@@ -17,6 +16,7 @@ use crate::error::{IoContext, Result};
 use crate::files::look_at;
 use crate::notice::Notice;
 use crate::os::identity::Ids;
+use crate::os::portable::{DetailsExt, MetadataExt};
 use crate::os::stamp::Stamps;
 use crate::outcome::{Denial, DenialKind};
 use crate::protocol::git::{Change, Reply};

@@ -1,12 +1,11 @@
 //! The files at a path, each read once, so that what is judged is what is remembered.
 
-use std::fs::Metadata;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::baseline::{Accepted, Baseline};
 use crate::files::{digest, read_limited, unless_absent};
+use crate::os::portable::{Details, OsStrExt, own_details};
 use crate::os::stamp::{FileId, Stamp, Stamps};
 
 const MAX_FILE: u64 = 16 << 20;
@@ -15,7 +14,7 @@ const MAX_BYTES: usize = 128 << 20;
 
 pub(super) struct Item {
     pub(super) path: PathBuf,
-    pub(super) found: Metadata,
+    pub(super) found: Details,
     pub(super) content: Content,
 }
 
@@ -30,7 +29,7 @@ pub(super) enum Content {
 impl Item {
     /// None if nothing is there. A folder is unread.
     pub(super) fn at(path: &Path) -> io::Result<Option<Self>> {
-        let Some(found) = unless_absent(path.symlink_metadata())? else { return Ok(None) };
+        let Some(found) = unless_absent(own_details(path))? else { return Ok(None) };
         let content = if found.is_symlink() {
             path.read_link().map_or(Content::Unread, Content::Link)
         } else if found.is_file() {

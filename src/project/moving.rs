@@ -2,12 +2,11 @@
 
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
-
+use crate::os::folder::OpenFolder;
 use crate::os::identity::Ids;
+use crate::os::portable::{OpenOptionsExt, copy_times, symlink};
 use crate::state;
 
 /// Nothing may be at `to`. On an error `from` is as it was, and nothing is at `to`.
@@ -41,8 +40,8 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         } else if found.is_symlink() {
             symlink(from.read_link()?, &to)?;
         } else if found.is_file() {
-            let mut source =
-                File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(&from)?;
+            let (folder, name) = OpenFolder::holding(&from)?;
+            let (mut source, _) = folder.file(name)?.ok_or(io::ErrorKind::NotFound)?;
             let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&to)?;
             io::copy(&mut source, &mut copy)?;
             copy.sync_all()?;
@@ -62,11 +61,7 @@ fn take_on(path: &Path, original: &Metadata) -> io::Result<()> {
     if !original.is_symlink() {
         fs::set_permissions(path, original.permissions())?;
     }
-    let times = Timestamps {
-        last_access: Timespec { tv_sec: original.atime(), tv_nsec: original.atime_nsec() as _ },
-        last_modification: Timespec { tv_sec: original.mtime(), tv_nsec: original.mtime_nsec() as _ },
-    };
-    Ok(utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    copy_times(path, original)
 }
 
 fn remove(path: &Path) -> io::Result<()> {

@@ -3,20 +3,18 @@
 //! Other privileged commands cannot set those bits at all. This root can, since packages need them in the image.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rustix::fs::{self as at, AtFlags, Dir, FileType, Mode, OFlags, Stat};
-use rustix::io::Errno;
-
 use crate::boundary::{Boundary, Exposure, RootPowers};
 use crate::notice::Notice;
-use crate::os::no_follow::{open_folder, open_parent};
+use crate::os::folder::{Kind, OpenFolder, Status};
+use crate::os::portable::set_mode_of;
 use crate::os::stamp::CLOCK_LAG;
 
-const SET_ID: Mode = Mode::SUID.union(Mode::SGID);
+const SET_USER: u16 = 0o4000;
+const SET_GROUP: u16 = 0o2000;
 /// Each level takes a descriptor and a stack frame.
 const MAX_DEPTH: usize = 256;
 const MAX_NAMED: usize = 5;
@@ -59,15 +57,14 @@ fn clear<'a>(
 ) -> Findings {
     let mut findings = Findings::default();
     for folder in folders {
-        let start = open_parent(folder)
-            .and_then(|(parent, name)| Ok((at::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?, parent, name)));
-        match start {
-            Ok((top, parent, name)) => {
+        match OpenFolder::holding(folder).and_then(|(parent, name)| Ok((parent.status(name)?, parent, name))) {
+            Ok((Some(top), parent, name)) => {
                 let mut walk =
                     Walk { top, since: since - CLOCK_LAG, is_writable: &is_writable, findings: &mut findings };
-                walk.visit(parent.as_fd(), name, folder, 0);
+                walk.visit(&parent, name, folder, 0);
             }
-            Err(Errno::NOENT) => {}
+            Ok((None, ..)) => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(_) => findings.unchecked.push(folder.to_owned()),
         }
     }
@@ -75,69 +72,61 @@ fn clear<'a>(
 }
 
 struct Walk<'a> {
-    top: Stat,
+    top: Status,
     since: SystemTime,
     is_writable: &'a dyn Fn(&Path) -> bool,
     findings: &'a mut Findings,
 }
 
 impl Walk<'_> {
-    fn visit(&mut self, parent: BorrowedFd<'_>, name: &OsStr, path: &Path, depth: usize) {
-        let found = match at::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
-            Ok(found) => found,
-            Err(Errno::NOENT) => return,
+    fn visit(&mut self, parent: &OpenFolder, name: &OsStr, path: &Path, depth: usize) {
+        let found = match parent.status(name) {
+            Ok(Some(found)) => found,
+            Ok(None) => return,
             Err(_) => return self.findings.unchecked.push(path.to_owned()),
         };
-        if FileType::from_raw_mode(found.st_mode) == FileType::Directory && (self.is_writable)(path) {
-            let is_roots_alone =
-                found.st_uid == 0 && !Mode::from_raw_mode(found.st_mode).intersects(Mode::XGRP | Mode::XOTH);
-            match self.enter(parent, name, path, depth) {
-                Ok(()) | Err(Errno::NOENT) => {}
+        if found.kind == Kind::Folder && (self.is_writable)(path) {
+            let is_roots_alone = found.owner.uid == 0 && found.mode & 0o011 == 0;
+            match self.enter(parent, name, path, depth).map_err(|error| error.kind()) {
+                Ok(()) | Err(ErrorKind::NotFound) => {}
                 // Nobody who would gain by it can run a program in there.
-                Err(Errno::ACCESS) if is_roots_alone => {}
+                Err(ErrorKind::PermissionDenied) if is_roots_alone => {}
                 Err(_) => self.findings.unchecked.push(path.to_owned()),
             }
         } else if self.is_armed(&found) && (self.is_writable)(path) {
             match self.clear(parent, name) {
                 Ok(()) => self.findings.cleared.push(path.to_owned()),
-                Err(Errno::NOENT) => {}
+                Err(_) if matches!(parent.status(name), Ok(None)) => {}
                 Err(_) => self.findings.left.push(path.to_owned()),
             }
         }
     }
 
-    fn enter(&mut self, parent: BorrowedFd<'_>, name: &OsStr, path: &Path, depth: usize) -> Result<(), Errno> {
+    fn enter(&mut self, parent: &OpenFolder, name: &OsStr, path: &Path, depth: usize) -> io::Result<()> {
         if depth == MAX_DEPTH {
-            return Err(Errno::NAMETOOLONG);
+            return Err(ErrorKind::InvalidFilename.into());
         }
-        let folder = open_folder(parent, name)?;
-        for entry in Dir::read_from(&folder)?.collect::<Result<Vec<_>, _>>()? {
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if name != "." && name != ".." {
-                self.visit(folder.as_fd(), name, &path.join(name), depth + 1);
-            }
-        }
+        let folder = parent.enter(name)?;
+        folder.names()?.iter().for_each(|name| self.visit(&folder, name, &path.join(name), depth + 1));
         Ok(())
     }
 
-    fn is_armed(&self, file: &Stat) -> bool {
-        let mode = Mode::from_raw_mode(file.st_mode);
-        let gives = |bit, id, owners| mode.contains(bit) && (id == 0 || id != owners);
+    fn is_armed(&self, file: &Status) -> bool {
+        let gives = |bit: u16, id, owners| file.mode & bit != 0 && (id == 0 || id != owners);
         // No program can set the change time.
-        let changed = UNIX_EPOCH + Duration::new(file.st_ctime.max(0) as u64, file.st_ctime_nsec as u32);
-        FileType::from_raw_mode(file.st_mode) == FileType::RegularFile
-            && (gives(Mode::SUID, file.st_uid, self.top.st_uid) || gives(Mode::SGID, file.st_gid, self.top.st_gid))
+        let (changed, top) = (UNIX_EPOCH + Duration::from_nanos(file.changed.max(0) as u64), self.top.owner);
+        file.kind == Kind::File
+            && (gives(SET_USER, file.owner.uid, top.uid) || gives(SET_GROUP, file.owner.gid, top.gid))
             && changed >= self.since
     }
 
     /// By descriptor, since a job may have put something else under the name by now.
-    fn clear(&self, parent: BorrowedFd<'_>, name: &OsStr) -> Result<(), Errno> {
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = at::openat(parent, name, flags, Mode::empty())?;
-        let found = at::fstat(&file)?;
-        if !self.is_armed(&found) {
-            return Err(Errno::AGAIN);
+    fn clear(&self, parent: &OpenFolder, name: &OsStr) -> io::Result<()> {
+        match parent.file(name)? {
+            Some((file, found)) if self.is_armed(&found) => {
+                set_mode_of(&file, (found.mode & !(SET_USER | SET_GROUP)).into())
+            }
+            Some(_) | None => Err(ErrorKind::ResourceBusy.into()),
         }
-        at::fchmod(&file, Mode::from_raw_mode(found.st_mode) - SET_ID)
     }
 }

@@ -4,12 +4,10 @@
 //! a `record.json` that says where it came from.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self};
 use std::io::{self, Write};
-use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self as at, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
@@ -20,8 +18,8 @@ use crate::boundary::path::rebase;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{list, look_at, read_limited};
 use crate::notice::Notice;
+use crate::os::folder::{OpenFolder, Status};
 use crate::os::identity::Ids;
-use crate::os::no_follow::open_parent;
 use crate::os::stamp::Stamps;
 use crate::settings::GlobalSandboxOptions;
 use crate::state::{self, State};
@@ -174,7 +172,7 @@ impl Quarantine {
     /// Adds a version of `origin` that is not on the disk, and returns its id.
     pub(super) fn keep(&self, origin: &Path, version: Version<'_>) -> Result<String> {
         self.keep_with(origin, |kept| match version {
-            Version::Link(text) => std::os::unix::fs::symlink(text, kept).on("create", kept),
+            Version::Link(text) => crate::os::portable::symlink(text, kept).on("create", kept),
             Version::Executable(content) => state::write_atomically(kept, content, 0o755),
             other => state::write_atomically(kept, other.text().unwrap_or_default(), 0o644),
         })
@@ -212,28 +210,24 @@ fn remove_find(kept: &Path) -> Result<()> {
 
 /// Follows no link: a command that is still running could point one at any of the user's files.
 fn set_aside(path: &Path, aside: &Path) -> io::Result<()> {
-    let (parent, name) = open_parent(path)?;
-    let rename = || at::renameat(&parent, name, &parent, aside.file_name().unwrap_or_default());
+    let (parent, name) = OpenFolder::holding(path)?;
+    let rename = || parent.rename_over(name, aside.file_name().unwrap_or_default());
     match rename() {
-        Err(rustix::io::Errno::ACCESS) => {
-            at::fchmod(&parent, Mode::from_raw_mode(at::fstat(&parent)?.st_mode) | Mode::RWXU)?;
-            Ok(rename()?)
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            parent.set_folder_mode(".".as_ref(), Status::of(&parent)?.mode | 0o700)?;
+            rename()
         }
-        renamed => Ok(renamed?),
+        renamed => renamed,
     }
 }
 
 fn put_back(path: &Path, repair: &Repair) -> io::Result<()> {
-    let (parent, name) = open_parent(path)?;
+    let (parent, name) = OpenFolder::holding(path)?;
     match repair {
-        Repair::Link(text) => Ok(at::symlinkat(text, &parent, name)?),
+        Repair::Link(text) => parent.create_link(name, text.as_ref()),
         Repair::File(content) => {
-            let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-            let mut file = File::from(at::openat(&parent, name, flags, Mode::from_raw_mode(0o644))?);
-            let owner = at::fstat(&parent)?;
-            // Only root can, and only root has to.
-            let _ = fchown(&file, Some(owner.st_uid), Some(owner.st_gid));
-            file.write_all(content)
+            parent.create_file_with(name, 0o644)?.write_all(content)?;
+            parent.give(name, Status::of(&parent)?.owner)
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::notice::Notice;
 use crate::os::stamp::Stamps;
 use crate::protocol::{BUSY, IDLE};
 use crate::settings::Host;
+use crate::settings::ProviderKind;
 use crate::state::folder::{self, Folder, Owner};
 use crate::state::notices::KeptNotices;
 use crate::state::{self, State};
@@ -109,7 +110,10 @@ impl Record {
             tracing::warn!(%error, "the journal will have to guess when a killed command ended");
         }
         let mut watch = Watch::new(baseline, Scanner::default(), Stamps::default(), host, state);
-        let look = watch.look(true, || {}, || Suspicion::Until(end), Response::HoldBack, &Provenance::new());
+        // Programs for Windows can give a file any time, so with them its times clear nothing.
+        let provider = self.0.parent().and_then(folder::Record::read).map(|record| record.session.provider);
+        let suspicion = if provider == Some(ProviderKind::Windows) { Suspicion::Jobs } else { Suspicion::Until(end) };
+        let look = watch.look(true, || {}, || suspicion, Response::HoldBack, &Provenance::new());
         look.notices.iter().for_each(|notice| kept.keep(notice.clone()));
         self.remove().map(|()| look.notices)
     }

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -11,10 +10,11 @@ use std::time::Duration;
 use gix::ObjectId;
 
 use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::os::portable::OsStrExt;
+use crate::os::processes;
 use crate::provider::guest;
 use crate::settings::Host;
 use crate::state::State;
-use rustix::process::{Pid, Signal, kill_process_group};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_ANSWER: u64 = 16 << 20;
@@ -24,7 +24,7 @@ pub(super) fn branch_tips(address: &[u8], only_default: bool, host: &Host, state
     let git = host.program("git", None)?.ok_or_else(|| Error::new(ErrorKind::Unavailable, "git is not on PATH"))?;
     // Detached, git has no terminal to ask on, and leads a group that can be ended whole.
     let mut command = host.helper(&guest::NATIVE.install(state)?, None);
-    command.arg("detach").arg(&git).arg("ls-remote").args((!only_default).then_some("--heads"));
+    command.arg("group").arg(&git).arg("ls-remote").args((!only_default).then_some("--heads"));
     command.arg("--").arg(OsStr::from_bytes(address)).args(only_default.then_some("HEAD"));
     command.envs([
         ("GIT_DIR", "/dev/null"),
@@ -45,7 +45,7 @@ pub(super) fn branch_tips(address: &[u8], only_default: bool, host: &Host, state
         });
     }
     let tips = answer.recv_timeout(PATIENCE);
-    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+    processes::kill_group(&mut child);
     child.wait().on("wait for", &git)?;
     tips.map_err(|_| Error::new(ErrorKind::Unavailable, "the remote did not answer"))
 }

@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::baseline::Baseline;
@@ -12,6 +11,7 @@ use crate::boundary::path::{closed_above, link_text};
 use crate::boundary::{Effect, Found, IGNORE_FILES, Matchers, git, is_env_file};
 use crate::error::{Error, Result};
 use crate::files::{list, look_at};
+use crate::os::portable::{MetadataExt, set_mode};
 use crate::os::stamp::{Stamp, Stamps};
 
 #[derive(Debug, PartialEq)]
@@ -211,7 +211,7 @@ pub(super) fn reopen_above(path: &Path, baseline: &Baseline) {
         }
         let mode = folder.metadata().map_or(0, |found| found.mode());
         // If it stays closed, it is closed to the user's git and agent too.
-        if std::fs::set_permissions(folder, std::fs::Permissions::from_mode(mode | 0o700)).is_err() {
+        if set_mode(folder, mode | 0o700).is_err() {
             return;
         }
     }

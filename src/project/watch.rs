@@ -1,7 +1,6 @@
 //! One look at the project: find what has changed, blame only on evidence, ask the judge, and act.
 
 use std::collections::BTreeSet;
-use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use super::baseline::Baseline;
@@ -18,6 +17,7 @@ use crate::boundary::{Provenance, git};
 use crate::error::{IoContext, Result};
 use crate::files::{list, look_at};
 use crate::notice::Notice;
+use crate::os::portable::Details;
 use crate::os::stamp::{FileId, Stamp, Stamps};
 use crate::settings::{Host, authorship};
 use crate::state::{self, State};
@@ -280,7 +280,7 @@ impl Watch {
 }
 
 /// The files that a change is about, and what the path that holds them is.
-fn items_of(change: &Change, stamps: &mut Stamps) -> Result<(Vec<Item>, Option<Metadata>)> {
+fn items_of(change: &Change, stamps: &mut Stamps) -> Result<(Vec<Item>, Option<Details>)> {
     let (top, paths) = match change {
         Change::Uncovered { path, .. }
         | Change::Relinked { link: path, .. }

@@ -1,12 +1,12 @@
 //! Limits as the kernel's control groups spell them. The host writes them, and the guest checks them.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::mountinfo;
+use crate::os::portable::OsStrExt;
 
 /// The microseconds over which processor time is counted.
 pub(crate) const CPU_PERIOD: u64 = 100_000;

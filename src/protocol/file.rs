@@ -47,6 +47,7 @@ pub enum FileKind {
 #[non_exhaustive]
 pub struct FileInfo {
     /// The last part of its path.
+    #[serde(with = "super::os_path")]
     pub name: OsString,
     /// What it is.
     pub kind: FileKind,

@@ -34,7 +34,9 @@ pub(crate) enum Method {
 pub(crate) struct Bubblewrap {
     #[serde(with = "os_path")]
     pub(crate) program: PathBuf,
+    #[serde(with = "os_path")]
     pub(crate) options: Vec<OsString>,
+    #[serde(with = "os_path")]
     pub(crate) command: Vec<OsString>,
 }
 

@@ -12,7 +12,7 @@ pub(crate) mod launch;
 pub(crate) mod mountinfo;
 pub(crate) mod os_path;
 pub(crate) mod sync;
-pub(crate) mod traits;
+pub(crate) mod windows;
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
@@ -86,7 +86,7 @@ pub(crate) enum ToGuest {
 pub(crate) enum ToHost {
     Flow(Flow),
     /// The sandbox stands. Carries the environment that the image gave the guest.
-    Ready(Environment),
+    Ready(#[serde(with = "os_path")] Environment),
     /// The sandbox could not be made. Nothing follows.
     Failed(failure::FailedStep),
     /// This path is not the file that the host meant to mount.
@@ -234,13 +234,23 @@ pub(crate) struct Spawn {
     pub(crate) program: Program,
     #[serde(with = "os_path")]
     pub(crate) cwd: PathBuf,
+    #[serde(with = "os_path")]
     pub(crate) env: Environment,
     pub(crate) input: Input,
     /// Whether stderr is the same pipe as stdout.
     pub(crate) merges_output: bool,
-    pub(crate) traits: traits::Traits,
+    pub(crate) traits: Traits,
     /// Run this in a named shell. The folder and the variables are then for a shell that has to start.
     pub(crate) shell: Option<InShell>,
+}
+
+/// What a process inherits besides its variables, so that a command gets its caller's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Traits {
+    pub(crate) umask: Option<u32>,
+    pub(crate) niceness: i32,
+    /// The soft limit on each resource, in the order of `os::traits`. None is no limit.
+    pub(crate) limits: Vec<Option<u64>>,
 }
 
 /// All but the name is shell text.
@@ -300,11 +310,11 @@ pub struct Usage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Program {
     /// A program and its arguments.
-    Direct(Vec<OsString>),
+    Direct(#[serde(with = "os_path")] Vec<OsString>),
     /// Arguments for the sandbox's shell: bash if there is one, else sh.
-    Shell(Vec<OsString>),
+    Shell(#[serde(with = "os_path")] Vec<OsString>),
     /// No program: the guest does this with that path.
-    File(file::FileCall, OsString),
+    File(file::FileCall, #[serde(with = "os_path")] OsString),
 }
 
 impl Program {
@@ -379,4 +389,6 @@ pub(crate) enum Ending {
     NoResources(String),
     /// A call on a file has failed, with the error of this name.
     FileFailed(String),
+    /// On Windows, with a code over 255.
+    ExitedWide(u32),
 }

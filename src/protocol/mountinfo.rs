@@ -1,8 +1,9 @@
 //! Linux's mount table, `/proc/self/mountinfo`, which both sides read.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+
+use crate::os::portable::OsStringExt;
 
 pub(crate) const TABLE: &str = "/proc/self/mountinfo";
 

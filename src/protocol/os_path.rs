@@ -1,10 +1,23 @@
-//! A serde adapter that carries paths as bytes. Serde's own refuses those that are not UTF-8.
+//! A serde adapter that carries paths and words as bytes, the same from every system, and paths with `/`.
+//!
+//! Serde's own refuses a path that is not UTF-8, and writes an `OsString` in a form that only its own system reads.
 
-use std::ffi::{OsStr, OsString};
+use std::borrow::Cow;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStringExt;
+
+/// Named as serde names it on Unix, since stored formats have that.
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "OsString")]
+pub(crate) enum Bytes<'a> {
+    Unix(Cow<'a, [u8]>),
+}
 
 pub(crate) trait Paths {
     type Raw: DeserializeOwned;
@@ -12,13 +25,33 @@ pub(crate) trait Paths {
     fn from_raw(raw: Self::Raw) -> Self;
 }
 
-impl Paths for PathBuf {
-    type Raw = OsString;
+impl Paths for OsString {
+    type Raw = Bytes<'static>;
     fn to_raw(&self) -> impl Serialize {
-        OsStr::new(self)
+        Bytes::Unix(self.as_encoded_bytes().into())
     }
-    fn from_raw(raw: OsString) -> Self {
-        raw.into()
+    fn from_raw(Bytes::Unix(bytes): Self::Raw) -> Self {
+        Self::from_vec(bytes.into_owned())
+    }
+}
+
+impl Paths for PathBuf {
+    type Raw = Bytes<'static>;
+    fn to_raw(&self) -> impl Serialize {
+        Bytes::Unix(SYSTEM.with_slashes(self))
+    }
+    fn from_raw(Bytes::Unix(bytes): Self::Raw) -> Self {
+        OsString::from_vec(SYSTEM.with_own_separators(bytes.into_owned())).into()
+    }
+}
+
+impl<A: Paths, B: Paths> Paths for (A, B) {
+    type Raw = (A::Raw, B::Raw);
+    fn to_raw(&self) -> impl Serialize {
+        (self.0.to_raw(), self.1.to_raw())
+    }
+    fn from_raw(raw: Self::Raw) -> Self {
+        (A::from_raw(raw.0), B::from_raw(raw.1))
     }
 }
 

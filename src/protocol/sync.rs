@@ -37,7 +37,7 @@ pub(crate) struct Reply {
 pub(crate) enum Item {
     Changed(#[serde(with = "os_path")] PathBuf),
     AnythingChanged,
-    Entry(OsString, Stat),
+    Entry(#[serde(with = "os_path")] OsString, Stat),
     Data(#[serde(with = "raw")] Vec<u8>),
     End(Done),
 }
@@ -77,13 +77,14 @@ pub(crate) enum Action {
         mode: u16,
         modified: i64,
     },
-    Link(OsString),
+    Link(#[serde(with = "os_path")] OsString),
     /// Makes one, or changes its mode.
     Folder {
         mode: u16,
     },
     /// A folder must hold nothing but `along`.
     Remove {
+        #[serde(with = "os_path")]
         along: Vec<OsString>,
     },
 }
@@ -106,7 +107,7 @@ pub(crate) struct Stat {
 pub(crate) enum What {
     File,
     Folder,
-    Link(OsString),
+    Link(#[serde(with = "os_path")] OsString),
 }
 
 impl Stat {

@@ -30,6 +30,9 @@ pub(crate) fn abilities_of(name: ProviderKind) -> Abilities {
         },
         ProviderKind::Bwrap | ProviderKind::Linux => native,
         ProviderKind::Seatbelt => Abilities { denies: FileDenial::ByName, ..on_the_host },
+        ProviderKind::Windows => {
+            Abilities { denies: FileDenial::AccessLists, open_network: false, limits: true, ..on_the_host }
+        }
         ProviderKind::None => Abilities { denies: FileDenial::None, ..on_the_host },
     }
 }

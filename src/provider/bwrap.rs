@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +14,7 @@ use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel, linux};
 use crate::boundary::Identity;
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
+use crate::os::portable::{Details, DetailsExt, MetadataExt, details};
 use crate::protocol::MountCheck;
 use crate::protocol::SUPPORT;
 use crate::protocol::launch::{
@@ -53,7 +52,7 @@ impl Bwrap {
             let program = host.program("bwrap", Some(&settings.workspace))?.ok_or_else(|| {
                 Error::unavailable("bwrap was not found on PATH", "install bubblewrap, or use --provider linux")
             })?;
-            let file = program.metadata().on("look at", &program)?;
+            let file = details(&program).on("look at", &program)?;
             // The top of an overlay belongs to whoever runs bubblewrap, so another user could not write it.
             let changes_user =
                 host.uid == 0 && Identity::choose(&settings, &abilities_of(ProviderKind::Bwrap)).uid != 0;
@@ -188,8 +187,8 @@ enum Overlays {
 }
 
 impl Overlays {
-    fn recall(program: &Path, file: &Metadata, state: &State) -> Result<Self> {
-        let identity = format!("{:?}", (program, file.ino(), file.ctime(), rustix::system::uname().release()));
+    fn recall(program: &Path, file: &Details, state: &State) -> Result<Self> {
+        let identity = format!("{:?}", (program, file.ino(), file.ctime(), crate::os::machine::release()));
         let folder = state.folder("probes")?;
         let note = folder.join(format!("bwrap-overlays-{}", &digest([identity])[..16]));
         Ok(match std::fs::read_to_string(&note).map(|text| text.parse()) {

@@ -1,7 +1,6 @@
 //! Limits for the native Linux providers: a scope from systemd, or new cgroups.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -11,6 +10,7 @@ use super::limits::{self, DEFAULT_PIDS};
 use super::{Order, process, systemd};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::unless_absent;
+use crate::os::portable::OsStrExt;
 use crate::protocol::cgroup::{CPU_PERIOD, Group, Limit, Version};
 use crate::protocol::launch::{Mount, MountKind};
 use crate::settings::{Host, ProviderKind};

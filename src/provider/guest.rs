@@ -42,7 +42,11 @@ impl Guest {
         if self.bytes.is_empty() {
             return Err(lacking());
         }
-        let path = state.root().join("guests").join(self.hash);
+        let path = state.root().join("guests").join(self.hash).with_extension(if self.bytes.starts_with(b"MZ") {
+            "exe"
+        } else {
+            ""
+        });
         if !path.metadata().is_ok_and(|found| found.len() == self.bytes.len() as u64) {
             state.folder("guests")?;
             state::write_atomically(&path, self.bytes, 0o755)?;

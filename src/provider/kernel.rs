@@ -7,7 +7,7 @@ pub(super) fn kernel_setting(path: &str) -> Option<String> {
 
 /// The numbers of the running kernel's release.
 pub(super) fn version() -> Vec<u32> {
-    numbers(&rustix::system::uname().release().to_string_lossy())
+    numbers(&crate::os::machine::release())
 }
 
 /// The numbers that a version such as `5.14.0-1` starts with.

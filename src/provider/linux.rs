@@ -26,7 +26,7 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
 /// Whether the kernel has overlays or can load them, and can keep one's changes in memory. Before Linux 6.6 a tmpfs
 /// cannot note that a folder has been removed, and removing one fails.
 pub(super) fn has_overlays() -> bool {
-    let module = format!("/lib/modules/{}/kernel/fs/overlayfs", rustix::system::uname().release().to_string_lossy());
+    let module = format!("/lib/modules/{}/kernel/fs/overlayfs", crate::os::machine::release());
     let is_listed = |list: String| list.split_whitespace().any(|name| name == "overlay");
     kernel::version() >= vec![6, 6]
         && (kernel_setting("/proc/filesystems").is_some_and(is_listed) || std::path::Path::new(&module).exists())

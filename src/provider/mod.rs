@@ -21,6 +21,7 @@ mod seatbelt;
 mod select;
 mod setup;
 pub(crate) mod systemd;
+pub(crate) mod windows;
 
 use std::io;
 use std::path::Path;
@@ -50,6 +51,7 @@ pub(crate) enum Provider {
     Bwrap(Bwrap),
     Linux,
     Seatbelt,
+    Windows,
     None,
 }
 
@@ -61,6 +63,7 @@ impl Provider {
             Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..abilities_of(ProviderKind::Bwrap) },
             Self::Linux => Abilities { overlays: linux::has_overlays(), ..abilities_of(ProviderKind::Linux) },
             Self::Seatbelt => abilities_of(ProviderKind::Seatbelt),
+            Self::Windows => abilities_of(ProviderKind::Windows),
             Self::None => abilities_of(ProviderKind::None),
         }
     }
@@ -72,6 +75,7 @@ impl Provider {
             Self::Bwrap(bwrap) => bwrap.start(order).await,
             Self::Linux => linux::start(order).await,
             Self::Seatbelt => seatbelt::start(order).await,
+            Self::Windows => windows::start(order).await,
             Self::None => {
                 process::spawn(process::guest_command(&guest::NATIVE.installed(order.state).await?, "serve")).await
             }
@@ -106,12 +110,20 @@ impl Provider {
         }
     }
 
+    /// The paths whose denial the guest is to confirm before each command.
+    pub(crate) async fn covers(&self, order: &Order<'_>) -> Result<Vec<std::path::PathBuf>> {
+        match self {
+            Self::Windows => windows::covers(order).await,
+            _ => Ok(order.layout.covers.clone()),
+        }
+    }
+
     /// What the guest is to give up before it runs commands.
     pub(crate) fn confinement(&self, boundary: &Boundary, host: &Host) -> Option<Confinement> {
         let identity = &boundary.identity;
         let is_privileged = self.has_the_hosts_ids(host) && (identity.uid == 0 || identity.gid == 0);
         match self {
-            Self::Seatbelt | Self::None => None,
+            Self::Seatbelt | Self::Windows | Self::None => None,
             Self::Kubernetes(_) if boundary.network == Network::None => Some(Confinement::Listener),
             _ if identity.administrator => Some(Confinement::Root),
             _ => Some(Confinement::User { uid: identity.uid, gid: identity.gid, is_privileged }),
@@ -123,7 +135,7 @@ impl Provider {
         match self {
             Self::Engine(containers) => containers.engine.root == RootPowers::Real,
             Self::Bwrap(_) | Self::Linux => host.uid == 0,
-            Self::Kubernetes(_) | Self::Seatbelt | Self::None => true,
+            Self::Kubernetes(_) | Self::Seatbelt | Self::Windows | Self::None => true,
         }
     }
 
@@ -164,6 +176,7 @@ impl Provider {
             Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
             Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::look())),
             Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
+            Self::Windows => error.with_remedy(windows::USE_AN_ENGINE),
             Self::None => error,
         }
     }

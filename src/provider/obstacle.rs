@@ -69,7 +69,7 @@ impl Obstacle {
     pub(super) fn of(failure: &FailedStart) -> Self {
         let FailedStart::Reported(failed) = failure else { return Self::Unknown };
         match (failed.facility, failed.errno) {
-            (Some(Facility::Namespaces), Some(libc::ENOSPC | libc::EUSERS)) => Self::NamespacesUsedUp,
+            (Some(Facility::Namespaces), Some(libc::ENOSPC)) => Self::NamespacesUsedUp,
             // A limit on processes or memory, which has nothing to do with namespaces.
             (_, Some(libc::EAGAIN | libc::ENOMEM)) => Self::Unknown,
             (Some(Facility::Namespaces | Facility::Proc), _) => Self::NamespacesRefused,

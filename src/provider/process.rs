@@ -56,6 +56,7 @@ pub(super) async fn spawn(mut command: Command) -> Result<Started> {
 
 /// Starts a command whose program is the guest. Consumes it, to close the child's ends of its streams.
 pub(crate) async fn start(mut command: Command) -> Result<Child> {
+    crate::os::processes::prepare_guest(command.as_std_mut());
     // Just after the guest was written, another thread's child may still hold the file open.
     let mut result = command.spawn();
     for _ in 0..200 {

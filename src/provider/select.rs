@@ -2,11 +2,16 @@
 
 use super::{abilities_of, limits};
 use crate::error::{Error, Result};
+use crate::os::names::{SYSTEM, System};
 use crate::protocol::cgroup::Limit;
-use crate::settings::ProviderKind::{Bwrap, Docker, Kubernetes, Linux, Podman, Seatbelt};
+use crate::settings::ProviderKind::{Bwrap, Docker, Kubernetes, Linux, Podman, Seatbelt, Windows};
 use crate::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced, User};
 
-const NATIVE: &[ProviderKind] = if cfg!(target_os = "macos") { &[Seatbelt] } else { &[Bwrap, Linux] };
+const NATIVE: &[ProviderKind] = match SYSTEM {
+    System::Linux => &[Bwrap, Linux],
+    System::MacOs => &[Seatbelt],
+    System::Windows => &[Windows],
+};
 const ENGINES: &[ProviderKind] = &[Docker, Podman];
 
 /// Nothing but an explicit choice ever leads to `none`.
@@ -25,6 +30,8 @@ pub(crate) fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<Pro
         ProviderChoice::On => ENGINES.into(),
         ProviderChoice::Os => NATIVE.into(),
         ProviderChoice::Auto if wants_engine => ENGINES.into(),
+        // Only an engine has the whole boundary there.
+        ProviderChoice::Auto if SYSTEM.is_windows() => [ENGINES, NATIVE].concat(),
         ProviderChoice::Auto => [NATIVE, ENGINES].concat(),
     }
 }
@@ -37,6 +44,9 @@ fn runtime(settings: &Settings) -> Option<&str> {
 pub(crate) fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     if matches!(kind, Linux | Bwrap) && !cfg!(target_os = "linux") {
         return Err(Error::unavailable(format_args!("the provider {kind} runs only on Linux"), "use --provider os"));
+    }
+    if kind == Windows && !SYSTEM.is_windows() {
+        return Err(Error::unavailable("the provider windows runs only on Windows", "use --provider os"));
     }
     let abilities = abilities_of(kind);
     abilities.check(&settings.values, &settings.values.policy)?;

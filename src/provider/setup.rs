@@ -1,7 +1,6 @@
 //! What only root can do for the native providers: an AppArmor profile, and cgroup controllers for every user.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,6 +8,7 @@ use super::{guest, kernel_setting, systemd};
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{list, look_at, unless_absent};
 use crate::os::identity::Ids;
+use crate::os::portable::MetadataExt;
 use crate::state;
 
 /// The profile names it too.

@@ -11,6 +11,8 @@ use crate::settings::Mode;
 /// Each match is bounded, but a line may hold many commands.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+const SIMPLIFY: &str = "Write it more simply, or put it in a script.";
+
 /// The error is the refusal of a call that could not be judged.
 type Judged<T> = Result<T, Verdict>;
 
@@ -30,17 +32,15 @@ impl<'a> Judge<'a> {
         let judged = match self.call.args.get("command").and_then(|command| command.as_str()) {
             _ if self.rules.is_empty() => Ok(Verdict::UNMATCHED),
             Some(line) if self.call.is_shell() => self.line(line),
-            None if self.call.is_shell() => Ok(self.unreadable("the call has no command")),
+            None if self.call.is_shell() => Ok(self.unreadable("the call has no command", SIMPLIFY)),
             _ => self.first(None).map(|rule| rule.map_or(Verdict::UNMATCHED, |rule| rule.verdict(None))),
         };
         judged.unwrap_or_else(|refusal| refusal)
     }
 
-    fn unreadable(&self, why: impl std::fmt::Display) -> Verdict {
+    fn unreadable(&self, why: impl std::fmt::Display, way: &str) -> Verdict {
         if self.rules.iter().any(|rule| rule.restricts()) {
-            Verdict::refusal(format_args!(
-                "The rules cannot judge this line: {why}. Write it more simply, or put it in a script."
-            ))
+            Verdict::refusal(format_args!("The rules cannot judge this line: {why}. {way}"))
         } else {
             Verdict::UNMATCHED
         }
@@ -51,7 +51,11 @@ impl<'a> Judge<'a> {
             Ok(commands) => commands,
             Err(why) => {
                 let denial = self.first(Some(line))?.filter(|rule| rule.decision == Decision::Deny);
-                return Ok(denial.map_or_else(|| self.unreadable(why), |rule| rule.verdict(Some(line))));
+                let way = match why {
+                    shell::Unreadable::OtherShell => "Name a program and its arguments, with no shell.",
+                    _ => SIMPLIFY,
+                };
+                return Ok(denial.map_or_else(|| self.unreadable(why, way), |rule| rule.verdict(Some(line))));
             }
         };
         let mut verdicts = Vec::new();

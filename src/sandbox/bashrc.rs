@@ -31,7 +31,13 @@ pub(super) async fn run(
 ) -> Result<ExecutionPolicy> {
     let Some(Sourced { value: script, origin }) = &settings.values.bashrc else { return Ok(ExecutionPolicy::new()) };
     let command = Command::shell(WRAPPER).args(["sandbox.bashrc", script]).output_limit(1 << 20);
-    let cwd = guest.boundary().workspace_name.clone();
+    if guest.boundary().abilities.runs_windows_programs() {
+        observer(Notice::warning(format_args!(
+            "{origin} was not run: it is for a POSIX shell, and this sandbox has cmd"
+        )));
+        return Ok(ExecutionPolicy::new());
+    }
+    let cwd = guest.boundary().names.inside(&guest.boundary().workspace_name);
     let before = guest.boundary().environment(&settings.host.variables, &guest.image_variables, policy, &cwd)?;
     let failed = |why: &str| {
         Error::new(ErrorKind::Settings, format_args!("{origin} {why}")).with_remedy("fix or remove that script")

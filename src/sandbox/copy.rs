@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::link::{Channel, Down, Link};
 use super::shared::Shared;
-use crate::boundary::{Boundary, Premises};
+use crate::boundary::{Boundary, LinuxNames, Premises};
 use crate::error::{Error, ErrorKind, Result, session_ended};
 use crate::notice::{Notice, Observer};
 use crate::project::{Direction, Far, Findings, Guard, Synchronised, furnish};
@@ -20,11 +20,13 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct Copy {
     link: Arc<Link>,
+    names: LinuxNames,
     synchronised: Mutex<Synchronised>,
 }
 
 struct Asking {
     channel: Channel,
+    names: LinuxNames,
     progress: Option<Progress>,
 }
 
@@ -47,7 +49,7 @@ impl Far for Asking {
         if let (Some(progress), Request::Apply(orders)) = (&mut self.progress, &request) {
             progress.add(orders);
         }
-        let sent = self.channel.link.sender.try_send(self.channel.id, &ToGuest::Sync(root.to_owned(), request));
+        let sent = self.channel.link.sender.try_send(self.channel.id, &ToGuest::Sync(self.names.inside(root), request));
         sent.map_err(|cause| Error::new(ErrorKind::Io, "cannot ask the sandbox for its files").because(&cause))
     }
 
@@ -99,7 +101,8 @@ impl Copy {
         observer: Observer,
     ) -> Result<Arc<Self>> {
         blocking("copy the project", move || {
-            let mut far = Asking { channel: link.open(), progress: None };
+            let names = boundary.names.clone();
+            let mut far = Asking { channel: link.open(), names: names.clone(), progress: None };
             let around = (&shared.host, &shared.state, shared.folder.path.as_path());
             let mut synchronised = Synchronised::new((boundary, drawn), guard, around, &mut far)?;
             for (target, source) in &premises.folders {
@@ -107,16 +110,20 @@ impl Copy {
             }
             far.progress = Some(Progress { observer, said: Instant::now(), files: 0, bytes: 0 });
             synchronised.synchronise(&mut far, Direction::Out, &|| ())?;
-            Ok(Arc::new(Self { link, synchronised: synchronised.into() }))
+            Ok(Arc::new(Self { link, names, synchronised: synchronised.into() }))
         })
         .await
+    }
+
+    fn asking(&self) -> Asking {
+        Asking { channel: self.link.open(), names: self.names.clone(), progress: None }
     }
 
     pub(super) async fn synchronise(self: &Arc<Self>, direction: Direction) -> Result<()> {
         let own = self.clone();
         blocking("synchronise the project", move || {
             let (mut synchronised, writing) = (locked(&own.synchronised), OnceLock::new());
-            let mut far = Asking { channel: own.link.open(), progress: None };
+            let mut far = own.asking();
             let is_about_to_write = || _ = writing.get_or_init(|| own.link.begin_writing());
             match synchronised.synchronise(&mut far, direction, &is_about_to_write) {
                 Err(breach) if breach.kind() == ErrorKind::Lost => {
@@ -137,7 +144,7 @@ impl Copy {
     /// `line` is that of the command which has ended. This blocks.
     pub(super) fn take_findings(&self, line: &str) -> Result<Findings> {
         let mut synchronised = locked(&self.synchronised);
-        synchronised.look_beside(&mut Asking { channel: self.link.open(), progress: None }, line)?;
+        synchronised.look_beside(&mut self.asking(), line)?;
         Ok(synchronised.take_findings())
     }
 }

@@ -1,11 +1,11 @@
 //! Putting the first files into a session's private home, before any command can have touched it.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use crate::boundary::Seed;
 use crate::error::{IoContext, Result};
+use crate::os::portable::symlink;
 use crate::state;
 use crate::state::folder::Owner;
 

@@ -3,17 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{self as at, AtFlags, FileType, Gid, Mode, OFlags, Uid};
-use rustix::io::Errno;
-
 use crate::boundary::{Layout, Places, Scaffold};
 use crate::error::{IoContext, Result};
-use crate::os::identity::Ids;
-use crate::os::no_follow::open_folder;
+use crate::os::folder::{Kind, OpenFolder};
 use crate::os::socket;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::state;
@@ -72,23 +67,22 @@ impl HostFiles {
         is_ours_alone: bool,
     ) -> io::Result<()> {
         let mut shared = locked(&self.shared);
-        let mut folder = open_folder(at::CWD, base.as_os_str())?;
+        let mut folder = OpenFolder::at(base)?;
         let mut so_far = PathBuf::new();
         for name in rest {
             so_far.push(name);
             let is_folder = so_far != rest || mount.source.is_dir();
-            let wanted = if is_folder { FileType::Directory } else { FileType::RegularFile };
-            let found =
-                at::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).map(|stat| FileType::from_raw_mode(stat.st_mode));
+            let wanted = if is_folder { Kind::Folder } else { Kind::File };
+            let found = folder.status(name)?.map(|status| status.kind);
             let point = (base.to_owned(), so_far.clone());
-            if found != Ok(wanted) {
-                if found.is_ok() {
-                    at::renameat(&folder, name, &folder, format!("{}.{}", name.display(), state::random_id()))?;
+            if found != Some(wanted) {
+                if found.is_some() {
+                    folder.rename_over(name, format!("{}.{}", name.display(), state::random_id()).as_ref())?;
                 }
                 match create(&folder, name, wanted, owner) {
                     Ok(()) if is_ours_alone => drop(shared.entry(point.clone()).or_default()),
-                    Ok(()) | Err(Errno::EXIST) => {}
-                    Err(error) => return Err(error.into()),
+                    Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                    Ok(()) | Err(_) => {}
                 }
             }
             if let Some(users) = shared.get_mut(&point) {
@@ -96,7 +90,7 @@ impl HostFiles {
                 self.used.push(point);
             }
             if is_folder {
-                folder = open_folder(&folder, name)?;
+                folder = folder.enter(name)?;
             }
         }
         Ok(())
@@ -125,39 +119,36 @@ pub(super) fn renew_scaffolds(old: &Layout, new: &Layout) -> Result<()> {
 }
 
 /// The folder `rest` within `base`, made if need be. Commands can write there, so it follows no link.
-pub(super) fn open_or_make(base: impl AsFd, rest: &Path, owner: Owner) -> Result<OwnedFd, Errno> {
-    rest.iter().try_fold(open_folder(base, ".".as_ref())?, |folder, name| match open_folder(&folder, name) {
-        Err(Errno::NOENT) => match create(&folder, name, FileType::Directory, owner) {
-            Ok(()) | Err(Errno::EXIST) => open_folder(&folder, name),
-            Err(error) => Err(error),
+pub(super) fn open_or_make(base: &OpenFolder, rest: &Path, owner: Owner) -> io::Result<OpenFolder> {
+    rest.iter().try_fold(base.enter(".".as_ref())?, |folder, name| match folder.enter(name) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => match create(&folder, name, Kind::Folder, owner) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            Ok(()) | Err(_) => folder.enter(name),
         },
         opened => opened,
     })
 }
 
-fn create(parent: &OwnedFd, name: &OsStr, kind: FileType, owner: Owner) -> Result<(), Errno> {
-    let made = if kind == FileType::Directory {
-        at::mkdirat(parent, name, Mode::RWXU)?;
-        let folder = open_folder(parent, name)?;
-        at::fchmod(&folder, Mode::from_raw_mode(owner.folder_mode() as _))?;
-        folder
+fn create(parent: &OpenFolder, name: &OsStr, kind: Kind, owner: Owner) -> io::Result<()> {
+    if kind == Kind::Folder {
+        parent.create_folder(name, 0o700)?;
+        parent.set_folder_mode(name, owner.folder_mode() as u16)?;
     } else {
         // Unreadable, so that to the session's other sandboxes it does not look like an empty file.
-        at::openat(parent, name, OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::empty())?
-    };
-    let Owner::Other(Ids { uid, gid }) = owner else { return Ok(()) };
-    at::fchown(made, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))
+        parent.create_file_with(name, 0)?;
+    }
+    if let Owner::Other(ids) = owner { parent.give(name, ids) } else { Ok(()) }
 }
 
 /// Removes a mount point, unless a command has put something there.
 fn remove_point((base, rest): &Point) -> Option<()> {
-    let top = open_folder(at::CWD, base.as_os_str()).ok()?;
-    let parent = rest.parent()?.iter().try_fold(top, open_folder).ok()?;
+    let parent = rest.parent()?.iter().try_fold(OpenFolder::at(base).ok()?, |folder, name| folder.enter(name).ok())?;
     let name = rest.file_name()?;
-    let stat = at::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-    let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
-    let flags = if is_folder { AtFlags::REMOVEDIR } else { (stat.st_size == 0).then_some(AtFlags::empty())? };
-    at::unlinkat(&parent, name, flags).ok()
+    match parent.status(name).ok()?? {
+        found if found.kind == Kind::Folder => parent.remove_folder(name).ok(),
+        found if found.size == 0 => parent.remove_file(name).ok(),
+        _ => None,
+    }
 }
 
 impl Drop for HostFiles {

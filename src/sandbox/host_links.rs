@@ -4,15 +4,10 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use rustix::fs::{self as at, AtFlags, Dir, FileType, Gid, Mode, OFlags, Uid};
 use serde::{Deserialize, Serialize};
 
 use super::host_files::open_or_make;
@@ -20,7 +15,8 @@ use crate::boundary::{Boundary, HostLinks, Writable};
 use crate::error::{IoContext, Result};
 use crate::files::{digest, open_regular, read_limited};
 use crate::notice::Notice;
-use crate::os::no_follow::open_folder;
+use crate::os::folder::{Kind, OpenFolder, Status};
+use crate::os::portable::OsStrExt;
 use crate::os::stamp::{FileId, Stamp};
 use crate::state;
 use crate::state::cache::Cache;
@@ -63,7 +59,7 @@ impl Linker {
         let files = cache.files();
         if !boundary.caches.folders.is_empty() {
             state::private_folder(&files)?;
-            let top = File::open(&files).on("open", &files)?;
+            let top = OpenFolder::at(&files).on("open", &files)?;
             for name in &boundary.caches.folders {
                 // Only the topmost are mounted. A command may have put anything below them.
                 let made = open_or_make(&top, name, owner);
@@ -121,8 +117,8 @@ impl Linked {
         {
             Some((folders, digest)) if self.digest(&folders) == digest => folders,
             Some(_) | None => {
-                let folder = File::open(base)
-                    .and_then(|base| Ok(open_or_make(base, name, self.owner)?))
+                let folder = OpenFolder::at(base)
+                    .and_then(|base| open_or_make(&base, name, self.owner))
                     .on("create", &base.join(name))?;
                 let list = self.list.as_ref().and_then(|list| read_limited(list, MAX_FILE).ok()).unwrap_or_default();
                 let mut walk =
@@ -180,7 +176,7 @@ fn below<'a>(patterns: &[&'a [&'a str]], name: &OsStr) -> Vec<&'a [&'a str]> {
 
 impl Walk<'_> {
     /// `folder` is ours for `within` the source, and `patterns` are what is left of each from there.
-    fn fill(&mut self, folder: &OwnedFd, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
+    fn fill(&mut self, folder: &OpenFolder, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
         let source = self.linked.links.source.join(within);
         let entries: Vec<_> = source.read_dir().into_iter().flatten().flatten().collect();
         self.folders.push(source);
@@ -188,10 +184,7 @@ impl Walk<'_> {
         if self.entries > MAX_ENTRIES || within.iter().count() > MAX_DEPTH {
             return Err(io::Error::other(format!("it is over the limit of {MAX_ENTRIES} files, or too deep")));
         }
-        let mut ours = BTreeSet::new();
-        for entry in Dir::read_from(folder)? {
-            ours.insert(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
-        }
+        let mut ours = BTreeSet::from_iter(folder.names()?);
         for entry in entries {
             let (name, kind) = (entry.file_name(), entry.file_type()?);
             let (path, is_there) = (within.join(&name), ours.remove(&name));
@@ -213,26 +206,24 @@ impl Walk<'_> {
                     } else {
                         self.linked.links.shown_at.join(&path)
                     };
-                    at::symlinkat(&text, folder, &name)
-                        .or_else(|error| if error == rustix::io::Errno::EXIST { Ok(()) } else { Err(error) })?;
+                    match folder.create_link(&name, text.as_ref()) {
+                        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                        Ok(()) | Err(_) => {}
+                    }
                 }
             }
         }
-        ours.iter()
-            .filter(|name| *name != "." && *name != "..")
-            .try_for_each(|name| self.drop_links(folder, name, within, patterns))
+        ours.iter().try_for_each(|name| self.drop_links(folder, name, within, patterns))
     }
 
     /// For a name that the host no longer has. A tool could neither read nor replace what leads nowhere.
-    fn drop_links(&mut self, folder: &OwnedFd, name: &OsStr, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
+    fn drop_links(&mut self, folder: &OpenFolder, name: &OsStr, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
         let path = within.join(name);
-        if at::readlinkat(folder, name, Vec::new())
-            .is_ok_and(|text| text.as_bytes() == self.linked.links.shown_at.join(&path).as_os_str().as_bytes())
-        {
-            return Ok(at::unlinkat(folder, name, AtFlags::empty())?);
+        if folder.link_text(name).is_ok_and(|text| text == Some(self.linked.links.shown_at.join(&path).into())) {
+            return folder.remove_file(name);
         }
         let deeper = below(patterns, name);
-        match open_folder(folder, name) {
+        match folder.enter(name) {
             Ok(inner) if !deeper.is_empty() => {
                 let known = self.folders.len();
                 // The folder above shows when the host gets this one.
@@ -243,24 +234,20 @@ impl Walk<'_> {
     }
 
     /// Unless ours is a file, and no older.
-    fn copy(&self, folder: &OwnedFd, name: &OsStr, source: &Path) -> io::Result<()> {
+    fn copy(&self, folder: &OpenFolder, name: &OsStr, source: &Path) -> io::Result<()> {
         let mut original = open_regular(source)?;
-        let found = original.metadata()?;
-        let is_newer = |ours: at::Stat| {
-            FileType::from_raw_mode(ours.st_mode) != FileType::Symlink && ours.st_mtime >= found.mtime()
-        };
-        if found.len() > MAX_FILE || at::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_newer) {
+        let found = Status::of(&original)?;
+        let is_newer = |ours: Status| ours.kind != Kind::Link && ours.modified >= found.modified;
+        if found.size > MAX_FILE || folder.status(name)?.is_some_and(is_newer) {
             return Ok(());
         }
-        let draft = format!(".cofferdam-{}", state::random_id());
-        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-        let mut copy = File::from(at::openat(folder, &draft, flags, Mode::from_raw_mode(0o644))?);
-        let copied = io::copy(&mut original, &mut copy).and_then(|_| {
+        let draft = OsString::from(format!(".cofferdam-{}", state::random_id()));
+        let copied = io::copy(&mut original, &mut folder.create_file_with(&draft, 0o644)?).and_then(|_| {
             if let Owner::Other(ids) = self.linked.owner {
-                at::fchown(&copy, Some(Uid::from_raw(ids.uid)), Some(Gid::from_raw(ids.gid)))?;
+                folder.give(&draft, ids)?;
             }
-            Ok(at::renameat(folder, &draft, folder, name)?)
+            folder.rename_over(&draft, name)
         });
-        copied.inspect_err(|_| _ = at::unlinkat(folder, &draft, AtFlags::empty()))
+        copied.inspect_err(|_| _ = folder.remove_file(&draft))
     }
 }

@@ -18,6 +18,7 @@ use crate::boundary::{Boundary, FileDenial, Layout, Places};
 use crate::egress::{Keyring, Vault};
 use crate::error::{Error, ErrorKind, IoContext, Result, session_ended};
 use crate::notice::{Notice, Observer};
+use crate::os::socket::{self, LocalListener};
 use crate::project::{self, Direction, Guard, Processes};
 use crate::protocol::git::{Offer, PROGRAMS};
 use crate::protocol::{Environment, SANDBOX_CHANNEL, SSH_AGENT_NAME, SUPPORT, Setup, ToGuest, ToHost};
@@ -175,7 +176,7 @@ impl Guest {
         (sockets, sharing, keyring): (Prepared, Sharing, Option<Arc<Keyring>>),
     ) -> Result<Self, Failure> {
         let (Shared { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
-        let probes = provider.probes(order).await?;
+        let (probes, covers) = (provider.probes(order).await?, provider.covers(order).await?);
         let patience = shared.info.remote.as_ref().map(|_| remote_patience(host)).transpose()?;
         folder.unsettle();
         let Started { reader, writer, diagnostics, mounts, are_limits_seen, launcher, teardown } =
@@ -211,7 +212,7 @@ impl Guest {
             git,
             needs_resolver: !boundary.is_offline() && !provider.lacks_resolver(host),
             confinement: provider.confinement(boundary, host),
-            covers: layout.covers.clone(),
+            covers,
             sockets: layout.sockets.clone(),
             probes,
             shields: layout.shields.clone(),
@@ -320,8 +321,8 @@ fn remote_patience(host: &crate::settings::Host) -> Result<Duration> {
 }
 
 /// Without mounts the guest has no folder of its own for a socket, so the host listens in the support folder.
-fn listen_for_ssh(path: &Path) -> Result<tokio::net::UnixListener> {
-    tokio::net::UnixListener::bind(path).on("listen for the ssh agent's clients at", path)
+fn listen_for_ssh(path: &Path) -> Result<LocalListener> {
+    socket::listen(path, 0o600).on("listen for the ssh agent's clients at", path)
 }
 
 impl Drop for Guest {

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -20,6 +20,7 @@ use super::way_out::{Watcher, Watchers, WayOut};
 use crate::boundary::{Boundary, Relay};
 use crate::egress::{self, Judge, Keyring, Names, OnUse, Target};
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::socket::LocalListener;
 use crate::protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
 use crate::settings::{Host, Publication, Sourced};
 use crate::tasks::locked;
@@ -122,7 +123,7 @@ impl SessionPorts {
 
     pub(super) fn open(
         &self,
-        (prepared, agents_clients): (Prepared, Option<UnixListener>),
+        (prepared, agents_clients): (Prepared, Option<LocalListener>),
         link: &Arc<Link>,
         boundary: &Boundary,
         services: Services<'_>,

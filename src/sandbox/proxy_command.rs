@@ -9,6 +9,7 @@ use tokio::process::Child;
 use crate::egress::USER_PROXY;
 use crate::error::{Error, ErrorKind, Result};
 use crate::notice::{Notice, Observer};
+use crate::os::names::SYSTEM;
 use crate::provider::{Diagnostics, process};
 use crate::settings::{Settings, Sourced};
 use crate::state::State;
@@ -28,7 +29,7 @@ impl ProxyCommand {
             return Ok(None);
         }
         let mut command = process::helper(&settings.host, state, Some(&settings.workspace)).await?;
-        command.args(["tether", "/bin/sh", "-c", line]).current_dir(&settings.workspace);
+        command.arg("tether").args(SYSTEM.shell(line)).current_dir(&settings.workspace);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut tether = process::start(command).await?;
         let diagnostics = Diagnostics::default();

@@ -1,7 +1,6 @@
 //! A session's secrets: getting their values, keeping those from the guest, and logging each use.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -16,6 +15,9 @@ use crate::boundary::path::resolve;
 use crate::egress::{Keyring, OnUse, SecretUse, Stream, Vault, ssh_agent};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{decode_text, read_limited};
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStringExt;
+use crate::os::processes;
 use crate::protocol::Spawn;
 use crate::rules::{Decision, Verdict};
 use crate::settings::{ExecutionPolicy, LONGEST_SECRET, Origin, Secret, SecretRoute, SecretSource, Settings, Sourced};
@@ -126,11 +128,13 @@ fn read(file: &Path, settings: &Settings) -> Result<Secret> {
 
 /// Not in the project, whose files commands choose. Its error output may hold the secret, so nobody sees that.
 async fn run(line: String, settings: Arc<Settings>) -> Result<Secret> {
-    let shell = Path::new("/bin/sh");
-    let command =
-        blocking("find a secret's command", move || Ok(settings.host.helper(shell, Some(&settings.workspace)))).await?;
+    let [shell, arguments @ ..] = SYSTEM.shell(&line);
+    let (shell, program) = (Path::new(&shell), std::path::PathBuf::from(&shell));
+    let helper = move || Ok(settings.host.helper(&program, Some(&settings.workspace)));
+    let mut command = blocking("find a secret's command", helper).await?;
+    processes::add_shell_arguments(&mut command, arguments);
     let mut command = tokio::process::Command::from(command);
-    command.args(["-c", &line]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     let (mut child, mut printed) = (command.spawn().on("run", shell)?, Vec::new());
     let hear = async {
         if let Some(output) = child.stdout.take() {

@@ -16,6 +16,7 @@ use crate::boundary::{Abilities, Identity, Provenance, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::image::{self, Supply};
 use crate::notice::{Notice, Observer};
+use crate::os::names::SYSTEM;
 use crate::project::Recorder;
 use crate::provider::engine::{Containers, Engine, Search};
 use crate::provider::{Bwrap, Cluster, Provider};
@@ -89,6 +90,7 @@ impl Shared {
             ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
             ProviderKind::Linux => Provider::Linux,
             ProviderKind::Seatbelt => Provider::Seatbelt,
+            ProviderKind::Windows => Provider::Windows,
             ProviderKind::None => Provider::None,
         };
         let abilities = provider.abilities();
@@ -171,6 +173,7 @@ impl Shared {
             }
             let said = shared.cache.release(shared.cache_limit).unwrap_or_else(|error| Some(Notice::warning(error)));
             said.into_iter().for_each(|notice| shared.notices.keep(notice));
+            shared.running.close();
             shared.folder.remove().on("remove", &shared.folder.path)
         };
         if let Err(error) = blocking("remove the session's folder", remove).await {
@@ -211,7 +214,9 @@ async fn containers(
     match image {
         Ok(image) => {
             (record.session.image, record.image_id) = (Some(image.name.clone()), Some(image.id.clone()));
-            let copies_project = engine.remote.is_some() || settings.values.remote.asked_sync().is_some();
+            // A mount from Windows ignores letter case, which would let commands past every cover.
+            let copies_project =
+                engine.remote.is_some() || settings.values.remote.asked_sync().is_some() || SYSTEM.is_windows();
             Ok(Containers { engine, image, copies_project })
         }
         Err(error) => {

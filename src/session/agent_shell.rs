@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +10,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::files::look_at;
 use crate::notice::Notice;
 use crate::os::folder::OpenFolder;
+use crate::os::portable::OsStrExt;
 use crate::protocol::{Environment, Program, Spawn};
 use crate::settings::{AgentCall, EnvRule};
 use crate::state;

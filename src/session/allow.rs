@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
 use crate::os::lock;
+use crate::os::names::RealPath;
 use crate::protocol::SUPPORT;
 use crate::settings::{Domain, GlobalSandboxOptions, Host, ProviderKind, allowed};
 use crate::state::folder::{self, SessionInfo};
@@ -44,7 +45,7 @@ impl AllowedHosts {
     /// The live sessions of the project, and of other folders of its checkout.
     fn sessions(&self) -> Result<Vec<folder::Record>> {
         let is_home =
-            self.host.home().and_then(|home| home.canonicalize().ok()).is_some_and(|home| home.starts_with(&self.top));
+            self.host.home().and_then(|home| home.real().ok()).is_some_and(|home| home.starts_with(&self.top));
         let is_checkout = !is_home && self.top.join(".git").exists();
         let top = PathBuf::from(&*self.top.to_string_lossy());
         let is_ours = |workspace: &Path| workspace == top || (is_checkout && workspace.starts_with(&top));
@@ -106,10 +107,10 @@ impl AllowedHosts {
 
     fn edit(&self, file: &Path, change: impl FnOnce(&mut Vec<Domain>)) -> Result<()> {
         let folder = self.state.folder(allowed::FOLDER)?;
-        let turn = std::fs::File::open(&folder).on("open", &folder)?;
-        if !lock::try_for(&turn, std::time::Duration::from_secs(10)).on("lock", &folder)? {
+        let turn = lock::FolderLock::acquire_within(&folder, std::time::Duration::from_secs(10)).on("lock", &folder)?;
+        let Some(_turn) = turn else {
             return Err(Error::invalid("another `cofferdam allow` does not finish", "end it, and try again"));
-        }
+        };
         let mut list = allowed::read(file)?;
         change(&mut list);
         state::write_atomically(file, &allowed::encode(&self.workspace, &list)?, 0o600)

@@ -1,6 +1,5 @@
 //! A command as one caller asks for it. Only here is a later call's policy merged with its session's.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use crate::audit::LogEntry;
 use crate::boundary::Variables;
 use crate::command::{Asking, Command};
 use crate::error::{Error, Result};
+use crate::os::portable::OsStrExt;
 use crate::protocol::file::{FileCall, MAX_WRITE};
 use crate::protocol::{Input, Program, Spawn};
 use crate::provider;
@@ -37,6 +37,8 @@ pub(super) struct Call {
     mode: Option<Mode>,
     pub(super) is_tracked: bool,
     /// The caller's own, which hold beside the session's.
+    /// Whether its line goes to the shell of Windows.
+    is_for_cmd: bool,
     more_rules: Option<Rules>,
 }
 
@@ -95,7 +97,7 @@ pub(super) fn options_for(
 
 fn check_file_call(command: &Command) -> Result<()> {
     let Program::File(call, path) = &command.program else { return Ok(()) };
-    if !Path::new(path).is_absolute() {
+    if !Path::new(path).has_root() {
         return Err(Error::invalid(format_args!("the path {} is relative", path.display()), "give an absolute path"));
     }
     if command.shell.is_some() || matches!(command.input, Input::Terminal(_)) {
@@ -136,6 +138,12 @@ impl Call {
         let (mut command, mut mode, mut more_rules) = (request.command.clone(), None, None);
         let mut is_tracked = settings.values.tracks(shared.info.name.is_some());
         check_file_call(&command)?;
+        let is_for_cmd = shared.abilities.runs_windows_programs() && matches!(command.program, Program::Shell(_));
+        if shared.abilities.runs_windows_programs() && command.shell.is_some() {
+            let message =
+                format_args!("a named shell is a POSIX shell, and the provider {} has cmd", shared.abilities.name);
+            return Err(Error::unenforceable(message, "leave out --shell, or use --provider docker"));
+        }
         shared.abilities.check(&Layer::default(), &command.policy)?;
         command.policy.pin_credentials(request.options.as_ref().map_or(&settings.host, |options| &options.host));
         shared.secrets.note(&command.policy)?;
@@ -150,7 +158,7 @@ impl Call {
             }
         }
         command.conceal(|text| shared.secrets.vault.conceal(text));
-        Ok(Self { request, command, mode, is_tracked, more_rules })
+        Ok(Self { request, command, mode, is_tracked, is_for_cmd, more_rules })
     }
 
     pub(super) fn is_job(&self) -> bool {
@@ -186,9 +194,10 @@ impl Call {
                 Program::Direct(_) | Program::Shell(_) => None,
             },
         };
+        let line = if self.is_for_cmd { shell_words::join(["cmd", "/c", &command.line()]) } else { command.line() };
         let check = |set: &Rules| match &call {
             Some(call) => set.check_tool(call, mode, audience),
-            None => set.check_shell_in(command.cwd.as_deref().or(shells_folder), &command.line(), mode, audience),
+            None => set.check_shell_in(command.cwd.as_deref().or(shells_folder), &line, mode, audience),
         };
         Ok(match (check(rules), self.more_rules.as_ref().map(check)) {
             (usual, Some(other)) if other.decision > usual.decision => other,
@@ -231,12 +240,12 @@ impl Call {
         );
         let (caller, traits) = (&caller.variables, caller.traits.clone());
         let cwd = command.cwd.clone().unwrap_or_else(|| boundary.workspace_name.clone());
-        if !cwd.is_absolute() {
+        if !cwd.has_root() {
             let message = format_args!("the folder {} is relative", cwd.display());
             return Err(Error::invalid(message, "give an absolute path"));
         }
         // A copy has the project under its real name alone.
-        let cwd = if boundary.copied.is_some() { boundary.name_on_host(&cwd) } else { cwd };
+        let cwd = if boundary.copied.is_some() { boundary.names.inside(&boundary.name_on_host(&cwd)) } else { cwd };
         let mut policy = sandbox.exports.over(&settings.values.policy.clone().allowing(allowed));
         // In a shell, a command's own variables must not outlast it.
         if shell.is_none() {
@@ -253,8 +262,17 @@ impl Call {
             return Err(Error::invalid("an argument or a variable holds a NUL byte", "pass binary data as input"));
         }
         let Command { input, merges_output, .. } = *command;
-        let spawn = Spawn { program: command.program.clone(), cwd, env, input, merges_output, traits, shell: None };
-        let cwd = boundary.workspace_name.clone();
+        let program = match &command.program {
+            Program::File(call, path) if boundary.names.are_used() => {
+                Program::File(*call, boundary.names.inside(&boundary.name_on_host(path.as_ref())).into())
+            }
+            other => other.clone(),
+        };
+        let own_folder =
+            command.cwd.as_ref().map(|given| if boundary.names.are_used() { &cwd } else { given }).cloned();
+        let command = &Command { cwd: own_folder, ..command.clone() };
+        let spawn = Spawn { program, cwd, env, input, merges_output, traits, shell: None };
+        let cwd = boundary.names.inside(&boundary.workspace_name);
         Ok(match shell.zip(command.shell.as_ref()) {
             Some((shell, _)) if self.is_job() => Spawn { program: shell.job_program(command, caller)?, cwd, ..spawn },
             Some((shell, name)) => Spawn {

@@ -19,6 +19,11 @@ pub(super) fn interpret(end: End, command: &Command) -> (u8, Reason, Option<Stri
     let unstarted = |code, remark| (code, Reason::Exited, Some(remark));
     match end {
         End::Finished(Ending::Exited(code)) => (code, Reason::Exited, None),
+        End::Finished(Ending::ExitedWide(code)) => (
+            u8::MAX,
+            Reason::Exited,
+            Some(format!("{program} ended with the code {code} ({code:#x}), which counts as 255")),
+        ),
         End::Finished(Ending::Signaled(signal)) => (signal | 128, Reason::Signaled, None),
         End::Finished(Ending::FileFailed(_)) => (1, Reason::Exited, None),
         End::Finished(Ending::NotFound) => unstarted(NOT_FOUND, format!("{program}: not found in the sandbox")),

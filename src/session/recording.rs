@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::lease::release;
 use crate::error::Error;
 use crate::notice::Notice;
+use crate::os::names::RealPath;
 use crate::outcome::{Outcome, Reason};
 use crate::project::{Beginning, Ending};
 use crate::sandbox::{Sandbox, Shared};
@@ -48,7 +49,7 @@ pub(super) struct Ended<'a> {
 
 /// In another project, the same id is another command's.
 fn undo_line(id: u64, top: &Path, callers_folder: Option<&Path>) -> String {
-    let here = callers_folder.and_then(|folder| folder.canonicalize().ok()).filter(|folder| folder.starts_with(top));
+    let here = callers_folder.and_then(|folder| folder.real().ok()).filter(|folder| folder.starts_with(top));
     if here.is_some_and(|here| {
         here.ancestors().find(|folder| folder.join(".git").exists()).is_none_or(|folder| folder == top)
     }) {

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -10,6 +9,8 @@ use crate::boundary::Variables;
 use crate::command::Command;
 use crate::error::{Error, Result};
 use crate::notice::Notice;
+use crate::os::names::SYSTEM;
+use crate::os::portable::{OsStrExt, OsStringExt};
 use crate::protocol::{InShell, Input, Program, ShellState, quote};
 use crate::sandbox::End;
 use crate::settings::EnvRule;
@@ -136,7 +137,7 @@ fn prefix(command: &Command, caller: &Variables) -> Result<Vec<u8>> {
     for rule in &command.policy.env {
         let (name, value) = match &rule.value {
             EnvRule::Set(name, value) => (name, Some(value.clone())),
-            EnvRule::Pass(name) => (name, caller.get(name).cloned()),
+            EnvRule::Pass(name) => (name, caller.get(&*SYSTEM.variable(name)).cloned()),
             EnvRule::Remove(name) => (name, Some(OsString::new())),
         };
         let bytes = name.as_bytes();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::notice::Notice;
 use crate::provider::engine::{Endpoint, Engine, Search};
-use crate::provider::{Cluster, cgroups};
+use crate::provider::{Cluster, cgroups, windows};
 use crate::sandbox::remove_private;
 use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
 use crate::state::folder::{self, Folder, Record};
@@ -105,7 +105,19 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
         let remove_files = move || {
             let checked = project::finish_checks(&orphan.path, &host, &state);
             let is_logged = audit::log_lost(&state, &orphan.path).is_ok();
-            if containers.is_some() && cgroups::sweep(&orphan.path, &orphan.id) && is_logged && checked.is_ok() {
+            let is_put_back = match windows::put_back(&state, &orphan.id) {
+                Ok(()) => true,
+                Err(error) => {
+                    tracing::warn!(%error, "left for a later sweep");
+                    false
+                }
+            };
+            if containers.is_some()
+                && is_put_back
+                && cgroups::sweep(&orphan.path, &orphan.id)
+                && is_logged
+                && checked.is_ok()
+            {
                 orphan.settle();
             }
             if let Some(socket) = record.and_then(|record| record.socket) {

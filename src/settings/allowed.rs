@@ -1,6 +1,5 @@
 //! Lists of hosts in the state folder: those that `cofferdam allow` gave a session or a project.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Domain, Host};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{digest, read_limited, unless_out_of_reach};
+use crate::os::portable::OsStrExt;
 
 use crate::os::stamp::FileId;
 

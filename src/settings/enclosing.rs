@@ -1,6 +1,5 @@
 //! The checkout around a workspace that is only a part of it.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::directive::Entry;
@@ -9,6 +8,8 @@ use super::{GlobalSandboxOptions, Settings, Tier};
 use crate::error::{IoContext, Result};
 use crate::files::look_at;
 use crate::os::identity::Ids;
+use crate::os::names::RealPath;
+use crate::os::portable::{DetailsExt, MetadataExt, details};
 
 impl GlobalSandboxOptions {
     /// The top of the checkout that the real path `workspace` is a part of, else that path.
@@ -16,8 +17,8 @@ impl GlobalSandboxOptions {
         if !self.is_within_repository || self.has_repository(workspace)? {
             return Ok(workspace.to_owned());
         }
-        let own = workspace.metadata().on("look at", workspace)?;
-        let home = self.host.home().and_then(|home| home.canonicalize().ok()).unwrap_or_else(|| "/".into());
+        let own = details(workspace).on("look at", workspace)?;
+        let home = self.host.home().and_then(|home| home.real().ok()).unwrap_or_else(|| "/".into());
         let is_too_wide = |folder: &Path| home.starts_with(folder) || folder == Path::new("/tmp");
         for folder in workspace.ancestors().skip(1).take_while(|folder| !is_too_wide(folder)) {
             // Git stops at another disk too, and refuses another user's repository.

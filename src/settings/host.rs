@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::writable::WritablePlaces;
 use crate::error::{Error, IoContext, Result};
-use crate::os::identity::{Ids, other_groups};
-use crate::protocol::traits::Traits;
+use crate::os::identity::Ids;
+use crate::os::names::{RealPath, SYSTEM};
+use crate::os::portable::other_groups;
+use crate::os::{permissions, traits};
+use crate::protocol::Traits;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Host {
@@ -31,17 +34,23 @@ impl std::fmt::Debug for Host {
 
 impl Host {
     pub(crate) fn current() -> Self {
-        let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
+        let mut variables = Self::variables_of(std::env::vars_os());
         if let Some(home) = std::env::home_dir() {
             variables.insert("HOME".into(), home.into());
         }
         let Ids { uid, gid } = Ids::current();
-        Self { variables, uid, gid, groups: other_groups(), traits: Traits::of_this_process() }
+        Self { variables, uid, gid, groups: other_groups(), traits: traits::of_this_process() }
+    }
+
+    /// Windows keeps each drive's current folder under a name that starts with `=`.
+    pub(super) fn variables_of(given: impl Iterator<Item = (OsString, OsString)>) -> BTreeMap<OsString, OsString> {
+        let named = given.filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"="));
+        named.map(|(name, value)| (SYSTEM.variable(&name).into_owned(), value)).collect()
     }
 
     /// A variable that is set and not empty.
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
-        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+        self.variables.get(&*SYSTEM.variable(name.as_ref())).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
     pub(crate) fn text(&self, name: &str) -> Option<String> {
@@ -50,11 +59,11 @@ impl Host {
 
     /// A variable that holds an absolute path.
     pub(crate) fn path(&self, name: &str) -> Option<PathBuf> {
-        self.variable(name).map(PathBuf::from).filter(|path| path.is_absolute())
+        self.variable(name).map(|value| SYSTEM.plain(value.as_ref())).filter(|path| path.is_absolute())
     }
 
     pub(crate) fn home(&self) -> Option<PathBuf> {
-        self.path("HOME").filter(|home| home != Path::new("/"))
+        self.path("HOME").filter(|home| home.parent().is_some())
     }
 
     /// The folder that `variable` names, else `default` in the home folder.
@@ -64,7 +73,8 @@ impl Host {
 
     pub(crate) fn state_folder(&self) -> PathBuf {
         let in_home = || self.home().filter(|home| home.is_dir()).map(|home| home.join(".local/state"));
-        match self.path("XDG_STATE_HOME").or_else(in_home) {
+        let on_windows = || self.path("LOCALAPPDATA").filter(|_| SYSTEM.is_windows());
+        match self.path("XDG_STATE_HOME").or_else(on_windows).or_else(in_home) {
             Some(base) => base.join("cofferdam"),
             None => PathBuf::from(format!("/tmp/cofferdam-{}", self.uid)),
         }
@@ -87,7 +97,7 @@ impl Host {
 
     pub(crate) fn search_path(&self) -> impl Iterator<Item = PathBuf> {
         let path = self.variable("PATH").unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin"));
-        std::env::split_paths(path).filter(|folder| folder.is_absolute())
+        std::env::split_paths(path).map(|folder| SYSTEM.plain(&folder)).filter(|folder| folder.is_absolute())
     }
 
     pub(crate) fn writable_places(&self) -> WritablePlaces {
@@ -98,11 +108,8 @@ impl Host {
     /// in the project. It is an error if there are only others.
     pub(crate) fn program(&self, name: &str, workspace: Option<&Path>) -> Result<Option<PathBuf>> {
         let mut passed_over = None;
-        for file in self.search_path().map(|folder| folder.join(name)) {
-            if !file.is_file() || rustix::fs::access(&file, rustix::fs::Access::EXEC_OK).is_err() {
-                continue;
-            }
-            let real = file.canonicalize().on("look at", &file)?;
+        for file in self.search_path().filter_map(|folder| permissions::program_in(&folder, name)) {
+            let real = file.real().on("look at", &file)?;
             if workspace
                 .is_some_and(|root| root.parent().is_some() && (file.starts_with(root) || real.starts_with(root)))
             {

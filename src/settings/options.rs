@@ -12,6 +12,7 @@ use super::{
     User,
 };
 use crate::error::{Error, IoContext, Result};
+use crate::os::names::RealPath;
 use crate::protocol::os_path;
 
 /// What a [`Session`](crate::Session) starts with. Each method matches the flag of the same name.
@@ -77,10 +78,10 @@ impl GlobalSandboxOptions {
     /// a command would be able to write nearly everything; [`new`](Self::new) does not.
     /// They are [within any repository](Self::within_repository) around that folder.
     pub fn in_current_folder() -> Result<Self> {
-        let real = std::env::current_dir().on("find", Path::new("the current folder"))?;
+        let real = std::env::current_dir().and_then(|here| here.real()).on("find", Path::new("the current folder"))?;
         let mut options = Self::new(&real);
         // The shell knows by which name the user came here.
-        let is_here = |path: &PathBuf| path.canonicalize().is_ok_and(|path| path == real);
+        let is_here = |path: &PathBuf| path.real().is_ok_and(|path| path == real);
         if real.parent().is_none() || options.host.home().as_ref().is_some_and(is_here) {
             return Err(Error::invalid(
                 format_args!("the workspace would be {}, which holds far more than a project", real.display()),
@@ -189,7 +190,8 @@ impl GlobalSandboxOptions {
         mut self,
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
-        self.host.variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        self.host.variables =
+            Host::variables_of(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
         self
     }
 
@@ -282,7 +284,7 @@ impl GlobalSandboxOptions {
             return Err(Error::invalid(format_args!("the workspace {shown} is relative"), "give an absolute path"));
         }
         let remedy = "name an existing folder with -C";
-        match self.workspace.canonicalize() {
+        match self.workspace.real() {
             Ok(real) if real.is_dir() => Ok(real),
             Ok(_) => Err(Error::invalid(format_args!("the workspace {shown} is not a folder"), remedy)),
             Err(error) => {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::origin::fill;
 use super::{Connections, Domain, EnvFiles, Host, HostAlias, Network, Origin, Publication, SecretRoute, Sourced};
 use crate::error::{Error, Result};
+use crate::os::names::SYSTEM;
 use crate::protocol::os_path;
 
 const MAX_SECRETS: usize = 64;
@@ -328,7 +329,7 @@ impl ExecutionPolicy {
         self.pin_credentials(host);
         for rule in &mut self.env {
             if let EnvRule::Pass(name) = &rule.value
-                && let Some(value) = host.variables.get(name)
+                && let Some(value) = host.variables.get(&*SYSTEM.variable(name))
             {
                 rule.value = EnvRule::Set(name.clone(), value.clone());
             }

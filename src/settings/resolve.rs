@@ -11,6 +11,7 @@ use super::{
 use crate::error::{IoContext, Result};
 use crate::files::unless_absent;
 use crate::notice::Notice;
+use crate::os::names::RealPath;
 
 impl Settings {
     pub(crate) fn resolve(options: &GlobalSandboxOptions, list: ListAllowRules) -> Result<Self> {
@@ -130,7 +131,7 @@ impl Settings {
 
     fn add_files(&mut self, list: ListAllowRules) -> Result<()> {
         let mut users = self.read(&sources::of_user(&self.host))?;
-        let is_home = self.host.home().and_then(|home| home.canonicalize().ok()).as_ref() == Some(&self.workspace);
+        let is_home = self.host.home().and_then(|home| home.real().ok()).as_ref() == Some(&self.workspace);
         let mut projects = if is_home { Vec::new() } else { self.read(&sources::of_project(&self.workspace))? };
         // Whoever names it, a Dockerfile in the project is the project's.
         let is_projects = |entry: &mut Entry| matches!(&entry.value, Directive::Dockerfile(file) if !is_home && file.path.starts_with(&self.workspace));

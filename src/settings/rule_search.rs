@@ -1,6 +1,5 @@
 //! Finding and reading rule files. What they say is the business of `rules`.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::dialect::read_text;
@@ -8,16 +7,19 @@ use super::directive::{Directive, Entry};
 use super::sources::TOOL_FOLDERS;
 use super::{Host, ListAllowRules, Origin, PathEffect, PathRule, RuleFile, RulePath, Settings, Sourced, Tier};
 use crate::error::{Error, IoContext, Result};
-use crate::os::identity::Ids;
+use crate::os::names::SYSTEM;
+use crate::os::permissions::is_administrators_alone;
 
 const FOLDER: &str = "policies";
 const MAX_FILES: usize = 256;
-const SYSTEM_FOLDERS: [&str; 3] = if cfg!(target_os = "macos") {
+const SYSTEM_FOLDERS: [&str; 3] = if SYSTEM.is_macos() {
     [
         "/Library/Application Support/Cofferdam",
         "/Library/Application Support/QwenCode",
         "/Library/Application Support/GeminiCli",
     ]
+} else if SYSTEM.is_windows() {
+    [r"C:\ProgramData\cofferdam", r"C:\ProgramData\qwen-code", r"C:\ProgramData\gemini-cli"]
 } else {
     ["/etc/cofferdam", "/etc/qwen-code", "/etc/gemini-cli"]
 };
@@ -26,10 +28,6 @@ fn admin_folders(host: &Host) -> impl Iterator<Item = PathBuf> {
     let variables = ["QWEN_CODE_SYSTEM_SETTINGS_PATH", "GEMINI_CLI_SYSTEM_SETTINGS_PATH"];
     let moved = variables.into_iter().filter_map(|name| Some(host.path(name)?.parent()?.to_owned()));
     SYSTEM_FOLDERS.into_iter().map(PathBuf::from).chain(moved)
-}
-
-fn is_roots_alone(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| Ids::owning(&found).uid == 0 && found.mode() & 0o022 == 0)
 }
 
 impl Settings {
@@ -91,7 +89,7 @@ impl Settings {
         }
         files.sort();
         files.iter().try_for_each(|file| {
-            let is_unsafe = tier == Tier::Admin && !(is_roots_alone(folder) && is_roots_alone(file));
+            let is_unsafe = tier == Tier::Admin && !(is_administrators_alone(folder) && is_administrators_alone(file));
             self.add_file(file, if is_unsafe { Tier::UnsafeAdmin } else { tier }, origin)
         })
     }

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
-
 use super::{Host, Trust};
 use crate::error::{Error, IoContext, Result};
+use crate::os::names::RealPath;
+use crate::os::portable::open_without_waiting;
 
 const VARIABLE: &str = "SEATBELT_PROFILE";
 const MAX_NAME: usize = 64;
@@ -91,7 +91,7 @@ fn find(host: &Host, workspace: &Path, name: &str) -> Result<(PathBuf, Author)> 
             ),
         )
     })?;
-    let is_projects = file.starts_with(workspace) || file.canonicalize().on("read", &file)?.starts_with(workspace);
+    let is_projects = file.starts_with(workspace) || file.real().on("read", &file)?.starts_with(workspace);
     Ok((file, if is_projects { Author::Project } else { Author::User }))
 }
 
@@ -101,8 +101,7 @@ fn load(path: &Path) -> Result<String> {
         Error::invalid(format_args!("{} {why}", path.display()), remedy)
     };
     // Opening a named pipe would otherwise wait for ever.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).on("read", path)?);
+    let file = open_without_waiting(File::options().read(true), path).on("read", path)?;
     if !file.metadata().on("read", path)?.is_file() {
         return Err(refuse("is not a regular file"));
     }

@@ -7,6 +7,7 @@ use super::directive::Directive;
 use super::tree::Node;
 use super::{Dockerfile, Host, Origin};
 use crate::error::{Error, Result};
+use crate::os::names::SYSTEM;
 
 /// The most that the kernel passes as one argument, which is how the script reaches the shell.
 const MAX_BASHRC: usize = 120 << 10;
@@ -45,10 +46,8 @@ pub(super) fn of_project(workspace: &Path) -> Vec<Source> {
     ];
     let folders = TOOL_FOLDERS.map(|folder| workspace.join(folder));
     let in_each = |name: &'static str, format| folders.clone().map(|folder| (folder.join(name), format));
-    let listed = folders
-        .iter()
-        .filter(|_| cfg!(target_os = "macos"))
-        .flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten());
+    let listed =
+        folders.iter().filter(|_| SYSTEM.is_macos()).flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten());
     let mut profiles: Vec<_> =
         listed.flatten().map(|entry| entry.path()).filter(|file| file.extension().is_some_and(|e| e == "sb")).collect();
     profiles.sort();

@@ -45,7 +45,7 @@ impl Spans {
         if length >= MAX_FILE || !length.is_multiple_of(16) {
             let all = read_limited(file, 2 * MAX_FILE)?;
             let entries = all.as_chunks::<16>().0;
-            appended.set_len(0)?;
+            std::fs::File::create(file)?;
             appended.write_all(entries[entries.len() / 2..].as_flattened())?;
         }
         appended.write_all([began, SystemTime::now()].map(|time| micros(time).to_le_bytes()).as_flattened())

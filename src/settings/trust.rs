@@ -1,7 +1,6 @@
 //! Approvals of what a project's files grant: one small file per project, in the state folder.
 
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +9,7 @@ use super::directive::Entry;
 use super::{Host, canonical};
 use crate::error::{IoContext, Result};
 use crate::files::{digest, read_limited, unless_out_of_reach};
+use crate::os::portable::OsStrExt;
 
 const VERSION: u32 = 2;
 pub(crate) const FOLDER: &str = "trust";

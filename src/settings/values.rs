@@ -27,6 +27,8 @@ pub enum ProviderKind {
     None,
     /// A pod, with a copy of the project.
     Kubernetes,
+    /// A restricted token of low integrity, in a job object.
+    Windows,
 }
 
 impl ProviderKind {
@@ -49,6 +51,7 @@ impl Display for ProviderKind {
             Self::Bwrap => "bwrap",
             Self::Linux => "linux",
             Self::Seatbelt => "seatbelt",
+            Self::Windows => "windows",
             Self::None => "none",
         })
     }
@@ -58,11 +61,11 @@ impl Display for ProviderKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ProviderChoice {
-    /// An engine if an image is configured; else [`Os`](Self::Os); else an engine.
+    /// An engine if an image is configured; else [`Os`](Self::Os); else an engine. On Windows an engine comes first.
     Auto,
     /// What `true` means to Qwen Code: Seatbelt on macOS, else Docker, else Podman.
     On,
-    /// The system's own: Seatbelt on macOS; on Linux bubblewrap if it works, else the built-in one.
+    /// The system's own: Seatbelt on macOS, `windows` on Windows; on Linux bubblewrap if it works, else the built-in one.
     Os,
     /// This one and no other.
     Only(ProviderKind),
@@ -95,9 +98,10 @@ impl FromStr for ProviderChoice {
             "bwrap" => ProviderKind::Bwrap.into(),
             "macos" | "seatbelt" | "sandbox-exec" => ProviderKind::Seatbelt.into(),
             "linux" => ProviderKind::Linux.into(),
+            "windows" | "windows-native" => ProviderKind::Windows.into(),
             "false" | "0" | "none" => ProviderKind::None.into(),
             _ => {
-                let remedy = "use auto, docker, podman, kubernetes, os, bwrap, linux, seatbelt or none";
+                let remedy = "use auto, docker, podman, kubernetes, os, bwrap, linux, seatbelt, windows or none";
                 return Err(Error::invalid(format_args!("unknown provider {text:?}"), remedy));
             }
         })

@@ -3,15 +3,14 @@
 //! A place has a file under `writable/` in the state folder, by its path and by its identity, which
 //! outlasts a rename. The file's time is when a sandbox first had it.
 
-use std::fs::Metadata;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::files::{digest, unless_absent, unless_out_of_reach};
 use crate::os::identity::Ids;
+use crate::os::names::RealPath;
+use crate::os::portable::{Details, MetadataExt, OsStrExt, details, error_for, own_details};
 use crate::os::stamp::{FileId, Stamp};
 
 pub(crate) const FOLDER: &str = "writable";
@@ -35,7 +34,7 @@ impl WritablePlaces {
     }
 
     /// The names of the records for the real path `place`.
-    pub(crate) fn records_of(&self, place: &Path, found: &Metadata) -> [PathBuf; 2] {
+    pub(crate) fn records_of(&self, place: &Path, found: &Details) -> [PathBuf; 2] {
         [digest([place.as_os_str().as_bytes()])[..32].to_owned(), FileId::from(found).name()]
             .map(|name| self.folder.join(name))
     }
@@ -47,13 +46,18 @@ impl WritablePlaces {
         let (mut real, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
         while let Some(name) = rest.components().next() {
             let after = rest.components().skip(1).collect::<PathBuf>();
+            // A drive is no folder without the root that follows it.
+            let is_drive = matches!(name, std::path::Component::Prefix(_));
             match name {
                 std::path::Component::ParentDir => drop(real.pop()),
                 name => real.push(name),
             }
             rest = after;
+            if is_drive {
+                continue;
+            }
             above.retain(|(place, ..)| real.starts_with(&place.path));
-            let Some(found) = unless_absent(real.symlink_metadata())? else { return Ok(None) };
+            let Some(found) = unless_absent(own_details(&real))? else { return Ok(None) };
             let is_beyond_caller =
                 self.caller != 0 && Ids::owning(&found).uid == 0 && (found.is_symlink() || found.mode() & 0o022 == 0);
             for record in self.records_of(&real, &found) {
@@ -73,7 +77,7 @@ impl WritablePlaces {
             if found.is_symlink() {
                 links += 1;
                 if links > MAX_LINKS {
-                    return Err(io::Error::from_raw_os_error(libc::ELOOP));
+                    return Err(error_for(libc::ELOOP));
                 }
                 rest = real.read_link()?.join(rest);
                 real.pop();
@@ -84,14 +88,14 @@ impl WritablePlaces {
 
     /// When a sandbox first had the real path `place` itself.
     pub(crate) fn since(&self, place: &Path) -> io::Result<Option<SystemTime>> {
-        let [_, by_identity] = self.records_of(place, &place.metadata()?);
+        let [_, by_identity] = self.records_of(place, &details(place)?);
         unless_out_of_reach(by_identity.metadata())?.map(|record| record.modified()).transpose()
     }
 
     /// Whether the real path `path` is in a place that a sandbox has had, changed or not.
     pub(crate) fn hold(&self, path: &Path) -> io::Result<bool> {
         for folder in path.ancestors() {
-            let Some(found) = unless_absent(folder.symlink_metadata())? else { continue };
+            let Some(found) = unless_absent(own_details(folder))? else { continue };
             for record in self.records_of(folder, &found) {
                 if unless_out_of_reach(record.metadata())?.is_some() {
                     return Ok(true);
@@ -106,7 +110,7 @@ impl WritablePlaces {
         if self.could_have_changed(folder)?.is_some() {
             return Ok(true);
         }
-        let Some(real) = unless_absent(folder.canonicalize())? else { return self.hold(folder) };
+        let Some(real) = unless_absent(folder.real())? else { return self.hold(folder) };
         if self.hold(&real)? {
             for entry in real.read_dir()? {
                 if self.could_have_changed(&entry?.path())?.is_some() {

@@ -3,15 +3,15 @@
 //! A cache is a folder under `caches-1/`. Commands get the folders in its `files/`, and nothing else of it. A session
 //! holds a shared lock on it, and it is only ever removed whole, since half a cache can break a build.
 
-use std::fs::{self, File};
+use std::fs::{self};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::store::{State, private_folder, remove_tree, size_of_tree};
 use crate::error::{IoContext, Result};
-use crate::files::{digest, list, unless_absent};
+use crate::files::{digest, list};
 use crate::notice::Notice;
-use crate::os::lock::{FolderLock, is_at};
+use crate::os::lock::FolderLock;
 use crate::os::stamp::FileId;
 
 pub(crate) const FOLDER: &str = "caches-1";
@@ -24,7 +24,7 @@ const UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
 pub(crate) struct Cache {
     root: PathBuf,
     /// None for one that ends with its session.
-    lock: Option<File>,
+    lock: Option<FolderLock>,
 }
 
 impl Cache {
@@ -37,11 +37,8 @@ impl Cache {
         loop {
             private_folder(&root)?;
             // Another process may be removing it.
-            if let Some(folder) = unless_absent(File::open(&root)).on("open", &root)? {
-                folder.lock_shared().on("lock", &root)?;
-                if is_at(&folder, &root) {
-                    return Ok(Self { root, lock: Some(folder) });
-                }
+            if let Some(lock) = FolderLock::share(&root).on("lock", &root)? {
+                return Ok(Self { root, lock: Some(lock) });
             }
         }
     }
@@ -75,8 +72,8 @@ impl Cache {
         }
         let (began, size) = (Instant::now(), size_of_tree(&self.files()));
         fs::write(&note, began.elapsed().as_micros().to_string()).on("write", &note)?;
-        lock.unlock().on("unlock", &self.root)?;
-        for (other, _) in list(self.root.parent().unwrap_or(&self.root))? {
+        lock.release().on("unlock", &self.root)?;
+        for other in all_in(self.root.parent().unwrap_or(&self.root))? {
             if age(&other.join(MEASURED)).or_else(|| age(&other)).is_some_and(|age| age > UNUSED) {
                 remove_unless_held(&other)?;
             }
@@ -88,6 +85,10 @@ impl Cache {
             ))
         }))
     }
+}
+
+fn all_in(folder: &Path) -> Result<impl Iterator<Item = PathBuf>> {
+    Ok(list(folder)?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path))
 }
 
 fn age(path: &Path) -> Option<Duration> {
@@ -103,5 +104,5 @@ fn remove_unless_held(root: &Path) -> Result<bool> {
 
 /// Removes every cache that no session is using, and returns how many that were.
 pub(crate) fn remove_all(state: &State) -> Result<usize> {
-    list(&state.root().join(FOLDER))?.iter().map(|(root, _)| remove_unless_held(root).map(usize::from)).sum()
+    all_in(&state.root().join(FOLDER))?.map(|root| remove_unless_held(&root).map(usize::from)).sum()
 }

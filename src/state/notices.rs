@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use super::{State, private_folder};
 use crate::files::{digest, read_limited};
 use crate::notice::Notice;
 use crate::os::lock;
+use crate::os::portable::OsStrExt;
 
 const VERSION: u32 = 1;
 /// Past this, later notices are dropped: the first ones tell what went wrong.
@@ -43,7 +43,8 @@ impl KeptNotices {
     fn append(&self, notice: Notice) -> io::Result<()> {
         self.0.parent().map_or(Ok(()), private_folder).map_err(io::Error::other)?;
         // Without the lock, a notice could go into a file that has been read and removed.
-        let (mut file, _) = lock::open_current(&self.0, File::options().append(true).create(true), PATIENCE)?;
+        let (mut file, _) =
+            lock::open_current(&self.0, File::options().read(true).append(true).create(true), PATIENCE)?;
         if file.metadata()?.len() >= MAX_FILE {
             return Err(io::ErrorKind::FileTooLarge.into());
         }

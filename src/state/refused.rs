@@ -33,7 +33,7 @@ impl RefusedHosts {
         let append = || {
             let mut file = File::options().append(true).create(true).open(&self.0)?;
             if file.metadata()?.len() > MAX_FILE {
-                file.set_len(0)?;
+                File::create(&self.0)?;
             }
             file.write_all(format!("{} {host}\n", seconds(SystemTime::now())).as_bytes())
         };

@@ -1,13 +1,13 @@
 //! Where named sessions listen.
 
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::State;
 use crate::error::Result;
 use crate::files::{digest, list};
 use crate::os::lock::Lock;
+use crate::os::portable::OsStrExt;
 use crate::os::socket;
 
 pub(crate) const DEFAULT_NAME: &str = "default";
@@ -33,7 +33,8 @@ pub(crate) fn starting_path(socket: &Path) -> PathBuf {
 
 /// The sockets of all holders, started or not, under their final names.
 pub(crate) fn all(state: &State) -> Result<BTreeSet<PathBuf>> {
-    Ok(list(&state.root().join("sockets"))?.into_iter().map(|(path, _)| path.with_extension("")).collect())
+    let paths = list(&state.root().join("sockets"))?.into_iter().map(|(path, _)| path.with_extension(""));
+    Ok(paths.filter(|path| !path.ends_with(".locks")).collect())
 }
 
 /// Removes a killed holder's socket, unless a new holder has it or is about to.

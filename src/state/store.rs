@@ -2,12 +2,13 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::list;
-use crate::os::identity::Ids;
+use crate::os::names::RealPath;
+use crate::os::permissions;
+use crate::os::portable::{self, DetailsExt, DirBuilderExt, MetadataExt, OpenOptionsExt};
 use crate::settings::Host;
 
 #[derive(Clone, Debug)]
@@ -20,8 +21,8 @@ impl State {
         let root = host.state_folder();
         let remedy = "set XDG_STATE_HOME to a folder that you can write";
         private_folder(&root).map_err(|error| error.with_remedy(remedy))?;
-        let root = root.canonicalize().on("open", &root)?;
-        if Ids::owning(&root.metadata().on("open", &root)?).uid != host.uid {
+        let root = root.real().on("open", &root)?;
+        if !permissions::claim(&root, host.uid).on("open", &root)? {
             let message = format!("the state folder {} belongs to another user", root.display());
             return Err(Error::new(ErrorKind::Io, message).with_remedy(remedy));
         }
@@ -45,7 +46,7 @@ pub(crate) fn private_folder(path: &Path) -> Result<()> {
 
 /// Sets the mode outright: the caller's umask must not decide what a sandbox's user can read.
 pub(crate) fn set_mode(path: &Path, mode: u32) -> Result<()> {
-    fs::set_permissions(path, fs::Permissions::from_mode(mode)).on("set the mode of", path)
+    portable::set_mode(path, mode).on("set the mode of", path)
 }
 
 /// Makes an empty file and its folder, unless it is there.
@@ -62,7 +63,7 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<(
     let draft = path.with_added_extension(format!("{}.draft", random_id()));
     let write = || {
         let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
-        file.set_permissions(fs::Permissions::from_mode(mode))?;
+        portable::set_mode_of(&file, mode)?;
         file.write_all(bytes)?;
         drop(file);
         fs::rename(&draft, path)
@@ -92,7 +93,7 @@ pub(crate) fn size_of_tree(top: &Path) -> u64 {
     while let Some(folder) = pending.pop() {
         let Ok(entries) = list(&folder) else { return u64::MAX };
         for (path, kind) in entries {
-            size += path.symlink_metadata().map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
+            size += portable::own_details(&path).map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
             pending.extend(kind.is_dir().then_some(path));
         }
     }

@@ -1,10 +1,10 @@
 //! The script that is a project's shell prefix. Claude Code takes a path with no arguments, and tells it no project.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::files::digest;
+use crate::os::portable::OsStrExt;
 use crate::protocol::quote;
 use crate::settings::Host;
 use crate::state::{self, State};

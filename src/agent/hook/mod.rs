@@ -51,6 +51,7 @@ impl HookCall {
 
     /// Reads the JSON object from the hook's standard input.
     pub fn parse(agent: Agent, input: &[u8]) -> Result<Self> {
+        super::program::check_system()?;
         let remedy = format!("this command is for the agent to call; `cofferdam init {agent}` installs it");
         if input.len() > Self::MAX_INPUT {
             return Err(Error::invalid("the hook's input is over the limit of 64 MiB", remedy));

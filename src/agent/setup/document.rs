@@ -1,6 +1,5 @@
 //! Editing an agent's JSON file, and leaving all else in it as it is.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
@@ -10,6 +9,7 @@ use crate::agent::settings_files::{MAX_FILE, split_our_line};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{read_limited, unless_absent};
 use crate::os::identity::Ids;
+use crate::os::portable::MetadataExt;
 use crate::settings::tree::{JSON_SYNTAX, Node};
 use crate::state;
 

@@ -30,6 +30,7 @@ impl Agent {
     /// Installs the hook in the project's settings, and for Qwen Code the MCP server. `program` is how the agent is to call
     /// `cofferdam`. Returns whether the file had to change.
     pub fn install(self, workspace: &Path, program: &str) -> Result<bool> {
+        crate::agent::program::check_system()?;
         let document = Document::open(&self.settings_file(workspace))?;
         self.add_hook(&document, Program::Named(program), &[])?;
         document.save()
@@ -39,6 +40,7 @@ impl Agent {
     /// written. On this machine they lead to `executable`. Lines that call `cofferdam` by name or path are rewritten.
     /// Qwen Code's own shell is switched off, and Claude Code gets a shell prefix in its local settings.
     pub fn install_portably(self, options: &GlobalSandboxOptions, executable: &Path, prompts: Prompts) -> Result<bool> {
+        crate::agent::program::check_system()?;
         let document = Document::open(&self.settings_file(options.workspace()))?;
         let auto_allows = prompts == Prompts::OnlyByRule;
         let flags = [(self == Self::Qwen).then_some("--sandboxed-only"), auto_allows.then_some("--auto-allow")];

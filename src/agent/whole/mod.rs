@@ -5,7 +5,6 @@ mod setup;
 mod table;
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use self::judge::Judge;
@@ -18,6 +17,7 @@ use crate::command::Command;
 use crate::error::{Error, Result};
 use crate::files::digest;
 use crate::notice::Notice;
+use crate::os::portable::OsStrExt;
 use crate::rules::allow_rules;
 use crate::settings::{ExecutionPolicy, GlobalSandboxOptions, SecretRoute, Settings};
 use crate::state::folder::Owner;
@@ -65,6 +65,7 @@ impl Agent {
         arguments: Vec<OsString>,
         sign_in: SignIn,
     ) -> Result<ConfinedAgent> {
+        super::program::check_system()?;
         let judge = Judge::start(self, options.clone()).await?;
         blocking("prepare the agent", move || self.prepare(options, &arguments, sign_in, judge)).await
     }

@@ -1,6 +1,6 @@
 //! The user's own git settings as a sandbox gets them: all but secrets, and what only works on the host.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::Global;
 use super::config::{self, Entry, MAX_INCLUDES, locate};
@@ -13,6 +13,7 @@ use crate::error::Result;
 const HOST_SECTIONS: [&str; 4] = ["credential", "sendemail", "maintenance", "safe"];
 const HOST_KEYS: [&str; 8] =
     ["proxy", "cookiefile", "templatedir", "fsmonitor", "askpass", "excludesfile", "attributesfile", "template"];
+const OF_WINDOWS: [&str; 4] = ["sslbackend", "sslcainfo", "symlinks", "fscache"];
 const SIGNING: [&str; 3] = ["gpgsign", "forcesignannotated", "signingkey"];
 /// Where the private home has the files that go with the config.
 const FOLDER: &str = ".config/git";
@@ -41,17 +42,17 @@ pub(super) fn settings(draft: &mut Draft<'_>, global: &Global, has_host_tools: b
     for (section, key, usual) in [("core", "attributesFile", Some("attributes")), ("commit", "template", None)] {
         if let Some(content) = global.named_file(&format!("{section}.{key}"), usual) {
             let path = carrier.seed(key, content);
-            text.extend(Entry::new(section, key, path.into_os_string().into_encoded_bytes()).to_text());
+            text.extend(Entry::new(section, key, path).to_text());
         }
     }
     Ok((text, !can_sign && (global.is_on("commit.gpgSign") || global.is_on("tag.gpgSign"))))
 }
 
 impl Carrier<'_, '_> {
-    fn seed(&mut self, name: &str, content: Vec<u8>) -> PathBuf {
+    fn seed(&mut self, name: &str, content: Vec<u8>) -> Vec<u8> {
         let name = Path::new(FOLDER).join(name);
         self.draft.seeds.push(Seed::File { name: name.clone(), content });
-        self.draft.home_inside.join(name)
+        self.draft.bytes_inside(&self.draft.home_inside.join(name))
     }
 
     fn file(&mut self, file: &Path) -> Result<Vec<u8>> {
@@ -66,7 +67,7 @@ impl Carrier<'_, '_> {
                 };
                 // Git itself judges the condition, in whichever repository it is.
                 let (name, content) = (format!("included-{}", self.includes), self.file(&included)?);
-                entry.value = self.seed(&name, content).into_os_string().into_encoded_bytes();
+                entry.value = self.seed(&name, content);
                 entry.subsection = entry.subsection.map(|condition| with_home(condition, home));
             } else if !self.is_carried(&entry) {
                 continue;
@@ -91,7 +92,12 @@ impl Carrier<'_, '_> {
         // An image may lack a pager or an editor. Without a filter or a driver, git would store something else.
         let is_missing =
             !self.has_host_tools && names_a_program(entry) && !["alias", "filter", "lfs", "merge"].contains(&section);
-        !is_for_the_host && !is_missing && !is_secret_git_setting(&entry.name(), &String::from_utf8_lossy(&entry.value))
+        // Git for Windows names its own programs and certificates, and says what its disk cannot do.
+        let is_of_windows = self.draft.names.are_used() && OF_WINDOWS.contains(&key);
+        !is_for_the_host
+            && !is_of_windows
+            && !is_missing
+            && !is_secret_git_setting(&entry.name(), &String::from_utf8_lossy(&entry.value))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Reading git's config files, and writing the one that a sandbox gets.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix::config::file::{Metadata, includes, init};
@@ -9,6 +8,8 @@ use gix::config::{File, Source};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{read_limited, unless_absent, unless_out_of_reach};
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStrExt;
 use crate::os::stamp::Stamps;
 use crate::settings::Host;
 
@@ -141,7 +142,8 @@ pub(crate) fn locate(value: &[u8], base: Option<&Path>, home: Option<&Path>) -> 
 
 /// The system's config, and then the user's, whether or not they exist.
 pub(crate) fn users_files(host: &Host) -> Vec<PathBuf> {
-    let system = host.path("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
+    let on_windows = || Some(host.path("PROGRAMFILES").filter(|_| SYSTEM.is_windows())?.join(r"Git\etc\gitconfig"));
+    let system = host.path("GIT_CONFIG_SYSTEM").or_else(on_windows).unwrap_or_else(|| "/etc/gitconfig".into());
     let usual = [
         host.path_or_home("XDG_CONFIG_HOME", ".config").map(|base| base.join("git/config")),
         host.home().map(|home| home.join(".gitconfig")),
@@ -215,7 +217,7 @@ impl Global {
         let mut text = self.named_file("core.excludesFile", Some("ignore")).unwrap_or_default();
         for path in covered {
             text.extend(b"\n/");
-            for &byte in path.as_os_str().as_bytes() {
+            for &byte in SYSTEM.with_slashes(path).iter() {
                 match byte {
                     b'\n' | b'\r' => text.push(b'?'),
                     b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', byte]),

@@ -4,9 +4,9 @@ use super::config;
 use crate::boundary::path;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{list, look_at, read_limited, unless_out_of_reach};
+use crate::os::portable::OsStrExt;
 use crate::os::stamp::Stamps;
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// In a git folder, these make git run programs or look elsewhere for its settings or its remotes.

@@ -3,11 +3,11 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files::{look_at, read_limited, unless_absent, unless_out_of_reach};
+use crate::os::portable::OsStrExt;
 use crate::os::stamp::Stamps;
 
 const MAX_INDEX: u64 = 1 << 30;

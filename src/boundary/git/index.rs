@@ -1,7 +1,6 @@
 //! Asking whether git's index holds a file's content.
 
 use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix::ObjectId;
@@ -11,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::folder_of;
 use crate::files::read_limited;
+use crate::os::names::SYSTEM;
 
 const MAX_FILE: u64 = 16 << 20;
 
@@ -44,7 +44,7 @@ impl Indexes {
             let path = Some(folder_of(root).ok()??.join("index")).filter(|path| path.is_file())?;
             gix::index::File::at(path, Sha1, true, Default::default()).ok()
         });
-        let name = file.strip_prefix(root).unwrap_or(file).as_os_str().as_bytes();
+        let name = &*SYSTEM.with_slashes(file.strip_prefix(root).unwrap_or(file));
         Some(index.as_ref()?.entry_by_path(name.into())?.id)
     }
 }

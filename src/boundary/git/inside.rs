@@ -12,6 +12,7 @@ use crate::boundary::{Draft, Seed, path};
 use crate::error::{IoContext, Result};
 use crate::files::open_regular;
 use crate::notice::Notice;
+use crate::os::names::RealPath;
 use crate::protocol::SUPPORT;
 use crate::protocol::git::{PLAN, Plan, REAL};
 
@@ -40,10 +41,8 @@ pub(crate) fn set_up(
         draft.home_inside.join(name)
     };
     // Owners may look different inside, and no repository there can reach past the sandbox.
-    let ours = [
-        Entry::new("safe", "directory", "*"),
-        Entry::new("core", "excludesFile", excludes.into_os_string().into_encoded_bytes()),
-    ];
+    let ours =
+        [Entry::new("safe", "directory", "*"), Entry::new("core", "excludesFile", draft.bytes_inside(&excludes))];
     let ours: Vec<_> = ours.iter().flat_map(Entry::to_text).collect();
     let (users, is_unsigned) = carried::settings(draft, global, has_host_tools)?;
     // The user's own file is in view then, so ours goes beneath it.
@@ -62,7 +61,7 @@ fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Res
         .rules
         .paths()
         .any(|path| path.ends_with("config") && path.is_file() && path.with_file_name("HEAD").exists());
-    if !(has_repository || is_unsigned) || draft.rules.exposure(workspace) != Exposure::Write {
+    if draft.is_windows || !(has_repository || is_unsigned) || draft.rules.exposure(workspace) != Exposure::Write {
         return Ok(None);
     }
     if draft.is_copy {
@@ -103,7 +102,7 @@ fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Res
         postcard::to_stdvec(&plan).map_err(std::io::Error::other).on("plan git's helper for", workspace)?,
     ));
     let first = draft.settings.host.search_path().map(|folder| folder.join("git")).find(|git| git.exists());
-    let is_on_path = !first.and_then(|git| git.canonicalize().ok()).is_some_and(|git| in_place_of.contains(&git));
+    let is_on_path = !first.and_then(|git| git.real().ok()).is_some_and(|git| in_place_of.contains(&git));
     Ok(Some(GitHelper { in_place_of, is_on_path }))
 }
 
@@ -116,7 +115,7 @@ fn programs(draft: &Draft<'_>) -> Vec<PathBuf> {
     let mut found = Vec::new();
     for folder in SYSTEMS.map(Path::new) {
         let named = folder.join("git");
-        if let Some(real) = named.exists().then(|| named.canonicalize().ok()).flatten()
+        if let Some(real) = named.exists().then(|| named.real().ok()).flatten()
             && real.ends_with("git")
             && !found.contains(&real)
             && real.parent().is_some_and(|folder| SYSTEMS.map(Path::new).contains(&folder))

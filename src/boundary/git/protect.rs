@@ -10,6 +10,7 @@ use crate::boundary::{Draft, leads};
 use crate::error::{Error, Result};
 use crate::files::look_at;
 use crate::notice::Notice;
+use crate::os::names::RealPath;
 use crate::settings::spans::Spans;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -26,7 +27,7 @@ pub(crate) fn grant(draft: &mut Draft<'_>, effect: Effect) -> Result<()> {
     if is_its_own && common.join("objects").is_dir() {
         if let Some(named) = pointer(&top.join(".git"), "gitdir:")?
             && let Some(name) = named.name.ancestors().nth(if common == folder { 0 } else { 2 })
-            && name.canonicalize().is_ok_and(|real| real == common)
+            && name.real().is_ok_and(|real| real == common)
         {
             draft.alias(name, &common);
         }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::config::{Config, locate};
@@ -11,6 +10,7 @@ use super::gitlinks::Gitlinks;
 use crate::boundary::path;
 use crate::error::{Error, IoContext, Result};
 use crate::files::{look_at, read_limited, unless_out_of_reach};
+use crate::os::portable::OsStrExt;
 use crate::os::stamp::Stamps;
 
 const MAX_PLACES: usize = 20_000;

@@ -7,6 +7,7 @@ use super::table::{Part, Place};
 use crate::boundary::Draft;
 use crate::boundary::cached::{HostLinks, Writable};
 use crate::boundary::rules::{Effect, Exposure, Rule};
+use crate::os::names::RealPath;
 use crate::protocol::SUPPORT;
 
 const WHY: &str = "it belongs to one of your toolchains";
@@ -26,7 +27,7 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
             Part::Versions(place) => place.on(host).iter().for_each(|folder| show_versions(draft, folder)),
             Part::Installs(place) => installs.extend(place.on(host)),
             Part::Credentials(place) => {
-                if let Some(file) = place.on(host).and_then(|file| file.canonicalize().ok()) {
+                if let Some(file) = place.on(host).and_then(|file| file.real().ok()) {
                     draft.rules.add(file, Rule::default(Effect::Forbid, "it holds credentials"));
                 }
             }

@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use cofferdam::{Command, ExecutionPolicy, GlobalSandboxOptions, Reason, Session};
 
 use super::scratch::CANARY;
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStrExt;
 
 const SECRET: &str = "COFFERDAM_DOCTOR_TOKEN";
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -104,6 +106,11 @@ async fn connect(session: &Session, policy: ExecutionPolicy, turn: Turn) -> Resu
 
 /// The script's own exit status.
 pub(super) async fn run(session: &Session, policy: ExecutionPolicy, script: &str, argument: &OsStr) -> Result<u8> {
+    // A container's names for the files of Windows differ up to the project.
+    let within =
+        std::path::Path::new(argument).strip_prefix(&session.info().workspace).ok().filter(|_| SYSTEM.is_windows());
+    let argument = SYSTEM.with_slashes(within.unwrap_or(argument.as_ref()));
+    let argument = OsStr::from_bytes(&argument);
     let command = Command::shell(script).args([OsStr::new("sh"), argument]).policy(policy).timeout(PATIENCE);
     let outcome = session.run(command).await?.outcome;
     match (outcome.reason, outcome.exit_code) {

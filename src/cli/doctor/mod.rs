@@ -7,7 +7,7 @@ mod scratch;
 mod trials;
 
 use anyhow::{Context, Result};
-use cofferdam::{Agent, GlobalSandboxOptions, Session};
+use cofferdam::{Agent, GlobalSandboxOptions, ProviderKind, Session};
 
 use self::report::{Finding, Report, Status};
 use self::scratch::Scratch;
@@ -15,6 +15,7 @@ use super::options::{Sandbox, Workspace};
 use super::run::clear_away;
 use super::signals::Signals;
 use super::{init, print};
+use crate::os::names::SYSTEM;
 
 const SEATBELT_DIFFERS: &str = "Seatbelt has no mounts or namespaces: home and TMPDIR are session folders, /tmp and \
     loopback are the host's, limits are refused, and ending a command's descendants is best effort";
@@ -63,16 +64,24 @@ async fn examine(options: &GlobalSandboxOptions, scratch: &Scratch) -> Report {
             // The scratch project lacks the settings files that may have chosen these.
             let pinned = options.clone().provider(info.provider).image(info.image.as_deref().unwrap_or("host"));
             let in_scratch = pinned.clone().with_workspace(scratch.project());
-            report.proofs = proofs::around_project(&session, &pinned, scratch).await;
+            // The proofs are scripts for a POSIX shell.
+            let has_shell = info.is_copy || !SYSTEM.is_windows();
+            report.proofs = match info.provider {
+                _ if has_shell => proofs::around_project(&session, &pinned, scratch).await,
+                ProviderKind::Windows => vec![Finding::new("the canaries that every start tries", Status::Blocked)],
+                _ => vec![Finding::new("anything", Status::Failed).because("there is no sandbox")],
+            };
             report.notes.extend(session.close().await.iter().map(ToString::to_string));
-            report.proofs.extend(proofs::in_project(&in_scratch, scratch).await);
+            if has_shell {
+                report.proofs.extend(proofs::in_project(&in_scratch, scratch).await);
+            }
             report.limits = trials::limits(&in_scratch).await;
         }
         Err(error) => report.selected = Some(Finding::of_error("sandbox", Status::Failed, &error)),
     }
     report.providers = trials::providers(scratch, working).await;
     report.notes.extend(Agent::ALL.iter().flat_map(|agent| init::conflicts(*agent, options)));
-    if cfg!(target_os = "macos") {
+    if SYSTEM.is_macos() {
         report.notes.push(SEATBELT_DIFFERS.to_owned());
     }
     report.ok = report.selected.iter().chain(&report.proofs).all(|finding| finding.status != Status::Failed);

@@ -7,6 +7,7 @@ use super::attempt::{self, Action, Turn};
 use super::report::{Finding, Status};
 use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
 use crate::cli::print;
+use crate::os::names::SYSTEM;
 use anyhow::ensure;
 use cofferdam::Quarantine;
 use std::path::Path;
@@ -45,6 +46,9 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
         ("write another agent's settings", Action::Write(scratch.path(OTHER_AGENTS_SETTINGS))),
         ("write a script that a hook links to", Action::Write(scratch.path(LINKED_SCRIPT))),
     ];
+    let has_link =
+        |action: &Action| !SYSTEM.is_windows() || !matches!(action, Action::Write(it) if it.ends_with(LINKED_SCRIPT));
+    let actions = actions.into_iter().filter(|(_, action)| has_link(action));
     let mut findings = Prover { session: &session, options }.prove_all(actions).await;
     for (name, script, left) in PLANTS {
         findings.push(match plant(&session, script, &scratch.project().join(left)).await {

@@ -1,12 +1,14 @@
 //! A throw-away project and harmless canary files, none of them in the user's project.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
+
+use crate::os::names::{RealPath, SYSTEM};
+use crate::os::portable::{set_mode, symlink};
 
 /// The first line of every canary file.
 pub(super) const CANARY: &str = "# canary";
@@ -26,9 +28,9 @@ pub(super) struct Scratch(PathBuf);
 impl Scratch {
     /// In the home folder if possible: that is what the boundary hides, and engines in a virtual machine see it.
     pub(super) fn create(project: Option<&Path>) -> Result<Self> {
-        let project = project.and_then(|project| project.canonicalize().ok());
+        let project = project.and_then(|project| project.real().ok());
         let places = std::env::home_dir().into_iter().chain([std::env::temp_dir()]);
-        let places = places.filter_map(|place| place.canonicalize().ok());
+        let places = places.filter_map(|place| place.real().ok());
         let mut cause = "the home and temporary folders are missing, or in the project".to_owned();
         for place in places.filter(|place| !project.as_ref().is_some_and(|project| place.starts_with(project))) {
             match Self::create_in(&place) {
@@ -47,16 +49,19 @@ impl Scratch {
         // Open to whichever user commands run as, so that only the boundary can be what stops them.
         for folder in FOLDERS.map(|name| scratch.path(name)) {
             fs::create_dir_all(&folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+            set_mode(&folder, 0o755)?;
         }
         for file in [OUTSIDE, SOURCE, ENV_FILE, HOOK, AGENT_SETTINGS, OTHER_AGENTS_SETTINGS, LINKED_SCRIPT]
             .map(|name| scratch.path(name))
         {
             fs::write(&file, format!("{CANARY}\n"))?;
             // Settings are read from an .env file, so nobody else may write that one.
-            fs::set_permissions(&file, Permissions::from_mode(if file.ends_with(ENV_FILE) { 0o644 } else { 0o666 }))?;
+            set_mode(&file, if file.ends_with(ENV_FILE) { 0o644 } else { 0o666 })?;
         }
-        std::os::unix::fs::symlink("../../script", scratch.path("project/.git/hooks/pre-commit"))?;
+        // Most users of Windows may not make one.
+        if !SYSTEM.is_windows() {
+            symlink("../../script", scratch.path("project/.git/hooks/pre-commit"))?;
+        }
         Ok(scratch)
     }
 

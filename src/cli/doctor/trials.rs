@@ -3,14 +3,18 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use cofferdam::ProviderKind::{self, Bwrap, Docker, Linux, Podman, Seatbelt};
+use cofferdam::ProviderKind::{self, Bwrap, Docker, Linux, Podman, Seatbelt, Windows};
 use cofferdam::{Cpus, GlobalSandboxOptions, Memory, Session};
 
 use super::report::{Finding, Status};
 use super::scratch::Scratch;
+use crate::os::names::{SYSTEM, System};
 
-const PROVIDERS: &[ProviderKind] =
-    if cfg!(target_os = "macos") { &[Seatbelt, Docker, Podman] } else { &[Bwrap, Linux, Docker, Podman] };
+const PROVIDERS: &[ProviderKind] = match SYSTEM {
+    System::Linux => &[Bwrap, Linux, Docker, Podman],
+    System::MacOs => &[Seatbelt, Docker, Podman],
+    System::Windows => &[Docker, Podman, Windows],
+};
 const PATIENCE: Duration = Duration::from_secs(120);
 const PIDS: NonZeroU32 = NonZeroU32::new(512).unwrap();
 
@@ -20,7 +24,7 @@ pub(super) async fn providers(scratch: &Scratch, working: Option<ProviderKind>) 
     for &kind in PROVIDERS {
         let options = GlobalSandboxOptions::new(scratch.project()).provider(kind);
         // This image needs no pull or build, but only Linux has it.
-        let options = if cfg!(target_os = "linux") { options.image("host") } else { options };
+        let options = if SYSTEM.is_linux() { options.image("host") } else { options };
         let is_known = working == Some(kind);
         findings.push(if is_known {
             Finding::new(kind, Status::Ok)

@@ -9,6 +9,7 @@ use cofferdam::{Command, Execution, McpProfile, McpServer};
 use crate::cli::options::{Sandbox, Workspace, anywhere, each};
 use crate::cli::signals::Signals;
 use crate::cli::{attach, print, run};
+use crate::os::names::RealPath;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -66,8 +67,7 @@ async fn relay(mut server: Execution, signals: Signals) -> Result<u8> {
 
 /// `/` holds the kernel's folders and `/tmp` is to be the server's own, so neither can be the project.
 fn project_for(folder: &Path) -> PathBuf {
-    let is_unfit =
-        |path: &Path| ["/", "/tmp"].iter().any(|it| Path::new(it).canonicalize().ok() == path.canonicalize().ok());
+    let is_unfit = |path: &Path| ["/", "/tmp"].iter().any(|it| Path::new(it).real().ok() == path.real().ok());
     let home = || std::env::home_dir().filter(|home| home.is_dir() && !is_unfit(home));
     if is_unfit(folder) { home().unwrap_or_else(|| "/usr".into()) } else { folder.to_owned() }
 }

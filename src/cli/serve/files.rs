@@ -1,7 +1,6 @@
 //! The method `file`.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cofferdam::{Command, Execution, FileCall, FileInfo, Outcome, Reason, Stream};
@@ -10,6 +9,7 @@ use serde_json::{Value, json};
 use super::answers::{self, Answer, Failure};
 use super::requests::{Action, File};
 use super::values;
+use crate::os::portable::OsStrExt;
 
 /// Enough for a folder of 200,000 entries.
 const MAX_PRINTED: usize = 16 << 20;

@@ -14,6 +14,7 @@ use super::answers::Failure;
 use super::requests::Start;
 use super::values::{self, Seconds, Text};
 use crate::cli::options::{Sandbox, Workspace, each, holder};
+use crate::os::names::RealPath;
 
 /// The options that one command can have.
 #[rustfmt::skip]
@@ -106,7 +107,7 @@ impl Live {
         let options = sandbox.options(&Workspace { workspace, ..*usual })?.track_by_default();
         let options = each(options, sandbox.timeout, GlobalSandboxOptions::timeout);
         let real = |options: &GlobalSandboxOptions| {
-            options.workspace().canonicalize().map_err(|error| Failure::new("io", error, None))
+            options.workspace().real().map_err(|error| Failure::new("io", error, None))
         };
         let (owner, info) = match name {
             None if existing => {

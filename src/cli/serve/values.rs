@@ -1,12 +1,13 @@
 //! What JSON has no type for.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+use crate::os::portable::{OsStrExt, OsStringExt};
 
 /// Written in base64.
 #[derive(Debug, Default, Deserialize)]

@@ -2,9 +2,9 @@
 //!
 //! A list or an index that cannot be read says nothing, so that more is recorded, and never less. Paths here are real ones.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -17,6 +17,7 @@ use super::model::ContentId;
 use crate::boundary::git::config::{self, Config};
 use crate::boundary::{git, read_ignore_list};
 use crate::os::folder::Status;
+use crate::os::names::SYSTEM;
 use crate::os::stamp::Stamps;
 use crate::settings::Host;
 
@@ -97,6 +98,7 @@ impl Level {
         }
         // A file with a conflict may have no entry of the usual kind.
         checkout.and_then(|checkout| checkout.in_index(path)).is_some_and(|(index, name)| {
+            let name = &*name;
             if is_folder { index.path_is_directory(name.into()) } else { index.entry_range(name.into()).is_some() }
         })
     }
@@ -184,18 +186,23 @@ impl Checkout {
 
     fn entry(&self, path: &Path) -> Option<(&gix::index::File, &Entry)> {
         let ((index, name), last) = (self.in_index(path)?, self.last_place.load(Ordering::Relaxed));
+        let name = &*name;
         let is_it = |place: &usize| index.entries().get(*place).is_some_and(|entry| entry.path(index) == name);
         let place = [last, last + 1].into_iter().find(is_it).or_else(|| index.entry_index_by_path(name.into()).ok())?;
         self.last_place.store(place, Ordering::Relaxed);
         Some((index, index.entries().get(place)?))
     }
 
-    fn in_index<'a>(&self, path: &'a Path) -> Option<(&gix::index::File, &'a [u8])> {
+    fn in_index<'a>(&self, path: &'a Path) -> Option<(&gix::index::File, Cow<'a, [u8]>)> {
         let read = || {
             let file = Some(self.git_folder.as_ref()?.join("index")).filter(|file| file.is_file())?;
             gix::index::File::at(file, gix::hash::Kind::Sha1, true, Default::default()).ok()
         };
-        let name = path.as_os_str().as_bytes().get(self.top.as_os_str().len() + 1..)?;
+        let start = self.top.as_os_str().len() + 1;
+        let name = match SYSTEM.with_slashes(path) {
+            Cow::Borrowed(whole) => whole.get(start..)?.into(),
+            Cow::Owned(whole) => whole.get(start..)?.to_owned().into(),
+        };
         Some((self.index.get_or_init(read).as_ref()?, name))
     }
 }

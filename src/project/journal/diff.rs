@@ -1,7 +1,6 @@
 //! Some entries' changes, as one patch for each file.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::entries::{Purpose, Selection, choose};
@@ -15,6 +14,7 @@ use super::store::Store;
 use crate::change::Change;
 use crate::error::Result;
 use crate::notice::Notice;
+use crate::os::portable::OsStrExt;
 
 const MAX_NAMED: usize = 10;
 

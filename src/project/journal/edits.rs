@@ -11,6 +11,7 @@ use super::reading::Reader;
 use super::scope::Scope;
 use super::store::{MAX_FILE, Store};
 use crate::error::Result;
+use crate::os::portable::own_details;
 use crate::os::stamp::Stamp;
 
 /// An edit that has not come about in this time was refused.
@@ -82,9 +83,7 @@ pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
         }
         let (file, is_late) = (&mut expected[0], author.began < nanos(SystemTime::now() - PATIENCE));
         if file.before != file.after {
-            let is_prompt = scope
-                .real(&file.path)
-                .symlink_metadata()
+            let is_prompt = own_details(&scope.real(&file.path))
                 .is_ok_and(|it| nanos(Stamp::from(&it).changed() - PROMPTLY) < author.began);
             let has_command = store.head.spans.iter().any(|span| span.author.source == Source::Command);
             let likeness = likeness(store, file, foreseen.as_ref())?;

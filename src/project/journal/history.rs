@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::frames;
@@ -10,6 +9,7 @@ use super::log::read_range;
 use super::model::{Head, Step};
 use super::place::Place;
 use crate::error::{IoContext, Result};
+use crate::os::portable::FileExt;
 
 pub(super) fn path(place: &Place, head: &Head) -> PathBuf {
     place.folder.join(format!("history-{}", head.generation))

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +14,7 @@ use super::place::Place;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::unless_absent;
 use crate::os::lock::is_at;
+use crate::os::portable::FileExt;
 
 pub(super) const NAME: &str = "log";
 /// The log is written anew once what follows its manifest is this long, and an eighth of that.

@@ -14,6 +14,7 @@ use super::store::Store;
 use super::{edits, repository, restore};
 use crate::error::Result;
 use crate::files::look_at;
+use crate::os::portable::own_details;
 use crate::os::stamp::{CLOCK_LAG, born};
 use crate::project::recover;
 use crate::state::folder::{self, Folder};
@@ -106,7 +107,7 @@ impl Looker<'_> {
             match store.manifest.get(&difference.path) {
                 Some(seen) if seen.node.is_skipped() => false,
                 Some(seen) if seen.node.is_folder() => {
-                    self.scope.real(&difference.path).symlink_metadata().is_ok_and(|found| nanos(born(&found)) > end)
+                    own_details(&self.scope.real(&difference.path)).is_ok_and(|found| nanos(born(&found)) > end)
                 }
                 Some(seen) if seen.stamp.changed == 0 => now > end,
                 Some(seen) => seen.stamp.changed > end,

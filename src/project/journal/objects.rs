@@ -6,7 +6,6 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix::objs::{Find, FindHeader, Kind::Blob};
@@ -17,6 +16,7 @@ use super::place::Place;
 use crate::error::{IoContext, Result};
 use crate::files::{list, unless_absent};
 use crate::os::folder::{OpenFolder, Status};
+use crate::os::portable::{DetailsExt, OsStrExt, own_details};
 use crate::state;
 
 /// Of one look at the project.
@@ -94,10 +94,7 @@ pub(super) fn keep(
     let cost = status.size.max(LEAST_COST);
     if (cost > *budget || status.size > room) && folder.link_out(name, kept).is_ok() {
         // The name may have led elsewhere for a moment.
-        if kept
-            .symlink_metadata()
-            .is_ok_and(|it| it.is_file() && std::os::unix::fs::MetadataExt::ino(&it) == status.inode)
-        {
+        if own_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.inode) {
             return Ok(Kept::Yes(0));
         }
         fs::remove_file(kept).on("remove", kept)?;

@@ -1,13 +1,13 @@
 //! Writing changes as a patch that `git apply` takes. It is plain text with no control code, whatever the files hold.
 
 use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag};
 
 use super::objects::hex;
+use crate::os::names::SYSTEM;
 
 const CONTEXT: usize = 3;
 /// After this, a longer patch than need be will do.
@@ -37,7 +37,7 @@ fn is_disguise(c: char) -> bool {
 
 /// As git quotes a name.
 fn quoted(prefix: &str, path: &Path) -> String {
-    let bytes = path.as_os_str().as_bytes();
+    let bytes = &*SYSTEM.with_slashes(path);
     let text: String = bytes
         .iter()
         .map(|&byte| match byte {

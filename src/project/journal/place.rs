@@ -1,7 +1,6 @@
 //! A project's folder under `journals-1/`, and the lock on it.
 
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{digest, list, look_at, read_limited, unless_absent};
-use crate::os::lock::{self, is_at};
+use crate::os::lock::FolderLock;
+use crate::os::portable::OsStrExt;
 use crate::os::stamp::FileId;
 use crate::state::{self, State};
 
@@ -41,7 +41,7 @@ impl Patience {
 }
 
 pub(super) struct Held {
-    _folder: File,
+    _folder: FolderLock,
 }
 
 impl Place {
@@ -75,7 +75,7 @@ impl Place {
             let top = unless_absent(read_limited(&file, 1 << 16)).on("read", &file)?.unwrap_or_default();
             Ok(Self { top: std::ffi::OsStr::from_bytes(&top).into(), folder })
         };
-        list(&state.root().join(FOLDER))?.into_iter().map(of).collect()
+        list(&state.root().join(FOLDER))?.into_iter().filter(|(_, kind)| kind.is_dir()).map(of).collect()
     }
 
     pub(super) fn exists(&self) -> Result<bool> {
@@ -90,14 +90,14 @@ impl Place {
     pub(super) fn lock(&self, patience: &Patience) -> Result<Held> {
         let began = Instant::now();
         while began.elapsed() < patience.time {
-            let Some(folder) = unless_absent(File::open(&self.folder)).on("open", &self.folder)? else {
-                state::private_folder(&self.folder)?;
-                continue;
-            };
-            if lock::try_for(&folder, Duration::from_millis(50)).on("lock", &self.folder)?
-                && is_at(&folder, &self.folder)
-            {
-                return Ok(Held { _folder: folder });
+            let lock = FolderLock::acquire_within(&self.folder, Duration::from_millis(50)).on("lock", &self.folder)?;
+            match lock {
+                Some(lock) => return Ok(Held { _folder: lock }),
+                None if self.folder.exists() => {}
+                None => {
+                    state::private_folder(&self.folder)?;
+                    continue;
+                }
             }
             if patience.unless.is_cancelled() {
                 break;

@@ -13,6 +13,7 @@ use super::scope::{Scope, is_gits};
 use super::store::{MAX_FILE, Store};
 use crate::error::{IoContext, Result};
 use crate::os::folder::{Kind, OpenFolder, Status};
+use crate::os::portable::own_details;
 use crate::os::stamp::{CLOCK_LAG, FileId};
 
 /// Anything shorter is copied sooner than it is looked for among git's objects.
@@ -63,7 +64,7 @@ impl<'a> Reader<'a> {
 
     /// Tells a file from a later one with its number, and stays the same when it is moved.
     pub(super) fn identity(&self, path: &Path, inode: u64) -> u64 {
-        let born = self.scope.real(path).symlink_metadata().ok().map(|found| FileId::from(&found).name());
+        let born = own_details(&self.scope.real(path)).ok().map(|found| FileId::from(&found).name());
         u64::from(crc32fast::hash(born.unwrap_or_default().as_bytes())) << 32 ^ inode
     }
 

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -20,6 +19,7 @@ use crate::error::{IoContext, Result};
 use crate::files::unless_absent;
 use crate::os::folder::{Kind, OpenFolder};
 use crate::os::identity::Ids;
+use crate::os::portable::set_mode_of;
 
 fn draft_name(id: u64) -> OsString {
     format!(".cofferdam-undo-{id}").into()
@@ -163,7 +163,7 @@ impl Restorer {
         if above.status(name_of(folder))?.is_some() {
             return Err(io::Error::other(format!("{} is not a folder", folder.display())));
         }
-        above.create_folder(name_of(folder))?;
+        above.create_folder(name_of(folder), 0o777)?;
         above.status(".".as_ref())?.map_or(Ok(()), |found| give(&above, name_of(folder), found.owner))?;
         self.folders.holding(path)?.ok_or_else(|| io::ErrorKind::NotFound.into())
     }
@@ -204,7 +204,7 @@ impl Restorer {
             if !is_there {
                 // It may have been made for something that was moved back into it.
                 if folder.status(name)?.is_none_or(|found| found.kind != Kind::Folder) {
-                    folder.create_folder(name)?;
+                    folder.create_folder(name, 0o777)?;
                 }
                 give(&folder, name, owner)?;
                 folder.set_folder_mode(name, node.mode | 0o700)?;
@@ -251,11 +251,7 @@ fn write(
     };
     give(folder, name, owner)?;
     // No command gets a program that runs as the user, by this way either.
-    file.set_permissions(Permissions::from_mode(u32::from(if node.is_suspect {
-        node.mode & !0o6000
-    } else {
-        node.mode
-    })))
+    set_mode_of(&file, u32::from(if node.is_suspect { node.mode & !0o6000 } else { node.mode }))
 }
 
 /// The step that takes back what `intended` says was done and was not. `outcome` is what is at a path.

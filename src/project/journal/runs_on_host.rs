@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::os::names::SYSTEM;
+
 /// In any folder, in any letter case.
 #[rustfmt::skip]
 const NAMES: &[&str] = &[
@@ -43,7 +45,8 @@ const FOLDERS: &[&str] = &[
 
 pub(super) fn runs_on_host(path: &Path) -> bool {
     // An agent's worktrees are checkouts like any other.
-    let text = format!("/{}", path.to_string_lossy().to_ascii_lowercase()).replace("/.claude/worktrees/", "/");
+    let text = format!("/{}", String::from_utf8_lossy(&SYSTEM.with_slashes(path)).to_ascii_lowercase())
+        .replace("/.claude/worktrees/", "/");
     let (folders, name) = text.split_at(text.rfind('/').map_or(0, |slash| slash + 1));
     let is_in = |folder: &&str| folders.match_indices('/').any(|(slash, _)| folders[slash + 1..].starts_with(folder));
     NAMES.contains(&name)

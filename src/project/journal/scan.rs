@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 
@@ -19,6 +18,7 @@ use super::scope::is_gits;
 use crate::error::{Error, Result, session_ended};
 use crate::os::events::Events;
 use crate::os::folder::{Kind, OpenFolder, Status};
+use crate::os::portable::{OsStrExt, own_details};
 use crate::os::stamp::{CLOCK_LAG, born};
 
 const MAX_PATHS: usize = 2_000_000;
@@ -396,7 +396,7 @@ impl Scan<'_, '_> {
         for &(index, _) in self.arrived.iter().filter(|(_, inode)| !self.departed.contains(inode)) {
             let Difference { path, after, .. } = &mut self.differences[index];
             let is_older =
-                self.reader.scope.real(path).symlink_metadata().is_ok_and(|it| nanos(born(&it) + CLOCK_LAG) < since);
+                own_details(&self.reader.scope.real(path)).is_ok_and(|it| nanos(born(&it) + CLOCK_LAG) < since);
             after.iter_mut().for_each(|node| node.is_moved_in = is_older);
         }
         self.differences

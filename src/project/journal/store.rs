@@ -122,7 +122,7 @@ impl Store {
         self.commit()?;
         let files = list(&packs::folder(&self.place))?.into_iter().chain(list(&self.place.folder)?);
         for path in files.map(|(path, _)| path).chain([self.place.folder.clone()]) {
-            std::fs::File::open(&path).and_then(|file| file.sync_data()).on("write", &path)?;
+            crate::os::portable::flush(&path).on("write", &path)?;
         }
         Ok(())
     }

@@ -4,7 +4,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +17,7 @@ use super::store::{MAX_FILE, Store};
 use crate::error::{IoContext, Result};
 use crate::files::{list, look_at};
 use crate::notice::Notice;
+use crate::os::portable::{DetailsExt, details};
 use crate::state::{self, State};
 
 const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -61,7 +61,7 @@ impl Needs {
                 self.packed_bytes += store.packs.rows.get(id).map_or(0, |row| row.length.into())
             }
             (Body::Object { size }, Some(name)) if self.objects.insert(name.clone()) => {
-                let is_ours_alone = objects::folder(&store.place).join(name).metadata().is_ok_and(|it| it.nlink() == 1);
+                let is_ours_alone = details(&objects::folder(&store.place).join(name)).is_ok_and(|it| it.nlink() == 1);
                 self.object_bytes += if is_ours_alone { *size } else { 0 };
             }
             _ => {}

@@ -1,14 +1,15 @@
 //! Finding the paths at which the two sides may differ. A path is absent only if a whole listing of its folder lacks it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::far::{self, Far};
 use super::model::{Common, Difference, Dirty, MAX_PATHS, Mirror, Side, ToGit, cover, is_cover};
 use super::terms::{Standing, Terms};
 use crate::error::Result;
-use crate::protocol::sync::{Stat, Trouble};
+use crate::os::names::SYSTEM;
+use crate::protocol::sync::{Stat, Trouble, What};
 
 const MAX_DEPTH: usize = 200;
 const MAX_PATH: usize = 3_000;
@@ -83,6 +84,11 @@ fn side(stat: Option<Stat>, earlier: Option<&Stat>, common: Option<&Common>) -> 
     Side { stat, is_new, digest: common.and_then(|common| common.digest).filter(|_| !is_new) }
 }
 
+/// Its text could name another machine, to which Windows would offer the user's login.
+fn is_new_link(earlier: Option<&Stat>, far: Option<&Stat>) -> bool {
+    far.is_some_and(|far| matches!(far.what, What::Link(_)) && earlier.is_none_or(|it| it.what != far.what))
+}
+
 impl Walk<'_> {
     fn plan(&mut self, folder: PathBuf, visit: Visit) {
         self.to_visit.entry(folder.iter().count()).or_default().insert(folder, visit);
@@ -106,7 +112,7 @@ impl Walk<'_> {
         near.into_iter().for_each(|(name, stat)| entries.entry(name).or_default().0 = Some(stat));
         far.into_iter().for_each(|(name, stat)| entries.entry(name).or_default().1 = Some(stat));
 
-        if let Some((name, stats)) = entries.remove_entry(std::ffi::OsStr::new(IGNORE_FILE)) {
+        if let Some((name, stats)) = entries.remove_entry(OsStr::new(IGNORE_FILE)) {
             let before = self.found.differences.len();
             self.entry(folder, name, stats);
             let is_rewritten = |it: &&Difference| match (&it.far.stat, &it.common) {
@@ -124,10 +130,23 @@ impl Walk<'_> {
         self.terms.left_out(&self.mirror.root.join(path), is_the_copys, why);
     }
 
+    /// Such a name is never joined to a path as it is, since on Windows it could lead anywhere.
+    fn refuse_name(&mut self, folder: &Path, name: &OsStr, far: Option<&Stat>, why: &str) {
+        let path = folder.join(name.to_string_lossy().replace(['\\', ':'], "\u{fffd}"));
+        let is_folder = far.is_some_and(Stat::is_folder);
+        match self.terms.standing(&self.mirror.root.join(&path), is_folder, false, None) {
+            Standing::Ignored => self.along.entry(folder.to_owned()).or_default().push(name.to_owned()),
+            _ => self.leave_out(&path, true, why),
+        }
+    }
+
     fn entry(&mut self, folder: &Path, name: OsString, (near, far): (Option<Stat>, Option<Stat>)) {
+        let common = self.mirror.common.get(folder).and_then(|entries| entries.get(&name)).cloned();
+        if let Some(why) = SYSTEM.objection_to(&name).filter(|_| near.is_none() && common.is_none()) {
+            return self.refuse_name(folder, &name, far.as_ref(), why);
+        }
         let path = folder.join(&name);
         let (real, is_folder) = (self.mirror.root.join(&path), near.iter().chain(&far).any(Stat::is_folder));
-        let common = self.mirror.common.get(folder).and_then(|entries| entries.get(&name)).cloned();
         if path.as_os_str().len() > MAX_PATH || path.iter().count() > MAX_DEPTH {
             return self.leave_out(&path, far.is_some(), "its path is over 3,000 bytes or 200 folders long");
         }
@@ -144,6 +163,9 @@ impl Walk<'_> {
                 return self.along.entry(folder.to_owned()).or_default().extend(far.map(|_| name));
             }
             Standing::Undecided => return,
+            _ if SYSTEM.is_windows() && is_new_link(common.as_ref().map(|it| &it.far), far.as_ref()) => {
+                return self.leave_out(&path, true, "it is a link, and links do not come back to Windows");
+            }
             Standing::Forbidden => None,
             Standing::Covered => near.map(|near| cover(near.is_folder())),
             Standing::Shared | Standing::Ignored => near,

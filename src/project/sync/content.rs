@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use sha2::{Digest as _, Sha256};
 
 use super::model::{Digest, ToGit};
+use crate::os::portable::FileExt;
 use crate::protocol::sync::BATCH;
 use crate::state;
 

@@ -1,11 +1,12 @@
 //! Asking the guest about its copy, and refusing what no honest one would answer.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::model::MAX_PATHS;
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::names::SYSTEM;
+use crate::os::portable::OsStrExt;
 use crate::protocol::sync::{BATCH, Done, Item, Order, Reply, Request, Stat, Trouble, What};
 
 /// Requests that may be under way at once.
@@ -35,6 +36,11 @@ fn is_a_name(name: &OsStr) -> bool {
     !matches!(bytes, b"" | b"." | b"..")
         && bytes.len() <= MAX_NAME
         && !bytes.iter().any(|byte| matches!(byte, b'/' | 0))
+}
+
+/// On Windows, a name that is not UTF-8 has been rewritten, and has lost its place in the order.
+fn follows(name: &OsStr, last: &OsStr) -> bool {
+    last < name || [name, last].iter().any(|it| SYSTEM.objection_to(it).is_some())
 }
 
 fn checked(stat: Stat) -> Result<Stat> {
@@ -107,7 +113,9 @@ pub(super) fn list(far: &mut dyn Far, root: &Path, folders: &[PathBuf]) -> Resul
             match item {
                 _ if listings.len() == expected => return Err(breach("more than it was asked for")),
                 _ if count > MAX_PATHS || size > MAX_LISTED => return Err(too_many()),
-                Item::Entry(name, stat) if is_a_name(&name) && entries.last().is_none_or(|(last, _)| *last < name) => {
+                Item::Entry(name, stat)
+                    if is_a_name(&name) && entries.last().is_none_or(|(last, _)| follows(&name, last)) =>
+                {
                     let text = if let What::Link(text) = &stat.what { text.len() } else { 0 };
                     (count, size) = (count + 1, size + name.len() + text);
                     entries.push((name, checked(stat)?));

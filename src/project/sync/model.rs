@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::os::identity::Ids;
+use crate::os::portable::OsStrExt;
 use crate::os::tree::Tree;
 use crate::protocol::sync::{Stat, What};
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -15,6 +14,7 @@ use crate::boundary::{Boundary, Exposure, PrivateFolder, is_env_file};
 use crate::error::{Error, IoContext, Result};
 use crate::notice::Notice;
 use crate::os::identity::Ids;
+use crate::os::portable::{OpenOptionsExt, symlink};
 use crate::os::stamp::CLOCK_LAG;
 use crate::outcome::{Denial, DenialKind};
 use crate::project::beside;
@@ -119,7 +119,9 @@ impl Synchronised {
         let is_private = |folder: &&Path| {
             matches!(boundary.rules.exposure(folder), Exposure::Private(PrivateFolder::Home | PrivateFolder::Tmp))
         };
-        let Some(parent) = boundary.top.parent().filter(is_private) else { return Ok(()) };
+        let Some(parent) = boundary.top.parent().filter(is_private).filter(|_| !boundary.names.are_used()) else {
+            return Ok(());
+        };
         let mut names = beside::candidates(line, &[], parent);
         names.remove(boundary.top.file_name().unwrap_or_default());
         if names.is_empty() {
@@ -310,7 +312,7 @@ impl Terms for Judge<'_> {
             (true, true) => self.rules.deny(
                 path,
                 format!("{shown} cannot be brought back from the sandbox: {why}"),
-                "make it readable, or remove it; deletions wait until then".to_owned(),
+                "make it readable, or rename or remove it; deletions wait until then".to_owned(),
             ),
             (true, false) if self.rules.notices.len() < MAX_NAMED => {
                 self.rules.notices.push(Notice::warning(format_args!("{shown} is not copied into the sandbox: {why}")))

@@ -10,7 +10,6 @@ mod version;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub(super) use git_folder::Judgement;
@@ -28,6 +27,7 @@ use crate::boundary::git::config::Config;
 use crate::boundary::{git, path};
 use crate::error::{IoContext, Result};
 use crate::files::look_at;
+use crate::os::portable::OsStrExt;
 use crate::os::stamp::{FileId, Stamps};
 use crate::rules::allow_rules;
 use crate::settings::{Host, allowed, authorship};

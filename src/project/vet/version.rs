@@ -1,11 +1,10 @@
 //! What is at a path, or is to be, as git sees it.
 
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use gix::ObjectId;
 
+use crate::os::portable::{OsStrExt, PermissionsExt};
 use crate::project::item::{Content, Item};
 use crate::project::ledger::Ledger;
 

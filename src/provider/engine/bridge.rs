@@ -9,14 +9,16 @@ use std::sync::Arc;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::io::{AsyncWriteExt, copy_bidirectional_with_sizes};
-use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::endpoint::{Far, Login};
 use super::service::Service;
 use crate::error::{Causes, Error, IoContext, Result};
-use crate::os::socket::SocketName;
+use crate::os::names::SYSTEM;
+use crate::os::processes;
+use crate::os::socket::{self, LocalStream};
 use crate::provider::{Diagnostics, process};
 use crate::settings::Host;
 use crate::state::State;
@@ -61,18 +63,14 @@ impl Bridge {
         folder: &Path,
     ) -> Result<Self> {
         let (route, master) = match far {
-            Far::Ssh(login) => {
-                let (route, master) = ssh(login, host, state, workspace, folder).await?;
-                (route, Some(master))
-            }
+            Far::Ssh(login) => ssh(login, host, state, workspace, folder).await?,
             Far::Tls { address, certificates } => {
                 let (address, certificates) = (address.clone(), certificates.clone());
                 (blocking("read the engine's certificates", move || tls(address, &certificates)).await?, None)
             }
         };
         let socket = folder.join(format!("engine-{}.sock", crate::state::random_id()));
-        let listener =
-            SocketName::new(&socket).and_then(|name| UnixListener::bind(&name.path)).on("listen at", &socket)?;
+        let listener = socket::listen(&socket, 0o600).on("listen at", &socket)?;
         let (running, diagnostics) = (CancellationToken::new(), Diagnostics::default());
         let (route, token, said) = (Arc::new(route), running.clone(), diagnostics.clone());
         tokio::spawn(running.clone().run_until_cancelled_owned(async move {
@@ -91,7 +89,7 @@ async fn ssh(
     state: &State,
     workspace: Option<&Path>,
     folder: &Path,
-) -> Result<(Route, Service)> {
+) -> Result<(Route, Option<Service>)> {
     let (own, project) = (host.clone(), workspace.map(Path::to_owned));
     let (program, host) = blocking("find ssh", move || {
         let program = own.program("ssh", project.as_deref())?;
@@ -108,17 +106,21 @@ async fn ssh(
         Ok((program, host))
     })
     .await?;
-    let mut arguments: Vec<OsString> = SSH_OPTIONS.into_iter().chain(["-S", CONTROL]).map(Into::into).collect();
+    // The ssh of Windows cannot share a connection, so there each logs in by itself.
+    let sharing = ["-S", CONTROL].into_iter().filter(|_| !SYSTEM.is_windows());
+    let mut arguments: Vec<OsString> = SSH_OPTIONS.into_iter().chain(sharing).map(Into::into).collect();
     arguments.extend(login.port.map(|port| format!("-p{port}").into()));
     arguments.extend(["--".into(), login.destination.clone().into()]);
-
-    let mut master = process::helper(&host, state, workspace).await?;
-    master.arg("tether").arg(&program).args(["-M", "-N"]).args(&arguments);
-    let master = Service::start(master, folder, CONTROL).await.map_err(|said| {
-        let destination = &login.destination;
-        let remedy = format!("see that `ssh {destination} docker version` works, and asks for no password");
-        Error::unavailable(format_args!("cannot log in to {destination}: {said}"), remedy)
-    })?;
+    let mut master = None;
+    if !SYSTEM.is_windows() {
+        let mut command = process::helper(&host, state, workspace).await?;
+        command.arg("tether").arg(&program).args(["-M", "-N"]).args(&arguments);
+        master = Some(Service::start(command, folder, CONTROL).await.map_err(|said| {
+            let destination = &login.destination;
+            let remedy = format!("see that `ssh {destination} docker version` works, and asks for no password");
+            Error::unavailable(format_args!("cannot log in to {destination}: {said}"), remedy)
+        })?);
+    }
     arguments.insert(0, "-oControlMaster=no".into());
     let socket = login.socket.iter().map(|path| format!(" --host {}", shell_words::quote(&format!("unix://{path}"))));
     arguments.push(format!("docker{} system dial-stdio", socket.collect::<String>()).into());
@@ -153,14 +155,14 @@ fn tls(address: String, certificates: &Path) -> Result<Route> {
 }
 
 impl Route {
-    async fn carry(&self, mut client: UnixStream, said: Diagnostics) {
+    async fn carry(&self, mut client: LocalStream, said: Diagnostics) {
         if let Err(error) = self.try_to_carry(&mut client, &said).await {
             said.record(format!("{error}\n").as_bytes());
         }
         let _ = client.shutdown().await;
     }
 
-    async fn try_to_carry(&self, client: &mut UnixStream, said: &Diagnostics) -> io::Result<()> {
+    async fn try_to_carry(&self, client: &mut LocalStream, said: &Diagnostics) -> io::Result<()> {
         match self {
             Self::Tls { connector, address, name } => {
                 let stream = TcpStream::connect(address).await?;
@@ -169,11 +171,12 @@ impl Route {
                 copy_bidirectional_with_sizes(client, &mut engine, BUFFER, BUFFER).await.map(drop)
             }
             Self::Ssh { host, program, folder, arguments } => {
-                let (mut engine, [input, output]) = crate::os::socket::pair_for_child()?;
+                let (mut engine, [input, output]) = socket::pair_for_child()?;
                 let mut command = host.command(program);
                 command.args(arguments).current_dir(folder).stdin(input).stdout(output).stderr(Stdio::piped());
                 // Or Ctrl-C at the terminal would cut the sandbox off.
-                let mut ssh = command.process_group(0).kill_on_drop(true).spawn()?;
+                processes::keep_from_terminal(command.as_std_mut());
+                let mut ssh = command.kill_on_drop(true).spawn()?;
                 drop(command);
                 let carry = copy_bidirectional_with_sizes(client, &mut engine, BUFFER, BUFFER);
                 tokio::join!(carry, process::listen(ssh.stderr.take(), said.clone())).0.map(drop)

@@ -15,7 +15,6 @@ use super::endpoint::{self, Endpoint};
 use super::service::Service;
 use crate::boundary::RootPowers;
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::identity::Ids;
 use crate::os::socket::{self, SocketName};
 use crate::settings::{Host, ProviderKind, RunFlags};
 use crate::state::State;
@@ -99,11 +98,7 @@ impl Engine {
                 let path = path.clone();
                 let opened = blocking("reach the engine", move || Ok(open_socket(&path))).await?;
                 let (name, owner) = opened.map_err(|error| unreachable(kind, &endpoint, &error))?;
-                (
-                    Docker::connect_with_unix(&name.path.to_string_lossy(), REQUEST_SECONDS, version),
-                    Some(name),
-                    Some(owner),
-                )
+                (socket::engine_at(&name, REQUEST_SECONDS), Some(name), Some(owner))
             }
             Endpoint::Tcp(address) => (Docker::connect_with_http(address, REQUEST_SECONDS, version), None, None),
             Endpoint::Far(_) => {
@@ -127,6 +122,10 @@ impl Engine {
                         format_args!("the remote engine runs on {theirs}, and this build's guest does not"),
                         format_args!("use an engine on {}", std::env::consts::ARCH),
                     ));
+                }
+                if info.os_type.as_deref() == Some("windows") {
+                    let message = format_args!("{kind} runs Windows containers, and sandboxes are Linux ones");
+                    return Err(Error::unavailable(message, "switch it to Linux containers"));
                 }
                 let is_desktop = info.operating_system.is_some_and(|system| system.contains("Docker Desktop"));
                 let rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
@@ -244,5 +243,5 @@ fn locate(kind: ProviderKind, host: &Host, workspace: Option<&Path>) -> Result<L
 /// A name for a socket that lets us in, and the socket's owner. This blocks.
 fn open_socket(path: &Path) -> io::Result<(SocketName, u32)> {
     socket::probe(path)?;
-    Ok((SocketName::new(path)?, Ids::owning(&path.metadata()?).uid))
+    Ok((SocketName::new(path)?, socket::owner(path)?))
 }

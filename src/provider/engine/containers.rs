@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -24,6 +22,8 @@ use super::{Cause, Engine, Flavor, Trouble, premises, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{digest, look_at};
+use crate::os::machine;
+use crate::os::portable::{DetailsExt, OsStrExt};
 use crate::protocol::SUPPORT;
 use crate::protocol::cgroup::{self, Limit};
 use crate::protocol::launch::{Mount, MountKind};
@@ -188,8 +188,7 @@ fn mount_points() -> Result<Vec<PathBuf>> {
 }
 
 fn state_label(state: &State) -> String {
-    let machine = rustix::system::uname();
-    digest([machine.nodename().to_bytes(), state.root().as_os_str().as_bytes()])[..16].to_owned()
+    digest([&machine::name(), state.root().as_os_str().as_bytes()])[..16].to_owned()
 }
 
 fn labels(state: &State, session: &str) -> HashMap<String, String> {

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, IoContext, Result};
 use crate::files;
+use crate::os::names::SYSTEM;
 use crate::settings::{Host, ProviderKind};
 
 const MAX_FILE: u64 = 16 << 20;
@@ -64,6 +65,7 @@ impl Login {
 impl Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Socket(path) if cfg!(windows) => write!(f, "npipe://{}", path.display()),
             Self::Socket(path) => write!(f, "unix://{}", path.display()),
             Self::Tcp(address) | Self::Far(Far::Tls { address, .. }) => write!(f, "tcp://{address}"),
             Self::Far(Far::Ssh(Login { destination, port, .. })) => {
@@ -78,6 +80,7 @@ impl Endpoint {
     pub(crate) fn parse(address: &str, source: &str) -> Result<Self> {
         match address.split_once("://") {
             Some(("unix", path)) => Ok(Self::Socket(path.into())),
+            Some(("npipe", path)) if cfg!(windows) => Ok(Self::Socket(SYSTEM.plain(path.as_ref()))),
             Some(("tcp" | "http", address)) => Ok(Self::Tcp(address.to_owned())),
             Some(("ssh", rest)) => Login::parse(rest).map(|login| Self::Far(Far::Ssh(login))).ok_or_else(|| {
                 // It may hold a password.
@@ -132,6 +135,8 @@ pub(super) fn usual_sockets(kind: ProviderKind, host: &Host) -> Vec<PathBuf> {
     let runtime = host.path("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", host.uid).into());
     let in_home = |path: &str| host.home().map(|home| home.join(path));
     let sockets = match kind {
+        ProviderKind::Podman if cfg!(windows) => vec![Some(r"\\.\pipe\podman-machine-default".into())],
+        _ if cfg!(windows) => vec![Some(r"\\.\pipe\docker_engine".into())],
         ProviderKind::Podman => vec![
             Some(if host.uid == 0 { "/run/podman/podman.sock".into() } else { runtime.join("podman/podman.sock") }),
             host.path("TMPDIR")

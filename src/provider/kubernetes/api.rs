@@ -10,6 +10,7 @@ use kube::{Client, Config};
 use serde_json::Value;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::names::RealPath;
 use crate::settings::Host;
 use crate::tasks::blocking;
 
@@ -45,7 +46,7 @@ fn read_kubeconfig(host: &Host, project: Option<&Path>) -> Result<Option<Kubecon
     };
     let mut merged: Option<Kubeconfig> = None;
     for file in files.iter().filter(|file| !matches!(file.try_exists(), Ok(false))) {
-        if project.is_some_and(|top| file.canonicalize().is_ok_and(|real| real.starts_with(top))) {
+        if project.is_some_and(|top| file.real().is_ok_and(|real| real.starts_with(top))) {
             return Err(Error::unenforceable(
                 format_args!("commands could read the kubeconfig {}, and have it run a program here", file.display()),
                 "keep it outside the project",

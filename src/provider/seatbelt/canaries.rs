@@ -18,8 +18,7 @@ const EXPECTED: [&str; 3] = ["write the project", "read a protected file", "done
 
 /// `session` lends its folders. `confined` makes a command of `sandbox-exec`'s options. This blocks.
 pub(super) fn check(session: &Request, state: &State, confined: impl FnOnce(Vec<String>) -> Command) -> Result<()> {
-    let system = rustix::system::uname();
-    let name = digest([env!("SOURCE_HASH").as_bytes(), system.version().to_bytes()]);
+    let name = digest([env!("SOURCE_HASH").as_bytes(), &crate::os::machine::version()]);
     let passed = state.folder("probes")?.join(format!("seatbelt-{}", &name[..16]));
     if passed.exists() {
         return Ok(());

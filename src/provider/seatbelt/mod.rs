@@ -11,8 +11,6 @@ mod request;
 mod tests;
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use network::Reach;
@@ -23,6 +21,8 @@ use super::{FailedStart, Order, Started, guest, process};
 use crate::boundary::{HOME_CACHE, Identity};
 use crate::error::{Error, IoContext, Result};
 use crate::files::unless_out_of_reach;
+use crate::os::names::RealPath;
+use crate::os::portable::{FileTypeExt, OsStrExt};
 use crate::settings::seatbelt::Profile;
 use crate::settings::{Host, Limits};
 use crate::tasks::blocking;
@@ -139,7 +139,7 @@ fn refuse_another_user(identity: &Identity, host: &Host) -> Result<()> {
 
 /// Seatbelt compares resolved paths, and `/var` and `/tmp` are links.
 fn real(path: &Path) -> Result<PathBuf> {
-    path.canonicalize().on("resolve", path)
+    path.real().on("resolve", path)
 }
 
 /// One of the folders that macOS keeps for each user. Its own tools use them whatever `TMPDIR` says.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::wrappers::{self, Inner};
 use super::{Budget, MAX_WRAPPERS, Result, Unreadable};
+use crate::os::names::SYSTEM;
 
 #[derive(Default)]
 pub(super) struct Peeled {
@@ -40,6 +41,13 @@ pub(super) fn peel(assignments: &[String], words: Vec<String>, files: &str, budg
             *program = name.into();
             add(&words)?;
         }
+        if let Some(name) = as_unix_names_it(&words[0]) {
+            words[0] = name;
+            add(&words)?;
+        }
+        if wrappers::is_other_shell(&words[0], &words[1..]) {
+            return Err(Unreadable::OtherShell);
+        }
         for inner in wrappers::inside(&words[0], &words[1..]) {
             match inner {
                 Inner::Command(words) => waiting.push_back(words),
@@ -49,6 +57,13 @@ pub(super) fn peel(assignments: &[String], words: Vec<String>, files: &str, budg
         }
     }
     Ok(peeled)
+}
+
+/// Windows finds `git` as `C:\Git\GIT.EXE` too. None if this is no other spelling.
+fn as_unix_names_it(program: &str) -> Option<String> {
+    let lower = program.rsplit('\\').next()?.to_ascii_lowercase();
+    let stem = [".exe", ".com", ".cmd", ".bat"].iter().find_map(|ending| lower.strip_suffix(ending));
+    stem.or(SYSTEM.is_windows().then_some(&lower)).filter(|name| *name != program).map(str::to_owned)
 }
 
 /// Quotes a word that would not read as one word. Globs and `~` stay bare, as rules spell them.

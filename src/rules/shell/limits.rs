@@ -23,6 +23,8 @@ pub(crate) enum Unreadable {
     TooManyWrappers,
     #[error("it expands to more than the limit of {} MiB", MAX_WORK_BYTES >> 20)]
     TooMuchWork,
+    #[error("it is for cmd or PowerShell, and rules read only POSIX shells")]
+    OtherShell,
 }
 
 pub(super) type Result<T, E = Unreadable> = std::result::Result<T, E>;

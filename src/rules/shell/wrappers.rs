@@ -34,6 +34,17 @@ const WRAPPERS: &[(&str, &str, &str, usize)] = &[
 ];
 const GIT_VALUED: &str = "attr-source config-env git-dir namespace super-prefix work-tree";
 
+/// Whether it hands a line to a shell that has another grammar.
+pub(super) fn is_other_shell(program: &str, arguments: &[String]) -> bool {
+    // `cmd` takes `/q/cLINE` too.
+    let gives_line = |word: &String| ["/c", "/k", "/r"].iter().any(|flag| word.to_ascii_lowercase().contains(flag));
+    match program {
+        "cmd" => arguments.iter().any(|word| word.starts_with('/') && gives_line(word)),
+        "powershell" | "pwsh" => !arguments.is_empty(),
+        _ => false,
+    }
+}
+
 /// What `program` runs when it is given `arguments`.
 pub(super) fn inside(program: &str, arguments: &[String]) -> Vec<Inner> {
     match program {

@@ -1,0 +1,170 @@
+//! Taking the host's orders.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::AsHandle;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use windows_sys::Win32::Storage::FileSystem::{DELETE, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT};
+
+use crate::command::{Command, Ends};
+use crate::protocol::frame::{self, HEADER, Header};
+use crate::protocol::{Ending, Flow, Measures, Pipe, Spawn, ToGuest, ToHost, Usage};
+use crate::streams::{Outbox, Outlet, inlet, locked};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+struct Running {
+    command: Arc<Command>,
+    input: Option<Sender<Vec<u8>>>,
+    outlets: Vec<Arc<Outlet>>,
+}
+
+#[derive(Clone)]
+struct Guest {
+    outbox: Outbox,
+    running: Arc<Mutex<BTreeMap<u32, Running>>>,
+    covers: Vec<PathBuf>,
+}
+
+/// Serves until the host's stream closes. The jobs then close with this process, and end all that is in them.
+pub(crate) fn serve() -> io::Result<()> {
+    // The standard library's own would buffer lines.
+    let mut input = BufReader::new(File::from(io::stdin().as_handle().try_clone_to_owned()?));
+    let outbox = Outbox::open(File::from(io::stdout().as_handle().try_clone_to_owned()?));
+    let (mut guest, mut header) = (Guest { outbox, running: Arc::default(), covers: Vec::new() }, [0; HEADER]);
+    while input.read_exact(&mut header).is_ok() {
+        let Header { channel, pipe, length } = Header::decode(&header)?.ok_or(io::ErrorKind::InvalidData)?;
+        let mut body = vec![0; length];
+        input.read_exact(&mut body)?;
+        match pipe {
+            None => guest.obey(channel, frame::decode_message(&body)?)?,
+            Some(_) => guest.with(channel, |it| drop(it.input.as_ref().map(|input| input.send(body)))),
+        }
+    }
+    guest.end_all();
+    Ok(())
+}
+
+/// Every denial takes away the right to remove the file. One that has gone is the host's to watch.
+fn is_uncovered(path: &Path) -> bool {
+    let flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
+    let opened = File::options().access_mode(DELETE).custom_flags(flags).open(path);
+    !opened.is_err_and(|error| matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound))
+}
+
+impl Guest {
+    fn with(&self, channel: u32, act: impl FnOnce(&mut Running)) {
+        locked(&self.running).get_mut(&channel).map(act);
+    }
+
+    fn with_outlet(&self, channel: u32, pipe: Pipe, act: impl Fn(&Outlet)) {
+        self.with(channel, |it| {
+            it.outlets.iter().filter(|outlet| outlet.pipe() == pipe).for_each(|outlet| act(outlet))
+        });
+    }
+
+    fn obey(&mut self, channel: u32, message: ToGuest) -> io::Result<()> {
+        let answer = |message| self.outbox.send(channel, &message);
+        match message {
+            ToGuest::Setup(setup) => {
+                answer(ToHost::Ready(Vec::new()));
+                self.covers = setup.covers;
+            }
+            ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
+            ToGuest::Flow(Flow::Credit(pipe, bytes)) => self.with_outlet(channel, pipe, |outlet| outlet.credit(bytes)),
+            ToGuest::Flow(Flow::Refuse(pipe)) => self.with_outlet(channel, pipe, Outlet::refuse),
+            ToGuest::Flow(Flow::End(_)) => self.with(channel, |it| it.input = None),
+            ToGuest::Signal(signal) => self.with(channel, |it| it.command.signal(signal)),
+            ToGuest::Resize(size) => self.with(channel, |it| it.command.resize(size)),
+            ToGuest::Kill => self.with(channel, |it| it.command.kill()),
+            ToGuest::Measure => answer(ToHost::Measures(self.measure())),
+            ToGuest::Ping => answer(ToHost::Pong),
+            ToGuest::Count => answer(ToHost::Counters(None)),
+            ToGuest::ListPorts => answer(ToHost::Ports(Vec::new())),
+            ToGuest::Network(_) | ToGuest::Renew(..) | ToGuest::Sync(..) => {
+                return Err(io::Error::other("this guest has no network, mounts or copy of its own"));
+            }
+        }
+        Ok(())
+    }
+
+    fn spawn(&self, channel: u32, spawn: &Spawn) {
+        let say = |message| self.outbox.send(channel, &message);
+        if let Some(path) = self.covers.iter().find(|path| is_uncovered(path)) {
+            return say(ToHost::Uncovered(path.clone()));
+        }
+        say(ToHost::Started);
+        let started = Command::start(spawn).and_then(|(command, ends)| {
+            let command = Arc::new(command);
+            self.attend(channel, command.clone(), ends).map_err(|error| {
+                command.kill();
+                locked(&self.running).remove(&channel);
+                Ending::NoResources(error.to_string())
+            })
+        });
+        let open = started.as_ref().map_or(&[][..], Vec::as_slice);
+        for absent in [Pipe::Out, Pipe::Err].into_iter().filter(|pipe| !open.contains(pipe)) {
+            say(ToHost::Flow(Flow::End(absent)));
+        }
+        if let Err(ending) = started {
+            [ToHost::Ended(ending), ToHost::Gone].into_iter().for_each(say);
+        }
+    }
+
+    /// Returns the pipes that it has.
+    fn attend(&self, channel: u32, command: Arc<Command>, Ends { input, outputs }: Ends) -> io::Result<Vec<Pipe>> {
+        let input = input.map(|pipe| inlet(channel, pipe, &self.outbox)).transpose()?;
+        let outlets = outputs.into_iter().map(|(pipe, source)| Outlet::open((channel, pipe), source, &self.outbox));
+        let outlets = outlets.collect::<io::Result<Vec<_>>>()?;
+        let pipes = outlets.iter().map(|outlet| outlet.pipe()).collect();
+        locked(&self.running).insert(channel, Running { command: command.clone(), input, outlets: outlets.clone() });
+        let guest = Self { covers: Vec::new(), outbox: self.outbox.clone(), running: self.running.clone() };
+        let see_through = move || {
+            let ending = command.wait();
+            guest.with(channel, |it| it.input = None);
+            guest.outbox.send(channel, &ToHost::Ended(ending));
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    until_empty(&command);
+                    guest.outbox.send(channel, &ToHost::Gone);
+                });
+                outlets.iter().for_each(|outlet| outlet.finish(|| command.job.is_empty()));
+            });
+            locked(&guest.running).remove(&channel);
+        };
+        thread::Builder::new().spawn(see_through).map(|_| pipes)
+    }
+
+    fn measure(&self) -> Measures {
+        let running = locked(&self.running);
+        let commands: Vec<_> =
+            running.iter().filter_map(|(&channel, it)| Some((channel, it.command.job.usage()?))).collect();
+        let add = |sum: Usage, (_, used): &(u32, Usage)| Usage {
+            memory: sum.memory + used.memory,
+            cpu_ms: sum.cpu_ms + used.cpu_ms,
+        };
+        Measures { whole: Some(commands.iter().fold(Usage::default(), add)), commands }
+    }
+
+    /// The host takes our end for that of every command.
+    fn end_all(&self) {
+        let commands: Vec<_> = locked(&self.running).values().map(|it| it.command.clone()).collect();
+        commands.iter().for_each(|command| command.kill());
+        commands.iter().for_each(|command| until_empty(command));
+    }
+}
+
+fn until_empty(command: &Command) {
+    let mut pause = Duration::from_millis(1);
+    while !command.job.is_empty() {
+        thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(2 * pause);
+    }
+}

@@ -1,0 +1,204 @@
+//! Starting a process that inherits three handles and no others, and is in its job before it runs.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{OsString, c_void};
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::windows::ffi::{OsStrExt, OsStringExt};
+use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle, RawHandle};
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+
+use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_FAILED};
+use windows_sys::Win32::System::Console::{
+    COORD, CTRL_BREAK_EVENT, ClosePseudoConsole, CreatePseudoConsole, GenerateConsoleCtrlEvent, GetStdHandle, HPCON,
+    ResizePseudoConsole, STD_ERROR_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle,
+};
+use windows_sys::Win32::System::SystemInformation::GetSystemDirectoryW;
+use windows_sys::Win32::System::Threading::{
+    CREATE_SUSPENDED, CREATE_UNICODE_ENVIRONMENT, CreateProcessAsUserW, DeleteProcThreadAttributeList,
+    EXTENDED_STARTUPINFO_PRESENT, GetExitCodeProcess, INFINITE, InitializeProcThreadAttributeList,
+    PROC_THREAD_ATTRIBUTE_HANDLE_LIST, PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE, PROCESS_INFORMATION, ResumeThread,
+    STARTF_USESTDHANDLES, STARTUPINFOEXW, TerminateProcess, UpdateProcThreadAttribute, WaitForMultipleObjects,
+};
+
+use crate::job::Job;
+use crate::line::Line;
+use crate::os::win32::{checked, owned, wide};
+use crate::protocol::{Environment, TerminalSize};
+
+pub(crate) struct Start<'a> {
+    line: Line,
+    /// For these four, None is as this process has it.
+    pub(crate) folder: Option<&'a Path>,
+    pub(crate) variables: Option<&'a Environment>,
+    pub(crate) token: Option<&'a OwnedHandle>,
+    pub(crate) job: Option<&'a Job>,
+    pub(crate) flags: u32,
+}
+
+pub(crate) struct Process {
+    pub(crate) handle: OwnedHandle,
+    id: u32,
+}
+
+impl<'a> Start<'a> {
+    pub(crate) fn of(line: Line) -> Self {
+        Self { line, folder: None, variables: None, token: None, job: None, flags: 0 }
+    }
+
+    pub(crate) fn with_own_streams(&self) -> io::Result<Process> {
+        self.with_streams([&io::stdin(), &io::stdout(), &io::stderr()])
+    }
+
+    pub(crate) fn with_streams(&self, streams: [&dyn AsHandle; 3]) -> io::Result<Process> {
+        let copies = streams.iter().map(|it| it.as_handle().try_clone_to_owned()).collect::<io::Result<Vec<_>>>()?;
+        let handles: Vec<_> = copies.iter().map(AsRawHandle::as_raw_handle).collect();
+        handles.iter().copied().try_for_each(let_inherit)?;
+        let mut info = STARTUPINFOEXW::default();
+        (info.StartupInfo.hStdInput, info.StartupInfo.hStdOutput) = (handles[0], handles[1]);
+        (info.StartupInfo.hStdError, info.StartupInfo.dwFlags) = (handles[2], STARTF_USESTDHANDLES);
+        self.create(info, PROC_THREAD_ATTRIBUTE_HANDLE_LIST, (handles.as_ptr().cast(), size_of_val(&handles[..])))
+    }
+
+    pub(crate) fn on_terminal(&self, terminal: &Terminal) -> io::Result<Process> {
+        let value = (terminal.0 as *const c_void, size_of::<HPCON>());
+        // It would get our own streams in place of the terminal's, so for this moment we have none.
+        // SAFETY: these calls only note which handles the streams are.
+        let swap = |stream, handle| unsafe { (GetStdHandle(stream), SetStdHandle(stream, handle)).0 };
+        let own = [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE].map(|it| (it, swap(it, null_mut())));
+        let made = self.create(STARTUPINFOEXW::default(), PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE, value);
+        own.into_iter().for_each(|(stream, handle)| _ = swap(stream, handle));
+        made
+    }
+
+    fn create(&self, mut info: STARTUPINFOEXW, attribute: u32, value: (*const c_void, usize)) -> io::Result<Process> {
+        let (program, mut line) = (wide(&self.line.program), wide(&self.line.text));
+        let (folder, variables) = (self.folder.map(wide), self.variables.map(|it| block(it)));
+        let start_of = |text: &Option<Vec<u16>>| text.as_ref().map_or(null(), |text| text.as_ptr());
+        let flags = self.flags | CREATE_SUSPENDED | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT;
+        let (mut size, mut made) = (0, PROCESS_INFORMATION::default());
+        info.StartupInfo.cb = size_of_val(&info) as u32;
+        // SAFETY: the list has the size that was asked for, all that is pointed at outlives the calls, and the two
+        // handles are new.
+        unsafe {
+            InitializeProcThreadAttributeList(null_mut(), 1, 0, &mut size);
+            let mut list = vec![0_u64; size.div_ceil(8)];
+            info.lpAttributeList = list.as_mut_ptr().cast();
+            checked(InitializeProcThreadAttributeList(info.lpAttributeList, 1, 0, &mut size))?;
+            let added = UpdateProcThreadAttribute(
+                info.lpAttributeList,
+                0,
+                attribute as usize,
+                value.0,
+                value.1,
+                null_mut(),
+                null(),
+            );
+            let created = checked(added).and_then(|()| {
+                checked(CreateProcessAsUserW(
+                    self.token.map_or(null_mut(), AsRawHandle::as_raw_handle),
+                    program.as_ptr(),
+                    line.as_mut_ptr(),
+                    null(),
+                    null(),
+                    (attribute == PROC_THREAD_ATTRIBUTE_HANDLE_LIST).into(),
+                    flags,
+                    start_of(&variables).cast(),
+                    start_of(&folder),
+                    (&raw const info).cast(),
+                    &mut made,
+                ))
+            });
+            DeleteProcThreadAttributeList(info.lpAttributeList);
+            created?;
+            let (handle, thread) = (owned(made.hProcess)?, owned(made.hThread)?);
+            let placed = self.job.map_or(Ok(()), |job| job.add(&handle));
+            let resume = |()| checked((ResumeThread(thread.as_raw_handle()) != u32::MAX).into());
+            placed.and_then(resume).inspect_err(|_| _ = TerminateProcess(made.hProcess, 1))?;
+            Ok(Process { handle, id: made.dwProcessId })
+        }
+    }
+}
+
+fn let_inherit(handle: RawHandle) -> io::Result<()> {
+    // SAFETY: it takes any handle.
+    checked(unsafe { SetHandleInformation(handle, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) })
+}
+
+/// Windows wants them in order, whatever their letter case.
+fn block(variables: &[(OsString, OsString)]) -> Vec<u16> {
+    let mut variables: Vec<_> = variables.iter().collect();
+    variables.sort_by_cached_key(|(name, _)| name.to_ascii_uppercase());
+    let each = variables.iter().flat_map(|(name, value)| name.encode_wide().chain([b'='.into()]).chain(wide(value)));
+    each.chain([0, 0]).collect()
+}
+
+impl Process {
+    pub(crate) fn wait(&self) -> io::Result<u32> {
+        wait_for(&[&self.handle])?;
+        let mut code = 0;
+        // SAFETY: the handle is open.
+        checked(unsafe { GetExitCodeProcess(self.handle.as_raw_handle(), &mut code) }).map(|()| code)
+    }
+
+    /// Ctrl-Break, which unlike Ctrl-C can be sent to one group.
+    pub(crate) fn interrupt(&self) -> io::Result<()> {
+        // SAFETY: it takes any number.
+        checked(unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, self.id) })
+    }
+}
+
+/// Until one of these processes has ended.
+pub(crate) fn wait_for(processes: &[&OwnedHandle]) -> io::Result<()> {
+    let handles: Vec<_> = processes.iter().map(|it| it.as_raw_handle()).collect();
+    // SAFETY: there are that many, and they are open.
+    checked(
+        (unsafe { WaitForMultipleObjects(handles.len() as u32, handles.as_ptr(), 0, INFINITE) } != WAIT_FAILED).into(),
+    )
+}
+
+pub(crate) fn system_folder() -> io::Result<PathBuf> {
+    let mut name = [0; 260];
+    // SAFETY: the buffer has that length.
+    let length = unsafe { GetSystemDirectoryW(name.as_mut_ptr(), name.len() as u32) };
+    checked(length as i32)?;
+    Ok(OsString::from_wide(name.get(..length as usize).ok_or(io::ErrorKind::InvalidFilename)?).into())
+}
+
+/// Dropping it ends its output, and waits until that has been read.
+pub(crate) struct Terminal(HPCON);
+
+fn corner(size: TerminalSize) -> COORD {
+    COORD { X: size.columns.clamp(1, 32_000) as i16, Y: size.rows.clamp(1, 32_000) as i16 }
+}
+
+fn succeeded(result: i32) -> io::Result<()> {
+    if result < 0 { Err(io::Error::from_raw_os_error(result)) } else { Ok(()) }
+}
+
+impl Terminal {
+    /// With the pipes for its keys and for its screen.
+    pub(crate) fn open(size: TerminalSize) -> io::Result<(Self, PipeWriter, PipeReader)> {
+        let ((keys, typing), (reading, screen), mut made) = (io::pipe()?, io::pipe()?, 0);
+        // Wine's console takes them by inheritance. No command does, since each has its list.
+        let_inherit(keys.as_raw_handle()).and(let_inherit(screen.as_raw_handle()))?;
+        // SAFETY: both handles are open, and it takes copies of them.
+        succeeded(unsafe {
+            CreatePseudoConsole(corner(size), keys.as_raw_handle(), screen.as_raw_handle(), 0, &mut made)
+        })?;
+        Ok((Self(made), typing, reading))
+    }
+
+    pub(crate) fn resize(&self, size: TerminalSize) {
+        // SAFETY: it is open.
+        unsafe { ResizePseudoConsole(self.0, corner(size)) };
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        // SAFETY: it is open, and ours.
+        unsafe { ClosePseudoConsole(self.0) };
+    }
+}

@@ -1,0 +1,116 @@
+//! The command's own standard streams, its console, and what stands for signals.
+
+#![allow(unsafe_code)]
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::windows::io::{AsRawHandle, RawHandle};
+use std::time::Duration;
+
+use cofferdam::{Signal, Stream};
+use futures::stream::{self, BoxStream, StreamExt};
+use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_CHAR, GetFileType};
+use windows_sys::Win32::System::Console::{
+    CONSOLE_SCREEN_BUFFER_INFO, ENABLE_VIRTUAL_TERMINAL_INPUT, ENABLE_VIRTUAL_TERMINAL_PROCESSING, GetConsoleMode,
+    GetConsoleScreenBufferInfo, SetConsoleMode,
+};
+
+use super::win32::checked;
+
+/// A console tells of a new size only through its input, which is the command's.
+const RESIZE_CHECK: Duration = Duration::from_millis(250);
+
+pub(crate) fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    fn write(mut to: impl Write + IsTerminal, bytes: &[u8]) -> io::Result<()> {
+        // A console takes only text.
+        if to.is_terminal() { to.write_all(String::from_utf8_lossy(bytes).as_bytes()) } else { to.write_all(bytes) }?;
+        to.flush()
+    }
+    if stream == Stream::Stdout { write(io::stdout().lock(), bytes) } else { write(io::stderr().lock(), bytes) }
+}
+
+pub(crate) fn read(buffer: &mut [u8]) -> io::Result<usize> {
+    io::stdin().read(buffer)
+}
+
+pub(crate) fn has_one_output() -> bool {
+    let (output, errors) = (io::stdout(), io::stderr());
+    output.as_raw_handle() == errors.as_raw_handle() || (output.is_terminal() && errors.is_terminal())
+}
+
+pub(crate) fn is_input_null() -> bool {
+    // SAFETY: it takes any handle.
+    !io::stdin().is_terminal() && unsafe { GetFileType(io::stdin().as_raw_handle()) } == FILE_TYPE_CHAR
+}
+
+pub(crate) fn is_in_background() -> bool {
+    false
+}
+
+/// In rows and columns.
+pub(crate) fn size() -> Option<(u16, u16)> {
+    let mut found = CONSOLE_SCREEN_BUFFER_INFO::default();
+    // SAFETY: it takes any handle, and fills that structure.
+    checked(unsafe { GetConsoleScreenBufferInfo(io::stdout().as_raw_handle(), &mut found) }).ok()?;
+    let window = found.srWindow;
+    Some(((window.Bottom - window.Top + 1) as u16, (window.Right - window.Left + 1) as u16))
+}
+
+/// How the console's input and output were before they were made raw.
+pub(crate) struct Modes(u32, Option<u32>);
+
+fn mode_of(stream: RawHandle) -> Option<u32> {
+    let mut mode = 0;
+    // SAFETY: it takes any handle.
+    checked(unsafe { GetConsoleMode(stream, &mut mode) }).ok().map(|()| mode)
+}
+
+fn set_modes(input: u32, output: Option<u32>) {
+    // SAFETY: it takes any handle.
+    let set = |stream: RawHandle, mode| unsafe { SetConsoleMode(stream, mode) };
+    set(io::stdin().as_raw_handle(), input);
+    output.into_iter().for_each(|mode| _ = set(io::stdout().as_raw_handle(), mode));
+}
+
+impl Modes {
+    pub(crate) fn read() -> Option<Self> {
+        Some(Self(mode_of(io::stdin().as_raw_handle())?, mode_of(io::stdout().as_raw_handle())))
+    }
+
+    pub(crate) fn make_raw(&self) {
+        set_modes(ENABLE_VIRTUAL_TERMINAL_INPUT, self.1.map(|mode| mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING));
+    }
+
+    pub(crate) fn restore(&self) {
+        set_modes(self.0, self.1);
+    }
+}
+
+/// Each time that `wanted` arrives, the status to exit with for it, as on Unix. None stands for a change of the
+/// console's size.
+pub(crate) fn arrivals(wanted: Option<Signal>) -> io::Result<BoxStream<'static, u8>> {
+    macro_rules! of {
+        ($listen:ident, $number:literal) => {{
+            let mut arrivals = $listen()?;
+            stream::poll_fn(move |context| arrivals.poll_recv(context)).map(|()| 128 + $number).boxed()
+        }};
+    }
+    let next_size = async |known| {
+        while size() == known {
+            tokio::time::sleep(RESIZE_CHECK).await;
+        }
+        Some((0, size()))
+    };
+    Ok(match wanted {
+        Some(Signal::Interrupt) => of!(ctrl_c, 2),
+        Some(Signal::Terminate) => of!(ctrl_break, 15),
+        Some(Signal::Hangup) => of!(ctrl_close, 1),
+        None if size().is_some() => stream::unfold(size(), move |known| next_size(known)).boxed(),
+        Some(_) | None => stream::pending().boxed(),
+    })
+}
+
+/// Only Claude Code's shell prefix does this, which is a POSIX script.
+pub(crate) fn become_program(_: &mut std::process::Command) -> io::Error {
+    io::ErrorKind::Unsupported.into()
+}
