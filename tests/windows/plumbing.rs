@@ -6,7 +6,7 @@ use std::process::Stdio;
 use cofferdam::{Command, FileCall, GlobalSandboxOptions, ProviderKind, Session};
 use serde_json::json;
 
-use crate::support::{Fixture, eventually, trials};
+use crate::support::{Fixture, eventually, is_wine, trials};
 
 const RUN: &[&str] = &["run", "--provider", "none"];
 const EXEC: &[&str] = &["exec", "--provider", "none"];
@@ -21,7 +21,6 @@ trials! {
     a_line_goes_to_cmd_as_it_is,
     a_batch_file_gets_no_argument_that_cmd_would_run,
     a_program_in_the_project_does_not_stand_in_for_one_on_path,
-    a_terminal_shows_the_output,
     a_time_out_ends_the_whole_tree,
     a_live_session_keeps_what_a_command_leaves_until_it_is_stopped,
     a_killed_holder_takes_its_commands_along,
@@ -29,7 +28,9 @@ trials! {
     a_job_can_be_fed_read_and_stopped,
     a_change_can_be_shown_and_undone,
     the_library_reads_and_writes_files,
-    what_needs_a_posix_shell_is_refused
+    what_needs_a_posix_shell_is_refused;
+    // Its pseudo-console shows nothing.
+    !is_wine() => a_terminal_shows_the_output
 }
 
 fn every_byte_passes_in_both_directions(t: &Fixture) {

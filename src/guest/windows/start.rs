@@ -11,8 +11,8 @@ use std::ptr::{null, null_mut};
 
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_FAILED};
 use windows_sys::Win32::System::Console::{
-    COORD, CTRL_BREAK_EVENT, ClosePseudoConsole, CreatePseudoConsole, GenerateConsoleCtrlEvent, GetStdHandle, HPCON,
-    ResizePseudoConsole, STD_ERROR_HANDLE, STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle,
+    COORD, CTRL_BREAK_EVENT, ClosePseudoConsole, CreatePseudoConsole, GenerateConsoleCtrlEvent, HPCON,
+    ResizePseudoConsole,
 };
 use windows_sys::Win32::System::SystemInformation::GetSystemDirectoryW;
 use windows_sys::Win32::System::Threading::{
@@ -57,19 +57,14 @@ impl<'a> Start<'a> {
         handles.iter().copied().try_for_each(let_inherit)?;
         let mut info = STARTUPINFOEXW::default();
         (info.StartupInfo.hStdInput, info.StartupInfo.hStdOutput) = (handles[0], handles[1]);
-        (info.StartupInfo.hStdError, info.StartupInfo.dwFlags) = (handles[2], STARTF_USESTDHANDLES);
+        info.StartupInfo.hStdError = handles[2];
         self.create(info, PROC_THREAD_ATTRIBUTE_HANDLE_LIST, (handles.as_ptr().cast(), size_of_val(&handles[..])))
     }
 
     pub(crate) fn on_terminal(&self, terminal: &Terminal) -> io::Result<Process> {
         let value = (terminal.0 as *const c_void, size_of::<HPCON>());
-        // It would get our own streams in place of the terminal's, so for this moment we have none.
-        // SAFETY: these calls only note which handles the streams are.
-        let swap = |stream, handle| unsafe { (GetStdHandle(stream), SetStdHandle(stream, handle)).0 };
-        let own = [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE].map(|it| (it, swap(it, null_mut())));
-        let made = self.create(STARTUPINFOEXW::default(), PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE, value);
-        own.into_iter().for_each(|(stream, handle)| _ = swap(stream, handle));
-        made
+        // Its streams are then null, which has them be the terminal's and not ours.
+        self.create(STARTUPINFOEXW::default(), PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE, value)
     }
 
     fn create(&self, mut info: STARTUPINFOEXW, attribute: u32, value: (*const c_void, usize)) -> io::Result<Process> {
@@ -78,7 +73,7 @@ impl<'a> Start<'a> {
         let start_of = |text: &Option<Vec<u16>>| text.as_ref().map_or(null(), |text| text.as_ptr());
         let flags = self.flags | CREATE_SUSPENDED | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT;
         let (mut size, mut made) = (0, PROCESS_INFORMATION::default());
-        info.StartupInfo.cb = size_of_val(&info) as u32;
+        (info.StartupInfo.cb, info.StartupInfo.dwFlags) = (size_of_val(&info) as u32, STARTF_USESTDHANDLES);
         // SAFETY: the list has the size that was asked for, all that is pointed at outlives the calls, and the two
         // handles are new.
         unsafe {
@@ -181,8 +176,6 @@ impl Terminal {
     /// With the pipes for its keys and for its screen.
     pub(crate) fn open(size: TerminalSize) -> io::Result<(Self, PipeWriter, PipeReader)> {
         let ((keys, typing), (reading, screen), mut made) = (io::pipe()?, io::pipe()?, 0);
-        // Wine's console takes them by inheritance. No command does, since each has its list.
-        let_inherit(keys.as_raw_handle()).and(let_inherit(screen.as_raw_handle()))?;
         // SAFETY: both handles are open, and it takes copies of them.
         succeeded(unsafe {
             CreatePseudoConsole(corner(size), keys.as_raw_handle(), screen.as_raw_handle(), 0, &mut made)
