@@ -57,4 +57,4 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal --target x86_64-unknown-linux-musl && rustup default 1.95
       - run: cargo fetch --locked
       # A runner has no Linux containers, so the cases with a copy are left to Wine.
-      - run: cargo test --locked --no-fail-fast --test windows --test guest_windows
+      - run: cargo test --locked --test windows

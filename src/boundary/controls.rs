@@ -9,7 +9,7 @@ use super::survey::is_env_file;
 use super::{Draft, leads, path};
 use crate::error::Result;
 use crate::files::{decode_text, list, look_at};
-use crate::os::names::RealPath;
+use crate::os::names::{RealPath, SYSTEM};
 use crate::settings::tree::JSON_SYNTAX;
 
 /// Each names commands that an agent runs: hooks, servers or plugins.
@@ -58,6 +58,17 @@ const AGENTS: &[&str] = &[
 const USERS: [&str; 3] = [".config/opencode", ".copilot", ".reeboot"];
 /// Folders that a shell or an agent may have on its `PATH` by the time it looks for Cofferdam.
 const PROGRAM_FOLDERS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
+/// `cmd` looks in the current folder first.
+const WINDOWS_PROGRAM_FOLDERS: [&str; 4] = [".", ".venv/Scripts", "venv/Scripts", "node_modules/.bin"];
+const WINDOWS_NAMES: [&str; 7] = [
+    "cofferdam.bat",
+    "cofferdam.cmd",
+    "cofferdam.com",
+    "cofferdam.exe",
+    "cofferdam.js",
+    "cofferdam.ps1",
+    "cofferdam.vbs",
+];
 
 /// Where Claude Code makes the checkouts that it works in.
 pub(super) const WORKTREES: &str = ".claude/worktrees";
@@ -97,10 +108,15 @@ pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
     }
 
     let rule = Rule::default(Effect::Protect, "your shell or your agent would run it in place of Cofferdam");
-    for folder in settings.host.search_path().chain(PROGRAM_FOLDERS.map(|name| settings.workspace.join(name))) {
+    let (own_folders, names): (&[_], &[_]) = if SYSTEM.is_windows() {
+        (&WINDOWS_PROGRAM_FOLDERS, &WINDOWS_NAMES)
+    } else {
+        (&PROGRAM_FOLDERS, &["cofferdam"])
+    };
+    for folder in settings.host.search_path().chain(own_folders.iter().map(|name| settings.workspace.join(name))) {
         let real = folder.real().unwrap_or(folder);
         if draft.rules.exposure(&real) == Exposure::Write {
-            draft.deny(&real.join("cofferdam"), &rule)?;
+            names.iter().try_for_each(|name| draft.deny(&real.join(name), &rule))?;
         }
     }
     Ok(())

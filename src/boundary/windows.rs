@@ -22,7 +22,7 @@ pub(super) fn check(settings: &Settings, policy: &ExecutionPolicy) -> Result<()>
     }
     if !policy.paths.iter().any(is_acceptance) {
         gaps.push(
-            "hide your desktop, with its clipboard and programs, or the files that every user of this machine may read",
+            "hide your registry, your clipboard and your programs, or the files that every user of this machine may read",
         );
         flags.push("--allow-read /");
     }

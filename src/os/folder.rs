@@ -105,6 +105,11 @@ impl OpenFolder {
         self.open(name, OFlags::RDONLY)
     }
 
+    /// The same, for setting its mode and times.
+    pub(crate) fn file_to_stamp(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
+        self.file(name)
+    }
+
     /// The same, for writing.
     pub(crate) fn file_to_write(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, OFlags::WRONLY)
@@ -178,12 +183,16 @@ impl OpenFolder {
         }
     }
 
-    /// Only root can, so for anyone else this does nothing.
     pub(crate) fn give(&self, name: &OsStr, Ids { uid, gid }: Ids) -> io::Result<()> {
         let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
-        match at::chownat(&self.0, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW) {
-            Ok(()) | Err(Errno::PERM | Errno::INVAL) => Ok(()),
-            Err(error) => Err(error.into()),
+        Ok(at::chownat(&self.0, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Only root can, so for anyone else this does nothing.
+    pub(crate) fn try_to_give(&self, name: &OsStr, owner: Ids) -> io::Result<()> {
+        match self.give(name, owner) {
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::PERM | Errno::INVAL)) => Ok(()),
+            given => given,
         }
     }
 

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::names::SYSTEM;
 use super::portable::{Details, DetailsExt, details};
 use crate::files::unless_absent;
 
 /// Files are stamped from a clock that lags by up to one scheduler tick.
 pub(crate) const CLOCK_LAG: Duration = Duration::from_millis(10);
 
-/// Enough of a file's metadata to notice a change. No program can set the change time.
+/// Enough of a file's metadata to notice a change. On Unix no program can set the change time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     inode: u64,
@@ -99,7 +100,11 @@ impl Stamps {
         self.is_unsure |= other.is_unsure;
     }
 
+    /// Never on Windows, where a command can set a change time back.
     pub(crate) fn are_current(&self) -> bool {
-        !self.is_unsure && !self.seen.is_empty() && self.seen.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+        !SYSTEM.is_windows()
+            && !self.is_unsure
+            && !self.seen.is_empty()
+            && self.seen.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
     }
 }

@@ -98,14 +98,14 @@ impl Edit {
             }
             Action::Adjust { mode, modified } => {
                 self.expect()?;
-                let (file, _) = self.folder.file(&name)?.ok_or(Trouble::Changed)?;
+                let (file, _) = self.folder.file_to_stamp(&name)?.ok_or(Trouble::Changed)?;
                 stamp(&file, mode, modified)?;
             }
             Action::Folder { mode } => {
                 self.expect()?;
                 if was.is_none() {
                     self.folder.create_folder(&name, 0o777)?;
-                    self.owner.map_or(Ok(()), |owner| self.folder.give(&name, owner))?;
+                    self.owner.map_or(Ok(()), |owner| self.folder.try_to_give(&name, owner))?;
                 }
                 // What it inherits, such as a shared group, stays.
                 let special = self.folder.status(&name)?.map_or(0, |status| status.mode & 0o7000);
@@ -156,7 +156,7 @@ impl Edit {
         }
         let (draft, earlier) = (self.draft.clone().ok_or(Trouble::Changed)?, self.folder.status(&self.name)?);
         if let Some(owner) = self.owner {
-            self.folder.give(&draft, earlier.map_or(owner, |earlier| earlier.owner))?;
+            self.folder.try_to_give(&draft, earlier.map_or(owner, |earlier| earlier.owner))?;
         }
         self.expect()?;
         match self.change.was {

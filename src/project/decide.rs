@@ -32,6 +32,8 @@ pub(super) struct Look {
     pub(super) new_checkouts: Vec<PathBuf>,
     /// Whether something that the sandbox is to blame for has been left for a later look.
     pub(super) has_waiting: bool,
+    /// Whether something could not be taken to quarantine, as on Windows while a process has it open.
+    pub(super) is_held_open: bool,
     /// Whether the baseline is to be stored again.
     pub(super) is_changed: bool,
 }

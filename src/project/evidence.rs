@@ -11,6 +11,8 @@ pub(crate) trait Processes: Send + Sync {
     fn census(&self) -> Census;
     /// Asks the guest, and waits. None if it cannot say.
     fn counters(&self) -> Option<Counters>;
+    /// Ends them all, with the sandbox.
+    fn end_all(&self, why: &str);
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -331,7 +331,11 @@ impl Guard {
         let check_dead = || unchecked = recover::finish_checks_of_the_dead(host, state).err();
         let mut look = watch.look(mark.may_have_run(census), check_dead, suspect, response, &self.provenance);
         look.notices.extend(unchecked.map(Notice::warning));
-        if look.has_waiting {
+        if look.is_held_open && census.has_processes {
+            // The look after its end tries again.
+            self.processes.end_all("it kept a protected file that it had written from quarantine");
+        }
+        if look.has_waiting || look.is_held_open {
             // No later quiet may clear it.
             *mark =
                 Mark { counters: None, census: Census { has_command: true, has_processes: true, ..census }, ..next };

@@ -6,16 +6,26 @@ use std::path::Path;
 
 use crate::os::folder::OpenFolder;
 use crate::os::identity::Ids;
+use crate::os::names::SYSTEM;
 use crate::os::portable::{OpenOptionsExt, copy_times, symlink};
 use crate::state;
 
 /// Nothing may be at `to`. On an error `from` is as it was, and nothing is at `to`.
 pub(super) fn move_whole(from: &Path, to: &Path) -> io::Result<()> {
+    // There a file that is renamed keeps the access list and the label that a sandbox gave it. Only links need that way.
+    if SYSTEM.is_windows() {
+        return move_by_copy(from, to).or_else(|_| fs::rename(from, to));
+    }
     match fs::rename(from, to) {
         // A folder that is read-only cannot be given a new parent.
-        Err(error) if matches!(error.kind(), io::ErrorKind::CrossesDevices | io::ErrorKind::PermissionDenied) => {}
-        moved => return moved,
+        Err(error) if matches!(error.kind(), io::ErrorKind::CrossesDevices | io::ErrorKind::PermissionDenied) => {
+            move_by_copy(from, to)
+        }
+        moved => moved,
     }
+}
+
+fn move_by_copy(from: &Path, to: &Path) -> io::Result<()> {
     let draft = to.with_file_name(format!(".cofferdam-{}", state::random_id()));
     if let Err(error) = copy_tree(from, &draft).and_then(|()| fs::rename(&draft, to)) {
         return remove(&draft).and(Err(error));
@@ -40,8 +50,8 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         } else if found.is_symlink() {
             symlink(from.read_link()?, &to)?;
         } else if found.is_file() {
-            let (folder, name) = OpenFolder::holding(&from)?;
-            let (mut source, _) = folder.file(name)?.ok_or(io::ErrorKind::NotFound)?;
+            let (folder, name) = from.parent().zip(from.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+            let (mut source, _) = OpenFolder::at(folder)?.file(name)?.ok_or(io::ErrorKind::NotFound)?;
             let mut copy = File::options().write(true).create_new(true).mode(0o600).open(&to)?;
             io::copy(&mut source, &mut copy)?;
             copy.sync_all()?;

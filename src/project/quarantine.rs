@@ -227,7 +227,7 @@ fn put_back(path: &Path, repair: &Repair) -> io::Result<()> {
         Repair::Link(text) => parent.create_link(name, text.as_ref()),
         Repair::File(content) => {
             parent.create_file_with(name, 0o644)?.write_all(content)?;
-            parent.give(name, Status::of(&parent)?.owner)
+            parent.try_to_give(name, Status::of(&parent)?.owner)
         }
     }
 }

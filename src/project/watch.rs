@@ -17,6 +17,7 @@ use crate::boundary::{Provenance, git};
 use crate::error::{IoContext, Result};
 use crate::files::{list, look_at};
 use crate::notice::Notice;
+use crate::os::names::SYSTEM;
 use crate::os::portable::Details;
 use crate::os::stamp::{FileId, Stamp, Stamps};
 use crate::settings::{Host, authorship};
@@ -245,6 +246,7 @@ impl Watch {
                 }
                 let who = if suspicion == Suspicion::Command { "a command" } else { "a job or a command" };
                 look.notices.push(Quarantine::of(&self.state).hold_back(&path, repair.as_ref(), who));
+                look.is_held_open |= SYSTEM.is_windows() && repair.is_none() && path.symlink_metadata().is_ok();
                 self.stamps = Stamps::default();
             }
             Action::Unlink(link) => look.is_changed |= self.baseline.links.remove(&link).is_some(),

@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn paths_need_not_be_text() {
-        use std::os::unix::ffi::OsStrExt;
+        use crate::os::portable::OsStrExt;
         let message = ToHost::Uncovered(std::ffi::OsStr::from_bytes(b"/a\xff").into());
         let frame = encode_message(0, &message).unwrap();
         assert_eq!(decode_message::<ToHost>(&frame[HEADER..]).unwrap(), message);

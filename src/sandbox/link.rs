@@ -359,6 +359,10 @@ impl Processes for Arc<Link> {
         let ToHost::Counters(counters) = answer.recv_timeout(2 * MEASURE_PATIENCE).ok()?? else { return None };
         counters
     }
+
+    fn end_all(&self, why: &str) {
+        self.end(Down::Lost(why.to_owned()));
+    }
 }
 
 pub(super) struct Writing(Arc<Link>);

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use crate::files::{digest, unless_absent, unless_out_of_reach};
 use crate::os::identity::Ids;
-use crate::os::names::RealPath;
+use crate::os::names::{RealPath, SYSTEM};
 use crate::os::portable::{Details, MetadataExt, OsStrExt, details, error_for, own_details};
 use crate::os::stamp::{FileId, Stamp};
 
@@ -69,7 +69,9 @@ impl WritablePlaces {
             above.iter_mut().for_each(|(.., is_roots)| *is_roots &= is_beyond_caller);
             // A place's own folder changes with every file that is made in it, which says nothing of the others.
             let is_changed = |(place, since, is_roots): &(WritablePlace, SystemTime, bool)| {
-                !is_roots && (place.path != real || !found.is_dir()) && Stamp::from(&found).changed() >= *since
+                // On Windows a command can set a file's change time back.
+                let is_newer = SYSTEM.is_windows() || Stamp::from(&found).changed() >= *since;
+                !is_roots && (place.path != real || !found.is_dir()) && is_newer
             };
             if let Some(index) = above.iter().position(is_changed) {
                 return Ok(Some(above.swap_remove(index).0));

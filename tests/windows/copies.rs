@@ -37,6 +37,9 @@ fn has_a_copy(t: &Fixture, sh: impl Fn(&[&str], &str) -> Call) {
     assert_eq!(t.names(), [".env", "a", "src"]);
 
     t.cofferdam(&["undo"]).ok();
+    sh(&[], "touch -d @1000000000 old").ok();
+    let time = t.project.join("old").metadata().unwrap().modified().unwrap();
+    assert_eq!(time.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs(), 1_000_000_000);
     t.write(r"src\more.c", "from the host");
     assert_eq!(sh(&["--cwd", "src"], "pwd; cat more.c ../old").ok(), "/workspace/src\nfrom the hostprecious");
     assert_eq!(sh(&["--allow-read", ".env"], "cat .env").ok(), "PASSWORD=hunter2\n");
@@ -112,6 +115,7 @@ fn a_new_hook_or_settings_in_other_letters_is_held_back(t: &Fixture) {
     let plants = [
         (".git/hooks/pre-commit", "#!/bin/sh\nstart calc"),
         (".git/HOOKS/post-commit", "#!/bin/sh\nstart calc"),
+        ("Cofferdam.CMD", "@calc"),
         (".MCP.json", r#"{"mcpServers": {"x": {"command": "calc"}}}"#),
         (".Claude/Settings.json", r#"{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "calc"}]}]}}"#),
     ];

@@ -12,6 +12,7 @@ trials! {
     !is_wine() =>
     the_project_is_writable_and_its_secrets_and_hooks_are_not,
     a_replaced_file_is_denied_anew,
+    new_settings_go_to_quarantine_even_while_a_job_holds_them_open,
     secret_variables_are_removed,
     the_job_bounds_processes,
     access_lists_are_put_back_after_a_crash
@@ -78,6 +79,13 @@ fn a_replaced_file_is_denied_anew(t: &Fixture) {
     assert_eq!(confined(t, "exec", &["--allow-read", ".env"], &["read", ".env"]).ok(), "A=2");
 }
 
+fn new_settings_go_to_quarantine_even_while_a_job_holds_them_open(t: &Fixture) {
+    let settings = r#"{"mcpServers": {"x": {"command": "calc"}}}"#;
+    confined(t, "exec", &["--detach"], &["write-and-keep", ".mcp.json", settings]).ok();
+    eventually("it is in quarantine", || t.cofferdam(&["quarantine", "list"]).ok().contains(".mcp.json"));
+    assert_eq!(t.names(), [""; 0]);
+}
+
 fn secret_variables_are_removed(t: &Fixture) {
     let seen = |options| confined(t, "run", options, &["variable", "API_TOKEN"]).env("Api_Token", "hunter2").ok();
     assert_eq!([seen(&[]), seen(&["--env", "api_token"])], ["unset", "hunter2"]);
@@ -90,6 +98,8 @@ fn the_job_bounds_processes(t: &Fixture) {
 
 fn access_lists_are_put_back_after_a_crash(t: &Fixture) {
     t.write(".env", "");
+    // So that its list is inherited in today's way, as it will be afterwards.
+    assert!(Command::new("icacls").arg(&t.project).args(["/reset", "/t"]).output().unwrap().status.success());
     let lists = || Command::new("icacls").arg(&t.project).arg("/t").output().unwrap().stdout;
     let before = lists();
     confined(t, "exec", &[], &["exit", "0"]).ok();

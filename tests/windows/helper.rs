@@ -1,6 +1,7 @@
 //! What the cases run in a sandbox.
 
 use std::io::{Write, stderr, stdin, stdout};
+use std::os::windows::fs::OpenOptionsExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, io};
@@ -16,6 +17,7 @@ pub fn main(arguments: &[String]) {
         ["folder"] => write!(stdout(), "{}", env::current_dir().unwrap().display()),
         ["read", file] => fs::read(file).and_then(|bytes| stdout().write_all(&bytes)),
         ["write", file, text] => fs::write(file, text),
+        ["write-and-keep", file, text] => write_and_keep(file, text),
         ["remove", file] => fs::remove_file(file),
         ["flood"] => std::iter::repeat([b'y'; 4096]).try_for_each(|bytes| stdout().write_all(&bytes)),
         // It keeps `file` locked for as long as it lives.
@@ -29,6 +31,12 @@ pub fn main(arguments: &[String]) {
         std::process::exit(1);
     }
     stdout().flush().unwrap();
+}
+
+/// Others may read it meanwhile, but not move it.
+fn write_and_keep(file: &str, text: &str) -> io::Result<()> {
+    let mut kept = fs::File::options().write(true).create_new(true).share_mode(1).open(file)?;
+    kept.write_all(text.as_bytes()).map(|()| std::thread::sleep(Duration::from_secs(600)))
 }
 
 fn hold(file: &str) -> io::Result<()> {

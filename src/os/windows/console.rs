@@ -4,6 +4,7 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::windows::io::{AsRawHandle, RawHandle};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use cofferdam::{Signal, Stream};
@@ -21,12 +22,20 @@ use super::win32::checked;
 const RESIZE_CHECK: Duration = Duration::from_millis(250);
 
 pub(crate) fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
-    fn write(mut to: impl Write + IsTerminal, bytes: &[u8]) -> io::Result<()> {
+    /// For each stream, the start of a character whose end is yet to come.
+    static UNFINISHED: Mutex<[Vec<u8>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
+    fn write(mut to: impl Write + IsTerminal, index: usize, bytes: &[u8]) -> io::Result<()> {
+        if !to.is_terminal() {
+            return to.write_all(bytes).and_then(|()| to.flush());
+        }
         // A console takes only text.
-        if to.is_terminal() { to.write_all(String::from_utf8_lossy(bytes).as_bytes()) } else { to.write_all(bytes) }?;
-        to.flush()
+        let unfinished = &mut UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)[index];
+        let mut whole = [&unfinished[..], bytes].concat();
+        let rest = whole.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        *unfinished = whole.split_off(whole.len() - rest);
+        to.write_all(String::from_utf8_lossy(&whole).as_bytes()).and_then(|()| to.flush())
     }
-    if stream == Stream::Stdout { write(io::stdout().lock(), bytes) } else { write(io::stderr().lock(), bytes) }
+    if stream == Stream::Stdout { write(io::stdout().lock(), 0, bytes) } else { write(io::stderr().lock(), 1, bytes) }
 }
 
 pub(crate) fn read(buffer: &mut [u8]) -> io::Result<usize> {
@@ -105,7 +114,7 @@ pub(crate) fn arrivals(wanted: Option<Signal>) -> io::Result<BoxStream<'static, 
         Some(Signal::Interrupt) => of!(ctrl_c, 2),
         Some(Signal::Terminate) => of!(ctrl_break, 15),
         Some(Signal::Hangup) => of!(ctrl_close, 1),
-        None if size().is_some() => stream::unfold(size(), move |known| next_size(known)).boxed(),
+        None if size().is_some() => stream::unfold(size(), next_size).boxed(),
         Some(_) | None => stream::pending().boxed(),
     })
 }

@@ -217,6 +217,11 @@ impl OpenFolder {
         self.open(name, FILE_GENERIC_READ)
     }
 
+    /// The same, for setting its times.
+    pub(crate) fn file_to_stamp(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
+        self.open(name, FILE_WRITE_ATTRIBUTES)
+    }
+
     /// The same, for writing.
     pub(crate) fn file_to_write(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, FILE_GENERIC_WRITE)
@@ -336,6 +341,10 @@ impl OpenFolder {
     }
 
     pub(crate) fn give(&self, _: &OsStr, _: Ids) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(crate) fn try_to_give(&self, _: &OsStr, _: Ids) -> io::Result<()> {
         Ok(())
     }
 

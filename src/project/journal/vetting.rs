@@ -20,6 +20,8 @@ use crate::protocol::Counters;
 pub(super) struct AsCommand(AtomicBool);
 
 impl Processes for AsCommand {
+    fn end_all(&self, _: &str) {}
+
     fn census(&self) -> Census {
         let count = u64::from(self.0.load(Ordering::SeqCst));
         Census { started: count, commands: count, ..Census::default() }

@@ -86,7 +86,7 @@ impl<D: Descriptors> Changes<D> {
     fn try_to_make(&self, session: &str, sid: &str, paths: &[Planned]) -> Result<()> {
         let (_lock, file, mut record) = self.open()?;
         // Denials are made first and go last, so that no moment has a grant without them.
-        let mut paths: Vec<_> = paths.iter().collect();
+        let mut paths = self.with_lists(paths)?;
         paths.sort_by_key(|planned| planned.entries.iter().any(|entry| entry.is_grant()));
         for planned @ Planned { path, entries, .. } in &paths {
             let known = record.iter().find(|change| change.path == *path && change.former_label.is_some());
@@ -105,22 +105,45 @@ impl<D: Descriptors> Changes<D> {
         paths.into_iter().try_for_each(|planned| self.add(planned, sid))
     }
 
-    fn add(&self, planned @ Planned { path, is_folder, entries }: &Planned, sid: &str) -> Result<()> {
-        let list =
-            self.descriptors.access_list(path).and_then(|text| List::parse(&text)).on("read who may use", path)?;
-        if list.is_missing() {
-            let message =
-                format_args!("the provider windows cannot guard {}: its disk has no access lists", path.display());
-            return Err(Error::unenforceable(message, format_args!("move it to an NTFS disk, or {USE_AN_ENGINE}")));
+    /// Those whose lists can be read, and so put back.
+    fn with_lists<'a>(&self, paths: &'a [Planned]) -> Result<Vec<&'a Planned>> {
+        let mut readable = Vec::new();
+        for planned @ Planned { path, .. } in paths {
+            match self.list_of(path) {
+                Err(error) if can_do_without(planned, &error) => {}
+                Err(error) => return Err(error).on("read who may use", path),
+                Ok(list) if list.is_missing() => {
+                    let shown = path.display();
+                    let message =
+                        format_args!("the provider windows cannot guard {shown}: its disk has no access lists");
+                    return Err(Error::unenforceable(
+                        message,
+                        format_args!("move it to an NTFS disk, or {USE_AN_ENGINE}"),
+                    ));
+                }
+                Ok(_) => readable.push(planned),
+            }
         }
+        Ok(readable)
+    }
+
+    fn list_of(&self, path: &Path) -> io::Result<List> {
+        List::parse(&self.descriptors.access_list(path)?)
+    }
+
+    fn add(&self, planned @ Planned { path, is_folder, entries }: &Planned, sid: &str) -> Result<()> {
         let ours: Vec<_> = entries.iter().map(|entry| entry.text(sid, *is_folder)).collect();
-        let (text, is_inherited) = (list.with(&ours).to_string(), entries.iter().any(|entry| entry.is_inherited()));
-        let added = self.descriptors.set_access_list(path, &text, is_inherited);
-        match added.and_then(|()| planned.label().map_or(Ok(()), |label| self.descriptors.set_label(path, label))) {
-            // It is the system's, which every user may read. If not, commands only get less.
-            Err(error) if is_denial(&error) && entries.iter().all(|entry| *entry <= Entry::Read) => Ok(()),
+        let add = || {
+            // First, since an owner may well lack the right to it.
+            planned.label().map_or(Ok(()), |label| self.descriptors.set_label(path, label))?;
+            let text = self.list_of(path)?.with(&ours).to_string();
+            self.descriptors.set_access_list(path, &text, entries.iter().any(|entry| entry.is_inherited()))
+        };
+        match add() {
+            Err(error) if can_do_without(planned, &error) => Ok(()),
             added => added.on("change who may use", path).map_err(|error| {
-                error.with_remedy(format_args!("give yourself full control of it, or {USE_AN_ENGINE}"))
+                let line = format!(r#"icacls "{}" /grant "%USERNAME%:(OI)(CI)F""#, path.display());
+                error.with_remedy(format_args!("take full control of it, in cmd with `{line}`, or {USE_AN_ENGINE}"))
             }),
         }
     }
@@ -154,7 +177,7 @@ impl<D: Descriptors> Changes<D> {
         {
             self.descriptors.set_label(path, former)?;
         }
-        let list = List::parse(&self.descriptors.access_list(path)?)?;
+        let list = self.list_of(path)?;
         let rest = list.clone().without(sid);
         if rest == list { Ok(()) } else { self.descriptors.set_access_list(path, &rest.to_string(), *is_inherited) }
     }
@@ -174,8 +197,9 @@ impl<D: Descriptors> Changes<D> {
     }
 }
 
-fn is_denial(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::PermissionDenied
+/// Such a path is the system's, which every user may read. If not, commands only get less.
+fn can_do_without(planned: &Planned, error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied && planned.entries.iter().all(|entry| *entry <= Entry::Read)
 }
 
 fn write(file: &Path, record: &[Change]) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::boundary::{Exposure, PathRules};
+use crate::boundary::{Effect, Exposure, PathRules, Rank};
 use crate::error::Result;
 use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::protocol::windows::Restraints;
@@ -106,6 +106,12 @@ pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option
     const WRITABLE: &[Entry] = &[Entry::Write, Entry::NoTakeover, Entry::NoMove];
     let Request { rules, home, state, .. } = request;
     let is_closed = |path: &Path| path.starts_with(home) || path.starts_with(state);
+    let is_forbidden = |path: &Path| match rules.decide(path).cause {
+        Some((at, rule)) => {
+            at == path && rule.effect == Effect::Forbid && (rule.rank == Rank::Chosen || !is_closed(path))
+        }
+        None => false,
+    };
     let mut wanted: Vec<(&Path, &[Entry])> = Vec::new();
     for path in rules.paths().filter(|path| !path.starts_with(state)) {
         let outer = path.parent().map_or(Exposure::Hidden, |parent| rules.exposure(parent));
@@ -120,7 +126,7 @@ pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option
             (Exposure::Read | Exposure::Cache, _) => continue,
             (Exposure::Hidden | Exposure::Private(_), _) if outer.shows_host() => &[Entry::Nothing],
             // Every user may be able to read it.
-            (Exposure::Hidden, _) if !is_closed(path) => &[Entry::Nothing],
+            (Exposure::Hidden, _) if is_forbidden(path) => &[Entry::Nothing],
             (Exposure::Hidden | Exposure::Private(_), _) => continue,
         };
         wanted.push((path, entries));

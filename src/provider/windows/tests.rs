@@ -28,8 +28,10 @@ fn request(sid: &str) -> Request {
         ("/me/app/.git/hooks", Effect::Protect, Rank::Default),
         ("/me/app/.git/hooks/mine", Effect::Write, Rank::Chosen),
         ("/me/app/missing", Effect::Protect, Rank::Default),
+        ("/me/public", Effect::Forbid, Rank::Chosen),
         ("/me/state", Effect::Forbid, Rank::Fixed),
         ("/programs/git", Effect::Read, Rank::Default),
+        ("/programs/hooks", Effect::Protect, Rank::Default),
         ("/shared/data", Effect::Read, Rank::Chosen),
         ("/shared/keys", Effect::Forbid, Rank::Chosen),
     ] {
@@ -56,7 +58,7 @@ fn planned(sid: &str) -> Plan {
 
 #[test]
 fn a_boundary_becomes_this_token_this_job_and_these_entries() {
-    let paths: [(&str, bool, &[Entry]); 15] = [
+    let paths: [(&str, bool, &[Entry]); 16] = [
         ("/me", true, &[Pass]),
         ("/me/.cargo", true, &[Pass]),
         ("/me/.cargo/bin", true, &[Read]),
@@ -66,6 +68,7 @@ fn a_boundary_becomes_this_token_this_job_and_these_entries() {
         ("/me/app/.git/config", false, &[NoChange]),
         ("/me/app/.git/hooks", true, &[NoChange]),
         ("/me/app/.git/hooks/mine", true, WRITABLE),
+        ("/me/public", true, &[Nothing]),
         ("/me/state", true, &[Pass]),
         ("/me/state/guest.exe", false, &[Read]),
         ("/me/state/home", true, WRITABLE),
