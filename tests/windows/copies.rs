@@ -51,7 +51,7 @@ fn secrets_stay_behind_and_changes_come_back(t: &Fixture) {
 
 fn kubernetes_has_the_same_copy(t: &Fixture) {
     has_a_copy(t, |options, line| {
-        let call = sh(t, &[options, &["--provider", "kubernetes"]].concat(), line);
+        let call = sh(t, &[options, &["--provider", "kubernetes", "--image", "cofferdam-test-tools:1"]].concat(), line);
         call.env("KUBECONFIG", var("COFFERDAM_TEST_KUBECONFIG").unwrap())
     });
 }
