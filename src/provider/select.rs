@@ -8,7 +8,7 @@ use crate::settings::ProviderKind::{Bwrap, Docker, Kubernetes, Linux, Podman, Se
 use crate::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced, User};
 
 const NATIVE: &[ProviderKind] = match SYSTEM {
-    System::Linux => &[Bwrap, Linux],
+    System::Linux => &[Linux, Bwrap],
     System::MacOs => &[Seatbelt],
     System::Windows => &[Windows],
 };

@@ -77,7 +77,8 @@ impl Current {
         let fallbacks = provider::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind));
         for kind in chosen.iter().copied().chain(fallbacks) {
             // An engine may now spend minutes on an image, and has other tools than this machine.
-            if let Some((_, failure)) = failures.last().filter(|(last, _)| kind.is_engine() && !last.is_engine())
+            let follows_native = kind.is_engine() && failures.last().is_some_and(|(last, _)| !last.is_engine());
+            if let Some((_, failure)) = failures.first().filter(|_| follows_native)
                 && let Some(remedy) = failure.remedy()
             {
                 observer(Notice::info(format_args!(
@@ -106,8 +107,6 @@ impl Current {
                 }
             }
         }
-        // Its remedy is the one to give: it needs nothing installed, and what stops it stops bubblewrap too.
-        failures.sort_by_key(|(kind, _)| !(*kind == ProviderKind::Linux && chosen.contains(kind)));
         Err(Error::all_of(failures.into_iter().map(|(_, error)| error).collect()))
     }
 

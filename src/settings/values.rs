@@ -65,7 +65,7 @@ pub enum ProviderChoice {
     Auto,
     /// What `true` means to Qwen Code: Seatbelt on macOS, else Docker, else Podman.
     On,
-    /// The system's own: Seatbelt on macOS, `windows` on Windows; on Linux bubblewrap if it works, else the built-in one.
+    /// The system's own: Seatbelt on macOS, `windows` on Windows; on Linux the built-in one if it works, else bubblewrap.
     Os,
     /// This one and no other.
     Only(ProviderKind),

@@ -3,7 +3,7 @@
 use crate::support::Fixture;
 
 cases![
-    os_and_auto_prefer_a_working_bubblewrap[Provider("bwrap")],
+    os_and_auto_prefer_the_built_in_provider_if_it_starts[Provider("bwrap")],
     fallback_is_asked_for_and_announced[Provider("bwrap")],
     without_namespaces_nothing_runs[NativeLinux, Unprivileged],
     a_failed_start_names_its_step_and_a_remedy_that_fits[Provider("linux")],
@@ -16,14 +16,16 @@ cases![
 
 const WHICH: &str = "printf %s $SANDBOX";
 
-fn os_and_auto_prefer_a_working_bubblewrap(t: &Fixture) {
+fn os_and_auto_prefer_the_built_in_provider_if_it_starts(t: &Fixture) {
     let broken = t.mkdir(t.root.join("broken"));
     t.symlink("/bin/false", broken.join("bwrap"));
     let path = format!("{}:/usr/bin:/bin", broken.display());
+    // The built-in one takes a descriptor for each mount.
+    (0..200).for_each(|number| drop(t.write(format!("locks/{number}.lock"), "")));
     for choice in ["os", "auto"] {
         let which = || t.run(WHICH).opt("--provider", choice);
-        assert_eq!(which().ok(), "bwrap");
-        assert_eq!(which().env("PATH", &path).ok(), "linux");
+        assert_eq!([which().ok(), which().env("PATH", &path).ok()], ["linux"; 2]);
+        assert_eq!(which().opt("--protect", "locks/*.lock").through(["prlimit", "--nofile=150"]).ok(), "bwrap");
     }
     t.run(WHICH).env("PATH", &path).refused("bwrap");
 }
@@ -32,7 +34,7 @@ fn fallback_is_asked_for_and_announced(t: &Fixture) {
     let dead = format!("unix://{}", t.root.join("engine.sock").display());
     let call = || t.run(WHICH).opt("--provider", "docker").image("some-image").env("DOCKER_HOST", &dead);
     call().refused("engine.sock");
-    assert_eq!(call().opt("--fallback", "os").exits(0).says("fell back to bwrap").stdout, "bwrap");
+    assert_eq!(call().opt("--fallback", "os").exits(0).says("fell back to linux").stdout, "linux");
 }
 
 fn without_namespaces_nothing_runs(t: &Fixture) {
