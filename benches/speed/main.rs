@@ -8,6 +8,7 @@
 mod support;
 
 mod cluster;
+mod projects;
 
 use std::io::Read;
 use std::process::Stdio;
@@ -334,6 +335,7 @@ fn main() {
     let mut sites = find_sites(&scratch, Need::Tool("true"));
     sites.retain(|site| !site.target.has_a_copy());
     compare(MEASURES, &sites, &wanted);
+    compare(projects::MEASURES, &sites, &wanted);
     let memory = sites.iter().filter(|site| format!("memory {}", site.target.name).contains(&wanted));
     let footprints: Vec<_> = memory
         .filter_map(|site| Some(format!("| {} | {} |", site.target.name, footprint(&Fixture::new(site))?)))

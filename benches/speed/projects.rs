@@ -1,0 +1,70 @@
+//! What a project's size and shape cost: in a hook, in git, and in a start.
+
+use serde_json::json;
+
+use crate::support::Fixture;
+use crate::{LINUX, Measure, Setting, Side, checkout, peer, side, timed};
+
+#[rustfmt::skip]
+pub const MEASURES: &[Measure] = &[
+    Measure { name: "hook, 30,000 files and an ignore file", peer: "empty project", needs: &[LINUX], rounds: 41, prepare: hook },
+    Measure { name: "git status, 30,000 files", peer: "outside", needs: &[LINUX], rounds: 41, prepare: |s| git(s, "git status") },
+    Measure { name: "git commit, 30,000 files", peer: "outside", needs: &[LINUX], rounds: 41, prepare: |s| git(s, COMMIT) },
+    Measure { name: "growth, 100 worktrees",       peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 100, worktrees) },
+    Measure { name: "growth, 1,000 .env files",    peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 1000, env_files) },
+    Measure { name: "growth, 1,000 patterns",      peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 1000, patterns) },
+    Measure { name: "growth, 2,000 ignore lines",  peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 2000, ignore_lines) },
+];
+
+const COMMIT: &str = "echo more >>0/0/0.c && git commit -qam more";
+
+/// An agent reads one file, while its session is live.
+fn hook(Setting { t, empty, .. }: &Setting) -> Option<[Side; 2]> {
+    checkout(t, 30_000);
+    t.write(".geminiignore", "*.pem\n");
+    empty.repository(".");
+    Some([t, empty].map(|t| {
+        t.sandboxed("exec").args(["--for-agent", "--session", "claude-s", "--", "true"]).ok();
+        let call = json!({ "session_id": "s", "cwd": t.project, "tool_name": "Read", "tool_input": { "file_path": "0/0/0.c" } });
+        let (mut command, input) = (t.sandboxed("hook").args(["claude"]).command(), t.write(t.home.join("call"), call.to_string()));
+        timed(move || {
+            let output = command.stdin(std::fs::File::open(&input).expect("open the call")).output();
+            assert!(output.expect("start the hook").status.success(), "{command:?}");
+        })
+    }))
+}
+
+/// Each side has a checkout of its own, so that neither finds the other's changes.
+fn git(Setting { t, empty, .. }: &Setting, line: &str) -> Option<[Side; 2]> {
+    for t in [t, empty] {
+        t.git_identity();
+        checkout(t, 30_000);
+    }
+    Some([side(t.exec(line).opt("--shell", "main")), peer(empty, &["sh", "-c", line])?])
+}
+
+/// A cold run in 2,000 files, with `count` of something, and with a tenth of that.
+fn growth(Setting { t, empty, .. }: &Setting, count: usize, add: fn(&Fixture, usize)) -> Option<[Side; 2]> {
+    Some([(t, count), (empty, count / 10)].map(|(t, count)| {
+        checkout(t, 2000);
+        add(t, count);
+        side(t.run_argv(["true"]))
+    }))
+}
+
+fn worktrees(t: &Fixture, count: usize) {
+    t.host(format!("for n in $(seq {count}); do git worktree add -q --no-checkout .claude/worktrees/w$n; done")).ok();
+}
+
+fn env_files(t: &Fixture, count: usize) {
+    (0..count).for_each(|number| drop(t.write(format!("packages/p{number}/.env"), "KEY=1\n")));
+}
+
+fn patterns(t: &Fixture, count: usize) {
+    let all: Vec<_> = (0..count).map(|number| format!("**/*.kind{number}")).collect();
+    t.write(".cofferdam/config.toml", format!("forbid = {}\n", json!(all)));
+}
+
+fn ignore_lines(t: &Fixture, count: usize) {
+    t.write(".cofferdamignore", (0..count).map(|number| format!("keys{number}/*.k?y\n")).collect::<String>());
+}
