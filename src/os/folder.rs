@@ -215,6 +215,11 @@ impl OpenFolder {
     }
 }
 
+/// Where a command could put another file under the name meanwhile.
+pub(crate) fn give_open(file: &File, Ids { uid, gid }: Ids) -> io::Result<()> {
+    std::os::unix::fs::fchown(file, Some(uid), Some(gid))
+}
+
 impl AsFd for OpenFolder {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

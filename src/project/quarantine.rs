@@ -18,7 +18,7 @@ use crate::boundary::path::rebase;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{list, look_at, read_limited};
 use crate::notice::Notice;
-use crate::os::folder::{OpenFolder, Status};
+use crate::os::folder::{OpenFolder, Status, give_open};
 use crate::os::identity::Ids;
 use crate::os::stamp::Stamps;
 use crate::settings::GlobalSandboxOptions;
@@ -226,8 +226,10 @@ fn put_back(path: &Path, repair: &Repair) -> io::Result<()> {
     match repair {
         Repair::Link(text) => parent.create_link(name, text.as_ref()),
         Repair::File(content) => {
-            parent.create_file_with(name, 0o644)?.write_all(content)?;
-            parent.try_to_give(name, Status::of(&parent)?.owner)
+            let mut file = parent.create_file_with(name, 0o644)?;
+            // Only root can, and only root has to.
+            let _ = give_open(&file, Status::of(&parent)?.owner);
+            file.write_all(content)
         }
     }
 }

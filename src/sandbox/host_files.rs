@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::boundary::{Layout, Places, Scaffold};
 use crate::error::{IoContext, Result};
-use crate::os::folder::{Kind, OpenFolder};
+use crate::os::folder::{Kind, OpenFolder, give_open};
 use crate::os::socket;
 use crate::protocol::launch::{Mount, MountKind};
 use crate::state;
@@ -133,11 +133,12 @@ fn create(parent: &OpenFolder, name: &OsStr, kind: Kind, owner: Owner) -> io::Re
     if kind == Kind::Folder {
         parent.create_folder(name, 0o700)?;
         parent.set_folder_mode(name, owner.folder_mode() as u16)?;
+        if let Owner::Other(ids) = owner { parent.enter(name)?.give(".".as_ref(), ids) } else { Ok(()) }
     } else {
         // Unreadable, so that to the session's other sandboxes it does not look like an empty file.
-        parent.create_file_with(name, 0)?;
+        let file = parent.create_file_with(name, 0)?;
+        if let Owner::Other(ids) = owner { give_open(&file, ids) } else { Ok(()) }
     }
-    if let Owner::Other(ids) = owner { parent.give(name, ids) } else { Ok(()) }
 }
 
 /// Removes a mount point, unless a command has put something there.

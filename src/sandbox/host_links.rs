@@ -15,7 +15,7 @@ use crate::boundary::{Boundary, HostLinks, Writable};
 use crate::error::{IoContext, Result};
 use crate::files::{digest, open_regular, read_limited};
 use crate::notice::Notice;
-use crate::os::folder::{Kind, OpenFolder, Status};
+use crate::os::folder::{Kind, OpenFolder, Status, give_open};
 use crate::os::portable::OsStrExt;
 use crate::os::stamp::{FileId, Stamp};
 use crate::state;
@@ -242,9 +242,10 @@ impl Walk<'_> {
             return Ok(());
         }
         let draft = OsString::from(format!(".cofferdam-{}", state::random_id()));
-        let copied = io::copy(&mut original, &mut folder.create_file_with(&draft, 0o644)?).and_then(|_| {
+        let mut copy = folder.create_file_with(&draft, 0o644)?;
+        let copied = io::copy(&mut original, &mut copy).and_then(|_| {
             if let Owner::Other(ids) = self.linked.owner {
-                folder.give(&draft, ids)?;
+                give_open(&copy, ids)?;
             }
             folder.rename_over(&draft, name)
         });

@@ -353,6 +353,10 @@ impl OpenFolder {
     }
 }
 
+pub(crate) fn give_open(_: &File, _: Ids) -> io::Result<()> {
+    Ok(())
+}
+
 impl AsHandle for OpenFolder {
     fn as_handle(&self) -> BorrowedHandle<'_> {
         self.0.as_handle()
