@@ -55,3 +55,4 @@ pub(crate) use provenance::Provenance;
 pub(crate) use rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
 pub(crate) use survey::{Matchers, is_env_file};
 pub(crate) use variables::{Variables, removed_variables};
+pub(crate) use windows::USE_AN_ENGINE;

@@ -6,7 +6,7 @@ use super::{Draft, Seed};
 use crate::error::{Error, Result};
 use crate::settings::{ExecutionPolicy, Network, PathEffect, PathRule, Settings};
 
-const USE_AN_ENGINE: &str = "or use --provider docker, which has the whole boundary";
+pub(crate) const USE_AN_ENGINE: &str = "use --provider docker, which has the whole boundary";
 
 /// With the provider `windows`, a grant of `/` for reading adds nothing. It accepts what cannot be hidden.
 pub(super) fn is_acceptance(rule: &PathRule) -> bool {
@@ -30,14 +30,14 @@ pub(super) fn check(settings: &Settings, policy: &ExecutionPolicy) -> Result<()>
         let message = format_args!("the provider windows cannot {}", gaps.join(", nor "));
         return Err(Error::unenforceable(
             message,
-            format_args!("accept that with {}, {USE_AN_ENGINE}", flags.join(" ")),
+            format_args!("accept that with {}, or {USE_AN_ENGINE}", flags.join(" ")),
         ));
     }
     let of_unix = [settings.values.user.as_ref().map(|it| &it.origin), policy.used_ssh_agent().map(|it| &it.origin)];
     match of_unix.into_iter().flatten().next() {
         Some(origin) => Err(Error::unenforceable(
             format_args!("the provider windows cannot enforce {origin}"),
-            format_args!("leave that out, {USE_AN_ENGINE}"),
+            format_args!("leave that out, or {USE_AN_ENGINE}"),
         )),
         None => Ok(()),
     }

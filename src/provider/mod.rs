@@ -39,7 +39,7 @@ pub(crate) use order::{Diagnostics, FailedStart, Order, Started};
 pub(crate) use select::{candidates, check, fallbacks};
 pub use setup::SetupPart;
 
-use crate::boundary::{Abilities, Boundary, RootPowers};
+use crate::boundary::{Abilities, Boundary, RootPowers, USE_AN_ENGINE};
 use crate::error::{Error, ErrorKind, Result};
 use crate::protocol::failure::Facility;
 use crate::protocol::{Confinement, Flaw, Probe};
@@ -176,7 +176,7 @@ impl Provider {
             Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
             Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::look())),
             Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
-            Self::Windows => error.with_remedy(windows::USE_AN_ENGINE),
+            Self::Windows => error.with_remedy(USE_AN_ENGINE),
             Self::None => error,
         }
     }

@@ -36,9 +36,9 @@ pub(super) struct Call {
     pub(super) command: Command,
     mode: Option<Mode>,
     pub(super) is_tracked: bool,
-    /// The caller's own, which hold beside the session's.
     /// Whether its line goes to the shell of Windows.
     is_for_cmd: bool,
+    /// The caller's own, which hold beside the session's.
     more_rules: Option<Rules>,
 }
 

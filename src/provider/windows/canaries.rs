@@ -6,8 +6,8 @@ use std::process::Command;
 
 use super::changes::{Changes, Disk};
 use super::launcher::{launcher, new_sid, plan_for};
-use super::plan::{Request, USE_AN_ENGINE};
-use crate::boundary::{Effect, PathRules, Rule};
+use super::plan::Request;
+use crate::boundary::{Effect, PathRules, Rule, USE_AN_ENGINE};
 use crate::error::{Error, IoContext, Result};
 use crate::os::{permissions, processes};
 use crate::protocol::windows::canary::{

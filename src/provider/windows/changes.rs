@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Entry, Planned, USE_AN_ENGINE};
+use super::plan::{Entry, Planned};
+use crate::boundary::USE_AN_ENGINE;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::{is_absence, read_limited, unless_absent};
 use crate::os::lock::FolderLock;

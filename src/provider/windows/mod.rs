@@ -16,7 +16,6 @@ use std::path::PathBuf;
 use self::changes::{Changes, Disk};
 use self::launcher::{launcher, new_sid, plan_for};
 use self::plan::Request;
-pub(super) use self::plan::USE_AN_ENGINE;
 use super::{Order, Started, guest, limits, process};
 use crate::error::{IoContext, Result};
 use crate::os::names::SYSTEM;

@@ -9,8 +9,6 @@ use crate::protocol::cgroup::{CPU_PERIOD, Limit};
 use crate::protocol::windows::Restraints;
 use crate::provider::limits::DEFAULT_PIDS;
 
-pub(in crate::provider) const USE_AN_ENGINE: &str = "use --provider docker, which has the whole boundary";
-
 /// Everyone, the machine's users, and restricted code. With these, Windows and installed programs can be read. A user's
 /// profile is open to none of them.
 const SYSTEM_READERS: [&str; 3] = ["S-1-1-0", "S-1-5-32-545", "S-1-5-12"];
