@@ -59,6 +59,8 @@ fn main() {
         if target.contains("gnu") && !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
             // Relocating the command's tables would take a quarter of a warm `exec`.
             println!("cargo::rustc-link-arg-bins=-no-pie");
+            // With the unwinder built in, each call loads one library less.
+            println!("cargo::rustc-link-arg-bins=-Wl,--push-state,--whole-archive,-l:libgcc_eh.a,--pop-state");
         }
         (Some(build(&out, &target)), None)
     } else {

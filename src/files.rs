@@ -11,17 +11,23 @@ use crate::os::portable::{Details, open_without_waiting, own_details};
 
 /// A FIFO or a device in its place cannot hang us.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    open_with_size(path).map(|(file, _)| file)
+}
+
+fn open_with_size(path: &Path) -> io::Result<(File, u64)> {
     let file = open_without_waiting(File::options().read(true), path)?;
-    if !file.metadata()?.is_file() {
+    let found = file.metadata()?;
+    if !found.is_file() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
     }
-    Ok(file)
+    Ok((file, found.len()))
 }
 
 /// Reads a regular file of at most `limit` bytes.
 pub(crate) fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = open_regular(path)?;
+    let (file, size) = open_with_size(path)?;
     let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size.min(limit) as usize + 1)?;
     file.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         return Err(io::Error::new(

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use futures::FutureExt;
 use tokio::io::AsyncWriteExt;
 
-use crate::egress::{Egress, Judge, Names, Target, Upstream};
+use crate::boundary::git;
+use crate::egress::{self, Egress, Judge, Names, Target, Upstream};
 use crate::image::Ignore;
+use crate::project::{journal_fuzz, sync_fuzz};
 use crate::protocol::{ToGuest, ToHost, frame};
 use crate::rules::shell;
 use crate::settings::{ExecutionPolicy, HostName, dotenv};
@@ -19,7 +21,7 @@ pub struct Subject {
     /// Panics if the parser does, or if its result is wrong.
     pub check: fn(&[u8]),
     /// Where the search starts.
-    pub seeds: &'static [&'static [u8]],
+    pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
 /// Every parser of our own that reads what a command or a project wrote.
@@ -27,30 +29,50 @@ pub const SUBJECTS: &[Subject] = &[
     Subject {
         name: "frames",
         check: frames,
-        seeds: &[b"\xc0\xff\xda\x02\x01\0\0\0\x02\0\0\0hi\xc0\xff\xda\0\x01\0\0\0\x03\0\0\0\x01\x01/"],
+        seeds: || owned(&[b"\xc0\xff\xda\x02\x01\0\0\0\x02\0\0\0hi\xc0\xff\xda\0\x01\0\0\0\x03\0\0\0\x01\x01/"]),
     },
     Subject {
         name: "proxy",
         check: proxy,
-        seeds: &[
+        seeds: || {
+            owned(&[
             b"CONNECT [::1]:443 HTTP/1.1\r\n\r\n",
             b"POST http://me@a.test:81/x?y HTTP/1.1\r\nHost: b.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
             b"\x05\x01\0\x05\x01\0\x03\x06a.test\0\x50",
-        ],
+        ])
+        },
     },
-    Subject { name: "dns", check: dns, seeds: &[b"\x07\x07\x01\0\0\x01\0\0\0\0\0\0\x01x\x01a\x04test\0\0\x01\0\x01"] },
-    Subject { name: "env", check: env, seeds: &[b"# c\nexport A = b # c\nB=\"x\\\"\ny\" # z\nC: 'd'\r\n"] },
-    Subject { name: "dockerignore", check: dockerignore, seeds: &[b"a/b\0**/*.log\n!a/[^b-d]?\n/x/../\\*\n# c\na/**"] },
+    Subject {
+        name: "dns",
+        check: dns,
+        seeds: || owned(&[b"\x07\x07\x01\0\0\x01\0\0\0\0\0\0\x01x\x01a\x04test\0\0\x01\0\x01"]),
+    },
+    Subject { name: "env", check: env, seeds: || owned(&[b"# c\nexport A = b # c\nB=\"x\\\"\ny\" # z\nC: 'd'\r\n"]) },
+    Subject {
+        name: "dockerignore",
+        check: dockerignore,
+        seeds: || owned(&[b"a/b\0**/*.log\n!a/[^b-d]?\n/x/../\\*\n# c\na/**"]),
+    },
     Subject {
         name: "shell",
         check: shell_line,
-        seeds: &[
+        seeds: || {
+            owned(&[
             b"A=1 env -i sudo -u x git -C . push >f 2>&1 | tee \"$(ls `pwd`)\" && { b; } &",
             b"for a in {1..3} $'\\x41'; do case $a in x|y) sh -c 'c <(d)';; esac; done <<E\n${x:-$(e)} $((1+2))\nE\n",
             b"f() { if [[ a =~ (b) ]]; then ((i++)); fi; }; while ! x=(1 2); do eval \"g\"; done; find -exec h {} +",
-        ],
+        ])
+        },
     },
+    Subject { name: "journal", check: journal_fuzz::check, seeds: journal_fuzz::seeds },
+    Subject { name: "sync", check: sync_fuzz::check, seeds: sync_fuzz::seeds },
+    Subject { name: "index", check: index, seeds: index_seeds },
+    Subject { name: "interception", check: egress::fuzz::check, seeds: || owned(egress::fuzz::SEEDS) },
 ];
+
+fn owned(seeds: &[&[u8]]) -> Vec<Vec<u8>> {
+    seeds.iter().map(|seed| seed.to_vec()).collect()
+}
 
 fn frames(bytes: &[u8]) {
     // The guest has its own loop around these two.
@@ -135,6 +157,30 @@ fn shell_line(bytes: &[u8]) {
     }
 }
 
+/// Git's index, which a command can write.
+fn index(bytes: &[u8]) {
+    git::gitlinks::parse(bytes, 20);
+    sync_fuzz::check_index(bytes);
+}
+
+/// One entry in each layout, and each kind of extension. A checksum of zeros stands for none.
+fn index_seeds() -> Vec<Vec<u8>> {
+    let entry = [&[0; 24][..], &0o160_000_u32.to_be_bytes(), &[0; 32], b"\0\x01"].concat();
+    let tree = [&b"TREE\0\0\0\x19\x001 0\n"[..], &[1; 20]].concat();
+    let link = [&b"link\0\0\0\x14"[..], &[1; 20]].concat();
+    let others = ["REUC", "UNTR", "FSMN", "IEOT", "EOIE", "sdir"]
+        .map(|name| [name.as_bytes(), b"\0\0\0\x18", &[0; 24]].concat());
+    let index = |version: u8, name: &[u8], extension: &[u8]| {
+        [b"DIRC\0\0\0", &[version][..], b"\0\0\0\x01", &entry, name, extension, &[0; 20]].concat()
+    };
+    others
+        .iter()
+        .chain([&tree, &link])
+        .map(|extension| index(2, b"a\0", extension))
+        .chain([index(4, b"\0a\0", b"")])
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -148,9 +194,9 @@ mod tests {
 
         #[test]
         fn each_check_holds_near_its_seeds(edits in proptest::collection::vec(any::<(Index, Index)>(), 0..4)) {
-            for (subject, seed) in SUBJECTS.iter().flat_map(|it| it.seeds.iter().map(move |seed| (it, seed))) {
-                let mut bytes = seed.to_vec();
-                edits.iter().for_each(|(at, from)| *at.get_mut(&mut bytes) = *from.get(seed));
+            for (subject, seed) in SUBJECTS.iter().flat_map(|it| (it.seeds)().into_iter().map(move |seed| (it, seed))) {
+                let mut bytes = seed.clone();
+                edits.iter().for_each(|(at, from)| *at.get_mut(&mut bytes) = *from.get(&seed));
                 (subject.check)(&bytes);
             }
         }

@@ -35,3 +35,9 @@ pub(crate) async fn sleep_awake(time: std::time::Duration) {
         tokio::time::sleep(time / STEPS).await;
     }
 }
+
+/// Keeps a large future that is seldom needed out of its caller's, which every command would have to copy.
+#[inline(never)]
+pub(crate) fn boxed<F: Future>(make: impl FnOnce() -> F) -> std::pin::Pin<Box<F>> {
+    Box::pin(make())
+}

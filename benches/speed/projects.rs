@@ -7,26 +7,36 @@ use crate::{LINUX, Measure, Setting, Side, checkout, peer, side, timed};
 
 #[rustfmt::skip]
 pub const MEASURES: &[Measure] = &[
-    Measure { name: "hook, 30,000 files and an ignore file", peer: "empty project", needs: &[LINUX], rounds: 41, prepare: hook },
+    Measure { name: "hook for a read, 30,000 files and an ignore file", peer: "empty project", needs: &[LINUX], rounds: 201, prepare: |s| hook(s, "Read", true) },
+    Measure { name: "hook for an edit, the same",    peer: "empty project", needs: &[LINUX], rounds: 201, prepare: |s| hook(s, "Edit", true) },
+    Measure { name: "hook with no session, the same", peer: "empty project", needs: &[LINUX], rounds: 21, prepare: |s| hook(s, "Read", false) },
     Measure { name: "git status, 30,000 files", peer: "outside", needs: &[LINUX], rounds: 41, prepare: |s| git(s, "git status") },
     Measure { name: "git commit, 30,000 files", peer: "outside", needs: &[LINUX], rounds: 41, prepare: |s| git(s, COMMIT) },
-    Measure { name: "growth, 100 worktrees",       peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 100, worktrees) },
-    Measure { name: "growth, 1,000 .env files",    peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 1000, env_files) },
-    Measure { name: "growth, 1,000 patterns",      peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 1000, patterns) },
-    Measure { name: "growth, 2,000 ignore lines",  peer: "a tenth", needs: &[LINUX], rounds: 11, prepare: |s| growth(s, 2000, ignore_lines) },
+    Measure { name: "growth, 100 worktrees",       peer: "a tenth", needs: &[], rounds: 5, prepare: |s| growth(s, 100, worktrees) },
+    Measure { name: "growth, 1,000 .env files",    peer: "a tenth", needs: &[], rounds: 5, prepare: |s| growth(s, 1000, env_files) },
+    Measure { name: "growth, 1,000 patterns",      peer: "a tenth", needs: &[], rounds: 5, prepare: |s| growth(s, 1000, patterns) },
+    Measure { name: "growth, 2,000 ignore lines",  peer: "a tenth", needs: &[], rounds: 5, prepare: |s| growth(s, 2000, ignore_lines) },
 ];
 
 const COMMIT: &str = "echo more >>0/0/0.c && git commit -qam more";
 
-/// An agent reads one file, while its session is live.
-fn hook(Setting { t, empty, .. }: &Setting) -> Option<[Side; 2]> {
+/// An agent uses one file.
+fn hook(Setting { t, empty, .. }: &Setting, tool: &str, is_live: bool) -> Option<[Side; 2]> {
     checkout(t, 30_000);
     t.write(".geminiignore", "*.pem\n");
     empty.repository(".");
     Some([t, empty].map(|t| {
-        t.sandboxed("exec").args(["--for-agent", "--session", "claude-s", "--", "true"]).ok();
-        let call = json!({ "session_id": "s", "cwd": t.project, "tool_name": "Read", "tool_input": { "file_path": "0/0/0.c" } });
-        let (mut command, input) = (t.sandboxed("hook").args(["claude"]).command(), t.write(t.home.join("call"), call.to_string()));
+        let call = |path| {
+            json!({ "session_id": "s", "cwd": t.project, "tool_name": tool, "tool_input": { "file_path": path } })
+                .to_string()
+        };
+        let hook = t.sandboxed("hook").args(["claude"]);
+        if is_live {
+            // A file in the sandbox's /tmp starts the agent's session.
+            hook.clone().stdin(call("/tmp/notes")).ok();
+            assert_eq!(t.sessions().len(), 1);
+        }
+        let (mut command, input) = (hook.command(), t.write(t.home.join("call"), call("0/0/0.c")));
         timed(move || {
             let output = command.stdin(std::fs::File::open(&input).expect("open the call")).output();
             assert!(output.expect("start the hook").status.success(), "{command:?}");

@@ -1,7 +1,7 @@
-//! Whether a live sandbox can be given a newer layout by adding mounts to it.
+//! The mounts that can be made from within a sandbox, as it starts or to give it a newer layout.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use super::path::rebase;
 use super::{Boundary, Layout, Places};
@@ -35,17 +35,7 @@ impl Layout {
         let mut additions = Vec::new();
         for mount in &self.mounts {
             let outer = mount.target.ancestors().skip(1).find_map(|folder| wanted.get(folder));
-            let in_view =
-                outer.and_then(|outer| Some((outer.kind, rebase(&mount.target, &outer.target, &outer.source)?)));
-            let source = match (in_view, rebase(&mount.source, &places.support, Path::new(SUPPORT))) {
-                (Some(_), Some(ours)) if mount.kind == MountKind::ReadOnly => Some(ours),
-                (Some((MountKind::ReadWrite, real)), None)
-                    if real == mount.source && mount.kind != MountKind::Overlay =>
-                {
-                    Some(mount.target.clone())
-                }
-                _ => None,
-            };
+            let source = outer.and_then(|outer| source_inside(mount, outer, &places.support));
             match source {
                 Some(source) => additions.push(Mount::new(&mount.target, source, mount.kind)),
                 None if had.get(&mount.target) == Some(mount) => {}
@@ -53,6 +43,39 @@ impl Layout {
             }
         }
         Some(additions)
+    }
+}
+
+/// Those that must be made from outside, and the rest with their sources as the sandbox names them. All three lists
+/// have parents first.
+pub(crate) fn outer_and_inner(mounts: &[Mount], support: &Path) -> (Vec<Mount>, Vec<Mount>) {
+    let by_target: HashMap<_, _> = mounts.iter().map(|mount| (mount.target.as_path(), mount)).collect();
+    let (mut outer, mut inner, mut needed_first) = (Vec::new(), Vec::new(), HashSet::new());
+    for mount in mounts.iter().rev() {
+        let around = mount.target.ancestors().skip(1).find_map(|folder| by_target.get(folder));
+        let source = around.and_then(|around| source_inside(mount, around, support));
+        match source.filter(|_| !needed_first.contains(mount.target.as_path())) {
+            Some(source) => inner.push(Mount::new(&mount.target, source, mount.kind)),
+            None => {
+                needed_first.extend(mount.target.ancestors());
+                outer.push(mount.clone());
+            }
+        }
+    }
+    outer.reverse();
+    inner.reverse();
+    (outer, inner)
+}
+
+/// None unless the sandbox could make it itself. `around` is the nearest mount above `mount`.
+fn source_inside(mount: &Mount, around: &Mount, support: &Path) -> Option<PathBuf> {
+    let is_in_view = rebase(&mount.target, &around.target, &around.source).as_ref() == Some(&mount.source);
+    match (mount.kind, rebase(&mount.source, support, Path::new(SUPPORT))) {
+        (MountKind::ReadOnly, Some(ours)) => Some(ours),
+        (MountKind::ReadOnly | MountKind::ReadWrite, None) if is_in_view && around.kind == MountKind::ReadWrite => {
+            Some(mount.target.clone())
+        }
+        _ => None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Drawing up a boundary, one step after another.
 
 use super::credentials;
+use super::focus::{FarReaching, Focus};
 use super::model::Credentials;
 use super::rules::{Effect, PrivateFolder, Rule};
 use super::survey::{self, Opener};
@@ -28,13 +29,14 @@ pub(crate) struct Surroundings<'a> {
     pub(crate) tmp: &'a Path,
     /// The project's package cache, and whether it outlasts the session.
     pub(crate) cache: (&'a Path, bool),
+    pub(crate) focus: Option<&'a Focus>,
 }
 
 impl<'a> Surroundings<'a> {
     /// For a boundary that no sandbox will be started from.
     pub(crate) fn preview(abilities: &'a Abilities, provenance: &'a Provenance) -> Self {
         let nowhere = Path::new("/");
-        Self { abilities, provenance, home: nowhere, tmp: nowhere, cache: (nowhere, true) }
+        Self { abilities, provenance, home: nowhere, tmp: nowhere, cache: (nowhere, true), focus: None }
     }
 }
 
@@ -60,6 +62,7 @@ pub(crate) struct Found {
     /// What they have matched, under the names that the walk found.
     pub(crate) matched: Vec<PathBuf>,
     pub(crate) readable_env_files: Vec<PathBuf>,
+    pub(crate) far_reaching: FarReaching,
 }
 
 impl Boundary {
@@ -119,7 +122,7 @@ impl Boundary {
             if has_host_tools {
                 if !draft.is_windows {
                     system::grant(&mut draft)?;
-                    system::cover_secrets(&mut draft, &identity, abilities.root)?;
+                    system::cover_secrets(&mut draft, &identity, abilities.root, around.focus)?;
                 }
                 toolchains::grant(&mut draft, &home.real);
             } else if let Some(zone) = system::time_zone().filter(|_| settings.host.variable("TZ").is_none()) {
@@ -135,7 +138,7 @@ impl Boundary {
                 agents::grant(&mut draft)?;
             }
             let global = git::Global::read(&settings.host, git::folder_of(&settings.top)?.as_deref())?;
-            let (mut found, signs) = draft.deny_all(policy, &home.real, &global)?;
+            let (mut found, signs) = draft.deny_all(policy, &home.real, &global, around.focus)?;
 
             let keeps_downloads = around.cache.1 && policy.effective_network() != Network::None;
             let owner = if settings.host.uid == 0 { identity.uid } else { settings.host.uid };
@@ -258,12 +261,14 @@ impl Draft<'_> {
         policy: &ExecutionPolicy,
         home: &Path,
         global: &git::Global,
+        focus: Option<&Focus>,
     ) -> Result<(Found, BTreeSet<&'static str>)> {
         let Settings { workspace, top, .. } = self.settings;
         let mut found = Found {
             checkouts: BTreeSet::from([top.clone(), workspace.clone()]).into_iter().collect(),
             ..Found::default()
         };
+        found.gitlinks.are_passed_over = focus.is_some_and(|focus| !focus.is_for_writing);
         found.stamps.note(workspace);
         found.stamps.note(&workspace.join(controls::WORKTREES));
         let matchers = denials::add_named(self, policy, home)?;
@@ -271,7 +276,10 @@ impl Draft<'_> {
         let mut reach = git::Reach::default();
         self.protect_git(&mut reach, global, &mut found)?;
 
-        let findings = survey::survey((workspace, top), &self.rules, &matchers, self.opener)?;
+        let findings = match focus.and_then(|focus| focus.paths_for(&matchers)) {
+            Some(paths) => survey::survey_along(paths, (workspace, top), &self.rules, &matchers, self.opener)?,
+            None => survey::survey((workspace, top), &self.rules, &matchers, self.opener)?,
+        };
         let readable_env_files = denials::add_found(self, &findings, policy.env_file_treatment())?;
         if !findings.checkouts.is_empty() {
             found.checkouts.extend(findings.checkouts.iter().cloned());
@@ -280,6 +288,7 @@ impl Draft<'_> {
         grants::check_workspace(self)?;
         git::name_missing_grants(self, &reach)?;
 
+        found.far_reaching = FarReaching { digest: matchers.digest(), paths: findings.far_reaching };
         let matched = findings.denied.into_iter().map(|(path, _)| path).collect();
         let (links, masked) =
             (std::mem::take(&mut self.links).into_iter().collect(), self.copies.keys().cloned().collect());

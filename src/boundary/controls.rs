@@ -124,8 +124,9 @@ pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
 
 fn protect_agents_files(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
     let rule = agents_rule();
-    for path in AGENTS.iter().map(|name| checkout.join(name)) {
-        if look_at(&path)?.is_none() && path.parent() == Some(checkout) {
+    for name in AGENTS {
+        let (path, first_step) = (checkout.join(name), name.split_once('/').map_or(*name, |(first, _)| first));
+        if look_at(&checkout.join(first_step))?.is_none() {
             // Most are absent, and need no resolving.
             draft.rules.add(path, rule.clone());
             continue;

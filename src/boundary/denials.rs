@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::patterns::{IGNORE_FILES, IgnoreFile, Pattern};
+use super::ignore_files::{IGNORE_FILES, IgnoreFile};
+use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, Rank, Rule};
 use super::survey::{Findings, Matchers, bound_sockets, survey};
 use super::{Draft, controls, git, masking};
@@ -81,7 +82,7 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
         add_beyond_project(draft, home)?;
     }
 
-    let mut matchers = Matchers::default();
+    let mut patterns = Vec::new();
     let (denials, worktrees) =
         (policy.paths.iter().filter(|rule| !rule.effect.is_grant()), controls::worktrees(workspace)?);
     // What is said of the project holds in an agent's other checkouts of it.
@@ -93,7 +94,7 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
     });
     for rule in denials.chain(&repeated.collect::<Vec<_>>()) {
         match &rule.glob {
-            Some(glob) => matchers.patterns.push(Pattern::compile(rule, glob)?),
+            Some(glob) => patterns.push(Pattern::compile(rule, glob)?),
             None => draft.deny(&rule.path, &Rule::chosen(rule))?,
         }
     }
@@ -108,11 +109,9 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
         }
         Ok(lists)
     };
-    matchers.ignore_files = read_lists(&IGNORE_FILES)?;
-    if policy.forbids_gitignored() {
-        matchers.gitignores = Some(read_lists(&[".gitignore"])?);
-    }
-    Ok(matchers)
+    let ignore_files = read_lists(&IGNORE_FILES)?;
+    let gitignores = if policy.forbids_gitignored() { Some(read_lists(&[".gitignore"])?) } else { None };
+    Ok(Matchers { patterns: Patterns::new(patterns)?, ignore_files, gitignores })
 }
 
 fn protect_list(draft: &mut Draft<'_>, file: &Path) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::path::{self, Resolved};
-use super::patterns::Pattern;
+use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
 use super::survey::{Matchers, Opener, survey};
 use super::{Draft, git, windows};
@@ -134,8 +134,13 @@ fn expand(rule: &PathRule, opener: Opener) -> Result<Vec<PathBuf>> {
     let pattern = Pattern::compile(rule, glob)?;
     let (base, mut in_view) = (pattern.base.clone(), PathRules::default());
     in_view.add(&base, Rule::chosen(rule));
-    let found =
-        survey((&base, &base), &in_view, &Matchers { patterns: vec![pattern], ..Matchers::default() }, opener)?.denied;
+    let found = survey(
+        (&base, &base),
+        &in_view,
+        &Matchers { patterns: Patterns::new(vec![pattern])?, ..Matchers::default() },
+        opener,
+    )?
+    .denied;
     Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())
 }
 

@@ -1,82 +1,27 @@
-//! Patterns and ignore files, compiled.
+//! The user's patterns, compiled.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use globset::{GlobBuilder, GlobMatcher};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use globset::{Glob, GlobBuilder, GlobSet};
 
 use super::path;
-use crate::error::{Error, ErrorKind, Result};
-use crate::files::{decode_text, read_limited, unless_absent};
-use crate::notice::Notice;
+use super::path_tree::PathTree;
+use crate::error::{Error, Result};
 use crate::os::names::SYSTEM;
-use crate::settings::{Origin, PathRule};
+use crate::settings::PathRule;
 
-pub(crate) const IGNORE_FILES: [&str; 3] = [".cofferdamignore", ".geminiignore", ".qwenignore"];
-/// Other tools' lists keep these from the model because they are large, not secret. Builds need them.
-const PACKAGES: [&str; 12] = [
-    "node_modules",
-    "bower_components",
-    ".yarn",
-    ".pnpm-store",
-    ".venv",
-    "venv",
-    "site-packages",
-    "__pycache__",
-    ".tox",
-    "vendor",
-    "Pods",
-    ".gradle",
-];
-const BUILD_OUTPUT: [&str; 17] = [
-    "target",
-    "build",
-    "_build",
-    "dist",
-    "out",
-    "bin",
-    "obj",
-    "coverage",
-    ".next",
-    ".nuxt",
-    ".svelte-kit",
-    ".turbo",
-    ".cache",
-    ".mypy_cache",
-    ".pytest_cache",
-    ".ruff_cache",
-    ".dart_tool",
-];
-const BUILT_ENDINGS: [&str; 15] = [
-    ".lock",
-    "-lock.json",
-    "-lock.yaml",
-    ".lockb",
-    "go.sum",
-    ".egg-info",
-    ".pyc",
-    ".o",
-    ".a",
-    ".so",
-    ".class",
-    ".jar",
-    ".min.js",
-    ".map",
-    ".tsbuildinfo",
-];
 const MAX_PATTERN: usize = 4096;
-const MAX_IGNORE_FILE: u64 = 1 << 20;
-/// Lines with wildcards become one automaton, which takes several hundred times their size.
-const MAX_WILDCARD_BYTES: usize = 64 << 10;
+/// This many bytes of patterns become one automaton, which has a limit of its own.
+const SET_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Debug)]
 pub(super) struct Pattern {
     /// The deepest folder that holds every match, resolved.
     pub(super) base: PathBuf,
     /// How many levels below `base` a match can be.
-    pub(super) depth: usize,
-    matcher: GlobMatcher,
-    pub(super) rule: PathRule,
+    depth: usize,
+    glob: Glob,
+    rule: PathRule,
 }
 
 impl Pattern {
@@ -98,136 +43,131 @@ impl Pattern {
         let start = if glob.starts_with('/') { Path::new("/") } else { &rule.path };
         // The last slash makes a drive's letter its root.
         let base = path::resolve(&start.join(literal.iter().flat_map(|name| [name, "/"]).collect::<String>()))?.real;
-        let text = wild.join("/").replace('{', "\\{").replace('}', "\\}");
-        let matcher = GlobBuilder::new(&text)
+        let mut text = wild.join("/").replace('{', "\\{").replace('}', "\\}");
+        // A set looks a plain ending up by the file's name, and finds no name in one that ends with dots.
+        text.extend(text.ends_with('.').then_some("{,}"));
+        let glob = GlobBuilder::new(&text)
             .backslash_escape(true)
             .literal_separator(true)
+            .empty_alternates(true)
             .case_insensitive(SYSTEM.ignores_case())
             .build();
-        let matcher = matcher.map_err(|error| bad(error.kind()))?.compile_matcher();
         let depth = if wild.contains(&"**") { usize::MAX } else { wild.len() };
-        Ok(Self { base, depth, matcher, rule: rule.clone() })
+        Ok(Self { base, depth, glob: glob.map_err(|error| bad(error.kind()))?, rule: rule.clone() })
+    }
+}
+
+/// By their bases, so that a path is held against all at once.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Patterns(Arc<PathTree<Vec<Set>>>);
+
+#[derive(Debug)]
+struct Set {
+    globs: GlobSet,
+    /// One for each glob.
+    rules: Vec<PathRule>,
+    depth: usize,
+}
+
+impl Patterns {
+    pub(super) fn new(mut patterns: Vec<Pattern>) -> Result<Self> {
+        patterns.sort_by(|a, b| a.base.cmp(&b.base));
+        let (mut sets, mut bytes) = (PathTree::<Vec<_>>::default(), 0);
+        let belong_together = |a: &Pattern, b: &Pattern| {
+            bytes += b.glob.glob().len();
+            let fits = a.base == b.base && bytes <= SET_BYTES;
+            bytes = if fits { bytes } else { 0 };
+            fits
+        };
+        for some in patterns.chunk_by(belong_together) {
+            let globs = GlobSet::new(some.iter().map(|pattern| &pattern.glob)).map_err(|error| {
+                Error::invalid(format_args!("cannot use the patterns ({})", some[0].rule.origin), "shorten them")
+                    .because(&error)
+            })?;
+            let rules = some.iter().map(|pattern| pattern.rule.clone()).collect();
+            let depth = some.iter().fold(0, |deepest, pattern| pattern.depth.max(deepest));
+            sets.get_or_add(some[0].base.clone()).push(Set { globs, rules, depth });
+        }
+        Ok(Self(sets.into()))
     }
 
-    pub(super) fn matches(&self, path: &Path) -> bool {
-        path.strip_prefix(&self.base).is_ok_and(|rest| self.matcher.is_match(rest))
+    pub(super) fn bases(&self) -> impl Iterator<Item = &Path> {
+        self.0.all().map(|(base, _)| base)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.bases().next().is_none()
+    }
+
+    /// Each with its base.
+    pub(super) fn rules(&self) -> impl Iterator<Item = (&Path, &PathRule)> {
+        self.0.all().flat_map(|(base, sets)| sets.iter().flat_map(|set| &set.rules).map(move |rule| (base, rule)))
+    }
+
+    /// The sets at and above `path`, each with the rest of that.
+    fn above<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a Set, &'a Path)> {
+        self.0.down_to(path).flat_map(move |(base, sets)| {
+            let rest = path.strip_prefix(base).unwrap_or(path);
+            sets.iter().map(move |set| (set, rest))
+        })
+    }
+
+    pub(super) fn matching<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a PathRule> {
+        self.above(path).flat_map(|(set, rest)| set.globs.matches(rest).into_iter().map(|index| &set.rules[index]))
     }
 
     /// Whether a match could lie somewhere in `folder`.
-    pub(super) fn reaches_into(&self, folder: &Path) -> bool {
-        folder.strip_prefix(&self.base).map_or(self.base.starts_with(folder), |rest| rest.iter().count() < self.depth)
+    pub(super) fn reach_into(&self, folder: &Path) -> bool {
+        self.above(folder).any(|(set, rest)| rest.iter().count() < set.depth)
+            || self.0.at_or_below(folder).next().is_some()
     }
-}
-
-/// A file in `.gitignore` syntax whose matches are forbidden.
-#[derive(Clone, Debug)]
-pub(super) struct IgnoreFile {
-    pub(super) origin: Origin,
-    pub(super) matcher: Gitignore,
-}
-
-impl IgnoreFile {
-    /// The names that lead from this list's folder to `path`, if it is another tool's list.
-    fn foreign_steps<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a std::ffi::OsStr> {
-        let is_foreign =
-            matches!(&self.origin, Origin::File(file) if IGNORE_FILES[1..].iter().any(|it| file.ends_with(it)));
-        path.strip_prefix(self.matcher.path()).ok().filter(|_| is_foreign).into_iter().flatten()
-    }
-
-    pub(super) fn spares_all_in(&self, folder: &Path) -> bool {
-        self.foreign_steps(folder).any(|step| PACKAGES.iter().any(|name| step == *name))
-    }
-
-    /// Whether `path` is an installed package or build output that this list does not forbid, though it matches.
-    pub(super) fn spares(&self, path: &Path, is_folder: bool) -> bool {
-        let is_output = |step: &std::ffi::OsStr| BUILD_OUTPUT.iter().any(|name| step == *name);
-        let Some(last) = self.foreign_steps(path).last() else { return false };
-        // `dist/**` is about the folder, but `*.pem` is about secrets wherever they are.
-        let is_for_folder = || {
-            let line = self
-                .matcher
-                .matched(path, is_folder)
-                .inner()
-                .map(|glob| glob.original().to_owned())
-                .unwrap_or_default();
-            line.strip_suffix("/**")
-                .or(line.strip_suffix("/*"))
-                .is_some_and(|start| Path::new(start).file_name().is_some_and(is_output))
-        };
-        self.spares_all_in(path)
-            || (is_folder && is_output(last))
-            || BUILT_ENDINGS.iter().any(|ending| last.as_encoded_bytes().ends_with(ending.as_bytes()))
-            || is_for_folder()
-    }
-
-    /// None if there is no such file, or it has no pattern.
-    pub(super) fn read(folder: &Path, name: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
-        Self::read_for(folder, folder.join(name), "", notices)
-    }
-
-    /// The characters in `plain` have no special meaning.
-    fn read_for(folder: &Path, file: PathBuf, plain: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
-        let broken = |why: &(dyn std::error::Error + 'static)| {
-            Error::new(ErrorKind::Settings, file.display()).because(why).with_remedy("fix or remove that file")
-        };
-        let Some(bytes) = unless_absent(read_limited(&file, MAX_IGNORE_FILE)).map_err(|error| broken(&error))? else {
-            return Ok(None);
-        };
-        // To git it is bytes. One that is not UTF-8 is matched by the wildcard for any byte.
-        let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace('\u{fffd}', "?"));
-        let patterns = || text.lines().enumerate().filter(|(_, line)| !line.starts_with('#'));
-        let wild = patterns().map(|(_, line)| line).filter(|line| line.contains(['*', '?', '[', '{', '\\']));
-        if wild.map(str::len).sum::<usize>() > MAX_WILDCARD_BYTES {
-            let error =
-                Error::invalid("its lines with wildcards are over the limit of 64 KiB", "list their folders instead");
-            return Err(error.at(file.display()));
-        }
-        let (mut builder, mut first_odd) = (GitignoreBuilder::new(folder), None);
-        builder.case_insensitive(SYSTEM.ignores_case()).map_err(|error| broken(&error))?;
-        for (index, line) in patterns() {
-            // Git has no braces, so a lone one is plain text. What is still no pattern is taken for a name.
-            if builder.add_line(None, &escape(line, plain)).is_err()
-                && builder.add_line(None, &escape(line, "{}")).is_err()
-            {
-                builder.add_line(None, &escape(line, "{}[]\\")).map_err(|error| broken(&error))?;
-                first_odd = first_odd.or(Some(index + 1));
-            }
-        }
-        if let Some(line) = first_odd {
-            notices
-                .push(Notice::warning(format_args!("{}:{line} is no pattern, and was read as a name", file.display())));
-        }
-        let matcher = builder.build().map_err(|error| broken(&error))?;
-        Ok((!matcher.is_empty()).then_some(Self { origin: Origin::File(file), matcher }))
-    }
-}
-
-/// One of git's own lists, whose patterns start at `folder`.
-pub(crate) fn read_ignore_list(folder: &Path, file: &Path) -> Result<Option<Gitignore>> {
-    Ok(IgnoreFile::read_for(folder, file.to_owned(), "{}", &mut Vec::new())?.map(|list| list.matcher))
-}
-
-fn escape(line: &str, special: &str) -> String {
-    line.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
     use crate::settings::PathEffect;
 
     fn pattern(base: &str, glob: &str) -> Pattern {
-        let rule = PathRule::new(PathEffect::Forbid, base.into());
-        Pattern::compile(&rule, glob).unwrap()
+        Pattern::compile(&PathRule::new(PathEffect::Forbid, base.into()), glob).unwrap()
+    }
+
+    fn matches(patterns: &Patterns, path: &str) -> bool {
+        patterns.matching(Path::new(path)).next().is_some()
     }
 
     #[test]
     fn patterns_are_anchored_and_their_base_is_never_one() {
-        let top = pattern("/p[1]", "*.pem");
-        assert!(top.matches(Path::new("/p[1]/a.pem")) && !top.matches(Path::new("/p[1]/d/a.pem")));
-        assert!(!top.matches(Path::new("/p1/a.pem")) && !top.reaches_into(Path::new("/p[1]/d")));
-        let deep = pattern("/p", "./keys/**/{a}?");
-        assert!(deep.matches(Path::new("/p/keys/{a}1")) && deep.matches(Path::new("/p/keys/x/y/{a}1")));
-        assert!(deep.reaches_into(Path::new("/p")) && !deep.reaches_into(Path::new("/p/src")));
+        let top = Patterns::new(vec![pattern("/p[1]", "*.pem")]).unwrap();
+        assert!(matches(&top, "/p[1]/a.pem") && !matches(&top, "/p[1]/d/a.pem"));
+        assert!(!matches(&top, "/p1/a.pem") && !top.reach_into(Path::new("/p[1]/d")));
+        let deep = Patterns::new(vec![pattern("/p", "./keys/**/{a}?")]).unwrap();
+        assert!(matches(&deep, "/p/keys/{a}1") && matches(&deep, "/p/keys/x/y/{a}1"));
+        assert!(deep.reach_into(Path::new("/p")) && !deep.reach_into(Path::new("/p/src")));
+    }
+
+    #[test]
+    fn many_of_the_longest_patterns_are_taken() {
+        let long = |number| pattern("/p", &format!("{}{number}", "*?".repeat(MAX_PATTERN / 2 - 1)));
+        let all = Patterns::new((0..6).map(long).chain([pattern("/p", "**/a..")]).collect()).unwrap();
+        assert!(matches(&all, "/p/x/a..") && !matches(&all, "/p/x/a."));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn together_they_match_what_each_would(
+            globs in prop::collection::vec(r"(\*\*/|\*/)?(\*|a)(\.|a|\?){0,2}(/\*\*)?", 1..5),
+            rest in r"(a\.?/){0,2}(a|\.a)(\.|a){0,2}",
+        ) {
+            let (each, path) = (globs.iter().map(|glob| pattern("/p", glob)), Path::new("/p").join(rest));
+            let is_match = |it: &Pattern| path.strip_prefix(&it.base).is_ok_and(|rest| it.glob.compile_matcher().is_match(rest));
+            let expected = each.clone().filter(is_match).count();
+            prop_assert_eq!(Patterns::new(each.collect()).unwrap().matching(&path).count(), expected);
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! The rules for paths, and what they add up to for any one path.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::path_tree::PathTree;
 use crate::settings::{Origin, PathEffect, PathRule};
 
 /// What a sandbox has at a host path.
@@ -101,11 +101,11 @@ pub(crate) struct Decided<'a> {
 
 /// Rules by resolved path.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct PathRules(BTreeMap<PathBuf, Vec<Rule>>);
+pub(crate) struct PathRules(PathTree<Vec<Rule>>);
 
 impl PathRules {
     pub(crate) fn add(&mut self, path: impl Into<PathBuf>, rule: Rule) {
-        let rules = self.0.entry(path.into()).or_default();
+        let rules = self.0.get_or_add(path.into());
         let order = |rule: &Rule| (rule.rank, rule.effect);
         if let Err(index) = rules.binary_search_by_key(&order(&rule), order) {
             rules.insert(index, rule);
@@ -114,26 +114,22 @@ impl PathRules {
 
     /// Every path that has a rule, parents first.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.0.keys().map(PathBuf::as_path)
-    }
-
-    fn at_or_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a Vec<Rule>)> {
-        self.0.range(folder.to_owned()..).take_while(move |(path, _)| path.starts_with(folder))
+        self.0.all().map(|(path, _)| path)
     }
 
     /// The project, and the paths that the user has allowed.
     pub(crate) fn chosen_grants(&self) -> impl Iterator<Item = &Path> {
         let is_grant = |rule: &Rule| rule.rank == Rank::Chosen && rule.effect < Effect::Protect;
-        self.0.iter().filter(move |(_, rules)| rules.iter().any(is_grant)).map(|(path, _)| path.as_path())
+        self.0.all().filter(move |(_, rules)| rules.iter().any(is_grant)).map(|(path, _)| path)
     }
 
     pub(crate) fn has_any_in(&self, folder: &Path) -> bool {
-        self.at_or_below(folder).next().is_some()
+        self.0.at_or_below(folder).next().is_some()
     }
 
     /// Whether commands get to see `path`, or something in it.
     pub(crate) fn shows_any_in(&self, path: &Path) -> bool {
-        self.exposure(path).shows_host() || self.at_or_below(path).any(|(below, _)| self.exposure(below).shows_host())
+        self.exposure(path).shows_host() || self.0.at_or_below(path).any(|(below, _)| self.exposure(below).shows_host())
     }
 
     /// Whether the user has granted `home`, or something in it other than a project below it.
@@ -155,18 +151,17 @@ impl PathRules {
     pub(super) fn has_chosen_denial(&self, path: &Path) -> bool {
         let denies = |rule: &Rule| rule.effect == Effect::Forbid && rule.origin != Origin::Default;
         self.decide(path).cause.is_some_and(|(_, rule)| denies(rule))
-            || self.at_or_below(path).any(|(_, rules)| rules.iter().any(denies))
+            || self.0.at_or_below(path).any(|(_, rules)| rules.iter().any(denies))
     }
 
     fn decide_by(&self, path: &Path, counts: impl Fn(&Rule) -> bool) -> Decided<'_> {
         let mut decided = Decided { exposure: Exposure::Hidden, cause: None };
         let mut protector = None;
-        let above: Vec<_> = path.ancestors().filter_map(|folder| self.0.get_key_value(folder)).collect();
-        for (at, rule) in above.into_iter().rev().flat_map(|(at, rules)| rules.iter().map(move |rule| (at, rule))) {
+        for (at, rule) in self.0.down_to(path).flat_map(|(at, rules)| rules.iter().map(move |rule| (at, rule))) {
             if !counts(rule) {
                 continue;
             }
-            let cause = Some((at.as_path(), rule));
+            let cause = Some((at, rule));
             let exposure = match (rule.effect, decided.exposure) {
                 (Effect::Forbid, _) if rule.rank > Rank::Default => {
                     return Decided { exposure: Exposure::Hidden, cause };

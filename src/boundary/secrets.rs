@@ -106,12 +106,14 @@ pub(super) const SETS: [&[&str]; 2] = [
 
 /// Whether a variable or a setting may be a secret: by its value alone, or by both its name and its value.
 pub(crate) fn is_secret(name: &str, value: &str) -> bool {
-    let name = OTHER_WORDS
-        .iter()
-        .fold(name.to_ascii_uppercase().replace(['-', '.'], "_"), |name, word| name.replace(word, "_"));
     if holds_secret(value) {
         return true;
     }
+    let name = name.to_ascii_uppercase().replace(['-', '.'], "_");
+    if !SECRET_WORDS.iter().any(|word| name.contains(word)) && !SECRET_NAMES.contains(&name.as_str()) {
+        return false;
+    }
+    let name = OTHER_WORDS.iter().fold(name, |name, word| name.replace(word, "_"));
     if !is_secret_name(&name) || is_switch(value) || name == "AWS_DEFAULT_REGION" {
         return false;
     }
@@ -162,7 +164,7 @@ pub(crate) fn holds_secret(value: &str) -> bool {
     let value = value.to_ascii_lowercase();
     let is_pem = value.contains("-----begin ") && (value.contains("private key") || value.contains("certificate"));
     is_pem
-        || has_password_in_url(&value)
+        || (value.contains('@') && has_password_in_url(&value))
         || value.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c)).any(is_token)
 }
 
@@ -176,7 +178,8 @@ fn has_password_in_url(value: &str) -> bool {
 }
 
 fn is_token(word: &str) -> bool {
-    let after = |start| word.find(start).map(|at| &word[at + str::len(start)..]);
+    // `contains` is many times quicker than `find`, and every command asks this of every variable.
+    let after = |start: &str| word.contains(start).then(|| word.split_once(start)).flatten().map(|(_, rest)| rest);
     let is_web_token = after("eyj").is_some_and(|rest| rest.split('.').filter(|part| !part.is_empty()).count() >= 3);
     let follows = |rest: &str| rest.split('.').next().map_or(0, str::len);
     is_web_token || TOKENS.iter().any(|&(start, length)| after(start).is_some_and(|rest| follows(rest) >= length))

@@ -1,16 +1,17 @@
 //! The one bounded walk that finds `.env` files, nested checkouts, sockets and patterns' matches.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::{FileType, Metadata};
 use std::path::{Path, PathBuf};
 
-use super::patterns::{IgnoreFile, Pattern};
+use super::ignore_files::IgnoreFile;
+use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, PathRules, Rank, Rule};
 use super::toolchains::table;
 use crate::error::{Error, IoContext, Result};
-use crate::files::{look_at, unless_absent, unless_out_of_reach};
+use crate::files::{digest, look_at, unless_absent, unless_out_of_reach};
 use crate::notice::Notice;
 use crate::os::identity::Ids;
 use crate::os::names::{RealPath, SYSTEM};
@@ -48,7 +49,7 @@ impl Opener {
 /// What marks paths as denied, besides their own rules.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Matchers {
-    pub(super) patterns: Vec<Pattern>,
+    pub(super) patterns: Patterns,
     pub(super) ignore_files: Vec<IgnoreFile>,
     /// Nearest last. None unless `.gitignore` files are to count.
     pub(super) gitignores: Option<Vec<IgnoreFile>>,
@@ -62,6 +63,8 @@ pub(super) struct Findings {
     pub(super) ignore_files: Vec<PathBuf>,
     /// The files that show which toolchains the project uses.
     pub(super) signs: BTreeSet<&'static str>,
+    /// Those of all these that can decide about paths elsewhere.
+    pub(super) far_reaching: Vec<PathBuf>,
     pub(super) notices: Vec<Notice>,
 }
 
@@ -98,30 +101,36 @@ pub(super) fn bound_sockets() -> Result<BTreeSet<PathBuf>> {
 impl Matchers {
     pub(crate) fn of_patterns(rules: &[PathRule]) -> Result<Self> {
         let patterns = rules.iter().filter_map(|rule| Some(Pattern::compile(rule, rule.glob.as_ref()?)));
-        Ok(Self { patterns: patterns.collect::<Result<_>>()?, ..Self::default() })
+        Ok(Self { patterns: Patterns::new(patterns.collect::<Result<_>>()?)?, ..Self::default() })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.patterns.is_empty() && self.ignore_files.is_empty() && self.gitignores.is_none()
     }
 
+    /// The same for two that say the same.
+    pub(super) fn digest(&self) -> String {
+        let patterns = self.patterns.rules().map(|(base, rule)| format!("{:?}", (base, &rule.glob, rule.effect)));
+        let lists = self.ignore_files.iter().chain(self.gitignores.iter().flatten()).map(|list| list.digest.clone());
+        digest(patterns.chain(lists).chain([self.gitignores.is_some().to_string()]))
+    }
+
     /// Whether the next boundary would forbid `path`. Ignore files say nothing of what is in a git folder.
     pub(crate) fn forbid(&self, path: &Path, is_folder: bool, is_gits: bool) -> bool {
         match is_gits {
-            true => self.patterns.iter().any(|it| it.rule.effect == PathEffect::Forbid && it.matches(path)),
+            true => self.patterns.matching(path).any(|rule| rule.effect == PathEffect::Forbid),
             false => self.rule_for(path, is_folder).is_some_and(|rule| rule.effect == Effect::Forbid),
         }
     }
 
     /// The strictest rule that some pattern or ignore file has for `path`.
     pub(crate) fn rule_for(&self, path: &Path, is_folder: bool) -> Option<Rule> {
-        let matching = self.patterns.iter().filter(|pattern| pattern.matches(path));
-        let mut rules: Vec<_> = matching.map(|pattern| Rule::chosen(&pattern.rule)).collect();
+        let mut rules: Vec<_> = self.patterns.matching(path).map(Rule::chosen).collect();
         // A nearer `.gitignore` never lifts what an outer one lists: a command could have written it.
         for file in self.ignore_files.iter().chain(self.gitignores.iter().flatten()) {
-            if path.starts_with(file.matcher.path())
+            if file.matcher.matched(path, is_folder).is_ignore()
+                && path.starts_with(file.matcher.path())
                 && !path.ends_with(".git")
-                && file.matcher.matched(path, is_folder).is_ignore()
                 && !file.spares(path, is_folder)
             {
                 let rule = Rule::default(Effect::Forbid, "it is listed in an ignore file");
@@ -139,7 +148,14 @@ struct Walk<'a> {
     matchers: Matchers,
     findings: Findings,
     opener: Opener,
-    entries_left: usize,
+    extent: Extent<'a>,
+}
+
+/// How much a walk may look at.
+#[derive(Clone, Copy)]
+struct Extent<'a> {
+    entries: usize,
+    only: Option<&'a HashSet<&'a Path>>,
 }
 
 /// `project` is the workspace, and the top of the checkout around it.
@@ -149,7 +165,19 @@ pub(super) fn survey(
     matchers: &Matchers,
     opener: Opener,
 ) -> Result<Findings> {
-    survey_within(project, rules, matchers, opener, MAX_ENTRIES)
+    survey_within(project, rules, matchers, opener, Extent { entries: MAX_ENTRIES, only: None })
+}
+
+/// What [`survey`] would find on the way to `paths`.
+pub(super) fn survey_along<'a>(
+    paths: impl Iterator<Item = &'a Path>,
+    project: (&Path, &Path),
+    rules: &PathRules,
+    matchers: &Matchers,
+    opener: Opener,
+) -> Result<Findings> {
+    let steps = paths.flat_map(Path::ancestors).collect();
+    survey_within(project, rules, matchers, opener, Extent { entries: MAX_ENTRIES, only: Some(&steps) })
 }
 
 fn survey_within(
@@ -157,24 +185,18 @@ fn survey_within(
     rules: &PathRules,
     matchers: &Matchers,
     opener: Opener,
-    entries: usize,
+    extent: Extent<'_>,
 ) -> Result<Findings> {
-    let mut roots: Vec<_> = matchers.patterns.iter().map(|pattern| pattern.base.as_path()).chain([top]).collect();
+    let mut roots: Vec<_> = matchers.patterns.bases().chain([top]).collect();
     roots.sort();
     roots.dedup_by(|inner, outer| inner.starts_with(outer));
-    let mut walk = Walk {
-        workspace,
-        top,
-        rules,
-        opener,
-        matchers: matchers.clone(),
-        findings: Findings::default(),
-        entries_left: entries,
-    };
+    let mut walk =
+        Walk { workspace, top, rules, opener, matchers: matchers.clone(), findings: Findings::default(), extent };
     let mut pending: Vec<_> = roots.into_iter().map(Path::to_owned).collect();
     while let Some(folder) = pending.pop() {
         walk.visit(&folder, &mut pending)?;
-        if walk.entries_left == 0 {
+        if walk.extent.entries == 0 {
+            let entries = extent.entries;
             let message =
                 format!("the search for denied paths passed its bound of {entries} files in {}", folder.display());
             return Err(Error::invalid(message, "name folders, or use patterns without **"));
@@ -208,18 +230,25 @@ impl Walk<'_> {
             });
             if let Some(file) = IgnoreFile::read(folder, ".gitignore", &mut self.findings.notices)? {
                 self.findings.ignore_files.push(folder.join(".gitignore"));
+                self.findings.far_reaching.extend(Some(folder.join(".gitignore")).filter(|it| it.is_symlink()));
                 gitignores.push(file);
             }
         }
         let has_matchers = self.wants_matches_in(folder);
-        for entry in unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten().take(self.entries_left)
+        for entry in
+            unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten().take(self.extent.entries)
         {
-            self.entries_left -= 1;
+            self.extent.entries -= 1;
             // The folder, or the entry, may have been removed just now.
             let Some(entry) = unless_absent(entry).on("list", folder)? else { break };
             let Some(kind) = unless_absent(entry.file_type()).on("list", folder)? else { continue };
+            let name = entry.file_name();
+            // A checkout on the way protects paths in it.
+            if self.extent.only.is_some_and(|steps| name != ".git" && !steps.contains(entry.path().as_path())) {
+                continue;
+            }
             if has_defaults {
-                self.note_defaults(folder, &entry.file_name(), kind);
+                self.note_defaults(folder, &name, kind);
             }
             if !has_matchers && !kind.is_dir() {
                 continue;
@@ -228,6 +257,7 @@ impl Walk<'_> {
             let rule = if has_matchers { self.matchers.rule_for(&path, kind.is_dir()) } else { None };
             let is_closed =
                 rule.as_ref().is_some_and(|rule| rule.effect == Effect::Forbid) && !self.rules.has_any_in(&path);
+            self.findings.far_reaching.extend((rule.is_some() && kind.is_symlink()).then(|| path.clone()));
             self.findings.denied.extend(rule.map(|rule| (path.clone(), rule)));
             let by_default = || self.has_defaults(&path) || self.workspace.starts_with(&path);
             if kind.is_dir() && !is_closed && (by_default() || self.wants_matches_in(&path)) {
@@ -262,7 +292,7 @@ impl Walk<'_> {
         let by_list = has_lists
             && folder.strip_prefix(self.top).is_ok_and(|rest| !rest.iter().any(|name| name == ".git"))
             && !self.is_spared(folder);
-        let by_pattern = || self.matchers.patterns.iter().any(|pattern| pattern.reaches_into(folder));
+        let by_pattern = || self.matchers.patterns.reach_into(folder);
         by_list || (by_pattern() && (self.rules.exposure(folder).shows_host() || self.rules.has_any_in(folder)))
     }
 
@@ -278,8 +308,12 @@ impl Walk<'_> {
             self.findings.denied.push((folder.join(name), Rule::default(Effect::Forbid, "it is a socket of the host")));
         } else if name == ".git" && folder != self.workspace && folder != self.top {
             self.findings.checkouts.push(folder.to_owned());
-        } else if folder.starts_with(self.workspace) || self.workspace.starts_with(folder) {
-            self.findings.signs.extend(table::sign(name));
+            self.findings.far_reaching.push(folder.to_owned());
+        } else if let Some(sign) = table::sign(name)
+            && (folder.starts_with(self.workspace) || self.workspace.starts_with(folder))
+            && self.findings.signs.insert(sign)
+        {
+            self.findings.far_reaching.push(folder.join(name));
         }
     }
 }
@@ -305,7 +339,7 @@ mod tests {
                 &PathRules::default(),
                 &Matchers::default(),
                 Opener::Another,
-                bound,
+                Extent { entries: bound, only: None },
             )
         };
         assert_eq!(walk(5).unwrap().env_files, [folder.path().join(".env")]);

@@ -1,14 +1,16 @@
 //! The host's system folders, as a sandbox with the host's tools sees them.
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::rules::{Effect, Exposure, Rule};
-use super::{Draft, Identity, RootPowers};
+use super::{Draft, Focus, Identity, RootPowers};
 use crate::error::{IoContext, Result};
 use crate::files::{read_limited, unless_absent, unless_out_of_reach};
 use crate::os::names::RealPath;
 use crate::os::permissions::denies_reading;
 use crate::os::portable::MetadataExt;
+use crate::tasks::locked;
 
 /// Programs, libraries and their settings. Not `/var`, `/run` or `/srv`, which hold data and sockets.
 const FOLDERS: &[&str] = &[
@@ -48,7 +50,12 @@ pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 /// Covers the secrets in `/etc`. Root needs no capability to read them, since it owns them.
-pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity, root: RootPowers) -> Result<()> {
+pub(super) fn cover_secrets(
+    draft: &mut Draft<'_>,
+    identity: &Identity,
+    root: RootPowers,
+    focus: Option<&Focus>,
+) -> Result<()> {
     let is_caller = identity.uid == draft.settings.host.uid || root == RootPowers::IsTheCaller;
     let mut secrets = Vec::new();
     for path in SECRETS.map(Path::new) {
@@ -58,24 +65,51 @@ pub(super) fn cover_secrets(draft: &mut Draft<'_>, identity: &Identity, root: Ro
             secrets.push(path.to_owned());
         }
     }
-    let mut pending =
-        if (draft.settings.host.uid, identity.uid) == (0, 0) { vec![PathBuf::from("/etc")] } else { Vec::new() };
-    while let Some(folder) = pending.pop() {
-        for entry in unless_out_of_reach(folder.read_dir()).on("list", &folder)?.into_iter().flatten() {
-            let entry = entry.on("list", &folder)?;
-            if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                continue;
-            }
-            match unless_absent(entry.metadata()).on("list", &folder)? {
-                Some(found) if found.mode() & 0o004 == 0 && found.len() > 0 => secrets.push(entry.path()),
-                Some(found) if found.is_dir() => pending.push(entry.path()),
-                Some(_) | None => {}
-            }
-        }
+    if (draft.settings.host.uid, identity.uid) == (0, 0)
+        && let Some(top) = unless_out_of_reach(Path::new("/etc").real()).on("look at", Path::new("/etc"))?
+        && focus.is_none_or(|focus| focus.has_any_in(&top))
+    {
+        secrets.extend(private_files(top)?);
     }
     for secret in secrets {
         if let Some(real) = unless_out_of_reach(secret.real()).on("look at", &secret)? {
             draft.rules.add(real, Rule::default(Effect::Forbid, "it holds the system's secrets"));
+        }
+    }
+    Ok(())
+}
+
+/// What in `top` is closed to other users. It cannot be remembered, since no folder shows a change of a file's mode.
+fn private_files(top: PathBuf) -> Result<Vec<PathBuf>> {
+    let (mut folders, mut secrets) = (Vec::new(), Vec::new());
+    search_one(&top, &mut folders, &mut secrets)?;
+    let folders = Mutex::new(folders);
+    let search = || -> Result<Vec<PathBuf>> {
+        let (mut pending, mut secrets) = (Vec::new(), Vec::new());
+        while let Some(folder) = pending.pop().or_else(|| locked(&folders).pop()) {
+            search_one(&folder, &mut pending, &mut secrets)?;
+        }
+        Ok(secrets)
+    };
+    // It is the longest step of root's start, so two threads share it.
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, search).on("start a thread to search", &top)?;
+        secrets.extend(search()?);
+        secrets.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        Ok(secrets)
+    })
+}
+
+fn search_one(folder: &Path, folders: &mut Vec<PathBuf>, secrets: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in unless_out_of_reach(folder.read_dir()).on("list", folder)?.into_iter().flatten() {
+        let entry = entry.on("list", folder)?;
+        if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+            continue;
+        }
+        match unless_absent(entry.metadata()).on("list", folder)? {
+            Some(found) if found.mode() & 0o004 == 0 && found.len() > 0 => secrets.push(entry.path()),
+            Some(found) if found.is_dir() => folders.push(entry.path()),
+            Some(_) | None => {}
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Output, Reason, S
 use serde_json::json;
 
 use super::options::{each, resolve};
+use super::runtime::on_own_thread;
 use super::signals::Signals;
 use super::{print, terminal};
 use crate::os::console;
@@ -19,15 +20,15 @@ pub(super) const TIMED_OUT: u8 = 124;
 /// How long the reader of our output has to take the rest, once the command has timed out.
 const READER_PATIENCE: Duration = Duration::from_secs(1);
 
-#[derive(clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[group(required = true, multiple = false)]
 pub(super) struct What {
     /// A line for the sandbox's shell: bash if there is one, else sh
     #[arg(short = 'c', value_name = "STRING", allow_hyphen_values = true)]
-    line: Option<OsString>,
+    pub(super) line: Option<OsString>,
     /// A program and its arguments, which meet no shell
     #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
-    words: Vec<OsString>,
+    pub(super) words: Vec<OsString>,
 }
 
 impl What {
@@ -39,17 +40,17 @@ impl What {
     }
 }
 
-#[derive(clap::Args, Default)]
+#[derive(Debug, Default, clap::Args)]
 pub(super) struct How {
     /// The folder to start in [default: the workspace]
     #[arg(long, value_name = "DIR")]
-    cwd: Option<PathBuf>,
+    pub(super) cwd: Option<PathBuf>,
     /// Give the command a terminal even if stdin or stdout is not one
     #[arg(short, long)]
     tty: bool,
     /// The user has approved this command already, should a rule want that asked
     #[arg(long)]
-    approved: bool,
+    pub(super) approved: bool,
     /// Print one JSON object with the result instead of streaming
     #[arg(long)]
     pub(super) json: bool,
@@ -64,7 +65,7 @@ pub(super) struct How {
 }
 
 /// Where a command runs, as far as that decides its streams.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum RunsAs {
     #[default]
     Foreground,
@@ -133,9 +134,12 @@ impl How {
             return Ok(stream(execution).await?.as_ref().map_or(TIMED_OUT, status));
         }
         let output = execution.output().await?;
-        output.notices.iter().cloned().for_each(print::notice);
-        print::json(describe(&output, status(&output.outcome)));
-        Ok(status(&output.outcome))
+        let status = status(&output.outcome);
+        let report = move || {
+            output.notices.iter().cloned().for_each(print::notice);
+            print::json(describe(&output, status));
+        };
+        on_own_thread(report)?.await.map(|()| status)
     }
 }
 
@@ -153,14 +157,22 @@ pub(super) fn feed(mut stdin: Stdin) -> std::io::Result<()> {
 }
 
 /// None if its time ran out while our output was not being read.
-pub(super) async fn stream(execution: Execution) -> Result<Option<Outcome>> {
-    let is_writing = Arc::new(AtomicBool::new(false));
-    let Some(timed_out) = execution.timed_out() else { return copy(execution, &is_writing).await.map(Some) };
-    // A write cannot be cancelled, so it gets a thread that we need not wait for.
-    let (sender, copied) = tokio::sync::oneshot::channel();
+pub(super) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> {
+    // Most commands need no thread: their reader takes all that they write at once.
+    let waiting = loop {
+        match execution.next().await {
+            Some(Event::Output(stream, bytes)) => match console::write_at_once(stream, &bytes) {
+                written if written == bytes.len() => {}
+                written => break Event::Output(stream, bytes.slice(written..)),
+            },
+            Some(other) => break other,
+            None => return Ok(Some(execution.wait().await?)),
+        }
+    };
+    let (timed_out, is_writing) = (execution.timed_out(), Arc::new(AtomicBool::new(false)));
     let seen = is_writing.clone();
-    std::thread::Builder::new()
-        .spawn(move || drop(sender.send(futures::executor::block_on(copy(execution, &seen)))))?;
+    let copied = on_own_thread(move || futures::executor::block_on(copy(waiting, execution, &seen)))?;
+    let Some(timed_out) = timed_out else { return copied.await?.map(Some) };
     let stalled = async {
         timed_out.await;
         loop {
@@ -176,8 +188,9 @@ pub(super) async fn stream(execution: Execution) -> Result<Option<Outcome>> {
     }
 }
 
-async fn copy(mut execution: Execution, is_writing: &AtomicBool) -> Result<Outcome> {
-    while let Some(event) = execution.next().await {
+async fn copy(first: Event, mut execution: Execution, is_writing: &AtomicBool) -> Result<Outcome> {
+    let mut next = Some(first);
+    while let Some(event) = next {
         is_writing.store(true, Ordering::Relaxed);
         match event {
             Event::Output(stream, bytes) => {
@@ -194,6 +207,7 @@ async fn copy(mut execution: Execution, is_writing: &AtomicBool) -> Result<Outco
             _ => {}
         }
         is_writing.store(false, Ordering::Relaxed);
+        next = execution.next().await;
     }
     Ok(execution.wait().await?)
 }

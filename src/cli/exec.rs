@@ -11,44 +11,44 @@ use super::print;
 use super::signals::Signals;
 use crate::os::console;
 
-#[derive(clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    what: What,
+    pub(super) what: What,
     /// Run in the session's shell of this name, which keeps its folder, variables and functions
     #[arg(long, value_name = "NAME", conflicts_with = "tty")]
-    shell: Option<String>,
+    pub(super) shell: Option<String>,
     /// Start it as a job, and print the job's number
     #[arg(short, long, conflicts_with = "tty")]
     detach: bool,
     #[command(flatten)]
-    rest: ShellArgs,
+    pub(super) rest: ShellArgs,
 }
 
-#[derive(clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(super) struct ShellArgs {
     #[command(flatten)]
-    session: SessionName,
+    pub(super) session: SessionName,
     /// Fail if the session is not live, in place of starting it
     #[arg(long)]
     existing: bool,
     #[command(flatten)]
-    how: How,
+    pub(super) how: How,
     #[command(flatten)]
-    sandbox: Sandbox,
+    pub(super) sandbox: Sandbox,
     #[command(flatten)]
-    agent: ForAgent,
+    pub(super) agent: ForAgent,
 }
 
 // What a hook, or Claude Code's shell prefix, says of a command that it routes here.
-#[derive(clap::Args)]
-struct ForAgent {
+#[derive(Debug, Default, clap::Args)]
+pub(super) struct ForAgent {
     #[arg(long, hide = true)]
-    for_agent: bool,
+    pub(super) for_agent: bool,
     #[arg(long, hide = true, requires = "for_agent")]
-    prelude: Option<String>,
+    pub(super) prelude: Option<String>,
     #[arg(long, hide = true, requires = "for_agent")]
-    folder_file: Option<PathBuf>,
+    pub(super) folder_file: Option<PathBuf>,
 }
 
 pub(super) async fn exec(workspace: &Workspace, Args { what, shell, detach, mut rest }: Args) -> Result<u8> {

@@ -5,6 +5,7 @@ mod allow;
 mod attach;
 mod build;
 mod changes;
+mod common_exec;
 mod config;
 mod diff;
 mod doctor;
@@ -26,7 +27,8 @@ mod quarantine;
 #[cfg(test)]
 mod reference;
 mod run;
-mod serve;
+mod runtime;
+pub(crate) mod serve;
 mod setup;
 mod signals;
 mod start;
@@ -41,6 +43,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use runtime::{Threads, drive};
 
 /// Cofferdam failed or was misused. Kept apart from any status that a command is likely to return.
 const FAILED: u8 = 125;
@@ -132,7 +136,12 @@ enum Action {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let status = match Cli::try_parse() {
+    let common = common_exec::read(std::env::args_os().skip(1)).map(|(workspace, args)| Cli {
+        workspace,
+        verbosity: Default::default(),
+        action: Action::Exec(args),
+    });
+    let status = match common.map_or_else(Cli::try_parse, Ok) {
         Ok(cli) => execute(cli).unwrap_or_else(|error| {
             print::error(&error);
             FAILED
@@ -161,52 +170,37 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
     if !matches!(action, Action::Hold) {
         verbosity.start_tracing();
     }
-    let runs_a_command = matches!(action, Action::Run(_) | Action::Exec(_));
-    // The main thread may block on a slow reader of our output, so all else runs on a worker.
-    let runtime = match action {
-        Action::Hold | Action::Serve(_) => tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-        _ => tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+    let status = match action {
+        Action::Run(args) => drive(Threads::One, || run::run(&workspace, args)),
+        Action::Exec(args) => drive(Threads::One, || exec::exec(&workspace, args)),
+        Action::Shell(args) => drive(Threads::Two, || exec::shell(&workspace, args)),
+        Action::Agent(args) => drive(Threads::Two, || agent::agent(&workspace, args)),
+        Action::Start(args) => drive(Threads::Two, || start::start(&workspace, args)),
+        Action::Stop(args) => drive(Threads::Two, || stop::stop(&workspace, args)),
+        Action::Changes(args) => changes::changes(&workspace, &args),
+        Action::Diff(args) => diff::diff(&workspace, &args),
+        Action::Undo(args) => undo::undo(&workspace, &args),
+        Action::Allow(args) => allow::allow(&workspace, args),
+        Action::Ps(args) => drive(Threads::Two, || ps::ps(&args)),
+        Action::Job(args) => drive(Threads::Two, || job::job(&workspace, args)),
+        Action::Mcp(action) => drive(Threads::Two, || mcp::mcp(&workspace, action)),
+        Action::Serve(args) => drive(Threads::One, || serve::serve(&workspace, args)),
+        Action::Build(args) => drive(Threads::Two, || build::build(&workspace, args)),
+        Action::Prune => drive(Threads::Two, prune::prune),
+        Action::Config(args) => drive(Threads::Two, || config::config(&workspace, &args)),
+        Action::Trust(args) => trust::trust(&workspace, &args),
+        Action::Init(args) => init::init(&workspace, &args),
+        Action::Hook(args) => drive(Threads::One, || hook::hook(&workspace, &args)),
+        Action::ClaudeShell(args) => Ok(hook::claude_shell(&workspace, &args)),
+        Action::Log(args) => log::log(&workspace, &args),
+        Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
+        Action::Doctor(args) => drive(Threads::Two, || doctor::doctor(&workspace, &args)),
+        Action::Setup(args) => setup::setup(&args),
+        Action::Why(args) => drive(Threads::Two, || why::why(&workspace, &args)),
+        Action::Policy(action) => policy::policy(&workspace, &action),
+        Action::Completions(args) => manual::completions(Cli::command(), &args),
+        Action::Man(args) => manual::man(Cli::command(), &args),
+        Action::Hold => drive(Threads::One, || async { Ok(cofferdam::Holder::serve().await.map(|()| 0)?) }),
     };
-    let status = runtime.block_on(async {
-        match action {
-            Action::Run(args) => run::run(&workspace, args).await,
-            Action::Exec(args) => exec::exec(&workspace, args).await,
-            Action::Shell(args) => exec::shell(&workspace, args).await,
-            Action::Agent(args) => agent::agent(&workspace, args).await,
-            Action::Start(args) => start::start(&workspace, args).await,
-            Action::Stop(args) => stop::stop(&workspace, args).await,
-            Action::Changes(args) => changes::changes(&workspace, &args),
-            Action::Diff(args) => diff::diff(&workspace, &args),
-            Action::Undo(args) => undo::undo(&workspace, &args),
-            Action::Allow(args) => allow::allow(&workspace, args),
-            Action::Ps(args) => ps::ps(&args).await,
-            Action::Job(args) => job::job(&workspace, args).await,
-            Action::Mcp(action) => mcp::mcp(&workspace, action).await,
-            Action::Serve(args) => serve::serve(&workspace, args).await,
-            Action::Build(args) => build::build(&workspace, args).await,
-            Action::Prune => prune::prune().await,
-            Action::Config(args) => config::config(&workspace, &args).await,
-            Action::Trust(args) => trust::trust(&workspace, &args),
-            Action::Init(args) => init::init(&workspace, &args),
-            Action::Hook(args) => hook::hook(&workspace, &args).await,
-            Action::ClaudeShell(args) => Ok(hook::claude_shell(&workspace, &args)),
-            Action::Log(args) => log::log(&workspace, &args),
-            Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
-            Action::Doctor(args) => doctor::doctor(&workspace, &args).await,
-            Action::Setup(args) => setup::setup(&args),
-            Action::Why(args) => why::why(&workspace, &args).await,
-            Action::Policy(action) => policy::policy(&workspace, &action),
-            Action::Completions(args) => manual::completions(Cli::command(), &args),
-            Action::Man(args) => manual::man(Cli::command(), &args),
-            Action::Hold => Ok(cofferdam::Holder::serve().await.map(|()| 0)?),
-        }
-    });
-    if runs_a_command && matches!(status, Ok(0)) {
-        // No task is left with anything to clear away, and joining the threads is a twentieth of a warm call.
-        runtime.shutdown_background();
-    } else {
-        // An abandoned search or write may still be at work, and needs no finishing.
-        runtime.shutdown_timeout(std::time::Duration::from_millis(500));
-    }
     status.and_then(|status| print::check().map(|()| status))
 }

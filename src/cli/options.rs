@@ -15,7 +15,7 @@ use cofferdam::{
 use super::print;
 use crate::os::portable::OsStrExt;
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub(super) struct Workspace {
     /// The project's folder, from which relative paths in options start [default: the current folder]
     #[arg(short = 'C', long, global = true, overrides_with = "workspace", value_name = "DIR")]
@@ -69,7 +69,7 @@ pub(super) fn anywhere() -> GlobalSandboxOptions {
     GlobalSandboxOptions::new("/")
 }
 
-#[derive(clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Sandbox")]
 pub(super) struct Sandbox {
     /// Also read this settings file, in any dialect
@@ -80,7 +80,7 @@ pub(super) struct Sandbox {
     policy: Vec<PathBuf>,
     /// Which rules apply: default, autoEdit, yolo or plan
     #[arg(long, value_parser = parse::<Mode>)]
-    mode: Option<Mode>,
+    pub(super) mode: Option<Mode>,
     /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
     #[arg(short, long)]
     sandbox: bool,
@@ -289,11 +289,17 @@ fn expand(path: &Path) -> PathBuf {
         .map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
 }
 
-#[derive(clap::Args)]
+#[derive(Debug, clap::Args)]
 pub(super) struct SessionName {
     /// The session's name within the project
     #[arg(long = "session", id = "session", global = true, value_name = "NAME", default_value = NamedSession::DEFAULT)]
     pub(super) name: String,
+}
+
+impl Default for SessionName {
+    fn default() -> Self {
+        Self { name: NamedSession::DEFAULT.to_owned() }
+    }
 }
 
 impl SessionName {

@@ -39,7 +39,7 @@ pub(super) async fn once(options: GlobalSandboxOptions, command: Command, how: &
             Ok(Err(error)) => Err(error.into()),
             Err(status) => Ok(status),
         };
-    session.close().await.into_iter().for_each(print::notice);
+    session.close_before_exit().await.into_iter().for_each(print::notice);
     status
 }
 

@@ -11,7 +11,7 @@ use super::print;
 
 const VARIABLE: &str = "COFFERDAM_LOG";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(super) struct Verbosity {
     /// Show each decision and its time; twice for every step. COFFERDAM_LOG=debug or trace does the same
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]

@@ -4,6 +4,8 @@ mod authority;
 mod carry;
 mod dial;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod http;
 mod intercept;
 mod judge;

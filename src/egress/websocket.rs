@@ -7,9 +7,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::Stream;
 use super::scrub::Scrubber;
 
-const FINAL: u8 = 0x80;
+pub(super) const FINAL: u8 = 0x80;
 const EXTENSIONS: u8 = 0x70;
-const CONTROL: u8 = 0x08;
+pub(super) const CONTROL: u8 = 0x08;
 const MASKED: u8 = 0x80;
 const MAX_CONTROL: u64 = 125;
 /// A longer frame is passed on as several.
@@ -32,7 +32,7 @@ pub(super) async fn relay(client: impl Stream, server: impl Stream, scrubber: &S
     let _ = to_client.shutdown().await;
 }
 
-async fn inwards(
+pub(super) async fn inwards(
     mut server: impl AsyncRead + Unpin,
     client: &mut (impl AsyncWrite + Unpin),
     scrubber: &Scrubber,

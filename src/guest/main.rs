@@ -13,8 +13,9 @@
 //! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
 //! | `detach PROGRAM ARGS…` | Become a program that keeps nothing of its caller's but standard streams |
 //! | `group PROGRAM ARGS…` | The same, for one that its caller may have to end with all that it has started |
-//! | `cover` | Add mounts to a live native sandbox |
+//! | `cover` | Add mounts to a sandbox that has started |
 //! | `erase FOLDER` | Empty a session's folder of files that a container's root left there |
+//! | `discard FOLDER` | Remove the folder of a session that has ended, whose lock is standard input |
 //!
 //! Under the name `git` it is git's helper instead. Windows has a guest of its own, in `windows/`.
 
@@ -75,6 +76,10 @@ fn main() -> ExitCode {
         Some((role, [])) if role == "cover" => linux::cover(),
         Some((role, command)) if role == "tether" => tether::run(command),
         Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
+        Some((role, [folder])) if role == "discard" => {
+            leave_caller();
+            os::erasing::remove_tree(folder.as_ref())
+        }
         Some((role, command)) if role == "detach" || role == "group" => detach(command),
         Some((role, command)) if role == "bare" => {
             sys::replace_environment(&[]);

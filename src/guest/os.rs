@@ -2,6 +2,8 @@
 
 #![allow(dead_code, unused_imports, reason = "the host uses the rest")]
 
+#[path = "../os/erasing.rs"]
+pub(crate) mod erasing;
 #[path = "../os/events.rs"]
 pub(crate) mod events;
 #[path = "../os/folder.rs"]

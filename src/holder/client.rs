@@ -29,7 +29,7 @@ use crate::state::State;
 use crate::state::folder::{self, SessionInfo};
 use crate::state::notices::KeptNotices;
 use crate::state::sockets::{self, DEFAULT_NAME, lock_path, socket_name, socket_path, starting_path};
-use crate::tasks::{blocking, sleep_awake};
+use crate::tasks::{blocking, boxed, sleep_awake};
 use crate::wire::{Frame, Reader};
 
 const MAX_NAME: usize = 128;
@@ -267,7 +267,7 @@ impl NamedSession {
                 let message = format!("the project has no live session named {}", self.name);
                 return Err(Error::new(ErrorKind::Lost, message).with_remedy("start one with `cofferdam start`"));
             }
-            None => self.start_holder(matches!(purpose, Purpose::Keep)).await?,
+            None => boxed(|| self.start_holder(matches!(purpose, Purpose::Keep))).await?,
         };
         tracing::debug!(session = self.name, "reached the holder");
         self.pass_on_notices();

@@ -115,7 +115,7 @@ impl Journal {
             LogEntry { exit_code: Some(u8::from(!undone.left.is_empty())), ..entry }
                 .append(&state, &settings.host.variables)
         };
-        let (boundary, found) = draw(&settings, &Provenance::new())?;
+        let (boundary, found) = draw(&settings, &Provenance::new(), None)?;
         work(&Access::new(&settings, (&top, workspace), boundary, &state)?, found, &log).map(Some)
     }
 }

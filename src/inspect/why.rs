@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::boundary::{
-    Access, Accounts, Boundary, Explanation, Found, Provenance, Surroundings, Tools, removed_variables,
+    Access, Accounts, Boundary, Explanation, Focus, Found, Provenance, Surroundings, Tools, removed_variables,
 };
 use crate::egress::{Answer, Judge, Target};
 use crate::error::{Error, Result};
@@ -20,26 +20,22 @@ pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Expla
 
 /// As [`explain_path`], for a session that knows which files its commands have made.
 pub(crate) fn explain_in(options: &GlobalSandboxOptions, provenance: &Provenance, path: &Path) -> Result<Explanation> {
-    preview_knowing(&Settings::resolve(options, allow_rules)?, provenance)?.explain(path)
+    draw(&Settings::resolve(options, allow_rules)?, provenance, None)?.0.explain(path)
 }
 
 /// The boundary that the first choice of provider would get.
-pub(crate) fn preview(settings: &Settings) -> Result<Boundary> {
-    preview_knowing(settings, &Provenance::new())
+pub(crate) fn preview(settings: &Settings, focus: Option<&Focus>) -> Result<Boundary> {
+    Ok(draw(settings, &Provenance::new(), focus)?.0)
 }
 
-fn preview_knowing(settings: &Settings, provenance: &Provenance) -> Result<Boundary> {
-    Ok(draw(settings, provenance)?.0)
-}
-
-pub(super) fn draw(settings: &Settings, provenance: &Provenance) -> Result<(Boundary, Found)> {
+pub(super) fn draw(settings: &Settings, provenance: &Provenance, focus: Option<&Focus>) -> Result<(Boundary, Found)> {
     let provider = provider::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
     let mut abilities = provider::abilities_of(provider);
     if abilities.is_container && !is_host_image {
         abilities.tools = Tools::Image(Accounts::default());
     }
-    let surroundings = Surroundings::preview(&abilities, provenance);
+    let surroundings = Surroundings { focus, ..Surroundings::preview(&abilities, provenance) };
     Boundary::new(settings, &settings.values.policy, surroundings)
 }
 
@@ -78,7 +74,7 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
 /// Whether commands under these options get the caller's variable `name`, and why.
 pub fn explain_variable(options: &GlobalSandboxOptions, name: &str) -> Result<Explanation> {
     let settings = Settings::resolve(options, allow_rules)?;
-    let (caller, policy, boundary) = (&settings.host.variables, &settings.values.policy, preview(&settings)?);
+    let (caller, policy, boundary) = (&settings.host.variables, &settings.values.policy, preview(&settings, None)?);
     let routes: Vec<_> =
         policy.secrets.iter().filter(|route| route.value.name == name && boundary.abilities.confines()).collect();
     if let Some(first) = routes.first() {

@@ -20,7 +20,20 @@ pub(crate) fn write_all(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// The same for standard input.
+/// How much of `bytes` could be written without waiting. An error is left for [`write_all`] to meet.
+#[cfg(target_os = "linux")]
+pub(crate) fn write_at_once(stream: Stream, bytes: &[u8]) -> usize {
+    const AT_ITS_POSITION: u64 = u64::MAX;
+    let (fd, flags) = (if stream == Stream::Stdout { stdout() } else { stderr() }, rustix::io::ReadWriteFlags::NOWAIT);
+    rustix::io::pwritev2(fd, &[io::IoSlice::new(bytes)], AT_ITS_POSITION, flags).unwrap_or(0)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn write_at_once(_: Stream, _: &[u8]) -> usize {
+    0
+}
+
+/// As [`write_all`], for standard input.
 pub(crate) fn read(buffer: &mut [u8]) -> io::Result<usize> {
     when_ready(stdin(), PollFlags::IN, || rustix::io::read(stdin(), &mut *buffer))
 }

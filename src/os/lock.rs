@@ -70,6 +70,10 @@ impl FolderLock {
         Ok(key.is_for(path).then_some(Self(key)))
     }
 
+    pub(crate) fn for_child(&self) -> io::Result<std::process::Stdio> {
+        self.0.for_child()
+    }
+
     pub(crate) fn release(&self) -> io::Result<()> {
         self.0.unlock()
     }

@@ -3,6 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
+use std::process::Stdio;
 
 use super::portable::{DetailsExt, OpenOptionsExt};
 
@@ -38,6 +39,11 @@ impl Key {
 
     pub(super) fn share(&self) -> io::Result<()> {
         self.0.lock_shared()
+    }
+
+    /// For a child's standard input, which then has the lock too.
+    pub(super) fn for_child(&self) -> io::Result<Stdio> {
+        self.0.try_clone().map(Stdio::from)
     }
 
     pub(super) fn unlock(&self) -> io::Result<()> {

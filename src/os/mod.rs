@@ -3,6 +3,7 @@
 //! A file in `windows/` takes the place of the one with its name here.
 
 pub(crate) mod disks;
+pub(crate) mod erasing;
 pub(crate) mod events;
 #[cfg_attr(windows, path = "windows/folder.rs")]
 pub(crate) mod folder;

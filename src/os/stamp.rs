@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::names::SYSTEM;
-use super::portable::{Details, DetailsExt, details};
+use super::portable::{Details, DetailsExt, details, own_details};
 use crate::files::unless_absent;
 
 /// Files are stamped from a clock that lags by up to one scheduler tick.
@@ -85,11 +85,23 @@ impl Stamps {
     pub(crate) fn note(&mut self, path: &Path) {
         if !self.seen.contains_key(path) {
             let stamp = Stamp::of(path);
+            if stamp.is_none() && self.would_show_arrival_of(path) {
+                return;
+            }
             // Some disks keep whole seconds, or even pairs of them.
             let tick = |stamp: Stamp| if stamp.changed.1 == 0 { Duration::from_secs(3) } else { 2 * CLOCK_LAG };
             self.is_unsure |= stamp.is_some_and(|stamp| stamp.changed() + tick(stamp) > SystemTime::now());
             self.seen.insert(path.to_owned(), stamp);
         }
+    }
+
+    /// Whether a folder that has been noted must change before anything can be at `path`.
+    fn would_show_arrival_of(&self, path: &Path) -> bool {
+        let is_noted =
+            |step: &&Path| step.parent().is_some_and(|folder| matches!(self.seen.get(folder), Some(Some(_))));
+        // A link that leads nowhere comes alive with no change to its folder.
+        let is_missing = |step| own_details(step).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        path.ancestors().find(is_noted).is_some_and(is_missing)
     }
 
     pub(crate) fn absorb(&mut self, other: &Self) {
@@ -106,5 +118,26 @@ impl Stamps {
             && !self.is_unsure
             && !self.seen.is_empty()
             && self.seen.iter().all(|(path, stamp)| Stamp::of(path) == *stamp)
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_path_is_seen_to_arrive() {
+        let [top, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (top, target) = (top.path(), elsewhere.path().join("target"));
+        std::os::unix::fs::symlink(&target, top.join("link")).unwrap();
+        std::fs::create_dir(top.join("folder")).unwrap();
+        for (noted, made) in [("link", target), ("folder/file", top.join("folder/file")), ("a/b", top.join("a"))] {
+            std::thread::sleep(3 * CLOCK_LAG);
+            let mut stamps = Stamps::default();
+            [top, &top.join(noted)].into_iter().for_each(|path| stamps.note(path));
+            assert!(stamps.are_current());
+            std::fs::create_dir(made).unwrap();
+            assert!(!stamps.are_current(), "{noted}");
+        }
     }
 }

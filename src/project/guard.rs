@@ -253,7 +253,8 @@ impl Guard {
             });
         }
         // Even if nothing has changed: an earlier look may have seen a session's work while that was still alive.
-        let unchecked = recover::finish_checks_of_the_dead(&watching.host, &watching.state).err();
+        let unchecked =
+            recover::finish_checks_of_the_dead(watching.record.as_ref(), &watching.host, &watching.state).err();
         let mut notices = self.look(watching, Response::HoldBack, Counting::No).notices;
         notices.extend(unchecked.map(Notice::warning).filter(|warning| !notices.contains(warning)));
         notices
@@ -318,7 +319,7 @@ impl Guard {
     }
 
     fn look(&self, watching: &mut Watching, response: Response, counting: Counting) -> Look {
-        let Watching { watch, for_git, is_left, mark, counts_writes, host, state, .. } = watching;
+        let Watching { watch, for_git, is_left, record, mark, counts_writes, host, state, .. } = watching;
         if *is_left {
             watch.baseline.reach.extend(std::mem::take(&mut watch.users).into_iter().map(|path| (path, Write::No)));
         }
@@ -328,7 +329,7 @@ impl Guard {
         let next = Mark { census, counters, time: SystemTime::now() };
         let suspect = || mark.suspicion(self.processes.census(), || self.processes.counters(), *counts_writes);
         let mut unchecked = None;
-        let check_dead = || unchecked = recover::finish_checks_of_the_dead(host, state).err();
+        let check_dead = || unchecked = recover::finish_checks_of_the_dead(record.as_ref(), host, state).err();
         let mut look = watch.look(mark.may_have_run(census), check_dead, suspect, response, &self.provenance);
         look.notices.extend(unchecked.map(Notice::warning));
         if look.is_held_open && census.has_processes {

@@ -6,6 +6,7 @@ mod beside;
 mod commits;
 mod decide;
 mod evidence;
+pub(crate) mod far_reaching;
 mod for_git;
 mod guard;
 mod item;
@@ -26,8 +27,12 @@ mod watch;
 
 pub(crate) use evidence::{Census, Processes};
 pub(crate) use guard::{Findings, Guard, Outdated, Prepared};
+#[cfg(any(test, fuzzing))]
+pub(crate) use journal::fuzz as journal_fuzz;
 pub(crate) use journal::{Access, Beginning, Ending, Recorder, clear_journal, prune_journals, recorded_top};
 pub use journal::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
 pub use quarantine::{Quarantine, Quarantined};
 pub(crate) use recover::finish_checks;
+#[cfg(any(test, fuzzing))]
+pub(crate) use sync::fuzz as sync_fuzz;
 pub(crate) use sync::{Direction, Far, Synchronised, furnish};

@@ -135,12 +135,13 @@ pub(crate) fn finish_checks(session_folder: &Path, host: &Host, state: &State) -
 }
 
 /// For a live sandbox that is about to judge a change, which may be the work of a killed one.
-pub(super) fn finish_checks_of_the_dead(host: &Host, state: &State) -> Result<()> {
+pub(super) fn finish_checks_of_the_dead(own: Option<&Record>, host: &Host, state: &State) -> Result<()> {
     // Locking any other would only get in the way of its making or its removal.
     let has_record = |folder: &PathBuf| match list(folder) {
         Ok(files) => files.iter().any(|(file, _)| file.extension().is_some_and(|it| it == ENDING)),
         Err(_) => true,
     };
-    let mut dead = folder::all(state)?.into_iter().filter(has_record).filter_map(Folder::adopt);
+    let is_anothers = |folder: &PathBuf| own.is_none_or(|record| record.0.parent() != Some(folder));
+    let mut dead = folder::all(state)?.into_iter().filter(is_anothers).filter(has_record).filter_map(Folder::adopt);
     dead.try_for_each(|session| finish_checks(&session.path, host, state).map(drop))
 }

@@ -15,6 +15,8 @@ pub(crate) const BECOME: &str = "become=";
 pub(crate) const SEAL: &str = "seal";
 /// A step of the guest's role `finish`: stop receiving the mounts that the host makes from now on.
 pub(crate) const KEEP_MOUNTS_OUT: &str = "keep-mounts-out";
+/// A step of the guest's role `finish`: make the mounts that the next frame lists.
+pub(crate) const MORE_MOUNTS: &str = "more-mounts";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Launch {
@@ -81,12 +83,20 @@ impl Mount {
     }
 }
 
-/// Orders for the guest's role `cover`: mounts to add to a live native sandbox, where they are missing.
+/// Orders for the guest's role `cover`: mounts to add to a sandbox that has started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Additions {
-    pub(crate) launcher: u32,
-    /// Sources are named as in the sandbox.
+    pub(crate) to: Recipient,
+    /// Sources are named as in the sandbox. Parents come first.
     pub(crate) mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Recipient {
+    /// The live native sandbox of this launcher, which may have some of the mounts.
+    Native(u32),
+    /// A container of our own that has had no command yet: its first process, and its support folder on the host.
+    Container(u32, #[serde(with = "os_path")] PathBuf),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

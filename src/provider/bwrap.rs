@@ -7,18 +7,19 @@ use std::process::{Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::obstacle::{self, Machine, Obstacle};
 use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel, linux};
-use crate::boundary::Identity;
+use crate::boundary::{Identity, outer_and_inner};
 use crate::error::{Error, IoContext, Result};
 use crate::files::digest;
 use crate::os::portable::{Details, DetailsExt, MetadataExt, details};
 use crate::protocol::MountCheck;
 use crate::protocol::SUPPORT;
 use crate::protocol::launch::{
-    BECOME, Bubblewrap, KEEP_MOUNTS_OUT, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL,
+    BECOME, Bubblewrap, KEEP_MOUNTS_OUT, MORE_MOUNTS, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL,
 };
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::{self, State};
@@ -30,6 +31,8 @@ const SETUP_CAPABILITIES: [&str; 4] = ["CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGI
 const RELAY_CAPABILITIES: [&str; 2] = ["CAP_NET_ADMIN", "CAP_SETFCAP"];
 /// What the guest needs in a user namespace to keep the host's later mounts out, and then to give that up.
 const MOUNT_CAPABILITIES: [&str; 2] = ["CAP_SYS_ADMIN", "CAP_SETPCAP"];
+/// Bubblewrap reads the whole table of mounts again for each one. Past this many, the guest makes those that it can.
+const MANY_MOUNTS: usize = 100;
 /// The most that bubblewrap accepts.
 const MAX_ARGUMENTS: usize = 9000;
 const OLDEST_VERSION: [u32; 2] = [0, 6];
@@ -80,19 +83,25 @@ impl Bwrap {
 
     /// After a failed start: whether another, which asks for fewer capabilities, is worth a try.
     pub(super) fn ask_for_less(&self, order: &Order<'_>) -> bool {
-        let had_asked = starts_as_root(self, order);
+        let asks = || (starts_as_root(self, order), self.shares_mounts(order));
+        let before = asks();
         self.lacks_capabilities.store(true, Ordering::SeqCst);
-        had_asked && !starts_as_root(self, order)
+        asks() != before
     }
 
     pub(super) async fn start(&self, order: &Order<'_>) -> Result<Started> {
         let network = linux::network(order)?;
         let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into(), KEEP_MOUNTS_OUT.into()];
+        let (shares_mounts, mut inner) = (self.shares_mounts(order), Vec::new());
+        command.extend(shares_mounts.then(|| MORE_MOUNTS.into()));
         command.extend((network == NetworkNamespace::Own).then(|| OPEN_LOW_PORTS.into()));
         command.extend((order.host.uid == 0).then(|| SEAL.into()));
         let Identity { uid, gid, .. } = order.boundary.identity;
         command.extend(starts_as_root(self, order).then(|| format!("{BECOME}{uid}:{gid}").into()));
-        let started = linux::launch(ProviderKind::Bwrap, order, |mounts| {
+        let started = linux::launch(ProviderKind::Bwrap, order, |mut mounts| {
+            if shares_mounts {
+                (mounts, inner) = outer_and_inner(&mounts, &order.places.support);
+            }
             let options = options(self, order, network, &mounts);
             // With its own name, and `--args` with a descriptor.
             if options.len() + command.len() + 3 > MAX_ARGUMENTS {
@@ -103,7 +112,17 @@ impl Bwrap {
             }
             Ok(Method::Bubblewrap(Bubblewrap { program: self.program.clone(), options, command }))
         });
-        Ok(Started { mounts: MountCheck::Arrivals, ..started.await? })
+        let mut started = started.await?;
+        if shares_mounts {
+            // A guest that has failed says why on its stream, which the caller reads.
+            let _ = started.writer.write_all(&linux::orders(&inner)?).await;
+        }
+        Ok(Started { mounts: MountCheck::Arrivals, ..started })
+    }
+
+    /// Whether the guest is to make some of the mounts, which takes capabilities and Linux 5.12.
+    fn shares_mounts(&self, order: &Order<'_>) -> bool {
+        order.layout.mounts.len() > MANY_MOUNTS && !self.lacks_resolver(order.host) && kernel::version() >= vec![5, 12]
     }
 
     pub(super) async fn start_remedy(&self, failure: &FailedStart) -> String {
@@ -141,6 +160,9 @@ fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: 
     if host.uid == 0 {
         // No user namespace: bubblewrap maps one id only, and the project may be another user's.
         words.extend(SETUP_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
+        if bwrap.shares_mounts(order) {
+            words.extend(["--cap-add", "CAP_DAC_READ_SEARCH"]);
+        }
     } else if starts_as_root(bwrap, order) {
         words.extend(["--unshare-user", "--uid", "0", "--gid", "0"]);
         words.extend(RELAY_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));

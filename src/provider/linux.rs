@@ -71,10 +71,7 @@ pub(super) async fn launch(
     .await?;
     let start = async {
         let launch = Launch { cgroups: cgroups.made.clone(), method: method(mounts(order, &cgroups.mounts))? };
-        let orders = frame::encode_message(SANDBOX_CHANNEL, &launch).map_err(|cause| {
-            Error::invalid("the boundary has too many paths", "name folders instead of the files in them")
-                .because(&cause)
-        })?;
+        let orders = orders(&launch)?;
         let mut started = process::spawn(launcher).await?;
         // A launcher that has failed says why on its stream, which the caller reads.
         let _ = started.writer.write_all(&orders).await;
@@ -94,7 +91,13 @@ pub(super) async fn launch(
     Ok(Started { teardown, ..started })
 }
 
-/// Adds mounts to a live sandbox of a native provider.
+pub(super) fn orders(with_paths: &impl serde::Serialize) -> Result<Vec<u8>> {
+    frame::encode_message(SANDBOX_CHANNEL, with_paths).map_err(|cause| {
+        Error::invalid("the boundary has too many paths", "name folders instead of the files in them").because(&cause)
+    })
+}
+
+/// Adds mounts to a sandbox that has started.
 pub(crate) async fn add_mounts(additions: &Additions, state: &State) -> Result<()> {
     let program = guest::NATIVE.installed(state).await?;
     let orders = frame::encode_message(SANDBOX_CHANNEL, additions).on("write orders for", &program)?;

@@ -14,6 +14,7 @@ use crate::os::socket;
 use crate::protocol::MountCheck;
 use crate::settings::Host;
 use crate::state::State;
+use crate::state::folder::Folder;
 use crate::tasks::blocking;
 
 /// How long a sandbox may take to end once its stream is closed.
@@ -83,4 +84,11 @@ pub(crate) async fn helper(host: &Host, state: &State, workspace: Option<&Path>)
     let (host, state, workspace) = (host.clone(), state.clone(), workspace.map(Path::to_owned));
     let prepare = move || Ok(host.helper(&super::guest::NATIVE.install(&state)?, workspace.as_deref()).into());
     blocking("prepare a helper", prepare).await
+}
+
+/// Has a guest remove the folder of a session that has ended, and does not wait for that. This blocks.
+pub(crate) fn discard(folder: &Folder, state: &State) -> Result<()> {
+    let mut command = guest_command(&super::guest::NATIVE.install(state)?, "discard");
+    command.arg(&folder.path).stdout(Stdio::null()).stderr(Stdio::null());
+    folder.hand_over(|lock| command.stdin(lock).spawn().map(drop)).on("hand over", &folder.path)
 }

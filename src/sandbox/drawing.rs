@@ -11,8 +11,9 @@ use crate::boundary::{Boundary, Surroundings};
 use crate::egress::Keyring;
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::os::stamp::CLOCK_LAG;
+use crate::project::far_reaching;
 use crate::project::{Guard, Prepared};
-use crate::protocol::launch::{Additions, Mount};
+use crate::protocol::launch::{Additions, Mount, Recipient};
 use crate::protocol::{ToGuest, ToHost};
 use crate::provider;
 use crate::settings::{ExecutionPolicy, Settings};
@@ -32,8 +33,12 @@ pub(super) fn draw(
         home: &folder.home(),
         tmp: &folder.tmp(),
         cache: (&files, cache.is_kept()),
+        focus: None,
     };
     let (mut boundary, found) = Boundary::new(settings, policy, surroundings)?;
+    if settings.is_for_agent {
+        far_reaching::keep(&folder.path, &found.far_reaching)?;
+    }
     if let Some(keyring) = keyring {
         boundary.add_placeholders(keyring.placeholders(), keyring.bundles.clone());
     }
@@ -84,7 +89,7 @@ pub(super) async fn renew(
     let (boundary, watch, planned) = blocking("draw the boundary again", plan).await?;
     let mounted = async {
         let (layout, mounts) = planned?;
-        provider::add_mounts(&Additions { launcher, mounts }, &shared.state).await?;
+        provider::add_mounts(&Additions { to: Recipient::Native(launcher), mounts }, &shared.state).await?;
         match guest.link.query(&ToGuest::Renew(layout.covers.clone(), layout.shields.clone())).await {
             Some(ToHost::Renewed) => Ok(layout),
             other => Err(not_in_place(format_args!("the guest answered {other:?}"))),

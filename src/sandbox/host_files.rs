@@ -23,7 +23,7 @@ pub(super) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
 
 /// Removes its files when dropped, so that an ended grant leaves no empty stand-in behind.
 pub(super) struct HostFiles {
-    support: PathBuf,
+    support: Option<PathBuf>,
     shared: MountPoints,
     used: Vec<Point>,
 }
@@ -31,7 +31,7 @@ pub(super) struct HostFiles {
 impl HostFiles {
     /// Makes mount points as the user: an engine would make missing ones as root.
     pub(super) fn prepare(layout: &Layout, places: &Places, owner: Owner, shared: &MountPoints) -> Result<Self> {
-        let mut files = Self { support: places.support.clone(), shared: shared.clone(), used: Vec::new() };
+        let mut files = Self { support: Some(places.support.clone()), shared: shared.clone(), used: Vec::new() };
         state::private_folder(&places.support)?;
         state::set_mode(&places.support, 0o755)?;
         layout.scaffolds.iter().try_for_each(make_scaffold)?;
@@ -56,6 +56,11 @@ impl HostFiles {
             }
         }
         Ok(files)
+    }
+
+    /// For a session whose whole folder is about to go.
+    pub(super) fn leave(mut self) {
+        (self.support, self.used) = (None, Vec::new());
     }
 
     /// Commands can write where this works, so it follows no link. Only one that `is_ours_alone` is removed afterwards.
@@ -163,6 +168,6 @@ impl Drop for HostFiles {
                 remove_point(point);
             }
         }
-        let _ = state::remove_tree(&self.support);
+        let _ = self.support.as_deref().map(state::remove_tree);
     }
 }

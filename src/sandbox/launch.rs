@@ -190,8 +190,13 @@ impl Guest {
                 link.run(reader, writer, backlog).await;
                 let is_removed = teardown.await;
                 link.is_gone.store(true, Ordering::SeqCst);
+                let is_closing = shared.closing.is_cancelled();
                 check(&shared.notices, move || {
-                    drop(host_files);
+                    if is_closing {
+                        host_files.leave()
+                    } else {
+                        drop(host_files)
+                    }
                     guard.get().map(|guard| guard.after_end()).unwrap_or_default()
                 })
                 .await;

@@ -1,7 +1,7 @@
 //! What all the sandboxes of one session share: its folder and its provider.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,7 +19,7 @@ use crate::notice::{Notice, Observer};
 use crate::os::names::SYSTEM;
 use crate::project::Recorder;
 use crate::provider::engine::{Containers, Engine, Search};
-use crate::provider::{Bwrap, Cluster, Provider};
+use crate::provider::{Bwrap, Cluster, Provider, process};
 use crate::settings::{Host, ProviderKind, Settings};
 use crate::state::cache::Cache;
 use crate::state::folder::{Folder, Owner, Record, SessionInfo};
@@ -49,6 +49,8 @@ pub(crate) struct Shared {
     /// How many sandboxes have been started.
     pub(super) sandboxes: AtomicUsize,
     pub(crate) closing: CancellationToken,
+    /// Whether its folder may be removed after it has closed.
+    pub(crate) is_exiting: AtomicBool,
     /// Sandboxes and commands. Closing waits for them all.
     pub(crate) tasks: TaskTracker,
 }
@@ -142,6 +144,7 @@ impl Shared {
             ports,
             sandboxes,
             closing,
+            is_exiting: false.into(),
             tasks,
         }))
     }
@@ -174,6 +177,13 @@ impl Shared {
             let said = shared.cache.release(shared.cache_limit).unwrap_or_else(|error| Some(Notice::warning(error)));
             said.into_iter().for_each(|notice| shared.notices.keep(notice));
             shared.running.close();
+            if shared.is_exiting.load(Ordering::SeqCst)
+                && shared.folder.is_settled()
+                && !shared.info.provider.has_image()
+                && let Err(error) = process::discard(&shared.folder, &shared.state)
+            {
+                tracing::debug!(%error, "the folder is removed at once");
+            }
             shared.folder.remove().on("remove", &shared.folder.path)
         };
         if let Err(error) = blocking("remove the session's folder", remove).await {

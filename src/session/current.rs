@@ -19,7 +19,7 @@ use crate::rules::{Rules, allow_rules};
 use crate::sandbox::{ProxyCommand, Sandbox, Shared, Sharing, Turn};
 use crate::settings::{GlobalSandboxOptions, Network, ProviderKind, Settings};
 use crate::state::State;
-use crate::tasks::{blocking, locked};
+use crate::tasks::{blocking, boxed, locked};
 
 pub(super) struct Current {
     pub(super) shared: Arc<Shared>,
@@ -127,10 +127,13 @@ impl Current {
         } else {
             None
         };
-        let shared =
-            unless_closing(closing, Shared::create(kind, settings, state, name, closing.child_token(), observer))
-                .await?;
-        let start = Sandbox::start(&shared, settings, settings.values.policy.clone(), (Turn::First, MAIN), observer);
+        let shared = unless_closing(
+            closing,
+            boxed(|| Shared::create(kind, settings, state, name, closing.child_token(), observer)),
+        )
+        .await?;
+        let start =
+            boxed(|| Sandbox::start(&shared, settings, settings.values.policy.clone(), (Turn::First, MAIN), observer));
         match unless_closing(closing, start).await {
             Ok(sandbox) => {
                 announce(&sandbox, observer);
@@ -181,7 +184,9 @@ impl Current {
             return Err(session_ended());
         }
         let settings = standing.settings.clone();
-        let start = |policy, sharing| Sandbox::start(&self.shared, &settings, policy, (Turn::Later, sharing), observer);
+        let start = |policy, sharing| {
+            boxed(|| Sandbox::start(&self.shared, &settings, policy, (Turn::Later, sharing), observer))
+        };
         if let Some(OwnSandbox { policy, sharing }) = own {
             standing.has_downloaded |= policy.effective_network() != Network::None;
             let others: Vec<_> = standing.sandbox.iter().cloned().chain(self.left.sandboxes()).collect();
@@ -256,7 +261,7 @@ impl Current {
         let is_worth_it =
             |sandbox: &&Arc<Sandbox>| self.shared.info.is_copy || (may_renew && sandbox.idle_since().is_none());
         if let Some(sandbox) = standing.sandbox.as_ref().filter(is_worth_it) {
-            match sandbox.renew().await {
+            match boxed(|| sandbox.renew()).await {
                 Ok(()) => return tracing::debug!(path = %path.display(), "added mounts to the live sandbox"),
                 Err(error) => tracing::debug!(%error, "the live sandbox cannot be given its mounts"),
             }
@@ -380,7 +385,7 @@ async fn load_after_sweep(options: &GlobalSandboxOptions) -> Result<(Arc<Setting
         Ok((if orphans.is_empty() { Some(load(&own)?) } else { None }, orphans, state))
     });
     let (loaded, orphans, state) = read.await?;
-    sweep::remove(orphans, &options.host, &state).await?;
+    boxed(|| sweep::remove(orphans, &options.host, &state)).await?;
     let (settings, rules) = match loaded {
         Some(loaded) => loaded,
         None => {

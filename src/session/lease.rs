@@ -5,7 +5,7 @@ use std::time::{Instant, SystemTime};
 
 use crate::sandbox::Sandbox;
 use crate::settings::Settings;
-use crate::tasks::locked;
+use crate::tasks::{boxed, locked};
 
 /// How many leases a session has, and when the last one ended.
 pub(super) struct Leases {
@@ -36,7 +36,7 @@ impl Lease {
 
 pub(super) async fn release(sandbox: Arc<Sandbox>) {
     if let Some(last) = Arc::into_inner(sandbox) {
-        last.close().await;
+        boxed(|| last.close()).await;
     }
 }
 

@@ -190,6 +190,13 @@ impl Session {
             .unwrap_or_else(|error| vec![Notice::warning(error)])
     }
 
+    /// As [`close`](Self::close), for a program that is about to exit. It does not wait for the private home and `/tmp`
+    /// to be removed, where a process of their own can do that.
+    pub async fn close_before_exit(self) -> Vec<Notice> {
+        self.runner.current.shared.is_exiting.store(true, std::sync::atomic::Ordering::SeqCst);
+        self.close().await
+    }
+
     pub(crate) async fn end(&self) {
         self.runner.current.close().await;
     }

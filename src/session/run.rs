@@ -25,7 +25,7 @@ use crate::protocol::Ending;
 use crate::rules::{Decision, Verdict, wording};
 use crate::sandbox::{End, Process, Spawned, Watcher};
 use crate::settings::for_model;
-use crate::tasks::{blocking, locked};
+use crate::tasks::{blocking, boxed, locked};
 
 /// Each attempt is in a new sandbox, or with new settings, so only a file that changes all the time uses them up.
 const ATTEMPTS: usize = 5;
@@ -150,7 +150,7 @@ impl Run<'_> {
             };
             match blocking("judge the command", judge).await? {
                 Some(judged) => return Ok(judged),
-                None => current.reload(&seen, &self.observer).await?,
+                None => boxed(|| current.reload(&seen, &self.observer)).await?,
             }
         }
         Err(kept_changing("the settings changed"))

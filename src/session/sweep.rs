@@ -11,7 +11,7 @@ use crate::settings::{GlobalSandboxOptions, Host, ProviderKind};
 use crate::state::folder::{self, Folder, Record};
 use crate::state::sockets::remove_dead_socket;
 use crate::state::{State, cache};
-use crate::tasks::blocking;
+use crate::tasks::{blocking, boxed};
 use crate::{audit, project};
 
 /// What [`prune`] removed.
@@ -70,7 +70,8 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
 /// Costs one look at a folder when there is nothing to do.
 pub(crate) async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned> {
     let own = state.clone();
-    remove(blocking("look for dead sessions", move || find_orphans(&own)).await?, host, state).await
+    let orphans = blocking("look for dead sessions", move || find_orphans(&own)).await?;
+    boxed(|| remove(orphans, host, state)).await
 }
 
 /// The folder of a session that has died, with its record.

@@ -7,10 +7,11 @@ use std::fs::{self};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::store::{State, private_folder, remove_tree, size_of_tree};
+use super::store::{State, private_folder, size_of_tree};
 use crate::error::{IoContext, Result};
 use crate::files::{digest, list};
 use crate::notice::Notice;
+use crate::os::erasing::remove_tree;
 use crate::os::lock::FolderLock;
 use crate::os::stamp::FileId;
 

@@ -5,13 +5,15 @@
 
 use std::fs::{self};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::error::{IoContext, Result};
 use crate::files::list;
+use crate::os::erasing::remove_tree;
 use crate::os::identity::Ids;
 use crate::os::lock::FolderLock;
 use crate::settings::ProviderKind;
@@ -78,7 +80,9 @@ pub(crate) struct Folder {
     pub(crate) path: PathBuf,
     /// Sandboxes that may exist, or have not had their last check. While there are any, the record must stay for a later sweep.
     unsettled: AtomicUsize,
-    _lock: FolderLock,
+    /// Whether another process is removing it.
+    is_handed_over: AtomicBool,
+    lock: FolderLock,
 }
 
 pub(crate) fn sessions(state: &State) -> Result<PathBuf> {
@@ -87,7 +91,7 @@ pub(crate) fn sessions(state: &State) -> Result<PathBuf> {
 
 /// The folders of all sessions, dead or alive.
 pub(crate) fn all(state: &State) -> Result<Vec<PathBuf>> {
-    Ok(list(&sessions(state)?)?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path).collect())
+    Ok(list(&state.root().join(FOLDER))?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path).collect())
 }
 
 /// The records of the sessions that are alive.
@@ -109,7 +113,7 @@ impl Folder {
             super::private_folder(&path)?;
             // Another process may sweep the folder away before we have locked it.
             if let Some(lock) = FolderLock::try_acquire(&path).on("lock", &path)? {
-                return Ok(Self { id, path, unsettled: AtomicUsize::new(0), _lock: lock });
+                return Ok(Self { id, path, unsettled: AtomicUsize::new(0), is_handed_over: false.into(), lock });
             }
         }
     }
@@ -118,7 +122,7 @@ impl Folder {
     pub(crate) fn adopt(path: PathBuf) -> Option<Self> {
         let lock = FolderLock::try_acquire(&path).ok()??;
         let id = path.file_name()?.to_str()?.to_owned();
-        Some(Self { id, path, unsettled: AtomicUsize::new(1), _lock: lock })
+        Some(Self { id, path, unsettled: AtomicUsize::new(1), is_handed_over: false.into(), lock })
     }
 
     pub(crate) fn is_live(path: &Path) -> bool {
@@ -166,11 +170,22 @@ impl Folder {
         self.unsettled.load(Ordering::SeqCst) == 0
     }
 
+    /// Has a process remove it, which `start` gives the lock. If that is killed, the folder is an orphan like any other.
+    pub(crate) fn hand_over(&self, start: impl FnOnce(Stdio) -> std::io::Result<()>) -> std::io::Result<()> {
+        let lock = self.lock.for_child()?;
+        // Or it would still be listed as live.
+        fs::remove_file(self.path.join(RECORD))?;
+        start(lock).map(|()| self.is_handed_over.store(true, Ordering::SeqCst))
+    }
+
     /// Removes the folder, unless a sweep still has work to do for it.
     pub(crate) fn remove(&self) -> std::io::Result<()> {
+        if self.is_handed_over.load(Ordering::SeqCst) {
+            return Ok(());
+        }
         // Those files first: if some of them are root's, the record says which engine can help.
-        super::remove_tree(&self.private())?;
-        if self.is_settled() { super::remove_tree(&self.path) } else { Ok(()) }
+        remove_tree(&self.private())?;
+        if self.is_settled() { remove_tree(&self.path) } else { Ok(()) }
     }
 }
 

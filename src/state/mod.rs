@@ -7,6 +7,5 @@ pub(crate) mod refused;
 pub(crate) mod sockets;
 mod store;
 
-pub(crate) use store::{
-    State, private_folder, random_id, remove_tree, set_mode, size_of_tree, touch, write_atomically,
-};
+pub(crate) use crate::os::erasing::remove_tree;
+pub(crate) use store::{State, private_folder, random_id, set_mode, size_of_tree, touch, write_atomically};

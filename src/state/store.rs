@@ -1,7 +1,7 @@
 //! Opening the state folder, and writing and removing files in it.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorKind, IoContext, Result};
@@ -69,22 +69,6 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<(
         fs::rename(&draft, path)
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", path)
-}
-
-/// Removes a tree in which a command may have left folders that it made read-only.
-pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            let mut folders = vec![path.to_owned()];
-            while let Some(folder) = folders.pop() {
-                let _ = set_mode(&folder, 0o700);
-                let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-                folders.extend(entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()));
-            }
-            fs::remove_dir_all(path)
-        }
-        _ => Ok(()),
-    }
 }
 
 /// A folder that cannot be listed could hold anything, so it counts as more than any limit.

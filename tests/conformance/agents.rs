@@ -9,6 +9,7 @@ cases![
     asking_needs_a_terminal_and_rules_reload,
     hooks_route_commands_into_the_agents_session,
     hooks_judge_file_tools_and_block_on_errors[Provider("linux")],
+    hooks_judge_alike_with_and_without_a_live_session[Provider("linux"), Tool("git")],
     init_keeps_the_users_file[Provider("linux")],
     unknown_tools_with_a_command_ask_or_are_refused[OneTarget],
     qwens_shell_gives_way_and_its_rules_go_over[OneTarget],
@@ -141,6 +142,39 @@ fn hooks_judge_file_tools_and_block_on_errors(t: &Fixture) {
     t.cofferdam(["hook", "claude", "--no-such-flag"]).exits(2);
     t.write(".cofferdam/config.toml", "broken");
     t.cofferdam(["hook", "qwen"]).stdin(r#"{"tool_name":"glob","tool_input":{}}"#).exits(2).says("config.toml:1");
+}
+
+fn hooks_judge_alike_with_and_without_a_live_session(t: &Fixture) {
+    t.write(".cofferdamignore", "*.pem\nvault/\n");
+    for file in
+        ["a/b/c/d/key.pem", "a/b/c/plain", "a/b/c/linked", "a/vault/x", "a/.env", "tools/pre-commit", "far/other"]
+    {
+        t.write(file, "");
+    }
+    t.symlink("../a/b/c/linked", "far/link.pem");
+    t.symlink("other", "far/link.key");
+    t.host("git init -q nested && git -C nested config core.hooksPath ../tools").ok();
+    let is_denied = |tool, path: &str| {
+        hook(t, "claude", tool, json!({ "file_path": path }))["hookSpecificOutput"]["permissionDecision"] == "deny"
+    };
+    let judge_all = || {
+        for path in ["a/b/c/d/key.pem", "a/b/c/linked", "far/link.pem", "a/vault/x", "a/.env"] {
+            assert!(is_denied("Read", path) && is_denied("Write", path), "{path}");
+        }
+        for path in ["tools/pre-commit", "nested/.git/config"] {
+            assert!(!is_denied("Read", path) && is_denied("Write", path), "{path}");
+        }
+        assert!(!is_denied("Read", "a/b/c/plain") && !is_denied("Write", "far/other"));
+    };
+    judge_all();
+    assert!(t.sessions().is_empty() && !is_denied("Write", "/tmp/starts-the-session") && t.sessions().len() == 1);
+    judge_all();
+
+    // The session has seen neither of these.
+    t.write("a/b/c/d/later.pem", "");
+    assert!(is_denied("Read", "a/b/c/d/later.pem"));
+    t.write(".cofferdamignore", "*.key\n");
+    assert!(is_denied("Read", "far/other") && !is_denied("Read", "a/b/c/linked"));
 }
 
 fn init_keeps_the_users_file(t: &Fixture) {

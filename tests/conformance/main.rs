@@ -73,6 +73,7 @@ mod sessions;
 mod settings;
 mod shells;
 mod strain;
+mod strain_features;
 mod streams;
 mod subfolders;
 #[path = "../support/mod.rs"]
@@ -152,6 +153,7 @@ const AREAS: &[&[Case]] = &[
     settings::CASES,
     shells::CASES,
     strain::CASES,
+    strain_features::CASES,
     streams::CASES,
     terminals::CASES,
     upstream::CASES,

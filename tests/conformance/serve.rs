@@ -20,8 +20,8 @@ cases![
     existing_starts_no_session[OneTarget],
 ];
 
-struct Client {
-    server: Child,
+pub struct Client {
+    pub server: Child,
     output: BufReader<ChildStdout>,
     last_id: u64,
     /// Of all calls, since it was last taken.
@@ -34,7 +34,7 @@ impl Client {
         Self { output: BufReader::new(server.stdout.take().unwrap()), server, last_id: 0, printed: Vec::new() }
     }
 
-    fn with_session(t: &Fixture, image: Option<&str>) -> Self {
+    pub fn with_session(t: &Fixture, image: Option<&str>) -> Self {
         let mut client = Self::of(t.cofferdam(["serve", "--stdio"]).env("MY_API_TOKEN", "hidden"));
         assert_eq!(client.call("initialize", json!({ "protocol": 1 }))["result"]["protocol"], 1);
         let started = client.call("session.start", json!({ "options": { "image": image } }));
@@ -46,13 +46,13 @@ impl Client {
         writeln!(self.server.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
-    fn ask(&mut self, method: &str, parameters: Value) -> u64 {
+    pub fn ask(&mut self, method: &str, parameters: Value) -> u64 {
         self.last_id += 1;
         self.send(&json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": parameters }).to_string());
         self.last_id
     }
 
-    fn next(&mut self) -> Value {
+    pub fn next(&mut self) -> Value {
         let mut line = String::new();
         self.output.read_line(&mut line).unwrap();
         let message: Value = serde_json::from_str(&line).unwrap();
@@ -94,7 +94,7 @@ impl Client {
         (!error.is_null()).then(|| error["data"]["errno"].as_str().unwrap_or_else(|| panic!("{error}")).to_owned())
     }
 
-    fn leave(&mut self) {
+    pub fn leave(&mut self) {
         self.server.stdin = None;
         eventually("the server exits", || self.server.try_wait().unwrap().is_some());
         assert!(self.server.wait().unwrap().success());

@@ -18,6 +18,7 @@ cases![
     many_commands_cause_no_growth[Namespaces],
     many_commands_run_at_once,
     many_sessions_live_at_once,
+    as_many_paths_are_denied_as_the_manual_says,
     kills_at_random_moments_leave_nothing[Namespaces],
     docker_restarts_under_a_session[Provider("docker"), Root, Tool("dockerd")],
     podmans_service_restarts_under_a_session[Provider("podman")],
@@ -27,7 +28,7 @@ cases![
 
 const KEPT: &str = "the user's work\n";
 
-fn size(small: usize, full: usize) -> usize {
+pub fn size(small: usize, full: usize) -> usize {
     if is_full_strain() { full } else { small }
 }
 
@@ -50,11 +51,11 @@ fn expect_clear_error(output: Output) {
 }
 
 /// Only root can count the guest's.
-fn descriptors(pid: u32) -> usize {
+pub fn descriptors(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count)
 }
 
-fn own_memory_kib(pid: u32) -> u64 {
+pub fn own_memory_kib(pid: u32) -> u64 {
     process::status(pid, "RssAnon:").expect("a live process")[0].into()
 }
 
@@ -119,6 +120,20 @@ fn many_sessions_live_at_once(t: &Fixture) {
     all_at_once((0..size(3, 50)).map(|number| t.exec(ECHO).opt("--session", number.to_string())));
     assert_eq!(t.sessions().len(), size(3, 50));
     expect_clean_end(t, &t.session_folders());
+}
+
+fn as_many_paths_are_denied_as_the_manual_says(t: &Fixture) {
+    let add = |number: usize| drop(t.write(format!("packages/p{number}/.env"), "KEY=1\n"));
+    (0..size(450, 5000)).for_each(add);
+    // A folder that could be renamed would take its file out of the next sandbox's search.
+    let rename = if t.target.has_a_copy() { "" } else { "mv packages/p1 packages/p2/deeper;" };
+    let read = t.run(format!("cat packages/*/.env; {rename} true"));
+    assert_eq!(read.clone().opt("--allow-read", "packages/p0/.env").ok(), "KEY=1\n");
+    assert!(t.exists("packages/p1/.env"));
+    if is_full_strain() {
+        add(5000);
+        read.exits(125).says("more than 5000");
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

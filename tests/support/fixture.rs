@@ -208,9 +208,12 @@ impl Fixture {
     /// The names of the folders that sessions have on disk.
     pub fn session_folders(&self) -> Vec<String> {
         let sessions = self.state().join("sessions");
-        let mut names = self.list(&sessions);
-        names.retain(|name| sessions.join(name).is_dir());
-        names
+        let all = || self.list(&sessions).into_iter().filter(|name| sessions.join(name).is_dir());
+        // A run's folder outlasts it by a moment.
+        if all().any(|name| !sessions.join(name).join("record.json").exists()) {
+            super::process::wait_for_none(|it| it.args.contains(&format!(" discard {}", sessions.display())));
+        }
+        all().collect()
     }
 
     /// The names of a session's containers, running or not. None on a native provider.

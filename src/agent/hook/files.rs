@@ -9,40 +9,86 @@ use super::input::Input;
 use crate::agent::tools::{FileUse, PATH_KEYS, Role};
 use crate::agent::{edits, patch};
 use crate::audit::redacted;
-use crate::boundary::{self, Access, Boundary, Exposure, FileDenial, PrivateFolder, claudes_tmp};
+use crate::boundary::path::Resolved;
+use crate::boundary::{self, Access, Boundary, Exposure, FileDenial, Focus, PrivateFolder, claudes_tmp};
 use crate::error::{Error, Result};
 use crate::files::look_at;
 use crate::outcome::{Denial, DenialKind};
-use crate::project;
 use crate::settings::Settings;
-use crate::state::State;
+use crate::state::{State, folder};
+use crate::{inspect, project};
 
 /// In the home folder: where agents keep plans, notes and long outputs for themselves.
 const AGENTS_OWN: [&str; 6] =
     [".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp", ".qwen/projects", ".qwen/tmp"];
 
 pub(super) struct Files<'a> {
-    pub(super) input: &'a Input,
-    pub(super) file_use: FileUse,
-    pub(super) settings: &'a Settings,
-    pub(super) boundary: Boundary,
+    input: &'a Input,
+    file_use: FileUse,
+    settings: &'a Settings,
+    /// It may be right only about the paths in `input`.
+    boundary: Boundary,
     /// The `/tmp` of the agent's live session, on the host.
     pub(super) tmp: Option<PathBuf>,
 }
 
-impl Files<'_> {
-    fn as_written(&self, path: &str) -> PathBuf {
-        self.input.cwd.as_ref().unwrap_or(&self.settings.workspace).join(path)
+fn as_written(path: &str, input: &Input, settings: &Settings) -> PathBuf {
+    input.cwd.as_ref().unwrap_or(&settings.workspace).join(path)
+}
+
+fn expanded(path: &str, home: &Path) -> Option<PathBuf> {
+    Path::new(path).strip_prefix("~").ok().map(|rest| home.join(rest))
+}
+
+/// Some tools trim a path or expand its `~`, and a command can put a link where the others would go.
+fn readings(input: &Input, settings: &Settings, home: &Path) -> Vec<PathBuf> {
+    let written = |path| as_written(path, input, settings);
+    let located = |path| expanded(path, home).unwrap_or_else(|| written(path));
+    let all = |path| BTreeSet::from([located(path), located(str::trim(path)), written(path)]);
+    input.paths().into_iter().flat_map(all).collect()
+}
+
+/// Claude Code loads the skills of every folder above a file that it opens.
+fn skills_above(file: &Resolved) -> impl Iterator<Item = PathBuf> {
+    file.name.ancestors().chain(file.real.ancestors()).map(|folder| folder.join(".claude/skills"))
+}
+
+impl<'a> Files<'a> {
+    /// `session` is the folder of the agent's live session.
+    pub(super) fn new(
+        input: &'a Input,
+        file_use: FileUse,
+        settings: &'a Settings,
+        session: Option<&Path>,
+    ) -> Result<Self> {
+        let with = |focus| {
+            let boundary = inspect::preview(settings, focus)?;
+            Ok(Self { input, file_use, settings, boundary, tmp: session.map(folder::tmp_in) })
+        };
+        let known = session.map(project::far_reaching::read).transpose()?.flatten();
+        let Some((known, home)) = known.zip(settings.host.home()) else { return with(None) };
+        let mut focus = Focus { paths: Vec::new(), is_for_writing: file_use != FileUse::Read, known };
+        for path in readings(input, settings, &home) {
+            let found = boundary::path::resolve(&path)?;
+            focus.paths.extend(skills_above(&found));
+            focus.paths.extend(found.links.into_iter().chain([found.real]));
+        }
+        let files: Self = with(Some(&focus))?;
+        // A name that only the sandbox has, such as /workspace, leads elsewhere than it seemed to.
+        for path in readings(input, settings, &files.boundary.home) {
+            if !focus.paths.contains(&files.boundary.real_path(&path)?) {
+                return with(None);
+            }
+        }
+        Ok(files)
     }
 
     fn locate(&self, path: &str) -> PathBuf {
-        Path::new(path).strip_prefix("~").map_or_else(|_| self.as_written(path), |rest| self.boundary.home.join(rest))
+        expanded(path, &self.boundary.home).unwrap_or_else(|| as_written(path, self.input, self.settings))
     }
 
     pub(super) fn denial(&self) -> Result<Option<Denial>> {
-        // Some tools trim a path or expand its `~`, and a command can put a link where the others would go.
-        let readings = |path| BTreeSet::from([self.locate(path), self.locate(str::trim(path)), self.as_written(path)]);
-        for path in self.input.paths().into_iter().flat_map(readings) {
+        for path in readings(self.input, self.settings, &self.boundary.home) {
             if let Some(denial) = self.denial_of(&path)? {
                 return Ok(Some(denial));
             }
@@ -67,11 +113,10 @@ impl Files<'_> {
         Ok((!is_permitted).then_some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy }))
     }
 
-    /// Claude Code loads the skills of every folder above a file that it opens.
     pub(super) fn is_below_writable_skills(&self) -> Result<bool> {
         for path in self.input.paths() {
             let found = boundary::path::resolve(&self.locate(path))?;
-            for skills in found.name.ancestors().chain(found.real.ancestors()).map(|it| it.join(".claude/skills")) {
+            for skills in skills_above(&found) {
                 let is_writable = self.boundary.rules.exposure(&self.boundary.name_on_host(&skills)) == Exposure::Write;
                 if is_writable && (look_at(&skills)?.is_some() || found.real.starts_with(&skills)) {
                     return Ok(true);

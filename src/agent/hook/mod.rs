@@ -168,7 +168,9 @@ impl HookCall {
                 reply.input = Some(input);
                 reply.to_user = match self.agent {
                     Agent::Gemini => Some(format!("In the sandbox: {line}")),
-                    Agent::Claude if self.live_tmp(&settings, &state)?.is_none() => Some(claude::WITHOUT_PREFIX.into()),
+                    Agent::Claude if self.live_folder(&settings, &state)?.is_none() => {
+                        Some(claude::WITHOUT_PREFIX.into())
+                    }
                     _ => None,
                 };
             }
@@ -183,8 +185,7 @@ impl HookCall {
         (settings, state, note): (&Settings, &State, Option<Note>),
         can_start: bool,
     ) -> Result<Answer> {
-        let (boundary, tmp) = (crate::inspect::preview(settings)?, self.live_tmp(settings, state)?);
-        let files = Files { input: &self.input, file_use, settings, boundary, tmp };
+        let files = Files::new(&self.input, file_use, settings, self.live_folder(settings, state)?.as_deref())?;
         let (denial, mut reply) = (files.denial()?, Reply::default());
         if let Some(Denial { target, rule, remedy, .. }) = &denial {
             verdict =
@@ -266,10 +267,10 @@ impl HookCall {
         self.agent.session_name(&self.input.session_id)
     }
 
-    fn live_tmp(&self, settings: &Settings, state: &State) -> Result<Option<PathBuf>> {
+    fn live_folder(&self, settings: &Settings, state: &State) -> Result<Option<PathBuf>> {
         let socket = Some(crate::state::sockets::socket_name(&settings.workspace, &self.session()));
         match folder::live(state)?.find(|record| record.socket == socket) {
-            Some(record) => Ok(Some(folder::tmp_in(&folder::sessions(state)?.join(record.session.id)))),
+            Some(record) => Ok(Some(folder::sessions(state)?.join(record.session.id))),
             None => Ok(None),
         }
     }

@@ -2,7 +2,7 @@
 //! under the settings that it finds there, whether or not `.gitmodules` names it.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
@@ -18,7 +18,11 @@ const FOLDER: u32 = 0o040_000;
 
 /// The gitlinks of each index, as it was when it was last read.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Gitlinks(HashMap<(PathBuf, PathBuf), (Stamps, Vec<PathBuf>)>);
+pub(crate) struct Gitlinks {
+    known: HashMap<(PathBuf, PathBuf), (Stamps, Vec<PathBuf>)>,
+    /// For a caller to whom it does not matter what is protected.
+    pub(in crate::boundary) are_passed_over: bool,
+}
 
 impl Gitlinks {
     /// `hash` is the length of the repository's object ids.
@@ -29,13 +33,16 @@ impl Gitlinks {
         hash: usize,
         stamps: &mut Stamps,
     ) -> Result<Vec<PathBuf>> {
+        if self.are_passed_over {
+            return Ok(Vec::new());
+        }
         let key = (folder.to_owned(), checkout.to_owned());
-        if !self.0.get(&key).is_some_and(|(read_from, _)| read_from.are_current()) {
+        if !self.known.get(&key).is_some_and(|(read_from, _)| read_from.are_current()) {
             let mut read_from = Stamps::default();
             let found = read(folder, checkout, hash, &mut read_from)?;
-            self.0.insert(key.clone(), (read_from, found));
+            self.known.insert(key.clone(), (read_from, found));
         }
-        let (read_from, found) = &self.0[&key];
+        let (read_from, found) = &self.known[&key];
         stamps.absorb(read_from);
         Ok(found.clone())
     }
@@ -62,7 +69,7 @@ fn read(folder: &Path, checkout: &Path, hash: usize, stamps: &mut Stamps) -> Res
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Listing {
+pub(crate) struct Listing {
     gitlinks: Vec<PathBuf>,
     /// Entries that stand for a whole tree.
     sparse_folders: Vec<PathBuf>,
@@ -70,7 +77,7 @@ struct Listing {
 }
 
 /// None if git could read more gitlinks from it than we can.
-fn parse(index: &[u8], hash: usize) -> Option<Listing> {
+pub(crate) fn parse(index: &[u8], hash: usize) -> Option<Listing> {
     fn take<'a>(rest: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
         rest.split_off(..length)
     }
@@ -95,7 +102,7 @@ fn parse(index: &[u8], hash: usize) -> Option<Listing> {
         // Version 4 says how much to drop from the end of the last name.
         let dropped = if version == 4 { variable_number(rest)? } else { name.len() };
         name.truncate(name.len().checked_sub(dropped)?);
-        name.extend(take(rest, rest.iter().position(|&byte| byte == 0)?)?);
+        name.extend_from_slice(take(rest, CStr::from_bytes_until_nul(rest).ok()?.count_bytes())?);
         take(rest, if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 })?;
         let path = || PathBuf::from(OsStr::from_bytes(&name));
         match kind {

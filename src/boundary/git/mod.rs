@@ -3,7 +3,7 @@
 mod carried;
 pub(crate) mod config;
 mod folders;
-mod gitlinks;
+pub(crate) mod gitlinks;
 mod index;
 mod inside;
 pub(crate) mod ordinary;

@@ -4,6 +4,8 @@ mod answers;
 mod changes;
 mod commands;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod jobs;
 mod requests;
 mod server;

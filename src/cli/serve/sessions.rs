@@ -43,7 +43,7 @@ struct Flags {
     sandbox: Sandbox,
 }
 
-fn flags(options: Map<String, Value>) -> Result<Sandbox, Failure> {
+pub(super) fn flags(options: Map<String, Value>) -> Result<Sandbox, Failure> {
     let remedy = "an option is a flag of `cofferdam start`, with _ for -, and takes what that flag does";
     let mut words = Vec::<OsString>::new();
     for (key, value) in options {

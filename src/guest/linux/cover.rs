@@ -1,4 +1,4 @@
-//! Adding mounts to a live native sandbox, from outside, as the owner of its user namespace.
+//! Adding mounts to a sandbox that has started, from outside, as the owner of its user namespace.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,17 +13,25 @@ use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::launch::read_orders;
-use crate::protocol::launch::{Additions, Mount, MountKind};
+use crate::protocol::SUPPORT;
+use crate::protocol::launch::{Additions, Mount, MountKind, Recipient};
 use crate::{Step, sys, tree};
 
 pub(crate) fn cover() -> io::Result<()> {
-    let Additions { launcher, mounts } = read_orders().step("read the orders")?;
-    let namespace = mounts_of(launcher).step("find the sandbox's mounts")?;
+    let Additions { to, mounts } = read_orders().step("read the orders")?;
+    let namespace = match &to {
+        Recipient::Native(launcher) => mounts_of(*launcher),
+        Recipient::Container(first, support) => mounts_of_container(*first, support),
+    };
+    let namespace = namespace.step("find the sandbox's mounts")?;
     let owner = File::from(sys::owning_user_namespace(namespace.as_fd()).step("find their owner")?);
     if owner.metadata()?.ino() != fs::metadata("/proc/self/ns/user")?.ino() {
         move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User)).step("enter the user namespace")?;
     }
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).step("enter the sandbox")?;
+    if let Recipient::Container(..) = to {
+        return mount_all(&mounts);
+    }
     // A job that stands in a folder stays below a new mount on it. So what denies comes first, and is copied along.
     let (denying, pinning): (Vec<_>, Vec<_>) = mounts.iter().partition(|mount| mount.kind == MountKind::ReadOnly);
     for mount in denying.into_iter().chain(pinning) {
@@ -49,6 +57,13 @@ fn mounts_of(launcher: u32) -> io::Result<File> {
     Ok(namespace)
 }
 
+/// An engine in another PID namespace has named some other process.
+fn mounts_of_container(first: u32, support: &Path) -> io::Result<File> {
+    let namespace = File::open(format!("/proc/{first}/ns/mnt"))?;
+    let (its, ours) = (fs::metadata(format!("/proc/{first}/root{SUPPORT}"))?, fs::metadata(support)?);
+    if (its.dev(), its.ino()) == (ours.dev(), ours.ino()) { Ok(namespace) } else { Err(io::ErrorKind::NotFound.into()) }
+}
+
 fn add(mount: &Mount) -> io::Result<()> {
     let target = open(&mount.target)?;
     let found = rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
@@ -61,6 +76,16 @@ fn add(mount: &Mount) -> io::Result<()> {
             Err(io::ErrorKind::AlreadyExists.into())
         };
     }
+    bind(mount, &target)
+}
+
+/// For a sandbox that has had no command yet. Parents come first.
+pub(super) fn mount_all(mounts: &[Mount]) -> io::Result<()> {
+    let make = |mount: &Mount| bind(mount, &open(&mount.target)?);
+    mounts.iter().try_for_each(|mount| make(mount).step(format_args!("mount {}", mount.target.display())))
+}
+
+fn bind(mount: &Mount, target: &OwnedFd) -> io::Result<()> {
     let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH;
     let source = if mount.source == mount.target { target.try_clone()? } else { open(&mount.source)? };
     let tree = mount::open_tree(&source, "", copy)?;
@@ -68,7 +93,7 @@ fn add(mount: &Mount) -> io::Result<()> {
         sys::restrict_mount(tree.as_fd(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, AT_RECURSIVE)?;
     }
     let both = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(mount::move_mount(&tree, "", &target, "", both)?)
+    Ok(mount::move_mount(&tree, "", target, "", both)?)
 }
 
 /// Jobs are running, and could put a link on the way.

@@ -8,10 +8,11 @@ use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
+use super::cover::mount_all;
 use super::filesystem::{DEVICES, KERNEL_CONTROLS};
-use super::launch::open_low_ports;
+use super::launch::{open_low_ports, read_orders};
 use crate::protocol::failure::Facility;
-use crate::protocol::launch::{BECOME, KEEP_MOUNTS_OUT, OPEN_LOW_PORTS, SEAL};
+use crate::protocol::launch::{BECOME, KEEP_MOUNTS_OUT, MORE_MOUNTS, Mount, OPEN_LOW_PORTS, SEAL};
 use crate::protocol::mountinfo;
 use crate::{Step, sys};
 
@@ -24,6 +25,11 @@ pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
         Some(SEAL) => (KERNEL_CONTROLS.iter().chain(&DEVICES).map(Path::new))
             .try_for_each(|path| seal(path).step(format_args!("make {} read-only", path.display()))),
         Some(KEEP_MOUNTS_OUT) => keep_mounts_out().step("make mounts private"),
+        Some(MORE_MOUNTS) => {
+            let mounts: Vec<Mount> = read_orders().step("read the orders")?;
+            own_mounts().step_using(Facility::MountCalls, "take over the mounts")?;
+            mount_all(&mounts)
+        }
         other => {
             let ids = other.and_then(|step| step.strip_prefix(BECOME)?.split_once(':'));
             let (uid, gid) = ids.ok_or(io::ErrorKind::InvalidInput)?;
@@ -39,13 +45,17 @@ fn keep_mounts_out() -> io::Result<()> {
     if !mountinfo::parse(&fs::read(mountinfo::TABLE)?).any(|entry| entry.receives) {
         return Ok(());
     }
-    let make_private = || mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC);
-    // In bubblewrap's nested user namespace, only a copy of the mounts is ours to change.
-    match make_private().or_else(|_| sys::unshare_mounts().and_then(|()| make_private())) {
+    match own_mounts() {
         // We have no capability, as under Ubuntu's AppArmor profile. `Covers` then watches for new mounts.
         Err(Errno::PERM | Errno::ACCESS) => Ok(()),
         result => Ok(result?),
     }
+}
+
+fn own_mounts() -> Result<(), Errno> {
+    let make_private = || mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC);
+    // In bubblewrap's nested user namespace, only a copy of the mounts is ours to change.
+    make_private().or_else(|_| sys::unshare_mounts().and_then(|()| make_private()))
 }
 
 fn nest_user(uid: &str, gid: &str) -> io::Result<()> {

@@ -21,6 +21,11 @@ use super::win32::checked;
 /// A console tells of a new size only through its input, which is the command's.
 const RESIZE_CHECK: Duration = Duration::from_millis(250);
 
+/// Any write may wait.
+pub(crate) fn write_at_once(_: Stream, _: &[u8]) -> usize {
+    0
+}
+
 pub(crate) fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
     /// For each stream, the start of a character whose end is yet to come.
     static UNFINISHED: Mutex<[Vec<u8>; 2]> = Mutex::new([Vec::new(), Vec::new()]);

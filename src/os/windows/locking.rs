@@ -60,6 +60,11 @@ impl Key {
         lock(&self.file, self.byte, 0).map(drop)
     }
 
+    /// A lock is its process's alone.
+    pub(super) fn for_child(&self) -> io::Result<std::process::Stdio> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     pub(super) fn unlock(&self) -> io::Result<()> {
         // SAFETY: the handle is open.
         checked(unsafe { UnlockFile(self.file.as_raw_handle(), self.byte[0], self.byte[1], 1, 0) })

@@ -90,7 +90,7 @@ impl Looker<'_> {
                     continue;
                 }
                 // What that holds back must not be recorded. It also notes when the session ended.
-                recover::finish_checks_of_the_dead(host, state)?;
+                recover::finish_checks_of_the_dead(None, host, state)?;
             }
             let time = look_at(&note)?.and_then(|found| found.modified().ok());
             let guess = span.author.began + UNKNOWN_RUN.as_nanos() as i64;

@@ -11,6 +11,8 @@ mod edits;
 mod entries;
 mod folders;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod history;
 mod listing;
 mod log;

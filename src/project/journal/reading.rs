@@ -158,7 +158,12 @@ impl<'a> Reader<'a> {
             Unkept::Unreadable
         } else if let Ok(id) = id_of(&content) {
             match self.keep(path, id, &content, known)? {
-                None => return Ok(self.seen(Body::File(id), status)),
+                None => {
+                    if path.ends_with(".git/index") {
+                        self.store.last_index = Some((id, content));
+                    }
+                    return Ok(self.seen(Body::File(id), status));
+                }
                 Some(why) => why,
             }
         } else {

@@ -32,6 +32,8 @@ pub(super) struct Store {
     pub(super) packs: Packs,
     /// Opened when first needed, and closed with the lock, since it maps files that a command may be able to shorten.
     objects: OnceCell<Objects>,
+    /// Git's index as it has just been read, since judging it would otherwise mean hashing it again.
+    pub(super) last_index: Option<(ContentId, Vec<u8>)>,
     /// What another process skips, which we may not have to.
     pub(super) skipped_by_others: BTreeSet<PathBuf>,
     /// Whether the manifest has been started anew, or lacks what we have seen, since this was last taken.
@@ -50,6 +52,7 @@ impl Store {
             has_manifest: false,
             packs,
             objects,
+            last_index: None,
             skipped_by_others,
             needs_scan: true,
         }
@@ -59,7 +62,7 @@ impl Store {
     pub(super) fn locked<T>(&mut self, patience: &Patience, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let _held = self.place.lock(patience)?;
         let result = self.catch_up().and_then(|()| work(self)).and_then(|done| self.commit().map(|()| done));
-        self.objects.take();
+        (self.objects, self.last_index) = Default::default();
         if result.is_err() {
             *self = Self::new(self.place.clone(), self.limit);
         }
@@ -165,6 +168,9 @@ impl Store {
 
     /// Never anything but the content with this id.
     pub(super) fn content(&mut self, id: &ContentId) -> Result<Vec<u8>> {
+        if let Some((_, content)) = self.last_index.take_if(|(last, _)| last == id) {
+            return Ok(content);
+        }
         self.packs.flush(&self.place, &mut self.head)?;
         self.packs.catch_up(&self.place, &self.head)?;
         let is_it = |content: &Vec<u8>| packs::id_of(content).is_ok_and(|found| found == *id);

@@ -8,6 +8,8 @@ mod content;
 mod decide;
 mod far;
 mod furnish;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod mirror;
 mod model;
 mod project;

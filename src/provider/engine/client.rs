@@ -58,6 +58,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
+    /// The id on the engine's machine of a container's first process. Zero if it has none.
+    pub(super) async fn first_process(&self, container: &str) -> Result<u32> {
+        let answer = redirected(&self.api, &format!("/containers/{container}/json"), None).ping().await;
+        let answer = answer.map_err(|error| self.failure("describe a container", error))?;
+        let description = serde_json::from_str::<serde_json::Value>(&answer).unwrap_or_default();
+        Ok(description["State"]["Pid"].as_u64().unwrap_or(0) as u32)
+    }
+
     pub(crate) async fn find(search: Search<'_>) -> Result<Self> {
         let (kind, host, workspace) = (search.kind, search.host.clone(), search.workspace.map(Path::to_owned));
         match blocking("find the engine", move || locate(kind, &host, workspace.as_deref())).await? {

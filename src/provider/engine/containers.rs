@@ -18,7 +18,7 @@ use tokio_util::io::StreamReader;
 use super::created::Created;
 use super::shortcut::{self, Shortcut};
 use super::spec::{self, Spec};
-use super::{Cause, Engine, Flavor, Trouble, premises, redirected, status_of};
+use super::{Cause, Engine, Flavor, Trouble, many_mounts, premises, redirected, status_of};
 use crate::boundary::{Abilities, Identity, RootPowers, Tools};
 use crate::error::{Error, IoContext, Result};
 use crate::files::{digest, look_at};
@@ -111,8 +111,10 @@ impl Containers {
         })
         .await?;
         let role = ["call", &format!("{SUPPORT}/{}", shortcut::NAME)];
-        let spec = Spec { role: &role, binds: self.binds(order).await?, ..spec };
-        Ok(shortcut.take(self.run_patiently(spec, order).await?).await)
+        let (outer, inner) = many_mounts::split(&self.engine, order);
+        let spec = Spec { role: &role, binds: self.binds(&outer, order).await?, ..spec };
+        let started = shortcut.take(self.run_patiently(spec, &outer, order).await?).await;
+        many_mounts::complete(&self.engine, order, started, inner).await
     }
 
     pub(crate) async fn probes(&self, order: &Order<'_>) -> Result<Vec<Probe>> {
@@ -137,11 +139,11 @@ impl Containers {
     }
 
     /// A disk below one of our mounts may be unmounted just as the container starts.
-    async fn run_patiently(&self, mut spec: Spec<'_>, order: &Order<'_>) -> Result<Started> {
+    async fn run_patiently(&self, mut spec: Spec<'_>, mounts: &[Mount], order: &Order<'_>) -> Result<Started> {
         for _ in 1..ATTEMPTS {
             match self.engine.run(&spec).await {
                 Err(error) => {
-                    let now = self.binds(order).await?;
+                    let now = self.binds(mounts, order).await?;
                     if spec.binds.iter().all(|bind| now.contains(bind)) {
                         return Err(error);
                     }
@@ -153,8 +155,8 @@ impl Containers {
         self.engine.run(&spec).await
     }
 
-    async fn binds(&self, order: &Order<'_>) -> Result<Vec<spec::Bind>> {
-        let mounts = order.layout.mounts.clone();
+    async fn binds(&self, mounts: &[Mount], order: &Order<'_>) -> Result<Vec<spec::Bind>> {
+        let mounts = mounts.to_vec();
         let is_the_caller = self.engine.root != RootPowers::Real || order.boundary.identity.uid == order.host.uid;
         blocking("list this machine's disks", move || {
             let mut disks = Vec::new();
@@ -298,10 +300,7 @@ impl Engine {
         if spec.flags.runtime.is_none() || self.is_in_a_virtual_machine {
             return Ok(false);
         }
-        let answer = redirected(&self.api, &format!("/containers/{id}/json"), None).ping().await;
-        let answer = answer.map_err(|error| self.failure("describe a container", error))?;
-        let process =
-            serde_json::from_str::<serde_json::Value>(&answer).unwrap_or_default()["State"]["Pid"].to_string();
+        let process = self.first_process(id).await?.to_string();
         let limits = spec.limits.to_vec();
         blocking("read the container's limits", move || Ok(cgroup::missing(&process, &limits).is_none())).await
     }

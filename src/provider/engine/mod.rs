@@ -6,6 +6,7 @@ mod client;
 mod containers;
 mod created;
 mod endpoint;
+mod many_mounts;
 mod premises;
 mod service;
 mod shortcut;
