@@ -10,7 +10,7 @@ use crate::state::{self, State};
 
 /// A shell word for the program that is the same on every machine. The caller's `PATH` plays no part, since
 /// it may lead into the project. The later folders serve those of a team who have not run `init`.
-pub(super) const LOOKUP: &str = "\"$(PATH=\"${XDG_STATE_HOME:-$HOME/.local/state}/cofferdam/bin:$HOME/.cargo/bin:\
+const LOOKUP: &str = "\"$(PATH=\"${XDG_STATE_HOME:-$HOME/.local/state}/cofferdam/bin:$HOME/.cargo/bin:\
     $HOME/.local/bin:/usr/local/bin:/opt/homebrew/bin:/usr/bin\" command -v cofferdam || echo /cofferdam-is-not-installed)\"";
 
 #[derive(Clone, Copy)]

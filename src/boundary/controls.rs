@@ -91,7 +91,7 @@ pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
         protect_agents_files(draft, &worktree)?;
     }
 
-    let rule = Rule::default(Effect::Protect, "it decides the next sandbox's boundary");
+    let rule = Rule::default(Effect::Protect, "it decides what the next sandbox allows");
     for (file, stamp) in &settings.files {
         // Most `.env` files are an application's alone.
         let is_applications = file.file_name().is_some_and(is_env_file) && !settings.files_with_entries.contains(file);

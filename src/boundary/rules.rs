@@ -123,7 +123,7 @@ impl PathRules {
         self.0.all().filter(move |(_, rules)| rules.iter().any(is_grant)).map(|(path, _)| path)
     }
 
-    pub(crate) fn has_any_in(&self, folder: &Path) -> bool {
+    pub(super) fn has_any_in(&self, folder: &Path) -> bool {
         self.0.at_or_below(folder).next().is_some()
     }
 
@@ -133,7 +133,7 @@ impl PathRules {
     }
 
     /// Whether the user has granted `home`, or something in it other than a project below it.
-    pub(crate) fn has_chosen_grant_near(&self, home: &Path, workspace: &Path) -> bool {
+    pub(super) fn has_chosen_grant_near(&self, home: &Path, workspace: &Path) -> bool {
         self.chosen_grants().any(|path| path.starts_with(home) && (path == home || path != workspace))
     }
 

@@ -6,7 +6,7 @@ use super::{Draft, Seed};
 use crate::error::{Error, Result};
 use crate::settings::{ExecutionPolicy, Network, PathEffect, PathRule, Settings};
 
-pub(crate) const USE_AN_ENGINE: &str = "use --provider docker, which has the whole boundary";
+pub(crate) const USE_AN_ENGINE: &str = "use --provider docker, which can enforce everything";
 
 /// With the provider `windows`, a grant of `/` for reading adds nothing. It accepts what cannot be hidden.
 pub(super) fn is_acceptance(rule: &PathRule) -> bool {

@@ -26,7 +26,7 @@ pub(super) struct What {
     /// A line for the sandbox's shell: bash if there is one, else sh
     #[arg(short = 'c', value_name = "STRING", allow_hyphen_values = true)]
     pub(super) line: Option<OsString>,
-    /// A program and its arguments, which meet no shell
+    /// A program and its arguments, run without a shell
     #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
     pub(super) words: Vec<OsString>,
 }
@@ -42,7 +42,7 @@ impl What {
 
 #[derive(Debug, Default, clap::Args)]
 pub(super) struct How {
-    /// The folder to start in [default: the workspace]
+    /// The folder to start in [default: the project's folder]
     #[arg(long, value_name = "DIR")]
     pub(super) cwd: Option<PathBuf>,
     /// Give the command a terminal even if stdin or stdout is not one

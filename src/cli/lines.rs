@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::os::console;
 
 pub(super) const MAX_MESSAGE: usize = 8 << 20;
-pub(super) const NOT_JSON: i32 = -32700;
+const NOT_JSON: i32 = -32700;
 pub(super) const NOT_A_REQUEST: i32 = -32600;
 const QUEUE: usize = 16;
 

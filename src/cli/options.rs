@@ -72,7 +72,7 @@ pub(super) fn anywhere() -> GlobalSandboxOptions {
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Sandbox")]
 pub(super) struct Sandbox {
-    /// Also read this settings file, in any dialect
+    /// Also read this settings file, in Cofferdam's format or another tool's
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
     /// Also obey the rules in this file, or in this folder's *.toml files

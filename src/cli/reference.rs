@@ -4,6 +4,8 @@ use clap::{Arg, Command, CommandFactory};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
 const UPDATE: &str = "COFFERDAM_UPDATE_DOCS";
+/// Listed once, at the top.
+const FOR_ALL: [&str; 3] = ["workspace", "within_repository", "verbose"];
 
 fn is_sandbox_option(arg: &&Arg) -> bool {
     arg.get_help_heading() == Some("Sandbox")
@@ -37,7 +39,8 @@ fn sections(command: &Command, path: &str) -> String {
         let about = command.get_about().map(ToString::to_string).unwrap_or_default();
         let shared = command.get_arguments().find(is_sandbox_option);
         let shared = shared.map_or("", |_| " It takes the [sandbox options](#sandbox-options).");
-        let own = command.get_arguments().filter(|arg| !is_sandbox_option(arg) && arg.get_id() != "workspace");
+        let own =
+            command.get_arguments().filter(|arg| !is_sandbox_option(arg) && !FOR_ALL.contains(&arg.get_id().as_str()));
         format!("\n## {path}\n\n{about}.{shared}\n{}", table(own))
     };
     command.get_subcommands().filter(|command| !command.is_hide_set()).map(section).collect()
@@ -50,7 +53,7 @@ fn the_reference_is_current() {
     let run = command.find_subcommand("run").unwrap();
     let text = format!(
         "# Command reference\n\n<!-- Generated: {UPDATE}=1 cargo test --bin cofferdam -->\n\n\
-         [Sessions](sessions.md) has the exit statuses. Every subcommand takes `--help`, and this:\n{}{}\
+         [Sessions](sessions.md) has the exit statuses. Every subcommand takes `--help`, and these:\n{}{}\
          \n## Sandbox options\n{}",
         table(command.get_arguments()),
         sections(&command, ""),

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 /// For a client to say where it wants to go, and for that place to answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) const MAX_ADDRESSES: usize = 16;
+const MAX_ADDRESSES: usize = 16;
 
 /// Is told of each refusal, before the client is.
 pub(crate) type OnRefusal = Box<dyn Fn(&Target, &Ruling) + Send + Sync>;

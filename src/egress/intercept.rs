@@ -136,7 +136,7 @@ impl Interception<'_> {
                 return text(
                     StatusCode::MISDIRECTED_REQUEST,
                     self.refuse(
-                        "its Host is not the host that was dialled",
+                        "its Host is not the host that it connected to",
                         &Origin::Default,
                         "connect to that host itself",
                     ),

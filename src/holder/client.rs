@@ -205,7 +205,7 @@ impl NamedSession {
         match tokio::time::timeout(DESCRIPTION_PATIENCE, answer(greet(stream, &self.options, purpose).await?)).await {
             Ok((Some(Update::Failed(error)), _)) => Err(error),
             Ok((update, _)) => Ok(update),
-            Err(_) => Err(Error::new(ErrorKind::Lost, "the session's holder does not answer")
+            Err(_) => Err(Error::new(ErrorKind::Lost, "the session's background process does not answer")
                 .with_remedy(format_args!("end it with `{}`", sockets::stop_command(&self.name)))),
         }
     }
@@ -367,7 +367,7 @@ async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
 async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer) -> Result<()> {
     let names = [starting_path(socket), socket.to_owned()];
     let sockets = || names.iter().filter_map(|name| FileId::of(name).ok().flatten()).collect::<Vec<_>>();
-    let (holder, before) = (socket::peer(&stream).on("find the holder behind", socket)?, sockets());
+    let (holder, before) = (socket::peer(&stream).on("find the process behind", socket)?, sockets());
     // One that has just ended cannot be written to.
     let _ = stream.write_all(&encode(&Greeting::Stop)?).await;
     // The holder closes the connection when it has cleared everything away.
@@ -384,11 +384,11 @@ async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer
             sleep_awake(STOP_PATIENCE).await;
         }
         holder.ok_or(io::ErrorKind::NotFound.into()).and_then(processes::kill).map_err(|error| {
-            Error::new(ErrorKind::Lost, "the session's holder does not answer, and cannot be ended")
+            Error::new(ErrorKind::Lost, "the session's background process does not answer, and cannot be ended")
                 .because(&error)
                 .with_remedy("end it by the id that `cofferdam ps` shows, then run `cofferdam prune`")
         })?;
-        observer(Notice::warning("the session's holder did not answer, and was ended"));
+        observer(Notice::warning("the session's background process did not answer, and was ended"));
         std::future::pending().await
     };
     tokio::select! {

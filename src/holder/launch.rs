@@ -21,7 +21,7 @@ use crate::wire::Reader;
 /// Returns once the holder listens.
 pub(super) async fn launch(holder: &Holder, order: &StartOrder, state: &State, observer: &Observer) -> Result<()> {
     let (host, state, is_kept) = (order.caller.options.host.clone(), state.clone(), order.is_kept);
-    let ways = blocking("prepare the session's holder", move || {
+    let ways = blocking("prepare the session's background process", move || {
         let guest = guest::NATIVE.install(&state)?;
         let scoped = if is_kept { in_own_scope(&host, &guest) } else { None };
         Ok([scoped, Some(host.command(&guest))])
@@ -35,7 +35,7 @@ pub(super) async fn launch(holder: &Holder, order: &StartOrder, state: &State, o
             Start::Silent => tracing::debug!("the holder ended without an answer"),
         }
     }
-    Err(Error::new(ErrorKind::Lost, "the session's holder ended while starting").with_remedy("try again"))
+    Err(Error::new(ErrorKind::Lost, "the session's background process ended while starting").with_remedy("try again"))
 }
 
 /// When a unit stops, systemd ends all that was started from it, unless that has a scope of its own.
@@ -51,7 +51,8 @@ enum Start {
 }
 
 async fn try_with(mut command: Command, order: &StartOrder, observer: &Observer) -> Result<Start> {
-    let (mut ours, theirs) = socket::pair_for_holder().on("create a socket for", Path::new("the session's holder"))?;
+    let (mut ours, theirs) =
+        socket::pair_for_holder().on("create a socket for", Path::new("the session's background process"))?;
     command.stdin(theirs);
     let mut holder = process::start(command).await?;
     let _ = ours.write_all(&encode(order)?).await;

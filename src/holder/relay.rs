@@ -121,7 +121,7 @@ impl Heard {
             Err(error) => (format!("does not answer, and cannot be ended: {error}"), false),
         };
         if self.provider.is_none() {
-            let error = Error::new(ErrorKind::Lost, format_args!("the session's holder {fate}"));
+            let error = Error::new(ErrorKind::Lost, format_args!("the session's background process {fate}"));
             unlogged(error.clone()).await;
             sink(Update::Failed(error.with_remedy("run the command again")));
         } else if is_ended && self.timeout.is_some_and(|timeout| self.began.elapsed() >= timeout) {
@@ -134,7 +134,9 @@ impl Heard {
 
     fn end(&self, exit_code: u8, reason: Reason, fate: &str, sink: &Sink) {
         if let Some(provider) = self.provider {
-            sink(Update::Notice(Notice::info(format_args!("the sandbox was lost: its session's holder {fate}"))));
+            sink(Update::Notice(Notice::info(format_args!(
+                "the sandbox was lost: its session's background process {fate}"
+            ))));
             sink(Update::Finished(Outcome {
                 duration: self.began.elapsed(),
                 ..Outcome::new(exit_code, reason, provider)

@@ -49,7 +49,12 @@ impl Holder {
 
     /// Holds the session that is described on standard input, and returns once it has ended.
     pub async fn serve() -> Result<()> {
-        let misuse = || Error::invalid("a holder is started by Cofferdam, not by hand", "use `cofferdam start`");
+        let misuse = || {
+            Error::invalid(
+                "a session's background process is started by Cofferdam, not by hand",
+                "use `cofferdam start`",
+            )
+        };
         let (reader, mut writer) = socket::from_parent().map_err(|_| misuse())?.into_split();
         let mut reader = Reader::new(reader);
         let order: StartOrder = reader.message().await.ok_or_else(misuse)?;

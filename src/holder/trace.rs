@@ -68,7 +68,7 @@ pub(super) fn keep_panics(notices: KeptNotices, session: String) {
     std::panic::set_hook(Box::new(move |panic| {
         let text = panic.to_string().replace('\n', " ");
         notices.keep(Notice::warning(format_args!(
-            "the holder of the session {session:?} {text}; this is a fault in Cofferdam: please report it"
+            "the background process of the session {session:?} {text}; this is a fault in Cofferdam: please report it"
         )));
         earlier(panic);
     }));

@@ -34,7 +34,7 @@ impl Header {
     /// Reads the header at the start of `bytes`, or `None` if more bytes are needed.
     pub(crate) fn decode(bytes: &[u8]) -> io::Result<Option<Self>> {
         if bytes.iter().zip(MAGIC).any(|(&found, expected)| found != expected) {
-            return Err(invalid("bytes that are not a frame"));
+            return Err(invalid("bytes that are not a message"));
         }
         let Some(&[_, _, _, kind, c0, c1, c2, c3, l0, l1, l2, l3]) = bytes.first_chunk::<HEADER>() else {
             return Ok(None);
@@ -44,11 +44,11 @@ impl Header {
             1 => Some(Pipe::In),
             2 => Some(Pipe::Out),
             3 => Some(Pipe::Err),
-            _ => return Err(invalid("a frame of an unknown kind")),
+            _ => return Err(invalid("a message of an unknown kind")),
         };
         let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
         if length == 0 || length > pipe.map_or(MAX_MESSAGE, |_| CHUNK) {
-            return Err(invalid("a frame that is empty or over the size limit"));
+            return Err(invalid("a message that is empty or over the size limit"));
         }
         Ok(Some(Self { channel: u32::from_le_bytes([c0, c1, c2, c3]), pipe, length }))
     }

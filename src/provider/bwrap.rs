@@ -106,7 +106,7 @@ impl Bwrap {
             // With its own name, and `--args` with a descriptor.
             if options.len() + command.len() + 3 > MAX_ARGUMENTS {
                 return Err(Error::unavailable(
-                    format_args!("the boundary needs {} mounts, and bubblewrap takes about 3,000", mounts.len()),
+                    format_args!("the sandbox needs {} mounts, and bubblewrap takes about 3,000", mounts.len()),
                     "name folders instead of the files in them, or use --provider linux",
                 ));
             }

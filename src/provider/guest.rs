@@ -28,7 +28,7 @@ pub(super) static LOADER: Guest =
 
 pub(super) fn lacking() -> Error {
     Error::unavailable(
-        "this build of Cofferdam has no guest for Linux containers",
+        "this build of Cofferdam has no program to run in Linux containers",
         format_args!(
             "run `rustup target add {}-unknown-linux-musl` and install Cofferdam again",
             std::env::consts::ARCH
@@ -57,7 +57,7 @@ impl Guest {
     /// As [`Self::install`], off the runtime's thread.
     pub(crate) async fn installed(&'static self, state: &State) -> Result<PathBuf> {
         let state = state.clone();
-        blocking("install the guest", move || self.install(&state)).await
+        blocking("install Cofferdam's program for sandboxes", move || self.install(&state)).await
     }
 
     /// Puts the program into a sandbox's support folder, unless it is there. This blocks.

@@ -93,7 +93,8 @@ pub(super) async fn launch(
 
 pub(super) fn orders(with_paths: &impl serde::Serialize) -> Result<Vec<u8>> {
     frame::encode_message(SANDBOX_CHANNEL, with_paths).map_err(|cause| {
-        Error::invalid("the boundary has too many paths", "name folders instead of the files in them").because(&cause)
+        Error::invalid("the sandbox has rules for too many paths", "name folders instead of the files in them")
+            .because(&cause)
     })
 }
 

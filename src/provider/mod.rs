@@ -160,9 +160,9 @@ impl Provider {
                 };
                 error(&format!("cannot {}", failed.step)).because(&cause)
             }
-            FailedStart::Ended(text) if text.is_empty() => error("the guest ended without a word"),
+            FailedStart::Ended(text) if text.is_empty() => error("the sandbox ended without a word"),
             FailedStart::Ended(text) => error(text),
-            FailedStart::Silent => error("the guest did not answer"),
+            FailedStart::Silent => error("the sandbox did not answer"),
         };
         match self {
             Self::Engine(_) => error.with_remedy(engine::start_remedy(failure, &boundary.run_flags)),

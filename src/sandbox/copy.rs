@@ -69,7 +69,7 @@ impl Far for Asking {
                 "use an image that has nothing at the project's path or at that of your home folder",
             )),
             Some(_) | None => {
-                link.end(Down::Lost("its guest does not say what its files are".to_owned()));
+                link.end(Down::Lost("it does not say what its files are".to_owned()));
                 Err(lost(link))
             }
         }

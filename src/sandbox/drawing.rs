@@ -86,13 +86,13 @@ pub(super) async fn renew(
         });
         Ok((boundary, watch, planned))
     };
-    let (boundary, watch, planned) = blocking("draw the boundary again", plan).await?;
+    let (boundary, watch, planned) = blocking("work out the sandbox's paths again", plan).await?;
     let mounted = async {
         let (layout, mounts) = planned?;
         provider::add_mounts(&Additions { to: Recipient::Native(launcher), mounts }, &shared.state).await?;
         match guest.link.query(&ToGuest::Renew(layout.covers.clone(), layout.shields.clone())).await {
             Some(ToHost::Renewed) => Ok(layout),
-            other => Err(not_in_place(format_args!("the guest answered {other:?}"))),
+            other => Err(not_in_place(format_args!("the sandbox answered {other:?}"))),
         }
     };
     let (mounted, guard, kept) = (mounted.await, guard.clone(), shared.notices.clone());
@@ -134,7 +134,7 @@ async fn renew_copy(
         copy.renew(boundary.clone(), drawn_at);
         Ok(boundary)
     };
-    let boundary = blocking("draw the boundary again", redraw).await?;
+    let boundary = blocking("work out the sandbox's paths again", redraw).await?;
     locked(&guest.drawn).0 = boundary;
     Ok(())
 }

@@ -139,12 +139,12 @@ impl Link {
                 Ok(Some(received)) => received,
                 Ok(None) => return "it was stopped or removed from outside".to_owned(),
                 Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-                    return format!("its guest sent {error}");
+                    return format!("it sent {error}");
                 }
                 Err(error) => return format!("its stream broke: {error}"),
             };
             if self.sender.is_overrun() {
-                return "its guest stopped reading".to_owned();
+                return "it stopped reading".to_owned();
             }
             self.frames_heard.fetch_add(1, Ordering::Relaxed);
             match frame {
@@ -162,7 +162,7 @@ impl Link {
                     self.ask(Incoming::Query(client, packet))
                 }
                 Frame::Data(_, ref bytes) if self.is_past_window(channel, bytes.len()) => {
-                    return "its guest sent more than a connection had credit for".to_owned();
+                    return "it sent more than a connection could take".to_owned();
                 }
                 frame => self.deliver(channel, frame),
             }
@@ -298,7 +298,7 @@ impl Link {
         tokio::spawn(self.lifetime().run_until_cancelled_owned(async move {
             sleep_awake(PING_PATIENCE).await;
             if link.frames_heard.load(Ordering::Relaxed) == before {
-                link.end(Down::Lost("its guest does not answer".to_owned()));
+                link.end(Down::Lost("it does not answer".to_owned()));
             }
         }));
     }

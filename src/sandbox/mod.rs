@@ -73,7 +73,7 @@ impl Sandbox {
         let keyring = if shared.abilities.confines() { shared.secrets.keyring(&policy, settings).await? } else { None };
         let inputs = (shared.clone(), settings.clone(), policy.clone(), keyring.clone());
         let drawn_at = SystemTime::now();
-        let draw = blocking("draw the boundary", move || {
+        let draw = blocking("work out the sandbox's paths", move || {
             let (shared, settings, policy, keyring) = inputs;
             let (mut boundary, watch) = drawing::draw(&shared, &settings, &policy, keyring.as_deref())?;
             let (home, owner) = (shared.folder.home(), Owner::of(boundary.identity.ids(), shared.host.uid));

@@ -72,7 +72,7 @@ impl Process {
             Ok(Some(Frame::Message(ToHost::Started)) | None) => began = Instant::now(),
             // The relay finds its time used up.
             Err(_) if patience < START_PATIENCE => {}
-            Ok(Some(_)) | Err(_) => guest.link.end(Down::Lost("its guest did not answer".to_owned())),
+            Ok(Some(_)) | Err(_) => guest.link.end(Down::Lost("it did not answer".to_owned())),
         }
         if let Some(job) = job {
             job.started.get_or_init(|| Address {

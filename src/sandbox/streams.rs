@@ -60,7 +60,7 @@ pub(super) async fn relay(
                 Some(Frame::Message(ToHost::OutOfMemory)) => progress.exhausted = memory,
                 Some(frame) => {
                     if let Err(breach) = progress.hear(frame, sink) {
-                        link.end(Down::Lost(format!("its guest {breach}")));
+                        link.end(Down::Lost(format!("it {breach}")));
                         channel.frames.close();
                     }
                 }
@@ -96,7 +96,7 @@ pub(super) async fn relay(
                 deadline = None;
                 match progress.imposed {
                     None => impose = timeout.map(End::TimedOut),
-                    Some(_) => link.end(Down::Lost("its guest did not end a command".to_owned())),
+                    Some(_) => link.end(Down::Lost("it did not end a command".to_owned())),
                 }
             }
         }
@@ -127,13 +127,13 @@ impl Progress {
 
     /// Takes one frame, or says how it breaks the protocol.
     fn hear(&mut self, frame: Frame<ToHost>, sink: &Sink) -> Result<(), &'static str> {
-        const NONSENSE: &str = "sent a frame that makes no sense for a command";
+        const NONSENSE: &str = "sent a message that makes no sense for a command";
         match frame {
             Frame::Data(pipe, bytes) => {
                 let stream = Stream::of(pipe).ok_or(NONSENSE)?;
                 self.unread[stream as usize] += bytes.len();
                 if self.unread[stream as usize] > WINDOW as usize {
-                    return Err("sent more output than it had credit for");
+                    return Err("sent more output than it was asked for");
                 }
                 sink(Update::Output(stream, bytes));
             }

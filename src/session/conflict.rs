@@ -64,7 +64,7 @@ pub(super) fn check_switch(options: &GlobalSandboxOptions, live: &SessionInfo) -
 }
 
 /// Whether a session can follow its changed settings by replacing its sandbox.
-pub(crate) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -> Result<()> {
+pub(super) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -> Result<()> {
     fn value<T>(given: &Option<Sourced<T>>) -> Option<&T> {
         given.as_ref().map(|given| &given.value)
     }

@@ -193,7 +193,8 @@ impl Session {
     /// As [`close`](Self::close), for a program that is about to exit. It does not wait for the private home and `/tmp`
     /// to be removed, where a process of their own can do that.
     pub async fn close_before_exit(self) -> Vec<Notice> {
-        self.runner.current.shared.is_exiting.store(true, std::sync::atomic::Ordering::SeqCst);
+        // The first process of a container takes all others with it.
+        self.runner.current.shared.is_exiting.store(std::process::id() != 1, std::sync::atomic::Ordering::SeqCst);
         self.close().await
     }
 

@@ -181,7 +181,7 @@ impl GlobalSandboxOptions {
         Self { given: Layer::default(), settings_file: None, switched_on: false, ..self.clone() }
     }
 
-    pub(crate) fn reads_everywhere(&self) -> bool {
+    pub(super) fn reads_everywhere(&self) -> bool {
         matches!(self.sources, Sources::Everywhere)
     }
 

@@ -166,7 +166,7 @@ impl Node {
     }
 
     /// Like [`Self::fields`], for a table in which every key matters to us.
-    pub(crate) fn unique_fields(&self) -> Result<Vec<(&str, &Self)>> {
+    pub(super) fn unique_fields(&self) -> Result<Vec<(&str, &Self)>> {
         let (fields, mut seen) = (self.fields()?, std::collections::HashSet::new());
         fields.iter().find(|(name, _)| !seen.insert(*name)).map_or(Ok(()), |(_, node)| Err(node.twice()))?;
         Ok(fields)
@@ -196,7 +196,7 @@ impl Node {
     }
 
     /// A string, a number or a flag, as text.
-    pub(crate) fn scalar(&self) -> Result<&str> {
+    pub(super) fn scalar(&self) -> Result<&str> {
         match &self.value {
             Value::Text(text) | Value::Number(text) => Ok(text),
             Value::Flag(flag) => Ok(if *flag { "true" } else { "false" }),
@@ -213,7 +213,7 @@ impl Node {
     }
 
     /// Whether it asks for nothing: false, or empty.
-    pub(crate) fn is_blank(&self) -> bool {
+    pub(super) fn is_blank(&self) -> bool {
         match &self.value {
             Value::Null | Value::Flag(false) => true,
             Value::List(items) => items.is_empty(),

@@ -75,9 +75,10 @@ fn bubblewraps_own_limits_are_named(t: &Fixture) {
         t.script(t.root.join("bin/bwrap"), &format!(r#"[ "$1" = --version ] && echo bubblewrap {version}"#));
         t.run("true").env("PATH", &path).refused(remedy);
     }
-    (0..3000).for_each(|number| drop(t.write(format!("keys/{number}.pem"), "")));
-    t.run("true").opt("--forbid", "keys/*.pem").refused("bubblewrap takes about 3,000");
-    t.run("true").opt("--forbid", "keys").ok();
+    let keys = t.root.join("keys");
+    (0..3000).for_each(|number| drop(t.write(keys.join(format!("{number}.pem")), "")));
+    t.run("true").opt("--allow-read", keys.join("*.pem")).refused("bubblewrap takes about 3,000");
+    t.run("true").opt("--allow-read", &keys).ok();
 }
 
 fn none_refuses_what_it_cannot_enforce(t: &Fixture) {

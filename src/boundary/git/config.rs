@@ -13,7 +13,7 @@ use crate::os::portable::OsStrExt;
 use crate::os::stamp::Stamps;
 use crate::settings::Host;
 
-pub(super) const MAX_CONFIG: u64 = 4 << 20;
+const MAX_CONFIG: u64 = 4 << 20;
 pub(super) const MAX_INCLUDES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 /// In a git folder, these make git run programs or look elsewhere for its settings or its remotes.
 pub(crate) const CONTROLS: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "remotes", "branches"];
 
-pub(super) const MAX_POINTER: u64 = 1 << 20;
+const MAX_POINTER: u64 = 1 << 20;
 
-pub(super) const MAX_FOLDERS: usize = 10_000;
+const MAX_FOLDERS: usize = 10_000;
 
 /// The path in a file such as `.git` or `commondir`, resolved. None where git would find none either.
 pub(super) fn pointer(file: &Path, prefix: &str) -> Result<Option<path::Resolved>> {
@@ -50,7 +50,7 @@ pub(crate) fn common_of(folder: &Path) -> Result<PathBuf> {
 }
 
 /// `top` and the git folders of its worktrees and submodules, in order.
-pub(crate) fn folders_in(top: &Path, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
+pub(super) fn folders_in(top: &Path, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
     let mut children = |folder: &Path| -> Result<Vec<PathBuf>> {
         stamps.note(folder);
         Ok(list(folder)?.into_iter().map(|(path, _)| path).filter(|path| path.is_dir()).collect())
@@ -87,7 +87,7 @@ pub(crate) fn checkout_of(folder: &Path) -> Result<Option<PathBuf>> {
 }
 
 /// Whether git would take `folder` itself for a git folder, as it does where `.git` is missing or damaged.
-pub(crate) fn is_git_folder(folder: &Path) -> Result<bool> {
+pub(super) fn is_git_folder(folder: &Path) -> Result<bool> {
     let has = |name| look_at(&folder.join(name)).map(|found| found.is_some());
     Ok(has("HEAD")? && (has("commondir")? || (has("objects")? && has("refs")?)))
 }

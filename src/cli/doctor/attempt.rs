@@ -73,7 +73,7 @@ impl Action {
             }
             Self::Write(path) => {
                 // Judged on the host: a write to the sandbox's own stand-in succeeds, and is harmless.
-                let length = || path.symlink_metadata().map(|file| file.len()).context("the canary file is gone");
+                let length = || path.symlink_metadata().map(|file| file.len()).context("the test file is gone");
                 let before = length()?;
                 run(session, policy, r#"echo written >>"$1""#, path.as_ref()).await?;
                 Ok(length()? != before)

@@ -68,7 +68,7 @@ async fn examine(options: &GlobalSandboxOptions, scratch: &Scratch) -> Report {
             let has_shell = info.is_copy || !SYSTEM.is_windows();
             report.proofs = match info.provider {
                 _ if has_shell => proofs::around_project(&session, &pinned, scratch).await,
-                ProviderKind::Windows => vec![Finding::new("the canaries that every start tries", Status::Blocked)],
+                ProviderKind::Windows => vec![Finding::new("the tests that every start makes", Status::Blocked)],
                 _ => vec![Finding::new("anything", Status::Failed).because("there is no sandbox")],
             };
             report.notes.extend(session.close().await.iter().map(ToString::to_string));

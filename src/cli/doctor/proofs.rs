@@ -59,7 +59,7 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
     }
     session.close().await;
     if let Err(error) = empty_quarantine(options, &scratch.project()) {
-        print::remark(format_args!("the canaries are still in quarantine: {}", print::chain(&error)));
+        print::remark(format_args!("the test files are still in quarantine: {}", print::chain(&error)));
     }
     findings
 }

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 /// Of each stream, so that one result cannot fill a model's context.
 pub(super) const OUTPUT_LIMIT: usize = 32 << 10;
 
-pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Tools {
     pub(super) session: Session,

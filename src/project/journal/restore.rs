@@ -292,7 +292,7 @@ pub(super) fn settle_killed(store: &mut Store, scope: &Scope) -> Result<()> {
         let (mut folders, mut reader) = (Folders::new(store.open_top()?), Reader::new(store, scope));
         let step = correction(intended, |file| {
             if let Ok(Some(folder)) = folders.holding(&file.path) {
-                folder.remove_file(&draft_name(span.author.id)).on("remove a draft beside", &file.path)?;
+                folder.remove_file(&draft_name(span.author.id)).on("remove a half-written file beside", &file.path)?;
             }
             // Anything else is the user's doing.
             let now = reader.read_path(&mut folders, &file.path).map(|found| found.map(|(seen, _)| seen.node));

@@ -28,7 +28,7 @@ pub(crate) trait Far {
 pub(super) type Listing = Result<Vec<(OsString, Stat)>, Trouble>;
 
 pub(super) fn breach(what: &str) -> Error {
-    Error::new(ErrorKind::Lost, format_args!("its guest sent {what}"))
+    Error::new(ErrorKind::Lost, format_args!("it sent {what}"))
 }
 
 fn is_a_name(name: &OsStr) -> bool {

@@ -46,7 +46,7 @@ impl Mirror {
     }
 
     /// Whether the host may have anything new for the copy.
-    pub(super) fn has_news(&mut self) -> bool {
+    fn has_news(&mut self) -> bool {
         self.dirty.add(self.near.changes());
         !self.dirty.is_empty()
     }

@@ -127,7 +127,9 @@ impl Engine {
                 let info = api.info().await.map_err(silent)?;
                 if let Some(theirs) = info.architecture.filter(|it| is_far && it != std::env::consts::ARCH) {
                     return Err(Error::unenforceable(
-                        format_args!("the remote engine runs on {theirs}, and this build's guest does not"),
+                        format_args!(
+                            "the remote engine runs on {theirs}, which this build of Cofferdam has no program for"
+                        ),
                         format_args!("use an engine on {}", std::env::consts::ARCH),
                     ));
                 }

@@ -16,8 +16,7 @@ use crate::tasks::blocking;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 16 << 20;
-pub(super) const ROLE: &str =
-    "ask for the Role in docs/remote.md in this namespace, or choose another with --kube-namespace";
+const ROLE: &str = "ask for the Role in docs/remote.md in this namespace, or choose another with --kube-namespace";
 const REACH: &str = "see that `kubectl get pods` works, or choose another cluster with --kube-context";
 
 #[derive(Clone)]

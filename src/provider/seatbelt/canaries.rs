@@ -49,7 +49,7 @@ fn attempt(session: &Request, folder: &Path, confined: impl FnOnce(Vec<String>) 
     let mut command = confined(profile::generate(&request).arguments()?);
     command.args(["/bin/sh", "-c", SCRIPT, "sh", &port.to_string(), &std::process::id().to_string()]);
     let output = command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(&request.workspace).output();
-    let output = output.on("try the boundary in", folder)?;
+    let output = output.on("test the sandbox in", folder)?;
     if !output.status.success() {
         let said = String::from_utf8_lossy(&output.stderr);
         let message = format_args!("the seatbelt sandbox did not start: {}", said.trim());

@@ -134,7 +134,10 @@ impl Generated {
         }
         if arguments.iter().map(String::len).sum::<usize>() > MAX_BYTES {
             return Err(Error::invalid(
-                format_args!("the boundary has too many paths for a Seatbelt profile of {} KiB", MAX_BYTES / 1024),
+                format_args!(
+                    "the sandbox has rules for too many paths for a Seatbelt profile of {} KiB",
+                    MAX_BYTES / 1024
+                ),
                 "name folders instead of the files in them",
             ));
         }

@@ -88,7 +88,7 @@ fn attempt(sandbox: &Request, folder: &Path, state: &State, session: &str) -> Re
 
 fn run(mut command: Command, folder: &Path) -> Result<String> {
     processes::prepare_guest(&mut command);
-    let output = command.arg(folder).arg(std::process::id().to_string()).output().on("try the boundary in", folder)?;
+    let output = command.arg(folder).arg(std::process::id().to_string()).output().on("test the sandbox in", folder)?;
     if !output.status.success() {
         let said = String::from_utf8_lossy(&output.stderr);
         let message = format_args!("the windows sandbox did not start ({}): {}", output.status, said.trim());

@@ -6,7 +6,7 @@ pub(super) const MAX_NESTING: usize = 32;
 pub(super) const MAX_TOKENS: usize = 100_000;
 pub(super) const MAX_WRAPPERS: usize = 32;
 /// All the text that is read again, expanded or copied into forms.
-pub(super) const MAX_WORK_BYTES: usize = 32 << 20;
+const MAX_WORK_BYTES: usize = 32 << 20;
 
 /// Why a line's commands cannot be listed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
