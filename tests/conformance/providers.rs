@@ -76,8 +76,9 @@ fn bubblewraps_own_limits_are_named(t: &Fixture) {
         t.run("true").env("PATH", &path).refused(remedy);
     }
     let keys = t.root.join("keys");
-    (0..3000).for_each(|number| drop(t.write(keys.join(format!("{number}.pem")), "")));
-    t.run("true").opt("--allow-read", keys.join("*.pem")).refused("bubblewrap takes about 3,000");
+    let grant =
+        |call: crate::support::Call, number: u32| call.opt("--allow-read", t.write(keys.join(number.to_string()), ""));
+    (0..3000).fold(t.run("true"), grant).refused("bubblewrap takes about 3,000");
     t.run("true").opt("--allow-read", &keys).ok();
 }
 

@@ -126,9 +126,12 @@ impl Day<'_> {
             let name = PathBuf::from(&*path.to_string_lossy());
             assert!(left.iter().any(|left| left.starts_with(&name)), "{path:?} is not named\n{}", self.story);
             // Only what others have done to it, around it or in it can have kept it.
+            // Or it stays since it may be where a file was moved to that cannot be put back.
+            let is_blocked = |lost: &&PathBuf| before.contains_key(*lost) && now.get(*lost) != before.get(*lost);
+            let may_be_last_copy = !before.contains_key(path) && differences(&before, &after).iter().any(is_blocked);
             let is_disturbed =
                 differences(&after, &found).iter().any(|other| other.starts_with(path) || path.starts_with(other));
-            assert!(is_disturbed, "{path:?} was not restored\n{}", self.story);
+            assert!(is_disturbed || may_be_last_copy, "{path:?} was not restored\n{}", self.story);
         }
         if !undone["id"].is_null() && (force || dice.below(2) == 0) {
             self.undo(&[&undone["id"].to_string()]);
