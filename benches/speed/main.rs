@@ -87,7 +87,7 @@ fn peer(t: &Fixture, words: &[&str]) -> Option<Side> {
     Some(timed(move || assert!(command.status().expect("start a peer").success(), "{command:?}")))
 }
 
-/// The engine's `exec` enters the session's own container, so only the way in differs.
+/// The engine's `exec` enters the session's own container, so only the way in differs. Podman's has no `PATH` there.
 fn in_one_container(t: &Fixture, words: &[&str]) -> Option<[Side; 2]> {
     let container = t.containers(&t.start().id).remove(0);
     Some([t.exec_argv(words), t.engine(["exec", &container]).args(words)].map(side))
@@ -95,11 +95,11 @@ fn in_one_container(t: &Fixture, words: &[&str]) -> Option<[Side; 2]> {
 
 fn warm_exec(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
     t.repository(".");
-    in_one_container(t, &["true"])
+    in_one_container(t, &[TRUE])
 }
 
 fn output(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
-    in_one_container(t, &["dd", "if=/dev/zero", "bs=65536", "count=16384"])
+    in_one_container(t, &["/usr/bin/dd", "if=/dev/zero", "bs=65536", "count=16384"])
 }
 
 fn library_call(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
