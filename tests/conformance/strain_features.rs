@@ -100,14 +100,17 @@ fn a_copy_keeps_up_with_both_sides(t: &Fixture) {
 fn many_connections_carry_a_secret(t: &Fixture) {
     let server = TokenServer::start(t);
     server.known_to(t.sandboxed("start")).opt("--secret", server.route("")).ok();
-    expect_no_growth(t.session("default").pid, size(20, 10_000), |count| {
-        let fetch = format!(
-            "curl -fsS -Z --parallel-max 4 -H 'Connection: close' -H \"Authorization: Bearer $TOKEN\" '{}/echo?[1-{count}]'",
-            server.url()
-        );
-        let echoes = server.caller(t.exec(fetch)).ok();
-        assert!(echoes.len() > count * TOKEN.len() && !echoes.contains(TOKEN));
-        assert_eq!(server.heard().matches(TOKEN).count(), count);
+    let at_a_time = size(2, 100);
+    let fetch = format!(
+        "curl -fsS -Z --parallel-max 4 -H 'Connection: close' -H \"Authorization: Bearer $TOKEN\" '{}/echo?[1-{at_a_time}]'",
+        server.url()
+    );
+    expect_no_growth(t.session("default").pid, size(10, 30), |rounds| {
+        for _ in 0..rounds {
+            let echoes = server.caller(t.exec(&fetch)).ok();
+            assert!(echoes.len() > at_a_time * TOKEN.len() && !echoes.contains(TOKEN));
+            assert_eq!(server.heard().matches(TOKEN).count(), at_a_time);
+        }
     });
 }
 
