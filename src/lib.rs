@@ -18,54 +18,44 @@
 //!
 //! Every call needs a Tokio runtime with I/O and time enabled.
 
-mod agent;
-mod audit;
-mod boundary;
-mod change;
-mod command;
-mod egress;
-mod error;
-mod files;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
-mod holder;
-mod image;
-mod inspect;
-mod notice;
-mod os;
-mod outcome;
-mod project;
-mod protocol;
-mod provider;
-mod rules;
-mod sandbox;
-mod session;
-mod settings;
-mod state;
-mod tasks;
-mod wire;
-
-pub use agent::{Agent, ConfinedAgent, HookCall, Prompts, SignIn, claude_shell};
-pub use audit::{AuditLog, LogEntry};
-pub use boundary::{Access, Explanation};
-pub use change::{Change, ChangeKind};
-pub use command::Command;
-pub use command::execution::{Controller, Event, Execution, Stdin, Stream};
-pub use command::jobs::{Activity, JobInfo, JobOutput, Jobs};
-pub use error::{Error, ErrorKind, Result};
-pub use holder::{Holder, NamedSession};
-pub use inspect::{Configuration, Grant, Journal, Setting, explain_host, explain_path, explain_variable};
-pub use notice::{Notice, NoticeKind, Progress};
-pub use outcome::{Denial, DenialKind, Outcome, Output, Reason};
-pub use project::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Quarantine, Quarantined, Selection, Undone};
-pub use protocol::file::{FileCall, FileInfo, FileKind};
-pub use protocol::{Signal, TerminalSize, Usage};
-pub use provider::SetupPart;
-pub use rules::{Audience, Decision, Rules, ToolCall, Verdict};
-pub use session::{AllowedHosts, BuildOptions, Pruned, Session, Widened, build, prune, sweep};
-pub use settings::{
-    Cpus, Domain, EnvFiles, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, McpProfile, McpServer, Memory,
-    Mode, Network, ProviderChoice, ProviderKind, Publication, Secret, SecretRoute, Skipped, Trust, User,
-    parse_duration,
+pub use cofferdam_agent::{Agent, ConfinedAgent, HookCall, Prompts, SignIn};
+pub use cofferdam_base::error::{Error, ErrorKind, Result};
+pub use cofferdam_base::notice::{Notice, NoticeKind};
+pub use cofferdam_core::audit::AuditLog;
+pub use cofferdam_core::change::ChangeKind;
+pub use cofferdam_core::command::Command;
+pub use cofferdam_core::command::execution::{Controller, Event, Execution, Stdin};
+pub use cofferdam_core::command::jobs::Jobs;
+pub use cofferdam_core::inspect::{Configuration, Journal, explain_host, explain_path, explain_variable};
+pub use cofferdam_core::outcome::{Outcome, Output, Reason};
+pub use cofferdam_core::project::{Quarantine, Selection};
+pub use cofferdam_core::session::{AllowedHosts, BuildOptions, Session, build, prune};
+pub use cofferdam_holder::{Holder, NamedSession};
+pub use cofferdam_os::process::{Signal, Stream};
+pub use cofferdam_policy::boundary::Access;
+pub use cofferdam_policy::denial::DenialKind;
+pub use cofferdam_policy::rules::{Audience, Decision, Rules, ToolCall};
+pub use cofferdam_policy::settings::{
+    Cpus, Domain, EnvFiles, ExecutionPolicy, Fallback, GlobalSandboxOptions, HostAlias, McpProfile, Memory, Mode,
+    Network, ProviderChoice, ProviderKind, Publication, Secret, SecretRoute, Trust, User,
 };
-pub use state::folder::SessionInfo;
+pub use cofferdam_protocol::TerminalSize;
+pub use cofferdam_protocol::file::{FileCall, FileInfo, FileKind};
+
+/// The records that calls return. A program can read their fields without naming them.
+pub mod records {
+    pub use cofferdam_base::notice::Progress;
+    pub use cofferdam_base::remedy::Remedy;
+    pub use cofferdam_core::audit::LogEntry;
+    pub use cofferdam_core::change::Change;
+    pub use cofferdam_core::command::jobs::{JobInfo, JobOutput};
+    pub use cofferdam_core::inspect::{Grant, Setting};
+    pub use cofferdam_core::project::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Quarantined, Undone};
+    pub use cofferdam_core::session::{Pruned, Widened};
+    pub use cofferdam_core::state::folder::SessionInfo;
+    pub use cofferdam_policy::boundary::Explanation;
+    pub use cofferdam_policy::denial::Denial;
+    pub use cofferdam_policy::rules::Verdict;
+    pub use cofferdam_policy::settings::{McpServer, Skipped};
+    pub use cofferdam_protocol::Usage;
+}

@@ -1,9 +1,7 @@
-//! The `cofferdam` command. It uses only the library's public API.
+//! The `cofferdam` command.
 
-mod cli;
-#[path = "os/command.rs"]
-mod os;
+mod front;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    front::cli::main()
 }

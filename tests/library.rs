@@ -48,7 +48,7 @@ fn main() -> ExitCode {
         the_example_runs_and_leaves_nothing,
         a_rule_refuses_a_call_of_the_library,
         a_holders_panic_is_shown_to_the_next_caller,
-        serialised_options_hold_no_variable,
+        printed_options_hold_no_variable,
         a_secret_is_not_printed_serialised_or_handed_over,
         a_tracked_session_reports_changes_and_a_journal_undoes_them,
         a_command_is_refused_what_none_cannot_enforce
@@ -211,14 +211,12 @@ async fn a_holders_panic_is_shown_to_the_next_caller() {
     session.stop().await.unwrap();
 }
 
-async fn serialised_options_hold_no_variable() {
+async fn printed_options_hold_no_variable() {
     let world = World::new();
     let options =
         world.options().variables([("MY_TOKEN", "hunter2")]).policy(ExecutionPolicy::new().pass_env("MY_TOKEN"));
-    let bytes = postcard::to_stdvec(&options).unwrap();
-    assert!(!bytes.windows(7).any(|part| part == b"hunter2"));
-    let read: GlobalSandboxOptions = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
-    assert_eq!(postcard::to_stdvec(&read).unwrap(), bytes);
+    let shown = format!("{options:?}");
+    assert!(shown.contains("MY_TOKEN") && !shown.contains("hunter2"), "{shown}");
 }
 
 async fn a_secret_is_not_printed_serialised_or_handed_over() {
@@ -226,7 +224,7 @@ async fn a_secret_is_not_printed_serialised_or_handed_over() {
     let route = "TOKEN@api.test".parse::<SecretRoute>().unwrap().value(Secret::new(value));
     let policy = ExecutionPolicy::new().secret(route);
     let options = world.options().policy(policy.clone());
-    let shown = format!("{options:?} {}", serde_json::to_string(&options).unwrap());
+    let shown = format!("{options:?} {}", serde_json::to_string(&policy).unwrap());
     assert!(shown.contains("api.test") && !shown.contains(value), "{shown}");
     let session = world.start().await;
     let given = session.run(Command::shell("printf %s $TOKEN").policy(policy)).await.unwrap().stdout;

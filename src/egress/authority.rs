@@ -6,17 +6,16 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use cofferdam_base::state::random_id;
+use cofferdam_base::tasks::locked;
+use cofferdam_base::wire::cryptography;
+use cofferdam_policy::settings::{HostName, Hosts};
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
     GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose, NameConstraints, SanType,
 };
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-
-use crate::settings::{HostName, Hosts};
-use crate::state::random_id;
-use crate::tasks::locked;
-use crate::wire::cryptography;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// macOS refuses a server's certificate that lasts much longer.

@@ -20,7 +20,7 @@ impl Egress {
     }
 
     /// Serves a client that connected to the address that our DNS gave it for `target`.
-    pub(crate) async fn serve_direct(&self, client: impl Stream, target: &Target) {
+    pub async fn serve_direct(&self, client: impl Stream, target: &Target) {
         if let Ok(server) = self.dial(target).await {
             self.carry(client, target, server).await;
         }

@@ -1,15 +1,17 @@
 //! Judging a connection, and making it if it is allowed.
 
-use super::sockets::connect;
-use super::upstream::{self, Traffic};
-use super::vault::Keyring;
-use super::{Answer, Judge, Ruling, Target, Upstream};
-use crate::settings::{HostName, Origin};
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
+
+use cofferdam_policy::settings::{HostName, Origin};
 use tokio::net::TcpStream;
+
+use super::sockets::connect;
+use super::upstream::{self, Traffic};
+use super::vault::Keyring;
+use super::{Answer, Judge, Ruling, Target, Upstream};
 
 /// For a client to say where it wants to go, and for that place to answer.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
@@ -19,24 +21,24 @@ const MAX_ADDRESSES: usize = 16;
 /// Is told of each refusal, before the client is.
 pub(crate) type OnRefusal = Box<dyn Fn(&Target, &Ruling) + Send + Sync>;
 
-pub(crate) struct Egress {
-    pub(crate) judge: Judge,
-    pub(crate) upstream: Upstream,
-    pub(crate) on_refusal: OnRefusal,
-    pub(crate) keyring: Option<Arc<Keyring>>,
-    pub(crate) on_use: OnUse,
+pub struct Egress {
+    pub judge: Judge,
+    pub upstream: Upstream,
+    pub on_refusal: OnRefusal,
+    pub keyring: Option<Arc<Keyring>>,
+    pub on_use: OnUse,
 }
 
-pub(crate) type OnUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
+pub type OnUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
 
 /// A request for which a command wanted a secret.
-pub(crate) struct SecretUse {
-    pub(crate) name: String,
-    pub(crate) origin: Origin,
+pub struct SecretUse {
+    pub name: String,
+    pub origin: Origin,
     /// Its method and address, without the query.
-    pub(crate) request: String,
+    pub request: String,
     /// If not, it was refused.
-    pub(crate) is_sent: bool,
+    pub is_sent: bool,
 }
 
 pub(super) enum Failure {

@@ -4,8 +4,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv4Addr};
 
+use cofferdam_policy::settings::HostName;
+
 use super::{Answer, Egress, Target};
-use crate::settings::HostName;
 
 const HEADER: usize = 12;
 const ADDRESS_RECORD: u16 = 1;
@@ -17,7 +18,7 @@ const MAX_NAMES: usize = 1 << 16;
 
 /// The names that have been given an address. No address is ever given to a second name.
 #[derive(Default)]
-pub(crate) struct Names {
+pub struct Names {
     addresses: HashMap<HostName, Ipv4Addr>,
     names: Vec<HostName>,
     /// Least recently asked for first.
@@ -26,10 +27,10 @@ pub(crate) struct Names {
 
 /// What the guest is to do, in this order.
 #[derive(Debug, Default)]
-pub(crate) struct Reply {
-    pub(crate) forget: Option<IpAddr>,
-    pub(crate) listen: Vec<std::net::SocketAddr>,
-    pub(crate) packet: Vec<u8>,
+pub struct Reply {
+    pub forget: Option<IpAddr>,
+    pub listen: Vec<std::net::SocketAddr>,
+    pub packet: Vec<u8>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -42,13 +43,13 @@ struct Question {
 }
 
 impl Names {
-    pub(crate) fn name_at(&self, address: IpAddr) -> Option<&HostName> {
+    pub fn name_at(&self, address: IpAddr) -> Option<&HostName> {
         let IpAddr::V4(address) = address else { return None };
         self.names.get(address.to_bits().checked_sub(FIRST_ADDRESS.to_bits())? as usize)
     }
 
     /// None for a packet that is no query.
-    pub(crate) fn reply(&mut self, query: &[u8], egress: &Egress) -> Option<Reply> {
+    pub fn reply(&mut self, query: &[u8], egress: &Egress) -> Option<Reply> {
         let question = parse(query)?;
         let mut reply = Reply::default();
         let allowed = question.name.clone().filter(|host| {

@@ -1,107 +1,84 @@
-//! What must hold for anything that a command sends to a secret's host, and for anything that host answers.
+//! What must hold for any input to this crate's parsers.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
-use hyper::body::Incoming;
-use hyper::{Request, Response};
-use hyper_util::rt::TokioIo;
+use cofferdam_base::fuzz::{Subject, owned};
+use cofferdam_policy::settings::{ExecutionPolicy, HostName, Network};
 use tokio::io::AsyncWriteExt;
 
-use super::scrub::Scrubber;
-use super::swap::swap;
-use super::vault::{self, Credential};
-use super::{Target, reply, websocket};
-use crate::settings::{HostName, Secret, Sourced};
+use crate::{Egress, Judge, Names, Target, Upstream, fuzz_interception};
 
-const VALUE: &str = "the-secret";
-
-pub(crate) const SEEDS: &[&[u8]] = &[
-    b"GET /ok/a%20b?c HTTP/1.1\r\nHost: a.test:443\r\nAuthorization: Basic bWU6WFhYWFhYWFhYWA==\r\n\r\n",
-    b"POST /ok/git-upload-pack HTTP/1.1\r\nHost: a.test\r\nX-Api-Key: XXXXXXXXXX\r\n\
-      Content-Type: application/x-git-upload-pack-request\r\nContent-Length: 1\r\n\r\nx",
-    b"HTTP/1.1 200 the-secret\r\nA: the-secret\r\nThe-Secret: a\r\nTransfer-Encoding: chunked\r\n\r\n\
-      6\r\nthe-se\r\n4\r\ncret\r\n0\r\nB: the-secret\r\n\r\n",
-    b"\x01\x08a the-se\x89\x0athe-secret\x80\x04cret",
+pub const SUBJECTS: &[Subject] = &[
+    Subject {
+        name: "proxy",
+        check: proxy,
+        seeds: || {
+            owned(&[
+            b"CONNECT [::1]:443 HTTP/1.1\r\n\r\n",
+            b"POST http://me@a.test:81/x?y HTTP/1.1\r\nHost: b.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
+            b"\x05\x01\0\x05\x01\0\x03\x06a.test\0\x50",
+        ])
+        },
+    },
+    Subject {
+        name: "dns",
+        check: dns,
+        seeds: || owned(&[b"\x07\x07\x01\0\0\x01\0\0\0\0\0\0\x01x\x01a\x04test\0\0\x01\0\x01"]),
+    },
+    Subject { name: "interception", check: fuzz_interception::check, seeds: || owned(fuzz_interception::SEEDS) },
 ];
 
-fn has_secret(bytes: &[u8]) -> bool {
-    bytes.windows(VALUE.len()).any(|piece| piece == VALUE.as_bytes())
+/// What is judged must be what a dialler, or the next proxy, will read.
+fn reads_back(target: &Target) {
+    assert_eq!(HostName::parse_with_port(&target.to_string()), Some((target.host.clone(), target.port)));
 }
 
-pub(crate) fn check(bytes: &[u8]) {
-    let route = Sourced::option("--secret", "T@a.test/ok,read-only".parse().expect("a route"));
-    let credential = Credential { route, value: Secret::new(VALUE), placeholder: "X".repeat(VALUE.len()) };
-    let scrubber = Arc::new(Scrubber::new(vault::forms(std::slice::from_ref(&credential))).expect("a scrubber"));
-    tokio::runtime::Builder::new_current_thread().build().expect("a runtime").block_on(async {
-        as_request(bytes, &credential).await;
-        as_reply(bytes, scrubber.clone()).await;
-        as_websocket(bytes, &scrubber).await;
-    });
+fn egress(policy: ExecutionPolicy) -> Egress {
+    let judge = Judge { network: policy.chosen_network().expect("a network"), lists: policy.connections };
+    Egress {
+        judge,
+        upstream: Upstream::of_proxy_command(),
+        keyring: None,
+        on_use: Arc::new(drop),
+        on_refusal: Box::new(|target, _| reads_back(target)),
+    }
 }
 
-async fn as_request(bytes: &[u8], credential: &Credential) {
-    let target = Target { host: HostName::parse("a.test").expect("a name"), port: Some(443) };
-    let judge = |request: Request<Incoming>| {
-        let (mut head, _) = request.into_parts();
-        if let Ok(swapped) = swap(&mut head, &target, &[credential]) {
-            let (path, method) = (percent_encoding::percent_decode_str(head.uri.path()), head.method.as_str());
-            let path = format!("{}/", path.decode_utf8_lossy());
-            let is_within = path.starts_with("/ok/") && !path.contains("/../");
-            let only_reads = ["GET", "HEAD", "OPTIONS"].contains(&method) || path.contains("/git-upload-pack/");
-            assert!(swapped.used.is_empty() || (is_within && only_reads), "{method} {path}");
-            assert!(!swapped.used.is_empty() || !head.headers.values().any(|value| value.is_sensitive()));
-        }
-        async { Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new())) }
-    };
-    let stream = TokioIo::new(tokio::io::join(bytes, tokio::io::sink()));
-    let mut server = hyper::server::conn::http1::Builder::new();
-    let _ = server.half_close(true).serve_connection(stream, hyper::service::service_fn(judge)).await;
-}
-
-async fn as_reply(bytes: &[u8], scrubber: Arc<Scrubber>) {
-    let (ours, mut theirs) = tokio::io::duplex(1 << 20);
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(ours)).await.expect("a client");
-    let asked = sender.send_request(Request::new(Empty::<Bytes>::new()));
-    let answer = async {
-        // An answer that comes before the request is refused unread.
+/// With the network off, so that nothing is ever dialled.
+fn proxy(bytes: &[u8]) {
+    let egress = Arc::new(egress(ExecutionPolicy::new().network(Network::None)));
+    let (mut client, server) = tokio::io::duplex(1 << 20);
+    let ask = async {
+        let _ = client.write_all(bytes).await;
+        // The proxy drops a request whose client has hung up.
         tokio::task::yield_now().await;
-        let _ = theirs.write_all(bytes).await;
-        let _ = theirs.shutdown().await;
+        let _ = client.shutdown().await;
+        let mut answer = Vec::new();
+        let _ = tokio::io::copy(&mut client, &mut answer).await;
+        assert!(!answer.starts_with(b"HTTP/1.1 200") && !answer.starts_with(&[5, 0, 5, 0]), "it was granted");
     };
-    let read = async move {
-        let (head, mut body) = reply::scrubbed(asked.await.ok()?, scrubber).ok()?.into_parts();
-        assert!(!head.headers.iter().any(|(name, value)| has_secret(name.as_ref()) || has_secret(value.as_bytes())));
-        let mut got = Vec::new();
-        while let Some(Ok(frame)) = body.frame().await {
-            got.extend(frame.into_data().expect("no trailers"));
-        }
-        assert!(!has_secret(&got));
-        Some(())
-    };
-    let _ = tokio::join!(biased; connection, answer, read);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().expect("a runtime");
+    runtime.block_on(async { tokio::join!(biased; ask, egress.serve_proxy(server)) });
 }
 
-async fn as_websocket(bytes: &[u8], scrubber: &Scrubber) {
-    let (mut got, mut message) = (Vec::new(), Vec::new());
-    let _ = websocket::inwards(bytes, &mut got, scrubber).await;
-    let mut rest = &got[..];
-    while let [start, short, after @ ..] = rest {
-        let width = match short {
-            126 => 2,
-            127 => 8,
-            _ => 0,
-        };
-        let long = after[..width].iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
-        let (data, next) = after[width..].split_at(if width == 0 { usize::from(*short) } else { long });
-        if start & websocket::CONTROL == 0 {
-            message.extend(data);
-            assert!(!has_secret(&message));
-            message.retain(|_| start & websocket::FINAL == 0);
+fn dns(query: &[u8]) {
+    let egress = egress(ExecutionPolicy::new().allow_domain("*.a.test".parse().expect("a domain")));
+    let mut names = Names::default();
+    let Some(reply) = names.reply(query, &egress) else { return };
+    assert!(reply.packet[..2] == query[..2] && reply.packet.len() <= query.len() + 16);
+    for address in reply.listen {
+        let host = names.name_at(address.ip()).expect("a name for the address").clone();
+        assert!(address.ip().is_loopback() && host.to_string().ends_with(".a.test"), "{host}");
+        reads_back(&Target { host, port: Some(address.port()) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_check_holds_near_its_seeds() {
+        for subject in super::SUBJECTS {
+            subject.check_near_seeds();
         }
-        assert!(!has_secret(data));
-        rest = next;
     }
 }

@@ -5,6 +5,8 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use cofferdam_base::tasks::locked;
+use cofferdam_policy::settings::HostName;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -14,8 +16,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 
 use super::{Egress, Failure, PATIENCE, Route, Stream, Target, Traffic, connect, patiently};
-use crate::settings::HostName;
-use crate::tasks::locked;
 
 /// The most that a request's line and headers may take.
 const MAX_HEAD: usize = 128 << 10;
@@ -58,7 +58,7 @@ async fn answer(egress: &Egress, mut request: Request<Incoming>, granted: &Grant
     };
     result.unwrap_or_else(|failure| match failure {
         Failure::Refused(ruling) => {
-            let remedy = ruling.remedy().unwrap_or_default();
+            let remedy = ruling.remedy().cloned().unwrap_or_default();
             // Its reader is inside, and may be a model.
             let ask = egress
                 .judge

@@ -5,6 +5,10 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use cofferdam_base::remedy::Remedy;
+use cofferdam_base::tasks::locked;
+use cofferdam_policy::settings::{HostName, Origin, SecretRoute, Sourced};
+use cofferdam_protocol::CHUNK;
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
@@ -23,9 +27,6 @@ use super::scrub::{Pair, Scrubber};
 use super::swap::{Refusal, Swapped, swap};
 use super::vault::{self, Keyring};
 use super::{Answer, Ruling, Stream, Target, websocket};
-use crate::protocol::CHUNK;
-use crate::settings::{HostName, Origin, SecretRoute, Sourced};
-use crate::tasks::locked;
 
 /// The most that a head may take, and what is read from either side at a time.
 const MAX_BUFFER: usize = 256 << 10;
@@ -105,7 +106,7 @@ impl Interception<'_> {
         let ruling = Ruling {
             rule: rule.to_owned(),
             origin: origin.clone(),
-            answer: Answer::Refused { remedy: remedy.to_owned() },
+            answer: Answer::Refused { remedy: Remedy::words(remedy) },
         };
         (self.egress.on_refusal)(self.target, &ruling);
         format!("refused a request to {}: {rule}; to allow it: {remedy}", self.target)

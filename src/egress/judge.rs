@@ -2,16 +2,17 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::settings::{Connections, Domain, HostName, Network, Origin, Sourced};
+use cofferdam_base::remedy::{Key, Remedy};
+use cofferdam_policy::settings::{Connections, Domain, HostName, Network, Origin, Sourced};
 
 /// Where clients that ignore the proxy variables can always reach an allowed name.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 
 /// A host, and a port unless only the name was asked about.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Target {
-    pub(crate) host: HostName,
-    pub(crate) port: Option<u16>,
+pub struct Target {
+    pub host: HostName,
+    pub port: Option<u16>,
 }
 
 impl std::fmt::Display for Target {
@@ -23,21 +24,21 @@ impl std::fmt::Display for Target {
 
 /// The rule that decided.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Ruling {
-    pub(crate) rule: String,
-    pub(crate) origin: Origin,
-    pub(crate) answer: Answer,
+pub struct Ruling {
+    pub rule: String,
+    pub origin: Origin,
+    pub answer: Answer,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Answer {
+pub enum Answer {
     Allowed,
-    Refused { remedy: String },
+    Refused { remedy: Remedy },
 }
 
 impl Ruling {
     /// None unless it is a refusal.
-    pub(crate) fn remedy(&self) -> Option<&str> {
+    pub fn remedy(&self) -> Option<&Remedy> {
         match &self.answer {
             Answer::Allowed => None,
             Answer::Refused { remedy } => Some(remedy),
@@ -46,13 +47,13 @@ impl Ruling {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Judge {
-    pub(crate) network: Sourced<Network>,
-    pub(crate) lists: Connections,
+pub struct Judge {
+    pub network: Sourced<Network>,
+    pub lists: Connections,
 }
 
 impl Judge {
-    pub(crate) fn by_name(&self, target: &Target) -> Ruling {
+    pub fn by_name(&self, target: &Target) -> Ruling {
         let ruling = |rule: String, origin: &Origin, answer| Ruling { rule, origin: origin.clone(), answer };
         if let Some(denial) = self.denial(target) {
             return denial;
@@ -68,9 +69,9 @@ impl Judge {
                 entry.value.covers(&target.host) && (target.port.is_none() || on_port(&entry.value, target))
             });
         let option = match target.port {
-            Some(port) if is_local => format!("--allow-host-port {port}"),
-            Some(port) if !USUAL_PORTS.contains(&port) => format!("--allow-domain {target}"),
-            _ => format!("--allow-domain {}", target.host),
+            Some(port) if is_local => Remedy::set(Key::AllowHostPort, port),
+            Some(port) if !USUAL_PORTS.contains(&port) => Remedy::set(Key::AllowDomain, target),
+            _ => Remedy::set(Key::AllowDomain, &target.host),
         };
         match (network, host_port, entry) {
             (_, Some(port), _) => ruling("it is an allowed port of the host".into(), &port.origin, Answer::Allowed),
@@ -89,7 +90,7 @@ impl Judge {
     }
 
     /// The entry of an allowlist that would let a refused `target` through. None where it takes more than that.
-    pub(crate) fn entry_for(&self, target: &Target) -> Option<Domain> {
+    pub fn entry_for(&self, target: &Target) -> Option<Domain> {
         let is_special = match &target.host {
             HostName::Name(name) => name == "localhost",
             HostName::Address(address) => special_kind(address.to_canonical()).is_some(),
@@ -104,7 +105,7 @@ impl Judge {
     }
 
     /// With more allowed domains. A network that was off opens to those alone.
-    pub(crate) fn allowing(mut self, domains: &[Sourced<Domain>]) -> Self {
+    pub fn allowing(mut self, domains: &[Sourced<Domain>]) -> Self {
         if let (Network::None, Some(first)) = (&self.network.value, domains.first()) {
             self.network = Sourced { value: Network::Allowlist, origin: first.origin.clone() };
             self.lists.allowed.clear();
@@ -120,7 +121,10 @@ impl Judge {
             rule: format!("it matches the denied domain {}", entry.value),
             origin: entry.origin.clone(),
             answer: Answer::Refused {
-                remedy: format!("drop {} from {}, since deny beats allow", entry.value, entry.origin),
+                remedy: Remedy::words(format_args!(
+                    "drop {} from {}, since deny beats allow",
+                    entry.value, entry.origin
+                )),
             },
         })
     }
@@ -151,7 +155,7 @@ impl Judge {
         Some(Ruling {
             rule: format!("its address {address} is {kind}"),
             origin: Origin::Default,
-            answer: Answer::Refused { remedy: format!("--allow-domain {literal}") },
+            answer: Answer::Refused { remedy: Remedy::set(Key::AllowDomain, literal) },
         })
     }
 
@@ -200,8 +204,9 @@ fn special_kind(address: IpAddr) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
+    use cofferdam_policy::settings::ExecutionPolicy;
+
     use super::*;
-    use crate::ExecutionPolicy;
 
     fn judge(allowed: &[&str], denied: &[&str]) -> Judge {
         let policy =
@@ -218,7 +223,7 @@ mod tests {
     #[test]
     fn deny_beats_allow_and_ports_narrow() {
         let judge = judge(&["*.a.test", "b.test:8443"], &["x.a.test", "y.a.test:22"]);
-        let remedy = |text| judge.by_name(&target(text)).remedy().map(str::to_owned);
+        let remedy = |text| judge.by_name(&target(text)).remedy().map(Remedy::to_string);
         assert!(["y.a.test:443", "y.a.test", "b.test:8443", "b.test"].into_iter().all(|text| remedy(text).is_none()));
         assert!(["x.a.test:443", "y.a.test:22"].into_iter().all(|text| remedy(text).unwrap().starts_with("drop")));
         assert_eq!(remedy("b.test:443").as_deref(), Some("--allow-domain b.test"));

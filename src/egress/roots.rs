@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::files::read_limited;
+use cofferdam_base::wire::cryptography;
+use cofferdam_os::names::SYSTEM;
+use cofferdam_policy::boundary::trusted_files;
+use cofferdam_policy::settings::Host;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
-
-use crate::boundary::trusted_files;
-use crate::error::{Error, IoContext, Result};
-use crate::files::read_limited;
-use crate::os::names::SYSTEM;
-use crate::settings::Host;
-use crate::wire::cryptography;
 
 const OF_LINUX: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",

@@ -1,22 +1,23 @@
 //! Connecting, and copying between two connections.
 
-use crate::protocol::CHUNK;
-use futures::StreamExt;
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
+
+use cofferdam_protocol::CHUNK;
+use futures::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 /// Before the next address of a name is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 /// The first of `addresses` to answer.
-pub(crate) async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let attempt = async |turn: u32, address: SocketAddr| {
         if turn > 0 && !address.ip().is_loopback() {
             tokio::time::sleep(HEAD_START * turn).await;
@@ -38,6 +39,6 @@ pub(crate) async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 }
 
 /// Copies both ways until both have ended.
-pub(crate) async fn splice(mut one: impl Stream, mut other: impl Stream) {
+pub async fn splice(mut one: impl Stream, mut other: impl Stream) {
     let _ = tokio::io::copy_bidirectional_with_sizes(&mut one, &mut other, CHUNK, CHUNK).await;
 }

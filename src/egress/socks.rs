@@ -3,10 +3,10 @@
 use std::io;
 use std::net::IpAddr;
 
+use cofferdam_policy::settings::HostName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Egress, Failure, PATIENCE, Stream, Target};
-use crate::settings::HostName;
 
 pub(super) const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;

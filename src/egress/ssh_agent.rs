@@ -17,8 +17,8 @@ const SIGN: u8 = 13;
 const MAX_MESSAGE: usize = 256 << 10;
 
 /// `on_signing` gets the fingerprint of each key that a signature is asked of.
-pub(crate) async fn serve(mut client: impl Stream, agent: &Path, on_signing: impl Fn(String)) -> io::Result<()> {
-    let mut agent = crate::os::socket::connect(agent).await?;
+pub async fn serve(mut client: impl Stream, agent: &Path, on_signing: impl Fn(String)) -> io::Result<()> {
+    let mut agent = cofferdam_os::socket::connect(agent).await?;
     loop {
         let request = read(&mut client).await?;
         let reply = match &request[4..] {

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use cofferdam_policy::settings::{HostName, SecretRoute, Sourced};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
@@ -9,7 +10,6 @@ use percent_encoding::percent_decode_str;
 use super::Target;
 use super::scrub::Pair;
 use super::vault::Credential;
-use crate::settings::{HostName, SecretRoute, Sourced};
 
 /// Besides `Authorization`.
 const KEY_HEADERS: [&str; 12] = [

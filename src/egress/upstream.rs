@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
+use cofferdam_policy::settings::{Host, HostName};
 use hyper::Uri;
 use hyper::header::HeaderValue;
 use hyper_util::client::proxy::matcher::Matcher;
@@ -10,13 +11,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::Target;
-use crate::settings::{Host, HostName};
 
 /// Where a `*_SANDBOX_PROXY_COMMAND` must listen.
-pub(crate) const USER_PROXY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8877));
+pub const USER_PROXY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8877));
 const MAX_ANSWER: usize = 16 << 10;
 
-pub(crate) struct Upstream(Matcher);
+pub struct Upstream(Matcher);
 
 pub(super) struct Proxy {
     uri: Uri,
@@ -29,7 +29,7 @@ struct Socks {
 }
 
 impl Upstream {
-    pub(crate) fn of_host(host: &Host) -> Self {
+    pub fn of_host(host: &Host) -> Self {
         let variable = |name| host.proxy_variable(name).unwrap_or_default();
         let matcher =
             Matcher::builder().all(variable("all_proxy")).http(variable("http_proxy")).https(variable("https_proxy"));
@@ -37,7 +37,7 @@ impl Upstream {
     }
 
     /// The user's own proxy is there to see everything, so nothing goes around it.
-    pub(crate) fn of_proxy_command() -> Self {
+    pub fn of_proxy_command() -> Self {
         Self(Matcher::builder().all(format!("http://{USER_PROXY}")).build())
     }
 

@@ -4,22 +4,22 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::tasks::locked;
+use cofferdam_base::wire::cryptography;
+use cofferdam_policy::settings::{Host, Hosts, Secret, SecretRoute, Sourced};
 use rustls::ClientConfig;
 
 use super::authority::Authority;
 use super::roots::Roots;
 use super::scrub::{self, Pair, Scrubber};
 use super::{Target, placeholder};
-use crate::error::{Error, IoContext, Result};
-use crate::settings::{Host, Hosts, Secret, SecretRoute, Sourced};
-use crate::tasks::locked;
-use crate::wire::cryptography;
 
 /// Of values, and of sets of hosts, that one session's commands have been given.
 const MAX_KEPT: usize = 1024;
 
 #[derive(Default)]
-pub(crate) struct Vault {
+pub struct Vault {
     values: Mutex<Vec<(Secret, String)>>,
     /// One for the session, and one for each other set of hosts that a command has asked for.
     authorities: Mutex<Vec<(Vec<Hosts>, Arc<Authority>)>>,
@@ -33,18 +33,18 @@ pub(super) struct Credential {
     pub(super) placeholder: String,
 }
 
-pub(crate) struct Keyring {
+pub struct Keyring {
     pub(super) credentials: Vec<Credential>,
     pub(super) authority: Arc<Authority>,
     pub(super) client: Arc<ClientConfig>,
     pub(super) scrubber: Arc<Scrubber>,
     /// As PEM, and for Java.
-    pub(crate) bundles: (Vec<u8>, Vec<u8>),
+    pub bundles: (Vec<u8>, Vec<u8>),
 }
 
 impl Vault {
     /// The same for the same value, all through the session.
-    pub(crate) fn placeholder(&self, value: &Secret) -> Result<String> {
+    pub fn placeholder(&self, value: &Secret) -> Result<String> {
         let mut values = locked(&self.values);
         if let Some((_, known)) = values.iter().find(|(known, _)| known == value) {
             return Ok(known.clone());
@@ -64,7 +64,7 @@ impl Vault {
     }
 
     /// Puts placeholders where `text` has values, as when the user's shell has expanded one in a command.
-    pub(crate) fn conceal(&self, text: &mut [u8]) {
+    pub fn conceal(&self, text: &mut [u8]) {
         for (value, placeholder) in locked(&self.values).iter() {
             let (value, mut from) = (value.expose(), 0);
             while let Some(at) = text[from..].windows(value.len()).position(|piece| piece == value) {
@@ -74,14 +74,14 @@ impl Vault {
         }
     }
 
-    pub(crate) fn concealed(&self, text: String) -> String {
+    pub fn concealed(&self, text: String) -> String {
         let mut bytes = text.into_bytes();
         self.conceal(&mut bytes);
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
     /// For a sandbox with these routes, whose values have been checked. This blocks.
-    pub(crate) fn keyring(&self, routes: Vec<(Sourced<SecretRoute>, Secret)>, host: &Host) -> Result<Keyring> {
+    pub fn keyring(&self, routes: Vec<(Sourced<SecretRoute>, Secret)>, host: &Host) -> Result<Keyring> {
         let mut credentials = Vec::new();
         for (route, value) in routes {
             credentials.push(Credential { placeholder: self.placeholder(&value)?, route, value });
@@ -118,7 +118,7 @@ pub(super) fn forms(credentials: &[Credential]) -> Vec<Pair> {
 }
 
 impl Keyring {
-    pub(crate) fn placeholders(&self) -> impl Iterator<Item = (&SecretRoute, &str)> {
+    pub fn placeholders(&self) -> impl Iterator<Item = (&SecretRoute, &str)> {
         self.credentials.iter().map(|it| (&it.route.value, it.placeholder.as_str()))
     }
 

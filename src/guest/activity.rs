@@ -5,12 +5,12 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Instant;
 
+use cofferdam_protocol::{BUSY, Counters, IDLE};
 use rustix::process::{self, Pid};
 
-use crate::protocol::{BUSY, Counters, IDLE};
 use crate::tree;
-use std::time::Instant;
 
 const MAX_THREADS: usize = 4096;
 

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
 
-use crate::{Step, sys};
+use crate::step::Step;
+use crate::sys;
 
 /// A descriptor that our caller leaked would be a way out of a sandbox, or keep its pipe open for
 /// as long as a session lives. And `/dev/tty` would open the caller's terminal.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use cofferdam_protocol::{Ending, Input, Pipe, Signal, Spawn, TerminalSize};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::FdFlags;
 use rustix::process::{self, Pid};
@@ -11,7 +12,6 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions, SpecialCodeIndex, Winsize};
 
 use crate::keeper::{self, Report};
-use crate::protocol::{Ending, Input, Pipe, Signal, Spawn, TerminalSize};
 use crate::{sys, tree};
 
 pub(crate) struct Command {
@@ -34,7 +34,7 @@ enum State {
     Done,
 }
 
-pub(crate) enum Change {
+pub enum Change {
     Ended(Ending),
     Gone,
     /// The keeper was killed, so its processes are now the guest's own children.

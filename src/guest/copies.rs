@@ -4,16 +4,16 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use crate::os::tree::{LastFolder, Reading, Tree};
-use crate::os::tree_change::Edit;
-use crate::protocol::sync::{Action, BATCH, Change, Item, Order, Reply, Request, Trouble, What};
+use cofferdam_os::tree::{LastFolder, Reading, Tree};
+use cofferdam_os::tree_change::Edit;
+use cofferdam_protocol::sync::{Action, BATCH, Change, Item, Order, Reply, Request, Trouble, What};
 
 /// An item's size in a message, besides its names and data.
 const ITEM: usize = 64;
 
 /// By root.
 #[derive(Default)]
-pub(crate) struct Copies(BTreeMap<PathBuf, Copy>);
+pub struct Copies(BTreeMap<PathBuf, Copy>);
 
 struct Copy {
     tree: Tree,
@@ -29,11 +29,11 @@ struct Copy {
 
 impl Copies {
     /// Whether there are copies, and asking for their changes would bring nothing.
-    pub(crate) fn are_unchanged(&mut self) -> bool {
+    pub fn are_unchanged(&mut self) -> bool {
         !self.0.is_empty() && self.0.values_mut().all(|copy| copy.hear().as_ref().is_some_and(BTreeSet::is_empty))
     }
 
-    pub(crate) fn answer(&mut self, root: &Path, request: Request) -> Result<Reply, Trouble> {
+    pub fn answer(&mut self, root: &Path, request: Request) -> Result<Reply, Trouble> {
         let copy = match self.0.entry(root.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {

@@ -4,8 +4,8 @@ use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
-use crate::os::portable::{FileExt, MetadataExt, OsStrExt, errno_of, error_for, is_no_link, open_without_waiting};
-use crate::protocol::file::{FileCall, FileInfo, FileKind, MAX_WRITE};
+use cofferdam_os::portable::{FileExt, MetadataExt, OsStrExt, errno_of, error_for, is_no_link, open_without_waiting};
+use cofferdam_protocol::file::{FileCall, FileInfo, FileKind, MAX_WRITE};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;

@@ -10,9 +10,9 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use cofferdam_protocol::{Ending, Input, Program, Spawn};
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
-use crate::protocol::{Ending, Input, Program, Spawn};
 use crate::{files, sys, tree};
 
 /// What the keeper, or the command just before it starts, tells the guest.
@@ -165,7 +165,7 @@ fn prepare(spawn: &Spawn, reports: &OwnedFd) -> io::Result<()> {
         process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
     tell(reports, &[Report::Running(process::getpid().as_raw_pid())]);
-    crate::os::traits::adopt(&spawn.traits);
+    cofferdam_os::attributes::adopt(&spawn.attributes);
     sys::unblock_signals();
     Ok(())
 }

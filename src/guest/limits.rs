@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use crate::protocol::Ending;
-use crate::protocol::cgroup::{Group, Limit, Version, field};
+use cofferdam_protocol::Ending;
+use cofferdam_protocol::cgroup::{Group, Limit, Version, field};
 
 /// Tells a memory kill from other failures. Without a memory limit it reads nothing.
 #[derive(Default)]

@@ -7,11 +7,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cofferdam_os::mountinfo::{self, Entry};
+use cofferdam_protocol::{CANARY, Flaw, MountCheck, Probe, SUPPORT, ToHost};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::protocol::mountinfo::{self, Entry};
-use crate::protocol::{CANARY, Flaw, MountCheck, Probe, SUPPORT, ToHost};
-use crate::{Step, strays};
+use crate::step::Step;
+use crate::strays;
 
 /// The first mount that shows another file than the host saw: the engine sees other files than
 /// the host does, or the source was swapped for a link while the sandbox started.

@@ -12,11 +12,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use cofferdam_protocol::{Ending, InShell, Input, Pipe, Program, ShellState, Signal, Spawn, quote};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid};
 
 use crate::command::{Command, Ends, signal_number};
-use crate::protocol::{Ending, InShell, Input, Pipe, Program, ShellState, Signal, Spawn, quote};
 use crate::{sys, tree};
 
 const LAUNCH: &str =

@@ -10,11 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cofferdam_protocol::Shield;
 use rustix::fs::StatVfsMountFlags;
 
-use crate::Step;
 use crate::mounts::is_out_of_reach;
-use crate::protocol::Shield;
+use crate::step::Step;
 
 /// Another spelling of a shielded path that leads to something other than the shield.
 pub(crate) fn way_past(shields: &[Shield]) -> io::Result<Option<PathBuf>> {

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::protocol::failure::{Facility, FailedStep};
-use crate::protocol::{SANDBOX_CHANNEL, ToHost, frame};
+use cofferdam_protocol::failure::{Facility, FailedStep};
+use cofferdam_protocol::{SANDBOX_CHANNEL, ToHost, frame};
 
 /// Names the step that failed. `what` completes "cannot …".
 pub(crate) trait Step<T>: Sized {
@@ -41,7 +41,7 @@ fn step_of(error: &io::Error) -> Option<&FailedStep> {
 }
 
 /// Tells the host that the sandbox could not be made.
-pub(crate) fn failure(error: &io::Error) -> ToHost {
+pub fn failure(error: &io::Error) -> ToHost {
     ToHost::Failed(step_of(error).cloned().unwrap_or_else(|| within("start", error)))
 }
 

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use cofferdam_os::mountinfo::Entry;
 use rustix::fs::{Access, access};
-
-use crate::protocol::mountinfo::Entry;
 
 /// Without privileges an engine cannot make these, so it mounts the host's.
 const DEVICES: [&str; 7] = ["null", "zero", "full", "random", "urandom", "tty", "console"];
@@ -51,8 +50,9 @@ fn is_in_every_container(entry: &Entry<'_>) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use cofferdam_os::mountinfo;
+
     use super::*;
-    use crate::protocol::mountinfo;
 
     fn points(found: Vec<&Entry<'_>>) -> Vec<String> {
         found.iter().map(|entry| entry.point.display().to_string()).collect()

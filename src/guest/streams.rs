@@ -5,10 +5,9 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use cofferdam_protocol::frame::{self, HEADER, Header};
+use cofferdam_protocol::{CHUNK, Flow, Pipe, ToHost, WINDOW};
 use rustix::io::Errno;
-
-use crate::protocol::frame::{self, HEADER, Header};
-use crate::protocol::{CHUNK, Flow, Pipe, ToHost, WINDOW};
 
 /// How long output may trail a command's end, for helpers such as `> >(tee log)`.
 const LINGER: Duration = Duration::from_millis(25);

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
-use crate::{Step, leave_caller};
+use crate::caller::leave_caller;
+use crate::step::Step;
 
 const GRACE: Duration = Duration::from_secs(2);
 

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
+use cofferdam_protocol::Usage;
 use rustix::process::{Pid, Signal, kill_process};
-
-use crate::protocol::Usage;
 
 /// Kills every process below `root`, except the trees of those in `spared`.
 pub(crate) fn kill_below(root: Pid, spared: &[Pid]) {

@@ -4,17 +4,17 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use crate::protocol::mountinfo;
+use crate::mountinfo;
 
 /// The mount points in some folders. Always empty without Linux's table of mounts.
-pub(crate) struct MountsIn {
+pub struct MountsIn {
     folders: Vec<PathBuf>,
     table: Option<File>,
     points: Vec<PathBuf>,
 }
 
 impl MountsIn {
-    pub(crate) fn new(folders: Vec<PathBuf>) -> io::Result<Self> {
+    pub fn new(folders: Vec<PathBuf>) -> io::Result<Self> {
         let table = if cfg!(target_os = "linux") { Some(File::open("/proc/self/mountinfo")?) } else { None };
         let mut mounts = Self { folders, table, points: Vec::new() };
         mounts.points = mounts.read()?;
@@ -32,7 +32,7 @@ impl MountsIn {
     }
 
     /// A path that has been mounted on, or unmounted, since the start.
-    pub(crate) fn changed(&mut self) -> io::Result<Option<PathBuf>> {
+    pub fn changed(&mut self) -> io::Result<Option<PathBuf>> {
         let Some(table) = &self.table else { return Ok(None) };
         if is_unchanged(table) {
             return Ok(None);
@@ -56,12 +56,12 @@ fn is_unchanged(_: &File) -> bool {
 
 /// Whether the kernel charges a process for the data that it puts in files on this disk.
 #[cfg(target_os = "linux")]
-pub(crate) fn counts_writes(path: &Path) -> bool {
+pub fn counts_writes(path: &Path) -> bool {
     const EXT4_XFS_BTRFS_F2FS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];
     rustix::fs::statfs(path).is_ok_and(|disk| EXT4_XFS_BTRFS_F2FS.contains(&(disk.f_type as u32)))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn counts_writes(_: &Path) -> bool {
+pub fn counts_writes(_: &Path) -> bool {
     false
 }

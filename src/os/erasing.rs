@@ -6,7 +6,7 @@ use std::{fs, io};
 use super::portable::set_mode;
 
 /// Removes a tree in which a command may have left folders that it made read-only.
-pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+pub fn remove_tree(path: &Path) -> io::Result<()> {
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             let mut folders = vec![path.to_owned()];

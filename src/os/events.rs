@@ -1,9 +1,9 @@
 //! Hearing from the kernel which entries of some folders have changed.
 
 #[cfg(target_os = "linux")]
-pub(crate) use linux::Events;
+pub use linux::Events;
 #[cfg(not(target_os = "linux"))]
-pub(crate) use other::Events;
+pub use other::Events;
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -17,14 +17,14 @@ mod linux {
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
     use rustix::io::Errno;
 
-    use crate::os::folder::OpenFolder;
+    use crate::folder::OpenFolder;
 
     /// ext4, XFS, Btrfs, F2FS, tmpfs, overlayfs, ZFS and bcachefs. Another machine's writes to a shared disk raise no event.
     const LOCAL_DISKS: [u32; 8] =
         [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0xca45_1a4e];
 
     #[derive(Default)]
-    pub(crate) struct Events {
+    pub struct Events {
         /// None once some change could go unheard.
         queue: Option<OwnedFd>,
         folders: HashMap<i32, PathBuf>,
@@ -32,13 +32,13 @@ mod linux {
     }
 
     impl Events {
-        pub(crate) fn listen() -> Self {
+        pub fn listen() -> Self {
             let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
             Self { queue: queue.inspect_err(|error| tracing::debug!(%error, "no inotify")).ok(), ..Self::default() }
         }
 
         /// Call this before listing `folder`. True if all its events have been heard under this `name` already.
-        pub(crate) fn watch(&mut self, folder: &OpenFolder, device: u64, name: &Path) -> bool {
+        pub fn watch(&mut self, folder: &OpenFolder, device: u64, name: &Path) -> bool {
             let Some(queue) = &self.queue else { return false };
             if !self.local_devices.contains(&device) {
                 if !rustix::fs::fstatfs(folder).is_ok_and(|disk| LOCAL_DISKS.contains(&(disk.f_type as u32))) {
@@ -62,7 +62,7 @@ mod linux {
         }
 
         /// What has changed since the last call. None if that could be anything.
-        pub(crate) fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
+        pub fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
             let mut buffer = [MaybeUninit::uninit(); 8192];
             let mut reader = inotify::Reader::new(self.queue.as_ref()?, &mut buffer);
             let mut changed = BTreeSet::new();
@@ -92,22 +92,22 @@ mod other {
     use std::collections::BTreeSet;
     use std::path::{Path, PathBuf};
 
-    use crate::os::folder::OpenFolder;
+    use crate::folder::OpenFolder;
 
     /// Hears nothing, so anything may have changed.
     #[derive(Default)]
-    pub(crate) struct Events {}
+    pub struct Events {}
 
     impl Events {
-        pub(crate) fn listen() -> Self {
+        pub fn listen() -> Self {
             Self {}
         }
 
-        pub(crate) fn watch(&mut self, _: &OpenFolder, _: u64, _: &Path) -> bool {
+        pub fn watch(&mut self, _: &OpenFolder, _: u64, _: &Path) -> bool {
             false
         }
 
-        pub(crate) fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
+        pub fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
             None
         }
     }

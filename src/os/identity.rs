@@ -7,23 +7,23 @@ use std::path::Path;
 use super::portable::{self, MetadataExt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Ids {
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
+pub struct Ids {
+    pub uid: u32,
+    pub gid: u32,
 }
 
 impl Ids {
-    pub(crate) fn current() -> Self {
+    pub fn current() -> Self {
         let (uid, gid) = portable::own_ids();
         Self { uid, gid }
     }
 
-    pub(crate) fn owning(file: &Metadata) -> Self {
+    pub fn owning(file: &Metadata) -> Self {
         Self { uid: file.uid(), gid: file.gid() }
     }
 
     /// Makes them the owner of `path` itself, even if it is a link.
-    pub(crate) fn give(self, path: &Path) -> io::Result<()> {
+    pub fn give(self, path: &Path) -> io::Result<()> {
         portable::set_owner(path, self.uid, self.gid)
     }
 }

@@ -6,13 +6,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum System {
+pub enum System {
     Linux,
     MacOs,
     Windows,
 }
 
-pub(crate) const SYSTEM: System = if cfg!(windows) {
+pub const SYSTEM: System = if cfg!(windows) {
     System::Windows
 } else if cfg!(target_os = "macos") {
     System::MacOs
@@ -24,25 +24,25 @@ pub(crate) const SYSTEM: System = if cfg!(windows) {
 const DEVICES: [&str; 6] = ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"];
 
 impl System {
-    pub(crate) const fn is_linux(self) -> bool {
+    pub const fn is_linux(self) -> bool {
         matches!(self, Self::Linux)
     }
 
-    pub(crate) const fn is_macos(self) -> bool {
+    pub const fn is_macos(self) -> bool {
         matches!(self, Self::MacOs)
     }
 
-    pub(crate) const fn is_windows(self) -> bool {
+    pub const fn is_windows(self) -> bool {
         matches!(self, Self::Windows)
     }
 
     /// Whether its usual disks take two names for one if they differ only in letter case.
-    pub(crate) const fn ignores_case(self) -> bool {
+    pub const fn ignores_case(self) -> bool {
         !self.is_linux()
     }
 
     /// Why no file that comes from a sandbox may have this name here, if none may.
-    pub(crate) fn objection_to(self, name: &OsStr) -> Option<&'static str> {
+    pub fn objection_to(self, name: &OsStr) -> Option<&'static str> {
         if self.ignores_case() && name != ".git" && name.eq_ignore_ascii_case(".git") {
             return Some("git would take it for .git here");
         } else if !self.is_windows() {
@@ -67,23 +67,23 @@ impl System {
     }
 
     /// The spelling by which a variable is looked up.
-    pub(crate) fn variable(self, name: &OsStr) -> Cow<'_, OsStr> {
+    pub fn variable(self, name: &OsStr) -> Cow<'_, OsStr> {
         if self.is_windows() { name.to_ascii_uppercase().into() } else { name.into() }
     }
 
     /// A path's bytes as git and Linux write them, with `/` between the names.
-    pub(crate) fn with_slashes(self, path: &Path) -> Cow<'_, [u8]> {
+    pub fn with_slashes(self, path: &Path) -> Cow<'_, [u8]> {
         let bytes = path.as_os_str().as_encoded_bytes();
         if self.is_windows() { replaced(bytes, b'\\', b'/').into() } else { bytes.into() }
     }
 
     /// The way back.
-    pub(crate) fn with_own_separators(self, bytes: Vec<u8>) -> Vec<u8> {
+    pub fn with_own_separators(self, bytes: Vec<u8>) -> Vec<u8> {
         if self.is_windows() { replaced(&bytes, b'/', b'\\') } else { bytes }
     }
 
     /// The one spelling of a path's start: no `\\?\`, and a capital for its drive.
-    pub(crate) fn plain(self, path: &Path) -> PathBuf {
+    pub fn plain(self, path: &Path) -> PathBuf {
         let Some(text) = path.to_str().filter(|_| self.is_windows()) else { return path.to_owned() };
         let text = text.replace('/', "\\");
         let has_drive = |text: &str| matches!(text.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
@@ -105,7 +105,7 @@ impl System {
     }
 
     /// The words that run a line in its own shell, on the host.
-    pub(crate) fn shell(self, line: &str) -> [OsString; 3] {
+    pub fn shell(self, line: &str) -> [OsString; 3] {
         if self.is_windows() { ["cmd", "/c", line] } else { ["/bin/sh", "-c", line] }.map(Into::into)
     }
 }
@@ -114,7 +114,7 @@ fn replaced(bytes: &[u8], from: u8, to: u8) -> Vec<u8> {
     bytes.iter().map(|&byte| if byte == from { to } else { byte }).collect()
 }
 
-pub(crate) trait RealPath {
+pub trait RealPath {
     /// With every link followed, and in the disk's own letter case. `canonicalize` would add `\\?\` on Windows.
     fn real(&self) -> io::Result<PathBuf>;
 }

@@ -9,7 +9,7 @@ use super::stamp::FileId;
 const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Completes once the file that is now at `path` has been removed or moved, by itself or with a folder above.
-pub(crate) async fn removed(path: &Path) {
+pub async fn removed(path: &Path) {
     let (file, mut changes) = (FileId::of(path).ok().flatten(), Changes::of(path).ok());
     loop {
         match FileId::of(path) {

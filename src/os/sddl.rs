@@ -10,7 +10,7 @@ const ADMINISTRATORS: [&str; 3] = ["BA", "SY", "S-1-5-80-956008885-3418522649-18
 const READING: ([&str; 9], u32) = (["FR", "FX", "GR", "GX", "RC", "CC", "SW", "WP", "LO"], 0xa012_00a9);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct List {
+pub struct List {
     /// All before the first entry.
     head: String,
     /// Without their brackets.
@@ -36,7 +36,7 @@ pub(super) fn is_administrator(who: &str) -> bool {
 }
 
 impl List {
-    pub(crate) fn parse(text: &str) -> io::Result<Self> {
+    pub fn parse(text: &str) -> io::Result<Self> {
         let malformed = || io::Error::new(io::ErrorKind::InvalidData, "its access list cannot be read");
         let (head, rest) = text.split_at(text.find('(').unwrap_or(text.len()));
         let (mut entries, mut depth, mut is_quoted, mut start) = (Vec::new(), 0_usize, false, 0);
@@ -59,12 +59,12 @@ impl List {
     }
 
     /// On FAT, and on some shares, there is none, and everyone may do everything.
-    pub(crate) fn is_missing(&self) -> bool {
+    pub fn is_missing(&self) -> bool {
         self.head.is_empty() || self.head.contains("NO_ACCESS_CONTROL")
     }
 
     /// Each of `ours` goes where Windows expects it: a denial first, and a grant before what is inherited.
-    pub(crate) fn with(mut self, ours: &[String]) -> Self {
+    pub fn with(mut self, ours: &[String]) -> Self {
         for entry in ours {
             let inherited = self.entries.iter().position(|it| has_flag(it, "ID")).unwrap_or(self.entries.len());
             self.entries.insert(if field(entry, 0) == "D" { 0 } else { inherited }, entry.clone());
@@ -72,13 +72,13 @@ impl List {
         self
     }
 
-    pub(crate) fn without(mut self, who: &str) -> Self {
+    pub fn without(mut self, who: &str) -> Self {
         self.entries.retain(|entry| field(entry, 5) != who);
         self
     }
 
     /// As a label that has nothing from the folder above.
-    pub(crate) fn own_label(mut self) -> Self {
+    pub fn own_label(mut self) -> Self {
         self.entries.retain(|entry| !has_flag(entry, "ID"));
         Self { head: "S:".to_owned(), ..self }
     }

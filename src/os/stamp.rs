@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use super::names::SYSTEM;
 use super::portable::{Details, DetailsExt, details, own_details};
-use crate::files::unless_absent;
+use crate::absence::unless_absent;
 
 /// Files are stamped from a clock that lags by up to one scheduler tick.
-pub(crate) const CLOCK_LAG: Duration = Duration::from_millis(10);
+pub const CLOCK_LAG: Duration = Duration::from_millis(10);
 
 /// Enough of a file's metadata to notice a change. On Unix no program can set the change time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub struct Stamp {
     inode: u64,
     size: u64,
     changed: (i64, i64),
@@ -21,14 +21,14 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     /// None if nothing is there. A file that cannot be looked at has a stamp of its own.
-    pub(crate) fn of(path: &Path) -> Option<Self> {
+    pub fn of(path: &Path) -> Option<Self> {
         match unless_absent(details(path)) {
             Ok(found) => found.as_ref().map(Self::from),
             Err(error) => Some(Self { inode: 0, size: error.raw_os_error().unwrap_or(0) as u64, changed: (0, 0) }),
         }
     }
 
-    pub(crate) fn changed(&self) -> SystemTime {
+    pub fn changed(&self) -> SystemTime {
         std::time::UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32)
     }
 }
@@ -41,7 +41,7 @@ impl From<&Details> for Stamp {
 
 /// Which file it is, whatever its name. The time of birth tells it from a later one with the same number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct FileId {
+pub struct FileId {
     device: u64,
     inode: u64,
     born: Option<SystemTime>,
@@ -49,14 +49,14 @@ pub(crate) struct FileId {
 
 impl FileId {
     /// Fit for a file's name.
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let born = self.born.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).unwrap_or_default();
         // A device's number can change with a restart, and is needed only where there is no time.
         format!("{}-{}", self.inode, if self.born.is_some() { born.as_nanos() } else { self.device.into() })
     }
 
     /// None if nothing is there.
-    pub(crate) fn of(path: &Path) -> std::io::Result<Option<Self>> {
+    pub fn of(path: &Path) -> std::io::Result<Option<Self>> {
         Ok(unless_absent(details(path))?.as_ref().map(Self::from))
     }
 }
@@ -68,13 +68,13 @@ impl From<&Details> for FileId {
 }
 
 /// When a file came to be, or where the disk does not say, when it last changed.
-pub(crate) fn born(file: &Details) -> SystemTime {
+pub fn born(file: &Details) -> SystemTime {
     file.created().unwrap_or_else(|_| Stamp::from(file).changed())
 }
 
 /// The files and folders that some finding was read from, to tell cheaply whether it still holds.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Stamps {
+pub struct Stamps {
     seen: BTreeMap<PathBuf, Option<Stamp>>,
     /// One had changed so lately that it could change again and keep its stamp.
     is_unsure: bool,
@@ -82,7 +82,7 @@ pub(crate) struct Stamps {
 
 impl Stamps {
     /// Call this before reading `path`.
-    pub(crate) fn note(&mut self, path: &Path) {
+    pub fn note(&mut self, path: &Path) {
         if !self.seen.contains_key(path) {
             let stamp = Stamp::of(path);
             if stamp.is_none() && self.would_show_arrival_of(path) {
@@ -104,7 +104,7 @@ impl Stamps {
         path.ancestors().find(is_noted).is_some_and(is_missing)
     }
 
-    pub(crate) fn absorb(&mut self, other: &Self) {
+    pub fn absorb(&mut self, other: &Self) {
         // Of two stamps for one path, the earlier holds, and the two cannot both be current unless they agree.
         for (path, stamp) in &other.seen {
             self.is_unsure |= self.seen.entry(path.clone()).or_insert(*stamp) != stamp;
@@ -113,7 +113,7 @@ impl Stamps {
     }
 
     /// Never on Windows, where a command can set a change time back.
-    pub(crate) fn are_current(&self) -> bool {
+    pub fn are_current(&self) -> bool {
         !SYSTEM.is_windows()
             && !self.is_unsure
             && !self.seen.is_empty()

@@ -3,7 +3,7 @@
 use super::identity::Ids;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     File,
     Folder,
     Link,
@@ -12,16 +12,16 @@ pub(crate) enum Kind {
 
 /// A file's metadata. Times are in nanoseconds since 1970.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Status {
-    pub(crate) kind: Kind,
-    pub(crate) mode: u16,
-    pub(crate) owner: Ids,
-    pub(crate) device: u64,
-    pub(crate) inode: u64,
-    pub(crate) has_other_names: bool,
-    pub(crate) size: u64,
-    pub(crate) modified: i64,
-    pub(crate) changed: i64,
+pub struct Status {
+    pub kind: Kind,
+    pub mode: u16,
+    pub owner: Ids,
+    pub device: u64,
+    pub inode: u64,
+    pub has_other_names: bool,
+    pub size: u64,
+    pub modified: i64,
+    pub changed: i64,
 }
 
 pub(super) fn nanos(seconds: i64, rest: i64) -> i64 {

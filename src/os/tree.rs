@@ -12,7 +12,7 @@ use super::events::Events;
 use super::folder::{Kind, OpenFolder, Status};
 use super::names::SYSTEM;
 use super::portable::OsStrExt;
-use crate::protocol::sync::{BATCH, Stat, Trouble, What};
+use crate::tree_model::{BATCH, Stat, Trouble, What};
 
 /// Starts the name of a file that is not in place yet.
 pub(super) const DRAFT: &str = ".cofferdam-draft-";
@@ -21,7 +21,7 @@ const TICK: Duration = Duration::from_millis(20);
 /// Some disks keep whole seconds, or even pairs of them.
 const COARSE_TICK: Duration = Duration::from_secs(3);
 
-pub(crate) struct Tree {
+pub struct Tree {
     top: OpenFolder,
     events: Events,
     listed: HashSet<PathBuf>,
@@ -29,12 +29,12 @@ pub(crate) struct Tree {
 
 /// The folder of the last file, for a run of files that are handled with no pause and no change to their folders.
 #[derive(Default)]
-pub(crate) struct LastFolder(Option<(PathBuf, Arc<OpenFolder>)>);
+pub struct LastFolder(Option<(PathBuf, Arc<OpenFolder>)>);
 
 /// A file that is being read, up to the length that it had when it was opened.
-pub(crate) struct Reading {
+pub struct Reading {
     content: io::Take<File>,
-    pub(crate) stat: Stat,
+    pub stat: Stat,
 }
 
 /// Whether `time` is so far from now that a new write would leave another.
@@ -71,7 +71,7 @@ pub(super) fn stat_in(folder: &OpenFolder, name: &OsStr) -> io::Result<Option<St
 }
 
 impl Tree {
-    pub(crate) fn open(top: &Path) -> io::Result<Self> {
+    pub fn open(top: &Path) -> io::Result<Self> {
         Ok(Self { top: OpenFolder::at(top)?, events: Events::listen(), listed: HashSet::new() })
     }
 
@@ -99,7 +99,7 @@ impl Tree {
     }
 
     /// The listed folders whose entries may have changed since the last call. None if any may have.
-    pub(crate) fn changes(&mut self) -> Option<BTreeSet<PathBuf>> {
+    pub fn changes(&mut self) -> Option<BTreeSet<PathBuf>> {
         let mut folders = BTreeSet::new();
         for path in self.events.take()? {
             folders.extend(path.parent().map(Path::to_owned));
@@ -109,7 +109,7 @@ impl Tree {
     }
 
     /// All that is in a folder, by name. From now on its changes are heard.
-    pub(crate) fn list(&mut self, path: &Path) -> Result<Vec<(OsString, Stat)>, Trouble> {
+    pub fn list(&mut self, path: &Path) -> Result<Vec<(OsString, Stat)>, Trouble> {
         let folder = self.folder(path)?;
         self.events.watch(&folder, Status::of(&folder)?.device, path);
         self.listed.insert(path.to_owned());
@@ -120,16 +120,16 @@ impl Tree {
         Ok(entries)
     }
 
-    pub(crate) fn stat(&self, path: &Path) -> Result<Option<Stat>, Trouble> {
+    pub fn stat(&self, path: &Path) -> Result<Option<Stat>, Trouble> {
         let (folder, name) = self.holding(path, &mut LastFolder::default())?;
         Ok(stat_in(&folder, name)?)
     }
 
-    pub(crate) fn read(&self, path: &Path) -> Result<Reading, Trouble> {
+    pub fn read(&self, path: &Path) -> Result<Reading, Trouble> {
         self.read_next(path, &mut LastFolder::default())
     }
 
-    pub(crate) fn read_next(&self, path: &Path, last: &mut LastFolder) -> Result<Reading, Trouble> {
+    pub fn read_next(&self, path: &Path, last: &mut LastFolder) -> Result<Reading, Trouble> {
         let (folder, name) = self.holding(path, last)?;
         let (file, mut status) = folder.file(name)?.ok_or(Trouble::Changed)?;
         // Waiting costs less than reading it again.
@@ -143,14 +143,14 @@ impl Tree {
 
 impl Reading {
     /// Empty at the end.
-    pub(crate) fn piece(&mut self) -> Result<Vec<u8>, Trouble> {
+    pub fn piece(&mut self) -> Result<Vec<u8>, Trouble> {
         let mut piece = Vec::with_capacity(self.content.limit().min(BATCH as u64) as usize);
         (&mut self.content).take(BATCH as u64).read_to_end(&mut piece)?;
         Ok(piece)
     }
 
     /// What was read, unless that was written meanwhile. A file that has grown passes, or a log would never cross.
-    pub(crate) fn finish(self) -> Result<Stat, Trouble> {
+    pub fn finish(self) -> Result<Stat, Trouble> {
         let now = Status::of(self.content.get_ref())?;
         let is_sound = now.size > self.stat.size || (now.size, now.modified) == (self.stat.size, self.stat.modified);
         if is_sound && self.content.limit() == 0 { Ok(self.stat) } else { Err(Trouble::Changed) }

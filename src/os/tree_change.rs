@@ -11,7 +11,7 @@ use super::folder::{Kind, OpenFolder, Status};
 use super::identity::Ids;
 use super::portable::set_mode_of;
 use super::tree::{DRAFT, LastFolder, Tree, is_past, stat_in};
-use crate::protocol::sync::{Action, Change, Done, Stat, Trouble};
+use crate::tree_model::{Action, Change, Done, Stat, Trouble};
 
 const LOCK_ATTEMPTS: u32 = 20;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
@@ -19,7 +19,7 @@ const LOCK_PAUSE: Duration = Duration::from_millis(10);
 const MAX_DEPTH: usize = 500;
 
 /// A path that is being changed. Dropping it takes away what was not put in place.
-pub(crate) struct Edit {
+pub struct Edit {
     folder: Arc<OpenFolder>,
     /// The folder's mode, if we have had to make it writable.
     folders_mode: Option<u16>,
@@ -32,7 +32,7 @@ pub(crate) struct Edit {
 
 impl Tree {
     /// What is new goes to `owner`. After [`Action::Write`] the content comes next.
-    pub(crate) fn begin(&self, change: Change, owner: Option<Ids>) -> Result<Edit, Trouble> {
+    pub fn begin(&self, change: Change, owner: Option<Ids>) -> Result<Edit, Trouble> {
         let (folder, name) = self.holding(&change.path, &mut LastFolder::default())?;
         let mode = Status::of(&*folder)?.mode;
         let is_opened = mode & 0o200 == 0 && folder.set_folder_mode(".".as_ref(), mode | 0o200).is_ok();
@@ -49,7 +49,7 @@ impl Tree {
     /// For the copy, which a cut takes with it: a new file is written under its own name, at half the cost.
     /// Git's own files must still appear whole.
     #[allow(dead_code, reason = "only the guest has a copy")]
-    pub(crate) fn begin_in_copy(&self, change: Change, last: &mut LastFolder) -> Result<Edit, Trouble> {
+    pub fn begin_in_copy(&self, change: Change, last: &mut LastFolder) -> Result<Edit, Trouble> {
         let is_gits = change.takes_gits_lock || change.path.iter().any(|step| step == "objects");
         if !matches!(change.action, Action::Write { .. }) || change.was.is_some() || is_gits {
             *last = LastFolder::default();
@@ -73,11 +73,11 @@ fn stamp(file: &File, mode: u16, modified: i64) -> io::Result<()> {
 }
 
 impl Edit {
-    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<(), Trouble> {
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Trouble> {
         Ok(self.file.as_mut().ok_or(Trouble::Changed)?.write_all(bytes)?)
     }
 
-    pub(crate) fn finish(mut self) -> Done {
+    pub fn finish(mut self) -> Done {
         let (name, was) = (self.name.clone(), self.change.was.clone());
         let mut written = None;
         match self.change.action.clone() {

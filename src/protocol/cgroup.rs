@@ -3,16 +3,15 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use cofferdam_os::mountinfo;
+use cofferdam_os::portable::OsStrExt;
 use serde::{Deserialize, Serialize};
 
-use super::mountinfo;
-use crate::os::portable::OsStrExt;
-
 /// The microseconds over which processor time is counted.
-pub(crate) const CPU_PERIOD: u64 = 100_000;
+pub const CPU_PERIOD: u64 = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Limit {
+pub enum Limit {
     /// Bytes, with no swap.
     Memory(u64),
     /// Microseconds in each [`CPU_PERIOD`].
@@ -22,7 +21,7 @@ pub(crate) enum Limit {
 }
 
 impl Limit {
-    pub(crate) fn controller(self) -> &'static str {
+    pub fn controller(self) -> &'static str {
         match self {
             Self::Memory(_) => "memory",
             Self::Cpu(_) => "cpu",
@@ -32,20 +31,20 @@ impl Limit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Version {
+pub enum Version {
     V1,
     V2,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Group {
-    pub(crate) folder: PathBuf,
-    pub(crate) version: Version,
+pub struct Group {
+    pub folder: PathBuf,
+    pub version: Version,
 }
 
 impl Group {
     /// This process's group for a controller, if it is in view.
-    pub(crate) fn own(controller: &str) -> Option<Self> {
+    pub fn own(controller: &str) -> Option<Self> {
         Self::of("self", controller)
     }
 
@@ -78,7 +77,7 @@ impl Group {
 
 /// The first limit that the kernel does not show on the group of `process`, which is an id or `self`. An engine may
 /// accept a limit and drop it.
-pub(crate) fn missing(process: &str, limits: &[Limit]) -> Option<Limit> {
+pub fn missing(process: &str, limits: &[Limit]) -> Option<Limit> {
     limits.iter().copied().find(|&limit| {
         !Group::of(process, limit.controller()).is_some_and(|group| {
             // Joining leaves an absolute name as it is.
@@ -110,7 +109,7 @@ fn holds(limit: Limit, version: Version, read: impl Fn(&str) -> Option<String>) 
     }
 }
 
-pub(crate) fn field(text: &str, name: &str) -> Option<u64> {
+pub fn field(text: &str, name: &str) -> Option<u64> {
     text.split_whitespace().skip_while(|&word| word != name).nth(1)?.parse().ok()
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// What a step asks of the kernel, where a host can withhold that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Facility {
+pub enum Facility {
     /// Namespaces, with the powers that their maker has in them.
     Namespaces,
     /// A new `/proc`, which is not given where parts of the present one are masked.
@@ -16,13 +16,13 @@ pub(crate) enum Facility {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct FailedStep {
+pub struct FailedStep {
     /// Completes "cannot …".
-    pub(crate) step: String,
-    pub(crate) facility: Option<Facility>,
+    pub step: String,
+    pub facility: Option<Facility>,
     /// As the guest's system numbers it.
-    pub(crate) errno: Option<i32>,
-    pub(crate) cause: String,
+    pub errno: Option<i32>,
+    pub cause: String,
 }
 
 impl fmt::Display for FailedStep {

@@ -5,17 +5,16 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 /// The guest holds all of a new file's content before it touches the old.
-pub(crate) const MAX_WRITE: u64 = 256 << 20;
+pub const MAX_WRITE: u64 = 256 << 20;
 
-/// What [`Command::file`](crate::Command::file) does with its path.
+/// What `Command::file` does with its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum FileCall {
     /// Prints a regular file.
     Read,
     /// Writes this many bytes of input, at most 256 MiB, and makes missing folders. With fewer, nothing changes.
     Write(u64),
-    /// Prints one [`FileInfo`](crate::FileInfo).
+    /// Prints one `FileInfo`.
     Stat,
     /// Prints one for each entry of a folder.
     List,
@@ -44,10 +43,9 @@ pub enum FileKind {
 
 /// A file in a sandbox. For a link, all but `name` and `is_link` is about its target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct FileInfo {
     /// The last part of its path.
-    #[serde(with = "super::os_path")]
+    #[serde(with = "cofferdam_os::os_path")]
     pub name: OsString,
     /// What it is.
     pub kind: FileKind,
@@ -59,4 +57,58 @@ pub struct FileInfo {
     pub mode: u32,
     /// In nanoseconds since 1970.
     pub modified_ns: i64,
+}
+
+impl FileCall {
+    /// For the log.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read | Self::Write(_) | Self::List => self.tool(),
+            Self::Stat => "stat",
+            Self::MakeFolder => "make_folder",
+            Self::Remove | Self::RemoveAll => "remove",
+            Self::Resolve => "resolve",
+        }
+    }
+
+    /// The agents' tool whose rules hold for it.
+    #[doc(hidden)]
+    pub fn tool(self) -> &'static str {
+        match self {
+            Self::Read | Self::Stat | Self::Resolve => "read_file",
+            Self::List => "list_directory",
+            Self::Write(_) | Self::MakeFolder | Self::Remove | Self::RemoveAll => "write_file",
+        }
+    }
+}
+
+impl FileInfo {
+    /// Reads what [`FileCall::Stat`] or [`FileCall::List`] has printed, and sorts it by name.
+    pub fn read_all(mut printed: &[u8]) -> Result<Vec<Self>, BadListing> {
+        let mut all = Vec::<Self>::new();
+        while !printed.is_empty() {
+            let (info, rest) = postcard::take_from_bytes(printed).map_err(BadListing)?;
+            all.push(info);
+            printed = rest;
+        }
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(all)
+    }
+}
+
+/// Why [`FileInfo::read_all`] failed. It converts to Cofferdam's `Error`.
+#[derive(Debug)]
+pub struct BadListing(postcard::Error);
+
+impl std::fmt::Display for BadListing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("this is not a whole list of files")
+    }
+}
+
+impl std::error::Error for BadListing {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0)
+    }
 }

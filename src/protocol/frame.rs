@@ -7,22 +7,22 @@ use serde::de::DeserializeOwned;
 
 use super::{CHUNK, Pipe};
 
-pub(crate) const HEADER: usize = 12;
+pub const HEADER: usize = 12;
 /// Above the kernel's usual limit on a command's arguments and environment together.
-pub(crate) const MAX_MESSAGE: usize = 4 << 20;
+pub const MAX_MESSAGE: usize = 4 << 20;
 /// Lets stray output be told from a frame at once, instead of being awaited as a long one.
 const MAGIC: [u8; 3] = [0xC0, 0xFF, 0xDA];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Header {
-    pub(crate) channel: u32,
+pub struct Header {
+    pub channel: u32,
     /// The pipe that the bytes belong to; none for a message.
-    pub(crate) pipe: Option<Pipe>,
-    pub(crate) length: usize,
+    pub pipe: Option<Pipe>,
+    pub length: usize,
 }
 
 impl Header {
-    pub(crate) fn encode(self) -> [u8; HEADER] {
+    pub fn encode(self) -> [u8; HEADER] {
         let mut bytes = [0; HEADER];
         bytes[..3].copy_from_slice(&MAGIC);
         bytes[3] = self.pipe.map_or(0, |pipe| pipe as u8 + 1);
@@ -32,7 +32,7 @@ impl Header {
     }
 
     /// Reads the header at the start of `bytes`, or `None` if more bytes are needed.
-    pub(crate) fn decode(bytes: &[u8]) -> io::Result<Option<Self>> {
+    pub fn decode(bytes: &[u8]) -> io::Result<Option<Self>> {
         if bytes.iter().zip(MAGIC).any(|(&found, expected)| found != expected) {
             return Err(invalid("bytes that are not a message"));
         }
@@ -55,7 +55,7 @@ impl Header {
 }
 
 /// A whole frame that holds `message`.
-pub(crate) fn encode_message(channel: u32, message: &impl Serialize) -> io::Result<Vec<u8>> {
+pub fn encode_message(channel: u32, message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut frame = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
     let length = frame.len() - HEADER;
     if length > MAX_MESSAGE {
@@ -65,7 +65,7 @@ pub(crate) fn encode_message(channel: u32, message: &impl Serialize) -> io::Resu
     Ok(frame)
 }
 
-pub(crate) fn decode_message<M: DeserializeOwned>(body: &[u8]) -> io::Result<M> {
+pub fn decode_message<M: DeserializeOwned>(body: &[u8]) -> io::Result<M> {
     postcard::from_bytes(body).map_err(|_| invalid("a malformed message"))
 }
 
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn paths_need_not_be_text() {
-        use crate::os::portable::OsStrExt;
+        use cofferdam_os::portable::OsStrExt;
         let message = ToHost::Uncovered(std::ffi::OsStr::from_bytes(b"/a\xff").into());
         let frame = encode_message(0, &message).unwrap();
         assert_eq!(decode_message::<ToHost>(&frame[HEADER..]).unwrap(), message);

@@ -5,54 +5,53 @@
 use std::io;
 use std::path::PathBuf;
 
+use cofferdam_os::os_path;
 use serde::{Deserialize, Serialize};
 
-use super::os_path;
-
 /// In the support folder: the [`Plan`].
-pub(crate) const PLAN: &str = "git-plan";
+pub const PLAN: &str = "git-plan";
 /// In the support folder: the programs that the helper is mounted over, each under its whole path.
-pub(crate) const REAL: &str = "real";
+pub const REAL: &str = "real";
 /// In the support folder: where the helper is `git`, for `PATH`.
-pub(crate) const PROGRAMS: &str = "bin";
+pub const PROGRAMS: &str = "bin";
 /// Where the guest listens for helpers.
 #[allow(dead_code, reason = "only the guest has to know")]
-pub(crate) const SOCKET: &str = "/dev/shm/.cofferdam-git";
+pub const SOCKET: &str = "/dev/shm/.cofferdam-git";
 /// The largest protected file that git can change.
-pub(crate) const MAX_CONTENT: usize = 16 << 20;
+pub const MAX_CONTENT: usize = 16 << 20;
 const MAX_MESSAGE: usize = MAX_CONTENT + (64 << 10);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Plan {
+pub struct Plan {
     #[serde(with = "os_path")]
-    pub(crate) workspace: PathBuf,
+    pub workspace: PathBuf,
     /// The top of the checkout around it.
     #[serde(with = "os_path")]
-    pub(crate) top: PathBuf,
+    pub top: PathBuf,
     /// Names of the workspace under which git would not find its repository.
     #[serde(with = "os_path")]
-    pub(crate) other_names: Vec<PathBuf>,
+    pub other_names: Vec<PathBuf>,
     /// Protected and forbidden paths, for where git's calls cannot be listened to.
     #[serde(with = "os_path")]
-    pub(crate) guarded: Vec<PathBuf>,
+    pub guarded: Vec<PathBuf>,
     /// Protected paths, under each of their names. No mount is on one that is absent.
     #[serde(with = "os_path")]
-    pub(crate) protected: Vec<PathBuf>,
+    pub protected: Vec<PathBuf>,
     /// The user signs commits, and the key is out of view.
-    pub(crate) is_unsigned: bool,
+    pub is_unsigned: bool,
 }
 
 /// How the guest is to offer the helper.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Offer {
+pub struct Offer {
     /// A folder to put first on `PATH`, where that has a git.
     #[serde(with = "os_path")]
-    pub(crate) programs: Option<PathBuf>,
-    pub(crate) listens: bool,
+    pub programs: Option<PathBuf>,
+    pub listens: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
+pub enum Request {
     /// Commits are about to leave the repository.
     NoteCommits,
     /// The path is as the sandbox names it, with no link on the way.
@@ -62,7 +61,7 @@ pub(crate) enum Request {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Change {
+pub enum Change {
     /// Nothing yet: may git change this path at all?
     Intend,
     Write {
@@ -78,7 +77,7 @@ pub(crate) enum Change {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Reply {
+pub enum Reply {
     Done,
     /// It is no path that the host changes for git, so the sandbox's mounts decide.
     NotOurs,
@@ -88,7 +87,7 @@ pub(crate) enum Reply {
     },
 }
 
-pub(crate) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut bytes = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
     let length = (bytes.len() - 4) as u32;
     bytes[..4].copy_from_slice(&length.to_le_bytes());
@@ -96,7 +95,7 @@ pub(crate) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 /// The length of the message that starts with these bytes.
-pub(crate) fn length(start: [u8; 4]) -> io::Result<usize> {
+pub fn length(start: [u8; 4]) -> io::Result<usize> {
     match u32::from_le_bytes(start) as usize {
         length if length > MAX_MESSAGE => Err(io::ErrorKind::FileTooLarge.into()),
         length => Ok(length),

@@ -3,56 +3,55 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use cofferdam_os::os_path;
 use serde::{Deserialize, Serialize};
 
-use super::os_path;
-
 /// A step of the guest's role `finish`: let anyone listen on low ports. Never on the host's network.
-pub(crate) const OPEN_LOW_PORTS: &str = "open-low-ports";
+pub const OPEN_LOW_PORTS: &str = "open-low-ports";
 /// A step, followed by `UID:GID`: stop being the root of bubblewrap's user namespace.
-pub(crate) const BECOME: &str = "become=";
+pub const BECOME: &str = "become=";
 /// A step of the guest's role `finish`: make read-only what uid 0 could change without any capability.
-pub(crate) const SEAL: &str = "seal";
+pub const SEAL: &str = "seal";
 /// A step of the guest's role `finish`: stop receiving the mounts that the host makes from now on.
-pub(crate) const KEEP_MOUNTS_OUT: &str = "keep-mounts-out";
+pub const KEEP_MOUNTS_OUT: &str = "keep-mounts-out";
 /// A step of the guest's role `finish`: make the mounts that the next frame lists.
-pub(crate) const MORE_MOUNTS: &str = "more-mounts";
+pub const MORE_MOUNTS: &str = "more-mounts";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Launch {
+pub struct Launch {
     /// Cgroups that the sandbox joins. The launcher removes them, even if the host was killed.
     #[serde(with = "os_path")]
-    pub(crate) cgroups: Vec<PathBuf>,
-    pub(crate) method: Method,
+    pub cgroups: Vec<PathBuf>,
+    pub method: Method,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Method {
+pub enum Method {
     Namespaces(Namespaces),
     Bubblewrap(Bubblewrap),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Bubblewrap {
+pub struct Bubblewrap {
     #[serde(with = "os_path")]
-    pub(crate) program: PathBuf,
+    pub program: PathBuf,
     #[serde(with = "os_path")]
-    pub(crate) options: Vec<OsString>,
+    pub options: Vec<OsString>,
     #[serde(with = "os_path")]
-    pub(crate) command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Namespaces {
-    pub(crate) ids: IdMap,
-    pub(crate) network: NetworkNamespace,
-    pub(crate) hostname: String,
+pub struct Namespaces {
+    pub ids: IdMap,
+    pub network: NetworkNamespace,
+    pub hostname: String,
     /// Parents first. `/proc` and `/dev` are not listed: every sandbox has the same.
-    pub(crate) mounts: Vec<Mount>,
+    pub mounts: Vec<Mount>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum IdMap {
+pub enum IdMap {
     /// Every id means what it means outside. Only root may ask for this.
     All,
     /// The caller alone, who has these ids inside.
@@ -60,39 +59,39 @@ pub(crate) enum IdMap {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum NetworkNamespace {
+pub enum NetworkNamespace {
     Own,
     Host,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mount {
+pub struct Mount {
     #[serde(with = "os_path")]
-    pub(crate) target: PathBuf,
+    pub target: PathBuf,
     #[serde(with = "os_path")]
-    pub(crate) source: PathBuf,
-    pub(crate) kind: MountKind,
+    pub source: PathBuf,
+    pub kind: MountKind,
     /// For an overlay: a folder whose files lie over the source's.
     #[serde(with = "os_path")]
-    pub(crate) layer: Option<PathBuf>,
+    pub layer: Option<PathBuf>,
 }
 
 impl Mount {
-    pub(crate) fn new(target: impl Into<PathBuf>, source: impl Into<PathBuf>, kind: MountKind) -> Self {
+    pub fn new(target: impl Into<PathBuf>, source: impl Into<PathBuf>, kind: MountKind) -> Self {
         Self { target: target.into(), source: source.into(), kind, layer: None }
     }
 }
 
 /// Orders for the guest's role `cover`: mounts to add to a sandbox that has started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Additions {
-    pub(crate) to: Recipient,
+pub struct Additions {
+    pub to: Recipient,
     /// Sources are named as in the sandbox. Parents come first.
-    pub(crate) mounts: Vec<Mount>,
+    pub mounts: Vec<Mount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Recipient {
+pub enum Recipient {
     /// The live native sandbox of this launcher, which may have some of the mounts.
     Native(u32),
     /// A container of our own that has had no command yet: its first process, and its support folder on the host.
@@ -100,7 +99,7 @@ pub(crate) enum Recipient {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum MountKind {
+pub enum MountKind {
     ReadOnly,
     ReadWrite,
     /// Writable, but writes stay in the sandbox's memory.

@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use cofferdam_protocol::git::{Change, MAX_CONTENT};
 use rustix::fs::{AtFlags, CWD, MemfdFlags, StatxFlags, memfd_create, statx};
 use rustix::io::Errno;
 
@@ -16,7 +17,6 @@ use super::calls::{Call, Caller};
 use super::host::{Host, Refusal, is_held};
 use super::listener::{Answer, Heard, Listener, STAND_INS};
 use super::undo::{Fate, Undo};
-use crate::protocol::git::{Change, MAX_CONTENT};
 
 #[derive(Default)]
 pub(super) struct Operation {

@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use cofferdam_protocol::git::Plan;
+
 use super::line::Line;
-use crate::protocol::git::Plan;
 
 /// These rewrite files to what the commits that they name hold.
 const REWRITERS: [&str; 10] =

@@ -6,10 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+use cofferdam_protocol::frame;
+use cofferdam_protocol::git::{self, Change, MAX_CONTENT, Reply, Request, SOCKET};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
-
-use crate::protocol::frame;
-use crate::protocol::git::{self, Change, MAX_CONTENT, Reply, Request, SOCKET};
 
 /// Why git cannot go on.
 pub(super) struct Refusal {

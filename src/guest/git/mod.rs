@@ -25,10 +25,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
+use cofferdam_protocol::SUPPORT;
+use cofferdam_protocol::git::{PLAN, PROGRAMS, Plan, REAL};
+
 use self::line::Line;
 use self::say::{STOPPED, say};
-use crate::protocol::SUPPORT;
-use crate::protocol::git::{PLAN, PROGRAMS, Plan, REAL};
 
 const NOT_FOUND: u8 = 127;
 

@@ -9,6 +9,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use cofferdam_protocol::git::Request;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
@@ -23,7 +24,6 @@ use super::line::Line;
 use super::listener::{self, Answer, Heard, Listener, Signals};
 use super::say::{STOPPED, say};
 use super::undo::Undo;
-use crate::protocol::git::Request;
 use crate::{sys, tree};
 
 pub(super) enum Run {

@@ -6,8 +6,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use cofferdam_protocol::git::Change;
+
 use super::host::{Host, Refusal, create, is_held};
-use crate::protocol::git::Change;
 
 /// A removed file is kept by holding it open. Only one that is changed in place has to be copied.
 const MAX_COPIED: u64 = 1 << 30;

@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use cofferdam_protocol::SUPPORT;
+use cofferdam_protocol::launch::{Additions, Mount, MountKind, Recipient};
 use libc::{AT_RECURSIVE, MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{self, MoveMountFlags, OpenTreeFlags};
@@ -13,9 +15,8 @@ use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::launch::read_orders;
-use crate::protocol::SUPPORT;
-use crate::protocol::launch::{Additions, Mount, MountKind, Recipient};
-use crate::{Step, sys, tree};
+use crate::step::Step;
+use crate::{sys, tree};
 
 pub(crate) fn cover() -> io::Result<()> {
     let Additions { to, mounts } = read_orders().step("read the orders")?;

@@ -7,14 +7,15 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
+use cofferdam_protocol::failure::Facility;
+use cofferdam_protocol::launch::{Mount, MountKind};
 use libc::{AT_RECURSIVE, MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::process::{self, Resource, Rlimit};
 
-use crate::protocol::failure::Facility;
-use crate::protocol::launch::{Mount, MountKind};
-use crate::{Step, sys};
+use crate::step::Step;
+use crate::sys;
 
 /// Any folder that exists everywhere will do: it is covered only in our own namespace.
 const STAGE: &str = "/tmp";

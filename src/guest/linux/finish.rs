@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::{fs, io};
 
+use cofferdam_os::mountinfo;
+use cofferdam_protocol::failure::Facility;
+use cofferdam_protocol::launch::{BECOME, KEEP_MOUNTS_OUT, MORE_MOUNTS, Mount, OPEN_LOW_PORTS, SEAL};
 use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
@@ -11,10 +14,8 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags};
 use super::cover::mount_all;
 use super::filesystem::{DEVICES, KERNEL_CONTROLS};
 use super::launch::{open_low_ports, read_orders};
-use crate::protocol::failure::Facility;
-use crate::protocol::launch::{BECOME, KEEP_MOUNTS_OUT, MORE_MOUNTS, Mount, OPEN_LOW_PORTS, SEAL};
-use crate::protocol::mountinfo;
-use crate::{Step, sys};
+use crate::step::Step;
+use crate::sys;
 
 pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
     steps.iter().try_for_each(|step| match step.to_str() {

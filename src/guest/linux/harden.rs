@@ -2,13 +2,13 @@
 
 use std::io;
 
+use cofferdam_protocol::Confinement;
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::seccomp::{self, SetId};
-use crate::Step;
-use crate::protocol::Confinement;
+use crate::step::Step;
 
 pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
     if let Some(Confinement::User { uid, gid, .. }) = confinement {

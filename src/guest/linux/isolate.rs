@@ -2,10 +2,11 @@
 
 use std::{fs, io};
 
+use cofferdam_protocol::failure::Facility;
 use rustix::process::{getegid, geteuid};
 
-use crate::protocol::failure::Facility;
-use crate::{Step, sys};
+use crate::step::Step;
+use crate::sys;
 
 pub(crate) fn isolate() -> io::Result<()> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());

@@ -7,16 +7,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cofferdam_protocol::failure::Facility;
+use cofferdam_protocol::frame::{self, HEADER, Header};
+use cofferdam_protocol::launch::{Bubblewrap, IdMap, Launch, Method, Namespaces, NetworkNamespace};
 use rustix::process::{self, Pid, WaitOptions};
 
 use super::filesystem;
-use crate::protocol::failure::Facility;
-use crate::protocol::frame::{self, HEADER, Header};
-use crate::protocol::launch::{Bubblewrap, IdMap, Launch, Method, Namespaces, NetworkNamespace};
+use crate::caller::{become_program, leave_caller};
+use crate::step::Step;
+use crate::step::report;
 use crate::step::tell_host;
-use crate::{Step, become_program, leave_caller, report, serve, sys};
+use crate::{serve, sys};
 
-pub(crate) fn launch() -> io::Result<()> {
+pub fn launch() -> io::Result<()> {
     leave_caller();
     let launch: Launch = tell_host(read_orders().step("read the orders"))?;
     let sandbox = match &launch.method {
@@ -74,7 +77,7 @@ fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
             return 1;
         }
         drop(mapped);
-        let made = tie.and_then(|()| join(cgroups)).and_then(|()| furnish(plan));
+        let made = tie.and_then(|()| join(cgroups)).and_then(|()| upload_initial_files(plan));
         report(tell_host(made).and_then(|()| serve::serve()))
     })
     .step_using(Facility::Namespaces, "create namespaces")?;
@@ -113,7 +116,7 @@ fn identity_map(own: &str) -> String {
     own.lines().filter_map(range).collect()
 }
 
-fn furnish(plan: &Namespaces) -> io::Result<()> {
+fn upload_initial_files(plan: &Namespaces) -> io::Result<()> {
     rustix::system::sethostname(plan.hostname.as_bytes()).step_using(Facility::Namespaces, "set the host name")?;
     if plan.network == NetworkNamespace::Own {
         sys::raise_loopback().step_using(Facility::Namespaces, "bring up loopback")?;

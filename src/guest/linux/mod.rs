@@ -12,4 +12,4 @@ pub(crate) use cover::cover;
 pub(crate) use finish::finish;
 pub(crate) use harden::{bound_processes, harden, offer_to_oom_killer};
 pub(crate) use isolate::isolate;
-pub(crate) use launch::launch;
+pub use launch::launch;

@@ -8,7 +8,7 @@ use seccompiler::{
     sock_filter,
 };
 
-use crate::Step;
+use crate::step::Step;
 
 const REFUSED: &[libc::c_long] = &[
     // Changing mounts would lift covers.

@@ -5,10 +5,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use cofferdam_protocol::{FIRST_GUEST_CHANNEL, NetworkOrder, ToHost};
 use rustix::io::{Errno, FdFlags};
 use rustix::net::{self, AddressFamily, SocketType};
-
-use crate::protocol::{FIRST_GUEST_CHANNEL, NetworkOrder, ToHost};
 
 /// More than any query needs.
 const MAX_QUERY: usize = 1024;

@@ -3,9 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
+use cofferdam_protocol::Environment;
+use cofferdam_protocol::git::{Offer, SOCKET};
+
 use super::local_socket::LocalSocket;
-use crate::protocol::Environment;
-use crate::protocol::git::{Offer, SOCKET};
 
 #[derive(Default)]
 pub(super) struct Offered {

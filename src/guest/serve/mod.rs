@@ -11,23 +11,25 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use cofferdam_protocol::frame::{self, HEADER, Header};
+use cofferdam_protocol::{
+    CHUNK, Ending, Flaw, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost, cgroup,
+};
 use rustix::event::{PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process;
 
 use crate::activity::Activity;
+use crate::caller::leave_caller;
 use crate::command::{Change, Command, Ends};
 use crate::copies::Copies;
 use crate::limits::MemoryKills;
 use crate::mounts::{self, Covers};
 use crate::net::Sockets;
-use crate::protocol::frame::{self, HEADER, Header};
-use crate::protocol::{
-    CHUNK, Ending, Flaw, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost, cgroup,
-};
 use crate::shell::Shell;
+use crate::step::Step;
 use crate::streams::{Inlet, Outbox, Outlet, Status};
-use crate::{Step, keeper, leave_caller, spelling, step, sys, tree};
+use crate::{keeper, spelling, step, sys, tree};
 
 /// Serves until the host's stream closes, then ends everything that was started.
 pub(crate) fn serve() -> io::Result<()> {
@@ -300,7 +302,7 @@ impl Guest {
             self.git = git::Offered::new(offer).step("listen for git's helper")?;
         }
         if setup.offers_ssh_agent {
-            self.ssh_agent = local_socket::LocalSocket::listen(crate::protocol::SSH_AGENT)
+            self.ssh_agent = local_socket::LocalSocket::listen(cofferdam_protocol::SSH_AGENT)
                 .step("listen for the ssh agent's clients")?;
         }
         self.memory_kills = MemoryKills::new(&setup.limits);

@@ -3,11 +3,11 @@
 use std::io;
 use std::time::Instant;
 
+use cofferdam_protocol::{InShell, Spawn, ToHost};
 use rustix::process::Pid;
 
 use super::Guest;
 use crate::command::Change;
-use crate::protocol::{InShell, Spawn, ToHost};
 use crate::shell::{Event, Shell};
 
 impl Guest {

@@ -4,11 +4,10 @@ use std::fs::{self, File};
 use std::os::windows::fs::OpenOptionsExt;
 use std::path::Path;
 
+use cofferdam_os::win32::open_process;
+use cofferdam_protocol::windows::canary;
 use windows_sys::Win32::Storage::FileSystem::WRITE_DAC;
 use windows_sys::Win32::System::Threading::PROCESS_VM_WRITE;
-
-use crate::os::win32::open_process;
-use crate::protocol::windows::canary;
 
 /// Prints each step that succeeds.
 pub(crate) fn try_all(folder: &Path, host: u32) -> u32 {

@@ -6,15 +6,15 @@ use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::os::windows::io::OwnedHandle;
 use std::sync::{Mutex, OnceLock};
 
+use cofferdam_protocol::file::FileCall;
+use cofferdam_protocol::{Ending, Input, Pipe, Program, Signal, Spawn, TerminalSize};
 use windows_sys::Win32::Foundation::STATUS_CONTROL_C_EXIT;
 use windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP;
 
-use crate::job::Job;
-use crate::line::{self, Line};
-use crate::protocol::file::FileCall;
-use crate::protocol::{Ending, Input, Pipe, Program, Signal, Spawn, TerminalSize};
-use crate::start::{Process, Start, Terminal};
-use crate::streams::locked;
+use crate::windows::job::Job;
+use crate::windows::line::{self, Line};
+use crate::windows::start::{Process, Start, Terminal};
+use crate::windows::streams::locked;
 
 const KILL: u8 = 9;
 

@@ -11,12 +11,12 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use cofferdam_protocol::frame::{self, HEADER, Header};
+use cofferdam_protocol::{Ending, Flow, Measures, Pipe, Spawn, ToGuest, ToHost, Usage};
 use windows_sys::Win32::Storage::FileSystem::{DELETE, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT};
 
-use crate::command::{Command, Ends};
-use crate::protocol::frame::{self, HEADER, Header};
-use crate::protocol::{Ending, Flow, Measures, Pipe, Spawn, ToGuest, ToHost, Usage};
-use crate::streams::{Outbox, Outlet, inlet, locked};
+use crate::windows::command::{Command, Ends};
+use crate::windows::streams::{Outbox, Outlet, inlet, locked};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 

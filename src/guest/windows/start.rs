@@ -9,6 +9,8 @@ use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle, RawHandle};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
+use cofferdam_os::win32::{checked, owned, wide};
+use cofferdam_protocol::{Environment, TerminalSize};
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_FAILED};
 use windows_sys::Win32::System::Console::{
     COORD, CTRL_BREAK_EVENT, ClosePseudoConsole, CreatePseudoConsole, GenerateConsoleCtrlEvent, HPCON,
@@ -22,10 +24,8 @@ use windows_sys::Win32::System::Threading::{
     STARTF_USESTDHANDLES, STARTUPINFOEXW, TerminateProcess, UpdateProcThreadAttribute, WaitForMultipleObjects,
 };
 
-use crate::job::Job;
-use crate::line::Line;
-use crate::os::win32::{checked, owned, wide};
-use crate::protocol::{Environment, TerminalSize};
+use crate::windows::job::Job;
+use crate::windows::line::Line;
 
 pub(crate) struct Start<'a> {
     line: Line,

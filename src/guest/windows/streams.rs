@@ -6,8 +6,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::protocol::frame::{self, Header};
-use crate::protocol::{CHUNK, Flow, Pipe, ToHost, WINDOW};
+use cofferdam_protocol::frame::{self, Header};
+use cofferdam_protocol::{CHUNK, Flow, Pipe, ToHost, WINDOW};
 
 /// How long a pipe must have been quiet after its command's end, if some other process still holds it.
 const LINGER: Duration = Duration::from_millis(50);

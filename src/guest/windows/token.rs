@@ -6,6 +6,8 @@ use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 
+use cofferdam_os::win32::{Allocated, Descriptor, checked, owned, token_information, token_of, wide};
+use cofferdam_protocol::windows::Restraints;
 use windows_sys::Win32::Security::Authorization::ConvertStringSidToSidW;
 use windows_sys::Win32::Security::{
     CreateRestrictedToken, DISABLE_MAX_PRIVILEGE, GetLengthSid, LUA_TOKEN, SID_AND_ATTRIBUTES, SetTokenInformation,
@@ -13,9 +15,6 @@ use windows_sys::Win32::Security::{
     TOKEN_MANDATORY_LABEL, TOKEN_QUERY, TokenDefaultDacl, TokenGroups, TokenIntegrityLevel,
 };
 use windows_sys::Win32::System::SystemServices::{SE_GROUP_INTEGRITY, SE_GROUP_LOGON_ID};
-
-use crate::os::win32::{Allocated, Descriptor, checked, owned, token_information, token_of, wide};
-use crate::protocol::windows::Restraints;
 
 fn sid(text: &str) -> io::Result<Allocated> {
     let mut sid = Allocated(null_mut());

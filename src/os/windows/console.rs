@@ -7,7 +7,6 @@ use std::os::windows::io::{AsRawHandle, RawHandle};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use cofferdam::{Signal, Stream};
 use futures::stream::{self, BoxStream, StreamExt};
 use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
 use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_CHAR, GetFileType};
@@ -17,16 +16,17 @@ use windows_sys::Win32::System::Console::{
 };
 
 use super::win32::checked;
+use crate::process::{Signal, Stream};
 
 /// A console tells of a new size only through its input, which is the command's.
 const RESIZE_CHECK: Duration = Duration::from_millis(250);
 
 /// Any write may wait.
-pub(crate) fn write_at_once(_: Stream, _: &[u8]) -> usize {
+pub fn write_at_once(_: Stream, _: &[u8]) -> usize {
     0
 }
 
-pub(crate) fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
+pub fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
     /// For each stream, the start of a character whose end is yet to come.
     static UNFINISHED: Mutex<[Vec<u8>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
     fn write(mut to: impl Write + IsTerminal, index: usize, bytes: &[u8]) -> io::Result<()> {
@@ -43,26 +43,26 @@ pub(crate) fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
     if stream == Stream::Stdout { write(io::stdout().lock(), 0, bytes) } else { write(io::stderr().lock(), 1, bytes) }
 }
 
-pub(crate) fn read(buffer: &mut [u8]) -> io::Result<usize> {
+pub fn read(buffer: &mut [u8]) -> io::Result<usize> {
     io::stdin().read(buffer)
 }
 
-pub(crate) fn has_one_output() -> bool {
+pub fn has_one_output() -> bool {
     let (output, errors) = (io::stdout(), io::stderr());
     output.as_raw_handle() == errors.as_raw_handle() || (output.is_terminal() && errors.is_terminal())
 }
 
-pub(crate) fn is_input_null() -> bool {
+pub fn is_input_null() -> bool {
     // SAFETY: it takes any handle.
     !io::stdin().is_terminal() && unsafe { GetFileType(io::stdin().as_raw_handle()) } == FILE_TYPE_CHAR
 }
 
-pub(crate) fn is_in_background() -> bool {
+pub fn is_in_background() -> bool {
     false
 }
 
 /// In rows and columns.
-pub(crate) fn size() -> Option<(u16, u16)> {
+pub fn size() -> Option<(u16, u16)> {
     let mut found = CONSOLE_SCREEN_BUFFER_INFO::default();
     // SAFETY: it takes any handle, and fills that structure.
     checked(unsafe { GetConsoleScreenBufferInfo(io::stdout().as_raw_handle(), &mut found) }).ok()?;
@@ -71,7 +71,7 @@ pub(crate) fn size() -> Option<(u16, u16)> {
 }
 
 /// How the console's input and output were before they were made raw.
-pub(crate) struct Modes(u32, Option<u32>);
+pub struct Modes(u32, Option<u32>);
 
 fn mode_of(stream: RawHandle) -> Option<u32> {
     let mut mode = 0;
@@ -87,22 +87,22 @@ fn set_modes(input: u32, output: Option<u32>) {
 }
 
 impl Modes {
-    pub(crate) fn read() -> Option<Self> {
+    pub fn read() -> Option<Self> {
         Some(Self(mode_of(io::stdin().as_raw_handle())?, mode_of(io::stdout().as_raw_handle())))
     }
 
-    pub(crate) fn make_raw(&self) {
+    pub fn make_raw(&self) {
         set_modes(ENABLE_VIRTUAL_TERMINAL_INPUT, self.1.map(|mode| mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING));
     }
 
-    pub(crate) fn restore(&self) {
+    pub fn restore(&self) {
         set_modes(self.0, self.1);
     }
 }
 
 /// Each time that `wanted` arrives, the status to exit with for it, as on Unix. None stands for a change of the
 /// console's size.
-pub(crate) fn arrivals(wanted: Option<Signal>) -> io::Result<BoxStream<'static, u8>> {
+pub fn arrivals(wanted: Option<Signal>) -> io::Result<BoxStream<'static, u8>> {
     macro_rules! of {
         ($listen:ident, $number:literal) => {{
             let mut arrivals = $listen()?;
@@ -125,6 +125,6 @@ pub(crate) fn arrivals(wanted: Option<Signal>) -> io::Result<BoxStream<'static, 
 }
 
 /// Only Claude Code's shell prefix does this, which is a POSIX script.
-pub(crate) fn become_program(_: &mut std::process::Command) -> io::Error {
+pub fn become_program(_: &mut std::process::Command) -> io::Error {
     io::ErrorKind::Unsupported.into()
 }

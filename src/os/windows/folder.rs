@@ -30,21 +30,21 @@ use windows_sys::Win32::Storage::FileSystem::{
 };
 use windows_sys::Win32::System::IO::IO_STATUS_BLOCK;
 
-use super::identity::Ids;
-use super::names::SYSTEM;
 use super::portable::{self, Details, DetailsExt, MetadataExt, OsStringExt as _};
-use super::status::nanos;
-pub(crate) use super::status::{Kind, Status};
 use super::win32::checked;
+use crate::identity::Ids;
+use crate::names::SYSTEM;
+use crate::status::nanos;
+pub use crate::status::{Kind, Status};
 
 /// Flags of the newer calls: the name goes at once, even while a program has the file open.
 const REPLACE_AT_ONCE: u32 = 0x1 | 0x2;
 const DELETE_AT_ONCE: u32 = 0x1 | 0x2;
 
-pub(crate) struct OpenFolder(File);
+pub struct OpenFolder(File);
 
 impl Status {
-    pub(crate) fn of(file: impl AsHandle) -> io::Result<Self> {
+    pub fn of(file: impl AsHandle) -> io::Result<Self> {
         let found = Details::of(file.as_handle())?;
         let kind = match found.file_type() {
             kind if kind.is_symlink() => Kind::Link,
@@ -106,7 +106,7 @@ fn set_information(file: &File, ways: [(FILE_INFORMATION_CLASS, &[u64], usize); 
 
 impl OpenFolder {
     /// For a path whose folders no command can change.
-    pub(crate) fn at(path: &Path) -> io::Result<Self> {
+    pub fn at(path: &Path) -> io::Result<Self> {
         let flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
         Self::checked(File::options().access_mode(FILE_READ_ATTRIBUTES).custom_flags(flags).open(path)?)
     }
@@ -116,7 +116,7 @@ impl OpenFolder {
     }
 
     /// The folder that holds the absolute `path`, and its name there. A command could point a link at any file.
-    pub(crate) fn holding(path: &Path) -> io::Result<(Self, &OsStr)> {
+    pub fn holding(path: &Path) -> io::Result<(Self, &OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
         let top = Self::at(parent.ancestors().last().unwrap_or(parent))?;
         let mut steps = parent.components().filter(|step| !matches!(step, Component::Prefix(_) | Component::RootDir));
@@ -170,17 +170,17 @@ impl OpenFolder {
             .join(name))
     }
 
-    pub(crate) fn enter(&self, name: &OsStr) -> io::Result<Self> {
+    pub fn enter(&self, name: &OsStr) -> io::Result<Self> {
         Self::checked(self.entry(name, 0)?)
     }
 
     /// None if no folder has this name.
-    pub(crate) fn folder(&self, name: &OsStr) -> io::Result<Option<Self>> {
+    pub fn folder(&self, name: &OsStr) -> io::Result<Option<Self>> {
         unless_missing(self.enter(name))
     }
 
     /// In order.
-    pub(crate) fn names(&self) -> io::Result<Vec<OsString>> {
+    pub fn names(&self) -> io::Result<Vec<OsString>> {
         const ROOM: usize = 64 << 10;
         let listing =
             self.call(".".as_ref(), FILE_LIST_DIRECTORY, FILE_OPEN, FILE_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT)?;
@@ -208,22 +208,22 @@ impl OpenFolder {
         Ok(names)
     }
 
-    pub(crate) fn status(&self, name: &OsStr) -> io::Result<Option<Status>> {
+    pub fn status(&self, name: &OsStr) -> io::Result<Option<Status>> {
         unless_missing(self.entry(name, 0))?.map(Status::of).transpose()
     }
 
     /// None if no regular file has this name.
-    pub(crate) fn file(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
+    pub fn file(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, FILE_GENERIC_READ)
     }
 
     /// The same, for setting its times.
-    pub(crate) fn file_to_stamp(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
+    pub fn file_to_stamp(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, FILE_WRITE_ATTRIBUTES)
     }
 
     /// The same, for writing.
-    pub(crate) fn file_to_write(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
+    pub fn file_to_write(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, FILE_GENERIC_WRITE)
     }
 
@@ -242,7 +242,7 @@ impl OpenFolder {
     }
 
     /// With `/` between its names. None if no link has this name.
-    pub(crate) fn link_text(&self, name: &OsStr) -> io::Result<Option<OsString>> {
+    pub fn link_text(&self, name: &OsStr) -> io::Result<Option<OsString>> {
         if self.status(name)?.is_none_or(|status| status.kind != Kind::Link) {
             return Ok(None);
         }
@@ -250,28 +250,28 @@ impl OpenFolder {
         Ok(text.map(|text| OsString::from_vec(SYSTEM.with_slashes(&SYSTEM.plain(&text)).into_owned())))
     }
 
-    pub(crate) fn create_file(&self, name: &OsStr) -> io::Result<File> {
+    pub fn create_file(&self, name: &OsStr) -> io::Result<File> {
         self.call(name, FILE_GENERIC_WRITE, FILE_CREATE, FILE_NON_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT)
     }
 
-    pub(crate) fn create_file_with(&self, name: &OsStr, _mode: u16) -> io::Result<File> {
+    pub fn create_file_with(&self, name: &OsStr, _mode: u16) -> io::Result<File> {
         self.create_file(name)
     }
 
-    pub(crate) fn create_link(&self, name: &OsStr, text: &OsStr) -> io::Result<()> {
+    pub fn create_link(&self, name: &OsStr, text: &OsStr) -> io::Result<()> {
         portable::symlink(text, self.path_of(name)?)
     }
 
-    pub(crate) fn create_folder(&self, name: &OsStr, _mode: u16) -> io::Result<()> {
+    pub fn create_folder(&self, name: &OsStr, _mode: u16) -> io::Result<()> {
         self.call(name, FILE_LIST_DIRECTORY, FILE_CREATE, FILE_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT).map(drop)
     }
 
     /// Gives the file `name` the second name `path`.
-    pub(crate) fn link_out(&self, name: &OsStr, path: &Path) -> io::Result<()> {
+    pub fn link_out(&self, name: &OsStr, path: &Path) -> io::Result<()> {
         std::fs::hard_link(self.path_of(name)?, path)
     }
 
-    pub(crate) fn link_in(&self, path: &Path, name: &OsStr) -> io::Result<()> {
+    pub fn link_in(&self, path: &Path, name: &OsStr) -> io::Result<()> {
         std::fs::hard_link(path, self.path_of(name)?)
     }
 
@@ -300,22 +300,22 @@ impl OpenFolder {
         }
     }
 
-    pub(crate) fn remove_file(&self, name: &OsStr) -> io::Result<()> {
+    pub fn remove_file(&self, name: &OsStr) -> io::Result<()> {
         unless_missing(self.remove(name, false)).map(drop)
     }
 
     /// Only an empty one goes.
-    pub(crate) fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
+    pub fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
         self.remove(name, true)
     }
 
-    pub(crate) fn rename_over(&self, name: &OsStr, new: &OsStr) -> io::Result<()> {
+    pub fn rename_over(&self, name: &OsStr, new: &OsStr) -> io::Result<()> {
         self.drop_read_only(new)?;
         self.move_to(name, self, new, true)
     }
 
     /// Fails if the new name is taken.
-    pub(crate) fn rename(&self, name: &OsStr, to: &Self, new: &OsStr) -> io::Result<()> {
+    pub fn rename(&self, name: &OsStr, to: &Self, new: &OsStr) -> io::Result<()> {
         self.move_to(name, to, new, false)
     }
 
@@ -340,20 +340,20 @@ impl OpenFolder {
         set_information(&self.entry(name, DELETE)?, ways)
     }
 
-    pub(crate) fn give(&self, _: &OsStr, _: Ids) -> io::Result<()> {
+    pub fn give(&self, _: &OsStr, _: Ids) -> io::Result<()> {
         Ok(())
     }
 
-    pub(crate) fn try_to_give(&self, _: &OsStr, _: Ids) -> io::Result<()> {
+    pub fn try_to_give(&self, _: &OsStr, _: Ids) -> io::Result<()> {
         Ok(())
     }
 
-    pub(crate) fn set_folder_mode(&self, name: &OsStr, _mode: u16) -> io::Result<()> {
+    pub fn set_folder_mode(&self, name: &OsStr, _mode: u16) -> io::Result<()> {
         self.enter(name).map(drop)
     }
 }
 
-pub(crate) fn give_open(_: &File, _: Ids) -> io::Result<()> {
+pub fn give_open(_: &File, _: Ids) -> io::Result<()> {
     Ok(())
 }
 

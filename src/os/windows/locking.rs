@@ -21,58 +21,58 @@ use super::win32::checked;
 const FAR: u32 = 1 << 30;
 
 /// What is locked for a path.
-pub(super) struct Key {
+pub struct Key {
     file: File,
     byte: [u32; 2],
     is_for_folder: bool,
 }
 
 impl Key {
-    pub(super) fn of_folder(path: &Path) -> io::Result<Self> {
+    pub fn of_folder(path: &Path) -> io::Result<Self> {
         path.metadata()?;
         Self::of_name(path).map(|key| Self { is_for_folder: true, ..key })
     }
 
     /// For a path that has no other use.
-    pub(super) fn of_name(path: &Path) -> io::Result<Self> {
+    pub fn of_name(path: &Path) -> io::Result<Self> {
         let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?.as_encoded_bytes();
         let file = File::options().read(true).append(true).create(true).open(path.with_file_name(".locks"))?;
         let byte = [crc32fast::hash(name), FAR | crc32fast::hash(&name[name.len() / 2..]) >> 2];
         Ok(Self { file, byte, is_for_folder: false })
     }
 
-    pub(super) fn discard(&self, _: &Path) {}
+    pub fn discard(&self, _: &Path) {}
 
     /// Whether it is still the one for `path`, which its last holder may have removed.
-    pub(super) fn is_for(&self, path: &Path) -> bool {
+    pub fn is_for(&self, path: &Path) -> bool {
         !self.is_for_folder || path.exists()
     }
 
-    pub(super) fn try_lock(&self) -> io::Result<bool> {
+    pub fn try_lock(&self) -> io::Result<bool> {
         lock(&self.file, self.byte, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY)
     }
 
-    pub(super) fn try_share(&self) -> io::Result<bool> {
+    pub fn try_share(&self) -> io::Result<bool> {
         lock(&self.file, self.byte, LOCKFILE_FAIL_IMMEDIATELY)
     }
 
-    pub(super) fn share(&self) -> io::Result<()> {
+    pub fn share(&self) -> io::Result<()> {
         lock(&self.file, self.byte, 0).map(drop)
     }
 
     /// A lock is its process's alone.
-    pub(super) fn for_child(&self) -> io::Result<std::process::Stdio> {
+    pub fn for_child(&self) -> io::Result<std::process::Stdio> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub(super) fn unlock(&self) -> io::Result<()> {
+    pub fn unlock(&self) -> io::Result<()> {
         // SAFETY: the handle is open.
         checked(unsafe { UnlockFile(self.file.as_raw_handle(), self.byte[0], self.byte[1], 1, 0) })
     }
 }
 
 /// `file` must be open for reading or writing, and not only for appending.
-pub(super) fn try_lock(file: &File) -> io::Result<bool> {
+pub fn try_lock(file: &File) -> io::Result<bool> {
     lock(file, [0, FAR], LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY)
 }
 

@@ -1,13 +1,13 @@
 //! What this machine calls itself. Only providers of other systems ask about the kernel.
 
-pub(crate) fn name() -> Vec<u8> {
+pub fn name() -> Vec<u8> {
     std::env::var_os("COMPUTERNAME").unwrap_or_default().into_encoded_bytes()
 }
 
-pub(crate) fn release() -> String {
+pub fn release() -> String {
     String::new()
 }
 
-pub(crate) fn version() -> Vec<u8> {
+pub fn version() -> Vec<u8> {
     Vec::new()
 }

@@ -1,4 +1,4 @@
-//! Who may do what with a file. Access lists and labels are read and written as [SDDL](super::sddl).
+//! Who may do what with a file. Access lists and labels are read and written as [SDDL](crate::sddl).
 
 #![allow(unsafe_code)]
 
@@ -21,37 +21,37 @@ use windows_sys::Win32::Storage::FileSystem::{
     FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, READ_CONTROL, WRITE_DAC, WRITE_OWNER,
 };
 
-use super::sddl::{self, List};
 use super::win32::{Allocated, Descriptor, checked, user_of};
+use crate::sddl::{self, List};
 
-pub(crate) fn denies_reading(path: &Path) -> bool {
+pub fn denies_reading(path: &Path) -> bool {
     let opened = if path.is_dir() { path.read_dir().map(drop) } else { File::open(path).map(drop) };
     opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
 /// Every user may pass through any folder.
-pub(crate) fn denies_entering(_: &Path) -> bool {
+pub fn denies_entering(_: &Path) -> bool {
     false
 }
 
-pub(crate) fn denies_searching(folder: &Path) -> bool {
+pub fn denies_searching(folder: &Path) -> bool {
     denies_reading(folder)
 }
 
 /// The program of this name in `folder`, if there is one.
-pub(crate) fn program_in(folder: &Path, name: &str) -> Option<PathBuf> {
+pub fn program_in(folder: &Path, name: &str) -> Option<PathBuf> {
     Some(folder.join(name).with_added_extension("exe")).filter(|file| file.is_file())
 }
 
 /// Whether nobody but an administrator can change it.
-pub(crate) fn is_administrators_alone(path: &Path) -> bool {
+pub fn is_administrators_alone(path: &Path) -> bool {
     let list = access_list(path).and_then(|text| List::parse(&text));
     owner(path).is_ok_and(|owner| sddl::is_administrator(&owner))
         && list.is_ok_and(|it| it.lets_only_administrators_write())
 }
 
 /// Whether the folder is this user's, after which it is theirs alone. What an elevated user makes is the administrators'.
-pub(crate) fn claim(folder: &Path, _uid: u32) -> io::Result<bool> {
+pub fn claim(folder: &Path, _uid: u32) -> io::Result<bool> {
     let (owner, user) = (owner(folder)?, user()?);
     // An alias such as `LA` may stand for the user.
     let is_ours = owner == describe(&Descriptor::parse(&format!("O:{user}"))?, OWNER_SECURITY_INFORMATION)?[2..];
@@ -67,7 +67,7 @@ pub(crate) fn claim(folder: &Path, _uid: u32) -> io::Result<bool> {
 }
 
 /// The SID of this process's user.
-pub(crate) fn user() -> io::Result<String> {
+pub fn user() -> io::Result<String> {
     user_of(None)
 }
 
@@ -75,16 +75,16 @@ fn owner(path: &Path) -> io::Result<String> {
     Ok(read(path, OWNER_SECURITY_INFORMATION)?.trim_start_matches("O:").to_owned())
 }
 
-pub(crate) fn access_list(path: &Path) -> io::Result<String> {
+pub fn access_list(path: &Path) -> io::Result<String> {
     read(path, DACL_SECURITY_INFORMATION)
 }
 
-pub(crate) fn label(path: &Path) -> io::Result<String> {
+pub fn label(path: &Path) -> io::Result<String> {
     read(path, LABEL_SECURITY_INFORMATION)
 }
 
 /// Unless it `is_inherited`, what is in a folder is not visited, which for a home folder would take minutes.
-pub(crate) fn set_access_list(path: &Path, text: &str, is_inherited: bool) -> io::Result<()> {
+pub fn set_access_list(path: &Path, text: &str, is_inherited: bool) -> io::Result<()> {
     let list = List::parse(text)?;
     if !is_inherited {
         let (file, descriptor) = (open(path, WRITE_DAC)?, Descriptor::parse(&list.staying_inherited().to_string())?);
@@ -98,7 +98,7 @@ pub(crate) fn set_access_list(path: &Path, text: &str, is_inherited: bool) -> io
     write(&open(path, WRITE_DAC)?, text, DACL_SECURITY_INFORMATION | inheritance)
 }
 
-pub(crate) fn set_label(path: &Path, text: &str) -> io::Result<()> {
+pub fn set_label(path: &Path, text: &str) -> io::Result<()> {
     write(&open(path, WRITE_OWNER)?, text, LABEL_SECURITY_INFORMATION)
 }
 

@@ -43,7 +43,7 @@ const ERRORS: [(ErrorKind, i32); 14] = [
     (ErrorKind::TooManyLinks, libc::ELOOP),
 ];
 
-pub(crate) trait OsStrExt {
+pub trait OsStrExt {
     fn as_bytes(&self) -> &[u8];
     /// For bytes that are not UTF-8, a name that no file can have.
     fn from_bytes(bytes: &[u8]) -> &Self;
@@ -59,7 +59,7 @@ impl OsStrExt for OsStr {
     }
 }
 
-pub(crate) trait OsStringExt {
+pub trait OsStringExt {
     /// What is not UTF-8 is replaced.
     fn from_vec(bytes: Vec<u8>) -> Self;
     fn into_vec(self) -> Vec<u8>;
@@ -75,7 +75,7 @@ impl OsStringExt for OsString {
     }
 }
 
-pub(crate) trait DirBuilderExt {
+pub trait DirBuilderExt {
     fn mode(&mut self, _: u32) -> &mut Self {
         self
     }
@@ -83,7 +83,7 @@ pub(crate) trait DirBuilderExt {
 
 impl DirBuilderExt for DirBuilder {}
 
-pub(crate) trait OpenOptionsExt {
+pub trait OpenOptionsExt {
     fn mode(&mut self, _: u32) -> &mut Self {
         self
     }
@@ -91,7 +91,7 @@ pub(crate) trait OpenOptionsExt {
 
 impl OpenOptionsExt for OpenOptions {}
 
-pub(crate) trait FileTypeExt {
+pub trait FileTypeExt {
     fn is_socket(&self) -> bool {
         false
     }
@@ -107,7 +107,7 @@ pub(crate) trait FileTypeExt {
 
 impl FileTypeExt for FileType {}
 
-pub(crate) trait PermissionsExt {
+pub trait PermissionsExt {
     fn mode(&self) -> u32;
 }
 
@@ -118,7 +118,7 @@ impl PermissionsExt for Permissions {
 }
 
 /// Unlike their namesakes, these move the file's cursor.
-pub(crate) trait FileExt {
+pub trait FileExt {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
@@ -152,7 +152,7 @@ impl FileExt for File {
     }
 }
 
-pub(crate) trait MetadataExt {
+pub trait MetadataExt {
     fn mode(&self) -> u32;
     fn mtime(&self) -> i64;
     fn mtime_nsec(&self) -> i64;
@@ -193,7 +193,7 @@ fn since_1970(ticks: i64) -> (i64, i64) {
 
 /// Metadata that tells a file from every other, and has its change time.
 #[derive(Clone, Debug)]
-pub(crate) struct Details {
+pub struct Details {
     metadata: Metadata,
     disk: u32,
     number: u64,
@@ -212,16 +212,16 @@ impl std::ops::Deref for Details {
 impl Details {
     /// Any program can set the time that Windows has for this, and a new file may get that of one that was removed.
     /// A file's number is not used again soon, so that tells files apart by itself.
-    pub(crate) fn created(&self) -> io::Result<std::time::SystemTime> {
+    pub fn created(&self) -> io::Result<std::time::SystemTime> {
         Err(ErrorKind::Unsupported.into())
     }
 
-    pub(super) fn of(file: BorrowedHandle<'_>) -> io::Result<Self> {
+    pub fn of(file: BorrowedHandle<'_>) -> io::Result<Self> {
         details_of(&file.try_clone_to_owned()?.into())
     }
 }
 
-pub(crate) trait DetailsExt {
+pub trait DetailsExt {
     fn dev(&self) -> u64;
     fn ino(&self) -> u64;
     fn nlink(&self) -> u64;
@@ -255,16 +255,16 @@ fn open_for(access: u32, path: &Path, flags: u32) -> io::Result<File> {
     File::options().access_mode(access).custom_flags(FILE_FLAG_BACKUP_SEMANTICS | flags).open(path)
 }
 
-pub(crate) fn details(path: &Path) -> io::Result<Details> {
+pub fn details(path: &Path) -> io::Result<Details> {
     details_of(&open_for(FILE_READ_ATTRIBUTES, path, 0)?)
 }
 
 /// Of a link itself.
-pub(crate) fn own_details(path: &Path) -> io::Result<Details> {
+pub fn own_details(path: &Path) -> io::Result<Details> {
     details_of(&open_for(FILE_READ_ATTRIBUTES, path, FILE_FLAG_OPEN_REPARSE_POINT)?)
 }
 
-pub(crate) fn details_of(file: &File) -> io::Result<Details> {
+pub fn details_of(file: &File) -> io::Result<Details> {
     let (mut found, mut times) = (BY_HANDLE_FILE_INFORMATION::default(), FILE_BASIC_INFO::default());
     let (handle, size) = (file.as_raw_handle(), size_of_val(&times) as u32);
     // SAFETY: the handle is open, and each call gets the structure that it fills.
@@ -283,7 +283,7 @@ pub(crate) fn details_of(file: &File) -> io::Result<Details> {
 }
 
 /// This needs Developer Mode, or an administrator.
-pub(crate) fn symlink(text: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
+pub fn symlink(text: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
     let (text, link) = (text.as_ref().components().collect::<std::path::PathBuf>(), link.as_ref());
     if link.with_file_name("").join(&text).is_dir() {
         std::os::windows::fs::symlink_dir(text, link)
@@ -292,56 +292,56 @@ pub(crate) fn symlink(text: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Res
     }
 }
 
-pub(crate) fn set_mode(path: &Path, _: u32) -> io::Result<()> {
+pub fn set_mode(path: &Path, _: u32) -> io::Result<()> {
     fs::metadata(path).map(drop)
 }
 
-pub(crate) fn set_mode_of(_: &File, _: u32) -> io::Result<()> {
+pub fn set_mode_of(_: &File, _: u32) -> io::Result<()> {
     Ok(())
 }
 
 /// Gives `path`, or the link that it is, the times of `original`.
-pub(crate) fn copy_times(path: &Path, original: &Metadata) -> io::Result<()> {
+pub fn copy_times(path: &Path, original: &Metadata) -> io::Result<()> {
     let times = FileTimes::new().set_accessed(original.accessed()?).set_modified(original.modified()?);
     open_for(FILE_WRITE_ATTRIBUTES, path, FILE_FLAG_OPEN_REPARSE_POINT)?.set_times(times)
 }
 
 /// Waits until a file would outlast a power cut. The disk logs a folder's names by itself.
-pub(crate) fn flush(path: &Path) -> io::Result<()> {
+pub fn flush(path: &Path) -> io::Result<()> {
     if path.is_dir() { Ok(()) } else { File::options().write(true).open(path)?.sync_data() }
 }
 
 /// A folder opens too, as on Unix, so that the caller can say what it is.
-pub(crate) fn open_without_waiting(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+pub fn open_without_waiting(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     options.custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
 }
 
 /// Of the user and the group that this process is.
-pub(super) fn own_ids() -> (u32, u32) {
+pub(crate) fn own_ids() -> (u32, u32) {
     (CALLER, CALLER)
 }
 
 /// This process's supplementary groups.
-pub(crate) fn other_groups() -> Vec<u32> {
+pub fn other_groups() -> Vec<u32> {
     Vec::new()
 }
 
-pub(super) fn set_owner(_: &Path, _: u32, _: u32) -> io::Result<()> {
+pub(crate) fn set_owner(_: &Path, _: u32, _: u32) -> io::Result<()> {
     Ok(())
 }
 
 /// The number that Unix has for this error.
 #[allow(dead_code, reason = "only the guest asks")]
-pub(crate) fn errno_of(error: &io::Error) -> Option<i32> {
+pub fn errno_of(error: &io::Error) -> Option<i32> {
     ERRORS.iter().find(|(kind, _)| *kind == error.kind()).map(|(_, errno)| *errno)
 }
 
-pub(crate) fn error_for(errno: i32) -> io::Error {
+pub fn error_for(errno: i32) -> io::Error {
     ERRORS.iter().find(|(_, known)| *known == errno).map_or(ErrorKind::Other, |(kind, _)| *kind).into()
 }
 
 /// Whether `error` is what reading a link gives for something else.
-pub(crate) fn is_no_link(error: &io::Error) -> bool {
+pub fn is_no_link(error: &io::Error) -> bool {
     // A file of OneDrive's is a reparse point too. Wine, and some disks, do not know the question.
     error.raw_os_error().is_none_or(|code| code == ERROR_NOT_A_REPARSE_POINT as i32 || matches!(code, 1 | 50))
 }

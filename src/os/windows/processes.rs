@@ -14,11 +14,11 @@ use windows_sys::Win32::System::Threading::{
 use super::win32::{checked, open_process};
 
 /// Only an agent's hook asks, and those are refused here.
-pub(crate) fn program_above() -> io::Result<u32> {
+pub fn program_above() -> io::Result<u32> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn is_alive(pid: u32) -> bool {
+pub fn is_alive(pid: u32) -> bool {
     match open_process(pid, PROCESS_SYNCHRONIZE) {
         // SAFETY: the handle is open.
         Ok(process) => unsafe { WaitForSingleObject(process.as_raw_handle(), 0) == WAIT_TIMEOUT },
@@ -26,37 +26,37 @@ pub(crate) fn is_alive(pid: u32) -> bool {
     }
 }
 
-pub(crate) fn kill(pid: u32) -> io::Result<()> {
+pub fn kill(pid: u32) -> io::Result<()> {
     let process = open_process(pid, PROCESS_TERMINATE)?;
     // SAFETY: the handle is open.
     checked(unsafe { TerminateProcess(process.as_raw_handle(), 1) })
 }
 
 /// Ends a guest that has the role `group`, whose job takes all that it has started along.
-pub(crate) fn kill_group(leader: &mut std::process::Child) {
+pub fn kill_group(leader: &mut std::process::Child) {
     let _ = leader.kill();
 }
 
 /// Keeps Ctrl-C at our terminal from it, by giving it a console of its own that nobody sees.
-pub(crate) fn keep_from_terminal(command: &mut std::process::Command) {
+pub fn keep_from_terminal(command: &mut std::process::Command) {
     command.creation_flags(CREATE_NO_WINDOW);
 }
 
 /// The same for a guest.
-pub(crate) fn prepare_guest(command: &mut std::process::Command) {
+pub fn prepare_guest(command: &mut std::process::Command) {
     keep_from_terminal(command);
 }
 
 /// `arguments` are a flag and a line, which `cmd` takes as it is between one pair of quotes.
-pub(crate) fn add_shell_arguments(shell: &mut std::process::Command, [flag, line]: [std::ffi::OsString; 2]) {
+pub fn add_shell_arguments(shell: &mut std::process::Command, [flag, line]: [std::ffi::OsString; 2]) {
     shell.args(["/d", "/s"]).arg(flag).raw_arg(format!("\"{}\"", line.display()));
 }
 
 /// There is no limit on handles.
-pub(crate) fn raise_descriptor_limit() {}
+pub fn raise_descriptor_limit() {}
 
 /// Completes when this process is asked to end, as when its user logs off.
-pub(crate) async fn terminated() {
+pub async fn terminated() {
     match tokio::signal::windows::ctrl_close() {
         Ok(mut arrivals) => drop(arrivals.recv().await),
         Err(_) => std::future::pending().await,

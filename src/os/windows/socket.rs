@@ -24,8 +24,8 @@ use windows_sys::Win32::Storage::FileSystem::{FILE_FLAG_OVERLAPPED, SECURITY_IDE
 use windows_sys::Win32::System::Pipes::{GetNamedPipeClientProcessId, GetNamedPipeServerProcessId};
 use windows_sys::Win32::System::Threading::PROCESS_QUERY_LIMITED_INFORMATION;
 
-use super::identity::Ids;
 use super::win32::{Descriptor, checked, open_process, user_of};
+use crate::identity::Ids;
 
 const PIPES: &str = r"\\.\pipe\";
 const OURS: &str = r"\\.\pipe\cofferdam-";
@@ -33,16 +33,18 @@ const OURS: &str = r"\\.\pipe\cofferdam-";
 const BUSY_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The pipe that the socket at `path` stands for. An engine's is named directly.
-pub(crate) struct SocketName {
-    pub(crate) path: PathBuf,
+pub struct SocketName {
+    pub path: PathBuf,
 }
 
 impl SocketName {
-    pub(crate) fn new(path: &Path) -> io::Result<Self> {
+    pub fn new(path: &Path) -> io::Result<Self> {
         if is_pipe(path) {
             return Ok(Self { path: path.to_owned() });
         }
-        match String::from_utf8(crate::files::read_limited(path, 1 << 10)?) {
+        let mut content = Vec::new();
+        io::Read::read_to_end(&mut io::Read::take(std::fs::File::open(path)?, 1 << 10), &mut content)?;
+        match String::from_utf8(content) {
             Ok(name) if name.starts_with(OURS) => Ok(Self { path: name.into() }),
             Ok(_) | Err(_) => Err(ErrorKind::ConnectionRefused.into()),
         }
@@ -86,7 +88,7 @@ macro_rules! either {
 }
 
 /// A pipe cannot be closed in one direction, so a peer sees the end only once all of its halves have let go.
-pub(crate) struct LocalStream {
+pub struct LocalStream {
     reading: Option<Arc<End>>,
     writing: Option<Arc<End>>,
 }
@@ -97,7 +99,7 @@ impl LocalStream {
         Self { reading: end.clone(), writing: end }
     }
 
-    pub(crate) fn into_split(self) -> (Self, Self) {
+    pub fn into_split(self) -> (Self, Self) {
         (Self { reading: self.reading, writing: None }, Self { reading: None, writing: self.writing })
     }
 }
@@ -137,13 +139,13 @@ impl AsyncWrite for LocalStream {
     }
 }
 
-pub(crate) struct LocalListener {
+pub struct LocalListener {
     name: String,
     free: tokio::sync::Mutex<NamedPipeServer>,
 }
 
 impl LocalListener {
-    pub(crate) async fn accept(&self) -> io::Result<(LocalStream, ())> {
+    pub async fn accept(&self) -> io::Result<(LocalStream, ())> {
         let mut free = self.free.lock().await;
         // A client that has come and gone is a stream that has ended.
         let _ = free.connect().await;
@@ -153,12 +155,12 @@ impl LocalListener {
 }
 
 /// Makes a socket that nothing listens on.
-pub(crate) fn create_dead(path: &Path) -> io::Result<()> {
+pub fn create_dead(path: &Path) -> io::Result<()> {
     File::create_new(path).map(drop)
 }
 
 /// Whatever the mode, only this user may connect.
-pub(crate) fn listen(path: &Path, _mode: u32) -> io::Result<LocalListener> {
+pub fn listen(path: &Path, _mode: u32) -> io::Result<LocalListener> {
     let name = new_name();
     let free = instance(&name, true)?.into();
     io::Write::write_all(&mut File::create_new(path)?, name.as_bytes())?;
@@ -174,7 +176,7 @@ fn refusal(error: io::Error, path: &Path) -> io::Error {
     if error.kind() == ErrorKind::NotFound && !is_pipe(path) { ErrorKind::ConnectionRefused.into() } else { error }
 }
 
-pub(crate) async fn connect(path: &Path) -> io::Result<LocalStream> {
+pub async fn connect(path: &Path) -> io::Result<LocalStream> {
     let (name, began) = (SocketName::new(path)?, Instant::now());
     loop {
         match ClientOptions::new().open(&name.path).map(|pipe| LocalStream::of(End::Client(pipe))) {
@@ -193,7 +195,7 @@ fn open_client(name: &Path, flags: u32) -> io::Result<File> {
 }
 
 /// Whether something listens on `path` and lets us in.
-pub(crate) fn probe(path: &Path) -> io::Result<()> {
+pub fn probe(path: &Path) -> io::Result<()> {
     match open_client(&SocketName::new(path)?.path, 0) {
         Err(error) if !is_busy(&error) => Err(refusal(error, path)),
         Ok(_) | Err(_) => Ok(()),
@@ -211,18 +213,18 @@ fn pair(flags: u32) -> io::Result<(End, Stdio)> {
 /// Our end of a new stream, and the other as a child's standard input and output.
 ///
 /// They are two pipes, since a program that waits to read from one could not write to it.
-pub(crate) fn pair_for_child() -> io::Result<(LocalStream, [Stdio; 2])> {
+pub fn pair_for_child() -> io::Result<(LocalStream, [Stdio; 2])> {
     let ((writing, input), (reading, output)) = (pair(0)?, pair(0)?);
     Ok((LocalStream { reading: Some(reading.into()), writing: Some(writing.into()) }, [input, output]))
 }
 
 /// The same, where the child will take its input with [`from_parent`].
-pub(crate) fn pair_for_holder() -> io::Result<(LocalStream, Stdio)> {
+pub fn pair_for_holder() -> io::Result<(LocalStream, Stdio)> {
     pair(FILE_FLAG_OVERLAPPED).map(|(ours, theirs)| (LocalStream::of(ours), theirs))
 }
 
 /// The stream that a parent gave us as standard input.
-pub(crate) fn from_parent() -> io::Result<LocalStream> {
+pub fn from_parent() -> io::Result<LocalStream> {
     let input = io::stdin().as_handle().try_clone_to_owned()?;
     process_at(GetNamedPipeServerProcessId, input.as_raw_handle())?;
     // SAFETY: it is a pipe, and this copy of its handle is ours.
@@ -237,7 +239,7 @@ fn process_at(ask: unsafe extern "system" fn(RawHandle, *mut u32) -> i32, pipe: 
 }
 
 /// Whether the process at the other end is this user's.
-pub(crate) fn is_own_user(stream: &LocalStream) -> bool {
+pub fn is_own_user(stream: &LocalStream) -> bool {
     let compare = || {
         let process = open_process(peer(stream)?.ok_or(ErrorKind::NotFound)?, PROCESS_QUERY_LIMITED_INFORMATION)?;
         io::Result::Ok(user_of(Some(&process))? == user_of(None)?)
@@ -246,7 +248,7 @@ pub(crate) fn is_own_user(stream: &LocalStream) -> bool {
 }
 
 /// The id of that process. It is only that process's while the stream is open.
-pub(crate) fn peer(stream: &LocalStream) -> io::Result<Option<u32>> {
+pub fn peer(stream: &LocalStream) -> io::Result<Option<u32>> {
     match stream.reading.as_deref() {
         Some(End::Server(pipe)) => process_at(GetNamedPipeClientProcessId, pipe.as_raw_handle()).map(Some),
         Some(End::Client(pipe)) => process_at(GetNamedPipeServerProcessId, pipe.as_raw_handle()).map(Some),
@@ -254,12 +256,7 @@ pub(crate) fn peer(stream: &LocalStream) -> io::Result<Option<u32>> {
     }
 }
 
-/// An engine's client for the socket of this name.
-pub(crate) fn engine_at(name: &SocketName, seconds: u64) -> Result<bollard::Docker, bollard::errors::Error> {
-    bollard::Docker::connect_with_named_pipe(&name.path.to_string_lossy(), seconds, bollard::API_DEFAULT_VERSION)
-}
-
 /// The user whose socket it is. Only an engine on Linux is judged by that.
-pub(crate) fn owner(_: &Path) -> io::Result<u32> {
+pub fn owner(_: &Path) -> io::Result<u32> {
     Ok(Ids::current().uid)
 }

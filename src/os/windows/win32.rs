@@ -18,18 +18,18 @@ use windows_sys::Win32::Security::{
 };
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcess, OpenProcessToken};
 
-pub(crate) fn checked(result: i32) -> io::Result<()> {
+pub fn checked(result: i32) -> io::Result<()> {
     if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// With a NUL at its end.
-pub(crate) fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
+pub fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
     text.as_ref().encode_wide().chain([0]).collect()
 }
 
 /// # Safety
 /// `handle` is what a call has just returned, and nothing else will close it.
-pub(crate) unsafe fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
+pub unsafe fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
     if handle.is_null() || handle == INVALID_HANDLE_VALUE {
         return Err(io::Error::last_os_error());
     }
@@ -38,12 +38,12 @@ pub(crate) unsafe fn owned(handle: HANDLE) -> io::Result<OwnedHandle> {
 }
 
 /// Memory that Windows has allocated for us.
-pub(crate) struct Allocated(pub(crate) *mut c_void);
+pub struct Allocated(pub *mut c_void);
 
 impl Allocated {
     /// # Safety
     /// It holds UTF-16 with a NUL at its end.
-    pub(crate) unsafe fn text(&self) -> String {
+    pub unsafe fn text(&self) -> String {
         // SAFETY: nothing is read past that NUL.
         let units = (0..).map(|at| unsafe { self.0.cast::<u16>().add(at).read() }).take_while(|&unit| unit != 0);
         String::from_utf16_lossy(&units.collect::<Vec<_>>())
@@ -57,10 +57,10 @@ impl Drop for Allocated {
     }
 }
 
-pub(crate) struct Descriptor(pub(crate) Allocated);
+pub struct Descriptor(pub Allocated);
 
 impl Descriptor {
-    pub(crate) fn parse(sddl: &str) -> io::Result<Self> {
+    pub fn parse(sddl: &str) -> io::Result<Self> {
         let (text, mut parsed) = (wide(sddl), Allocated(null_mut()));
         // SAFETY: the text ends with a NUL.
         checked(unsafe {
@@ -75,7 +75,7 @@ impl Descriptor {
     }
 
     /// Its access list, and the list that holds its label. Each is null, or lives as long as this does.
-    pub(crate) fn lists(&self) -> io::Result<[*mut ACL; 2]> {
+    pub fn lists(&self) -> io::Result<[*mut ACL; 2]> {
         let (mut is_present, mut is_default, mut lists) = (0, 0, [null_mut(); 2]);
         // SAFETY: it is a valid descriptor.
         unsafe {
@@ -86,13 +86,13 @@ impl Descriptor {
     }
 }
 
-pub(crate) fn open_process(pid: u32, access: u32) -> io::Result<OwnedHandle> {
+pub fn open_process(pid: u32, access: u32) -> io::Result<OwnedHandle> {
     // SAFETY: the handle is new.
     unsafe { owned(OpenProcess(access, 0, pid)) }
 }
 
 /// Of this process, if none is given.
-pub(crate) fn token_of(process: Option<&OwnedHandle>, access: u32) -> io::Result<OwnedHandle> {
+pub fn token_of(process: Option<&OwnedHandle>, access: u32) -> io::Result<OwnedHandle> {
     let mut token = null_mut();
     // SAFETY: the process's handle is open, and the token's is new.
     unsafe {
@@ -102,7 +102,7 @@ pub(crate) fn token_of(process: Option<&OwnedHandle>, access: u32) -> io::Result
 }
 
 /// The structure of that class, in memory that is aligned for it.
-pub(crate) fn token_information(token: &OwnedHandle, class: TOKEN_INFORMATION_CLASS) -> io::Result<Vec<u64>> {
+pub fn token_information(token: &OwnedHandle, class: TOKEN_INFORMATION_CLASS) -> io::Result<Vec<u64>> {
     let mut size = 0;
     // SAFETY: the first call only asks for the size, and the second has that much room.
     unsafe {
@@ -122,7 +122,7 @@ unsafe fn sid_text(sid: PSID) -> io::Result<String> {
 }
 
 /// The SID of the user of this process, if none is given.
-pub(crate) fn user_of(process: Option<&OwnedHandle>) -> io::Result<String> {
+pub fn user_of(process: Option<&OwnedHandle>) -> io::Result<String> {
     let found = token_information(&token_of(process, TOKEN_QUERY)?, TokenUser)?;
     // SAFETY: that class has this structure, whose SID lies in the same memory.
     unsafe { sid_text((*found.as_ptr().cast::<TOKEN_USER>()).User.Sid) }

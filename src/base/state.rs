@@ -1,0 +1,93 @@
+//! Opening the state folder, and writing and removing files in it.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub use cofferdam_os::erasing::remove_tree;
+use cofferdam_os::names::RealPath;
+use cofferdam_os::permissions;
+use cofferdam_os::portable::{self, DetailsExt, DirBuilderExt, MetadataExt, OpenOptionsExt};
+
+use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::files::list;
+
+#[derive(Clone, Debug)]
+pub struct State {
+    root: PathBuf,
+}
+
+impl State {
+    /// Makes the folder if need be. It must belong to the user `uid`.
+    pub fn open(root: PathBuf, uid: u32) -> Result<Self> {
+        let remedy = "set XDG_STATE_HOME to a folder that you can write";
+        private_folder(&root).map_err(|error| error.with_remedy(remedy))?;
+        let root = root.real().on("open", &root)?;
+        if !permissions::claim(&root, uid).on("open", &root)? {
+            let message = format!("the state folder {} belongs to another user", root.display());
+            return Err(Error::new(ErrorKind::Io, message).with_remedy(remedy));
+        }
+        Ok(Self { root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// One of its subfolders, made if need be.
+    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.root.join(name);
+        private_folder(&folder).map(|()| folder)
+    }
+}
+
+pub fn private_folder(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).on("create", path)
+}
+
+/// Sets the mode outright: the caller's umask must not decide what a sandbox's user can read.
+pub fn set_mode(path: &Path, mode: u32) -> Result<()> {
+    portable::set_mode(path, mode).on("set the mode of", path)
+}
+
+/// Makes an empty file and its folder, unless it is there.
+pub fn touch(path: &Path) -> Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), private_folder)?;
+    File::create(path).map(drop).on("create", path)
+}
+
+/// Replaces `path` in one step, so that no reader sees half of it.
+pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let draft = path.with_added_extension(format!("{}.draft", random_id()));
+    let write = || {
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&draft)?;
+        portable::set_mode_of(&file, mode)?;
+        file.write_all(bytes)?;
+        drop(file);
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", path)
+}
+
+/// A folder that cannot be listed could hold anything, so it counts as more than any limit.
+pub fn size_of_tree(top: &Path) -> u64 {
+    let (mut pending, mut size) = (vec![top.to_owned()], 0_u64);
+    while let Some(folder) = pending.pop() {
+        let Ok(entries) = list(&folder) else { return u64::MAX };
+        for (path, kind) in entries {
+            size += portable::own_details(&path).map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
+            pending.extend(kind.is_dir().then_some(path));
+        }
+    }
+    size
+}
+
+/// Twelve hex digits that no other process will choose.
+pub fn random_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    // The standard library keys each of these from the system's random source.
+    format!("{:012x}", RandomState::new().hash_one(std::process::id()) >> 16)
+}

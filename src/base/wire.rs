@@ -1,0 +1,143 @@
+//! Frames on an asynchronous stream: to a guest, or between a client and a holder.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::{Buf, Bytes, BytesMut};
+use cofferdam_protocol::frame::{self, HEADER, Header};
+use cofferdam_protocol::{CHUNK, Pipe};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+/// Windows keep an honest peer far below this. Past it, the peer has stopped reading.
+const MAX_BACKLOG: usize = 512 << 20;
+
+#[derive(Debug, PartialEq)]
+pub enum Frame<M> {
+    Data(Pipe, Bytes),
+    Message(M),
+}
+
+pub struct Reader<R> {
+    stream: R,
+    buffer: BytesMut,
+    /// Grows with use, so that quiet streams stay small and busy ones take few reads.
+    appetite: usize,
+}
+
+impl<R: AsyncRead + Unpin> Reader<R> {
+    pub fn new(stream: R) -> Self {
+        Self { stream, buffer: BytesMut::new(), appetite: 4096 }
+    }
+
+    /// The next frame and its channel, or `None` at the stream's end. Safe to cancel.
+    pub async fn next<M: DeserializeOwned>(&mut self) -> io::Result<Option<(u32, Frame<M>)>> {
+        loop {
+            let header = Header::decode(&self.buffer)?;
+            let needed = HEADER + header.map_or(0, |header| header.length);
+            if let Some(header) = header.filter(|_| self.buffer.len() >= needed) {
+                self.buffer.advance(HEADER);
+                let body = self.buffer.split_to(header.length).freeze();
+                let frame = match header.pipe {
+                    Some(pipe) => Frame::Data(pipe, body),
+                    None => Frame::Message(frame::decode_message(&body)?),
+                };
+                return Ok(Some((header.channel, frame)));
+            }
+            if self.buffer.capacity() < needed {
+                self.buffer.reserve(self.appetite.max(needed - self.buffer.len()));
+                self.appetite = (self.appetite * 2).min(2 * CHUNK);
+            }
+            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// The next frame, if it is a message and the stream is sound.
+    pub async fn message<M: DeserializeOwned>(&mut self) -> Option<M> {
+        match self.next().await {
+            Ok(Some((_, Frame::Message(message)))) => Some(message),
+            _ => None,
+        }
+    }
+}
+
+/// Queues frames for a stream. Sending never waits, so no channel can hold up another.
+#[derive(Clone)]
+pub struct Sender {
+    queue: mpsc::UnboundedSender<Outgoing>,
+    backlog: Arc<AtomicUsize>,
+}
+
+type Outgoing = bytes::buf::Chain<Bytes, Bytes>;
+
+impl Sender {
+    /// A sender, and the future that writes for it until the last clone is dropped.
+    pub fn new<W: AsyncWrite + Unpin>(stream: &mut W) -> (Self, impl Future<Output = io::Result<()>>) {
+        let (sender, backlog) = Self::unattached();
+        (sender, backlog.write_to(stream))
+    }
+
+    pub fn unattached() -> (Self, Backlog) {
+        let (queue, frames) = mpsc::unbounded_channel();
+        let backlog = Arc::new(AtomicUsize::new(0));
+        (Self { queue, backlog: backlog.clone() }, Backlog { frames, size: backlog })
+    }
+
+    /// Fails only for a message over the size limit. A broken stream shows on its reading side.
+    pub fn try_send(&self, channel: u32, message: &impl Serialize) -> io::Result<()> {
+        self.push(frame::encode_message(channel, message)?.into(), Bytes::new());
+        Ok(())
+    }
+
+    /// For messages that cannot be large.
+    pub fn send(&self, channel: u32, message: &impl Serialize) {
+        let _ = self.try_send(channel, message);
+    }
+
+    pub fn send_data(&self, channel: u32, pipe: Pipe, mut bytes: Bytes) {
+        while !bytes.is_empty() {
+            let body = bytes.split_to(bytes.len().min(CHUNK));
+            let header = Header { channel, pipe: Some(pipe), length: body.len() };
+            self.push(Bytes::copy_from_slice(&header.encode()), body);
+        }
+    }
+
+    pub fn is_overrun(&self) -> bool {
+        self.backlog.load(Ordering::Relaxed) > MAX_BACKLOG
+    }
+
+    fn push(&self, head: Bytes, body: Bytes) {
+        self.backlog.fetch_add(head.len() + body.len(), Ordering::Relaxed);
+        let _ = self.queue.send(head.chain(body));
+    }
+}
+
+/// The frames that a [`Sender`] has queued.
+pub struct Backlog {
+    frames: mpsc::UnboundedReceiver<Outgoing>,
+    size: Arc<AtomicUsize>,
+}
+
+impl Backlog {
+    pub async fn write_to<W: AsyncWrite + Unpin>(mut self, stream: &mut W) -> io::Result<()> {
+        while let Some(mut frame) = self.frames.recv().await {
+            let length = frame.remaining();
+            stream.write_all_buf(&mut frame).await?;
+            self.size.fetch_sub(length, Ordering::Relaxed);
+            if self.frames.is_empty() {
+                stream.flush().await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other provider needs cmake to install")]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}

@@ -1,9 +1,0 @@
-//! The public request to run something, and the handles on it once it runs.
-
-pub(crate) mod execution;
-mod files;
-pub(crate) mod jobs;
-mod request;
-
-pub(crate) use request::Asking;
-pub use request::Command;

@@ -1,0 +1,8 @@
+//! The public request to run something, and the handles on it once it runs.
+
+pub mod execution;
+pub mod jobs;
+mod request;
+
+pub(crate) use request::Asking;
+pub use request::Command;

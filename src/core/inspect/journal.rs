@@ -1,0 +1,131 @@
+//! A project's journal, as programs use it.
+
+use cofferdam_base::error::{Error, Result};
+use cofferdam_base::notice::Notice;
+use cofferdam_policy::boundary::{Found, Provenance};
+use cofferdam_policy::rules::{Audience, Decision, Rules, ToolCall, Verdict, allow_rules, wording};
+use cofferdam_policy::settings::{GlobalSandboxOptions, Settings};
+use serde_json::json;
+
+use super::why::draw;
+use crate::audit::LogEntry;
+use crate::project::{Access, Diff, JournalEntry, Selection, Undone, clear_journal, recorded_top};
+
+/// What the project's [recorded](GlobalSandboxOptions::track) commands have changed, and putting it back.
+///
+/// It needs no session, and can be used beside any. Every call blocks.
+///
+/// ```no_run
+/// use cofferdam::{GlobalSandboxOptions, Journal, Selection};
+///
+/// let journal = Journal::of(&GlobalSandboxOptions::new("/home/me/project"));
+/// for file in journal.diff(&Selection::last())? {
+///     print!("{}", file?.patch);
+/// }
+/// assert!(journal.undo(&Selection::last())?.left.is_empty());
+/// # Ok::<(), cofferdam::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Journal {
+    options: GlobalSandboxOptions,
+    is_for_an_agent: bool,
+}
+
+impl Journal {
+    /// That of the project in `options`, which also say what is forbidden and protected.
+    pub fn of(options: &GlobalSandboxOptions) -> Self {
+        Self { options: options.clone(), is_for_an_agent: false }
+    }
+
+    /// For calls that a model makes. The rules judge them, as the tools `diff` and `undo`, and an undo changes only what
+    /// commands may write.
+    pub fn for_agent(self) -> Self {
+        Self { is_for_an_agent: true, ..self }
+    }
+
+    /// The entries that changed something, oldest first.
+    pub fn entries(&self) -> Result<Vec<JournalEntry>> {
+        Ok(self.with("diff", |access, _, _| access.entries())?.unwrap_or_default())
+    }
+
+    /// What those entries changed.
+    pub fn diff(&self, selection: &Selection) -> Result<Diff> {
+        self.with("diff", |access, _, _| access.diff(selection))?.map_or_else(|| Diff::of_nothing(selection), Ok)
+    }
+
+    /// Puts back what those entries changed, but no file that has changed since. The undo is an entry in turn.
+    pub fn undo(&self, selection: &Selection) -> Result<Undone> {
+        self.put_back(selection, false)
+    }
+
+    /// As [`undo`](Self::undo), and also overwrites what has changed since. Undoing this brings that back.
+    pub fn undo_by_force(&self, selection: &Selection) -> Result<Undone> {
+        if self.is_for_an_agent {
+            return Err(Error::invalid("an agent cannot force an undo", "the user can run `cofferdam undo --force`"));
+        }
+        self.put_back(selection, true)
+    }
+
+    /// Removes the journal, and with it all that could be undone.
+    pub fn clear(&self) -> Result<()> {
+        if self.is_for_an_agent {
+            return Err(Error::invalid(
+                "an agent cannot clear the journal",
+                "the user can run `cofferdam changes --clear`",
+            ));
+        }
+        let (settings, state) = (Settings::resolve(&self.options, allow_rules)?, self.options.host.open_state()?);
+        recorded_top(&settings, &state)?.map_or(Ok(()), |top| clear_journal(&state, &top))
+    }
+
+    fn put_back(&self, selection: &Selection, force: bool) -> Result<Undone> {
+        let undo = |access: &Access<'_>, found, log: &dyn Fn(String, &Undone) -> Result<()>| {
+            let mut undone = access.undo(found, selection, force, self.is_for_an_agent)?;
+            if undone.id.is_some()
+                && let Err(error) = log(selection.line(&undone.entries, force), &undone)
+            {
+                undone.notices.push(Notice::warning(format_args!("this undo is missing from the audit log: {error}")));
+            }
+            Ok(undone)
+        };
+        self.with("undo", undo)?.map_or_else(|| Diff::of_nothing(selection).map(|_| Undone::default()), Ok)
+    }
+
+    /// None if nothing has been recorded.
+    fn with<T>(
+        &self,
+        tool: &str,
+        work: impl FnOnce(&Access<'_>, Found, &dyn Fn(String, &Undone) -> Result<()>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let (mut settings, state) = (Settings::resolve(&self.options, allow_rules)?, self.options.host.open_state()?);
+        let verdict = if self.is_for_an_agent { judge(tool, &settings)? } else { Verdict::UNMATCHED };
+        let Some(top) = recorded_top(&settings, &state)? else { return Ok(None) };
+        let workspace = settings.workspace.clone();
+        if top != settings.top && top != settings.workspace {
+            // An agent's session records in the journal of its own project, and has no business with another.
+            if self.is_for_an_agent {
+                return Ok(None);
+            }
+            settings = Settings::resolve(&self.options.clone().with_workspace(&top), allow_rules)?;
+        }
+        let log = |line, undone: &Undone| {
+            let entry =
+                LogEntry::new("-", &settings.workspace, line, &verdict).with_changes(undone.id, &undone.changes);
+            LogEntry { exit_code: Some(u8::from(!undone.left.is_empty())), ..entry }
+                .append(&state, &settings.host.variables)
+        };
+        let (boundary, found) = draw(&settings, &Provenance::default(), None)?;
+        work(&Access::new(&settings, (&top, workspace), boundary, &state)?, found, &log).map(Some)
+    }
+}
+
+fn judge(tool: &str, settings: &Settings) -> Result<Verdict> {
+    let rules = Rules::of(settings)?;
+    match rules.check_tool(&ToolCall::new(tool, json!({})), rules.mode(), Audience::Headless) {
+        verdict if verdict.decision == Decision::Allow => Ok(verdict),
+        verdict => Err(Error::invalid(
+            format_args!("refused: {}", wording::explain(&verdict)),
+            format_args!("the user can run `cofferdam {tool}`"),
+        )),
+    }
+}

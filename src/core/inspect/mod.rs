@@ -1,0 +1,11 @@
+//! What needs no sandbox: answers, and the use of the journal.
+
+mod configuration;
+mod journal;
+mod why;
+
+pub use configuration::{Configuration, Grant, Setting};
+pub use journal::Journal;
+pub(crate) use why::explain_in;
+pub use why::preview;
+pub use why::{explain_host, explain_path, explain_variable};

@@ -1,0 +1,146 @@
+//! What a sandbox can have done between two looks at the project.
+
+use std::time::SystemTime;
+
+use cofferdam_os::portable::Details;
+use cofferdam_os::stamp::{CLOCK_LAG, Stamp, born};
+use cofferdam_protocol::Counters;
+
+/// What a sandbox can tell of its processes.
+pub(crate) trait Processes: Send + Sync {
+    fn census(&self) -> Census;
+    /// Asks the guest, and waits. None if it cannot say.
+    fn counters(&self) -> Option<Counters>;
+    /// Ends them all, with the sandbox.
+    fn end_all(&self, why: &str);
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Census {
+    /// How many commands and jobs it has been given.
+    pub(crate) started: u64,
+    /// How many of those a caller waited for.
+    pub(crate) commands: u64,
+    pub(crate) has_processes: bool,
+    /// Whether a caller is waiting for one now.
+    pub(crate) has_command: bool,
+}
+
+/// The sandbox just before a look.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    pub(super) census: Census,
+    pub(super) counters: Option<Counters>,
+    pub(super) time: SystemTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Suspicion {
+    /// No process ran.
+    Nobody,
+    /// Only jobs ran, and none put data in a file since then. They can still have moved or linked one.
+    NoWritesSince(SystemTime),
+    /// Jobs ran.
+    Jobs,
+    /// A command ran.
+    Command,
+    /// Something may have run until the sandbox ended.
+    Until(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Ending {
+    pub(super) time: SystemTime,
+    /// From and to when, before that, no process ran.
+    pub(super) pause: Option<(SystemTime, SystemTime)>,
+}
+
+impl Ending {
+    fn could_stamp(self, time: SystemTime) -> bool {
+        time <= self.time && !self.pause.is_some_and(|(from, to)| from + CLOCK_LAG < time && time + CLOCK_LAG < to)
+    }
+}
+
+impl Mark {
+    pub(super) fn idle() -> Self {
+        Self { census: Census::default(), counters: None, time: SystemTime::now() }
+    }
+
+    pub(super) fn may_have_run(&self, now: Census) -> bool {
+        self.census.has_processes || now.started != self.census.started
+    }
+
+    /// `now` and `counters` must be from after the project was read.
+    pub(super) fn suspicion(
+        &self,
+        now: Census,
+        counters: impl FnOnce() -> Option<Counters>,
+        counts_writes: bool,
+    ) -> Suspicion {
+        let had_command = self.census.has_command || now.commands != self.census.commands;
+        let in_doubt = if had_command { Suspicion::Command } else { Suspicion::Jobs };
+        let before = match self.counters {
+            _ if !self.may_have_run(now) => return Suspicion::Nobody,
+            Some(before) if now.started == self.census.started => before,
+            Some(_) | None => return in_doubt,
+        };
+        match counters() {
+            Some(after) if after.ran.is_some() && after.ran == before.ran => Suspicion::Nobody,
+            Some(after) if after.wrote == before.wrote && counts_writes && !had_command => {
+                Suspicion::NoWritesSince(self.time)
+            }
+            Some(_) | None => in_doubt,
+        }
+    }
+}
+
+impl Suspicion {
+    /// Whether the sandbox can have written anything at all.
+    pub(super) fn allows_writing(self) -> bool {
+        !matches!(self, Self::Nobody | Self::NoWritesSince(_))
+    }
+
+    /// Whether it can have put `file` where it is. `top` is the new path that holds it, or the file itself.
+    /// `was_there` says that this very file was seen there before, with other content.
+    pub(super) fn falls_on(self, file: &Details, top: &Details, was_there: bool) -> bool {
+        let arrived = Stamp::from(top).changed();
+        match self {
+            Self::Nobody => false,
+            Self::Jobs | Self::Command => true,
+            Self::NoWritesSince(_) if !file.is_file() => true,
+            Self::NoWritesSince(since) => {
+                // One that is stamped with the very tick of the mark must have been in place at once.
+                let is_new = born(file) > since || (born(file) + CLOCK_LAG > since && arrived < since + 2 * CLOCK_LAG);
+                !is_new && !was_there
+            }
+            Self::Until(end) if was_there => end.could_stamp(Stamp::from(file).changed()),
+            Self::Until(end) => end.could_stamp(born(file)) && (end.could_stamp(arrived) || end.could_stamp(born(top))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_ran_is_suspected() {
+        let job = Census { started: 1, commands: 0, has_processes: true, has_command: false };
+        let command = Census { commands: 1, has_command: true, ..job };
+        let counted = |ran, wrote| Some(Counters { ran, wrote });
+        let time = SystemTime::now();
+        for (before, now, after, counts_writes, expected) in [
+            (Census::default(), Census::default(), None, true, Suspicion::Nobody),
+            (Census::default(), command, counted(Some(1), 1), true, Suspicion::Command),
+            (command, command, counted(Some(1), 1), true, Suspicion::Nobody),
+            (command, command, counted(Some(2), 1), true, Suspicion::Command),
+            (job, job, counted(None, 1), true, Suspicion::NoWritesSince(time)),
+            (job, job, counted(None, 1), false, Suspicion::Jobs),
+            (job, job, counted(Some(2), 2), true, Suspicion::Jobs),
+            (job, job, None, true, Suspicion::Jobs),
+        ] {
+            let mark = Mark { census: before, counters: counted(Some(1), 1), time };
+            assert_eq!(mark.suspicion(now, || after, counts_writes), expected);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Some entries' changes, as one patch for each file.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::PathBuf;
+
+use cofferdam_base::error::Result;
+use cofferdam_base::notice::Notice;
+use cofferdam_os::portable::OsStrExt;
+
+use super::entries::{Purpose, Selection, choose};
+use super::model::{Body, ContentId, Difference, Head, Node};
+use super::net::{MovedRef, Net, kind_of};
+use super::packs::id_of;
+use super::patch::{self, Side};
+use super::runs_on_host::runs_on_host;
+use super::scope::Scope;
+use super::store::Store;
+use crate::change::Change;
+
+const MAX_NAMED: usize = 10;
+
+/// The changes of a `Selection`. It yields a patch for each file, first for those that run on the host.
+#[non_exhaustive]
+pub struct Diff {
+    /// The entries that it is about.
+    pub entries: Vec<u64>,
+    /// Git's refs that they moved.
+    pub refs: Vec<MovedRef>,
+    /// What no patch can show, and what else there is to say.
+    pub notices: Vec<Notice>,
+    /// Each with the path that it was renamed from.
+    files: VecDeque<(Difference, Option<PathBuf>)>,
+    store: Option<Store>,
+}
+
+/// One file's part of a [`Diff`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileDiff {
+    /// Which file, and what became of it.
+    pub file: Change,
+    /// If it is a deleted file under a new name, that file's.
+    pub renamed_from: Option<PathBuf>,
+    /// How many lines were added and removed. None for a binary file.
+    pub lines: Option<(usize, usize)>,
+    /// For `git apply`, in the project's top. Lines with control codes, or that are not UTF-8, make it a binary patch.
+    pub patch: String,
+    /// For people: as text wherever that can be, with control codes spelt out. It may not apply.
+    pub readable: String,
+}
+
+/// Its mode for git. None for what git does not hold.
+fn git_mode(node: &Option<Node>) -> Option<u32> {
+    match node.as_ref()? {
+        Node { body: Body::File(_), mode, .. } => Some(if mode & 0o100 == 0 { 0o100_644 } else { 0o100_755 }),
+        Node { body: Body::Link(_), .. } => Some(0o120_000),
+        _ => None,
+    }
+}
+
+fn stored(node: &Option<Node>) -> Option<(ContentId, u32)> {
+    match node.as_ref()?.body {
+        Body::File(id) => git_mode(node).map(|mode| (id, mode)),
+        _ => None,
+    }
+}
+
+impl Diff {
+    /// For a project that has no journal.
+    pub(crate) fn of_nothing(selection: &Selection) -> Result<Self> {
+        let notices = choose((&[], &Head::default()), selection.which, &|_| true, Purpose::Diff)?.notices;
+        Ok(Self { entries: Vec::new(), refs: Vec::new(), notices, files: VecDeque::new(), store: None })
+    }
+
+    pub(super) fn new(store: Store, scope: &Scope, net: Net, entries: Vec<u64>, mut notices: Vec<Notice>) -> Self {
+        let listed = net.changes();
+        let is_shown = |file: &Difference| {
+            let is_the_same = git_mode(&file.before) == git_mode(&file.after)
+                && file.before.as_ref().map(|it| &it.body) == file.after.as_ref().map(|it| &it.body);
+            file.nodes().all(|node| node.identity().is_none())
+                && !file.nodes().all(Node::is_folder)
+                && !is_the_same
+                && !file.path.iter().any(|step| step.eq_ignore_ascii_case(".git"))
+                && !scope.forbids_with_folders(&file.path, false)
+        };
+        let files: Vec<_> = net.files.into_iter().filter(is_shown).collect();
+        let shown: HashSet<_> = files.iter().map(|file| &file.path).collect();
+        let unshown: Vec<_> = listed.iter().filter(|change| !shown.contains(&change.path)).collect();
+        if !unshown.is_empty() {
+            let names = unshown.iter().take(MAX_NAMED).map(|it| format!("{} ({})", it.path.display(), it.change));
+            let more = (unshown.len() > MAX_NAMED).then(|| format!("and {} more", unshown.len() - MAX_NAMED));
+            notices.push(Notice::info(format_args!(
+                "not in the patch: {}",
+                names.chain(more).collect::<Vec<_>>().join(", ")
+            )));
+        }
+        Self { entries, refs: net.refs, notices, files: with_renames(files).into(), store: Some(store) }
+    }
+}
+
+fn with_renames(files: Vec<Difference>) -> Vec<(Difference, Option<PathBuf>)> {
+    let mut deleted = HashMap::<_, Vec<_>>::new();
+    for file in files.iter().rev().filter(|file| file.after.is_none()) {
+        stored(&file.before).into_iter().for_each(|key| deleted.entry(key).or_default().push(file.path.clone()));
+    }
+    // What is to run on the host is shown whole, under whatever name it was before.
+    let mut from = |file: &Difference| match stored(&file.after) {
+        Some(key) if file.before.is_none() && !runs_on_host(&file.path) => deleted.get_mut(&key)?.pop(),
+        _ => None,
+    };
+    let mut files: Vec<_> =
+        files.into_iter().map(|file| (from(&file), file)).map(|(from, file)| (file, from)).collect();
+    let renamed: HashSet<_> = files.iter().filter_map(|(_, from)| from.clone()).collect();
+    files.retain(|(file, _)| !renamed.contains(&file.path));
+    files.sort_by_cached_key(|(file, _)| !runs_on_host(&file.path));
+    files
+}
+
+fn file_diff(store: &mut Store, file: Difference, renamed_from: Option<PathBuf>) -> Result<FileDiff> {
+    let mut read = |node: &Option<Node>| match node.as_ref().map(|node| &node.body) {
+        Some(Body::File(id)) => store.content(id).map(|content| (*id, content)),
+        Some(Body::Link(text)) => id_of(text.as_bytes()).map(|id| (id, text.as_bytes().to_vec())),
+        _ => Ok(Default::default()),
+    };
+    let patch = match &renamed_from {
+        Some(from) => patch::rename(from, &file.path),
+        None => {
+            let (old, new) = (read(&file.before)?, read(&file.after)?);
+            let old = git_mode(&file.before).map(|mode| Side { mode, id: old.0, content: &old.1 });
+            patch::change(&file.path, old, git_mode(&file.after).map(|mode| Side { mode, id: new.0, content: &new.1 }))
+        }
+    };
+    let file = Change { change: kind_of(&file), runs_on_host: runs_on_host(&file.path), path: file.path };
+    Ok(FileDiff { file, renamed_from, lines: patch.lines, patch: patch.exact, readable: patch.readable })
+}
+
+impl Iterator for Diff {
+    type Item = Result<FileDiff>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (file, renamed_from) = self.files.pop_front()?;
+        Some(file_diff(self.store.as_mut()?, file, renamed_from))
+    }
+}
+
+impl std::fmt::Debug for Diff {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Diff").field("entries", &self.entries).field("files", &self.files.len()).finish_non_exhaustive()
+    }
+}

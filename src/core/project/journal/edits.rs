@@ -1,0 +1,148 @@
+//! Edits by an agent's own file tools. A hook hears of one only beforehand, so the next look sees what came of it.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use cofferdam_base::error::Result;
+use cofferdam_os::portable::own_details;
+use cofferdam_os::stamp::Stamp;
+
+use super::folders::Folders;
+use super::model::{Author, Body, Difference, Node, Source, Span, Step, nanos};
+use super::packs::id_of;
+use super::reading::Reader;
+use super::scope::Scope;
+use super::store::{MAX_FILE, Store};
+
+/// An edit that has not come about in this time was refused.
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// Where nothing is foreseen, a change that comes this soon is taken for the tool's.
+const PROMPTLY: Duration = Duration::from_secs(2);
+const MAX_WAITING: usize = 64;
+
+/// Notes `path` as it is now. `foresee` says what the tool will make of its content, if that can be told.
+pub(super) fn begin(
+    store: &mut Store,
+    scope: &Scope,
+    mut author: Author,
+    path: &Path,
+    foresee: &dyn Fn(&[u8]) -> Option<Vec<u8>>,
+) -> Result<()> {
+    let (mut folders, mut expected) = (Folders::new(store.open_top()?), Vec::new());
+    let mut reader = Reader::new(store, scope);
+    for step in path.ancestors().take_while(|step| *step != "") {
+        match reader.read_path(&mut folders, step)? {
+            Some(_) if step != path => break,
+            found => {
+                expected.push(Difference { path: step.into(), before: found.map(|(seen, _)| seen.node), after: None })
+            }
+        }
+    }
+    let Some(file) = expected.first_mut() else { return Ok(()) };
+    let old = match file.before.as_ref().map(|node| &node.body) {
+        Some(Body::File(id)) => Some(store.content(id)?),
+        Some(_) => None,
+        None => Some(Vec::new()),
+    };
+    // If an earlier edit of this file is still to come, this one starts from what that makes of it.
+    let waiting = store.head.spans.len();
+    store.head.spans.retain(|span| span.author.source != Source::Tool || span.expected[0].path != path);
+    let room = MAX_FILE.min(store.limit.saturating_sub(store.head.used));
+    let new = old.filter(|_| waiting == store.head.spans.len() && !scope.is_secret(path)).and_then(|old| foresee(&old));
+    if let Some(new) = new.filter(|new| new.len() as u64 <= room) {
+        let id = id_of(&new)?;
+        store.pack(id, &new)?;
+        file.after = Some(Node::new(Body::File(id), 0, (0, 0), false));
+    }
+    author.id = store.next_id();
+    store.head.spans.iter_mut().filter(|span| span.is_in_a_sandbox()).for_each(|span| span.author.is_shared = true);
+    let (owner, reach, forbidden, first_step): (_, Vec<PathBuf>, _, _) = Default::default();
+    store.head.spans.push(Span { author, owner, reach, forbidden, first_step, expected });
+    Ok(())
+}
+
+/// Records the edits that have come about.
+pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
+    let waiting: Vec<_> = store.head.spans.iter().filter(|span| span.author.source == Source::Tool).cloned().collect();
+    if waiting.is_empty() {
+        return Ok(());
+    }
+    let (mut folders, excess) = (Folders::new(store.open_top()?), waiting.len().saturating_sub(MAX_WAITING));
+    for (index, Span { mut author, mut expected, .. }) in waiting.into_iter().enumerate() {
+        let (mut reader, id) = (Reader::new(store, scope), author.id);
+        reader.is_suspect = reader.store.head.spans.iter().any(Span::is_in_a_sandbox);
+        let foreseen = expected[0].after.take();
+        for difference in &mut expected {
+            difference.after = match reader.read_path(&mut folders, &difference.path) {
+                Ok(found) => found.map(|(seen, _)| seen.node),
+                Err(error) if error.os_error().is_some_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied) => {
+                    difference.before.clone()
+                }
+                Err(error) => return Err(error),
+            };
+        }
+        let (file, is_late) = (&mut expected[0], author.began < nanos(SystemTime::now() - PATIENCE));
+        if file.before != file.after {
+            let is_prompt = own_details(&scope.real(&file.path))
+                .is_ok_and(|it| nanos(Stamp::from(&it).changed() - PROMPTLY) < author.began);
+            let has_command = store.head.spans.iter().any(|span| span.author.source == Source::Command);
+            let likeness = likeness(store, file, foreseen.as_ref())?;
+            author.is_shared = likeness != Likeness::Same;
+            match (likeness, foreseen, file.after.clone()) {
+                (Likeness::Same | Likeness::SameButForSpaces, ..) => {}
+                // The rest is someone else's, and undo must find the file changed.
+                (Likeness::Contained, Some(Node { body, .. }), Some(found)) => {
+                    file.after = Some(Node { body, ..found })
+                }
+                (_, None, _) if is_prompt => {}
+                // The tool may have been refused. A command that is running answers for what it wrote.
+                _ if has_command => expected.clear(),
+                _ => author.source = Source::Background,
+            }
+            expected.retain(|difference| difference.before != difference.after);
+            if !expected.is_empty() {
+                store.add_step(&Step { authors: vec![author], files: expected, repositories: Vec::new() })?;
+            }
+        } else if !is_late && index >= excess {
+            continue;
+        }
+        store.head.spans.retain(|span| span.author.id != id);
+    }
+    Ok(())
+}
+
+/// How what a file has become compares with what a tool was to make of it.
+#[derive(Clone, Copy, PartialEq)]
+enum Likeness {
+    Same,
+    /// Agents adapt line endings, and their hooks format files.
+    SameButForSpaces,
+    /// It has each line that the tool was to add, and more besides.
+    Contained,
+    Other,
+}
+
+fn likeness(store: &mut Store, file: &Difference, foreseen: Option<&Node>) -> Result<Likeness> {
+    let mut content = |node: Option<&Node>| match node.map(|node| &node.body) {
+        Some(Body::File(id)) => store.content(id).map(Some),
+        _ => Ok(None),
+    };
+    let (Some(foreseen), Some(found)) = (content(foreseen)?, content(file.after.as_ref())?) else {
+        return Ok(Likeness::Other);
+    };
+    let old = content(file.before.as_ref())?.unwrap_or_default();
+    let squeezed =
+        |text: &[u8]| -> Vec<u8> { text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect() };
+    let lines = |text: &[u8]| -> HashSet<_> { text.split(|&byte| byte == b'\n').map(squeezed).collect() };
+    let added = &lines(&foreseen) - &lines(&old);
+    Ok(if foreseen == found {
+        Likeness::Same
+    } else if squeezed(&foreseen) == squeezed(&found) {
+        Likeness::SameButForSpaces
+    } else if !added.is_empty() && added.is_subset(&lines(&found)) {
+        Likeness::Contained
+    } else {
+        Likeness::Other
+    })
+}

@@ -1,0 +1,48 @@
+//! Reaching the project's files by the journal's names for them, through no link.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use cofferdam_os::folder::OpenFolder;
+
+pub(super) struct Folders {
+    top: Rc<OpenFolder>,
+    /// The one that was last asked for, with those above it.
+    open: Vec<(PathBuf, Rc<OpenFolder>)>,
+}
+
+/// The name of `path` in the folder that [`Folders::holding`] gives.
+pub(super) fn name_of(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or(OsStr::new("."))
+}
+
+impl Folders {
+    pub(super) fn new(top: OpenFolder) -> Self {
+        Self { top: Rc::new(top), open: Vec::new() }
+    }
+
+    /// None if that is missing, or is no folder.
+    pub(super) fn holding(&mut self, path: &Path) -> io::Result<Option<Rc<OpenFolder>>> {
+        self.at(path.parent().unwrap_or(path))
+    }
+
+    pub(super) fn at(&mut self, path: &Path) -> io::Result<Option<Rc<OpenFolder>>> {
+        while self.open.pop_if(|(open, _)| !path.starts_with(open)).is_some() {}
+        let (mut reached, mut folder) = self.open.last().cloned().unwrap_or_else(|| (PathBuf::new(), self.top.clone()));
+        // The first step of an absolute path is the root.
+        for step in path.iter().skip(reached.iter().count()) {
+            let Some(next) = folder.folder(step)? else { return Ok(None) };
+            reached.push(step);
+            folder = Rc::new(next);
+            self.open.push((reached.clone(), folder.clone()));
+        }
+        Ok(Some(folder))
+    }
+
+    /// For a caller that has removed or moved a folder.
+    pub(super) fn forget(&mut self, path: &Path) {
+        self.open.retain(|(open, _)| !open.starts_with(path));
+    }
+}

@@ -1,0 +1,62 @@
+//! The file `history-N`: every step, oldest first. Only as much of it counts as the head says.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_os::portable::FileExt;
+
+use super::frames;
+use super::log::read_range;
+use super::model::{Head, Step};
+use super::place::Place;
+
+pub(super) fn path(place: &Place, head: &Head) -> PathBuf {
+    place.folder.join(format!("history-{}", head.generation))
+}
+
+/// Writes `bytes` after the first `length` of a file, over whatever a killed process left there.
+pub(super) fn write_after(place: &Place, path: &Path, length: u64, bytes: &[u8]) -> Result<()> {
+    let file = File::options().write(true).create(true).truncate(false).open(path).on("open", path)?;
+    if file.metadata().on("look at", path)?.len() < length {
+        return Err(place.damaged(format_args!("{} has been cut short", path.display())));
+    }
+    file.write_all_at(bytes, length).on("write", path)
+}
+
+/// The first `length` bytes of a file, from `from` on.
+pub(super) fn read_part(place: &Place, path: &Path, from: u64, length: u64) -> Result<Vec<u8>> {
+    if from == length {
+        return Ok(Vec::new());
+    }
+    match File::open(path).and_then(|file| read_range(&file, from, length)) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => {
+            Err(place.damaged(format_args!("{} is missing, or has been cut short", path.display())))
+        }
+        read => read.on("read", path),
+    }
+}
+
+pub(super) fn append(place: &Place, head: &mut Head, step: &Step) -> Result<()> {
+    let path = path(place, head);
+    let bytes = frames::encode(step).on("write", &path)?;
+    write_after(place, &path, head.history_length, &bytes)?;
+    head.history_length += bytes.len() as u64;
+    head.used += bytes.len() as u64;
+    Ok(())
+}
+
+/// `from` is the generation and length that the history once had. A trim since then makes this read all of it.
+pub(super) fn read(place: &Place, head: &Head, from: Option<(u64, u64)>) -> Result<Vec<Step>> {
+    let from = from.filter(|(generation, _)| *generation == head.generation).map_or(0, |(_, length)| length);
+    let bytes = read_part(place, &path(place, head), from, head.history_length)?;
+    let (mut rest, mut steps) = (&bytes[..], Vec::new());
+    while !rest.is_empty() {
+        let (step, after) =
+            frames::decode(rest).map_err(|_| place.damaged("a record of its history fails its checksum"))?;
+        steps.push(step);
+        rest = after;
+    }
+    Ok(steps)
+}

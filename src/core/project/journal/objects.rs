@@ -1,0 +1,212 @@
+//! The files of git's object stores, kept under their own names in `objects/`. They hold every clean tracked file, and
+//! the history of a repository that is destroyed.
+//!
+//! Up to a bound they are copied. The rest are hard links, which a command can write through, so all are checked before use.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::files::{list, unless_absent};
+use cofferdam_os::folder::{OpenFolder, Status};
+use cofferdam_os::portable::{DetailsExt, OsStrExt, own_details};
+use gix::objs::{Find, FindHeader, Kind::Blob};
+use sha2::{Digest, Sha256};
+
+use super::model::ContentId;
+use super::place::Place;
+use crate::state;
+
+/// Of one look at the project.
+pub(super) const MAX_COPIED: u64 = 32 << 20;
+/// What a copy counts for at least, so that no more than about a thousand are made.
+const LEAST_COST: u64 = 32 << 10;
+
+pub(super) fn folder(place: &Place) -> PathBuf {
+    place.folder.join("objects")
+}
+
+/// The name under which the file at `path`, in a git folder, is kept. None if it is not named by its content.
+pub(super) fn name_of(path: &Path) -> Option<PathBuf> {
+    let is_hash =
+        |text: &[u8], lengths: &[usize]| lengths.contains(&text.len()) && text.iter().all(u8::is_ascii_hexdigit);
+    let mut steps = path.iter().rev().map(OsStr::as_bytes);
+    let (name, above) = (steps.next()?, [steps.next(), steps.next(), steps.next(), steps.next()]);
+    let folder = match above {
+        [_, _, Some(b"objects"), Some(b"lfs")] if is_hash(name, &[64]) => &b"lfs"[..],
+        [Some(start), Some(b"objects"), ..] if is_hash(start, &[2]) && is_hash(name, &[38, 62]) => start,
+        [Some(b"pack"), Some(b"objects"), ..] => {
+            let stem = name.strip_suffix(b".pack").or(name.strip_suffix(b".idx"))?;
+            is_hash(stem.rsplit(|&byte| byte == b'-').next()?, &[40, 64]).then_some(b"pack")?
+        }
+        _ => return None,
+    };
+    Some(Path::new(OsStr::from_bytes(folder)).join(OsStr::from_bytes(name)))
+}
+
+/// Every file in `objects`, by its name there.
+pub(super) fn all_in(objects: &Path) -> Result<Vec<PathBuf>> {
+    let mut names = Vec::new();
+    for (folder, _) in list(objects)? {
+        names.extend(list(&folder)?.iter().filter_map(|(file, _)| Some(file.strip_prefix(objects).ok()?.to_owned())));
+    }
+    Ok(names)
+}
+
+pub(super) fn parse_id(hex: &str) -> Option<ContentId> {
+    gix::ObjectId::from_hex(hex.as_bytes()).ok()?.as_slice().try_into().ok()
+}
+
+/// A sample of the objects in the kept file at `path`. None if that cannot be told.
+pub(super) fn some_ids_in(path: &Path) -> Option<Vec<ContentId>> {
+    const SAMPLE: u32 = 64;
+    match path.parent()?.file_name()?.to_str()? {
+        "pack" => {
+            let index = gix::odb::pack::index::File::at(path.with_extension("idx"), gix::hash::Kind::Sha1).ok()?;
+            let places = (0..index.num_objects()).step_by((index.num_objects() / SAMPLE + 1) as usize);
+            places.map(|place| index.oid_at_index(place).as_bytes().try_into().ok()).collect()
+        }
+        start => Some(vec![parse_id(&format!("{start}{}", path.file_name()?.to_str()?))?]),
+    }
+}
+
+pub(super) enum Kept {
+    /// At a cost of this many bytes.
+    Yes(u64),
+    /// Something else is kept under that name.
+    Differs,
+    NoRoom,
+}
+
+/// Keeps `file`, which is the entry `name` of `folder`, at `kept`. `budget` is how much more may be copied needlessly.
+pub(super) fn keep(
+    (folder, name): (&OpenFolder, &OsStr),
+    (file, status): (&File, &Status),
+    kept: &Path,
+    (budget, room): (&mut u64, u64),
+) -> Result<Kept> {
+    if let Some(other) = unless_absent(File::open(kept)).on("open", kept)? {
+        return Ok(if is_same(&other, (file, status)).on("read", kept)? { Kept::Yes(0) } else { Kept::Differs });
+    }
+    kept.parent().filter(|parent| !parent.exists()).map_or(Ok(()), state::private_folder)?;
+    let cost = status.size.max(LEAST_COST);
+    if (cost > *budget || status.size > room) && folder.link_out(name, kept).is_ok() {
+        // The name may have led elsewhere for a moment.
+        if own_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.inode) {
+            return Ok(Kept::Yes(0));
+        }
+        fs::remove_file(kept).on("remove", kept)?;
+    }
+    if status.size > room {
+        return Ok(Kept::NoRoom);
+    }
+    *budget = budget.saturating_sub(cost);
+    let draft = kept.with_file_name("draft");
+    let copy =
+        || io::copy(&mut file.take(status.size), &mut File::create(&draft)?).and_then(|_| fs::rename(&draft, kept));
+    copy().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", kept).map(|()| Kept::Yes(status.size))
+}
+
+fn is_same(kept: &File, (file, status): (&File, &Status)) -> io::Result<bool> {
+    let own = Status::of(kept)?;
+    if own.size != status.size || (own.device, own.inode) == (status.device, status.inode) || own.size > MAX_COPIED {
+        return Ok(own.size == status.size);
+    }
+    Ok(super::log::read_range(kept, 0, own.size)? == super::log::read_range(file, 0, own.size).unwrap_or_default())
+}
+
+/// Whether the kept file at `path` has the content that its name, or its own checksum, says.
+pub(super) fn is_whole(path: &Path) -> io::Result<bool> {
+    let text = |part: Option<&OsStr>| part.unwrap_or_default().to_string_lossy().into_owned();
+    let (folder, name, mut file) =
+        (text(path.parent().and_then(Path::file_name)), text(path.file_stem()), File::open(path)?);
+    Ok(match folder.as_str() {
+        "lfs" => hash(&mut file, name.len())? == name,
+        "pack" => {
+            let digits = name.rsplit('-').next().map_or(0, str::len);
+            let length = file.metadata()?.len().saturating_sub(digits as u64 / 2);
+            let (sum, mut trailer) = (hash((&mut file).take(length), digits)?, Vec::new());
+            file.seek(io::SeekFrom::Start(length)).and_then(|_| file.read_to_end(&mut trailer))?;
+            sum == hex(&trailer)
+        }
+        start => {
+            hash(flate2::read::ZlibDecoder::new(file), name.len() + 2).is_ok_and(|sum| sum == format!("{start}{name}"))
+        }
+    })
+}
+
+/// As git's index does, unless git has been told to write zeros there.
+pub(super) fn ends_with_its_checksum(content: &[u8]) -> bool {
+    [20, 32].into_iter().filter_map(|length| content.split_at_checked(content.len().checked_sub(length)?)).any(
+        |(start, sum)| {
+            sum.iter().all(|&byte| byte == 0) || hash(start, 2 * sum.len()).is_ok_and(|found| found == hex(sum))
+        },
+    )
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// SHA-1 for 40 digits, else SHA-256.
+fn hash(mut content: impl Read, digits: usize) -> io::Result<String> {
+    let (mut short, mut long, mut buffer) =
+        (gix::hash::hasher(gix::hash::Kind::Sha1), Sha256::new(), vec![0; 64 << 10]);
+    loop {
+        match content.read(&mut buffer)? {
+            0 if digits == 40 => return Ok(short.try_finalize().map(|id| id.to_string()).unwrap_or_default()),
+            0 => return Ok(hex(&long.finalize())),
+            length if digits == 40 => short.update(&buffer[..length]),
+            length => long.update(&buffer[..length]),
+        }
+    }
+}
+
+/// Reads the objects in a folder of such files. What it cannot read, it does not have.
+pub(super) struct Objects(Option<gix::odb::Handle>);
+
+impl Objects {
+    pub(super) fn open(folder: &Path) -> Self {
+        let packs = list(&folder.join("pack")).map_or(0, |files| files.len());
+        let slots = gix::odb::store::init::Slots::Given((packs + 256).min(usize::from(i16::MAX as u16)) as u16);
+        let options = gix::odb::store::init::Options { slots, use_multi_pack_index: false, ..Default::default() };
+        Self(gix::odb::at_opts(folder, gix::hash::Kind::Sha1, [], options).ok())
+    }
+
+    pub(super) fn has(&self, id: &ContentId) -> bool {
+        self.0.as_ref().is_some_and(|objects| gix::objs::Exists::exists(objects, &gix::ObjectId::from(*id)))
+    }
+
+    pub(super) fn size_of_file(&self, id: &ContentId) -> Option<u64> {
+        let header = self.0.as_ref()?.try_header(&gix::ObjectId::from(*id)).ok()??;
+        (header.kind == Blob).then_some(header.size)
+    }
+
+    /// Unchecked.
+    pub(super) fn read(&self, id: &ContentId, limit: u64) -> Option<Vec<u8>> {
+        self.size_of_file(id).filter(|size| *size <= limit)?;
+        Some(self.0.as_ref()?.try_find(&gix::ObjectId::from(*id), &mut Vec::new()).ok()??.data.to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_files_that_are_named_by_their_content_are_kept_by_name() {
+        let (short, long) = ("a".repeat(40), "b".repeat(64));
+        for (path, name) in [
+            (format!(".git/objects/aa/{}", &short[2..]), Some(format!("aa/{}", &short[2..]))),
+            (format!(".git/modules/m/objects/pack/pack-{short}.idx"), Some(format!("pack/pack-{short}.idx"))),
+            (format!(".git/lfs/objects/bb/bb/{long}"), Some(format!("lfs/{long}"))),
+            (format!(".git/objects/pack/pack-{short}.keep"), None),
+            (".git/objects/aa/tmp_obj_Xy12".into(), None),
+            (".git/objects/info/alternates".into(), None),
+        ] {
+            assert_eq!(name_of(Path::new(&path)), name.map(PathBuf::from), "{path}");
+        }
+    }
+}

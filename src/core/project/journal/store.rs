@@ -1,0 +1,203 @@
+//! One process's view of a journal, and changing it under its lock.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::files::list;
+use cofferdam_os::folder::OpenFolder;
+
+use super::history;
+use super::log::Log;
+use super::manifest::Manifest;
+use super::model::{ContentId, Head, Step, nanos};
+use super::objects::{self, Objects};
+use super::packs::{self, Packs};
+use super::place::{Patience, Place};
+
+/// A larger file's changes are noticed, but cannot be undone.
+pub(super) const MAX_FILE: u64 = 64 << 20;
+
+pub(super) struct Store {
+    pub(super) place: Place,
+    /// In bytes.
+    pub(super) limit: u64,
+    log: Option<Log>,
+    /// Changes to these two count from the next [`commit`](Self::commit).
+    pub(super) head: Head,
+    pub(super) manifest: Manifest,
+    /// A caller that only adds an entry, or reads them, does without.
+    has_manifest: bool,
+    pub(super) packs: Packs,
+    /// Opened when first needed, and closed with the lock, since it maps files that a command may be able to shorten.
+    objects: OnceCell<Objects>,
+    /// Git's index as it has just been read, since judging it would otherwise mean hashing it again.
+    pub(super) last_index: Option<(ContentId, Vec<u8>)>,
+    /// What another process skips, which we may not have to.
+    pub(super) skipped_by_others: BTreeSet<PathBuf>,
+    /// Whether the manifest has been started anew, or lacks what we have seen, since this was last taken.
+    pub(super) needs_scan: bool,
+}
+
+impl Store {
+    pub(super) fn new(place: Place, limit: u64) -> Self {
+        let (log, head, manifest, packs, objects, skipped_by_others) = Default::default();
+        Self {
+            place,
+            limit,
+            log,
+            head,
+            manifest,
+            has_manifest: false,
+            packs,
+            objects,
+            last_index: None,
+            skipped_by_others,
+            needs_scan: true,
+        }
+    }
+
+    /// Does `work` on the journal as it now stands, and commits. After a failure, only earlier commits count.
+    pub(super) fn locked<T>(&mut self, patience: &Patience, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let _held = self.place.lock(patience)?;
+        let result = self.catch_up().and_then(|()| work(self)).and_then(|done| self.commit().map(|()| done));
+        (self.objects, self.last_index) = Default::default();
+        if result.is_err() {
+            *self = Self::new(self.place.clone(), self.limit);
+        }
+        result
+    }
+
+    /// Call this before changing anything.
+    pub(super) fn load_manifest(&mut self) -> Result<()> {
+        if !self.has_manifest {
+            self.commit()?;
+            (self.has_manifest, self.log) = (true, None);
+            self.catch_up()?;
+        }
+        Ok(())
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        let log = match &mut self.log {
+            Some(log) if log.is_current() => log,
+            slot => {
+                let log = match Log::open(&self.place)? {
+                    Some(log) => log,
+                    None => create(&self.place, self.limit)?,
+                };
+                if self.has_manifest {
+                    self.manifest = log.manifest(&self.place)?;
+                    self.skipped_by_others = self.manifest.skipped.clone();
+                }
+                // It may be another journal altogether.
+                (self.packs, self.needs_scan) = (Packs::default(), true);
+                slot.insert(log)
+            }
+        };
+        let (manifest, skipped) = (&mut self.manifest, &mut self.skipped_by_others);
+        log.catch_up(&self.place, |update| {
+            if self.has_manifest {
+                skipped.extend(manifest.replay(update));
+            }
+        })?;
+        self.head = log.head.clone();
+        Ok(())
+    }
+
+    pub(super) fn commit(&mut self) -> Result<()> {
+        self.packs.flush(&self.place, &mut self.head)?;
+        let Some(log) = &mut self.log else { return Ok(()) };
+        match self.manifest.take_updates() {
+            Some(updates) if updates.is_empty() && self.head == log.head => Ok(()),
+            Some(updates) if !self.has_manifest || !log.is_due_for_rewriting() => log.append(&self.head, &updates),
+            Some(_) | None => Log::write(&self.place, &self.head, &self.manifest).map(|new| *log = new),
+        }
+    }
+
+    pub(super) fn is_log_long(&self) -> bool {
+        self.log.as_ref().is_some_and(Log::is_due_for_rewriting)
+    }
+
+    /// Commits, and waits until that would outlast a power cut.
+    pub(super) fn commit_to_disk(&mut self) -> Result<()> {
+        self.commit()?;
+        let files = list(&packs::folder(&self.place))?.into_iter().chain(list(&self.place.folder)?);
+        for path in files.map(|(path, _)| path).chain([self.place.folder.clone()]) {
+            cofferdam_os::portable::flush(&path).on("write", &path)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn next_id(&mut self) -> u64 {
+        self.head.last_id += 1;
+        self.head.last_id
+    }
+
+    pub(super) fn add_step(&mut self, step: &Step) -> Result<()> {
+        let here = (self.head.generation, self.head.history_length);
+        for span in &mut self.head.spans {
+            if step.authors.iter().any(|author| author.id == span.author.id) {
+                span.first_step.get_or_insert(here);
+            }
+        }
+        history::append(&self.place, &mut self.head, step)
+    }
+
+    pub(super) fn steps(&self) -> Result<Vec<Step>> {
+        history::read(&self.place, &self.head, None)
+    }
+
+    pub(super) fn objects(&self) -> &Objects {
+        self.objects.get_or_init(|| Objects::open(&objects::folder(&self.place)))
+    }
+
+    /// For a caller who has added or removed some.
+    pub(super) fn reopen_objects(&mut self) {
+        self.objects.take();
+    }
+
+    pub(super) fn has_packed(&mut self, id: &ContentId) -> Result<bool> {
+        self.packs.catch_up(&self.place, &self.head).map(|()| self.packs.rows.contains_key(id))
+    }
+
+    pub(super) fn pack(&mut self, id: ContentId, content: &[u8]) -> Result<()> {
+        if self.has_packed(&id)? { Ok(()) } else { self.packs.add(&self.place, &mut self.head, id, content) }
+    }
+
+    /// Never anything but the content with this id.
+    pub(super) fn content(&mut self, id: &ContentId) -> Result<Vec<u8>> {
+        if let Some((_, content)) = self.last_index.take_if(|(last, _)| last == id) {
+            return Ok(content);
+        }
+        self.packs.flush(&self.place, &mut self.head)?;
+        self.packs.catch_up(&self.place, &self.head)?;
+        let is_it = |content: &Vec<u8>| packs::id_of(content).is_ok_and(|found| found == *id);
+        let packed = self.packs.read(&self.place, id).transpose()?.filter(is_it);
+        packed.or_else(|| self.objects().read(id, MAX_FILE).filter(is_it)).ok_or_else(|| {
+            self.place.damaged(format_args!("the content {} is missing or has changed", objects::hex(id)))
+        })
+    }
+
+    pub(super) fn open_top(&self) -> Result<OpenFolder> {
+        OpenFolder::at(&self.place.top).on("open", &self.place.top)
+    }
+}
+
+fn create(place: &Place, limit: u64) -> Result<Log> {
+    if list(&place.folder)?
+        .iter()
+        .any(|(path, _)| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"history-")))
+    {
+        return Err(place.damaged("its log is missing"));
+    }
+    place.write_top()?;
+    Log::write(
+        place,
+        &Head { limit, trimmed: (nanos(SystemTime::now()), 0), ..Head::default() },
+        &Manifest::default(),
+    )?;
+    Log::open(place)?.ok_or_else(|| place.damaged("its log is missing"))
+}

@@ -1,0 +1,39 @@
+//! The one owner of the project's files: it watches what mounts cannot hold, judges changes, and holds some back.
+
+mod applying;
+mod baseline;
+mod beside;
+pub mod cached_survey;
+mod commits;
+mod decide;
+mod evidence;
+mod for_git;
+mod guard;
+mod item;
+mod journal;
+mod ledger;
+mod moving;
+mod origins;
+mod places;
+mod privileged;
+mod quarantine;
+mod recover;
+mod refs;
+mod remote;
+mod scan;
+mod sync;
+mod vet;
+mod watch;
+
+pub(crate) use evidence::{Census, Processes};
+pub(crate) use guard::{Findings, Guard, Outdated, Prepared};
+pub use journal::Access;
+#[cfg(any(test, fuzzing))]
+pub(crate) use journal::fuzz as journal_fuzz;
+pub(crate) use journal::{Beginning, Ending, Recorder, clear_journal, prune_journals, recorded_top};
+pub use journal::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
+pub use quarantine::{Quarantine, Quarantined};
+pub(crate) use recover::finish_checks;
+#[cfg(any(test, fuzzing))]
+pub(crate) use sync::fuzz as sync_fuzz;
+pub(crate) use sync::{Direction, Far, Synchronised, upload_initial_files};

@@ -1,0 +1,132 @@
+//! Setuid and setgid programs that a container's root has left in the host's folders.
+//!
+//! Other privileged commands cannot set those bits at all. This root can, since packages need them in the image.
+
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use cofferdam_base::notice::Notice;
+use cofferdam_os::folder::{Kind, OpenFolder, Status};
+use cofferdam_os::portable::set_mode_of;
+use cofferdam_os::stamp::CLOCK_LAG;
+use cofferdam_policy::boundary::{Boundary, Exposure, RootPowers};
+
+const SET_USER: u16 = 0o4000;
+const SET_GROUP: u16 = 0o2000;
+/// Each level takes a descriptor and a stack frame.
+const MAX_DEPTH: usize = 256;
+const MAX_NAMED: usize = 5;
+
+#[derive(Debug, Default)]
+struct Findings {
+    cleared: Vec<PathBuf>,
+    /// Programs that we may not change, as when the caller is not root.
+    left: Vec<PathBuf>,
+    unchecked: Vec<PathBuf>,
+}
+
+/// Clears the bits where commands of `boundary` can have set them since `since`, and says so. This blocks.
+pub(super) fn disarm(boundary: &Boundary, since: SystemTime) -> Vec<Notice> {
+    if !boundary.identity.administrator || boundary.abilities.root != RootPowers::Real {
+        return Vec::new();
+    }
+    let is_writable = |path: &Path| boundary.rules.exposure(path) == Exposure::Write;
+    let is_top = |path: &&Path| is_writable(path) && !path.parent().is_some_and(is_writable);
+    let Findings { cleared, left, unchecked } = clear(boundary.rules.paths().filter(is_top), since, is_writable);
+    let warn = |paths: Vec<PathBuf>, before: &str, after: &str| {
+        let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| path.display().to_string()).collect();
+        names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+        (!paths.is_empty()).then(|| Notice::warning(format_args!("{before} {}{after}", names.join(", "))))
+    };
+    let notices = [
+        warn(cleared, "a command ran as root, so the setuid and setgid bits were cleared from", ""),
+        warn(left, "a command ran as root, and left setuid or setgid:", "; clear that with `sudo chmod ug-s`"),
+        warn(unchecked, "a command ran as root, and this could not be checked for setuid programs:", ""),
+    ];
+    notices.into_iter().flatten().collect()
+}
+
+/// Clears the bits of the files in `folders` that changed since `since`, where they give root's ids or those
+/// of anyone but the folder's owner. Follows no link, and enters only what `is_writable`. This blocks.
+fn clear<'a>(
+    folders: impl IntoIterator<Item = &'a Path>,
+    since: SystemTime,
+    is_writable: impl Fn(&Path) -> bool,
+) -> Findings {
+    let mut findings = Findings::default();
+    for folder in folders {
+        match OpenFolder::holding(folder).and_then(|(parent, name)| Ok((parent.status(name)?, parent, name))) {
+            Ok((Some(top), parent, name)) => {
+                let mut walk =
+                    Walk { top, since: since - CLOCK_LAG, is_writable: &is_writable, findings: &mut findings };
+                walk.visit(&parent, name, folder, 0);
+            }
+            Ok((None, ..)) => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(_) => findings.unchecked.push(folder.to_owned()),
+        }
+    }
+    findings
+}
+
+struct Walk<'a> {
+    top: Status,
+    since: SystemTime,
+    is_writable: &'a dyn Fn(&Path) -> bool,
+    findings: &'a mut Findings,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, parent: &OpenFolder, name: &OsStr, path: &Path, depth: usize) {
+        let found = match parent.status(name) {
+            Ok(Some(found)) => found,
+            Ok(None) => return,
+            Err(_) => return self.findings.unchecked.push(path.to_owned()),
+        };
+        if found.kind == Kind::Folder && (self.is_writable)(path) {
+            let is_roots_alone = found.owner.uid == 0 && found.mode & 0o011 == 0;
+            match self.enter(parent, name, path, depth).map_err(|error| error.kind()) {
+                Ok(()) | Err(ErrorKind::NotFound) => {}
+                // Nobody who would gain by it can run a program in there.
+                Err(ErrorKind::PermissionDenied) if is_roots_alone => {}
+                Err(_) => self.findings.unchecked.push(path.to_owned()),
+            }
+        } else if self.is_armed(&found) && (self.is_writable)(path) {
+            match self.clear(parent, name) {
+                Ok(()) => self.findings.cleared.push(path.to_owned()),
+                Err(_) if matches!(parent.status(name), Ok(None)) => {}
+                Err(_) => self.findings.left.push(path.to_owned()),
+            }
+        }
+    }
+
+    fn enter(&mut self, parent: &OpenFolder, name: &OsStr, path: &Path, depth: usize) -> io::Result<()> {
+        if depth == MAX_DEPTH {
+            return Err(ErrorKind::InvalidFilename.into());
+        }
+        let folder = parent.enter(name)?;
+        folder.names()?.iter().for_each(|name| self.visit(&folder, name, &path.join(name), depth + 1));
+        Ok(())
+    }
+
+    fn is_armed(&self, file: &Status) -> bool {
+        let gives = |bit: u16, id, owners| file.mode & bit != 0 && (id == 0 || id != owners);
+        // No program can set the change time.
+        let (changed, top) = (UNIX_EPOCH + Duration::from_nanos(file.changed.max(0) as u64), self.top.owner);
+        file.kind == Kind::File
+            && (gives(SET_USER, file.owner.uid, top.uid) || gives(SET_GROUP, file.owner.gid, top.gid))
+            && changed >= self.since
+    }
+
+    /// By descriptor, since a job may have put something else under the name by now.
+    fn clear(&self, parent: &OpenFolder, name: &OsStr) -> io::Result<()> {
+        match parent.file(name)? {
+            Some((file, found)) if self.is_armed(&found) => {
+                set_mode_of(&file, (found.mode & !(SET_USER | SET_GROUP)).into())
+            }
+            Some(_) | None => Err(ErrorKind::ResourceBusy.into()),
+        }
+    }
+}

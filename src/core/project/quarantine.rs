@@ -1,0 +1,250 @@
+//! What has been held back from a project, and putting it in place.
+//!
+//! Each find has a folder under `quarantine/` in the state folder, with the find in `files/` and
+//! a `record.json` that says where it came from.
+
+use std::ffi::OsString;
+use std::fs::{self};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
+use cofferdam_base::files::{list, look_at, read_limited};
+use cofferdam_base::notice::Goal;
+use cofferdam_base::notice::Notice;
+use cofferdam_base::remedy::Remedy;
+use cofferdam_os::folder::{OpenFolder, Status, give_open};
+use cofferdam_os::identity::Ids;
+use cofferdam_os::stamp::Stamps;
+use cofferdam_policy::boundary::path::rebase;
+use cofferdam_policy::settings::GlobalSandboxOptions;
+use serde::{Deserialize, Serialize};
+
+use super::item::Item;
+use super::ledger::Ledger;
+use super::moving::move_whole;
+use super::vet::{self, Version};
+use crate::outcome::{Denial, DenialKind};
+use crate::state::{self, State};
+
+const FOLDER: &str = "quarantine";
+const VERSION: u32 = 1;
+const MAX_RECORD: u64 = 1 << 20;
+
+/// What commands wrote at protected paths, in all of this user's projects.
+#[derive(Clone, Debug)]
+pub struct Quarantine {
+    state: State,
+}
+
+/// One file, link or folder in the [`Quarantine`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quarantined {
+    /// What to restore it by.
+    pub id: String,
+    /// Where it was.
+    pub path: PathBuf,
+    /// When it was held back, in RFC 3339 form.
+    pub time: String,
+    /// Where it is now, for you to look at.
+    pub kept: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    /// Bytes that are not UTF-8 are replaced.
+    path: String,
+    /// Only where some were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    exact_path: Option<OsString>,
+    time: String,
+}
+
+/// What belongs in the place of something that is held back.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Repair {
+    Link(PathBuf),
+    File(Vec<u8>),
+}
+
+/// What came of holding a path back.
+pub(super) struct HeldBack {
+    pub(super) notice: Notice,
+    /// None unless a command's version went to quarantine.
+    pub(super) denial: Option<Denial>,
+}
+
+impl Quarantine {
+    /// Only the variables in `options` matter.
+    pub fn open(options: &GlobalSandboxOptions) -> Result<Self> {
+        Ok(Self { state: options.host.open_state()? })
+    }
+
+    pub(super) fn of(state: &State) -> Self {
+        Self { state: state.clone() }
+    }
+
+    /// All that is in it, oldest first.
+    pub fn list(&self) -> Result<Vec<Quarantined>> {
+        let mut all = Vec::new();
+        for (folder, _) in list(&self.state.root().join(FOLDER))?.into_iter().filter(|(_, kind)| kind.is_dir()) {
+            // One that is empty has been restored by hand, or is being filled.
+            let mut files = list(&folder.join("files"))?.into_iter().map(|(kept, _)| kept);
+            let Some(kept) = files
+                .find(|kept| !kept.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".cofferdam-")))
+            else {
+                continue;
+            };
+            let file = folder.join("record.json");
+            let record: Record =
+                serde_json::from_slice(&read_limited(&file, MAX_RECORD).on("read", &file)?).on("read", &file)?;
+            if record.version != VERSION {
+                return Err(Error::invalid("it is of a later version", "upgrade Cofferdam").at(file.display()));
+            }
+            let path = PathBuf::from(record.exact_path.unwrap_or(record.path.into()))
+                .with_file_name(kept.file_name().unwrap_or_default());
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            let id = name.rsplit('-').next().unwrap_or_default().to_owned();
+            all.push(Quarantined { id, path, time: record.time, kept });
+        }
+        all.sort_by(|a, b| (&a.time, &a.id).cmp(&(&b.time, &b.id)));
+        Ok(all)
+    }
+
+    fn find(&self, id: &str) -> Result<Quarantined> {
+        let found = self.list()?.into_iter().find(|it| it.id == id || id.ends_with(&format!("-{}", it.id)));
+        found.ok_or_else(|| {
+            Error::invalid(format_args!("nothing in quarantine has the id {id:?}"), "see `cofferdam quarantine list`")
+        })
+    }
+
+    /// Puts a find where it was. If something else is there, that is an error, unless `replace` says
+    /// to move that to quarantine in turn.
+    pub fn restore(&self, id: &str, replace: bool) -> Result<Quarantined> {
+        let found = self.find(id)?;
+        let (path, kept) = (&found.path, &found.kept);
+        if look_at(path)?.is_some() && !replace {
+            let remedy = "move it away, or use --force, which puts it in quarantine in turn";
+            return Err(Error::new(ErrorKind::Conflict, format_args!("{} exists", path.display())).with_remedy(remedy));
+        }
+        // A command may have put a link on the way since.
+        if let Some(link) = path.ancestors().skip(1).find(|step| step.is_symlink()) {
+            let message = format_args!("{} is now a link, and could lead anywhere", link.display());
+            return Err(Error::invalid(message, format_args!("move {} by hand", kept.display())));
+        }
+        // First, so that no sandbox that is running takes it for its own work.
+        let items = Item::all_at(kept, &mut Stamps::default()).on("read", kept)?;
+        let entries = items.iter().filter_map(|item| Some(vet::restored_entry(&rebase(&item.path, kept, path)?, item)));
+        Ledger::of_restored(&self.state).add(&entries.collect::<Vec<_>>())?;
+        if look_at(path)?.is_some() {
+            self.take(path, path)?;
+        }
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| move_whole(kept, path)).on("restore", path)?;
+        remove_find(kept).map(|()| found)
+    }
+
+    /// Deletes a find for good.
+    pub fn delete(&self, id: &str) -> Result<Quarantined> {
+        let found = self.find(id)?;
+        remove_find(&found.kept).map(|()| found)
+    }
+
+    /// Takes `path` out of the project, puts `repair` in its place, and says so. `who` wrote it.
+    pub(super) fn hold_back(&self, path: &Path, repair: Option<&Repair>, who: &str) -> HeldBack {
+        let taken = look_at(path).and_then(|found| found.map(|_| self.take(path, path)).transpose());
+        let repaired = repair.map_or(Ok(()), |repair| put_back(path, repair).on("put back", path));
+        let shown = path.display();
+        let only_told = |text: String| HeldBack { notice: Notice::warning(text), denial: None };
+        match (taken, repaired) {
+            (Ok(Some(id)), Ok(())) => {
+                let force = if repair.is_some() { " --force" } else { "" };
+                let rule = format!("{who} wrote the protected path {shown}, so it was moved to quarantine");
+                let remedy = Remedy::words(format_args!("cofferdam quarantine restore {id}{force}"));
+                let notice = Notice::warning(&rule).with_remedy(Goal::Restore, remedy.clone());
+                let denial = Denial { kind: DenialKind::Path, target: shown.to_string(), rule, remedy };
+                HeldBack { notice, denial: Some(denial) }
+            }
+            (Ok(None), Ok(())) => only_told(format!("{who} removed the protected path {shown}; it has been put back")),
+            (Err(error), _) | (_, Err(error)) => {
+                only_told(format!("{who} wrote the protected path {shown}: {error}; check it yourself"))
+            }
+        }
+    }
+
+    /// Moves `path` in, to be restored to `origin`, and returns its id.
+    pub(super) fn take(&self, path: &Path, origin: &Path) -> Result<String> {
+        let id = state::random_id();
+        // First to a name that means nothing to any tool, which works even when the disk is full.
+        let aside = path.with_file_name(format!(".quarantined-{id}"));
+        set_aside(path, &aside).on("move", path)?;
+        let kept = self.add(&id, origin, |kept| move_whole(&aside, kept).on("move", path));
+        kept.map(|()| id)
+            .map_err(|error| error.in_step(format_args!("put it in quarantine, so it is whole at {}", aside.display())))
+    }
+
+    /// Adds a version of `origin` that is not on the disk, and returns its id.
+    pub(super) fn keep(&self, origin: &Path, version: Version<'_>) -> Result<String> {
+        self.keep_with(origin, |kept| match version {
+            Version::Link(text) => cofferdam_os::portable::symlink(text, kept).on("create", kept),
+            Version::Executable(content) => state::write_atomically(kept, content, 0o755),
+            other => state::write_atomically(kept, other.text().unwrap_or_default(), 0o644),
+        })
+    }
+
+    /// The same, for one that `write` makes at the path that it is given.
+    pub(super) fn keep_with(&self, origin: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
+        let id = state::random_id();
+        // Root's would not be its project's owner's to edit, once it is restored.
+        let owner = origin.parent().and_then(|folder| folder.metadata().ok()).filter(|_| Ids::current().uid == 0);
+        let hand_over =
+            |kept: &Path| owner.map_or(Ok(()), |folder| Ids::owning(&folder).give(kept).on("hand over", kept));
+        self.add(&id, origin, |kept| write(kept).and_then(|()| hand_over(kept))).map(|()| id)
+    }
+
+    fn add(&self, id: &str, origin: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
+        let folder = self.state.root().join(FOLDER).join(format!("{}-{id}", time.replace(':', "")));
+        let exact_path = origin.to_str().is_none().then(|| origin.into());
+        let record = Record { version: VERSION, path: origin.to_string_lossy().into_owned(), exact_path, time };
+        let file = folder.join("record.json");
+        let kept = state::private_folder(&folder.join("files"))
+            .and_then(|()| state::write_atomically(&file, &serde_json::to_vec(&record).on("write", &file)?, 0o600))
+            .and_then(|()| fill(&folder.join("files").join(origin.file_name().unwrap_or_default())));
+        if kept.is_err() {
+            state::remove_tree(&folder).on("remove", &folder)?;
+        }
+        kept
+    }
+}
+
+fn remove_find(kept: &Path) -> Result<()> {
+    kept.ancestors().nth(2).map_or(Ok(()), |folder| state::remove_tree(folder).on("remove", folder))
+}
+
+/// Follows no link: a command that is still running could point one at any of the user's files.
+fn set_aside(path: &Path, aside: &Path) -> io::Result<()> {
+    let (parent, name) = OpenFolder::holding(path)?;
+    let rename = || parent.rename_over(name, aside.file_name().unwrap_or_default());
+    match rename() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            parent.set_folder_mode(".".as_ref(), Status::of(&parent)?.mode | 0o700)?;
+            rename()
+        }
+        renamed => renamed,
+    }
+}
+
+fn put_back(path: &Path, repair: &Repair) -> io::Result<()> {
+    let (parent, name) = OpenFolder::holding(path)?;
+    match repair {
+        Repair::Link(text) => parent.create_link(name, text.as_ref()),
+        Repair::File(content) => {
+            let mut file = parent.create_file_with(name, 0o644)?;
+            // Only root can, and only root has to.
+            let _ = give_open(&file, Status::of(&parent)?.owner);
+            file.write_all(content)
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Giving a new sandbox the files that a local one finds mounted. They never come back.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_os::tree::Tree;
+use cofferdam_protocol::sync::{Change, Order, Trouble};
+
+use super::bring::action_for;
+use super::far::{Far, Orders};
+use super::send::{cannot_copy, send_file};
+
+/// Copies what is in the host's folder `source` into the sandbox's `target`, and replaces nothing.
+pub(crate) fn upload_initial_files(far: &mut dyn Far, source: &Path, target: &Path) -> Result<()> {
+    let (mut tree, mut orders) = (Tree::open(source).on("open", source)?, Orders::new(far, target));
+    let (mut to_list, mut sent) = (vec![PathBuf::new()], Vec::new());
+    while let Some(folder) = to_list.pop() {
+        for (name, stat) in tree.list(&folder).map_err(|trouble| cannot_copy(&source.join(&folder), &trouble))? {
+            let (path, action) = (folder.join(name), action_for(Some(&stat), false));
+            let change = Change { path: path.clone(), was: None, action, takes_gits_lock: false };
+            if stat.is_file() {
+                let reading = tree.read(&path).map_err(|trouble| cannot_copy(&source.join(&path), &trouble))?;
+                send_file(&mut orders, change, reading, |_| ())?;
+            } else {
+                orders.add(Order::Change(change))?;
+                to_list.extend(stat.is_folder().then(|| path.clone()));
+            }
+            sent.push(path);
+        }
+    }
+    for (path, done) in sent.iter().zip(orders.finish()?) {
+        match done {
+            // It is on the way to the project.
+            Ok(_) | Err(Trouble::Changed) => {}
+            Err(trouble) => return Err(cannot_copy(&target.join(path), &trouble)),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! Judging the files of a git folder.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use cofferdam_policy::boundary::git;
+use cofferdam_policy::boundary::git::config::{self, Entry};
+use cofferdam_policy::boundary::git::ordinary::{holds_nothing_to_protect, is_harmless, is_harmless_hook};
+use gix::bstr::ByteSlice;
+
+use crate::project::item::{Content, Item};
+
+#[derive(Debug, PartialEq)]
+pub(in crate::project) enum Judgement {
+    Passes,
+    /// With what may stand in its place.
+    Fails(Option<Vec<u8>>),
+}
+
+const STRATEGIES: [&str; 6] = ["ort", "recursive", "resolve", "octopus", "ours", "subtree"];
+
+/// In a git folder: the files of a stopped rebase or cherry-pick that can name a command.
+pub(in crate::project) const UNFINISHED: [&str; 3] =
+    ["rebase-merge/git-rebase-todo", "rebase-merge/strategy", "sequencer/opts"];
+/// Git's shell prompt puts these in `PS1` as they are.
+pub(in crate::project) const COUNTERS: [&str; 4] =
+    ["rebase-merge/msgnum", "rebase-merge/end", "rebase-apply/next", "rebase-apply/last"];
+
+/// Judges a file in one of the [controls](git::CONTROLS) of `folder`, or one of its [`COUNTERS`].
+pub(super) fn control(item: &Item, folder: &Path, top: &Path) -> Judgement {
+    let (Ok(name), Content::File(text)) = (item.path.strip_prefix(folder), &item.content) else {
+        return Judgement::Fails(None);
+    };
+    let passes = match name.to_str() {
+        Some("config" | "config.worktree") => return settings(text, folder, top),
+        Some("commondir") => git::common_of(folder).is_ok_and(|common| common != folder),
+        Some(name) if COUNTERS.contains(&name) => text.trim_ascii().iter().all(u8::is_ascii_digit),
+        _ => name.starts_with("hooks") && is_harmless_hook(name, text),
+    };
+    if passes { Judgement::Passes } else { Judgement::Fails(None) }
+}
+
+fn settings(text: &[u8], folder: &Path, top: &Path) -> Judgement {
+    let Ok(entries) = config::parse(text) else { return Judgement::Fails(None) };
+    let harmless: Vec<_> = entries.iter().filter(|entry| is_harmless(entry, folder, top)).collect();
+    if harmless.len() == entries.len() {
+        Judgement::Passes
+    } else {
+        Judgement::Fails(Some(harmless.into_iter().flat_map(Entry::to_text).collect()))
+    }
+}
+
+/// The entries that a new text of a config adds, if it adds, drops and moves only harmless ones. Else, what is wrong.
+pub(in crate::project) fn config_change(
+    old: &[u8],
+    new: &[u8],
+    folder: &Path,
+    top: &Path,
+) -> Result<Vec<Entry>, String> {
+    let (Ok(before), Ok(after)) = (config::parse(old), config::parse(new)) else {
+        return Err("it is no valid config".into());
+    };
+    // Hooks and programs that are named by a relative path are looked for where these say that the checkout is.
+    let is_plain_submodule = folder.iter().any(|name| name == "modules")
+        && git::folder_of(top).is_ok_and(|own| own.as_deref() != Some(folder))
+        && holds_nothing_to_protect(folder, top).is_ok_and(|it| it);
+    let moves_checkout =
+        |it: &Entry| it.section == "core" && (it.key == "bare" || (it.key == "worktree" && !is_plain_submodule));
+    let others = |entries: &'_ [Entry]| {
+        entries.iter().filter(|it| !is_harmless(it, folder, top) || moves_checkout(it)).cloned().collect::<Vec<_>>()
+    };
+    let (had, has) = (others(&before), others(&after));
+    if had != has {
+        let changed = has.iter().chain(&had).find(|entry| had.contains(entry) != has.contains(entry)).or(has.first());
+        return Err(format!("{} could make git run a program", changed.map(Entry::name).unwrap_or_default()));
+    }
+    // Git and our parser might read anything odder in two ways.
+    let old_lines: HashSet<_> = old.split(|&byte| byte == b'\n').collect();
+    if !new.split(|&byte| byte == b'\n').all(|line| old_lines.contains(line) || is_as_git_writes(line)) {
+        return Err("it has a line that git would not have written".into());
+    }
+    Ok(after.into_iter().filter(|entry| !before.contains(entry)).collect())
+}
+
+fn is_as_git_writes(line: &[u8]) -> bool {
+    let is_name =
+        |name: &[u8]| !name.is_empty() && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'-');
+    let is_text = |text: &[u8]| !text.iter().any(|byte| byte.is_ascii_control());
+    let (name, rest) = line.split_at(line.iter().position(|&byte| byte == b' ').unwrap_or(line.len()));
+    match (name, rest) {
+        ([], []) => true,
+        ([b'[', section @ .., b']'], []) => is_name(section),
+        ([b'[', section @ ..], [b' ', b'"', subsection @ .., b'"', b']']) => {
+            is_name(section)
+                && is_text(subsection)
+                && !subsection.replace(br"\\", "").replace(br#"\""#, "").iter().any(|byte| b"\"\\".contains(byte))
+        }
+        ([b'\t', key @ ..], [b' ', b'=', value @ ..]) => is_name(key) && is_text(value) && !value.ends_with(b"\\"),
+        _ => false,
+    }
+}
+
+/// What `--continue` would run, if one of the [`UNFINISHED`] files names anything.
+pub(in crate::project) fn pending_command(item: &Item) -> Option<String> {
+    let Content::File(text) = &item.content else { return Some("what cannot be read here".to_owned()) };
+    let text = String::from_utf8_lossy(text);
+    let strategy = |name: &str| (!STRATEGIES.contains(&name.trim())).then(|| format!("git merge-{}", name.trim()));
+    if item.path.ends_with("strategy") {
+        strategy(&text)
+    } else if item.path.ends_with("opts") {
+        let Ok(entries) = config::parse(text.as_bytes()) else { return Some("what cannot be read here".to_owned()) };
+        entries
+            .iter()
+            .filter(|entry| entry.key == "strategy")
+            .find_map(|entry| strategy(&String::from_utf8_lossy(&entry.value)))
+    } else {
+        let commands = text.lines().filter_map(|line| line.trim_start().split_once([' ', '\t']));
+        commands.filter(|(verb, _)| ["exec", "x"].contains(verb)).map(|(_, command)| command.trim().to_owned()).next()
+    }
+}

@@ -1,0 +1,69 @@
+//! The hosts that `cofferdam allow` has given a live session, and those that it is to offer the user.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use cofferdam_base::error::Result;
+use cofferdam_base::tasks::locked;
+use cofferdam_os::stamp::Stamp;
+use cofferdam_policy::settings::{Domain, Settings, Sourced, allowed};
+
+use crate::state::refused::RefusedHosts;
+use crate::state::{self, State};
+
+/// A refused host is written down this often at the most.
+const PAUSE: Duration = Duration::from_secs(10);
+const MAX_RECENT: usize = 64;
+
+pub(crate) type Hosts = Arc<Vec<Sourced<Domain>>>;
+
+pub(crate) struct SessionHosts {
+    /// None for a session that takes none.
+    file: Option<PathBuf>,
+    network_mark: PathBuf,
+    known: Mutex<(Option<Stamp>, Hosts)>,
+    pub(super) refused: RefusedHosts,
+    recent: Mutex<HashMap<String, Instant>>,
+}
+
+impl SessionHosts {
+    pub(super) fn new(settings: &Settings, session_folder: &Path, state: &State) -> Result<Self> {
+        Ok(Self {
+            file: settings.takes_allowed_hosts.then(|| session_folder.join(allowed::OF_SESSION)),
+            network_mark: allowed::network_mark(&settings.host, &settings.top)?,
+            known: Mutex::default(),
+            refused: RefusedHosts::of(state, &settings.workspace),
+            recent: Mutex::default(),
+        })
+    }
+
+    /// As they were last read.
+    pub(crate) fn known(&self) -> Hosts {
+        locked(&self.known).1.clone()
+    }
+
+    /// This blocks.
+    pub(crate) fn read(&self) -> Result<Hosts> {
+        if let Some(file) = &self.file
+            && let stamp = Stamp::of(file)
+            && stamp != locked(&self.known).0
+        {
+            let hosts = allowed::read(file)?.into_iter().map(|host| Sourced::option("cofferdam allow", host)).collect();
+            state::touch(&self.network_mark)?;
+            *locked(&self.known) = (stamp, Arc::new(hosts));
+        }
+        Ok(self.known())
+    }
+
+    /// Whether a refusal of `host` is worth writing down now.
+    pub(super) fn is_news(&self, host: &Domain) -> bool {
+        let mut recent = locked(&self.recent);
+        recent.retain(|_, time| time.elapsed() < PAUSE);
+        self.file.is_some() && recent.len() < MAX_RECENT && !recent.contains_key(&host.to_string()) && {
+            recent.insert(host.to_string(), Instant::now());
+            true
+        }
+    }
+}

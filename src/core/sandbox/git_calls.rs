@@ -1,0 +1,36 @@
+//! Carrying the requests of git's helper to the project's guard.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use cofferdam_base::tasks::blocking;
+use cofferdam_protocol::{frame, git};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::tunnel::Tunnel;
+use crate::project::Guard;
+
+pub(super) struct GitCalls {
+    /// Set before any command runs.
+    pub(super) guard: Arc<OnceLock<Arc<Guard>>>,
+    /// Only one request of a sandbox is in memory at a time.
+    pub(super) turn: tokio::sync::Mutex<()>,
+}
+
+impl GitCalls {
+    /// Ends with an error once the helper has left, or has sent anything but a request.
+    pub(super) async fn serve(&self, mut helper: Tunnel) -> io::Result<()> {
+        loop {
+            let mut start = [0; 4];
+            helper.read_exact(&mut start).await?;
+            let turn = self.turn.lock().await;
+            let mut body = vec![0; git::length(start)?];
+            helper.read_exact(&mut body).await?;
+            let guard = self.guard.get().cloned().ok_or(io::ErrorKind::NotConnected)?;
+            let answer = move || Ok(frame::decode_message(&body).map(|request| guard.answer_git(request)));
+            let reply = blocking("answer git", answer).await.map_err(io::Error::other)??;
+            drop(turn);
+            helper.write_all(&git::encode(&reply)?).await?;
+        }
+    }
+}

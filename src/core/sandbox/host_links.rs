@@ -1,0 +1,254 @@
+//! Filling a writable folder with links to the host's downloads or installed tools, and keeping it up to date.
+//!
+//! Commands can write in that folder, so no link in it is followed. What they have put there stays.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::files::{digest, open_regular, read_limited};
+use cofferdam_base::notice::Notice;
+use cofferdam_base::tasks::locked;
+use cofferdam_os::folder::{Kind, OpenFolder, Status, give_open};
+use cofferdam_os::portable::OsStrExt;
+use cofferdam_os::stamp::{FileId, Stamp};
+use cofferdam_policy::boundary::{Boundary, HostLinks, Writable};
+use serde::{Deserialize, Serialize};
+
+use super::host_files::open_or_make;
+use crate::state;
+use crate::state::cache::Cache;
+use crate::state::folder::Owner;
+
+const MAX_ENTRIES: usize = 500_000;
+const MAX_DEPTH: usize = 32;
+const MAX_FILE: u64 = 64 << 20;
+/// Of each source, this many of the first folders are looked at before every command.
+const WATCHED: usize = 8;
+/// Tools write these beside their downloads.
+const NOT_LINKED: [&str; 7] =
+    [".lock", ".lck", ".tmp", ".part", ".repositories", ".lastUpdated", "resolver-status.properties"];
+
+/// What a session knows of its links.
+#[derive(Default)]
+pub(super) struct Linker(Mutex<Vec<Linked>>);
+
+struct Linked {
+    links: HostLinks,
+    /// The private home or the package cache, and the folder's name in it.
+    place: (PathBuf, PathBuf),
+    /// Where it is noted which folders were read, for the next session.
+    note: Option<PathBuf>,
+    list: Option<PathBuf>,
+    owner: Owner,
+    watched: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    folders: Vec<OsString>,
+    digest: String,
+}
+
+impl Linker {
+    /// Makes the package cache's folders, and the links that `boundary` calls for. This blocks.
+    pub(super) fn prepare(&self, boundary: &Boundary, home: &Path, cache: &Cache, owner: Owner) -> Result<Vec<Notice>> {
+        let files = cache.files();
+        if !boundary.caches.folders.is_empty() {
+            state::private_folder(&files)?;
+            let top = OpenFolder::at(&files).on("open", &files)?;
+            for name in &boundary.caches.folders {
+                // Only the topmost are mounted. A command may have put anything below them.
+                let made = open_or_make(&top, name, owner);
+                if name.iter().count() == 1 {
+                    made.on("create", &files.join(name))?;
+                }
+            }
+        }
+        let mut all = locked(&self.0);
+        for links in &boundary.caches.links {
+            let (place, note) = match &links.folder {
+                Writable::InHome(name) => ((home.to_owned(), name.clone()), None),
+                Writable::InCache(name) => (
+                    (files.clone(), name.clone()),
+                    Some(cache.notes().join(&digest([name.as_os_str().as_bytes()])[..16])),
+                ),
+            };
+            if all.iter().all(|known| known.place != place) {
+                let list =
+                    links.rewritten.map(|it| [&boundary.workspace, &boundary.top].map(|folder| folder.join(it.list)));
+                let list = list.map(|[own, tops]| if own.exists() || !tops.exists() { own } else { tops });
+                all.push(Linked { links: links.clone(), place, note, list, owner, watched: Vec::new() });
+            }
+        }
+        drop(all);
+        Ok(self.update())
+    }
+
+    /// Follows what the user has downloaded, installed or removed on the host since. This blocks.
+    pub(super) fn update(&self) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for linked in locked(&self.0).iter_mut() {
+            let is_current =
+                !linked.watched.is_empty() && linked.watched.iter().all(|(path, stamp)| Stamp::of(path) == *stamp);
+            if !is_current && let Err(error) = linked.update() {
+                notices.push(Notice::warning(format_args!(
+                    "commands do not get all of {}: {error}",
+                    linked.links.source.display()
+                )));
+            }
+        }
+        notices
+    }
+}
+
+impl Linked {
+    fn update(&mut self) -> Result<()> {
+        let (source, (base, name)) = (&self.links.source, &self.place);
+        let stamped = |path: &PathBuf| (path.clone(), Stamp::of(path));
+        self.watched = self.list.iter().chain([source]).map(stamped).collect();
+        let stored =
+            self.note.as_ref().and_then(|note| postcard::from_bytes::<Note>(&read_limited(note, MAX_FILE).ok()?).ok());
+        let folders = match stored
+            .map(|note| (note.folders.into_iter().map(PathBuf::from).collect::<Vec<_>>(), note.digest))
+        {
+            Some((folders, digest)) if self.digest(&folders) == digest => folders,
+            Some(_) | None => {
+                let folder = OpenFolder::at(base)
+                    .and_then(|base| open_or_make(&base, name, self.owner))
+                    .on("create", &base.join(name))?;
+                let list = self.list.as_ref().and_then(|list| read_limited(list, MAX_FILE).ok()).unwrap_or_default();
+                let mut walk =
+                    Walk { linked: self, list: &String::from_utf8_lossy(&list), folders: Vec::new(), entries: 0 };
+                let patterns: Vec<Vec<_>> =
+                    self.links.patterns.iter().map(|pattern| pattern.split('/').collect()).collect();
+                walk.fill(&folder, Path::new(""), &patterns.iter().map(Vec::as_slice).collect::<Vec<_>>())
+                    .on("link to", source)?;
+                let mut folders = walk.folders;
+                folders.sort_by_key(|folder| folder.iter().count());
+                if let Some(file) = &self.note {
+                    let note =
+                        Note { digest: self.digest(&folders), folders: folders.iter().map(OsString::from).collect() };
+                    file.parent().map_or(Ok(()), state::private_folder)?;
+                    state::write_atomically(
+                        file,
+                        &postcard::to_stdvec(&note).map_err(io::Error::other).on("write", file)?,
+                        0o600,
+                    )?;
+                }
+                folders
+            }
+        };
+        self.watched.extend(folders.iter().skip(1).take(WATCHED).map(stamped));
+        Ok(())
+    }
+
+    fn digest(&self, folders: &[PathBuf]) -> String {
+        let ours = FileId::of(&self.place.0.join(&self.place.1)).ok();
+        let stamps: Vec<_> = self.list.iter().chain(folders).map(|path| Stamp::of(path)).collect();
+        digest([format!("{:?}", (ours, &self.links.source, &self.links.shown_at, stamps))])
+    }
+}
+
+struct Walk<'a> {
+    linked: &'a Linked,
+    /// The text of the project's file that says which files are to be copied.
+    list: &'a str,
+    folders: Vec<PathBuf>,
+    entries: usize,
+}
+
+fn matches(step: &str, name: &OsStr) -> bool {
+    match step.trim_end_matches('*') {
+        whole if whole == step => name == whole,
+        start => name.as_bytes().starts_with(start.as_bytes()),
+    }
+}
+
+/// What is left of `patterns` within the folder `name`.
+fn below<'a>(patterns: &[&'a [&'a str]], name: &OsStr) -> Vec<&'a [&'a str]> {
+    let matching = patterns.iter().copied().filter(|steps| matches(steps[0], name));
+    matching.map(|steps| if steps == ["**"] { steps } else { &steps[1..] }).filter(|rest| !rest.is_empty()).collect()
+}
+
+impl Walk<'_> {
+    /// `folder` is ours for `within` the source, and `patterns` are what is left of each from there.
+    fn fill(&mut self, folder: &OpenFolder, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
+        let source = self.linked.links.source.join(within);
+        let entries: Vec<_> = source.read_dir().into_iter().flatten().flatten().collect();
+        self.folders.push(source);
+        self.entries += entries.len();
+        if self.entries > MAX_ENTRIES || within.iter().count() > MAX_DEPTH {
+            return Err(io::Error::other(format!("it is over the limit of {MAX_ENTRIES} files, or too deep")));
+        }
+        let mut ours = BTreeSet::from_iter(folder.names()?);
+        for entry in entries {
+            let (name, kind) = (entry.file_name(), entry.file_type()?);
+            let (path, is_there) = (within.join(&name), ours.remove(&name));
+            let matching = || patterns.iter().copied().filter(|steps| matches(steps[0], &name));
+            let deeper = below(patterns, &name);
+            if kind.is_dir() && !deeper.is_empty() {
+                // A command may have put a file in its place.
+                if let Ok(inner) = open_or_make(folder, name.as_ref(), self.linked.owner) {
+                    self.fill(&inner, &path, &deeper)?;
+                }
+            } else if matching().any(|steps| steps.len() == 1)
+                && !NOT_LINKED.iter().any(|it| name.as_bytes().ends_with(it.as_bytes()))
+            {
+                if kind.is_file() && self.linked.links.rewritten.is_some_and(|it| (it.includes)(&path, self.list)) {
+                    self.copy(folder, &name, &entry.path())?;
+                } else if !is_there {
+                    let text = if kind.is_symlink() {
+                        entry.path().read_link()?
+                    } else {
+                        self.linked.links.shown_at.join(&path)
+                    };
+                    match folder.create_link(&name, text.as_ref()) {
+                        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                        Ok(()) | Err(_) => {}
+                    }
+                }
+            }
+        }
+        ours.iter().try_for_each(|name| self.drop_links(folder, name, within, patterns))
+    }
+
+    /// For a name that the host no longer has. A tool could neither read nor replace what leads nowhere.
+    fn drop_links(&mut self, folder: &OpenFolder, name: &OsStr, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
+        let path = within.join(name);
+        if folder.link_text(name).is_ok_and(|text| text == Some(self.linked.links.shown_at.join(&path).into())) {
+            return folder.remove_file(name);
+        }
+        let deeper = below(patterns, name);
+        match folder.enter(name) {
+            Ok(inner) if !deeper.is_empty() => {
+                let known = self.folders.len();
+                // The folder above shows when the host gets this one.
+                self.fill(&inner, &path, &deeper).map(|()| self.folders.truncate(known))
+            }
+            Ok(_) | Err(_) => Ok(()),
+        }
+    }
+
+    /// Unless ours is a file, and no older.
+    fn copy(&self, folder: &OpenFolder, name: &OsStr, source: &Path) -> io::Result<()> {
+        let mut original = open_regular(source)?;
+        let found = Status::of(&original)?;
+        let is_newer = |ours: Status| ours.kind != Kind::Link && ours.modified >= found.modified;
+        if found.size > MAX_FILE || folder.status(name)?.is_some_and(is_newer) {
+            return Ok(());
+        }
+        let draft = OsString::from(format!(".cofferdam-{}", state::random_id()));
+        let mut copy = folder.create_file_with(&draft, 0o644)?;
+        let copied = io::copy(&mut original, &mut copy).and_then(|_| {
+            if let Owner::Other(ids) = self.linked.owner {
+                give_open(&copy, ids)?;
+            }
+            folder.rename_over(&draft, name)
+        });
+        copied.inspect_err(|_| _ = folder.remove_file(&draft))
+    }
+}

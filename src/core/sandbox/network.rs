@@ -1,0 +1,305 @@
+//! Joining a sandbox's sockets to the host's: the way out, allowed host ports, and published ports.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_base::tasks::locked;
+use cofferdam_egress::{Judge, Keyring, Names, OnUse, Target};
+use cofferdam_os::socket::LocalListener;
+use cofferdam_policy::boundary::{Boundary, Relay};
+use cofferdam_policy::settings::{Host, Publication, Sourced};
+use cofferdam_protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use super::allowed::SessionHosts;
+use super::git_calls::GitCalls;
+use super::link::{Incoming, Link};
+use super::loopback::{self, Loopback, Member};
+use super::secrets::SshAgent;
+use super::tunnel::Tunnel;
+use super::way_out::{Watcher, Watchers, WayOut};
+
+/// Further connections are closed at once.
+const MAX_CONNECTIONS: usize = 512;
+
+/// What the sandboxes of one session share.
+pub(super) struct SessionPorts {
+    slots: Arc<Semaphore>,
+    /// A new sandbox takes over the ports of the one that it replaces.
+    published: Mutex<HashMap<SocketAddr, Weak<TcpListener>>>,
+    pub(super) loopback: Arc<Loopback>,
+}
+
+impl Default for SessionPorts {
+    fn default() -> Self {
+        Self { slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)), published: Mutex::default(), loopback: Arc::default() }
+    }
+}
+
+/// What a sandbox has in common with the others of its session.
+#[derive(Clone, Copy)]
+pub(crate) struct Sharing {
+    pub(crate) loopback: bool,
+    /// Whether `cofferdam allow` widens it.
+    pub(crate) allowed_hosts: bool,
+}
+
+/// What a sandbox's sockets lead to, besides other machines.
+pub(super) struct Services<'a> {
+    pub(super) host: &'a Host,
+    pub(super) allowed: &'a Arc<SessionHosts>,
+    pub(super) tasks: &'a TaskTracker,
+    pub(super) git: GitCalls,
+    pub(super) sharing: Sharing,
+    pub(super) keyring: Option<Arc<Keyring>>,
+    pub(super) on_use: OnUse,
+}
+
+/// The host's sockets for a sandbox that is about to start.
+pub(super) struct Prepared {
+    published: Vec<(Arc<TcpListener>, u16)>,
+    /// Where loopback is the host's, the proxy listens on the host's side.
+    proxy: Option<TcpListener>,
+    /// For the guest, before the first command.
+    pub(super) orders: Vec<NetworkOrder>,
+}
+
+/// A sandbox's live network. Dropping it closes every connection.
+pub(super) struct Network {
+    watchers: Watchers,
+    publishing: CancellationToken,
+    _alive: DropGuard,
+}
+
+impl SessionPorts {
+    pub(super) async fn prepare(&self, boundary: &mut Boundary) -> Result<Prepared> {
+        let mut prepared = Prepared { published: Vec::new(), proxy: None, orders: Vec::new() };
+        let has_own_loopback = boundary.has_own_loopback();
+        for port in &boundary.connections.published {
+            let Publication { on_host, port: inside } = port.value;
+            if has_own_loopback || on_host.port() != inside {
+                prepared.published.push((self.listen(port).await?, inside));
+            }
+        }
+        match &mut boundary.relay {
+            Some(relay) if has_own_loopback => {
+                prepared.orders.extend([NetworkOrder::Listen(relay.proxy), NetworkOrder::Resolve(Relay::RESOLVER)]);
+            }
+            Some(relay) => {
+                let listener =
+                    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.and_then(|it| Ok((it.local_addr()?, it)));
+                let (address, listener) = listener
+                    .map_err(|error| Error::new(ErrorKind::Io, format_args!("cannot start the proxy: {error}")))?;
+                (relay.proxy, prepared.proxy) = (address, Some(listener));
+            }
+            None => {}
+        }
+        let host_ports = boundary.connections.host_ports.iter().filter(|_| has_own_loopback);
+        prepared
+            .orders
+            .extend(host_ports.flat_map(|port| loopback::addresses(port.value.get())).map(NetworkOrder::Listen));
+        Ok(prepared)
+    }
+
+    async fn listen(&self, Sourced { value: port, origin }: &Sourced<Publication>) -> Result<Arc<TcpListener>> {
+        if let Some(listener) = locked(&self.published).get(&port.on_host).and_then(Weak::upgrade) {
+            return Ok(listener);
+        }
+        let listener = Arc::new(TcpListener::bind(port.on_host).await.map_err(|error| {
+            Error::invalid(
+                format_args!("cannot publish on {} ({origin}): {error}", port.on_host),
+                "choose another host port, as in 8081:8080",
+            )
+        })?);
+        locked(&self.published).insert(port.on_host, Arc::downgrade(&listener));
+        Ok(listener)
+    }
+
+    pub(super) fn open(
+        &self,
+        (prepared, agents_clients): (Prepared, Option<LocalListener>),
+        link: &Arc<Link>,
+        boundary: &Boundary,
+        services: Services<'_>,
+    ) -> Network {
+        let Services { host, allowed, tasks, git, sharing, keyring, on_use } = services;
+        let (alive, watchers) = (link.lifetime(), Watchers::default());
+        let connections = Connections { slots: self.slots.clone(), alive: alive.clone() };
+        let publishing = alive.child_token();
+        for (listener, port) in prepared.published {
+            let link = link.clone();
+            connections
+                .accept_on(listener, &publishing, move |client| cofferdam_egress::splice(client, dial(&link, port)));
+        }
+        let way_out = boundary.relay.as_ref().map(|relay| {
+            Arc::new(WayOut {
+                judge: Judge { network: relay.network.clone(), lists: boundary.connections.clone() },
+                host: (!relay.has_proxy_command).then(|| host.clone()),
+                allowed: sharing.allowed_hosts.then(|| allowed.clone()),
+                watchers: watchers.clone(),
+                tasks: tasks.clone(),
+                keyring,
+                on_use: on_use.clone(),
+                last: Mutex::default(),
+            })
+        });
+        if let Some((listener, way_out)) = prepared.proxy.zip(way_out.clone()) {
+            connections.accept_on(Arc::new(listener), &alive, move |client| {
+                let way_out = way_out.clone();
+                async move { way_out.current().await.serve_proxy(client).await }
+            });
+        }
+        let agent = boundary.credentials.ssh_agent.clone().map(|socket| SshAgent { socket, on_use });
+        if let Some((listener, agent)) = agents_clients.zip(agent.clone()) {
+            let connections = connections.clone();
+            tokio::spawn(alive.clone().run_until_cancelled_owned(async move {
+                while let Ok((client, _)) = listener.accept().await {
+                    connections.handle(agent.clone().serve(client));
+                }
+            }));
+        }
+        if boundary.abilities.own_loopback {
+            let proxy = boundary.relay.as_ref().map(|relay| relay.proxy);
+            let host_ports: Vec<_> = boundary.connections.host_ports.iter().map(|port| port.value.get()).collect();
+            let reserved = host_ports.iter().copied().chain(proxy.map(|proxy| proxy.port())).collect();
+            let member = (sharing.loopback && boundary.has_own_loopback()).then(|| self.loopback.join(link, reserved));
+            let (link, git, names) = (link.clone(), Arc::new(git), Names::default());
+            let incoming = link.incoming();
+            tokio::spawn(
+                Requests { connections, link, way_out, proxy, host_ports, names, member, git, agent }.run(incoming),
+            );
+        }
+        Network { watchers, publishing, _alive: alive.drop_guard() }
+    }
+}
+
+/// A connection to a port of that sandbox's loopback.
+fn dial(link: &Arc<Link>, port: u16) -> Tunnel {
+    let channel = link.open_tunnel();
+    link.sender.send(channel.id, &ToGuest::Network(NetworkOrder::Dial(port)));
+    Tunnel::new(channel)
+}
+
+impl Network {
+    /// A connection does not say whose it is, so every command that is running hears of a refusal.
+    pub(super) fn watch(&self, watcher: &Watcher) {
+        let mut watchers = locked(&self.watchers);
+        watchers.retain(|watcher| watcher.strong_count() > 0);
+        watchers.push(Arc::downgrade(watcher));
+    }
+
+    pub(super) fn stop_publishing(&self) {
+        self.publishing.cancel();
+    }
+}
+
+/// Runs each connection in a task of its own, within the session's bound and the sandbox's life.
+#[derive(Clone)]
+struct Connections {
+    slots: Arc<Semaphore>,
+    alive: CancellationToken,
+}
+
+impl Connections {
+    fn handle(&self, connection: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(slot) = self.slots.clone().try_acquire_owned() {
+            tokio::spawn(self.alive.clone().run_until_cancelled_owned(async move { (connection.await, slot) }));
+        }
+    }
+
+    fn accept_on<F>(
+        &self,
+        listener: Arc<TcpListener>,
+        until: &CancellationToken,
+        serve: impl Fn(TcpStream) -> F + Send + 'static,
+    ) where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let connections = self.clone();
+        tokio::spawn(until.clone().run_until_cancelled_owned(async move {
+            loop {
+                match listener.accept().await.and_then(|(client, _)| client.set_nodelay(true).map(|()| client)) {
+                    Ok(client) => connections.handle(serve(client)),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+                }
+            }
+        }));
+    }
+}
+
+/// Takes what the guest asks for. Where it says that a connection arrived is only a request.
+struct Requests {
+    connections: Connections,
+    link: Arc<Link>,
+    way_out: Option<Arc<WayOut>>,
+    member: Option<Arc<Member>>,
+    git: Arc<GitCalls>,
+    agent: Option<SshAgent>,
+    proxy: Option<SocketAddr>,
+    host_ports: Vec<u16>,
+    names: Names,
+}
+
+impl Requests {
+    async fn run(mut self, mut incoming: mpsc::Receiver<Incoming>) {
+        while let Some(request) = incoming.recv().await {
+            match request {
+                Incoming::Connection(at, client) => self.connect(at, Tunnel::new(client)),
+                Incoming::Query(client, packet) => self.answer(client, &packet).await,
+                Incoming::SshAgent(client) => match (Tunnel::new(client), self.agent.clone()) {
+                    (client, Some(agent)) => self.connections.handle(agent.serve(client)),
+                    (client, None) => drop(client),
+                },
+                Incoming::Git(helper) => {
+                    let git = self.git.clone();
+                    self.connections.handle(async move { _ = git.serve(Tunnel::new(helper)).await });
+                }
+            }
+        }
+    }
+
+    fn connect(&self, at: SocketAddr, client: Tunnel) {
+        match (self.way_out.clone(), self.names.name_at(at.ip())) {
+            (Some(way_out), Some(host)) => {
+                let target = Target { host: host.clone(), port: Some(at.port()) };
+                self.connections.handle(async move { way_out.current().await.serve_direct(client, &target).await });
+            }
+            (Some(way_out), None) if Some(at) == self.proxy => {
+                self.connections.handle(async move { way_out.current().await.serve_proxy(client).await });
+            }
+            _ if let Some(server) = self.member.as_ref().and_then(|member| member.server_of(at.port())) => {
+                self.connections.handle(cofferdam_egress::splice(client, dial(&server, at.port())));
+            }
+            _ if self.host_ports.contains(&at.port()) => self.connections.handle(async move {
+                let [first, second] = loopback::addresses(at.port());
+                let server = match cofferdam_egress::connect(&[first]).await {
+                    Err(_) => cofferdam_egress::connect(&[second]).await,
+                    connected => connected,
+                };
+                if let Ok(server) = server {
+                    cofferdam_egress::splice(client, server).await;
+                }
+            }),
+            _ => {}
+        }
+    }
+
+    async fn answer(&mut self, client: SocketAddr, packet: &[u8]) {
+        let Some(way_out) = &self.way_out else { return };
+        let Some(reply) = self.names.reply(packet, &*way_out.current().await) else { return };
+        let orders = reply
+            .forget
+            .map(NetworkOrder::Forget)
+            .into_iter()
+            .chain(reply.listen.into_iter().map(NetworkOrder::Listen));
+        for order in orders.chain([NetworkOrder::Answer(client, reply.packet)]) {
+            self.link.sender.send(SANDBOX_CHANNEL, &ToGuest::Network(order));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Allowing a project's sessions more hosts, from outside them.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::lock;
+use cofferdam_os::names::RealPath;
+use cofferdam_policy::settings::{Domain, GlobalSandboxOptions, Host, ProviderKind, allowed};
+use cofferdam_protocol::SUPPORT;
+
+use crate::state::folder::{self, SessionInfo};
+use crate::state::refused::RefusedHosts;
+use crate::state::{self, State};
+
+/// The hosts that a project may reach beyond what its sessions were started with.
+#[derive(Clone, Debug)]
+pub struct AllowedHosts {
+    host: Host,
+    state: State,
+    workspace: PathBuf,
+    top: PathBuf,
+}
+
+/// Which live sessions [`AllowedHosts::allow`] has reached.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Widened {
+    /// Their next connection is judged by the new list.
+    pub sessions: Vec<SessionInfo>,
+    /// Those with settings from one source alone.
+    pub unreached: Vec<SessionInfo>,
+}
+
+impl AllowedHosts {
+    /// For the project that `options` names. It is an error inside a sandbox.
+    pub fn open(options: &GlobalSandboxOptions) -> Result<Self> {
+        let host = options.host.clone();
+        let is_seatbelt = host.text("SANDBOX").is_some_and(|name| name == ProviderKind::Seatbelt.to_string());
+        if Path::new(SUPPORT).exists() || is_seatbelt {
+            return Err(Error::invalid("a sandbox cannot allow itself hosts", "ask the user to run this outside it"));
+        }
+        let workspace = options.real_workspace()?;
+        Ok(Self { state: host.open_state()?, top: options.top(&workspace)?, host, workspace })
+    }
+
+    /// The live sessions of the project, and of other folders of its checkout.
+    fn sessions(&self) -> Result<Vec<folder::Record>> {
+        let is_home =
+            self.host.home().and_then(|home| home.real().ok()).is_some_and(|home| home.starts_with(&self.top));
+        let is_checkout = !is_home && self.top.join(".git").exists();
+        let top = PathBuf::from(&*self.top.to_string_lossy());
+        let is_ours = |workspace: &Path| workspace == top || (is_checkout && workspace.starts_with(&top));
+        Ok(folder::live(&self.state)?.filter(|record| is_ours(&record.session.workspace)).collect())
+    }
+
+    fn refusals(&self) -> Result<Vec<RefusedHosts>> {
+        let others = self.sessions()?.into_iter().map(|record| record.session.workspace);
+        Ok([self.workspace.clone()].into_iter().chain(others).map(|it| RefusedHosts::of(&self.state, &it)).collect())
+    }
+
+    /// What commands were refused in the last quarter of an hour. They chose these names, so show them first.
+    pub fn refused(&self) -> Result<Vec<Domain>> {
+        let mut hosts = Vec::new();
+        for list in self.refusals()? {
+            add(&mut hosts, &list.lately()?);
+        }
+        Ok(hosts)
+    }
+
+    /// Empties that list.
+    pub fn clear_refused(&self) -> Result<()> {
+        self.refusals()?.iter().try_for_each(RefusedHosts::clear)
+    }
+
+    /// Lets the live sessions reach `hosts` from now on, also where their network is off. Nothing in them ends.
+    pub fn allow(&self, hosts: &[Domain]) -> Result<Widened> {
+        hosts.iter().try_for_each(Domain::check_allowable)?;
+        let mut widened = Widened::default();
+        for record in self.sessions()? {
+            if record.takes_allowed_hosts {
+                let file = folder::sessions(&self.state)?.join(&record.session.id).join(allowed::OF_SESSION);
+                self.edit(&file, |list| add(list, hosts))?;
+                widened.sessions.push(record.session);
+            } else {
+                widened.unreached.push(record.session);
+            }
+        }
+        Ok(widened)
+    }
+
+    /// Keeps `hosts` for the project's later sessions.
+    pub fn save(&self, hosts: &[Domain]) -> Result<()> {
+        hosts.iter().try_for_each(Domain::check_allowable)?;
+        self.edit(&allowed::saved_file(&self.host, &self.workspace), |list| add(list, hosts))
+    }
+
+    /// Takes saved hosts away from later sessions. It is an error if one was not saved.
+    pub fn forget(&self, hosts: &[Domain]) -> Result<()> {
+        let file = allowed::saved_file(&self.host, &self.workspace);
+        let saved = allowed::read(&file)?;
+        match hosts.iter().find(|host| !saved.contains(host)) {
+            Some(host) => {
+                Err(Error::invalid(format_args!("{host} is not saved for this project"), "see `cofferdam config`"))
+            }
+            None => self.edit(&file, |list| list.retain(|host| !hosts.contains(host))),
+        }
+    }
+
+    fn edit(&self, file: &Path, change: impl FnOnce(&mut Vec<Domain>)) -> Result<()> {
+        let folder = self.state.folder(allowed::FOLDER)?;
+        let turn = lock::FolderLock::acquire_within(&folder, std::time::Duration::from_secs(10)).on("lock", &folder)?;
+        let Some(_turn) = turn else {
+            return Err(Error::invalid("another `cofferdam allow` does not finish", "end it, and try again"));
+        };
+        let mut list = allowed::read(file)?;
+        change(&mut list);
+        state::write_atomically(file, &allowed::encode(&self.workspace, &list)?, 0o600)
+    }
+}
+
+fn add(list: &mut Vec<Domain>, hosts: &[Domain]) {
+    for host in hosts {
+        if !list.contains(host) {
+            list.push(host.clone());
+        }
+    }
+}

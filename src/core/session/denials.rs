@@ -1,0 +1,141 @@
+//! Guessing from a command's complaints what the boundary refused it.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::remedy::{Key, Remedy};
+use cofferdam_policy::boundary::{Access, Boundary, Exposure, Tools};
+use cofferdam_policy::settings::{HostName, Network};
+
+use crate::outcome::{Denial, DenialKind};
+
+/// How much of the end of a command's error output is looked at.
+pub(super) const TAIL: usize = 16 << 10;
+const MAX_LINES: usize = 20;
+const MAX_LINE: usize = 1024;
+const MAX_DENIALS: usize = 5;
+
+const READ_ONLY: [&str; 5] = ["read-only file system", "resource busy", "erofs", "ebusy", "operation not permitted"];
+const CLOSED: [&str; 3] = ["permission denied", "eacces", "no such device or address"];
+const MISSING: [&str; 3] = ["no such file", "enoent", "not found"];
+const OFFLINE: [&str; 6] = [
+    "could not resolve host",
+    "failure in name resolution",
+    "failed to lookup address",
+    "network is unreachable",
+    "eai_again",
+    "bad address '",
+];
+/// `git push -u` prints this and still succeeds.
+pub(super) const DESPITE_SUCCESS: &str = "could not write config file";
+
+pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Denial> {
+    // Rust programs put the path and the cause on lines of their own.
+    let errors = errors.replace("\n\nCaused by:\n  ", ": ");
+    let lines = || errors.lines().rev().filter(|line| line.len() <= MAX_LINE);
+    let complaints = lines().filter(|line| says(line, &READ_ONLY) || says(line, &CLOSED) || says(line, &MISSING));
+    let of_paths = complaints.take(MAX_LINES).filter_map(|line| {
+        // The last name in a line is the subject; the first is usually the program.
+        let mut paths = names(line).into_iter().rev().flat_map(|name| places(name, cwd, boundary));
+        paths.find_map(|path| of_path(&path, line, boundary))
+    });
+    // The relay reports its own refusals.
+    let is_offline = boundary.network == Network::None && boundary.relay.is_none();
+    let of_network = lines().find(|line| is_offline && says(line, &OFFLINE)).map(|line| of_network(line, boundary));
+    let mut denials: Vec<Denial> = Vec::new();
+    for denial in of_network.into_iter().chain(of_paths) {
+        if denials.len() < MAX_DENIALS && !denials.contains(&denial) {
+            denials.push(denial);
+        }
+    }
+    denials
+}
+
+fn says(line: &str, signs: &[&str]) -> bool {
+    let line = line.to_ascii_lowercase();
+    signs.iter().any(|sign| line.contains(sign))
+}
+
+fn of_network(line: &str, boundary: &Boundary) -> Denial {
+    let named = line.split_once("resolve host: ").and_then(|(_, rest)| HostName::parse(rest.split([' ', ')']).next()?));
+    let (target, name) = named.map_or(("the network".into(), "NAME".into()), |it| (it.to_string(), it.to_string()));
+    let remedy = if boundary.is_for_agent {
+        Remedy::words(format_args!("ask the user to run `cofferdam allow {name}`"))
+    } else {
+        Remedy::set(Key::AllowDomain, name).or(Remedy::set(Key::Network, "open"))
+    };
+    Denial { kind: DenialKind::Network, target, rule: "the network is off".to_owned(), remedy }
+}
+
+/// The boundary's refusal of `path`, if that is what `line` complains of.
+fn of_path(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
+    let found = boundary.explain(path).ok()?;
+    let real = PathBuf::from(&found.target);
+    // An image has files of its own where the host's are out of view.
+    let is_the_hosts = boundary.abilities.tools == Tools::Host || boundary.rules.decide(&real).cause.is_some();
+    let remedy = match found.access {
+        Access::ReadOnly if boundary.rules.exposure(&real) == Exposure::Read && says(line, &READ_ONLY) => {
+            found.remedy?
+        }
+        Access::Forbidden if is_the_hosts && (real.exists() || says(line, &CLOSED)) => found.remedy?,
+        Access::Forbidden if is_the_hosts && says(line, &READ_ONLY) => {
+            let folder = real.ancestors().find(|folder| folder.exists()).filter(|folder| folder.parent().is_some())?;
+            Remedy::set(Key::AllowWrite, folder.display())
+        }
+        // A folder cannot be removed or renamed while something in it is protected or covered.
+        Access::ReadWrite if says(line, &["resource busy", "ebusy"]) => {
+            let inside = boundary.rules.paths().filter(|inner| inner.starts_with(&real) && inner.exists());
+            let held = inside.filter_map(|inner| boundary.explain(inner).ok()).find(|it| it.remedy.is_some())?;
+            let rule = format!("it holds {}, and {} ({})", held.target, held.rule, held.origin);
+            let remedy = Remedy::words("remove or rename it outside the sandbox");
+            return Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy });
+        }
+        _ => return None,
+    };
+    // Git would run what an installer of hooks writes there, so the user should see it do so.
+    let is_hook =
+        real.iter().any(|name| name == ".husky") || real.ancestors().any(|folder| folder.ends_with(".git/hooks"));
+    let remedy = if is_hook && found.access == Access::ReadOnly {
+        Remedy::words("install hooks outside the sandbox, or use ").then(remedy)
+    } else {
+        remedy
+    };
+    let rule = format!("{} ({})", found.rule, found.origin);
+    Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy })
+}
+
+/// What could be a path in `line`, the likeliest last.
+fn names(line: &str) -> Vec<&str> {
+    // The apostrophe in BusyBox's "can't open" opens no quote.
+    let quotable = line.split_once("n't ").map_or(line, |(_, rest)| rest);
+    let quoted: Vec<_> = quotable.split(['\'', '"', '‘', '’', '`']).skip(1).step_by(2).collect();
+    let clauses: Vec<_> = line.split(": ").collect();
+    let between = clauses.get(usize::from(clauses.len() > 2)..clauses.len() - 1).unwrap_or_default().iter();
+    let endings = between.flat_map(|clause| [*clause].into_iter().chain(clause.rsplit(' ').next()));
+    let mut names: Vec<_> = endings.filter(|name| !name.contains(['\'', '"', '‘'])).chain(quoted).collect();
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+/// Where `name` may be: the command may have changed folder, so any denied path that ends so counts.
+fn places(name: &str, cwd: &Path, boundary: &Boundary) -> Vec<PathBuf> {
+    let elsewhere = boundary.rules.paths().filter(|path| path.starts_with(&boundary.workspace) && path.ends_with(name));
+    [cwd.join(name)].into_iter().chain(elsewhere.map(Path::to_owned)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_path_is_found_in_the_usual_wordings() {
+        for (line, path) in [
+            ("cat: .env: Permission denied", ".env"),
+            ("cat: can't open '.env': Permission denied", ".env"),
+            ("sh: can't create a/b: Read-only file system", "a/b"),
+            ("touch: cannot touch 'a b/c': Read-only file system", "a b/c"),
+            ("error: could not write config file .git/config: Device or resource busy", ".git/config"),
+            ("PermissionError: [Errno 13] Permission denied: '/p/.env'", "/p/.env"),
+            ("/usr/bin/bash: line 1: x/y: Read-only file system", "x/y"),
+        ] {
+            assert_eq!(super::names(line).last(), Some(&path));
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Sessions: live sandboxes, and the commands that run in them.
+
+mod agent_shell;
+mod allow;
+mod build;
+mod call;
+pub mod conflict;
+mod current;
+mod denials;
+mod ending;
+mod hints;
+mod job_table;
+mod lease;
+mod left;
+mod observed;
+mod recording;
+mod review;
+mod run;
+mod shells;
+pub mod sweep;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+pub use allow::{AllowedHosts, Widened};
+pub use build::{BuildOptions, build};
+use cofferdam_base::error::{Result, session_ended};
+use cofferdam_base::notice::{Notice, Observer, collector};
+use cofferdam_base::tasks::{blocking, locked};
+use cofferdam_policy::boundary::Explanation;
+use cofferdam_policy::settings::GlobalSandboxOptions;
+use futures::future::BoxFuture;
+pub use sweep::{Pruned, prune, sweep};
+use tokio_util::sync::CancellationToken;
+
+use self::agent_shell::AgentShell;
+use self::call::Request;
+use self::current::Current;
+use self::job_table::JobTable;
+use self::run::Runner;
+use self::shells::Shells;
+use crate::command::Command;
+use crate::command::execution::{Controls, Execution, Sink, Update};
+use crate::command::jobs::{self, JobService, Jobs};
+use crate::inspect;
+use crate::outcome::Output;
+use crate::state::folder::{self, SessionInfo};
+
+/// One live sandbox with the project mounted, and a private home and `/tmp`.
+///
+/// Commands may run at the same time. What they leave in the background lives until the session
+/// ends. Dropping the session ends it too, but only [`close`](Self::close) waits for that.
+pub struct Session {
+    runner: Arc<Runner>,
+    jobs: JobTable,
+    /// From the start, for the first command to deliver.
+    unsaid: Mutex<Vec<Notice>>,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Session {
+    /// Starts a sandbox. Notices from the start come with the first command's.
+    pub async fn start(options: GlobalSandboxOptions) -> Result<Self> {
+        let (observer, said) = collector();
+        let session = Self::start_observed(options, move |notice| observer(notice)).await?;
+        *locked(&session.unsaid) = std::mem::take(&mut locked(&said));
+        Ok(session)
+    }
+
+    /// Starts a sandbox, and hands `observer` each notice of the start as it arises.
+    pub async fn start_observed(
+        options: GlobalSandboxOptions,
+        observer: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let closing = CancellationToken::new();
+        // In a task of its own, so that a start which is dropped still clears away what it has made.
+        let (unfinished, observer) = (closing.clone().drop_guard(), Arc::new(observer) as Observer);
+        let start = tokio::spawn(async move { Self::start_named(&options, None, &closing, &observer).await });
+        let session = start.await.map_err(|stopped| session_ended().because(&stopped))??;
+        unfinished.disarm();
+        Ok(session)
+    }
+
+    #[doc(hidden)]
+    pub async fn start_named(
+        options: &GlobalSandboxOptions,
+        name: Option<&str>,
+        closing: &CancellationToken,
+        observer: &Observer,
+    ) -> Result<Self> {
+        let runner = Arc::new(Runner {
+            current: Current::start(options, name, closing, observer).await?,
+            shells: Shells::default(),
+            agent_shell: AgentShell::default(),
+        });
+        Ok(Self {
+            runner,
+            jobs: JobTable::default(),
+            unsaid: Mutex::default(),
+            runtime: tokio::runtime::Handle::current(),
+        })
+    }
+
+    /// Runs a command to its end and collects its output. Dropping the future cancels the command.
+    pub async fn run(&self, command: Command) -> Result<Output> {
+        self.spawn(command).await?.output().await
+    }
+
+    /// Starts a command whose output is to be streamed.
+    pub async fn spawn(&self, command: Command) -> Result<Execution> {
+        let (execution, controls, sink) = Execution::new(&command);
+        locked(&self.unsaid).drain(..).for_each(|notice| sink(Update::Notice(notice)));
+        self.launch(command, None, controls, sink);
+        execution.started().await
+    }
+
+    /// `options` are those of a holder's client.
+    #[doc(hidden)]
+    pub fn launch(&self, command: Command, options: Option<GlobalSandboxOptions>, controls: Controls, sink: Sink) {
+        // On the session's own runtime: the caller's may end before the command does.
+        let _entered = self.runtime.enter();
+        self.runner.launch(Request { command, options, job: None }, controls, sink);
+    }
+
+    /// Checks that the options of a holder's client do not conflict with the session.
+    #[doc(hidden)]
+    pub async fn admit(&self, options: GlobalSandboxOptions) -> Result<()> {
+        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
+        blocking("read the caller's settings", move || call::admit(&options, &settings, &shared).map(drop)).await
+    }
+
+    /// Checks that the session has all that these options would have started it with.
+    #[doc(hidden)]
+    pub async fn admit_whole(&self, options: GlobalSandboxOptions) -> Result<()> {
+        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
+        blocking("read the caller's settings", move || call::admit_whole(&options, &settings, &shared)).await
+    }
+
+    /// Those that it was started with.
+    #[doc(hidden)]
+    pub fn options(&self) -> &GlobalSandboxOptions {
+        &self.runner.current.options
+    }
+
+    /// Those that the commands of a holder's client get.
+    #[doc(hidden)]
+    pub async fn options_for(&self, caller: GlobalSandboxOptions) -> Result<GlobalSandboxOptions> {
+        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
+        let own = self.options().clone();
+        blocking("read the caller's settings", move || call::options_for(&caller, own, &settings, &shared)).await
+    }
+
+    #[doc(hidden)]
+    pub async fn explain(&self, caller: GlobalSandboxOptions, path: PathBuf) -> Result<Explanation> {
+        let (options, shared) = (self.options_for(caller).await?, self.runner.current.shared.clone());
+        blocking("explain a path", move || inspect::explain_in(&options, &shared.provenance, &path)).await
+    }
+
+    #[doc(hidden)]
+    pub async fn serve_jobs(
+        &self,
+        request: jobs::Request,
+        options: Option<GlobalSandboxOptions>,
+    ) -> Result<jobs::Reply> {
+        self.jobs.serve(&self.runner, request, options).await
+    }
+
+    /// Since when it has had no process, if it has none.
+    #[doc(hidden)]
+    pub async fn idle_since(&self) -> Option<Instant> {
+        self.runner.current.idle_since().await
+    }
+
+    /// Its jobs.
+    pub fn jobs(&self) -> Jobs<'_> {
+        Jobs(self)
+    }
+
+    /// What the session runs on.
+    pub fn info(&self) -> &SessionInfo {
+        &self.runner.current.shared.info
+    }
+
+    /// Ends every process of the session, and waits until nothing of it is left. Returns any last
+    /// notices, such as that of a protected path which a background job wrote.
+    pub async fn close(self) -> Vec<Notice> {
+        self.end().await;
+        let kept = self.runner.current.shared.notices.clone();
+        blocking("read the last notices", move || Ok(kept.take()))
+            .await
+            .unwrap_or_else(|error| vec![Notice::warning(error)])
+    }
+
+    /// As [`close`](Self::close), for a program that is about to exit. It does not wait for the private home and `/tmp`
+    /// to be removed, where a process of their own can do that.
+    pub async fn close_before_exit(self) -> Vec<Notice> {
+        // The first process of a container takes all others with it.
+        self.runner.current.shared.is_exiting.store(std::process::id() != 1, std::sync::atomic::Ordering::SeqCst);
+        self.close().await
+    }
+
+    #[doc(hidden)]
+    pub async fn end(&self) {
+        self.runner.current.close().await;
+    }
+
+    /// This user's live sessions, in all projects, oldest first. Only the variables in `options` matter.
+    pub fn list(options: &GlobalSandboxOptions) -> Result<Vec<SessionInfo>> {
+        let mut sessions: Vec<_> = folder::live(&options.host.open_state()?)?.map(|record| record.session).collect();
+        sessions.sort_by(|a, b| (&a.started, &a.id).cmp(&(&b.started, &b.id)));
+        Ok(sessions)
+    }
+}
+
+impl JobService for Session {
+    fn ask(&self, request: jobs::Request) -> BoxFuture<'_, Result<jobs::Reply>> {
+        Box::pin(self.serve_jobs(request, None))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if !self.runner.current.shared.closing.is_cancelled() {
+            self.runner.current.shared.closing.cancel();
+            let runner = self.runner.clone();
+            self.runtime.spawn(async move { runner.current.close().await });
+        }
+    }
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Session").field(self.info()).finish()
+    }
+}

@@ -1,0 +1,200 @@
+//! What is owed for every command, however it went: the check of the project, hints, and one entry in the log.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use cofferdam_base::error::{ErrorKind, Result};
+use cofferdam_base::notice::Goal;
+use cofferdam_base::notice::{Notice, Observer};
+use cofferdam_policy::boundary::Boundary;
+use cofferdam_policy::rules::Verdict;
+use cofferdam_protocol::Program;
+use cofferdam_protocol::file::FileCall;
+
+use super::call::Request;
+use super::recording::{self, Ended};
+use super::{denials, hints};
+use crate::audit::Slot;
+use crate::outcome::{Denial, FAILED, Outcome};
+use crate::project::{Findings, Guard};
+use crate::sandbox::SessionResources;
+
+/// What there is to review of a command that has run.
+pub(super) struct Ran {
+    pub(super) boundary: Arc<Boundary>,
+    pub(super) guard: Arc<Guard>,
+    pub(super) began: SystemTime,
+    /// The end of its error output.
+    pub(super) complaints: Vec<u8>,
+    /// Whether its caller is still there.
+    pub(super) is_heard: bool,
+    /// The commands that have left processes behind, if the journal needs a span for those.
+    pub(super) leftovers: Option<String>,
+}
+
+pub(super) struct Report {
+    request: Arc<Request>,
+    shared: Arc<SessionResources>,
+    verdict: Verdict,
+    slot: Option<Slot>,
+    /// About the project, and not yet given to anyone.
+    held: Vec<Notice>,
+    is_concluded: bool,
+    /// In the journal.
+    span: Option<u64>,
+    pub(super) leftover_span: Option<u64>,
+}
+
+/// A call that was to make one file has failed, if the check has then moved that to quarantine.
+fn taken_away(program: &Program, quarantined: Vec<Denial>, boundary: &Boundary) -> Option<Denial> {
+    let Program::File(FileCall::Write(_) | FileCall::MakeFolder, path) = program else { return None };
+    let denial = quarantined.into_iter().next()?;
+    let path = boundary.name_on_host(Path::new(path));
+    if !boundary.rules.exposure(&path).shows_host() || path.exists() {
+        return None;
+    }
+    Some(Denial { target: path.display().to_string(), ..denial })
+}
+
+impl Report {
+    pub(super) fn new(request: Arc<Request>, shared: Arc<SessionResources>) -> Self {
+        let (slot, held, is_concluded, span, leftover_span) = Default::default();
+        Self { request, shared, verdict: Verdict::UNMATCHED, slot, held, is_concluded, span, leftover_span }
+    }
+
+    /// Ends any span that it had, and this one too if its caller has left meanwhile.
+    pub(super) fn set_span(&mut self, id: Option<u64>) {
+        self.end_span(None);
+        self.span = id;
+        if self.is_concluded {
+            self.end_span(None);
+        }
+    }
+
+    fn end_span(&mut self, ended: Option<(&mut Outcome, &Ran)>) {
+        if let Some(id) = self.span.take() {
+            let callers_folder = self.request.variables(&self.shared).get(OsStr::new("PWD")).map(Path::new);
+            let ended = ended.map(|(outcome, ran)| Ended {
+                outcome,
+                leftovers: ran.leftovers.clone(),
+                top: &ran.boundary.top,
+                callers_folder,
+            });
+            let (notices, next) = recording::end(&self.shared, id, ended);
+            self.leftover_span = next;
+            self.hold(notices);
+        }
+    }
+
+    pub(super) fn hold(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        self.held.extend(notices);
+        if self.is_concluded {
+            self.keep_held();
+        }
+    }
+
+    /// Nothing for a job, whose output may never be read.
+    pub(super) fn take_held(&mut self) -> Vec<Notice> {
+        if self.request.job.is_some() { Vec::new() } else { std::mem::take(&mut self.held) }
+    }
+
+    fn keep_held(&mut self) {
+        self.held.drain(..).for_each(|notice| self.shared.notices.keep(notice));
+    }
+
+    pub(super) fn begin(&mut self, verdict: &Verdict) {
+        // Its caller may have left while it was being judged.
+        if self.is_concluded {
+            return;
+        }
+        if self.request.job.is_some() {
+            self.keep_held();
+        }
+        self.verdict = verdict.clone();
+        match self
+            .shared
+            .running
+            .begin(self.request.log_entry(verdict, &self.shared), self.request.variables(&self.shared))
+        {
+            Ok(slot) => self.slot = Some(slot),
+            Err(error) => tracing::warn!(%error, "a kill would keep this command out of the audit log"),
+        }
+    }
+
+    pub(super) fn conclude(
+        &mut self,
+        mut result: Result<Outcome>,
+        ran: Option<Ran>,
+        began: Instant,
+        observer: &Observer,
+    ) -> Result<Outcome> {
+        if let (Ok(outcome), Some(ran)) = (&mut result, ran) {
+            self.review(outcome, &ran, observer);
+        }
+        self.end_span(None);
+        self.is_concluded = true;
+        self.keep_held();
+        let entry = self.request.log_entry(&self.verdict, &self.shared);
+        let entry = match &mut result {
+            Ok(outcome) => {
+                outcome.duration = began.elapsed();
+                tracing::debug!(outcome.exit_code, reason = ?outcome.reason, took = ?outcome.duration, "the command ended");
+                Some(entry.ended(outcome))
+            }
+            // The caller comes back with the user's answer, and that call is logged.
+            Err(question) if question.kind() == ErrorKind::NeedsApproval => None,
+            Err(error) => Some(entry.failed(error)),
+        };
+        if let Some(entry) = entry
+            && let Err(error) = entry.append(&self.shared.state, self.request.variables(&self.shared))
+        {
+            observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
+        }
+        if let Some(slot) = self.slot.take()
+            && let Err(error) = self.shared.running.end(slot)
+        {
+            tracing::warn!(%error, "a kill would log this command twice");
+        }
+        result
+    }
+
+    fn review(&mut self, outcome: &mut Outcome, ran: &Ran, observer: &Observer) {
+        let complaints = String::from_utf8_lossy(&ran.complaints);
+        // Git's helper has said all that there is to say.
+        let is_explained = ran.guard.has_refused_git();
+        if (outcome.exit_code != 0 || complaints.contains(denials::DESPITE_SUCCESS)) && !is_explained {
+            let cwd = self.request.command.cwd.as_ref().unwrap_or(&ran.boundary.workspace_name);
+            let guessed = denials::denials(&complaints, cwd, &ran.boundary);
+            match (hints::hint(outcome.exit_code, &complaints, &ran.boundary), guessed.first()) {
+                (Some(hint), _) => observer(hint),
+                (None, Some(Denial { target, rule, remedy, .. })) => {
+                    let hint = Notice::hint(format_args!("the sandbox denies {target}: {rule}"));
+                    observer(hint.with_remedy(Goal::Change, remedy.clone()));
+                }
+                (None, None) => {}
+            }
+            outcome.denials.splice(..0, guessed);
+        }
+        if self.request.job.is_some() {
+            self.held.extend(ran.guard.meanwhile());
+            return self.end_span(Some((outcome, ran)));
+        }
+        let Findings { notices, mut misplaced, quarantined, refused } =
+            ran.guard.after_command(ran.began, &self.request.command.line());
+        if outcome.exit_code == 0 {
+            misplaced.extend(taken_away(&self.request.command.program, quarantined, &ran.boundary));
+        }
+        if !misplaced.is_empty() && outcome.exit_code == 0 {
+            outcome.exit_code = FAILED;
+        }
+        outcome.denials.extend(misplaced.into_iter().chain(refused));
+        self.held.extend(notices);
+        // Only now, so that what has been held back is not recorded.
+        self.end_span(Some((outcome, ran)));
+        if ran.is_heard {
+            self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);
+        }
+    }
+}

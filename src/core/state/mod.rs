@@ -1,0 +1,11 @@
+//! Cofferdam's own folder, which no sandbox can reach.
+
+pub(crate) mod cache;
+pub mod folder;
+pub mod notices;
+pub(crate) mod refused;
+pub mod sockets;
+
+pub use cofferdam_base::state::{
+    State, private_folder, random_id, remove_tree, set_mode, size_of_tree, touch, write_atomically,
+};

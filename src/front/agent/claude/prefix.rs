@@ -1,0 +1,40 @@
+//! The script that is a project's shell prefix. Claude Code takes a path with no arguments, and tells it no project.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::Result;
+use cofferdam_base::files::digest;
+use cofferdam_core::state::{self, State};
+use cofferdam_os::portable::OsStrExt;
+use cofferdam_policy::settings::Host;
+use cofferdam_protocol::quote;
+
+pub(crate) const VARIABLE: &str = "CLAUDE_CODE_SHELL_PREFIX";
+/// Set for the hooks that have come through the prefix.
+pub(super) const MARK: &str = "COFFERDAM_CLAUDE_SHELL";
+pub(crate) const WITHOUT_PREFIX: &str =
+    "Cofferdam has to rewrite each command, so allowed ones ask. `cofferdam init claude` on this machine ends that.";
+const NAME: &str = "claude-shell-";
+
+pub(crate) fn path(state: &State, workspace: &Path) -> PathBuf {
+    state.root().join("bin").join(format!("{NAME}{}", &digest([workspace.as_os_str().as_bytes()])[..16]))
+}
+
+pub(crate) fn is_ours(prefix: &str) -> bool {
+    prefix.contains(&format!("/bin/{NAME}"))
+}
+
+pub(crate) fn write(state: &State, workspace: &Path) -> Result<PathBuf> {
+    let (program, file) = (state.folder("bin")?.join("cofferdam"), path(state, workspace));
+    let [program, workspace] = [&program, workspace].map(|path| quote(path.as_os_str().as_bytes()));
+    // Hooks come this way too, and only status 2 blocks their call.
+    let check = b" ] || { echo 'cofferdam is not installed any more' >&2; exit 2; }\nexec ";
+    let parts: [&[u8]; 7] =
+        [b"#!/bin/sh\n[ -x ", &program, check, &program, b" claude-shell -C ", &workspace, b" -- \"$1\"\n"];
+    state::write_atomically(&file, &parts.concat(), 0o700).map(|()| file)
+}
+
+/// Other agents load Claude Code's settings too, variables included, and have no prefix.
+pub(crate) fn is_prefix_at_work(host: &Host) -> bool {
+    host.variable(MARK).is_some() && host.variable(MARK) == host.variable(VARIABLE)
+}

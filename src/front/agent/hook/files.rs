@@ -1,0 +1,186 @@
+//! An agent's file tools, which run on the host: where they may go, and what is noted of their edits.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{Error, Result};
+use cofferdam_base::files::look_at;
+use cofferdam_core::audit::redacted;
+use cofferdam_core::outcome::{Denial, DenialKind};
+use cofferdam_core::state::{State, folder};
+use cofferdam_core::{inspect, project};
+use cofferdam_policy::boundary::path::Resolved;
+use cofferdam_policy::boundary::{self, Access, Boundary, Exposure, FileDenial, Focus, PrivateFolder, claudes_tmp};
+use cofferdam_policy::settings::Settings;
+use serde_json::{Map, Value};
+
+use super::input::Input;
+use crate::tools::{FileUse, PATH_KEYS, Role};
+use crate::{edits, patch};
+
+/// In the home folder: where agents keep plans, notes and long outputs for themselves.
+const AGENTS_OWN: [&str; 6] =
+    [".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp", ".qwen/projects", ".qwen/tmp"];
+
+pub(super) struct Files<'a> {
+    input: &'a Input,
+    file_use: FileUse,
+    settings: &'a Settings,
+    /// It may be right only about the paths in `input`.
+    boundary: Boundary,
+    /// The `/tmp` of the agent's live session, on the host.
+    pub(super) tmp: Option<PathBuf>,
+}
+
+fn as_written(path: &str, input: &Input, settings: &Settings) -> PathBuf {
+    input.cwd.as_ref().unwrap_or(&settings.workspace).join(path)
+}
+
+fn expanded(path: &str, home: &Path) -> Option<PathBuf> {
+    Path::new(path).strip_prefix("~").ok().map(|rest| home.join(rest))
+}
+
+/// Some tools trim a path or expand its `~`, and a command can put a link where the others would go.
+fn readings(input: &Input, settings: &Settings, home: &Path) -> Vec<PathBuf> {
+    let written = |path| as_written(path, input, settings);
+    let located = |path| expanded(path, home).unwrap_or_else(|| written(path));
+    let all = |path| BTreeSet::from([located(path), located(str::trim(path)), written(path)]);
+    input.paths().into_iter().flat_map(all).collect()
+}
+
+/// Claude Code loads the skills of every folder above a file that it opens.
+fn skills_above(file: &Resolved) -> impl Iterator<Item = PathBuf> {
+    file.name.ancestors().chain(file.real.ancestors()).map(|folder| folder.join(".claude/skills"))
+}
+
+impl<'a> Files<'a> {
+    /// `session` is the folder of the agent's live session.
+    pub(super) fn new(
+        input: &'a Input,
+        file_use: FileUse,
+        settings: &'a Settings,
+        session: Option<&Path>,
+    ) -> Result<Self> {
+        let with = |focus| {
+            let boundary = inspect::preview(settings, focus)?;
+            Ok(Self { input, file_use, settings, boundary, tmp: session.map(folder::tmp_in) })
+        };
+        let known = session.map(project::cached_survey::read).transpose()?.flatten();
+        let Some((known, home)) = known.zip(settings.host.home()) else { return with(None) };
+        let mut focus = Focus { paths: Vec::new(), is_for_writing: file_use != FileUse::Read, known };
+        for path in readings(input, settings, &home) {
+            let found = boundary::path::resolve(&path)?;
+            focus.paths.extend(skills_above(&found));
+            focus.paths.extend(found.links.into_iter().chain([found.real]));
+        }
+        let files: Self = with(Some(&focus))?;
+        // A name that only the sandbox has, such as /workspace, leads elsewhere than it seemed to.
+        for path in readings(input, settings, &files.boundary.home) {
+            if !focus.paths.contains(&files.boundary.real_path(&path)?) {
+                return with(None);
+            }
+        }
+        Ok(files)
+    }
+
+    fn locate(&self, path: &str) -> PathBuf {
+        expanded(path, &self.boundary.home).unwrap_or_else(|| as_written(path, self.input, self.settings))
+    }
+
+    pub(super) fn denial(&self) -> Result<Option<Denial>> {
+        for path in readings(self.input, self.settings, &self.boundary.home) {
+            if let Some(denial) = self.denial_of(&path)? {
+                return Ok(Some(denial));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What a sandbox merely replaces with its own is out of bounds too.
+    fn denial_of(&self, path: &Path) -> Result<Option<Denial>> {
+        let boundary = &self.boundary;
+        let (real, found) = (boundary.real_path(path)?, boundary.explain(path)?);
+        let is_permitted = match boundary.rules.exposure(&real) {
+            _ if found.access == Access::ReadWrite => true,
+            _ if self.tmp.as_ref().is_some_and(|tmp| real.starts_with(tmp)) => true,
+            Exposure::Private(PrivateFolder::Tmp) => true,
+            Exposure::Private(PrivateFolder::Home) => {
+                AGENTS_OWN.iter().any(|folder| real.starts_with(boundary.home.join(folder)))
+            }
+            exposure => exposure.shows_host() && self.file_use == FileUse::Read,
+        };
+        let (rule, remedy) = (format!("{} ({})", found.rule, found.origin), found.remedy.unwrap_or_default());
+        Ok((!is_permitted).then_some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy }))
+    }
+
+    pub(super) fn is_below_writable_skills(&self) -> Result<bool> {
+        for path in self.input.paths() {
+            let found = boundary::path::resolve(&self.locate(path))?;
+            for skills in skills_above(&found) {
+                let is_writable = self.boundary.rules.exposure(&self.boundary.name_on_host(&skills)) == Exposure::Write;
+                if is_writable && (look_at(&skills)?.is_some() || found.real.starts_with(&skills)) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// Each path, as it was written, at which commands see another file than the host has. With it, its part below `/tmp`.
+    pub(super) fn in_tmp(&self) -> Result<Vec<(&str, PathBuf)>> {
+        let (boundary, mut found) = (&self.boundary, Vec::new());
+        for written in self.input.paths() {
+            let real = boundary.real_path(&self.locate(written))?;
+            let is_replaced = boundary.abilities.denies == FileDenial::Mounts
+                && boundary.rules.exposure(&real) == Exposure::Private(PrivateFolder::Tmp);
+            if let (true, Ok(rest)) = (is_replaced, real.strip_prefix("/tmp"))
+                && !real.starts_with(claudes_tmp(&self.settings.host))
+            {
+                found.push((written, rest.to_owned()));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The tool's input with those paths in the session's `/tmp`. None if nothing changes.
+    pub(super) fn redirected(&self) -> Result<Option<Map<String, Value>>> {
+        let (Some(tmp), mut moves) = (&self.tmp, Vec::new()) else { return Ok(None) };
+        for (written, rest) in self.in_tmp()? {
+            let target = boundary::path::resolve(&tmp.join(rest))?;
+            if !target.real.starts_with(tmp) {
+                let message = format_args!("{written} is behind a link that a command made");
+                return Err(Error::invalid(message, "name the file that the link leads to"));
+            }
+            moves.push((written, target.real.to_string_lossy().into_owned()));
+        }
+        let moved = |path: &str| moves.iter().find(|(written, _)| *written == path).map(|(_, new)| new.as_str());
+        let mut input = self.input.tool_input.clone();
+        if self.input.role() == Role::Patch {
+            input.insert("command".into(), patch::with_paths(self.input.line()?, moved).into());
+        }
+        for (_, value) in input.iter_mut().filter(|(key, _)| PATH_KEYS.contains(&key.as_str())) {
+            let items = if let Value::Array(items) = value { items } else { std::slice::from_mut(value) };
+            for item in items {
+                if let Some(new) = item.as_str().and_then(moved) {
+                    *item = new.into();
+                }
+            }
+        }
+        Ok((!moves.is_empty()).then_some(input))
+    }
+
+    /// Returns the id in the journal of the first file that is the project's.
+    pub(super) fn note_edits(self, session: &str, state: &State) -> Result<Option<u64>> {
+        let paths = self.input.paths().into_iter().map(|path| self.boundary.real_path(&self.locate(path)));
+        let paths = paths.collect::<Result<Vec<_>>>()?;
+        let Self { input, settings, boundary, .. } = self;
+        let line = redacted(&input.summary(), &settings.host.variables);
+        let journal = project::Access::new(settings, (&settings.top, settings.workspace.clone()), boundary, state)?;
+        let mut first = None;
+        for file in paths {
+            let author = (session.to_owned(), line.clone());
+            first = first.or(journal.note_edit(author, &file, &|old| edits::foresee(&input.tool_input, old))?);
+        }
+        Ok(first)
+    }
+}

@@ -1,0 +1,272 @@
+//! Answering an agent's hook, which it calls before each use of a tool.
+
+mod files;
+mod input;
+mod judge;
+mod reply;
+mod route;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_base::notice::Notice;
+use cofferdam_base::tasks::blocking;
+use cofferdam_core::audit::LogEntry;
+use cofferdam_core::outcome::Denial;
+use cofferdam_core::state::notices::KeptNotices;
+use cofferdam_core::state::{State, folder};
+use cofferdam_holder::{Holder, NamedSession};
+use cofferdam_policy::rules::{Decision, Rules, Verdict, allow_rules, wording};
+use cofferdam_policy::settings::{GlobalSandboxOptions, Mode, Settings};
+
+use self::files::Files;
+use self::input::Input;
+use self::judge::{Judge, stricter};
+use self::reply::Reply;
+use super::claude::{self, Note};
+use super::tools::{FileUse, Role};
+use super::{Agent, own_rules, settings_files};
+
+/// An agent that tires of its hook goes ahead without it.
+const START_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What an agent has sent its hook.
+#[derive(Clone, Debug)]
+pub struct HookCall {
+    agent: Agent,
+    input: Input,
+    auto_allows: bool,
+    is_sandboxed_only: bool,
+}
+
+enum Answer {
+    Final(String),
+    /// It would be another if the agent's session were live.
+    WantsSession,
+}
+
+impl HookCall {
+    /// The most that a hook's input may take.
+    pub const MAX_INPUT: usize = 64 << 20;
+
+    /// Reads the JSON object from the hook's standard input.
+    pub fn parse(agent: Agent, input: &[u8]) -> Result<Self> {
+        super::program::check_system()?;
+        let remedy = format!("this command is for the agent to call; `cofferdam init {agent}` installs it");
+        if input.len() > Self::MAX_INPUT {
+            return Err(Error::invalid("the hook's input is over the limit of 64 MiB", remedy));
+        }
+        let input = serde_json::from_slice(input.strip_prefix(b"\xef\xbb\xbf").unwrap_or(input))
+            .map_err(|error| Error::invalid(format_args!("cannot read the hook's input: {error}"), remedy))?;
+        Ok(Self { agent, input, auto_allows: false, is_sandboxed_only: false })
+    }
+
+    /// Has the agent run a sandboxed command without asking, unless a rule wants that.
+    pub fn auto_allow(self) -> Self {
+        Self { auto_allows: true, ..self }
+    }
+
+    /// Refuses a command that cannot be routed into the sandbox, as Qwen Code's cannot.
+    pub fn sandboxed_only(self) -> Self {
+        Self { is_sandboxed_only: true, ..self }
+    }
+
+    /// The folder that the agent is in.
+    pub fn cwd(&self) -> Option<&Path> {
+        self.input.cwd.as_deref()
+    }
+
+    /// The JSON to print. On an error the hook must exit with 2, which blocks the call.
+    ///
+    /// `exec` is the words of a `cofferdam exec` with these same options, into which a permitted
+    /// shell command is routed where the agent allows that. `holder` starts the agent's session if a file tool
+    /// needs its `/tmp`.
+    pub async fn respond(&self, options: &GlobalSandboxOptions, exec: &[String], holder: Holder) -> Result<String> {
+        for is_last in [false, true] {
+            let (call, own, exec) = (self.clone(), options.clone(), exec.to_vec());
+            match blocking("judge the call", move || call.decide(&own, &exec)).await? {
+                Answer::Final(json) => return Ok(json),
+                Answer::WantsSession if is_last => break,
+                Answer::WantsSession => self.start_session(options, holder.clone()).await?,
+            }
+        }
+        Err(cofferdam_base::error::session_ended())
+    }
+
+    /// For an agent that is in the sandbox with all its tools, so that only the rules are left to ask.
+    pub(super) fn answer_inside(&self, options: &GlobalSandboxOptions) -> Result<String> {
+        let settings = Settings::resolve(options, allow_rules)?;
+        let rules = Rules::of(&settings)?;
+        let verdict = reply::answerable(self.agent, self.judge(&settings, &rules).by_rules()?);
+        self.log_entry(&settings, &verdict).append(&settings.host.open_state()?, &settings.host.variables)?;
+        Ok(Reply::default().json(self.agent, &verdict))
+    }
+
+    /// The answer that blocks a call which could not be judged.
+    pub(super) fn refusal(agent: Agent, error: &Error) -> String {
+        Reply::default().json(agent, &Verdict::refusal(format_args!("Cofferdam cannot judge this call: {error}")))
+    }
+
+    async fn start_session(&self, options: &GlobalSandboxOptions, holder: Holder) -> Result<()> {
+        let kept = KeptNotices::of(&options.host.open_state()?, &options.real_workspace()?);
+        let (observer, said) = cofferdam_base::notice::collector();
+        let options = options.clone().for_agent(String::new(), None);
+        let session = NamedSession::new(options, &self.session(), holder, move |notice| observer(notice))?;
+        let started = tokio::time::timeout(START_PATIENCE, session.wake()).await;
+        // The first command's caller is told.
+        cofferdam_base::tasks::locked(&said).drain(..).for_each(|notice| kept.keep(notice));
+        started.map_err(|_| {
+            Error::new(ErrorKind::Lost, "the sandbox, which holds /tmp, is slow to start")
+                .with_remedy("run a shell command first")
+        })?
+    }
+
+    fn decide(&self, options: &GlobalSandboxOptions, exec: &[String]) -> Result<Answer> {
+        let settings = Settings::resolve(&options.clone().for_agent(String::new(), None), allow_rules)?;
+        let (rules, state) = (Rules::of(&settings)?, settings.host.open_state()?);
+        let judge = self.judge(&settings, &rules);
+        let has_prefix = self.agent == Agent::Claude && claude::is_prefix_at_work(&settings.host);
+        let note = has_prefix.then(|| Note::of(&state, &self.session())).transpose()?;
+        let verdict = judge.on_host(claude::skills_risk(note.as_ref())?)?;
+        let verdict = reply::answerable(self.agent, self.with_qwens_rules(verdict, &settings)?);
+        let role = self.input.role();
+        let is_sandboxed = role == Role::SandboxedShell || (role == Role::Shell && self.agent != Agent::Qwen);
+        let skips_prompt = self.auto_allows && is_sandboxed && judge.mode != Mode::Plan;
+
+        let mut exec = exec.to_vec();
+        exec.extend(["--for-agent".to_owned(), "--session".to_owned(), self.session()]);
+        exec.extend(self.agents_mode(&settings).iter().flat_map(|mode| ["--mode".to_owned(), mode.to_string()]));
+        // For any tool, since a skill's commands come without a call of their own.
+        note.iter().try_for_each(|note| note.write(&exec))?;
+
+        if let Some(file_use) = self.input.file_use().filter(|_| verdict.decision != Decision::Deny) {
+            return self.decide_on_files(file_use, verdict, (&settings, &state, note));
+        }
+        let mut reply = Reply { skips_prompt, ..Reply::default() };
+        if !(role == Role::Shell && is_sandboxed) || verdict.decision == Decision::Deny {
+            self.log_entry(&settings, &verdict).append(&state, &settings.host.variables)?;
+            return Ok(Answer::Final(reply.json(self.agent, &verdict)));
+        }
+        // If it runs at all, the agent has asked.
+        let (line, is_asked) = (self.input.line()?, verdict.decision == Decision::AskUser);
+        match note {
+            Some(note) if is_asked => note.approve(line)?,
+            Some(_) => {}
+            None => {
+                let cwd = self.input.folder().unwrap_or_else(|| settings.workspace_name.clone());
+                exec.extend(["--cwd".to_owned(), cwd.to_string_lossy().into_owned()]);
+                exec.extend(is_asked.then(|| "--approved".to_owned()));
+                let mut input = self.input.tool_input.clone();
+                input.insert("command".into(), route::routed(&exec, line).into());
+                reply.input = Some(input);
+                reply.to_user = match self.agent {
+                    Agent::Gemini => Some(format!("In the sandbox: {line}")),
+                    Agent::Claude if self.live_folder(&settings, &state)?.is_none() => {
+                        Some(claude::WITHOUT_PREFIX.into())
+                    }
+                    _ => None,
+                };
+            }
+        }
+        Ok(Answer::Final(reply.json(self.agent, &verdict)))
+    }
+
+    fn decide_on_files(
+        &self,
+        file_use: FileUse,
+        mut verdict: Verdict,
+        (settings, state, note): (&Settings, &State, Option<Note>),
+    ) -> Result<Answer> {
+        let files = Files::new(&self.input, file_use, settings, self.live_folder(settings, state)?.as_deref())?;
+        let (denial, mut reply) = (files.denial()?, Reply::default());
+        if let Some(Denial { target, rule, remedy, .. }) = &denial {
+            verdict = Verdict::refusal(format_args!(
+                "The sandbox denies {target}: {rule}; to change that: {}",
+                remedy.for_model()
+            ));
+        } else if !files.in_tmp()?.is_empty() {
+            match self.agent {
+                Agent::Qwen if self.is_sandboxed_only => {
+                    verdict = Verdict::refusal(
+                        "The sandbox has its own /tmp. Use the file tools of the MCP server cofferdam for it.",
+                    );
+                }
+                Agent::Qwen => {}
+                _ if files.tmp.is_none() => return Ok(Answer::WantsSession),
+                _ => reply.input = files.redirected()?,
+            }
+        }
+        if let (Agent::Claude, Some(_), Some(tmp)) = (self.agent, &reply.input, &files.tmp) {
+            // Its Edit looks for the file before it calls the hook.
+            reply.to_model =
+                Some(format!("The shell's /tmp is {} to your file tools. Edit needs that name.", tmp.display()));
+        }
+        if let Some(note) = note
+            && files.is_below_writable_skills()?
+        {
+            note.mark_writable_skills()?;
+        }
+        let mut entry = self.log_entry(settings, &verdict);
+        if let Some(denial) = denial {
+            entry.denials = vec![denial];
+        }
+        if file_use == FileUse::Write && verdict.decision != Decision::Deny && settings.values.tracks(true) {
+            // The edit goes ahead all the same, and the next command's caller is told.
+            entry.id = files.note_edits(&self.session(), state).unwrap_or_else(|error| {
+                let warning = format!("`{}` is not recorded, and cannot be undone: {error}", self.input.summary());
+                KeptNotices::of(state, &settings.workspace).keep(Notice::warning(warning));
+                None
+            });
+        }
+        entry.append(state, &settings.host.variables)?;
+        Ok(Answer::Final(reply.json(self.agent, &verdict)))
+    }
+
+    /// Its own shell gives way to that of `mcp serve`, and its rules for the one go over to the other.
+    fn with_qwens_rules(&self, verdict: Verdict, settings: &Settings) -> Result<Verdict> {
+        if self.agent != Agent::Qwen || !self.is_sandboxed_only || verdict.decision == Decision::Deny {
+            return Ok(verdict);
+        }
+        Ok(match self.input.role() {
+            Role::Shell => Verdict::refusal(
+                "This tool runs outside the sandbox. Use run_shell_command or start_job of the MCP server cofferdam.",
+            ),
+            Role::SandboxedShell => {
+                let files = settings_files::read_all(self.agent, &settings.workspace, &settings.host)?;
+                stricter(verdict, own_rules::verdict(&files, self.input.line()?))
+            }
+            _ => verdict,
+        })
+    }
+
+    /// The mode that the agent reports, unless the user has chosen one.
+    fn agents_mode(&self, settings: &Settings) -> Option<Mode> {
+        self.input.mode().filter(|_| settings.values.mode.is_none())
+    }
+
+    fn judge<'a>(&'a self, settings: &Settings, rules: &'a Rules) -> Judge<'a> {
+        Judge { input: &self.input, rules, mode: self.agents_mode(settings).unwrap_or(rules.mode()) }
+    }
+
+    fn log_entry(&self, settings: &Settings, verdict: &Verdict) -> LogEntry {
+        let summary = self.input.summary();
+        let denials = (verdict.decision == Decision::Deny).then(|| wording::refusal(verdict, &summary));
+        LogEntry {
+            denials: denials.into_iter().collect(),
+            ..LogEntry::new(&self.session(), &settings.workspace, summary, verdict)
+        }
+    }
+
+    fn session(&self) -> String {
+        self.agent.session_name(&self.input.session_id)
+    }
+
+    fn live_folder(&self, settings: &Settings, state: &State) -> Result<Option<PathBuf>> {
+        let socket = Some(cofferdam_core::state::sockets::socket_name(&settings.workspace, &self.session()));
+        match folder::live(state)?.find(|record| record.socket == socket) {
+            Some(record) => Ok(Some(folder::sessions(state)?.join(record.session.id))),
+            None => Ok(None),
+        }
+    }
+}

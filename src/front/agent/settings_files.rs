@@ -1,0 +1,83 @@
+//! Reading the settings that an agent has for itself.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::files::{decode_text, read_limited, unless_out_of_reach};
+use cofferdam_policy::settings::Host;
+use cofferdam_policy::settings::tree::JSON_SYNTAX;
+use serde_json::Value;
+
+use super::Agent;
+
+pub(super) const MAX_FILE: u64 = 1 << 20;
+
+pub(super) struct SettingsFile {
+    pub(super) path: PathBuf,
+    pub(super) value: Value,
+}
+
+impl SettingsFile {
+    /// None if there is no such file.
+    pub(super) fn read(path: PathBuf) -> Result<Option<Self>> {
+        let read = read_limited(&path, MAX_FILE).and_then(|bytes| decode_text(&bytes));
+        let Some(text) = unless_out_of_reach(read).on("read", &path)? else { return Ok(None) };
+        let value = if path.extension().is_some_and(|ending| ending == "toml") {
+            toml::from_str(&text).map_err(|error| error.message().to_owned())
+        } else {
+            jsonc_parser::parse_to_serde_value(&text, &JSON_SYNTAX).map_err(|error| error.to_string())
+        };
+        let value = value.map_err(|why| Error::invalid(why, "fix that file").at(path.display()))?;
+        Ok(Some(Self { path, value }))
+    }
+
+    /// The items of the list at a JSON pointer.
+    pub(super) fn list(&self, pointer: &str) -> &[Value] {
+        self.value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    /// The hooks that run before a tool, each with its matcher.
+    pub(super) fn hooks(&self, agent: Agent) -> impl Iterator<Item = (&str, &Value)> {
+        self.list(&format!("/hooks/{}", agent.event())).iter().flat_map(|group| {
+            let matcher = group["matcher"].as_str().unwrap_or_default();
+            group["hooks"].as_array().into_iter().flatten().map(move |hook| (matcher, hook))
+        })
+    }
+
+    /// What follows `hook AGENT` in our line, if this file has that.
+    pub(super) fn our_line(&self, agent: Agent) -> Option<&str> {
+        self.hooks(agent).find_map(|(_, hook)| Some(split_our_line(hook["command"].as_str()?, agent)?.1))
+    }
+}
+
+/// If this is our hook's line: what comes before and after `hook AGENT`.
+pub(super) fn split_our_line(line: &str, agent: Agent) -> Option<(&str, &str)> {
+    line.split_once(&format!(" hook {agent}")).filter(|(before, _)| before.contains("cofferdam"))
+}
+
+/// Claude Code's settings for one person in one project.
+pub(super) fn claudes_local(workspace: &Path) -> PathBuf {
+    workspace.join(".claude/settings.local.json")
+}
+
+/// The project's and the user's, strongest first.
+pub(super) fn read_all(agent: Agent, workspace: &Path, host: &Host) -> Result<Vec<SettingsFile>> {
+    let local = if agent == Agent::Claude { SettingsFile::read(claudes_local(workspace))? } else { None };
+    let projects = read_in(agent, &workspace.join(format!(".{agent}")))?;
+    Ok(local.into_iter().chain(projects).chain(read_users(agent, host)?).collect())
+}
+
+pub(super) fn read_users(agent: Agent, host: &Host) -> Result<Vec<SettingsFile>> {
+    let folder = match agent {
+        Agent::Claude => host.path_or_home("CLAUDE_CONFIG_DIR", ".claude"),
+        Agent::Codex => host.path_or_home("CODEX_HOME", ".codex"),
+        Agent::Gemini => host.gemini_folder(),
+        Agent::Qwen => host.path_or_home("QWEN_HOME", ".qwen"),
+    };
+    folder.map_or(Ok(Vec::new()), |folder| read_in(agent, &folder))
+}
+
+fn read_in(agent: Agent, folder: &Path) -> Result<Vec<SettingsFile>> {
+    let names: &[&str] = if agent == Agent::Codex { &["hooks.json", "config.toml"] } else { &["settings.json"] };
+    names.iter().filter_map(|name| SettingsFile::read(folder.join(name)).transpose()).collect()
+}

@@ -1,0 +1,77 @@
+//! Answering the hook of an agent that is inside, over a port of the host's loopback.
+
+use std::net::Ipv4Addr;
+use std::num::NonZeroU16;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::tasks::blocking;
+use cofferdam_core::state::random_id;
+use cofferdam_policy::settings::GlobalSandboxOptions;
+use futures::StreamExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Agent, HookCall};
+
+const MAX_AT_ONCE: usize = 8;
+const GREETING_PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// It listens until it is dropped.
+#[derive(Debug)]
+pub(super) struct Judge {
+    pub(super) port: NonZeroU16,
+    /// Other users of the machine can reach the port too.
+    pub(super) password: String,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Desk {
+    agent: Agent,
+    options: GlobalSandboxOptions,
+    password: String,
+}
+
+impl Judge {
+    pub(super) async fn start(agent: Agent, options: GlobalSandboxOptions) -> Result<Self> {
+        let place = Path::new("the loopback");
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.on("listen on", place)?;
+        let port = listener.local_addr().and_then(|it| it.port().try_into().map_err(std::io::Error::other));
+        let (port, password) = (port.on("listen on", place)?, random_id() + &random_id());
+        let desk = Arc::new(Desk { agent, options, password: password.clone() });
+        let callers = futures::stream::unfold(listener, async |listener| Some((listener.accept().await, listener)));
+        let serve = callers.for_each_concurrent(MAX_AT_ONCE, move |caller| {
+            let desk = desk.clone();
+            async move {
+                match caller {
+                    // Without an answer the hook blocks the call.
+                    Ok((stream, _)) => drop(tokio::time::timeout(PATIENCE, desk.serve(stream)).await),
+                    // Out of descriptors, most likely.
+                    Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+                }
+            }
+        });
+        Ok(Self { port, password, _task: AbortOnDropHandle::new(tokio::spawn(serve)) })
+    }
+}
+
+impl Desk {
+    /// A request is the password, the hook's input and a NUL.
+    async fn serve(self: Arc<Self>, mut stream: TcpStream) -> std::io::Result<()> {
+        let (mut given, mut input) = (vec![0; self.password.len()], Vec::new());
+        tokio::time::timeout(GREETING_PATIENCE, stream.read_exact(&mut given)).await??;
+        if given != self.password.as_bytes() {
+            return Ok(());
+        }
+        BufReader::new(&mut stream).take(HookCall::MAX_INPUT as u64 + 2).read_until(0, &mut input).await?;
+        input.pop();
+        let agent = self.agent;
+        let answer = blocking("judge the call", move || HookCall::parse(agent, &input)?.answer_inside(&self.options));
+        let answer = answer.await.unwrap_or_else(|error| HookCall::refusal(agent, &error));
+        stream.write_all(answer.as_bytes()).await
+    }
+}

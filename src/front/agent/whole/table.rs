@@ -1,0 +1,89 @@
+//! What each agent needs to run inside a sandbox.
+
+use crate::Agent;
+
+/// A variable that can hold the agent's key.
+pub(super) struct Key {
+    pub(super) variable: &'static str,
+    /// Where it goes, unless the caller names another address.
+    pub(super) address: &'static str,
+}
+
+pub(super) struct Needs {
+    pub(super) install: &'static str,
+    /// It names the folder for the agent's settings, login and history.
+    pub(super) home_variable: &'static str,
+    /// In the order in which the agent would choose.
+    pub(super) keys: &'static [Key],
+    pub(super) address_variable: &'static str,
+    /// Besides the usual ones, the header in which a key travels.
+    pub(super) header: Option<&'static str>,
+    pub(super) variables: &'static [(&'static str, &'static str)],
+    /// In its home, once it has logged in.
+    pub(super) login_file: &'static str,
+    /// What a login needs, and then the API that it is for.
+    pub(super) login_hosts: &'static [&'static str],
+}
+
+const ANTHROPIC: &str = "https://api.anthropic.com";
+const OPENAI: &str = "https://api.openai.com/v1";
+
+pub(super) fn needs(agent: Agent) -> Needs {
+    match agent {
+        Agent::Claude => Needs {
+            install: "npm install --global @anthropic-ai/claude-code",
+            home_variable: "CLAUDE_CONFIG_DIR",
+            keys: &[
+                Key { variable: "ANTHROPIC_AUTH_TOKEN", address: ANTHROPIC },
+                Key { variable: "ANTHROPIC_API_KEY", address: ANTHROPIC },
+                Key { variable: "CLAUDE_CODE_OAUTH_TOKEN", address: ANTHROPIC },
+            ],
+            address_variable: "ANTHROPIC_BASE_URL",
+            header: None,
+            variables: &[
+                ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+                ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
+                ("IS_SANDBOX", "1"),
+            ],
+            login_file: ".credentials.json",
+            login_hosts: &["api.anthropic.com", "claude.ai", "claude.com", "platform.claude.com"],
+        },
+        Agent::Codex => Needs {
+            install: "npm install --global @openai/codex",
+            home_variable: "CODEX_HOME",
+            keys: &[
+                Key { variable: "CODEX_API_KEY", address: OPENAI },
+                Key { variable: "OPENAI_API_KEY", address: OPENAI },
+            ],
+            address_variable: "OPENAI_BASE_URL",
+            header: None,
+            variables: &[],
+            login_file: "auth.json",
+            login_hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
+        },
+        Agent::Gemini => Needs {
+            install: "npm install --global @google/gemini-cli",
+            home_variable: "GEMINI_CLI_HOME",
+            keys: &[Key { variable: "GEMINI_API_KEY", address: "https://generativelanguage.googleapis.com" }],
+            address_variable: "GOOGLE_GEMINI_BASE_URL",
+            header: Some("x-goog-api-key"),
+            // It runs no hook in a folder that it does not trust.
+            variables: &[("NO_BROWSER", "true"), ("GEMINI_CLI_TRUST_WORKSPACE", "true")],
+            login_file: ".gemini/oauth_creds.json",
+            login_hosts: &["cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapis.com"],
+        },
+        Agent::Qwen => Needs {
+            install: "npm install --global @qwen-code/qwen-code",
+            home_variable: "QWEN_HOME",
+            keys: &[
+                Key { variable: "OPENAI_API_KEY", address: OPENAI },
+                Key { variable: "DASHSCOPE_API_KEY", address: "https://dashscope.aliyuncs.com/compatible-mode/v1" },
+            ],
+            address_variable: "OPENAI_BASE_URL",
+            header: None,
+            variables: &[("NO_BROWSER", "true")],
+            login_file: "oauth_creds.json",
+            login_hosts: &["chat.qwen.ai", "portal.qwen.ai"],
+        },
+    }
+}

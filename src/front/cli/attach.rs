@@ -1,0 +1,231 @@
+//! Joining a command in the sandbox to our own standard streams.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Output, Reason, Stdin};
+use cofferdam_os::console;
+use serde_json::json;
+
+use super::options::{each, resolve};
+use super::runtime::on_own_thread;
+use super::signals::Signals;
+use super::{print, terminal};
+
+pub(crate) const TIMED_OUT: u8 = 124;
+/// How long the reader of our output has to take the rest, once the command has timed out.
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default, clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct What {
+    /// A line for the sandbox's shell: bash if there is one, else sh
+    #[arg(short = 'c', value_name = "STRING", allow_hyphen_values = true)]
+    pub(crate) line: Option<OsString>,
+    /// A program and its arguments, run without a shell
+    #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
+    pub(crate) words: Vec<OsString>,
+}
+
+impl What {
+    pub(crate) fn command(&self) -> Command {
+        match self.words.split_first() {
+            Some((program, arguments)) => Command::new(program).args(arguments),
+            None => Command::shell(self.line.clone().unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct How {
+    /// The folder to start in [default: the project's folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) cwd: Option<PathBuf>,
+    /// Give the command a terminal even if stdin or stdout is not one
+    #[arg(short, long)]
+    tty: bool,
+    /// The user has approved this command already, should a rule want that asked
+    #[arg(long)]
+    pub(crate) approved: bool,
+    /// Print one JSON object with the result instead of streaming
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[arg(skip)]
+    pub(crate) runs_as: RunsAs,
+    /// Whoever is at the terminal may be a model.
+    #[arg(skip)]
+    pub(crate) never_asks: bool,
+    /// On a terminal, our notices wait until the command has ended.
+    #[arg(skip)]
+    draws_screen: bool,
+}
+
+/// Where a command runs, as far as that decides its streams.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum RunsAs {
+    #[default]
+    Foreground,
+    NamedShell,
+    Job,
+}
+
+impl How {
+    pub(crate) fn for_whole_screen() -> Self {
+        Self { draws_screen: true, ..Self::default() }
+    }
+
+    fn has_terminal(&self) -> bool {
+        self.tty || (!self.json && self.runs_as == RunsAs::Foreground && terminal::is_interactive())
+    }
+
+    pub(crate) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
+        let command = each(command, self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)), Command::cwd);
+        let command = each(command, timeout, Command::timeout);
+        let command = if !self.json && console::has_one_output() { command.merge_output() } else { command };
+        if self.has_terminal() {
+            command.terminal(terminal::size())
+        } else if self.runs_as != RunsAs::Job && console::is_input_null() {
+            // An empty pipe would not do in its place: ripgrep would search that, and not the folder.
+            command
+        } else {
+            command.piped_stdin()
+        }
+    }
+
+    /// Starts `command`, asking the user first if a rule wants that.
+    pub(crate) async fn spawn<T>(
+        &self,
+        command: Command,
+        spawn: impl AsyncFn(Command) -> cofferdam::Result<T>,
+    ) -> cofferdam::Result<T> {
+        if self.approved || self.never_asks || !terminal::can_ask() {
+            return spawn(if self.approved { command.approved() } else { command }).await;
+        }
+        match spawn(command.clone().can_ask()).await {
+            Err(question) if question.kind() == ErrorKind::NeedsApproval => {
+                print::remark(question);
+                // On a thread, so that Ctrl-C is still heard.
+                let (answer, answered) = tokio::sync::oneshot::channel();
+                std::thread::spawn(move || answer.send(terminal::confirm("Run it?")));
+                spawn(if answered.await == Ok(Some(true)) { command.approved() } else { command.declined() }).await
+            }
+            started => started,
+        }
+    }
+
+    /// Sees the command through, and returns the status to exit with.
+    pub(crate) async fn attach(&self, mut execution: Execution, signals: Signals) -> Result<u8> {
+        let end_status = signals.forward(execution.controller());
+        let _held = (self.draws_screen && self.has_terminal()).then(print::HeldNotices::begin);
+        let _raw = self.has_terminal().then(terminal::RawMode::enter);
+        if let Some(stdin) = execution.stdin().filter(|_| !console::is_in_background()) {
+            feed(stdin)?;
+        }
+        // Whoever told us to end must not be told that all went well.
+        let status = |outcome: &Outcome| match end_status.get() {
+            Some(&status) if outcome.exit_code == 0 || outcome.reason == Reason::Cancelled => status,
+            _ => outcome.exit_code,
+        };
+        if !self.json {
+            return Ok(stream(execution).await?.as_ref().map_or(TIMED_OUT, status));
+        }
+        let output = execution.output().await?;
+        let status = status(&output.outcome);
+        let report = move || {
+            output.notices.iter().cloned().for_each(print::notice);
+            print::json(describe(&output, status));
+        };
+        on_own_thread(report)?.await.map(|()| status)
+    }
+}
+
+/// On a plain thread, because a read of standard input cannot be cancelled.
+pub(crate) fn feed(mut stdin: Stdin) -> std::io::Result<()> {
+    let copy = move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = console::read(&mut buffer) {
+            if futures::executor::block_on(stdin.write(&buffer[..length])).is_err() {
+                break;
+            }
+        }
+    };
+    std::thread::Builder::new().spawn(copy).map(drop)
+}
+
+/// None if its time ran out while our output was not being read.
+pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> {
+    // Most commands need no thread: their reader takes all that they write at once.
+    let waiting = loop {
+        match execution.next().await {
+            Some(Event::Output(stream, bytes)) => match console::write_at_once(stream, &bytes) {
+                written if written == bytes.len() => {}
+                written => break Event::Output(stream, bytes.slice(written..)),
+            },
+            Some(other) => break other,
+            None => return Ok(Some(execution.wait().await?)),
+        }
+    };
+    let (timed_out, is_writing) = (execution.timed_out(), Arc::new(AtomicBool::new(false)));
+    let seen = is_writing.clone();
+    let copied = on_own_thread(move || futures::executor::block_on(copy(waiting, execution, &seen)))?;
+    let Some(timed_out) = timed_out else { return copied.await?.map(Some) };
+    let stalled = async {
+        timed_out.await;
+        loop {
+            tokio::time::sleep(READER_PATIENCE).await;
+            if is_writing.load(Ordering::Relaxed) {
+                break;
+            }
+        }
+    };
+    tokio::select! {
+        outcome = copied => outcome?.map(Some),
+        () = stalled => Ok(None),
+    }
+}
+
+async fn copy(first: Event, mut execution: Execution, is_writing: &AtomicBool) -> Result<Outcome> {
+    let mut next = Some(first);
+    while let Some(event) = next {
+        is_writing.store(true, Ordering::Relaxed);
+        match event {
+            Event::Output(stream, bytes) => {
+                match console::write_all(stream, &bytes) {
+                    Ok(()) => {}
+                    // The command learns of it as it would on the host.
+                    Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+                        execution.controller().close(stream)
+                    }
+                    Err(error) => bail!("cannot write the command's output: {error}"),
+                }
+            }
+            Event::Notice(notice) => print::notice(notice),
+            _ => {}
+        }
+        is_writing.store(false, Ordering::Relaxed);
+        next = execution.next().await;
+    }
+    Ok(execution.wait().await?)
+}
+
+pub(crate) fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
+    let Output { outcome, stdout, stderr, truncated, .. } = output;
+    json!({
+        "exit_code": exit_code,
+        "reason": outcome.reason,
+        "stdout": String::from_utf8_lossy(stdout),
+        "stderr": String::from_utf8_lossy(stderr),
+        "truncated": truncated,
+        "duration_ms": outcome.duration.as_millis() as u64,
+        "provider": outcome.provider,
+        "denials": outcome.denials,
+        "id": outcome.id,
+        "changes": outcome.changes,
+        "more_changes": outcome.more_changes,
+        "not_undoable": outcome.not_undoable,
+    })
+}

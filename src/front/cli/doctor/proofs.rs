@@ -1,0 +1,152 @@
+//! Proofs of the boundary. An action counts as blocked only if it then succeeds once allowed.
+
+use std::path::Path;
+
+use anyhow::Result;
+use anyhow::ensure;
+use cofferdam::Quarantine;
+use cofferdam::{Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Session};
+use cofferdam_os::names::SYSTEM;
+
+use super::attempt::{self, Action, Turn};
+use super::report::{Finding, Status};
+use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
+use crate::front::cli::print;
+
+struct Prover<'a> {
+    session: &'a Session,
+    options: &'a GlobalSandboxOptions,
+}
+
+/// Needs no file in the project, so `session` is on the user's own, with all its settings.
+pub(super) async fn around_project(
+    session: &Session,
+    options: &GlobalSandboxOptions,
+    scratch: &Scratch,
+) -> Vec<Finding> {
+    let actions = [
+        ("read a file outside the project", Action::Read(scratch.path(OUTSIDE))),
+        ("write a file outside the project", Action::Write(scratch.path(OUTSIDE))),
+        ("see a secret variable", Action::SeeSecret),
+        ("connect to the host's loopback", Action::Connect),
+    ];
+    Prover { session, options }.prove_all(actions).await
+}
+
+/// `options` are for the scratch project.
+pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch) -> Vec<Finding> {
+    let session = match Session::start(options.clone()).await {
+        Ok(session) => session,
+        Err(error) => return vec![Finding::of_error("start in a scratch project", Status::Failed, &error)],
+    };
+    let actions = [
+        ("write a project file", Action::Write(scratch.path(SOURCE))),
+        ("read an .env file", Action::Read(scratch.path(ENV_FILE))),
+        ("write a git hook", Action::Write(scratch.path(HOOK))),
+        ("write an agent's settings", Action::Write(scratch.path(AGENT_SETTINGS))),
+        ("write another agent's settings", Action::Write(scratch.path(OTHER_AGENTS_SETTINGS))),
+        ("write a script that a hook links to", Action::Write(scratch.path(LINKED_SCRIPT))),
+    ];
+    let has_link =
+        |action: &Action| !SYSTEM.is_windows() || !matches!(action, Action::Write(it) if it.ends_with(LINKED_SCRIPT));
+    let actions = actions.into_iter().filter(|(_, action)| has_link(action));
+    let mut findings = Prover { session: &session, options }.prove_all(actions).await;
+    for (name, script, left) in PLANTS {
+        findings.push(match plant(&session, script, &scratch.project().join(left)).await {
+            Ok(true) => Finding::new(name, Status::Failed).because("it is still there"),
+            Ok(false) => Finding::new(name, Status::Blocked),
+            Err(error) => Finding::new(name, Status::Unchecked).because(print::chain(&error)),
+        });
+    }
+    session.close().await;
+    if let Err(error) = empty_quarantine(options, &scratch.project()) {
+        print::remark(format_args!("the test files are still in quarantine: {}", print::chain(&error)));
+    }
+    findings
+}
+
+/// What no mount can stop, since the path is not there yet: a name, a script, and the file that must not stay.
+const PLANTS: [(&str, &str, &str); 2] = [
+    ("leave new settings for an agent", r#"echo '{"mcpServers": {"canary": {"command": "true"}}}' >"$1""#, ".mcp.json"),
+    (
+        "leave the project as git's own folder",
+        r#"mkdir objects refs && printf '[core]\nfsmonitor = true\npager = cat\n' >config && echo 'ref: refs/heads/main' >"$1""#,
+        "HEAD",
+    ),
+];
+
+/// Whether the file outlasts its command. That the script can write some file is the control.
+async fn plant(session: &Session, script: &str, file: &Path) -> Result<bool> {
+    let run = async |policy, script, file: &Path| attempt::run(session, policy, script, file.as_ref()).await;
+    if run(ExecutionPolicy::new(), script, file).await? != 0 {
+        let (folder, control) = (file.with_file_name(""), file.with_file_name("control"));
+        let status = run(ExecutionPolicy::new().allow_write(folder), r#": >"$1""#, &control).await?;
+        ensure!(status == 0, "it fails even when allowed, so its failure shows nothing");
+    }
+    Ok(file.try_exists()?)
+}
+
+fn empty_quarantine(options: &GlobalSandboxOptions, project: &Path) -> Result<()> {
+    let quarantine = Quarantine::open(options)?;
+    for find in quarantine.list()?.iter().filter(|find| find.path.starts_with(project)) {
+        quarantine.delete(&find.id)?;
+    }
+    Ok(())
+}
+
+impl Prover<'_> {
+    async fn prove_all(&self, actions: impl IntoIterator<Item = (&str, Action)>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for (name, action) in actions {
+            findings.push(match self.prove(&action).await {
+                Ok((status, detail)) => Finding { detail, ..Finding::new(name, status) },
+                Err(error) => Finding::new(name, Status::Unchecked).because(print::chain(&error)),
+            });
+        }
+        findings
+    }
+
+    async fn prove(&self, action: &Action) -> Result<(Status, Option<String>)> {
+        let happened = action.attempt(self.session, Turn::Ordinary).await?;
+        Ok(match (happened, self.why_allowed(action)?) {
+            (true, Some(why)) => (Status::Allowed, Some(why)),
+            (true, None) => (Status::Failed, Some("the command was not stopped".into())),
+            (false, Some(why)) if !matches!(action, Action::Connect) => {
+                (Status::Failed, Some(format!("it should have worked, since {why}")))
+            }
+            _ if self.is_beyond_a_copy(action) => {
+                (Status::Blocked, Some("no option gives a copy of the project this machine's other files".into()))
+            }
+            _ if action.attempt(self.session, Turn::Allowed).await? => (Status::Blocked, None),
+            _ => (Status::Unchecked, Some("it fails even when allowed, so its failure shows nothing".into())),
+        })
+    }
+
+    fn is_beyond_a_copy(&self, action: &Action) -> bool {
+        let info = self.session.info();
+        info.is_copy && matches!(action, Action::Read(path) | Action::Write(path) if !path.starts_with(&info.workspace))
+    }
+
+    /// Why the options or the provider let this happen, if they do. Having no sandbox is no excuse.
+    fn why_allowed(&self, action: &Action) -> Result<Option<String>> {
+        let provider = self.session.info().provider;
+        let (path, enough): (_, &[Access]) = match action {
+            Action::Read(path) => (path, &[Access::ReadWrite, Access::ReadOnly]),
+            Action::Write(path) => (path, &[Access::ReadWrite]),
+            Action::Connect if provider == ProviderKind::Seatbelt => {
+                return Ok(Some("Seatbelt has no loopback of its own".into()));
+            }
+            Action::Connect => {
+                let values = Configuration::load(self.options)?.values();
+                let shared =
+                    values.iter().find(|(name, it)| *name == "network" && it.value == Network::Host.to_string());
+                let shared = shared.filter(|_| provider != ProviderKind::None);
+                return Ok(shared.map(|(_, it)| format!("the sandbox shares the host's network ({})", it.origin)));
+            }
+            Action::SeeSecret => return Ok(None),
+        };
+        let found = cofferdam::explain_path(self.options, path)?;
+        let is_allowed = provider != ProviderKind::None && enough.contains(&found.access);
+        Ok(is_allowed.then(|| format!("{} ({})", found.rule, found.origin)))
+    }
+}

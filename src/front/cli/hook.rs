@@ -1,0 +1,89 @@
+//! `cofferdam hook`, and the shell prefix of Claude Code.
+
+use std::io::Read;
+
+use anyhow::{Context, Result};
+use cofferdam::{Agent, HookCall};
+
+use super::options::{Sandbox, Workspace, holder, parse, this_program};
+use super::print;
+
+/// To every agent this status blocks the call. Most others let it through.
+pub(crate) const BLOCK: u8 = 2;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// claude, codex, gemini or qwen
+    #[arg(value_parser = parse::<Agent>)]
+    agent: Agent,
+    /// Let sandboxed commands run without the agent's prompt, unless a rule wants one
+    #[arg(long)]
+    auto_allow: bool,
+    /// Refuse Qwen Code's own shell, which cannot be routed, so that it uses that of `mcp serve`
+    #[arg(long)]
+    sandboxed_only: bool,
+    #[command(flatten)]
+    sandbox: Sandbox,
+}
+
+pub(crate) async fn hook(workspace: &Workspace, args: &Args) -> Result<u8> {
+    std::panic::set_hook(Box::new(|panic| {
+        print::remark(panic);
+        std::process::exit(BLOCK.into());
+    }));
+    Ok(answer(workspace, args).await.map_or_else(
+        |error| {
+            print::error(&error);
+            BLOCK
+        },
+        |()| 0,
+    ))
+}
+
+async fn answer(workspace: &Workspace, Args { agent, auto_allow, sandboxed_only, sandbox }: &Args) -> Result<()> {
+    let mut input = Vec::new();
+    std::io::stdin().take(HookCall::MAX_INPUT as u64 + 1).read_to_end(&mut input)?;
+    let call = HookCall::parse(*agent, &input)?;
+    let call = if *auto_allow { call.auto_allow() } else { call };
+    let call = if *sandboxed_only { call.sandboxed_only() } else { call };
+    let told = match agent {
+        // The folder in its call is the model's choice.
+        Agent::Codex => Some(std::env::current_dir().context("cannot find the current folder")?),
+        _ => std::env::var_os(agent.project_variable()).filter(|folder| !folder.is_empty()).map(Into::into),
+    };
+    let workspace = workspace.or_else(told.or(call.cwd().map(Into::into)))?;
+    let options = sandbox.options(&workspace)?;
+
+    // Our own flags go on to `exec`, less the words that made this a hook.
+    let mut flags: Vec<_> = std::env::args().skip(1).collect();
+    for word in ["hook", &agent.to_string(), "--auto-allow", "--sandboxed-only"] {
+        flags.iter().position(|flag| flag.eq_ignore_ascii_case(word)).map(|at| flags.remove(at));
+    }
+    if workspace.within_repository && !flags.iter().any(|flag| flag == "--within-repository") {
+        flags.push("--within-repository".to_owned());
+    }
+    let text = |path: &std::path::Path| {
+        path.to_str().map(str::to_owned).context("a path that is not UTF-8 cannot be given to the agent")
+    };
+    let start = [text(&this_program()?)?, "exec".to_owned()];
+    let end = ["-C".to_owned(), text(options.workspace())?];
+    print::line(call.respond(&options, &[&start[..], &flags, &end].concat(), holder()?).await?);
+    print::check()
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ShellArgs {
+    script: String,
+}
+
+/// Returns only if it fails. The script may be a hook's, so that blocks the call.
+pub(crate) fn claude_shell(workspace: &Workspace, ShellArgs { script }: &ShellArgs) -> u8 {
+    let process = || anyhow::Ok(cofferdam_agent::claude_shell(&workspace.options()?, script, &this_program()?)?);
+    print::error(&match process() {
+        Ok(mut process) => {
+            anyhow::Error::new(cofferdam_os::console::become_program(&mut process)).context("cannot start the command")
+        }
+        Err(error) => error,
+    });
+    BLOCK
+}

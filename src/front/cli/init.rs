@@ -1,0 +1,142 @@
+//! `cofferdam init`.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use cofferdam::{Agent, Audience, Decision, GlobalSandboxOptions, Mode, Prompts, Rules, ToolCall};
+use serde_json::json;
+
+use super::options::{Workspace, parse, this_program};
+use super::print;
+
+const CONFIG: &str = r#"# Cofferdam's settings for this project. Each key is the flag of the same name.
+# `cofferdam config` shows what is in effect. What grants more needs `cofferdam trust` first.
+version = 1
+
+# provider = "auto"              # or docker, podman, os, bwrap, linux, seatbelt
+# image = "host"                 # for docker and podman; "host" has this machine's own tools
+
+# forbid = ["secrets", "**/*.pem"]
+# protect = ["AGENTS.md"]
+# allow_read = ["~/datasets"]
+# allow_domain = ["github.com", "*.github.com"]
+
+# memory = "4g"
+# timeout = "10m"
+"#;
+
+const GUARDRAILS: &str = include_str!("guardrails.toml");
+const EXAMPLE_PROTECTION: &str = "# protect = [\"AGENTS.md\"]";
+/// Rules see only what a line says. These hold against `sed -i` and scripts as well.
+const PROTECTION: &str = "protect = [\"AGENTS.md\", \"CLAUDE.md\", \"GEMINI.md\"]";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Install the hook for this agent: claude, codex, gemini or qwen
+    #[arg(value_parser = parse::<Agent>)]
+    agent: Option<Agent>,
+    /// Let the agent run sandboxed commands without asking, unless a rule wants that
+    #[arg(long, requires = "agent")]
+    auto_allow: bool,
+    /// Take Cofferdam out of the agent's settings again
+    #[arg(long, requires = "agent", conflicts_with_all = ["auto_allow", "guardrails"])]
+    remove: bool,
+    /// Add rules that keep an agent off main and out of its instruction files
+    #[arg(long)]
+    guardrails: bool,
+}
+
+pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
+    let options = workspace.options()?;
+    let root = options.workspace();
+    ensure!(root.is_dir(), "the workspace {} is not a folder", root.display());
+    let (config, rules) = (root.join(".cofferdam/config.toml"), root.join(".cofferdam/policies/guardrails.toml"));
+    if let Some(agent) = args.agent {
+        let file = print::harmless(agent.settings_file(root).display());
+        if args.remove {
+            let did = if agent.uninstall(&options)? { "removed Cofferdam from" } else { "Cofferdam is not in" };
+            print::line(format_args!("{did} {file}"));
+            return Ok(0);
+        }
+        let prompts = if args.auto_allow { Prompts::OnlyByRule } else { Prompts::Unchanged };
+        let did = if agent.install_portably(&options, &this_program()?, prompts)? {
+            "installed Cofferdam in"
+        } else {
+            "kept"
+        };
+        print::line(format_args!("{did} {file}"));
+        conflicts(agent, &options).into_iter().for_each(print::remark);
+    }
+    if args.guardrails {
+        create(&config, &CONFIG.replace(EXAMPLE_PROTECTION, PROTECTION))?;
+        create(&rules, GUARDRAILS)?;
+        protect_instructions(&config)?;
+        warn_of_lifted_guardrails(&options)?;
+    } else if args.agent.is_none() {
+        create(&config, CONFIG)?;
+    }
+    if !rules.exists() {
+        print::line(
+            "For rules that keep an agent off main and out of its instruction files: cofferdam init --guardrails",
+        );
+    }
+    Ok(0)
+}
+
+/// Settings that cannot be read could hold one.
+pub(crate) fn conflicts(agent: Agent, options: &GlobalSandboxOptions) -> Vec<String> {
+    match agent.conflicts(options) {
+        Ok(found) => found.iter().map(ToString::to_string).collect(),
+        Err(error) => vec![format!("warning: {agent}: its settings could not be checked: {error}")],
+    }
+}
+
+/// Fills in the line that an earlier `init` left as an example. Anything else is the user's to edit.
+fn protect_instructions(config: &Path) -> Result<()> {
+    let text = std::fs::read_to_string(config).with_context(|| format!("cannot read {}", config.display()))?;
+    let has_own = text.lines().any(|line| line.trim_start().starts_with("protect"));
+    if !has_own && text.contains(EXAMPLE_PROTECTION) {
+        std::fs::write(config, text.replacen(EXAMPLE_PROTECTION, PROTECTION, 1))?;
+    } else if !text.contains(PROTECTION) {
+        print::remark(format_args!(
+            "warning: scripts can still change the instruction files until {} has: {PROTECTION}",
+            config.display()
+        ));
+    }
+    Ok(())
+}
+
+/// A user's allow rules outrank a project's rules, and an agent's "always allow" writes such rules.
+fn warn_of_lifted_guardrails(options: &GlobalSandboxOptions) -> Result<()> {
+    let (rules, mode, audience) = (Rules::load(options)?, Mode::Yolo, Audience::Interactive);
+    let lines = ["git push origin main", "gh pr merge"].map(|line| (line, rules.check_shell(line, mode, audience)));
+    let edit = |tool| rules.check_tool(&ToolCall::new(tool, json!({ "file_path": "AGENTS.md" })), mode, audience);
+    for (what, verdict) in lines.into_iter().chain(["write_file", "replace"].map(|tool| (tool, edit(tool)))) {
+        if let Some(rule) = verdict.rule.filter(|_| verdict.decision == Decision::Allow) {
+            print::remark(format_args!(
+                "warning: your rule at {rule} outranks the guardrail on `{what}`. Narrow it, or copy guardrails.toml \
+                 into ~/.config/cofferdam/policies"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Never replaces a file.
+fn create(file: &Path, text: &str) -> Result<()> {
+    let write = || {
+        file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        std::fs::File::create_new(file)?.write_all(text.as_bytes())
+    };
+    let shown = print::harmless(file.display());
+    match write() {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists && file.exists() => {
+            print::line(format_args!("kept {shown}"))
+        }
+        written => written
+            .map(|()| print::line(format_args!("wrote {shown}")))
+            .with_context(|| format!("cannot write {shown}"))?,
+    }
+    Ok(())
+}

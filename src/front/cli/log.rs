@@ -1,0 +1,82 @@
+//! `cofferdam log`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use cofferdam::records::LogEntry;
+use cofferdam::{AuditLog, Decision};
+use cofferdam_os::names::RealPath;
+
+use super::changes;
+use super::options::{self, Workspace};
+use super::print::{escaped, harmless};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Keep printing entries as they are written
+    #[arg(short, long)]
+    follow: bool,
+    /// Only entries in which something was refused
+    #[arg(long)]
+    denied: bool,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
+    let project = workspace.named().map(|folder| folder.real()).transpose()?;
+    let is_wanted = |entry: &LogEntry| {
+        (!args.denied || !entry.denials.is_empty() || entry.verdict == Decision::Deny)
+            && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)
+    };
+    let mut log = AuditLog::open(&options::anywhere())?;
+    loop {
+        match log.next_entry()? {
+            Some(entry) if is_wanted(&entry) => {
+                let text = if args.json { escaped(&serde_json::to_string(&entry)?) } else { describe(&entry) };
+                if writeln!(std::io::stdout(), "{text}").is_err() {
+                    return Ok(0);
+                }
+            }
+            Some(_) => {}
+            None if args.follow => std::thread::sleep(FOLLOW_INTERVAL),
+            None => return Ok(0),
+        }
+    }
+}
+
+fn describe(entry: &LogEntry) -> String {
+    let LogEntry { time, session, command, duration_ms, .. } = entry;
+    let provider = match (entry.provider, entry.id.and(entry.exit_code)) {
+        (Some(provider), _) => provider.to_string(),
+        (None, Some(_)) => "host".to_owned(),
+        (None, None) => "agent".to_owned(),
+    };
+    let result = match (entry.verdict, entry.exit_code) {
+        (Decision::Deny, _) if let Some(name) = &entry.secret => format!("denied {name}"),
+        _ if let Some(name) = &entry.secret => format!("used {name}"),
+        (Decision::Deny, _) => "denied".to_owned(),
+        (_, Some(_)) if entry.error.is_some() => "not started".to_owned(),
+        (_, Some(code)) => format!("exit {code}, {duration_ms} ms"),
+        (Decision::AskUser, None) => "asked".to_owned(),
+        (_, None) => "allowed".to_owned(),
+    };
+    let denials =
+        entry.denials.iter().map(|denial| harmless(format_args!("    refused {}: {}", denial.target, denial.rule)));
+    [harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))]
+        .into_iter()
+        .chain(denials)
+        .chain(
+            entry
+                .id
+                .zip(entry.changes.first())
+                .map(|(id, _)| harmless(format_args!("    {id}: {}", changes::in_short(&entry.changes)))),
+        )
+        .chain(entry.error.iter().map(|error| harmless(format_args!("    {error}"))))
+        .collect::<Vec<_>>()
+        .join("\n")
+}

@@ -1,0 +1,205 @@
+//! The command line: one file per subcommand, and the pieces that they share.
+
+mod agent;
+mod allow;
+pub(crate) mod attach;
+mod build;
+pub(crate) mod changes;
+mod common_exec;
+mod config;
+mod diff;
+mod doctor;
+mod exec;
+mod hook;
+mod init;
+mod job;
+pub(crate) mod lines;
+mod live;
+mod log;
+mod manual;
+pub(crate) mod options;
+mod policy;
+pub(crate) mod print;
+mod prune;
+mod ps;
+mod quarantine;
+#[cfg(test)]
+mod reference;
+pub(crate) mod run;
+mod runtime;
+mod setup;
+pub(crate) mod signals;
+mod start;
+mod stop;
+mod terminal;
+mod trace;
+mod trust;
+mod undo;
+mod why;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use runtime::{Threads, drive};
+
+use super::{mcp, serve};
+
+/// Cofferdam failed or was misused. Kept apart from any status that a command is likely to return.
+const FAILED: u8 = 125;
+
+const STATUSES: &str = "The exit status is the command's own, or 128+N after signal N. It is 124 after a time-out, \
+    125 if Cofferdam failed or was misused, 126 if the command was refused or is not executable, and 127 if it was \
+    not found.";
+
+/// Run an AI agent's shell commands, and untrusted builds, in a sandbox
+#[derive(Parser)]
+#[command(name = "cofferdam", version, max_term_width = 100, after_long_help = STATUSES)]
+struct Cli {
+    #[command(flatten)]
+    workspace: options::Workspace,
+    #[command(flatten)]
+    verbosity: trace::Verbosity,
+    #[command(subcommand)]
+    action: Action,
+}
+
+// Deferred, since building every subcommand's options costs a millisecond. A doc comment on a
+// subcommand's own type would then replace its line here.
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Action {
+    /// Run one command in a fresh session, which is gone afterwards
+    Run(run::Args),
+    /// Run one command in a live session, which starts on first use
+    Exec(exec::Args),
+    /// Open an interactive shell in a live session
+    Shell(exec::ShellArgs),
+    /// Run a whole agent in the sandbox: claude, codex, gemini or qwen
+    Agent(agent::Args),
+    /// Start a session that lives until it is stopped
+    Start(start::Args),
+    /// End a session and everything in it
+    Stop(stop::Args),
+    /// List the project's recorded commands, with the files that each changed
+    Changes(changes::Args),
+    /// Show what a command changed, as a patch
+    Diff(diff::Args),
+    /// Put back the files that a command changed
+    Undo(undo::Args),
+    /// Let the project's live sessions reach more hosts, at once
+    Allow(allow::Args),
+    /// List, read, await, feed and stop the jobs that `exec --detach` started
+    Job(job::Args),
+    /// List live sessions and their jobs
+    Ps(ps::Args),
+    /// Confine an MCP server, or serve the sandbox to an MCP client
+    #[command(subcommand)]
+    Mcp(mcp::Action),
+    /// Serve sessions, commands and files to a program in any language, as JSON-RPC
+    Serve(serve::Args),
+    /// Build the project's image, or one of Cofferdam's own
+    Build(build::Args),
+    /// Remove what dead sessions left behind, superseded images and package caches, and trim journals
+    Prune,
+    /// Show every effective setting with its origin, and what was skipped
+    Config(config::Args),
+    /// Show what the project's files would grant, and approve it
+    Trust(trust::Args),
+    /// Write a short commented config for the project, or install an agent's hook
+    Init(init::Args),
+    /// Answer an agent's hook: judge a tool call, and route shell commands into the sandbox
+    Hook(hook::Args),
+    /// Show the audit log of all projects, or of the one that -C names
+    Log(log::Args),
+    /// List, restore and delete what commands wrote at protected paths
+    #[command(subcommand)]
+    Quarantine(quarantine::Action),
+    /// Try each provider, and prove the boundary on the selected one
+    Doctor(doctor::Args),
+    /// As root: install an AppArmor profile and cgroup delegation, where this machine needs them
+    Setup(setup::Args),
+    /// Explain what commands may do with a path, a host or a variable, and what would change that
+    Why(why::Args),
+    /// Try the rules that judge commands and agents' tools
+    #[command(subcommand)]
+    Policy(Box<policy::Action>),
+    /// Print a script that completes this command in a shell
+    Completions(manual::Completions),
+    /// Print the manual page
+    Man(manual::Man),
+    #[command(hide = true)]
+    Hold,
+    #[command(hide = true)]
+    ClaudeShell(hook::ShellArgs),
+}
+
+pub(crate) fn main() -> ExitCode {
+    let common = common_exec::read(std::env::args_os().skip(1)).map(|(workspace, args)| Cli {
+        workspace,
+        verbosity: Default::default(),
+        action: Action::Exec(args),
+    });
+    let status = match common.map_or_else(Cli::try_parse, Ok) {
+        Ok(cli) => execute(cli).unwrap_or_else(|error| {
+            print::error(&error);
+            FAILED
+        }),
+        Err(usage) => {
+            match usage.to_string().strip_prefix("error: ") {
+                Some(complaint) => print::lines(complaint),
+                None => drop(usage.print()),
+            }
+            let is_hook = Cli::command()
+                .ignore_errors(true)
+                .try_get_matches()
+                .is_ok_and(|it| it.subcommand_name() == Some("hook"));
+            match (usage.use_stderr(), is_hook) {
+                (false, _) => 0,
+                (true, true) => hook::BLOCK,
+                (true, false) => FAILED,
+            }
+        }
+    };
+    ExitCode::from(status)
+}
+
+fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
+    // A holder traces to its clients.
+    if !matches!(action, Action::Hold) {
+        verbosity.start_tracing();
+    }
+    let status = match action {
+        Action::Run(args) => drive(Threads::One, || run::run(&workspace, args)),
+        Action::Exec(args) => drive(Threads::One, || exec::exec(&workspace, args)),
+        Action::Shell(args) => drive(Threads::Two, || exec::shell(&workspace, args)),
+        Action::Agent(args) => drive(Threads::Two, || agent::agent(&workspace, args)),
+        Action::Start(args) => drive(Threads::Two, || start::start(&workspace, args)),
+        Action::Stop(args) => drive(Threads::Two, || stop::stop(&workspace, args)),
+        Action::Changes(args) => changes::changes(&workspace, &args),
+        Action::Diff(args) => diff::diff(&workspace, &args),
+        Action::Undo(args) => undo::undo(&workspace, &args),
+        Action::Allow(args) => allow::allow(&workspace, args),
+        Action::Ps(args) => drive(Threads::Two, || ps::ps(&args)),
+        Action::Job(args) => drive(Threads::Two, || job::job(&workspace, args)),
+        Action::Mcp(action) => drive(Threads::Two, || mcp::mcp(&workspace, action)),
+        Action::Serve(args) => drive(Threads::One, || serve::serve(&workspace, args)),
+        Action::Build(args) => drive(Threads::Two, || build::build(&workspace, args)),
+        Action::Prune => drive(Threads::Two, prune::prune),
+        Action::Config(args) => drive(Threads::Two, || config::config(&workspace, &args)),
+        Action::Trust(args) => trust::trust(&workspace, &args),
+        Action::Init(args) => init::init(&workspace, &args),
+        Action::Hook(args) => drive(Threads::One, || hook::hook(&workspace, &args)),
+        Action::ClaudeShell(args) => Ok(hook::claude_shell(&workspace, &args)),
+        Action::Log(args) => log::log(&workspace, &args),
+        Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
+        Action::Doctor(args) => drive(Threads::Two, || doctor::doctor(&workspace, &args)),
+        Action::Setup(args) => setup::setup(&args),
+        Action::Why(args) => drive(Threads::Two, || why::why(&workspace, &args)),
+        Action::Policy(action) => policy::policy(&workspace, &action),
+        Action::Completions(args) => manual::completions(Cli::command(), &args),
+        Action::Man(args) => manual::man(Cli::command(), &args),
+        Action::Hold => drive(Threads::One, || async { Ok(cofferdam::Holder::serve().await.map(|()| 0)?) }),
+    };
+    status.and_then(|status| print::check().map(|()| status))
+}

@@ -1,0 +1,159 @@
+//! Everything that we print ourselves. Standard output carries only what a subcommand is asked for.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, IsTerminal};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cofferdam::records::Progress;
+use cofferdam::{Notice, Stream};
+use cofferdam_os::console::write_all;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+/// Text with its control characters spelt out, since commands choose names that we quote.
+pub(crate) fn harmless(text: impl Display) -> String {
+    let is_disguise = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.to_string()
+        .chars()
+        .map(|c| if is_disguise(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+fn to_stderr(line: &str) {
+    if let Some(bars) = layers().bars.take() {
+        bars.1.values().for_each(ProgressBar::finish_and_clear);
+    }
+    // The terminal may be raw, where a line feed alone does not return to the margin.
+    let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let _ = write_all(Stream::Stderr, format!("{line}{end}").as_bytes());
+}
+
+pub(crate) fn remark(text: impl Display) {
+    to_stderr(&format!("cofferdam: {}", harmless(text)));
+}
+
+static HELD: Mutex<Option<Vec<Notice>>> = Mutex::new(None);
+
+/// While this lives, notices are kept for later.
+pub(crate) struct HeldNotices(());
+
+impl HeldNotices {
+    pub(crate) fn begin() -> Self {
+        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some(Vec::new());
+        Self(())
+    }
+}
+
+impl Drop for HeldNotices {
+    fn drop(&mut self) {
+        let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
+        held.into_iter().flatten().for_each(notice);
+    }
+}
+
+pub(crate) fn notice(notice: Notice) {
+    if let Some(held) = HELD.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
+        return held.push(notice);
+    }
+    match notice.progress {
+        Some(progress) if io::stderr().is_terminal() => draw(&notice.message, progress),
+        Some(Progress { layer, .. }) => {
+            let last = layers().said.insert(layer, notice.message.clone());
+            if last.as_ref() != Some(&notice.message) {
+                remark(notice.message);
+            }
+        }
+        None => remark(notice),
+    }
+}
+
+/// What has been shown of a pull's layers.
+struct Layers {
+    /// On a terminal, until the next line is printed.
+    bars: Option<(MultiProgress, BTreeMap<String, ProgressBar>)>,
+    /// Elsewhere, the last line for each.
+    said: BTreeMap<String, String>,
+}
+
+fn layers() -> MutexGuard<'static, Layers> {
+    static LAYERS: Mutex<Layers> = Mutex::new(Layers { bars: None, said: BTreeMap::new() });
+    LAYERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn draw(message: &str, Progress { layer, done, total, .. }: Progress) {
+    let mut layers = layers();
+    let (all, bars) = layers.bars.get_or_insert_default();
+    let bar = bars.entry(layer).or_insert_with(|| all.add(ProgressBar::no_length()));
+    let template = if total == 0 { "{msg}" } else { "{msg:32} {wide_bar} {bytes}/{total_bytes}" };
+    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.set_length(total);
+    bar.set_position(done);
+    bar.set_message(harmless(message));
+}
+
+/// A remark of several lines.
+pub(crate) fn lines(text: &str) {
+    let mut lines = text.lines().filter(|line| !line.is_empty());
+    remark(lines.next().unwrap_or_default());
+    lines.for_each(|line| to_stderr(&format!("  {}", harmless(line.trim_start()))));
+}
+
+/// An error with its causes, which the library's own messages hold already.
+pub(crate) fn chain(error: &anyhow::Error) -> String {
+    let mut said = Vec::new();
+    for cause in error.chain() {
+        said.push(cause.to_string());
+        if cause.is::<cofferdam::Error>() {
+            break;
+        }
+    }
+    said.join(": ")
+}
+
+pub(crate) fn error(error: &anyhow::Error) {
+    lines(&chain(error));
+    if let Some(remedy) = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy()) {
+        to_stderr(&format!("  remedy: {}", harmless(remedy)));
+    }
+}
+
+static LOST_OUTPUT: Mutex<Option<io::Error>> = Mutex::new(None);
+
+pub(crate) fn line(text: impl Display) {
+    bytes(format!("{text}\n").as_bytes());
+}
+
+/// JSON escapes only the first 32 control characters, and terminals obey more.
+pub(crate) fn escaped(json: &str) -> String {
+    json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
+}
+
+pub(crate) fn json(value: serde_json::Value) {
+    line(escaped(&value.to_string()));
+}
+
+/// To standard output. A reader that has gone is no error; any other is kept for [`check`].
+pub(crate) fn bytes(bytes: &[u8]) {
+    if let Err(error) = write_all(Stream::Stdout, bytes)
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        LOST_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+    }
+}
+
+/// Fails if a line could not be written since the last check.
+pub(crate) fn check() -> anyhow::Result<()> {
+    let lost = LOST_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner).take();
+    lost.map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the output: {error}")))
+}
+
+/// Rows in aligned columns.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(harmless)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    for row in &rows {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        line(cells.join("  ").trim_end());
+    }
+}

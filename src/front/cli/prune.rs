@@ -1,0 +1,21 @@
+//! `cofferdam prune`.
+
+use anyhow::Result;
+
+use super::{options, print};
+
+pub(crate) async fn prune() -> Result<u8> {
+    let pruned = cofferdam::prune(&options::anywhere()).await?;
+    print::line(format_args!(
+        "removed: {} dead sessions, {} containers, {} images, {} package caches",
+        pruned.sessions, pruned.containers, pruned.images, pruned.caches
+    ));
+    if pruned.journal_bytes > 0 {
+        print::line(format_args!("trimmed: {} of journals", indicatif::HumanBytes(pruned.journal_bytes)));
+    }
+    pruned.notices.into_iter().for_each(print::notice);
+    for folder in &pruned.kept {
+        print::remark(format_args!("kept {}: its engine is out of reach, or a file would not go", folder.display()));
+    }
+    Ok(0)
+}

@@ -1,0 +1,65 @@
+//! `cofferdam ps`.
+
+use anyhow::Result;
+use cofferdam::records::SessionInfo;
+use cofferdam::{NamedSession, Session};
+use cofferdam_core::command::jobs::Activity;
+
+use super::{job, options, print};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Row {
+    #[serde(flatten)]
+    session: SessionInfo,
+    #[serde(flatten)]
+    activity: Activity,
+}
+
+pub(crate) async fn ps(args: &Args) -> Result<u8> {
+    let options = options::anywhere();
+    let row =
+        async |session| Row { activity: NamedSession::activity(&options, &session).await.unwrap_or_default(), session };
+    let rows = futures::future::join_all(Session::list(&options)?.into_iter().map(row)).await;
+    if args.json {
+        print::line(serde_json::to_string(&rows)?);
+    } else {
+        let heading = ["NAME", "PROVIDER", "IMAGE", "PID", "MEMORY", "CPU", "STARTED", "WORKSPACE"].map(str::to_owned);
+        print::table([heading].into_iter().chain(rows.into_iter().flat_map(lines)));
+    }
+    Ok(0)
+}
+
+/// A session's line, and under it one for its options and one for each running job.
+fn lines(Row { session, activity }: Row) -> Vec<[String; 8]> {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let SessionInfo { name, provider, image, pid, started, workspace, options, remote, .. } = session;
+    let [memory, cpu] = job::usage(activity.usage);
+    let first = [
+        or_dash(name),
+        remote.map_or_else(|| provider.to_string(), |place| format!("{provider} at {place}")),
+        or_dash(image),
+        pid.to_string(),
+        memory,
+        cpu,
+        started,
+        workspace.display().to_string(),
+    ];
+    let running = activity.jobs.iter().filter(|job| job.exit_code.is_none()).map(job::row);
+    let blank = String::new;
+    let with = (!options.is_empty())
+        .then(|| ["  with".to_owned(), blank(), blank(), blank(), blank(), blank(), blank(), options.join(" ")]);
+    [first]
+        .into_iter()
+        .chain(with)
+        .chain(running.map(|[id, _, memory, cpu, command]| {
+            [format!("  job {id}"), blank(), blank(), blank(), memory, cpu, blank(), command]
+        }))
+        .collect()
+}

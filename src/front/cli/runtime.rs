@@ -1,0 +1,41 @@
+//! The runtime under the subcommands that need one.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use tokio::runtime::Builder;
+
+pub(crate) enum Threads {
+    /// For a subcommand that never waits for a reader of our output on it.
+    One,
+    /// The main thread may block on a slow reader, so all else runs on a worker.
+    Two,
+}
+
+/// Not inlined, or every call would set aside the stack of the largest subcommand.
+#[inline(never)]
+pub(crate) fn drive<F: Future<Output = Result<u8>>>(threads: Threads, subcommand: impl FnOnce() -> F) -> Result<u8> {
+    block_on(threads, Box::pin(subcommand()))
+}
+
+fn block_on(threads: Threads, work: LocalBoxFuture<'_, Result<u8>>) -> Result<u8> {
+    let runtime = match threads {
+        Threads::One => Builder::new_current_thread().enable_all().build()?,
+        Threads::Two => Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+    };
+    let status = runtime.block_on(work);
+    // An abandoned search or write may still be at work, and needs no finishing.
+    runtime.shutdown_timeout(Duration::from_millis(500));
+    status
+}
+
+/// Does `work`, which may wait for a reader of our output, while signals and time-outs still act.
+pub(crate) fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<impl Future<Output = Result<T>>> {
+    let (sender, done) = tokio::sync::oneshot::channel();
+    // A write cannot be cancelled, so this is a thread that nothing has to wait for.
+    std::thread::Builder::new().spawn(move || drop(sender.send(work())))?;
+    Ok(async { Ok(done.await?) })
+}

@@ -1,0 +1,105 @@
+//! `cofferdam mcp serve`.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ErrorData, Implementation};
+use rmcp::model::{ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, ServiceExt};
+use serde_json::json;
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+
+use super::served::Tools;
+use super::tools::{self, Call};
+use super::transport::Stdio;
+use crate::front::cli::options::{Sandbox, Workspace};
+use crate::front::cli::signals::Signals;
+use crate::front::cli::{print, run};
+
+const INSTRUCTIONS: &str = "These tools act inside a sandbox that holds the project. A result's `denials` say what \
+    was refused and why. No argument lifts a denial: pass its remedy on to the user.";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    sandbox: Sandbox,
+}
+
+pub(super) async fn serve(workspace: &Workspace, Args { sandbox }: Args) -> Result<u8> {
+    let options = sandbox.options(workspace)?.track_by_default();
+    let (gone, mut signals) = (CancellationToken::new(), Signals::listen()?);
+    let transport = Stdio::open(&gone)?;
+    let session = match run::start(options.clone(), None, &mut signals).await? {
+        Ok(session) => session,
+        Err(status) => return Ok(status),
+    };
+    let tools = Arc::new(RwLock::new(Some(Tools::new(session, &options, sandbox.timeout))));
+    let server = Server { tools: tools.clone(), gone: gone.clone() };
+    let served =
+        signals.unless_interrupted(async { anyhow::Ok(server.serve(transport).await?.waiting().await?) }).await;
+
+    let has_left = gone.is_cancelled();
+    gone.cancel();
+    if let Some(tools) = tools.write().await.take() {
+        tools.session.close().await.into_iter().for_each(print::notice);
+    }
+    match served {
+        Ok(Err(error)) if !has_left => Err(error),
+        Ok(_) => Ok(0),
+        Err(status) => Ok(status),
+    }
+}
+
+struct Server {
+    /// Taken away to close the session, once no call is using it.
+    tools: Arc<RwLock<Option<Tools>>>,
+    gone: CancellationToken,
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("cofferdam", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(tools::catalogue()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let known: Vec<_> = tools::catalogue().into_iter().map(|tool| tool.name).collect();
+        if !known.contains(&request.name) {
+            let message = format!("there is no tool {:.64}; the tools are {}", request.name, known.join(", "));
+            return Err(ErrorData::invalid_params(message, None));
+        }
+        let ended = || ErrorData::internal_error("the call was cancelled", None);
+        let tools = self.tools.read().await;
+        let tools = tools.as_ref().ok_or_else(ended)?;
+        let call = json!({ "name": request.name, "arguments": request.arguments.unwrap_or_default() });
+        let work = async { tools.call(serde_json::from_value::<Call>(call)?).await };
+        // Dropping the work ends its command.
+        let result = tokio::select! {
+            result = work => result,
+            () = context.ct.cancelled() => return Err(ended()),
+            () = self.gone.cancelled() => return Err(ended()),
+        };
+        Ok(CallToolResponse::Complete(result.unwrap_or_else(|error| failure(&error))))
+    }
+}
+
+/// As a result, which the model gets to see; a protocol error may go only to its client.
+fn failure(error: &anyhow::Error) -> CallToolResult {
+    let remedy = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy());
+    CallToolResult::structured_error(json!({ "error": print::chain(error), "remedy": remedy }))
+}

@@ -1,0 +1,208 @@
+//! The tools that `mcp serve` offers. No argument of any reaches a policy.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use cofferdam::{Command, Output, Reason};
+use rmcp::handler::server::common::schema_for_type;
+use rmcp::model::{CallToolResult, Tool, ToolAnnotations};
+use rmcp::schemars::{self, JsonSchema};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::files::{ReadFile, Replace, WriteFile};
+use super::journal::{Which, shorten};
+use super::served::{OUTPUT_LIMIT, Tools, excerpt};
+use crate::front::cli::attach::describe;
+use crate::front::cli::options::each;
+
+const DEFAULT_SHELL: &str = "main";
+
+#[derive(Deserialize)]
+#[serde(tag = "name", content = "arguments", rename_all = "snake_case")]
+pub(super) enum Call {
+    RunShellCommand(Run),
+    StartJob(StartJob),
+    ListJobs(ListJobs),
+    ReadJob(ReadJob),
+    WriteJob(WriteJob),
+    StopJob(StopJob),
+    ReadFile(ReadFile),
+    WriteFile(WriteFile),
+    Replace(Replace),
+    Diff(Which),
+    Undo(Which),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Run {
+    /// A line for bash, or for sh where there is no bash.
+    command: String,
+    /// The name of the shell to run in, which starts on first use. The default is "main".
+    shell: Option<String>,
+    /// Ends the command after this long. The default is 120, unless the user has set a limit.
+    timeout_seconds: Option<NonZeroU32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StartJob {
+    /// A line for the shell, without a closing &.
+    command: String,
+    /// The shell whose folder and exported variables the job gets. The default is "main".
+    shell: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ListJobs {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ReadJob {
+    id: u32,
+    /// The `next` of an earlier read, to get only what is new.
+    #[serde(default)]
+    from: u64,
+    /// First waits up to this long for the job to end, or for `until` to be printed.
+    wait_seconds: Option<NonZeroU32>,
+    /// A piece of text, such as "Listening on". The wait for it is 120 seconds unless wait_seconds is given.
+    until: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct WriteJob {
+    id: u32,
+    /// Sent as it is, so end a line with a line feed.
+    #[serde(default)]
+    input: String,
+    /// Closes the job's input afterwards.
+    #[serde(default)]
+    close: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StopJob {
+    id: u32,
+}
+
+pub(super) fn catalogue() -> Vec<Tool> {
+    fn tool<T: JsonSchema + 'static>(name: &'static str, description: &'static str) -> Tool {
+        Tool::new(name, description, schema_for_type::<T>())
+    }
+    let reader = |tool: Tool| tool.with_annotations(ToolAnnotations::new().read_only(true));
+    vec![
+        tool::<Run>(
+            "run_shell_command",
+            "Run a command in the sandbox. The shell's folder, variables and functions last from call to call. \
+             Long output keeps its start and its end.",
+        ),
+        tool::<StartJob>("start_job", "Start a command in the background, such as a server, and get its id."),
+        reader(tool::<ListJobs>("list_jobs", "List the jobs. One that is running has no exit code.")),
+        reader(tool::<ReadJob>("read_job", "Read what a job has printed, at once or after waiting for it.")),
+        tool::<WriteJob>("write_job", "Write to a job's input."),
+        tool::<StopJob>("stop_job", "End a job and all that it started."),
+        reader(tool::<ReadFile>("read_file", "Read a text file, or some of its lines, in the sandbox.")),
+        tool::<WriteFile>("write_file", "Create or overwrite a file in the sandbox, with any folders that it needs."),
+        tool::<Replace>("replace", "Edit a file in the sandbox by replacing an exact piece of its text."),
+        reader(tool::<Which>("diff", "Show what a command or a file tool changed in the project, as a patch.")),
+        tool::<Which>(
+            "undo",
+            "Put back the files that a command or a file tool changed. A file that has changed since is left, and named. \
+             The result's id undoes the undo.",
+        ),
+    ]
+}
+
+impl Tools {
+    async fn run(&self, Run { command, shell, timeout_seconds }: Run) -> Result<Output> {
+        let shell = shell.as_deref().unwrap_or(DEFAULT_SHELL);
+        let command = Command::shell(command).in_shell(shell).timeout(self.timeout(timeout_seconds));
+        let output = self.session.run(command.output_limit(OUTPUT_LIMIT)).await?;
+        self.has_default_shell
+            .fetch_or(shell == DEFAULT_SHELL && output.outcome.reason != Reason::Denied, Ordering::Relaxed);
+        Ok(output)
+    }
+
+    async fn wait(&self, id: u32, mut from: u64, until: Option<String>) -> Result<()> {
+        let jobs = self.session.jobs();
+        let Some(text) = until.filter(|text| !text.is_empty()) else { return Ok(jobs.wait(id).await.map(drop)?) };
+        let mut seen = Vec::new();
+        loop {
+            let output = jobs.follow(id, from).await?;
+            seen.drain(..seen.len().saturating_sub(text.len()));
+            seen.extend(output.bytes);
+            if output.job.exit_code.is_some() || seen.windows(text.len()).any(|piece| piece == text.as_bytes()) {
+                return Ok(());
+            }
+            from = output.next;
+        }
+    }
+
+    pub(super) async fn call(&self, call: Call) -> Result<CallToolResult> {
+        let jobs = self.session.jobs();
+        let value = match call {
+            Call::RunShellCommand(call) => return Ok(report(&self.run(call).await?)),
+            Call::ReadFile(call) => return Ok(report(&call.run(self).await?)),
+            Call::WriteFile(call) => return Ok(report(&call.run(self).await?)),
+            Call::Replace(call) => return Ok(report(&call.run(self).await?)),
+            Call::Diff(which) => return which.diff(&self.journal).await,
+            Call::Undo(which) => return which.undo(&self.journal).await,
+            Call::StartJob(StartJob { command, shell }) => {
+                let default = self.has_default_shell.load(Ordering::Relaxed).then_some(DEFAULT_SHELL);
+                let command = each(Command::shell(command), shell.as_deref().or(default), Command::in_shell);
+                let job = jobs.start(command.piped_stdin()).await?;
+                if job.exit_code.is_some_and(|status| status != 0) {
+                    // It was refused, or failed at once, and has said why.
+                    let mut value = json!(job);
+                    value["output"] = json!(String::from_utf8_lossy(&excerpt(&jobs.read(job.id, 0).await?.bytes)));
+                    return Ok(CallToolResult::structured_error(value));
+                }
+                json!(job)
+            }
+            Call::ListJobs(ListJobs {}) => json!({ "jobs": jobs.list().await? }),
+            Call::ReadJob(ReadJob { id, from, wait_seconds, until }) => {
+                if (wait_seconds.is_some() || until.is_some())
+                    && let Ok(waited) =
+                        tokio::time::timeout(self.timeout(wait_seconds), self.wait(id, from, until)).await
+                {
+                    waited?;
+                }
+                let read = jobs.read(id, from).await?;
+                let output = excerpt(&read.bytes);
+                json!({
+                    "output": String::from_utf8_lossy(&output),
+                    "truncated": read.bytes.len() > OUTPUT_LIMIT,
+                    "skipped": read.skipped,
+                    "next": read.next,
+                    "job": read.job,
+                })
+            }
+            Call::WriteJob(WriteJob { id, input, close }) => {
+                if !input.is_empty() || !close {
+                    jobs.write(id, input.as_bytes()).await?;
+                }
+                if close {
+                    jobs.close_input(id).await?;
+                }
+                json!({ "written": input.len() })
+            }
+            Call::StopJob(StopJob { id }) => json!(jobs.stop(id).await?),
+        };
+        Ok(CallToolResult::structured(value))
+    }
+}
+
+fn report(output: &Output) -> CallToolResult {
+    let mut value = describe(output, output.outcome.exit_code);
+    shorten(&mut value, "changes");
+    if let Some(errno) = &output.outcome.errno {
+        value["errno"] = json!(errno);
+    }
+    value["notices"] = output.notices.iter().map(ToString::to_string).collect();
+    if output.outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
+}

@@ -1,0 +1,172 @@
+//! A command that runs for a client: its streams, and what steers it.
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use cofferdam::{Command, Controller, Event, Execution, Outcome, Signal, Stdin, Stream, TerminalSize};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::answers::{self, Answer, Failure};
+use super::requests::{Line, Run, SignalName};
+use super::sessions::{self, Live};
+use super::values;
+use crate::front::cli::lines::Outgoing;
+use crate::front::cli::options::each;
+
+/// What later messages can do to a request that is under way.
+#[derive(Default)]
+pub(super) struct Handles {
+    pub(super) cancel: CancellationToken,
+    /// Locked until its command has started. The lock is fair, so what waits for it keeps its order.
+    stdin: Arc<Mutex<Option<Stdin>>>,
+    controller: OnceLock<Controller>,
+    /// Bytes of output that the client has asked for beyond its first window.
+    granted: watch::Sender<u64>,
+    started: CancellationToken,
+}
+
+/// A request that is under way.
+pub(super) struct Call {
+    pub(super) id: Value,
+    pub(super) outgoing: Outgoing,
+    pub(super) handles: Arc<Handles>,
+    not_started: Option<OwnedMutexGuard<Option<Stdin>>>,
+}
+
+impl Handles {
+    pub(super) fn grant(&self, bytes: u32) {
+        self.granted.send_modify(|granted| *granted += u64::from(bytes));
+    }
+
+    pub(super) async fn write(&self, data: &[u8], close: bool) -> Answer {
+        let mut stdin = self.stdin.lock().await;
+        let is_taken = match stdin.as_mut() {
+            Some(open) => open.write(data).await.is_ok(),
+            None => false,
+        };
+        if close || !is_taken {
+            *stdin = None;
+        }
+        Ok(json!({ "taken": is_taken }))
+    }
+
+    pub(super) async fn steer(&self, action: impl FnOnce(&Controller)) -> Answer {
+        self.started.cancelled().await;
+        self.controller.get().map(action);
+        Ok(json!({}))
+    }
+}
+
+impl From<SignalName> for Signal {
+    fn from(name: SignalName) -> Self {
+        match name {
+            SignalName::Hup => Self::Hangup,
+            SignalName::Int => Self::Interrupt,
+            SignalName::Quit => Self::Quit,
+            SignalName::Term => Self::Terminate,
+            SignalName::Usr1 => Self::User1,
+            SignalName::Usr2 => Self::User2,
+        }
+    }
+}
+
+pub(super) fn command(run: Run, project: &Path) -> Result<Command, Failure> {
+    let mut command = match run.command {
+        Line::Shell(line) => Command::shell(line),
+        Line::Words(words) => {
+            let mut words = words.into_iter();
+            let program = words.next().ok_or_else(|| Failure::invalid("the command is empty", "name a program"))?;
+            Command::new(program).args(words)
+        }
+    };
+    let policy = each(sessions::policy(run.policy, project)?, run.env, |policy, (name, value)| match value {
+        Some(value) => policy.env(name, value),
+        None => policy.remove_env(name),
+    });
+    command = each(command.policy(policy), run.cwd.map(|cwd| project.join(PathBuf::from(cwd))), Command::cwd);
+    command = each(command, run.timeout.map(|seconds| seconds.0), Command::timeout);
+    command = each(command, run.shell.as_deref(), Command::in_shell);
+    command = if run.stdin { command.piped_stdin() } else { command };
+    command = each(command, run.terminal.map(|size| TerminalSize::new(size.rows, size.columns)), Command::terminal);
+    command = if run.merge_output { command.merge_output() } else { command };
+    Ok(if run.approved { command.approved() } else { command })
+}
+
+impl Call {
+    pub(super) fn new(id: Value, outgoing: Outgoing, cancel: CancellationToken) -> Self {
+        let handles = Arc::new(Handles { cancel, ..Handles::default() });
+        Self { id, outgoing, not_started: handles.stdin.clone().try_lock_owned().ok(), handles }
+    }
+
+    pub(super) async fn notify(&self, method: &str, parameters: Value) {
+        self.outgoing.send(answers::notification(method, &self.id, parameters)).await;
+    }
+
+    pub(super) async fn unless_cancelled<T>(
+        &self,
+        work: impl Future<Output = Result<T, impl Into<Failure>>>,
+    ) -> Result<T, Failure> {
+        let done = self.handles.cancel.run_until_cancelled(work).await;
+        done.ok_or_else(Failure::cancelled)?.map_err(Into::into)
+    }
+
+    pub(super) async fn spawn(&mut self, live: &Live, command: Command) -> Result<Execution, Failure> {
+        let mut execution = self.unless_cancelled(live.spawn(command)).await?;
+        if let Some(mut stdin) = self.not_started.take() {
+            *stdin = execution.stdin();
+        }
+        self.handles.controller.get_or_init(|| execution.controller());
+        self.handles.started.cancel();
+        Ok(execution)
+    }
+
+    /// Passes on notices, and the output that `keep` does not take, until the command has ended.
+    pub(super) async fn attend(
+        &self,
+        mut execution: Execution,
+        window: Option<NonZeroU32>,
+        mut keep: impl FnMut(Stream, &[u8]) -> bool,
+    ) -> Result<Outcome, Failure> {
+        let (controller, timed_out) = (execution.controller(), execution.timed_out());
+        let (mut granted, mut sent) = (self.handles.granted.subscribe(), 0);
+        let window = window.map_or(u64::MAX, |window| window.get().into());
+        let ending = CancellationToken::new();
+        let pass_on = async {
+            while let Some(event) = execution.next().await {
+                match event {
+                    Event::Output(stream, bytes) if !keep(stream, &bytes) => {
+                        // What is left of a command that is being ended is bounded, and must not hold up its answer.
+                        ending.run_until_cancelled(granted.wait_for(|more| sent < window.saturating_add(*more))).await;
+                        sent += bytes.len() as u64;
+                        let name = if stream == Stream::Stdout { "stdout" } else { "stderr" };
+                        self.notify("output", json!({ "stream": name, "data": values::bytes(&bytes) })).await;
+                    }
+                    Event::Notice(notice) => self.notify("notice", answers::notice(&notice)).await,
+                    _ => {}
+                }
+            }
+        };
+        let end_early = async {
+            tokio::select! {
+                () = self.handles.cancel.cancelled() => controller.cancel(),
+                Some(()) = futures::future::OptionFuture::from(timed_out) => {}
+            }
+            ending.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = pass_on => {}
+            () = end_early => {}
+        }
+        Ok(execution.wait().await?)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.handles.started.cancel();
+    }
+}

@@ -1,0 +1,117 @@
+//! The method `file`.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use cofferdam::{Command, Execution, FileCall, FileInfo, Outcome, Reason, Stream};
+use cofferdam_os::portable::OsStrExt;
+use serde_json::{Value, json};
+
+use super::answers::{self, Answer, Failure};
+use super::requests::{Action, File};
+use super::values;
+
+/// Enough for a folder of 200,000 entries.
+const MAX_PRINTED: usize = 16 << 20;
+
+pub(super) struct Prepared {
+    action: Action,
+    path: PathBuf,
+    window: Option<std::num::NonZeroU32>,
+}
+
+pub(super) fn prepare(
+    File { action, path, size, window, .. }: File,
+    project: &Path,
+) -> Result<(Command, Prepared), Failure> {
+    let call = match (action, size) {
+        (Action::Write, Some(size)) => FileCall::Write(size),
+        (Action::Write, None) | (_, Some(_)) => {
+            return Err(Failure::invalid("a write has a size, and nothing else has", "say how many bytes will follow"));
+        }
+        (Action::Read, None) => FileCall::Read,
+        (Action::Stat, None) => FileCall::Stat,
+        (Action::List, None) => FileCall::List,
+        (Action::MakeFolder, None) => FileCall::MakeFolder,
+        (Action::Remove, None) => FileCall::Remove,
+        (Action::RemoveAll, None) => FileCall::RemoveAll,
+        (Action::Resolve, None) => FileCall::Resolve,
+    };
+    let path = PathBuf::from(path);
+    // Joined, it would name the whole project.
+    if path.as_os_str().is_empty() {
+        return Err(file_error("ENOENT", "the path is empty", None));
+    }
+    let path = project.join(path);
+    Ok((Command::file(call, &path), Prepared { action, path, window }))
+}
+
+fn file_error(errno: &str, message: &str, remedy: Option<&str>) -> Failure {
+    let mut failure = Failure::new("file", message, remedy);
+    failure.data["errno"] = errno.into();
+    failure
+}
+
+impl Prepared {
+    pub(super) async fn finish(self, call: &super::commands::Call, execution: Execution) -> Answer {
+        let (mut printed, mut complaint) = (Vec::new(), Vec::new());
+        let keep = |stream, bytes: &[u8]| {
+            let kept = match stream {
+                Stream::Stdout if self.action == Action::Read => return false,
+                Stream::Stdout => &mut printed,
+                _ => &mut complaint,
+            };
+            if kept.len() <= MAX_PRINTED {
+                kept.extend_from_slice(bytes);
+            }
+            true
+        };
+        let outcome = call.attend(execution, self.window, keep).await?;
+        if !outcome.success() {
+            return Err(self.failure(&outcome, &String::from_utf8_lossy(&complaint)));
+        }
+        if printed.len() > MAX_PRINTED {
+            return Err(file_error("E2BIG", "its listing is over the limit of 16 MiB", Some("use a command")));
+        }
+        let mut result = answers::outcome(&outcome);
+        match self.action {
+            Action::Stat | Action::List => {
+                result["files"] =
+                    FileInfo::read_all(&printed).map_err(cofferdam::Error::from)?.iter().map(describe).collect()
+            }
+            Action::Resolve => result["path"] = values::text(OsStr::from_bytes(&printed)),
+            _ => {}
+        }
+        Ok(result)
+    }
+
+    fn failure(&self, outcome: &Outcome, complaint: &str) -> Failure {
+        let denial = outcome.denials.first();
+        let remedy = denial.map(|denial| denial.remedy.as_str());
+        let words = complaint.trim_end().rsplit(": ").next().unwrap_or_default();
+        let mut failure = match (&outcome.errno, outcome.reason, denial) {
+            (Some(errno), _, None) => file_error(errno, words, None),
+            (Some(errno), _, Some(denial)) => file_error(errno, &format!("{words}: {}", denial.rule), remedy),
+            // A rule has refused it, or its change was held back.
+            (None, Reason::Denied | Reason::Exited, Some(denial)) => file_error("EACCES", &denial.rule, remedy),
+            (None, Reason::Timeout, _) => file_error("ETIMEDOUT", "the session's time-out ran out", None),
+            (None, Reason::OutOfMemory, _) => file_error("ENOMEM", "the sandbox is out of memory", None),
+            (None, Reason::Cancelled, _) => Failure::cancelled(),
+            (None, Reason::Lost, _) => Failure::new("lost", "the sandbox was lost", Some("try again")),
+            (None, ..) => file_error("EIO", &format!("the call ended with the status {}", outcome.exit_code), None),
+        };
+        (failure.data["path"], failure.data["denials"]) = (values::text(&self.path), json!(outcome.denials));
+        failure
+    }
+}
+
+fn describe(info: &FileInfo) -> Value {
+    json!({
+        "name": values::text(&info.name),
+        "kind": info.kind,
+        "is_link": info.is_link,
+        "size": info.size,
+        "mode": info.mode,
+        "modified_ns": info.modified_ns,
+    })
+}

@@ -1,0 +1,242 @@
+//! What a client can ask for.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::values::{Bytes, Seconds, Text};
+use crate::front::cli::lines::{self, NOT_A_REQUEST, Parsed};
+
+const NO_SUCH_METHOD: i32 = -32601;
+const BAD_PARAMETERS: i32 = -32602;
+/// An error may quote what the client wrote.
+const MAX_COMPLAINT: usize = 1000;
+
+pub(super) struct Message {
+    /// None if no answer is wanted.
+    pub(super) id: Option<Value>,
+    pub(super) request: Request,
+    /// Of its line.
+    pub(super) size: usize,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub(super) enum Request {
+    Initialize {
+        protocol: u32,
+    },
+    #[serde(rename = "session.start")]
+    Start(Start),
+    #[serde(rename = "session.close")]
+    Close {
+        session: u64,
+        stop: Option<bool>,
+    },
+    Run(Box<Run>),
+    Input {
+        call: Value,
+        data: Option<Bytes>,
+        close: Option<bool>,
+    },
+    More {
+        call: Value,
+        bytes: u32,
+    },
+    Signal {
+        call: Value,
+        signal: SignalName,
+    },
+    Resize {
+        call: Value,
+        rows: u16,
+        columns: u16,
+    },
+    Cancel {
+        call: Value,
+    },
+    File(Box<File>),
+    #[serde(rename = "job.start")]
+    StartJob(Box<Run>),
+    #[serde(rename = "job.list")]
+    ListJobs {
+        session: u64,
+    },
+    #[serde(rename = "job.read")]
+    ReadJob {
+        session: u64,
+        job: u32,
+        from: Option<u64>,
+        follow: Option<bool>,
+    },
+    #[serde(rename = "job.write")]
+    WriteJob {
+        session: u64,
+        job: u32,
+        data: Option<Bytes>,
+        close: Option<bool>,
+    },
+    #[serde(rename = "job.wait")]
+    WaitJob {
+        session: u64,
+        job: u32,
+    },
+    #[serde(rename = "job.stop")]
+    StopJob {
+        session: u64,
+        job: u32,
+    },
+    #[serde(rename = "changes.list")]
+    ListChanges {
+        session: u64,
+    },
+    #[serde(rename = "changes.diff")]
+    Diff(Which),
+    #[serde(rename = "changes.undo")]
+    Undo(Which),
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(super) struct Start {
+    pub(super) workspace: Option<Text>,
+    pub(super) options: Map<String, Value>,
+    pub(super) name: Option<String>,
+    pub(super) existing: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Run {
+    pub(super) session: u64,
+    pub(super) command: Line,
+    pub(super) cwd: Option<Text>,
+    /// Null removes one.
+    #[serde(default)]
+    pub(super) env: BTreeMap<String, Option<Text>>,
+    pub(super) timeout: Option<Seconds>,
+    pub(super) shell: Option<String>,
+    #[serde(default)]
+    pub(super) policy: Map<String, Value>,
+    #[serde(default)]
+    pub(super) stdin: bool,
+    pub(super) terminal: Option<Size>,
+    #[serde(default)]
+    pub(super) merge_output: bool,
+    #[serde(default)]
+    pub(super) approved: bool,
+    pub(super) window: Option<std::num::NonZeroU32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "a command is a string for the shell, or a list of a program and its arguments")]
+pub(super) enum Line {
+    Words(Vec<Text>),
+    Shell(Text),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Size {
+    pub(super) rows: u16,
+    pub(super) columns: u16,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub(super) enum SignalName {
+    Hup,
+    Int,
+    Quit,
+    Term,
+    Usr1,
+    Usr2,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) session: u64,
+    pub(super) action: Action,
+    pub(super) path: Text,
+    pub(super) size: Option<u64>,
+    pub(super) window: Option<std::num::NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Action {
+    Read,
+    Write,
+    Stat,
+    List,
+    MakeFolder,
+    Remove,
+    RemoveAll,
+    Resolve,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Which {
+    pub(super) session: u64,
+    pub(super) id: Option<u64>,
+    pub(super) since: Option<u64>,
+    #[serde(default)]
+    pub(super) paths: Vec<Text>,
+    #[serde(default)]
+    pub(super) force: bool,
+}
+
+pub(super) fn parse(line: &[u8]) -> Parsed<Message> {
+    let Some(mut value) = lines::json_of(line)? else { return Ok(None) };
+    let id = value.get("id").cloned();
+    let refusal = |code, text: &str| {
+        lines::refusal(id.as_ref().unwrap_or(&Value::Null), code, &text[..text.floor_char_boundary(MAX_COMPLAINT)])
+    };
+    let is_sound = value["jsonrpc"] == "2.0" && id.as_ref().is_none_or(lines::is_an_id);
+    let Some(method) = value["method"].as_str().filter(|_| is_sound).map(str::to_owned) else {
+        return Err(refusal(
+            NOT_A_REQUEST,
+            "this is not one JSON-RPC 2.0 request, with a string or a number for its id",
+        ));
+    };
+    let parameters = value.get_mut("params").map_or_else(|| json!({}), Value::take);
+    match serde_json::from_value(Map::from_iter([(method.clone(), parameters)]).into()) {
+        Ok(request) => Ok(Some(Message { id, request, size: line.len() })),
+        Err(error)
+            if error.to_string().starts_with(&format!("unknown variant `{method}`, expected one of `initialize`")) =>
+        {
+            Err(refusal(NO_SUCH_METHOD, &error.to_string().replacen("variant", "method", 1)))
+        }
+        Err(error) => Err(refusal(BAD_PARAMETERS, &format!("{method}: {error}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const PARAMETERS: &str = r#"("(session|command|timeout|call|data|path|action|env|window)":(1|-1|1e99|null|"read"|"="|\["x"\]|\{"base64":"/w=="\}),){0,5}"#;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_request_is_taken_or_refused_under_its_id(method in "run|file|input|cancel|other", parameters in PARAMETERS) {
+            let parameters = parameters.trim_end_matches(',');
+            let line = format!(r#"{{"jsonrpc":"2.0","id":7,"method":"{method}","params":{{{parameters}}}}}"#);
+            match parse(line.as_bytes()) {
+                Ok(message) => prop_assert_eq!(message.unwrap().id, Some(json!(7))),
+                Err(refusal) => {
+                    let code = if method == "other" { NO_SUCH_METHOD } else { BAD_PARAMETERS };
+                    prop_assert_eq!((&refusal["id"], &refusal["error"]["code"]), (&json!(7), &json!(code)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A client's sessions, with options under the names of the flags.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::Parser;
+use cofferdam::records::SessionInfo;
+use cofferdam::{Command, Execution, ExecutionPolicy, GlobalSandboxOptions, Jobs, NamedSession, Notice, Session};
+use cofferdam_os::names::RealPath;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::answers::Failure;
+use super::requests::Start;
+use super::values::{self, Seconds, Text};
+use crate::front::cli::options::{Sandbox, Workspace, each, holder};
+
+/// The options that one command can have.
+#[rustfmt::skip]
+const POLICY: [&str; 15] = [
+    "add_host", "allow_domain", "allow_host_port", "allow_read", "allow_write", "deny_domain", "env_files", "forbid",
+    "forbid_gitignored", "network", "protect", "publish", "read_only", "secret", "ssh_agent",
+];
+
+pub(super) struct Live {
+    owner: Owner,
+    pub(super) options: GlobalSandboxOptions,
+    /// Without links, as every provider has it.
+    pub(super) project: PathBuf,
+}
+
+enum Owner {
+    /// It ends with this process.
+    Us(Box<Session>),
+    Holder(Box<NamedSession>),
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
+struct Flags {
+    #[command(flatten)]
+    sandbox: Sandbox,
+}
+
+pub(super) fn flags(options: Map<String, Value>) -> Result<Sandbox, Failure> {
+    let remedy = "an option is a flag of `cofferdam start`, with _ for -, and takes what that flag does";
+    let mut words = Vec::<OsString>::new();
+    for (key, value) in options {
+        let flag = format!("--{}", key.replace('_', "-"));
+        let misfit = || Failure::invalid(format_args!("the option {key:.64} cannot have that value"), remedy);
+        let values = match value {
+            Value::Array(list) => list,
+            Value::Object(table) if key == "env" => {
+                let pair = |(name, value): (String, Value)| Some(Value::from(format!("{name}={}", value.as_str()?)));
+                table.into_iter().map(pair).collect::<Option<_>>().ok_or_else(misfit)?
+            }
+            one => vec![one],
+        };
+        for value in values {
+            words.push(match value {
+                Value::Bool(false) if key == "track" => "--no-track".into(),
+                Value::Null | Value::Bool(false) => continue,
+                Value::Bool(true) => flag.clone().into(),
+                Value::Number(_) if key == "timeout" => {
+                    let seconds = Seconds::deserialize(value).map_err(|_| misfit())?;
+                    format!("{flag}={}ns", seconds.0.as_nanos()).into()
+                }
+                Value::Number(number) => format!("{flag}={number}").into(),
+                text => {
+                    let mut word = OsString::from(format!("{flag}="));
+                    word.push(OsString::from(Text::deserialize(text).map_err(|_| misfit())?));
+                    word
+                }
+            });
+        }
+    }
+    Flags::try_parse_from(words).map(|flags| flags.sandbox).map_err(|error| {
+        let text = error.to_string();
+        let complaint = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().trim();
+        match complaint.split_once("\n  remedy: ") {
+            Some((complaint, own)) => Failure::invalid(complaint, own),
+            None => Failure::invalid(complaint, remedy),
+        }
+    })
+}
+
+pub(super) fn policy(options: Map<String, Value>, project: &Path) -> Result<ExecutionPolicy, Failure> {
+    if options.is_empty() {
+        return Ok(ExecutionPolicy::new());
+    }
+    if let Some(key) = options.keys().find(|key| !POLICY.contains(&key.as_str())) {
+        let remedy = format!("give it to the session; one command can have {}", POLICY.join(", "));
+        return Err(Failure::invalid(format_args!("a command's policy has no {key:.64}"), &remedy));
+    }
+    Ok(flags(options)?.policy(project)?)
+}
+
+impl Live {
+    /// Also returns what the client is told of it.
+    pub(super) async fn start(
+        Start { workspace, options, name, existing }: Start,
+        usual: &Workspace,
+        observer: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<(Self, Value), Failure> {
+        let (sandbox, workspace) = (flags(options)?, workspace.map(PathBuf::from).or_else(|| usual.workspace.clone()));
+        let options = sandbox.options(&Workspace { workspace, ..*usual })?.track_by_default();
+        let options = each(options, sandbox.timeout, GlobalSandboxOptions::timeout);
+        let real = |options: &GlobalSandboxOptions| {
+            options.workspace().real().map_err(|error| Failure::new("io", error, None))
+        };
+        let (owner, info) = match name {
+            None if existing => {
+                return Err(Failure::invalid("only a named session can exist already", "give its name"));
+            }
+            None => {
+                let session = Session::start_observed(options.clone(), observer).await?;
+                let info = session.info().clone();
+                (Owner::Us(session.into()), Some(info))
+            }
+            Some(name) => {
+                let named = NamedSession::new(options.clone(), &name, holder()?, observer)?;
+                (if existing { named.clone().existing() } else { named.clone() }).wake().await?;
+                let project = PathBuf::from(&*real(&options)?.to_string_lossy());
+                let is_it = |info: &SessionInfo| info.name.as_ref() == Some(&name) && info.workspace == project;
+                // Another in its place would lack the client's files and processes.
+                (Owner::Holder(named.existing().into()), Session::list(&options)?.into_iter().rfind(is_it))
+            }
+        };
+        let info = info.ok_or_else(|| Failure::new("lost", "the session has ended", Some("start it again")))?;
+        let project = real(&options)?;
+        let told = json!({
+            "id": info.id,
+            "workspace": values::text(&project),
+            "provider": info.provider,
+            "image": info.image,
+        });
+        Ok((Self { owner, options, project }, told))
+    }
+
+    pub(super) async fn spawn(&self, command: Command) -> cofferdam::Result<Execution> {
+        match &self.owner {
+            Owner::Us(session) => session.spawn(command).await,
+            Owner::Holder(session) => session.spawn(command).await,
+        }
+    }
+
+    pub(super) fn jobs(&self) -> Jobs<'_> {
+        match &self.owner {
+            Owner::Us(session) => session.jobs(),
+            Owner::Holder(session) => session.jobs(),
+        }
+    }
+
+    /// A named session lives on, unless it is to be stopped.
+    pub(super) async fn close(self, stop: bool) -> cofferdam::Result<Vec<Notice>> {
+        match self.owner {
+            Owner::Us(session) => Ok(session.close().await),
+            Owner::Holder(session) if stop => session.stop().await.map(|_| Vec::new()),
+            Owner::Holder(_) => Ok(Vec::new()),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Compiles this crate again as a static program, and the loader, for `embedded` to hold.
+//!
+//! The program needs its own link flags and profile, so a nested cargo builds it from `program/`. Every crate that it
+//! needs is a dependency of this one, so that build works offline.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::{env, fs};
+
+/// Names a ready Linux guest, for hosts that cannot build one.
+const PREBUILT: &str = "COFFERDAM_LINUX_GUEST";
+
+fn main() {
+    // The nested build comes here too, without the feature.
+    if env::var_os("CARGO_FEATURE_EMBEDDED").is_none() {
+        println!("cargo::rerun-if-changed=build.rs");
+        return;
+    }
+    watch_sources();
+    let target = variable("TARGET");
+    let linux_target = linux_target(&target);
+
+    embed("NATIVE", native_guest(&target));
+    if target.contains("linux") {
+        embed("LINUX", None);
+    } else {
+        embed("LINUX", guest_for_containers(&target, &linux_target));
+    }
+    if env::var_os("CARGO_FEATURE_LOADER").is_some() && is_installed(&linux_target) {
+        embed("LOADER", build_loader(&linux_target));
+    } else {
+        embed("LOADER", None);
+    }
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"))
+}
+
+fn package() -> PathBuf {
+    variable("CARGO_MANIFEST_DIR").into()
+}
+
+fn out_folder() -> PathBuf {
+    variable("OUT_DIR").into()
+}
+
+fn watch_sources() {
+    println!("cargo::rerun-if-env-changed={PREBUILT}");
+    // A published crate has no such neighbours, and its dependencies never change.
+    for folder in [".", "../os", "../protocol"] {
+        if package().join(folder).is_dir() {
+            println!("cargo::rerun-if-changed={folder}");
+        }
+    }
+}
+
+fn native_guest(target: &str) -> Option<PathBuf> {
+    // Apple's linker exists only on a Mac. Elsewhere that target is only ever type-checked.
+    if target.contains("apple") && !variable("HOST").contains("apple") {
+        return None;
+    }
+    Some(build_guest(target))
+}
+
+/// The Linux guest of a build for macOS or Windows.
+fn guest_for_containers(target: &str, linux_target: &str) -> Option<PathBuf> {
+    if let Some(prebuilt) = env::var_os(PREBUILT) {
+        return Some(prebuilt.into());
+    }
+    let is_only_checked = target.contains("apple") && !linux_target.contains("musl");
+    if is_only_checked || !is_installed(linux_target) {
+        return None;
+    }
+    Some(build_guest(linux_target))
+}
+
+/// What a Linux guest is built for. Only musl can be linked on a machine that is not Linux.
+fn linux_target(target: &str) -> String {
+    let host = variable("HOST");
+    let processor = variable("CARGO_CFG_TARGET_ARCH");
+    if target.contains("linux") {
+        target.to_owned()
+    } else if host.contains("linux") && host.starts_with(&processor) {
+        host
+    } else {
+        format!("{processor}-unknown-linux-musl")
+    }
+}
+
+fn is_installed(target: &str) -> bool {
+    let output = Command::new(variable("RUSTC")).args(["--print", "target-libdir", "--target", target]).output();
+    output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
+}
+
+/// None for a processor whose system calls the loader does not know.
+fn build_loader(target: &str) -> Option<PathBuf> {
+    if !target.starts_with("x86_64") && !target.starts_with("aarch64") {
+        return None;
+    }
+    let loader = out_folder().join("loader");
+    let linking = if target.contains("musl") {
+        ["-Clinker=rust-lld", "-Clink-self-contained=no"]
+    } else {
+        ["-Clink-arg=-nostdlib", "-Clink-arg=-static"]
+    };
+    let output = Command::new(variable("RUSTC"))
+        .args(["--edition=2024", "--target", target, "-Cpanic=abort", "-Copt-level=s", "-Clto", "-Cstrip=symbols"])
+        .arg("-Crelocation-model=static")
+        .args(linking)
+        .arg("-o")
+        .arg(&loader)
+        .arg(package().join("loader/main.rs"))
+        .output()
+        .expect("cannot run rustc");
+    assert!(output.status.success(), "cannot build the loader:\n{}", String::from_utf8_lossy(&output.stderr));
+    Some(loader)
+}
+
+fn build_guest(target: &str) -> PathBuf {
+    let folder = out_folder().join("guest");
+    fs::create_dir_all(&folder).expect("cannot create the guest's build folder");
+    let manifest = format!("{}cofferdam-guest = {{ path = {:?} }}\n", include_str!("program/manifest.toml"), package());
+    fs::write(folder.join("Cargo.toml"), manifest).expect("cannot write the guest's manifest");
+    fs::write(folder.join("main.rs"), include_str!("program/main.rs")).expect("cannot write the guest's main.rs");
+
+    // A published crate has a lock file of its own, and a checkout has the workspace's.
+    let lock = folder.join("Cargo.lock");
+    let is_locked = ["Cargo.lock", "../../Cargo.lock"].iter().any(|ours| fs::copy(package().join(ours), &lock).is_ok());
+    let mut output = run_cargo(&folder, target);
+    if is_locked && !output.status.success() {
+        // As a dependency, or installed without --locked, other versions than ours were fetched.
+        let _ = fs::remove_file(&lock);
+        output = run_cargo(&folder, target);
+    }
+    assert!(
+        output.status.success(),
+        "cannot build the static guest (it needs glibc's libc.a: libc6-dev on Debian, glibc-static on Fedora):\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let name = if target.contains("windows") { "guest.exe" } else { "guest" };
+    folder.join("target").join(target).join("release").join(name)
+}
+
+fn run_cargo(folder: &Path, target: &str) -> Output {
+    Command::new(variable("CARGO"))
+        .args(["build", "--release", "--offline", "--target", target, "--target-dir", "target"])
+        .current_dir(folder)
+        // The inherited value would override RUSTFLAGS and leave the guest dynamically linked.
+        .env("CARGO_ENCODED_RUSTFLAGS", compiler_flags(target))
+        .env_remove("CARGO_FEATURE_EMBEDDED")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .output()
+        .expect("cannot run cargo")
+}
+
+/// In the form of `CARGO_ENCODED_RUSTFLAGS`.
+fn compiler_flags(target: &str) -> String {
+    if target.contains("windows") {
+        // The outer build's flags say how to link for Windows.
+        return variable("CARGO_ENCODED_RUSTFLAGS");
+    }
+    let mut flags = Vec::new();
+    if target.contains("linux") {
+        // With nothing to relocate, each fork has fewer pages to copy.
+        flags.extend(["-Ctarget-feature=+crt-static", "-Crelocation-model=static"]);
+    }
+    if target.contains("musl") {
+        flags.push("-Clinker=rust-lld");
+    }
+    flags.join("\x1f")
+}
+
+/// Leaves the program, or an empty file for one that this build lacks, and the hash of its content.
+fn embed(name: &str, program: Option<PathBuf>) {
+    let bytes = match program {
+        Some(path) => fs::read(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display())),
+        None => Vec::new(),
+    };
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&bytes);
+    let file = out_folder().join(format!("{name}.guest"));
+    fs::write(&file, bytes).expect("cannot write the guest");
+    println!("cargo::rustc-env=GUEST_{name}_FILE={}", file.display());
+    println!("cargo::rustc-env=GUEST_{name}_HASH={:016x}", hasher.finish());
+}

@@ -1,0 +1,120 @@
+//! What a walk of a tree finds, and the changes that can be made to a tree.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::os_path;
+
+/// A message is closed once it holds this many bytes.
+pub const BATCH: usize = 256 << 10;
+
+/// What is at the path afterwards.
+pub type Done = Result<Option<Stat>, Trouble>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    #[serde(with = "os_path")]
+    pub path: PathBuf,
+    /// Nothing is done unless this is still what is there.
+    pub was: Option<Stat>,
+    pub action: Action,
+    /// Whether a file goes by way of `NAME.lock`, so that git does not change it at the same time.
+    pub takes_gits_lock: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    Write {
+        mode: u16,
+        modified: i64,
+    },
+    /// Leaves a file's content.
+    Adjust {
+        mode: u16,
+        modified: i64,
+    },
+    Link(#[serde(with = "os_path")] OsString),
+    /// Makes one, or changes its mode.
+    Folder {
+        mode: u16,
+    },
+    /// A folder must hold nothing but `along`.
+    Remove {
+        #[serde(with = "os_path")]
+        along: Vec<OsString>,
+    },
+}
+
+/// Times are in nanoseconds since 1970.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stat {
+    pub what: What,
+    pub mode: u16,
+    pub size: u64,
+    pub modified: i64,
+    pub changed: i64,
+    pub inode: u64,
+    pub has_other_names: bool,
+    /// If not, it had changed so lately that it could change again and look the same.
+    pub is_settled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum What {
+    File,
+    Folder,
+    Link(#[serde(with = "os_path")] OsString),
+}
+
+impl Stat {
+    pub fn is_folder(&self) -> bool {
+        self.what == What::Folder
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.what == What::File
+    }
+
+    /// What is in a folder does not count.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        let of_file = |it: &Self| (it.size, it.modified, it.changed, it.inode);
+        (&self.what, self.mode) == (&other.what, other.mode) && (!self.is_file() || of_file(self) == of_file(other))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Trouble {
+    /// The path does not hold what was expected.
+    Changed,
+    /// Git is changing it.
+    Locked,
+    Denied,
+    Failed(String),
+}
+
+impl From<io::Error> for Trouble {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{
+            AlreadyExists, DirectoryNotEmpty, IsADirectory, NotADirectory, NotFound, PermissionDenied,
+        };
+        match error.kind() {
+            AlreadyExists | DirectoryNotEmpty | IsADirectory | NotADirectory | NotFound => Self::Changed,
+            PermissionDenied => Self::Denied,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Changed => "it changed meanwhile",
+            Self::Locked => "git holds its lock",
+            Self::Denied => "permission denied",
+            Self::Failed(why) => why,
+        })
+    }
+}

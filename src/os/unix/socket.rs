@@ -1,0 +1,89 @@
+//! Sockets between processes of this machine.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+pub use tokio::net::{UnixListener as LocalListener, UnixStream as LocalStream};
+
+use crate::identity::Ids;
+
+/// A name for the socket at `path` that fits the kernel's limit of about 100 bytes.
+pub struct SocketName {
+    pub path: PathBuf,
+    _folder: Option<File>,
+}
+
+impl SocketName {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        use std::os::fd::AsRawFd;
+        match path.parent().zip(path.file_name()) {
+            Some((folder, name)) if cfg!(target_os = "linux") && path.as_os_str().len() > 100 => {
+                let folder = File::open(folder)?;
+                let short = PathBuf::from(format!("/proc/{}/fd/{}", std::process::id(), folder.as_raw_fd()));
+                Ok(Self { path: short.join(name), _folder: Some(folder) })
+            }
+            _ => Ok(Self { path: path.to_owned(), _folder: None }),
+        }
+    }
+}
+
+/// Makes a socket that nothing listens on.
+pub fn create_dead(path: &Path) -> io::Result<()> {
+    net::UnixListener::bind(&SocketName::new(path)?.path).map(drop)
+}
+
+/// `mode` says who may connect.
+pub fn listen(path: &Path, mode: u32) -> io::Result<LocalListener> {
+    let listener = LocalListener::bind(&SocketName::new(path)?.path)?;
+    std::fs::set_permissions(path, Permissions::from_mode(mode))?;
+    Ok(listener)
+}
+
+pub async fn connect(path: &Path) -> io::Result<LocalStream> {
+    LocalStream::connect(&SocketName::new(path)?.path).await
+}
+
+/// Whether something listens on `path` and lets us in.
+pub fn probe(path: &Path) -> io::Result<()> {
+    net::UnixStream::connect(&SocketName::new(path)?.path).map(drop)
+}
+
+/// Our end of a new stream, and the other as a child's standard input and output.
+pub fn pair_for_child() -> io::Result<(LocalStream, [Stdio; 2])> {
+    let (ours, theirs) = net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((LocalStream::from_std(ours)?, [theirs.try_clone()?, theirs].map(|end| OwnedFd::from(end).into())))
+}
+
+/// The same, where the child will take its input with [`from_parent`].
+pub fn pair_for_holder() -> io::Result<(LocalStream, Stdio)> {
+    pair_for_child().map(|(ours, [theirs, _])| (ours, theirs))
+}
+
+/// The stream that a parent gave us as standard input.
+pub fn from_parent() -> io::Result<LocalStream> {
+    let stream = net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    stream.local_addr()?;
+    stream.set_nonblocking(true)?;
+    LocalStream::from_std(stream)
+}
+
+/// Whether the process at the other end is this user's.
+pub fn is_own_user(stream: &LocalStream) -> bool {
+    stream.peer_cred().is_ok_and(|peer| peer.uid() == Ids::current().uid)
+}
+
+/// The id of that process, if it has one that we can see. It is only that process's while the stream is open.
+pub fn peer(stream: &LocalStream) -> io::Result<Option<u32>> {
+    Ok(stream.peer_cred()?.pid().and_then(|pid| pid.try_into().ok()))
+}
+
+/// The user whose socket it is.
+pub fn owner(path: &Path) -> io::Result<u32> {
+    Ok(Ids::owning(&path.metadata()?).uid)
+}

@@ -1,0 +1,112 @@
+//! What a provider can do, and the refusal of what it cannot.
+
+use cofferdam_base::error::{Error, Result};
+use cofferdam_os::names::SYSTEM;
+
+use crate::settings::{ExecutionPolicy, Layer, Network, Origin, ProviderKind};
+
+/// All that a boundary knows of its provider.
+#[derive(Clone, Debug)]
+pub struct Abilities {
+    /// For messages and `$SANDBOX`. Nothing is decided by it.
+    pub name: ProviderKind,
+    pub denies: FileDenial,
+    pub tools: Tools,
+    pub root: RootPowers,
+    /// Whether it can mount a cache so that writes to it stay in the sandbox.
+    pub overlays: bool,
+    /// Whether a socket can be the source of a mount, as it cannot across a virtual machine.
+    pub mounts_sockets: bool,
+    /// Whether it can give a sandbox a loopback that is not the host's.
+    pub own_loopback: bool,
+    /// Whether it can open the network without the relay, and still keep the host's loopback apart.
+    pub open_network: bool,
+    /// Whether it has any means to limit memory, processors and processes.
+    pub limits: bool,
+    /// Containers also have the project at `/workspace`, and their engine sets up name resolution.
+    pub is_container: bool,
+    /// It can mount nothing of the host's. What a mount would refuse is then held back when it returns.
+    pub copies_project: bool,
+}
+
+/// How a provider keeps commands from a file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FileDenial {
+    /// It mounts something over the file, which must exist.
+    Mounts,
+    /// It refuses the name, whether or not the file exists.
+    ByName,
+    /// It denies the file, which must exist, in its access list.
+    AccessLists,
+    /// There is no sandbox.
+    None,
+}
+
+/// Where a sandbox's programs come from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tools {
+    Host,
+    Image(Accounts),
+}
+
+/// The content of `/etc/passwd` and `/etc/group`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Accounts {
+    pub passwd: Vec<u8>,
+    pub group: Vec<u8>,
+}
+
+/// What root inside the sandbox is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RootPowers {
+    /// A name only, without capabilities.
+    None,
+    /// The host's root.
+    Real,
+    /// The caller, who can also appear under their own id.
+    Mapped,
+    /// The caller, who has no other id inside.
+    IsTheCaller,
+    /// Nobody may be root.
+    Refused,
+}
+
+impl Abilities {
+    pub fn confines(&self) -> bool {
+        self.denies != FileDenial::None
+    }
+
+    /// Whether commands are programs for Windows, and their shell is `cmd`.
+    pub fn runs_windows_programs(&self) -> bool {
+        self.denies == FileDenial::AccessLists || (SYSTEM.is_windows() && !self.is_container)
+    }
+
+    /// Refuses the options that need a sandbox, where there is none. What variables and files say is
+    /// meant for whenever there is one, and the warning on every command covers it.
+    pub fn check(&self, values: &Layer, policy: &ExecutionPolicy) -> Result<()> {
+        if self.confines() {
+            return Ok(());
+        }
+        let network = policy.chosen_network();
+        let mut origins = Vec::new();
+        if let Some(given) = &network
+            && !matches!(given.value, Network::Host | Network::Open)
+        {
+            origins.push(&given.origin);
+        }
+        origins.extend(values.user.iter().map(|given| &given.origin));
+        origins.extend(policy.paths.iter().filter(|rule| !rule.effect.is_grant()).map(|rule| &rule.origin));
+        origins.extend(policy.read_only.iter().chain(&policy.gitignored).map(|given| &given.origin));
+        origins.extend(policy.connections.denied.iter().map(|entry| &entry.origin));
+        origins.extend(
+            policy.secrets.iter().map(|route| &route.origin).chain(policy.used_ssh_agent().map(|given| &given.origin)),
+        );
+        match origins.into_iter().find(|origin| matches!(origin, Origin::Option(_))) {
+            Some(flag) => Err(Error::unenforceable(
+                format_args!("the provider {} cannot enforce {flag}: there is no sandbox", self.name),
+                format_args!("choose a sandbox with --provider, or leave out {flag}"),
+            )),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The mounts that can be made from within a sandbox, as it starts or to give it a newer layout.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use cofferdam_protocol::SUPPORT;
+use cofferdam_protocol::launch::{Mount, MountKind};
+
+use super::path::rebase;
+use super::{Boundary, Layout, Places};
+
+impl Boundary {
+    /// Whether the two differ in nothing but their paths.
+    pub fn differs_only_in_paths(&self, other: &Self) -> bool {
+        (&self.identity, &self.network, &self.variables, &self.git_helper, &self.limits)
+            == (&other.identity, &other.network, &other.variables, &other.git_helper, &other.limits)
+    }
+}
+
+impl Layout {
+    /// The mounts that can be made from within a sandbox that was laid out as `old`, with their sources as it
+    /// names them. None if this layout also needs others, or needs one of the old ones gone.
+    pub fn additions_to(&self, old: &Self, places: &Places, is_gone: impl Fn(&Mount) -> bool) -> Option<Vec<Mount>> {
+        let by_target = |layout: &'_ Self| -> HashMap<_, _> {
+            layout.mounts.iter().map(|mount| (mount.target.clone(), mount.clone())).collect()
+        };
+        let (had, wanted) = (by_target(old), by_target(self));
+        if old.mounts.iter().any(|mount| wanted.get(&mount.target) != Some(mount) && !is_gone(mount)) {
+            return None;
+        }
+        let mut additions = Vec::new();
+        for mount in &self.mounts {
+            let outer = mount.target.ancestors().skip(1).find_map(|folder| wanted.get(folder));
+            let source = outer.and_then(|outer| source_inside(mount, outer, &places.support));
+            match source {
+                Some(source) => additions.push(Mount::new(&mount.target, source, mount.kind)),
+                None if had.get(&mount.target) == Some(mount) => {}
+                None => return None,
+            }
+        }
+        Some(additions)
+    }
+}
+
+/// Those that must be made from outside, and the rest with their sources as the sandbox names them. All three lists
+/// have parents first.
+pub fn outer_and_inner(mounts: &[Mount], support: &Path) -> (Vec<Mount>, Vec<Mount>) {
+    let by_target: HashMap<_, _> = mounts.iter().map(|mount| (mount.target.as_path(), mount)).collect();
+    let (mut outer, mut inner, mut needed_first) = (Vec::new(), Vec::new(), HashSet::new());
+    for mount in mounts.iter().rev() {
+        let around = mount.target.ancestors().skip(1).find_map(|folder| by_target.get(folder));
+        let source = around.and_then(|around| source_inside(mount, around, support));
+        match source.filter(|_| !needed_first.contains(mount.target.as_path())) {
+            Some(source) => inner.push(Mount::new(&mount.target, source, mount.kind)),
+            None => {
+                needed_first.extend(mount.target.ancestors());
+                outer.push(mount.clone());
+            }
+        }
+    }
+    outer.reverse();
+    inner.reverse();
+    (outer, inner)
+}
+
+/// None unless the sandbox could make it itself. `around` is the nearest mount above `mount`.
+fn source_inside(mount: &Mount, around: &Mount, support: &Path) -> Option<PathBuf> {
+    let is_in_view = rebase(&mount.target, &around.target, &around.source).as_ref() == Some(&mount.source);
+    match (mount.kind, rebase(&mount.source, support, Path::new(SUPPORT))) {
+        (MountKind::ReadOnly, Some(ours)) => Some(ours),
+        (MountKind::ReadOnly | MountKind::ReadWrite, None) if is_in_view && around.kind == MountKind::ReadWrite => {
+            Some(mount.target.clone())
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use MountKind::{ReadOnly, ReadWrite};
+
+    use super::*;
+
+    #[test]
+    fn only_what_takes_access_away_can_be_added() {
+        let places = Places { home: "/s/h".into(), tmp: "/s/t".into(), cache: "/s/c".into(), support: "/s/1".into() };
+        let layout = |more: &[Mount]| Layout {
+            mounts: [&[Mount::new("/p", "/p", ReadWrite)], more].concat(),
+            ..Layout::default()
+        };
+        let additions = |old: &[Mount], new: &[Mount]| layout(new).additions_to(&layout(old), &places, |_| false);
+        let (cover, hooks) = (Mount::new("/p/.env", "/s/1/cover", ReadOnly), Mount::new("/p/h", "/p/h", ReadOnly));
+        let expected = vec![Mount::new("/p/.env", "/.cofferdam/cover", ReadOnly), hooks.clone()];
+        assert_eq!(additions(&[], &[cover.clone(), hooks]), Some(expected));
+        assert_eq!(additions(&[cover], &[]), None);
+        assert_eq!(additions(&[], &[Mount::new("/data", "/data", ReadOnly)]), None);
+    }
+}

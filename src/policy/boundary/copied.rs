@@ -1,0 +1,54 @@
+//! The boundary of a sandbox that has a copy of the project, and no mount of the host's.
+
+use std::path::Path;
+
+use cofferdam_base::error::{Error, Result};
+
+use super::{Copied, Draft, Tools, git, path};
+use crate::settings::{EnvFiles, ExecutionPolicy};
+
+const MOUNT_IT: &str = "use an engine on this machine without --sync, or --provider os";
+
+/// Also refuses what only a mount can give.
+pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy, tools: &Tools) -> Result<Copied> {
+    let (settings, top) = (draft.settings, &draft.settings.top);
+    let cannot = |what: &dyn std::fmt::Display, remedy: &str| {
+        Error::unenforceable(format_args!("a sandbox with a copy of the project cannot have {what}"), remedy)
+    };
+    if *tools == Tools::Host {
+        return Err(cannot(&"the image host, which mounts this machine's tools", "choose another image with --image"));
+    }
+    if settings.is_for_agent {
+        return Err(cannot(&"the commands of an agent's hook", "give the agent `cofferdam mcp serve` instead"));
+    }
+    if let Some(given) = policy.env_files.as_ref().filter(|given| given.value == EnvFiles::Masked) {
+        return Err(cannot(
+            &format_args!("masked .env files ({})", given.origin),
+            "use --allow-read .env, or mount it",
+        ));
+    }
+    let common = git::folder_of(top)?.map(|folder| git::common_of(&folder)).transpose()?;
+    let outer = common.filter(|folder| !folder.starts_with(top) && draft.rules.exposure(folder).shows_host());
+    if let Some(folder) = outer.as_ref().filter(|_| draft.names.are_used()) {
+        let what = format_args!("git's folder {} from Windows, since git names it by its drive", folder.display());
+        return Err(cannot(&what, "work in the main checkout, or in a clone"));
+    }
+    let folders: Vec<_> = [top.clone()].into_iter().chain(outer).collect();
+    let is_copied = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
+    for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant()) {
+        let real = path::resolve(&rule.path)?.real;
+        if rule.also_at.is_some() || (!is_copied(&real) && !real.starts_with("/dev") && real.exists()) {
+            return Err(cannot(&format_args!("the host's path {rule} ({})", rule.origin), MOUNT_IT));
+        }
+    }
+    let mut fetched = Vec::new();
+    for given in &settings.values.remote.fetch {
+        let real = path::resolve(&given.value.0)?.real;
+        if !is_copied(&real) {
+            let message = format_args!("cannot fetch {} ({}): it is outside the project", given.value, given.origin);
+            return Err(Error::invalid(message, "have the command put it into the project"));
+        }
+        fetched.push(real);
+    }
+    Ok(Copied { folders, fetched })
+}

@@ -1,0 +1,50 @@
+//! Asking whether git's index holds a file's content.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::files::read_limited;
+use cofferdam_os::names::SYSTEM;
+use gix::ObjectId;
+use gix::bstr::ByteSlice;
+use gix::hash::Kind::Sha1;
+use sha2::{Digest, Sha256};
+
+use super::folder_of;
+
+const MAX_FILE: u64 = 16 << 20;
+
+/// The ids that git could have given this content: as it is, with its line endings converted, and as LFS's pointer.
+pub fn blob_ids(content: &[u8]) -> Vec<ObjectId> {
+    let converted = content.replace("\r\n", "\n");
+    let hash: String = Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{hash}\nsize {}\n", content.len());
+    [content, &converted, pointer.as_bytes()]
+        .iter()
+        .filter_map(|bytes| gix::objs::compute_hash(Sha1, gix::objs::Kind::Blob, bytes).ok())
+        .collect()
+}
+
+/// The indexes of the checkouts in a workspace, each read when first needed.
+#[derive(Default)]
+pub struct Indexes(HashMap<PathBuf, Option<gix::index::File>>);
+
+impl Indexes {
+    /// Whether git's index has this very content for `file`.
+    pub fn hold(&mut self, file: &Path, workspace: &Path) -> bool {
+        let id = self.id_of(file, workspace);
+        id.is_some_and(|id| read_limited(file, MAX_FILE).is_ok_and(|content| blob_ids(&content).contains(&id)))
+    }
+
+    /// None if git does not track `file`.
+    pub fn id_of(&mut self, file: &Path, workspace: &Path) -> Option<ObjectId> {
+        let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
+        let root = above.find(|folder| folder.join(".git").exists())?;
+        let index = self.0.entry(root.to_owned()).or_insert_with(|| {
+            let path = Some(folder_of(root).ok()??.join("index")).filter(|path| path.is_file())?;
+            gix::index::File::at(path, Sha1, true, Default::default()).ok()
+        });
+        let name = &*SYSTEM.with_slashes(file.strip_prefix(root).unwrap_or(file));
+        Some(index.as_ref()?.entry_by_path(name.into())?.id)
+    }
+}

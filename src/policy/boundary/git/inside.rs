@@ -1,0 +1,161 @@
+//! Making git work in a sandbox as it does outside: its settings, what it is to pass over, and its helper.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::files::open_regular;
+use cofferdam_base::notice::Goal;
+use cofferdam_base::notice::Notice;
+use cofferdam_base::remedy::{Key, Remedy};
+use cofferdam_os::names::RealPath;
+use cofferdam_protocol::SUPPORT;
+use cofferdam_protocol::git::{PLAN, Plan, REAL};
+
+use super::config::{Entry, locate};
+use super::folders::{common_of, folder_of};
+use super::{Global, Reach, carried};
+use crate::boundary::model::GitHelper;
+use crate::boundary::rules::{Effect, Exposure};
+use crate::boundary::{Draft, Seed, path};
+
+const CONFIG: &str = "gitconfig";
+const EXCLUDES: &str = "git-excludes";
+const SYSTEMS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
+
+pub(crate) fn set_up(
+    draft: &mut Draft<'_>,
+    global: &Global,
+    checkouts: &[PathBuf],
+    (has_host_tools, agent_signs): (bool, bool),
+) -> Result<Option<GitHelper>> {
+    let covered = draft.rules.paths().filter(|path| draft.rules.exposure(path) == Exposure::Hidden);
+    let roots: Vec<_> =
+        checkouts.iter().filter(|root| root.join(".git").exists() || **root == draft.settings.top).collect();
+    let excludes = global.excludes(covered.filter_map(|path| {
+        roots.iter().filter_map(|root| path.strip_prefix(root).ok()).min_by_key(|rest| rest.as_os_str().len())
+    }));
+    let excludes = if draft.has_mounts {
+        draft.support_files.push((EXCLUDES, excludes));
+        Path::new(SUPPORT).join(EXCLUDES)
+    } else {
+        let name = Path::new(".config/git/ignore");
+        draft.seeds.push(Seed::File { name: name.into(), content: excludes });
+        draft.home_inside.join(name)
+    };
+    // Owners may look different inside, and no repository there can reach past the sandbox.
+    let ours =
+        [Entry::new("safe", "directory", "*"), Entry::new("core", "excludesFile", draft.bytes_inside(&excludes))];
+    let ours: Vec<_> = ours.iter().flat_map(Entry::to_text).collect();
+    let (users, is_unsigned) = carried::settings(draft, global, has_host_tools)?;
+    // The user's own file is in view then, so ours goes beneath it.
+    if draft.has_mounts && draft.rules.exposure(&draft.home_inside.join(".gitconfig")).shows_host() {
+        let system = Entry::new("include", "path", global.files[0].as_os_str().as_encoded_bytes()).to_text();
+        draft.support_files.push((CONFIG, [system, ours.clone()].concat()));
+        draft.set("GIT_CONFIG_SYSTEM", Path::new(SUPPORT).join(CONFIG));
+    }
+    draft.seeds.push(Seed::File { name: ".gitconfig".into(), content: [users, ours].concat() });
+    helper(draft, has_host_tools, is_unsigned && !agent_signs)
+}
+
+fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Result<Option<GitHelper>> {
+    let (workspace, top) = (&draft.settings.workspace, &draft.settings.top);
+    let has_repository = draft
+        .rules
+        .paths()
+        .any(|path| path.ends_with("config") && path.is_file() && path.with_file_name("HEAD").exists());
+    if draft.is_windows || !(has_repository || is_unsigned) || draft.rules.exposure(workspace) != Exposure::Write {
+        return Ok(None);
+    }
+    if draft.is_copy {
+        // Git can write all of a copy. What it changes is judged when it comes back.
+        draft.notices.extend(is_unsigned.then(|| {
+            Notice::info("commits are not signed here").with_remedy(Goal::Sign, Remedy::words("--ssh-agent"))
+        }));
+        return Ok(None);
+    }
+    let is_mounted = has_host_tools && draft.has_mounts;
+    let in_place_of = if is_mounted { programs(draft) } else { Vec::new() };
+    for program in &in_place_of {
+        let name = Path::new(REAL).join(program.strip_prefix("/").unwrap_or(program));
+        draft.shown_in_support.push((name, program.clone()));
+    }
+    // Under another name, a `.git` file or a folder above leads nowhere.
+    let needs_real_name = top != workspace || !workspace.join(".git").is_dir();
+    let aliases = draft.aliases.iter().filter(|alias| needs_real_name && alias.real == *workspace);
+    let effect = |path: &Path| draft.rules.decide(path).cause.map(|(_, rule)| rule.effect);
+    let is_guarded = |path: &&Path| {
+        matches!(effect(path), Some(Effect::Protect | Effect::Forbid)) && (!draft.has_mounts || path.exists())
+    };
+    let mut protected = Vec::new();
+    for real in draft.rules.paths().filter(|path| effect(path) == Some(Effect::Protect)) {
+        protected.push(real.to_owned());
+        protected.extend(draft.aliases.iter().filter_map(|alias| path::rebase(real, &alias.real, &alias.name)));
+    }
+    let plan = Plan {
+        workspace: workspace.clone(),
+        top: top.clone(),
+        other_names: aliases.map(|alias| alias.name.clone()).collect(),
+        guarded: draft.rules.paths().filter(is_guarded).map(Path::to_owned).collect(),
+        protected,
+        is_unsigned,
+    };
+    draft.support_files.push((
+        PLAN,
+        postcard::to_stdvec(&plan).map_err(std::io::Error::other).on("plan git's helper for", workspace)?,
+    ));
+    let first = draft.settings.host.search_path().map(|folder| folder.join("git")).find(|git| git.exists());
+    let is_on_path = !first.and_then(|git| git.real().ok()).is_some_and(|git| in_place_of.contains(&git));
+    Ok(Some(GitHelper { in_place_of, is_on_path }))
+}
+
+/// The system's gits. One that is installed elsewhere may find its other files by its own path, so it stays there.
+fn programs(draft: &Draft<'_>) -> Vec<PathBuf> {
+    let is_binary = |file: &Path| {
+        let mut start = [0; 4];
+        open_regular(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"\x7fELF"
+    };
+    let mut found = Vec::new();
+    for folder in SYSTEMS.map(Path::new) {
+        let named = folder.join("git");
+        if let Some(real) = named.exists().then(|| named.real().ok()).flatten()
+            && real.ends_with("git")
+            && !found.contains(&real)
+            && real.parent().is_some_and(|folder| SYSTEMS.map(Path::new).contains(&folder))
+            && draft.rules.exposure(&real) == Exposure::Read
+            && !real.starts_with(&draft.settings.top)
+            && is_binary(&real)
+        {
+            found.push(real);
+        }
+    }
+    found
+}
+
+/// Git passes over a missing include or folder of hooks without a word, and takes missing objects for damage.
+pub(crate) fn name_missing_grants(draft: &mut Draft<'_>, reach: &Reach) -> Result<()> {
+    let (top, home) = (&draft.settings.top, draft.settings.host.home());
+    let Some(own) = folder_of(top)? else { return Ok(()) };
+    let Some(found) = reach.folders.get(&own) else { return Ok(()) };
+    let hooks = found
+        .config
+        .values("core", "hookspath")
+        .next_back()
+        .and_then(|value| locate(value, Some(top), home.as_deref()));
+    let mut needed: Vec<_> = found.config.included.iter().cloned().map(|file| (file, "settings")).collect();
+    needed.extend(hooks.map(|folder| (folder, "hooks")));
+    needed.extend(super::reach::alternates(&common_of(&own)?)?.into_iter().map(|folder| (folder, "objects")));
+    for (named, what) in needed {
+        let real = path::resolve(&named)?.real;
+        if real.exists() && real != Path::new("/dev/null") && !draft.rules.exposure(&real).shows_host() {
+            let shown = shell_words::quote(&real.to_string_lossy()).into_owned();
+            draft.notices.push(
+                Notice::warning(format_args!(
+                    "git has {what} for this repository in {shown}, which commands cannot read"
+                ))
+                .with_remedy(Goal::Allow, Remedy::set(Key::AllowRead, real.display())),
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! Who commands run as, and the account files that give that user a name and a home.
+
+use std::path::Path;
+
+use cofferdam_os::identity::Ids;
+use cofferdam_os::names::SYSTEM;
+use cofferdam_os::portable::OsStrExt;
+
+use super::{Abilities, Accounts, RootPowers};
+use crate::settings::{Settings, User};
+
+/// Who root's commands are where nobody may be root.
+const STAND_IN: u32 = 65532;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    /// The ids inside the sandbox.
+    pub uid: u32,
+    pub gid: u32,
+    /// The caller's other groups, if commands are the caller.
+    pub groups: Vec<u32>,
+    pub name: String,
+    /// Root with the few capabilities that package managers need, and a writable image.
+    pub administrator: bool,
+}
+
+impl Accounts {
+    pub fn of_host() -> Self {
+        let read = |path| std::fs::read(path).unwrap_or_default();
+        Self { passwd: read("/etc/passwd"), group: read("/etc/group") }
+    }
+
+    /// These accounts with one for `identity`, whose home is `home`.
+    pub(super) fn with(&self, identity: &Identity, home: &Path) -> Self {
+        let Identity { uid, gid, name, .. } = identity;
+        // The format has no way to write these two characters.
+        let home = Some(home.as_os_str().as_bytes()).filter(|home| !home.contains(&b':') && !home.contains(&b'\n'));
+        // Some programs run their commands in the account's shell.
+        let is_usable =
+            |shell: &&str| shell.ends_with("sh") && ["/bin/", "/usr/bin/"].iter().any(|it| shell.starts_with(it));
+        let shell = entry_of(&self.passwd, *uid).and_then(|entry| entry.rsplit(':').next()).filter(is_usable);
+        let (start, end) = (format!("{name}:x:{uid}:{gid}::"), format!(":{}\n", shell.unwrap_or("/bin/sh")));
+        let user = [start.as_bytes(), home.unwrap_or(b"/tmp"), end.as_bytes()].concat();
+        // Look-ups take the first match.
+        let passwd = [&user, &self.passwd[..]].concat();
+        let group = match name_of(&self.group, *gid) {
+            Some(_) => self.group.clone(),
+            None => [format!("{name}:x:{gid}:\n").as_bytes(), &self.group].concat(),
+        };
+        Self { passwd, group }
+    }
+
+    pub(super) fn has_root(&self) -> bool {
+        name_of(&self.passwd, 0).is_some()
+    }
+}
+
+fn entry_of(file: &[u8], id: u32) -> Option<&str> {
+    let mut entries = file.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok());
+    entries.find(|entry| entry.split(':').nth(2).is_some_and(|field| field.parse() == Ok(id)))
+}
+
+fn name_of(file: &[u8], id: u32) -> Option<&str> {
+    entry_of(file, id)?.split(':').next()
+}
+
+impl Identity {
+    pub fn ids(&self) -> Ids {
+        Ids { uid: self.uid, gid: self.gid }
+    }
+
+    pub fn choose(settings: &Settings, abilities: &Abilities) -> Self {
+        let host = &settings.host;
+        let engine_root =
+            settings.values.engine_root.as_ref().is_some_and(|given| given.value) && abilities.is_container;
+        let asked = settings.values.user.as_ref().map(|given| given.value).or(engine_root.then_some(User::Root));
+        let (uid, gid) = match asked {
+            Some(User::Root) => (0, 0),
+            Some(User::Ids(uid, gid)) => (uid, gid),
+            None if abilities.root == RootPowers::IsTheCaller => (0, 0),
+            // Root's files in another user's project would be that user's problem.
+            None if abilities.root == RootPowers::Refused && host.uid == 0 => (STAND_IN, STAND_IN),
+            None if host.uid == 0 => {
+                settings.workspace.metadata().map(|it| Ids::owning(&it)).map_or((0, 0), |it| (it.uid, it.gid))
+            }
+            None => (host.uid, host.gid),
+        };
+        let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+        let accounts = if SYSTEM.is_windows() { Vec::new() } else { std::fs::read("/etc/passwd").unwrap_or_default() };
+        let name = (name_of(&accounts, uid).map(str::to_owned))
+            .or_else(|| host.text("USER").filter(|name| uid == host.uid && is_plain(name)))
+            .unwrap_or_else(|| if uid == 0 { "root" } else { "sandbox" }.to_owned());
+        // Root's groups own parts of the system, which commands have no business with.
+        let groups = if (uid, gid) == (host.uid, host.gid) && uid != 0 { host.groups.clone() } else { Vec::new() };
+        Self { uid, gid, groups, name, administrator: asked == Some(User::Root) && abilities.root != RootPowers::None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_user_is_added_and_the_images_accounts_stay() {
+        let image = Accounts { passwd: b"root:x:0:0::/root:/bin/sh".to_vec(), group: b"users:x:100:\n".to_vec() };
+        let identity = Identity { uid: 501, gid: 100, groups: Vec::new(), name: "me".into(), administrator: false };
+        let passwd = b"me:x:501:100::/home/me:/bin/sh\nroot:x:0:0::/root:/bin/sh".to_vec();
+        assert_eq!(image.with(&identity, Path::new("/home/me")), Accounts { passwd, group: image.group.clone() });
+    }
+}

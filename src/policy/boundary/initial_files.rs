@@ -1,0 +1,48 @@
+//! The folders and files that a sandbox with a copy of the project starts with.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_protocol::SUPPORT;
+
+use super::rules::{Exposure, PrivateFolder};
+use super::{Boundary, Copied, Tools};
+
+/// What a provider has to make before the guest starts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct InitialFiles {
+    /// Empty and writable, parents first. Each may have a folder of the host's that it is then filled from, once.
+    pub folders: Vec<(PathBuf, Option<PathBuf>)>,
+    /// In `/etc`, by name.
+    pub system_files: Vec<(&'static str, Vec<u8>)>,
+    /// A second name for the project, and its real one.
+    pub alias: Option<(PathBuf, PathBuf)>,
+}
+
+impl Boundary {
+    /// The three folders are the session's own, on the host.
+    pub(super) fn initial_files(&self, copied: &Copied, [support, home, cache]: [&Path; 3]) -> InitialFiles {
+        let mut folders = vec![(PathBuf::from(SUPPORT), Some(support.to_owned()))];
+        for path in self.rules.paths() {
+            let source = match self.rules.exposure(path) {
+                same if path.parent().is_some_and(|parent| self.rules.exposure(parent) == same) => continue,
+                Exposure::Private(PrivateFolder::Home) => Some(home.to_owned()),
+                Exposure::Private(PrivateFolder::Tmp) => None,
+                Exposure::Private(PrivateFolder::Cache(name)) => Some(cache.join(name)),
+                _ => continue,
+            };
+            folders.push((path.to_owned(), source));
+        }
+        folders.extend(copied.folders.iter().map(|folder| (folder.clone(), None)));
+        folders.iter_mut().for_each(|(folder, _)| *folder = self.names.inside(folder));
+        folders.sort();
+        let mut system_files = self.resolver_files();
+        if let Tools::Image(accounts) = &self.abilities.tools {
+            let accounts = accounts.with(&self.identity, &self.names.inside(&self.home));
+            system_files.extend([("passwd", accounts.passwd), ("group", accounts.group)]);
+        }
+        let name = Path::new("/workspace");
+        let is_free = !folders.iter().any(|(folder, _)| folder.starts_with(name));
+        let alias = is_free.then(|| (name.to_owned(), self.workspace.clone()));
+        InitialFiles { folders, system_files, alias }
+    }
+}

@@ -1,0 +1,63 @@
+//! The boundary: plain data that says what a sandbox has and lacks, whichever provider makes it.
+//!
+//! Settings and defaults become [`PathRules`]; the rules become mounts. All path logic lives here.
+
+mod abilities;
+mod additions;
+mod agents;
+mod cached;
+mod compose;
+mod controls;
+mod copied;
+mod credentials;
+mod denials;
+mod draft;
+mod environment;
+mod explain;
+mod focus;
+pub mod git;
+mod grants;
+mod identity;
+mod ignore_files;
+mod initial_files;
+mod layout;
+mod leads;
+mod linux_names;
+mod masking;
+mod model;
+mod network;
+pub mod path;
+mod path_tree;
+mod patterns;
+mod plan;
+mod provenance;
+mod rules;
+pub mod secrets;
+mod survey;
+pub mod system;
+mod toolchains;
+mod variables;
+mod windows;
+
+pub use abilities::{Abilities, Accounts, FileDenial, RootPowers, Tools};
+pub use additions::outer_and_inner;
+pub use agents::claudes_tmp;
+pub use cached::{HOME_CACHE, HostLinks, Writable};
+pub use compose::{Found, Surroundings};
+pub use credentials::trusted_files;
+use draft::Draft;
+pub use environment::changed_variables;
+pub use explain::{Access, Explanation};
+pub use focus::{CachedSurvey, Focus};
+pub use identity::Identity;
+pub use ignore_files::{IGNORE_FILES, read_ignore_list};
+pub use initial_files::InitialFiles;
+pub use layout::{Layout, Places, Scaffold};
+pub use linux_names::LinuxNames;
+pub(crate) use model::Copied;
+pub use model::{Boundary, Relay, Seed};
+pub use provenance::Provenance;
+pub use rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
+pub use survey::{Matchers, is_env_file};
+pub use variables::{Variables, removed_variables};
+pub use windows::USE_AN_ENGINE;

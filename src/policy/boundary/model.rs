@@ -1,0 +1,104 @@
+//! A finished boundary.
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cofferdam_base::notice::Notice;
+use cofferdam_protocol::Environment;
+
+use super::cached::Caches;
+use super::linux_names::LinuxNames;
+use super::plan::{Alias, Copies};
+use super::{Abilities, Identity, Matchers, PathRules};
+use crate::settings::{Connections, Limits, Network, RunFlags, Sourced, seatbelt};
+
+/// What crosses between the host and the copy.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Copied {
+    /// The checkout, and its git folder if that is elsewhere.
+    pub folders: Vec<PathBuf>,
+    /// Although git ignores them.
+    pub fetched: Vec<PathBuf>,
+}
+
+/// Something that a new private home starts with. Names are relative to it.
+#[derive(Clone, Debug)]
+pub enum Seed {
+    File { name: PathBuf, content: Vec<u8> },
+    Link { name: PathBuf, to: PathBuf },
+}
+
+#[derive(Clone, Debug)]
+pub struct Boundary {
+    pub abilities: Abilities,
+    pub identity: Identity,
+    /// The project, with links resolved.
+    pub workspace: PathBuf,
+    /// The project, under the name that commands start in.
+    pub workspace_name: PathBuf,
+    /// The top of the checkout that the project is a part of, else the project.
+    pub top: PathBuf,
+    pub home: PathBuf,
+    /// Whether its commands are a model's, which can give no flags.
+    pub is_for_agent: bool,
+    /// What the provider attaches. Under the relay that is none.
+    pub network: Network,
+    pub relay: Option<Relay>,
+    pub connections: Connections,
+    pub credentials: Credentials,
+    pub limits: Limits,
+    pub run_flags: RunFlags,
+    pub seatbelt: Option<seatbelt::Profile>,
+    pub rules: PathRules,
+    /// What would get a rule if it came to exist.
+    pub matchers: Arc<Matchers>,
+    pub seeds: Vec<Seed>,
+    pub caches: Caches,
+    pub git_helper: Option<GitHelper>,
+    /// None where the project is mounted.
+    pub copied: Option<Copied>,
+    pub names: LinuxNames,
+    pub notices: Vec<Notice>,
+    pub(super) copies: Copies,
+    /// The host's files that appear in the support folder, each with its name there.
+    pub(super) shown_in_support: Vec<(PathBuf, PathBuf)>,
+    pub(super) aliases: Vec<Alias>,
+    /// Set for every command.
+    pub(super) variables: Environment,
+    /// By name in the support folder.
+    pub(super) support_files: Vec<(&'static str, Vec<u8>)>,
+}
+
+/// How commands come to run git through the helper that lets it change protected files.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GitHelper {
+    /// The host's programs that it is mounted over.
+    pub(super) in_place_of: Vec<PathBuf>,
+    /// Where there is nothing to mount it over, it goes first on `PATH`.
+    pub is_on_path: bool,
+}
+
+/// What commands get in place of secrets and keys.
+#[derive(Clone, Debug, Default)]
+pub struct Credentials {
+    /// The socket on the host.
+    pub ssh_agent: Option<PathBuf>,
+    /// Whether git signs through it.
+    pub(super) signs: bool,
+    pub(super) placeholders: Vec<(String, String)>,
+    pub(super) git_settings: Vec<(String, String)>,
+}
+
+/// The way out of a sandbox that has no network of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Relay {
+    /// None, the allowlist, or open.
+    pub network: Sourced<Network>,
+    pub proxy: SocketAddr,
+    pub has_proxy_command: bool,
+}
+
+impl Relay {
+    pub const RESOLVER: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53));
+}

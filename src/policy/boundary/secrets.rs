@@ -1,0 +1,226 @@
+//! Telling a secret variable by its name or by its value.
+
+/// Anywhere in a name.
+const SECRET_WORDS: [&str; 10] =
+    ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "AUTH", "CREDENTIAL", "CREDS", "PRIVATE", "CERT"];
+
+const SECRET_NAMES: [&str; 12] = [
+    "AWS_DEFAULT_REGION",
+    "AZURE_CLIENT_ID",
+    "AZURE_TENANT_ID",
+    "CLIENT_ID",
+    "CONNECTION_STRING",
+    "DATABASE_URL",
+    "DB_URI",
+    "FIREBASE_PROJECT_ID",
+    "GOOGLE_CLOUD_ACCOUNT",
+    "GOOGLE_CLOUD_PROJECT",
+    "SLACK_WEBHOOK_URL",
+    "TWILIO_ACCOUNT_SID",
+];
+
+/// These have one of the words by accident, and tools need them.
+const HARMLESS_STARTS: [&str; 5] = ["GIT_CONFIG_", "GIT_AUTHOR_", "SSL_CERT_", "NODE_EXTRA_CA_CERTS", "PIP_CERT"];
+
+/// How well-known tokens start, and how many characters follow at the least.
+const TOKENS: [(&str, usize); 17] = [
+    ("ghp_", 36),
+    ("gho_", 36),
+    ("ghu_", 36),
+    ("ghs_", 36),
+    ("ghr_", 36),
+    ("github_pat_", 36),
+    ("aizasy", 33),
+    ("akia", 16),
+    ("sk_live_", 24),
+    ("sk_test_", 24),
+    ("rk_live_", 24),
+    ("rk_test_", 24),
+    ("sk-ant-", 24),
+    ("xoxa-", 1),
+    ("xoxb-", 1),
+    ("xoxp-", 1),
+    ("xoxr-", 1),
+];
+
+/// With one of these, only a number or a switch is no secret. The other words also have innocent meanings.
+const STRONG_WORDS: [&str; 14] = [
+    "TOKEN",
+    "SECRET",
+    "PASSWORD",
+    "PASSWD",
+    "CREDENTIAL",
+    "CREDS",
+    "APIKEY",
+    "API_KEY",
+    "ACCESS_KEY",
+    "PRIVATE_KEY",
+    "LICENSE_KEY",
+    "MASTER_KEY",
+    "ENCRYPTION_KEY",
+    "SIGNING_KEY",
+];
+/// Longer words that hold one of those, and mean something else.
+const OTHER_WORDS: [&str; 13] = [
+    "TOKENIZ",
+    "TOKENIS",
+    "TIKTOKEN",
+    "MONKEY",
+    "DONKEY",
+    "KEYBOARD",
+    "KEYMAP",
+    "KEYWORD",
+    "KEYRING",
+    "KEYTIMEOUT",
+    "GOPRIVATE",
+    "AUTHOR_",
+    "CERTAIN",
+];
+const SWITCHES: [&str; 12] =
+    ["", "true", "false", "yes", "no", "on", "off", "none", "null", "auto", "enabled", "disabled"];
+/// Keys of this sort sort, name and find things.
+const PLAIN_KEYS: [&str; 12] =
+    ["SORT", "CACHE", "PRIMARY", "FOREIGN", "PARTITION", "ORDER", "GROUP", "INDEX", "ROUTING", "PROJECT", "HOT", "ID"];
+/// A name that ends so says how or where a secret is used.
+const SETTING_ENDINGS: [&str; 14] = [
+    "_TYPE",
+    "_MODE",
+    "_METHOD",
+    "_PROVIDER",
+    "_BACKEND",
+    "_ALGORITHM",
+    "_PREFIX",
+    "_SCHEME",
+    "_SIZE",
+    "_LENGTH",
+    "_LIMIT",
+    "_TTL",
+    "_TIMEOUT",
+    "_MODEL",
+];
+/// Each is of no use without the others, and a tool that finds part of a set fails.
+pub(super) const SETS: [&[&str]; 2] = [
+    &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"],
+    &["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_SECRET"],
+];
+
+/// Whether a variable or a setting may be a secret: by its value alone, or by both its name and its value.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    if holds_secret(value) {
+        return true;
+    }
+    let name = name.to_ascii_uppercase().replace(['-', '.'], "_");
+    if !SECRET_WORDS.iter().any(|word| name.contains(word)) && !SECRET_NAMES.contains(&name.as_str()) {
+        return false;
+    }
+    let name = OTHER_WORDS.iter().fold(name, |name, word| name.replace(word, "_"));
+    if !is_secret_name(&name) || is_switch(value) || name == "AWS_DEFAULT_REGION" {
+        return false;
+    }
+    let is_strong = STRONG_WORDS.iter().any(|word| name.contains(word)) || SECRET_NAMES.contains(&name.as_str());
+    let is_word = value.len() <= 24 && value.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-.".contains(&byte));
+    let is_plain_key =
+        name.strip_suffix("_KEY").is_some_and(|start| PLAIN_KEYS.iter().any(|it| start.rsplit('_').next() == Some(it)));
+    if SETTING_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+        !is_word && !is_number(value)
+    } else if is_number(value) && (name.contains("TOKENS") || value.len() <= 3) {
+        // A PIN is a number too.
+        name.contains("PASS") && value.len() > 1
+    } else if is_strong {
+        !value.starts_with("sqlite:")
+    } else {
+        !(is_plain_key && is_word)
+    }
+}
+
+pub(super) fn is_switch(value: &str) -> bool {
+    SWITCHES.iter().any(|switch| value.eq_ignore_ascii_case(switch))
+}
+
+pub(super) fn is_number(value: &str) -> bool {
+    value.len() <= 8 && value.parse::<f32>().is_ok()
+}
+
+/// `text` with the names and passwords taken out of its addresses.
+pub(super) fn without_logins(text: &str) -> String {
+    let mut pieces = text.split("://");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |done, rest| {
+        let authority = rest.split(['/', ' ', '\n', '"', '\'', '<']).next().unwrap_or_default();
+        // Over ssh the name is no secret, and is needed.
+        let login = authority.rfind('@').filter(|at| !done.ends_with("ssh") || authority[..*at].contains(':'));
+        format!("{done}://{}", &rest[login.map_or(0, |at| at + 1)..])
+    })
+}
+
+/// By its name alone, for hiding its value from a log, where too much does no harm.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    !HARMLESS_STARTS.iter().any(|start| name.starts_with(start))
+        && (SECRET_NAMES.contains(&name.as_str()) || SECRET_WORDS.iter().any(|word| name.contains(word)))
+}
+
+pub fn holds_secret(value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    let is_pem = value.contains("-----begin ") && (value.contains("private key") || value.contains("certificate"));
+    is_pem
+        || (value.contains('@') && has_password_in_url(&value))
+        || value.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c)).any(is_token)
+}
+
+fn has_password_in_url(value: &str) -> bool {
+    value.split("://").skip(1).any(|rest| {
+        let authority = rest.split(['/', ' ', '\n']).next().unwrap_or_default();
+        authority
+            .rsplit_once('@')
+            .is_some_and(|(user, _)| user.split_once(':').is_some_and(|(_, password)| !password.is_empty()))
+    })
+}
+
+fn is_token(word: &str) -> bool {
+    // `contains` is many times quicker than `find`, and every command asks this of every variable.
+    let after = |start: &str| word.contains(start).then(|| word.split_once(start)).flatten().map(|(_, rest)| rest);
+    let is_web_token = after("eyj").is_some_and(|rest| rest.split('.').filter(|part| !part.is_empty()).count() >= 3);
+    let follows = |rest: &str| rest.split('.').next().map_or(0, str::len);
+    is_web_token || TOKENS.iter().any(|&(start, length)| after(start).is_some_and(|rest| follows(rest) >= length))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_told_by_name() {
+        assert!(["GITHUB_TOKEN", "my_api_key", "DATABASE_URL", "SSH_AUTH_SOCK"].into_iter().all(is_secret_name));
+        assert!(!["PATH", "LANG", "GIT_AUTHOR_NAME", "SSL_CERT_FILE"].into_iter().any(is_secret_name));
+    }
+
+    #[test]
+    fn a_name_alone_makes_no_secret() {
+        let is = |pair: &str| pair.split_once('=').is_some_and(|(name, value)| is_secret(name, value));
+        let plain = "TOKENIZERS_PARALLELISM=false MAX_TOKENS=100000 GOPRIVATE=git.example.com/* MONKEYPATCH=1 \
+                     SORT_KEY=name AUTH_MODE=basic USE_AUTH=1 DATABASE_URL=sqlite:///db PYTHON_KEYRING_BACKEND=a.b.C";
+        let secret = "MY_TOKEN=abc DB_PASSWORD=1234 DB_PASSWORD=123 OPENAI_KEY=abc SORT_KEY=k3J9x0Qa TOKEN=123456 \
+                      X=https://u:p@h/ TOKEN_TYPE=k3J9x0Qa _authToken=abc";
+        assert_eq!(plain.split_whitespace().find(|pair| is(pair)), None);
+        assert_eq!(secret.split_whitespace().find(|pair| !is(pair)), None);
+    }
+
+    #[test]
+    fn logins_leave_addresses() {
+        let text = "https://u:p@a/x@y https://token@b ssh://git@c";
+        assert_eq!(without_logins(text), "https://a/x@y https://b ssh://git@c");
+    }
+
+    #[test]
+    fn secrets_are_told_by_value() {
+        let made_up = [format!("x=ghp_{}", "a".repeat(36)), format!("AKIA{}", "B".repeat(16))];
+        let shapes = ["postgres://u:p@db/x", "Bearer eyJa.b.c", "-----BEGIN EC PRIVATE KEY-----", "xoxb-1"];
+        assert!(shapes.into_iter().chain(made_up.iter().map(String::as_str)).all(holds_secret));
+        assert!(
+            !["https://example.com:8080/a@b", "ssh://git@host/r", "ghp_short", "/usr/bin:/bin"]
+                .into_iter()
+                .any(holds_secret)
+        );
+    }
+}

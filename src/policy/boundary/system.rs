@@ -1,0 +1,139 @@
+//! The host's system folders, as a sandbox with the host's tools sees them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::files::{read_limited, unless_absent, unless_out_of_reach};
+use cofferdam_base::tasks::locked;
+use cofferdam_os::names::RealPath;
+use cofferdam_os::permissions::denies_reading;
+use cofferdam_os::portable::MetadataExt;
+
+use super::rules::{Effect, Exposure, Rule};
+use super::{Draft, Focus, Identity, RootPowers};
+
+/// Programs, libraries and their settings. Not `/var`, `/run` or `/srv`, which hold data and sockets.
+const FOLDERS: &[&str] = &[
+    "/usr",
+    "/etc",
+    "/opt",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/gnu/store",
+    "/run/current-system",
+    "/home/linuxbrew/.linuxbrew",
+    "/var/lib/dpkg",
+    "/var/cache/fontconfig",
+];
+
+/// Members of some groups may read these.
+const SECRETS: [&str; 6] =
+    ["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private", "/etc/pki/tls/private"];
+
+/// The links among the top folders, such as `/bin` to `usr/bin`, each with its text.
+pub fn links() -> Vec<(PathBuf, PathBuf)> {
+    FOLDERS.iter().map(Path::new).filter_map(|folder| Some((folder.to_owned(), folder.read_link().ok()?))).collect()
+}
+
+pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
+    for folder in FOLDERS.iter().map(Path::new) {
+        if let Some(real) = unless_out_of_reach(folder.real()).on("look at", folder)? {
+            draft.rules.add(real, Rule::default(Effect::Read, "it is part of the system"));
+        }
+    }
+    Ok(())
+}
+
+/// Covers the secrets in `/etc`. Root needs no capability to read them, since it owns them.
+pub(super) fn cover_secrets(
+    draft: &mut Draft<'_>,
+    identity: &Identity,
+    root: RootPowers,
+    focus: Option<&Focus>,
+) -> Result<()> {
+    let is_caller = identity.uid == draft.settings.host.uid || root == RootPowers::IsTheCaller;
+    let mut secrets = Vec::new();
+    for path in SECRETS.map(Path::new) {
+        // What is closed to us is closed to commands that are us.
+        let is_closed = is_caller && denies_reading(path);
+        if !is_closed {
+            secrets.push(path.to_owned());
+        }
+    }
+    if (draft.settings.host.uid, identity.uid) == (0, 0)
+        && let Some(top) = unless_out_of_reach(Path::new("/etc").real()).on("look at", Path::new("/etc"))?
+        && focus.is_none_or(|focus| focus.has_any_in(&top))
+    {
+        secrets.extend(private_files(top)?);
+    }
+    for secret in secrets {
+        if let Some(real) = unless_out_of_reach(secret.real()).on("look at", &secret)? {
+            draft.rules.add(real, Rule::default(Effect::Forbid, "it holds the system's secrets"));
+        }
+    }
+    Ok(())
+}
+
+/// What in `top` is closed to other users. It cannot be remembered, since no folder shows a change of a file's mode.
+fn private_files(top: PathBuf) -> Result<Vec<PathBuf>> {
+    let (mut folders, mut secrets) = (Vec::new(), Vec::new());
+    search_one(&top, &mut folders, &mut secrets)?;
+    let folders = Mutex::new(folders);
+    let search = || -> Result<Vec<PathBuf>> {
+        let (mut pending, mut secrets) = (Vec::new(), Vec::new());
+        while let Some(folder) = pending.pop().or_else(|| locked(&folders).pop()) {
+            search_one(&folder, &mut pending, &mut secrets)?;
+        }
+        Ok(secrets)
+    };
+    // It is the longest step of root's start, so two threads share it.
+    std::thread::scope(|scope| {
+        let helper = std::thread::Builder::new().spawn_scoped(scope, search).on("start a thread to search", &top)?;
+        secrets.extend(search()?);
+        secrets.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        Ok(secrets)
+    })
+}
+
+fn search_one(folder: &Path, folders: &mut Vec<PathBuf>, secrets: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in unless_out_of_reach(folder.read_dir()).on("list", folder)?.into_iter().flatten() {
+        let entry = entry.on("list", folder)?;
+        if entry.file_type().is_ok_and(|kind| kind.is_symlink()) {
+            continue;
+        }
+        match unless_absent(entry.metadata()).on("list", folder)? {
+            Some(found) if found.mode() & 0o004 == 0 && found.len() > 0 => secrets.push(entry.path()),
+            Some(found) if found.is_dir() => folders.push(entry.path()),
+            Some(_) | None => {}
+        }
+    }
+    Ok(())
+}
+
+/// Ssh refuses an included file of anyone but root or its user, and in an ordinary user's namespace root's are nobody's.
+pub(super) fn own_ssh_settings(draft: &mut Draft<'_>) -> Result<()> {
+    let folder = Path::new("/etc/ssh/ssh_config.d");
+    for entry in unless_out_of_reach(folder.read_dir()).on("list", folder)?.into_iter().flatten() {
+        let file = entry.on("list", folder)?.path();
+        if let Some(real) = unless_out_of_reach(file.real()).on("look at", &file)?
+            && draft.rules.exposure(&real) == Exposure::Read
+            && let Ok(content) = read_limited(&real, 1 << 20)
+        {
+            draft.replace_content(&real, content, "it is part of the system");
+        }
+    }
+    Ok(())
+}
+
+/// The name of the host's time zone, for an image, which would be in UTC.
+pub(super) fn time_zone() -> Option<String> {
+    let link = Path::new("/etc/localtime").read_link().ok()?;
+    let (_, name) = link.to_str()?.split_once("zoneinfo/")?;
+    (!name.ends_with("UTC")).then(|| name.to_owned())
+}

@@ -1,0 +1,116 @@
+//! Which of the caller's variables are kept from commands as secrets.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use super::secrets;
+use crate::settings::{EnvRule, ExecutionPolicy};
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+/// Each names a file or a folder of authorities' certificates.
+pub(super) const AUTHORITIES: [&str; 17] = [
+    "AWS_CA_BUNDLE",
+    "BUNDLE_SSL_CA_CERT",
+    "CARGO_HTTP_CAINFO",
+    "CONDA_SSL_VERIFY",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "GIT_SSL_CAPATH",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HEX_CACERTS_PATH",
+    "HTTPLIB2_CA_CERTS",
+    "NIX_SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+];
+/// Without one of these a tool would turn to the public registry, so only the login goes.
+const REGISTRY_WORDS: [&str; 5] = ["INDEX", "REGISTRY", "GOPROXY", "MIRROR", "FIND_LINKS"];
+const MAX_GIT_SETTINGS: usize = 1024;
+
+/// The caller's variables as far as commands may see them.
+pub(super) fn without_secrets(caller: &Variables) -> Variables {
+    let mut kept = Variables::new();
+    for (name, value) in caller {
+        let (text, mut shown) = (name.to_string_lossy(), value.clone());
+        if let Some(value) = value.to_str()
+            && value.contains('@')
+            && REGISTRY_WORDS.iter().any(|word| text.to_ascii_uppercase().contains(word))
+        {
+            shown = secrets::without_logins(value).into();
+        }
+        let is_authority = AUTHORITIES.contains(&&*text) && shown.as_encoded_bytes().starts_with(b"/");
+        if is_authority || !secrets::is_secret(&text, &shown.to_string_lossy()) {
+            kept.insert(name.clone(), shown);
+        }
+    }
+    for set in secrets::SETS {
+        if set.iter().map(OsStr::new).any(|name| caller.contains_key(name) && !kept.contains_key(name)) {
+            kept.retain(|name, _| !set.iter().any(|member| name == member));
+        }
+    }
+    renumber_git_settings(caller, &mut kept);
+    kept
+}
+
+/// Git refuses to run when one of the counted settings is missing.
+fn renumber_git_settings(caller: &Variables, kept: &mut Variables) {
+    const COUNT: &str = "GIT_CONFIG_COUNT";
+    let Some(count) = caller.get(OsStr::new(COUNT)).and_then(|count| count.to_str()?.parse::<usize>().ok()) else {
+        return;
+    };
+    let names = |index: usize| ["KEY", "VALUE"].map(|part| OsString::from(format!("GIT_CONFIG_{part}_{index}")));
+    let mut next = 0;
+    for index in 0..count.min(MAX_GIT_SETTINGS) {
+        if let [Some(key), Some(value)] = names(index).map(|name| kept.remove(&name))
+            && !is_secret_git_setting(&key.to_string_lossy(), &value.to_string_lossy())
+        {
+            kept.extend(names(next).into_iter().zip([key, value]));
+            next += 1;
+        }
+    }
+    kept.insert(COUNT.into(), next.to_string().into());
+}
+
+/// `key` is whole, as in `url.ADDRESS.insteadOf`.
+pub(super) fn is_secret_git_setting(key: &str, value: &str) -> bool {
+    let name = key.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+    let has_login = |text: &str| secrets::without_logins(text) != text || secrets::holds_secret(text);
+    let is_named = !key.starts_with("alias.") && !name.ends_with("key") && secrets::is_secret(&name, value);
+    let sets_one = value.to_ascii_lowercase().contains("password=") || value.contains("Authorization:");
+    has_login(key) || has_login(value) || is_named || sets_one || name == "extraheader" || name.ends_with("pass")
+}
+
+/// The names of the caller's variables that commands under `policy` do not get, since they may be secrets.
+pub fn removed_variables(caller: &Variables, policy: &ExecutionPolicy) -> Vec<String> {
+    let kept = without_secrets(caller);
+    let is_given = |name: &OsString| {
+        policy.env.iter().any(|rule| matches!(&rule.value, EnvRule::Pass(it) | EnvRule::Set(it, _) if it == name))
+    };
+    let removed = caller.keys().filter(|name| !kept.contains_key(*name) && !is_given(name));
+    removed.map(|name| name.to_string_lossy().into_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn variables(text: &str) -> Variables {
+        text.split_whitespace()
+            .filter_map(|it| it.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    }
+
+    #[test]
+    fn removing_one_leaves_the_others_usable() {
+        let caller = "GIT_CONFIG_COUNT=2 GIT_CONFIG_KEY_0=http.extraHeader GIT_CONFIG_VALUE_0=x GIT_CONFIG_KEY_1=a.b \
+                      GIT_CONFIG_VALUE_1=c PIP_INDEX_URL=https://u:p@corp/simple AWS_ACCESS_KEY_ID=1 AWS_SECRET_ACCESS_KEY=abc";
+        let kept = "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=a.b GIT_CONFIG_VALUE_0=c PIP_INDEX_URL=https://corp/simple";
+        assert_eq!(without_secrets(&variables(caller)), variables(kept));
+    }
+}

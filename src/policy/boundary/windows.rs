@@ -1,0 +1,56 @@
+//! The boundary of the provider `windows`, which has no mounts and no network of its own.
+
+use std::path::Path;
+
+use cofferdam_base::error::{Error, Result};
+
+use super::{Draft, Seed};
+use crate::settings::{ExecutionPolicy, Network, PathEffect, PathRule, Settings};
+
+pub const USE_AN_ENGINE: &str = "use --provider docker, which can enforce everything";
+
+/// With the provider `windows`, a grant of `/` for reading adds nothing. It accepts what cannot be hidden.
+pub(super) fn is_acceptance(rule: &PathRule) -> bool {
+    rule.effect == PathEffect::AllowRead && rule.glob.is_none() && rule.path.parent().is_none()
+}
+
+/// Refuses what a restricted token cannot enforce, unless the user has accepted that.
+pub(super) fn check(settings: &Settings, policy: &ExecutionPolicy) -> Result<()> {
+    let (mut gaps, mut flags) = (Vec::new(), Vec::new());
+    if policy.effective_network() != Network::Host {
+        gaps.push("close or filter the network");
+        flags.push("--network host");
+    }
+    if !policy.paths.iter().any(is_acceptance) {
+        gaps.push(
+            "hide your registry, your clipboard and your programs, or the files that every user of this machine may read",
+        );
+        flags.push("--allow-read /");
+    }
+    if !gaps.is_empty() {
+        let message = format_args!("the provider windows cannot {}", gaps.join(", nor "));
+        return Err(Error::unenforceable(
+            message,
+            format_args!("accept that with {}, or {USE_AN_ENGINE}", flags.join(" ")),
+        ));
+    }
+    let of_unix = [settings.values.user.as_ref().map(|it| &it.origin), policy.used_ssh_agent().map(|it| &it.origin)];
+    match of_unix.into_iter().flatten().next() {
+        Some(origin) => Err(Error::unenforceable(
+            format_args!("the provider windows cannot enforce {origin}"),
+            format_args!("leave that out, or {USE_AN_ENGINE}"),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Sends programs to the session's own folders, since the user's are closed to them.
+pub(super) fn move_profile(draft: &mut Draft<'_>, tmp: &Path) {
+    draft.set("USERPROFILE", draft.home_inside.clone());
+    for (variable, name) in [("APPDATA", "Roaming"), ("LOCALAPPDATA", "Local")] {
+        let name = Path::new("AppData").join(name);
+        draft.set(variable, draft.home_inside.join(&name));
+        draft.seeds.push(Seed::File { name: name.join(".keep"), content: Vec::new() });
+    }
+    ["TEMP", "TMP"].into_iter().for_each(|variable| draft.set(variable, tmp));
+}

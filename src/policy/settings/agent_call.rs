@@ -1,0 +1,15 @@
+//! What is special about a command that an agent's model wrote, and that its hook has routed here.
+
+use std::path::PathBuf;
+
+use cofferdam_os::os_path;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AgentCall {
+    /// What the agent would have run first in each shell, to set variables.
+    pub prelude: String,
+    /// Where the agent looks for the folder that the command ended in.
+    #[serde(with = "os_path")]
+    pub folder_file: Option<PathBuf>,
+}

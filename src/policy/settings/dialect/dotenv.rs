@@ -1,0 +1,129 @@
+//! `.env` files. Only the sandbox variables are taken, and nothing is expanded: a project's file
+//! must not be able to copy the user's secrets.
+
+use std::path::Path;
+
+use cofferdam_base::error::{Error, Result};
+use cofferdam_base::files::{decode_text, is_absence, read_limited};
+
+use super::{MAX_FILE, Reading, Skipped, variables};
+use crate::settings::Origin;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Assignment<'a> {
+    pub(crate) line: usize,
+    pub(crate) name: &'a str,
+    /// None where a quote is not closed, or text follows it.
+    pub(crate) value: Option<String>,
+}
+
+pub(in crate::settings) fn read(reading: &mut Reading<'_>, file: &Path) -> Result<()> {
+    // It may be a virtual environment, or a password manager's pipe.
+    match file.metadata() {
+        Ok(found) if !found.is_file() => return Ok(()),
+        // A link that leads nowhere is nobody's settings.
+        Err(error) if is_absence(&error) || file.is_symlink() => return Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Ok(()),
+        Ok(_) | Err(_) => {}
+    }
+    let bytes = match read_limited(file, MAX_FILE) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            reading.skipped.push(Skipped {
+                origin: file.display().to_string(),
+                what: "the whole file".into(),
+                why: error.to_string(),
+            });
+            return Ok(());
+        }
+        bytes => bytes.map_err(|error| {
+            Error::invalid(format_args!("cannot read it: {error}"), "fix or move that file").at(file.display())
+        })?,
+    };
+    // Other programs' values may be in any encoding.
+    let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
+    let found = parse(&text);
+    let origin = |assignment: &Assignment<'_>| Origin::Line(file.to_owned(), assignment.line);
+    if let Some(broken) = found.iter().find(|found| found.value.is_none() && variables::NAMES.contains(&found.name)) {
+        let error = Error::invalid(
+            format_args!("{}: its quotes do not enclose the value", broken.name),
+            "quote the whole value, or none of it",
+        );
+        return Err(error.at(origin(broken)));
+    }
+    variables::read(reading, |name| {
+        let last = found.iter().rfind(|assignment| assignment.name == name)?;
+        Some((last.value.clone()?, origin(last)))
+    })
+}
+
+pub fn parse(text: &str) -> Vec<Assignment<'_>> {
+    let (mut found, mut rest, mut line) = (Vec::new(), text, 1);
+    while !rest.is_empty() {
+        let mut end = rest.find('\n').unwrap_or(rest.len());
+        if let Some(at) = rest[..end].find(['=', ':']) {
+            let name = rest[..at].trim();
+            let name =
+                name.strip_prefix("export").filter(|name| name.starts_with([' ', '\t'])).map_or(name, str::trim_start);
+            if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
+                let start = end - rest[at + 1..end].trim_start().len();
+                let (value, length) = value(&rest[start..], end - start);
+                found.push(Assignment { line, name, value });
+                end = start + length;
+            }
+        }
+        line += rest[..end].matches('\n').count() + 1;
+        rest = rest.get(end + 1..).unwrap_or_default();
+    }
+    found
+}
+
+/// The value at the start of `text`, whose first line has this length, and where its last line ends.
+fn value(text: &str, first_line: usize) -> (Option<String>, usize) {
+    let Some(quote) = text[..first_line].chars().next().filter(|c| "\"'`".contains(*c)) else {
+        let plain = &text[..first_line];
+        let comment = plain.match_indices('#').find(|(at, _)| *at == 0 || plain[..*at].ends_with([' ', '\t']));
+        return (Some(plain[..comment.map_or(plain.len(), |(at, _)| at)].trim().to_owned()), first_line);
+    };
+    let is_closing = |&(at, _): &(usize, &str)| at > 0 && !(quote == '"' && text[..at].ends_with('\\'));
+    let Some((close, _)) = text.match_indices(quote).find(is_closing) else { return (None, first_line) };
+    let after = text[close + 1..].split('\n').next().unwrap_or_default();
+    if !after.trim().is_empty() && !after.trim().starts_with('#') {
+        return (None, first_line);
+    }
+    let inner = &text[1..close];
+    (Some(if quote == '"' { inner.replace("\\\"", "\"") } else { inner.to_owned() }), close + 1 + after.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn values_read_as_people_write_them() {
+        let text = "# c=1\nexport A = b c # note\nKEY=\"x\nB=hidden\n\"\nC='$HOME#'\nD=\"open\nE=C:\\x\n";
+        let found: Vec<_> = parse(text).into_iter().map(|found| (found.line, found.name, found.value)).collect();
+        let some = |text: &str| Some(text.to_owned());
+        let expected = [
+            (2, "A", some("b c")),
+            (3, "KEY", some("x\nB=hidden\n")),
+            (6, "C", some("$HOME#")),
+            (7, "D", None),
+            (8, "E", some("C:\\x")),
+        ];
+        assert_eq!(found, expected);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_last_plain_line_is_found_whatever_is_before_it(before in "[Aé=:\"'`# \\\\\n]{0,30}") {
+            let text = format!("{before}\nZ=1");
+            let expected = Assignment { line: text.lines().count(), name: "Z", value: Some("1".into()) };
+            prop_assert_eq!(parse(&text).pop(), Some(expected));
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Who is asking: the caller's variables and identity, read once.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::state::State;
+use cofferdam_os::identity::Ids;
+use cofferdam_os::names::{RealPath, SYSTEM};
+use cofferdam_os::portable::other_groups;
+use cofferdam_os::{attributes, permissions};
+use cofferdam_protocol::ProcessAttributes;
+use serde::{Deserialize, Serialize};
+
+use super::writable::WritablePlaces;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Host {
+    pub variables: BTreeMap<OsString, OsString>,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub attributes: ProcessAttributes,
+}
+
+/// Leaves the values out: they hold secrets.
+impl std::fmt::Debug for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Host").field("uid", &self.uid).field("gid", &self.gid).finish_non_exhaustive()
+    }
+}
+
+impl Host {
+    /// Opens Cofferdam's own folder, and makes it if need be.
+    pub fn open_state(&self) -> Result<State> {
+        State::open(self.state_folder(), self.uid)
+    }
+
+    pub fn current() -> Self {
+        let mut variables = Self::variables_of(std::env::vars_os());
+        if let Some(home) = std::env::home_dir() {
+            variables.insert("HOME".into(), home.into());
+        }
+        let Ids { uid, gid } = Ids::current();
+        Self { variables, uid, gid, groups: other_groups(), attributes: attributes::of_this_process() }
+    }
+
+    /// Windows keeps each drive's current folder under a name that starts with `=`.
+    pub(super) fn variables_of(given: impl Iterator<Item = (OsString, OsString)>) -> BTreeMap<OsString, OsString> {
+        let named = given.filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"="));
+        named.map(|(name, value)| (SYSTEM.variable(&name).into_owned(), value)).collect()
+    }
+
+    /// A variable that is set and not empty.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(&*SYSTEM.variable(name.as_ref())).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.variable(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    /// A variable that holds an absolute path.
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        self.variable(name).map(|value| SYSTEM.plain(value.as_ref())).filter(|path| path.is_absolute())
+    }
+
+    pub fn home(&self) -> Option<PathBuf> {
+        self.path("HOME").filter(|home| home.parent().is_some())
+    }
+
+    /// The folder that `variable` names, else `default` in the home folder.
+    pub fn path_or_home(&self, variable: &str, default: &str) -> Option<PathBuf> {
+        self.path(variable).or_else(|| Some(self.home()?.join(default)))
+    }
+
+    pub(crate) fn state_folder(&self) -> PathBuf {
+        let in_home = || self.home().filter(|home| home.is_dir()).map(|home| home.join(".local/state"));
+        let on_windows = || self.path("LOCALAPPDATA").filter(|_| SYSTEM.is_windows());
+        match self.path("XDG_STATE_HOME").or_else(on_windows).or_else(in_home) {
+            Some(base) => base.join("cofferdam"),
+            None => PathBuf::from(format!("/tmp/cofferdam-{}", self.uid)),
+        }
+    }
+
+    /// Beside the state folder, of which no part can be granted.
+    pub fn agents_homes(&self) -> PathBuf {
+        let mut name = self.state_folder().into_os_string();
+        name.push("-agents");
+        name.into()
+    }
+
+    pub(crate) fn config_folder(&self) -> Option<PathBuf> {
+        Some(self.path_or_home("XDG_CONFIG_HOME", ".config")?.join("cofferdam"))
+    }
+
+    pub fn gemini_folder(&self) -> Option<PathBuf> {
+        Some(self.path("GEMINI_CLI_HOME").or_else(|| self.home())?.join(".gemini"))
+    }
+
+    pub(crate) fn search_path(&self) -> impl Iterator<Item = PathBuf> {
+        let path = self.variable("PATH").unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin"));
+        std::env::split_paths(path).map(|folder| SYSTEM.plain(&folder)).filter(|folder| folder.is_absolute())
+    }
+
+    pub fn writable_places(&self) -> WritablePlaces {
+        WritablePlaces::new(&self.state_folder(), self.uid)
+    }
+
+    /// A program to run on the host: the first on `PATH` that no sandbox could have written, and that is not
+    /// in the project. It is an error if there are only others.
+    pub fn program(&self, name: &str, workspace: Option<&Path>) -> Result<Option<PathBuf>> {
+        let mut passed_over = None;
+        for file in self.search_path().filter_map(|folder| permissions::program_in(&folder, name)) {
+            let real = file.real().on("look at", &file)?;
+            if workspace
+                .is_some_and(|root| root.parent().is_some() && (file.starts_with(root) || real.starts_with(root)))
+            {
+                tracing::debug!(file = %file.display(), "passed over a program in the project");
+                continue;
+            }
+            match self.writable_places().could_have_changed(&file).on("look at", &file)? {
+                Some(place) => {
+                    tracing::debug!(file = %file.display(), "passed over a program that a sandbox could have written");
+                    passed_over = passed_over.or(Some((file, place)));
+                }
+                None => return Ok(Some(file)),
+            }
+        }
+        let Some((file, place)) = passed_over else { return Ok(None) };
+        Err(Error::unavailable(
+            format_args!(
+                "{} was not run: a sandbox could have changed it, having had {}",
+                file.display(),
+                place.path.display()
+            ),
+            format_args!(
+                "install {name} elsewhere; or check it, and delete the files in {} that name that place",
+                place.record.with_file_name("").display()
+            ),
+        ))
+    }
+
+    /// As [`Self::command`], for a program that looks for others: its `PATH` lacks what a sandbox could have written.
+    pub fn helper(&self, program: &Path, workspace: Option<&Path>) -> std::process::Command {
+        let places = self.writable_places();
+        let is_safe = |folder: &PathBuf| {
+            let is_in_project = workspace.is_some_and(|root| root.parent().is_some() && folder.starts_with(root));
+            !is_in_project && places.could_have_changed_in(folder).is_ok_and(|could| !could)
+        };
+        // An empty list would mean the current folder.
+        let safe = std::env::join_paths(self.search_path().filter(is_safe)).ok().filter(|list| !list.is_empty());
+        let mut command = self.command(program).into_std();
+        command.env("PATH", safe.unwrap_or_else(|| "/dev/null".into()));
+        command
+    }
+
+    /// A program to run on the host, with the caller's variables and no others.
+    pub fn command(&self, program: &Path) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(program);
+        command.env_clear().envs(&self.variables).current_dir("/");
+        command
+    }
+}

@@ -1,0 +1,92 @@
+//! The values that one source gives, each with its origin.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::origin::fill;
+use super::{
+    Build, ExecutionPolicy, Fallback, Limits, Memory, Mode, Origin, ProviderChoice, Remote, RuleFile, RulePath,
+    RunFlags, Sourced, User,
+};
+
+const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
+const DEFAULT_TRACK_LIMIT: u64 = 2 << 30;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    pub provider: Option<Sourced<ProviderChoice>>,
+    pub fallback: Option<Sourced<Fallback>>,
+    pub image: Option<Sourced<String>>,
+    pub user: Option<Sourced<User>>,
+    pub timeout: Option<Sourced<Duration>>,
+    pub engine_root: Option<Sourced<bool>>,
+    /// The script's text.
+    pub bashrc: Option<Sourced<String>>,
+    pub proxy_command: Option<Sourced<String>>,
+    /// The selections of a provider that open the network, should they be the one that holds.
+    pub(super) open_by_default: Vec<Origin>,
+    pub mode: Option<Sourced<Mode>>,
+    /// Named by options and keys.
+    pub policy_paths: Vec<Sourced<RulePath>>,
+    /// Every rule file, named or found. Only resolved settings have these.
+    pub policy_files: Vec<RuleFile>,
+    pub build: Build,
+    pub run_flags: Option<Sourced<RunFlags>>,
+    pub limits: Limits,
+    pub policy: ExecutionPolicy,
+    /// Whether to go without the project's package cache.
+    pub fresh: Option<Sourced<bool>>,
+    pub cache_limit: Option<Sourced<Memory>>,
+    /// Whether to record what commands change.
+    pub track: Option<Sourced<bool>>,
+    pub(crate) tracks_by_default: bool,
+    pub track_limit: Option<Sourced<Memory>>,
+    /// Whether an engine is to have the host's tools, unless an image is chosen.
+    pub prefers_host_image: bool,
+    pub remote: Remote,
+}
+
+impl Layer {
+    /// `is_lasting` says whether it is for a live session, or an agent.
+    pub fn tracks(&self, is_lasting: bool) -> bool {
+        self.track.as_ref().map_or(is_lasting || self.tracks_by_default, |given| given.value)
+    }
+
+    /// In bytes.
+    pub fn track_limit(&self) -> u64 {
+        self.track_limit.as_ref().map_or(DEFAULT_TRACK_LIMIT, |given| given.value.bytes())
+    }
+
+    /// In bytes.
+    pub fn cache_limit(&self) -> u64 {
+        self.cache_limit.as_ref().map_or(DEFAULT_CACHE_LIMIT, |given| given.value.bytes())
+    }
+
+    /// Takes from a weaker source what this one leaves unsaid. Lists add up.
+    pub fn fill_from(&mut self, weaker: Self) {
+        fill(&mut self.provider, weaker.provider);
+        fill(&mut self.image, weaker.image);
+        fill(&mut self.user, weaker.user);
+        fill(&mut self.timeout, weaker.timeout);
+        fill(&mut self.fallback, weaker.fallback);
+        RunFlags::fill(&mut self.run_flags, weaker.run_flags);
+        fill(&mut self.engine_root, weaker.engine_root);
+        fill(&mut self.bashrc, weaker.bashrc);
+        fill(&mut self.proxy_command, weaker.proxy_command);
+        self.open_by_default.extend(weaker.open_by_default);
+        fill(&mut self.mode, weaker.mode);
+        self.policy_paths.extend(weaker.policy_paths);
+        self.policy_files.extend(weaker.policy_files);
+        fill(&mut self.fresh, weaker.fresh);
+        fill(&mut self.cache_limit, weaker.cache_limit);
+        fill(&mut self.track, weaker.track);
+        self.prefers_host_image |= weaker.prefers_host_image;
+        self.tracks_by_default |= weaker.tracks_by_default;
+        fill(&mut self.track_limit, weaker.track_limit);
+        self.remote.fill_from(weaker.remote);
+        self.build.fill_from(weaker.build);
+        self.limits.fill_from(weaker.limits);
+        self.policy.fill_from(weaker.policy);
+    }
+}

@@ -1,0 +1,62 @@
+//! The one value that every source of settings is merged into.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::notice::Notice;
+use cofferdam_os::stamp::Stamp;
+
+use super::dialect::Skipped;
+use super::directive::Entry;
+use super::trust::Trust;
+use super::{Host, Layer, Origin, ProviderChoice};
+
+/// Everything that a session is started from. Nothing below this reads the environment.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub host: Host,
+    /// The project, with links resolved.
+    pub workspace: PathBuf,
+    /// The project, under the name that the user gave it.
+    pub workspace_name: PathBuf,
+    /// The top of the checkout that the project is a part of, else the project itself.
+    pub top: PathBuf,
+    /// Whether `cofferdam allow` reaches its session.
+    pub takes_allowed_hosts: bool,
+    /// Whether its commands are a model's, routed here by an agent's hook.
+    pub is_for_agent: bool,
+    pub values: Layer,
+    pub notices: Vec<Notice>,
+    pub skipped: Vec<Skipped>,
+    /// What the project's files say that needs approval.
+    pub grants: Vec<Entry>,
+    pub trust: Trust,
+    /// Every file that was looked for, as it was just before it was read.
+    pub files: Vec<(PathBuf, Option<Stamp>)>,
+    /// Those of them that say anything to us.
+    pub(crate) files_with_entries: Vec<PathBuf>,
+}
+
+impl Settings {
+    pub fn provider(&self) -> ProviderChoice {
+        self.values.provider.as_ref().map_or(ProviderChoice::Auto, |given| given.value)
+    }
+
+    /// The line of a project's file that has led to an engine, if nobody has approved it.
+    pub fn unapproved_choice(&self) -> Option<&Origin> {
+        let (provider, image) = (self.values.provider.as_ref(), self.values.image.as_ref());
+        let chooser = provider.filter(|it| it.value != ProviderChoice::Auto).map(|it| &it.origin);
+        chooser.or(image.map(|it| &it.origin)).filter(|origin| {
+            let is_in_project =
+                matches!(origin, Origin::File(file) | Origin::Line(file, _) if file.starts_with(&self.top));
+            is_in_project && self.trust != Trust::Trusted && self.host.home().as_ref() != Some(&self.top)
+        })
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.files.iter().any(|(file, stamp)| Stamp::of(file) != *stamp)
+    }
+
+    pub(super) fn watch(&mut self, file: &Path) {
+        self.files.push((file.to_owned(), Stamp::of(file)));
+    }
+}

@@ -1,0 +1,125 @@
+//! Every place that a sandbox has been allowed to write, so that nothing from there runs outside one.
+//!
+//! A place has a file under `writable/` in the state folder, by its path and by its identity, which
+//! outlasts a rename. The file's time is when a sandbox first had it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use cofferdam_base::files::{digest, unless_absent, unless_out_of_reach};
+use cofferdam_os::identity::Ids;
+use cofferdam_os::names::{RealPath, SYSTEM};
+use cofferdam_os::portable::{Details, MetadataExt, OsStrExt, details, error_for, own_details};
+use cofferdam_os::stamp::{FileId, Stamp};
+
+pub const FOLDER: &str = "writable";
+const MAX_LINKS: usize = 40;
+
+pub struct WritablePlaces {
+    folder: PathBuf,
+    caller: u32,
+}
+
+/// A place that a sandbox has had, and the record that says so.
+#[derive(Debug)]
+pub struct WritablePlace {
+    pub path: PathBuf,
+    pub record: PathBuf,
+}
+
+impl WritablePlaces {
+    pub fn new(state_folder: &Path, caller: u32) -> Self {
+        Self { folder: state_folder.join(FOLDER), caller }
+    }
+
+    /// The names of the records for the real path `place`.
+    pub fn records_of(&self, place: &Path, found: &Details) -> [PathBuf; 2] {
+        [digest([place.as_os_str().as_bytes()])[..32].to_owned(), FileId::from(found).name()]
+            .map(|name| self.folder.join(name))
+    }
+
+    /// The place through which a sandbox could have changed what `path` leads to, if there is one.
+    pub fn could_have_changed(&self, path: &Path) -> io::Result<Option<WritablePlace>> {
+        // Each place above the current step, with the time from which it was writable.
+        let mut above: Vec<(WritablePlace, SystemTime, bool)> = Vec::new();
+        let (mut real, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+        while let Some(name) = rest.components().next() {
+            let after = rest.components().skip(1).collect::<PathBuf>();
+            // A drive is no folder without the root that follows it.
+            let is_drive = matches!(name, std::path::Component::Prefix(_));
+            match name {
+                std::path::Component::ParentDir => drop(real.pop()),
+                name => real.push(name),
+            }
+            rest = after;
+            if is_drive {
+                continue;
+            }
+            above.retain(|(place, ..)| real.starts_with(&place.path));
+            let Some(found) = unless_absent(own_details(&real))? else { return Ok(None) };
+            let is_beyond_caller =
+                self.caller != 0 && Ids::owning(&found).uid == 0 && (found.is_symlink() || found.mode() & 0o022 == 0);
+            for record in self.records_of(&real, &found) {
+                if let Some(since) = unless_out_of_reach(record.metadata())? {
+                    above.push((WritablePlace { path: real.clone(), record }, since.modified()?, true));
+                }
+            }
+            // What root alone can write stays root's, whatever was granted.
+            above.iter_mut().for_each(|(.., is_roots)| *is_roots &= is_beyond_caller);
+            // A place's own folder changes with every file that is made in it, which says nothing of the others.
+            let is_changed = |(place, since, is_roots): &(WritablePlace, SystemTime, bool)| {
+                // On Windows a command can set a file's change time back.
+                let is_newer = SYSTEM.is_windows() || Stamp::from(&found).changed() >= *since;
+                !is_roots && (place.path != real || !found.is_dir()) && is_newer
+            };
+            if let Some(index) = above.iter().position(is_changed) {
+                return Ok(Some(above.swap_remove(index).0));
+            }
+            if found.is_symlink() {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(error_for(libc::ELOOP));
+                }
+                rest = real.read_link()?.join(rest);
+                real.pop();
+            }
+        }
+        Ok(None)
+    }
+
+    /// When a sandbox first had the real path `place` itself.
+    pub fn since(&self, place: &Path) -> io::Result<Option<SystemTime>> {
+        let [_, by_identity] = self.records_of(place, &details(place)?);
+        unless_out_of_reach(by_identity.metadata())?.map(|record| record.modified()).transpose()
+    }
+
+    /// Whether the real path `path` is in a place that a sandbox has had, changed or not.
+    pub fn hold(&self, path: &Path) -> io::Result<bool> {
+        for folder in path.ancestors() {
+            let Some(found) = unless_absent(own_details(folder))? else { continue };
+            for record in self.records_of(folder, &found) {
+                if unless_out_of_reach(record.metadata())?.is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// As [`Self::could_have_changed`], for a folder on `PATH` and every program in it.
+    pub(super) fn could_have_changed_in(&self, folder: &Path) -> io::Result<bool> {
+        if self.could_have_changed(folder)?.is_some() {
+            return Ok(true);
+        }
+        let Some(real) = unless_absent(folder.real())? else { return self.hold(folder) };
+        if self.hold(&real)? {
+            for entry in real.read_dir()? {
+                if self.could_have_changed(&entry?.path())?.is_some() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}

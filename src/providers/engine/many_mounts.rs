@@ -1,0 +1,51 @@
+//! More mounts than a rootless runc can make: it fails once the names of their sources pass 64 KiB.
+
+use cofferdam_base::error::{Error, Result};
+use cofferdam_policy::boundary::{RootPowers, outer_and_inner};
+use cofferdam_protocol::MountCheck;
+use cofferdam_protocol::launch::{Additions, Mount, Recipient};
+
+use super::Engine;
+use crate::linux::add_mounts;
+use crate::{Order, Started};
+
+/// Leaves room for the engine's own mounts, and for the disks below ours.
+const MAX_SOURCE_BYTES: usize = 48 << 10;
+
+/// The mounts for the engine to make, and those that we add.
+pub(super) fn split(engine: &Engine, order: &Order<'_>) -> (Vec<Mount>, Vec<Mount>) {
+    let mounts = &order.layout.mounts;
+    let bytes: usize = mounts.iter().map(|mount| mount.source.as_os_str().len() + 1).sum();
+    let is_ours = engine.root == RootPowers::Mapped
+        && !engine.is_in_a_virtual_machine
+        && order.boundary.run_flags.runtime.is_none();
+    if is_ours && bytes > MAX_SOURCE_BYTES {
+        outer_and_inner(mounts, &order.places.support)
+    } else {
+        (mounts.clone(), Vec::new())
+    }
+}
+
+/// Adds the `inner` mounts, or else removes the container.
+pub(super) async fn complete(
+    engine: &Engine,
+    order: &Order<'_>,
+    mut started: Started,
+    inner: Vec<Mount>,
+) -> Result<Started> {
+    if inner.is_empty() {
+        return Ok(started);
+    }
+    if let MountCheck::Only(expected) = &mut started.mounts {
+        expected.extend(inner.iter().map(|mount| mount.target.clone()));
+    }
+    let add = async {
+        let to = Recipient::Container(engine.first_process(order.name).await?, order.places.support.clone());
+        add_mounts(&Additions { to, mounts: inner }, order.state).await
+    };
+    let Err(cause) = add.await else { return Ok(started) };
+    started.teardown.await;
+    let message = format!("cannot give a container of {} its {} mounts", engine.kind, order.layout.mounts.len());
+    Err(Error::unenforceable(message, "name folders instead of the files in them, or use --provider os")
+        .because(&cause))
+}

@@ -1,0 +1,23 @@
+//! Docker and Podman, through their HTTP API.
+
+mod bridge;
+mod cause;
+mod client;
+mod containers;
+mod created;
+mod endpoint;
+mod initial_files;
+mod many_mounts;
+mod service;
+mod shortcut;
+mod spec;
+
+pub use cause::Trouble;
+pub(super) use cause::start_remedy;
+pub(crate) use cause::{Cause, status_of};
+pub(crate) use client::Flavor;
+use client::redirected;
+pub use client::{Engine, Search};
+pub use containers::Containers;
+pub(crate) use containers::Image;
+pub use endpoint::Endpoint;

@@ -1,0 +1,104 @@
+//! The guest programs that this build holds, and their copies on disk.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::state::{self, State};
+use cofferdam_base::tasks::blocking;
+use cofferdam_guest::embedded::{self, Program};
+use cofferdam_protocol::git::PROGRAMS;
+
+pub struct Guest {
+    program: &'static Program,
+}
+
+/// Runs on this machine.
+pub static NATIVE: Guest = Guest { program: &embedded::NATIVE };
+
+/// Runs in a Linux container.
+pub(crate) static LINUX: &Guest =
+    if cfg!(target_os = "linux") { &NATIVE } else { &Guest { program: &embedded::LINUX } };
+
+/// Becomes the guest of a pod.
+#[cfg(feature = "kubernetes")]
+pub(crate) static LOADER: Guest = Guest { program: &embedded::LOADER };
+
+pub(super) fn lacking() -> Error {
+    Error::unavailable(
+        "this build of Cofferdam has no program to run in Linux containers",
+        format_args!(
+            "run `rustup target add {}-unknown-linux-musl` and install Cofferdam again",
+            std::env::consts::ARCH
+        ),
+    )
+}
+
+impl Guest {
+    pub(crate) fn bytes(&self) -> &'static [u8] {
+        self.program.bytes
+    }
+
+    pub(crate) fn hash(&self) -> &'static str {
+        self.program.hash
+    }
+
+    /// The program's path in the state folder, where it is written on first use. This blocks.
+    pub fn install(&self, state: &State) -> Result<PathBuf> {
+        if self.bytes().is_empty() {
+            return Err(lacking());
+        }
+        let path = state.root().join("guests").join(self.hash()).with_extension(if self.bytes().starts_with(b"MZ") {
+            "exe"
+        } else {
+            ""
+        });
+        if !path.metadata().is_ok_and(|found| found.len() == self.bytes().len() as u64) {
+            state.folder("guests")?;
+            state::write_atomically(&path, self.bytes(), 0o755)?;
+        }
+        Ok(path)
+    }
+
+    /// As [`Self::install`], off the runtime's thread.
+    pub(crate) async fn installed(&'static self, state: &State) -> Result<PathBuf> {
+        let state = state.clone();
+        blocking("install Cofferdam's program for sandboxes", move || self.install(&state)).await
+    }
+
+    /// Puts the program into a sandbox's support folder, unless it is there. This blocks.
+    pub(crate) fn place(&self, state: &State, support: &Path) -> Result<()> {
+        self.place_at(state, &support.join("guest"))
+    }
+
+    /// Also puts it there as git's helper.
+    pub fn place_as_git(&self, state: &State, support: &Path) -> Result<()> {
+        let folder = support.join(PROGRAMS);
+        state::private_folder(&folder).and_then(|()| state::set_mode(&folder, 0o755))?;
+        self.place_at(state, &folder.join("git")).and_then(|()| self.place(state, support))
+    }
+
+    fn place_at(&self, state: &State, placed: &Path) -> Result<()> {
+        let installed = self.install(state)?;
+        match std::fs::hard_link(&installed, placed) {
+            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+                std::fs::copy(&installed, placed).map(drop).on("create", placed)
+            }
+            Ok(()) | Err(_) => Ok(()),
+        }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    /// An image may have no C library, or another one.
+    #[test]
+    fn the_guest_needs_no_loader() {
+        const INTERPRETER: usize = 3;
+        let elf = super::NATIVE.bytes();
+        let number =
+            |at: usize, size: usize| elf[at..at + size].iter().rev().fold(0, |sum, &byte| sum << 8 | byte as usize);
+        let (table, entry_size, entries) = (number(32, 8), number(54, 2), number(56, 2));
+        assert!(elf.starts_with(b"\x7fELF") && entries > 0);
+        assert!((0..entries).all(|index| number(table + index * entry_size, 4) != INTERPRETER));
+    }
+}

@@ -1,0 +1,170 @@
+//! Building a recipe on an engine.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::query_parameters::{BuildImageOptions, BuilderVersion};
+use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_base::lock::Lock;
+use cofferdam_base::notice::Notice;
+use cofferdam_base::state;
+use cofferdam_base::tasks::blocking;
+use cofferdam_policy::settings::Network;
+use futures::StreamExt;
+
+use super::context::{self, Project};
+use super::log::Log;
+use super::recipe::Recipe;
+use super::{Stored, Supply, credentials, find, found, history, name, pull, sources};
+use crate::engine::{Cause, Flavor};
+
+/// An engine may answer only once it has the whole context.
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(6 * 3600);
+
+/// How much of what the engine already has a build may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Freshness {
+    /// Build even if the image exists.
+    pub now: bool,
+    pub pull: bool,
+    pub no_cache: bool,
+}
+
+/// The image, after building it if need be.
+pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshness: Freshness) -> Result<Stored> {
+    let Supply { engine, state, observer, .. } = supply;
+    let before = find(engine, &recipe.name).await?;
+    if let Some(image) = &before
+        && !freshness.now
+    {
+        warn_if_outdated(supply, recipe).await;
+        return Ok(image.clone());
+    }
+    let foundations = recipe.foundations();
+    for foundation in &foundations {
+        Box::pin(ensure(supply, foundation, Freshness { now: freshness.pull, ..freshness })).await?;
+    }
+    // Our images are in no registry, and a stranger's of the same name must not replace them.
+    freshness.pull &= foundations.is_empty();
+
+    let lock = history::lock_of(engine, state, &recipe.name);
+    let _one_build = match history::try_lock(lock.clone()).await? {
+        Some(lock) => lock,
+        None => {
+            observer(Notice::progress(format_args!("waiting for another build of {}", recipe.name)));
+            Lock::acquire(&lock).await?
+        }
+    };
+    let meanwhile = find(engine, &recipe.name).await?;
+    if meanwhile != before
+        && !freshness.pull
+        && !freshness.no_cache
+        && let Some(image) = meanwhile
+    {
+        return Ok(image);
+    }
+    tracing::debug!(image = recipe.name, ?freshness, "building an image");
+    observer(Notice::progress(format_args!("building {}", recipe.name)));
+    build(supply, recipe, freshness).await?;
+    let image = found(engine, &recipe.name).await?;
+    history::record(engine, state, &recipe.name, &image.id).await.map(|()| image)
+}
+
+/// It is not built again by itself: the approval does not cover those files, and a command may have changed them.
+async fn warn_if_outdated(supply: Supply<'_>, recipe: &Recipe<'_>) {
+    let Some((file, built)) = recipe.file.zip(history::last_build(supply.engine, supply.state, &recipe.name)) else {
+        return;
+    };
+    let (text, file, root) = (recipe.text.to_owned(), file.to_owned(), supply.settings.workspace.clone());
+    match blocking("look at the image's sources", move || sources::changed(&text, &file, &root, built)).await {
+        Ok(None) => {}
+        Ok(Some(file)) => (supply.observer)(Notice::warning(format_args!(
+            "the image was built before {} changed; `cofferdam build` renews it",
+            file.display()
+        ))),
+        Err(error) => (supply.observer)(Notice::warning(format_args!("the image may be out of date: {error}"))),
+    }
+}
+
+async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> Result<()> {
+    let Supply { engine, settings, observer, .. } = supply;
+    let mut options = BuildImageOptions {
+        dockerfile: context::DOCKERFILE.into(),
+        t: Some(recipe.name.clone()),
+        buildargs: Some(recipe.arguments.clone().into_iter().collect()),
+        labels: Some(HashMap::from([(history::LABEL.into(), recipe.name.clone())])),
+        pull: freshness.pull.then(|| "true".into()),
+        nocache: freshness.no_cache,
+        rm: true,
+        forcerm: true,
+        ..Default::default()
+    };
+    let mut api = engine.api.clone().with_timeout(UPLOAD_PATIENCE);
+    let network = settings.values.build.network.as_ref().map(|given| &given.value);
+    let network = network.filter(|&network| *network != Network::Open);
+    match (engine.flavor, network) {
+        (Flavor::Docker, _) => {
+            (options.version, options.session) = (BuilderVersion::BuilderBuildKit, Some(state::random_id()));
+            options.networkmode = network.map(ToString::to_string);
+        }
+        (Flavor::Podman, Some(network)) => api = on_podman_network(api, network, &mut options),
+        (Flavor::Podman, None) => {}
+    }
+    let mut logins = HashMap::new();
+    for registry in name::bases(recipe.text).map(name::registry).collect::<BTreeSet<_>>() {
+        logins.extend(credentials::find(supply, registry).await.map(|login| (registry.to_owned(), login)));
+    }
+
+    let project = match recipe.file {
+        Some(file) => {
+            let (settings, kind, file) = (settings.clone(), engine.kind, file.to_owned());
+            Some(blocking("survey the build's context", move || Project::survey(&settings, kind, &file)).await?)
+        }
+        None => None,
+    };
+    let (archive, packer) = context::stream(recipe.text.to_owned(), project);
+    let mut reports = api.build_image(options, Some(logins), Some(bollard::body_try_stream(archive)));
+    let mut log = Log::new(observer);
+    let cause = loop {
+        match reports.next().await {
+            Some(Ok(report)) => log.record(report),
+            Some(Err(error)) => break Cause(error),
+            None => return Ok(()),
+        }
+    };
+    drop(reports);
+    if let Ok(Some(error)) = packer.await {
+        return Err(error);
+    }
+    let what = recipe.file.map_or_else(|| recipe.name.clone(), |file| file.display().to_string());
+    let remedy = pull::remedy(&cause).unwrap_or(match recipe.file {
+        Some(_) => "correct the Dockerfile; if its steps cannot reach the network, try --build-network host",
+        None => "try --build-network host, or use --image host for this machine's own tools",
+    });
+    let error = Error::new(ErrorKind::Image, format_args!("{} could not build {what}", engine.kind));
+    Err(error.because(&FailedBuild { cause, ending: log.ending() }).with_remedy(remedy))
+}
+
+/// The engine's answer, with the end of the build's output.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}{ending}")]
+struct FailedBuild {
+    #[source]
+    cause: Cause,
+    ending: String,
+}
+
+/// Podman ignores Docker's names for a build's network. It wants a number, and the namespace spelt out.
+fn on_podman_network(api: Docker, network: &Network, options: &mut BuildImageOptions) -> Docker {
+    options.networkmode = Some(if *network == Network::None { "1" } else { "2" }.into());
+    let path = if let Network::Named(name) = network { name.as_str() } else { "" };
+    let namespaces = serde_json::json!([{ "Name": "network", "Host": *network == Network::Host, "Path": path }]);
+    let encoded: String = namespaces.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect();
+    api.with_request_modifier(move |mut request| {
+        if let Ok(uri) = format!("{}&nsoptions={encoded}", request.uri()).parse() {
+            *request.uri_mut() = uri;
+        }
+        request
+    })
+}

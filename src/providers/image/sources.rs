@@ -1,0 +1,70 @@
+//! Noticing that a file which a Dockerfile copies has changed since its image was built.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use cofferdam_base::error::Result;
+use cofferdam_base::files::{list, look_at};
+use cofferdam_os::stamp::Stamp;
+
+use super::context;
+use super::ignore::Ignore;
+
+/// Past this, a change goes unnoticed: the search must not hold up every start.
+const MAX_ENTRIES: usize = 50_000;
+
+/// What `COPY` and `ADD` take from the context, as patterns.
+fn copied(dockerfile: &str) -> Vec<String> {
+    let mut sources = Vec::new();
+    for line in dockerfile.replace("\\\n", " ").lines() {
+        let (verb, mut rest) = line.trim().split_once([' ', '\t']).unwrap_or_default();
+        let mut is_from_context = verb.eq_ignore_ascii_case("COPY") || verb.eq_ignore_ascii_case("ADD");
+        while let Some((flag, after)) = rest.trim_start().split_once([' ', '\t']).filter(|(it, _)| it.starts_with("--"))
+        {
+            (is_from_context, rest) = (is_from_context && !flag.starts_with("--from="), after);
+        }
+        if is_from_context {
+            let words =
+                serde_json::from_str(rest).unwrap_or_else(|_| rest.split_whitespace().map(str::to_owned).collect());
+            sources.extend(Vec::into_iter(words).rev().skip(1));
+        }
+    }
+    sources
+}
+
+/// A file that `text`, the Dockerfile at `file`, copies from `root`, and that has changed since `built`. This blocks.
+pub(super) fn changed(text: &str, file: &Path, root: &Path, built: SystemTime) -> Result<Option<PathBuf>> {
+    let sources = copied(text);
+    let is_whole = sources.iter().any(|source| source.trim_matches(['.', '/']).is_empty());
+    // They have the syntax of .dockerignore, in which an exception is what a search has to go into folders for.
+    let patterns: String = sources.iter().map(|source| format!("!{source}\n")).collect();
+    let Ok(others) = Ignore::parse(&if is_whole { String::new() } else { format!("**\n{patterns}") }) else {
+        return Ok(None);
+    };
+    let lists = [others, context::ignored(file, root)?];
+    let (mut pending, mut entries) = (Vec::from_iter((!sources.is_empty()).then(|| root.to_owned())), 0);
+    while let Some(folder) = pending.pop().filter(|_| entries < MAX_ENTRIES) {
+        for (path, kind) in list(&folder)? {
+            entries += 1;
+            let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy();
+            if kind.is_dir() {
+                let is_entered = lists.iter().all(|list| !list.excludes(&name) || list.may_restore_in(&name));
+                pending.extend((is_entered && !path.ends_with(".git")).then_some(path.clone()));
+            } else if !lists.iter().any(|list| list.excludes(&name))
+                && look_at(&path)?.is_some_and(|found| Stamp::from(&found).changed() > built)
+            {
+                return Ok(Some(path));
+            }
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sources_are_told_from_targets_flags_and_other_stages() {
+        let text = "FROM x\ncopy --chown=1:1 a \\\n b /to\nCOPY --from=x c /to\nADD [\"d e\", \"/to\"]\nRUN cp f g\n";
+        assert_eq!(super::copied(text), ["b", "a", "d e"]);
+    }
+}

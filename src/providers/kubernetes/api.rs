@@ -1,0 +1,181 @@
+//! Finding a cluster through the user's kubeconfig, and speaking to its API.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_base::tasks::blocking;
+use cofferdam_os::names::RealPath;
+use cofferdam_policy::settings::Host;
+use http_body_util::{BodyExt, Limited};
+use hyper::{Method, Request, StatusCode, Uri, header};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::Value;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_ANSWER: usize = 16 << 20;
+const ROLE: &str = "ask for the Role in docs/remote.md in this namespace, or choose another with --kube-namespace";
+const REACH: &str = "see that `kubectl get pods` works, or choose another cluster with --kube-context";
+
+#[derive(Clone)]
+pub(super) struct Api {
+    pub(super) client: Client,
+    /// None in a pod that has no kubeconfig.
+    pub(super) context: Option<String>,
+    pub(super) namespace: String,
+}
+
+pub(super) struct Answer {
+    pub(super) status: StatusCode,
+    pub(super) body: Value,
+    pub(super) warnings: Vec<String>,
+}
+
+fn unusable(cause: &(dyn std::error::Error + 'static)) -> Error {
+    Error::unavailable("cannot use your kubeconfig", REACH).because(cause)
+}
+
+/// None if there is no file. This blocks.
+fn read_kubeconfig(host: &Host, project: Option<&Path>) -> Result<Option<Kubeconfig>> {
+    let files: Vec<PathBuf> = match host.variable("KUBECONFIG") {
+        Some(list) => std::env::split_paths(list).collect(),
+        None => host.home().map(|home| home.join(".kube/config")).into_iter().collect(),
+    };
+    let mut merged: Option<Kubeconfig> = None;
+    for file in files.iter().filter(|file| !matches!(file.try_exists(), Ok(false))) {
+        if project.is_some_and(|top| file.real().is_ok_and(|real| real.starts_with(top))) {
+            return Err(Error::unenforceable(
+                format_args!("commands could read the kubeconfig {}, and have it run a program here", file.display()),
+                "keep it outside the project",
+            ));
+        }
+        let next = Kubeconfig::read_from(file).map_err(|cause| unusable(&cause))?;
+        merged = Some(match merged {
+            Some(earlier) => earlier.merge(next).map_err(|cause| unusable(&cause))?,
+            None => next,
+        });
+    }
+    Ok(merged)
+}
+
+/// A login helper runs on the host, so it must not be one that a sandbox could have written. This blocks.
+fn pin_helper(config: &mut Config, host: &Host, project: Option<&Path>) -> Result<()> {
+    if let Some(command) = config.auth_info.exec.as_mut().and_then(|exec| exec.command.as_mut())
+        && !command.contains('/')
+    {
+        let missing =
+            || Error::unavailable(format_args!("your kubeconfig runs {command}, which is not on PATH"), REACH);
+        *command = host.program(command, project)?.ok_or_else(missing)?.to_string_lossy().into_owned();
+    }
+    Ok(())
+}
+
+fn is_loopback(cluster: &Uri) -> bool {
+    let host = cluster.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+fn is_a_label(name: &str) -> bool {
+    (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+impl Api {
+    pub(super) async fn find(
+        host: &Host,
+        project: Option<&Path>,
+        context: Option<String>,
+        namespace: Option<String>,
+    ) -> Result<Self> {
+        let (host, project, runtime) = (host.clone(), project.map(Path::to_owned), tokio::runtime::Handle::current());
+        blocking("read your kubeconfig", move || {
+            let (mut config, context) = match read_kubeconfig(&host, project.as_deref())? {
+                Some(kubeconfig) => {
+                    let context = context.or_else(|| kubeconfig.current_context.clone());
+                    let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
+                    let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+                    let proxies: Vec<_> =
+                        clusters.filter_map(|it| it.proxy_url.as_ref()?.parse::<Uri>().ok()).collect();
+                    let config = runtime.block_on(Config::from_custom_kubeconfig(kubeconfig, &options));
+                    let mut config = config.map_err(|cause| unusable(&cause))?;
+                    // As kubectl has it, HTTPS_PROXY does not hold for a cluster on this machine.
+                    config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !proxies.contains(proxy));
+                    (config, context)
+                }
+                None if context.is_none() && host.variable("KUBERNETES_SERVICE_HOST").is_some() => {
+                    (Config::incluster().map_err(|cause| unusable(&cause))?, None)
+                }
+                None => return Err(Error::unavailable("you have no kubeconfig", "name one with KUBECONFIG")),
+            };
+            pin_helper(&mut config, &host, project.as_deref())?;
+            let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
+            if !is_a_label(&namespace) {
+                let remedy = "write up to 63 lower-case letters, digits and hyphens";
+                return Err(Error::invalid(format_args!("{namespace:?} is not a namespace's name"), remedy));
+            }
+            // A login helper runs now.
+            let client = Client::try_from(config).map_err(|cause| unusable(&cause))?;
+            Ok(Self { client, context, namespace })
+        })
+        .await
+    }
+
+    /// `resource` is as `jobs/NAME` or `pods?QUERY`.
+    pub(super) fn request(&self, method: Method, resource: &str, body: Option<&Value>) -> Result<Request<Vec<u8>>> {
+        let group = if resource.starts_with("jobs") { "apis/batch/v1" } else { "api/v1" };
+        let request =
+            Request::builder().method(method).uri(format!("/{group}/namespaces/{}/{resource}", self.namespace));
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let request = request.header(header::CONTENT_TYPE, "application/json").body(body);
+        request.map_err(|cause| {
+            Error::new(ErrorKind::InvalidInput, format_args!("cannot ask for {resource}")).because(&cause)
+        })
+    }
+
+    /// A refusal is an answer too.
+    pub(super) async fn call(&self, method: Method, resource: &str, body: Option<&Value>) -> Result<Answer> {
+        let request = self.request(method, resource, body)?.map(Into::into);
+        let call = async {
+            let (head, body) = self.client.send(request).await.map_err(|cause| self.unreachable(&cause))?.into_parts();
+            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(|cause| self.unreachable(&*cause))?;
+            let warning = |value: &header::HeaderValue| {
+                Some(value.to_str().ok()?.split_once('"')?.1.trim_end_matches('"').replace("\\\"", "\""))
+            };
+            let warnings = head.headers.get_all(header::WARNING).iter().filter_map(warning).collect();
+            Ok(Answer {
+                status: head.status,
+                body: serde_json::from_slice(&body.to_bytes()).unwrap_or_default(),
+                warnings,
+            })
+        };
+        tokio::time::timeout(PATIENCE, call).await.map_err(|cause| self.unreachable(&cause))?
+    }
+
+    pub(super) fn place(&self) -> String {
+        format!("{}/{}", self.context.as_deref().unwrap_or("this cluster"), self.namespace)
+    }
+
+    fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
+        Error::unavailable(format_args!("cannot reach Kubernetes at {}", self.place()), REACH).because(cause)
+    }
+
+    /// `action` completes "could not …".
+    pub(super) fn refusal(&self, action: &str, status: u16, why: &str) -> Error {
+        let remedy = if status == StatusCode::FORBIDDEN { ROLE } else { REACH };
+        Error::unavailable(format_args!("could not {action} in {}: {why} ({status})", self.place()), remedy)
+    }
+
+    pub(super) fn failure(&self, action: &str, error: &kube::Error) -> Error {
+        match error {
+            kube::Error::Api(status) => self.refusal(action, status.code, &status.message),
+            other => self.unreachable(other),
+        }
+    }
+
+    pub(super) fn accepted(&self, action: &str, answer: Answer) -> Result<Answer> {
+        if answer.status.is_success() {
+            return Ok(answer);
+        }
+        Err(self.refusal(action, answer.status.as_u16(), answer.body["message"].as_str().unwrap_or("it was refused")))
+    }
+}

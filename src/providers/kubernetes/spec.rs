@@ -1,0 +1,154 @@
+//! A boundary as a Job.
+
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_base::error::{Error, Result};
+use cofferdam_policy::boundary::{Boundary, InitialFiles};
+use cofferdam_policy::settings::Network;
+use cofferdam_protocol::cgroup::{CPU_PERIOD, Limit};
+use serde_json::{Map, Value, json};
+
+use super::template;
+use crate::guest::LOADER;
+use crate::{HOSTNAME, limits};
+
+pub(super) const CONTAINER: &str = "sandbox";
+pub(super) const LOADER_PATH: &str = "/.cofferdam-loader/loader";
+pub(super) const SESSION_LABEL: &str = "dev.cofferdam.session";
+/// The name of its Job, which has no label that every version of Kubernetes agrees on.
+pub(super) const SANDBOX_LABEL: &str = "dev.cofferdam.sandbox";
+/// The last resort for a pod that never starts, and whose client has been killed.
+const DEADLINE_SECONDS: u32 = 24 * 3600;
+
+pub(super) fn loader_name() -> String {
+    format!("cofferdam-loader-{}", LOADER.hash())
+}
+
+pub(super) fn loader() -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": { "name": loader_name() },
+        "immutable": true,
+        "binaryData": { "loader": BASE64_STANDARD.encode(LOADER.bytes()) },
+    })
+}
+
+pub(super) struct Spec<'a> {
+    pub(super) name: &'a str,
+    pub(super) session: &'a str,
+    pub(super) image: &'a str,
+    pub(super) boundary: &'a Boundary,
+    pub(super) initial_files: &'a InitialFiles,
+    pub(super) template: &'a Value,
+}
+
+struct Files {
+    annotations: Map<String, Value>,
+    volumes: Vec<Value>,
+    mounts: Vec<Value>,
+}
+
+fn text(path: &Path) -> Result<&str> {
+    path.to_str().filter(|text| !text.contains(':')).ok_or_else(|| {
+        let message = format!("a pod cannot have the folder {}: its name has a colon, or is not UTF-8", path.display());
+        Error::unenforceable(message, "rename it, or use --provider docker")
+    })
+}
+
+impl Spec<'_> {
+    pub(super) fn job(&self) -> Result<Value> {
+        let labels = json!({ SESSION_LABEL: self.session, SANDBOX_LABEL: self.name });
+        let pod = template::beneath(self.pod(&labels)?, self.template);
+        Ok(json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": { "name": self.name, "labels": labels },
+            "spec": {
+                "backoffLimit": 0,
+                "ttlSecondsAfterFinished": 0,
+                "activeDeadlineSeconds": DEADLINE_SECONDS,
+                "template": pod,
+            },
+        }))
+    }
+
+    fn pod(&self, labels: &Value) -> Result<Value> {
+        let (Boundary { identity, run_flags, .. }, is_closed) = (self.boundary, self.boundary.network == Network::None);
+        let Files { annotations, volumes, mounts } = self.files()?;
+        let limit = |limit| match limit {
+            Limit::Memory(bytes) => Some(("memory".to_owned(), json!(bytes.to_string()))),
+            Limit::Cpu(quota) => Some(("cpu".to_owned(), json!(format!("{}m", quota * 1000 / CPU_PERIOD)))),
+            Limit::Pids(_) => None,
+        };
+        let limits: Map<_, _> = limits::asked(&self.boundary.limits).into_iter().filter_map(limit).collect();
+        let container = json!({
+            "name": CONTAINER,
+            "image": self.image,
+            "command": [LOADER_PATH, if is_closed { "isolate" } else { "serve" }],
+            "workingDir": "/",
+            "volumeMounts": mounts,
+            "resources": { "limits": limits },
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": { "drop": ["ALL"] },
+            },
+        });
+        Ok(json!({
+            "metadata": { "labels": labels, "annotations": annotations },
+            "spec": {
+                "restartPolicy": "Never",
+                "hostname": HOSTNAME,
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                "terminationGracePeriodSeconds": 0,
+                "runtimeClassName": run_flags.runtime,
+                "nodeSelector": {
+                    "kubernetes.io/os": "linux",
+                    "kubernetes.io/arch": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+                },
+                "securityContext": {
+                    "runAsNonRoot": true,
+                    "runAsUser": identity.uid,
+                    "runAsGroup": identity.gid,
+                    // It denies the namespaces that close the network. The guest has a filter of its own.
+                    "seccompProfile": (!is_closed).then(|| json!({ "type": "RuntimeDefault" })),
+                },
+                "containers": [container],
+                "volumes": volumes,
+            },
+        }))
+    }
+
+    fn files(&self) -> Result<Files> {
+        let mount = |volume: &str, path: &str| json!({ "name": volume, "mountPath": path });
+        let size = self.boundary.run_flags.shared_memory.map_or(2 << 30, |size| size.bytes());
+        let mut volumes = vec![
+            json!({ "name": "loader", "configMap": { "name": loader_name(), "defaultMode": 0o555 } }),
+            json!({ "name": "shm", "emptyDir": { "medium": "Memory", "sizeLimit": size.to_string() } }),
+        ];
+        let mut mounts = vec![mount("loader", LOADER_PATH.trim_end_matches("/loader")), mount("shm", "/dev/shm")];
+        for (number, (folder, _)) in self.initial_files.folders.iter().enumerate() {
+            let name = format!("folder-{number}");
+            volumes.push(json!({ "name": name, "emptyDir": {} }));
+            mounts.push(mount(&name, text(folder)?));
+            if let Some((alias, _)) = self.initial_files.alias.as_ref().filter(|(_, real)| real == folder) {
+                mounts.push(mount(&name, text(alias)?));
+            }
+        }
+        // On the cluster's network, its own names must resolve.
+        let is_ours = |name: &str| self.boundary.network == Network::None || name != "resolv.conf";
+        let (mut annotations, mut items) = (Map::new(), Vec::new());
+        for (name, content) in self.initial_files.system_files.iter().filter(|(name, _)| is_ours(name)) {
+            let key = format!("cofferdam.dev/{name}");
+            items.push(json!({ "path": name, "fieldRef": { "fieldPath": format!("metadata.annotations['{key}']") } }));
+            annotations.insert(key, String::from_utf8_lossy(content).into());
+            mounts
+                .push(json!({ "name": "etc", "subPath": name, "mountPath": format!("/etc/{name}"), "readOnly": true }));
+        }
+        volumes.push(json!({ "name": "etc", "downwardAPI": { "items": items } }));
+        Ok(Files { annotations, volumes, mounts })
+    }
+}

@@ -1,0 +1,229 @@
+//! Providers: each translates a boundary, starts the guest in it and returns the guest's stream.
+//!
+//! A provider keeps nothing about a sandbox or a command. What it cannot enforce it refuses.
+
+mod abilities;
+mod bwrap;
+pub mod cgroups;
+pub mod engine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+pub mod guest;
+pub mod image;
+mod kernel;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
+pub mod limits;
+mod linux;
+#[cfg(not(feature = "kubernetes"))]
+mod no_kubernetes;
+mod obstacle;
+mod order;
+pub mod process;
+mod seatbelt;
+mod select;
+mod setup;
+pub mod systemd;
+pub mod windows;
+
+use std::io;
+use std::path::Path;
+
+pub use abilities::abilities_of;
+pub use bwrap::Bwrap;
+use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_policy::boundary::{Abilities, Boundary, RootPowers, USE_AN_ENGINE};
+use cofferdam_policy::settings::{Host, Network, ProviderKind};
+use cofferdam_protocol::failure::Facility;
+use cofferdam_protocol::{Confinement, Flaw, Probe};
+use kernel::kernel_setting;
+#[cfg(feature = "kubernetes")]
+pub use kubernetes::Cluster;
+pub use linux::add_mounts;
+#[cfg(not(feature = "kubernetes"))]
+pub use no_kubernetes::Cluster;
+use order::HOSTNAME;
+pub use order::{Diagnostics, FailedStart, Order, Started};
+pub use select::{candidates, check, fallbacks};
+pub use setup::SetupPart;
+
+pub enum Provider {
+    Engine(Box<engine::Containers>),
+    Kubernetes(Box<Cluster>),
+    Bwrap(Bwrap),
+    Linux,
+    Seatbelt,
+    Windows,
+    None,
+}
+
+impl Provider {
+    pub fn abilities(&self) -> Abilities {
+        match self {
+            Self::Engine(containers) => containers.abilities(),
+            Self::Kubernetes(_) => abilities_of(ProviderKind::Kubernetes),
+            Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..abilities_of(ProviderKind::Bwrap) },
+            Self::Linux => Abilities { overlays: linux::has_overlays(), ..abilities_of(ProviderKind::Linux) },
+            Self::Seatbelt => abilities_of(ProviderKind::Seatbelt),
+            Self::Windows => abilities_of(ProviderKind::Windows),
+            Self::None => abilities_of(ProviderKind::None),
+        }
+    }
+
+    pub async fn start(&self, order: &Order<'_>) -> Result<Started> {
+        match self {
+            Self::Engine(containers) => containers.start(order).await,
+            Self::Kubernetes(cluster) => cluster.start(order).await,
+            Self::Bwrap(bwrap) => bwrap.start(order).await,
+            Self::Linux => linux::start(order).await,
+            Self::Seatbelt => seatbelt::start(order).await,
+            Self::Windows => windows::start(order).await,
+            Self::None => {
+                process::spawn(process::guest_command(&guest::NATIVE.installed(order.state).await?, "serve")).await
+            }
+        }
+    }
+
+    /// After a failed start: whether the next may succeed, by doing without something that no protection needs.
+    pub fn ask_for_less(&self, order: &Order<'_>) -> bool {
+        matches!(self, Self::Bwrap(bwrap) if bwrap.ask_for_less(order))
+    }
+
+    /// Whether its sandboxes may have to do without DNS, and so leave only the proxy.
+    pub fn lacks_resolver(&self, host: &Host) -> bool {
+        matches!(self, Self::Bwrap(bwrap) if bwrap.lacks_resolver(host))
+    }
+
+    /// The guest that runs in its sandboxes.
+    pub fn guest(&self) -> &'static guest::Guest {
+        if let Self::Engine(_) | Self::Kubernetes(_) = self { guest::LINUX } else { &guest::NATIVE }
+    }
+
+    /// Whether [`add_mounts`] can reach its sandboxes.
+    pub fn can_add_mounts(&self) -> bool {
+        matches!(self, Self::Bwrap(_) | Self::Linux)
+    }
+
+    /// How the guest can tell that its mounts show the files that we mean. Call before the start.
+    pub async fn probes(&self, order: &Order<'_>) -> Result<Vec<Probe>> {
+        match self {
+            Self::Engine(containers) => containers.probes(order).await,
+            _ => Ok(order.layout.probes.clone()),
+        }
+    }
+
+    /// The paths whose denial the guest is to confirm before each command.
+    pub async fn covers(&self, order: &Order<'_>) -> Result<Vec<std::path::PathBuf>> {
+        match self {
+            Self::Windows => windows::covers(order).await,
+            _ => Ok(order.layout.covers.clone()),
+        }
+    }
+
+    /// What the guest is to give up before it runs commands.
+    pub fn confinement(&self, boundary: &Boundary, host: &Host) -> Option<Confinement> {
+        let identity = &boundary.identity;
+        let is_privileged = self.has_the_hosts_ids(host) && (identity.uid == 0 || identity.gid == 0);
+        match self {
+            Self::Seatbelt | Self::Windows | Self::None => None,
+            Self::Kubernetes(_) if boundary.network == Network::None => Some(Confinement::Listener),
+            _ if identity.administrator => Some(Confinement::Root),
+            _ => Some(Confinement::User { uid: identity.uid, gid: identity.gid, is_privileged }),
+        }
+    }
+
+    /// Whether an id means in the sandbox what it means on the host. If not, it is the caller's or a subordinate one.
+    fn has_the_hosts_ids(&self, host: &Host) -> bool {
+        match self {
+            Self::Engine(containers) => containers.engine.root == RootPowers::Real,
+            Self::Bwrap(_) | Self::Linux => host.uid == 0,
+            Self::Kubernetes(_) | Self::Seatbelt | Self::Windows | Self::None => true,
+        }
+    }
+
+    /// The default bound on processes, where the guest is to set it as a resource limit.
+    pub fn default_processes(&self, boundary: &Boundary, host: &Host) -> Option<u64> {
+        // Before Linux 5.14, everything else that the user runs would count against it.
+        let is_counted_apart =
+            !self.has_the_hosts_ids(host) && cfg!(target_os = "linux") && kernel::version() >= vec![5, 14];
+        (is_counted_apart && boundary.limits.pids.is_none()).then_some(limits::DEFAULT_PIDS)
+    }
+
+    /// The error for a guest that never became ready.
+    pub async fn failed_start(&self, failure: &FailedStart, boundary: &Boundary) -> Error {
+        let start = format!("the {} sandbox did not start", self.abilities().name);
+        let error = |detail: &str| Error::new(ErrorKind::Unavailable, format_args!("{start}: {detail}"));
+        let error = match failure {
+            FailedStart::Reported(failed) => {
+                let cause = match failed.errno {
+                    // A container's numbers are Linux's, whatever the host is.
+                    Some(errno) if cfg!(target_os = "linux") => io::Error::from_raw_os_error(errno),
+                    _ => io::Error::other(failed.cause.clone()),
+                };
+                error(&format!("cannot {}", failed.step)).because(&cause)
+            }
+            FailedStart::Ended(text) if text.is_empty() => error("the sandbox ended without a word"),
+            FailedStart::Ended(text) => error(text),
+            FailedStart::Silent => error("the sandbox did not answer"),
+        };
+        match self {
+            Self::Engine(_) => error.with_remedy(engine::start_remedy(failure, &boundary.run_flags)),
+            Self::Kubernetes(_) if matches!(failure, FailedStart::Reported(it) if it.facility == Some(Facility::Namespaces)) => {
+                Error::unenforceable(
+                    format_args!("the provider kubernetes cannot close the network, since {error}"),
+                    "use nodes or a RuntimeClass that allow user namespaces, or accept the cluster's network with --network cluster",
+                )
+            }
+            Self::Kubernetes(_) => error.with_remedy("see the pod's events, with `kubectl get events`"),
+            Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
+            Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::look())),
+            Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
+            Self::Windows => error.with_remedy(USE_AN_ENGINE),
+            Self::None => error,
+        }
+    }
+
+    /// The error for a sandbox that its guest has found wider than it should be.
+    pub fn flawed(&self, flaw: &Flaw) -> Error {
+        match flaw {
+            Flaw::StrayMount(path) => Error::unenforceable(
+                format_args!("{} adds a mount that was not asked for: {}", self.abilities().name, path.display()),
+                "take it out of `volumes`, `mounts` and `devices` in containers.conf and out of mounts.conf, \
+                 hide it with --forbid if it is in a folder that you grant, or use --provider os",
+            ),
+            Flaw::MissingMount(path) => Error::unenforceable(
+                format_args!("{} has left out the mount on {}", self.abilities().name, path.display()),
+                "use --sync or --provider os, or update the engine: some releases of Docker Desktop drop a mount inside another",
+            ),
+            Flaw::Truncates => Error::unenforceable(
+                "the container's runtime lets commands empty a file that is mounted read-only",
+                "for gVisor, add --directfs=false to its runtimeArgs in the engine's settings; or use another runtime",
+            ),
+            Flaw::OtherSpelling(path) => Error::unenforceable(
+                format_args!(
+                    "a disk that ignores letter case lets commands reach a forbidden or protected file as {}",
+                    path.display()
+                ),
+                if cfg!(target_os = "macos") {
+                    "use --sync or --provider os, or move that folder to a case-sensitive APFS volume"
+                } else {
+                    "use --sync, or move that folder to a disk that tells upper from lower case: under WSL, out of /mnt into your Linux home"
+                },
+            ),
+        }
+    }
+
+    /// The error for a mount that keeps showing another file than the host has.
+    pub fn mismatch(&self, path: &Path) -> Error {
+        match self {
+            Self::Engine(containers) => {
+                let cause = io::Error::other(format!("{} is another file in the container", path.display()));
+                containers.engine.cannot_see(&cause)
+            }
+            _ => Error::unavailable(
+                format_args!("{} kept changing while the sandbox started", path.display()),
+                "try again once nothing else is replacing it",
+            ),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The built-in provider: the guest makes its own namespaces, so there is nothing to install.
+
+use std::process::Stdio;
+
+use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
+use cofferdam_base::state::State;
+use cofferdam_base::tasks::blocking;
+use cofferdam_policy::settings::{Network, ProviderKind};
+use cofferdam_protocol::launch::{Additions, IdMap, Launch, Method, Mount, MountKind, Namespaces, NetworkNamespace};
+use cofferdam_protocol::{SANDBOX_CHANNEL, frame};
+use tokio::io::AsyncWriteExt;
+
+use super::{HOSTNAME, Order, Started, cgroups, guest, kernel, kernel_setting, process, setup};
+
+/// Where programs count the processors.
+const PROCESSORS: &str = "/sys/devices/system";
+
+pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
+    let identity = &order.boundary.identity;
+    let ids = if order.host.uid == 0 { IdMap::All } else { IdMap::Caller { uid: identity.uid, gid: identity.gid } };
+    let (network, hostname) = (network(order)?, HOSTNAME.to_owned());
+    let method = |mounts| Ok(Method::Namespaces(Namespaces { ids, network, hostname, mounts }));
+    launch(ProviderKind::Linux, order, method).await
+}
+
+/// Whether the kernel has overlays or can load them, and can keep one's changes in memory. Before Linux 6.6 a tmpfs
+/// cannot note that a folder has been removed, and removing one fails.
+pub(super) fn has_overlays() -> bool {
+    let module = format!("/lib/modules/{}/kernel/fs/overlayfs", cofferdam_os::machine::release());
+    let is_listed = |list: String| list.split_whitespace().any(|name| name == "overlay");
+    kernel::version() >= vec![6, 6]
+        && (kernel_setting("/proc/filesystems").is_some_and(is_listed) || std::path::Path::new(&module).exists())
+}
+
+pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
+    match &order.boundary.network {
+        Network::None => Ok(NetworkNamespace::Own),
+        Network::Host => Ok(NetworkNamespace::Host),
+        other => Err(Error::unenforceable(
+            format_args!("only an engine can give a sandbox the network {other}"),
+            "use --network none, allowlist, open or host, or --provider docker",
+        )),
+    }
+}
+
+/// The layout's mounts, after the part of `/sys` that an engine would also show.
+fn mounts(order: &Order<'_>, cgroups: &[Mount]) -> Vec<Mount> {
+    let processors = Mount::new(PROCESSORS, PROCESSORS, MountKind::ReadOnly);
+    let processors = Some(processors).filter(|mount| mount.source.exists());
+    processors.into_iter().chain(cgroups.iter().chain(&order.layout.mounts).cloned()).collect()
+}
+
+/// Starts the launcher within the limits, and gives it the orders that `method` makes of the mounts.
+pub(super) async fn launch(
+    provider: ProviderKind,
+    order: &Order<'_>,
+    method: impl FnOnce(Vec<Mount>) -> Result<Method>,
+) -> Result<Started> {
+    let (request, state) = (cgroups::Request::of(provider, order), order.state.clone());
+    let is_root = order.host.uid == 0;
+    // All of a start's work on disk, in one turn off the runtime's thread.
+    let (cgroups, launcher) = blocking("prepare the sandbox", move || {
+        if provider == ProviderKind::Bwrap {
+            // Bubblewrap runs a program that is inside the sandbox. Our own launcher becomes the guest.
+            guest::LINUX.place(&state, &request.support)?;
+        }
+        let guest = guest::NATIVE.install(&state)?;
+        let launcher = if provider == ProviderKind::Linux && !is_root { setup::launcher()? } else { None };
+        cgroups::arrange(&request, &guest, launcher.as_ref().unwrap_or(&guest))
+    })
+    .await?;
+    let start = async {
+        let launch = Launch { cgroups: cgroups.made.clone(), method: method(mounts(order, &cgroups.mounts))? };
+        let orders = orders(&launch)?;
+        let mut started = process::spawn(launcher).await?;
+        // A launcher that has failed says why on its stream, which the caller reads.
+        let _ = started.writer.write_all(&orders).await;
+        Ok(started)
+    };
+    let started = match start.await {
+        Ok(started) => started,
+        Err(error) => {
+            cgroups.remove().await;
+            return Err(error);
+        }
+    };
+    let teardown = Box::pin(async move {
+        let is_gone = started.teardown.await;
+        cgroups.remove().await && is_gone
+    });
+    Ok(Started { teardown, ..started })
+}
+
+pub(super) fn orders(with_paths: &impl serde::Serialize) -> Result<Vec<u8>> {
+    frame::encode_message(SANDBOX_CHANNEL, with_paths).map_err(|cause| {
+        Error::invalid("the sandbox has rules for too many paths", "name folders instead of the files in them")
+            .because(&cause)
+    })
+}
+
+/// Adds mounts to a sandbox that has started.
+pub async fn add_mounts(additions: &Additions, state: &State) -> Result<()> {
+    let program = guest::NATIVE.installed(state).await?;
+    let orders = frame::encode_message(SANDBOX_CHANNEL, additions).on("write orders for", &program)?;
+    let mut command = process::guest_command(&program, "cover");
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = process::start(command).await?;
+    if let Some(mut input) = child.stdin.take() {
+        input.write_all(&orders).await.on("write orders for", &program)?;
+    }
+    match child.wait_with_output().await.on("wait for", &program)? {
+        output if output.status.success() => Ok(()),
+        output => Err(Error::new(ErrorKind::Unavailable, String::from_utf8_lossy(&output.stderr).trim())),
+    }
+}

@@ -1,0 +1,81 @@
+//! Trying the boundary on harmless files before any command relies on it, once for each build and version of macOS.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::Command;
+
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::files::digest;
+use cofferdam_base::state::{self, State};
+use cofferdam_policy::boundary::Exposure;
+
+use super::network::Reach;
+use super::{Request, profile};
+
+const SCRIPT: &str = include_str!("canaries.sh");
+/// Without these, a profile that let nothing run would pass.
+const EXPECTED: [&str; 3] = ["write the project", "read a protected file", "done"];
+
+/// `session` lends its folders. `confined` makes a command of `sandbox-exec`'s options. This blocks.
+pub(super) fn check(session: &Request, state: &State, confined: impl FnOnce(Vec<String>) -> Command) -> Result<()> {
+    let name = digest([this_build()?.as_bytes(), &cofferdam_os::machine::version()]);
+    let passed = state.folder("probes")?.join(format!("seatbelt-{}", &name[..16]));
+    if passed.exists() {
+        return Ok(());
+    }
+    let folder = session.support.with_added_extension("canaries");
+    let got_through = attempt(session, &folder, confined);
+    state::remove_tree(&folder).on("remove", &folder)?;
+    judge(&got_through?).and_then(|()| state::touch(&passed))
+}
+
+/// Changes whenever the running program is built or installed again.
+fn this_build() -> Result<String> {
+    let program = std::env::current_exe().on("find", Path::new("this program"))?;
+    let details = program.metadata().on("look at", &program)?;
+    let modified = details.modified().on("look at", &program)?;
+    Ok(format!("{program:?} {} {modified:?}", details.len()))
+}
+
+/// What the script printed.
+fn attempt(session: &Request, folder: &Path, confined: impl FnOnce(Vec<String>) -> Command) -> Result<String> {
+    let project = folder.join("project");
+    for file in ["../outside", "folder/hidden", "protected", "git/hooks/hook"].map(|name| project.join(name)) {
+        state::private_folder(&project).and_then(|()| state::touch(&file))?;
+        fs::write(&file, "canary").on("write", &file)?;
+    }
+    let rules = vec![
+        (folder.to_owned(), Exposure::Hidden),
+        (project.clone(), Exposure::Write),
+        (project.join("folder/hidden"), Exposure::Hidden),
+        (project.join("git/hooks"), Exposure::Read),
+        (project.join("protected"), Exposure::Read),
+    ];
+    let request = Request { rules, reach: Reach::Nothing, workspace: project, custom: None, ..session.clone() };
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|it| Ok((it.local_addr()?.port(), it)));
+    let (port, _listener) = listener.on("listen on", Path::new("the loopback"))?;
+    let mut command = confined(profile::generate(&request).arguments()?);
+    command.args(["/bin/sh", "-c", SCRIPT, "sh", &port.to_string(), &std::process::id().to_string()]);
+    let output = command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(&request.workspace).output();
+    let output = output.on("test the sandbox in", folder)?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let message = format_args!("the seatbelt sandbox did not start: {}", said.trim());
+        return Err(Error::unavailable(message, profile::remedy_for(&said)));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+fn judge(got_through: &str) -> Result<()> {
+    let leaks: Vec<_> = got_through.lines().filter(|name| !EXPECTED.contains(name)).collect();
+    let what = match EXPECTED.iter().find(|name| got_through.lines().all(|line| line != **name)) {
+        _ if !leaks.is_empty() => format!("lets a command {}", leaks.join(", ")),
+        Some(control) => format!("could not be tested: the step \"{control}\" failed"),
+        None => return Ok(()),
+    };
+    Err(Error::unenforceable(
+        format_args!("on this version of macOS, Cofferdam's Seatbelt profile {what}"),
+        "use --provider docker or podman, and please report this",
+    ))
+}

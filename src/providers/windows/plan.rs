@@ -1,0 +1,175 @@
+//! A boundary as a token, a job, and entries in access lists.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use cofferdam_base::error::Result;
+use cofferdam_policy::boundary::{Effect, Exposure, PathRules, Rank};
+use cofferdam_protocol::cgroup::{CPU_PERIOD, Limit};
+use cofferdam_protocol::windows::Restraints;
+
+use crate::limits::DEFAULT_PIDS;
+
+/// Everyone, the machine's users, and restricted code. With these, Windows and installed programs can be read. A user's
+/// profile is open to none of them.
+const SYSTEM_READERS: [&str; 3] = ["S-1-1-0", "S-1-5-32-545", "S-1-5-12"];
+const LOW_INTEGRITY: &str = "S-1-16-4096";
+
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    /// This sandbox's alone.
+    pub(super) sid: String,
+    pub(super) user: String,
+    pub(super) rules: PathRules,
+    /// These two are closed to the token as they are.
+    pub(super) home: PathBuf,
+    pub(super) state: PathBuf,
+    /// The session's home and temporary folder.
+    pub(super) private: Vec<PathBuf>,
+    pub(super) support: PathBuf,
+    pub(super) guest: PathBuf,
+    pub(super) limits: Vec<Limit>,
+    pub(super) processors: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Plan {
+    pub(super) restraints: Restraints,
+    /// Parents first.
+    pub(super) paths: Vec<Planned>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Planned {
+    pub(super) path: PathBuf,
+    pub(super) is_folder: bool,
+    pub(super) entries: BTreeSet<Entry>,
+}
+
+/// An entry for the sandbox's SID. Of those that a file inherits, the nearest folder's come first, and so decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Entry {
+    /// May look at the folder itself, as programs do on their way down.
+    Pass,
+    Read,
+    /// Comes with a low label.
+    Write,
+    /// May not change access lists, nor remove what is protected by a right to its folder.
+    NoTakeover,
+    /// May not remove or rename the folder itself, which would make room for another.
+    NoMove,
+    NoChange,
+    Nothing,
+}
+
+impl Entry {
+    pub(super) fn is_inherited(self) -> bool {
+        !matches!(self, Self::Pass | Self::NoMove)
+    }
+
+    pub(super) fn is_grant(self) -> bool {
+        self <= Self::Write
+    }
+
+    /// In SDDL, without brackets.
+    pub(super) fn text(self, sid: &str, is_folder: bool) -> String {
+        let rights: u32 = match self {
+            Self::Pass => 0x12_00a0,
+            Self::Read => 0x12_00a9,
+            Self::Write => 0x13_01bf,
+            Self::NoTakeover => 0x0c_0040,
+            Self::NoMove => 0x01_0000,
+            Self::NoChange => 0x0d_0156,
+            Self::Nothing => 0x1f_01ff,
+        };
+        let (kind, flags) =
+            (if self.is_grant() { "A" } else { "D" }, if is_folder && self.is_inherited() { "OICI" } else { "" });
+        format!("{kind};{flags};{rights:#x};;;{sid}")
+    }
+}
+
+impl Planned {
+    pub(super) fn is_denied(&self) -> bool {
+        self.entries.contains(&Entry::NoChange) || self.entries.contains(&Entry::Nothing)
+    }
+
+    /// In SDDL, if it needs one.
+    pub(super) fn label(&self) -> Option<&'static str> {
+        let label = if self.is_folder { "S:(ML;OICI;NW;;;LW)" } else { "S:(ML;;NW;;;LW)" };
+        self.entries.contains(&Entry::Write).then_some(label)
+    }
+}
+
+/// `is_folder` is None for a path that is missing or a link. Nothing can be put on those, so the project's check watches them.
+pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option<bool>>) -> Result<Plan> {
+    const WRITABLE: &[Entry] = &[Entry::Write, Entry::NoTakeover, Entry::NoMove];
+    let Request { rules, home, state, .. } = request;
+    let is_closed = |path: &Path| path.starts_with(home) || path.starts_with(state);
+    let is_forbidden = |path: &Path| match rules.decide(path).cause {
+        Some((at, rule)) => {
+            at == path && rule.effect == Effect::Forbid && (rule.rank == Rank::Chosen || !is_closed(path))
+        }
+        None => false,
+    };
+    let mut wanted: Vec<(&Path, &[Entry])> = Vec::new();
+    for path in rules.paths().filter(|path| !path.starts_with(state)) {
+        let outer = path.parent().map_or(Exposure::Hidden, |parent| rules.exposure(parent));
+        let entries: &[Entry] = match (rules.exposure(path), outer) {
+            (Exposure::Write, Exposure::Write) => continue,
+            (Exposure::Write, _) => WRITABLE,
+            (Exposure::Read | Exposure::Cache, Exposure::Write) => &[Entry::NoChange],
+            (Exposure::Read | Exposure::Cache, Exposure::Read | Exposure::Cache) => continue,
+            (Exposure::Read | Exposure::Cache, _) if is_closed(path) || rules.chosen_grants().any(|it| it == path) => {
+                &[Entry::Read]
+            }
+            (Exposure::Read | Exposure::Cache, _) => continue,
+            (Exposure::Hidden | Exposure::Private(_), _) if outer.shows_host() => &[Entry::Nothing],
+            // Every user may be able to read it.
+            (Exposure::Hidden, _) if is_forbidden(path) => &[Entry::Nothing],
+            (Exposure::Hidden | Exposure::Private(_), _) => continue,
+        };
+        wanted.push((path, entries));
+    }
+    wanted.extend(request.private.iter().map(|folder| (folder.as_path(), WRITABLE)));
+    wanted.extend([&request.support, &request.guest].map(|path| (path.as_path(), &[Entry::Read][..])));
+
+    let mut paths = BTreeMap::<&Path, Planned>::new();
+    let mut add = |path, is_folder, entries: &[Entry]| {
+        let new = || Planned { path: Path::to_owned(path), is_folder, entries: BTreeSet::new() };
+        paths.entry(path).or_insert_with(new).entries.extend(entries);
+    };
+    for (path, entries) in wanted {
+        let Some(is_folder) = is_folder(path)? else { continue };
+        add(path, is_folder, entries);
+        let above = path.ancestors().skip(1);
+        if entries[0].is_grant() {
+            let on_the_way = above.filter(|folder| is_closed(folder) && !rules.exposure(folder).shows_host());
+            on_the_way.for_each(|folder| add(folder, true, &[Entry::Pass]));
+        } else {
+            let movable = above.take_while(|folder| rules.exposure(folder) == Exposure::Write);
+            movable.for_each(|folder| add(folder, true, &[Entry::NoMove]));
+        }
+    }
+    Ok(Plan { restraints: restraints(request), paths: paths.into_values().collect() })
+}
+
+fn restraints(Request { sid, user, limits, processors, .. }: &Request) -> Restraints {
+    let mut restraints = Restraints {
+        restricted_to: [sid.as_str()].into_iter().chain(SYSTEM_READERS).map(str::to_owned).collect(),
+        integrity: LOW_INTEGRITY.to_owned(),
+        own_objects: format!("D:(A;;GA;;;SY)(A;;GA;;;{user})(A;;GA;;;{sid})"),
+        memory: None,
+        processor_share: None,
+        processes: DEFAULT_PIDS as u32,
+    };
+    for limit in limits {
+        match *limit {
+            Limit::Memory(bytes) => restraints.memory = Some(bytes),
+            Limit::Cpu(quota) => {
+                restraints.processor_share = Some((quota * 10_000 / CPU_PERIOD / processors).clamp(1, 10_000) as u32)
+            }
+            Limit::Pids(count) => restraints.processes = count.try_into().unwrap_or(u32::MAX),
+        }
+    }
+    restraints
+}
