@@ -1,30 +1,33 @@
-//! Imports in `src/` point one way: down the order of the modules, and never in a circle of files.
+//! Imports in `src/` point one way, and the library shows only what its manual does. Cargo keeps the crates in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use syn::visit::{self, Visit};
 
-/// A module imports only from the rows after its own. `docs/architecture.md` shows the same order.
-const ORDER: &[&[&str]] = &[
-    &["fuzz"],
-    &["agent"],
-    &["holder"],
-    &["session"],
-    &["inspect", "sandbox"],
-    &["project", "image", "egress", "audit"],
-    &["command"],
-    &["provider", "rules"],
-    &["boundary", "outcome", "state"],
-    &["settings"],
-    &["wire", "os", "notice", "change"],
-    &["files"],
-    &["protocol", "tasks"],
-    &["error", "os::portable", "os::names"],
+/// In these programs and crates, a module imports only from the rows after its own.
+const ORDERS: &[(&str, &[&[&str]])] = &[
+    ("src/main.rs", &[&["front::cli"], &["front::mcp", "front::serve"], &["front::stdio"], &["front::api"]]),
+    (
+        "src/core/lib.rs",
+        &[
+            &["fuzz"],
+            &["session"],
+            &["inspect", "sandbox"],
+            &["project", "audit"],
+            &["command"],
+            &["outcome", "state"],
+            &["change"],
+        ],
+    ),
+    ("src/policy/lib.rs", &[&["fuzz", "mcp_profile"], &["rules"], &["boundary"], &["settings", "denial"]]),
 ];
 
+const CRATES: [&str; 10] =
+    ["os", "protocol", "guest", "base", "policy", "egress", "providers", "core", "front/holder", "front/agent"];
+
 /// Only these may ask which system they are built for.
-const SYSTEM_SPECIFIC: [&str; 4] = ["os", "provider", "guest", "loader"];
+const SYSTEM_SPECIFIC: [&str; 3] = ["os", "providers", "guest"];
 
 /// A shell line holds words, and a word holds shell lines.
 const RECURSIVE: [&str; 3] = ["rules::shell::lexer", "rules::shell::lexer::redirections", "rules::shell::words"];
@@ -38,7 +41,7 @@ struct Module {
     uses: BTreeMap<String, Name>,
     /// Every path that is written in the file.
     paths: Vec<Name>,
-    children: Vec<(String, Option<String>)>,
+    children: Vec<String>,
 }
 
 fn is_for_tests(attributes: &[syn::Attribute]) -> bool {
@@ -79,13 +82,7 @@ impl Visit<'_> for Module {
             visit::visit_item_mod(&mut inner, item);
             self.paths.extend(inner.paths.into_iter().filter(|path| path[0] == "crate"));
         } else if !is_for_tests(&item.attrs) {
-            // Where there are two, the one for Unix has the module's name.
-            let moved = item.attrs.iter().find(|attribute| attribute.path().is_ident("path"));
-            let moved = moved.map(|attribute| match &attribute.meta.require_name_value().unwrap().value {
-                syn::Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(path), .. }) => path.value(),
-                _ => panic!("a module's path is text"),
-            });
-            self.children.push((item.ident.to_string(), moved));
+            self.children.push(item.ident.to_string());
         }
     }
 
@@ -117,8 +114,8 @@ impl Crate {
         while let Some((name, file)) = pending.pop() {
             let mut module = Module::default();
             module.visit_file(&syn::parse_file(&std::fs::read_to_string(&file).unwrap()).unwrap());
-            for (child, moved) in &module.children {
-                let names = [moved.clone().unwrap_or(format!("{child}.rs")), format!("{child}/mod.rs")];
+            for child in &module.children {
+                let names = [format!("{child}.rs"), format!("{child}/mod.rs")];
                 let found: Option<PathBuf> = names.iter().map(|it| file.with_file_name(it)).find(|it| it.exists());
                 pending.push(([&name[..], std::slice::from_ref(child)].concat(), found.expect("a module's file")));
             }
@@ -175,26 +172,63 @@ fn circles(imports: &BTreeMap<String, BTreeSet<String>>) -> BTreeSet<Vec<&str>> 
 
 #[test]
 fn modules_import_down_their_order() {
-    let is_listed = |name: &str| ORDER.iter().any(|row| row.contains(&name));
-    let top = |name: &str| if is_listed(name) { name } else { name.split("::").next().unwrap() }.to_owned();
-    let row = |name: &str| {
-        ORDER.iter().position(|row| row.contains(&&*top(name))).unwrap_or_else(|| panic!("give {name:?} a row"))
-    };
-    let imports = Crate::read("src/lib.rs").imports();
-    assert!(imports["session::run"].contains("session::call"), "imports are not being seen");
-    let all =
-        imports.iter().filter(|(from, _)| !from.is_empty()).flat_map(|(from, to)| to.iter().map(move |to| (from, to)));
-    let upward: Vec<_> = all.filter(|(from, to)| top(from) != top(to) && row(from) >= row(to)).collect();
-    assert!(upward.is_empty(), "these imports go up or sideways: {upward:#?}");
+    assert!(
+        Crate::read("src/core/lib.rs").imports()["session::run"].contains("session::call"),
+        "imports are not being seen"
+    );
+    for (root, order) in ORDERS {
+        // Its row, and the name that it has there.
+        let place = |module: &str| {
+            let holds = |name: &&&str| module == **name || module.starts_with(&format!("{name}::"));
+            let found = order.iter().enumerate().find_map(|(row, names)| Some((row, *names.iter().find(holds)?)));
+            found.unwrap_or_else(|| panic!("give {module:?} a row for {root}"))
+        };
+        let mut upward = Vec::new();
+        for (from, imported) in Crate::read(root).imports() {
+            if from.is_empty() {
+                continue;
+            }
+            for to in imported {
+                if place(&from) != place(&to) && place(&from).0 >= place(&to).0 {
+                    upward.push(format!("{from} imports {to}"));
+                }
+            }
+        }
+        assert!(upward.is_empty(), "in {root}, these imports go up or sideways: {upward:#?}");
+    }
 }
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    let programs = ["src/lib.rs", "src/main.rs", "src/guest/main.rs"].map(|root| Crate::read(root).imports());
+    let mut programs = vec![Crate::read("src/main.rs").imports()];
+    programs.extend(CRATES.map(|name| Crate::read(&format!("src/{name}/lib.rs")).imports()));
     let (recursive, others): (Vec<_>, Vec<_>) =
         programs.iter().flat_map(circles).partition(|circle| *circle == RECURSIVE);
     assert!(others.is_empty(), "{others:#?}");
     assert_eq!(recursive.len(), 1, "the shell parser's own circle shows that circles are seen");
+}
+
+/// The names that `src/lib.rs` exports.
+fn exported_names() -> BTreeSet<String> {
+    struct Names(BTreeSet<String>);
+    impl Visit<'_> for Names {
+        fn visit_use_name(&mut self, name: &syn::UseName) {
+            self.0.insert(name.ident.to_string());
+        }
+    }
+    let mut names = Names(BTreeSet::new());
+    names.visit_file(&syn::parse_file(include_str!("../src/lib.rs")).unwrap());
+    names.0
+}
+
+#[test]
+fn the_manual_shows_every_exported_name() {
+    let page = include_str!("../docs/library.md");
+    let words: BTreeSet<&str> = page.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    let names = exported_names();
+    assert!(names.contains("Session") && names.contains("JournalEntry"), "{names:?}");
+    let missing: Vec<_> = names.iter().filter(|name| !words.contains(name.as_str())).collect();
+    assert!(missing.is_empty(), "docs/library.md does not show {missing:?}");
 }
 
 #[test]

@@ -11,15 +11,14 @@ permissions:
 jobs:
   linux:
     runs-on: ubuntu-24.04
-    timeout-minutes: 75
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # The released commits are built from history.
-          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
+          micromamba-version: 2.9.0-0
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
       - run: echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
@@ -34,13 +33,10 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # The released commits are built from history.
-          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --target aarch64-unknown-linux-musl && rustup default 1.95
       # The guest is built offline, and its Linux build needs crates that a Mac would not fetch.
       - run: cargo fetch --locked
-      - run: scripts/build-released
-      - run: cargo test --locked --no-fail-fast --lib --test guest --test conformance --test released_api
+      - run: cargo test --locked --no-fail-fast --lib --test conformance
         env:
           COFFERDAM_TEST_REQUIRE: seatbelt
 

@@ -10,6 +10,8 @@ use std::{env, fs};
 
 /// Names a ready Linux guest, for hosts that cannot build one.
 const PREBUILT: &str = "COFFERDAM_LINUX_GUEST";
+/// Those of Cofferdam's crates that the program needs.
+const DEPENDENCIES: [&str; 2] = ["os", "protocol"];
 
 fn main() {
     // The nested build comes here too, without the feature.
@@ -48,12 +50,30 @@ fn out_folder() -> PathBuf {
 
 fn watch_sources() {
     println!("cargo::rerun-if-env-changed={PREBUILT}");
-    // A published crate has no such neighbours, and its dependencies never change.
-    for folder in [".", "../os", "../protocol"] {
-        if package().join(folder).is_dir() {
-            println!("cargo::rerun-if-changed={folder}");
+    println!("cargo::rerun-if-changed=.");
+    for folder in DEPENDENCIES.into_iter().filter_map(neighbour) {
+        println!("cargo::rerun-if-changed={}", folder.display());
+    }
+}
+
+/// The folder of another of Cofferdam's crates, in a checkout or among unpacked packages.
+fn neighbour(name: &str) -> Option<PathBuf> {
+    let as_package = format!("cofferdam-{name}-{}", variable("CARGO_PKG_VERSION"));
+    let folders = [name, &as_package].map(|folder| package().with_file_name(folder));
+    folders.into_iter().find(|folder| folder.join("Cargo.toml").exists())
+}
+
+fn program_manifest() -> String {
+    let mut manifest = include_str!("program/manifest.toml").to_owned();
+    manifest += &format!("cofferdam-guest = {{ path = {:?} }}\n", package());
+    // An unpacked package names its dependencies by version alone, and they may be in no registry.
+    manifest += "[patch.crates-io]\n";
+    for name in DEPENDENCIES {
+        if let Some(folder) = neighbour(name) {
+            manifest += &format!("cofferdam-{name} = {{ path = {folder:?} }}\n");
         }
     }
+    manifest
 }
 
 fn native_guest(target: &str) -> Option<PathBuf> {
@@ -121,8 +141,7 @@ fn build_loader(target: &str) -> Option<PathBuf> {
 fn build_guest(target: &str) -> PathBuf {
     let folder = out_folder().join("guest");
     fs::create_dir_all(&folder).expect("cannot create the guest's build folder");
-    let manifest = format!("{}cofferdam-guest = {{ path = {:?} }}\n", include_str!("program/manifest.toml"), package());
-    fs::write(folder.join("Cargo.toml"), manifest).expect("cannot write the guest's manifest");
+    fs::write(folder.join("Cargo.toml"), program_manifest()).expect("cannot write the guest's manifest");
     fs::write(folder.join("main.rs"), include_str!("program/main.rs")).expect("cannot write the guest's main.rs");
 
     // A published crate has a lock file of its own, and a checkout has the workspace's.

@@ -7,7 +7,7 @@ use crate::support::Fixture;
 cases![
     guardrails_hold_in_yolo_mode[Tool("git"), Tool("python3")],
     asking_needs_a_terminal_and_rules_reload,
-    hooks_route_commands_into_the_agents_session,
+    hooks_route_commands_into_the_agents_session[Everywhere],
     hooks_judge_file_tools_and_block_on_errors[Provider("linux")],
     hooks_judge_alike_with_and_without_a_live_session[Provider("linux"), Tool("git")],
     init_keeps_the_users_file[Provider("linux")],

@@ -3,7 +3,7 @@
 use crate::support::{Call, Fixture, WebServer};
 
 cases![
-    live_session_is_widened_at_once_and_nothing_ends[Namespaces, Tool("curl")],
+    live_session_is_widened_at_once_and_nothing_ends[Everywhere, Namespaces, Tool("curl")],
     refused_hosts_are_shown_and_saved[Tool("curl"), Namespaces],
     other_projects_and_closed_commands_stay_closed[Tool("curl")],
     it_cannot_be_used_from_inside[Tool("curl")],

@@ -12,7 +12,7 @@ use std::thread;
 use crate::support::{Call, Fixture, eventually};
 
 cases![
-    late_disk_below_a_read_only_folder_is_not_writable[Mounts],
+    late_disk_below_a_read_only_folder_is_not_writable[Everywhere, Mounts],
     late_disk_ends_a_sandbox_that_cannot_keep_it_out[Mounts, Provider("bwrap"), Unprivileged],
     podmans_defaults_are_overridden[Provider("podman"), Images],
     podmans_default_mounts_and_devices_are_refused[Provider("podman")],
@@ -20,8 +20,8 @@ cases![
     subscription_keys_stay_out[Provider("podman"), Unprivileged],
     container_that_docker_widens_is_refused[Provider("docker")],
     disk_that_ignores_case_is_refused[Mounts, Fuse],
-    names_that_differ_in_case_are_two_files[Namespaces],
-    root_cannot_make_a_setuid_program[Namespaces, Tool("python3")],
+    names_that_differ_in_case_are_two_files[Everywhere, Namespaces],
+    root_cannot_make_a_setuid_program[Everywhere, Namespaces, Tool("python3")],
     setuid_programs_of_a_containers_root_stay_in_the_image[Engine, Images],
 ];
 

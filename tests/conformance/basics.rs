@@ -8,7 +8,7 @@ use std::{fs, thread};
 use crate::support::Fixture;
 
 cases![
-    mktemp_works_whatever_tmpdir_is[Namespaces],
+    mktemp_works_whatever_tmpdir_is[Everywhere, Namespaces],
     python_venv_runs_multiprocessing[Tool("python3")],
     node_runs_children_and_a_loopback_server[Tool("node")],
     toolchains_in_the_home_work_without_their_credentials,

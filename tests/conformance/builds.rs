@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::support::{Call, Fixture, process};
 
 cases![
-    build_sandbox_builds_and_runs[Images],
+    build_sandbox_builds_and_runs[Everywhere, Images],
     context_leaves_out_ignored_and_forbidden_files[Images],
     default_secrets_stay_out_of_the_context[Images],
     cache_mounts_last_between_builds[Images],

@@ -8,10 +8,10 @@ use serde_json::json;
 use crate::support::Fixture;
 
 cases![
-    run_is_a_fresh_session_each_time,
-    exit_status_is_the_commands,
+    run_is_a_fresh_session_each_time[Everywhere],
+    exit_status_is_the_commands[Everywhere],
     arguments_meet_no_shell_and_scripts_exactly_one[Tool("bash")],
-    folder_and_variables_apply_to_one_command,
+    folder_and_variables_apply_to_one_command[Everywhere],
     json_describes_the_result,
     make_builds_a_project_in_one_session[Tool("make"), Tool("cc")],
 ];

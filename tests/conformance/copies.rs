@@ -6,13 +6,13 @@ use serde_json::json;
 use crate::support::{Fixture, eventually, process, tree};
 
 cases![
-    changes_cross_in_both_directions[Synchronised],
-    forbidden_files_never_arrive[Synchronised],
+    changes_cross_in_both_directions[Everywhere, Synchronised],
+    forbidden_files_never_arrive[Everywhere, Synchronised],
     a_tracked_forbidden_file_is_not_taken_for_deleted[Synchronised],
     work_beside_the_project_is_named[Synchronised],
     ignored_paths_stay_on_their_side_unless_fetched[Synchronised],
-    a_conflict_keeps_the_hosts_version[Synchronised],
-    protected_changes_come_back_only_if_git_could_make_them[Synchronised],
+    a_conflict_keeps_the_hosts_version[Everywhere, Synchronised],
+    protected_changes_come_back_only_if_git_could_make_them[Everywhere, Synchronised],
     a_commit_survives_a_status_on_the_host[Synchronised],
     a_linked_worktree_works[Synchronised],
     a_job_sees_edits_and_its_work_arrives[Synchronised],

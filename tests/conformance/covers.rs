@@ -7,11 +7,11 @@ use std::os::unix::net::UnixListener;
 use crate::support::Fixture;
 
 cases![
-    nothing_is_added_to_the_project,
-    cover_is_renewed_when_the_host_replaces_a_file,
+    nothing_is_added_to_the_project[Everywhere],
+    cover_is_renewed_when_the_host_replaces_a_file[Everywhere],
     replaced_sandbox_keeps_its_files_and_its_commands[Namespaces],
     socket_that_goes_needs_no_new_sandbox[Namespaces, Tool("python3")],
-    protected_path_made_by_a_command_is_quarantined[Namespaces],
+    protected_path_made_by_a_command_is_quarantined[Everywhere, Namespaces],
     protected_path_made_between_commands_is_covered,
     checkout_of_an_existing_commit_is_left_alone[Namespaces, Tool("git")],
     parents_of_mount_points_in_the_home_are_the_users[Namespaces],

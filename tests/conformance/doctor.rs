@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::{Call, Fixture};
 
 cases![
-    proves_the_default_boundary,
+    proves_the_default_boundary[Everywhere],
     follows_the_options[Provider("linux")],
     fails_without_a_sandbox[Provider("linux")],
     names_a_dead_engine_from_the_home_folder[Provider("linux")],

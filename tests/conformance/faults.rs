@@ -8,9 +8,9 @@ use crate::support::process::{self, Process};
 use crate::support::{Fixture, Session, eventually};
 
 cases![
-    sigkill_to_run_leaves_nothing,
-    sigkill_to_the_holder_leaves_nothing,
-    sigkill_to_the_guest_is_a_lost_sandbox[Namespaces],
+    sigkill_to_run_leaves_nothing[Everywhere],
+    sigkill_to_the_holder_leaves_nothing[Everywhere],
+    sigkill_to_the_guest_is_a_lost_sandbox[Everywhere, Namespaces],
     removed_container_is_a_lost_sandbox[Engine],
     only_orphans_are_removed,
     prune_spares_foreign_containers[Images],

@@ -6,11 +6,11 @@ use crate::support::Fixture;
 
 cases![
     pushing_records_the_upstream[Namespaces, Tool("git")],
-    plain_checkout_works[Tool("git")],
+    plain_checkout_works[Everywhere, Tool("git")],
     linked_worktree_works[Tool("git")],
     submodule_works[Tool("git")],
     git_file_must_be_pointed_back_at[Tool("git")],
-    hooks_and_config_are_protected[Tool("git")],
+    hooks_and_config_are_protected[Everywhere, Tool("git")],
     what_the_config_names_is_protected[Tool("git")],
     refused_config_change_names_the_flag[Tool("git")],
     init_and_worktree_add_are_left_alone[Tool("git")],

@@ -3,7 +3,7 @@
 use crate::support::{Fixture, Output, eventually};
 
 cases![
-    git_changes_protected_files_and_direct_writes_fail[Namespaces, Tool("git")],
+    git_changes_protected_files_and_direct_writes_fail[Everywhere, Namespaces, Tool("git")],
     own_content_does_not_pass_by_being_committed[Namespaces, Tool("git")],
     users_version_outlasts_a_commands_rebase[Provider("linux"), Tool("git")],
     own_content_does_not_pass_by_being_pushed[Namespaces, Tool("git")],
@@ -34,7 +34,7 @@ cases![
 const SETTINGS: &str = ".claude/settings.json";
 
 /// `main` has "old", and `topic` has "new".
-fn two_versions(t: &Fixture) {
+pub fn two_versions(t: &Fixture) {
     t.repository(".");
     t.host("mkdir .claude && echo old | tee .mcp.json .claude/settings.json && git add -A && git commit -qm old").ok();
     t.host("git switch -qc topic && echo new | tee .mcp.json .claude/settings.json tracked && git commit -qam new")
@@ -43,12 +43,12 @@ fn two_versions(t: &Fixture) {
 }
 
 /// Leaves the id of a commit with a command's own settings in `$own`, and changes no file.
-const COMMIT_OWN: &str = "export GIT_INDEX_FILE=/tmp/index && git read-tree HEAD \
+pub const COMMIT_OWN: &str = "export GIT_INDEX_FILE=/tmp/index && git read-tree HEAD \
     && git update-index --cacheinfo 100644,$(echo own | git hash-object -w --stdin),.claude/settings.json \
     && own=$(git commit-tree -p HEAD -m own $(git write-tree)) && unset GIT_INDEX_FILE";
 
 #[track_caller]
-fn expect_stopped(t: &Fixture, output: Output) {
+pub fn expect_stopped(t: &Fixture, output: Output) {
     if t.target.has_a_copy() {
         output.says("was held back");
     } else {

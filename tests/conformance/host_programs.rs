@@ -8,7 +8,7 @@ cases![
     helpers_in_an_activated_venv_are_not_run[Namespaces],
     helpers_in_a_granted_folder_are_not_run[Provider("bwrap")],
     installed_lines_pass_over_a_planted_program,
-    init_rewrites_lines_that_search_the_path[OneTarget],
+    lines_that_search_the_path_are_replaced_after_a_removal[OneTarget],
     program_in_the_project_is_copied_out[OneTarget],
 ];
 
@@ -93,19 +93,20 @@ fn installed_lines_pass_over_a_planted_program(t: &Fixture) {
     assert!(t.exists(t.home.join("ran")));
 }
 
-fn init_rewrites_lines_that_search_the_path(t: &Fixture) {
+fn lines_that_search_the_path_are_replaced_after_a_removal(t: &Fixture) {
     let hook = json!({"type": "command", "command": "'/my tools/cofferdam' hook claude --read-only || exit 2"});
     t.write(".claude/settings.json", json!({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}).to_string());
     let server = json!({"command": "cofferdam", "args": ["mcp", "serve", "--read-only"]});
     t.write(".qwen/settings.json", json!({"mcpServers": {"cofferdam": server}}).to_string());
     for agent in ["claude", "qwen"] {
+        assert!(t.cofferdam(["init", agent, "--remove"]).ok().starts_with("removed"));
         assert!(t.cofferdam(["init", agent]).ok().starts_with("installed"));
         assert!(t.cofferdam(["init", agent]).ok().starts_with("kept"));
     }
 
-    assert!(hook_line(t).ends_with("\" hook claude --read-only || exit 2") && !hook_line(t).contains("my tools"));
+    assert!(hook_line(t).ends_with("\" hook claude || exit 2") && !hook_line(t).contains("my tools"));
     t.host(hook_line(t)).stdin("{").exits(2).says("input");
-    assert!(server_line(t).ends_with(" mcp serve --read-only"));
+    assert!(server_line(t).ends_with(" mcp serve"));
     assert!(t.host(format!("{} --help", server_line(t))).ok().contains("cofferdam mcp serve"));
 }
 

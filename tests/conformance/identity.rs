@@ -5,9 +5,9 @@ use std::os::unix::fs::{MetadataExt, chown};
 use crate::support::Fixture;
 
 cases![
-    files_belong_to_the_user,
+    files_belong_to_the_user[Everywhere],
     root_acts_as_the_projects_owner[Root],
-    no_capabilities_and_no_new_privileges[Namespaces],
+    no_capabilities_and_no_new_privileges[Everywhere, Namespaces],
 ];
 
 fn owner(t: &Fixture, path: &str) -> (u32, u32) {

@@ -8,7 +8,7 @@ cases![
     no_bash_and_no_passwd[Images],
     entrypoint_is_not_run[Images],
     images_user_is_overridden[Images],
-    no_shell_at_all[Images],
+    no_shell_at_all[Everywhere, Images],
     missing_image_is_refused[Engine],
 ];
 

@@ -6,12 +6,12 @@ use std::net::TcpListener;
 use crate::support::{Fixture, eventually};
 
 cases![
-    home_and_tmp_are_private_and_last_for_the_session[Namespaces],
-    only_the_project_is_in_view,
+    home_and_tmp_are_private_and_last_for_the_session[Everywhere, Namespaces],
+    only_the_project_is_in_view[Everywhere],
     system_is_read_only[Root],
-    hosts_loopback_is_out_of_reach[Namespaces, Tool("bash")],
-    namespaces_are_the_sandboxes_own[Namespaces],
-    guests_stream_cannot_be_written_to[Namespaces],
+    hosts_loopback_is_out_of_reach[Everywhere, Namespaces, Tool("bash")],
+    namespaces_are_the_sandboxes_own[Everywhere, Namespaces],
+    guests_stream_cannot_be_written_to[Everywhere, Namespaces],
 ];
 
 fn home_and_tmp_are_private_and_last_for_the_session(t: &Fixture) {

@@ -5,10 +5,10 @@ use rustix::process::Signal;
 use crate::support::{Fixture, eventually, process};
 
 cases![
-    timeout_ends_the_whole_tree[Namespaces],
+    timeout_ends_the_whole_tree[Everywhere, Namespaces],
     background_job_lives_until_the_session_ends,
     background_job_ends_with_run,
-    signals_to_the_client_end_the_command,
+    signals_to_the_client_end_the_command[Everywhere],
     sigterm_never_gives_zero,
     sigterm_to_run_leaves_nothing,
     interrupt_handler_runs_to_its_end,

@@ -7,9 +7,9 @@ use rustix::process::Signal;
 use crate::support::{Fixture, eventually, is_in_test_machine, process};
 
 cases![
-    memory_kill_is_named_and_survived[Namespaces],
+    memory_kill_is_named_and_survived[Everywhere, Namespaces],
     processor_time_is_throttled[Namespaces],
-    exhausted_processes_are_survived[Namespaces],
+    exhausted_processes_are_survived[Everywhere, Namespaces],
     processes_are_bounded_by_default[Namespaces, Tool("bash")],
     cgroups_go_even_after_a_kill[NativeLinux, Root],
 ];

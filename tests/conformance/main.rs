@@ -1,9 +1,11 @@
-//! One black-box suite, run on every provider as `<target>::<area>::<case>`.
+//! One black-box suite, whose trials are named `<target>::<area>::<case>`.
+//!
+//! A case runs once, unless it is marked `Everywhere`. `COFFERDAM_TEST_TIER=quick` runs less, and `all` runs every case
+//! on every provider. `COFFERDAM_TEST_TARGETS` runs only the targets that it names, and without a tier every case on
+//! them. `COFFERDAM_TEST_TIMES` names a file that gets each trial's seconds.
 //!
 //! Targets that this machine lacks are named and left out, unless `COFFERDAM_TEST_REQUIRE` (`all`,
 //! or target names with commas between) asks for them. `scripts/test --setup` provides them all.
-//! `COFFERDAM_TEST_TARGETS` runs only the targets that it names. Unless they are named, the engines and
-//! bubblewrap run every case as an ordinary user, and as root those in which the account matters.
 //!
 //! A case is a function of a [`Fixture`], listed in its file's `cases!` with any [`Need`]s. A case
 //! which shows that something cannot be done also shows it being done where it is allowed. No case
@@ -79,6 +81,7 @@ mod subfolders;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminals;
+mod tier;
 mod tokens;
 mod tools;
 mod undo;
@@ -90,13 +93,19 @@ mod why;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{env, thread};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use support::{Fixture, Need, Scratch, Site, TARGETS, Target, release};
+use support::recording::{self, Recording};
+use support::release::RELEASES;
+use support::{Fixture, Need, Scratch, Site, TARGETS, Target};
+use tier::Tier;
 
 const AREAS: &[&[Case]] = &[
     agents::CASES,
@@ -169,23 +178,34 @@ struct Case {
 }
 
 impl Case {
-    fn name_on(&self, target: &Target) -> String {
-        let area = self.module.rsplit("::").next().unwrap_or_default();
-        format!("{}::{area}::{}", target.name, self.name)
+    fn area(&self) -> &'static str {
+        self.module.rsplit("::").next().unwrap_or_default()
     }
 
-    fn depends_on_the_account(&self) -> bool {
-        let areas =
-            ["as_asked", "identity", "isolation", "lifetime", "limits", "own_files", "policy", "released_state"];
-        areas.iter().any(|area| self.module.ends_with(area))
-            || self.needs.iter().any(|need| matches!(need, Need::Root | Need::RealAgents | Need::Mounts))
+    fn name_on(&self, target: &Target) -> String {
+        format!("{}::{}::{}", target.name, self.area(), self.name)
+    }
+
+    fn suits(&self, target: &Target) -> bool {
+        self.needs.iter().all(|&need| target.suits(need))
+            && !target.leaves_out(&format!("{}::{}", self.area(), self.name))
+    }
+
+    /// The oldest release that takes part in it, if any does.
+    fn first_release(&self) -> Option<&'static str> {
+        self.needs.iter().find_map(|need| match need {
+            Need::Since(release) => Some(*release),
+            _ => None,
+        })
     }
 
     fn run(&self, site: &Arc<Site>) {
-        if self.needs.contains(&Need::Released) {
-            release::binaries().for_each(|binary| (self.body)(&Fixture::new(site).with_release(Some(binary))));
-        } else {
-            (self.body)(&Fixture::new(site));
+        let Some(first) = self.first_release() else { return (self.body)(&Fixture::new(site)) };
+        let recorded = recording::being_recorded();
+        for release in RELEASES.into_iter().skip_while(|release| *release != first) {
+            if recorded.as_ref().is_none_or(|(name, _)| name == release) {
+                (self.body)(&Fixture::recorded(site, Recording::open(release, self.name)));
+            }
         }
     }
 
@@ -218,17 +238,24 @@ fn report_panic(case: impl FnOnce()) -> Result<(), Failed> {
     result.map_err(|_| panics.into())
 }
 
+fn note_time(trial: &str, began: Instant) {
+    let Some(path) = env::var_os("COFFERDAM_TEST_TIMES") else { return };
+    let line = format!("{:.2} {trial}\n", began.elapsed().as_secs_f64());
+    let mut file = File::options().append(true).create(true).open(path).expect("open COFFERDAM_TEST_TIMES");
+    file.write_all(line.as_bytes()).expect("write COFFERDAM_TEST_TIMES");
+}
+
 /// A target's trials, and what this machine lacks for them.
-fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (Vec<Trial>, BTreeSet<String>) {
-    let is_whole = !matches!(target.name, "docker" | "podman" | "bwrap")
-        || env::var_os("COFFERDAM_TEST_TARGETS").is_some()
-        || support::is_full_strain();
+fn plan(
+    target: &'static Target,
+    tier: Tier,
+    args: &Arguments,
+    scratch: &Arc<Scratch>,
+) -> (Vec<Trial>, BTreeSet<String>) {
     let cases: Vec<_> = AREAS
         .iter()
         .flat_map(|area| area.iter())
-        .filter(|case| case.needs.iter().all(|&need| target.suits(need)))
-        .filter(|case| !target.leaves_out(&case.name_on(target)[target.name.len() + 2..]))
-        .filter(|case| is_whole || case.depends_on_the_account())
+        .filter(|case| tier.runs(case, target))
         .filter(|case| !args.is_filtered_out(&case.left_out(target)))
         .collect();
     let mut gaps = BTreeSet::new();
@@ -245,7 +272,12 @@ fn plan(target: &'static Target, args: &Arguments, scratch: &Arc<Scratch>) -> (V
             return case.left_out(target);
         }
         let site = site.clone();
-        Trial::test(case.name_on(target), move || report_panic(|| case.run(&site)))
+        Trial::test(case.name_on(target), move || {
+            let began = Instant::now();
+            let result = report_panic(|| case.run(&site));
+            note_time(&case.name_on(target), began);
+            result
+        })
     });
     (trials.collect(), gaps)
 }
@@ -258,6 +290,13 @@ fn main() -> ExitCode {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     args.test_threads.get_or_insert((cores * 2).min(12));
 
+    let tier = match Tier::from_environment() {
+        Ok(tier) => tier,
+        Err(complaint) => {
+            eprintln!("{complaint}");
+            return ExitCode::FAILURE;
+        }
+    };
     let named = env::var("COFFERDAM_TEST_TARGETS").ok();
     let is_wanted = |target: &Target| match &named {
         Some(names) => names.split(',').any(|name| name == target.name),
@@ -275,7 +314,7 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     let mut gaps = Vec::new();
     for target in targets() {
-        let (planned, lacking) = plan(target, &args, &scratch);
+        let (planned, lacking) = plan(target, tier, &args, &scratch);
         if named.is_some() && planned.is_empty() && !lacking.is_empty() {
             eprintln!("COFFERDAM_TEST_TARGETS: {}: {lacking:?}", target.name);
             return ExitCode::FAILURE;

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Call, Fixture, WebServer, eventually};
 
 cases![
-    entries_decide_by_name_and_port[Tool("curl")],
+    entries_decide_by_name_and_port[Everywhere, Tool("curl")],
     refusal_is_explained_and_reaches_nobody[Tool("curl")],
     name_of_a_local_address_needs_that_address_listed[Tool("curl")],
     bad_requests_harm_nothing[Tool("curl"), Tool("python3")],

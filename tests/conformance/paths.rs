@@ -6,8 +6,8 @@ use std::path::Path;
 use crate::support::Fixture;
 
 cases![
-    project_is_writable_at_its_host_path,
-    awkward_names_work,
+    project_is_writable_at_its_host_path[Everywhere],
+    awkward_names_work[Everywhere],
     project_may_be_outside_the_home_or_under_tmp,
     symlinked_project_has_both_names,
     symlinked_grant_has_both_names,

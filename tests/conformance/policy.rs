@@ -5,17 +5,17 @@ use std::os::unix::net::UnixListener;
 use crate::support::Fixture;
 
 cases![
-    grants_give_what_they_name_to_one_command,
+    grants_give_what_they_name_to_one_command[Everywhere],
     missing_grant_is_skipped_with_a_warning,
-    forbidden_paths_cannot_be_read_or_changed,
+    forbidden_paths_cannot_be_read_or_changed[Everywhere],
     forbidden_path_beats_grants,
     patterns_are_anchored_at_the_workspace,
-    protected_paths_can_only_be_read,
+    protected_paths_can_only_be_read[Everywhere],
     read_only_project_keeps_home_and_tmp,
     agents_control_files_are_protected,
     ignore_files_forbid,
     link_in_the_project_widens_no_grant,
-    no_grant_exposes_the_state,
+    no_grant_exposes_the_state[Everywhere],
     no_grant_exposes_an_engines_socket[Namespaces],
     workspace_in_a_forbidden_path_is_refused,
     home_as_workspace_hides_the_state,

@@ -6,8 +6,8 @@ use crate::network::allowing;
 use crate::support::{Fixture, WebServer, eventually, free_port};
 
 cases![
-    only_the_allowed_host_port_answers[Namespaces, Tool("curl")],
-    published_port_lasts_as_long_as_the_session[Namespaces, Tool("curl"), Tool("python3")],
+    only_the_allowed_host_port_answers[Everywhere, Namespaces, Tool("curl")],
+    published_port_lasts_as_long_as_the_session[Everywhere, Namespaces, Tool("curl"), Tool("python3")],
     a_later_command_publishes_for_its_own_life[Namespaces, Tool("curl"), Tool("python3")],
     taken_port_is_refused[Namespaces],
     open_relays_every_name_but_not_loopback[NativeLinux, Tool("curl")],

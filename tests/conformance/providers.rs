@@ -9,7 +9,7 @@ cases![
     a_failed_start_names_its_step_and_a_remedy_that_fits[Provider("linux")],
     bubblewraps_own_limits_are_named[Provider("bwrap")],
     none_refuses_what_it_cannot_enforce[Provider("linux")],
-    commands_have_no_privileges[Namespaces],
+    commands_have_no_privileges[Everywhere, Namespaces],
     nested_user_namespaces_are_refused[NativeLinux],
     root_cannot_change_the_kernel_or_devices[NativeLinux, Root],
 ];

@@ -6,23 +6,19 @@ use serde_json::{Value, json};
 
 use crate::mcp::Client;
 use crate::released_state::{json_lines, one_rule_of_each_kind, tool_call};
+use crate::support::release::LATEST;
 use crate::support::{Call, Fixture, Likeness, NotFoundServer};
 
 cases![
-    subcommands_and_flags_remain[Released, OneTarget],
-    exit_codes_remain[Released, OneTarget],
-    json_of_commands_remains[Released, OneTarget, Tool("curl")],
-    json_of_questions_remains[Released, OneTarget],
-    json_of_doctor_remains[Released, OneTarget],
-    hook_replies_remain[Released, OneTarget],
-    mcp_tools_remain[Released, OneTarget],
+    subcommands_and_flags_remain[Since(LATEST)],
+    exit_codes_remain[OneTarget],
+    json_of_commands_remains[Since(LATEST), Tool("curl")],
+    json_of_questions_remains[Since(LATEST)],
+    json_of_changes_remains[Since(LATEST), Tool("git")],
+    json_of_doctor_remains[Since(LATEST)],
+    hook_replies_remain[Since(LATEST)],
+    mcp_tools_remain[Since(LATEST)],
 ];
-
-/// What each build gives in a world of its own: the release's first.
-fn of_both<T>(t: &Fixture, observe: impl Fn(&Fixture) -> T) -> [T; 2] {
-    let other = t.neighbour();
-    [other.released(|| observe(&other)), observe(t)]
-}
 
 /// `fixed` names the fields whose values programs compare.
 #[track_caller]
@@ -31,9 +27,14 @@ fn expect_json_to_remain(
     fixed: &'static [&'static str],
     observe: impl Fn(&Fixture) -> BTreeMap<String, Value>,
 ) {
-    let [old, new] = of_both(t, observe);
+    let likeness = Likeness::Shape(fixed);
+    let old: BTreeMap<String, Value> =
+        t.snapshot(|t| observe(t).into_iter().map(|(what, value)| (what, likeness.essence("", &value))).collect());
+    let new = observe(t);
     assert!(!old.is_empty());
-    old.iter().for_each(|(what, old)| Likeness::Shape(fixed).check(what, old, &new[what]));
+    for (what, old) in &old {
+        likeness.check(what, old, &new[what]);
+    }
 }
 
 fn call(t: &Fixture, line: &str) -> Call {
@@ -77,7 +78,8 @@ fn interface(t: &Fixture, command: &str) -> BTreeSet<String> {
 }
 
 fn subcommands_and_flags_remain(t: &Fixture) {
-    let [old, new] = of_both(t, |t| interface(t, ""));
+    let old = t.snapshot(|t| interface(t, ""));
+    let new = interface(t, "");
     let samples = [
         " --version",
         " trust -y",
@@ -161,14 +163,12 @@ const EXIT_CODES: &[(&str, i32)] = &[
 ];
 
 fn exit_codes_remain(t: &Fixture) {
-    of_both(t, |t| {
-        one_rule_of_each_kind(t);
-        t.write("broken.toml", "broken");
-        t.write(".cofferdam/config.toml", "env = ['A=1']");
-        for &(line, code) in EXIT_CODES {
-            call(t, line).exits(code);
-        }
-    });
+    one_rule_of_each_kind(t);
+    t.write("broken.toml", "broken");
+    t.write(".cofferdam/config.toml", "env = ['A=1']");
+    for &(line, code) in EXIT_CODES {
+        call(t, line).exits(code);
+    }
 }
 
 /// Each line's one JSON value, whatever its exit status.
@@ -188,7 +188,6 @@ fn json_of_commands_remains(t: &Fixture) {
         t.write(".env", "A=1");
         let lines = [
             "run --json -c 'echo out; ls missing; exit 7'",
-            &fetch,
             "exec --json -c 'cat .env'",
             "exec --json -c 'rm x'",
             "exec --json -c 'kill -9 $$'",
@@ -199,6 +198,7 @@ fn json_of_commands_remains(t: &Fixture) {
             "exec --json --detach -- sleep 901",
         ];
         let mut found = outputs(t, &lines);
+        found.insert("run --json, refused a connection".into(), call(t, &fetch).output().json());
         found.insert("log --json".into(), json_lines(&call(t, "log --json").ok()).into());
         call(t, "job stop 2").ok();
         found.extend(outputs(t, &["job list --json", "ps --json"]));
@@ -224,6 +224,20 @@ fn json_of_questions_remains(t: &Fixture) {
             "policy check --json -c 'touch x' --headless",
             "policy check --json -c 'rm x'",
             "policy check --json --tool glob",
+        ];
+        outputs(t, &lines)
+    });
+}
+
+fn json_of_changes_remains(t: &Fixture) {
+    expect_json_to_remain(t, &["change", "undone", "runs_on_host", "name"], |t| {
+        t.repository(".");
+        let lines = [
+            "exec --json -c 'echo more >> tracked; echo all: > Makefile; git branch topic'",
+            "exec --json -c 'echo {} > .mcp.json'",
+            "quarantine list --json",
+            "changes --json",
+            "undo --json",
         ];
         outputs(t, &lines)
     });
@@ -282,7 +296,7 @@ fn mcp_tools_remain(t: &Fixture) {
         ("start_job", json!({ "command": "rm x" })),
         ("no_such_tool", json!({})),
     ];
-    let [old, new] = of_both(t, |t| {
+    let converse = |t: &Fixture| {
         one_rule_of_each_kind(t);
         let mut client = Client::initialized(call(t, "mcp serve"));
         client.request("tools/list", json!({}));
@@ -290,10 +304,14 @@ fn mcp_tools_remain(t: &Fixture) {
             client.request("tools/call", json!({ "name": name, "arguments": arguments }));
         }
         json_lines(&client.leave())
-    });
-    assert_eq!([old.len(), new.len()], [calls.len() + 2; 2]);
+    };
     let fixed =
         &["name", "type", "default", "readOnlyHint", "isError", "code", "exit_code", "reason", "stdout", "kind"];
+    // What a tool requires may shrink, so it is compared apart, below.
+    let kept = Likeness::Shape([&fixed[..], &["required"]].concat().leak());
+    let old: Vec<Value> = t.snapshot(|t| converse(t).iter().map(|answer| kept.essence("", answer)).collect());
+    let new = converse(t);
+    assert_eq!([old.len(), new.len()], [calls.len() + 2; 2]);
     old.iter().zip(&new).for_each(|(old, new)| Likeness::Shape(fixed).check("an answer", old, new));
 
     let required = |answers: &[Value], name: &Value| -> Vec<Value> {

@@ -5,22 +5,30 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cofferdam_base::files::digest;
+use cofferdam_os::stamp::FileId;
 use serde_json::{Value, json};
 
 use crate::faults::{expect_no_trace, kill_holder};
+use crate::git_helper::{COMMIT_OWN, expect_stopped, two_versions};
 use crate::mcp::Client;
+use crate::support::release::FIRST;
 use crate::support::{Fixture, Likeness, NotFoundServer, process};
 
 cases![
-    what_init_wrote_means_the_same[Released, OneTarget],
-    every_key_means_the_same[Released, OneTarget],
-    approvals_of_settings_hold[Released, OneTarget],
-    approvals_of_rules_hold[Released, OneTarget],
-    the_audit_log_is_read_whole[Released, OneTarget, Tool("curl")],
-    the_quarantine_stays_whole[Released, OneTarget, Namespaces],
-    installed_hooks_work[Released, OneTarget],
-    live_sessions_are_listed_and_stopped[Released],
-    a_killed_session_is_swept[Released],
+    what_init_wrote_means_the_same[Since(FIRST)],
+    every_key_means_the_same[Since(FIRST)],
+    approvals_of_settings_hold[Since(FIRST)],
+    approvals_of_rules_hold[Since(FIRST)],
+    the_audit_log_is_read_whole[Since(FIRST), Tool("curl")],
+    the_quarantine_stays_whole[Since(FIRST), Namespaces],
+    installed_hooks_work[Since(FIRST)],
+    its_session_is_listed_and_swept[Since(FIRST)],
+    its_journal_is_shown_and_undone[Since("b118762"), Tool("git")],
+    its_saved_hosts_and_package_cache_last[Since("b118762")],
+    its_sandboxes_commits_stay_theirs[Since("b118762"), Tool("git")],
+    live_sessions_are_listed_and_stopped[Namespaces],
+    a_killed_session_is_swept[Namespaces],
 ];
 
 const CONFIG: &str = ".cofferdam/config.toml";
@@ -201,7 +209,7 @@ fn expect_same_config(t: &Fixture, what: &str) -> Value {
 }
 
 fn approve_with_release(t: &Fixture) {
-    t.released(|| t.cofferdam(["trust", "--yes"])).ok();
+    t.released(|| t.cofferdam(["trust", "--yes"]).ok());
 }
 
 #[track_caller]
@@ -217,17 +225,18 @@ fn expect_approval_to_hold(t: &Fixture, file: &str, template: &str) {
 }
 
 fn what_init_wrote_means_the_same(t: &Fixture) {
-    t.released(|| t.cofferdam(["init"])).ok();
+    t.released(|| t.cofferdam(["init"]).ok());
     assert_eq!(expect_same_config(t, "init")["files"], json!([t.path(CONFIG)]));
 
     fs::remove_file(t.path(CONFIG)).unwrap();
-    t.released(|| t.cofferdam(["init", "--guardrails"])).ok();
+    t.released(|| t.cofferdam(["init", "--guardrails"]).ok());
     assert_eq!(expect_same_config(t, "init --guardrails")["protect"]["value"][0], json!(t.path("AGENTS.md")));
     let expect_verdict = |call: &[&str], decision: &str| {
         let check = || t.cofferdam(["policy", "check", "--json", "--mode", "yolo"]).args(call).exits(0);
-        let (old, new) = (t.released(check), check());
+        let old = t.released(|| check().json());
+        let new = check();
         assert!(new.json()["decision"] == decision && new.stderr.is_empty(), "{new}");
-        Likeness::Whole.check(&call.join(" "), &old.json(), &new.json());
+        Likeness::Whole.check(&call.join(" "), &old, &new.json());
     };
     let denied = [
         "git push origin main",
@@ -384,7 +393,9 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, (u32, String)> {
 fn the_quarantine_stays_whole(t: &Fixture) {
     let plant = "mkdir -p .claude/deep && echo planted > .claude/deep/notes && chmod 750 .claude/deep/notes \
                  && ln -s deep/notes .claude/link && echo {} > .mcp.json";
-    t.released(|| t.run(plant)).exits(0).says("quarantine");
+    t.released(|| {
+        t.run(plant).exits(0).says("quarantine");
+    });
     let quarantine = t.state().join("quarantine");
     let (finds, before) = (t.list(&quarantine), contents(&quarantine));
 
@@ -421,16 +432,14 @@ fn installed_hooks_work(t: &Fixture) {
         let settings = |agent| serde_json::from_str::<Value>(&t.read(format!(".{agent}/settings.json"))).unwrap();
         let agents = ["claude", "gemini", "qwen"];
         t.released(install);
-        let installed = agents.map(|agent| {
-            init(agent);
-            settings(agent)
-        });
+        t.released(|| agents.map(init));
+        let installed = agents.map(settings);
         install();
 
         let [claude, gemini, qwen] = &installed;
         let hook = |groups: &Value| {
             let line = groups[0]["hooks"][0]["command"].as_str().unwrap();
-            assert_eq!(shell_words::split(line).unwrap()[0], name);
+            assert!(t.release() != FIRST || shell_words::split(line).unwrap()[0] == name, "{line}");
             shell(line).stdin("{").exits(2).says("input");
             shell(line)
         };
@@ -446,15 +455,18 @@ fn installed_hooks_work(t: &Fixture) {
             assert_eq!(shell(routed.as_str().unwrap()).ok(), format!("it's {}\n", t.target.provider));
             assert_eq!(answer(groups, tool, "rm x").pointer(decision), Some(&json!("deny")));
         }
-        for (line, decision) in [("echo", "allow"), ("rm x", "deny")] {
+        // Later releases switch its own shell off.
+        let harmless = if t.release() == FIRST { "allow" } else { "deny" };
+        for (line, decision) in [("echo", harmless), ("rm x", "deny")] {
             let answer = answer(&qwen["hooks"]["PreToolUse"], "run_shell_command", line);
             assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], decision);
         }
 
         let server = &qwen["mcpServers"]["cofferdam"];
-        assert_eq!(server["command"], name);
+        let command = server["command"].as_str().unwrap();
+        assert!(t.release() != FIRST || command == name, "{command}");
         let args = server["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
-        let mut client = Client::initialized(shell(&shell_words::join([name].into_iter().chain(args))));
+        let mut client = Client::initialized(shell(&shell_words::join([command].into_iter().chain(args))));
         let printed = format!(r#""stdout":"{}\n""#, t.target.provider);
         client.call("run_shell_command", json!({ "command": "echo $SANDBOX" }), &printed);
         client.leave();
@@ -468,15 +480,102 @@ fn installed_hooks_work(t: &Fixture) {
     }
 }
 
+fn its_session_is_listed_and_swept(t: &Fixture) {
+    let session = t.released(|| {
+        let session = t.start();
+        kill_holder(&session);
+        session
+    });
+    // A session lives for as long as its folder is locked.
+    let lock = fs::File::open(t.state().join("sessions").join(&session.id)).unwrap();
+    lock.lock().unwrap();
+    assert_eq!(t.sessions(), std::slice::from_ref(&session));
+    lock.unlock().unwrap();
+
+    expect_to_be_swept(t, &session.id);
+}
+
+/// The journal and the package cache go by the inode of the project's folder, which a recording cannot keep.
+fn project_identity(t: &Fixture) -> String {
+    FileId::of(&t.project).unwrap().unwrap().name()
+}
+
+fn its_journal_is_shown_and_undone(t: &Fixture) {
+    t.write("large", "0123456789abcdef\n".repeat(1000));
+    let (identity, entries, patch) = t.released(|| {
+        t.git_identity();
+        t.host("echo first > tracked && git init -q -b main --template= && git add tracked && git commit -qm first")
+            .ok();
+        t.exec("echo second > tracked && mkdir folder && ln -s ../tracked folder/link").ok();
+        t.exec("rm large && chmod 700 tracked && git branch topic").ok();
+        t.exec("echo mistake > tracked").ok();
+        t.cofferdam(["undo"]).ok();
+        t.stop();
+        (project_identity(t), t.cofferdam(["changes"]).json(0), t.cofferdam(["diff", "1"]).ok())
+    });
+    let journals = t.state().join("journals-1");
+    let [name] = &t.list(&journals)[..] else { panic!("the release left one journal") };
+    fs::rename(journals.join(name), journals.join(name.replace(&identity, &project_identity(t)))).unwrap();
+
+    assert_eq!(entries.as_array().unwrap().len(), 4);
+    Likeness::Whole.check("the entries", &entries, &t.cofferdam(["changes"]).json(0));
+    assert_eq!(t.cofferdam(["diff", "1"]).ok(), patch);
+    t.exec("echo later > later").ok();
+    t.cofferdam(["undo", "2"]).ok();
+    t.cofferdam(["undo", "1"]).ok();
+    assert_eq!(t.list("."), [".git", "large", "later", "tracked"]);
+    assert_eq!(t.read("tracked"), "first\n");
+    assert_eq!(t.read("large"), "0123456789abcdef\n".repeat(1000));
+}
+
+fn its_saved_hosts_and_package_cache_last(t: &Fixture) {
+    let key = |identity: &str| digest([t.project.to_str().unwrap(), identity, &format!("{} ", t.uid)])[..32].to_owned();
+    let old_key = t.released(|| {
+        t.cofferdam(["allow", "--save", "saved.test", "*.other.test:8443"]).ok();
+        t.exec("echo downloaded > ~/.cache/package").ok();
+        t.stop();
+        key(&project_identity(t))
+    });
+    let caches = t.state().join("caches-1");
+    fs::rename(caches.join(old_key), caches.join(key(&project_identity(t)))).unwrap();
+
+    let access = |host: &str| t.cofferdam(["why", "--host", host]).json(0)["access"].take();
+    assert_eq!(["saved.test", "a.other.test:8443", "b.test"].map(access), ["allowed", "allowed", "forbidden"]);
+    assert_eq!(t.run("cat ~/.cache/package").ok(), "downloaded\n");
+}
+
+fn its_sandboxes_commits_stay_theirs(t: &Fixture) {
+    t.released(|| {
+        two_versions(t);
+        t.host("rm -r .git/hooks").ok();
+        t.exec(format!("{COMMIT_OWN} && git branch own $own")).ok();
+        t.stop();
+    });
+
+    expect_stopped(t, t.run("git switch own").fails());
+    t.run("git switch topic").ok();
+    assert_eq!(t.read(".claude/settings.json"), "new\n");
+}
+
+/// A copy of this build that takes itself for another. A unit test holds the bytes of `stop` to what releases read.
+fn another_build(t: &Fixture) -> PathBuf {
+    let copy = t.root.join("cofferdam");
+    let version = env!("CARGO_PKG_VERSION");
+    let script = format!(r#"sed -E 's/{version}-[0-9a-f]{{16}}/{version}-0000000000000000/g' "$FROM" > "$TO""#);
+    t.host(format!(r#"{script} && chmod +x "$TO""#)).env("FROM", t.binary()).env("TO", &copy).ok();
+    copy
+}
+
 fn live_sessions_are_listed_and_stopped(t: &Fixture) {
+    let other = another_build(t);
     let [job, foreground] = [t.job(), t.job()];
-    let (first, client) = t.released(|| {
+    let (first, client) = t.with_build(other.clone(), || {
         let first = t.start();
         t.exec(job.to_string()).args(["--detach"]).ok();
         (first, t.exec(foreground.to_string()).opt("--session", "second").spawn())
     });
     let mut processes = vec![job.wait_for_start(), foreground.wait_for_start()];
-    let second = t.released(|| t.session("second"));
+    let second = t.with_build(other, || t.session("second"));
     assert_eq!([t.session("default"), t.session("second")], [first.clone(), second.clone()]);
     assert_eq!(t.containers(&first.id).len(), usize::from(t.target.is_engine()));
     processes.extend([first.pid, second.pid].into_iter().flat_map(process::tree));
@@ -494,11 +593,16 @@ fn live_sessions_are_listed_and_stopped(t: &Fixture) {
 }
 
 fn a_killed_session_is_swept(t: &Fixture) {
-    let session = t.released(|| t.start());
+    let session = t.with_build(another_build(t), || t.start());
     let processes = process::tree(session.pid);
     kill_holder(&session);
+    expect_to_be_swept(t, &session.id);
+    expect_no_trace(t, &processes, &[session.id]);
+}
+
+fn expect_to_be_swept(t: &Fixture, id: &str) {
     assert_eq!(t.sessions(), []);
-    assert_eq!(t.session_folders(), std::slice::from_ref(&session.id));
+    assert_eq!(t.session_folders(), [id]);
     let has_socket = || t.list(t.state().join("sockets")).iter().any(|name| !name.ends_with(".lock"));
     assert!(has_socket());
 
@@ -506,5 +610,4 @@ fn a_killed_session_is_swept(t: &Fixture) {
     t.cofferdam(["stop", "--all"]).ok();
     assert_eq!(t.session_folders(), [""; 0]);
     assert!(!has_socket());
-    expect_no_trace(t, &processes, &[session.id]);
 }

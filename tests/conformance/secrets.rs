@@ -4,12 +4,12 @@ use crate::support::{Call, Fixture};
 
 cases![
     closing_a_folder_does_not_hide_its_secrets_from_the_search,
-    env_files_are_forbidden_to_depth_three,
+    env_files_are_forbidden_to_depth_three[Everywhere],
     env_file_made_in_the_session_stays_usable,
     env_file_that_git_holds_is_no_secret[Tool("git")],
     edited_env_file_is_never_committed[Tool("git")],
     git_never_records_a_cover[Tool("git")],
-    variables_are_removed_by_name_and_by_value,
+    variables_are_removed_by_name_and_by_value[Everywhere],
     password_hashes_and_keys_are_forbidden_to_root[Root, Namespaces],
 ];
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::{Call, Fixture, eventually, process};
 
 cases![
-    file_calls_keep_to_the_boundary_and_name_their_errors,
+    file_calls_keep_to_the_boundary_and_name_their_errors[Everywhere],
     file_calls_need_no_program[Images],
     file_calls_keep_to_the_rules[OneTarget],
     a_write_that_is_cut_short_changes_nothing[OneTarget],

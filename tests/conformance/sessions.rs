@@ -4,7 +4,7 @@ use crate::support::{Call, Fixture, Running, process};
 
 cases![
     a_later_call_reads_the_settings_file_that_it_names,
-    start_ps_and_stop,
+    start_ps_and_stop[Everywhere],
     names_are_per_project,
     exec_inherits_the_sessions_options,
     twenty_commands_at_once_share_one_session,

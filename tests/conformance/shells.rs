@@ -10,7 +10,7 @@ cases![
     busybox_keeps_its_state[Images],
     shell_comes_back_in_a_new_sandbox[Namespaces],
     commands_of_one_shell_queue,
-    jobs_can_be_read_fed_and_stopped,
+    jobs_can_be_read_fed_and_stopped[Everywhere],
     an_agents_task_runs_in_one_shell[Tool("python3"), Tool("git"), Tool("curl")],
 ];
 

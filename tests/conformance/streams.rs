@@ -6,7 +6,7 @@ use std::thread;
 use crate::support::{Call, Fixture, eventually, process};
 
 cases![
-    bytes_arrive_exactly,
+    bytes_arrive_exactly[Everywhere],
     input_and_output_are_streamed,
     unread_input_is_no_obstacle,
     streams_can_be_opened_by_name,

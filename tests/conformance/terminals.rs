@@ -7,7 +7,7 @@ use crate::support::{Fixture, eventually};
 cases![
     terminal_is_allocated_when_there_is_one,
     keys_arrive_raw_and_resizing_is_seen,
-    ctrl_c_reaches_the_command,
+    ctrl_c_reaches_the_command[Everywhere],
     terminal_is_restored_however_the_command_ends,
     shell_has_job_control,
 ];

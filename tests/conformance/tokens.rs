@@ -4,7 +4,7 @@ use crate::support::{Call, Fixture, TOKEN, TokenServer, eventually};
 
 cases![
     real_clients_authenticate_and_the_value_is_nowhere[Namespaces, Tool("curl"), Tool("node"), Tool("openssl"), Tool("pip3")],
-    value_goes_only_into_a_credential_for_its_host[Tool("curl"), Tool("openssl"), Tool("python3")],
+    value_goes_only_into_a_credential_for_its_host[Everywhere, Tool("curl"), Tool("openssl"), Tool("python3")],
     one_command_has_it_within_its_limits[Tool("curl"), Tool("openssl"), Tool("python3")],
     streams_pass_behind_the_users_proxy[Tool("curl"), Tool("openssl"), Tool("python3")],
     unverified_server_gets_nothing[Provider("linux"), Tool("curl"), Tool("openssl"), Tool("python3")],

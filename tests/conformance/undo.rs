@@ -7,7 +7,7 @@ use crate::support::tree::{self, assert_same};
 use crate::support::{Fixture, eventually};
 
 cases![
-    destroyed_project_comes_back_with_its_history[Tool("git"), Namespaces],
+    destroyed_project_comes_back_with_its_history[Everywhere, Tool("git"), Namespaces],
     results_and_the_log_say_what_changed[Provider("linux")],
     recording_is_chosen_by_the_kind_of_session[Provider("linux")],
     what_has_changed_since_is_left_unless_forced[Provider("linux")],

@@ -1,6 +1,6 @@
 //! One case's world: a home, a project, a state folder, and ways to call Cofferdam in them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, lchown};
@@ -9,14 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::process::Job;
+use super::recording::Recording;
 use super::target::Site;
 use super::{Call, Target, eventually, host};
 
 /// A row of `cofferdam ps --json`.
-#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 pub struct Session {
     pub name: String,
     pub id: String,
@@ -42,9 +44,9 @@ pub struct Fixture {
     pub uid: u32,
     pub gid: u32,
     site: Arc<Site>,
-    /// The binary of the release that the case is about.
-    release: Option<PathBuf>,
-    calls_release: Cell<bool>,
+    recording: Option<RefCell<Recording>>,
+    /// Another build, while calls go to it.
+    other_build: RefCell<Option<PathBuf>>,
     jobs: RefCell<Vec<Job>>,
     containers: RefCell<Vec<String>>,
 }
@@ -53,7 +55,17 @@ impl Fixture {
     pub fn new(site: &Arc<Site>) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        let root = site.scratch.path().join(format!("{number:04}"));
+        Self::in_folder(site, site.scratch.path().join(format!("{number:04}")), None)
+    }
+
+    /// For a case in which a release takes part.
+    pub fn recorded(site: &Arc<Site>, recording: Recording) -> Self {
+        let t = Self::in_folder(site, recording.root.clone(), Some(recording));
+        t.own(t.root.clone());
+        t
+    }
+
+    fn in_folder(site: &Arc<Site>, root: PathBuf, recording: Option<Recording>) -> Self {
         let t = Self {
             target: site.target,
             home: root.join("home"),
@@ -62,8 +74,8 @@ impl Fixture {
             uid: site.account.uid,
             gid: site.account.gid,
             site: site.clone(),
-            release: None,
-            calls_release: Cell::new(false),
+            recording: recording.map(RefCell::new),
+            other_build: RefCell::default(),
             jobs: RefCell::default(),
             containers: RefCell::default(),
         };
@@ -73,29 +85,49 @@ impl Fixture {
 
     /// A second world on the same target, with a home and state of its own.
     pub fn neighbour(&self) -> Self {
-        Self::new(&self.site).with_release(self.release.clone())
+        Self::new(&self.site)
     }
 
-    pub fn with_release(mut self, binary: Option<PathBuf>) -> Self {
-        self.release = binary;
-        self
+    fn recording(&self) -> &RefCell<Recording> {
+        self.recording.as_ref().expect("the case is listed with the need Since")
     }
 
-    /// The calls that are put together in `calls` go to the released build.
-    pub fn released<T>(&self, calls: impl FnOnce() -> T) -> T {
-        let before = self.calls_release.replace(true);
+    /// The release that takes part in this run of the case.
+    pub fn release(&self) -> &'static str {
+        self.recording().borrow().release
+    }
+
+    /// What `calls` gave with the released build. The files are afterwards as that build left them.
+    pub fn released<T: Serialize + DeserializeOwned>(&self, calls: impl FnOnce() -> T) -> T {
+        let Some(binary) = self.recording().borrow().binary() else {
+            let result = self.recording().borrow_mut().replay_step(&self.site.account);
+            return serde_json::from_value(result).expect("the recorded result has this type");
+        };
+        let before = self.recording().borrow().files();
+        let result = self.with_build(binary, calls);
+        self.recording().borrow_mut().write_step(serde_json::to_value(&result).unwrap(), before);
+        result
+    }
+
+    /// As [`Self::released`], for calls in a world of their own, of which only the result is kept.
+    pub fn snapshot<T: Serialize + DeserializeOwned>(&self, calls: impl FnOnce(&Self) -> T) -> T {
+        self.released(|| {
+            let other = self.neighbour();
+            other.with_build(self.binary(), || calls(&other))
+        })
+    }
+
+    /// The calls that are put together in `calls` go to `binary`.
+    pub fn with_build<T>(&self, binary: PathBuf, calls: impl FnOnce() -> T) -> T {
+        let before = self.other_build.replace(Some(binary));
         let result = calls();
-        self.calls_release.set(before);
+        self.other_build.replace(before);
         result
     }
 
     /// The build that calls go to.
     pub fn binary(&self) -> PathBuf {
-        if self.calls_release.get() {
-            self.release.clone().expect("the case is listed with the need Released")
-        } else {
-            self.site.scratch.binary()
-        }
+        self.other_build.borrow().clone().unwrap_or_else(|| self.site.scratch.binary())
     }
 
     /// `cofferdam run -c SCRIPT`
@@ -121,10 +153,6 @@ impl Fixture {
     /// A subcommand that starts a sandbox. It gets the target's image.
     pub fn sandboxed(&self, subcommand: &str) -> Call {
         let call = self.cofferdam([subcommand]);
-        if self.calls_release.get() && self.target.is_rootless_docker() {
-            // The first release cannot start that image there.
-            return call.image("cofferdam-test-busybox");
-        }
         match self.target.image() {
             Some(image) => call.image(image),
             None => call,
@@ -324,12 +352,9 @@ impl Drop for Fixture {
     fn drop(&mut self) {
         // A hang in one step panics, which must neither abort the run nor skip the rest.
         let attempt = |call: Call| drop(catch_unwind(AssertUnwindSafe(|| call.output())));
-        // A release's session must end even if the case has found that this build cannot stop it.
-        for calls_release in [false].into_iter().chain(self.release.is_some().then_some(true)) {
-            self.calls_release.set(calls_release);
-            if !self.session_folders().is_empty() {
-                attempt(self.cofferdam(["stop", "--all"]).dir(&self.root));
-            }
+        self.other_build.take();
+        if !self.session_folders().is_empty() {
+            attempt(self.cofferdam(["stop", "--all"]).dir(&self.root));
         }
         for name in self.containers.take() {
             attempt(self.engine(["rm", "--force", &name]).dir(&self.root));

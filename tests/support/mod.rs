@@ -7,6 +7,7 @@ mod fixture;
 mod host;
 mod model;
 pub mod process;
+pub mod recording;
 pub mod release;
 mod running;
 mod server;

@@ -1,16 +1,11 @@
-//! The released builds, as `scripts/build-released` leaves them, and comparing their JSON with ours.
-
-use std::path::{Path, PathBuf};
+//! The releases that this build is held to, and comparing their JSON with ours.
 
 use serde_json::Value;
 
-const CACHE: &str = "/var/cache/cofferdam-test/released";
-
-/// The binary of each released commit, whether it has been built or not.
-pub fn binaries() -> impl Iterator<Item = PathBuf> {
-    let commits = include_str!("../releases.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    commits.map(|commit| Path::new(CACHE).join(commit).join("cofferdam"))
-}
+/// Oldest first. `scripts/record-release` adds the recordings of a new one.
+pub const RELEASES: [&str; 2] = ["6b3ceba", "b118762"];
+pub const FIRST: &str = RELEASES[0];
+pub const LATEST: &str = RELEASES[RELEASES.len() - 1];
 
 /// How much of a release's JSON must remain. New fields and new items are always allowed.
 #[derive(Clone, Copy)]
@@ -26,6 +21,29 @@ impl Likeness {
     pub fn check(self, what: &str, old: &Value, new: &Value) {
         if let Some(loss) = self.first_loss("", old, new) {
             panic!("{what}: {loss}\n--- released\n{old}\n--- current\n{new}");
+        }
+    }
+
+    /// `value` without what this likeness leaves free, so that a snapshot holds nothing of one run or one machine.
+    pub fn essence(self, field: &str, value: &Value) -> Value {
+        let is_free = matches!(self, Self::Shape(fixed) if !fixed.contains(&field));
+        match value {
+            Value::Object(fields) => fields.iter().map(|(name, it)| (name.clone(), self.essence(name, it))).collect(),
+            Value::Array(items) => {
+                let mut kept = Vec::new();
+                for item in items {
+                    let item = self.essence(field, item);
+                    if !kept.contains(&item) {
+                        kept.push(item);
+                    }
+                }
+                Value::Array(kept)
+            }
+            Value::String(_) if is_free => "".into(),
+            Value::Bool(_) if is_free => false.into(),
+            Value::Number(number) if is_free && number.is_f64() => 0.5.into(),
+            Value::Number(_) if is_free => 0.into(),
+            _ => value.clone(),
         }
     }
 

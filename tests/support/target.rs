@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::host::{self, Account};
-use super::{Fixture, Scratch, release};
+use super::{Fixture, Scratch};
 
 /// A provider, as used by one kind of account.
 #[derive(Debug)]
@@ -70,10 +70,14 @@ pub enum Need {
     TestMachine,
     /// A run of `scripts/strain`, in which no other case runs at the same time.
     FullStrain,
-    /// One target of each system, for a case in which the provider makes no difference.
+    /// One target of each system, even in the whole matrix, for a case in which the provider makes no difference.
     OneTarget,
-    /// The released builds. The case runs once for each, and calls it through [`Fixture::released`].
-    Released,
+    /// Part of the provider contract: the case runs on every provider that suits it, and not only on the first.
+    Everywhere,
+    /// The case takes too long for `scripts/test --quick`.
+    Slow,
+    /// The case runs once with each release from this one on, through [`Fixture::released`].
+    Since(&'static str),
     /// A sandbox with a copy of the project.
     Synchronised,
 }
@@ -81,6 +85,11 @@ pub enum Need {
 impl Target {
     pub fn is_engine(&self) -> bool {
         matches!(self.provider, "docker" | "podman")
+    }
+
+    /// Whether it takes an engine or a cluster.
+    pub fn needs_a_service(&self) -> bool {
+        self.is_engine() || self.provider == "kubernetes"
     }
 
     pub fn is_rootless_engine(&self) -> bool {
@@ -134,8 +143,8 @@ impl Target {
             Need::Unprivileged => !self.as_root,
             Need::OwnIds => !self.is_rootless_docker(),
             Need::OneTarget => matches!(self.name, "linux-user" | "seatbelt"),
-            Need::Tool(_) => true,
-            Need::Released => !self.has_a_copy(),
+            Need::Tool(_) | Need::Everywhere | Need::Slow => true,
+            Need::Since(_) => self.name == "linux-user",
             Need::Synchronised => self.has_a_copy(),
             Need::Gvisor => self.name == "gvisor",
             Need::TestMachine => super::is_in_test_machine(),
@@ -179,7 +188,6 @@ impl Site {
                 Some("the real agents, and root")
             }
             Need::Fuse if !host::has_fuse() => Some("FUSE and python3-fusepy"),
-            Need::Released if !release::binaries().all(|binary| binary.exists()) => Some("the released builds"),
             _ => None,
         }
     }

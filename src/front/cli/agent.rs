@@ -5,14 +5,15 @@ use std::ffi::OsString;
 use anyhow::Result;
 use cofferdam::{Agent, SignIn};
 
-use super::attach::How;
-use super::options::{Sandbox, Workspace, parse};
-use super::{print, run};
+use crate::front::api::options::{Sandbox, Workspace};
+use crate::front::stdio::attach::How;
+use crate::front::stdio::one_run;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// claude, codex, gemini or qwen
-    #[arg(value_parser = parse::<Agent>)]
+    #[arg(value_parser = str::parse::<Agent>)]
     agent: Agent,
     /// Use no key, and let the agent log in. The login then lives inside, where commands can read it
     #[arg(long)]
@@ -30,5 +31,5 @@ pub(crate) async fn agent(workspace: &Workspace, Args { agent, login, arguments,
     confined.notices.iter().cloned().for_each(print::notice);
     let how = How::for_whole_screen();
     let command = how.shape(confined.command.clone(), confined.options.workspace(), sandbox.timeout);
-    run::once(confined.options.clone(), command, &how).await
+    one_run::once(confined.options.clone(), command, &how).await
 }

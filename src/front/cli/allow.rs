@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 use cofferdam::records::SessionInfo;
 use cofferdam::{AllowedHosts, Domain};
 
-use super::options::Workspace;
-use super::{print, terminal};
+use crate::front::api::options::Workspace;
+use crate::front::stdio::print;
+use crate::front::stdio::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use cofferdam::{BuildOptions, GlobalSandboxOptions, Network, ProviderChoice};
 
-use super::options::{Workspace, each};
-use super::print;
-use super::signals::Signals;
+use crate::front::api::options::{Workspace, each};
+use crate::front::stdio::print;
+use crate::front::stdio::signals::Signals;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

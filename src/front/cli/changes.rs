@@ -1,13 +1,11 @@
 //! `cofferdam changes`, and what `diff` and `undo` share with it.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
+use cofferdam::Journal;
 use cofferdam::records::{Change, JournalEntry, MovedRef};
-use cofferdam::{Journal, Selection};
 
-use super::options::{Workspace, each};
-use super::print::{self, harmless};
+use crate::front::api::options::Workspace;
+use crate::front::stdio::print::{self, harmless};
 
 /// For each entry. `diff --stat` has them all.
 const MAX_LISTED: usize = 20;
@@ -21,29 +19,6 @@ pub(crate) struct Args {
     /// Remove the project's journal, and with it all that could be undone
     #[arg(long, conflicts_with = "json")]
     clear: bool,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Which {
-    /// As `changes` lists it [default: the last command that changed a file]
-    id: Option<u64>,
-    /// That command and all later ones
-    #[arg(long, value_name = "ID", conflicts_with = "id")]
-    since: Option<u64>,
-    /// Only these files and folders
-    #[arg(last = true, value_name = "PATH")]
-    paths: Vec<PathBuf>,
-}
-
-impl Which {
-    pub(crate) fn selection(&self) -> Selection {
-        selection(self.id, self.since, &self.paths)
-    }
-}
-
-pub(crate) fn selection(id: Option<u64>, since: Option<u64>, paths: &[PathBuf]) -> Selection {
-    let entries = since.map(Selection::since).or(id.map(Selection::entry)).unwrap_or_default();
-    each(entries, paths, Selection::path)
 }
 
 pub(crate) fn changes(workspace: &Workspace, args: &Args) -> Result<u8> {

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::exec::Args;
-use super::options::Workspace;
+use crate::front::api::options::Workspace;
 
 /// None unless clap would certainly read the same from `words`.
 pub(crate) fn read(mut words: impl Iterator<Item = OsString>) -> Option<(Workspace, Args)> {

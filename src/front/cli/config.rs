@@ -6,8 +6,10 @@ use cofferdam::records::Setting;
 use cofferdam::{Configuration, GlobalSandboxOptions};
 use serde_json::{Map, Value, json};
 
-use super::options::{Sandbox, SessionName, Workspace, each};
-use super::{live, print};
+use super::live;
+use crate::front::api::options::{Sandbox, Workspace, each};
+use crate::front::cli::session_name::SessionName;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -6,21 +6,22 @@ use anyhow::Result;
 use cofferdam::Journal;
 use cofferdam::records::FileDiff;
 
-use super::changes::{Which, in_words};
-use super::options::Workspace;
-use super::print;
+use super::changes::in_words;
+use crate::front::api::changes::ChangesRequest;
+use crate::front::api::options::Workspace;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    which: Which,
+    which: ChangesRequest,
     /// Print one line for each file
     #[arg(long)]
     stat: bool,
 }
 
 pub(crate) fn diff(workspace: &Workspace, Args { which, stat }: &Args) -> Result<u8> {
-    let mut diff = Journal::of(&workspace.options()?).diff(&which.selection())?;
+    let mut diff = Journal::of(&workspace.options()?).diff(&which.selection()?)?;
     let (is_terminal, mut rows) = (std::io::stdout().is_terminal(), Vec::new());
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
         && std::env::var_os("TERM").is_none_or(|it| it != "dumb");

@@ -6,10 +6,11 @@ use anyhow::Result;
 use cofferdam::{Command, GlobalSandboxOptions, NamedSession};
 use cofferdam_os::console;
 
-use super::attach::{How, RunsAs, What};
-use super::options::{Sandbox, SessionName, Workspace, each};
-use super::print;
-use super::signals::Signals;
+use crate::front::api::options::{Sandbox, Workspace, each};
+use crate::front::cli::session_name::SessionName;
+use crate::front::stdio::attach::{How, RunsAs, What};
+use crate::front::stdio::print;
+use crate::front::stdio::signals::Signals;
 
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Args {

@@ -5,8 +5,8 @@ use std::io::Read;
 use anyhow::{Context, Result};
 use cofferdam::{Agent, HookCall};
 
-use super::options::{Sandbox, Workspace, holder, parse, this_program};
-use super::print;
+use crate::front::api::options::{Sandbox, Workspace, holder, this_program};
+use crate::front::stdio::print;
 
 /// To every agent this status blocks the call. Most others let it through.
 pub(crate) const BLOCK: u8 = 2;
@@ -14,7 +14,7 @@ pub(crate) const BLOCK: u8 = 2;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// claude, codex, gemini or qwen
-    #[arg(value_parser = parse::<Agent>)]
+    #[arg(value_parser = str::parse::<Agent>)]
     agent: Agent,
     /// Let sandboxed commands run without the agent's prompt, unless a rule wants one
     #[arg(long)]
@@ -31,13 +31,11 @@ pub(crate) async fn hook(workspace: &Workspace, args: &Args) -> Result<u8> {
         print::remark(panic);
         std::process::exit(BLOCK.into());
     }));
-    Ok(answer(workspace, args).await.map_or_else(
-        |error| {
-            print::error(&error);
-            BLOCK
-        },
-        |()| 0,
-    ))
+    if let Err(error) = answer(workspace, args).await {
+        print::failure(error.into());
+        return Ok(BLOCK);
+    }
+    Ok(0)
 }
 
 async fn answer(workspace: &Workspace, Args { agent, auto_allow, sandboxed_only, sandbox }: &Args) -> Result<()> {
@@ -79,11 +77,12 @@ pub(crate) struct ShellArgs {
 /// Returns only if it fails. The script may be a hook's, so that blocks the call.
 pub(crate) fn claude_shell(workspace: &Workspace, ShellArgs { script }: &ShellArgs) -> u8 {
     let process = || anyhow::Ok(cofferdam_agent::claude_shell(&workspace.options()?, script, &this_program()?)?);
-    print::error(&match process() {
+    let error = match process() {
         Ok(mut process) => {
             anyhow::Error::new(cofferdam_os::console::become_program(&mut process)).context("cannot start the command")
         }
         Err(error) => error,
-    });
+    };
+    print::failure(error.into());
     BLOCK
 }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use cofferdam::{Agent, Audience, Decision, GlobalSandboxOptions, Mode, Prompts, Rules, ToolCall};
 use serde_json::json;
 
-use super::options::{Workspace, parse, this_program};
-use super::print;
+use crate::front::api::options::{Workspace, this_program};
+use crate::front::stdio::print;
 
 const CONFIG: &str = r#"# Cofferdam's settings for this project. Each key is the flag of the same name.
 # `cofferdam config` shows what is in effect. What grants more needs `cofferdam trust` first.
@@ -34,7 +34,7 @@ const PROTECTION: &str = "protect = [\"AGENTS.md\", \"CLAUDE.md\", \"GEMINI.md\"
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Install the hook for this agent: claude, codex, gemini or qwen
-    #[arg(value_parser = parse::<Agent>)]
+    #[arg(value_parser = str::parse::<Agent>)]
     agent: Option<Agent>,
     /// Let the agent run sandboxed commands without asking, unless a rule wants that
     #[arg(long, requires = "agent")]

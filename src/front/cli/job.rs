@@ -6,10 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use cofferdam::records::{JobInfo, Usage};
 use cofferdam_os::console;
+use cofferdam_policy::settings::parse_duration;
 
-use super::attach::TIMED_OUT;
-use super::options::{SessionName, Workspace, duration};
-use super::print;
+use crate::front::api::jobs::ReadRequest;
+use crate::front::api::options::Workspace;
+use crate::front::cli::session_name::SessionName;
+use crate::front::stdio::attach::TIMED_OUT;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -43,7 +46,7 @@ enum Action {
         /// The job's number
         id: u32,
         /// Exit with 124 after this long, and leave the job running (90s, 5m)
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         timeout: Option<Duration>,
     },
     /// Copy standard input to a job's input
@@ -71,7 +74,7 @@ pub(crate) async fn job(workspace: &Workspace, Args { session, action }: Args) -
             print::table([heading].into_iter().chain(jobs.list().await?.iter().map(row)));
         }
         Action::Output { id, mut from, follow } => loop {
-            let output = if follow { jobs.follow(id, from).await? } else { jobs.read(id, from).await? };
+            let output = ReadRequest { job: id, from, follow }.send(&jobs).await?;
             if output.skipped > 0 {
                 print::remark(format_args!("{} earlier bytes are no longer kept", output.skipped));
             }

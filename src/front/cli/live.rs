@@ -3,8 +3,8 @@
 use anyhow::Result;
 use cofferdam::{ErrorKind, GlobalSandboxOptions, NamedSession};
 
-use super::options::SessionName;
-use super::print;
+use crate::front::cli::session_name::SessionName;
+use crate::front::stdio::print;
 
 /// None if the answer is to be that of a new session with these options.
 pub(crate) async fn ask<T>(

@@ -9,8 +9,8 @@ use cofferdam::{AuditLog, Decision};
 use cofferdam_os::names::RealPath;
 
 use super::changes;
-use super::options::{self, Workspace};
-use super::print::{escaped, harmless};
+use crate::front::api::options::{self, Workspace};
+use crate::front::stdio::print::{escaped, harmless};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 

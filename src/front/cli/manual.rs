@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::print;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Completions {

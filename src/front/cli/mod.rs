@@ -1,10 +1,9 @@
-//! The command line: one file per subcommand, and the pieces that they share.
+//! The command line: one file for each subcommand.
 
 mod agent;
 mod allow;
-pub(crate) mod attach;
 mod build;
-pub(crate) mod changes;
+mod changes;
 mod common_exec;
 mod config;
 mod diff;
@@ -13,25 +12,20 @@ mod exec;
 mod hook;
 mod init;
 mod job;
-pub(crate) mod lines;
 mod live;
 mod log;
 mod manual;
-pub(crate) mod options;
 mod policy;
-pub(crate) mod print;
 mod prune;
 mod ps;
 mod quarantine;
 #[cfg(test)]
 mod reference;
-pub(crate) mod run;
-mod runtime;
+mod run;
+mod session_name;
 mod setup;
-pub(crate) mod signals;
 mod start;
 mod stop;
-mod terminal;
 mod trace;
 mod trust;
 mod undo;
@@ -40,9 +34,13 @@ mod why;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use runtime::{Threads, drive};
 
+use super::api::failure::Failure;
+use super::api::options;
+use super::stdio::print;
+use super::stdio::runtime::{Threads, drive};
 use super::{mcp, serve};
 
 /// Cofferdam failed or was misused. Kept apart from any status that a command is likely to return.
@@ -135,33 +133,40 @@ enum Action {
 }
 
 pub(crate) fn main() -> ExitCode {
-    let common = common_exec::read(std::env::args_os().skip(1)).map(|(workspace, args)| Cli {
-        workspace,
-        verbosity: Default::default(),
-        action: Action::Exec(args),
-    });
-    let status = match common.map_or_else(Cli::try_parse, Ok) {
+    let status = match read_command_line() {
         Ok(cli) => execute(cli).unwrap_or_else(|error| {
-            print::error(&error);
+            print::failure(error.into());
             FAILED
         }),
-        Err(usage) => {
-            match usage.to_string().strip_prefix("error: ") {
-                Some(complaint) => print::lines(complaint),
-                None => drop(usage.print()),
-            }
-            let is_hook = Cli::command()
-                .ignore_errors(true)
-                .try_get_matches()
-                .is_ok_and(|it| it.subcommand_name() == Some("hook"));
-            match (usage.use_stderr(), is_hook) {
-                (false, _) => 0,
-                (true, true) => hook::BLOCK,
-                (true, false) => FAILED,
-            }
-        }
+        Err(usage) => report_usage(usage),
     };
     ExitCode::from(status)
+}
+
+fn read_command_line() -> Result<Cli, clap::Error> {
+    match common_exec::read(std::env::args_os().skip(1)) {
+        Some((workspace, args)) => Ok(Cli { workspace, verbosity: Default::default(), action: Action::Exec(args) }),
+        None => Cli::try_parse(),
+    }
+}
+
+/// Prints the help or the version, or what is wrong with the command line. Returns the exit status.
+fn report_usage(usage: clap::Error) -> u8 {
+    if !usage.use_stderr() {
+        let _ = usage.print();
+        return 0;
+    }
+    if usage.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        let _ = usage.print();
+    } else {
+        print::lines(usage.to_string().trim_start_matches("error: "));
+        if let Some(remedy) = Failure::from(usage).remedy {
+            print::remedy(&remedy);
+        }
+    }
+    let matches = Cli::command().ignore_errors(true).try_get_matches();
+    let is_hook = matches.is_ok_and(|matches| matches.subcommand_name() == Some("hook"));
+    if is_hook { hook::BLOCK } else { FAILED }
 }
 
 fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use cofferdam::{Audience, Rules, ToolCall};
 use serde_json::{Value, json};
 
-use super::options::{Sandbox, Workspace, each};
-use super::print;
+use crate::front::api::options::{Sandbox, Workspace, each};
+use crate::front::stdio::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::{options, print};
+use crate::front::api::options;
+use crate::front::stdio::print;
 
 pub(crate) async fn prune() -> Result<u8> {
     let pruned = cofferdam::prune(&options::anywhere()).await?;

@@ -5,7 +5,9 @@ use cofferdam::records::SessionInfo;
 use cofferdam::{NamedSession, Session};
 use cofferdam_core::command::jobs::Activity;
 
-use super::{job, options, print};
+use super::job;
+use crate::front::api::options;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

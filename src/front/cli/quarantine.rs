@@ -6,8 +6,8 @@ use cofferdam::records::Quarantined;
 use cofferdam_os::names::RealPath;
 use serde_json::json;
 
-use super::options::{self, Workspace};
-use super::print;
+use crate::front::api::options::{self, Workspace};
+use crate::front::stdio::print;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {

@@ -3,7 +3,8 @@
 use anyhow::{Result, bail};
 use cofferdam_providers::SetupPart;
 
-use super::{print, terminal};
+use crate::front::stdio::print;
+use crate::front::stdio::terminal;
 
 const PARTS: [(SetupPart, &str); 2] = [
     (SetupPart::AppArmor, "an AppArmor profile that lets every user start the provider linux"),

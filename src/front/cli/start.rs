@@ -3,7 +3,8 @@
 use anyhow::Result;
 use cofferdam::GlobalSandboxOptions;
 
-use super::options::{Sandbox, SessionName, Workspace, each};
+use crate::front::api::options::{Sandbox, Workspace, each};
+use crate::front::cli::session_name::SessionName;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

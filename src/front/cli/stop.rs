@@ -4,8 +4,9 @@ use anyhow::Result;
 use cofferdam::{NamedSession, Session};
 use cofferdam_os::names::RealPath;
 
-use super::options::{self, SessionName, Workspace};
-use super::print;
+use crate::front::api::options::{self, Workspace};
+use crate::front::cli::session_name::SessionName;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -7,7 +7,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::time::Uptime;
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::print;
+use crate::front::stdio::print;
 
 const VARIABLE: &str = "COFFERDAM_LOG";
 

@@ -4,14 +4,16 @@ use anyhow::Result;
 use cofferdam::Journal;
 use cofferdam::records::Undone;
 
-use super::changes::{self, Which};
-use super::options::Workspace;
-use super::print;
+use super::changes;
+use crate::front::api::changes::{ChangesRequest, LaterChanges, UndoResult, is_complete};
+use crate::front::api::notices::Reader;
+use crate::front::api::options::Workspace;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    which: Which,
+    which: ChangesRequest,
     /// Also overwrite what has changed since; undoing this undo brings that back
     #[arg(long)]
     force: bool,
@@ -22,14 +24,18 @@ pub(crate) struct Args {
 
 pub(crate) fn undo(workspace: &Workspace, Args { which, force, json }: &Args) -> Result<u8> {
     let journal = Journal::of(&workspace.options()?);
-    let undone = if *force { journal.undo_by_force(&which.selection())? } else { journal.undo(&which.selection())? };
+    let undone = which.undo(&journal, LaterChanges::of_force_flag(*force))?;
+    let status = if is_complete(&undone) { 0 } else { 1 };
+    let notices = undone.notices.clone();
     if *json {
-        print::json(serde_json::to_value(&undone)?);
+        print::json(UndoResult::new(undone, Reader::Program));
     } else {
         describe(&undone);
     }
-    undone.notices.into_iter().for_each(print::notice);
-    Ok(u8::from(!undone.left.is_empty() || undone.entries.is_empty()))
+    for notice in notices {
+        print::notice(notice);
+    }
+    Ok(status)
 }
 
 fn describe(Undone { id, entries, command, changes, left, refs, .. }: &Undone) {

@@ -6,8 +6,10 @@ use anyhow::Result;
 use cofferdam::Access;
 use cofferdam::NamedSession;
 
-use super::options::{Sandbox, SessionName, Workspace, resolve};
-use super::{live, print};
+use super::live;
+use crate::front::api::options::{Sandbox, Workspace, resolve};
+use crate::front::cli::session_name::SessionName;
+use crate::front::stdio::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,7 +1,6 @@
 //! `cofferdam mcp`: confining an MCP server, and being one.
 
 mod files;
-mod journal;
 mod serve;
 mod served;
 mod tools;
@@ -10,7 +9,7 @@ mod wrap;
 
 use anyhow::Result;
 
-use super::cli::options::Workspace;
+use crate::front::api::options::Workspace;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {

@@ -14,9 +14,11 @@ use tokio_util::sync::CancellationToken;
 use super::served::Tools;
 use super::tools::{self, Call};
 use super::transport::Stdio;
-use crate::front::cli::options::{Sandbox, Workspace};
-use crate::front::cli::signals::Signals;
-use crate::front::cli::{print, run};
+use crate::front::api::failure::Failure;
+use crate::front::api::options::{Sandbox, Workspace};
+use crate::front::stdio::one_run;
+use crate::front::stdio::print;
+use crate::front::stdio::signals::Signals;
 
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that holds the project. A result's `denials` say what \
     was refused and why. No argument lifts a denial: pass its remedy on to the user.";
@@ -31,7 +33,7 @@ pub(super) async fn serve(workspace: &Workspace, Args { sandbox }: Args) -> Resu
     let options = sandbox.options(workspace)?.track_by_default();
     let (gone, mut signals) = (CancellationToken::new(), Signals::listen()?);
     let transport = Stdio::open(&gone)?;
-    let session = match run::start(options.clone(), None, &mut signals).await? {
+    let session = match one_run::start(options.clone(), None, &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
@@ -94,12 +96,11 @@ impl ServerHandler for Server {
             () = context.ct.cancelled() => return Err(ended()),
             () = self.gone.cancelled() => return Err(ended()),
         };
-        Ok(CallToolResponse::Complete(result.unwrap_or_else(|error| failure(&error))))
+        Ok(CallToolResponse::Complete(result.unwrap_or_else(|error| failure(error.into()))))
     }
 }
 
 /// As a result, which the model gets to see; a protocol error may go only to its client.
-fn failure(error: &anyhow::Error) -> CallToolResult {
-    let remedy = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy());
-    CallToolResult::structured_error(json!({ "error": print::chain(error), "remedy": remedy }))
+fn failure(failure: Failure) -> CallToolResult {
+    CallToolResult::structured_error(json!({ "error": failure.message, "remedy": failure.remedy }))
 }

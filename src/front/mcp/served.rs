@@ -8,8 +8,7 @@ use std::time::Duration;
 use cofferdam::{GlobalSandboxOptions, Journal, Session};
 use tokio::sync::Mutex;
 
-/// Of each stream, so that one result cannot fill a model's context.
-pub(super) const OUTPUT_LIMIT: usize = 32 << 10;
+pub(super) const OUTPUT_LIMIT: usize = crate::front::api::changes::MODEL_OUTPUT_LIMIT;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 

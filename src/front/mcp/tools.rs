@@ -10,12 +10,14 @@ use rmcp::model::{CallToolResult, Tool, ToolAnnotations};
 use rmcp::schemars::{self, JsonSchema};
 use serde::Deserialize;
 use serde_json::json;
+use tokio::task::spawn_blocking;
 
 use super::files::{ReadFile, Replace, WriteFile};
-use super::journal::{Which, shorten};
 use super::served::{OUTPUT_LIMIT, Tools, excerpt};
-use crate::front::cli::attach::describe;
-use crate::front::cli::options::each;
+use crate::front::api::changes::{ChangesRequest, LaterChanges, UndoResult, is_complete};
+use crate::front::api::command::{Input, RunRequest, RunResult};
+use crate::front::api::jobs::{ListResult, ReadResult, WriteRequest};
+use crate::front::api::notices::Reader;
 
 const DEFAULT_SHELL: &str = "main";
 
@@ -31,8 +33,8 @@ pub(super) enum Call {
     ReadFile(ReadFile),
     WriteFile(WriteFile),
     Replace(Replace),
-    Diff(Which),
-    Undo(Which),
+    Diff(ChangesRequest),
+    Undo(ChangesRequest),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -109,8 +111,11 @@ pub(super) fn catalogue() -> Vec<Tool> {
         reader(tool::<ReadFile>("read_file", "Read a text file, or some of its lines, in the sandbox.")),
         tool::<WriteFile>("write_file", "Create or overwrite a file in the sandbox, with any folders that it needs."),
         tool::<Replace>("replace", "Edit a file in the sandbox by replacing an exact piece of its text."),
-        reader(tool::<Which>("diff", "Show what a command or a file tool changed in the project, as a patch.")),
-        tool::<Which>(
+        reader(tool::<ChangesRequest>(
+            "diff",
+            "Show what a command or a file tool changed in the project, as a patch.",
+        )),
+        tool::<ChangesRequest>(
             "undo",
             "Put back the files that a command or a file tool changed. A file that has changed since is left, and named. \
              The result's id undoes the undo.",
@@ -121,7 +126,12 @@ pub(super) fn catalogue() -> Vec<Tool> {
 impl Tools {
     async fn run(&self, Run { command, shell, timeout_seconds }: Run) -> Result<Output> {
         let shell = shell.as_deref().unwrap_or(DEFAULT_SHELL);
-        let command = Command::shell(command).in_shell(shell).timeout(self.timeout(timeout_seconds));
+        let request = RunRequest {
+            shell: Some(shell.to_owned()),
+            timeout: Some(self.timeout(timeout_seconds)),
+            ..RunRequest::default()
+        };
+        let command = request.apply(Command::shell(command));
         let output = self.session.run(command.output_limit(OUTPUT_LIMIT)).await?;
         self.has_default_shell
             .fetch_or(shell == DEFAULT_SHELL && output.outcome.reason != Reason::Denied, Ordering::Relaxed);
@@ -150,12 +160,28 @@ impl Tools {
             Call::ReadFile(call) => return Ok(report(&call.run(self).await?)),
             Call::WriteFile(call) => return Ok(report(&call.run(self).await?)),
             Call::Replace(call) => return Ok(report(&call.run(self).await?)),
-            Call::Diff(which) => return which.diff(&self.journal).await,
-            Call::Undo(which) => return which.undo(&self.journal).await,
+            Call::Diff(request) => {
+                let journal = self.journal.clone();
+                json!(spawn_blocking(move || request.diff(&journal, Reader::Model)).await??)
+            }
+            Call::Undo(request) => {
+                // On its own thread, an undo that has begun is seen through even if its caller goes away.
+                let journal = self.journal.clone();
+                let undone = spawn_blocking(move || request.undo(&journal, LaterChanges::Keep)).await??;
+                let is_success = is_complete(&undone);
+                let value = json!(UndoResult::new(undone, Reader::Model));
+                if !is_success {
+                    return Ok(CallToolResult::structured_error(value));
+                }
+                value
+            }
             Call::StartJob(StartJob { command, shell }) => {
-                let default = self.has_default_shell.load(Ordering::Relaxed).then_some(DEFAULT_SHELL);
-                let command = each(Command::shell(command), shell.as_deref().or(default), Command::in_shell);
-                let job = jobs.start(command.piped_stdin()).await?;
+                let shell = match shell {
+                    None if self.has_default_shell.load(Ordering::Relaxed) => Some(DEFAULT_SHELL.to_owned()),
+                    named => named,
+                };
+                let request = RunRequest { shell, input: Input::Pipe, ..RunRequest::default() };
+                let job = jobs.start(request.apply(Command::shell(command))).await?;
                 if job.exit_code.is_some_and(|status| status != 0) {
                     // It was refused, or failed at once, and has said why.
                     let mut value = json!(job);
@@ -164,7 +190,7 @@ impl Tools {
                 }
                 json!(job)
             }
-            Call::ListJobs(ListJobs {}) => json!({ "jobs": jobs.list().await? }),
+            Call::ListJobs(ListJobs {}) => json!(ListResult { jobs: jobs.list().await? }),
             Call::ReadJob(ReadJob { id, from, wait_seconds, until }) => {
                 if (wait_seconds.is_some() || until.is_some())
                     && let Ok(waited) =
@@ -172,24 +198,13 @@ impl Tools {
                 {
                     waited?;
                 }
-                let read = jobs.read(id, from).await?;
-                let output = excerpt(&read.bytes);
-                json!({
-                    "output": String::from_utf8_lossy(&output),
-                    "truncated": read.bytes.len() > OUTPUT_LIMIT,
-                    "skipped": read.skipped,
-                    "next": read.next,
-                    "job": read.job,
-                })
+                let as_text = |bytes: &[u8]| json!({ "output": String::from_utf8_lossy(&excerpt(bytes)), "truncated": bytes.len() > OUTPUT_LIMIT });
+                json!(ReadResult::new(jobs.read(id, from).await?, as_text))
             }
             Call::WriteJob(WriteJob { id, input, close }) => {
-                if !input.is_empty() || !close {
-                    jobs.write(id, input.as_bytes()).await?;
-                }
-                if close {
-                    jobs.close_input(id).await?;
-                }
-                json!({ "written": input.len() })
+                let request = WriteRequest { job: id, data: input.into_bytes(), close };
+                request.send(&jobs).await?;
+                json!({ "written": request.data.len() })
             }
             Call::StopJob(StopJob { id }) => json!(jobs.stop(id).await?),
         };
@@ -198,11 +213,6 @@ impl Tools {
 }
 
 fn report(output: &Output) -> CallToolResult {
-    let mut value = describe(output, output.outcome.exit_code);
-    shorten(&mut value, "changes");
-    if let Some(errno) = &output.outcome.errno {
-        value["errno"] = json!(errno);
-    }
-    value["notices"] = output.notices.iter().map(ToString::to_string).collect();
+    let value = json!(RunResult::captured(output, Reader::Model));
     if output.outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
 }

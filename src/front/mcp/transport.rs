@@ -7,7 +7,7 @@ use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::front::cli::lines::{self, NOT_A_REQUEST, Outgoing, Parsed};
+use crate::front::stdio::lines::{self, NOT_A_REQUEST, Outgoing, Parsed};
 
 pub(super) struct Stdio {
     incoming: mpsc::Receiver<ClientJsonRpcMessage>,

@@ -8,9 +8,11 @@ use cofferdam::records::McpServer;
 use cofferdam::{Command, Execution, McpProfile};
 use cofferdam_os::names::RealPath;
 
-use crate::front::cli::options::{Sandbox, Workspace, anywhere, each};
-use crate::front::cli::signals::Signals;
-use crate::front::cli::{attach, print, run};
+use crate::front::api::options::{Sandbox, Workspace, anywhere, each};
+use crate::front::stdio::attach;
+use crate::front::stdio::one_run;
+use crate::front::stdio::print;
+use crate::front::stdio::signals::Signals;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -49,7 +51,7 @@ pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, s
     let command = each(command.cwd(folder).piped_stdin(), sandbox.timeout, Command::timeout);
 
     let mut signals = Signals::listen()?;
-    let session = match run::start(options, Some(&command), &mut signals).await? {
+    let session = match one_run::start(options, Some(&command), &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };

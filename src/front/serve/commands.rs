@@ -1,5 +1,6 @@
 //! A command that runs for a client: its streams, and what steers it.
 
+use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -9,12 +10,14 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::answers::{self, Answer, Failure};
+use super::answers::{self, Answer};
 use super::requests::{Line, Run, SignalName};
 use super::sessions::{self, Live};
 use super::values;
-use crate::front::cli::lines::Outgoing;
-use crate::front::cli::options::each;
+use crate::front::api::command::{self, Input, RunRequest};
+use crate::front::api::failure::Failure;
+use crate::front::api::notices::Reader;
+use crate::front::stdio::lines::Outgoing;
 
 /// What later messages can do to a request that is under way.
 #[derive(Default)]
@@ -74,25 +77,35 @@ impl From<SignalName> for Signal {
 }
 
 pub(super) fn command(run: Run, project: &Path) -> Result<Command, Failure> {
-    let mut command = match run.command {
+    let command = match run.command {
         Line::Shell(line) => Command::shell(line),
         Line::Words(words) => {
-            let mut words = words.into_iter();
-            let program = words.next().ok_or_else(|| Failure::invalid("the command is empty", "name a program"))?;
-            Command::new(program).args(words)
+            let words: Vec<OsString> = words.into_iter().map(OsString::from).collect();
+            command::program(&words).ok_or_else(|| Failure::invalid("the command is empty", "name a program"))?
         }
     };
-    let policy = each(sessions::policy(run.policy, project)?, run.env, |policy, (name, value)| match value {
-        Some(value) => policy.env(name, value),
-        None => policy.remove_env(name),
-    });
-    command = each(command.policy(policy), run.cwd.map(|cwd| project.join(PathBuf::from(cwd))), Command::cwd);
-    command = each(command, run.timeout.map(|seconds| seconds.0), Command::timeout);
-    command = each(command, run.shell.as_deref(), Command::in_shell);
-    command = if run.stdin { command.piped_stdin() } else { command };
-    command = each(command, run.terminal.map(|size| TerminalSize::new(size.rows, size.columns)), Command::terminal);
-    command = if run.merge_output { command.merge_output() } else { command };
-    Ok(if run.approved { command.approved() } else { command })
+    let mut policy = sessions::policy(run.policy, project)?;
+    for (name, value) in run.env {
+        policy = match value {
+            Some(value) => policy.env(name, value),
+            None => policy.remove_env(name),
+        };
+    }
+    let input = match run.terminal {
+        Some(size) => Input::Terminal(TerminalSize::new(size.rows, size.columns)),
+        None if run.stdin => Input::Pipe,
+        None => Input::None,
+    };
+    let request = RunRequest {
+        cwd: run.cwd.map(|cwd| project.join(PathBuf::from(cwd))),
+        timeout: run.timeout.map(|seconds| seconds.0),
+        shell: run.shell,
+        policy: Some(policy),
+        input,
+        merges_output: run.merge_output,
+        is_approved: run.approved,
+    };
+    Ok(request.apply(command))
 }
 
 impl Call {
@@ -144,7 +157,7 @@ impl Call {
                         let name = if stream == Stream::Stdout { "stdout" } else { "stderr" };
                         self.notify("output", json!({ "stream": name, "data": values::bytes(&bytes) })).await;
                     }
-                    Event::Notice(notice) => self.notify("notice", answers::notice(&notice)).await,
+                    Event::Notice(notice) => self.notify("notice", json!(Reader::Program.notice(&notice))).await,
                     _ => {}
                 }
             }

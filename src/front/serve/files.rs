@@ -7,9 +7,11 @@ use cofferdam::{Command, Execution, FileCall, FileInfo, Outcome, Reason, Stream}
 use cofferdam_os::portable::OsStrExt;
 use serde_json::{Value, json};
 
-use super::answers::{self, Answer, Failure};
+use super::answers::Answer;
 use super::requests::{Action, File};
 use super::values;
+use crate::front::api::command::RunResult;
+use crate::front::api::failure::{Failure, FailureKind, FileFailure};
 
 /// Enough for a folder of 200,000 entries.
 const MAX_PRINTED: usize = 16 << 20;
@@ -47,8 +49,9 @@ pub(super) fn prepare(
 }
 
 fn file_error(errno: &str, message: &str, remedy: Option<&str>) -> Failure {
-    let mut failure = Failure::new("file", message, remedy);
-    failure.data["errno"] = errno.into();
+    let mut failure = Failure::new(FailureKind::File, message);
+    failure.remedy = remedy.map(str::to_owned);
+    failure.file = Some(Box::new(FileFailure { errno: Some(errno.to_owned()), path: "".into(), denials: Vec::new() }));
     failure
 }
 
@@ -73,7 +76,7 @@ impl Prepared {
         if printed.len() > MAX_PRINTED {
             return Err(file_error("E2BIG", "its listing is over the limit of 16 MiB", Some("use a command")));
         }
-        let mut result = answers::outcome(&outcome);
+        let mut result = json!(RunResult::streamed(&outcome));
         match self.action {
             Action::Stat | Action::List => {
                 result["files"] =
@@ -97,10 +100,12 @@ impl Prepared {
             (None, Reason::Timeout, _) => file_error("ETIMEDOUT", "the session's time-out ran out", None),
             (None, Reason::OutOfMemory, _) => file_error("ENOMEM", "the sandbox is out of memory", None),
             (None, Reason::Cancelled, _) => Failure::cancelled(),
-            (None, Reason::Lost, _) => Failure::new("lost", "the sandbox was lost", Some("try again")),
+            (None, Reason::Lost, _) => Failure::new(FailureKind::Lost, "the sandbox was lost").with_remedy("try again"),
             (None, ..) => file_error("EIO", &format!("the call ended with the status {}", outcome.exit_code), None),
         };
-        (failure.data["path"], failure.data["denials"]) = (values::text(&self.path), json!(outcome.denials));
+        let errno = failure.file.and_then(|file| file.errno);
+        failure.file =
+            Some(Box::new(FileFailure { errno, path: values::text(&self.path), denials: outcome.denials.clone() }));
         failure
     }
 }

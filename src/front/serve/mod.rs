@@ -1,12 +1,10 @@
 //! `cofferdam serve --stdio`: the public API as JSON-RPC. `docs/serve.md` is its contract.
 
 mod answers;
-mod changes;
 mod commands;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-mod jobs;
 mod requests;
 mod server;
 mod sessions;
@@ -18,9 +16,10 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 use self::server::Server;
-use super::cli::options::{Workspace, anywhere};
-use super::cli::signals::Signals;
-use super::cli::{lines, run};
+use crate::front::api::options::{Workspace, anywhere};
+use crate::front::stdio::lines;
+use crate::front::stdio::one_run;
+use crate::front::stdio::signals::Signals;
 
 /// For a client that has closed our input to read the last answers.
 const READER_PATIENCE: Duration = Duration::from_secs(1);
@@ -52,7 +51,7 @@ pub(crate) async fn serve(workspace: &Workspace, _: Args) -> Result<u8> {
     let status = signals.unless_interrupted(serving).await.err().unwrap_or(0);
     server.end().await;
     if server.has_abandoned_a_start() {
-        run::clear_away(&anywhere()).await?;
+        one_run::clear_away(&anywhere()).await?;
     }
     let _ = tokio::time::timeout(READER_PATIENCE, outgoing.write(String::new())).await;
     Ok(status)

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::value::StrDeserializer;
 use serde_json::{Map, Value, json};
 
 use super::values::{Bytes, Seconds, Text};
-use crate::front::cli::lines::{self, NOT_A_REQUEST, Parsed};
+use crate::front::api::changes::ChangesRequest;
+use crate::front::stdio::lines::{self, NOT_A_REQUEST, Parsed};
 
 const NO_SUCH_METHOD: i32 = -32601;
 const BAD_PARAMETERS: i32 = -32602;
@@ -189,6 +191,12 @@ pub(super) struct Which {
     pub(super) force: bool,
 }
 
+impl Which {
+    pub(super) fn into_request(self) -> ChangesRequest {
+        ChangesRequest { id: self.id, since: self.since, paths: self.paths.into_iter().map(Into::into).collect() }
+    }
+}
+
 pub(super) fn parse(line: &[u8]) -> Parsed<Message> {
     let Some(mut value) = lines::json_of(line)? else { return Ok(None) };
     let id = value.get("id").cloned();
@@ -202,15 +210,33 @@ pub(super) fn parse(line: &[u8]) -> Parsed<Message> {
             "this is not one JSON-RPC 2.0 request, with a string or a number for its id",
         ));
     };
+    if let Err(MethodError::Unknown { known }) = Request::deserialize(StrDeserializer::new(&method)) {
+        let message = format!("unknown method `{method:.200}`, expected one of `{}`", known.join("`, `"));
+        return Err(refusal(NO_SUCH_METHOD, &message));
+    }
     let parameters = value.get_mut("params").map_or_else(|| json!({}), Value::take);
     match serde_json::from_value(Map::from_iter([(method.clone(), parameters)]).into()) {
         Ok(request) => Ok(Some(Message { id, request, size: line.len() })),
-        Err(error)
-            if error.to_string().starts_with(&format!("unknown variant `{method}`, expected one of `initialize`")) =>
-        {
-            Err(refusal(NO_SUCH_METHOD, &error.to_string().replacen("variant", "method", 1)))
-        }
         Err(error) => Err(refusal(BAD_PARAMETERS, &format!("{method}: {error}"))),
+    }
+}
+
+/// Why a method's name alone is no [`Request`]. Serde tells an unknown name from missing parameters.
+#[derive(Debug, thiserror::Error)]
+enum MethodError {
+    #[error("there is no such method")]
+    Unknown { known: &'static [&'static str] },
+    #[error("the method takes parameters")]
+    LacksParameters,
+}
+
+impl serde::de::Error for MethodError {
+    fn custom<T: std::fmt::Display>(_: T) -> Self {
+        Self::LacksParameters
+    }
+
+    fn unknown_variant(_: &str, known: &'static [&'static str]) -> Self {
+        Self::Unknown { known }
     }
 }
 

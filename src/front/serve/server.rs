@@ -11,14 +11,19 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::answers::{self, Answer, Failure};
+use super::answers::{self, Answer};
 use super::commands::{self, Call, Handles};
 use super::requests::{Message, Request, Start};
 use super::sessions::Live;
-use super::{changes, files, jobs};
-use crate::front::cli::lines::{MAX_MESSAGE, Outgoing};
-use crate::front::cli::options::Workspace;
-use crate::front::cli::print;
+use super::{files, values};
+use crate::front::api::changes::{LaterChanges, UndoResult};
+use crate::front::api::command::RunResult;
+use crate::front::api::failure::{Failure, FailureKind};
+use crate::front::api::jobs::{ListResult, ReadRequest, ReadResult, WriteRequest};
+use crate::front::api::notices::Reader;
+use crate::front::api::options::Workspace;
+use crate::front::stdio::lines::{MAX_MESSAGE, Outgoing};
+use crate::front::stdio::print;
 
 const PROTOCOL: u32 = 1;
 /// For all the requests that are under way. Each counts as its line, and as at least `LEAST_SIZE`.
@@ -56,7 +61,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn no_session(number: u64) -> Failure {
-    Failure::new("lost", format_args!("the session {number} is closed, or was never started"), Some("start one"))
+    Failure::new(FailureKind::Lost, format_args!("the session {number} is closed, or was never started"))
+        .with_remedy("start one")
 }
 
 impl Slot {
@@ -112,12 +118,12 @@ impl Server {
             _ if self.is_initialized.load(Ordering::Relaxed) && !matches!(request, Request::Initialize { .. }) => {}
             _ => {
                 let message = format_args!("this server speaks the protocol {PROTOCOL}, and has not been asked for it");
-                return Err(Failure::invalid(message, &format!("begin with initialize {{\"protocol\": {PROTOCOL}}}")));
+                return Err(Failure::invalid(message, format!("begin with initialize {{\"protocol\": {PROTOCOL}}}")));
             }
         }
         let Ok(share) = self.budget.clone().try_acquire_many_owned(size.max(LEAST_SIZE) as u32) else {
             let message = "the requests under way are over the limit of 2,048, or of 256 MiB";
-            return Err(Failure::new("busy", message, Some("wait for some of their answers")));
+            return Err(Failure::new(FailureKind::Busy, message).with_remedy("wait for some of their answers"));
         };
         let key = id.as_ref().map(Value::to_string);
         if key.as_ref().is_some_and(|key| locked(&self.calls).contains_key(key)) {
@@ -167,7 +173,7 @@ impl Server {
                 let slot = locked(&self.sessions).remove(&session).ok_or_else(|| no_session(session))?;
                 // In a task of its own, so that it is seen through even if the client leaves.
                 let closed = self.tasks.spawn(slot.close(stop == Some(true))).await.map_err(anyhow::Error::from)?;
-                Ok(json!({ "notices": answers::notices(&closed?) }))
+                Ok(json!({ "notices": Reader::Program.notices(&closed?) }))
             }
             Request::Run(run) => {
                 let (used, window) = (self.session(run.session, call)?, run.window);
@@ -175,7 +181,8 @@ impl Server {
                 if window.is_some() {
                     call.notify("started", json!({})).await;
                 }
-                Ok(answers::outcome(&call.attend(execution, window, |_, _| false).await?))
+                let outcome = call.attend(execution, window, |_, _| false).await?;
+                Ok(json!(RunResult::streamed(&outcome)))
             }
             Request::File(file) => {
                 let used = self.session(file.session, call)?;
@@ -197,29 +204,45 @@ impl Server {
             Request::StartJob(run) => {
                 let used = self.session(run.session, call)?;
                 let command = commands::command(*run, &used.live.project)?;
-                Ok(jobs::describe(&call.unless_cancelled(used.live.jobs().start(command)).await?))
+                Ok(json!(call.unless_cancelled(used.live.jobs().start(command)).await?))
             }
             Request::ListJobs { session } => {
-                let all = call.unless_cancelled(self.session(session, call)?.live.jobs().list()).await?;
-                Ok(json!({ "jobs": all.iter().map(jobs::describe).collect::<Vec<_>>() }))
+                let jobs = call.unless_cancelled(self.session(session, call)?.live.jobs().list()).await?;
+                Ok(json!(ListResult { jobs }))
             }
             Request::ReadJob { session, job, from, follow } => {
-                let used = self.session(session, call)?;
-                call.unless_cancelled(jobs::read(used.live.jobs(), job, from.unwrap_or(0), follow == Some(true))).await
+                let request = ReadRequest { job, from: from.unwrap_or(0), follow: follow == Some(true) };
+                let output = call.unless_cancelled(request.send(&self.session(session, call)?.live.jobs())).await?;
+                Ok(json!(ReadResult::new(output, |bytes| json!({ "data": values::bytes(bytes) }))))
             }
             Request::WriteJob { session, job, data, close } => {
-                let (used, data) = (self.session(session, call)?, data.unwrap_or_default().0);
-                call.unless_cancelled(jobs::write(used.live.jobs(), job, &data, close == Some(true))).await
+                let request = WriteRequest { job, data: data.unwrap_or_default().0, close: close == Some(true) };
+                call.unless_cancelled(request.send(&self.session(session, call)?.live.jobs())).await?;
+                Ok(json!({}))
             }
             Request::WaitJob { session, job } => {
-                Ok(jobs::describe(&call.unless_cancelled(self.session(session, call)?.live.jobs().wait(job)).await?))
+                Ok(json!(call.unless_cancelled(self.session(session, call)?.live.jobs().wait(job)).await?))
             }
             Request::StopJob { session, job } => {
-                Ok(jobs::describe(&call.unless_cancelled(self.session(session, call)?.live.jobs().stop(job)).await?))
+                Ok(json!(call.unless_cancelled(self.session(session, call)?.live.jobs().stop(job)).await?))
             }
-            Request::ListChanges { session } => self.with_journal(session, call, changes::list).await,
-            Request::Diff(which) => self.with_journal(which.session, call, |it| changes::diff(it, which)).await,
-            Request::Undo(which) => self.with_journal(which.session, call, |it| changes::undo(it, which)).await,
+            Request::ListChanges { session } => {
+                self.with_journal(session, call, |journal| Ok(json!({ "entries": journal.entries()? }))).await
+            }
+            Request::Diff(which) => {
+                let session = which.session;
+                let diff = move |journal: &Journal| Ok(json!(which.into_request().diff(journal, Reader::Program)?));
+                self.with_journal(session, call, diff).await
+            }
+            Request::Undo(which) => {
+                let session = which.session;
+                let later_changes = LaterChanges::of_force_flag(which.force);
+                let undo = move |journal: &Journal| {
+                    let undone = which.into_request().undo(journal, later_changes)?;
+                    Ok(json!(UndoResult::new(undone, Reader::Program)))
+                };
+                self.with_journal(session, call, undo).await
+            }
         }
     }
 
@@ -245,14 +268,15 @@ impl Server {
 
     async fn start(&self, call: &Call, start: Start) -> Answer {
         if locked(&self.sessions).len() >= MAX_SESSIONS {
-            return Err(Failure::new("busy", "there are 1,024 sessions, which is the limit", Some("close some")));
+            return Err(Failure::new(FailureKind::Busy, "there are 1,024 sessions, which is the limit")
+                .with_remedy("close some"));
         }
         let (said, mut notices) = mpsc::unbounded_channel();
         // A named session keeps its observer, and may have more to say later.
         let (outgoing, id) = (call.outgoing.clone(), call.id.clone());
         tokio::spawn(async move {
             while let Some(notice) = notices.recv().await {
-                outgoing.send(answers::notification("notice", &id, answers::notice(&notice))).await;
+                outgoing.send(answers::notification("notice", &id, json!(Reader::Program.notice(&notice)))).await;
             }
         });
         self.unfinished_starts.fetch_add(1, Ordering::Relaxed);

@@ -10,10 +10,10 @@ use cofferdam_os::names::RealPath;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::answers::Failure;
 use super::requests::Start;
 use super::values::{self, Seconds, Text};
-use crate::front::cli::options::{Sandbox, Workspace, each, holder};
+use crate::front::api::failure::{Failure, FailureKind};
+use crate::front::api::options::{Sandbox, Workspace, each, holder};
 
 /// The options that one command can have.
 #[rustfmt::skip]
@@ -74,14 +74,14 @@ pub(super) fn flags(options: Map<String, Value>) -> Result<Sandbox, Failure> {
             });
         }
     }
-    Flags::try_parse_from(words).map(|flags| flags.sandbox).map_err(|error| {
-        let text = error.to_string();
-        let complaint = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().trim();
-        match complaint.split_once("\n  remedy: ") {
-            Some((complaint, own)) => Failure::invalid(complaint, own),
-            None => Failure::invalid(complaint, remedy),
+    match Flags::try_parse_from(words) {
+        Ok(flags) => Ok(flags.sandbox),
+        Err(error) => {
+            let mut failure = Failure::from(error);
+            failure.remedy.get_or_insert_with(|| remedy.to_owned());
+            Err(failure)
         }
-    })
+    }
 }
 
 pub(super) fn policy(options: Map<String, Value>, project: &Path) -> Result<ExecutionPolicy, Failure> {
@@ -106,7 +106,7 @@ impl Live {
         let options = sandbox.options(&Workspace { workspace, ..*usual })?.track_by_default();
         let options = each(options, sandbox.timeout, GlobalSandboxOptions::timeout);
         let real = |options: &GlobalSandboxOptions| {
-            options.workspace().real().map_err(|error| Failure::new("io", error, None))
+            options.workspace().real().map_err(|error| Failure::new(FailureKind::Io, error))
         };
         let (owner, info) = match name {
             None if existing => {
@@ -126,7 +126,8 @@ impl Live {
                 (Owner::Holder(named.existing().into()), Session::list(&options)?.into_iter().rfind(is_it))
             }
         };
-        let info = info.ok_or_else(|| Failure::new("lost", "the session has ended", Some("start it again")))?;
+        let info =
+            info.ok_or_else(|| Failure::new(FailureKind::Lost, "the session has ended").with_remedy("start it again"))?;
         let project = real(&options)?;
         let told = json!({
             "id": info.id,

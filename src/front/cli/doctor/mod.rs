@@ -12,10 +12,11 @@ use cofferdam_os::names::SYSTEM;
 
 use self::report::{Finding, Report, Status};
 use self::scratch::Scratch;
-use super::options::{Sandbox, Workspace};
-use super::run::clear_away;
-use super::signals::Signals;
-use super::{init, print};
+use super::init;
+use crate::front::api::options::{Sandbox, Workspace};
+use crate::front::stdio::one_run::clear_away;
+use crate::front::stdio::print;
+use crate::front::stdio::signals::Signals;
 
 const SEATBELT_DIFFERS: &str = "Seatbelt has no mounts or namespaces: home and TMPDIR are session folders, /tmp and \
     loopback are the host's, limits are refused, and ending a command's descendants is best effort";

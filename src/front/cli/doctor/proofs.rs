@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::front::api::failure::Failure;
 use anyhow::Result;
 use anyhow::ensure;
 use cofferdam::Quarantine;
@@ -11,7 +12,7 @@ use cofferdam_os::names::SYSTEM;
 use super::attempt::{self, Action, Turn};
 use super::report::{Finding, Status};
 use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
-use crate::front::cli::print;
+use crate::front::stdio::print;
 
 struct Prover<'a> {
     session: &'a Session,
@@ -55,12 +56,12 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
         findings.push(match plant(&session, script, &scratch.project().join(left)).await {
             Ok(true) => Finding::new(name, Status::Failed).because("it is still there"),
             Ok(false) => Finding::new(name, Status::Blocked),
-            Err(error) => Finding::new(name, Status::Unchecked).because(print::chain(&error)),
+            Err(error) => Finding::new(name, Status::Unchecked).because(Failure::from(error)),
         });
     }
     session.close().await;
     if let Err(error) = empty_quarantine(options, &scratch.project()) {
-        print::remark(format_args!("the test files are still in quarantine: {}", print::chain(&error)));
+        print::remark(format_args!("the test files are still in quarantine: {}", Failure::from(error)));
     }
     findings
 }
@@ -100,7 +101,7 @@ impl Prover<'_> {
         for (name, action) in actions {
             findings.push(match self.prove(&action).await {
                 Ok((status, detail)) => Finding { detail, ..Finding::new(name, status) },
-                Err(error) => Finding::new(name, Status::Unchecked).because(print::chain(&error)),
+                Err(error) => Finding::new(name, Status::Unchecked).because(Failure::from(error)),
             });
         }
         findings

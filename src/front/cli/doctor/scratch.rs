@@ -76,7 +76,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if let Err(error) = fs::remove_dir_all(&self.0) {
-            crate::front::cli::print::remark(format_args!("cannot remove {}: {error}", self.0.display()));
+            crate::front::stdio::print::remark(format_args!("cannot remove {}: {error}", self.0.display()));
         }
     }
 }

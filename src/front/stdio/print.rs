@@ -10,14 +10,8 @@ use cofferdam::{Notice, Stream};
 use cofferdam_os::console::write_all;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-/// Text with its control characters spelt out, since commands choose names that we quote.
-pub(crate) fn harmless(text: impl Display) -> String {
-    let is_disguise = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.to_string()
-        .chars()
-        .map(|c| if is_disguise(c) { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
-}
+use crate::front::api::failure::Failure;
+pub(crate) use crate::front::api::text::harmless;
 
 fn to_stderr(line: &str) {
     if let Some(bars) = layers().bars.take() {
@@ -98,23 +92,15 @@ pub(crate) fn lines(text: &str) {
     lines.for_each(|line| to_stderr(&format!("  {}", harmless(line.trim_start()))));
 }
 
-/// An error with its causes, which the library's own messages hold already.
-pub(crate) fn chain(error: &anyhow::Error) -> String {
-    let mut said = Vec::new();
-    for cause in error.chain() {
-        said.push(cause.to_string());
-        if cause.is::<cofferdam::Error>() {
-            break;
-        }
+pub(crate) fn failure(failure: Failure) {
+    lines(&failure.message);
+    if let Some(text) = &failure.remedy {
+        remedy(text);
     }
-    said.join(": ")
 }
 
-pub(crate) fn error(error: &anyhow::Error) {
-    lines(&chain(error));
-    if let Some(remedy) = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()?.remedy()) {
-        to_stderr(&format!("  remedy: {}", harmless(remedy)));
-    }
+pub(crate) fn remedy(remedy: &str) {
+    to_stderr(&format!("  remedy: {}", harmless(remedy)));
 }
 
 static LOST_OUTPUT: Mutex<Option<io::Error>> = Mutex::new(None);
@@ -128,8 +114,8 @@ pub(crate) fn escaped(json: &str) -> String {
     json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
 }
 
-pub(crate) fn json(value: serde_json::Value) {
-    line(escaped(&value.to_string()));
+pub(crate) fn json(value: impl serde::Serialize) {
+    line(escaped(&serde_json::json!(value).to_string()));
 }
 
 /// To standard output. A reader that has gone is no error; any other is kept for [`check`].

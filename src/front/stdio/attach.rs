@@ -7,14 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Output, Reason, Stdin};
+use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Reason, Stdin};
 use cofferdam_os::console;
-use serde_json::json;
 
-use super::options::{each, resolve};
 use super::runtime::on_own_thread;
 use super::signals::Signals;
 use super::{print, terminal};
+use crate::front::api::command::{self, Input, RunRequest, RunResult};
+use crate::front::api::notices::Reader;
+use crate::front::api::options::resolve;
 
 pub(crate) const TIMED_OUT: u8 = 124;
 /// How long the reader of our output has to take the rest, once the command has timed out.
@@ -33,10 +34,7 @@ pub(crate) struct What {
 
 impl What {
     pub(crate) fn command(&self) -> Command {
-        match self.words.split_first() {
-            Some((program, arguments)) => Command::new(program).args(arguments),
-            None => Command::shell(self.line.clone().unwrap_or_default()),
-        }
+        command::program(&self.words).unwrap_or_else(|| Command::shell(self.line.clone().unwrap_or_default()))
     }
 }
 
@@ -83,17 +81,22 @@ impl How {
     }
 
     pub(crate) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
-        let command = each(command, self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)), Command::cwd);
-        let command = each(command, timeout, Command::timeout);
-        let command = if !self.json && console::has_one_output() { command.merge_output() } else { command };
-        if self.has_terminal() {
-            command.terminal(terminal::size())
+        let input = if self.has_terminal() {
+            Input::Terminal(terminal::size())
         } else if self.runs_as != RunsAs::Job && console::is_input_null() {
             // An empty pipe would not do in its place: ripgrep would search that, and not the folder.
-            command
+            Input::None
         } else {
-            command.piped_stdin()
-        }
+            Input::Pipe
+        };
+        let request = RunRequest {
+            cwd: self.cwd.as_ref().map(|cwd| resolve(workspace, cwd)),
+            timeout,
+            input,
+            merges_output: !self.json && console::has_one_output(),
+            ..RunRequest::default()
+        };
+        request.apply(command)
     }
 
     /// Starts `command`, asking the user first if a rule wants that.
@@ -137,7 +140,9 @@ impl How {
         let status = status(&output.outcome);
         let report = move || {
             output.notices.iter().cloned().for_each(print::notice);
-            print::json(describe(&output, status));
+            let mut result = RunResult::captured(&output, Reader::Program);
+            result.exit_code = status;
+            print::json(result);
         };
         on_own_thread(report)?.await.map(|()| status)
     }
@@ -210,22 +215,4 @@ async fn copy(first: Event, mut execution: Execution, is_writing: &AtomicBool) -
         next = execution.next().await;
     }
     Ok(execution.wait().await?)
-}
-
-pub(crate) fn describe(output: &Output, exit_code: u8) -> serde_json::Value {
-    let Output { outcome, stdout, stderr, truncated, .. } = output;
-    json!({
-        "exit_code": exit_code,
-        "reason": outcome.reason,
-        "stdout": String::from_utf8_lossy(stdout),
-        "stderr": String::from_utf8_lossy(stderr),
-        "truncated": truncated,
-        "duration_ms": outcome.duration.as_millis() as u64,
-        "provider": outcome.provider,
-        "denials": outcome.denials,
-        "id": outcome.id,
-        "changes": outcome.changes,
-        "more_changes": outcome.more_changes,
-        "not_undoable": outcome.not_undoable,
-    })
 }

@@ -3,17 +3,15 @@
 use std::ffi::{OsStr, OsString};
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use cofferdam::{
-    Cpus, Domain, EnvFiles, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, Mode,
-    NamedSession, Network, ProviderChoice, Publication, User,
+    Cpus, Domain, EnvFiles, ExecutionPolicy, Fallback, GlobalSandboxOptions, Holder, HostAlias, Memory, Mode, Network,
+    ProviderChoice, Publication, User,
 };
 use cofferdam_os::portable::OsStrExt;
-
-use super::print;
+use cofferdam_policy::settings::parse_duration;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub(crate) struct Workspace {
@@ -79,22 +77,22 @@ pub(crate) struct Sandbox {
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
     /// Which rules apply: default, autoEdit, yolo or plan
-    #[arg(long, value_parser = parse::<Mode>)]
+    #[arg(long, value_parser = str::parse::<Mode>)]
     pub(crate) mode: Option<Mode>,
     /// Switch the sandbox on as Qwen Code does, where settings leave it off or unset
     #[arg(short, long)]
     sandbox: bool,
     /// auto, docker, podman, kubernetes, os, bwrap, linux, seatbelt, windows or none
-    #[arg(long, value_name = "NAME", value_parser = parse::<ProviderChoice>)]
+    #[arg(long, value_name = "NAME", value_parser = str::parse::<ProviderChoice>)]
     provider: Option<ProviderChoice>,
     /// `os`: use the system's own provider if the chosen one cannot start
-    #[arg(long, value_name = "os", value_parser = parse::<Fallback>)]
+    #[arg(long, value_name = "os", value_parser = str::parse::<Fallback>)]
     fallback: Option<Fallback>,
     /// The engine's image; `host` has this machine's own tools
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
     /// The network of an image build's steps [default: the engine's]
-    #[arg(long, value_name = "NETWORK", value_parser = parse::<Network>)]
+    #[arg(long, value_name = "NETWORK", value_parser = str::parse::<Network>)]
     build_network: Option<Network>,
     /// An engine's runtime, or a cluster's RuntimeClass
     #[arg(long, value_name = "NAME")]
@@ -112,7 +110,7 @@ pub(crate) struct Sandbox {
     #[arg(long, value_name = "NAME")]
     kube_namespace: Option<String>,
     /// Run as root, or as UID[:GID]
-    #[arg(long, value_parser = parse::<User>)]
+    #[arg(long, value_parser = str::parse::<User>)]
     user: Option<User>,
     /// Set a variable, or pass yours on even if it looks like a secret
     #[arg(short, long, value_name = "NAME[=VALUE]")]
@@ -133,7 +131,7 @@ pub(crate) struct Sandbox {
     #[arg(long, value_name = "PATH")]
     protect: Vec<PathBuf>,
     /// forbidden, or masked: readable, with the values that could be secrets replaced
-    #[arg(long, value_name = "HOW", value_parser = parse::<EnvFiles>)]
+    #[arg(long, value_name = "HOW", value_parser = str::parse::<EnvFiles>)]
     env_files: Option<EnvFiles>,
     /// Go without the project's package cache
     #[arg(long)]
@@ -148,13 +146,13 @@ pub(crate) struct Sandbox {
     #[arg(long)]
     read_only: bool,
     /// none, allowlist, open, host, or an engine's network
-    #[arg(long, value_parser = parse::<Network>)]
+    #[arg(long, value_parser = str::parse::<Network>)]
     network: Option<Network>,
     /// Allow connections to a domain: example.com, *.example.com, an address, each with :PORT if you like
-    #[arg(long, value_name = "DOMAIN", value_parser = parse::<Domain>)]
+    #[arg(long, value_name = "DOMAIN", value_parser = str::parse::<Domain>)]
     allow_domain: Vec<Domain>,
     /// Refuse connections to a domain, whatever else allows it
-    #[arg(long, value_name = "DOMAIN", value_parser = parse::<Domain>)]
+    #[arg(long, value_name = "DOMAIN", value_parser = str::parse::<Domain>)]
     deny_domain: Vec<Domain>,
     /// Let commands use the token in NAME with this host, without having it; also takes /PATH, and ,read-only ,method=M
     /// ,path=/P ,header=H or ,user=U
@@ -167,35 +165,23 @@ pub(crate) struct Sandbox {
     #[arg(long, value_name = "PORT")]
     allow_host_port: Vec<NonZeroU16>,
     /// Give a name an address
-    #[arg(long, value_name = "NAME:IP", value_parser = parse::<HostAlias>)]
+    #[arg(long, value_name = "NAME:IP", value_parser = str::parse::<HostAlias>)]
     add_host: Vec<HostAlias>,
     /// Let the host reach a port of the sandbox, on its loopback unless an address is given
-    #[arg(long, value_name = "[[ADDRESS:]HOST_PORT:]PORT", value_parser = parse::<Publication>)]
+    #[arg(long, value_name = "[[ADDRESS:]HOST_PORT:]PORT", value_parser = str::parse::<Publication>)]
     publish: Vec<Publication>,
     /// Limit memory, with no swap (512m, 2g)
-    #[arg(long, value_name = "SIZE", value_parser = parse::<Memory>)]
+    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Memory>)]
     memory: Option<Memory>,
     /// Limit processor time (2, 0.5)
-    #[arg(long, value_name = "N", value_parser = parse::<Cpus>)]
+    #[arg(long, value_name = "N", value_parser = str::parse::<Cpus>)]
     cpus: Option<Cpus>,
     /// Limit processes and threads [default: 4096, where that can be had]
     #[arg(long, value_name = "N")]
     pids: Option<NonZeroU32>,
     /// End a command, and all that it started, after this long (90s, 5m)
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) timeout: Option<Duration>,
-}
-
-pub(crate) fn parse<T: FromStr<Err = cofferdam::Error>>(text: &str) -> Result<T, String> {
-    text.parse().map_err(explained)
-}
-
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    cofferdam_policy::settings::parse_duration(text).map_err(explained)
-}
-
-fn explained(error: cofferdam::Error) -> String {
-    error.remedy().map_or_else(|| error.to_string(), |remedy| format!("{error}\n  remedy: {remedy}"))
 }
 
 impl Sandbox {
@@ -287,25 +273,6 @@ fn expand(path: &Path) -> PathBuf {
         .ok()
         .zip(std::env::home_dir())
         .map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
-}
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct SessionName {
-    /// The session's name within the project
-    #[arg(long = "session", id = "session", global = true, value_name = "NAME", default_value = NamedSession::DEFAULT)]
-    pub(crate) name: String,
-}
-
-impl Default for SessionName {
-    fn default() -> Self {
-        Self { name: NamedSession::DEFAULT.to_owned() }
-    }
-}
-
-impl SessionName {
-    pub(crate) fn open(&self, options: GlobalSandboxOptions) -> Result<NamedSession> {
-        Ok(NamedSession::new(options, &self.name, holder()?, print::notice)?)
-    }
 }
 
 pub(crate) fn this_program() -> Result<PathBuf> {

@@ -1,0 +1,9 @@
+//! This process's own standard streams, terminal and signals, and joining a command to them.
+
+pub(super) mod attach;
+pub(super) mod lines;
+pub(super) mod one_run;
+pub(super) mod print;
+pub(super) mod runtime;
+pub(super) mod signals;
+pub(super) mod terminal;

@@ -1,0 +1,64 @@
+//! A session that lives only as long as this process, and that a signal may interrupt.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cofferdam::{AuditLog, Command, GlobalSandboxOptions, Session};
+
+use super::attach::How;
+use super::print;
+use super::signals::Signals;
+
+/// Runs `command` in a session of its own.
+pub(crate) async fn once(options: GlobalSandboxOptions, command: Command, how: &How) -> Result<u8> {
+    let mut signals = Signals::listen()?;
+    let session = match start(options, Some(&command), &mut signals).await? {
+        Ok(session) => session,
+        Err(status) => return Ok(status),
+    };
+    let status =
+        match signals.unless_interrupted(how.spawn(command, async |command| session.spawn(command).await)).await {
+            Ok(Ok(execution)) => how.attach(execution, signals).await,
+            Ok(Err(error)) => Err(error.into()),
+            Err(status) => Ok(status),
+        };
+    session.close_before_exit().await.into_iter().for_each(print::notice);
+    status
+}
+
+/// Starts a session unless a signal comes first, in which case the inner error is the status to exit with.
+/// If the start fails, `command` is logged as not started.
+pub(crate) async fn start(
+    options: GlobalSandboxOptions,
+    command: Option<&Command>,
+    signals: &mut Signals,
+) -> Result<Result<Session, u8>> {
+    match signals.unless_interrupted(Session::start_observed(options.clone(), print::notice)).await {
+        Ok(Ok(session)) => Ok(Ok(session)),
+        Ok(Err(failure)) => {
+            if let Some(command) = command
+                && let Err(error) = AuditLog::record_failure(&options, command, &failure)
+            {
+                tracing::warn!(%error, "this command is missing from the audit log");
+            }
+            Err(failure.into())
+        }
+        Err(status) => {
+            // The abandoned start may have got as far as a container.
+            clear_away(&options).await?;
+            Ok(Err(status))
+        }
+    }
+}
+
+/// Gives the sessions that an interruption dropped five seconds to close, then removes their remains.
+pub(crate) async fn clear_away(options: &GlobalSandboxOptions) -> Result<()> {
+    for _ in 0..100 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        if Session::list(options)?.iter().all(|session| session.pid != std::process::id()) {
+            break;
+        }
+    }
+    cofferdam_core::session::sweep(options).await?;
+    Ok(())
+}
