@@ -14,7 +14,7 @@ cases![
 
 fn pages() -> Vec<(PathBuf, String)> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = top.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([top.join("README.md")]);
+    let files = top.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain(["README.md", "CHANGELOG.md"].map(|name| top.join(name)));
     files.map(|file| (file.clone(), fs::read_to_string(file).unwrap())).collect()
 }
 
