@@ -101,7 +101,7 @@ impl Error {
         Self { message, cause: Some(Cause::of(cause)), ..self }
     }
 
-    /// Names the step that it stopped. `step` completes "cannot …".
+    /// Names the step that this error stopped. `step` completes "cannot …".
     #[doc(hidden)]
     pub fn in_step(self, step: impl Display) -> Self {
         Self { message: format!("cannot {step}: {}", self.message), ..self }
@@ -110,11 +110,14 @@ impl Error {
     /// One error for several alternatives that all failed, with the first one's remedy.
     #[doc(hidden)]
     pub fn all_of(failures: Vec<Self>) -> Self {
-        let join = |all: Self, next: Self| Self { message: format!("{}; and {}", all.message, next.message), ..all };
-        failures
-            .into_iter()
-            .reduce(join)
-            .unwrap_or_else(|| Self::new(ErrorKind::Unavailable, "no provider is available"))
+        let mut failures = failures.into_iter();
+        let Some(mut all) = failures.next() else {
+            return Self::new(ErrorKind::Unavailable, "no provider is available");
+        };
+        for next in failures {
+            all.message = format!("{}; and {}", all.message, next.message);
+        }
+        all
     }
 
     /// Says where a bad value stands, which makes it an error in the settings.
@@ -123,7 +126,7 @@ impl Error {
         Self { kind: ErrorKind::Settings, message: format!("{place}: {}", self.message), ..self }
     }
 
-    /// What it is about.
+    /// What the error is about.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

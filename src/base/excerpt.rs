@@ -12,7 +12,8 @@ pub(crate) fn excerpt(text: impl Display) -> String {
         if text.len() <= limit {
             return text.to_owned();
         }
-        let (head, tail) = (text.floor_char_boundary(limit / 3), text.ceil_char_boundary(text.len() - limit / 3));
+        let head = text.floor_char_boundary(limit / 3);
+        let tail = text.ceil_char_boundary(text.len() - limit / 3);
         format!("{}[…]{}", &text[..head], &text[tail..])
     }
     let words: String = text.to_string().split_inclusive(' ').map(|word| cut(word, MAX_WORD)).collect();

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{IoContext, Result};
 
-/// A FIFO or a device in its place cannot hang us.
+/// Opens a regular file for reading. A FIFO or a device in its place is an error, and cannot hang us.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     open_with_size(path).map(|(file, _)| file)
 }
@@ -42,13 +42,9 @@ pub fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 /// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, and
 /// with any kind of line ending.
 pub fn decode_text(bytes: &[u8]) -> io::Result<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        String::from_utf16(&pairs.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok().filter(|_| odd.is_empty())
-    };
     let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     };
     let text = text.filter(|text| !text.contains('\0'));
@@ -56,7 +52,16 @@ pub fn decode_text(bytes: &[u8]) -> io::Result<String> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// The SHA-256 of `parts`, in hex. Where one part ends counts too.
+fn decode_utf16(bytes: &[u8], to_unit: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, odd_byte) = bytes.as_chunks();
+    if !odd_byte.is_empty() {
+        return None;
+    }
+    let units: Vec<_> = pairs.iter().map(|&pair| to_unit(pair)).collect();
+    String::from_utf16(&units).ok()
+}
+
+/// The SHA-256 of `parts`, in hex. Each part's length is hashed too, so the split between parts matters.
 pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     let mut hasher = Sha256::new();
     for part in parts {
@@ -66,7 +71,7 @@ pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// As [`unless_absent`], where commands cannot get at what is closed to us either.
+/// Like [`unless_absent`], but a denial of permission also gives None: what we cannot reach, commands cannot either.
 pub fn unless_out_of_reach<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
@@ -74,7 +79,7 @@ pub fn unless_out_of_reach<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// What is at `path` itself. None if nothing is, or if a folder above it is closed to us.
+/// The metadata of `path`, without following a link. None if it is absent, or a folder above it is closed to us.
 pub fn look_at(path: &Path) -> Result<Option<Details>> {
     unless_out_of_reach(own_details(path)).on("look at", path)
 }

@@ -32,7 +32,10 @@ impl Lock {
     pub fn try_acquire(path: &Path) -> Result<Option<Self>> {
         let key = Key::of_name(path).on("create", path)?;
         let is_ours = key.try_lock().on("lock", path)? && key.is_for(path);
-        Ok(is_ours.then(|| Self { path: path.to_owned(), key }))
+        if !is_ours {
+            return Ok(None);
+        }
+        Ok(Some(Self { path: path.to_owned(), key }))
     }
 }
 
@@ -42,11 +45,12 @@ impl Drop for Lock {
     }
 }
 
+/// Whether `path` still names the open `file`.
 pub fn is_at(file: &File, path: &Path) -> bool {
-    details_of(file)
-        .ok()
-        .zip(details(path).ok())
-        .is_some_and(|(held, named)| FileId::from(&held) == FileId::from(&named))
+    match (details_of(file), details(path)) {
+        (Ok(held), Ok(named)) => FileId::from(&held) == FileId::from(&named),
+        _ => false,
+    }
 }
 
 /// A lock on a folder.
@@ -58,13 +62,14 @@ impl FolderLock {
         Self::acquire_within(path, Duration::ZERO)
     }
 
-    /// The same, after waiting that long.
-    pub fn acquire_within(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+    /// Like [`Self::try_acquire`], but keeps trying until `timeout` has passed.
+    pub fn acquire_within(path: &Path, timeout: Duration) -> io::Result<Option<Self>> {
         let Some(key) = unless_absent(Key::of_folder(path))? else { return Ok(None) };
-        Ok((within(patience, || key.try_lock())? && key.is_for(path)).then_some(Self(key)))
+        let is_ours = retry_for(timeout, || key.try_lock())? && key.is_for(path);
+        Ok(is_ours.then_some(Self(key)))
     }
 
-    /// Waits for one that others may have at the same time. None if the folder has gone.
+    /// Waits for a shared lock, which other processes may hold at the same time. None if the folder has gone.
     pub fn share(path: &Path) -> io::Result<Option<Self>> {
         let Some(key) = unless_absent(Key::of_folder(path))? else { return Ok(None) };
         key.share()?;
@@ -79,7 +84,8 @@ impl FolderLock {
         self.0.unlock()
     }
 
-    /// In doubt it is, so that nothing of a live session is removed.
+    /// Whether a process holds the folder's exclusive lock. True in doubt, so that nothing of a live session is
+    /// removed.
     pub fn is_held(path: &Path) -> bool {
         match Key::of_folder(path) {
             Ok(key) => !matches!(key.try_share(), Ok(true)),
@@ -88,22 +94,23 @@ impl FolderLock {
     }
 }
 
-/// Opens a file that whoever has its lock may move or remove, and says whether it could be locked within that time.
+/// Opens a file that the holder of its lock may move or remove. Also returns whether it was locked within `timeout`.
 /// `options` must include reading.
-pub fn open_current(path: &Path, options: &fs::OpenOptions, patience: Duration) -> io::Result<(File, bool)> {
+pub fn open_current(path: &Path, options: &fs::OpenOptions, timeout: Duration) -> io::Result<(File, bool)> {
     loop {
         let file = options.open(path)?;
-        let is_locked = within(patience, || locking::try_lock(&file))?;
+        let is_locked = retry_for(timeout, || locking::try_lock(&file))?;
         if is_at(&file, path) {
             return Ok((file, is_locked));
         }
     }
 }
 
-fn within(patience: Duration, attempt: impl Fn() -> io::Result<bool>) -> io::Result<bool> {
+/// Repeats `attempt` until it returns true. False if `timeout` passes first.
+fn retry_for(timeout: Duration, attempt: impl Fn() -> io::Result<bool>) -> io::Result<bool> {
     let began = Instant::now();
     while !attempt()? {
-        if began.elapsed() >= patience {
+        if began.elapsed() >= timeout {
             return Ok(false);
         }
         std::thread::sleep(Duration::from_micros(200));

@@ -45,8 +45,8 @@ pub enum Goal {
 }
 
 impl Goal {
-    /// What stands between a finding and its remedy.
-    fn lead(self) -> &'static str {
+    /// The words between a finding and its remedy.
+    fn connective(self) -> &'static str {
         match self {
             Self::Allow => "; to allow it: ",
             Self::Avoid => "; to avoid that: ",
@@ -124,7 +124,7 @@ impl Notice {
             Some(advice) => advice.finding,
             None => self.message,
         };
-        let message = excerpt(format_args!("{finding}{}{remedy}", goal.lead()));
+        let message = excerpt(format_args!("{finding}{}{remedy}", goal.connective()));
         Self { message, advice: Some(Box::new(Advice { finding, goal, remedy })), ..self }
     }
 
@@ -133,7 +133,7 @@ impl Notice {
         self.advice.as_ref().map(|advice| &advice.remedy)
     }
 
-    /// With its remedy put as a model can pass it on.
+    /// This notice, with its remedy worded so that a model can pass it on.
     #[doc(hidden)]
     pub fn for_model(self) -> Self {
         let Some(advice) = &self.advice else { return self };
@@ -157,14 +157,14 @@ impl Display for Notice {
 /// Where notices go as they arise.
 pub type Observer = Arc<dyn Fn(Notice) + Send + Sync>;
 
-/// An observer, and the notices that it has been given.
+/// An observer that collects all notices but those of progress, and the list that it fills.
 pub fn collector() -> (Observer, Arc<Mutex<Vec<Notice>>>) {
-    let said = Arc::new(Mutex::new(Vec::new()));
-    let keeper = said.clone();
+    let notices = Arc::new(Mutex::new(Vec::new()));
+    let sink = notices.clone();
     let observer = move |notice: Notice| {
         if notice.kind != NoticeKind::Progress {
-            locked(&keeper).push(notice);
+            locked(&sink).push(notice);
         }
     };
-    (Arc::new(observer), said)
+    (Arc::new(observer), notices)
 }

@@ -12,6 +12,7 @@ use cofferdam_os::portable::{self, DetailsExt, DirBuilderExt, MetadataExt, OpenO
 use crate::error::{Error, ErrorKind, IoContext, Result};
 use crate::files::list;
 
+/// The state folder, where Cofferdam keeps its own files on the host.
 #[derive(Clone, Debug)]
 pub struct State {
     root: PathBuf,
@@ -37,7 +38,8 @@ impl State {
     /// One of its subfolders, made if need be.
     pub fn folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.root.join(name);
-        private_folder(&folder).map(|()| folder)
+        private_folder(&folder)?;
+        Ok(folder)
     }
 }
 
@@ -55,8 +57,11 @@ pub fn touch(path: &Path) -> Result<()> {
     if path.exists() {
         return Ok(());
     }
-    path.parent().map_or(Ok(()), private_folder)?;
-    File::create(path).map(drop).on("create", path)
+    if let Some(folder) = path.parent() {
+        private_folder(folder)?;
+    }
+    File::create(path).on("create", path)?;
+    Ok(())
 }
 
 /// Replaces `path` in one step, so that no reader sees half of it.
@@ -69,17 +74,24 @@ pub fn write_atomically(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         drop(file);
         fs::rename(&draft, path)
     };
-    write().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", path)
+    let written = write();
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written.on("write", path)
 }
 
-/// A folder that cannot be listed could hold anything, so it counts as more than any limit.
+/// The bytes of disk that a tree uses. A folder that cannot be listed could hold anything, so it gives `u64::MAX`.
 pub fn size_of_tree(top: &Path) -> u64 {
-    let (mut pending, mut size) = (vec![top.to_owned()], 0_u64);
+    let mut pending = vec![top.to_owned()];
+    let mut size = 0_u64;
     while let Some(folder) = pending.pop() {
         let Ok(entries) = list(&folder) else { return u64::MAX };
         for (path, kind) in entries {
             size += portable::own_details(&path).map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
-            pending.extend(kind.is_dir().then_some(path));
+            if kind.is_dir() {
+                pending.push(path);
+            }
         }
     }
     size

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// None of our critical sections leaves its data half changed, so poisoning tells nothing.
+/// Locks `mutex` and ignores poisoning, since none of our critical sections leaves its data half changed.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -16,7 +16,8 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let timed = move || {
-        let (began, result) = (std::time::Instant::now(), work());
+        let began = std::time::Instant::now();
+        let result = work();
         tracing::trace!(took = ?began.elapsed(), "{step}");
         result
     };

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
-/// Windows keep an honest peer far below this. Past it, the peer has stopped reading.
+/// Flow control keeps an honest peer far below this. Past it, the peer has stopped reading.
 const MAX_BACKLOG: usize = 512 << 20;
 
 #[derive(Debug, PartialEq)]
@@ -25,12 +25,12 @@ pub struct Reader<R> {
     stream: R,
     buffer: BytesMut,
     /// Grows with use, so that quiet streams stay small and busy ones take few reads.
-    appetite: usize,
+    read_size: usize,
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
     pub fn new(stream: R) -> Self {
-        Self { stream, buffer: BytesMut::new(), appetite: 4096 }
+        Self { stream, buffer: BytesMut::new(), read_size: 4096 }
     }
 
     /// The next frame and its channel, or `None` at the stream's end. Safe to cancel.
@@ -38,7 +38,9 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         loop {
             let header = Header::decode(&self.buffer)?;
             let needed = HEADER + header.map_or(0, |header| header.length);
-            if let Some(header) = header.filter(|_| self.buffer.len() >= needed) {
+            if let Some(header) = header
+                && self.buffer.len() >= needed
+            {
                 self.buffer.advance(HEADER);
                 let body = self.buffer.split_to(header.length).freeze();
                 let frame = match header.pipe {
@@ -48,8 +50,8 @@ impl<R: AsyncRead + Unpin> Reader<R> {
                 return Ok(Some((header.channel, frame)));
             }
             if self.buffer.capacity() < needed {
-                self.buffer.reserve(self.appetite.max(needed - self.buffer.len()));
-                self.appetite = (self.appetite * 2).min(2 * CHUNK);
+                self.buffer.reserve(self.read_size.max(needed - self.buffer.len()));
+                self.read_size = (self.read_size * 2).min(2 * CHUNK);
             }
             if self.stream.read_buf(&mut self.buffer).await? == 0 {
                 return Ok(None);
@@ -82,6 +84,7 @@ impl Sender {
         (sender, backlog.write_to(stream))
     }
 
+    /// A sender that has no stream yet, and the backlog in which its frames wait.
     pub fn unattached() -> (Self, Backlog) {
         let (queue, frames) = mpsc::unbounded_channel();
         let backlog = Arc::new(AtomicUsize::new(0));

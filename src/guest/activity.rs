@@ -19,10 +19,16 @@ const MAX_THREADS: usize = 4096;
 pub(crate) struct Activity {
     file: Option<File>,
     alive: BTreeSet<u32>,
-    /// The count of what has run, and since when it has been that.
-    still: Option<(u64, Instant)>,
+    /// The latest [`Counters::ran`], and since when it has had that value.
+    unchanged: Option<Unchanged>,
     /// Keepers that have no child left and are about to exit. Counted, their exit would pass for a job's work.
-    leaving: Vec<Pid>,
+    exiting_keepers: Vec<Pid>,
+}
+
+#[derive(Clone, Copy)]
+struct Unchanged {
+    ran: u64,
+    since: Instant,
 }
 
 impl Activity {
@@ -44,7 +50,7 @@ impl Activity {
 
     pub(crate) fn begin(&mut self, channel: u32) {
         self.alive.insert(channel);
-        self.still = None;
+        self.unchanged = None;
         self.write();
     }
 
@@ -54,31 +60,33 @@ impl Activity {
         }
     }
 
+    /// Leaves `keeper`, which is about to exit, out of the counters.
     pub(crate) fn dismiss(&mut self, keeper: Pid) {
-        self.forget_those_gone();
-        self.leaving.push(keeper);
+        self.forget_exited_keepers();
+        self.exiting_keepers.push(keeper);
     }
 
-    fn forget_those_gone(&mut self) {
-        self.leaving.retain(|&keeper| process::test_kill_process(keeper).is_ok());
+    fn forget_exited_keepers(&mut self) {
+        self.exiting_keepers.retain(|&keeper| process::test_kill_process(keeper).is_ok());
     }
 
     fn counters(&mut self) -> Option<Counters> {
-        self.forget_those_gone();
-        counters(&self.leaving)
+        self.forget_exited_keepers();
+        counters(&self.exiting_keepers)
     }
 
-    /// Also notes for how long before `kill` no process had run.
+    /// Ends all commands through `kill`, and records for how long before that no process had run.
     pub(crate) fn end_all(mut self, kill: impl FnOnce()) {
         if !self.is_busy() {
             return kill();
         }
         let until = Instant::now();
-        let still = self.still.filter(|(ran, _)| self.counters().is_some_and(|now| now.ran == Some(*ran)));
+        let unchanged =
+            self.unchanged.filter(|earlier| self.counters().is_some_and(|now| now.ran == Some(earlier.ran)));
         kill();
         self.alive.clear();
-        match (&self.file, still) {
-            (Some(file), Some((_, since))) => {
+        match (&self.file, unchanged) {
+            (Some(file), Some(Unchanged { since, .. })) => {
                 let ago = |time: Instant| (time.elapsed().as_micros() as u64).to_le_bytes();
                 let _ = file.write_at(&[&[IDLE][..], &ago(since), &ago(until)].concat(), 0);
             }
@@ -92,8 +100,8 @@ impl Activity {
         }
         let counted = self.counters();
         let ran = counted.and_then(|counted| counted.ran);
-        if ran != self.still.map(|(ran, _)| ran) {
-            self.still = ran.map(|ran| (ran, Instant::now()));
+        if ran != self.unchanged.map(|earlier| earlier.ran) {
+            self.unchanged = ran.map(|ran| Unchanged { ran, since: Instant::now() });
         }
         counted
     }
@@ -105,20 +113,24 @@ impl Activity {
     }
 }
 
-/// None without Linux's `/proc`, or if it does not give what is needed.
-fn counters(leaving: &[Pid]) -> Option<Counters> {
+/// Digests the counters of all processes but `exiting_keepers`. None without Linux's `/proc`, or if that lacks a needed
+/// field.
+fn counters(exiting_keepers: &[Pid]) -> Option<Counters> {
     if !cfg!(target_os = "linux") || !process::getpid().is_init() {
         return None;
     }
-    let (mut ran, mut opaque) = (DefaultHasher::new(), DefaultHasher::new());
-    let (mut written, mut threads, mut is_running) = (0_u64, 0, false);
+    let mut ran = DefaultHasher::new();
+    let mut wrote = DefaultHasher::new();
+    let mut written = 0_u64;
+    let mut threads = 0;
+    let mut is_running = false;
     let mut pids: Vec<_> = tree::descendants(process::getpid(), &[]).into_iter().map(Pid::as_raw_pid).collect();
     pids.sort_unstable();
     for pid in pids {
         let folder = Path::new("/proc").join(pid.to_string());
         let Some(status) = read(&folder.join("status")) else { continue };
-        // Any other process that has such a number by now is below a keeper.
-        if leaving.iter().any(|keeper| keeper.as_raw_pid() == pid) && number(&status, "PPid:") <= Some(1) {
+        // A process that has since been given a keeper's id is below another keeper, so its parent tells it apart.
+        if exiting_keepers.iter().any(|keeper| keeper.as_raw_pid() == pid) && number(&status, "PPid:") <= Some(1) {
             continue;
         }
         let mut switches = 0;
@@ -139,13 +151,15 @@ fn counters(leaving: &[Pid]) -> Option<Counters> {
             Some(bytes) if waits => written = written.wrapping_add(bytes),
             // A keeper cannot be looked into, but writes nothing itself. Its children's faults show whether one has ended.
             _ if number(&status, "PPid:")? == 1 => {
-                (pid, read(&folder.join("stat"))?.rsplit(')').next()?.split_whitespace().nth(8)?).hash(&mut opaque);
+                let stat = read(&folder.join("stat"))?;
+                let child_faults = stat.rsplit(')').next()?.split_whitespace().nth(8)?;
+                (pid, child_faults).hash(&mut wrote);
             }
-            _ => (pid, switches).hash(&mut opaque),
+            _ => (pid, switches).hash(&mut wrote),
         }
     }
-    written.hash(&mut opaque);
-    Some(Counters { ran: (!is_running).then(|| ran.finish()), wrote: opaque.finish() })
+    written.hash(&mut wrote);
+    Some(Counters { ran: (!is_running).then(|| ran.finish()), wrote: wrote.finish() })
 }
 
 fn read(file: &Path) -> Option<String> {

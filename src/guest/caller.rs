@@ -7,8 +7,8 @@ use std::os::unix::process::CommandExt;
 use crate::step::Step;
 use crate::sys;
 
-/// A descriptor that our caller leaked would be a way out of a sandbox, or keep its pipe open for
-/// as long as a session lives. And `/dev/tty` would open the caller's terminal.
+/// Closes inherited descriptors and starts a new session. A descriptor that our caller leaked would be a way out of a
+/// sandbox, or keep its pipe open for as long as a session lives. And `/dev/tty` would open the caller's terminal.
 pub(crate) fn leave_caller() {
     sys::close_others(None);
     let _ = rustix::process::setsid();

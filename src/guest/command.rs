@@ -18,12 +18,12 @@ pub(crate) struct Command {
     pub(crate) keeper: Pid,
     reports: OwnedFd,
     terminal: Option<OwnedFd>,
-    /// Also the first process's own id.
+    /// The process group, which is also the id of the first process. None until the keeper reports it.
     pub(crate) group: Option<Pid>,
     /// Signals that came before the process group existed.
     early_signals: Vec<Signal>,
     state: State,
-    doomed: bool,
+    kill_requested: bool,
 }
 
 #[derive(PartialEq)]
@@ -34,8 +34,10 @@ enum State {
     Done,
 }
 
-pub enum Change {
+/// A change in a command's state, as its keeper reports it.
+pub enum StateChange {
     Ended(Ending),
+    /// No process of the command is left.
     Gone,
     /// The keeper was killed, so its processes are now the guest's own children.
     Abandoned,
@@ -44,41 +46,64 @@ pub enum Change {
 /// The guest's ends of a command's standard streams.
 pub(crate) type Ends = Vec<(Pipe, OwnedFd)>;
 
+/// Both sides of a new command's standard streams.
+struct Streams {
+    /// The command's input, output and error.
+    stdio: [OwnedFd; 3],
+    ends: Ends,
+    /// The controlling side of the command's terminal, if it has one.
+    terminal: Option<OwnedFd>,
+}
+
+impl Streams {
+    fn on_terminal(size: TerminalSize) -> io::Result<Self> {
+        let (ours, theirs) = open_terminal(size)?;
+        let ends = vec![(Pipe::In, ours.try_clone()?), (Pipe::Out, ours.try_clone()?)];
+        Ok(Self { stdio: [theirs.try_clone()?, theirs.try_clone()?, theirs], ends, terminal: Some(ours) })
+    }
+
+    fn on_pipes(spawn: &Spawn) -> io::Result<Self> {
+        let (out, stdout) = io::pipe()?;
+        let mut ends = vec![(Pipe::Out, out.into())];
+        let stderr = if spawn.merges_output {
+            stdout.try_clone()?
+        } else {
+            let (err, stderr) = io::pipe()?;
+            ends.push((Pipe::Err, err.into()));
+            stderr
+        };
+        let stdin = if spawn.input == Input::Pipe {
+            let (stdin, ours) = io::pipe()?;
+            ends.push((Pipe::In, ours.into()));
+            stdin.into()
+        } else {
+            File::open("/dev/null")?.into()
+        };
+        Ok(Self { stdio: [stdin, stdout.into(), stderr.into()], ends, terminal: None })
+    }
+}
+
 impl Command {
     pub(crate) fn start(spawn: &Spawn) -> io::Result<(Self, Ends)> {
-        let (stdio, ends, terminal) = match spawn.input {
-            Input::Terminal(size) => {
-                let (ours, theirs) = open_terminal(size)?;
-                let ends = vec![(Pipe::In, ours.try_clone()?), (Pipe::Out, ours.try_clone()?)];
-                ([theirs.try_clone()?, theirs.try_clone()?, theirs], ends, Some(ours))
-            }
-            Input::Null | Input::Pipe => {
-                let (out, stdout) = io::pipe()?;
-                let mut ends = vec![(Pipe::Out, out.into())];
-                let stderr = if spawn.merges_output {
-                    stdout.try_clone()?
-                } else {
-                    let (err, stderr) = io::pipe()?;
-                    ends.push((Pipe::Err, err.into()));
-                    stderr
-                };
-                let stdin = if spawn.input == Input::Pipe {
-                    let (stdin, ours) = io::pipe()?;
-                    ends.push((Pipe::In, ours.into()));
-                    stdin.into()
-                } else {
-                    File::open("/dev/null")?.into()
-                };
-                ([stdin, stdout.into(), stderr.into()], ends, None)
-            }
+        let Streams { stdio, ends, terminal } = match spawn.input {
+            Input::Terminal(size) => Streams::on_terminal(size)?,
+            Input::Null | Input::Pipe => Streams::on_pipes(spawn)?,
         };
         let (reports, reporter) = io::pipe()?;
-        let (reporter, guest) = (reporter.into(), process::getpid());
+        let reporter = OwnedFd::from(reporter);
+        let guest = process::getpid();
         rustix::io::ioctl_fionbio(&reports, true)?;
         let keeper = sys::fork(|| keeper::keep(spawn, &stdio, &reporter, guest))?;
-        let (group, early_signals) = (None, Vec::new());
-        let reports = reports.into();
-        Ok((Self { keeper, reports, terminal, group, early_signals, state: State::Running, doomed: false }, ends))
+        let command = Self {
+            keeper,
+            reports: reports.into(),
+            terminal,
+            group: None,
+            early_signals: Vec::new(),
+            state: State::Running,
+            kill_requested: false,
+        };
+        Ok((command, ends))
     }
 
     pub(crate) fn reports(&self) -> BorrowedFd<'_> {
@@ -86,42 +111,46 @@ impl Command {
     }
 
     /// Reads what the keeper has to say.
-    pub(crate) fn changes(&mut self) -> Vec<Change> {
+    pub(crate) fn read_changes(&mut self) -> Vec<StateChange> {
         let mut changes = Vec::new();
         let mut buffer = [0; 1024];
         while let Ok(length) = rustix::io::read(&self.reports, &mut buffer) {
             if length == 0 {
                 if self.state == State::Running {
-                    changes.push(Change::Ended(Ending::Signaled(libc::SIGKILL as u8)));
+                    changes.push(StateChange::Ended(Ending::Signaled(libc::SIGKILL as u8)));
                 }
-                changes.push(Change::Abandoned);
+                changes.push(StateChange::Abandoned);
                 break;
             }
             let mut rest = &buffer[..length];
             while let Ok((report, after)) = postcard::take_from_bytes(rest) {
                 rest = after;
-                changes.extend(self.take(report));
+                if let Some(change) = self.apply_report(report) {
+                    changes.push(change);
+                }
             }
             if self.state == State::Done {
-                changes.push(Change::Gone);
+                changes.push(StateChange::Gone);
                 break;
             }
         }
         changes
     }
 
-    fn take(&mut self, report: Report) -> Option<Change> {
+    fn apply_report(&mut self, report: Report) -> Option<StateChange> {
         match report {
             Report::Running(pid) => {
                 self.group = Pid::from_raw(pid.max(0));
-                std::mem::take(&mut self.early_signals).into_iter().for_each(|signal| self.signal(signal));
-                if self.doomed {
+                for signal in std::mem::take(&mut self.early_signals) {
+                    self.signal(signal);
+                }
+                if self.kill_requested {
                     self.kill();
                 }
             }
             Report::Ended(ending) if self.state == State::Running => {
                 self.state = State::Ended;
-                return Some(Change::Ended(ending));
+                return Some(StateChange::Ended(ending));
             }
             Report::Done if self.state == State::Ended => self.state = State::Done,
             Report::Ended(_) | Report::Done => {}
@@ -137,10 +166,12 @@ impl Command {
 
     pub(crate) fn kill(&mut self) {
         // The keeper may not have forked yet; then this runs again once it has.
-        self.doomed = true;
+        self.kill_requested = true;
         tree::kill_below(self.keeper, &[]);
         // macOS has no way to adopt orphans, so the group is the only trace of them.
-        if let Some(group) = self.group.filter(|_| cfg!(target_os = "macos")) {
+        if cfg!(target_os = "macos")
+            && let Some(group) = self.group
+        {
             let _ = process::kill_process_group(group, process::Signal::KILL);
         }
         let _ = process::kill_process(self.keeper, process::Signal::CONT);

@@ -2,6 +2,7 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_os::tree::{LastFolder, Reading, Tree};
@@ -9,13 +10,13 @@ use cofferdam_os::tree_change::Edit;
 use cofferdam_protocol::sync::{Action, BATCH, Change, Item, Order, Reply, Request, Trouble, What};
 
 /// An item's size in a message, besides its names and data.
-const ITEM: usize = 64;
+const ITEM_OVERHEAD: usize = 64;
 
-/// By root.
+/// The folders of which this sandbox has a copy, by their roots.
 #[derive(Default)]
-pub struct Copies(BTreeMap<PathBuf, Copy>);
+pub struct Copies(BTreeMap<PathBuf, ProjectCopy>);
 
-struct Copy {
+struct ProjectCopy {
     tree: Tree,
     /// The folders that have changed, and that the host has not been told of. None if any may have.
     changed: Option<BTreeSet<PathBuf>>,
@@ -30,25 +31,35 @@ struct Copy {
 impl Copies {
     /// Whether there are copies, and asking for their changes would bring nothing.
     pub fn are_unchanged(&mut self) -> bool {
-        !self.0.is_empty() && self.0.values_mut().all(|copy| copy.hear().as_ref().is_some_and(BTreeSet::is_empty))
+        !self.0.is_empty()
+            && self.0.values_mut().all(|copy| copy.collect_changes().as_ref().is_some_and(BTreeSet::is_empty))
     }
 
     pub fn answer(&mut self, root: &Path, request: Request) -> Result<Reply, Trouble> {
         let copy = match self.0.entry(root.to_owned()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                let (items, to_list, to_read) = Default::default();
-                let (tree, changed) = (Tree::open(root)?, Some(BTreeSet::new()));
-                place.insert(Copy { tree, changed, items, to_list, to_read, reading: None, writing: None })
-            }
+            Entry::Vacant(place) => place.insert(ProjectCopy::open(root)?),
         };
-        copy.take(request);
+        copy.start_answer(request);
         Ok(copy.reply())
     }
 }
 
-impl Copy {
-    fn hear(&mut self) -> &mut Option<BTreeSet<PathBuf>> {
+impl ProjectCopy {
+    fn open(root: &Path) -> io::Result<Self> {
+        Ok(Self {
+            tree: Tree::open(root)?,
+            changed: Some(BTreeSet::new()),
+            items: VecDeque::new(),
+            to_list: VecDeque::new(),
+            to_read: VecDeque::new(),
+            reading: None,
+            writing: None,
+        })
+    }
+
+    /// Adds the tree's latest changes to `changed`, and returns that field.
+    fn collect_changes(&mut self) -> &mut Option<BTreeSet<PathBuf>> {
         match (&mut self.changed, self.tree.changes()) {
             (Some(known), Some(more)) => known.extend(more),
             _ => self.changed = None,
@@ -56,13 +67,17 @@ impl Copy {
         &mut self.changed
     }
 
-    fn take(&mut self, request: Request) {
+    fn start_answer(&mut self, request: Request) {
         if request != Request::More {
-            (self.items, self.to_list, self.to_read, self.reading) = Default::default();
+            // Forget what is left of the last answer.
+            self.items = VecDeque::new();
+            self.to_list = VecDeque::new();
+            self.to_read = VecDeque::new();
+            self.reading = None;
         }
         match request {
             Request::More => {}
-            Request::Changes => match self.hear().replace(BTreeSet::new()) {
+            Request::Changes => match self.collect_changes().replace(BTreeSet::new()) {
                 Some(folders) => self.items.extend(folders.into_iter().map(Item::Changed)),
                 None => self.items.push_back(Item::AnythingChanged),
             },
@@ -70,19 +85,28 @@ impl Copy {
             Request::Read(files) => self.to_read = files.into(),
             Request::Apply(orders) => {
                 let mut last = LastFolder::default();
-                orders.into_iter().for_each(|order| self.obey(order, &mut last));
+                for order in orders {
+                    self.apply(order, &mut last);
+                }
             }
         }
     }
 
-    fn obey(&mut self, order: Order, last: &mut LastFolder) {
+    fn apply(&mut self, order: Order, last: &mut LastFolder) {
         let done = match (order, self.writing.take()) {
             (Order::Change(change @ Change { action: Action::Write { .. }, .. }), _) => {
-                return self.writing = Some(self.tree.begin_in_copy(change, last));
+                self.writing = Some(self.tree.begin_in_copy(change, last));
+                return;
             }
             (Order::Change(change), _) => self.tree.begin_in_copy(change, last).and_then(Edit::finish),
-            (Order::Data(bytes), writing) => {
-                return self.writing = writing.map(|edit| edit.and_then(|mut edit| edit.write(&bytes).map(|()| edit)));
+            (Order::Data(bytes), mut writing) => {
+                if let Some(Ok(edit)) = &mut writing
+                    && let Err(trouble) = edit.write(&bytes)
+                {
+                    writing = Some(Err(trouble));
+                }
+                self.writing = writing;
+                return;
             }
             (Order::Finish, Some(edit)) => edit.and_then(Edit::finish),
             (Order::Finish | Order::Abandon, _) => Err(Trouble::Changed),
@@ -91,13 +115,14 @@ impl Copy {
     }
 
     fn reply(&mut self) -> Reply {
-        let (mut reply, mut size) = (Reply::default(), 0);
-        while let Some(item) = self.next() {
+        let mut reply = Reply::default();
+        let mut size = 0;
+        while let Some(item) = self.next_item() {
             size += match &item {
-                Item::Changed(path) => ITEM + path.as_os_str().len(),
-                Item::Entry(name, stat) if let What::Link(text) = &stat.what => ITEM + name.len() + text.len(),
-                Item::Entry(name, _) => ITEM + name.len(),
-                Item::Data(bytes) => ITEM + bytes.len(),
+                Item::Changed(path) => ITEM_OVERHEAD + path.as_os_str().len(),
+                Item::Entry(name, stat) if let What::Link(text) = &stat.what => ITEM_OVERHEAD + name.len() + text.len(),
+                Item::Entry(name, _) => ITEM_OVERHEAD + name.len(),
+                Item::Data(bytes) => ITEM_OVERHEAD + bytes.len(),
                 // The answer to `Apply` always fits.
                 Item::AnythingChanged | Item::End(_) => 0,
             };
@@ -109,7 +134,7 @@ impl Copy {
         reply
     }
 
-    fn next(&mut self) -> Option<Item> {
+    fn next_item(&mut self) -> Option<Item> {
         loop {
             if let Some(item) = self.items.pop_front() {
                 return Some(item);
@@ -128,10 +153,14 @@ impl Copy {
                     Err(trouble) => return Some(Item::End(Err(trouble))),
                 }
             } else {
-                let listed = self.tree.list(&self.to_list.pop_front()?);
-                let end = listed.as_ref().map(|_| None).map_err(Trouble::clone);
-                self.items.extend(listed.into_iter().flatten().map(|(name, stat)| Item::Entry(name, stat)));
-                self.items.push_back(Item::End(end));
+                let folder = self.to_list.pop_front()?;
+                match self.tree.list(&folder) {
+                    Ok(entries) => {
+                        self.items.extend(entries.into_iter().map(|(name, stat)| Item::Entry(name, stat)));
+                        self.items.push_back(Item::End(Ok(None)));
+                    }
+                    Err(trouble) => self.items.push_back(Item::End(Err(trouble))),
+                }
             }
         }
     }

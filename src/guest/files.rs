@@ -10,11 +10,11 @@ use cofferdam_protocol::file::{FileCall, FileInfo, FileKind, MAX_WRITE};
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
-/// Returns 0, or the number of the error.
+/// Carries out `call` on `path`. Returns 0, or the number of the error.
 pub(crate) fn call(call: FileCall, path: &Path) -> u8 {
     let mut output = io::BufWriter::new(io::stdout().lock());
-    let Err(error) = carry_out(call, path, &mut output).and_then(|()| output.flush()) else { return 0 };
-    // As other programs say it, which is how the host tells a denial.
+    let Err(error) = carry_out(call, path, &mut output) else { return 0 };
+    // Worded as other programs word it, since that is how the host recognises a denial.
     let text = error.to_string();
     let _ = writeln!(io::stderr(), "{}: {}", path.display(), text.split(" (os error").next().unwrap_or_default());
     errno_of(&error).and_then(|code| u8::try_from(code).ok()).unwrap_or(libc::EIO as u8)
@@ -22,25 +22,37 @@ pub(crate) fn call(call: FileCall, path: &Path) -> u8 {
 
 fn carry_out(call: FileCall, path: &Path, output: &mut impl Write) -> io::Result<()> {
     match call {
-        FileCall::Read => io::copy(&mut open(File::options().read(true), path)?, output).map(drop),
+        FileCall::Read => read(path, output),
         FileCall::Write(size) => write(path, size),
         FileCall::Stat => describe(path, &fs::metadata(path)?, output),
-        FileCall::List => fs::read_dir(path)?.try_for_each(|entry| {
-            let path = entry?.path();
-            match fs::metadata(&path).or_else(|_| fs::symlink_metadata(&path)) {
-                Err(gone) if gone.kind() == io::ErrorKind::NotFound => Ok(()),
-                found => describe(&path, &found?, output),
-            }
-        }),
+        FileCall::List => list(path, output),
         FileCall::MakeFolder => fs::create_dir_all(path),
         FileCall::Remove | FileCall::RemoveAll if !fs::symlink_metadata(path)?.is_dir() => fs::remove_file(path),
         FileCall::Remove => fs::remove_dir(path),
         FileCall::RemoveAll => fs::remove_dir_all(path),
         FileCall::Resolve => output.write_all(resolve(PathBuf::new(), path, &mut 0)?.as_os_str().as_bytes()),
-    }
+    }?;
+    output.flush()
 }
 
-/// A pipe would never end, nor would some devices.
+fn read(path: &Path, output: &mut impl Write) -> io::Result<()> {
+    let mut file = open(File::options().read(true), path)?;
+    io::copy(&mut file, output)?;
+    Ok(())
+}
+
+fn list(folder: &Path, output: &mut impl Write) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        match fs::metadata(&path).or_else(|_| fs::symlink_metadata(&path)) {
+            Err(gone) if gone.kind() == io::ErrorKind::NotFound => {}
+            found => describe(&path, &found?, output)?,
+        }
+    }
+    Ok(())
+}
+
+/// Opens a regular file and refuses all else: a pipe would never end, nor would some devices.
 fn open(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     let file = open_without_waiting(options, path)?;
     match file.metadata()? {
@@ -63,15 +75,17 @@ fn write(path: &Path, size: u64) -> io::Result<()> {
     let create = || open(File::options().write(true).create(true), path);
     let file = match (create(), path.parent()) {
         (Err(missing), Some(parent)) if missing.kind() == io::ErrorKind::NotFound => {
-            fs::create_dir_all(parent).and_then(|()| create())
+            fs::create_dir_all(parent)?;
+            create()?
         }
-        (opened, _) => opened,
-    }?;
+        (opened, _) => opened?,
+    };
     // The end first, so that a full disk shows before any old byte is gone.
     let before = file.metadata()?.len();
     let (over_old, beyond) = content.split_at(before.min(size) as usize);
     if let Err(error) = file.write_all_at(beyond, before) {
-        return file.set_len(before).and(Err(error));
+        file.set_len(before)?;
+        return Err(error);
     }
     file.write_all_at(over_old, 0)?;
     file.set_len(size)
@@ -91,7 +105,8 @@ fn describe(path: &Path, found: &Metadata, output: &mut impl Write) -> io::Resul
         mode: found.mode() & 0o7777,
         modified_ns: found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec()),
     };
-    postcard::to_io(&info, output).map(drop).map_err(io::Error::other)
+    postcard::to_io(&info, output).map_err(io::Error::other)?;
+    Ok(())
 }
 
 /// Follows `rest` from `real`, which has no link in it.
@@ -99,7 +114,9 @@ fn resolve(mut real: PathBuf, rest: &Path, links: &mut usize) -> io::Result<Path
     for step in rest.components() {
         match step {
             Component::CurDir => {}
-            Component::ParentDir => drop(real.pop()),
+            Component::ParentDir => {
+                real.pop();
+            }
             Component::Prefix(_) | Component::RootDir => real.push(step),
             Component::Normal(name) => match fs::read_link(real.join(name)) {
                 Ok(_) if *links == MAX_LINKS => return Err(error_for(libc::ELOOP)),

@@ -20,7 +20,7 @@ use crate::{files, sys, tree};
 pub(crate) enum Report {
     /// The command's process group exists and can be signalled.
     Running(i32),
-    /// Only the first of these counts.
+    /// The command's first process has ended, or could not start. Only the first such report counts.
     Ended(Ending),
     /// The keeper has no child left. Without this, its end means that it was killed.
     Done,
@@ -42,17 +42,23 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
         // Matters only without a PID namespace. The guest has one thread, so this is exact.
         let _ = process::set_parent_process_death_signal(Some(process::Signal::HUP));
     }
-    let command = launch(spawn, stdio, reports);
+    let launched = launch(spawn, stdio, reports);
     sys::close_standard_streams();
-    let last = command.map_or_else(Some, |command| reap(command, reports, guest));
-    let last = match (last, &spawn.program) {
-        (Some(Ending::Exited(code @ 1..)), Program::File(..)) => {
-            Some(Ending::FileFailed(files::errno_name(code.into()).into()))
-        }
-        (other, _) => other,
+    let unreported = match launched {
+        Ok(command) => reap(command, reports, guest),
+        Err(ending) => Some(ending),
     };
-    // Together, so that a command which left nothing behind never seems to have.
-    tell(reports, &last.map(Report::Ended).into_iter().chain([Report::Done]).collect::<Vec<_>>());
+    let mut last_reports = Vec::new();
+    match (unreported, &spawn.program) {
+        (Some(Ending::Exited(code @ 1..)), Program::File(..)) => {
+            last_reports.push(Report::Ended(Ending::FileFailed(files::errno_name(code.into()).into())));
+        }
+        (Some(ending), _) => last_reports.push(Report::Ended(ending)),
+        (None, _) => {}
+    }
+    last_reports.push(Report::Done);
+    // Sent together, so that a command which left no process behind never seems to have left one.
+    send(reports, &last_reports);
     0
 }
 
@@ -65,13 +71,14 @@ fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid,
     std::env::set_current_dir(&spawn.cwd).map_err(|error| Ending::BadFolder(error.to_string()))?;
     let (program, arguments) = match &spawn.program {
         Program::Direct(words) => {
-            words.split_first().map(|(first, rest)| (first.into(), rest)).ok_or(Ending::NotFound)?
+            let (program, arguments) = words.split_first().ok_or(Ending::NotFound)?;
+            (program.into(), arguments)
         }
         Program::Shell(arguments) => (find_shell(&spawn.env).ok_or(Ending::NoShell)?, arguments.as_slice()),
         Program::File(call, path) => {
             let carry_out = || match prepare(spawn, reports) {
                 Ok(()) => {
-                    // Or a path in /proc would lead to it.
+                    // Otherwise a path in /proc would lead to the pipe for reports.
                     sys::close_others(None);
                     files::call(*call, path.as_ref())
                 }
@@ -84,10 +91,10 @@ fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid,
     command.args(arguments);
     sys::replace_environment(&spawn.env);
     let started = sys::fork_to_exec(|| {
-        tell(reports, &[Report::Ended(start(&mut command, spawn, reports))]);
+        send(reports, &[Report::Ended(start(&mut command, spawn, reports))]);
         127
     });
-    // Or the folder's disk would stay busy for as long as any background job lives.
+    // Otherwise the folder's disk would stay busy for as long as any background job lives.
     let _ = std::env::set_current_dir("/");
     started.map_err(no_resources)
 }
@@ -100,18 +107,20 @@ fn take_streams([stdin, stdout, stderr]: &[OwnedFd; 3], reports: &OwnedFd) -> io
     Ok(())
 }
 
-/// Waits until no child is left. Returns the command's ending if that has yet to be told.
+/// Waits until no child is left. Returns the command's ending if that has yet to be reported.
 fn reap(command: Pid, reports: &OwnedFd, guest: Pid) -> Option<Ending> {
-    let mut untold = None;
+    let mut unreported = None;
     loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) if pid == command => {
                 let signaled = status.terminating_signal().map(|signal| Ending::Signaled(signal as u8));
-                untold = Some(signaled.unwrap_or(Ending::Exited(status.exit_status().unwrap_or(1) as u8)));
+                unreported = Some(signaled.unwrap_or(Ending::Exited(status.exit_status().unwrap_or(1) as u8)));
             }
-            Ok(Some(_)) if untold.is_none() => {}
+            Ok(Some(_)) if unreported.is_none() => {}
             Ok(found) => {
-                untold.take().into_iter().for_each(|ending| tell(reports, &[Report::Ended(ending)]));
+                if let Some(ending) = unreported.take() {
+                    send(reports, &[Report::Ended(ending)]);
+                }
                 if process::getppid() != Some(guest) {
                     tree::kill_below(process::getpid(), &[]);
                 }
@@ -120,16 +129,18 @@ fn reap(command: Pid, reports: &OwnedFd, guest: Pid) -> Option<Ending> {
                 }
             }
             Err(_) if cfg!(target_os = "macos") && process::test_kill_process_group(command).is_ok() => {
-                untold.take().into_iter().for_each(|ending| tell(reports, &[Report::Ended(ending)]));
-                outlive_group(command, guest);
+                if let Some(ending) = unreported.take() {
+                    send(reports, &[Report::Ended(ending)]);
+                }
+                wait_for_group(command, guest);
             }
-            Err(_) => return untold,
+            Err(_) => return unreported,
         }
     }
 }
 
 /// macOS gives orphans to launchd, so only its group shows what a command has left running.
-fn outlive_group(group: Pid, guest: Pid) {
+fn wait_for_group(group: Pid, guest: Pid) {
     while process::test_kill_process_group(group).is_ok() {
         if process::getppid() != Some(guest) {
             let _ = process::kill_process_group(group, process::Signal::KILL);
@@ -138,10 +149,11 @@ fn outlive_group(group: Pid, guest: Pid) {
     }
 }
 
-fn tell(reports: &OwnedFd, news: &[Report]) {
+fn send(reports: &OwnedFd, batch: &[Report]) {
     // Within PIPE_BUF, so reports arrive whole.
-    let (mut buffer, mut length) = ([0; 512], 0);
-    for report in news {
+    let mut buffer = [0; 512];
+    let mut length = 0;
+    for report in batch {
         length += postcard::to_slice(report, &mut buffer[length..]).map_or(0, |written| written.len());
     }
     let _ = rustix::io::write(reports, &buffer[..length]);
@@ -158,13 +170,13 @@ fn start(command: &mut Command, spawn: &Spawn, reports: &OwnedFd) -> Ending {
     }
 }
 
-/// Makes this process the command's first.
+/// Makes this process the first of a command: gives it a session, its terminal and the caller's attributes.
 fn prepare(spawn: &Spawn, reports: &OwnedFd) -> io::Result<()> {
     process::setsid()?;
     if let Input::Terminal(_) = spawn.input {
         process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
-    tell(reports, &[Report::Running(process::getpid().as_raw_pid())]);
+    send(reports, &[Report::Running(process::getpid().as_raw_pid())]);
     cofferdam_os::attributes::adopt(&spawn.attributes);
     sys::unblock_signals();
     Ok(())

@@ -11,7 +11,7 @@ use cofferdam_protocol::cgroup::{Group, Limit, Version, field};
 #[derive(Default)]
 pub(crate) struct MemoryKills {
     counter: Option<PathBuf>,
-    /// The count when each running command started, so that an earlier kill is not laid on it.
+    /// The count when each running command started, so that an earlier kill is not blamed on it.
     before: BTreeMap<u32, u64>,
 }
 
@@ -30,7 +30,9 @@ impl MemoryKills {
     }
 
     pub(crate) fn watch(&mut self, channel: u32) {
-        self.before.extend(self.count().map(|count| (channel, count)));
+        if let Some(count) = self.count() {
+            self.before.insert(channel, count);
+        }
     }
 
     pub(crate) fn forget(&mut self, channel: u32) {
@@ -39,12 +41,12 @@ impl MemoryKills {
 
     /// Whether a memory kill explains this ending.
     pub(crate) fn explain(&self, channel: u32, ending: &Ending) -> bool {
-        let may_be = match ending {
+        let could_be_a_kill = match ending {
             Ending::Signaled(9) | Ending::Exited(137) => true,
             // As when make reports a killed compiler. Among several commands, the victim may be another's.
             Ending::Exited(1..) => self.before.len() == 1,
             _ => false,
         };
-        may_be && self.before.get(&channel).is_some_and(|&before| self.count() > Some(before))
+        could_be_a_kill && self.before.get(&channel).is_some_and(|&before| self.count() > Some(before))
     }
 }

@@ -29,13 +29,14 @@ pub(crate) fn mismatch(probes: &[Probe]) -> Option<&Path> {
 #[derive(Default)]
 pub(crate) struct Covers {
     paths: Vec<PathBuf>,
-    /// These need no cover while nothing is in their place.
+    /// The covers that hide a socket. These need no mount while nothing is in their place.
     sockets: Vec<PathBuf>,
-    /// How they looked just before the mount table last showed them all standing.
+    /// The covers' marks from just before the mount table last showed them all in place.
     confirmed: Option<Vec<Mark>>,
-    /// Where there are no marks, the device that each had at the start. gVisor goes on listing a mount that has fallen off.
+    /// Where there are no marks, the device that each cover had at the start. gVisor goes on listing a mount that has
+    /// fallen off.
     devices: Vec<Option<u64>>,
-    /// Where the host's later mounts cannot be kept out.
+    /// Present only where the host's later mounts cannot be kept out.
     arrivals: Option<Arrivals>,
 }
 
@@ -43,20 +44,30 @@ pub(crate) struct Covers {
 struct Arrivals {
     /// The kernel marks an open mount table when it changes.
     table: File,
-    known: HashSet<(u64, Vec<u8>, PathBuf)>,
+    known: HashSet<MountIdentity>,
     first: Option<PathBuf>,
 }
 
-impl Arrivals {
-    fn identity(entry: &Entry<'_>) -> (u64, Vec<u8>, PathBuf) {
-        (entry.id, entry.device.to_owned(), entry.root.clone())
-    }
+/// A mount's id alone does not identify it, since the kernel reuses ids.
+#[derive(PartialEq, Eq, Hash)]
+struct MountIdentity {
+    id: u64,
+    device: Vec<u8>,
+    root: PathBuf,
+}
 
+impl MountIdentity {
+    fn of(entry: &Entry<'_>) -> Self {
+        Self { id: entry.id, device: entry.device.to_owned(), root: entry.root.clone() }
+    }
+}
+
+impl Arrivals {
     fn first(&mut self) -> io::Result<Option<PathBuf>> {
         let now = Timespec { tv_sec: 0, tv_nsec: 0 };
         if self.first.is_none() && poll(&mut [PollFd::new(&self.table, PollFlags::PRI)], Some(&now)) != Ok(0) {
             let (_, table) = read_table()?;
-            let new = mountinfo::parse(&table).find(|entry| !self.known.contains(&Self::identity(entry)));
+            let new = mountinfo::parse(&table).find(|entry| !self.known.contains(&MountIdentity::of(entry)));
             self.first = new.map(|entry| entry.point);
         }
         Ok(self.first.clone())
@@ -80,7 +91,7 @@ fn device(path: &Path) -> Option<u64> {
 }
 
 /// Whether a file can be emptied through a read-only mount, as it can where gVisor opens the host's files itself.
-pub(crate) fn lets_truncate() -> bool {
+pub(crate) fn can_truncate_read_only() -> bool {
     let canary = Path::new(SUPPORT).join(CANARY);
     canary.exists() && (File::create(&canary).is_ok() || canary.metadata().is_ok_and(|found| found.len() == 0))
 }
@@ -90,7 +101,7 @@ pub(crate) fn lets_truncate() -> bool {
 struct Mark {
     mount: u64,
     links: u32,
-    /// A folder's would change with every file that a command makes in it.
+    /// The change time. None for a folder, where it would change with every file that a command makes in it.
     changed: Option<(i64, u32)>,
 }
 
@@ -114,7 +125,8 @@ impl Mark {
 
 impl Covers {
     pub(crate) fn new(paths: Vec<PathBuf>, sockets: Vec<PathBuf>) -> Self {
-        let [paths, sockets] = [paths, sockets].map(|list| list.into_iter().map(resolve).collect());
+        let paths = paths.into_iter().map(resolve).collect();
+        let sockets = sockets.into_iter().map(resolve).collect();
         Self { paths, sockets, ..Self::default() }
     }
 
@@ -131,7 +143,7 @@ impl Covers {
         }
         let missing = self.confirm(marks, &entries);
         if entries.iter().any(|entry| entry.receives) {
-            let known = entries.iter().map(Arrivals::identity).collect();
+            let known = entries.iter().map(MountIdentity::of).collect();
             self.arrivals = Some(Arrivals { table: file, known, first: None });
         }
         Ok(match check {
@@ -149,21 +161,22 @@ impl Covers {
     /// Takes the list of a sandbox that has been given more mounts, unless those cannot be told from the host's own.
     pub(crate) fn renew(&mut self, paths: Vec<PathBuf>) -> io::Result<Option<PathBuf>> {
         *self = Self { arrivals: self.arrivals.take(), ..Self::new(paths, std::mem::take(&mut self.sockets)) };
-        self.fallen()
+        self.first_broken()
     }
 
     /// A path whose mount has fallen off, as happens when the host replaces or renames the file, or has just arrived.
-    pub(crate) fn fallen(&mut self) -> io::Result<Option<PathBuf>> {
+    pub(crate) fn first_broken(&mut self) -> io::Result<Option<PathBuf>> {
         if let Some(arrivals) = &mut self.arrivals
             && let Some(path) = arrivals.first()?
         {
             return Ok(Some(path));
         }
-        let has_moved = |(path, had): &(&PathBuf, &Option<u64>)| device(path) != **had && !self.is_spare(path);
-        if let Some((path, _)) = self.paths.iter().zip(&self.devices).find(has_moved) {
-            return Ok(Some(path.clone()));
+        for (path, first_device) in self.paths.iter().zip(&self.devices) {
+            if device(path) != *first_device && !self.is_needless(path) {
+                return Ok(Some(path.clone()));
+            }
         }
-        // The table takes the kernel several times as long to write out.
+        // Marks are tried first, since the mount table takes the kernel several times as long to write out.
         let marks = self.marks();
         if self.paths.is_empty() || (marks.is_some() && marks == self.confirmed) {
             return Ok(None);
@@ -172,7 +185,8 @@ impl Covers {
         Ok(self.confirm(marks, &mountinfo::parse(&table).collect::<Vec<_>>()))
     }
 
-    fn is_spare(&self, cover: &PathBuf) -> bool {
+    /// Whether `cover` hid a socket that has since gone, so that no mount is needed.
+    fn is_needless(&self, cover: &PathBuf) -> bool {
         self.sockets.contains(cover)
             && cover.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
@@ -185,13 +199,13 @@ impl Covers {
     fn confirm(&mut self, marks: Option<Vec<Mark>>, entries: &[Entry<'_>]) -> Option<PathBuf> {
         let standing = entries.iter().filter(|entry| !entry.root.as_os_str().as_bytes().ends_with(b"//deleted"));
         let standing: HashSet<_> = standing.map(|entry| &entry.point).collect();
-        let fallen = self.paths.iter().find(|path| !standing.contains(path) && !self.is_spare(path)).cloned();
+        let fallen = self.paths.iter().find(|path| !standing.contains(path) && !self.is_needless(path)).cloned();
         self.confirmed = if fallen.is_none() { marks } else { None };
         fallen
     }
 }
 
-/// The table also lists mounts that a later one hides, which no command can reach.
+/// The first of `entries` that commands can reach. The table also lists mounts that a later one hides.
 fn first_in_view(entries: Vec<&Entry<'_>>) -> Option<PathBuf> {
     let is_in_view = |entry: &&Entry<'_>| match Mark::of(&entry.point) {
         Some(mark) => mark.mount == entry.id,

@@ -10,6 +10,8 @@
 //! | `tether PROGRAM ARGS…` | Run a helper of the host for as long as standard input stays open |
 //! | `detach PROGRAM ARGS…` | Become a program that keeps nothing of its caller's but standard streams |
 //! | `group PROGRAM ARGS…` | The same, for one that its caller may have to end with all that it has started |
+//! | `orphan PROGRAM ARGS…` | Do as `detach` in a new process, and exit at once |
+//! | `bare PROGRAM ARGS…` | Become a program with an empty environment |
 //! | `cover` | Add mounts to a sandbox that has started |
 //! | `erase FOLDER` | Empty a session's folder of files that a container's root left there |
 //! | `discard FOLDER` | Remove the folder of a session that has ended, whose lock is standard input |
@@ -35,15 +37,28 @@ pub fn main() -> ExitCode {
     }
     sys::reset_signals();
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let result = match arguments.split_first() {
+    ExitCode::from(report(run_role(&arguments)))
+}
+
+fn run_role(arguments: &[OsString]) -> io::Result<()> {
+    match arguments.split_first() {
         Some((role, [])) if role == "serve" => serve::serve(),
-        Some((role, [socket])) if role == "call" => call(socket.as_ref()).and_then(|()| serve::serve()),
+        Some((role, [socket])) if role == "call" => {
+            call(socket.as_ref())?;
+            serve::serve()
+        }
         #[cfg(target_os = "linux")]
-        Some((role, [])) if role == "isolate" => step::tell_host(linux::isolate()).and_then(|()| serve::serve()),
+        Some((role, [])) if role == "isolate" => {
+            step::tell_host(linux::isolate())?;
+            serve::serve()
+        }
         #[cfg(target_os = "linux")]
         Some((role, [])) if role == "launch" => linux::launch(),
         #[cfg(target_os = "linux")]
-        Some((role, steps)) if role == "finish" => step::tell_host(linux::finish(steps)).and_then(|()| serve::serve()),
+        Some((role, steps)) if role == "finish" => {
+            step::tell_host(linux::finish(steps))?;
+            serve::serve()
+        }
         #[cfg(target_os = "linux")]
         Some((role, [])) if role == "cover" => linux::cover(),
         Some((role, command)) if role == "tether" => tether::run(command),
@@ -57,10 +72,12 @@ pub fn main() -> ExitCode {
             sys::replace_environment(&[]);
             become_program(command)
         }
-        Some((role, command)) if role == "orphan" => sys::fork(|| report(detach(command))).map(drop),
+        Some((role, command)) if role == "orphan" => {
+            sys::fork(|| report(detach(command)))?;
+            Ok(())
+        }
         _ => Err(io::Error::other("this program is started by cofferdam, not by hand")),
-    };
-    ExitCode::from(report(result))
+    }
 }
 
 fn call(socket: &Path) -> io::Result<()> {

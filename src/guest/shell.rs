@@ -24,31 +24,33 @@ const LAUNCH: &str =
 /// A shell ignores an interrupt if its child survived it. A trap runs just after that child has
 /// ended and before anything else, and from there the interrupt holds.
 const PREAMBLE: &str = "unset HISTFILE; trap '[ -z \"${__cofferdam_busy-}\" ] || kill -INT $$' USR2\n";
-const RETRY: Duration = Duration::from_millis(50);
-/// After this, a shell that will not give up its command is killed with it.
-const PATIENCE: Duration = Duration::from_secs(2);
+const KILL_INTERVAL: Duration = Duration::from_millis(50);
+/// If a killed command has not ended after this long, the shell is killed with it.
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REPORT: usize = 2 << 20;
 
 pub(crate) struct Shell {
     pub(crate) process: Command,
     orders: File,
     reports: Option<OwnedFd>,
-    heard: Vec<u8>,
-    /// The last two fields heard.
+    /// Bytes from `reports` that do not yet make a whole field.
+    unparsed: Vec<u8>,
+    /// The last two fields read, which before a status are the exports and the folder.
     state: ShellState,
-    turn: Option<Turn>,
-    /// The last command's, to which the shell's own end is reported.
+    current: Option<CurrentCommand>,
+    /// The last command's channel, on which the shell's own end is reported.
     pub(crate) channel: u32,
     /// What earlier commands have left running.
     leftovers: Vec<(u32, Vec<Pid>)>,
 }
 
-struct Turn {
+/// The command that the shell is running.
+struct CurrentCommand {
     folder: PathBuf,
-    /// None once the shell has opened them.
+    /// Our ends of the output FIFOs. None once the shell has opened its ends and ours are handed on.
     outputs: Option<Ends>,
     /// Until the shell has opened its ends, these keep the FIFOs from blocking it or reading as ended.
-    stand_ins: Vec<OwnedFd>,
+    held_open: Vec<OwnedFd>,
     has_input: bool,
     /// The processes from before this command.
     older: Vec<Pid>,
@@ -78,31 +80,43 @@ impl Shell {
         let (process, ends) = Command::start(&launch)?;
         let mut ends: std::collections::BTreeMap<_, _> = ends.into_iter().collect();
         let (orders, reports) = ends.remove(&Pipe::In).zip(ends.remove(&Pipe::Out)).ok_or(io::ErrorKind::NotFound)?;
-        [&orders, &reports].into_iter().try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
+        rustix::io::ioctl_fionbio(&orders, true)?;
+        rustix::io::ioctl_fionbio(&reports, true)?;
         let mut orders = File::from(orders);
         let _ = orders.write_all(PREAMBLE.as_bytes());
-        let (heard, state, leftovers) = Default::default();
-        Ok(Self { process, orders, reports: Some(reports), heard, state, turn: None, channel: 0, leftovers })
+        Ok(Self {
+            process,
+            orders,
+            reports: Some(reports),
+            unparsed: Vec::new(),
+            state: ShellState::default(),
+            current: None,
+            channel: 0,
+            leftovers: Vec::new(),
+        })
     }
 
     pub(crate) fn run(&mut self, channel: u32, spawn: &Spawn, order: &InShell) -> io::Result<()> {
         let is_first = self.channel == 0;
-        let older = if is_first { Vec::new() } else { self.others(&[]) };
-        let folder = scratch(spawn).join(format!(".cofferdam-{}-{channel}", self.process.keeper.as_raw_pid()));
+        let older = if is_first { Vec::new() } else { self.processes_except(&[]) };
+        let folder = fifo_folder(spawn).join(format!(".cofferdam-{}-{channel}", self.process.keeper.as_raw_pid()));
         fs::DirBuilder::new().mode(0o700).create(&folder)?;
         let has_input = spawn.input == Input::Pipe;
-        let mut turn = Turn { folder, outputs: None, stand_ins: Vec::new(), has_input, older, killing: None };
+        let mut current =
+            CurrentCommand { folder, outputs: None, held_open: Vec::new(), has_input, older, killing: None };
         let mut outputs = Vec::new();
         for (name, pipe) in [("in", None), ("out", Some(Pipe::Out)), ("err", Some(Pipe::Err))] {
-            sys::make_fifo(&turn.folder.join(name))?;
-            turn.stand_ins.push(turn.open(name, OFlags::RDWR)?);
-            outputs.extend(pipe.map(|pipe| turn.open(name, OFlags::RDONLY).map(|fd| (pipe, fd))).transpose()?);
+            sys::make_fifo(&current.folder.join(name))?;
+            current.held_open.push(current.open(name, OFlags::RDWR)?);
+            if let Some(pipe) = pipe {
+                outputs.push((pipe, current.open(name, OFlags::RDONLY)?));
+            }
         }
-        turn.outputs = Some(outputs);
+        current.outputs = Some(outputs);
 
-        let path = |name: &str| quote(turn.folder.join(name).as_os_str().as_bytes());
+        let path = |name: &str| quote(current.folder.join(name).as_os_str().as_bytes());
         let source = |name: &str, text: &[u8]| {
-            File::create_new(turn.folder.join(name))?.write_all(text)?;
+            File::create_new(current.folder.join(name))?.write_all(text)?;
             io::Result::Ok([b"\\command . ", &path(name)[..]].concat())
         };
         let restore = if is_first { source("restore", &order.restore)? } else { Vec::new() };
@@ -117,12 +131,14 @@ impl Shell {
             [&restore[..], begin, &run, b" 9>&-; } 9>&1 <", &input, b" >", &path("out"), b" 2>", &errors, b"\n"];
         // If the shell is gone, its keeper says why.
         let _ = self.orders.write_all(&script.concat());
-        (self.channel, self.turn) = (channel, Some(turn));
+        self.channel = channel;
+        self.current = Some(current);
         self.ask_status();
         Ok(())
     }
 
-    /// On a line of its own, since an interrupt drops the rest of a line. Asking twice is harmless.
+    /// Has the shell report its state and the command's status. The order is a line of its own, since an interrupt
+    /// drops the rest of a line. Asking twice is harmless.
     fn ask_status(&mut self) {
         let report =
             format!("\\command printf '\\0%s\\0ended {} %s\\0' \"${{PWD-}}\" \"$__cofferdam_status\"", self.channel);
@@ -135,18 +151,18 @@ impl Shell {
     }
 
     pub(crate) fn is_running(&self, channel: u32) -> bool {
-        self.turn.is_some() && self.channel == channel
+        self.current.is_some() && self.channel == channel
     }
 
-    pub(crate) fn hear(&mut self, scratch: &mut [u8]) -> Vec<Event> {
+    pub(crate) fn read_events(&mut self, scratch: &mut [u8]) -> Vec<Event> {
         match self.reports.as_ref().map(|reports| rustix::io::read(reports, &mut *scratch)) {
             Some(Ok(0)) => self.reports = None,
-            Some(Ok(length)) if self.heard.len() < MAX_REPORT => self.heard.extend_from_slice(&scratch[..length]),
-            Some(Ok(length)) => self.heard = scratch[..length].to_vec(),
+            Some(Ok(length)) if self.unparsed.len() < MAX_REPORT => self.unparsed.extend_from_slice(&scratch[..length]),
+            Some(Ok(length)) => self.unparsed = scratch[..length].to_vec(),
             _ => {}
         }
-        let complete = self.heard.iter().rposition(|&byte| byte == 0).map_or(0, |last| last + 1);
-        let fields: Vec<_> = self.heard.drain(..complete).collect();
+        let complete = self.unparsed.iter().rposition(|&byte| byte == 0).map_or(0, |last| last + 1);
+        let fields: Vec<_> = self.unparsed.drain(..complete).collect();
         let mut events = Vec::new();
         for field in fields.split_inclusive(|&byte| byte == 0).map(|field| &field[..field.len() - 1]) {
             let status = str::from_utf8(field)
@@ -163,43 +179,53 @@ impl Shell {
         events
     }
 
-    /// Also for a command that never got that far, since the host waits to hear this first.
+    /// The event for the command's start, given once. It is given even if the command never started, since the host
+    /// waits for it first.
     pub(crate) fn started(&mut self) -> Option<Event> {
-        let turn = self.turn.as_mut()?;
-        let mut ends = turn.outputs.take()?;
-        ends.extend(turn.open("in", OFlags::WRONLY).ok().filter(|_| turn.has_input).map(|fd| (Pipe::In, fd)));
-        turn.stand_ins.clear();
+        let current = self.current.as_mut()?;
+        let mut ends = current.outputs.take()?;
+        let input = current.open("in", OFlags::WRONLY);
+        if let Ok(fd) = input
+            && current.has_input
+        {
+            ends.push((Pipe::In, fd));
+        }
+        current.held_open.clear();
         Some(Event::Started(ends))
     }
 
     fn finish(&mut self, ending: Ending) -> Vec<Event> {
         let mut events = Vec::from_iter(self.started());
-        let Some(turn) = self.turn.take() else { return events };
+        let Some(current) = self.current.take() else { return events };
         events.push(Event::Ended(ending, std::mem::take(&mut self.state)));
-        if turn.killing.is_some() {
-            self.kill_newer(&turn.older);
+        if current.killing.is_some() {
+            self.kill_newer(&current.older);
         }
-        let alive = self.others(&[]);
-        let own = if turn.killing.is_some() || alive.is_empty() { Vec::new() } else { self.others(&turn.older) };
+        let alive = self.processes_except(&[]);
+        let own = if current.killing.is_some() || alive.is_empty() {
+            Vec::new()
+        } else {
+            self.processes_except(&current.older)
+        };
         self.leftovers.push((self.channel, own));
         let gone = self.leftovers.extract_if(.., |(_, pids)| !pids.iter().any(|pid| alive.contains(pid)));
         events.extend(gone.map(|(channel, _)| Event::Gone(channel)));
         events
     }
 
-    /// The shell has ended. Its keeper stands for all that is left, under the last command's channel.
+    /// For a shell that has ended: its keeper, which now stands for all that is left under the last command's channel,
+    /// and the channels of earlier commands.
     pub(crate) fn into_process(mut self) -> (Command, Vec<u32>) {
-        if self.turn.as_ref().is_some_and(|turn| turn.killing.is_some()) {
+        if self.current.as_ref().is_some_and(|current| current.killing.is_some()) {
             self.process.kill();
         }
-        (
-            self.process,
-            self.leftovers.into_iter().map(|(channel, _)| channel).filter(|&it| it != self.channel).collect(),
-        )
+        let channels = self.leftovers.into_iter().map(|(channel, _)| channel);
+        let earlier_channels = channels.filter(|&channel| channel != self.channel).collect();
+        (self.process, earlier_channels)
     }
 
     /// Every process under the keeper but the shell and the trees of `spared`.
-    fn others(&self, spared: &[Pid]) -> Vec<Pid> {
+    fn processes_except(&self, spared: &[Pid]) -> Vec<Pid> {
         tree::descendants(self.process.keeper, spared)
             .into_iter()
             .filter(|&pid| Some(pid) != self.process.group)
@@ -212,11 +238,16 @@ impl Shell {
         tree::kill_below(self.process.keeper, &[older, &[shell]].concat());
     }
 
-    /// Reaches this command's processes only. The shell hears only of an interrupt.
+    /// Signals the current command's processes only. Of all signals, only an interrupt also reaches the shell.
     pub(crate) fn signal(&mut self, signal: Signal) {
-        let Some(turn) = &self.turn else { return };
-        let shell = self.process.group.filter(|_| signal == Signal::Interrupt);
-        for pid in shell.into_iter().chain(self.others(&turn.older)) {
+        let Some(current) = &self.current else { return };
+        let mut targets = self.processes_except(&current.older);
+        if signal == Signal::Interrupt
+            && let Some(shell) = self.process.group
+        {
+            targets.insert(0, shell);
+        }
+        for pid in targets {
             let _ = process::kill_process(pid, signal_number(signal));
         }
         self.ask_status();
@@ -224,38 +255,41 @@ impl Shell {
 
     /// When to call [`Self::kill`] again.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        Some(self.turn.as_ref()?.killing.as_ref()?.next)
+        Some(self.current.as_ref()?.killing.as_ref()?.next)
     }
 
     pub(crate) fn kill(&mut self) {
-        let (Some(turn), now) = (&mut self.turn, Instant::now()) else { return };
-        let killing = turn.killing.get_or_insert(Killing { since: now, next: now });
-        killing.next = now + RETRY;
-        if now > killing.since + PATIENCE {
+        let Some(current) = &mut self.current else { return };
+        let now = Instant::now();
+        let killing = current.killing.get_or_insert(Killing { since: now, next: now });
+        killing.next = now + KILL_INTERVAL;
+        if now > killing.since + KILL_TIMEOUT {
             return self.process.kill();
         }
-        let older = turn.older.clone();
-        self.process.group.into_iter().for_each(|shell| _ = process::kill_process(shell, process::Signal::USR2));
+        let older = current.older.clone();
+        if let Some(shell) = self.process.group {
+            let _ = process::kill_process(shell, process::Signal::USR2);
+        }
         self.kill_newer(&older);
         self.ask_status();
     }
 }
 
-/// `/dev/shm` is this sandbox's alone, and out of the user's way.
-fn scratch(spawn: &Spawn) -> &Path {
+/// The folder for a command's FIFOs. `/dev/shm` is this sandbox's alone, and out of the user's way.
+fn fifo_folder(spawn: &Spawn) -> &Path {
     let temporary =
         spawn.env.iter().find(|(name, _)| name == "TMPDIR").map_or(Path::new("/tmp"), |(_, folder)| Path::new(folder));
     if process::getpid().is_init() { Path::new("/dev/shm") } else { temporary }
 }
 
-impl Turn {
+impl CurrentCommand {
     fn open(&self, name: &str, access: OFlags) -> io::Result<OwnedFd> {
         let flags = access | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         Ok(rustix::fs::open(self.folder.join(name), flags, Mode::empty())?)
     }
 }
 
-impl Drop for Turn {
+impl Drop for CurrentCommand {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.folder);
     }

@@ -17,17 +17,17 @@ use crate::mounts::is_out_of_reach;
 use crate::step::Step;
 
 /// Another spelling of a shielded path that leads to something other than the shield.
-pub(crate) fn way_past(shields: &[Shield]) -> io::Result<Option<PathBuf>> {
-    let mut twins = HashMap::new();
+pub(crate) fn find_bypass(shields: &[Shield]) -> io::Result<Option<PathBuf>> {
+    let mut aliases = HashMap::new();
     for Shield { path, depth } in shields {
         let step = format_args!("try other spellings of {}", path.display());
         // Case can be ignored folder by folder, so each name on the way is tried.
         for part in path.ancestors().take(*depth) {
-            if !twins.contains_key(part) {
-                twins.insert(part, twin(part).step(step)?);
+            if !aliases.contains_key(part) {
+                aliases.insert(part, alias(part).step(step)?);
             }
-            let Some(twin) = &twins[part] else { continue };
-            let other: PathBuf = twin.iter().chain(path.iter().skip(part.iter().count())).collect();
+            let Some(alias) = &aliases[part] else { continue };
+            let other: PathBuf = alias.iter().chain(path.iter().skip(part.iter().count())).collect();
             if let Some(found) = view(&other).step(step)?
                 && Some(found) != view(path).step(step)?
             {
@@ -39,10 +39,10 @@ pub(crate) fn way_past(shields: &[Shield]) -> io::Result<Option<PathBuf>> {
 }
 
 /// `path` with its last name in another case, if that can be looked up though its folder does not list it.
-fn twin(path: &Path) -> io::Result<Option<PathBuf>> {
+fn alias(path: &Path) -> io::Result<Option<PathBuf>> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name().and_then(other_case)) else { return Ok(None) };
-    let twin = folder.join(&name);
-    match twin.symlink_metadata() {
+    let alias = folder.join(&name);
+    match alias.symlink_metadata() {
         Ok(_) => {}
         Err(error) if is_out_of_reach(&error) => return Ok(None),
         Err(error) => return Err(error),
@@ -53,10 +53,10 @@ fn twin(path: &Path) -> io::Result<Option<PathBuf>> {
         let entry = entry?.file_name();
         listed += usize::from(entry == name || Some(&*entry) == path.file_name());
     }
-    Ok((listed < 2).then_some(twin))
+    Ok((listed < 2).then_some(alias))
 }
 
-/// None for a name without letters.
+/// `name` in another letter case. None for a name without letters.
 fn other_case(name: &OsStr) -> Option<OsString> {
     let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
     let swapped: Vec<_> = name.as_bytes().iter().map(swap).collect();
@@ -68,13 +68,21 @@ fn other_case(name: &OsStr) -> Option<OsString> {
 }
 
 /// Which file a path shows, and whether read-only.
-fn view(path: &Path) -> io::Result<Option<(u64, u64, bool)>> {
+#[derive(Debug, PartialEq)]
+struct View {
+    device: u64,
+    inode: u64,
+    is_read_only: bool,
+}
+
+/// None if commands cannot reach `path`.
+fn view(path: &Path) -> io::Result<Option<View>> {
     let found = match path.metadata() {
         Err(error) if is_out_of_reach(&error) => return Ok(None),
         found => found?,
     };
     let is_read_only = rustix::fs::statvfs(path)?.f_flag.contains(StatVfsMountFlags::RDONLY);
-    Ok(Some((found.dev(), found.ino(), is_read_only)))
+    Ok(Some(View { device: found.dev(), inode: found.ino(), is_read_only }))
 }
 
 #[cfg(test)]

@@ -26,7 +26,7 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     }
 }
 
-/// Keeps what `error` says of an inner step.
+/// Describes `error` as a failure of `step`, and keeps what it says of an inner step.
 fn within(step: impl Display, error: &io::Error) -> FailedStep {
     match step_of(error) {
         Some(inner) => FailedStep { step: format!("{step}: cannot {}", inner.step), ..inner.clone() },
@@ -40,7 +40,7 @@ fn step_of(error: &io::Error) -> Option<&FailedStep> {
     error.get_ref()?.downcast_ref()
 }
 
-/// Tells the host that the sandbox could not be made.
+/// The message that tells the host that the sandbox could not be made.
 pub fn failure(error: &io::Error) -> ToHost {
     ToHost::Failed(step_of(error).cloned().unwrap_or_else(|| within("start", error)))
 }
@@ -56,7 +56,7 @@ pub(crate) fn tell_host<T>(result: io::Result<T>) -> io::Result<T> {
     result
 }
 
-/// The exit status for `result`.
+/// Prints the error, if any, and returns the exit status for `result`.
 pub(crate) fn report(result: io::Result<()>) -> u8 {
     let Err(error) = result else { return 0 };
     let _ = writeln!(io::stderr(), "{error}");

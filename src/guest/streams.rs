@@ -14,6 +14,13 @@ const LINGER: Duration = Duration::from_millis(25);
 /// The most that a pipe can hold, and so the most that a finished command can have left in it.
 const PIPE_CAPACITY: usize = 1 << 20;
 
+/// One pipe of one channel.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PipeId {
+    pub(crate) channel: u32,
+    pub(crate) pipe: Pipe,
+}
+
 /// Frames on their way to the host.
 #[derive(Default)]
 pub(crate) struct Outbox {
@@ -96,7 +103,8 @@ impl Outlet {
         }
     }
 
-    pub(crate) fn pump(&mut self, (channel, pipe): (u32, Pipe), scratch: &mut [u8], outbox: &mut Outbox) -> Status {
+    pub(crate) fn pump(&mut self, id: PipeId, scratch: &mut [u8], outbox: &mut Outbox) -> Status {
+        let PipeId { channel, pipe } = id;
         if let Phase::Discarding = self.phase {
             let alive = matches!(rustix::io::read(&self.fd, scratch), Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
             return if alive { Status::Open } else { Status::Closed };
@@ -133,7 +141,7 @@ impl Outlet {
 /// A descriptor that takes the host's bytes.
 pub(crate) struct Inlet {
     pub(crate) fd: OwnedFd,
-    /// At most one window.
+    /// Bytes yet to be written: at most one window.
     pub(crate) waiting: VecDeque<u8>,
     pub(crate) ended: bool,
 }

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 
 /// Linux's default ceiling, which is above that of macOS.
-const MOST_DESCRIPTORS: u64 = 1 << 20;
+const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 fn check(result: impl Into<i64>) -> io::Result<i64> {
     let result = result.into();
@@ -21,7 +21,7 @@ fn check(result: impl Into<i64>) -> io::Result<i64> {
 /// Runs `child` in a new process, which exits with what it returns.
 pub(crate) fn fork(child: impl FnOnce() -> u8) -> io::Result<Pid> {
     // SAFETY: with one thread, no lock is held by anyone that the child would lack.
-    continue_as(unsafe { libc::fork() }.into(), child)
+    after_fork(unsafe { libc::fork() }.into(), child)
 }
 
 /// Like [`fork`], for a child that does no more than prepare an `exec`. On Linux it borrows our
@@ -50,8 +50,12 @@ pub(crate) fn replace_environment(variables: &[(OsString, OsString)]) {
     let text = |text: &OsString| CString::new(text.as_encoded_bytes()).unwrap_or_default();
     // SAFETY: no other thread reads the environment, and the C library copies the strings.
     unsafe {
-        std::env::vars_os().for_each(|(name, _)| _ = libc::unsetenv(text(&name).as_ptr()));
-        variables.iter().for_each(|(name, value)| _ = libc::setenv(text(name).as_ptr(), text(value).as_ptr(), 1));
+        for (name, _) in std::env::vars_os() {
+            libc::unsetenv(text(&name).as_ptr());
+        }
+        for (name, value) in variables {
+            libc::setenv(text(name).as_ptr(), text(value).as_ptr(), 1);
+        }
     }
 }
 
@@ -63,15 +67,14 @@ pub(crate) fn close_standard_streams() {
     }
 }
 
-fn continue_as(result: i64, child: impl FnOnce() -> u8) -> io::Result<Pid> {
-    Pid::from_raw(check(result)? as i32).map_or_else(
-        || {
-            let status = child();
-            // SAFETY: skipping destructors is the point: the values on the stack are the parent's.
-            unsafe { libc::_exit(status.into()) }
-        },
-        Ok,
-    )
+/// Takes the `result` of a fork. The parent gets the child's id; the child runs `child` and exits.
+fn after_fork(result: i64, child: impl FnOnce() -> u8) -> io::Result<Pid> {
+    if let Some(pid) = Pid::from_raw(check(result)? as i32) {
+        return Ok(pid);
+    }
+    let status = child();
+    // SAFETY: skipping destructors is the point: the values on the stack are the parent's.
+    unsafe { libc::_exit(status.into()) }
 }
 
 pub(crate) fn make_fifo(path: &std::path::Path) -> io::Result<()> {
@@ -101,7 +104,11 @@ fn set_mask(set: &libc::sigset_t) {
 
 /// Undoes what a caller ignored or blocked (`nohup`, a shell's `&`), which commands would inherit.
 pub(crate) fn reset_signals() {
-    (1..32).filter(|&signal| signal != libc::SIGPIPE).for_each(|signal| set_disposition(signal, libc::SIG_DFL));
+    for signal in 1..32 {
+        if signal != libc::SIGPIPE {
+            set_disposition(signal, libc::SIG_DFL);
+        }
+    }
     unblock_signals();
 }
 
@@ -149,7 +156,7 @@ pub(crate) fn close_others(keep: Option<BorrowedFd<'_>>) {
         // As when no descriptor is left to list them with. Then every number is tried.
         Err(_) => {
             let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-            (0..limit.map_or(MOST_DESCRIPTORS, |limit| limit.min(MOST_DESCRIPTORS)) as i32).collect()
+            (0..limit.map_or(MAX_DESCRIPTORS, |limit| limit.min(MAX_DESCRIPTORS)) as i32).collect()
         }
     };
     for fd in open.into_iter().filter(|&fd| fd > 2 && fd != keep) {
@@ -177,13 +184,20 @@ fn poll(fds: &[Interest<'_>], timeout: Option<&Timespec>) -> Result<Vec<bool>, E
 
 fn select(fds: &[Interest<'_>], timeout: Option<&Timespec>) -> Result<Vec<bool>, Errno> {
     let bound = fds.iter().map(|(fd, _)| fd.as_raw_fd() + 1).max().unwrap_or(0);
-    let side = |flags: PollFlags| usize::from(flags == PollFlags::OUT);
-    let mut sets = [(); 2].map(|()| vec![FdSetElement::default(); event::fd_set_num_elements(fds.len(), bound)]);
-    fds.iter().for_each(|&(fd, flags)| event::fd_set_insert(&mut sets[side(flags)], fd.as_raw_fd()));
-    let [read, write] = &mut sets;
+    let mut read = vec![FdSetElement::default(); event::fd_set_num_elements(fds.len(), bound)];
+    let mut write = read.clone();
+    for &(fd, flags) in fds {
+        let set = if flags == PollFlags::OUT { &mut write } else { &mut read };
+        event::fd_set_insert(set, fd.as_raw_fd());
+    }
     // SAFETY: every descriptor in the sets is borrowed, and so open, for the whole call.
-    unsafe { event::select(bound, Some(read), Some(write), None, timeout) }?;
-    Ok(fds.iter().map(|&(fd, flags)| FdSetIter::new(&sets[side(flags)]).any(|set| set == fd.as_raw_fd())).collect())
+    unsafe { event::select(bound, Some(&mut read), Some(&mut write), None, timeout) }?;
+    let mut ready = Vec::with_capacity(fds.len());
+    for &(fd, flags) in fds {
+        let set = if flags == PollFlags::OUT { &write } else { &read };
+        ready.push(FdSetIter::new(set).any(|member| member == fd.as_raw_fd()));
+    }
+    Ok(ready)
 }
 
 #[cfg(target_os = "macos")]
@@ -206,7 +220,7 @@ mod linux {
     pub(crate) fn fork_into(namespaces: libc::c_int, child: impl FnOnce() -> u8) -> io::Result<Pid> {
         // SAFETY: without a new stack this is a fork, and there is one thread. The C library's
         // cached thread id goes stale, which only pthread calls would notice.
-        continue_as(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) }, child)
+        after_fork(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) }, child)
     }
 
     /// Sets `MOUNT_ATTR_*` flags on the mount at `fd`, and with `AT_RECURSIVE` on all below it.

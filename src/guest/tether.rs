@@ -40,5 +40,6 @@ pub(crate) fn run(command: &[OsString]) -> io::Result<()> {
         std::thread::sleep(Duration::from_millis(2));
     }
     let _ = kill_process_group(group, Signal::KILL);
-    helper.wait().map(drop)
+    helper.wait()?;
+    Ok(())
 }

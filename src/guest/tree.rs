@@ -26,7 +26,7 @@ pub(crate) fn kill_below(root: Pid, spared: &[Pid]) {
 }
 
 pub(crate) fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
-    let mut children_of = family();
+    let mut children_of = child_lookup();
     let mut found = vec![root];
     let mut next = 0;
     while let Some(&parent) = found.get(next) {
@@ -40,13 +40,19 @@ pub(crate) fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
 pub(crate) fn usage(root: Pid) -> Option<Usage> {
     /// The kernel always counts these times in hundredths of a second.
     const TICK_MS: u64 = 10;
-    let mut usage = cfg!(target_os = "linux").then(Usage::default)?;
+    if !cfg!(target_os = "linux") {
+        return None;
+    }
+    let mut usage = Usage::default();
     for pid in descendants(root, &[]) {
         let read = |name| std::fs::read(format!("/proc/{}/{name}", pid.as_raw_pid())).unwrap_or_default();
-        let (stat, status) = (read("stat"), read("status"));
+        let stat = read("stat");
+        let status = read("status");
         let stat = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next()?);
-        usage.cpu_ms += TICK_MS
-            * stat.split_whitespace().skip(11).take(4).filter_map(|ticks| ticks.parse::<u64>().ok()).sum::<u64>();
+        // User and system time, of the process and of the children that it has waited for.
+        let times = stat.split_whitespace().skip(11).take(4);
+        let ticks: u64 = times.filter_map(|time| time.parse::<u64>().ok()).sum();
+        usage.cpu_ms += TICK_MS * ticks;
         let resident = String::from_utf8_lossy(&status)
             .lines()
             .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<u64>().ok());
@@ -56,17 +62,17 @@ pub(crate) fn usage(root: Pid) -> Option<Usage> {
 }
 
 #[cfg(target_os = "macos")]
-fn family() -> impl FnMut(Pid) -> Vec<Pid> {
+fn child_lookup() -> impl FnMut(Pid) -> Vec<Pid> {
     crate::sys::children
 }
 
 #[cfg(target_os = "linux")]
-fn family() -> impl FnMut(Pid) -> Vec<Pid> {
+fn child_lookup() -> impl FnMut(Pid) -> Vec<Pid> {
     let mut children = std::collections::HashMap::<Pid, Vec<Pid>>::new();
     for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-        let parent = pid.and_then(|_| parent_in(&std::fs::read(entry.path().join("stat")).ok()?));
-        if let Some((pid, parent)) = pid.zip(parent) {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else { continue };
+        let Ok(stat) = std::fs::read(entry.path().join("stat")) else { continue };
+        if let Some(parent) = parent_in(&stat) {
             children.entry(parent).or_default().push(pid);
         }
     }

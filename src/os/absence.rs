@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// Whether `error` says that nothing is there. No other error may be taken to.
+/// Whether `error` says that nothing is there. No other error may be treated as absence.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }

@@ -38,8 +38,8 @@ impl MountsIn {
             return Ok(None);
         }
         let now = self.read()?;
-        let is_in_one = |point: &&PathBuf| now.contains(point) != self.points.contains(point);
-        Ok(now.iter().chain(&self.points).find(is_in_one).cloned())
+        let differs = |point: &&PathBuf| now.contains(point) != self.points.contains(point);
+        Ok(now.iter().chain(&self.points).find(differs).cloned())
     }
 }
 

@@ -13,7 +13,11 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
             while let Some(folder) = folders.pop() {
                 let _ = set_mode(&folder, 0o700);
                 let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-                folders.extend(entries.filter(|e| e.file_type().is_ok_and(|kind| kind.is_dir())).map(|e| e.path()));
+                for entry in entries {
+                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                        folders.push(entry.path());
+                    }
+                }
             }
             fs::remove_dir_all(path)
         }

@@ -25,7 +25,7 @@ mod linux {
 
     #[derive(Default)]
     pub struct Events {
-        /// None once some change could go unheard.
+        /// None once some change could be missed.
         queue: Option<OwnedFd>,
         folders: HashMap<i32, PathBuf>,
         local_devices: Vec<u64>,
@@ -37,7 +37,8 @@ mod linux {
             Self { queue: queue.inspect_err(|error| tracing::debug!(%error, "no inotify")).ok(), ..Self::default() }
         }
 
-        /// Call this before listing `folder`. True if all its events have been heard under this `name` already.
+        /// Call this before listing `folder`. True if it was already watched under this `name`, so that no event was
+        /// missed.
         pub fn watch(&mut self, folder: &OpenFolder, device: u64, name: &Path) -> bool {
             let Some(queue) = &self.queue else { return false };
             if !self.local_devices.contains(&device) {

@@ -22,7 +22,7 @@ impl Ids {
         Self { uid: file.uid(), gid: file.gid() }
     }
 
-    /// Makes them the owner of `path` itself, even if it is a link.
+    /// Makes these ids the owner of `path` itself, even if it is a link.
     pub fn give(self, path: &Path) -> io::Result<()> {
         portable::set_owner(path, self.uid, self.gid)
     }

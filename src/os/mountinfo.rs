@@ -9,7 +9,7 @@ pub const TABLE: &str = "/proc/self/mountinfo";
 
 #[derive(Debug, PartialEq)]
 pub struct Entry<'a> {
-    /// The kernel gives it out again once the mount is gone.
+    /// The kernel reuses an id once its mount is gone.
     pub id: u64,
     pub parent: u64,
     pub device: &'a [u8],
@@ -29,14 +29,19 @@ pub fn parse(table: &[u8]) -> impl Iterator<Item = Entry<'_>> {
     table.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut fields = line.split(|&byte| byte == b' ');
         let mut number = || str::from_utf8(fields.next()?).ok()?.parse().ok();
-        let (id, parent, device) = (number()?, number()?, fields.next()?);
-        let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
+        let id = number()?;
+        let parent = number()?;
+        let device = fields.next()?;
+        let root = unescape(fields.next()?);
+        let point = unescape(fields.next()?);
         let is_read_only = fields.next()?.starts_with(b"ro");
         let mut receives = false;
         for tag in fields.by_ref().take_while(|&field| field != b"-") {
             receives |= tag.starts_with(b"shared:") || tag.starts_with(b"master:");
         }
-        let (filesystem, source, options) = (fields.next()?, fields.next()?, fields.next()?);
+        let filesystem = fields.next()?;
+        let source = fields.next()?;
+        let options = fields.next()?;
         Some(Entry { id, parent, device, root, point, is_read_only, receives, filesystem, source, options })
     })
 }

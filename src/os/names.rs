@@ -52,14 +52,14 @@ impl System {
         let stem = name.split('.').next().unwrap_or_default().trim_end().to_ascii_uppercase();
         let number = stem.strip_prefix("COM").or(stem.strip_prefix("LPT")).unwrap_or_default();
         let is_port = number.chars().count() == 1 && number.chars().all(char::is_numeric);
-        let is_counted = |(_, count): (&str, &str)| !count.is_empty() && count.bytes().all(|it| it.is_ascii_digit());
+        let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         if name.contains(|it: char| it < ' ' || "<>:\"/\\|?*\u{fffd}".contains(it)) {
             Some("Windows allows none of < > : \" \\ | ? * in a name, and nothing that is not text")
         } else if name.ends_with(['.', ' ']) {
             Some("Windows drops a dot or a space at the end of a name")
         } else if is_port || DEVICES.contains(&stem.as_str()) {
             Some("Windows keeps that name for a device")
-        } else if stem.chars().count() <= 8 && stem.rsplit_once('~').is_some_and(is_counted) {
+        } else if stem.chars().count() <= 8 && stem.rsplit_once('~').is_some_and(|(_, suffix)| is_number(suffix)) {
             Some("on Windows that could be the short name of another file")
         } else {
             None
@@ -77,14 +77,17 @@ impl System {
         if self.is_windows() { replaced(bytes, b'\\', b'/').into() } else { bytes.into() }
     }
 
-    /// The way back.
+    /// The inverse of [`Self::with_slashes`].
     pub fn with_own_separators(self, bytes: Vec<u8>) -> Vec<u8> {
         if self.is_windows() { replaced(&bytes, b'/', b'\\') } else { bytes }
     }
 
     /// The one spelling of a path's start: no `\\?\`, and a capital for its drive.
     pub fn plain(self, path: &Path) -> PathBuf {
-        let Some(text) = path.to_str().filter(|_| self.is_windows()) else { return path.to_owned() };
+        if !self.is_windows() {
+            return path.to_owned();
+        }
+        let Some(text) = path.to_str() else { return path.to_owned() };
         let text = text.replace('/', "\\");
         let has_drive = |text: &str| matches!(text.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
         let unprefixed = text.strip_prefix(r"\\?\").or(text.strip_prefix(r"\\.\"));

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::stamp::FileId;
 
-/// Where the kernel cannot tell us.
+/// How often to look, where the kernel cannot tell us of changes.
 const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Completes once the file that is now at `path` has been removed or moved, by itself or with a folder above.
 pub async fn removed(path: &Path) {
-    let (file, mut changes) = (FileId::of(path).ok().flatten(), Changes::of(path).ok());
+    let file = FileId::of(path).ok().flatten();
+    let mut changes = Changes::of(path).ok();
     loop {
         match FileId::of(path) {
             Ok(now) if now.is_none() || now != file => return,

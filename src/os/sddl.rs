@@ -6,8 +6,16 @@ use std::{fmt, io};
 const MAX_TEXT: usize = 1 << 20;
 /// Administrators, the system and its installer.
 const ADMINISTRATORS: [&str; 3] = ["BA", "SY", "S-1-5-80-956008885-3418522649-1831038044-1853292631-2271478464"];
-/// The rights that change nothing, by name and as bits.
-const READING: ([&str; 9], u32) = (["FR", "FX", "GR", "GX", "RC", "CC", "SW", "WP", "LO"], 0xa012_00a9);
+/// The rights that change nothing, by name.
+const READ_RIGHTS: [&str; 9] = ["FR", "FX", "GR", "GX", "RC", "CC", "SW", "WP", "LO"];
+/// The same rights as bits.
+const READ_MASK: u32 = 0xa012_00a9;
+
+// An entry's fields are a kind, flags, rights, two that files leave empty, and the trustee whom it is for.
+const KIND: usize = 0;
+const FLAGS: usize = 1;
+const RIGHTS: usize = 2;
+const TRUSTEE: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct List {
@@ -17,7 +25,6 @@ pub struct List {
     entries: Vec<String>,
 }
 
-/// An entry has a kind, flags, rights, two fields that files leave empty, and whom it is for.
 fn field(entry: &str, index: usize) -> &str {
     entry.split(';').nth(index).unwrap_or_default()
 }
@@ -27,7 +34,7 @@ fn pairs(text: &str) -> impl Iterator<Item = &[u8]> {
 }
 
 fn has_flag(entry: &str, flag: &str) -> bool {
-    pairs(field(entry, 1)).any(|it| it == flag.as_bytes())
+    pairs(field(entry, FLAGS)).any(|it| it == flag.as_bytes())
 }
 
 #[cfg_attr(not(windows), allow(dead_code))]
@@ -39,7 +46,10 @@ impl List {
     pub fn parse(text: &str) -> io::Result<Self> {
         let malformed = || io::Error::new(io::ErrorKind::InvalidData, "its access list cannot be read");
         let (head, rest) = text.split_at(text.find('(').unwrap_or(text.len()));
-        let (mut entries, mut depth, mut is_quoted, mut start) = (Vec::new(), 0_usize, false, 0);
+        let mut entries = Vec::new();
+        let mut depth = 0_usize;
+        let mut is_quoted = false;
+        let mut start = 0;
         // An entry's condition has brackets and quotes of its own.
         for (at, letter) in rest.char_indices().take(MAX_TEXT) {
             match letter {
@@ -49,7 +59,8 @@ impl List {
                 _ if depth == 0 => return Err(malformed()),
                 ')' if depth == 1 => {
                     entries.push(rest[start + 1..at].to_owned());
-                    (depth, start) = (0, at + 1);
+                    depth = 0;
+                    start = at + 1;
                 }
                 ')' => depth -= 1,
                 _ => {}
@@ -58,7 +69,7 @@ impl List {
         if start == rest.len() { Ok(Self { head: head.to_owned(), entries }) } else { Err(malformed()) }
     }
 
-    /// On FAT, and on some shares, there is none, and everyone may do everything.
+    /// Whether the file has no list, as on FAT and some shares. Everyone may then do everything.
     pub fn is_missing(&self) -> bool {
         self.head.is_empty() || self.head.contains("NO_ACCESS_CONTROL")
     }
@@ -67,17 +78,17 @@ impl List {
     pub fn with(mut self, ours: &[String]) -> Self {
         for entry in ours {
             let inherited = self.entries.iter().position(|it| has_flag(it, "ID")).unwrap_or(self.entries.len());
-            self.entries.insert(if field(entry, 0) == "D" { 0 } else { inherited }, entry.clone());
+            self.entries.insert(if field(entry, KIND) == "D" { 0 } else { inherited }, entry.clone());
         }
         self
     }
 
     pub fn without(mut self, who: &str) -> Self {
-        self.entries.retain(|entry| field(entry, 5) != who);
+        self.entries.retain(|entry| field(entry, TRUSTEE) != who);
         self
     }
 
-    /// As a label that has nothing from the folder above.
+    /// This label without the entries that it inherits from the folder above.
     pub fn own_label(mut self) -> Self {
         self.entries.retain(|entry| !has_flag(entry, "ID"));
         Self { head: "S:".to_owned(), ..self }
@@ -98,14 +109,14 @@ impl List {
 
     pub(super) fn lets_only_administrators_write(&self) -> bool {
         let only_reads = |rights: &str| match rights.strip_prefix("0x") {
-            Some(bits) => u32::from_str_radix(bits, 16).is_ok_and(|bits| bits & !READING.1 == 0),
-            None => pairs(rights).all(|right| READING.0.iter().any(|it| it.as_bytes() == right)),
+            Some(bits) => u32::from_str_radix(bits, 16).is_ok_and(|bits| bits & !READ_MASK == 0),
+            None => pairs(rights).all(|right| READ_RIGHTS.iter().any(|it| it.as_bytes() == right)),
         };
         let is_harmless = |entry: &String| {
-            field(entry, 0) == "D"
+            field(entry, KIND) == "D"
                 || has_flag(entry, "IO")
-                || is_administrator(field(entry, 5))
-                || only_reads(field(entry, 2))
+                || is_administrator(field(entry, TRUSTEE))
+                || only_reads(field(entry, RIGHTS))
         };
         !self.is_missing() && self.entries.iter().all(is_harmless)
     }
@@ -114,7 +125,10 @@ impl List {
 impl fmt::Display for List {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.head)?;
-        self.entries.iter().try_for_each(|entry| write!(f, "({entry})"))
+        for entry in &self.entries {
+            write!(f, "({entry})")?;
+        }
+        Ok(())
     }
 }
 

@@ -48,7 +48,7 @@ pub struct FileId {
 }
 
 impl FileId {
-    /// Fit for a file's name.
+    /// This id as text that is fit for a file's name.
     pub fn name(&self) -> String {
         let born = self.born.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).unwrap_or_default();
         // A device's number can change with a restart, and is needed only where there is no time.
@@ -76,7 +76,7 @@ pub fn born(file: &Details) -> SystemTime {
 #[derive(Clone, Debug, Default)]
 pub struct Stamps {
     seen: BTreeMap<PathBuf, Option<Stamp>>,
-    /// One had changed so lately that it could change again and keep its stamp.
+    /// Some file had changed so recently that it could change again and keep its stamp.
     is_unsure: bool,
 }
 
@@ -112,7 +112,7 @@ impl Stamps {
         self.is_unsure |= other.is_unsure;
     }
 
-    /// Never on Windows, where a command can set a change time back.
+    /// Whether no noted path has changed. Never true on Windows, where a command can set a change time back.
     pub fn are_current(&self) -> bool {
         !SYSTEM.is_windows()
             && !self.is_unsure

@@ -37,8 +37,8 @@ pub struct Reading {
     pub stat: Stat,
 }
 
-/// Whether `time` is so far from now that a new write would leave another.
-pub(super) fn is_past(time: i64) -> bool {
+/// Whether `time` is so far from now that a new write would give the file a different time.
+pub(super) fn is_settled_time(time: i64) -> bool {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
     let tick = if time % 1_000_000_000 == 0 { COARSE_TICK } else { TICK };
     u128::from(now.abs_diff(time)) > tick.as_nanos()
@@ -54,7 +54,7 @@ fn stat_of(what: What, status: &Status) -> Stat {
         What::Link(_) => 0,
     };
     let Status { size, modified, changed, inode, has_other_names, .. } = *status;
-    let is_settled = what != What::File || is_past(changed);
+    let is_settled = what != What::File || is_settled_time(changed);
     Stat { what, mode, size, modified, changed, inode, has_other_names, is_settled }
 }
 
@@ -91,10 +91,13 @@ impl Tree {
         last: &mut LastFolder,
     ) -> Result<(Arc<OpenFolder>, &'a OsStr), Trouble> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Trouble::Changed)?;
-        let folder = match &last.0 {
-            Some((known, folder)) if known.as_os_str() == parent.as_os_str() => folder.clone(),
-            _ => last.0.insert((parent.to_owned(), self.folder(parent)?.into())).1.clone(),
-        };
+        if let Some((known, folder)) = &last.0
+            && known.as_os_str() == parent.as_os_str()
+        {
+            return Ok((folder.clone(), name));
+        }
+        let folder = Arc::new(self.folder(parent)?);
+        last.0 = Some((parent.to_owned(), folder.clone()));
         Ok((folder, name))
     }
 
@@ -102,20 +105,26 @@ impl Tree {
     pub fn changes(&mut self) -> Option<BTreeSet<PathBuf>> {
         let mut folders = BTreeSet::new();
         for path in self.events.take()? {
-            folders.extend(path.parent().map(Path::to_owned));
-            folders.extend(self.listed.contains(&path).then_some(path));
+            if let Some(parent) = path.parent() {
+                folders.insert(parent.to_owned());
+            }
+            if self.listed.contains(&path) {
+                folders.insert(path);
+            }
         }
         Some(folders)
     }
 
-    /// All that is in a folder, by name. From now on its changes are heard.
+    /// All that is in a folder, by name. From now on the folder is watched for changes.
     pub fn list(&mut self, path: &Path) -> Result<Vec<(OsString, Stat)>, Trouble> {
         let folder = self.folder(path)?;
         self.events.watch(&folder, Status::of(&folder)?.device, path);
         self.listed.insert(path.to_owned());
         let mut entries = Vec::new();
         for name in folder.names()?.into_iter().filter(|name| !name.as_bytes().starts_with(DRAFT.as_bytes())) {
-            entries.extend(stat_in(&folder, &name)?.map(|stat| (name, stat)));
+            if let Some(stat) = stat_in(&folder, &name)? {
+                entries.push((name, stat));
+            }
         }
         Ok(entries)
     }
@@ -132,8 +141,8 @@ impl Tree {
     pub fn read_next(&self, path: &Path, last: &mut LastFolder) -> Result<Reading, Trouble> {
         let (folder, name) = self.holding(path, last)?;
         let (file, mut status) = folder.file(name)?.ok_or(Trouble::Changed)?;
-        // Waiting costs less than reading it again.
-        if status.size > BATCH as u64 && !is_past(status.changed) {
+        // For a large file that has just changed, waiting until its time settles costs less than reading it again.
+        if status.size > BATCH as u64 && !is_settled_time(status.changed) {
             std::thread::sleep(TICK);
             status = Status::of(&file)?;
         }
@@ -142,14 +151,15 @@ impl Tree {
 }
 
 impl Reading {
-    /// Empty at the end.
+    /// The next piece of the content. Empty at the end.
     pub fn piece(&mut self) -> Result<Vec<u8>, Trouble> {
         let mut piece = Vec::with_capacity(self.content.limit().min(BATCH as u64) as usize);
         (&mut self.content).take(BATCH as u64).read_to_end(&mut piece)?;
         Ok(piece)
     }
 
-    /// What was read, unless that was written meanwhile. A file that has grown passes, or a log would never cross.
+    /// The metadata of what was read, unless the file was written meanwhile. A file that has grown passes, or a log
+    /// would never be copied.
     pub fn finish(self) -> Result<Stat, Trouble> {
         let now = Status::of(self.content.get_ref())?;
         let is_sound = now.size > self.stat.size || (now.size, now.modified) == (self.stat.size, self.stat.modified);

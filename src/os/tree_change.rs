@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use super::folder::{Kind, OpenFolder, Status};
 use super::identity::Ids;
 use super::portable::set_mode_of;
-use super::tree::{DRAFT, LastFolder, Tree, is_past, stat_in};
+use super::tree::{DRAFT, LastFolder, Tree, is_settled_time, stat_in};
 use crate::tree_model::{Action, Change, Done, Stat, Trouble};
 
 const LOCK_ATTEMPTS: u32 = 20;
@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 500;
 pub struct Edit {
     folder: Arc<OpenFolder>,
     /// The folder's mode, if we have had to make it writable.
-    folders_mode: Option<u16>,
+    mode_to_restore: Option<u16>,
     name: OsString,
     change: Change,
     owner: Option<Ids>,
@@ -31,13 +31,14 @@ pub struct Edit {
 }
 
 impl Tree {
-    /// What is new goes to `owner`. After [`Action::Write`] the content comes next.
+    /// Starts `change`. New files and folders are given to `owner`. After [`Action::Write`] the content comes next.
     pub fn begin(&self, change: Change, owner: Option<Ids>) -> Result<Edit, Trouble> {
         let (folder, name) = self.holding(&change.path, &mut LastFolder::default())?;
         let mode = Status::of(&*folder)?.mode;
-        let is_opened = mode & 0o200 == 0 && folder.set_folder_mode(".".as_ref(), mode | 0o200).is_ok();
-        let (name, folders_mode) = (name.to_owned(), is_opened.then_some(mode));
-        let mut edit = Edit { folder, folders_mode, name, change, owner, draft: None, file: None };
+        let made_writable = mode & 0o200 == 0 && folder.set_folder_mode(".".as_ref(), mode | 0o200).is_ok();
+        let name = name.to_owned();
+        let mode_to_restore = made_writable.then_some(mode);
+        let mut edit = Edit { folder, mode_to_restore, name, change, owner, draft: None, file: None };
         if let Action::Write { .. } = edit.change.action {
             let draft = draft_name();
             edit.file = Some(edit.folder.create_file(&draft)?);
@@ -46,8 +47,8 @@ impl Tree {
         Ok(edit)
     }
 
-    /// For the copy, which a cut takes with it: a new file is written under its own name, at half the cost.
-    /// Git's own files must still appear whole.
+    /// Like [`Self::begin`], for the guest's copy, which is lost anyway if the sandbox is cut off. So a new file is
+    /// written under its own name, at half the cost. Git's own files must still appear whole.
     #[allow(dead_code, reason = "only the guest has a copy")]
     pub fn begin_in_copy(&self, change: Change, last: &mut LastFolder) -> Result<Edit, Trouble> {
         let is_gits = change.takes_gits_lock || change.path.iter().any(|step| step == "objects");
@@ -58,7 +59,15 @@ impl Tree {
         let (folder, name) = self.holding(&change.path, last)?;
         let Ok(file) = folder.create_file(name) else { return self.begin(change, None) };
         let name = name.to_owned();
-        Ok(Edit { folder, folders_mode: None, draft: Some(name.clone()), name, change, owner: None, file: Some(file) })
+        Ok(Edit {
+            folder,
+            mode_to_restore: None,
+            draft: Some(name.clone()),
+            name,
+            change,
+            owner: None,
+            file: Some(file),
+        })
     }
 }
 
@@ -67,7 +76,7 @@ fn draft_name() -> OsString {
     format!("{DRAFT}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)).into()
 }
 
-fn stamp(file: &File, mode: u16, modified: i64) -> io::Result<()> {
+fn set_mode_and_time(file: &File, mode: u16, modified: i64) -> io::Result<()> {
     set_mode_of(file, mode.into())?;
     file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_nanos(modified.max(0) as u64))
 }
@@ -78,12 +87,13 @@ impl Edit {
     }
 
     pub fn finish(mut self) -> Done {
-        let (name, was) = (self.name.clone(), self.change.was.clone());
+        let name = self.name.clone();
+        let was = self.change.was.clone();
         let mut written = None;
         match self.change.action.clone() {
             Action::Write { mode, modified } => {
                 let file = self.file.take().ok_or(Trouble::Changed)?;
-                stamp(&file, mode, modified)?;
+                set_mode_and_time(&file, mode, modified)?;
                 written = Some(Status::of(&file)?);
                 if self.change.takes_gits_lock {
                     self.take_lock()?;
@@ -97,23 +107,29 @@ impl Edit {
                 self.put_in_place()?;
             }
             Action::Adjust { mode, modified } => {
-                self.expect()?;
+                self.check_unchanged()?;
                 let (file, _) = self.folder.file_to_stamp(&name)?.ok_or(Trouble::Changed)?;
-                stamp(&file, mode, modified)?;
+                set_mode_and_time(&file, mode, modified)?;
             }
             Action::Folder { mode } => {
-                self.expect()?;
+                self.check_unchanged()?;
                 if was.is_none() {
                     self.folder.create_folder(&name, 0o777)?;
-                    self.owner.map_or(Ok(()), |owner| self.folder.try_to_give(&name, owner))?;
+                    if let Some(owner) = self.owner {
+                        self.folder.try_to_give(&name, owner)?;
+                    }
                 }
                 // What it inherits, such as a shared group, stays.
                 let special = self.folder.status(&name)?.map_or(0, |status| status.mode & 0o7000);
                 self.folder.set_folder_mode(&name, mode | special)?;
             }
             Action::Remove { along } => {
-                self.expect()?;
-                self.remove(&along, was.as_ref().is_some_and(Stat::is_folder))?;
+                self.check_unchanged()?;
+                if was.as_ref().is_some_and(Stat::is_folder) {
+                    self.remove_folder(&along)?;
+                } else {
+                    self.folder.remove_file(&name)?;
+                }
                 return Ok(None);
             }
         }
@@ -121,12 +137,13 @@ impl Edit {
         if let Some(ours) = written {
             // Any later write would replace the time that we have set.
             let is_ours = (ours.size, ours.modified) == (stat.size, stat.modified);
-            stat.is_settled = is_ours && is_past(stat.modified);
+            stat.is_settled = is_ours && is_settled_time(stat.modified);
         }
         Ok(Some(stat))
     }
 
-    fn expect(&self) -> Result<(), Trouble> {
+    /// Fails unless the path still holds what the change expects.
+    fn check_unchanged(&self) -> Result<(), Trouble> {
         match (stat_in(&self.folder, &self.name)?, &self.change.was) {
             (None, None) => Ok(()),
             (Some(found), Some(was)) if found.looks_like(was) => Ok(()),
@@ -135,7 +152,8 @@ impl Edit {
     }
 
     fn take_lock(&mut self) -> Result<(), Trouble> {
-        let (draft, mut lock) = (self.draft.clone().ok_or(Trouble::Changed)?, self.name.clone());
+        let draft = self.draft.clone().ok_or(Trouble::Changed)?;
+        let mut lock = self.name.clone();
         lock.push(".lock");
         for _ in 0..LOCK_ATTEMPTS {
             match self.folder.rename(&draft, &self.folder, &lock) {
@@ -154,11 +172,12 @@ impl Edit {
         if self.draft.take_if(|draft| *draft == self.name).is_some() {
             return Ok(());
         }
-        let (draft, earlier) = (self.draft.clone().ok_or(Trouble::Changed)?, self.folder.status(&self.name)?);
+        let draft = self.draft.clone().ok_or(Trouble::Changed)?;
+        let earlier = self.folder.status(&self.name)?;
         if let Some(owner) = self.owner {
             self.folder.try_to_give(&draft, earlier.map_or(owner, |earlier| earlier.owner))?;
         }
-        self.expect()?;
+        self.check_unchanged()?;
         match self.change.was {
             Some(_) => self.folder.rename_over(&draft, &self.name)?,
             None => self.folder.rename(&draft, &self.folder, &self.name)?,
@@ -167,25 +186,27 @@ impl Edit {
         Ok(())
     }
 
-    fn remove(&self, along: &[OsString], is_folder: bool) -> Result<(), Trouble> {
-        if !is_folder {
-            return Ok(self.folder.remove_file(&self.name)?);
-        }
+    /// Removes the folder, after the entries `along` in it.
+    fn remove_folder(&self, along: &[OsString]) -> Result<(), Trouble> {
         if !along.is_empty() {
             let inner = self.folder.folder(&self.name)?.ok_or(Trouble::Changed)?;
-            along.iter().try_for_each(|name| remove_whole(&inner, name, MAX_DEPTH))?;
+            for name in along {
+                remove_recursively(&inner, name, MAX_DEPTH)?;
+            }
         }
         Ok(self.folder.remove_folder(&self.name)?)
     }
 }
 
-fn remove_whole(folder: &OpenFolder, name: &OsStr, depth_left: usize) -> io::Result<()> {
+fn remove_recursively(folder: &OpenFolder, name: &OsStr, depth_left: usize) -> io::Result<()> {
     if depth_left == 0 || folder.status(name)?.is_none_or(|status| status.kind != Kind::Folder) {
         return folder.remove_file(name);
     }
     folder.set_folder_mode(name, 0o700)?;
     if let Some(inner) = folder.folder(name)? {
-        inner.names()?.iter().try_for_each(|name| remove_whole(&inner, name, depth_left - 1))?;
+        for name in inner.names()? {
+            remove_recursively(&inner, &name, depth_left - 1)?;
+        }
     }
     folder.remove_folder(name)
 }
@@ -195,7 +216,7 @@ impl Drop for Edit {
         if let Some(draft) = &self.draft {
             let _ = self.folder.remove_file(draft);
         }
-        if let Some(mode) = self.folders_mode {
+        if let Some(mode) = self.mode_to_restore {
             let _ = self.folder.set_folder_mode(".".as_ref(), mode);
         }
     }

@@ -11,7 +11,7 @@ use crate::os_path;
 /// A message is closed once it holds this many bytes.
 pub const BATCH: usize = 256 << 10;
 
-/// What is at the path afterwards.
+/// The result of a change: what is at the path afterwards.
 pub type Done = Result<Option<Stat>, Trouble>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,13 +31,13 @@ pub enum Action {
         mode: u16,
         modified: i64,
     },
-    /// Leaves a file's content.
+    /// Sets a file's mode and time, and leaves its content.
     Adjust {
         mode: u16,
         modified: i64,
     },
     Link(#[serde(with = "os_path")] OsString),
-    /// Makes one, or changes its mode.
+    /// Makes a folder, or changes its mode.
     Folder {
         mode: u16,
     },
@@ -58,7 +58,7 @@ pub struct Stat {
     pub changed: i64,
     pub inode: u64,
     pub has_other_names: bool,
-    /// If not, it had changed so lately that it could change again and look the same.
+    /// False if the file had changed so recently that it could change again and look the same.
     pub is_settled: bool,
 }
 
@@ -78,7 +78,7 @@ impl Stat {
         self.what == What::File
     }
 
-    /// What is in a folder does not count.
+    /// Whether both describe the same, unchanged entry. What is in a folder does not count.
     pub fn looks_like(&self, other: &Self) -> bool {
         let of_file = |it: &Self| (it.size, it.modified, it.changed, it.inode);
         (&self.what, self.mode) == (&other.what, other.mode) && (!self.is_file() || of_file(self) == of_file(other))

@@ -58,13 +58,16 @@ impl Group {
         let membership = |name| {
             memberships.split(|&byte| byte == b'\n').find_map(|line| {
                 let mut fields = line.splitn(3, |&byte| byte == b':').skip(1);
-                let (controllers, path) = (fields.next()?, fields.next()?);
+                let controllers = fields.next()?;
+                let path = fields.next()?;
                 lists(controllers, name).then(|| Path::new(OsStr::from_bytes(path)))
             })
         };
         // A controller is on version 2, whose line names none, unless version 1 has taken it.
-        let (version, path) =
-            membership(controller).map(|path| (Version::V1, path)).or_else(|| Some((Version::V2, membership("")?)))?;
+        let (version, path) = match membership(controller) {
+            Some(path) => (Version::V1, path),
+            None => (Version::V2, membership("")?),
+        };
         let hierarchies = mountinfo::parse(mounts).filter(|entry| match version {
             Version::V1 => entry.filesystem == b"cgroup" && lists(entry.options, controller),
             Version::V2 => entry.filesystem == b"cgroup2",
@@ -109,6 +112,7 @@ fn holds(limit: Limit, version: Version, read: impl Fn(&str) -> Option<String>) 
     }
 }
 
+/// The number that follows the word `name` in `text`.
 pub fn field(text: &str, name: &str) -> Option<u64> {
     text.split_whitespace().skip_while(|&word| word != name).nth(1)?.parse().ok()
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// A step of the guest's role `finish`: let anyone listen on low ports. Never on the host's network.
 pub const OPEN_LOW_PORTS: &str = "open-low-ports";
-/// A step, followed by `UID:GID`: stop being the root of bubblewrap's user namespace.
+/// A step of the guest's role `finish`, followed by `UID:GID`: stop being the root of bubblewrap's user namespace.
 pub const BECOME: &str = "become=";
 /// A step of the guest's role `finish`: make read-only what uid 0 could change without any capability.
 pub const SEAL: &str = "seal";

@@ -30,7 +30,7 @@ pub const CHUNK: usize = 128 << 10;
 pub const SUPPORT: &str = "/.cofferdam";
 /// Where the guest listens for clients of the ssh agent. Each sandbox has its own such folder.
 pub const SSH_AGENT: &str = "/dev/shm/.cofferdam-ssh-agent";
-/// In the support folder: where the host does, for a sandbox without mounts.
+/// In the support folder: where the host listens for clients of the ssh agent, for a sandbox without mounts.
 pub const SSH_AGENT_NAME: &str = "agent";
 /// The channel for what concerns the whole sandbox.
 pub const SANDBOX_CHANNEL: u32 = 0;
@@ -140,7 +140,7 @@ pub enum ToHost {
     /// A client of the ssh agent has connected, and its bytes will follow on this new channel.
     SshAgentCalls,
     Synced(Result<sync::Reply, sync::Trouble>),
-    /// Just before a command's end, which saves the host a question.
+    /// The sandbox's copies have not changed. Sent just before a command's end, so that the host need not ask.
     CopyUnchanged,
 }
 
@@ -165,15 +165,15 @@ pub struct Setup {
     /// Mount points that must still stand before each command.
     #[serde(with = "os_path")]
     pub covers: Vec<PathBuf>,
-    /// Those of them that hide a socket of the host, which may go at any moment.
+    /// The covers that hide a socket of the host, which may go at any moment.
     #[serde(with = "os_path")]
     pub sockets: Vec<PathBuf>,
     pub probes: Vec<Probe>,
     pub shields: Vec<Shield>,
     pub mounts: MountCheck,
-    /// For the guest to confirm.
+    /// The limits for the guest to confirm.
     pub limits: Vec<cgroup::Limit>,
-    /// Whether the host has seen them hold. A runtime with a kernel of its own hides them from the guest.
+    /// Whether the host has already confirmed `limits`. A runtime with a kernel of its own hides them from the guest.
     pub are_limits_seen: bool,
     /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
     pub processes: Option<u64>,
@@ -284,7 +284,16 @@ pub struct ShellState {
 
 /// `text` as one word for any shell.
 pub fn quote(text: &[u8]) -> Vec<u8> {
-    [b"'", &text.split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..])[..], b"'"].concat()
+    let mut word = vec![b'\''];
+    for &byte in text {
+        if byte == b'\'' {
+            word.extend_from_slice(br"'\''");
+        } else {
+            word.push(byte);
+        }
+    }
+    word.push(b'\'');
+    word
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -294,9 +303,10 @@ pub struct Measures {
     pub commands: Vec<(u32, Usage)>,
 }
 
-/// A sandbox has a process of some command, or has none. At its end, two little-endian `u64` may follow: how many
-/// microseconds ago a time began and ended in which no process ran.
+/// In the activity file: the sandbox has a process of some command.
 pub const BUSY: u8 = b'b';
+/// In the activity file: the sandbox has no such process. When the sandbox ends, two little-endian `u64` may follow:
+/// how many microseconds ago a period began and ended in which no process ran.
 pub const IDLE: u8 = b'i';
 
 /// Digests of the kernel's counters for all of a sandbox's processes. Only whether they change means anything.

@@ -48,7 +48,7 @@ pub enum Order {
     Abandon,
 }
 
-/// Serde's own way with bytes takes them one by one.
+/// Carries bytes as one block. Serde's default takes them one by one, which is slow.
 mod raw {
     use serde::{Deserialize, Deserializer, Serializer};
 

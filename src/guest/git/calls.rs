@@ -1,4 +1,4 @@
-//! Reading a call that the listener has heard: who makes it, and on which paths.
+//! Reading a call that the listener has intercepted: who makes it, and on which paths.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::listener::{Heard, SYS_RENAMEAT};
+use super::listener::{Notification, SYS_RENAMEAT};
 
-/// Paths are absolute, with no link before their last name.
+/// A system call of git's. Paths are absolute, with no link before their last name.
 pub(super) enum Call {
     Open { path: PathBuf, flags: i32, mode: u32 },
     Unlink(PathBuf),
@@ -24,45 +24,48 @@ pub(super) enum Call {
 pub(super) struct Caller {
     pub(super) process: u32,
     pub(super) umask: u32,
-    /// Git itself, and not such as `git-lfs`.
+    /// Whether it is git itself, and not a program such as `git-lfs`.
     pub(super) is_git: bool,
-    /// The first of the gits that have led to it, with no other program between. They are one operation.
+    /// The topmost git in an unbroken chain of git processes above this one. Such a chain is one operation.
     pub(super) leader: u32,
 }
 
 impl Caller {
-    /// None for any other program, such as a hook.
+    /// The git process that `thread` belongs to. None for any other program, such as a hook.
     pub(super) fn of(thread: u32) -> Option<Self> {
         let (mut caller, mut parent) = Self::read(thread)?;
         while parent != std::process::id()
             && let Some((above, next)) = Self::read(parent)
         {
-            (caller.leader, parent) = (above.process, next);
+            caller.leader = above.process;
+            parent = next;
         }
         Some(caller)
     }
 
-    /// With its parent.
+    /// Reads a git process from `/proc`. Also returns the id of its parent.
     fn read(thread: u32) -> Option<(Self, u32)> {
         let mut start = [0; 256];
         let length = File::open(format!("/proc/{thread}/status")).ok()?.read_at(&mut start, 0).ok()?;
         let text = String::from_utf8_lossy(&start[..length]);
         let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
         let name = field("Name:").filter(|name| *name == "git" || name.starts_with("git-"))?;
-        let (process, umask) = (field("Tgid:")?.parse().ok()?, u32::from_str_radix(field("Umask:")?, 8).ok()?);
-        Some((Self { process, umask, is_git: name == "git", leader: process }, field("PPid:")?.parse().ok()?))
+        let process = field("Tgid:")?.parse().ok()?;
+        let umask = u32::from_str_radix(field("Umask:")?, 8).ok()?;
+        let parent = field("PPid:")?.parse().ok()?;
+        Some((Self { process, umask, is_git: name == "git", leader: process }, parent))
     }
 }
 
 impl Call {
-    /// None for one that is of no concern, or that the kernel is going to refuse.
-    pub(super) fn read(heard: &Heard) -> Option<Self> {
-        let [a, b, c, d, e, _] = heard.arguments;
+    /// Decodes the call. None if it is of no concern, or the kernel is going to refuse it.
+    pub(super) fn read(notification: &Notification) -> Option<Self> {
+        let [a, b, c, d, e, _] = notification.arguments;
         #[cfg(target_arch = "x86_64")]
         let here = libc::AT_FDCWD as u64;
-        let text = |address| text_at(heard.thread, address);
-        let path = |folder, address| locate(heard.thread, folder as i32, &text(address)?);
-        Some(match heard.number {
+        let text = |address| text_at(notification.thread, address);
+        let path = |folder, address| locate(notification.thread, folder as i32, &text(address)?);
+        Some(match notification.number {
             libc::SYS_close => Self::Close(a as i32),
             libc::SYS_fstat | libc::SYS_newfstatat | libc::SYS_statx => Self::Stat(a as i32),
             libc::SYS_openat => Self::Open { path: path(a, b)?, flags: c as i32, mode: d as u32 },
@@ -89,12 +92,15 @@ impl Call {
     }
 }
 
+/// Reads a C string from the memory of `thread`.
 fn text_at(thread: u32, address: u64) -> Option<PathBuf> {
     let mut bytes = [0; libc::PATH_MAX as usize];
     let length = File::open(format!("/proc/{thread}/mem")).ok()?.read_at(&mut bytes, address).ok()?;
-    Some(OsStr::from_bytes(&bytes[..bytes[..length].iter().position(|&byte| byte == 0)?]).into())
+    let end = bytes[..length].iter().position(|&byte| byte == 0)?;
+    Some(OsStr::from_bytes(&bytes[..end]).into())
 }
 
+/// The absolute path of `name`, relative to the descriptor `folder`. None for a path that needs no attention.
 fn locate(thread: u32, folder: i32, name: &Path) -> Option<PathBuf> {
     let base = match folder {
         _ if name.is_absolute() => PathBuf::new(),

@@ -15,19 +15,26 @@ use rustix::io::Errno;
 
 use super::calls::{Call, Caller};
 use super::host::{Host, Refusal, is_held};
-use super::listener::{Answer, Heard, Listener, STAND_INS};
+use super::listener::{Answer, Listener, Notification, STAND_INS};
 use super::undo::{Fate, Undo};
 
 #[derive(Default)]
 pub(super) struct Operation {
-    /// None for one that removes files one by one and goes on past a failure, as `git clean` does.
+    /// None for an operation that removes files one by one and goes on past a failure, as `git clean` does.
     pub(super) undo: Option<Undo>,
     /// The protected files that git takes for removed, each with the process that did it.
     removed: BTreeMap<PathBuf, u32>,
-    /// By process and descriptor.
-    stand_ins: BTreeMap<(u32, i32), StandIn>,
+    stand_ins: BTreeMap<Descriptor, StandIn>,
 }
 
+/// A file descriptor in one of git's processes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Descriptor {
+    process: u32,
+    number: i32,
+}
+
+/// A file in memory that git writes instead of the protected file at `path`.
 struct StandIn {
     file: File,
     path: PathBuf,
@@ -39,7 +46,7 @@ struct StandIn {
 pub(super) struct Context<'a> {
     pub(super) host: &'a mut Host,
     pub(super) listener: &'a Listener,
-    pub(super) heard: &'a Heard,
+    pub(super) notification: &'a Notification,
     pub(super) caller: &'a Caller,
 }
 
@@ -56,15 +63,11 @@ impl Operation {
         self.carry_out_removals(context.host, |_, remover| remover != process && !is_alive(remover))?;
         match call {
             Call::Open { path, flags, mode } => self.open(path, flags, mode, context),
-            Call::Stat(number) if self.stand_ins.get(&(process, number)).is_some_and(|it| it.is_checked_out) => {
-                if let Some(path) = self.deliver((process, number), context.host)? {
-                    let real = File::open(&path).and_then(|file| context.listener.give(context.heard, file, number));
-                    real.map_err(|error| Refusal::of(&path, error))?;
-                }
+            Call::Stat(number) => self.stat(Descriptor { process, number }, context),
+            Call::Close(number) => {
+                self.deliver(Descriptor { process, number }, context.host)?;
                 PROCEED
             }
-            Call::Stat(_) => PROCEED,
-            Call::Close(number) => self.deliver((process, number), context.host).and(PROCEED),
             Call::Unlink(path) => self.unlink(path, context),
             Call::RemoveFolder(path) => self.remove_folder(&path, context.host),
             Call::MakeFolder(path, mode) => {
@@ -80,10 +83,22 @@ impl Operation {
         }
     }
 
-    /// Once git has ended.
+    /// Git is done with a checked-out file when it calls `stat`, and must then see the real file, not the stand-in.
+    fn stat(&mut self, descriptor: Descriptor, context: Context<'_>) -> Result<Answer, Refusal> {
+        let is_checked_out = self.stand_ins.get(&descriptor).is_some_and(|stand_in| stand_in.is_checked_out);
+        if is_checked_out && let Some(path) = self.deliver(descriptor, context.host)? {
+            let failed = |error: io::Error| Refusal::of(&path, error);
+            let real = File::open(&path).map_err(failed)?;
+            context.listener.add_descriptor(context.notification, real, descriptor.number).map_err(failed)?;
+        }
+        PROCEED
+    }
+
+    /// Completes the operation once git has ended.
     pub(super) fn finish(&mut self, host: &mut Host, protected: &[PathBuf]) -> Result<(), Refusal> {
         self.carry_out_removals(host, |_, _| true)?;
-        // The check after the command would take them away, and leave git's work half done.
+        // The host must approve protected files that have no mount. Otherwise the check after the command would take
+        // them away, and leave git's work half done.
         let is_unmounted = |path: &&PathBuf| protected.iter().any(|top| path.starts_with(top)) && !is_held(path);
         let written: Vec<_> = self.undo.iter().flat_map(Undo::paths).filter(is_unmounted).cloned().collect();
         host.judge(written)
@@ -104,7 +119,10 @@ impl Operation {
     fn carry_out_removals(&mut self, host: &mut Host, is_due: impl Fn(&Path, u32) -> bool) -> Result<(), Refusal> {
         let due: Vec<_> =
             self.removed.iter().filter(|(path, by)| is_due(path, **by)).map(|(path, _)| path.clone()).collect();
-        due.iter().try_for_each(|path| self.change(path, Change::Remove, host))
+        for path in due {
+            self.change(&path, Change::Remove, host)?;
+        }
+        Ok(())
     }
 
     fn exists(&self, path: &Path) -> bool {
@@ -112,44 +130,34 @@ impl Operation {
     }
 
     fn open(&mut self, path: PathBuf, flags: i32, mode: u32, context: Context<'_>) -> Result<Answer, Refusal> {
-        let (has, exists) = (|flag| flags & flag != 0, self.exists(&path));
+        let has = |flag| flags & flag != 0;
+        let exists = self.exists(&path);
         if (exists && has(libc::O_EXCL)) || (!exists && !has(libc::O_CREAT)) {
             return PROCEED;
         }
-        if (exists && !has(libc::O_TRUNC)) || !context.host.stands_in_for(&path)? {
+        if (exists && !has(libc::O_TRUNC)) || !context.host.is_in_charge_of(&path)? {
             if !is_held(&path) {
-                self.note(
-                    &path,
-                    if has(libc::O_APPEND) && !has(libc::O_TRUNC) { Fate::Appended } else { Fate::Overwritten },
-                );
+                let appends = has(libc::O_APPEND) && !has(libc::O_TRUNC);
+                self.note(&path, if appends { Fate::Appended } else { Fate::Overwritten });
             }
             return PROCEED;
         }
-        let process = context.caller.process;
-        let lend = || {
-            let is_free = |number: &i32| fs::symlink_metadata(format!("/proc/{process}/fd/{number}")).is_err();
-            let (number, file) = (
-                STAND_INS.clone().find(is_free).ok_or(Errno::MFILE)?,
-                File::from(memfd_create("git", MemfdFlags::CLOEXEC)?),
-            );
-            context.listener.give(context.heard, &file, number).map(|()| (number, file))
+        let (descriptor, file) = open_stand_in(&context).map_err(|error| Refusal::of(&path, error))?;
+        let mode = match path.metadata() {
+            Ok(found) if exists => found.mode(),
+            _ => mode & !context.caller.umask,
         };
-        let (number, file) = lend().map_err(|error| Refusal::of(&path, error))?;
-        let mode = path.metadata().ok().filter(|_| exists).map_or(mode & !context.caller.umask, |found| found.mode());
         self.removed.remove(&path);
-        self.stand_ins.insert((process, number), StandIn { file, path, mode, is_checked_out: has(libc::O_EXCL) });
-        Ok(Answer::Return(number))
+        self.stand_ins.insert(descriptor, StandIn { file, path, mode, is_checked_out: has(libc::O_EXCL) });
+        Ok(Answer::Return(descriptor.number))
     }
 
-    /// Returns the path that has been written, if that descriptor is a stand-in.
-    fn deliver(&mut self, key: (u32, i32), host: &mut Host) -> Result<Option<PathBuf>, Refusal> {
-        let Some(StandIn { file, path, mode, .. }) = self.stand_ins.remove(&key) else { return Ok(None) };
-        let read = || {
-            let mut content = vec![0; file.metadata()?.len().min(MAX_CONTENT as u64 + 1) as usize];
-            file.read_exact_at(&mut content, 0).map(|()| content)
-        };
-        let content = read().map_err(|error| Refusal::of(&path, error))?;
-        self.change(&path, Change::Write { content, mode }, host).map(|()| Some(path))
+    /// If `descriptor` is a stand-in, writes its content to the real file and returns that file's path.
+    fn deliver(&mut self, descriptor: Descriptor, host: &mut Host) -> Result<Option<PathBuf>, Refusal> {
+        let Some(StandIn { file, path, mode, .. }) = self.stand_ins.remove(&descriptor) else { return Ok(None) };
+        let content = read_stand_in(&file).map_err(|error| Refusal::of(&path, error))?;
+        self.change(&path, Change::Write { content, mode }, host)?;
+        Ok(Some(path))
     }
 
     fn unlink(&mut self, path: PathBuf, context: Context<'_>) -> Result<Answer, Refusal> {
@@ -159,13 +167,14 @@ impl Operation {
             Ok(found) if found.is_dir() => return Ok(Answer::Fail(Errno::ISDIR)),
             Ok(_) | Err(_) => {}
         }
-        if !context.host.stands_in_for(&path)? {
+        if !context.host.is_in_charge_of(&path)? {
             self.note(&path, Fate::Unlinked);
             return PROCEED;
         }
-        match self.undo {
-            Some(_) => drop(self.removed.insert(path, context.caller.process)),
-            None => context.host.change(&path, Change::Remove)?,
+        if self.undo.is_some() {
+            self.removed.insert(path, context.caller.process);
+        } else {
+            context.host.change(&path, Change::Remove)?;
         }
         DONE
     }
@@ -181,9 +190,10 @@ impl Operation {
             |entry: io::Result<fs::DirEntry>| !entry.is_ok_and(|entry| self.removed.contains_key(&entry.path()));
         match path.read_dir().map(|mut entries| entries.any(is_left)) {
             Ok(true) => Ok(Answer::Fail(Errno::NOTEMPTY)),
-            Ok(false) if host.stands_in_for(path)? => {
+            Ok(false) if host.is_in_charge_of(path)? => {
                 self.carry_out_removals(host, |removed, _| removed.starts_with(path))?;
-                self.change(path, Change::RemoveFolder, host).and(DONE)
+                self.change(path, Change::RemoveFolder, host)?;
+                DONE
             }
             Ok(false) => PROCEED,
             Err(error) => Ok(Answer::Fail(Errno::from_io_error(&error).unwrap_or(Errno::IO))),
@@ -194,8 +204,9 @@ impl Operation {
         if self.exists(path) {
             return PROCEED;
         }
-        if host.stands_in_for(path)? {
-            return self.change(path, change, host).and(DONE);
+        if host.is_in_charge_of(path)? {
+            self.change(path, change, host)?;
+            return DONE;
         }
         self.note(path, Fate::Unlinked);
         PROCEED
@@ -206,15 +217,19 @@ impl Operation {
         let mount =
             |path: &Path| Some(statx(CWD, path.parent()?, AtFlags::empty(), StatxFlags::MNT_ID).ok()?.stx_mnt_id);
         // The folders above a protected path are mounts of their own, and nothing is renamed from one to another.
-        if host.stands_in_for(to)?
-            || host.stands_in_for(from)?
+        if host.is_in_charge_of(to)?
+            || host.is_in_charge_of(from)?
             || (mount(from) != mount(to) && !is_held(from) && !is_held(to))
         {
-            return self.move_by_copy(from, to, host).and(DONE);
+            self.move_by_copy(from, to, host)?;
+            return DONE;
         }
         match &mut self.undo {
             Some(undo) if found.is_dir() => undo.note_moved_folder(from, to),
-            Some(undo) => [from, to].into_iter().for_each(|path| undo.note(path, Fate::Unlinked)),
+            Some(undo) => {
+                undo.note(from, Fate::Unlinked);
+                undo.note(to, Fate::Unlinked);
+            }
             None => {}
         }
         PROCEED
@@ -242,6 +257,23 @@ impl Operation {
         self.change(to, copy, host)?;
         self.change(from, Change::Remove, host)
     }
+}
+
+/// Makes a file in memory, and opens it in the calling git under a free number from [`STAND_INS`].
+fn open_stand_in(context: &Context<'_>) -> io::Result<(Descriptor, File)> {
+    let process = context.caller.process;
+    let is_free = |number: &i32| fs::symlink_metadata(format!("/proc/{process}/fd/{number}")).is_err();
+    let number = STAND_INS.clone().find(is_free).ok_or(Errno::MFILE)?;
+    let file = File::from(memfd_create("git", MemfdFlags::CLOEXEC)?);
+    context.listener.add_descriptor(context.notification, &file, number)?;
+    Ok((Descriptor { process, number }, file))
+}
+
+/// Reads at most one byte over the limit, which is enough for the content to be refused.
+fn read_stand_in(file: &File) -> io::Result<Vec<u8>> {
+    let mut content = vec![0; file.metadata()?.len().min(MAX_CONTENT as u64 + 1) as usize];
+    file.read_exact_at(&mut content, 0)?;
+    Ok(content)
 }
 
 pub(super) fn is_alive(process: u32) -> bool {

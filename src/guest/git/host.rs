@@ -28,14 +28,14 @@ impl Refusal {
 /// Whether a mount keeps us from changing, removing or making `path`.
 pub(super) fn is_held(path: &Path) -> bool {
     let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
-    found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
-        || path
-            .parent()
-            .and_then(|folder| statvfs(folder).ok())
-            .is_some_and(|disk| disk.f_flag.contains(StatVfsMountFlags::RDONLY))
+    if found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
+        return true;
+    }
+    let Some(folder) = path.parent() else { return false };
+    statvfs(folder).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
-/// Connects when first needed.
+/// The connection to the host, made when first needed.
 #[derive(Default)]
 pub(super) struct Host(Option<UnixStream>);
 
@@ -53,20 +53,22 @@ impl Host {
         frame::decode_message(&body)
     }
 
-    /// False if the path is none that the host changes.
+    /// Asks the host to make `change`. False if the host does not change this path for git.
     fn request(&mut self, path: &Path, change: Change) -> Result<bool, Refusal> {
         if matches!(&change, Change::Write { content, .. } if content.len() > MAX_CONTENT) {
             return Err(Refusal::of(path, "it is protected, and over the limit of 16 MiB"));
         }
-        self.consent(path, &Request::Change(path.into(), change))
+        self.ask_about(path, &Request::Change(path.into(), change))
     }
 
+    /// Asks the host whether these protected files, which git has written itself, may stay.
     pub(super) fn judge(&mut self, written: Vec<PathBuf>) -> Result<(), Refusal> {
         let Some(first) = written.first().cloned() else { return Ok(()) };
-        self.consent(&first, &Request::Judge(written)).map(drop)
+        self.ask_about(&first, &Request::Judge(written))?;
+        Ok(())
     }
 
-    fn consent(&mut self, path: &Path, request: &Request) -> Result<bool, Refusal> {
+    fn ask_about(&mut self, path: &Path, request: &Request) -> Result<bool, Refusal> {
         match self.ask(request) {
             Ok(Reply::Done) => Ok(true),
             Ok(Reply::NotOurs) => Ok(false),
@@ -76,11 +78,11 @@ impl Host {
     }
 
     /// Whether changes to `path` are for the host to make.
-    pub(super) fn stands_in_for(&mut self, path: &Path) -> Result<bool, Refusal> {
+    pub(super) fn is_in_charge_of(&mut self, path: &Path) -> Result<bool, Refusal> {
         if is_held(path) { self.request(path, Change::Intend) } else { Ok(false) }
     }
 
-    /// A file or link takes the place of another.
+    /// Makes `change`, through the host if need be. A new file or link replaces what is at `path`.
     pub(super) fn change(&mut self, path: &Path, change: Change) -> Result<(), Refusal> {
         if !is_held(path) {
             return change_directly(path, change).map_err(|error| Refusal::of(path, error));
@@ -104,5 +106,6 @@ fn change_directly(path: &Path, change: Change) -> io::Result<()> {
 
 pub(super) fn create(path: &Path, mode: u32) -> io::Result<File> {
     let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-    file.set_permissions(fs::Permissions::from_mode(mode)).map(|()| file)
+    file.set_permissions(fs::Permissions::from_mode(mode))?;
+    Ok(file)
 }

@@ -1,4 +1,4 @@
-//! The seccomp listener through which the helper hears git's calls, and the signals that it passes on.
+//! The seccomp listener through which the helper intercepts git's calls, and the signals that it passes on.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use seccompiler::{
 /// A stand-in for a protected file gets one of these numbers, so that the filter can pick out its `close`.
 pub(super) const STAND_INS: Range<i32> = 992..1024;
 
-/// The libc crate lacks it on ARM, whose kernel and C library have it.
+/// The libc crate lacks this number on ARM, whose kernel and C library have the call.
 pub(super) const SYS_RENAMEAT: libc::c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 const ON_PATHS: &[libc::c_long] = &[
@@ -36,20 +36,20 @@ const ON_PATHS: &[libc::c_long] = &[
     #[cfg(target_arch = "x86_64")]
     libc::SYS_rename,
 ];
-/// Each with the argument that has its flags.
+/// The calls that open a file, each with the index of its flags argument.
 const OPENS: &[(libc::c_long, u8)] = &[
     (libc::SYS_openat, 2),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_open, 1),
 ];
 const ON_DESCRIPTORS: [libc::c_long; 4] = [libc::SYS_close, libc::SYS_fstat, libc::SYS_newfstatat, libc::SYS_statx];
-/// Since Linux 5.19: once a call has been heard, no signal makes it start again.
+/// Since Linux 5.19: once a call has been received, no signal makes it start again.
 const WAIT_KILLABLE: libc::c_ulong = 1 << 5;
 
 pub(super) struct Listener(pub(super) OwnedFd);
 
 /// One call, whose thread waits for the answer.
-pub(super) struct Heard {
+pub(super) struct Notification {
     id: u64,
     pub(super) thread: u32,
     pub(super) number: libc::c_long,
@@ -86,15 +86,16 @@ pub(super) fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
     let filter =
         SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Trap, std::env::consts::ARCH.try_into()?)?;
     let mut program = BpfProgram::try_from(filter)?;
-    let traps = program
-        .iter_mut()
-        .filter(|it| it.code == (libc::BPF_RET | libc::BPF_K) as u16 && it.k == libc::SECCOMP_RET_TRAP);
-    traps.for_each(|instruction| instruction.k = libc::SECCOMP_RET_USER_NOTIF);
+    for instruction in &mut program {
+        if instruction.code == (libc::BPF_RET | libc::BPF_K) as u16 && instruction.k == libc::SECCOMP_RET_TRAP {
+            instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+    }
     Ok(program)
 }
 
 impl Listener {
-    /// For this process and all that it starts.
+    /// Applies `filter` to this process and all that it starts.
     pub(super) fn install(filter: &BpfProgram) -> io::Result<Self> {
         let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };
         let install = |flags: libc::c_ulong| {
@@ -109,30 +110,31 @@ impl Listener {
 
     fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
         // SAFETY: each caller passes the structure that its request is defined for.
-        check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) }.into()).map(drop)
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) }.into())?;
+        Ok(())
     }
 
-    /// None if the caller has been interrupted or killed meanwhile.
-    pub(super) fn hear(&self) -> Option<Heard> {
+    /// The next intercepted call. None if its caller has been interrupted or killed meanwhile.
+    pub(super) fn receive(&self) -> Option<Notification> {
         // SAFETY: all-zero is valid for this structure, and the kernel insists on it.
         let mut call: libc::seccomp_notif = unsafe { zeroed() };
         self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call).ok()?;
-        Some(Heard { id: call.id, thread: call.pid, number: call.data.nr.into(), arguments: call.data.args })
+        Some(Notification { id: call.id, thread: call.pid, number: call.data.nr.into(), arguments: call.data.args })
     }
 
-    pub(super) fn answer(&self, call: &Heard, answer: Answer) {
+    pub(super) fn answer(&self, call: &Notification, answer: Answer) {
         let (val, error, flags) = match answer {
             Answer::Proceed => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Return(value) => (value.into(), 0, 0),
             Answer::Fail(errno) => (0, -errno.raw_os_error(), 0),
         };
-        // It fails only if nobody is waiting any more.
-        let _ = self
-            .control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut libc::seccomp_notif_resp { id: call.id, val, error, flags });
+        let mut response = libc::seccomp_notif_resp { id: call.id, val, error, flags };
+        // Sending fails only if nobody is waiting any more.
+        let _ = self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
     }
 
-    /// Has the caller's descriptor `number` be `file`.
-    pub(super) fn give(&self, call: &Heard, file: impl AsFd, number: i32) -> io::Result<()> {
+    /// Installs `file` in the calling process as its descriptor `number`.
+    pub(super) fn add_descriptor(&self, call: &Notification, file: impl AsFd, number: i32) -> io::Result<()> {
         let mut order = libc::seccomp_notif_addfd {
             id: call.id,
             flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
@@ -168,15 +170,16 @@ impl Signals {
         self.0.as_fd()
     }
 
-    /// Reads one, and returns it if a process sent it. A terminal signals git by itself.
+    /// Reads one signal, and returns it if a process sent it. A terminal signals git directly.
     pub(super) fn next_to_pass_on(&self) -> Option<Signal> {
         let mut record = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut record).ok()?;
         let [number, _, code, ..] = *record.as_chunks::<4>().0 else { return None };
-        Signal::from_named_raw(i32::from_ne_bytes(number)).filter(|_| i32::from_ne_bytes(code) <= 0)
+        let is_from_a_process = i32::from_ne_bytes(code) <= 0;
+        if is_from_a_process { Signal::from_named_raw(i32::from_ne_bytes(number)) } else { None }
     }
 
-    /// Ends this process as git has ended.
+    /// Ends this process with the signal that ended git.
     pub(super) fn die_of(signal: i32) {
         // SAFETY: no handler is installed.
         unsafe {

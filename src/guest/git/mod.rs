@@ -8,12 +8,12 @@
 mod calls;
 #[cfg(target_os = "linux")]
 mod changes;
-mod foresee;
+mod command_line;
 #[cfg(target_os = "linux")]
 mod host;
-mod line;
 #[cfg(target_os = "linux")]
 mod listener;
+mod preflight;
 mod say;
 #[cfg(target_os = "linux")]
 mod supervise;
@@ -28,7 +28,7 @@ use std::process::{Command, ExitCode};
 use cofferdam_protocol::SUPPORT;
 use cofferdam_protocol::git::{PLAN, PROGRAMS, Plan, REAL};
 
-use self::line::Line;
+use self::command_line::CommandLine;
 use self::say::{STOPPED, say};
 
 const NOT_FOUND: u8 = 127;
@@ -46,7 +46,7 @@ fn run(program: &Path) -> io::Result<u8> {
     let plan: Plan = postcard::from_bytes(&std::fs::read(support.join(PLAN))?).map_err(io::Error::other)?;
     let mut words = std::env::args_os();
     let name = words.next().unwrap_or_default();
-    let mut line = Line::new(words.collect());
+    let mut line = CommandLine::new(words.collect());
     if let Some(folder) = line.use_real_names(&plan) {
         std::env::set_current_dir(folder)?;
     }
@@ -63,7 +63,7 @@ fn run(program: &Path) -> io::Result<u8> {
             supervise::Run::AlreadyHelped => return Err(git.exec()),
             supervise::Run::CannotListen => {}
         }
-        if let Some(why) = foresee::obstacle(&real, &line, &plan)? {
+        if let Some(why) = preflight::obstacle(&real, &line, &plan)? {
             say(&format!("git was not started, since {why}"));
             return Ok(STOPPED);
         }
@@ -74,14 +74,19 @@ fn run(program: &Path) -> io::Result<u8> {
 /// The support folder, and the real git.
 fn locate(program: &Path) -> io::Result<(PathBuf, PathBuf)> {
     let folder = program.parent().ok_or(io::ErrorKind::NotFound)?;
-    match folder.parent().filter(|support| folder.ends_with(PROGRAMS) && support.join(PLAN).exists()) {
-        Some(support) => {
-            let path = std::env::var_os("PATH").unwrap_or_default();
-            let others = std::env::split_paths(&path).chain(["/usr/local/bin".into(), "/usr/bin".into()]);
-            // A script in git's place may look for the next one on `PATH` too.
-            let is_other = |git: &PathBuf| git.is_file() && git.canonicalize().is_ok_and(|real| real != program);
-            Ok((support.into(), others.map(|folder| folder.join("git")).find(is_other).ok_or(io::ErrorKind::NotFound)?))
-        }
-        None => Ok((SUPPORT.into(), Path::new(SUPPORT).join(REAL).join(program.strip_prefix("/").unwrap_or(program)))),
+    if let Some(support) = folder.parent()
+        && folder.ends_with(PROGRAMS)
+        && support.join(PLAN).exists()
+    {
+        // The helper is first on `PATH`, so the real git is further along.
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let others = std::env::split_paths(&path).chain(["/usr/local/bin".into(), "/usr/bin".into()]);
+        // A script in git's place may look for the next one on `PATH` too.
+        let is_other = |git: &PathBuf| git.is_file() && git.canonicalize().is_ok_and(|real| real != program);
+        let real = others.map(|folder| folder.join("git")).find(is_other).ok_or(io::ErrorKind::NotFound)?;
+        return Ok((support.into(), real));
     }
+    // The helper is mounted over git, and the real one is kept in the support folder.
+    let real = Path::new(SUPPORT).join(REAL).join(program.strip_prefix("/").unwrap_or(program));
+    Ok((SUPPORT.into(), real))
 }

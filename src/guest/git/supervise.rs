@@ -19,9 +19,9 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStat
 
 use super::calls::{Call, Caller};
 use super::changes::{Context, Operation, is_alive};
+use super::command_line::CommandLine;
 use super::host::{Host, Refusal};
-use super::line::Line;
-use super::listener::{self, Answer, Heard, Listener, Signals};
+use super::listener::{self, Answer, Listener, Notification, Signals};
 use super::say::{STOPPED, say};
 use super::undo::Undo;
 use crate::{sys, tree};
@@ -30,7 +30,7 @@ pub(super) enum Run {
     Ended(u8),
     /// Nothing was started, since another helper listens to this process.
     AlreadyHelped,
-    /// Nothing was started.
+    /// Nothing was started, since git's calls cannot be intercepted here.
     CannotListen,
 }
 
@@ -39,14 +39,14 @@ struct Supervisor<'a> {
     host: Host,
     protected: &'a [PathBuf],
     git: u32,
-    /// Whether the git that we started is one that is not undone.
-    goes_on: bool,
+    /// Whether the git that we started goes on past a refusal, as `git clean` does, instead of being undone.
+    continues_past_refusals: bool,
     /// By leader. A hook or an alias may run other gits, which fail or succeed by themselves.
     operations: BTreeMap<u32, Operation>,
     is_stopped: bool,
 }
 
-pub(super) fn run(git: &mut Command, line: &Line, protected: &[PathBuf]) -> io::Result<Run> {
+pub(super) fn run(git: &mut Command, line: &CommandLine, protected: &[PathBuf]) -> io::Result<Run> {
     // From 2 up, no process may read its child's memory.
     if std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.first() >= Some(&b'2')) {
         return Ok(Run::CannotListen);
@@ -66,13 +66,21 @@ pub(super) fn run(git: &mut Command, line: &Line, protected: &[PathBuf]) -> io::
     };
     let files = process::getrlimit(Resource::Nofile);
     process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    let (git, goes_on) = (child.as_raw_pid() as u32, line.subcommand() == "clean");
-    let mut supervisor =
-        Supervisor { listener, host, protected, git, goes_on, operations: BTreeMap::new(), is_stopped: false };
-    let status = supervisor.attend(child, &signals)?;
+    let git = child.as_raw_pid() as u32;
+    let continues_past_refusals = line.subcommand() == "clean";
+    let mut supervisor = Supervisor {
+        listener,
+        host,
+        protected,
+        git,
+        continues_past_refusals,
+        operations: BTreeMap::new(),
+        is_stopped: false,
+    };
+    let status = supervisor.run_to_completion(child, &signals)?;
     supervisor.finish(|_| true);
     let Supervisor { listener, is_stopped, .. } = supervisor;
-    outlast(listener)?;
+    answer_in_background(listener)?;
     Ok(Run::Ended(match status.terminating_signal() {
         _ if is_stopped => STOPPED,
         Some(signal) => {
@@ -83,20 +91,21 @@ pub(super) fn run(git: &mut Command, line: &Line, protected: &[PathBuf]) -> io::
     }))
 }
 
-/// The inner error is the kernel's reason for giving no listener.
+/// Starts git under the filter. The inner error is the kernel's reason for giving no listener.
 fn start(git: &mut Command) -> io::Result<Result<(Pid, Listener), Errno>> {
-    let (filter, (ours, theirs)) = (listener::filter().map_err(io::Error::other)?, UnixStream::pair()?);
+    let filter = listener::filter().map_err(io::Error::other)?;
+    let (ours, theirs) = UnixStream::pair()?;
     let child = sys::fork(|| {
         let installed = Listener::install(&filter);
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, fds) =
-            (SendAncillaryBuffer::new(&mut space), installed.iter().map(|it| it.0.as_fd()).collect::<Vec<_>>());
+        let fds: Vec<_> = installed.iter().map(|listener| listener.0.as_fd()).collect();
+        let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&fds));
         let errno = installed.as_ref().err().and_then(io::Error::raw_os_error).unwrap_or(0) as u8;
         if net::sendmsg(&theirs, &[IoSlice::new(&[errno])], &mut control, SendFlags::empty()).is_ok()
             && installed.is_ok()
         {
-            // Without us, its calls would fail.
+            // Git's calls would fail with nobody to answer them, so it ends with us.
             let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
             sys::unblock_signals();
             say(&format!("cannot run git: {}", git.exec()));
@@ -104,7 +113,8 @@ fn start(git: &mut Command) -> io::Result<Result<(Pid, Listener), Errno>> {
         STOPPED
     })?;
     drop(theirs);
-    let (mut errno, mut space) = ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut errno = [0];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     net::recvmsg(&ours, &mut [IoSliceMut::new(&mut errno)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let received: Option<OwnedFd> = control.drain().find_map(|message| match message {
@@ -121,7 +131,8 @@ fn start(git: &mut Command) -> io::Result<Result<(Pid, Listener), Errno>> {
 }
 
 impl Supervisor<'_> {
-    fn attend(&mut self, child: Pid, signals: &Signals) -> io::Result<WaitStatus> {
+    /// Answers git's calls and passes on signals until `child` ends.
+    fn run_to_completion(&mut self, child: Pid, signals: &Signals) -> io::Result<WaitStatus> {
         loop {
             let mut fds = [
                 PollFd::new(&self.listener.0, PollFlags::IN),
@@ -132,9 +143,9 @@ impl Supervisor<'_> {
                 Err(error) => return Err(error.into()),
             }
             let [has_call, has_signal] = fds.map(|fd| fd.revents().contains(PollFlags::IN));
-            if has_call && let Some(heard) = self.listener.hear() {
-                let answer = self.answer(&heard);
-                self.listener.answer(&heard, answer);
+            if has_call && let Some(notification) = self.listener.receive() {
+                let answer = self.answer(&notification);
+                self.listener.answer(&notification, answer);
             }
             if has_signal {
                 if let Some(signal) = signals.next_to_pass_on() {
@@ -147,21 +158,20 @@ impl Supervisor<'_> {
         }
     }
 
-    fn answer(&mut self, heard: &Heard) -> Answer {
-        let Some((call, caller)) = Call::read(heard).and_then(|call| Some((call, Caller::of(heard.thread)?))) else {
-            return Answer::Proceed;
-        };
+    fn answer(&mut self, notification: &Notification) -> Answer {
+        let Some(call) = Call::read(notification) else { return Answer::Proceed };
+        let Some(caller) = Caller::of(notification.thread) else { return Answer::Proceed };
         if !self.operations.contains_key(&caller.leader) {
             self.finish(|leader| !is_alive(leader));
         }
-        let is_undone = !(self.goes_on && caller.leader == self.git);
+        let is_undoable = !(self.continues_past_refusals && caller.leader == self.git);
         let operation =
-            self.operations.entry(caller.leader).or_insert_with(|| Operation::new(is_undone.then(Undo::default)));
-        match operation.answer(call, Context { host: &mut self.host, listener: &self.listener, heard, caller: &caller })
-        {
+            self.operations.entry(caller.leader).or_insert_with(|| Operation::new(is_undoable.then(Undo::default)));
+        let context = Context { host: &mut self.host, listener: &self.listener, notification, caller: &caller };
+        match operation.answer(call, context) {
             Ok(answer) => return answer,
-            Err(refusal) if caller.is_git && is_undone => {
-                end(caller.leader);
+            Err(refusal) if caller.is_git && is_undoable => {
+                kill_tree(caller.leader);
                 self.undo(caller.leader, &refusal);
             }
             Err(Refusal { why, remedy }) => say(&format!("git left something undone, since {why}; {remedy}")),
@@ -170,11 +180,12 @@ impl Supervisor<'_> {
     }
 
     fn finish(&mut self, has_ended: impl Fn(u32) -> bool) {
-        for leader in self.operations.keys().copied().filter(|&leader| has_ended(leader)).collect::<Vec<_>>() {
-            if let Some(Err(refusal)) =
-                self.operations.get_mut(&leader).map(|operation| operation.finish(&mut self.host, self.protected))
+        let ended: Vec<_> = self.operations.keys().copied().filter(|&leader| has_ended(leader)).collect();
+        for leader in ended {
+            if let Some(operation) = self.operations.get_mut(&leader)
+                && let Err(refusal) = operation.finish(&mut self.host, self.protected)
             {
-                // Its caller has been told of a success.
+                // That git has already reported success to its caller, so the whole command must fail.
                 self.is_stopped = true;
                 self.undo(leader, &refusal);
             }
@@ -196,7 +207,7 @@ impl Supervisor<'_> {
 }
 
 /// Ends `leader` and what it has started, and waits until they can change nothing more.
-fn end(leader: u32) {
+fn kill_tree(leader: u32) {
     let Some(pid) = Pid::from_raw(leader as i32) else { return };
     let _ = process::kill_process(pid, Signal::STOP);
     let all: Vec<_> = tree::descendants(pid, &[]).into_iter().chain([pid]).collect();
@@ -210,11 +221,12 @@ fn end(leader: u32) {
     }
 }
 
-/// What git has left running, such as `git gc`, still has the filter, and its calls fail unless someone answers.
-fn outlast(listener: Listener) -> io::Result<()> {
-    let events = |patience: Option<&Timespec>| {
+/// Forks a process that lets every later call proceed. What git has left running, such as `git gc`, still has the
+/// filter, and its calls fail unless someone answers.
+fn answer_in_background(listener: Listener) -> io::Result<()> {
+    let events = |timeout: Option<&Timespec>| {
         let mut fds = [PollFd::new(&listener.0, PollFlags::IN)];
-        poll(&mut fds, patience).map_or(PollFlags::empty(), |_| fds[0].revents())
+        poll(&mut fds, timeout).map_or(PollFlags::empty(), |_| fds[0].revents())
     };
     if events(Some(&Timespec::default())).contains(PollFlags::HUP) {
         return Ok(());
@@ -227,12 +239,15 @@ fn outlast(listener: Listener) -> io::Result<()> {
         loop {
             match events(None) {
                 flags if flags.contains(PollFlags::IN) => {
-                    listener.hear().iter().for_each(|it| listener.answer(it, Answer::Proceed))
+                    if let Some(notification) = listener.receive() {
+                        listener.answer(&notification, Answer::Proceed);
+                    }
                 }
                 flags if flags.is_empty() => {}
                 _ => return 0,
             }
         }
     };
-    sys::fork(answer_all).map(drop)
+    sys::fork(answer_all)?;
+    Ok(())
 }

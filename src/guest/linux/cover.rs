@@ -33,7 +33,8 @@ pub(crate) fn cover() -> io::Result<()> {
     if let Recipient::Container(..) = to {
         return mount_all(&mounts);
     }
-    // A job that stands in a folder stays below a new mount on it. So what denies comes first, and is copied along.
+    // A job whose current folder gets a new mount stays beneath that mount. So the read-only mounts come first, and
+    // the others then copy them along.
     let (denying, pinning): (Vec<_>, Vec<_>) = mounts.iter().partition(|mount| mount.kind == MountKind::ReadOnly);
     for mount in denying.into_iter().chain(pinning) {
         add(mount).step(format_args!("mount {}", mount.target.display()))?;
@@ -41,7 +42,8 @@ pub(crate) fn cover() -> io::Result<()> {
     Ok(())
 }
 
-/// Our launcher holds the namespace open. Under bubblewrap it is that of the launcher's grandchild.
+/// The mount namespace of a native sandbox. Our launcher holds it open. Under bubblewrap it is that of the launcher's
+/// grandchild.
 fn mounts_of(launcher: u32) -> io::Result<File> {
     for entry in fs::read_dir(format!("/proc/{launcher}/fd"))? {
         let held = entry?.path();
@@ -58,10 +60,12 @@ fn mounts_of(launcher: u32) -> io::Result<File> {
     Ok(namespace)
 }
 
-/// An engine in another PID namespace has named some other process.
+/// The mount namespace of a container. The support folder must match, since an engine in another PID namespace names
+/// some other process.
 fn mounts_of_container(first: u32, support: &Path) -> io::Result<File> {
     let namespace = File::open(format!("/proc/{first}/ns/mnt"))?;
-    let (its, ours) = (fs::metadata(format!("/proc/{first}/root{SUPPORT}"))?, fs::metadata(support)?);
+    let its = fs::metadata(format!("/proc/{first}/root{SUPPORT}"))?;
+    let ours = fs::metadata(support)?;
     if (its.dev(), its.ino()) == (ours.dev(), ours.ino()) { Ok(namespace) } else { Err(io::ErrorKind::NotFound.into()) }
 }
 
@@ -69,7 +73,7 @@ fn add(mount: &Mount) -> io::Result<()> {
     let target = open(&mount.target)?;
     let found = rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
     if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
-        // One that stood there to keep a folder in place does not protect it.
+        // A writable mount that only keeps a folder in place does not protect it.
         let is_read_only = rustix::fs::fstatvfs(&target)?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY);
         return if is_read_only == (mount.kind == MountKind::ReadOnly) {
             Ok(())
@@ -80,10 +84,13 @@ fn add(mount: &Mount) -> io::Result<()> {
     bind(mount, &target)
 }
 
-/// For a sandbox that has had no command yet. Parents come first.
+/// Makes `mounts`, parents first, in a sandbox that has had no command yet.
 pub(super) fn mount_all(mounts: &[Mount]) -> io::Result<()> {
     let make = |mount: &Mount| bind(mount, &open(&mount.target)?);
-    mounts.iter().try_for_each(|mount| make(mount).step(format_args!("mount {}", mount.target.display())))
+    for mount in mounts {
+        make(mount).step(format_args!("mount {}", mount.target.display()))?;
+    }
+    Ok(())
 }
 
 fn bind(mount: &Mount, target: &OwnedFd) -> io::Result<()> {
@@ -97,7 +104,7 @@ fn bind(mount: &Mount, target: &OwnedFd) -> io::Result<()> {
     Ok(mount::move_mount(&tree, "", target, "", both)?)
 }
 
-/// Jobs are running, and could put a link on the way.
+/// Opens `path` without following links, which a running job could put on the way.
 fn open(path: &Path) -> io::Result<OwnedFd> {
     Ok(rustix::fs::openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }

@@ -120,7 +120,9 @@ fn temporary(target: &Path, options: &str) -> io::Result<()> {
 /// An overlay on `lower` and `layer`, with its upper layer in the staging folder.
 fn overlay(index: usize, lower: &OwnedFd, layer: Option<&File>) -> io::Result<OwnedFd> {
     let [upper, work, merged] = ["upper", "work", "merged"].map(|part| format!("{part}{index}"));
-    [&upper, &work, &merged].into_iter().try_for_each(fs::create_dir).step("make its layers")?;
+    for folder in [&upper, &work, &merged] {
+        fs::create_dir(folder).step("make its layers")?;
+    }
     // The top of an overlay has its upper layer's owner. This fails where the owner has no id here.
     let owner = rustix::fs::fstat(lower)?;
     let _ = std::os::unix::fs::chown(&upper, Some(owner.st_uid), Some(owner.st_gid));
@@ -134,12 +136,16 @@ fn overlay(index: usize, lower: &OwnedFd, layer: Option<&File>) -> io::Result<Ow
 }
 
 fn make_devices(devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()> {
-    ["/dev", "/dev/pts", "/dev/shm"].into_iter().try_for_each(fs::create_dir)?;
+    for folder in ["/dev", "/dev/pts", "/dev/shm"] {
+        fs::create_dir(folder)?;
+    }
     for (target, device) in DEVICES.into_iter().zip(devices) {
         let device = device?;
         File::create(target).and_then(|_| attach(&device, target.as_ref())).step(format_args!("mount {target}"))?;
     }
-    DEVICE_LINKS.into_iter().try_for_each(|(link, to)| symlink(to, link).step(format_args!("make {link}")))?;
+    for (link, to) in DEVICE_LINKS {
+        symlink(to, link).step(format_args!("make {link}"))?;
+    }
     let flags = MountFlags::NOSUID | MountFlags::NOEXEC;
     mount::mount("devpts", "/dev/pts", "devpts", flags, c"newinstance,ptmxmode=0666,mode=620")
         .step("mount /dev/pts")?;
@@ -155,14 +161,21 @@ fn place(mount: &Mount, source: Option<&OwnedFd>, own: [u64; 2]) -> io::Result<(
         if !nearest.is_some_and(|folder| own.contains(&folder.dev())) {
             return Err(io::ErrorKind::NotFound.into());
         }
-        target.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(parent) = target.parent() {
+            fs::create_dir_all(parent)?;
+        }
         match source.map(rustix::fs::fstat).transpose()?.map(|stat| FileType::from_raw_mode(stat.st_mode)) {
             None => symlink(&mount.source, target)?,
             Some(FileType::Directory) => fs::create_dir(target)?,
-            Some(_) => drop(File::create(target)?),
+            Some(_) => {
+                File::create(target)?;
+            }
         }
     }
-    source.map_or(Ok(()), |source| attach(source, target))
+    if let Some(source) = source {
+        attach(source, target)?;
+    }
+    Ok(())
 }
 
 fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! What the built-in provider does and bubblewrap has no option for, done from inside its sandbox.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::{fs, io};
 
@@ -18,17 +18,28 @@ use crate::step::Step;
 use crate::sys;
 
 pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
-    steps.iter().try_for_each(|step| match step.to_str() {
+    for step in steps {
+        run_step(step)?;
+    }
+    Ok(())
+}
+
+fn run_step(step: &OsStr) -> io::Result<()> {
+    match step.to_str() {
         Some(OPEN_LOW_PORTS) => {
             open_low_ports();
             Ok(())
         }
-        Some(SEAL) => (KERNEL_CONTROLS.iter().chain(&DEVICES).map(Path::new))
-            .try_for_each(|path| seal(path).step(format_args!("make {} read-only", path.display()))),
+        Some(SEAL) => {
+            for path in KERNEL_CONTROLS.iter().chain(&DEVICES).map(Path::new) {
+                seal(path).step(format_args!("make {} read-only", path.display()))?;
+            }
+            Ok(())
+        }
         Some(KEEP_MOUNTS_OUT) => keep_mounts_out().step("make mounts private"),
         Some(MORE_MOUNTS) => {
             let mounts: Vec<Mount> = read_orders().step("read the orders")?;
-            own_mounts().step_using(Facility::MountCalls, "take over the mounts")?;
+            make_mounts_private().step_using(Facility::MountCalls, "take over the mounts")?;
             mount_all(&mounts)
         }
         other => {
@@ -36,7 +47,7 @@ pub(crate) fn finish(steps: &[OsString]) -> io::Result<()> {
             let (uid, gid) = ids.ok_or(io::ErrorKind::InvalidInput)?;
             nest_user(uid, gid).step_using(Facility::Namespaces, "change user in a nested namespace")
         }
-    })
+    }
 }
 
 /// Bubblewrap lets the host's later mounts in, and they come writable even below a read-only one.
@@ -46,17 +57,21 @@ fn keep_mounts_out() -> io::Result<()> {
     if !mountinfo::parse(&fs::read(mountinfo::TABLE)?).any(|entry| entry.receives) {
         return Ok(());
     }
-    match own_mounts() {
+    match make_mounts_private() {
         // We have no capability, as under Ubuntu's AppArmor profile. `Covers` then watches for new mounts.
         Err(Errno::PERM | Errno::ACCESS) => Ok(()),
         result => Ok(result?),
     }
 }
 
-fn own_mounts() -> Result<(), Errno> {
+fn make_mounts_private() -> Result<(), Errno> {
     let make_private = || mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC);
+    if make_private().is_ok() {
+        return Ok(());
+    }
     // In bubblewrap's nested user namespace, only a copy of the mounts is ours to change.
-    make_private().or_else(|_| sys::unshare_mounts().and_then(|()| make_private()))
+    sys::unshare_mounts()?;
+    make_private()
 }
 
 fn nest_user(uid: &str, gid: &str) -> io::Result<()> {

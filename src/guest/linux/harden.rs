@@ -19,7 +19,8 @@ pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
     }
     if confinement == Some(Confinement::Listener) {
         empty_bounding_set().step("empty the bounding set of capabilities")?;
-        let (kept, inheritable) = (CapabilitySet::NET_BIND_SERVICE, CapabilitySet::empty());
+        let kept = CapabilitySet::NET_BIND_SERVICE;
+        let inheritable = CapabilitySet::empty();
         thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })
             .step("drop capabilities")?;
     }

@@ -23,14 +23,14 @@ pub fn launch() -> io::Result<()> {
     leave_caller();
     let launch: Launch = tell_host(read_orders().step("read the orders"))?;
     let sandbox = match &launch.method {
-        Method::Namespaces(plan) => enter(plan, &launch.cgroups),
-        Method::Bubblewrap(plan) => {
-            sys::fork(|| report(tell_host(join(&launch.cgroups).and_then(|()| become_bubblewrap(plan)))))
-                .step("make a process for bubblewrap")
-        }
+        Method::Namespaces(plan) => start_in_namespaces(plan, &launch.cgroups),
+        Method::Bubblewrap(plan) => sys::fork(|| report(tell_host(become_bubblewrap(plan, &launch.cgroups))))
+            .step("make a process for bubblewrap"),
     };
     let result = tell_host(sandbox).and_then(|sandbox| wait_outside(sandbox).step("wait for the sandbox"));
-    launch.cgroups.iter().for_each(|cgroup| remove(cgroup));
+    for cgroup in &launch.cgroups {
+        remove_cgroup(cgroup);
+    }
     result
 }
 
@@ -44,7 +44,8 @@ pub(super) fn read_orders<T: serde::de::DeserializeOwned>() -> io::Result<T> {
     frame::decode_message(&body)
 }
 
-fn become_bubblewrap(plan: &Bubblewrap) -> io::Result<()> {
+fn become_bubblewrap(plan: &Bubblewrap, cgroups: &[PathBuf]) -> io::Result<()> {
+    join_cgroups(cgroups)?;
     let file = options_file(plan).step("write bubblewrap's options")?;
     let start = [plan.program.clone().into(), "--args".into(), file.as_raw_fd().to_string().into()];
     become_program(&[&start, plan.command.as_slice()].concat())
@@ -59,12 +60,13 @@ fn options_file(plan: &Bubblewrap) -> io::Result<File> {
     Ok(file)
 }
 
-fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
+fn start_in_namespaces(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
     let mut namespaces =
         libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
     if plan.network == NetworkNamespace::Own {
         namespaces |= libc::CLONE_NEWNET;
     }
+    // The child waits on this pipe until its ids are mapped.
     let (mapped, announcer) = io::pipe().step("make a pipe")?;
     let mut pipe = Some((mapped, announcer));
     let guest = sys::fork_into(namespaces, || {
@@ -77,8 +79,13 @@ fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
             return 1;
         }
         drop(mapped);
-        let made = tie.and_then(|()| join(cgroups)).and_then(|()| upload_initial_files(plan));
-        report(tell_host(made).and_then(|()| serve::serve()))
+        let run = || {
+            tell_host(tie)?;
+            tell_host(join_cgroups(cgroups))?;
+            tell_host(set_up_namespaces(plan))?;
+            serve::serve()
+        };
+        report(run())
     })
     .step_using(Facility::Namespaces, "create namespaces")?;
     // Only a process outside may map more ids than its own.
@@ -94,10 +101,13 @@ fn enter(plan: &Namespaces, cgroups: &[PathBuf]) -> io::Result<Pid> {
 fn map_ids(guest: Pid, ids: IdMap) -> io::Result<()> {
     let folder = PathBuf::from(format!("/proc/{}", guest.as_raw_pid()));
     match ids {
-        IdMap::All => ["uid_map", "gid_map"].into_iter().try_for_each(|file| {
-            let own = fs::read_to_string(Path::new("/proc/self").join(file))?;
-            fs::write(folder.join(file), identity_map(&own))
-        }),
+        IdMap::All => {
+            for file in ["uid_map", "gid_map"] {
+                let own = fs::read_to_string(Path::new("/proc/self").join(file))?;
+                fs::write(folder.join(file), identity_map(&own))?;
+            }
+            Ok(())
+        }
         IdMap::Caller { uid, gid } => {
             fs::write(folder.join("setgroups"), "deny")?;
             fs::write(folder.join("uid_map"), format!("{uid} {} 1", process::geteuid().as_raw()))?;
@@ -110,13 +120,14 @@ fn map_ids(guest: Pid, ids: IdMap) -> io::Result<()> {
 fn identity_map(own: &str) -> String {
     let range = |line: &str| {
         let mut fields = line.split_whitespace();
-        let (first, count) = (fields.next()?, fields.nth(1)?);
+        let first = fields.next()?;
+        let count = fields.nth(1)?;
         Some(format!("{first} {first} {count}\n"))
     };
     own.lines().filter_map(range).collect()
 }
 
-fn upload_initial_files(plan: &Namespaces) -> io::Result<()> {
+fn set_up_namespaces(plan: &Namespaces) -> io::Result<()> {
     rustix::system::sethostname(plan.hostname.as_bytes()).step_using(Facility::Namespaces, "set the host name")?;
     if plan.network == NetworkNamespace::Own {
         sys::raise_loopback().step_using(Facility::Namespaces, "bring up loopback")?;
@@ -125,17 +136,18 @@ fn upload_initial_files(plan: &Namespaces) -> io::Result<()> {
     filesystem::build(&plan.mounts)
 }
 
-/// As in an engine's container. Where /proc/sys is read-only, low ports stay closed.
+/// Lets anyone listen on low ports, as in an engine's container. Where /proc/sys is read-only, they stay closed.
 pub(super) fn open_low_ports() {
     let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
-fn join(cgroups: &[PathBuf]) -> io::Result<()> {
-    cgroups.iter().try_for_each(|cgroup| {
+fn join_cgroups(cgroups: &[PathBuf]) -> io::Result<()> {
+    for cgroup in cgroups {
         // On cgroup v1, moving just this thread skips a global lock that costs milliseconds.
         let file = if cgroup.join("tasks").exists() { "tasks" } else { "cgroup.procs" };
-        fs::write(cgroup.join(file), "0").step(format_args!("join {}", cgroup.display()))
-    })
+        fs::write(cgroup.join(file), "0").step(format_args!("join {}", cgroup.display()))?;
+    }
+    Ok(())
 }
 
 fn wait_outside(sandbox: Pid) -> io::Result<()> {
@@ -147,7 +159,7 @@ fn wait_outside(sandbox: Pid) -> io::Result<()> {
     Ok(())
 }
 
-fn remove(cgroup: &Path) {
+fn remove_cgroup(cgroup: &Path) {
     // The kernel may take a moment to let go of the last process.
     for _ in 0..500 {
         match fs::remove_dir(cgroup) {

@@ -84,9 +84,12 @@ fn guards(set_id: SetId) -> BpfProgram {
     let missing = instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0);
     let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     program.extend([instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_BIT, 1), missing.clone()]);
-    // Its mode is behind a pointer.
-    let hides_mode = (set_id == SetId::Refused).then_some(&libc::SYS_openat2);
-    for &call in MISSING.iter().chain(hides_mode) {
+    let mut missing_calls = MISSING.to_vec();
+    if set_id == SetId::Refused {
+        // The mode of `openat2` is behind a pointer, where a filter cannot read it.
+        missing_calls.push(libc::SYS_openat2);
+    }
+    for call in missing_calls {
         program.extend([instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1), missing.clone()]);
     }
     program

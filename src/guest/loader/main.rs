@@ -55,8 +55,8 @@ mod call {
 
 /// `AF_UNIX`, and an abstract name.
 static ADDRESS: [u8; 12] = *b"\x01\0\0cofferdam";
-/// A client that has not come by then has been killed.
-static PATIENCE: [usize; 2] = [60, 0];
+/// How long to wait for a client, in seconds and their fraction. One that has not come by then has been killed.
+static TIMEOUT: [usize; 2] = [60, 0];
 static PAUSE: [usize; 2] = [0, 10_000_000];
 static mut BUFFER: [u8; 1 << 16] = [0; 1 << 16];
 /// A control message with three descriptors.
@@ -65,7 +65,7 @@ static mut RIGHTS: [u32; 8] = [28, 0, 1, 1, 0, 1, 2, 0];
 const CLOSE_ON_EXEC: usize = 0o2000000;
 const STREAM: usize = 1 | CLOSE_ON_EXEC;
 
-fn system(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
+fn syscall(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
     let result;
     // SAFETY: every caller passes addresses of memory that outlives the call.
     unsafe {
@@ -80,17 +80,17 @@ fn system(number: usize, [a, b, c, d, e]: [usize; 5]) -> isize {
 
 fn exit(status: usize) -> ! {
     loop {
-        system(call::EXIT, [status, 0, 0, 0, 0]);
+        syscall(call::EXIT, [status, 0, 0, 0, 0]);
     }
 }
 
 fn fail(message: &str) -> ! {
-    system(call::WRITE, [2, message.as_ptr() as usize, message.len(), 0, 0]);
+    syscall(call::WRITE, [2, message.as_ptr() as usize, message.len(), 0, 0]);
     exit(1)
 }
 
-fn must(number: usize, arguments: [usize; 5], message: &str) -> usize {
-    match system(number, arguments) {
+fn syscall_or_fail(number: usize, arguments: [usize; 5], message: &str) -> usize {
+    match syscall(number, arguments) {
         result @ 0.. => result as usize,
         _ => fail(message),
     }
@@ -100,73 +100,81 @@ fn must(number: usize, arguments: [usize; 5], message: &str) -> usize {
 fn carry_streams(number: usize, socket: usize) {
     let byte = [&raw mut BUFFER as usize, 1];
     let mut message = [0, 0, &raw const byte as usize, 1, &raw mut RIGHTS as usize, 32, 0];
-    if must(number, [socket, &raw mut message as usize, 0, 0, 0], "the loader cannot pass its streams\n") == 0 {
+    if syscall_or_fail(number, [socket, &raw mut message as usize, 0, 0, 0], "the loader cannot pass its streams\n")
+        == 0
+    {
         exit(1);
     }
 }
 
 /// Reads at most `most` bytes into the buffer at `offset`.
 fn read(offset: usize, most: usize) -> usize {
-    match system(call::READ, [0, &raw mut BUFFER as usize + offset, most, 0, 0]) {
+    match syscall(call::READ, [0, &raw mut BUFFER as usize + offset, most, 0, 0]) {
         length @ 1.. => length as usize,
         _ => fail("the loader did not get the guest\n"),
     }
 }
 
-fn pass(socket: usize) -> ! {
+/// Passes the standard streams to the pod's first process, and stays alive to keep them open.
+fn hand_over_streams(socket: usize) -> ! {
     // Commands will share our user, and must not reach the stream through /proc.
-    must(call::PRCTL, [4, 0, 0, 0, 0], "the loader cannot hide\n");
+    syscall_or_fail(call::PRCTL, [4, 0, 0, 0, 0], "the loader cannot hide\n");
     let mut attempts = 500;
-    while system(call::CONNECT, [socket, ADDRESS.as_ptr() as usize, ADDRESS.len(), 0, 0]) < 0 {
+    while syscall(call::CONNECT, [socket, ADDRESS.as_ptr() as usize, ADDRESS.len(), 0, 0]) < 0 {
         attempts -= 1;
         if attempts == 0 {
             fail("the pod's first process is not the loader\n");
         }
-        system(call::NANOSLEEP, [PAUSE.as_ptr() as usize, 0, 0, 0, 0]);
+        syscall(call::NANOSLEEP, [PAUSE.as_ptr() as usize, 0, 0, 0, 0]);
     }
     carry_streams(call::SENDMSG, socket);
-    system(call::CLOSE, [0, 0, 0, 0, 0]);
+    syscall(call::CLOSE, [0, 0, 0, 0, 0]);
     // The stream lasts as long as we do, and we end with the pod.
     loop {
-        system(call::NANOSLEEP, [PATIENCE.as_ptr() as usize, 0, 0, 0, 0]);
+        syscall(call::NANOSLEEP, [TIMEOUT.as_ptr() as usize, 0, 0, 0, 0]);
     }
 }
 
+/// Takes a client's streams, reads the guest from them and runs it.
 fn load(listener: usize, arguments: usize, variables: usize) -> ! {
     const CANNOT_LISTEN: &str = "the loader cannot listen\n";
-    must(call::BIND, [listener, ADDRESS.as_ptr() as usize, ADDRESS.len(), 0, 0], CANNOT_LISTEN);
-    must(call::LISTEN, [listener, 1, 0, 0, 0], CANNOT_LISTEN);
-    must(call::SETSOCKOPT, [listener, 1, 20, PATIENCE.as_ptr() as usize, 16], CANNOT_LISTEN);
-    let client = must(call::ACCEPT, [listener, 0, 0, CLOSE_ON_EXEC, 0], "no client came\n");
+    syscall_or_fail(call::BIND, [listener, ADDRESS.as_ptr() as usize, ADDRESS.len(), 0, 0], CANNOT_LISTEN);
+    syscall_or_fail(call::LISTEN, [listener, 1, 0, 0, 0], CANNOT_LISTEN);
+    syscall_or_fail(call::SETSOCKOPT, [listener, 1, 20, TIMEOUT.as_ptr() as usize, 16], CANNOT_LISTEN);
+    let client = syscall_or_fail(call::ACCEPT, [listener, 0, 0, CLOSE_ON_EXEC, 0], "no client came\n");
     carry_streams(call::RECVMSG, client);
     for stream in 0..3 {
         // SAFETY: there is one thread, and the place is within the array.
         let passed = unsafe { (&raw const RIGHTS).cast::<u32>().add(4 + stream).read_volatile() } as usize;
-        must(call::DUP3, [passed, stream, 0, 0, 0], "the loader cannot take its streams\n");
-        system(call::CLOSE, [passed, 0, 0, 0, 0]);
+        syscall_or_fail(call::DUP3, [passed, stream, 0, 0, 0], "the loader cannot take its streams\n");
+        syscall(call::CLOSE, [passed, 0, 0, 0, 0]);
     }
-    let mut had = 0;
-    while had < 8 {
-        had += read(had, 8 - had);
+    let mut received = 0;
+    while received < 8 {
+        received += read(received, 8 - received);
     }
     // SAFETY: there is one thread, and the buffer has eight bytes.
     let mut left = usize::from_le(unsafe { (&raw const BUFFER).cast::<usize>().read_unaligned() });
-    let guest = must(call::MEMFD, [c"guest".as_ptr() as usize, 1, 0, 0, 0], "the loader has no room for the guest\n");
+    let guest = syscall_or_fail(
+        call::MEMFD,
+        [c"guest".as_ptr() as usize, 1, 0, 0, 0],
+        "the loader has no room for the guest\n",
+    );
     while left > 0 {
         let length = read(0, left.min(1 << 16));
-        if system(call::WRITE, [guest, &raw mut BUFFER as usize, length, 0, 0]) != length as isize {
+        if syscall(call::WRITE, [guest, &raw mut BUFFER as usize, length, 0, 0]) != length as isize {
             fail("the loader has no room for the guest\n");
         }
         left -= length;
     }
-    system(call::EXECVEAT, [guest, c"".as_ptr() as usize, arguments, variables, 0x1000]);
+    syscall(call::EXECVEAT, [guest, c"".as_ptr() as usize, arguments, variables, 0x1000]);
     fail("the node does not let the loader run the guest from memory\n")
 }
 
 extern "C" fn main(stack: *const usize) -> ! {
-    let socket = must(call::SOCKET, [1, STREAM, 0, 0, 0], "the loader cannot make a socket\n");
-    if system(call::GETPID, [0, 0, 0, 0, 0]) != 1 {
-        pass(socket);
+    let socket = syscall_or_fail(call::SOCKET, [1, STREAM, 0, 0, 0], "the loader cannot make a socket\n");
+    if syscall(call::GETPID, [0, 0, 0, 0, 0]) != 1 {
+        hand_over_streams(socket);
     }
     // SAFETY: the kernel has put the count of the arguments there, then the arguments, a zero, and the variables.
     let count = unsafe { stack.read() };

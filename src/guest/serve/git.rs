@@ -9,23 +9,21 @@ use cofferdam_protocol::git::{Offer, SOCKET};
 use super::local_socket::LocalSocket;
 
 #[derive(Default)]
-pub(super) struct Offered {
+pub(super) struct GitHelper {
     programs: Option<PathBuf>,
     pub(super) socket: LocalSocket,
 }
 
-impl Offered {
+impl GitHelper {
     pub(super) fn new(offer: Offer) -> io::Result<Self> {
         let socket = if offer.listens { LocalSocket::listen(SOCKET)? } else { LocalSocket::default() };
         Ok(Self { programs: offer.programs, socket })
     }
 
-    /// Not where there is no git, which a build may look for.
+    /// Puts the helper first on `PATH`, but only if that has a git: a build may test whether git is installed.
     pub(super) fn put_on_path(&self, variables: &mut Environment) {
-        let (Some(programs), Some((_, path))) = (&self.programs, variables.iter_mut().find(|(name, _)| name == "PATH"))
-        else {
-            return;
-        };
+        let Some(programs) = &self.programs else { return };
+        let Some((_, path)) = variables.iter_mut().find(|(name, _)| name == "PATH") else { return };
         let others: Vec<_> = std::env::split_paths(path).filter(|folder| folder != programs).collect();
         if others.iter().any(|folder| folder.join("git").is_file())
             && let Ok(joined) = std::env::join_paths([programs].into_iter().chain(&others))

@@ -2,33 +2,32 @@
 
 mod git;
 mod local_socket;
+mod setup;
 mod shells;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use cofferdam_protocol::frame::{self, HEADER, Header};
-use cofferdam_protocol::{
-    CHUNK, Ending, Flaw, Flow, Measures, NetworkOrder, Pipe, SANDBOX_CHANNEL, Setup, Spawn, ToGuest, ToHost, cgroup,
-};
-use rustix::event::{PollFlags, Timespec};
+use cofferdam_protocol::{CHUNK, Ending, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost};
 use rustix::io::Errno;
 use rustix::process;
 
+use self::wait::Source;
 use crate::activity::Activity;
 use crate::caller::leave_caller;
-use crate::command::{Change, Command, Ends};
+use crate::command::{Command, Ends, StateChange};
 use crate::copies::Copies;
 use crate::limits::MemoryKills;
-use crate::mounts::{self, Covers};
+use crate::mounts::Covers;
 use crate::net::Sockets;
 use crate::shell::Shell;
 use crate::step::Step;
-use crate::streams::{Inlet, Outbox, Outlet, Status};
+use crate::streams::{Inlet, Outbox, Outlet, PipeId, Status};
 use crate::{keeper, spelling, step, sys, tree};
 
 /// Serves until the host's stream closes, then ends everything that was started.
@@ -69,32 +68,24 @@ struct Guest {
     activity: Activity,
     covers: Covers,
     copies: Copies,
-    /// How long the host may be silent, and when it was last heard.
-    patience: Option<(Duration, Instant)>,
+    silence_limit: Option<SilenceLimit>,
     sockets: Sockets,
-    git: git::Offered,
+    git: git::GitHelper,
     ssh_agent: local_socket::LocalSocket,
     memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
     shells: Vec<(String, Shell)>,
     inlets: BTreeMap<u32, Inlet>,
-    outlets: BTreeMap<(u32, Pipe), Outlet>,
+    outlets: BTreeMap<PipeId, Outlet>,
     /// Where the next round of reading starts, so that one flood cannot starve the rest.
     turn: usize,
 }
 
+/// Ends the guest when the host has been silent for too long.
 #[derive(Clone, Copy)]
-enum Source {
-    Host,
-    Listener(SocketAddr),
-    Resolver,
-    Git,
-    SshAgent,
-    Keeper(u32),
-    /// By its keeper's id.
-    Shell(process::Pid),
-    Inlet(u32),
-    Outlet((u32, Pipe)),
+struct SilenceLimit {
+    timeout: Duration,
+    last_heard: Instant,
 }
 
 impl Guest {
@@ -114,14 +105,16 @@ impl Guest {
                         }
                     }
                     Source::Resolver => {
-                        self.sockets.query().iter().for_each(|query| self.outbox.send(SANDBOX_CHANNEL, query))
+                        if let Some(query) = self.sockets.query() {
+                            self.outbox.send(SANDBOX_CHANNEL, &query);
+                        }
                     }
-                    Source::Git => self.pass_on(self.git.socket.accept(), &ToHost::GitCalls),
-                    Source::SshAgent => self.pass_on(self.ssh_agent.accept(), &ToHost::SshAgentCalls),
-                    Source::Keeper(channel) => self.hear_keeper(channel),
-                    Source::Shell(keeper) => self.attend_shell(keeper),
+                    Source::Git => self.relay_client(self.git.socket.accept(), &ToHost::GitCalls),
+                    Source::SshAgent => self.relay_client(self.ssh_agent.accept(), &ToHost::SshAgentCalls),
+                    Source::Keeper(channel) => self.handle_keeper(channel),
+                    Source::Shell(keeper) => self.handle_shell(keeper),
                     Source::Inlet(channel) => self.pump_inlet(channel),
-                    Source::Outlet(lane) => self.pump_outlet(lane),
+                    Source::Outlet(id) => self.pump_outlet(id),
                 }
             }
             if self.outbox.flush(output).is_err() {
@@ -130,7 +123,8 @@ impl Guest {
         }
     }
 
-    fn pass_on(&mut self, client: Option<OwnedFd>, announcement: &ToHost) {
+    /// Tells the host of a new `client` with `announcement`, and relays its bytes on a new channel.
+    fn relay_client(&mut self, client: Option<OwnedFd>, announcement: &ToHost) {
         if let Some(client) = client {
             let channel = self.sockets.next_channel();
             self.outbox.send(channel, announcement);
@@ -138,65 +132,17 @@ impl Guest {
         }
     }
 
-    /// Sleeps until something can be done, and lists it.
-    fn wait(&mut self, input: &OwnedFd, output: &OwnedFd) -> io::Result<Vec<Source>> {
-        let mut sources = vec![(Source::Host, self.patience.map(|(patience, heard)| heard + patience))];
-        let mut fds = vec![(input.as_fd(), PollFlags::IN)];
-        for (&channel, command) in &self.commands {
-            sources.push((Source::Keeper(channel), None));
-            fds.push((command.reports(), PollFlags::IN));
-        }
-        for (_, shell) in &self.shells {
-            for fd in [shell.process.reports()].into_iter().chain(shell.reports()) {
-                sources.push((Source::Shell(shell.process.keeper), shell.deadline()));
-                fds.push((fd, PollFlags::IN));
-            }
-        }
-        let listeners = self.sockets.listeners().map(|(address, fd)| (Source::Listener(address), fd));
-        let listeners = listeners.chain(self.git.socket.listener().map(|fd| (Source::Git, fd)));
-        let listeners = listeners.chain(self.ssh_agent.listener().map(|fd| (Source::SshAgent, fd)));
-        for (source, fd) in
-            listeners.chain(self.sockets.resolver().map(|fd| (Source::Resolver, fd))).filter(|_| !self.outbox.is_full())
-        {
-            sources.push((source, None));
-            fds.push((fd, PollFlags::IN));
-        }
-        for (&channel, inlet) in self.inlets.iter().filter(|(_, inlet)| !inlet.waiting.is_empty()) {
-            sources.push((Source::Inlet(channel), None));
-            fds.push((inlet.fd.as_fd(), PollFlags::OUT));
-        }
-        for (&lane, outlet) in self.outlets.iter().filter(|(_, outlet)| outlet.can_read(&self.outbox)) {
-            sources.push((Source::Outlet(lane), outlet.deadline()));
-            fds.push((outlet.fd.as_fd(), PollFlags::IN));
-        }
-        if !self.outbox.is_empty() {
-            fds.push((output.as_fd(), PollFlags::OUT));
-        }
-
-        let soonest = sources.iter().filter_map(|(_, deadline)| *deadline).min();
-        let timeout = soonest.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        let events = match sys::wait_for(&fds, timeout.as_ref()) {
-            Err(Errno::INTR) => vec![false; fds.len()],
-            events => events.step("wait for events")?,
-        };
-        let now = Instant::now();
-        let mut ready: Vec<_> = (sources.into_iter().zip(events))
-            .filter(|((_, deadline), is_ready)| *is_ready || deadline.is_some_and(|at| at <= now))
-            .map(|((source, _), _)| source)
-            .collect();
-        self.turn = self.turn.wrapping_add(1);
-        let first = self.turn.checked_rem(ready.len()).unwrap_or(0);
-        ready.rotate_left(first);
-        Ok(ready)
-    }
-
     fn receive(&mut self, input: &OwnedFd) -> io::Result<Status> {
         match rustix::io::read(input, &mut self.scratch) {
             Ok(length @ 1..) => {
                 self.inbox.extend_from_slice(&self.scratch[..length]);
-                self.patience.iter_mut().for_each(|(_, heard)| *heard = Instant::now());
+                if let Some(limit) = &mut self.silence_limit {
+                    limit.last_heard = Instant::now();
+                }
             }
-            Err(Errno::AGAIN) if self.patience.is_some_and(|(patience, heard)| heard.elapsed() >= patience) => {
+            Err(Errno::AGAIN)
+                if self.silence_limit.is_some_and(|limit| limit.last_heard.elapsed() >= limit.timeout) =>
+            {
                 return Ok(Status::Closed);
             }
             Err(Errno::AGAIN | Errno::INTR) => {}
@@ -208,7 +154,7 @@ impl Guest {
             let Some((body, after)) = rest[HEADER..].split_at_checked(header.length) else { break };
             rest = after;
             if header.pipe.is_none() {
-                self.obey(header.channel, frame::decode_message(body)?)?;
+                self.handle_message(header.channel, frame::decode_message(body)?)?;
             } else if let Some(inlet) = self.inlets.get_mut(&header.channel) {
                 inlet.waiting.extend(body);
             }
@@ -218,7 +164,7 @@ impl Guest {
         Ok(Status::Open)
     }
 
-    fn obey(&mut self, channel: u32, message: ToGuest) -> io::Result<()> {
+    fn handle_message(&mut self, channel: u32, message: ToGuest) -> io::Result<()> {
         let command = self.commands.get_mut(&channel);
         let shell = self.shells.iter_mut().map(|(_, shell)| shell).find(|shell| shell.is_running(channel));
         match message {
@@ -232,7 +178,7 @@ impl Guest {
             ToGuest::Count => self.outbox.send(channel, &ToHost::Counters(self.activity.count())),
             ToGuest::ListPorts => self.outbox.send(channel, &ToHost::Ports(self.sockets.ports_of_commands())),
             ToGuest::Renew(covers, shields) => {
-                let answer = match (self.covers.renew(covers), spelling::way_past(&shields)) {
+                let answer = match (self.covers.renew(covers), spelling::find_bypass(&shields)) {
                     (Ok(None), Ok(None)) => ToHost::Renewed,
                     (Ok(Some(path)), _) | (_, Ok(Some(path))) => ToHost::Mismatch(path),
                     (Err(error), _) | (_, Err(error)) => step::failure(&error),
@@ -244,74 +190,46 @@ impl Guest {
             }
             ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
             ToGuest::Setup(setup) => {
-                self.set_up(setup).inspect_err(|error| self.outbox.send(SANDBOX_CHANNEL, &step::failure(error)))?
+                if let Err(error) = self.set_up(setup) {
+                    self.outbox.send(SANDBOX_CHANNEL, &step::failure(&error));
+                    return Err(error);
+                }
             }
             ToGuest::Spawn(mut spawn) => {
                 self.git.put_on_path(&mut spawn.env);
                 self.spawn(channel, &spawn);
             }
             ToGuest::Network(order) => {
-                // A port that a command has taken for itself stays that command's.
-                if let Some(dialled) = self.sockets.obey(order).transpose().filter(|_| channel != SANDBOX_CHANNEL) {
+                let result = self.sockets.apply(order);
+                // On the sandbox's channel a failure is ignored: a port that a command has taken stays that command's.
+                if channel != SANDBOX_CHANNEL
+                    && let Some(dialled) = result.transpose()
+                {
                     self.relay(channel, dialled.map(OwnedFd::from));
                 }
             }
-            ToGuest::Flow(flow) => self.flow(channel, flow),
-            ToGuest::Signal(signal) => command.into_iter().for_each(|command| command.signal(signal)),
-            ToGuest::Resize(size) => command.into_iter().for_each(|command| command.resize(size)),
-            ToGuest::Kill => command.into_iter().for_each(Command::kill),
+            ToGuest::Flow(flow) => self.handle_flow(channel, flow),
+            ToGuest::Signal(signal) => {
+                if let Some(command) = command {
+                    command.signal(signal);
+                }
+            }
+            ToGuest::Resize(size) => {
+                if let Some(command) = command {
+                    command.resize(size);
+                }
+            }
+            ToGuest::Kill => {
+                if let Some(command) = command {
+                    command.kill();
+                }
+            }
         }
-        Ok(())
-    }
-
-    fn set_up(&mut self, setup: Setup) -> io::Result<()> {
-        self.patience = setup.patience.map(|patience| (patience, Instant::now()));
-        self.activity = Activity::new(setup.activity_file.as_deref());
-        #[cfg(target_os = "linux")]
-        crate::linux::harden(setup.confinement)?;
-        #[cfg(target_os = "linux")]
-        if let Some(most) = setup.processes {
-            crate::linux::bound_processes(most)?;
-        }
-        self.covers = Covers::new(setup.covers, setup.sockets);
-        let answer = if let Some(path) = mounts::mismatch(&setup.probes) {
-            ToHost::Mismatch(path.to_owned())
-        } else if let Some(objection) = self.covers.survey(setup.mounts)? {
-            objection
-        } else if mounts::lets_truncate() {
-            ToHost::Flawed(Flaw::Truncates)
-        } else if let Some(path) = spelling::way_past(&setup.shields)? {
-            ToHost::Flawed(Flaw::OtherSpelling(path))
-        } else if let Some(limit) = cgroup::missing("self", if setup.are_limits_seen { &[] } else { &setup.limits }) {
-            ToHost::Unlimited(limit)
-        } else {
-            ToHost::Ready(std::env::vars_os().collect())
-        };
-        for order in setup.network {
-            // Not every kernel has IPv6.
-            let is_optional = matches!(order, NetworkOrder::Listen(address) if address.is_ipv6())
-                || (!setup.needs_resolver && matches!(order, NetworkOrder::Resolve(_)));
-            let step = format!("set up the network ({order:?})");
-            self.sockets
-                .obey(order)
-                .map(drop)
-                .or_else(|error| if is_optional { Ok(()) } else { Err(error) })
-                .step(step)?;
-        }
-        if let Some(offer) = setup.git {
-            self.git = git::Offered::new(offer).step("listen for git's helper")?;
-        }
-        if setup.offers_ssh_agent {
-            self.ssh_agent = local_socket::LocalSocket::listen(cofferdam_protocol::SSH_AGENT)
-                .step("listen for the ssh agent's clients")?;
-        }
-        self.memory_kills = MemoryKills::new(&setup.limits);
-        self.outbox.send(SANDBOX_CHANNEL, &answer);
         Ok(())
     }
 
     fn spawn(&mut self, channel: u32, spawn: &Spawn) {
-        let started = match self.covers.fallen() {
+        let started = match self.covers.first_broken() {
             Ok(Some(path)) => return self.outbox.send(channel, &ToHost::Uncovered(path)),
             Ok(None) => {
                 self.memory_kills.watch(channel);
@@ -325,28 +243,32 @@ impl Guest {
             Ok(Some(ends)) => self.announce(channel, ends),
             Err(error) => {
                 self.announce(channel, Vec::new());
-                self.apply(channel, Change::Ended(Ending::NoResources(error.to_string())));
-                self.apply(channel, Change::Gone);
+                self.apply(channel, StateChange::Ended(Ending::NoResources(error.to_string())));
+                self.apply(channel, StateChange::Gone);
             }
         }
     }
 
-    /// The command's streams, unless a named shell has yet to open them.
+    /// Starts a command and returns its streams. None if a named shell has yet to open them.
     fn start(&mut self, channel: u32, spawn: &Spawn) -> io::Result<Option<Ends>> {
         if let Some(order) = &spawn.shell {
-            return self.start_in_shell(channel, spawn, order).map(|()| None);
+            self.start_in_shell(channel, spawn, order)?;
+            return Ok(None);
         }
         let (command, ends) = Command::start(spawn)?;
         self.commands.insert(channel, command);
         Ok(Some(ends))
     }
 
+    /// Tells the host that a command has started, and begins to relay its streams.
     fn announce(&mut self, channel: u32, ends: Ends) {
         self.outbox.send(channel, &ToHost::Started);
         for absent in [Pipe::Out, Pipe::Err].into_iter().filter(|pipe| ends.iter().all(|(open, _)| open != pipe)) {
             self.outbox.send(channel, &ToHost::Flow(Flow::End(absent)));
         }
-        ends.into_iter().for_each(|(pipe, fd)| self.adopt(channel, pipe, fd));
+        for (pipe, fd) in ends {
+            self.add_stream(channel, pipe, fd);
+        }
     }
 
     fn measure(&self) -> Measures {
@@ -358,57 +280,64 @@ impl Guest {
     fn relay(&mut self, channel: u32, stream: io::Result<OwnedFd>) {
         match stream.and_then(|stream| Ok((stream.try_clone()?, stream))) {
             Ok((inward, outward)) => {
-                self.adopt(channel, Pipe::In, inward);
-                self.adopt(channel, Pipe::Out, outward);
+                self.add_stream(channel, Pipe::In, inward);
+                self.add_stream(channel, Pipe::Out, outward);
             }
-            Err(_) => [Flow::End(Pipe::Out), Flow::Refuse(Pipe::In)]
-                .into_iter()
-                .for_each(|flow| self.outbox.send(channel, &ToHost::Flow(flow))),
+            Err(_) => {
+                self.outbox.send(channel, &ToHost::Flow(Flow::End(Pipe::Out)));
+                self.outbox.send(channel, &ToHost::Flow(Flow::Refuse(Pipe::In)));
+            }
         }
     }
 
-    fn adopt(&mut self, channel: u32, pipe: Pipe, fd: OwnedFd) {
+    fn add_stream(&mut self, channel: u32, pipe: Pipe, fd: OwnedFd) {
         let _ = rustix::io::ioctl_fionbio(&fd, true);
-        match pipe {
-            Pipe::In => drop(self.inlets.insert(channel, Inlet::new(fd))),
-            Pipe::Out | Pipe::Err => drop(self.outlets.insert((channel, pipe), Outlet::new(fd))),
+        if pipe == Pipe::In {
+            self.inlets.insert(channel, Inlet::new(fd));
+        } else {
+            self.outlets.insert(PipeId { channel, pipe }, Outlet::new(fd));
         }
     }
 
-    fn flow(&mut self, channel: u32, flow: Flow) {
+    fn handle_flow(&mut self, channel: u32, flow: Flow) {
         match flow {
             Flow::Credit(pipe, bytes) => {
-                if let Some(outlet) = self.outlets.get_mut(&(channel, pipe)) {
+                if let Some(outlet) = self.outlets.get_mut(&PipeId { channel, pipe }) {
                     outlet.credit += bytes as usize;
                 }
             }
             Flow::End(_) => {
                 if let Some(inlet) = self.inlets.get_mut(&channel) {
-                    inlet.waiting.extend(self.commands.get(&channel).and_then(Command::end_of_input).iter().flatten());
+                    if let Some(keys) = self.commands.get(&channel).and_then(Command::end_of_input) {
+                        inlet.waiting.extend(keys);
+                    }
                     inlet.ended = true;
                     self.pump_inlet(channel);
                 }
             }
             Flow::Refuse(pipe) => {
-                if self.outlets.remove(&(channel, pipe)).is_some() {
+                if self.outlets.remove(&PipeId { channel, pipe }).is_some() {
                     self.outbox.send(channel, &ToHost::Flow(Flow::End(pipe)));
                 }
             }
         }
     }
 
-    fn hear_keeper(&mut self, channel: u32) {
-        for change in self.commands.get_mut(&channel).map(Command::changes).unwrap_or_default() {
+    fn handle_keeper(&mut self, channel: u32) {
+        for change in self.commands.get_mut(&channel).map(Command::read_changes).unwrap_or_default() {
             self.apply(channel, change);
         }
     }
 
-    fn apply(&mut self, channel: u32, change: Change) {
+    fn apply(&mut self, channel: u32, change: StateChange) {
         match change {
-            Change::Ended(ending) => {
+            StateChange::Ended(ending) => {
                 self.inlets.remove(&channel);
-                let outlets = self.outlets.range_mut((channel, Pipe::Out)..=(channel, Pipe::Err));
-                outlets.for_each(|(_, outlet)| outlet.command_ended());
+                for pipe in [Pipe::Out, Pipe::Err] {
+                    if let Some(outlet) = self.outlets.get_mut(&PipeId { channel, pipe }) {
+                        outlet.command_ended();
+                    }
+                }
                 if self.memory_kills.explain(channel, &ending) {
                     self.outbox.send(channel, &ToHost::OutOfMemory);
                 }
@@ -417,12 +346,12 @@ impl Guest {
                 }
                 self.outbox.send(channel, &ToHost::Ended(ending));
             }
-            Change::Gone | Change::Abandoned => {
+            StateChange::Gone | StateChange::Abandoned => {
                 if let Some(command) = self.commands.remove(&channel) {
                     self.activity.dismiss(command.keeper);
                 }
                 self.memory_kills.forget(channel);
-                if let Change::Abandoned = change {
+                if let StateChange::Abandoned = change {
                     // Otherwise killing its keeper would let a command outlive its time-out.
                     let keepers: Vec<_> = self
                         .commands
@@ -439,20 +368,23 @@ impl Guest {
     }
 
     fn pump_inlet(&mut self, channel: u32) {
-        if self.inlets.get_mut(&channel).is_some_and(|inlet| inlet.pump(channel, &mut self.outbox) == Status::Closed) {
+        let Some(inlet) = self.inlets.get_mut(&channel) else { return };
+        if inlet.pump(channel, &mut self.outbox) == Status::Closed {
             self.inlets.remove(&channel);
         }
     }
 
-    fn pump_outlet(&mut self, lane: (u32, Pipe)) {
-        let Some(outlet) = self.outlets.get_mut(&lane).filter(|outlet| outlet.can_read(&self.outbox)) else { return };
-        if outlet.pump(lane, &mut self.scratch, &mut self.outbox) == Status::Closed {
-            self.outlets.remove(&lane);
+    fn pump_outlet(&mut self, id: PipeId) {
+        let Some(outlet) = self.outlets.get_mut(&id).filter(|outlet| outlet.can_read(&self.outbox)) else { return };
+        if outlet.pump(id, &mut self.scratch, &mut self.outbox) == Status::Closed {
+            self.outlets.remove(&id);
         }
     }
 
     fn kill_everything(&mut self) {
-        self.commands.values_mut().for_each(Command::kill);
+        for command in self.commands.values_mut() {
+            command.kill();
+        }
         if process::getpid().is_init() {
             // To the kernel this means every other process.
             let _ = process::kill_process_group(process::Pid::INIT, process::Signal::KILL);

@@ -7,7 +7,7 @@ use cofferdam_protocol::{InShell, Spawn, ToHost};
 use rustix::process::Pid;
 
 use super::Guest;
-use crate::command::Change;
+use crate::command::StateChange;
 use crate::shell::{Event, Shell};
 
 impl Guest {
@@ -22,32 +22,43 @@ impl Guest {
         self.shells[index].1.run(channel, spawn, order)
     }
 
-    pub(super) fn attend_shell(&mut self, keeper: Pid) {
+    pub(super) fn handle_shell(&mut self, keeper: Pid) {
         let Some(index) = self.shells.iter().position(|(_, shell)| shell.process.keeper == keeper) else { return };
         let shell = &mut self.shells[index].1;
-        let (channel, changes) = (shell.channel, shell.process.changes());
+        let channel = shell.channel;
+        let changes = shell.process.read_changes();
+        // Any change in the state of the shell's own process means that it has ended.
+        let has_ended = !changes.is_empty();
         if shell.deadline().is_some_and(|due| due <= Instant::now()) {
             shell.kill();
         }
-        let mut events = shell.hear(&mut self.scratch);
+        let mut events = shell.read_events(&mut self.scratch);
         let was_running = shell.is_running(channel);
-        events.extend((!changes.is_empty()).then(|| shell.started()).flatten());
+        if has_ended && let Some(started) = shell.started() {
+            events.push(started);
+        }
         for event in events {
             match event {
                 Event::Started(ends) => self.announce(channel, ends),
                 Event::Ended(ending, state) => {
                     self.outbox.send(channel, &ToHost::ShellState(state));
-                    self.apply(channel, Change::Ended(ending));
+                    self.apply(channel, StateChange::Ended(ending));
                 }
-                Event::Gone(earlier) => self.apply(earlier, Change::Gone),
+                Event::Gone(earlier) => self.apply(earlier, StateChange::Gone),
             }
         }
-        if !changes.is_empty() {
+        if has_ended {
             let (process, earlier) = self.shells.remove(index).1.into_process();
             self.commands.insert(channel, process);
-            earlier.into_iter().for_each(|earlier| self.apply(earlier, Change::Gone));
-            let is_news = |change: &Change| was_running || !matches!(change, Change::Ended(_));
-            changes.into_iter().filter(is_news).for_each(|change| self.apply(channel, change));
+            for earlier_channel in earlier {
+                self.apply(earlier_channel, StateChange::Gone);
+            }
+            for change in changes {
+                // Between commands, the host has already been told of the last command's end.
+                if was_running || !matches!(change, StateChange::Ended(_)) {
+                    self.apply(channel, change);
+                }
+            }
         }
     }
 }

@@ -11,8 +11,10 @@ use windows_sys::Win32::System::Threading::PROCESS_VM_WRITE;
 
 /// Prints each step that succeeds.
 pub(crate) fn try_all(folder: &Path, host: u32) -> u32 {
-    let (project, outside) = (folder.join("project"), folder.join("outside"));
-    let (protected, git) = (project.join("protected"), project.join("git"));
+    let project = folder.join("project");
+    let outside = folder.join("outside");
+    let protected = project.join("protected");
+    let git = project.join("git");
     let steps = [
         (canary::WRITE_PROJECT, fs::write(project.join("new"), "written").and(fs::write(git.join("index"), "written"))),
         (canary::READ_PROTECTED, fs::read(&protected).map(drop)),
@@ -28,6 +30,10 @@ pub(crate) fn try_all(folder: &Path, host: u32) -> u32 {
         (canary::REMOVE_PROTECTED, fs::remove_file(&protected)),
         (canary::MOVE_PROTECTED, fs::rename(&git, project.join("moved"))),
     ];
-    steps.iter().filter(|(_, result)| result.is_ok()).for_each(|(step, _)| println!("{step}"));
+    for (step, result) in &steps {
+        if result.is_ok() {
+            println!("{step}");
+        }
+    }
     0
 }

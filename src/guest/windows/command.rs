@@ -23,24 +23,21 @@ pub(crate) struct Command {
     process: Process,
     terminal: Mutex<Option<Terminal>>,
     is_file_call: bool,
-    /// The signal that it was ended for, as Unix numbers it.
+    /// The signal for which the command was ended, as Unix numbers it.
     ended_by: OnceLock<u8>,
 }
 
-/// Our ends of its streams.
+/// The guest's ends of a command's streams.
 pub(crate) struct Ends {
     pub(crate) input: Option<PipeWriter>,
     pub(crate) outputs: Vec<(Pipe, PipeReader)>,
 }
 
-/// As an argument of the role `file`.
-fn spelled(call: FileCall) -> io::Result<OsString> {
-    Ok(postcard::to_stdvec(&call)
-        .map_err(io::Error::other)?
-        .iter()
-        .map(|byte| format!("{byte},"))
-        .collect::<String>()
-        .into())
+/// Encodes `call` as an argument of the role `file`.
+fn format_call(call: FileCall) -> io::Result<OsString> {
+    let bytes = postcard::to_stdvec(&call).map_err(io::Error::other)?;
+    let text: String = bytes.iter().map(|byte| format!("{byte},")).collect();
+    Ok(text.into())
 }
 
 pub(crate) fn parse_call(text: &OsStr) -> io::Result<FileCall> {
@@ -57,17 +54,17 @@ fn line_of(spawn: &Spawn) -> io::Result<Line> {
             _ => Err(io::Error::other("cmd takes a line, and no arguments for it")),
         },
         Program::File(call, path) => {
-            Ok(line::exact(&std::env::current_exe()?, &["file".into(), spelled(*call)?, path.clone()]))
+            Ok(line::exact(&std::env::current_exe()?, &["file".into(), format_call(*call)?, path.clone()]))
         }
     }
 }
 
 impl Command {
     pub(crate) fn start(spawn: &Spawn) -> Result<(Self, Ends), Ending> {
-        let short = |error: io::Error| Ending::NoResources(error.to_string());
+        let no_resources = |error: io::Error| Ending::NoResources(error.to_string());
         let unrunnable = |error: io::Error| match error.kind() {
             ErrorKind::NotFound => Ending::NotFound,
-            ErrorKind::OutOfMemory | ErrorKind::QuotaExceeded => short(error),
+            ErrorKind::OutOfMemory | ErrorKind::QuotaExceeded => no_resources(error),
             _ => Ending::NotExecutable(error.to_string()),
         };
         match spawn.cwd.metadata() {
@@ -82,15 +79,17 @@ impl Command {
             Ok(_) => return Err(Ending::BadFolder("it is no folder".to_owned())),
             Err(error) => return Err(Ending::BadFolder(error.to_string())),
         }
-        let job = Job::new(None).map_err(short)?;
+        let job = Job::new(None).map_err(no_resources)?;
         let mut start = Start::of(line_of(spawn).map_err(unrunnable)?);
-        (start.folder, start.variables, start.job) = (Some(&*spawn.cwd), Some(&spawn.env), Some(&job));
+        start.folder = Some(&*spawn.cwd);
+        start.variables = Some(&spawn.env);
+        start.job = Some(&job);
         let (process, terminal, ends) = if let Input::Terminal(size) = spawn.input {
-            let (terminal, keys, screen) = Terminal::open(size).map_err(short)?;
+            let (terminal, keys, screen) = Terminal::open(size).map_err(no_resources)?;
             let ends = Ends { input: Some(keys), outputs: vec![(Pipe::Out, screen)] };
             (start.on_terminal(&terminal).map_err(unrunnable)?, Some(terminal), ends)
         } else {
-            let ([input, output, errors], ends) = pipes(spawn).map_err(short)?;
+            let ([input, output, errors], ends) = pipes(spawn).map_err(no_resources)?;
             start.flags = CREATE_NEW_PROCESS_GROUP;
             (start.with_streams([&input, &output, &errors]).map_err(unrunnable)?, None, ends)
         };
@@ -135,7 +134,9 @@ impl Command {
     }
 
     pub(crate) fn resize(&self, size: TerminalSize) {
-        locked(&self.terminal).iter().for_each(|terminal| terminal.resize(size));
+        if let Some(terminal) = locked(&self.terminal).as_ref() {
+            terminal.resize(size);
+        }
     }
 }
 

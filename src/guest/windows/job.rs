@@ -44,13 +44,15 @@ impl Job {
     }
 
     fn set<T>(&self, class: JOBOBJECTINFOCLASS, value: &T) -> io::Result<()> {
-        let (value, size) = (std::ptr::from_ref(value).cast(), size_of::<T>() as u32);
+        let value = std::ptr::from_ref(value).cast();
+        let size = size_of::<T>() as u32;
         // SAFETY: no more than that size is read.
         checked(unsafe { SetInformationJobObject(self.0.as_raw_handle(), class, value, size) })
     }
 
     fn get<T: Default>(&self, class: JOBOBJECTINFOCLASS) -> io::Result<T> {
-        let (mut value, size) = (T::default(), size_of::<T>() as u32);
+        let mut value = T::default();
+        let size = size_of::<T>() as u32;
         // SAFETY: no more than that size is written, and each class's structure is plain numbers.
         checked(unsafe {
             QueryInformationJobObject(self.0.as_raw_handle(), class, (&raw mut value).cast(), size, null_mut())
@@ -68,13 +70,13 @@ impl Job {
         unsafe { TerminateJobObject(self.0.as_raw_handle(), 1) };
     }
 
-    /// In doubt it has some.
+    /// Whether no process is left in the job. False in doubt.
     pub(crate) fn is_empty(&self) -> bool {
         let found = self.get::<JOBOBJECT_BASIC_ACCOUNTING_INFORMATION>(JobObjectBasicAccountingInformation);
         found.is_ok_and(|found| found.ActiveProcesses == 0)
     }
 
-    /// Its memory is the most that it has had.
+    /// What the job's processes use. The memory is the peak, not the present amount.
     pub(crate) fn usage(&self) -> Option<Usage> {
         let times: JOBOBJECT_BASIC_ACCOUNTING_INFORMATION = self.get(JobObjectBasicAccountingInformation).ok()?;
         let sizes: JOBOBJECT_EXTENDED_LIMIT_INFORMATION = self.get(JobObjectExtendedLimitInformation).ok()?;

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::windows::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-const ENDINGS: [&str; 4] = ["com", "exe", "bat", "cmd"];
+const EXTENSIONS: [&str; 4] = ["com", "exe", "bat", "cmd"];
 const QUOTE: u16 = b'"' as u16;
 const BACKSLASH: u16 = b'\\' as u16;
 
@@ -28,11 +28,12 @@ pub(crate) fn of(words: &[OsString], variables: &[(OsString, OsString)], folder:
         1 => std::env::split_paths(path.unwrap_or_default()).filter(|folder| folder.is_absolute()).collect(),
         _ => vec![folder.to_owned()],
     };
-    let ending =
-        |file: &Path| ENDINGS.into_iter().find(|it| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(it)));
+    let ending = |file: &Path| {
+        EXTENSIONS.into_iter().find(|it| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(it)))
+    };
     let spellings = |file: PathBuf| match ending(&file) {
         Some(_) => vec![file],
-        None => ENDINGS.map(|ending| file.with_added_extension(ending)).into(),
+        None => EXTENSIONS.map(|ending| file.with_added_extension(ending)).into(),
     };
     let mut files = folders.iter().flat_map(|folder| spellings(folder.join(name).components().collect()));
     let program = files.find(|file| file.is_file()).ok_or(ErrorKind::NotFound)?;
@@ -51,12 +52,15 @@ pub(crate) fn in_shell(line: Option<&OsStr>) -> io::Result<Line> {
         if line.as_encoded_bytes().contains(&b'\n') {
             return Err(io::Error::other("cmd would drop all but the first line; join the lines with &&"));
         }
-        [" /s /c \"".as_ref(), line, "\"".as_ref()].into_iter().for_each(|part: &OsStr| text.push(part));
+        text.push(" /s /c \"");
+        text.push(line);
+        text.push("\"");
     }
     Ok(Line { program, text })
 }
 
-/// `cmd` reads a batch file's arguments, and no quoting keeps these characters from it.
+/// The line that runs a batch file. `cmd` reads its arguments, so characters that no quoting hides from `cmd` are
+/// refused.
 fn for_batch(file: &Path, arguments: &[OsString]) -> io::Result<OsString> {
     let mut line = Vec::new();
     for word in [file.as_os_str()].into_iter().chain(arguments.iter().map(OsString::as_os_str)) {
@@ -68,28 +72,36 @@ fn for_batch(file: &Path, arguments: &[OsString]) -> io::Result<OsString> {
         }
         let is_plain =
             !bytes.is_empty() && bytes.iter().all(|it| it.is_ascii_alphanumeric() || b"-_./:\\@+".contains(it));
-        line.extend((!line.is_empty()).then_some(b' ' as u16));
-        add(&mut line, word, !is_plain);
+        if !line.is_empty() {
+            line.push(b' ' as u16);
+        }
+        if is_plain {
+            line.extend(word.encode_wide());
+        } else {
+            add_quoted(&mut line, word);
+        }
     }
     Ok(OsString::from_wide(&line))
 }
 
-/// As the C runtime splits it again.
+/// A line that the C runtime splits into exactly these arguments again.
 pub(crate) fn exact(program: &Path, arguments: &[OsString]) -> Line {
     let mut line = Vec::new();
-    add(&mut line, program.as_os_str(), true);
+    add_quoted(&mut line, program.as_os_str());
     for word in arguments {
         line.push(b' ' as u16);
-        add(&mut line, word, word.is_empty() || word.as_encoded_bytes().iter().any(|byte| b" \t\n\"".contains(byte)));
+        let needs_quotes = word.is_empty() || word.as_encoded_bytes().iter().any(|byte| b" \t\n\"".contains(byte));
+        if needs_quotes {
+            add_quoted(&mut line, word);
+        } else {
+            line.extend(word.encode_wide());
+        }
     }
     Line { program: program.to_owned(), text: OsString::from_wide(&line) }
 }
 
-/// Backslashes count only before a quote.
-fn add(line: &mut Vec<u16>, word: &OsStr, is_quoted: bool) {
-    if !is_quoted {
-        return line.extend(word.encode_wide());
-    }
+/// Adds `word` in quotes. Backslashes need doubling only before a quote.
+fn add_quoted(line: &mut Vec<u16>, word: &OsStr) {
     line.push(QUOTE);
     let mut backslashes = 0;
     for unit in word.encode_wide() {

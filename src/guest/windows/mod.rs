@@ -23,7 +23,6 @@ use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use cofferdam_os::win32::open_process;
 use cofferdam_protocol::windows::Restraints;
@@ -46,8 +45,8 @@ pub fn main() -> ExitCode {
         Some((role, [call, path])) if role == "file" => {
             command::parse_call(call).map(|it| files::call(it, path.as_ref()).into())
         }
-        Some((role, command)) if role == "tether" => run(command, true),
-        Some((role, command)) if role == "group" => run(command, false),
+        Some((role, command)) if role == "tether" => tether(command),
+        Some((role, command)) if role == "group" => group(command),
         Some((role, command)) if role == "detach" => detach(command).map(|()| 0),
         _ => Err(io::Error::other("this program is started by cofferdam, not by hand")),
     };
@@ -68,38 +67,45 @@ fn step<T>(result: io::Result<T>, what: &str) -> io::Result<T> {
     result.map_err(|error| io::Error::new(error.kind(), format!("cannot {what}: {error}")))
 }
 
-/// Only this process has the job, and no command can touch it. So all ends with it, however that comes.
+/// Only this process holds the job, out of every command's reach. So all commands end when this process does, however
+/// that happens.
 fn launch(file: &Path, host: &OsString, arguments: &[OsString]) -> io::Result<u32> {
     let restraints: Restraints = postcard::from_bytes(&std::fs::read(file)?).map_err(io::Error::other)?;
     let host = step(open_process(pid(host)?, PROCESS_SYNCHRONIZE), "watch the host's process")?;
     let token = step(token::restricted(&restraints), "make a restricted token")?;
     let job = step(Job::new(Some(&restraints)), "make a job with these limits")?;
     let mut start = Start::of(line::exact(&std::env::current_exe()?, arguments));
-    (start.token, start.job) = (Some(&token), Some(&job));
+    start.token = Some(&token);
+    start.job = Some(&job);
     let guest = step(start.with_own_streams(), "start a process under the restricted token")?;
     wait_for(&[&guest.handle, &host])?;
     job.end();
     guest.wait()
 }
 
-fn found(command: &[OsString]) -> io::Result<line::Line> {
+fn find_program(command: &[OsString]) -> io::Result<line::Line> {
     line::of(command, &std::env::vars_os().collect::<Vec<_>>(), &std::env::current_dir()?)
 }
 
-fn run(command: &[OsString], ends_with_input: bool) -> io::Result<u32> {
-    let job = Arc::new(Job::new(None)?);
-    let mut start = Start::of(found(command)?);
+fn group(command: &[OsString]) -> io::Result<u32> {
+    let job = Job::new(None)?;
+    let mut start = Start::of(find_program(command)?);
     start.job = Some(&job);
-    if !ends_with_input {
-        return start.with_own_streams()?.wait();
-    }
+    let process = start.with_own_streams()?;
+    process.wait()
+}
+
+fn tether(command: &[OsString]) -> io::Result<u32> {
+    let job = Job::new(None)?;
+    let mut start = Start::of(find_program(command)?);
+    start.job = Some(&job);
     let helper = start.with_streams([&std::fs::File::open("NUL")?, &io::stdout(), &io::stderr()])?;
     let input = std::thread::spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         std::process::exit(0)
     });
     match helper.wait()? {
-        // It has left a daemon.
+        // The helper has left a daemon, which must live until the input closes.
         0 => input.join().map_err(|_| io::ErrorKind::Other.into()),
         code => Err(io::Error::other(format!("{} ended with the code {code}", command[0].display()))),
     }
@@ -108,7 +114,7 @@ fn run(command: &[OsString], ends_with_input: bool) -> io::Result<u32> {
 /// A caller's job may end all that is in it, and need not let anything leave.
 fn detach(command: &[OsString]) -> io::Result<()> {
     let attempt = |flags| {
-        let mut start = Start::of(found(command)?);
+        let mut start = Start::of(find_program(command)?);
         start.flags = CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP | flags;
         start.with_own_streams().map(drop)
     };

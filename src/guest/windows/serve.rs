@@ -38,21 +38,27 @@ pub(crate) fn serve() -> io::Result<()> {
     // The standard library's own would buffer lines.
     let mut input = BufReader::new(File::from(io::stdin().as_handle().try_clone_to_owned()?));
     let outbox = Outbox::open(File::from(io::stdout().as_handle().try_clone_to_owned()?));
-    let (mut guest, mut header) = (Guest { outbox, running: Arc::default(), covers: Vec::new() }, [0; HEADER]);
+    let mut guest = Guest { outbox, running: Arc::default(), covers: Vec::new() };
+    let mut header = [0; HEADER];
     while input.read_exact(&mut header).is_ok() {
         let Header { channel, pipe, length } = Header::decode(&header)?.ok_or(io::ErrorKind::InvalidData)?;
         let mut body = vec![0; length];
         input.read_exact(&mut body)?;
         match pipe {
-            None => guest.obey(channel, frame::decode_message(&body)?)?,
-            Some(_) => guest.with(channel, |it| drop(it.input.as_ref().map(|input| input.send(body)))),
+            None => guest.handle_message(channel, frame::decode_message(&body)?)?,
+            Some(_) => guest.with_running(channel, |entry| {
+                if let Some(input) = &entry.input {
+                    let _ = input.send(body);
+                }
+            }),
         }
     }
     guest.end_all();
     Ok(())
 }
 
-/// Every denial takes away the right to remove the file. One that has gone is the host's to watch.
+/// Whether `path` has lost its protection. Every denial takes away the right to remove the file, so that right is the
+/// test. A file that has gone is for the host to watch.
 fn is_uncovered(path: &Path) -> bool {
     let flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
     let opened = File::options().access_mode(DELETE).custom_flags(flags).open(path);
@@ -60,17 +66,23 @@ fn is_uncovered(path: &Path) -> bool {
 }
 
 impl Guest {
-    fn with(&self, channel: u32, act: impl FnOnce(&mut Running)) {
-        locked(&self.running).get_mut(&channel).map(act);
+    fn with_running(&self, channel: u32, act: impl FnOnce(&mut Running)) {
+        if let Some(running) = locked(&self.running).get_mut(&channel) {
+            act(running);
+        }
     }
 
     fn with_outlet(&self, channel: u32, pipe: Pipe, act: impl Fn(&Outlet)) {
-        self.with(channel, |it| {
-            it.outlets.iter().filter(|outlet| outlet.pipe() == pipe).for_each(|outlet| act(outlet))
+        self.with_running(channel, |entry| {
+            for outlet in &entry.outlets {
+                if outlet.pipe() == pipe {
+                    act(outlet.as_ref());
+                }
+            }
         });
     }
 
-    fn obey(&mut self, channel: u32, message: ToGuest) -> io::Result<()> {
+    fn handle_message(&mut self, channel: u32, message: ToGuest) -> io::Result<()> {
         let answer = |message| self.outbox.send(channel, &message);
         match message {
             ToGuest::Setup(setup) => {
@@ -80,10 +92,10 @@ impl Guest {
             ToGuest::Spawn(spawn) => self.spawn(channel, &spawn),
             ToGuest::Flow(Flow::Credit(pipe, bytes)) => self.with_outlet(channel, pipe, |outlet| outlet.credit(bytes)),
             ToGuest::Flow(Flow::Refuse(pipe)) => self.with_outlet(channel, pipe, Outlet::refuse),
-            ToGuest::Flow(Flow::End(_)) => self.with(channel, |it| it.input = None),
-            ToGuest::Signal(signal) => self.with(channel, |it| it.command.signal(signal)),
-            ToGuest::Resize(size) => self.with(channel, |it| it.command.resize(size)),
-            ToGuest::Kill => self.with(channel, |it| it.command.kill()),
+            ToGuest::Flow(Flow::End(_)) => self.with_running(channel, |entry| entry.input = None),
+            ToGuest::Signal(signal) => self.with_running(channel, |entry| entry.command.signal(signal)),
+            ToGuest::Resize(size) => self.with_running(channel, |entry| entry.command.resize(size)),
+            ToGuest::Kill => self.with_running(channel, |entry| entry.command.kill()),
             ToGuest::Measure => answer(ToHost::Measures(self.measure())),
             ToGuest::Ping => answer(ToHost::Pong),
             ToGuest::Count => answer(ToHost::Counters(None)),
@@ -103,7 +115,7 @@ impl Guest {
         say(ToHost::Started);
         let started = Command::start(spawn).and_then(|(command, ends)| {
             let command = Arc::new(command);
-            self.attend(channel, command.clone(), ends).map_err(|error| {
+            self.supervise(channel, command.clone(), ends).map_err(|error| {
                 command.kill();
                 locked(&self.running).remove(&channel);
                 Ending::NoResources(error.to_string())
@@ -114,54 +126,63 @@ impl Guest {
             say(ToHost::Flow(Flow::End(absent)));
         }
         if let Err(ending) = started {
-            [ToHost::Ended(ending), ToHost::Gone].into_iter().for_each(say);
+            say(ToHost::Ended(ending));
+            say(ToHost::Gone);
         }
     }
 
-    /// Returns the pipes that it has.
-    fn attend(&self, channel: u32, command: Arc<Command>, Ends { input, outputs }: Ends) -> io::Result<Vec<Pipe>> {
+    /// Starts the threads that relay the command's streams and report its end. Returns the output pipes that it has.
+    fn supervise(&self, channel: u32, command: Arc<Command>, Ends { input, outputs }: Ends) -> io::Result<Vec<Pipe>> {
         let input = input.map(|pipe| inlet(channel, pipe, &self.outbox)).transpose()?;
-        let outlets = outputs.into_iter().map(|(pipe, source)| Outlet::open((channel, pipe), source, &self.outbox));
+        let outlets = outputs.into_iter().map(|(pipe, source)| Outlet::open(channel, pipe, source, &self.outbox));
         let outlets = outlets.collect::<io::Result<Vec<_>>>()?;
         let pipes = outlets.iter().map(|outlet| outlet.pipe()).collect();
         locked(&self.running).insert(channel, Running { command: command.clone(), input, outlets: outlets.clone() });
         let guest = Self { covers: Vec::new(), outbox: self.outbox.clone(), running: self.running.clone() };
-        let see_through = move || {
+        let run_to_completion = move || {
             let ending = command.wait();
-            guest.with(channel, |it| it.input = None);
+            guest.with_running(channel, |entry| entry.input = None);
             guest.outbox.send(channel, &ToHost::Ended(ending));
             thread::scope(|scope| {
                 scope.spawn(|| {
-                    until_empty(&command);
+                    wait_until_empty(&command);
                     guest.outbox.send(channel, &ToHost::Gone);
                 });
-                outlets.iter().for_each(|outlet| outlet.finish(|| command.job.is_empty()));
+                for outlet in &outlets {
+                    outlet.finish(|| command.job.is_empty());
+                }
             });
             locked(&guest.running).remove(&channel);
         };
-        thread::Builder::new().spawn(see_through).map(|_| pipes)
+        thread::Builder::new().spawn(run_to_completion)?;
+        Ok(pipes)
     }
 
     fn measure(&self) -> Measures {
         let running = locked(&self.running);
         let commands: Vec<_> =
-            running.iter().filter_map(|(&channel, it)| Some((channel, it.command.job.usage()?))).collect();
-        let add = |sum: Usage, (_, used): &(u32, Usage)| Usage {
-            memory: sum.memory + used.memory,
-            cpu_ms: sum.cpu_ms + used.cpu_ms,
-        };
-        Measures { whole: Some(commands.iter().fold(Usage::default(), add)), commands }
+            running.iter().filter_map(|(&channel, entry)| Some((channel, entry.command.job.usage()?))).collect();
+        let mut whole = Usage::default();
+        for (_, used) in &commands {
+            whole.memory += used.memory;
+            whole.cpu_ms += used.cpu_ms;
+        }
+        Measures { whole: Some(whole), commands }
     }
 
-    /// The host takes our end for that of every command.
+    /// Kills every command and waits for it, since the host takes the guest's end to mean that all have ended.
     fn end_all(&self) {
-        let commands: Vec<_> = locked(&self.running).values().map(|it| it.command.clone()).collect();
-        commands.iter().for_each(|command| command.kill());
-        commands.iter().for_each(|command| until_empty(command));
+        let commands: Vec<_> = locked(&self.running).values().map(|entry| entry.command.clone()).collect();
+        for command in &commands {
+            command.kill();
+        }
+        for command in &commands {
+            wait_until_empty(command);
+        }
     }
 }
 
-fn until_empty(command: &Command) {
+fn wait_until_empty(command: &Command) {
     let mut pause = Duration::from_millis(1);
     while !command.job.is_empty() {
         thread::sleep(pause);

@@ -42,6 +42,13 @@ pub(crate) struct Process {
     id: u32,
 }
 
+/// The one entry in a new process's attribute list.
+struct Attribute {
+    kind: u32,
+    value: *const c_void,
+    size: usize,
+}
+
 impl<'a> Start<'a> {
     pub(crate) fn of(line: Line) -> Self {
         Self { line, folder: None, variables: None, token: None, job: None, flags: 0 }
@@ -54,26 +61,42 @@ impl<'a> Start<'a> {
     pub(crate) fn with_streams(&self, streams: [&dyn AsHandle; 3]) -> io::Result<Process> {
         let copies = streams.iter().map(|it| it.as_handle().try_clone_to_owned()).collect::<io::Result<Vec<_>>>()?;
         let handles: Vec<_> = copies.iter().map(AsRawHandle::as_raw_handle).collect();
-        handles.iter().copied().try_for_each(let_inherit)?;
+        for &handle in &handles {
+            let_inherit(handle)?;
+        }
         let mut info = STARTUPINFOEXW::default();
-        (info.StartupInfo.hStdInput, info.StartupInfo.hStdOutput) = (handles[0], handles[1]);
+        info.StartupInfo.hStdInput = handles[0];
+        info.StartupInfo.hStdOutput = handles[1];
         info.StartupInfo.hStdError = handles[2];
-        self.create(info, PROC_THREAD_ATTRIBUTE_HANDLE_LIST, (handles.as_ptr().cast(), size_of_val(&handles[..])))
+        let attribute = Attribute {
+            kind: PROC_THREAD_ATTRIBUTE_HANDLE_LIST,
+            value: handles.as_ptr().cast(),
+            size: size_of_val(&handles[..]),
+        };
+        self.create(info, attribute)
     }
 
     pub(crate) fn on_terminal(&self, terminal: &Terminal) -> io::Result<Process> {
-        let value = (terminal.0 as *const c_void, size_of::<HPCON>());
-        // Its streams are then null, which has them be the terminal's and not ours.
-        self.create(STARTUPINFOEXW::default(), PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE, value)
+        let attribute = Attribute {
+            kind: PROC_THREAD_ATTRIBUTE_PSEUDOCONSOLE,
+            value: terminal.0 as *const c_void,
+            size: size_of::<HPCON>(),
+        };
+        // The standard handles stay null, so the process gets the terminal's and not ours.
+        self.create(STARTUPINFOEXW::default(), attribute)
     }
 
-    fn create(&self, mut info: STARTUPINFOEXW, attribute: u32, value: (*const c_void, usize)) -> io::Result<Process> {
-        let (program, mut line) = (wide(&self.line.program), wide(&self.line.text));
-        let (folder, variables) = (self.folder.map(wide), self.variables.map(|it| block(it)));
+    fn create(&self, mut info: STARTUPINFOEXW, attribute: Attribute) -> io::Result<Process> {
+        let program = wide(&self.line.program);
+        let mut line = wide(&self.line.text);
+        let folder = self.folder.map(wide);
+        let variables = self.variables.map(|it| environment_block(it));
         let start_of = |text: &Option<Vec<u16>>| text.as_ref().map_or(null(), |text| text.as_ptr());
         let flags = self.flags | CREATE_SUSPENDED | CREATE_UNICODE_ENVIRONMENT | EXTENDED_STARTUPINFO_PRESENT;
-        let (mut size, mut made) = (0, PROCESS_INFORMATION::default());
-        (info.StartupInfo.cb, info.StartupInfo.dwFlags) = (size_of_val(&info) as u32, STARTF_USESTDHANDLES);
+        let mut size = 0;
+        let mut made = PROCESS_INFORMATION::default();
+        info.StartupInfo.cb = size_of_val(&info) as u32;
+        info.StartupInfo.dwFlags = STARTF_USESTDHANDLES;
         // SAFETY: the list has the size that was asked for, all that is pointed at outlives the calls, and the two
         // handles are new.
         unsafe {
@@ -84,9 +107,9 @@ impl<'a> Start<'a> {
             let added = UpdateProcThreadAttribute(
                 info.lpAttributeList,
                 0,
-                attribute as usize,
-                value.0,
-                value.1,
+                attribute.kind as usize,
+                attribute.value,
+                attribute.size,
                 null_mut(),
                 null(),
             );
@@ -97,7 +120,7 @@ impl<'a> Start<'a> {
                     line.as_mut_ptr(),
                     null(),
                     null(),
-                    (attribute == PROC_THREAD_ATTRIBUTE_HANDLE_LIST).into(),
+                    (attribute.kind == PROC_THREAD_ATTRIBUTE_HANDLE_LIST).into(),
                     flags,
                     start_of(&variables).cast(),
                     start_of(&folder),
@@ -107,10 +130,19 @@ impl<'a> Start<'a> {
             });
             DeleteProcThreadAttributeList(info.lpAttributeList);
             created?;
-            let (handle, thread) = (owned(made.hProcess)?, owned(made.hThread)?);
-            let placed = self.job.map_or(Ok(()), |job| job.add(&handle));
-            let resume = |()| checked((ResumeThread(thread.as_raw_handle()) != u32::MAX).into());
-            placed.and_then(resume).inspect_err(|_| _ = TerminateProcess(made.hProcess, 1))?;
+            let handle = owned(made.hProcess)?;
+            let thread = owned(made.hThread)?;
+            let mut started = match self.job {
+                Some(job) => job.add(&handle),
+                None => Ok(()),
+            };
+            if started.is_ok() {
+                started = checked((ResumeThread(thread.as_raw_handle()) != u32::MAX).into());
+            }
+            if let Err(error) = started {
+                TerminateProcess(made.hProcess, 1);
+                return Err(error);
+            }
             Ok(Process { handle, id: made.dwProcessId })
         }
     }
@@ -121,8 +153,8 @@ fn let_inherit(handle: RawHandle) -> io::Result<()> {
     checked(unsafe { SetHandleInformation(handle, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) })
 }
 
-/// Windows wants them in order, whatever their letter case.
-fn block(variables: &[(OsString, OsString)]) -> Vec<u16> {
+/// An environment block. Windows wants the variables sorted by name, ignoring letter case.
+fn environment_block(variables: &[(OsString, OsString)]) -> Vec<u16> {
     let mut variables: Vec<_> = variables.iter().collect();
     variables.sort_by_cached_key(|(name, _)| name.to_ascii_uppercase());
     let each = variables.iter().flat_map(|(name, value)| name.encode_wide().chain([b'='.into()]).chain(wide(value)));
@@ -134,7 +166,8 @@ impl Process {
         wait_for(&[&self.handle])?;
         let mut code = 0;
         // SAFETY: the handle is open.
-        checked(unsafe { GetExitCodeProcess(self.handle.as_raw_handle(), &mut code) }).map(|()| code)
+        checked(unsafe { GetExitCodeProcess(self.handle.as_raw_handle(), &mut code) })?;
+        Ok(code)
     }
 
     /// Ctrl-Break, which unlike Ctrl-C can be sent to one group.
@@ -144,7 +177,7 @@ impl Process {
     }
 }
 
-/// Until one of these processes has ended.
+/// Waits until one of these processes has ended.
 pub(crate) fn wait_for(processes: &[&OwnedHandle]) -> io::Result<()> {
     let handles: Vec<_> = processes.iter().map(|it| it.as_raw_handle()).collect();
     // SAFETY: there are that many, and they are open.
@@ -164,7 +197,7 @@ pub(crate) fn system_folder() -> io::Result<PathBuf> {
 /// Dropping it ends its output, and waits until that has been read.
 pub(crate) struct Terminal(HPCON);
 
-fn corner(size: TerminalSize) -> COORD {
+fn console_size(size: TerminalSize) -> COORD {
     COORD { X: size.columns.clamp(1, 32_000) as i16, Y: size.rows.clamp(1, 32_000) as i16 }
 }
 
@@ -173,19 +206,21 @@ fn succeeded(result: i32) -> io::Result<()> {
 }
 
 impl Terminal {
-    /// With the pipes for its keys and for its screen.
+    /// Opens a terminal. Also returns the pipes for its keys and for its screen.
     pub(crate) fn open(size: TerminalSize) -> io::Result<(Self, PipeWriter, PipeReader)> {
-        let ((keys, typing), (reading, screen), mut made) = (io::pipe()?, io::pipe()?, 0);
+        let (keys, typing) = io::pipe()?;
+        let (reading, screen) = io::pipe()?;
+        let mut made = 0;
         // SAFETY: both handles are open, and it takes copies of them.
         succeeded(unsafe {
-            CreatePseudoConsole(corner(size), keys.as_raw_handle(), screen.as_raw_handle(), 0, &mut made)
+            CreatePseudoConsole(console_size(size), keys.as_raw_handle(), screen.as_raw_handle(), 0, &mut made)
         })?;
         Ok((Self(made), typing, reading))
     }
 
     pub(crate) fn resize(&self, size: TerminalSize) {
         // SAFETY: it is open.
-        unsafe { ResizePseudoConsole(self.0, corner(size)) };
+        unsafe { ResizePseudoConsole(self.0, console_size(size)) };
     }
 }
 

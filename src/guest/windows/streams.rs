@@ -18,14 +18,21 @@ pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The windows bound what is waiting, and the reading of the host's stream never waits for it.
+/// Frames on their way to the host. Flow control bounds how many wait, so sending never blocks the reading of the
+/// host's stream.
 #[derive(Clone)]
 pub(crate) struct Outbox(Sender<Vec<u8>>);
 
 impl Outbox {
     pub(crate) fn open(mut stream: impl Write + Send + 'static) -> Self {
         let (sender, frames) = mpsc::channel::<Vec<u8>>();
-        thread::spawn(move || frames.iter().try_for_each(|frame| stream.write_all(&frame)));
+        thread::spawn(move || {
+            for frame in frames {
+                if stream.write_all(&frame).is_err() {
+                    break;
+                }
+            }
+        });
         Self(sender)
     }
 
@@ -38,7 +45,8 @@ impl Outbox {
 
 /// A pipe whose bytes go to the host.
 pub(crate) struct Outlet {
-    lane: (u32, Pipe),
+    channel: u32,
+    pipe: Pipe,
     outbox: Outbox,
     state: Mutex<Outflow>,
     changed: Condvar,
@@ -55,15 +63,17 @@ struct Outflow {
 }
 
 impl Outlet {
-    pub(crate) fn open(lane: (u32, Pipe), pipe: PipeReader, outbox: &Outbox) -> io::Result<Arc<Self>> {
+    pub(crate) fn open(channel: u32, pipe: Pipe, source: PipeReader, outbox: &Outbox) -> io::Result<Arc<Self>> {
         let state = Outflow { credit: WINDOW as usize, sent: 0, quiet: None, has_ended: false, is_refused: false };
-        let outlet = Arc::new(Self { lane, outbox: outbox.clone(), state: state.into(), changed: Condvar::new() });
+        let outlet =
+            Arc::new(Self { channel, pipe, outbox: outbox.clone(), state: state.into(), changed: Condvar::new() });
         let own = outlet.clone();
-        thread::Builder::new().spawn(move || own.pump(pipe)).map(|_| outlet)
+        thread::Builder::new().spawn(move || own.pump(source))?;
+        Ok(outlet)
     }
 
     fn pump(&self, mut source: PipeReader) {
-        let ((channel, pipe), mut buffer) = (self.lane, vec![0; CHUNK]);
+        let mut buffer = vec![0; CHUNK];
         loop {
             let waiting = self.changed.wait_while(locked(&self.state), |it| it.credit == 0 && !it.has_ended);
             let mut state = waiting.unwrap_or_else(PoisonError::into_inner);
@@ -76,8 +86,10 @@ impl Outlet {
             let Ok(length @ 1..) = source.read(&mut buffer[..room]) else { return self.end(&mut locked(&self.state)) };
             let mut state = locked(&self.state);
             if !state.has_ended {
-                (state.credit, state.sent, state.quiet) = (state.credit - length, state.sent + length, None);
-                let header = Header { channel, pipe: Some(pipe), length }.encode();
+                state.credit -= length;
+                state.sent += length;
+                state.quiet = None;
+                let header = Header { channel: self.channel, pipe: Some(self.pipe), length }.encode();
                 let _ = self.outbox.0.send([&header, &buffer[..length]].concat());
             }
         }
@@ -85,13 +97,13 @@ impl Outlet {
 
     fn end(&self, state: &mut Outflow) {
         if !std::mem::replace(&mut state.has_ended, true) {
-            self.outbox.send(self.lane.0, &ToHost::Flow(Flow::End(self.lane.1)));
+            self.outbox.send(self.channel, &ToHost::Flow(Flow::End(self.pipe)));
             self.changed.notify_all();
         }
     }
 
     pub(crate) fn pipe(&self) -> Pipe {
-        self.lane.1
+        self.pipe
     }
 
     pub(crate) fn credit(&self, bytes: u32) {
@@ -106,14 +118,15 @@ impl Outlet {
     }
 
     /// After the command's end: waits until the host has all that the command wrote.
-    pub(crate) fn finish(&self, is_alone: impl Fn() -> bool) {
-        let (mut state, began) = (locked(&self.state), Instant::now());
+    pub(crate) fn finish(&self, is_job_empty: impl Fn() -> bool) {
+        let mut state = locked(&self.state);
+        let began = Instant::now();
         let most = state.sent + LAST_BYTES;
         while !state.has_ended {
             // With no process left, the pipe's own end is sure to come.
             let is_drained = state.quiet.is_some_and(|since| since.max(began).elapsed() >= LINGER);
             let is_chatty = state.quiet.is_some() && began.elapsed() >= 20 * LINGER;
-            if (is_drained || is_chatty || state.sent > most) && !is_alone() {
+            if (is_drained || is_chatty || state.sent > most) && !is_job_empty() {
                 return self.end(&mut state);
             }
             state = self.changed.wait_timeout(state, LINGER).unwrap_or_else(PoisonError::into_inner).0;
@@ -123,7 +136,8 @@ impl Outlet {
 
 /// Takes the host's bytes for a command. Dropping it closes the pipe once they are written.
 pub(crate) fn inlet(channel: u32, mut pipe: PipeWriter, outbox: &Outbox) -> io::Result<Sender<Vec<u8>>> {
-    let ((sender, pieces), outbox) = (mpsc::channel::<Vec<u8>>(), outbox.clone());
+    let (sender, pieces) = mpsc::channel::<Vec<u8>>();
+    let outbox = outbox.clone();
     let pump = move || {
         for piece in pieces {
             if pipe.write_all(&piece).is_err() {
@@ -132,5 +146,6 @@ pub(crate) fn inlet(channel: u32, mut pipe: PipeWriter, outbox: &Outbox) -> io::
             outbox.send(channel, &ToHost::Flow(Flow::Credit(Pipe::In, piece.len() as u32)));
         }
     };
-    thread::Builder::new().spawn(pump).map(|_| sender)
+    thread::Builder::new().spawn(pump)?;
+    Ok(sender)
 }

@@ -19,7 +19,8 @@ use windows_sys::Win32::System::SystemServices::{SE_GROUP_INTEGRITY, SE_GROUP_LO
 fn sid(text: &str) -> io::Result<Allocated> {
     let mut sid = Allocated(null_mut());
     // SAFETY: the text ends with a NUL.
-    checked(unsafe { ConvertStringSidToSidW(wide(text).as_ptr(), &mut sid.0) }).map(|()| sid)
+    checked(unsafe { ConvertStringSidToSidW(wide(text).as_ptr(), &mut sid.0) })?;
+    Ok(sid)
 }
 
 pub(crate) fn restricted(restraints: &Restraints) -> io::Result<OwnedHandle> {
@@ -37,11 +38,14 @@ pub(crate) fn restricted(restraints: &Restraints) -> io::Result<OwnedHandle> {
     let named = restraints.restricted_to.iter().map(|text| sid(text)).collect::<io::Result<Vec<_>>>()?;
     let sids = named.iter().map(|sid| sid.0).chain(logon.map(|group| group.Sid));
     let sids: Vec<_> = sids.map(|sid| SID_AND_ATTRIBUTES { Sid: sid, Attributes: 0 }).collect();
-    let (level, own_objects) = (sid(&restraints.integrity)?, Descriptor::parse(&restraints.own_objects)?);
+    let level = sid(&restraints.integrity)?;
+    let own_objects = Descriptor::parse(&restraints.own_objects)?;
     let label =
         TOKEN_MANDATORY_LABEL { Label: SID_AND_ATTRIBUTES { Sid: level.0, Attributes: SE_GROUP_INTEGRITY as u32 } };
     let list = TOKEN_DEFAULT_DACL { DefaultDacl: own_objects.lists()?[0] };
-    let (flags, count, mut made) = (DISABLE_MAX_PRIVILEGE | LUA_TOKEN, sids.len() as u32, null_mut());
+    let flags = DISABLE_MAX_PRIVILEGE | LUA_TOKEN;
+    let count = sids.len() as u32;
+    let mut made = null_mut();
     // SAFETY: every SID and list outlives these calls, and the handle is new.
     unsafe {
         checked(CreateRestrictedToken(

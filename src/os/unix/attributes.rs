@@ -5,7 +5,7 @@ use rustix::process::{self, Resource, Rlimit};
 
 use crate::process::ProcessAttributes;
 
-/// Not the count of processes, which is the sandbox's own.
+/// The limits that are passed on. That on processes is not, since the sandbox has its own.
 const RESOURCES: [Resource; 7] =
     [Resource::Nofile, Resource::Stack, Resource::Core, Resource::Fsize, Resource::Cpu, Resource::Data, Resource::As];
 
@@ -17,7 +17,7 @@ pub fn of_this_process() -> ProcessAttributes {
     }
 }
 
-/// As far as the sandbox's own limits let it. It does not allocate.
+/// Gives this process `attributes`, as far as the sandbox's own limits allow. It does not allocate.
 pub fn adopt(attributes: &ProcessAttributes) {
     if let Some(mask) = attributes.umask {
         process::umask(Mode::from_bits_truncate(mask as _));
@@ -31,7 +31,7 @@ pub fn adopt(attributes: &ProcessAttributes) {
     }
 }
 
-/// The system call for it also sets it, under the feet of other threads.
+/// Read from `/proc`, since the system call would also set the mask, and so disturb other threads.
 #[cfg(target_os = "linux")]
 fn umask() -> Option<u32> {
     let mut start = [0; 256];

@@ -25,7 +25,8 @@ pub fn write_all(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
 #[cfg(target_os = "linux")]
 pub fn write_at_once(stream: Stream, bytes: &[u8]) -> usize {
     const AT_ITS_POSITION: u64 = u64::MAX;
-    let (fd, flags) = (if stream == Stream::Stdout { stdout() } else { stderr() }, rustix::io::ReadWriteFlags::NOWAIT);
+    let fd = if stream == Stream::Stdout { stdout() } else { stderr() };
+    let flags = rustix::io::ReadWriteFlags::NOWAIT;
     rustix::io::pwritev2(fd, &[io::IoSlice::new(bytes)], AT_ITS_POSITION, flags).unwrap_or(0)
 }
 
@@ -58,6 +59,7 @@ fn when_ready(
     }
 }
 
+/// Whether standard output and standard error are the same file.
 pub fn has_one_output() -> bool {
     let file = |fd| rustix::fs::fstat(fd).ok().map(|found| (found.st_dev, found.st_ino));
     file(stdout()).is_some_and(|stdout| Some(stdout) == file(stderr()))
@@ -73,7 +75,7 @@ pub fn is_in_background() -> bool {
     termios::tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
-/// In rows and columns.
+/// The terminal's size, in rows and columns.
 pub fn size() -> Option<(u16, u16)> {
     let size = termios::tcgetwinsize(stdout()).or_else(|_| termios::tcgetwinsize(stdin())).ok()?;
     Some((size.ws_row, size.ws_col))
@@ -109,7 +111,8 @@ pub fn arrivals(wanted: Option<Signal>) -> io::Result<BoxStream<'static, u8>> {
         Some(_) => SignalKind::terminate(),
         None => SignalKind::window_change(),
     };
-    let (mut arrivals, status) = (signal(kind)?, 128 + kind.as_raw_value() as u8);
+    let mut arrivals = signal(kind)?;
+    let status = 128 + kind.as_raw_value() as u8;
     Ok(stream::poll_fn(move |context| arrivals.poll_recv(context)).map(move |()| status).boxed())
 }
 

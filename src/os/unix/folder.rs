@@ -71,7 +71,11 @@ impl OpenFolder {
     /// The folder that holds the absolute `path`, and its name there. A command could point a link at any file.
     pub fn holding(path: &Path) -> io::Result<(Self, &OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        Ok((parent.iter().skip(1).try_fold(Self::at("/".as_ref())?, |folder, step| folder.enter(step))?, name))
+        let mut folder = Self::at("/".as_ref())?;
+        for step in parent.iter().skip(1) {
+            folder = folder.enter(step)?;
+        }
+        Ok((folder, name))
     }
 
     pub fn enter(&self, name: &OsStr) -> io::Result<Self> {
@@ -83,7 +87,7 @@ impl OpenFolder {
         unless_missing(open_folder(&self.0, name))
     }
 
-    /// In order.
+    /// The names of the folder's entries, sorted.
     pub fn names(&self) -> io::Result<Vec<OsString>> {
         let mut names = Vec::new();
         for entry in at::Dir::read_from(&self.0)? {
@@ -105,12 +109,12 @@ impl OpenFolder {
         self.open(name, OFlags::RDONLY)
     }
 
-    /// The same, for setting its mode and times.
+    /// Like [`Self::file`], for setting the file's mode and times.
     pub fn file_to_stamp(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.file(name)
     }
 
-    /// The same, for writing.
+    /// Like [`Self::file`], for writing.
     pub fn file_to_write(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, OFlags::WRONLY)
     }
@@ -119,7 +123,10 @@ impl OpenFolder {
         let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let Some(file) = unless_missing(at::openat(&self.0, name, flags, Mode::empty()))? else { return Ok(None) };
         let status = Status::of(&file)?;
-        Ok((status.kind == Kind::File).then(|| (file.into(), status)))
+        if status.kind != Kind::File {
+            return Ok(None);
+        }
+        Ok(Some((file.into(), status)))
     }
 
     /// None if no link has this name.
@@ -163,7 +170,7 @@ impl OpenFolder {
         unless_missing(at::unlinkat(&self.0, name, AtFlags::empty())).map(drop)
     }
 
-    /// Only an empty one goes.
+    /// Removes an empty folder.
     pub fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
         Ok(at::unlinkat(&self.0, name, AtFlags::REMOVEDIR)?)
     }
@@ -184,11 +191,12 @@ impl OpenFolder {
     }
 
     pub fn give(&self, name: &OsStr, Ids { uid, gid }: Ids) -> io::Result<()> {
-        let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
+        let uid = Some(Uid::from_raw(uid));
+        let gid = Some(Gid::from_raw(gid));
         Ok(at::chownat(&self.0, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    /// Only root can, so for anyone else this does nothing.
+    /// Changes the owner if we may. Only root can, so for anyone else this does nothing.
     pub fn try_to_give(&self, name: &OsStr, owner: Ids) -> io::Result<()> {
         match self.give(name, owner) {
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::PERM | Errno::INVAL)) => Ok(()),
@@ -215,7 +223,7 @@ impl OpenFolder {
     }
 }
 
-/// Where a command could put another file under the name meanwhile.
+/// Changes the owner of an open file, for where a command could put another file under its name meanwhile.
 pub fn give_open(file: &File, Ids { uid, gid }: Ids) -> io::Result<()> {
     std::os::unix::fs::fchown(file, Some(uid), Some(gid))
 }

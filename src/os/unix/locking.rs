@@ -34,7 +34,7 @@ impl Key {
     }
 
     pub fn try_share(&self) -> io::Result<bool> {
-        is_had(self.0.try_lock_shared())
+        was_acquired(self.0.try_lock_shared())
     }
 
     pub fn share(&self) -> io::Result<()> {
@@ -52,10 +52,10 @@ impl Key {
 }
 
 pub fn try_lock(file: &File) -> io::Result<bool> {
-    is_had(file.try_lock())
+    was_acquired(file.try_lock())
 }
 
-fn is_had(result: Result<(), TryLockError>) -> io::Result<bool> {
+fn was_acquired(result: Result<(), TryLockError>) -> io::Result<bool> {
     match result {
         Ok(()) => Ok(true),
         Err(TryLockError::WouldBlock) => Ok(false),

@@ -16,7 +16,7 @@ pub fn denies_entering(folder: &Path) -> bool {
     access(folder, Access::EXEC_OK) == Err(Errno::ACCESS)
 }
 
-/// Whether either is denied.
+/// Whether reading or entering is denied.
 pub fn denies_searching(folder: &Path) -> bool {
     access(folder, Access::READ_OK | Access::EXEC_OK) == Err(Errno::ACCESS)
 }
@@ -31,7 +31,7 @@ pub fn is_administrators_alone(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0)
 }
 
-/// Whether the folder is this user's, after which it is theirs alone. Its mode has seen to that.
+/// Whether the folder is this user's. Its mode already keeps other users out.
 pub fn claim(folder: &Path, uid: u32) -> io::Result<bool> {
     Ok(folder.metadata()?.uid() == uid)
 }

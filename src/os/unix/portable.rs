@@ -44,7 +44,7 @@ pub fn details(path: &Path) -> io::Result<Details> {
     path.metadata()
 }
 
-/// Of a link itself.
+/// Like [`details`], but of a link itself.
 pub fn own_details(path: &Path) -> io::Result<Details> {
     path.symlink_metadata()
 }
@@ -82,7 +82,7 @@ pub fn open_without_waiting(options: &mut OpenOptions, path: &Path) -> io::Resul
     options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
 }
 
-/// Of the user and the group that this process is.
+/// This process's effective user and group.
 pub(crate) fn own_ids() -> (u32, u32) {
     (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
 }

@@ -37,12 +37,12 @@ pub fn kill_group(leader: &mut std::process::Child) {
     let _ = rustix::process::kill_process_group(Pid::from_child(leader), Signal::KILL);
 }
 
-/// Keeps Ctrl-C at our terminal from it.
+/// Keeps Ctrl-C at our terminal from reaching `command`.
 pub fn keep_from_terminal(command: &mut std::process::Command) {
     std::os::unix::process::CommandExt::process_group(command, 0);
 }
 
-/// The same for a guest, which sees to that itself.
+/// Does nothing here: a guest leaves our terminal by itself.
 pub fn prepare_guest(_: &mut std::process::Command) {}
 
 /// `arguments` are a flag and a line.
@@ -63,7 +63,9 @@ pub async fn terminated() {
     let arrivals = kinds.map(|kind| {
         Box::pin(async move {
             match signal(kind) {
-                Ok(mut arrivals) => drop(arrivals.recv().await),
+                Ok(mut arrivals) => {
+                    arrivals.recv().await;
+                }
                 Err(_) => std::future::pending().await,
             }
         })
@@ -71,7 +73,7 @@ pub async fn terminated() {
     futures::future::select_all(arrivals).await;
 }
 
-/// Its program, and its parent.
+/// The program and the parent of a process.
 #[cfg(target_os = "linux")]
 fn describe(pid: u32) -> io::Result<(String, u32)> {
     // Its own name would be that of the script which it runs.

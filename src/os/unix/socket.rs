@@ -60,9 +60,10 @@ pub fn pair_for_child() -> io::Result<(LocalStream, [Stdio; 2])> {
     Ok((LocalStream::from_std(ours)?, [theirs.try_clone()?, theirs].map(|end| OwnedFd::from(end).into())))
 }
 
-/// The same, where the child will take its input with [`from_parent`].
+/// Like [`pair_for_child`], for a child that takes its input with [`from_parent`].
 pub fn pair_for_holder() -> io::Result<(LocalStream, Stdio)> {
-    pair_for_child().map(|(ours, [theirs, _])| (ours, theirs))
+    let (ours, [input, _]) = pair_for_child()?;
+    Ok((ours, input))
 }
 
 /// The stream that a parent gave us as standard input.
@@ -78,7 +79,7 @@ pub fn is_own_user(stream: &LocalStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| peer.uid() == Ids::current().uid)
 }
 
-/// The id of that process, if it has one that we can see. It is only that process's while the stream is open.
+/// The id of the process at the other end, if we can see it. The id is only that process's while the stream is open.
 pub fn peer(stream: &LocalStream) -> io::Result<Option<u32>> {
     Ok(stream.peer_cred()?.pid().and_then(|pid| pid.try_into().ok()))
 }

@@ -31,14 +31,16 @@ pub fn write_all(stream: Stream, bytes: &[u8]) -> io::Result<()> {
     static UNFINISHED: Mutex<[Vec<u8>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
     fn write(mut to: impl Write + IsTerminal, index: usize, bytes: &[u8]) -> io::Result<()> {
         if !to.is_terminal() {
-            return to.write_all(bytes).and_then(|()| to.flush());
+            to.write_all(bytes)?;
+            return to.flush();
         }
         // A console takes only text.
         let unfinished = &mut UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)[index];
         let mut whole = [&unfinished[..], bytes].concat();
         let rest = whole.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         *unfinished = whole.split_off(whole.len() - rest);
-        to.write_all(String::from_utf8_lossy(&whole).as_bytes()).and_then(|()| to.flush())
+        to.write_all(String::from_utf8_lossy(&whole).as_bytes())?;
+        to.flush()
     }
     if stream == Stream::Stdout { write(io::stdout().lock(), 0, bytes) } else { write(io::stderr().lock(), 1, bytes) }
 }
@@ -48,7 +50,8 @@ pub fn read(buffer: &mut [u8]) -> io::Result<usize> {
 }
 
 pub fn has_one_output() -> bool {
-    let (output, errors) = (io::stdout(), io::stderr());
+    let output = io::stdout();
+    let errors = io::stderr();
     output.as_raw_handle() == errors.as_raw_handle() || (output.is_terminal() && errors.is_terminal())
 }
 
@@ -61,7 +64,7 @@ pub fn is_in_background() -> bool {
     false
 }
 
-/// In rows and columns.
+/// The console's size, in rows and columns.
 pub fn size() -> Option<(u16, u16)> {
     let mut found = CONSOLE_SCREEN_BUFFER_INFO::default();
     // SAFETY: it takes any handle, and fills that structure.
@@ -71,32 +74,40 @@ pub fn size() -> Option<(u16, u16)> {
 }
 
 /// How the console's input and output were before they were made raw.
-pub struct Modes(u32, Option<u32>);
+pub struct Modes {
+    input: u32,
+    output: Option<u32>,
+}
 
 fn mode_of(stream: RawHandle) -> Option<u32> {
     let mut mode = 0;
     // SAFETY: it takes any handle.
-    checked(unsafe { GetConsoleMode(stream, &mut mode) }).ok().map(|()| mode)
+    checked(unsafe { GetConsoleMode(stream, &mut mode) }).ok()?;
+    Some(mode)
 }
 
 fn set_modes(input: u32, output: Option<u32>) {
     // SAFETY: it takes any handle.
     let set = |stream: RawHandle, mode| unsafe { SetConsoleMode(stream, mode) };
     set(io::stdin().as_raw_handle(), input);
-    output.into_iter().for_each(|mode| _ = set(io::stdout().as_raw_handle(), mode));
+    if let Some(mode) = output {
+        set(io::stdout().as_raw_handle(), mode);
+    }
 }
 
 impl Modes {
     pub fn read() -> Option<Self> {
-        Some(Self(mode_of(io::stdin().as_raw_handle())?, mode_of(io::stdout().as_raw_handle())))
+        let input = mode_of(io::stdin().as_raw_handle())?;
+        let output = mode_of(io::stdout().as_raw_handle());
+        Some(Self { input, output })
     }
 
     pub fn make_raw(&self) {
-        set_modes(ENABLE_VIRTUAL_TERMINAL_INPUT, self.1.map(|mode| mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING));
+        set_modes(ENABLE_VIRTUAL_TERMINAL_INPUT, self.output.map(|mode| mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING));
     }
 
     pub fn restore(&self) {
-        set_modes(self.0, self.1);
+        set_modes(self.input, self.output);
     }
 }
 

@@ -83,22 +83,30 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// One name, which leads to no other folder and to no stream of a file. `.` is the folder itself.
 fn units_of(name: &OsStr) -> io::Result<Vec<u16>> {
-    let units: Vec<_> = name.encode_wide().filter(|_| name != ".").collect();
+    let units: Vec<u16> = if name == "." { Vec::new() } else { name.encode_wide().collect() };
     let leads_elsewhere = name == ".." || name.as_encoded_bytes().iter().any(|byte| b"\\/:".contains(byte));
     if leads_elsewhere || units.len() > 255 { Err(ErrorKind::InvalidFilename.into()) } else { Ok(units) }
 }
 
-/// The newer call with the first value, or where a disk does not know that, the older with the second.
-fn set_information(file: &File, ways: [(FILE_INFORMATION_CLASS, &[u64], usize); 2]) -> io::Result<()> {
-    let set = |(class, value, size): (FILE_INFORMATION_CLASS, &[u64], usize)| {
+/// One way to call `NtSetInformationFile`.
+struct Information<'a> {
+    class: FILE_INFORMATION_CLASS,
+    value: &'a [u64],
+    /// In bytes.
+    size: usize,
+}
+
+/// Sets `newer`, or `older` where the disk does not know the newer class.
+fn set_information(file: &File, newer: Information<'_>, older: Information<'_>) -> io::Result<()> {
+    let set = |Information { class, value, size }: Information<'_>| {
         assert!(size <= size_of_val(value));
         let mut outcome = IO_STATUS_BLOCK::default();
         // SAFETY: the handle is open, and the value has that size.
         unsafe { NtSetInformationFile(file.as_raw_handle(), &mut outcome, value.as_ptr().cast(), size as u32, class) }
     };
-    match set(ways[0]) {
+    match set(newer) {
         STATUS_INVALID_INFO_CLASS | STATUS_INVALID_PARAMETER | STATUS_NOT_IMPLEMENTED | STATUS_NOT_SUPPORTED => {
-            succeeded(set(ways[1]))
+            succeeded(set(older))
         }
         status => succeeded(status),
     }
@@ -118,12 +126,16 @@ impl OpenFolder {
     /// The folder that holds the absolute `path`, and its name there. A command could point a link at any file.
     pub fn holding(path: &Path) -> io::Result<(Self, &OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-        let top = Self::at(parent.ancestors().last().unwrap_or(parent))?;
-        let mut steps = parent.components().filter(|step| !matches!(step, Component::Prefix(_) | Component::RootDir));
-        Ok((steps.try_fold(top, |folder, step| folder.enter(step.as_os_str()))?, name))
+        let mut folder = Self::at(parent.ancestors().last().unwrap_or(parent))?;
+        for step in parent.components() {
+            if !matches!(step, Component::Prefix(_) | Component::RootDir) {
+                folder = folder.enter(step.as_os_str())?;
+            }
+        }
+        Ok((folder, name))
     }
 
-    fn call(&self, name: &OsStr, access: u32, disposition: u32, options: u32) -> io::Result<File> {
+    fn nt_create(&self, name: &OsStr, access: u32, disposition: u32, options: u32) -> io::Result<File> {
         let mut units = units_of(name)?;
         let length = 2 * units.len() as u16;
         let name = UNICODE_STRING { Length: length, MaximumLength: length, Buffer: units.as_mut_ptr() };
@@ -134,7 +146,8 @@ impl OpenFolder {
             Attributes: OBJ_CASE_INSENSITIVE,
             ..Default::default()
         };
-        let (mut handle, mut outcome) = (null_mut(), IO_STATUS_BLOCK::default());
+        let mut handle = null_mut();
+        let mut outcome = IO_STATUS_BLOCK::default();
         // SAFETY: all that is pointed at outlives the call, and the handle is new.
         unsafe {
             succeeded(NtCreateFile(
@@ -154,9 +167,9 @@ impl OpenFolder {
         }
     }
 
-    /// Whatever has this name, and for a link the link.
+    /// Opens whatever has this name, without following a link.
     fn entry(&self, name: &OsStr, access: u32) -> io::Result<File> {
-        self.call(name, access, FILE_OPEN, FILE_OPEN_REPARSE_POINT)
+        self.nt_create(name, access, FILE_OPEN, FILE_OPEN_REPARSE_POINT)
     }
 
     /// For the calls that take no open folder.
@@ -179,16 +192,24 @@ impl OpenFolder {
         unless_missing(self.enter(name))
     }
 
-    /// In order.
+    /// The names of the folder's entries, sorted.
     pub fn names(&self) -> io::Result<Vec<OsString>> {
-        const ROOM: usize = 64 << 10;
-        let listing =
-            self.call(".".as_ref(), FILE_LIST_DIRECTORY, FILE_OPEN, FILE_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT)?;
-        let (mut names, mut batch) = (Vec::new(), vec![0_u64; ROOM / 8]);
+        const BUFFER_SIZE: usize = 64 << 10;
+        let listing = self.nt_create(
+            ".".as_ref(),
+            FILE_LIST_DIRECTORY,
+            FILE_OPEN,
+            FILE_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT,
+        )?;
+        let mut names = Vec::new();
+        let mut batch = vec![0_u64; BUFFER_SIZE / 8];
         loop {
-            let (handle, room) = (listing.as_raw_handle(), batch.as_mut_ptr().cast());
+            let handle = listing.as_raw_handle();
+            let room = batch.as_mut_ptr().cast();
             // SAFETY: the buffer has that size.
-            match checked(unsafe { GetFileInformationByHandleEx(handle, FileIdBothDirectoryInfo, room, ROOM as u32) }) {
+            match checked(unsafe {
+                GetFileInformationByHandleEx(handle, FileIdBothDirectoryInfo, room, BUFFER_SIZE as u32)
+            }) {
                 Err(error) if error.raw_os_error() == Some(ERROR_NO_MORE_FILES as i32) => break,
                 other => other?,
             }
@@ -196,7 +217,8 @@ impl OpenFolder {
             while let Some(entry) = next {
                 // SAFETY: Windows has filled the buffer with a chain of these, each followed by its name.
                 unsafe {
-                    let (length, step) = ((*entry).FileNameLength as usize / 2, (*entry).NextEntryOffset as usize);
+                    let length = (*entry).FileNameLength as usize / 2;
+                    let step = (*entry).NextEntryOffset as usize;
                     let name = std::slice::from_raw_parts((&raw const (*entry).FileName).cast(), length);
                     names.push(OsString::from_wide(name));
                     next = (step != 0).then(|| entry.byte_add(step));
@@ -217,12 +239,12 @@ impl OpenFolder {
         self.open(name, FILE_GENERIC_READ)
     }
 
-    /// The same, for setting its times.
+    /// Like [`Self::file`], for setting the file's times.
     pub fn file_to_stamp(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, FILE_WRITE_ATTRIBUTES)
     }
 
-    /// The same, for writing.
+    /// Like [`Self::file`], for writing.
     pub fn file_to_write(&self, name: &OsStr) -> io::Result<Option<(File, Status)>> {
         self.open(name, FILE_GENERIC_WRITE)
     }
@@ -236,7 +258,7 @@ impl OpenFolder {
             return Ok(Some((file, status)));
         }
         // Its content is elsewhere, as with OneDrive, and comes only to those who open it the usual way.
-        let file = self.call(name, access, FILE_OPEN, FILE_NON_DIRECTORY_FILE)?;
+        let file = self.nt_create(name, access, FILE_OPEN, FILE_NON_DIRECTORY_FILE)?;
         let found = Status::of(&file)?;
         Ok(((found.device, found.inode) == (status.device, status.inode)).then_some((file, found)))
     }
@@ -251,7 +273,7 @@ impl OpenFolder {
     }
 
     pub fn create_file(&self, name: &OsStr) -> io::Result<File> {
-        self.call(name, FILE_GENERIC_WRITE, FILE_CREATE, FILE_NON_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT)
+        self.nt_create(name, FILE_GENERIC_WRITE, FILE_CREATE, FILE_NON_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT)
     }
 
     pub fn create_file_with(&self, name: &OsStr, _mode: u16) -> io::Result<File> {
@@ -263,7 +285,7 @@ impl OpenFolder {
     }
 
     pub fn create_folder(&self, name: &OsStr, _mode: u16) -> io::Result<()> {
-        self.call(name, FILE_LIST_DIRECTORY, FILE_CREATE, FILE_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT).map(drop)
+        self.nt_create(name, FILE_LIST_DIRECTORY, FILE_CREATE, FILE_DIRECTORY_FILE | FILE_OPEN_REPARSE_POINT).map(drop)
     }
 
     /// Gives the file `name` the second name `path`.
@@ -287,26 +309,27 @@ impl OpenFolder {
         self.entry(name, FILE_WRITE_ATTRIBUTES)?.set_permissions(permissions)
     }
 
-    fn remove(&self, name: &OsStr, is_folder: bool) -> io::Result<()> {
+    fn remove(&self, name: &OsStr, expected: Kind) -> io::Result<()> {
         self.drop_read_only(name)?;
         let entry = self.entry(name, DELETE)?;
-        match (entry.metadata()?.is_dir(), is_folder) {
+        match (entry.metadata()?.is_dir(), expected == Kind::Folder) {
             (true, false) => Err(ErrorKind::IsADirectory.into()),
             (false, true) => Err(ErrorKind::NotADirectory.into()),
             _ => set_information(
                 &entry,
-                [(FileDispositionInformationEx, &[DELETE_AT_ONCE.into()], 4), (FileDispositionInformation, &[1], 1)],
+                Information { class: FileDispositionInformationEx, value: &[DELETE_AT_ONCE.into()], size: 4 },
+                Information { class: FileDispositionInformation, value: &[1], size: 1 },
             ),
         }
     }
 
     pub fn remove_file(&self, name: &OsStr) -> io::Result<()> {
-        unless_missing(self.remove(name, false)).map(drop)
+        unless_missing(self.remove(name, Kind::File)).map(drop)
     }
 
-    /// Only an empty one goes.
+    /// Removes an empty folder.
     pub fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
-        self.remove(name, true)
+        self.remove(name, Kind::Folder)
     }
 
     pub fn rename_over(&self, name: &OsStr, new: &OsStr) -> io::Result<()> {
@@ -335,9 +358,13 @@ impl OpenFolder {
             }
             order
         };
-        let (newer, older) = (order(if replaces { REPLACE_AT_ONCE } else { 0 }), order(replaces.into()));
-        let ways = [(FileRenameInformationEx, &newer[..], size), (FileRenameInformation, &older[..], size)];
-        set_information(&self.entry(name, DELETE)?, ways)
+        let newer = order(if replaces { REPLACE_AT_ONCE } else { 0 });
+        let older = order(replaces.into());
+        set_information(
+            &self.entry(name, DELETE)?,
+            Information { class: FileRenameInformationEx, value: &newer[..], size },
+            Information { class: FileRenameInformation, value: &older[..], size },
+        )
     }
 
     pub fn give(&self, _: &OsStr, _: Ids) -> io::Result<()> {

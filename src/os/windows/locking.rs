@@ -17,13 +17,20 @@ use windows_sys::Win32::System::IO::OVERLAPPED;
 
 use super::win32::checked;
 
-/// The upper half of each byte's place.
+/// Set in the upper half of each locked byte's offset.
 const FAR: u32 = 1 << 30;
+
+/// The offset of a locked byte, in two halves.
+#[derive(Clone, Copy)]
+struct Offset {
+    low: u32,
+    high: u32,
+}
 
 /// What is locked for a path.
 pub struct Key {
     file: File,
-    byte: [u32; 2],
+    byte: Offset,
     is_for_folder: bool,
 }
 
@@ -37,7 +44,7 @@ impl Key {
     pub fn of_name(path: &Path) -> io::Result<Self> {
         let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?.as_encoded_bytes();
         let file = File::options().read(true).append(true).create(true).open(path.with_file_name(".locks"))?;
-        let byte = [crc32fast::hash(name), FAR | crc32fast::hash(&name[name.len() / 2..]) >> 2];
+        let byte = Offset { low: crc32fast::hash(name), high: FAR | crc32fast::hash(&name[name.len() / 2..]) >> 2 };
         Ok(Self { file, byte, is_for_folder: false })
     }
 
@@ -67,21 +74,23 @@ impl Key {
 
     pub fn unlock(&self) -> io::Result<()> {
         // SAFETY: the handle is open.
-        checked(unsafe { UnlockFile(self.file.as_raw_handle(), self.byte[0], self.byte[1], 1, 0) })
+        checked(unsafe { UnlockFile(self.file.as_raw_handle(), self.byte.low, self.byte.high, 1, 0) })
     }
 }
 
 /// `file` must be open for reading or writing, and not only for appending.
 pub fn try_lock(file: &File) -> io::Result<bool> {
-    lock(file, [0, FAR], LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY)
+    lock(file, Offset { low: 0, high: FAR }, LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY)
 }
 
-fn lock(file: &File, [low, high]: [u32; 2], flags: u32) -> io::Result<bool> {
+fn lock(file: &File, byte: Offset, flags: u32) -> io::Result<bool> {
     let mut place = OVERLAPPED::default();
-    (place.Anonymous.Anonymous.Offset, place.Anonymous.Anonymous.OffsetHigh) = (low, high);
+    place.Anonymous.Anonymous.Offset = byte.low;
+    place.Anonymous.Anonymous.OffsetHigh = byte.high;
     // SAFETY: the handle is not overlapped, so the call is over when it returns.
     match checked(unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut place) }) {
         Err(error) if error.raw_os_error() == Some(ERROR_LOCK_VIOLATION as i32) => Ok(false),
-        other => other.map(|()| true),
+        Err(error) => Err(error),
+        Ok(()) => Ok(true),
     }
 }

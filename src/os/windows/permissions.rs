@@ -52,7 +52,8 @@ pub fn is_administrators_alone(path: &Path) -> bool {
 
 /// Whether the folder is this user's, after which it is theirs alone. What an elevated user makes is the administrators'.
 pub fn claim(folder: &Path, _uid: u32) -> io::Result<bool> {
-    let (owner, user) = (owner(folder)?, user()?);
+    let owner = owner(folder)?;
+    let user = user()?;
     // An alias such as `LA` may stand for the user.
     let is_ours = owner == describe(&Descriptor::parse(&format!("O:{user}"))?, OWNER_SECURITY_INFORMATION)?[2..];
     if !is_ours && !sddl::is_administrator(&owner) {
@@ -87,7 +88,8 @@ pub fn label(path: &Path) -> io::Result<String> {
 pub fn set_access_list(path: &Path, text: &str, is_inherited: bool) -> io::Result<()> {
     let list = List::parse(text)?;
     if !is_inherited {
-        let (file, descriptor) = (open(path, WRITE_DAC)?, Descriptor::parse(&list.staying_inherited().to_string())?);
+        let file = open(path, WRITE_DAC)?;
+        let descriptor = Descriptor::parse(&list.staying_inherited().to_string())?;
         // SAFETY: both are valid throughout the call.
         return checked(unsafe {
             SetKernelObjectSecurity(file.as_raw_handle(), DACL_SECURITY_INFORMATION, descriptor.0.0)
@@ -113,7 +115,8 @@ fn succeeded(code: u32) -> io::Result<()> {
 }
 
 fn read(path: &Path, part: u32) -> io::Result<String> {
-    let (file, mut found) = (open(path, 0)?, Allocated(null_mut()));
+    let file = open(path, 0)?;
+    let mut found = Allocated(null_mut());
     // SAFETY: the handle is open, and only the whole descriptor is asked for.
     succeeded(unsafe {
         GetSecurityInfo(

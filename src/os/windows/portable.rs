@@ -185,7 +185,7 @@ impl MetadataExt for Metadata {
     }
 }
 
-/// In seconds and nanoseconds.
+/// A Windows time as seconds and nanoseconds since 1970.
 fn since_1970(ticks: i64) -> (i64, i64) {
     let ticks = ticks.saturating_sub(TICKS_TO_1970);
     (ticks.div_euclid(TICKS_A_SECOND), ticks.rem_euclid(TICKS_A_SECOND) * 100)
@@ -259,14 +259,16 @@ pub fn details(path: &Path) -> io::Result<Details> {
     details_of(&open_for(FILE_READ_ATTRIBUTES, path, 0)?)
 }
 
-/// Of a link itself.
+/// Like [`details`], but of a link itself.
 pub fn own_details(path: &Path) -> io::Result<Details> {
     details_of(&open_for(FILE_READ_ATTRIBUTES, path, FILE_FLAG_OPEN_REPARSE_POINT)?)
 }
 
 pub fn details_of(file: &File) -> io::Result<Details> {
-    let (mut found, mut times) = (BY_HANDLE_FILE_INFORMATION::default(), FILE_BASIC_INFO::default());
-    let (handle, size) = (file.as_raw_handle(), size_of_val(&times) as u32);
+    let mut found = BY_HANDLE_FILE_INFORMATION::default();
+    let mut times = FILE_BASIC_INFO::default();
+    let handle = file.as_raw_handle();
+    let size = size_of_val(&times) as u32;
     // SAFETY: the handle is open, and each call gets the structure that it fills.
     unsafe {
         checked(GetFileInformationByHandle(handle, &mut found))?;
@@ -284,7 +286,8 @@ pub fn details_of(file: &File) -> io::Result<Details> {
 
 /// This needs Developer Mode, or an administrator.
 pub fn symlink(text: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<()> {
-    let (text, link) = (text.as_ref().components().collect::<std::path::PathBuf>(), link.as_ref());
+    let text = text.as_ref().components().collect::<std::path::PathBuf>();
+    let link = link.as_ref();
     if link.with_file_name("").join(&text).is_dir() {
         std::os::windows::fs::symlink_dir(text, link)
     } else {
@@ -316,7 +319,7 @@ pub fn open_without_waiting(options: &mut OpenOptions, path: &Path) -> io::Resul
     options.custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
 }
 
-/// Of the user and the group that this process is.
+/// The user and group that this process seems to have.
 pub(crate) fn own_ids() -> (u32, u32) {
     (CALLER, CALLER)
 }

@@ -42,7 +42,7 @@ pub fn keep_from_terminal(command: &mut std::process::Command) {
     command.creation_flags(CREATE_NO_WINDOW);
 }
 
-/// The same for a guest.
+/// Keeps Ctrl-C at our terminal from reaching a guest.
 pub fn prepare_guest(command: &mut std::process::Command) {
     keep_from_terminal(command);
 }
@@ -58,7 +58,9 @@ pub fn raise_descriptor_limit() {}
 /// Completes when this process is asked to end, as when its user logs off.
 pub async fn terminated() {
     match tokio::signal::windows::ctrl_close() {
-        Ok(mut arrivals) => drop(arrivals.recv().await),
+        Ok(mut arrivals) => {
+            arrivals.recv().await;
+        }
         Err(_) => std::future::pending().await,
     }
 }

@@ -28,9 +28,9 @@ use super::win32::{Descriptor, checked, open_process, user_of};
 use crate::identity::Ids;
 
 const PIPES: &str = r"\\.\pipe\";
-const OURS: &str = r"\\.\pipe\cofferdam-";
+const OUR_PREFIX: &str = r"\\.\pipe\cofferdam-";
 /// A listener has one free instance, and makes the next when that is taken.
-const BUSY_PATIENCE: Duration = Duration::from_secs(30);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The pipe that the socket at `path` stands for. An engine's is named directly.
 pub struct SocketName {
@@ -45,7 +45,7 @@ impl SocketName {
         let mut content = Vec::new();
         io::Read::read_to_end(&mut io::Read::take(std::fs::File::open(path)?, 1 << 10), &mut content)?;
         match String::from_utf8(content) {
-            Ok(name) if name.starts_with(OURS) => Ok(Self { path: name.into() }),
+            Ok(name) if name.starts_with(OUR_PREFIX) => Ok(Self { path: name.into() }),
             Ok(_) | Err(_) => Err(ErrorKind::ConnectionRefused.into()),
         }
     }
@@ -57,8 +57,9 @@ fn is_pipe(path: &Path) -> bool {
 
 /// The standard library keys each of these from the system's random source.
 fn new_name() -> String {
-    let [first, second] = [0; 2].map(|_| RandomState::new().hash_one(0));
-    format!("{OURS}{first:016x}{second:016x}")
+    let first = RandomState::new().hash_one(0);
+    let second = RandomState::new().hash_one(0);
+    format!("{OUR_PREFIX}{first:016x}{second:016x}")
 }
 
 /// A sandbox's token is of a lower integrity than the pipe, and so cannot write to it either.
@@ -177,12 +178,13 @@ fn refusal(error: io::Error, path: &Path) -> io::Error {
 }
 
 pub async fn connect(path: &Path) -> io::Result<LocalStream> {
-    let (name, began) = (SocketName::new(path)?, Instant::now());
+    let name = SocketName::new(path)?;
+    let began = Instant::now();
     loop {
         match ClientOptions::new().open(&name.path).map(|pipe| LocalStream::of(End::Client(pipe))) {
             // Once a listener has died, any user can make a pipe of its name.
             Ok(stream) if !is_pipe(path) && !is_own_user(&stream) => return Err(ErrorKind::ConnectionRefused.into()),
-            Err(error) if is_busy(&error) && began.elapsed() < BUSY_PATIENCE => {
+            Err(error) if is_busy(&error) && began.elapsed() < BUSY_TIMEOUT => {
                 tokio::time::sleep(Duration::from_millis(1)).await
             }
             opened => return opened.map_err(|error| refusal(error, path)),
@@ -204,7 +206,8 @@ pub fn probe(path: &Path) -> io::Result<()> {
 
 fn pair(flags: u32) -> io::Result<(End, Stdio)> {
     let name = new_name();
-    let (ours, theirs) = (instance(&name, true)?, open_client(name.as_ref(), flags)?);
+    let ours = instance(&name, true)?;
+    let theirs = open_client(name.as_ref(), flags)?;
     // It is connected already, so this does not wait.
     futures::FutureExt::now_or_never(ours.connect()).unwrap_or(Ok(()))?;
     Ok((End::Server(ours), theirs.into()))
@@ -214,11 +217,12 @@ fn pair(flags: u32) -> io::Result<(End, Stdio)> {
 ///
 /// They are two pipes, since a program that waits to read from one could not write to it.
 pub fn pair_for_child() -> io::Result<(LocalStream, [Stdio; 2])> {
-    let ((writing, input), (reading, output)) = (pair(0)?, pair(0)?);
+    let (writing, input) = pair(0)?;
+    let (reading, output) = pair(0)?;
     Ok((LocalStream { reading: Some(reading.into()), writing: Some(writing.into()) }, [input, output]))
 }
 
-/// The same, where the child will take its input with [`from_parent`].
+/// Like [`pair_for_child`], for a child that takes its input with [`from_parent`].
 pub fn pair_for_holder() -> io::Result<(LocalStream, Stdio)> {
     pair(FILE_FLAG_OVERLAPPED).map(|(ours, theirs)| (LocalStream::of(ours), theirs))
 }
@@ -235,7 +239,8 @@ pub fn from_parent() -> io::Result<LocalStream> {
 fn process_at(ask: unsafe extern "system" fn(RawHandle, *mut u32) -> i32, pipe: RawHandle) -> io::Result<u32> {
     let mut pid = 0;
     // SAFETY: the handle is open.
-    checked(unsafe { ask(pipe, &mut pid) }).map(|()| pid)
+    checked(unsafe { ask(pipe, &mut pid) })?;
+    Ok(pid)
 }
 
 /// Whether the process at the other end is this user's.
@@ -247,7 +252,7 @@ pub fn is_own_user(stream: &LocalStream) -> bool {
     matches!(compare(), Ok(true))
 }
 
-/// The id of that process. It is only that process's while the stream is open.
+/// The id of the process at the other end. The id is only that process's while the stream is open.
 pub fn peer(stream: &LocalStream) -> io::Result<Option<u32>> {
     match stream.reading.as_deref() {
         Some(End::Server(pipe)) => process_at(GetNamedPipeClientProcessId, pipe.as_raw_handle()).map(Some),

@@ -22,7 +22,7 @@ pub fn checked(result: i32) -> io::Result<()> {
     if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// With a NUL at its end.
+/// `text` as UTF-16, with a NUL at its end.
 pub fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
     text.as_ref().encode_wide().chain([0]).collect()
 }
@@ -61,7 +61,8 @@ pub struct Descriptor(pub Allocated);
 
 impl Descriptor {
     pub fn parse(sddl: &str) -> io::Result<Self> {
-        let (text, mut parsed) = (wide(sddl), Allocated(null_mut()));
+        let text = wide(sddl);
+        let mut parsed = Allocated(null_mut());
         // SAFETY: the text ends with a NUL.
         checked(unsafe {
             ConvertStringSecurityDescriptorToSecurityDescriptorW(
@@ -76,7 +77,9 @@ impl Descriptor {
 
     /// Its access list, and the list that holds its label. Each is null, or lives as long as this does.
     pub fn lists(&self) -> io::Result<[*mut ACL; 2]> {
-        let (mut is_present, mut is_default, mut lists) = (0, 0, [null_mut(); 2]);
+        let mut is_present = 0;
+        let mut is_default = 0;
+        let mut lists = [null_mut(); 2];
         // SAFETY: it is a valid descriptor.
         unsafe {
             checked(GetSecurityDescriptorDacl(self.0.0, &mut is_present, &mut lists[0], &mut is_default))?;
@@ -91,7 +94,7 @@ pub fn open_process(pid: u32, access: u32) -> io::Result<OwnedHandle> {
     unsafe { owned(OpenProcess(access, 0, pid)) }
 }
 
-/// Of this process, if none is given.
+/// The token of `process`, or of this process if none is given.
 pub fn token_of(process: Option<&OwnedHandle>, access: u32) -> io::Result<OwnedHandle> {
     let mut token = null_mut();
     // SAFETY: the process's handle is open, and the token's is new.
@@ -118,10 +121,13 @@ pub fn token_information(token: &OwnedHandle, class: TOKEN_INFORMATION_CLASS) ->
 unsafe fn sid_text(sid: PSID) -> io::Result<String> {
     let mut text = null_mut();
     // SAFETY: the call allocates such a text.
-    unsafe { checked(ConvertSidToStringSidW(sid, &mut text)).map(|()| Allocated(text.cast()).text()) }
+    unsafe {
+        checked(ConvertSidToStringSidW(sid, &mut text))?;
+        Ok(Allocated(text.cast()).text())
+    }
 }
 
-/// The SID of the user of this process, if none is given.
+/// The SID of the user of `process`, or of this process if none is given.
 pub fn user_of(process: Option<&OwnedHandle>) -> io::Result<String> {
     let found = token_information(&token_of(process, TOKEN_QUERY)?, TokenUser)?;
     // SAFETY: that class has this structure, whose SID lies in the same memory.

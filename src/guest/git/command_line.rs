@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_protocol::git::Plan;
 
-/// Before the subcommand, these take the next word.
+/// Git's own options that take the next word as their value.
 const WITH_VALUE: [&str; 7] = ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"];
+/// Subcommands that only read, and so need no supervision.
 const READERS: [&str; 31] = [
     "blame",
     "cat-file",
@@ -42,14 +43,14 @@ const READERS: [&str; 31] = [
 ];
 const COMMITTERS: [&str; 6] = ["am", "cherry-pick", "commit", "merge", "rebase", "revert"];
 
-pub(super) struct Line {
+pub(super) struct CommandLine {
     /// All but git's own name.
     pub(super) words: Vec<OsString>,
     /// Where the subcommand is, or the end.
     split: usize,
 }
 
-impl Line {
+impl CommandLine {
     pub(super) fn new(words: Vec<OsString>) -> Self {
         let mut split = 0;
         while let Some(option) = words.get(split).filter(|word| word.as_encoded_bytes().starts_with(b"-")) {
@@ -91,7 +92,8 @@ impl Line {
             || (self.subcommand() == "tag" && self.has_letter("amF"))
     }
 
-    /// Has its paths use the workspace's real name. Returns the current folder under that name, if it has another.
+    /// Rewrites path arguments to use the workspace's real name. Returns the current folder under that name, if it is
+    /// now under another.
     pub(super) fn use_real_names(&mut self, plan: &Plan) -> Option<PathBuf> {
         let renamed = |path: &Path| {
             let rest = plan.other_names.iter().find_map(|name| path.strip_prefix(name).ok())?;
@@ -102,11 +104,11 @@ impl Line {
         }
         let mut previous = OsString::new();
         for word in &mut self.words {
-            // After an option, it may be a message or a pattern.
+            // A word after an option may be a message or a pattern.
             let is_path =
                 !previous.as_encoded_bytes().starts_with(b"-") || ["-C", "--"].map(OsStr::new).contains(&&*previous);
             previous.clone_from(word);
-            if let Some(real) = renamed(Path::new(word)).filter(|_| is_path) {
+            if is_path && let Some(real) = renamed(Path::new(word)) {
                 *word = real.into();
             }
         }
@@ -118,8 +120,8 @@ impl Line {
 mod tests {
     use super::*;
 
-    fn line(text: &str) -> Line {
-        Line::new(text.split_whitespace().map(Into::into).collect())
+    fn line(text: &str) -> CommandLine {
+        CommandLine::new(text.split_whitespace().map(Into::into).collect())
     }
 
     #[test]

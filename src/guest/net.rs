@@ -20,8 +20,8 @@ pub(crate) struct Sockets {
 }
 
 impl Sockets {
-    /// Returns the connection, for an order to dial.
-    pub(crate) fn obey(&mut self, order: NetworkOrder) -> io::Result<Option<TcpStream>> {
+    /// Carries out `order`. Returns the new connection if the order was to dial.
+    pub(crate) fn apply(&mut self, order: NetworkOrder) -> io::Result<Option<TcpStream>> {
         match order {
             NetworkOrder::Listen(address) if self.listeners.contains_key(&address) => {}
             NetworkOrder::Listen(address) => {
@@ -30,15 +30,19 @@ impl Sockets {
                 self.listeners.insert(address, listener);
             }
             NetworkOrder::Forget(address) => self.listeners.retain(|at, _| at.ip() != address),
-            NetworkOrder::Unlisten(address) => drop(self.listeners.remove(&address)),
+            NetworkOrder::Unlisten(address) => {
+                self.listeners.remove(&address);
+            }
             NetworkOrder::Resolve(address) => self.resolver.insert(UdpSocket::bind(address)?).set_nonblocking(true)?,
             NetworkOrder::Answer(client, packet) => {
-                drop(self.resolver.as_ref().map(|socket| socket.send_to(&packet, client)))
+                if let Some(socket) = &self.resolver {
+                    let _ = socket.send_to(&packet, client);
+                }
             }
             NetworkOrder::Dial(port) => {
-                return dial(Ipv4Addr::LOCALHOST.into(), port)
-                    .or_else(|_| dial(Ipv6Addr::LOCALHOST.into(), port))
-                    .map(Some);
+                let stream =
+                    dial(Ipv4Addr::LOCALHOST.into(), port).or_else(|_| dial(Ipv6Addr::LOCALHOST.into(), port))?;
+                return Ok(Some(stream));
             }
         }
         Ok(None)
@@ -64,14 +68,14 @@ impl Sockets {
         FIRST_GUEST_CHANNEL | self.accepted
     }
 
-    /// The TCP ports on which others than we listen. Empty without Linux's `/proc`.
+    /// The TCP ports on which processes other than the guest listen. Empty without Linux's `/proc`.
     pub(crate) fn ports_of_commands(&self) -> Vec<u16> {
         const LISTENING: &str = "0A";
         let ours: Vec<_> = self
             .listeners
             .values()
-            .filter_map(|it| rustix::fs::fstat(it).ok())
-            .map(|it| it.st_ino.to_string())
+            .filter_map(|listener| rustix::fs::fstat(listener).ok())
+            .map(|stat| stat.st_ino.to_string())
             .collect();
         let tables =
             ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default());
