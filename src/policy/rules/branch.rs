@@ -1,6 +1,6 @@
 //! Which branch a line may act on, for rules that hold only on some.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::Result;
 use cofferdam_base::files::{read_limited, unless_absent};
@@ -10,7 +10,7 @@ use super::shell;
 use crate::boundary::git::{self, config::Config};
 
 /// After one of these words, there is no telling which repository or branch is meant.
-const ELSEWHERE: [&str; 13] = [
+const WORDS_THAT_HIDE_THE_BRANCH: [&str; 13] = [
     "cd",
     "pushd",
     "popd",
@@ -27,11 +27,10 @@ const ELSEWHERE: [&str; 13] = [
 ];
 
 /// Every branch that may be checked out while `line` runs in `folder`, or that a plain push of it may update.
-/// None if that could be any.
-pub(super) fn possible(line: &str, folder: &Path, users_configs: &[std::path::PathBuf]) -> Option<Vec<String>> {
+/// Returns `None` if the branch could be any.
+pub(super) fn possible(line: &str, folder: &Path, user_configs: &[PathBuf]) -> Option<Vec<String>> {
     let mut branches = named_in(line)?;
-    let is_switched = !branches.is_empty();
-    match of_checkout(folder, users_configs, is_switched) {
+    match of_checkout(folder, user_configs, &branches) {
         Ok(found) => branches.extend(found?),
         Err(error) => {
             tracing::debug!(%error, "the branch is unknown");
@@ -41,6 +40,7 @@ pub(super) fn possible(line: &str, folder: &Path, users_configs: &[std::path::Pa
     Some(branches)
 }
 
+/// The branches that `line` may switch to. Returns `None` if they could be any.
 fn named_in(line: &str) -> Option<Vec<String>> {
     let mut named = Vec::new();
     for command in shell::parse(line).ok()? {
@@ -48,35 +48,46 @@ fn named_in(line: &str) -> Option<Vec<String>> {
         let is_git = plain.starts_with("git ");
         let changes_branch = ["git switch ", "git checkout ", "git branch "].iter().any(|it| plain.starts_with(it));
         // Options before git's subcommand are gone from the plain form, and so are a wrapper's.
-        let subcommand = plain.split(' ').nth(usize::from(is_git)).unwrap_or_default();
+        let subcommand = plain.split(' ').nth(if is_git { 1 } else { 0 }).unwrap_or_default();
         let leading = command.text.split_whitespace().take_while(|word| *word != subcommand).chain([subcommand]);
-        if leading.filter_map(|word| word.split('=').next()).any(|it| ELSEWHERE.contains(&it) || it.starts_with("GIT_"))
-        {
+        let mut names = leading.filter_map(|word| word.split('=').next());
+        if names.any(|name| WORDS_THAT_HIDE_THE_BRANCH.contains(&name) || name.starts_with("GIT_")) {
             return None;
         }
-        for word in plain.split(' ').skip(2).filter(|_| changes_branch) {
+        if !changes_branch {
+            continue;
+        }
+        for word in plain.split(' ').skip(2) {
             if word == "-" || word.contains(['$', '`', '@', '\'', '*']) {
                 return None;
             }
             // `switch --track origin/main` makes `main`, and so does `switch -cmain`.
-            let short = if word.starts_with('-') { word.get(2..) } else { None };
-            named.extend([Some(word), word.rsplit(['/', '=']).next(), short].into_iter().flatten().map(str::to_owned));
+            named.push(word.to_owned());
+            if let Some(last_part) = word.rsplit(['/', '=']).next() {
+                named.push(last_part.to_owned());
+            }
+            if word.starts_with('-')
+                && let Some(attached) = word.get(2..)
+            {
+                named.push(attached.to_owned());
+            }
         }
     }
     Some(named)
 }
 
-fn of_checkout(folder: &Path, users_configs: &[std::path::PathBuf], is_switched: bool) -> Result<Option<Vec<String>>> {
-    let Some(own) = folder.ancestors().find_map(|root| git::folder_of(root).transpose()).transpose()? else {
+/// The branch that is checked out, and those that a plain push updates. Returns `None` if they could be any.
+fn of_checkout(folder: &Path, user_configs: &[PathBuf], switched_to: &[String]) -> Result<Option<Vec<String>>> {
+    let Some(git_folder) = folder.ancestors().find_map(|root| git::folder_of(root).transpose()).transpose()? else {
         return Ok(None);
     };
-    let head = unless_absent(read_limited(&own.join("HEAD"), 4096)).unwrap_or_default().unwrap_or_default();
+    let head = unless_absent(read_limited(&git_folder.join("HEAD"), 4096)).unwrap_or_default().unwrap_or_default();
     let head = String::from_utf8_lossy(&head);
     // A repository with reftables has a placeholder here.
     let Some(branch) = head.trim().strip_prefix("ref: refs/heads/").filter(|name| *name != ".invalid") else {
         return Ok(None);
     };
-    let files = [users_configs, &[git::common_of(&own)?.join("config")]].concat();
+    let files = [user_configs, &[git::common_of(&git_folder)?.join("config")]].concat();
     let config = Config::read(&files, None, &mut Stamps::default())?;
     if config.values("remote", "push").chain(config.values("remote", "mirror")).next().is_some() {
         return Ok(None);
@@ -84,7 +95,7 @@ fn of_checkout(folder: &Path, users_configs: &[std::path::PathBuf], is_switched:
     let mut branches = vec![branch.to_owned()];
     match config.values("push", "default").next_back() {
         None | Some(b"simple" | b"current" | b"nothing") => {}
-        Some(b"upstream" | b"tracking") if !is_switched => {
+        Some(b"upstream" | b"tracking") if switched_to.is_empty() => {
             let of_branch = config.entries.iter().filter(|it| it.subsection.as_deref() == Some(branch.as_bytes()));
             let upstreams = of_branch.filter(|it| it.key == "merge").map(|it| String::from_utf8_lossy(&it.value));
             branches.extend(upstreams.map(|name| name.trim_start_matches("refs/heads/").to_owned()));

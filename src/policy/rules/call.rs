@@ -14,7 +14,7 @@ pub struct ToolCall {
     pub(super) server: Option<String>,
     pub(super) subagent: Option<String>,
     pub(super) annotations: Map<String, Value>,
-    /// Where it acts, if not in the workspace.
+    /// Where the call acts, if not in the workspace.
     pub(super) folder: Option<PathBuf>,
 }
 
@@ -68,17 +68,22 @@ impl ToolCall {
         let Value::Object(args) = &self.args else { return self.args.to_string() };
         let mut pairs: Vec<_> = args.iter().collect();
         pairs.sort_by_key(|(name, _)| *name);
-        let pair = |(name, value): (&String, &Value)| {
-            let mut value = command.filter(|_| name == "command").map_or_else(|| value.clone(), Value::from);
+        let mut fields = Vec::new();
+        for (name, value) in pairs {
+            let mut value = match command {
+                Some(command) if name == "command" => Value::from(command),
+                _ => value.clone(),
+            };
             value.sort_all_objects();
-            format!("\0{}:{value}\0", Value::from(name.as_str()))
-        };
-        format!("{{{}}}", pairs.into_iter().map(pair).collect::<Vec<_>>().join(","))
+            fields.push(format!("\0{}:{value}\0", Value::from(name.as_str())));
+        }
+        format!("{{{}}}", fields.join(","))
     }
 
     /// Every string among the arguments, at any depth.
     pub(super) fn strings(&self) -> Vec<&str> {
-        let (mut found, mut pending) = (Vec::new(), vec![&self.args]);
+        let mut found = Vec::new();
+        let mut pending = vec![&self.args];
         while let Some(value) = pending.pop() {
             match value {
                 Value::String(text) => found.push(text.as_str()),

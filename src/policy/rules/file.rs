@@ -6,14 +6,14 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
 
 use super::call::SHELL;
-use super::javascript::{Reach, Regex};
+use super::js_regex::{Anchor, Regex};
 use super::pattern::Pattern;
 use super::rule::{Rule, wildcard_server};
 use super::{Audience, Decision};
 use crate::settings::tree::{Node, Value, nearest};
 use crate::settings::{AllowRule, RuleFile, Sourced};
 
-const PATTERNS: [&str; 3] = ["commandPrefix", "commandRegex", "argsPattern"];
+const PATTERN_KEYS: [&str; 3] = ["commandPrefix", "commandRegex", "argsPattern"];
 const KEYS: &[&str] = &[
     "toolName",
     "decision",
@@ -37,13 +37,17 @@ const KEYS: &[&str] = &[
 ];
 
 pub fn parse(path: &Path, text: &str, notices: &mut Vec<Notice>) -> Result<Vec<Rule>> {
-    let (root, mut rules) = (Node::parse_toml(path, text)?, Vec::new());
+    let root = Node::parse_toml(path, text)?;
+    let mut rules = Vec::new();
     let mut warn = |node: &Node, what: &str| notices.push(Notice::warning(format_args!("{}: {what}", node.origin())));
     for (key, node) in root.fields()? {
         match key {
             "rule" => {
                 for table in node.list()? {
-                    rules.extend(Fields { table, fields: table.fields()? }.rule(&mut warn)?);
+                    let table = RuleTable { table, fields: table.fields()? };
+                    if let Some(rule) = table.rule(&mut warn)? {
+                        rules.push(rule);
+                    }
                 }
             }
             "safety_checker" => warn(node, "safety checkers are not run"),
@@ -53,18 +57,19 @@ pub fn parse(path: &Path, text: &str, notices: &mut Vec<Notice>) -> Result<Vec<R
     Ok(rules)
 }
 
-struct Fields<'a> {
+/// One `[[rule]]` table.
+struct RuleTable<'a> {
     table: &'a Node,
     fields: Vec<(&'a str, &'a Node)>,
 }
 
-impl<'a> Fields<'a> {
+impl<'a> RuleTable<'a> {
     fn get(&self, key: &str) -> Option<&'a Node> {
         self.fields.iter().find(|(name, _)| *name == key).map(|(_, node)| *node)
     }
 
     fn missing(&self, key: &str) -> Error {
-        self.table.blame(Error::invalid(format_args!("it has no {key}"), "give it toolName, decision and priority"))
+        self.table.locate(Error::invalid(format_args!("it has no {key}"), "give it toolName, decision and priority"))
     }
 
     fn text(&self, key: &str) -> Result<Option<String>> {
@@ -75,20 +80,21 @@ impl<'a> Fields<'a> {
         self.get(key).map(Node::flag).transpose()
     }
 
+    /// Returns `None` for an allow rule that is skipped.
     fn rule(&self, warn: &mut impl FnMut(&Node, &str)) -> Result<Option<Rule>> {
         let decision: Decision = self.get("decision").ok_or_else(|| self.missing("decision"))?.parse()?;
         for (key, node) in self.fields.iter().filter(|(key, _)| !KEYS.contains(key)) {
-            let slip = nearest(key, KEYS).map(|known| format!("; did you mean {known}?")).unwrap_or_default();
-            // It may have been meant as a condition, without which the rule would allow more.
+            let suggestion = nearest(key, KEYS).map(|known| format!("; did you mean {known}?")).unwrap_or_default();
+            // The key may have been meant as a condition, without which the rule would allow more.
             if decision == Decision::Allow {
-                warn(node, &format!("this allow rule was skipped, because the key {key:?} is unknown{slip}"));
+                warn(node, &format!("this allow rule was skipped, because the key {key:?} is unknown{suggestion}"));
                 return Ok(None);
             }
-            warn(node, &format!("the key {key:?} is unknown, and the rule holds without it{slip}"));
+            warn(node, &format!("the key {key:?} is unknown, and the rule holds without it{suggestion}"));
         }
         let server = self.text("mcpName")?;
         let tools = match self.get("toolName") {
-            Some(node) => texts(node)?,
+            Some(node) => text_or_list(node)?,
             None if server.is_some() => vec!["*".to_owned()],
             None => return Err(self.missing("toolName")),
         };
@@ -101,7 +107,7 @@ impl<'a> Fields<'a> {
             priority: priority(self.get("priority").ok_or_else(|| self.missing("priority"))?)?,
             pattern: self.pattern()?.filter(|pattern| decision == Decision::Allow || !pattern.is_empty_prefix()),
             modes: modes.iter().map(Node::parse).collect::<Result<_>>()?,
-            branches: self.get("onBranch").map(texts).transpose()?.unwrap_or_default(),
+            branches: self.get("onBranch").map(text_or_list).transpose()?.unwrap_or_default(),
             audience: self.flag("interactive")?.map(|on| if on { Audience::Interactive } else { Audience::Headless }),
             server,
             subagent: self.text("subagent")?,
@@ -109,26 +115,32 @@ impl<'a> Fields<'a> {
             allows_redirection: self.flag("allowRedirection")?.or(self.flag("allow_redirection")?).unwrap_or(false),
             message: self.text("denyMessage")?.or(self.text("deny_message")?),
         };
-        dead_ends(&rule).iter().for_each(|what| warn(self.table, what));
+        for warning in unmatchable_parts(&rule) {
+            warn(self.table, &warning);
+        }
         Ok(Some(rule))
     }
 
     fn pattern(&self) -> Result<Option<Pattern>> {
-        let mut given = self.fields.iter().filter(|(key, _)| PATTERNS.contains(key));
+        let mut given = self.fields.iter().filter(|(key, _)| PATTERN_KEYS.contains(key));
         let Some(&(key, node)) = given.next() else { return Ok(None) };
         if let Some((_, second)) = given.next() {
-            return Err(second.blame(Error::invalid(format_args!("the rule has {key} already"), "keep one of them")));
+            return Err(second.locate(Error::invalid(format_args!("the rule has {key} already"), "keep one of them")));
         }
-        let regex = |reach| Regex::new(node.text()?, reach).map_err(|error| node.blame(error));
+        let regex = |anchor| Regex::new(node.text()?, anchor).map_err(|error| node.locate(error));
         Ok(Some(match key {
-            "commandPrefix" => Pattern::Prefixes(texts(node)?.iter().map(|text| text.trim().to_owned()).collect()),
-            "commandRegex" => Pattern::Command(regex(Reach::Start)?, regex(Reach::Anywhere)?.into()),
-            _ => Pattern::Arguments(regex(Reach::Anywhere)?),
+            "commandPrefix" => {
+                Pattern::Prefixes(text_or_list(node)?.iter().map(|text| text.trim().to_owned()).collect())
+            }
+            "commandRegex" => {
+                Pattern::Command { anchored: regex(Anchor::Start)?, unanchored: regex(Anchor::Anywhere)?.into() }
+            }
+            _ => Pattern::Arguments(regex(Anchor::Anywhere)?),
         }))
     }
 }
 
-fn texts(node: &Node) -> Result<Vec<String>> {
+fn text_or_list(node: &Node) -> Result<Vec<String>> {
     let items = if let Value::List(items) = &node.value { items } else { std::slice::from_ref(node) };
     items.iter().map(|item| item.text().map(str::to_owned)).collect()
 }
@@ -136,7 +148,7 @@ fn texts(node: &Node) -> Result<Vec<String>> {
 fn priority(node: &Node) -> Result<u16> {
     let Value::Number(number) = &node.value else { return Err(node.expected("a number")) };
     number.parse().ok().filter(|priority| *priority <= 999).ok_or_else(|| {
-        node.blame(Error::invalid(format_args!("{number} is out of range"), "write a whole number from 0 to 999"))
+        node.locate(Error::invalid(format_args!("{number} is out of range"), "write a whole number from 0 to 999"))
     })
 }
 
@@ -152,7 +164,7 @@ fn json(node: &Node) -> serde_json::Value {
 }
 
 /// What in a rule can never match, and why.
-fn dead_ends(rule: &Rule) -> Vec<String> {
+fn unmatchable_parts(rule: &Rule) -> Vec<String> {
     let mut found = Vec::new();
     for tool in &rule.tools {
         let is_wildcard = tool == "*" || wildcard_server(tool).is_some_and(|it| it == "*" || !it.contains('*'));
@@ -167,13 +179,17 @@ fn dead_ends(rule: &Rule) -> Vec<String> {
         _ if rule.tools.is_empty() => "toolName is empty",
         Some(Pattern::Prefixes(_)) if !has_shell => "commandPrefix is only for run_shell_command",
         Some(Pattern::Prefixes(prefixes)) if prefixes.iter().all(String::is_empty) => "commandPrefix is empty",
-        Some(Pattern::Command(regex, _)) if regex.start.starts_with("\"command\"") => {
+        Some(Pattern::Command { anchored, .. }) if anchored.literal_prefix.starts_with("\"command\"") => {
             "commandRegex sees the command alone, without \"command\":"
         }
-        Some(Pattern::Arguments(regex)) if regex.source.starts_with('^') && regex.start.starts_with(|c| c != '{') => {
+        Some(Pattern::Arguments(regex))
+            if regex.source.starts_with('^') && regex.literal_prefix.starts_with(|c| c != '{') =>
+        {
             "argsPattern sees JSON, which starts with {; remove the ^"
         }
-        Some(Pattern::Arguments(regex)) if regex.start.starts_with('"') && regex.start.contains("\": \"") => {
+        Some(Pattern::Arguments(regex))
+            if regex.literal_prefix.starts_with('"') && regex.literal_prefix.contains("\": \"") =>
+        {
             "argsPattern sees JSON with no space after a colon"
         }
         _ => return found,

@@ -3,7 +3,7 @@
 mod branch;
 mod call;
 mod file;
-mod javascript;
+mod js_regex;
 mod judge;
 mod pattern;
 mod rule;
@@ -22,13 +22,13 @@ pub use verdict::{Audience, Decision, Verdict};
 
 use self::call::SHELL;
 use self::judge::Judge;
-use self::pattern::Pattern;
 use self::rule::Rule;
 use crate::boundary::git;
 use crate::settings::{GlobalSandboxOptions, Mode, Settings, Tier, Trust};
 
-/// Of all regular expressions together, with their counts written out. Compiled, that takes some tens of MB.
-const MAX_PATTERNS: usize = 200_000;
+/// The limit on all regular expressions together, with their repeat counts written out. Compiled, that much takes some
+/// tens of MB.
+const MAX_TOTAL_REGEX_SIZE: usize = 200_000;
 
 /// The rules of the administrator, the user and the project, ready to judge calls.
 #[derive(Debug)]
@@ -49,7 +49,8 @@ impl Rules {
 
     #[doc(hidden)]
     pub fn of(settings: &Settings) -> Result<Self> {
-        let (mut ranked, mut notices) = (Vec::new(), Vec::new());
+        let mut ranked = Vec::new();
+        let mut notices = Vec::new();
         for source in &settings.values.policy_files {
             let shown = source.path.display();
             if source.tier == Tier::UnsafeAdmin {
@@ -65,12 +66,12 @@ impl Rules {
             if source.tier == Tier::Project && settings.trust != Trust::Trusted {
                 let count = rules.len();
                 rules.retain(Rule::restricts);
-                notices.extend((rules.len() < count).then(|| {
-                    Notice::warning(format_args!(
+                if rules.len() < count {
+                    notices.push(Notice::warning(format_args!(
                         "the project is not trusted as it is, so the allow rules of {shown} were skipped. \
                          `cofferdam trust` shows and approves them"
-                    ))
-                }));
+                    )));
+                }
             }
             let tier = source.tier.max(Tier::Project);
             ranked.extend(rules.into_iter().map(|rule| (tier, rule)));
@@ -78,8 +79,13 @@ impl Rules {
         check_patterns(ranked.iter().map(|(_, rule)| rule))?;
         ranked.sort_by_key(|(tier, rule)| Reverse((*tier, rule.priority, rule.decision, rule.allows_redirection)));
         let mode = settings.values.mode.as_ref().map_or(Mode::Default, |given| given.value);
-        let (workspace, git_configs) = (settings.workspace.clone(), git::config::users_files(&settings.host));
-        Ok(Self { rules: ranked.into_iter().map(|(_, rule)| rule).collect(), notices, mode, workspace, git_configs })
+        Ok(Self {
+            rules: ranked.into_iter().map(|(_, rule)| rule).collect(),
+            notices,
+            mode,
+            workspace: settings.workspace.clone(),
+            git_configs: git::config::users_files(&settings.host),
+        })
     }
 
     /// Warnings about rules that can never match or were skipped. Show these.
@@ -113,29 +119,42 @@ impl Rules {
 
     /// Judges a call of any tool. One of `run_shell_command` is judged as a shell line.
     pub fn check_tool(&self, call: &ToolCall, mode: Mode, audience: Audience) -> Verdict {
-        let concerned = || self.rules.iter().filter(|rule| rule.concerns(call, mode, audience));
-        let verdict = Judge::new(concerned().collect(), call, mode).verdict();
+        let applicable = || self.rules.iter().filter(|rule| rule.applies_to(call, mode, audience));
+        let verdict = Judge::new(applicable().collect(), call, mode).verdict();
         // Most calls match no rule about branches, and need no look at the repository.
         let is_about_branches =
             |rule: &Rule| !rule.branches.is_empty() && (!rule.restricts() || verdict.rule.is_some());
-        if !concerned().any(is_about_branches) {
+        if !applicable().any(is_about_branches) {
             return verdict;
         }
-        let line = call.args.get("command").and_then(|it| it.as_str()).filter(|_| call.is_shell()).unwrap_or("true");
-        let branches = branch::possible(line, call.folder.as_deref().unwrap_or(&self.workspace), &self.git_configs);
-        Judge::new(concerned().filter(|rule| rule.holds_on(branches.as_deref())).collect(), call, mode).verdict()
+        // A call without a shell line is taken as a command that switches no branch.
+        let line = match call.args.get("command").and_then(|it| it.as_str()) {
+            Some(line) if call.is_shell() => line,
+            _ => "true",
+        };
+        let folder = call.folder.as_deref().unwrap_or(&self.workspace);
+        let branches = branch::possible(line, folder, &self.git_configs);
+        Judge::new(applicable().filter(|rule| rule.holds_on(branches.as_deref())).collect(), call, mode).verdict()
     }
 }
 
 fn check_patterns<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<()> {
-    let of = |rule: &'a Rule| rule.pattern.iter().flat_map(Pattern::regexes).map(move |regex| (rule, regex));
-    let (regexes, mut total): (Vec<_>, usize) = (rules.flat_map(of).collect(), 0);
+    let mut regexes = Vec::new();
+    for rule in rules {
+        if let Some(pattern) = &rule.pattern {
+            regexes.extend(pattern.regexes().into_iter().map(|regex| (rule, regex)));
+        }
+    }
+    let mut total = 0;
     for (rule, regex) in &regexes {
         total += regex.size;
-        if total > MAX_PATTERNS {
+        if total > MAX_TOTAL_REGEX_SIZE {
             let message = "with their counts written out, the rules' patterns are over the limit of 200,000 characters";
             return Err(Error::invalid(message, "write + or * in place of large counts").at(&rule.origin));
         }
     }
-    regexes.iter().try_for_each(|(rule, regex)| regex.check().map_err(|error| error.at(&rule.origin)))
+    for (rule, regex) in &regexes {
+        regex.check().map_err(|error| error.at(&rule.origin))?;
+    }
+    Ok(())
 }

@@ -4,17 +4,21 @@ use std::cell::OnceCell;
 use std::fmt::{self, Display};
 
 use super::ToolCall;
-use super::javascript::{Regex, Undecided};
+use super::js_regex::{Regex, Undecided};
 
 /// Stands between the commands of a line, for a `commandRegex` that names it. No command can hold one.
-pub(super) const BETWEEN: &str = "\0";
-const BETWEEN_IN_REGEX: &str = r"\x00";
+pub(super) const COMMAND_SEPARATOR: &str = "\0";
+const COMMAND_SEPARATOR_IN_REGEX: &str = r"\x00";
 
 #[derive(Debug)]
 pub(super) enum Pattern {
     Prefixes(Vec<String>),
-    /// The first is tied to the start of a command. The second searches other tools' arguments.
-    Command(Regex, Box<Regex>),
+    Command {
+        /// Matches at the start of a shell command.
+        anchored: Regex,
+        /// The same pattern, which searches the arguments of other tools.
+        unanchored: Box<Regex>,
+    },
     Arguments(Regex),
 }
 
@@ -36,35 +40,43 @@ impl Pattern {
     pub(super) fn regexes(&self) -> Vec<&Regex> {
         match self {
             Self::Prefixes(_) => Vec::new(),
-            Self::Command(start, anywhere) => vec![start, anywhere],
+            Self::Command { anchored, unanchored } => vec![anchored, unanchored],
             Self::Arguments(regex) => vec![regex],
         }
     }
 
-    /// Every command starts with nothing.
+    /// Whether one of the prefixes is empty, which every command starts with.
     pub(super) fn is_empty_prefix(&self) -> bool {
         matches!(self, Self::Prefixes(prefixes) if prefixes.iter().any(String::is_empty))
     }
 
     pub(super) fn spans_commands(&self) -> bool {
-        matches!(self, Self::Command(regex, _) if regex.source.contains(BETWEEN_IN_REGEX))
+        matches!(self, Self::Command { anchored, .. } if anchored.source.contains(COMMAND_SEPARATOR_IN_REGEX))
     }
 
     pub(super) fn matches(&self, subject: &Subject<'_>) -> Result<bool, Undecided> {
         match (self, subject.command) {
-            (Self::Prefixes(prefixes), Some(command)) => Ok(prefixes.iter().any(|prefix| starts(command, prefix))),
+            (Self::Prefixes(prefixes), Some(command)) => {
+                Ok(prefixes.iter().any(|prefix| starts_with_words(command, prefix)))
+            }
             (Self::Prefixes(_), None) => Ok(false),
-            (Self::Command(regex, _), Some(command)) => {
+            (Self::Command { anchored: regex, .. }, Some(command)) => {
                 if regex.is_match(command)? {
                     return Ok(true);
                 }
                 // Rules written for Gemini CLI expect JSON's escapes, and its closing quote where `$` would be.
                 let quoted = subject.escaped.get_or_init(|| serde_json::Value::from(command).to_string());
-                let escaped = &quoted[1..quoted.len() - usize::from(regex.has_end)];
+                let end = if regex.has_end_anchor { quoted.len() - 1 } else { quoted.len() };
+                let escaped = &quoted[1..end];
                 Ok(escaped != command && regex.is_match(escaped)?)
             }
-            (Self::Command(_, regex), None) => {
-                subject.call.strings().into_iter().try_fold(false, |found, text| Ok(found || regex.is_match(text)?))
+            (Self::Command { unanchored, .. }, None) => {
+                for text in subject.call.strings() {
+                    if unanchored.is_match(text)? {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
             }
             (Self::Arguments(regex), command) => {
                 regex.is_match(subject.serialised.get_or_init(|| subject.call.serialised(command)))
@@ -73,8 +85,8 @@ impl Pattern {
     }
 }
 
-/// By whole words.
-fn starts(command: &str, prefix: &str) -> bool {
+/// Whether `command` starts with `prefix`, and a word ends there.
+fn starts_with_words(command: &str, prefix: &str) -> bool {
     command.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\n', '<', '>']))
 }
 
@@ -82,7 +94,7 @@ impl Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Prefixes(prefixes) => write!(f, "commandPrefix {prefixes:?}"),
-            Self::Command(regex, _) => write!(f, "commandRegex {:?}", regex.source),
+            Self::Command { anchored, .. } => write!(f, "commandRegex {:?}", anchored.source),
             Self::Arguments(regex) => write!(f, "argsPattern {:?}", regex.source),
         }
     }

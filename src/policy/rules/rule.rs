@@ -1,4 +1,4 @@
-//! One rule, and which calls it concerns.
+//! One rule, and which calls it applies to.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -40,26 +40,32 @@ impl Rule {
     }
 
     /// Whether every condition but the pattern holds.
-    pub(super) fn concerns(&self, call: &ToolCall, mode: Mode, audience: Audience) -> bool {
-        let short_name = self.server.as_ref().map(|server| call.name_within(server));
+    pub(super) fn applies_to(&self, call: &ToolCall, mode: Mode, audience: Audience) -> bool {
+        let mut short_name = None;
+        if let Some(server) = &self.server {
+            let Some(name) = call.name_within(server) else { return false };
+            short_name = Some(name);
+        }
         let is_named = |tool: &String| {
             tool == "*"
                 || *tool == call.name
-                || short_name == Some(Some(tool))
+                || short_name == Some(tool.as_str())
                 || wildcard_server(tool).is_some_and(|server| call.name_within(server).is_some())
         };
-        short_name != Some(None)
-            && self.tools.iter().any(is_named)
+        self.tools.iter().any(is_named)
             && (self.modes.is_empty() || self.modes.contains(&mode))
             && self.audience.is_none_or(|only| only == audience)
             && (self.subagent.is_none() || self.subagent == call.subagent)
             && self.annotations.iter().all(|(name, value)| call.annotations.get(name) == Some(value))
     }
 
-    /// `possible` is none where the branch could be any. In doubt a rule that restricts holds, and one that allows does not.
+    /// Whether the rule holds on the `possible` branches, where `None` means any branch. In doubt, a rule that
+    /// restricts holds, and one that allows does not.
     pub(super) fn holds_on(&self, possible: Option<&[String]>) -> bool {
+        if self.branches.is_empty() {
+            return true;
+        }
         match possible {
-            _ if self.branches.is_empty() => true,
             None => self.restricts(),
             Some(possible) if self.restricts() => possible.iter().any(|name| self.branches.contains(name)),
             Some(possible) => possible.iter().all(|name| self.branches.contains(name)),
@@ -70,7 +76,7 @@ impl Rule {
         Verdict {
             decision: self.decision,
             rule: Some(self.origin.to_string()),
-            message: self.message.clone().filter(|_| self.restricts()),
+            message: if self.restricts() { self.message.clone() } else { None },
             part: part.map(str::to_owned),
         }
     }
@@ -87,7 +93,7 @@ impl Rule {
     pub(super) fn canonical(&self) -> Value {
         let pattern = self.pattern.as_ref().map(|pattern| match pattern {
             Pattern::Prefixes(prefixes) => json!(["commandPrefix", prefixes]),
-            Pattern::Command(regex, _) => json!(["commandRegex", regex.source]),
+            Pattern::Command { anchored, .. } => json!(["commandRegex", anchored.source]),
             Pattern::Arguments(regex) => json!(["argsPattern", regex.source]),
         });
         let modes: Vec<_> = self.modes.iter().map(Mode::to_string).collect();
@@ -104,10 +110,18 @@ impl Rule {
 
     fn write_version_1(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} the tools {:?}", self.decision, self.tools)?;
-        self.server.iter().try_for_each(|server| write!(f, " of the server {server:?}"))?;
-        self.pattern.iter().try_for_each(|pattern| write!(f, " with {pattern}"))?;
-        self.annotations.iter().try_for_each(|(name, value)| write!(f, ", if {name:?} is {value}"))?;
-        self.subagent.iter().try_for_each(|name| write!(f, ", for the subagent {name:?}"))?;
+        if let Some(server) = &self.server {
+            write!(f, " of the server {server:?}")?;
+        }
+        if let Some(pattern) = &self.pattern {
+            write!(f, " with {pattern}")?;
+        }
+        for (name, value) in &self.annotations {
+            write!(f, ", if {name:?} is {value}")?;
+        }
+        if let Some(name) = &self.subagent {
+            write!(f, ", for the subagent {name:?}")?;
+        }
         if !self.modes.is_empty() {
             write!(f, ", in {} mode", self.modes.iter().map(Mode::to_string).collect::<Vec<_>>().join(" or "))?;
         }

@@ -74,7 +74,8 @@ impl Verdict {
         Self { decision: Decision::Deny, message: Some(message.to_string()), ..Self::UNMATCHED }
     }
 
-    /// No match is stricter than an allow rule, because it leaves the agent's own prompt in place.
+    /// Orders verdicts. An unmatched call counts as stricter than an allowed one, because it leaves the agent's own
+    /// prompt in place.
     #[doc(hidden)]
     pub fn strictness(&self) -> (Decision, bool) {
         (self.decision, self.decision == Decision::Allow && self.rule.is_none())

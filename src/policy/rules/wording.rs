@@ -5,15 +5,15 @@ use cofferdam_base::remedy::Remedy;
 use super::{Decision, Verdict};
 use crate::denial::{Denial, DenialKind};
 
-const MAX_QUOTE: usize = 200;
+const MAX_QUOTE_BYTES: usize = 200;
 
 /// For the user or the model: the rule's own message first, since it says what to do instead.
 pub fn explain(verdict: &Verdict) -> String {
     let rule = verdict.rule.as_ref().map(|rule| format!("the rule at {rule}"));
-    let part = verdict
-        .part
-        .as_ref()
-        .map_or_else(|| "this".to_owned(), |part| format!("`{}`", &part[..part.floor_char_boundary(MAX_QUOTE)]));
+    let part = match &verdict.part {
+        Some(part) => format!("`{}`", truncate(part)),
+        None => "this".to_owned(),
+    };
     let ruling = rule.map(|rule| match verdict.decision {
         Decision::Deny => format!("{rule} denies {part}"),
         Decision::AskUser => format!("{rule} wants the user's approval for {part}"),
@@ -25,17 +25,21 @@ pub fn explain(verdict: &Verdict) -> String {
     }
 }
 
+fn truncate(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_QUOTE_BYTES)]
+}
+
 pub fn refusal(verdict: &Verdict, line: &str) -> Denial {
     let target = verdict.part.as_deref().unwrap_or(line);
-    let usual = if verdict.decision == Decision::AskUser {
+    let default_remedy = if verdict.decision == Decision::AskUser {
         "run it from a terminal, or with --approved"
     } else {
         "do without it, or change the rule"
     };
     Denial {
         kind: DenialKind::Command,
-        target: target[..target.floor_char_boundary(MAX_QUOTE)].to_owned(),
+        target: truncate(target).to_owned(),
         rule: verdict.rule.clone().unwrap_or_else(|| "the line cannot be judged".to_owned()),
-        remedy: Remedy::words(verdict.message.as_deref().unwrap_or(usual)),
+        remedy: Remedy::words(verdict.message.as_deref().unwrap_or(default_remedy)),
     }
 }

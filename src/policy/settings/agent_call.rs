@@ -1,4 +1,4 @@
-//! What is special about a command that an agent's model wrote, and that its hook has routed here.
+//! Extra settings for a command that an agent's model wrote, and that the agent's hook routed to Cofferdam.
 
 use std::path::PathBuf;
 

@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 use super::{Domain, Host};
 
 pub const FOLDER: &str = "allowed";
-/// In the folder of a live session.
+/// The name of a live session's list, in that session's folder.
 pub const OF_SESSION: &str = "allowed.json";
 const VERSION: u32 = 1;
 const MAX_HOSTS: usize = 4096;
-const MAX_FILE: u64 = 2 << 20;
+const MAX_FILE_BYTES: u64 = 2 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct List {
+struct HostList {
     version: u32,
-    /// For whoever looks at the file. Its name is what ties it to a project.
+    /// Only for people who open the file. The file's name is what ties it to a project.
     workspace: String,
     hosts: Vec<String>,
 }
@@ -29,19 +29,19 @@ pub fn saved_file(host: &Host, workspace: &Path) -> PathBuf {
     host.state_folder().join(FOLDER).join(&digest([workspace.as_os_str().as_bytes()])[..32]).with_extension("json")
 }
 
-/// Exists once a sandbox of the checkout at `top` has had a way to other machines, and so may have pushed.
+/// A marker file. It exists once a sandbox of the checkout at `top` could reach other machines, and so may have pushed.
 pub fn network_mark(host: &Host, top: &Path) -> Result<PathBuf> {
     let identity = FileId::of(top).on("look at", top)?.map(|id| id.name()).unwrap_or_default();
     Ok(host.state_folder().join("networked-1").join(identity))
 }
 
-/// Empty if there is no such file.
+/// The hosts that `file` lists. A missing file lists none.
 pub fn read(file: &Path) -> Result<Vec<Domain>> {
-    let Some(bytes) = unless_out_of_reach(read_limited(file, MAX_FILE)).on("read", file)? else {
+    let Some(bytes) = unless_out_of_reach(read_limited(file, MAX_FILE_BYTES)).on("read", file)? else {
         return Ok(Vec::new());
     };
     match serde_json::from_slice(&bytes) {
-        Ok(List { version: VERSION, hosts, .. }) => {
+        Ok(HostList { version: VERSION, hosts, .. }) => {
             hosts.iter().map(|host| host.parse().map_err(|error: Error| error.at(file.display()))).collect()
         }
         Ok(_) => Err(Error::invalid("it is of a later version", "upgrade Cofferdam").at(file.display())),
@@ -53,8 +53,10 @@ pub fn encode(workspace: &Path, hosts: &[Domain]) -> Result<Vec<u8>> {
     if hosts.len() > MAX_HOSTS {
         return Err(Error::invalid(format_args!("{MAX_HOSTS} hosts is the limit"), "allow *.DOMAIN in place of many"));
     }
-    let (workspace_text, hosts) =
-        (workspace.to_string_lossy().into_owned(), hosts.iter().map(Domain::to_string).collect());
-    serde_json::to_vec_pretty(&List { version: VERSION, workspace: workspace_text, hosts })
-        .on("list the hosts of", workspace)
+    let list = HostList {
+        version: VERSION,
+        workspace: workspace.to_string_lossy().into_owned(),
+        hosts: hosts.iter().map(Domain::to_string).collect(),
+    };
+    serde_json::to_vec_pretty(&list).on("list the hosts of", workspace)
 }

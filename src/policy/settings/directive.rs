@@ -1,4 +1,4 @@
-//! One thing that a source of settings says. Every dialect is read into these.
+//! A directive is one setting from one source. Every dialect is parsed into directives.
 
 use std::fmt::{self, Display};
 use std::num::{NonZeroU16, NonZeroU32};
@@ -61,32 +61,35 @@ pub enum Directive {
     PodTemplate(String),
 }
 
+/// A directive with its origin.
 pub type Entry = Sourced<Directive>;
 
+/// Switches the sandbox off.
 pub(super) const OFF: Directive = Directive::Provider(ProviderChoice::Only(ProviderKind::None));
 
 impl Directive {
-    /// Whether a stranger may say this to a user who has said `user`.
+    /// Whether an untrusted project may set this, because it allows no more than the user's own settings do.
     pub(super) fn only_tightens(&self, user: &Layer) -> bool {
-        fn at_most<T: PartialOrd>(asked: &T, held: &Option<Sourced<T>>) -> bool {
-            held.as_ref().is_none_or(|held| *asked <= held.value)
+        fn at_most<T: PartialOrd>(asked: &T, current: &Option<Sourced<T>>) -> bool {
+            current.as_ref().is_none_or(|current| *asked <= current.value)
         }
         match self {
             _ if *self == OFF => false,
-            // It would send the project to another machine.
+            // Kubernetes would send the project to another machine.
             Self::Provider(choice @ ProviderChoice::Only(ProviderKind::Kubernetes)) => {
-                user.provider.as_ref().is_some_and(|held| held.value == *choice)
+                user.provider.as_ref().is_some_and(|current| current.value == *choice)
             }
             Self::Provider(choice) => {
-                user.provider.as_ref().is_none_or(|held| held.value.is_off_or_open() || held.value == *choice)
+                user.provider.as_ref().is_none_or(|current| current.value.is_off_or_auto() || current.value == *choice)
             }
             Self::Image(image) => {
-                user.image.as_ref().is_none_or(|held| held.value == *image) && user.build.dockerfile.is_none()
+                user.image.as_ref().is_none_or(|current| current.value == *image) && user.build.dockerfile.is_none()
             }
             Self::Memory(memory) => at_most(memory, &user.limits.memory),
             Self::Cpus(cpus) => at_most(cpus, &user.limits.cpus),
             Self::Pids(pids) => {
-                pids.get() <= user.limits.pids.as_ref().map_or(super::limits::DEFAULT_PIDS, |held| held.value.get())
+                pids.get()
+                    <= user.limits.pids.as_ref().map_or(super::limits::DEFAULT_PIDS, |current| current.value.get())
             }
             Self::Timeout(timeout) => at_most(timeout, &user.timeout),
             Self::Path(rule) => !rule.effect.is_grant(),
@@ -95,15 +98,15 @@ impl Directive {
             Self::EnvFiles(treatment) => {
                 *treatment == EnvFiles::Forbidden || *treatment == user.policy.env_file_treatment()
             }
-            Self::Fresh(on) => *on || user.fresh.as_ref().is_none_or(|held| !held.value),
+            Self::Fresh(on) => *on || user.fresh.as_ref().is_none_or(|current| !current.value),
             Self::CacheLimit(size) => size.bytes() <= user.cache_limit(),
-            Self::Track(on) => *on && user.track.as_ref().is_none_or(|held| held.value),
+            Self::Track(on) => *on && user.track.as_ref().is_none_or(|current| current.value),
             Self::Fallback(fallback) => *fallback == Fallback::Fail,
             Self::EngineRoot(root) => !root,
             Self::SshAgent(on) => !on,
             Self::Network(network) => *network == Network::None,
             // Another mode may leave a denial out.
-            Self::Mode(mode) => *mode == user.mode.as_ref().map_or(Mode::Default, |held| held.value),
+            Self::Mode(mode) => *mode == user.mode.as_ref().map_or(Mode::Default, |current| current.value),
             Self::DenyDomain(_) | Self::Env(EnvRule::Remove(_)) => true,
             _ => false,
         }
@@ -120,8 +123,8 @@ impl Directive {
         }
     }
 
-    /// Its words without a variable's value, which may come from a file that commands cannot read.
-    pub(super) fn discreetly(&self) -> String {
+    /// The description without values, which may come from a file that commands cannot read.
+    pub(super) fn redacted(&self) -> String {
         match self {
             Self::Env(EnvRule::Set(name, _)) => format!("set the variable {}", name.display()),
             Self::Secret(route) => format!("let commands send the secret {} to {}", route.name, route.domain),
@@ -212,18 +215,20 @@ impl Directive {
 }
 
 impl Layer {
-    /// The entries of one source. Of two that set the same value, the first holds.
-    pub(super) fn of(entries: impl IntoIterator<Item = Entry>) -> Self {
+    /// Collects the entries of one source. If two set the same value, the first wins.
+    pub(super) fn from_entries(entries: impl IntoIterator<Item = Entry>) -> Self {
         let mut layer = Self::default();
-        entries.into_iter().for_each(|entry| layer.take(entry.value, entry.origin));
+        for entry in entries {
+            layer.apply(entry.value, entry.origin);
+        }
         layer
     }
 
-    fn take(&mut self, directive: Directive, origin: Origin) {
+    fn apply(&mut self, directive: Directive, origin: Origin) {
         fn set<T>(slot: &mut Option<Sourced<T>>, value: T, origin: Origin) {
             slot.get_or_insert(Sourced { value, origin });
         }
-        let (policy, connections) = (&mut self.policy.paths, &mut self.policy.connections);
+        let connections = &mut self.policy.connections;
         match directive {
             Directive::Provider(value) => set(&mut self.provider, value, origin),
             Directive::OpenByDefault => self.open_by_default.push(origin),
@@ -250,7 +255,7 @@ impl Layer {
             Directive::Cpus(value) => set(&mut self.limits.cpus, value, origin),
             Directive::Pids(value) => set(&mut self.limits.pids, value, origin),
             Directive::Timeout(value) => set(&mut self.timeout, value, origin),
-            Directive::Path(rule) => policy.push(PathRule { origin, ..rule }),
+            Directive::Path(rule) => self.policy.paths.push(PathRule { origin, ..rule }),
             Directive::ReadOnly(value) => set(&mut self.policy.read_only, value, origin),
             Directive::Gitignored(value) => set(&mut self.policy.gitignored, value, origin),
             Directive::EnvFiles(value) => set(&mut self.policy.env_files, value, origin),

@@ -25,7 +25,7 @@ pub struct Build {
 pub struct Dockerfile {
     #[serde(with = "os_path")]
     pub path: PathBuf,
-    /// As it was approved. The file may have changed since.
+    /// The text as it was approved. The file may have changed since.
     pub text: String,
 }
 
@@ -50,26 +50,33 @@ pub struct RunFlags {
 }
 
 impl RunFlags {
-    /// Flag by flag, so that a label from one source cannot drop another's runtime.
+    /// Merges flag by flag, so that a label from one source cannot drop another's runtime.
     pub(super) fn fill(stronger: &mut Option<Sourced<Self>>, weaker: Option<Sourced<Self>>) {
-        let Some(Sourced { value: held, .. }) = stronger else { return fill(stronger, weaker) };
+        let Some(Sourced { value: merged, .. }) = stronger else { return fill(stronger, weaker) };
         let Some(Sourced { value: mut weaker, .. }) = weaker else { return };
-        fill(&mut held.runtime, weaker.runtime);
-        fill(&mut held.shared_memory, weaker.shared_memory);
-        held.without_selinux_label |= weaker.without_selinux_label;
-        held.name_servers.extend(weaker.name_servers);
-        weaker.labels.append(&mut held.labels);
-        held.labels = weaker.labels;
+        fill(&mut merged.runtime, weaker.runtime);
+        fill(&mut merged.shared_memory, weaker.shared_memory);
+        merged.without_selinux_label |= weaker.without_selinux_label;
+        merged.name_servers.extend(weaker.name_servers);
+        weaker.labels.append(&mut merged.labels);
+        merged.labels = weaker.labels;
     }
 }
 
 impl std::fmt::Display for RunFlags {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let flags = (self.runtime.iter().map(|runtime| format!("--runtime {runtime}")))
-            .chain(self.shared_memory.map(|size| format!("--shm-size {size}")))
-            .chain(self.without_selinux_label.then(|| "--security-opt label=disable".to_owned()))
-            .chain(self.name_servers.iter().map(|server| format!("--dns {server}")))
-            .chain(self.labels.iter().map(|(name, value)| format!("--label {name}={value}")));
-        f.write_str(&flags.collect::<Vec<_>>().join(" "))
+        let mut flags = Vec::new();
+        if let Some(runtime) = &self.runtime {
+            flags.push(format!("--runtime {runtime}"));
+        }
+        if let Some(size) = self.shared_memory {
+            flags.push(format!("--shm-size {size}"));
+        }
+        if self.without_selinux_label {
+            flags.push("--security-opt label=disable".to_owned());
+        }
+        flags.extend(self.name_servers.iter().map(|server| format!("--dns {server}")));
+        flags.extend(self.labels.iter().map(|(name, value)| format!("--label {name}={value}")));
+        f.write_str(&flags.join(" "))
     }
 }

@@ -1,4 +1,4 @@
-//! Who is asking: the caller's variables and identity, read once.
+//! The caller's variables and identity, read once.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -24,7 +24,7 @@ pub struct Host {
     pub attributes: ProcessAttributes,
 }
 
-/// Leaves the values out: they hold secrets.
+/// Leaves the variables out: they hold secrets.
 impl std::fmt::Debug for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Host").field("uid", &self.uid).field("gid", &self.gid).finish_non_exhaustive()
@@ -46,7 +46,7 @@ impl Host {
         Self { variables, uid, gid, groups: other_groups(), attributes: attributes::of_this_process() }
     }
 
-    /// Windows keeps each drive's current folder under a name that starts with `=`.
+    /// Drops names that start with `=`, under which Windows keeps each drive's current folder.
     pub(super) fn variables_of(given: impl Iterator<Item = (OsString, OsString)>) -> BTreeMap<OsString, OsString> {
         let named = given.filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"="));
         named.map(|(name, value)| (SYSTEM.variable(&name).into_owned(), value)).collect()
@@ -77,14 +77,14 @@ impl Host {
 
     pub(crate) fn state_folder(&self) -> PathBuf {
         let in_home = || self.home().filter(|home| home.is_dir()).map(|home| home.join(".local/state"));
-        let on_windows = || self.path("LOCALAPPDATA").filter(|_| SYSTEM.is_windows());
+        let on_windows = || if SYSTEM.is_windows() { self.path("LOCALAPPDATA") } else { None };
         match self.path("XDG_STATE_HOME").or_else(on_windows).or_else(in_home) {
             Some(base) => base.join("cofferdam"),
             None => PathBuf::from(format!("/tmp/cofferdam-{}", self.uid)),
         }
     }
 
-    /// Beside the state folder, of which no part can be granted.
+    /// The folder of the agents' homes. It is beside the state folder, since no part of that can be granted.
     pub fn agents_homes(&self) -> PathBuf {
         let mut name = self.state_folder().into_os_string();
         name.push("-agents");
@@ -109,14 +109,12 @@ impl Host {
     }
 
     /// A program to run on the host: the first on `PATH` that no sandbox could have written, and that is not
-    /// in the project. It is an error if there are only others.
+    /// in the project. Finding only such unsafe copies is an error.
     pub fn program(&self, name: &str, workspace: Option<&Path>) -> Result<Option<PathBuf>> {
         let mut passed_over = None;
         for file in self.search_path().filter_map(|folder| permissions::program_in(&folder, name)) {
             let real = file.real().on("look at", &file)?;
-            if workspace
-                .is_some_and(|root| root.parent().is_some() && (file.starts_with(root) || real.starts_with(root)))
-            {
+            if is_in_project(&file, workspace) || is_in_project(&real, workspace) {
                 tracing::debug!(file = %file.display(), "passed over a program in the project");
                 continue;
             }
@@ -146,8 +144,7 @@ impl Host {
     pub fn helper(&self, program: &Path, workspace: Option<&Path>) -> std::process::Command {
         let places = self.writable_places();
         let is_safe = |folder: &PathBuf| {
-            let is_in_project = workspace.is_some_and(|root| root.parent().is_some() && folder.starts_with(root));
-            !is_in_project && places.could_have_changed_in(folder).is_ok_and(|could| !could)
+            !is_in_project(folder, workspace) && matches!(places.could_have_changed_in(folder), Ok(false))
         };
         // An empty list would mean the current folder.
         let safe = std::env::join_paths(self.search_path().filter(is_safe)).ok().filter(|list| !list.is_empty());
@@ -162,4 +159,9 @@ impl Host {
         command.env_clear().envs(&self.variables).current_dir("/");
         command
     }
+}
+
+/// A workspace of `/` does not count, since it holds every program.
+fn is_in_project(path: &Path, workspace: Option<&Path>) -> bool {
+    workspace.is_some_and(|root| root.parent().is_some() && path.starts_with(root))
 }

@@ -24,10 +24,10 @@ pub struct Layer {
     /// The script's text.
     pub bashrc: Option<Sourced<String>>,
     pub proxy_command: Option<Sourced<String>>,
-    /// The selections of a provider that open the network, should they be the one that holds.
+    /// The origins of the provider choices that open the network. One counts only if its choice wins.
     pub(super) open_by_default: Vec<Origin>,
     pub mode: Option<Sourced<Mode>>,
-    /// Named by options and keys.
+    /// The rule files and folders that options and keys name.
     pub policy_paths: Vec<Sourced<RulePath>>,
     /// Every rule file, named or found. Only resolved settings have these.
     pub policy_files: Vec<RuleFile>,
@@ -48,7 +48,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// `is_lasting` says whether it is for a live session, or an agent.
+    /// Whether to record what commands change. `is_lasting` is true for a live session and for an agent.
     pub fn tracks(&self, is_lasting: bool) -> bool {
         self.track.as_ref().map_or(is_lasting || self.tracks_by_default, |given| given.value)
     }
@@ -63,7 +63,7 @@ impl Layer {
         self.cache_limit.as_ref().map_or(DEFAULT_CACHE_LIMIT, |given| given.value.bytes())
     }
 
-    /// Takes from a weaker source what this one leaves unsaid. Lists add up.
+    /// Fills the unset values from a weaker source, and joins the lists of both.
     pub fn fill_from(&mut self, weaker: Self) {
         fill(&mut self.provider, weaker.provider);
         fill(&mut self.image, weaker.image);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Sourced;
 use super::origin::fill;
 
-/// The bound on processes where none was asked for, and one can be had.
+/// The limit on processes if none was asked for, and the provider can enforce one.
 pub const DEFAULT_PIDS: u32 = 4096;
 
 /// The limits that were asked for. Each is enforced or refused, never ignored.
@@ -56,13 +56,14 @@ impl FromStr for Memory {
 
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.trim().to_ascii_lowercase();
-        let (number, unit) =
-            lower.split_at(lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len()));
+        let number_end = lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len());
+        let (number, unit) = lower.split_at(number_end);
         let unit = unit.trim_start();
         let unit = unit.strip_suffix("ib").or(unit.strip_suffix(['b', 'i'])).unwrap_or(unit);
-        match number.parse::<f64>().ok().zip(Self::UNITS.iter().find(|(name, _)| *name == unit)) {
-            Some((number, &(_, size))) => Self::from_bytes((number * size as f64) as u64),
-            None => Err(Error::invalid(
+        let unit = Self::UNITS.iter().find(|(name, _)| *name == unit);
+        match (number.parse::<f64>(), unit) {
+            (Ok(number), Some(&(_, size))) => Self::from_bytes((number * size as f64) as u64),
+            _ => Err(Error::invalid(
                 format_args!("{text:?} is not a size"),
                 "write a number and a unit, as in 512m or 2g",
             )),
@@ -102,8 +103,9 @@ impl FromStr for Cpus {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let unreadable = |_| Error::invalid(format_args!("{text:?} is not a number of processors"), "write 2, or 0.5");
-        Self::new(text.trim().parse().map_err(unreadable)?)
+        let not_a_number =
+            |_| Error::invalid(format_args!("{text:?} is not a number of processors"), "write 2, or 0.5");
+        Self::new(text.trim().parse().map_err(not_a_number)?)
     }
 }
 

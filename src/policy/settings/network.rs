@@ -21,7 +21,7 @@ pub struct Connections {
 }
 
 impl super::Host {
-    /// `name` is in lower case, which is the spelling that wins.
+    /// Reads a proxy variable. Give `name` in lower case: that spelling wins over the upper-case one.
     pub fn proxy_variable(&self, name: &str) -> Option<String> {
         self.text(name).or_else(|| self.text(&name.to_uppercase()))
     }
@@ -38,7 +38,7 @@ impl Connections {
 
     pub(super) fn is_part_of(&self, whole: &Self) -> bool {
         fn within<T: PartialEq>(part: &[Sourced<T>], whole: &[Sourced<T>]) -> bool {
-            part.iter().all(|item| whole.iter().any(|held| held.value == item.value))
+            part.iter().all(|item| whole.iter().any(|other| other.value == item.value))
         }
         within(&self.allowed, &whole.allowed)
             && within(&self.denied, &whole.denied)
@@ -48,7 +48,7 @@ impl Connections {
     }
 }
 
-/// A host in its one canonical spelling. It is parsed once, and only this is judged and dialled.
+/// A host in its one canonical spelling. It is parsed once, so the name that is checked is the name that is dialled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum HostName {
     /// Lower-case ASCII, without a final dot.
@@ -61,7 +61,10 @@ impl HostName {
         if let Some(address) = parse_address(text) {
             return Some(Self::Address(address));
         }
-        let name = idna::domain_to_ascii(Some(text).filter(|text| text.len() <= 1024)?).ok()?;
+        if text.len() > 1024 {
+            return None;
+        }
+        let name = idna::domain_to_ascii(text).ok()?;
         let name = name.strip_suffix('.').unwrap_or(&name);
         let is_label = |label: &str| {
             (1..=63).contains(&label.len()) && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
@@ -69,7 +72,10 @@ impl HostName {
         // A resolver would read `0x7f.1` or `2130706433` as an address.
         let last = name.rsplit('.').next()?;
         let is_number = last.bytes().all(|byte| byte.is_ascii_digit()) || last.starts_with("0x");
-        (name.len() <= 253 && name.split('.').all(is_label) && !is_number).then(|| Self::Name(name.to_owned()))
+        if name.len() > 253 || !name.split('.').all(is_label) || is_number {
+            return None;
+        }
+        Some(Self::Name(name.to_owned()))
     }
 
     /// Reads `HOST` or `HOST:PORT`.
@@ -88,7 +94,11 @@ fn parse_address(text: &str) -> Option<IpAddr> {
 }
 
 fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
-    match text.rsplit_once(':').filter(|_| parse_address(text).is_none()) {
+    // The colons of an IPv6 address do not start a port.
+    if parse_address(text).is_some() {
+        return Some((text, None));
+    }
+    match text.rsplit_once(':') {
         Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => {
             Some((host, Some(port.parse::<NonZeroU16>().ok()?.get())))
         }
@@ -125,7 +135,7 @@ pub enum Hosts {
 }
 
 impl Domain {
-    /// By whole labels, and whatever the port.
+    /// Whether the entry matches `host`, by whole labels. The port is ignored.
     #[doc(hidden)]
     pub fn covers(&self, host: &HostName) -> bool {
         match (&self.hosts, host) {
@@ -159,28 +169,26 @@ impl FromStr for Domain {
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
         let invalid = |remedy: &dyn Display| Error::invalid(format_args!("{text:?} is not a domain entry"), remedy);
-        let usual =
+        let malformed =
             || invalid(&"write a name such as example.com or *.example.com, or an IP address, with :PORT if you like");
-        let bare =
-            text.split_once("://").map_or(text, |(_, rest)| rest).split(['/', '?', '#']).next().unwrap_or_default();
-        let bare = bare.rsplit('@').next().unwrap_or_default();
+        let bare = strip_url_parts(text);
         if bare != text {
             let is_range = parse_address(bare).is_some() && !text.contains("://");
             return Err(if is_range || bare.parse::<Self>().is_err() {
-                usual()
+                malformed()
             } else {
                 invalid(&format_args!("write just {bare}"))
             });
         }
-        let (host, port) = split_port(text).ok_or_else(usual)?;
+        let (host, port) = split_port(text).ok_or_else(malformed)?;
         let hosts = match host.strip_prefix("*.").map(HostName::parse) {
             _ if host == "*" => Hosts::All,
             Some(Some(HostName::Name(parent))) if parent.contains('.') => Hosts::Below(parent),
             Some(Some(HostName::Name(_))) => {
                 return Err(invalid(&"name the domain below the top level, as in *.example.com"));
             }
-            Some(_) => return Err(usual()),
-            None => match HostName::parse(host).ok_or_else(usual)? {
+            Some(_) => return Err(malformed()),
+            None => match HostName::parse(host).ok_or_else(malformed)? {
                 HostName::Name(name) if !name.contains('.') && name != "localhost" => {
                     return Err(invalid(&format_args!("write the whole name, as in {name}.example.com")));
                 }
@@ -191,6 +199,13 @@ impl FromStr for Domain {
     }
 }
 
+/// The host and port of a URL. Text that is no URL comes back whole.
+fn strip_url_parts(text: &str) -> &str {
+    let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();
+    authority.rsplit('@').next().unwrap_or_default()
+}
+
 impl Display for Domain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.hosts {
@@ -198,7 +213,10 @@ impl Display for Domain {
             Hosts::One(host) => host.fmt(f)?,
             Hosts::Below(parent) => write!(f, "*.{parent}")?,
         }
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 
@@ -215,14 +233,16 @@ impl FromStr for HostAlias {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.trim().split_once([':', '=']).map(|(name, address)| (HostName::parse(name), parse_address(address)))
+        if let Some((name, address)) = text.trim().split_once([':', '='])
+            && let Some(HostName::Name(name)) = HostName::parse(name)
+            && let Some(address) = parse_address(address)
         {
-            Some((Some(HostName::Name(name)), Some(address))) => Ok(Self { name, address }),
-            _ => Err(Error::invalid(
-                format_args!("{text:?} is not a name with an address"),
-                "write NAME:IP, as in db.test:10.0.0.5",
-            )),
+            return Ok(Self { name, address });
         }
+        Err(Error::invalid(
+            format_args!("{text:?} is not a name with an address"),
+            "write NAME:IP, as in db.test:10.0.0.5",
+        ))
     }
 }
 

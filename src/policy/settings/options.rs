@@ -58,10 +58,9 @@ pub(super) enum Sources {
 impl GlobalSandboxOptions {
     /// Options for the project at this absolute path, with the default boundary.
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
-        let (host, workspace) = (Host::current(), workspace.into());
         Self {
-            host,
-            workspace,
+            host: Host::current(),
+            workspace: workspace.into(),
             given: Layer::default(),
             sources: Sources::OptionsOnly,
             settings_file: None,
@@ -77,7 +76,6 @@ impl GlobalSandboxOptions {
     pub fn in_current_folder() -> Result<Self> {
         let real = std::env::current_dir().and_then(|here| here.real()).on("find", Path::new("the current folder"))?;
         let mut options = Self::new(&real);
-        // The shell knows by which name the user came here.
         let is_here = |path: &PathBuf| path.real().is_ok_and(|path| path == real);
         if real.parent().is_none() || options.host.home().as_ref().is_some_and(is_here) {
             return Err(Error::invalid(
@@ -85,7 +83,10 @@ impl GlobalSandboxOptions {
                 "change to a project's folder, or name this one with -C if you mean it",
             ));
         }
-        options.workspace = options.host.path("PWD").filter(is_here).unwrap_or(options.workspace);
+        // `PWD` keeps the name by which the user came here, which may go through a link.
+        if let Some(name) = options.host.path("PWD").filter(is_here) {
+            options.workspace = name;
+        }
         Ok(options.within_repository())
     }
 
@@ -113,7 +114,7 @@ impl GlobalSandboxOptions {
         self
     }
 
-    /// Has this path cross between the project and its copy although git ignores it. A relative one starts at the project.
+    /// Syncs this path between the project and its copy although git ignores it. A relative path starts at the project.
     pub fn fetch(mut self, path: impl AsRef<Path>) -> Self {
         self.given.remote.fetch.push(Sourced::option("--fetch", super::Fetched(self.workspace.join(path))));
         self
@@ -145,13 +146,14 @@ impl GlobalSandboxOptions {
         self
     }
 
-    /// Records, unless [`track`](Self::track) or a settings file says not to.
+    /// Records what commands change, unless [`track`](Self::track) or a settings file says not to.
     pub fn track_by_default(mut self) -> Self {
         self.given.tracks_by_default = true;
         self
     }
 
-    /// Also reads the user's variables and settings files, and the project's, as the command does. What is set here still wins.
+    /// Also reads the user's variables and settings files, and the project's, as `cofferdam` does.
+    /// What is set here still wins.
     pub fn with_settings(self) -> Self {
         Self { sources: Sources::Everywhere, ..self }
     }
@@ -173,7 +175,7 @@ impl GlobalSandboxOptions {
         self
     }
 
-    /// Without what only this call says.
+    /// A copy without this call's own flags and settings file.
     #[doc(hidden)]
     pub fn bare(&self) -> Self {
         Self { given: Layer::default(), settings_file: None, switched_on: false, ..self.clone() }

@@ -39,6 +39,9 @@ impl<T> Sourced<T> {
     }
 }
 
+/// Sets `stronger` to `weaker`, unless it has a value already.
 pub(super) fn fill<T>(stronger: &mut Option<T>, weaker: Option<T>) {
-    *stronger = stronger.take().or(weaker);
+    if stronger.is_none() {
+        *stronger = weaker;
+    }
 }

@@ -33,7 +33,7 @@ pub struct ExecutionPolicy {
     pub network: Option<Sourced<Network>>,
     #[doc(hidden)]
     pub connections: Connections,
-    /// Later ones win.
+    /// Later rules win.
     #[doc(hidden)]
     pub env: Vec<Sourced<EnvRule>>,
     #[doc(hidden)]
@@ -46,7 +46,7 @@ pub struct ExecutionPolicy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SshAgent {
     Off,
-    /// With its socket, once the caller's variables have been read and if they name one.
+    /// Holds the agent's socket, once the caller's variables have been read and if they name one.
     On(#[serde(with = "os_path")] Option<PathBuf>),
 }
 
@@ -87,8 +87,14 @@ impl PathRule {
 
 impl std::fmt::Display for PathRule {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}", self.glob.as_ref().map_or_else(|| self.path.clone(), |glob| self.path.join(glob)).display())?;
-        self.also_at.as_ref().map_or(Ok(()), |name| write!(f, " as {}", name.display()))
+        match &self.glob {
+            Some(glob) => write!(f, "{}", self.path.join(glob).display())?,
+            None => write!(f, "{}", self.path.display())?,
+        }
+        if let Some(name) = &self.also_at {
+            write!(f, " as {}", name.display())?;
+        }
+        Ok(())
     }
 }
 
@@ -214,7 +220,8 @@ impl ExecutionPolicy {
     }
 
     fn with_path(mut self, effect: PathEffect, path: PathBuf, glob: Option<&str>, flag: &str) -> Self {
-        let (glob, origin) = (glob.map(str::to_owned), Origin::Option(flag.to_owned()));
+        let glob = glob.map(str::to_owned);
+        let origin = Origin::Option(flag.to_owned());
         self.paths.push(PathRule { glob, origin, ..PathRule::new(effect, path) });
         self
     }
@@ -230,17 +237,17 @@ impl ExecutionPolicy {
         fill(&mut self.read_only, weaker.read_only);
         fill(&mut self.gitignored, weaker.gitignored);
         fill(&mut self.env_files, weaker.env_files);
-        let is_off = weaker.network.as_ref().is_some_and(|given| given.value == Network::None);
-        match (self.stated_network(), self.secrets.is_empty() || !is_off) {
-            (Some(_), _) => {}
-            (None, true) => self.network = weaker.network,
-            // A network that was off opens to the secrets' hosts, and is not left for a weaker source to choose.
-            (None, false) => {
+        if self.stated_network().is_none() {
+            let is_weaker_off = weaker.network.as_ref().is_some_and(|given| given.value == Network::None);
+            if is_weaker_off && !self.secrets.is_empty() {
+                // A network that was off opens to the secrets' hosts, and is not left for a weaker source to choose.
                 self.network = self.chosen_network();
                 weaker.connections.allowed.clear();
+            } else {
+                self.network = weaker.network;
             }
         }
-        // Or its limits would mean nothing.
+        // Drop a weaker route for the same secret and host, or the stronger route's limits would mean nothing.
         weaker.secrets.retain(|route| !self.secrets.iter().any(|own| own.value.replaces(&route.value)));
         self.secrets.extend(weaker.secrets);
         fill(&mut self.ssh_agent, weaker.ssh_agent);
@@ -251,10 +258,14 @@ impl ExecutionPolicy {
     /// The policy of one command in a session that has the policy `session`.
     #[doc(hidden)]
     pub fn over(&self, session: &Self) -> Self {
-        let (mut combined, mut session) = (self.clone(), session.clone());
+        let mut combined = self.clone();
+        let mut session = session.clone();
         if self.is_read_only() && !session.is_read_only() {
-            let writable = session.paths.iter_mut().filter(|rule| rule.effect == PathEffect::AllowWrite);
-            writable.for_each(|rule| rule.effect = PathEffect::AllowRead);
+            for rule in &mut session.paths {
+                if rule.effect == PathEffect::AllowWrite {
+                    rule.effect = PathEffect::AllowRead;
+                }
+            }
         }
         combined.fill_from(session);
         combined
@@ -265,7 +276,7 @@ impl ExecutionPolicy {
     pub fn beside(&self, session: &Self) -> Self {
         let mut combined = self.over(session);
         let taken = &session.connections.published;
-        combined.connections.published.retain(|port| taken.iter().all(|held| held.value != port.value));
+        combined.connections.published.retain(|port| taken.iter().all(|it| it.value != port.value));
         combined
     }
 
@@ -283,7 +294,7 @@ impl ExecutionPolicy {
     }
 
     /// Any allowed domain chooses the allowlist, unless the same source or a stronger one says otherwise.
-    fn stated_network(&self) -> Option<Sourced<Network>> {
+    pub(super) fn stated_network(&self) -> Option<Sourced<Network>> {
         let implied = self.connections.allowed.first().map(|domain| domain.origin.clone());
         self.network.clone().or(implied.map(|origin| Sourced { value: Network::Allowlist, origin }))
     }
@@ -296,7 +307,7 @@ impl ExecutionPolicy {
         self.stated_network().or_else(implied)
     }
 
-    /// With the hosts of its secrets among the allowed ones.
+    /// The connections, with the secrets' hosts added to the allowed domains.
     #[doc(hidden)]
     pub fn all_connections(&self) -> Connections {
         let mut all = self.connections.clone();
@@ -310,35 +321,24 @@ impl ExecutionPolicy {
         self.ssh_agent.as_ref().filter(|given| given.value != SshAgent::Off)
     }
 
-    /// Whether `other` lets commands use every secret and key that this does.
-    fn has_credentials_of(&self, other: &Self) -> bool {
-        self.secrets.iter().all(|route| other.secrets.iter().any(|held| held.value == route.value))
-            && self
-                .used_ssh_agent()
-                .is_none_or(|given| other.used_ssh_agent().is_some_and(|held| held.value == given.value))
-    }
-
     #[doc(hidden)]
     pub fn effective_network(&self) -> Network {
         self.chosen_network().map_or(Network::None, |given| given.value)
     }
 
-    /// Refuses what the types could not.
+    /// Checks the limits that the types cannot enforce.
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         if self.secrets.len() > MAX_SECRETS {
             return Err(Error::invalid(format_args!("there are over {MAX_SECRETS} secrets"), "name fewer"));
         }
-        self.connections.allowed.iter().try_for_each(|domain| domain.value.check_allowable())
+        for domain in &self.connections.allowed {
+            domain.value.check_allowable()?;
+        }
+        Ok(())
     }
 
-    /// Whether `session` already says everything that this does.
-    #[doc(hidden)]
-    pub fn is_part_of(&self, session: &Self) -> bool {
-        self.fits_in(session) && self.env.iter().all(|rule| session.env.iter().any(|held| held.value == rule.value))
-    }
-
-    /// Gives passed variables the values that they have for `host`, whoever calls later.
+    /// Fixes passed variables to the values that they have for `host`, so that a later caller's values are not used.
     pub(super) fn pin_variables(&mut self, host: &Host) {
         self.pin_credentials(host);
         for rule in &mut self.env {
@@ -350,69 +350,18 @@ impl ExecutionPolicy {
         }
     }
 
-    /// The same for its secrets and its ssh agent.
+    /// Fixes the secrets and the ssh agent's socket to the values that they have for `host`.
     #[doc(hidden)]
     pub fn pin_credentials(&mut self, host: &Host) {
-        self.secrets.iter_mut().for_each(|route| route.value.pin(host));
+        for route in &mut self.secrets {
+            route.value.pin(host);
+        }
         if let Some(Sourced { value: SshAgent::On(socket @ None), .. }) = &mut self.ssh_agent {
             *socket = host.path("SSH_AUTH_SOCK");
         }
     }
 
-    /// Whether a command with this policy can run in the sandbox of a session that has `session`.
-    #[doc(hidden)]
-    pub fn fits_in(&self, session: &Self) -> bool {
-        (!self.is_read_only() || session.is_read_only())
-            && (!self.forbids_gitignored() || session.forbids_gitignored())
-            && self.env_files.as_ref().is_none_or(|given| given.value == session.env_file_treatment())
-            && self.has_network_of(session)
-            && self.paths.iter().all(|rule| session.has_path_rule(rule))
-    }
-
-    /// Whether a command with this policy asks for no other connections than its session has.
-    #[doc(hidden)]
-    pub fn has_network_of(&self, session: &Self) -> bool {
-        self.stated_network().is_none_or(|given| given.value == session.effective_network())
-            && self.has_credentials_of(session)
-            && self.connections.is_part_of(&session.connections)
-    }
-
-    fn has_path_rule(&self, rule: &PathRule) -> bool {
-        self.paths.iter().any(|held| *held == PathRule { origin: held.origin.clone(), ..rule.clone() })
-    }
-
-    /// Whether this keeps commands from reading or reaching something that `earlier` let them, or takes back a grant.
-    #[doc(hidden)]
-    pub fn takes_from(&self, earlier: &Self) -> bool {
-        let (was, is) = (&earlier.connections, &self.connections);
-        let (network, denied) = (earlier.effective_network(), Connections { denied: is.denied.clone(), ..was.clone() });
-        let is_wider_network = network == self.effective_network()
-            || network == Network::None
-            || (network == Network::Allowlist && self.effective_network() == Network::Open);
-        !is_wider_network
-            || !earlier.has_credentials_of(self)
-            || !denied.is_part_of(&Connections { denied: was.denied.clone(), ..is.clone() })
-            || (self.is_read_only() && !earlier.is_read_only())
-            || (self.forbids_gitignored() && !earlier.forbids_gitignored())
-            || (self.env_file_treatment(), earlier.env_file_treatment()) == (EnvFiles::Forbidden, EnvFiles::Masked)
-            || earlier.paths.iter().any(|rule| rule.effect.is_grant() && !self.has_path_rule(rule))
-            || self.paths.iter().any(|rule| rule.effect == PathEffect::Forbid && !earlier.has_path_rule(rule))
-    }
-
-    /// Whether this keeps commands from reading or writing some path that `other` lets them.
-    #[doc(hidden)]
-    pub fn denies_more_than(&self, other: &Self) -> bool {
-        let same_network =
-            Self { network: other.network.clone(), connections: other.connections.clone(), ..self.clone() };
-        same_network.takes_from(other) || self.protects_more_than(other)
-    }
-
-    #[doc(hidden)]
-    pub fn protects_more_than(&self, earlier: &Self) -> bool {
-        self.paths.iter().any(|rule| rule.effect == PathEffect::Protect && !earlier.has_path_rule(rule))
-    }
-
-    /// With more allowed domains. A network that was off opens to those alone.
+    /// Adds allowed domains. A network that was off opens to those alone.
     #[doc(hidden)]
     pub fn allowing(mut self, domains: &[Sourced<Domain>]) -> Self {
         if !domains.is_empty() && self.network.take_if(|given| given.value == Network::None).is_some() {

@@ -14,11 +14,11 @@ pub struct Remote {
     pub fetch: Vec<Sourced<Fetched>>,
     pub kube_context: Option<Sourced<String>>,
     pub kube_namespace: Option<Sourced<String>>,
-    /// As YAML or JSON.
+    /// The template's text, as YAML or JSON.
     pub pod_template: Option<Sourced<String>>,
 }
 
-/// A path that crosses although git ignores it.
+/// A path that is synced between the project and its copy although git ignores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fetched(#[serde(with = "os_path")] pub PathBuf);
 
@@ -29,7 +29,7 @@ impl std::fmt::Display for Fetched {
 }
 
 impl Remote {
-    /// What has asked for a copy, if anything has.
+    /// The setting that asks for a copy of the project, if there is one.
     pub fn asked_sync(&self) -> Option<&Sourced<bool>> {
         self.sync.as_ref().filter(|given| given.value)
     }

@@ -32,7 +32,7 @@ pub struct Settings {
     pub trust: Trust,
     /// Every file that was looked for, as it was just before it was read.
     pub files: Vec<(PathBuf, Option<Stamp>)>,
-    /// Those of them that say anything to us.
+    /// The files that hold at least one setting for Cofferdam.
     pub(crate) files_with_entries: Vec<PathBuf>,
 }
 
@@ -43,19 +43,21 @@ impl Settings {
 
     /// The line of a project's file that has led to an engine, if nobody has approved it.
     pub fn unapproved_choice(&self) -> Option<&Origin> {
-        let (provider, image) = (self.values.provider.as_ref(), self.values.image.as_ref());
-        let chooser = provider.filter(|it| it.value != ProviderChoice::Auto).map(|it| &it.origin);
-        chooser.or(image.map(|it| &it.origin)).filter(|origin| {
-            let is_in_project =
-                matches!(origin, Origin::File(file) | Origin::Line(file, _) if file.starts_with(&self.top));
-            is_in_project && self.trust != Trust::Trusted && self.host.home().as_ref() != Some(&self.top)
-        })
+        let origin = match &self.values.provider {
+            Some(provider) if provider.value != ProviderChoice::Auto => &provider.origin,
+            _ => &self.values.image.as_ref()?.origin,
+        };
+        let is_in_project = matches!(origin, Origin::File(file) | Origin::Line(file, _) if file.starts_with(&self.top));
+        let is_unapproved =
+            is_in_project && self.trust != Trust::Trusted && self.host.home().as_ref() != Some(&self.top);
+        is_unapproved.then_some(origin)
     }
 
     pub fn is_stale(&self) -> bool {
         self.files.iter().any(|(file, stamp)| Stamp::of(file) != *stamp)
     }
 
+    /// Notes the file's present state, so that [`Self::is_stale`] sees a later change.
     pub(super) fn watch(&mut self, file: &Path) {
         self.files.push((file.to_owned(), Stamp::of(file)));
     }

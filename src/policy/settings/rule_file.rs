@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Origin, Sourced};
 
-/// Whose rules they are. The greater outranks the lesser at any priority.
+/// Who owns a rule file. The rules of a higher tier outrank those of a lower one at any priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Tier {
     /// In the administrator's folder, but others could have written it. Its text is not read.
@@ -26,7 +26,7 @@ pub struct RuleFile {
     pub path: PathBuf,
     pub text: String,
     pub(crate) tier: Tier,
-    /// What named it.
+    /// The flag or key that named the file.
     pub origin: Origin,
 }
 

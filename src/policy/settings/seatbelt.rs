@@ -21,7 +21,7 @@ pub enum Profile {
     Custom(Custom),
 }
 
-/// The most that a built-in name lets out. It never adds to the boundary's network.
+/// The most network traffic that a built-in profile allows. It never adds to the boundary's network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traffic {
     Open,
@@ -43,24 +43,33 @@ pub enum Author {
     Project,
 }
 
-/// `workspace` has its links resolved.
+/// The profile that the variable chooses, if it is set. `workspace` must have its links resolved.
 pub fn read(host: &Host, workspace: &Path, trust: Trust) -> Result<Option<Profile>> {
     let Some(name) = host.text(VARIABLE) else { return Ok(None) };
     if let Some(traffic) = built_in(&name) {
         return Ok(Some(Profile::BuiltIn(traffic)));
     }
-    let custom = find(host, workspace, &name).and_then(|(file, author)| match author {
-        Author::Project if trust != Trust::Trusted => Err(Error::invalid(
+    let custom = read_custom(host, workspace, &name, trust).map_err(|error| error.at(VARIABLE))?;
+    Ok(Some(Profile::Custom(custom)))
+}
+
+fn read_custom(host: &Host, workspace: &Path, name: &str, trust: Trust) -> Result<Custom> {
+    let (file, author) = find(host, workspace, name)?;
+    if author == Author::Project && trust != Trust::Trusted {
+        return Err(Error::invalid(
             format_args!("{} comes from a project that is not trusted", file.display()),
             "read it, then run `cofferdam trust`; or use a built-in profile",
-        )),
-        _ => Ok(Custom { text: load(&file)?, file, author }),
-    });
-    custom.map(|custom| Some(Profile::Custom(custom))).map_err(|error| error.at(VARIABLE))
+        ));
+    }
+    Ok(Custom { text: load(&file)?, file, author })
 }
 
 fn built_in(name: &str) -> Option<Traffic> {
-    match name.split_once('-').filter(|(files, _)| ["permissive", "restrictive", "strict"].contains(files))?.1 {
+    let (file_access, traffic) = name.split_once('-')?;
+    if !["permissive", "restrictive", "strict"].contains(&file_access) {
+        return None;
+    }
+    match traffic {
         "open" => Some(Traffic::Open),
         "proxied" => Some(Traffic::Proxied),
         "closed" => Some(Traffic::Closed),
@@ -80,8 +89,8 @@ fn file_name(name: &str) -> Result<String> {
 
 fn find(host: &Host, workspace: &Path, name: &str) -> Result<(PathBuf, Author)> {
     let file_name = file_name(name)?;
-    let users = host.home().map(|home| home.join(".gemini"));
-    let folders = [Some(workspace.join(".qwen")), users, Some(workspace.join(".gemini"))];
+    let user_folder = host.home().map(|home| home.join(".gemini"));
+    let folders = [Some(workspace.join(".qwen")), user_folder, Some(workspace.join(".gemini"))];
     let mut files = folders.into_iter().flatten().map(|folder| folder.join(&file_name));
     let file = files.find(|file| file.symlink_metadata().is_ok()).ok_or_else(|| {
         Error::invalid(

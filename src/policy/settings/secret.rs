@@ -2,9 +2,9 @@
 
 use cofferdam_base::error::{Error, Result};
 
-/// A shorter one could be guessed, and would be found all over ordinary replies.
-const SHORTEST: usize = 8;
-pub const LONGEST: usize = 8 << 10;
+/// A shorter secret could be guessed, and would be found all over ordinary replies.
+const MIN_BYTES: usize = 8;
+pub const MAX_BYTES: usize = 8 << 10;
 
 /// A token, for `SecretRoute::value`. It cannot be printed or serialised.
 ///
@@ -34,13 +34,13 @@ impl Secret {
         &self.0
     }
 
-    /// `what` names it for the error, which says nothing of the value.
+    /// `what` names the secret in the error, which never shows the value.
     #[doc(hidden)]
     pub fn check(&self, what: impl std::fmt::Display) -> Result<()> {
         let why = match self.0.len() {
             0 => "is empty",
-            1..SHORTEST => "is under 8 characters, which is too short to keep secret",
-            length if length > LONGEST => "is over the limit of 8 KiB",
+            1..MIN_BYTES => "is under 8 characters, which is too short to keep secret",
+            length if length > MAX_BYTES => "is over the limit of 8 KiB",
             _ if !self.0.iter().all(|byte| (b' '..=b'~').contains(byte)) => {
                 "cannot be a header: it must be one line of ASCII"
             }

@@ -11,17 +11,18 @@ use serde::{Deserialize, Serialize};
 use super::network::Hosts;
 use super::{Domain, Host, HostName, Secret};
 
-const HTTPS: u16 = 443;
-const READING: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
+const HTTPS_PORT: u16 = 443;
+const READ_ONLY_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 const MAX_ITEMS: usize = 64;
-const MAX_TEXT: usize = 2048;
-/// Their names belong to many customers, though the list of public suffixes has only names further down.
-const SHARED: [&str; 6] =
+const MAX_TEXT_BYTES: usize = 2048;
+/// Names below these domains belong to many customers, though the public suffix list has only deeper names.
+const MULTI_TENANT_DOMAINS: [&str; 6] =
     ["amazonaws.com", "azure.com", "windows.net", "googleusercontent.com", "aliyuncs.com", "oraclecloud.com"];
-/// They decide where a request goes or how it is read.
+/// These headers decide where a request goes or how it is read.
 const RESERVED_HEADERS: [&str; 8] =
     ["host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "accept-encoding", "expect"];
-const FORM: &str = "write NAME@HOST[:PORT][/PATH], and then any of ,read-only ,method=M ,path=/P ,header=H and ,user=U";
+const SYNTAX_REMEDY: &str =
+    "write NAME@HOST[:PORT][/PATH], and then any of ,read-only ,method=M ,path=/P ,header=H and ,user=U";
 
 /// Lets commands use a token with one host over HTTPS, without having it. They get a placeholder in the variable
 /// `NAME`, which the host replaces in their requests.
@@ -36,13 +37,13 @@ pub struct SecretRoute {
     pub domain: Domain,
     #[doc(hidden)]
     pub source: SecretSource,
-    /// In lower case. It may carry the placeholder, besides the usual ones.
+    /// A header, in lower case, that may carry the placeholder besides the usual headers.
     #[doc(hidden)]
     pub header: Option<String>,
-    /// For git, where an address names none.
+    /// The user name for git, where a URL has none.
     #[doc(hidden)]
     pub user: Option<String>,
-    /// Any, if these are empty.
+    /// An empty list allows any method. The same goes for `paths`.
     #[doc(hidden)]
     pub methods: Vec<String>,
     #[doc(hidden)]
@@ -57,7 +58,7 @@ pub enum SecretSource {
     Variable,
     File(#[serde(with = "os_path")] PathBuf),
     Command(String),
-    /// By a program, which does not outlast serialising.
+    /// A library caller gave the value, which is lost when the route is serialised.
     Given,
 }
 
@@ -80,50 +81,50 @@ impl SecretRoute {
 
     #[doc(hidden)]
     pub fn new(name: &str, host: &str) -> Result<Self> {
-        let is_name = name.len() <= MAX_TEXT && name.starts_with(|c: char| !c.is_ascii_digit());
+        let is_name = name.len() <= MAX_TEXT_BYTES && name.starts_with(|c: char| !c.is_ascii_digit());
         let is_token = name.split('_').any(|word| word.len() >= 24 && word.contains(|c: char| c.is_ascii_lowercase()));
-        // It may be a token that the user's shell has put in its place, so it is not quoted.
+        // The user's shell may have put the token in the name's place, so the error does not quote the name.
         if !is_name || is_token || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            return Err(Error::invalid("a secret needs the name of a variable, and not its value", FORM));
+            return Err(Error::invalid("a secret needs the name of a variable, and not its value", SYNTAX_REMEDY));
         }
         let domain: Domain = host.parse()?;
         match &domain.hosts {
             Hosts::One(_) => {}
             Hosts::Below(parent)
-                if owner_of(parent).is_some() && owner_of(&format!("a.{parent}")) == owner_of(parent) => {}
+                if registered_domain(parent).is_some()
+                    && registered_domain(&format!("a.{parent}")) == registered_domain(parent) => {}
             Hosts::Below(_) | Hosts::All => {
                 let message =
                     format_args!("the secret {name} cannot go to {domain}, which is more than one organisation's");
                 return Err(Error::invalid(message, "name the host, or a domain that is yours alone"));
             }
         }
-        let (header, user, methods, paths) = Default::default();
         Ok(Self {
             name: name.into(),
             domain,
             source: SecretSource::Variable,
-            header,
-            user,
-            methods,
-            paths,
+            header: None,
+            user: None,
+            methods: Vec::new(),
+            paths: Vec::new(),
             value: None,
         })
     }
 
-    /// One option, as in `method` and `GET`.
+    /// Sets one option, such as `method` to `GET`.
     #[doc(hidden)]
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let is_word = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        let (lower, upper) = (value.to_ascii_lowercase(), value.to_ascii_uppercase());
+        if value.len() > MAX_TEXT_BYTES || self.methods.len() + self.paths.len() > MAX_ITEMS {
+            return Err(Error::invalid(
+                "a secret is over the limit of 64 methods and paths, of 2 KiB each",
+                "name fewer",
+            ));
+        }
+        let lower = value.to_ascii_lowercase();
         match key {
-            _ if value.len() > MAX_TEXT || self.methods.len() + self.paths.len() > MAX_ITEMS => {
-                return Err(Error::invalid(
-                    "a secret is over the limit of 64 methods and paths, of 2 KiB each",
-                    "name fewer",
-                ));
-            }
-            "read-only" if value.is_empty() => self.methods.extend(READING.map(str::to_owned)),
-            "method" if is_word => self.methods.push(upper),
+            "read-only" if value.is_empty() => self.methods.extend(READ_ONLY_METHODS.map(str::to_owned)),
+            "method" if is_word => self.methods.push(value.to_ascii_uppercase()),
             "path" if is_path(value) => self.paths.push(value.to_owned()),
             "header" if is_word && !RESERVED_HEADERS.contains(&lower.as_str()) => self.header = Some(lower),
             "user" if !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@+".contains(c)) => {
@@ -135,12 +136,12 @@ impl SecretRoute {
                     "write /a/b, with * for one step, and no dots or query",
                 ));
             }
-            _ => return Err(Error::invalid(format_args!("a secret takes no {key} {value:?}"), FORM)),
+            _ => return Err(Error::invalid(format_args!("a secret takes no {key} {value:?}"), SYNTAX_REMEDY)),
         }
         Ok(())
     }
 
-    /// Gives it the value that its variable has for `host`, whoever calls later.
+    /// Fixes the value to what the variable holds for `host`, so that a later caller's value is not used.
     pub(super) fn pin(&mut self, host: &Host) {
         if self.source == SecretSource::Variable && self.value.is_none() {
             self.value = host.variable(&self.name).map(|value| Secret::new(value.as_encoded_bytes()));
@@ -149,21 +150,21 @@ impl SecretRoute {
 
     /// Whether `weaker` is the same secret for the same host.
     pub(super) fn replaces(&self, weaker: &Self) -> bool {
-        (&self.name, &self.domain.hosts, self.port()) == (&weaker.name, &weaker.domain.hosts, weaker.port())
+        self.name == weaker.name && self.domain.hosts == weaker.domain.hosts && self.port() == weaker.port()
     }
 
     #[doc(hidden)]
     pub fn port(&self) -> u16 {
-        self.domain.port.unwrap_or(HTTPS)
+        self.domain.port.unwrap_or(HTTPS_PORT)
     }
 
-    /// On any port.
+    /// Whether the secret may go to `host`. The port is ignored.
     #[doc(hidden)]
     pub fn covers(&self, host: &HostName) -> bool {
         match (&self.domain.hosts, host) {
-            // A name further down may be another's again.
+            // A deeper name may belong to another organisation.
             (Hosts::Below(parent), HostName::Name(name)) => {
-                self.domain.covers(host) && owner_of(name) == owner_of(parent)
+                self.domain.covers(host) && registered_domain(name) == registered_domain(parent)
             }
             _ => self.domain.covers(host),
         }
@@ -184,7 +185,7 @@ impl SecretRoute {
         format!("let commands send {source} to {}{}{header}", self.domain, self.limits())
     }
 
-    /// Empty, or a clause that starts with a comma.
+    /// The allowed methods and paths, as a clause that starts with a comma. Empty if all are allowed.
     #[doc(hidden)]
     pub fn limits(&self) -> String {
         let clause = |word: &str, items: &[String]| {
@@ -195,15 +196,19 @@ impl SecretRoute {
 }
 
 /// The domain that one organisation has registered.
-fn owner_of(name: &str) -> Option<String> {
-    psl::domain_str(name).filter(|_| !SHARED.contains(&name)).map(str::to_owned)
+fn registered_domain(name: &str) -> Option<String> {
+    if MULTI_TENANT_DOMAINS.contains(&name) {
+        return None;
+    }
+    psl::domain_str(name).map(str::to_owned)
 }
 
 fn is_path(text: &str) -> bool {
-    let is_step = |step: &str| !["", ".", ".."].contains(&step) && (step == "*" || !step.contains('*'));
-    let steps = text.strip_prefix('/').map(|rest| rest.strip_suffix('/').unwrap_or(rest));
+    let is_segment = |part: &str| !["", ".", ".."].contains(&part) && (part == "*" || !part.contains('*'));
+    let Some(rest) = text.strip_prefix('/') else { return false };
+    let segments = rest.strip_suffix('/').unwrap_or(rest);
     text.chars().all(|c| c.is_ascii_graphic() && !"?#\\,;'\"=".contains(c))
-        && steps.is_some_and(|it| it.is_empty() || it.split('/').all(is_step))
+        && (segments.is_empty() || segments.split('/').all(is_segment))
 }
 
 impl FromStr for SecretRoute {
@@ -214,21 +219,24 @@ impl FromStr for SecretRoute {
         let (name, place) = parts
             .next()
             .and_then(|it| it.split_once('@'))
-            .ok_or_else(|| Error::invalid("a secret needs a name and a host", FORM))?;
+            .ok_or_else(|| Error::invalid("a secret needs a name and a host", SYNTAX_REMEDY))?;
         if place.contains("://") {
-            return Err(Error::invalid("a secret goes over HTTPS alone, so its host takes no scheme", FORM));
+            return Err(Error::invalid("a secret goes over HTTPS alone, so its host takes no scheme", SYNTAX_REMEDY));
         }
         let (host, path) = place.split_at(place.find('/').unwrap_or(place.len()));
         let mut route = Self::new(name, host)?;
-        let options = parts.map(|part| part.split_once('=').unwrap_or((part, "")));
-        for (key, value) in Some(("path", path)).filter(|_| !path.is_empty()).into_iter().chain(options) {
+        if !path.is_empty() {
+            route.set("path", path)?;
+        }
+        for part in parts {
+            let (key, value) = part.split_once('=').unwrap_or((part, ""));
             route.set(key, value)?;
         }
         Ok(route)
     }
 }
 
-/// As it parses, without its source.
+/// The form that `from_str` reads. The source is left out.
 impl Display for SecretRoute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.name, self.domain)?;
@@ -238,7 +246,12 @@ impl Display for SecretRoute {
             ("header", self.header.as_slice()),
             ("user", self.user.as_slice()),
         ];
-        options.iter().try_for_each(|(key, values)| values.iter().try_for_each(|value| write!(f, ",{key}={value}")))
+        for (key, values) in options {
+            for value in values {
+                write!(f, ",{key}={value}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use cofferdam_base::error::{Error, Result};
 use cofferdam_os::names::SYSTEM;
 
-use super::dialect::{Author, Reading, dotenv, ours, qwen, read_text, srt};
+use super::dialect::{Author, SourceReader, dotenv, ours, qwen, read_text, srt};
 use super::directive::Directive;
 use super::tree::Node;
 use super::{Dockerfile, Host, Origin};
 
 /// The most that the kernel passes as one argument, which is how the script reaches the shell.
-const MAX_BASHRC: usize = 120 << 10;
+const MAX_BASHRC_BYTES: usize = 120 << 10;
 pub(super) const TOOL_FOLDERS: [&str; 3] = [".cofferdam", ".qwen", ".gemini"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,91 +45,114 @@ pub(super) fn of_project(workspace: &Path) -> Vec<Source> {
         (".gemini/settings.json", Format::Qwen),
         (".pi/sandbox.json", Format::Pi),
     ];
+    let source = |path, format| Source { path, format, author: Author::Project };
+    let mut sources = Vec::from(settings.map(|(name, format)| source(workspace.join(name), format)));
     let folders = TOOL_FOLDERS.map(|folder| workspace.join(folder));
-    let in_each = |name: &'static str, format| folders.clone().map(|folder| (folder.join(name), format));
-    let listed =
-        folders.iter().filter(|_| SYSTEM.is_macos()).flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten());
-    let mut profiles: Vec<_> =
-        listed.flatten().map(|entry| entry.path()).filter(|file| file.extension().is_some_and(|e| e == "sb")).collect();
+    for (name, format) in [("sandbox.Dockerfile", Format::Dockerfile), ("sandbox.bashrc", Format::Bashrc)] {
+        sources.extend(folders.iter().map(|folder| source(folder.join(name), format)));
+    }
+    if SYSTEM.is_macos() {
+        sources.extend(seatbelt_profiles(&folders).into_iter().map(|file| source(file, Format::SeatbeltProfile)));
+    }
+    sources
+}
+
+/// The `*.sb` files in `folders`, sorted. A folder that cannot be listed has none.
+fn seatbelt_profiles(folders: &[PathBuf]) -> Vec<PathBuf> {
+    let mut profiles = Vec::new();
+    for folder in folders {
+        let Ok(entries) = std::fs::read_dir(folder) else { continue };
+        let files = entries.flatten().map(|entry| entry.path());
+        profiles.extend(files.filter(|file| file.extension().is_some_and(|extension| extension == "sb")));
+    }
     profiles.sort();
-    (settings.into_iter().map(|(name, format)| (workspace.join(name), format)))
-        .chain(in_each("sandbox.Dockerfile", Format::Dockerfile))
-        .chain(in_each("sandbox.bashrc", Format::Bashrc))
-        .chain(profiles.into_iter().map(|file| (file, Format::SeatbeltProfile)))
-        .map(|(path, format)| Source { path, format, author: Author::Project })
-        .collect()
+    profiles
 }
 
 pub(super) fn of_user(host: &Host) -> Vec<Source> {
-    let (home, qwen, gemini) = (host.home(), host.path_or_home("QWEN_HOME", ".qwen"), host.gemini_folder());
+    let home = host.home();
+    let qwen = host.path_or_home("QWEN_HOME", ".qwen");
+    let gemini = host.gemini_folder();
     let pi = host.path_or_home("PI_CODING_AGENT_DIR", ".pi/agent");
-    let (to_us, elsewhere) = (Author::User, Author::UserElsewhere);
     let files = [
-        (&host.config_folder(), "config.toml", Format::Ours, to_us),
-        (&qwen, ".env", Format::Dotenv, elsewhere),
-        (&gemini, ".env", Format::Dotenv, elsewhere),
-        (&home, ".env", Format::Dotenv, to_us),
-        (&qwen, "settings.json", Format::Qwen, elsewhere),
-        (&gemini, "settings.json", Format::Qwen, elsewhere),
-        (&pi, "extensions/sandbox.json", Format::Pi, elsewhere),
-        (&pi, "sandbox.json", Format::Pi, elsewhere),
-        (&home, ".reeboot/config.json", Format::Reeboot, elsewhere),
+        (&host.config_folder(), "config.toml", Format::Ours, Author::User),
+        (&qwen, ".env", Format::Dotenv, Author::UserForOtherTool),
+        (&gemini, ".env", Format::Dotenv, Author::UserForOtherTool),
+        (&home, ".env", Format::Dotenv, Author::User),
+        (&qwen, "settings.json", Format::Qwen, Author::UserForOtherTool),
+        (&gemini, "settings.json", Format::Qwen, Author::UserForOtherTool),
+        (&pi, "extensions/sandbox.json", Format::Pi, Author::UserForOtherTool),
+        (&pi, "sandbox.json", Format::Pi, Author::UserForOtherTool),
+        (&home, ".reeboot/config.json", Format::Reeboot, Author::UserForOtherTool),
     ];
-    let source = |(folder, name, format, author): (&Option<PathBuf>, &str, _, _)| {
-        Some(Source { path: folder.as_ref()?.join(name), format, author })
-    };
-    files.into_iter().filter_map(source).collect()
+    let mut sources = Vec::new();
+    for (folder, name, format, author) in files {
+        if let Some(folder) = folder {
+            sources.push(Source { path: folder.join(name), format, author });
+        }
+    }
+    sources
 }
 
 impl Source {
-    pub(super) fn read<'a>(&self, host: &'a Host, workspace: &'a Path) -> Result<Reading<'a>> {
-        let (path, mut reading) = (&self.path, Reading::new(host, workspace, self.author));
+    pub(super) fn read<'a>(&self, host: &'a Host, workspace: &'a Path) -> Result<SourceReader<'a>> {
+        let path = &self.path;
+        let mut reader = SourceReader::new(host, workspace, self.author);
         if self.format == Format::Dotenv {
-            return dotenv::read(&mut reading, path).map(|()| reading);
+            dotenv::read(&mut reader, path)?;
+            return Ok(reader);
         }
         let Some(text) = read_text(path)? else {
-            let missing =
-                Error::invalid(format_args!("the settings file {} does not exist", path.display()), "correct the path");
-            return if self.format == Format::Any { Err(missing) } else { Ok(reading) };
+            if self.format == Format::Any {
+                let message = format_args!("the settings file {} does not exist", path.display());
+                return Err(Error::invalid(message, "correct the path"));
+            }
+            return Ok(reader);
         };
-        let (json, whole) = (|| Node::parse_json(path, &text), Origin::File(path.clone()));
-        match if self.format == Format::Any { guess(path, &text) } else { self.format } {
-            Format::Ours => ours::read(&mut reading, &Node::parse_toml(path, &text)?)?,
-            Format::Qwen => qwen::read(&mut reading, &json()?)?,
+        let json = || Node::parse_json(path, &text);
+        let whole = Origin::File(path.clone());
+        let format = if self.format == Format::Any { guess_format(path, &text) } else { self.format };
+        match format {
+            Format::Ours => ours::read(&mut reader, &Node::parse_toml(path, &text)?)?,
+            Format::Qwen => qwen::read(&mut reader, &json()?)?,
             Format::Pi => {
                 let root = json()?;
-                srt::read(&mut reading, &root)?;
-                srt::note_unknown_keys(&mut reading, &root)?;
+                srt::read(&mut reader, &root)?;
+                srt::note_unknown_keys(&mut reader, &root)?;
             }
-            Format::Reeboot => srt::read_reeboot(&mut reading, &json()?)?,
-            Format::Any => {
-                let root = json()?;
-                [qwen::read, srt::read, srt::read_implied, srt::read_reeboot]
-                    .into_iter()
-                    .try_for_each(|read| read(&mut reading, &root))?;
-                let has = |keys: &[&str]| keys.iter().any(|key| root.get(key).is_ok_and(|node| node.is_some()));
-                if has(&["network", "filesystem"]) && !has(&["tools", "sandbox", "extensions", "security"]) {
-                    srt::note_unknown_keys(&mut reading, &root)?;
-                }
-            }
-            Format::Dotenv => dotenv::read(&mut reading, path)?,
-            Format::Dockerfile => reading.say(whole, Directive::Dockerfile(Dockerfile { path: path.clone(), text })),
-            Format::Bashrc if text.len() > MAX_BASHRC => {
+            Format::Reeboot => srt::read_reeboot(&mut reader, &json()?)?,
+            Format::Any => read_any_json(&mut reader, &json()?)?,
+            Format::Dotenv => dotenv::read(&mut reader, path)?,
+            Format::Dockerfile => reader.add(whole, Directive::Dockerfile(Dockerfile { path: path.clone(), text })),
+            Format::Bashrc if text.len() > MAX_BASHRC_BYTES => {
                 return Err(Error::invalid(
                     "it is over the limit of 120 KiB",
                     "move most of it into a script that it runs",
                 )
                 .at(whole));
             }
-            Format::Bashrc => reading.say(whole, Directive::Bashrc(text)),
-            Format::SeatbeltProfile => reading.say(whole, Directive::SeatbeltProfile(text)),
+            Format::Bashrc => reader.add(whole, Directive::Bashrc(text)),
+            Format::SeatbeltProfile => reader.add(whole, Directive::SeatbeltProfile(text)),
         }
-        Ok(reading)
+        Ok(reader)
     }
 }
 
-/// `Any` stands for JSON here, whose dialects share no key.
-fn guess(path: &Path, text: &str) -> Format {
+/// The JSON dialects share no key, so each can read the same file.
+fn read_any_json(reader: &mut SourceReader<'_>, root: &Node) -> Result<()> {
+    qwen::read(reader, root)?;
+    srt::read(reader, root)?;
+    srt::read_implied_read_only(reader, root)?;
+    srt::read_reeboot(reader, root)?;
+    let has_any = |keys: &[&str]| keys.iter().any(|key| root.get(key).is_ok_and(|node| node.is_some()));
+    if has_any(&["network", "filesystem"]) && !has_any(&["tools", "sandbox", "extensions", "security"]) {
+        srt::note_unknown_keys(reader, root)?;
+    }
+    Ok(())
+}
+
+/// Returns `Format::Any` for JSON, in whichever dialect.
+fn guess_format(path: &Path, text: &str) -> Format {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     match name.rsplit('.').next() {
         Some("toml") => Format::Ours,

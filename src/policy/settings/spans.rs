@@ -14,8 +14,9 @@ use super::Host;
 
 pub const FOLDER: &str = "commands-1";
 /// 16,384 commands. Past this, the older half is forgotten.
-const MAX_FILE: u64 = 256 << 10;
+const MAX_FILE_BYTES: u64 = 256 << 10;
 
+/// The time spans in which commands ran, as the file's bytes.
 #[derive(Default)]
 pub struct Spans(Vec<u8>);
 
@@ -30,9 +31,10 @@ fn micros(time: SystemTime) -> u64 {
 impl Spans {
     pub fn of(host: &Host, top: &Path) -> Result<Self> {
         let file = file(host, top);
-        Ok(Self(unless_out_of_reach(read_limited(&file, 2 * MAX_FILE)).on("read", &file)?.unwrap_or_default()))
+        Ok(Self(unless_out_of_reach(read_limited(&file, 2 * MAX_FILE_BYTES)).on("read", &file)?.unwrap_or_default()))
     }
 
+    /// Whether a command was running at `time`.
     pub fn hold(&self, time: SystemTime) -> bool {
         let times = self.0.as_chunks::<8>().0.iter().map(|&bytes| u64::from_le_bytes(bytes)).collect::<Vec<_>>();
         times.as_chunks::<2>().0.iter().any(|&[from, to]| (from..=to).contains(&micros(time)))
@@ -43,9 +45,10 @@ impl Spans {
         let mut appended = std::fs::File::options().append(true).create(true).open(file)?;
         let length = appended.metadata()?.len();
         // A full disk may have left part of an entry.
-        if length >= MAX_FILE || !length.is_multiple_of(16) {
-            let all = read_limited(file, 2 * MAX_FILE)?;
+        if length >= MAX_FILE_BYTES || !length.is_multiple_of(16) {
+            let all = read_limited(file, 2 * MAX_FILE_BYTES)?;
             let entries = all.as_chunks::<16>().0;
+            // Empties the file, so that the next write starts it again.
             std::fs::File::create(file)?;
             appended.write_all(entries[entries.len() / 2..].as_flattened())?;
         }

@@ -45,12 +45,13 @@ pub const JSON_SYNTAX: jsonc_parser::ParseOptions = jsonc_parser::ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-struct Source {
+/// Makes the nodes of one file, and turns byte offsets into line numbers.
+struct NodeBuilder {
     file: Arc<Path>,
     line_starts: Vec<usize>,
 }
 
-impl Source {
+impl NodeBuilder {
     fn new(file: &Path, text: &str) -> Self {
         Self { file: file.into(), line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect() }
     }
@@ -61,22 +62,24 @@ impl Source {
         Node { file: self.file.clone(), line, key: key.chars().take(200).collect(), value }
     }
 
-    fn broken(&self, offset: usize, format: &str, why: impl Display) -> Error {
+    fn syntax_error(&self, offset: usize, format: &str, why: impl Display) -> Error {
         let place = self.node(offset, "", Value::Null).origin();
         Error::new(ErrorKind::Settings, format_args!("{place}: this is not valid {format}: {why}"))
             .with_remedy("fix that line; nothing runs on settings that were only half read")
     }
 
-    fn of_json(&self, value: &ast::Value<'_>, key: &str) -> Node {
+    fn convert_json(&self, value: &ast::Value<'_>, key: &str) -> Node {
         let converted = match value {
             ast::Value::NullKeyword(_) => Value::Null,
             ast::Value::BooleanLit(flag) => Value::Flag(flag.value),
             ast::Value::NumberLit(number) => Value::Number(number.value.to_owned()),
             ast::Value::StringLit(text) => Value::Text(text.value.to_string()),
-            ast::Value::Array(list) => Value::List(list.elements.iter().map(|item| self.of_json(item, key)).collect()),
+            ast::Value::Array(list) => {
+                Value::List(list.elements.iter().map(|item| self.convert_json(item, key)).collect())
+            }
             ast::Value::Object(table) => {
                 let field = |field: &ast::ObjectProp<'_>| {
-                    (field.name.as_str().to_owned(), self.of_json(&field.value, &dotted(key, field.name.as_str())))
+                    (field.name.as_str().to_owned(), self.convert_json(&field.value, &dotted(key, field.name.as_str())))
                 };
                 Value::Table(table.properties.iter().map(field).collect())
             }
@@ -84,7 +87,7 @@ impl Source {
         self.node(value.start(), key, converted)
     }
 
-    fn of_toml(&self, value: &toml::Spanned<DeValue<'_>>, key: &str) -> Node {
+    fn convert_toml(&self, value: &toml::Spanned<DeValue<'_>>, key: &str) -> Node {
         let converted = match value.get_ref() {
             DeValue::Boolean(flag) => Value::Flag(*flag),
             DeValue::Integer(number) => Value::Number(
@@ -94,11 +97,11 @@ impl Source {
             DeValue::Float(number) => Value::Number(number.as_str().to_owned()),
             DeValue::String(text) => Value::Text(text.to_string()),
             DeValue::Datetime(time) => Value::Text(time.to_string()),
-            DeValue::Array(list) => Value::List(list.iter().map(|item| self.of_toml(item, key)).collect()),
+            DeValue::Array(list) => Value::List(list.iter().map(|item| self.convert_toml(item, key)).collect()),
             DeValue::Table(table) => {
                 let mut fields: Vec<_> = table.iter().collect();
                 fields.sort_by_key(|(name, _)| name.span().start);
-                let field = |name: &str, value| (name.to_owned(), self.of_toml(value, &dotted(key, name)));
+                let field = |name: &str, value| (name.to_owned(), self.convert_toml(value, &dotted(key, name)));
                 Value::Table(fields.into_iter().map(|(name, value)| field(name.get_ref(), value)).collect())
             }
         };
@@ -112,30 +115,33 @@ fn dotted(parent: &str, name: &str) -> String {
 
 impl Node {
     pub fn parse_json(file: &Path, text: &str) -> Result<Self> {
-        let source = Source::new(file, text);
+        let builder = NodeBuilder::new(file, text);
         let parsed = jsonc_parser::parse_to_ast(text, &Default::default(), &JSON_SYNTAX);
-        let parsed = parsed.map_err(|error| source.broken(error.range().start, "JSON", error.kind()))?;
-        let root = parsed
-            .value
-            .map_or_else(|| source.node(0, "", Value::Table(Vec::new())), |value| source.of_json(&value, ""));
+        let parsed = parsed.map_err(|error| builder.syntax_error(error.range().start, "JSON", error.kind()))?;
+        let root = match &parsed.value {
+            Some(value) => builder.convert_json(value, ""),
+            None => builder.node(0, "", Value::Table(Vec::new())),
+        };
+        // Fails unless the root is a table.
         root.fields()?;
         Ok(root)
     }
 
     pub(crate) fn parse_toml(file: &Path, text: &str) -> Result<Self> {
-        let source = Source::new(file, text);
+        let builder = NodeBuilder::new(file, text);
         let table = toml::de::DeTable::parse(text);
-        let table =
-            table.map_err(|error| source.broken(error.span().map_or(0, |span| span.start), "TOML", error.message()))?;
-        Ok(source.of_toml(&toml::Spanned::new(0..0, DeValue::Table(table.into_inner())), ""))
+        let table = table.map_err(|error| {
+            builder.syntax_error(error.span().map_or(0, |span| span.start), "TOML", error.message())
+        })?;
+        Ok(builder.convert_toml(&toml::Spanned::new(0..0, DeValue::Table(table.into_inner())), ""))
     }
 
     pub fn origin(&self) -> Origin {
         Origin::Line(self.file.to_path_buf(), self.line)
     }
 
-    /// Places an error about this value.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    /// Puts this value's file, line and key in front of `error`.
+    pub(crate) fn locate(&self, error: Error) -> Error {
         if self.key.is_empty() {
             error.at(self.origin())
         } else {
@@ -152,7 +158,7 @@ impl Node {
             Value::List(_) => "a list",
             Value::Table(_) => "a table of keys",
         };
-        self.blame(Error::invalid(format_args!("expected {what}, found {found}"), format_args!("write {what} there")))
+        self.locate(Error::invalid(format_args!("expected {what}, found {found}"), format_args!("write {what} there")))
     }
 
     /// A table's fields, without those that are null.
@@ -165,15 +171,20 @@ impl Node {
             .collect())
     }
 
-    /// Like [`Self::fields`], for a table in which every key matters to us.
+    /// Like [`Self::fields`], but refuses a key that is given twice. For tables in which every key matters.
     pub(super) fn unique_fields(&self) -> Result<Vec<(&str, &Self)>> {
-        let (fields, mut seen) = (self.fields()?, std::collections::HashSet::new());
-        fields.iter().find(|(name, _)| !seen.insert(*name)).map_or(Ok(()), |(_, node)| Err(node.twice()))?;
+        let fields = self.fields()?;
+        let mut seen = std::collections::HashSet::new();
+        for (name, node) in &fields {
+            if !seen.insert(*name) {
+                return Err(node.duplicate_key_error());
+            }
+        }
         Ok(fields)
     }
 
-    fn twice(&self) -> Error {
-        self.blame(Error::invalid("this key is given twice", "keep one of them"))
+    fn duplicate_key_error(&self) -> Error {
+        self.locate(Error::invalid("this key is given twice", "keep one of them"))
     }
 
     /// The value at a dotted key.
@@ -181,9 +192,17 @@ impl Node {
         let (first, rest) = key.split_once('.').map_or((key, None), |(first, rest)| (first, Some(rest)));
         let mut found = self.fields()?.into_iter().filter(|(name, _)| *name == first).map(|(_, node)| node);
         match (found.next(), found.next(), rest) {
-            (_, Some(second), _) => Err(second.twice()),
+            (_, Some(second), _) => Err(second.duplicate_key_error()),
             (Some(node), None, Some(rest)) => node.get(rest),
             (node, ..) => Ok(node),
+        }
+    }
+
+    /// The items of the list at a dotted key. A missing key has none.
+    pub(super) fn list_at(&self, key: &str) -> Result<&[Self]> {
+        match self.get(key)? {
+            Some(node) => node.list(),
+            None => Ok(&[]),
         }
     }
 
@@ -205,7 +224,7 @@ impl Node {
     }
 
     pub fn parse<T: FromStr<Err = Error>>(&self) -> Result<T> {
-        self.scalar()?.parse().map_err(|error| self.blame(error))
+        self.scalar()?.parse().map_err(|error| self.locate(error))
     }
 
     pub fn list(&self) -> Result<&[Self]> {
@@ -223,7 +242,7 @@ impl Node {
     }
 }
 
-/// The known word that `word` is most likely a slip for.
+/// The known word that `word` is most likely a typo of.
 pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word = word.chars().take(64).collect::<String>().to_lowercase();
     let scored = known.iter().map(|&name| (strsim::jaro_winkler(&word, &name.to_lowercase()), name));

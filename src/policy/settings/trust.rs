@@ -32,7 +32,7 @@ pub enum Trust {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Approval {
     version: u32,
-    /// For whoever looks at the file. The file's name is what ties it to a project.
+    /// Only for people who open the file. The file's name is what ties it to a project.
     workspace: String,
     sha256: String,
 }
@@ -48,20 +48,20 @@ impl Approval {
 }
 
 fn hash(grants: &[Entry]) -> String {
-    of_set(grants.iter().map(|grant| digest([canonical::form(&grant.value).to_string()])).collect())
+    hash_set(grants.iter().map(|grant| digest([canonical::form(&grant.value).to_string()])).collect())
 }
 
 fn hash_of_version_1(grants: &[Entry]) -> String {
     let words = |grant: &Entry| std::fmt::from_fn(|f| grant.value.write_version_1(f)).to_string();
-    of_set(grants.iter().map(|grant| digest([&words(grant), grant.value.content()])).collect())
+    hash_set(grants.iter().map(|grant| digest([&words(grant), grant.value.content()])).collect())
 }
 
 /// Covers what is granted, and not where or in which order, so that comments and layout may change.
-fn of_set(parts: BTreeSet<String>) -> String {
+fn hash_set(parts: BTreeSet<String>) -> String {
     digest(parts)
 }
 
-pub(super) fn judge(host: &Host, workspace: &Path, grants: &[Entry]) -> Result<Trust> {
+pub(super) fn check(host: &Host, workspace: &Path, grants: &[Entry]) -> Result<Trust> {
     if grants.is_empty() {
         return Ok(Trust::NotNeeded);
     }

@@ -71,8 +71,8 @@ pub enum ProviderChoice {
 }
 
 impl ProviderChoice {
-    /// Whether `--sandbox` has something to add.
-    pub(super) fn is_off_or_open(self) -> bool {
+    /// Whether no sandbox has been asked for, so that `--sandbox` has something to add.
+    pub(super) fn is_off_or_auto(self) -> bool {
         matches!(self, Self::Auto | Self::Only(ProviderKind::None))
     }
 }
@@ -238,7 +238,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
-/// What commands get in place of an `.env` file that git does not hold.
+/// What commands get in place of an untracked or modified `.env` file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum EnvFiles {

@@ -1,4 +1,5 @@
-//! Spells a command out once for each layer that comes off it.
+//! Lists a command's *forms*: its text after each layer is removed, such as quoting, assignments or a wrapper.
+//! `A=1 sudo /bin/rm x` has the forms `sudo /bin/rm x`, `/bin/rm x` and `rm x`, besides itself.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -9,29 +10,35 @@ use super::wrappers::{self, Inner};
 use super::{Budget, MAX_WRAPPERS, Result, Unreadable};
 
 #[derive(Default)]
-pub(super) struct Peeled {
+pub(super) struct Unwrapped {
     pub(super) forms: Vec<String>,
     pub(super) scripts: Vec<String>,
     /// Whether a layer is a shell that reads its script from its input.
     pub(super) runs_input: bool,
 }
 
-pub(super) fn peel(assignments: &[String], words: Vec<String>, files: &str, budget: &mut Budget) -> Result<Peeled> {
-    let mut peeled = Peeled::default();
+pub(super) fn unwrap_layers(
+    assignments: &[String],
+    words: Vec<String>,
+    files: &str,
+    budget: &mut Budget,
+) -> Result<Unwrapped> {
+    let mut unwrapped = Unwrapped::default();
     let mut add = |words: &[String]| {
         let mut form = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
         form.push_str(if words.is_empty() { files.trim_start() } else { files });
         budget.spend_bytes(form.len())?;
-        if !form.is_empty() && !peeled.forms.contains(&form) {
-            peeled.forms.push(form);
+        if !form.is_empty() && !unwrapped.forms.contains(&form) {
+            unwrapped.forms.push(form);
         }
         Ok(())
     };
     if !assignments.is_empty() {
         add(&[assignments, &words].concat())?;
     }
-    let (mut waiting, mut layers) = (VecDeque::from([words]), 0);
-    while let Some(mut words) = waiting.pop_front() {
+    let mut pending = VecDeque::from([words]);
+    let mut layers = 0;
+    while let Some(mut words) = pending.pop_front() {
         if layers > MAX_WRAPPERS {
             return Err(Unreadable::TooManyWrappers);
         }
@@ -42,29 +49,34 @@ pub(super) fn peel(assignments: &[String], words: Vec<String>, files: &str, budg
             *program = name.into();
             add(&words)?;
         }
-        if let Some(name) = as_unix_names_it(&words[0]) {
+        if let Some(name) = unix_name(&words[0]) {
             words[0] = name;
             add(&words)?;
         }
         if wrappers::is_other_shell(&words[0], &words[1..]) {
             return Err(Unreadable::OtherShell);
         }
-        for inner in wrappers::inside(&words[0], &words[1..]) {
+        for inner in wrappers::inner_commands(&words[0], &words[1..]) {
             match inner {
-                Inner::Command(words) => waiting.push_back(words),
-                Inner::Script(script) => peeled.scripts.push(script),
-                Inner::Input => peeled.runs_input = true,
+                Inner::Command(words) => pending.push_back(words),
+                Inner::Script(script) => unwrapped.scripts.push(script),
+                Inner::Input => unwrapped.runs_input = true,
             }
         }
     }
-    Ok(peeled)
+    Ok(unwrapped)
 }
 
-/// Windows finds `git` as `C:\Git\GIT.EXE` too. None if this is no other spelling.
-fn as_unix_names_it(program: &str) -> Option<String> {
+/// Windows finds `git` as `C:\Git\GIT.EXE` too. Returns the plain name, or `None` if `program` is plain already.
+fn unix_name(program: &str) -> Option<String> {
     let lower = program.rsplit('\\').next()?.to_ascii_lowercase();
     let stem = [".exe", ".com", ".cmd", ".bat"].iter().find_map(|ending| lower.strip_suffix(ending));
-    stem.or(SYSTEM.is_windows().then_some(&lower)).filter(|name| *name != program).map(str::to_owned)
+    let name = match stem {
+        Some(stem) => stem,
+        None if SYSTEM.is_windows() => &lower,
+        None => return None,
+    };
+    if name == program { None } else { Some(name.to_owned()) }
 }
 
 /// Quotes a word that would not read as one word. Globs and `~` stay bare, as rules spell them.

@@ -1,4 +1,4 @@
-//! Walks the grammar's tree and lists the commands in it, then those of every script that they hand on.
+//! Walks the grammar's tree and collects the commands in it, then those of every script that they hand on.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -6,7 +6,7 @@ use std::rc::Rc;
 use brush_parser::ParserOptions;
 use brush_parser::ast::{self, Command, CommandPrefixOrSuffixItem, CompoundCommand, IoFileRedirectTarget, IoRedirect};
 
-use super::lexer::{End, Item, KEYWORDS, Lexed, Lexer, Meaning, Redirection, Source};
+use super::lexer::{End, Item, ItemKind, KEYWORDS, Lexed, Lexer, Redirection, Source};
 use super::words::{Quoting, Word};
 use super::{Budget, MAX_NESTING, Result, Unreadable, forms};
 
@@ -29,43 +29,45 @@ struct Scope {
     /// The end of every form: ` > a < b`.
     files: Rc<str>,
     has_redirection: bool,
-    /// Literal text on its input, which is a script if it is a shell.
+    /// Literal text on the command's input, which a shell would run as a script.
     input: Option<Rc<str>>,
 }
 
 #[derive(Default)]
-struct Walk {
+struct CommandCollector {
     budget: Budget,
     commands: Vec<SimpleCommand>,
-    waiting: VecDeque<(Source, Scope)>,
+    pending: VecDeque<(Source, Scope)>,
     text: String,
     items: Rc<[Item]>,
 }
 
 pub(super) fn commands(line: &str) -> Result<Vec<SimpleCommand>> {
-    let mut walk = Walk::default();
+    let mut collector = CommandCollector::default();
     match plain_words(line) {
         Some(words) => {
-            walk.budget.spend_tokens(words.len())?;
-            walk.report(line.trim().into(), &[], words, &Scope::default())?;
+            collector.budget.spend_tokens(words.len())?;
+            collector.add_command(line.trim().into(), &[], words, &Scope::default())?;
         }
-        None => walk.read(Source::Script(line.into()), &Scope::default())?,
+        None => collector.read(Source::Script(line.into()), &Scope::default())?,
     }
-    while let Some((source, scope)) = walk.waiting.pop_front() {
-        walk.read(source, &scope)?;
+    while let Some((source, scope)) = collector.pending.pop_front() {
+        collector.read(source, &scope)?;
     }
-    Ok(walk.commands)
+    Ok(collector.commands)
 }
 
 /// The words of a line that has no shell syntax, and so needs no grammar.
 fn plain_words(line: &str) -> Option<Vec<String>> {
     let first = line.split_ascii_whitespace().next()?;
     let is_plain = line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" -_./:=@%+,~^".contains(&byte));
-    (is_plain && !first.contains('=') && !KEYWORDS.contains(&first))
-        .then(|| line.split_ascii_whitespace().map(String::from).collect())
+    if !is_plain || first.contains('=') || KEYWORDS.contains(&first) {
+        return None;
+    }
+    Some(line.split_ascii_whitespace().map(String::from).collect())
 }
 
-impl Walk {
+impl CommandCollector {
     fn read(&mut self, source: Source, scope: &Scope) -> Result<()> {
         if scope.depth > MAX_NESTING {
             return Err(Unreadable::TooDeep);
@@ -82,18 +84,23 @@ impl Walk {
             lexer.piece(&mut discarded, Quoting::Document)?;
         }
         let Lexed { items, mut scripts, sources } = lexer.lexed;
-        (self.text, self.items) = (text.clone(), items.into());
+        self.text = text.clone();
+        self.items = items.into();
         if is_script {
+            // The lexer puts the script itself last, and its commands are to come first.
             scripts.rotate_right(1);
         }
         for (index, (tokens, depth)) in scripts.into_iter().enumerate() {
             // The grammar's own message has no use here: it would point into the tokens, not the line.
             let program = brush_parser::parse_tokens(&tokens, &ParserOptions::default()).map_err(|_| misplaced())?;
             // A substitution's output does not go where that of the script does.
-            let scope = Scope { depth, ..if is_script && index == 0 { scope.clone() } else { Scope::default() } };
-            program.complete_commands.iter().try_for_each(|list| self.list(list, &scope))?;
+            let inherited = if is_script && index == 0 { scope.clone() } else { Scope::default() };
+            let scope = Scope { depth, ..inherited };
+            for list in &program.complete_commands {
+                self.list(list, &scope)?;
+            }
         }
-        self.waiting.extend(sources.into_iter().map(|(source, depth)| (source, Scope { depth, ..Scope::default() })));
+        self.pending.extend(sources.into_iter().map(|(source, depth)| (source, Scope { depth, ..Scope::default() })));
         Ok(())
     }
 
@@ -118,60 +125,66 @@ impl Walk {
             Command::Function(function) => (Some(&function.body.0), &function.body.1),
             Command::ExtendedTest(_, redirections) => (None, redirections),
         };
-        let all = Rc::clone(&self.items);
+        let all_items = Rc::clone(&self.items);
         let targets = redirections.iter().flat_map(|list| &list.0);
-        let items = targets.map(|redirect| item(&all, target(redirect)?)).collect::<Result<Vec<_>>>()?;
-        let (scope, before) = (self.redirected(scope, &items)?, self.commands.len());
-        for list in compound.map(lists).transpose()?.unwrap_or_default() {
-            self.list(list, &scope)?;
+        let items = targets.map(|redirect| item(&all_items, target(redirect)?)).collect::<Result<Vec<_>>>()?;
+        let scope = self.apply_redirections(scope, &items)?;
+        let count_before = self.commands.len();
+        if let Some(compound) = compound {
+            for list in inner_lists(compound)? {
+                self.list(list, &scope)?;
+            }
         }
         // `[[ a ]] > f` runs no command, yet empties the file.
-        if self.commands.len() == before && !items.is_empty() {
-            self.report(self.written(&items), &[], Vec::new(), &scope)?;
+        if self.commands.len() == count_before && !items.is_empty() {
+            self.add_command(self.source_text(&items), &[], Vec::new(), &scope)?;
         }
         Ok(None)
     }
 
     fn simple(&mut self, simple: &ast::SimpleCommand, scope: &Scope) -> Result<Option<Rc<str>>> {
-        let all = Rc::clone(&self.items);
+        let all_items = Rc::clone(&self.items);
         let part = |part: &CommandPrefixOrSuffixItem| match part {
-            CommandPrefixOrSuffixItem::Word(word) => item(&all, word),
-            CommandPrefixOrSuffixItem::IoRedirect(redirect) => item(&all, target(redirect)?),
+            CommandPrefixOrSuffixItem::Word(word) => item(&all_items, word),
+            CommandPrefixOrSuffixItem::IoRedirect(redirect) => item(&all_items, target(redirect)?),
             _ => Err(misplaced()),
         };
         let items = (simple.prefix.iter().flat_map(|prefix| &prefix.0).map(part))
-            .chain(simple.word_or_name.iter().map(|word| item(&all, word)))
+            .chain(simple.word_or_name.iter().map(|word| item(&all_items, word)))
             .chain(simple.suffix.iter().flat_map(|suffix| &suffix.0).map(part))
             .collect::<Result<Vec<_>>>()?;
-        let (mut assignments, mut words) = (Vec::new(), Vec::new());
+        let mut assignments = Vec::new();
+        let mut words = Vec::new();
         for item in &items {
-            match &item.meaning {
-                Meaning::Assignment(assignment) => assignments.push(assignment.clone()),
-                Meaning::Words(more) => words.extend_from_slice(more),
-                Meaning::Redirection(_) => {}
+            match &item.kind {
+                ItemKind::Assignment(assignment) => assignments.push(assignment.clone()),
+                ItemKind::Words(more) => words.extend_from_slice(more),
+                ItemKind::Redirection(_) => {}
             }
         }
-        let scope = self.redirected(scope, &items)?;
+        let scope = self.apply_redirections(scope, &items)?;
         let output = match words.split_first() {
             Some((program, arguments)) if program == "echo" => {
-                Some(arguments[arguments.iter().take_while(|word| word.starts_with('-')).count()..].join(" ").into())
+                let option_count = arguments.iter().take_while(|word| word.starts_with('-')).count();
+                Some(arguments[option_count..].join(" ").into())
             }
             Some((program, _)) if program == "cat" || program == "tee" => scope.input.clone(),
             _ => None,
         };
-        self.report(self.written(&items), &assignments, words, &scope)?;
+        self.add_command(self.source_text(&items), &assignments, words, &scope)?;
         Ok(output)
     }
 
-    fn written(&self, items: &[&Item]) -> String {
+    fn source_text(&self, items: &[&Item]) -> String {
         let span = items.first().zip(items.last()).map(|(first, last)| first.span.start..last.span.end);
         span.and_then(|span| self.text.get(span)).unwrap_or_default().into()
     }
 
-    fn redirected(&mut self, outer: &Scope, items: &[&Item]) -> Result<Scope> {
-        let (mut scope, mut files) = (outer.clone(), String::new());
+    fn apply_redirections(&mut self, outer: &Scope, items: &[&Item]) -> Result<Scope> {
+        let mut scope = outer.clone();
+        let mut files = String::new();
         for item in items {
-            let Meaning::Redirection(redirection) = &item.meaning else { continue };
+            let ItemKind::Redirection(redirection) = &item.kind else { continue };
             scope.has_redirection |= match redirection {
                 Redirection::File { target, .. } => target != "/dev/null",
                 Redirection::Input(_) => true,
@@ -180,7 +193,7 @@ impl Walk {
             match redirection {
                 Redirection::File { operator, target } => files.extend([" ", operator, " ", &forms::quote(target)]),
                 Redirection::Input(text) => {
-                    // Which of several is read depends on descriptors, so all count.
+                    // Which of several inputs is read depends on descriptors, so they are joined.
                     let joined = scope.input.map_or_else(|| Rc::clone(text), |first| format!("{first}\n{text}").into());
                     self.budget.spend_bytes(joined.len())?;
                     scope.input = Some(joined);
@@ -195,21 +208,23 @@ impl Walk {
         Ok(scope)
     }
 
-    fn report(&mut self, text: String, assignments: &[String], words: Vec<String>, scope: &Scope) -> Result<()> {
+    fn add_command(&mut self, text: String, assignments: &[String], words: Vec<String>, scope: &Scope) -> Result<()> {
         self.budget.spend_bytes(text.len())?;
-        let peeled = forms::peel(assignments, words, &scope.files, &mut self.budget)?;
+        let unwrapped = forms::unwrap_layers(assignments, words, &scope.files, &mut self.budget)?;
         let inner = Scope { depth: scope.depth + 1, ..scope.clone() };
-        self.waiting.extend(peeled.scripts.into_iter().map(|script| (Source::Script(script), inner.clone())));
-        if let Some(input) = scope.input.as_ref().filter(|_| peeled.runs_input) {
+        self.pending.extend(unwrapped.scripts.into_iter().map(|script| (Source::Script(script), inner.clone())));
+        if unwrapped.runs_input
+            && let Some(input) = &scope.input
+        {
             self.budget.spend_bytes(input.len())?;
-            self.waiting.push_back((Source::Script(input.to_string()), Scope { input: None, ..inner }));
+            self.pending.push_back((Source::Script(input.to_string()), Scope { input: None, ..inner }));
         }
-        self.commands.push(SimpleCommand { text, forms: peeled.forms, has_redirection: scope.has_redirection });
+        self.commands.push(SimpleCommand { text, forms: unwrapped.forms, has_redirection: scope.has_redirection });
         Ok(())
     }
 }
 
-fn lists(compound: &CompoundCommand) -> Result<Vec<&ast::CompoundList>> {
+fn inner_lists(compound: &CompoundCommand) -> Result<Vec<&ast::CompoundList>> {
     Ok(match compound {
         CompoundCommand::BraceGroup(group) => vec![&group.list],
         CompoundCommand::Subshell(subshell) => vec![&subshell.list],

@@ -3,7 +3,7 @@
 use super::lexer::{End, Lexer, Source, missing};
 use super::{Budget, Result, Unreadable};
 
-/// The least that reading `((` twice is charged, since nested second readings multiply.
+/// The least that is charged to the budget when `((` has to be read again as a subshell, since nested retries multiply.
 const SECOND_READING_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,18 +38,23 @@ impl Word {
     /// Expands `{a,b}`. Sequences such as `{1..9}` stay as written.
     pub(super) fn expand_braces(self, budget: &mut Budget) -> Result<Vec<String>> {
         let keeps_empty = self.quoted;
-        let (mut words, mut waiting) = (Vec::new(), vec![self]);
-        while let Some(word) = waiting.pop() {
+        let mut words = Vec::new();
+        let mut pending = vec![self];
+        while let Some(word) = pending.pop() {
             let Some(marks) = word.first_alternatives() else {
-                words.extend(Some(word.text()).filter(|text| keeps_empty || !text.is_empty()));
+                let text = word.text();
+                if keeps_empty || !text.is_empty() {
+                    words.push(text);
+                }
                 continue;
             };
-            let (before, after) = (&word.bytes[..marks[0]], &word.bytes[marks[marks.len() - 1] + 2..]);
+            let before = &word.bytes[..marks[0]];
+            let after = &word.bytes[marks[marks.len() - 1] + 2..];
             for pair in marks.windows(2).rev() {
                 let bytes = [before, &word.bytes[pair[0] + 2..pair[1]], after].concat();
                 budget.spend_tokens(1)?;
                 budget.spend_bytes(bytes.len())?;
-                waiting.push(Word { bytes, ..Word::default() });
+                pending.push(Word { bytes, ..Word::default() });
             }
         }
         Ok(words)
@@ -57,15 +62,20 @@ impl Word {
 
     /// Where the braces and commas of the leftmost `{a,b}` are.
     fn first_alternatives(&self) -> Option<Vec<usize>> {
-        let (mut open, mut first) = (Vec::<Vec<usize>>::new(), None::<Vec<usize>>);
+        let mut open: Vec<Vec<usize>> = Vec::new();
+        let mut first: Option<Vec<usize>> = None;
         for (at, pair) in self.bytes.windows(2).enumerate() {
             match (pair, open.last_mut()) {
                 (b"\0{", _) => open.push(vec![at]),
                 (b"\0,", Some(marks)) => marks.push(at),
                 (b"\0}", Some(marks)) => {
                     marks.push(at);
-                    let is_earlier = |marks: &Vec<usize>| first.as_ref().is_none_or(|first| marks[0] < first[0]);
-                    first = open.pop().filter(|marks| marks.len() > 2 && is_earlier(marks)).or(first);
+                    let is_earlier = first.as_ref().is_none_or(|first| marks[0] < first[0]);
+                    let has_comma = marks.len() > 2;
+                    let closed = open.pop();
+                    if has_comma && is_earlier {
+                        first = closed;
+                    }
                 }
                 _ => {}
             }
@@ -76,21 +86,26 @@ impl Word {
 
 impl Lexer<'_> {
     fn next(&mut self) -> Option<u8> {
-        self.rest().first().copied().inspect(|_| self.at += 1)
+        let byte = *self.rest().first()?;
+        self.at += 1;
+        Some(byte)
     }
 
-    pub(super) fn word(&mut self, place: WordRole) -> Result<Word> {
-        let (start, mut word) = (self.at, Word::default());
+    pub(super) fn word(&mut self, role: WordRole) -> Result<Word> {
+        let start = self.at;
+        let mut word = Word::default();
         // Whether all that was read so far could be the left side of an assignment.
         let mut is_name = true;
         loop {
             if self.eat("\\\n") {
                 continue;
             }
-            let (from, was_name) = (self.at, std::mem::take(&mut is_name));
+            let from = self.at;
+            let was_name = is_name;
+            is_name = false;
             let has_name = was_name && !word.bytes.is_empty();
             let has_subscript =
-                if has_name { place == WordRole::Prefix } else { was_name && place == WordRole::ArrayElement };
+                if has_name { role == WordRole::Prefix } else { was_name && role == WordRole::ArrayElement };
             match self.rest() {
                 [b'<' | b'>', b'(', ..] => {
                     self.at += 2;
@@ -108,7 +123,7 @@ impl Lexer<'_> {
                 }
                 [b'=', ..] | [b'+', b'=', ..] if has_name => {
                     word.assigns = self.eat("=") || self.eat("+=");
-                    if place != WordRole::ArrayElement && self.eat("(") {
+                    if role != WordRole::ArrayElement && self.eat("(") {
                         self.array()?;
                     }
                 }
@@ -152,7 +167,8 @@ impl Lexer<'_> {
                     word.quoted = true;
                     word.bytes.push(byte);
                 }
-                other => word.bytes.extend([b'\\'].into_iter().chain(other)),
+                Some(byte) => word.bytes.extend([b'\\', byte]),
+                None => word.bytes.push(b'\\'),
             },
             b'\'' if is_bare => {
                 word.quoted = true;
@@ -175,7 +191,7 @@ impl Lexer<'_> {
                 while self.eat("\\\n") {}
                 if is_bare && self.eat("'") {
                     word.quoted = true;
-                    word.bytes.extend(ansi_c(self.until_unescaped("'")?.as_bytes()));
+                    word.bytes.extend(decode_ansi_c(self.until_unescaped("'")?.as_bytes()));
                 } else if !(is_bare && self.rest().starts_with(b"\"")) {
                     self.expansion(quoting)?;
                     word.bytes.extend(&self.text.as_bytes()[from..self.at]);
@@ -233,7 +249,9 @@ impl Lexer<'_> {
 
     /// After a `(`, reads `(...))` if that is what follows. Otherwise it is a subshell, and nothing is read.
     pub(super) fn arithmetic(&mut self) -> Result<bool> {
-        let (start, scripts, sources) = (self.at, self.lexed.scripts.len(), self.lexed.sources.len());
+        let start = self.at;
+        let script_count = self.lexed.scripts.len();
+        let source_count = self.lexed.sources.len();
         if !self.eat("(") {
             return Ok(false);
         }
@@ -243,8 +261,8 @@ impl Lexer<'_> {
         }
         self.budget.spend_bytes((self.at - start).max(SECOND_READING_BYTES))?;
         self.at = start;
-        self.lexed.scripts.truncate(scripts);
-        self.lexed.sources.truncate(sources);
+        self.lexed.scripts.truncate(script_count);
+        self.lexed.sources.truncate(source_count);
         Ok(false)
     }
 
@@ -271,7 +289,8 @@ impl Lexer<'_> {
 
 /// Takes out each backslash that stands before one of `escapable`.
 pub(super) fn unescape(text: &str, escapable: &str) -> String {
-    let (mut plain, mut chars) = (String::new(), text.chars().peekable());
+    let mut plain = String::new();
+    let mut chars = text.chars().peekable();
     while let Some(char) = chars.next() {
         plain.push(chars.next_if(|next| char == '\\' && escapable.contains(*next)).unwrap_or(char));
     }
@@ -279,7 +298,7 @@ pub(super) fn unescape(text: &str, escapable: &str) -> String {
 }
 
 /// The value of `$'...'`, which ends at its first NUL.
-fn ansi_c(mut rest: &[u8]) -> Vec<u8> {
+fn decode_ansi_c(mut rest: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     while let [byte, after @ ..] = rest {
         rest = after;
@@ -287,15 +306,19 @@ fn ansi_c(mut rest: &[u8]) -> Vec<u8> {
             bytes.push(*byte);
             continue;
         };
-        let (digits, radix, most) = match kind {
+        let (digits, radix, max_digits) = match kind {
             b'0'..=b'7' => (rest, 8, 3),
             b'x' => (after, 16, 2),
             b'u' => (after, 16, 4),
             b'U' => (after, 16, 8),
             _ => (after, 16, 0),
         };
-        let values = digits.iter().take(most).map_while(|digit| char::from(*digit).to_digit(radix));
-        let (count, value) = values.fold((0, 0), |(count, value), digit| (count + 1, value * radix + digit));
+        let mut count = 0;
+        let mut value = 0;
+        for digit in digits.iter().take(max_digits).map_while(|digit| char::from(*digit).to_digit(radix)) {
+            count += 1;
+            value = value * radix + digit;
+        }
         rest = &digits[count..];
         match (kind, rest) {
             (b'u' | b'U', _) if count > 0 => bytes.extend(char::from_u32(value).unwrap_or('?').to_string().bytes()),

@@ -32,32 +32,32 @@ const WRAPPERS: &[(&str, &str, &str, usize)] = &[
     ("watch", "nq", "equexit interval", 0),
     ("xargs", "adEIJLnPRSs", "arg-file delimiter max-args max-chars max-procs process-slot-var", 0),
 ];
-const GIT_VALUED: &str = "attr-source config-env git-dir namespace super-prefix work-tree";
+const GIT_OPTIONS_WITH_VALUES: &str = "attr-source config-env git-dir namespace super-prefix work-tree";
 
-/// Whether it hands a line to a shell that has another grammar.
+/// Whether `program` hands a line to a shell that has another grammar.
 pub(super) fn is_other_shell(program: &str, arguments: &[String]) -> bool {
     // `cmd` takes `/q/cLINE` too.
-    let gives_line = |word: &String| ["/c", "/k", "/r"].iter().any(|flag| word.to_ascii_lowercase().contains(flag));
+    let is_line_flag = |word: &String| ["/c", "/k", "/r"].iter().any(|flag| word.to_ascii_lowercase().contains(flag));
     match program {
-        "cmd" => arguments.iter().any(|word| word.starts_with('/') && gives_line(word)),
+        "cmd" => arguments.iter().any(|word| word.starts_with('/') && is_line_flag(word)),
         "powershell" | "pwsh" => !arguments.is_empty(),
         _ => false,
     }
 }
 
 /// What `program` runs when it is given `arguments`.
-pub(super) fn inside(program: &str, arguments: &[String]) -> Vec<Inner> {
+pub(super) fn inner_commands(program: &str, arguments: &[String]) -> Vec<Inner> {
     match program {
-        "sh" | "bash" | "zsh" | "dash" | "ash" | "ksh" => shell(arguments).into_iter().collect(),
-        "source" | "." if arguments.first().is_some_and(|file| is_input(file)) => vec![Inner::Input],
+        "sh" | "bash" | "zsh" | "dash" | "ash" | "ksh" => shell_script(arguments).into_iter().collect(),
+        "source" | "." if arguments.first().is_some_and(|file| is_stdin(file)) => vec![Inner::Input],
         "eval" => vec![Inner::Script(after_dashes(arguments).join(" "))],
         "trap" => match after_dashes(arguments) {
             [action, _, ..] if !action.starts_with('-') => vec![Inner::Script(action.clone())],
             _ => Vec::new(),
         },
         "su" | "runuser" => arguments.windows(2).filter_map(script_option).collect(),
-        "find" => find(arguments),
-        "git" => match options(arguments, "Cc", GIT_VALUED) {
+        "find" => find_exec_commands(arguments),
+        "git" => match split_options(arguments, "Cc", GIT_OPTIONS_WITH_VALUES) {
             (_, rest) if rest.len() == arguments.len() || rest.is_empty() => Vec::new(),
             (_, rest) => vec![Inner::Command([&[program.into()], rest].concat())],
         },
@@ -67,7 +67,7 @@ pub(super) fn inside(program: &str, arguments: &[String]) -> Vec<Inner> {
 
 fn wrapped(program: &str, arguments: &[String]) -> Option<Inner> {
     let (_, short, long, operands) = WRAPPERS.iter().find(|wrapper| wrapper.0 == program)?;
-    let (options, rest) = options(arguments, short, long);
+    let (options, rest) = split_options(arguments, short, long);
     let option = |names: &[&str]| options.iter().find(|(name, _)| names.contains(name)).map(|(_, value)| *value);
     let rest = rest.get(*operands..)?;
     match program {
@@ -86,11 +86,11 @@ fn wrapped(program: &str, arguments: &[String]) -> Option<Inner> {
     }
     let takes_assignments = matches!(program, "env" | "sudo" | "time");
     let words: Vec<_> = rest.iter().skip_while(|word| takes_assignments && word.contains('=')).cloned().collect();
-    (!words.is_empty()).then_some(Inner::Command(words))
+    if words.is_empty() { None } else { Some(Inner::Command(words)) }
 }
 
 /// Splits the leading options, each with its value, from the rest as getopt does.
-fn options<'a>(mut rest: &'a [String], short: &str, long: &'a str) -> (Vec<(&'a str, &'a str)>, &'a [String]) {
+fn split_options<'a>(mut rest: &'a [String], short: &str, long: &'a str) -> (Vec<(&'a str, &'a str)>, &'a [String]) {
     let mut found = Vec::new();
     while let [word, after @ ..] = rest {
         let Some(letters) = word.strip_prefix('-') else { break };
@@ -119,7 +119,7 @@ fn options<'a>(mut rest: &'a [String], short: &str, long: &'a str) -> (Vec<(&'a 
     (found, rest)
 }
 
-fn shell(mut rest: &[String]) -> Option<Inner> {
+fn shell_script(mut rest: &[String]) -> Option<Inner> {
     let mut flags = String::new();
     while let Some(word) = rest.first().filter(|word| word.starts_with(['-', '+'])) {
         let values = match word.as_str() {
@@ -139,11 +139,13 @@ fn shell(mut rest: &[String]) -> Option<Inner> {
     if flags.contains('c') {
         return rest.first().cloned().map(Inner::Script);
     }
-    (flags.contains('s') || rest.first().is_none_or(|file| is_input(file))).then_some(Inner::Input)
+    let reads_stdin = flags.contains('s') || rest.first().is_none_or(|file| is_stdin(file));
+    reads_stdin.then_some(Inner::Input)
 }
 
-fn find(arguments: &[String]) -> Vec<Inner> {
-    let (mut commands, mut words) = (Vec::new(), arguments.iter());
+fn find_exec_commands(arguments: &[String]) -> Vec<Inner> {
+    let mut commands = Vec::new();
+    let mut words = arguments.iter();
     while words.any(|word| matches!(word.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir")) {
         let mut command = Vec::<String>::new();
         for word in words.by_ref() {
@@ -166,6 +168,6 @@ fn after_dashes(arguments: &[String]) -> &[String] {
     if arguments.first().is_some_and(|word| word == "--") { &arguments[1..] } else { arguments }
 }
 
-fn is_input(file: &str) -> bool {
+fn is_stdin(file: &str) -> bool {
     matches!(file, "/dev/stdin" | "/dev/fd/0")
 }

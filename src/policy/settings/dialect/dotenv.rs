@@ -6,19 +6,19 @@ use std::path::Path;
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::files::{decode_text, is_absence, read_limited};
 
-use super::{MAX_FILE, Reading, Skipped, variables};
+use super::{MAX_FILE_BYTES, Skipped, SourceReader, variables};
 use crate::settings::Origin;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Assignment<'a> {
     pub(crate) line: usize,
     pub(crate) name: &'a str,
-    /// None where a quote is not closed, or text follows it.
+    /// `None` if a quote is not closed, or text follows it.
     pub(crate) value: Option<String>,
 }
 
-pub(in crate::settings) fn read(reading: &mut Reading<'_>, file: &Path) -> Result<()> {
-    // It may be a virtual environment, or a password manager's pipe.
+pub(in crate::settings) fn read(reader: &mut SourceReader<'_>, file: &Path) -> Result<()> {
+    // `.env` may be a virtual environment, or a password manager's pipe.
     match file.metadata() {
         Ok(found) if !found.is_file() => return Ok(()),
         // A link that leads nowhere is nobody's settings.
@@ -26,9 +26,9 @@ pub(in crate::settings) fn read(reading: &mut Reading<'_>, file: &Path) -> Resul
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Ok(()),
         Ok(_) | Err(_) => {}
     }
-    let bytes = match read_limited(file, MAX_FILE) {
+    let bytes = match read_limited(file, MAX_FILE_BYTES) {
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-            reading.skipped.push(Skipped {
+            reader.skipped.push(Skipped {
                 origin: file.display().to_string(),
                 what: "the whole file".into(),
                 why: error.to_string(),
@@ -43,21 +43,24 @@ pub(in crate::settings) fn read(reading: &mut Reading<'_>, file: &Path) -> Resul
     let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
     let found = parse(&text);
     let origin = |assignment: &Assignment<'_>| Origin::Line(file.to_owned(), assignment.line);
-    if let Some(broken) = found.iter().find(|found| found.value.is_none() && variables::NAMES.contains(&found.name)) {
+    if let Some(malformed) = found.iter().find(|found| found.value.is_none() && variables::NAMES.contains(&found.name))
+    {
         let error = Error::invalid(
-            format_args!("{}: its quotes do not enclose the value", broken.name),
+            format_args!("{}: its quotes do not enclose the value", malformed.name),
             "quote the whole value, or none of it",
         );
-        return Err(error.at(origin(broken)));
+        return Err(error.at(origin(malformed)));
     }
-    variables::read(reading, |name| {
+    variables::read(reader, |name| {
         let last = found.iter().rfind(|assignment| assignment.name == name)?;
         Some((last.value.clone()?, origin(last)))
     })
 }
 
 pub fn parse(text: &str) -> Vec<Assignment<'_>> {
-    let (mut found, mut rest, mut line) = (Vec::new(), text, 1);
+    let mut found = Vec::new();
+    let mut rest = text;
+    let mut line = 1;
     while !rest.is_empty() {
         let mut end = rest.find('\n').unwrap_or(rest.len());
         if let Some(at) = rest[..end].find(['=', ':']) {
@@ -66,7 +69,7 @@ pub fn parse(text: &str) -> Vec<Assignment<'_>> {
                 name.strip_prefix("export").filter(|name| name.starts_with([' ', '\t'])).map_or(name, str::trim_start);
             if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
                 let start = end - rest[at + 1..end].trim_start().len();
-                let (value, length) = value(&rest[start..], end - start);
+                let (value, length) = parse_value(&rest[start..], end - start);
                 found.push(Assignment { line, name, value });
                 end = start + length;
             }
@@ -77,15 +80,16 @@ pub fn parse(text: &str) -> Vec<Assignment<'_>> {
     found
 }
 
-/// The value at the start of `text`, whose first line has this length, and where its last line ends.
-fn value(text: &str, first_line: usize) -> (Option<String>, usize) {
+/// Returns the value at the start of `text`, and the offset at which the value's last line ends. `first_line` is the
+/// length of the first line.
+fn parse_value(text: &str, first_line: usize) -> (Option<String>, usize) {
     let Some(quote) = text[..first_line].chars().next().filter(|c| "\"'`".contains(*c)) else {
         let plain = &text[..first_line];
         let comment = plain.match_indices('#').find(|(at, _)| *at == 0 || plain[..*at].ends_with([' ', '\t']));
         return (Some(plain[..comment.map_or(plain.len(), |(at, _)| at)].trim().to_owned()), first_line);
     };
-    let is_closing = |&(at, _): &(usize, &str)| at > 0 && !(quote == '"' && text[..at].ends_with('\\'));
-    let Some((close, _)) = text.match_indices(quote).find(is_closing) else { return (None, first_line) };
+    let is_closing = |&at: &usize| at > 0 && !(quote == '"' && text[..at].ends_with('\\'));
+    let Some(close) = text.match_indices(quote).map(|(at, _)| at).find(is_closing) else { return (None, first_line) };
     let after = text[close + 1..].split('\n').next().unwrap_or_default();
     if !after.trim().is_empty() && !after.trim().starts_with('#') {
         return (None, first_line);

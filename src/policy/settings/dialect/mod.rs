@@ -3,12 +3,12 @@
 pub(crate) mod dotenv;
 pub(super) mod ours;
 pub(super) mod qwen;
-mod reading;
+mod reader;
 pub(super) mod run_flags;
 pub(super) mod srt;
 pub(super) mod variables;
 
-pub use reading::Skipped;
-pub(super) use reading::{Author, Reading, expand};
-pub(crate) use reading::{MAX_FILE, read_text};
-use reading::{variable_rule, whole_number};
+pub use reader::Skipped;
+pub(super) use reader::{Author, SourceReader, expand};
+pub(crate) use reader::{MAX_FILE_BYTES, read_text};
+use reader::{variable_rule, whole_number};

@@ -2,7 +2,7 @@
 
 use cofferdam_base::error::{Error, Result};
 
-use super::{Reading, variable_rule, whole_number};
+use super::{SourceReader, variable_rule, whole_number};
 use crate::settings::directive::Directive;
 use crate::settings::tree::{Node, nearest};
 use crate::settings::{Fetched, PathEffect, RunFlags, SecretRoute, parse_duration};
@@ -52,31 +52,36 @@ const KEYS: &[&str] = &[
     "pod_template",
 ];
 
-pub fn read(reading: &mut Reading<'_>, root: &Node) -> Result<()> {
-    if let Some(version) = root.get("version")?.filter(|version| !version.scalar().is_ok_and(|text| text == VERSION)) {
-        return Err(version
-            .blame(Error::invalid(format_args!("this Cofferdam reads only version {VERSION}"), "upgrade Cofferdam")));
+pub fn read(reader: &mut SourceReader<'_>, root: &Node) -> Result<()> {
+    if let Some(version) = root.get("version")?
+        && !version.scalar().is_ok_and(|text| text == VERSION)
+    {
+        let error = Error::invalid(format_args!("this Cofferdam reads only version {VERSION}"), "upgrade Cofferdam");
+        return Err(version.locate(error));
     }
-    root.fields()?.into_iter().try_for_each(|(key, node)| field(reading, &key.replace('-', "_"), node))
+    for (key, node) in root.fields()? {
+        read_key(reader, &key.replace('-', "_"), node)?;
+    }
+    Ok(())
 }
 
-fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
-    let blame = |error| node.blame(error);
+fn read_key(reader: &mut SourceReader<'_>, key: &str, node: &Node) -> Result<()> {
+    let locate = |error| node.locate(error);
     let directive = match key {
         "version" => return Ok(()),
-        "dockerfile" => return reading.dockerfile(node),
-        "build_args" => return reading.build_arguments(node),
+        "dockerfile" => return reader.add_dockerfile(node),
+        "build_args" => return reader.add_build_arguments(node),
         "provider" => Directive::Provider(node.parse()?),
         "fallback" => Directive::Fallback(node.parse()?),
-        "image" => return reading.image(node),
-        "build_network" => Directive::BuildNetwork(node.text()?.parse().map_err(blame)?),
+        "image" => return reader.add_image(node),
+        "build_network" => Directive::BuildNetwork(node.text()?.parse().map_err(locate)?),
         "mode" => Directive::Mode(node.parse()?),
-        "policy" if node.text().is_ok() => return reading.rules(node),
+        "policy" if node.text().is_ok() => return reader.add_rule_path(node),
         "user" => Directive::User(node.parse()?),
         "memory" => Directive::Memory(node.parse()?),
         "cpus" => Directive::Cpus(node.parse()?),
-        "pids" => Directive::Pids(whole_number(node.scalar()?).map_err(blame)?),
-        "timeout" => Directive::Timeout(parse_duration(node.scalar()?).map_err(blame)?),
+        "pids" => Directive::Pids(whole_number(node.scalar()?).map_err(locate)?),
+        "timeout" => Directive::Timeout(parse_duration(node.scalar()?).map_err(locate)?),
         "read_only" => Directive::ReadOnly(node.flag()?),
         "forbid_gitignored" => Directive::Gitignored(node.flag()?),
         "env_files" => Directive::EnvFiles(node.parse()?),
@@ -90,70 +95,80 @@ fn field(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
         "kube_namespace" => Directive::KubeNamespace(node.text()?.into()),
         "pod_template" => Directive::PodTemplate(node.text()?.into()),
         "ssh_agent" => Directive::SshAgent(node.flag()?),
-        "network" => Directive::Network(node.text()?.parse().map_err(blame)?),
-        _ if KEYS.contains(&key) => return node.list()?.iter().try_for_each(|node| item(reading, key, node)),
+        "network" => Directive::Network(node.text()?.parse().map_err(locate)?),
+        // Every other known key takes a list.
+        _ if KEYS.contains(&key) => {
+            for item in node.list()? {
+                read_list_item(reader, key, item)?;
+            }
+            return Ok(());
+        }
         _ => {
-            let remedy = nearest(key, KEYS)
-                .map_or_else(|| format!("the keys are {}", KEYS.join(", ")), |known| format!("did you mean {known}?"));
-            return Err(blame(Error::invalid("unknown key", remedy)));
+            let remedy = match nearest(key, KEYS) {
+                Some(known) => format!("did you mean {known}?"),
+                None => format!("the keys are {}", KEYS.join(", ")),
+            };
+            return Err(locate(Error::invalid("unknown key", remedy)));
         }
     };
-    reading.say(node.origin(), directive);
+    reader.add(node.origin(), directive);
     Ok(())
 }
 
-fn item(reading: &mut Reading<'_>, key: &str, node: &Node) -> Result<()> {
-    let blame = |error| node.blame(error);
-    let path = |effect| reading.path_rule(effect, node.text()?).map(Directive::Path).map_err(blame);
+fn read_list_item(reader: &mut SourceReader<'_>, key: &str, node: &Node) -> Result<()> {
+    let locate = |error| node.locate(error);
+    let path = |effect| reader.path_rule(effect, node.text()?).map(Directive::Path).map_err(locate);
     let directive = match key {
-        "allow_domain" => return reading.allow_domain(node),
-        "policy" => return reading.rules(node),
+        "allow_domain" => return reader.add_allowed_domain(node),
+        "policy" => return reader.add_rule_path(node),
         "allow_read" => path(PathEffect::AllowRead)?,
         "allow_write" => path(PathEffect::AllowWrite)?,
         "forbid" => path(PathEffect::Forbid)?,
         "protect" => path(PathEffect::Protect)?,
         "fetch" => {
-            let (base, rest) = reading.anchor(node.text()?).map_err(blame)?;
+            let (base, rest) = reader.split_base(node.text()?).map_err(locate)?;
             Directive::Fetch(Fetched(base.join(rest)))
         }
-        "env" => variable_rule(node.text()?).map_err(blame)?,
+        "env" => variable_rule(node.text()?).map_err(locate)?,
         "deny_domain" => Directive::DenyDomain(node.parse()?),
-        "allow_host_port" => Directive::HostPort(whole_number(node.scalar()?).map_err(blame)?),
+        "allow_host_port" => Directive::HostPort(whole_number(node.scalar()?).map_err(locate)?),
         "secret" if node.text().is_ok() => Directive::Secret(node.parse()?),
-        "secret" => Directive::Secret(secret(reading, node)?),
+        "secret" => Directive::Secret(read_secret_table(reader, node)?),
         "add_host" => Directive::AddHost(node.parse()?),
         _ => Directive::Publish(node.parse()?),
     };
-    reading.say(node.origin(), directive);
+    reader.add(node.origin(), directive);
     Ok(())
 }
 
-fn secret(reading: &Reading<'_>, table: &Node) -> Result<SecretRoute> {
+fn read_secret_table(reader: &SourceReader<'_>, table: &Node) -> Result<SecretRoute> {
     const KEYS: [&str; 9] = ["name", "host", "file", "command", "read_only", "methods", "paths", "header", "user"];
-    let needed = |key| table.get(key)?.ok_or_else(|| table.expected("a table with a name and a host"))?.text();
-    let mut route = SecretRoute::new(needed("name")?, needed("host")?).map_err(|error| table.blame(error))?;
+    let required = |key| table.get(key)?.ok_or_else(|| table.expected("a table with a name and a host"))?.text();
+    let mut route = SecretRoute::new(required("name")?, required("host")?).map_err(|error| table.locate(error))?;
     if table.get("file")?.is_some() && table.get("command")?.is_some() {
-        return Err(table.blame(Error::invalid("a secret has one source", "give file or command, and not both")));
+        return Err(table.locate(Error::invalid("a secret has one source", "give file or command, and not both")));
     }
     for (key, node) in table.fields()? {
-        let blame = |error| node.blame(error);
+        let locate = |error| node.locate(error);
         match key.replace('-', "_").as_str() {
             "name" | "host" => {}
             "file" => {
-                route = route.file(reading.anchor(node.text()?).map(|(base, rest)| base.join(rest)).map_err(blame)?)
+                let (base, rest) = reader.split_base(node.text()?).map_err(locate)?;
+                route = route.file(base.join(rest));
             }
             "command" => route = route.command(node.text()?),
-            "read_only" if node.flag()? => route.set("read-only", "").map_err(blame)?,
+            "read_only" if node.flag()? => route.set("read-only", "").map_err(locate)?,
             "read_only" => {}
-            // No item would mean any.
+            // An empty list would allow every method or path.
             "methods" | "paths" if node.list()?.is_empty() => return Err(node.expected("at least one item")),
-            "methods" | "paths" => node
-                .list()?
-                .iter()
-                .try_for_each(|it| route.set(key.trim_end_matches('s'), it.text()?).map_err(blame))?,
-            "header" | "user" => route.set(key, node.text()?).map_err(blame)?,
+            "methods" | "paths" => {
+                for item in node.list()? {
+                    route.set(key.trim_end_matches('s'), item.text()?).map_err(locate)?;
+                }
+            }
+            "header" | "user" => route.set(key, node.text()?).map_err(locate)?,
             _ => {
-                return Err(blame(Error::invalid(
+                return Err(locate(Error::invalid(
                     "unknown key",
                     format_args!("the keys of a secret are {}", KEYS.join(", ")),
                 )));

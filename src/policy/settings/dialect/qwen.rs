@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cofferdam_base::error::{Error, Result};
 
-use super::{Reading, whole_number};
+use super::{SourceReader, whole_number};
 use crate::settings::directive::{Directive, OFF};
 use crate::settings::tree::{Node, Value};
 use crate::settings::{EnvRule, Network, PathEffect, ProviderChoice, parse_duration};
@@ -21,114 +21,114 @@ const SANDBOX_KEYS: &[&str] = &[
     "networkAccess",
 ];
 
-pub fn read(reading: &mut Reading<'_>, root: &Node) -> Result<()> {
-    // Older files have it at the top. A table there is another tool's.
-    let old = root.get("sandbox")?.filter(|node| !matches!(node.value, Value::Table(_)));
+pub fn read(reader: &mut SourceReader<'_>, root: &Node) -> Result<()> {
+    // Older files have `sandbox` at the top. A table there is another tool's.
+    let legacy = root.get("sandbox")?.filter(|node| !matches!(node.value, Value::Table(_)));
     if let Some(image) = root.get("tools.sandboxImage")? {
-        reading.image(image)?;
+        reader.add_image(image)?;
     }
-    match root.get("tools.sandbox")?.or(old) {
-        Some(table @ Node { value: Value::Table(_), .. }) => sandbox_table(reading, table)?,
-        Some(node) => select(reading, node)?,
+    match root.get("tools.sandbox")?.or(legacy) {
+        Some(table @ Node { value: Value::Table(_), .. }) => sandbox_table(reader, table)?,
+        Some(node) => select(reader, node)?,
         None => {}
     }
     if let Some(paths) = root.get("tools.sandboxAllowedPaths")? {
-        reading.foreign_paths(PathEffect::AllowRead, paths)?;
+        reader.add_foreign_paths(PathEffect::AllowRead, paths)?;
     }
     if let Some(access) = root.get("tools.sandboxNetworkAccess")?
         && access.flag()?
     {
-        reading.say(access.origin(), Directive::Network(Network::Open));
+        reader.add(access.origin(), Directive::Network(Network::Open));
     }
     if let Some(table) = root.get("tools.executionSandbox")? {
-        execution_sandbox(reading, table)?;
+        execution_sandbox(reader, table)?;
     }
-    for name in root.get("security.environmentVariableRedaction.blocked")?.map_or(Ok(&[][..]), Node::list)? {
-        reading.say(name.origin(), Directive::Env(EnvRule::Remove(name.text()?.into())));
+    for name in root.list_at("security.environmentVariableRedaction.blocked")? {
+        reader.add(name.origin(), Directive::Env(EnvRule::Remove(name.text()?.into())));
     }
     Ok(())
 }
 
-fn select(reading: &mut Reading<'_>, node: &Node) -> Result<()> {
-    match reading.expand(node.scalar()?) {
-        text if text.trim().is_empty() => Ok(()),
-        text => reading.select(&node.origin(), &text).map_err(|error| node.blame(error)),
+fn select(reader: &mut SourceReader<'_>, node: &Node) -> Result<()> {
+    let text = reader.expand(node.scalar()?);
+    if text.trim().is_empty() {
+        return Ok(());
     }
+    reader.select_provider(&node.origin(), &text).map_err(|error| node.locate(error))
 }
 
-fn sandbox_table(reading: &mut Reading<'_>, table: &Node) -> Result<()> {
-    let (enabled, provider) = (table.get("enabled")?, table.get("provider")?.or(table.get("command")?));
+fn sandbox_table(reader: &mut SourceReader<'_>, table: &Node) -> Result<()> {
+    let enabled = table.get("enabled")?;
+    let provider = table.get("provider")?.or(table.get("command")?);
     let provider = provider.filter(|node| !node.text().is_ok_and(|text| text.trim().is_empty()));
     match (enabled, provider) {
-        (Some(enabled), _) if !enabled.flag()? => reading.say(enabled.origin(), OFF),
-        (_, Some(node)) | (Some(node), None) => select(reading, node)?,
+        (Some(enabled), _) if !enabled.flag()? => reader.add(enabled.origin(), OFF),
+        (_, Some(node)) | (Some(node), None) => select(reader, node)?,
         (None, None) => {}
     }
     for (key, node) in table.unique_fields()? {
         match key {
             "enabled" | "provider" | "command" => {}
-            "image" => reading.image(node)?,
-            "dockerfile" => reading.dockerfile(node)?,
-            "buildArgs" => reading.build_arguments(node)?,
-            "containerOptions" => container_options(reading, node)?,
-            "allowedPaths" => reading.foreign_paths(PathEffect::AllowRead, node)?,
-            "networkAccess" => reading.say(node.origin(), switch(node.flag()?)),
-            _ => reading.unsupported(node, SANDBOX_KEYS),
+            "image" => reader.add_image(node)?,
+            "dockerfile" => reader.add_dockerfile(node)?,
+            "buildArgs" => reader.add_build_arguments(node)?,
+            "containerOptions" => container_options(reader, node)?,
+            "allowedPaths" => reader.add_foreign_paths(PathEffect::AllowRead, node)?,
+            "networkAccess" => reader.add(node.origin(), network_access(node.flag()?)),
+            _ => reader.skip_unsupported(node, SANDBOX_KEYS),
         }
     }
     Ok(())
 }
 
-fn switch(open: bool) -> Directive {
-    Directive::Network(if open { Network::Open } else { Network::None })
+fn network_access(is_open: bool) -> Directive {
+    Directive::Network(if is_open { Network::Open } else { Network::None })
 }
 
-fn container_options(reading: &mut Reading<'_>, table: &Node) -> Result<()> {
+fn container_options(reader: &mut SourceReader<'_>, table: &Node) -> Result<()> {
     for (key, node) in table.unique_fields()? {
-        let (text, blame) = (|| node.scalar().map(|text| reading.expand(text)), |error| node.blame(error));
+        let text = || node.scalar().map(|text| reader.expand(text));
+        let locate = |error| node.locate(error);
         let directive = match (key, &node.value) {
-            ("memory", _) => Directive::Memory(text()?.parse().map_err(blame)?),
-            ("cpus", _) => Directive::Cpus(text()?.parse().map_err(blame)?),
-            ("timeout", _) => Directive::Timeout(milliseconds(&text()?).map_err(blame)?),
-            ("network", Value::Flag(open)) => switch(*open),
-            ("network", _) => Directive::Network(text()?.parse().map_err(blame)?),
+            ("memory", _) => Directive::Memory(text()?.parse().map_err(locate)?),
+            ("cpus", _) => Directive::Cpus(text()?.parse().map_err(locate)?),
+            ("timeout", _) => Directive::Timeout(milliseconds(&text()?).map_err(locate)?),
+            ("network", Value::Flag(open)) => network_access(*open),
+            ("network", _) => Directive::Network(text()?.parse().map_err(locate)?),
             _ => {
-                reading.unsupported(node, &["memory", "cpus", "timeout", "network"]);
+                reader.skip_unsupported(node, &["memory", "cpus", "timeout", "network"]);
                 continue;
             }
         };
-        reading.say(node.origin(), directive);
+        reader.add(node.origin(), directive);
     }
     Ok(())
 }
 
 /// A bare number counts milliseconds here.
 fn milliseconds(text: &str) -> Result<Duration> {
-    match text.trim().parse::<f64>() {
-        Ok(count) => {
-            whole_number::<std::num::NonZeroU64>(&count.to_string()).map(|count| Duration::from_millis(count.get()))
-        }
-        Err(_) => parse_duration(text),
-    }
+    let Ok(count) = text.trim().parse::<f64>() else { return parse_duration(text) };
+    let count: std::num::NonZeroU64 = whole_number(&count.to_string())?;
+    Ok(Duration::from_millis(count.get()))
 }
 
 /// Qwen Code's sandbox for single commands.
-fn execution_sandbox(reading: &mut Reading<'_>, table: &Node) -> Result<()> {
+fn execution_sandbox(reader: &mut SourceReader<'_>, table: &Node) -> Result<()> {
     for (key, node) in table.unique_fields()? {
         let directive = match (key, node.scalar()?) {
             ("filesystem", "read-only") => Directive::ReadOnly(true),
             ("filesystem", "workspace-write") => Directive::ReadOnly(false),
-            ("network", "open") => switch(true),
-            ("network", "closed") => switch(false),
+            ("network", "open") => Directive::Network(Network::Open),
+            ("network", "closed") => Directive::Network(Network::None),
             ("backend", "auto") => Directive::Provider(ProviderChoice::Os),
             ("backend", _) => Directive::Provider(node.parse()?),
             (_, value) => {
                 let remedy =
                     "filesystem takes read-only or workspace-write, network open or closed, and backend auto or bwrap";
-                return Err(node.blame(Error::invalid(format_args!("{value:?} is not known here"), remedy)));
+                return Err(node.locate(Error::invalid(format_args!("{value:?} is not known here"), remedy)));
             }
         };
-        reading.say(node.origin(), directive);
+        reader.add(node.origin(), directive);
     }
     Ok(())
 }

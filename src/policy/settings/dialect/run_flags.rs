@@ -8,26 +8,22 @@ use super::{variable_rule, whole_number};
 use crate::settings::directive::Directive;
 use crate::settings::{PathEffect, PathRule, RunFlags};
 
-/// They ask for what every sandbox has anyway.
+/// These flags ask for what every sandbox has anyway.
 const REDUNDANT: [&str; 7] = ["--rm", "--init", "--read-only", "-i", "-t", "-it", "--interactive"];
-const SUPPORTED: &str = "use only --memory, --cpus, --pids-limit, --env, --volume, --publish, --network, --add-host, --user, \
+const REMEDY: &str = "use only --memory, --cpus, --pids-limit, --env, --volume, --publish, --network, --add-host, --user, \
                          --runtime, --shm-size, --dns, --label and --security-opt label=disable";
 
 pub(super) fn read(line: &str, expand: impl Fn(&str) -> String) -> Result<Vec<Directive>> {
     let words = shell_words::split(line).map_err(|error| Error::invalid(error, "close the quote"))?;
     let mut words = words.iter().map(|word| expand(word));
-    let (mut directives, mut flags) = (Vec::new(), RunFlags::default());
+    let mut directives = Vec::new();
+    let mut flags = RunFlags::default();
     while let Some(word) = words.next() {
         if REDUNDANT.contains(&word.as_str()) {
             continue;
         }
-        let (flag, attached) = match word.split_at_checked(2) {
-            Some((short, rest)) if short != "--" && !rest.is_empty() => {
-                (short, Some(rest.strip_prefix('=').unwrap_or(rest)))
-            }
-            _ => word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value))),
-        };
-        let refuse = |what: &str| Error::unenforceable(format_args!("the flag {what} is not supported"), SUPPORTED);
+        let (flag, attached) = split_flag(&word);
+        let refuse = |what: &str| Error::unenforceable(format_args!("the flag {what} is not supported"), REMEDY);
         let mut value = || {
             let missing = || Error::invalid(format_args!("the flag {flag} has no value"), "give it one");
             attached.map(str::to_owned).or_else(|| words.next()).ok_or_else(missing)
@@ -44,16 +40,19 @@ pub(super) fn read(line: &str, expand: impl Fn(&str) -> String) -> Result<Vec<Di
             "-u" | "--user" => directives.push(Directive::User(value()?.parse()?)),
             "--runtime" => flags.runtime = Some(value()?),
             "--shm-size" => flags.shared_memory = Some(value()?.parse()?),
-            "--dns" => flags
-                .name_servers
-                .push(value()?.parse().map_err(|_| Error::invalid("--dns has no IP address", "give it one"))?),
+            "--dns" => {
+                let server = value()?.parse().map_err(|_| Error::invalid("--dns has no IP address", "give it one"))?;
+                flags.name_servers.push(server);
+            }
             "-l" | "--label" => {
                 let label = value()?;
                 let (name, text) = label.split_once('=').unwrap_or((&label, ""));
                 flags.labels.insert(name.to_owned(), text.to_owned());
             }
             // There is never swap, nor a capability to drop.
-            "--memory-swap" | "--cap-drop" => drop(value()?),
+            "--memory-swap" | "--cap-drop" => {
+                value()?;
+            }
             "--security-opt" | "--userns" => match value()?.as_str() {
                 "label=disable" | "label:disable" => flags.without_selinux_label = true,
                 "no-new-privileges" | "no-new-privileges:true" | "no-new-privileges=true" | "keep-id" | "host" => {}
@@ -62,11 +61,27 @@ pub(super) fn read(line: &str, expand: impl Fn(&str) -> String) -> Result<Vec<Di
             _ => return Err(refuse(if word.starts_with('-') { flag } else { &word })),
         }
     }
-    directives.extend((flags != RunFlags::default()).then_some(Directive::RunFlags(flags)));
+    if flags != RunFlags::default() {
+        directives.push(Directive::RunFlags(flags));
+    }
     Ok(directives)
 }
 
-/// `FROM[:TO[:ro|rw]]`.
+/// Splits a flag from a value in the same word, as in `-m1g`, `-m=1g` and `--memory=1g`.
+fn split_flag(word: &str) -> (&str, Option<&str>) {
+    if let Some((short, rest)) = word.split_at_checked(2)
+        && short != "--"
+        && !rest.is_empty()
+    {
+        return (short, Some(rest.strip_prefix('=').unwrap_or(rest)));
+    }
+    match word.split_once('=') {
+        Some((flag, value)) => (flag, Some(value)),
+        None => (word, None),
+    }
+}
+
+/// Parses `FROM[:TO[:ro|rw]]`.
 pub(super) fn mount(item: &str, default: PathEffect) -> Result<Directive> {
     let invalid = |why: &str| {
         Error::invalid(format_args!("the mount {item:?} {why}"), "write FROM[:TO[:ro|rw]], with absolute paths")

@@ -2,11 +2,11 @@
 
 use cofferdam_base::error::{Error, Result};
 
-use super::{Reading, Skipped, run_flags, variable_rule};
+use super::{Skipped, SourceReader, run_flags, variable_rule};
 use crate::settings::directive::Directive;
 use crate::settings::{Origin, PathEffect};
 
-/// Highest first.
+/// In order of precedence, highest first.
 pub(crate) const NAMES: [&str; 15] = [
     "COFFERDAM_SANDBOX",
     "QWEN_SANDBOX",
@@ -25,20 +25,20 @@ pub(crate) const NAMES: [&str; 15] = [
     "SANDBOX_FLAGS",
 ];
 
-/// `look_up` gives a variable's value and where it stands.
-pub fn read(reading: &mut Reading<'_>, look_up: impl Fn(&str) -> Option<(String, Origin)>) -> Result<()> {
+/// `look_up` gives a variable's value and its origin.
+pub fn read(reader: &mut SourceReader<'_>, look_up: impl Fn(&str) -> Option<(String, Origin)>) -> Result<()> {
     for name in NAMES {
         let Some((value, origin)) = look_up(name).filter(|(value, _)| !value.trim().is_empty()) else { continue };
-        let has_provider = reading.entries.iter().any(|entry| matches!(entry.value, Directive::Provider(_)));
+        let has_provider = reader.entries.iter().any(|entry| matches!(entry.value, Directive::Provider(_)));
         if name.ends_with("_SANDBOX") && has_provider {
             continue;
         }
-        if is_another_programs(name, value.trim()) {
+        if is_for_another_program(name, value.trim()) {
             let why = "its value is not of the kind that Cofferdam takes, so it must be meant for another program";
-            reading.skipped.push(Skipped { origin: origin.to_string(), what: name.to_owned(), why: why.to_owned() });
+            reader.skipped.push(Skipped { origin: origin.to_string(), what: name.to_owned(), why: why.to_owned() });
             continue;
         }
-        variable(reading, name, value.trim(), &origin).map_err(|error| match origin {
+        read_variable(reader, name, value.trim(), &origin).map_err(|error| match origin {
             Origin::Variable(_) => error.at(name),
             _ => error.at(format_args!("{origin}: {name}")),
         })?;
@@ -47,7 +47,7 @@ pub fn read(reading: &mut Reading<'_>, look_up: impl Fn(&str) -> Option<(String,
 }
 
 /// Applications have settings such as `SANDBOX_ENV=true` of their own. None of these could tighten the boundary.
-fn is_another_programs(name: &str, value: &str) -> bool {
+fn is_for_another_program(name: &str, value: &str) -> bool {
     let is_switch = ["true", "false", "yes", "no", "on", "off", "0"].contains(&value.to_ascii_lowercase().as_str());
     match name {
         "SANDBOX_ENV" => !value.contains('='),
@@ -58,25 +58,27 @@ fn is_another_programs(name: &str, value: &str) -> bool {
     }
 }
 
-fn variable(reading: &mut Reading<'_>, name: &str, value: &str, origin: &Origin) -> Result<()> {
+fn read_variable(reader: &mut SourceReader<'_>, name: &str, value: &str, origin: &Origin) -> Result<()> {
     let items = || value.split(',').map(str::trim).filter(|item| !item.is_empty());
     let directives = match name {
-        "QWEN_SANDBOX" | "GEMINI_SANDBOX" => return reading.select(origin, value),
+        "QWEN_SANDBOX" | "GEMINI_SANDBOX" => return reader.select_provider(origin, value),
         "COFFERDAM_SANDBOX" => vec![Directive::Provider(value.parse()?)],
-        "COFFERDAM_SYNC" => vec![Directive::Sync(switch(value)?)],
-        "SANDBOX_SET_UID_GID" => vec![Directive::EngineRoot(!switch(value)?)],
+        "COFFERDAM_SYNC" => vec![Directive::Sync(parse_bool(value)?)],
+        "SANDBOX_SET_UID_GID" => vec![Directive::EngineRoot(!parse_bool(value)?)],
         "SANDBOX_MOUNTS" => items().map(|item| run_flags::mount(item, PathEffect::AllowRead)).collect::<Result<_>>()?,
-        "SANDBOX_ENV" => items().map(assignment).collect::<Result<_>>()?,
+        "SANDBOX_ENV" => items().map(parse_assignment).collect::<Result<_>>()?,
         "SANDBOX_PORTS" => items().map(|item| item.parse().map(Directive::Publish)).collect::<Result<_>>()?,
-        "SANDBOX_FLAGS" => run_flags::read(value, |word| reading.expand(word))?,
+        "SANDBOX_FLAGS" => run_flags::read(value, |word| reader.expand(word))?,
         _ if name.ends_with("_IMAGE") => vec![Directive::Image(value.to_owned())],
         _ => vec![Directive::ProxyCommand(value.to_owned())],
     };
-    directives.into_iter().for_each(|directive| reading.say(origin.clone(), directive));
+    for directive in directives {
+        reader.add(origin.clone(), directive);
+    }
     Ok(())
 }
 
-fn switch(value: &str) -> Result<bool> {
+fn parse_bool(value: &str) -> Result<bool> {
     match value.to_ascii_lowercase().as_str() {
         "1" | "true" => Ok(true),
         "0" | "false" => Ok(false),
@@ -84,8 +86,8 @@ fn switch(value: &str) -> Result<bool> {
     }
 }
 
-/// Without a value it is most likely the rest of one that had a comma, and is not repeated here.
-fn assignment(item: &str) -> Result<Directive> {
+/// An item without `=` is most likely the rest of a value that had a comma, so the error does not quote it.
+fn parse_assignment(item: &str) -> Result<Directive> {
     if item.contains('=') {
         variable_rule(item)
     } else {

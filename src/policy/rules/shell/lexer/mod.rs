@@ -26,19 +26,19 @@ pub(super) enum Redirection {
     Input(std::rc::Rc<str>),
 }
 
-pub(super) enum Meaning {
+pub(super) enum ItemKind {
     Assignment(String),
-    /// Several after brace expansion.
+    /// One word, or several after brace expansion.
     Words(Vec<String>),
     Redirection(Redirection),
 }
 
 pub(super) struct Item {
     pub(super) span: Range<usize>,
-    pub(super) meaning: Meaning,
+    pub(super) kind: ItemKind,
 }
 
-/// Text that has to be read in its own right.
+/// Nested text that is lexed separately, later.
 pub(super) enum Source {
     Script(String),
     /// Only the substitutions in it run, as in a here-document.
@@ -53,12 +53,14 @@ pub(super) struct Lexed {
     pub(super) sources: Vec<(Source, usize)>,
 }
 
+/// What ends the script that is being read.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum End {
     Text,
     Parenthesis,
 }
 
+/// Where in a command the next word stands.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Position {
     #[default]
@@ -78,11 +80,11 @@ struct Script {
 }
 
 impl Script {
-    fn words(&mut self, words: &[&str]) {
+    fn push_words(&mut self, words: &[&str]) {
         self.tokens.extend(words.iter().map(|word| Token::Word((*word).into(), SourceSpan::default())));
     }
 
-    fn operators(&mut self, operators: &[&str]) {
+    fn push_operators(&mut self, operators: &[&str]) {
         self.tokens.extend(operators.iter().map(|text| Token::Operator((*text).into(), SourceSpan::default())));
         self.position = Position::Command;
     }
@@ -103,7 +105,9 @@ impl<'a> Lexer<'a> {
 
     pub(super) fn eat(&mut self, text: &str) -> bool {
         let found = self.rest().starts_with(text.as_bytes());
-        self.at += if found { text.len() } else { 0 };
+        if found {
+            self.at += text.len();
+        }
         found
     }
 
@@ -141,14 +145,17 @@ impl<'a> Lexer<'a> {
             self.skip_blanks();
             self.budget.spend_tokens(1)?;
             if self.rest().is_empty() {
-                match script.open.last().or((end == End::Parenthesis).then_some(&")")) {
-                    Some(closer) => return Err(missing(closer)),
-                    None => break,
+                if let Some(closer) = script.open.last() {
+                    return Err(missing(closer));
                 }
+                if end == End::Parenthesis {
+                    return Err(missing(")"));
+                }
+                break;
             } else if self.eat("\n") {
                 self.newline(&mut script, end)?;
             } else if script.position == Position::Pattern {
-                self.pattern(&mut script)?;
+                self.case_pattern(&mut script)?;
             } else if self.eat(")") {
                 if script.open.is_empty() && end == End::Parenthesis {
                     if !script.documents.is_empty() {
@@ -157,7 +164,7 @@ impl<'a> Lexer<'a> {
                     break;
                 }
                 self.close(&mut script, ")")?;
-                script.operators(&[")"]);
+                script.push_operators(&[")"]);
             } else if self.eat("(") {
                 self.parenthesis(&mut script)?;
             } else if self.redirection(&mut script)? {
@@ -167,11 +174,11 @@ impl<'a> Lexer<'a> {
             } else if let Some(separator) = SEPARATORS.iter().find(|separator| self.eat(separator)) {
                 match *separator {
                     ";;&" | ";;" | ";&" if script.open.last() == Some(&"esac") => {
-                        script.operators(&["\n"]);
+                        script.push_operators(&["\n"]);
                         script.position = Position::Pattern;
                     }
-                    "|&" => script.operators(&["|"]),
-                    other => script.operators(&[other]),
+                    "|&" => script.push_operators(&["|"]),
+                    other => script.push_operators(&[other]),
                 }
             } else {
                 self.command_word(&mut script)?;
@@ -194,23 +201,23 @@ impl<'a> Lexer<'a> {
         Ok(())
     }
 
-    fn push(&mut self, script: &mut Script, start: usize, meaning: Meaning) {
-        script.words(&[&format!("w{}", self.lexed.items.len())]);
-        self.lexed.items.push(Item { span: start..self.at, meaning });
+    fn push(&mut self, script: &mut Script, start: usize, kind: ItemKind) {
+        script.push_words(&[&format!("w{}", self.lexed.items.len())]);
+        self.lexed.items.push(Item { span: start..self.at, kind });
     }
 
     fn parenthesis(&mut self, script: &mut Script) -> Result<()> {
         if self.arithmetic()? {
-            script.words(&["[[", "x", "]]"]);
+            script.push_words(&["[[", "x", "]]"]);
             return Ok(());
         }
         self.skip_blanks();
         if self.eat(")") {
-            script.operators(&["(", ")"]);
+            script.push_operators(&["(", ")"]);
             return Ok(());
         }
         // The newline keeps the grammar from taking `( (` for arithmetic, which hides commands and backtracks.
-        script.operators(&["(", "\n"]);
+        script.push_operators(&["(", "\n"]);
         self.open(script, ")")
     }
 
@@ -219,19 +226,19 @@ impl<'a> Lexer<'a> {
         if script.position == Position::Command && self.eat_word("!") {
             return Ok(());
         }
-        let place = if script.position == Position::Argument { WordRole::Argument } else { WordRole::Prefix };
-        let word = self.word(place)?;
+        let role = if script.position == Position::Argument { WordRole::Argument } else { WordRole::Prefix };
+        let word = self.word(role)?;
         let text = word.text();
         if script.position == Position::Command && !word.quoted && self.keyword(script, &text)? {
             return Ok(());
         }
-        if word.assigns && place == WordRole::Prefix {
+        if word.assigns && role == WordRole::Prefix {
             script.position = Position::Prefix;
-            self.push(script, start, Meaning::Assignment(text));
+            self.push(script, start, ItemKind::Assignment(text));
         } else {
             script.position = Position::Argument;
             let words = word.expand_braces(self.budget)?;
-            self.push(script, start, Meaning::Words(words));
+            self.push(script, start, ItemKind::Words(words));
         }
         Ok(())
     }
@@ -246,59 +253,21 @@ impl<'a> Lexer<'a> {
             "then" | "elif" | "else" | "do" => {}
             _ => return self.header(script, word),
         }
-        script.words(&[if word == "esac" { "}" } else { word }]);
+        script.push_words(&[if word == "esac" { "}" } else { word }]);
         Ok(true)
     }
 
+    /// Reads the header of a compound command, such as `for x in a b`. Returns false if `word` starts none.
     fn header(&mut self, script: &mut Script, word: &str) -> Result<bool> {
         let start = self.at;
         match word {
-            "for" | "select" => {
-                self.open(script, "done")?;
-                self.skip_blanks();
-                if !(self.eat("(") && self.arithmetic()?) {
-                    self.word(WordRole::Argument)?;
-                }
-                script.words(&["for", "x"]);
-                if self.eat_word("in") {
-                    self.skip_blanks();
-                    while !matches!(self.rest(), [] | [b';' | b'\n', ..]) {
-                        self.word(WordRole::Argument)?;
-                        self.skip_blanks();
-                    }
-                }
-            }
-            "case" => {
-                self.open(script, "esac")?;
-                self.skip_blanks();
-                self.word(WordRole::Argument)?;
-                while !self.eat_word("in") {
-                    if !script.documents.is_empty() || !self.eat("\n") {
-                        return Err(missing("in"));
-                    }
-                }
-                // Passed on as a group of all its branches: the grammar backtracks exponentially in nested cases.
-                script.words(&["{", "[[", "x", "]]"]);
-                script.operators(&["\n"]);
-                script.position = Position::Pattern;
-            }
-            "[[" => {
-                while !self.eat_word("]]") {
-                    match self.rest() {
-                        [] => return Err(missing("]]")),
-                        [b'\n', ..] if !script.documents.is_empty() => return Err(missing("]]")),
-                        [b'<' | b'>', b'(', ..] => drop(self.word(WordRole::Argument)?),
-                        [b'(' | b'|', b'#', ..] => self.at += 2,
-                        [b'(' | b')' | b'|' | b'&' | b'<' | b'>' | b';' | b'\n', ..] => self.at += 1,
-                        _ => drop(self.word(WordRole::Argument)?),
-                    }
-                }
-                script.words(&["[[", "x", "]]"]);
-            }
+            "for" | "select" => self.for_header(script)?,
+            "case" => self.case_header(script)?,
+            "[[" => self.extended_test(script)?,
             "function" => {
                 self.skip_blanks();
                 self.word(WordRole::Argument)?;
-                script.words(&["function", "x"]);
+                script.push_words(&["function", "x"]);
             }
             "coproc" if !self.at_keyword() => {
                 let name = self.at;
@@ -308,7 +277,7 @@ impl<'a> Lexer<'a> {
                 }
             }
             "coproc" | "!" => {}
-            // Before a simple command it is left to be peeled as a wrapper.
+            // Before a simple command, `time` is left in place and is removed later as a wrapper.
             "time" => {
                 while self.eat_word("-p") || self.eat_word("--") {}
                 if !self.at_keyword() {
@@ -321,7 +290,60 @@ impl<'a> Lexer<'a> {
         Ok(true)
     }
 
-    fn pattern(&mut self, script: &mut Script) -> Result<()> {
+    fn for_header(&mut self, script: &mut Script) -> Result<()> {
+        self.open(script, "done")?;
+        self.skip_blanks();
+        if !(self.eat("(") && self.arithmetic()?) {
+            self.word(WordRole::Argument)?;
+        }
+        script.push_words(&["for", "x"]);
+        if self.eat_word("in") {
+            self.skip_blanks();
+            while !matches!(self.rest(), [] | [b';' | b'\n', ..]) {
+                self.word(WordRole::Argument)?;
+                self.skip_blanks();
+            }
+        }
+        Ok(())
+    }
+
+    fn case_header(&mut self, script: &mut Script) -> Result<()> {
+        self.open(script, "esac")?;
+        self.skip_blanks();
+        self.word(WordRole::Argument)?;
+        while !self.eat_word("in") {
+            if !script.documents.is_empty() || !self.eat("\n") {
+                return Err(missing("in"));
+            }
+        }
+        // Passed on as a group of all its branches: the grammar backtracks exponentially in nested cases.
+        script.push_words(&["{", "[[", "x", "]]"]);
+        script.push_operators(&["\n"]);
+        script.position = Position::Pattern;
+        Ok(())
+    }
+
+    /// Reads up to the `]]` that closes a `[[`.
+    fn extended_test(&mut self, script: &mut Script) -> Result<()> {
+        while !self.eat_word("]]") {
+            match self.rest() {
+                [] => return Err(missing("]]")),
+                [b'\n', ..] if !script.documents.is_empty() => return Err(missing("]]")),
+                [b'<' | b'>', b'(', ..] => {
+                    self.word(WordRole::Argument)?;
+                }
+                [b'(' | b'|', b'#', ..] => self.at += 2,
+                [b'(' | b')' | b'|' | b'&' | b'<' | b'>' | b';' | b'\n', ..] => self.at += 1,
+                _ => {
+                    self.word(WordRole::Argument)?;
+                }
+            }
+        }
+        script.push_words(&["[[", "x", "]]"]);
+        Ok(())
+    }
+
+    fn case_pattern(&mut self, script: &mut Script) -> Result<()> {
         script.position = Position::Command;
         if self.at_word("esac") {
             return Ok(());

@@ -1,4 +1,4 @@
-//! What every reader shares.
+//! The state and the helpers that all dialects share.
 
 use std::path::{Path, PathBuf};
 
@@ -12,16 +12,16 @@ use crate::settings::{
     EnvRule, Host, Origin, PathEffect, PathRule, ProviderChoice, ProviderKind, RulePath, RunFlags, Sourced,
 };
 
-/// For each settings file, Dockerfile and script.
-pub(crate) const MAX_FILE: u64 = 1 << 20;
+/// The size limit of each settings file, Dockerfile and script.
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Who wrote a source, which decides what it may say.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::settings) enum Author {
-    /// The user, to us.
+    /// The user, in settings that are meant for Cofferdam.
     User,
-    /// The user, to another tool.
-    UserElsewhere,
+    /// The user, in another tool's settings.
+    UserForOtherTool,
     Project,
 }
 
@@ -37,8 +37,14 @@ pub struct Skipped {
     pub why: String,
 }
 
-/// What has been read from one source so far.
-pub(in crate::settings) struct Reading<'a> {
+impl Skipped {
+    pub(in crate::settings) fn entry(entry: &Entry, why: &str) -> Self {
+        Self { origin: entry.origin.to_string(), what: entry.value.redacted(), why: why.to_owned() }
+    }
+}
+
+/// Collects the directives of one source, and what was skipped in it.
+pub(in crate::settings) struct SourceReader<'a> {
     pub(in crate::settings) host: &'a Host,
     pub(in crate::settings) workspace: &'a Path,
     pub(in crate::settings) author: Author,
@@ -46,10 +52,10 @@ pub(in crate::settings) struct Reading<'a> {
     pub(in crate::settings) skipped: Vec<Skipped>,
 }
 
-/// None if there is no such file.
+/// Returns `None` if there is no such file.
 pub(crate) fn read_text(file: &Path) -> Result<Option<String>> {
     use std::io::ErrorKind::{NotADirectory, NotFound};
-    match read_limited(file, MAX_FILE).and_then(|bytes| decode_text(&bytes)) {
+    match read_limited(file, MAX_FILE_BYTES).and_then(|bytes| decode_text(&bytes)) {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) && !file.is_symlink() => Ok(None),
         Err(error) => {
             Err(Error::invalid(format_args!("cannot read it: {error}"), "fix or remove that file").at(file.display()))
@@ -58,54 +64,55 @@ pub(crate) fn read_text(file: &Path) -> Result<Option<String>> {
     }
 }
 
-impl<'a> Reading<'a> {
+impl<'a> SourceReader<'a> {
     pub(in crate::settings) fn new(host: &'a Host, workspace: &'a Path, author: Author) -> Self {
         Self { host, workspace, author, entries: Vec::new(), skipped: Vec::new() }
     }
 
-    pub(in crate::settings) fn say(&mut self, origin: Origin, value: Directive) {
+    pub(in crate::settings) fn add(&mut self, origin: Origin, value: Directive) {
         self.entries.push(Sourced { value, origin });
     }
 
-    pub(super) fn unsupported(&mut self, node: &Node, known: &[&str]) {
-        if !node.is_blank() {
-            let slip = nearest(node.key.rsplit('.').next().unwrap_or_default(), known);
-            let why = slip.map_or_else(
-                || "Cofferdam does not support it".to_owned(),
-                |known| format!("it is unknown; did you mean {known}?"),
-            );
-            self.skipped.push(Skipped { origin: node.origin().to_string(), what: node.key.clone(), why });
+    pub(super) fn skip_unsupported(&mut self, node: &Node, known: &[&str]) {
+        if node.is_blank() {
+            return;
         }
+        let name = node.key.rsplit('.').next().unwrap_or_default();
+        let why = match nearest(name, known) {
+            Some(known) => format!("it is unknown; did you mean {known}?"),
+            None => "Cofferdam does not support it".to_owned(),
+        };
+        self.skipped.push(Skipped { origin: node.origin().to_string(), what: node.key.clone(), why });
     }
 
-    /// A project's text is left alone, or it could copy the user's secrets into an image's name.
+    /// Expands variables. A project's text is left alone, or it could copy the user's secrets into an image's name.
     pub(super) fn expand(&self, text: &str) -> String {
         if self.author == Author::Project { text.to_owned() } else { expand(text, self.host) }
     }
 
     /// Selects a provider in the words of Qwen Code or Gemini CLI.
-    pub(super) fn select(&mut self, origin: &Origin, text: &str) -> Result<()> {
+    pub(super) fn select_provider(&mut self, origin: &Origin, text: &str) -> Result<()> {
         let is_gvisor = text.trim().eq_ignore_ascii_case("runsc");
         let choice = if is_gvisor { ProviderKind::Docker.into() } else { text.parse()? };
-        self.say(origin.clone(), Directive::Provider(choice));
+        self.add(origin.clone(), Directive::Provider(choice));
         if is_gvisor {
-            self.say(
+            self.add(
                 origin.clone(),
                 Directive::RunFlags(RunFlags { runtime: Some("runsc".into()), ..RunFlags::default() }),
             );
         }
         if choice != ProviderChoice::Only(ProviderKind::None) {
-            self.say(origin.clone(), Directive::OpenByDefault);
+            self.add(origin.clone(), Directive::OpenByDefault);
         }
         Ok(())
     }
 
-    /// The folder that `text` starts from, and the rest of it.
-    pub(super) fn anchor<'t>(&self, text: &'t str) -> Result<(PathBuf, &'t str)> {
+    /// Splits a path into the folder that it starts from (the home folder for `~`, else the workspace) and the rest.
+    pub(super) fn split_base<'t>(&self, text: &'t str) -> Result<(PathBuf, &'t str)> {
+        if text.trim().is_empty() || text.contains('\0') {
+            return Err(Error::invalid(format_args!("{text:?} is not a path"), "write a path, or remove it"));
+        }
         match text.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-            _ if text.trim().is_empty() || text.contains('\0') => {
-                Err(Error::invalid(format_args!("{text:?} is not a path"), "write a path, or remove it"))
-            }
             Some(rest) => {
                 let home =
                     self.host.home().ok_or_else(|| Error::invalid("there is no home folder for ~", "set HOME"))?;
@@ -116,7 +123,7 @@ impl<'a> Reading<'a> {
     }
 
     pub(super) fn path_rule(&self, effect: PathEffect, text: &str) -> Result<PathRule> {
-        let (base, rest) = self.anchor(text.strip_suffix("/**").filter(|rest| !rest.is_empty()).unwrap_or(text))?;
+        let (base, rest) = self.split_base(text.strip_suffix("/**").filter(|rest| !rest.is_empty()).unwrap_or(text))?;
         let literal: PathBuf = base.join(rest).components().collect();
         Ok(if rest.contains(['*', '?', '[']) && literal.symlink_metadata().is_err() {
             PathRule { glob: Some(rest.to_owned()), ..PathRule::new(effect, base) }
@@ -126,73 +133,74 @@ impl<'a> Reading<'a> {
     }
 
     /// A list of paths in another tool's file, where `.` and `/tmp` are granted already.
-    pub(super) fn foreign_paths(&mut self, effect: PathEffect, list: &Node) -> Result<()> {
+    pub(super) fn add_foreign_paths(&mut self, effect: PathEffect, list: &Node) -> Result<()> {
         for item in list.list()? {
-            let rule = self.path_rule(effect, &self.expand(item.text()?)).map_err(|error| item.blame(error))?;
-            let is_given = rule.glob.is_none()
+            let rule = self.path_rule(effect, &self.expand(item.text()?)).map_err(|error| item.locate(error))?;
+            let is_granted_already = rule.glob.is_none()
                 && [self.workspace, Path::new("/tmp"), Path::new("/private/tmp")].contains(&rule.path.as_path());
-            if !(effect.is_grant() && is_given) {
-                self.say(item.origin(), Directive::Path(rule));
+            if !(effect.is_grant() && is_granted_already) {
+                self.add(item.origin(), Directive::Path(rule));
             }
         }
         Ok(())
     }
 
-    pub(super) fn allow_domain(&mut self, item: &Node) -> Result<()> {
+    pub(super) fn add_allowed_domain(&mut self, item: &Node) -> Result<()> {
         let domain: crate::settings::Domain = item.parse()?;
-        domain.check_allowable().map_err(|error| item.blame(error))?;
-        self.say(item.origin(), Directive::AllowDomain(domain));
+        domain.check_allowable().map_err(|error| item.locate(error))?;
+        self.add(item.origin(), Directive::AllowDomain(domain));
         Ok(())
     }
 
     /// An empty name is how a template leaves it unset.
-    pub(super) fn image(&mut self, node: &Node) -> Result<()> {
+    pub(super) fn add_image(&mut self, node: &Node) -> Result<()> {
         let name = self.expand(node.text()?.trim());
         if !name.is_empty() {
-            self.say(node.origin(), Directive::Image(name));
+            self.add(node.origin(), Directive::Image(name));
         }
         Ok(())
     }
 
-    pub(super) fn dockerfile(&mut self, node: &Node) -> Result<()> {
+    pub(super) fn add_dockerfile(&mut self, node: &Node) -> Result<()> {
         let named = self.expand(node.text()?);
-        let (base, rest) = self.anchor(&named).map_err(|error| node.blame(error))?;
+        let (base, rest) = self.split_base(&named).map_err(|error| node.locate(error))?;
         let path: PathBuf = base.join(rest).components().collect();
         match read_text(&path)? {
-            Some(text) => self.say(node.origin(), Directive::Dockerfile(Dockerfile { path, text })),
-            // A user's file speaks of every project, and not every project has one.
+            Some(text) => self.add(node.origin(), Directive::Dockerfile(Dockerfile { path, text })),
+            // The user's settings apply to every project, and not every project has that Dockerfile.
             None if self.author != Author::Project && path.starts_with(self.workspace) => {}
             None => {
                 return Err(
-                    node.blame(Error::invalid(format_args!("{} does not exist", path.display()), "correct the path"))
+                    node.locate(Error::invalid(format_args!("{} does not exist", path.display()), "correct the path"))
                 );
             }
         }
         Ok(())
     }
 
-    pub(super) fn rules(&mut self, node: &Node) -> Result<()> {
-        let (base, rest) = self.anchor(node.text()?).map_err(|error| node.blame(error))?;
-        self.say(node.origin(), Directive::Rules(RulePath(base.join(rest).components().collect())));
+    pub(super) fn add_rule_path(&mut self, node: &Node) -> Result<()> {
+        let (base, rest) = self.split_base(node.text()?).map_err(|error| node.locate(error))?;
+        self.add(node.origin(), Directive::Rules(RulePath(base.join(rest).components().collect())));
         Ok(())
     }
 
-    pub(super) fn build_arguments(&mut self, table: &Node) -> Result<()> {
+    pub(super) fn add_build_arguments(&mut self, table: &Node) -> Result<()> {
         for (name, value) in table.unique_fields()? {
-            self.say(value.origin(), Directive::BuildArgument(name.to_owned(), self.expand(value.scalar()?)));
+            self.add(value.origin(), Directive::BuildArgument(name.to_owned(), self.expand(value.scalar()?)));
         }
         Ok(())
     }
 }
 
 pub(super) fn variable_rule(text: &str) -> Result<Directive> {
-    Ok(Directive::Env(match text.split_once('=') {
-        _ if text.is_empty() || text.starts_with('=') => {
-            return Err(Error::invalid("a variable has no name", "write NAME or NAME=VALUE"));
-        }
+    if text.is_empty() || text.starts_with('=') {
+        return Err(Error::invalid("a variable has no name", "write NAME or NAME=VALUE"));
+    }
+    let rule = match text.split_once('=') {
         Some((name, value)) => EnvRule::Set(name.into(), value.into()),
         None => EnvRule::Pass(text.into()),
-    }))
+    };
+    Ok(Directive::Env(rule))
 }
 
 pub(super) fn whole_number<T: std::str::FromStr>(text: &str) -> Result<T> {
@@ -206,9 +214,11 @@ pub(in crate::settings) fn expand(text: &str, host: &Host) -> String {
     let mut pieces = text.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let plain =
-            || piece.split_at(piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len()));
-        let (reference, rest) = piece.strip_prefix('{').and_then(|inner| inner.split_once('}')).unwrap_or_else(plain);
+        let braced = piece.strip_prefix('{').and_then(|inner| inner.split_once('}'));
+        let (reference, rest) = braced.unwrap_or_else(|| {
+            let name_end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
+            piece.split_at(name_end)
+        });
         let (name, default) =
             reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
         match host.text(name).or(default.map(str::to_owned)) {

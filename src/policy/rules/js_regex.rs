@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use cofferdam_base::error::{Error, Result};
 
 const MAX_LENGTH: usize = 2048;
-/// With its counts written out, as the engine does.
+/// The limit on a pattern with its repeat counts written out, which is how the engine compiles it.
 const MAX_SIZE: usize = 10_000;
 const MAX_BACKTRACKS: usize = 1_000_000;
 
@@ -14,7 +14,7 @@ const SPACE: &str = r"\t-\r\x20\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{2
 const ANYTHING: &str = r"\x00-\x{10ffff}";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Reach {
+pub(super) enum Anchor {
     /// Tied to the start of a command, in which `.` also matches a line break.
     Start,
     Anywhere,
@@ -28,35 +28,35 @@ pub(super) struct Undecided(pub(super) String);
 pub(super) struct Regex {
     pub(super) source: String,
     /// Every match starts with this, so most rules are never compiled.
-    pub(super) start: String,
+    pub(super) literal_prefix: String,
     /// Whether it uses `$`.
-    pub(super) has_end: bool,
+    pub(super) has_end_anchor: bool,
     /// What compiling it would cost.
     pub(super) size: usize,
-    reach: Reach,
+    anchor: Anchor,
     translated: String,
     compiled: OnceLock<Result<fancy_regex::Regex, String>>,
 }
 
 impl Regex {
-    pub(super) fn new(source: &str, reach: Reach) -> Result<Self> {
+    pub(super) fn new(source: &str, anchor: Anchor) -> Result<Self> {
         if source.chars().count() > MAX_LENGTH {
             return Err(Error::invalid("it is over the limit of 2,048 characters", "split it into several rules"));
         }
         let pieces = Lexer { rest: source, groups: Vec::new(), open: Vec::new() }.pieces().map_err(invalid)?;
-        let size = size(&pieces);
+        let size = expanded_size(&pieces);
         if size > MAX_SIZE {
             let message = "with its counts written out, it is over the limit of 10,000 characters";
             return Err(Error::invalid(message, "write + or * in place of large counts"));
         }
-        let body: String = pieces.iter().map(|piece| piece.translated(reach)).collect();
+        let body: String = pieces.iter().map(|piece| piece.translated(anchor)).collect();
         let regex = Self {
             source: source.to_owned(),
-            start: literal_start(&pieces),
-            has_end: pieces.contains(&Piece::Assertion("$".into())),
+            literal_prefix: literal_prefix(&pieces),
+            has_end_anchor: pieces.contains(&Piece::Assertion("$".into())),
             size,
-            reach,
-            translated: if reach == Reach::Start { format!("^(?:{body})") } else { body },
+            anchor,
+            translated: if anchor == Anchor::Start { format!("^(?:{body})") } else { body },
             compiled: OnceLock::new(),
         };
         fancy_regex::Expr::parse_tree(&regex.translated).map_err(|error| invalid(&error.to_string()))?;
@@ -78,9 +78,12 @@ impl Regex {
     }
 
     pub(super) fn is_match(&self, text: &str) -> Result<bool, Undecided> {
-        let may = if self.reach == Reach::Start { text.starts_with(&self.start) } else { text.contains(&self.start) };
+        let may_match = match self.anchor {
+            Anchor::Start => text.starts_with(&self.literal_prefix),
+            Anchor::Anywhere => text.contains(&self.literal_prefix),
+        };
         let gave_up = |_| Undecided("a pattern went over the limit of 1,000,000 backtracking steps".to_owned());
-        Ok(may && self.compiled()?.is_match(text).map_err(gave_up)?)
+        Ok(may_match && self.compiled()?.is_match(text).map_err(gave_up)?)
     }
 }
 
@@ -100,11 +103,11 @@ enum Piece {
 }
 
 impl Piece {
-    fn translated(&self, reach: Reach) -> String {
+    fn translated(&self, anchor: Anchor) -> String {
         match self {
             Self::Literal(c) if c.is_ascii_alphanumeric() => c.to_string(),
             Self::Literal(c) => format!(r"\x{{{:x}}}", u32::from(*c)),
-            Self::Dot if reach == Reach::Start => format!("[{ANYTHING}]"),
+            Self::Dot if anchor == Anchor::Start => format!("[{ANYTHING}]"),
             Self::Dot => r"[^\n\r\x{2028}\x{2029}]".to_owned(),
             Self::Class(text) | Self::Atom(text) | Self::Assertion(text) | Self::Repeat(text) => text.clone(),
             Self::Alternative => "|".to_owned(),
@@ -116,8 +119,13 @@ fn invalid(why: &str) -> Error {
     Error::invalid(format_args!("this regular expression cannot be used: {why}"), "write it as for JavaScript")
 }
 
-fn size(pieces: &[Piece]) -> usize {
-    let (mut outer, mut total, mut last) = (Vec::new(), 0_usize, 0_usize);
+/// The number of pieces once every repeat count is written out.
+fn expanded_size(pieces: &[Piece]) -> usize {
+    // The total so far of each enclosing group.
+    let mut outer = Vec::new();
+    let mut total = 0_usize;
+    // The size of the last atom or group, which a repeat multiplies.
+    let mut last = 0_usize;
     for piece in pieces {
         match piece {
             Piece::Assertion(text) if text.starts_with('(') && !text.ends_with(')') => {
@@ -132,30 +140,35 @@ fn size(pieces: &[Piece]) -> usize {
                 let most = counts.map(|digits| digits.parse().unwrap_or(usize::MAX)).max().unwrap_or(1);
                 total = total.saturating_add(last.saturating_mul(most.saturating_sub(1)));
             }
-            _ => (last, total) = (1, total.saturating_add(1)),
+            _ => {
+                last = 1;
+                total = total.saturating_add(1);
+            }
         }
     }
     total
 }
 
-fn literal_start(pieces: &[Piece]) -> String {
-    let mut start = String::new();
-    if !pieces.contains(&Piece::Alternative) {
-        for piece in pieces.iter().skip_while(|piece| matches!(piece, Piece::Assertion(text) if text == "^")) {
-            let Piece::Literal(c) = piece else {
-                start.truncate(match piece {
-                    Piece::Repeat(_) => start.char_indices().last().map_or(0, |(at, _)| at),
-                    _ => start.len(),
-                });
+fn literal_prefix(pieces: &[Piece]) -> String {
+    let mut prefix = String::new();
+    if pieces.contains(&Piece::Alternative) {
+        return prefix;
+    }
+    for piece in pieces.iter().skip_while(|piece| matches!(piece, Piece::Assertion(text) if text == "^")) {
+        match piece {
+            Piece::Literal(c) => prefix.push(*c),
+            Piece::Repeat(_) => {
+                // A repeated character may be absent from a match.
+                prefix.pop();
                 break;
-            };
-            start.push(*c);
+            }
+            _ => break,
         }
     }
-    start
+    prefix
 }
 
-type Lexed<T> = Result<T, &'static str>;
+type LexResult<T> = Result<T, &'static str>;
 
 struct Lexer<'a> {
     rest: &'a str,
@@ -173,10 +186,12 @@ impl Lexer<'_> {
     }
 
     fn eat(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).inspect(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(text) else { return false };
+        self.rest = rest;
+        true
     }
 
-    fn pieces(mut self) -> Lexed<Vec<Piece>> {
+    fn pieces(mut self) -> LexResult<Vec<Piece>> {
         let mut pieces = Vec::new();
         while let Some(c) = self.next() {
             let piece = match c {
@@ -206,26 +221,31 @@ impl Lexer<'_> {
         Piece::Repeat(if self.eat("?") { count + "?" } else { count })
     }
 
-    /// None if the brace stands for itself.
-    fn count(&mut self) -> Lexed<Option<String>> {
+    /// Reads a repeat count after a `{`. Returns `None` if the brace stands for itself.
+    fn count(&mut self) -> LexResult<Option<String>> {
         let Some((inner, rest)) = self.rest.split_once('}') else { return Ok(None) };
         let (least, most) = inner.split_once(',').unwrap_or((inner, inner));
         if least.is_empty() || !least.chars().chain(most.chars()).all(|c| c.is_ascii_digit()) {
             return Ok(None);
         }
         let number = |text: &str| text.parse::<u32>().map_err(|_| "a count is too large");
-        if number(least)? > if most.is_empty() { u32::MAX } else { number(most)? } {
+        let least = number(least)?;
+        let most = if most.is_empty() { u32::MAX } else { number(most)? };
+        if least > most {
             return Err("a count's numbers are out of order");
         }
         self.rest = rest;
         Ok(Some(format!("{{{inner}}}")))
     }
 
-    fn group(&mut self) -> Lexed<Piece> {
+    fn group(&mut self) -> LexResult<Piece> {
         let opening = ["(?:", "(?=", "(?!", "(?<=", "(?<!"].into_iter().find(|opening| self.eat(&opening[1..]));
         if opening.is_none() {
-            let named = self.eat("?<").then(|| self.rest.split_once('>').ok_or("a group's name has no end"));
-            let (name, rest) = named.transpose()?.unwrap_or(("", self.rest));
+            let (name, rest) = if self.eat("?<") {
+                self.rest.split_once('>').ok_or("a group's name has no end")?
+            } else {
+                ("", self.rest)
+            };
             if rest.starts_with('?') {
                 return Err("flags such as (?i) are not supported");
             }
@@ -236,9 +256,11 @@ impl Lexer<'_> {
         Ok(Piece::Assertion(opening.unwrap_or("(").to_owned()))
     }
 
-    fn escape(&mut self) -> Lexed<Piece> {
-        let (after, before) = (format!("(?<=[{WORD}])"), format!("(?=[{WORD}])"));
-        let (not_after, not_before) = (format!("(?<![{WORD}])"), format!("(?![{WORD}])"));
+    fn escape(&mut self) -> LexResult<Piece> {
+        let after = format!("(?<=[{WORD}])");
+        let before = format!("(?=[{WORD}])");
+        let not_after = format!("(?<![{WORD}])");
+        let not_before = format!("(?![{WORD}])");
         let group = if self.eat("b") {
             return Ok(Piece::Assertion(format!("(?:{after}{not_before}|{not_after}{before})")));
         } else if self.eat("B") {
@@ -256,12 +278,12 @@ impl Lexer<'_> {
             return self.character_escape();
         };
         let group = group.ok_or("a back-reference names no earlier group")?;
-        // In JavaScript, one to a group that took no part matches nothing instead of failing.
+        // In JavaScript, a back-reference to a group that took no part matches the empty string instead of failing.
         Ok(Piece::Atom(format!(r"(?:(?({group})\k<{group}>|))")))
     }
 
     /// The escapes that mean the same within a class.
-    fn character_escape(&mut self) -> Lexed<Piece> {
+    fn character_escape(&mut self) -> LexResult<Piece> {
         let c = self.next().ok_or("it ends in a backslash")?;
         let class = |members| Ok(Piece::Class(format!("[{}{members}]", if c.is_uppercase() { "^" } else { "" })));
         Ok(Piece::Literal(match c {
@@ -283,15 +305,16 @@ impl Lexer<'_> {
         }))
     }
 
-    fn hex(&mut self, length: usize) -> Lexed<Option<char>> {
+    fn hex(&mut self, length: usize) -> LexResult<Option<char>> {
         let digits = self.rest.get(..length).filter(|digits| digits.chars().all(|c| c.is_ascii_hexdigit()));
         let Some(code) = digits.and_then(|digits| u32::from_str_radix(digits, 16).ok()) else { return Ok(None) };
         self.rest = &self.rest[length..];
         char::from_u32(code).map(Some).ok_or("halves of surrogate pairs are not supported")
     }
 
-    fn class(&mut self) -> Lexed<Piece> {
-        let (is_negated, mut members) = (self.eat("^"), String::new());
+    fn class(&mut self) -> LexResult<Piece> {
+        let mut is_negated = self.eat("^");
+        let mut members = String::new();
         while !self.eat("]") {
             let mut parts = vec![self.member()?];
             if !self.rest.starts_with("-]") && self.eat("-") {
@@ -303,13 +326,17 @@ impl Lexer<'_> {
                 };
                 parts.extend([dash, last]);
             }
-            members.extend(parts.iter().map(|part| part.translated(Reach::Anywhere)));
+            members.extend(parts.iter().map(|part| part.translated(Anchor::Anywhere)));
         }
-        let (is_negated, members) = if members.is_empty() { (!is_negated, ANYTHING) } else { (is_negated, &*members) };
+        // The engine has no empty class. In JavaScript, `[]` matches no character and `[^]` matches any.
+        if members.is_empty() {
+            is_negated = !is_negated;
+            members.push_str(ANYTHING);
+        }
         Ok(Piece::Class(format!("[{}{members}]", if is_negated { "^" } else { "" })))
     }
 
-    fn member(&mut self) -> Lexed<Piece> {
+    fn member(&mut self) -> LexResult<Piece> {
         match self.next().ok_or("a [ is not closed")? {
             '\\' => self.character_escape(),
             c => Ok(Piece::Literal(c)),
@@ -342,7 +369,10 @@ mod tests {
         let sources = r"\d ^\w+$ [^] [] [[] [a&&b] a{,2} a\b \s a$ . \A [\d-a] [a-] (a)\1 ^(a)?\1b (?<n>a)\k<n> (?<!a)b
             (?<=a+)b \u00e9 \cJ \0 [^\W] [[:alpha:]] ab?|1 ab*";
         for source in sources.split_whitespace() {
-            assert_agrees(source, &Regex::new(source, Reach::Anywhere).unwrap_or_else(|why| panic!("{source}: {why}")));
+            assert_agrees(
+                source,
+                &Regex::new(source, Anchor::Anywhere).unwrap_or_else(|why| panic!("{source}: {why}")),
+            );
         }
     }
 
@@ -353,7 +383,7 @@ mod tests {
         fn what_loads_means_what_it_does_in_javascript(
             parts in prop::collection::vec(prop::sample::select(PARTS.split(' ').collect::<Vec<_>>()), 0..7)
         ) {
-            if let Ok(ours) = Regex::new(&parts.concat(), Reach::Anywhere) {
+            if let Ok(ours) = Regex::new(&parts.concat(), Anchor::Anywhere) {
                 assert_agrees(&parts.concat(), &ours);
             }
         }
