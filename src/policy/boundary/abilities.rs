@@ -13,19 +13,20 @@ pub struct Abilities {
     pub denies: FileDenial,
     pub tools: Tools,
     pub root: RootPowers,
-    /// Whether it can mount a cache so that writes to it stay in the sandbox.
+    /// Whether the provider can mount a cache so that writes to it stay in the sandbox.
     pub overlays: bool,
     /// Whether a socket can be the source of a mount, as it cannot across a virtual machine.
     pub mounts_sockets: bool,
-    /// Whether it can give a sandbox a loopback that is not the host's.
+    /// Whether the provider can give a sandbox a loopback that is not the host's.
     pub own_loopback: bool,
-    /// Whether it can open the network without the relay, and still keep the host's loopback apart.
+    /// Whether the provider can open the network without the relay, and still keep the host's loopback apart.
     pub open_network: bool,
-    /// Whether it has any means to limit memory, processors and processes.
+    /// Whether the provider can limit memory, processors and processes.
     pub limits: bool,
     /// Containers also have the project at `/workspace`, and their engine sets up name resolution.
     pub is_container: bool,
-    /// It can mount nothing of the host's. What a mount would refuse is then held back when it returns.
+    /// Whether the sandbox gets a copy of the project, because the provider can mount nothing of the host's.
+    /// Changes that a mount would have refused are held back when the copy is synced to the host.
     pub copies_project: bool,
 }
 
@@ -76,13 +77,18 @@ impl Abilities {
         self.denies != FileDenial::None
     }
 
+    /// Whether commands work among the host's own paths, where the provider can refuse a file but not replace it.
+    pub(super) fn denies_in_place(&self) -> bool {
+        matches!(self.denies, FileDenial::ByName | FileDenial::AccessLists)
+    }
+
     /// Whether commands are programs for Windows, and their shell is `cmd`.
     pub fn runs_windows_programs(&self) -> bool {
         self.denies == FileDenial::AccessLists || (SYSTEM.is_windows() && !self.is_container)
     }
 
-    /// Refuses the options that need a sandbox, where there is none. What variables and files say is
-    /// meant for whenever there is one, and the warning on every command covers it.
+    /// Refuses the options that need a sandbox, if the provider makes none. Settings from variables and files pass:
+    /// they are meant for whenever there is a sandbox, and every command already warns that there is none.
     pub fn check(&self, values: &Layer, policy: &ExecutionPolicy) -> Result<()> {
         if self.confines() {
             return Ok(());
@@ -98,9 +104,8 @@ impl Abilities {
         origins.extend(policy.paths.iter().filter(|rule| !rule.effect.is_grant()).map(|rule| &rule.origin));
         origins.extend(policy.read_only.iter().chain(&policy.gitignored).map(|given| &given.origin));
         origins.extend(policy.connections.denied.iter().map(|entry| &entry.origin));
-        origins.extend(
-            policy.secrets.iter().map(|route| &route.origin).chain(policy.used_ssh_agent().map(|given| &given.origin)),
-        );
+        origins.extend(policy.secrets.iter().map(|route| &route.origin));
+        origins.extend(policy.used_ssh_agent().map(|given| &given.origin));
         match origins.into_iter().find(|origin| matches!(origin, Origin::Option(_))) {
             Some(flag) => Err(Error::unenforceable(
                 format_args!("the provider {} cannot enforce {flag}: there is no sandbox", self.name),

@@ -10,21 +10,25 @@ use super::path::rebase;
 use super::{Boundary, Layout, Places};
 
 impl Boundary {
-    /// Whether the two differ in nothing but their paths.
+    /// Whether the two boundaries differ in nothing but their paths.
     pub fn differs_only_in_paths(&self, other: &Self) -> bool {
-        (&self.identity, &self.network, &self.variables, &self.git_helper, &self.limits)
-            == (&other.identity, &other.network, &other.variables, &other.git_helper, &other.limits)
+        self.identity == other.identity
+            && self.network == other.network
+            && self.variables == other.variables
+            && self.git_helper == other.git_helper
+            && self.limits == other.limits
     }
 }
 
 impl Layout {
-    /// The mounts that can be made from within a sandbox that was laid out as `old`, with their sources as it
-    /// names them. None if this layout also needs others, or needs one of the old ones gone.
+    /// The mounts that turn a sandbox laid out as `old` into this layout, with their sources as the sandbox names
+    /// them. `None` if this layout needs a mount that cannot be made from within, or needs an old mount removed.
     pub fn additions_to(&self, old: &Self, places: &Places, is_gone: impl Fn(&Mount) -> bool) -> Option<Vec<Mount>> {
         let by_target = |layout: &'_ Self| -> HashMap<_, _> {
             layout.mounts.iter().map(|mount| (mount.target.clone(), mount.clone())).collect()
         };
-        let (had, wanted) = (by_target(old), by_target(self));
+        let existing = by_target(old);
+        let wanted = by_target(self);
         if old.mounts.iter().any(|mount| wanted.get(&mount.target) != Some(mount) && !is_gone(mount)) {
             return None;
         }
@@ -34,7 +38,7 @@ impl Layout {
             let source = outer.and_then(|outer| source_inside(mount, outer, &places.support));
             match source {
                 Some(source) => additions.push(Mount::new(&mount.target, source, mount.kind)),
-                None if had.get(&mount.target) == Some(mount) => {}
+                None if existing.get(&mount.target) == Some(mount) => {}
                 None => return None,
             }
         }
@@ -42,17 +46,22 @@ impl Layout {
     }
 }
 
-/// Those that must be made from outside, and the rest with their sources as the sandbox names them. All three lists
-/// have parents first.
+/// Splits `mounts` into those that must be made from outside the sandbox, and those that it can make itself, with
+/// their sources as it names them. The input and both results have parents first.
 pub fn outer_and_inner(mounts: &[Mount], support: &Path) -> (Vec<Mount>, Vec<Mount>) {
     let by_target: HashMap<_, _> = mounts.iter().map(|mount| (mount.target.as_path(), mount)).collect();
-    let (mut outer, mut inner, mut needed_first) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut outer = Vec::new();
+    let mut inner = Vec::new();
+    // A mount above an outer mount has to be made before it, and so from outside too.
+    let mut needed_first = HashSet::new();
     for mount in mounts.iter().rev() {
         let around = mount.target.ancestors().skip(1).find_map(|folder| by_target.get(folder));
         let source = around.and_then(|around| source_inside(mount, around, support));
-        match source.filter(|_| !needed_first.contains(mount.target.as_path())) {
-            Some(source) => inner.push(Mount::new(&mount.target, source, mount.kind)),
-            None => {
+        match source {
+            Some(source) if !needed_first.contains(mount.target.as_path()) => {
+                inner.push(Mount::new(&mount.target, source, mount.kind))
+            }
+            _ => {
                 needed_first.extend(mount.target.ancestors());
                 outer.push(mount.clone());
             }
@@ -63,7 +72,8 @@ pub fn outer_and_inner(mounts: &[Mount], support: &Path) -> (Vec<Mount>, Vec<Mou
     (outer, inner)
 }
 
-/// None unless the sandbox could make it itself. `around` is the nearest mount above `mount`.
+/// The source of `mount` as the sandbox names it, if the sandbox can make that mount itself. `around` is the nearest
+/// mount above `mount`.
 fn source_inside(mount: &Mount, around: &Mount, support: &Path) -> Option<PathBuf> {
     let is_in_view = rebase(&mount.target, &around.target, &around.source).as_ref() == Some(&mount.source);
     match (mount.kind, rebase(&mount.source, support, Path::new(SUPPORT))) {

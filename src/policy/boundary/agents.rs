@@ -20,11 +20,13 @@ pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
             // Installers keep one copy of a skill, and link to it from each agent's folder.
             let links = list(&folder)?.into_iter().filter(|(_, kind)| kind.is_symlink());
             for (link, _) in links.filter(|(link, _)| link.join("SKILL.md").is_file()) {
-                link.real().into_iter().for_each(|real| drop(draft.show(&real, SKILLS)));
+                if let Ok(real) = link.real() {
+                    draft.show(&real, SKILLS);
+                }
             }
         }
     }
-    if let Some(session) = claudes_session(host)?
+    if let Some(session) = claude_session_folder(host)?
         && let Some(real) = draft.show(&session, "it holds the output of the agent's background tasks")
         && look_at(&real.join("scratchpad"))?.is_some_and(|found| found.is_dir())
     {
@@ -34,8 +36,8 @@ pub(super) fn grant(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 fn skill_folders(host: &Host) -> Vec<PathBuf> {
-    let (claude, codex) =
-        (host.path_or_home("CLAUDE_CONFIG_DIR", ".claude"), host.path_or_home("CODEX_HOME", ".codex"));
+    let claude = host.path_or_home("CLAUDE_CONFIG_DIR", ".claude");
+    let codex = host.path_or_home("CODEX_HOME", ".codex");
     let plugins = [&claude, &codex].into_iter().flatten().map(|folder| folder.join("plugins/cache"));
     let shared = host.home().map(|home| home.join(".agents"));
     let others = [host.gemini_folder(), host.path_or_home("QWEN_HOME", ".qwen"), shared];
@@ -47,8 +49,8 @@ pub fn claudes_tmp(host: &Host) -> PathBuf {
     host.path("CLAUDE_CODE_TMPDIR").unwrap_or_else(|| "/tmp".into()).join(format!("claude-{}", host.uid))
 }
 
-/// The folder in it of the session that is calling.
-fn claudes_session(host: &Host) -> Result<Option<PathBuf>> {
+/// The temporary folder of the Claude Code session that is calling.
+fn claude_session_folder(host: &Host) -> Result<Option<PathBuf>> {
     let is_id = |id: &String| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     let Some(id) = host.text("CLAUDE_CODE_SESSION_ID").filter(is_id) else { return Ok(None) };
     let is_own_folder = |path: &Path| -> Result<bool> {

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::rules::{Effect, Exposure, Rule};
 use super::survey::is_env_file;
-use super::{Draft, leads, path};
+use super::{Draft, link_targets, path, scripts};
 use crate::settings::tree::JSON_SYNTAX;
 
 /// Each names commands that an agent runs: hooks, servers or plugins.
-const AGENTS: &[&str] = &[
+const AGENT_SETTINGS: &[&str] = &[
     ".aider.conf.yml",
     ".amazonq",
     ".amp",
@@ -54,8 +54,8 @@ const AGENTS: &[&str] = &[
     "opencode.json",
     "opencode.jsonc",
 ];
-/// In the home folder, besides those.
-const USERS: [&str; 3] = [".config/opencode", ".copilot", ".reeboot"];
+/// Further settings of agents, which only the home folder has.
+const AGENT_SETTINGS_IN_HOME: [&str; 3] = [".config/opencode", ".copilot", ".reeboot"];
 /// Folders that a shell or an agent may have on its `PATH` by the time it looks for Cofferdam.
 const PROGRAM_FOLDERS: [&str; 3] = [".venv/bin", "venv/bin", "node_modules/.bin"];
 /// `cmd` looks in the current folder first.
@@ -73,59 +73,81 @@ const WINDOWS_NAMES: [&str; 7] = [
 /// Where Claude Code makes the checkouts that it works in.
 pub(super) const WORKTREES: &str = ".claude/worktrees";
 
-fn agents_rule() -> Rule {
+fn agent_settings_rule() -> Rule {
     Rule::default(Effect::Protect, "it holds an agent's settings")
 }
 
 pub(super) fn protect_in_home(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
-    let paths = AGENTS.iter().chain(&USERS).map(|name| home.join(name)).chain(draft.settings.host.config_folder());
-    paths.into_iter().try_for_each(|path| draft.deny(&path, &agents_rule()))
+    let paths = AGENT_SETTINGS
+        .iter()
+        .chain(&AGENT_SETTINGS_IN_HOME)
+        .map(|name| home.join(name))
+        .chain(draft.settings.host.config_folder());
+    for path in paths {
+        draft.deny(&path, &agent_settings_rule())?;
+    }
+    Ok(())
 }
 
 pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
     let settings = draft.settings;
     let is_writable = draft.rules.exposure(&settings.workspace) == Exposure::Write;
-    protect_agents_files(draft, &settings.workspace)?;
-    for worktree in worktrees(&settings.workspace)?.into_iter().filter(|_| is_writable) {
-        draft.rules.add(&worktree, Rule::default(Effect::Write, "it is an agent's worktree"));
-        protect_agents_files(draft, &worktree)?;
+    protect_agent_settings(draft, &settings.workspace)?;
+    let worktrees = worktrees(&settings.workspace)?;
+    if is_writable {
+        for worktree in worktrees {
+            draft.rules.add(&worktree, Rule::default(Effect::Write, "it is an agent's worktree"));
+            protect_agent_settings(draft, &worktree)?;
+        }
     }
+    protect_own_settings(draft)?;
+    protect_own_program_name(draft)
+}
 
+/// Protects Cofferdam's settings files, and the proxy command that they name.
+fn protect_own_settings(draft: &mut Draft<'_>) -> Result<()> {
+    let settings = draft.settings;
     let rule = Rule::default(Effect::Protect, "it decides what the next sandbox allows");
     for (file, stamp) in &settings.files {
-        // Most `.env` files are an application's alone.
-        let is_applications = file.file_name().is_some_and(is_env_file) && !settings.files_with_entries.contains(file);
-        if !is_applications && (stamp.is_some() || draft.rules.exposure(file) == Exposure::Write) {
+        // Most `.env` files only configure an application, and have no entries for Cofferdam.
+        let is_for_application =
+            file.file_name().is_some_and(is_env_file) && !settings.files_with_entries.contains(file);
+        if !is_for_application && (stamp.is_some() || draft.rules.exposure(file) == Exposure::Write) {
             draft.protect_if_writable(file, &rule)?;
-            // An agent's settings that say nothing to us are the agent's alone.
+            // An agent's JSON file with no entries for Cofferdam has no effect on the next boundary.
             if settings.files_with_entries.contains(file) || file.extension().is_none_or(|ending| ending != "json") {
-                draft.note_deciding(file)?;
+                draft.note_policy_file(file)?;
             }
         }
     }
     if let Some(proxy) = &settings.values.proxy_command {
-        leads::protect_programs(draft, proxy.value.as_bytes(), &[&settings.workspace])?;
+        scripts::protect_programs(draft, proxy.value.as_bytes(), &[&settings.workspace])?;
     }
+    Ok(())
+}
 
+/// Keeps commands from putting a program called `cofferdam` where the host would find it.
+fn protect_own_program_name(draft: &mut Draft<'_>) -> Result<()> {
+    let settings = draft.settings;
     let rule = Rule::default(Effect::Protect, "your shell or your agent would run it in place of Cofferdam");
-    let (own_folders, names): (&[_], &[_]) = if SYSTEM.is_windows() {
-        (&WINDOWS_PROGRAM_FOLDERS, &WINDOWS_NAMES)
-    } else {
-        (&PROGRAM_FOLDERS, &["cofferdam"])
-    };
+    let own_folders: &[_] = if SYSTEM.is_windows() { &WINDOWS_PROGRAM_FOLDERS } else { &PROGRAM_FOLDERS };
+    let names: &[_] = if SYSTEM.is_windows() { &WINDOWS_NAMES } else { &["cofferdam"] };
     for folder in settings.host.search_path().chain(own_folders.iter().map(|name| settings.workspace.join(name))) {
         let real = folder.real().unwrap_or(folder);
         if draft.rules.exposure(&real) == Exposure::Write {
-            names.iter().try_for_each(|name| draft.deny(&real.join(name), &rule))?;
+            for name in names {
+                draft.deny(&real.join(name), &rule)?;
+            }
         }
     }
     Ok(())
 }
 
-fn protect_agents_files(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
-    let rule = agents_rule();
-    for name in AGENTS {
-        let (path, first_step) = (checkout.join(name), name.split_once('/').map_or(*name, |(first, _)| first));
+fn protect_agent_settings(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
+    let rule = agent_settings_rule();
+    for name in AGENT_SETTINGS {
+        let path = checkout.join(name);
+        let first_step = name.split_once('/').map_or(*name, |(first, _)| first);
         if look_at(&checkout.join(first_step))?.is_none() {
             // Most are absent, and need no resolving.
             draft.rules.add(path, rule.clone());
@@ -133,16 +155,17 @@ fn protect_agents_files(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
         }
         draft.deny(&path, &rule)?;
         if path.is_dir() {
-            leads::protect_link_targets(draft, &path, &rule)?;
+            link_targets::protect_link_targets(draft, &path, &rule)?;
             protect_hooks_named_in(draft, &path, checkout)?;
         }
     }
     Ok(())
 }
 
-/// Only real folders count: git could be made to check out a link there.
+/// Claude Code's worktrees of `workspace`. Only real folders count: git could be made to check out a link there.
 pub(super) fn worktrees(workspace: &Path) -> Result<Vec<PathBuf>> {
-    let (folder, mut found) = (workspace.join(WORKTREES), Vec::new());
+    let folder = workspace.join(WORKTREES);
+    let mut found = Vec::new();
     if look_at(&folder)?.is_none() || path::resolve(&folder)?.real != folder {
         return Ok(found);
     }
@@ -157,19 +180,21 @@ pub(super) fn worktrees(workspace: &Path) -> Result<Vec<PathBuf>> {
 /// Protects the scripts that the hooks in an agent's JSON files run.
 fn protect_hooks_named_in(draft: &mut Draft<'_>, folder: &Path, checkout: &Path) -> Result<()> {
     for (file, _) in list(folder)?.into_iter().filter(|(file, _)| file.extension().is_some_and(|it| it == "json")) {
-        // What cannot be parsed gives the agent no hook either.
-        let text = leads::script_text(&file)?.and_then(|bytes| decode_text(&bytes).ok()).unwrap_or_default();
+        // A file that cannot be parsed gives the agent no hook either.
+        let text = scripts::script_text(&file)?.and_then(|bytes| decode_text(&bytes).ok()).unwrap_or_default();
         let Ok(settings) = jsonc_parser::parse_to_serde_value::<Value>(&text, &JSON_SYNTAX) else { continue };
         for line in command_lines(&settings) {
-            leads::protect_programs(draft, line.as_bytes(), &[checkout, folder])?;
+            scripts::protect_programs(draft, line.as_bytes(), &[checkout, folder])?;
         }
     }
     Ok(())
 }
 
-/// A server's arguments are left out: its source is often the very thing that the project builds.
+/// The command lines in an agent's settings. A server's arguments are left out: they often name its source, which
+/// is what the project builds.
 fn command_lines(settings: &Value) -> Vec<&str> {
-    let (mut lines, mut pending) = (Vec::new(), vec![settings]);
+    let mut lines = Vec::new();
+    let mut pending = vec![settings];
     while let Some(value) = pending.pop() {
         match value {
             Value::Array(items) => pending.extend(items),

@@ -4,18 +4,19 @@ use std::path::Path;
 
 use cofferdam_base::error::{Error, Result};
 
-use super::{Copied, Draft, Tools, git, path};
+use super::{Copied, Draft, git, path};
 use crate::settings::{EnvFiles, ExecutionPolicy};
 
 const MOUNT_IT: &str = "use an engine on this machine without --sync, or --provider os";
 
-/// Also refuses what only a mount can give.
-pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy, tools: &Tools) -> Result<Copied> {
-    let (settings, top) = (draft.settings, &draft.settings.top);
+/// Chooses the folders to copy and the paths to fetch back. Refuses what only a mount can give.
+pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy) -> Result<Copied> {
+    let settings = draft.settings;
+    let top = &settings.top;
     let cannot = |what: &dyn std::fmt::Display, remedy: &str| {
         Error::unenforceable(format_args!("a sandbox with a copy of the project cannot have {what}"), remedy)
     };
-    if *tools == Tools::Host {
+    if draft.has_host_tools {
         return Err(cannot(&"the image host, which mounts this machine's tools", "choose another image with --image"));
     }
     if settings.is_for_agent {
@@ -29,7 +30,9 @@ pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy, tools: &Tools)
     }
     let common = git::folder_of(top)?.map(|folder| git::common_of(&folder)).transpose()?;
     let outer = common.filter(|folder| !folder.starts_with(top) && draft.rules.exposure(folder).shows_host());
-    if let Some(folder) = outer.as_ref().filter(|_| draft.names.are_used()) {
+    if let Some(folder) = &outer
+        && draft.names.are_used()
+    {
         let what = format_args!("git's folder {} from Windows, since git names it by its drive", folder.display());
         return Err(cannot(&what, "work in the main checkout, or in a clone"));
     }

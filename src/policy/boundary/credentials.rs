@@ -8,28 +8,31 @@ use cofferdam_base::files::{read_limited, unless_out_of_reach};
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_protocol::{SSH_AGENT, SSH_AGENT_NAME, SUPPORT};
 
-use super::git::{Global, signing};
+use super::git::{GlobalConfig, signing};
 use super::model::Credentials;
 use super::rules::{Effect, Rank, Rule};
-use super::variables::{AUTHORITIES, Variables};
-use super::{Boundary, Draft, Seed, leads};
+use super::variables::{CA_VARIABLES, Variables};
+use super::{Boundary, Draft, Seed, scripts};
 use crate::settings::{ExecutionPolicy, Host, Hosts, SecretRoute, SecretSource, SshAgent};
 
-/// In the support folder.
+// Names of files in the support folder.
 const BUNDLE: &str = "authorities.pem";
 const JAVA_STORE: &str = "authorities.p12";
 const KNOWN_HOSTS: &str = "known_hosts";
-/// Git tells from this name which options it takes.
+/// The wrapper around ssh. Git tells from this name which options the program takes.
 pub(super) const SSH: &str = "ssh";
-const FOLDERS: [&str; 2] = ["GIT_SSL_CAPATH", "SSL_CERT_DIR"];
-const MAX_KNOWN_HOSTS: u64 = 16 << 20;
-/// GitHub wants this one, and most others take any.
+const FOLDER_VARIABLES: [&str; 2] = ["GIT_SSL_CAPATH", "SSL_CERT_DIR"];
+const MAX_KNOWN_HOSTS_BYTES: u64 = 16 << 20;
+/// The user name that goes with a token. GitHub wants this one, and most other servers take any.
 const GIT_USER: &str = "x-access-token";
 
 /// The files of authorities' certificates that the caller's variables name.
 pub fn trusted_files(host: &Host) -> Vec<PathBuf> {
-    let mut files: Vec<_> =
-        AUTHORITIES.into_iter().filter(|name| !FOLDERS.contains(name)).filter_map(|name| host.path(name)).collect();
+    let mut files: Vec<_> = CA_VARIABLES
+        .into_iter()
+        .filter(|name| !FOLDER_VARIABLES.contains(name))
+        .filter_map(|name| host.path(name))
+        .collect();
     files.sort();
     files.dedup();
     files
@@ -41,7 +44,7 @@ pub(super) fn deny_sources(draft: &mut Draft<'_>, policy: &ExecutionPolicy) -> R
             SecretSource::File(path) => {
                 draft.deny(path, &Rule::default(Effect::Forbid, "it holds a secret").ranked(Rank::Fixed))?
             }
-            SecretSource::Command(line) => leads::protect_programs(draft, line.as_bytes(), &[Path::new("/")])?,
+            SecretSource::Command(line) => scripts::protect_programs(draft, line.as_bytes(), &[Path::new("/")])?,
             SecretSource::Variable | SecretSource::Given => {}
         }
     }
@@ -53,7 +56,7 @@ pub(super) fn deny_sources(draft: &mut Draft<'_>, policy: &ExecutionPolicy) -> R
     Ok(())
 }
 
-pub(super) fn set_up(draft: &mut Draft<'_>, policy: &ExecutionPolicy, global: &Global) -> Result<Credentials> {
+pub(super) fn set_up(draft: &mut Draft<'_>, policy: &ExecutionPolicy, global: &GlobalConfig) -> Result<Credentials> {
     let Some(given) = policy.used_ssh_agent() else { return Ok(Credentials::default()) };
     let SshAgent::On(Some(socket)) = &given.value else {
         let message = format_args!("{} needs an ssh agent, and SSH_AUTH_SOCK names none", given.origin);
@@ -61,9 +64,9 @@ pub(super) fn set_up(draft: &mut Draft<'_>, policy: &ExecutionPolicy, global: &G
     };
     let file = draft.settings.host.home().map(|home| home.join(".ssh/known_hosts"));
     if let Some(file) = file.filter(|file| !draft.rules.has_chosen_denial(file))
-        && let Some(content) = unless_out_of_reach(read_limited(&file, MAX_KNOWN_HOSTS)).on("read", &file)?
+        && let Some(content) = unless_out_of_reach(read_limited(&file, MAX_KNOWN_HOSTS_BYTES)).on("read", &file)?
     {
-        // The private home may be older than this sandbox, so git's ssh also gets them by an option.
+        // The private home may be older than this sandbox, so git's ssh also gets the known hosts by an option.
         let script = format!(
             "#!/bin/sh\nexec ssh -o \"GlobalKnownHostsFile=\\\"${{0%/*}}/{KNOWN_HOSTS}\\\" /etc/ssh/ssh_known_hosts\" \"$@\"\n"
         );
@@ -89,31 +92,39 @@ impl Boundary {
     pub fn add_placeholders<'a>(
         &mut self,
         routes: impl Iterator<Item = (&'a SecretRoute, &'a str)>,
-        (bundle, store): (Vec<u8>, Vec<u8>),
+        authorities: (Vec<u8>, Vec<u8>),
     ) {
+        let (bundle, store) = authorities;
         self.support_files.extend([(BUNDLE, bundle), (JAVA_STORE, store)]);
-        let files = AUTHORITIES.into_iter().filter(|name| !FOLDERS.contains(name));
+        let files = CA_VARIABLES.into_iter().filter(|name| !FOLDER_VARIABLES.contains(name));
         self.variables.extend(files.map(|name| (name.into(), Path::new(SUPPORT).join(BUNDLE).into())));
         let mut helpers = Vec::new();
         for (route, placeholder) in routes {
             self.credentials.placeholders.push((route.name.clone(), placeholder.to_owned()));
             helpers.extend(git_addresses(route).into_iter().map(|address| (address, route, placeholder)));
         }
-        // Git asks the first that matches.
-        helpers.sort_by_key(|((_, is_narrow), ..)| !is_narrow);
-        for ((address, _), route, placeholder) in &helpers {
+        // Git asks the first helper that matches, so addresses with a path go first.
+        helpers.sort_by_key(|(address, ..)| !address.has_path);
+        for (address, route, placeholder) in &helpers {
+            let url = &address.url;
             let helper = format!("!f() {{ test \"$1\" != get || echo password={placeholder}; }}; f");
-            self.credentials.git_settings.push((format!("credential.{address}.helper"), helper));
-            // Of these the last holds, so they go in front.
+            self.credentials.git_settings.push((format!("credential.{url}.helper"), helper));
+            // Git takes the last user name that matches, so these go in reverse order.
             let user = route.user.as_deref().unwrap_or(GIT_USER).to_owned();
-            self.credentials.git_settings.insert(0, (format!("credential.{address}.username"), user));
+            self.credentials.git_settings.insert(0, (format!("credential.{url}.username"), user));
         }
     }
 }
 
-/// Each with whether it is a part of its host.
-fn git_addresses(route: &SecretRoute) -> Vec<(String, bool)> {
-    let host = match &route.domain.hosts {
+/// An address as git's `credential.<url>` settings take it.
+struct GitAddress {
+    url: String,
+    /// Whether the address covers only a part of its host.
+    has_path: bool,
+}
+
+fn git_addresses(route: &SecretRoute) -> Vec<GitAddress> {
+    let hosts = match &route.domain.hosts {
         Hosts::One(host) => vec![host.to_string()],
         // Git's star stands for one label.
         Hosts::Below(parent) => (1..4).map(|labels| format!("{}{parent}", "*.".repeat(labels))).collect(),
@@ -121,14 +132,18 @@ fn git_addresses(route: &SecretRoute) -> Vec<(String, bool)> {
     };
     let starts = route.paths.iter().map(|path| path.split('*').next().unwrap_or_default().trim_end_matches('/'));
     let paths: Vec<_> = starts.chain([""]).collect();
-    let addresses = host.iter().flat_map(|host| {
-        paths.iter().map(move |path| (format!("https://{host}:{}{path}", route.port()), !path.is_empty()))
-    });
-    addresses.collect()
+    let mut addresses = Vec::new();
+    for host in &hosts {
+        for path in &paths {
+            let url = format!("https://{host}:{}{path}", route.port());
+            addresses.push(GitAddress { url, has_path: !path.is_empty() });
+        }
+    }
+    addresses
 }
 
 impl Credentials {
-    /// Last, so that no other option hands over a value in a placeholder's place.
+    /// Must be called last, so that no other option can replace a placeholder with the real value.
     pub(super) fn add_to(&self, variables: &mut Variables) {
         variables.extend(self.placeholders.iter().rev().map(|(name, placeholder)| (name.into(), placeholder.into())));
         let mut append = |name: &str, words: String| {

@@ -11,14 +11,15 @@ use cofferdam_os::portable::MetadataExt;
 use super::ignore_files::{IGNORE_FILES, IgnoreFile};
 use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, Rank, Rule};
-use super::survey::{Findings, Matchers, bound_sockets, survey};
-use super::{Draft, controls, git, masking};
-use crate::settings::{EnvFiles, ExecutionPolicy, Host, PathRule};
+use super::sockets::{bound_sockets, engine_sockets};
+use super::survey::{Findings, Survey};
+use super::{Draft, Matchers, controls, git, masking};
+use crate::settings::{EnvFiles, ExecutionPolicy, PathRule};
 
 const UNTRACKED: &str = "it is an .env file that git does not hold";
 const MASKED: &str = "it is an .env file, in which the values that could be secrets are replaced";
 /// A larger `.env` file is forbidden instead.
-const MAX_MASKED: u64 = 1 << 20;
+const MAX_MASKED_BYTES: u64 = 1 << 20;
 
 /// In the home folder. These matter once a grant reaches down to them.
 const CREDENTIALS: &[&str] = &[
@@ -54,13 +55,14 @@ const CREDENTIALS: &[&str] = &[
     "Library/Keychains",
 ];
 
-/// Absolute, or in the user's data folder.
+/// Where engines keep containers and images: absolute, or in the user's data folder.
 const ENGINE_STORES: [&str; 5] =
     ["/var/lib/docker", "/var/lib/containerd", "/var/lib/containers", "containers", "docker"];
 
 /// Denies what can be named without a search, and returns what to search with.
 pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &Path) -> Result<Matchers> {
-    let (host, workspace) = (&draft.settings.host, &draft.settings.workspace);
+    let host = &draft.settings.host;
+    let workspace = &draft.settings.workspace;
     let fixed = |name| Rule::default(Effect::Forbid, name).ranked(Rank::Fixed);
     for state in [host.state_folder(), home.join(".local/state/cofferdam")] {
         draft.deny(&state, &fixed("it is Cofferdam's own state"))?;
@@ -75,7 +77,9 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
     controls::protect(draft)?;
     if draft.rules.has_chosen_grant_near(home, workspace) {
         let credentials = Rule::default(Effect::Forbid, "it holds credentials");
-        CREDENTIALS.iter().try_for_each(|name| draft.deny(&home.join(name), &credentials))?;
+        for name in CREDENTIALS {
+            draft.deny(&home.join(name), &credentials)?;
+        }
         controls::protect_in_home(draft, home)?;
     }
 
@@ -83,40 +87,55 @@ pub(super) fn add_named(draft: &mut Draft<'_>, policy: &ExecutionPolicy, home: &
         add_beyond_project(draft, home)?;
     }
 
+    let patterns = add_chosen(draft, policy)?;
+    let folders: Vec<_> = draft.settings.enclosing_folders().into_iter().rev().chain([workspace.clone()]).collect();
+    let ignore_files = read_ignore_files(draft, &folders, &IGNORE_FILES)?;
+    let gitignores =
+        if policy.forbids_gitignored() { Some(read_ignore_files(draft, &folders, &[".gitignore"])?) } else { None };
+    Ok(Matchers { patterns: Patterns::new(patterns)?, ignore_files, gitignores })
+}
+
+/// Adds the user's denials of single paths, and returns those that are patterns.
+fn add_chosen(draft: &mut Draft<'_>, policy: &ExecutionPolicy) -> Result<Vec<Pattern>> {
+    let settings = draft.settings;
+    let denials: Vec<_> = policy.paths.iter().filter(|rule| !rule.effect.is_grant()).collect();
+    // A denial in the project also holds in an agent's other checkouts of it.
+    let worktrees = controls::worktrees(&settings.workspace)?;
+    let mut repeated = Vec::new();
+    for &rule in &denials {
+        let relative =
+            rule.path.strip_prefix(&settings.workspace).or_else(|_| rule.path.strip_prefix(&settings.workspace_name));
+        let Ok(relative) = relative else { continue };
+        for worktree in &worktrees {
+            repeated.push(PathRule { path: worktree.join(relative), ..rule.clone() });
+        }
+    }
     let mut patterns = Vec::new();
-    let (denials, worktrees) =
-        (policy.paths.iter().filter(|rule| !rule.effect.is_grant()), controls::worktrees(workspace)?);
-    // What is said of the project holds in an agent's other checkouts of it.
-    let repeated = denials.clone().flat_map(|rule| {
-        let below =
-            [workspace, &draft.settings.workspace_name].into_iter().find_map(|it| rule.path.strip_prefix(it).ok());
-        let paths = worktrees.iter().filter_map(move |worktree| Some(worktree.join(below?)));
-        paths.map(|path| PathRule { path, ..rule.clone() })
-    });
-    for rule in denials.chain(&repeated.collect::<Vec<_>>()) {
+    for rule in denials.into_iter().chain(&repeated) {
         match &rule.glob {
             Some(glob) => patterns.push(Pattern::compile(rule, glob)?),
             None => draft.deny(&rule.path, &Rule::chosen(rule))?,
         }
     }
-    let folders: Vec<_> = draft.settings.enclosing_folders().into_iter().rev().chain([workspace.clone()]).collect();
-    let mut read_lists = |names: &[&str]| -> Result<Vec<IgnoreFile>> {
-        let mut lists = Vec::new();
-        for (folder, name) in folders.iter().flat_map(|folder| names.iter().map(move |name| (folder, name))) {
-            if let Some(list) = IgnoreFile::read(folder, name, &mut draft.notices)? {
-                protect_list(draft, &folder.join(name))?;
-                lists.push(list);
-            }
-        }
-        Ok(lists)
-    };
-    let ignore_files = read_lists(&IGNORE_FILES)?;
-    let gitignores = if policy.forbids_gitignored() { Some(read_lists(&[".gitignore"])?) } else { None };
-    Ok(Matchers { patterns: Patterns::new(patterns)?, ignore_files, gitignores })
+    Ok(patterns)
 }
 
-fn protect_list(draft: &mut Draft<'_>, file: &Path) -> Result<()> {
-    draft.note_deciding(file)?;
+/// Reads and protects the ignore files called `names` in each of `folders`.
+fn read_ignore_files(draft: &mut Draft<'_>, folders: &[PathBuf], names: &[&str]) -> Result<Vec<IgnoreFile>> {
+    let mut files = Vec::new();
+    for folder in folders {
+        for name in names {
+            if let Some(file) = IgnoreFile::read(folder, name, &mut draft.notices)? {
+                protect_ignore_file(draft, &folder.join(name))?;
+                files.push(file);
+            }
+        }
+    }
+    Ok(files)
+}
+
+fn protect_ignore_file(draft: &mut Draft<'_>, file: &Path) -> Result<()> {
+    draft.note_policy_file(file)?;
     draft.deny(file, &Rule::default(Effect::Protect, "it lists forbidden paths"))
 }
 
@@ -125,7 +144,8 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let workspace = &draft.settings.workspace;
     let is_searched = home != workspace && draft.rules.exposure(home).shows_host();
     let in_home = if is_searched {
-        survey((home, home), &draft.rules, &Matchers::default(), draft.opener)?
+        let matchers = &Matchers::default();
+        Survey { workspace: home, top: home, rules: &draft.rules, matchers, command_user: draft.command_user }.run()?
     } else {
         Findings::default()
     };
@@ -156,28 +176,14 @@ fn needs_no_cover(draft: &Draft<'_>, path: &Path) -> bool {
         && denies_entering(path)
 }
 
-fn engine_sockets(host: &Host) -> Result<Vec<PathBuf>> {
-    let system = ["/var/run/docker.sock", "/run/docker", "/run/podman", "/run/containerd"].map(PathBuf::from);
-    let runtime = host.path("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", host.uid).into());
-    let rootless = ["docker.sock", "docker", "podman"].map(|name| runtime.join(name));
-    let desktops =
-        [".docker/run", ".docker/desktop", ".colima", ".orbstack/run", ".local/share/containers/podman/machine"];
-    let desktops = host.home().into_iter().flat_map(|home| desktops.map(|name| home.join(name)));
-    let named = ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().filter_map(|name| host.text(name));
-    let named = named.filter_map(|address| address.strip_prefix("unix://").map(PathBuf::from));
-    let mut sockets = Vec::new();
-    for path in system.into_iter().chain(rootless).chain(desktops).chain(named).filter(|path| path.is_absolute()) {
-        if unless_out_of_reach(path.metadata()).on("look at", &path)?.is_some() {
-            sockets.push(path);
-        }
-    }
-    Ok(sockets)
-}
-
 /// Denies what the search found, and returns the `.env` files that stay readable.
 pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: EnvFiles) -> Result<Vec<PathBuf>> {
-    findings.denied.iter().try_for_each(|(path, rule)| draft.deny(path, rule))?;
-    findings.ignore_files.iter().try_for_each(|file| protect_list(draft, file))?;
+    for (path, rule) in &findings.denied {
+        draft.deny(path, rule)?;
+    }
+    for file in &findings.ignore_files {
+        protect_ignore_file(draft, file)?;
+    }
     draft.notices.extend(findings.notices.iter().cloned());
     let mut indexes = git::Indexes::default();
     let mut readable = Vec::new();
@@ -185,7 +191,7 @@ pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: E
         if draft.provenance.keeps_readable(file, (&draft.settings.workspace, &draft.settings.top), &mut indexes) {
             readable.push(file.clone());
         } else if treatment == EnvFiles::Masked
-            && let Ok(bytes) = read_limited(file, MAX_MASKED)
+            && let Ok(bytes) = read_limited(file, MAX_MASKED_BYTES)
         {
             let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
             draft.replace_content(file, masking::masked(&text).into_bytes(), MASKED);

@@ -10,13 +10,13 @@ use cofferdam_base::notice::Notice;
 use cofferdam_os::names::RealPath;
 use cofferdam_protocol::Environment;
 
-use super::cached::Caches;
+use super::caches::Caches;
 use super::linux_names::LinuxNames;
 use super::path::{self, closed_above};
 use super::plan::{Alias, Copies};
 use super::rules::{Effect, Exposure, PathRules, Rule};
-use super::survey::Opener;
-use super::{Provenance, Seed};
+use super::survey::CommandUser;
+use super::{FileDenial, Identity, Provenance, RootPowers, Seed, Surroundings, Tools};
 use crate::settings::Settings;
 
 pub(super) struct Draft<'a> {
@@ -27,11 +27,14 @@ pub(super) struct Draft<'a> {
     pub(super) names: LinuxNames,
     /// Whether commands are programs for Windows.
     pub(super) is_windows: bool,
+    /// Whether commands run the host's programs, and not an image's.
+    pub(super) has_host_tools: bool,
     pub(super) has_mounts: bool,
     pub(super) has_overlays: bool,
+    /// Whether the sandbox has a copy of the project.
     pub(super) is_copy: bool,
     pub(super) has_rootless_engine: bool,
-    pub(super) opener: Opener,
+    pub(super) command_user: CommandUser,
     pub(super) rules: PathRules,
     /// Links that lead to protected paths, each with its text. No mount can hold a link in place.
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
@@ -41,8 +44,8 @@ pub(super) struct Draft<'a> {
     pub(super) caches: Caches,
     pub(super) copies: Copies,
     pub(super) shown_in_support: Vec<(PathBuf, PathBuf)>,
-    /// The protected files that the next boundary is drawn from.
-    pub(super) deciding: BTreeSet<PathBuf>,
+    /// The protected files that the next boundary is built from.
+    pub(super) policy_files: BTreeSet<PathBuf>,
     pub(super) notices: Vec<Notice>,
     pub(super) aliases: Vec<Alias>,
     pub(super) variables: Environment,
@@ -50,33 +53,39 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(settings: &'a Settings, provenance: &'a Provenance, opener: Opener, home_inside: &Path) -> Self {
-        let (caches, copies, shown_in_support, deciding) = Default::default();
-        let (rules, links, seeds, notices, aliases, variables, support_files) = Default::default();
-        let home_inside = home_inside.to_owned();
+    /// `home` is the real path of the user's home folder.
+    pub(super) fn new(settings: &'a Settings, around: Surroundings<'a>, identity: &Identity, home: &Path) -> Self {
+        let abilities = around.abilities;
+        let home_inside = if abilities.denies_in_place() { around.home } else { home };
+        let command_user = if identity.administrator || identity.uid != settings.host.uid {
+            CommandUser::Other
+        } else {
+            CommandUser::Caller(settings.host.uid)
+        };
         Self {
             settings,
-            provenance,
+            provenance: around.provenance,
+            home_inside: home_inside.to_owned(),
             names: LinuxNames::default(),
-            is_windows: false,
-            has_mounts: false,
-            has_overlays: false,
-            is_copy: false,
-            has_rootless_engine: false,
-            opener,
-            home_inside,
-            rules,
-            links,
+            is_windows: abilities.runs_windows_programs(),
+            has_host_tools: abilities.tools == Tools::Host,
+            has_mounts: abilities.denies == FileDenial::Mounts,
+            has_overlays: abilities.overlays,
+            is_copy: abilities.copies_project,
+            has_rootless_engine: abilities.is_container && abilities.root != RootPowers::Real,
+            command_user,
+            rules: PathRules::default(),
+            links: BTreeMap::new(),
             followed: BTreeSet::new(),
-            seeds,
-            caches,
-            copies,
-            shown_in_support,
-            deciding,
-            notices,
-            aliases,
-            variables,
-            support_files,
+            seeds: Vec::new(),
+            caches: Caches::default(),
+            copies: Copies::new(),
+            shown_in_support: Vec::new(),
+            policy_files: BTreeSet::new(),
+            notices: Vec::new(),
+            aliases: Vec::new(),
+            variables: Environment::new(),
+            support_files: Vec::new(),
         }
     }
 
@@ -86,7 +95,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// As a file of settings in the sandbox has to name it.
+    /// `path` as a settings file in the sandbox has to name it.
     pub(super) fn bytes_inside(&self, path: &Path) -> Vec<u8> {
         self.names.inside(path).into_os_string().into_encoded_bytes()
     }
@@ -99,19 +108,21 @@ impl<'a> Draft<'a> {
     pub(super) fn deny(&mut self, path: &Path, rule: &Rule) -> Result<()> {
         let resolved = path::resolve(path)?;
         if rule.effect == Effect::Protect {
-            resolved.links.iter().try_for_each(|link| self.watch_link(link))?;
+            for link in &resolved.links {
+                self.watch_link(link)?;
+            }
         }
         if let Some(folder) = closed_above(&resolved.real)
-            && self.opener.could_open(&folder.metadata().on("look at", folder)?)
+            && self.command_user.could_open(&folder.metadata().on("look at", folder)?)
             && self.rules.exposure(folder).shows_host()
         {
-            self.rules.add(folder, Rule::closed());
+            self.rules.add(folder, Rule::unsearchable());
         }
         self.rules.add(resolved.real, rule.clone());
         Ok(())
     }
 
-    /// Protects what `path` leads to, if a command could change that or a link on the way. Says whether it could.
+    /// Protects what `path` leads to, if a command could change that or a link on the way. Returns whether it could.
     pub(super) fn protect_if_writable(&mut self, path: &Path, rule: &Rule) -> Result<bool> {
         let resolved = path::resolve(path)?;
         let is_writable =
@@ -122,9 +133,9 @@ impl<'a> Draft<'a> {
         Ok(is_writable)
     }
 
-    /// Notes that not even git may change what `path` leads to.
-    pub(super) fn note_deciding(&mut self, path: &Path) -> Result<()> {
-        self.deciding.insert(path::resolve(path)?.real);
+    /// Notes that the next boundary is built from what `path` leads to, so that not even git may change it.
+    pub(super) fn note_policy_file(&mut self, path: &Path) -> Result<()> {
+        self.policy_files.insert(path::resolve(path)?.real);
         Ok(())
     }
 
@@ -137,7 +148,7 @@ impl<'a> Draft<'a> {
     /// Makes one of the user's own paths readable, unless that would show too much, or a command could have
     /// chosen where it leads. Returns its real path if it is in view now.
     pub(super) fn show(&mut self, path: &Path, why: &'static str) -> Option<PathBuf> {
-        let path = self.showable(path)?;
+        let path = self.resolve_if_showable(path)?;
         if !self.rules.exposure(&path.real).shows_host() {
             self.rules.add(&path.real, Rule::default(Effect::Read, why));
         }
@@ -145,10 +156,14 @@ impl<'a> Draft<'a> {
         Some(path.real)
     }
 
-    /// None in any doubt, which leaves the path out of view.
-    pub(super) fn showable(&self, path: &Path) -> Option<path::Resolved> {
-        let path = path.exists().then(|| path::resolve(path).ok()).flatten()?;
-        let (top, home) = (&self.settings.top, self.settings.host.home().and_then(|home| home.real().ok()));
+    /// Resolves `path`, if it is safe to show. `None` in any doubt, which leaves the path out of view.
+    pub(super) fn resolve_if_showable(&self, path: &Path) -> Option<path::Resolved> {
+        if !path.exists() {
+            return None;
+        }
+        let path = path::resolve(path).ok()?;
+        let top = &self.settings.top;
+        let home = self.settings.host.home().and_then(|home| home.real().ok());
         let is_too_wide = home.is_some_and(|home| home.starts_with(&path.real))
             || top.starts_with(&path.real)
             || path.real == Path::new("/tmp");
@@ -160,7 +175,7 @@ impl<'a> Draft<'a> {
         let is_suspect = |link: &PathBuf| {
             places.hold(link).unwrap_or(true) && places.could_have_changed(link).map_or(true, |place| place.is_some())
         };
-        (!path.links.iter().any(is_suspect)).then_some(path)
+        if path.links.iter().any(is_suspect) { None } else { Some(path) }
     }
 
     pub(super) fn protect_if_present(&mut self, path: &Path, rule: &Rule) -> Result<()> {

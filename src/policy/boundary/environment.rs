@@ -35,12 +35,12 @@ const HOST_ONLY: &[&str] = &[
 ];
 
 /// Every shell sets these.
-const INCIDENTAL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
+const SET_BY_SHELL: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 impl Boundary {
-    /// Weakest first: the caller's variables, the image's, the boundary's own, and the policy's.
+    /// A command's variables. Later sources win: the caller's, the image's, the boundary's own, and the policy's.
     pub fn environment(
         &self,
         caller: &Variables,
@@ -55,9 +55,9 @@ impl Boundary {
         }
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         for (name, value) in &self.variables {
-            let is_path = Path::new(value).has_root();
-            variables
-                .insert(name.clone(), if is_path { self.names.inside(value.as_ref()).into() } else { value.clone() });
+            let value =
+                if Path::new(value).has_root() { self.names.inside(value.as_ref()).into() } else { value.clone() };
+            variables.insert(name.clone(), value);
         }
         variables.extend(self.proxy_variables(policy));
         variables.insert("PWD".into(), cwd.into());
@@ -74,31 +74,34 @@ impl Boundary {
                 ));
             }
             let name = if self.abilities.runs_windows_programs() { SYSTEM.variable(name) } else { name.into() };
-            match value {
-                Some(value) => variables.insert(name.into_owned(), value.clone()),
-                None => variables.remove(&*SYSTEM.variable(&name)).or(variables.remove(&*name)),
-            };
+            if let Some(value) = value {
+                variables.insert(name.into_owned(), value.clone());
+            } else {
+                variables.remove(&*SYSTEM.variable(&name));
+                variables.remove(&*name);
+            }
         }
         self.credentials.add_to(&mut variables);
         if self.abilities.denies == FileDenial::ByName {
             // Java reaches 127.0.0.1 as an IPv6 address, which Seatbelt does not take for loopback.
             let options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-            options.push(if options.is_empty() {
-                "-Djava.net.preferIPv4Stack=true"
-            } else {
-                " -Djava.net.preferIPv4Stack=true"
-            });
+            if !options.is_empty() {
+                options.push(" ");
+            }
+            options.push("-Djava.net.preferIPv4Stack=true");
         }
         Ok(variables.into_iter().collect())
     }
 
     fn inherits(&self, name: &OsStr, value: &OsStr) -> bool {
+        if !self.abilities.confines() {
+            return true;
+        }
         let for_the_host = HOST_ONLY.iter().any(|known| name == *known)
             || (network::is_proxy_variable(name) && self.network != Network::Host);
         match self.abilities.tools {
-            _ if !self.abilities.confines() => true,
             Tools::Host => !for_the_host,
-            Tools::Image(_) if self.names.rule_out(name, value.as_ref()) => false,
+            Tools::Image(_) if self.names.excludes_variable(name, value.as_ref()) => false,
             // JAVA_HOME and its like would send the image's tools to files that only the host has.
             Tools::Image(_) => {
                 let path = Path::new(value);
@@ -117,6 +120,6 @@ pub fn changed_variables(before: &Environment, listing: &[u8]) -> Vec<EnvRule> {
     let mut after: Environment = listing.split(|&byte| byte == 0).filter_map(split).collect();
     let unset = before.iter().filter(|(name, _)| after.iter().all(|(kept, _)| kept != name));
     let unset: Vec<_> = unset.map(|(name, _)| EnvRule::Remove(name.clone())).collect();
-    after.retain(|pair| !before.contains(pair) && !INCIDENTAL.iter().any(|name| pair.0 == *name));
+    after.retain(|pair| !before.contains(pair) && !SET_BY_SHELL.iter().any(|name| pair.0 == *name));
     after.into_iter().map(|(name, value)| EnvRule::Set(name, value)).chain(unset).collect()
 }

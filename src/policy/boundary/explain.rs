@@ -7,7 +7,7 @@ use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::names::SYSTEM;
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Decided, Effect, Exposure, Rank};
+use super::rules::{Decision, Effect, Exposure, Rank};
 use super::{Boundary, PrivateFolder, is_env_file, path, plan};
 use crate::settings::Origin;
 
@@ -47,8 +47,8 @@ impl Boundary {
     /// `path` is absolute, and may be a name that only the sandbox has, such as `/workspace/x`.
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
         let real = self.real_path(path)?;
-        let decided = self.rules.decide(&real);
-        let (rule, origin) = match decided.cause {
+        let decision = self.rules.decide(&real);
+        let (rule, origin) = match decision.cause {
             _ if !self.abilities.confines() => ("there is no sandbox".to_owned(), &Origin::Default),
             Some((at, rule)) if at == real => (rule.name.to_string(), &rule.origin),
             Some((at, rule)) => {
@@ -56,7 +56,7 @@ impl Boundary {
             }
             None => ("it is outside the project, and no option allows it".to_owned(), &Origin::Default),
         };
-        let access = match decided.exposure {
+        let access = match decision.exposure {
             _ if !self.abilities.confines() => Access::ReadWrite,
             Exposure::Write => Access::ReadWrite,
             Exposure::Hidden if plan::has_copy(&self.rules, &self.copies, &real) => Access::ReadOnly,
@@ -65,12 +65,12 @@ impl Boundary {
             }
             Exposure::Read | Exposure::Cache => Access::ReadOnly,
             Exposure::Private(PrivateFolder::Parent) => Access::Forbidden,
-            Exposure::Private(_) if decided.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {
+            Exposure::Private(_) if decision.cause.is_some_and(|(at, _)| at == real) || !real.exists() => {
                 Access::Private
             }
             Exposure::Private(_) | Exposure::Hidden => Access::Forbidden,
         };
-        let remedy = (access != Access::ReadWrite).then(|| self.remedy(&real, decided));
+        let remedy = if access == Access::ReadWrite { None } else { Some(self.remedy(&real, decision)) };
         Ok(Explanation { target: real.display().to_string(), access, rule, origin: origin.to_string(), remedy })
     }
 
@@ -83,12 +83,15 @@ impl Boundary {
         if self.names.are_used() {
             return self.names.on_host(path).unwrap_or_else(|| path.to_owned());
         }
+        if path.starts_with(&self.workspace) {
+            return path.to_owned();
+        }
         let renamed = self.aliases.iter().find_map(|alias| path::rebase(path, &alias.name, &alias.real));
-        renamed.filter(|_| !path.starts_with(&self.workspace)).unwrap_or_else(|| path.to_owned())
+        renamed.unwrap_or_else(|| path.to_owned())
     }
 
-    fn remedy(&self, real: &Path, decided: Decided<'_>) -> Remedy {
-        match decided.cause {
+    fn remedy(&self, real: &Path, decision: Decision<'_>) -> Remedy {
+        match decision.cause {
             Some((_, rule)) if rule.rank == Rank::Fixed => Remedy::words("none: no option exposes it"),
             Some((at, rule))
                 if rule.rank == Rank::Chosen && matches!(rule.effect, Effect::Forbid | Effect::Protect) =>
@@ -111,7 +114,7 @@ impl Boundary {
             cause => {
                 // Only what exists can be granted, though a default can be lifted from what does not.
                 let can_be_named = |step: &&Path| step.exists() || cause.is_some_and(|(at, _)| at == *step);
-                if decided.exposure.shows_host() {
+                if decision.exposure.shows_host() {
                     self.grant(Key::AllowWrite, real.ancestors().find(can_be_named).unwrap_or(real))
                 } else {
                     self.grant(Key::AllowRead, real)
@@ -125,7 +128,7 @@ impl Boundary {
         Remedy::set(key, self.short_name(path))
     }
 
-    /// As one would write it in an option.
+    /// `path` as one would write it in an option.
     pub fn shown(&self, path: &Path) -> String {
         shell_words::quote(&self.short_name(path)).into_owned()
     }

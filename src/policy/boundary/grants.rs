@@ -10,8 +10,8 @@ use cofferdam_os::portable::FileTypeExt;
 use super::path::{self, Resolved};
 use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
-use super::survey::{Matchers, Opener, survey};
-use super::{Draft, git, windows};
+use super::survey::{CommandUser, Survey};
+use super::{Draft, Matchers, git, windows};
 use crate::settings::{ExecutionPolicy, Host, Origin, PathEffect, PathRule};
 
 /// A grant of `/` leaves these out: a sandbox has its own, and the host's hold its sockets.
@@ -37,17 +37,17 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
     let mut grants = Vec::new();
     let adds_nothing = |rule: &PathRule| draft.is_windows && windows::is_acceptance(rule);
     for rule in policy.paths.iter().filter(|rule| rule.effect.is_grant() && !adds_nothing(rule)) {
-        for path in expand(rule, draft.opener)? {
+        for path in expand(rule, draft.command_user)? {
             grants.push((rule, path::resolve(&path)?));
         }
     }
     let writable = grants.iter().filter(|(rule, _)| rule.effect == PathEffect::AllowWrite);
     let writable: Vec<_> = writable.map(|(_, path)| path.real.as_path()).chain([workspace.real.as_path()]).collect();
     for (rule, path) in &grants {
-        if is_device(rule, &path.real)? {
+        if is_standard_device(rule, &path.real)? {
             continue;
         }
-        match objection(path, &writable, &draft.settings.host)? {
+        match reason_to_skip(path, &writable, &draft.settings.host)? {
             Some(why) => draft.notices.push(Notice::warning(format_args!(
                 "skipped the allowed path {} ({}): {why}",
                 path.name.display(),
@@ -55,17 +55,19 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
             ))),
             None => {
                 grant(draft, path, &Rule::chosen(rule))?;
-                rule.also_at.iter().try_for_each(|name| relocate(draft, rule, name, &path.real))?;
+                if let Some(name) = &rule.also_at {
+                    add_second_name(draft, rule, name, &path.real)?;
+                }
             }
         }
     }
     git::grant(draft, effect)?;
-    close_parents(draft, top);
+    make_parents_read_only(draft, top);
     Ok(())
 }
 
 /// True for a device that every sandbox has. Any other is an error, since no mount of ours lets one be opened.
-fn is_device(rule: &PathRule, real: &Path) -> Result<bool> {
+fn is_standard_device(rule: &PathRule, real: &Path) -> Result<bool> {
     const USUAL: [&str; 10] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "fd"];
     let in_dev = real.strip_prefix("/dev").ok();
     let is_stream = real.starts_with("/proc") && rule.path.starts_with("/dev");
@@ -89,8 +91,9 @@ fn is_device(rule: &PathRule, real: &Path) -> Result<bool> {
     Ok(false)
 }
 
-/// Within the private home or `/tmp`, the folders above the project would take work that ends with the session.
-fn close_parents(draft: &mut Draft<'_>, workspace: &Path) {
+/// Makes the folders above the project read-only, where they lie in the private home or `/tmp`. Files written there
+/// would be lost when the session ends.
+fn make_parents_read_only(draft: &mut Draft<'_>, workspace: &Path) {
     let is_private = |folder: &&Path| matches!(draft.rules.exposure(folder), Exposure::Private(_));
     let parents: Vec<_> =
         workspace.ancestors().skip(1).skip_while(|folder| !is_private(folder)).take_while(is_private).collect();
@@ -116,7 +119,8 @@ fn close_parents(draft: &mut Draft<'_>, workspace: &Path) {
     }
 }
 
-fn relocate(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) -> Result<()> {
+/// Shows the granted path `real` under `name` too.
+fn add_second_name(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) -> Result<()> {
     let name = path::normalize(name);
     let is_taken =
         draft.rules.exposure(&name).shows_host() || draft.rules.has_any_in(&name) || name.starts_with("/workspace");
@@ -130,23 +134,22 @@ fn relocate(draft: &mut Draft<'_>, rule: &PathRule, name: &Path, real: &Path) ->
     Ok(())
 }
 
-fn expand(rule: &PathRule, opener: Opener) -> Result<Vec<PathBuf>> {
+/// The paths that a grant names: its own, or the matches of its pattern.
+fn expand(rule: &PathRule, command_user: CommandUser) -> Result<Vec<PathBuf>> {
     let Some(glob) = &rule.glob else { return Ok(vec![rule.path.clone()]) };
     let pattern = Pattern::compile(rule, glob)?;
-    let (base, mut in_view) = (pattern.base.clone(), PathRules::default());
+    let base = pattern.base.clone();
+    let mut in_view = PathRules::default();
     in_view.add(&base, Rule::chosen(rule));
-    let found = survey(
-        (&base, &base),
-        &in_view,
-        &Matchers { patterns: Patterns::new(vec![pattern])?, ..Matchers::default() },
-        opener,
-    )?
-    .denied;
+    let matchers = Matchers { patterns: Patterns::new(vec![pattern])?, ..Matchers::default() };
+    let survey = Survey { workspace: &base, top: &base, rules: &in_view, matchers: &matchers, command_user };
+    // The survey lists every match as denied, with its rule, even where that rule is a grant.
+    let found = survey.run()?.denied;
     Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())
 }
 
 /// Why a grant cannot be honoured, if it cannot.
-fn objection(path: &Resolved, writable: &[&Path], host: &Host) -> Result<Option<String>> {
+fn reason_to_skip(path: &Resolved, writable: &[&Path], host: &Host) -> Result<Option<String>> {
     // Where commands can create it, the grant still lifts a default from that name.
     let can_be_made = || writable.iter().any(|root| path.real.starts_with(root) && root.exists());
     match path.real.try_exists() {
@@ -154,13 +157,14 @@ fn objection(path: &Resolved, writable: &[&Path], host: &Host) -> Result<Option<
         Err(error) if !can_be_made() => return Ok(Some(error.to_string())),
         Ok(_) | Err(_) => {}
     }
-    // A command could have made such a link, to choose for itself what the next one is given.
+    // A command could have made such a link, to choose for itself what the next sandbox is given.
     let places = host.writable_places();
     for link in &path.links {
         let was_writable =
             places.hold(link).on("look at", link)? && places.could_have_changed(link).on("look at", link)?.is_some();
         if was_writable || writable.iter().any(|root| link.starts_with(root)) {
-            let (link, real) = (link.display(), path.real.display());
+            let link = link.display();
+            let real = path.real.display();
             return Ok(Some(format!("{link} is a link that commands can change; to allow {real}, name it directly")));
         }
     }

@@ -9,8 +9,8 @@ use cofferdam_os::portable::OsStrExt;
 use super::{Abilities, Accounts, RootPowers};
 use crate::settings::{Settings, User};
 
-/// Who root's commands are where nobody may be root.
-const STAND_IN: u32 = 65532;
+/// The user and group of root's commands, where the provider lets nobody be root.
+const UNPRIVILEGED_ID: u32 = 65532;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
@@ -33,13 +33,14 @@ impl Accounts {
     /// These accounts with one for `identity`, whose home is `home`.
     pub(super) fn with(&self, identity: &Identity, home: &Path) -> Self {
         let Identity { uid, gid, name, .. } = identity;
-        // The format has no way to write these two characters.
+        // `/etc/passwd` has no way to write a colon or a newline.
         let home = Some(home.as_os_str().as_bytes()).filter(|home| !home.contains(&b':') && !home.contains(&b'\n'));
         // Some programs run their commands in the account's shell.
         let is_usable =
             |shell: &&str| shell.ends_with("sh") && ["/bin/", "/usr/bin/"].iter().any(|it| shell.starts_with(it));
         let shell = entry_of(&self.passwd, *uid).and_then(|entry| entry.rsplit(':').next()).filter(is_usable);
-        let (start, end) = (format!("{name}:x:{uid}:{gid}::"), format!(":{}\n", shell.unwrap_or("/bin/sh")));
+        let start = format!("{name}:x:{uid}:{gid}::");
+        let end = format!(":{}\n", shell.unwrap_or("/bin/sh"));
         let user = [start.as_bytes(), home.unwrap_or(b"/tmp"), end.as_bytes()].concat();
         // Look-ups take the first match.
         let passwd = [&user, &self.passwd[..]].concat();
@@ -73,13 +74,17 @@ impl Identity {
         let host = &settings.host;
         let engine_root =
             settings.values.engine_root.as_ref().is_some_and(|given| given.value) && abilities.is_container;
-        let asked = settings.values.user.as_ref().map(|given| given.value).or(engine_root.then_some(User::Root));
+        let asked = match &settings.values.user {
+            Some(given) => Some(given.value),
+            None if engine_root => Some(User::Root),
+            None => None,
+        };
         let (uid, gid) = match asked {
             Some(User::Root) => (0, 0),
             Some(User::Ids(uid, gid)) => (uid, gid),
             None if abilities.root == RootPowers::IsTheCaller => (0, 0),
+            None if abilities.root == RootPowers::Refused && host.uid == 0 => (UNPRIVILEGED_ID, UNPRIVILEGED_ID),
             // Root's files in another user's project would be that user's problem.
-            None if abilities.root == RootPowers::Refused && host.uid == 0 => (STAND_IN, STAND_IN),
             None if host.uid == 0 => {
                 settings.workspace.metadata().map(|it| Ids::owning(&it)).map_or((0, 0), |it| (it.uid, it.gid))
             }

@@ -62,7 +62,7 @@ const BUILT_ENDINGS: [&str; 15] = [
     ".map",
     ".tsbuildinfo",
 ];
-const MAX_IGNORE_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Lines with wildcards become one automaton, which takes several hundred times their size.
 const MAX_WILDCARD_BYTES: usize = 64 << 10;
 
@@ -71,7 +71,7 @@ const MAX_WILDCARD_BYTES: usize = 64 << 10;
 pub(super) struct IgnoreFile {
     pub(super) origin: Origin,
     pub(super) matcher: Gitignore,
-    /// Of its path and its text.
+    /// The digest of the file's path and text.
     pub(super) digest: String,
 }
 
@@ -80,7 +80,8 @@ impl IgnoreFile {
     fn foreign_steps<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a std::ffi::OsStr> {
         let is_foreign =
             matches!(&self.origin, Origin::File(file) if IGNORE_FILES[1..].iter().any(|it| file.ends_with(it)));
-        path.strip_prefix(self.matcher.path()).ok().filter(|_| is_foreign).into_iter().flatten()
+        let relative = if is_foreign { path.strip_prefix(self.matcher.path()).ok() } else { None };
+        relative.into_iter().flatten()
     }
 
     pub(super) fn spares_all_in(&self, folder: &Path) -> bool {
@@ -109,20 +110,20 @@ impl IgnoreFile {
             || is_for_folder()
     }
 
-    /// None if there is no such file, or it has no pattern.
+    /// Reads the ignore file `name` in `folder`. `None` if there is no such file, or it has no pattern.
     pub(super) fn read(folder: &Path, name: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
         Self::read_for(folder, folder.join(name), "", notices)
     }
 
-    /// The characters in `plain` have no special meaning.
+    /// Reads `file`, whose patterns start at `folder`. The characters in `plain` have no special meaning.
     fn read_for(folder: &Path, file: PathBuf, plain: &str, notices: &mut Vec<Notice>) -> Result<Option<Self>> {
         let broken = |why: &(dyn std::error::Error + 'static)| {
             Error::new(ErrorKind::Settings, file.display()).because(why).with_remedy("fix or remove that file")
         };
-        let Some(bytes) = unless_absent(read_limited(&file, MAX_IGNORE_FILE)).map_err(|error| broken(&error))? else {
+        let Some(bytes) = unless_absent(read_limited(&file, MAX_FILE_BYTES)).map_err(|error| broken(&error))? else {
             return Ok(None);
         };
-        // To git it is bytes. One that is not UTF-8 is matched by the wildcard for any byte.
+        // Git reads the file as bytes. A byte that is not UTF-8 becomes the wildcard for any byte.
         let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace('\u{fffd}', "?"));
         let patterns = || text.lines().enumerate().filter(|(_, line)| !line.starts_with('#'));
         let wild = patterns().map(|(_, line)| line).filter(|line| line.contains(['*', '?', '[', '{', '\\']));
@@ -131,7 +132,8 @@ impl IgnoreFile {
                 Error::invalid("its lines with wildcards are over the limit of 64 KiB", "list their folders instead");
             return Err(error.at(file.display()));
         }
-        let (mut builder, mut first_odd) = (GitignoreBuilder::new(folder), None);
+        let mut builder = GitignoreBuilder::new(folder);
+        let mut first_invalid = None;
         builder.case_insensitive(SYSTEM.ignores_case()).map_err(|error| broken(&error))?;
         for (index, line) in patterns() {
             // Git has no braces, so a lone one is plain text. What is still no pattern is taken for a name.
@@ -139,16 +141,19 @@ impl IgnoreFile {
                 && builder.add_line(None, &escape(line, "{}")).is_err()
             {
                 builder.add_line(None, &escape(line, "{}[]\\")).map_err(|error| broken(&error))?;
-                first_odd = first_odd.or(Some(index + 1));
+                first_invalid = first_invalid.or(Some(index + 1));
             }
         }
-        if let Some(line) = first_odd {
+        if let Some(line) = first_invalid {
             notices
                 .push(Notice::warning(format_args!("{}:{line} is no pattern, and was read as a name", file.display())));
         }
         let matcher = builder.build().map_err(|error| broken(&error))?;
         let digest = digest([file.as_os_str().as_encoded_bytes(), &bytes]);
-        Ok((!matcher.is_empty()).then_some(Self { origin: Origin::File(file), matcher, digest }))
+        if matcher.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self { origin: Origin::File(file), matcher, digest }))
     }
 }
 
@@ -158,5 +163,12 @@ pub fn read_ignore_list(folder: &Path, file: &Path) -> Result<Option<Gitignore>>
 }
 
 fn escape(line: &str, special: &str) -> String {
-    line.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
+    let mut escaped = String::new();
+    for character in line.chars() {
+        if special.contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
 }

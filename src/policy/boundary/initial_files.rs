@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_protocol::SUPPORT;
 
 use super::rules::{Exposure, PrivateFolder};
-use super::{Boundary, Copied, Tools};
+use super::{Boundary, Copied, Places, Tools};
 
 /// What a provider has to make before the guest starts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,8 +19,8 @@ pub struct InitialFiles {
 }
 
 impl Boundary {
-    /// The three folders are the session's own, on the host.
-    pub(super) fn initial_files(&self, copied: &Copied, [support, home, cache]: [&Path; 3]) -> InitialFiles {
+    pub(super) fn initial_files(&self, copied: &Copied, places: &Places) -> InitialFiles {
+        let Places { support, home, cache, .. } = places;
         let mut folders = vec![(PathBuf::from(SUPPORT), Some(support.to_owned()))];
         for path in self.rules.paths() {
             let source = match self.rules.exposure(path) {
@@ -33,7 +33,9 @@ impl Boundary {
             folders.push((path.to_owned(), source));
         }
         folders.extend(copied.folders.iter().map(|folder| (folder.clone(), None)));
-        folders.iter_mut().for_each(|(folder, _)| *folder = self.names.inside(folder));
+        for (folder, _) in &mut folders {
+            *folder = self.names.inside(folder);
+        }
         folders.sort();
         let mut system_files = self.resolver_files();
         if let Tools::Image(accounts) = &self.abilities.tools {
@@ -42,7 +44,7 @@ impl Boundary {
         }
         let name = Path::new("/workspace");
         let is_free = !folders.iter().any(|(folder, _)| folder.starts_with(name));
-        let alias = is_free.then(|| (name.to_owned(), self.workspace.clone()));
+        let alias = if is_free { Some((name.to_owned(), self.workspace.clone())) } else { None };
         InitialFiles { folders, system_files, alias }
     }
 }

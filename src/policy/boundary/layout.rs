@@ -24,7 +24,7 @@ pub struct Places {
     pub tmp: PathBuf,
     /// The project's package cache.
     pub cache: PathBuf,
-    /// This sandbox's alone, and read-only to it.
+    /// The support folder, with Cofferdam's own files for this sandbox alone. Commands can only read it.
     pub support: PathBuf,
 }
 
@@ -36,7 +36,7 @@ pub enum Scaffold {
         content: Vec<u8>,
         mode: u32,
     },
-    /// One that nothing listens on.
+    /// A socket that nothing listens on.
     Socket(PathBuf),
     /// The mode is set last, after any mount points in it have been made.
     Folder {
@@ -52,9 +52,9 @@ pub struct Layout {
     pub scaffolds: Vec<Scaffold>,
     /// For the guest to confirm that it got the files that we saw.
     pub probes: Vec<Probe>,
-    /// For the guest to confirm that no other spelling leads past them.
+    /// For the guest to confirm that no other spelling of a covered path leads past its cover.
     pub shields: Vec<Shield>,
-    /// The mounts that must still stand before each command.
+    /// The mounts that must still be in place before each command.
     pub covers: Vec<PathBuf>,
     /// Every name of the host's sockets that have a rule.
     pub sockets: Vec<PathBuf>,
@@ -72,9 +72,10 @@ impl Boundary {
         };
         layout.scaffolds.extend(self.support_files.iter().map(file));
         if let Some(copied) = &self.copied {
-            layout.initial_files = Some(self.initial_files(copied, [&places.support, &places.home, &places.cache]));
+            layout.initial_files = Some(self.initial_files(copied, places));
             return Ok(layout);
-        } else if self.abilities.denies != FileDenial::Mounts {
+        }
+        if self.abilities.denies != FileDenial::Mounts {
             return Ok(layout);
         }
 
@@ -85,11 +86,11 @@ impl Boundary {
                 let other_names = self.aliases.iter().filter_map(|alias| rebase(path, &alias.real, &alias.name));
                 layout.sockets.extend(other_names.chain([path.to_owned()]));
             }
-            match found {
-                Some(found) if found.is_dir() => kinds.insert(path, FileKind::Folder),
-                Some(found) if !found.is_symlink() => kinds.insert(path, FileKind::Other),
-                Some(_) | None => None,
-            };
+            if let Some(found) = found
+                && !found.is_symlink()
+            {
+                kinds.insert(path, if found.is_dir() { FileKind::Folder } else { FileKind::Other });
+            }
         }
         let kind_of = |path: &Path| kinds.get(path).copied();
         let links = if self.abilities.tools == Tools::Host { system::links() } else { Vec::new() };
@@ -104,28 +105,35 @@ impl Boundary {
         };
         layout.scaffolds.push(cover);
         for (target, backing) in &plan {
-            layout.add_planned(self, &plan, (target, backing), places)?;
+            layout.add_planned(self, &plan, target, backing, places)?;
         }
         layout.mount(Path::new(SUPPORT), places.support.clone(), MountKind::ReadOnly);
         for (name, source) in &self.shown_in_support {
             layout.mount(&Path::new(SUPPORT).join(name), source.clone(), MountKind::ReadOnly);
         }
-        for program in self.git_helper.iter().flat_map(|helper| &helper.in_place_of) {
-            layout.mount(program, places.support.join("guest"), MountKind::ReadOnly);
-            layout.covers.push(program.clone());
-        }
-        if self.git_helper.as_ref().is_some_and(|helper| helper.is_on_path) {
-            // A login shell sets its PATH anew.
-            let script = format!("if command -v git >/dev/null; then PATH={SUPPORT}/bin:$PATH; fi\n");
-            self.add_system_file(&mut layout, &plan, places, "profile.d/zz-cofferdam.sh", script.into_bytes());
-        }
+        self.add_git_helper(&mut layout, &plan, places);
         self.add_accounts(&mut layout, &plan, places);
         for (name, content) in self.resolver_files() {
             self.add_system_file(&mut layout, &plan, places, name, content);
         }
-        links.into_iter().for_each(|(link, text)| layout.mount(&link, text, MountKind::Link));
+        for (link, text) in links {
+            layout.mount(&link, text, MountKind::Link);
+        }
         layout.mounts.sort_by(|a, b| a.target.cmp(&b.target));
         Ok(layout)
+    }
+
+    fn add_git_helper(&self, layout: &mut Layout, plan: &Plan, places: &Places) {
+        let Some(helper) = &self.git_helper else { return };
+        for program in &helper.in_place_of {
+            layout.mount(program, places.support.join("guest"), MountKind::ReadOnly);
+            layout.covers.push(program.clone());
+        }
+        if helper.is_on_path {
+            // A login shell sets its PATH anew.
+            let script = format!("if command -v git >/dev/null; then PATH={SUPPORT}/bin:$PATH; fi\n");
+            self.add_system_file(layout, plan, places, "profile.d/zz-cofferdam.sh", script.into_bytes());
+        }
     }
 
     fn add_accounts(&self, layout: &mut Layout, plan: &Plan, places: &Places) {
@@ -169,10 +177,11 @@ impl Layout {
         &mut self,
         boundary: &Boundary,
         plan: &Plan,
-        (target, backing): (&Path, &Backing),
+        target: &Path,
+        backing: &Backing,
         places: &Places,
     ) -> Result<()> {
-        // The same in every layout, so that two can be compared.
+        // A path gets the same name in every layout, so that two layouts can be compared.
         let name_for =
             |kind: &str, path: &Path| format!("{kind}-{}", &digest([path.as_os_str().as_encoded_bytes()])[..16]);
         self.covers.push(target.into());
@@ -189,7 +198,8 @@ impl Layout {
             Backing::Private(PrivateFolder::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
             Backing::Private(PrivateFolder::Cache(name)) => (places.cache.join(name), MountKind::ReadWrite),
             Backing::Copy(real) => {
-                let (path, content) = (places.support.join(name_for("copy", target)), boundary.copies[real].clone());
+                let path = places.support.join(name_for("copy", target));
+                let content = boundary.copies[real].clone();
                 self.scaffolds.push(Scaffold::File { path: path.clone(), content, mode: 0o644 });
                 (path, MountKind::ReadOnly)
             }
@@ -214,14 +224,16 @@ impl Layout {
                 (path, MountKind::ReadOnly)
             }
         };
-        let is_the_hosts = |folder: &&Path| matches!(plan::enclosing(plan, folder), Some((_, Backing::Host(..))));
-        let depth = target.ancestors().skip(1).take_while(is_the_hosts).count();
+        let is_host_folder = |folder: &&Path| matches!(plan::enclosing(plan, folder), Some((_, Backing::Host(..))));
+        let depth = target.ancestors().skip(1).take_while(is_host_folder).count();
         if depth > 0 && !matches!(backing, Backing::Host(_, MountKind::ReadWrite | MountKind::Overlay)) {
             self.shields.push(Shield { path: target.into(), depth });
         }
-        let layer = boundary.caches.layers.get(&source).filter(|_| kind == MountKind::Overlay);
-        self.mounts
-            .push(Mount { layer: layer.map(|name| places.cache.join(name)), ..Mount::new(target, source, kind) });
+        let mut mount = Mount::new(target, source, kind);
+        if kind == MountKind::Overlay {
+            mount.layer = boundary.caches.layers.get(&mount.source).map(|name| places.cache.join(name));
+        }
+        self.mounts.push(mount);
         Ok(())
     }
 }

@@ -7,8 +7,8 @@ use cofferdam_os::names::SYSTEM;
 use super::path;
 use super::plan::Alias;
 
-/// To a Linux tool these would say that it is on Windows. Those that hold a path go anyway.
-const OF_WINDOWS: [&str; 9] =
+/// These would tell a Linux tool that it is on Windows. Variables that hold a path are removed in any case.
+const WINDOWS_VARIABLES: [&str; 9] =
     ["COMPUTERNAME", "HOMEDRIVE", "HOMEPATH", "LOGONSERVER", "MSYSTEM", "OS", "PATHEXT", "SHELL", "SYSTEMDRIVE"];
 
 /// A container has no drives, so these are its names for the host's folders. Empty where both have the same.
@@ -25,7 +25,7 @@ impl LinuxNames {
         !self.0.is_empty()
     }
 
-    /// What a sandbox calls the host's `path`. One that it does not have keeps its name, and leads nowhere.
+    /// What a sandbox calls the host's `path`. A path that the sandbox lacks keeps its name, and leads nowhere.
     pub fn inside(&self, path: &Path) -> PathBuf {
         if !self.are_used() {
             return path.to_owned();
@@ -34,15 +34,16 @@ impl LinuxNames {
         String::from_utf8_lossy(&SYSTEM.with_slashes(renamed.as_deref().unwrap_or(path))).into_owned().into()
     }
 
-    /// The way back, for the project alone. A drive that was put before the name does not count.
+    /// What the host calls the sandbox's `name`, if that is in the project. A drive before the name is ignored.
     pub(super) fn on_host(&self, name: &Path) -> Option<PathBuf> {
         let project = self.0.first().filter(|project| !name.starts_with(&project.real))?;
         let name: PathBuf = name.components().filter(|it| !matches!(it, std::path::Component::Prefix(_))).collect();
         path::rebase(&name, &project.name, &project.real)
     }
 
-    pub(super) fn rule_out(&self, variable: &std::ffi::OsStr, value: &Path) -> bool {
-        self.are_used() && (value.is_absolute() || OF_WINDOWS.iter().any(|name| variable == *name))
+    /// Whether a variable of the Windows host would mislead the container's tools.
+    pub(super) fn excludes_variable(&self, variable: &std::ffi::OsStr, value: &Path) -> bool {
+        self.are_used() && (value.is_absolute() || WINDOWS_VARIABLES.iter().any(|name| variable == *name))
     }
 }
 

@@ -5,7 +5,7 @@ use crate::settings::dotenv;
 
 const MASK: &str = "masked";
 /// The values of settings such as `NODE_ENV` and `LOG_LEVEL`.
-const WORDS: [&str; 22] = [
+const COMMON_VALUES: [&str; 22] = [
     "development",
     "dev",
     "production",
@@ -32,7 +32,7 @@ const WORDS: [&str; 22] = [
 
 pub(super) fn masked(text: &str) -> String {
     let line = |found: dotenv::Assignment<'_>| {
-        format!("{}={}\n", found.name, stand_in(found.name, found.value.as_deref().unwrap_or(MASK)))
+        format!("{}={}\n", found.name, masked_value(found.name, found.value.as_deref().unwrap_or(MASK)))
     };
     // A line of a key whose quote was left open can look like an assignment.
     let is_name =
@@ -40,17 +40,19 @@ pub(super) fn masked(text: &str) -> String {
     dotenv::parse(text).into_iter().filter(|found| is_name(found.name)).map(line).collect()
 }
 
-/// It keeps the kind of the value, which a program may check.
-fn stand_in(name: &str, value: &str) -> String {
+/// What commands read in place of `value`. A number stays a number and a URL a URL, since a program may check that.
+fn masked_value(name: &str, value: &str) -> String {
     let is_plain_text = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+_-.:/".contains(&byte));
-    let is_named = secrets::is_secret(name, value)
+    let has_secret_name = secrets::is_secret(name, value)
         || ["PASS", "PWD", "PIN", "SALT"].iter().any(|it| name.to_ascii_uppercase().contains(it));
-    let is_usual = WORDS.iter().any(|word| value.eq_ignore_ascii_case(word)) || secrets::is_number(value);
+    let is_common = COMMON_VALUES.iter().any(|word| value.eq_ignore_ascii_case(word)) || secrets::is_number(value);
+    if secrets::is_switch(value) || (is_common && !has_secret_name) {
+        return value.to_owned();
+    }
     let address = value
         .split_once("://")
         .filter(|(scheme, _)| scheme.len() <= 24 && is_plain_text(scheme) && !scheme.contains(':'));
     match address {
-        _ if secrets::is_switch(value) || (is_usual && !is_named) => value.to_owned(),
         Some((scheme, rest)) => {
             let is_local = scheme == "sqlite"
                 || ["localhost", "127.0.0.1"].contains(&rest.split([':', '/']).next().unwrap_or_default());

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cofferdam_base::notice::Notice;
 use cofferdam_protocol::Environment;
 
-use super::cached::Caches;
+use super::caches::Caches;
 use super::linux_names::LinuxNames;
 use super::plan::{Alias, Copies};
 use super::{Abilities, Identity, Matchers, PathRules};
@@ -18,7 +18,7 @@ use crate::settings::{Connections, Limits, Network, RunFlags, Sourced, seatbelt}
 pub struct Copied {
     /// The checkout, and its git folder if that is elsewhere.
     pub folders: Vec<PathBuf>,
-    /// Although git ignores them.
+    /// The paths to bring back to the host, even if git ignores them.
     pub fetched: Vec<PathBuf>,
 }
 
@@ -42,7 +42,7 @@ pub struct Boundary {
     pub home: PathBuf,
     /// Whether its commands are a model's, which can give no flags.
     pub is_for_agent: bool,
-    /// What the provider attaches. Under the relay that is none.
+    /// The network that the provider attaches. With a relay, it attaches none.
     pub network: Network,
     pub relay: Option<Relay>,
     pub connections: Connections,
@@ -56,7 +56,7 @@ pub struct Boundary {
     pub seeds: Vec<Seed>,
     pub caches: Caches,
     pub git_helper: Option<GitHelper>,
-    /// None where the project is mounted.
+    /// What is copied into the sandbox. `None` where the project is mounted.
     pub copied: Option<Copied>,
     pub names: LinuxNames,
     pub notices: Vec<Notice>,
@@ -66,25 +66,25 @@ pub struct Boundary {
     pub(super) aliases: Vec<Alias>,
     /// Set for every command.
     pub(super) variables: Environment,
-    /// By name in the support folder.
+    /// Cofferdam's own files in the support folder, each with its name and content.
     pub(super) support_files: Vec<(&'static str, Vec<u8>)>,
 }
 
 /// How commands come to run git through the helper that lets it change protected files.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GitHelper {
-    /// The host's programs that it is mounted over.
+    /// The host's programs that the helper is mounted over.
     pub(super) in_place_of: Vec<PathBuf>,
-    /// Where there is nothing to mount it over, it goes first on `PATH`.
+    /// Whether the helper goes first on `PATH`, as it does where there is no git to mount it over.
     pub is_on_path: bool,
 }
 
 /// What commands get in place of secrets and keys.
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
-    /// The socket on the host.
+    /// The ssh agent's socket on the host.
     pub ssh_agent: Option<PathBuf>,
-    /// Whether git signs through it.
+    /// Whether git signs through the ssh agent.
     pub(super) signs: bool,
     pub(super) placeholders: Vec<(String, String)>,
     pub(super) git_settings: Vec<(String, String)>,

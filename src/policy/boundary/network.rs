@@ -6,7 +6,7 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
 use cofferdam_protocol::Environment;
 
-use super::{Abilities, Boundary, Relay};
+use super::{Abilities, Boundary, Relay, RootPowers};
 use crate::settings::{ExecutionPolicy, Network, Origin, Settings, Sourced};
 
 /// Above the ports that the kernel hands out by itself.
@@ -20,8 +20,8 @@ pub(super) fn choose(
 ) -> Result<(Network, Option<Relay>)> {
     let network = policy.chosen_network().unwrap_or(Sourced { value: Network::None, origin: Origin::Default });
     let has_proxy_command = settings.values.proxy_command.is_some();
-    // Only the relay can do these.
-    let relayed =
+    // Only the relay can deny a host or add a secret.
+    let needs_relay =
         policy.connections.denied.first().map(|it| &it.origin).or(policy.secrets.first().map(|it| &it.origin));
     let provider = abilities.name;
     let cannot = |what: &Origin, remedy| {
@@ -35,13 +35,13 @@ pub(super) fn choose(
     }
     let has_upstream =
         has_proxy_command || PROXY_VARIABLES.iter().any(|name| settings.host.proxy_variable(name).is_some());
-    match (&network.value, relayed) {
+    match (&network.value, needs_relay) {
         (Network::Host | Network::Named(_), Some(origin)) => cannot(origin, "use the network open or allowlist"),
         (Network::Open, None) if !has_upstream && abilities.open_network => Ok((Network::Open, None)),
         (Network::Open | Network::Allowlist, _) => {
             Ok((Network::None, Some(Relay { network, proxy: PROXY, has_proxy_command })))
         }
-        // It refuses at once and by name, and `cofferdam allow` can widen it.
+        // Even with no network, a relay refuses at once and by name, and `cofferdam allow` can widen it.
         (Network::None, _) if abilities.own_loopback => {
             Ok((Network::None, Some(Relay { network, proxy: PROXY, has_proxy_command })))
         }
@@ -49,20 +49,52 @@ pub(super) fn choose(
     }
 }
 
-/// A warning, where the relay would have to go through a proxy that it cannot talk to.
-pub(super) fn unusable_proxy(settings: &Settings, relay: &Relay) -> Option<Notice> {
-    let name_and_scheme =
-        |name| Some((name, settings.host.proxy_variable(name)?.split_once("://")?.0.to_ascii_lowercase()));
-    let mut given = PROXY_VARIABLES.into_iter().filter_map(name_and_scheme);
-    let (name, scheme) = given.find(|(_, scheme)| !["http", "socks5", "socks5h"].contains(&scheme.as_str()))?;
-    (relay.network.value != Network::None && !relay.has_proxy_command).then(|| {
-        Notice::warning(format_args!(
-            "connections through {name} will fail, since Cofferdam cannot use a proxy of the kind {scheme}: name an http or socks5 one"
-        ))
-    })
+/// What the user should know about the chosen network.
+pub(super) fn notices(
+    settings: &Settings,
+    abilities: &Abilities,
+    network: &Network,
+    relay: Option<&Relay>,
+) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    if let Some(relay) = relay
+        && let Some(warning) = unusable_proxy(settings, relay)
+    {
+        notices.push(warning);
+    }
+    if *network == Network::Host && abilities.confines() {
+        notices.push(Notice::warning(
+            "the sandbox shares the host's network: commands reach every service on its loopback",
+        ));
+        if abilities.root == RootPowers::IsTheCaller {
+            notices.push(Notice::info(
+                "to rootless Docker the host may be a network of its own; to reach a service on this machine's \
+                 loopback, use --network open with --allow-host-port",
+            ));
+        }
+    }
+    notices
 }
 
-/// Whether `name` steers tools to a proxy. The host's means nothing in another network.
+/// A warning, where the relay would have to go through a proxy that it cannot talk to.
+fn unusable_proxy(settings: &Settings, relay: &Relay) -> Option<Notice> {
+    if relay.network.value == Network::None || relay.has_proxy_command {
+        return None;
+    }
+    for name in PROXY_VARIABLES {
+        let Some(address) = settings.host.proxy_variable(name) else { continue };
+        let Some((scheme, _)) = address.split_once("://") else { continue };
+        let scheme = scheme.to_ascii_lowercase();
+        if !["http", "socks5", "socks5h"].contains(&scheme.as_str()) {
+            return Some(Notice::warning(format_args!(
+                "connections through {name} will fail, since Cofferdam cannot use a proxy of the kind {scheme}: name an http or socks5 one"
+            )));
+        }
+    }
+    None
+}
+
+/// Whether `name` steers tools to a proxy. The host's proxy means nothing in another network.
 pub(super) fn is_proxy_variable(name: &std::ffi::OsStr) -> bool {
     PROXY_VARIABLES.iter().chain(&["no_proxy", "ftp_proxy", "grpc_proxy"]).any(|known| name.eq_ignore_ascii_case(known))
 }
@@ -79,8 +111,10 @@ impl Boundary {
 
     /// `policy` has the hosts that have been allowed since the start.
     pub(super) fn proxy_variables(&self, policy: &ExecutionPolicy) -> Environment {
-        let is_used = !self.is_offline() || policy.effective_network() != Network::None;
-        let Some(relay) = self.relay.as_ref().filter(|_| is_used) else { return Vec::new() };
+        let Some(relay) = &self.relay else { return Vec::new() };
+        if self.is_offline() && policy.effective_network() == Network::None {
+            return Vec::new();
+        }
         let proxies = PROXY_VARIABLES.map(|name| (name, format!("http://{}", relay.proxy)));
         let all = proxies.into_iter().chain([("no_proxy", "localhost,127.0.0.1,::1".to_owned())]);
         all.flat_map(|(name, value)| [(name.into(), value.clone().into()), (name.to_uppercase().into(), value.into())])
@@ -89,21 +123,30 @@ impl Boundary {
 
     /// The files of `/etc` that name resolution needs from us.
     pub(super) fn resolver_files(&self) -> Vec<(&'static str, Vec<u8>)> {
-        let of_host = |name| std::fs::read(format!("/etc/{name}")).unwrap_or_default();
+        let read_host_file = |name| std::fs::read(format!("/etc/{name}")).unwrap_or_default();
+        let mut hosts = Vec::new();
         // Under the relay an alias is for the host to dial, and the name must lead to the relay.
-        let aliases = self.connections.aliases.iter().filter(|_| self.relay.is_none() || self.is_offline());
-        let mut hosts: Vec<u8> =
-            aliases.flat_map(|alias| format!("{} {}\n", alias.value.address, alias.value.name).into_bytes()).collect();
+        if self.relay.is_none() || self.is_offline() {
+            for alias in &self.connections.aliases {
+                hosts.extend(format!("{} {}\n", alias.value.address, alias.value.name).into_bytes());
+            }
+        }
         hosts.extend(b"127.0.0.1 localhost cofferdam\n::1 localhost\n");
         let resolver = match &self.relay {
             Some(_) => Some(format!("nameserver {}\n", Relay::RESOLVER.ip()).into_bytes()),
-            // It is often a link into /run, which is out of view.
-            None if self.network == Network::Host && !self.abilities.is_container => Some(of_host("resolv.conf")),
+            // The host's file is often a link into /run, which is out of view.
+            None if self.network == Network::Host && !self.abilities.is_container => {
+                Some(read_host_file("resolv.conf"))
+            }
             None => None,
         };
         if self.network == Network::Host {
-            hosts.extend(of_host("hosts"));
+            hosts.extend(read_host_file("hosts"));
         }
-        [("hosts", hosts)].into_iter().chain(resolver.map(|text| ("resolv.conf", text))).collect()
+        let mut files = vec![("hosts", hosts)];
+        if let Some(text) = resolver {
+            files.push(("resolv.conf", text));
+        }
+        files
     }
 }

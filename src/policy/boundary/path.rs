@@ -25,12 +25,10 @@ pub fn resolve(path: &Path) -> Result<Resolved> {
         return Err(Error::invalid(format_args!("the path {} is relative", path.display()), "give an absolute path"));
     }
     // On Windows, a path that starts at a root is on the current drive.
-    let path = &SYSTEM.plain(&if path.is_absolute() {
-        path.to_owned()
-    } else {
-        std::path::absolute(path).on("find", path)?
-    });
-    let (mut links, mut real) = (Vec::new(), PathBuf::new());
+    let absolute = if path.is_absolute() { path.to_owned() } else { std::path::absolute(path).on("find", path)? };
+    let path = &SYSTEM.plain(&absolute);
+    let mut links = Vec::new();
+    let mut real = PathBuf::new();
     let mut rest = path.to_owned();
     loop {
         let mut parts = rest.components();
@@ -38,7 +36,9 @@ pub fn resolve(path: &Path) -> Result<Resolved> {
         let mut after = parts.as_path().to_owned();
         match part {
             Component::Prefix(_) | Component::RootDir => real.push(part),
-            Component::ParentDir => drop(real.pop()),
+            Component::ParentDir => {
+                real.pop();
+            }
             Component::CurDir => {}
             Component::Normal(name) => {
                 real.push(name);
@@ -64,7 +64,7 @@ pub fn resolve(path: &Path) -> Result<Resolved> {
     Ok(Resolved { name, real, links })
 }
 
-/// None if `path` is no link. For a path that is closed to us, see [`closed_above`].
+/// The text of the link at `path`, or `None` if it is no link. For a path that is closed to us, see [`closed_above`].
 pub fn link_text(path: &Path) -> Result<Option<PathBuf>> {
     match path.read_link() {
         Err(error) if is_no_link(&error) => Ok(None),
@@ -89,7 +89,9 @@ pub fn normalize(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for part in path.components() {
         match part {
-            Component::ParentDir => drop(normal.pop()),
+            Component::ParentDir => {
+                normal.pop();
+            }
             Component::CurDir => {}
             _ => normal.push(part),
         }

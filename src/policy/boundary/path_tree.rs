@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 
-/// A list and not nested maps, so that a deep path takes no deep stack. The root comes first.
+/// The nodes are in a list, not in nested maps, so that a deep path takes no deep stack. The root comes first.
 #[derive(Clone, Debug)]
 pub(super) struct PathTree<T>(Vec<Node<T>>);
 
 #[derive(Clone, Debug)]
 struct Node<T> {
     entry: Option<(PathBuf, T)>,
-    below: BTreeMap<OsString, usize>,
+    children: BTreeMap<OsString, usize>,
 }
 
 fn name_of(step: Component<'_>) -> Cow<'_, OsStr> {
@@ -24,7 +24,7 @@ fn name_of(step: Component<'_>) -> Cow<'_, OsStr> {
 
 impl<T> Node<T> {
     fn empty() -> Self {
-        Self { entry: None, below: BTreeMap::new() }
+        Self { entry: None, children: BTreeMap::new() }
     }
 
     fn entry(&self) -> Option<(&Path, &T)> {
@@ -53,7 +53,7 @@ impl<T> PathTree<T> {
         for step in path.components() {
             at = self.child(at, step).unwrap_or_else(|| {
                 let new = self.0.len();
-                self.0[at].below.insert(name_of(step).into_owned(), new);
+                self.0[at].children.insert(name_of(step).into_owned(), new);
                 self.0.push(Node::empty());
                 new
             });
@@ -62,16 +62,16 @@ impl<T> PathTree<T> {
     }
 
     fn child(&self, parent: usize, step: Component<'_>) -> Option<usize> {
-        self.0[parent].below.get(&*name_of(step)).copied()
+        self.0[parent].children.get(&*name_of(step)).copied()
     }
 
-    /// Those at `path` and above it, from the root down.
+    /// The entries at `path` and above it, from the root down.
     pub(super) fn down_to(&self, path: &Path) -> impl Iterator<Item = (&Path, &T)> {
         let mut steps = path.components();
         std::iter::successors(Some(0), move |&at| self.child(at, steps.next()?)).filter_map(|at| self.0[at].entry())
     }
 
-    /// In the order of their paths, which has parents first.
+    /// Every entry, in the order of their paths, which has parents first.
     pub(super) fn all(&self) -> impl Iterator<Item = (&Path, &T)> {
         self.at_or_below(Path::new(""))
     }
@@ -81,7 +81,7 @@ impl<T> PathTree<T> {
         let mut pending = Vec::from_iter(top);
         let nodes = std::iter::from_fn(move || {
             let node = &self.0[pending.pop()?];
-            pending.extend(node.below.values().rev());
+            pending.extend(node.children.values().rev());
             Some(node)
         });
         nodes.filter_map(Node::entry)

@@ -11,9 +11,9 @@ use super::path;
 use super::path_tree::PathTree;
 use crate::settings::PathRule;
 
-const MAX_PATTERN: usize = 4096;
+const MAX_PATTERN_BYTES: usize = 4096;
 /// This many bytes of patterns become one automaton, which has a limit of its own.
-const SET_BYTES: usize = 8 << 10;
+const MAX_SET_BYTES: usize = 8 << 10;
 
 pub(super) struct Pattern {
     /// The deepest folder that holds every match, resolved.
@@ -33,8 +33,8 @@ impl Pattern {
                 "use *, ?, [a-z] and **",
             )
         };
-        if glob.len() > MAX_PATTERN {
-            return Err(bad(&format_args!("it is longer than {MAX_PATTERN} bytes")));
+        if glob.len() > MAX_PATTERN_BYTES {
+            return Err(bad(&format_args!("it is longer than {MAX_PATTERN_BYTES} bytes")));
         }
         let glob = &*String::from_utf8_lossy(&SYSTEM.with_slashes(glob.as_ref())).into_owned();
         let names: Vec<_> = glob.split('/').filter(|name| !name.is_empty() && *name != ".").collect();
@@ -44,8 +44,11 @@ impl Pattern {
         // The last slash makes a drive's letter its root.
         let base = path::resolve(&start.join(literal.iter().flat_map(|name| [name, "/"]).collect::<String>()))?.real;
         let mut text = wild.join("/").replace('{', "\\{").replace('}', "\\}");
-        // A set looks a plain ending up by the file's name, and finds no name in one that ends with dots.
-        text.extend(text.ends_with('.').then_some("{,}"));
+        // `GlobSet` looks a plain ending up by the file's name, and finds no name in a path that ends with dots.
+        // An empty alternative keeps it from taking that shortcut.
+        if text.ends_with('.') {
+            text.push_str("{,}");
+        }
         let glob = GlobBuilder::new(&text)
             .backslash_escape(true)
             .literal_separator(true)
@@ -57,12 +60,12 @@ impl Pattern {
     }
 }
 
-/// By their bases, so that a path is held against all at once.
+/// Patterns grouped by their bases, so that a path is matched against all of them at once.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Patterns(Arc<PathTree<Vec<Set>>>);
+pub(super) struct Patterns(Arc<PathTree<Vec<PatternSet>>>);
 
 #[derive(Debug)]
-struct Set {
+struct PatternSet {
     globs: GlobSet,
     /// One for each glob.
     rules: Vec<PathRule>,
@@ -72,21 +75,24 @@ struct Set {
 impl Patterns {
     pub(super) fn new(mut patterns: Vec<Pattern>) -> Result<Self> {
         patterns.sort_by(|a, b| a.base.cmp(&b.base));
-        let (mut sets, mut bytes) = (PathTree::<Vec<_>>::default(), 0);
+        let mut sets = PathTree::<Vec<_>>::default();
+        let mut bytes = 0;
         let belong_together = |a: &Pattern, b: &Pattern| {
             bytes += b.glob.glob().len();
-            let fits = a.base == b.base && bytes <= SET_BYTES;
-            bytes = if fits { bytes } else { 0 };
+            let fits = a.base == b.base && bytes <= MAX_SET_BYTES;
+            if !fits {
+                bytes = 0;
+            }
             fits
         };
-        for some in patterns.chunk_by(belong_together) {
-            let globs = GlobSet::new(some.iter().map(|pattern| &pattern.glob)).map_err(|error| {
-                Error::invalid(format_args!("cannot use the patterns ({})", some[0].rule.origin), "shorten them")
+        for group in patterns.chunk_by(belong_together) {
+            let globs = GlobSet::new(group.iter().map(|pattern| &pattern.glob)).map_err(|error| {
+                Error::invalid(format_args!("cannot use the patterns ({})", group[0].rule.origin), "shorten them")
                     .because(&error)
             })?;
-            let rules = some.iter().map(|pattern| pattern.rule.clone()).collect();
-            let depth = some.iter().fold(0, |deepest, pattern| pattern.depth.max(deepest));
-            sets.get_or_add(some[0].base.clone()).push(Set { globs, rules, depth });
+            let rules = group.iter().map(|pattern| pattern.rule.clone()).collect();
+            let depth = group.iter().map(|pattern| pattern.depth).max().unwrap_or(0);
+            sets.get_or_add(group[0].base.clone()).push(PatternSet { globs, rules, depth });
         }
         Ok(Self(sets.into()))
     }
@@ -99,13 +105,13 @@ impl Patterns {
         self.bases().next().is_none()
     }
 
-    /// Each with its base.
+    /// The rule of each pattern, with the pattern's base.
     pub(super) fn rules(&self) -> impl Iterator<Item = (&Path, &PathRule)> {
         self.0.all().flat_map(|(base, sets)| sets.iter().flat_map(|set| &set.rules).map(move |rule| (base, rule)))
     }
 
-    /// The sets at and above `path`, each with the rest of that.
-    fn above<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a Set, &'a Path)> {
+    /// The sets at and above `path`, each with `path` relative to the set's base.
+    fn above<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a PatternSet, &'a Path)> {
         self.0.down_to(path).flat_map(move |(base, sets)| {
             let rest = path.strip_prefix(base).unwrap_or(path);
             sets.iter().map(move |set| (set, rest))
@@ -151,7 +157,7 @@ mod tests {
 
     #[test]
     fn many_of_the_longest_patterns_are_taken() {
-        let long = |number| pattern("/p", &format!("{}{number}", "*?".repeat(MAX_PATTERN / 2 - 1)));
+        let long = |number| pattern("/p", &format!("{}{number}", "*?".repeat(MAX_PATTERN_BYTES / 2 - 1)));
         let all = Patterns::new((0..6).map(long).chain([pattern("/p", "**/a..")]).collect()).unwrap();
         assert!(matches(&all, "/p/x/a..") && !matches(&all, "/p/x/a."));
     }

@@ -53,14 +53,20 @@ pub(crate) fn plan(
             Backing::Private(_) | Backing::Cover(_) | Backing::Copy(_) => None,
         });
         let outer_kind = outer.as_ref().map(|(_, kind)| *kind);
-        let host =
-            |kind| (outer_kind != Some(kind) && kind_of(path).is_some()).then(|| Backing::Host(path.into(), kind));
+        let host = |kind| {
+            if outer_kind != Some(kind) && kind_of(path).is_some() {
+                Some(Backing::Host(path.into(), kind))
+            } else {
+                None
+            }
+        };
         let backing = match rules.exposure(path) {
             Exposure::Hidden if has_copy(rules, copies, path) => kind_of(path).map(|_| Backing::Copy(path.into())),
-            Exposure::Hidden => outer.as_ref().and_then(|_| kind_of(path)).map(Backing::Cover),
+            Exposure::Hidden if outer.is_some() => kind_of(path).map(Backing::Cover),
+            Exposure::Hidden => None,
             Exposure::Private(place) => {
                 let is_top = path.parent().is_none_or(|parent| rules.exposure(parent) != Exposure::Private(place));
-                is_top.then_some(Backing::Private(place))
+                if is_top { Some(Backing::Private(place)) } else { None }
             }
             Exposure::Read => host(MountKind::ReadOnly),
             Exposure::Cache => host(MountKind::Overlay),
@@ -78,11 +84,13 @@ pub(crate) fn plan(
     let real = plan.clone();
     let mut aliases = aliases.to_vec();
     aliases.sort();
-    aliases.iter().for_each(|alias| add_alias(&mut plan, &real, alias));
+    for alias in &aliases {
+        add_alias(&mut plan, &real, alias);
+    }
     plan
 }
 
-/// Not where the user has forbidden the file as well.
+/// Whether commands read our version of `path`. They do not if the user has forbidden the file as well.
 pub(super) fn has_copy(rules: &PathRules, copies: &Copies, path: &Path) -> bool {
     copies.contains_key(path) && rules.exposure(path) == Exposure::Hidden && !rules.has_chosen_denial(path)
 }

@@ -11,34 +11,34 @@ use cofferdam_os::stamp::{CLOCK_LAG, Stamp};
 use super::git::Indexes;
 
 /// Older commands are forgotten, and a file of theirs deep in the project is then covered.
-const MAX_SPANS: usize = 1024;
+const MAX_COMMANDS: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Provenance {
-    known: Mutex<Known>,
+    history: Mutex<History>,
 }
 
 #[derive(Debug, Default)]
-struct Known {
-    /// As they were when a command ended.
+struct History {
+    /// The files that commands made, each as it was when its command ended.
     made: HashMap<PathBuf, Stamp>,
-    /// Once covered, only the host can have changed them.
+    /// The files that have been covered. From then on, only the host can have changed them.
     covered: HashSet<PathBuf>,
     /// When commands ran. Only the top folder is looked at after each; deeper files go by their time.
-    spans: VecDeque<(SystemTime, SystemTime)>,
+    run_times: VecDeque<(SystemTime, SystemTime)>,
 }
 
 impl Provenance {
     pub fn command_ran(&self, began: SystemTime) {
-        let spans = &mut locked(&self.known).spans;
-        if spans.len() == MAX_SPANS {
-            spans.pop_front();
+        let run_times = &mut locked(&self.history).run_times;
+        if run_times.len() == MAX_COMMANDS {
+            run_times.pop_front();
         }
-        spans.push_back((began - CLOCK_LAG, SystemTime::now()));
+        run_times.push_back((began - CLOCK_LAG, SystemTime::now()));
     }
 
     pub fn made(&self, file: &Path, stamp: Stamp) {
-        locked(&self.known).made.insert(file.to_owned(), stamp);
+        locked(&self.history).made.insert(file.to_owned(), stamp);
     }
 
     pub fn has_made(&self, file: &Path, workspace: &Path) -> bool {
@@ -46,13 +46,18 @@ impl Provenance {
     }
 
     fn has_made_as(&self, file: &Path, stamp: Stamp, workspace: &Path) -> bool {
-        let known = locked(&self.known);
-        let in_a_span = || known.spans.iter().any(|&(from, to)| (from..=to).contains(&stamp.changed()));
+        let history = locked(&self.history);
+        let changed_during_a_command =
+            || history.run_times.iter().any(|&(from, to)| (from..=to).contains(&stamp.changed()));
         let is_deep = file.parent() != Some(workspace) && file.starts_with(workspace);
-        known.made.get(file) == Some(&stamp) || (is_deep && !known.covered.contains(file) && in_a_span())
+        history.made.get(file) == Some(&stamp)
+            || (is_deep && !history.covered.contains(file) && changed_during_a_command())
     }
 
-    pub fn keeps_readable(&self, file: &Path, (workspace, top): (&Path, &Path), indexes: &mut Indexes) -> bool {
+    /// Whether commands may read the `.env` file `file`: they made it, or git's index has its content. `project` is
+    /// the workspace, and the top of the checkout around it.
+    pub fn keeps_readable(&self, file: &Path, project: (&Path, &Path), indexes: &mut Indexes) -> bool {
+        let (workspace, top) = project;
         let Some(stamp) = Stamp::of(file) else { return false };
         let is_ours = self.has_made_as(file, stamp, workspace);
         if is_ours {
@@ -60,7 +65,7 @@ impl Provenance {
         }
         let readable = is_ours || indexes.hold(file, top);
         if !readable {
-            locked(&self.known).covered.insert(file.to_owned());
+            locked(&self.history).covered.insert(file.to_owned());
         }
         readable
     }

@@ -81,8 +81,8 @@ impl Rule {
         Self { effect, rank, name: format!("it is {what}{how}").into(), origin: rule.origin.clone() }
     }
 
-    /// For a folder that we cannot look into. A command could open it up, and find nothing covered.
-    pub(crate) fn closed() -> Self {
+    /// Forbids a folder that cannot be searched. A command could change its mode, and find nothing in it covered.
+    pub(crate) fn unsearchable() -> Self {
         Self::default(Effect::Forbid, "it cannot be searched for secrets: give yourself read and search permission")
             .ranked(Rank::Fixed)
     }
@@ -93,9 +93,9 @@ impl Rule {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Decided<'a> {
+pub struct Decision<'a> {
     pub exposure: Exposure,
-    /// The rule that decided, and the path that it is on. None where no rule reaches.
+    /// The rule that decided, and the path that it is on. `None` where no rule reaches.
     pub cause: Option<(&'a Path, &'a Rule)>,
 }
 
@@ -138,7 +138,7 @@ impl PathRules {
     }
 
     /// Applies the rules from the root down, so that the nearest one has the last word.
-    pub fn decide(&self, path: &Path) -> Decided<'_> {
+    pub fn decide(&self, path: &Path) -> Decision<'_> {
         self.decide_by(path, |_| true)
     }
 
@@ -154,17 +154,17 @@ impl PathRules {
             || self.0.at_or_below(path).any(|(_, rules)| rules.iter().any(denies))
     }
 
-    fn decide_by(&self, path: &Path, counts: impl Fn(&Rule) -> bool) -> Decided<'_> {
-        let mut decided = Decided { exposure: Exposure::Hidden, cause: None };
+    fn decide_by(&self, path: &Path, counts: impl Fn(&Rule) -> bool) -> Decision<'_> {
+        let mut decision = Decision { exposure: Exposure::Hidden, cause: None };
         let mut protector = None;
         for (at, rule) in self.0.down_to(path).flat_map(|(at, rules)| rules.iter().map(move |rule| (at, rule))) {
             if !counts(rule) {
                 continue;
             }
             let cause = Some((at, rule));
-            let exposure = match (rule.effect, decided.exposure) {
+            let exposure = match (rule.effect, decision.exposure) {
                 (Effect::Forbid, _) if rule.rank > Rank::Default => {
-                    return Decided { exposure: Exposure::Hidden, cause };
+                    return Decision { exposure: Exposure::Hidden, cause };
                 }
                 (Effect::Protect, _) if rule.rank > Rank::Default => {
                     protector = cause;
@@ -179,13 +179,13 @@ impl PathRules {
                 // A grant never takes away, and there is nothing to protect where nothing can be written.
                 (Effect::Read | Effect::Cache | Effect::Protect, _) => continue,
             };
-            decided = Decided { exposure, cause };
+            decision = Decision { exposure, cause };
         }
-        match decided.exposure {
+        match decision.exposure {
             Exposure::Write | Exposure::Cache | Exposure::Read if protector.is_some() => {
-                Decided { exposure: Exposure::Read, cause: protector }
+                Decision { exposure: Exposure::Read, cause: protector }
             }
-            _ => decided,
+            _ => decision,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Telling a secret variable by its name or by its value.
 
-/// Anywhere in a name.
+/// A name that holds one of these anywhere may be a secret's.
 const SECRET_WORDS: [&str; 10] =
     ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "AUTH", "CREDENTIAL", "CREDS", "PRIVATE", "CERT"];
 
@@ -19,11 +19,11 @@ const SECRET_NAMES: [&str; 12] = [
     "TWILIO_ACCOUNT_SID",
 ];
 
-/// These have one of the words by accident, and tools need them.
-const HARMLESS_STARTS: [&str; 5] = ["GIT_CONFIG_", "GIT_AUTHOR_", "SSL_CERT_", "NODE_EXTRA_CA_CERTS", "PIP_CERT"];
+/// Names that start so hold one of [`SECRET_WORDS`] by accident, and tools need them.
+const HARMLESS_PREFIXES: [&str; 5] = ["GIT_CONFIG_", "GIT_AUTHOR_", "SSL_CERT_", "NODE_EXTRA_CA_CERTS", "PIP_CERT"];
 
 /// How well-known tokens start, and how many characters follow at the least.
-const TOKENS: [(&str, usize); 17] = [
+const TOKEN_PREFIXES: [(&str, usize); 17] = [
     ("ghp_", 36),
     ("gho_", 36),
     ("ghu_", 36),
@@ -43,7 +43,8 @@ const TOKENS: [(&str, usize); 17] = [
     ("xoxr-", 1),
 ];
 
-/// With one of these, only a number or a switch is no secret. The other words also have innocent meanings.
+/// Under a name with one of these, any value but a number or a switch is a secret. The rest of [`SECRET_WORDS`]
+/// also have innocent meanings.
 const STRONG_WORDS: [&str; 14] = [
     "TOKEN",
     "SECRET",
@@ -60,8 +61,8 @@ const STRONG_WORDS: [&str; 14] = [
     "ENCRYPTION_KEY",
     "SIGNING_KEY",
 ];
-/// Longer words that hold one of those, and mean something else.
-const OTHER_WORDS: [&str; 13] = [
+/// Longer words that hold one of [`SECRET_WORDS`], and mean something else.
+const LOOKALIKE_WORDS: [&str; 13] = [
     "TOKENIZ",
     "TOKENIS",
     "TIKTOKEN",
@@ -78,7 +79,7 @@ const OTHER_WORDS: [&str; 13] = [
 ];
 const SWITCHES: [&str; 12] =
     ["", "true", "false", "yes", "no", "on", "off", "none", "null", "auto", "enabled", "disabled"];
-/// Keys of this sort sort, name and find things.
+/// Before `_KEY`, these words mean a key that sorts, names or finds things, as in `SORT_KEY`.
 const PLAIN_KEYS: [&str; 12] =
     ["SORT", "CACHE", "PRIMARY", "FOREIGN", "PARTITION", "ORDER", "GROUP", "INDEX", "ROUTING", "PROJECT", "HOT", "ID"];
 /// A name that ends so says how or where a secret is used.
@@ -98,7 +99,7 @@ const SETTING_ENDINGS: [&str; 14] = [
     "_TIMEOUT",
     "_MODEL",
 ];
-/// Each is of no use without the others, and a tool that finds part of a set fails.
+/// Variables that only work together. A tool that finds part of a set fails.
 pub(super) const SETS: [&[&str]; 2] = [
     &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"],
     &["AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_CLIENT_SECRET"],
@@ -109,11 +110,13 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     if holds_secret(value) {
         return true;
     }
-    let name = name.to_ascii_uppercase().replace(['-', '.'], "_");
+    let mut name = name.to_ascii_uppercase().replace(['-', '.'], "_");
     if !SECRET_WORDS.iter().any(|word| name.contains(word)) && !SECRET_NAMES.contains(&name.as_str()) {
         return false;
     }
-    let name = OTHER_WORDS.iter().fold(name, |name, word| name.replace(word, "_"));
+    for word in LOOKALIKE_WORDS {
+        name = name.replace(word, "_");
+    }
     if !is_secret_name(&name) || is_switch(value) || name == "AWS_DEFAULT_REGION" {
         return false;
     }
@@ -144,19 +147,21 @@ pub(super) fn is_number(value: &str) -> bool {
 /// `text` with the names and passwords taken out of its addresses.
 pub(super) fn without_logins(text: &str) -> String {
     let mut pieces = text.split("://");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |done, rest| {
+    let mut done = pieces.next().unwrap_or_default().to_owned();
+    for rest in pieces {
         let authority = rest.split(['/', ' ', '\n', '"', '\'', '<']).next().unwrap_or_default();
         // Over ssh the name is no secret, and is needed.
         let login = authority.rfind('@').filter(|at| !done.ends_with("ssh") || authority[..*at].contains(':'));
-        format!("{done}://{}", &rest[login.map_or(0, |at| at + 1)..])
-    })
+        done.push_str("://");
+        done.push_str(&rest[login.map_or(0, |at| at + 1)..]);
+    }
+    done
 }
 
-/// By its name alone, for hiding its value from a log, where too much does no harm.
+/// Whether `name` alone suggests a secret. This is for hiding values from a log, where hiding too much does no harm.
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    !HARMLESS_STARTS.iter().any(|start| name.starts_with(start))
+    !HARMLESS_PREFIXES.iter().any(|start| name.starts_with(start))
         && (SECRET_NAMES.contains(&name.as_str()) || SECRET_WORDS.iter().any(|word| name.contains(word)))
 }
 
@@ -179,10 +184,11 @@ fn has_password_in_url(value: &str) -> bool {
 
 fn is_token(word: &str) -> bool {
     // `contains` is many times quicker than `find`, and every command asks this of every variable.
-    let after = |start: &str| word.contains(start).then(|| word.split_once(start)).flatten().map(|(_, rest)| rest);
+    let after = |start: &str| if word.contains(start) { word.split_once(start).map(|(_, rest)| rest) } else { None };
     let is_web_token = after("eyj").is_some_and(|rest| rest.split('.').filter(|part| !part.is_empty()).count() >= 3);
     let follows = |rest: &str| rest.split('.').next().map_or(0, str::len);
-    is_web_token || TOKENS.iter().any(|&(start, length)| after(start).is_some_and(|rest| follows(rest) >= length))
+    is_web_token
+        || TOKEN_PREFIXES.iter().any(|&(start, length)| after(start).is_some_and(|rest| follows(rest) >= length))
 }
 
 #[cfg(test)]

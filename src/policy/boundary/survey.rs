@@ -1,4 +1,4 @@
-//! The one bounded walk that finds `.env` files, nested checkouts, sockets and patterns' matches.
+//! The survey: the one bounded walk that finds `.env` files, nested checkouts, sockets and patterns' matches.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
@@ -7,18 +7,17 @@ use std::fs::{FileType, Metadata};
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::files::{digest, look_at, unless_absent, unless_out_of_reach};
+use cofferdam_base::files::{look_at, unless_absent};
 use cofferdam_base::notice::Notice;
 use cofferdam_os::identity::Ids;
-use cofferdam_os::names::{RealPath, SYSTEM};
+use cofferdam_os::names::SYSTEM;
 use cofferdam_os::permissions::{denies_entering, denies_searching};
 use cofferdam_os::portable::{FileTypeExt, OsStrExt};
 
 use super::ignore_files::IgnoreFile;
-use super::patterns::{Pattern, Patterns};
+use super::matchers::Matchers;
 use super::rules::{Effect, PathRules, Rank, Rule};
 use super::toolchains::table;
-use crate::settings::{PathEffect, PathRule};
 
 /// `.env` files are looked for this deep: `a/b/.env` is found.
 const DEFAULT_DEPTH: usize = 3;
@@ -29,31 +28,22 @@ const MAX_MATCHES: usize = 5_000;
 /// Providers put prefixes of their own before a mount point, and the whole must fit in 4,096 bytes.
 const MAX_FOLDER_PATH: usize = 3_000;
 
-/// Who commands are to a folder that is closed to us.
+/// Who commands run as, which decides whether they could open a folder that is closed to Cofferdam.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Opener {
-    /// We ourselves, who can change the mode of our own folders.
+pub(super) enum CommandUser {
+    /// The caller, with this uid, who can change the mode of their own folders.
     Caller(u32),
     /// Root or another user, who may well get in.
-    Another,
+    Other,
 }
 
-impl Opener {
+impl CommandUser {
     pub(super) fn could_open(self, folder: &Metadata) -> bool {
         match self {
             Self::Caller(uid) => Ids::owning(folder).uid == uid,
-            Self::Another => true,
+            Self::Other => true,
         }
     }
-}
-
-/// What marks paths as denied, besides their own rules.
-#[derive(Clone, Debug, Default)]
-pub struct Matchers {
-    pub(super) patterns: Patterns,
-    pub(super) ignore_files: Vec<IgnoreFile>,
-    /// Nearest last. None unless `.gitignore` files are to count.
-    pub(super) gitignores: Option<Vec<IgnoreFile>>,
 }
 
 #[derive(Debug, Default)]
@@ -62,9 +52,9 @@ pub(super) struct Findings {
     pub(super) checkouts: Vec<PathBuf>,
     pub(super) denied: Vec<(PathBuf, Rule)>,
     pub(super) ignore_files: Vec<PathBuf>,
-    /// The files that show which toolchains the project uses.
-    pub(super) signs: BTreeSet<&'static str>,
-    /// Those of all these that can decide about paths elsewhere.
+    /// The marker files that show which toolchains the project uses.
+    pub(super) markers: BTreeSet<&'static str>,
+    /// The paths found that can affect paths elsewhere. See [`CachedSurvey`](super::CachedSurvey).
     pub(super) cached_survey: Vec<PathBuf>,
     pub(super) notices: Vec<Notice>,
 }
@@ -76,152 +66,125 @@ pub fn is_env_file(name: &OsStr) -> bool {
     name == b".env" || (name.starts_with(b".env.") && !is_example())
 }
 
-/// The sockets that Linux lists as bound to an absolute path, wherever they are.
-pub(super) fn bound_sockets() -> Result<BTreeSet<PathBuf>> {
-    let (file, mut sockets) = (Path::new("/proc/net/unix"), BTreeSet::new());
-    let table = if SYSTEM.is_linux() { std::fs::read(file).on("read", file)? } else { Vec::new() };
-    for row in table.split(|&byte| byte == b'\n') {
-        // No column before the path has a slash, but for an abstract name, which starts with @.
-        let Some(start) = row.iter().position(|&byte| byte == b'/' || byte == b'@') else { continue };
-        let name = Path::new(OsStr::from_bytes(&row[start..]));
-        let path = match name.real() {
-            _ if !name.is_absolute() => None,
-            // It was bound through a descriptor of some process, which may have ended since.
-            Err(_) if name.starts_with("/proc") => None,
-            real => unless_out_of_reach(real).on("look at", name)?,
-        };
-        if let Some(path) = path
-            && look_at(&path)?.is_some_and(|found| found.file_type().is_socket())
-        {
-            sockets.insert(path);
-        }
-    }
-    Ok(sockets)
+/// What to search, and what to search for.
+pub(super) struct Survey<'a> {
+    pub(super) workspace: &'a Path,
+    /// The top of the checkout around the workspace.
+    pub(super) top: &'a Path,
+    pub(super) rules: &'a PathRules,
+    pub(super) matchers: &'a Matchers,
+    pub(super) command_user: CommandUser,
 }
 
-impl Matchers {
-    pub fn of_patterns(rules: &[PathRule]) -> Result<Self> {
-        let patterns = rules.iter().filter_map(|rule| Some(Pattern::compile(rule, rule.glob.as_ref()?)));
-        Ok(Self { patterns: Patterns::new(patterns.collect::<Result<_>>()?)?, ..Self::default() })
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.patterns.is_empty() && self.ignore_files.is_empty() && self.gitignores.is_none()
-    }
-
-    /// The same for two that say the same.
-    pub(super) fn digest(&self) -> String {
-        let patterns = self.patterns.rules().map(|(base, rule)| format!("{:?}", (base, &rule.glob, rule.effect)));
-        let lists = self.ignore_files.iter().chain(self.gitignores.iter().flatten()).map(|list| list.digest.clone());
-        digest(patterns.chain(lists).chain([self.gitignores.is_some().to_string()]))
-    }
-
-    /// Whether the next boundary would forbid `path`. Ignore files say nothing of what is in a git folder.
-    pub fn forbid(&self, path: &Path, is_folder: bool, is_gits: bool) -> bool {
-        match is_gits {
-            true => self.patterns.matching(path).any(|rule| rule.effect == PathEffect::Forbid),
-            false => self.rule_for(path, is_folder).is_some_and(|rule| rule.effect == Effect::Forbid),
-        }
-    }
-
-    /// The strictest rule that some pattern or ignore file has for `path`.
-    pub fn rule_for(&self, path: &Path, is_folder: bool) -> Option<Rule> {
-        let mut rules: Vec<_> = self.patterns.matching(path).map(Rule::chosen).collect();
-        // A nearer `.gitignore` never lifts what an outer one lists: a command could have written it.
-        for file in self.ignore_files.iter().chain(self.gitignores.iter().flatten()) {
-            if file.matcher.matched(path, is_folder).is_ignore()
-                && path.starts_with(file.matcher.path())
-                && !path.ends_with(".git")
-                && !file.spares(path, is_folder)
-            {
-                let rule = Rule::default(Effect::Forbid, "it is listed in an ignore file");
-                rules.push(Rule { origin: file.origin.clone(), ..rule });
-            }
-        }
-        rules.into_iter().max_by_key(|rule| (rule.effect, rule.rank))
-    }
-}
-
-struct Walk<'a> {
+/// A survey under way.
+struct SurveyWalk<'a> {
     workspace: &'a Path,
     top: &'a Path,
     rules: &'a PathRules,
+    /// The survey's matchers, with the `.gitignore` files above the current folder added.
     matchers: Matchers,
     findings: Findings,
-    opener: Opener,
-    extent: Extent<'a>,
-}
-
-/// How much a walk may look at.
-#[derive(Clone, Copy)]
-struct Extent<'a> {
-    entries: usize,
+    command_user: CommandUser,
+    entries_left: usize,
+    /// If given, all other paths are skipped.
     only: Option<&'a HashSet<&'a Path>>,
 }
 
-/// `project` is the workspace, and the top of the checkout around it.
-pub(super) fn survey(
-    project: (&Path, &Path),
-    rules: &PathRules,
-    matchers: &Matchers,
-    opener: Opener,
-) -> Result<Findings> {
-    survey_within(project, rules, matchers, opener, Extent { entries: MAX_ENTRIES, only: None })
-}
-
-/// What [`survey`] would find on the way to `paths`.
-pub(super) fn survey_along<'a>(
-    paths: impl Iterator<Item = &'a Path>,
-    project: (&Path, &Path),
-    rules: &PathRules,
-    matchers: &Matchers,
-    opener: Opener,
-) -> Result<Findings> {
-    let steps = paths.flat_map(Path::ancestors).collect();
-    survey_within(project, rules, matchers, opener, Extent { entries: MAX_ENTRIES, only: Some(&steps) })
-}
-
-fn survey_within(
-    (workspace, top): (&Path, &Path),
-    rules: &PathRules,
-    matchers: &Matchers,
-    opener: Opener,
-    extent: Extent<'_>,
-) -> Result<Findings> {
-    let mut roots: Vec<_> = matchers.patterns.bases().chain([top]).collect();
-    roots.sort();
-    roots.dedup_by(|inner, outer| inner.starts_with(outer));
-    let mut walk =
-        Walk { workspace, top, rules, opener, matchers: matchers.clone(), findings: Findings::default(), extent };
-    let mut pending: Vec<_> = roots.into_iter().map(Path::to_owned).collect();
-    while let Some(folder) = pending.pop() {
-        walk.visit(&folder, &mut pending)?;
-        if walk.extent.entries == 0 {
-            let entries = extent.entries;
-            let message =
-                format!("the search for denied paths passed its bound of {entries} files in {}", folder.display());
-            return Err(Error::invalid(message, "name folders, or use patterns without **"));
-        }
-        if walk.findings.denied.len() + walk.findings.env_files.len() > MAX_MATCHES {
-            let message =
-                format!("more than {MAX_MATCHES} paths are denied one by one, the last in {}", folder.display());
-            return Err(Error::invalid(message, "deny their folders instead"));
-        }
+impl Survey<'_> {
+    pub(super) fn run(&self) -> Result<Findings> {
+        self.run_within(MAX_ENTRIES, None)
     }
-    Ok(walk.findings)
+
+    /// What [`Self::run`] would find on the way to `paths`.
+    pub(super) fn run_along<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> Result<Findings> {
+        let steps = paths.flat_map(Path::ancestors).collect();
+        self.run_within(MAX_ENTRIES, Some(&steps))
+    }
+
+    fn run_within(&self, max_entries: usize, only: Option<&HashSet<&Path>>) -> Result<Findings> {
+        let mut roots: Vec<_> = self.matchers.patterns.bases().chain([self.top]).collect();
+        roots.sort();
+        roots.dedup_by(|inner, outer| inner.starts_with(outer));
+        let mut walk = SurveyWalk {
+            workspace: self.workspace,
+            top: self.top,
+            rules: self.rules,
+            matchers: self.matchers.clone(),
+            findings: Findings::default(),
+            command_user: self.command_user,
+            entries_left: max_entries,
+            only,
+        };
+        let mut pending: Vec<_> = roots.into_iter().map(Path::to_owned).collect();
+        while let Some(folder) = pending.pop() {
+            walk.visit(&folder, &mut pending)?;
+            if walk.entries_left == 0 {
+                let message = format!(
+                    "the search for denied paths passed its bound of {max_entries} files in {}",
+                    folder.display()
+                );
+                return Err(Error::invalid(message, "name folders, or use patterns without **"));
+            }
+            if walk.findings.denied.len() + walk.findings.env_files.len() > MAX_MATCHES {
+                let message =
+                    format!("more than {MAX_MATCHES} paths are denied one by one, the last in {}", folder.display());
+                return Err(Error::invalid(message, "deny their folders instead"));
+            }
+        }
+        Ok(walk.findings)
+    }
 }
 
-impl Walk<'_> {
+impl SurveyWalk<'_> {
     fn visit(&mut self, folder: &Path, pending: &mut Vec<PathBuf>) -> Result<()> {
-        let has_defaults = self.has_defaults(folder);
+        let is_in_default_search = self.is_in_default_search(folder);
         if folder.as_os_str().len() > MAX_FOLDER_PATH {
             let rule = Rule::default(Effect::Forbid, "its path is too long to search it for secrets");
             self.findings.denied.push((folder.to_owned(), rule.ranked(Rank::Fixed)));
             return Ok(());
         }
         if denies_searching(folder) {
-            return self.cover_closed(folder);
+            return self.forbid_unlistable(folder);
         }
+        self.update_gitignores(folder)?;
+        let has_matchers = self.wants_matches_in(folder);
+        for entry in unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten().take(self.entries_left)
+        {
+            self.entries_left -= 1;
+            // The folder, or the entry, may have been removed just now.
+            let Some(entry) = unless_absent(entry).on("list", folder)? else { break };
+            let Some(kind) = unless_absent(entry.file_type()).on("list", folder)? else { continue };
+            let name = entry.file_name();
+            // `.git` is never skipped: a checkout on the way protects paths in it.
+            if self.only.is_some_and(|steps| name != ".git" && !steps.contains(entry.path().as_path())) {
+                continue;
+            }
+            if is_in_default_search {
+                self.note_defaults(folder, &name, kind);
+            }
+            if !has_matchers && !kind.is_dir() {
+                continue;
+            }
+            let path = entry.path();
+            let rule = if has_matchers { self.matchers.rule_for(&path, kind.is_dir()) } else { None };
+            let is_forbidden_whole =
+                rule.as_ref().is_some_and(|rule| rule.effect == Effect::Forbid) && !self.rules.has_any_in(&path);
+            if let Some(rule) = rule {
+                if kind.is_symlink() {
+                    self.findings.cached_survey.push(path.clone());
+                }
+                self.findings.denied.push((path.clone(), rule));
+            }
+            let by_default = || self.is_in_default_search(&path) || self.workspace.starts_with(&path);
+            if kind.is_dir() && !is_forbidden_whole && (by_default() || self.wants_matches_in(&path)) {
+                pending.push(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the `.gitignore` files of the folders that the walk has left, and reads the one in `folder`.
+    fn update_gitignores(&mut self, folder: &Path) -> Result<()> {
         if let Some(gitignores) = &mut self.matchers.gitignores
             && folder.starts_with(self.top)
             && !self.workspace.starts_with(folder)
@@ -230,60 +193,34 @@ impl Walk<'_> {
                 folder.starts_with(file.matcher.path()) || self.workspace.starts_with(file.matcher.path())
             });
             if let Some(file) = IgnoreFile::read(folder, ".gitignore", &mut self.findings.notices)? {
-                self.findings.ignore_files.push(folder.join(".gitignore"));
-                self.findings.cached_survey.extend(Some(folder.join(".gitignore")).filter(|it| it.is_symlink()));
+                let path = folder.join(".gitignore");
+                if path.is_symlink() {
+                    self.findings.cached_survey.push(path.clone());
+                }
+                self.findings.ignore_files.push(path);
                 gitignores.push(file);
-            }
-        }
-        let has_matchers = self.wants_matches_in(folder);
-        for entry in
-            unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten().take(self.extent.entries)
-        {
-            self.extent.entries -= 1;
-            // The folder, or the entry, may have been removed just now.
-            let Some(entry) = unless_absent(entry).on("list", folder)? else { break };
-            let Some(kind) = unless_absent(entry.file_type()).on("list", folder)? else { continue };
-            let name = entry.file_name();
-            // A checkout on the way protects paths in it.
-            if self.extent.only.is_some_and(|steps| name != ".git" && !steps.contains(entry.path().as_path())) {
-                continue;
-            }
-            if has_defaults {
-                self.note_defaults(folder, &name, kind);
-            }
-            if !has_matchers && !kind.is_dir() {
-                continue;
-            }
-            let path = entry.path();
-            let rule = if has_matchers { self.matchers.rule_for(&path, kind.is_dir()) } else { None };
-            let is_closed =
-                rule.as_ref().is_some_and(|rule| rule.effect == Effect::Forbid) && !self.rules.has_any_in(&path);
-            self.findings.cached_survey.extend((rule.is_some() && kind.is_symlink()).then(|| path.clone()));
-            self.findings.denied.extend(rule.map(|rule| (path.clone(), rule)));
-            let by_default = || self.has_defaults(&path) || self.workspace.starts_with(&path);
-            if kind.is_dir() && !is_closed && (by_default() || self.wants_matches_in(&path)) {
-                pending.push(path);
             }
         }
         Ok(())
     }
 
-    fn has_defaults(&self, folder: &Path) -> bool {
+    /// Whether `folder` is searched for `.env` files, sockets, checkouts and toolchains' markers.
+    fn is_in_default_search(&self, folder: &Path) -> bool {
         let is_on_the_way = folder.starts_with(self.top) && self.workspace.starts_with(folder);
         is_on_the_way
             || [self.workspace, self.top].iter().any(|root| folder.strip_prefix(root).is_ok_and(searched_by_default))
     }
 
-    /// What we cannot list is covered whole, unless commands could get no further than we do.
-    fn cover_closed(&mut self, folder: &Path) -> Result<()> {
+    /// Forbids a folder that cannot be listed, unless commands could get no further into it than Cofferdam does.
+    fn forbid_unlistable(&mut self, folder: &Path) -> Result<()> {
         let Some(found) = look_at(folder)? else { return Ok(()) };
         let can_be_entered = !denies_entering(folder);
         if can_be_entered && self.workspace.starts_with(folder) && self.workspace != folder {
             let message = format_args!("cannot search {} for denied paths: it cannot be listed", folder.display());
             return Err(Error::invalid(message, "start the pattern further down, or give yourself read permission"));
         }
-        if can_be_entered || self.opener.could_open(&found) {
-            self.findings.denied.push((folder.to_owned(), Rule::closed()));
+        if can_be_entered || self.command_user.could_open(&found) {
+            self.findings.denied.push((folder.to_owned(), Rule::unsearchable()));
         }
         Ok(())
     }
@@ -297,7 +234,7 @@ impl Walk<'_> {
         by_list || (by_pattern() && (self.rules.exposure(folder).shows_host() || self.rules.has_any_in(folder)))
     }
 
-    /// Whether it holds packages that every list lets through.
+    /// Whether `folder` holds installed packages that every ignore file lets through.
     fn is_spared(&self, folder: &Path) -> bool {
         self.matchers.gitignores.is_none() && self.matchers.ignore_files.iter().all(|file| file.spares_all_in(folder))
     }
@@ -310,16 +247,16 @@ impl Walk<'_> {
         } else if name == ".git" && folder != self.workspace && folder != self.top {
             self.findings.checkouts.push(folder.to_owned());
             self.findings.cached_survey.push(folder.to_owned());
-        } else if let Some(sign) = table::sign(name)
+        } else if let Some(marker) = table::marker(name)
             && (folder.starts_with(self.workspace) || self.workspace.starts_with(folder))
-            && self.findings.signs.insert(sign)
+            && self.findings.markers.insert(marker)
         {
             self.findings.cached_survey.push(folder.join(name));
         }
     }
 }
 
-/// For a folder given relative to the workspace.
+/// Whether `folder`, given relative to the workspace, is searched even where no pattern reaches.
 fn searched_by_default(folder: &Path) -> bool {
     folder.iter().count() < DEFAULT_DEPTH && !folder.iter().any(|name| name == ".git" || name == "node_modules")
 }
@@ -335,13 +272,14 @@ mod tests {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
         let walk = |bound| {
-            survey_within(
-                (folder.path(), folder.path()),
-                &PathRules::default(),
-                &Matchers::default(),
-                Opener::Another,
-                Extent { entries: bound, only: None },
-            )
+            Survey {
+                workspace: folder.path(),
+                top: folder.path(),
+                rules: &PathRules::default(),
+                matchers: &Matchers::default(),
+                command_user: CommandUser::Other,
+            }
+            .run_within(bound, None)
         };
         assert_eq!(walk(5).unwrap().env_files, [folder.path().join(".env")]);
         assert!(walk(3).unwrap_err().to_string().contains("bound of 3"));

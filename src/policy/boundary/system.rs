@@ -60,13 +60,14 @@ pub(super) fn cover_secrets(
     let is_caller = identity.uid == draft.settings.host.uid || root == RootPowers::IsTheCaller;
     let mut secrets = Vec::new();
     for path in SECRETS.map(Path::new) {
-        // What is closed to us is closed to commands that are us.
+        // What the caller cannot read needs no cover, if commands run as the caller.
         let is_closed = is_caller && denies_reading(path);
         if !is_closed {
             secrets.push(path.to_owned());
         }
     }
-    if (draft.settings.host.uid, identity.uid) == (0, 0)
+    if draft.settings.host.uid == 0
+        && identity.uid == 0
         && let Some(top) = unless_out_of_reach(Path::new("/etc").real()).on("look at", Path::new("/etc"))?
         && focus.is_none_or(|focus| focus.has_any_in(&top))
     {
@@ -80,19 +81,21 @@ pub(super) fn cover_secrets(
     Ok(())
 }
 
-/// What in `top` is closed to other users. It cannot be remembered, since no folder shows a change of a file's mode.
+/// What in `top` is closed to other users. This cannot be cached: no folder shows a change of a file's mode.
 fn private_files(top: PathBuf) -> Result<Vec<PathBuf>> {
-    let (mut folders, mut secrets) = (Vec::new(), Vec::new());
+    let mut folders = Vec::new();
+    let mut secrets = Vec::new();
     search_one(&top, &mut folders, &mut secrets)?;
     let folders = Mutex::new(folders);
     let search = || -> Result<Vec<PathBuf>> {
-        let (mut pending, mut secrets) = (Vec::new(), Vec::new());
+        let mut pending = Vec::new();
+        let mut secrets = Vec::new();
         while let Some(folder) = pending.pop().or_else(|| locked(&folders).pop()) {
             search_one(&folder, &mut pending, &mut secrets)?;
         }
         Ok(secrets)
     };
-    // It is the longest step of root's start, so two threads share it.
+    // This search is the longest step of root's start, so two threads share it.
     std::thread::scope(|scope| {
         let helper = std::thread::Builder::new().spawn_scoped(scope, search).on("start a thread to search", &top)?;
         secrets.extend(search()?);
@@ -116,8 +119,9 @@ fn search_one(folder: &Path, folders: &mut Vec<PathBuf>, secrets: &mut Vec<PathB
     Ok(())
 }
 
-/// Ssh refuses an included file of anyone but root or its user, and in an ordinary user's namespace root's are nobody's.
-pub(super) fn own_ssh_settings(draft: &mut Draft<'_>) -> Result<()> {
+/// Replaces the files that ssh's system settings include with the user's own copies. Ssh refuses an included file
+/// that belongs to anyone but root or its user, and in an ordinary user's namespace root's files belong to `nobody`.
+pub(super) fn copy_ssh_settings(draft: &mut Draft<'_>) -> Result<()> {
     let folder = Path::new("/etc/ssh/ssh_config.d");
     for entry in unless_out_of_reach(folder.read_dir()).on("list", folder)?.into_iter().flatten() {
         let file = entry.on("list", folder)?.path();
@@ -135,5 +139,5 @@ pub(super) fn own_ssh_settings(draft: &mut Draft<'_>) -> Result<()> {
 pub(super) fn time_zone() -> Option<String> {
     let link = Path::new("/etc/localtime").read_link().ok()?;
     let (_, name) = link.to_str()?.split_once("zoneinfo/")?;
-    (!name.ends_with("UTC")).then(|| name.to_owned())
+    if name.ends_with("UTC") { None } else { Some(name.to_owned()) }
 }

@@ -9,7 +9,7 @@ use crate::settings::{EnvRule, ExecutionPolicy};
 pub type Variables = BTreeMap<OsString, OsString>;
 
 /// Each names a file or a folder of authorities' certificates.
-pub(super) const AUTHORITIES: [&str; 17] = [
+pub(super) const CA_VARIABLES: [&str; 17] = [
     "AWS_CA_BUNDLE",
     "BUNDLE_SSL_CA_CERT",
     "CARGO_HTTP_CAINFO",
@@ -28,7 +28,7 @@ pub(super) const AUTHORITIES: [&str; 17] = [
     "SSL_CERT_DIR",
     "SSL_CERT_FILE",
 ];
-/// Without one of these a tool would turn to the public registry, so only the login goes.
+/// A variable with one of these in its name only loses its login. Without it, a tool would use the public registry.
 const REGISTRY_WORDS: [&str; 5] = ["INDEX", "REGISTRY", "GOPROXY", "MIRROR", "FIND_LINKS"];
 const MAX_GIT_SETTINGS: usize = 1024;
 
@@ -36,14 +36,15 @@ const MAX_GIT_SETTINGS: usize = 1024;
 pub(super) fn without_secrets(caller: &Variables) -> Variables {
     let mut kept = Variables::new();
     for (name, value) in caller {
-        let (text, mut shown) = (name.to_string_lossy(), value.clone());
+        let text = name.to_string_lossy();
+        let mut shown = value.clone();
         if let Some(value) = value.to_str()
             && value.contains('@')
             && REGISTRY_WORDS.iter().any(|word| text.to_ascii_uppercase().contains(word))
         {
             shown = secrets::without_logins(value).into();
         }
-        let is_authority = AUTHORITIES.contains(&&*text) && shown.as_encoded_bytes().starts_with(b"/");
+        let is_authority = CA_VARIABLES.contains(&&*text) && shown.as_encoded_bytes().starts_with(b"/");
         if is_authority || !secrets::is_secret(&text, &shown.to_string_lossy()) {
             kept.insert(name.clone(), shown);
         }
@@ -57,7 +58,7 @@ pub(super) fn without_secrets(caller: &Variables) -> Variables {
     kept
 }
 
-/// Git refuses to run when one of the counted settings is missing.
+/// Drops the secret `GIT_CONFIG_*` pairs and closes the gaps. Git refuses to run if a counted pair is missing.
 fn renumber_git_settings(caller: &Variables, kept: &mut Variables) {
     const COUNT: &str = "GIT_CONFIG_COUNT";
     let Some(count) = caller.get(OsStr::new(COUNT)).and_then(|count| count.to_str()?.parse::<usize>().ok()) else {
@@ -80,9 +81,14 @@ fn renumber_git_settings(caller: &Variables, kept: &mut Variables) {
 pub(super) fn is_secret_git_setting(key: &str, value: &str) -> bool {
     let name = key.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
     let has_login = |text: &str| secrets::without_logins(text) != text || secrets::holds_secret(text);
-    let is_named = !key.starts_with("alias.") && !name.ends_with("key") && secrets::is_secret(&name, value);
-    let sets_one = value.to_ascii_lowercase().contains("password=") || value.contains("Authorization:");
-    has_login(key) || has_login(value) || is_named || sets_one || name == "extraheader" || name.ends_with("pass")
+    let has_secret_name = !key.starts_with("alias.") && !name.ends_with("key") && secrets::is_secret(&name, value);
+    let sets_secret = value.to_ascii_lowercase().contains("password=") || value.contains("Authorization:");
+    has_login(key)
+        || has_login(value)
+        || has_secret_name
+        || sets_secret
+        || name == "extraheader"
+        || name.ends_with("pass")
 }
 
 /// The names of the caller's variables that commands under `policy` do not get, since they may be secrets.

@@ -9,14 +9,16 @@ use crate::settings::{ExecutionPolicy, Network, PathEffect, PathRule, Settings};
 
 pub const USE_AN_ENGINE: &str = "use --provider docker, which can enforce everything";
 
-/// With the provider `windows`, a grant of `/` for reading adds nothing. It accepts what cannot be hidden.
+/// Whether `rule` allows reading `/`. With the provider `windows` that adds nothing: it only says that the user
+/// accepts what cannot be hidden.
 pub(super) fn is_acceptance(rule: &PathRule) -> bool {
     rule.effect == PathEffect::AllowRead && rule.glob.is_none() && rule.path.parent().is_none()
 }
 
 /// Refuses what a restricted token cannot enforce, unless the user has accepted that.
 pub(super) fn check(settings: &Settings, policy: &ExecutionPolicy) -> Result<()> {
-    let (mut gaps, mut flags) = (Vec::new(), Vec::new());
+    let mut gaps = Vec::new();
+    let mut flags = Vec::new();
     if policy.effective_network() != Network::Host {
         gaps.push("close or filter the network");
         flags.push("--network host");
@@ -34,8 +36,8 @@ pub(super) fn check(settings: &Settings, policy: &ExecutionPolicy) -> Result<()>
             format_args!("accept that with {}, or {USE_AN_ENGINE}", flags.join(" ")),
         ));
     }
-    let of_unix = [settings.values.user.as_ref().map(|it| &it.origin), policy.used_ssh_agent().map(|it| &it.origin)];
-    match of_unix.into_iter().flatten().next() {
+    let unix_only = [settings.values.user.as_ref().map(|it| &it.origin), policy.used_ssh_agent().map(|it| &it.origin)];
+    match unix_only.into_iter().flatten().next() {
         Some(origin) => Err(Error::unenforceable(
             format_args!("the provider windows cannot enforce {origin}"),
             format_args!("leave that out, or {USE_AN_ENGINE}"),
@@ -52,5 +54,6 @@ pub(super) fn move_profile(draft: &mut Draft<'_>, tmp: &Path) {
         draft.set(variable, draft.home_inside.join(&name));
         draft.seeds.push(Seed::File { name: name.join(".keep"), content: Vec::new() });
     }
-    ["TEMP", "TMP"].into_iter().for_each(|variable| draft.set(variable, tmp));
+    draft.set("TEMP", tmp);
+    draft.set("TMP", tmp);
 }

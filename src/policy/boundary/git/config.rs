@@ -4,16 +4,16 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, ErrorKind, Result};
-use cofferdam_base::files::{read_limited, unless_absent, unless_out_of_reach};
+use cofferdam_base::files::{read_limited, unless_absent};
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::Stamps;
-use gix::config::file::{Metadata, includes, init};
-use gix::config::{File, Source};
+use gix::config::File;
+use gix::config::file::{Metadata, init};
 
 use crate::settings::Host;
 
-const MAX_CONFIG: u64 = 4 << 20;
+pub(super) const MAX_CONFIG_BYTES: u64 = 4 << 20;
 pub(super) const MAX_INCLUDES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,11 @@ impl Entry {
         Self { section: section.into(), subsection: None, key: key.into(), value: value.into() }
     }
 
-    /// As `git config` takes it.
+    pub(super) fn is_include(&self) -> bool {
+        matches!(self.section.as_str(), "include" | "includeif") && self.key == "path"
+    }
+
+    /// The entry's name as `git config` takes it.
     pub fn name(&self) -> String {
         let subsection = self.subsection.as_ref().map(|name| format!("{}.", String::from_utf8_lossy(name)));
         format!("{}.{}{}", self.section, subsection.unwrap_or_default(), self.key)
@@ -52,14 +56,14 @@ fn quote(text: &[u8]) -> Vec<u8> {
     [b'"'].into_iter().chain(text.iter().flat_map(escape)).chain([b'"']).collect()
 }
 
-fn unreadable(file: &Path, cause: &(dyn std::error::Error + 'static)) -> Error {
+pub(super) fn unreadable(file: &Path, cause: &(dyn std::error::Error + 'static)) -> Error {
     let message = format!("cannot tell which hooks and programs {} names", file.display());
     Error::new(ErrorKind::Settings, message).because(cause).with_remedy("fix that file outside the sandbox")
 }
 
 /// The entries of one file in their order, without following includes. Empty if there is no such file.
 pub(crate) fn entries(file: &Path) -> Result<Vec<Entry>> {
-    match unless_absent(read_limited(file, MAX_CONFIG)).map_err(|error| unreadable(file, &error))? {
+    match unless_absent(read_limited(file, MAX_CONFIG_BYTES)).map_err(|error| unreadable(file, &error))? {
         Some(bytes) => parse(&bytes).map_err(|error| unreadable(file, &*error)),
         None => Ok(Vec::new()),
     }
@@ -101,12 +105,14 @@ impl Config {
     }
 
     pub fn read(roots: &[PathBuf], home: Option<&Path>, stamps: &mut Stamps) -> Result<Self> {
-        let (mut files, mut all, mut next) = (roots.to_vec(), Vec::new(), 0);
+        let mut files = roots.to_vec();
+        let mut all = Vec::new();
+        let mut next = 0;
         while let Some(file) = files.get(next).cloned() {
             next += 1;
             stamps.note(&file);
             for entry in entries(&file)? {
-                if matches!((entry.section.as_str(), entry.key.as_str()), ("include" | "includeif", "path"))
+                if entry.is_include()
                     && let Some(included) = locate(&entry.value, file.parent(), home)
                     && !files.contains(&included)
                 {
@@ -132,9 +138,11 @@ impl Config {
 
 /// The path that a setting names, where a relative one starts at `base`.
 pub fn locate(value: &[u8], base: Option<&Path>, home: Option<&Path>) -> Option<PathBuf> {
+    if value.is_empty() {
+        return None;
+    }
     let path = Path::new(OsStr::from_bytes(value));
     match path.strip_prefix("~") {
-        _ if value.is_empty() => None,
         Ok(rest) => Some(home?.join(rest)),
         Err(_) => Some(base.unwrap_or(Path::new("/")).join(path)),
     }
@@ -142,8 +150,15 @@ pub fn locate(value: &[u8], base: Option<&Path>, home: Option<&Path>) -> Option<
 
 /// The system's config, and then the user's, whether or not they exist.
 pub fn users_files(host: &Host) -> Vec<PathBuf> {
-    let on_windows = || Some(host.path("PROGRAMFILES").filter(|_| SYSTEM.is_windows())?.join(r"Git\etc\gitconfig"));
-    let system = host.path("GIT_CONFIG_SYSTEM").or_else(on_windows).unwrap_or_else(|| "/etc/gitconfig".into());
+    let system = if let Some(file) = host.path("GIT_CONFIG_SYSTEM") {
+        file
+    } else if SYSTEM.is_windows()
+        && let Some(programs) = host.path("PROGRAMFILES")
+    {
+        programs.join(r"Git\etc\gitconfig")
+    } else {
+        "/etc/gitconfig".into()
+    };
     let usual = [
         host.path_or_home("XDG_CONFIG_HOME", ".config").map(|base| base.join("git/config")),
         host.home().map(|home| home.join(".gitconfig")),
@@ -151,82 +166,6 @@ pub fn users_files(host: &Host) -> Vec<PathBuf> {
     match host.path("GIT_CONFIG_GLOBAL") {
         Some(file) => vec![system, file],
         None => [system].into_iter().chain(usual.into_iter().flatten()).collect(),
-    }
-}
-
-/// The user's own git config.
-pub(crate) struct Global {
-    file: Option<File>,
-    /// The system's and the user's files, whether or not they exist.
-    pub(super) files: Vec<PathBuf>,
-    /// Those that git reads, each with whether it is the system's.
-    pub(super) readable: Vec<(PathBuf, bool)>,
-    /// What they say under any condition.
-    pub(super) all: Config,
-    pub(super) home: Option<PathBuf>,
-    folder: Option<PathBuf>,
-}
-
-impl Global {
-    /// `git_folder` decides which conditional includes apply.
-    pub(crate) fn read(host: &Host, git_folder: Option<&Path>) -> Result<Self> {
-        let (home, folder) =
-            (host.home(), host.path_or_home("XDG_CONFIG_HOME", ".config").map(|base| base.join("git")));
-        // Git passes over a file of the user's that it may not read.
-        let mut readable = Vec::new();
-        let every = users_files(host);
-        let system = every[0].clone();
-        for file in &every {
-            match unless_out_of_reach(read_limited(file, MAX_CONFIG)) {
-                Ok(Some(_)) => readable.push(file.clone()),
-                Ok(None) => {}
-                // Such as /dev/null.
-                Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {}
-                Err(error) => return Err(unreadable(file, &error)),
-            }
-        }
-        let files = readable.iter().filter(|file| **file != system).map(|file| Metadata::from(Source::User).at(file));
-        let places = gix::config::path::interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
-        let conditions = includes::conditional::Context { git_dir: git_folder, branch_name: None };
-        let includes =
-            includes::Options { err_on_missing_config_path: false, ..includes::Options::follow(places, conditions) };
-        let file = File::from_paths_metadata(files, init::Options { includes, ..Default::default() });
-        let file = file.map_err(|error| unreadable(Path::new("your own git config"), &error))?;
-        let all = Config::read(&readable, home.as_deref(), &mut Stamps::default())?;
-        let readable = readable.into_iter().map(|file| (file.clone(), file == system)).collect();
-        Ok(Self { file, files: every, readable, all, home, folder })
-    }
-
-    pub(super) fn value(&self, key: &str) -> Option<Vec<u8>> {
-        Some(self.file.as_ref()?.string(key)?.to_vec())
-    }
-
-    pub(super) fn is_on(&self, key: &str) -> bool {
-        self.value(key)
-            .is_some_and(|value| [&b"true"[..], b"yes", b"on", b"1"].iter().any(|it| value.eq_ignore_ascii_case(it)))
-    }
-
-    /// The content of the file that `key` names, else of the one that git looks for as `usual` in its own folder.
-    pub(super) fn named_file(&self, key: &str, usual: Option<&str>) -> Option<Vec<u8>> {
-        let named = self.value(key).and_then(|value| locate(&value, None, self.home.as_deref()));
-        read_limited(&named.or_else(|| Some(self.folder.as_ref()?.join(usual?)))?, MAX_CONFIG).ok()
-    }
-
-    /// The user's own excludes, and then `covered` (paths within a checkout), so that git passes over them.
-    pub(crate) fn excludes<'a>(&self, covered: impl Iterator<Item = &'a Path>) -> Vec<u8> {
-        let mut text = self.named_file("core.excludesFile", Some("ignore")).unwrap_or_default();
-        for path in covered {
-            text.extend(b"\n/");
-            for &byte in SYSTEM.with_slashes(path).iter() {
-                match byte {
-                    b'\n' | b'\r' => text.push(b'?'),
-                    b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', byte]),
-                    _ => text.push(byte),
-                }
-            }
-        }
-        text.push(b'\n');
-        text
     }
 }
 

@@ -14,16 +14,16 @@ use crate::boundary::path;
 /// In a git folder, these make git run programs or look elsewhere for its settings or its remotes.
 pub const CONTROLS: [&str; 6] = ["hooks", "config", "config.worktree", "commondir", "remotes", "branches"];
 
-const MAX_POINTER: u64 = 1 << 20;
+const MAX_POINTER_BYTES: u64 = 1 << 20;
 
 const MAX_FOLDERS: usize = 10_000;
 
-/// The path in a file such as `.git` or `commondir`, resolved. None where git would find none either.
+/// The path in a file such as `.git` or `commondir`, resolved. `None` where git would find none either.
 pub(super) fn pointer(file: &Path, prefix: &str) -> Result<Option<path::Resolved>> {
     if !unless_out_of_reach(file.metadata()).on("look at", file)?.is_some_and(|found| found.is_file()) {
         return Ok(None);
     }
-    let text = read_limited(file, MAX_POINTER).on("read", file)?;
+    let text = read_limited(file, MAX_POINTER_BYTES).on("read", file)?;
     // Git reads it as a C string.
     let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
     match (text.strip_prefix(prefix.as_bytes()), file.parent()) {

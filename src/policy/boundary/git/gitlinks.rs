@@ -10,36 +10,39 @@ use cofferdam_base::files::{look_at, read_limited, unless_absent, unless_out_of_
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::Stamps;
 
-const MAX_INDEX: u64 = 1 << 30;
+const MAX_INDEX_BYTES: u64 = 1 << 30;
 const MAX_ENTRIES: usize = 5_000_000;
-const KIND: u32 = 0o170_000;
+const KIND_MASK: u32 = 0o170_000;
 const GITLINK: u32 = 0o160_000;
 const FOLDER: u32 = 0o040_000;
+/// In an entry's flags: two more bytes of flags follow.
+const EXTENDED_FLAG: usize = 0x4000;
+const NAME_LENGTH_MASK: usize = 0xfff;
 
 /// The gitlinks of each index, as it was when it was last read.
 #[derive(Clone, Debug, Default)]
 pub struct Gitlinks {
     known: HashMap<(PathBuf, PathBuf), (Stamps, Vec<PathBuf>)>,
-    /// For a caller to whom it does not matter what is protected.
-    pub(in crate::boundary) are_passed_over: bool,
+    /// Whether to read no index, for a caller that does not care what is protected.
+    pub(in crate::boundary) are_skipped: bool,
 }
 
 impl Gitlinks {
-    /// `hash` is the length of the repository's object ids.
+    /// The gitlinks of `checkout`, whose git folder is `folder`. `hash_length` is the length of its object ids.
     pub(super) fn of(
         &mut self,
         folder: &Path,
         checkout: &Path,
-        hash: usize,
+        hash_length: usize,
         stamps: &mut Stamps,
     ) -> Result<Vec<PathBuf>> {
-        if self.are_passed_over {
+        if self.are_skipped {
             return Ok(Vec::new());
         }
         let key = (folder.to_owned(), checkout.to_owned());
         if !self.known.get(&key).is_some_and(|(read_from, _)| read_from.are_current()) {
             let mut read_from = Stamps::default();
-            let found = read(folder, checkout, hash, &mut read_from)?;
+            let found = read(folder, checkout, hash_length, &mut read_from)?;
             self.known.insert(key.clone(), (read_from, found));
         }
         let (read_from, found) = &self.known[&key];
@@ -48,14 +51,15 @@ impl Gitlinks {
     }
 }
 
-fn read(folder: &Path, checkout: &Path, hash: usize, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
-    let (mut found, mut next) = (Vec::new(), Some(folder.join("index")));
+fn read(folder: &Path, checkout: &Path, hash_length: usize, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    let mut next = Some(folder.join("index"));
     // The index, and then the one that it is split from.
     for _ in 0..2 {
         let Some(file) = next.take() else { break };
         stamps.note(&file);
-        let Some(bytes) = unless_absent(read_limited(&file, MAX_INDEX)).on("read", &file)? else { break };
-        let Some(listing) = parse(&bytes, hash) else { return search(checkout, stamps) };
+        let Some(bytes) = unless_absent(read_limited(&file, MAX_INDEX_BYTES)).on("read", &file)? else { break };
+        let Some(listing) = parse(&bytes, hash_length) else { return search(checkout, stamps) };
         found.extend(listing.gitlinks.iter().map(|name| checkout.join(name)));
         for folder in listing.sparse_folders.iter().map(|name| checkout.join(name)) {
             stamps.note(folder.parent().unwrap_or(checkout));
@@ -76,8 +80,8 @@ pub struct Listing {
     split_from: Option<String>,
 }
 
-/// None if git could read more gitlinks from it than we can.
-pub fn parse(index: &[u8], hash: usize) -> Option<Listing> {
+/// Parses an index. `None` if git could find gitlinks in it that this parser would miss.
+pub fn parse(index: &[u8], hash_length: usize) -> Option<Listing> {
     fn take<'a>(rest: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
         rest.split_off(..length)
     }
@@ -85,28 +89,36 @@ pub fn parse(index: &[u8], hash: usize) -> Option<Listing> {
         Some(take(rest, length)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
     }
     let body = index.strip_prefix(b"DIRC")?;
-    let rest = &mut &body[..body.len().checked_sub(hash)?];
+    let rest = &mut &body[..body.len().checked_sub(hash_length)?];
     // With a table of offsets, git reads entries from wherever that says.
-    if rest.len().checked_sub(hash + 12).is_some_and(|at| rest[at..].starts_with(b"EOIE")) {
+    if rest.len().checked_sub(hash_length + 12).is_some_and(|at| rest[at..].starts_with(b"EOIE")) {
         return None;
     }
-    let (version, count) = (number(rest, 4)?, number(rest, 4)?);
-    let (mut listing, mut name) = (Listing::default(), Vec::new());
+    let version = number(rest, 4)?;
+    let count = number(rest, 4)?;
+    let mut listing = Listing::default();
+    let mut name = Vec::new();
     for _ in 0..count {
         let start = rest.len();
+        // Skip the two times, the device and the inode.
         take(rest, 24)?;
-        let kind = number(rest, 4)? as u32 & KIND;
-        take(rest, 12 + hash)?;
+        let kind = number(rest, 4)? as u32 & KIND_MASK;
+        // Skip the owner, the group, the size and the object id.
+        take(rest, 12 + hash_length)?;
         let flags = number(rest, 2)?;
-        take(rest, if flags & 0x4000 == 0 { 0 } else { 2 })?;
+        if flags & EXTENDED_FLAG != 0 {
+            take(rest, 2)?;
+        }
         // Version 4 says how much to drop from the end of the last name.
-        let dropped = if version == 4 { variable_number(rest)? } else { name.len() };
+        let dropped = if version == 4 { varint(rest)? } else { name.len() };
         name.truncate(name.len().checked_sub(dropped)?);
         name.extend_from_slice(take(rest, CStr::from_bytes_until_nul(rest).ok()?.count_bytes())?);
         take(rest, if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 })?;
+        if name.len().min(NAME_LENGTH_MASK) != flags & NAME_LENGTH_MASK {
+            return None;
+        }
         let path = || PathBuf::from(OsStr::from_bytes(&name));
         match kind {
-            _ if name.len().min(0xfff) != flags & 0xfff => return None,
             // In a split index, an entry that replaces another has no name of its own.
             GITLINK | FOLDER if name.is_empty() || name.starts_with(b"/") => return None,
             GITLINK => listing.gitlinks.push(path()),
@@ -115,16 +127,17 @@ pub fn parse(index: &[u8], hash: usize) -> Option<Listing> {
         }
     }
     while rest.len() >= 8 {
-        let (signature, length) = (take(rest, 4)?, number(rest, 4)?);
+        let signature = take(rest, 4)?;
+        let length = number(rest, 4)?;
         let content = take(rest, length)?;
         if signature == b"link" {
-            listing.split_from = Some(content.get(..hash)?.iter().map(|byte| format!("{byte:02x}")).collect());
+            listing.split_from = Some(content.get(..hash_length)?.iter().map(|byte| format!("{byte:02x}")).collect());
         }
     }
-    (2..=4).contains(&version).then_some(listing)
+    if (2..=4).contains(&version) { Some(listing) } else { None }
 }
 
-fn variable_number(rest: &mut &[u8]) -> Option<usize> {
+fn varint(rest: &mut &[u8]) -> Option<usize> {
     let mut value = 0_usize;
     loop {
         let byte = *rest.split_off_first()?;
@@ -138,7 +151,9 @@ fn variable_number(rest: &mut &[u8]) -> Option<usize> {
 
 /// Every checkout in `top`. Any folder of it could become one, so all are noted.
 fn search(top: &Path, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
-    let (mut found, mut pending, mut entries) = (Vec::new(), vec![top.to_owned()], 0);
+    let mut found = Vec::new();
+    let mut pending = vec![top.to_owned()];
+    let mut entries = 0;
     while let Some(folder) = pending.pop() {
         stamps.note(&folder);
         for entry in unless_out_of_reach(folder.read_dir()).on("list", &folder)?.into_iter().flatten() {
@@ -189,9 +204,9 @@ mod tests {
 
     #[test]
     fn gitlinks_are_found_in_each_form_that_git_writes() {
-        for (format, hash, version) in [("sha1", 20, 3), ("sha1", 20, 4), ("sha256", 32, 3), ("sha256", 32, 4)] {
+        for (format, hash_length, version) in [("sha1", 20, 3), ("sha1", 20, 4), ("sha256", 32, 3), ("sha256", 32, 4)] {
             let expected = Listing { gitlinks: vec!["lib/inner".into()], ..Listing::default() };
-            assert_eq!(parse(&written(format, version), hash), Some(expected), "{format} {version}");
+            assert_eq!(parse(&written(format, version), hash_length), Some(expected), "{format} {version}");
         }
     }
 

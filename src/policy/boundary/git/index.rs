@@ -36,7 +36,7 @@ impl Indexes {
         id.is_some_and(|id| read_limited(file, MAX_FILE).is_ok_and(|content| blob_ids(&content).contains(&id)))
     }
 
-    /// None if git does not track `file`.
+    /// The id of `file` in the index, or `None` if git does not track it.
     pub fn id_of(&mut self, file: &Path, workspace: &Path) -> Option<ObjectId> {
         let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
         let root = above.find(|folder| folder.join(".git").exists())?;

@@ -14,20 +14,20 @@ use cofferdam_protocol::git::{PLAN, Plan, REAL};
 
 use super::config::{Entry, locate};
 use super::folders::{common_of, folder_of};
-use super::{Global, Reach, carried};
-use crate::boundary::model::GitHelper;
+use super::{GlobalConfig, Reach, user_config};
+use crate::boundary::model::{Credentials, GitHelper};
 use crate::boundary::rules::{Effect, Exposure};
 use crate::boundary::{Draft, Seed, path};
 
 const CONFIG: &str = "gitconfig";
 const EXCLUDES: &str = "git-excludes";
-const SYSTEMS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
+const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
 
 pub(crate) fn set_up(
     draft: &mut Draft<'_>,
-    global: &Global,
+    global: &GlobalConfig,
     checkouts: &[PathBuf],
-    (has_host_tools, agent_signs): (bool, bool),
+    credentials: &Credentials,
 ) -> Result<Option<GitHelper>> {
     let covered = draft.rules.paths().filter(|path| draft.rules.exposure(path) == Exposure::Hidden);
     let roots: Vec<_> =
@@ -47,19 +47,29 @@ pub(crate) fn set_up(
     let ours =
         [Entry::new("safe", "directory", "*"), Entry::new("core", "excludesFile", draft.bytes_inside(&excludes))];
     let ours: Vec<_> = ours.iter().flat_map(Entry::to_text).collect();
-    let (users, is_unsigned) = carried::settings(draft, global, has_host_tools)?;
-    // The user's own file is in view then, so ours goes beneath it.
+    let user = user_config::copy(draft, global)?;
+    // Where a grant shows the user's own file, our settings go in as the system's, which that file overrides.
     if draft.has_mounts && draft.rules.exposure(&draft.home_inside.join(".gitconfig")).shows_host() {
-        let system = Entry::new("include", "path", global.files[0].as_os_str().as_encoded_bytes()).to_text();
+        let system = Entry::new("include", "path", global.system_file().as_os_str().as_encoded_bytes()).to_text();
         draft.support_files.push((CONFIG, [system, ours.clone()].concat()));
         draft.set("GIT_CONFIG_SYSTEM", Path::new(SUPPORT).join(CONFIG));
     }
-    draft.seeds.push(Seed::File { name: ".gitconfig".into(), content: [users, ours].concat() });
-    helper(draft, has_host_tools, is_unsigned && !agent_signs)
+    draft.seeds.push(Seed::File { name: ".gitconfig".into(), content: [user.text, ours].concat() });
+    let signing = if user.lacks_signing && !credentials.signs { Signing::Unavailable } else { Signing::AsConfigured };
+    set_up_helper(draft, signing)
 }
 
-fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Result<Option<GitHelper>> {
-    let (workspace, top) = (&draft.settings.workspace, &draft.settings.top);
+#[derive(Clone, Copy, PartialEq)]
+enum Signing {
+    AsConfigured,
+    /// The user's settings ask for signatures, but commands have no key to make them with.
+    Unavailable,
+}
+
+/// Sets up the helper that lets git change protected files, where commands need it.
+fn set_up_helper(draft: &mut Draft<'_>, signing: Signing) -> Result<Option<GitHelper>> {
+    let workspace = &draft.settings.workspace;
+    let is_unsigned = signing == Signing::Unavailable;
     let has_repository = draft
         .rules
         .paths()
@@ -69,20 +79,37 @@ fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Res
     }
     if draft.is_copy {
         // Git can write all of a copy. What it changes is judged when it comes back.
-        draft.notices.extend(is_unsigned.then(|| {
-            Notice::info("commits are not signed here").with_remedy(Goal::Sign, Remedy::words("--ssh-agent"))
-        }));
+        if is_unsigned {
+            let notice = Notice::info("commits are not signed here");
+            draft.notices.push(notice.with_remedy(Goal::Sign, Remedy::words("--ssh-agent")));
+        }
         return Ok(None);
     }
-    let is_mounted = has_host_tools && draft.has_mounts;
-    let in_place_of = if is_mounted { programs(draft) } else { Vec::new() };
+    let is_mounted = draft.has_host_tools && draft.has_mounts;
+    let in_place_of = if is_mounted { system_gits(draft) } else { Vec::new() };
     for program in &in_place_of {
         let name = Path::new(REAL).join(program.strip_prefix("/").unwrap_or(program));
         draft.shown_in_support.push((name, program.clone()));
     }
+    let plan = helper_plan(draft, signing);
+    let encoded = postcard::to_stdvec(&plan).map_err(std::io::Error::other).on("plan git's helper for", workspace)?;
+    draft.support_files.push((PLAN, encoded));
+    let first = draft.settings.host.search_path().map(|folder| folder.join("git")).find(|git| git.exists());
+    let is_on_path = !first.and_then(|git| git.real().ok()).is_some_and(|git| in_place_of.contains(&git));
+    Ok(Some(GitHelper { in_place_of, is_on_path }))
+}
+
+/// What the helper has to know of the boundary.
+fn helper_plan(draft: &Draft<'_>, signing: Signing) -> Plan {
+    let workspace = &draft.settings.workspace;
+    let top = &draft.settings.top;
     // Under another name, a `.git` file or a folder above leads nowhere.
     let needs_real_name = top != workspace || !workspace.join(".git").is_dir();
-    let aliases = draft.aliases.iter().filter(|alias| needs_real_name && alias.real == *workspace);
+    let mut other_names = Vec::new();
+    if needs_real_name {
+        let aliases = draft.aliases.iter().filter(|alias| alias.real == *workspace);
+        other_names.extend(aliases.map(|alias| alias.name.clone()));
+    }
     let effect = |path: &Path| draft.rules.decide(path).cause.map(|(_, rule)| rule.effect);
     let is_guarded = |path: &&Path| {
         matches!(effect(path), Some(Effect::Protect | Effect::Forbid)) && (!draft.has_mounts || path.exists())
@@ -92,36 +119,30 @@ fn helper(draft: &mut Draft<'_>, has_host_tools: bool, is_unsigned: bool) -> Res
         protected.push(real.to_owned());
         protected.extend(draft.aliases.iter().filter_map(|alias| path::rebase(real, &alias.real, &alias.name)));
     }
-    let plan = Plan {
+    Plan {
         workspace: workspace.clone(),
         top: top.clone(),
-        other_names: aliases.map(|alias| alias.name.clone()).collect(),
+        other_names,
         guarded: draft.rules.paths().filter(is_guarded).map(Path::to_owned).collect(),
         protected,
-        is_unsigned,
-    };
-    draft.support_files.push((
-        PLAN,
-        postcard::to_stdvec(&plan).map_err(std::io::Error::other).on("plan git's helper for", workspace)?,
-    ));
-    let first = draft.settings.host.search_path().map(|folder| folder.join("git")).find(|git| git.exists());
-    let is_on_path = !first.and_then(|git| git.real().ok()).is_some_and(|git| in_place_of.contains(&git));
-    Ok(Some(GitHelper { in_place_of, is_on_path }))
+        is_unsigned: signing == Signing::Unavailable,
+    }
 }
 
 /// The system's gits. One that is installed elsewhere may find its other files by its own path, so it stays there.
-fn programs(draft: &Draft<'_>) -> Vec<PathBuf> {
+fn system_gits(draft: &Draft<'_>) -> Vec<PathBuf> {
     let is_binary = |file: &Path| {
         let mut start = [0; 4];
         open_regular(file).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"\x7fELF"
     };
     let mut found = Vec::new();
-    for folder in SYSTEMS.map(Path::new) {
+    for folder in SYSTEM_FOLDERS.map(Path::new) {
         let named = folder.join("git");
-        if let Some(real) = named.exists().then(|| named.real().ok()).flatten()
+        if named.exists()
+            && let Ok(real) = named.real()
             && real.ends_with("git")
             && !found.contains(&real)
-            && real.parent().is_some_and(|folder| SYSTEMS.map(Path::new).contains(&folder))
+            && real.parent().is_some_and(|folder| SYSTEM_FOLDERS.map(Path::new).contains(&folder))
             && draft.rules.exposure(&real) == Exposure::Read
             && !real.starts_with(&draft.settings.top)
             && is_binary(&real)
@@ -132,9 +153,11 @@ fn programs(draft: &Draft<'_>) -> Vec<PathBuf> {
     found
 }
 
-/// Git passes over a missing include or folder of hooks without a word, and takes missing objects for damage.
-pub(crate) fn name_missing_grants(draft: &mut Draft<'_>, reach: &Reach) -> Result<()> {
-    let (top, home) = (&draft.settings.top, draft.settings.host.home());
+/// Warns of the repository's includes, hooks and objects that commands cannot read. Git silently skips a missing
+/// include or folder of hooks, and takes missing objects for damage.
+pub(crate) fn warn_of_missing_grants(draft: &mut Draft<'_>, reach: &Reach) -> Result<()> {
+    let top = &draft.settings.top;
+    let home = draft.settings.host.home();
     let Some(own) = folder_of(top)? else { return Ok(()) };
     let Some(found) = reach.folders.get(&own) else { return Ok(()) };
     let hooks = found

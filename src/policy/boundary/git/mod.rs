@@ -1,9 +1,9 @@
 //! What steers the host's git. Git itself is never run here: a project's config can name programs.
 
-mod carried;
 pub mod config;
 mod folders;
 pub mod gitlinks;
+mod global;
 mod index;
 mod inside;
 pub mod ordinary;
@@ -11,11 +11,12 @@ mod programs;
 mod protect;
 mod reach;
 pub(super) mod signing;
+mod user_config;
 
-pub(super) use config::Global;
 pub use folders::{CONTROLS, checkout_of, common_of, folder_of};
 pub use gitlinks::Gitlinks;
+pub(super) use global::GlobalConfig;
 pub use index::{Indexes, blob_ids};
-pub(super) use inside::{name_missing_grants, set_up};
+pub(super) use inside::{set_up, warn_of_missing_grants};
 pub(super) use protect::{grant, protect};
 pub use reach::{Reach, Search, local_path, local_remotes};

@@ -13,7 +13,7 @@ use crate::boundary::path;
 const HARMLESS_SECTIONS: [&str; 10] =
     ["advice", "color", "column", "feature", "grep", "i18n", "index", "pack", "rerere", "status"];
 /// Keys by section that name no program and no other config. An address that is a folder is followed and judged too.
-const HARMLESS: &[(&str, &[&str])] = &[
+const HARMLESS_KEYS: &[(&str, &[&str])] = &[
     ("core", &["repositoryformatversion", "filemode", "bare", "logallrefupdates", "ignorecase", "precomposeunicode"]),
     ("core", &["symlinks", "autocrlf", "safecrlf", "eol", "sparsecheckout", "sparsecheckoutcone", "untrackedcache"]),
     ("core", &["splitindex", "quotepath", "whitespace", "commitgraph", "preloadindex", "abbrev", "commentchar"]),
@@ -56,7 +56,8 @@ const LFS_FILTERS: [&str; 6] = [
 ];
 const LFS_HOOKS: [&str; 4] = ["pre-push", "post-checkout", "post-commit", "post-merge"];
 
-/// `entry` is in the config of the git folder `folder`, and `top` is the project's checkout.
+/// Whether `entry` has git run no program. It is in the config of the git folder `folder`, and `top`
+/// is the project's checkout.
 pub fn is_harmless(entry: &Entry, folder: &Path, top: &Path) -> bool {
     let value = String::from_utf8_lossy(&entry.value);
     // `ext::` and its like name a helper program, and so does a scheme that git does not know.
@@ -74,12 +75,13 @@ pub fn is_harmless(entry: &Entry, folder: &Path, top: &Path) -> bool {
         ("submodule", "update") => ["checkout", "rebase", "merge", "none"].contains(&&*value),
         (section, _) if HARMLESS_SECTIONS.contains(&section) => true,
         (section, key) => {
-            !names_a_helper && HARMLESS.iter().any(|(known, keys)| section == *known && keys.contains(&key))
+            !names_a_helper && HARMLESS_KEYS.iter().any(|(known, keys)| section == *known && keys.contains(&key))
         }
     }
 }
 
-/// A sample, or a hook just as git-lfs installs it by itself. Without those, a push would leave the large files behind.
+/// Whether `file` is a sample, or a hook just as git-lfs installs it. Without the hooks of git-lfs, a push would leave
+/// the large files behind.
 pub fn is_harmless_hook(file: &Path, content: &[u8]) -> bool {
     if file.extension().is_some_and(|ending| ending == "sample") {
         return true;

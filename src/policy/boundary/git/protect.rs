@@ -1,7 +1,7 @@
 //! Granting a checkout's git folders, and protecting what steers git in them.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::files::look_at;
@@ -11,18 +11,19 @@ use cofferdam_os::names::RealPath;
 use super::config::locate;
 use super::folders::{CONTROLS, checkout_of, common_of, folder_of, pointer};
 use super::reach::{GitFolder, Reach};
-use super::{Global, ordinary, programs};
+use super::{GlobalConfig, ordinary, programs};
 use crate::boundary::path::closed_above;
 use crate::boundary::rules::{Effect, Rule};
-use crate::boundary::{Draft, leads};
+use crate::boundary::{Draft, scripts};
 use crate::settings::spans::Spans;
 
-const MAX_NAMED: usize = 1000;
+const MAX_HOOK_FOLDERS: usize = 1000;
 const RULE: &str = "it steers git on the host";
 
 /// Grants the git folders of a workspace that is a linked worktree, a submodule, or a part of a checkout.
 pub(crate) fn grant(draft: &mut Draft<'_>, effect: Effect) -> Result<()> {
-    let (workspace, top) = (&draft.settings.workspace, &draft.settings.top);
+    let workspace = &draft.settings.workspace;
+    let top = &draft.settings.top;
     let Some(folder) = folder_of(top)?.filter(|folder| !folder.starts_with(workspace)) else { return Ok(()) };
     let common = common_of(&folder)?;
     let is_its_own = folder == top.join(".git") || checkout_of(&folder)?.as_ref() == Some(top);
@@ -48,67 +49,83 @@ pub(crate) fn grant(draft: &mut Draft<'_>, effect: Effect) -> Result<()> {
 pub(crate) fn protect(
     draft: &mut Draft<'_>,
     reach: &Reach,
-    global: &Global,
-    done: &mut BTreeSet<PathBuf>,
+    global: &GlobalConfig,
+    protected: &mut BTreeSet<PathBuf>,
     watched: &mut BTreeSet<PathBuf>,
 ) -> Result<Vec<PathBuf>> {
     let rule = Rule::default(Effect::Protect, RULE);
-    let is_new = |path: &&PathBuf| !done.contains(*path) && !watched.contains(*path);
-    let (pointers, folders): (Vec<_>, Vec<_>) =
-        (reach.pointers.keys().filter(is_new).collect(), reach.folders.keys().filter(is_new).collect());
+    let is_new = |path: &&PathBuf| !protected.contains(*path) && !watched.contains(*path);
+    let pointers: Vec<_> = reach.pointers.keys().filter(is_new).collect();
+    let folders: Vec<_> = reach.folders.keys().filter(is_new).collect();
     watched.extend(made_by_commands(draft, &folders)?);
     for dot_git in pointers {
         if !dot_git.is_symlink() && reach.pointers[dot_git].as_ref().is_some_and(|folder| watched.contains(folder)) {
             watched.insert(dot_git.clone());
             continue;
         }
-        done.insert(dot_git.clone());
+        protected.insert(dot_git.clone());
         if dot_git.is_dir() {
             draft.watch_link(dot_git)?;
         } else {
             draft.deny(dot_git, &rule)?;
         }
     }
-    let (home, mut named) = (global.home.as_deref(), BTreeSet::new());
+    let mut templates = BTreeSet::new();
     for &folder in &folders {
-        let (GitFolder { checkout, config }, mut hooks) = (&reach.folders[folder], BTreeSet::new());
+        let mut hooks = BTreeSet::new();
         if !watched.contains(folder) {
-            done.insert(folder.clone());
-            CONTROLS.iter().try_for_each(|name| draft.deny(&folder.join(name), &rule))?;
+            protected.insert(folder.clone());
+            for name in CONTROLS {
+                draft.deny(&folder.join(name), &rule)?;
+            }
             if closed_above(&folder.join("config")).is_some() {
                 continue;
             }
-            // A worktree's says which `.git` file is to be protected.
+            // A worktree's `gitdir` says which `.git` file is to be protected.
             draft.protect_if_present(&folder.join("gitdir"), &rule)?;
             hooks.insert(folder.join("hooks"));
         }
-        let base = checkout.as_deref().unwrap_or(folder);
-        let settings = || config.entries.iter().chain(&global.all.entries);
-        for entry in settings() {
-            match (entry.section.as_str(), entry.key.as_str()) {
-                ("core", "hookspath") => hooks.extend(locate(&entry.value, Some(base), home)),
-                ("init", "templatedir") => named.extend(locate(&entry.value, Some(base), home)),
-                _ if programs::names_a_program(entry) => leads::protect_programs(draft, &entry.value, &[base])?,
-                _ => {}
-            }
-            if hooks.len() + named.len() > MAX_NAMED {
-                let message = format!("git's settings name more than {MAX_NAMED} folders of hooks");
-                return Err(Error::invalid(message, "remove some").at(folder.display()));
-            }
-        }
-        config.included.iter().try_for_each(|file| draft.deny(file, &rule))?;
-        for folder in hooks {
-            programs::protect_hooks(draft, &folder, base, &rule)?;
-        }
+        protect_named_in_config(draft, folder, &reach.folders[folder], global, hooks, &mut templates)?;
     }
-    for path in global.files.iter().chain(&global.all.included).chain(&named) {
+    for path in global.files.iter().chain(&global.all.included).chain(&templates) {
         draft.protect_if_writable(path, &rule)?;
     }
-    Ok(folders
-        .into_iter()
-        .filter(|it| watched.contains(*it))
-        .filter_map(|it| reach.folders[it].checkout.clone())
-        .collect())
+    let newly_watched = folders.into_iter().filter(|folder| watched.contains(*folder));
+    Ok(newly_watched.filter_map(|folder| reach.folders[folder].checkout.clone()).collect())
+}
+
+/// Protects the programs, includes and hooks that the settings of the git folder `folder` name, and the folders of
+/// hooks already in `hooks`. Adds the template folders that the settings name to `templates`.
+fn protect_named_in_config(
+    draft: &mut Draft<'_>,
+    folder: &Path,
+    repository: &GitFolder,
+    global: &GlobalConfig,
+    mut hooks: BTreeSet<PathBuf>,
+    templates: &mut BTreeSet<PathBuf>,
+) -> Result<()> {
+    let rule = Rule::default(Effect::Protect, RULE);
+    let home = global.home.as_deref();
+    let base = repository.checkout.as_deref().unwrap_or(folder);
+    for entry in repository.config.entries.iter().chain(&global.all.entries) {
+        match (entry.section.as_str(), entry.key.as_str()) {
+            ("core", "hookspath") => hooks.extend(locate(&entry.value, Some(base), home)),
+            ("init", "templatedir") => templates.extend(locate(&entry.value, Some(base), home)),
+            _ if programs::names_a_program(entry) => scripts::protect_programs(draft, &entry.value, &[base])?,
+            _ => {}
+        }
+        if hooks.len() + templates.len() > MAX_HOOK_FOLDERS {
+            let message = format!("git's settings name more than {MAX_HOOK_FOLDERS} folders of hooks");
+            return Err(Error::invalid(message, "remove some").at(folder.display()));
+        }
+    }
+    for file in &repository.config.included {
+        draft.deny(file, &rule)?;
+    }
+    for folder in hooks {
+        programs::protect_hooks(draft, &folder, base, &rule)?;
+    }
+    Ok(())
 }
 
 /// Those of `folders` that commands made, and that hold nothing to protect. The project's own is never among them.
@@ -118,11 +135,14 @@ fn made_by_commands(draft: &Draft<'_>, folders: &[&PathBuf]) -> Result<Vec<PathB
     let common = own.as_deref().map(common_of).transpose()?;
     let others: Vec<_> =
         folders.iter().filter(|it| ![&own, &common].iter().any(|own| own.as_ref() == Some(**it))).collect();
-    let (spans, mut made) =
-        (if others.is_empty() { Spans::default() } else { Spans::of(&draft.settings.host, top)? }, Vec::new());
+    if others.is_empty() {
+        return Ok(Vec::new());
+    }
+    let spans = Spans::of(&draft.settings.host, top)?;
+    let mut made = Vec::new();
     for &folder in others {
-        let born = look_at(folder)?.and_then(|found| found.created().ok());
-        if born.is_some_and(|born| spans.hold(born))
+        let created = look_at(folder)?.and_then(|found| found.created().ok());
+        if created.is_some_and(|created| spans.hold(created))
             && !draft.settings.workspace.starts_with(folder)
             && closed_above(&folder.join("config")).is_none()
             && ordinary::holds_nothing_to_protect(folder, top)?

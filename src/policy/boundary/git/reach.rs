@@ -16,14 +16,15 @@ use crate::boundary::path;
 
 const MAX_PLACES: usize = 20_000;
 const ALTERNATES: &str = "objects/info/alternates";
-const MAX_ALTERNATES: u64 = 1 << 20;
+const MAX_ALTERNATES_BYTES: u64 = 1 << 20;
 
 pub struct GitFolder {
     pub checkout: Option<PathBuf>,
-    /// With that of the folder that it shares.
+    /// The folder's own settings, with those of the common folder that it shares.
     pub(super) config: Config,
 }
 
+/// The repositories that a [`Search`] has found.
 #[derive(Default)]
 pub struct Reach {
     pub folders: BTreeMap<PathBuf, GitFolder>,
@@ -36,7 +37,7 @@ pub struct Reach {
 }
 
 pub struct Search<'a> {
-    /// Whether a sandbox could write in a folder, or somewhere below it. No other needs following.
+    /// Whether a sandbox could write in a folder, or somewhere below it. No other folder needs following.
     pub is_exposed: &'a dyn Fn(&Path) -> bool,
     pub home: Option<&'a Path>,
     pub gitlinks: &'a mut Gitlinks,
@@ -46,6 +47,7 @@ pub struct Search<'a> {
 enum Step {
     /// Somewhere that git may be run, or may look for a remote.
     Checkout(PathBuf),
+    /// A git folder, and its checkout if that is known.
     Folder(PathBuf, Option<PathBuf>),
 }
 
@@ -56,15 +58,16 @@ impl Search<'_> {
         while let Some(step) = pending.pop() {
             if reach.checkouts.len() + reach.folders.len() > MAX_PLACES {
                 let message = format!("git can be led to more than {MAX_PLACES} places from this project");
-                return reach
-                    .failures
-                    .push(Error::invalid(message, "remove the submodules and remotes that you do not use"));
+                reach.failures.push(Error::invalid(message, "remove the submodules and remotes that you do not use"));
+                return;
             }
             let followed = match step {
                 Step::Checkout(root) => self.enter_checkout(&root, reach, &mut pending),
                 Step::Folder(folder, checkout) => self.enter_folder(folder, checkout, reach, &mut pending),
             };
-            reach.failures.extend(followed.err());
+            if let Err(failure) = followed {
+                reach.failures.push(failure);
+            }
         }
     }
 
@@ -88,7 +91,9 @@ impl Search<'_> {
         }
         let folder = folder_of(&root)?;
         reach.pointers.entry(dot_git).and_modify(|target| target.clone_from(&folder));
-        pending.extend(folder.map(|folder| Step::Folder(folder, Some(root))));
+        if let Some(folder) = folder {
+            pending.push(Step::Folder(folder, Some(root)));
+        }
         Ok(())
     }
 
@@ -107,7 +112,7 @@ impl Search<'_> {
         if look_at(&folder)?.is_none() || (!is_new && checkout.is_none()) {
             return Ok(());
         }
-        // First, so that a folder whose files cannot be read is still judged.
+        // Record the folder first, so that one whose files cannot be read is still judged.
         let known =
             reach.folders.entry(folder.clone()).or_insert(GitFolder { checkout: None, config: Config::default() });
         if path::closed_above(&folder.join("config")).is_some() {
@@ -126,11 +131,11 @@ impl Search<'_> {
             pending.extend(alternates(&common)?.into_iter().map(|objects| Step::Checkout(objects.join(".."))));
         }
         let own = if is_new { checkout_of(&folder)? } else { None };
-        let beside = folder.parent().filter(|_| is_new && folder.ends_with(".git")).map(Path::to_owned);
-        let hash =
+        let beside = if is_new && folder.ends_with(".git") { folder.parent().map(Path::to_owned) } else { None };
+        let hash_length =
             if known.config.values("extensions", "objectformat").next_back() == Some(b"sha256") { 32 } else { 20 };
         for checkout in BTreeSet::from_iter([checkout, own, beside].into_iter().flatten()) {
-            let inner = self.gitlinks.of(&folder, &checkout, hash, self.stamps)?;
+            let inner = self.gitlinks.of(&folder, &checkout, hash_length, self.stamps)?;
             let remotes = local_remotes(&known.config, &checkout, self.home);
             known.checkout.get_or_insert(checkout.clone());
             pending.extend(inner.into_iter().chain(remotes).chain([checkout]).map(Step::Checkout));
@@ -141,13 +146,14 @@ impl Search<'_> {
 
 /// The folders from which the git folder `folder` borrows objects.
 pub(super) fn alternates(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (objects, file) = (folder.join("objects"), folder.join(ALTERNATES));
-    let text = unless_out_of_reach(read_limited(&file, MAX_ALTERNATES)).on("read", &file)?.unwrap_or_default();
+    let objects = folder.join("objects");
+    let file = folder.join(ALTERNATES);
+    let text = unless_out_of_reach(read_limited(&file, MAX_ALTERNATES_BYTES)).on("read", &file)?.unwrap_or_default();
     let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty() && !line.starts_with(b"#"));
     Ok(lines.map(|line| objects.join(OsStr::from_bytes(line))).collect())
 }
 
-/// A push runs the hooks of such a remote, and a fetch obeys its config.
+/// The remotes that are folders on this machine. A push runs such a remote's hooks, and a fetch obeys its config.
 pub fn local_remotes(config: &Config, checkout: &Path, home: Option<&Path>) -> BTreeSet<PathBuf> {
     let keys = [
         ("remote", "url"),
@@ -164,7 +170,7 @@ pub fn local_remotes(config: &Config, checkout: &Path, home: Option<&Path>) -> B
     paths.flat_map(|path| [path.with_added_extension("git"), path]).collect()
 }
 
-/// None for an address on another machine.
+/// The folder that a remote's address names, or `None` if it is on another machine.
 pub fn local_path(address: &[u8], checkout: &Path, home: Option<&Path>) -> Option<PathBuf> {
     let has_host = address.split(|&byte| byte == b'/').next().is_some_and(|first| first.contains(&b':'));
     match address.strip_prefix(b"file://") {

@@ -9,55 +9,64 @@ use cofferdam_base::files::read_limited;
 use cofferdam_os::identity::Ids;
 use cofferdam_protocol::SUPPORT;
 
-use super::place::{in_private_home, parts};
-use super::table::{Cache, Part, Place, TOOLCHAINS};
-use crate::boundary::cached::{HOME_CACHE, HostLinks, Writable};
+use super::location::{in_private_home, parts};
+use super::table::{Cache, Location, Part, TOOLCHAINS};
+use crate::boundary::caches::{HOME_CACHE, HostLinks, Writable};
+use crate::boundary::path::Resolved;
 use crate::boundary::rules::{Effect, Exposure, PrivateFolder, Rule};
 use crate::boundary::{Draft, Seed};
 
-const WHY: &str = "it is replaced by the project's package cache";
+const REASON: &str = "it is replaced by the project's package cache";
 /// In `~/.cache`, for the tools that keep their downloads elsewhere.
-const OTHERS: &str = ".cofferdam";
+const OTHER_CACHES: &str = ".cofferdam";
 
-/// What this sandbox can have.
+/// What decides how a sandbox gets its caches.
 #[derive(Clone, Copy)]
-pub(in crate::boundary) struct Offer<'a> {
+pub(in crate::boundary) struct CacheOptions<'a> {
     /// The package cache on the host.
     pub(in crate::boundary) folder: &'a Path,
-    pub(in crate::boundary) has_host_tools: bool,
     /// The user whose caches may get an overlay. Writes to one are lost, so it is for sandboxes that keep no downloads.
-    pub(in crate::boundary) overlays_for: Option<u32>,
-    pub(in crate::boundary) signs: &'a BTreeSet<&'static str>,
+    pub(in crate::boundary) overlay_owner: Option<u32>,
+    /// The marker files that the project has.
+    pub(in crate::boundary) markers: &'a BTreeSet<&'static str>,
 }
 
-pub(in crate::boundary) fn add(draft: &mut Draft<'_>, offer: Offer<'_>) {
+/// Whether the project has a marker file of a toolchain.
+#[derive(Clone, Copy, PartialEq)]
+enum Usage {
+    Used,
+    Unused,
+}
+
+pub(in crate::boundary) fn add(draft: &mut Draft<'_>, options: CacheOptions<'_>) {
     let dot_cache = draft.home_inside.join(".cache");
     draft.caches.folders.insert(HOME_CACHE.into());
     if !draft.has_mounts {
-        draft.seeds.push(Seed::Link { name: ".cache".into(), to: offer.folder.join(HOME_CACHE) });
+        draft.seeds.push(Seed::Link { name: ".cache".into(), to: options.folder.join(HOME_CACHE) });
     } else if draft.rules.exposure(&dot_cache) == Exposure::Private(PrivateFolder::Home) {
-        draft.rules.add(&dot_cache, Rule::default(Effect::Replace(PrivateFolder::Cache(HOME_CACHE)), WHY));
-        // It is another disk than the project's, and uv would warn of that.
-        if draft.settings.host.variable("UV_LINK_MODE").is_none() && offer.signs.contains("pyproject.toml") {
+        draft.rules.add(&dot_cache, Rule::default(Effect::Replace(PrivateFolder::Cache(HOME_CACHE)), REASON));
+        // The cache is on another disk than the project, and uv would warn of that.
+        if draft.settings.host.variable("UV_LINK_MODE").is_none() && options.markers.contains("pyproject.toml") {
             draft.set("UV_LINK_MODE", "copy");
         }
     } else if draft.rules.exposure(&dot_cache) == Exposure::Read {
         draft.set("XDG_CACHE_HOME", "/tmp/.cache");
     }
     for toolchain in TOOLCHAINS {
-        let is_used = toolchain.signs.iter().any(|sign| offer.signs.contains(sign));
+        let is_used = toolchain.markers.iter().any(|marker| options.markers.contains(marker));
+        let usage = if is_used { Usage::Used } else { Usage::Unused };
         for part in toolchain.parts {
             if let Part::Cache(cache) = part {
-                add_cache(draft, cache, offer, is_used);
+                add_cache(draft, cache, options, usage);
             }
         }
     }
     for part in parts() {
-        if let Part::SharedOutput { file, mark, variable } = part {
-            move_shared_output(draft, file, mark, variable);
+        if let Part::SharedOutput { file, needle, variable } = part {
+            move_shared_output(draft, file, needle, variable);
         }
-        if let Part::Lock(place, to) = part
-            && let Some(name) = name_in_home(draft, place, offer)
+        if let Part::Lock(location, to) = part
+            && let Some(name) = name_in_home(draft, location)
             && draft
                 .seeds
                 .iter()
@@ -68,26 +77,27 @@ pub(in crate::boundary) fn add(draft: &mut Draft<'_>, offer: Offer<'_>) {
     }
 }
 
-fn move_shared_output(draft: &mut Draft<'_>, file: &str, mark: &str, variable: &'static str) {
-    let has_mark = |folder: &Path| {
-        read_limited(&folder.join(file), 1 << 20).is_ok_and(|text| String::from_utf8_lossy(&text).contains(mark))
+/// See [`Part::SharedOutput`].
+fn move_shared_output(draft: &mut Draft<'_>, file: &str, needle: &str, variable: &'static str) {
+    let has_needle = |folder: &Path| {
+        read_limited(&folder.join(file), 1 << 20).is_ok_and(|text| String::from_utf8_lossy(&text).contains(needle))
     };
-    let is_read_only_root = |folder: &PathBuf| draft.rules.exposure(folder) == Exposure::Read && has_mark(folder);
+    let is_read_only_root = |folder: &PathBuf| draft.rules.exposure(folder) == Exposure::Read && has_needle(folder);
     if draft.settings.enclosing_folders().iter().any(is_read_only_root)
         && draft.settings.host.variable(variable).is_none()
-        && !has_mark(&draft.settings.workspace)
+        && !has_needle(&draft.settings.workspace)
     {
-        draft.set(variable, draft.home_inside.join(".cache").join(OTHERS).join(variable.to_lowercase()));
+        draft.set(variable, draft.home_inside.join(".cache").join(OTHER_CACHES).join(variable.to_lowercase()));
     }
 }
 
 /// Where in the private home the tool looks for `place`, if it looks there.
-fn name_in_home(draft: &Draft<'_>, place: Place, offer: Offer<'_>) -> Option<PathBuf> {
+fn name_in_home(draft: &Draft<'_>, location: Location) -> Option<PathBuf> {
     if !draft.has_mounts {
-        return place.usual();
+        return location.usual();
     }
     let home = draft.settings.host.home().unwrap_or_else(|| draft.home_inside.clone());
-    let path = if offer.has_host_tools { place.on(&draft.settings.host)? } else { home.join(place.usual()?) };
+    let path = if draft.has_host_tools { location.on(&draft.settings.host)? } else { home.join(location.usual()?) };
     let inside = path.strip_prefix(home).ok().filter(|name| name.starts_with(".cache"));
     let is_cached = |name: &&Path| {
         draft.rules.exposure(&draft.home_inside.join(name)) == Exposure::Private(PrivateFolder::Cache(HOME_CACHE))
@@ -95,46 +105,39 @@ fn name_in_home(draft: &Draft<'_>, place: Place, offer: Offer<'_>) -> Option<Pat
     inside.filter(is_cached).map(Path::to_owned).or_else(|| in_private_home(draft, &path))
 }
 
-fn add_cache(draft: &mut Draft<'_>, cache: &Cache, offer: Offer<'_>, is_used: bool) {
-    let (host, Place(variable, usual, _)) = (&draft.settings.host, cache.place);
-    let on_host = cache.place.on(host).filter(|_| offer.has_host_tools);
-    if on_host
-        .as_ref()
-        .is_some_and(|path| path.starts_with(&draft.settings.top) || draft.rules.exposure(path) == Exposure::Write)
+fn add_cache(draft: &mut Draft<'_>, cache: &Cache, options: CacheOptions<'_>, usage: Usage) {
+    let host = &draft.settings.host;
+    let Location { variable, usual, within } = cache.location;
+    let mut found = None;
+    if draft.has_host_tools
+        && let Some(path) = cache.location.on(host)
     {
-        return;
+        if path.starts_with(&draft.settings.top) || draft.rules.exposure(&path) == Exposure::Write {
+            return;
+        }
+        found = draft.resolve_if_showable(&path).filter(|found| !draft.rules.has_chosen_denial(&found.real));
     }
-    let found = on_host
-        .as_ref()
-        .and_then(|path| draft.showable(path))
-        .filter(|found| !draft.rules.has_chosen_denial(&found.real));
-    let is_linked = is_used && (!cache.linked.is_empty() || cache.shared_by.is_some());
-    let in_home = name_in_home(draft, cache.place, offer);
-    let is_owned = |path: &Path| path.metadata().is_ok_and(|it| Some(Ids::owning(&it).uid) == offer.overlays_for);
+    let is_linked = usage == Usage::Used && (!cache.linked.is_empty() || cache.shared_by.is_some());
+    let in_home = name_in_home(draft, cache.location);
+    let is_owned = |path: &Path| path.metadata().is_ok_and(|it| Some(Ids::owning(&it).uid) == options.overlay_owner);
 
     let folder = match (&found, in_home) {
-        // Where it is linked at other times, the project's own folder has links that would lead nowhere.
         (Some(found), _) if !is_linked && is_owned(&found.real) => {
-            draft.rules.add(&found.real, Rule::default(Effect::Cache, "it belongs to one of your toolchains"));
-            draft.alias(&found.name, &found.real);
-            if cache.linked.is_empty() {
-                draft.caches.folders.insert(cache.name.into());
-                draft.caches.layers.insert(found.real.clone(), cache.name);
-            }
+            add_overlay(draft, cache, found);
             return;
         }
         (Some(found), in_home)
             if draft.has_mounts && (in_home.is_none() || (cache.linked.is_empty() && draft.has_overlays)) =>
         {
-            draft.rules.add(&found.real, Rule::default(Effect::Replace(PrivateFolder::Cache(cache.name)), WHY));
+            draft.rules.add(&found.real, Rule::default(Effect::Replace(PrivateFolder::Cache(cache.name)), REASON));
             draft.alias(&found.name, &found.real);
             PathBuf::from(cache.name)
         }
-        (_, Some(name)) => link_from_home(draft, cache, name, is_used),
-        (_, None) if host.path(variable).is_some() && offer.has_host_tools => {
+        (_, Some(name)) => link_from_home(draft, cache, name, usage),
+        (_, None) if host.path(variable).is_some() && draft.has_host_tools => {
             let moved = if usual.is_empty() { Path::new(".cache").join(cache.name) } else { usual.into() };
             draft.set(variable, draft.home_inside.join(&moved));
-            link_from_home(draft, cache, moved.join(cache.place.2).components().collect(), is_used)
+            link_from_home(draft, cache, moved.join(within).components().collect(), usage)
         }
         (_, None) => return,
     };
@@ -144,7 +147,25 @@ fn add_cache(draft: &mut Draft<'_>, cache: &Cache, offer: Offer<'_>, is_used: bo
     if folder == Path::new(cache.name) {
         draft.caches.folders.insert(folder.clone());
     }
-    let Some(source) = found.map(|found| found.real).filter(|_| is_linked) else { return };
+    if is_linked && let Some(found) = found {
+        share_host_downloads(draft, cache, found.real, folder);
+    }
+}
+
+/// Shows the host's cache under an overlay, so that writes to it stay in the sandbox.
+fn add_overlay(draft: &mut Draft<'_>, cache: &Cache, on_host: &Resolved) {
+    draft.rules.add(&on_host.real, Rule::default(Effect::Cache, "it belongs to one of your toolchains"));
+    draft.alias(&on_host.name, &on_host.real);
+    // A cache that other sandboxes link gets no layer from the package cache: the links there would lead nowhere.
+    if cache.linked.is_empty() {
+        draft.caches.folders.insert(cache.name.into());
+        draft.caches.layers.insert(on_host.real.clone(), cache.name);
+    }
+}
+
+/// Lets the tool read the host's cache at `source`: through its variable, or through links in `folder` of the
+/// package cache.
+fn share_host_downloads(draft: &mut Draft<'_>, cache: &Cache, source: PathBuf, folder: PathBuf) {
     let shown_at = if draft.has_mounts {
         draft.shown_in_support.push((Path::new("host").join(cache.name), source.clone()));
         Path::new(SUPPORT).join("host").join(cache.name)
@@ -154,21 +175,24 @@ fn add_cache(draft: &mut Draft<'_>, cache: &Cache, offer: Offer<'_>, is_used: bo
     };
     match cache.shared_by {
         Some(variable) => draft.set(variable, shown_at),
-        None => {
-            let (folder, patterns, rewritten) = (Writable::InCache(folder), cache.linked, cache.rewritten);
-            draft.caches.links.push(HostLinks { folder, source, shown_at, patterns, rewritten });
-        }
+        None => draft.caches.links.push(HostLinks {
+            folder: Writable::InCache(folder),
+            source,
+            shown_at,
+            patterns: cache.linked,
+            rewritten: cache.rewritten,
+        }),
     }
 }
 
 /// Has `name` in the private home lead into the package cache, and returns its folder there.
-fn link_from_home(draft: &mut Draft<'_>, cache: &Cache, name: PathBuf, is_used: bool) -> PathBuf {
+fn link_from_home(draft: &mut Draft<'_>, cache: &Cache, name: PathBuf, usage: Usage) -> PathBuf {
     if let Ok(rest) = name.strip_prefix(".cache") {
         return Path::new(HOME_CACHE).join(rest);
     }
-    let within = Path::new(OTHERS).join(cache.name);
-    // Each costs the start some time. These are also run by themselves, outside any project of theirs.
-    if is_used || ["npm", "cargo", "go"].contains(&cache.name) {
+    let within = Path::new(OTHER_CACHES).join(cache.name);
+    // Each link slows the start. These three tools always get one, since they are also run outside their projects.
+    if usage == Usage::Used || ["npm", "cargo", "go"].contains(&cache.name) {
         draft.seeds.push(Seed::Link { name, to: draft.home_inside.join(".cache").join(&within) });
         draft.caches.folders.insert(Path::new(HOME_CACHE).join(&within));
     }

@@ -2,11 +2,12 @@
 //! credentials stay out.
 
 mod downloads;
-mod place;
+mod location;
 mod programs;
+mod scrub;
 mod settings;
 pub(super) mod table;
 
-pub(super) use downloads::{Offer, add as add_caches};
+pub(super) use downloads::{CacheOptions, add as add_caches};
 pub(super) use programs::grant;
-pub(super) use settings::{carry as carry_settings, show_authorities};
+pub(super) use settings::{copy_settings, show_authorities};

@@ -5,30 +5,39 @@ use std::path::{Path, PathBuf};
 use cofferdam_os::names::RealPath;
 use cofferdam_protocol::SUPPORT;
 
-use super::place::{in_private_home, parts};
-use super::table::{Part, Place};
+use super::location::{in_private_home, parts};
+use super::table::{Location, Part};
 use crate::boundary::Draft;
-use crate::boundary::cached::{HostLinks, Writable};
+use crate::boundary::caches::{HostLinks, Writable};
 use crate::boundary::rules::{Effect, Exposure, Rule};
 
-const WHY: &str = "it belongs to one of your toolchains";
+const REASON: &str = "it belongs to one of your toolchains";
 /// What the programs in a `bin` folder need from beside it.
 const BESIDE_BIN: [&str; 6] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg", "share"];
-/// Each is a mount.
+/// Each version is a mount. With this many, their whole folder is shown instead.
 const MAX_VERSIONS: usize = 24;
 
 pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
-    let (host, mut installs) = (&draft.settings.host, Vec::new());
+    let host = &draft.settings.host;
+    let mut installs = Vec::new();
     for part in parts() {
-        if let Part::Programs(place) | Part::Versions(place) = part {
-            keep_in_place(draft, place);
+        if let Part::Programs(location) | Part::Versions(location) = part {
+            pin_with_variable(draft, location);
         }
         match part {
-            Part::Programs(place) => place.on(host).iter().for_each(|folder| drop(show(draft, folder))),
-            Part::Versions(place) => place.on(host).iter().for_each(|folder| show_versions(draft, folder)),
-            Part::Installs(place) => installs.extend(place.on(host)),
-            Part::Credentials(place) => {
-                if let Some(file) = place.on(host).and_then(|file| file.real().ok()) {
+            Part::Programs(location) => {
+                if let Some(folder) = location.on(host) {
+                    show(draft, &folder);
+                }
+            }
+            Part::Versions(location) => {
+                if let Some(folder) = location.on(host) {
+                    show_versions(draft, &folder);
+                }
+            }
+            Part::Installs(location) => installs.extend(location.on(host)),
+            Part::Credentials(location) => {
+                if let Some(file) = location.on(host).and_then(|file| file.real().ok()) {
                     draft.rules.add(file, Rule::default(Effect::Forbid, "it holds credentials"));
                 }
             }
@@ -40,14 +49,17 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
         show_installs(draft, folder);
     }
     for folder in host.search_path() {
-        let is_shown = match installs.contains(&folder) {
-            _ if draft.rules.exposure(&folder).shows_host() => false,
-            true => show_installs(draft, &folder),
-            false => show(draft, &folder).is_some(),
-        };
-        if let Some(prefix) = folder.parent().filter(|it| is_shown && folder.ends_with("bin") && it.parent().is_some())
+        if draft.rules.exposure(&folder).shows_host() {
+            continue;
+        }
+        let is_shown =
+            if installs.contains(&folder) { show_installs(draft, &folder) } else { show(draft, &folder).is_some() };
+        if is_shown
+            && folder.ends_with("bin")
+            && let Some(prefix) = folder.parent()
+            && prefix.parent().is_some()
         {
-            // In these two, `share` is everybody's data.
+            // In the home folder and `.local`, `share` holds the data of all the user's programs.
             let is_personal = prefix == home || prefix.ends_with(".local");
             for name in BESIDE_BIN.into_iter().filter(|name| !(is_personal && *name == "share")) {
                 show(draft, &prefix.join(name));
@@ -57,22 +69,24 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
 }
 
 /// Without mounts, commands have their home at another path, where a tool would not find its own folder.
-fn keep_in_place(draft: &mut Draft<'_>, place @ Place(variable, _, within): Place) {
-    let folder =
-        place.on(&draft.settings.host).filter(|_| !draft.has_mounts && !variable.is_empty() && within.is_empty());
-    if let Some(folder) = folder.filter(|folder| folder.is_dir()) {
-        draft.set(variable, folder);
+fn pin_with_variable(draft: &mut Draft<'_>, location: Location) {
+    if draft.has_mounts || location.variable.is_empty() || !location.within.is_empty() {
+        return;
+    }
+    if let Some(folder) = location.on(&draft.settings.host)
+        && folder.is_dir()
+    {
+        draft.set(location.variable, folder);
     }
 }
 
 fn show(draft: &mut Draft<'_>, folder: &Path) -> Option<PathBuf> {
-    if is_forbidden(draft, folder) { None } else { draft.show(folder, WHY) }
+    if is_forbidden(draft, folder) { None } else { draft.show(folder, REASON) }
 }
 
 /// A denial that yields to grants does not yield to toolchains.
 fn is_forbidden(draft: &Draft<'_>, folder: &Path) -> bool {
-    let denials = draft.settings.values.policy.paths.iter().filter(|rule| rule.yields);
-    denials.into_iter().any(|rule| folder.starts_with(&rule.path))
+    draft.settings.values.policy.paths.iter().any(|rule| rule.yields && folder.starts_with(&rule.path))
 }
 
 fn show_versions(draft: &mut Draft<'_>, folder: &Path) {
@@ -81,13 +95,18 @@ fn show_versions(draft: &mut Draft<'_>, folder: &Path) {
     if versions.len() >= MAX_VERSIONS || in_private_home(draft, folder).is_none() {
         show(draft, folder);
     } else {
-        versions.iter().for_each(|version| drop(show(draft, &version.path())));
+        for version in &versions {
+            show(draft, &version.path());
+        }
     }
 }
 
-/// Says whether what is in it can be read now.
+/// Shows a folder of installed tools, through links where possible. Returns whether commands can read them now.
 fn show_installs(draft: &mut Draft<'_>, folder: &Path) -> bool {
-    let Some(found) = draft.showable(folder).filter(|_| !is_forbidden(draft, folder)) else { return false };
+    let Some(found) = draft.resolve_if_showable(folder) else { return false };
+    if is_forbidden(draft, folder) {
+        return false;
+    }
     let has_rule =
         draft.settings.values.policy.paths.iter().any(|rule| {
             rule.path.starts_with(&found.real) || (found.real.starts_with(&rule.path) && rule.glob.is_none())

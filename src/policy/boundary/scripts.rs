@@ -1,64 +1,36 @@
-//! Following a protected path to what it leads to: the targets of its links, and the scripts that it runs.
+//! Finds and protects the scripts that a hook or a setting has the host run.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::files::{list, look_at, open_regular, unless_out_of_reach};
+use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::files::{open_regular, unless_out_of_reach};
 use cofferdam_os::portable::{OsStrExt, PermissionsExt};
 
+use super::Draft;
 use super::rules::{Effect, Rule};
-use super::{Draft, path};
 
-const MAX_ENTRIES: usize = 100_000;
 /// Only the start of a longer script is searched.
-const MAX_SCRIPT: u64 = 256 << 10;
-const MAX_WORD: usize = 255;
-/// In agents' folders, these hold whole checkouts and installed packages.
-const NOT_SETTINGS: [&str; 2] = ["node_modules", "worktrees"];
-/// Package managers replace what is in these, and would stop halfway.
-const INSTALLED: [&str; 4] = ["node_modules", ".venv", "venv", "vendor"];
+const MAX_SCRIPT_BYTES: u64 = 256 << 10;
+const MAX_WORD_BYTES: usize = 255;
+/// Package managers replace what is in these folders, and would stop halfway at a protected file.
+const PACKAGE_FOLDERS: [&str; 4] = ["node_modules", ".venv", "venv", "vendor"];
 /// The word after one of these is a script, whether or not it is executable.
 const INTERPRETERS: [&str; 15] = [
     ".", "source", "sh", "bash", "zsh", "dash", "node", "bun", "tsx", "python", "python3", "ruby", "perl", "php", "run",
 ];
 
-/// Protects whatever the links in `folder` lead to.
-pub(super) fn protect_link_targets(draft: &mut Draft<'_>, folder: &Path, rule: &Rule) -> Result<()> {
-    let (mut pending, mut entries) = (vec![path::resolve(folder)?.real], 0);
-    while let Some(folder) = pending.pop() {
-        if !draft.followed.insert(folder.clone()) || !look_at(&folder.join("."))?.is_some_and(|found| found.is_dir()) {
-            continue;
-        }
-        for (entry, kind) in list(&folder)? {
-            entries += 1;
-            if kind.is_symlink() {
-                // A loop leads nowhere.
-                let Ok(target) = path::resolve(&entry) else { continue };
-                if !draft.settings.workspace.starts_with(&target.real) && draft.protect_if_writable(&entry, rule)? {
-                    pending.push(target.real);
-                }
-            } else if kind.is_dir() && !NOT_SETTINGS.iter().any(|name| entry.ends_with(name)) {
-                pending.push(entry);
-            }
-        }
-        if entries > MAX_ENTRIES {
-            let message = format!("the search for links in {} passed {MAX_ENTRIES} files", folder.display());
-            return Err(Error::invalid(message, "move what is no setting out of that folder"));
-        }
-    }
-    Ok(())
-}
-
-/// The start of the file that `path` leads to. None if it leads to none.
+/// The start of the file that `path` leads to. `None` if it leads to no file.
 pub(super) fn script_text(path: &Path) -> Result<Option<Vec<u8>>> {
     if !path.is_file() {
         return Ok(None);
     }
     let read = || {
         let mut text = Vec::new();
-        open_regular(path)?.take(MAX_SCRIPT).read_to_end(&mut text).map(|_| text)
+        open_regular(path)?.take(MAX_SCRIPT_BYTES).read_to_end(&mut text)?;
+        Ok(text)
     };
     unless_out_of_reach(read()).on("read", path)
 }
@@ -69,12 +41,16 @@ pub(super) fn protect_programs(draft: &mut Draft<'_>, lines: &[u8], bases: &[&Pa
     for (word, is_interpreted) in paths_in(lines) {
         // After a variable or a substitution, what looks absolute is not.
         let relative = word.strip_prefix("/").unwrap_or(&word);
-        for file in bases.iter().map(|base| base.join(relative)).chain(word.is_absolute().then(|| word.clone())) {
+        let mut candidates: Vec<_> = bases.iter().map(|base| base.join(relative)).collect();
+        if word.is_absolute() {
+            candidates.push(word.clone());
+        }
+        for file in candidates {
             let Some(found) = file.metadata().ok().filter(|found| found.is_file()) else { continue };
             let is_ours = file.ends_with("cofferdam");
             let is_script = is_interpreted
                 || (found.permissions().mode() & 0o111 != 0 && script_text(&file)?.is_some_and(|it| !it.contains(&0)));
-            if is_ours || (is_script && !word.iter().any(|name| INSTALLED.iter().any(|it| name == *it))) {
+            if is_ours || (is_script && !word.iter().any(|name| PACKAGE_FOLDERS.iter().any(|it| name == *it))) {
                 draft.protect_if_writable(&file, &rule)?;
             }
         }
@@ -83,8 +59,8 @@ pub(super) fn protect_programs(draft: &mut Draft<'_>, lines: &[u8], bases: &[&Pa
 }
 
 /// The words that could be paths, each with whether an interpreter is given it.
-fn paths_in(lines: &[u8]) -> std::collections::BTreeSet<(PathBuf, bool)> {
-    let mut found = std::collections::BTreeSet::new();
+fn paths_in(lines: &[u8]) -> BTreeSet<(PathBuf, bool)> {
+    let mut found = BTreeSet::new();
     for line in lines.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii_start().starts_with(b"#")) {
         let mut is_interpreted = false;
         for word in line.split(|byte| byte.is_ascii_whitespace() || b"\"'`;&|()<>=!".contains(byte)) {
@@ -97,7 +73,7 @@ fn paths_in(lines: &[u8]) -> std::collections::BTreeSet<(PathBuf, bool)> {
             if word.is_empty() || word.starts_with(b"-") || (is_substitution && !word.starts_with(b"/")) {
                 continue;
             }
-            if word.len() <= MAX_WORD && !word.contains(&0) && (is_interpreted || word.contains(&b'/')) {
+            if word.len() <= MAX_WORD_BYTES && !word.contains(&0) && (is_interpreted || word.contains(&b'/')) {
                 found.insert((OsStr::from_bytes(word).into(), is_interpreted));
             }
             let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or_default();

@@ -11,7 +11,7 @@ pub struct Caches {
     /// The folders that the package cache must have.
     pub folders: BTreeSet<PathBuf>,
     pub links: Vec<HostLinks>,
-    /// By the host's folder under an overlay, the folder of the package cache that lies over it.
+    /// Maps each host folder that gets an overlay to the folder of the package cache that is layered over it.
     pub(super) layers: BTreeMap<PathBuf, &'static str>,
 }
 
@@ -29,11 +29,12 @@ pub struct HostLinks {
     pub source: PathBuf,
     /// Where commands find `source`, read-only.
     pub shown_at: PathBuf,
-    /// Names with slashes between. `*` ends one, and `**` is every file below.
+    /// What to link, as paths below `source`. A name may end in `*`, and `**` stands for every file below.
     pub patterns: &'static [&'static str],
     pub rewritten: Option<Rewritten>,
 }
 
+/// A folder that commands can write, relative to the private home or to the package cache.
 #[derive(Clone, Debug)]
 pub enum Writable {
     InHome(PathBuf),
@@ -43,8 +44,8 @@ pub enum Writable {
 /// Files that their tool writes in place, which it cannot do through a link. They are copied.
 #[derive(Clone, Copy, Debug)]
 pub struct Rewritten {
-    /// The project's file that says which of them it needs.
+    /// The project's file that says which of these files the project needs, such as a lock file.
     pub list: &'static str,
-    /// Given a file and that list's text.
+    /// Whether a file is to be copied, given its path and the text of `list`.
     pub includes: fn(&Path, &str) -> bool,
 }

@@ -1,0 +1,136 @@
+//! Removes secrets, and settings that only work on the host, from a package manager's settings file.
+
+use crate::boundary::secrets;
+
+/// XML elements that hold nothing but logins and the host's proxies.
+const SECRET_ELEMENTS: [&str; 4] = ["servers", "proxies", "packageSourceCredentials", "apikeys"];
+/// Settings that mean nothing in a sandbox: the host's proxy, and its own folders for downloads.
+const HOST_ONLY: [&str; 11] = [
+    "proxy",
+    "https-proxy",
+    "http-proxy",
+    "httpproxy",
+    "httpsproxy",
+    "proxyhost",
+    "cache",
+    "cache-dir",
+    "store-dir",
+    "localrepository",
+    "gomodcache",
+];
+
+/// `text` without its secrets. Works on files of lines with keys and values (INI, TOML, YAML, properties),
+/// and on XML.
+pub(super) fn without_secrets(text: &str) -> String {
+    let mut text = text.to_owned();
+    for name in SECRET_ELEMENTS {
+        while let Some(start) = text.find(&format!("<{name}>")) {
+            let end = text[start..].find(&format!("</{name}>")).map_or(text.len(), |at| start + at + name.len() + 3);
+            text.replace_range(start..end, "");
+        }
+    }
+    let mut kept = String::new();
+    // The indent of the last line, if that was dropped.
+    let mut dropped_at = None;
+    // The quote or backslash with which a dropped value runs on into this line.
+    let mut continuation = None;
+    for line in text.lines() {
+        let indent = line.len() - line.trim_start().len();
+        if let Some(end) = continuation {
+            let goes_on = if end == "\\" { line.ends_with(end) } else { !line.contains(end) };
+            if !goes_on {
+                continuation = None;
+            }
+            continue;
+        }
+        // What is indented below a dropped line is the rest of its value.
+        if dropped_at.is_some_and(|at| indent > at) && !line.trim_start().starts_with('<') {
+            continue;
+        }
+        let line = secrets::without_logins(line);
+        let is_comment = line.trim_start().starts_with(['#', ';']);
+        dropped_at = if !is_comment && is_dropped(&line) { Some(indent) } else { None };
+        if dropped_at.is_some() {
+            continuation = ["\"\"\"", "'''"].into_iter().find(|quote| line.matches(quote).count() == 1);
+            if continuation.is_none() && line.ends_with('\\') {
+                continuation = Some("\\");
+            }
+        } else if !is_comment {
+            kept.extend([&line, "\n"]);
+        }
+    }
+    kept
+}
+
+fn is_dropped(line: &str) -> bool {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let mut keys = Vec::new();
+    for (at, _) in line.match_indices(['=', ':', '>']) {
+        let key = line[..at].trim_end_matches([' ', '"', '\'']).rsplit(|c| !is_name(c)).next().unwrap_or_default();
+        let value = line[at + 1..].trim_matches([' ', '"', '\'']).split(['<', '"', ',']).next().unwrap_or_default();
+        keys.push((key, value));
+    }
+    // Yarn's first format has only a space between key and value.
+    if let Some((key, value)) = line.trim().split_once(' ')
+        && !value.starts_with(['=', ':'])
+    {
+        keys.push((key.trim_matches('"'), value));
+    }
+    let is_for_the_host = keys.first().is_some_and(|(key, _)| {
+        HOST_ONLY.iter().any(|name| key.rsplit('.').next().is_some_and(|key| key.eq_ignore_ascii_case(name)))
+    });
+    let is_secret = |&(key, value): &(&str, &str)| {
+        let is_authority = ["cert", "cafile", "ssl_verify"].contains(&key) && value.starts_with('/');
+        let is_tag = line.contains(&format!("</{key}>")) && value.is_empty();
+        let has_secret_name =
+            secrets::is_secret(key, if value.is_empty() { "block" } else { value }) || key.ends_with("passphrase");
+        !is_authority && !is_tag && has_secret_name && !line.trim_start().starts_with('[')
+    };
+    is_for_the_host || secrets::holds_secret(line) || keys.iter().any(is_secret)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn registries_stay_and_logins_go() {
+        for (text, expected) in [
+            (
+                "registry=https://corp/\n//corp/:_authToken=hunter2\n;_auth=hunter2\n@a:registry=https://b/\n",
+                "registry=https://corp/\n@a:registry=https://b/\n",
+            ),
+            (
+                "[global]\nindex-url = https://me:hunter2@corp/simple\ncert = /a.pem\nproxy = p:1\n",
+                "[global]\nindex-url = https://corp/simple\ncert = /a.pem\n",
+            ),
+            ("[registry]\ntoken = \"\"\"\nhunter2\n\"\"\"\ndefault = \"corp\"\n", "[registry]\ndefault = \"corp\"\n"),
+            (
+                "npmAuthToken: >\n  hunter2\nnpmRegistryServer: \"https://corp\"\n",
+                "npmRegistryServer: \"https://corp\"\n",
+            ),
+            ("\"//corp/:_authToken\" \"hunter2\"\nregistry \"https://corp\"\n", "registry \"https://corp\"\n"),
+            ("r = { url = \"https://corp\", password = \"hunter2\" }\n", ""),
+            ("corpPassword=hun\\\nter2\norg.gradle.daemon=false\n", "org.gradle.daemon=false\n"),
+            (
+                "<a><servers>\n<password>hunter2</password></servers>\n<url>https://corp</url>\n<gpg.passphrase>hunter2</gpg.passphrase>\n</a>\n",
+                "<a>\n<url>https://corp</url>\n</a>\n",
+            ),
+        ] {
+            assert_eq!(without_secrets(text), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_token_goes_whatever_is_before_it(before in "([a=:é\"'<> \\\\\n]|<servers>|://){0,20}") {
+            let text = format!("{before}\n_authToken=hunter2\n");
+            prop_assert!(!without_secrets(&text).contains("hunter2"));
+        }
+    }
+}
