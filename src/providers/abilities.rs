@@ -18,7 +18,7 @@ pub fn abilities_of(name: ProviderKind) -> Abilities {
         is_container: false,
         copies_project: false,
     };
-    let on_the_host = Abilities { own_loopback: false, open_network: true, limits: false, ..native.clone() };
+    let without_namespaces = Abilities { own_loopback: false, open_network: true, limits: false, ..native.clone() };
     match name {
         ProviderKind::Docker | ProviderKind::Podman => Abilities { open_network: true, is_container: true, ..native },
         ProviderKind::Kubernetes => Abilities {
@@ -29,10 +29,10 @@ pub fn abilities_of(name: ProviderKind) -> Abilities {
             ..native
         },
         ProviderKind::Bwrap | ProviderKind::Linux => native,
-        ProviderKind::Seatbelt => Abilities { denies: FileDenial::ByName, ..on_the_host },
+        ProviderKind::Seatbelt => Abilities { denies: FileDenial::ByName, ..without_namespaces },
         ProviderKind::Windows => {
-            Abilities { denies: FileDenial::AccessLists, open_network: false, limits: true, ..on_the_host }
+            Abilities { denies: FileDenial::AccessLists, open_network: false, limits: true, ..without_namespaces }
         }
-        ProviderKind::None => Abilities { denies: FileDenial::None, ..on_the_host },
+        ProviderKind::None => Abilities { denies: FileDenial::None, ..without_namespaces },
     }
 }

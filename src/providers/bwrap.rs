@@ -31,12 +31,12 @@ const SETUP_CAPABILITIES: [&str; 4] = ["CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGI
 const RELAY_CAPABILITIES: [&str; 2] = ["CAP_NET_ADMIN", "CAP_SETFCAP"];
 /// What the guest needs in a user namespace to keep the host's later mounts out, and then to give that up.
 const MOUNT_CAPABILITIES: [&str; 2] = ["CAP_SYS_ADMIN", "CAP_SETPCAP"];
-/// Bubblewrap reads the whole table of mounts again for each one. Past this many, the guest makes those that it can.
+/// Bubblewrap reads the whole table of mounts again for each one. Past this many, the guest makes all it can.
 const MANY_MOUNTS: usize = 100;
-/// The most that bubblewrap accepts.
+/// The most arguments that bubblewrap accepts.
 const MAX_ARGUMENTS: usize = 9000;
 const OLDEST_VERSION: [u32; 2] = [0, 6];
-const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Bwrap {
     program: PathBuf,
@@ -49,7 +49,8 @@ pub struct Bwrap {
 
 impl Bwrap {
     pub async fn find(settings: &Settings, state: &State) -> Result<Self> {
-        let (settings, state) = (settings.clone(), state.clone());
+        let settings = settings.clone();
+        let state = state.clone();
         let (program, is_setuid, overlays) = blocking("find bubblewrap", move || {
             let host = &settings.host;
             let program = host.program("bwrap", Some(&settings.workspace))?.ok_or_else(|| {
@@ -62,14 +63,14 @@ impl Bwrap {
             let overlays = if changes_user || !linux::has_overlays() {
                 Overlays::Known(false)
             } else {
-                Overlays::recall(&program, &file, &state)?
+                Overlays::cached(&program, &file, &state)?
             };
             Ok((program, file.mode() & 0o4000 != 0, overlays))
         })
         .await?;
         let overlays = match overlays {
             Overlays::Known(works) => works,
-            Overlays::Untried { folder, note } => try_overlay(&program, &folder, note).await,
+            Overlays::Untried { folder, cache_file } => try_overlay(&program, &folder, cache_file).await,
         };
         tracing::debug!(program = %program.display(), is_setuid, overlays, "found bubblewrap");
         Ok(Self { program, is_setuid, overlays, lacks_capabilities: AtomicBool::default() })
@@ -81,29 +82,28 @@ impl Bwrap {
             && (self.is_setuid || self.lacks_capabilities.load(Ordering::SeqCst) || obstacle::apparmor_restricts())
     }
 
-    /// After a failed start: whether another, which asks for fewer capabilities, is worth a try.
+    /// After a failed start: whether another start, which asks for fewer capabilities, is worth a try.
     pub(super) fn ask_for_less(&self, order: &Order<'_>) -> bool {
-        let asks = || (starts_as_root(self, order), self.shares_mounts(order));
-        let before = asks();
+        let needs = || (starts_as_root(self, order), self.guest_makes_mounts(order));
+        let before = needs();
         self.lacks_capabilities.store(true, Ordering::SeqCst);
-        asks() != before
+        needs() != before
     }
 
     pub(super) async fn start(&self, order: &Order<'_>) -> Result<Started> {
         let network = linux::network(order)?;
-        let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into(), KEEP_MOUNTS_OUT.into()];
-        let (shares_mounts, mut inner) = (self.shares_mounts(order), Vec::new());
-        command.extend(shares_mounts.then(|| MORE_MOUNTS.into()));
-        command.extend((network == NetworkNamespace::Own).then(|| OPEN_LOW_PORTS.into()));
-        command.extend((order.host.uid == 0).then(|| SEAL.into()));
-        let Identity { uid, gid, .. } = order.boundary.identity;
-        command.extend(starts_as_root(self, order).then(|| format!("{BECOME}{uid}:{gid}").into()));
+        let command = self.guest_command(order, network);
+        // Read from the command, so that the two agree even if another start fails meanwhile.
+        let guest_makes_mounts = command.contains(&MORE_MOUNTS.into());
+        let mut inner = Vec::new();
         let started = linux::launch(ProviderKind::Bwrap, order, |mut mounts| {
-            if shares_mounts {
-                (mounts, inner) = outer_and_inner(&mounts, &order.places.support);
+            if guest_makes_mounts {
+                let (for_bubblewrap, for_guest) = outer_and_inner(&mounts, &order.places.support);
+                mounts = for_bubblewrap;
+                inner = for_guest;
             }
             let options = options(self, order, network, &mounts);
-            // With its own name, and `--args` with a descriptor.
+            // The three more are bubblewrap's own name, `--args` and its descriptor.
             if options.len() + command.len() + 3 > MAX_ARGUMENTS {
                 return Err(Error::unavailable(
                     format_args!("the sandbox needs {} mounts, and bubblewrap takes about 3,000", mounts.len()),
@@ -113,15 +113,34 @@ impl Bwrap {
             Ok(Method::Bubblewrap(Bubblewrap { program: self.program.clone(), options, command }))
         });
         let mut started = started.await?;
-        if shares_mounts {
+        if guest_makes_mounts {
             // A guest that has failed says why on its stream, which the caller reads.
             let _ = started.writer.write_all(&linux::orders(&inner)?).await;
         }
         Ok(Started { mounts: MountCheck::Arrivals, ..started })
     }
 
+    /// The command that bubblewrap runs inside the sandbox: the guest, with the steps of the setup that are left to it.
+    fn guest_command(&self, order: &Order<'_>, network: NetworkNamespace) -> Vec<OsString> {
+        let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into(), KEEP_MOUNTS_OUT.into()];
+        if self.guest_makes_mounts(order) {
+            command.push(MORE_MOUNTS.into());
+        }
+        if network == NetworkNamespace::Own {
+            command.push(OPEN_LOW_PORTS.into());
+        }
+        if order.host.uid == 0 {
+            command.push(SEAL.into());
+        }
+        if starts_as_root(self, order) {
+            let Identity { uid, gid, .. } = order.boundary.identity;
+            command.push(format!("{BECOME}{uid}:{gid}").into());
+        }
+        command
+    }
+
     /// Whether the guest is to make some of the mounts, which takes capabilities and Linux 5.12.
-    fn shares_mounts(&self, order: &Order<'_>) -> bool {
+    fn guest_makes_mounts(&self, order: &Order<'_>) -> bool {
         order.layout.mounts.len() > MANY_MOUNTS && !self.lacks_resolver(order.host) && kernel::version() >= vec![5, 12]
     }
 
@@ -133,7 +152,7 @@ impl Bwrap {
             FailedStart::Ended(text) => obstacle_in(text),
             other => Obstacle::of(other),
         };
-        obstacle.remedy(&Machine::look())
+        obstacle.remedy(&Machine::inspect())
     }
 
     async fn is_too_old(&self) -> bool {
@@ -152,15 +171,19 @@ fn starts_as_root(bwrap: &Bwrap, order: &Order<'_>) -> bool {
 }
 
 fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
-    let (host, identity) = (order.host, &order.boundary.identity);
+    let host = order.host;
+    let identity = &order.boundary.identity;
     let mut words = vec!["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME];
     words.extend(["--as-pid-1", "--die-with-parent", "--chdir", "/", "--cap-drop", "ALL"]);
-    words.extend((network == NetworkNamespace::Own).then_some("--unshare-net"));
-    let (uid, gid) = (identity.uid.to_string(), identity.gid.to_string());
+    if network == NetworkNamespace::Own {
+        words.push("--unshare-net");
+    }
+    let uid = identity.uid.to_string();
+    let gid = identity.gid.to_string();
     if host.uid == 0 {
         // No user namespace: bubblewrap maps one id only, and the project may be another user's.
         words.extend(SETUP_CAPABILITIES.into_iter().flat_map(|capability| ["--cap-add", capability]));
-        if bwrap.shares_mounts(order) {
+        if bwrap.guest_makes_mounts(order) {
             words.extend(["--cap-add", "CAP_DAC_READ_SEARCH"]);
         }
     } else if starts_as_root(bwrap, order) {
@@ -175,11 +198,21 @@ fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: 
     words.extend(["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]);
 
     let mut options: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    options.extend(mount_options(mounts));
+    options.extend(["--remount-ro", "/dev", "--remount-ro", "/"].map(Into::into));
+    options
+}
+
+fn mount_options(mounts: &[Mount]) -> Vec<OsString> {
+    let mut options: Vec<OsString> = Vec::new();
     let targets: HashSet<_> = mounts.iter().map(|mount| mount.target.as_path()).collect();
     for Mount { target, source, kind, layer } in mounts {
-        let (target, source) = (target.as_path(), source.into());
+        let source = OsString::from(source);
         let is_nested = target.ancestors().skip(1).any(|folder| targets.contains(folder));
-        if let Some(parent) = target.parent().filter(|parent| !is_nested && parent.parent().is_some()) {
+        if !is_nested
+            && let Some(parent) = target.parent()
+            && parent.parent().is_some()
+        {
             // Left to itself, bubblewrap makes parents that only its own user can enter.
             options.extend(["--dir".into(), parent.into()]);
         }
@@ -187,10 +220,11 @@ fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: 
             MountKind::ReadOnly => options.extend(["--ro-bind".into(), source]),
             MountKind::ReadWrite => options.extend(["--bind".into(), source]),
             MountKind::Overlay => {
-                let sources = [source].into_iter().chain(layer.iter().map(Into::into));
-                options.extend(
-                    sources.flat_map(|source| ["--overlay-src".into(), source]).chain(["--tmp-overlay".into()]),
-                );
+                options.extend(["--overlay-src".into(), source]);
+                if let Some(layer) = layer {
+                    options.extend(["--overlay-src".into(), layer.into()]);
+                }
+                options.push("--tmp-overlay".into());
             }
             // The mount above has brought the link along.
             MountKind::Link if is_nested => continue,
@@ -198,29 +232,28 @@ fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: 
         }
         options.push(target.into());
     }
-    options.extend(["--remount-ro", "/dev", "--remount-ro", "/"].map(Into::into));
     options
 }
 
-/// Whether overlays work. That is tried once for each build of bubblewrap and each kernel.
+/// Whether overlays work. One trial for each build of bubblewrap and each kernel tells, and is cached.
 enum Overlays {
     Known(bool),
-    Untried { folder: PathBuf, note: PathBuf },
+    Untried { folder: PathBuf, cache_file: PathBuf },
 }
 
 impl Overlays {
-    fn recall(program: &Path, file: &Details, state: &State) -> Result<Self> {
+    fn cached(program: &Path, file: &Details, state: &State) -> Result<Self> {
         let identity = format!("{:?}", (program, file.ino(), file.ctime(), cofferdam_os::machine::release()));
         let folder = state.folder("probes")?;
-        let note = folder.join(format!("bwrap-overlays-{}", &digest([identity])[..16]));
-        Ok(match std::fs::read_to_string(&note).map(|text| text.parse()) {
+        let cache_file = folder.join(format!("bwrap-overlays-{}", &digest([identity])[..16]));
+        Ok(match std::fs::read_to_string(&cache_file).map(|text| text.parse()) {
             Ok(Ok(works)) => Self::Known(works),
-            _ => Self::Untried { folder, note },
+            _ => Self::Untried { folder, cache_file },
         })
     }
 }
 
-async fn try_overlay(program: &Path, folder: &Path, note: PathBuf) -> bool {
+async fn try_overlay(program: &Path, folder: &Path, cache_file: PathBuf) -> bool {
     let works_with = async |options: &[&OsStr]| {
         let mut command = Command::new(program);
         command.args(["--ro-bind", "/", "/"]).args(options).arg(program).arg("--version");
@@ -228,9 +261,9 @@ async fn try_overlay(program: &Path, folder: &Path, note: PathBuf) -> bool {
     };
     let overlay = ["--overlay-src".as_ref(), folder.as_os_str(), "--tmp-overlay".as_ref(), folder.as_os_str()];
     let Some(works) = works_with(&overlay).await else { return false };
-    // If it fails without an overlay too, as where namespaces are blocked, the next start tries again.
+    // If bubblewrap fails without an overlay too, as where namespaces are blocked, the next start tries again.
     if works || works_with(&[]).await == Some(true) {
-        let write = move || state::write_atomically(&note, works.to_string().as_bytes(), 0o600);
+        let write = move || state::write_atomically(&cache_file, works.to_string().as_bytes(), 0o600);
         if let Err(error) = blocking("note what bubblewrap can do", write).await {
             tracing::debug!(%error, "overlays will be tried again");
         }
@@ -238,10 +271,10 @@ async fn try_overlay(program: &Path, folder: &Path, note: PathBuf) -> bool {
     works
 }
 
-/// None if it could not be run, or did not end.
+/// The output of `command`, or `None` if it could not be run or timed out.
 async fn probe(command: &mut Command) -> Option<Output> {
     command.env_clear().current_dir("/").kill_on_drop(true).stdin(Stdio::null());
-    tokio::time::timeout(PROBE_PATIENCE, command.output()).await.ok()?.ok()
+    tokio::time::timeout(PROBE_TIMEOUT, command.output()).await.ok()?.ok()
 }
 
 /// Bubblewrap exits with 1 whatever went wrong, so its words are all there is to go by.

@@ -18,17 +18,17 @@ use super::{Order, process, systemd};
 
 const HIERARCHY: &str = "/sys/fs/cgroup";
 /// In a sandbox's support folder: the groups made for it, with NUL between, for a later sweep.
-const NOTE: &str = "cgroups";
+const RECORD: &str = "cgroups";
 
 /// How one sandbox is limited. Dropping it, as a cancelled start does, removes the groups.
 #[derive(Default)]
 pub(super) struct Cgroups {
     pub(super) made: Vec<PathBuf>,
-    /// Show the groups inside, where the guest checks them and runtimes size themselves by them.
+    /// Mounts that show the groups in the sandbox, where the guest checks them and runtimes size themselves by them.
     pub(super) mounts: Vec<Mount>,
 }
 
-/// What of an order its limits depend on.
+/// The parts of an [`Order`] that its limits depend on.
 pub(super) struct Request {
     provider: ProviderKind,
     asked: Vec<Limit>,
@@ -51,26 +51,34 @@ impl Request {
     }
 }
 
-/// The groups for `request`, and the command that starts `launcher`. `guest` is our own copy of that. This blocks.
-pub(super) fn arrange(request: &Request, guest: &Path, launcher: &Path) -> Result<(Cgroups, Command)> {
+/// The groups for `request`, and the command that starts `launcher`. This blocks.
+///
+/// `guest` is our own copy of the launcher.
+pub(super) fn prepare(request: &Request, guest: &Path, launcher: &Path) -> Result<(Cgroups, Command)> {
     // The kernel exempts root from the resource limit that serves everyone else.
-    let has_own_bound = request.asked.iter().any(|limit| matches!(limit, Limit::Pids(_)));
-    let bound = (request.host.uid == 0 && !has_own_bound).then_some(Limit::Pids(DEFAULT_PIDS));
-    // It would take its controllers back from a group that it does not know of. It never takes back `pids`.
+    let has_pids_limit = request.asked.iter().any(|limit| matches!(limit, Limit::Pids(_)));
+    let default_limit = (request.host.uid == 0 && !has_pids_limit).then_some(Limit::Pids(DEFAULT_PIDS));
+    // Prefer a scope: systemd would take its controllers back from a group that it does not know of.
+    // It never takes back `pids`, so the default limit alone needs no scope.
     if !request.asked.is_empty()
-        && let Some(scope) = scope(request, bound, guest, launcher)?
+        && let Some(scope) = scope(request, default_limit, guest, launcher)?
     {
         return Ok(scope);
     }
     let mut cgroups = Cgroups::default();
     for &limit in &request.asked {
-        let group = cgroups.impose(limit, request);
-        cgroups.show(limit, group.map_err(|cause| limits::refusal_because(request.provider, limit, &cause))?);
+        let group =
+            cgroups.apply(limit, request).map_err(|cause| limits::refusal_because(request.provider, limit, &cause))?;
+        cgroups.add_mount(limit, group);
     }
     let before = cgroups.made.len();
-    if let Some(Err(cause)) = bound.map(|bound| cgroups.impose(bound, request)) {
+    if let Some(limit) = default_limit
+        && let Err(cause) = cgroups.apply(limit, request)
+    {
         tracing::debug!(%cause, "no default bound on processes");
-        cgroups.made.drain(before..).for_each(|folder| drop(fs::remove_dir(folder)));
+        for folder in cgroups.made.drain(before..) {
+            let _ = fs::remove_dir(folder);
+        }
     }
     if !cgroups.made.is_empty() {
         tracing::debug!(groups = ?cgroups.made, limits = ?request.asked, "made cgroups");
@@ -86,38 +94,44 @@ fn parent_on_version_2(own: &Path, limit: Limit) -> Result<PathBuf> {
         unless_absent(fs::read_to_string(&file)).on("read", &file)
     };
     let refusal = |why: &str| Error::new(ErrorKind::Unenforceable, format_args!("the cgroup {} {why}", own.display()));
-    // Only the true root has no type, and it may have both.
+    // Only the true root has no type, and only it may both have processes and hand controllers down.
     let parent = match (read(own, "cgroup.type")?, own.parent()) {
         (None, _) => own,
         (Some(_), Some(parent)) if parent.join("cgroup.procs").exists() => parent,
         (Some(_), _) => return Err(refusal("has processes, and those above it are out of view, as in a container")),
     };
-    // Its unit may have a firewall or a list of devices, which no file shows.
+    // A service's unit may have a firewall or a list of devices, which no file shows.
     if own.extension().is_some_and(|ending| ending == "service") {
         return Err(refusal("is a service's, whose restrictions a group beside it would not have"));
     }
     for name in ["memory.max", "memory.high", "memory.swap.max", "cpu.max", "io.max", "cpuset.cpus", "pids.max"] {
-        let value = read(own, name)?.filter(|_| parent != own).unwrap_or_default();
+        let value = read(own, name)?.unwrap_or_default();
+        if parent == own {
+            // A group below our own keeps its limits.
+            continue;
+        }
         let is_looser = name == "pids.max" && value.trim().parse().is_ok_and(|most: u64| most >= DEFAULT_PIDS);
         if !is_looser && value.split_whitespace().next().is_some_and(|first| first != "max") {
             return Err(refusal(&format!("has a {name}, which a group beside it would not have")));
         }
     }
-    let (controller, switches) = (limit.controller(), parent.join("cgroup.subtree_control"));
-    let lists = |name| {
-        Ok::<_, Error>(read(parent, name)?.is_some_and(|list| list.split_whitespace().any(|it| it == controller)))
+    let controller = limit.controller();
+    let subtree_control = parent.join("cgroup.subtree_control");
+    let lists_controller = |name| -> Result<bool> {
+        let list = read(parent, name)?.unwrap_or_default();
+        Ok(list.split_whitespace().any(|listed| listed == controller))
     };
-    if !lists("cgroup.controllers")? {
+    if !lists_controller("cgroup.controllers")? {
         return Err(refusal(&format!("has not been given the {controller} controller")));
     }
-    if !lists("cgroup.subtree_control")? {
-        fs::write(&switches, format!("+{controller}")).on("write", &switches)?;
+    if !lists_controller("cgroup.subtree_control")? {
+        fs::write(&subtree_control, format!("+{controller}")).on("write", &subtree_control)?;
     }
     Ok(parent.to_owned())
 }
 
 impl Cgroups {
-    fn impose(&mut self, limit: Limit, request: &Request) -> Result<Group> {
+    fn apply(&mut self, limit: Limit, request: &Request) -> Result<Group> {
         let controller = limit.controller();
         let own = Group::own(controller).ok_or_else(|| {
             Error::new(ErrorKind::Unenforceable, format_args!("no cgroup has the {controller} controller"))
@@ -125,11 +139,11 @@ impl Cgroups {
         let parent = if own.version == Version::V2 { parent_on_version_2(&own.folder, limit)? } else { own.folder };
         let folder = parent.join(&request.name);
         if !self.made.contains(&folder) {
-            self.make(&folder, &request.support.join(NOTE))?;
+            self.make(&folder, &request.support.join(RECORD))?;
         }
         for (name, value) in settings(limit, own.version) {
             let file = folder.join(name);
-            // Without swap accounting these are absent. The guest then insists that there is no swap.
+            // Without swap accounting the files for swap are absent. The guest then insists that there is no swap.
             let is_for_swap = name.contains("swap") || name.contains("memsw");
             if !is_for_swap || file.try_exists().on("look for", &file)? {
                 fs::write(&file, value).on("write", &file)?;
@@ -138,9 +152,10 @@ impl Cgroups {
         Ok(Group { folder, version: own.version })
     }
 
-    fn make(&mut self, folder: &Path, note: &Path) -> Result<()> {
+    fn make(&mut self, folder: &Path, record: &Path) -> Result<()> {
         let all = self.made.iter().map(PathBuf::as_path).chain([folder]);
-        fs::write(note, all.map(|path| path.as_os_str().as_bytes()).collect::<Vec<_>>().join(&0)).on("write", note)?;
+        let names: Vec<_> = all.map(|path| path.as_os_str().as_bytes()).collect();
+        fs::write(record, names.join(&0)).on("write", record)?;
         fs::create_dir(folder).on("create the cgroup", folder)?;
         self.made.push(folder.to_owned());
         Ok(())
@@ -154,7 +169,7 @@ impl Cgroups {
         }
         for _ in 0..500 {
             let groups = groups.clone();
-            match blocking("remove the cgroups", move || groups.iter().try_for_each(|group| remove(group))).await {
+            match blocking("remove the cgroups", move || remove_all(&groups)).await {
                 Ok(()) => return true,
                 Err(error) if error.os_error().is_some_and(|cause| cause.kind() == io::ErrorKind::ResourceBusy) => {
                     tokio::time::sleep(std::time::Duration::from_millis(10)).await;
@@ -168,7 +183,7 @@ impl Cgroups {
         false
     }
 
-    fn show(&mut self, limit: Limit, group: Group) {
+    fn add_mount(&mut self, limit: Limit, group: Group) {
         let target = match group.version {
             Version::V1 => Path::new(HIERARCHY).join(limit.controller()),
             Version::V2 => HIERARCHY.into(),
@@ -182,8 +197,17 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        self.made.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+        for folder in &self.made {
+            let _ = fs::remove_dir(folder);
+        }
     }
+}
+
+fn remove_all(groups: &[PathBuf]) -> Result<()> {
+    for group in groups {
+        remove(group)?;
+    }
+    Ok(())
 }
 
 /// Fails as busy while the group still has a process.
@@ -210,7 +234,12 @@ fn settings(limit: Limit, version: Version) -> Vec<(&'static str, String)> {
 }
 
 /// A launcher that starts in a transient scope. None without systemd on version 2.
-fn scope(request: &Request, bound: Option<Limit>, guest: &Path, launcher: &Path) -> Result<Option<(Cgroups, Command)>> {
+fn scope(
+    request: &Request,
+    default_limit: Option<Limit>,
+    guest: &Path,
+    launcher: &Path,
+) -> Result<Option<(Cgroups, Command)>> {
     let Request { provider, host, name, asked, workspace, .. } = request;
     let (manager, slice) = match host.uid {
         0 => (PathBuf::from(HIERARCHY), "system.slice"),
@@ -226,7 +255,7 @@ fn scope(request: &Request, bound: Option<Limit>, guest: &Path, launcher: &Path)
     tracing::debug!(limits = ?asked, "the sandbox gets a scope from systemd");
     let mut command = Command::from(command);
     command.args(["--slice", slice, "--unit", name]);
-    let all: Vec<_> = asked.iter().copied().chain(bound).collect();
+    let all: Vec<_> = asked.iter().copied().chain(default_limit).collect();
     command.args(properties(&all).into_iter().map(|property| format!("--property={property}")));
     // systemd-run has the caller's variables, which the guest must not have.
     command.arg("--").arg(guest).arg("bare").arg(launcher).arg("launch");
@@ -236,36 +265,38 @@ fn scope(request: &Request, bound: Option<Limit>, guest: &Path, launcher: &Path)
 }
 
 fn properties(asked: &[Limit]) -> Vec<String> {
-    let of = |limit: &Limit| match *limit {
+    let properties_of = |limit: &Limit| match *limit {
         Limit::Memory(bytes) => vec![format!("MemoryMax={bytes}"), "MemorySwapMax=0".into()],
         Limit::Cpu(quota) => vec![format!("CPUQuota={}%", quota * 100 / CPU_PERIOD)],
         Limit::Pids(count) => vec![format!("TasksMax={count}")],
     };
     // Without delegation, systemd stops the whole scope at the first memory kill.
-    asked.iter().flat_map(of).chain(["Delegate=yes".into()]).collect()
+    asked.iter().flat_map(properties_of).chain(["Delegate=yes".into()]).collect()
 }
 
-/// Removes the groups noted in a dead session's folder, and says whether none is left. This blocks.
+/// Removes the groups recorded in a dead session's folder, and says whether none is left. This blocks.
 pub fn sweep(session_folder: &Path, session: &str) -> bool {
     let prefix = format!("cofferdam-{session}-");
-    let is_its_own =
+    let belongs_to_session =
         |group: &&PathBuf| group.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()));
-    let failures: Vec<_> = match noted(session_folder) {
-        Ok(groups) => groups.iter().filter(is_its_own).filter_map(|group| remove(group).err()).collect(),
+    let failures: Vec<_> = match recorded_groups(session_folder) {
+        Ok(groups) => groups.iter().filter(belongs_to_session).filter_map(|group| remove(group).err()).collect(),
         Err(error) => vec![error],
     };
-    failures.iter().for_each(|error| tracing::debug!(%error, session, "a cgroup may be left"));
+    for error in &failures {
+        tracing::debug!(%error, session, "a cgroup may be left");
+    }
     failures.is_empty()
 }
 
-fn noted(session_folder: &Path) -> Result<Vec<PathBuf>> {
+fn recorded_groups(session_folder: &Path) -> Result<Vec<PathBuf>> {
     let mut groups = Vec::new();
     for entry in fs::read_dir(session_folder).on("list", session_folder)? {
-        let note = entry.on("list", session_folder)?.path().join(NOTE);
-        match fs::read(&note) {
+        let record = entry.on("list", session_folder)?.path().join(RECORD);
+        match fs::read(&record) {
             Ok(names) => groups.extend(names.split(|&byte| byte == 0).map(|name| OsStr::from_bytes(name).into())),
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
-            Err(error) => return Err(error).on("read", &note),
+            Err(error) => return Err(error).on("read", &record),
         }
     }
     Ok(groups)

@@ -10,12 +10,11 @@ pub const SUBJECTS: &[Subject] = &[Subject {
     seeds: || owned(&[b"a/b\0**/*.log\n!a/[^b-d]?\n/x/../\\*\n# c\na/**"]),
 }];
 
-/// A path, a NUL, and the file.
+/// The input is a path, a NUL, and the text of a `.dockerignore`.
 fn dockerignore(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let Some((path, Ok(ignore))) = text.split_once('\0').map(|(path, text)| (path, Ignore::parse(text))) else {
-        return;
-    };
+    let Some((path, patterns)) = text.split_once('\0') else { return };
+    let Ok(ignore) = Ignore::parse(patterns) else { return };
     // A folder that the walk passes over must hold nothing that is wanted.
     if let Some((folder, _)) = path.rsplit_once('/') {
         assert!(ignore.excludes(path) || !ignore.excludes(folder) || ignore.may_restore_in(folder));

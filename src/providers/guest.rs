@@ -12,18 +12,18 @@ pub struct Guest {
     program: &'static Program,
 }
 
-/// Runs on this machine.
+/// The guest that runs on this machine.
 pub static NATIVE: Guest = Guest { program: &embedded::NATIVE };
 
-/// Runs in a Linux container.
+/// The guest that runs in a Linux container.
 pub(crate) static LINUX: &Guest =
     if cfg!(target_os = "linux") { &NATIVE } else { &Guest { program: &embedded::LINUX } };
 
-/// Becomes the guest of a pod.
+/// A pod's first process, which receives the guest and becomes it.
 #[cfg(feature = "kubernetes")]
 pub(crate) static LOADER: Guest = Guest { program: &embedded::LOADER };
 
-pub(super) fn lacking() -> Error {
+pub(super) fn no_linux_guest() -> Error {
     Error::unavailable(
         "this build of Cofferdam has no program to run in Linux containers",
         format_args!(
@@ -45,13 +45,10 @@ impl Guest {
     /// The program's path in the state folder, where it is written on first use. This blocks.
     pub fn install(&self, state: &State) -> Result<PathBuf> {
         if self.bytes().is_empty() {
-            return Err(lacking());
+            return Err(no_linux_guest());
         }
-        let path = state.root().join("guests").join(self.hash()).with_extension(if self.bytes().starts_with(b"MZ") {
-            "exe"
-        } else {
-            ""
-        });
+        let extension = if self.bytes().starts_with(b"MZ") { "exe" } else { "" };
+        let path = state.root().join("guests").join(self.hash()).with_extension(extension);
         if !path.metadata().is_ok_and(|found| found.len() == self.bytes().len() as u64) {
             state.folder("guests")?;
             state::write_atomically(&path, self.bytes(), 0o755)?;
@@ -70,18 +67,21 @@ impl Guest {
         self.place_at(state, &support.join("guest"))
     }
 
-    /// Also puts it there as git's helper.
+    /// As [`Self::place`], and also puts the program there as git's helper.
     pub fn place_as_git(&self, state: &State, support: &Path) -> Result<()> {
         let folder = support.join(PROGRAMS);
-        state::private_folder(&folder).and_then(|()| state::set_mode(&folder, 0o755))?;
-        self.place_at(state, &folder.join("git")).and_then(|()| self.place(state, support))
+        state::private_folder(&folder)?;
+        state::set_mode(&folder, 0o755)?;
+        self.place_at(state, &folder.join("git"))?;
+        self.place(state, support)
     }
 
     fn place_at(&self, state: &State, placed: &Path) -> Result<()> {
         let installed = self.install(state)?;
         match std::fs::hard_link(&installed, placed) {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
-                std::fs::copy(&installed, placed).map(drop).on("create", placed)
+                std::fs::copy(&installed, placed).on("create", placed)?;
+                Ok(())
             }
             Ok(()) | Err(_) => Ok(()),
         }

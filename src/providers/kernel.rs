@@ -1,6 +1,6 @@
 //! The kernel's settings.
 
-/// A kernel setting, where this kernel has it. These are in memory, so reading one never waits.
+/// A kernel setting, where this kernel has it. Settings are in memory, so reading one never waits.
 pub(super) fn kernel_setting(path: &str) -> Option<String> {
     std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }

@@ -79,14 +79,18 @@ impl Provider {
             Self::Seatbelt => seatbelt::start(order).await,
             Self::Windows => windows::start(order).await,
             Self::None => {
-                process::spawn(process::guest_command(&guest::NATIVE.installed(order.state).await?, "serve")).await
+                let program = guest::NATIVE.installed(order.state).await?;
+                process::spawn(process::guest_command(&program, "serve")).await
             }
         }
     }
 
     /// After a failed start: whether the next may succeed, by doing without something that no protection needs.
     pub fn ask_for_less(&self, order: &Order<'_>) -> bool {
-        matches!(self, Self::Bwrap(bwrap) if bwrap.ask_for_less(order))
+        match self {
+            Self::Bwrap(bwrap) => bwrap.ask_for_less(order),
+            _ => false,
+        }
     }
 
     /// Whether its sandboxes may have to do without DNS, and so leave only the proxy.
@@ -123,7 +127,7 @@ impl Provider {
     /// What the guest is to give up before it runs commands.
     pub fn confinement(&self, boundary: &Boundary, host: &Host) -> Option<Confinement> {
         let identity = &boundary.identity;
-        let is_privileged = self.has_the_hosts_ids(host) && (identity.uid == 0 || identity.gid == 0);
+        let is_privileged = self.uses_host_ids(host) && (identity.uid == 0 || identity.gid == 0);
         match self {
             Self::Seatbelt | Self::Windows | Self::None => None,
             Self::Kubernetes(_) if boundary.network == Network::None => Some(Confinement::Listener),
@@ -133,7 +137,7 @@ impl Provider {
     }
 
     /// Whether an id means in the sandbox what it means on the host. If not, it is the caller's or a subordinate one.
-    fn has_the_hosts_ids(&self, host: &Host) -> bool {
+    fn uses_host_ids(&self, host: &Host) -> bool {
         match self {
             Self::Engine(containers) => containers.engine.root == RootPowers::Real,
             Self::Bwrap(_) | Self::Linux => host.uid == 0,
@@ -145,8 +149,8 @@ impl Provider {
     pub fn default_processes(&self, boundary: &Boundary, host: &Host) -> Option<u64> {
         // Before Linux 5.14, everything else that the user runs would count against it.
         let is_counted_apart =
-            !self.has_the_hosts_ids(host) && cfg!(target_os = "linux") && kernel::version() >= vec![5, 14];
-        (is_counted_apart && boundary.limits.pids.is_none()).then_some(limits::DEFAULT_PIDS)
+            !self.uses_host_ids(host) && cfg!(target_os = "linux") && kernel::version() >= vec![5, 14];
+        if is_counted_apart && boundary.limits.pids.is_none() { Some(limits::DEFAULT_PIDS) } else { None }
     }
 
     /// The error for a guest that never became ready.
@@ -166,17 +170,17 @@ impl Provider {
             FailedStart::Ended(text) => error(text),
             FailedStart::Silent => error("the sandbox did not answer"),
         };
+        let lacks_namespaces =
+            matches!(failure, FailedStart::Reported(step) if step.facility == Some(Facility::Namespaces));
         match self {
             Self::Engine(_) => error.with_remedy(engine::start_remedy(failure, &boundary.run_flags)),
-            Self::Kubernetes(_) if matches!(failure, FailedStart::Reported(it) if it.facility == Some(Facility::Namespaces)) => {
-                Error::unenforceable(
-                    format_args!("the provider kubernetes cannot close the network, since {error}"),
-                    "use nodes or a RuntimeClass that allow user namespaces, or accept the cluster's network with --network cluster",
-                )
-            }
+            Self::Kubernetes(_) if lacks_namespaces => Error::unenforceable(
+                format_args!("the provider kubernetes cannot close the network, since {error}"),
+                "use nodes or a RuntimeClass that allow user namespaces, or accept the cluster's network with --network cluster",
+            ),
             Self::Kubernetes(_) => error.with_remedy("see the pod's events, with `kubectl get events`"),
             Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
-            Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::look())),
+            Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::inspect())),
             Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
             Self::Windows => error.with_remedy(USE_AN_ENGINE),
             Self::None => error,

@@ -32,7 +32,7 @@ pub(super) fn refusal_because(provider: ProviderKind, limit: Limit, cause: &Erro
         Limit::Cpu(_) => "--cpus",
         Limit::Pids(_) => "--pids",
     };
-    let way = match provider {
+    let remedy = match provider {
         ProviderKind::None | ProviderKind::Seatbelt => "use --provider docker or podman".to_owned(),
         ProviderKind::Kubernetes if matches!(limit, Limit::Pids(_)) => "have the nodes set podPidsLimit".to_owned(),
         ProviderKind::Kubernetes => "use nodes that enforce it".to_owned(),
@@ -46,7 +46,7 @@ pub(super) fn refusal_because(provider: ProviderKind, limit: Limit, cause: &Erro
     };
     Error::unenforceable(
         format_args!("the provider {provider} cannot enforce {flag}"),
-        format_args!("{way}, or leave out {flag}"),
+        format_args!("{remedy}, or leave out {flag}"),
     )
     .because(cause)
 }

@@ -1,5 +1,6 @@
 //! The built-in provider: the guest makes its own namespaces, so there is nothing to install.
 
+use std::path::Path;
 use std::process::Stdio;
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
@@ -18,7 +19,8 @@ const PROCESSORS: &str = "/sys/devices/system";
 pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     let identity = &order.boundary.identity;
     let ids = if order.host.uid == 0 { IdMap::All } else { IdMap::Caller { uid: identity.uid, gid: identity.gid } };
-    let (network, hostname) = (network(order)?, HOSTNAME.to_owned());
+    let network = network(order)?;
+    let hostname = HOSTNAME.to_owned();
     let method = |mounts| Ok(Method::Namespaces(Namespaces { ids, network, hostname, mounts }));
     launch(ProviderKind::Linux, order, method).await
 }
@@ -29,7 +31,7 @@ pub(super) fn has_overlays() -> bool {
     let module = format!("/lib/modules/{}/kernel/fs/overlayfs", cofferdam_os::machine::release());
     let is_listed = |list: String| list.split_whitespace().any(|name| name == "overlay");
     kernel::version() >= vec![6, 6]
-        && (kernel_setting("/proc/filesystems").is_some_and(is_listed) || std::path::Path::new(&module).exists())
+        && (kernel_setting("/proc/filesystems").is_some_and(is_listed) || Path::new(&module).exists())
 }
 
 pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
@@ -45,9 +47,13 @@ pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
 
 /// The layout's mounts, after the part of `/sys` that an engine would also show.
 fn mounts(order: &Order<'_>, cgroups: &[Mount]) -> Vec<Mount> {
-    let processors = Mount::new(PROCESSORS, PROCESSORS, MountKind::ReadOnly);
-    let processors = Some(processors).filter(|mount| mount.source.exists());
-    processors.into_iter().chain(cgroups.iter().chain(&order.layout.mounts).cloned()).collect()
+    let mut mounts = Vec::new();
+    if Path::new(PROCESSORS).exists() {
+        mounts.push(Mount::new(PROCESSORS, PROCESSORS, MountKind::ReadOnly));
+    }
+    mounts.extend_from_slice(cgroups);
+    mounts.extend_from_slice(&order.layout.mounts);
+    mounts
 }
 
 /// Starts the launcher within the limits, and gives it the orders that `method` makes of the mounts.
@@ -56,7 +62,8 @@ pub(super) async fn launch(
     order: &Order<'_>,
     method: impl FnOnce(Vec<Mount>) -> Result<Method>,
 ) -> Result<Started> {
-    let (request, state) = (cgroups::Request::of(provider, order), order.state.clone());
+    let request = cgroups::Request::of(provider, order);
+    let state = order.state.clone();
     let is_root = order.host.uid == 0;
     // All of a start's work on disk, in one turn off the runtime's thread.
     let (cgroups, launcher) = blocking("prepare the sandbox", move || {
@@ -66,7 +73,7 @@ pub(super) async fn launch(
         }
         let guest = guest::NATIVE.install(&state)?;
         let launcher = if provider == ProviderKind::Linux && !is_root { setup::launcher()? } else { None };
-        cgroups::arrange(&request, &guest, launcher.as_ref().unwrap_or(&guest))
+        cgroups::prepare(&request, &guest, launcher.as_ref().unwrap_or(&guest))
     })
     .await?;
     let start = async {
@@ -91,8 +98,11 @@ pub(super) async fn launch(
     Ok(Started { teardown, ..started })
 }
 
-pub(super) fn orders(with_paths: &impl serde::Serialize) -> Result<Vec<u8>> {
-    frame::encode_message(SANDBOX_CHANNEL, with_paths).map_err(|cause| {
+/// The guest's *orders*: a message for its standard input, as one frame.
+///
+/// Only its list of paths can make it too long.
+pub(super) fn orders(message: &impl serde::Serialize) -> Result<Vec<u8>> {
+    frame::encode_message(SANDBOX_CHANNEL, message).map_err(|cause| {
         Error::invalid("the sandbox has rules for too many paths", "name folders instead of the files in them")
             .because(&cause)
     })
@@ -101,15 +111,16 @@ pub(super) fn orders(with_paths: &impl serde::Serialize) -> Result<Vec<u8>> {
 /// Adds mounts to a sandbox that has started.
 pub async fn add_mounts(additions: &Additions, state: &State) -> Result<()> {
     let program = guest::NATIVE.installed(state).await?;
-    let orders = frame::encode_message(SANDBOX_CHANNEL, additions).on("write orders for", &program)?;
+    let orders = orders(additions)?;
     let mut command = process::guest_command(&program, "cover");
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = process::start(command).await?;
     if let Some(mut input) = child.stdin.take() {
         input.write_all(&orders).await.on("write orders for", &program)?;
     }
-    match child.wait_with_output().await.on("wait for", &program)? {
-        output if output.status.success() => Ok(()),
-        output => Err(Error::new(ErrorKind::Unavailable, String::from_utf8_lossy(&output.stderr).trim())),
+    let output = child.wait_with_output().await.on("wait for", &program)?;
+    if !output.status.success() {
+        return Err(Error::new(ErrorKind::Unavailable, String::from_utf8_lossy(&output.stderr).trim()));
     }
+    Ok(())
 }

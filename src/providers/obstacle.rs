@@ -20,10 +20,11 @@ pub(super) enum Obstacle {
     Unknown,
 }
 
-/// What may stand in the way of namespaces. It is all in the kernel's memory, or at the top of the file system.
+/// What may stand in the way of namespaces. Reading it is quick: all is in the kernel's memory, or at the top
+/// of the file system.
 #[derive(Default)]
 pub(super) struct Machine {
-    /// As Ubuntu does, for every program without a profile.
+    /// Whether AppArmor denies user namespaces to every program without a profile, as on Ubuntu.
     apparmor_restricts: bool,
     has_apparmor: bool,
     /// The profile that this process runs under.
@@ -31,11 +32,12 @@ pub(super) struct Machine {
     enforces_selinux: bool,
     has_no_namespaces: bool,
     has_namespaces_for_root_only: bool,
-    around: Option<Around>,
+    enclosure: Option<Enclosure>,
 }
 
+/// The sandbox or container that this process itself runs in.
 #[derive(Clone, Copy)]
-enum Around {
+enum Enclosure {
     OwnSandbox,
     Docker,
     Podman,
@@ -50,9 +52,12 @@ pub(super) fn apparmor_restricts() -> bool {
 }
 
 impl Machine {
-    pub(super) fn look() -> Self {
-        let signs =
-            [(SUPPORT, Around::OwnSandbox), ("/run/.containerenv", Around::Podman), ("/.dockerenv", Around::Docker)];
+    pub(super) fn inspect() -> Self {
+        let markers = [
+            (SUPPORT, Enclosure::OwnSandbox),
+            ("/run/.containerenv", Enclosure::Podman),
+            ("/.dockerenv", Enclosure::Docker),
+        ];
         let label = kernel_setting("/proc/self/attr/apparmor/current");
         Self {
             apparmor_restricts: apparmor_restricts(),
@@ -61,7 +66,10 @@ impl Machine {
             enforces_selinux: is_set("/sys/fs/selinux/enforce", "1"),
             has_no_namespaces: is_set("/proc/sys/user/max_user_namespaces", "0"),
             has_namespaces_for_root_only: is_set("/proc/sys/kernel/unprivileged_userns_clone", "0"),
-            around: signs.into_iter().find(|(sign, _)| Path::new(sign).exists()).map(|(_, around)| around),
+            enclosure: markers
+                .into_iter()
+                .find(|(marker, _)| Path::new(marker).exists())
+                .map(|(_, enclosure)| enclosure),
         }
     }
 }
@@ -81,16 +89,17 @@ impl Obstacle {
     }
 
     pub(super) fn remedy(self, machine: &Machine) -> String {
-        let (is_refused, setup) = (self == Self::NamespacesRefused, setup::command_line());
-        match (self, machine.around, &machine.profile) {
+        let is_refused = self == Self::NamespacesRefused;
+        let setup = setup::command_line();
+        match (self, machine.enclosure, &machine.profile) {
             (Self::NamespacesUsedUp, ..) => NAMESPACES_OFF.into(),
             (Self::OldKernel, ..) => "the built-in provider needs Linux 5.12 or later: use --provider bwrap or docker".into(),
             (Self::Unknown, ..) => "fix what the message names, or choose another provider with --provider".into(),
-            (_, Some(Around::OwnSandbox), _) => "this is a sandbox of Cofferdam's, and those do not nest: run it outside".into(),
-            (_, Some(Around::Podman), _) if is_refused => {
+            (_, Some(Enclosure::OwnSandbox), _) => "this is a sandbox of Cofferdam's, and those do not nest: run it outside".into(),
+            (_, Some(Enclosure::Podman), _) if is_refused => {
                 "this is a container, which allows no sandbox inside it: start it with `--security-opt unmask=ALL`".into()
             }
-            (_, Some(Around::Docker), _) if is_refused => {
+            (_, Some(Enclosure::Docker), _) if is_refused => {
                 "this is a container, which allows no sandbox inside it: start it with `--security-opt seccomp=unconfined \
                  --security-opt systempaths=unconfined`, and under AppArmor `--security-opt apparmor=unconfined`"
                     .into()
@@ -137,7 +146,7 @@ mod tests {
         };
         let (plain, namespaces) = (&Machine::default(), Some(Facility::Namespaces));
         let ubuntu = &Machine { apparmor_restricts: true, has_apparmor: true, ..Machine::default() };
-        let container = &Machine { around: Some(Around::Docker), apparmor_restricts: true, ..Machine::default() };
+        let container = &Machine { enclosure: Some(Enclosure::Docker), apparmor_restricts: true, ..Machine::default() };
         let fedora = &Machine { enforces_selinux: true, ..Machine::default() };
         for (facility, errno, machine, expected) in [
             (None, libc::ENOENT, ubuntu, "fix what"),

@@ -40,9 +40,9 @@ pub struct Started {
     pub writer: Box<dyn AsyncWrite + Send + Unpin>,
     pub diagnostics: Diagnostics,
     pub mounts: MountCheck,
-    /// If not, the guest has to find that they hold.
+    /// Whether the provider has confirmed the limits. If not, the guest has to check them.
     pub are_limits_seen: bool,
-    /// The id of the process that we started for it.
+    /// The id of the process that we started for the guest.
     pub launcher: Option<u32>,
     /// To await once the stream is closed. Says whether nothing of the sandbox is left.
     pub teardown: BoxFuture<'static, bool>,
@@ -51,7 +51,7 @@ pub struct Started {
 /// What is known of a guest that never became ready.
 pub enum FailedStart {
     Reported(FailedStep),
-    /// It ended, and this is what it, or the program that starts it, wrote to standard error.
+    /// The guest ended, and this is what it, or the program that starts it, wrote to standard error.
     Ended(String),
     Silent,
 }

@@ -17,7 +17,7 @@ use tokio::process::{Child, Command};
 use super::{Diagnostics, Started};
 
 /// How long a sandbox may take to end once its stream is closed.
-const PATIENCE: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The guest in one of its roles. It gets none of our variables, which may hold secrets.
 pub(super) fn guest_command(guest: &Path, role: &str) -> Command {
@@ -33,19 +33,19 @@ pub(super) async fn spawn(mut command: Command) -> Result<Started> {
     command.stdin(input).stdout(output).stderr(Stdio::piped());
     let (reader, writer) = stream.into_split();
     let mut child = start(command).await?;
-    let (diagnostics, launcher) = (Diagnostics::default(), child.id());
+    let diagnostics = Diagnostics::default();
+    let launcher = child.id();
     let listener = tokio::spawn(listen(child.stderr.take(), diagnostics.clone()));
     let teardown = async move {
-        if tokio::time::timeout(PATIENCE, child.wait()).await.is_err() {
+        if tokio::time::timeout(EXIT_TIMEOUT, child.wait()).await.is_err() {
             let _ = child.kill().await;
         }
         let _ = tokio::time::timeout(Duration::from_secs(1), listener).await;
         true
     };
-    let (reader, writer) = (Box::new(reader), Box::new(writer));
     Ok(Started {
-        reader,
-        writer,
+        reader: Box::new(reader),
+        writer: Box::new(writer),
         diagnostics,
         mounts: MountCheck::None,
         are_limits_seen: false,
@@ -70,6 +70,7 @@ pub async fn start(mut command: Command) -> Result<Child> {
     result.on("run", Path::new(command.as_std().get_program())).map_err(|error| error.with_remedy(remedy))
 }
 
+/// Records `stderr` in `diagnostics` until it ends.
 pub async fn listen(stderr: Option<tokio::process::ChildStderr>, diagnostics: Diagnostics) {
     let Some(mut stderr) = stderr else { return };
     let mut buffer = [0; 1024];
@@ -78,9 +79,11 @@ pub async fn listen(stderr: Option<tokio::process::ChildStderr>, diagnostics: Di
     }
 }
 
-/// The guest, to run a helper of the host that finds no program that a sandbox could have written.
+/// A command that runs the guest as a helper on the host. Its `PATH` has no folder that a sandbox could have written.
 pub async fn helper(host: &Host, state: &State, workspace: Option<&Path>) -> Result<tokio::process::Command> {
-    let (host, state, workspace) = (host.clone(), state.clone(), workspace.map(Path::to_owned));
+    let host = host.clone();
+    let state = state.clone();
+    let workspace = workspace.map(Path::to_owned);
     let prepare = move || Ok(host.helper(&super::guest::NATIVE.install(&state)?, workspace.as_deref()).into());
     blocking("prepare a helper", prepare).await
 }

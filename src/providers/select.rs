@@ -17,7 +17,8 @@ const ENGINES: &[ProviderKind] = &[Docker, Podman];
 
 /// Nothing but an explicit choice ever leads to `none`.
 pub fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKind> {
-    let (values, builds_now) = (&settings.values, settings.values.build.now.is_some());
+    let values = &settings.values;
+    let builds_now = values.build.now.is_some();
     let wants_engine = values.remote.asked_sync().is_some()
         || builds_now
         || values.image.is_some()
@@ -31,7 +32,7 @@ pub fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKi
         ProviderChoice::On => ENGINES.into(),
         ProviderChoice::Os => NATIVE.into(),
         ProviderChoice::Auto if wants_engine => ENGINES.into(),
-        // Only an engine has the whole boundary there.
+        // Only an engine has the whole boundary on Windows.
         ProviderChoice::Auto if SYSTEM.is_windows() => [ENGINES, NATIVE].concat(),
         ProviderChoice::Auto => [NATIVE, ENGINES].concat(),
     }
@@ -59,17 +60,22 @@ pub fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     if kind == Kubernetes {
         return check_pod(settings);
     }
-    // One in a file is meant for whenever an engine is in use.
-    if let Some(Sourced { origin: origin @ Origin::Option(_), .. }) = settings.values.remote.asked_sync()
-        && !kind.is_engine()
-    {
+    check_engine_options(kind, settings)
+}
+
+/// Refuses the options that only a container engine can follow, unless `kind` is one.
+fn check_engine_options(kind: ProviderKind, settings: &Settings) -> Result<()> {
+    if kind.is_engine() {
+        return Ok(());
+    }
+    // Syncing that a file asks for is meant for whenever an engine is in use.
+    if let Some(Sourced { origin: origin @ Origin::Option(_), .. }) = settings.values.remote.asked_sync() {
         return Err(Error::unenforceable(
             format_args!("{origin} needs a container engine, and the provider {kind} works in the project itself"),
             "use --provider docker or podman, or leave out --sync",
         ));
     }
     if let Some(runtime) = runtime(settings)
-        && !kind.is_engine()
         && kind != ProviderKind::None
     {
         return Err(Error::unenforceable(
@@ -78,9 +84,9 @@ pub fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
         ));
     }
     // To ask for a fallback is to accept this machine's tools in place of the image.
-    let needs_engine = !kind.is_engine() && candidates(settings.provider(), settings).contains(&kind);
+    let is_chosen = candidates(settings.provider(), settings).contains(&kind);
     if let Some(Sourced { origin, .. }) = &settings.values.build.now
-        && needs_engine
+        && is_chosen
         && (kind != ProviderKind::None || matches!(origin, Origin::Option(_)))
     {
         return Err(Error::unenforceable(
@@ -90,7 +96,7 @@ pub fn check(kind: ProviderKind, settings: &Settings) -> Result<()> {
     }
     match &settings.values.image {
         // An image in a variable or a file is meant for whenever an engine is in use.
-        Some(Sourced { value, origin: Origin::Option(_) }) if needs_engine && value != "host" => {
+        Some(Sourced { value, origin: Origin::Option(_) }) if is_chosen && value != "host" => {
             Err(Error::unenforceable(
                 format_args!("the provider {kind} uses this machine's tools, and cannot run the image {value}"),
                 "use --provider docker or podman, or leave out --image",
@@ -105,19 +111,27 @@ fn check_pod(settings: &Settings) -> Result<()> {
     if let Some(&limit) = limits::asked(&values.limits).iter().find(|limit| matches!(limit, Limit::Pids(_))) {
         return Err(limits::refusal(Kubernetes, limit, "a pod has no limit of its own on processes"));
     }
-    let as_root = values.user.iter().filter(|given| matches!(given.value, User::Root | User::Ids(0, _)));
-    let as_root =
-        as_root.map(|given| &given.origin).chain(values.engine_root.iter().filter(|it| it.value).map(|it| &it.origin));
-    match (as_root.into_iter().next(), &values.build.now) {
-        (Some(origin), _) => Err(Error::unenforceable(
+    if let Some(origin) = asks_for_root(settings) {
+        return Err(Error::unenforceable(
             format_args!("the provider kubernetes runs nothing as root ({origin})"),
             "put what needs root into the image",
-        )),
-        (None, Some(Sourced { origin, .. })) => Err(Error::unenforceable(
+        ));
+    }
+    if let Some(Sourced { origin, .. }) = &values.build.now {
+        return Err(Error::unenforceable(
             format_args!("the provider kubernetes cannot build an image ({origin})"),
             "build it with an engine, push it where the cluster can pull it, and name it with --image",
-        )),
-        (None, None) => Ok(()),
+        ));
+    }
+    Ok(())
+}
+
+/// The origin of a setting that has commands run as root, if there is one.
+fn asks_for_root(settings: &Settings) -> Option<&Origin> {
+    match (&settings.values.user, &settings.values.engine_root) {
+        (Some(Sourced { value: User::Root | User::Ids(0, _), origin }), _) => Some(origin),
+        (_, Some(Sourced { value: true, origin })) => Some(origin),
+        _ => None,
     }
 }
 

@@ -12,16 +12,22 @@ use cofferdam_os::portable::MetadataExt;
 
 use super::{guest, kernel_setting, systemd};
 
-/// The profile names it too.
+/// The folder of the installed launchers. `apparmor.profile` names it too.
 const LAUNCHERS: &str = "/usr/local/libexec/cofferdam";
-const PROFILE: (&str, &str) = ("/etc/apparmor.d/cofferdam", include_str!("apparmor.profile"));
-const DELEGATION: (&str, &str) = (
-    "/etc/systemd/system/user@.service.d/cofferdam.conf",
-    "# Written by `cofferdam setup`, and removed by `cofferdam setup --remove`.\n[Service]\nDelegate=cpu memory pids\n",
-);
-const MARK: &str = "# Written by `cofferdam setup`";
+const PROFILE: ConfigFile = ConfigFile { path: "/etc/apparmor.d/cofferdam", text: include_str!("apparmor.profile") };
+const DELEGATION: ConfigFile = ConfigFile {
+    path: "/etc/systemd/system/user@.service.d/cofferdam.conf",
+    text: "# Written by `cofferdam setup`, and removed by `cofferdam setup --remove`.\n[Service]\nDelegate=cpu memory pids\n",
+};
+/// How each file that we have written starts.
+const MARKER: &str = "# Written by `cofferdam setup`";
 /// The caller's `PATH` is not for root to search.
 const SYSTEM_PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+
+struct ConfigFile {
+    path: &'static str,
+    text: &'static str,
+}
 
 /// Something that `cofferdam setup` can install for the whole machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,41 +50,55 @@ impl SetupPart {
 
     /// The files that it writes, each with its text unless it is a program.
     pub fn files(self) -> Vec<(PathBuf, Option<&'static str>)> {
-        let (file, text) = self.settings();
-        let program = (self == Self::AppArmor).then(|| (launcher_path(), None));
-        program.into_iter().chain([(file.into(), Some(text))]).collect()
+        let config = self.config_file();
+        let mut files = Vec::new();
+        if self == Self::AppArmor {
+            files.push((launcher_path(), None));
+        }
+        files.push((config.path.into(), Some(config.text)));
+        files
     }
 
     /// Installs it, or leaves things as they were. This takes root.
     pub fn install(self) -> Result<()> {
         require_root()?;
-        let (file, text) = self.settings();
-        let (file, before) = (Path::new(file), self.installed_text()?);
+        let config = self.config_file();
+        let file = Path::new(config.path);
+        let before = self.installed_text()?;
         if self == Self::AppArmor {
-            make_roots_folder(Path::new(LAUNCHERS))?;
+            make_root_owned_folder(Path::new(LAUNCHERS))?;
         }
-        write_for_root(file, text.as_bytes(), 0o644)?;
-        let finished = match self {
-            // The launcher comes last: sandboxes use it as soon as it is there.
-            Self::AppArmor => run("apparmor_parser", &["--replace", "--skip-cache", PROFILE.0])
-                .and_then(|()| write_for_root(&launcher_path(), guest::NATIVE.bytes(), 0o755)),
+        write_for_root(file, config.text.as_bytes(), 0o644)?;
+        let Err(error) = self.activate() else { return Ok(()) };
+        if let Some(before) = before {
+            write_for_root(file, before.as_bytes(), 0o644)?;
+        } else {
+            self.remove()?;
+        }
+        Err(error)
+    }
+
+    /// Makes the system take up the file that has just been written.
+    fn activate(self) -> Result<()> {
+        match self {
+            Self::AppArmor => {
+                run("apparmor_parser", &["--replace", "--skip-cache", PROFILE.path])?;
+                // The launcher comes last: sandboxes use it as soon as it is there.
+                write_for_root(&launcher_path(), guest::NATIVE.bytes(), 0o755)
+            }
             Self::Delegation => run("systemctl", &["daemon-reload"]),
-        };
-        match (finished, before) {
-            (Ok(()), _) => Ok(()),
-            (Err(error), Some(before)) => write_for_root(file, before.as_bytes(), 0o644).and(Err(error)),
-            (Err(error), None) => self.remove().and(Err(error)),
         }
     }
 
     /// Removes what any release has installed, and returns whether there was anything. This takes root.
     pub fn remove(self) -> Result<bool> {
         require_root()?;
-        let (file, was_there) = (Path::new(self.settings().0), self.installed_text()?.is_some());
+        let file = Path::new(self.config_file().path);
+        let was_there = self.installed_text()?.is_some();
         if self == Self::AppArmor {
             let loaded = kernel_setting("/sys/kernel/security/apparmor/profiles").unwrap_or_default();
             if was_there && loaded.lines().any(|line| line.starts_with("cofferdam ")) {
-                run("apparmor_parser", &["--remove", PROFILE.0])?;
+                run("apparmor_parser", &["--remove", PROFILE.path])?;
             }
             remove_launchers()?;
         }
@@ -86,22 +106,24 @@ impl SetupPart {
             fs::remove_file(file).on("remove", file)?;
         }
         if was_there && self == Self::Delegation {
-            // This fails if anything else is in it.
-            let _ = file.parent().map(fs::remove_dir);
+            if let Some(folder) = file.parent() {
+                // This fails if anything else is in it.
+                let _ = fs::remove_dir(folder);
+            }
             run("systemctl", &["daemon-reload"])?;
         }
         Ok(was_there)
     }
 
-    fn settings(self) -> (&'static str, &'static str) {
+    fn config_file(self) -> ConfigFile {
         if self == Self::AppArmor { PROFILE } else { DELEGATION }
     }
 
-    /// It is an error if someone else has written its file.
+    /// The text of the part's file, if there is one. Fails if someone else has written that file.
     fn installed_text(self) -> Result<Option<String>> {
-        let file = Path::new(self.settings().0);
+        let file = Path::new(self.config_file().path);
         match unless_absent(fs::read_to_string(file)).on("read", file)? {
-            Some(text) if !text.starts_with(MARK) => {
+            Some(text) if !text.starts_with(MARKER) => {
                 Err(Error::invalid(format_args!("{} is your own file", file.display()), "move it away first"))
             }
             text => Ok(text),
@@ -113,7 +135,7 @@ pub(super) fn has_apparmor() -> bool {
     kernel_setting("/sys/module/apparmor/parameters/enabled").as_deref() == Some("Y")
 }
 
-/// With the program's whole path, since sudo does not search a user's own folders.
+/// The command that runs the setup. It has the program's whole path, since sudo does not search a user's own folders.
 pub(super) fn command_line() -> String {
     let program = std::env::current_exe().ok().filter(|program| program.ends_with("cofferdam"));
     let program = program.as_ref().map_or("cofferdam".into(), |program| program.to_string_lossy());
@@ -127,10 +149,13 @@ fn launcher_path() -> PathBuf {
 /// The launcher that has a profile, if this build's has been installed. This blocks.
 pub(super) fn launcher() -> Result<Option<PathBuf>> {
     let path = launcher_path();
-    Ok(look_at(&path)?.filter(|found| found.is_file() && is_roots_alone(found)).map(|_| path))
+    match look_at(&path)? {
+        Some(found) if found.is_file() && is_writable_only_by_root(&found) => Ok(Some(path)),
+        _ => Ok(None),
+    }
 }
 
-fn is_roots_alone(found: &fs::Metadata) -> bool {
+fn is_writable_only_by_root(found: &fs::Metadata) -> bool {
     Ids::owning(found).uid == 0 && found.mode() & 0o022 == 0
 }
 
@@ -146,7 +171,7 @@ fn remove_launchers() -> Result<()> {
     if look_at(folder)?.is_none() {
         return Ok(());
     }
-    make_roots_folder(folder)?;
+    make_root_owned_folder(folder)?;
     let is_ours = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"guest-"));
     for (launcher, _) in list(folder)?.into_iter().filter(|(file, _)| is_ours(file)) {
         fs::remove_file(&launcher).on("remove", &launcher)?;
@@ -157,20 +182,25 @@ fn remove_launchers() -> Result<()> {
 }
 
 fn write_for_root(file: &Path, content: &[u8], mode: u32) -> Result<()> {
-    file.parent().map_or(Ok(()), make_roots_folder)?;
+    if let Some(folder) = file.parent() {
+        make_root_owned_folder(folder)?;
+    }
     state::write_atomically(file, content, mode)
 }
 
 /// Whoever could replace a folder on the way could have any program take the profile.
-fn make_roots_folder(deepest: &Path) -> Result<()> {
+fn make_root_owned_folder(deepest: &Path) -> Result<()> {
     for folder in deepest.ancestors().collect::<Vec<_>>().into_iter().rev() {
         match look_at(folder)? {
-            Some(found) if found.is_dir() && is_roots_alone(&found) => {}
+            Some(found) if found.is_dir() && is_writable_only_by_root(&found) => {}
             Some(_) => {
                 let message = format_args!("{} is a link, or others than root can write it", folder.display());
                 return Err(Error::invalid(message, "make it a folder of root's, with the mode 755"));
             }
-            None => fs::create_dir(folder).on("create", folder).and_then(|()| state::set_mode(folder, 0o755))?,
+            None => {
+                fs::create_dir(folder).on("create", folder)?;
+                state::set_mode(folder, 0o755)?;
+            }
         }
     }
     Ok(())
@@ -178,12 +208,10 @@ fn make_roots_folder(deepest: &Path) -> Result<()> {
 
 fn run(program: &str, arguments: &[&str]) -> Result<()> {
     let output = Command::new(program).args(arguments).env_clear().env("PATH", SYSTEM_PATH).current_dir("/").output();
-    match output.on("run", Path::new(program))? {
-        output if output.status.success() => Ok(()),
-        output => {
-            let said = String::from_utf8_lossy(&output.stderr);
-            Err(Error::new(ErrorKind::Io, format_args!("{program} failed: {}", said.trim()))
-                .with_remedy("fix what it names"))
-        }
+    let output = output.on("run", Path::new(program))?;
+    if output.status.success() {
+        return Ok(());
     }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    Err(Error::new(ErrorKind::Io, format_args!("{program} failed: {}", stderr.trim())).with_remedy("fix what it names"))
 }

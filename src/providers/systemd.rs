@@ -12,7 +12,7 @@ pub(crate) fn is_running() -> bool {
 
 /// The start of a command that runs a program in a scope of its own. None without a manager for this user. This blocks.
 pub fn scope(host: &Host, workspace: Option<&Path>) -> Result<Option<Command>> {
-    // The caller may lack the variable, as under cron or sudo, or have another user's.
+    // The caller may lack `XDG_RUNTIME_DIR`, as under cron or sudo, or have another user's.
     let runtime = PathBuf::from(format!("/run/user/{}", host.uid));
     if !is_running() || (host.uid != 0 && !runtime.join("systemd/private").exists()) {
         return Ok(None);
@@ -22,12 +22,7 @@ pub fn scope(host: &Host, workspace: Option<&Path>) -> Result<Option<Command>> {
     if host.uid != 0 {
         command.env("XDG_RUNTIME_DIR", runtime).env_remove("DBUS_SESSION_BUS_ADDRESS");
     }
-    command.args([
-        if host.uid == 0 { "--system" } else { "--user" },
-        "--scope",
-        "--quiet",
-        "--collect",
-        "--no-ask-password",
-    ]);
+    let manager = if host.uid == 0 { "--system" } else { "--user" };
+    command.args([manager, "--scope", "--quiet", "--collect", "--no-ask-password"]);
     Ok(Some(command))
 }

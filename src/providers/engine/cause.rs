@@ -31,11 +31,11 @@ impl std::error::Error for Cause {
 }
 
 impl Cause {
-    pub(crate) fn trouble(&self) -> Trouble {
+    pub(crate) fn kind(&self) -> FailureKind {
         match status_of(&self.0) {
-            Some(401) => Trouble::NoLogin,
-            Some(507) => Trouble::FullDisk,
-            _ => Trouble::in_text(&self.to_string()),
+            Some(401) => FailureKind::NoLogin,
+            Some(507) => FailureKind::FullDisk,
+            _ => FailureKind::in_text(&self.to_string()),
         }
     }
 }
@@ -48,7 +48,7 @@ pub(crate) fn status_of(error: &ApiError) -> Option<u16> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
+pub enum FailureKind {
     /// The source of a mount is not among the engine's files.
     MissingSource,
     /// Podman's default network is the host's, where our sysctl cannot be set.
@@ -63,38 +63,38 @@ pub enum Trouble {
     Unknown,
 }
 
-impl Trouble {
+impl FailureKind {
     /// Engines pass on what a runtime or a registry said as text, under one status for all.
     fn in_text(text: &str) -> Self {
-        const SIGNS: [(Trouble, &[&str]); 7] = [
-            (Trouble::HostNetwork, &["network namespace set to host"]),
-            (Trouble::MissingSource, &["source path does not exist", "not shared from the host", "statfs "]),
+        const PHRASES: [(FailureKind, &[&str]); 7] = [
+            (FailureKind::HostNetwork, &["network namespace set to host"]),
+            (FailureKind::MissingSource, &["source path does not exist", "not shared from the host", "statfs "]),
             (
-                Trouble::NoLogin,
+                FailureKind::NoLogin,
                 &["unauthorized", "authentication required", "no basic auth", "access denied", "is denied"],
             ),
             (
-                Trouble::NoRegistry,
+                FailureKind::NoRegistry,
                 &["dial tcp", "no such host", "timeout exceeded", "pinging container", "failed to do request"],
             ),
-            (Trouble::Denied, &["permission denied"]),
-            (Trouble::OtherProcessor, &["exec format error"]),
-            (Trouble::FullDisk, &["no space left"]),
+            (FailureKind::Denied, &["permission denied"]),
+            (FailureKind::OtherProcessor, &["exec format error"]),
+            (FailureKind::FullDisk, &["no space left"]),
         ];
         let text = text.to_lowercase();
         if text.contains("create mount destination") && text.contains("permission denied") {
             return Self::ClosedMountPoint;
         }
-        let found = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| text.contains(sign)));
-        found.map_or(Self::Unknown, |(trouble, _)| *trouble)
+        let found = PHRASES.iter().find(|(_, phrases)| phrases.iter().any(|phrase| text.contains(phrase)));
+        found.map_or(Self::Unknown, |(kind, _)| *kind)
     }
 
     /// What to do when a container does not run.
     pub(super) fn remedy(self, flags: &RunFlags) -> &'static str {
-        self.remedy_where(kernel_setting("/sys/fs/selinux/enforce").as_deref(), flags)
+        self.remedy_with_selinux(kernel_setting("/sys/fs/selinux/enforce").as_deref(), flags)
     }
 
-    fn remedy_where(self, selinux: Option<&str>, flags: &RunFlags) -> &'static str {
+    fn remedy_with_selinux(self, selinux: Option<&str>, flags: &RunFlags) -> &'static str {
         match self {
             Self::Denied if selinux == Some("1") && flags.without_selinux_label => {
                 "SELinux may deny that even without a label: `sudo ausearch -m avc -ts recent` shows if it did; \
@@ -124,17 +124,17 @@ impl Trouble {
 }
 
 pub(crate) fn start_remedy(failure: &FailedStart, flags: &RunFlags) -> &'static str {
-    let trouble = match failure {
-        // Linux and macOS have the same numbers for these.
+    let kind = match failure {
+        // Linux and macOS have the same numbers for these two errors.
         FailedStart::Reported(failed) => match failed.errno {
-            Some(libc::EACCES) => Trouble::Denied,
-            Some(libc::ENOSPC) => Trouble::FullDisk,
-            _ => Trouble::Unknown,
+            Some(libc::EACCES) => FailureKind::Denied,
+            Some(libc::ENOSPC) => FailureKind::FullDisk,
+            _ => FailureKind::Unknown,
         },
-        FailedStart::Ended(text) => Trouble::in_text(text),
-        FailedStart::Silent => Trouble::Unknown,
+        FailedStart::Ended(text) => FailureKind::in_text(text),
+        FailedStart::Silent => FailureKind::Unknown,
     };
-    trouble.remedy(flags)
+    kind.remedy(flags)
 }
 
 #[cfg(test)]
@@ -143,24 +143,27 @@ mod tests {
 
     #[test]
     fn selinux_is_named_only_where_it_is_enforced() {
-        let trouble = Trouble::in_text("exec /.cofferdam/guest: Permission denied");
+        let kind = FailureKind::in_text("exec /.cofferdam/guest: Permission denied");
         let (usual, unlabelled) =
             (RunFlags::default(), RunFlags { without_selinux_label: true, ..RunFlags::default() });
-        assert!(trouble.remedy_where(Some("1"), &usual).contains("label=disable"));
-        assert!(!trouble.remedy_where(Some("1"), &unlabelled).contains("label=disable"));
-        assert!(!trouble.remedy_where(None, &usual).contains("SELinux"));
+        assert!(kind.remedy_with_selinux(Some("1"), &usual).contains("label=disable"));
+        assert!(!kind.remedy_with_selinux(Some("1"), &unlabelled).contains("label=disable"));
+        assert!(!kind.remedy_with_selinux(None, &usual).contains("SELinux"));
     }
 
     #[test]
     fn closed_mount_point_is_not_put_down_to_a_security_module() {
-        let trouble = Trouble::in_text("create mount destination for /data mount: openat /data: permission denied");
-        assert!(trouble.remedy_where(Some("1"), &RunFlags::default()).contains("may not list"));
+        let kind = FailureKind::in_text("create mount destination for /data mount: openat /data: permission denied");
+        assert!(kind.remedy_with_selinux(Some("1"), &RunFlags::default()).contains("may not list"));
     }
 
     #[test]
     fn a_status_counts_before_the_words() {
         let answer = |status_code| ApiError::DockerResponseServerError { status_code, message: "dial tcp\n".into() };
-        assert_eq!([401, 500].map(|status| Cause(answer(status)).trouble()), [Trouble::NoLogin, Trouble::NoRegistry]);
+        assert_eq!(
+            [401, 500].map(|status| Cause(answer(status)).kind()),
+            [FailureKind::NoLogin, FailureKind::NoRegistry]
+        );
         assert_eq!(Cause(answer(500)).to_string(), "dial tcp");
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::Docker;
+use bollard::models::SystemInfo;
 use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::state::State;
 use cofferdam_base::tasks::blocking;
@@ -19,9 +20,9 @@ use super::cause::Cause;
 use super::endpoint::{self, Endpoint};
 use super::service::Service;
 
-/// For the headers of an answer. Streams have no limit.
-const REQUEST_SECONDS: u64 = 300;
-const PING_PATIENCE: Duration = Duration::from_secs(20);
+/// Applies to the headers of an answer. Streams have no limit.
+const REQUEST_TIMEOUT_SECONDS: u64 = 300;
+const PING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Whose API it really is: `DOCKER_HOST` may well lead to Podman.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,13 +48,21 @@ pub struct Engine {
     pub api: Docker,
     /// None for a service that we started, which no later process will find.
     pub endpoint: Option<Endpoint>,
-    /// Its address, if it is on another machine.
+    /// The engine's address, if it is on another machine.
     pub remote: Option<String>,
     pub root: RootPowers,
-    pub(crate) is_in_a_virtual_machine: bool,
+    /// Whether containers run on another kernel than ours: in a virtual machine, or on another machine.
+    pub(crate) is_in_vm: bool,
     service: Mutex<Option<Service>>,
     _socket: Option<SocketName>,
     _bridge: Option<Bridge>,
+}
+
+/// Which machine an endpoint leads to. The socket of a [`Bridge`] is here, but leads to another.
+#[derive(Clone, Copy, PartialEq)]
+enum Location {
+    Local,
+    Remote,
 }
 
 impl Engine {
@@ -66,28 +75,18 @@ impl Engine {
     }
 
     pub async fn find(search: Search<'_>) -> Result<Self> {
-        let (kind, host, workspace) = (search.kind, search.host.clone(), search.workspace.map(Path::to_owned));
+        let kind = search.kind;
+        let host = search.host.clone();
+        let workspace = search.workspace.map(Path::to_owned);
         match blocking("find the engine", move || locate(kind, &host, workspace.as_deref())).await? {
-            Located::Running(ref endpoint @ Endpoint::Far(ref far)) => {
-                let mut bridge = Bridge::open(far, search.host, search.state, search.workspace, search.scratch).await?;
-                let connected = Self::connect_to(kind, Endpoint::Socket(bridge.socket.clone()), true).await;
-                let engine = connected.map_err(|error| match bridge.diagnostics.text() {
-                    _ if error.kind() != ErrorKind::Unavailable => error,
-                    said => Error::unavailable(
-                        format_args!(
-                            "cannot reach {kind} at {endpoint}: {}",
-                            if said.is_empty() { "no answer" } else { &said }
-                        ),
-                        "see that `docker version` works with that address",
-                    ),
-                })?;
-                let (remote, service) = (Some(endpoint.to_string()), Mutex::new(bridge.master.take()));
-                Ok(Self { endpoint: None, remote, service, _bridge: Some(bridge), ..engine })
+            Located::Running(ref endpoint @ Endpoint::Remote(ref remote)) => {
+                let bridge = Bridge::open(remote, search).await?;
+                Self::connect_through(bridge, kind, endpoint).await
             }
             Located::Running(endpoint) => Self::connect(kind, endpoint).await,
             Located::Startable(podman) => {
                 tracing::debug!(program = %podman.display(), "starting Podman's service");
-                let service = Service::of_podman(&podman, search.host, search.state, search.scratch).await?;
+                let service = Service::start_podman(&podman, search.host, search.state, search.scratch).await?;
                 let engine = Self::connect(kind, Endpoint::Socket(service.socket().into())).await?;
                 Ok(Self { endpoint: None, service: Mutex::new(Some(service)), ..engine })
             }
@@ -95,51 +94,61 @@ impl Engine {
     }
 
     pub async fn connect(kind: ProviderKind, endpoint: Endpoint) -> Result<Self> {
-        Self::connect_to(kind, endpoint, false).await
+        Self::connect_to(kind, endpoint, Location::Local).await
     }
 
-    async fn connect_to(kind: ProviderKind, endpoint: Endpoint, is_far: bool) -> Result<Self> {
+    /// Connects to the remote engine at `endpoint`, to which `bridge` leads.
+    async fn connect_through(mut bridge: Bridge, kind: ProviderKind, endpoint: &Endpoint) -> Result<Self> {
+        let engine = match Self::connect_to(kind, Endpoint::Socket(bridge.socket.clone()), Location::Remote).await {
+            Ok(engine) => engine,
+            Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
+            Err(_) => {
+                let diagnostics = bridge.diagnostics.text();
+                let reason = if diagnostics.is_empty() { "no answer" } else { &diagnostics };
+                return Err(Error::unavailable(
+                    format_args!("cannot reach {kind} at {endpoint}: {reason}"),
+                    "see that `docker version` works with that address",
+                ));
+            }
+        };
+        let service = Mutex::new(bridge.master.take());
+        Ok(Self { endpoint: None, remote: Some(endpoint.to_string()), service, _bridge: Some(bridge), ..engine })
+    }
+
+    async fn connect_to(kind: ProviderKind, endpoint: Endpoint, location: Location) -> Result<Self> {
+        let is_remote = location == Location::Remote;
         let version = bollard::API_DEFAULT_VERSION;
         let (api, socket, owner) = match &endpoint {
             Endpoint::Socket(path) => {
                 let path = path.clone();
                 let opened = blocking("reach the engine", move || Ok(open_socket(&path))).await?;
                 let (name, owner) = opened.map_err(|error| unreachable(kind, &endpoint, &error))?;
-                let api = Docker::connect_with_local(&name.path.to_string_lossy(), REQUEST_SECONDS, version);
+                let api = Docker::connect_with_local(&name.path.to_string_lossy(), REQUEST_TIMEOUT_SECONDS, version);
                 (api, Some(name), Some(owner))
             }
-            Endpoint::Tcp(address) => (Docker::connect_with_http(address, REQUEST_SECONDS, version), None, None),
-            Endpoint::Far(_) => {
+            Endpoint::Tcp(address) => {
+                (Docker::connect_with_http(address, REQUEST_TIMEOUT_SECONDS, version), None, None)
+            }
+            Endpoint::Remote(_) => {
                 return Err(unreachable(kind, &endpoint, &io::Error::from(io::ErrorKind::NotConnected)));
             }
         };
-        let silent = |error| unreachable(kind, &endpoint, &Cause(error));
-        let api = api.map_err(silent)?;
-        let prompt = api.clone().with_timeout(PING_PATIENCE);
-        prompt.ping().await.map_err(silent)?;
+        let no_answer = |error| unreachable(kind, &endpoint, &Cause(error));
+        let api = api.map_err(no_answer)?;
+        let quick_api = api.clone().with_timeout(PING_TIMEOUT);
+        quick_api.ping().await.map_err(no_answer)?;
 
         // Podman takes hundreds of milliseconds to answer `version` or `info`, so ask neither.
-        let is_podman = redirected(&prompt, "/libpod/_ping", None).ping().await.is_ok();
+        let is_podman = redirected(&quick_api, "/libpod/_ping", None).ping().await.is_ok();
         let flavor = if is_podman { Flavor::Podman } else { Flavor::Docker };
-        let (rootless, is_in_a_virtual_machine) = match owner {
-            Some(owner) if is_podman && !is_far && cfg!(target_os = "linux") => (owner != 0, false),
+        let (rootless, is_in_vm) = match owner {
+            Some(owner) if is_podman && !is_remote && cfg!(target_os = "linux") => (owner != 0, false),
             _ => {
-                let info = api.info().await.map_err(silent)?;
-                if let Some(theirs) = info.architecture.filter(|it| is_far && it != std::env::consts::ARCH) {
-                    return Err(Error::unenforceable(
-                        format_args!(
-                            "the remote engine runs on {theirs}, which this build of Cofferdam has no program for"
-                        ),
-                        format_args!("use an engine on {}", std::env::consts::ARCH),
-                    ));
-                }
-                if info.os_type.as_deref() == Some("windows") {
-                    let message = format_args!("{kind} runs Windows containers, and sandboxes are Linux ones");
-                    return Err(Error::unavailable(message, "switch it to Linux containers"));
-                }
+                let info = api.info().await.map_err(no_answer)?;
+                check_platform(kind, &info, location)?;
                 let is_desktop = info.operating_system.is_some_and(|system| system.contains("Docker Desktop"));
                 let rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
-                (rootless, is_far || is_desktop || !cfg!(target_os = "linux"))
+                (rootless, is_remote || is_desktop || !cfg!(target_os = "linux"))
             }
         };
         let root = match flavor {
@@ -147,17 +156,16 @@ impl Engine {
             Flavor::Podman => RootPowers::Mapped,
             Flavor::Docker => RootPowers::IsTheCaller,
         };
-        tracing::debug!(%endpoint, ?flavor, ?root, is_in_a_virtual_machine, "found an engine");
-        let (endpoint, service) = (Some(endpoint), Mutex::new(None));
+        tracing::debug!(%endpoint, ?flavor, ?root, is_in_a_virtual_machine = is_in_vm, "found an engine");
         Ok(Self {
             kind,
             flavor,
             api,
-            endpoint,
+            endpoint: Some(endpoint),
             remote: None,
             root,
-            is_in_a_virtual_machine,
-            service,
+            is_in_vm,
+            service: Mutex::new(None),
             _socket: socket,
             _bridge: None,
         })
@@ -176,8 +184,7 @@ impl Engine {
     }
 
     pub(super) fn failure_with(&self, action: impl Display, cause: Cause, flags: &RunFlags) -> Error {
-        Error::unavailable(format_args!("{} could not {action}", self.kind), cause.trouble().remedy(flags))
-            .because(&cause)
+        Error::unavailable(format_args!("{} could not {action}", self.kind), cause.kind().remedy(flags)).because(&cause)
     }
 
     pub(crate) fn cannot_see(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
@@ -187,6 +194,24 @@ impl Engine {
         )
         .because(cause)
     }
+}
+
+/// Refuses an engine whose containers cannot run this build's guest.
+fn check_platform(kind: ProviderKind, info: &SystemInfo, location: Location) -> Result<()> {
+    if location == Location::Remote
+        && let Some(theirs) = &info.architecture
+        && theirs != std::env::consts::ARCH
+    {
+        return Err(Error::unenforceable(
+            format_args!("the remote engine runs on {theirs}, which this build of Cofferdam has no program for"),
+            format_args!("use an engine on {}", std::env::consts::ARCH),
+        ));
+    }
+    if info.os_type.as_deref() == Some("windows") {
+        let message = format_args!("{kind} runs Windows containers, and sandboxes are Linux ones");
+        return Err(Error::unavailable(message, "switch it to Linux containers"));
+    }
+    Ok(())
 }
 
 /// A client whose requests go to a path of Podman's own API, which bollard does not know.
@@ -222,7 +247,7 @@ enum Located {
     Startable(PathBuf),
 }
 
-/// This blocks.
+/// Tries the configured address, then the usual sockets, then Podman's program. This blocks.
 fn locate(kind: ProviderKind, host: &Host, workspace: Option<&Path>) -> Result<Located> {
     if let Some(endpoint) = Endpoint::configured(kind, host)? {
         return Ok(Located::Running(endpoint));

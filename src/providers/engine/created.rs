@@ -18,7 +18,7 @@ pub(super) struct Created {
     config: Config,
     host_config: HostConfig,
     mounts: Option<Vec<Mount>>,
-    /// Podman's alone.
+    /// Only Podman reports this.
     bounding_caps: Option<Vec<String>>,
 }
 
@@ -59,7 +59,7 @@ struct Mount {
 }
 
 impl Created {
-    /// Names all that it has and `spec` does not ask for.
+    /// Names all that the container has and `spec` does not ask for.
     pub(super) fn excess(&self, spec: &Spec<'_>) -> Vec<String> {
         let host = &self.host_config;
         let mut excess = Vec::new();
@@ -96,21 +96,21 @@ impl Created {
                     excess.push(format!("the right to write {}", bind.target));
                 }
                 Some(_) => {}
-                None if self.is_its_own(mount) => {}
+                None if self.is_private(mount) => {}
                 None => excess.push(format!("the mount {}", mount.destination.display())),
             }
         }
         excess
     }
 
-    /// Whether it holds nothing of the host's, and goes with the container, as an image's `VOLUME` does.
-    fn is_its_own(&self, mount: &Mount) -> bool {
+    /// Whether `mount` holds nothing of the host's, and goes with the container, as an image's `VOLUME` does.
+    fn is_private(&self, mount: &Mount) -> bool {
         let is_declared = self.config.volumes.as_ref().is_some_and(|volumes| volumes.contains_key(&mount.destination));
         mount.r#type == "tmpfs" || (mount.r#type == "volume" && is_declared)
     }
 }
 
-/// Whether a namespace is another's.
+/// Whether a namespace is the host's or another container's.
 fn is_shared(mode: &str) -> bool {
     mode == "host" || mode.starts_with("container:") || mode.starts_with("ns:")
 }

@@ -18,13 +18,13 @@ pub enum Endpoint {
     Socket(PathBuf),
     /// `HOST:PORT`, without TLS.
     Tcp(String),
-    Far(Far),
+    Remote(Remote),
 }
 
 /// An engine that is taken not to see this machine's files.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Far {
-    Ssh(Login),
+pub enum Remote {
+    Ssh(SshLogin),
     /// `HOST:PORT`, and the folder of `ca.pem`, `cert.pem` and `key.pem`.
     Tls {
         address: String,
@@ -33,31 +33,30 @@ pub enum Far {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Login {
+pub struct SshLogin {
     /// `[USER@]HOST`
     pub(super) destination: String,
     pub(super) port: Option<u16>,
     pub(super) socket: Option<String>,
 }
 
-impl Login {
-    /// What follows `ssh://`.
+impl SshLogin {
+    /// Parses what follows `ssh://`.
     fn parse(text: &str) -> Option<Self> {
         let (authority, socket) = text.split_at(text.find('/').unwrap_or(text.len()));
-        let (destination, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
-            Some((destination, port)) => (destination, Some(port.parse().ok()?)),
-            None => (authority, None),
+        let (destination, port) = match authority.rsplit_once(':') {
+            Some((destination, port)) if !authority.ends_with(']') => (destination, Some(port.parse().ok()?)),
+            _ => (authority, None),
         };
         let destination = destination.replace(['[', ']'], "");
-        // ssh may put it into a shell's line, for a ProxyCommand.
-        let is_plain = destination.chars().all(|it| it.is_ascii_alphanumeric() || "._-@:".contains(it));
+        // ssh may put the destination into a shell's line, for a ProxyCommand.
+        let is_plain = destination.chars().all(|c| c.is_ascii_alphanumeric() || "._-@:".contains(c));
         let has_password = destination.rsplit_once('@').is_some_and(|(user, _)| user.contains(':'));
-        let socket = Some(socket.to_owned()).filter(|path| path.len() > 1);
-        (is_plain && !has_password && destination.starts_with(|it| it != '-')).then_some(Self {
-            destination,
-            port,
-            socket,
-        })
+        if !is_plain || has_password || destination.is_empty() || destination.starts_with('-') {
+            return None;
+        }
+        let socket = if socket.len() > 1 { Some(socket.to_owned()) } else { None };
+        Some(Self { destination, port, socket })
     }
 }
 
@@ -66,8 +65,8 @@ impl Display for Endpoint {
         match self {
             Self::Socket(path) if cfg!(windows) => write!(f, "npipe://{}", path.display()),
             Self::Socket(path) => write!(f, "unix://{}", path.display()),
-            Self::Tcp(address) | Self::Far(Far::Tls { address, .. }) => write!(f, "tcp://{address}"),
-            Self::Far(Far::Ssh(Login { destination, port, .. })) => {
+            Self::Tcp(address) | Self::Remote(Remote::Tls { address, .. }) => write!(f, "tcp://{address}"),
+            Self::Remote(Remote::Ssh(SshLogin { destination, port, .. })) => {
                 write!(f, "ssh://{destination}{}", port.map(|port| format!(":{port}")).unwrap_or_default())
             }
         }
@@ -81,10 +80,12 @@ impl Endpoint {
             Some(("unix", path)) => Ok(Self::Socket(path.into())),
             Some(("npipe", path)) if cfg!(windows) => Ok(Self::Socket(SYSTEM.plain(path.as_ref()))),
             Some(("tcp" | "http", address)) => Ok(Self::Tcp(address.to_owned())),
-            Some(("ssh", rest)) => Login::parse(rest).map(|login| Self::Far(Far::Ssh(login))).ok_or_else(|| {
-                // It may hold a password.
-                Error::unavailable(format_args!("{source} is no address for ssh"), "write ssh://[USER@]HOST[:PORT]")
-            }),
+            Some(("ssh", rest)) => {
+                SshLogin::parse(rest).map(|login| Self::Remote(Remote::Ssh(login))).ok_or_else(|| {
+                    // The message leaves out the address, which may hold a password.
+                    Error::unavailable(format_args!("{source} is no address for ssh"), "write ssh://[USER@]HOST[:PORT]")
+                })
+            }
             _ => Err(Error::unavailable(
                 format_args!("{source} is {address:?}, which is not an engine's address"),
                 "write unix:///path/to/socket, tcp://HOST:PORT or ssh://USER@HOST",
@@ -101,7 +102,7 @@ impl Endpoint {
             None => None,
         };
         match endpoint {
-            Some(Self::Far(_)) if kind == ProviderKind::Podman => Err(Error::unenforceable(
+            Some(Self::Remote(_)) if kind == ProviderKind::Podman => Err(Error::unenforceable(
                 format_args!("{variable} names a remote Podman, and only Docker can be used from afar"),
                 "use a Podman on this machine, or --provider docker",
             )),
@@ -118,7 +119,7 @@ impl Endpoint {
     fn with_tls(address: &str, certificates: PathBuf) -> Self {
         let address = address.trim_end_matches('/');
         let port = if address.contains(':') && !address.ends_with(']') { "" } else { ":2376" };
-        Self::Far(Far::Tls { address: format!("{address}{port}"), certificates })
+        Self::Remote(Remote::Tls { address: format!("{address}{port}"), certificates })
     }
 }
 
@@ -133,14 +134,14 @@ fn unverified(source: &str) -> Error {
 pub(super) fn usual_sockets(kind: ProviderKind, host: &Host) -> Vec<PathBuf> {
     let runtime = host.path("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", host.uid).into());
     let in_home = |path: &str| host.home().map(|home| home.join(path));
+    let in_macos_tmp =
+        |path: &str| if cfg!(target_os = "macos") { host.path("TMPDIR").map(|tmp| tmp.join(path)) } else { None };
     let sockets = match kind {
         ProviderKind::Podman if cfg!(windows) => vec![Some(r"\\.\pipe\podman-machine-default".into())],
         _ if cfg!(windows) => vec![Some(r"\\.\pipe\docker_engine".into())],
         ProviderKind::Podman => vec![
             Some(if host.uid == 0 { "/run/podman/podman.sock".into() } else { runtime.join("podman/podman.sock") }),
-            host.path("TMPDIR")
-                .filter(|_| cfg!(target_os = "macos"))
-                .map(|tmp| tmp.join("podman/podman-machine-default-api.sock")),
+            in_macos_tmp("podman/podman-machine-default-api.sock"),
             in_home(".local/share/containers/podman/machine/podman.sock"),
         ],
         _ => vec![
@@ -167,10 +168,11 @@ fn docker_context(host: &Host) -> Result<Option<Endpoint>> {
     if name.is_empty() || name == "default" {
         return Ok(None);
     }
-    let (context, source) =
-        (find_context(&folder.join("contexts/meta"), &name)?, format!("the Docker context {name:?}"));
+    let context = find_context(&folder.join("contexts/meta"), &name)?;
+    let source = format!("the Docker context {name:?}");
     let id: String = Sha256::digest(&name).iter().map(|byte| format!("{byte:02x}")).collect();
-    let (engine, certificates) = (&context["Endpoints"]["docker"], folder.join("contexts/tls").join(id).join("docker"));
+    let engine = &context["Endpoints"]["docker"];
+    let certificates = folder.join("contexts/tls").join(id).join("docker");
     match engine["Host"].as_str() {
         Some(address) => match Endpoint::parse(address, &source)? {
             Endpoint::Tcp(_) if engine["SkipTLSVerify"] == true => Err(unverified(&source)),
@@ -186,7 +188,7 @@ fn docker_context(host: &Host) -> Result<Option<Endpoint>> {
     }
 }
 
-/// Null if there is none. A damaged one matters only if it may be the one that is wanted.
+/// The context called `name`, or null. A damaged context is an error only if it may be the wanted one.
 fn find_context(contexts: &Path, name: &str) -> Result<Value> {
     let entries = match std::fs::read_dir(contexts) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Value::Null),
@@ -203,7 +205,8 @@ fn find_context(contexts: &Path, name: &str) -> Result<Value> {
     otherwise
 }
 
-/// Null where the file is missing or empty. One that cannot be read may name another engine than the usual one.
+/// Null where the file is missing or empty. An unreadable file is an error: it may name another engine than the
+/// usual one.
 fn read_json(path: &Path) -> Result<Value> {
     let parse = |text: String| if text.trim().is_empty() { Ok(Value::Null) } else { Ok(serde_json::from_str(&text)?) };
     match files::read_limited(path, MAX_FILE).and_then(|bytes| files::decode_text(&bytes)).and_then(parse) {
@@ -255,14 +258,17 @@ mod tests {
 
     #[test]
     fn ssh_and_tls_lead_to_another_machine() {
-        let login = |text| Login::parse(text).map(|it| (it.destination, it.port, it.socket));
+        let login = |text| SshLogin::parse(text).map(|it| (it.destination, it.port, it.socket));
         assert_eq!(login("me@far:2222/run/d.sock"), Some(("me@far".into(), Some(2222), Some("/run/d.sock".into()))));
         assert_eq!(login("[::1]/"), Some(("::1".into(), None, None)));
         for bad in ["", "-oProxyCommand=x", "a;b", "me:secret@far:22", "far:port"] {
             assert_eq!(login(bad), None, "{bad}");
         }
         let tls = configured(&[("DOCKER_HOST", "tcp://far"), ("DOCKER_TLS_VERIFY", "1"), ("DOCKER_CERT_PATH", "/c")]);
-        assert_eq!(tls, Ok(Some(Endpoint::Far(Far::Tls { address: "far:2376".into(), certificates: "/c".into() }))));
+        assert_eq!(
+            tls,
+            Ok(Some(Endpoint::Remote(Remote::Tls { address: "far:2376".into(), certificates: "/c".into() })))
+        );
         let unverified = configured(&[("DOCKER_HOST", "tcp://far"), ("DOCKER_TLS", "1")]);
         assert!(unverified.unwrap_err().to_string().contains("without verifying"));
     }

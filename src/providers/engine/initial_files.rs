@@ -7,37 +7,48 @@ use cofferdam_policy::boundary::{Identity, InitialFiles};
 use cofferdam_protocol::SUPPORT;
 use tar::{Builder, EntryType, Header};
 
+/// Whom an entry of the archive belongs to.
+#[derive(Clone, Copy)]
+enum Owner {
+    Root,
+    User,
+}
+
 pub(super) fn archive(initial_files: &InitialFiles, identity: &Identity, guest: &[u8]) -> io::Result<Vec<u8>> {
     let mut archive = Builder::new(Vec::new());
-    let header = |kind, mode, is_users: bool| {
+    let header = |kind, mode, owner| {
+        let (uid, gid) = match owner {
+            Owner::Root => (0, 0),
+            Owner::User => (identity.uid, identity.gid),
+        };
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
         header.set_mode(mode);
-        header.set_uid(if is_users { identity.uid.into() } else { 0 });
-        header.set_gid(if is_users { identity.gid.into() } else { 0 });
+        header.set_uid(uid.into());
+        header.set_gid(gid.into());
         header.set_size(0);
         header
     };
-    fn name(path: &Path) -> &Path {
+    fn relative(path: &Path) -> &Path {
         path.strip_prefix("/").unwrap_or(path)
     }
-    let file = |archive: &mut Builder<_>, path: &Path, mode, content: &[u8]| {
-        let mut header = header(EntryType::Regular, mode, false);
+    let add_file = |archive: &mut Builder<_>, path: &Path, mode, content: &[u8]| {
+        let mut header = header(EntryType::Regular, mode, Owner::Root);
         header.set_size(content.len() as u64);
-        archive.append_data(&mut header, name(path), content)
+        archive.append_data(&mut header, relative(path), content)
     };
     for (folder, _) in &initial_files.folders {
         // A file in its place first, which takes away what the image has there, as a mount would hide it.
-        file(&mut archive, folder, 0, b"")?;
+        add_file(&mut archive, folder, 0, b"")?;
         let mode = if folder == Path::new("/tmp") { 0o1777 } else { 0o755 };
-        archive.append_data(&mut header(EntryType::Directory, mode, true), name(folder), io::empty())?;
+        archive.append_data(&mut header(EntryType::Directory, mode, Owner::User), relative(folder), io::empty())?;
     }
-    file(&mut archive, &Path::new(SUPPORT).join("guest"), 0o755, guest)?;
+    add_file(&mut archive, &Path::new(SUPPORT).join("guest"), 0o755, guest)?;
     for (name, content) in &initial_files.system_files {
-        file(&mut archive, &Path::new("/etc").join(name), 0o644, content)?;
+        add_file(&mut archive, &Path::new("/etc").join(name), 0o644, content)?;
     }
     if let Some((alias, real)) = &initial_files.alias {
-        archive.append_link(&mut header(EntryType::Symlink, 0o777, false), name(alias), real)?;
+        archive.append_link(&mut header(EntryType::Symlink, 0o777, Owner::Root), relative(alias), real)?;
     }
     archive.into_inner()
 }

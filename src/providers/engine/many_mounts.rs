@@ -16,10 +16,9 @@ const MAX_SOURCE_BYTES: usize = 48 << 10;
 pub(super) fn split(engine: &Engine, order: &Order<'_>) -> (Vec<Mount>, Vec<Mount>) {
     let mounts = &order.layout.mounts;
     let bytes: usize = mounts.iter().map(|mount| mount.source.as_os_str().len() + 1).sum();
-    let is_ours = engine.root == RootPowers::Mapped
-        && !engine.is_in_a_virtual_machine
-        && order.boundary.run_flags.runtime.is_none();
-    if is_ours && bytes > MAX_SOURCE_BYTES {
+    let can_add_mounts =
+        engine.root == RootPowers::Mapped && !engine.is_in_vm && order.boundary.run_flags.runtime.is_none();
+    if can_add_mounts && bytes > MAX_SOURCE_BYTES {
         outer_and_inner(mounts, &order.places.support)
     } else {
         (mounts.clone(), Vec::new())

@@ -5,14 +5,15 @@ mod cause;
 mod client;
 mod containers;
 mod created;
+mod direct_socket;
 mod endpoint;
 mod initial_files;
+mod lifecycle;
 mod many_mounts;
 mod service;
-mod shortcut;
 mod spec;
 
-pub use cause::Trouble;
+pub use cause::FailureKind;
 pub(super) use cause::start_remedy;
 pub(crate) use cause::{Cause, status_of};
 pub(crate) use client::Flavor;

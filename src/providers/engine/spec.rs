@@ -23,13 +23,13 @@ use super::initial_files::lines_of;
 use crate::HOSTNAME;
 
 /// What package managers need in order to own files and to drop to their own users.
-const ADMINISTRATOR: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
+const ADMINISTRATOR_CAPABILITIES: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
 /// The engines' 64 MiB is too little for browsers and data loaders. Unused, it costs nothing.
 const SHARED_MEMORY: i64 = 2 << 30;
 /// Where the stock `mounts.conf` of Fedora and RHEL puts the host's subscription keys.
 const SECRETS: &str = "/run/secrets";
 /// What a runtime with a kernel of its own, such as gVisor, mounts in ways that the guest cannot recognise.
-const RUNTIMES_MOUNTS: [&str; 6] =
+const RUNTIME_MOUNTS: [&str; 6] =
     ["/dev", "/dev/shm", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/run/.containerenv"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,12 +39,12 @@ pub(super) struct Bind {
     pub(super) read_only: bool,
 }
 
-/// What both formats say.
+/// One container, before it is put into Docker's format or Podman's.
 #[derive(Clone, Debug)]
 pub(super) struct Spec<'a> {
     pub(super) name: &'a str,
     pub(super) image: &'a str,
-    /// The image's, as `NAME=VALUE`.
+    /// The image's environment, as `NAME=VALUE`.
     pub(super) variables: &'a [String],
     /// The guest's arguments.
     pub(super) role: &'a [&'a str],
@@ -54,7 +54,7 @@ pub(super) struct Spec<'a> {
     pub(super) limits: &'a [Limit],
     pub(super) flags: &'a RunFlags,
     pub(super) binds: Vec<Bind>,
-    /// In place of binds, with the archive that makes them.
+    /// Files that the container gets in place of binds, and their archive.
     pub(super) initial_files: Option<(&'a InitialFiles, Bytes)>,
     pub(super) labels: HashMap<String, String>,
 }
@@ -67,12 +67,12 @@ pub(super) fn binds(mounts: &[Mount], host_mounts: &[PathBuf]) -> Result<Vec<Bin
     for outer in mounts.clone().iter().filter(|mount| mount.kind == MountKind::ReadOnly) {
         for source in host_mounts {
             let Some(target) = rebase(source, &outer.source, &outer.target) else { continue };
-            let nearer = |mount: &Mount| mount.target.starts_with(&outer.target) && target.starts_with(&mount.target);
-            if target != outer.target
-                && mounts.iter().filter(|mount| nearer(mount)).all(|mount| {
-                    mount.target != target && mount.kind == MountKind::ReadOnly && source.starts_with(&mount.source)
-                })
-            {
+            let is_nearer =
+                |mount: &&Mount| mount.target.starts_with(&outer.target) && target.starts_with(&mount.target);
+            let shows_disk_read_only = |mount: &Mount| {
+                mount.target != target && mount.kind == MountKind::ReadOnly && source.starts_with(&mount.source)
+            };
+            if target != outer.target && mounts.iter().filter(is_nearer).all(shows_disk_read_only) {
                 mounts.push(Mount::new(target, source, MountKind::ReadOnly));
             }
         }
@@ -108,49 +108,57 @@ impl Spec<'_> {
         format!("{}:{}", self.identity.uid, self.identity.gid)
     }
 
-    /// A rootless engine has no ids for them.
+    /// The supplementary groups. A rootless engine has no ids for those.
     fn groups(&self) -> Vec<String> {
-        self.identity.groups.iter().filter(|_| self.root == RootPowers::Real).map(u32::to_string).collect()
+        if self.root != RootPowers::Real {
+            return Vec::new();
+        }
+        self.identity.groups.iter().map(u32::to_string).collect()
     }
 
     /// The guest listens on ports such as 53 and 443, and has no capability to do so with.
     fn sysctls(&self) -> HashMap<String, String> {
-        let low_ports = ("net.ipv4.ip_unprivileged_port_start".to_owned(), "0".to_owned());
-        (*self.network != Network::Host).then_some(low_ports).into_iter().collect()
+        if *self.network == Network::Host {
+            return HashMap::new();
+        }
+        HashMap::from([("net.ipv4.ip_unprivileged_port_start".to_owned(), "0".to_owned())])
     }
 
     pub(super) fn capabilities(&self) -> Vec<String> {
-        strings(if self.identity.administrator { &ADMINISTRATOR } else { &[] })
+        strings(if self.identity.administrator { &ADMINISTRATOR_CAPABILITIES } else { &[] })
     }
 
     fn shared_memory(&self) -> i64 {
         self.flags.shared_memory.map_or(SHARED_MEMORY, |size| size.bytes() as i64)
     }
 
-    /// Ours come last, so that no flag can hide a container from `prune`.
+    /// Our labels come last, so that no flag can hide a container from `prune`.
     fn all_labels(&self) -> HashMap<String, String> {
         self.flags.labels.clone().into_iter().chain(self.labels.clone()).collect()
     }
 
-    /// Podman refuses them for a container without a network.
+    /// Podman refuses name servers for a container without a network.
     fn name_servers(&self) -> Option<Vec<String>> {
         let servers = &self.flags.name_servers;
-        (!servers.is_empty() && *self.network != Network::None)
-            .then(|| servers.iter().map(ToString::to_string).collect())
+        if servers.is_empty() || *self.network == Network::None {
+            return None;
+        }
+        Some(servers.iter().map(ToString::to_string).collect())
     }
 
-    /// Podman leaves out a default mount only where it is given another. None where a grant decides what is there.
+    /// Where to mount an empty folder over [`SECRETS`], since Podman leaves out a default mount only where it is given
+    /// another. `None` if a grant decides what is there.
     fn secrets_mask(&self) -> Option<&'static str> {
         let overlaps =
             |bind: &Bind| Path::new(SECRETS).starts_with(&bind.target) || Path::new(&bind.target).starts_with(SECRETS);
-        (!self.binds.iter().any(overlaps)).then_some(SECRETS)
+        if self.binds.iter().any(overlaps) { None } else { Some(SECRETS) }
     }
 
     /// Every mount that a container of Podman's has at our request. `host_mounts` come along with a bind above them.
     pub(super) fn mount_points(&self, host_mounts: &[PathBuf]) -> Vec<PathBuf> {
         let mut points: Vec<_> = self.secrets_mask().into_iter().map(PathBuf::from).collect();
         if self.flags.runtime.is_some() {
-            points.extend(RUNTIMES_MOUNTS.map(PathBuf::from));
+            points.extend(RUNTIME_MOUNTS.map(PathBuf::from));
         }
         for Bind { source, target, .. } in &self.binds {
             points.push(target.into());
@@ -159,7 +167,7 @@ impl Spec<'_> {
         points
     }
 
-    pub(super) fn for_docker(&self) -> ContainerCreateBody {
+    fn docker_host_config(&self) -> HostConfig {
         let mount = |bind: &Bind| EngineMount {
             typ: Some(MountType::BIND),
             source: Some(bind.source.clone()),
@@ -167,7 +175,10 @@ impl Spec<'_> {
             read_only: Some(bind.read_only),
             ..EngineMount::default()
         };
-        let label = self.flags.without_selinux_label.then_some("label=disable");
+        let mut security_options = strings(&["no-new-privileges"]);
+        if self.flags.without_selinux_label {
+            security_options.push("label=disable".into());
+        }
         let mut host_config = HostConfig {
             mounts: Some(self.binds.iter().map(mount).collect()),
             readonly_rootfs: Some(self.has_read_only_image()),
@@ -179,7 +190,7 @@ impl Spec<'_> {
             group_add: Some(self.groups()),
             cap_drop: Some(strings(&["ALL"])),
             cap_add: Some(self.capabilities()),
-            security_opt: Some(["no-new-privileges"].into_iter().chain(label).map(str::to_owned).collect()),
+            security_opt: Some(security_options),
             runtime: self.flags.runtime.clone(),
             dns: self.name_servers(),
             shm_size: Some(self.shared_memory()),
@@ -189,27 +200,34 @@ impl Spec<'_> {
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
             ..HostConfig::default()
         };
-        // Docker mounts its own files over these two.
+        // Docker mounts its own files over `resolv.conf` and `hosts`, so their lines go in as settings.
         if let Some((initial_files, _)) = self.initial_files {
             let servers = lines_of(initial_files, "resolv.conf").into_iter().flat_map(|(_, servers)| servers);
             host_config.dns.get_or_insert_default().extend(servers.map(str::to_owned));
-            let names = |(address, names): (&str, Vec<&str>)| {
-                names.iter().map(|name| format!("{name}:{address}")).collect::<Vec<_>>()
-            };
-            host_config.extra_hosts = Some(lines_of(initial_files, "hosts").into_iter().flat_map(names).collect());
+            let mut hosts = Vec::new();
+            for (address, names) in lines_of(initial_files, "hosts") {
+                hosts.extend(names.iter().map(|name| format!("{name}:{address}")));
+            }
+            host_config.extra_hosts = Some(hosts);
         }
         for limit in self.limits {
             match *limit {
                 Limit::Memory(bytes) => {
-                    // The second counts memory and swap together.
-                    (host_config.memory, host_config.memory_swap) = (Some(bytes as i64), Some(bytes as i64));
+                    host_config.memory = Some(bytes as i64);
+                    // This counts memory and swap together.
+                    host_config.memory_swap = Some(bytes as i64);
                 }
                 Limit::Cpu(quota) => {
-                    (host_config.cpu_quota, host_config.cpu_period) = (Some(quota as i64), Some(CPU_PERIOD as i64));
+                    host_config.cpu_quota = Some(quota as i64);
+                    host_config.cpu_period = Some(CPU_PERIOD as i64);
                 }
                 Limit::Pids(count) => host_config.pids_limit = Some(count as i64),
             }
         }
+        host_config
+    }
+
+    pub(super) fn for_docker(&self) -> ContainerCreateBody {
         ContainerCreateBody {
             image: Some(self.image.into()),
             entrypoint: Some(vec![format!("{SUPPORT}/guest")]),
@@ -225,25 +243,40 @@ impl Spec<'_> {
             open_stdin: Some(true),
             // With AutoRemove, this is what removes the container when we are killed.
             stdin_once: Some(true),
-            host_config: Some(host_config),
+            host_config: Some(self.docker_host_config()),
             ..ContainerCreateBody::default()
         }
     }
 
-    /// What is left unsaid here, Podman takes from `containers.conf`.
-    pub(super) fn for_podman(&self) -> Value {
+    fn podman_mounts(&self) -> Vec<Value> {
         let mount = |bind: &Bind| {
             let options = ["rbind", if bind.read_only { "ro" } else { "rw" }];
             json!({ "type": "bind", "source": bind.source, "destination": bind.target, "options": options })
         };
-        let mask = self.secrets_mask().map(|target| {
+        let mut mounts: Vec<_> = self.binds.iter().map(mount).collect();
+        if let Some(target) = self.secrets_mask() {
             let options = ["notmpcopyup", "noexec", "mode=755", "size=64k"];
-            json!({ "type": "tmpfs", "source": "tmpfs", "destination": target, "options": options })
-        });
-        // Podman 5 makes its own read-only along with the image.
+            mounts.push(json!({ "type": "tmpfs", "source": "tmpfs", "destination": target, "options": options }));
+        }
+        // Podman 5 makes its own `/dev/shm` read-only along with the image.
         let size = format!("size={}", self.shared_memory());
         let options = ["notmpcopyup", "rw", "noexec", "nosuid", "nodev", "mode=1777", &size];
-        let shared_memory = json!({ "type": "tmpfs", "source": "shm", "destination": "/dev/shm", "options": options });
+        mounts.push(json!({ "type": "tmpfs", "source": "shm", "destination": "/dev/shm", "options": options }));
+        mounts
+    }
+
+    fn podman_limits(&self) -> Option<HashMap<&'static str, Value>> {
+        let resource = |limit: &Limit| match *limit {
+            Limit::Memory(bytes) => ("memory", json!({ "limit": bytes, "swap": bytes })),
+            Limit::Cpu(quota) => ("cpu", json!({ "quota": quota, "period": CPU_PERIOD })),
+            Limit::Pids(count) => ("pids", json!({ "limit": count })),
+        };
+        let resources: HashMap<_, _> = self.limits.iter().map(resource).collect();
+        if resources.is_empty() { None } else { Some(resources) }
+    }
+
+    /// What is left unsaid here, Podman takes from `containers.conf`.
+    pub(super) fn for_podman(&self) -> Value {
         let variables = self.variables.iter().filter_map(|variable| variable.split_once('='));
         let variables: HashMap<_, _> = [("container", "podman")].into_iter().chain(variables).collect();
         let keeps_id = self.root == RootPowers::Mapped && self.identity.uid != 0;
@@ -255,14 +288,8 @@ impl Spec<'_> {
             Network::Open => ("default", Value::Null),
             Network::Named(name) => ("bridge", json!({ name: {} })),
         };
-        let resource = |limit: &Limit| match *limit {
-            Limit::Memory(bytes) => ("memory", json!({ "limit": bytes, "swap": bytes })),
-            Limit::Cpu(quota) => ("cpu", json!({ "quota": quota, "period": CPU_PERIOD })),
-            Limit::Pids(count) => ("pids", json!({ "limit": count })),
-        };
-        let resources: HashMap<_, _> = self.limits.iter().map(resource).collect();
         let mut body = json!({
-            "resource_limits": Some(resources).filter(|resources| !resources.is_empty()),
+            "resource_limits": self.podman_limits(),
             "name": self.name,
             "image": self.image,
             "entrypoint": [format!("{SUPPORT}/guest")],
@@ -272,7 +299,7 @@ impl Spec<'_> {
             "hostname": HOSTNAME,
             "work_dir": "/",
             "labels": self.all_labels(),
-            "mounts": self.binds.iter().map(mount).chain(mask).chain([shared_memory]).collect::<Vec<_>>(),
+            "mounts": self.podman_mounts(),
             "read_only_filesystem": self.has_read_only_image(),
             "image_volume_mode": "ignore",
             "netns": { "nsmode": network_mode },
@@ -296,7 +323,7 @@ impl Spec<'_> {
             "healthconfig": { "Test": ["NONE"] },
             "log_configuration": { "driver": "none" },
         });
-        // Apart, since one `json!` cannot be longer.
+        // A second `json!`, since a longer one would pass the compiler's recursion limit.
         let overrides = json!({
             "read_write_tmpfs": false,
             "unsetenvall": true,

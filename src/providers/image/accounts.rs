@@ -17,7 +17,8 @@ use crate::engine::{Engine, status_of};
 /// Far above any real account file. A longer one is cut off here.
 const MAX_ARCHIVE: usize = 1 << 20;
 
-pub(super) async fn read(Supply { engine, state, session, .. }: Supply<'_>, image: &str) -> Result<Accounts> {
+pub(super) async fn read(supply: Supply<'_>, image: &str) -> Result<Accounts> {
+    let Supply { engine, state, session, .. } = supply;
     let folder = state.root().join("images");
     let copies = ["passwd", "group"].map(|name| folder.join(&digest([image])[..32]).with_extension(name));
     let kept = copies.clone();
@@ -41,7 +42,7 @@ pub(super) async fn read(Supply { engine, state, session, .. }: Supply<'_>, imag
     .await
 }
 
-/// Empty where the image has no such file.
+/// The content of the file `path`, which is empty if the image has no such file.
 async fn download(engine: &Engine, container: &str, path: &str) -> Result<Vec<u8>> {
     let mut pieces =
         engine.api.download_from_container(container, Some(DownloadFromContainerOptions { path: path.into() }));

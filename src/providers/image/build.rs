@@ -16,11 +16,11 @@ use futures::StreamExt;
 use super::context::{self, Project};
 use super::log::Log;
 use super::recipe::Recipe;
-use super::{Stored, Supply, credentials, find, found, history, name, pull, sources};
+use super::{StoredImage, Supply, credentials, find, find_required, history, name, pull, sources};
 use crate::engine::{Cause, Flavor};
 
 /// An engine may answer only once it has the whole context.
-const UPLOAD_PATIENCE: Duration = Duration::from_secs(6 * 3600);
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 /// How much of what the engine already has a build may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,7 +32,7 @@ pub struct Freshness {
 }
 
 /// The image, after building it if need be.
-pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshness: Freshness) -> Result<Stored> {
+pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshness: Freshness) -> Result<StoredImage> {
     let Supply { engine, state, observer, .. } = supply;
     let before = find(engine, &recipe.name).await?;
     if let Some(image) = &before
@@ -41,14 +41,14 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
         warn_if_outdated(supply, recipe).await;
         return Ok(image.clone());
     }
-    let foundations = recipe.foundations();
-    for foundation in &foundations {
-        Box::pin(ensure(supply, foundation, Freshness { now: freshness.pull, ..freshness })).await?;
+    let base_recipes = recipe.base_recipes();
+    for base in &base_recipes {
+        Box::pin(ensure(supply, base, Freshness { now: freshness.pull, ..freshness })).await?;
     }
     // Our images are in no registry, and a stranger's of the same name must not replace them.
-    freshness.pull &= foundations.is_empty();
+    freshness.pull &= base_recipes.is_empty();
 
-    let lock = history::lock_of(engine, state, &recipe.name);
+    let lock = history::lock_path(engine, state, &recipe.name);
     let _one_build = match history::try_lock(lock.clone()).await? {
         Some(lock) => lock,
         None => {
@@ -56,27 +56,30 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
             Lock::acquire(&lock).await?
         }
     };
-    let meanwhile = find(engine, &recipe.name).await?;
-    if meanwhile != before
+    let after_lock = find(engine, &recipe.name).await?;
+    if after_lock != before
         && !freshness.pull
         && !freshness.no_cache
-        && let Some(image) = meanwhile
+        && let Some(image) = after_lock
     {
         return Ok(image);
     }
     tracing::debug!(image = recipe.name, ?freshness, "building an image");
     observer(Notice::progress(format_args!("building {}", recipe.name)));
     build(supply, recipe, freshness).await?;
-    let image = found(engine, &recipe.name).await?;
-    history::record(engine, state, &recipe.name, &image.id).await.map(|()| image)
+    let image = find_required(engine, &recipe.name).await?;
+    history::record(engine, state, &recipe.name, &image.id).await?;
+    Ok(image)
 }
 
-/// It is not built again by itself: the approval does not cover those files, and a command may have changed them.
+/// Warns if files that the Dockerfile copies have changed. The image is not rebuilt unasked: the approval does not
+/// cover those files, and a command may have changed them.
 async fn warn_if_outdated(supply: Supply<'_>, recipe: &Recipe<'_>) {
-    let Some((file, built)) = recipe.file.zip(history::last_build(supply.engine, supply.state, &recipe.name)) else {
-        return;
-    };
-    let (text, file, root) = (recipe.text.to_owned(), file.to_owned(), supply.settings.workspace.clone());
+    let Some(file) = recipe.file else { return };
+    let Some(built) = history::last_build(supply.engine, supply.state, &recipe.name) else { return };
+    let text = recipe.text.to_owned();
+    let file = file.to_owned();
+    let root = supply.settings.workspace.clone();
     match blocking("look at the image's sources", move || sources::changed(&text, &file, &root, built)).await {
         Ok(None) => {}
         Ok(Some(file)) => (supply.observer)(Notice::warning(format_args!(
@@ -87,38 +90,50 @@ async fn warn_if_outdated(supply: Supply<'_>, recipe: &Recipe<'_>) {
     }
 }
 
-async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> Result<()> {
-    let Supply { engine, settings, observer, .. } = supply;
+/// The client and the options for the request that builds `recipe`.
+fn prepare_request(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> (Docker, BuildImageOptions) {
+    let Supply { engine, settings, .. } = supply;
     let mut options = BuildImageOptions {
         dockerfile: context::DOCKERFILE.into(),
         t: Some(recipe.name.clone()),
         buildargs: Some(recipe.arguments.clone().into_iter().collect()),
         labels: Some(HashMap::from([(history::LABEL.into(), recipe.name.clone())])),
-        pull: freshness.pull.then(|| "true".into()),
+        pull: if freshness.pull { Some("true".into()) } else { None },
         nocache: freshness.no_cache,
         rm: true,
         forcerm: true,
         ..Default::default()
     };
-    let mut api = engine.api.clone().with_timeout(UPLOAD_PATIENCE);
+    let mut api = engine.api.clone().with_timeout(UPLOAD_TIMEOUT);
     let network = settings.values.build.network.as_ref().map(|given| &given.value);
     let network = network.filter(|&network| *network != Network::Open);
     match (engine.flavor, network) {
         (Flavor::Docker, _) => {
-            (options.version, options.session) = (BuilderVersion::BuilderBuildKit, Some(state::random_id()));
+            options.version = BuilderVersion::BuilderBuildKit;
+            options.session = Some(state::random_id());
             options.networkmode = network.map(ToString::to_string);
         }
         (Flavor::Podman, Some(network)) => api = on_podman_network(api, network, &mut options),
         (Flavor::Podman, None) => {}
     }
+    (api, options)
+}
+
+async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> Result<()> {
+    let Supply { engine, settings, observer, .. } = supply;
+    let (api, options) = prepare_request(supply, recipe, freshness);
     let mut logins = HashMap::new();
     for registry in name::bases(recipe.text).map(name::registry).collect::<BTreeSet<_>>() {
-        logins.extend(credentials::find(supply, registry).await.map(|login| (registry.to_owned(), login)));
+        if let Some(login) = credentials::find(supply, registry).await {
+            logins.insert(registry.to_owned(), login);
+        }
     }
 
     let project = match recipe.file {
         Some(file) => {
-            let (settings, kind, file) = (settings.clone(), engine.kind, file.to_owned());
+            let settings = settings.clone();
+            let kind = engine.kind;
+            let file = file.to_owned();
             Some(blocking("survey the build's context", move || Project::survey(&settings, kind, &file)).await?)
         }
         None => None,
@@ -137,12 +152,12 @@ async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) ->
     if let Ok(Some(error)) = packer.await {
         return Err(error);
     }
-    let what = recipe.file.map_or_else(|| recipe.name.clone(), |file| file.display().to_string());
+    let subject = recipe.file.map_or_else(|| recipe.name.clone(), |file| file.display().to_string());
     let remedy = pull::remedy(&cause).unwrap_or(match recipe.file {
         Some(_) => "correct the Dockerfile; if its steps cannot reach the network, try --build-network host",
         None => "try --build-network host, or use --image host for this machine's own tools",
     });
-    let error = Error::new(ErrorKind::Image, format_args!("{} could not build {what}", engine.kind));
+    let error = Error::new(ErrorKind::Image, format_args!("{} could not build {subject}", engine.kind));
     Err(error.because(&FailedBuild { cause, ending: log.ending() }).with_remedy(remedy))
 }
 

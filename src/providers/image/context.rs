@@ -54,11 +54,15 @@ impl Project {
             let message = format!("{} is more than {MAX_DEPTH} folders deep", full.display());
             return Err(Error::invalid(message, "list it in .dockerignore"));
         }
-        folder.names().on("list", &full)?.iter().try_for_each(|name| self.add(archive, folder, name, &at.join(name)))
+        for name in &folder.names().on("list", &full)? {
+            self.add(archive, folder, name, &at.join(name))?;
+        }
+        Ok(())
     }
 
     fn add(&self, archive: &mut Archive, folder: &OpenFolder, name: &OsStr, path: &Path) -> Result<()> {
-        let (full, bytes) = (self.root.join(path), SYSTEM.with_slashes(path));
+        let full = self.root.join(path);
+        let bytes = SYSTEM.with_slashes(path);
         let text = String::from_utf8_lossy(&bytes);
         let is_excluded = self.ignore.excludes(&text);
         if [DOCKERFILE, IGNORE_FILE].contains(&&*text)
@@ -71,7 +75,7 @@ impl Project {
         let unreadable = |error: Error| error.with_remedy("make it readable, or list it in .dockerignore");
         let header = |kind, size| {
             let mut header = header(kind, size);
-            // Windows does not say which files are programs, and Docker's own client takes all for one.
+            // Windows does not say which files are programs, and Docker's own client marks them all as such.
             header.set_mode(if SYSTEM.is_windows() { 0o755 } else { u32::from(found.mode) & 0o777 });
             header.set_mtime(found.modified.max(0) as u64 / 1_000_000_000);
             header
@@ -85,8 +89,10 @@ impl Project {
             }
             Kind::File if !is_excluded => {
                 let (file, _) = still_there(folder.file(name)).on("read", &full).map_err(unreadable)?;
-                let (size, mut content) = (found.size, file.take(found.size));
-                archive.append_data(&mut header(EntryType::Regular, size), path, &mut content).on("send", &full)?;
+                let mut content = file.take(found.size);
+                archive
+                    .append_data(&mut header(EntryType::Regular, found.size), path, &mut content)
+                    .on("send", &full)?;
                 if content.limit() == 0 {
                     Ok(())
                 } else {
@@ -106,7 +112,9 @@ fn still_there<T>(found: io::Result<Option<T>>) -> io::Result<T> {
     found?.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it was removed or replaced meanwhile"))
 }
 
-/// A file that is there but cannot be read, as behind a broken link, must not let everything into the build.
+/// The patterns that apply to a build of `dockerfile`.
+///
+/// An ignore file that is there but cannot be read, as behind a broken link, must not let everything into the build.
 pub(super) fn ignored(dockerfile: &Path, root: &Path) -> Result<Ignore> {
     for file in &[dockerfile.with_added_extension("dockerignore"), root.join(IGNORE_FILE)] {
         match file.symlink_metadata() {
@@ -143,11 +151,13 @@ struct Pipe(Option<mpsc::Sender<io::Result<Bytes>>>);
 
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent = self.0.as_ref().and_then(|sender| sender.blocking_send(Ok(Bytes::copy_from_slice(bytes))).ok());
-        if sent.is_none() {
-            self.0 = None;
+        if let Some(sender) = &self.0
+            && sender.blocking_send(Ok(Bytes::copy_from_slice(bytes))).is_ok()
+        {
+            return Ok(bytes.len());
         }
-        sent.map(|()| bytes.len()).ok_or_else(|| io::ErrorKind::BrokenPipe.into())
+        self.0 = None;
+        Err(io::ErrorKind::BrokenPipe.into())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -182,7 +192,9 @@ fn pack(archive: &mut Archive, dockerfile: &str, project: Option<&Project>) -> R
     if let Some(project) = project {
         project.add_folder(archive, &OpenFolder::at(&project.root).on("open", &project.root)?, Path::new(""))?;
     }
-    archive.finish().and_then(|()| archive.get_mut().flush()).on("send", Path::new("the build's context"))
+    let name = Path::new("the build's context");
+    archive.finish().on("send", name)?;
+    archive.get_mut().flush().on("send", name)
 }
 
 #[cfg(test)]

@@ -22,8 +22,10 @@ const TOKEN_USER: &str = "<token>";
 /// The first login that a file has for `registry`. A file that cannot be used earns a warning.
 pub(super) async fn find(supply: Supply<'_>, registry: &str) -> Option<DockerCredentials> {
     for file in files_of(supply.engine.kind, &supply.settings.host) {
-        let (path, server) = (file.clone(), registry.to_owned());
-        let (host, workspace) = (supply.settings.host.clone(), supply.settings.workspace.clone());
+        let path = file.clone();
+        let server = registry.to_owned();
+        let host = supply.settings.host.clone();
+        let workspace = supply.settings.workspace.clone();
         match tokio::task::spawn_blocking(move || read(&path, &server, &host, &workspace)).await.ok()? {
             Ok(Some(found)) => return Some(DockerCredentials { serveraddress: Some(registry.into()), ..found }),
             Ok(None) => {}
@@ -35,12 +37,12 @@ pub(super) async fn find(supply: Supply<'_>, registry: &str) -> Option<DockerCre
     None
 }
 
-/// The engine's own come first.
+/// The files that may hold logins. The engine's own come first.
 fn files_of(kind: ProviderKind, host: &Host) -> Vec<PathBuf> {
     let mut files = vec![
         host.path("REGISTRY_AUTH_FILE"),
         host.path("XDG_RUNTIME_DIR").map(|folder| folder.join("containers/auth.json")),
-        (host.uid == 0).then(|| "/run/containers/0/auth.json".into()),
+        if host.uid == 0 { Some("/run/containers/0/auth.json".into()) } else { None },
         host.path_or_home("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("containers/auth.json")),
         host.path_or_home("DOCKER_CONFIG", ".docker").map(|folder| folder.join("config.json")),
     ];
@@ -50,7 +52,7 @@ fn files_of(kind: ProviderKind, host: &Host) -> Vec<PathBuf> {
     files.into_iter().flatten().collect()
 }
 
-/// Which helpers a file names. They are run here, since the crate would take them from anywhere on `PATH`.
+/// Which helpers a file names. They are run here, since `docker_credential` would take them from anywhere on `PATH`.
 #[derive(Deserialize)]
 struct Helpers {
     #[serde(rename = "credHelpers")]
@@ -89,14 +91,14 @@ fn ask_helper(name: &str, registry: &str, host: &Host, workspace: &Path) -> Resu
         secret: String,
     }
     let name = format!("docker-credential-{name}");
-    // What it printed may hold a secret.
+    // The message leaves out what the helper printed, which may hold a secret.
     let failed = || format!("the helper {name} failed");
     let program = host.program(&name, Some(workspace)).map_err(|error| error.to_string())?.ok_or_else(failed)?;
     let mut command = host.helper(&program, Some(workspace));
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn().map_err(|_| failed())?;
     if let Some(mut input) = child.stdin.take() {
-        // It need not read the question.
+        // The helper may end without reading its input.
         let _ = input.write_all(registry.as_bytes());
     }
     let output = child.wait_with_output().map_err(|_| failed())?;

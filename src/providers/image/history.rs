@@ -17,8 +17,8 @@ use crate::engine::{Engine, status_of};
 /// Its value is the name under which we built the image.
 pub(super) const LABEL: &str = "dev.cofferdam.image";
 
-/// Held by whoever builds in the image's repository, or changes its history.
-pub(super) fn lock_of(engine: &Engine, state: &State, image: &str) -> PathBuf {
+/// The lock held by whoever builds in the image's repository, or changes its history.
+pub(super) fn lock_path(engine: &Engine, state: &State, image: &str) -> PathBuf {
     state.root().join(format!("{}-{}.lock", engine.kind, name::split(image).0))
 }
 
@@ -30,7 +30,7 @@ pub(super) async fn try_lock(lock: PathBuf) -> Result<Option<Lock>> {
     blocking("lock an image", move || Lock::try_acquire(&lock)).await
 }
 
-/// Oldest first.
+/// The ids in a history, oldest first.
 fn read(file: &Path) -> Result<Vec<String>> {
     match fs::read(file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -43,7 +43,8 @@ fn write(file: &Path, ids: &[String]) -> Result<()> {
 }
 
 pub(super) async fn record(engine: &Engine, state: &State, image: &str, id: &str) -> Result<()> {
-    let (folder, id) = (folder(engine, state), id.to_owned());
+    let folder = folder(engine, state);
+    let id = id.to_owned();
     let file = folder.join(name::split(image).0);
     blocking("record a build", move || {
         state::private_folder(&folder)?;
@@ -73,7 +74,7 @@ pub async fn remove_superseded(engine: &Engine, state: &State) -> Result<usize> 
     let mut removed = 0;
     let histories = folder(engine, state);
     for repository in blocking("list the images built", move || repositories(&histories)).await? {
-        let Some(_no_build) = try_lock(lock_of(engine, state, &repository)).await? else { continue };
+        let Some(_no_build) = try_lock(lock_path(engine, state, &repository)).await? else { continue };
         let file = folder(engine, state).join(&repository);
         let (mut ids, file) = blocking("read an image's history", move || Ok((read(&file)?, file))).await?;
         let latest = ids.pop();
@@ -94,11 +95,15 @@ pub async fn remove_superseded(engine: &Engine, state: &State) -> Result<usize> 
 async fn remove(engine: &Engine, repository: &str, id: &str) -> Option<usize> {
     let image = match engine.api.inspect_image(id).await {
         Ok(image) => image,
-        Err(error) => return (status_of(&error) == Some(404)).then_some(0),
+        Err(error) if status_of(&error) == Some(404) => return Some(0),
+        Err(_) => return None,
     };
     let built_as = image.config?.labels?.remove(LABEL).filter(|label| name::split(label).0 == repository)?;
-    // A name that the user gave it says that they want it.
+    // Keep an image that the user has tagged: they want it.
     let is_ours = |tag: &String| tag.rsplit('/').next().map(name::split) == Some(name::split(&built_as));
-    image.repo_tags.iter().flatten().all(is_ours).then_some(())?;
-    engine.api.remove_image(id, None::<RemoveImageOptions>, None).await.ok().map(|_| 1)
+    if !image.repo_tags.iter().flatten().all(is_ours) {
+        return None;
+    }
+    engine.api.remove_image(id, None::<RemoveImageOptions>, None).await.ok()?;
+    Some(1)
 }

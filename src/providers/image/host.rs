@@ -11,13 +11,14 @@ use cofferdam_base::tasks::blocking;
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_policy::boundary::system;
-use futures::TryStreamExt;
+use futures::StreamExt;
 
-use super::{Stored, Supply, find, found};
+use super::{StoredImage, Supply, find, find_required};
 
 const REPOSITORY: &str = "cofferdam-host";
 
-pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<Stored> {
+pub(super) async fn obtain(supply: Supply<'_>) -> Result<StoredImage> {
+    let Supply { engine, state, .. } = supply;
     if !SYSTEM.is_linux() {
         let message = "the image host needs a Linux host: this machine's programs cannot run in a container";
         return Err(Error::unenforceable(message, "choose another image, or use --provider os"));
@@ -33,10 +34,12 @@ pub(super) async fn obtain(Supply { engine, state, .. }: Supply<'_>) -> Result<S
     if find(engine, &name).await?.is_none() {
         let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(name.clone()), ..Default::default() };
         let root = bollard::body_full(archive(&links).on("pack", Path::new(REPOSITORY))?.into());
-        let imported = engine.api.create_image(Some(options), Some(root), None).try_for_each(async |_| Ok(())).await;
-        imported.map_err(|error| engine.failure("import the image host", error))?;
+        let mut reports = engine.api.create_image(Some(options), Some(root), None);
+        while let Some(report) = reports.next().await {
+            report.map_err(|error| engine.failure("import the image host", error))?;
+        }
     }
-    found(engine, &name).await
+    find_required(engine, &name).await
 }
 
 fn archive(links: &[(PathBuf, PathBuf)]) -> io::Result<Vec<u8>> {

@@ -67,7 +67,9 @@ fn clean(pattern: &str) -> String {
     for part in pattern.split('/') {
         match part {
             "" | "." => {}
-            ".." if parts.last().is_some_and(|last| *last != "..") => drop(parts.pop()),
+            ".." if parts.last().is_some_and(|last| *last != "..") => {
+                parts.pop();
+            }
             part => parts.push(part),
         }
     }
@@ -87,7 +89,8 @@ fn tokens(pattern: &str) -> Option<Vec<Token>> {
             '?' => Token::One,
             '\\' => Token::Literal(chars.next()?),
             '[' => {
-                let (is_negated, mut ranges) = (chars.next_if_eq(&'^').is_some(), Vec::new());
+                let is_negated = chars.next_if_eq(&'^').is_some();
+                let mut ranges = Vec::new();
                 while ranges.is_empty() || chars.next_if_eq(&']').is_none() {
                     let low = class_member(&mut chars)?;
                     let high = if chars.next_if_eq(&'-').is_some() { class_member(&mut chars)? } else { low };
@@ -112,10 +115,10 @@ fn class_member(chars: &mut impl Iterator<Item = char>) -> Option<char> {
 impl Pattern {
     /// Follows every way to match at once, so that no pattern takes exponential time.
     fn covers(&self, path: &[char]) -> bool {
-        // Whether the tokens so far can match exactly that many characters.
+        // `reached[n]` says whether the tokens so far can match exactly the first `n` characters.
         let mut reached: Vec<_> = (0..=path.len()).map(|length| length == 0).collect();
         for token in &self.tokens {
-            let Some(first) = reached.iter().position(|&is| is) else { return false };
+            let Some(first) = reached.iter().position(|&is_reached| is_reached) else { return false };
             let mut before = reached[0];
             reached[0] &= matches!(token, Token::Name | Token::Folders | Token::Rest);
             for (at, &c) in path.iter().enumerate() {
@@ -133,7 +136,10 @@ impl Pattern {
                 before = stays;
             }
         }
-        reached.iter().enumerate().any(|(length, &is)| is && path.get(length).is_none_or(|&next| next == '/'))
+        reached
+            .iter()
+            .enumerate()
+            .any(|(length, &is_reached)| is_reached && path.get(length).is_none_or(|&next| next == '/'))
     }
 }
 

@@ -15,16 +15,24 @@ pub(super) struct Log<'a> {
     begun: HashSet<String>,
     step: Option<String>,
     has_failed: bool,
-    /// Each with BuildKit's name for its step, since those run side by side.
+    /// The last lines, each after BuildKit's name for its step, since steps run side by side.
     tail: VecDeque<(String, String)>,
+    /// BuildKit's name for the step that is writing `line`.
     source: String,
     line: Vec<u8>,
 }
 
 impl<'a> Log<'a> {
     pub(super) fn new(observer: &'a Observer) -> Self {
-        let (begun, step, has_failed, tail, source, line) = Default::default();
-        Self { observer, begun, step, has_failed, tail, source, line }
+        Self {
+            observer,
+            begun: HashSet::new(),
+            step: None,
+            has_failed: false,
+            tail: VecDeque::new(),
+            source: String::new(),
+            line: Vec::new(),
+        }
     }
 
     pub(super) fn record(&mut self, report: BuildInfo) {
@@ -44,10 +52,13 @@ impl<'a> Log<'a> {
         }
         let failed =
             status.vertexes.into_iter().find(|step| !step.error.is_empty() && !step.error.contains("canceled"));
-        if let Some(step) = failed.filter(|_| !self.has_failed) {
+        if !self.has_failed
+            && let Some(step) = failed
+        {
             self.end_line();
             self.tail.retain(|(source, _)| *source == step.digest);
-            (self.step, self.has_failed) = (Some(step.name), true);
+            self.step = Some(step.name);
+            self.has_failed = true;
         }
     }
 
@@ -80,7 +91,13 @@ impl<'a> Log<'a> {
     /// The step that failed and the end of its output, on lines of their own.
     pub(super) fn ending(mut self) -> String {
         self.end_line();
-        let step = self.step.map(|step| format!("\nstep: {step}"));
-        step.into_iter().chain(self.tail.iter().map(|(_, line)| format!("\n| {line}"))).collect()
+        let mut ending = String::new();
+        if let Some(step) = &self.step {
+            ending += &format!("\nstep: {step}");
+        }
+        for (_, line) in &self.tail {
+            ending += &format!("\n| {line}");
+        }
+        ending
     }
 }

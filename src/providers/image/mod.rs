@@ -22,7 +22,7 @@ pub use history::remove_superseded;
 pub(crate) use ignore::Ignore;
 use recipe::{DEFAULT, Recipe};
 pub use supply::Supply;
-use supply::{Stored, find, found};
+use supply::{StoredImage, find, find_required};
 
 use crate::engine::Image;
 
@@ -39,14 +39,14 @@ async fn choose(supply: Supply<'_>) -> Result<Image> {
     let values = &supply.settings.values;
     let usual = if values.prefers_host_image && values.build.now.is_none() { HOST } else { DEFAULT };
     let name = values.image.as_ref().map_or(usual, |image| &image.value).to_owned();
-    let (Stored { id, variables }, name) = match Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name))
-    {
+    let recipe = Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name));
+    let (StoredImage { id, variables }, name) = match recipe {
         Some(recipe) => {
             let freshness = Freshness { now: values.build.now.is_some(), ..Freshness::default() };
             (build::ensure(supply, &recipe, freshness).await?, recipe.name)
         }
         None if name == HOST => {
-            let Stored { id, variables } = host::obtain(supply).await?;
+            let StoredImage { id, variables } = host::obtain(supply).await?;
             return Ok(Image { id, name, variables, tools: Tools::Host });
         }
         None => (find_or_pull(supply, &name).await?, name),
@@ -57,19 +57,23 @@ async fn choose(supply: Supply<'_>) -> Result<Image> {
 /// Builds one of our variants, else the project's image, else the default one. Returns its name.
 pub async fn rebuild(supply: Supply<'_>, variant: Option<&str>, freshness: Freshness) -> Result<String> {
     let name = variant.map_or(DEFAULT.into(), |variant| format!("cofferdam-{variant}"));
-    let recipe = Recipe::of_project(supply.settings).filter(|_| variant.is_none()).or_else(|| Recipe::embedded(&name));
+    let recipe = match variant {
+        Some(_) => Recipe::embedded(&name),
+        None => Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name)),
+    };
     let recipe = recipe.ok_or_else(|| {
         Error::invalid(format_args!("Cofferdam has no recipe for {name}"), "choose sandbox, node, python or rust")
     })?;
-    build::ensure(supply, &recipe, freshness).await.map(|_| recipe.name)
+    build::ensure(supply, &recipe, freshness).await?;
+    Ok(recipe.name)
 }
 
-async fn find_or_pull(supply: Supply<'_>, name: &str) -> Result<Stored> {
+async fn find_or_pull(supply: Supply<'_>, name: &str) -> Result<StoredImage> {
     name::check(name)?;
     if let Some(image) = find(supply.engine, name).await? {
         return Ok(image);
     }
     tracing::debug!(name, "the engine lacks the image");
     pull::pull(supply, name).await?;
-    found(supply.engine, name).await
+    find_required(supply.engine, name).await
 }

@@ -5,7 +5,7 @@ use cofferdam_base::error::{Error, Result};
 /// Where credential files and helpers keep Docker Hub.
 const HUB: &str = "https://index.docker.io/v1/";
 
-/// bollard puts names into URLs as they are.
+/// Refuses a name with odd characters, since bollard puts names into URLs as they are.
 pub(super) fn check(name: &str) -> Result<()> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.:/@-".contains(c));
     if is_plain && name.len() <= 512 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && !name.contains("..") {
@@ -38,7 +38,9 @@ pub(super) fn split(name: &str) -> (&str, &str) {
 pub(super) fn bases(dockerfile: &str) -> impl Iterator<Item = &str> {
     dockerfile.lines().filter_map(|line| {
         let mut words = line.split_whitespace();
-        words.next().filter(|word| word.eq_ignore_ascii_case("FROM"))?;
+        if !words.next()?.eq_ignore_ascii_case("FROM") {
+            return None;
+        }
         words.find(|word| !word.starts_with("--"))
     })
 }

@@ -8,10 +8,10 @@ use cofferdam_base::notice::{Notice, Progress};
 use futures::StreamExt;
 
 use super::{Supply, credentials, name};
-use crate::engine::{Cause, Trouble};
+use crate::engine::{Cause, FailureKind};
 
-/// Between two reports of bytes.
-const PAUSE: Duration = Duration::from_millis(50);
+/// The least time between two notices that count bytes.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) async fn pull(supply: Supply<'_>, image: &str) -> Result<()> {
     let Supply { engine, observer, .. } = supply;
@@ -35,7 +35,7 @@ pub(super) async fn pull(supply: Supply<'_>, image: &str) -> Result<()> {
             continue;
         };
         let [done, total] = [detail.current, detail.total].map(|bytes| bytes.unwrap_or(0).max(0) as u64);
-        if total == 0 || last.elapsed() >= PAUSE {
+        if total == 0 || last.elapsed() >= PROGRESS_INTERVAL {
             last = Instant::now();
             let notice = Notice::progress(format_args!("{layer}: {status}"));
             observer(notice.of_layer(Progress { layer, done, total }));
@@ -47,12 +47,14 @@ pub(super) async fn pull(supply: Supply<'_>, image: &str) -> Result<()> {
 
 /// What to do, if a registry refused or was out of reach, or the engine had no room.
 pub(super) fn remedy(cause: &Cause) -> Option<&'static str> {
-    match cause.trouble() {
-        Trouble::NoLogin => Some("check the name, and log in to the registry with `docker login` or `podman login`"),
-        Trouble::NoRegistry => {
+    match cause.kind() {
+        FailureKind::NoLogin => {
+            Some("check the name, and log in to the registry with `docker login` or `podman login`")
+        }
+        FailureKind::NoRegistry => {
             Some("no registry is in reach: check the network, or use --image host for this machine's own tools")
         }
-        Trouble::FullDisk => Some("free some space on the engine's disk"),
+        FailureKind::FullDisk => Some("free some space on the engine's disk"),
         _ => None,
     }
 }

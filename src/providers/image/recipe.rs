@@ -31,11 +31,15 @@ impl<'a> Recipe<'a> {
         Some(Self { name: name.into(), text, arguments: BTreeMap::new(), file: None })
     }
 
-    /// The project's own, unless this call names an image and asks for no build.
+    /// The project's own recipe, unless this call names an image and asks for no build.
     pub(super) fn of_project(settings: &'a Settings) -> Option<Self> {
-        let (build, image) = (&settings.values.build, settings.values.image.as_ref());
+        let build = &settings.values.build;
+        let image = settings.values.image.as_ref();
         let is_named = image.is_some_and(|image| matches!(image.origin, Origin::Option(_) | Origin::Variable(_)));
-        let dockerfile = &build.dockerfile.as_ref().filter(|_| build.now.is_some() || !is_named)?.value;
+        if is_named && build.now.is_none() {
+            return None;
+        }
+        let dockerfile = &build.dockerfile.as_ref()?.value;
         let arguments: BTreeMap<_, _> =
             build.arguments.iter().map(|(name, given)| (name.clone(), given.value.clone())).collect();
         let project = digest([settings.workspace.as_os_str().as_bytes()]);
@@ -45,7 +49,7 @@ impl<'a> Recipe<'a> {
     }
 
     /// The images of ours that this one starts from.
-    pub(super) fn foundations(&self) -> Vec<Recipe<'static>> {
+    pub(super) fn base_recipes(&self) -> Vec<Recipe<'static>> {
         name::bases(self.text).filter_map(Recipe::embedded).collect()
     }
 }

@@ -19,14 +19,19 @@ fn copied(dockerfile: &str) -> Vec<String> {
     for line in dockerfile.replace("\\\n", " ").lines() {
         let (verb, mut rest) = line.trim().split_once([' ', '\t']).unwrap_or_default();
         let mut is_from_context = verb.eq_ignore_ascii_case("COPY") || verb.eq_ignore_ascii_case("ADD");
-        while let Some((flag, after)) = rest.trim_start().split_once([' ', '\t']).filter(|(it, _)| it.starts_with("--"))
+        while let Some((flag, after)) = rest.trim_start().split_once([' ', '\t'])
+            && flag.starts_with("--")
         {
-            (is_from_context, rest) = (is_from_context && !flag.starts_with("--from="), after);
+            if flag.starts_with("--from=") {
+                is_from_context = false;
+            }
+            rest = after;
         }
         if is_from_context {
-            let words =
+            let words: Vec<String> =
                 serde_json::from_str(rest).unwrap_or_else(|_| rest.split_whitespace().map(str::to_owned).collect());
-            sources.extend(Vec::into_iter(words).rev().skip(1));
+            // The last word is the target.
+            sources.extend(words.into_iter().rev().skip(1));
         }
     }
     sources
@@ -36,20 +41,28 @@ fn copied(dockerfile: &str) -> Vec<String> {
 pub(super) fn changed(text: &str, file: &Path, root: &Path, built: SystemTime) -> Result<Option<PathBuf>> {
     let sources = copied(text);
     let is_whole = sources.iter().any(|source| source.trim_matches(['.', '/']).is_empty());
-    // They have the syntax of .dockerignore, in which an exception is what a search has to go into folders for.
+    // Sources have the syntax of .dockerignore. So exclude everything, and make each source an exception.
     let patterns: String = sources.iter().map(|source| format!("!{source}\n")).collect();
     let Ok(others) = Ignore::parse(&if is_whole { String::new() } else { format!("**\n{patterns}") }) else {
         return Ok(None);
     };
     let lists = [others, context::ignored(file, root)?];
-    let (mut pending, mut entries) = (Vec::from_iter((!sources.is_empty()).then(|| root.to_owned())), 0);
-    while let Some(folder) = pending.pop().filter(|_| entries < MAX_ENTRIES) {
+    if sources.is_empty() {
+        return Ok(None);
+    }
+    let mut pending = vec![root.to_owned()];
+    let mut entries = 0;
+    while entries < MAX_ENTRIES
+        && let Some(folder) = pending.pop()
+    {
         for (path, kind) in list(&folder)? {
             entries += 1;
             let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy();
             if kind.is_dir() {
                 let is_entered = lists.iter().all(|list| !list.excludes(&name) || list.may_restore_in(&name));
-                pending.extend((is_entered && !path.ends_with(".git")).then_some(path.clone()));
+                if is_entered && !path.ends_with(".git") {
+                    pending.push(path);
+                }
             } else if !lists.iter().any(|list| list.excludes(&name))
                 && look_at(&path)?.is_some_and(|found| Stamp::from(&found).changed() > built)
             {

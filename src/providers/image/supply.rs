@@ -20,13 +20,13 @@ pub struct Supply<'a> {
 
 /// An image as its engine describes it.
 #[derive(Clone, PartialEq)]
-pub(super) struct Stored {
+pub(super) struct StoredImage {
     pub(super) id: String,
     pub(super) variables: Vec<String>,
 }
 
-/// An image that has just been made or fetched.
-pub(super) async fn found(engine: &Engine, name: &str) -> Result<Stored> {
+/// As [`find`], for an image that has just been made or fetched, and so must be there.
+pub(super) async fn find_required(engine: &Engine, name: &str) -> Result<StoredImage> {
     find(engine, name).await?.ok_or_else(|| {
         Error::new(ErrorKind::Image, format_args!("{} reported no failure, yet has no image {name}", engine.kind))
             .with_remedy("see the engine's log, and try again")
@@ -34,7 +34,7 @@ pub(super) async fn found(engine: &Engine, name: &str) -> Result<Stored> {
 }
 
 /// The image, if the engine has it.
-pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<Stored>> {
+pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<StoredImage>> {
     let mut answer = engine.api.inspect_image(name).await;
     // Podman fails to describe one image while any other is being removed.
     for _ in 0..10 {
@@ -47,7 +47,7 @@ pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<Stored>> 
     match answer {
         Ok(image) => {
             let variables = image.config.and_then(|config| config.env).unwrap_or_default();
-            Ok(image.id.map(|id| Stored { id, variables }))
+            Ok(image.id.map(|id| StoredImage { id, variables }))
         }
         Err(error) if status_of(&error) == Some(404) => Ok(None),
         Err(error) => Err(engine.failure(format_args!("look up the image {name}"), error)),

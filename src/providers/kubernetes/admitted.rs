@@ -7,10 +7,10 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// Whether `found` has all that `asked` says. The cluster fills in defaults.
-fn holds(found: &Value, asked: &Value) -> bool {
+fn satisfies(found: &Value, asked: &Value) -> bool {
     match asked {
         Value::Null => true,
-        Value::Object(fields) => found.is_object() && fields.iter().all(|(key, value)| holds(&found[key], value)),
+        Value::Object(fields) => found.is_object() && fields.iter().all(|(key, value)| satisfies(&found[key], value)),
         other => found == other,
     }
 }
@@ -20,10 +20,13 @@ pub(super) fn excess(found: &Value, asked: &Value) -> Vec<String> {
     let name = |item: &Value| item["name"].as_str().unwrap_or_default().to_owned();
     let mut excess = Vec::new();
     for key in ["hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace", "automountServiceAccountToken"] {
-        excess.extend((found[key] == true).then(|| key.to_owned()));
+        if found[key] == true {
+            excess.push(key.to_owned());
+        }
     }
     let others = items(&found["containers"]).skip(1).chain(items(&found["initContainers"]));
-    excess.extend(others.chain(items(&found["ephemeralContainers"])).map(|it| format!("the container {}", name(it))));
+    excess
+        .extend(others.chain(items(&found["ephemeralContainers"])).map(|item| format!("the container {}", name(item))));
     for volume in items(&found["volumes"]) {
         let mut kinds = volume.as_object().into_iter().flat_map(|fields| fields.keys());
         let ours = items(&asked["volumes"]).find(|ours| ours["name"] == volume["name"]);
@@ -31,19 +34,24 @@ pub(super) fn excess(found: &Value, asked: &Value) -> Vec<String> {
             excess.push(format!("the volume {}", name(volume)));
         }
     }
-    let (container, ours) = (&found["containers"][0], &asked["containers"][0]);
+    let container = &found["containers"][0];
+    let ours = &asked["containers"][0];
     let security = &container["securityContext"];
     excess.extend(items(&security["capabilities"]["add"]).map(|name| format!("the capability {name}")));
-    excess.extend((security["privileged"] == true).then(|| "privileged mode".to_owned()));
-    let secrets = items(&container["env"]).filter(|it| it["valueFrom"].get("secretKeyRef").is_some());
-    excess.extend(secrets.chain(items(&container["envFrom"])).map(|it| format!("the variable {}", name(it))));
+    if security["privileged"] == true {
+        excess.push("privileged mode".to_owned());
+    }
+    let secrets = items(&container["env"]).filter(|item| item["valueFrom"].get("secretKeyRef").is_some());
+    excess.extend(secrets.chain(items(&container["envFrom"])).map(|item| format!("the variable {}", name(item))));
     for (what, found, asked) in [
         ("another command", &container["command"], &ours["command"]),
         ("another security context", security, &ours["securityContext"]),
         ("another user", &found["securityContext"], &asked["securityContext"]),
         ("another runtime", &found["runtimeClassName"], &asked["runtimeClassName"]),
     ] {
-        excess.extend((!holds(found, asked)).then(|| what.to_owned()));
+        if !satisfies(found, asked) {
+            excess.push(what.to_owned());
+        }
     }
     excess
 }

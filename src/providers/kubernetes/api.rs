@@ -13,10 +13,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::Value;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER: usize = 16 << 20;
-const ROLE: &str = "ask for the Role in docs/remote.md in this namespace, or choose another with --kube-namespace";
-const REACH: &str = "see that `kubectl get pods` works, or choose another cluster with --kube-context";
+const ROLE_REMEDY: &str =
+    "ask for the Role in docs/remote.md in this namespace, or choose another with --kube-namespace";
+const ACCESS_REMEDY: &str = "see that `kubectl get pods` works, or choose another cluster with --kube-context";
 
 #[derive(Clone)]
 pub(super) struct Api {
@@ -33,10 +34,10 @@ pub(super) struct Answer {
 }
 
 fn unusable(cause: &(dyn std::error::Error + 'static)) -> Error {
-    Error::unavailable("cannot use your kubeconfig", REACH).because(cause)
+    Error::unavailable("cannot use your kubeconfig", ACCESS_REMEDY).because(cause)
 }
 
-/// None if there is no file. This blocks.
+/// The user's kubeconfig files, merged, or `None` if there are none. This blocks.
 fn read_kubeconfig(host: &Host, project: Option<&Path>) -> Result<Option<Kubeconfig>> {
     let files: Vec<PathBuf> = match host.variable("KUBECONFIG") {
         Some(list) => std::env::split_paths(list).collect(),
@@ -65,7 +66,7 @@ fn pin_helper(config: &mut Config, host: &Host, project: Option<&Path>) -> Resul
         && !command.contains('/')
     {
         let missing =
-            || Error::unavailable(format_args!("your kubeconfig runs {command}, which is not on PATH"), REACH);
+            || Error::unavailable(format_args!("your kubeconfig runs {command}, which is not on PATH"), ACCESS_REMEDY);
         *command = host.program(command, project)?.ok_or_else(missing)?.to_string_lossy().into_owned();
     }
     Ok(())
@@ -76,7 +77,7 @@ fn is_loopback(cluster: &Uri) -> bool {
     host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
-fn is_a_label(name: &str) -> bool {
+fn is_dns_label(name: &str) -> bool {
     (1..=63).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
@@ -87,7 +88,9 @@ impl Api {
         context: Option<String>,
         namespace: Option<String>,
     ) -> Result<Self> {
-        let (host, project, runtime) = (host.clone(), project.map(Path::to_owned), tokio::runtime::Handle::current());
+        let host = host.clone();
+        let project = project.map(Path::to_owned);
+        let runtime = tokio::runtime::Handle::current();
         blocking("read your kubeconfig", move || {
             let (mut config, context) = match read_kubeconfig(&host, project.as_deref())? {
                 Some(kubeconfig) => {
@@ -95,11 +98,16 @@ impl Api {
                     let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
                     let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
                     let proxies: Vec<_> =
-                        clusters.filter_map(|it| it.proxy_url.as_ref()?.parse::<Uri>().ok()).collect();
+                        clusters.filter_map(|cluster| cluster.proxy_url.as_ref()?.parse::<Uri>().ok()).collect();
                     let config = runtime.block_on(Config::from_custom_kubeconfig(kubeconfig, &options));
                     let mut config = config.map_err(|cause| unusable(&cause))?;
                     // As kubectl has it, HTTPS_PROXY does not hold for a cluster on this machine.
-                    config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !proxies.contains(proxy));
+                    if let Some(proxy) = &config.proxy_url
+                        && is_loopback(&config.cluster_url)
+                        && !proxies.contains(proxy)
+                    {
+                        config.proxy_url = None;
+                    }
                     (config, context)
                 }
                 None if context.is_none() && host.variable("KUBERNETES_SERVICE_HOST").is_some() => {
@@ -109,7 +117,7 @@ impl Api {
             };
             pin_helper(&mut config, &host, project.as_deref())?;
             let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
-            if !is_a_label(&namespace) {
+            if !is_dns_label(&namespace) {
                 let remedy = "write up to 63 lower-case letters, digits and hyphens";
                 return Err(Error::invalid(format_args!("{namespace:?} is not a namespace's name"), remedy));
             }
@@ -132,7 +140,7 @@ impl Api {
         })
     }
 
-    /// A refusal is an answer too.
+    /// Sends a request. A refusal by the server is an [`Answer`] too, not an error.
     pub(super) async fn call(&self, method: Method, resource: &str, body: Option<&Value>) -> Result<Answer> {
         let request = self.request(method, resource, body)?.map(Into::into);
         let call = async {
@@ -148,7 +156,7 @@ impl Api {
                 warnings,
             })
         };
-        tokio::time::timeout(PATIENCE, call).await.map_err(|cause| self.unreachable(&cause))?
+        tokio::time::timeout(REQUEST_TIMEOUT, call).await.map_err(|cause| self.unreachable(&cause))?
     }
 
     pub(super) fn place(&self) -> String {
@@ -156,12 +164,12 @@ impl Api {
     }
 
     fn unreachable(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
-        Error::unavailable(format_args!("cannot reach Kubernetes at {}", self.place()), REACH).because(cause)
+        Error::unavailable(format_args!("cannot reach Kubernetes at {}", self.place()), ACCESS_REMEDY).because(cause)
     }
 
     /// `action` completes "could not …".
     pub(super) fn refusal(&self, action: &str, status: u16, why: &str) -> Error {
-        let remedy = if status == StatusCode::FORBIDDEN { ROLE } else { REACH };
+        let remedy = if status == StatusCode::FORBIDDEN { ROLE_REMEDY } else { ACCESS_REMEDY };
         Error::unavailable(format_args!("could not {action} in {}: {why} ({status})", self.place()), remedy)
     }
 

@@ -16,7 +16,7 @@ use crate::guest::{self, LOADER};
 use crate::{Diagnostics, Order, Started};
 
 /// A Job also ends by itself, so nobody is kept waiting for a cluster that is away.
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// The one name that `--network` has for a pod's own.
 const CLUSTER_NETWORK: &str = "cluster";
 
@@ -28,25 +28,31 @@ pub struct Cluster {
 }
 
 /// Removes its Job when it is dropped, as when a start is given up.
-struct Job(Option<(Api, String)>, tokio_util::task::TaskTracker);
+struct JobGuard {
+    /// The client and the Job's name. `None` once the sandbox's teardown has taken over.
+    job: Option<(Api, String)>,
+    tasks: tokio_util::task::TaskTracker,
+}
 
-impl Drop for Job {
+impl Drop for JobGuard {
     fn drop(&mut self) {
-        if let Some((api, name)) = self.0.take() {
-            self.1.spawn(async move { remove(&api, &name).await });
+        if let Some((api, name)) = self.job.take() {
+            self.tasks.spawn(async move { remove(&api, &name).await });
         }
     }
 }
 
 async fn remove(api: &Api, job: &str) {
-    let (resource, body) = (format!("jobs/{job}"), json!({ "propagationPolicy": "Background" }));
-    let removed = tokio::time::timeout(REMOVAL_PATIENCE, api.call(Method::DELETE, &resource, Some(&body))).await;
+    let resource = format!("jobs/{job}");
+    let body = json!({ "propagationPolicy": "Background" });
+    let removed = tokio::time::timeout(REMOVAL_TIMEOUT, api.call(Method::DELETE, &resource, Some(&body))).await;
     tracing::debug!(job, status = ?removed.map(|answer| answer.map(|it| it.status)), "removed a Job");
 }
 
 impl Cluster {
     pub async fn find(settings: &Settings) -> Result<Self> {
-        let (values, remote) = (&settings.values, &settings.values.remote);
+        let values = &settings.values;
+        let remote = &values.remote;
         let image = match (&values.build.dockerfile, &values.image) {
             (Some(Sourced { origin, .. }), _) => Err(format!("cannot build an image ({origin})")),
             (None, Some(image)) if image.value == "host" => {
@@ -58,11 +64,11 @@ impl Cluster {
         let remedy = "name one that the cluster can pull, with --image";
         let image = image.map_err(|why| Error::unenforceable(format_args!("the provider kubernetes {why}"), remedy))?;
         if LOADER.bytes().is_empty() || guest::LINUX.bytes().is_empty() {
-            return Err(guest::lacking());
+            return Err(guest::no_linux_guest());
         }
         let template = template::read(remote.pod_template.as_ref())?;
-        let [context, namespace] =
-            [&remote.kube_context, &remote.kube_namespace].map(|it| Some(it.as_ref()?.value.clone()));
+        let context = remote.kube_context.as_ref().map(|given| given.value.clone());
+        let namespace = remote.kube_namespace.as_ref().map(|given| given.value.clone());
         let api = Api::find(&settings.host, Some(&settings.top), context, namespace).await?;
         Ok(Self { api, image, template, has_loader: OnceCell::new() })
     }
@@ -72,7 +78,9 @@ impl Cluster {
         [self.image.clone(), self.api.place(), json!([self.api.context, self.api.namespace]).to_string()]
     }
 
-    /// For a session that has died. A pod that runs ends by itself, but one that is pending would wait for its deadline.
+    /// Removes the Jobs of a session that has died.
+    ///
+    /// A pod that runs ends by itself, but one that is pending would wait for its deadline.
     pub async fn remove_all_of(address: Option<&str>, session: &str, host: &Host) {
         let remove_all = async {
             let (context, namespace) = serde_json::from_str(address?).ok()?;
@@ -83,18 +91,19 @@ impl Cluster {
                 .as_array()?
                 .iter()
                 .filter_map(|pod| pod["metadata"]["labels"][spec::SANDBOX_LABEL].as_str());
-            // The first may have no pod, for lack of quota.
+            // The first Job may have no pod, for lack of quota.
             let first = format!("cofferdam-{session}-1");
             for job in jobs.filter(|job| *job != first).chain([first.as_str()]) {
                 remove(&api, job).await;
             }
             Some(())
         };
-        let _ = tokio::time::timeout(REMOVAL_PATIENCE, remove_all).await;
+        let _ = tokio::time::timeout(REMOVAL_TIMEOUT, remove_all).await;
     }
 
     async fn provide_loader(&self) -> Result<()> {
-        let (ours, resource) = (spec::loader(), format!("configmaps/{}", spec::loader_name()));
+        let ours = spec::loader();
+        let resource = format!("configmaps/{}", spec::loader_name());
         let mut answer = self.api.call(Method::GET, &resource, None).await?;
         if answer.status == StatusCode::NOT_FOUND {
             answer = self.api.call(Method::POST, "configmaps", Some(&ours)).await?;
@@ -113,7 +122,8 @@ impl Cluster {
     }
 
     pub async fn start(&self, order: &Order<'_>) -> Result<Started> {
-        let (Order { name, session, boundary, .. }, api) = (*order, &self.api);
+        let Order { name, session, boundary, .. } = *order;
+        let api = &self.api;
         if !matches!(&boundary.network, Network::None) && boundary.network != Network::Named(CLUSTER_NETWORK.into()) {
             return Err(Error::unenforceable(
                 format_args!("the provider kubernetes has no network {}", boundary.network),
@@ -124,7 +134,7 @@ impl Cluster {
         let asked =
             Spec { name, session, image: &self.image, boundary, initial_files, template: &self.template }.job()?;
         self.has_loader.get_or_try_init(|| self.provide_loader()).await?;
-        let mut job = Job(Some((api.clone(), name.to_owned())), order.tasks.clone());
+        let mut guard = JobGuard { job: Some((api.clone(), name.to_owned())), tasks: order.tasks.clone() };
         let created = api.accepted("create a Job", api.call(Method::POST, "jobs", Some(&asked)).await?)?;
         let pod = pending::running_pod(api, name, &created.warnings, order.observer).await?;
         let excess = admitted::excess(&pod["spec"], &asked["spec"]["template"]["spec"]);
@@ -134,17 +144,18 @@ impl Cluster {
                 "switch that injection off with a label or annotation in pod_template, or use another namespace",
             ));
         }
-        let (diagnostics, guest) = (Diagnostics::default(), guest::LINUX.bytes());
+        let diagnostics = Diagnostics::default();
+        let guest = guest::LINUX.bytes();
         let first = [&(guest.len() as u64).to_le_bytes(), guest].concat();
         let pod_name = pod["metadata"]["name"].as_str().unwrap_or_default();
         let (reader, writer) = stream::open(api, pod_name, first, diagnostics.clone()).await?;
-        let ours = job.0.take();
+        let ours = guard.job.take();
         Ok(Started {
             reader: Box::new(reader),
             writer: Box::new(writer),
             diagnostics,
             mounts: MountCheck::None,
-            // A runtime with a kernel of its own hides them, and the cluster has admitted them.
+            // A runtime with a kernel of its own hides the limits, and the cluster has admitted them.
             are_limits_seen: boundary.run_flags.runtime.is_some(),
             launcher: None,
             teardown: Box::pin(async move {

@@ -12,13 +12,13 @@ use serde_json::Value;
 use super::api::Api;
 use super::spec::SANDBOX_LABEL;
 
-/// For a new node and a large image.
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
-const INTERVAL: Duration = Duration::from_secs(2);
-/// A start that takes no longer needs no word, and no look at the cluster's events.
-const USUAL: Duration = Duration::from_secs(4);
-/// With a warning that the pod is not allowed, for one to appear all the same.
-const WARNED_PATIENCE: Duration = Duration::from_secs(10);
+/// Long enough for a new node and a large image.
+const START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// A start that takes no longer needs no notice, and no look at the cluster's events.
+const USUAL_START_TIME: Duration = Duration::from_secs(4);
+/// How long to wait for the pod to appear, after a warning that it is not allowed.
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
 enum Stage {
@@ -28,32 +28,33 @@ enum Stage {
 }
 
 fn stage(pod: &Value) -> Stage {
-    let words = |it: &Value| {
-        let parts: Vec<_> = [&it["reason"], &it["message"]].into_iter().filter_map(Value::as_str).collect();
+    let describe = |object: &Value| {
+        let parts: Vec<_> = [&object["reason"], &object["message"]].into_iter().filter_map(Value::as_str).collect();
         parts.join(": ")
     };
-    let (status, state) = (&pod["status"], &pod["status"]["containerStatuses"][0]["state"]);
-    let unmet = status["conditions"]
+    let status = &pod["status"];
+    let state = &status["containerStatuses"][0]["state"];
+    let unscheduled = status["conditions"]
         .as_array()
         .into_iter()
         .flatten()
-        .find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+        .find(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
     match state["waiting"]["reason"].as_str() {
         _ if state.get("running").is_some() => Stage::Running,
-        _ if state.get("terminated").is_some() => Stage::Failed(ErrorKind::Unavailable, words(&state["terminated"])),
-        _ if status["phase"] == "Failed" => Stage::Failed(ErrorKind::Unavailable, words(status)),
+        _ if state.get("terminated").is_some() => Stage::Failed(ErrorKind::Unavailable, describe(&state["terminated"])),
+        _ if status["phase"] == "Failed" => Stage::Failed(ErrorKind::Unavailable, describe(status)),
         Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
-            Stage::Failed(ErrorKind::Image, words(&state["waiting"]))
+            Stage::Failed(ErrorKind::Image, describe(&state["waiting"]))
         }
         Some("CreateContainerError" | "CreateContainerConfigError" | "RunContainerError") => {
-            Stage::Failed(ErrorKind::Unavailable, words(&state["waiting"]))
+            Stage::Failed(ErrorKind::Unavailable, describe(&state["waiting"]))
         }
-        Some(_) => Stage::Waiting(words(&state["waiting"])),
-        None => Stage::Waiting(unmet.map_or_else(|| "it has a node".to_owned(), words)),
+        Some(_) => Stage::Waiting(describe(&state["waiting"])),
+        None => Stage::Waiting(unscheduled.map_or_else(|| "it has a node".to_owned(), describe)),
     }
 }
 
-/// The last warning about the object `name`. The least Role may not read events, and then there is none.
+/// The last warning about the object `name`. There is none under the smallest Role, which may not read events.
 async fn last_warning(api: &Api, name: &str) -> Option<Value> {
     let events = format!("events?fieldSelector=type%3DWarning,involvedObject.name%3D{name}");
     api.call(Method::GET, &events, None).await.ok()?.body["items"].as_array()?.last().cloned()
@@ -72,8 +73,10 @@ fn not_admitted(why: &str) -> Error {
 /// `warnings` came with the Job, which is accepted even if its pod will not be.
 pub(super) async fn running_pod(api: &Api, job: &str, warnings: &[String], observer: &Observer) -> Result<Value> {
     let began = tokio::time::Instant::now();
-    let mut ticks = tokio::time::interval_at(began + USUAL, INTERVAL);
-    let (mut name, mut why, mut said) = (None::<String>, "the cluster has not made it yet".to_owned(), String::new());
+    let mut ticks = tokio::time::interval_at(began + USUAL_START_TIME, POLL_INTERVAL);
+    let mut name: Option<String> = None;
+    let mut why = "the cluster has not made it yet".to_owned();
+    let mut last_notice = String::new();
     let failure = |error| api.failure("watch a pod", &error);
     loop {
         let request = api.request(Method::GET, &format!("pods?watch=1&labelSelector={SANDBOX_LABEL}%3D{job}"), None)?;
@@ -84,7 +87,10 @@ pub(super) async fn running_pod(api: &Api, job: &str, warnings: &[String], obser
                 event = events.next() => match event.transpose().map_err(failure)? {
                     Some(WatchEvent::Added(pod) | WatchEvent::Modified(pod)) => match stage(&pod) {
                         Stage::Running => return Ok(pod),
-                        Stage::Waiting(now) => (name, why) = (pod["metadata"]["name"].as_str().map(str::to_owned), now),
+                        Stage::Waiting(now) => {
+                            name = pod["metadata"]["name"].as_str().map(str::to_owned);
+                            why = now;
+                        }
                         Stage::Failed(kind, why) => {
                             let remedy = "name an image that the cluster's nodes can pull and run, with --image";
                             return Err(Error::new(kind, format_args!("the pod did not start: {why}")).with_remedy(remedy));
@@ -98,18 +104,19 @@ pub(super) async fn running_pod(api: &Api, job: &str, warnings: &[String], obser
                     let event = last_warning(api, name.as_deref().unwrap_or(job)).await.unwrap_or_default();
                     let now = event["message"].as_str().unwrap_or(&why);
                     let violation = warnings.iter().find(|warning| warning.contains("would violate"));
-                    match violation {
-                        _ if event["reason"] == "FailedCreate" && !now.contains("exceeded quota") => return Err(not_admitted(now)),
-                        Some(warning) if name.is_none() && began.elapsed() > WARNED_PATIENCE => return Err(not_admitted(warning)),
-                        _ if began.elapsed() > PATIENCE => {
-                            let message = format_args!("the pod has not started in 10 minutes: {now}");
-                            return Err(Error::unavailable(message, "ask for less with --memory, --cpus or pod_template"));
-                        }
-                        _ if said != now => {
-                            said = now.to_owned();
-                            observer(Notice::progress(format_args!("waiting for the pod of {job}: {now}")));
-                        }
-                        _ => {}
+                    if event["reason"] == "FailedCreate" && !now.contains("exceeded quota") {
+                        return Err(not_admitted(now));
+                    }
+                    if let Some(warning) = violation && name.is_none() && began.elapsed() > ADMISSION_TIMEOUT {
+                        return Err(not_admitted(warning));
+                    }
+                    if began.elapsed() > START_TIMEOUT {
+                        let message = format_args!("the pod has not started in 10 minutes: {now}");
+                        return Err(Error::unavailable(message, "ask for less with --memory, --cpus or pod_template"));
+                    }
+                    if last_notice != now {
+                        last_notice = now.to_owned();
+                        observer(Notice::progress(format_args!("waiting for the pod of {job}: {now}")));
                     }
                 }
             }

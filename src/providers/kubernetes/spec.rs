@@ -16,7 +16,7 @@ use crate::{HOSTNAME, limits};
 pub(super) const CONTAINER: &str = "sandbox";
 pub(super) const LOADER_PATH: &str = "/.cofferdam-loader/loader";
 pub(super) const SESSION_LABEL: &str = "dev.cofferdam.session";
-/// The name of its Job, which has no label that every version of Kubernetes agrees on.
+/// Holds the name of a pod's Job. Versions of Kubernetes disagree on their own label for that.
 pub(super) const SANDBOX_LABEL: &str = "dev.cofferdam.sandbox";
 /// The last resort for a pod that never starts, and whose client has been killed.
 const DEADLINE_SECONDS: u32 = 24 * 3600;
@@ -60,7 +60,7 @@ fn text(path: &Path) -> Result<&str> {
 impl Spec<'_> {
     pub(super) fn job(&self) -> Result<Value> {
         let labels = json!({ SESSION_LABEL: self.session, SANDBOX_LABEL: self.name });
-        let pod = template::beneath(self.pod(&labels)?, self.template);
+        let pod = template::merge(self.pod(&labels)?, self.template);
         Ok(json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -75,7 +75,8 @@ impl Spec<'_> {
     }
 
     fn pod(&self, labels: &Value) -> Result<Value> {
-        let (Boundary { identity, run_flags, .. }, is_closed) = (self.boundary, self.boundary.network == Network::None);
+        let Boundary { identity, run_flags, .. } = self.boundary;
+        let is_closed = self.boundary.network == Network::None;
         let Files { annotations, volumes, mounts } = self.files()?;
         let limit = |limit| match limit {
             Limit::Memory(bytes) => Some(("memory".to_owned(), json!(bytes.to_string()))),
@@ -113,8 +114,9 @@ impl Spec<'_> {
                     "runAsNonRoot": true,
                     "runAsUser": identity.uid,
                     "runAsGroup": identity.gid,
-                    // It denies the namespaces that close the network. The guest has a filter of its own.
-                    "seccompProfile": (!is_closed).then(|| json!({ "type": "RuntimeDefault" })),
+                    // The default profile denies the namespaces that close the network.
+                    // The guest has a filter of its own.
+                    "seccompProfile": if is_closed { Value::Null } else { json!({ "type": "RuntimeDefault" }) },
                 },
                 "containers": [container],
                 "volumes": volumes,
@@ -134,13 +136,16 @@ impl Spec<'_> {
             let name = format!("folder-{number}");
             volumes.push(json!({ "name": name, "emptyDir": {} }));
             mounts.push(mount(&name, text(folder)?));
-            if let Some((alias, _)) = self.initial_files.alias.as_ref().filter(|(_, real)| real == folder) {
+            if let Some((alias, real)) = &self.initial_files.alias
+                && real == folder
+            {
                 mounts.push(mount(&name, text(alias)?));
             }
         }
         // On the cluster's network, its own names must resolve.
         let is_ours = |name: &str| self.boundary.network == Network::None || name != "resolv.conf";
-        let (mut annotations, mut items) = (Map::new(), Vec::new());
+        let mut annotations = Map::new();
+        let mut items = Vec::new();
         for (name, content) in self.initial_files.system_files.iter().filter(|(name, _)| is_ours(name)) {
             let key = format!("cofferdam.dev/{name}");
             items.push(json!({ "path": name, "fieldRef": { "fieldPath": format!("metadata.annotations['{key}']") } }));

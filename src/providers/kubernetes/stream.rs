@@ -15,9 +15,9 @@ use crate::Diagnostics;
 
 const INPUT: u8 = 0;
 const OUTPUT: u8 = 1;
-const MESSAGE: usize = 256 << 10;
+const MAX_MESSAGE: usize = 256 << 10;
 
-/// `first` goes before all that is written.
+/// Opens the stream to `pod`. `first` is sent ahead of all that the caller writes.
 pub(super) async fn open(
     api: &Api,
     pod: &str,
@@ -28,11 +28,11 @@ pub(super) async fn open(
         format!("pods/{pod}/exec?container={CONTAINER}&command={LOADER_PATH}&stdin=true&stdout=true&stderr=true");
     let connection = api.client.connect(api.request(Method::GET, &exec, None)?).await;
     let (mut sink, messages) = connection.map_err(|error| api.failure("reach the pod", &error))?.into_stream().split();
-    let (writer, written) = tokio::io::duplex(MESSAGE);
+    let (writer, written) = tokio::io::duplex(MAX_MESSAGE);
     tokio::spawn(async move {
         let mut input = io::Cursor::new(first).chain(written);
         loop {
-            let mut message = BytesMut::with_capacity(MESSAGE);
+            let mut message = BytesMut::with_capacity(MAX_MESSAGE);
             message.put_u8(INPUT);
             if !matches!(input.read_buf(&mut message).await, Ok(1..))
                 || sink.send(message.freeze().into()).await.is_err()

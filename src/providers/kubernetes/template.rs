@@ -5,8 +5,8 @@ use cofferdam_policy::settings::Sourced;
 use serde_json::{Map, Value};
 
 const MAX_TEMPLATE: usize = 64 << 10;
-const METADATA: [&str; 2] = ["labels", "annotations"];
-const POD: [&str; 10] = [
+const METADATA_KEYS: [&str; 2] = ["labels", "annotations"];
+const POD_KEYS: [&str; 10] = [
     "affinity",
     "containers",
     "imagePullSecrets",
@@ -18,9 +18,9 @@ const POD: [&str; 10] = [
     "tolerations",
     "topologySpreadConstraints",
 ];
-const CONTAINER: [&str; 3] = ["name", "imagePullPolicy", "resources"];
+const CONTAINER_KEYS: [&str; 3] = ["name", "imagePullPolicy", "resources"];
 
-/// Null if there is none.
+/// The parsed template, or null if none is given.
 pub(super) fn read(given: Option<&Sourced<String>>) -> Result<Value> {
     let Some(Sourced { value: text, origin }) = given else { return Ok(Value::Null) };
     parse(text).map_err(|error| error.at(format_args!("{origin}: pod_template")))
@@ -32,18 +32,18 @@ fn parse(text: &str) -> Result<Value> {
     }
     let unreadable = |cause| Error::invalid("it cannot be read", "write YAML or JSON").because(&cause);
     let template: Value = serde_saphyr::from_str(text).map_err(unreadable)?;
-    only(&template, "", &["metadata", "spec"])?;
-    only(&template["metadata"], "metadata.", &METADATA)?;
-    only(&template["spec"], "spec.", &POD)?;
+    check_keys(&template, "", &["metadata", "spec"])?;
+    check_keys(&template["metadata"], "metadata.", &METADATA_KEYS)?;
+    check_keys(&template["spec"], "spec.", &POD_KEYS)?;
     match &template["spec"]["containers"] {
         Value::Null => {}
-        Value::Array(list) if list.len() == 1 => only(&list[0], "spec.containers[0].", &CONTAINER)?,
+        Value::Array(list) if list.len() == 1 => check_keys(&list[0], "spec.containers[0].", &CONTAINER_KEYS)?,
         _ => return Err(Error::invalid("a sandbox has one container", "list one under spec.containers")),
     }
     Ok(template)
 }
 
-fn only(table: &Value, prefix: &str, allowed: &[&str]) -> Result<()> {
+fn check_keys(table: &Value, prefix: &str, allowed: &[&str]) -> Result<()> {
     let remedy = || format!("the keys there are {}", allowed.join(", "));
     match table {
         Value::Null => Ok(()),
@@ -56,19 +56,19 @@ fn only(table: &Value, prefix: &str, allowed: &[&str]) -> Result<()> {
 }
 
 /// `ours`, with whatever else `template` says.
-pub(super) fn beneath(ours: Value, template: &Value) -> Value {
+pub(super) fn merge(ours: Value, template: &Value) -> Value {
     match (ours, template) {
         (Value::Null, theirs) => theirs.clone(),
-        (Value::Object(mut ours), Value::Object(theirs)) => {
+        (Value::Object(ours), Value::Object(theirs)) => {
             let mut all: Map<_, _> = theirs.clone();
-            for (key, value) in std::mem::take(&mut ours) {
-                all.insert(key.clone(), beneath(value, theirs.get(&key).unwrap_or(&Value::Null)));
+            for (key, value) in ours {
+                all.insert(key.clone(), merge(value, theirs.get(&key).unwrap_or(&Value::Null)));
             }
             all.into()
         }
         // The one container.
-        (Value::Array(mut ours), Value::Array(theirs)) if (ours.len(), theirs.len()) == (1, 1) => {
-            vec![beneath(ours.remove(0), &theirs[0])].into()
+        (Value::Array(mut ours), Value::Array(theirs)) if ours.len() == 1 && theirs.len() == 1 => {
+            vec![merge(ours.remove(0), &theirs[0])].into()
         }
         (ours, _) => ours,
     }
@@ -87,7 +87,7 @@ mod tests {
         let text = "metadata: {labels: {team: a, ours: theirs}}\r\nspec:\r\n  containers:\r\n  - name: x\r\n    imagePullPolicy: Never\r\n";
         let ours =
             json!({ "metadata": { "labels": { "ours": "kept" } }, "spec": { "containers": [{ "name": "sandbox" }] } });
-        let all = beneath(ours, &parse(text).unwrap());
+        let all = merge(ours, &parse(text).unwrap());
         assert_eq!(all["metadata"]["labels"], json!({ "team": "a", "ours": "kept" }));
         assert_eq!(all["spec"]["containers"], json!([{ "name": "sandbox", "imagePullPolicy": "Never" }]));
     }

@@ -1,4 +1,6 @@
-//! Trying the boundary on harmless files before any command relies on it, once for each build and version of macOS.
+//! Trying the boundary on *canaries*, harmless files made for the purpose, before any command relies on it.
+//!
+//! That is done once for each build and version of macOS.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
@@ -14,10 +16,12 @@ use super::network::Reach;
 use super::{Request, profile};
 
 const SCRIPT: &str = include_str!("canaries.sh");
-/// Without these, a profile that let nothing run would pass.
+/// Steps that must succeed. Without these, a profile that let nothing run would pass.
 const EXPECTED: [&str; 3] = ["write the project", "read a protected file", "done"];
 
-/// `session` lends its folders. `confined` makes a command of `sandbox-exec`'s options. This blocks.
+/// Fails unless a profile confines the canaries, which are made beside the folders of `session`.
+///
+/// `confined` makes a command of `sandbox-exec`'s options. This blocks.
 pub(super) fn check(session: &Request, state: &State, confined: impl FnOnce(Vec<String>) -> Command) -> Result<()> {
     let name = digest([this_build()?.as_bytes(), &cofferdam_os::machine::version()]);
     let passed = state.folder("probes")?.join(format!("seatbelt-{}", &name[..16]));
@@ -27,7 +31,8 @@ pub(super) fn check(session: &Request, state: &State, confined: impl FnOnce(Vec<
     let folder = session.support.with_added_extension("canaries");
     let got_through = attempt(session, &folder, confined);
     state::remove_tree(&folder).on("remove", &folder)?;
-    judge(&got_through?).and_then(|()| state::touch(&passed))
+    judge(&got_through?)?;
+    state::touch(&passed)
 }
 
 /// Changes whenever the running program is built or installed again.
@@ -42,7 +47,8 @@ fn this_build() -> Result<String> {
 fn attempt(session: &Request, folder: &Path, confined: impl FnOnce(Vec<String>) -> Command) -> Result<String> {
     let project = folder.join("project");
     for file in ["../outside", "folder/hidden", "protected", "git/hooks/hook"].map(|name| project.join(name)) {
-        state::private_folder(&project).and_then(|()| state::touch(&file))?;
+        state::private_folder(&project)?;
+        state::touch(&file)?;
         fs::write(&file, "canary").on("write", &file)?;
     }
     let rules = vec![
@@ -53,26 +59,30 @@ fn attempt(session: &Request, folder: &Path, confined: impl FnOnce(Vec<String>) 
         (project.join("protected"), Exposure::Read),
     ];
     let request = Request { rules, reach: Reach::Nothing, workspace: project, custom: None, ..session.clone() };
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|it| Ok((it.local_addr()?.port(), it)));
-    let (port, _listener) = listener.on("listen on", Path::new("the loopback"))?;
+    let loopback = Path::new("the loopback");
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).on("listen on", loopback)?;
+    let port = listener.local_addr().on("listen on", loopback)?.port();
     let mut command = confined(profile::generate(&request).arguments()?);
     command.args(["/bin/sh", "-c", SCRIPT, "sh", &port.to_string(), &std::process::id().to_string()]);
     let output = command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(&request.workspace).output();
     let output = output.on("test the sandbox in", folder)?;
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        let message = format_args!("the seatbelt sandbox did not start: {}", said.trim());
-        return Err(Error::unavailable(message, profile::remedy_for(&said)));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let message = format_args!("the seatbelt sandbox did not start: {}", stderr.trim());
+        return Err(Error::unavailable(message, profile::remedy_for(&stderr)));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn judge(got_through: &str) -> Result<()> {
     let leaks: Vec<_> = got_through.lines().filter(|name| !EXPECTED.contains(name)).collect();
-    let what = match EXPECTED.iter().find(|name| got_through.lines().all(|line| line != **name)) {
-        _ if !leaks.is_empty() => format!("lets a command {}", leaks.join(", ")),
-        Some(control) => format!("could not be tested: the step \"{control}\" failed"),
-        None => return Ok(()),
+    let failed_control = EXPECTED.iter().find(|name| got_through.lines().all(|line| line != **name));
+    let what = if !leaks.is_empty() {
+        format!("lets a command {}", leaks.join(", "))
+    } else if let Some(control) = failed_control {
+        format!("could not be tested: the step \"{control}\" failed")
+    } else {
+        return Ok(());
     };
     Err(Error::unenforceable(
         format_args!("on this version of macOS, Cofferdam's Seatbelt profile {what}"),

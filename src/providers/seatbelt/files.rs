@@ -20,7 +20,7 @@ pub(super) type Entry<'a> = (&'a Path, Access);
 /// Each list is in the profile's order, where the last entry that matches wins.
 pub(super) struct Files<'a> {
     pub(super) boundary: Vec<Entry<'a>>,
-    /// Ours, which lie in the forbidden state folder.
+    /// The session's own paths, which lie in the forbidden state folder.
     pub(super) own: [Entry<'a>; 5],
     host_sockets: &'a [PathBuf],
 }
@@ -69,14 +69,16 @@ impl<'a> Files<'a> {
             access != Access::Write || !path.parent().is_some_and(|parent| self.is_writable(parent))
         };
         let edges = self.all().filter(is_edge).map(|(path, _)| path);
-        let near: BTreeSet<_> =
-            edges.chain(self.host_sockets.iter().filter_map(|it| it.parent())).flat_map(Path::ancestors).collect();
+        let near: BTreeSet<_> = edges
+            .chain(self.host_sockets.iter().filter_map(|socket| socket.parent()))
+            .flat_map(Path::ancestors)
+            .collect();
         near.into_iter().filter(|path| self.is_writable(path)).collect()
     }
 
     /// Unreadable paths that `stat` must still work on: the way to each grant, for `realpath`, and denied
     /// names in a readable folder, for `ls -l` and git.
-    pub(super) fn landmarks(&self) -> BTreeSet<&'a Path> {
+    pub(super) fn metadata_only(&self) -> BTreeSet<&'a Path> {
         let is_readable = |path: &Path| {
             self.all().rfind(|(at, _)| path.starts_with(at)).is_some_and(|(_, access)| access != Access::None)
         };

@@ -35,44 +35,9 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     if !cfg!(target_os = "macos") {
         return Err(Error::unavailable("the provider seatbelt runs only on macOS", "use --provider os"));
     }
-    let Order { boundary, places, host, .. } = order;
-    refuse_limits(&boundary.limits)?;
-    refuse_another_user(&boundary.identity, host)?;
-    let (user_temp, user_cache) =
-        tokio::try_join!(user_folder("DARWIN_USER_TEMP_DIR"), user_folder("DARWIN_USER_CACHE_DIR"))?;
-    let (places, state) = ((*places).clone(), order.state.clone());
-    let [home, tmp, cache, support, guest, user_temp, user_cache] = blocking("prepare the sandbox", move || {
-        let guest = real(&guest::NATIVE.install(&state)?)?;
-        Ok([
-            real(&places.home)?,
-            real(&places.tmp)?,
-            real(&places.cache.join(HOME_CACHE))?,
-            real(&places.support)?,
-            guest,
-            real(&user_temp)?,
-            real(&user_cache)?,
-        ])
-    })
-    .await?;
-    let mut request = Request {
-        host_sockets: Vec::new(),
-        reach: Reach::of(&boundary.network, boundary.seatbelt.as_ref())?.through_relay(boundary),
-        rules: boundary.rules.paths().map(|path| (path.to_owned(), boundary.rules.exposure(path))).collect(),
-        workspace: boundary.workspace.clone(),
-        real_home: boundary.home.clone(),
-        home,
-        tmp,
-        cache,
-        support,
-        guest,
-        user_temp,
-        user_cache,
-        has_ssh_agent: boundary.credentials.ssh_agent.is_some(),
-        custom: match &boundary.seatbelt {
-            Some(Profile::Custom(custom)) => Some(custom.text.clone()),
-            Some(Profile::BuiltIn(_)) | None => None,
-        },
-    };
+    refuse_limits(&order.boundary.limits)?;
+    refuse_another_user(&order.boundary.identity, order.host)?;
+    let mut request = request_for(order).await?;
     let state = order.state.clone();
     let request = blocking("test the boundary", move || {
         canaries::check(&request, &state, |options| {
@@ -90,11 +55,63 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     process::spawn(command).await
 }
 
-/// Those in the folders, and up to two levels below.
+/// The paths of a [`Request`] that have to be resolved on disk.
+struct RealPaths {
+    guest: PathBuf,
+    home: PathBuf,
+    tmp: PathBuf,
+    cache: PathBuf,
+    support: PathBuf,
+    user_temp: PathBuf,
+    user_cache: PathBuf,
+}
+
+/// The request for `order`, as yet without the host's sockets.
+async fn request_for(order: &Order<'_>) -> Result<Request> {
+    let Order { boundary, places, .. } = order;
+    let (user_temp, user_cache) =
+        tokio::try_join!(user_folder("DARWIN_USER_TEMP_DIR"), user_folder("DARWIN_USER_CACHE_DIR"))?;
+    let places = (*places).clone();
+    let state = order.state.clone();
+    let paths = blocking("prepare the sandbox", move || {
+        Ok(RealPaths {
+            guest: real(&guest::NATIVE.install(&state)?)?,
+            home: real(&places.home)?,
+            tmp: real(&places.tmp)?,
+            cache: real(&places.cache.join(HOME_CACHE))?,
+            support: real(&places.support)?,
+            user_temp: real(&user_temp)?,
+            user_cache: real(&user_cache)?,
+        })
+    })
+    .await?;
+    let RealPaths { guest, home, tmp, cache, support, user_temp, user_cache } = paths;
+    Ok(Request {
+        host_sockets: Vec::new(),
+        reach: Reach::of(&boundary.network, boundary.seatbelt.as_ref())?.through_relay(boundary),
+        rules: boundary.rules.paths().map(|path| (path.to_owned(), boundary.rules.exposure(path))).collect(),
+        workspace: boundary.workspace.clone(),
+        real_home: boundary.home.clone(),
+        home,
+        tmp,
+        cache,
+        support,
+        guest,
+        user_temp,
+        user_cache,
+        has_ssh_agent: boundary.credentials.ssh_agent.is_some(),
+        custom: match &boundary.seatbelt {
+            Some(Profile::Custom(custom)) => Some(custom.text.clone()),
+            Some(Profile::BuiltIn(_)) | None => None,
+        },
+    })
+}
+
+/// The sockets in `folders`, and up to two levels below.
 fn sockets_in(folders: &[&Path]) -> Result<Vec<PathBuf>> {
     const DEPTH: usize = 3;
-    let (mut pending, mut sockets): (Vec<_>, _) =
-        (folders.iter().map(|it| (it.to_path_buf(), 1)).collect(), Vec::new());
+    let mut pending: Vec<_> = folders.iter().map(|folder| (folder.to_path_buf(), 1)).collect();
+    let mut sockets = Vec::new();
     while let Some((folder, depth)) = pending.pop() {
         for entry in unless_out_of_reach(folder.read_dir()).on("list", &folder)?.into_iter().flatten() {
             let entry = entry.on("list", &folder)?;
@@ -128,7 +145,7 @@ fn refuse_limits(limits: &Limits) -> Result<()> {
 }
 
 fn refuse_another_user(identity: &Identity, host: &Host) -> Result<()> {
-    if (identity.uid, identity.gid) == (host.uid, host.gid) {
+    if identity.uid == host.uid && identity.gid == host.gid {
         return Ok(());
     }
     Err(Error::unenforceable(

@@ -16,7 +16,7 @@ const CONFIGURATION: &str = r#"(allow mach-lookup
   (global-name "com.apple.dnssd.service")
   (global-name "com.apple.networkd"))
 (allow system-socket (socket-domain AF_ROUTE) (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))"#;
-/// They fetch addresses that a certificate names, so a sandbox without a way out does not get them.
+/// These services fetch addresses that a certificate names, so a sandbox without a way out does not get them.
 const CERTIFICATES: &str =
     r#"(allow mach-lookup (global-name "com.apple.trustd.agent" "com.apple.TrustEvaluationAgent"))"#;
 
@@ -27,7 +27,7 @@ pub(super) enum Reach {
     /// These TCP ports on loopback.
     OnlyPorts(Vec<u16>),
     Loopback,
-    /// The same, and through the relay there, other hosts.
+    /// Loopback, and through the relay there, other hosts.
     Relay,
     Anywhere,
     /// Anywhere, and commands may listen on any address.
@@ -35,7 +35,7 @@ pub(super) enum Reach {
 }
 
 impl Reach {
-    /// The narrower of the two.
+    /// The narrower of what `network` and `profile` allow.
     pub(super) fn of(network: &Network, profile: Option<&Profile>) -> Result<Self> {
         let boundary = match network {
             Network::None => Self::Loopback,
@@ -70,7 +70,7 @@ impl Reach {
         }
     }
 
-    /// For a profile that denies by default.
+    /// The rules for a profile that denies by default.
     pub(super) fn grants(&self) -> Vec<String> {
         let fixed: &[&str] = match self {
             Self::Nothing | Self::Loopback => &[LISTEN_LOCALLY],
@@ -83,7 +83,7 @@ impl Reach {
         self.outbound().chain(fixed.iter().map(ToString::to_string)).collect()
     }
 
-    /// For the end of a custom profile, which may have allowed more.
+    /// The rules for the end of a custom profile, which may have allowed more.
     pub(super) fn denials(&self) -> Vec<String> {
         let sockets = "(deny network-outbound (remote unix-socket))".to_owned();
         if matches!(self, Self::Anywhere | Self::Host) {

@@ -9,7 +9,7 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_policy::boundary::Exposure;
 
 use super::Request;
-use super::files::{Access, Entry, Files};
+use super::files::{Access, Files};
 
 pub(super) const SYSTEM: &str = include_str!("system.sb");
 pub(super) const LAST: &str = include_str!("last.sb");
@@ -30,16 +30,26 @@ pub(super) fn generate(request: &Request) -> Generated {
     match &request.custom {
         None => {
             profile.text = [SYSTEM, GUEST].concat();
-            request.reach.grants().iter().for_each(|rule| profile.line(rule));
-            files.boundary.iter().for_each(|&entry| profile.set(entry));
+            for rule in request.reach.grants() {
+                profile.line(&rule);
+            }
+            for &(path, access) in &files.boundary {
+                profile.set_access(path, access);
+            }
         }
         Some(custom) => {
             profile.text = [custom, "\n", GUEST].concat();
-            request.reach.denials().iter().for_each(|rule| profile.line(rule));
-            files.boundary.iter().for_each(|&entry| profile.cap(entry, &files));
+            for rule in request.reach.denials() {
+                profile.line(&rule);
+            }
+            for &(path, access) in &files.boundary {
+                profile.limit_access(path, access, &files);
+            }
         }
     }
-    files.own.iter().for_each(|&entry| profile.set(entry));
+    for &(path, access) in &files.own {
+        profile.set_access(path, access);
+    }
     let own = profile.filter("subpath", &request.tmp);
     profile.line(&format!(
         "(allow system-socket (socket-domain AF_UNIX)) (allow network-bind network-inbound (local unix-socket {own})) \
@@ -50,7 +60,7 @@ pub(super) fn generate(request: &Request) -> Generated {
         let filter = profile.filter("path-literal", &request.support.join(cofferdam_protocol::SSH_AGENT_NAME));
         profile.line(&format!("(allow network-outbound (remote unix-socket {filter}))"));
     }
-    for path in files.landmarks() {
+    for path in files.metadata_only() {
         let filter = profile.filter("literal", path);
         profile.line(&format!("(allow file-read-metadata {filter})"));
     }
@@ -88,16 +98,21 @@ impl Generated {
         self.text.extend([rule, "\n"]);
     }
 
+    /// A filter on `path`, which becomes a parameter unless it is one already.
     fn filter(&mut self, kind: &str, path: &Path) -> String {
-        let index = self.parameters.iter().position(|(_, known)| known == path).unwrap_or_else(|| {
-            self.parameters.push((format!("P{}", self.parameters.len()), path.to_owned()));
-            self.parameters.len() - 1
-        });
+        let index = match self.parameters.iter().position(|(_, known)| known == path) {
+            Some(index) => index,
+            None => {
+                let index = self.parameters.len();
+                self.parameters.push((format!("P{index}"), path.to_owned()));
+                index
+            }
+        };
         format!(r#"({kind} (param "P{index}"))"#)
     }
 
     /// Gives exactly this access, whatever came before.
-    fn set(&mut self, (path, access): Entry<'_>) {
+    fn set_access(&mut self, path: &Path, access: Access) {
         let filter = self.filter("subpath", path);
         self.line(&match access {
             Access::None => format!("(deny file-read* file-write* {filter})"),
@@ -107,7 +122,7 @@ impl Generated {
     }
 
     /// Takes away what goes beyond this access, and gives nothing. Wider entries below are left to themselves.
-    fn cap(&mut self, (path, access): Entry<'_>, files: &Files<'_>) {
+    fn limit_access(&mut self, path: &Path, access: Access, files: &Files<'_>) {
         for (operations, needed) in [("file-read*", Access::Read), ("file-write*", Access::Write)] {
             if access >= needed {
                 continue;
@@ -146,9 +161,9 @@ impl Generated {
     }
 }
 
-/// Only its words say whether `sandbox-exec` failed to compile the profile or to apply it.
-pub(super) fn remedy_for(words: &str) -> &'static str {
-    if words.contains("sandbox_apply") {
+/// Only the message of `sandbox-exec` says whether it failed to compile the profile or to apply it.
+pub(super) fn remedy_for(message: &str) -> &'static str {
+    if message.contains("sandbox_apply") {
         "Seatbelt sandboxes do not nest: run Cofferdam outside the one that it is in"
     } else {
         "if SEATBELT_PROFILE names a file, fix it or unset the variable; else use --provider docker"

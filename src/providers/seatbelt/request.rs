@@ -6,7 +6,7 @@ use cofferdam_policy::boundary::Exposure;
 
 use super::network::Reach;
 
-/// Paths are resolved.
+/// What a profile is made from. Its paths have no links in them.
 #[derive(Clone)]
 pub(super) struct Request {
     /// Parents first.
@@ -25,6 +25,6 @@ pub(super) struct Request {
     /// The text of a profile file, which takes the place of our grants.
     pub(super) custom: Option<String>,
     pub(super) has_ssh_agent: bool,
-    /// Those in the host's temporary folders, which commands could otherwise move into their own.
+    /// The sockets in the host's temporary folders, which commands could otherwise move into their own.
     pub(super) host_sockets: Vec<PathBuf>,
 }

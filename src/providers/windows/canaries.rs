@@ -1,4 +1,4 @@
-//! Trying the boundary on harmless files, before every sandbox.
+//! Trying the boundary on *canaries*, harmless files made for the purpose, before every sandbox.
 
 use std::fs;
 use std::path::Path;
@@ -18,7 +18,7 @@ use super::launcher::{launcher, new_sid, plan_for};
 use super::plan::Request;
 use crate::process::guest_command;
 
-/// Without these, a token that could do nothing would pass.
+/// Steps that must succeed. Without these, a token that could do nothing would pass.
 const ALLOWED: [&str; 2] = [WRITE_PROJECT, READ_PROTECTED];
 pub(super) const DENIED: [&str; 10] = [
     READ_HIDDEN,
@@ -33,16 +33,18 @@ pub(super) const DENIED: [&str; 10] = [
     MOVE_PROTECTED,
 ];
 
-/// `sandbox` lends its folders. This blocks.
+/// Fails unless the token confines the canaries, which are made beside the folders of `sandbox`. This blocks.
 pub(super) fn check(sandbox: &Request, state: &State, session: &str) -> Result<()> {
     let folder = sandbox.support.with_added_extension("canaries");
     let judged = attempt(sandbox, &folder, state, session).and_then(|(free, confined)| judge(&free, &confined));
-    state::remove_tree(&folder).on("remove", &folder).and(judged)
+    state::remove_tree(&folder).on("remove", &folder)?;
+    judged
 }
 
 /// What succeeded without the token, and with it.
 fn attempt(sandbox: &Request, folder: &Path, state: &State, session: &str) -> Result<(String, String)> {
-    let (control, trial) = (folder.join("control"), folder.join("trial"));
+    let control = folder.join("control");
+    let trial = folder.join("trial");
     for folder in [&control, &trial] {
         for file in [
             "outside",
@@ -53,9 +55,10 @@ fn attempt(sandbox: &Request, folder: &Path, state: &State, session: &str) -> Re
             "project/git/hooks/hook",
         ] {
             let file = folder.join(file);
-            state::touch(&file).and_then(|()| fs::write(&file, "canary").on("write", &file))?;
+            state::touch(&file)?;
+            fs::write(&file, "canary").on("write", &file)?;
         }
-        // Only the token's integrity keeps it from this one.
+        // Only the token's integrity keeps commands from writing this folder.
         let shared = folder.join("shared");
         permissions::set_access_list(&shared, "D:(A;OICI;FA;;;WD)", true).on("open up", &shared)?;
     }
@@ -68,17 +71,17 @@ fn attempt(sandbox: &Request, folder: &Path, state: &State, session: &str) -> Re
         rules.add(project.join(name), Rule::default(effect, "it is a canary"));
     }
     // The planner leaves the state folder alone, so here its place is taken by one that holds nothing.
-    let (home, nothing) = (sandbox.state.clone(), folder.join("nothing"));
     let request = Request {
         sid: new_sid(),
         rules,
-        home,
-        state: nothing,
+        home: sandbox.state.clone(),
+        state: folder.join("nothing"),
         private: Vec::new(),
         limits: Vec::new(),
         ..sandbox.clone()
     };
-    let (plan, changes) = (plan_for(&request)?, Changes::of(state, Disk));
+    let plan = plan_for(&request)?;
+    let changes = Changes::of(state, Disk);
     let mut command = launcher(&request, &plan)?.into_std();
     command.arg("canaries");
     changes.make(session, &request.sid, &plan.paths)?;
@@ -91,8 +94,8 @@ fn run(mut command: Command, folder: &Path) -> Result<String> {
     processes::prepare_guest(&mut command);
     let output = command.arg(folder).arg(std::process::id().to_string()).output().on("test the sandbox in", folder)?;
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        let message = format_args!("the windows sandbox did not start ({}): {}", output.status, said.trim());
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let message = format_args!("the windows sandbox did not start ({}): {}", output.status, stderr.trim());
         return Err(Error::unavailable(message, USE_AN_ENGINE));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
@@ -102,10 +105,12 @@ pub(super) fn judge(free: &str, confined: &str) -> Result<()> {
     let has = |printed: &str, step: &str| printed.lines().any(|line| line == step);
     let leaks: Vec<_> = DENIED.into_iter().filter(|step| has(confined, step)).collect();
     let untried = DENIED.into_iter().find(|step| !has(free, step));
-    let what = match untried.or(ALLOWED.into_iter().find(|step| !has(confined, step))) {
-        _ if !leaks.is_empty() => format!("lets a command {}", leaks.join(", ")),
-        Some(control) => format!("could not be tested: even where that is allowed, a command cannot {control}"),
-        None => return Ok(()),
+    let what = if !leaks.is_empty() {
+        format!("lets a command {}", leaks.join(", "))
+    } else if let Some(control) = untried.or(ALLOWED.into_iter().find(|step| !has(confined, step))) {
+        format!("could not be tested: even where that is allowed, a command cannot {control}")
+    } else {
+        return Ok(());
     };
     Err(Error::unenforceable(format_args!("on this system, a restricted token {what}"), USE_AN_ENGINE))
 }

@@ -17,13 +17,13 @@ use cofferdam_os::{permissions, portable};
 use cofferdam_policy::boundary::USE_AN_ENGINE;
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Entry, Planned};
+use super::plan::{Entry, PlannedPath};
 
 const FOLDER: &str = "access-1";
 const RECORD: &str = "changes.json";
 const MAX_RECORD: u64 = 64 << 20;
 /// Another session may be giving a large project its entries.
-const PATIENCE: Duration = Duration::from_secs(600);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Where access lists and labels are, as SDDL.
 pub(super) trait Descriptors {
@@ -61,7 +61,7 @@ pub(super) struct Change {
     #[serde(with = "os_path")]
     path: PathBuf,
     is_inherited: bool,
-    /// What it had before any sandbox gave it a low one.
+    /// The label that the path had before any sandbox gave it a low one.
     former_label: Option<String>,
 }
 
@@ -75,8 +75,8 @@ impl<D: Descriptors> Changes<D> {
         Self { state: state.clone(), descriptors }
     }
 
-    /// After an error, nothing is changed. This blocks.
-    pub(super) fn make(&self, session: &str, sid: &str, paths: &[Planned]) -> Result<()> {
+    /// Gives `paths` their entries for `sid`. After an error, nothing is changed. This blocks.
+    pub(super) fn make(&self, session: &str, sid: &str, paths: &[PlannedPath]) -> Result<()> {
         let made = self.try_to_make(session, sid, paths);
         if made.is_err() {
             self.put_back(|change| change.sid == sid)?;
@@ -84,12 +84,12 @@ impl<D: Descriptors> Changes<D> {
         made
     }
 
-    fn try_to_make(&self, session: &str, sid: &str, paths: &[Planned]) -> Result<()> {
+    fn try_to_make(&self, session: &str, sid: &str, paths: &[PlannedPath]) -> Result<()> {
         let (_lock, file, mut record) = self.open()?;
         // Denials are made first and go last, so that no moment has a grant without them.
-        let mut paths = self.with_lists(paths)?;
+        let mut paths = self.with_readable_lists(paths)?;
         paths.sort_by_key(|planned| planned.entries.iter().any(|entry| entry.is_grant()));
-        for planned @ Planned { path, entries, .. } in &paths {
+        for planned @ PlannedPath { path, entries, .. } in &paths {
             let known = record.iter().find(|change| change.path == *path && change.former_label.is_some());
             let former_label = match (planned.label(), known) {
                 (None, _) => None,
@@ -99,19 +99,28 @@ impl<D: Descriptors> Changes<D> {
                     Some(label.on("read the label of", path)?.own_label().to_string())
                 }
             };
-            let (session, sid, is_inherited) = (session.into(), sid.into(), entries.iter().any(|it| it.is_inherited()));
-            record.push(Change { session, sid, path: path.clone(), is_inherited, former_label });
+            let is_inherited = entries.iter().any(|entry| entry.is_inherited());
+            record.push(Change {
+                session: session.into(),
+                sid: sid.into(),
+                path: path.clone(),
+                is_inherited,
+                former_label,
+            });
         }
         write(&file, &record)?;
-        paths.into_iter().try_for_each(|planned| self.add(planned, sid))
+        for planned in paths {
+            self.add(planned, sid)?;
+        }
+        Ok(())
     }
 
-    /// Those whose lists can be read, and so put back.
-    fn with_lists<'a>(&self, paths: &'a [Planned]) -> Result<Vec<&'a Planned>> {
+    /// The paths whose lists can be read, and so put back.
+    fn with_readable_lists<'a>(&self, paths: &'a [PlannedPath]) -> Result<Vec<&'a PlannedPath>> {
         let mut readable = Vec::new();
-        for planned @ Planned { path, .. } in paths {
+        for planned @ PlannedPath { path, .. } in paths {
             match self.list_of(path) {
-                Err(error) if can_do_without(planned, &error) => {}
+                Err(error) if can_skip(planned, &error) => {}
                 Err(error) => return Err(error).on("read who may use", path),
                 Ok(list) if list.is_missing() => {
                     let shown = path.display();
@@ -132,16 +141,19 @@ impl<D: Descriptors> Changes<D> {
         List::parse(&self.descriptors.access_list(path)?)
     }
 
-    fn add(&self, planned @ Planned { path, is_folder, entries }: &Planned, sid: &str) -> Result<()> {
+    fn add(&self, planned: &PlannedPath, sid: &str) -> Result<()> {
+        let PlannedPath { path, is_folder, entries } = planned;
         let ours: Vec<_> = entries.iter().map(|entry| entry.text(sid, *is_folder)).collect();
         let add = || {
-            // First, since an owner may well lack the right to it.
-            planned.label().map_or(Ok(()), |label| self.descriptors.set_label(path, label))?;
+            // The label comes first, since an owner may well lack the right to set it.
+            if let Some(label) = planned.label() {
+                self.descriptors.set_label(path, label)?;
+            }
             let text = self.list_of(path)?.with(&ours).to_string();
             self.descriptors.set_access_list(path, &text, entries.iter().any(|entry| entry.is_inherited()))
         };
         match add() {
-            Err(error) if can_do_without(planned, &error) => Ok(()),
+            Err(error) if can_skip(planned, &error) => Ok(()),
             added => added.on("change who may use", path).map_err(|error| {
                 let line = format!(r#"icacls "{}" /grant "%USERNAME%:(OI)(CI)F""#, path.display());
                 error.with_remedy(format_args!("take full control of it, in cmd with `{line}`, or {USE_AN_ENGINE}"))
@@ -149,15 +161,15 @@ impl<D: Descriptors> Changes<D> {
         }
     }
 
-    /// What cannot be put back stays in the record. This blocks.
+    /// Undoes the changes that `is_over` selects. What cannot be put back stays in the record. This blocks.
     pub(super) fn put_back(&self, is_over: impl Fn(&Change) -> bool) -> Result<()> {
         let (_lock, file, mut record) = self.open()?;
-        let (count, mut failure) = (record.len(), Ok(()));
+        let count = record.len();
+        let mut failure = Ok(());
         for index in (0..count).rev() {
             if is_over(&record[index]) {
                 let change = record.remove(index);
-                let is_last = !record.iter().any(|it| it.path == change.path && it.former_label.is_some());
-                match self.remove(&change, is_last) {
+                match self.remove(&change, &record) {
                     Err(error) if !is_absence(&error) => {
                         failure = Err(error).on("put back who may use", &change.path);
                         record.insert(index, change);
@@ -172,8 +184,12 @@ impl<D: Descriptors> Changes<D> {
         failure
     }
 
-    fn remove(&self, Change { sid, path, is_inherited, former_label, .. }: &Change, is_last: bool) -> io::Result<()> {
-        if let Some(former) = former_label.as_ref().filter(|_| is_last)
+    /// Undoes `change`. Its label stays as long as one of `others` needs it.
+    fn remove(&self, change: &Change, others: &[Change]) -> io::Result<()> {
+        let Change { sid, path, is_inherited, former_label, .. } = change;
+        let is_last = !others.iter().any(|other| other.path == *path && other.former_label.is_some());
+        if is_last
+            && let Some(former) = former_label
             && List::parse(&self.descriptors.label(path)?)?.own_label().to_string() != *former
         {
             self.descriptors.set_label(path, former)?;
@@ -185,7 +201,7 @@ impl<D: Descriptors> Changes<D> {
 
     fn open(&self) -> Result<(FolderLock, PathBuf, Vec<Change>)> {
         let folder = self.state.folder(FOLDER)?;
-        let Some(lock) = FolderLock::acquire_within(&folder, PATIENCE).on("lock", &folder)? else {
+        let Some(lock) = FolderLock::acquire_within(&folder, LOCK_TIMEOUT).on("lock", &folder)? else {
             let message = "another session does not finish changing access lists";
             return Err(Error::new(ErrorKind::Conflict, message).with_remedy("end it, and try again"));
         };
@@ -198,8 +214,9 @@ impl<D: Descriptors> Changes<D> {
     }
 }
 
-/// Such a path is the system's, which every user may read. If not, commands only get less.
-fn can_do_without(planned: &Planned, error: &io::Error) -> bool {
+/// Whether a path that is only to be read can go without its entries. One whose list is closed to us is usually the
+/// system's, which every user may read. If not, commands only get less.
+fn can_skip(planned: &PlannedPath, error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::PermissionDenied && planned.entries.iter().all(|entry| *entry <= Entry::Read)
 }
 

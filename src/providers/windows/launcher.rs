@@ -10,13 +10,13 @@ use tokio::process::Command;
 use super::plan::{self, Plan, Request};
 use crate::process;
 
-/// An account of a domain that does not exist.
+/// A random SID, for an account of a domain that does not exist.
 pub(super) fn new_sid() -> String {
     let [a, b, c, d] = [0; 4].map(|_| RandomState::new().hash_one(0) as u32 | 1 << 16);
     format!("S-1-5-21-{a}-{b}-{c}-{d}")
 }
 
-/// This blocks.
+/// The plan for the paths as they are on disk now. This blocks.
 pub(super) fn plan_for(request: &Request) -> Result<Plan> {
     plan::plan(request, |path| Ok(look_at(path)?.filter(|found| !found.is_symlink()).map(|found| found.is_dir())))
 }

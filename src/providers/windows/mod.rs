@@ -25,8 +25,11 @@ use self::plan::Request;
 use super::{Order, Started, guest, limits, process};
 
 pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
-    let (request, state, session) = (request(order).await?, order.state.clone(), order.session.to_owned());
-    let (sid, changes) = (request.sid.clone(), Changes::of(&state, Disk));
+    let request = request(order).await?;
+    let state = order.state.clone();
+    let session = order.session.to_owned();
+    let sid = request.sid.clone();
+    let changes = Changes::of(&state, Disk);
     let command = blocking("prepare the sandbox", move || {
         canaries::check(&request, &state, &session)?;
         let plan = plan_for(&request)?;
@@ -42,7 +45,11 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     };
     match process::spawn(command).await {
         Ok(Started { teardown, reader, writer, diagnostics, mounts, launcher, .. }) => {
-            let teardown = Box::pin(async move { teardown.await & put_back.await });
+            let teardown = Box::pin(async move {
+                let is_gone = teardown.await;
+                let is_put_back = put_back.await;
+                is_gone && is_put_back
+            });
             Ok(Started { reader, writer, diagnostics, mounts, are_limits_seen: true, launcher, teardown })
         }
         Err(error) => {
@@ -52,11 +59,11 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
     }
 }
 
-/// A file that the host replaces has lost its entries, as it would have lost a mount.
+/// The denied paths. A file that the host replaces has lost its entries, as it would have lost a mount.
 pub(super) async fn covers(order: &Order<'_>) -> Result<Vec<PathBuf>> {
     let request = request(order).await?;
     let plan = blocking("list the denied paths", move || plan_for(&request)).await?;
-    Ok(plan.paths.into_iter().filter(|it| it.is_denied()).map(|it| it.path).collect())
+    Ok(plan.paths.into_iter().filter(|planned| planned.is_denied()).map(|planned| planned.path).collect())
 }
 
 /// Undoes all that a session's sandboxes have changed in access lists and labels. This blocks.

@@ -17,11 +17,11 @@ const LOW_INTEGRITY: &str = "S-1-16-4096";
 
 #[derive(Clone, Debug)]
 pub(super) struct Request {
-    /// This sandbox's alone.
+    /// The SID that only this sandbox has.
     pub(super) sid: String,
     pub(super) user: String,
     pub(super) rules: PathRules,
-    /// These two are closed to the token as they are.
+    /// `home` and `state` are closed to the token even without entries.
     pub(super) home: PathBuf,
     pub(super) state: PathBuf,
     /// The session's home and temporary folder.
@@ -32,15 +32,21 @@ pub(super) struct Request {
     pub(super) processors: u64,
 }
 
+impl Request {
+    fn is_closed(&self, path: &Path) -> bool {
+        path.starts_with(&self.home) || path.starts_with(&self.state)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Plan {
     pub(super) restraints: Restraints,
     /// Parents first.
-    pub(super) paths: Vec<Planned>,
+    pub(super) paths: Vec<PlannedPath>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Planned {
+pub(super) struct PlannedPath {
     pub(super) path: PathBuf,
     pub(super) is_folder: bool,
     pub(super) entries: BTreeSet<Entry>,
@@ -82,32 +88,31 @@ impl Entry {
             Self::NoChange => 0x0d_0156,
             Self::Nothing => 0x1f_01ff,
         };
-        let (kind, flags) =
-            (if self.is_grant() { "A" } else { "D" }, if is_folder && self.is_inherited() { "OICI" } else { "" });
+        let kind = if self.is_grant() { "A" } else { "D" };
+        let flags = if is_folder && self.is_inherited() { "OICI" } else { "" };
         format!("{kind};{flags};{rights:#x};;;{sid}")
     }
 }
 
-impl Planned {
+impl PlannedPath {
     pub(super) fn is_denied(&self) -> bool {
         self.entries.contains(&Entry::NoChange) || self.entries.contains(&Entry::Nothing)
     }
 
-    /// In SDDL, if it needs one.
+    /// The low label in SDDL, if the path needs one.
     pub(super) fn label(&self) -> Option<&'static str> {
         let label = if self.is_folder { "S:(ML;OICI;NW;;;LW)" } else { "S:(ML;;NW;;;LW)" };
-        self.entries.contains(&Entry::Write).then_some(label)
+        if self.entries.contains(&Entry::Write) { Some(label) } else { None }
     }
 }
 
-/// `is_folder` is None for a path that is missing or a link. Nothing can be put on those, so the project's check watches them.
-pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option<bool>>) -> Result<Plan> {
+/// The entries that the rules and the session's own folders call for, whether the paths exist or not.
+fn wanted_entries(request: &Request) -> Vec<(&Path, &'static [Entry])> {
     const WRITABLE: &[Entry] = &[Entry::Write, Entry::NoTakeover, Entry::NoMove];
-    let Request { rules, home, state, .. } = request;
-    let is_closed = |path: &Path| path.starts_with(home) || path.starts_with(state);
+    let Request { rules, state, .. } = request;
     let is_forbidden = |path: &Path| match rules.decide(path).cause {
         Some((at, rule)) => {
-            at == path && rule.effect == Effect::Forbid && (rule.rank == Rank::Chosen || !is_closed(path))
+            at == path && rule.effect == Effect::Forbid && (rule.rank == Rank::Chosen || !request.is_closed(path))
         }
         None => false,
     };
@@ -119,7 +124,9 @@ pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option
             (Exposure::Write, _) => WRITABLE,
             (Exposure::Read | Exposure::Cache, Exposure::Write) => &[Entry::NoChange],
             (Exposure::Read | Exposure::Cache, Exposure::Read | Exposure::Cache) => continue,
-            (Exposure::Read | Exposure::Cache, _) if is_closed(path) || rules.chosen_grants().any(|it| it == path) => {
+            (Exposure::Read | Exposure::Cache, _)
+                if request.is_closed(path) || rules.chosen_grants().any(|it| it == path) =>
+            {
                 &[Entry::Read]
             }
             (Exposure::Read | Exposure::Cache, _) => continue,
@@ -132,28 +139,40 @@ pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option
     }
     wanted.extend(request.private.iter().map(|folder| (folder.as_path(), WRITABLE)));
     wanted.extend([&request.support, &request.guest].map(|path| (path.as_path(), &[Entry::Read][..])));
+    wanted
+}
 
-    let mut paths = BTreeMap::<&Path, Planned>::new();
+/// `is_folder` is None for a path that is missing or a link.
+///
+/// Nothing can be put on those, so the project's check watches them.
+pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option<bool>>) -> Result<Plan> {
+    let rules = &request.rules;
+    let mut paths = BTreeMap::<&Path, PlannedPath>::new();
     let mut add = |path, is_folder, entries: &[Entry]| {
-        let new = || Planned { path: Path::to_owned(path), is_folder, entries: BTreeSet::new() };
+        let new = || PlannedPath { path: Path::to_owned(path), is_folder, entries: BTreeSet::new() };
         paths.entry(path).or_insert_with(new).entries.extend(entries);
     };
-    for (path, entries) in wanted {
+    for (path, entries) in wanted_entries(request) {
         let Some(is_folder) = is_folder(path)? else { continue };
         add(path, is_folder, entries);
         let above = path.ancestors().skip(1);
         if entries[0].is_grant() {
-            let on_the_way = above.filter(|folder| is_closed(folder) && !rules.exposure(folder).shows_host());
-            on_the_way.for_each(|folder| add(folder, true, &[Entry::Pass]));
+            let on_the_way = above.filter(|folder| request.is_closed(folder) && !rules.exposure(folder).shows_host());
+            for folder in on_the_way {
+                add(folder, true, &[Entry::Pass]);
+            }
         } else {
             let movable = above.take_while(|folder| rules.exposure(folder) == Exposure::Write);
-            movable.for_each(|folder| add(folder, true, &[Entry::NoMove]));
+            for folder in movable {
+                add(folder, true, &[Entry::NoMove]);
+            }
         }
     }
     Ok(Plan { restraints: restraints(request), paths: paths.into_values().collect() })
 }
 
-fn restraints(Request { sid, user, limits, processors, .. }: &Request) -> Restraints {
+fn restraints(request: &Request) -> Restraints {
+    let Request { sid, user, limits, processors, .. } = request;
     let mut restraints = Restraints {
         restricted_to: [sid.as_str()].into_iter().chain(SYSTEM_READERS).map(str::to_owned).collect(),
         integrity: LOW_INTEGRITY.to_owned(),

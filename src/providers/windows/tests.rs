@@ -12,7 +12,7 @@ use cofferdam_protocol::windows::Restraints;
 use super::canaries::judge;
 use super::changes::{Changes, Descriptors};
 use super::plan::Entry::{NoChange, NoMove, NoTakeover, Nothing, Pass, Read, Write};
-use super::plan::{Entry, Plan, Planned, Request, plan};
+use super::plan::{Entry, Plan, PlannedPath, Request, plan};
 
 const WRITABLE: &[Entry] = &[Write, NoTakeover, NoMove];
 const FILES: [&str; 3] = [".env", "config", "guest.exe"];
@@ -77,7 +77,7 @@ fn a_boundary_becomes_this_token_this_job_and_these_entries() {
         ("/shared/data", true, &[Read]),
         ("/shared/keys", true, &[Nothing]),
     ];
-    let of = |(path, is_folder, entries): (&str, _, &[Entry])| Planned {
+    let of = |(path, is_folder, entries): (&str, _, &[Entry])| PlannedPath {
         path: path.into(),
         is_folder,
         entries: entries.iter().copied().collect(),
@@ -172,7 +172,7 @@ fn a_crash_or_a_failure_at_any_write_leaves_nothing_and_never_a_grant_without_it
     let (folder, disk, paths) = (tempfile::tempdir().unwrap(), &Memory::default(), planned("S-a").paths);
     let changes = || Changes::of(&state_in(folder.path()), disk);
     let has_entry = |path: &str| disk.access_list(path.as_ref()).unwrap() != USUAL;
-    let writes = paths.len() + paths.iter().filter_map(Planned::label).count();
+    let writes = paths.len() + paths.iter().filter_map(PlannedPath::label).count();
     for (at, dies) in (0..2 * writes).flat_map(|at| [(at, true), (at, false)]) {
         disk.writes_left.set(Some((at, dies)));
         let live = || changes().make("one", "S-a", &paths).and_then(|()| changes().put_back(|_| true));

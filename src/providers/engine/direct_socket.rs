@@ -11,17 +11,17 @@ use tokio::io::AsyncReadExt;
 
 use crate::Started;
 
-/// In the sandbox's support folder.
+/// The socket's name in the sandbox's support folder.
 pub(super) const NAME: &str = "stream";
-const CALL_PATIENCE: Duration = Duration::from_secs(60);
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+const STDERR_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping it removes the socket's name, so that no command can ever connect.
 #[derive(Default)]
-pub(super) struct Shortcut(Option<(LocalListener, PathBuf)>);
+pub(super) struct DirectSocket(Option<(LocalListener, PathBuf)>);
 
-impl Shortcut {
-    /// This blocks.
+impl DirectSocket {
+    /// Listens in the folder `support`, if that is possible. This blocks.
     pub(super) fn offer(support: &Path) -> Self {
         let path = support.join(NAME);
         // The sandbox's user may be anyone. The session's folder keeps other users out.
@@ -34,22 +34,23 @@ impl Shortcut {
         }
     }
 
-    /// Moves `attached` onto the socket, if its guest calls.
-    pub(super) async fn take(self, mut attached: Started) -> Started {
+    /// Moves `attached` onto the socket, if its guest connects.
+    pub(super) async fn accept(self, mut attached: Started) -> Started {
         let stream = tokio::select! {
             biased;
             Some((stream, _)) = async { self.0.as_ref()?.0.accept().await.ok() } => stream,
-            _ = tokio::time::timeout(CALL_PATIENCE, attached.reader.read_u8()) => return attached,
+            _ = tokio::time::timeout(CONNECT_TIMEOUT, attached.reader.read_u8()) => return attached,
         };
         let Started { mut reader, writer, teardown, .. } = attached;
-        // The guest's error output still comes that way.
+        // The guest's error output still comes through the engine's stream.
         let listening = tokio::spawn(async move {
             let _open = writer;
             tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
         });
         let teardown = Box::pin(async move {
-            let (is_gone, stop) = (teardown.await, listening.abort_handle());
-            let _ = tokio::time::timeout(LAST_WORDS, listening).await;
+            let is_gone = teardown.await;
+            let stop = listening.abort_handle();
+            let _ = tokio::time::timeout(STDERR_TIMEOUT, listening).await;
             stop.abort();
             is_gone
         });
@@ -58,7 +59,7 @@ impl Shortcut {
     }
 }
 
-impl Drop for Shortcut {
+impl Drop for DirectSocket {
     fn drop(&mut self) {
         if let Some((_, path)) = &self.0 {
             // With the listener closed, a name that stays leads nowhere.
