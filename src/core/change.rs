@@ -41,7 +41,7 @@ impl std::fmt::Display for ChangeKind {
     }
 }
 
-/// As text for JSON, where bytes that are not UTF-8 are replaced. Other formats get it exactly.
+/// Writes a path as text for JSON, where bytes that are not UTF-8 are replaced. Other formats get it exactly.
 pub(crate) fn write_path<S: Serializer>(path: &Path, target: S) -> Result<S::Ok, S::Error> {
     if target.is_human_readable() {
         path.to_string_lossy().serialize(target)
@@ -60,7 +60,11 @@ fn read_path<'a, D: Deserializer<'a>>(source: D) -> Result<PathBuf, D::Error> {
 
 /// The start of `changes`: at most `count` of them, with names of at most `bytes` in all.
 pub(crate) fn first(changes: &[Change], count: usize, mut bytes: usize) -> &[Change] {
-    let fits =
-        |change: &&Change| bytes.checked_sub(change.path.as_os_str().len()).inspect(|left| bytes = *left).is_some();
-    &changes[..changes.iter().take(count).take_while(fits).count()]
+    let mut taken = 0;
+    for change in changes.iter().take(count) {
+        let Some(left) = bytes.checked_sub(change.path.as_os_str().len()) else { break };
+        bytes = left;
+        taken += 1;
+    }
+    &changes[..taken]
 }

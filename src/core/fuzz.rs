@@ -20,7 +20,7 @@ pub const SUBJECTS: &[Subject] = &[
 ];
 
 fn frames(bytes: &[u8]) {
-    // The guest has its own loop around these two.
+    // The guest has its own loop around these two decoders.
     if let Ok(Some(_)) = frame::Header::decode(bytes) {
         let _ = frame::decode_message::<ToGuest>(&bytes[frame::HEADER..]);
     }

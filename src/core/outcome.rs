@@ -1,4 +1,4 @@
-//! What a command came to.
+//! How a command ended, and what it printed.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -44,8 +44,18 @@ pub struct Outcome {
 impl Outcome {
     #[doc(hidden)]
     pub fn new(exit_code: u8, reason: Reason, provider: ProviderKind) -> Self {
-        let (duration, denials, id, changes, more_changes, not_undoable, errno) = Default::default();
-        Self { exit_code, reason, duration, provider, denials, id, changes, more_changes, not_undoable, errno }
+        Self {
+            exit_code,
+            reason,
+            duration: Duration::ZERO,
+            provider,
+            denials: Vec::new(),
+            id: None,
+            changes: Vec::new(),
+            more_changes: 0,
+            not_undoable: Vec::new(),
+            errno: None,
+        }
     }
 
     /// Whether the command exited by itself with status 0.

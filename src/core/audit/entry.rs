@@ -17,12 +17,13 @@ use super::redact;
 use crate::change::{self, Change};
 use crate::outcome::{Denial, FAILED, Outcome, Reason};
 use crate::state::State;
+
 const VERSION: u32 = 1;
 pub(super) const CURRENT: &str = "audit.jsonl";
 pub(super) const PREVIOUS: &str = "audit.1.jsonl";
-/// Then the file replaces the previous one, so the log takes at most about twice this.
+/// At this size the file replaces the previous one, so the log takes at most about twice this.
 const MAX_FILE: u64 = 16 << 20;
-const LOCK_PATIENCE: std::time::Duration = std::time::Duration::from_millis(100);
+const LOCK_TIMEOUT: std::time::Duration = std::time::Duration::from_millis(100);
 const MAX_TEXT: usize = 8 << 10;
 const MAX_CHANGES: usize = 100;
 
@@ -141,12 +142,13 @@ pub(super) fn append(state: &State, line: &[u8]) -> Result<()> {
     append_line(&path, line, MAX_FILE).on("write", &path)
 }
 
-/// Appending is safe without the lock, so one that is kept from us holds up no command. Only rotation needs it.
+/// Appending is safe without the lock, so a lock that another program keeps holds up no command. Only rotation
+/// needs the lock.
 pub(super) fn append_line(path: &Path, line: &[u8], limit: u64) -> io::Result<()> {
     let mut options = File::options();
     options.read(true).append(true).create(true).mode(0o600);
     loop {
-        let (mut file, is_locked) = lock::open_current(path, &options, LOCK_PATIENCE)?;
+        let (mut file, is_locked) = lock::open_current(path, &options, LOCK_TIMEOUT)?;
         let length = file.metadata()?.len();
         if length >= limit && is_locked {
             fs::rename(path, path.with_file_name(PREVIOUS))?;
@@ -157,6 +159,7 @@ pub(super) fn append_line(path: &Path, line: &[u8], limit: u64) -> io::Result<()
         // A writer that was killed may have left half a line. Ours must not join it.
         let mut last = [b'\n'];
         file.read_at(&mut last, length.saturating_sub(1))?;
-        return file.write_all(&[if last == [b'\n'] { &[][..] } else { b"\n" }, line, b"\n"].concat());
+        let separator: &[u8] = if last == [b'\n'] { b"" } else { b"\n" };
+        return file.write_all(&[separator, line, b"\n"].concat());
     }
 }

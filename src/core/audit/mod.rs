@@ -13,8 +13,7 @@ use cofferdam_base::files::unless_absent;
 use cofferdam_base::lock::{FolderLock, is_at};
 use cofferdam_policy::rules::Verdict;
 use cofferdam_policy::settings::GlobalSandboxOptions;
-pub use entry::LogEntry;
-pub use entry::redacted;
+pub use entry::{LogEntry, redacted};
 pub(crate) use running::{Running, Slot, log_lost};
 
 use self::entry::{CURRENT, PREVIOUS};
@@ -61,7 +60,10 @@ impl AuditLog {
         let workspace = options.real_workspace().unwrap_or_else(|_| options.workspace.clone());
         let routes = options.given.policy.secrets.iter().chain(&command.policy.secrets);
         let values = routes.filter_map(|route| options.host.text(&route.value.name));
-        let line = values.fold(command.logged_line(), |line, value| line.replace(&value, "[redacted]"));
+        let mut line = command.logged_line();
+        for value in values {
+            line = line.replace(&value, "[redacted]");
+        }
         let entry = LogEntry::new(session, &workspace, line, &Verdict::UNMATCHED);
         entry.failed(error).append(&options.host.open_state()?, &options.host.variables)
     }

@@ -16,7 +16,7 @@ pub(super) fn redact(text: &str, variables: &Variables, limit: usize) -> String 
             text = text.replace(value, MASK);
         }
     }
-    let mut text = by_word(&without_keys(&text));
+    let mut text = mask_words(&mask_pem_blocks(&text));
     if text.len() > limit {
         text.truncate(text.floor_char_boundary(limit));
         text.push_str(" [cut]");
@@ -24,16 +24,23 @@ pub(super) fn redact(text: &str, variables: &Variables, limit: usize) -> String 
     text
 }
 
-fn without_keys(text: &str) -> String {
+fn mask_pem_blocks(text: &str) -> String {
     let mut pieces = text.split("-----BEGIN ");
-    let first = pieces.next().unwrap_or_default().to_owned();
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
     let after_key = |piece: &str| Some(piece.split_once("-----END ")?.1.split_once("-----")?.1.to_owned());
-    pieces.fold(first, |kept, piece| kept + MASK + &after_key(piece).unwrap_or_default())
+    for piece in pieces {
+        kept += MASK;
+        kept += &after_key(piece).unwrap_or_default();
+    }
+    kept
 }
 
 /// Masks words that look like secrets, and values that follow a name such as `TOKEN=` or `--password`.
-fn by_word(text: &str) -> String {
-    let (mut kept, mut rest, mut is_value) = (String::new(), text, false);
+fn mask_words(text: &str) -> String {
+    let mut kept = String::new();
+    let mut rest = text;
+    // Whether the next word is the value of a secret's name.
+    let mut is_value = false;
     while !rest.is_empty() {
         let quote = kept.chars().next_back().filter(|c| is_value && "\"'".contains(*c));
         let ends_word = |c: char| quote.map_or(c.is_whitespace() || "\"';&|,".contains(c), |quote| c == quote);
@@ -46,19 +53,25 @@ fn by_word(text: &str) -> String {
             .find(|(name, _)| secrets::is_secret_name(name.trim_end_matches('=')));
         match assigned {
             _ if word.is_empty() || word == ":" => kept += word,
-            _ if is_scheme(word) => (kept, is_value) = (kept + word, true),
+            _ if is_auth_scheme(word) => {
+                kept += word;
+                is_value = true;
+            }
             _ if (is_value && !word.starts_with(['-', '$'])) || secrets::holds_secret(word) => {
-                (kept, is_value) = (kept + MASK, false)
+                kept += MASK;
+                is_value = false;
             }
             Some((name, value)) if !value.is_empty() && !value.starts_with('$') => {
-                (kept, is_value) = (kept + name + MASK, false)
+                kept += name;
+                kept += MASK;
+                is_value = false;
             }
             _ => {
                 let is_name = word.starts_with("--") || word.ends_with([':', '=']) || after.starts_with("\":");
                 let takes_login =
                     word == "-u" && after.split_whitespace().next().is_some_and(|login| login.contains(':'));
-                (kept, is_value) =
-                    (kept + word, takes_login || (is_name && secrets::is_secret_name(word) && !word.contains('$')));
+                kept += word;
+                is_value = takes_login || (is_name && secrets::is_secret_name(word) && !word.contains('$'));
             }
         }
         is_value &= !separator.contains([';', '&', '|', '\n']);
@@ -67,7 +80,7 @@ fn by_word(text: &str) -> String {
     kept
 }
 
-fn is_scheme(word: &str) -> bool {
+fn is_auth_scheme(word: &str) -> bool {
     word == "Bearer" || word == "Basic"
 }
 

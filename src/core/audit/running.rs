@@ -1,6 +1,6 @@
 //! A session's running commands, written down in its folder so that a kill cannot keep one out of the log.
 //!
-//! The file is a row of slots. A slot in use starts with the entry for its command having been lost.
+//! The file is a row of slots. A slot in use starts with the entry to log if its command is lost.
 
 use std::fs::{self, File};
 use std::io;
@@ -18,11 +18,16 @@ use crate::state::State;
 
 const NAME: &str = "running";
 /// Holds the longest command and path with every byte escaped. The unused part takes no space.
-const SLOT: usize = 128 << 10;
+const SLOT_SIZE: usize = 128 << 10;
 
 pub(crate) struct Running {
-    /// With the slots that are in use. None once the session has ended.
-    file: Mutex<Option<(File, Vec<bool>)>>,
+    /// None once the session has ended.
+    file: Mutex<Option<SlotFile>>,
+}
+
+struct SlotFile {
+    file: File,
+    in_use: Vec<bool>,
 }
 
 pub(crate) struct Slot(usize);
@@ -30,7 +35,8 @@ pub(crate) struct Slot(usize);
 impl Running {
     pub(crate) fn create(session_folder: &Path) -> Result<Self> {
         let path = session_folder.join(NAME);
-        Ok(Self { file: Some((File::create_new(&path).on("create", &path)?, Vec::new())).into() })
+        let file = File::create_new(&path).on("create", &path)?;
+        Ok(Self { file: Mutex::new(Some(SlotFile { file, in_use: Vec::new() })) })
     }
 
     pub(crate) fn begin(&self, entry: LogEntry, variables: &Variables) -> io::Result<Slot> {
@@ -38,9 +44,9 @@ impl Running {
             LogEntry { exit_code: Some(FAILED), reason: Some(Reason::Lost), ..entry }.into_line(variables)?;
         line.push(b'\n');
         let mut open = locked(&self.file);
-        let (file, in_use) = open.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        let SlotFile { file, in_use } = open.as_mut().ok_or(io::ErrorKind::NotFound)?;
         let index = in_use.iter().position(|used| !used).unwrap_or(in_use.len());
-        file.write_all_at(&line, (index * SLOT) as u64)?;
+        file.write_all_at(&line, (index * SLOT_SIZE) as u64)?;
         match in_use.get_mut(index) {
             Some(used) => *used = true,
             None => in_use.push(true),
@@ -48,10 +54,11 @@ impl Running {
         Ok(Slot(index))
     }
 
-    pub(crate) fn end(&self, Slot(index): Slot) -> io::Result<()> {
+    pub(crate) fn end(&self, slot: Slot) -> io::Result<()> {
+        let Slot(index) = slot;
         let mut open = locked(&self.file);
-        let (file, in_use) = open.as_mut().ok_or(io::ErrorKind::NotFound)?;
-        file.write_all_at(b"\n", (index * SLOT) as u64)?;
+        let SlotFile { file, in_use } = open.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        file.write_all_at(b"\n", (index * SLOT_SIZE) as u64)?;
         in_use[index] = false;
         Ok(())
     }
@@ -69,8 +76,8 @@ pub(crate) fn log_lost(state: &State, session_folder: &Path) -> Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         opened => opened.on("open", &path)?,
     };
-    let mut slot = vec![0; SLOT];
-    for start in (0..).step_by(SLOT) {
+    let mut slot = vec![0; SLOT_SIZE];
+    for start in (0..).step_by(SLOT_SIZE) {
         let length = file.read_at(&mut slot, start).on("read", &path)?;
         match slot[..length].iter().position(|&byte| byte == b'\n') {
             _ if length == 0 => break,

@@ -37,7 +37,7 @@ pub enum Control {
     Ping,
 }
 
-/// The first two are the same in every build, so that a holder can refuse a client of another.
+/// The first two variants are the same in every build, so that a holder can refuse a client of another.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Update {
     Started(ProviderKind),
@@ -93,7 +93,8 @@ pub struct Execution {
     controller: Controller,
     stdin: Option<Stdin>,
     updates: mpsc::UnboundedReceiver<Update>,
-    early: std::collections::VecDeque<Notice>,
+    start_notices: std::collections::VecDeque<Notice>,
+    /// For each stream, the bytes that were taken and not yet given back as credit.
     taken: [usize; 2],
     output_limit: usize,
     end: Option<Result<Outcome>>,
@@ -118,18 +119,29 @@ impl Execution {
             .then(|| Stdin { controller: controller.clone(), credit: credit.clone() });
         let credit = ClosesOnDrop(credit);
         let clock = Arc::new(Clock::default());
-        let kept = clock.clone();
+        let sinks_clock = clock.clone();
         // Credit is applied here, so that writing input never depends on someone reading events.
         let sink = Arc::new(move |update| match update {
             Update::InputCredit(bytes) => credit.get().add_permits(bytes as usize),
             Update::InputClosed => credit.get().close(),
-            Update::TimeLimit(_) => kept.has_limit.store(true, Ordering::Relaxed),
-            Update::TimedOut => kept.ran_out.cancel(),
+            Update::TimeLimit(_) => sinks_clock.has_limit.store(true, Ordering::Relaxed),
+            Update::TimedOut => sinks_clock.ran_out.cancel(),
             Update::Logged => {}
-            _ => drop(update_sender.send(update)),
+            _ => {
+                let _ = update_sender.send(update);
+            }
         });
-        let (early, output_limit) = (Default::default(), command.output_limit);
-        (Self { controller, stdin, updates, early, taken: [0; 2], output_limit, end: None, clock }, controls, sink)
+        let execution = Self {
+            controller,
+            stdin,
+            updates,
+            start_notices: Default::default(),
+            taken: [0; 2],
+            output_limit: command.output_limit,
+            end: None,
+            clock,
+        };
+        (execution, controls, sink)
     }
 
     /// Waits until the command has started.
@@ -137,7 +149,7 @@ impl Execution {
     pub async fn started(mut self) -> Result<Self> {
         loop {
             match self.updates.recv().await {
-                Some(Update::Notice(notice)) => self.early.push_back(notice),
+                Some(Update::Notice(notice)) => self.start_notices.push_back(notice),
                 Some(Update::Failed(error)) => return Err(error),
                 Some(_) => return Ok(self),
                 None => return Err(session_ended()),
@@ -162,7 +174,7 @@ impl Execution {
 
     /// The next event, or `None` once the command has ended. Safe to cancel.
     pub async fn next(&mut self) -> Option<Event> {
-        if let Some(notice) = self.early.pop_front() {
+        if let Some(notice) = self.start_notices.pop_front() {
             return Some(Event::Notice(notice));
         }
         while self.end.is_none() {

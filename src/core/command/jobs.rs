@@ -84,10 +84,10 @@ impl Jobs<'_> {
     /// variables. Only its own time-out applies, not the session's. One that a rule refuses is
     /// returned as ended, with 126.
     pub async fn start(&self, command: Command) -> Result<JobInfo> {
-        self.about_one(Request::Start(Box::new(command))).await
+        self.ask_about_job(Request::Start(Box::new(command))).await
     }
 
-    /// All of them, oldest first.
+    /// All jobs, oldest first.
     pub async fn list(&self) -> Result<Vec<JobInfo>> {
         let Reply::Activity(activity) = self.0.ask(Request::List).await? else { return Err(session_ended()) };
         Ok(activity.jobs)
@@ -111,29 +111,30 @@ impl Jobs<'_> {
 
     /// Waits for a job's end. Dropping the future leaves the job alone.
     pub async fn wait(&self, id: u32) -> Result<JobInfo> {
-        self.about_one(Request::Wait(id)).await
+        self.ask_about_job(Request::Wait(id)).await
     }
 
     /// Writes to the input of a job that was given [one](Command::piped_stdin).
     pub async fn write(&self, id: u32, bytes: &[u8]) -> Result<()> {
         for piece in bytes.chunks(1 << 20) {
-            self.about_one(Request::Write(id, piece.to_vec())).await?;
+            self.ask_about_job(Request::Write(id, piece.to_vec())).await?;
         }
         Ok(())
     }
 
     /// Ends a job's input.
     pub async fn close_input(&self, id: u32) -> Result<()> {
-        self.about_one(Request::CloseInput(id)).await.map(drop)
+        self.ask_about_job(Request::CloseInput(id)).await?;
+        Ok(())
     }
 
     /// Sends a job `SIGTERM`, kills it and all that it started if it is still there 2 seconds later,
     /// and waits for its end.
     pub async fn stop(&self, id: u32) -> Result<JobInfo> {
-        self.about_one(Request::Stop(id)).await
+        self.ask_about_job(Request::Stop(id)).await
     }
 
-    async fn about_one(&self, request: Request) -> Result<JobInfo> {
+    async fn ask_about_job(&self, request: Request) -> Result<JobInfo> {
         let Reply::Job(job) = self.0.ask(request).await? else { return Err(session_ended()) };
         Ok(job)
     }

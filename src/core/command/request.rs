@@ -11,7 +11,7 @@ use cofferdam_protocol::file::FileCall;
 use cofferdam_protocol::{Input, Program, TerminalSize};
 use serde::{Deserialize, Serialize};
 
-const LABEL: usize = 80;
+const MAX_LABEL_CHARS: usize = 80;
 const DEFAULT_OUTPUT_LIMIT: usize = 16 << 20;
 
 /// A command to run in a session. Unless told otherwise it starts in the project, with no input.
@@ -85,14 +85,13 @@ impl Command {
     }
 
     fn of(program: Program) -> Self {
-        let (policy, output_limit) = (ExecutionPolicy::new(), DEFAULT_OUTPUT_LIMIT);
         Self {
             program,
             cwd: None,
             input: Input::Null,
             timeout: None,
-            policy,
-            output_limit,
+            policy: ExecutionPolicy::new(),
+            output_limit: DEFAULT_OUTPUT_LIMIT,
             shell: None,
             tool: None,
             asking: Asking::Impossible,
@@ -162,7 +161,7 @@ impl Command {
     }
 
     pub(crate) fn label_of(line: &str) -> String {
-        line.chars().take(LABEL).collect()
+        line.chars().take(MAX_LABEL_CHARS).collect()
     }
 
     /// Says that there is a user to ask. A rule that wants that then gives the error

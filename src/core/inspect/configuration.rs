@@ -13,7 +13,7 @@ use cofferdam_policy::settings::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::state::{self};
+use crate::state;
 
 /// What a session with some options would be started from.
 #[derive(Clone, Debug)]
@@ -50,8 +50,10 @@ impl Configuration {
 
     /// Every effective value, by name.
     pub fn values(&self) -> Vec<(&'static str, Setting)> {
-        let (values, policy) = (&self.0.values, &self.0.values.policy);
-        let (limits, connections) = (&values.limits, &policy.connections);
+        let values = &self.0.values;
+        let policy = &values.policy;
+        let limits = &values.limits;
+        let connections = &policy.connections;
         let paths = |effect| {
             list(
                 policy
@@ -126,7 +128,7 @@ impl Configuration {
         files
     }
 
-    /// What the sources say to no effect.
+    /// The entries of the sources that have no effect.
     pub fn skipped(&self) -> &[Skipped] {
         &self.0.skipped
     }
@@ -148,7 +150,8 @@ impl Configuration {
     /// Approves exactly the grants that were loaded. Any change to what the files grant ends that.
     pub fn approve(&self) -> Result<()> {
         self.0.host.open_state()?.folder(trust::FOLDER)?;
-        let (file, approval) = (self.approval_file(), trust::Approval::of(&self.0.workspace, &self.0.grants));
+        let file = self.approval_file();
+        let approval = trust::Approval::of(&self.0.workspace, &self.0.grants);
         state::write_atomically(&file, &serde_json::to_vec(&approval).on("write", &file)?, 0o600)
     }
 
@@ -157,7 +160,10 @@ impl Configuration {
         let file = trust::file(&options.host, &options.real_workspace()?);
         match std::fs::remove_file(&file) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-            removed => removed.on("remove", &file).map(|()| true),
+            removed => {
+                removed.on("remove", &file)?;
+                Ok(true)
+            }
         }
     }
 
@@ -171,9 +177,10 @@ fn setting(value: Value, origin: &Origin) -> Setting {
 }
 
 fn one<T>(given: &Option<Sourced<T>>, show: impl Fn(&T) -> Value, default: impl Into<Value>) -> Setting {
-    given
-        .as_ref()
-        .map_or_else(|| setting(default.into(), &Origin::Default), |given| setting(show(&given.value), &given.origin))
+    match given {
+        Some(given) => setting(show(&given.value), &given.origin),
+        None => setting(default.into(), &Origin::Default),
+    }
 }
 
 fn text<T: Display>(given: &Option<Sourced<T>>, default: impl Into<Value>) -> Setting {

@@ -7,7 +7,7 @@ use cofferdam_policy::rules::{Audience, Decision, Rules, ToolCall, Verdict, allo
 use cofferdam_policy::settings::{GlobalSandboxOptions, Settings};
 use serde_json::json;
 
-use super::why::draw;
+use super::why::preview_with_survey;
 use crate::audit::LogEntry;
 use crate::project::{Access, Diff, JournalEntry, Selection, Undone, clear_journal, recorded_top};
 
@@ -32,7 +32,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// That of the project in `options`, which also say what is forbidden and protected.
+    /// The journal of the project in `options`, which also say what is forbidden and protected.
     pub fn of(options: &GlobalSandboxOptions) -> Self {
         Self { options: options.clone(), is_for_an_agent: false }
     }
@@ -45,15 +45,18 @@ impl Journal {
 
     /// The entries that changed something, oldest first.
     pub fn entries(&self) -> Result<Vec<JournalEntry>> {
-        Ok(self.with("diff", |access, _, _| access.entries())?.unwrap_or_default())
+        Ok(self.with_access("diff", |access, _, _| access.entries())?.unwrap_or_default())
     }
 
-    /// What those entries changed.
+    /// What the selected entries changed.
     pub fn diff(&self, selection: &Selection) -> Result<Diff> {
-        self.with("diff", |access, _, _| access.diff(selection))?.map_or_else(|| Diff::of_nothing(selection), Ok)
+        match self.with_access("diff", |access, _, _| access.diff(selection))? {
+            Some(diff) => Ok(diff),
+            None => Diff::of_nothing(selection),
+        }
     }
 
-    /// Puts back what those entries changed, but no file that has changed since. The undo is an entry in turn.
+    /// Puts back what the selected entries changed, but no file that has changed since. The undo is an entry in turn.
     pub fn undo(&self, selection: &Selection) -> Result<Undone> {
         self.put_back(selection, false)
     }
@@ -74,8 +77,12 @@ impl Journal {
                 "the user can run `cofferdam changes --clear`",
             ));
         }
-        let (settings, state) = (Settings::resolve(&self.options, allow_rules)?, self.options.host.open_state()?);
-        recorded_top(&settings, &state)?.map_or(Ok(()), |top| clear_journal(&state, &top))
+        let settings = Settings::resolve(&self.options, allow_rules)?;
+        let state = self.options.host.open_state()?;
+        match recorded_top(&settings, &state)? {
+            Some(top) => clear_journal(&state, &top),
+            None => Ok(()),
+        }
     }
 
     fn put_back(&self, selection: &Selection, force: bool) -> Result<Undone> {
@@ -88,16 +95,22 @@ impl Journal {
             }
             Ok(undone)
         };
-        self.with("undo", undo)?.map_or_else(|| Diff::of_nothing(selection).map(|_| Undone::default()), Ok)
+        if let Some(undone) = self.with_access("undo", undo)? {
+            return Ok(undone);
+        }
+        // Without a journal, the selection may still be an error.
+        Diff::of_nothing(selection)?;
+        Ok(Undone::default())
     }
 
-    /// None if nothing has been recorded.
-    fn with<T>(
+    /// Runs `work` on the journal, if the rules allow `tool`. None if nothing has been recorded.
+    fn with_access<T>(
         &self,
         tool: &str,
         work: impl FnOnce(&Access<'_>, Found, &dyn Fn(String, &Undone) -> Result<()>) -> Result<T>,
     ) -> Result<Option<T>> {
-        let (mut settings, state) = (Settings::resolve(&self.options, allow_rules)?, self.options.host.open_state()?);
+        let mut settings = Settings::resolve(&self.options, allow_rules)?;
+        let state = self.options.host.open_state()?;
         let verdict = if self.is_for_an_agent { judge(tool, &settings)? } else { Verdict::UNMATCHED };
         let Some(top) = recorded_top(&settings, &state)? else { return Ok(None) };
         let workspace = settings.workspace.clone();
@@ -114,7 +127,7 @@ impl Journal {
             LogEntry { exit_code: Some(u8::from(!undone.left.is_empty())), ..entry }
                 .append(&state, &settings.host.variables)
         };
-        let (boundary, found) = draw(&settings, &Provenance::default(), None)?;
+        let (boundary, found) = preview_with_survey(&settings, &Provenance::default(), None)?;
         work(&Access::new(&settings, (&top, workspace), boundary, &state)?, found, &log).map(Some)
     }
 }

@@ -1,4 +1,4 @@
-//! What needs no sandbox: answers, and the use of the journal.
+//! What needs no sandbox: the effective settings, explanations, and the journal.
 
 mod configuration;
 mod journal;
@@ -7,5 +7,4 @@ mod why;
 pub use configuration::{Configuration, Grant, Setting};
 pub use journal::Journal;
 pub(crate) use why::explain_in;
-pub use why::preview;
-pub use why::{explain_host, explain_path, explain_variable};
+pub use why::{explain_host, explain_path, explain_variable, preview};

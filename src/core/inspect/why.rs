@@ -21,15 +21,21 @@ pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Expla
 
 /// As [`explain_path`], for a session that knows which files its commands have made.
 pub(crate) fn explain_in(options: &GlobalSandboxOptions, provenance: &Provenance, path: &Path) -> Result<Explanation> {
-    draw(&Settings::resolve(options, allow_rules)?, provenance, None)?.0.explain(path)
+    let settings = Settings::resolve(options, allow_rules)?;
+    let (boundary, _) = preview_with_survey(&settings, provenance, None)?;
+    boundary.explain(path)
 }
 
 /// The boundary that the first choice of provider would get.
 pub fn preview(settings: &Settings, focus: Option<&Focus>) -> Result<Boundary> {
-    Ok(draw(settings, &Provenance::default(), focus)?.0)
+    Ok(preview_with_survey(settings, &Provenance::default(), focus)?.0)
 }
 
-pub(super) fn draw(settings: &Settings, provenance: &Provenance, focus: Option<&Focus>) -> Result<(Boundary, Found)> {
+pub(super) fn preview_with_survey(
+    settings: &Settings,
+    provenance: &Provenance,
+    focus: Option<&Focus>,
+) -> Result<(Boundary, Found)> {
     let provider =
         cofferdam_providers::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
@@ -47,7 +53,8 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
     let unreadable = || Error::invalid(format_args!("{host:?} is not a host"), "write NAME[:PORT] or an IP address");
     let (host, port) = HostName::parse_with_port(host).ok_or_else(unreadable)?;
     let settings = Settings::resolve(options, allow_rules)?;
-    let (policy, target) = (&settings.values.policy, Target { host, port });
+    let policy = &settings.values.policy;
+    let target = Target { host, port };
     let judge = match &settings.values.provider {
         Some(given) if given.value == ProviderKind::None.into() => {
             Judge { network: Sourced { value: Network::Host, origin: given.origin.clone() }, lists: Default::default() }
@@ -58,9 +65,9 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
         }
     };
     let mut ruling = judge.by_name(&target);
-    let is_there =
+    let goes_to_target =
         |route: &SecretRoute| route.covers(&target.host) && target.port.is_none_or(|port| port == route.port());
-    for Sourced { value: route, origin } in policy.secrets.iter().filter(|route| is_there(&route.value)) {
+    for Sourced { value: route, origin } in policy.secrets.iter().filter(|route| goes_to_target(&route.value)) {
         if ruling.answer == Answer::Allowed && judge.network.value != Network::Host {
             ruling.rule +=
                 &format!("; on port {} it gets the secret {}{} ({origin})", route.port(), route.name, route.limits());
@@ -76,7 +83,9 @@ pub fn explain_host(options: &GlobalSandboxOptions, host: &str) -> Result<Explan
 /// Whether commands under these options get the caller's variable `name`, and why.
 pub fn explain_variable(options: &GlobalSandboxOptions, name: &str) -> Result<Explanation> {
     let settings = Settings::resolve(options, allow_rules)?;
-    let (caller, policy, boundary) = (&settings.host.variables, &settings.values.policy, preview(&settings, None)?);
+    let caller = &settings.host.variables;
+    let policy = &settings.values.policy;
+    let boundary = preview(&settings, None)?;
     let routes: Vec<_> =
         policy.secrets.iter().filter(|route| route.value.name == name && boundary.abilities.confines()).collect();
     if let Some(first) = routes.first() {
@@ -92,8 +101,8 @@ pub fn explain_variable(options: &GlobalSandboxOptions, name: &str) -> Result<Ex
         });
     }
     let given = boundary.environment(caller, &Vec::new(), policy, &settings.workspace)?;
-    let (inside, outside) =
-        (given.iter().find(|(it, _)| it == name).map(|(_, value)| value), caller.get(std::ffi::OsStr::new(name)));
+    let inside = given.iter().find(|(it, _)| it == name).map(|(_, value)| value);
+    let outside = caller.get(std::ffi::OsStr::new(name));
     let ruled = policy.env.iter().rfind(
         |rule| matches!(&rule.value, EnvRule::Pass(it) | EnvRule::Set(it, _) | EnvRule::Remove(it) if it == name),
     );
@@ -108,9 +117,7 @@ pub fn explain_variable(options: &GlobalSandboxOptions, name: &str) -> Result<Ex
         }
         _ => (Access::Forbidden, "it names something that only the host has"),
     };
-    let (origin, remedy) = (
-        ruled.map_or(&Origin::Default, |rule| &rule.origin),
-        (access != Access::Allowed).then(|| Remedy::words(format_args!("--env {name}"))),
-    );
+    let origin = ruled.map_or(&Origin::Default, |rule| &rule.origin);
+    let remedy = (access != Access::Allowed).then(|| Remedy::words(format_args!("--env {name}")));
     Ok(Explanation { target: format!("${name}"), access, rule: rule.into(), origin: origin.to_string(), remedy })
 }

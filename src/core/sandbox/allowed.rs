@@ -14,18 +14,24 @@ use crate::state::refused::RefusedHosts;
 use crate::state::{self, State};
 
 /// A refused host is written down this often at the most.
-const PAUSE: Duration = Duration::from_secs(10);
+const RECORD_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_RECENT: usize = 64;
 
 pub(crate) type Hosts = Arc<Vec<Sourced<Domain>>>;
 
 pub(crate) struct SessionHosts {
-    /// None for a session that takes none.
+    /// None for a session that takes no allowed hosts.
     file: Option<PathBuf>,
     network_mark: PathBuf,
-    known: Mutex<(Option<Stamp>, Hosts)>,
+    known: Mutex<LastRead>,
     pub(super) refused: RefusedHosts,
     recent: Mutex<HashMap<String, Instant>>,
+}
+
+#[derive(Default)]
+struct LastRead {
+    stamp: Option<Stamp>,
+    hosts: Hosts,
 }
 
 impl SessionHosts {
@@ -39,31 +45,32 @@ impl SessionHosts {
         })
     }
 
-    /// As they were last read.
+    /// The allowed hosts as they were last read.
     pub(crate) fn known(&self) -> Hosts {
-        locked(&self.known).1.clone()
+        locked(&self.known).hosts.clone()
     }
 
-    /// This blocks.
+    /// Reads the list again if its file has changed. This blocks.
     pub(crate) fn read(&self) -> Result<Hosts> {
         if let Some(file) = &self.file
             && let stamp = Stamp::of(file)
-            && stamp != locked(&self.known).0
+            && stamp != locked(&self.known).stamp
         {
             let hosts = allowed::read(file)?.into_iter().map(|host| Sourced::option("cofferdam allow", host)).collect();
             state::touch(&self.network_mark)?;
-            *locked(&self.known) = (stamp, Arc::new(hosts));
+            *locked(&self.known) = LastRead { stamp, hosts: Arc::new(hosts) };
         }
         Ok(self.known())
     }
 
     /// Whether a refusal of `host` is worth writing down now.
-    pub(super) fn is_news(&self, host: &Domain) -> bool {
+    pub(super) fn should_record(&self, host: &Domain) -> bool {
         let mut recent = locked(&self.recent);
-        recent.retain(|_, time| time.elapsed() < PAUSE);
-        self.file.is_some() && recent.len() < MAX_RECENT && !recent.contains_key(&host.to_string()) && {
-            recent.insert(host.to_string(), Instant::now());
-            true
+        recent.retain(|_, time| time.elapsed() < RECORD_INTERVAL);
+        if self.file.is_none() || recent.len() >= MAX_RECENT || recent.contains_key(&host.to_string()) {
+            return false;
         }
+        recent.insert(host.to_string(), Instant::now());
+        true
     }
 }

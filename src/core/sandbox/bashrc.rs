@@ -5,10 +5,10 @@ use std::time::Duration;
 use cofferdam_base::error::{Error, ErrorKind, Result, session_ended};
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_policy::boundary::changed_variables;
-use cofferdam_policy::settings::{ExecutionPolicy, Settings, Sourced};
+use cofferdam_policy::settings::{ExecutionPolicy, ProviderKind, Settings, Sourced};
 use cofferdam_protocol::{Ending, Input, Spawn};
 
-use super::launch::Guest;
+use super::guest::Guest;
 use super::link::Down;
 use super::process::{Process, Spawned};
 use super::streams::End;
@@ -17,13 +17,13 @@ use crate::command::execution::{Execution, Update};
 use crate::outcome::{Outcome, Reason};
 
 /// A script may install a toolchain.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// The trap also catches an `exit`. In a function, a `return` works as in a file that is sourced.
 /// Descriptor 9 is left free for `flock`.
 const WRAPPER: &str =
     r#"exec 7>&1 >&2; trap 'command -p env -0 >&7' EXIT; __script=$1; __run() { eval "$__script"; }; __run"#;
 
-/// A policy that sets what the script exported.
+/// Runs the script, and returns a policy that sets what it exported.
 pub(super) async fn run(
     guest: &Guest,
     settings: &Settings,
@@ -45,29 +45,32 @@ pub(super) async fn run(
     };
 
     let (execution, mut controls, sink) = Execution::new(&command);
-    let (env, attributes) = (before.clone(), settings.host.attributes.clone());
-    let spawn =
-        Spawn { program: command.program, cwd, env, input: Input::Null, merges_output: false, attributes, shell: None };
-    let spawned = Process::start(guest, spawn, "sandbox.bashrc".into(), None, Some(PATIENCE))
+    let spawn = Spawn {
+        program: command.program,
+        cwd,
+        env: before.clone(),
+        input: Input::Null,
+        merges_output: false,
+        attributes: settings.host.attributes.clone(),
+        shell: None,
+    };
+    let spawned = Process::start(guest, spawn, "sandbox.bashrc".into(), None, Some(TIMEOUT))
         .await
         .map_err(|_| failed("is too large"))?;
-    let attend = async move {
+    let relay = async move {
         let Spawned::Started(process) = spawned else { return };
-        if let End::Finished(Ending::Exited(exit_code)) = process.attend(&mut controls, &sink).await {
-            sink(Update::Finished(Outcome::new(
-                exit_code,
-                Reason::Exited,
-                cofferdam_policy::settings::ProviderKind::None,
-            )));
+        if let End::Finished(Ending::Exited(exit_code)) = process.run_to_completion(&mut controls, &sink).await {
+            sink(Update::Finished(Outcome::new(exit_code, Reason::Exited, ProviderKind::None)));
         }
     };
-    let output = tokio::join!(attend, execution.output()).1.map_err(|_| match guest.link.down() {
+    let ((), output) = tokio::join!(relay, execution.output());
+    let output = output.map_err(|_| match guest.link.down() {
         Some(Down::Closed) => session_ended(),
         _ => failed("did not finish: it needs a shell, and has 15 minutes"),
     })?;
     if !output.outcome.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        let last = said.lines().next_back().map(|line| format!(": {line}")).unwrap_or_default();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let last = stderr.lines().next_back().map(|line| format!(": {line}")).unwrap_or_default();
         observer(Notice::warning(format_args!("{origin} ended with status {}{last}", output.outcome.exit_code)));
     }
     if output.stdout.is_empty() {

@@ -16,16 +16,26 @@ use super::link::{Channel, Down, Link};
 use super::resources::SessionResources;
 use crate::project::{Direction, Far, Findings, Guard, Synchronised, upload_initial_files};
 
-const REPLY_PATIENCE: Duration = Duration::from_secs(30);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(super) struct Copy {
+pub(super) struct ProjectCopy {
     link: Arc<Link>,
     names: LinuxNames,
     synchronised: Mutex<Synchronised>,
 }
 
-struct Asking {
+/// What the first upload needs.
+pub(super) struct InitialCopy {
+    pub(super) boundary: Arc<Boundary>,
+    /// When the search for the boundary's secrets began.
+    pub(super) surveyed_at: SystemTime,
+    pub(super) initial_files: InitialFiles,
+    pub(super) observer: Observer,
+}
+
+/// The channel on which one synchronisation talks to the guest.
+struct SyncChannel {
     channel: Channel,
     names: LinuxNames,
     progress: Option<Progress>,
@@ -33,19 +43,19 @@ struct Asking {
 
 struct Progress {
     observer: Observer,
-    said: Instant,
+    last_reported: Instant,
     files: u64,
     bytes: u64,
 }
 
-fn lost(link: &Link) -> Error {
+fn link_down_error(link: &Link) -> Error {
     match link.down() {
         Some(Down::Lost(cause)) => Error::new(ErrorKind::Lost, format_args!("the sandbox was lost: {cause}")),
         Some(Down::Closed) | None => session_ended(),
     }
 }
 
-impl Far for Asking {
+impl Far for SyncChannel {
     fn send(&mut self, root: &Path, request: Request) -> Result<()> {
         if let (Some(progress), Request::Apply(orders)) = (&mut self.progress, &request) {
             progress.add(orders);
@@ -60,7 +70,7 @@ impl Far for Asking {
             tokio::select! {
                 biased;
                 frame = frames.recv() => frame,
-                () = sleep_awake(REPLY_PATIENCE) => None,
+                () = sleep_awake(REPLY_TIMEOUT) => None,
             }
         };
         match link.runtime.block_on(next) {
@@ -71,7 +81,7 @@ impl Far for Asking {
             )),
             Some(_) | None => {
                 link.end(Down::Lost("it does not say what its files are".to_owned()));
-                Err(lost(link))
+                Err(link_down_error(link))
             }
         }
     }
@@ -86,50 +96,57 @@ impl Progress {
                 Order::Change(_) | Order::Abandon => {}
             }
         }
-        if self.said.elapsed() > PROGRESS_INTERVAL {
-            self.said = Instant::now();
-            let (files, size) = (self.files, self.bytes >> 20);
+        if self.last_reported.elapsed() > PROGRESS_INTERVAL {
+            self.last_reported = Instant::now();
+            let files = self.files;
+            let size = self.bytes >> 20;
             (self.observer)(Notice::progress(format_args!("copying the project: {files} files, {size} MiB so far")));
         }
     }
 }
 
-impl Copy {
-    /// `drawn` is when the search for the boundary's secrets began.
-    pub(super) async fn make(
-        (link, guard, shared): (Arc<Link>, Arc<Guard>, Arc<SessionResources>),
-        (boundary, drawn, initial_files): (Arc<Boundary>, SystemTime, InitialFiles),
-        observer: Observer,
+impl ProjectCopy {
+    pub(super) async fn create(
+        link: Arc<Link>,
+        guard: Arc<Guard>,
+        resources: Arc<SessionResources>,
+        initial: InitialCopy,
     ) -> Result<Arc<Self>> {
+        let InitialCopy { boundary, surveyed_at, initial_files, observer } = initial;
         blocking("copy the project", move || {
             let names = boundary.names.clone();
-            let mut far = Asking { channel: link.open(), names: names.clone(), progress: None };
-            let around = (&shared.host, &shared.state, shared.folder.path.as_path());
-            let mut synchronised = Synchronised::new((boundary, drawn), guard, around, &mut far)?;
+            let mut remote = SyncChannel { channel: link.open(), names: names.clone(), progress: None };
+            let surroundings = (&resources.host, &resources.state, resources.folder.path.as_path());
+            let mut synchronised = Synchronised::new((boundary, surveyed_at), guard, surroundings, &mut remote)?;
             for (target, source) in &initial_files.folders {
-                source.as_ref().map_or(Ok(()), |source| upload_initial_files(&mut far, source, target))?;
+                if let Some(source) = source {
+                    upload_initial_files(&mut remote, source, target)?;
+                }
             }
-            far.progress = Some(Progress { observer, said: Instant::now(), files: 0, bytes: 0 });
-            synchronised.synchronise(&mut far, Direction::Out, &|| ())?;
+            remote.progress = Some(Progress { observer, last_reported: Instant::now(), files: 0, bytes: 0 });
+            synchronised.synchronise(&mut remote, Direction::Out, &|| ())?;
             Ok(Arc::new(Self { link, names, synchronised: synchronised.into() }))
         })
         .await
     }
 
-    fn asking(&self) -> Asking {
-        Asking { channel: self.link.open(), names: self.names.clone(), progress: None }
+    fn open_channel(&self) -> SyncChannel {
+        SyncChannel { channel: self.link.open(), names: self.names.clone(), progress: None }
     }
 
     pub(super) async fn synchronise(self: &Arc<Self>, direction: Direction) -> Result<()> {
-        let own = self.clone();
+        let copy = self.clone();
         blocking("synchronise the project", move || {
-            let (mut synchronised, writing) = (locked(&own.synchronised), OnceLock::new());
-            let mut far = own.asking();
-            let is_about_to_write = || _ = writing.get_or_init(|| own.link.begin_writing());
-            match synchronised.synchronise(&mut far, direction, &is_about_to_write) {
+            let mut synchronised = locked(&copy.synchronised);
+            let writing = OnceLock::new();
+            let mut remote = copy.open_channel();
+            let before_write = || {
+                writing.get_or_init(|| copy.link.begin_writing());
+            };
+            match synchronised.synchronise(&mut remote, direction, &before_write) {
                 Err(breach) if breach.kind() == ErrorKind::Lost => {
-                    own.link.end(Down::Lost(breach.to_string()));
-                    Err(lost(&own.link))
+                    copy.link.end(Down::Lost(breach.to_string()));
+                    Err(link_down_error(&copy.link))
                 }
                 result => result,
             }
@@ -138,14 +155,14 @@ impl Copy {
     }
 
     /// This blocks.
-    pub(super) fn renew(&self, boundary: Arc<Boundary>, drawn: SystemTime) {
-        locked(&self.synchronised).renew(boundary, drawn);
+    pub(super) fn renew(&self, boundary: Arc<Boundary>, surveyed_at: SystemTime) {
+        locked(&self.synchronised).renew(boundary, surveyed_at);
     }
 
-    /// `line` is that of the command which has ended. This blocks.
+    /// `line` is the line of the command that has ended. This blocks.
     pub(super) fn take_findings(&self, line: &str) -> Result<Findings> {
         let mut synchronised = locked(&self.synchronised);
-        synchronised.look_beside(&mut self.asking(), line)?;
+        synchronised.look_beside(&mut self.open_channel(), line)?;
         Ok(synchronised.take_findings())
     }
 }

@@ -14,17 +14,17 @@ pub(super) struct GitCalls {
     /// Set before any command runs.
     pub(super) guard: Arc<OnceLock<Arc<Guard>>>,
     /// Only one request of a sandbox is in memory at a time.
-    pub(super) turn: tokio::sync::Mutex<()>,
+    pub(super) one_at_a_time: tokio::sync::Mutex<()>,
 }
 
 impl GitCalls {
     /// Ends with an error once the helper has left, or has sent anything but a request.
     pub(super) async fn serve(&self, mut helper: Tunnel) -> io::Result<()> {
         loop {
-            let mut start = [0; 4];
-            helper.read_exact(&mut start).await?;
-            let turn = self.turn.lock().await;
-            let mut body = vec![0; git::length(start)?];
+            let mut header = [0; 4];
+            helper.read_exact(&mut header).await?;
+            let turn = self.one_at_a_time.lock().await;
+            let mut body = vec![0; git::length(header)?];
             helper.read_exact(&mut body).await?;
             let guard = self.guard.get().cloned().ok_or(io::ErrorKind::NotConnected)?;
             let answer = move || Ok(frame::decode_message(&body).map(|request| guard.answer_git(request)));

@@ -10,7 +10,7 @@ use cofferdam_policy::boundary::Seed;
 use crate::state;
 use crate::state::folder::Owner;
 
-pub(super) fn plant(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
+pub(super) fn seed(home: &Path, seeds: &[Seed], owner: Owner) -> Result<()> {
     for seed in seeds {
         match seed {
             Seed::File { name, content } => {

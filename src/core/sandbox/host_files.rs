@@ -16,8 +16,21 @@ use cofferdam_protocol::launch::{Mount, MountKind};
 use crate::state;
 use crate::state::folder::Owner;
 
-/// A path inside one of our folders: that folder, and the rest.
-type Point = (PathBuf, PathBuf);
+/// A mount point inside one of our folders.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Point {
+    base: PathBuf,
+    /// The path from `base`.
+    rest: PathBuf,
+}
+
+/// What becomes of a mount point once no sandbox uses it.
+#[derive(Clone, Copy, PartialEq)]
+enum Cleanup {
+    Remove,
+    /// For the package cache, which other sessions may be using.
+    Keep,
+}
 
 /// The mount points that a session's sandboxes have made, and how many use each.
 pub(super) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
@@ -25,17 +38,20 @@ pub(super) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
 /// Removes its files when dropped, so that an ended grant leaves no empty stand-in behind.
 pub(super) struct HostFiles {
     support: Option<PathBuf>,
-    shared: MountPoints,
+    mount_points: MountPoints,
     used: Vec<Point>,
 }
 
 impl HostFiles {
     /// Makes mount points as the user: an engine would make missing ones as root.
-    pub(super) fn prepare(layout: &Layout, places: &Places, owner: Owner, shared: &MountPoints) -> Result<Self> {
-        let mut files = Self { support: Some(places.support.clone()), shared: shared.clone(), used: Vec::new() };
+    pub(super) fn prepare(layout: &Layout, places: &Places, owner: Owner, mount_points: &MountPoints) -> Result<Self> {
+        let mut files =
+            Self { support: Some(places.support.clone()), mount_points: mount_points.clone(), used: Vec::new() };
         state::private_folder(&places.support)?;
         state::set_mode(&places.support, 0o755)?;
-        layout.scaffolds.iter().try_for_each(make_scaffold)?;
+        for scaffold in &layout.scaffolds {
+            make_scaffold(scaffold)?;
+        }
         let sources: BTreeMap<_, _> =
             layout.mounts.iter().map(|mount| (mount.target.as_path(), &mount.source)).collect();
         for mount in layout.mounts.iter().filter(|mount| mount.kind != MountKind::Link) {
@@ -45,10 +61,9 @@ impl HostFiles {
             let is_ours = [&places.home, &places.tmp].contains(&base)
                 || base.starts_with(&places.support)
                 || base.starts_with(&places.cache);
-            if let Some(rest) = mount.target.strip_prefix(outer).ok().filter(|_| is_ours) {
-                files
-                    .make_point((base, rest), mount, owner, !base.starts_with(&places.cache))
-                    .on("make a mount point for", &mount.target)?;
+            if is_ours && let Ok(rest) = mount.target.strip_prefix(outer) {
+                let cleanup = if base.starts_with(&places.cache) { Cleanup::Keep } else { Cleanup::Remove };
+                files.make_point(base, rest, mount, owner, cleanup).on("make a mount point for", &mount.target)?;
             }
         }
         for scaffold in &layout.scaffolds {
@@ -59,20 +74,22 @@ impl HostFiles {
         Ok(files)
     }
 
-    /// For a session whose whole folder is about to go.
-    pub(super) fn leave(mut self) {
-        (self.support, self.used) = (None, Vec::new());
+    /// Leaves the files in place, for a session whose whole folder is about to go.
+    pub(super) fn skip_removal(mut self) {
+        self.support = None;
+        self.used.clear();
     }
 
-    /// Commands can write where this works, so it follows no link. Only one that `is_ours_alone` is removed afterwards.
+    /// Makes `rest` within `base`. Commands can write there, so this follows no link.
     fn make_point(
         &mut self,
-        (base, rest): (&Path, &Path),
+        base: &Path,
+        rest: &Path,
         mount: &Mount,
         owner: Owner,
-        is_ours_alone: bool,
+        cleanup: Cleanup,
     ) -> io::Result<()> {
-        let mut shared = locked(&self.shared);
+        let mut mount_points = locked(&self.mount_points);
         let mut folder = OpenFolder::at(base)?;
         let mut so_far = PathBuf::new();
         for name in rest {
@@ -80,18 +97,20 @@ impl HostFiles {
             let is_folder = so_far != rest || mount.source.is_dir();
             let wanted = if is_folder { Kind::Folder } else { Kind::File };
             let found = folder.status(name)?.map(|status| status.kind);
-            let point = (base.to_owned(), so_far.clone());
+            let point = Point { base: base.to_owned(), rest: so_far.clone() };
             if found != Some(wanted) {
                 if found.is_some() {
                     folder.rename_over(name, format!("{}.{}", name.display(), state::random_id()).as_ref())?;
                 }
                 match create(&folder, name, wanted, owner) {
-                    Ok(()) if is_ours_alone => drop(shared.entry(point.clone()).or_default()),
+                    Ok(()) if cleanup == Cleanup::Remove => {
+                        mount_points.entry(point.clone()).or_default();
+                    }
                     Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                     Ok(()) | Err(_) => {}
                 }
             }
-            if let Some(users) = shared.get_mut(&point) {
+            if let Some(users) = mount_points.get_mut(&point) {
                 *users += 1;
                 self.used.push(point);
             }
@@ -106,7 +125,8 @@ impl HostFiles {
 fn make_scaffold(scaffold: &Scaffold) -> Result<()> {
     match scaffold {
         Scaffold::File { path, content, mode } => {
-            std::fs::write(path, content).on("write", path).and_then(|()| state::set_mode(path, *mode))
+            std::fs::write(path, content).on("write", path)?;
+            state::set_mode(path, *mode)
         }
         Scaffold::Socket(path) => socket::create_dead(path).on("create", path),
         Scaffold::Folder { path, .. } => state::private_folder(path),
@@ -126,13 +146,17 @@ pub(super) fn renew_scaffolds(old: &Layout, new: &Layout) -> Result<()> {
 
 /// The folder `rest` within `base`, made if need be. Commands can write there, so it follows no link.
 pub(super) fn open_or_make(base: &OpenFolder, rest: &Path, owner: Owner) -> io::Result<OpenFolder> {
-    rest.iter().try_fold(base.enter(".".as_ref())?, |folder, name| match folder.enter(name) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => match create(&folder, name, Kind::Folder, owner) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            Ok(()) | Err(_) => folder.enter(name),
-        },
-        opened => opened,
-    })
+    let mut folder = base.enter(".".as_ref())?;
+    for name in rest {
+        folder = match folder.enter(name) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => match create(&folder, name, Kind::Folder, owner) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                Ok(()) | Err(_) => folder.enter(name)?,
+            },
+            opened => opened?,
+        };
+    }
+    Ok(folder)
 }
 
 fn create(parent: &OpenFolder, name: &OsStr, kind: Kind, owner: Owner) -> io::Result<()> {
@@ -148,8 +172,13 @@ fn create(parent: &OpenFolder, name: &OsStr, kind: Kind, owner: Owner) -> io::Re
 }
 
 /// Removes a mount point, unless a command has put something there.
-fn remove_point((base, rest): &Point) -> Option<()> {
-    let parent = rest.parent()?.iter().try_fold(OpenFolder::at(base).ok()?, |folder, name| folder.enter(name).ok())?;
+fn remove_point(point: &Point) -> Option<()> {
+    let Point { base, rest } = point;
+    let folders = rest.parent()?;
+    let mut parent = OpenFolder::at(base).ok()?;
+    for name in folders {
+        parent = parent.enter(name).ok()?;
+    }
     let name = rest.file_name()?;
     match parent.status(name).ok()?? {
         found if found.kind == Kind::Folder => parent.remove_folder(name).ok(),
@@ -160,15 +189,17 @@ fn remove_point((base, rest): &Point) -> Option<()> {
 
 impl Drop for HostFiles {
     fn drop(&mut self) {
-        let mut shared = locked(&self.shared);
+        let mut mount_points = locked(&self.mount_points);
         for point in self.used.iter().rev() {
-            let users = shared.entry(point.clone()).or_insert(1);
+            let users = mount_points.entry(point.clone()).or_insert(1);
             *users -= 1;
             if *users == 0 {
-                shared.remove(point);
+                mount_points.remove(point);
                 remove_point(point);
             }
         }
-        let _ = self.support.as_deref().map(state::remove_tree);
+        if let Some(support) = &self.support {
+            let _ = state::remove_tree(support);
+        }
     }
 }

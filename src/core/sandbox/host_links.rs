@@ -27,21 +27,24 @@ const MAX_ENTRIES: usize = 500_000;
 const MAX_DEPTH: usize = 32;
 const MAX_FILE: u64 = 64 << 20;
 /// Of each source, this many of the first folders are looked at before every command.
-const WATCHED: usize = 8;
+const MAX_WATCHED: usize = 8;
 /// Tools write these beside their downloads.
 const NOT_LINKED: [&str; 7] =
     [".lock", ".lck", ".tmp", ".part", ".repositories", ".lastUpdated", "resolver-status.properties"];
 
 /// What a session knows of its links.
 #[derive(Default)]
-pub(super) struct Linker(Mutex<Vec<Linked>>);
+pub(super) struct Linker(Mutex<Vec<LinkedFolder>>);
 
-struct Linked {
+struct LinkedFolder {
     links: HostLinks,
-    /// The private home or the package cache, and the folder's name in it.
-    place: (PathBuf, PathBuf),
-    /// Where it is noted which folders were read, for the next session.
+    /// The private home or the package cache.
+    base: PathBuf,
+    /// The folder's name in `base`.
+    name: PathBuf,
+    /// The file that tells the next session which folders were read.
     note: Option<PathBuf>,
+    /// The project's file that says which files are to be copied instead of linked.
     list: Option<PathBuf>,
     owner: Owner,
     watched: Vec<(PathBuf, Option<Stamp>)>,
@@ -70,19 +73,22 @@ impl Linker {
         }
         let mut all = locked(&self.0);
         for links in &boundary.caches.links {
-            let (place, note) = match &links.folder {
-                Writable::InHome(name) => ((home.to_owned(), name.clone()), None),
-                Writable::InCache(name) => (
-                    (files.clone(), name.clone()),
-                    Some(cache.notes().join(&digest([name.as_os_str().as_bytes()])[..16])),
-                ),
+            let (base, name, note) = match &links.folder {
+                Writable::InHome(name) => (home.to_owned(), name.clone(), None),
+                Writable::InCache(name) => {
+                    let note = cache.notes().join(&digest([name.as_os_str().as_bytes()])[..16]);
+                    (files.clone(), name.clone(), Some(note))
+                }
             };
-            if all.iter().all(|known| known.place != place) {
-                let list =
-                    links.rewritten.map(|it| [&boundary.workspace, &boundary.top].map(|folder| folder.join(it.list)));
-                let list = list.map(|[own, tops]| if own.exists() || !tops.exists() { own } else { tops });
-                all.push(Linked { links: links.clone(), place, note, list, owner, watched: Vec::new() });
+            if all.iter().any(|known| known.base == base && known.name == name) {
+                continue;
             }
+            let list = links.rewritten.map(|rewritten| {
+                let in_workspace = boundary.workspace.join(rewritten.list);
+                let at_top = boundary.top.join(rewritten.list);
+                if in_workspace.exists() || !at_top.exists() { in_workspace } else { at_top }
+            });
+            all.push(LinkedFolder { links: links.clone(), base, name, note, list, owner, watched: Vec::new() });
         }
         drop(all);
         Ok(self.update())
@@ -105,56 +111,59 @@ impl Linker {
     }
 }
 
-impl Linked {
+impl LinkedFolder {
     fn update(&mut self) -> Result<()> {
-        let (source, (base, name)) = (&self.links.source, &self.place);
         let stamped = |path: &PathBuf| (path.clone(), Stamp::of(path));
-        self.watched = self.list.iter().chain([source]).map(stamped).collect();
-        let stored =
-            self.note.as_ref().and_then(|note| postcard::from_bytes::<Note>(&read_limited(note, MAX_FILE).ok()?).ok());
-        let folders = match stored
-            .map(|note| (note.folders.into_iter().map(PathBuf::from).collect::<Vec<_>>(), note.digest))
-        {
-            Some((folders, digest)) if self.digest(&folders) == digest => folders,
-            Some(_) | None => {
-                let folder = OpenFolder::at(base)
-                    .and_then(|base| open_or_make(&base, name, self.owner))
-                    .on("create", &base.join(name))?;
-                let list = self.list.as_ref().and_then(|list| read_limited(list, MAX_FILE).ok()).unwrap_or_default();
-                let mut walk =
-                    Walk { linked: self, list: &String::from_utf8_lossy(&list), folders: Vec::new(), entries: 0 };
-                let patterns: Vec<Vec<_>> =
-                    self.links.patterns.iter().map(|pattern| pattern.split('/').collect()).collect();
-                walk.fill(&folder, Path::new(""), &patterns.iter().map(Vec::as_slice).collect::<Vec<_>>())
-                    .on("link to", source)?;
-                let mut folders = walk.folders;
-                folders.sort_by_key(|folder| folder.iter().count());
-                if let Some(file) = &self.note {
-                    let note =
-                        Note { digest: self.digest(&folders), folders: folders.iter().map(OsString::from).collect() };
-                    file.parent().map_or(Ok(()), state::private_folder)?;
-                    state::write_atomically(
-                        file,
-                        &postcard::to_stdvec(&note).map_err(io::Error::other).on("write", file)?,
-                        0o600,
-                    )?;
-                }
-                folders
-            }
+        self.watched = self.list.iter().chain([&self.links.source]).map(stamped).collect();
+        let folders = match self.unchanged_folders() {
+            Some(folders) => folders,
+            None => self.relink()?,
         };
-        self.watched.extend(folders.iter().skip(1).take(WATCHED).map(stamped));
+        self.watched.extend(folders.iter().skip(1).take(MAX_WATCHED).map(stamped));
         Ok(())
     }
 
+    /// The source folders that the note lists, unless one has changed since the note was written.
+    fn unchanged_folders(&self) -> Option<Vec<PathBuf>> {
+        let bytes = read_limited(self.note.as_ref()?, MAX_FILE).ok()?;
+        let note: Note = postcard::from_bytes(&bytes).ok()?;
+        let folders: Vec<_> = note.folders.into_iter().map(PathBuf::from).collect();
+        (self.digest(&folders) == note.digest).then_some(folders)
+    }
+
+    /// Brings the links up to date, and returns the source folders that were read, the topmost first.
+    fn relink(&self) -> Result<Vec<PathBuf>> {
+        let folder = OpenFolder::at(&self.base)
+            .and_then(|base| open_or_make(&base, &self.name, self.owner))
+            .on("create", &self.base.join(&self.name))?;
+        let list = self.list.as_ref().and_then(|list| read_limited(list, MAX_FILE).ok()).unwrap_or_default();
+        let mut walk =
+            LinkWalk { linked: self, list: &String::from_utf8_lossy(&list), folders: Vec::new(), entries: 0 };
+        let patterns: Vec<Vec<_>> = self.links.patterns.iter().map(|pattern| pattern.split('/').collect()).collect();
+        let patterns: Vec<_> = patterns.iter().map(Vec::as_slice).collect();
+        walk.fill(&folder, Path::new(""), &patterns).on("link to", &self.links.source)?;
+        let mut folders = walk.folders;
+        folders.sort_by_key(|folder| folder.iter().count());
+        if let Some(file) = &self.note {
+            let note = Note { digest: self.digest(&folders), folders: folders.iter().map(OsString::from).collect() };
+            if let Some(parent) = file.parent() {
+                state::private_folder(parent)?;
+            }
+            let bytes = postcard::to_stdvec(&note).map_err(io::Error::other).on("write", file)?;
+            state::write_atomically(file, &bytes, 0o600)?;
+        }
+        Ok(folders)
+    }
+
     fn digest(&self, folders: &[PathBuf]) -> String {
-        let ours = FileId::of(&self.place.0.join(&self.place.1)).ok();
+        let ours = FileId::of(&self.base.join(&self.name)).ok();
         let stamps: Vec<_> = self.list.iter().chain(folders).map(|path| Stamp::of(path)).collect();
         digest([format!("{:?}", (ours, &self.links.source, &self.links.shown_at, stamps))])
     }
 }
 
-struct Walk<'a> {
-    linked: &'a Linked,
+struct LinkWalk<'a> {
+    linked: &'a LinkedFolder,
     /// The text of the project's file that says which files are to be copied.
     list: &'a str,
     folders: Vec<PathBuf>,
@@ -169,13 +178,13 @@ fn matches(step: &str, name: &OsStr) -> bool {
 }
 
 /// What is left of `patterns` within the folder `name`.
-fn below<'a>(patterns: &[&'a [&'a str]], name: &OsStr) -> Vec<&'a [&'a str]> {
+fn patterns_below<'a>(patterns: &[&'a [&'a str]], name: &OsStr) -> Vec<&'a [&'a str]> {
     let matching = patterns.iter().copied().filter(|steps| matches(steps[0], name));
     matching.map(|steps| if steps == ["**"] { steps } else { &steps[1..] }).filter(|rest| !rest.is_empty()).collect()
 }
 
-impl Walk<'_> {
-    /// `folder` is ours for `within` the source, and `patterns` are what is left of each from there.
+impl LinkWalk<'_> {
+    /// Makes `folder` mirror the source's subfolder `within`. `patterns` are what is left of each pattern from there.
     fn fill(&mut self, folder: &OpenFolder, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
         let source = self.linked.links.source.join(within);
         let entries: Vec<_> = source.read_dir().into_iter().flatten().flatten().collect();
@@ -186,10 +195,12 @@ impl Walk<'_> {
         }
         let mut ours = BTreeSet::from_iter(folder.names()?);
         for entry in entries {
-            let (name, kind) = (entry.file_name(), entry.file_type()?);
-            let (path, is_there) = (within.join(&name), ours.remove(&name));
+            let name = entry.file_name();
+            let kind = entry.file_type()?;
+            let path = within.join(&name);
+            let is_there = ours.remove(&name);
             let matching = || patterns.iter().copied().filter(|steps| matches(steps[0], &name));
-            let deeper = below(patterns, &name);
+            let deeper = patterns_below(patterns, &name);
             if kind.is_dir() && !deeper.is_empty() {
                 // A command may have put a file in its place.
                 if let Ok(inner) = open_or_make(folder, name.as_ref(), self.linked.owner) {
@@ -213,27 +224,38 @@ impl Walk<'_> {
                 }
             }
         }
-        ours.iter().try_for_each(|name| self.drop_links(folder, name, within, patterns))
+        for name in &ours {
+            self.remove_stale_links(folder, name, within, patterns)?;
+        }
+        Ok(())
     }
 
-    /// For a name that the host no longer has. A tool could neither read nor replace what leads nowhere.
-    fn drop_links(&mut self, folder: &OpenFolder, name: &OsStr, within: &Path, patterns: &[&[&str]]) -> io::Result<()> {
+    /// Removes the links for a name that the host no longer has. A tool could neither read nor replace a dangling link.
+    fn remove_stale_links(
+        &mut self,
+        folder: &OpenFolder,
+        name: &OsStr,
+        within: &Path,
+        patterns: &[&[&str]],
+    ) -> io::Result<()> {
         let path = within.join(name);
         if folder.link_text(name).is_ok_and(|text| text == Some(self.linked.links.shown_at.join(&path).into())) {
             return folder.remove_file(name);
         }
-        let deeper = below(patterns, name);
+        let deeper = patterns_below(patterns, name);
         match folder.enter(name) {
             Ok(inner) if !deeper.is_empty() => {
                 let known = self.folders.len();
-                // The folder above shows when the host gets this one.
-                self.fill(&inner, &path, &deeper).map(|()| self.folders.truncate(known))
+                // This folder need not be watched: its parent changes when the host gets it.
+                self.fill(&inner, &path, &deeper)?;
+                self.folders.truncate(known);
+                Ok(())
             }
             Ok(_) | Err(_) => Ok(()),
         }
     }
 
-    /// Unless ours is a file, and no older.
+    /// Copies `source`, unless it is too large, or `folder` has a copy that is no older.
     fn copy(&self, folder: &OpenFolder, name: &OsStr, source: &Path) -> io::Result<()> {
         let mut original = open_regular(source)?;
         let found = Status::of(&original)?;
@@ -249,6 +271,9 @@ impl Walk<'_> {
             }
             folder.rename_over(&draft, name)
         });
-        copied.inspect_err(|_| _ = folder.remove_file(&draft))
+        if copied.is_err() {
+            let _ = folder.remove_file(&draft);
+        }
+        copied
     }
 }

@@ -1,4 +1,4 @@
-//! Having a provider start a guest in a boundary, and tearing it down when its last user lets go.
+//! Having a provider start a guest in a boundary, with retries, and arranging its teardown.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
@@ -9,54 +9,66 @@ use cofferdam_base::error::{Error, ErrorKind, IoContext, Result, session_ended};
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_base::wire::Frame;
-use cofferdam_egress::{Keyring, Vault};
+use cofferdam_egress::Keyring;
 use cofferdam_os::socket::{self, LocalListener};
 use cofferdam_policy::boundary::{Boundary, FileDenial, Layout, Places};
+use cofferdam_policy::settings::{Host, parse_duration};
 use cofferdam_protocol::git::{Offer, PROGRAMS};
-use cofferdam_protocol::{Environment, SANDBOX_CHANNEL, SSH_AGENT_NAME, SUPPORT, Setup, ToGuest, ToHost};
-use cofferdam_providers::{FailedStart, Order, Started, limits};
+use cofferdam_protocol::{SANDBOX_CHANNEL, SSH_AGENT_NAME, SUPPORT, Setup, ToGuest, ToHost};
+use cofferdam_providers::{Diagnostics, FailedStart, Order, Started, limits};
 use tokio_util::sync::CancellationToken;
 
-use super::copy::Copy;
+use super::checks;
+use super::copy::{InitialCopy, ProjectCopy};
 use super::git_calls::GitCalls;
+use super::guest::{AppliedBoundary, Guest};
 use super::host_files::HostFiles;
-use super::link::{Down, Link};
-use super::network::{Network, Prepared, Services, Sharing};
+use super::link::{Channel, Down, Link};
+use super::network::{HostSockets, Network, Services, Sharing};
 use super::resources::SessionResources;
 use super::secrets;
-use crate::project::{self, Direction, Guard, Processes};
+use crate::project::{self, Guard};
 use crate::state::folder::Owner;
-use crate::state::notices::KeptNotices;
 
 /// A file may be replaced just as it is mounted. Three times in a row is no accident.
 const MAX_MISMATCHES: usize = 3;
-/// Starts that failed while a file to be mounted or covered came or went, as the host's sockets do.
+/// The limit on starts that fail while a file to be mounted or covered comes or goes, as the host's sockets do.
 const MAX_ATTEMPTS: usize = 10;
 const WITHOUT_RESOLVER: &str = "bubblewrap gives no capabilities here, so the sandbox has no DNS: only programs that use \
     HTTPS_PROXY reach the allowed hosts. The provider linux has both";
-const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-const REMOTE_PATIENCE: Duration = Duration::from_secs(30);
-const READY_PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_REMOTE_TIMEOUT: Duration = Duration::from_secs(30);
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) struct Guest {
+/// What stays the same across the attempts to start one guest.
+pub(super) struct Launch<'a> {
+    pub(super) resources: &'a Arc<SessionResources>,
+    pub(super) sharing: Sharing,
     pub(super) keyring: Option<Arc<Keyring>>,
-    pub(super) vault: Arc<Vault>,
-    pub(super) number: usize,
-    /// What it has now, which may be more mounts than it started with.
-    pub(super) drawn: Mutex<(Arc<Boundary>, Arc<Layout>)>,
-    pub(super) places: Places,
-    pub(super) launcher: Option<u32>,
-    pub(super) link: Arc<Link>,
-    /// The variables that the image sets.
-    pub(super) image_variables: Environment,
-    pub(super) network: Network,
-    pub(super) copy: Option<Arc<Copy>>,
-    /// For the last look, once the sandbox has ended in whatever way.
-    guard: Arc<OnceLock<Arc<Guard>>>,
-    torn_down: CancellationToken,
+    /// When the search for the boundary's secrets began.
+    pub(super) surveyed_at: SystemTime,
+    pub(super) observer: &'a Observer,
+}
+
+/// What one attempt has made ready on the host.
+struct Attempt {
+    number: usize,
+    boundary: Arc<Boundary>,
+    sockets: HostSockets,
+    host_files: HostFiles,
+    /// The activity file's path inside the sandbox.
+    activity_file: Option<PathBuf>,
+}
+
+struct PreparedMounts {
+    layout: Layout,
+    /// An error here fails only the attempt, since a file may just have come or gone.
+    host_files: Result<HostFiles>,
+    /// The activity file's name in the private `/tmp`.
+    activity_file: Option<PathBuf>,
 }
 
 enum Failure {
+    /// The guest found another file mounted at this path than the host meant.
     Mismatch(PathBuf),
     Other(Error),
 }
@@ -67,194 +79,154 @@ impl From<Error> for Failure {
     }
 }
 
-impl Guest {
-    pub(super) async fn start(
-        shared: &Arc<SessionResources>,
-        mut boundary: Boundary,
-        (watch, drawn_at): (project::Prepared, SystemTime),
-        (sharing, keyring): (Sharing, Option<Arc<Keyring>>),
-        observer: &Observer,
-    ) -> Result<(Self, Arc<Guard>)> {
-        let SessionResources { folder, host, state, tasks, .. } = &**shared;
+impl Launch<'_> {
+    /// Starts the guest, and the project's guard from `watch`.
+    pub(super) async fn start(&self, mut template: Boundary, watch: project::Prepared) -> Result<(Guest, Arc<Guard>)> {
+        let resources = self.resources;
         let watch = Arc::new(watch);
-        let (mut mismatches, mut attempts) = (1, 1);
+        let mut mismatches = 1;
+        let mut attempts = 1;
         loop {
-            let number = shared.sandboxes.fetch_add(1, Ordering::Relaxed) + 1;
-            let places = Places {
-                home: folder.home(),
-                tmp: folder.tmp(),
-                cache: shared.cache.files(),
-                support: folder.path.join(number.to_string()),
-            };
-            let sockets = shared.ports.prepare(&mut boundary).await?;
-            let mut drawn = boundary.clone();
-            if boundary.relay.is_some() && !boundary.is_offline() && shared.provider.lacks_resolver(host) {
-                drawn.notices.push(Notice::info(WITHOUT_RESOLVER));
-            }
-            let drawn = Arc::new(drawn);
-            let inputs = (shared.clone(), drawn.clone(), places.clone(), watch.clone());
-            let (layout, host_files, activity_file) = blocking("prepare the sandbox's mounts", move || {
-                let (shared, boundary, places, watch) = inputs;
-                let (layout, owner) = (boundary.layout(&places)?, Owner::of(boundary.identity.ids(), shared.host.uid));
-                let host_files = HostFiles::prepare(&layout, &places, owner, &shared.mount_points);
-                if host_files.is_ok() && boundary.git_helper.is_some() {
-                    shared.provider.guest().place_as_git(&shared.state, &places.support)?;
-                }
-                let name = if boundary.abilities.denies == FileDenial::Mounts && boundary.copied.is_none() {
-                    watch.offer_activity_file(&places.tmp)?
-                } else {
-                    None
-                };
-                Ok((layout, host_files, name))
-            })
-            .await?;
-            let name = &format!("cofferdam-{}-{number}", folder.id);
+            let number = resources.sandbox_count.fetch_add(1, Ordering::Relaxed) + 1;
+            let places = resources.places(number);
+            let sockets = resources.ports.prepare(&mut template).await?;
+            let boundary = self.boundary_for_attempt(&template);
+            let PreparedMounts { layout, host_files, activity_file } =
+                self.prepare_mounts(boundary.clone(), places.clone(), watch.clone()).await?;
+            let name = format!("cofferdam-{}-{number}", resources.folder.id);
             let order = Order {
-                boundary: &drawn,
+                boundary: &boundary,
                 layout: &layout,
                 places: &places,
-                host,
-                state,
-                session: &folder.id,
-                name,
-                observer,
-                tasks,
+                host: &resources.host,
+                state: &resources.state,
+                session: &resources.folder.id,
+                name: &name,
+                observer: self.observer,
+                tasks: &resources.tasks,
             };
-            let failure = match host_files {
+            let started = match host_files {
                 Ok(host_files) => {
                     let inside = activity_file.as_ref().map(|name| Path::new("/tmp").join(name));
-                    let started = Self::try_start(
-                        shared,
-                        &order,
-                        (number, &drawn),
-                        (host_files, inside),
-                        (sockets, sharing, keyring.clone()),
-                    )
-                    .await;
+                    let attempt =
+                        Attempt { number, boundary: boundary.clone(), sockets, host_files, activity_file: inside };
+                    let started = self.try_start(&order, attempt).await;
                     if let Some(name) = &activity_file {
-                        // The guest has done so, unless it is not the user that we are.
+                        // The guest has removed the file already, unless it runs as another user.
                         let _ = std::fs::remove_file(places.tmp.join(name));
                     }
-                    match started {
-                        Ok(mut guest) => {
-                            let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
-                            let guard =
-                                Arc::new(Guard::new(watch, Arc::new(guest.link.clone()), shared.provenance.clone()));
-                            guest.guard.get_or_init(|| guard.clone());
-                            guest.make_copy((shared, &guard), drawn_at, observer).await?;
-                            tokio::spawn(guest.link.lifetime().run_until_cancelled_owned(watch_meanwhile(
-                                (guest.link.clone(), guest.copy.clone()),
-                                guard.clone(),
-                                shared.notices.clone(),
-                            )));
-                            return Ok((guest, guard));
-                        }
-                        Err(failure) => failure,
-                    }
+                    started
                 }
-                Err(error) => Failure::Other(error),
+                Err(error) => Err(Failure::Other(error)),
+            };
+            let failure = match started {
+                Ok(guest) => return self.start_guarding(guest, watch).await,
+                Err(failure) => failure,
             };
             let is_refused = matches!(&failure, Failure::Other(error) if error.kind() == ErrorKind::Unavailable);
-            let asks_for_less = is_refused && shared.provider.ask_for_less(&order);
+            let asks_for_less = is_refused && resources.provider.ask_for_less(&order);
             let has_changed =
-                blocking("look at the mounts again", move || Ok(drawn.layout(&places)? != layout)).await?;
+                blocking("look at the mounts again", move || Ok(boundary.layout(&places)? != layout)).await?;
             match failure {
-                _ if shared.closing.is_cancelled() => return Err(session_ended()),
+                _ if resources.closing.is_cancelled() => return Err(session_ended()),
                 _ if attempts < MAX_ATTEMPTS && (has_changed || asks_for_less) => attempts += 1,
                 Failure::Mismatch(_) if mismatches < MAX_MISMATCHES => mismatches += 1,
-                Failure::Mismatch(path) => return Err(shared.provider.mismatch(&path)),
+                Failure::Mismatch(path) => return Err(resources.provider.mismatch(&path)),
                 Failure::Other(error) => return Err(error),
             }
         }
     }
 
-    async fn try_start(
-        shared: &Arc<SessionResources>,
-        order: &Order<'_>,
-        (number, drawn): (usize, &Arc<Boundary>),
-        (host_files, activity_file): (HostFiles, Option<PathBuf>),
-        (sockets, sharing, keyring): (Prepared, Sharing, Option<Arc<Keyring>>),
-    ) -> Result<Self, Failure> {
-        let (SessionResources { provider, folder, .. }, &Order { boundary, layout, host, .. }) = (&**shared, order);
-        let (probes, covers) = (provider.probes(order).await?, provider.covers(order).await?);
-        let patience = shared.info.remote.as_ref().map(|_| remote_patience(host)).transpose()?;
+    /// Adds the notice that depends on what the provider can do, which may be less after a failed attempt.
+    fn boundary_for_attempt(&self, template: &Boundary) -> Arc<Boundary> {
+        let SessionResources { provider, host, .. } = &**self.resources;
+        let mut boundary = template.clone();
+        if boundary.relay.is_some() && !boundary.is_offline() && provider.lacks_resolver(host) {
+            boundary.notices.push(Notice::info(WITHOUT_RESOLVER));
+        }
+        Arc::new(boundary)
+    }
+
+    async fn prepare_mounts(
+        &self,
+        boundary: Arc<Boundary>,
+        places: Places,
+        watch: Arc<project::Prepared>,
+    ) -> Result<PreparedMounts> {
+        let resources = self.resources.clone();
+        blocking("prepare the sandbox's mounts", move || {
+            let layout = boundary.layout(&places)?;
+            let owner = Owner::of(boundary.identity.ids(), resources.host.uid);
+            let host_files = HostFiles::prepare(&layout, &places, owner, &resources.mount_points);
+            if host_files.is_ok() && boundary.git_helper.is_some() {
+                resources.provider.guest().place_as_git(&resources.state, &places.support)?;
+            }
+            let activity_file = if has_mounts(&boundary) && boundary.copied.is_none() {
+                watch.offer_activity_file(&places.tmp)?
+            } else {
+                None
+            };
+            Ok(PreparedMounts { layout, host_files, activity_file })
+        })
+        .await
+    }
+
+    async fn try_start(&self, order: &Order<'_>, attempt: Attempt) -> Result<Guest, Failure> {
+        let Attempt { number, boundary, host_files, activity_file, sockets } = attempt;
+        let SessionResources { provider, folder, host, .. } = &**self.resources;
+        let probes = provider.probes(order).await?;
+        let covers = provider.covers(order).await?;
+        let silence_timeout = if self.resources.info.remote.is_some() { Some(remote_timeout(host)?) } else { None };
         folder.unsettle();
         let Started { reader, writer, diagnostics, mounts, are_limits_seen, launcher, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
-        let (link, mut channel, backlog) = Link::new(shared.closing.child_token());
-        let (torn_down, guard) = (CancellationToken::new(), Arc::new(OnceLock::<Arc<Guard>>::new()));
-        shared.tasks.spawn({
-            let (link, shared, done) = (link.clone(), shared.clone(), torn_down.clone().drop_guard());
+
+        let (link, mut channel, backlog) = Link::new(self.resources.closing.child_token());
+        let torn_down = CancellationToken::new();
+        let guard = Arc::new(OnceLock::new());
+        self.resources.tasks.spawn({
+            let link = link.clone();
+            let resources = self.resources.clone();
+            let done = torn_down.clone().drop_guard();
             let guard = guard.clone();
             async move {
                 link.run(reader, writer, backlog).await;
                 let is_removed = teardown.await;
                 link.is_gone.store(true, Ordering::SeqCst);
-                let is_closing = shared.closing.is_cancelled();
-                check(&shared.notices, move || {
-                    if is_closing {
-                        host_files.leave()
-                    } else {
-                        drop(host_files)
-                    }
-                    guard.get().map(|guard| guard.after_end()).unwrap_or_default()
-                })
-                .await;
+                clean_up_and_check(&resources, host_files, guard).await;
                 if is_removed {
-                    shared.folder.settle();
+                    resources.folder.settle();
                 }
                 drop(done);
             }
         });
 
-        let has_mounts = boundary.abilities.denies == FileDenial::Mounts;
-        let support = if has_mounts { Path::new(SUPPORT) } else { &order.places.support };
-        let git = boundary
-            .git_helper
-            .as_ref()
-            .map(|helper| Offer { programs: helper.is_on_path.then(|| support.join(PROGRAMS)), listens: has_mounts });
         let setup = Setup {
-            git,
+            git: git_offer(order),
             needs_resolver: !boundary.is_offline() && !provider.lacks_resolver(host),
-            confinement: provider.confinement(boundary, host),
+            confinement: provider.confinement(&boundary, host),
             covers,
-            sockets: layout.sockets.clone(),
+            sockets: order.layout.sockets.clone(),
             probes,
-            shields: layout.shields.clone(),
+            shields: order.layout.shields.clone(),
             mounts,
             limits: limits::asked(&boundary.limits),
             are_limits_seen,
-            processes: provider.default_processes(boundary, host),
+            processes: provider.default_processes(&boundary, host),
             network: sockets.orders.clone(),
             activity_file,
-            patience,
-            offers_ssh_agent: has_mounts && boundary.credentials.ssh_agent.is_some(),
+            patience: silence_timeout,
+            offers_ssh_agent: has_mounts(&boundary) && boundary.credentials.ssh_agent.is_some(),
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
-        patience.into_iter().for_each(|patience| link.keep_alive(patience));
-        let git = GitCalls { guard: guard.clone(), turn: Default::default() };
-        let on_use = secrets::logger(&shared.info, &shared.state, &shared.tasks);
-        let services = Services {
-            host,
-            allowed: &shared.allowed,
-            tasks: &shared.tasks,
-            git,
-            sharing,
-            keyring: keyring.clone(),
-            on_use,
-        };
-        let agent = match boundary.credentials.ssh_agent.as_ref().filter(|_| !has_mounts) {
-            Some(_) => Some(
-                listen_for_ssh(&order.places.support.join(SSH_AGENT_NAME)).inspect_err(|_| link.end(Down::Closed))?,
-            ),
-            None => None,
-        };
-        let network = shared.ports.open((sockets, agent), &link, boundary, services);
-        let (drawn, places) = (Mutex::new((drawn.clone(), Arc::new(layout.clone()))), order.places.clone());
-        let mut guest = Self {
+        if let Some(timeout) = silence_timeout {
+            link.keep_alive(timeout);
+        }
+        let network = self.open_network(order, sockets, &link, guard.clone())?;
+        let mut guest = Guest {
             number,
-            drawn,
-            places,
+            applied: Mutex::new(AppliedBoundary { boundary, layout: Arc::new(order.layout.clone()) }),
+            places: order.places.clone(),
             launcher,
             link,
             network,
@@ -262,110 +234,134 @@ impl Guest {
             image_variables: Vec::new(),
             guard,
             torn_down,
-            keyring,
-            vault: shared.secrets.vault.clone(),
+            keyring: self.keyring.clone(),
+            vault: self.resources.secrets.vault.clone(),
         };
-        let answer = match tokio::time::timeout(READY_PATIENCE, channel.frames.recv()).await {
-            Ok(Some(Frame::Message(ToHost::Ready(variables)))) => {
-                guest.image_variables = variables;
-                tracing::debug!(name = order.name, mounts = layout.mounts.len(), "the sandbox is ready");
-                return Ok(guest);
-            }
-            other => other,
-        };
-        guest.close().await;
-        Err(match answer {
-            Ok(Some(Frame::Message(ToHost::Mismatch(path)))) => Failure::Mismatch(path),
-            Ok(Some(Frame::Message(ToHost::Flawed(flaw)))) => provider.flawed(&flaw).into(),
-            Ok(Some(Frame::Message(ToHost::Unlimited(limit)))) => {
-                limits::refusal(shared.abilities.name, limit, "the sandbox started without it").into()
-            }
-            Ok(Some(Frame::Message(ToHost::Failed(step)))) => {
-                provider.failed_start(&FailedStart::Reported(step), boundary).await.into()
-            }
-            Err(_) => provider.failed_start(&FailedStart::Silent, boundary).await.into(),
-            Ok(_) => provider.failed_start(&FailedStart::Ended(diagnostics.text()), boundary).await.into(),
-        })
+        self.wait_until_ready(&mut guest, &mut channel, order, &diagnostics).await?;
+        Ok(guest)
     }
 
-    async fn make_copy(
-        &mut self,
-        (shared, guard): (&Arc<SessionResources>, &Arc<Guard>),
-        drawn_at: SystemTime,
-        observer: &Observer,
-    ) -> Result<()> {
-        let (boundary, layout) = locked(&self.drawn).clone();
+    fn open_network(
+        &self,
+        order: &Order<'_>,
+        sockets: HostSockets,
+        link: &Arc<Link>,
+        guard: Arc<OnceLock<Arc<Guard>>>,
+    ) -> Result<Network> {
+        let SessionResources { info, state, tasks, host, allowed, ports, .. } = &**self.resources;
+        let ssh_listener = if order.boundary.credentials.ssh_agent.is_some() && !has_mounts(order.boundary) {
+            let path = order.places.support.join(SSH_AGENT_NAME);
+            Some(listen_for_ssh(&path).inspect_err(|_| link.end(Down::Closed))?)
+        } else {
+            None
+        };
+        let services = Services {
+            host,
+            allowed,
+            tasks,
+            git: GitCalls { guard, one_at_a_time: Default::default() },
+            sharing: self.sharing,
+            keyring: self.keyring.clone(),
+            on_use: secrets::logger(info, state, tasks),
+        };
+        Ok(ports.open(sockets, ssh_listener, link, order.boundary, services))
+    }
+
+    /// Waits for the answer to the setup. A guest that does not become ready is closed.
+    async fn wait_until_ready(
+        &self,
+        guest: &mut Guest,
+        channel: &mut Channel,
+        order: &Order<'_>,
+        diagnostics: &Diagnostics,
+    ) -> Result<(), Failure> {
+        let answer = tokio::time::timeout(READY_TIMEOUT, channel.frames.recv()).await;
+        if let Ok(Some(Frame::Message(ToHost::Ready(variables)))) = answer {
+            guest.image_variables = variables;
+            tracing::debug!(name = order.name, mounts = order.layout.mounts.len(), "the sandbox is ready");
+            return Ok(());
+        }
+        guest.close().await;
+        let SessionResources { provider, abilities, .. } = &**self.resources;
+        let failed_start = match answer {
+            Ok(Some(Frame::Message(ToHost::Mismatch(path)))) => return Err(Failure::Mismatch(path)),
+            Ok(Some(Frame::Message(ToHost::Flawed(flaw)))) => return Err(provider.flawed(&flaw).into()),
+            Ok(Some(Frame::Message(ToHost::Unlimited(limit)))) => {
+                return Err(limits::refusal(abilities.name, limit, "the sandbox started without it").into());
+            }
+            Ok(Some(Frame::Message(ToHost::Failed(step)))) => FailedStart::Reported(step),
+            Ok(_) => FailedStart::Ended(diagnostics.text()),
+            Err(_) => FailedStart::Silent,
+        };
+        Err(provider.failed_start(&failed_start, order.boundary).await.into())
+    }
+
+    /// Gives a ready guest its guard, its copy of the project if it needs one, and its periodic checks.
+    async fn start_guarding(&self, mut guest: Guest, watch: Arc<project::Prepared>) -> Result<(Guest, Arc<Guard>)> {
+        let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
+        let guard = Arc::new(Guard::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone()));
+        guest.guard.get_or_init(|| guard.clone());
+        self.copy_project(&mut guest, &guard).await?;
+        let notices = self.resources.notices.clone();
+        let checks = checks::run_periodically(guest.link.clone(), guest.copy.clone(), guard.clone(), notices);
+        tokio::spawn(guest.link.lifetime().run_until_cancelled_owned(checks));
+        Ok((guest, guard))
+    }
+
+    async fn copy_project(&self, guest: &mut Guest, guard: &Arc<Guard>) -> Result<()> {
+        let AppliedBoundary { boundary, layout } = locked(&guest.applied).clone();
         let Some(initial_files) = layout.initial_files.clone() else { return Ok(()) };
-        let sandbox = (self.link.clone(), guard.clone(), shared.clone());
-        match Copy::make(sandbox, (boundary, drawn_at, initial_files), observer.clone()).await {
-            Ok(copy) => self.copy = Some(copy),
+        let initial =
+            InitialCopy { boundary, surveyed_at: self.surveyed_at, initial_files, observer: self.observer.clone() };
+        match ProjectCopy::create(guest.link.clone(), guard.clone(), self.resources.clone(), initial).await {
+            Ok(copy) => {
+                guest.copy = Some(copy);
+                Ok(())
+            }
             Err(error) => {
-                self.close().await;
-                return Err(error);
+                guest.close().await;
+                Err(error)
             }
         }
-        Ok(())
-    }
-
-    pub(super) fn boundary(&self) -> Arc<Boundary> {
-        locked(&self.drawn).0.clone()
-    }
-
-    /// Ends every process in it, and waits until nothing of it is left.
-    pub(super) async fn close(&self) {
-        self.link.end(Down::Closed);
-        self.torn_down.cancelled().await;
     }
 }
 
+fn has_mounts(boundary: &Boundary) -> bool {
+    boundary.abilities.denies == FileDenial::Mounts
+}
+
+fn git_offer(order: &Order<'_>) -> Option<Offer> {
+    let helper = order.boundary.git_helper.as_ref()?;
+    let has_mounts = has_mounts(order.boundary);
+    let support = if has_mounts { Path::new(SUPPORT) } else { &order.places.support };
+    Some(Offer { programs: helper.is_on_path.then(|| support.join(PROGRAMS)), listens: has_mounts })
+}
+
+/// Removes the files of a sandbox that has ended, and checks the project a last time.
+async fn clean_up_and_check(resources: &SessionResources, host_files: HostFiles, guard: Arc<OnceLock<Arc<Guard>>>) {
+    let is_closing = resources.closing.is_cancelled();
+    checks::run_unattended(&resources.notices, move || {
+        if is_closing {
+            host_files.skip_removal();
+        } else {
+            drop(host_files);
+        }
+        guard.get().map(|guard| guard.after_end()).unwrap_or_default()
+    })
+    .await;
+}
+
 /// How long either end of a stream to another machine waits for a sign of life.
-fn remote_patience(host: &cofferdam_policy::settings::Host) -> Result<Duration> {
+fn remote_timeout(host: &Host) -> Result<Duration> {
     const NAME: &str = "COFFERDAM_REMOTE_PATIENCE";
-    let given =
-        host.text(NAME).map(|text| cofferdam_policy::settings::parse_duration(&text).map_err(|error| error.at(NAME)));
-    Ok(given.transpose()?.unwrap_or(REMOTE_PATIENCE).clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600)))
+    let timeout = match host.text(NAME) {
+        Some(text) => parse_duration(&text).map_err(|error| error.at(NAME))?,
+        None => DEFAULT_REMOTE_TIMEOUT,
+    };
+    Ok(timeout.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600)))
 }
 
 /// Without mounts the guest has no folder of its own for a socket, so the host listens in the support folder.
 fn listen_for_ssh(path: &Path) -> Result<LocalListener> {
     socket::listen(path, 0o600).on("listen for the ssh agent's clients at", path)
-}
-
-impl Drop for Guest {
-    fn drop(&mut self) {
-        self.link.end(Down::Closed);
-    }
-}
-
-/// Takes a look at the project that no caller is waiting for.
-pub(super) async fn check(kept: &KeptNotices, look: impl FnOnce() -> Vec<Notice> + Send + 'static) {
-    let notices = kept.clone();
-    let look = move || {
-        look().into_iter().for_each(|notice| notices.keep(notice));
-        Ok(())
-    };
-    if let Err(error) = blocking("check the project", look).await {
-        kept.keep(Notice::warning(error));
-    }
-}
-
-/// Looks every second while the sandbox has a process, and never wakes while it has none.
-async fn watch_meanwhile((link, copy): (Arc<Link>, Option<Arc<Copy>>), guard: Arc<Guard>, kept: KeptNotices) {
-    let mut may_have_more = false;
-    loop {
-        if !may_have_more {
-            link.busy().await;
-        }
-        tokio::time::sleep(WATCH_INTERVAL).await;
-        may_have_more = copy.is_some() && link.idle_since().is_none();
-        if let Some(copy) = &copy {
-            // What a command is halfway through stays inside until it ends.
-            let direction = if link.census().has_command { Direction::Out } else { Direction::Both };
-            if let Err(error) = copy.synchronise(direction).await {
-                tracing::debug!(%error, "the next command finds this too");
-            }
-        }
-        let guard = guard.clone();
-        check(&kept, move || guard.meanwhile()).await;
-    }
 }

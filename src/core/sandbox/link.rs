@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::project::{Census, Processes};
 
-const MEASURE_PATIENCE: Duration = Duration::from_secs(2);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A guest that sends nothing for this long after a ping is frozen.
-const PING_PATIENCE: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const MAX_WAITING: usize = 1024;
 const MAX_QUERY: usize = 1024;
@@ -37,7 +37,7 @@ pub(super) struct Link {
     routes: Mutex<Routes>,
     stop: CancellationToken,
     down: OnceLock<Down>,
-    frames_heard: AtomicUsize,
+    frames_received: AtomicUsize,
     spawned: tokio::sync::Notify,
     pub(super) runtime: tokio::runtime::Handle,
     /// Set once nothing in the sandbox can act any more.
@@ -45,14 +45,16 @@ pub(super) struct Link {
 }
 
 struct Routes {
-    last: u32,
+    last_id: u32,
     open: HashMap<u32, mpsc::UnboundedSender<Frame<ToHost>>>,
     /// For each connection, the bytes that it has been sent and has not given credit for.
     unread: HashMap<u32, usize>,
     incoming: Option<mpsc::Sender<Incoming>>,
     /// The commands that still have a process.
-    alive: BTreeMap<u32, Alive>,
+    alive: BTreeMap<u32, LiveCommand>,
+    /// How many commands and jobs have been started.
     started: u64,
+    /// How many of those were not jobs.
     commands: u64,
     /// A named shell lives on between its commands.
     has_shell: bool,
@@ -61,7 +63,7 @@ struct Routes {
     last_exit: Instant,
 }
 
-struct Alive {
+struct LiveCommand {
     label: String,
     is_job: bool,
 }
@@ -86,7 +88,7 @@ impl Link {
     pub(super) fn new(stop: CancellationToken) -> (Arc<Self>, Channel, Backlog) {
         let (sender, backlog) = Sender::unattached();
         let routes = Routes {
-            last: SANDBOX_CHANNEL,
+            last_id: SANDBOX_CHANNEL,
             open: HashMap::new(),
             unread: HashMap::new(),
             incoming: None,
@@ -102,7 +104,7 @@ impl Link {
             routes: Mutex::new(routes),
             stop,
             down: OnceLock::new(),
-            frames_heard: 0.into(),
+            frames_received: 0.into(),
             spawned: Default::default(),
             runtime: tokio::runtime::Handle::current(),
             is_gone: false.into(),
@@ -119,7 +121,7 @@ impl Link {
         backlog: Backlog,
     ) {
         let write = async {
-            // After a failed write, the reading side still has the guest's last words.
+            // After a failed write, the reading side still has the guest's last messages.
             let _ = backlog.write_to(&mut writer).await;
             std::future::pending().await
         };
@@ -133,6 +135,7 @@ impl Link {
         let _ = writer.shutdown().await;
     }
 
+    /// Routes frames until the stream fails, and returns the cause.
     async fn dispatch(self: &Arc<Self>, mut reader: Reader<impl AsyncRead + Unpin>) -> String {
         loop {
             let (channel, frame) = match reader.next().await {
@@ -146,20 +149,20 @@ impl Link {
             if self.sender.is_overrun() {
                 return "it stopped reading".to_owned();
             }
-            self.frames_heard.fetch_add(1, Ordering::Relaxed);
+            self.frames_received.fetch_add(1, Ordering::Relaxed);
             match frame {
                 Frame::Message(ToHost::Pong) => {}
                 Frame::Message(ToHost::Accepted(at)) if channel >= FIRST_GUEST_CHANNEL => {
-                    self.ask(Incoming::Connection(at, self.route_tunnel(channel)));
+                    self.enqueue(Incoming::Connection(at, self.route_tunnel(channel)));
                 }
                 Frame::Message(ToHost::GitCalls) if channel >= FIRST_GUEST_CHANNEL => {
-                    self.ask(Incoming::Git(self.route_tunnel(channel)))
+                    self.enqueue(Incoming::Git(self.route_tunnel(channel)))
                 }
                 Frame::Message(ToHost::SshAgentCalls) if channel >= FIRST_GUEST_CHANNEL => {
-                    self.ask(Incoming::SshAgent(self.route_tunnel(channel)))
+                    self.enqueue(Incoming::SshAgent(self.route_tunnel(channel)))
                 }
                 Frame::Message(ToHost::Query(client, packet)) if packet.len() <= MAX_QUERY => {
-                    self.ask(Incoming::Query(client, packet))
+                    self.enqueue(Incoming::Query(client, packet))
                 }
                 Frame::Data(_, ref bytes) if self.is_past_window(channel, bytes.len()) => {
                     return "it sent more than a connection could take".to_owned();
@@ -171,8 +174,8 @@ impl Link {
         }
     }
 
-    /// What does not fit in the queue is dropped, and a connection is then closed.
-    fn ask(&self, request: Incoming) {
+    /// A request that does not fit in the queue is dropped, and its connection is closed.
+    fn enqueue(&self, request: Incoming) {
         let queue = locked(&self.routes).incoming.clone();
         let dropped = match queue {
             Some(queue) => queue.try_send(request).err().map(mpsc::error::TrySendError::into_inner),
@@ -244,8 +247,8 @@ impl Link {
 
     fn next_id(&self) -> u32 {
         let mut routes = locked(&self.routes);
-        routes.last = routes.last % (FIRST_GUEST_CHANNEL - 1) + 1;
-        routes.last
+        routes.last_id = routes.last_id % (FIRST_GUEST_CHANNEL - 1) + 1;
+        routes.last_id
     }
 
     fn route(self: &Arc<Self>, id: u32) -> Channel {
@@ -259,9 +262,10 @@ impl Link {
 
     /// Orders a command, and counts it as alive until the guest says that its last process is gone.
     pub(super) fn spawn(&self, channel: &Channel, spawn: Spawn, label: String, is_job: bool) -> std::io::Result<()> {
-        let (mut routes, in_shell) = (locked(&self.routes), spawn.shell.is_some());
+        let mut routes = locked(&self.routes);
+        let in_shell = spawn.shell.is_some();
         self.sender.try_send(channel.id, &ToGuest::Spawn(spawn))?;
-        routes.alive.insert(channel.id, Alive { label, is_job });
+        routes.alive.insert(channel.id, LiveCommand { label, is_job });
         routes.started += 1;
         routes.commands += u64::from(!is_job);
         routes.has_shell |= in_shell;
@@ -270,7 +274,7 @@ impl Link {
     }
 
     /// Completes once some command has a process.
-    pub(super) async fn busy(&self) {
+    pub(super) async fn wait_until_busy(&self) {
         while self.idle_since().is_some() {
             self.spawned.notified().await;
         }
@@ -279,7 +283,7 @@ impl Link {
     pub(super) async fn query(self: &Arc<Self>, question: &ToGuest) -> Option<ToHost> {
         let mut channel = self.open();
         self.sender.send(channel.id, question);
-        match tokio::time::timeout(MEASURE_PATIENCE, channel.frames.recv()).await {
+        match tokio::time::timeout(QUERY_TIMEOUT, channel.frames.recv()).await {
             Ok(Some(Frame::Message(answer))) => Some(answer),
             _ => None,
         }
@@ -288,46 +292,57 @@ impl Link {
     /// The commands that have ended but left processes behind.
     pub(super) fn background_jobs(&self) -> Vec<String> {
         let routes = locked(&self.routes);
-        routes.alive.iter().filter(|(id, _)| !routes.open.contains_key(id)).map(|(_, it)| it.label.clone()).collect()
+        routes
+            .alive
+            .iter()
+            .filter(|(id, _)| !routes.open.contains_key(id))
+            .map(|(_, command)| command.label.clone())
+            .collect()
     }
 
     /// Ends the sandbox if its guest is frozen, for a caller who must not be kept waiting.
     pub(super) fn demand_answer(self: &Arc<Self>) {
-        let (link, before) = (self.clone(), self.frames_heard.load(Ordering::Relaxed));
+        let link = self.clone();
+        let before = self.frames_received.load(Ordering::Relaxed);
         self.sender.send(SANDBOX_CHANNEL, &ToGuest::Ping);
         tokio::spawn(self.lifetime().run_until_cancelled_owned(async move {
-            sleep_awake(PING_PATIENCE).await;
-            if link.frames_heard.load(Ordering::Relaxed) == before {
+            sleep_awake(PING_TIMEOUT).await;
+            if link.frames_received.load(Ordering::Relaxed) == before {
                 link.end(Down::Lost("it does not answer".to_owned()));
             }
         }));
     }
 
-    /// Pings the guest for as long as the link is up, and ends it once nothing has come for `patience`.
-    pub(super) fn keep_alive(self: &Arc<Self>, patience: Duration) {
-        let (link, interval) = (self.clone(), HEARTBEAT.min(patience / 4));
+    /// Pings the guest for as long as the link is up, and ends it once nothing has come for `timeout`.
+    pub(super) fn keep_alive(self: &Arc<Self>, timeout: Duration) {
+        let link = self.clone();
+        let interval = HEARTBEAT.min(timeout / 4);
         tokio::spawn(self.lifetime().run_until_cancelled_owned(async move {
-            let (mut heard, mut silence) = (0, Duration::ZERO);
-            while silence < patience {
+            let mut received = 0;
+            let mut silence = Duration::ZERO;
+            while silence < timeout {
                 link.sender.send(SANDBOX_CHANNEL, &ToGuest::Ping);
                 tokio::time::sleep(interval).await;
-                let now = link.frames_heard.load(Ordering::Relaxed);
-                (heard, silence) = (now, if now == heard { silence + interval } else { Duration::ZERO });
+                let now = link.frames_received.load(Ordering::Relaxed);
+                silence = if now == received { silence + interval } else { Duration::ZERO };
+                received = now;
             }
-            let patience = humantime::format_duration(patience);
-            link.end(Down::Lost(format!("nothing has come from its machine for {patience}")));
+            let timeout = humantime::format_duration(timeout);
+            link.end(Down::Lost(format!("nothing has come from its machine for {timeout}")));
         }));
     }
 
-    /// Until it is dropped, the sandbox counts as running a command, so that no check takes its changes for the user's.
-    pub(super) fn begin_writing(self: &Arc<Self>) -> Writing {
+    /// Until the result is dropped, the sandbox counts as running a command, so that no check takes what a
+    /// synchronisation writes for the user's work.
+    pub(super) fn begin_writing(self: &Arc<Self>) -> WriteGuard {
         let mut routes = locked(&self.routes);
-        (routes.started, routes.commands, routes.writers) =
-            (routes.started + 1, routes.commands + 1, routes.writers + 1);
-        Writing(self.clone())
+        routes.started += 1;
+        routes.commands += 1;
+        routes.writers += 1;
+        WriteGuard(self.clone())
     }
 
-    /// None if the guest does not answer.
+    /// What the sandbox's processes use. None if the guest does not answer.
     pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
         let ToHost::Measures(measures) = self.query(&ToGuest::Measure).await? else { return None };
         Some(measures)
@@ -348,15 +363,21 @@ impl Processes for Arc<Link> {
     fn census(&self) -> Census {
         let routes = locked(&self.routes);
         let has_processes = (!routes.alive.is_empty() || routes.has_shell) && !self.is_gone.load(Ordering::SeqCst);
-        let has_command = routes.alive.iter().any(|(id, it)| !it.is_job && routes.open.contains_key(id));
-        let (has_processes, has_command) = (has_processes || routes.writers > 0, has_command || routes.writers > 0);
-        Census { started: routes.started, commands: routes.commands, has_processes, has_command }
+        let has_command = routes.alive.iter().any(|(id, command)| !command.is_job && routes.open.contains_key(id));
+        let is_writing = routes.writers > 0;
+        Census {
+            started: routes.started,
+            commands: routes.commands,
+            has_processes: has_processes || is_writing,
+            has_command: has_command || is_writing,
+        }
     }
 
     fn counters(&self) -> Option<Counters> {
-        let (link, (sender, answer)) = (self.clone(), std::sync::mpsc::channel());
+        let link = self.clone();
+        let (sender, answer) = std::sync::mpsc::channel();
         self.runtime.spawn(async move { sender.send(link.query(&ToGuest::Count).await) });
-        let ToHost::Counters(counters) = answer.recv_timeout(2 * MEASURE_PATIENCE).ok()?? else { return None };
+        let ToHost::Counters(counters) = answer.recv_timeout(2 * QUERY_TIMEOUT).ok()?? else { return None };
         counters
     }
 
@@ -365,9 +386,9 @@ impl Processes for Arc<Link> {
     }
 }
 
-pub(super) struct Writing(Arc<Link>);
+pub(super) struct WriteGuard(Arc<Link>);
 
-impl Drop for Writing {
+impl Drop for WriteGuard {
     fn drop(&mut self) {
         locked(&self.0.routes).writers -= 1;
     }

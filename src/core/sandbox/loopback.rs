@@ -11,21 +11,21 @@ use futures::future::join_all;
 
 use super::link::Link;
 
-/// For a server that starts to listen while a command is waiting for it.
-const INTERVAL: Duration = Duration::from_millis(200);
-/// Of each sandbox.
+/// Ports are polled, since a server may start to listen while a command is waiting for it.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How many ports of each sandbox are relayed.
 const MAX_PORTS: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Loopback {
     members: Mutex<Vec<Weak<Member>>>,
     /// Held while the members are asked and told.
-    turn: tokio::sync::Mutex<()>,
+    updating: tokio::sync::Mutex<()>,
 }
 
 pub(super) struct Member {
     link: Arc<Link>,
-    /// The ports that its guest has for the host.
+    /// The ports that its guest relays to the host.
     reserved: Vec<u16>,
     /// The ports that it relays, and to which sandbox.
     relayed: Mutex<BTreeMap<u16, Weak<Link>>>,
@@ -58,7 +58,7 @@ impl Loopback {
         let loopback = self.clone();
         tokio::spawn(link.lifetime().run_until_cancelled_owned(async move {
             while loopback.live().len() > 1 {
-                tokio::time::sleep(INTERVAL).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
                 loopback.update().await;
             }
         }));
@@ -73,7 +73,7 @@ impl Loopback {
 
     /// Has each member relay what the others listen on now. It costs nothing while there is only one.
     pub(super) async fn update(&self) {
-        let _turn = self.turn.lock().await;
+        let _updating = self.updating.lock().await;
         let members = self.live();
         let ports = match members.len() {
             0 | 1 => vec![Vec::new()],

@@ -2,9 +2,12 @@
 
 mod allowed;
 mod bashrc;
+mod build_boundary;
+mod checks;
 mod copy;
-mod drawing;
+mod gateway;
 mod git_calls;
+mod guest;
 mod home;
 mod host_files;
 mod host_links;
@@ -18,7 +21,6 @@ mod resources;
 mod secrets;
 mod streams;
 mod tunnel;
-mod way_out;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
@@ -30,15 +32,16 @@ use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_policy::boundary::Boundary;
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
 use cofferdam_protocol::{Environment, Measures, Spawn};
+pub(crate) use gateway::Watcher;
 pub(crate) use link::Down;
 pub(crate) use network::Sharing;
 pub(crate) use process::{JobHandle, Process, Spawned};
 pub(crate) use proxy_command::ProxyCommand;
 pub(crate) use resources::{SessionResources, remove_private};
 pub(crate) use streams::End;
-pub(crate) use way_out::Watcher;
 
-use self::launch::Guest;
+use self::guest::Guest;
+use self::launch::Launch;
 use crate::project::{Direction, Findings, Guard, Outdated, Processes};
 use crate::state::folder::Owner;
 
@@ -47,9 +50,10 @@ pub(crate) struct Sandbox {
     /// What `sandbox.bashrc` exported.
     pub(crate) exports: ExecutionPolicy,
     pub(crate) guard: Arc<Guard>,
-    shared: Arc<SessionResources>,
-    /// What it was drawn from.
-    source: (Arc<Settings>, ExecutionPolicy),
+    resources: Arc<SessionResources>,
+    /// With `policy`, what the boundary was built from.
+    settings: Arc<Settings>,
+    policy: ExecutionPolicy,
     jobs: Mutex<Vec<Weak<JobHandle>>>,
     /// Whether the journal has a span for the processes that its commands have left behind.
     pub(crate) has_leftover_span: AtomicBool,
@@ -57,36 +61,44 @@ pub(crate) struct Sandbox {
 
 /// Whether the private home is still empty.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Turn {
-    First,
-    Later,
+pub(crate) enum HomeState {
+    Empty,
+    Seeded,
 }
 
 impl Sandbox {
     pub(crate) async fn start(
-        shared: &Arc<SessionResources>,
+        resources: &Arc<SessionResources>,
         settings: &Arc<Settings>,
         policy: ExecutionPolicy,
-        (turn, sharing): (Turn, Sharing),
+        home_state: HomeState,
+        sharing: Sharing,
         observer: &Observer,
     ) -> Result<Arc<Self>> {
-        let keyring = if shared.abilities.confines() { shared.secrets.keyring(&policy, settings).await? } else { None };
-        let inputs = (shared.clone(), settings.clone(), policy.clone(), keyring.clone());
-        let drawn_at = SystemTime::now();
-        let draw = blocking("work out the sandbox's paths", move || {
-            let (shared, settings, policy, keyring) = inputs;
-            let (mut boundary, watch) = drawing::draw(&shared, &settings, &policy, keyring.as_deref())?;
-            let (home, owner) = (shared.folder.home(), Owner::of(boundary.identity.ids(), shared.host.uid));
-            if turn == Turn::First {
-                home::plant(&home, &boundary.seeds, owner)?;
+        let keyring =
+            if resources.abilities.confines() { resources.secrets.keyring(&policy, settings).await? } else { None };
+        let surveyed_at = SystemTime::now();
+        let prepare = {
+            let resources = resources.clone();
+            let settings = settings.clone();
+            let policy = policy.clone();
+            let keyring = keyring.clone();
+            move || {
+                let (mut boundary, watch) = build_boundary::build(&resources, &settings, &policy, keyring.as_deref())?;
+                let home = resources.folder.home();
+                let owner = Owner::of(boundary.identity.ids(), resources.host.uid);
+                if home_state == HomeState::Empty {
+                    home::seed(&home, &boundary.seeds, owner)?;
+                }
+                let notices = resources.linker.prepare(&boundary, &home, &resources.cache, owner)?;
+                boundary.notices.extend(notices);
+                Ok((boundary, watch))
             }
-            let said = shared.linker.prepare(&boundary, &home, &shared.cache, owner)?;
-            boundary.notices.extend(said);
-            Ok((boundary, watch))
-        });
-        let (boundary, watch) = draw.await?;
-        let ((guest, guard), began) =
-            (Guest::start(shared, boundary, (watch, drawn_at), (sharing, keyring), observer).await?, SystemTime::now());
+        };
+        let (boundary, watch) = blocking("work out the sandbox's paths", prepare).await?;
+        let launch = Launch { resources, sharing, keyring, surveyed_at, observer };
+        let (guest, guard) = launch.start(boundary, watch).await?;
+        let began = SystemTime::now();
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,
             Err(error) => {
@@ -96,20 +108,21 @@ impl Sandbox {
         };
         if settings.values.bashrc.is_some() {
             let guard = guard.clone();
-            launch::check(&shared.notices, move || guard.after_command(began, "").notices).await;
+            checks::run_unattended(&resources.notices, move || guard.after_command(began, "").notices).await;
         }
         Ok(Arc::new(Self {
             guest,
             exports,
             guard,
-            shared: shared.clone(),
-            source: (settings.clone(), policy),
+            resources: resources.clone(),
+            settings: settings.clone(),
+            policy,
             jobs: Mutex::default(),
             has_leftover_span: AtomicBool::default(),
         }))
     }
 
-    /// Tells it from the session's other sandboxes.
+    /// Tells the sandbox from the session's other sandboxes.
     pub(crate) fn number(&self) -> usize {
         self.guest.number
     }
@@ -118,12 +131,12 @@ impl Sandbox {
         self.guest.boundary()
     }
 
-    /// Gives it the mounts that it lacks, where the provider can.
+    /// Gives the sandbox the mounts that it lacks, where the provider can.
     pub(crate) async fn renew(&self) -> Result<()> {
-        drawing::renew((&self.guest, &self.guard), &self.shared, self.source.clone()).await
+        build_boundary::renew(self).await
     }
 
-    /// Whether it has no process at all, not even a named shell.
+    /// Whether the sandbox has no process at all, not even a named shell.
     pub(crate) fn is_unused(&self) -> bool {
         !self.guest.link.census().has_processes
     }
@@ -140,7 +153,8 @@ impl Sandbox {
     /// `watcher` hears of the connections that are refused from now on.
     pub(crate) async fn spawn(
         &self,
-        (order, label): (Spawn, String),
+        order: Spawn,
+        label: String,
         job: Option<&Arc<JobHandle>>,
         timeout: Option<Duration>,
         watcher: &Watcher,
@@ -152,7 +166,7 @@ impl Sandbox {
             }
         }
         self.guest.network.watch(watcher);
-        self.shared.ports.loopback.update().await;
+        self.resources.ports.loopback.update().await;
         let spawned = Process::start(&self.guest, order, label, job.map(Arc::as_ref), timeout).await?;
         if let (Spawned::Started(_), Some(job)) = (&spawned, job) {
             let mut jobs = locked(&self.jobs);
@@ -170,26 +184,27 @@ impl Sandbox {
         blocking("read what was held back", move || copy.take_findings(&line)).await
     }
 
-    /// The same, where no caller is waiting.
+    /// As [`Self::bring_back`], where no caller is waiting.
     pub(crate) async fn save(&self) {
-        if self.guest.copy.is_some() && self.guest.link.down().is_none() && !self.shared.closing.is_cancelled() {
-            let failed = |error| vec![Notice::warning(format_args!("a sandbox's last changes are lost: {error}"))];
-            let notices =
-                self.bring_back(Direction::Both, String::new).await.map_or_else(failed, |findings| findings.notices);
+        if self.guest.copy.is_some() && self.guest.link.down().is_none() && !self.resources.closing.is_cancelled() {
+            let notices = match self.bring_back(Direction::Both, String::new).await {
+                Ok(findings) => findings.notices,
+                Err(error) => vec![Notice::warning(format_args!("a sandbox's last changes are lost: {error}"))],
+            };
             let guard = self.guard.clone();
-            launch::check(&self.shared.notices, move || [notices, guard.meanwhile()].concat()).await;
+            checks::run_unattended(&self.resources.notices, move || [notices, guard.meanwhile()].concat()).await;
         }
     }
 
-    /// Looks at the project while the guest can still say what its processes have been doing.
-    pub(crate) async fn look_if_busy(&self) {
+    /// Checks the project while the guest can still say what its processes have been doing.
+    pub(crate) async fn check_if_busy(&self) {
         if self.idle_since().is_none() {
             let guard = self.guard.clone();
-            launch::check(&self.shared.notices, move || guard.meanwhile()).await;
+            checks::run_unattended(&self.resources.notices, move || guard.meanwhile()).await;
         }
     }
 
-    /// Why it has ended, if nobody asked for that.
+    /// Why the sandbox has ended, if nobody asked for that.
     pub(crate) fn loss(&self) -> Option<&str> {
         match self.guest.link.down() {
             Some(Down::Lost(cause)) => Some(cause),
@@ -197,12 +212,12 @@ impl Sandbox {
         }
     }
 
-    /// Since when it has had no process, if it has none.
+    /// Since when the sandbox has had no process, if it has none.
     pub(crate) fn idle_since(&self) -> Option<Instant> {
         self.guest.link.idle_since()
     }
 
-    /// None if the guest does not answer.
+    /// What its processes use. None if the guest does not answer.
     pub(crate) async fn measure(&self) -> Option<Measures> {
         self.guest.link.measure().await
     }
@@ -230,10 +245,12 @@ impl Sandbox {
     }
 
     pub(crate) fn cancel_jobs(&self) {
-        locked(&self.jobs).iter().filter_map(Weak::upgrade).for_each(|job| job.controller.cancel());
+        for job in locked(&self.jobs).iter().filter_map(Weak::upgrade) {
+            job.controller.cancel();
+        }
     }
 
-    /// Ends it, and waits for the last look at the project. What that finds is kept for the next caller.
+    /// Ends the sandbox, and waits for the last check of the project. What that finds is kept for the next caller.
     pub(crate) async fn close(&self) {
         self.save().await;
         self.guest.close().await;

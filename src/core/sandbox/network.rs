@@ -1,4 +1,4 @@
-//! Joining a sandbox's sockets to the host's: the way out, allowed host ports, and published ports.
+//! Joining a sandbox's sockets to the host's: the gateway, allowed host ports, and published ports.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,12 +18,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::allowed::SessionHosts;
+use super::gateway::{Gateway, Watcher, Watchers};
 use super::git_calls::GitCalls;
 use super::link::{Incoming, Link};
 use super::loopback::{self, Loopback, Member};
 use super::secrets::SshAgent;
 use super::tunnel::Tunnel;
-use super::way_out::{Watcher, Watchers, WayOut};
 
 /// Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 512;
@@ -62,11 +62,11 @@ pub(super) struct Services<'a> {
 }
 
 /// The host's sockets for a sandbox that is about to start.
-pub(super) struct Prepared {
+pub(super) struct HostSockets {
     published: Vec<(Arc<TcpListener>, u16)>,
     /// Where loopback is the host's, the proxy listens on the host's side.
     proxy: Option<TcpListener>,
-    /// For the guest, before the first command.
+    /// What the guest is to listen on, before the first command.
     pub(super) orders: Vec<NetworkOrder>,
 }
 
@@ -78,36 +78,37 @@ pub(super) struct Network {
 }
 
 impl SessionPorts {
-    pub(super) async fn prepare(&self, boundary: &mut Boundary) -> Result<Prepared> {
-        let mut prepared = Prepared { published: Vec::new(), proxy: None, orders: Vec::new() };
+    pub(super) async fn prepare(&self, boundary: &mut Boundary) -> Result<HostSockets> {
+        let mut sockets = HostSockets { published: Vec::new(), proxy: None, orders: Vec::new() };
         let has_own_loopback = boundary.has_own_loopback();
         for port in &boundary.connections.published {
             let Publication { on_host, port: inside } = port.value;
             if has_own_loopback || on_host.port() != inside {
-                prepared.published.push((self.listen(port).await?, inside));
+                sockets.published.push((self.listen(port).await?, inside));
             }
         }
         match &mut boundary.relay {
             Some(relay) if has_own_loopback => {
-                prepared.orders.extend([NetworkOrder::Listen(relay.proxy), NetworkOrder::Resolve(Relay::RESOLVER)]);
+                sockets.orders.extend([NetworkOrder::Listen(relay.proxy), NetworkOrder::Resolve(Relay::RESOLVER)]);
             }
             Some(relay) => {
-                let listener =
-                    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.and_then(|it| Ok((it.local_addr()?, it)));
-                let (address, listener) = listener
-                    .map_err(|error| Error::new(ErrorKind::Io, format_args!("cannot start the proxy: {error}")))?;
-                (relay.proxy, prepared.proxy) = (address, Some(listener));
+                let failed = |error| Error::new(ErrorKind::Io, format_args!("cannot start the proxy: {error}"));
+                let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
+                relay.proxy = listener.local_addr().map_err(failed)?;
+                sockets.proxy = Some(listener);
             }
             None => {}
         }
-        let host_ports = boundary.connections.host_ports.iter().filter(|_| has_own_loopback);
-        prepared
-            .orders
-            .extend(host_ports.flat_map(|port| loopback::addresses(port.value.get())).map(NetworkOrder::Listen));
-        Ok(prepared)
+        if has_own_loopback {
+            for port in &boundary.connections.host_ports {
+                sockets.orders.extend(loopback::addresses(port.value.get()).map(NetworkOrder::Listen));
+            }
+        }
+        Ok(sockets)
     }
 
-    async fn listen(&self, Sourced { value: port, origin }: &Sourced<Publication>) -> Result<Arc<TcpListener>> {
+    async fn listen(&self, publication: &Sourced<Publication>) -> Result<Arc<TcpListener>> {
+        let Sourced { value: port, origin } = publication;
         if let Some(listener) = locked(&self.published).get(&port.on_host).and_then(Weak::upgrade) {
             return Ok(listener);
         }
@@ -123,22 +124,24 @@ impl SessionPorts {
 
     pub(super) fn open(
         &self,
-        (prepared, agents_clients): (Prepared, Option<LocalListener>),
+        sockets: HostSockets,
+        ssh_listener: Option<LocalListener>,
         link: &Arc<Link>,
         boundary: &Boundary,
         services: Services<'_>,
     ) -> Network {
         let Services { host, allowed, tasks, git, sharing, keyring, on_use } = services;
-        let (alive, watchers) = (link.lifetime(), Watchers::default());
+        let alive = link.lifetime();
+        let watchers = Watchers::default();
         let connections = Connections { slots: self.slots.clone(), alive: alive.clone() };
         let publishing = alive.child_token();
-        for (listener, port) in prepared.published {
+        for (listener, port) in sockets.published {
             let link = link.clone();
             connections
                 .accept_on(listener, &publishing, move |client| cofferdam_egress::splice(client, dial(&link, port)));
         }
-        let way_out = boundary.relay.as_ref().map(|relay| {
-            Arc::new(WayOut {
+        let gateway = boundary.relay.as_ref().map(|relay| {
+            Arc::new(Gateway {
                 judge: Judge { network: relay.network.clone(), lists: boundary.connections.clone() },
                 host: (!relay.has_proxy_command).then(|| host.clone()),
                 allowed: sharing.allowed_hosts.then(|| allowed.clone()),
@@ -146,17 +149,17 @@ impl SessionPorts {
                 tasks: tasks.clone(),
                 keyring,
                 on_use: on_use.clone(),
-                last: Mutex::default(),
+                cached: Mutex::default(),
             })
         });
-        if let Some((listener, way_out)) = prepared.proxy.zip(way_out.clone()) {
+        if let Some((listener, gateway)) = sockets.proxy.zip(gateway.clone()) {
             connections.accept_on(Arc::new(listener), &alive, move |client| {
-                let way_out = way_out.clone();
-                async move { way_out.current().await.serve_proxy(client).await }
+                let gateway = gateway.clone();
+                async move { gateway.current().await.serve_proxy(client).await }
             });
         }
         let agent = boundary.credentials.ssh_agent.clone().map(|socket| SshAgent { socket, on_use });
-        if let Some((listener, agent)) = agents_clients.zip(agent.clone()) {
+        if let Some((listener, agent)) = ssh_listener.zip(agent.clone()) {
             let connections = connections.clone();
             tokio::spawn(alive.clone().run_until_cancelled_owned(async move {
                 while let Ok((client, _)) = listener.accept().await {
@@ -168,12 +171,23 @@ impl SessionPorts {
             let proxy = boundary.relay.as_ref().map(|relay| relay.proxy);
             let host_ports: Vec<_> = boundary.connections.host_ports.iter().map(|port| port.value.get()).collect();
             let reserved = host_ports.iter().copied().chain(proxy.map(|proxy| proxy.port())).collect();
-            let member = (sharing.loopback && boundary.has_own_loopback()).then(|| self.loopback.join(link, reserved));
-            let (link, git, names) = (link.clone(), Arc::new(git), Names::default());
-            let incoming = link.incoming();
-            tokio::spawn(
-                Requests { connections, link, way_out, proxy, host_ports, names, member, git, agent }.run(incoming),
-            );
+            let member = if sharing.loopback && boundary.has_own_loopback() {
+                Some(self.loopback.join(link, reserved))
+            } else {
+                None
+            };
+            let requests = Requests {
+                connections,
+                link: link.clone(),
+                gateway,
+                proxy,
+                host_ports,
+                names: Names::default(),
+                member,
+                git: Arc::new(git),
+                agent,
+            };
+            tokio::spawn(requests.run(link.incoming()));
         }
         Network { watchers, publishing, _alive: alive.drop_guard() }
     }
@@ -224,20 +238,20 @@ impl Connections {
         let connections = self.clone();
         tokio::spawn(until.clone().run_until_cancelled_owned(async move {
             loop {
-                match listener.accept().await.and_then(|(client, _)| client.set_nodelay(true).map(|()| client)) {
-                    Ok(client) => connections.handle(serve(client)),
-                    Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+                match listener.accept().await {
+                    Ok((client, _)) if client.set_nodelay(true).is_ok() => connections.handle(serve(client)),
+                    _ => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
             }
         }));
     }
 }
 
-/// Takes what the guest asks for. Where it says that a connection arrived is only a request.
+/// Serves the guest's requests. The address at which the guest says that a connection arrived is not trusted.
 struct Requests {
     connections: Connections,
     link: Arc<Link>,
-    way_out: Option<Arc<WayOut>>,
+    gateway: Option<Arc<Gateway>>,
     member: Option<Arc<Member>>,
     git: Arc<GitCalls>,
     agent: Option<SshAgent>,
@@ -251,11 +265,14 @@ impl Requests {
         while let Some(request) = incoming.recv().await {
             match request {
                 Incoming::Connection(at, client) => self.connect(at, Tunnel::new(client)),
-                Incoming::Query(client, packet) => self.answer(client, &packet).await,
-                Incoming::SshAgent(client) => match (Tunnel::new(client), self.agent.clone()) {
-                    (client, Some(agent)) => self.connections.handle(agent.serve(client)),
-                    (client, None) => drop(client),
-                },
+                Incoming::Query(client, packet) => self.answer_dns(client, &packet).await,
+                Incoming::SshAgent(client) => {
+                    // Without an agent, dropping the tunnel hangs up on the client.
+                    let client = Tunnel::new(client);
+                    if let Some(agent) = self.agent.clone() {
+                        self.connections.handle(agent.serve(client));
+                    }
+                }
                 Incoming::Git(helper) => {
                     let git = self.git.clone();
                     self.connections.handle(async move { _ = git.serve(Tunnel::new(helper)).await });
@@ -265,13 +282,13 @@ impl Requests {
     }
 
     fn connect(&self, at: SocketAddr, client: Tunnel) {
-        match (self.way_out.clone(), self.names.name_at(at.ip())) {
-            (Some(way_out), Some(host)) => {
+        match (self.gateway.clone(), self.names.name_at(at.ip())) {
+            (Some(gateway), Some(host)) => {
                 let target = Target { host: host.clone(), port: Some(at.port()) };
-                self.connections.handle(async move { way_out.current().await.serve_direct(client, &target).await });
+                self.connections.handle(async move { gateway.current().await.serve_direct(client, &target).await });
             }
-            (Some(way_out), None) if Some(at) == self.proxy => {
-                self.connections.handle(async move { way_out.current().await.serve_proxy(client).await });
+            (Some(gateway), None) if Some(at) == self.proxy => {
+                self.connections.handle(async move { gateway.current().await.serve_proxy(client).await });
             }
             _ if let Some(server) = self.member.as_ref().and_then(|member| member.server_of(at.port())) => {
                 self.connections.handle(cofferdam_egress::splice(client, dial(&server, at.port())));
@@ -290,16 +307,16 @@ impl Requests {
         }
     }
 
-    async fn answer(&mut self, client: SocketAddr, packet: &[u8]) {
-        let Some(way_out) = &self.way_out else { return };
-        let Some(reply) = self.names.reply(packet, &*way_out.current().await) else { return };
-        let orders = reply
-            .forget
-            .map(NetworkOrder::Forget)
-            .into_iter()
-            .chain(reply.listen.into_iter().map(NetworkOrder::Listen));
-        for order in orders.chain([NetworkOrder::Answer(client, reply.packet)]) {
-            self.link.sender.send(SANDBOX_CHANNEL, &ToGuest::Network(order));
+    async fn answer_dns(&mut self, client: SocketAddr, packet: &[u8]) {
+        let Some(gateway) = &self.gateway else { return };
+        let Some(reply) = self.names.reply(packet, &*gateway.current().await) else { return };
+        let send = |order| self.link.sender.send(SANDBOX_CHANNEL, &ToGuest::Network(order));
+        if let Some(address) = reply.forget {
+            send(NetworkOrder::Forget(address));
         }
+        for address in reply.listen {
+            send(NetworkOrder::Listen(address));
+        }
+        send(NetworkOrder::Answer(client, reply.packet));
     }
 }

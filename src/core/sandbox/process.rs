@@ -1,26 +1,24 @@
 //! A command that the guest has been told to start.
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use cofferdam_base::error::{Result, too_large};
 use cofferdam_base::wire::Frame;
 use cofferdam_policy::boundary::FileDenial;
-use cofferdam_policy::settings::Memory;
 use cofferdam_protocol::{Measures, SUPPORT, Spawn, ToGuest, ToHost, Usage};
 use tokio::time::Instant;
 
-use super::launch::Guest;
+use super::guest::Guest;
 use super::link::{Channel, Down, Link};
 use super::secrets::Secrets;
-use super::streams::{self, End};
+use super::streams::{self, End, RunLimits};
 use crate::command::execution::{Controller, Controls, Sink};
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A start may take this long however short the time-out is.
-const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+const MIN_START_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) enum Spawned {
     Started(Process),
@@ -30,21 +28,18 @@ pub(crate) enum Spawned {
 
 pub(crate) struct Process {
     channel: Channel,
-    /// The sandbox's limit.
-    memory: Option<Memory>,
     is_job: bool,
-    began: Instant,
-    timeout: Option<Duration>,
+    limits: RunLimits,
 }
 
 /// What makes a command a job. It lives as long as the command runs.
 pub(crate) struct JobHandle {
     pub(super) controller: Controller,
     pub(super) label: String,
-    started: OnceLock<Address>,
+    started: OnceLock<JobLocation>,
 }
 
-struct Address {
+struct JobLocation {
     sandbox: usize,
     link: Weak<Link>,
     channel: u32,
@@ -63,34 +58,36 @@ impl Process {
             locate_support(&mut order, &guest.places.support);
         }
         let label = guest.vault.concealed(label);
-        let (mut channel, mut began) = (guest.link.open(), Instant::now());
+        let mut channel = guest.link.open();
+        let mut began = Instant::now();
         guest.link.spawn(&channel, order, label, job.is_some()).map_err(|_| too_large())?;
-        let patience = timeout.map_or(START_PATIENCE, |timeout| timeout.clamp(LEAST_PATIENCE, START_PATIENCE));
-        match tokio::time::timeout(patience, channel.frames.recv()).await {
+        let start_timeout = timeout.map_or(START_TIMEOUT, |timeout| timeout.clamp(MIN_START_TIMEOUT, START_TIMEOUT));
+        match tokio::time::timeout(start_timeout, channel.frames.recv()).await {
             Ok(Some(Frame::Message(ToHost::Uncovered(path)))) => return Ok(Spawned::Uncovered(path)),
             // Without an answer it may have started, so it must not be tried again: the relay reports the loss.
             Ok(Some(Frame::Message(ToHost::Started)) | None) => began = Instant::now(),
-            // The relay finds its time used up.
-            Err(_) if patience < START_PATIENCE => {}
+            // The command's own time-out has passed, which the relay reports.
+            Err(_) if start_timeout < START_TIMEOUT => {}
             Ok(Some(_)) | Err(_) => guest.link.end(Down::Lost("it did not answer".to_owned())),
         }
         if let Some(job) = job {
-            job.started.get_or_init(|| Address {
+            job.started.get_or_init(|| JobLocation {
                 sandbox: guest.number,
                 link: Arc::downgrade(&guest.link),
                 channel: channel.id,
             });
         }
         let memory = guest.boundary().limits.memory.as_ref().map(|given| given.value);
-        Ok(Spawned::Started(Self { channel, memory, is_job: job.is_some(), began, timeout }))
+        Ok(Spawned::Started(Self { channel, is_job: job.is_some(), limits: RunLimits { began, timeout, memory } }))
     }
 
-    /// Sees it through to its end.
-    pub(crate) async fn attend(self, controls: &mut Controls, sink: &Sink) -> End {
-        let (link, id) = (self.channel.link.clone(), self.channel.id);
-        let end = streams::relay(&link, self.channel, controls, sink, (self.began, self.timeout), self.memory).await;
+    /// Relays the command's streams and signals until it ends.
+    pub(crate) async fn run_to_completion(self, controls: &mut Controls, sink: &Sink) -> End {
+        let link = self.channel.link.clone();
+        let id = self.channel.id;
+        let end = streams::relay(&link, self.channel, controls, sink, self.limits).await;
         if self.is_job {
-            // Its number is the only handle on what it started.
+            // A job's number is the only handle on the processes that it started, so they end with it.
             link.sender.send(id, &ToGuest::Kill);
         }
         end
@@ -99,7 +96,8 @@ impl Process {
 
 /// Without mounts, the support folder is where the host has it.
 fn locate_support(order: &mut Spawn, support: &Path) {
-    let (inside, real) = (format!("{SUPPORT}/"), format!("{}/", support.display()));
+    let inside = format!("{SUPPORT}/");
+    let real = format!("{}/", support.display());
     for (_, value) in &mut order.env {
         match value.to_str() {
             Some(path) if path.starts_with(&inside) => *value = path.replacen(&inside, &real, 1).into(),
@@ -122,11 +120,12 @@ impl JobHandle {
 
     /// `known` is a sandbox's number and its measures, which need not be taken again.
     pub(crate) async fn usage(&self, known: Option<(usize, &Measures)>) -> Option<Usage> {
-        let address = self.started.get()?;
-        let of_job = |all: &Measures| all.commands.iter().find(|(at, _)| *at == address.channel).map(|(_, used)| *used);
+        let location = self.started.get()?;
+        let of_job =
+            |all: &Measures| all.commands.iter().find(|(at, _)| *at == location.channel).map(|(_, used)| *used);
         match known {
-            Some((sandbox, measures)) if sandbox == address.sandbox => of_job(measures),
-            _ => of_job(&address.link.upgrade()?.measure().await?),
+            Some((sandbox, measures)) if sandbox == location.sandbox => of_job(measures),
+            _ => of_job(&location.link.upgrade()?.measure().await?),
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::process::Child;
 
 use crate::state::State;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Dropping this closes the tether's input, which ends the proxy.
 pub(crate) struct ProxyCommand(Child);
@@ -34,9 +34,10 @@ impl ProxyCommand {
         let mut tether = process::start(command).await?;
         let diagnostics = Diagnostics::default();
         let listener = tokio::spawn(process::listen(tether.stderr.take(), diagnostics.clone()));
-        let (proxy, began) = (Self(tether), Instant::now());
+        let proxy = Self(tether);
+        let began = Instant::now();
         while TcpStream::connect(USER_PROXY).await.is_err() {
-            if listener.is_finished() || began.elapsed() > PATIENCE {
+            if listener.is_finished() || began.elapsed() > LISTEN_TIMEOUT {
                 proxy.stop().await;
                 let message =
                     format!("{origin}: the proxy did not come to listen on {USER_PROXY}: {}", diagnostics.text());

@@ -7,7 +7,7 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::names::SYSTEM;
-use cofferdam_policy::boundary::{Abilities, Identity, Provenance, Tools};
+use cofferdam_policy::boundary::{Abilities, Identity, Places, Provenance, Tools};
 use cofferdam_policy::settings::{Host, ProviderKind, Settings};
 use cofferdam_providers::engine::{Containers, Engine, Search};
 use cofferdam_providers::image::{self, Supply};
@@ -47,11 +47,11 @@ pub(crate) struct SessionResources {
     pub(super) mount_points: MountPoints,
     pub(super) ports: SessionPorts,
     /// How many sandboxes have been started.
-    pub(super) sandboxes: AtomicUsize,
+    pub(super) sandbox_count: AtomicUsize,
     pub(crate) closing: CancellationToken,
-    /// Whether its folder may be removed after it has closed.
+    /// Whether the program is about to exit, so that another process may remove the session's folder.
     pub(crate) is_exiting: AtomicBool,
-    /// Sandboxes and commands. Closing waits for them all.
+    /// The tasks of sandboxes and commands. Closing waits for them all.
     pub(crate) tasks: TaskTracker,
 }
 
@@ -64,8 +64,8 @@ impl SessionResources {
         closing: CancellationToken,
         observer: &Observer,
     ) -> Result<Arc<Self>> {
-        let own = state.clone();
-        let folder = blocking("make the session's folder", move || Folder::create(&own)).await?;
+        let own_state = state.clone();
+        let folder = blocking("make the session's folder", move || Folder::create(&own_state)).await?;
         let info = SessionInfo {
             name: name.map(str::to_owned),
             id: folder.id.clone(),
@@ -80,53 +80,21 @@ impl SessionResources {
         };
         let mut record = Record::new(info, name.map(|name| socket_name(&settings.workspace, name)));
         record.takes_allowed_hosts = settings.takes_allowed_hosts;
-        let provider = match kind {
-            ProviderKind::Docker | ProviderKind::Podman => {
-                Provider::Engine(Box::new(containers(settings, state, &folder, &mut record, observer).await?))
-            }
-            ProviderKind::Kubernetes => {
-                let cluster = Cluster::find(settings).await?;
-                [record.session.image, record.session.remote, record.endpoint] = cluster.describe().map(Some);
-                Provider::Kubernetes(Box::new(cluster))
-            }
-            ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
-            ProviderKind::Linux => Provider::Linux,
-            ProviderKind::Seatbelt => Provider::Seatbelt,
-            ProviderKind::Windows => Provider::Windows,
-            ProviderKind::None => Provider::None,
-        };
+        let provider = find_provider(settings, state, &folder, &mut record, observer).await?;
         let abilities = provider.abilities();
         record.session.is_copy = abilities.copies_project;
         let info = record.session.clone();
-        let inputs = (settings.clone(), abilities.clone(), state.clone());
-        let (running, cache, allowed, folder) = blocking("make the session's home", move || {
-            let (settings, abilities, state) = inputs;
-            let identity = Identity::choose(&settings, &abilities);
-            let owner = Owner::of(identity.ids(), settings.host.uid);
-            folder.write(&record)?;
-            folder.make_private(owner)?;
-            let is_fresh = settings.values.fresh.as_ref().is_some_and(|given| given.value)
-                || settings.values.policy.is_read_only();
-            // We could not remove what another user has put there.
-            let is_ours = !identity.administrator && !matches!(owner, Owner::Anyone);
-            let cache = if abilities.confines() && is_ours && !is_fresh && !abilities.copies_project {
-                let image = record.session.image.as_deref().filter(|_| abilities.tools != Tools::Host);
-                Cache::of_project(
-                    &state,
-                    &settings.workspace,
-                    &format!("{} {}", identity.uid, image.unwrap_or_default()),
-                )?
-            } else {
-                Cache::temporary(folder.private().join("cache"))
-            };
-            Ok((Running::create(&folder.path)?, cache, SessionHosts::new(&settings, &folder.path, &state)?, folder))
-        })
-        .await?;
-        let (ports, mount_points, sandboxes, tasks) = Default::default();
-        let (host, state, provenance) = (settings.host.clone(), state.clone(), Arc::new(Provenance::default()));
+        let make_files = {
+            let settings = settings.clone();
+            let abilities = abilities.clone();
+            let state = state.clone();
+            move || SessionFiles::create(folder, &record, &settings, &abilities, &state)
+        };
+        let SessionFiles { running, cache, allowed, folder } = blocking("make the session's home", make_files).await?;
+        let provenance = Arc::new(Provenance::default());
         Ok(Arc::new(Self {
-            notices: KeptNotices::of(&state, &settings.workspace),
-            recorder: Recorder::new(&state, &info, &provenance, &closing),
+            notices: KeptNotices::of(state, &settings.workspace),
+            recorder: Recorder::new(state, &info, &provenance, &closing),
             secrets: Secrets::default(),
             allowed: Arc::new(allowed),
             cache,
@@ -135,23 +103,34 @@ impl SessionResources {
             provider,
             abilities,
             folder,
-            host,
-            state,
+            host: settings.host.clone(),
+            state: state.clone(),
             info,
             running,
             provenance,
-            mount_points,
-            ports,
-            sandboxes,
+            mount_points: MountPoints::default(),
+            ports: SessionPorts::default(),
+            sandbox_count: AtomicUsize::new(0),
             closing,
             is_exiting: false.into(),
-            tasks,
+            tasks: TaskTracker::new(),
         }))
+    }
+
+    /// The host folders of the sandbox with this number.
+    pub(super) fn places(&self, number: usize) -> Places {
+        Places {
+            home: self.folder.home(),
+            tmp: self.folder.tmp(),
+            cache: self.cache.files(),
+            support: self.folder.path.join(number.to_string()),
+        }
     }
 
     /// Takes in what has changed on the host since the last command: allowed hosts, downloads and tools. This blocks.
     pub(crate) fn catch_up(&self) -> Result<Vec<Notice>> {
-        self.allowed.read().map(|_| self.linker.update())
+        self.allowed.read()?;
+        Ok(self.linker.update())
     }
 
     /// Ends every sandbox and removes all that the session made.
@@ -169,22 +148,25 @@ impl SessionResources {
             remove_private(&self.folder, &containers.engine, &containers.image.id, &self.state).await;
             containers.engine.close().await;
         }
-        let shared = self.clone();
+        let resources = self.clone();
         let remove = move || {
-            if let Err(error) = shared.recorder.finish() {
+            if let Err(error) = resources.recorder.finish() {
                 tracing::debug!(%error, "the next look at the project records what the jobs did");
             }
-            let said = shared.cache.release(shared.cache_limit).unwrap_or_else(|error| Some(Notice::warning(error)));
-            said.into_iter().for_each(|notice| shared.notices.keep(notice));
-            shared.running.close();
-            if shared.is_exiting.load(Ordering::SeqCst)
-                && shared.folder.is_settled()
-                && !shared.info.provider.has_image()
-                && let Err(error) = discard(&shared.folder, &shared.state)
+            match resources.cache.release(resources.cache_limit) {
+                Ok(Some(notice)) => resources.notices.keep(notice),
+                Ok(None) => {}
+                Err(error) => resources.notices.keep(Notice::warning(error)),
+            }
+            resources.running.close();
+            if resources.is_exiting.load(Ordering::SeqCst)
+                && resources.folder.is_settled()
+                && !resources.info.provider.has_image()
+                && let Err(error) = remove_in_background(&resources.folder, &resources.state)
             {
                 tracing::debug!(%error, "the folder is removed at once");
             }
-            shared.folder.remove().on("remove", &shared.folder.path)
+            resources.folder.remove().on("remove", &resources.folder.path)
         };
         if let Err(error) = blocking("remove the session's folder", remove).await {
             tracing::warn!(%error, "left for a later sweep");
@@ -192,7 +174,76 @@ impl SessionResources {
     }
 }
 
-async fn containers(
+/// What a new session has on disk.
+struct SessionFiles {
+    running: Running,
+    cache: Cache,
+    allowed: SessionHosts,
+    folder: Folder,
+}
+
+impl SessionFiles {
+    /// This blocks.
+    fn create(
+        folder: Folder,
+        record: &Record,
+        settings: &Settings,
+        abilities: &Abilities,
+        state: &State,
+    ) -> Result<Self> {
+        let identity = Identity::choose(settings, abilities);
+        let owner = Owner::of(identity.ids(), settings.host.uid);
+        folder.write(record)?;
+        folder.make_private(owner)?;
+        let is_fresh =
+            settings.values.fresh.as_ref().is_some_and(|given| given.value) || settings.values.policy.is_read_only();
+        // We could not remove what another user has put in a lasting cache.
+        let is_ours = !identity.administrator && !matches!(owner, Owner::Anyone);
+        let cache = if abilities.confines() && is_ours && !is_fresh && !abilities.copies_project {
+            let image = match &record.session.image {
+                Some(image) if abilities.tools != Tools::Host => image,
+                _ => "",
+            };
+            Cache::of_project(state, &settings.workspace, &format!("{} {image}", identity.uid))?
+        } else {
+            Cache::temporary(folder.private().join("cache"))
+        };
+        let running = Running::create(&folder.path)?;
+        let allowed = SessionHosts::new(settings, &folder.path, state)?;
+        Ok(Self { running, cache, allowed, folder })
+    }
+}
+
+/// Finds the provider that `record` names, and adds its image and address to `record`.
+async fn find_provider(
+    settings: &Settings,
+    state: &State,
+    folder: &Folder,
+    record: &mut Record,
+    observer: &Observer,
+) -> Result<Provider> {
+    let provider = match record.session.provider {
+        ProviderKind::Docker | ProviderKind::Podman => {
+            Provider::Engine(Box::new(prepare_engine(settings, state, folder, record, observer).await?))
+        }
+        ProviderKind::Kubernetes => {
+            let cluster = Cluster::find(settings).await?;
+            let [image, remote, endpoint] = cluster.describe();
+            record.session.image = Some(image);
+            record.session.remote = Some(remote);
+            record.endpoint = Some(endpoint);
+            Provider::Kubernetes(Box::new(cluster))
+        }
+        ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
+        ProviderKind::Linux => Provider::Linux,
+        ProviderKind::Seatbelt => Provider::Seatbelt,
+        ProviderKind::Windows => Provider::Windows,
+        ProviderKind::None => Provider::None,
+    };
+    Ok(provider)
+}
+
+async fn prepare_engine(
     settings: &Settings,
     state: &State,
     folder: &Folder,
@@ -223,7 +274,8 @@ async fn containers(
     folder.settle();
     match image {
         Ok(image) => {
-            (record.session.image, record.image_id) = (Some(image.name.clone()), Some(image.id.clone()));
+            record.session.image = Some(image.name.clone());
+            record.image_id = Some(image.id.clone());
             // A mount from Windows ignores letter case, which would let commands past every cover.
             let copies_project =
                 engine.remote.is_some() || settings.values.remote.asked_sync().is_some() || SYSTEM.is_windows();
@@ -247,7 +299,7 @@ pub(crate) async fn remove_private(folder: &Folder, engine: &Engine, image: &str
 }
 
 /// Has a guest remove the folder of a session that has ended, and does not wait for that. This blocks.
-fn discard(folder: &Folder, state: &State) -> Result<()> {
+fn remove_in_background(folder: &Folder, state: &State) -> Result<()> {
     let mut command = process::discard_command(&folder.path, state)?;
     folder.hand_over(|lock| command.stdin(lock).spawn().map(drop)).on("hand over", &folder.path)
 }

@@ -17,7 +17,7 @@ use cofferdam_os::processes;
 use cofferdam_policy::boundary::path::resolve;
 use cofferdam_policy::rules::{Decision, Verdict};
 use cofferdam_policy::settings::{
-    ExecutionPolicy, LONGEST_SECRET, Origin, Secret, SecretRoute, SecretSource, Settings, Sourced,
+    ExecutionPolicy, LONGEST_SECRET, Origin, Secret, SecretRoute, SecretSource, Settings,
 };
 use cofferdam_protocol::Spawn;
 use tokio::io::AsyncReadExt;
@@ -28,9 +28,9 @@ use crate::state::State;
 use crate::state::folder::SessionInfo;
 
 /// A password manager may wait for the user.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Past this many reads, or other uses, they are only counted. Or a command could push everything else out of the log.
-const LOGGED: u64 = 5000;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+/// Past this many reads, or other uses, uses are only counted, so that a command cannot push all else out of the log.
+const MAX_LOGGED: u64 = 5000;
 
 #[derive(Default)]
 pub(crate) struct Secrets {
@@ -43,10 +43,13 @@ impl Secrets {
     /// Learns the values that `policy` has already, so that they are kept out of the log whatever comes of its command.
     pub(crate) fn note(&self, policy: &ExecutionPolicy) -> Result<()> {
         let values = policy.secrets.iter().filter_map(|route| route.value.value.as_ref());
-        values.filter(|value| value.check("").is_ok()).try_for_each(|value| self.vault.placeholder(value).map(drop))
+        for value in values.filter(|value| value.check("").is_ok()) {
+            self.vault.placeholder(value)?;
+        }
+        Ok(())
     }
 
-    /// None if `policy` has no secret.
+    /// Gets the values of the secrets. None if `policy` has no secret.
     pub(super) async fn keyring(
         &self,
         policy: &ExecutionPolicy,
@@ -58,20 +61,19 @@ impl Secrets {
         let mut routes = Vec::new();
         for route in &policy.secrets {
             let what = format!("the secret {} ({})", route.value.name, route.origin);
-            let value =
-                self.value_of(route, settings).await.map_err(|error| error.in_step(format_args!("get {what}")))?;
+            let value = self
+                .value_of(&route.value, settings)
+                .await
+                .map_err(|error| error.in_step(format_args!("get {what}")))?;
             value.check(what)?;
             routes.push((route.clone(), value));
         }
-        let (vault, settings) = (self.vault.clone(), settings.clone());
+        let vault = self.vault.clone();
+        let settings = settings.clone();
         blocking("prepare the secrets", move || Ok(Some(vault.keyring(routes, &settings.host)?.into()))).await
     }
 
-    async fn value_of(
-        &self,
-        Sourced { value: route, .. }: &Sourced<SecretRoute>,
-        settings: &Arc<Settings>,
-    ) -> Result<Secret> {
+    async fn value_of(&self, route: &SecretRoute, settings: &Arc<Settings>) -> Result<Secret> {
         match (&route.value, route.source.clone()) {
             (Some(value), _) => Ok(value.clone()),
             (None, SecretSource::Variable) => Err(Error::invalid(
@@ -87,35 +89,37 @@ impl Secrets {
             }
             (None, SecretSource::File(path)) => {
                 let settings = settings.clone();
-                blocking("read a secret", move || read(&path, &settings)).await
+                blocking("read a secret", move || read_file(&path, &settings)).await
             }
             (None, SecretSource::Command(line)) => {
                 let mut printed = self.printed.lock().await;
                 if let Some((_, value)) = printed.iter().find(|(known, _)| *known == line) {
                     return Ok(value.clone());
                 }
-                let value = run(line.clone(), settings.clone()).await?;
+                let value = run_command(line.clone(), settings.clone()).await?;
                 printed.push((line, value.clone()));
                 Ok(value)
             }
         }
     }
 
-    /// The last step before an order goes to the guest.
+    /// Replaces secrets' values with their placeholders, as the last step before an order goes to the guest.
     pub(super) fn conceal(vault: &Vault, order: &mut Spawn) {
         for text in order.program.words_mut().iter_mut().chain(order.env.iter_mut().map(|(_, value)| value)) {
             let mut bytes = std::mem::take(text).into_vec();
             vault.conceal(&mut bytes);
             *text = OsString::from_vec(bytes);
         }
-        let lines = order.shell.iter_mut().flat_map(|shell| [&mut shell.prefix, &mut shell.line]);
-        lines.for_each(|line| vault.conceal(line));
+        if let Some(shell) = &mut order.shell {
+            vault.conceal(&mut shell.prefix);
+            vault.conceal(&mut shell.line);
+        }
     }
 }
 
 /// This blocks.
-fn read(file: &Path, settings: &Settings) -> Result<Secret> {
-    // A commit or a command could point it at another of the user's files.
+fn read_file(file: &Path, settings: &Settings) -> Result<Secret> {
+    // A commit or a command could point a link at another of the user's files.
     for link in resolve(file)?.links {
         if link.starts_with(&settings.top) || settings.host.writable_places().hold(&link).on("look at", &link)? {
             let message = format_args!("{} is a link that a project could change", link.display());
@@ -128,17 +132,20 @@ fn read(file: &Path, settings: &Settings) -> Result<Secret> {
         .map(Secret::new)
 }
 
-/// Not in the project, whose files commands choose. Its error output may hold the secret, so nobody sees that.
-async fn run(line: String, settings: Arc<Settings>) -> Result<Secret> {
+/// Runs a secret's command outside the project, whose files commands choose. Its error output may hold the secret, so
+/// that is discarded.
+async fn run_command(line: String, settings: Arc<Settings>) -> Result<Secret> {
     let [shell, arguments @ ..] = SYSTEM.shell(&line);
-    let (shell, program) = (Path::new(&shell), std::path::PathBuf::from(&shell));
+    let program = PathBuf::from(&shell);
+    let shell = Path::new(&shell);
     let helper = move || Ok(settings.host.helper(&program, Some(&settings.workspace)));
     let mut command = blocking("find a secret's command", helper).await?;
     processes::add_shell_arguments(&mut command, arguments);
     let mut command = tokio::process::Command::from(command);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
-    let (mut child, mut printed) = (command.spawn().on("run", shell)?, Vec::new());
-    let hear = async {
+    let mut child = command.spawn().on("run", shell)?;
+    let mut printed = Vec::new();
+    let finish = async {
         if let Some(output) = child.stdout.take() {
             output.take(2 * LONGEST_SECRET as u64).read_to_end(&mut printed).await?;
         }
@@ -147,7 +154,11 @@ async fn run(line: String, settings: Arc<Settings>) -> Result<Secret> {
     let failed = |why: &dyn std::fmt::Display| {
         Error::invalid(format_args!("its command {why}"), "run that command by hand, in /")
     };
-    match tokio::time::timeout(PATIENCE, hear).await.map_err(|_| failed(&"took over a minute"))?.on("run", shell)? {
+    match tokio::time::timeout(COMMAND_TIMEOUT, finish)
+        .await
+        .map_err(|_| failed(&"took over a minute"))?
+        .on("run", shell)?
+    {
         status if status.success() => Ok(Secret::new(printed)),
         status => Err(failed(&format_args!("ended with {status}"))),
     }
@@ -155,28 +166,35 @@ async fn run(line: String, settings: Arc<Settings>) -> Result<Secret> {
 
 /// Writes an entry to the audit log for each use.
 pub(super) fn logger(info: &SessionInfo, state: &State, tasks: &TaskTracker) -> OnUse {
-    let (info, state, tasks) = (info.clone(), state.clone(), tasks.clone());
-    let counts: [AtomicU64; 2] = Default::default();
+    let info = info.clone();
+    let state = state.clone();
+    let tasks = tasks.clone();
+    let harmless_uses = AtomicU64::new(0);
+    let other_uses = AtomicU64::new(0);
     Arc::new(move |SecretUse { name, origin, mut request, is_sent }| {
         let is_harmless = !is_sent || request.starts_with("GET ");
-        match counts[usize::from(is_harmless)].fetch_add(1, Ordering::Relaxed) + 1 {
-            ..=LOGGED => {}
-            count if count.is_multiple_of(LOGGED) => request += &format!(" (and {} more of its kind)", LOGGED - 1),
+        let uses = if is_harmless { &harmless_uses } else { &other_uses };
+        match uses.fetch_add(1, Ordering::Relaxed) + 1 {
+            ..=MAX_LOGGED => {}
+            count if count.is_multiple_of(MAX_LOGGED) => {
+                request += &format!(" (and {} more of its kind)", MAX_LOGGED - 1)
+            }
             _ => return,
         }
         let decision = if is_sent { Decision::Allow } else { Decision::Deny };
         let verdict = Verdict { decision, rule: Some(origin.to_string()), ..Verdict::UNMATCHED };
         let entry = LogEntry::new(info.name.as_ref().unwrap_or(&info.id), &info.workspace, request, &verdict);
-        let (entry, state) = (LogEntry { provider: Some(info.provider), secret: Some(name), ..entry }, state.clone());
+        let entry = LogEntry { provider: Some(info.provider), secret: Some(name), ..entry };
+        let state = state.clone();
         tasks.spawn_blocking(move || {
-            entry
-                .append(&state, &Default::default())
-                .inspect_err(|error| tracing::warn!(%error, "a secret's use is not logged"))
+            if let Err(error) = entry.append(&state, &Default::default()) {
+                tracing::warn!(%error, "a secret's use is not logged");
+            }
         });
     })
 }
 
-/// The user's, for one sandbox.
+/// The user's ssh agent, as one sandbox reaches it.
 #[derive(Clone)]
 pub(super) struct SshAgent {
     pub(super) socket: PathBuf,

@@ -12,7 +12,7 @@ use super::link::{Channel, Down, Link};
 use crate::command::execution::{Control, Controls, Sink, Update};
 
 /// How long a guest may take to kill a command before the whole sandbox is ended instead.
-const KILL_PATIENCE: Duration = Duration::from_secs(20);
+const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum End {
@@ -23,13 +23,23 @@ pub(crate) enum End {
     Down(Down),
 }
 
+/// What can end a command early.
+pub(super) struct RunLimits {
+    /// When the time-out began to count.
+    pub(super) began: Instant,
+    pub(super) timeout: Option<Duration>,
+    /// The whole sandbox's limit.
+    pub(super) memory: Option<Memory>,
+}
+
 #[derive(Default)]
-struct Progress {
+struct RelayState {
     ending: Option<Ending>,
     /// Set once we have asked for the command to be killed.
     imposed: Option<End>,
     /// The sandbox's limit, once the guest has named it as the cause of the ending.
     exhausted: Option<Memory>,
+    /// Whether the last process of the command has ended.
     gone: bool,
     outputs_ended: [bool; 2],
     /// Output that the caller has not given credit for.
@@ -43,37 +53,37 @@ pub(super) async fn relay(
     mut channel: Channel,
     controls: &mut Controls,
     sink: &Sink,
-    (began, timeout): (Instant, Option<Duration>),
-    memory: Option<Memory>,
+    limits: RunLimits,
 ) -> End {
-    let mut progress = Progress::default();
+    let RunLimits { began, timeout, memory } = limits;
+    let mut state = RelayState::default();
     let mut deadline = timeout.and_then(|timeout| began.checked_add(timeout));
     let id = channel.id;
     let send = |message| link.sender.send(id, &message);
     loop {
-        if let Some(end) = progress.end() {
+        if let Some(end) = state.end() {
             return end;
         }
         let mut impose = None;
         tokio::select! {
             frame = channel.frames.recv() => match frame {
-                Some(Frame::Message(ToHost::OutOfMemory)) => progress.exhausted = memory,
+                Some(Frame::Message(ToHost::OutOfMemory)) => state.exhausted = memory,
                 Some(frame) => {
-                    if let Err(breach) = progress.hear(frame, sink) {
+                    if let Err(breach) = state.receive(frame, sink) {
                         link.end(Down::Lost(format!("it {breach}")));
                         channel.frames.close();
                     }
                 }
-                None => return progress.imposed.unwrap_or(End::Down(link.down().cloned().unwrap_or(Down::Closed))),
+                None => return state.imposed.unwrap_or(End::Down(link.down().cloned().unwrap_or(Down::Closed))),
             },
             Some(control) = controls.recv() => match control {
                 Control::Input(bytes) => {
-                    progress.unwritten += bytes.len();
+                    state.unwritten += bytes.len();
                     link.sender.send_data(id, Pipe::In, bytes);
                 }
                 Control::EndInput => send(ToGuest::Flow(Flow::End(Pipe::In))),
                 Control::Credit(stream, bytes) => {
-                    let unread = &mut progress.unread[stream as usize];
+                    let unread = &mut state.unread[stream as usize];
                     *unread = unread.saturating_sub(bytes as usize);
                     send(ToGuest::Flow(Flow::Credit(Pipe::of(stream), bytes)));
                 }
@@ -92,28 +102,28 @@ pub(super) async fn relay(
                 }
                 Control::Ping => {}
             },
-            () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() && progress.is_awaited() => {
+            () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() && state.is_awaited() => {
                 deadline = None;
-                match progress.imposed {
+                match state.imposed {
                     None => impose = timeout.map(End::TimedOut),
                     Some(_) => link.end(Down::Lost("it did not end a command".to_owned())),
                 }
             }
         }
-        if impose.is_some() && progress.imposed.is_none() {
+        if impose.is_some() && state.imposed.is_none() {
             if let Some(End::TimedOut(_)) = impose {
                 sink(Update::TimedOut);
             }
-            progress.imposed = impose;
-            deadline = Some(Instant::now() + KILL_PATIENCE);
+            state.imposed = impose;
+            deadline = Some(Instant::now() + KILL_TIMEOUT);
             send(ToGuest::Kill);
             link.demand_answer();
         }
     }
 }
 
-impl Progress {
-    /// Whether a clock runs. A slow reader of a finished command is no time-out.
+impl RelayState {
+    /// Whether the deadline still applies. A slow reader of a finished command is no time-out.
     fn is_awaited(&self) -> bool {
         if self.imposed.is_some() { !self.gone } else { self.ending.is_none() }
     }
@@ -126,11 +136,11 @@ impl Progress {
     }
 
     /// Takes one frame, or says how it breaks the protocol.
-    fn hear(&mut self, frame: Frame<ToHost>, sink: &Sink) -> Result<(), &'static str> {
-        const NONSENSE: &str = "sent a message that makes no sense for a command";
+    fn receive(&mut self, frame: Frame<ToHost>, sink: &Sink) -> Result<(), &'static str> {
+        const UNEXPECTED: &str = "sent a message that makes no sense for a command";
         match frame {
             Frame::Data(pipe, bytes) => {
-                let stream = pipe.stream().ok_or(NONSENSE)?;
+                let stream = pipe.stream().ok_or(UNEXPECTED)?;
                 self.unread[stream as usize] += bytes.len();
                 if self.unread[stream as usize] > WINDOW as usize {
                     return Err("sent more output than it was asked for");
@@ -138,10 +148,13 @@ impl Progress {
                 sink(Update::Output(stream, bytes));
             }
             Frame::Message(ToHost::Flow(Flow::End(pipe))) => {
-                self.outputs_ended[pipe.stream().ok_or(NONSENSE)? as usize] = true
+                self.outputs_ended[pipe.stream().ok_or(UNEXPECTED)? as usize] = true
             }
             Frame::Message(ToHost::Flow(Flow::Credit(_, bytes))) => {
-                self.unwritten = self.unwritten.checked_sub(bytes as usize).filter(|_| bytes > 0).ok_or(NONSENSE)?;
+                if bytes == 0 {
+                    return Err(UNEXPECTED);
+                }
+                self.unwritten = self.unwritten.checked_sub(bytes as usize).ok_or(UNEXPECTED)?;
                 sink(Update::InputCredit(bytes));
             }
             Frame::Message(ToHost::Flow(Flow::Refuse(_))) => sink(Update::InputClosed),
@@ -153,9 +166,12 @@ impl Progress {
             Frame::Message(ToHost::CopyUnchanged) => sink(Update::CopyUnchanged),
             // Late answers to a start that had timed out.
             Frame::Message(ToHost::Started) => {}
-            Frame::Message(ToHost::Uncovered(_)) => (self.gone, self.outputs_ended) = (true, [true; 2]),
+            Frame::Message(ToHost::Uncovered(_)) => {
+                self.gone = true;
+                self.outputs_ended = [true; 2];
+            }
             Frame::Message(ToHost::Gone) => self.gone = true,
-            Frame::Message(_) => return Err(NONSENSE),
+            Frame::Message(_) => return Err(UNEXPECTED),
         }
         Ok(())
     }
@@ -177,7 +193,14 @@ mod tests {
         let stream = tokio::io::AsyncReadExt::chain(bytes.as_slice(), silence);
         let sink: Sink = Arc::new(drop);
         let relayed = async {
-            let end = relay(&link, channel, &mut controls, &sink, (Instant::now(), None), None).await;
+            let end = relay(
+                &link,
+                channel,
+                &mut controls,
+                &sink,
+                RunLimits { began: Instant::now(), timeout: None, memory: None },
+            )
+            .await;
             link.end(Down::Closed);
             end
         };

@@ -17,7 +17,7 @@ const CREDIT_BATCH: usize = WINDOW as usize / 4;
 pub(super) struct Tunnel {
     channel: Channel,
     received: VecDeque<Bytes>,
-    /// Read, and not yet given back as credit.
+    /// Bytes that have been read, and not yet given back as credit.
     taken: usize,
     credit: usize,
     has_ended: bool,
@@ -49,7 +49,11 @@ impl Tunnel {
                 }
                 Some(Frame::Message(ToHost::Flow(Flow::End(_)))) => self.has_ended = true,
                 Some(Frame::Message(_)) => self.is_refused = true,
-                None => return (self.has_ended, self.is_refused) = (true, true),
+                None => {
+                    self.has_ended = true;
+                    self.is_refused = true;
+                    return;
+                }
             }
         }
     }

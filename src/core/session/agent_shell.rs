@@ -28,29 +28,37 @@ umask 022; { command pwd -P; command printf '\0'; command -p env -0; } >|"$__fil
 const MAX_STATE: u64 = 512 << 10;
 
 #[derive(Default)]
-pub(super) struct AgentShell(Arc<Mutex<Memory>>);
+pub(super) struct AgentShell(Arc<Mutex<SavedState>>);
 
 #[derive(Default)]
-struct Memory {
-    /// One for each name.
+struct SavedState {
+    /// One rule for each variable.
     exports: Vec<EnvRule>,
-    /// The last that has run.
+    /// The last prelude that has run.
     prelude: String,
 }
 
 /// A command that is under way.
-pub(super) struct Turn {
-    memory: Arc<Mutex<Memory>>,
+pub(super) struct AgentCommand {
+    saved: Arc<Mutex<SavedState>>,
     call: AgentCall,
     before: Environment,
     cwd: PathBuf,
-    /// The session's `/tmp` on the host, and the name of the wrapper's file in it.
-    file: (PathBuf, OsString),
+    /// The session's `/tmp` on the host.
+    tmp: PathBuf,
+    /// The name of the wrapper's file in `tmp`.
+    file_name: OsString,
 }
 
 impl AgentShell {
     /// Wraps `order`, if it is for a shell line. `tmp` is the session's, on the host.
-    pub(super) fn begin(&self, order: &mut Spawn, call: &AgentCall, tmp: &Path, boundary: &Boundary) -> Option<Turn> {
+    pub(super) fn begin(
+        &self,
+        order: &mut Spawn,
+        call: &AgentCall,
+        tmp: &Path,
+        boundary: &Boundary,
+    ) -> Option<AgentCommand> {
         let Program::Shell(words) = &mut order.program else { return None };
         let [_, _, line] = words.as_slice() else { return None };
         let has_own_tmp = boundary.abilities.confines() && boundary.abilities.denies == FileDenial::Mounts;
@@ -59,18 +67,25 @@ impl AgentShell {
             (Some(line), Some(tmp)) if has_own_tmp => line.replace(tmp, "/tmp").into(),
             _ => line.clone(),
         };
-        let (memory, name) = (locked(&self.0), OsString::from(format!(".cofferdam-{}", state::random_id())));
-        let prelude = if call.prelude == memory.prelude { "" } else { &call.prelude };
+        let saved = locked(&self.0);
+        let name = OsString::from(format!(".cofferdam-{}", state::random_id()));
+        let prelude = if call.prelude == saved.prelude { "" } else { &call.prelude };
         let file = if has_own_tmp { Path::new("/tmp") } else { tmp }.join(&name);
         *words = vec!["-c".into(), WRAPPER.into(), "bash".into(), prelude.into(), line, file.into()];
-        for rule in &memory.exports {
+        for rule in &saved.exports {
             order.env.retain(|(name, _)| name != name_of(rule));
             if let EnvRule::Set(name, value) = rule {
                 order.env.push((name.clone(), value.clone()));
             }
         }
-        let (before, cwd) = (order.env.clone(), order.cwd.clone());
-        Some(Turn { memory: self.0.clone(), call: call.clone(), before, cwd, file: (tmp.into(), name) })
+        Some(AgentCommand {
+            saved: self.0.clone(),
+            call: call.clone(),
+            before: order.env.clone(),
+            cwd: order.cwd.clone(),
+            tmp: tmp.into(),
+            file_name: name,
+        })
     }
 }
 
@@ -79,37 +94,41 @@ fn name_of(rule: &EnvRule) -> &OsString {
     name
 }
 
-impl Turn {
+impl AgentCommand {
     /// Keeps what the command has exported. If it succeeded, the agent goes on in the folder where it ended.
-    pub(super) fn finish(self, has_succeeded: bool, boundary: &Boundary) -> Result<Option<Notice>> {
-        // There is none after an `exit` or a kill.
-        let left = self.take_file()?.unwrap_or_default();
-        let (folder, listing) = left.split_at(left.iter().position(|&byte| byte == 0).unwrap_or(0));
+    pub(super) fn finish(self, exit_code: u8, boundary: &Boundary) -> Result<Option<Notice>> {
+        // There is no file after an `exit` or a kill.
+        let written = self.take_file()?.unwrap_or_default();
+        let (folder, listing) = written.split_at(written.iter().position(|&byte| byte == 0).unwrap_or(0));
         if listing.len() > 1 {
-            let mut memory = locked(&self.memory);
+            let mut saved = locked(&self.saved);
             for rule in changed_variables(&self.before, listing) {
-                memory.exports.retain(|known| name_of(known) != name_of(&rule));
-                memory.exports.push(rule);
+                saved.exports.retain(|known| name_of(known) != name_of(&rule));
+                saved.exports.push(rule);
             }
-            memory.prelude = self.call.prelude;
+            saved.prelude = self.call.prelude;
         }
         let Some(file) = self.call.folder_file else { return Ok(None) };
         let ended_in = Path::new(OsStr::from_bytes(folder.strip_suffix(b"\n").unwrap_or_default()));
         let began_in = boundary.real_path(&self.cwd)?;
         let wanted =
-            if has_succeeded && ended_in.is_absolute() { boundary.real_path(ended_in)? } else { began_in.clone() };
+            if exit_code == 0 && ended_in.is_absolute() { boundary.real_path(ended_in)? } else { began_in.clone() };
         let (next, why) = next_folder(&wanted, &began_in, boundary)?;
         state::write_atomically(&file, &[next.as_os_str().as_bytes(), b"\n"].concat(), 0o600)?;
-        let (wanted, next) = (wanted.display(), next.display());
+        let wanted = wanted.display();
+        let next = next.display();
         Ok(why.map(|why| Notice::info(format_args!("the next command starts in {next}, since {wanted} {why}"))))
     }
 
-    /// The command could have put anything in its place.
+    /// Reads and removes the wrapper's file. The command could have put anything in its place.
     fn take_file(&self) -> Result<Option<Vec<u8>>> {
-        let (tmp, name) = &self.file;
-        let (folder, mut bytes) = (OpenFolder::at(tmp).on("open", tmp)?, Vec::new());
+        let Self { tmp, file_name: name, .. } = self;
+        let folder = OpenFolder::at(tmp).on("open", tmp)?;
         let Some((file, _)) = folder.file(name).on("read", &tmp.join(name))? else { return Ok(None) };
-        folder.remove_file(name).and(file.take(MAX_STATE + 1).read_to_end(&mut bytes)).on("read", &tmp.join(name))?;
+        let removed = folder.remove_file(name);
+        let mut bytes = Vec::new();
+        let read = file.take(MAX_STATE + 1).read_to_end(&mut bytes);
+        removed.and(read).on("read", &tmp.join(name))?;
         if bytes.len() as u64 > MAX_STATE {
             return Err(Error::invalid("its variables are over the limit of 512 KiB", "keep large values in files"));
         }
@@ -117,7 +136,7 @@ impl Turn {
     }
 }
 
-/// Where the agent is to go, and why if that is not `wanted`. It runs git there, on the host.
+/// Where the agent is to go, and why if that is not `wanted`. The agent runs git there, on the host.
 fn next_folder<'a>(
     wanted: &'a Path,
     began_in: &'a Path,
@@ -136,7 +155,8 @@ fn next_folder<'a>(
             None => continue,
         };
         if let (Exposure::Write, Some(above)) = (boundary.rules.exposure(&control), step.parent()) {
-            (next, why) = (above, Some("is in a repository that a command made; begin each line with that `cd`"));
+            next = above;
+            why = Some("is in a repository that a command made; begin each line with that `cd`");
         }
     }
     Ok((next, why))

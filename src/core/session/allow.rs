@@ -27,7 +27,7 @@ pub struct AllowedHosts {
 pub struct Widened {
     /// Their next connection is judged by the new list.
     pub sessions: Vec<SessionInfo>,
-    /// Those with settings from one source alone.
+    /// The sessions that take their settings from one source alone, and so no allowed hosts.
     pub unreached: Vec<SessionInfo>,
 }
 
@@ -58,23 +58,28 @@ impl AllowedHosts {
         Ok([self.workspace.clone()].into_iter().chain(others).map(|it| RefusedHosts::of(&self.state, &it)).collect())
     }
 
-    /// What commands were refused in the last quarter of an hour. They chose these names, so show them first.
+    /// What commands were refused in the last quarter of an hour. Commands chose these names, so show them first.
     pub fn refused(&self) -> Result<Vec<Domain>> {
         let mut hosts = Vec::new();
         for list in self.refusals()? {
-            add(&mut hosts, &list.lately()?);
+            add(&mut hosts, &list.recent()?);
         }
         Ok(hosts)
     }
 
-    /// Empties that list.
+    /// Empties the list of [refused](Self::refused) hosts.
     pub fn clear_refused(&self) -> Result<()> {
-        self.refusals()?.iter().try_for_each(RefusedHosts::clear)
+        for list in self.refusals()? {
+            list.clear()?;
+        }
+        Ok(())
     }
 
     /// Lets the live sessions reach `hosts` from now on, also where their network is off. Nothing in them ends.
     pub fn allow(&self, hosts: &[Domain]) -> Result<Widened> {
-        hosts.iter().try_for_each(Domain::check_allowable)?;
+        for host in hosts {
+            host.check_allowable()?;
+        }
         let mut widened = Widened::default();
         for record in self.sessions()? {
             if record.takes_allowed_hosts {
@@ -90,7 +95,9 @@ impl AllowedHosts {
 
     /// Keeps `hosts` for the project's later sessions.
     pub fn save(&self, hosts: &[Domain]) -> Result<()> {
-        hosts.iter().try_for_each(Domain::check_allowable)?;
+        for host in hosts {
+            host.check_allowable()?;
+        }
         self.edit(&allowed::saved_file(&self.host, &self.workspace), |list| add(list, hosts))
     }
 
@@ -108,8 +115,9 @@ impl AllowedHosts {
 
     fn edit(&self, file: &Path, change: impl FnOnce(&mut Vec<Domain>)) -> Result<()> {
         let folder = self.state.folder(allowed::FOLDER)?;
-        let turn = lock::FolderLock::acquire_within(&folder, std::time::Duration::from_secs(10)).on("lock", &folder)?;
-        let Some(_turn) = turn else {
+        let acquired =
+            lock::FolderLock::acquire_within(&folder, std::time::Duration::from_secs(10)).on("lock", &folder)?;
+        let Some(_lock) = acquired else {
             return Err(Error::invalid("another `cofferdam allow` does not finish", "end it, and try again"));
         };
         let mut list = allowed::read(file)?;

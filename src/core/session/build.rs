@@ -34,8 +34,11 @@ pub async fn build(
 ) -> Result<String> {
     let observer: &Observer = &(Arc::new(observer) as Observer);
     let settings = &blocking("read the settings", || Settings::resolve(&options.build_now(), allow_rules)).await?;
-    settings.notices.iter().for_each(|notice| observer(notice.clone()));
-    let (host, state) = (&settings.host, &settings.host.open_state()?);
+    for notice in &settings.notices {
+        observer(notice.clone());
+    }
+    let host = &settings.host;
+    let state = &host.open_state()?;
     let folder = Folder::create(state)?;
     let mut failures = Vec::new();
     for kind in cofferdam_providers::candidates(settings.provider(), settings) {

@@ -15,7 +15,7 @@ use cofferdam_protocol::file::{FileCall, MAX_WRITE};
 use cofferdam_protocol::{Input, Program, Spawn};
 
 use super::conflict;
-use super::shells::Named;
+use super::shells::NamedShell;
 use crate::audit::LogEntry;
 use crate::command::{Asking, Command};
 use crate::sandbox::{JobHandle, Sandbox, SessionResources, Sharing};
@@ -24,7 +24,7 @@ use crate::state::folder::SessionInfo;
 /// A command as it arrives.
 pub(super) struct Request {
     pub(super) command: Command,
-    /// Those of a holder's client. None for the program that owns the session.
+    /// The options of a holder's client. None for the program that owns the session.
     pub(super) options: Option<GlobalSandboxOptions>,
     pub(super) job: Option<Arc<JobHandle>>,
 }
@@ -32,14 +32,14 @@ pub(super) struct Request {
 /// A request that has been found to suit its session.
 pub(super) struct Call {
     pub(super) request: Arc<Request>,
-    /// With what its caller's options add.
+    /// The request's command, with what its caller's options add.
     pub(super) command: Command,
     mode: Option<Mode>,
     pub(super) is_tracked: bool,
     /// Whether its line goes to the shell of Windows.
     is_for_cmd: bool,
-    /// The caller's own, which hold beside the session's.
-    more_rules: Option<Rules>,
+    /// The caller's own rules, which hold beside the session's.
+    caller_rules: Option<Rules>,
 }
 
 /// A sandbox for one command.
@@ -48,27 +48,32 @@ pub(super) struct OwnSandbox {
     pub(super) sharing: Sharing,
 }
 
-/// What a later caller's options, its variables and the file that it names say, unless the session cannot be that.
-pub(super) fn admit(options: &GlobalSandboxOptions, settings: &Settings, shared: &SessionResources) -> Result<Layer> {
-    let says = Settings::of_later_call(options)?;
-    shared.secrets.note(&says.policy)?;
-    conflict::check(&says, settings, &shared.info)?;
-    conflict::check_top(options, settings, &shared.info)?;
-    conflict::check_switch(options, &shared.info)?;
-    shared.abilities.check(&says, &says.policy)?;
-    Ok(says)
+/// What a later caller's options, its variables and the file that it names ask for. An error if that conflicts with
+/// the session.
+pub(super) fn admit(
+    options: &GlobalSandboxOptions,
+    settings: &Settings,
+    resources: &SessionResources,
+) -> Result<Layer> {
+    let asked = Settings::of_later_call(options)?;
+    resources.secrets.note(&asked.policy)?;
+    conflict::check(&asked, settings, &resources.info)?;
+    conflict::check_top(options, settings, &resources.info)?;
+    conflict::check_switch(options, &resources.info)?;
+    resources.abilities.check(&asked, &asked.policy)?;
+    Ok(asked)
 }
 
 /// As [`admit`], for a caller who takes the session itself to have all of its policy.
 pub(super) fn admit_whole(
     options: &GlobalSandboxOptions,
     settings: &Settings,
-    shared: &SessionResources,
+    resources: &SessionResources,
 ) -> Result<()> {
-    if admit(options, settings, shared)?.policy.is_part_of(&settings.values.policy) {
+    if admit(options, settings, resources)?.policy.is_part_of(&settings.values.policy) {
         Ok(())
     } else {
-        Err(conflict::refusal(&shared.info, "with other path, network or environment options"))
+        Err(conflict::refusal(&resources.info, "with other path, network or environment options"))
     }
 }
 
@@ -77,22 +82,25 @@ pub(super) fn options_for(
     caller: &GlobalSandboxOptions,
     mut session: GlobalSandboxOptions,
     settings: &Settings,
-    shared: &SessionResources,
+    resources: &SessionResources,
 ) -> Result<GlobalSandboxOptions> {
-    let (says, given, live) = (admit(caller, settings, shared)?, &mut session.given, shared.info.provider);
-    let asked = says.policy.chosen_network().filter(|given| given.value == Network::None);
-    if !says.policy.is_part_of(&settings.values.policy) {
-        given.policy = says.policy.over(&given.policy);
+    let asked = admit(caller, settings, resources)?;
+    let given = &mut session.given;
+    let live = resources.info.provider;
+    let asks_for_no_network = asked.policy.chosen_network().is_some_and(|given| given.value == Network::None);
+    if !asked.policy.is_part_of(&settings.values.policy) {
+        given.policy = asked.policy.over(&given.policy);
     }
-    if matches!(settings.values.policy.effective_network(), Network::None | Network::Allowlist) && asked.is_none() {
-        given.policy = std::mem::take(&mut given.policy).allowing(&shared.allowed.read()?);
+    if matches!(settings.values.policy.effective_network(), Network::None | Network::Allowlist) && !asks_for_no_network
+    {
+        given.policy = std::mem::take(&mut given.policy).allowing(&resources.allowed.read()?);
     }
-    given.timeout = says.timeout.or(given.timeout.take());
-    given.track = says.track.or(given.track.take());
-    given.mode = says.mode.or(given.mode.take());
+    given.timeout = asked.timeout.or(given.timeout.take());
+    given.track = asked.track.or(given.track.take());
+    given.mode = asked.mode.or(given.mode.take());
     given
         .policy_paths
-        .extend(says.policy_paths.into_iter().filter(|path| !settings.values.policy_paths.contains(path)));
+        .extend(asked.policy_paths.into_iter().filter(|path| !settings.values.policy_paths.contains(path)));
     if cofferdam_providers::candidates(settings.provider(), settings).first() != Some(&live) {
         given.provider = Some(Sourced::option("the live session", live.into()));
     }
@@ -116,53 +124,55 @@ fn check_file_call(command: &Command) -> Result<()> {
 }
 
 impl Request {
-    /// Some if an agent's hook has routed it here.
+    /// The agent's call, if an agent's hook has routed the command here.
     pub(super) fn agent(&self) -> Option<&AgentCall> {
         self.options.as_ref()?.agent.as_ref()
     }
 
-    pub(super) fn variables<'a>(&'a self, shared: &'a SessionResources) -> &'a Variables {
-        self.options.as_ref().map_or(&shared.host.variables, |options| &options.host.variables)
+    pub(super) fn variables<'a>(&'a self, resources: &'a SessionResources) -> &'a Variables {
+        self.options.as_ref().map_or(&resources.host.variables, |options| &options.host.variables)
     }
 
-    /// Without any secret's value that the caller has written into it.
-    pub(super) fn logged_line(&self, shared: &SessionResources) -> String {
-        shared.secrets.vault.concealed(self.command.logged_line())
+    /// The command's line, without any secret's value that the caller has written into it.
+    pub(super) fn logged_line(&self, resources: &SessionResources) -> String {
+        resources.secrets.vault.concealed(self.command.logged_line())
     }
 
-    pub(super) fn log_entry(&self, verdict: &Verdict, shared: &SessionResources) -> LogEntry {
-        let SessionInfo { name, id, workspace, provider, .. } = &shared.info;
-        let entry = LogEntry::new(name.as_ref().unwrap_or(id), workspace, self.logged_line(shared), verdict);
+    pub(super) fn log_entry(&self, verdict: &Verdict, resources: &SessionResources) -> LogEntry {
+        let SessionInfo { name, id, workspace, provider, .. } = &resources.info;
+        let entry = LogEntry::new(name.as_ref().unwrap_or(id), workspace, self.logged_line(resources), verdict);
         LogEntry { provider: Some(*provider), ..entry }
     }
 }
 
 impl Call {
-    pub(super) fn new(request: Arc<Request>, settings: &Settings, shared: &SessionResources) -> Result<Self> {
-        let (mut command, mut mode, mut more_rules) = (request.command.clone(), None, None);
-        let mut is_tracked = settings.values.tracks(shared.info.name.is_some());
+    pub(super) fn new(request: Arc<Request>, settings: &Settings, resources: &SessionResources) -> Result<Self> {
+        let mut command = request.command.clone();
+        let mut mode = None;
+        let mut caller_rules = None;
+        let mut is_tracked = settings.values.tracks(resources.info.name.is_some());
         check_file_call(&command)?;
-        let is_for_cmd = shared.abilities.runs_windows_programs() && matches!(command.program, Program::Shell(_));
-        if shared.abilities.runs_windows_programs() && command.shell.is_some() {
+        let is_for_cmd = resources.abilities.runs_windows_programs() && matches!(command.program, Program::Shell(_));
+        if resources.abilities.runs_windows_programs() && command.shell.is_some() {
             let message =
-                format_args!("a named shell is a POSIX shell, and the provider {} has cmd", shared.abilities.name);
+                format_args!("a named shell is a POSIX shell, and the provider {} has cmd", resources.abilities.name);
             return Err(Error::unenforceable(message, "leave out --shell, or use --provider docker"));
         }
-        shared.abilities.check(&Layer::default(), &command.policy)?;
+        resources.abilities.check(&Layer::default(), &command.policy)?;
         command.policy.pin_credentials(request.options.as_ref().map_or(&settings.host, |options| &options.host));
-        shared.secrets.note(&command.policy)?;
+        resources.secrets.note(&command.policy)?;
         if let Some(options) = &request.options {
-            let says = admit(options, settings, shared)?;
-            command.policy = command.policy.over(&says.policy);
-            command.timeout = command.timeout.or(says.timeout.map(|given| given.value));
-            mode = says.mode.map(|given| given.value);
-            is_tracked = says.track.map_or(is_tracked, |given| given.value);
-            if !says.policy_paths.is_empty() {
-                more_rules = Some(Rules::load(options)?);
+            let asked = admit(options, settings, resources)?;
+            command.policy = command.policy.over(&asked.policy);
+            command.timeout = command.timeout.or(asked.timeout.map(|given| given.value));
+            mode = asked.mode.map(|given| given.value);
+            is_tracked = asked.track.map_or(is_tracked, |given| given.value);
+            if !asked.policy_paths.is_empty() {
+                caller_rules = Some(Rules::load(options)?);
             }
         }
-        command.conceal(|text| shared.secrets.vault.conceal(text));
-        Ok(Self { request, command, mode, is_tracked, is_for_cmd, more_rules })
+        command.conceal(|text| resources.secrets.vault.conceal(text));
+        Ok(Self { request, command, mode, is_tracked, is_for_cmd, caller_rules })
     }
 
     pub(super) fn is_job(&self) -> bool {
@@ -176,10 +186,11 @@ impl Call {
         }
     }
 
-    /// `shells_folder` is where its named shell stands.
+    /// `shells_folder` is the current folder of the command's named shell.
     pub(super) fn judge(&self, rules: &Rules, shells_folder: Option<&Path>) -> Result<Verdict> {
-        let (command, mode) = (&self.command, self.mode.unwrap_or(rules.mode()));
-        // The user has started it, and it is its commands that rules are about.
+        let command = &self.command;
+        let mode = self.mode.unwrap_or(rules.mode());
+        // The user has started this whole agent. Rules judge the commands that it runs.
         if command.agent_line.is_some() {
             return Ok(Verdict::UNMATCHED);
         }
@@ -203,15 +214,16 @@ impl Call {
             Some(call) => set.check_tool(call, mode, audience),
             None => set.check_shell_in(command.cwd.as_deref().or(shells_folder), &line, mode, audience),
         };
-        Ok(match (check(rules), self.more_rules.as_ref().map(check)) {
+        Ok(match (check(rules), self.caller_rules.as_ref().map(check)) {
             (usual, Some(other)) if other.decision > usual.decision => other,
             (usual, _) => usual,
         })
     }
 
-    /// The sandbox that it needs for itself, unless the session's will do.
-    pub(super) fn own_sandbox(&self, settings: &Settings, shared: &SessionResources) -> Result<Option<OwnSandbox>> {
-        let (own, session) = (&self.command.policy, &settings.values.policy.clone().allowing(&shared.allowed.known()));
+    /// The sandbox that the command needs for itself, unless the session's will do.
+    pub(super) fn own_sandbox(&self, settings: &Settings, resources: &SessionResources) -> Result<Option<OwnSandbox>> {
+        let own = &self.command.policy;
+        let session = &settings.values.policy.clone().allowing(&resources.allowed.known());
         if own.fits_in(session) {
             Ok(None)
         } else if self.command.shell.is_some() && !self.is_job() {
@@ -222,7 +234,7 @@ impl Call {
         } else {
             let policy = own.beside(session);
             let takes_away = policy.denies_more_than(session);
-            // Through a server, it could do whatever that may.
+            // Through a server on a common loopback, the command could do whatever the server may.
             let loopback = own.has_network_of(session) && !takes_away;
             let allowed_hosts = own.chosen_network().is_none_or(|given| given.value != Network::None);
             Ok(Some(OwnSandbox { policy, sharing: Sharing { loopback, allowed_hosts } }))
@@ -234,15 +246,14 @@ impl Call {
         &self,
         sandbox: &Sandbox,
         settings: &Settings,
-        shell: Option<&Named>,
+        shell: Option<&NamedShell>,
         allowed: &[Sourced<Domain>],
     ) -> Result<Spawn> {
-        let (command, boundary, caller) = (
-            &self.command,
-            sandbox.boundary(),
-            self.request.options.as_ref().map_or(&settings.host, |options| &options.host),
-        );
-        let (caller, attributes) = (&caller.variables, caller.attributes.clone());
+        let command = &self.command;
+        let boundary = sandbox.boundary();
+        let callers_host = self.request.options.as_ref().map_or(&settings.host, |options| &options.host);
+        let caller = &callers_host.variables;
+        let attributes = callers_host.attributes.clone();
         let cwd = command.cwd.clone().unwrap_or_else(|| boundary.workspace_name.clone());
         if !cwd.has_root() {
             let message = format_args!("the folder {} is relative", cwd.display());
@@ -256,13 +267,8 @@ impl Call {
             policy = command.policy.over(&policy);
         }
         let env = boundary.environment(caller, sandbox.image_variables(), &policy, &cwd)?;
-        if command
-            .program
-            .words()
-            .iter()
-            .chain(env.iter().map(|(_, value)| value))
-            .any(|text| text.as_bytes().contains(&0))
-        {
+        let mut texts = command.program.words().iter().chain(env.iter().map(|(_, value)| value));
+        if texts.any(|text| text.as_bytes().contains(&0)) {
             return Err(Error::invalid("an argument or a variable holds a NUL byte", "pass binary data as input"));
         }
         let Command { input, merges_output, .. } = *command;

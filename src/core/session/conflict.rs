@@ -3,49 +3,50 @@
 use std::fmt::Display;
 
 use cofferdam_base::error::{Error, ErrorKind, Result};
-use cofferdam_policy::settings::{GlobalSandboxOptions, Layer, Origin, ProviderChoice, Remote, Settings, Sourced};
+use cofferdam_policy::settings::{
+    GlobalSandboxOptions, Layer, Origin, ProviderChoice, ProviderKind, Remote, Settings, Sourced,
+};
 
 use crate::state::folder::SessionInfo;
 use crate::state::sockets::stop_command;
 
 pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Result<()> {
     if let Some(asked) = &call.provider {
-        let is_met = asked.value == ProviderChoice::Auto
-            && settings.provider() != cofferdam_policy::settings::ProviderKind::None.into()
+        let is_met = asked.value == ProviderChoice::Auto && settings.provider() != ProviderKind::None.into()
             || asked.value == settings.provider()
             || cofferdam_providers::candidates(asked.value, settings).contains(&live.provider);
         if !is_met {
-            return Err(differs(live, "provider", Some(live.provider), asked));
+            return Err(mismatch(live, "provider", Some(live.provider), asked));
         }
     }
-    let held = &settings.values;
+    let in_use = &settings.values;
     let is_image_in_use = |asked: &Sourced<String>| Some(&asked.value) == live.image.as_ref();
     if !call.image.as_ref().is_some_and(is_image_in_use) {
-        same(live, "image", &held.image, &call.image)?;
+        check_same(live, "image", &in_use.image, &call.image)?;
     }
-    same(live, "memory limit", &held.limits.memory, &call.limits.memory)?;
-    same(live, "processor limit", &held.limits.cpus, &call.limits.cpus)?;
-    same(live, "process limit", &held.limits.pids, &call.limits.pids)?;
-    same(live, "proxy command", &held.proxy_command, &call.proxy_command)?;
+    check_same(live, "memory limit", &in_use.limits.memory, &call.limits.memory)?;
+    check_same(live, "processor limit", &in_use.limits.cpus, &call.limits.cpus)?;
+    check_same(live, "process limit", &in_use.limits.pids, &call.limits.pids)?;
+    check_same(live, "proxy command", &in_use.proxy_command, &call.proxy_command)?;
     let runtime = |layer: &Layer| {
         let flags = layer.run_flags.as_ref()?;
         Some(Sourced { value: flags.value.runtime.clone()?, origin: flags.origin.clone() })
     };
-    same(live, "runtime", &runtime(held), &runtime(call))?;
+    check_same(live, "runtime", &runtime(in_use), &runtime(call))?;
     if !live.is_copy {
         let asked = call.remote.asked_sync();
         if asked.is_some_and(|it| live.provider.is_engine() || matches!(it.origin, Origin::Option(_))) {
             return Err(refusal(live, "with the project mounted, and not copied"));
         }
     } else if let Some(new) =
-        call.remote.fetch.iter().find(|it| held.remote.fetch.iter().all(|old| old.value != it.value))
+        call.remote.fetch.iter().find(|it| in_use.remote.fetch.iter().all(|old| old.value != it.value))
     {
         return Err(refusal(live, format_args!("without --fetch {}", new.value)));
     }
-    same(live, "Kubernetes context", &held.remote.kube_context, &call.remote.kube_context)?;
-    same(live, "Kubernetes namespace", &held.remote.kube_namespace, &call.remote.kube_namespace)?;
-    same(live, "freshness", &held.fresh, &call.fresh)?;
-    same(live, "user", &held.user, &call.user)
+    check_same(live, "Kubernetes context", &in_use.remote.kube_context, &call.remote.kube_context)?;
+    check_same(live, "Kubernetes namespace", &in_use.remote.kube_namespace, &call.remote.kube_namespace)?;
+    check_same(live, "freshness", &in_use.fresh, &call.fresh)?;
+    check_same(live, "user", &in_use.user, &call.user)
 }
 
 /// A session of a subfolder alone would leave out the denials at the top.
@@ -59,7 +60,7 @@ pub(super) fn check_top(options: &GlobalSandboxOptions, settings: &Settings, liv
 /// `-s` asks for a sandbox, of whatever kind.
 pub(super) fn check_switch(options: &GlobalSandboxOptions, live: &SessionInfo) -> Result<()> {
     if options.switched_on && !cofferdam_providers::abilities_of(live.provider).confines() {
-        return Err(differs(live, "provider", Some(live.provider), &Sourced::option("--sandbox", "a sandbox")));
+        return Err(mismatch(live, "provider", Some(live.provider), &Sourced::option("--sandbox", "a sandbox")));
     }
     Ok(())
 }
@@ -69,7 +70,8 @@ pub(super) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -
     fn value<T>(given: &Option<Sourced<T>>) -> Option<&T> {
         given.as_ref().map(|given| &given.value)
     }
-    let (was, is) = (&old.values, &new.values);
+    let was = &old.values;
+    let is = &new.values;
     let candidates = |settings: &Settings| cofferdam_providers::candidates(settings.provider(), settings);
     let place = |layer: &Layer| {
         let Remote { kube_context, kube_namespace, pod_template, .. } = &layer.remote;
@@ -93,22 +95,22 @@ pub(super) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -
     Err(refusal(live, format_args!("with another {changed} than its settings now call for")))
 }
 
-fn same<T: PartialEq + Display>(
+fn check_same<T: PartialEq + Display>(
     live: &SessionInfo,
     what: &str,
-    held: &Option<Sourced<T>>,
+    in_use: &Option<Sourced<T>>,
     asked: &Option<Sourced<T>>,
 ) -> Result<()> {
-    let held = held.as_ref().map(|held| &held.value);
+    let in_use = in_use.as_ref().map(|in_use| &in_use.value);
     match asked {
-        Some(asked) if Some(&asked.value) != held => Err(differs(live, what, held, asked)),
+        Some(asked) if Some(&asked.value) != in_use => Err(mismatch(live, what, in_use, asked)),
         _ => Ok(()),
     }
 }
 
-fn differs(live: &SessionInfo, what: &str, held: Option<impl Display>, asked: &Sourced<impl Display>) -> Error {
-    let held = held.map_or_else(|| format!("no {what} set"), |held| format!("{what} {held}"));
-    refusal(live, format_args!("with {held}, but {} asks for {}", asked.origin, asked.value))
+fn mismatch(live: &SessionInfo, what: &str, in_use: Option<impl Display>, asked: &Sourced<impl Display>) -> Error {
+    let in_use = in_use.map_or_else(|| format!("no {what} set"), |in_use| format!("{what} {in_use}"));
+    refusal(live, format_args!("with {in_use}, but {} asks for {}", asked.origin, asked.value))
 }
 
 pub fn refusal(live: &SessionInfo, how: impl Display) -> Error {

@@ -1,4 +1,4 @@
-//! Guessing from a command's complaints what the boundary refused it.
+//! Guessing from a command's error output what the boundary refused it.
 
 use std::path::{Path, PathBuf};
 
@@ -28,19 +28,22 @@ const OFFLINE: [&str; 6] = [
 /// `git push -u` prints this and still succeeds.
 pub(super) const DESPITE_SUCCESS: &str = "could not write config file";
 
-pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Denial> {
+pub(super) fn guess(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Denial> {
     // Rust programs put the path and the cause on lines of their own.
     let errors = errors.replace("\n\nCaused by:\n  ", ": ");
     let lines = || errors.lines().rev().filter(|line| line.len() <= MAX_LINE);
-    let complaints = lines().filter(|line| says(line, &READ_ONLY) || says(line, &CLOSED) || says(line, &MISSING));
+    let complaints = lines()
+        .filter(|line| contains_any(line, &READ_ONLY) || contains_any(line, &CLOSED) || contains_any(line, &MISSING));
     let of_paths = complaints.take(MAX_LINES).filter_map(|line| {
         // The last name in a line is the subject; the first is usually the program.
-        let mut paths = names(line).into_iter().rev().flat_map(|name| places(name, cwd, boundary));
-        paths.find_map(|path| of_path(&path, line, boundary))
+        let mut paths =
+            path_candidates(line).into_iter().rev().flat_map(|name| possible_locations(name, cwd, boundary));
+        paths.find_map(|path| path_denial(&path, line, boundary))
     });
     // The relay reports its own refusals.
     let is_offline = boundary.network == Network::None && boundary.relay.is_none();
-    let of_network = lines().find(|line| is_offline && says(line, &OFFLINE)).map(|line| of_network(line, boundary));
+    let offline_line = if is_offline { lines().find(|line| contains_any(line, &OFFLINE)) } else { None };
+    let of_network = offline_line.map(|line| network_denial(line, boundary));
     let mut denials: Vec<Denial> = Vec::new();
     for denial in of_network.into_iter().chain(of_paths) {
         if denials.len() < MAX_DENIALS && !denials.contains(&denial) {
@@ -50,14 +53,15 @@ pub(super) fn denials(errors: &str, cwd: &Path, boundary: &Boundary) -> Vec<Deni
     denials
 }
 
-fn says(line: &str, signs: &[&str]) -> bool {
+fn contains_any(line: &str, signs: &[&str]) -> bool {
     let line = line.to_ascii_lowercase();
     signs.iter().any(|sign| line.contains(sign))
 }
 
-fn of_network(line: &str, boundary: &Boundary) -> Denial {
+fn network_denial(line: &str, boundary: &Boundary) -> Denial {
     let named = line.split_once("resolve host: ").and_then(|(_, rest)| HostName::parse(rest.split([' ', ')']).next()?));
-    let (target, name) = named.map_or(("the network".into(), "NAME".into()), |it| (it.to_string(), it.to_string()));
+    let target = named.as_ref().map_or("the network".to_owned(), ToString::to_string);
+    let name = named.as_ref().map_or("NAME".to_owned(), ToString::to_string);
     let remedy = if boundary.is_for_agent {
         Remedy::words(format_args!("ask the user to run `cofferdam allow {name}`"))
     } else {
@@ -67,22 +71,22 @@ fn of_network(line: &str, boundary: &Boundary) -> Denial {
 }
 
 /// The boundary's refusal of `path`, if that is what `line` complains of.
-fn of_path(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
+fn path_denial(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
     let found = boundary.explain(path).ok()?;
     let real = PathBuf::from(&found.target);
     // An image has files of its own where the host's are out of view.
     let is_the_hosts = boundary.abilities.tools == Tools::Host || boundary.rules.decide(&real).cause.is_some();
     let remedy = match found.access {
-        Access::ReadOnly if boundary.rules.exposure(&real) == Exposure::Read && says(line, &READ_ONLY) => {
+        Access::ReadOnly if boundary.rules.exposure(&real) == Exposure::Read && contains_any(line, &READ_ONLY) => {
             found.remedy?
         }
-        Access::Forbidden if is_the_hosts && (real.exists() || says(line, &CLOSED)) => found.remedy?,
-        Access::Forbidden if is_the_hosts && says(line, &READ_ONLY) => {
+        Access::Forbidden if is_the_hosts && (real.exists() || contains_any(line, &CLOSED)) => found.remedy?,
+        Access::Forbidden if is_the_hosts && contains_any(line, &READ_ONLY) => {
             let folder = real.ancestors().find(|folder| folder.exists()).filter(|folder| folder.parent().is_some())?;
             Remedy::set(Key::AllowWrite, folder.display())
         }
         // A folder cannot be removed or renamed while something in it is protected or covered.
-        Access::ReadWrite if says(line, &["resource busy", "ebusy"]) => {
+        Access::ReadWrite if contains_any(line, &["resource busy", "ebusy"]) => {
             let inside = boundary.rules.paths().filter(|inner| inner.starts_with(&real) && inner.exists());
             let held = inside.filter_map(|inner| boundary.explain(inner).ok()).find(|it| it.remedy.is_some())?;
             let rule = format!("it holds {}, and {} ({})", held.target, held.rule, held.origin);
@@ -104,7 +108,7 @@ fn of_path(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
 }
 
 /// What could be a path in `line`, the likeliest last.
-fn names(line: &str) -> Vec<&str> {
+fn path_candidates(line: &str) -> Vec<&str> {
     // The apostrophe in BusyBox's "can't open" opens no quote.
     let quotable = line.split_once("n't ").map_or(line, |(_, rest)| rest);
     let quoted: Vec<_> = quotable.split(['\'', '"', '‘', '’', '`']).skip(1).step_by(2).collect();
@@ -117,7 +121,7 @@ fn names(line: &str) -> Vec<&str> {
 }
 
 /// Where `name` may be: the command may have changed folder, so any denied path that ends so counts.
-fn places(name: &str, cwd: &Path, boundary: &Boundary) -> Vec<PathBuf> {
+fn possible_locations(name: &str, cwd: &Path, boundary: &Boundary) -> Vec<PathBuf> {
     let elsewhere = boundary.rules.paths().filter(|path| path.starts_with(&boundary.workspace) && path.ends_with(name));
     [cwd.join(name)].into_iter().chain(elsewhere.map(Path::to_owned)).collect()
 }
@@ -135,7 +139,7 @@ mod tests {
             ("PermissionError: [Errno 13] Permission denied: '/p/.env'", "/p/.env"),
             ("/usr/bin/bash: line 1: x/y: Read-only file system", "x/y"),
         ] {
-            assert_eq!(super::names(line).last(), Some(&path));
+            assert_eq!(super::path_candidates(line).last(), Some(&path));
         }
     }
 }

@@ -10,15 +10,21 @@ pub(super) const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const KILLED: u8 = 128 + 9;
 
-/// The exit code, the reason, and a line that names the cause where the code alone would not.
-pub(super) fn interpret(end: End, command: &Command) -> (u8, Reason, Option<String>) {
+pub(super) struct Status {
+    pub(super) exit_code: u8,
+    pub(super) reason: Reason,
+    /// A line that names the cause, where the code alone would not.
+    pub(super) remark: Option<String>,
+}
+
+pub(super) fn interpret(end: End, command: &Command) -> Status {
     let program = match &command.program {
         Program::Direct(words) => words.first().map(|word| word.to_string_lossy()).unwrap_or_default(),
         Program::Shell(_) => "the shell".into(),
         Program::File(call, _) => call.name().into(),
     };
     let unstarted = |code, remark| (code, Reason::Exited, Some(remark));
-    match end {
+    let (exit_code, reason, remark) = match end {
         End::Finished(Ending::Exited(code)) => (code, Reason::Exited, None),
         End::Finished(Ending::ExitedWide(code)) => (
             u8::MAX,
@@ -54,5 +60,6 @@ pub(super) fn interpret(end: End, command: &Command) -> (u8, Reason, Option<Stri
             (FAILED, Reason::Cancelled, Some("the session was stopped under this command".into()))
         }
         End::Down(Down::Lost(cause)) => (FAILED, Reason::Lost, Some(format!("the sandbox was lost: {cause}"))),
-    }
+    };
+    Status { exit_code, reason, remark }
 }

@@ -26,33 +26,33 @@ const SYSTEM_PACKAGES: [&str; 7] = [
 ];
 const SIGNING: [&str; 3] = ["gpg failed to sign the data", "Couldn't load public key", "cannot run gpg"];
 
-/// `complaints` is the end of the command's error output.
-pub(super) fn hint(exit_code: u8, complaints: &str, boundary: &Boundary) -> Option<Notice> {
+/// `error_tail` is the end of the command's error output.
+pub(super) fn hint(exit_code: u8, error_tail: &str, boundary: &Boundary) -> Option<Notice> {
     if !boundary.abilities.confines() {
         return None;
     }
-    let says = |signs: &[&str]| signs.iter().any(|sign| complaints.contains(sign));
+    let mentions = |signs: &[&str]| signs.iter().any(|sign| error_tail.contains(sign));
     let hint = |finding: &str, remedy: Remedy| Some(Notice::hint(finding).with_remedy(Goal::Unstated, remedy));
     let has_filter = boundary.abilities.own_loopback;
-    if has_filter && (exit_code == BAD_SYSTEM_CALL || says(&["Bad system call"])) {
+    if has_filter && (exit_code == BAD_SYSTEM_CALL || mentions(&["Bad system call"])) {
         let remedy = Remedy::words("use a 64-bit build, or run it outside");
         return hint("the sandbox ends a 32-bit program at its first system call", remedy);
     }
-    if has_filter && says(&NAMESPACES) {
+    if has_filter && mentions(&NAMESPACES) {
         let remedy = Remedy::words("turn the program's off, as with Chromium's --no-sandbox, or run it outside");
         return hint("commands cannot make namespaces, and so no sandbox or container of their own", remedy);
     }
-    if says(&SYSTEM_PACKAGES) && boundary.abilities.tools == Tools::Host {
+    if mentions(&SYSTEM_PACKAGES) && boundary.abilities.tools == Tools::Host {
         let remedy = Remedy::words("install the package outside the sandbox");
         return hint("the system's folders are the host's, and read-only", remedy);
     }
-    if says(&SYSTEM_PACKAGES) && !boundary.identity.administrator {
+    if mentions(&SYSTEM_PACKAGES) && !boundary.identity.administrator {
         let remedy = Remedy::words("add the package to .cofferdam/sandbox.Dockerfile, or use ")
             .then(Remedy::set(Key::User, "root"))
             .then(Remedy::words(" with a network"));
         return hint("the image is read-only", remedy);
     }
-    if says(&SIGNING) {
+    if mentions(&SIGNING) {
         let remedy = Remedy::words("use --no-gpg-sign, and sign the commit outside");
         return hint("your signing key is outside the sandbox", remedy);
     }

@@ -22,8 +22,8 @@ use crate::sandbox::JobHandle;
 const MAX_OUTPUT: usize = 1 << 20;
 /// Past this, the oldest finished job is forgotten.
 const MAX_JOBS: usize = 128;
-const GRACE: Duration = Duration::from_secs(2);
-const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+const STOP_GRACE_PERIOD: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct JobTable(Mutex<BTreeMap<u32, Arc<Job>>>);
@@ -33,11 +33,18 @@ struct Job {
     handle: Weak<JobHandle>,
     controller: Controller,
     stdin: tokio::sync::Mutex<Option<Stdin>>,
-    /// The end of its output, and how much came before that.
-    output: Mutex<(VecDeque<u8>, u64)>,
+    output: Mutex<OutputTail>,
     has_printed: tokio::sync::Notify,
     exit_code: OnceLock<u8>,
     ended: CancellationToken,
+}
+
+/// The end of a job's output.
+#[derive(Default)]
+struct OutputTail {
+    kept: VecDeque<u8>,
+    /// How many bytes came before `kept`.
+    dropped: u64,
 }
 
 impl JobTable {
@@ -77,30 +84,32 @@ impl JobTable {
         options: Option<GlobalSandboxOptions>,
     ) -> Result<JobInfo> {
         if let Err(full) = self.make_room() {
-            let (request, shared) = (call::Request { command, options, job: None }, runner.current.shared.clone());
-            let entry = request.log_entry(&Verdict::UNMATCHED, &shared).failed(&full);
-            blocking("log the job", move || entry.append(&shared.state, request.variables(&shared))).await?;
+            let request = call::Request { command, options, job: None };
+            let resources = runner.manager.resources.clone();
+            let entry = request.log_entry(&Verdict::UNMATCHED, &resources).failed(&full);
+            blocking("log the job", move || entry.append(&resources.state, request.variables(&resources))).await?;
             return Err(full);
         }
-        // One pipe keeps the order of the two.
+        // One pipe keeps the order of stdout and stderr.
         let command = command.merge_output();
         let (execution, controls, sink) = Execution::new(&command);
-        let (controller, line) = (execution.controller(), command.line());
-        // A secret of its own is known only once it has started.
-        let label = || Command::label_of(&runner.current.shared.secrets.vault.concealed(line.clone()));
+        let controller = execution.controller();
+        let line = command.line();
+        // The label is made twice, since a job's own secret is known only once the job has started.
+        let label = || Command::label_of(&runner.manager.resources.secrets.vault.concealed(line.clone()));
         let handle = Arc::new(JobHandle::new(controller.clone(), label()));
         runner.launch(call::Request { command, options, job: Some(handle.clone()) }, controls, sink);
         let mut execution = execution.started().await?;
-        let (stdin, (output, has_printed, exit_code, ended)) = (execution.stdin().into(), Default::default());
+
         let job = Arc::new(Job {
             label: label(),
             handle: Arc::downgrade(&handle),
             controller,
-            stdin,
-            output,
-            has_printed,
-            exit_code,
-            ended,
+            stdin: execution.stdin().into(),
+            output: Mutex::default(),
+            has_printed: Default::default(),
+            exit_code: OnceLock::new(),
+            ended: CancellationToken::new(),
         });
         tokio::spawn(job.clone().follow(execution));
         if !handle.has_started() {
@@ -115,19 +124,19 @@ impl JobTable {
     fn make_room(&self) -> Result<()> {
         let mut jobs = locked(&self.0);
         if jobs.len() >= MAX_JOBS {
-            // Never the last, from which the next number is counted.
+            // Never the last job, from which the next number is counted.
             let finished = jobs.iter().take(MAX_JOBS - 1).find(|(_, job)| job.ended.is_cancelled()).map(|(&id, _)| id);
-            jobs.remove(
-                &finished
-                    .ok_or_else(|| Error::invalid(format_args!("{MAX_JOBS} jobs are running"), "stop some of them"))?,
-            );
+            let Some(id) = finished else {
+                return Err(Error::invalid(format_args!("{MAX_JOBS} jobs are running"), "stop some of them"));
+            };
+            jobs.remove(&id);
         }
         Ok(())
     }
 
     async fn activity(&self, runner: &Runner) -> Activity {
         let jobs = locked(&self.0).clone();
-        let measured = runner.current.measure().await;
+        let measured = runner.manager.measure().await;
         let known = measured.as_ref().map(|(sandbox, measures)| (*sandbox, measures));
         let mut activity = Activity { usage: known.and_then(|(_, measures)| measures.whole), jobs: Vec::new() };
         for (id, job) in jobs {
@@ -148,7 +157,7 @@ impl Job {
 
     async fn follow(self: Arc<Self>, mut execution: Execution) {
         while let Some(event) = execution.next().await {
-            let (kept, dropped) = &mut *locked(&self.output);
+            let OutputTail { kept, dropped } = &mut *locked(&self.output);
             match event {
                 Event::Output(_, bytes) => kept.extend(&bytes[..]),
                 Event::Notice(notice) => kept.extend(format!("cofferdam: {notice}\n").bytes()),
@@ -163,9 +172,9 @@ impl Job {
     }
 
     fn read(&self, id: u32, from: u64) -> JobOutput {
-        // First, so that a job which is reported as ended has nothing more to read.
+        // The status is read first, so that a job which is reported as ended has nothing more to read.
         let job = self.info(id);
-        let (kept, dropped) = &*locked(&self.output);
+        let OutputTail { kept, dropped } = &*locked(&self.output);
         let bytes = kept.iter().skip(from.saturating_sub(*dropped) as usize).copied().collect();
         JobOutput { bytes, next: dropped + kept.len() as u64, skipped: dropped.saturating_sub(from), job }
     }
@@ -183,7 +192,7 @@ impl Job {
 
     async fn write(&self, id: u32, bytes: &[u8]) -> Result<()> {
         let write = async { self.stdin.lock().await.as_mut()?.write(bytes).await.ok() };
-        match tokio::time::timeout(WRITE_PATIENCE, write).await {
+        match tokio::time::timeout(WRITE_TIMEOUT, write).await {
             Ok(Some(())) => Ok(()),
             Ok(None) => Err(Error::invalid(
                 format_args!("job {id} takes no more input"),
@@ -198,7 +207,7 @@ impl Job {
 
     async fn stop(&self) {
         self.controller.signal(Signal::Terminate);
-        if tokio::time::timeout(GRACE, self.ended.cancelled()).await.is_err() {
+        if tokio::time::timeout(STOP_GRACE_PERIOD, self.ended.cancelled()).await.is_err() {
             self.controller.cancel();
             self.ended.cancelled().await;
         }

@@ -14,7 +14,7 @@ pub(super) struct Leases {
     pub(super) last_end: Instant,
 }
 
-/// The last lease of a retired or one-off sandbox ends it.
+/// Keeps a sandbox alive for a command. The last lease of a retired or one-off sandbox ends it.
 pub(super) struct Lease {
     pub(super) sandbox: Arc<Sandbox>,
     pub(super) settings: Arc<Settings>,
@@ -35,6 +35,7 @@ impl Lease {
     }
 }
 
+/// Drops a handle on a sandbox, and closes the sandbox if that was the last.
 pub(super) async fn release(sandbox: Arc<Sandbox>) {
     if let Some(last) = Arc::into_inner(sandbox) {
         boxed(|| last.close()).await;

@@ -5,18 +5,19 @@ mod allow;
 mod build;
 mod call;
 pub mod conflict;
-mod current;
 mod denials;
 mod ending;
 mod hints;
 mod job_table;
 mod lease;
-mod left;
+mod manager;
 mod observed;
 mod recording;
+mod retired;
 mod review;
 mod run;
 mod shells;
+mod start;
 pub mod sweep;
 
 use std::path::PathBuf;
@@ -36,8 +37,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::agent_shell::AgentShell;
 use self::call::Request;
-use self::current::Current;
 use self::job_table::JobTable;
+use self::manager::SandboxManager;
 use self::run::Runner;
 use self::shells::Shells;
 use crate::command::Command;
@@ -54,17 +55,17 @@ use crate::state::folder::{self, SessionInfo};
 pub struct Session {
     runner: Arc<Runner>,
     jobs: JobTable,
-    /// From the start, for the first command to deliver.
-    unsaid: Mutex<Vec<Notice>>,
+    /// Kept for the first command to deliver.
+    start_notices: Mutex<Vec<Notice>>,
     runtime: tokio::runtime::Handle,
 }
 
 impl Session {
     /// Starts a sandbox. Notices from the start come with the first command's.
     pub async fn start(options: GlobalSandboxOptions) -> Result<Self> {
-        let (observer, said) = collector();
+        let (observer, collected) = collector();
         let session = Self::start_observed(options, move |notice| observer(notice)).await?;
-        *locked(&session.unsaid) = std::mem::take(&mut locked(&said));
+        *locked(&session.start_notices) = std::mem::take(&mut locked(&collected));
         Ok(session)
     }
 
@@ -75,7 +76,8 @@ impl Session {
     ) -> Result<Self> {
         let closing = CancellationToken::new();
         // In a task of its own, so that a start which is dropped still clears away what it has made.
-        let (unfinished, observer) = (closing.clone().drop_guard(), Arc::new(observer) as Observer);
+        let unfinished = closing.clone().drop_guard();
+        let observer: Observer = Arc::new(observer);
         let start = tokio::spawn(async move { Self::start_named(&options, None, &closing, &observer).await });
         let session = start.await.map_err(|stopped| session_ended().because(&stopped))??;
         unfinished.disarm();
@@ -89,15 +91,16 @@ impl Session {
         closing: &CancellationToken,
         observer: &Observer,
     ) -> Result<Self> {
+        let started = start::start(options, name, closing, observer).await?;
         let runner = Arc::new(Runner {
-            current: Current::start(options, name, closing, observer).await?,
+            manager: SandboxManager::new(started, options.clone()),
             shells: Shells::default(),
             agent_shell: AgentShell::default(),
         });
         Ok(Self {
             runner,
             jobs: JobTable::default(),
-            unsaid: Mutex::default(),
+            start_notices: Mutex::default(),
             runtime: tokio::runtime::Handle::current(),
         })
     }
@@ -110,7 +113,9 @@ impl Session {
     /// Starts a command whose output is to be streamed.
     pub async fn spawn(&self, command: Command) -> Result<Execution> {
         let (execution, controls, sink) = Execution::new(&command);
-        locked(&self.unsaid).drain(..).for_each(|notice| sink(Update::Notice(notice)));
+        for notice in locked(&self.start_notices).drain(..) {
+            sink(Update::Notice(notice));
+        }
         self.launch(command, None, controls, sink);
         execution.started().await
     }
@@ -126,35 +131,39 @@ impl Session {
     /// Checks that the options of a holder's client do not conflict with the session.
     #[doc(hidden)]
     pub async fn admit(&self, options: GlobalSandboxOptions) -> Result<()> {
-        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
-        blocking("read the caller's settings", move || call::admit(&options, &settings, &shared).map(drop)).await
+        let settings = self.runner.manager.snapshot().await.settings;
+        let resources = self.runner.manager.resources.clone();
+        blocking("read the caller's settings", move || call::admit(&options, &settings, &resources).map(drop)).await
     }
 
     /// Checks that the session has all that these options would have started it with.
     #[doc(hidden)]
     pub async fn admit_whole(&self, options: GlobalSandboxOptions) -> Result<()> {
-        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
-        blocking("read the caller's settings", move || call::admit_whole(&options, &settings, &shared)).await
+        let settings = self.runner.manager.snapshot().await.settings;
+        let resources = self.runner.manager.resources.clone();
+        blocking("read the caller's settings", move || call::admit_whole(&options, &settings, &resources)).await
     }
 
-    /// Those that it was started with.
+    /// The options that the session was started with.
     #[doc(hidden)]
     pub fn options(&self) -> &GlobalSandboxOptions {
-        &self.runner.current.options
+        &self.runner.manager.options
     }
 
-    /// Those that the commands of a holder's client get.
+    /// The options that the commands of a holder's client get.
     #[doc(hidden)]
     pub async fn options_for(&self, caller: GlobalSandboxOptions) -> Result<GlobalSandboxOptions> {
-        let (settings, shared) = (self.runner.current.snapshot().await.settings, self.runner.current.shared.clone());
+        let settings = self.runner.manager.snapshot().await.settings;
+        let resources = self.runner.manager.resources.clone();
         let own = self.options().clone();
-        blocking("read the caller's settings", move || call::options_for(&caller, own, &settings, &shared)).await
+        blocking("read the caller's settings", move || call::options_for(&caller, own, &settings, &resources)).await
     }
 
     #[doc(hidden)]
     pub async fn explain(&self, caller: GlobalSandboxOptions, path: PathBuf) -> Result<Explanation> {
-        let (options, shared) = (self.options_for(caller).await?, self.runner.current.shared.clone());
-        blocking("explain a path", move || inspect::explain_in(&options, &shared.provenance, &path)).await
+        let options = self.options_for(caller).await?;
+        let resources = self.runner.manager.resources.clone();
+        blocking("explain a path", move || inspect::explain_in(&options, &resources.provenance, &path)).await
     }
 
     #[doc(hidden)]
@@ -166,10 +175,10 @@ impl Session {
         self.jobs.serve(&self.runner, request, options).await
     }
 
-    /// Since when it has had no process, if it has none.
+    /// Since when the session has had no process, if it has none.
     #[doc(hidden)]
     pub async fn idle_since(&self) -> Option<Instant> {
-        self.runner.current.idle_since().await
+        self.runner.manager.idle_since().await
     }
 
     /// Its jobs.
@@ -179,14 +188,14 @@ impl Session {
 
     /// What the session runs on.
     pub fn info(&self) -> &SessionInfo {
-        &self.runner.current.shared.info
+        &self.runner.manager.resources.info
     }
 
     /// Ends every process of the session, and waits until nothing of it is left. Returns any last
     /// notices, such as that of a protected path which a background job wrote.
     pub async fn close(self) -> Vec<Notice> {
         self.end().await;
-        let kept = self.runner.current.shared.notices.clone();
+        let kept = self.runner.manager.resources.notices.clone();
         blocking("read the last notices", move || Ok(kept.take()))
             .await
             .unwrap_or_else(|error| vec![Notice::warning(error)])
@@ -196,13 +205,13 @@ impl Session {
     /// to be removed, where a process of their own can do that.
     pub async fn close_before_exit(self) -> Vec<Notice> {
         // The first process of a container takes all others with it.
-        self.runner.current.shared.is_exiting.store(std::process::id() != 1, std::sync::atomic::Ordering::SeqCst);
+        self.runner.manager.resources.is_exiting.store(std::process::id() != 1, std::sync::atomic::Ordering::SeqCst);
         self.close().await
     }
 
     #[doc(hidden)]
     pub async fn end(&self) {
-        self.runner.current.close().await;
+        self.runner.manager.close().await;
     }
 
     /// This user's live sessions, in all projects, oldest first. Only the variables in `options` matter.
@@ -221,10 +230,10 @@ impl JobService for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.runner.current.shared.closing.is_cancelled() {
-            self.runner.current.shared.closing.cancel();
+        if !self.runner.manager.resources.closing.is_cancelled() {
+            self.runner.manager.resources.closing.cancel();
             let runner = self.runner.clone();
-            self.runtime.spawn(async move { runner.current.close().await });
+            self.runtime.spawn(async move { runner.manager.close().await });
         }
     }
 }

@@ -1,10 +1,9 @@
-//! What a session overhears of a running command: its refused connections, and its complaints.
+//! What a session captures of a running command: its refused connections, and the end of its error output.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use cofferdam_base::notice::Goal;
-use cofferdam_base::notice::{Notice, Observer};
+use cofferdam_base::notice::{Goal, Notice, Observer};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_base::tasks::locked;
 use cofferdam_policy::settings::Domain;
@@ -29,12 +28,13 @@ pub(super) enum Reader {
 /// A watcher that reports each refused host once, and the denials that it has seen.
 pub(super) fn watch_refusals(observer: &Observer, reader: Reader) -> (Watcher, Arc<Mutex<Vec<Denial>>>) {
     let refusals = Arc::new(Mutex::new(Vec::new()));
-    let (observer, seen) = (observer.clone(), refusals.clone());
+    let observer = observer.clone();
+    let seen = refusals.clone();
     let watcher = move |denial: &Denial, entry: Option<&Domain>| {
         let mut seen = locked(&seen);
         if seen.len() < MAX_REFUSALS && !seen.contains(denial) {
             let Denial { target, rule, remedy, .. } = denial;
-            let how = match (entry, reader) {
+            let remedy = match (entry, reader) {
                 (Some(host), Reader::Model) => {
                     Remedy::words(format_args!("ask the user to run `cofferdam allow {host}`"))
                 }
@@ -44,7 +44,7 @@ pub(super) fn watch_refusals(observer: &Observer, reader: Reader) -> (Watcher, A
                 (Some(_), Reader::OfOneRun) | (None, _) => remedy.clone(),
             };
             observer(
-                Notice::info(format_args!("refused a connection to {target}: {rule}")).with_remedy(Goal::Allow, how),
+                Notice::info(format_args!("refused a connection to {target}: {rule}")).with_remedy(Goal::Allow, remedy),
             );
             seen.push(denial.clone());
         }
@@ -53,24 +53,25 @@ pub(super) fn watch_refusals(observer: &Observer, reader: Reader) -> (Watcher, A
 }
 
 #[derive(Default)]
-pub(super) struct Heard {
+pub(super) struct Captured {
     /// The end of its error output.
-    pub(super) complaints: VecDeque<u8>,
+    pub(super) error_tail: VecDeque<u8>,
     pub(super) shell_state: Option<ShellState>,
     pub(super) is_copy_unchanged: bool,
 }
 
 /// A sink that keeps what the session needs to know afterwards.
-pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
+pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Captured>>) {
     let has_one_stream = command.merges_output || matches!(command.input, Input::Terminal(_));
-    let complains_on = if has_one_stream { Stream::Stdout } else { Stream::Stderr };
-    let tail = Arc::new(Mutex::new(Heard::default()));
-    let (sink, kept) = (sink.clone(), tail.clone());
+    let error_stream = if has_one_stream { Stream::Stdout } else { Stream::Stderr };
+    let captured = Arc::new(Mutex::new(Captured::default()));
+    let sink = sink.clone();
+    let kept = captured.clone();
     let tap = move |update| {
         if let Update::Output(stream, bytes) = &update
-            && *stream == complains_on
+            && *stream == error_stream
         {
-            let kept = &mut locked(&kept).complaints;
+            let kept = &mut locked(&kept).error_tail;
             kept.extend(&bytes[bytes.len().saturating_sub(denials::TAIL)..]);
             let excess = kept.len().saturating_sub(denials::TAIL);
             kept.drain(..excess);
@@ -81,5 +82,5 @@ pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Heard>>) {
             update => sink(update),
         }
     };
-    (Arc::new(tap), tail)
+    (Arc::new(tap), captured)
 }

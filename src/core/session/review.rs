@@ -1,4 +1,4 @@
-//! What is owed for every command, however it went: the check of the project, hints, and one entry in the log.
+//! What follows every command, however it went: the check of the project, hints, and one entry in the log.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use cofferdam_base::error::{ErrorKind, Result};
-use cofferdam_base::notice::Goal;
-use cofferdam_base::notice::{Notice, Observer};
+use cofferdam_base::notice::{Goal, Notice, Observer};
 use cofferdam_policy::boundary::Boundary;
 use cofferdam_policy::rules::Verdict;
 use cofferdam_protocol::Program;
@@ -22,33 +21,34 @@ use crate::project::{Findings, Guard};
 use crate::sandbox::SessionResources;
 
 /// What there is to review of a command that has run.
-pub(super) struct Ran {
+pub(super) struct Evidence {
     pub(super) boundary: Arc<Boundary>,
     pub(super) guard: Arc<Guard>,
     pub(super) began: SystemTime,
     /// The end of its error output.
-    pub(super) complaints: Vec<u8>,
+    pub(super) error_tail: Vec<u8>,
     /// Whether its caller is still there.
-    pub(super) is_heard: bool,
+    pub(super) has_caller: bool,
     /// The commands that have left processes behind, if the journal needs a span for those.
     pub(super) leftovers: Option<String>,
 }
 
+/// Collects what is known of one command, from its verdict to its entry in the log.
 pub(super) struct Report {
     request: Arc<Request>,
-    shared: Arc<SessionResources>,
+    resources: Arc<SessionResources>,
     verdict: Verdict,
     slot: Option<Slot>,
-    /// About the project, and not yet given to anyone.
+    /// Notices about the project, not yet given to anyone.
     held: Vec<Notice>,
     is_concluded: bool,
-    /// In the journal.
+    /// The command's open span in the journal.
     span: Option<u64>,
     pub(super) leftover_span: Option<u64>,
 }
 
 /// A call that was to make one file has failed, if the check has then moved that to quarantine.
-fn taken_away(program: &Program, quarantined: Vec<Denial>, boundary: &Boundary) -> Option<Denial> {
+fn quarantined_file_call(program: &Program, quarantined: Vec<Denial>, boundary: &Boundary) -> Option<Denial> {
     let Program::File(FileCall::Write(_) | FileCall::MakeFolder, path) = program else { return None };
     let denial = quarantined.into_iter().next()?;
     let path = boundary.name_on_host(Path::new(path));
@@ -59,12 +59,20 @@ fn taken_away(program: &Program, quarantined: Vec<Denial>, boundary: &Boundary) 
 }
 
 impl Report {
-    pub(super) fn new(request: Arc<Request>, shared: Arc<SessionResources>) -> Self {
-        let (slot, held, is_concluded, span, leftover_span) = Default::default();
-        Self { request, shared, verdict: Verdict::UNMATCHED, slot, held, is_concluded, span, leftover_span }
+    pub(super) fn new(request: Arc<Request>, resources: Arc<SessionResources>) -> Self {
+        Self {
+            request,
+            resources,
+            verdict: Verdict::UNMATCHED,
+            slot: None,
+            held: Vec::new(),
+            is_concluded: false,
+            span: None,
+            leftover_span: None,
+        }
     }
 
-    /// Ends any span that it had, and this one too if its caller has left meanwhile.
+    /// Ends any earlier span, and the new one too if the caller has left meanwhile.
     pub(super) fn set_span(&mut self, id: Option<u64>) {
         self.end_span(None);
         self.span = id;
@@ -73,16 +81,16 @@ impl Report {
         }
     }
 
-    fn end_span(&mut self, ended: Option<(&mut Outcome, &Ran)>) {
+    fn end_span(&mut self, ended: Option<(&mut Outcome, &Evidence)>) {
         if let Some(id) = self.span.take() {
-            let callers_folder = self.request.variables(&self.shared).get(OsStr::new("PWD")).map(Path::new);
-            let ended = ended.map(|(outcome, ran)| Ended {
+            let callers_folder = self.request.variables(&self.resources).get(OsStr::new("PWD")).map(Path::new);
+            let ended = ended.map(|(outcome, evidence)| Ended {
                 outcome,
-                leftovers: ran.leftovers.clone(),
-                top: &ran.boundary.top,
+                leftovers: evidence.leftovers.clone(),
+                top: &evidence.boundary.top,
                 callers_folder,
             });
-            let (notices, next) = recording::end(&self.shared, id, ended);
+            let (notices, next) = recording::end(&self.resources, id, ended);
             self.leftover_span = next;
             self.hold(notices);
         }
@@ -95,13 +103,15 @@ impl Report {
         }
     }
 
-    /// Nothing for a job, whose output may never be read.
+    /// The held notices. A job gets none, since its output may never be read.
     pub(super) fn take_held(&mut self) -> Vec<Notice> {
         if self.request.job.is_some() { Vec::new() } else { std::mem::take(&mut self.held) }
     }
 
     fn keep_held(&mut self) {
-        self.held.drain(..).for_each(|notice| self.shared.notices.keep(notice));
+        for notice in self.held.drain(..) {
+            self.resources.notices.keep(notice);
+        }
     }
 
     pub(super) fn begin(&mut self, verdict: &Verdict) {
@@ -113,11 +123,8 @@ impl Report {
             self.keep_held();
         }
         self.verdict = verdict.clone();
-        match self
-            .shared
-            .running
-            .begin(self.request.log_entry(verdict, &self.shared), self.request.variables(&self.shared))
-        {
+        let entry = self.request.log_entry(verdict, &self.resources);
+        match self.resources.running.begin(entry, self.request.variables(&self.resources)) {
             Ok(slot) => self.slot = Some(slot),
             Err(error) => tracing::warn!(%error, "a kill would keep this command out of the audit log"),
         }
@@ -126,17 +133,17 @@ impl Report {
     pub(super) fn conclude(
         &mut self,
         mut result: Result<Outcome>,
-        ran: Option<Ran>,
+        evidence: Option<Evidence>,
         began: Instant,
         observer: &Observer,
     ) -> Result<Outcome> {
-        if let (Ok(outcome), Some(ran)) = (&mut result, ran) {
-            self.review(outcome, &ran, observer);
+        if let (Ok(outcome), Some(evidence)) = (&mut result, evidence) {
+            self.review(outcome, &evidence, observer);
         }
         self.end_span(None);
         self.is_concluded = true;
         self.keep_held();
-        let entry = self.request.log_entry(&self.verdict, &self.shared);
+        let entry = self.request.log_entry(&self.verdict, &self.resources);
         let entry = match &mut result {
             Ok(outcome) => {
                 outcome.duration = began.elapsed();
@@ -148,26 +155,26 @@ impl Report {
             Err(error) => Some(entry.failed(error)),
         };
         if let Some(entry) = entry
-            && let Err(error) = entry.append(&self.shared.state, self.request.variables(&self.shared))
+            && let Err(error) = entry.append(&self.resources.state, self.request.variables(&self.resources))
         {
             observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
         }
         if let Some(slot) = self.slot.take()
-            && let Err(error) = self.shared.running.end(slot)
+            && let Err(error) = self.resources.running.end(slot)
         {
             tracing::warn!(%error, "a kill would log this command twice");
         }
         result
     }
 
-    fn review(&mut self, outcome: &mut Outcome, ran: &Ran, observer: &Observer) {
-        let complaints = String::from_utf8_lossy(&ran.complaints);
+    fn review(&mut self, outcome: &mut Outcome, evidence: &Evidence, observer: &Observer) {
+        let error_tail = String::from_utf8_lossy(&evidence.error_tail);
         // Git's helper has said all that there is to say.
-        let is_explained = ran.guard.has_refused_git();
-        if (outcome.exit_code != 0 || complaints.contains(denials::DESPITE_SUCCESS)) && !is_explained {
-            let cwd = self.request.command.cwd.as_ref().unwrap_or(&ran.boundary.workspace_name);
-            let guessed = denials::denials(&complaints, cwd, &ran.boundary);
-            match (hints::hint(outcome.exit_code, &complaints, &ran.boundary), guessed.first()) {
+        let is_explained = evidence.guard.has_refused_git();
+        if (outcome.exit_code != 0 || error_tail.contains(denials::DESPITE_SUCCESS)) && !is_explained {
+            let cwd = self.request.command.cwd.as_ref().unwrap_or(&evidence.boundary.workspace_name);
+            let guessed = denials::guess(&error_tail, cwd, &evidence.boundary);
+            match (hints::hint(outcome.exit_code, &error_tail, &evidence.boundary), guessed.first()) {
                 (Some(hint), _) => observer(hint),
                 (None, Some(Denial { target, rule, remedy, .. })) => {
                     let hint = Notice::hint(format_args!("the sandbox denies {target}: {rule}"));
@@ -178,23 +185,26 @@ impl Report {
             outcome.denials.splice(..0, guessed);
         }
         if self.request.job.is_some() {
-            self.held.extend(ran.guard.meanwhile());
-            return self.end_span(Some((outcome, ran)));
+            self.held.extend(evidence.guard.meanwhile());
+            self.end_span(Some((outcome, evidence)));
+            return;
         }
         let Findings { notices, mut misplaced, quarantined, refused } =
-            ran.guard.after_command(ran.began, &self.request.command.line());
+            evidence.guard.after_command(evidence.began, &self.request.command.line());
         if outcome.exit_code == 0 {
-            misplaced.extend(taken_away(&self.request.command.program, quarantined, &ran.boundary));
+            misplaced.extend(quarantined_file_call(&self.request.command.program, quarantined, &evidence.boundary));
         }
         if !misplaced.is_empty() && outcome.exit_code == 0 {
             outcome.exit_code = FAILED;
         }
         outcome.denials.extend(misplaced.into_iter().chain(refused));
         self.held.extend(notices);
-        // Only now, so that what has been held back is not recorded.
-        self.end_span(Some((outcome, ran)));
-        if ran.is_heard {
-            self.shared.notices.take().into_iter().chain(self.held.drain(..)).for_each(&**observer);
+        // The span ends only now, so that what has been held back is not recorded.
+        self.end_span(Some((outcome, evidence)));
+        if evidence.has_caller {
+            for notice in self.resources.notices.take().into_iter().chain(self.held.drain(..)) {
+                observer(notice);
+            }
         }
     }
 }

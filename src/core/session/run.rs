@@ -11,27 +11,28 @@ use cofferdam_base::tasks::{blocking, boxed, locked};
 use cofferdam_policy::rules::{Decision, Verdict, wording};
 use cofferdam_protocol::Ending;
 
-use super::agent_shell::{AgentShell, Turn};
+use super::agent_shell::{AgentCommand, AgentShell};
 use super::call::{Call, Request};
-use super::current::{Current, Snapshot, unless_closing};
-use super::ending::{NOT_EXECUTABLE, interpret};
+use super::ending::{NOT_EXECUTABLE, Status, interpret};
 use super::lease::Lease;
-use super::observed::{Heard, Reader, tap, watch_refusals};
+use super::manager::{Renewal, SandboxManager, Snapshot};
+use super::observed::{Captured, Reader, tap, watch_refusals};
 use super::recording;
-use super::review::{Ran, Report};
-use super::shells::{Named, Shells};
+use super::review::{Evidence, Report};
+use super::shells::{NamedShell, Shells};
+use super::start::unless_closing;
 use crate::audit::redacted;
-use crate::command::Asking;
 use crate::command::execution::{Controls, Sink, Update};
-use crate::outcome::{FAILED, Outcome, Reason};
+use crate::command::{Asking, Command};
+use crate::outcome::{Denial, FAILED, Outcome, Reason};
 use crate::project::{Beginning, Direction, Findings};
-use crate::sandbox::{End, Process, Spawned, Watcher};
+use crate::sandbox::{End, Process, Sandbox, Spawned, Watcher};
 
 /// Each attempt is in a new sandbox, or with new settings, so only a file that changes all the time uses them up.
-const ATTEMPTS: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
 pub(super) struct Runner {
-    pub(super) current: Current,
+    pub(super) manager: SandboxManager,
     pub(super) shells: Shells,
     pub(super) agent_shell: AgentShell,
 }
@@ -44,46 +45,62 @@ struct Run<'a> {
     report: Arc<Mutex<Report>>,
 }
 
+/// A command whose process has started.
+struct Started {
+    lease: Lease,
+    process: Process,
+    agent_command: Option<AgentCommand>,
+}
+
+/// A command that has run, and still holds its sandbox for the review.
+struct Executed {
+    evidence: Evidence,
+    lease: Lease,
+}
+
 impl Runner {
-    /// Runs `request` in a task of its own, so that it is seen through even if its caller goes away.
+    /// Runs `request` in a task of its own, so that it is reviewed and logged even if its caller goes away.
     pub(super) fn launch(self: &Arc<Self>, request: Request, controls: Controls, sink: Sink) {
         let runner = self.clone();
-        self.current.shared.tasks.spawn(async move {
-            let (request, shared, told) = (Arc::new(request), runner.current.shared.clone(), sink.clone());
-            let report = Arc::new(Mutex::new(Report::new(request.clone(), shared)));
-            let is_models = request.agent().is_some();
+        self.manager.resources.tasks.spawn(async move {
+            let request = Arc::new(request);
+            let report = Arc::new(Mutex::new(Report::new(request.clone(), runner.manager.resources.clone())));
+            let is_for_model = request.agent().is_some();
+            let notice_sink = sink.clone();
             let observer: Observer = Arc::new(move |notice: Notice| {
-                told(Update::Notice(if is_models { notice.for_model() } else { notice }));
+                notice_sink(Update::Notice(if is_for_model { notice.for_model() } else { notice }));
             });
-            Run { runner: &runner, sink, observer, report }.see_through(request, controls).await;
+            Run { runner: &runner, sink, observer, report }.run_to_completion(request, controls).await;
         });
     }
 }
 
 impl Run<'_> {
-    async fn see_through(&self, request: Arc<Request>, controls: Controls) {
+    async fn run_to_completion(&self, request: Arc<Request>, controls: Controls) {
         let began = Instant::now();
-        let (result, ran, lease) = match self.judge_and_run(request, controls).await {
-            Ok((outcome, ran)) => {
-                let (ran, lease) = ran.unzip();
-                (Ok(outcome), ran, lease)
-            }
+        let (result, evidence, lease) = match self.judge_and_run(request, controls).await {
+            Ok((outcome, Some(Executed { evidence, lease }))) => (Ok(outcome), Some(evidence), Some(lease)),
+            Ok((outcome, None)) => (Ok(outcome), None, None),
             Err(error) => (Err(error), None, None),
         };
-        let (report, observer) = (self.report.clone(), self.observer.clone());
-        let has_leftovers = ran.as_ref().is_some_and(|ran| ran.leftovers.is_some());
-        let conclude = move || locked(&report).conclude(result, ran, began, &observer);
+        let report = self.report.clone();
+        let observer = self.observer.clone();
+        let has_leftovers = evidence.as_ref().is_some_and(|evidence| evidence.leftovers.is_some());
+        let conclude = move || locked(&report).conclude(result, evidence, began, &observer);
         let result = blocking("review the command", conclude).await;
         if let Some(lease) = lease {
             if has_leftovers {
                 let span = locked(&self.report).leftover_span;
-                recording::follow_leftovers(&self.runner.current.shared, &lease.sandbox, span);
+                recording::follow_leftovers(&self.runner.manager.resources, &lease.sandbox, span);
             }
             lease.give_back().await;
         }
         match result {
             Ok(outcome) => (self.sink)(Update::Finished(outcome)),
-            Err(error) => [Update::Logged, Update::Failed(error)].into_iter().for_each(&*self.sink),
+            Err(error) => {
+                (self.sink)(Update::Logged);
+                (self.sink)(Update::Failed(error));
+            }
         }
     }
 
@@ -91,19 +108,20 @@ impl Run<'_> {
         &self,
         request: Arc<Request>,
         mut controls: Controls,
-    ) -> Result<(Outcome, Option<(Ran, Lease)>)> {
+    ) -> Result<(Outcome, Option<Executed>)> {
         let (call, verdict) = self.unless_abandoned(&mut controls, self.judge(request)).await?;
-        let provider = self.runner.current.shared.info.provider;
+        let provider = self.runner.manager.resources.info.provider;
         match (verdict.decision, call.command.asking) {
             (Decision::Allow, Asking::Impossible | Asking::Possible)
             | (Decision::Allow | Decision::AskUser, Asking::Approved) => {
-                self.run(&call, controls).await.map(|(outcome, ran, lease)| (outcome, Some((ran, lease))))
+                let (outcome, executed) = self.run(&call, controls).await?;
+                Ok((outcome, Some(executed)))
             }
             (Decision::AskUser, Asking::Possible) => {
                 Err(Error::new(ErrorKind::NeedsApproval, wording::explain(&verdict)))
             }
             _ => {
-                self.say_started();
+                self.report_start();
                 (self.observer)(Notice::info(format_args!("refused: {}", wording::explain(&verdict))));
                 let denials = vec![wording::refusal(&verdict, &call.command.logged_line())];
                 Ok((Outcome { denials, ..Outcome::new(NOT_EXECUTABLE, Reason::Denied, provider) }, None))
@@ -116,21 +134,23 @@ impl Run<'_> {
         tokio::select! {
             biased;
             _ = controls.recv() => Err(Error::new(ErrorKind::Lost, "it was cancelled before it started")),
-            done = unless_closing(&self.runner.current.shared.closing, work) => done,
+            done = unless_closing(&self.runner.manager.resources.closing, work) => done,
         }
     }
 
-    /// Looks at the project and asks the rules, with the settings as they now stand on disk.
+    /// Checks the project and asks the rules, with the settings as they now stand on disk.
     async fn judge(&self, request: Arc<Request>) -> Result<(Call, Verdict)> {
-        let current = &self.runner.current;
-        for _ in 0..ATTEMPTS {
-            let Snapshot { settings, rules, guard, others } = current.snapshot().await;
-            let (request, shared, report, seen) =
-                (request.clone(), current.shared.clone(), self.report.clone(), settings.clone());
+        let manager = &self.runner.manager;
+        for _ in 0..MAX_ATTEMPTS {
+            let Snapshot { settings, rules, guard, retired_guards } = manager.snapshot().await;
+            let request = request.clone();
+            let resources = manager.resources.clone();
+            let report = self.report.clone();
+            let judged_settings = settings.clone();
             let shells_folder = self.runner.shells.folder_of(&request.command);
             let judge = move || {
-                // First, or a sandbox that has been idle would take their jobs' work for the user's.
-                let found: Vec<_> = others.iter().flat_map(|other| other.meanwhile()).collect();
+                // Retired sandboxes first, or an idle active one would take their jobs' work for the user's.
+                let found: Vec<_> = retired_guards.iter().flat_map(|guard| guard.meanwhile()).collect();
                 locked(&report).hold(found);
                 if let Some(guard) = guard {
                     let found = guard.before_command();
@@ -139,42 +159,45 @@ impl Run<'_> {
                 if settings.is_stale() {
                     return Ok(None);
                 }
-                locked(&report).hold(shared.catch_up()?);
-                let call = Call::new(request, &settings, &shared)?;
+                locked(&report).hold(resources.catch_up()?);
+                let call = Call::new(request, &settings, &resources)?;
                 let verdict = call.judge(&rules, shells_folder.as_deref())?;
-                let line = || redacted(&call.command.logged_line(), call.request.variables(&shared));
+                let line = || redacted(&call.command.logged_line(), call.request.variables(&resources));
                 tracing::debug!(command = line(), decision = %verdict.decision, rule = verdict.rule, "judged");
                 locked(&report).begin(&verdict);
                 Ok(Some((call, verdict)))
             };
             match blocking("judge the command", judge).await? {
                 Some(judged) => return Ok(judged),
-                None => boxed(|| current.reload(&seen, &self.observer)).await?,
+                None => boxed(|| manager.reload(&judged_settings, &self.observer)).await?,
             }
         }
         Err(kept_changing("the settings changed"))
     }
 
-    fn say_started(&self) {
-        // The notices of the look before it were held back, since a failed start would have lost them.
+    fn report_start(&self) {
+        // The notices of the check before the command were held back, since a failed start would have lost them.
         let held = locked(&self.report).take_held();
-        held.into_iter().for_each(&*self.observer);
-        (self.sink)(Update::Started(self.runner.current.shared.info.provider));
+        for notice in held {
+            (self.observer)(notice);
+        }
+        (self.sink)(Update::Started(self.runner.manager.resources.info.provider));
     }
 
-    async fn run(&self, call: &Call, mut controls: Controls) -> Result<(Outcome, Ran, Lease)> {
-        let (command, observer, shared) = (&call.command, &self.observer, &self.runner.current.shared);
-        let abilities = &shared.abilities;
-        if !abilities.confines() {
+    async fn run(&self, call: &Call, mut controls: Controls) -> Result<(Outcome, Executed)> {
+        let command = &call.command;
+        let observer = &self.observer;
+        let resources = &self.runner.manager.resources;
+        if !resources.abilities.confines() {
             observer(Notice::warning("there is no sandbox (provider none): this command has all of your access"));
         }
         let reader = match call.request.agent() {
             Some(_) => Reader::Model,
-            None if shared.info.name.is_some() || command.agent_line.is_some() => Reader::OfLastingSession,
+            None if resources.info.name.is_some() || command.agent_line.is_some() => Reader::OfLastingSession,
             None => Reader::OfOneRun,
         };
         let (watcher, refusals) = watch_refusals(observer, reader);
-        let shell = self.runner.shells.of(command, call.is_job())?;
+        let shell = self.runner.shells.of(call)?;
         // A job only borrows its shell's state.
         let queued = if call.is_job() { None } else { shell.as_ref() };
         let _turn = match queued {
@@ -183,84 +206,118 @@ impl Run<'_> {
             }
             None => None,
         };
-        let (lease, process, agents_turn) = self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
+        let Started { lease, process, agent_command } =
+            self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
         if call.is_job() {
             // From here on, what the job does can be told from what the user does.
-            lease.sandbox.look_if_busy().await;
+            lease.sandbox.check_if_busy().await;
         }
-        if let Some((shell, name)) = queued.zip(command.shell.as_ref())
-            && let Some(notice) = shell.arrive(name, lease.sandbox.number())
+        if let Some(shell) = queued
+            && let Some(name) = &command.shell
+            && let Some(notice) = shell.before_command(name, lease.sandbox.number())
         {
             observer(notice);
         }
         if let Some(limit) = call.timeout(&lease.settings) {
             (self.sink)(Update::TimeLimit(limit));
         }
-        self.say_started();
+        self.report_start();
 
-        let (tap, heard) = tap(&self.sink, command);
-        let end = process.attend(&mut controls, &tap).await;
-        let Heard { complaints, shell_state, is_copy_unchanged } = std::mem::take(&mut *locked(&heard));
+        let (tap, captured) = tap(&self.sink, command);
+        let end = process.run_to_completion(&mut controls, &tap).await;
+        let Captured { error_tail, shell_state, is_copy_unchanged } = std::mem::take(&mut *locked(&captured));
         // The rest of a command that was ended may have written since.
         let direction =
             if is_copy_unchanged && matches!(end, End::Finished(_)) { Direction::BothAsKnown } else { Direction::Both };
         if let Some(shell) = queued {
-            shell.leave(shell_state, &end);
+            shell.after_command(shell_state, &end);
         }
         let errno = if let End::Finished(Ending::FileFailed(name)) = &end { Some(name.clone()) } else { None };
-        let (mut exit_code, mut reason, remark) = interpret(end, command);
-        if let Some(remark) = remark {
+        let mut status = interpret(end, command);
+        if let Some(remark) = status.remark.take() {
             observer(Notice::info(remark));
         }
-        let mut held_back = Vec::new();
-        match lease.sandbox.bring_back(direction, || command.line()).await {
-            Ok(Findings { notices, misplaced, .. }) => {
-                notices.into_iter().for_each(&**observer);
-                exit_code = if exit_code == 0 && !misplaced.is_empty() { FAILED } else { exit_code };
-                held_back = misplaced;
-            }
-            Err(error) => {
-                observer(recording::warning("what this command changed has not come back", &error));
-                if matches!(reason, Reason::Exited | Reason::Signaled) {
-                    (exit_code, reason) = (FAILED, if error.kind() == ErrorKind::Lost { Reason::Lost } else { reason });
-                }
-            }
-        }
-        let (boundary, guard) = (lease.sandbox.boundary(), lease.sandbox.guard.clone());
-        if let Some(turn) = agents_turn {
+        let held_back = self.bring_back(&lease.sandbox, direction, command, &mut status).await;
+        let boundary = lease.sandbox.boundary();
+        if let Some(agent_command) = agent_command {
             let boundary = boundary.clone();
-            match blocking("keep the command's variables", move || turn.finish(exit_code == 0, &boundary)).await {
-                Ok(notice) => notice.into_iter().for_each(&**observer),
+            let exit_code = status.exit_code;
+            match blocking("keep the command's variables", move || agent_command.finish(exit_code, &boundary)).await {
+                Ok(Some(notice)) => observer(notice),
+                Ok(None) => {}
                 Err(error) => {
                     observer(Notice::warning(format_args!("its exports and its folder do not last: {error}")))
                 }
             }
         }
-        let leftovers = call.is_tracked.then(|| recording::claim_leftovers(&lease.sandbox)).flatten();
-        let (began, is_heard) = (lease.began, !controls.is_closed());
-        let ran = Ran { boundary, guard, began, complaints: complaints.into(), is_heard, leftovers };
-        let denials = std::mem::take(&mut *locked(&refusals)).into_iter().chain(held_back).collect();
-        Ok((Outcome { denials, errno, ..Outcome::new(exit_code, reason, abilities.name) }, ran, lease))
+        let leftovers = if call.is_tracked { recording::claim_leftovers(&lease.sandbox) } else { None };
+        let evidence = Evidence {
+            boundary,
+            guard: lease.sandbox.guard.clone(),
+            began: lease.began,
+            error_tail: error_tail.into(),
+            has_caller: !controls.is_closed(),
+            leftovers,
+        };
+        let mut denials = std::mem::take(&mut *locked(&refusals));
+        denials.extend(held_back);
+        let outcome =
+            Outcome { denials, errno, ..Outcome::new(status.exit_code, status.reason, resources.abilities.name) };
+        Ok((outcome, Executed { evidence, lease }))
+    }
+
+    /// Brings back what the command changed in a copy of the project, and returns what was held back. A command whose
+    /// changes did not come back counts as failed.
+    async fn bring_back(
+        &self,
+        sandbox: &Sandbox,
+        direction: Direction,
+        command: &Command,
+        status: &mut Status,
+    ) -> Vec<Denial> {
+        match sandbox.bring_back(direction, || command.line()).await {
+            Ok(Findings { notices, misplaced, .. }) => {
+                for notice in notices {
+                    (self.observer)(notice);
+                }
+                if status.exit_code == 0 && !misplaced.is_empty() {
+                    status.exit_code = FAILED;
+                }
+                misplaced
+            }
+            Err(error) => {
+                (self.observer)(recording::warning("what this command changed has not come back", &error));
+                if matches!(status.reason, Reason::Exited | Reason::Signaled) {
+                    status.exit_code = FAILED;
+                    if error.kind() == ErrorKind::Lost {
+                        status.reason = Reason::Lost;
+                    }
+                }
+                Vec::new()
+            }
+        }
     }
 
     async fn start(
         &self,
         call: &Call,
-        shell: Option<&Named>,
+        shell: Option<&NamedShell>,
         watcher: &Watcher,
         controls: &mut Controls,
-    ) -> Result<(Lease, Process, Option<Turn>)> {
-        let (current, mut obstacle) = (&self.runner.current, String::new());
-        for attempt in 0..ATTEMPTS {
+    ) -> Result<Started> {
+        let manager = &self.runner.manager;
+        let mut obstacle = String::new();
+        for attempt in 0..MAX_ATTEMPTS {
             let lease = async {
-                let own = call.own_sandbox(&current.snapshot().await.settings, &current.shared)?;
+                let own = call.own_sandbox(&manager.snapshot().await.settings, &manager.resources)?;
                 let is_own = own.is_some();
-                current.lease(own, &self.observer).await.map(|lease| (lease, is_own))
+                manager.lease(own, &self.observer).await.map(|lease| (lease, is_own))
             };
             let (lease, is_own) = self.unless_abandoned(controls, lease).await?;
-            let mut order = call.order(&lease.sandbox, &lease.settings, shell, &current.shared.allowed.known())?;
-            let agents_turn = call.request.agent().and_then(|agent| {
-                let (tmp, boundary) = (current.shared.folder.tmp(), lease.sandbox.boundary());
+            let mut order = call.order(&lease.sandbox, &lease.settings, shell, &manager.resources.allowed.known())?;
+            let agent_command = call.request.agent().and_then(|agent| {
+                let tmp = manager.resources.folder.tmp();
+                let boundary = lease.sandbox.boundary();
                 self.runner.agent_shell.begin(&mut order, agent, &tmp, &boundary)
             });
             if call.is_tracked
@@ -270,29 +327,31 @@ impl Run<'_> {
                 return Err(error);
             }
             tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
-            match lease
-                .sandbox
-                .spawn((order, call.command.label()), call.request.job.as_ref(), call.timeout(&lease.settings), watcher)
-                .await?
-            {
-                Spawned::Started(process) => return Ok((lease, process, agents_turn)),
+            let timeout = call.timeout(&lease.settings);
+            match lease.sandbox.spawn(order, call.command.label(), call.request.job.as_ref(), timeout, watcher).await? {
+                Spawned::Started(process) => return Ok(Started { lease, process, agent_command }),
                 Spawned::Uncovered(path) => {
                     obstacle = format!("{} changed on the host", path.display());
-                    current.turned_away(lease, &path, attempt == 0, &self.observer).await;
+                    let renewal = if attempt == 0 { Renewal::Try } else { Renewal::Skip };
+                    manager.turned_away(lease, &path, renewal, &self.observer).await;
                 }
             }
         }
         Err(kept_changing(&obstacle))
     }
 
-    /// Opens the command's span in the journal. One from an attempt that was turned away is closed first.
+    /// Opens the command's span in the journal. The span of an earlier attempt is closed first.
     async fn record(&self, call: &Call, lease: &Lease, is_own: bool) -> Result<()> {
-        let (shared, report, request) = (self.runner.current.shared.clone(), self.report.clone(), call.request.clone());
-        let (settings, boundary, is_job) = (lease.settings.clone(), lease.sandbox.boundary(), call.is_job());
+        let resources = self.runner.manager.resources.clone();
+        let report = self.report.clone();
+        let request = call.request.clone();
+        let settings = lease.settings.clone();
+        let boundary = lease.sandbox.boundary();
+        let is_job = call.is_job();
         let begin = move || {
             locked(&report).set_span(None);
-            let line = redacted(&request.logged_line(&shared), request.variables(&shared));
-            match recording::begin(&shared, Beginning { line, settings, boundary, is_own, is_job }) {
+            let line = redacted(&request.logged_line(&resources), request.variables(&resources));
+            match recording::begin(&resources, Beginning { line, settings, boundary, is_own, is_job }) {
                 Ok(id) => locked(&report).set_span(id),
                 Err(warning) => locked(&report).hold([warning]),
             }
@@ -303,6 +362,6 @@ impl Run<'_> {
 }
 
 fn kept_changing(obstacle: &str) -> Error {
-    let message = format!("the command was not started: {obstacle} in each of {ATTEMPTS} attempts");
+    let message = format!("the command was not started: {obstacle} in each of {MAX_ATTEMPTS} attempts");
     Error::new(ErrorKind::Lost, message).with_remedy("try again once nothing else is replacing it")
 }

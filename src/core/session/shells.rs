@@ -14,39 +14,42 @@ use cofferdam_policy::boundary::Variables;
 use cofferdam_policy::settings::EnvRule;
 use cofferdam_protocol::{InShell, Input, Program, ShellState, quote};
 
+use super::call::Call;
 use crate::command::Command;
 use crate::sandbox::End;
 
 const MAX_SHELLS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Shells(Mutex<HashMap<String, Arc<Named>>>);
+pub(super) struct Shells(Mutex<HashMap<String, Arc<NamedShell>>>);
 
 #[derive(Default)]
-pub(super) struct Named {
+pub(super) struct NamedShell {
     /// Fair, so commands run in the order in which they came.
     pub(super) queue: Arc<tokio::sync::Mutex<()>>,
-    memory: Mutex<Memory>,
+    state: Mutex<ShellRecord>,
 }
 
 #[derive(Default)]
-struct Memory {
+struct ShellRecord {
     saved: Option<ShellState>,
     /// The number of the sandbox that the shell lives in.
-    home: Option<usize>,
+    sandbox: Option<usize>,
     has_exited: bool,
 }
 
 impl Shells {
-    /// Where the shell that `command` is for last stood.
+    /// The last known folder of the shell that `command` is for.
     pub(super) fn folder_of(&self, command: &Command) -> Option<PathBuf> {
         let shell = locked(&self.0).get(command.shell.as_ref()?)?.clone();
-        let folder = locked(&shell.memory).saved.as_ref()?.folder.clone();
+        let folder = locked(&shell.state).saved.as_ref()?.folder.clone();
         Some(OsString::from_vec(folder).into())
     }
 
-    /// The shell that `command` is for. Only a command that runs in it creates one; a job borrows its state.
-    pub(super) fn of(&self, command: &Command, is_job: bool) -> Result<Option<Arc<Named>>> {
+    /// The shell that `call` is for. Only a command that runs in it creates one; a job borrows its state.
+    pub(super) fn of(&self, call: &Call) -> Result<Option<Arc<NamedShell>>> {
+        let command = &call.command;
+        let is_job = call.is_job();
         let Some(name) = &command.shell else { return Ok(None) };
         if let Input::Terminal(_) = command.input {
             return Err(Error::invalid(
@@ -70,33 +73,35 @@ impl Shells {
     }
 }
 
-impl Named {
+impl NamedShell {
     /// What the user has to be told before a command runs in this shell, in the sandbox with that number.
-    pub(super) fn arrive(&self, name: &str, sandbox: usize) -> Option<Notice> {
-        let mut memory = locked(&self.memory);
-        let has_moved = memory.home.replace(sandbox) != Some(sandbox);
-        if std::mem::take(&mut memory.has_exited) {
+    pub(super) fn before_command(&self, name: &str, sandbox: usize) -> Option<Notice> {
+        let mut state = locked(&self.state);
+        let has_moved = state.sandbox.replace(sandbox) != Some(sandbox);
+        if std::mem::take(&mut state.has_exited) {
             Some(Notice::info(format_args!("the shell {name:?} had exited, so this is a fresh one")))
+        } else if has_moved && state.saved.is_some() {
+            Some(Notice::info(format_args!(
+                "the shell {name:?} was restarted with its folder and exported variables; its functions and other variables are gone"
+            )))
         } else {
-            (has_moved && memory.saved.is_some()).then(|| {
-                Notice::info(format_args!("the shell {name:?} was restarted with its folder and exported variables; its functions and other variables are gone"))
-            })
+            None
         }
     }
 
-    /// `state` is what the shell reported after the command, which it does only if it still lives.
-    pub(super) fn leave(&self, state: Option<ShellState>, end: &End) {
-        let mut memory = locked(&self.memory);
-        match (state, end) {
-            (Some(state), _) => memory.saved = Some(state),
-            (None, End::Finished(_)) => *memory = Memory { has_exited: true, ..Memory::default() },
-            (None, _) => memory.home = None,
+    /// `reported` is what the shell reported after the command, which it does only if it still lives.
+    pub(super) fn after_command(&self, reported: Option<ShellState>, end: &End) {
+        let mut state = locked(&self.state);
+        match (reported, end) {
+            (Some(reported), _) => state.saved = Some(reported),
+            (None, End::Finished(_)) => *state = ShellRecord { has_exited: true, ..ShellRecord::default() },
+            (None, _) => state.sandbox = None,
         }
     }
 
     fn restore_script(&self) -> Vec<u8> {
         let script = |state: &ShellState| [b"cd -- ", &quote(&state.folder)[..], b"\n", &state.exports].concat();
-        locked(&self.memory).saved.as_ref().map(script).unwrap_or_default()
+        locked(&self.state).saved.as_ref().map(script).unwrap_or_default()
     }
 
     pub(super) fn order(&self, name: &str, command: &Command, caller: &Variables) -> Result<InShell> {
@@ -130,11 +135,10 @@ fn line(program: &Program) -> Vec<u8> {
 
 /// A command's own folder, which then lasts as after a `cd`, and its own variables, which do not.
 fn prefix(command: &Command, caller: &Variables) -> Result<Vec<u8>> {
-    let mut prefix = command
-        .cwd
-        .as_ref()
-        .map(|cwd| [b"cd -- ", &quote(cwd.as_os_str().as_bytes())[..], b" && "].concat())
-        .unwrap_or_default();
+    let mut prefix = match &command.cwd {
+        Some(cwd) => [b"cd -- ", &quote(cwd.as_os_str().as_bytes())[..], b" && "].concat(),
+        None => Vec::new(),
+    };
     for rule in &command.policy.env {
         let (name, value) = match &rule.value {
             EnvRule::Set(name, value) => (name, Some(value.clone())),
@@ -150,7 +154,9 @@ fn prefix(command: &Command, caller: &Variables) -> Result<Vec<u8>> {
                 "use letters, digits and _",
             ));
         }
-        prefix.extend(value.iter().flat_map(|value| [bytes, b"=", &quote(value.as_bytes()), b" "].concat()));
+        if let Some(value) = value {
+            prefix.extend([bytes, b"=", &quote(value.as_bytes()), b" "].concat());
+        }
     }
     Ok(prefix)
 }

@@ -43,12 +43,13 @@ pub async fn sweep(options: &GlobalSandboxOptions) -> Result<Pruned> {
 /// Does what [`sweep`] does, and also searches each engine that can be reached for leftovers and
 /// superseded images. It removes the package caches that are not in use, and trims the projects' journals.
 pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
-    let (host, state) = (&options.host, &options.host.open_state()?);
+    let host = &options.host;
+    let state = &host.open_state()?;
     let mut pruned = remove_orphans(host, state).await?;
-    let own = state.clone();
-    pruned.caches = blocking("remove the package caches", move || cache::remove_all(&own)).await?;
-    let own = state.clone();
-    let (bytes, notices) = blocking("trim the journals", move || project::prune_journals(&own)).await?;
+    let own_state = state.clone();
+    pruned.caches = blocking("remove the package caches", move || cache::remove_all(&own_state)).await?;
+    let own_state = state.clone();
+    let (bytes, notices) = blocking("trim the journals", move || project::prune_journals(&own_state)).await?;
     pruned.journal_bytes = bytes;
     pruned.notices.extend(notices);
     let scratch = Folder::create(state)?;
@@ -70,32 +71,35 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
 
 /// Costs one look at a folder when there is nothing to do.
 pub async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned> {
-    let own = state.clone();
-    let orphans = blocking("look for dead sessions", move || find_orphans(&own)).await?;
+    let own_state = state.clone();
+    let orphans = blocking("look for dead sessions", move || find_orphans(&own_state)).await?;
     boxed(|| remove(orphans, host, state)).await
 }
 
 /// The folder of a session that has died, with its record.
-pub(super) struct Orphan(Folder, Option<Record>);
+pub(super) struct Orphan {
+    folder: Folder,
+    record: Option<Record>,
+}
 
 pub(super) fn find_orphans(state: &State) -> Result<Vec<Orphan>> {
     let with_record = |folder: Folder| {
         let record = Record::read(&folder.path);
-        Orphan(folder, record)
+        Orphan { folder, record }
     };
     Ok(folder::all(state)?.into_iter().filter_map(Folder::adopt).map(with_record).collect())
 }
 
 pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> Result<Pruned> {
     let mut pruned = Pruned::default();
-    for Orphan(orphan, record) in orphans {
+    for Orphan { folder: orphan, record } in orphans {
         tracing::debug!(session = orphan.id, "removing a dead session");
         let containers = match &record {
             Some(record) if record.session.provider == ProviderKind::Kubernetes => {
                 Cluster::remove_all_of(record.endpoint.as_deref(), &orphan.id, host).await;
                 Some(0)
             }
-            // It ends by itself, and no start is to wait for a machine that is away.
+            // A remote sandbox ends by itself, and no start is to wait for a machine that is away.
             Some(record) if record.session.remote.is_some() => Some(0),
             Some(record) if record.session.provider.is_engine() => {
                 remove_containers(&orphan, record, host, state).await
@@ -103,7 +107,9 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
             _ => Some(0),
         };
         pruned.containers += containers.unwrap_or(0);
-        let (path, host, state) = (orphan.path.clone(), host.clone(), state.clone());
+        let path = orphan.path.clone();
+        let host = host.clone();
+        let state = state.clone();
         let remove_files = move || {
             let checked = project::finish_checks(&orphan.path, &host, &state);
             let is_logged = audit::log_lost(&state, &orphan.path).is_ok();
@@ -125,10 +131,9 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
             if let Some(socket) = record.and_then(|record| record.socket) {
                 remove_dead_socket(&state, &socket);
             }
-            Ok((
-                orphan.remove().is_ok() && orphan.is_settled(),
-                checked.unwrap_or_else(|error| vec![Notice::warning(error)]),
-            ))
+            let is_removed = orphan.remove().is_ok() && orphan.is_settled();
+            let notices = checked.unwrap_or_else(|error| vec![Notice::warning(error)]);
+            Ok((is_removed, notices))
         };
         let (is_removed, notices) = blocking("remove a dead session", remove_files).await?;
         pruned.notices.extend(notices);
@@ -141,7 +146,7 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
     Ok(pruned)
 }
 
-/// How many were removed, or `None` if some may be left.
+/// How many containers were removed, or `None` if some may be left.
 async fn remove_containers(orphan: &Folder, record: &Record, host: &Host, state: &State) -> Option<usize> {
     let kind = record.session.provider;
     // Not the orphan's folder: its own service may still be ending there.

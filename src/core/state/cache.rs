@@ -3,7 +3,7 @@
 //! A cache is a folder under `caches-1/`. Commands get the folders in its `files/`, and nothing else of it. A session
 //! holds a shared lock on it, and it is only ever removed whole, since half a cache can break a build.
 
-use std::fs::{self};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -18,13 +18,14 @@ use cofferdam_os::stamp::FileId;
 pub(crate) const FOLDER: &str = "caches-1";
 /// Written when the cache was last measured, with how many microseconds that took.
 const MEASURED: &str = "measured";
-/// A cache is measured again after this many times as long, so that a large one does not slow every session.
-const PAUSE: u32 = 200;
-const UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
+/// A cache is measured again after this multiple of the time that measuring took, so that a large one does not slow
+/// every session.
+const MEASURE_INTERVAL_FACTOR: u32 = 200;
+const MAX_UNUSED_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub(crate) struct Cache {
     root: PathBuf,
-    /// None for one that ends with its session.
+    /// None for a cache that ends with its session.
     lock: Option<FolderLock>,
 }
 
@@ -56,35 +57,38 @@ impl Cache {
         self.root.join("files")
     }
 
-    /// For what is noted about its links to the host's downloads.
+    /// The folder for the notes about the cache's links to the host's downloads.
     pub(crate) fn notes(&self) -> PathBuf {
         self.root.join("links")
     }
 
     /// At a session's end: empties it if it is over `limit` bytes, and removes the caches that nobody uses any more.
     pub(crate) fn release(&self, limit: u64) -> Result<Option<Notice>> {
-        let (Some(lock), note) = (&self.lock, self.root.join(MEASURED)) else { return Ok(None) };
+        let Some(lock) = &self.lock else { return Ok(None) };
+        let note = self.root.join(MEASURED);
         let took = fs::read_to_string(&note).ok().and_then(|text| text.parse().ok()).map(Duration::from_micros);
-        if took
-            .zip(age(&note))
-            .is_some_and(|(took, age)| age < took.saturating_mul(PAUSE) && took > Duration::from_millis(1))
+        if let (Some(took), Some(age)) = (took, age(&note))
+            && age < took.saturating_mul(MEASURE_INTERVAL_FACTOR)
+            && took > Duration::from_millis(1)
         {
             return Ok(None);
         }
-        let (began, size) = (Instant::now(), size_of_tree(&self.files()));
+        let began = Instant::now();
+        let size = size_of_tree(&self.files());
         fs::write(&note, began.elapsed().as_micros().to_string()).on("write", &note)?;
         lock.release().on("unlock", &self.root)?;
         for other in all_in(self.root.parent().unwrap_or(&self.root))? {
-            if age(&other.join(MEASURED)).or_else(|| age(&other)).is_some_and(|age| age > UNUSED) {
+            if age(&other.join(MEASURED)).or_else(|| age(&other)).is_some_and(|age| age > MAX_UNUSED_AGE) {
                 remove_unless_held(&other)?;
             }
         }
-        Ok((size > limit && remove_unless_held(&self.root)?).then(|| {
-            Notice::info(format_args!(
-                "the project's package cache was emptied, since its {} MiB were over the limit; `cache_limit` raises that",
-                size.div_ceil(1 << 20)
-            ))
-        }))
+        if size <= limit || !remove_unless_held(&self.root)? {
+            return Ok(None);
+        }
+        Ok(Some(Notice::info(format_args!(
+            "the project's package cache was emptied, since its {} MiB were over the limit; `cache_limit` raises that",
+            size.div_ceil(1 << 20)
+        ))))
     }
 }
 
@@ -98,12 +102,21 @@ fn age(path: &Path) -> Option<Duration> {
 
 fn remove_unless_held(root: &Path) -> Result<bool> {
     match FolderLock::try_acquire(root).on("lock", root)? {
-        Some(_lock) => remove_tree(root).map(|()| true).on("remove", root),
+        Some(_lock) => {
+            remove_tree(root).on("remove", root)?;
+            Ok(true)
+        }
         None => Ok(false),
     }
 }
 
 /// Removes every cache that no session is using, and returns how many that were.
 pub(crate) fn remove_all(state: &State) -> Result<usize> {
-    all_in(&state.root().join(FOLDER))?.map(|root| remove_unless_held(&root).map(usize::from)).sum()
+    let mut removed = 0;
+    for root in all_in(&state.root().join(FOLDER))? {
+        if remove_unless_held(&root)? {
+            removed += 1;
+        }
+    }
+    Ok(removed)
 }

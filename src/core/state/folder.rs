@@ -3,7 +3,7 @@
 //! The session holds a lock on the folder. The kernel frees it however the process ends, so a
 //! folder that can be locked is proof of an orphan.
 
-use std::fs::{self};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -78,7 +78,8 @@ impl Record {
 pub(crate) struct Folder {
     pub(crate) id: String,
     pub(crate) path: PathBuf,
-    /// Sandboxes that may exist, or have not had their last check. While there are any, the record must stay for a later sweep.
+    /// How many sandboxes are *unsettled*: they may still exist, or have not had their last check. While there are any,
+    /// the record must stay for a later sweep.
     unsettled: AtomicUsize,
     /// Whether another process is removing it.
     is_handed_over: AtomicBool,
@@ -170,12 +171,15 @@ impl Folder {
         self.unsettled.load(Ordering::SeqCst) == 0
     }
 
-    /// Has a process remove it, which `start` gives the lock. If that is killed, the folder is an orphan like any other.
+    /// Leaves the removal to a process that `start` spawns and gives the lock. If that process is killed, the folder is
+    /// an orphan like any other.
     pub(crate) fn hand_over(&self, start: impl FnOnce(Stdio) -> std::io::Result<()>) -> std::io::Result<()> {
         let lock = self.lock.for_child()?;
-        // Or it would still be listed as live.
+        // With its record, the session would still be listed as live.
         fs::remove_file(self.path.join(RECORD))?;
-        start(lock).map(|()| self.is_handed_over.store(true, Ordering::SeqCst))
+        start(lock)?;
+        self.is_handed_over.store(true, Ordering::SeqCst);
+        Ok(())
     }
 
     /// Removes the folder, unless a sweep still has work to do for it.
@@ -183,7 +187,7 @@ impl Folder {
         if self.is_handed_over.load(Ordering::SeqCst) {
             return Ok(());
         }
-        // Those files first: if some of them are root's, the record says which engine can help.
+        // The private files first: if some of them are root's, the record says which engine can help.
         remove_tree(&self.private())?;
         if self.is_settled() { remove_tree(&self.path) } else { Ok(()) }
     }

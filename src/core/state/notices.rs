@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 /// Past this, later notices are dropped: the first ones tell what went wrong.
 const MAX_FILE: u64 = 256 << 10;
 /// Whoever has the lock for longer is suspended, and must not hold up the session.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Line {
@@ -41,10 +41,12 @@ impl KeptNotices {
     }
 
     fn append(&self, notice: Notice) -> io::Result<()> {
-        self.0.parent().map_or(Ok(()), private_folder).map_err(io::Error::other)?;
+        if let Some(parent) = self.0.parent() {
+            private_folder(parent).map_err(io::Error::other)?;
+        }
         // Without the lock, a notice could go into a file that has been read and removed.
         let (mut file, _) =
-            lock::open_current(&self.0, File::options().read(true).append(true).create(true), PATIENCE)?;
+            lock::open_current(&self.0, File::options().read(true).append(true).create(true), LOCK_TIMEOUT)?;
         if file.metadata()?.len() >= MAX_FILE {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
@@ -54,7 +56,7 @@ impl KeptNotices {
     /// Each notice goes to one caller only.
     pub fn take(&self) -> Vec<Notice> {
         let read = || {
-            let _locked = lock::open_current(&self.0, File::options().read(true), PATIENCE)?;
+            let _locked = lock::open_current(&self.0, File::options().read(true), LOCK_TIMEOUT)?;
             let bytes = read_limited(&self.0, 2 * MAX_FILE);
             fs::remove_file(&self.0).and(bytes)
         };

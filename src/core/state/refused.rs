@@ -13,7 +13,7 @@ use cofferdam_policy::settings::Domain;
 
 use super::{State, private_folder};
 
-const LATELY: Duration = Duration::from_secs(15 * 60);
+const MAX_AGE: Duration = Duration::from_secs(15 * 60);
 /// Past this, the list starts anew.
 const MAX_FILE: u64 = 64 << 10;
 
@@ -30,7 +30,9 @@ impl RefusedHosts {
     }
 
     pub(crate) fn add(&self, host: &Domain) -> Result<()> {
-        self.0.parent().map_or(Ok(()), private_folder)?;
+        if let Some(parent) = self.0.parent() {
+            private_folder(parent)?;
+        }
         let append = || {
             let mut file = File::options().append(true).create(true).open(&self.0)?;
             if file.metadata()?.len() > MAX_FILE {
@@ -41,10 +43,11 @@ impl RefusedHosts {
         append().on("write", &self.0)
     }
 
-    /// Each once, the first to be refused first.
-    pub(crate) fn lately(&self) -> Result<Vec<Domain>> {
+    /// The recently refused hosts, each once, in the order of their first refusal.
+    pub(crate) fn recent(&self) -> Result<Vec<Domain>> {
         let bytes = unless_absent(read_limited(&self.0, 2 * MAX_FILE)).on("read", &self.0)?.unwrap_or_default();
-        let (mut hosts, since) = (Vec::new(), seconds(SystemTime::now() - LATELY));
+        let mut hosts = Vec::new();
+        let since = seconds(SystemTime::now() - MAX_AGE);
         for (time, host) in String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.split_once(' ')) {
             if let (Ok(time), Ok(host)) = (time.parse::<u64>(), host.parse())
                 && time >= since
@@ -57,6 +60,7 @@ impl RefusedHosts {
     }
 
     pub(crate) fn clear(&self) -> Result<()> {
-        unless_absent(std::fs::remove_file(&self.0)).map(drop).on("remove", &self.0)
+        unless_absent(std::fs::remove_file(&self.0)).on("remove", &self.0)?;
+        Ok(())
     }
 }

@@ -11,19 +11,26 @@ use crate::project::Guard;
 use crate::sandbox::{Sandbox, SessionResources};
 
 /// Past this, the jobs of the oldest are ended.
-const MAX_LEFT: usize = 16;
-const INTERVAL: Duration = Duration::from_millis(100);
+const MAX_RETIRED: usize = 16;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub(super) struct Left(Mutex<Vec<(Weak<Sandbox>, CancellationToken)>>);
+pub(super) struct RetiredSandboxes(Mutex<Vec<Retired>>);
 
-impl Left {
+struct Retired {
+    sandbox: Weak<Sandbox>,
+    /// Cancelled to stop waiting for the sandbox's processes.
+    ending: CancellationToken,
+}
+
+impl RetiredSandboxes {
     /// Holds `lease` until its sandbox has no process. Returns the lines of any older jobs that had to end for it.
-    pub(super) fn keep(&self, lease: Lease, shared: &SessionResources) -> Vec<String> {
-        let (ending, mut all) = (shared.closing.child_token(), locked(&self.0));
-        all.retain(|(sandbox, ending)| sandbox.strong_count() > 0 && !ending.is_cancelled());
-        all.push((Arc::downgrade(&lease.sandbox), ending.clone()));
-        shared.tasks.spawn(async move {
+    pub(super) fn keep(&self, lease: Lease, resources: &SessionResources) -> Vec<String> {
+        let ending = resources.closing.child_token();
+        let mut all = locked(&self.0);
+        all.retain(|retired| retired.sandbox.strong_count() > 0 && !retired.ending.is_cancelled());
+        all.push(Retired { sandbox: Arc::downgrade(&lease.sandbox), ending: ending.clone() });
+        resources.tasks.spawn(async move {
             let guard = lease.sandbox.guard.clone();
             let leave = move || {
                 guard.leave();
@@ -33,18 +40,18 @@ impl Left {
             let _ = blocking("leave the sandbox to its jobs", leave).await;
             let idle = async {
                 while lease.sandbox.idle_since().is_none() {
-                    tokio::time::sleep(INTERVAL).await;
+                    tokio::time::sleep(POLL_INTERVAL).await;
                 }
             };
             ending.run_until_cancelled(idle).await;
             lease.give_back().await;
         });
-        let excess = all.len().saturating_sub(MAX_LEFT);
-        all.drain(..excess).flat_map(end).collect()
+        let excess = all.len().saturating_sub(MAX_RETIRED);
+        all.drain(..excess).flat_map(Retired::end).collect()
     }
 
     pub(super) fn sandboxes(&self) -> Vec<Arc<Sandbox>> {
-        locked(&self.0).iter().filter_map(|(sandbox, _)| sandbox.upgrade()).collect()
+        locked(&self.0).iter().filter_map(|retired| retired.sandbox.upgrade()).collect()
     }
 
     pub(super) fn guards(&self) -> Vec<Arc<Guard>> {
@@ -53,16 +60,19 @@ impl Left {
 
     /// Returns the lines of the jobs that this ends.
     pub(super) fn end_all(&self) -> Vec<String> {
-        locked(&self.0).drain(..).flat_map(end).collect()
+        locked(&self.0).drain(..).flat_map(Retired::end).collect()
     }
 }
 
-fn end((sandbox, ending): (Weak<Sandbox>, CancellationToken)) -> Vec<String> {
-    let lines = sandbox.upgrade().map(|sandbox| {
-        let lines = sandbox.jobs();
-        sandbox.cancel_jobs();
+impl Retired {
+    /// Ends the sandbox's jobs, and returns their lines.
+    fn end(self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(sandbox) = self.sandbox.upgrade() {
+            lines = sandbox.jobs();
+            sandbox.cancel_jobs();
+        }
+        self.ending.cancel();
         lines
-    });
-    ending.cancel();
-    lines.unwrap_or_default()
+    }
 }

@@ -1,0 +1,58 @@
+//! The host's handle on a running guest. Dropping it tears the sandbox down.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use cofferdam_base::tasks::locked;
+use cofferdam_egress::{Keyring, Vault};
+use cofferdam_policy::boundary::{Boundary, Layout, Places};
+use cofferdam_protocol::Environment;
+use tokio_util::sync::CancellationToken;
+
+use super::copy::ProjectCopy;
+use super::link::{Down, Link};
+use super::network::Network;
+use crate::project::Guard;
+
+pub(super) struct Guest {
+    pub(super) keyring: Option<Arc<Keyring>>,
+    pub(super) vault: Arc<Vault>,
+    /// The sandbox's number within its session.
+    pub(super) number: usize,
+    pub(super) applied: Mutex<AppliedBoundary>,
+    pub(super) places: Places,
+    /// The id of the host process that was started for the guest.
+    pub(super) launcher: Option<u32>,
+    pub(super) link: Arc<Link>,
+    /// The variables that the image sets.
+    pub(super) image_variables: Environment,
+    pub(super) network: Network,
+    pub(super) copy: Option<Arc<ProjectCopy>>,
+    /// Shared with the teardown, which checks the project a last time, however the sandbox has ended.
+    pub(super) guard: Arc<OnceLock<Arc<Guard>>>,
+    pub(super) torn_down: CancellationToken,
+}
+
+/// The boundary that a sandbox has now, which may have more mounts than the one that it started with.
+#[derive(Clone)]
+pub(super) struct AppliedBoundary {
+    pub(super) boundary: Arc<Boundary>,
+    pub(super) layout: Arc<Layout>,
+}
+
+impl Guest {
+    pub(super) fn boundary(&self) -> Arc<Boundary> {
+        locked(&self.applied).boundary.clone()
+    }
+
+    /// Ends every process in the sandbox, and waits until nothing of it is left.
+    pub(super) async fn close(&self) {
+        self.link.end(Down::Closed);
+        self.torn_down.cancelled().await;
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        self.link.end(Down::Closed);
+    }
+}

@@ -1,0 +1,172 @@
+//! Starting a session: reading its settings, and trying providers until one gives a sandbox.
+
+use std::sync::Arc;
+
+use cofferdam_base::error::{Error, ErrorKind, Result, session_ended};
+use cofferdam_base::notice::{Goal, Notice, Observer};
+use cofferdam_base::remedy::Remedy;
+use cofferdam_base::tasks::{blocking, boxed};
+use cofferdam_policy::rules::{Rules, allow_rules};
+use cofferdam_policy::settings::{GlobalSandboxOptions, ProviderKind, Settings};
+use tokio_util::sync::CancellationToken;
+
+use super::{recording, sweep};
+use crate::sandbox::{HomeState, ProxyCommand, Sandbox, SessionResources, Sharing};
+use crate::state::State;
+
+/// What the session's own sandbox shares with any others.
+pub(super) const MAIN_SANDBOX: Sharing = Sharing { loopback: true, allowed_hosts: true };
+
+pub(super) struct Loaded {
+    pub(super) settings: Arc<Settings>,
+    pub(super) rules: Arc<Rules>,
+}
+
+/// A session whose first sandbox is ready.
+pub(super) struct StartedSession {
+    pub(super) resources: Arc<SessionResources>,
+    pub(super) proxy: Option<ProxyCommand>,
+    pub(super) sandbox: Arc<Sandbox>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) rules: Arc<Rules>,
+}
+
+/// What stays the same for each provider that is tried.
+struct Startup<'a> {
+    settings: &'a Arc<Settings>,
+    rules: &'a Arc<Rules>,
+    state: &'a State,
+    name: Option<&'a str>,
+    closing: &'a CancellationToken,
+    observer: &'a Observer,
+}
+
+/// Cancelling `closing` ends the session, or its start.
+pub(super) async fn start(
+    options: &GlobalSandboxOptions,
+    name: Option<&str>,
+    closing: &CancellationToken,
+    observer: &Observer,
+) -> Result<StartedSession> {
+    let (Loaded { settings, rules }, state) = unless_closing(closing, load_after_sweep(options)).await?;
+    for notice in settings.notices.iter().chain(rules.notices()) {
+        observer(notice.clone());
+    }
+
+    let startup = Startup { settings: &settings, rules: &rules, state: &state, name, closing, observer };
+    let chosen = cofferdam_providers::candidates(settings.provider(), &settings);
+    let fallbacks = cofferdam_providers::fallbacks(&settings).into_iter().filter(|kind| !chosen.contains(kind));
+    let mut failures: Vec<Error> = Vec::new();
+    let mut last_was_native = false;
+    for kind in chosen.iter().copied().chain(fallbacks) {
+        // An engine may now spend minutes on an image, and has other tools than this machine.
+        if kind.is_engine()
+            && last_was_native
+            && let Some(failure) = failures.first()
+            && let Some(remedy) = failure.remedy()
+        {
+            let notice = Notice::info(format_args!("trying a container engine, since {failure}"));
+            observer(notice.with_remedy(Goal::Avoid, Remedy::words(remedy)));
+        }
+        match startup.try_provider(kind).await {
+            Ok(started) => {
+                if !chosen.contains(&kind)
+                    && let Some(failure) = failures.first()
+                {
+                    observer(Notice::warning(format_args!(
+                        "fell back to {kind}, with this machine's own tools: {failure}"
+                    )));
+                }
+                return Ok(started);
+            }
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                tracing::debug!(provider = %kind, %error, "cannot be used");
+                failures.push(error);
+                last_was_native = !kind.is_engine();
+            }
+            Err(error) => {
+                failures.insert(0, error);
+                break;
+            }
+        }
+    }
+    Err(Error::all_of(failures))
+}
+
+impl Startup<'_> {
+    async fn try_provider(&self, kind: ProviderKind) -> Result<StartedSession> {
+        let Self { settings, rules, state, name, closing, observer } = *self;
+        tracing::debug!(provider = %kind, asked = %settings.provider(), "starting a session");
+        cofferdam_providers::check(kind, settings)?;
+        let proxy = if cofferdam_providers::abilities_of(kind).confines() {
+            unless_closing(closing, ProxyCommand::start(settings, state, observer)).await?
+        } else {
+            None
+        };
+        let create = boxed(|| SessionResources::create(kind, settings, state, name, closing.child_token(), observer));
+        let resources = unless_closing(closing, create).await?;
+        let policy = settings.values.policy.clone();
+        let start = boxed(|| Sandbox::start(&resources, settings, policy, HomeState::Empty, MAIN_SANDBOX, observer));
+        let sandbox = match unless_closing(closing, start).await {
+            Ok(sandbox) => sandbox,
+            Err(error) => {
+                resources.clear().await;
+                if let Some(proxy) = proxy {
+                    proxy.stop().await;
+                }
+                return Err(error);
+            }
+        };
+        announce(&sandbox, observer);
+        if let Err(error) = start_recorder(resources.clone(), settings.clone(), &sandbox).await {
+            observer(recording::warning("what commands change cannot be recorded", &error));
+        }
+        Ok(StartedSession { resources, proxy, sandbox, settings: settings.clone(), rules: rules.clone() })
+    }
+}
+
+async fn start_recorder(resources: Arc<SessionResources>, settings: Arc<Settings>, sandbox: &Sandbox) -> Result<()> {
+    let boundary = sandbox.boundary();
+    let is_tracked = settings.values.tracks(resources.info.name.is_some());
+    blocking("take the first look at the project", move || resources.recorder.start(&settings, boundary, is_tracked))
+        .await
+}
+
+/// This blocks.
+pub(super) fn load(options: &GlobalSandboxOptions) -> Result<Loaded> {
+    let settings = Settings::resolve(options, allow_rules)?;
+    let rules = Rules::of(&settings)?;
+    Ok(Loaded { settings: Arc::new(settings), rules: Arc::new(rules) })
+}
+
+/// A killed session's check comes first, since it may take away settings that a command wrote.
+async fn load_after_sweep(options: &GlobalSandboxOptions) -> Result<(Loaded, State)> {
+    let own_options = options.clone();
+    let read = blocking("read the settings", move || {
+        let state = own_options.host.open_state()?;
+        let orphans = sweep::find_orphans(&state)?;
+        let loaded = if orphans.is_empty() { Some(load(&own_options)?) } else { None };
+        Ok((loaded, orphans, state))
+    });
+    let (loaded, orphans, state) = read.await?;
+    boxed(|| sweep::remove(orphans, &options.host, &state)).await?;
+    let loaded = match loaded {
+        Some(loaded) => loaded,
+        None => {
+            let options = options.clone();
+            blocking("read the settings", move || load(&options)).await?
+        }
+    };
+    Ok((loaded, state))
+}
+
+pub(super) async fn unless_closing<T>(closing: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
+    closing.run_until_cancelled(work).await.unwrap_or_else(|| Err(session_ended()))
+}
+
+/// Passes on the notices about a new sandbox's boundary.
+pub(super) fn announce(sandbox: &Sandbox, observer: &Observer) {
+    for notice in &sandbox.boundary().notices {
+        observer(notice.clone());
+    }
+}
