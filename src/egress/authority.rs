@@ -19,8 +19,8 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// macOS refuses a server's certificate that lasts much longer.
-const DAYS: u32 = 365;
-const MAX_KEPT: usize = 256;
+const VALID_DAYS: u32 = 365;
+const MAX_CACHED_SERVERS: usize = 256;
 
 pub(super) struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -32,7 +32,8 @@ fn parameters(name: &str) -> CertificateParams {
     let mut parameters = CertificateParams::default();
     let epoch = rcgen::date_time_ymd(1970, 1, 1);
     let now = epoch + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    (parameters.not_before, parameters.not_after) = (now - DAY, now + DAY * DAYS);
+    parameters.not_before = now - DAY;
+    parameters.not_after = now + DAY * VALID_DAYS;
     parameters.distinguished_name = DistinguishedName::new();
     parameters.distinguished_name.push(DnType::CommonName, format!("{name} {}", random_id()));
     parameters.use_authority_key_identifier_extension = true;
@@ -48,9 +49,9 @@ fn constraints(hosts: &[Hosts]) -> NameConstraints {
         ))),
         Hosts::All => None,
     };
-    let (mut permitted_subtrees, mut excluded_subtrees): (Vec<_>, _) =
-        (hosts.iter().filter_map(subtree).collect(), Vec::new());
-    // A kind of name that no constraint speaks of is free.
+    let mut permitted_subtrees: Vec<_> = hosts.iter().filter_map(subtree).collect();
+    let mut excluded_subtrees = Vec::new();
+    // A kind of name that no constraint mentions is unrestricted, so both kinds must be mentioned.
     if !permitted_subtrees.iter().any(|it| matches!(it, GeneralSubtree::IpAddress(_))) {
         let all = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
         excluded_subtrees
@@ -63,7 +64,8 @@ fn constraints(hosts: &[Hosts]) -> NameConstraints {
 
 impl Authority {
     pub(super) fn new(hosts: &[Hosts]) -> io::Result<Self> {
-        let (mut parameters, key) = (parameters("Cofferdam session"), KeyPair::generate().map_err(io::Error::other)?);
+        let mut parameters = parameters("Cofferdam session");
+        let key = KeyPair::generate().map_err(io::Error::other)?;
         parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         parameters.name_constraints = Some(constraints(hosts));
@@ -71,17 +73,19 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(parameters, key), certificate, servers: Mutex::default() })
     }
 
-    /// For answering as `host`.
+    /// The TLS settings with which the relay answers as `host`.
     pub(super) fn server(&self, host: &HostName) -> io::Result<Arc<ServerConfig>> {
         if let Some(known) = locked(&self.servers).get(host) {
             return Ok(known.clone());
         }
-        let (mut parameters, key) = (parameters("Cofferdam relay"), KeyPair::generate().map_err(io::Error::other)?);
+        let mut parameters = parameters("Cofferdam relay");
+        let key = KeyPair::generate().map_err(io::Error::other)?;
         parameters.subject_alt_names = vec![match host {
             HostName::Name(name) => SanType::DnsName(name.as_str().try_into().map_err(io::Error::other)?),
             HostName::Address(address) => SanType::IpAddress(*address),
         }];
-        (parameters.is_ca, parameters.key_usages) = (IsCa::ExplicitNoCa, vec![KeyUsagePurpose::DigitalSignature]);
+        parameters.is_ca = IsCa::ExplicitNoCa;
+        parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let chain = vec![parameters.signed_by(&key, &self.issuer).map_err(io::Error::other)?.into()];
         let versions = ServerConfig::builder_with_provider(cryptography().into()).with_safe_default_protocol_versions();
@@ -90,8 +94,9 @@ impl Authority {
             .and_then(|it| it.with_no_client_auth().with_single_cert(chain, private))
             .map_err(io::Error::other)?;
         config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
-        let (config, mut servers) = (Arc::new(config), locked(&self.servers));
-        if servers.len() >= MAX_KEPT {
+        let config = Arc::new(config);
+        let mut servers = locked(&self.servers);
+        if servers.len() >= MAX_CACHED_SERVERS {
             servers.clear();
         }
         servers.insert(host.clone(), config.clone());

@@ -13,14 +13,15 @@ use super::upstream::{self, Traffic};
 use super::vault::Keyring;
 use super::{Answer, Judge, Ruling, Target, Upstream};
 
-/// For a client to say where it wants to go, and for that place to answer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a client may take to name its target, and how long the target may take to answer.
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const MAX_ADDRESSES: usize = 16;
 
-/// Is told of each refusal, before the client is.
+/// Called for each refusal, before the client learns of it.
 pub(crate) type OnRefusal = Box<dyn Fn(&Target, &Ruling) + Send + Sync>;
 
+/// The host's side of one sandbox's outgoing connections.
 pub struct Egress {
     pub judge: Judge,
     pub upstream: Upstream,
@@ -35,9 +36,9 @@ pub type OnUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
 pub struct SecretUse {
     pub name: String,
     pub origin: Origin,
-    /// Its method and address, without the query.
+    /// The request's method and URL, without the query.
     pub request: String,
-    /// If not, it was refused.
+    /// False if the request was refused.
     pub is_sent: bool,
 }
 
@@ -73,7 +74,7 @@ impl Egress {
         let proxy = self.upstream.proxy_for(target, traffic)?;
         let addresses = match (&target.host, self.judge.alias(&target.host)) {
             (&HostName::Address(address), _) | (_, Some(address)) => vec![address],
-            // Behind a company's proxy, the proxy is often the only one who can resolve it.
+            // Behind a company's proxy, the proxy is often the only one that can resolve the name.
             (HostName::Name(_), None) if proxy.is_some() => Vec::new(),
             (HostName::Name(name), None) => tokio::net::lookup_host((name.as_str(), port))
                 .await?
@@ -81,14 +82,15 @@ impl Egress {
                 .take(MAX_ADDRESSES)
                 .collect(),
         };
-        let (mut permitted, mut objection) = (Vec::new(), None);
+        let mut permitted = Vec::new();
+        let mut first_refusal = None;
         for address in addresses {
-            match self.judge.by_address(target, address, is_own) {
-                Some(ruling) => objection = objection.or(Some(ruling)),
+            match self.judge.by_address(target, address, is_own_address) {
+                Some(ruling) => first_refusal = first_refusal.or(Some(ruling)),
                 None => permitted.push(SocketAddr::new(address, port)),
             }
         }
-        match objection {
+        match first_refusal {
             Some(ruling) if permitted.is_empty() => Err(refuse(ruling)),
             _ => {
                 tracing::debug!(%target, rule = ruling.rule, origin = %ruling.origin, "allowed a connection");
@@ -98,7 +100,7 @@ impl Egress {
     }
 
     pub(super) async fn dial(&self, target: &Target) -> Result<TcpStream, Failure> {
-        patiently(async {
+        with_connect_timeout(async {
             Ok(match self.route(target, Traffic::Opaque).await? {
                 Route::Direct(addresses) => connect(&addresses).await?,
                 Route::Through(proxy) => proxy.tunnel(target).await?,
@@ -108,12 +110,12 @@ impl Egress {
     }
 }
 
-pub(super) async fn patiently<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    tokio::time::timeout(PATIENCE, work).await.map_err(io::Error::from)?
+pub(super) async fn with_connect_timeout<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(CONNECT_TIMEOUT, work).await.map_err(io::Error::from)?
 }
 
-/// Asks the routing table. No packet is sent.
-pub(super) fn is_own(address: IpAddr) -> bool {
+/// Whether `address` is one of the host's own. This asks the routing table, and sends no packet.
+pub(super) fn is_own_address(address: IpAddr) -> bool {
     let any: IpAddr = if address.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() };
     let source = UdpSocket::bind((any, 0)).and_then(|socket| socket.connect((address, 9)).and(socket.local_addr()));
     source.is_ok_and(|source| source.ip() == address) || UdpSocket::bind((address, 0)).is_ok()

@@ -10,6 +10,7 @@ use super::{Answer, Egress, Target};
 
 const HEADER: usize = 12;
 const ADDRESS_RECORD: u16 = 1;
+const NO_ERROR: u8 = 0;
 const NO_SUCH_NAME: u8 = 3;
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 64, 0, 1);
 /// Each name that is listened for takes a few of the guest's descriptors.
@@ -21,7 +22,7 @@ const MAX_NAMES: usize = 1 << 16;
 pub struct Names {
     addresses: HashMap<HostName, Ipv4Addr>,
     names: Vec<HostName>,
-    /// Least recently asked for first.
+    /// The addresses on which the guest listens, least recently asked for first.
     listening: VecDeque<Ipv4Addr>,
 }
 
@@ -35,10 +36,10 @@ pub struct Reply {
 
 #[derive(Debug, PartialEq)]
 struct Question {
-    /// None if it is no host's name.
+    /// `None` if the name is not a valid host name.
     name: Option<HostName>,
     kind: u16,
-    /// Where it ends in the packet.
+    /// The offset in the packet at which the question ends.
     end: usize,
 }
 
@@ -48,34 +49,37 @@ impl Names {
         self.names.get(address.to_bits().checked_sub(FIRST_ADDRESS.to_bits())? as usize)
     }
 
-    /// None for a packet that is no query.
+    /// Returns `None` if the packet is not a query.
     pub fn reply(&mut self, query: &[u8], egress: &Egress) -> Option<Reply> {
         let question = parse(query)?;
         let mut reply = Reply::default();
-        let allowed = question.name.clone().filter(|host| {
+        let mut status = NO_SUCH_NAME;
+        let mut address = None;
+        if let Some(host) = &question.name {
+            let wants_address = question.kind == ADDRESS_RECORD;
             let target = Target { host: host.clone(), port: None };
             let ruling = egress.judge.by_name(&target);
-            if ruling.answer != Answer::Allowed && question.kind == ADDRESS_RECORD && host.to_string().contains('.') {
+            if ruling.answer == Answer::Allowed {
+                status = NO_ERROR;
+                if wants_address && let Some(assigned) = self.assign(host) {
+                    address = Some(assigned);
+                    reply.forget = self.mark_listening(assigned).map(IpAddr::V4);
+                    reply.listen =
+                        egress.judge.direct_ports(host).into_iter().map(|port| (assigned, port).into()).collect();
+                }
+            } else if wants_address && host.to_string().contains('.') {
                 (egress.on_refusal)(&target, &ruling);
             }
-            ruling.answer == Answer::Allowed
-        });
-        let address = allowed.as_ref().filter(|_| question.kind == ADDRESS_RECORD).and_then(|host| {
-            let address = self.assign(host)?;
-            self.listening.retain(|&other| other != address);
-            self.listening.push_back(address);
-            reply.forget =
-                (self.listening.len() > MAX_LISTENING).then(|| self.listening.pop_front()).flatten().map(IpAddr::V4);
-            reply.listen = egress.judge.direct_ports(host).into_iter().map(|port| (address, port).into()).collect();
-            Some(address)
-        });
-        let status = if allowed.is_some() { 0 } else { NO_SUCH_NAME };
-        let header =
-            [query[0], query[1], 0x84 | (query[2] & 1), 0x80 | status, 0, 1, 0, address.is_some().into(), 0, 0, 0, 0];
-        // The name as a pointer to the question's, type A, class IN, no time to live, four bytes.
-        let record = address.map(|address| [&[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4][..], &address.octets()].concat());
-        reply.packet = [&header, &query[HEADER..question.end], &record.unwrap_or_default()].concat();
+        }
+        reply.packet = encode_response(query, &question, status, address);
         Some(reply)
+    }
+
+    /// Makes `address` the most recently used. Returns the address that this evicts, if any.
+    fn mark_listening(&mut self, address: Ipv4Addr) -> Option<Ipv4Addr> {
+        self.listening.retain(|&other| other != address);
+        self.listening.push_back(address);
+        if self.listening.len() > MAX_LISTENING { self.listening.pop_front() } else { None }
     }
 
     fn assign(&mut self, host: &HostName) -> Option<Ipv4Addr> {
@@ -85,6 +89,19 @@ impl Names {
         }
         self.addresses.get(host).copied()
     }
+}
+
+fn encode_response(query: &[u8], question: &Question, status: u8, address: Option<Ipv4Addr>) -> Vec<u8> {
+    let answer_count = u8::from(address.is_some());
+    // The query's id, the flags of an authoritative response, one question, and the number of answers.
+    let mut packet = vec![query[0], query[1], 0x84 | (query[2] & 1), 0x80 | status, 0, 1, 0, answer_count, 0, 0, 0, 0];
+    packet.extend_from_slice(&query[HEADER..question.end]);
+    if let Some(address) = address {
+        // The name as a pointer to the question's, type A, class IN, no time to live, four bytes.
+        packet.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4]);
+        packet.extend(address.octets());
+    }
+    packet
 }
 
 fn parse(packet: &[u8]) -> Option<Question> {

@@ -47,7 +47,8 @@ async fn as_request(bytes: &[u8], credential: &Credential) {
     let judge = |request: Request<Incoming>| {
         let (mut head, _) = request.into_parts();
         if let Ok(swapped) = swap(&mut head, &target, &[credential]) {
-            let (path, method) = (percent_encoding::percent_decode_str(head.uri.path()), head.method.as_str());
+            let method = head.method.as_str();
+            let path = percent_encoding::percent_decode_str(head.uri.path());
             let path = format!("{}/", path.decode_utf8_lossy());
             let is_within = path.starts_with("/ok/") && !path.contains("/../");
             let only_reads = ["GET", "HEAD", "OPTIONS"].contains(&method) || path.contains("/git-upload-pack/");
@@ -85,8 +86,9 @@ async fn as_reply(bytes: &[u8], scrubber: Arc<Scrubber>) {
 }
 
 async fn as_websocket(bytes: &[u8], scrubber: &Scrubber) {
-    let (mut got, mut message) = (Vec::new(), Vec::new());
-    let _ = websocket::inwards(bytes, &mut got, scrubber).await;
+    let mut got = Vec::new();
+    let mut message = Vec::new();
+    let _ = websocket::copy_to_client(bytes, &mut got, scrubber).await;
     let mut rest = &got[..];
     while let [start, short, after @ ..] = rest {
         let width = match short {
@@ -99,7 +101,9 @@ async fn as_websocket(bytes: &[u8], scrubber: &Scrubber) {
         if start & websocket::CONTROL == 0 {
             message.extend(data);
             assert!(!has_secret(&message));
-            message.retain(|_| start & websocket::FINAL == 0);
+            if start & websocket::FINAL != 0 {
+                message.clear();
+            }
         }
         assert!(!has_secret(data));
         rest = next;

@@ -15,81 +15,115 @@ use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 
-use super::{Egress, Failure, PATIENCE, Route, Stream, Target, Traffic, connect, patiently};
+use super::{CONNECT_TIMEOUT, Egress, Failure, Route, Ruling, Stream, Target, Traffic, connect, with_connect_timeout};
 
 /// The most that a request's line and headers may take.
 const MAX_HEAD: usize = 128 << 10;
 const HOP_BY_HOP: [&str; 6] = ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"];
 
-type Answer = Response<Either<Incoming, Full<Bytes>>>;
-/// A CONNECT that has been granted, to be carried out once its answer is sent.
-type Granted = Mutex<Option<(OnUpgrade, Target, TcpStream)>>;
+type ProxyResponse = Response<Either<Incoming, Full<Bytes>>>;
+
+/// A CONNECT that has been granted. Relaying starts once its response is sent.
+struct Tunnel {
+    upgrade: OnUpgrade,
+    target: Target,
+    server: TcpStream,
+}
 
 pub(super) async fn serve(egress: Arc<Egress>, client: impl Stream) {
-    let granted = Arc::new(Granted::default());
+    let granted = Arc::new(Mutex::new(None));
     let service = hyper::service::service_fn(|request| {
-        let (egress, granted) = (egress.clone(), granted.clone());
-        async move { Ok::<_, Infallible>(answer(&egress, request, &granted).await) }
+        let egress = egress.clone();
+        let granted = granted.clone();
+        async move { Ok::<_, Infallible>(respond(&egress, request, &granted).await) }
     });
     let mut server = hyper::server::conn::http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD);
+    server.timer(TokioTimer::new()).header_read_timeout(CONNECT_TIMEOUT).max_buf_size(MAX_HEAD);
     // A client that hangs up ends its request, or a silent server would keep its place for ever.
     server.preserve_header_case(true).auto_date_header(false).half_close(false);
     let _ = server.serve_connection(TokioIo::new(client), service).with_upgrades().await;
     let tunnel = locked(&granted).take();
-    if let Some((upgrade, target, server)) = tunnel
+    if let Some(Tunnel { upgrade, target, server }) = tunnel
         && let Ok(client) = upgrade.await
     {
-        egress.carry(TokioIo::new(client), &target, server).await;
+        egress.relay(TokioIo::new(client), &target, server).await;
     }
 }
 
-async fn answer(egress: &Egress, mut request: Request<Incoming>, granted: &Granted) -> Answer {
+async fn respond(egress: &Egress, request: Request<Incoming>, granted: &Mutex<Option<Tunnel>>) -> ProxyResponse {
     let Some(target) = target_of(request.method(), request.uri()) else {
-        return text(StatusCode::BAD_REQUEST, "this proxy takes CONNECT HOST:PORT, or a request for an http:// URL");
+        return text_response(
+            StatusCode::BAD_REQUEST,
+            "this proxy takes CONNECT HOST:PORT, or a request for an http:// URL",
+        );
     };
     let result = if request.method() == Method::CONNECT {
-        egress.dial(&target).await.map(|server| {
-            *locked(granted) = Some((hyper::upgrade::on(&mut request), target.clone(), server));
-            Response::new(Either::Right(Full::default()))
-        })
+        open_tunnel(egress, &target, request, granted).await
     } else {
         forward(egress, &target, request).await
     };
-    result.unwrap_or_else(|failure| match failure {
-        Failure::Refused(ruling) => {
-            let remedy = ruling.remedy().cloned().unwrap_or_default();
-            // Its reader is inside, and may be a model.
-            let ask = egress
-                .judge
-                .entry_for(&target)
-                .map(|host| format!(", or ask the user to run `cofferdam allow {host}`"));
-            let (rule, origin, ask) = (&ruling.rule, &ruling.origin, ask.unwrap_or_default());
-            text(StatusCode::FORBIDDEN, &format!("refused {target}: {rule} ({origin}); to allow it: {remedy}{ask}"))
+    match result {
+        Ok(response) => response,
+        Err(Failure::Refused(ruling)) => {
+            text_response(StatusCode::FORBIDDEN, refusal_message(egress, &target, &ruling))
         }
-        Failure::Unreachable(error) => text(StatusCode::BAD_GATEWAY, &format!("cannot reach {target}: {error}")),
-    })
+        Err(Failure::Unreachable(error)) => {
+            text_response(StatusCode::BAD_GATEWAY, format!("cannot reach {target}: {error}"))
+        }
+    }
+}
+
+async fn open_tunnel(
+    egress: &Egress,
+    target: &Target,
+    mut request: Request<Incoming>,
+    granted: &Mutex<Option<Tunnel>>,
+) -> Result<ProxyResponse, Failure> {
+    let server = egress.dial(target).await?;
+    let upgrade = hyper::upgrade::on(&mut request);
+    *locked(granted) = Some(Tunnel { upgrade, target: target.clone(), server });
+    Ok(Response::new(Either::Right(Full::default())))
+}
+
+fn refusal_message(egress: &Egress, target: &Target, ruling: &Ruling) -> String {
+    let remedy = ruling.remedy().cloned().unwrap_or_default();
+    let mut message = format!("refused {target}: {} ({}); to allow it: {remedy}", ruling.rule, ruling.origin);
+    // The reader is inside the sandbox, and may be a model.
+    if let Some(host) = egress.judge.entry_for(target) {
+        message += &format!(", or ask the user to run `cofferdam allow {host}`");
+    }
+    message
 }
 
 fn target_of(method: &Method, uri: &Uri) -> Option<Target> {
-    let usual_port = if method == Method::CONNECT { None } else { Some((uri.scheme_str()? == "http").then_some(80)?) };
+    let default_port = if method == Method::CONNECT {
+        None
+    } else if uri.scheme_str() == Some("http") {
+        Some(80)
+    } else {
+        return None;
+    };
     let (host, port) = HostName::parse_with_port(uri.authority()?.as_str().rsplit('@').next()?)?;
-    Some(Target { host, port: Some(port.or(usual_port)?) })
+    Some(Target { host, port: Some(port.or(default_port)?) })
 }
 
-fn text(status: StatusCode, message: &str) -> Answer {
-    let mut answer = Response::new(Either::Right(Full::from(format!("cofferdam: {message}\n"))));
-    *answer.status_mut() = status;
-    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    answer
+/// A response of Cofferdam's own, in place of a server's.
+pub(super) fn text_response<B>(
+    status: StatusCode,
+    message: impl std::fmt::Display,
+) -> Response<Either<B, Full<Bytes>>> {
+    let mut response = Response::new(Either::Right(Full::from(format!("cofferdam: {message}\n"))));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
 }
 
-async fn forward(egress: &Egress, target: &Target, mut request: Request<Incoming>) -> Result<Answer, Failure> {
-    // Written anew from what was judged, so that no other parser can read another host into it.
+async fn forward(egress: &Egress, target: &Target, mut request: Request<Incoming>) -> Result<ProxyResponse, Failure> {
+    // The authority is rebuilt from the judged target, so that no other parser can read another host into it.
     let authority = if target.port == Some(80) { target.host.to_string() } else { target.to_string() };
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
     let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
-    let (server, uri, credentials) = patiently(async {
+    let (server, uri, credentials) = with_connect_timeout(async {
         Ok(match egress.route(target, Traffic::PlainHttp).await? {
             Route::Direct(addresses) => (connect(&addresses).await?, path, None),
             Route::Through(proxy) if !proxy.speaks_http() => (proxy.tunnel(target).await?, path, None),
@@ -99,24 +133,26 @@ async fn forward(egress: &Egress, target: &Target, mut request: Request<Incoming
     .await?;
     // A TRACE is answered with its own headers, and one of them would be the user's password.
     if credentials.is_some() && request.method() == Method::TRACE {
-        return Ok(text(StatusCode::METHOD_NOT_ALLOWED, "TRACE is not passed to the host's proxy"));
+        return Ok(text_response(StatusCode::METHOD_NOT_ALLOWED, "TRACE is not passed to the host's proxy"));
     }
     *request.uri_mut() = uri.parse().map_err(io::Error::other)?;
     let headers = request.headers_mut();
-    strip(headers);
+    remove_hop_by_hop(headers);
     headers.insert(header::HOST, authority.parse().map_err(io::Error::other)?);
-    headers.extend(credentials.map(|value| (header::PROXY_AUTHORIZATION, value)));
+    if let Some(credentials) = credentials {
+        headers.insert(header::PROXY_AUTHORIZATION, credentials);
+    }
 
     let mut client = hyper::client::conn::http1::Builder::new();
     let (mut sender, connection) =
         client.preserve_header_case(true).handshake(TokioIo::new(server)).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
-    let mut answer = sender.send_request(request).await.map_err(io::Error::other)?;
-    strip(answer.headers_mut());
-    Ok(answer.map(Either::Left))
+    let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
+    remove_hop_by_hop(response.headers_mut());
+    Ok(response.map(Either::Left))
 }
 
-fn strip(headers: &mut HeaderMap) {
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
     for name in HOP_BY_HOP {
         headers.remove(name);
     }

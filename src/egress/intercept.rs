@@ -1,4 +1,4 @@
-//! A connection to a secret's host. The relay ends the command's TLS, and makes its own to the server.
+//! A connection to a secret's host. The relay terminates the command's TLS, and opens its own to the server.
 
 use std::convert::Infallible;
 use std::io;
@@ -13,6 +13,7 @@ use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
 use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -21,9 +22,10 @@ use tokio::io::BufStream;
 use tokio::net::TcpStream;
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
 
-use super::dial::{Egress, Failure, PATIENCE, SecretUse, patiently};
-use super::reply::{self, Scrubbed};
-use super::scrub::{Pair, Scrubber};
+use super::dial::{CONNECT_TIMEOUT, Egress, Failure, SecretUse, with_connect_timeout};
+use super::http::text_response;
+use super::reply::{self, ScrubbedBody};
+use super::scrub::{Replacement, Scrubber};
 use super::swap::{Refusal, Swapped, swap};
 use super::vault::{self, Keyring};
 use super::{Answer, Ruling, Stream, Target, websocket};
@@ -32,7 +34,7 @@ use super::{Answer, Ruling, Stream, Target, websocket};
 const MAX_BUFFER: usize = 256 << 10;
 const HOP_BY_HOP: [&str; 4] = ["connection", "keep-alive", "proxy-connection", "te"];
 
-type Reply = Response<Either<Scrubbed, Full<Bytes>>>;
+type Reply = Response<Either<ScrubbedBody, Full<Bytes>>>;
 
 struct Interception<'a> {
     egress: &'a Egress,
@@ -40,11 +42,30 @@ struct Interception<'a> {
     target: &'a Target,
     /// The connection that was made when the command asked for one, until it is first used.
     dialled: Mutex<Option<TcpStream>>,
+    /// The open connection to the server, between requests.
     server: Mutex<Option<SendRequest<Incoming>>>,
-    /// For the Basic credentials that were last sent.
-    scrubber: Mutex<(Vec<Pair>, Arc<Scrubber>)>,
-    /// The command's side and the server's.
-    websocket: Mutex<Option<(OnUpgrade, OnUpgrade, Arc<Scrubber>)>>,
+    scrubber: Mutex<CachedScrubber>,
+    websocket: Mutex<Option<PendingWebSocket>>,
+}
+
+/// A scrubber that also knows the Basic credentials that were last sent.
+struct CachedScrubber {
+    basic_forms: Vec<Replacement>,
+    scrubber: Arc<Scrubber>,
+}
+
+/// A WebSocket that the server has accepted. Relaying starts once the command has that response.
+struct PendingWebSocket {
+    client: OnUpgrade,
+    server: OnUpgrade,
+    scrubber: Arc<Scrubber>,
+}
+
+/// What became of a request that wanted a secret.
+#[derive(Clone, Copy, PartialEq)]
+enum Delivery {
+    Sent,
+    Refused,
 }
 
 fn buffered(stream: impl Stream) -> BufStream<impl Stream> {
@@ -55,10 +76,12 @@ pub(super) async fn serve(
     egress: &Egress,
     keyring: &Keyring,
     client: impl Stream,
-    (target, server): (&Target, TcpStream),
+    target: &Target,
+    server: TcpStream,
 ) -> io::Result<()> {
-    let (dialled, scrubber) = (Some(server).into(), (Vec::new(), keyring.scrubber.clone()).into());
-    let own = Interception {
+    let dialled = Mutex::new(Some(server));
+    let scrubber = Mutex::new(CachedScrubber { basic_forms: Vec::new(), scrubber: keyring.scrubber.clone() });
+    let interception = Interception {
         egress,
         keyring,
         target,
@@ -69,39 +92,37 @@ pub(super) async fn serve(
     };
     let handshake = async {
         let start = LazyConfigAcceptor::new(Default::default(), buffered(client)).await?;
-        let agrees = match (start.client_hello().server_name(), &target.host) {
+        let names_target = match (start.client_hello().server_name(), &target.host) {
             (Some(named), host) => HostName::parse(named).as_ref() == Some(host),
             (None, host) => matches!(host, HostName::Address(_)),
         };
-        if !agrees {
-            own.refuse("its TLS names another host, or none", &Origin::Default, "connect by the host's own name");
+        if !names_target {
+            interception.refuse(
+                "its TLS names another host, or none",
+                &Origin::Default,
+                "connect by the host's own name",
+            );
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         start.into_stream(keyring.authority.server(&target.host)?).await
     };
-    let client = tokio::time::timeout(PATIENCE, handshake).await??;
-    let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(own.answer(request).await) });
+    let client = tokio::time::timeout(CONNECT_TIMEOUT, handshake).await??;
+    let service =
+        hyper::service::service_fn(|request| async { Ok::<_, Infallible>(interception.respond(request).await) });
     let mut server = hyper::server::conn::http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_BUFFER);
+    server.timer(TokioTimer::new()).header_read_timeout(CONNECT_TIMEOUT).max_buf_size(MAX_BUFFER);
     server.preserve_header_case(true).title_case_headers(true).auto_date_header(false).half_close(false);
     server.serve_connection(TokioIo::new(client), service).with_upgrades().await.map_err(io::Error::other)?;
-    let websocket = locked(&own.websocket).take();
-    if let Some((client, server, scrubber)) = websocket {
+    let websocket = locked(&interception.websocket).take();
+    if let Some(PendingWebSocket { client, server, scrubber }) = websocket {
         let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
         websocket::relay(TokioIo::new(client), TokioIo::new(server), &scrubber).await;
     }
     Ok(())
 }
 
-fn text(status: StatusCode, message: impl std::fmt::Display) -> Reply {
-    let mut reply = Response::new(Either::Right(Full::from(format!("cofferdam: {message}\n"))));
-    *reply.status_mut() = status;
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    reply
-}
-
 impl Interception<'_> {
-    /// Tells the user, and returns the words for the command.
+    /// Reports a refusal to the user, and returns the message for the command.
     fn refuse(&self, rule: &str, origin: &Origin, remedy: &str) -> String {
         let ruling = Ruling {
             rule: rule.to_owned(),
@@ -112,58 +133,38 @@ impl Interception<'_> {
         format!("refused a request to {}: {rule}; to allow it: {remedy}", self.target)
     }
 
-    fn log(&self, route: &Sourced<SecretRoute>, request: &hyper::http::request::Parts, is_sent: bool) {
+    fn log_secret_use(&self, route: &Sourced<SecretRoute>, request: &Parts, delivery: Delivery) {
         let request = format!("{:.32} https://{}{:.256}", request.method.as_str(), self.target, request.uri.path());
         (self.egress.on_use)(SecretUse {
             name: route.value.name.clone(),
             origin: route.origin.clone(),
             request,
-            is_sent,
+            is_sent: delivery == Delivery::Sent,
         });
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Reply {
+    async fn respond(&self, request: Request<Incoming>) -> Reply {
         let (mut head, body) = request.into_parts();
         let is_websocket =
             head.headers.get(header::UPGRADE).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
-        HOP_BY_HOP
-            .into_iter()
-            .chain((!is_websocket).then_some("upgrade"))
-            .for_each(|name| drop(head.headers.remove(name)));
-        head.headers.extend(is_websocket.then_some((header::CONNECTION, HeaderValue::from_static("Upgrade"))));
+        for name in HOP_BY_HOP {
+            head.headers.remove(name);
+        }
+        if is_websocket {
+            head.headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        } else {
+            head.headers.remove(header::UPGRADE);
+        }
         let swapped = match swap(&mut head, self.target, &self.keyring.for_target(self.target)) {
             Ok(swapped) => swapped,
-            Err(Refusal::OtherHost) => {
-                return text(
-                    StatusCode::MISDIRECTED_REQUEST,
-                    self.refuse(
-                        "its Host is not the host that it connected to",
-                        &Origin::Default,
-                        "connect to that host itself",
-                    ),
-                );
-            }
-            Err(Refusal::Method) => {
-                return text(
-                    StatusCode::METHOD_NOT_ALLOWED,
-                    self.refuse("its method could give a secret away", &Origin::Default, "use another"),
-                );
-            }
-            Err(Refusal::Limits(route)) => {
-                self.log(route, &head, false);
-                let rule =
-                    format!("the secret {} goes there{}", route.value.name, route.value.limits().replacen(',', "", 1));
-                return text(
-                    StatusCode::FORBIDDEN,
-                    self.refuse(&rule, &route.origin, "give the secret this method and path"),
-                );
-            }
+            Err(refusal) => return self.refusal_reply(refusal, &head),
         };
         if let Some(name) = &swapped.foreign {
             let rule = format!("a header {name} was dropped, since it does not hold a secret's placeholder");
             self.refuse(&rule, &Origin::Default, "give that credential with --secret too");
         }
-        let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| is_websocket);
+        let upgrade = head.extensions.remove::<OnUpgrade>();
+        let upgrade = if is_websocket { upgrade } else { None };
         head.version = Version::HTTP_11;
         self.forward(Request::from_parts(head, body), swapped, upgrade).await.unwrap_or_else(|failure| {
             let why = match failure {
@@ -171,8 +172,32 @@ impl Interception<'_> {
                 Failure::Unreachable(error) => error.to_string(),
             };
             let message = format!("cannot get an answer from {}: {why}", self.target);
-            text(StatusCode::BAD_GATEWAY, String::from_utf8_lossy(&self.keyring.scrubber.whole(message.as_bytes())))
+            text_response(
+                StatusCode::BAD_GATEWAY,
+                String::from_utf8_lossy(&self.keyring.scrubber.scrub_all(message.as_bytes())),
+            )
         })
+    }
+
+    fn refusal_reply(&self, refusal: Refusal<'_>, head: &Parts) -> Reply {
+        match refusal {
+            Refusal::OtherHost => {
+                let rule = "its Host is not the host that it connected to";
+                let message = self.refuse(rule, &Origin::Default, "connect to that host itself");
+                text_response(StatusCode::MISDIRECTED_REQUEST, message)
+            }
+            Refusal::Method => {
+                let message = self.refuse("its method could give a secret away", &Origin::Default, "use another");
+                text_response(StatusCode::METHOD_NOT_ALLOWED, message)
+            }
+            Refusal::Limits(route) => {
+                self.log_secret_use(route, head, Delivery::Refused);
+                let limits = route.value.limits().replacen(',', "", 1);
+                let rule = format!("the secret {} goes there{limits}", route.value.name);
+                let message = self.refuse(&rule, &route.origin, "give the secret this method and path");
+                text_response(StatusCode::FORBIDDEN, message)
+            }
+        }
     }
 
     async fn forward(
@@ -182,24 +207,18 @@ impl Interception<'_> {
         upgrade: Option<OnUpgrade>,
     ) -> Result<Reply, Failure> {
         let scrubber = self.scrubber_for(swapped.basic_forms)?;
-        let (mut kept, mut server) = (locked(&self.server).take(), None);
-        if let Some(open) = &mut kept
-            && open.ready().await.is_ok()
-        {
-            server = kept;
-        }
-        let mut server = match server {
-            Some(server) => server,
-            None => patiently(self.connect()).await?,
-        };
+        let mut server = self.reuse_or_connect().await?;
         let (head, body) = request.into_parts();
-        swapped.used.iter().for_each(|route| self.log(route, &head, true));
+        for route in &swapped.used {
+            self.log_secret_use(route, &head, Delivery::Sent);
+        }
         let mut reply = match server.try_send_request(Request::from_parts(head, body)).await {
             Ok(reply) => reply,
-            // The request comes back only if the server closed an idle connection just then, and has had nothing of it.
+            // A retry is safe: hyper returns the request only if the server closed an idle connection before any of
+            // it was sent.
             Err(mut error) => {
                 let request = error.take_message().ok_or_else(|| io::Error::other(error.into_error()))?;
-                server = patiently(self.connect()).await?;
+                server = with_connect_timeout(self.connect()).await?;
                 server.send_request(request).await.map_err(io::Error::other)?
             }
         };
@@ -208,22 +227,34 @@ impl Interception<'_> {
         if is_switching {
             let client = upgrade
                 .ok_or_else(|| io::Error::other("it switched to a protocol that cannot be checked for the secret"))?;
-            *locked(&self.websocket) = Some((client, hyper::upgrade::on(&mut reply), scrubber.clone()));
+            *locked(&self.websocket) =
+                Some(PendingWebSocket { client, server: hyper::upgrade::on(&mut reply), scrubber: scrubber.clone() });
         }
         let mut reply = reply::scrubbed(reply, scrubber)?;
-        let switch =
-            [(header::CONNECTION, "Upgrade"), (header::UPGRADE, "websocket")].into_iter().filter(|_| is_switching);
-        reply.headers_mut().extend(switch.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if is_switching {
+            reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+            reply.headers_mut().insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+        }
         Ok(reply.map(Either::Left))
     }
 
-    fn scrubber_for(&self, basic_forms: Vec<Pair>) -> io::Result<Arc<Scrubber>> {
-        let mut last = locked(&self.scrubber);
-        if !basic_forms.is_empty() && last.0 != basic_forms {
-            let all = [basic_forms.clone(), vault::forms(&self.keyring.credentials)].concat();
-            *last = (basic_forms, Scrubber::new(all)?.into());
+    async fn reuse_or_connect(&self) -> Result<SendRequest<Incoming>, Failure> {
+        let previous = locked(&self.server).take();
+        if let Some(mut server) = previous
+            && server.ready().await.is_ok()
+        {
+            return Ok(server);
         }
-        Ok(last.1.clone())
+        with_connect_timeout(self.connect()).await
+    }
+
+    fn scrubber_for(&self, basic_forms: Vec<Replacement>) -> io::Result<Arc<Scrubber>> {
+        let mut last = locked(&self.scrubber);
+        if !basic_forms.is_empty() && last.basic_forms != basic_forms {
+            let all = [basic_forms.clone(), vault::forms(&self.keyring.credentials)].concat();
+            *last = CachedScrubber { basic_forms, scrubber: Scrubber::new(all)?.into() };
+        }
+        Ok(last.scrubber.clone())
     }
 
     async fn connect(&self) -> Result<SendRequest<Incoming>, Failure> {

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_policy::settings::{Connections, Domain, HostName, Network, Origin, Sourced};
 
-/// Where clients that ignore the proxy variables can always reach an allowed name.
-const USUAL_PORTS: [u16; 3] = [22, 80, 443];
+/// The ports on which clients that ignore the proxy variables can always reach an allowed name.
+const DEFAULT_PORTS: [u16; 3] = [22, 80, 443];
 
 /// A host, and a port unless only the name was asked about.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +18,10 @@ pub struct Target {
 impl std::fmt::Display for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.host.fmt(f)?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        Ok(())
     }
 }
 
@@ -37,7 +40,7 @@ pub enum Answer {
 }
 
 impl Ruling {
-    /// None unless it is a refusal.
+    /// How to lift the refusal, or `None` if the target is allowed.
     pub fn remedy(&self) -> Option<&Remedy> {
         match &self.answer {
             Answer::Allowed => None,
@@ -46,6 +49,7 @@ impl Ruling {
     }
 }
 
+/// A sandbox's network policy.
 #[derive(Clone, Debug)]
 pub struct Judge {
     pub network: Sourced<Network>,
@@ -53,6 +57,7 @@ pub struct Judge {
 }
 
 impl Judge {
+    /// Decides on `target` as the client named it, before any name is resolved.
     pub fn by_name(&self, target: &Target) -> Ruling {
         let ruling = |rule: String, origin: &Origin, answer| Ruling { rule, origin: origin.clone(), answer };
         if let Some(denial) = self.denial(target) {
@@ -64,32 +69,29 @@ impl Judge {
             HostName::Address(address) => address.is_loopback(),
         };
         let host_port = self.lists.host_ports.iter().find(|port| is_local && target.port == Some(port.value.get()));
-        let entry =
-            self.lists.allowed.iter().find(|entry| {
-                entry.value.covers(&target.host) && (target.port.is_none() || on_port(&entry.value, target))
-            });
-        let option = match target.port {
+        let entry = self.lists.allowed.iter().find(|entry| {
+            entry.value.covers(&target.host) && (target.port.is_none() || matches_port(&entry.value, target))
+        });
+        let remedy = match target.port {
             Some(port) if is_local => Remedy::set(Key::AllowHostPort, port),
-            Some(port) if !USUAL_PORTS.contains(&port) => Remedy::set(Key::AllowDomain, target),
+            Some(port) if !DEFAULT_PORTS.contains(&port) => Remedy::set(Key::AllowDomain, target),
             _ => Remedy::set(Key::AllowDomain, &target.host),
         };
         match (network, host_port, entry) {
             (_, Some(port), _) => ruling("it is an allowed port of the host".into(), &port.origin, Answer::Allowed),
-            (Network::None, ..) => ruling("the network is off".into(), origin, Answer::Refused { remedy: option }),
+            (Network::None, ..) => ruling("the network is off".into(), origin, Answer::Refused { remedy }),
             (_, _, Some(entry)) => {
                 ruling(format!("it matches the allowed domain {}", entry.value), &entry.origin, Answer::Allowed)
             }
-            (Network::Allowlist, ..) => {
-                ruling("it is not on the allowlist".into(), origin, Answer::Refused { remedy: option })
-            }
+            (Network::Allowlist, ..) => ruling("it is not on the allowlist".into(), origin, Answer::Refused { remedy }),
             (Network::Open, ..) if is_local => {
-                ruling("the host's loopback is closed".into(), &Origin::Default, Answer::Refused { remedy: option })
+                ruling("the host's loopback is closed".into(), &Origin::Default, Answer::Refused { remedy })
             }
             _ => ruling(format!("the network is {network}"), origin, Answer::Allowed),
         }
     }
 
-    /// The entry of an allowlist that would let a refused `target` through. None where it takes more than that.
+    /// The allowlist entry that would let a refused `target` through, or `None` if an entry would not be enough.
     pub fn entry_for(&self, target: &Target) -> Option<Domain> {
         let is_special = match &target.host {
             HostName::Name(name) => name == "localhost",
@@ -98,13 +100,12 @@ impl Judge {
         if is_special || self.denial(target).is_some() || self.by_name(target).answer == Answer::Allowed {
             return None;
         }
-        Target { host: target.host.clone(), port: target.port.filter(|port| !USUAL_PORTS.contains(port)) }
-            .to_string()
-            .parse()
-            .ok()
+        let port = target.port.filter(|port| !DEFAULT_PORTS.contains(port));
+        let entry = Target { host: target.host.clone(), port };
+        entry.to_string().parse().ok()
     }
 
-    /// With more allowed domains. A network that was off opens to those alone.
+    /// Adds allowed domains. A network that was off opens to these domains alone.
     pub fn allowing(mut self, domains: &[Sourced<Domain>]) -> Self {
         if let (Network::None, Some(first)) = (&self.network.value, domains.first()) {
             self.network = Sourced { value: Network::Allowlist, origin: first.origin.clone() };
@@ -115,8 +116,11 @@ impl Judge {
     }
 
     fn denial(&self, target: &Target) -> Option<Ruling> {
-        let entry =
-            self.lists.denied.iter().find(|entry| entry.value.covers(&target.host) && on_port(&entry.value, target))?;
+        let entry = self
+            .lists
+            .denied
+            .iter()
+            .find(|entry| entry.value.covers(&target.host) && matches_port(&entry.value, target))?;
         Some(Ruling {
             rule: format!("it matches the denied domain {}", entry.value),
             origin: entry.origin.clone(),
@@ -134,13 +138,13 @@ impl Judge {
         &self,
         target: &Target,
         address: IpAddr,
-        is_own: impl Fn(IpAddr) -> bool,
+        is_own_address: impl Fn(IpAddr) -> bool,
     ) -> Option<Ruling> {
         let address = address.to_canonical();
         let literal = Target { host: HostName::Address(address), port: target.port };
-        // `*` is about names that no other entry allows; this name has passed that.
+        // Skip `*`: it applies to names that no other entry allows, and this name is already allowed.
         let is_named = |entry: &Sourced<Domain>| {
-            !entry.value.is_everything() && entry.value.covers(&literal.host) && on_port(&entry.value, &literal)
+            !entry.value.is_everything() && entry.value.covers(&literal.host) && matches_port(&entry.value, &literal)
         };
         if self.lists.denied.iter().any(is_named) {
             return self.denial(&literal);
@@ -149,9 +153,14 @@ impl Judge {
             || self.alias(&target.host) == Some(address)
             || (address.is_loopback()
                 && self.lists.host_ports.iter().any(|port| target.port == Some(port.value.get())));
-        let kind = special_kind(address)
-            .or_else(|| is_own(address).then_some("one of the host's own"))
-            .filter(|_| !is_listed)?;
+        let kind = match special_kind(address) {
+            Some(kind) => kind,
+            None if is_own_address(address) => "one of the host's own",
+            None => return None,
+        };
+        if is_listed {
+            return None;
+        }
         Some(Ruling {
             rule: format!("its address {address} is {kind}"),
             origin: Origin::Default,
@@ -168,14 +177,14 @@ impl Judge {
     pub(super) fn direct_ports(&self, host: &HostName) -> Vec<u16> {
         let listed =
             self.lists.allowed.iter().filter(|entry| entry.value.covers(host)).filter_map(|entry| entry.value.port);
-        let mut ports: Vec<_> = listed.chain(USUAL_PORTS).collect();
+        let mut ports: Vec<_> = listed.chain(DEFAULT_PORTS).collect();
         ports.sort_unstable();
         ports.dedup();
         ports
     }
 }
 
-fn on_port(entry: &Domain, target: &Target) -> bool {
+fn matches_port(entry: &Domain, target: &Target) -> bool {
     entry.port.is_none() || entry.port == target.port
 }
 

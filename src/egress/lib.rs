@@ -1,7 +1,6 @@
 //! The way out of a sandbox. The guest relays connections here; the host judges each one and dials.
 
 mod authority;
-mod carry;
 mod dial;
 mod dns;
 #[cfg(any(test, fuzzing))]
@@ -10,8 +9,10 @@ pub mod fuzz;
 mod fuzz_interception;
 mod http;
 mod intercept;
+mod java_store;
 mod judge;
 mod placeholder;
+mod relay;
 mod reply;
 mod roots;
 mod scrub;
@@ -25,12 +26,11 @@ mod websocket;
 
 use std::sync::Arc;
 
+use dial::{CONNECT_TIMEOUT, Failure, Route, with_connect_timeout};
 pub use dial::{Egress, OnUse, SecretUse};
-use dial::{Failure, PATIENCE, Route, patiently};
 pub use dns::Names;
 pub use judge::{Answer, Judge, Ruling, Target};
-pub use sockets::Stream;
-pub use sockets::{connect, splice};
+pub use sockets::{Stream, connect, splice};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use upstream::Traffic;
 pub use upstream::{USER_PROXY, Upstream};
@@ -40,11 +40,11 @@ impl Egress {
     /// Serves a client of the proxy port, in whichever protocol it opens with.
     pub async fn serve_proxy(self: Arc<Self>, client: impl Stream) {
         let mut client = BufReader::new(client);
-        let first = tokio::time::timeout(PATIENCE, client.fill_buf()).await.map(|read| read.ok()?.first().copied());
-        match first {
-            Ok(Some(socks::VERSION)) => socks::serve(&self, client).await,
-            Ok(Some(_)) => http::serve(self, client).await,
-            _ => {}
+        let Ok(Ok(received)) = tokio::time::timeout(CONNECT_TIMEOUT, client.fill_buf()).await else { return };
+        match received.first().copied() {
+            Some(socks::VERSION) => socks::serve(&self, client).await,
+            Some(_) => http::serve(self, client).await,
+            None => {}
         }
     }
 }

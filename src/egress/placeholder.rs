@@ -1,6 +1,7 @@
 //! What commands get in a secret's place: as long, of the same kind, and random.
 
-/// Tools check for these, and they are the same for everyone. The longer of two comes first.
+/// Prefixes that a placeholder keeps: tools check for them, and they are no secret. Of two that overlap, the longer
+/// comes first.
 const PREFIXES: [&str; 22] = [
     "github_pat_",
     "ghp_",
@@ -28,17 +29,20 @@ const PREFIXES: [&str; 22] = [
 const ALPHANUMERIC: &[u8] = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
 /// `random` is as long as `value`. Nothing of the value shows but a well-known start, and where its parts divide.
-pub(super) fn of(value: &[u8], random: &[u8]) -> String {
+pub(super) fn generate(value: &[u8], random: &[u8]) -> String {
     let prefix =
         PREFIXES.into_iter().find(|prefix| value.starts_with(prefix.as_bytes()) && value.len() >= prefix.len() + 16);
     let rest = &value[prefix.map_or(0, str::len)..];
     let is_hex = rest.len() >= 16 && rest.iter().all(|byte| ALPHANUMERIC[..16].contains(byte) || *byte == b'-');
-    let (alphabet, dividers) = if is_hex { (&ALPHANUMERIC[..16], &b"-"[..]) } else { (ALPHANUMERIC, &b".:"[..]) };
-    let replaced = rest.iter().zip(random).map(|(byte, random)| match dividers.contains(byte) {
-        true => *byte as char,
-        false => alphabet[usize::from(*random) % alphabet.len()] as char,
-    });
-    prefix.unwrap_or_default().chars().chain(replaced).collect()
+    let alphabet = if is_hex { &ALPHANUMERIC[..16] } else { ALPHANUMERIC };
+    let separators: &[u8] = if is_hex { b"-" } else { b".:" };
+    let mut placeholder = prefix.unwrap_or_default().to_owned();
+    for (&byte, &random) in rest.iter().zip(random) {
+        let replacement =
+            if separators.contains(&byte) { byte } else { alphabet[usize::from(random) % alphabet.len()] };
+        placeholder.push(char::from(replacement));
+    }
+    placeholder
 }
 
 #[cfg(test)]
@@ -53,7 +57,7 @@ mod tests {
             ("correct-horse $(x) 'b'", "AAAAAAAAAAAAAAAAAAAAAA"),
             ("sk-short.x", "AAAAAAAA.A"),
         ] {
-            assert_eq!(of(value.as_bytes(), &[36; 64]), expected);
+            assert_eq!(generate(value.as_bytes(), &[36; 64]), expected);
         }
     }
 }

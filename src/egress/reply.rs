@@ -12,19 +12,20 @@ use hyper::header::{self, HeaderValue};
 
 use super::scrub::Scrubber;
 
-/// They are about the other connection, or would send the command around the relay.
-const DROPPED: [&str; 6] = ["connection", "keep-alive", "transfer-encoding", "trailer", "upgrade", "alt-svc"];
+/// Headers that describe the connection to the server, or would send the command around the relay.
+const DROPPED_HEADERS: [&str; 6] = ["connection", "keep-alive", "transfer-encoding", "trailer", "upgrade", "alt-svc"];
 
-pub(super) struct Scrubbed {
-    /// None once it has ended.
+pub(super) struct ScrubbedBody {
+    /// `None` once the body has ended.
     body: Option<Incoming>,
     scrubber: Arc<Scrubber>,
+    /// Bytes held back because a secret could continue in the next chunk.
     held: Vec<u8>,
-    /// Whether only the connection's end says where it ends.
+    /// Whether the body has no length or chunks, and so ends only with the connection.
     is_unframed: bool,
 }
 
-pub(super) fn scrubbed(reply: Response<Incoming>, scrubber: Arc<Scrubber>) -> io::Result<Response<Scrubbed>> {
+pub(super) fn scrubbed(reply: Response<Incoming>, scrubber: Arc<Scrubber>) -> io::Result<Response<ScrubbedBody>> {
     let (head, body) = reply.into_parts();
     let has_only = |name, usual: &str| {
         head.headers.get_all(name).iter().all(|it| it.as_bytes().eq_ignore_ascii_case(usual.as_bytes()))
@@ -37,28 +38,27 @@ pub(super) fn scrubbed(reply: Response<Incoming>, scrubber: Arc<Scrubber>) -> io
     }
     let is_chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
     let is_unframed = !is_chunked && !head.headers.contains_key(header::CONTENT_LENGTH);
-    // A new one, which has neither the status line's own text nor the letter case of the headers' names.
-    let mut answer =
-        Response::new(Scrubbed { body: Some(body), scrubber: scrubber.clone(), held: Vec::new(), is_unframed });
-    *answer.status_mut() = head.status;
+    // A new response drops the status line's text and the letter case of header names, which could carry a secret.
+    let mut response =
+        Response::new(ScrubbedBody { body: Some(body), scrubber: scrubber.clone(), held: Vec::new(), is_unframed });
+    *response.status_mut() = head.status;
     for (name, value) in &head.headers {
-        let is_dropped = DROPPED.contains(&name.as_str()) || (is_chunked && name == header::CONTENT_LENGTH);
-        if !is_dropped && !scrubber.is_in_any_case(name.as_str()) {
-            answer
-                .headers_mut()
-                .append(name, HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())).map_err(io::Error::other)?);
+        let is_dropped = DROPPED_HEADERS.contains(&name.as_str()) || (is_chunked && name == header::CONTENT_LENGTH);
+        if !is_dropped && !scrubber.is_in_header_name(name.as_str()) {
+            let value = HeaderValue::from_bytes(&scrubber.scrub_all(value.as_bytes())).map_err(io::Error::other)?;
+            response.headers_mut().append(name, value);
         }
     }
-    Ok(answer)
+    Ok(response)
 }
 
-/// Many servers close without TLS's last word.
+/// Many servers close the connection without TLS's `close_notify`.
 fn is_abrupt_end(error: &hyper::Error) -> bool {
     let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
-impl Body for Scrubbed {
+impl Body for ScrubbedBody {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -71,7 +71,7 @@ impl Body for Scrubbed {
                 Some(Err(error)) if !(*is_unframed && is_abrupt_end(&error)) => return Poll::Ready(Some(Err(error))),
                 Some(Err(_)) | None => {
                     *rest = None;
-                    scrubber.whole(held).into()
+                    scrubber.scrub_all(held).into()
                 }
             };
             if !data.is_empty() {

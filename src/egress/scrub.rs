@@ -7,13 +7,13 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-const TOKEN_MARKS: &[u8] = b"-_.~+/=%:\\";
+const TOKEN_PUNCTUATION: &[u8] = b"-_.~+/=%:\\";
 
 /// A text to find, and one to put in its place.
-pub(super) type Pair = (Vec<u8>, Vec<u8>);
+pub(super) type Replacement = (Vec<u8>, Vec<u8>);
 
 /// The forms in which a server may echo `value`: itself, escaped for a URL or for JSON, and within base64.
-pub(super) fn forms(value: &[u8], placeholder: &[u8]) -> Vec<Pair> {
+pub(super) fn forms(value: &[u8], placeholder: &[u8]) -> Vec<Replacement> {
     let json = serde_json::to_string(&String::from_utf8_lossy(value)).unwrap_or_default();
     let json = json.get(1..json.len().saturating_sub(1)).unwrap_or_default().to_owned();
     let escaped = [percent_encode(value, ESCAPED_IN_URLS).to_string(), json.replace('/', r"\/"), json];
@@ -22,15 +22,15 @@ pub(super) fn forms(value: &[u8], placeholder: &[u8]) -> Vec<Pair> {
         let padded = placeholder.iter().copied().chain(std::iter::repeat(b'x')).take(form.len()).collect();
         pairs.push((form.into_bytes(), padded));
     }
-    for (engine, offset) in
-        [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD].iter().flat_map(|it| (0..3).map(move |offset| (it, offset)))
-    {
-        // Only the characters that do not depend on what comes before or after.
-        let middle = |text: &[u8]| {
-            let encoded = engine.encode([&[0; 2][..offset], text].concat());
-            encoded.as_bytes()[(offset * 8).div_ceil(6)..(offset + text.len()) * 8 / 6].to_vec()
-        };
-        pairs.push((middle(value), middle(placeholder)));
+    for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
+        for offset in 0..3 {
+            // Only the characters that do not depend on what comes before or after.
+            let middle = |text: &[u8]| {
+                let encoded = engine.encode([&[0; 2][..offset], text].concat());
+                encoded.as_bytes()[(offset * 8).div_ceil(6)..(offset + text.len()) * 8 / 6].to_vec()
+            };
+            pairs.push((middle(value), middle(placeholder)));
+        }
     }
     pairs
 }
@@ -38,52 +38,60 @@ pub(super) fn forms(value: &[u8], placeholder: &[u8]) -> Vec<Pair> {
 pub(super) struct Scrubber {
     finder: AhoCorasick,
     replacements: Vec<Vec<u8>>,
-    lowered: Vec<String>,
+    lowercase_texts: Vec<String>,
     /// Whether a byte can be part of what is looked for.
-    can_be_in: [bool; 256],
+    is_word_byte: [bool; 256],
 }
 
 impl Scrubber {
-    pub(super) fn new(mut pairs: Vec<Pair>) -> std::io::Result<Self> {
+    pub(super) fn new(mut pairs: Vec<Replacement>) -> std::io::Result<Self> {
         let mut seen = std::collections::HashSet::new();
         pairs.retain(|(text, _)| seen.insert(text.clone()));
         if pairs.iter().any(|(text, replacement)| text.is_empty() || text.len() != replacement.len()) {
             return Err(std::io::Error::other("a secret has no replacement of its length"));
         }
-        let mut can_be_in =
-            std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric() || TOKEN_MARKS.contains(&(byte as u8)));
-        pairs.iter().flat_map(|(text, _)| text).for_each(|&byte| can_be_in[usize::from(byte)] = true);
+        let mut is_word_byte: [bool; 256] = std::array::from_fn(|byte| {
+            (byte as u8).is_ascii_alphanumeric() || TOKEN_PUNCTUATION.contains(&(byte as u8))
+        });
+        for (text, _) in &pairs {
+            for &byte in text {
+                is_word_byte[usize::from(byte)] = true;
+            }
+        }
         let (texts, replacements): (Vec<Vec<u8>>, _) = pairs.into_iter().unzip();
-        let lowered = texts.iter().map(|text| String::from_utf8_lossy(text).to_ascii_lowercase()).collect();
+        let lowercase_texts = texts.iter().map(|text| String::from_utf8_lossy(text).to_ascii_lowercase()).collect();
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .build(texts)
             .map_err(std::io::Error::other)?;
-        Ok(Self { finder, replacements, lowered, can_be_in })
+        Ok(Self { finder, replacements, lowercase_texts, is_word_byte })
     }
 
-    /// For a header's name, which arrives in lower case.
-    pub(super) fn is_in_any_case(&self, name: &str) -> bool {
-        self.lowered.iter().any(|text| name.contains(text))
+    /// Whether a header's name, which arrives in lower case, holds a secret in any letter case.
+    pub(super) fn is_in_header_name(&self, name: &str) -> bool {
+        self.lowercase_texts.iter().any(|text| name.contains(text))
     }
 
-    pub(super) fn whole(&self, text: &[u8]) -> Vec<u8> {
+    pub(super) fn scrub_all(&self, text: &[u8]) -> Vec<u8> {
         self.finder.replace_all_bytes(text, &self.replacements)
     }
 
-    /// What can be sent on of `held` and then `chunk`. The rest stays in `held`, for the next call or for [`whole`](Self::whole).
+    /// Scrubs `held` followed by `chunk`, and returns the part that is safe to send on. The rest stays in `held`, for
+    /// the next call or for [`scrub_all`](Self::scrub_all).
     ///
-    /// Any last word is held back, and not just one that starts like a secret: the wait would give that away, letter by letter.
+    /// The last word is always held back, not only when it starts like a secret: otherwise the delay would give the
+    /// secret away, letter by letter.
     pub(super) fn push(&self, held: &mut Vec<u8>, chunk: Bytes) -> Bytes {
         let text = if held.is_empty() { chunk } else { [&held[..], &chunk].concat().into() };
         let word = text
             .iter()
             .rev()
             .take(self.finder.max_pattern_len().saturating_sub(1))
-            .take_while(|&&byte| self.can_be_in[usize::from(byte)]);
-        let (open, mut changed) = (text.len() - word.count(), None::<Vec<u8>>);
-        let mut end = open;
-        for found in self.finder.find_iter(&text[..]).take_while(|found| found.start() < open) {
+            .take_while(|&&byte| self.is_word_byte[usize::from(byte)]);
+        let last_word_start = text.len() - word.count();
+        let mut changed: Option<Vec<u8>> = None;
+        let mut end = last_word_start;
+        for found in self.finder.find_iter(&text[..]).take_while(|found| found.start() < last_word_start) {
             changed.get_or_insert_with(|| text.to_vec())[found.range()]
                 .copy_from_slice(&self.replacements[found.pattern()]);
             end = end.max(found.end());
@@ -113,7 +121,7 @@ mod tests {
             sent.extend(scrubber.push(&mut held, Bytes::copy_from_slice(&text[start..end])));
             start = end;
         }
-        [sent, scrubber.whole(&held)].concat()
+        [sent, scrubber.scrub_all(&held)].concat()
     }
 
     #[test]
@@ -127,7 +135,7 @@ mod tests {
     #[test]
     fn base64_is_scrubbed_after_any_user() {
         for user in ["", "a", "ab", "abc"] {
-            let scrubbed = scrubber().whole(BASE64_STANDARD.encode(format!("{user}:{VALUE}")).as_bytes());
+            let scrubbed = scrubber().scrub_all(BASE64_STANDARD.encode(format!("{user}:{VALUE}")).as_bytes());
             assert!(BASE64_STANDARD.decode(scrubbed).unwrap().windows(7).any(|it| it == b"ZZZZZZZ"), "{user}");
         }
     }
@@ -150,7 +158,7 @@ mod tests {
             cuts in prop::collection::vec(any::<bool>(), 200),
         ) {
             let (scrubber, text) = (scrubber(), text.as_bytes());
-            let whole = scrubber.whole(text);
+            let whole = scrubber.scrub_all(text);
             prop_assert!(whole.len() == text.len() && !scrubber.finder.is_match(&whole));
             prop_assert_eq!(&in_chunks(&scrubber, text, |at| cuts[at]), &whole);
             for cut in 0..text.len() {

@@ -9,14 +9,14 @@ use futures::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-/// Before the next address of a name is tried as well.
+/// How long one address of a name is tried before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
-/// The first of `addresses` to answer.
+/// Connects to whichever of `addresses` answers first.
 pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let attempt = async |turn: u32, address: SocketAddr| {
         if turn > 0 && !address.ip().is_loopback() {
@@ -31,7 +31,10 @@ pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let mut failure = io::Error::new(io::ErrorKind::NotFound, "it has no address");
     while let Some(result) = attempts.next().await {
         match result {
-            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Ok(stream) => {
+                stream.set_nodelay(true)?;
+                return Ok(stream);
+            }
             Err(error) => failure = error,
         }
     }

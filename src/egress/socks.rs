@@ -6,12 +6,17 @@ use std::net::IpAddr;
 use cofferdam_policy::settings::HostName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Egress, Failure, PATIENCE, Stream, Target};
+use super::{CONNECT_TIMEOUT, Egress, Failure, Stream, Target};
 
 pub(super) const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
 const NO_METHOD: u8 = 0xff;
 const CONNECT: u8 = 1;
+
+// The types of address.
+pub(super) const IPV4: u8 = 1;
+pub(super) const DOMAIN_NAME: u8 = 3;
+pub(super) const IPV6: u8 = 4;
 
 #[derive(Clone, Copy)]
 enum Reply {
@@ -22,26 +27,34 @@ enum Reply {
 }
 
 pub(super) async fn serve(egress: &Egress, mut client: impl Stream) {
-    let Ok(Ok(request)) = tokio::time::timeout(PATIENCE, read_request(&mut client)).await else { return };
-    let server = match request {
-        Some(target) => egress.dial(&target).await.map(|server| (target, server)).map_err(|failure| match failure {
-            Failure::Refused(_) => Reply::NotAllowed,
-            Failure::Unreachable(_) => Reply::Unreachable,
-        }),
-        None => Err(Reply::NotSupported),
+    let Ok(Ok(request)) = tokio::time::timeout(CONNECT_TIMEOUT, read_request(&mut client)).await else { return };
+    let Some(target) = request else {
+        let _ = send_reply(&mut client, Reply::NotSupported).await;
+        return;
     };
-    let reply = server.as_ref().err().copied().unwrap_or(Reply::Granted);
-    if let (Ok(()), Ok((target, server))) =
-        (client.write_all(&[VERSION, reply as u8, 0, 1, 0, 0, 0, 0, 0, 0]).await, server)
+    let dialled = egress.dial(&target).await;
+    let reply = match &dialled {
+        Ok(_) => Reply::Granted,
+        Err(Failure::Refused(_)) => Reply::NotAllowed,
+        Err(Failure::Unreachable(_)) => Reply::Unreachable,
+    };
+    let sent = send_reply(&mut client, reply).await;
+    if sent.is_ok()
+        && let Ok(server) = dialled
     {
-        egress.carry(client, &target, server).await;
+        egress.relay(client, &target, server).await;
     }
 }
 
-/// None for a request that is well-formed but not one that we carry out.
+async fn send_reply(client: &mut impl Stream, reply: Reply) -> io::Result<()> {
+    // The bound address is given as 0.0.0.0:0.
+    client.write_all(&[VERSION, reply as u8, 0, IPV4, 0, 0, 0, 0, 0, 0]).await
+}
+
+/// Returns `None` for a request that is well-formed but not supported.
 async fn read_request(client: &mut impl Stream) -> io::Result<Option<Target>> {
     client.read_u8().await?;
-    if !counted(client).await?.contains(&NO_AUTHENTICATION) {
+    if !read_length_prefixed(client).await?.contains(&NO_AUTHENTICATION) {
         client.write_all(&[VERSION, NO_METHOD]).await?;
         return Err(io::ErrorKind::Unsupported.into());
     }
@@ -49,18 +62,20 @@ async fn read_request(client: &mut impl Stream) -> io::Result<Option<Target>> {
     let [version, command, _, kind] = client.read_u32().await?.to_be_bytes();
     let address = |address: IpAddr| Some(HostName::Address(address.to_canonical()));
     let host = match kind {
-        1 => address(client.read_u32().await?.to_be_bytes().into()),
-        3 => str::from_utf8(&counted(client).await?).ok().and_then(HostName::parse),
-        4 => address(client.read_u128().await?.to_be_bytes().into()),
+        IPV4 => address(client.read_u32().await?.to_be_bytes().into()),
+        DOMAIN_NAME => str::from_utf8(&read_length_prefixed(client).await?).ok().and_then(HostName::parse),
+        IPV6 => address(client.read_u128().await?.to_be_bytes().into()),
         _ => return Ok(None),
     };
     let port = client.read_u16().await?;
-    Ok(host
-        .filter(|_| (version, command) == (VERSION, CONNECT) && port > 0)
-        .map(|host| Target { host, port: Some(port) }))
+    if version != VERSION || command != CONNECT || port == 0 {
+        return Ok(None);
+    }
+    Ok(host.map(|host| Target { host, port: Some(port) }))
 }
 
-async fn counted(client: &mut impl Stream) -> io::Result<Vec<u8>> {
+async fn read_length_prefixed(client: &mut impl Stream) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; client.read_u8().await?.into()];
-    client.read_exact(&mut bytes).await.map(|_| bytes)
+    client.read_exact(&mut bytes).await?;
+    Ok(bytes)
 }

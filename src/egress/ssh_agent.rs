@@ -20,12 +20,12 @@ const MAX_MESSAGE: usize = 256 << 10;
 pub async fn serve(mut client: impl Stream, agent: &Path, on_signing: impl Fn(String)) -> io::Result<()> {
     let mut agent = cofferdam_os::socket::connect(agent).await?;
     loop {
-        let request = read(&mut client).await?;
+        let request = read_message(&mut client).await?;
         let reply = match &request[4..] {
-            [LIST] => ask(&mut agent, &request).await?,
+            [LIST] => forward(&mut agent, &request).await?,
             [SIGN, rest @ ..] if let Some(key) = first_field(rest) => {
                 on_signing(format!("SHA256:{}", BASE64_STANDARD_NO_PAD.encode(Sha256::digest(key))));
-                ask(&mut agent, &request).await?
+                forward(&mut agent, &request).await?
             }
             _ => vec![0, 0, 0, 1, FAILURE],
         };
@@ -33,19 +33,20 @@ pub async fn serve(mut client: impl Stream, agent: &Path, on_signing: impl Fn(St
     }
 }
 
-async fn ask(agent: &mut impl Stream, request: &[u8]) -> io::Result<Vec<u8>> {
+async fn forward(agent: &mut impl Stream, request: &[u8]) -> io::Result<Vec<u8>> {
     agent.write_all(request).await?;
-    read(agent).await
+    read_message(agent).await
 }
 
-/// One message, with its length.
-async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+/// Reads one message, and returns it with its length prefix.
+async fn read_message(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let length = stream.read_u32().await?;
     if length as usize > MAX_MESSAGE {
         return Err(io::Error::other("a message is over the limit of 256 KiB"));
     }
     let mut message = [&length.to_be_bytes()[..], &vec![0; length as usize]].concat();
-    stream.read_exact(&mut message[4..]).await.map(|_| message)
+    stream.read_exact(&mut message[4..]).await?;
+    Ok(message)
 }
 
 fn first_field(fields: &[u8]) -> Option<&[u8]> {

@@ -8,10 +8,10 @@ use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
 
 use super::Target;
-use super::scrub::Pair;
+use super::scrub::Replacement;
 use super::vault::Credential;
 
-/// Besides `Authorization`.
+/// The headers that carry a key, besides `Authorization`.
 const KEY_HEADERS: [&str; 12] = [
     "x-api-key",
     "api-key",
@@ -26,8 +26,8 @@ const KEY_HEADERS: [&str; 12] = [
     "x-vault-token",
     "ocp-apim-subscription-key",
 ];
-/// With these a server could take the request for another one, or for another user's.
-const DROPPED: [&str; 13] = [
+/// Headers with which a server could take the request for another one, or for another user's.
+const DROPPED_HEADERS: [&str; 13] = [
     "cookie",
     "proxy-authorization",
     "x-http-method-override",
@@ -48,17 +48,20 @@ const GIT_FETCH: &str = "application/x-git-upload-pack-request";
 /// Why a request is not sent.
 #[derive(Debug, PartialEq)]
 pub(super) enum Refusal<'a> {
+    /// The request names another host than the one connected to.
     OtherHost,
-    /// A server answers it with the request's own headers.
+    /// A server may answer this method with the request's own headers.
     Method,
+    /// The method or path is outside the limits of this route.
     Limits(&'a Sourced<SecretRoute>),
 }
 
 #[derive(Default)]
 pub(super) struct Swapped<'a> {
+    /// The routes whose secrets are now in the request.
     pub(super) used: Vec<&'a Sourced<SecretRoute>>,
     /// Each Basic credential as it is sent, and as the command gave it.
-    pub(super) basic_forms: Vec<Pair>,
+    pub(super) basic_forms: Vec<Replacement>,
     /// A header that held a credential which is not one of ours.
     pub(super) foreign: Option<HeaderName>,
 }
@@ -75,13 +78,16 @@ pub(super) fn swap<'a>(
     if ["TRACE", "TRACK", "CONNECT"].iter().any(|method| request.method.as_str().eq_ignore_ascii_case(method)) {
         return Err(Refusal::Method);
     }
-    DROPPED.into_iter().for_each(|name| drop(request.headers.remove(name)));
+    for name in DROPPED_HEADERS {
+        request.headers.remove(name);
+    }
     let mut swapped = Swapped::default();
     for (name, given) in take_credentials(&mut request.headers, credentials) {
-        let fits = |credential: &&'a Credential| Some((*credential, replaced(&name, given.as_bytes(), credential)?));
-        let fitting: Vec<_> = credentials.iter().filter_map(fits).collect();
-        let permitted = fitting.iter().find(|(credential, _)| permits(&credential.route.value, request));
-        match (permitted, fitting.first()) {
+        let try_credential =
+            |credential: &&'a Credential| Some((*credential, header_with_secret(&name, given.as_bytes(), credential)?));
+        let matching: Vec<_> = credentials.iter().filter_map(try_credential).collect();
+        let permitted = matching.iter().find(|(credential, _)| permits(&credential.route.value, request));
+        match (permitted, matching.first()) {
             (Some(_), _) if request.headers.contains_key(&name) => {}
             (Some((credential, (value, basic_form))), _) => {
                 request.headers.insert(name, value.clone());
@@ -89,7 +95,9 @@ pub(super) fn swap<'a>(
                 if !swapped.used.contains(&&credential.route) {
                     swapped.used.push(&credential.route);
                 }
-                swapped.basic_forms.extend(basic_form.clone());
+                if let Some(form) = basic_form {
+                    swapped.basic_forms.push(form.clone());
+                }
             }
             (None, Some((credential, _))) => return Err(Refusal::Limits(&credential.route)),
             (None, None) => swapped.foreign = Some(name),
@@ -120,27 +128,39 @@ fn take_credentials(headers: &mut HeaderMap, credentials: &[&Credential]) -> Vec
         .filter(|(name, _)| is_credential(name))
         .map(|(name, value)| (name.clone(), value.clone()))
         .collect();
-    taken.iter().for_each(|(name, _)| drop(headers.remove(name)));
+    for (name, _) in &taken {
+        headers.remove(name);
+    }
     taken
 }
 
 /// The header with the secret in it, and any Basic form. None unless `given` is exactly a use of the placeholder.
-fn replaced(name: &HeaderName, given: &[u8], credential: &Credential) -> Option<(HeaderValue, Option<Pair>)> {
-    let (placeholder, value) = (credential.placeholder.as_bytes(), credential.value.expose());
+fn header_with_secret(
+    name: &HeaderName,
+    given: &[u8],
+    credential: &Credential,
+) -> Option<(HeaderValue, Option<Replacement>)> {
+    let placeholder = credential.placeholder.as_bytes();
+    let value = credential.value.expose();
     let is_its_header =
         KEY_HEADERS.contains(&name.as_str()) || credential.route.value.header.as_deref() == Some(name.as_str());
+    if name != header::AUTHORIZATION && !is_its_header {
+        return None;
+    }
     let (scheme, rest) = given.split_at(given.iter().position(|&byte| byte == b' ').map_or(0, |space| space + 1));
     let (text, basic_form) = match scheme.to_ascii_lowercase().as_slice() {
-        _ if name != header::AUTHORIZATION && !is_its_header => return None,
         b"" | b"bearer " | b"token " if rest == placeholder => (value.to_vec(), None),
         b"basic " if name == header::AUTHORIZATION => {
             let login = BASE64_STANDARD.decode(rest).ok()?;
             let (user, password) = login.split_at(login.iter().position(|&byte| byte == b':')?);
-            let login = match placeholder {
-                _ if login == placeholder => value.to_vec(),
-                _ if password[1..] == *placeholder => [user, b":", value].concat(),
-                _ if user == placeholder => [value, password].concat(),
-                _ => return None,
+            let login = if login == placeholder {
+                value.to_vec()
+            } else if password[1..] == *placeholder {
+                [user, b":", value].concat()
+            } else if user == placeholder {
+                [value, password].concat()
+            } else {
+                return None;
             };
             let encoded = BASE64_STANDARD.encode(login).into_bytes();
             (encoded.clone(), Some((encoded, rest.to_vec())))
@@ -156,38 +176,43 @@ fn permits(route: &SecretRoute, request: &Parts) -> bool {
     if route.methods.is_empty() && route.paths.is_empty() {
         return true;
     }
-    let Some(steps) = steps_of(request.uri.path()) else { return false };
-    let has = |method: &str| route.methods.iter().any(|it| it == method);
+    let Some(segments) = path_segments(request.uri.path()) else { return false };
+    let allows_method = |method: &str| route.methods.iter().any(|it| it == method);
     let is_fetch = request.method == hyper::Method::POST
-        && steps.last().is_some_and(|last| last == "git-upload-pack")
+        && segments.last().is_some_and(|last| last == "git-upload-pack")
         && request.uri.query().is_none()
         && request.headers.get_all(header::CONTENT_TYPE).iter().eq([GIT_FETCH])
-        && has("GET");
+        && allows_method("GET");
     let query = percent_decode_str(request.uri.query().unwrap_or_default()).decode_utf8_lossy();
     // A WebSocket can do anything, and some servers take a method from the query.
     let is_disguised =
         request.headers.contains_key(header::UPGRADE) || query.split(['&', ';']).any(|it| it.starts_with("_method="));
     let is_below = |path: &String| {
-        let pattern = steps_of(path).unwrap_or_else(|| vec![String::new()]);
-        pattern.len() <= steps.len() && pattern.iter().zip(&steps).all(|(wanted, step)| wanted == "*" || wanted == step)
+        let pattern = path_segments(path).unwrap_or_else(|| vec![String::new()]);
+        pattern.len() <= segments.len()
+            && pattern.iter().zip(&segments).all(|(wanted, segment)| wanted == "*" || wanted == segment)
     };
-    (route.methods.is_empty() || ((has(request.method.as_str()) || is_fetch) && !is_disguised))
-        && (route.paths.is_empty() || route.paths.iter().any(is_below))
+    let is_method_allowed =
+        route.methods.is_empty() || ((allows_method(request.method.as_str()) || is_fetch) && !is_disguised);
+    is_method_allowed && (route.paths.is_empty() || route.paths.iter().any(is_below))
 }
 
-/// Each decoded. None if some server could read another path into it.
-fn steps_of(path: &str) -> Option<Vec<String>> {
+/// The decoded segments of `path`, or `None` if some server could read it as another path.
+fn path_segments(path: &str) -> Option<Vec<String>> {
     let rest = path.strip_prefix('/')?;
-    let mut steps = Vec::new();
-    for raw in rest.strip_suffix('/').unwrap_or(rest).split('/').filter(|_| !rest.is_empty()) {
-        let step = percent_decode_str(raw).decode_utf8().ok()?;
+    let mut segments = Vec::new();
+    if rest.is_empty() {
+        return Some(segments);
+    }
+    for raw in rest.strip_suffix('/').unwrap_or(rest).split('/') {
+        let segment = percent_decode_str(raw).decode_utf8().ok()?;
         let climbs = |piece: &str| piece.trim_matches(['.', ' ']).is_empty();
-        if step.split('/').any(climbs) || step.contains(|c: char| c.is_control() || "%\\;".contains(c)) {
+        if segment.split('/').any(climbs) || segment.contains(|c: char| c.is_control() || "%\\;".contains(c)) {
             return None;
         }
-        steps.push(step.into_owned());
+        segments.push(segment.into_owned());
     }
-    Some(steps)
+    Some(segments)
 }
 
 #[cfg(test)]

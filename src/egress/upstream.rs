@@ -11,6 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::Target;
+use super::socks::{DOMAIN_NAME, IPV4, IPV6};
 
 /// Where a `*_SANDBOX_PROXY_COMMAND` must listen.
 pub const USER_PROXY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8877));
@@ -42,11 +43,14 @@ impl Upstream {
     }
 
     pub(super) fn proxy_for(&self, target: &Target, traffic: Traffic) -> io::Result<Option<Proxy>> {
-        // To a proxy these would mean its own machine.
+        // To a proxy, a local name or address would mean the proxy's own machine.
         let is_local = match &target.host {
             HostName::Name(name) => name == "localhost" || name.ends_with(".localhost"),
             HostName::Address(address) => address.is_loopback(),
         };
+        if is_local {
+            return Ok(None);
+        }
         let schemes: &[&str] = if traffic == Traffic::PlainHttp {
             &["http"]
         } else if target.port == Some(80) {
@@ -54,10 +58,7 @@ impl Upstream {
         } else {
             &["https"]
         };
-        let found = schemes
-            .iter()
-            .filter(|_| !is_local)
-            .find_map(|scheme| self.0.intercept(&format!("{scheme}://{target}").parse().ok()?));
+        let found = schemes.iter().find_map(|scheme| self.0.intercept(&format!("{scheme}://{target}").parse().ok()?));
         match found {
             Some(found) if found.uri().scheme_str() == Some("http") => {
                 Ok(Some(Proxy { uri: found.uri().clone(), credentials: found.basic_auth().cloned(), socks: None }))
@@ -75,24 +76,26 @@ impl Upstream {
 }
 
 impl Proxy {
-    /// If not, a plain request needs a tunnel too.
+    /// False for a SOCKS proxy, through which even a plain HTTP request needs a tunnel.
     pub(super) fn speaks_http(&self) -> bool {
         self.socks.is_none()
     }
 
     pub(super) async fn connect(&self) -> io::Result<TcpStream> {
         let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let usual_port = if self.speaks_http() { 80 } else { 1080 };
-        let connected = TcpStream::connect((host, self.uri.port_u16().unwrap_or(usual_port))).await;
+        let default_port = if self.speaks_http() { 80 } else { 1080 };
+        let connected = TcpStream::connect((host, self.uri.port_u16().unwrap_or(default_port))).await;
         let stream = connected
             .map_err(|error| io::Error::other(format!("the host's proxy does not answer: {}", error.kind())))?;
-        stream.set_nodelay(true).map(|()| stream)
+        stream.set_nodelay(true)?;
+        Ok(stream)
     }
 
     pub(super) async fn tunnel(&self, target: &Target) -> io::Result<TcpStream> {
         let mut stream = self.connect().await?;
         if let Some(socks) = &self.socks {
-            return socks.ask(&mut stream, target).await.map(|()| stream);
+            socks.handshake(&mut stream, target).await?;
+            return Ok(stream);
         }
         let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n").into_bytes();
         if let Some(value) = &self.credentials {
@@ -115,35 +118,37 @@ impl Proxy {
 }
 
 impl Socks {
-    async fn ask(&self, stream: &mut TcpStream, target: &Target) -> io::Result<()> {
-        let counted = |text: &str| {
+    async fn handshake(&self, stream: &mut TcpStream, target: &Target) -> io::Result<()> {
+        let length_prefixed = |text: &str| {
             io::Result::Ok([&[u8::try_from(text.len()).map_err(io::Error::other)?], text.as_bytes()].concat())
         };
+        // Version 5, then the offered methods: 0 is no authentication, 2 is a user and password.
         stream.write_all(if self.login.is_some() { &[5, 2, 0, 2][..] } else { &[5, 1, 0] }).await?;
-        let is_let_in = match (stream.read_u16().await?, &self.login) {
+        let is_authenticated = match (stream.read_u16().await?, &self.login) {
             (0x0500, _) => true,
             (0x0502, Some((user, password))) => {
-                stream.write_all(&[vec![1], counted(user)?, counted(password)?].concat()).await?;
+                stream.write_all(&[vec![1], length_prefixed(user)?, length_prefixed(password)?].concat()).await?;
                 stream.read_u16().await? & 0xff == 0
             }
             _ => false,
         };
-        if !is_let_in {
+        if !is_authenticated {
             return Err(io::Error::other("the host's proxy did not let us in"));
         }
         let host = match &target.host {
-            HostName::Name(name) => [&[3], &counted(name)?[..]].concat(),
-            HostName::Address(IpAddr::V4(address)) => [&[1], &address.octets()[..]].concat(),
-            HostName::Address(IpAddr::V6(address)) => [&[4], &address.octets()[..]].concat(),
+            HostName::Name(name) => [&[DOMAIN_NAME], &length_prefixed(name)?[..]].concat(),
+            HostName::Address(IpAddr::V4(address)) => [&[IPV4], &address.octets()[..]].concat(),
+            HostName::Address(IpAddr::V6(address)) => [&[IPV6], &address.octets()[..]].concat(),
         };
         stream.write_all(&[&[5, 1, 0], &host[..], &target.port.unwrap_or_default().to_be_bytes()].concat()).await?;
         let address_length = match stream.read_u32().await?.to_be_bytes() {
-            [5, 0, _, 1] => 4,
-            [5, 0, _, 3] => stream.read_u8().await?.into(),
-            [5, 0, _, 4] => 16,
+            [5, 0, _, IPV4] => 4,
+            [5, 0, _, DOMAIN_NAME] => stream.read_u8().await?.into(),
+            [5, 0, _, IPV6] => 16,
             [_, status, ..] => return Err(io::Error::other(format!("the host's proxy answered with status {status}"))),
         };
-        stream.read_exact(&mut vec![0; address_length + 2]).await.map(drop)
+        stream.read_exact(&mut vec![0; address_length + 2]).await?;
+        Ok(())
     }
 }
 

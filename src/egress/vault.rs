@@ -12,14 +12,16 @@ use rustls::ClientConfig;
 
 use super::authority::Authority;
 use super::roots::Roots;
-use super::scrub::{self, Pair, Scrubber};
+use super::scrub::{self, Replacement, Scrubber};
 use super::{Target, placeholder};
 
-/// Of values, and of sets of hosts, that one session's commands have been given.
+/// The limit on a session's secret values, and on its cached certificate authorities.
 const MAX_KEPT: usize = 1024;
 
+/// All the secrets of a session.
 #[derive(Default)]
 pub struct Vault {
+    /// Each value with its placeholder.
     values: Mutex<Vec<(Secret, String)>>,
     /// One for the session, and one for each other set of hosts that a command has asked for.
     authorities: Mutex<Vec<(Vec<Hosts>, Arc<Authority>)>>,
@@ -33,17 +35,18 @@ pub(super) struct Credential {
     pub(super) placeholder: String,
 }
 
+/// The secrets that one sandbox may use, and the TLS settings for intercepting their hosts.
 pub struct Keyring {
     pub(super) credentials: Vec<Credential>,
     pub(super) authority: Arc<Authority>,
     pub(super) client: Arc<ClientConfig>,
     pub(super) scrubber: Arc<Scrubber>,
-    /// As PEM, and for Java.
+    /// The certificates that commands are to trust: as PEM, and as a PKCS#12 store for Java.
     pub bundles: (Vec<u8>, Vec<u8>),
 }
 
 impl Vault {
-    /// The same for the same value, all through the session.
+    /// The placeholder for `value`, which stays the same all through the session.
     pub fn placeholder(&self, value: &Secret) -> Result<String> {
         let mut values = locked(&self.values);
         if let Some((_, known)) = values.iter().find(|(known, _)| known == value) {
@@ -58,7 +61,7 @@ impl Vault {
         let mut random = vec![0; value.expose().len()];
         let filled = cryptography().secure_random.fill(&mut random);
         filled.map_err(|_| io::Error::other("the system has no randomness")).on("make", Path::new("a placeholder"))?;
-        let made = placeholder::of(value.expose(), &random);
+        let made = placeholder::generate(value.expose(), &random);
         values.push((value.clone(), made.clone()));
         Ok(made)
     }
@@ -66,7 +69,8 @@ impl Vault {
     /// Puts placeholders where `text` has values, as when the user's shell has expanded one in a command.
     pub fn conceal(&self, text: &mut [u8]) {
         for (value, placeholder) in locked(&self.values).iter() {
-            let (value, mut from) = (value.expose(), 0);
+            let value = value.expose();
+            let mut from = 0;
             while let Some(at) = text[from..].windows(value.len()).position(|piece| piece == value) {
                 text[from + at..][..value.len()].copy_from_slice(placeholder.as_bytes());
                 from += at + value.len();
@@ -80,7 +84,7 @@ impl Vault {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// For a sandbox with these routes, whose values have been checked. This blocks.
+    /// Builds the keyring of a sandbox with these routes, whose values have been checked. This blocks.
     pub fn keyring(&self, routes: Vec<(Sourced<SecretRoute>, Secret)>, host: &Host) -> Result<Keyring> {
         let mut credentials = Vec::new();
         for (route, value) in routes {
@@ -89,7 +93,10 @@ impl Vault {
         let authority = self.authority(credentials.iter().map(|it| it.route.value.domain.hosts.clone()).collect())?;
         let roots = match self.roots.get() {
             Some(roots) => roots,
-            None => Roots::of(host).map(|roots| self.roots.get_or_init(|| roots))?,
+            None => {
+                let loaded = Roots::load(host)?;
+                self.roots.get_or_init(|| loaded)
+            }
         };
         let scrubber = Scrubber::new(forms(&credentials)).on("prepare", Path::new("the secrets"))?.into();
         Ok(Keyring {
@@ -113,7 +120,7 @@ impl Vault {
     }
 }
 
-pub(super) fn forms(credentials: &[Credential]) -> Vec<Pair> {
+pub(super) fn forms(credentials: &[Credential]) -> Vec<Replacement> {
     credentials.iter().flat_map(|it| scrub::forms(it.value.expose(), it.placeholder.as_bytes())).collect()
 }
 
@@ -122,7 +129,7 @@ impl Keyring {
         self.credentials.iter().map(|it| (&it.route.value, it.placeholder.as_str()))
     }
 
-    /// Those that may go to `target`.
+    /// The credentials that may go to `target`.
     pub(super) fn for_target(&self, target: &Target) -> Vec<&Credential> {
         let goes_there = |route: &SecretRoute| route.covers(&target.host) && target.port == Some(route.port());
         self.credentials.iter().filter(|it| goes_there(&it.route.value)).collect()

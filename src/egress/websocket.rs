@@ -10,59 +10,66 @@ use super::scrub::Scrubber;
 pub(super) const FINAL: u8 = 0x80;
 const EXTENSIONS: u8 = 0x70;
 pub(super) const CONTROL: u8 = 0x08;
+/// The opcode of each frame of a message but the first.
+const CONTINUATION: u8 = 0;
 const MASKED: u8 = 0x80;
 const MAX_CONTROL: u64 = 125;
 /// A longer frame is passed on as several.
-const PIECE: u64 = 64 << 10;
+const MAX_PIECE: u64 = 64 << 10;
 
-/// Until the server has ended.
+/// Relays both ways until the server has ended.
 pub(super) async fn relay(client: impl Stream, server: impl Stream, scrubber: &Scrubber) {
-    let ((mut from_client, mut to_client), (from_server, mut to_server)) =
-        (tokio::io::split(client), tokio::io::split(server));
-    let outwards = async {
+    let (mut from_client, mut to_client) = tokio::io::split(client);
+    let (from_server, mut to_server) = tokio::io::split(server);
+    let copy_to_server = async {
         tokio::io::copy(&mut from_client, &mut to_server).await?;
         to_server.shutdown().await?;
         std::future::pending::<io::Result<()>>().await
     };
     let ended = tokio::select! {
-        ended = outwards => ended,
-        ended = inwards(from_server, &mut to_client, scrubber) => ended,
+        ended = copy_to_server => ended,
+        ended = copy_to_client(from_server, &mut to_client, scrubber) => ended,
     };
     tracing::trace!(?ended, "a WebSocket has ended");
     let _ = to_client.shutdown().await;
 }
 
-pub(super) async fn inwards(
+/// Copies the server's frames to the client, scrubbed.
+pub(super) async fn copy_to_client(
     mut server: impl AsyncRead + Unpin,
     client: &mut (impl AsyncWrite + Unpin),
     scrubber: &Scrubber,
 ) -> io::Result<()> {
     let mut held = Vec::new();
     loop {
-        let [start, short] = server.read_u16().await?.to_be_bytes();
-        let mut left = match short {
-            _ if short & MASKED != 0 || start & EXTENSIONS != 0 => {
-                return Err(io::Error::other("a frame cannot be checked"));
-            }
+        let [start, short_length] = server.read_u16().await?.to_be_bytes();
+        if short_length & MASKED != 0 || start & EXTENSIONS != 0 {
+            return Err(io::Error::other("a frame cannot be checked"));
+        }
+        let mut remaining = match short_length {
             126 => server.read_u16().await?.into(),
             127 => server.read_u64().await?,
             length => length.into(),
         };
-        let mut kind = start & !FINAL;
-        if kind & CONTROL != 0 && left > MAX_CONTROL {
+        let mut opcode = start & !FINAL;
+        if opcode & CONTROL != 0 && remaining > MAX_CONTROL {
             return Err(io::Error::other("a control frame is too long"));
         }
         loop {
-            let mut piece = vec![0; left.min(PIECE) as usize];
-            left -= server.read_exact(&mut piece).await? as u64;
-            let is_last = left == 0 && start & FINAL != 0;
-            let data = match (kind & CONTROL != 0, is_last) {
-                (true, _) => scrubber.whole(&piece),
-                (false, true) => scrubber.whole(&[std::mem::take(&mut held), piece].concat()),
-                (false, false) => scrubber.push(&mut held, piece.into()).into(),
+            let mut piece = vec![0; remaining.min(MAX_PIECE) as usize];
+            remaining -= server.read_exact(&mut piece).await? as u64;
+            let is_last = remaining == 0 && start & FINAL != 0;
+            let data = if opcode & CONTROL != 0 {
+                scrubber.scrub_all(&piece)
+            } else if is_last {
+                scrubber.scrub_all(&[std::mem::take(&mut held), piece].concat())
+            } else {
+                scrubber.push(&mut held, piece.into()).into()
             };
-            client.write_all(&frame(std::mem::take(&mut kind) | if is_last { FINAL } else { 0 }, &data)).await?;
-            if left == 0 {
+            let first_byte = if is_last { opcode | FINAL } else { opcode };
+            client.write_all(&frame(first_byte, &data)).await?;
+            opcode = CONTINUATION;
+            if remaining == 0 {
                 break;
             }
         }
@@ -89,7 +96,7 @@ mod tests {
 
     fn relayed(sent: &[u8]) -> Vec<u8> {
         let (scrubber, mut got) = (Scrubber::new(forms(b"the-secret", b"XXXXXXXXXX")).unwrap(), Vec::new());
-        futures::executor::block_on(inwards(sent, &mut got, &scrubber)).unwrap_err();
+        futures::executor::block_on(copy_to_client(sent, &mut got, &scrubber)).unwrap_err();
         got
     }
 

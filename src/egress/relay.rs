@@ -1,4 +1,4 @@
-//! Carrying a connection that has been allowed and made, however the command asked for it.
+//! Relaying a connection that has been allowed and made, however the command asked for it.
 
 use tokio::net::TcpStream;
 
@@ -7,12 +7,12 @@ use super::sockets::{Stream, splice};
 use super::{Target, intercept};
 
 impl Egress {
-    /// Only a secret's host is looked into.
-    pub(super) async fn carry(&self, client: impl Stream, target: &Target, server: TcpStream) {
+    /// Intercepts a connection to a secret's host. Any other connection is copied unread.
+    pub(super) async fn relay(&self, client: impl Stream, target: &Target, server: TcpStream) {
         match self.keyring.as_ref().filter(|keyring| !keyring.for_target(target).is_empty()) {
             None => splice(client, server).await,
             Some(keyring) => {
-                if let Err(error) = intercept::serve(self, keyring, client, (target, server)).await {
+                if let Err(error) = intercept::serve(self, keyring, client, target, server).await {
                     tracing::debug!(%target, %error, "an intercepted connection has ended");
                 }
             }
@@ -22,7 +22,7 @@ impl Egress {
     /// Serves a client that connected to the address that our DNS gave it for `target`.
     pub async fn serve_direct(&self, client: impl Stream, target: &Target) {
         if let Ok(server) = self.dial(target).await {
-            self.carry(client, target, server).await;
+            self.relay(client, target, server).await;
         }
     }
 }
