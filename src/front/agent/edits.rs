@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-/// It may differ in its spaces and line endings. None if that cannot be told, as for a notebook, or for an edit that the agent will have to correct.
-pub(super) fn foresee(input: &Map<String, Value>, old: &[u8]) -> Option<Vec<u8>> {
+/// The content that the tool will give the file, though the real one may differ in spaces and line endings. `None` if
+/// that cannot be predicted, as for a notebook, or for an edit that the agent will have to correct.
+pub(super) fn predict(input: &Map<String, Value>, old: &[u8]) -> Option<Vec<u8>> {
     if let Some(content) = input.get("content").and_then(Value::as_str) {
         return Some(content.into());
     }
@@ -11,18 +12,25 @@ pub(super) fn foresee(input: &Map<String, Value>, old: &[u8]) -> Option<Vec<u8>>
         Some(edits) => edits.iter().map(Value::as_object).collect::<Option<_>>()?,
         None => vec![input],
     };
-    let text = String::from_utf8(old.to_vec()).ok()?.replace("\r\n", "\n");
-    edits.into_iter().try_fold(text, replaced).map(String::into_bytes)
+    let mut text = String::from_utf8(old.to_vec()).ok()?.replace("\r\n", "\n");
+    for edit in edits {
+        text = apply_edit(text, edit)?;
+    }
+    Some(text.into_bytes())
 }
 
-fn replaced(text: String, edit: &Map<String, Value>) -> Option<String> {
+fn apply_edit(text: String, edit: &Map<String, Value>) -> Option<String> {
     const MAX_RESULT: usize = 64 << 20;
-    let (old, new) = (edit.get("old_string")?.as_str()?, edit.get("new_string")?.as_str()?);
+    let old = edit.get("old_string")?.as_str()?;
+    let new = edit.get("new_string")?.as_str()?;
     if old.is_empty() {
         return text.is_empty().then(|| new.to_owned());
     }
     let count = text.matches(old).count();
-    (count > 0 && count.saturating_mul(new.len()) < MAX_RESULT).then(|| text.replace(old, new))
+    if count == 0 || count.saturating_mul(new.len()) >= MAX_RESULT {
+        return None;
+    }
+    Some(text.replace(old, new))
 }
 
 #[cfg(test)]
@@ -43,7 +51,7 @@ mod tests {
             (edit("a\nb", "c"), "a\r\nb", Some("c")),
             (json!({ "new_source": "x" }), "a", None),
         ] {
-            assert_eq!(foresee(input.as_object().unwrap(), old.as_bytes()), expected.map(Vec::from), "{input}");
+            assert_eq!(predict(input.as_object().unwrap(), old.as_bytes()), expected.map(Vec::from), "{input}");
         }
     }
 }

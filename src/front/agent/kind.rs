@@ -22,10 +22,10 @@ pub enum Agent {
 }
 
 impl Agent {
-    /// Every one.
+    /// Every supported agent.
     pub const ALL: &[Self] = &[Self::Claude, Self::Codex, Self::Gemini, Self::Qwen];
 
-    /// The file in a project that holds its hooks.
+    /// The file in a project that holds the agent's hooks.
     pub fn settings_file(self, workspace: &Path) -> PathBuf {
         workspace.join(format!(".{self}")).join(if self == Self::Codex { "hooks.json" } else { "settings.json" })
     }
@@ -35,11 +35,12 @@ impl Agent {
         format!("{self}-{}", &digest([id])[..12])
     }
 
+    /// The agent's name for the hook event that comes before each use of a tool.
     pub(super) fn event(self) -> &'static str {
         if self == Self::Gemini { "BeforeTool" } else { "PreToolUse" }
     }
 
-    /// The variable in which it tells hooks the project's folder. Codex sets none, and starts its hooks there.
+    /// The variable in which the agent tells hooks the project's folder. Codex sets none, and starts its hooks there.
     pub fn project_variable(self) -> String {
         format!("{}_PROJECT_DIR", self.to_string().to_uppercase())
     }

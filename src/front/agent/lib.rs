@@ -1,12 +1,12 @@
-//! Working with agents: their hooks, their settings, and running one whole.
+//! Working with agents: their hooks, their settings, and running a whole agent in the sandbox.
 
 mod claude;
 mod edits;
 mod hook;
 mod kind;
-mod own_rules;
 mod patch;
 mod program;
+mod qwen_rules;
 mod settings_files;
 mod setup;
 mod tools;

@@ -1,19 +1,20 @@
 //! The files that one of Codex's patches names.
 
-const HEADS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
+const HEADERS: [&str; 4] = ["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
 
-/// Codex trims a line before it looks for a head. One in a hunk's context is taken too, which is the safe side.
-fn named(line: &str) -> Option<(&'static str, &str)> {
-    HEADS.into_iter().find_map(|head| Some((head, line.trim().strip_prefix(head)?)))
+/// Splits a file header into its marker and path. Codex trims a line first, so this does too. A context line that
+/// looks like a header also counts, which errs on the safe side.
+fn parse_header(line: &str) -> Option<(&'static str, &str)> {
+    HEADERS.into_iter().find_map(|head| Some((head, line.trim().strip_prefix(head)?)))
 }
 
 pub(super) fn paths(patch: &str) -> Vec<&str> {
-    patch.lines().filter_map(named).map(|(_, path)| path).collect()
+    patch.lines().filter_map(parse_header).map(|(_, path)| path).collect()
 }
 
-/// `patch` with each path for which `moved` has another.
+/// Rewrites `patch`, replacing each path for which `moved` returns a new one.
 pub(super) fn with_paths<'a>(patch: &str, moved: impl Fn(&str) -> Option<&'a str>) -> String {
-    let rewritten = |line: &str| match named(line).and_then(|(head, path)| Some((head, moved(path)?))) {
+    let rewritten = |line: &str| match parse_header(line).and_then(|(head, path)| Some((head, moved(path)?))) {
         Some((head, path)) => format!("{head}{path}\n"),
         None => line.to_owned(),
     };

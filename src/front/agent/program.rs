@@ -4,12 +4,12 @@ use std::path::Path;
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::unless_absent;
-use cofferdam_core::state::{self};
+use cofferdam_core::state;
 use cofferdam_os::names::{RealPath, SYSTEM};
 use cofferdam_policy::settings::GlobalSandboxOptions;
 
 /// A shell word for the program that is the same on every machine. The caller's `PATH` plays no part, since
-/// it may lead into the project. The later folders serve those of a team who have not run `init`.
+/// it may lead into the project. The later folders serve team members who have not run `init`.
 pub(crate) const LOOKUP: &str = "\"$(PATH=\"${XDG_STATE_HOME:-$HOME/.local/state}/cofferdam/bin:$HOME/.cargo/bin:\
     $HOME/.local/bin:/usr/local/bin:/opt/homebrew/bin:/usr/bin\" command -v cofferdam || echo /cofferdam-is-not-installed)\"";
 

@@ -18,7 +18,7 @@ pub(super) struct SettingsFile {
 }
 
 impl SettingsFile {
-    /// None if there is no such file.
+    /// Returns `None` if there is no such file.
     pub(super) fn read(path: PathBuf) -> Result<Option<Self>> {
         let read = read_limited(&path, MAX_FILE).and_then(|bytes| decode_text(&bytes));
         let Some(text) = unless_out_of_reach(read).on("read", &path)? else { return Ok(None) };
@@ -44,37 +44,46 @@ impl SettingsFile {
         })
     }
 
-    /// What follows `hook AGENT` in our line, if this file has that.
-    pub(super) fn our_line(&self, agent: Agent) -> Option<&str> {
-        self.hooks(agent).find_map(|(_, hook)| Some(split_our_line(hook["command"].as_str()?, agent)?.1))
+    /// What follows `hook AGENT` in the command of Cofferdam's hook, if this file has that hook.
+    pub(super) fn our_hook_flags(&self, agent: Agent) -> Option<&str> {
+        self.hooks(agent).find_map(|(_, hook)| Some(split_our_hook(hook["command"].as_str()?, agent)?.1))
     }
 }
 
-/// If this is our hook's line: what comes before and after `hook AGENT`.
-pub(super) fn split_our_line(line: &str, agent: Agent) -> Option<(&str, &str)> {
+/// If `line` is the command of Cofferdam's hook, returns the text before and after `hook AGENT`.
+pub(super) fn split_our_hook(line: &str, agent: Agent) -> Option<(&str, &str)> {
     line.split_once(&format!(" hook {agent}")).filter(|(before, _)| before.contains("cofferdam"))
 }
 
 /// Claude Code's settings for one person in one project.
-pub(super) fn claudes_local(workspace: &Path) -> PathBuf {
+pub(super) fn claude_local_path(workspace: &Path) -> PathBuf {
     workspace.join(".claude/settings.local.json")
 }
 
-/// The project's and the user's, strongest first.
+/// The project's and the user's settings files, highest precedence first.
 pub(super) fn read_all(agent: Agent, workspace: &Path, host: &Host) -> Result<Vec<SettingsFile>> {
-    let local = if agent == Agent::Claude { SettingsFile::read(claudes_local(workspace))? } else { None };
-    let projects = read_in(agent, &workspace.join(format!(".{agent}")))?;
-    Ok(local.into_iter().chain(projects).chain(read_users(agent, host)?).collect())
+    let mut files = Vec::new();
+    if agent == Agent::Claude
+        && let Some(local) = SettingsFile::read(claude_local_path(workspace))?
+    {
+        files.push(local);
+    }
+    files.extend(read_in(agent, &workspace.join(format!(".{agent}")))?);
+    files.extend(read_user_files(agent, host)?);
+    Ok(files)
 }
 
-pub(super) fn read_users(agent: Agent, host: &Host) -> Result<Vec<SettingsFile>> {
+pub(super) fn read_user_files(agent: Agent, host: &Host) -> Result<Vec<SettingsFile>> {
     let folder = match agent {
         Agent::Claude => host.path_or_home("CLAUDE_CONFIG_DIR", ".claude"),
         Agent::Codex => host.path_or_home("CODEX_HOME", ".codex"),
         Agent::Gemini => host.gemini_folder(),
         Agent::Qwen => host.path_or_home("QWEN_HOME", ".qwen"),
     };
-    folder.map_or(Ok(Vec::new()), |folder| read_in(agent, &folder))
+    match folder {
+        Some(folder) => read_in(agent, &folder),
+        None => Ok(Vec::new()),
+    }
 }
 
 fn read_in(agent: Agent, folder: &Path) -> Result<Vec<SettingsFile>> {

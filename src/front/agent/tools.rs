@@ -20,16 +20,16 @@ pub(super) enum Role {
     /// The shell of `cofferdam mcp serve`.
     SandboxedShell,
     Files(FileUse),
-    /// Its `command` is a patch.
+    /// A tool whose `command` is a patch.
     Patch,
-    /// It loads a prompt, which can bring commands and hooks of its own.
+    /// A tool that loads a prompt, which can bring commands and hooks of its own.
     Skill,
-    /// Unknown, and it has a command.
+    /// An unknown tool that takes a command.
     Runner,
     Other,
 }
 
-/// Each under its name in Gemini CLI, which is the one that rules use, and then its other names.
+/// Each tool's names and role. The first name is Gemini CLI's, which is the one that rules use.
 const TOOLS: &[(&[&str], Role)] = &[
     (&[SHELL, "Bash"], Role::Shell),
     (&[SHELL, "Shell", "shell", "bash", "PowerShell", "powershell"], Role::ForeignShell),
@@ -54,7 +54,7 @@ pub(super) fn identify<'a>(name: &'a str, server: Option<&str>, input: &Map<Stri
         (_, true) if server == Some("cofferdam") => (name, Role::SandboxedShell),
         (Some((names, Role::Shell)), true) if server.is_some() => (names[0], Role::Runner),
         (Some((names, role)), _) => (names[0], *role),
-        // Without a command it watches a WebSocket.
+        // The monitor tool is a shell only when it has a command. Without one it watches a WebSocket.
         (None, true) if name.eq_ignore_ascii_case("monitor") && server.is_none() => (SHELL, Role::Shell),
         (None, true) => (name, Role::Runner),
         (None, false) => (name, Role::Other),

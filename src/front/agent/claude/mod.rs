@@ -8,5 +8,5 @@ mod shell;
 mod wrapper;
 
 pub(super) use note::{Note, skills_risk};
-pub(super) use prefix::{WITHOUT_PREFIX, is_prefix_at_work};
+pub(super) use prefix::{WITHOUT_PREFIX, is_prefix_active};
 pub use shell::claude_shell;

@@ -1,4 +1,5 @@
-//! What the hook leaves for the shell prefix, which hears only of a command's text.
+//! A *note* is a file through which the hook passes a session's options to the shell prefix, which is given only
+//! a command's text.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,8 +12,8 @@ use serde::{Deserialize, Serialize};
 const FOLDER: &str = "agents";
 const VERSION: u32 = 1;
 const MAX_FILE: u64 = 4 << 20;
-/// Since the session's last call.
-const KEPT_FOR: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+/// How long a note is kept after its session's last call.
+const MAX_AGE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -21,52 +22,58 @@ struct Stored {
     exec: Vec<String>,
 }
 
-/// The file of one session. Empty ones beside it are marks, as for the lines about which the user is being asked.
-pub(crate) struct Note(PathBuf);
+/// The note of one session. Empty files beside it are flags, such as one for each line that the user is asked about.
+pub(crate) struct Note {
+    path: PathBuf,
+}
 
 impl Note {
     pub(crate) fn of(state: &State, session: &str) -> Result<Self> {
-        Ok(Self(state.folder(FOLDER)?.join(session)))
+        Ok(Self { path: state.folder(FOLDER)?.join(session) })
     }
 
     pub(crate) fn write(&self, exec: &[String]) -> Result<()> {
-        let bytes = serde_json::to_vec(&Stored { version: VERSION, exec: exec.to_vec() }).on("write", &self.0)?;
-        if !self.0.exists() {
-            self.0.parent().map_or(Ok(()), remove_old)?;
+        let bytes = serde_json::to_vec(&Stored { version: VERSION, exec: exec.to_vec() }).on("write", &self.path)?;
+        if !self.path.exists()
+            && let Some(folder) = self.path.parent()
+        {
+            remove_old(folder)?;
         }
-        state::write_atomically(&self.0, &bytes, 0o600)
+        state::write_atomically(&self.path, &bytes, 0o600)
     }
 
-    /// From now on the agent may have loaded a skill that a command wrote, even if that is gone again.
+    /// Records that the agent may have loaded a skill that a command wrote, even if that is gone again.
     pub(crate) fn mark_writable_skills(&self) -> Result<()> {
-        state::touch(&self.0.with_added_extension("skills"))
+        state::touch(&self.path.with_added_extension("skills"))
     }
 
     pub(super) fn has_writable_skills(&self) -> Result<bool> {
-        Ok(look_at(&self.0.with_added_extension("skills"))?.is_some())
+        Ok(look_at(&self.path.with_added_extension("skills"))?.is_some())
     }
 
-    /// None before the hook's first call.
+    /// The words that run a command in the session, or `None` before the hook's first call.
     pub(super) fn exec(&self) -> Result<Option<Vec<String>>> {
-        let Some(bytes) = unless_absent(read_limited(&self.0, MAX_FILE)).on("read", &self.0)? else { return Ok(None) };
+        let Some(bytes) = unless_absent(read_limited(&self.path, MAX_FILE)).on("read", &self.path)? else {
+            return Ok(None);
+        };
         match serde_json::from_slice(&bytes) {
             Ok(Stored { version: VERSION, exec }) => Ok(Some(exec)),
             Ok(_) | Err(_) => {
-                Err(Error::invalid("it is of another version", "run the command again").at(self.0.display()))
+                Err(Error::invalid("it is of another version", "run the command again").at(self.path.display()))
             }
         }
     }
 
-    fn approval(&self, line: &str) -> PathBuf {
-        self.0.with_added_extension(&digest([line])[..32])
+    fn approval_path(&self, line: &str) -> PathBuf {
+        self.path.with_added_extension(&digest([line])[..32])
     }
 
     pub(crate) fn approve(&self, line: &str) -> Result<()> {
-        state::touch(&self.approval(line))
+        state::touch(&self.approval_path(line))
     }
 
     pub(super) fn take_approval(&self, line: &str) -> Result<bool> {
-        let file = self.approval(line);
+        let file = self.approval_path(line);
         Ok(unless_absent(std::fs::remove_file(&file)).on("remove", &file)?.is_some())
     }
 }
@@ -88,7 +95,7 @@ fn remove_old(folder: &Path) -> Result<()> {
     for (file, _) in list(folder)? {
         let note = file.with_extension("");
         let changed = unless_absent(note.metadata().and_then(|found| found.modified())).on("look at", &note)?;
-        if changed.is_none_or(|time| time.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
+        if changed.is_none_or(|time| time.elapsed().is_ok_and(|age| age > MAX_AGE)) {
             unless_absent(std::fs::remove_file(&file)).on("remove", &file)?;
         }
     }

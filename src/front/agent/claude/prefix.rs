@@ -25,16 +25,20 @@ pub(crate) fn is_ours(prefix: &str) -> bool {
 }
 
 pub(crate) fn write(state: &State, workspace: &Path) -> Result<PathBuf> {
-    let (program, file) = (state.folder("bin")?.join("cofferdam"), path(state, workspace));
-    let [program, workspace] = [&program, workspace].map(|path| quote(path.as_os_str().as_bytes()));
-    // Hooks come this way too, and only status 2 blocks their call.
+    let program = state.folder("bin")?.join("cofferdam");
+    let file = path(state, workspace);
+    let program = quote(program.as_os_str().as_bytes());
+    let workspace = quote(workspace.as_os_str().as_bytes());
+    // Hooks also run through the prefix, and only status 2 blocks their call.
     let check = b" ] || { echo 'cofferdam is not installed any more' >&2; exit 2; }\nexec ";
     let parts: [&[u8]; 7] =
         [b"#!/bin/sh\n[ -x ", &program, check, &program, b" claude-shell -C ", &workspace, b" -- \"$1\"\n"];
-    state::write_atomically(&file, &parts.concat(), 0o700).map(|()| file)
+    state::write_atomically(&file, &parts.concat(), 0o700)?;
+    Ok(file)
 }
 
-/// Other agents load Claude Code's settings too, variables included, and have no prefix.
-pub(crate) fn is_prefix_at_work(host: &Host) -> bool {
+/// Whether this hook was run through the prefix. The setting alone does not show that:
+/// other agents load Claude Code's settings too, variables included, and have no prefix.
+pub(crate) fn is_prefix_active(host: &Host) -> bool {
     host.variable(MARK).is_some() && host.variable(MARK) == host.variable(VARIABLE)
 }

@@ -14,6 +14,7 @@ pub(super) struct Wrapper {
     pub(super) prelude: String,
     pub(super) line: String,
     pub(super) has_input: bool,
+    /// The file from which Claude Code reads the folder that the command ended in.
     pub(super) folder_file: PathBuf,
 }
 
@@ -21,7 +22,7 @@ impl Wrapper {
     pub(super) fn parse(script: &str) -> Option<Self> {
         let (rest, file) = script.rsplit_once(REPORT)?;
         let (rest, has_input) = rest.strip_suffix(" < /dev/null").map_or((rest, true), |rest| (rest, false));
-        // The first, since the line itself may hold those words.
+        // Take the first `eval` that fits, since the model's line may hold the same words.
         let (start, line) =
             rest.match_indices(EVAL).find_map(|(at, _)| Some((&rest[..at], one_word(&rest[at + EVAL.len()..])?)))?;
         let start =
@@ -38,11 +39,15 @@ fn one_word(text: &str) -> Option<String> {
 
 fn without_secrets(prelude: &str) -> String {
     let sets_secret = |word: &String| word.split_once('=').is_some_and(|(name, value)| secrets::is_secret(name, value));
-    let (mut kept, mut statement) = (String::new(), String::new());
+    let mut kept = String::new();
+    let mut statement = String::new();
     for line in prelude.split_inclusive('\n') {
         statement += line;
-        // A quote, or a backslash, goes on into the next line. One that never ends is left out.
-        let Some(words) = shell_words::split(&statement).ok().filter(|_| !line.ends_with("\\\n")) else { continue };
+        // A backslash or an open quote continues a statement on the next line. An unfinished statement is left out.
+        if line.ends_with("\\\n") {
+            continue;
+        }
+        let Ok(words) = shell_words::split(&statement) else { continue };
         let whole = std::mem::take(&mut statement);
         if !secrets::holds_secret(&whole) && !words.iter().any(sets_secret) {
             kept += &whole;

@@ -19,14 +19,14 @@ use crate::tools::{FileUse, PATH_KEYS, Role};
 use crate::{edits, patch};
 
 /// In the home folder: where agents keep plans, notes and long outputs for themselves.
-const AGENTS_OWN: [&str; 6] =
+const AGENT_DATA_FOLDERS: [&str; 6] =
     [".claude/plans", ".claude/projects", ".claude/todos", ".gemini/tmp", ".qwen/projects", ".qwen/tmp"];
 
 pub(super) struct Files<'a> {
     input: &'a Input,
     file_use: FileUse,
     settings: &'a Settings,
-    /// It may be right only about the paths in `input`.
+    /// May be computed for the paths in `input` alone, and then is not reliable for others.
     boundary: Boundary,
     /// The `/tmp` of the agent's live session, on the host.
     pub(super) tmp: Option<PathBuf>,
@@ -36,14 +36,15 @@ fn as_written(path: &str, input: &Input, settings: &Settings) -> PathBuf {
     input.cwd.as_ref().unwrap_or(&settings.workspace).join(path)
 }
 
-fn expanded(path: &str, home: &Path) -> Option<PathBuf> {
+fn expand_tilde(path: &str, home: &Path) -> Option<PathBuf> {
     Path::new(path).strip_prefix("~").ok().map(|rest| home.join(rest))
 }
 
-/// Some tools trim a path or expand its `~`, and a command can put a link where the others would go.
-fn readings(input: &Input, settings: &Settings, home: &Path) -> Vec<PathBuf> {
+/// Every way in which a tool may read the input's paths. Some tools trim a path or expand its `~` and others do not,
+/// and a command can put a link at any of the results.
+fn interpretations(input: &Input, settings: &Settings, home: &Path) -> Vec<PathBuf> {
     let written = |path| as_written(path, input, settings);
-    let located = |path| expanded(path, home).unwrap_or_else(|| written(path));
+    let located = |path| expand_tilde(path, home).unwrap_or_else(|| written(path));
     let all = |path| BTreeSet::from([located(path), located(str::trim(path)), written(path)]);
     input.paths().into_iter().flat_map(all).collect()
 }
@@ -61,34 +62,34 @@ impl<'a> Files<'a> {
         settings: &'a Settings,
         session: Option<&Path>,
     ) -> Result<Self> {
-        let with = |focus| {
+        let build = |focus| {
             let boundary = inspect::preview(settings, focus)?;
             Ok(Self { input, file_use, settings, boundary, tmp: session.map(folder::tmp_in) })
         };
         let known = session.map(project::cached_survey::read).transpose()?.flatten();
-        let Some((known, home)) = known.zip(settings.host.home()) else { return with(None) };
+        let Some((known, home)) = known.zip(settings.host.home()) else { return build(None) };
         let mut focus = Focus { paths: Vec::new(), is_for_writing: file_use != FileUse::Read, known };
-        for path in readings(input, settings, &home) {
+        for path in interpretations(input, settings, &home) {
             let found = boundary::path::resolve(&path)?;
             focus.paths.extend(skills_above(&found));
             focus.paths.extend(found.links.into_iter().chain([found.real]));
         }
-        let files: Self = with(Some(&focus))?;
+        let files: Self = build(Some(&focus))?;
         // A name that only the sandbox has, such as /workspace, leads elsewhere than it seemed to.
-        for path in readings(input, settings, &files.boundary.home) {
+        for path in interpretations(input, settings, &files.boundary.home) {
             if !focus.paths.contains(&files.boundary.real_path(&path)?) {
-                return with(None);
+                return build(None);
             }
         }
         Ok(files)
     }
 
     fn locate(&self, path: &str) -> PathBuf {
-        expanded(path, &self.boundary.home).unwrap_or_else(|| as_written(path, self.input, self.settings))
+        expand_tilde(path, &self.boundary.home).unwrap_or_else(|| as_written(path, self.input, self.settings))
     }
 
     pub(super) fn denial(&self) -> Result<Option<Denial>> {
-        for path in readings(self.input, self.settings, &self.boundary.home) {
+        for path in interpretations(self.input, self.settings, &self.boundary.home) {
             if let Some(denial) = self.denial_of(&path)? {
                 return Ok(Some(denial));
             }
@@ -96,21 +97,26 @@ impl<'a> Files<'a> {
         Ok(None)
     }
 
-    /// What a sandbox merely replaces with its own is out of bounds too.
+    /// A path that the sandbox merely replaces with a private one is denied too.
     fn denial_of(&self, path: &Path) -> Result<Option<Denial>> {
         let boundary = &self.boundary;
-        let (real, found) = (boundary.real_path(path)?, boundary.explain(path)?);
+        let real = boundary.real_path(path)?;
+        let found = boundary.explain(path)?;
         let is_permitted = match boundary.rules.exposure(&real) {
             _ if found.access == Access::ReadWrite => true,
             _ if self.tmp.as_ref().is_some_and(|tmp| real.starts_with(tmp)) => true,
             Exposure::Private(PrivateFolder::Tmp) => true,
             Exposure::Private(PrivateFolder::Home) => {
-                AGENTS_OWN.iter().any(|folder| real.starts_with(boundary.home.join(folder)))
+                AGENT_DATA_FOLDERS.iter().any(|folder| real.starts_with(boundary.home.join(folder)))
             }
             exposure => exposure.shows_host() && self.file_use == FileUse::Read,
         };
-        let (rule, remedy) = (format!("{} ({})", found.rule, found.origin), found.remedy.unwrap_or_default());
-        Ok((!is_permitted).then_some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy }))
+        if is_permitted {
+            return Ok(None);
+        }
+        let rule = format!("{} ({})", found.rule, found.origin);
+        let remedy = found.remedy.unwrap_or_default();
+        Ok(Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy }))
     }
 
     pub(super) fn is_below_writable_skills(&self) -> Result<bool> {
@@ -126,14 +132,16 @@ impl<'a> Files<'a> {
         Ok(false)
     }
 
-    /// Each path, as it was written, at which commands see another file than the host has. With it, its part below `/tmp`.
-    pub(super) fn in_tmp(&self) -> Result<Vec<(&str, PathBuf)>> {
-        let (boundary, mut found) = (&self.boundary, Vec::new());
+    /// The paths at which commands see another file than the host has: each as written, and its part below `/tmp`.
+    pub(super) fn paths_in_tmp(&self) -> Result<Vec<(&str, PathBuf)>> {
+        let boundary = &self.boundary;
+        let mut found = Vec::new();
         for written in self.input.paths() {
             let real = boundary.real_path(&self.locate(written))?;
             let is_replaced = boundary.abilities.denies == FileDenial::Mounts
                 && boundary.rules.exposure(&real) == Exposure::Private(PrivateFolder::Tmp);
-            if let (true, Ok(rest)) = (is_replaced, real.strip_prefix("/tmp"))
+            if is_replaced
+                && let Ok(rest) = real.strip_prefix("/tmp")
                 && !real.starts_with(claudes_tmp(&self.settings.host))
             {
                 found.push((written, rest.to_owned()));
@@ -142,10 +150,11 @@ impl<'a> Files<'a> {
         Ok(found)
     }
 
-    /// The tool's input with those paths in the session's `/tmp`. None if nothing changes.
+    /// The tool's input with its `/tmp` paths moved to the session's `/tmp`, or `None` if nothing changes.
     pub(super) fn redirected(&self) -> Result<Option<Map<String, Value>>> {
-        let (Some(tmp), mut moves) = (&self.tmp, Vec::new()) else { return Ok(None) };
-        for (written, rest) in self.in_tmp()? {
+        let Some(tmp) = &self.tmp else { return Ok(None) };
+        let mut moves = Vec::new();
+        for (written, rest) in self.paths_in_tmp()? {
             let target = boundary::path::resolve(&tmp.join(rest))?;
             if !target.real.starts_with(tmp) {
                 let message = format_args!("{written} is behind a link that a command made");
@@ -166,11 +175,11 @@ impl<'a> Files<'a> {
                 }
             }
         }
-        Ok((!moves.is_empty()).then_some(input))
+        Ok(if moves.is_empty() { None } else { Some(input) })
     }
 
-    /// Returns the id in the journal of the first file that is the project's.
-    pub(super) fn note_edits(self, session: &str, state: &State) -> Result<Option<u64>> {
+    /// Records the coming edits in the journal. Returns the entry's id for the first file that is in the project.
+    pub(super) fn record_edits(self, session: &str, state: &State) -> Result<Option<u64>> {
         let paths = self.input.paths().into_iter().map(|path| self.boundary.real_path(&self.locate(path)));
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let Self { input, settings, boundary, .. } = self;
@@ -179,7 +188,7 @@ impl<'a> Files<'a> {
         let mut first = None;
         for file in paths {
             let author = (session.to_owned(), line.clone());
-            first = first.or(journal.note_edit(author, &file, &|old| edits::foresee(&input.tool_input, old))?);
+            first = first.or(journal.note_edit(author, &file, &|old| edits::predict(&input.tool_input, old))?);
         }
         Ok(first)
     }

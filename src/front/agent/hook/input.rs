@@ -33,12 +33,13 @@ impl Input {
         }
     }
 
-    fn prefixed(&self) -> Option<(&str, &str)> {
+    /// The server and the tool in a name of the form `mcp__SERVER__TOOL`.
+    fn split_mcp_name(&self) -> Option<(&str, &str)> {
         self.tool_name.strip_prefix("mcp__")?.split_once("__")
     }
 
     pub(super) fn server(&self) -> Option<&str> {
-        self.prefixed().map(|(server, _)| server).or_else(|| self.mcp_context.as_ref()?["server_name"].as_str())
+        self.split_mcp_name().map(|(server, _)| server).or_else(|| self.mcp_context.as_ref()?["server_name"].as_str())
     }
 
     pub(super) fn role(&self) -> Role {
@@ -46,8 +47,8 @@ impl Input {
     }
 
     /// The tool's name in Gemini CLI.
-    pub(super) fn usual_name(&self) -> String {
-        match self.prefixed() {
+    pub(super) fn canonical_name(&self) -> String {
+        match self.split_mcp_name() {
             Some((server, tool)) => format!("mcp_{server}_{tool}"),
             None => tools::identify(&self.tool_name, self.server(), &self.tool_input).0.to_owned(),
         }
@@ -74,7 +75,7 @@ impl Input {
         }
     }
 
-    /// As the model wrote them.
+    /// The paths that the call names, as the model wrote them.
     pub(super) fn paths(&self) -> Vec<&str> {
         match (self.role(), self.line()) {
             (Role::Patch, Ok(text)) => patch::paths(text),
@@ -82,7 +83,7 @@ impl Input {
         }
     }
 
-    /// For the log. A file's content stays out of it.
+    /// The call as one line for the log, without any file's content.
     pub(super) fn summary(&self) -> String {
         match (self.role(), tools::command(&self.tool_input)) {
             (Role::Shell | Role::ForeignShell, Some(line)) => line,

@@ -26,10 +26,10 @@ use self::judge::{Judge, stricter};
 use self::reply::Reply;
 use super::claude::{self, Note};
 use super::tools::{FileUse, Role};
-use super::{Agent, own_rules, settings_files};
+use super::{Agent, qwen_rules, settings_files};
 
-/// An agent that tires of its hook goes ahead without it.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+/// The hook must answer in time: an agent whose hook times out goes ahead without it.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What an agent has sent its hook.
 #[derive(Clone, Debug)]
@@ -42,8 +42,8 @@ pub struct HookCall {
 
 enum Answer {
     Final(String),
-    /// It would be another if the agent's session were live.
-    WantsSession,
+    /// The call can be decided only once the agent's session is live.
+    NeedsSession,
 }
 
 impl HookCall {
@@ -83,22 +83,28 @@ impl HookCall {
     /// shell command is routed where the agent allows that. `holder` starts the agent's session if a file tool
     /// needs its `/tmp`.
     pub async fn respond(&self, options: &GlobalSandboxOptions, exec: &[String], holder: Holder) -> Result<String> {
-        for is_last in [false, true] {
-            let (call, own, exec) = (self.clone(), options.clone(), exec.to_vec());
-            match blocking("judge the call", move || call.decide(&own, &exec)).await? {
-                Answer::Final(json) => return Ok(json),
-                Answer::WantsSession if is_last => break,
-                Answer::WantsSession => self.start_session(options, holder.clone()).await?,
-            }
+        if let Answer::Final(json) = self.decide_off_thread(options, exec).await? {
+            return Ok(json);
         }
-        Err(cofferdam_base::error::session_ended())
+        self.start_session(options, holder).await?;
+        match self.decide_off_thread(options, exec).await? {
+            Answer::Final(json) => Ok(json),
+            Answer::NeedsSession => Err(cofferdam_base::error::session_ended()),
+        }
+    }
+
+    async fn decide_off_thread(&self, options: &GlobalSandboxOptions, exec: &[String]) -> Result<Answer> {
+        let call = self.clone();
+        let options = options.clone();
+        let exec = exec.to_vec();
+        blocking("judge the call", move || call.decide(&options, &exec)).await
     }
 
     /// For an agent that is in the sandbox with all its tools, so that only the rules are left to ask.
     pub(super) fn answer_inside(&self, options: &GlobalSandboxOptions) -> Result<String> {
         let settings = Settings::resolve(options, allow_rules)?;
         let rules = Rules::of(&settings)?;
-        let verdict = reply::answerable(self.agent, self.judge(&settings, &rules).by_rules()?);
+        let verdict = reply::refuse_if_unable_to_ask(self.agent, self.judge(&settings, &rules).by_rules()?);
         self.log_entry(&settings, &verdict).append(&settings.host.open_state()?, &settings.host.variables)?;
         Ok(Reply::default().json(self.agent, &verdict))
     }
@@ -110,12 +116,14 @@ impl HookCall {
 
     async fn start_session(&self, options: &GlobalSandboxOptions, holder: Holder) -> Result<()> {
         let kept = KeptNotices::of(&options.host.open_state()?, &options.real_workspace()?);
-        let (observer, said) = cofferdam_base::notice::collector();
+        let (observer, collected) = cofferdam_base::notice::collector();
         let options = options.clone().for_agent(String::new(), None);
-        let session = NamedSession::new(options, &self.session(), holder, move |notice| observer(notice))?;
-        let started = tokio::time::timeout(START_PATIENCE, session.wake()).await;
-        // The first command's caller is told.
-        cofferdam_base::tasks::locked(&said).drain(..).for_each(|notice| kept.keep(notice));
+        let session = NamedSession::new(options, &self.session_name(), holder, move |notice| observer(notice))?;
+        let started = tokio::time::timeout(START_TIMEOUT, session.wake()).await;
+        // The notices are saved for the caller of the first command.
+        for notice in cofferdam_base::tasks::locked(&collected).drain(..) {
+            kept.keep(notice);
+        }
         started.map_err(|_| {
             Error::new(ErrorKind::Lost, "the sandbox, which holds /tmp, is slow to start")
                 .with_remedy("run a shell command first")
@@ -124,45 +132,55 @@ impl HookCall {
 
     fn decide(&self, options: &GlobalSandboxOptions, exec: &[String]) -> Result<Answer> {
         let settings = Settings::resolve(&options.clone().for_agent(String::new(), None), allow_rules)?;
-        let (rules, state) = (Rules::of(&settings)?, settings.host.open_state()?);
+        let rules = Rules::of(&settings)?;
+        let state = settings.host.open_state()?;
         let judge = self.judge(&settings, &rules);
-        let has_prefix = self.agent == Agent::Claude && claude::is_prefix_at_work(&settings.host);
-        let note = has_prefix.then(|| Note::of(&state, &self.session())).transpose()?;
+        let has_prefix = self.agent == Agent::Claude && claude::is_prefix_active(&settings.host);
+        let note = if has_prefix { Some(Note::of(&state, &self.session_name())?) } else { None };
         let verdict = judge.on_host(claude::skills_risk(note.as_ref())?)?;
-        let verdict = reply::answerable(self.agent, self.with_qwens_rules(verdict, &settings)?);
+        let verdict = reply::refuse_if_unable_to_ask(self.agent, self.apply_qwen_rules(verdict, &settings)?);
         let role = self.input.role();
         let is_sandboxed = role == Role::SandboxedShell || (role == Role::Shell && self.agent != Agent::Qwen);
         let skips_prompt = self.auto_allows && is_sandboxed && judge.mode != Mode::Plan;
 
         let mut exec = exec.to_vec();
-        exec.extend(["--for-agent".to_owned(), "--session".to_owned(), self.session()]);
-        exec.extend(self.agents_mode(&settings).iter().flat_map(|mode| ["--mode".to_owned(), mode.to_string()]));
-        // For any tool, since a skill's commands come without a call of their own.
-        note.iter().try_for_each(|note| note.write(&exec))?;
+        exec.extend(["--for-agent".to_owned(), "--session".to_owned(), self.session_name()]);
+        if let Some(mode) = self.reported_mode(&settings) {
+            exec.extend(["--mode".to_owned(), mode.to_string()]);
+        }
+        // The note is written for every tool, since a skill's commands come without a call of their own.
+        if let Some(note) = &note {
+            note.write(&exec)?;
+        }
 
-        if let Some(file_use) = self.input.file_use().filter(|_| verdict.decision != Decision::Deny) {
-            return self.decide_on_files(file_use, verdict, (&settings, &state, note));
+        if let Some(file_use) = self.input.file_use()
+            && verdict.decision != Decision::Deny
+        {
+            return self.decide_on_files(file_use, verdict, &settings, &state, note);
         }
         let mut reply = Reply { skips_prompt, ..Reply::default() };
         if !(role == Role::Shell && is_sandboxed) || verdict.decision == Decision::Deny {
             self.log_entry(&settings, &verdict).append(&state, &settings.host.variables)?;
             return Ok(Answer::Final(reply.json(self.agent, &verdict)));
         }
-        // If it runs at all, the agent has asked.
-        let (line, is_asked) = (self.input.line()?, verdict.decision == Decision::AskUser);
+        // If a line that needs approval runs at all, the agent has asked the user.
+        let line = self.input.line()?;
+        let is_asked = verdict.decision == Decision::AskUser;
         match note {
             Some(note) if is_asked => note.approve(line)?,
             Some(_) => {}
             None => {
                 let cwd = self.input.folder().unwrap_or_else(|| settings.workspace_name.clone());
                 exec.extend(["--cwd".to_owned(), cwd.to_string_lossy().into_owned()]);
-                exec.extend(is_asked.then(|| "--approved".to_owned()));
+                if is_asked {
+                    exec.push("--approved".to_owned());
+                }
                 let mut input = self.input.tool_input.clone();
                 input.insert("command".into(), route::routed(&exec, line).into());
                 reply.input = Some(input);
                 reply.to_user = match self.agent {
                     Agent::Gemini => Some(format!("In the sandbox: {line}")),
-                    Agent::Claude if self.live_folder(&settings, &state)?.is_none() => {
+                    Agent::Claude if self.live_session_folder(&settings, &state)?.is_none() => {
                         Some(claude::WITHOUT_PREFIX.into())
                     }
                     _ => None,
@@ -176,16 +194,19 @@ impl HookCall {
         &self,
         file_use: FileUse,
         mut verdict: Verdict,
-        (settings, state, note): (&Settings, &State, Option<Note>),
+        settings: &Settings,
+        state: &State,
+        note: Option<Note>,
     ) -> Result<Answer> {
-        let files = Files::new(&self.input, file_use, settings, self.live_folder(settings, state)?.as_deref())?;
-        let (denial, mut reply) = (files.denial()?, Reply::default());
+        let files = Files::new(&self.input, file_use, settings, self.live_session_folder(settings, state)?.as_deref())?;
+        let denial = files.denial()?;
+        let mut reply = Reply::default();
         if let Some(Denial { target, rule, remedy, .. }) = &denial {
             verdict = Verdict::refusal(format_args!(
                 "The sandbox denies {target}: {rule}; to change that: {}",
                 remedy.for_model()
             ));
-        } else if !files.in_tmp()?.is_empty() {
+        } else if !files.paths_in_tmp()?.is_empty() {
             match self.agent {
                 Agent::Qwen if self.is_sandboxed_only => {
                     verdict = Verdict::refusal(
@@ -193,12 +214,15 @@ impl HookCall {
                     );
                 }
                 Agent::Qwen => {}
-                _ if files.tmp.is_none() => return Ok(Answer::WantsSession),
+                _ if files.tmp.is_none() => return Ok(Answer::NeedsSession),
                 _ => reply.input = files.redirected()?,
             }
         }
-        if let (Agent::Claude, Some(_), Some(tmp)) = (self.agent, &reply.input, &files.tmp) {
-            // Its Edit looks for the file before it calls the hook.
+        if self.agent == Agent::Claude
+            && reply.input.is_some()
+            && let Some(tmp) = &files.tmp
+        {
+            // Claude Code's Edit tool looks for the file before it calls the hook.
             reply.to_model =
                 Some(format!("The shell's /tmp is {} to your file tools. Edit needs that name.", tmp.display()));
         }
@@ -213,7 +237,7 @@ impl HookCall {
         }
         if file_use == FileUse::Write && verdict.decision != Decision::Deny && settings.values.tracks(true) {
             // The edit goes ahead all the same, and the next command's caller is told.
-            entry.id = files.note_edits(&self.session(), state).unwrap_or_else(|error| {
+            entry.id = files.record_edits(&self.session_name(), state).unwrap_or_else(|error| {
                 let warning = format!("`{}` is not recorded, and cannot be undone: {error}", self.input.summary());
                 KeptNotices::of(state, &settings.workspace).keep(Notice::warning(warning));
                 None
@@ -223,8 +247,8 @@ impl HookCall {
         Ok(Answer::Final(reply.json(self.agent, &verdict)))
     }
 
-    /// Its own shell gives way to that of `mcp serve`, and its rules for the one go over to the other.
-    fn with_qwens_rules(&self, verdict: Verdict, settings: &Settings) -> Result<Verdict> {
+    /// Refuses Qwen Code's own shell, and applies its rules for that shell to the shell of `mcp serve` instead.
+    fn apply_qwen_rules(&self, verdict: Verdict, settings: &Settings) -> Result<Verdict> {
         if self.agent != Agent::Qwen || !self.is_sandboxed_only || verdict.decision == Decision::Deny {
             return Ok(verdict);
         }
@@ -234,36 +258,40 @@ impl HookCall {
             ),
             Role::SandboxedShell => {
                 let files = settings_files::read_all(self.agent, &settings.workspace, &settings.host)?;
-                stricter(verdict, own_rules::verdict(&files, self.input.line()?))
+                stricter(verdict, qwen_rules::verdict(&files, self.input.line()?))
             }
             _ => verdict,
         })
     }
 
     /// The mode that the agent reports, unless the user has chosen one.
-    fn agents_mode(&self, settings: &Settings) -> Option<Mode> {
-        self.input.mode().filter(|_| settings.values.mode.is_none())
+    fn reported_mode(&self, settings: &Settings) -> Option<Mode> {
+        if settings.values.mode.is_some() {
+            return None;
+        }
+        self.input.mode()
     }
 
     fn judge<'a>(&'a self, settings: &Settings, rules: &'a Rules) -> Judge<'a> {
-        Judge { input: &self.input, rules, mode: self.agents_mode(settings).unwrap_or(rules.mode()) }
+        Judge { input: &self.input, rules, mode: self.reported_mode(settings).unwrap_or(rules.mode()) }
     }
 
     fn log_entry(&self, settings: &Settings, verdict: &Verdict) -> LogEntry {
         let summary = self.input.summary();
-        let denials = (verdict.decision == Decision::Deny).then(|| wording::refusal(verdict, &summary));
-        LogEntry {
-            denials: denials.into_iter().collect(),
-            ..LogEntry::new(&self.session(), &settings.workspace, summary, verdict)
+        let mut denials = Vec::new();
+        if verdict.decision == Decision::Deny {
+            denials.push(wording::refusal(verdict, &summary));
         }
+        LogEntry { denials, ..LogEntry::new(&self.session_name(), &settings.workspace, summary, verdict) }
     }
 
-    fn session(&self) -> String {
+    fn session_name(&self) -> String {
         self.agent.session_name(&self.input.session_id)
     }
 
-    fn live_folder(&self, settings: &Settings, state: &State) -> Result<Option<PathBuf>> {
-        let socket = Some(cofferdam_core::state::sockets::socket_name(&settings.workspace, &self.session()));
+    /// The folder of the agent's session, if that is live.
+    fn live_session_folder(&self, settings: &Settings, state: &State) -> Result<Option<PathBuf>> {
+        let socket = Some(cofferdam_core::state::sockets::socket_name(&settings.workspace, &self.session_name()));
         match folder::live(state)?.find(|record| record.socket == socket) {
             Some(record) => Ok(Some(folder::sessions(state)?.join(record.session.id))),
             None => Ok(None),

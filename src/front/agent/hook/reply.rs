@@ -7,7 +7,7 @@ use crate::Agent;
 
 #[derive(Default)]
 pub(super) struct Reply {
-    /// Every field of the call, since agents replace them all.
+    /// The tool's new input. It must have every field, since agents replace the input whole.
     pub(super) input: Option<Map<String, Value>>,
     /// Whether to skip the agent's prompt, though no rule says so.
     pub(super) skips_prompt: bool,
@@ -16,9 +16,9 @@ pub(super) struct Reply {
     pub(super) to_model: Option<String>,
 }
 
-/// Codex would take a question for consent.
-pub(super) fn answerable(agent: Agent, verdict: Verdict) -> Verdict {
-    if (agent, verdict.decision) != (Agent::Codex, Decision::AskUser) {
+/// Turns a question into a refusal for Codex, which cannot ask and would take the question for consent.
+pub(super) fn refuse_if_unable_to_ask(agent: Agent, verdict: Verdict) -> Verdict {
+    if agent != Agent::Codex || verdict.decision != Decision::AskUser {
         return verdict;
     }
     let message =
@@ -31,18 +31,22 @@ impl Reply {
         let decision = match verdict.decision {
             Decision::Deny => Some("deny"),
             Decision::AskUser => Some("ask"),
-            // To Codex it means only that the new input is to be used.
+            // To Codex, "allow" means only that the new input is to be used.
             Decision::Allow if agent == Agent::Codex => self.input.is_some().then_some("allow"),
-            // It would skip the agent's own prompt.
+            // To other agents, "allow" skips their own prompt, so it needs a reason.
             Decision::Allow => (verdict.rule.is_some() || self.skips_prompt).then_some("allow"),
         };
-        let (mut reply, mut specific) = (json!({}), json!({ "hookEventName": agent.event() }));
+        let mut reply = json!({});
+        let mut specific = json!({ "hookEventName": agent.event() });
         if let Some(decision) = decision {
-            let (place, keys) = match agent {
-                Agent::Gemini => (&mut reply, ["decision", "reason"]),
-                _ => (&mut specific, ["permissionDecision", "permissionDecisionReason"]),
-            };
-            (place[keys[0]], place[keys[1]]) = (decision.into(), wording::explain(verdict).into());
+            let reason = wording::explain(verdict);
+            if agent == Agent::Gemini {
+                reply["decision"] = decision.into();
+                reply["reason"] = reason.into();
+            } else {
+                specific["permissionDecision"] = decision.into();
+                specific["permissionDecisionReason"] = reason.into();
+            }
         }
         if let Some(input) = self.input {
             specific[if agent == Agent::Gemini { "tool_input" } else { "updatedInput" }] = input.into();

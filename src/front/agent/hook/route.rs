@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 
 use cofferdam_policy::rules::shell;
 
-/// A line is one argument, of which the kernel takes 128 KiB.
+/// The budget for the repeated commands. The whole line is one argument, which the kernel limits to 128 KiB.
 const MAX_ECHO: usize = 16 << 10;
 const KEYWORDS: [&str; 17] = [
     "case", "coproc", "do", "done", "elif", "else", "end", "esac", "fi", "for", "foreach", "function", "if", "select",
     "then", "until", "while",
 ];
 
-/// `exec` is the words that run `line`. Its commands follow once more, as words that are never reached, since the
-/// agent matches its own rules against what we return.
+/// `exec` is the words that run `line` in the sandbox. The line's commands are repeated after an `exit`, where they
+/// never run, because the agent matches its own rules against the result.
 pub(super) fn routed(exec: &[String], line: &str) -> String {
     let mut routed = joined(exec.iter().map(String::as_str).chain(["-c", line]));
-    let (mut seen, mut room) = (BTreeSet::new(), MAX_ECHO);
+    let mut seen = BTreeSet::new();
+    let mut room = MAX_ECHO;
     let commands = shell::parse(line).unwrap_or_default();
     for form in commands.iter().filter_map(|command| command.forms.first()) {
         // Rules are about how a command starts.

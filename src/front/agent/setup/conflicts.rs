@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::Agent;
 use crate::claude::prefix;
-use crate::settings_files::{self, SettingsFile, split_our_line};
+use crate::settings_files::{self, SettingsFile, split_our_hook};
 
 /// The keys of Claude Code's `sandbox` that say nothing of what commands may reach.
 const SWITCHES: [&str; 4] = ["enabled", "autoAllowBashIfSandboxed", "allowUnsandboxedCommands", "failIfUnavailable"];
@@ -20,14 +20,17 @@ impl Agent {
     pub fn conflicts(self, options: &GlobalSandboxOptions) -> Result<Vec<Notice>> {
         let workspace = options.real_workspace()?;
         let files = settings_files::read_all(self, &workspace, &options.host)?;
-        let Some(flags) = files.iter().find_map(|file| file.our_line(self)) else { return Ok(Vec::new()) };
-        let mut found = switched_off(&files);
+        let Some(flags) = files.iter().find_map(|file| file.our_hook_flags(self)) else { return Ok(Vec::new()) };
+        let mut found = hooks_disabled(&files);
         found.extend(files.iter().flat_map(|file| self.other_hooks(file)));
         match self {
-            Self::Claude => found.extend(of_claude(&files, &prefix::path(&options.host.open_state()?, &workspace))),
-            Self::Codex => found.extend(of_codex(&files, &workspace)),
+            Self::Claude => {
+                found.extend(claude_conflicts(&files, &prefix::path(&options.host.open_state()?, &workspace)))
+            }
+            Self::Codex => found.extend(codex_conflicts(&files, &workspace)),
             Self::Gemini => {
-                found.extend([self.own_sandbox(&files), of_gemini(&files, &workspace, &options.host)?].concat())
+                found.extend(self.own_sandbox(&files));
+                found.extend(gemini_conflicts(&files, &workspace, &options.host)?);
             }
             Self::Qwen => found.extend(self.own_sandbox(&files)),
         }
@@ -45,7 +48,7 @@ impl Agent {
         };
         let lines = file.hooks(self).filter(|(matcher, _)| applies(matcher));
         let others =
-            lines.filter_map(|(_, hook)| hook["command"].as_str()).filter(|it| split_our_line(it, self).is_none());
+            lines.filter_map(|(_, hook)| hook["command"].as_str()).filter(|it| split_our_hook(it, self).is_none());
         let warning = |line| {
             format!(
                 "{} has another hook for the shell, `{line}`. If that rewrites a call, the agent may drop Cofferdam's \
@@ -57,37 +60,50 @@ impl Agent {
     }
 
     fn own_sandbox(self, files: &[SettingsFile]) -> Vec<String> {
-        let found = ["/tools/sandbox", "/security/toolSandboxing"].into_iter().filter_map(|key| {
-            let (file, value) = strongest(files, key)?;
+        let mut found = Vec::new();
+        for pointer in ["/tools/sandbox", "/security/toolSandboxing"] {
+            let Some((file, value)) = effective_value(files, pointer) else { continue };
             let is_off = [value, &value["enabled"]].iter().any(|it| **it == false || **it == "false");
-            let key = key[1..].replace('/', ".");
-            (!is_off).then(|| {
-                format!(
+            if !is_off {
+                let key = dotted_key(pointer);
+                found.push(format!(
                     "{key} in {file} starts its own sandbox, {OWN_SANDBOX}: remove it, or use `cofferdam agent {self}`"
-                )
-            })
-        });
-        found.collect()
+                ));
+            }
+        }
+        found
     }
 }
 
-/// The value that holds at a JSON pointer, and its file.
-fn strongest<'a>(files: &'a [SettingsFile], pointer: &str) -> Option<(std::path::Display<'a>, &'a Value)> {
+/// The first of `files` that has a value at a JSON pointer, and that value.
+fn effective_value<'a>(files: &'a [SettingsFile], pointer: &str) -> Option<(std::path::Display<'a>, &'a Value)> {
     files.iter().find_map(|file| Some((file.path.display(), file.value.pointer(pointer)?)))
 }
 
-fn switched_off(files: &[SettingsFile]) -> Vec<String> {
+fn hooks_disabled(files: &[SettingsFile]) -> Vec<String> {
     let switches = [("/disableAllHooks", true), ("/hooksConfig/enabled", false), ("/features/hooks", false)];
-    let found = switches.into_iter().filter_map(|(key, off)| {
-        let (file, _) = strongest(files, key).filter(|(_, value)| **value == off)?;
-        Some(format!("{} in {file} switches every hook off, Cofferdam's too: remove it", key[1..].replace('/', ".")))
-    });
-    found.collect()
+    let mut found = Vec::new();
+    for (pointer, off) in switches {
+        if let Some((file, value)) = effective_value(files, pointer)
+            && *value == off
+        {
+            let key = dotted_key(pointer);
+            found.push(format!("{key} in {file} switches every hook off, Cofferdam's too: remove it"));
+        }
+    }
+    found
 }
 
-fn of_claude(files: &[SettingsFile], script: &Path) -> Vec<String> {
+/// A JSON pointer as users write the key: `/a/b` is `a.b`.
+fn dotted_key(pointer: &str) -> String {
+    pointer[1..].replace('/', ".")
+}
+
+fn claude_conflicts(files: &[SettingsFile], script: &Path) -> Vec<String> {
     let mut found = Vec::new();
-    if let Some((file, _)) = strongest(files, "/sandbox/enabled").filter(|(_, value)| **value == true) {
+    if let Some((file, value)) = effective_value(files, "/sandbox/enabled")
+        && *value == true
+    {
         found.push(format!("sandbox.enabled in {file} starts its own sandbox, {OWN_SANDBOX}: set it to false"));
     }
     for file in files {
@@ -95,12 +111,15 @@ fn of_claude(files: &[SettingsFile], script: &Path) -> Vec<String> {
         let keys: Vec<_> =
             keys.filter(|key| !SWITCHES.contains(&key.as_str())).map(|key| format!("sandbox.{key}")).collect();
         if !keys.is_empty() {
-            let (keys, file) = (keys.join(", "), file.path.display());
+            let keys = keys.join(", ");
+            let file = file.path.display();
             found.push(format!("Cofferdam does not apply {keys} of {file}: say the same in .cofferdam/config.toml"));
         }
     }
     let cost = "skills and allowed commands ask, and `cd` does not last";
-    match strongest(files, &format!("/env/{}", prefix::VARIABLE)).and_then(|(file, it)| Some((file, it.as_str()?))) {
+    match effective_value(files, &format!("/env/{}", prefix::VARIABLE))
+        .and_then(|(file, it)| Some((file, it.as_str()?)))
+    {
         Some((_, value)) if Path::new(value) == script && script.exists() => {}
         Some((file, value)) if prefix::is_ours(value) => {
             found.push(format!(
@@ -122,7 +141,7 @@ fn of_claude(files: &[SettingsFile], script: &Path) -> Vec<String> {
     found
 }
 
-fn of_gemini(files: &[SettingsFile], workspace: &Path, host: &Host) -> Result<Vec<String>> {
+fn gemini_conflicts(files: &[SettingsFile], workspace: &Path, host: &Host) -> Result<Vec<String>> {
     let mut found = Vec::new();
     let list = host.gemini_folder().map(|folder| SettingsFile::read(folder.join("trustedFolders.json"))).transpose()?;
     let covers = |(folder, level): (&String, &Value)| match level.as_str() {
@@ -131,14 +150,15 @@ fn of_gemini(files: &[SettingsFile], workspace: &Path, host: &Host) -> Result<Ve
         _ => false,
     };
     let is_trusted = list.flatten().is_some_and(|list| list.value.as_object().into_iter().flatten().any(covers));
-    if !is_trusted && strongest(files, "/security/folderTrust/enabled").is_none_or(|(_, is_on)| *is_on != false) {
+    if !is_trusted && effective_value(files, "/security/folderTrust/enabled").is_none_or(|(_, is_on)| *is_on != false) {
         found.push(
             "it runs no hook in a folder that it does not trust: start `gemini` here, and trust this one".to_owned(),
         );
     }
     let mut lists = files.iter().filter(|file| !file.list("/tools/allowed").is_empty());
     if let Some(file) = lists.next() {
-        let (place, allowed) = (file.path.display(), file.list("/tools/allowed"));
+        let place = file.path.display();
+        let allowed = file.list("/tools/allowed");
         if allowed.iter().any(|tool| tool == "run_shell_command") {
             found.push(format!("tools.allowed in {place} lets sandboxed commands run in plan mode too"));
         } else if allowed.iter().any(|tool| tool.as_str().is_some_and(|it| it.starts_with("run_shell_command("))) {
@@ -147,26 +167,25 @@ fn of_gemini(files: &[SettingsFile], workspace: &Path, host: &Host) -> Result<Ve
                  rewritten: say those as rules in ~/.gemini/policies"
             ));
         }
-        found
-            .extend(lists.map(|hidden| {
-                format!("tools.allowed in {place} takes the place of that in {}", hidden.path.display())
-            }));
+        for hidden in lists {
+            found.push(format!("tools.allowed in {place} takes the place of that in {}", hidden.path.display()));
+        }
     }
     Ok(found)
 }
 
-fn of_codex(files: &[SettingsFile], workspace: &Path) -> Vec<String> {
+fn codex_conflicts(files: &[SettingsFile], workspace: &Path) -> Vec<String> {
     let mut found = Vec::new();
-    if strongest(files, "/sandbox_mode").is_none_or(|(_, mode)| mode != "danger-full-access") {
+    if effective_value(files, "/sandbox_mode").is_none_or(|(_, mode)| mode != "danger-full-access") {
         found.push(format!(
             "it starts its own sandbox, {OWN_SANDBOX}: once it trusts the hook, run it with `--sandbox danger-full-access`"
         ));
     }
     let hooks = Agent::Codex.settings_file(workspace).to_string_lossy().into_owned();
     let mut approved = files.iter().filter_map(|file| file.value["hooks"]["state"].as_object()).flatten();
-    if !approved
-        .any(|(key, state)| key.starts_with(&hooks) && state["trusted_hash"].is_string() && state["enabled"] != false)
-    {
+    let is_trusted = approved
+        .any(|(key, state)| key.starts_with(&hooks) && state["trusted_hash"].is_string() && state["enabled"] != false);
+    if !is_trusted {
         found.push(
             "it skips a hook until you trust it: start `codex` here, and approve the hook under /hooks".to_owned(),
         );

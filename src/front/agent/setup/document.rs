@@ -11,19 +11,21 @@ use cofferdam_policy::settings::tree::{JSON_SYNTAX, Node};
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 
 use crate::Agent;
-use crate::settings_files::{MAX_FILE, split_our_line};
+use crate::settings_files::{MAX_FILE, split_our_hook};
 
-/// Beside Claude Code's local settings, which hold a path of this machine.
-pub(super) const IGNORE_FILE: (&str, &str) = (".claude/.gitignore", "/.gitignore\n/settings.local.json\n");
-/// For such a file of the user's own.
+/// Keeps Claude Code's local settings out of git, since they hold a path of this machine.
+pub(super) const IGNORE_FILE: &str = ".claude/.gitignore";
+/// The content of an ignore file that Cofferdam creates.
+pub(super) const IGNORE_FILE_TEXT: &str = "/.gitignore\n/settings.local.json\n";
+/// The lines that are added to an ignore file of the user's own.
 pub(super) const IGNORE_LINES: &str = "\n# Cofferdam's shell prefix is for this machine alone.\n/settings.local.json\n";
-/// In Gemini CLI's `tools.allowed`.
+/// The shell's entry in Gemini CLI's `tools.allowed`.
 pub(super) const ALLOWED_SHELL: &str = "run_shell_command";
 
 pub(super) struct Document {
     file: PathBuf,
     is_link: bool,
-    /// None if there is no file yet.
+    /// The text as it was read, or `None` if there is no file yet.
     old: Option<String>,
     root: CstRootNode,
     pub(super) settings: CstObject,
@@ -34,32 +36,32 @@ impl Document {
         let file = cofferdam_policy::boundary::path::resolve(named)?.real;
         let old = read_text(&file)?;
         let text = old.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
-        // For its errors, which name the line.
+        // This parser runs first because its errors name the line.
         let checked = Node::parse_json(&file, text)?;
         for event in ["hooks.PreToolUse", "hooks.BeforeTool"] {
             checked.get(event)?.map(Node::list).transpose()?;
         }
-        let root = CstRootNode::parse(text, &JSON_SYNTAX).map_err(|_| misshapen(&file))?;
-        let settings = root.object_value_or_create().ok_or_else(|| misshapen(&file))?;
+        let root = CstRootNode::parse(text, &JSON_SYNTAX).map_err(|_| malformed(&file))?;
+        let settings = root.object_value_or_create().ok_or_else(|| malformed(&file))?;
         Ok(Self { file, is_link: named.is_symlink(), old, root, settings })
     }
 
     /// The object under `key`, made if need be.
     pub(super) fn section(&self, key: &str) -> Result<CstObject> {
-        self.settings.object_value_or_create(key).ok_or_else(|| self.misshapen())
+        self.settings.object_value_or_create(key).ok_or_else(|| self.malformed())
     }
 
-    pub(super) fn misshapen(&self) -> Error {
-        misshapen(&self.file)
+    pub(super) fn malformed(&self) -> Error {
+        malformed(&self.file)
     }
 
-    /// Each with its line.
+    /// Cofferdam's hooks in this file, each with its command.
     pub(super) fn our_hooks(&self, agent: Agent) -> Vec<(CstObject, String)> {
         let groups = self.settings.object_value("hooks").and_then(|hooks| hooks.array_value(agent.event()));
         let lists = groups.iter().flat_map(|it| it.elements()).filter_map(|it| it.as_object()?.array_value("hooks"));
         let hooks = lists.flat_map(|list| list.elements()).filter_map(|hook| hook.as_object());
         let with_lines = hooks.filter_map(|hook| text_at(&hook, "command").map(|line| (hook, line)));
-        with_lines.filter(|(_, line)| split_our_line(line, agent).is_some()).collect()
+        with_lines.filter(|(_, line)| split_our_hook(line, agent).is_some()).collect()
     }
 
     /// Returns whether the file had to change.
@@ -69,7 +71,8 @@ impl Document {
         if self.old.as_ref() == Some(&new) {
             return Ok(false);
         }
-        write_users_file(&self.file, &new).map(|()| true)
+        write_user_file(&self.file, &new)?;
+        Ok(true)
     }
 
     /// As [`Self::save`], but a file that has been emptied is removed.
@@ -79,33 +82,41 @@ impl Document {
             None => Ok(false),
             Some(old) if is_empty(old) || old.trim().is_empty() => Ok(false),
             Some(_) if is_empty(&self.root.to_string()) && !self.is_link => {
-                std::fs::remove_file(&self.file).on("remove", &self.file).map(|()| true)
+                std::fs::remove_file(&self.file).on("remove", &self.file)?;
+                Ok(true)
             }
             Some(_) => self.save(),
         }
     }
 }
 
-/// None if there is no such file.
+/// Returns `None` if there is no such file.
 pub(super) fn read_text(file: &Path) -> Result<Option<String>> {
     let text = unless_absent(read_limited(file, MAX_FILE)).on("read", file)?.map(String::from_utf8).transpose();
     text.map_err(|_| Error::invalid("it is not UTF-8 text", "save it as UTF-8").at(file.display()))
 }
 
-/// Root must not take a user's file from them, nor leave its own in their project.
-pub(super) fn write_users_file(file: &Path, text: &str) -> Result<()> {
+/// Keeps the file's mode and owner: root must not take a user's file from them, nor leave its own in their project.
+pub(super) fn write_user_file(file: &Path, text: &str) -> Result<()> {
     let before = unless_absent(file.metadata()).on("look at", file)?;
     let owner = file.ancestors().find_map(|nearest| nearest.metadata().ok()).map(|it| Ids::owning(&it));
     let new_folder = file.parent().filter(|folder| !folder.exists());
-    new_folder.map_or(Ok(()), std::fs::create_dir_all).on("create the folder of", file)?;
+    if let Some(folder) = new_folder {
+        std::fs::create_dir_all(folder).on("create the folder of", file)?;
+    }
     state::write_atomically(file, text.as_bytes(), before.map_or(0o644, |it| it.mode() & 0o777))?;
-    if let Some(owner) = owner.filter(|_| Ids::current().uid == 0) {
-        new_folder.into_iter().chain([file]).try_for_each(|path| owner.give(path).on("hand over", path))?;
+    if let Some(owner) = owner
+        && Ids::current().uid == 0
+    {
+        if let Some(folder) = new_folder {
+            owner.give(folder).on("hand over", folder)?;
+        }
+        owner.give(file).on("hand over", file)?;
     }
     Ok(())
 }
 
-fn misshapen(file: &Path) -> Error {
+fn malformed(file: &Path) -> Error {
     Error::invalid("its settings are not as the agent writes them", "fix that file").at(file.display())
 }
 

@@ -8,12 +8,12 @@ use cofferdam_policy::settings::GlobalSandboxOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject};
 
 use super::document::{
-    ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_LINES, object, read_text, text_at, write_users_file,
+    ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, object, read_text, text_at, write_user_file,
 };
 use crate::Agent;
 use crate::claude::prefix;
 use crate::program::{self, LOOKUP};
-use crate::settings_files::{self, claudes_local, split_our_line};
+use crate::settings_files::{self, claude_local_path, split_our_hook};
 
 /// When an agent asks the user about a command that would run in the sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,12 +34,18 @@ impl Agent {
         crate::program::check_system()?;
         let document = Document::open(&self.settings_file(options.workspace()))?;
         let auto_allows = prompts == Prompts::OnlyByRule;
-        let flags = [(self == Self::Qwen).then_some("--sandboxed-only"), auto_allows.then_some("--auto-allow")];
-        self.add_hook(&document, &flags.into_iter().flatten().collect::<Vec<_>>())?;
-        // Its hooks cannot skip its prompt.
+        let mut flags = Vec::new();
+        if self == Self::Qwen {
+            flags.push("--sandboxed-only");
+        }
+        if auto_allows {
+            flags.push("--auto-allow");
+        }
+        self.add_hook(&document, &flags)?;
+        // Gemini CLI's hooks cannot skip its prompt, so its settings must allow the shell.
         if self == Self::Gemini && auto_allows {
             let allowed =
-                document.section("tools")?.array_value_or_create("allowed").ok_or_else(|| document.misshapen())?;
+                document.section("tools")?.array_value_or_create("allowed").ok_or_else(|| document.malformed())?;
             if !allowed.elements().iter().any(|item| item.to_string().trim_matches('"') == ALLOWED_SHELL) {
                 allowed.append(ALLOWED_SHELL.into());
             }
@@ -57,21 +63,22 @@ impl Agent {
         };
         let ours = document.our_hooks(self);
         for (hook, line) in &ours {
-            let Some(((before, rest), command)) = split_our_line(line, self).zip(hook.get("command")) else { continue };
+            let Some((before, rest)) = split_our_hook(line, self) else { continue };
+            let Some(command) = hook.get("command") else { continue };
             let new = format!("{before}{}", call(rest));
             if new != *line {
                 command.set_value(new.into());
             }
         }
         if ours.is_empty() {
-            // Any other failure, such as a missing program, would let the call through.
+            // Only status 2 blocks a call. Any other failure, such as a missing program, would let it through.
             let command = format!("{LOOKUP}{}", call(" || exit 2"));
             let hook = object([("type", "command".into()), ("command", command.into())]);
             let groups = document.section("hooks")?.array_value_or_create(self.event());
             let group = object([("matcher", ".*".into()), ("hooks", CstInputValue::Array(vec![hook]))]);
-            groups.ok_or_else(|| document.misshapen())?.append(group);
+            groups.ok_or_else(|| document.malformed())?.append(group);
         }
-        // Its hooks cannot reroute a command, so it gets a sandboxed shell as a tool.
+        // Qwen Code's hooks cannot reroute a command, so it gets a sandboxed shell as a tool.
         if self == Self::Qwen {
             add_server(&document.section("mcpServers")?);
         }
@@ -81,11 +88,12 @@ impl Agent {
 
 /// Does nothing if the user has a prefix of their own, or if a team shares the file. The hook then rewrites each line.
 fn add_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
-    let (workspace, host) = (options.real_workspace()?, &options.host);
+    let workspace = options.real_workspace()?;
+    let host = &options.host;
     let files = settings_files::read_all(Agent::Claude, &workspace, host)?;
     let in_files = files.iter().filter_map(|file| file.value["env"][prefix::VARIABLE].as_str().map(str::to_owned));
     let has_own = in_files.chain(host.text(prefix::VARIABLE)).any(|it| !it.is_empty() && !prefix::is_ours(&it));
-    let file = claudes_local(&workspace);
+    let file = claude_local_path(&workspace);
     if has_own || Indexes::default().id_of(&file, Path::new("/")).is_some() {
         return Ok(false);
     }
@@ -95,12 +103,14 @@ fn add_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
     match variables.get(prefix::VARIABLE) {
         Some(_) if text_at(&variables, prefix::VARIABLE).as_ref() == Some(&script) => {}
         Some(old) => old.set_value(script.into()),
-        None => drop(variables.append(prefix::VARIABLE, script.into())),
+        None => {
+            variables.append(prefix::VARIABLE, script.into());
+        }
     }
-    let ignore_file = workspace.join(IGNORE_FILE.0);
+    let ignore_file = workspace.join(IGNORE_FILE);
     match read_text(&ignore_file)? {
-        None => write_users_file(&ignore_file, IGNORE_FILE.1)?,
-        Some(own) if !own.contains("settings.local.json") => write_users_file(&ignore_file, &(own + IGNORE_LINES))?,
+        None => write_user_file(&ignore_file, IGNORE_FILE_TEXT)?,
+        Some(own) if !own.contains("settings.local.json") => write_user_file(&ignore_file, &(own + IGNORE_LINES))?,
         Some(_) => {}
     }
     document.save()

@@ -5,57 +5,86 @@ use cofferdam_base::files::unless_absent;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use jsonc_parser::cst::{CstObject, CstObjectProp};
 
-use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_LINES, read_text, text_at, write_users_file};
+use super::document::{
+    ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, read_text, text_at, write_user_file,
+};
 use crate::Agent;
 use crate::claude::prefix;
-use crate::settings_files::claudes_local;
+use crate::settings_files::claude_local_path;
 
 impl Agent {
     /// Undoes an installation of any release, and removes the files that held nothing else. Returns whether there was one.
     pub fn uninstall(self, options: &GlobalSandboxOptions) -> Result<bool> {
         let workspace = options.real_workspace()?;
         let document = Document::open(&self.settings_file(&workspace))?;
-        let (settings, ours) = (&document.settings, document.our_hooks(self));
+        let settings = &document.settings;
+        let ours = document.our_hooks(self);
         if self == Self::Gemini && ours.iter().any(|(_, line)| line.contains(" --auto-allow")) {
-            let allowed = settings.object_value("tools").and_then(|tools| tools.array_value("allowed"));
-            let items = allowed.iter().flat_map(|list| list.elements());
-            items.filter(|item| item.to_string().trim_matches('"') == ALLOWED_SHELL).for_each(|item| item.remove());
-            remove_if_empty(settings, &["tools", "allowed"]);
+            remove_allowed_shell(settings);
         }
-        let had_hook = !ours.is_empty();
-        if had_hook {
-            ours.into_iter().for_each(|(hook, _)| hook.remove());
-            let groups = settings.object_value("hooks").and_then(|hooks| hooks.array_value(self.event()));
-            let groups = groups.iter().flat_map(|list| list.elements()).filter_map(|group| group.as_object());
-            groups
-                .filter(|it| it.array_value("hooks").is_some_and(|it| it.elements().is_empty()))
-                .for_each(CstObject::remove);
-            remove_if_empty(settings, &["hooks", self.event()]);
-        }
-        let server = settings.object_value("mcpServers").and_then(|servers| servers.get("cofferdam"));
-        // One that the user has added to is theirs.
-        let is_as_written = |server: &CstObjectProp| {
-            let fields = server.object_value().map(|it| it.properties().len());
-            let words = server.object_value().and_then(|it| it.array_value("args")).map(|it| it.elements());
-            fields == Some(2) && words.is_some_and(|it| it.last().is_some_and(|last| last.to_string() == "\"serve\""))
-        };
-        if let Some(server) = server.filter(|server| self == Self::Qwen && had_hook && is_as_written(server)) {
-            server.remove();
-            remove_if_empty(settings, &["mcpServers"]);
+        if !ours.is_empty() {
+            for (hook, _) in ours {
+                hook.remove();
+            }
+            remove_empty_hook_groups(settings, self.event());
+            if self == Self::Qwen {
+                remove_server(settings);
+            }
         }
         let had_prefix = self == Self::Claude && remove_prefix(options)?;
         let has_changed = document.save_or_remove()? || had_prefix;
         if has_changed {
-            // This fails if anything else is in it.
+            // This leaves a folder that holds anything else.
             let _ = std::fs::remove_dir(workspace.join(format!(".{self}")));
         }
         Ok(has_changed)
     }
 }
 
+fn remove_allowed_shell(settings: &CstObject) {
+    if let Some(allowed) = settings.object_value("tools").and_then(|tools| tools.array_value("allowed")) {
+        for item in allowed.elements() {
+            if item.to_string().trim_matches('"') == ALLOWED_SHELL {
+                item.remove();
+            }
+        }
+    }
+    remove_if_empty(settings, &["tools", "allowed"]);
+}
+
+fn remove_empty_hook_groups(settings: &CstObject, event: &str) {
+    if let Some(groups) = settings.object_value("hooks").and_then(|hooks| hooks.array_value(event)) {
+        for group in groups.elements() {
+            if let Some(group) = group.as_object()
+                && group.array_value("hooks").is_some_and(|hooks| hooks.elements().is_empty())
+            {
+                group.remove();
+            }
+        }
+    }
+    remove_if_empty(settings, &["hooks", event]);
+}
+
+/// Removes Cofferdam's MCP server, unless the user has added to its entry.
+fn remove_server(settings: &CstObject) {
+    let server = settings.object_value("mcpServers").and_then(|servers| servers.get("cofferdam"));
+    if let Some(server) = server
+        && is_as_installed(&server)
+    {
+        server.remove();
+        remove_if_empty(settings, &["mcpServers"]);
+    }
+}
+
+fn is_as_installed(server: &CstObjectProp) -> bool {
+    let Some(fields) = server.object_value() else { return false };
+    let Some(arguments) = fields.array_value("args") else { return false };
+    fields.properties().len() == 2 && arguments.elements().last().is_some_and(|last| last.to_string() == "\"serve\"")
+}
+
 fn remove_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
     let workspace = options.real_workspace()?;
-    let document = Document::open(&claudes_local(&workspace))?;
+    let document = Document::open(&claude_local_path(&workspace))?;
     let variables = document.settings.object_value("env");
     let ours = variables.filter(|it| text_at(it, prefix::VARIABLE).is_some_and(|value| prefix::is_ours(&value)));
     if let Some(variable) = ours.and_then(|variables| variables.get(prefix::VARIABLE)) {
@@ -63,13 +92,15 @@ fn remove_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
         remove_if_empty(&document.settings, &["env"]);
     }
     let had_prefix = document.save_or_remove()?;
-    let (ignore_file, script) = (workspace.join(IGNORE_FILE.0), prefix::path(&options.host.open_state()?, &workspace));
+    let ignore_file = workspace.join(IGNORE_FILE);
+    let script = prefix::path(&options.host.open_state()?, &workspace);
     match read_text(&ignore_file)? {
-        Some(text) if text == IGNORE_FILE.1 => std::fs::remove_file(&ignore_file).on("remove", &ignore_file)?,
-        Some(text) if text.contains(IGNORE_LINES) => write_users_file(&ignore_file, &text.replace(IGNORE_LINES, ""))?,
+        Some(text) if text == IGNORE_FILE_TEXT => std::fs::remove_file(&ignore_file).on("remove", &ignore_file)?,
+        Some(text) if text.contains(IGNORE_LINES) => write_user_file(&ignore_file, &text.replace(IGNORE_LINES, ""))?,
         Some(_) | None => {}
     }
-    unless_absent(std::fs::remove_file(&script)).on("remove", &script).map(|_| had_prefix)
+    unless_absent(std::fs::remove_file(&script)).on("remove", &script)?;
+    Ok(had_prefix)
 }
 
 /// Removes what `keys` lead to, and then each object above it, as long as that holds not even a comment.

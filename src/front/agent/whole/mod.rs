@@ -1,8 +1,8 @@
 //! Running a whole agent in the sandbox, with all its tools.
 
-mod judge;
+mod hook_server;
+mod requirements;
 mod setup;
-mod table;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -19,13 +19,13 @@ use cofferdam_policy::boundary::Identity;
 use cofferdam_policy::rules::allow_rules;
 use cofferdam_policy::settings::{ExecutionPolicy, GlobalSandboxOptions, SecretRoute, Settings};
 
-use self::judge::Judge;
+use self::hook_server::HookServer;
+use self::requirements::{Key, Requirements};
 use self::setup::Setup;
-use self::table::{Key, Needs};
 use super::Agent;
-use super::settings_files::{self, SettingsFile, split_our_line};
+use super::settings_files::{self, SettingsFile, split_our_hook};
 
-const START: &str = include_str!("start.sh");
+const START_SCRIPT: &str = include_str!("start.sh");
 
 /// How an agent in a sandbox proves who its user is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,15 +47,21 @@ pub struct ConfinedAgent {
     pub command: Command,
     /// What to tell the user first.
     pub notices: Vec<Notice>,
-    _judge: Judge,
+    _hook_server: HookServer,
 }
 
 /// Where an agent finds its API.
 #[derive(Clone)]
 struct Address {
     text: String,
-    /// The variable or file that says so.
+    /// The variable or file that gave the address.
     source: String,
+}
+
+/// The key that an agent is to use, and the address that the key is sent to.
+struct ApiAccess {
+    key: &'static Key,
+    address: Address,
 }
 
 impl Agent {
@@ -67,8 +73,8 @@ impl Agent {
         sign_in: SignIn,
     ) -> Result<ConfinedAgent> {
         super::program::check_system()?;
-        let judge = Judge::start(self, options.clone()).await?;
-        blocking("prepare the agent", move || self.prepare(options, &arguments, sign_in, judge)).await
+        let hook_server = HookServer::start(self, options.clone()).await?;
+        blocking("prepare the agent", move || self.prepare(options, &arguments, sign_in, hook_server)).await
     }
 
     fn prepare(
@@ -76,75 +82,84 @@ impl Agent {
         mut options: GlobalSandboxOptions,
         arguments: &[OsString],
         sign_in: SignIn,
-        judge: Judge,
+        hook_server: HookServer,
     ) -> Result<ConfinedAgent> {
-        let (settings, needs) = (Settings::resolve(&options, allow_rules)?, table::needs(self));
-        let program = self.program(&settings, &needs)?;
+        let settings = Settings::resolve(&options, allow_rules)?;
+        let requirements = requirements::of(self);
+        let program = self.program(&settings, &requirements)?;
         self.refuse_old_hook(&settings)?;
         let home = self.home(&settings)?;
-        let has_value = |name: &str| {
-            settings.host.variable(name).is_some()
-                || settings.values.policy.secrets.iter().any(|it| it.value.name == name)
+        let key = match sign_in {
+            SignIn::Key => available_key(&settings, &requirements),
+            SignIn::Login => None,
         };
-        let key = needs.keys.iter().find(|key| sign_in == SignIn::Key && has_value(key.variable));
-        let chosen = self.chosen_address(&settings, &needs)?;
-        let usual = |key: &Key| Address { text: key.address.into(), source: "Cofferdam".into() };
-        let key = key.map(|key| (key, chosen.clone().unwrap_or_else(|| usual(key))));
+        let chosen = self.chosen_address(&settings, &requirements)?;
+        let api = key.map(|key| {
+            let default = || Address { text: key.address.into(), source: "Cofferdam".into() };
+            ApiAccess { key, address: chosen.clone().unwrap_or_else(default) }
+        });
 
         let mut policy = ExecutionPolicy::new().allow_read(package_of(&program)).allow_write(&home);
         let mut notices = Vec::new();
-        match &key {
-            // The user's own route has said where it goes, and where it comes from.
-            Some((key, _)) if settings.values.policy.secrets.iter().any(|it| it.value.name == key.variable) => {}
-            Some((key, address)) => policy = policy.secret(route(key, address, &needs)?),
-            None if sign_in == SignIn::Login || home.join(needs.login_file).symlink_metadata().is_ok() => {
-                policy = needs
-                    .login_hosts
-                    .iter()
-                    .try_fold(policy, |policy, host| host.parse().map(|it| policy.allow_domain(it)))?;
-                notices.push(Notice::warning(format_args!(
-                    "{self}'s login lives inside the sandbox, in {}, where its commands can read it. A key in {} would stay outside",
-                    home.display(),
-                    names(&needs)
-                )));
+        match &api {
+            // The user's own route already says where the key comes from and where it goes.
+            Some(api) if has_secret_route(&settings, api.key) => {}
+            Some(api) => policy = policy.secret(secret_route(api.key, &api.address, &requirements)?),
+            None if sign_in == SignIn::Login || home.join(requirements.login_file).symlink_metadata().is_ok() => {
+                for host in requirements.login_hosts {
+                    policy = policy.allow_domain(host.parse()?);
+                }
+                notices.push(self.login_warning(&home, &requirements));
             }
-            None => {
-                return Err(Error::invalid(
-                    format_args!("{self} has no key, and has not logged in for this project"),
-                    format_args!("set {}; or use --login, which keeps the login inside the sandbox", names(&needs)),
-                ));
-            }
+            None => return Err(self.no_credentials(&requirements)),
         }
-        let setup = setup::setup(
-            self,
-            (&settings.host, &home),
-            key.as_ref().map(|(key, address)| (*key, address.text.as_str())),
-            arguments,
-        )?;
+        let setup = setup::setup(self, &settings.host, &home, api.as_ref(), arguments)?;
         if let Some(address) = chosen {
-            policy = policy.env(needs.address_variable, address.text);
+            policy = policy.env(requirements.address_variable, address.text);
         }
-        policy = policy.allow_host_port(judge.port).env(needs.home_variable, &home);
-        policy = policy.env("COFFERDAM_JUDGE", format!("{}:{}", judge.port, judge.password));
-        let variables =
-            needs.variables.iter().map(|(name, value)| (*name, value.into())).chain(setup.variables.clone());
-        policy = variables.fold(policy, |policy, (name, value): (_, OsString)| policy.env(name, value));
+        policy = policy.allow_host_port(hook_server.port).env(requirements.home_variable, &home);
+        policy = policy.env("COFFERDAM_JUDGE", format!("{}:{}", hook_server.port, hook_server.password));
+        for (name, value) in requirements.variables {
+            policy = policy.env(name, value);
+        }
+        for (name, value) in &setup.variables {
+            policy = policy.env(name, value);
+        }
         options.given.policy.fill_from(policy);
         options.given.prefers_host_image = true;
 
-        let key_name = key.map_or("", |(key, _)| key.variable);
+        let key_name = key.map_or("", |key| key.variable);
         let mut command = start_command(&home, key_name, &setup).args([program]).args(&setup.arguments).args(arguments);
         let words = arguments.iter().map(|word| word.to_string_lossy());
         command.agent_line = Some(shell_words::join([self.to_string().into()].into_iter().chain(words)));
-        Ok(ConfinedAgent { options: options.track_by_default(), command, notices, _judge: judge })
+        Ok(ConfinedAgent { options: options.track_by_default(), command, notices, _hook_server: hook_server })
     }
 
-    /// Where the user has the agent find its API. A key for a gateway must not go to the usual place.
-    fn chosen_address(self, settings: &Settings, needs: &Needs) -> Result<Option<Address>> {
+    fn login_warning(self, home: &Path, requirements: &Requirements) -> Notice {
+        Notice::warning(format_args!(
+            "{self}'s login lives inside the sandbox, in {}, where its commands can read it. A key in {} would stay outside",
+            home.display(),
+            key_variables(requirements)
+        ))
+    }
+
+    fn no_credentials(self, requirements: &Requirements) -> Error {
+        Error::invalid(
+            format_args!("{self} has no key, and has not logged in for this project"),
+            format_args!(
+                "set {}; or use --login, which keeps the login inside the sandbox",
+                key_variables(requirements)
+            ),
+        )
+    }
+
+    /// The API address that the user has configured, if any. A gateway's key must not go to the default address.
+    fn chosen_address(self, settings: &Settings, requirements: &Requirements) -> Result<Option<Address>> {
         let in_file = |file: &SettingsFile| {
-            let (value, provider) = (&file.value, file.value["model_provider"].as_str().unwrap_or_default());
+            let value = &file.value;
+            let provider = value["model_provider"].as_str().unwrap_or_default();
             let places = [
-                &value["env"][needs.address_variable],
+                &value["env"][requirements.address_variable],
                 &value["model_providers"][provider]["base_url"],
                 &value["openai_base_url"],
                 &value["security"]["auth"]["baseUrl"],
@@ -152,15 +167,19 @@ impl Agent {
             let text = places.into_iter().find_map(|it| it.as_str())?;
             Some(Address { text: text.into(), source: file.path.display().to_string() })
         };
-        let files = settings_files::read_users(self, &settings.host)?;
-        let in_variable = |text| Address { text, source: needs.address_variable.into() };
-        Ok(settings.host.text(needs.address_variable).map(in_variable).or_else(|| files.iter().find_map(in_file)))
+        let files = settings_files::read_user_files(self, &settings.host)?;
+        let in_variable = |text| Address { text, source: requirements.address_variable.into() };
+        Ok(settings
+            .host
+            .text(requirements.address_variable)
+            .map(in_variable)
+            .or_else(|| files.iter().find_map(in_file)))
     }
 
-    /// Inside, a line that names Cofferdam by its path would block every call.
+    /// Inside the sandbox, a hook that names Cofferdam by its path would block every call.
     fn refuse_old_hook(self, settings: &Settings) -> Result<()> {
         let Some(file) = SettingsFile::read(self.settings_file(&settings.workspace))? else { return Ok(()) };
-        let mut ours = file.hooks(self).filter_map(|(_, hook)| split_our_line(hook["command"].as_str()?, self));
+        let mut ours = file.hooks(self).filter_map(|(_, hook)| split_our_hook(hook["command"].as_str()?, self));
         if ours.any(|(program, _)| program.trim_start_matches(['\'', '"']).starts_with('/')) {
             let message = format_args!("the hook in {} calls Cofferdam by a path on the host", file.path.display());
             return Err(Error::invalid(message, format_args!("run `cofferdam init {self}`, which replaces that line")));
@@ -168,18 +187,18 @@ impl Agent {
         Ok(())
     }
 
-    /// Its real path.
-    fn program(self, settings: &Settings, needs: &Needs) -> Result<PathBuf> {
+    /// The real path of the agent's program.
+    fn program(self, settings: &Settings, requirements: &Requirements) -> Result<PathBuf> {
         match settings.host.program(&self.to_string(), Some(&settings.workspace))? {
             Some(found) => Ok(cofferdam_policy::boundary::path::resolve(&found)?.real),
             None => Err(Error::unavailable(
                 format_args!("{self} is not installed: there is no such program on PATH, outside the project"),
-                format_args!("install it, as with `{}`", needs.install),
+                format_args!("install it, as with `{}`", requirements.install),
             )),
         }
     }
 
-    /// One for each project, so that what a project's commands leave there reaches no other.
+    /// Makes the agent's home. Each project has its own, so that what its commands leave there reaches no other.
     fn home(self, settings: &Settings) -> Result<PathBuf> {
         let project = &digest([settings.workspace.as_os_str().as_bytes()])[..16];
         let home = settings.host.agents_homes().join(project).join(self.to_string());
@@ -195,11 +214,23 @@ impl Agent {
     }
 }
 
-fn names(needs: &Needs) -> String {
-    needs.keys.iter().map(|key| key.variable).collect::<Vec<_>>().join(" or ")
+/// The first of the agent's keys for which the caller has a variable or a secret.
+fn available_key(settings: &Settings, requirements: &Requirements) -> Option<&'static Key> {
+    requirements
+        .keys
+        .iter()
+        .find(|key| settings.host.variable(key.variable).is_some() || has_secret_route(settings, key))
 }
 
-fn route(key: &Key, address: &Address, needs: &Needs) -> Result<SecretRoute> {
+fn has_secret_route(settings: &Settings, key: &Key) -> bool {
+    settings.values.policy.secrets.iter().any(|route| route.value.name == key.variable)
+}
+
+fn key_variables(requirements: &Requirements) -> String {
+    requirements.keys.iter().map(|key| key.variable).collect::<Vec<_>>().join(" or ")
+}
+
+fn secret_route(key: &Key, address: &Address, requirements: &Requirements) -> Result<SecretRoute> {
     let parsed = address.text.parse::<hyper::Uri>().ok().filter(|it| it.scheme_str() == Some("https"));
     let Some(host) = parsed.as_ref().and_then(hyper::Uri::authority).filter(|it| !it.as_str().contains('@')) else {
         return Err(Error::invalid(
@@ -211,7 +242,9 @@ fn route(key: &Key, address: &Address, needs: &Needs) -> Result<SecretRoute> {
         ));
     };
     let mut route = SecretRoute::new(key.variable, host.as_str())?;
-    needs.header.map_or(Ok(()), |header| route.set("header", header))?;
+    if let Some(header) = requirements.header {
+        route.set("header", header)?;
+    }
     Ok(route)
 }
 
@@ -223,10 +256,17 @@ fn package_of(program: &Path) -> &Path {
         .unwrap_or(program)
 }
 
+/// The first lines of `start.sh` describe these arguments.
 fn start_command(home: &Path, key: &str, setup: &Setup) -> Command {
-    let command = Command::shell(START).args(["cofferdam"]).args([home]).args([key, setup.key_as.unwrap_or_default()]);
-    let files = [("always", &setup.files), ("once", &setup.first_files)];
-    let files =
-        files.into_iter().flat_map(|(when, files)| files.iter().flat_map(move |(name, text)| [when, name, text]));
-    command.args(files).args(["--"])
+    let mut command = Command::shell(START_SCRIPT)
+        .args(["cofferdam"])
+        .args([home])
+        .args([key, setup.key_variable.unwrap_or_default()]);
+    for (name, text) in &setup.files {
+        command = command.args(["always", name, text]);
+    }
+    for (name, text) in &setup.initial_files {
+        command = command.args(["once", name, text]);
+    }
+    command.args(["--"])
 }

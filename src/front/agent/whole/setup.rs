@@ -7,15 +7,15 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_policy::settings::Host;
 use serde_json::{Value, json};
 
-use super::table::Key;
+use super::ApiAccess;
 use crate::claude::prefix;
 use crate::{Agent, settings_files};
 
-/// Asks the host's judge, and prints its answer.
+/// Sends the call to the hook server on the host, and prints its answer.
 const HOOK: &str = r#"bash -c 'exec 3<>"/dev/tcp/127.0.0.1/${COFFERDAM_JUDGE%:*}" &&
 { printf %s "${COFFERDAM_JUDGE#*:}"; cat; printf "\0"; } >&3 && grep . <&3' || { echo 'cofferdam: the rules could not be asked' >&2; exit 2; }"#;
 
-/// The last three would call hosts that it cannot reach.
+/// The last three switch off features that would call hosts which Codex cannot reach.
 const CODEX_OPTIONS: [&str; 5] = [
     "sandbox_mode=\"danger-full-access\"",
     "features.hooks=true",
@@ -23,92 +23,118 @@ const CODEX_OPTIONS: [&str; 5] = [
     "analytics.enabled=false",
     "check_for_update_on_startup=false",
 ];
-/// The model sees only that something failed, and none of our hints.
+/// Told to the model at the start, since it later sees only that something failed, and none of Cofferdam's hints.
 const BRIEFING: &str = "You run in a Cofferdam sandbox. Outside the project, files are read-only or absent, and in it \
     .env files, git hooks and agent settings are closed to you. If a connection is refused, ask the user to run \
     `cofferdam allow HOST` in another terminal. For a path, ask them to run `cofferdam why PATH`.";
 
 #[derive(Default)]
 pub(super) struct Setup {
-    /// They go before the user's.
+    /// Arguments that go before the user's.
     pub(super) arguments: Vec<OsString>,
     pub(super) variables: Vec<(&'static str, OsString)>,
-    /// By name in its home. They are written at each start.
+    /// The name and text of each file to write in the agent's home at every start.
     pub(super) files: Vec<(&'static str, String)>,
-    /// Written only where there is none.
-    pub(super) first_files: Vec<(&'static str, String)>,
+    /// Like `files`, but written only if missing.
+    pub(super) initial_files: Vec<(&'static str, String)>,
     /// A variable that is to have the key's placeholder, in place of the one that it came in.
-    pub(super) key_as: Option<&'static str>,
+    pub(super) key_variable: Option<&'static str>,
 }
 
-/// `key` comes with the address that it goes to, and `users` are the user's arguments.
 pub(super) fn setup(
     agent: Agent,
-    (host, home): (&Host, &Path),
-    key: Option<(&Key, &str)>,
-    users: &[OsString],
+    host: &Host,
+    home: &Path,
+    api: Option<&ApiAccess>,
+    user_arguments: &[OsString],
 ) -> Result<Setup> {
+    let settings = common_settings(agent, host)?;
+    Ok(match agent {
+        Agent::Claude => {
+            refuse_flags(user_arguments, &["--settings", "--bare"])?;
+            claude_setup(settings, api)
+        }
+        Agent::Codex => codex_setup(&settings, api),
+        Agent::Gemini => gemini_setup(settings, home, api),
+        Agent::Qwen => qwen_setup(settings, home, api),
+    })
+}
+
+/// The hooks, and the user's own permission rules.
+fn common_settings(agent: Agent, host: &Host) -> Result<Value> {
     let hook = json!({ "type": "command", "command": HOOK });
     let mut settings = json!({ "hooks": { agent.event(): [{ "matcher": ".*", "hooks": [hook] }] } });
     let briefing = json!({ "hookSpecificOutput": { "hookEventName": "SessionStart", "additionalContext": BRIEFING } });
     let brief = json!({ "type": "command", "command": shell_words::join(["printf", "%s", &briefing.to_string()]) });
     settings["hooks"]["SessionStart"] = json!([{ "hooks": [brief] }]);
-    // It gets a home of its own, which must not cost the user their rules.
-    let own = settings_files::read_users(agent, host)?;
-    if let Some(rules) = own.iter().find_map(|file| file.value.get("permissions")).filter(|_| agent != Agent::Codex) {
+    // The agent gets a home of its own, which must not cost the user their rules.
+    let user_files = settings_files::read_user_files(agent, host)?;
+    if agent != Agent::Codex
+        && let Some(rules) = user_files.iter().find_map(|file| file.value.get("permissions"))
+    {
         settings["permissions"] = rules.clone();
     }
-    let mut setup = Setup::default();
-    match agent {
-        Agent::Claude => {
-            refuse(users, &["--settings", "--bare"])?;
-            settings["disableAllHooks"] = false.into();
-            settings["sandbox"] = json!({ "enabled": false });
-            settings["env"] = json!({ prefix::VARIABLE: "" });
-            if key.is_some() {
-                setup.first_files.push((".claude.json", json!({ "hasCompletedOnboarding": true }).to_string()));
-            }
-            // It asks about each key in that variable which it has not seen, and the placeholder is new each time.
-            if key.is_some_and(|(key, _)| key.variable == "ANTHROPIC_API_KEY") {
-                setup.key_as = Some("COFFERDAM_KEY");
-                settings["apiKeyHelper"] = "printf %s \"$COFFERDAM_KEY\"".into();
-            }
-            setup.arguments = vec!["--settings".into(), settings.to_string().into()];
-        }
-        Agent::Codex => {
-            setup.files.push(("hooks.json", settings.to_string()));
-            let mut options = CODEX_OPTIONS.map(str::to_owned).to_vec();
-            if let Some((key, address)) = key {
-                let (address, variable) = (Value::from(address), key.variable);
-                options.push("model_provider=\"cofferdam\"".to_owned());
-                options.push(format!(
-                    "model_providers.cofferdam={{name=\"OpenAI\",base_url={address},env_key=\"{variable}\"}}"
-                ));
-            }
-            setup.arguments = options.into_iter().flat_map(|option| ["-c".into(), option.into()]).collect();
-            setup.arguments.push("--dangerously-bypass-hook-trust".into());
-        }
-        Agent::Gemini => {
-            if key.is_some() {
-                settings["security"] = json!({ "auth": { "selectedType": "gemini-api-key" } });
-            }
-            setup.variables.push(("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", home.join("defaults.json").into()));
-            setup.files.push(("defaults.json", settings.to_string()));
-        }
-        Agent::Qwen => {
-            if let Some((_, address)) = key {
-                settings["security"] = json!({ "auth": { "selectedType": "openai" } });
-                setup.variables.push(("OPENAI_BASE_URL", address.into()));
-                setup.key_as = Some("OPENAI_API_KEY");
-            }
-            setup.variables.push(("QWEN_CODE_SYSTEM_DEFAULTS_PATH", home.join("defaults.json").into()));
-            setup.files.push(("defaults.json", settings.to_string()));
-        }
-    }
-    Ok(setup)
+    Ok(settings)
 }
 
-fn refuse(arguments: &[OsString], flags: &[&str]) -> Result<()> {
+fn claude_setup(mut settings: Value, api: Option<&ApiAccess>) -> Setup {
+    let mut setup = Setup::default();
+    settings["disableAllHooks"] = false.into();
+    settings["sandbox"] = json!({ "enabled": false });
+    settings["env"] = json!({ prefix::VARIABLE: "" });
+    if let Some(api) = api {
+        setup.initial_files.push((".claude.json", json!({ "hasCompletedOnboarding": true }).to_string()));
+        // Claude Code asks about each new key in this variable, and the placeholder is new each time.
+        if api.key.variable == "ANTHROPIC_API_KEY" {
+            setup.key_variable = Some("COFFERDAM_KEY");
+            settings["apiKeyHelper"] = "printf %s \"$COFFERDAM_KEY\"".into();
+        }
+    }
+    setup.arguments = vec!["--settings".into(), settings.to_string().into()];
+    setup
+}
+
+fn codex_setup(settings: &Value, api: Option<&ApiAccess>) -> Setup {
+    let mut setup = Setup::default();
+    setup.files.push(("hooks.json", settings.to_string()));
+    let mut options = CODEX_OPTIONS.map(str::to_owned).to_vec();
+    if let Some(api) = api {
+        let address = Value::from(api.address.text.as_str());
+        let variable = api.key.variable;
+        options.push("model_provider=\"cofferdam\"".to_owned());
+        options
+            .push(format!("model_providers.cofferdam={{name=\"OpenAI\",base_url={address},env_key=\"{variable}\"}}"));
+    }
+    for option in options {
+        setup.arguments.extend(["-c".into(), option.into()]);
+    }
+    setup.arguments.push("--dangerously-bypass-hook-trust".into());
+    setup
+}
+
+fn gemini_setup(mut settings: Value, home: &Path, api: Option<&ApiAccess>) -> Setup {
+    let mut setup = Setup::default();
+    if api.is_some() {
+        settings["security"] = json!({ "auth": { "selectedType": "gemini-api-key" } });
+    }
+    setup.variables.push(("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", home.join("defaults.json").into()));
+    setup.files.push(("defaults.json", settings.to_string()));
+    setup
+}
+
+fn qwen_setup(mut settings: Value, home: &Path, api: Option<&ApiAccess>) -> Setup {
+    let mut setup = Setup::default();
+    if let Some(api) = api {
+        settings["security"] = json!({ "auth": { "selectedType": "openai" } });
+        setup.variables.push(("OPENAI_BASE_URL", api.address.text.as_str().into()));
+        setup.key_variable = Some("OPENAI_API_KEY");
+    }
+    setup.variables.push(("QWEN_CODE_SYSTEM_DEFAULTS_PATH", home.join("defaults.json").into()));
+    setup.files.push(("defaults.json", settings.to_string()));
+    setup
+}
+
+fn refuse_flags(arguments: &[OsString], flags: &[&str]) -> Result<()> {
     let names = arguments.iter().filter_map(|argument| argument.to_str()?.split('=').next());
     match names.take_while(|name| *name != "--").find(|name| flags.contains(name)) {
         Some(flag) => Err(Error::invalid(

@@ -5,7 +5,7 @@ use cofferdam_policy::rules::{Decision, Verdict};
 
 use super::settings_files::SettingsFile;
 
-const LISTS: [(&str, Decision); 5] = [
+const RULE_LISTS: [(&str, Decision); 5] = [
     ("/permissions/deny", Decision::Deny),
     ("/tools/exclude", Decision::Deny),
     ("/permissions/ask", Decision::AskUser),
@@ -17,36 +17,39 @@ const SHELL_NAMES: [&str; 4] = ["Bash", "Shell", "ShellTool", "run_shell_command
 struct Rule {
     decision: Decision,
     pattern: String,
-    place: String,
+    /// The file and the text of the rule, for messages.
+    source: String,
 }
 
 pub(super) fn verdict(files: &[SettingsFile], line: &str) -> Verdict {
     let rules = rules(files);
+    if rules.is_empty() {
+        return Verdict::UNMATCHED;
+    }
     let commands = match shell::parse(line) {
-        _ if rules.is_empty() => return Verdict::UNMATCHED,
         Ok(commands) => commands,
         Err(why) => return Verdict::refusal(format_args!("The line cannot be judged: {why}")),
     };
-    let of = |command: &SimpleCommand| match rules.iter().find(|rule| rule.covers(command)) {
-        Some(Rule { decision, place, .. }) => {
-            Verdict { decision: *decision, rule: Some(place.clone()), message: None, part: Some(command.text.clone()) }
+    let verdict_for = |command: &SimpleCommand| match rules.iter().find(|rule| rule.covers(command)) {
+        Some(Rule { decision, source, .. }) => {
+            Verdict { decision: *decision, rule: Some(source.clone()), message: None, part: Some(command.text.clone()) }
         }
         None => Verdict::UNMATCHED,
     };
-    commands.iter().map(of).max_by_key(Verdict::strictness).unwrap_or(Verdict::UNMATCHED)
+    commands.iter().map(verdict_for).max_by_key(Verdict::strictness).unwrap_or(Verdict::UNMATCHED)
 }
 
-/// The strictest first.
+/// The shell rules in `files`, strictest first.
 fn rules(files: &[SettingsFile]) -> Vec<Rule> {
     let mut rules = Vec::new();
-    for (pointer, decision) in LISTS {
+    for (pointer, decision) in RULE_LISTS {
         for file in files {
             for text in file.list(pointer).iter().filter_map(|item| item.as_str()) {
                 let (tool, pattern) =
                     text.trim().strip_suffix(')').and_then(|it| it.split_once('(')).unwrap_or((text, "*"));
                 if SHELL_NAMES.contains(&tool.trim()) {
-                    let place = format!("{} ({text})", file.path.display());
-                    rules.push(Rule { decision, pattern: pattern.replace(":*", " *"), place });
+                    let source = format!("{} ({text})", file.path.display());
+                    rules.push(Rule { decision, pattern: pattern.replace(":*", " *"), source });
                 }
             }
         }
@@ -66,17 +69,21 @@ impl Rule {
 /// `*` stands for any text. Without one, or with one as its last word, a pattern is a line's first words.
 fn matches(pattern: &str, command: &str) -> bool {
     match pattern.strip_suffix(" *") {
-        Some(words) => is_like(words, command) || is_like(pattern, command),
-        None if pattern.contains('*') => is_like(pattern, command),
+        Some(words) => matches_glob(words, command) || matches_glob(pattern, command),
+        None if pattern.contains('*') => matches_glob(pattern, command),
         None => matches(&format!("{pattern} *"), command),
     }
 }
 
-fn is_like(pattern: &str, text: &str) -> bool {
+fn matches_glob(pattern: &str, text: &str) -> bool {
     let mut pieces = pattern.split('*');
-    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
+    let Some(mut rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
     let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1)).is_some_and(|rest| rest.ends_with(last))
+    for piece in pieces {
+        let Some((_, after)) = rest.split_once(piece) else { return false };
+        rest = after;
+    }
+    rest.ends_with(last)
 }
 
 #[cfg(test)]

@@ -5,32 +5,33 @@ use crate::Agent;
 /// A variable that can hold the agent's key.
 pub(super) struct Key {
     pub(super) variable: &'static str,
-    /// Where it goes, unless the caller names another address.
+    /// The API that the key is sent to, unless the caller names another address.
     pub(super) address: &'static str,
 }
 
-pub(super) struct Needs {
+pub(super) struct Requirements {
+    /// The command that installs the agent.
     pub(super) install: &'static str,
-    /// It names the folder for the agent's settings, login and history.
+    /// The variable that names the folder for the agent's settings, login and history.
     pub(super) home_variable: &'static str,
-    /// In the order in which the agent would choose.
+    /// The variables for a key, in the agent's order of preference.
     pub(super) keys: &'static [Key],
     pub(super) address_variable: &'static str,
     /// Besides the usual ones, the header in which a key travels.
     pub(super) header: Option<&'static str>,
     pub(super) variables: &'static [(&'static str, &'static str)],
-    /// In its home, once it has logged in.
+    /// The file that the agent has in its home once it has logged in.
     pub(super) login_file: &'static str,
-    /// What a login needs, and then the API that it is for.
+    /// The hosts that are needed to log in, and to use the API with that login.
     pub(super) login_hosts: &'static [&'static str],
 }
 
 const ANTHROPIC: &str = "https://api.anthropic.com";
 const OPENAI: &str = "https://api.openai.com/v1";
 
-pub(super) fn needs(agent: Agent) -> Needs {
+pub(super) fn of(agent: Agent) -> Requirements {
     match agent {
-        Agent::Claude => Needs {
+        Agent::Claude => Requirements {
             install: "npm install --global @anthropic-ai/claude-code",
             home_variable: "CLAUDE_CONFIG_DIR",
             keys: &[
@@ -48,7 +49,7 @@ pub(super) fn needs(agent: Agent) -> Needs {
             login_file: ".credentials.json",
             login_hosts: &["api.anthropic.com", "claude.ai", "claude.com", "platform.claude.com"],
         },
-        Agent::Codex => Needs {
+        Agent::Codex => Requirements {
             install: "npm install --global @openai/codex",
             home_variable: "CODEX_HOME",
             keys: &[
@@ -61,18 +62,18 @@ pub(super) fn needs(agent: Agent) -> Needs {
             login_file: "auth.json",
             login_hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
         },
-        Agent::Gemini => Needs {
+        Agent::Gemini => Requirements {
             install: "npm install --global @google/gemini-cli",
             home_variable: "GEMINI_CLI_HOME",
             keys: &[Key { variable: "GEMINI_API_KEY", address: "https://generativelanguage.googleapis.com" }],
             address_variable: "GOOGLE_GEMINI_BASE_URL",
             header: Some("x-goog-api-key"),
-            // It runs no hook in a folder that it does not trust.
+            // Gemini CLI runs no hook in a folder that it does not trust.
             variables: &[("NO_BROWSER", "true"), ("GEMINI_CLI_TRUST_WORKSPACE", "true")],
             login_file: ".gemini/oauth_creds.json",
             login_hosts: &["cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapis.com"],
         },
-        Agent::Qwen => Needs {
+        Agent::Qwen => Requirements {
             install: "npm install --global @qwen-code/qwen-code",
             home_variable: "QWEN_HOME",
             keys: &[

@@ -1,4 +1,4 @@
-//! Answering the hook of an agent that is inside, over a port of the host's loopback.
+//! Answering the hook of an agent that runs inside the sandbox, over a port of the host's loopback.
 
 use std::net::Ipv4Addr;
 use std::num::NonZeroU16;
@@ -17,39 +17,42 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Agent, HookCall};
 
-const MAX_AT_ONCE: usize = 8;
-const GREETING_PATIENCE: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_CONNECTIONS: usize = 8;
+const PASSWORD_TIMEOUT: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// It listens until it is dropped.
+/// Answers the hook's calls until it is dropped.
 #[derive(Debug)]
-pub(super) struct Judge {
+pub(super) struct HookServer {
     pub(super) port: NonZeroU16,
-    /// Other users of the machine can reach the port too.
+    /// Needed because other users of the machine can reach the port too.
     pub(super) password: String,
     _task: AbortOnDropHandle<()>,
 }
 
-struct Desk {
+struct Handler {
     agent: Agent,
     options: GlobalSandboxOptions,
     password: String,
 }
 
-impl Judge {
+impl HookServer {
     pub(super) async fn start(agent: Agent, options: GlobalSandboxOptions) -> Result<Self> {
         let place = Path::new("the loopback");
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.on("listen on", place)?;
         let port = listener.local_addr().and_then(|it| it.port().try_into().map_err(std::io::Error::other));
-        let (port, password) = (port.on("listen on", place)?, random_id() + &random_id());
-        let desk = Arc::new(Desk { agent, options, password: password.clone() });
+        let port = port.on("listen on", place)?;
+        let password = random_id() + &random_id();
+        let handler = Arc::new(Handler { agent, options, password: password.clone() });
         let callers = futures::stream::unfold(listener, async |listener| Some((listener.accept().await, listener)));
-        let serve = callers.for_each_concurrent(MAX_AT_ONCE, move |caller| {
-            let desk = desk.clone();
+        let serve = callers.for_each_concurrent(MAX_CONNECTIONS, move |caller| {
+            let handler = handler.clone();
             async move {
                 match caller {
                     // Without an answer the hook blocks the call.
-                    Ok((stream, _)) => drop(tokio::time::timeout(PATIENCE, desk.serve(stream)).await),
+                    Ok((stream, _)) => {
+                        let _ = tokio::time::timeout(REQUEST_TIMEOUT, handler.serve(stream)).await;
+                    }
                     // Out of descriptors, most likely.
                     Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
                 }
@@ -59,11 +62,12 @@ impl Judge {
     }
 }
 
-impl Desk {
+impl Handler {
     /// A request is the password, the hook's input and a NUL.
     async fn serve(self: Arc<Self>, mut stream: TcpStream) -> std::io::Result<()> {
-        let (mut given, mut input) = (vec![0; self.password.len()], Vec::new());
-        tokio::time::timeout(GREETING_PATIENCE, stream.read_exact(&mut given)).await??;
+        let mut given = vec![0; self.password.len()];
+        let mut input = Vec::new();
+        tokio::time::timeout(PASSWORD_TIMEOUT, stream.read_exact(&mut given)).await??;
         if given != self.password.as_bytes() {
             return Ok(());
         }
