@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
-/// From `src/`. A published crate has no such neighbours, and its version stands for them.
+/// Folders of `src/`. A published crate has none of them beside it, and its version identifies them instead.
 const DEPENDENCIES: [&str; 8] = ["os", "protocol", "guest", "base", "policy", "egress", "providers", "core"];
 
 fn main() -> io::Result<()> {

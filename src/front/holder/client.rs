@@ -1,15 +1,14 @@
 //! A named session as its clients see it.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_base::error::{Error, ErrorKind, IoContext, Result, session_ended};
+use cofferdam_base::error::{Error, ErrorKind, Result, session_ended};
 use cofferdam_base::lock::Lock;
 use cofferdam_base::notice::{Notice, Observer};
-use cofferdam_base::tasks::{blocking, boxed, sleep_awake};
-use cofferdam_base::wire::{Frame, Reader};
+use cofferdam_base::tasks::{blocking, boxed};
+use cofferdam_base::wire::Reader;
 use cofferdam_core::audit::AuditLog;
 use cofferdam_core::command::Command;
 use cofferdam_core::command::execution::{Execution, Update};
@@ -20,23 +19,24 @@ use cofferdam_core::state::folder::{self, SessionInfo};
 use cofferdam_core::state::notices::KeptNotices;
 use cofferdam_core::state::sockets::{self, DEFAULT_NAME, lock_path, socket_name, socket_path, starting_path};
 use cofferdam_os::processes;
-use cofferdam_os::socket::{self, LocalStream};
-use cofferdam_os::stamp::FileId;
+use cofferdam_os::socket::LocalStream;
 use cofferdam_policy::boundary::{Explanation, path};
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use futures::future::BoxFuture;
 use tokio::io::AsyncWriteExt;
 
+use super::connect::connect;
 use super::launch::launch;
-use super::messages::{BUILD, Caller, Greeting, Purpose, Request, StartOrder, encode};
-use super::relay::{PING_PATIENCE, relay};
+use super::messages::{BUILD, Caller, Greeting, Purpose, Request, StartRequest, encode};
+use super::relay::relay;
+use super::stop::stop;
 use super::{Holder, kept, trace};
 
 const MAX_NAME: usize = 128;
-const ACTIVITY_PATIENCE: Duration = Duration::from_secs(5);
-const DESCRIPTION_PATIENCE: Duration = Duration::from_secs(30);
-const DEATH_PATIENCE: Duration = Duration::from_secs(2);
-const STOP_PATIENCE: Duration = Duration::from_secs(120);
+const ACTIVITY_TIMEOUT: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long to wait for a killed holder to release its folder.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A session that outlives the calling process, known by its project and its name.
 ///
@@ -87,7 +87,8 @@ impl NamedSession {
         };
         let notices = KeptNotices::of(&state, &workspace);
         let socket = socket_path(&state, &socket_name(&workspace, name));
-        let (name, observer) = (name.to_owned(), Arc::new(observer));
+        let name = name.to_owned();
+        let observer = Arc::new(observer);
         Ok(Self { options, name, holder, state, socket, notices, observer, may_start: true })
     }
 
@@ -98,18 +99,18 @@ impl NamedSession {
 
     /// Starts the session unless it is live, and keeps it until it is stopped.
     pub async fn start(&self) -> Result<()> {
-        match answer(self.request(Purpose::Keep).await?).await {
-            (Some(Update::Started(_)), _) => Ok(()),
-            (Some(Update::Failed(error)), _) => Err(error),
+        match read_answer(self.request(Purpose::Keep).await?).await.update {
+            Some(Update::Started(_)) => Ok(()),
+            Some(Update::Failed(error)) => Err(error),
             _ => Err(session_ended()),
         }
     }
 
     /// Starts the session unless it is live, as a command would.
     pub async fn wake(&self) -> Result<()> {
-        match answer(self.request(Purpose::Describe).await?).await {
-            (Some(Update::Described(_)), _) => Ok(()),
-            (Some(Update::Failed(error)), _) => Err(error),
+        match read_answer(self.request(Purpose::Describe).await?).await.update {
+            Some(Update::Described(_)) => Ok(()),
+            Some(Update::Failed(error)) => Err(error),
             _ => Err(session_ended()),
         }
     }
@@ -123,13 +124,16 @@ impl NamedSession {
             Err(error) => return Err(self.clone().log_failure(command, error).await),
         };
         let session = self.clone();
-        let unlogged = move |error| async move { drop(session.log_failure(command, error).await) };
+        let log_failure = move |error| async move {
+            session.log_failure(command, error).await;
+        };
         let session = self.clone();
-        tokio::spawn(relay(stream, (controls, sink), timeout, unlogged, move || session.check_after_loss()));
+        let check_after_loss = move || session.check_after_loss();
+        tokio::spawn(relay(stream, controls, sink, timeout, log_failure, check_after_loss));
         execution.started().await
     }
 
-    /// For a command that no holder has logged.
+    /// Writes the audit log's entry for a failed command that no holder has logged. Returns `error`.
     async fn log_failure(self, command: Command, error: Error) -> Error {
         let failure = error.clone();
         let log = move || AuditLog::record_failure_in(&self.name, &self.options, &command, &failure);
@@ -142,12 +146,16 @@ impl NamedSession {
     /// Finishes the check that a killed holder left undone, so that this caller hears of it.
     async fn check_after_loss(self) -> Vec<Notice> {
         // A dying process may close its socket before it lets go of its folder.
-        let _ = tokio::time::timeout(DEATH_PATIENCE, self.while_dying()).await;
+        let _ = tokio::time::timeout(EXIT_TIMEOUT, self.wait_for_holder_exit()).await;
         let swept = sweep::remove_orphans(&self.options.host, &self.state).await;
-        self.notices.take().into_iter().chain(swept.err().map(Notice::warning)).collect()
+        let mut notices = self.notices.take();
+        if let Err(error) = swept {
+            notices.push(Notice::warning(error));
+        }
+        notices
     }
 
-    async fn while_dying(&self) -> Result<()> {
+    async fn wait_for_holder_exit(&self) -> Result<()> {
         let is_ours = |record: folder::Record| record.socket.is_some_and(|name| self.socket.ends_with(name));
         while folder::live(&self.state)?.any(is_ours) && connect(&self.socket).await?.is_none() {
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -155,8 +163,10 @@ impl NamedSession {
         Ok(())
     }
 
-    fn pass_on_notices(&self) {
-        self.notices.take().into_iter().for_each(&*self.observer);
+    fn deliver_notices(&self) {
+        for notice in self.notices.take() {
+            (self.observer)(notice);
+        }
     }
 
     /// Ends the session and waits until nothing of it is left. Returns whether it was live.
@@ -164,7 +174,7 @@ impl NamedSession {
         let stopped = stop(&self.socket, &self.observer).await?;
         // A holder that was killed left its folder.
         sweep::remove_orphans(&self.options.host, &self.state).await?;
-        self.pass_on_notices();
+        self.deliver_notices();
         Ok(stopped)
     }
 
@@ -202,15 +212,16 @@ impl NamedSession {
 
     async fn ask_if_live(&self, purpose: Purpose) -> Result<Option<Update>> {
         let Some(stream) = connect(&self.socket).await? else { return Ok(None) };
-        match tokio::time::timeout(DESCRIPTION_PATIENCE, answer(greet(stream, &self.options, purpose).await?)).await {
-            Ok((Some(Update::Failed(error)), _)) => Err(error),
-            Ok((update, _)) => Ok(update),
+        let stream = send_request(stream, &self.options, purpose).await?;
+        match tokio::time::timeout(QUERY_TIMEOUT, read_answer(stream)).await {
+            Ok(Answer { update: Some(Update::Failed(error)), .. }) => Err(error),
+            Ok(answer) => Ok(answer.update),
             Err(_) => Err(Error::new(ErrorKind::Lost, "the session's background process does not answer")
                 .with_remedy(format_args!("end it with `{}`", sockets::stop_command(&self.name)))),
         }
     }
 
-    /// Its jobs. Only starting one starts the session.
+    /// The session's jobs. Only starting a job starts the session.
     pub fn jobs(&self) -> Jobs<'_> {
         Jobs(self)
     }
@@ -221,9 +232,10 @@ impl NamedSession {
         let socket = folder::Record::read(&folder::sessions(&state).ok()?.join(&session.id))?.socket?;
         let ask = async {
             let stream = connect(&socket_path(&state, &socket)).await.ok()??;
-            answer(greet(stream, options, Purpose::Job(jobs::Request::List)).await.ok()?).await.0
+            let stream = send_request(stream, options, Purpose::Job(jobs::Request::List)).await.ok()?;
+            read_answer(stream).await.update
         };
-        let Update::Job(Reply::Activity(activity)) = tokio::time::timeout(ACTIVITY_PATIENCE, ask).await.ok()?? else {
+        let Update::Job(Reply::Activity(activity)) = tokio::time::timeout(ACTIVITY_TIMEOUT, ask).await.ok()?? else {
             return None;
         };
         Some(activity)
@@ -231,7 +243,7 @@ impl NamedSession {
 
     async fn ask_holder(&self, request: jobs::Request) -> Result<Reply> {
         use jobs::Request::{CloseInput, Follow, List, Read, Start, Stop, Wait, Write};
-        self.pass_on_notices();
+        self.deliver_notices();
         if let Start(command) = &request {
             return self.start_job(command).await;
         }
@@ -242,15 +254,17 @@ impl NamedSession {
                 return Err(jobs::unknown(id, [].into_iter()));
             }
         };
-        job_reply(answer(greet(stream, &self.options, Purpose::Job(request)).await?).await.0)
+        let stream = send_request(stream, &self.options, Purpose::Job(request)).await?;
+        job_reply(read_answer(stream).await.update)
     }
 
     async fn start_job(&self, command: &Command) -> Result<Reply> {
-        let (update, is_logged) = match self.request(Purpose::Job(jobs::Request::Start(command.clone().into()))).await {
-            Ok(stream) => answer(stream).await,
-            Err(error) => (Some(Update::Failed(error)), false),
+        let purpose = Purpose::Job(jobs::Request::Start(command.clone().into()));
+        let Answer { update, is_logged } = match self.request(purpose).await {
+            Ok(stream) => read_answer(stream).await,
+            Err(error) => Answer { update: Some(Update::Failed(error)), is_logged: false },
         };
-        self.pass_on_notices();
+        self.deliver_notices();
         match update {
             Some(Update::Failed(error)) if !is_logged => Err(self.clone().log_failure(command.clone(), error).await),
             update => job_reply(update),
@@ -263,43 +277,47 @@ impl NamedSession {
             None if !self.may_start => {
                 // A holder that was killed has left its project unchecked.
                 sweep::remove_orphans(&self.options.host, &self.state).await?;
-                self.pass_on_notices();
+                self.deliver_notices();
                 let message = format!("the project has no live session named {}", self.name);
                 return Err(Error::new(ErrorKind::Lost, message).with_remedy("start one with `cofferdam start`"));
             }
-            None => boxed(|| self.start_holder(matches!(purpose, Purpose::Keep))).await?,
+            None => boxed(|| self.start_holder(&purpose)).await?,
         };
         tracing::debug!(session = self.name, "reached the holder");
-        self.pass_on_notices();
-        greet(stream, &self.options, purpose).await
+        self.deliver_notices();
+        send_request(stream, &self.options, purpose).await
     }
 
-    async fn start_holder(&self, is_to_keep: bool) -> Result<LocalStream> {
+    async fn start_holder(&self, purpose: &Purpose) -> Result<LocalStream> {
         self.options.real_workspace()?;
         self.state.folder("sockets")?;
-        let _one_start = Lock::acquire(&lock_path(&self.socket)).await?;
+        let _start_lock = Lock::acquire(&lock_path(&self.socket)).await?;
         if let Some(stream) = connect(&self.socket).await? {
             return Ok(stream);
         }
-        let own = self.clone();
-        let revived = blocking("look for a killed session", move || {
-            kept::options_to_revive(&own.socket, &own.name, &own.options)
+        let session = self.clone();
+        let kept_options = blocking("look for a killed session", move || {
+            kept::options_for_restart(&session.socket, &session.name, &session.options)
         });
-        let started = match revived.await {
-            Ok(revived) => {
-                let caller = Caller::new(revived.as_ref().unwrap_or(&self.options));
-                let (name, is_kept) = (self.name.clone(), is_to_keep || revived.is_some());
-                let order = StartOrder { caller, name, is_kept, agent: self.agent_process().await };
-                launch(&self.holder, &order, &self.state, &self.observer).await
+        let started = match kept_options.await {
+            Ok(kept_options) => {
+                let caller = Caller::new(kept_options.as_ref().unwrap_or(&self.options));
+                let is_kept = matches!(purpose, Purpose::Keep) || kept_options.is_some();
+                let agent = self.agent_process().await;
+                let request = StartRequest { caller, name: self.name.clone(), is_kept, agent };
+                launch(&self.holder, &request, &self.state, &self.observer).await
             }
-            // Its project is checked all the same.
+            // The session cannot restart, but the project of the killed holder must still be checked.
             Err(refusal) => sweep::remove_orphans(&self.options.host, &self.state).await.and(Err(refusal)),
         };
-        started.inspect_err(|_| self.pass_on_notices())?;
+        if let Err(error) = started {
+            self.deliver_notices();
+            return Err(error);
+        }
         connect(&self.socket).await?.ok_or_else(session_ended)
     }
 
-    /// If it cannot be found, the session ends when it is idle, as any other does.
+    /// The id of the calling agent's process. Without one, the session ends when it is idle, as any other does.
     async fn agent_process(&self) -> Option<u32> {
         self.options.agent.as_ref()?;
         let found = blocking("find the agent's process", || Ok(processes::program_above())).await.ok()?;
@@ -313,29 +331,33 @@ impl JobService for NamedSession {
     }
 }
 
-async fn greet(mut stream: LocalStream, options: &GlobalSandboxOptions, purpose: Purpose) -> Result<LocalStream> {
+async fn send_request(
+    mut stream: LocalStream,
+    options: &GlobalSandboxOptions,
+    purpose: Purpose,
+) -> Result<LocalStream> {
     let hello = encode(&Greeting::Hello { build: BUILD.to_owned() })?;
     let request = encode(&Request { caller: Caller::new(options), purpose })?;
     stream.write_all(&[hello, request].concat()).await.map_err(|_| session_ended())?;
     Ok(stream)
 }
 
-/// None if no holder is there.
-async fn connect(socket: &Path) -> Result<Option<LocalStream>> {
-    match socket::connect(socket).await {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => Ok(None),
-        connected => connected.map(Some).on("connect to", socket),
-    }
+/// A holder's answer to one request.
+struct Answer {
+    /// `None` if the connection ended first.
+    update: Option<Update>,
+    /// Whether the holder has logged the command that it was asked to start.
+    is_logged: bool,
 }
 
-/// The holder's answer, and whether it has logged the command that it was asked to start.
-async fn answer(stream: LocalStream) -> (Option<Update>, bool) {
-    let (mut reader, mut is_logged) = (Reader::new(stream), false);
+async fn read_answer(stream: LocalStream) -> Answer {
+    let mut reader = Reader::new(stream);
+    let mut is_logged = false;
     loop {
         match reader.message().await {
-            Some(Update::Trace(line)) => trace::repeat(&line),
+            Some(Update::Trace(line)) => trace::forward(&line),
             Some(Update::Logged) => is_logged = true,
-            last => return (last, is_logged),
+            update => return Answer { update, is_logged },
         }
     }
 }
@@ -351,48 +373,4 @@ fn job_reply(answer: Option<Update>) -> Result<Reply> {
 /// Whether a holder has, or had, this socket.
 fn is_known(socket: &Path) -> bool {
     socket.exists() || starting_path(socket).exists() || kept::exists(socket)
-}
-
-async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
-    kept::forget(socket)?;
-    // In this order, since a holder moves from the one to the other.
-    for path in [&starting_path(socket), socket] {
-        if let Some(stream) = connect(path).await? {
-            return stop_holder(stream, socket, observer).await.map(|()| true);
-        }
-    }
-    Ok(false)
-}
-
-async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer) -> Result<()> {
-    let names = [starting_path(socket), socket.to_owned()];
-    let sockets = || names.iter().filter_map(|name| FileId::of(name).ok().flatten()).collect::<Vec<_>>();
-    let (holder, before) = (socket::peer(&stream).on("find the process behind", socket)?, sockets());
-    // One that has just ended cannot be written to.
-    let _ = stream.write_all(&encode(&Greeting::Stop)?).await;
-    // The holder closes the connection when it has cleared everything away.
-    let last_words = async {
-        let mut reader = Reader::new(stream);
-        while let Ok(Some((_, Frame::Message(notice)))) = reader.next().await {
-            observer(notice);
-        }
-    };
-    let end_if_frozen = async {
-        sleep_awake(PING_PATIENCE).await;
-        // A holder of any build gives up its socket first.
-        if !sockets().iter().any(|socket| before.contains(socket)) {
-            sleep_awake(STOP_PATIENCE).await;
-        }
-        holder.ok_or(io::ErrorKind::NotFound.into()).and_then(processes::kill).map_err(|error| {
-            Error::new(ErrorKind::Lost, "the session's background process does not answer, and cannot be ended")
-                .because(&error)
-                .with_remedy("end it by the id that `cofferdam ps` shows, then run `cofferdam prune`")
-        })?;
-        observer(Notice::warning("the session's background process did not answer, and was ended"));
-        std::future::pending().await
-    };
-    tokio::select! {
-        () = last_words => Ok(()),
-        failed = end_if_frozen => failed,
-    }
 }

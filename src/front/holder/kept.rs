@@ -1,4 +1,5 @@
-//! The record that a session was started on purpose. It outlasts a kill, until the session is stopped.
+//! The record of a *kept* session: one started with `cofferdam start`, which lives until it is stopped.
+//! The record survives if the holder is killed, so that the session can restart with the same options.
 
 use std::path::{Path, PathBuf};
 
@@ -15,17 +16,17 @@ const MAX_FILE: u64 = 16 << 20;
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u32,
-    /// Of the options, which may hold secrets and so are not stored.
+    /// A hash of the options. They may hold secrets, and so are not stored whole.
     digest: String,
-    /// For the user to recognise them by.
+    /// A summary of the options, for error messages.
     options: Vec<String>,
 }
 
 impl Record {
     fn of(options: &GlobalSandboxOptions) -> Result<Self> {
-        let says = Settings::of_later_call(options)?;
-        let digest = digest([encode(&(&says, options.switched_on))?.as_slice()]);
-        Ok(Self { version: VERSION, digest, options: says.options() })
+        let settings = Settings::of_later_call(options)?;
+        let digest = digest([encode(&(&settings, options.switched_on))?.as_slice()]);
+        Ok(Self { version: VERSION, digest, options: settings.options() })
     }
 }
 
@@ -43,23 +44,24 @@ pub(super) fn record(socket: &Path, options: &GlobalSandboxOptions) -> Result<()
 }
 
 pub(super) fn forget(socket: &Path) -> Result<()> {
-    unless_absent(std::fs::remove_file(path(socket))).on("remove", &path(socket)).map(drop)
+    unless_absent(std::fs::remove_file(path(socket))).on("remove", &path(socket))?;
+    Ok(())
 }
 
 pub(super) fn exists(socket: &Path) -> bool {
     path(socket).exists()
 }
 
-/// The options to bring a killed session back with; none if there was no such session. It is an error if
-/// the caller's options do not tell them.
-pub(super) fn options_to_revive(
+/// The options with which to restart a killed session, or `None` if no session was kept. Fails if the original
+/// options cannot be recovered from the caller's.
+pub(super) fn options_for_restart(
     socket: &Path,
     name: &str,
     caller: &GlobalSandboxOptions,
 ) -> Result<Option<GlobalSandboxOptions>> {
     let file = path(socket);
     let Some(bytes) = unless_absent(read_limited(&file, MAX_FILE)).on("read", &file)? else { return Ok(None) };
-    let mut how = "other options".to_owned();
+    let mut summary = "other options".to_owned();
     if let Ok(kept @ Record { version: VERSION, .. }) = serde_json::from_slice(&bytes) {
         for options in [caller.clone(), caller.bare()] {
             if Record::of(&options)?.digest == kept.digest {
@@ -67,12 +69,12 @@ pub(super) fn options_to_revive(
             }
         }
         if !kept.options.is_empty() {
-            how = kept.options.join(" ");
+            summary = kept.options.join(" ");
         }
     }
     Err(Error::new(
         ErrorKind::Conflict,
-        format_args!("the session {name:?} was started with {how}, and has been killed"),
+        format_args!("the session {name:?} was started with {summary}, and has been killed"),
     )
     .with_remedy(format_args!("repeat that `cofferdam start`, or give the session up with `{}`", stop_command(name))))
 }

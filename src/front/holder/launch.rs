@@ -15,24 +15,30 @@ use cofferdam_providers::{guest, process, systemd};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::messages::{StartOrder, encode};
+use super::messages::{StartRequest, encode};
 use super::{Holder, trace};
 
 /// Returns once the holder listens.
-pub(super) async fn launch(holder: &Holder, order: &StartOrder, state: &State, observer: &Observer) -> Result<()> {
-    let (host, state, is_kept) = (order.caller.options.host.clone(), state.clone(), order.is_kept);
-    let ways = blocking("prepare the session's background process", move || {
+pub(super) async fn launch(holder: &Holder, request: &StartRequest, state: &State, observer: &Observer) -> Result<()> {
+    let host = request.caller.options.host.clone();
+    let state = state.clone();
+    let is_kept = request.is_kept;
+    let candidates = blocking("prepare the session's background process", move || {
         let guest = guest::NATIVE.install(&state)?;
-        let scoped = if is_kept { in_own_scope(&host, &guest) } else { None };
-        Ok([scoped, Some(host.command(&guest))])
+        let mut commands = Vec::new();
+        if is_kept && let Some(scoped) = in_own_scope(&host, &guest) {
+            commands.push(scoped);
+        }
+        commands.push(host.command(&guest));
+        Ok(commands)
     });
-    for mut command in ways.await?.into_iter().flatten() {
-        // To stop one command, an agent kills all that descends from it.
-        let role = if order.agent.is_some() { "orphan" } else { "detach" };
+    for mut command in candidates.await? {
+        // To stop a command, an agent kills all its descendants, so an agent's holder must not be one of them.
+        let role = if request.agent.is_some() { "orphan" } else { "detach" };
         command.arg(role).args(&holder.command).stdout(Stdio::null()).stderr(Stdio::null());
-        match try_with(command, order, observer).await? {
-            Start::Listening => return Ok(()),
-            Start::Silent => tracing::debug!("the holder ended without an answer"),
+        match try_start(command, request, observer).await? {
+            StartResult::Listening => return Ok(()),
+            StartResult::Silent => tracing::debug!("the holder ended without an answer"),
         }
     }
     Err(Error::new(ErrorKind::Lost, "the session's background process ended while starting").with_remedy("try again"))
@@ -45,25 +51,26 @@ fn in_own_scope(host: &Host, guest: &Path) -> Option<Command> {
     Some(command.into())
 }
 
-enum Start {
+enum StartResult {
     Listening,
+    /// The process ended without an answer.
     Silent,
 }
 
-async fn try_with(mut command: Command, order: &StartOrder, observer: &Observer) -> Result<Start> {
+async fn try_start(mut command: Command, request: &StartRequest, observer: &Observer) -> Result<StartResult> {
     let (mut ours, theirs) =
         socket::pair_for_holder().on("create a socket for", Path::new("the session's background process"))?;
     command.stdin(theirs);
     let mut holder = process::start(command).await?;
-    let _ = ours.write_all(&encode(order)?).await;
+    let _ = ours.write_all(&encode(request)?).await;
     let mut reader = Reader::new(ours);
     let failure = loop {
         match reader.message().await {
             Some(Update::Notice(notice)) => observer(notice),
-            Some(Update::Trace(line)) => trace::repeat(&line),
-            Some(Update::Started(_)) => return Ok(Start::Listening),
+            Some(Update::Trace(line)) => trace::forward(&line),
+            Some(Update::Started(_)) => return Ok(StartResult::Listening),
             Some(Update::Failed(error)) => break Err(error),
-            _ => break Ok(Start::Silent),
+            _ => break Ok(StartResult::Silent),
         }
     };
     let _ = holder.wait().await;

@@ -1,12 +1,14 @@
-//! Named sessions: each lives in a small detached process, behind a socket in the state folder.
+//! Named sessions: each lives in a small detached process, its *holder*, behind a socket in the state folder.
 
 mod client;
-mod conversation;
+mod connect;
+mod connection;
 mod kept;
 mod launch;
 mod messages;
 mod relay;
 mod server;
+mod stop;
 mod trace;
 
 pub use client::NamedSession;

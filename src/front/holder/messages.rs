@@ -30,35 +30,35 @@ pub(super) struct Request {
 pub(super) enum Purpose {
     Run(Box<Command>),
     Job(cofferdam_core::command::jobs::Request),
-    /// Live until stopped.
+    /// Keep the session until it is stopped.
     Keep,
-    /// The options that this caller's commands get.
+    /// Report the options that this caller's commands get.
     Describe,
     Explain(#[serde(with = "cofferdam_os::os_path")] std::path::PathBuf),
 }
 
 /// What a new holder reads from its standard input.
 #[derive(Serialize, Deserialize)]
-pub(super) struct StartOrder {
+pub(super) struct StartRequest {
     pub(super) caller: Caller,
     pub(super) name: String,
-    /// Whether it is to live until it is stopped.
+    /// Whether the session lives until it is stopped, instead of ending when idle.
     pub(super) is_kept: bool,
-    /// The process of the agent that it is to end with.
+    /// The id of the agent's process. The session ends when that process does.
     pub(super) agent: Option<u32>,
 }
 
-/// Who is calling.
+/// The settings of the client that makes a request.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Caller {
     #[serde(with = "cofferdam_policy::settings::WholeOptions")]
     pub(super) options: GlobalSandboxOptions,
-    pub(super) tracing: Option<Detail>,
+    pub(super) tracing: Option<TraceLevel>,
 }
 
 /// How much of the holder's trace a client wants.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Detail {
+pub(super) enum TraceLevel {
     Decisions,
     Everything,
 }
@@ -66,9 +66,11 @@ pub(super) enum Detail {
 impl Caller {
     pub(super) fn new(options: &GlobalSandboxOptions) -> Self {
         let tracing = if tracing::enabled!(tracing::Level::TRACE) {
-            Some(Detail::Everything)
+            Some(TraceLevel::Everything)
+        } else if tracing::enabled!(tracing::Level::DEBUG) {
+            Some(TraceLevel::Decisions)
         } else {
-            tracing::enabled!(tracing::Level::DEBUG).then_some(Detail::Decisions)
+            None
         };
         Self { options: options.clone(), tracing }
     }
@@ -76,4 +78,22 @@ impl Caller {
 
 pub(super) fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
     frame::encode_message(CHANNEL, message).map_err(|_| too_large())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every released holder must go on understanding `stop`, so these bytes can never change.
+    #[test]
+    fn the_stop_greeting_keeps_its_bytes() {
+        let expected = [
+            0xc0, 0xff, 0xda, // Magic.
+            0x00, // Kind: a message.
+            0x00, 0x00, 0x00, 0x00, // Channel 0.
+            0x01, 0x00, 0x00, 0x00, // Length 1, little-endian.
+            0x00, // `Stop`, the first variant.
+        ];
+        assert_eq!(encode(&Greeting::Stop).unwrap(), expected);
+    }
 }

@@ -1,4 +1,4 @@
-//! A client's side of one command: its two queues, carried to and from the holder.
+//! A client's side of one command: sends its controls to the holder, and passes the holder's updates to the caller.
 
 use std::time::{Duration, Instant};
 
@@ -18,59 +18,51 @@ use super::messages::CHANNEL;
 use super::trace;
 
 /// A holder that sends nothing for this long after a ping is frozen.
-pub(super) const PING_PATIENCE: Duration = Duration::from_secs(4);
+pub(super) const PING_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// What has been heard from the holder.
-struct Heard {
+/// What the holder has reported about the command so far.
+struct Progress {
     began: Instant,
+    /// Set once the command has started.
     provider: Option<ProviderKind>,
     timeout: Option<Duration>,
     is_logged: bool,
 }
 
-/// `unlogged` gets a failure to start that the holder has not logged. A caller who is out of time, or has sent
-/// a signal, is not kept waiting by a frozen holder.
+/// Runs until the command ends. `log_failure` gets a failure to start that the holder has not logged.
+/// Once the command is out of time or has been signalled, the holder is pinged, so that a frozen one cannot keep
+/// the caller waiting.
 pub(super) async fn relay(
     stream: LocalStream,
-    (mut controls, sink): (Controls, Sink),
+    controls: Controls,
+    sink: Sink,
     timeout: Option<Duration>,
-    unlogged: impl AsyncFnOnce(Error),
+    log_failure: impl AsyncFnOnce(Error),
     check_after_loss: impl AsyncFnOnce() -> Vec<Notice>,
 ) {
-    let holder = socket::peer(&stream);
+    let holder_pid = socket::peer(&stream);
     let (reader, mut writer) = stream.into_split();
     let mut reader = Reader::new(reader);
     let (sender, writing) = Sender::new(&mut writer);
-    let (urgent, pinger) = (&Notify::new(), sender.clone());
-    let send_controls = async move {
-        while let Some(control) = controls.recv().await {
-            if let Control::Signal(_) | Control::Cancel | Control::Leave = control {
-                urgent.notify_one();
-            }
-            match control {
-                Control::Input(bytes) => sender.send_data(CHANNEL, Pipe::In, bytes),
-                control => sender.send(CHANNEL, &control),
-            }
-        }
-    };
+    let urgent = &Notify::new();
+    let pinger = sender.clone();
     let send = async {
-        let _ = tokio::join!(send_controls, writing);
+        let _ = tokio::join!(send_controls(controls, sender, urgent), writing);
         std::future::pending().await
     };
     let receive = async {
-        let mut heard = Heard { began: Instant::now(), provider: None, timeout, is_logged: false };
+        let mut progress = Progress { began: Instant::now(), provider: None, timeout, is_logged: false };
         loop {
             let frozen = async {
-                let left = heard.timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(heard.began.elapsed()));
-                // Each answer starts this anew, so pings are spaced.
-                let _ = tokio::time::timeout(left.max(PING_PATIENCE / 4), urgent.notified()).await;
+                // Each frame restarts this wait. Its minimum keeps pings apart once the timeout has passed.
+                let _ = tokio::time::timeout(progress.time_left().max(PING_TIMEOUT / 4), urgent.notified()).await;
                 pinger.send(CHANNEL, &Control::Ping);
-                sleep_awake(PING_PATIENCE).await;
+                sleep_awake(PING_TIMEOUT).await;
             };
             let frame = tokio::select! {
                 biased;
                 frame = reader.next() => frame,
-                () = frozen => return heard.give_up(holder, &sink, unlogged).await,
+                () = frozen => return progress.kill_holder(holder_pid, &sink, log_failure).await,
             };
             match frame {
                 Ok(Some((_, Frame::Data(pipe, bytes)))) => {
@@ -79,18 +71,20 @@ pub(super) async fn relay(
                     }
                 }
                 Ok(Some((_, Frame::Message(Update::Failed(error))))) => {
-                    if !heard.is_logged {
-                        unlogged(error.clone()).await;
+                    if !progress.is_logged {
+                        log_failure(error.clone()).await;
                     }
                     return sink(Update::Failed(error));
                 }
                 Ok(Some((_, Frame::Message(last @ Update::Finished(_))))) => return sink(last),
-                Ok(Some((_, Frame::Message(update)))) => heard.take(update, &sink),
+                Ok(Some((_, Frame::Message(update)))) => progress.record(update, &sink),
                 Ok(None) | Err(_) => {
-                    if heard.provider.is_some() {
-                        check_after_loss().await.into_iter().for_each(|notice| sink(Update::Notice(notice)));
+                    if progress.provider.is_some() {
+                        for notice in check_after_loss().await {
+                            sink(Update::Notice(notice));
+                        }
                     }
-                    return heard.end(FAILED, Reason::Lost, "has ended", &sink);
+                    return progress.report_end(FAILED, Reason::Lost, "has ended", &sink);
                 }
             }
         }
@@ -101,38 +95,68 @@ pub(super) async fn relay(
     }
 }
 
-impl Heard {
-    fn take(&mut self, update: Update, sink: &Sink) {
+/// Wakes `urgent` for each control that should end the command soon.
+async fn send_controls(mut controls: Controls, sender: Sender, urgent: &Notify) {
+    while let Some(control) = controls.recv().await {
+        if let Control::Signal(_) | Control::Cancel | Control::Leave = control {
+            urgent.notify_one();
+        }
+        match control {
+            Control::Input(bytes) => sender.send_data(CHANNEL, Pipe::In, bytes),
+            control => sender.send(CHANNEL, &control),
+        }
+    }
+}
+
+impl Progress {
+    fn time_left(&self) -> Duration {
+        match self.timeout {
+            Some(timeout) => timeout.saturating_sub(self.began.elapsed()),
+            None => Duration::MAX,
+        }
+    }
+
+    fn record(&mut self, update: Update, sink: &Sink) {
         match update {
             Update::Pong => return,
-            Update::Trace(line) => return trace::repeat(&line),
+            Update::Trace(line) => return trace::forward(&line),
             Update::Logged => self.is_logged = true,
-            Update::TimeLimit(limit) => (self.began, self.timeout) = (Instant::now(), Some(limit)),
+            Update::TimeLimit(limit) => {
+                self.began = Instant::now();
+                self.timeout = Some(limit);
+            }
             Update::Started(provider) => self.provider = Some(provider),
             _ => {}
         }
         sink(update);
     }
 
-    /// Ending the holder is the only way left to end the command.
-    async fn give_up(&self, holder: std::io::Result<Option<u32>>, sink: &Sink, unlogged: impl AsyncFnOnce(Error)) {
-        let (fate, is_ended) = match holder.and_then(|pid| processes::kill(pid.ok_or(std::io::ErrorKind::NotFound)?)) {
-            Ok(()) => ("did not answer, and was ended".to_owned(), true),
-            Err(error) => (format!("does not answer, and cannot be ended: {error}"), false),
+    /// Kills a frozen holder, since that is the only way left to end the command.
+    async fn kill_holder(
+        &self,
+        holder_pid: std::io::Result<Option<u32>>,
+        sink: &Sink,
+        log_failure: impl AsyncFnOnce(Error),
+    ) {
+        let killed = holder_pid.and_then(|pid| processes::kill(pid.ok_or(std::io::ErrorKind::NotFound)?));
+        let fate = match &killed {
+            Ok(()) => "did not answer, and was ended".to_owned(),
+            Err(error) => format!("does not answer, and cannot be ended: {error}"),
         };
         if self.provider.is_none() {
             let error = Error::new(ErrorKind::Lost, format_args!("the session's background process {fate}"));
-            unlogged(error.clone()).await;
+            log_failure(error.clone()).await;
             sink(Update::Failed(error.with_remedy("run the command again")));
-        } else if is_ended && self.timeout.is_some_and(|timeout| self.began.elapsed() >= timeout) {
+        } else if killed.is_ok() && self.timeout.is_some_and(|timeout| self.began.elapsed() >= timeout) {
             sink(Update::TimedOut);
-            self.end(TIMED_OUT, Reason::Timeout, &fate, sink);
+            self.report_end(TIMED_OUT, Reason::Timeout, &fate, sink);
         } else {
-            self.end(FAILED, Reason::Lost, &fate, sink);
+            self.report_end(FAILED, Reason::Lost, &fate, sink);
         }
     }
 
-    fn end(&self, exit_code: u8, reason: Reason, fate: &str, sink: &Sink) {
+    /// Reports the outcome of a started command whose holder is lost. `fate` says what became of the holder.
+    fn report_end(&self, exit_code: u8, reason: Reason, fate: &str, sink: &Sink) {
         if let Some(provider) = self.provider {
             sink(Update::Notice(Notice::info(format_args!(
                 "the sandbox was lost: its session's background process {fate}"

@@ -21,17 +21,17 @@ use cofferdam_os::stamp::FileId;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::conversation::{Held, converse};
-use super::messages::{CHANNEL, StartOrder};
+use super::connection::{HolderState, serve_connection};
+use super::messages::{CHANNEL, StartRequest};
 use super::{kept, trace};
 
 /// How long a session that started on first use lives without any process.
-const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
-/// An agent's holds its variables and its `/tmp`, which should outlast a lunch.
-const AGENTS_IDLE_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
-const AGENT_CHECK: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// An agent's session holds its variables and its `/tmp`, which should outlast the user's breaks.
+const AGENT_IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+const AGENT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long clients have to take their last output when the session ends.
-const FAREWELL: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How to start the process that holds a `NamedSession`: a program that
 /// calls [`Holder::serve`] when given these arguments.
@@ -57,23 +57,26 @@ impl Holder {
         };
         let (reader, mut writer) = socket::from_parent().map_err(|_| misuse())?.into_split();
         let mut reader = Reader::new(reader);
-        let order: StartOrder = reader.message().await.ok_or_else(misuse)?;
+        let request: StartRequest = reader.message().await.ok_or_else(misuse)?;
         raise_descriptor_limit();
 
-        let agent = order.agent;
+        let agent = request.agent;
         let (client, writing) = Sender::new(&mut writer);
         let start = async move {
-            let _listening = order.caller.tracing.map(|detail| trace::listen(&client, detail));
-            // The client goes as after Ctrl-C during a long pull.
-            let started = start(&order, &client, async { drop(reader.next::<()>().await) }).await;
+            let _listening = request.caller.tracing.map(|detail| trace::listen(&client, detail));
+            // The client may leave early, as after Ctrl-C during a long pull of an image.
+            let client_gone = async {
+                let _ = reader.next::<()>().await;
+            };
+            let started = start(&request, &client, client_gone).await;
             match &started {
-                Ok((held, _)) => client.send(CHANNEL, &Update::Started(held.session.info().provider)),
+                Ok((holder, _)) => client.send(CHANNEL, &Update::Started(holder.session.info().provider)),
                 Err(error) => client.send(CHANNEL, &Update::Failed(error.clone())),
             }
             started
         };
-        if let (Ok((held, socket)), _) = tokio::join!(start, writing) {
-            hold(Arc::new(held), socket, agent).await;
+        if let (Ok((holder, socket)), _) = tokio::join!(start, writing) {
+            serve_clients(Arc::new(holder), socket, agent).await;
         }
         Ok(())
     }
@@ -87,7 +90,7 @@ struct Socket {
 }
 
 impl Socket {
-    /// Our client holds the lock for this name, so any socket that is there is a dead one.
+    /// The client that started this holder has locked the name, so any socket already at `path` is stale.
     fn open(path: PathBuf) -> Result<Self> {
         unless_absent(std::fs::remove_file(&path)).on("remove", &path)?;
         let listener = socket::listen(&path, 0o600).on("listen on", &path)?;
@@ -123,34 +126,37 @@ impl Drop for Socket {
 }
 
 /// Starts the session, unless its client goes away or someone asks for a stop.
-async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Output = ()>) -> Result<(Held, Socket)> {
-    let (options, reporter) = (&order.caller.options, client.clone());
-    let (state, workspace) = (options.host.open_state()?, options.real_workspace()?);
+async fn start(
+    request: &StartRequest,
+    client: &Sender,
+    client_gone: impl Future<Output = ()>,
+) -> Result<(HolderState, Socket)> {
+    let options = &request.caller.options;
+    let reporter = client.clone();
+    let state = options.host.open_state()?;
+    let workspace = options.real_workspace()?;
     let notices = KeptNotices::of(&state, &workspace);
-    trace::keep_panics(notices.clone(), order.name.clone());
-    let path = socket_path(&state, &socket_name(&workspace, &order.name));
+    trace::save_panics(notices.clone(), request.name.clone());
+    let path = socket_path(&state, &socket_name(&workspace, &request.name));
     let mut socket = Socket::open(starting_path(&path))?;
 
     let observer: Observer = Arc::new(move |notice| reporter.send(CHANNEL, &Update::Notice(notice)));
     let closing = CancellationToken::new();
-    let mut starting = std::pin::pin!(Session::start_named(options, Some(&order.name), &closing, &observer));
-    // It learns that all is cleared away when this is dropped.
-    let _stopper = tokio::select! {
+    let mut starting = std::pin::pin!(Session::start_named(options, Some(&request.name), &closing, &observer));
+    // Stays open until the function returns: its closing tells the client that asked for a stop that cleanup is done.
+    let _stop_request = tokio::select! {
         started = &mut starting => {
-            let held = Held::new(started?, notices, path.clone());
-            let kept = if order.is_kept { held.keep().await } else { Ok(()) };
-            return match kept.and_then(|()| socket.rename(path)) {
-                Ok(()) => {
-                    lasting_options(order).into_iter().for_each(&*observer);
-                    Ok((held, socket))
-                }
-                Err(error) => {
-                    held.session.end().await;
-                    Err(error)
-                }
-            };
+            let holder = HolderState::new(started?, notices, path.clone());
+            if let Err(error) = publish(request, &holder, &mut socket, path).await {
+                holder.session.end().await;
+                return Err(error);
+            }
+            if let Some(notice) = lasting_options_notice(request) {
+                observer(notice);
+            }
+            return Ok((holder, socket));
         }
-        stopper = socket.accept() => Some(stopper),
+        stream = socket.accept() => Some(stream),
         () = client_gone => None,
         () = terminated() => None,
     };
@@ -162,62 +168,74 @@ async fn start(order: &StartOrder, client: &Sender, client_gone: impl Future<Out
     Err(Error::new(ErrorKind::Lost, "the session was stopped while it started").with_remedy("run the command again"))
 }
 
-/// Whoever gives options to one command may not expect the next to have them.
-fn lasting_options(order: &StartOrder) -> Option<Notice> {
-    let options = order.caller.options.given.policy_options();
-    (!order.is_kept && order.caller.options.agent.is_none() && !options.is_empty()).then(|| {
-        Notice::info(format_args!(
-            "the session starts with {}, and keeps that until `{}`",
-            options.join(" "),
-            stop_command(&order.name)
-        ))
-    })
+/// Records the session if it is kept, then gives its socket the name by which clients find it.
+async fn publish(request: &StartRequest, holder: &HolderState, socket: &mut Socket, path: PathBuf) -> Result<()> {
+    if request.is_kept {
+        holder.keep().await?;
+    }
+    socket.rename(path)
 }
 
-async fn hold(held: Arc<Held>, socket: Socket, agent: Option<u32>) {
-    let conversations = TaskTracker::new();
+/// Says that the first command's options stay with the session, since the user may not expect later commands to
+/// have them.
+fn lasting_options_notice(request: &StartRequest) -> Option<Notice> {
+    let options = request.caller.options.given.policy_options();
+    if request.is_kept || request.caller.options.agent.is_some() || options.is_empty() {
+        return None;
+    }
+    Some(Notice::info(format_args!(
+        "the session starts with {}, and keeps that until `{}`",
+        options.join(" "),
+        stop_command(&request.name)
+    )))
+}
+
+/// Serves clients until the session has a reason to end, then ends it.
+async fn serve_clients(holder: Arc<HolderState>, socket: Socket, agent: Option<u32>) {
+    let connections = TaskTracker::new();
     let accept = async {
         loop {
-            conversations.spawn(converse(socket.accept().await, held.clone()));
+            connections.spawn(serve_connection(socket.accept().await, holder.clone()));
         }
     };
+    let idle_timeout = if agent.is_some() { AGENT_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
     let why = tokio::select! {
         _ = accept => "",
-        () = held.stop.cancelled() => "it was asked to",
-        () = idle(&held, agent.map_or(IDLE_LIMIT, |_| AGENTS_IDLE_LIMIT)) => "it was idle",
-        () = ended(agent) => "its agent has ended",
+        () = holder.stop.cancelled() => "it was asked to",
+        () = wait_until_idle(&holder, idle_timeout) => "it was idle",
+        () = wait_for_exit(agent) => "its agent has ended",
         () = terminated() => "it was signalled",
         // Nobody could find it any more, even to stop it.
         () = removed(&socket.path) => "its socket was removed",
     };
     tracing::debug!(why, "the holder ends");
-    // The client does so too, unless it is of an earlier version.
-    if held.stop.is_cancelled()
+    // A client that asks for a stop removes this record too, unless it is of an earlier version.
+    if holder.stop.is_cancelled()
         && let Err(error) = kept::forget(&socket.path)
     {
-        held.notices.keep(Notice::warning(error));
+        holder.notices.keep(Notice::warning(error));
     }
     drop(socket);
-    held.session.end().await;
-    held.cleared.cancel();
-    conversations.close();
-    let _ = tokio::time::timeout(FAREWELL, conversations.wait()).await;
+    holder.session.end().await;
+    holder.cleaned_up.cancel();
+    connections.close();
+    let _ = tokio::time::timeout(DRAIN_TIMEOUT, connections.wait()).await;
 }
 
-async fn ended(process: Option<u32>) {
+async fn wait_for_exit(process: Option<u32>) {
     let Some(process) = process else { return std::future::pending().await };
     while processes::is_alive(process) {
-        tokio::time::sleep(AGENT_CHECK).await;
+        tokio::time::sleep(AGENT_POLL_INTERVAL).await;
     }
 }
 
-async fn idle(held: &Held, limit: Duration) {
+async fn wait_until_idle(holder: &HolderState, limit: Duration) {
     let mut due = Instant::now() + limit;
     while due > Instant::now() {
         tokio::time::sleep_until(due.into()).await;
-        if held.kept.load(Ordering::Relaxed) {
+        if holder.is_kept.load(Ordering::Relaxed) {
             return std::future::pending().await;
         }
-        due = held.session.idle_since().await.unwrap_or_else(Instant::now) + limit;
+        due = holder.session.idle_since().await.unwrap_or_else(Instant::now) + limit;
     }
 }

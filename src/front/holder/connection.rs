@@ -21,49 +21,66 @@ use tokio_util::sync::CancellationToken;
 use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request};
 use super::{kept, trace};
 
-/// What the conversations of one holder share.
-pub(super) struct Held {
+/// What the connections of one holder share.
+pub(super) struct HolderState {
     pub(super) session: Session,
     pub(super) notices: KeptNotices,
     socket: PathBuf,
-    pub(super) kept: AtomicBool,
+    /// Whether the session lives until it is stopped, instead of ending when idle.
+    pub(super) is_kept: AtomicBool,
+    /// Cancelled when a client asks for a stop.
     pub(super) stop: CancellationToken,
-    pub(super) cleared: CancellationToken,
+    /// Cancelled once the session has ended and nothing of it is left.
+    pub(super) cleaned_up: CancellationToken,
 }
 
-impl Held {
+impl HolderState {
     pub(super) fn new(session: Session, notices: KeptNotices, socket: PathBuf) -> Self {
-        let (kept, stop, cleared) = Default::default();
-        Self { session, notices, socket, kept, stop, cleared }
+        Self {
+            session,
+            notices,
+            socket,
+            is_kept: AtomicBool::new(false),
+            stop: CancellationToken::new(),
+            cleaned_up: CancellationToken::new(),
+        }
     }
 
-    /// From now on only a stop ends the session for good.
+    /// Marks the session as kept: from now on only a stop ends it for good.
     pub(super) async fn keep(&self) -> Result<()> {
-        if !self.kept.load(Ordering::Relaxed) {
-            let (socket, options) = (self.socket.clone(), self.session.options().clone());
+        if !self.is_kept.load(Ordering::Relaxed) {
+            let socket = self.socket.clone();
+            let options = self.session.options().clone();
             blocking("record the session's options", move || kept::record(&socket, &options)).await?;
-            self.kept.store(true, Ordering::Relaxed);
+            self.is_kept.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 }
 
-pub(super) async fn converse(stream: LocalStream, held: Arc<Held>) {
+pub(super) async fn serve_connection(stream: LocalStream, holder: Arc<HolderState>) {
     let (reader, mut writer) = stream.into_split();
     let mut reader = Reader::new(reader);
     let (sender, writing) = Sender::new(&mut writer);
     let answer = async move {
         let result = match reader.message().await {
             Some(Greeting::Stop) => {
-                held.stop.cancel();
-                held.cleared.cancelled().await;
-                return held.notices.take().iter().for_each(|notice| sender.send(CHANNEL, notice));
+                holder.stop.cancel();
+                holder.cleaned_up.cancelled().await;
+                for notice in holder.notices.take() {
+                    sender.send(CHANNEL, &notice);
+                }
+                return;
             }
-            Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &held).await,
-            Some(Greeting::Hello { .. }) => Err(conflict::refusal(held.session.info(), "another version of Cofferdam")),
+            Some(Greeting::Hello { build }) if build == BUILD => serve(&mut reader, &sender, &holder).await,
+            Some(Greeting::Hello { .. }) => {
+                Err(conflict::refusal(holder.session.info(), "another version of Cofferdam"))
+            }
             None => Ok(()),
         };
-        result.unwrap_or_else(|error| sender.send(CHANNEL, &Update::Failed(error)));
+        if let Err(error) = result {
+            sender.send(CHANNEL, &Update::Failed(error));
+        }
         drop(sender);
         // Closing with unread input would reset the connection before the client has read our answer.
         while let Ok(Some(_)) = reader.next::<()>().await {}
@@ -71,21 +88,24 @@ pub(super) async fn converse(stream: LocalStream, held: Arc<Held>) {
     let _ = tokio::join!(answer, writing);
 }
 
-async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, held: &Held) -> Result<()> {
+async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, holder: &HolderState) -> Result<()> {
     let Some(Request { caller, purpose }) = reader.message().await else { return Ok(()) };
     let _listening = caller.tracing.map(|detail| trace::listen(sender, detail));
-    let (options, session) = (caller.options, &held.session);
+    let options = caller.options;
+    let session = &holder.session;
     match purpose {
         Purpose::Keep => {
             session.admit_whole(options).await?;
-            held.keep().await?;
+            holder.keep().await?;
             sender.send(CHANNEL, &Update::Started(session.info().provider));
         }
         Purpose::Describe => {
-            sender.send(CHANNEL, &Update::Described(Box::new(Described(session.options_for(options).await?))))
+            let described = Described(session.options_for(options).await?);
+            sender.send(CHANNEL, &Update::Described(Box::new(described)));
         }
         Purpose::Explain(path) => {
-            sender.send(CHANNEL, &Update::Explained(Box::new(session.explain(options, path).await?)))
+            let explanation = session.explain(options, path).await?;
+            sender.send(CHANNEL, &Update::Explained(Box::new(explanation)));
         }
         Purpose::Run(command) => run(*command, options, reader, sender, session).await,
         Purpose::Job(request @ jobs::Request::Start(_)) => {
@@ -114,7 +134,8 @@ async fn run(
     session: &Session,
 ) {
     let (controller, controls) = mpsc::unbounded_channel();
-    let (controller, client) = (Controller(controller), sender.clone());
+    let controller = Controller(controller);
+    let client = sender.clone();
     let sink: Sink = Arc::new(move |update| match update {
         Update::Output(stream, bytes) => client.send_data(CHANNEL, Pipe::of(stream), bytes),
         update => client.send(CHANNEL, &update),
@@ -127,6 +148,6 @@ async fn run(
             Frame::Message(control) => controller.send(control),
         }
     }
-    // Harmless after a command's end. Before it, the client was killed.
+    // If the command still runs, its client was killed. If it has ended, this does nothing.
     controller.abandon();
 }
