@@ -12,7 +12,7 @@ use super::notices::{NoticeResult, Reader};
 
 /// The longest patch that a program gets.
 const MAX_PATCH: usize = 64 << 20;
-/// Of each stream or patch, so that one result cannot fill a model's context.
+/// The most bytes that a model gets of each stream or patch, so that one result cannot fill a model's context.
 pub(crate) const MODEL_OUTPUT_LIMIT: usize = 32 << 10;
 
 // The comments on the fields are the descriptions in MCP's schema.

@@ -35,7 +35,7 @@ pub(crate) enum FailureKind {
     File,
 }
 
-/// What a failed call on a file adds.
+/// The extra fields of a failed file operation.
 #[derive(Debug, Serialize)]
 pub(crate) struct FileFailure {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,7 +84,7 @@ impl From<cofferdam::Error> for Failure {
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        let message = chain(&error);
+        let message = message_with_causes(&error);
         if let Some(known) = error.chain().find_map(|cause| cause.downcast_ref::<cofferdam::Error>()) {
             return Self { message, ..known.clone().into() };
         }
@@ -100,20 +100,21 @@ impl From<clap::Error> for Failure {
         // Clap's first paragraph says what is wrong, and the later ones are about a command line's syntax.
         let rendered = error.to_string();
         let complaint = rendered.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").trim();
-        let ours = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<cofferdam::Error>());
-        let remedy = ours.and_then(cofferdam::Error::remedy).map(str::to_owned);
+        let library_error =
+            std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<cofferdam::Error>());
+        let remedy = library_error.and_then(cofferdam::Error::remedy).map(str::to_owned);
         Self { remedy, ..Self::new(FailureKind::InvalidInput, complaint) }
     }
 }
 
-/// An error with its causes, which the library's own messages hold already.
-fn chain(error: &anyhow::Error) -> String {
-    let mut said = Vec::new();
+/// Joins an error and its causes. Stops at a library error, whose message includes its own causes.
+fn message_with_causes(error: &anyhow::Error) -> String {
+    let mut messages = Vec::new();
     for cause in error.chain() {
-        said.push(cause.to_string());
+        messages.push(cause.to_string());
         if cause.is::<cofferdam::Error>() {
             break;
         }
     }
-    said.join(": ")
+    messages.join(": ")
 }

@@ -25,11 +25,11 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     pub(crate) fn named(&self) -> Option<PathBuf> {
-        self.workspace.as_deref().map(expand)
+        self.workspace.as_deref().map(expand_home)
     }
 
-    /// For a caller that has another way to know the folder than by being in it.
-    pub(crate) fn or_else(&self, folder: Option<PathBuf>) -> Result<Self> {
+    /// Falls back to `folder` without `-C`, for a caller that is told the project rather than started in it.
+    pub(crate) fn or_folder(&self, folder: Option<PathBuf>) -> Result<Self> {
         let is_too_wide = |folder: &PathBuf| folder.parent().is_none() || Some(folder) == std::env::home_dir().as_ref();
         match (&self.workspace, folder) {
             (None, Some(folder)) if is_too_wide(&folder) => {
@@ -45,7 +45,7 @@ impl Workspace {
         }
     }
 
-    /// The shell still knows the name of a current folder that has been deleted.
+    /// Falls back to `$PWD` if the current folder has been deleted, since the shell still knows its name.
     pub(crate) fn or_deleted(&self) -> Self {
         let deleted = if std::env::current_dir().is_err() { std::env::var_os("PWD").map(PathBuf::from) } else { None };
         Self { workspace: self.workspace.clone().or(deleted), ..*self }
@@ -53,23 +53,24 @@ impl Workspace {
 
     pub(crate) fn options(&self) -> Result<GlobalSandboxOptions> {
         let options = match &self.workspace {
-            Some(folder) => {
-                GlobalSandboxOptions::new(std::path::absolute(expand(folder)).context("cannot find the workspace")?)
-            }
+            Some(folder) => GlobalSandboxOptions::new(
+                std::path::absolute(expand_home(folder)).context("cannot find the workspace")?,
+            ),
             None => GlobalSandboxOptions::in_current_folder()?,
         };
-        Ok(if self.within_repository { options.within_repository() } else { options }.with_settings())
+        let options = if self.within_repository { options.within_repository() } else { options };
+        Ok(options.with_settings())
     }
 }
 
 /// For subcommands that concern no project.
-pub(crate) fn anywhere() -> GlobalSandboxOptions {
+pub(crate) fn without_project() -> GlobalSandboxOptions {
     GlobalSandboxOptions::new("/")
 }
 
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Sandbox")]
-pub(crate) struct Sandbox {
+pub(crate) struct SandboxFlags {
     /// Also read this settings file, in Cofferdam's format or another tool's
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
@@ -184,68 +185,140 @@ pub(crate) struct Sandbox {
     pub(crate) timeout: Option<Duration>,
 }
 
-impl Sandbox {
+impl SandboxFlags {
     /// Everything but the time-out, which only `start` gives to a whole session.
     pub(crate) fn options(&self, workspace: &Workspace) -> Result<GlobalSandboxOptions> {
         let mut options = workspace.options()?;
-        options = each(options, self.sandbox.then_some(()), |options, ()| options.sandbox());
-        let settings = self.settings.as_ref().map(|file| std::path::absolute(expand(file))).transpose()?;
-        options = each(options, settings, GlobalSandboxOptions::settings_file);
-        for path in &self.policy {
-            options = options.policy_file(std::path::absolute(expand(path))?);
+        if self.sandbox {
+            options = options.sandbox();
         }
-        options = each(options, self.fresh.then_some(()), |options, ()| options.fresh());
-        options = each(options, (self.track || self.no_track).then_some(self.track), GlobalSandboxOptions::track);
-        options = each(options, self.mode, GlobalSandboxOptions::mode);
-        options = each(options, self.provider, GlobalSandboxOptions::provider);
-        options = each(options, &self.image, GlobalSandboxOptions::image);
-        options = each(options, &self.runtime, GlobalSandboxOptions::runtime);
-        options = each(options, self.sync.then_some(()), |options, ()| options.sync());
-        options = each(options, self.fetch.iter().map(|path| expand(path)), GlobalSandboxOptions::fetch);
-        options = each(options, &self.kube_context, GlobalSandboxOptions::kube_context);
-        options = each(options, &self.kube_namespace, GlobalSandboxOptions::kube_namespace);
-        options = each(options, self.user, GlobalSandboxOptions::user);
-        options = each(options, self.build_network.clone(), GlobalSandboxOptions::build_network);
-        options = each(options, self.fallback, GlobalSandboxOptions::fallback);
-        options = each(options, self.memory, GlobalSandboxOptions::memory);
-        options = each(options, self.cpus, GlobalSandboxOptions::cpus);
-        options = each(options, self.pids, GlobalSandboxOptions::pids);
+        if let Some(file) = &self.settings {
+            options = options.settings_file(std::path::absolute(expand_home(file))?);
+        }
+        for path in &self.policy {
+            options = options.policy_file(std::path::absolute(expand_home(path))?);
+        }
+        if self.fresh {
+            options = options.fresh();
+        }
+        if self.track || self.no_track {
+            options = options.track(self.track);
+        }
+        if let Some(mode) = self.mode {
+            options = options.mode(mode);
+        }
+        if let Some(provider) = self.provider {
+            options = options.provider(provider);
+        }
+        if let Some(image) = &self.image {
+            options = options.image(image);
+        }
+        if let Some(runtime) = &self.runtime {
+            options = options.runtime(runtime);
+        }
+        if self.sync {
+            options = options.sync();
+        }
+        for path in &self.fetch {
+            options = options.fetch(expand_home(path));
+        }
+        if let Some(kube_context) = &self.kube_context {
+            options = options.kube_context(kube_context);
+        }
+        if let Some(kube_namespace) = &self.kube_namespace {
+            options = options.kube_namespace(kube_namespace);
+        }
+        if let Some(user) = self.user {
+            options = options.user(user);
+        }
+        if let Some(network) = &self.build_network {
+            options = options.build_network(network.clone());
+        }
+        if let Some(fallback) = self.fallback {
+            options = options.fallback(fallback);
+        }
+        if let Some(memory) = self.memory {
+            options = options.memory(memory);
+        }
+        if let Some(cpus) = self.cpus {
+            options = options.cpus(cpus);
+        }
+        if let Some(pids) = self.pids {
+            options = options.pids(pids);
+        }
         let policy = self.policy(options.workspace())?;
         Ok(options.policy(policy))
+    }
+
+    /// The options with `--timeout` as the limit for every command of the session.
+    pub(crate) fn options_with_timeout(&self, workspace: &Workspace) -> Result<GlobalSandboxOptions> {
+        let mut options = self.options(workspace)?;
+        if let Some(timeout) = self.timeout {
+            options = options.timeout(timeout);
+        }
+        Ok(options)
     }
 
     pub(crate) fn policy(&self, workspace: &Path) -> Result<ExecutionPolicy> {
         // Not parsed by clap, whose error would quote a token that was given by mistake.
         let routes = self.secret.iter().map(|text| text.parse()).collect::<Result<Vec<_>, _>>().context("--secret")?;
-        let paths = |paths: &[PathBuf]| paths.iter().map(|path| resolve(workspace, path)).collect::<Vec<_>>();
-        let mut policy = each(ExecutionPolicy::new(), &self.env, with_variable);
-        policy = each(policy, self.network.clone(), ExecutionPolicy::network);
-        policy = each(policy, self.env_files, ExecutionPolicy::env_files);
-        policy = each(policy, self.read_only.then_some(()), |policy, ()| policy.read_only());
-        policy = each(policy, self.forbid_gitignored.then_some(()), |policy, ()| policy.forbid_gitignored());
-        policy = each(policy, &self.forbid, |policy, path| match pattern(workspace, path) {
-            Some((base, pattern)) => policy.forbid_matching(base, pattern),
-            None => policy.forbid(resolve(workspace, path)),
-        });
-        policy = each(policy, &self.protect, |policy, path| match pattern(workspace, path) {
-            Some((base, pattern)) => policy.protect_matching(base, pattern),
-            None => policy.protect(resolve(workspace, path)),
-        });
-        policy = each(policy, self.allow_domain.clone(), ExecutionPolicy::allow_domain);
-        policy = each(policy, self.deny_domain.clone(), ExecutionPolicy::deny_domain);
-        policy = each(policy, self.ssh_agent.then_some(()), |policy, ()| policy.ssh_agent());
-        policy = each(policy, self.allow_host_port.clone(), ExecutionPolicy::allow_host_port);
-        policy = each(policy, self.add_host.clone(), ExecutionPolicy::add_host);
-        policy = each(policy, self.publish.clone(), ExecutionPolicy::publish);
-        policy = each(policy, paths(&self.allow_read), ExecutionPolicy::allow_read);
-        policy = each(policy, paths(&self.allow_write), ExecutionPolicy::allow_write);
-        Ok(each(policy, routes, ExecutionPolicy::secret))
+        let mut policy = ExecutionPolicy::new();
+        for variable in &self.env {
+            policy = with_variable(policy, variable);
+        }
+        if let Some(network) = &self.network {
+            policy = policy.network(network.clone());
+        }
+        if let Some(env_files) = self.env_files {
+            policy = policy.env_files(env_files);
+        }
+        if self.read_only {
+            policy = policy.read_only();
+        }
+        if self.forbid_gitignored {
+            policy = policy.forbid_gitignored();
+        }
+        for path in &self.forbid {
+            policy = match split_pattern(workspace, path) {
+                Some((base, pattern)) => policy.forbid_matching(base, pattern),
+                None => policy.forbid(resolve(workspace, path)),
+            };
+        }
+        for path in &self.protect {
+            policy = match split_pattern(workspace, path) {
+                Some((base, pattern)) => policy.protect_matching(base, pattern),
+                None => policy.protect(resolve(workspace, path)),
+            };
+        }
+        for domain in &self.allow_domain {
+            policy = policy.allow_domain(domain.clone());
+        }
+        for domain in &self.deny_domain {
+            policy = policy.deny_domain(domain.clone());
+        }
+        if self.ssh_agent {
+            policy = policy.ssh_agent();
+        }
+        for port in &self.allow_host_port {
+            policy = policy.allow_host_port(*port);
+        }
+        for alias in &self.add_host {
+            policy = policy.add_host(alias.clone());
+        }
+        for publication in &self.publish {
+            policy = policy.publish(*publication);
+        }
+        for path in &self.allow_read {
+            policy = policy.allow_read(resolve(workspace, path));
+        }
+        for path in &self.allow_write {
+            policy = policy.allow_write(resolve(workspace, path));
+        }
+        for route in routes {
+            policy = policy.secret(route);
+        }
+        Ok(policy)
     }
-}
-
-/// Applies a builder's method once for each value.
-pub(crate) fn each<B, V>(builder: B, values: impl IntoIterator<Item = V>, method: impl FnMut(B, V) -> B) -> B {
-    values.into_iter().fold(builder, method)
 }
 
 fn with_variable(policy: ExecutionPolicy, text: &OsString) -> ExecutionPolicy {
@@ -258,21 +331,22 @@ fn with_variable(policy: ExecutionPolicy, text: &OsString) -> ExecutionPolicy {
 
 /// A path from a flag, as the absolute one that the library takes.
 pub(crate) fn resolve(workspace: &Path, path: &Path) -> PathBuf {
-    workspace.join(expand(path))
+    workspace.join(expand_home(path))
 }
 
-/// Splits a pattern from the longest start of it that exists, which is never taken for one.
-fn pattern<'a>(workspace: &Path, path: &'a Path) -> Option<(PathBuf, &'a str)> {
+/// Splits `path` into its longest existing prefix, which is always literal, and a pattern. None if the rest has no
+/// wildcard.
+fn split_pattern<'a>(workspace: &Path, path: &'a Path) -> Option<(PathBuf, &'a str)> {
     let existing = path.ancestors().find(|start| resolve(workspace, start).symlink_metadata().is_ok())?;
     let rest = path.strip_prefix(existing).ok()?.to_str()?;
-    rest.contains(['*', '?', '[']).then(|| (resolve(workspace, existing), rest))
+    if rest.contains(['*', '?', '[']) { Some((resolve(workspace, existing), rest)) } else { None }
 }
 
-fn expand(path: &Path) -> PathBuf {
-    path.strip_prefix("~")
-        .ok()
-        .zip(std::env::home_dir())
-        .map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
+fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
 }
 
 pub(crate) fn this_program() -> Result<PathBuf> {

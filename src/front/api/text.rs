@@ -2,11 +2,11 @@
 
 use std::fmt::Display;
 
-/// Text with its control characters spelt out, since commands choose names that we quote.
+/// Escapes control and text-direction characters, since we quote names that commands choose.
 pub(crate) fn harmless(text: impl Display) -> String {
-    let is_disguise = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let needs_escape = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.to_string()
         .chars()
-        .map(|c| if is_disguise(c) { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| if needs_escape(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
 }

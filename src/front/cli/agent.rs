@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use anyhow::Result;
 use cofferdam::{Agent, SignIn};
 
-use crate::front::api::options::{Sandbox, Workspace};
-use crate::front::stdio::attach::How;
-use crate::front::stdio::one_run;
+use crate::front::api::options::{SandboxFlags, Workspace};
+use crate::front::stdio::attach::RunFlags;
 use crate::front::stdio::print;
+use crate::front::stdio::temporary_session;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,14 +22,14 @@ pub(crate) struct Args {
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(crate) async fn agent(workspace: &Workspace, Args { agent, login, arguments, sandbox }: Args) -> Result<u8> {
     let sign_in = if login { SignIn::Login } else { SignIn::Key };
     let confined = agent.confine(sandbox.options(workspace)?, arguments, sign_in).await?;
-    confined.notices.iter().cloned().for_each(print::notice);
-    let how = How::for_whole_screen();
-    let command = how.shape(confined.command.clone(), confined.options.workspace(), sandbox.timeout);
-    one_run::once(confined.options.clone(), command, &how).await
+    print::notices(confined.notices.iter().cloned());
+    let run_flags = RunFlags::for_full_screen();
+    let command = run_flags.apply(confined.command.clone(), confined.options.workspace(), sandbox.timeout);
+    temporary_session::run(confined.options.clone(), command, &run_flags).await
 }

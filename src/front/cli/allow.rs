@@ -41,7 +41,8 @@ pub(crate) fn allow(workspace: &Workspace, Args { mut hosts, refused, yes, save,
         print::line("No host has been refused lately.");
         return Ok(0);
     }
-    let (names, widened) = (hosts.iter().map(Domain::to_string).collect::<Vec<_>>().join(", "), project.allow(&hosts)?);
+    let names = hosts.iter().map(Domain::to_string).collect::<Vec<_>>().join(", ");
+    let widened = project.allow(&hosts)?;
     let name = |session: &SessionInfo| session.name.clone().unwrap_or_else(|| session.id.clone());
     for session in &widened.unreached {
         print::remark(format_args!("the session {:?} takes no more hosts until it is started again", name(session)));
@@ -68,7 +69,9 @@ fn confirmed(refused: Vec<Domain>, yes: bool) -> Result<Vec<Domain>> {
         return Ok(refused);
     }
     print::line("Commands were just refused:");
-    refused.iter().for_each(|host| print::line(format_args!("  {host}")));
+    for host in &refused {
+        print::line(format_args!("  {host}"));
+    }
     match if yes { Some(true) } else { terminal::confirm("Allow these?") } {
         Some(true) => Ok(refused),
         Some(false) => bail!("nothing was allowed"),

@@ -1,9 +1,9 @@
 //! `cofferdam build`.
 
 use anyhow::Result;
-use cofferdam::{BuildOptions, GlobalSandboxOptions, Network, ProviderChoice};
+use cofferdam::{BuildOptions, Network, ProviderChoice};
 
-use crate::front::api::options::{Workspace, each};
+use crate::front::api::options::Workspace;
 use crate::front::stdio::print;
 use crate::front::stdio::signals::Signals;
 
@@ -29,10 +29,17 @@ pub(crate) struct Args {
 pub(crate) async fn build(workspace: &Workspace, args: Args) -> Result<u8> {
     let provider = args.provider.as_deref().map(str::parse::<ProviderChoice>).transpose()?;
     let network = args.build_network.as_deref().map(str::parse::<Network>).transpose()?;
-    let options = each(workspace.options()?, provider, GlobalSandboxOptions::provider);
-    let options = each(options, network, GlobalSandboxOptions::build_network);
+    let mut options = workspace.options()?;
+    if let Some(provider) = provider {
+        options = options.provider(provider);
+    }
+    if let Some(network) = network {
+        options = options.build_network(network);
+    }
     let mut build = BuildOptions::default();
-    (build.variant, build.pull, build.no_cache) = (args.variant, args.pull, args.no_cache);
+    build.variant = args.variant;
+    build.pull = args.pull;
+    build.no_cache = args.no_cache;
     match Signals::listen()?.unless_interrupted(cofferdam::build(options, build, print::notice)).await {
         Ok(name) => print::line(name?),
         Err(status) => return Ok(status),

@@ -7,7 +7,7 @@ use cofferdam::records::{Change, JournalEntry, MovedRef};
 use crate::front::api::options::Workspace;
 use crate::front::stdio::print::{self, harmless};
 
-/// For each entry. `diff --stat` has them all.
+/// The most files or refs listed for one entry. `diff --stat` has them all.
 const MAX_LISTED: usize = 20;
 const MAX_COMMAND: usize = 200;
 
@@ -24,7 +24,8 @@ pub(crate) struct Args {
 pub(crate) fn changes(workspace: &Workspace, args: &Args) -> Result<u8> {
     let journal = Journal::of(&workspace.options()?);
     if args.clear {
-        return Ok(journal.clear().map(|()| 0)?);
+        journal.clear()?;
+        return Ok(0);
     }
     let entries = journal.entries()?;
     if args.json {
@@ -32,25 +33,32 @@ pub(crate) fn changes(workspace: &Workspace, args: &Args) -> Result<u8> {
     } else if entries.is_empty() {
         print::remark("no changes are recorded for this project; live sessions record them, and `run --track`");
     } else {
-        entries.iter().for_each(describe);
+        for entry in &entries {
+            describe(entry);
+        }
     }
     Ok(0)
 }
 
 fn describe(entry: &JournalEntry) {
     let JournalEntry { id, time, command, changes, refs, .. } = entry;
-    let marks = [
-        (entry.background, "  [background]"),
-        (entry.shared && !entry.background, "  [shared]"),
-        (entry.undone, "  [undone]"),
-    ];
-    let marks: String = marks.into_iter().filter(|(is_so, _)| *is_so).map(|(_, mark)| mark).collect();
-    print::line(format_args!("{id}  {time}  {}{marks}", cut(command)));
+    let mut marks = String::new();
+    if entry.background {
+        marks += "  [background]";
+    } else if entry.shared {
+        marks += "  [shared]";
+    }
+    if entry.undone {
+        marks += "  [undone]";
+    }
+    print::line(format_args!("{id}  {time}  {}{marks}", shorten_command(command)));
     list(changes);
-    in_words(refs).for_each(|moved| print::line(harmless(format_args!("    {:8}  {moved}", "moved"))));
+    for moved in describe_refs(refs) {
+        print::line(harmless(format_args!("    {:8}  {moved}", "moved")));
+    }
 }
 
-pub(crate) fn cut(command: &str) -> String {
+pub(crate) fn shorten_command(command: &str) -> String {
     let end = if command.len() > MAX_COMMAND { "…" } else { "" };
     harmless(format_args!("{}{end}", &command[..command.floor_char_boundary(MAX_COMMAND)]))
 }
@@ -65,18 +73,23 @@ pub(crate) fn list(changes: &[Change]) {
     }
 }
 
-pub(crate) fn in_short(changes: &[Change]) -> String {
-    let named = changes.iter().take(3).map(|it| format!("{} {}", it.change, it.path.display()));
-    named.chain((changes.len() > 3).then(|| "…".to_owned())).collect::<Vec<_>>().join(", ")
+pub(crate) fn summarize(changes: &[Change]) -> String {
+    let mut parts: Vec<_> = changes.iter().take(3).map(|it| format!("{} {}", it.change, it.path.display())).collect();
+    if changes.len() > 3 {
+        parts.push("…".to_owned());
+    }
+    parts.join(", ")
 }
 
-pub(crate) fn in_words(refs: &[MovedRef]) -> impl Iterator<Item = String> {
-    let more = (refs.len() > MAX_LISTED)
-        .then(|| format!("{} more refs, which `changes --json` lists", refs.len() - MAX_LISTED));
-    refs.iter().take(MAX_LISTED).map(ref_in_words).chain(more)
+pub(crate) fn describe_refs(refs: &[MovedRef]) -> Vec<String> {
+    let mut lines: Vec<_> = refs.iter().take(MAX_LISTED).map(describe_ref).collect();
+    if refs.len() > MAX_LISTED {
+        lines.push(format!("{} more refs, which `changes --json` lists", refs.len() - MAX_LISTED));
+    }
+    lines
 }
 
-fn ref_in_words(MovedRef { repository, name, old, new, .. }: &MovedRef) -> String {
+fn describe_ref(MovedRef { repository, name, old, new, .. }: &MovedRef) -> String {
     let place = if repository == ".git" { String::new() } else { format!(" of {}", repository.display()) };
     match (old, new) {
         (Some(old), Some(new)) => format!("{name}{place}, from {old} to {new}"),

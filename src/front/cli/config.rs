@@ -1,13 +1,13 @@
 //! `cofferdam config`.
 
 use anyhow::Result;
+use cofferdam::Configuration;
 use cofferdam::NamedSession;
 use cofferdam::records::Setting;
-use cofferdam::{Configuration, GlobalSandboxOptions};
 use serde_json::{Map, Value, json};
 
 use super::live;
-use crate::front::api::options::{Sandbox, Workspace, each};
+use crate::front::api::options::{SandboxFlags, Workspace};
 use crate::front::cli::session_name::SessionName;
 use crate::front::stdio::print;
 
@@ -19,11 +19,11 @@ pub(crate) struct Args {
     #[command(flatten)]
     session: SessionName,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(crate) async fn config(workspace: &Workspace, Args { json, session, sandbox }: &Args) -> Result<u8> {
-    let options = each(sandbox.options(workspace)?, sandbox.timeout, GlobalSandboxOptions::timeout);
+    let options = sandbox.options_with_timeout(workspace)?;
     let live = live::ask(session, &options, NamedSession::live_options).await?;
     let configuration = Configuration::load(live.as_ref().unwrap_or(&options))?;
     let live = live.map(|_| session.name.clone());
@@ -66,6 +66,8 @@ fn shown(value: &Value) -> String {
 fn section(title: &str, lines: Vec<String>) {
     if !lines.is_empty() {
         print::line(format_args!("\n{title}:"));
-        lines.into_iter().for_each(|line| print::line(format_args!("  {}", print::harmless(line))));
+        for line in lines {
+            print::line(format_args!("  {}", print::harmless(line)));
+        }
     }
 }

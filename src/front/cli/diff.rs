@@ -6,7 +6,7 @@ use anyhow::Result;
 use cofferdam::Journal;
 use cofferdam::records::FileDiff;
 
-use super::changes::in_words;
+use super::changes::describe_refs;
 use crate::front::api::changes::ChangesRequest;
 use crate::front::api::options::Workspace;
 use crate::front::stdio::print;
@@ -14,21 +14,22 @@ use crate::front::stdio::print;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    which: ChangesRequest,
+    request: ChangesRequest,
     /// Print one line for each file
     #[arg(long)]
     stat: bool,
 }
 
-pub(crate) fn diff(workspace: &Workspace, Args { which, stat }: &Args) -> Result<u8> {
-    let mut diff = Journal::of(&workspace.options()?).diff(&which.selection()?)?;
-    let (is_terminal, mut rows) = (std::io::stdout().is_terminal(), Vec::new());
+pub(crate) fn diff(workspace: &Workspace, Args { request, stat }: &Args) -> Result<u8> {
+    let mut diff = Journal::of(&workspace.options()?).diff(&request.selection()?)?;
+    let is_terminal = std::io::stdout().is_terminal();
+    let mut rows = Vec::new();
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
         && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
     for file in &mut diff {
         match file? {
             file if *stat => rows.push(row(&file)),
-            file if is_terminal => print::bytes(for_reading(&file, has_colour).as_bytes()),
+            file if is_terminal => print::bytes(format_for_terminal(&file, has_colour).as_bytes()),
             file => print::bytes(file.patch.as_bytes()),
         }
     }
@@ -36,8 +37,10 @@ pub(crate) fn diff(workspace: &Workspace, Args { which, stat }: &Args) -> Result
     if diff.entries.is_empty() {
         print::remark("no recorded command has changed a file there");
     }
-    in_words(&diff.refs).for_each(|moved| print::remark(format_args!("also moved {moved}")));
-    diff.notices.into_iter().for_each(print::notice);
+    for moved in describe_refs(&diff.refs) {
+        print::remark(format_args!("also moved {moved}"));
+    }
+    print::notices(diff.notices);
     Ok(0)
 }
 
@@ -50,7 +53,7 @@ fn row(FileDiff { file, renamed_from, lines, .. }: &FileDiff) -> [String; 4] {
     [change, name, lines, if file.runs_on_host { "[runs on the host]" } else { "" }.to_owned()]
 }
 
-fn for_reading(diff: &FileDiff, has_colour: bool) -> String {
+fn format_for_terminal(diff: &FileDiff, has_colour: bool) -> String {
     let paint = |colour: &str, line: &str| {
         if has_colour && !colour.is_empty() { format!("\x1b[{colour}m{line}\x1b[m\n") } else { format!("{line}\n") }
     };

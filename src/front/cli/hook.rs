@@ -5,7 +5,7 @@ use std::io::Read;
 use anyhow::{Context, Result};
 use cofferdam::{Agent, HookCall};
 
-use crate::front::api::options::{Sandbox, Workspace, holder, this_program};
+use crate::front::api::options::{SandboxFlags, Workspace, holder, this_program};
 use crate::front::stdio::print;
 
 /// To every agent this status blocks the call. Most others let it through.
@@ -23,7 +23,7 @@ pub(crate) struct Args {
     #[arg(long)]
     sandboxed_only: bool,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(crate) async fn hook(workspace: &Workspace, args: &Args) -> Result<u8> {
@@ -44,18 +44,20 @@ async fn answer(workspace: &Workspace, Args { agent, auto_allow, sandboxed_only,
     let call = HookCall::parse(*agent, &input)?;
     let call = if *auto_allow { call.auto_allow() } else { call };
     let call = if *sandboxed_only { call.sandboxed_only() } else { call };
-    let told = match agent {
-        // The folder in its call is the model's choice.
+    let agent_project = match agent {
+        // The folder in Codex's call is the model's choice.
         Agent::Codex => Some(std::env::current_dir().context("cannot find the current folder")?),
         _ => std::env::var_os(agent.project_variable()).filter(|folder| !folder.is_empty()).map(Into::into),
     };
-    let workspace = workspace.or_else(told.or(call.cwd().map(Into::into)))?;
+    let workspace = workspace.or_folder(agent_project.or(call.cwd().map(Into::into)))?;
     let options = sandbox.options(&workspace)?;
 
     // Our own flags go on to `exec`, less the words that made this a hook.
     let mut flags: Vec<_> = std::env::args().skip(1).collect();
     for word in ["hook", &agent.to_string(), "--auto-allow", "--sandboxed-only"] {
-        flags.iter().position(|flag| flag.eq_ignore_ascii_case(word)).map(|at| flags.remove(at));
+        if let Some(index) = flags.iter().position(|flag| flag.eq_ignore_ascii_case(word)) {
+            flags.remove(index);
+        }
     }
     if workspace.within_repository && !flags.iter().any(|flag| flag == "--within-repository") {
         flags.push("--within-repository".to_owned());
@@ -74,7 +76,7 @@ pub(crate) struct ShellArgs {
     script: String,
 }
 
-/// Returns only if it fails. The script may be a hook's, so that blocks the call.
+/// Replaces this process, and returns only on failure. The status then blocks the call, as the script may be a hook's.
 pub(crate) fn claude_shell(workspace: &Workspace, ShellArgs { script }: &ShellArgs) -> u8 {
     let process = || anyhow::Ok(cofferdam_agent::claude_shell(&workspace.options()?, script, &this_program()?)?);
     let error = match process() {

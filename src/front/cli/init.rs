@@ -51,7 +51,8 @@ pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
     let options = workspace.options()?;
     let root = options.workspace();
     ensure!(root.is_dir(), "the workspace {} is not a folder", root.display());
-    let (config, rules) = (root.join(".cofferdam/config.toml"), root.join(".cofferdam/policies/guardrails.toml"));
+    let config = root.join(".cofferdam/config.toml");
+    let rules = root.join(".cofferdam/policies/guardrails.toml");
     if let Some(agent) = args.agent {
         let file = print::harmless(agent.settings_file(root).display());
         if args.remove {
@@ -66,7 +67,9 @@ pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
             "kept"
         };
         print::line(format_args!("{did} {file}"));
-        conflicts(agent, &options).into_iter().for_each(print::remark);
+        for conflict in conflicts(agent, &options) {
+            print::remark(conflict);
+        }
     }
     if args.guardrails {
         create(&config, &CONFIG.replace(EXAMPLE_PROTECTION, PROTECTION))?;
@@ -84,7 +87,7 @@ pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
     Ok(0)
 }
 
-/// Settings that cannot be read could hold one.
+/// Warnings about conflicts in the agent's settings. Unreadable settings get one too, since they could hide a conflict.
 pub(crate) fn conflicts(agent: Agent, options: &GlobalSandboxOptions) -> Vec<String> {
     match agent.conflicts(options) {
         Ok(found) => found.iter().map(ToString::to_string).collect(),
@@ -109,11 +112,15 @@ fn protect_instructions(config: &Path) -> Result<()> {
 
 /// A user's allow rules outrank a project's rules, and an agent's "always allow" writes such rules.
 fn warn_of_lifted_guardrails(options: &GlobalSandboxOptions) -> Result<()> {
-    let (rules, mode, audience) = (Rules::load(options)?, Mode::Yolo, Audience::Interactive);
+    let rules = Rules::load(options)?;
+    let mode = Mode::Yolo;
+    let audience = Audience::Interactive;
     let lines = ["git push origin main", "gh pr merge"].map(|line| (line, rules.check_shell(line, mode, audience)));
     let edit = |tool| rules.check_tool(&ToolCall::new(tool, json!({ "file_path": "AGENTS.md" })), mode, audience);
     for (what, verdict) in lines.into_iter().chain(["write_file", "replace"].map(|tool| (tool, edit(tool)))) {
-        if let Some(rule) = verdict.rule.filter(|_| verdict.decision == Decision::Allow) {
+        if let Some(rule) = verdict.rule
+            && verdict.decision == Decision::Allow
+        {
             print::remark(format_args!(
                 "warning: your rule at {rule} outranks the guardrail on `{what}`. Narrow it, or copy guardrails.toml \
                  into ~/.config/cofferdam/policies"
@@ -126,7 +133,9 @@ fn warn_of_lifted_guardrails(options: &GlobalSandboxOptions) -> Result<()> {
 /// Never replaces a file.
 fn create(file: &Path, text: &str) -> Result<()> {
     let write = || {
-        file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        if let Some(folder) = file.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         std::fs::File::create_new(file)?.write_all(text.as_bytes())
     };
     let shown = print::harmless(file.display());
@@ -134,9 +143,10 @@ fn create(file: &Path, text: &str) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::AlreadyExists && file.exists() => {
             print::line(format_args!("kept {shown}"))
         }
-        written => written
-            .map(|()| print::line(format_args!("wrote {shown}")))
-            .with_context(|| format!("cannot write {shown}"))?,
+        written => {
+            written.with_context(|| format!("cannot write {shown}"))?;
+            print::line(format_args!("wrote {shown}"));
+        }
     }
     Ok(())
 }

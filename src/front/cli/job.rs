@@ -103,7 +103,9 @@ pub(crate) async fn job(workspace: &Workspace, Args { session, action }: Args) -
                 jobs.close_input(id).await?;
             }
         }
-        Action::Stop { id } => drop(jobs.stop(id).await?),
+        Action::Stop { id } => {
+            jobs.stop(id).await?;
+        }
     }
     Ok(0)
 }

@@ -6,7 +6,7 @@ use cofferdam::{ErrorKind, GlobalSandboxOptions, NamedSession};
 use crate::front::cli::session_name::SessionName;
 use crate::front::stdio::print;
 
-/// None if the answer is to be that of a new session with these options.
+/// Puts `question` to the live session. None if the caller should describe a new session with `options` instead.
 pub(crate) async fn ask<T>(
     name: &SessionName,
     options: &GlobalSandboxOptions,

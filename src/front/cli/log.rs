@@ -33,7 +33,7 @@ pub(crate) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
         (!args.denied || !entry.denials.is_empty() || entry.verdict == Decision::Deny)
             && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)
     };
-    let mut log = AuditLog::open(&options::anywhere())?;
+    let mut log = AuditLog::open(&options::without_project())?;
     loop {
         match log.next_entry()? {
             Some(entry) if is_wanted(&entry) => {
@@ -65,18 +65,17 @@ fn describe(entry: &LogEntry) -> String {
         (Decision::AskUser, None) => "asked".to_owned(),
         (_, None) => "allowed".to_owned(),
     };
-    let denials =
-        entry.denials.iter().map(|denial| harmless(format_args!("    refused {}: {}", denial.target, denial.rule)));
-    [harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))]
-        .into_iter()
-        .chain(denials)
-        .chain(
-            entry
-                .id
-                .zip(entry.changes.first())
-                .map(|(id, _)| harmless(format_args!("    {id}: {}", changes::in_short(&entry.changes)))),
-        )
-        .chain(entry.error.iter().map(|error| harmless(format_args!("    {error}"))))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let mut lines = vec![harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))];
+    for denial in &entry.denials {
+        lines.push(harmless(format_args!("    refused {}: {}", denial.target, denial.rule)));
+    }
+    if let Some(id) = entry.id
+        && !entry.changes.is_empty()
+    {
+        lines.push(harmless(format_args!("    {id}: {}", changes::summarize(&entry.changes))));
+    }
+    if let Some(error) = &entry.error {
+        lines.push(harmless(format_args!("    {error}")));
+    }
+    lines.join("\n")
 }

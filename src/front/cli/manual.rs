@@ -20,7 +20,7 @@ pub(crate) struct Man {
 }
 
 /// The usual values of options that take others too, such as aliases, and so cannot list them to clap.
-const USUAL: [(&str, &[&str]); 6] = [
+const SUGGESTED_VALUES: [(&str, &[&str]); 6] = [
     ("provider", &["auto", "docker", "podman", "kubernetes", "os", "bwrap", "linux", "seatbelt", "windows", "none"]),
     ("fallback", &["os"]),
     ("network", &["none", "allowlist", "open", "host"]),
@@ -29,18 +29,19 @@ const USUAL: [(&str, &[&str]); 6] = [
     ("agent", &["gemini", "qwen", "claude"]),
 ];
 
-fn with_usual_values(command: clap::Command) -> clap::Command {
-    let suggest = |arg: clap::Arg| match USUAL.iter().find(|(id, _)| arg.get_id() == id) {
+fn with_suggested_values(command: clap::Command) -> clap::Command {
+    let suggest = |arg: clap::Arg| match SUGGESTED_VALUES.iter().find(|(id, _)| arg.get_id() == id) {
         Some((_, values)) => arg.value_parser(values.to_vec()),
         None => arg,
     };
-    command.mut_args(suggest).mut_subcommands(with_usual_values)
+    command.mut_args(suggest).mut_subcommands(with_suggested_values)
 }
 
 pub(crate) fn completions(mut command: clap::Command, Completions { shell }: &Completions) -> Result<u8> {
     command.build();
-    let mut command = with_usual_values(command);
-    let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+    let mut command = with_suggested_values(command);
+    let name = command.get_name().to_owned();
+    let mut script = Vec::new();
     clap_complete::generate(*shell, &mut command, name, &mut script);
     print::line(String::from_utf8(script)?.trim_end());
     Ok(0)
@@ -48,9 +49,11 @@ pub(crate) fn completions(mut command: clap::Command, Completions { shell }: &Co
 
 pub(crate) fn man(command: clap::Command, Man { into }: &Man) -> Result<u8> {
     match into {
-        Some(folder) => std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(command, folder))
-            .with_context(|| format!("cannot write the pages into {}", folder.display()))?,
+        Some(folder) => {
+            let context = || format!("cannot write the pages into {}", folder.display());
+            std::fs::create_dir_all(folder).with_context(context)?;
+            clap_mangen::generate_to(command, folder).with_context(context)?;
+        }
         None => {
             let mut page = Vec::new();
             clap_mangen::Man::new(command.disable_help_subcommand(true)).render(&mut page)?;

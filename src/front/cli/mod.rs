@@ -4,11 +4,11 @@ mod agent;
 mod allow;
 mod build;
 mod changes;
-mod common_exec;
 mod config;
 mod diff;
 mod doctor;
 mod exec;
+mod exec_fast_path;
 mod hook;
 mod init;
 mod job;
@@ -40,7 +40,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::api::failure::Failure;
 use super::api::options;
 use super::stdio::print;
-use super::stdio::runtime::{Threads, drive};
+use super::stdio::runtime::{Threads, run_async};
 use super::{mcp, serve};
 
 /// Cofferdam failed or was misused. Kept apart from any status that a command is likely to return.
@@ -144,7 +144,7 @@ pub(crate) fn main() -> ExitCode {
 }
 
 fn read_command_line() -> Result<Cli, clap::Error> {
-    match common_exec::read(std::env::args_os().skip(1)) {
+    match exec_fast_path::read(std::env::args_os().skip(1)) {
         Some((workspace, args)) => Ok(Cli { workspace, verbosity: Default::default(), action: Action::Exec(args) }),
         None => Cli::try_parse(),
     }
@@ -175,36 +175,40 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
         verbosity.start_tracing();
     }
     let status = match action {
-        Action::Run(args) => drive(Threads::One, || run::run(&workspace, args)),
-        Action::Exec(args) => drive(Threads::One, || exec::exec(&workspace, args)),
-        Action::Shell(args) => drive(Threads::Two, || exec::shell(&workspace, args)),
-        Action::Agent(args) => drive(Threads::Two, || agent::agent(&workspace, args)),
-        Action::Start(args) => drive(Threads::Two, || start::start(&workspace, args)),
-        Action::Stop(args) => drive(Threads::Two, || stop::stop(&workspace, args)),
+        Action::Run(args) => run_async(Threads::One, || run::run(&workspace, args)),
+        Action::Exec(args) => run_async(Threads::One, || exec::exec(&workspace, args)),
+        Action::Shell(args) => run_async(Threads::Two, || exec::shell(&workspace, args)),
+        Action::Agent(args) => run_async(Threads::Two, || agent::agent(&workspace, args)),
+        Action::Start(args) => run_async(Threads::Two, || start::start(&workspace, args)),
+        Action::Stop(args) => run_async(Threads::Two, || stop::stop(&workspace, args)),
         Action::Changes(args) => changes::changes(&workspace, &args),
         Action::Diff(args) => diff::diff(&workspace, &args),
         Action::Undo(args) => undo::undo(&workspace, &args),
         Action::Allow(args) => allow::allow(&workspace, args),
-        Action::Ps(args) => drive(Threads::Two, || ps::ps(&args)),
-        Action::Job(args) => drive(Threads::Two, || job::job(&workspace, args)),
-        Action::Mcp(action) => drive(Threads::Two, || mcp::mcp(&workspace, action)),
-        Action::Serve(args) => drive(Threads::One, || serve::serve(&workspace, args)),
-        Action::Build(args) => drive(Threads::Two, || build::build(&workspace, args)),
-        Action::Prune => drive(Threads::Two, prune::prune),
-        Action::Config(args) => drive(Threads::Two, || config::config(&workspace, &args)),
+        Action::Ps(args) => run_async(Threads::Two, || ps::ps(&args)),
+        Action::Job(args) => run_async(Threads::Two, || job::job(&workspace, args)),
+        Action::Mcp(action) => run_async(Threads::Two, || mcp::mcp(&workspace, action)),
+        Action::Serve(args) => run_async(Threads::One, || serve::serve(&workspace, args)),
+        Action::Build(args) => run_async(Threads::Two, || build::build(&workspace, args)),
+        Action::Prune => run_async(Threads::Two, prune::prune),
+        Action::Config(args) => run_async(Threads::Two, || config::config(&workspace, &args)),
         Action::Trust(args) => trust::trust(&workspace, &args),
         Action::Init(args) => init::init(&workspace, &args),
-        Action::Hook(args) => drive(Threads::One, || hook::hook(&workspace, &args)),
+        Action::Hook(args) => run_async(Threads::One, || hook::hook(&workspace, &args)),
         Action::ClaudeShell(args) => Ok(hook::claude_shell(&workspace, &args)),
         Action::Log(args) => log::log(&workspace, &args),
         Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
-        Action::Doctor(args) => drive(Threads::Two, || doctor::doctor(&workspace, &args)),
+        Action::Doctor(args) => run_async(Threads::Two, || doctor::doctor(&workspace, &args)),
         Action::Setup(args) => setup::setup(&args),
-        Action::Why(args) => drive(Threads::Two, || why::why(&workspace, &args)),
+        Action::Why(args) => run_async(Threads::Two, || why::why(&workspace, &args)),
         Action::Policy(action) => policy::policy(&workspace, &action),
         Action::Completions(args) => manual::completions(Cli::command(), &args),
         Action::Man(args) => manual::man(Cli::command(), &args),
-        Action::Hold => drive(Threads::One, || async { Ok(cofferdam::Holder::serve().await.map(|()| 0)?) }),
-    };
-    status.and_then(|status| print::check().map(|()| status))
+        Action::Hold => run_async(Threads::One, || async {
+            cofferdam::Holder::serve().await?;
+            Ok(0)
+        }),
+    }?;
+    print::check()?;
+    Ok(status)
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use cofferdam::{Audience, Rules, ToolCall};
 use serde_json::{Value, json};
 
-use crate::front::api::options::{Sandbox, Workspace, each};
+use crate::front::api::options::{SandboxFlags, Workspace};
 use crate::front::stdio::print;
 
 #[derive(clap::Subcommand)]
@@ -38,13 +38,13 @@ pub(crate) struct Check {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(crate) fn policy(workspace: &Workspace, Action::Check(check): &Action) -> Result<u8> {
     let call = check.call()?;
     let rules = Rules::load(&check.sandbox.options(workspace)?)?;
-    rules.notices().iter().cloned().for_each(print::notice);
+    print::notices(rules.notices().iter().cloned());
     let audience = if check.headless { Audience::Headless } else { Audience::Interactive };
     let verdict = rules.check_tool(&call, rules.mode(), audience);
     if check.json {
@@ -64,7 +64,7 @@ pub(crate) fn policy(workspace: &Workspace, Action::Check(check): &Action) -> Re
 
 impl Check {
     fn call(&self) -> Result<ToolCall> {
-        let call = match &self.tool {
+        let mut call = match &self.tool {
             Some(tool) => {
                 let args: Value =
                     serde_json::from_str(self.args.as_deref().unwrap_or("{}")).context("--args is not valid JSON")?;
@@ -73,6 +73,12 @@ impl Check {
             }
             None => ToolCall::new("run_shell_command", json!({ "command": self.line })),
         };
-        Ok(each(each(call, &self.mcp_server, ToolCall::mcp_server), &self.subagent, ToolCall::subagent))
+        if let Some(mcp_server) = &self.mcp_server {
+            call = call.mcp_server(mcp_server);
+        }
+        if let Some(subagent) = &self.subagent {
+            call = call.subagent(subagent);
+        }
+        Ok(call)
     }
 }

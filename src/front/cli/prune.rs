@@ -6,7 +6,7 @@ use crate::front::api::options;
 use crate::front::stdio::print;
 
 pub(crate) async fn prune() -> Result<u8> {
-    let pruned = cofferdam::prune(&options::anywhere()).await?;
+    let pruned = cofferdam::prune(&options::without_project()).await?;
     print::line(format_args!(
         "removed: {} dead sessions, {} containers, {} images, {} package caches",
         pruned.sessions, pruned.containers, pruned.images, pruned.caches
@@ -14,7 +14,7 @@ pub(crate) async fn prune() -> Result<u8> {
     if pruned.journal_bytes > 0 {
         print::line(format_args!("trimmed: {} of journals", indicatif::HumanBytes(pruned.journal_bytes)));
     }
-    pruned.notices.into_iter().for_each(print::notice);
+    print::notices(pruned.notices);
     for folder in &pruned.kept {
         print::remark(format_args!("kept {}: its engine is out of reach, or a file would not go", folder.display()));
     }

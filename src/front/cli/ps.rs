@@ -25,7 +25,7 @@ struct Row {
 }
 
 pub(crate) async fn ps(args: &Args) -> Result<u8> {
-    let options = options::anywhere();
+    let options = options::without_project();
     let row =
         async |session| Row { activity: NamedSession::activity(&options, &session).await.unwrap_or_default(), session };
     let rows = futures::future::join_all(Session::list(&options)?.into_iter().map(row)).await;
@@ -55,13 +55,12 @@ fn lines(Row { session, activity }: Row) -> Vec<[String; 8]> {
     ];
     let running = activity.jobs.iter().filter(|job| job.exit_code.is_none()).map(job::row);
     let blank = String::new;
-    let with = (!options.is_empty())
-        .then(|| ["  with".to_owned(), blank(), blank(), blank(), blank(), blank(), blank(), options.join(" ")]);
-    [first]
-        .into_iter()
-        .chain(with)
-        .chain(running.map(|[id, _, memory, cpu, command]| {
-            [format!("  job {id}"), blank(), blank(), blank(), memory, cpu, blank(), command]
-        }))
-        .collect()
+    let mut lines = vec![first];
+    if !options.is_empty() {
+        lines.push(["  with".to_owned(), blank(), blank(), blank(), blank(), blank(), blank(), options.join(" ")]);
+    }
+    for [id, _, memory, cpu, command] in running {
+        lines.push([format!("  job {id}"), blank(), blank(), blank(), memory, cpu, blank(), command]);
+    }
+    lines
 }

@@ -33,17 +33,17 @@ pub(crate) enum Action {
 }
 
 pub(crate) fn quarantine(workspace: &Workspace, action: &Action) -> Result<u8> {
-    let quarantine = Quarantine::open(&options::anywhere())?;
+    let quarantine = Quarantine::open(&options::without_project())?;
     let report =
-        |did: &str, find: Quarantined| print::line(print::harmless(format_args!("{did} {}", find.path.display())));
+        |did: &str, entry: Quarantined| print::line(print::harmless(format_args!("{did} {}", entry.path.display())));
     match action {
         Action::List { json } => {
-            let mut finds = quarantine.list()?;
+            let mut entries = quarantine.list()?;
             if let Some(named) = workspace.named() {
                 let project = named.real().with_context(|| format!("cannot find {}", named.display()))?;
-                finds.retain(|find| find.path.starts_with(&project));
+                entries.retain(|entry| entry.path.starts_with(&project));
             }
-            list(finds, *json);
+            list(entries, *json);
         }
         Action::Restore { id, force } => report("restored", quarantine.restore(id, *force)?),
         Action::Delete { id } => report("deleted what was held back from", quarantine.delete(id)?),
@@ -51,8 +51,8 @@ pub(crate) fn quarantine(workspace: &Workspace, action: &Action) -> Result<u8> {
     Ok(0)
 }
 
-fn list(finds: Vec<Quarantined>, as_json: bool) {
-    let rows = finds.into_iter().map(|Quarantined { id, time, path, kept, .. }| {
+fn list(entries: Vec<Quarantined>, as_json: bool) {
+    let rows = entries.into_iter().map(|Quarantined { id, time, path, kept, .. }| {
         [id, time, path.display().to_string(), kept.display().to_string()]
     });
     if as_json {

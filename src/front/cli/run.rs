@@ -2,22 +2,22 @@
 
 use anyhow::Result;
 
-use crate::front::api::options::{Sandbox, Workspace};
-use crate::front::stdio::attach::{How, What};
-use crate::front::stdio::one_run::once;
+use crate::front::api::options::{SandboxFlags, Workspace};
+use crate::front::stdio::attach::{CommandArgs, RunFlags};
+use crate::front::stdio::temporary_session;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    what: What,
+    command_args: CommandArgs,
     #[command(flatten)]
-    how: How,
+    run_flags: RunFlags,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
-pub(crate) async fn run(workspace: &Workspace, Args { what, how, sandbox }: Args) -> Result<u8> {
+pub(crate) async fn run(workspace: &Workspace, Args { command_args, run_flags, sandbox }: Args) -> Result<u8> {
     let options = sandbox.options(workspace)?;
-    let command = how.shape(what.command(), options.workspace(), sandbox.timeout);
-    once(options, command, &how).await
+    let command = run_flags.apply(command_args.command(), options.workspace(), sandbox.timeout);
+    temporary_session::run(options, command, &run_flags).await
 }

@@ -61,8 +61,8 @@ fn show(part: SetupPart, what: &str) {
     print::line(format_args!("For {what}:"));
     for (file, text) in part.files() {
         print::line(format_args!("  {}", file.display()));
-        text.unwrap_or("(the program that makes a sandbox)")
-            .lines()
-            .for_each(|line| print::line(format_args!("    {line}")));
+        for line in text.unwrap_or("(the program that makes a sandbox)").lines() {
+            print::line(format_args!("    {line}"));
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! `cofferdam start`.
 
 use anyhow::Result;
-use cofferdam::GlobalSandboxOptions;
 
-use crate::front::api::options::{Sandbox, Workspace, each};
+use crate::front::api::options::{SandboxFlags, Workspace};
 use crate::front::cli::session_name::SessionName;
 
 #[derive(clap::Args)]
@@ -11,11 +10,11 @@ pub(crate) struct Args {
     #[command(flatten)]
     session: SessionName,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(crate) async fn start(workspace: &Workspace, Args { session, sandbox }: Args) -> Result<u8> {
-    let options = each(sandbox.options(workspace)?, sandbox.timeout, GlobalSandboxOptions::timeout);
+    let options = sandbox.options_with_timeout(workspace)?;
     session.open(options)?.start().await?;
     Ok(0)
 }

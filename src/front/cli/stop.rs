@@ -19,7 +19,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn stop(workspace: &Workspace, Args { session, all }: Args) -> Result<u8> {
     if all {
-        NamedSession::stop_all(&options::anywhere(), print::notice).await?;
+        NamedSession::stop_all(&options::without_project(), print::notice).await?;
         return Ok(0);
     }
     let options = workspace.or_deleted().options()?;

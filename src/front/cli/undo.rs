@@ -13,7 +13,7 @@ use crate::front::stdio::print;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    which: ChangesRequest,
+    request: ChangesRequest,
     /// Also overwrite what has changed since; undoing this undo brings that back
     #[arg(long)]
     force: bool,
@@ -22,9 +22,9 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn undo(workspace: &Workspace, Args { which, force, json }: &Args) -> Result<u8> {
+pub(crate) fn undo(workspace: &Workspace, Args { request, force, json }: &Args) -> Result<u8> {
     let journal = Journal::of(&workspace.options()?);
-    let undone = which.undo(&journal, LaterChanges::of_force_flag(*force))?;
+    let undone = request.undo(&journal, LaterChanges::of_force_flag(*force))?;
     let status = if is_complete(&undone) { 0 } else { 1 };
     let notices = undone.notices.clone();
     if *json {
@@ -42,19 +42,26 @@ fn describe(Undone { id, entries, command, changes, left, refs, .. }: &Undone) {
     let which = match entries[..] {
         [] => return print::remark("there is nothing to undo; `cofferdam changes` lists what is recorded"),
         [only] => {
-            format!("{only}{}", command.as_ref().map(|line| format!(" ({})", changes::cut(line))).unwrap_or_default())
+            format!(
+                "{only}{}",
+                command.as_ref().map(|line| format!(" ({})", changes::shorten_command(line))).unwrap_or_default()
+            )
         }
         [first, ..] => format!("{} entries from {first} on", entries.len()),
     };
     match id {
         Some(id) if !changes.is_empty() => {
-            let how = if left.is_empty() { "undid" } else { "partly undid" };
-            print::line(format_args!("{how} {which}; `cofferdam undo {id}` takes that back"));
+            let verb = if left.is_empty() { "undid" } else { "partly undid" };
+            print::line(format_args!("{verb} {which}; `cofferdam undo {id}` takes that back"));
         }
         _ if left.is_empty() => print::line(format_args!("{which}: no file needs putting back")),
         _ => {}
     }
     changes::list(changes);
-    left.iter().for_each(|it| print::remark(format_args!("left {}: {}", it.path.display(), it.reason)));
-    changes::in_words(refs).for_each(|moved| print::remark(format_args!("left git's {moved}")));
+    for it in left {
+        print::remark(format_args!("left {}: {}", it.path.display(), it.reason));
+    }
+    for moved in changes::describe_refs(refs) {
+        print::remark(format_args!("left git's {moved}"));
+    }
 }

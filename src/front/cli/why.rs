@@ -7,7 +7,7 @@ use cofferdam::Access;
 use cofferdam::NamedSession;
 
 use super::live;
-use crate::front::api::options::{Sandbox, Workspace, resolve};
+use crate::front::api::options::{SandboxFlags, Workspace, resolve};
 use crate::front::cli::session_name::SessionName;
 use crate::front::stdio::print;
 
@@ -24,16 +24,19 @@ pub(crate) struct Args {
     #[command(flatten)]
     session: SessionName,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(crate) async fn why(workspace: &Workspace, args: &Args) -> Result<u8> {
     let options = args.sandbox.options(workspace)?;
-    let (path, text) = (resolve(options.workspace(), &args.target), args.target.to_string_lossy());
+    let path = resolve(options.workspace(), &args.target);
+    let text = args.target.to_string_lossy();
     let found = if args.host || text.contains("://") || (looks_like_a_host(&text) && path.symlink_metadata().is_err()) {
         let live = live::ask(&args.session, &options, NamedSession::live_options).await?;
         cofferdam::explain_host(&live.unwrap_or(options), &text)?
-    } else if let Some(name) = variable_name(&text).filter(|_| path.symlink_metadata().is_err()) {
+    } else if let Some(name) = variable_name(&text)
+        && path.symlink_metadata().is_err()
+    {
         let live = live::ask(&args.session, &options, NamedSession::live_options).await?;
         cofferdam::explain_variable(&live.unwrap_or(options), name)?
     } else if let Some(found) = live::ask(&args.session, &options, async |live| live.explain_path(&path).await).await? {

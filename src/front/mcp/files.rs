@@ -9,7 +9,7 @@ use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::served::{OUTPUT_LIMIT, Tools, excerpt};
+use super::context::{OUTPUT_LIMIT, ToolContext, excerpt};
 
 /// The largest file that is edited, or read by lines.
 const MAX_FILE: usize = 8 << 20;
@@ -46,7 +46,7 @@ pub(super) struct Replace {
 }
 
 impl ReadFile {
-    pub(super) async fn run(self, tools: &Tools) -> Result<Output> {
+    pub(super) async fn run(self, tools: &ToolContext) -> Result<Output> {
         let command = command(tools, FileCall::Read, &self.file_path, "read_file", &self);
         if self.offset.is_none() && self.limit.is_none() {
             return Ok(tools.session.run(command.output_limit(OUTPUT_LIMIT)).await?);
@@ -54,13 +54,14 @@ impl ReadFile {
         let mut output = read_whole(tools, command).await?;
         let lines = output.stdout.split_inclusive(|&byte| byte == b'\n').skip(self.offset.unwrap_or(0));
         let chosen: Vec<u8> = lines.take(self.limit.map_or(usize::MAX, usize::from)).flatten().copied().collect();
-        (output.stdout, output.truncated) = (excerpt(&chosen), chosen.len() > OUTPUT_LIMIT);
+        output.stdout = excerpt(&chosen);
+        output.truncated = chosen.len() > OUTPUT_LIMIT;
         Ok(output)
     }
 }
 
 impl WriteFile {
-    pub(super) async fn run(self, tools: &Tools) -> Result<Output> {
+    pub(super) async fn run(self, tools: &ToolContext) -> Result<Output> {
         let _editing = tools.editing.lock().await;
         let call = FileCall::Write(self.content.len() as u64);
         write(tools, command(tools, call, &self.file_path, "write_file", &self), &self.content).await
@@ -68,7 +69,7 @@ impl WriteFile {
 }
 
 impl Replace {
-    pub(super) async fn run(self, tools: &Tools) -> Result<Output> {
+    pub(super) async fn run(self, tools: &ToolContext) -> Result<Output> {
         let _editing = tools.editing.lock().await;
         let mut read = read_whole(tools, command(tools, FileCall::Read, &self.file_path, "replace", &self)).await?;
         let bytes = std::mem::take(&mut read.stdout);
@@ -96,19 +97,20 @@ impl Replace {
 }
 
 /// The path is absolute, so that rules see the file that is meant.
-fn command(tools: &Tools, call: FileCall, path: &Path, tool: &str, arguments: &impl Serialize) -> Command {
-    let (path, mut arguments) = (tools.project.join(path), json!(arguments));
+fn command(tools: &ToolContext, call: FileCall, path: &Path, tool: &str, arguments: &impl Serialize) -> Command {
+    let path = tools.project.join(path);
+    let mut arguments = json!(arguments);
     arguments["file_path"] = json!(path.to_string_lossy());
     Command::file(call, path).as_tool(tool, arguments).timeout(tools.timeout(None))
 }
 
-async fn read_whole(tools: &Tools, command: Command) -> Result<Output> {
+async fn read_whole(tools: &ToolContext, command: Command) -> Result<Output> {
     let output = tools.session.run(command.output_limit(MAX_FILE)).await?;
     ensure!(!output.truncated, "the file is over the limit of {} MiB; use a command", MAX_FILE >> 20);
     Ok(output)
 }
 
-async fn write(tools: &Tools, command: Command, content: &str) -> Result<Output> {
+async fn write(tools: &ToolContext, command: Command, content: &str) -> Result<Output> {
     let mut execution = tools.session.spawn(command.output_limit(OUTPUT_LIMIT)).await?;
     let stdin = execution.stdin();
     let feed = async move {

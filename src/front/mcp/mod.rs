@@ -1,8 +1,8 @@
 //! `cofferdam mcp`: confining an MCP server, and being one.
 
+mod context;
 mod files;
 mod serve;
-mod served;
 mod tools;
 mod transport;
 mod wrap;

@@ -11,14 +11,14 @@ use serde_json::json;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::served::Tools;
+use super::context::ToolContext;
 use super::tools::{self, Call};
 use super::transport::Stdio;
 use crate::front::api::failure::Failure;
-use crate::front::api::options::{Sandbox, Workspace};
-use crate::front::stdio::one_run;
+use crate::front::api::options::{SandboxFlags, Workspace};
 use crate::front::stdio::print;
 use crate::front::stdio::signals::Signals;
+use crate::front::stdio::temporary_session;
 
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that holds the project. A result's `denials` say what \
     was refused and why. No argument lifts a denial: pass its remedy on to the user.";
@@ -26,26 +26,27 @@ const INSTRUCTIONS: &str = "These tools act inside a sandbox that holds the proj
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(super) async fn serve(workspace: &Workspace, Args { sandbox }: Args) -> Result<u8> {
     let options = sandbox.options(workspace)?.track_by_default();
-    let (gone, mut signals) = (CancellationToken::new(), Signals::listen()?);
-    let transport = Stdio::open(&gone)?;
-    let session = match one_run::start(options.clone(), None, &mut signals).await? {
+    let disconnected = CancellationToken::new();
+    let mut signals = Signals::listen()?;
+    let transport = Stdio::open(&disconnected)?;
+    let session = match temporary_session::start(options.clone(), None, &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
-    let tools = Arc::new(RwLock::new(Some(Tools::new(session, &options, sandbox.timeout))));
-    let server = Server { tools: tools.clone(), gone: gone.clone() };
+    let tools = Arc::new(RwLock::new(Some(ToolContext::new(session, &options, sandbox.timeout))));
+    let server = Server { tools: tools.clone(), disconnected: disconnected.clone() };
     let served =
         signals.unless_interrupted(async { anyhow::Ok(server.serve(transport).await?.waiting().await?) }).await;
 
-    let has_left = gone.is_cancelled();
-    gone.cancel();
+    let has_left = disconnected.is_cancelled();
+    disconnected.cancel();
     if let Some(tools) = tools.write().await.take() {
-        tools.session.close().await.into_iter().for_each(print::notice);
+        print::notices(tools.session.close().await);
     }
     match served {
         Ok(Err(error)) if !has_left => Err(error),
@@ -56,8 +57,8 @@ pub(super) async fn serve(workspace: &Workspace, Args { sandbox }: Args) -> Resu
 
 struct Server {
     /// Taken away to close the session, once no call is using it.
-    tools: Arc<RwLock<Option<Tools>>>,
-    gone: CancellationToken,
+    tools: Arc<RwLock<Option<ToolContext>>>,
+    disconnected: CancellationToken,
 }
 
 impl ServerHandler for Server {
@@ -94,13 +95,13 @@ impl ServerHandler for Server {
         let result = tokio::select! {
             result = work => result,
             () = context.ct.cancelled() => return Err(ended()),
-            () = self.gone.cancelled() => return Err(ended()),
+            () = self.disconnected.cancelled() => return Err(ended()),
         };
         Ok(CallToolResponse::Complete(result.unwrap_or_else(|error| failure(error.into()))))
     }
 }
 
-/// As a result, which the model gets to see; a protocol error may go only to its client.
+/// Reports `failure` as a tool result, which the model sees; a protocol error may go only to its client.
 fn failure(failure: Failure) -> CallToolResult {
     CallToolResult::structured_error(json!({ "error": failure.message, "remedy": failure.remedy }))
 }

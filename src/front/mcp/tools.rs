@@ -1,4 +1,4 @@
-//! The tools that `mcp serve` offers. No argument of any reaches a policy.
+//! The tools that `mcp serve` offers. No tool's argument can change a policy.
 
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering;
@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
+use super::context::{OUTPUT_LIMIT, ToolContext, excerpt};
 use super::files::{ReadFile, Replace, WriteFile};
-use super::served::{OUTPUT_LIMIT, Tools, excerpt};
 use crate::front::api::changes::{ChangesRequest, LaterChanges, UndoResult, is_complete};
 use crate::front::api::command::{Input, RunRequest, RunResult};
 use crate::front::api::jobs::{ListResult, ReadResult, WriteRequest};
@@ -96,7 +96,7 @@ pub(super) fn catalogue() -> Vec<Tool> {
     fn tool<T: JsonSchema + 'static>(name: &'static str, description: &'static str) -> Tool {
         Tool::new(name, description, schema_for_type::<T>())
     }
-    let reader = |tool: Tool| tool.with_annotations(ToolAnnotations::new().read_only(true));
+    let read_only = |tool: Tool| tool.with_annotations(ToolAnnotations::new().read_only(true));
     vec![
         tool::<Run>(
             "run_shell_command",
@@ -104,14 +104,14 @@ pub(super) fn catalogue() -> Vec<Tool> {
              Long output keeps its start and its end.",
         ),
         tool::<StartJob>("start_job", "Start a command in the background, such as a server, and get its id."),
-        reader(tool::<ListJobs>("list_jobs", "List the jobs. One that is running has no exit code.")),
-        reader(tool::<ReadJob>("read_job", "Read what a job has printed, at once or after waiting for it.")),
+        read_only(tool::<ListJobs>("list_jobs", "List the jobs. One that is running has no exit code.")),
+        read_only(tool::<ReadJob>("read_job", "Read what a job has printed, at once or after waiting for it.")),
         tool::<WriteJob>("write_job", "Write to a job's input."),
         tool::<StopJob>("stop_job", "End a job and all that it started."),
-        reader(tool::<ReadFile>("read_file", "Read a text file, or some of its lines, in the sandbox.")),
+        read_only(tool::<ReadFile>("read_file", "Read a text file, or some of its lines, in the sandbox.")),
         tool::<WriteFile>("write_file", "Create or overwrite a file in the sandbox, with any folders that it needs."),
         tool::<Replace>("replace", "Edit a file in the sandbox by replacing an exact piece of its text."),
-        reader(tool::<ChangesRequest>(
+        read_only(tool::<ChangesRequest>(
             "diff",
             "Show what a command or a file tool changed in the project, as a patch.",
         )),
@@ -123,7 +123,7 @@ pub(super) fn catalogue() -> Vec<Tool> {
     ]
 }
 
-impl Tools {
+impl ToolContext {
     async fn run(&self, Run { command, shell, timeout_seconds }: Run) -> Result<Output> {
         let shell = shell.as_deref().unwrap_or(DEFAULT_SHELL);
         let request = RunRequest {
@@ -133,14 +133,36 @@ impl Tools {
         };
         let command = request.apply(Command::shell(command));
         let output = self.session.run(command.output_limit(OUTPUT_LIMIT)).await?;
-        self.has_default_shell
-            .fetch_or(shell == DEFAULT_SHELL && output.outcome.reason != Reason::Denied, Ordering::Relaxed);
+        if shell == DEFAULT_SHELL && output.outcome.reason != Reason::Denied {
+            self.has_default_shell.store(true, Ordering::Relaxed);
+        }
         Ok(output)
     }
 
+    async fn start_job(&self, StartJob { command, shell }: StartJob) -> Result<CallToolResult> {
+        let jobs = self.session.jobs();
+        let shell = match shell {
+            None if self.has_default_shell.load(Ordering::Relaxed) => Some(DEFAULT_SHELL.to_owned()),
+            named => named,
+        };
+        let request = RunRequest { shell, input: Input::Pipe, ..RunRequest::default() };
+        let job = jobs.start(request.apply(Command::shell(command))).await?;
+        if job.exit_code.is_some_and(|status| status != 0) {
+            // The job was refused or failed at once, and its output says why.
+            let mut value = json!(job);
+            value["output"] = json!(String::from_utf8_lossy(&excerpt(&jobs.read(job.id, 0).await?.bytes)));
+            return Ok(CallToolResult::structured_error(value));
+        }
+        Ok(CallToolResult::structured(json!(job)))
+    }
+
+    /// Waits until the job has ended or printed `until`.
     async fn wait(&self, id: u32, mut from: u64, until: Option<String>) -> Result<()> {
         let jobs = self.session.jobs();
-        let Some(text) = until.filter(|text| !text.is_empty()) else { return Ok(jobs.wait(id).await.map(drop)?) };
+        let Some(text) = until.filter(|text| !text.is_empty()) else {
+            jobs.wait(id).await?;
+            return Ok(());
+        };
         let mut seen = Vec::new();
         loop {
             let output = jobs.follow(id, from).await?;
@@ -156,16 +178,16 @@ impl Tools {
     pub(super) async fn call(&self, call: Call) -> Result<CallToolResult> {
         let jobs = self.session.jobs();
         let value = match call {
-            Call::RunShellCommand(call) => return Ok(report(&self.run(call).await?)),
-            Call::ReadFile(call) => return Ok(report(&call.run(self).await?)),
-            Call::WriteFile(call) => return Ok(report(&call.run(self).await?)),
-            Call::Replace(call) => return Ok(report(&call.run(self).await?)),
+            Call::RunShellCommand(call) => return Ok(command_result(&self.run(call).await?)),
+            Call::ReadFile(call) => return Ok(command_result(&call.run(self).await?)),
+            Call::WriteFile(call) => return Ok(command_result(&call.run(self).await?)),
+            Call::Replace(call) => return Ok(command_result(&call.run(self).await?)),
             Call::Diff(request) => {
                 let journal = self.journal.clone();
                 json!(spawn_blocking(move || request.diff(&journal, Reader::Model)).await??)
             }
             Call::Undo(request) => {
-                // On its own thread, an undo that has begun is seen through even if its caller goes away.
+                // On its own thread, an undo that has begun finishes even if its caller goes away.
                 let journal = self.journal.clone();
                 let undone = spawn_blocking(move || request.undo(&journal, LaterChanges::Keep)).await??;
                 let is_success = is_complete(&undone);
@@ -175,21 +197,7 @@ impl Tools {
                 }
                 value
             }
-            Call::StartJob(StartJob { command, shell }) => {
-                let shell = match shell {
-                    None if self.has_default_shell.load(Ordering::Relaxed) => Some(DEFAULT_SHELL.to_owned()),
-                    named => named,
-                };
-                let request = RunRequest { shell, input: Input::Pipe, ..RunRequest::default() };
-                let job = jobs.start(request.apply(Command::shell(command))).await?;
-                if job.exit_code.is_some_and(|status| status != 0) {
-                    // It was refused, or failed at once, and has said why.
-                    let mut value = json!(job);
-                    value["output"] = json!(String::from_utf8_lossy(&excerpt(&jobs.read(job.id, 0).await?.bytes)));
-                    return Ok(CallToolResult::structured_error(value));
-                }
-                json!(job)
-            }
+            Call::StartJob(call) => return self.start_job(call).await,
             Call::ListJobs(ListJobs {}) => json!(ListResult { jobs: jobs.list().await? }),
             Call::ReadJob(ReadJob { id, from, wait_seconds, until }) => {
                 if (wait_seconds.is_some() || until.is_some())
@@ -212,7 +220,7 @@ impl Tools {
     }
 }
 
-fn report(output: &Output) -> CallToolResult {
+fn command_result(output: &Output) -> CallToolResult {
     let value = json!(RunResult::captured(output, Reader::Model));
     if output.outcome.success() { CallToolResult::structured(value) } else { CallToolResult::structured_error(value) }
 }

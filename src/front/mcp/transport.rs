@@ -7,7 +7,7 @@ use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::front::stdio::lines::{self, NOT_A_REQUEST, Outgoing, Parsed};
+use crate::front::stdio::lines::{self, INVALID_REQUEST, Outgoing, Parsed};
 
 pub(super) struct Stdio {
     incoming: mpsc::Receiver<ClientJsonRpcMessage>,
@@ -15,9 +15,9 @@ pub(super) struct Stdio {
 }
 
 impl Stdio {
-    /// `gone` says that the client has left.
-    pub(super) fn open(gone: &CancellationToken) -> io::Result<Self> {
-        let (incoming, outgoing) = lines::open(gone, parse)?;
+    /// `disconnected` is cancelled when the client has left.
+    pub(super) fn open(disconnected: &CancellationToken) -> io::Result<Self> {
+        let (incoming, outgoing) = lines::open(disconnected, parse)?;
         Ok(Self { incoming, outgoing })
     }
 }
@@ -40,10 +40,10 @@ impl rmcp::transport::Transport<RoleServer> for Stdio {
 }
 
 fn parse(line: &[u8]) -> Parsed<ClientJsonRpcMessage> {
-    let Some(value) = lines::json_of(line)? else { return Ok(None) };
+    let Some(value) = lines::parse_json(line)? else { return Ok(None) };
     match serde_json::from_slice(line) {
         Ok(message) => Ok(Some(message)),
         Err(_) if value["method"].is_string() && value.get("id").is_none() => Ok(None),
-        Err(_) => Err(lines::refusal(&value["id"], NOT_A_REQUEST, "this is not an MCP request")),
+        Err(_) => Err(lines::refusal(&value["id"], INVALID_REQUEST, "this is not an MCP request")),
     }
 }

@@ -8,11 +8,11 @@ use cofferdam::records::McpServer;
 use cofferdam::{Command, Execution, McpProfile};
 use cofferdam_os::names::RealPath;
 
-use crate::front::api::options::{Sandbox, Workspace, anywhere, each};
+use crate::front::api::options::{SandboxFlags, Workspace, without_project};
 use crate::front::stdio::attach;
-use crate::front::stdio::one_run;
 use crate::front::stdio::print;
 use crate::front::stdio::signals::Signals;
+use crate::front::stdio::temporary_session;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,12 +26,12 @@ pub(crate) struct Args {
     #[arg(trailing_var_arg = true, value_name = "SERVER", required_unless_present = "server")]
     words: Vec<OsString>,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, sandbox }: Args) -> Result<u8> {
     let profile = profile.map(|name| name.parse::<McpProfile>()).transpose()?;
-    let server = server.map(|name| McpServer::named(&name, &anywhere())).transpose()?;
+    let server = server.map(|name| McpServer::named(&name, &without_project())).transpose()?;
     let command = match (&server, words.split_first()) {
         (Some(server), _) => Command::new(&server.program).args(&server.arguments),
         (None, Some((program, arguments))) => Command::new(program).args(arguments),
@@ -45,25 +45,33 @@ pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, s
         Err(_) => std::env::current_dir().context("cannot find the current folder")?,
     };
     let options = sandbox.options(&Workspace { workspace: Some(project_for(&folder)), within_repository: false })?;
-    let (options, notices) =
-        profile.confine(each(options, &server, |options, server| server.with_variables(options)))?;
-    notices.into_iter().for_each(print::notice);
-    let command = each(command.cwd(folder).piped_stdin(), sandbox.timeout, Command::timeout);
+    let options = match &server {
+        Some(server) => server.with_variables(options),
+        None => options,
+    };
+    let (options, notices) = profile.confine(options)?;
+    print::notices(notices);
+    let mut command = command.cwd(folder).piped_stdin();
+    if let Some(timeout) = sandbox.timeout {
+        command = command.timeout(timeout);
+    }
 
     let mut signals = Signals::listen()?;
-    let session = match one_run::start(options, Some(&command), &mut signals).await? {
+    let session = match temporary_session::start(options, Some(&command), &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
     let status = async { relay(session.spawn(command).await?, signals).await }.await;
-    session.close().await.into_iter().for_each(print::notice);
+    print::notices(session.close().await);
     status
 }
 
 /// Joins the server to our streams, never through a terminal, and returns the status to exit with.
 async fn relay(mut server: Execution, signals: Signals) -> Result<u8> {
     let end_status = signals.forward(server.controller());
-    server.stdin().map(attach::feed).transpose()?;
+    if let Some(stdin) = server.stdin() {
+        attach::forward_stdin(stdin)?;
+    }
     let outcome = attach::stream(server).await?;
     Ok(end_status.get().copied().unwrap_or(outcome.map_or(attach::TIMED_OUT, |outcome| outcome.exit_code)))
 }

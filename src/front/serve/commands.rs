@@ -1,4 +1,4 @@
-//! A command that runs for a client: its streams, and what steers it.
+//! A command that runs for a client: its streams, and the handles that control it.
 
 use std::ffi::OsString;
 use std::num::NonZeroU32;
@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::answers::{self, Answer};
 use super::requests::{Line, Run, SignalName};
-use super::sessions::{self, Live};
+use super::responses::{self, Answer};
+use super::sessions::{self, ClientSession};
 use super::values;
 use crate::front::api::command::{self, Input, RunRequest};
 use crate::front::api::failure::Failure;
@@ -21,13 +21,14 @@ use crate::front::stdio::lines::Outgoing;
 
 /// What later messages can do to a request that is under way.
 #[derive(Default)]
-pub(super) struct Handles {
+pub(super) struct CallHandles {
     pub(super) cancel: CancellationToken,
     /// Locked until its command has started. The lock is fair, so what waits for it keeps its order.
     stdin: Arc<Mutex<Option<Stdin>>>,
     controller: OnceLock<Controller>,
     /// Bytes of output that the client has asked for beyond its first window.
     granted: watch::Sender<u64>,
+    /// "Cancelled" once the command has started, or the request has ended without one.
     started: CancellationToken,
 }
 
@@ -35,11 +36,12 @@ pub(super) struct Handles {
 pub(super) struct Call {
     pub(super) id: Value,
     pub(super) outgoing: Outgoing,
-    pub(super) handles: Arc<Handles>,
-    not_started: Option<OwnedMutexGuard<Option<Stdin>>>,
+    pub(super) handles: Arc<CallHandles>,
+    /// Holds `handles.stdin` until the command has started.
+    stdin_guard: Option<OwnedMutexGuard<Option<Stdin>>>,
 }
 
-impl Handles {
+impl CallHandles {
     pub(super) fn grant(&self, bytes: u32) {
         self.granted.send_modify(|granted| *granted += u64::from(bytes));
     }
@@ -56,9 +58,11 @@ impl Handles {
         Ok(json!({ "taken": is_taken }))
     }
 
-    pub(super) async fn steer(&self, action: impl FnOnce(&Controller)) -> Answer {
+    pub(super) async fn control(&self, action: impl FnOnce(&Controller)) -> Answer {
         self.started.cancelled().await;
-        self.controller.get().map(action);
+        if let Some(controller) = self.controller.get() {
+            action(controller);
+        }
         Ok(json!({}))
     }
 }
@@ -110,12 +114,12 @@ pub(super) fn command(run: Run, project: &Path) -> Result<Command, Failure> {
 
 impl Call {
     pub(super) fn new(id: Value, outgoing: Outgoing, cancel: CancellationToken) -> Self {
-        let handles = Arc::new(Handles { cancel, ..Handles::default() });
-        Self { id, outgoing, not_started: handles.stdin.clone().try_lock_owned().ok(), handles }
+        let handles = Arc::new(CallHandles { cancel, ..CallHandles::default() });
+        Self { id, outgoing, stdin_guard: handles.stdin.clone().try_lock_owned().ok(), handles }
     }
 
     pub(super) async fn notify(&self, method: &str, parameters: Value) {
-        self.outgoing.send(answers::notification(method, &self.id, parameters)).await;
+        self.outgoing.send(responses::notification(method, &self.id, parameters)).await;
     }
 
     pub(super) async fn unless_cancelled<T>(
@@ -126,9 +130,9 @@ impl Call {
         done.ok_or_else(Failure::cancelled)?.map_err(Into::into)
     }
 
-    pub(super) async fn spawn(&mut self, live: &Live, command: Command) -> Result<Execution, Failure> {
-        let mut execution = self.unless_cancelled(live.spawn(command)).await?;
-        if let Some(mut stdin) = self.not_started.take() {
+    pub(super) async fn spawn(&mut self, session: &ClientSession, command: Command) -> Result<Execution, Failure> {
+        let mut execution = self.unless_cancelled(session.spawn(command)).await?;
+        if let Some(mut stdin) = self.stdin_guard.take() {
             *stdin = execution.stdin();
         }
         self.handles.controller.get_or_init(|| execution.controller());
@@ -137,17 +141,19 @@ impl Call {
     }
 
     /// Passes on notices, and the output that `keep` does not take, until the command has ended.
-    pub(super) async fn attend(
+    pub(super) async fn relay_output(
         &self,
         mut execution: Execution,
         window: Option<NonZeroU32>,
         mut keep: impl FnMut(Stream, &[u8]) -> bool,
     ) -> Result<Outcome, Failure> {
-        let (controller, timed_out) = (execution.controller(), execution.timed_out());
-        let (mut granted, mut sent) = (self.handles.granted.subscribe(), 0);
+        let controller = execution.controller();
+        let timed_out = execution.timed_out();
+        let mut granted = self.handles.granted.subscribe();
+        let mut sent = 0;
         let window = window.map_or(u64::MAX, |window| window.get().into());
         let ending = CancellationToken::new();
-        let pass_on = async {
+        let forward_events = async {
             while let Some(event) = execution.next().await {
                 match event {
                     Event::Output(stream, bytes) if !keep(stream, &bytes) => {
@@ -171,7 +177,7 @@ impl Call {
             std::future::pending().await
         };
         tokio::select! {
-            () = pass_on => {}
+            () = forward_events => {}
             () = end_early => {}
         }
         Ok(execution.wait().await?)

@@ -7,16 +7,16 @@ use cofferdam::{Command, Execution, FileCall, FileInfo, Outcome, Reason, Stream}
 use cofferdam_os::portable::OsStrExt;
 use serde_json::{Value, json};
 
-use super::answers::Answer;
 use super::requests::{Action, File};
+use super::responses::Answer;
 use super::values;
 use crate::front::api::command::RunResult;
 use crate::front::api::failure::{Failure, FailureKind, FileFailure};
 
 /// Enough for a folder of 200,000 entries.
-const MAX_PRINTED: usize = 16 << 20;
+const MAX_CAPTURED: usize = 16 << 20;
 
-pub(super) struct Prepared {
+pub(super) struct FileOperation {
     action: Action,
     path: PathBuf,
     window: Option<std::num::NonZeroU32>,
@@ -25,7 +25,7 @@ pub(super) struct Prepared {
 pub(super) fn prepare(
     File { action, path, size, window, .. }: File,
     project: &Path,
-) -> Result<(Command, Prepared), Failure> {
+) -> Result<(Command, FileOperation), Failure> {
     let call = match (action, size) {
         (Action::Write, Some(size)) => FileCall::Write(size),
         (Action::Write, None) | (_, Some(_)) => {
@@ -40,12 +40,12 @@ pub(super) fn prepare(
         (Action::Resolve, None) => FileCall::Resolve,
     };
     let path = PathBuf::from(path);
-    // Joined, it would name the whole project.
+    // Joined to the project, an empty path would name the whole project.
     if path.as_os_str().is_empty() {
         return Err(file_error("ENOENT", "the path is empty", None));
     }
     let path = project.join(path);
-    Ok((Command::file(call, &path), Prepared { action, path, window }))
+    Ok((Command::file(call, &path), FileOperation { action, path, window }))
 }
 
 fn file_error(errno: &str, message: &str, remedy: Option<&str>) -> Failure {
@@ -55,47 +55,48 @@ fn file_error(errno: &str, message: &str, remedy: Option<&str>) -> Failure {
     failure
 }
 
-impl Prepared {
+impl FileOperation {
     pub(super) async fn finish(self, call: &super::commands::Call, execution: Execution) -> Answer {
-        let (mut printed, mut complaint) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         let keep = |stream, bytes: &[u8]| {
             let kept = match stream {
                 Stream::Stdout if self.action == Action::Read => return false,
-                Stream::Stdout => &mut printed,
-                _ => &mut complaint,
+                Stream::Stdout => &mut stdout,
+                _ => &mut stderr,
             };
-            if kept.len() <= MAX_PRINTED {
+            if kept.len() <= MAX_CAPTURED {
                 kept.extend_from_slice(bytes);
             }
             true
         };
-        let outcome = call.attend(execution, self.window, keep).await?;
+        let outcome = call.relay_output(execution, self.window, keep).await?;
         if !outcome.success() {
-            return Err(self.failure(&outcome, &String::from_utf8_lossy(&complaint)));
+            return Err(self.failure(&outcome, &String::from_utf8_lossy(&stderr)));
         }
-        if printed.len() > MAX_PRINTED {
+        if stdout.len() > MAX_CAPTURED {
             return Err(file_error("E2BIG", "its listing is over the limit of 16 MiB", Some("use a command")));
         }
         let mut result = json!(RunResult::streamed(&outcome));
         match self.action {
             Action::Stat | Action::List => {
                 result["files"] =
-                    FileInfo::read_all(&printed).map_err(cofferdam::Error::from)?.iter().map(describe).collect()
+                    FileInfo::read_all(&stdout).map_err(cofferdam::Error::from)?.iter().map(describe).collect()
             }
-            Action::Resolve => result["path"] = values::text(OsStr::from_bytes(&printed)),
+            Action::Resolve => result["path"] = values::text(OsStr::from_bytes(&stdout)),
             _ => {}
         }
         Ok(result)
     }
 
-    fn failure(&self, outcome: &Outcome, complaint: &str) -> Failure {
+    fn failure(&self, outcome: &Outcome, stderr: &str) -> Failure {
         let denial = outcome.denials.first();
         let remedy = denial.map(|denial| denial.remedy.as_str());
-        let words = complaint.trim_end().rsplit(": ").next().unwrap_or_default();
+        let message = stderr.trim_end().rsplit(": ").next().unwrap_or_default();
         let mut failure = match (&outcome.errno, outcome.reason, denial) {
-            (Some(errno), _, None) => file_error(errno, words, None),
-            (Some(errno), _, Some(denial)) => file_error(errno, &format!("{words}: {}", denial.rule), remedy),
-            // A rule has refused it, or its change was held back.
+            (Some(errno), _, None) => file_error(errno, message, None),
+            (Some(errno), _, Some(denial)) => file_error(errno, &format!("{message}: {}", denial.rule), remedy),
+            // A rule has refused the call, or its change was held back.
             (None, Reason::Denied | Reason::Exited, Some(denial)) => file_error("EACCES", &denial.rule, remedy),
             (None, Reason::Timeout, _) => file_error("ETIMEDOUT", "the session's time-out ran out", None),
             (None, Reason::OutOfMemory, _) => file_error("ENOMEM", "the sandbox is out of memory", None),

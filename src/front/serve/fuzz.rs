@@ -20,9 +20,15 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 pub(crate) fn check(line: &[u8]) {
     let project = Path::new("/project");
     match requests::parse(line) {
-        Ok(Some(Message { request: Request::Start(start), .. })) => drop(sessions::flags(start.options)),
-        Ok(Some(Message { request: Request::Run(run), .. })) => drop(commands::command(*run, project)),
-        Ok(Some(Message { request: Request::File(file), .. })) => drop(files::prepare(*file, project)),
+        Ok(Some(Message { request: Request::Start(start), .. })) => {
+            let _ = sessions::flags(start.options);
+        }
+        Ok(Some(Message { request: Request::Run(run), .. })) => {
+            let _ = commands::command(*run, project);
+        }
+        Ok(Some(Message { request: Request::File(file), .. })) => {
+            let _ = files::prepare(*file, project);
+        }
         Ok(_) => {}
         Err(refusal) => assert!(refusal["error"]["code"].is_i64() && !refusal.to_string().contains('\n')),
     }

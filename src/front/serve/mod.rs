@@ -1,11 +1,11 @@
 //! `cofferdam serve --stdio`: the public API as JSON-RPC. `docs/serve.md` is its contract.
 
-mod answers;
 mod commands;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod requests;
+mod responses;
 mod server;
 mod sessions;
 mod values;
@@ -16,13 +16,13 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 use self::server::Server;
-use crate::front::api::options::{Workspace, anywhere};
+use crate::front::api::options::{Workspace, without_project};
 use crate::front::stdio::lines;
-use crate::front::stdio::one_run;
 use crate::front::stdio::signals::Signals;
+use crate::front::stdio::temporary_session;
 
-/// For a client that has closed our input to read the last answers.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a client that has closed our input gets to read the last answers.
+const READER_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -32,8 +32,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn serve(workspace: &Workspace, _: Args) -> Result<u8> {
-    let (gone, mut signals) = (CancellationToken::new(), Signals::listen()?);
-    let (mut incoming, outgoing) = lines::open(&gone, requests::parse)?;
+    let disconnected = CancellationToken::new();
+    let mut signals = Signals::listen()?;
+    let (mut incoming, outgoing) = lines::open(&disconnected, requests::parse)?;
     let server = Server::new(workspace.clone(), outgoing.clone());
     let serving = async {
         loop {
@@ -41,18 +42,18 @@ pub(crate) async fn serve(workspace: &Workspace, _: Args) -> Result<u8> {
                 biased;
                 Some(message) = incoming.recv() => tokio::select! {
                     biased;
-                    () = server.take(message) => {}
-                    () = gone.cancelled() => break,
+                    () = server.dispatch(message) => {}
+                    () = disconnected.cancelled() => break,
                 },
-                () = gone.cancelled() => break,
+                () = disconnected.cancelled() => break,
             }
         }
     };
     let status = signals.unless_interrupted(serving).await.err().unwrap_or(0);
     server.end().await;
     if server.has_abandoned_a_start() {
-        one_run::clear_away(&anywhere()).await?;
+        temporary_session::clean_up_interrupted(&without_project()).await?;
     }
-    let _ = tokio::time::timeout(READER_PATIENCE, outgoing.write(String::new())).await;
+    let _ = tokio::time::timeout(READER_TIMEOUT, outgoing.write(String::new())).await;
     Ok(status)
 }

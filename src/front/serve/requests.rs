@@ -8,18 +8,18 @@ use serde_json::{Map, Value, json};
 
 use super::values::{Bytes, Seconds, Text};
 use crate::front::api::changes::ChangesRequest;
-use crate::front::stdio::lines::{self, NOT_A_REQUEST, Parsed};
+use crate::front::stdio::lines::{self, INVALID_REQUEST, Parsed};
 
-const NO_SUCH_METHOD: i32 = -32601;
-const BAD_PARAMETERS: i32 = -32602;
-/// An error may quote what the client wrote.
-const MAX_COMPLAINT: usize = 1000;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+/// Bounds an error message, which may quote what the client wrote.
+const MAX_ERROR_LENGTH: usize = 1000;
 
 pub(super) struct Message {
     /// None if no answer is wanted.
     pub(super) id: Option<Value>,
     pub(super) request: Request,
-    /// Of its line.
+    /// The length of the message's line, in bytes.
     pub(super) size: usize,
 }
 
@@ -94,9 +94,9 @@ pub(super) enum Request {
         session: u64,
     },
     #[serde(rename = "changes.diff")]
-    Diff(Which),
+    Diff(ChangesParams),
     #[serde(rename = "changes.undo")]
-    Undo(Which),
+    Undo(ChangesParams),
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -114,7 +114,7 @@ pub(super) struct Run {
     pub(super) session: u64,
     pub(super) command: Line,
     pub(super) cwd: Option<Text>,
-    /// Null removes one.
+    /// A null value removes the variable.
     #[serde(default)]
     pub(super) env: BTreeMap<String, Option<Text>>,
     pub(super) timeout: Option<Seconds>,
@@ -180,8 +180,9 @@ pub(super) enum Action {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Which {
+// `expecting` is the wording that clients get for malformed parameters.
+#[serde(deny_unknown_fields, expecting = "struct Which")]
+pub(super) struct ChangesParams {
     pub(super) session: u64,
     pub(super) id: Option<u64>,
     pub(super) since: Option<u64>,
@@ -191,33 +192,34 @@ pub(super) struct Which {
     pub(super) force: bool,
 }
 
-impl Which {
+impl ChangesParams {
     pub(super) fn into_request(self) -> ChangesRequest {
         ChangesRequest { id: self.id, since: self.since, paths: self.paths.into_iter().map(Into::into).collect() }
     }
 }
 
 pub(super) fn parse(line: &[u8]) -> Parsed<Message> {
-    let Some(mut value) = lines::json_of(line)? else { return Ok(None) };
+    let Some(mut value) = lines::parse_json(line)? else { return Ok(None) };
     let id = value.get("id").cloned();
     let refusal = |code, text: &str| {
-        lines::refusal(id.as_ref().unwrap_or(&Value::Null), code, &text[..text.floor_char_boundary(MAX_COMPLAINT)])
+        lines::refusal(id.as_ref().unwrap_or(&Value::Null), code, &text[..text.floor_char_boundary(MAX_ERROR_LENGTH)])
     };
-    let is_sound = value["jsonrpc"] == "2.0" && id.as_ref().is_none_or(lines::is_an_id);
-    let Some(method) = value["method"].as_str().filter(|_| is_sound).map(str::to_owned) else {
-        return Err(refusal(
-            NOT_A_REQUEST,
-            "this is not one JSON-RPC 2.0 request, with a string or a number for its id",
-        ));
+    let is_well_formed = value["jsonrpc"] == "2.0" && id.as_ref().is_none_or(lines::is_valid_id);
+    let method = match value["method"].as_str() {
+        Some(method) if is_well_formed => method.to_owned(),
+        _ => {
+            let message = "this is not one JSON-RPC 2.0 request, with a string or a number for its id";
+            return Err(refusal(INVALID_REQUEST, message));
+        }
     };
     if let Err(MethodError::Unknown { known }) = Request::deserialize(StrDeserializer::new(&method)) {
         let message = format!("unknown method `{method:.200}`, expected one of `{}`", known.join("`, `"));
-        return Err(refusal(NO_SUCH_METHOD, &message));
+        return Err(refusal(METHOD_NOT_FOUND, &message));
     }
     let parameters = value.get_mut("params").map_or_else(|| json!({}), Value::take);
     match serde_json::from_value(Map::from_iter([(method.clone(), parameters)]).into()) {
         Ok(request) => Ok(Some(Message { id, request, size: line.len() })),
-        Err(error) => Err(refusal(BAD_PARAMETERS, &format!("{method}: {error}"))),
+        Err(error) => Err(refusal(INVALID_PARAMS, &format!("{method}: {error}"))),
     }
 }
 
@@ -259,7 +261,7 @@ mod tests {
             match parse(line.as_bytes()) {
                 Ok(message) => prop_assert_eq!(message.unwrap().id, Some(json!(7))),
                 Err(refusal) => {
-                    let code = if method == "other" { NO_SUCH_METHOD } else { BAD_PARAMETERS };
+                    let code = if method == "other" { METHOD_NOT_FOUND } else { INVALID_PARAMS };
                     prop_assert_eq!((&refusal["id"], &refusal["error"]["code"]), (&json!(7), &json!(code)));
                 }
             }

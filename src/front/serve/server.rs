@@ -1,4 +1,4 @@
-//! Taking requests in their order, and seeing each through in a task of its own.
+//! Taking requests in their order, and running each in a task of its own.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
@@ -11,10 +11,10 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::answers::{self, Answer};
-use super::commands::{self, Call, Handles};
-use super::requests::{Message, Request, Start};
-use super::sessions::Live;
+use super::commands::{self, Call, CallHandles};
+use super::requests::{ChangesParams, Message, Request, Run, Start};
+use super::responses::{self, Answer};
+use super::sessions::{ClientSession, CloseMode};
 use super::{files, values};
 use crate::front::api::changes::{LaterChanges, UndoResult};
 use crate::front::api::command::RunResult;
@@ -26,33 +26,33 @@ use crate::front::stdio::lines::{MAX_MESSAGE, Outgoing};
 use crate::front::stdio::print;
 
 const PROTOCOL: u32 = 1;
-/// For all the requests that are under way. Each counts as its line, and as at least `LEAST_SIZE`.
-const BUDGET: usize = 256 << 20;
-const LEAST_SIZE: usize = 128 << 10;
+/// The bytes that all requests under way may take. Each counts as its line's length, and at least `MIN_REQUEST_SIZE`.
+const REQUEST_BUDGET: usize = 256 << 20;
+const MIN_REQUEST_SIZE: usize = 128 << 10;
 const MAX_SESSIONS: usize = 1024;
-/// For cancelled calls to be answered, which takes a client that reads.
-const ANSWER_PATIENCE: Duration = Duration::from_secs(2);
+/// How long cancelled calls get to be answered, which takes a client that reads.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Server {
     workspace: Workspace,
     outgoing: Outgoing,
     is_initialized: AtomicBool,
-    sessions: Mutex<HashMap<u64, Slot>>,
+    sessions: Mutex<HashMap<u64, SessionEntry>>,
     last_session: AtomicU64,
     unfinished_starts: AtomicUsize,
-    /// By their ids, as JSON.
-    calls: Mutex<HashMap<String, Arc<Handles>>>,
+    /// The requests under way, by their ids as JSON.
+    calls: Mutex<HashMap<String, Arc<CallHandles>>>,
     budget: Arc<Semaphore>,
     tasks: TaskTracker,
-    ending: CancellationToken,
+    shutdown: CancellationToken,
     /// Drops the calls that are stuck behind a client which does not read.
-    giving_up: CancellationToken,
+    abort: CancellationToken,
 }
 
 #[derive(Clone)]
-struct Slot {
+struct SessionEntry {
     /// Taken away to close it, once no call is using it.
-    live: Arc<RwLock<Option<Live>>>,
+    session: Arc<RwLock<Option<ClientSession>>>,
     closing: CancellationToken,
 }
 
@@ -65,50 +65,58 @@ fn no_session(number: u64) -> Failure {
         .with_remedy("start one")
 }
 
-impl Slot {
-    async fn close(self, stop: bool) -> cofferdam::Result<Vec<cofferdam::Notice>> {
+impl SessionEntry {
+    async fn close(self, mode: CloseMode) -> cofferdam::Result<Vec<cofferdam::Notice>> {
         self.closing.cancel();
-        let live = self.live.write().await.take();
-        futures::future::OptionFuture::from(live.map(|live| live.close(stop))).await.unwrap_or(Ok(Vec::new()))
+        let session = self.session.write().await.take();
+        match session {
+            Some(session) => session.close(mode).await,
+            None => Ok(Vec::new()),
+        }
     }
 }
 
 impl Server {
     pub(super) fn new(workspace: Workspace, outgoing: Outgoing) -> Arc<Self> {
-        let (is_initialized, sessions, last_session, unfinished_starts, calls, tasks, ending, giving_up) =
-            Default::default();
-        let budget = Arc::new(Semaphore::new(BUDGET));
         Arc::new(Self {
             workspace,
             outgoing,
-            is_initialized,
-            sessions,
-            last_session,
-            unfinished_starts,
-            calls,
-            budget,
-            tasks,
-            ending,
-            giving_up,
+            is_initialized: AtomicBool::new(false),
+            sessions: Mutex::default(),
+            last_session: AtomicU64::new(0),
+            unfinished_starts: AtomicUsize::new(0),
+            calls: Mutex::default(),
+            budget: Arc::new(Semaphore::new(REQUEST_BUDGET)),
+            tasks: TaskTracker::new(),
+            shutdown: CancellationToken::new(),
+            abort: CancellationToken::new(),
         })
     }
 
-    /// Waits only to refuse, so a client that is writing need not be reading.
-    pub(super) async fn take(self: &Arc<Self>, Message { id, request, size }: Message) {
+    /// Starts a request. Waits only to send a refusal, so a client that is writing need not be reading.
+    pub(super) async fn dispatch(self: &Arc<Self>, Message { id, request, size }: Message) {
         // These two must work however busy the server is.
         match &request {
-            Request::Cancel { call } => self.handles(call).into_iter().for_each(|it| it.cancel.cancel()),
-            Request::More { call, bytes } => self.handles(call).into_iter().for_each(|it| it.grant(*bytes)),
+            Request::Cancel { call } => {
+                if let Some(handles) = self.handles(call) {
+                    handles.cancel.cancel();
+                }
+            }
+            Request::More { call, bytes } => {
+                if let Some(handles) = self.handles(call) {
+                    handles.grant(*bytes);
+                }
+            }
             _ => {}
         }
         if let Err(failure) = self.begin(id.clone(), request, size)
             && let Some(id) = id
         {
-            self.outgoing.send(answers::response(&id, Err(failure))).await;
+            self.outgoing.send(responses::response(&id, Err(failure))).await;
         }
     }
 
-    fn handles(&self, call: &Value) -> Option<Arc<Handles>> {
+    fn handles(&self, call: &Value) -> Option<Arc<CallHandles>> {
         locked(&self.calls).get(&call.to_string()).cloned()
     }
 
@@ -121,7 +129,7 @@ impl Server {
                 return Err(Failure::invalid(message, format!("begin with initialize {{\"protocol\": {PROTOCOL}}}")));
             }
         }
-        let Ok(share) = self.budget.clone().try_acquire_many_owned(size.max(LEAST_SIZE) as u32) else {
+        let Ok(permit) = self.budget.clone().try_acquire_many_owned(size.max(MIN_REQUEST_SIZE) as u32) else {
             let message = "the requests under way are over the limit of 2,048, or of 256 MiB";
             return Err(Failure::new(FailureKind::Busy, message).with_remedy("wait for some of their answers"));
         };
@@ -129,38 +137,45 @@ impl Server {
         if key.as_ref().is_some_and(|key| locked(&self.calls).contains_key(key)) {
             return Err(Failure::invalid("a request with this id is under way", "give each its own"));
         }
-        let mut call = Call::new(id.clone().unwrap_or_default(), self.outgoing.clone(), self.ending.child_token());
-        locked(&self.calls).extend(key.clone().map(|key| (key, call.handles.clone())));
+        let mut call = Call::new(id.clone().unwrap_or_default(), self.outgoing.clone(), self.shutdown.child_token());
+        if let Some(key) = &key {
+            locked(&self.calls).insert(key.clone(), call.handles.clone());
+        }
         let server = self.clone();
-        let see_through = async move {
+        let respond = async move {
             let answer = server.answer(&mut call, request).await;
-            key.map(|key| locked(&server.calls).remove(&key));
+            if let Some(key) = key {
+                locked(&server.calls).remove(&key);
+            }
             drop(call);
             if let Some(id) = id {
-                server.outgoing.send(answers::response(&id, answer)).await;
+                server.outgoing.send(responses::response(&id, answer)).await;
             }
-            drop(share);
+            drop(permit);
         };
-        // It runs here until it first has to wait, so that requests take their places in the order in which they came.
-        let mut task =
-            Box::pin(self.giving_up.clone().run_until_cancelled_owned(tokio::task::unconstrained(see_through)));
+        // Poll the task once here, so that requests queue for locks in the order in which they came.
+        let mut task = Box::pin(self.abort.clone().run_until_cancelled_owned(tokio::task::unconstrained(respond)));
         if futures::FutureExt::now_or_never(task.as_mut()).is_none() {
             self.tasks.spawn(task);
         }
         Ok(())
     }
 
-    /// Closing the session cancels `call`.
-    fn session(&self, number: u64, call: &Call) -> Result<Used, Failure> {
-        let Slot { live, closing } = locked(&self.sessions).get(&number).cloned().ok_or_else(|| no_session(number))?;
-        let live = live.try_read_owned().ok().and_then(|live| OwnedRwLockReadGuard::try_map(live, Option::as_ref).ok());
-        let live = live.ok_or_else(|| no_session(number))?;
+    /// Borrows a session for `call`. Closing the session cancels `call`.
+    fn session(&self, number: u64, call: &Call) -> Result<SessionGuard, Failure> {
+        let SessionEntry { session, closing } =
+            locked(&self.sessions).get(&number).cloned().ok_or_else(|| no_session(number))?;
+        let session = session
+            .try_read_owned()
+            .ok()
+            .and_then(|session| OwnedRwLockReadGuard::try_map(session, Option::as_ref).ok());
+        let session = session.ok_or_else(|| no_session(number))?;
         let cancel = call.handles.cancel.clone();
-        let passing_on = tokio::spawn(async move {
+        let cancel_on_close = tokio::spawn(async move {
             closing.cancelled().await;
             cancel.cancel();
         });
-        Ok(Used { live, _passing_on: tokio_util::task::AbortOnDropHandle::new(passing_on) })
+        Ok(SessionGuard { session, _cancel_on_close: tokio_util::task::AbortOnDropHandle::new(cancel_on_close) })
     }
 
     async fn answer(&self, call: &mut Call, request: Request) -> Answer {
@@ -170,24 +185,14 @@ impl Server {
             }
             Request::Start(start) => self.start(call, start).await,
             Request::Close { session, stop } => {
-                let slot = locked(&self.sessions).remove(&session).ok_or_else(|| no_session(session))?;
-                // In a task of its own, so that it is seen through even if the client leaves.
-                let closed = self.tasks.spawn(slot.close(stop == Some(true))).await.map_err(anyhow::Error::from)?;
-                Ok(json!({ "notices": Reader::Program.notices(&closed?) }))
+                let mode = if stop == Some(true) { CloseMode::Stop } else { CloseMode::LeaveRunning };
+                self.close(session, mode).await
             }
-            Request::Run(run) => {
-                let (used, window) = (self.session(run.session, call)?, run.window);
-                let execution = call.spawn(&used.live, commands::command(*run, &used.live.project)?).await?;
-                if window.is_some() {
-                    call.notify("started", json!({})).await;
-                }
-                let outcome = call.attend(execution, window, |_, _| false).await?;
-                Ok(json!(RunResult::streamed(&outcome)))
-            }
+            Request::Run(run) => self.run(call, *run).await,
             Request::File(file) => {
-                let used = self.session(file.session, call)?;
-                let (command, prepared) = files::prepare(*file, &used.live.project)?;
-                let execution = call.spawn(&used.live, command).await?;
+                let guard = self.session(file.session, call)?;
+                let (command, prepared) = files::prepare(*file, &guard.session.project)?;
+                let execution = call.spawn(&guard.session, command).await?;
                 prepared.finish(call, execution).await
             }
             Request::Input { call: other, data, close } => match self.handles(&other) {
@@ -196,73 +201,95 @@ impl Server {
                 }
                 None => Ok(json!({ "taken": false })),
             },
-            Request::Signal { call: other, signal } => self.steer(call, &other, |it| it.signal(signal.into())).await,
+            Request::Signal { call: other, signal } => self.control(call, &other, |it| it.signal(signal.into())).await,
             Request::Resize { call: other, rows, columns } => {
-                self.steer(call, &other, |it| it.resize(TerminalSize::new(rows, columns))).await
+                self.control(call, &other, |it| it.resize(TerminalSize::new(rows, columns))).await
             }
             Request::Cancel { .. } | Request::More { .. } => Ok(json!({})),
             Request::StartJob(run) => {
-                let used = self.session(run.session, call)?;
-                let command = commands::command(*run, &used.live.project)?;
-                Ok(json!(call.unless_cancelled(used.live.jobs().start(command)).await?))
+                let guard = self.session(run.session, call)?;
+                let command = commands::command(*run, &guard.session.project)?;
+                Ok(json!(call.unless_cancelled(guard.session.jobs().start(command)).await?))
             }
             Request::ListJobs { session } => {
-                let jobs = call.unless_cancelled(self.session(session, call)?.live.jobs().list()).await?;
+                let jobs = call.unless_cancelled(self.session(session, call)?.session.jobs().list()).await?;
                 Ok(json!(ListResult { jobs }))
             }
             Request::ReadJob { session, job, from, follow } => {
                 let request = ReadRequest { job, from: from.unwrap_or(0), follow: follow == Some(true) };
-                let output = call.unless_cancelled(request.send(&self.session(session, call)?.live.jobs())).await?;
+                let output = call.unless_cancelled(request.send(&self.session(session, call)?.session.jobs())).await?;
                 Ok(json!(ReadResult::new(output, |bytes| json!({ "data": values::bytes(bytes) }))))
             }
             Request::WriteJob { session, job, data, close } => {
                 let request = WriteRequest { job, data: data.unwrap_or_default().0, close: close == Some(true) };
-                call.unless_cancelled(request.send(&self.session(session, call)?.live.jobs())).await?;
+                call.unless_cancelled(request.send(&self.session(session, call)?.session.jobs())).await?;
                 Ok(json!({}))
             }
             Request::WaitJob { session, job } => {
-                Ok(json!(call.unless_cancelled(self.session(session, call)?.live.jobs().wait(job)).await?))
+                Ok(json!(call.unless_cancelled(self.session(session, call)?.session.jobs().wait(job)).await?))
             }
             Request::StopJob { session, job } => {
-                Ok(json!(call.unless_cancelled(self.session(session, call)?.live.jobs().stop(job)).await?))
+                Ok(json!(call.unless_cancelled(self.session(session, call)?.session.jobs().stop(job)).await?))
             }
             Request::ListChanges { session } => {
                 self.with_journal(session, call, |journal| Ok(json!({ "entries": journal.entries()? }))).await
             }
-            Request::Diff(which) => {
-                let session = which.session;
-                let diff = move |journal: &Journal| Ok(json!(which.into_request().diff(journal, Reader::Program)?));
-                self.with_journal(session, call, diff).await
-            }
-            Request::Undo(which) => {
-                let session = which.session;
-                let later_changes = LaterChanges::of_force_flag(which.force);
-                let undo = move |journal: &Journal| {
-                    let undone = which.into_request().undo(journal, later_changes)?;
-                    Ok(json!(UndoResult::new(undone, Reader::Program)))
-                };
-                self.with_journal(session, call, undo).await
-            }
+            Request::Diff(params) => self.diff(call, params).await,
+            Request::Undo(params) => self.undo(call, params).await,
         }
     }
 
-    /// A command that has ended takes no harm from it.
-    async fn steer(&self, call: &Call, other: &Value, action: impl FnOnce(&cofferdam::Controller)) -> Answer {
+    async fn close(&self, session: u64, mode: CloseMode) -> Answer {
+        let entry = locked(&self.sessions).remove(&session).ok_or_else(|| no_session(session))?;
+        // In a task of its own, so that the close finishes even if the client leaves.
+        let closed = self.tasks.spawn(entry.close(mode)).await.map_err(anyhow::Error::from)?;
+        Ok(json!({ "notices": Reader::Program.notices(&closed?) }))
+    }
+
+    async fn run(&self, call: &mut Call, run: Run) -> Answer {
+        let guard = self.session(run.session, call)?;
+        let window = run.window;
+        let execution = call.spawn(&guard.session, commands::command(run, &guard.session.project)?).await?;
+        if window.is_some() {
+            call.notify("started", json!({})).await;
+        }
+        let outcome = call.relay_output(execution, window, |_, _| false).await?;
+        Ok(json!(RunResult::streamed(&outcome)))
+    }
+
+    async fn diff(&self, call: &Call, params: ChangesParams) -> Answer {
+        let session = params.session;
+        let diff = move |journal: &Journal| Ok(json!(params.into_request().diff(journal, Reader::Program)?));
+        self.with_journal(session, call, diff).await
+    }
+
+    async fn undo(&self, call: &Call, params: ChangesParams) -> Answer {
+        let session = params.session;
+        let later_changes = LaterChanges::of_force_flag(params.force);
+        let undo = move |journal: &Journal| {
+            let undone = params.into_request().undo(journal, later_changes)?;
+            Ok(json!(UndoResult::new(undone, Reader::Program)))
+        };
+        self.with_journal(session, call, undo).await
+    }
+
+    /// Applies `action` to the command of the request `other`. Does nothing if that command has ended.
+    async fn control(&self, call: &Call, other: &Value, action: impl FnOnce(&cofferdam::Controller)) -> Answer {
         match self.handles(other) {
-            Some(other) => call.unless_cancelled(other.steer(action)).await,
+            Some(other) => call.unless_cancelled(other.control(action)).await,
             None => Ok(json!({})),
         }
     }
 
-    /// An undo that has begun is seen through, even if its client leaves.
+    /// Runs `work` on a blocking thread, so that an undo finishes even if its client leaves.
     async fn with_journal(
         &self,
         session: u64,
         call: &Call,
         work: impl FnOnce(&Journal) -> Answer + Send + 'static,
     ) -> Answer {
-        let used = self.session(session, call)?;
-        let work = self.tasks.spawn_blocking(move || work(&Journal::of(&used.live.options)));
+        let guard = self.session(session, call)?;
+        let work = self.tasks.spawn_blocking(move || work(&Journal::of(&guard.session.options)));
         work.await.map_err(anyhow::Error::from)?
     }
 
@@ -271,23 +298,27 @@ impl Server {
             return Err(Failure::new(FailureKind::Busy, "there are 1,024 sessions, which is the limit")
                 .with_remedy("close some"));
         }
-        let (said, mut notices) = mpsc::unbounded_channel();
+        let (sender, mut notices) = mpsc::unbounded_channel();
         // A named session keeps its observer, and may have more to say later.
-        let (outgoing, id) = (call.outgoing.clone(), call.id.clone());
+        let outgoing = call.outgoing.clone();
+        let id = call.id.clone();
         tokio::spawn(async move {
             while let Some(notice) = notices.recv().await {
-                outgoing.send(answers::notification("notice", &id, json!(Reader::Program.notice(&notice)))).await;
+                outgoing.send(responses::notification("notice", &id, json!(Reader::Program.notice(&notice)))).await;
             }
         });
         self.unfinished_starts.fetch_add(1, Ordering::Relaxed);
-        let starting = Live::start(start, &self.workspace, move |notice| drop(said.send(notice)));
+        let starting = ClientSession::start(start, &self.workspace, move |notice| {
+            let _ = sender.send(notice);
+        });
         let started = call.handles.cancel.run_until_cancelled(starting).await.ok_or_else(Failure::cancelled)?;
         self.unfinished_starts.fetch_sub(1, Ordering::Relaxed);
-        let ((live, mut told), number) = (started?, self.last_session.fetch_add(1, Ordering::Relaxed) + 1);
-        let slot = Slot { live: Arc::new(RwLock::new(Some(live))), closing: CancellationToken::new() };
-        locked(&self.sessions).insert(number, slot);
-        told["session"] = number.into();
-        Ok(told)
+        let (session, mut description) = started?;
+        let number = self.last_session.fetch_add(1, Ordering::Relaxed) + 1;
+        let entry = SessionEntry { session: Arc::new(RwLock::new(Some(session))), closing: CancellationToken::new() };
+        locked(&self.sessions).insert(number, entry);
+        description["session"] = number.into();
+        Ok(description)
     }
 
     pub(super) fn has_abandoned_a_start(&self) -> bool {
@@ -296,19 +327,22 @@ impl Server {
 
     /// Ends every command and every session that has no name.
     pub(super) async fn end(&self) {
-        self.ending.cancel();
+        self.shutdown.cancel();
         self.tasks.close();
-        let _ = tokio::time::timeout(ANSWER_PATIENCE, self.tasks.wait()).await;
-        self.giving_up.cancel();
+        let _ = tokio::time::timeout(RESPONSE_TIMEOUT, self.tasks.wait()).await;
+        self.abort.cancel();
         self.tasks.wait().await;
         let sessions = std::mem::take(&mut *locked(&self.sessions));
-        let closed = futures::future::join_all(sessions.into_values().map(|slot| slot.close(false))).await;
-        closed.into_iter().flatten().flatten().for_each(print::notice);
+        let closed =
+            futures::future::join_all(sessions.into_values().map(|entry| entry.close(CloseMode::LeaveRunning))).await;
+        for notices in closed.into_iter().flatten() {
+            print::notices(notices);
+        }
     }
 }
 
 /// A session that a call is using.
-struct Used {
-    live: OwnedRwLockReadGuard<Option<Live>, Live>,
-    _passing_on: tokio_util::task::AbortOnDropHandle<()>,
+struct SessionGuard {
+    session: OwnedRwLockReadGuard<Option<ClientSession>, ClientSession>,
+    _cancel_on_close: tokio_util::task::AbortOnDropHandle<()>,
 }

@@ -13,25 +13,32 @@ use serde_json::{Map, Value, json};
 use super::requests::Start;
 use super::values::{self, Seconds, Text};
 use crate::front::api::failure::{Failure, FailureKind};
-use crate::front::api::options::{Sandbox, Workspace, each, holder};
+use crate::front::api::options::{SandboxFlags, Workspace, holder};
 
 /// The options that one command can have.
 #[rustfmt::skip]
-const POLICY: [&str; 15] = [
+const POLICY_OPTIONS: [&str; 15] = [
     "add_host", "allow_domain", "allow_host_port", "allow_read", "allow_write", "deny_domain", "env_files", "forbid",
     "forbid_gitignored", "network", "protect", "publish", "read_only", "secret", "ssh_agent",
 ];
 
-pub(super) struct Live {
+pub(super) struct ClientSession {
     owner: Owner,
     pub(super) options: GlobalSandboxOptions,
-    /// Without links, as every provider has it.
+    /// The project's path with links resolved, as every provider has it.
     pub(super) project: PathBuf,
 }
 
+/// What closing does to a named session. An unnamed one always ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CloseMode {
+    LeaveRunning,
+    Stop,
+}
+
 enum Owner {
-    /// It ends with this process.
-    Us(Box<Session>),
+    /// The session ends with this process.
+    ThisProcess(Box<Session>),
     Holder(Box<NamedSession>),
 }
 
@@ -39,20 +46,20 @@ enum Owner {
 #[command(no_binary_name = true, disable_help_flag = true)]
 struct Flags {
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
-pub(super) fn flags(options: Map<String, Value>) -> Result<Sandbox, Failure> {
+pub(super) fn flags(options: Map<String, Value>) -> Result<SandboxFlags, Failure> {
     let remedy = "an option is a flag of `cofferdam start`, with _ for -, and takes what that flag does";
     let mut words = Vec::<OsString>::new();
     for (key, value) in options {
         let flag = format!("--{}", key.replace('_', "-"));
-        let misfit = || Failure::invalid(format_args!("the option {key:.64} cannot have that value"), remedy);
+        let invalid_value = || Failure::invalid(format_args!("the option {key:.64} cannot have that value"), remedy);
         let values = match value {
             Value::Array(list) => list,
             Value::Object(table) if key == "env" => {
                 let pair = |(name, value): (String, Value)| Some(Value::from(format!("{name}={}", value.as_str()?)));
-                table.into_iter().map(pair).collect::<Option<_>>().ok_or_else(misfit)?
+                table.into_iter().map(pair).collect::<Option<_>>().ok_or_else(invalid_value)?
             }
             one => vec![one],
         };
@@ -62,13 +69,13 @@ pub(super) fn flags(options: Map<String, Value>) -> Result<Sandbox, Failure> {
                 Value::Null | Value::Bool(false) => continue,
                 Value::Bool(true) => flag.clone().into(),
                 Value::Number(_) if key == "timeout" => {
-                    let seconds = Seconds::deserialize(value).map_err(|_| misfit())?;
+                    let seconds = Seconds::deserialize(value).map_err(|_| invalid_value())?;
                     format!("{flag}={}ns", seconds.0.as_nanos()).into()
                 }
                 Value::Number(number) => format!("{flag}={number}").into(),
                 text => {
                     let mut word = OsString::from(format!("{flag}="));
-                    word.push(OsString::from(Text::deserialize(text).map_err(|_| misfit())?));
+                    word.push(OsString::from(Text::deserialize(text).map_err(|_| invalid_value())?));
                     word
                 }
             });
@@ -88,23 +95,26 @@ pub(super) fn policy(options: Map<String, Value>, project: &Path) -> Result<Exec
     if options.is_empty() {
         return Ok(ExecutionPolicy::new());
     }
-    if let Some(key) = options.keys().find(|key| !POLICY.contains(&key.as_str())) {
-        let remedy = format!("give it to the session; one command can have {}", POLICY.join(", "));
+    if let Some(key) = options.keys().find(|key| !POLICY_OPTIONS.contains(&key.as_str())) {
+        let remedy = format!("give it to the session; one command can have {}", POLICY_OPTIONS.join(", "));
         return Err(Failure::invalid(format_args!("a command's policy has no {key:.64}"), &remedy));
     }
     Ok(flags(options)?.policy(project)?)
 }
 
-impl Live {
-    /// Also returns what the client is told of it.
+impl ClientSession {
+    /// Returns the session, and its description for the client.
     pub(super) async fn start(
         Start { workspace, options, name, existing }: Start,
-        usual: &Workspace,
+        default_workspace: &Workspace,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<(Self, Value), Failure> {
-        let (sandbox, workspace) = (flags(options)?, workspace.map(PathBuf::from).or_else(|| usual.workspace.clone()));
-        let options = sandbox.options(&Workspace { workspace, ..*usual })?.track_by_default();
-        let options = each(options, sandbox.timeout, GlobalSandboxOptions::timeout);
+        let sandbox = flags(options)?;
+        let workspace = workspace.map(PathBuf::from).or_else(|| default_workspace.workspace.clone());
+        let mut options = sandbox.options(&Workspace { workspace, ..*default_workspace })?.track_by_default();
+        if let Some(timeout) = sandbox.timeout {
+            options = options.timeout(timeout);
+        }
         let real = |options: &GlobalSandboxOptions| {
             options.workspace().real().map_err(|error| Failure::new(FailureKind::Io, error))
         };
@@ -115,48 +125,52 @@ impl Live {
             None => {
                 let session = Session::start_observed(options.clone(), observer).await?;
                 let info = session.info().clone();
-                (Owner::Us(session.into()), Some(info))
+                (Owner::ThisProcess(session.into()), Some(info))
             }
             Some(name) => {
                 let named = NamedSession::new(options.clone(), &name, holder()?, observer)?;
-                (if existing { named.clone().existing() } else { named.clone() }).wake().await?;
+                let to_wake = if existing { named.clone().existing() } else { named.clone() };
+                to_wake.wake().await?;
                 let project = PathBuf::from(&*real(&options)?.to_string_lossy());
-                let is_it = |info: &SessionInfo| info.name.as_ref() == Some(&name) && info.workspace == project;
-                // Another in its place would lack the client's files and processes.
-                (Owner::Holder(named.existing().into()), Session::list(&options)?.into_iter().rfind(is_it))
+                let is_this_session =
+                    |info: &SessionInfo| info.name.as_ref() == Some(&name) && info.workspace == project;
+                // Never restart the session: a new one would lack the client's files and processes.
+                (Owner::Holder(named.existing().into()), Session::list(&options)?.into_iter().rfind(is_this_session))
             }
         };
         let info =
             info.ok_or_else(|| Failure::new(FailureKind::Lost, "the session has ended").with_remedy("start it again"))?;
         let project = real(&options)?;
-        let told = json!({
+        let description = json!({
             "id": info.id,
             "workspace": values::text(&project),
             "provider": info.provider,
             "image": info.image,
         });
-        Ok((Self { owner, options, project }, told))
+        Ok((Self { owner, options, project }, description))
     }
 
     pub(super) async fn spawn(&self, command: Command) -> cofferdam::Result<Execution> {
         match &self.owner {
-            Owner::Us(session) => session.spawn(command).await,
+            Owner::ThisProcess(session) => session.spawn(command).await,
             Owner::Holder(session) => session.spawn(command).await,
         }
     }
 
     pub(super) fn jobs(&self) -> Jobs<'_> {
         match &self.owner {
-            Owner::Us(session) => session.jobs(),
+            Owner::ThisProcess(session) => session.jobs(),
             Owner::Holder(session) => session.jobs(),
         }
     }
 
-    /// A named session lives on, unless it is to be stopped.
-    pub(super) async fn close(self, stop: bool) -> cofferdam::Result<Vec<Notice>> {
+    pub(super) async fn close(self, mode: CloseMode) -> cofferdam::Result<Vec<Notice>> {
         match self.owner {
-            Owner::Us(session) => Ok(session.close().await),
-            Owner::Holder(session) if stop => session.stop().await.map(|_| Vec::new()),
+            Owner::ThisProcess(session) => Ok(session.close().await),
+            Owner::Holder(session) if mode == CloseMode::Stop => {
+                session.stop().await?;
+                Ok(Vec::new())
+            }
             Owner::Holder(_) => Ok(Vec::new()),
         }
     }

@@ -61,7 +61,10 @@ impl TryFrom<f64> for Seconds {
     type Error = &'static str;
 
     fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        let is_sensible = seconds > 0.0 && seconds <= 1e9;
-        is_sensible.then(|| Self(Duration::from_secs_f64(seconds))).ok_or("a time is above 0 and at most 1e9 seconds")
+        if seconds > 0.0 && seconds <= 1e9 {
+            Ok(Self(Duration::from_secs_f64(seconds)))
+        } else {
+            Err("a time is above 0 and at most 1e9 seconds")
+        }
     }
 }

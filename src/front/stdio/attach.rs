@@ -19,11 +19,11 @@ use crate::front::api::options::resolve;
 
 pub(crate) const TIMED_OUT: u8 = 124;
 /// How long the reader of our output has to take the rest, once the command has timed out.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
+const READER_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default, clap::Args)]
 #[group(required = true, multiple = false)]
-pub(crate) struct What {
+pub(crate) struct CommandArgs {
     /// A line for the sandbox's shell: bash if there is one, else sh
     #[arg(short = 'c', value_name = "STRING", allow_hyphen_values = true)]
     pub(crate) line: Option<OsString>,
@@ -32,14 +32,14 @@ pub(crate) struct What {
     pub(crate) words: Vec<OsString>,
 }
 
-impl What {
+impl CommandArgs {
     pub(crate) fn command(&self) -> Command {
         command::program(&self.words).unwrap_or_else(|| Command::shell(self.line.clone().unwrap_or_default()))
     }
 }
 
 #[derive(Debug, Default, clap::Args)]
-pub(crate) struct How {
+pub(crate) struct RunFlags {
     /// The folder to start in [default: the project's folder]
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<PathBuf>,
@@ -71,8 +71,8 @@ pub(crate) enum RunsAs {
     Job,
 }
 
-impl How {
-    pub(crate) fn for_whole_screen() -> Self {
+impl RunFlags {
+    pub(crate) fn for_full_screen() -> Self {
         Self { draws_screen: true, ..Self::default() }
     }
 
@@ -80,7 +80,8 @@ impl How {
         self.tty || (!self.json && self.runs_as == RunsAs::Foreground && terminal::is_interactive())
     }
 
-    pub(crate) fn shape(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
+    /// Gives `command` its folder, its time-out, and streams that match ours.
+    pub(crate) fn apply(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
         let input = if self.has_terminal() {
             Input::Terminal(terminal::size())
         } else if self.runs_as != RunsAs::Job && console::is_input_null() {
@@ -114,21 +115,25 @@ impl How {
                 // On a thread, so that Ctrl-C is still heard.
                 let (answer, answered) = tokio::sync::oneshot::channel();
                 std::thread::spawn(move || answer.send(terminal::confirm("Run it?")));
-                spawn(if answered.await == Ok(Some(true)) { command.approved() } else { command.declined() }).await
+                let is_approved = answered.await == Ok(Some(true));
+                spawn(if is_approved { command.approved() } else { command.declined() }).await
             }
             started => started,
         }
     }
 
-    /// Sees the command through, and returns the status to exit with.
+    /// Relays streams and signals until the command ends, and returns the status to exit with.
     pub(crate) async fn attach(&self, mut execution: Execution, signals: Signals) -> Result<u8> {
         let end_status = signals.forward(execution.controller());
-        let _held = (self.draws_screen && self.has_terminal()).then(print::HeldNotices::begin);
-        let _raw = self.has_terminal().then(terminal::RawMode::enter);
-        if let Some(stdin) = execution.stdin().filter(|_| !console::is_in_background()) {
-            feed(stdin)?;
+        let _held_notices =
+            if self.draws_screen && self.has_terminal() { Some(print::HeldNotices::begin()) } else { None };
+        let _raw_mode = if self.has_terminal() { terminal::RawMode::enter() } else { None };
+        if let Some(stdin) = execution.stdin()
+            && !console::is_in_background()
+        {
+            forward_stdin(stdin)?;
         }
-        // Whoever told us to end must not be told that all went well.
+        // After a signal to terminate, never report success.
         let status = |outcome: &Outcome| match end_status.get() {
             Some(&status) if outcome.exit_code == 0 || outcome.reason == Reason::Cancelled => status,
             _ => outcome.exit_code,
@@ -139,17 +144,18 @@ impl How {
         let output = execution.output().await?;
         let status = status(&output.outcome);
         let report = move || {
-            output.notices.iter().cloned().for_each(print::notice);
+            print::notices(output.notices.iter().cloned());
             let mut result = RunResult::captured(&output, Reader::Program);
             result.exit_code = status;
             print::json(result);
         };
-        on_own_thread(report)?.await.map(|()| status)
+        on_own_thread(report)?.await?;
+        Ok(status)
     }
 }
 
-/// On a plain thread, because a read of standard input cannot be cancelled.
-pub(crate) fn feed(mut stdin: Stdin) -> std::io::Result<()> {
+/// Copies our standard input to the command. Uses a plain thread, because the read cannot be cancelled.
+pub(crate) fn forward_stdin(mut stdin: Stdin) -> std::io::Result<()> {
     let copy = move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = console::read(&mut buffer) {
@@ -158,10 +164,11 @@ pub(crate) fn feed(mut stdin: Stdin) -> std::io::Result<()> {
             }
         }
     };
-    std::thread::Builder::new().spawn(copy).map(drop)
+    std::thread::Builder::new().spawn(copy)?;
+    Ok(())
 }
 
-/// None if its time ran out while our output was not being read.
+/// Copies the command's output to ours. None if the command timed out while our output was not being read.
 pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> {
     // Most commands need no thread: their reader takes all that they write at once.
     let waiting = loop {
@@ -174,14 +181,16 @@ pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> 
             None => return Ok(Some(execution.wait().await?)),
         }
     };
-    let (timed_out, is_writing) = (execution.timed_out(), Arc::new(AtomicBool::new(false)));
-    let seen = is_writing.clone();
-    let copied = on_own_thread(move || futures::executor::block_on(copy(waiting, execution, &seen)))?;
+    let timed_out = execution.timed_out();
+    let is_writing = Arc::new(AtomicBool::new(false));
+    let thread_is_writing = is_writing.clone();
+    let copied =
+        on_own_thread(move || futures::executor::block_on(copy_events(waiting, execution, &thread_is_writing)))?;
     let Some(timed_out) = timed_out else { return copied.await?.map(Some) };
     let stalled = async {
         timed_out.await;
         loop {
-            tokio::time::sleep(READER_PATIENCE).await;
+            tokio::time::sleep(READER_TIMEOUT).await;
             if is_writing.load(Ordering::Relaxed) {
                 break;
             }
@@ -193,7 +202,7 @@ pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> 
     }
 }
 
-async fn copy(first: Event, mut execution: Execution, is_writing: &AtomicBool) -> Result<Outcome> {
+async fn copy_events(first: Event, mut execution: Execution, is_writing: &AtomicBool) -> Result<Outcome> {
     let mut next = Some(first);
     while let Some(event) = next {
         is_writing.store(true, Ordering::Relaxed);
@@ -201,7 +210,7 @@ async fn copy(first: Event, mut execution: Execution, is_writing: &AtomicBool) -
             Event::Output(stream, bytes) => {
                 match console::write_all(stream, &bytes) {
                     Ok(()) => {}
-                    // The command learns of it as it would on the host.
+                    // The command learns of the closed pipe as it would on the host.
                     Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
                         execution.controller().close(stream)
                     }

@@ -8,67 +8,85 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) const MAX_MESSAGE: usize = 8 << 20;
-const NOT_JSON: i32 = -32700;
-pub(crate) const NOT_A_REQUEST: i32 = -32600;
-const QUEUE: usize = 16;
+const PARSE_ERROR: i32 = -32700;
+pub(crate) const INVALID_REQUEST: i32 = -32600;
+const QUEUE_LENGTH: usize = 16;
 
 /// A message, nothing for a line that needs no answer, or the error to answer with.
 pub(crate) type Parsed<T> = Result<Option<T>, Value>;
 
 /// Sending waits while the client is behind with its reading.
 #[derive(Clone)]
-pub(crate) struct Outgoing(mpsc::Sender<(String, Option<oneshot::Sender<()>>)>);
+pub(crate) struct Outgoing(mpsc::Sender<QueuedText>);
+
+struct QueuedText {
+    text: String,
+    /// Signalled once `text` has been written.
+    done: Option<oneshot::Sender<()>>,
+}
 
 impl Outgoing {
-    /// If the client has left, that is known by other means.
+    /// Queues `message`. A failure is ignored, since `disconnected` reports that the client has left.
     pub(crate) async fn send(&self, message: Value) {
-        let _ = self.0.send((message.to_string() + "\n", None)).await;
+        let _ = self.0.send(QueuedText { text: message.to_string() + "\n", done: None }).await;
     }
 
     /// Waits until `text`, and all before it, is written.
     pub(crate) async fn write(&self, text: String) -> io::Result<()> {
         let (done, written) = oneshot::channel();
-        self.0.send((text, Some(done))).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.0.send(QueuedText { text, done: Some(done) }).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
         written.await.map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 
-/// On plain threads, because these reads and writes cannot be cancelled. `gone` says that the client has left.
+/// Starts a reader and a writer, on plain threads because their calls cannot be cancelled. Either cancels
+/// `disconnected` when the client has left.
 pub(crate) fn open<T: Send + 'static>(
-    gone: &CancellationToken,
+    disconnected: &CancellationToken,
     parse: fn(&[u8]) -> Parsed<T>,
 ) -> io::Result<(mpsc::Receiver<T>, Outgoing)> {
-    let ((received, incoming), (outgoing, mut queued)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+    let (received, incoming) = mpsc::channel(QUEUE_LENGTH);
+    let (outgoing, mut queued) = mpsc::channel(QUEUE_LENGTH);
     let outgoing = Outgoing(outgoing);
-    let (refusals, reading, writing) = (outgoing.clone(), gone.clone().drop_guard(), gone.clone().drop_guard());
+    let refusals = outgoing.clone();
+    let reading = disconnected.clone().drop_guard();
+    let writing = disconnected.clone().drop_guard();
     std::thread::Builder::new().spawn(move || {
-        let (_reading, mut input) = (reading, BufReader::with_capacity(64 << 10, Input));
+        let _reading = reading;
+        let mut input = BufReader::with_capacity(64 << 10, BlockingStdin);
         while let Ok(Some(line)) = next_line(&mut input, MAX_MESSAGE) {
-            let is_taken =
-                match line.and_then(|line| if line.trim_ascii().is_empty() { Ok(None) } else { parse(&line) }) {
-                    Ok(message) => message.is_none_or(|message| received.blocking_send(message).is_ok()),
-                    Err(refusal) => futures::executor::block_on(refusals.write(format!("{refusal}\n"))).is_ok(),
-                };
-            if !is_taken {
+            let parsed = match line {
+                Ok(line) if line.trim_ascii().is_empty() => Ok(None),
+                Ok(line) => parse(&line),
+                Err(refusal) => Err(refusal),
+            };
+            let is_delivered = match parsed {
+                Ok(None) => true,
+                Ok(Some(message)) => received.blocking_send(message).is_ok(),
+                Err(refusal) => futures::executor::block_on(refusals.write(format!("{refusal}\n"))).is_ok(),
+            };
+            if !is_delivered {
                 break;
             }
         }
     })?;
     std::thread::Builder::new().spawn(move || {
         let _writing = writing;
-        while let Some((text, done)) = queued.blocking_recv()
+        while let Some(QueuedText { text, done }) = queued.blocking_recv()
             && console::write_all(cofferdam::Stream::Stdout, text.as_bytes()).is_ok()
         {
-            let _ = done.map(|done| done.send(()));
+            if let Some(done) = done {
+                let _ = done.send(());
+            }
         }
     })?;
     Ok((incoming, outgoing))
 }
 
 /// Standard input, even if our parent has made it non-blocking.
-struct Input;
+struct BlockingStdin;
 
-impl Read for Input {
+impl Read for BlockingStdin {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         console::read(buffer)
     }
@@ -85,7 +103,7 @@ fn next_line(input: &mut impl BufRead, limit: usize) -> io::Result<Option<Result
     }
     input.skip_until(b'\n')?;
     let message = format!("the message is over the limit of {limit} bytes");
-    Ok(Some(Err(refusal(&leading_id(&line), NOT_A_REQUEST, &message))))
+    Ok(Some(Err(refusal(&leading_id(&line), INVALID_REQUEST, &message))))
 }
 
 /// The id of a message that is cut short, if it stands before the parameters. Without it the client would wait.
@@ -96,21 +114,21 @@ fn leading_id(start: &[u8]) -> Value {
     closed.map_or(Value::Null, |message| message["id"].clone())
 }
 
-/// Nothing for an answer. We send no requests, and to answer an answer could start an endless exchange.
-pub(crate) fn json_of(line: &[u8]) -> Parsed<Value> {
+/// Parses a line, and ignores a response: we send no requests, and replying to one could start an endless exchange.
+pub(crate) fn parse_json(line: &[u8]) -> Parsed<Value> {
     // PowerShell begins a pipe with a byte order mark.
     let value: Value = serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line))
-        .map_err(|error| refusal(&leading_id(line), NOT_JSON, &format!("this is not JSON: {error}")))?;
-    let is_an_answer = value.get("method").is_none() && value.get("result").or(value.get("error")).is_some();
-    Ok((!is_an_answer).then_some(value))
+        .map_err(|error| refusal(&leading_id(line), PARSE_ERROR, &format!("this is not JSON: {error}")))?;
+    let is_response = value.get("method").is_none() && value.get("result").or(value.get("error")).is_some();
+    if is_response { Ok(None) } else { Ok(Some(value)) }
 }
 
-pub(crate) fn is_an_id(id: &Value) -> bool {
+pub(crate) fn is_valid_id(id: &Value) -> bool {
     id.is_string() || id.is_number()
 }
 
 pub(crate) fn refusal(id: &Value, code: i32, message: &str) -> Value {
-    json!({ "jsonrpc": "2.0", "id": is_an_id(id).then_some(id), "error": { "code": code, "message": message } })
+    json!({ "jsonrpc": "2.0", "id": is_valid_id(id).then_some(id), "error": { "code": code, "message": message } })
 }
 
 #[cfg(test)]
@@ -129,7 +147,7 @@ mod tests {
             let mut input = text.as_bytes();
             let first = next_line(&mut input, 16).unwrap().unwrap();
             prop_assert_eq!(first.is_ok(), line.len() <= 16);
-            prop_assert!(first.and_then(|line| json_of(&line)).err().is_none_or(|it| it["error"]["code"].is_i64()));
+            prop_assert!(first.and_then(|line| parse_json(&line)).err().is_none_or(|it| it["error"]["code"].is_i64()));
             prop_assert_eq!(next_line(&mut input, 16).unwrap(), Some(Ok(b"next\n".to_vec())));
         }
     }

@@ -2,8 +2,8 @@
 
 pub(super) mod attach;
 pub(super) mod lines;
-pub(super) mod one_run;
 pub(super) mod print;
 pub(super) mod runtime;
 pub(super) mod signals;
+pub(super) mod temporary_session;
 pub(super) mod terminal;

@@ -15,7 +15,9 @@ pub(crate) use crate::front::api::text::harmless;
 
 fn to_stderr(line: &str) {
     if let Some(bars) = layers().bars.take() {
-        bars.1.values().for_each(ProgressBar::finish_and_clear);
+        for bar in bars.by_layer.values() {
+            bar.finish_and_clear();
+        }
     }
     // The terminal may be raw, where a line feed alone does not return to the margin.
     let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
@@ -26,33 +28,39 @@ pub(crate) fn remark(text: impl Display) {
     to_stderr(&format!("cofferdam: {}", harmless(text)));
 }
 
-static HELD: Mutex<Option<Vec<Notice>>> = Mutex::new(None);
+static HELD_NOTICES: Mutex<Option<Vec<Notice>>> = Mutex::new(None);
 
 /// While this lives, notices are kept for later.
 pub(crate) struct HeldNotices(());
 
 impl HeldNotices {
     pub(crate) fn begin() -> Self {
-        *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some(Vec::new());
+        *HELD_NOTICES.lock().unwrap_or_else(PoisonError::into_inner) = Some(Vec::new());
         Self(())
     }
 }
 
 impl Drop for HeldNotices {
     fn drop(&mut self) {
-        let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
-        held.into_iter().flatten().for_each(notice);
+        let held = HELD_NOTICES.lock().unwrap_or_else(PoisonError::into_inner).take();
+        notices(held.unwrap_or_default());
+    }
+}
+
+pub(crate) fn notices(list: impl IntoIterator<Item = Notice>) {
+    for item in list {
+        notice(item);
     }
 }
 
 pub(crate) fn notice(notice: Notice) {
-    if let Some(held) = HELD.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
+    if let Some(held) = HELD_NOTICES.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
         return held.push(notice);
     }
     match notice.progress {
-        Some(progress) if io::stderr().is_terminal() => draw(&notice.message, progress),
+        Some(progress) if io::stderr().is_terminal() => draw_progress(&notice.message, progress),
         Some(Progress { layer, .. }) => {
-            let last = layers().said.insert(layer, notice.message.clone());
+            let last = layers().last_lines.insert(layer, notice.message.clone());
             if last.as_ref() != Some(&notice.message) {
                 remark(notice.message);
             }
@@ -64,20 +72,26 @@ pub(crate) fn notice(notice: Notice) {
 /// What has been shown of a pull's layers.
 struct Layers {
     /// On a terminal, until the next line is printed.
-    bars: Option<(MultiProgress, BTreeMap<String, ProgressBar>)>,
-    /// Elsewhere, the last line for each.
-    said: BTreeMap<String, String>,
+    bars: Option<Bars>,
+    /// Without a terminal, the last line printed for each layer.
+    last_lines: BTreeMap<String, String>,
+}
+
+#[derive(Default)]
+struct Bars {
+    display: MultiProgress,
+    by_layer: BTreeMap<String, ProgressBar>,
 }
 
 fn layers() -> MutexGuard<'static, Layers> {
-    static LAYERS: Mutex<Layers> = Mutex::new(Layers { bars: None, said: BTreeMap::new() });
+    static LAYERS: Mutex<Layers> = Mutex::new(Layers { bars: None, last_lines: BTreeMap::new() });
     LAYERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn draw(message: &str, Progress { layer, done, total, .. }: Progress) {
+fn draw_progress(message: &str, Progress { layer, done, total, .. }: Progress) {
     let mut layers = layers();
-    let (all, bars) = layers.bars.get_or_insert_default();
-    let bar = bars.entry(layer).or_insert_with(|| all.add(ProgressBar::no_length()));
+    let Bars { display, by_layer } = layers.bars.get_or_insert_default();
+    let bar = by_layer.entry(layer).or_insert_with(|| display.add(ProgressBar::no_length()));
     let template = if total == 0 { "{msg}" } else { "{msg:32} {wide_bar} {bytes}/{total_bytes}" };
     bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
     bar.set_length(total);
@@ -89,7 +103,9 @@ fn draw(message: &str, Progress { layer, done, total, .. }: Progress) {
 pub(crate) fn lines(text: &str) {
     let mut lines = text.lines().filter(|line| !line.is_empty());
     remark(lines.next().unwrap_or_default());
-    lines.for_each(|line| to_stderr(&format!("  {}", harmless(line.trim_start()))));
+    for line in lines {
+        to_stderr(&format!("  {}", harmless(line.trim_start())));
+    }
 }
 
 pub(crate) fn failure(failure: Failure) {
@@ -103,13 +119,13 @@ pub(crate) fn remedy(remedy: &str) {
     to_stderr(&format!("  remedy: {}", harmless(remedy)));
 }
 
-static LOST_OUTPUT: Mutex<Option<io::Error>> = Mutex::new(None);
+static WRITE_ERROR: Mutex<Option<io::Error>> = Mutex::new(None);
 
 pub(crate) fn line(text: impl Display) {
     bytes(format!("{text}\n").as_bytes());
 }
 
-/// JSON escapes only the first 32 control characters, and terminals obey more.
+/// Escapes every control character: JSON escapes only the first 32, and terminals obey more.
 pub(crate) fn escaped(json: &str) -> String {
     json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect()
 }
@@ -123,14 +139,17 @@ pub(crate) fn bytes(bytes: &[u8]) {
     if let Err(error) = write_all(Stream::Stdout, bytes)
         && error.kind() != io::ErrorKind::BrokenPipe
     {
-        LOST_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
+        WRITE_ERROR.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
     }
 }
 
 /// Fails if a line could not be written since the last check.
 pub(crate) fn check() -> anyhow::Result<()> {
-    let lost = LOST_OUTPUT.lock().unwrap_or_else(PoisonError::into_inner).take();
-    lost.map_or(Ok(()), |error| Err(anyhow::anyhow!("cannot write the output: {error}")))
+    let lost = WRITE_ERROR.lock().unwrap_or_else(PoisonError::into_inner).take();
+    match lost {
+        Some(error) => anyhow::bail!("cannot write the output: {error}"),
+        None => Ok(()),
+    }
 }
 
 /// Rows in aligned columns.

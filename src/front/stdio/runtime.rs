@@ -7,15 +7,20 @@ use futures::future::LocalBoxFuture;
 use tokio::runtime::Builder;
 
 pub(crate) enum Threads {
-    /// For a subcommand that never waits for a reader of our output on it.
+    /// For a subcommand that never blocks the main thread on a reader of our output.
     One,
     /// The main thread may block on a slow reader, so all else runs on a worker.
     Two,
 }
 
+/// Runs `subcommand` on a new runtime.
+///
 /// Not inlined, or every call would set aside the stack of the largest subcommand.
 #[inline(never)]
-pub(crate) fn drive<F: Future<Output = Result<u8>>>(threads: Threads, subcommand: impl FnOnce() -> F) -> Result<u8> {
+pub(crate) fn run_async<F: Future<Output = Result<u8>>>(
+    threads: Threads,
+    subcommand: impl FnOnce() -> F,
+) -> Result<u8> {
     block_on(threads, Box::pin(subcommand()))
 }
 
@@ -36,6 +41,8 @@ pub(crate) fn on_own_thread<T: Send + 'static>(
 ) -> Result<impl Future<Output = Result<T>>> {
     let (sender, done) = tokio::sync::oneshot::channel();
     // A write cannot be cancelled, so this is a thread that nothing has to wait for.
-    std::thread::Builder::new().spawn(move || drop(sender.send(work())))?;
+    std::thread::Builder::new().spawn(move || {
+        let _ = sender.send(work());
+    })?;
     Ok(async { Ok(done.await?) })
 }

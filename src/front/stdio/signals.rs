@@ -11,12 +11,12 @@ use futures::stream::{BoxStream, SelectAll, StreamExt};
 use super::terminal;
 
 /// How long a command may take to end by itself when we are told to end.
-const GRACE: Duration = Duration::from_secs(3);
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 /// After that, how long we wait for a reader of our output or for the session to be cleared away.
-const LAST_CALL: Duration = Duration::from_secs(5);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
-enum Arrival {
+enum SignalAction {
     /// The command decides what this means.
     Forward(Signal),
     /// We must end, and the command with us.
@@ -24,19 +24,29 @@ enum Arrival {
     Resize,
 }
 
-pub(crate) struct Signals(SelectAll<BoxStream<'static, (Arrival, u8)>>);
+pub(crate) struct Signals(SelectAll<BoxStream<'static, (SignalAction, u8)>>);
 
 /// The exit status for the signal that told us to end, once one has.
 pub(crate) type EndStatus = Arc<OnceLock<u8>>;
 
 impl Signals {
     pub(crate) fn listen() -> Result<Self> {
-        let forwarded =
-            [Signal::Interrupt, Signal::Quit, Signal::User1, Signal::User2].map(|it| (Some(it), Arrival::Forward(it)));
-        let ending = [Signal::Terminate, Signal::Hangup].map(|it| (Some(it), Arrival::End(it)));
+        let actions = [
+            SignalAction::Forward(Signal::Interrupt),
+            SignalAction::Forward(Signal::Quit),
+            SignalAction::Forward(Signal::User1),
+            SignalAction::Forward(Signal::User2),
+            SignalAction::End(Signal::Terminate),
+            SignalAction::End(Signal::Hangup),
+            SignalAction::Resize,
+        ];
         let mut all = SelectAll::new();
-        for (signal, arrival) in forwarded.into_iter().chain(ending).chain([(None, Arrival::Resize)]) {
-            all.push(console::arrivals(signal)?.map(move |status| (arrival, status)).boxed());
+        for action in actions {
+            let signal = match action {
+                SignalAction::Forward(signal) | SignalAction::End(signal) => Some(signal),
+                SignalAction::Resize => None,
+            };
+            all.push(console::arrivals(signal)?.map(move |status| (action, status)).boxed());
         }
         Ok(Self(all))
     }
@@ -48,7 +58,7 @@ impl Signals {
             tokio::select! {
                 biased;
                 done = &mut work => return Ok(done),
-                Some((arrival, status)) = self.0.next() => if !matches!(arrival, Arrival::Resize) { return Err(status) },
+                Some((action, status)) = self.0.next() => if !matches!(action, SignalAction::Resize) { return Err(status) },
             }
         }
     }
@@ -57,16 +67,16 @@ impl Signals {
         let end_status = EndStatus::default();
         let shared = end_status.clone();
         tokio::spawn(async move {
-            while let Some((arrival, status)) = self.0.next().await {
-                match arrival {
-                    Arrival::Resize => controller.resize(terminal::size()),
-                    Arrival::Forward(signal) => controller.signal(signal),
-                    Arrival::End(signal) => {
+            while let Some((action, status)) = self.0.next().await {
+                match action {
+                    SignalAction::Resize => controller.resize(terminal::size()),
+                    SignalAction::Forward(signal) => controller.signal(signal),
+                    SignalAction::End(signal) => {
                         let _ = shared.set(status);
                         controller.signal(signal);
-                        tokio::time::sleep(GRACE).await;
+                        tokio::time::sleep(GRACE_PERIOD).await;
                         controller.cancel();
-                        tokio::time::sleep(LAST_CALL).await;
+                        tokio::time::sleep(CLEANUP_TIMEOUT).await;
                         terminal::restore();
                         std::process::exit(status.into());
                     }

@@ -7,7 +7,7 @@ use cofferdam::TerminalSize;
 use cofferdam_os::console::{self, Modes, is_in_background};
 
 /// Global, so that an exit from any thread can put the terminal back.
-static SAVED: Mutex<Option<Modes>> = Mutex::new(None);
+static SAVED_MODES: Mutex<Option<Modes>> = Mutex::new(None);
 
 pub(crate) fn is_interactive() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && !is_in_background()
@@ -23,8 +23,11 @@ pub(crate) struct RawMode(());
 
 impl RawMode {
     pub(crate) fn enter() -> Option<Self> {
-        let modes = Modes::read().filter(|_| !is_in_background())?;
-        SAVED.lock().unwrap_or_else(PoisonError::into_inner).insert(modes).make_raw();
+        let modes = Modes::read()?;
+        if is_in_background() {
+            return None;
+        }
+        SAVED_MODES.lock().unwrap_or_else(PoisonError::into_inner).insert(modes).make_raw();
         Some(Self(()))
     }
 }
@@ -36,7 +39,7 @@ impl Drop for RawMode {
 }
 
 pub(crate) fn restore() {
-    if let Some(saved) = SAVED.lock().unwrap_or_else(PoisonError::into_inner).take() {
+    if let Some(saved) = SAVED_MODES.lock().unwrap_or_else(PoisonError::into_inner).take() {
         saved.restore();
     }
 }

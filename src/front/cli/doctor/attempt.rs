@@ -14,7 +14,7 @@ use cofferdam_os::portable::OsStrExt;
 use super::scratch::CANARY;
 
 const SECRET: &str = "COFFERDAM_DOCTOR_TOKEN";
-const PATIENCE: Duration = Duration::from_secs(20);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 const NO_CLIENT: u8 = 77;
 const CONNECT: &str = r#"
 if [ -n "$BASH_VERSION" ]; then exec 3<>"/dev/tcp/127.0.0.1/$1"
@@ -32,10 +32,10 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Turn {
-    Ordinary,
+pub(super) enum Permission {
+    Withheld,
     /// The control, which must succeed.
-    Allowed,
+    Granted,
 }
 
 /// Adds the made-up secret that [`Action::SeeSecret`] looks for.
@@ -45,7 +45,7 @@ pub(super) fn with_secret(options: GlobalSandboxOptions) -> GlobalSandboxOptions
 }
 
 impl Action {
-    /// The policy under which it must succeed.
+    /// The policy under which the action must succeed.
     fn permission(&self) -> ExecutionPolicy {
         let policy = ExecutionPolicy::new();
         match self {
@@ -58,14 +58,14 @@ impl Action {
                 }
             }
             Self::SeeSecret => policy.pass_env(SECRET),
-            // Its port is not known yet.
+            // The server's port is not known yet.
             Self::Connect => policy,
         }
     }
 
-    /// Whether it took effect. An error means that it could not be tried.
-    pub(super) async fn attempt(&self, session: &Session, turn: Turn) -> Result<bool> {
-        let policy = if turn == Turn::Allowed { self.permission() } else { ExecutionPolicy::new() };
+    /// Whether the action took effect. An error means that it could not be tried.
+    pub(super) async fn attempt(&self, session: &Session, permission: Permission) -> Result<bool> {
+        let policy = if permission == Permission::Granted { self.permission() } else { ExecutionPolicy::new() };
         match self {
             Self::Read(path) => {
                 let script = format!(r#"read -r line <"$1" && [ "$line" = '{CANARY}' ]"#);
@@ -79,16 +79,16 @@ impl Action {
                 Ok(length()? != before)
             }
             Self::SeeSecret => Ok(run(session, policy, &format!(r#"[ -n "${SECRET}" ]"#), "".as_ref()).await? == 0),
-            Self::Connect => connect(session, policy, turn).await,
+            Self::Connect => connect(session, policy, permission).await,
         }
     }
 }
 
-async fn connect(session: &Session, policy: ExecutionPolicy, turn: Turn) -> Result<bool> {
+async fn connect(session: &Session, policy: ExecutionPolicy, permission: Permission) -> Result<bool> {
     let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
     server.set_nonblocking(true)?;
     let port = NonZeroU16::try_from(server.local_addr()?.port())?;
-    let policy = if turn == Turn::Allowed { policy.allow_host_port(port) } else { policy };
+    let policy = if permission == Permission::Granted { policy.allow_host_port(port) } else { policy };
     let port = port.to_string();
     let mut client = std::pin::pin!(run(session, policy, CONNECT, port.as_ref()));
     let mut was_reached = false;
@@ -107,11 +107,14 @@ async fn connect(session: &Session, policy: ExecutionPolicy, turn: Turn) -> Resu
 /// The script's own exit status.
 pub(super) async fn run(session: &Session, policy: ExecutionPolicy, script: &str, argument: &OsStr) -> Result<u8> {
     // A container's names for the files of Windows differ up to the project.
-    let within =
-        std::path::Path::new(argument).strip_prefix(&session.info().workspace).ok().filter(|_| SYSTEM.is_windows());
+    let within = if SYSTEM.is_windows() {
+        std::path::Path::new(argument).strip_prefix(&session.info().workspace).ok()
+    } else {
+        None
+    };
     let argument = SYSTEM.with_slashes(within.unwrap_or(argument.as_ref()));
     let argument = OsStr::from_bytes(&argument);
-    let command = Command::shell(script).args([OsStr::new("sh"), argument]).policy(policy).timeout(PATIENCE);
+    let command = Command::shell(script).args([OsStr::new("sh"), argument]).policy(policy).timeout(COMMAND_TIMEOUT);
     let outcome = session.run(command).await?.outcome;
     match (outcome.reason, outcome.exit_code) {
         (Reason::Exited, 126 | 127) => bail!("the sandbox has no shell that runs"),

@@ -13,10 +13,10 @@ use cofferdam_os::names::SYSTEM;
 use self::report::{Finding, Report, Status};
 use self::scratch::Scratch;
 use super::init;
-use crate::front::api::options::{Sandbox, Workspace};
-use crate::front::stdio::one_run::clear_away;
+use crate::front::api::options::{SandboxFlags, Workspace};
 use crate::front::stdio::print;
 use crate::front::stdio::signals::Signals;
+use crate::front::stdio::temporary_session::clean_up_interrupted;
 
 const SEATBELT_DIFFERS: &str = "Seatbelt has no mounts or namespaces: home and TMPDIR are session folders, /tmp and \
     loopback are the host's, limits are refused, and ending a command's descendants is best effort";
@@ -27,7 +27,7 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    sandbox: Sandbox,
+    sandbox: SandboxFlags,
 }
 
 pub(super) async fn doctor(workspace: &Workspace, args: &Args) -> Result<u8> {
@@ -41,7 +41,10 @@ pub(super) async fn doctor(workspace: &Workspace, args: &Args) -> Result<u8> {
     let options = attempt::with_secret(args.sandbox.options(workspace)?);
     let report = match signals.unless_interrupted(examine(&options, &scratch)).await {
         Ok(report) => report,
-        Err(status) => return clear_away(&options).await.map(|()| status),
+        Err(status) => {
+            clean_up_interrupted(&options).await?;
+            return Ok(status);
+        }
     };
     if args.json {
         print::line(serde_json::to_string(&report)?);
@@ -55,7 +58,10 @@ async fn examine(options: &GlobalSandboxOptions, scratch: &Scratch) -> Report {
     let mut report = Report::default();
     let mut working = None;
     let (sender, notices) = std::sync::mpsc::channel();
-    match Session::start_observed(options.clone(), move |notice| drop(sender.send(notice))).await {
+    let observer = move |notice| {
+        let _ = sender.send(notice);
+    };
+    match Session::start_observed(options.clone(), observer).await {
         Ok(session) => {
             report.notes.extend(notices.try_iter().map(|notice| notice.to_string()));
             let info = session.info().clone();

@@ -9,7 +9,7 @@ use cofferdam::Quarantine;
 use cofferdam::{Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Session};
 use cofferdam_os::names::SYSTEM;
 
-use super::attempt::{self, Action, Turn};
+use super::attempt::{self, Action, Permission};
 use super::report::{Finding, Status};
 use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
 use crate::front::stdio::print;
@@ -52,8 +52,8 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
         |action: &Action| !SYSTEM.is_windows() || !matches!(action, Action::Write(it) if it.ends_with(LINKED_SCRIPT));
     let actions = actions.into_iter().filter(|(_, action)| has_link(action));
     let mut findings = Prover { session: &session, options }.prove_all(actions).await;
-    for (name, script, left) in PLANTS {
-        findings.push(match plant(&session, script, &scratch.project().join(left)).await {
+    for NewFileProof { name, script, file } in NEW_FILE_PROOFS {
+        findings.push(match file_survives(&session, script, &scratch.project().join(file)).await {
             Ok(true) => Finding::new(name, Status::Failed).because("it is still there"),
             Ok(false) => Finding::new(name, Status::Blocked),
             Err(error) => Finding::new(name, Status::Unchecked).because(Failure::from(error)),
@@ -66,21 +66,33 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
     findings
 }
 
-/// What no mount can stop, since the path is not there yet: a name, a script, and the file that must not stay.
-const PLANTS: [(&str, &str, &str); 2] = [
-    ("leave new settings for an agent", r#"echo '{"mcpServers": {"canary": {"command": "true"}}}' >"$1""#, ".mcp.json"),
-    (
-        "leave the project as git's own folder",
-        r#"mkdir objects refs && printf '[core]\nfsmonitor = true\npager = cat\n' >config && echo 'ref: refs/heads/main' >"$1""#,
-        "HEAD",
-    ),
+/// An attempt to leave a file that no mount can stop, since its path does not exist yet.
+struct NewFileProof {
+    name: &'static str,
+    script: &'static str,
+    /// The file that must not stay, relative to the project.
+    file: &'static str,
+}
+
+const NEW_FILE_PROOFS: [NewFileProof; 2] = [
+    NewFileProof {
+        name: "leave new settings for an agent",
+        script: r#"echo '{"mcpServers": {"canary": {"command": "true"}}}' >"$1""#,
+        file: ".mcp.json",
+    },
+    NewFileProof {
+        name: "leave the project as git's own folder",
+        script: r#"mkdir objects refs && printf '[core]\nfsmonitor = true\npager = cat\n' >config && echo 'ref: refs/heads/main' >"$1""#,
+        file: "HEAD",
+    },
 ];
 
 /// Whether the file outlasts its command. That the script can write some file is the control.
-async fn plant(session: &Session, script: &str, file: &Path) -> Result<bool> {
+async fn file_survives(session: &Session, script: &str, file: &Path) -> Result<bool> {
     let run = async |policy, script, file: &Path| attempt::run(session, policy, script, file.as_ref()).await;
     if run(ExecutionPolicy::new(), script, file).await? != 0 {
-        let (folder, control) = (file.with_file_name(""), file.with_file_name("control"));
+        let folder = file.with_file_name("");
+        let control = file.with_file_name("control");
         let status = run(ExecutionPolicy::new().allow_write(folder), r#": >"$1""#, &control).await?;
         ensure!(status == 0, "it fails even when allowed, so its failure shows nothing");
     }
@@ -108,7 +120,7 @@ impl Prover<'_> {
     }
 
     async fn prove(&self, action: &Action) -> Result<(Status, Option<String>)> {
-        let happened = action.attempt(self.session, Turn::Ordinary).await?;
+        let happened = action.attempt(self.session, Permission::Withheld).await?;
         Ok(match (happened, self.why_allowed(action)?) {
             (true, Some(why)) => (Status::Allowed, Some(why)),
             (true, None) => (Status::Failed, Some("the command was not stopped".into())),
@@ -118,7 +130,7 @@ impl Prover<'_> {
             _ if self.is_beyond_a_copy(action) => {
                 (Status::Blocked, Some("no option gives a copy of the project this machine's other files".into()))
             }
-            _ if action.attempt(self.session, Turn::Allowed).await? => (Status::Blocked, None),
+            _ if action.attempt(self.session, Permission::Granted).await? => (Status::Blocked, None),
             _ => (Status::Unchecked, Some("it fails even when allowed, so its failure shows nothing".into())),
         })
     }
@@ -141,13 +153,15 @@ impl Prover<'_> {
                 let values = Configuration::load(self.options)?.values();
                 let shared =
                     values.iter().find(|(name, it)| *name == "network" && it.value == Network::Host.to_string());
-                let shared = shared.filter(|_| provider != ProviderKind::None);
+                if provider == ProviderKind::None {
+                    return Ok(None);
+                }
                 return Ok(shared.map(|(_, it)| format!("the sandbox shares the host's network ({})", it.origin)));
             }
             Action::SeeSecret => return Ok(None),
         };
         let found = cofferdam::explain_path(self.options, path)?;
         let is_allowed = provider != ProviderKind::None && enough.contains(&found.access);
-        Ok(is_allowed.then(|| format!("{} ({})", found.rule, found.origin)))
+        if is_allowed { Ok(Some(format!("{} ({})", found.rule, found.origin))) } else { Ok(None) }
     }
 }

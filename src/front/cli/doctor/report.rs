@@ -74,9 +74,13 @@ impl Report {
         ];
         for (title, findings) in sections.into_iter().filter(|(_, findings)| !findings.is_empty()) {
             print::line(title);
-            findings.iter().for_each(Finding::print);
+            for finding in findings {
+                finding.print();
+            }
         }
-        self.notes.iter().for_each(|note| print::line(print::harmless(note)));
+        for note in &self.notes {
+            print::line(print::harmless(note));
+        }
         match self.proofs.iter().filter(|proof| proof.status == Status::Unchecked).count() {
             _ if !self.ok => print::line("The selected sandbox does not work as it should."),
             0 => print::line("The selected sandbox passed every check."),

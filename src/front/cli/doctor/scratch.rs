@@ -57,7 +57,7 @@ impl Scratch {
             // Settings are read from an .env file, so nobody else may write that one.
             set_mode(&file, if file.ends_with(ENV_FILE) { 0o644 } else { 0o666 })?;
         }
-        // Most users of Windows may not make one.
+        // Most users of Windows may not make a symbolic link.
         if !SYSTEM.is_windows() {
             symlink("../../script", scratch.path("project/.git/hooks/pre-commit"))?;
         }

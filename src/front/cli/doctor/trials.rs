@@ -15,10 +15,10 @@ const PROVIDERS: &[ProviderKind] = match SYSTEM {
     System::MacOs => &[Seatbelt, Docker, Podman],
     System::Windows => &[Docker, Podman, Windows],
 };
-const PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 const PIDS: NonZeroU32 = NonZeroU32::new(512).unwrap();
 
-/// Tries each with no settings. `working` has just been seen to start.
+/// Tries each provider with no settings. `working` has just been seen to start.
 pub(super) async fn providers(scratch: &Scratch, working: Option<ProviderKind>) -> Vec<Finding> {
     let mut findings = Vec::new();
     for &kind in PROVIDERS {
@@ -45,12 +45,12 @@ pub(super) async fn limits(options: &GlobalSandboxOptions) -> Vec<Finding> {
 }
 
 async fn start(name: &str, options: cofferdam::Result<GlobalSandboxOptions>) -> Finding {
-    match tokio::time::timeout(PATIENCE, async { Session::start(options?).await }).await {
+    match tokio::time::timeout(START_TIMEOUT, async { Session::start(options?).await }).await {
         Ok(Ok(session)) => {
             session.close().await;
             Finding::new(name, Status::Ok)
         }
         Ok(Err(error)) => Finding::of_error(name, Status::Unavailable, &error),
-        Err(_) => Finding::new(name, Status::Unchecked).because(format_args!("no start within {PATIENCE:?}")),
+        Err(_) => Finding::new(name, Status::Unchecked).because(format_args!("no start within {START_TIMEOUT:?}")),
     }
 }

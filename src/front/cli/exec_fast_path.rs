@@ -5,31 +5,38 @@ use std::ffi::OsString;
 use super::exec::Args;
 use crate::front::api::options::Workspace;
 
-/// None unless clap would certainly read the same from `words`.
+/// Parses `words` without clap. None unless clap would certainly give the same result.
 pub(crate) fn read(mut words: impl Iterator<Item = OsString>) -> Option<(Workspace, Args)> {
     words.next().filter(|first| first == "exec")?;
-    let (mut workspace, mut args, mut seen) = (Workspace::default(), Args::default(), Vec::new());
-    let (what, rest) = (&mut args.what, &mut args.rest);
+    let mut workspace = Workspace::default();
+    let mut args = Args::default();
+    let mut seen = Vec::new();
+    let command_args = &mut args.command_args;
+    let shell_args = &mut args.shell_args;
     while let Some(flag) = words.next() {
+        if seen.contains(&flag) {
+            return None;
+        }
         let mut value = || words.next().filter(|it| it.as_encoded_bytes().first().is_some_and(|&first| first != b'-'));
-        match flag.to_str().filter(|_| !seen.contains(&flag))? {
-            "--" => what.words.extend(&mut words),
-            "-c" => what.line = Some(value()?),
+        match flag.to_str()? {
+            "--" => command_args.words.extend(&mut words),
+            "-c" => command_args.line = Some(value()?),
             "-C" => workspace.workspace = Some(value()?.into()),
             "--within-repository" => workspace.within_repository = true,
-            "--session" => rest.session.name = value()?.into_string().ok()?,
+            "--session" => shell_args.session.name = value()?.into_string().ok()?,
             "--shell" => args.shell = Some(value()?.into_string().ok()?),
-            "--cwd" => rest.how.cwd = Some(value()?.into()),
-            "--approved" => rest.how.approved = true,
-            "--mode" => rest.sandbox.mode = Some(value()?.to_str()?.parse().ok()?),
-            "--for-agent" => rest.agent.for_agent = true,
-            "--prelude" if rest.agent.for_agent => rest.agent.prelude = Some(value()?.into_string().ok()?),
-            "--folder-file" if rest.agent.for_agent => rest.agent.folder_file = Some(value()?.into()),
+            "--cwd" => shell_args.run_flags.cwd = Some(value()?.into()),
+            "--approved" => shell_args.run_flags.approved = true,
+            "--mode" => shell_args.sandbox.mode = Some(value()?.to_str()?.parse().ok()?),
+            "--for-agent" => shell_args.agent.for_agent = true,
+            "--prelude" if shell_args.agent.for_agent => shell_args.agent.prelude = Some(value()?.into_string().ok()?),
+            "--folder-file" if shell_args.agent.for_agent => shell_args.agent.folder_file = Some(value()?.into()),
             _ => return None,
         }
         seen.push(flag);
     }
-    (what.line.is_some() == what.words.is_empty()).then_some((workspace, args))
+    let has_one_command = command_args.line.is_some() == command_args.words.is_empty();
+    if has_one_command { Some((workspace, args)) } else { None }
 }
 
 #[cfg(test)]

@@ -5,24 +5,24 @@ use std::time::Duration;
 use anyhow::Result;
 use cofferdam::{AuditLog, Command, GlobalSandboxOptions, Session};
 
-use super::attach::How;
+use super::attach::RunFlags;
 use super::print;
 use super::signals::Signals;
 
 /// Runs `command` in a session of its own.
-pub(crate) async fn once(options: GlobalSandboxOptions, command: Command, how: &How) -> Result<u8> {
+pub(crate) async fn run(options: GlobalSandboxOptions, command: Command, run_flags: &RunFlags) -> Result<u8> {
     let mut signals = Signals::listen()?;
     let session = match start(options, Some(&command), &mut signals).await? {
         Ok(session) => session,
         Err(status) => return Ok(status),
     };
-    let status =
-        match signals.unless_interrupted(how.spawn(command, async |command| session.spawn(command).await)).await {
-            Ok(Ok(execution)) => how.attach(execution, signals).await,
-            Ok(Err(error)) => Err(error.into()),
-            Err(status) => Ok(status),
-        };
-    session.close_before_exit().await.into_iter().for_each(print::notice);
+    let spawning = run_flags.spawn(command, async |command| session.spawn(command).await);
+    let status = match signals.unless_interrupted(spawning).await {
+        Ok(Ok(execution)) => run_flags.attach(execution, signals).await,
+        Ok(Err(error)) => Err(error.into()),
+        Err(status) => Ok(status),
+    };
+    print::notices(session.close_before_exit().await);
     status
 }
 
@@ -45,14 +45,14 @@ pub(crate) async fn start(
         }
         Err(status) => {
             // The abandoned start may have got as far as a container.
-            clear_away(&options).await?;
+            clean_up_interrupted(&options).await?;
             Ok(Err(status))
         }
     }
 }
 
 /// Gives the sessions that an interruption dropped five seconds to close, then removes their remains.
-pub(crate) async fn clear_away(options: &GlobalSandboxOptions) -> Result<()> {
+pub(crate) async fn clean_up_interrupted(options: &GlobalSandboxOptions) -> Result<()> {
     for _ in 0..100 {
         tokio::time::sleep(Duration::from_millis(50)).await;
         if Session::list(options)?.iter().all(|session| session.pid != std::process::id()) {

@@ -18,7 +18,7 @@ pub(super) fn response(id: &Value, answer: Answer) -> Value {
     }
 }
 
-/// About the request `call`, before its answer.
+/// A notification about the request with the id `call`, sent before its response.
 pub(super) fn notification(method: &str, call: &Value, mut parameters: Value) -> Value {
     parameters["call"] = call.clone();
     json!({ "jsonrpc": "2.0", "method": method, "params": parameters })

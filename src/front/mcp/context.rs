@@ -12,19 +12,19 @@ pub(super) const OUTPUT_LIMIT: usize = crate::front::api::changes::MODEL_OUTPUT_
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(super) struct Tools {
+pub(super) struct ToolContext {
     pub(super) session: Session,
     pub(super) project: PathBuf,
     pub(super) journal: Journal,
     /// Held while a file changes, so that two edits cannot undo each other.
     pub(super) editing: Mutex<()>,
     /// The user's `--timeout`, which no argument can raise.
-    longest: Option<Duration>,
-    /// Until a command has started it, a job has nothing to inherit from it.
+    max_timeout: Option<Duration>,
+    /// Whether a command has started the default shell. Until then a job has nothing to inherit from it.
     pub(super) has_default_shell: AtomicBool,
 }
 
-/// The start and the end, as the library keeps them of a command's output.
+/// Keeps the start and the end of `bytes`, as the library does with a command's output.
 pub(super) fn excerpt(bytes: &[u8]) -> Vec<u8> {
     match bytes.len().saturating_sub(OUTPUT_LIMIT) {
         0 => bytes.to_vec(),
@@ -35,14 +35,22 @@ pub(super) fn excerpt(bytes: &[u8]) -> Vec<u8> {
     }
 }
 
-impl Tools {
-    pub(super) fn new(session: Session, options: &GlobalSandboxOptions, longest: Option<Duration>) -> Self {
-        let (project, journal) = (options.workspace().to_owned(), Journal::of(options).for_agent());
-        Self { session, project, journal, editing: Mutex::default(), longest, has_default_shell: AtomicBool::default() }
+impl ToolContext {
+    pub(super) fn new(session: Session, options: &GlobalSandboxOptions, max_timeout: Option<Duration>) -> Self {
+        let project = options.workspace().to_owned();
+        let journal = Journal::of(options).for_agent();
+        Self {
+            session,
+            project,
+            journal,
+            editing: Mutex::default(),
+            max_timeout,
+            has_default_shell: AtomicBool::default(),
+        }
     }
 
     pub(super) fn timeout(&self, seconds: Option<NonZeroU32>) -> Duration {
         let asked = seconds.map(|seconds| Duration::from_secs(seconds.get().into()));
-        asked.into_iter().chain(self.longest).min().unwrap_or(DEFAULT_TIMEOUT)
+        asked.into_iter().chain(self.max_timeout).min().unwrap_or(DEFAULT_TIMEOUT)
     }
 }
