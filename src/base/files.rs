@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 pub use cofferdam_os::absence::{is_absence, unless_absent};
-use cofferdam_os::portable::{Details, open_without_waiting, own_details};
+use cofferdam_os::portable::{Details, open_without_waiting, symlink_details};
 use sha2::{Digest, Sha256};
 
 use crate::error::{IoContext, Result};
@@ -81,7 +81,7 @@ pub fn unless_out_of_reach<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// The metadata of `path`, without following a link. None if it is absent, or a folder above it is closed to us.
 pub fn look_at(path: &Path) -> Result<Option<Details>> {
-    unless_out_of_reach(own_details(path)).on("look at", path)
+    unless_out_of_reach(symlink_details(path)).on("look at", path)
 }
 
 /// The entries of a folder, each with its kind. Empty if there is no such folder.

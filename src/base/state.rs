@@ -88,7 +88,7 @@ pub fn size_of_tree(top: &Path) -> u64 {
     while let Some(folder) = pending.pop() {
         let Ok(entries) = list(&folder) else { return u64::MAX };
         for (path, kind) in entries {
-            size += portable::own_details(&path).map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
+            size += portable::symlink_details(&path).map_or(0, |found| found.blocks() * 512 / found.nlink().max(1));
             if kind.is_dir() {
                 pending.push(path);
             }

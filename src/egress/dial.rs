@@ -27,10 +27,10 @@ pub struct Egress {
     pub upstream: Upstream,
     pub on_refusal: OnRefusal,
     pub keyring: Option<Arc<Keyring>>,
-    pub on_use: OnUse,
+    pub on_secret_use: OnSecretUse,
 }
 
-pub type OnUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
+pub type OnSecretUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
 
 /// A request for which a command wanted a secret.
 pub struct SecretUse {

@@ -19,7 +19,7 @@ const MAX_NAMES: usize = 1 << 16;
 
 /// The names that have been given an address. No address is ever given to a second name.
 #[derive(Default)]
-pub struct Names {
+pub struct DnsTable {
     addresses: HashMap<HostName, Ipv4Addr>,
     names: Vec<HostName>,
     /// The addresses on which the guest listens, least recently asked for first.
@@ -43,7 +43,7 @@ struct Question {
     end: usize,
 }
 
-impl Names {
+impl DnsTable {
     pub fn name_at(&self, address: IpAddr) -> Option<&HostName> {
         let IpAddr::V4(address) = address else { return None };
         self.names.get(address.to_bits().checked_sub(FIRST_ADDRESS.to_bits())? as usize)

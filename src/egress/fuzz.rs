@@ -6,7 +6,7 @@ use cofferdam_base::fuzz::{Subject, owned};
 use cofferdam_policy::settings::{ExecutionPolicy, HostName, Network};
 use tokio::io::AsyncWriteExt;
 
-use crate::{Egress, Judge, Names, Target, Upstream, fuzz_interception};
+use crate::{DnsTable, Egress, Judge, Target, Upstream, fuzz_interception};
 
 pub const SUBJECTS: &[Subject] = &[
     Subject {
@@ -39,7 +39,7 @@ fn egress(policy: ExecutionPolicy) -> Egress {
         judge,
         upstream: Upstream::of_proxy_command(),
         keyring: None,
-        on_use: Arc::new(drop),
+        on_secret_use: Arc::new(drop),
         on_refusal: Box::new(|target, _| reads_back(target)),
     }
 }
@@ -63,7 +63,7 @@ fn proxy(bytes: &[u8]) {
 
 fn dns(query: &[u8]) {
     let egress = egress(ExecutionPolicy::new().allow_domain("*.a.test".parse().expect("a domain")));
-    let mut names = Names::default();
+    let mut names = DnsTable::default();
     let Some(reply) = names.reply(query, &egress) else { return };
     assert!(reply.packet[..2] == query[..2] && reply.packet.len() <= query.len() + 16);
     for address in reply.listen {

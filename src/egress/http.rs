@@ -89,7 +89,7 @@ fn refusal_message(egress: &Egress, target: &Target, ruling: &Ruling) -> String 
     let remedy = ruling.remedy().cloned().unwrap_or_default();
     let mut message = format!("refused {target}: {} ({}); to allow it: {remedy}", ruling.rule, ruling.origin);
     // The reader is inside the sandbox, and may be a model.
-    if let Some(host) = egress.judge.entry_for(target) {
+    if let Some(host) = egress.judge.allowlist_entry_for(target) {
         message += &format!(", or ask the user to run `cofferdam allow {host}`");
     }
     message

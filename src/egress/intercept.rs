@@ -135,7 +135,7 @@ impl Interception<'_> {
 
     fn log_secret_use(&self, route: &Sourced<SecretRoute>, request: &Parts, delivery: Delivery) {
         let request = format!("{:.32} https://{}{:.256}", request.method.as_str(), self.target, request.uri.path());
-        (self.egress.on_use)(SecretUse {
+        (self.egress.on_secret_use)(SecretUse {
             name: route.value.name.clone(),
             origin: route.origin.clone(),
             request,

@@ -92,7 +92,7 @@ impl Judge {
     }
 
     /// The allowlist entry that would let a refused `target` through, or `None` if an entry would not be enough.
-    pub fn entry_for(&self, target: &Target) -> Option<Domain> {
+    pub fn allowlist_entry_for(&self, target: &Target) -> Option<Domain> {
         let is_special = match &target.host {
             HostName::Name(name) => name == "localhost",
             HostName::Address(address) => special_kind(address.to_canonical()).is_some(),

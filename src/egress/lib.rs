@@ -27,8 +27,8 @@ mod websocket;
 use std::sync::Arc;
 
 use dial::{CONNECT_TIMEOUT, Failure, Route, with_connect_timeout};
-pub use dial::{Egress, OnUse, SecretUse};
-pub use dns::Names;
+pub use dial::{Egress, OnSecretUse, SecretUse};
+pub use dns::DnsTable;
 pub use judge::{Answer, Judge, Ruling, Target};
 pub use sockets::{Stream, connect, splice};
 use tokio::io::{AsyncBufReadExt, BufReader};

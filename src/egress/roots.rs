@@ -10,6 +10,7 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::read_limited;
 use cofferdam_base::wire::cryptography;
 use cofferdam_os::names::SYSTEM;
+use cofferdam_policy::boundary::TrustBundles;
 use cofferdam_policy::boundary::trusted_files;
 use cofferdam_policy::settings::Host;
 use rustls::pki_types::CertificateDer;
@@ -83,9 +84,12 @@ impl Roots {
     }
 
     /// These roots and the session's `own` certificate: as PEM, and as a PKCS#12 store.
-    pub(super) fn bundles(&self, own: &CertificateDer<'static>) -> (Vec<u8>, Vec<u8>) {
+    pub(super) fn bundles(&self, own: &CertificateDer<'static>) -> TrustBundles {
         let all = || [own].into_iter().chain(&self.all);
-        (all().flat_map(|certificate| pem(certificate)).collect(), java_store::encode(all()))
+        TrustBundles {
+            pem: all().flat_map(|certificate| pem(certificate)).collect(),
+            pkcs12: java_store::encode(all()),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::tasks::locked;
 use cofferdam_base::wire::cryptography;
+use cofferdam_policy::boundary::TrustBundles;
 use cofferdam_policy::settings::{Host, Hosts, Secret, SecretRoute, Sourced};
 use rustls::ClientConfig;
 
@@ -42,7 +43,7 @@ pub struct Keyring {
     pub(super) client: Arc<ClientConfig>,
     pub(super) scrubber: Arc<Scrubber>,
     /// The certificates that commands are to trust: as PEM, and as a PKCS#12 store for Java.
-    pub bundles: (Vec<u8>, Vec<u8>),
+    pub bundles: TrustBundles,
 }
 
 impl Vault {

@@ -10,16 +10,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cofferdam_protocol::Shield;
+use cofferdam_protocol::CaseCheck;
 use rustix::fs::StatVfsMountFlags;
 
 use crate::mounts::is_out_of_reach;
 use crate::step::Step;
 
 /// Another spelling of a shielded path that leads to something other than the shield.
-pub(crate) fn find_bypass(shields: &[Shield]) -> io::Result<Option<PathBuf>> {
+pub(crate) fn find_bypass(case_checks: &[CaseCheck]) -> io::Result<Option<PathBuf>> {
     let mut aliases = HashMap::new();
-    for Shield { path, depth } in shields {
+    for CaseCheck { path, depth } in case_checks {
         let step = format_args!("try other spellings of {}", path.display());
         // Case can be ignored folder by folder, so each name on the way is tried.
         for part in path.ancestors().take(*depth) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::names::SYSTEM;
-use super::portable::{Details, DetailsExt, details, own_details};
+use super::portable::{Details, DetailsExt, details, symlink_details};
 use crate::absence::unless_absent;
 
 /// Files are stamped from a clock that lags by up to one scheduler tick.
@@ -100,7 +100,7 @@ impl Stamps {
         let is_noted =
             |step: &&Path| step.parent().is_some_and(|folder| matches!(self.seen.get(folder), Some(Some(_))));
         // A link that leads nowhere comes alive with no change to its folder.
-        let is_missing = |step| own_details(step).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        let is_missing = |step| symlink_details(step).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
         path.ancestors().find(is_noted).is_some_and(is_missing)
     }
 

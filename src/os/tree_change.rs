@@ -116,7 +116,7 @@ impl Edit {
                 if was.is_none() {
                     self.folder.create_folder(&name, 0o777)?;
                     if let Some(owner) = self.owner {
-                        self.folder.try_to_give(&name, owner)?;
+                        self.folder.try_chown(&name, owner)?;
                     }
                 }
                 // What it inherits, such as a shared group, stays.
@@ -175,7 +175,7 @@ impl Edit {
         let draft = self.draft.clone().ok_or(Trouble::Changed)?;
         let earlier = self.folder.status(&self.name)?;
         if let Some(owner) = self.owner {
-            self.folder.try_to_give(&draft, earlier.map_or(owner, |earlier| earlier.owner))?;
+            self.folder.try_chown(&draft, earlier.map_or(owner, |earlier| earlier.owner))?;
         }
         self.check_unchanged()?;
         match self.change.was {

@@ -88,7 +88,7 @@ pub enum ToGuest {
     /// Ends the command and every process that it started.
     Kill,
     Network(NetworkOrder),
-    /// Asks for [`Measures`].
+    /// Asks for [`UsageReport`].
     Measure,
     /// Asks for any sign of life.
     Ping,
@@ -97,7 +97,7 @@ pub enum ToGuest {
     /// Asks for [`ToHost::Ports`].
     ListPorts,
     /// The host has added mounts. The answer is [`ToHost::Renewed`], or what is wrong.
-    Renew(#[serde(with = "os_path")] Vec<PathBuf>, Vec<Shield>),
+    Renew(#[serde(with = "os_path")] Vec<PathBuf>, Vec<CaseCheck>),
     /// About the copy of the folder at this path. The answer is [`ToHost::Synced`].
     Sync(#[serde(with = "os_path")] PathBuf, sync::Request),
 }
@@ -127,7 +127,7 @@ pub enum ToHost {
     Accepted(SocketAddr),
     /// Comes just before `Ended`, if the named shell has outlived the command.
     ShellState(ShellState),
-    Measures(Measures),
+    UsageReport(UsageReport),
     /// A DNS packet, and who sent it.
     Query(SocketAddr, Vec<u8>),
     Pong,
@@ -169,12 +169,12 @@ pub struct Setup {
     #[serde(with = "os_path")]
     pub sockets: Vec<PathBuf>,
     pub probes: Vec<Probe>,
-    pub shields: Vec<Shield>,
+    pub case_checks: Vec<CaseCheck>,
     pub mounts: MountCheck,
     /// The limits for the guest to confirm.
     pub limits: Vec<cgroup::Limit>,
     /// Whether the host has already confirmed `limits`. A runtime with a kernel of its own hides them from the guest.
-    pub are_limits_seen: bool,
+    pub are_limits_confirmed: bool,
     /// A bound on processes for the guest to set, where the kernel counts the sandbox's apart.
     pub processes: Option<u64>,
     pub network: Vec<NetworkOrder>,
@@ -186,7 +186,7 @@ pub struct Setup {
     pub activity_file: Option<PathBuf>,
     pub offers_ssh_agent: bool,
     /// The guest ends if it hears nothing for this long. A stream to another machine need not close when that is gone.
-    pub patience: Option<Duration>,
+    pub silence_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -206,7 +206,7 @@ pub enum Confinement {
 
 /// A mount that keeps commands from the host's file beneath it, but only under this one name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shield {
+pub struct CaseCheck {
     #[serde(with = "os_path")]
     pub path: PathBuf,
     /// How many of the path's last names are looked up on the host's disks.
@@ -297,7 +297,7 @@ pub fn quote(text: &[u8]) -> Vec<u8> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Measures {
+pub struct UsageReport {
     pub whole: Option<Usage>,
     /// By channel.
     pub commands: Vec<(u32, Usage)>,

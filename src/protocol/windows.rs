@@ -20,7 +20,7 @@ pub mod canary {
 
 /// The token and the job of a sandbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Restraints {
+pub struct Restrictions {
     /// The token has none of its user's privileges. It may do only what both its user and one of these SIDs may.
     /// The launcher adds that of the logon, without which no program could reach its desktop and start.
     pub restricted_to: Vec<String>,

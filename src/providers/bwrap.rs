@@ -23,7 +23,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::obstacle::{self, Machine, Obstacle};
-use super::{FailedStart, HOSTNAME, Order, Started, abilities_of, kernel, linux};
+use super::{FailedStart, HOSTNAME, StartRequest, Started, abilities_of, kernel, linux};
 
 /// What the guest needs to seal mounts and change user. It gives them up before any command.
 const SETUP_CAPABILITIES: [&str; 4] = ["CAP_SYS_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"];
@@ -83,14 +83,14 @@ impl Bwrap {
     }
 
     /// After a failed start: whether another start, which asks for fewer capabilities, is worth a try.
-    pub(super) fn ask_for_less(&self, order: &Order<'_>) -> bool {
+    pub(super) fn reduce_capabilities(&self, order: &StartRequest<'_>) -> bool {
         let needs = || (starts_as_root(self, order), self.guest_makes_mounts(order));
         let before = needs();
         self.lacks_capabilities.store(true, Ordering::SeqCst);
         needs() != before
     }
 
-    pub(super) async fn start(&self, order: &Order<'_>) -> Result<Started> {
+    pub(super) async fn start(&self, order: &StartRequest<'_>) -> Result<Started> {
         let network = linux::network(order)?;
         let command = self.guest_command(order, network);
         // Read from the command, so that the two agree even if another start fails meanwhile.
@@ -121,7 +121,7 @@ impl Bwrap {
     }
 
     /// The command that bubblewrap runs inside the sandbox: the guest, with the steps of the setup that are left to it.
-    fn guest_command(&self, order: &Order<'_>, network: NetworkNamespace) -> Vec<OsString> {
+    fn guest_command(&self, order: &StartRequest<'_>, network: NetworkNamespace) -> Vec<OsString> {
         let mut command = vec![format!("{SUPPORT}/guest").into(), "finish".into(), KEEP_MOUNTS_OUT.into()];
         if self.guest_makes_mounts(order) {
             command.push(MORE_MOUNTS.into());
@@ -140,7 +140,7 @@ impl Bwrap {
     }
 
     /// Whether the guest is to make some of the mounts, which takes capabilities and Linux 5.12.
-    fn guest_makes_mounts(&self, order: &Order<'_>) -> bool {
+    fn guest_makes_mounts(&self, order: &StartRequest<'_>) -> bool {
         order.layout.mounts.len() > MANY_MOUNTS && !self.lacks_resolver(order.host) && kernel::version() >= vec![5, 12]
     }
 
@@ -164,13 +164,13 @@ impl Bwrap {
 
 /// For any user but root, bubblewrap nests a second user namespace, from which the low ports that
 /// the relay listens on cannot be opened. So the guest opens them first, and nests it itself.
-fn starts_as_root(bwrap: &Bwrap, order: &Order<'_>) -> bool {
+fn starts_as_root(bwrap: &Bwrap, order: &StartRequest<'_>) -> bool {
     let boundary = &order.boundary;
     let has_low_port = boundary.connections.host_ports.iter().any(|port| port.value.get() < 1024);
     order.host.uid != 0 && (has_low_port || (boundary.relay.is_some() && !bwrap.lacks_resolver(order.host)))
 }
 
-fn options(bwrap: &Bwrap, order: &Order<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
+fn options(bwrap: &Bwrap, order: &StartRequest<'_>, network: NetworkNamespace, mounts: &[Mount]) -> Vec<OsString> {
     let host = order.host;
     let identity = &order.boundary.identity;
     let mut words = vec!["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--hostname", HOSTNAME];

@@ -14,7 +14,7 @@ use cofferdam_protocol::launch::{Mount, MountKind};
 use tokio::process::Command;
 
 use super::limits::{self, DEFAULT_PIDS};
-use super::{Order, process, systemd};
+use super::{StartRequest, process, systemd};
 
 const HIERARCHY: &str = "/sys/fs/cgroup";
 /// In a sandbox's support folder: the groups made for it, with NUL between, for a later sweep.
@@ -28,7 +28,7 @@ pub(super) struct Cgroups {
     pub(super) mounts: Vec<Mount>,
 }
 
-/// The parts of an [`Order`] that its limits depend on.
+/// The parts of an [`StartRequest`] that its limits depend on.
 pub(super) struct Request {
     provider: ProviderKind,
     asked: Vec<Limit>,
@@ -39,7 +39,7 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub(super) fn of(provider: ProviderKind, order: &Order<'_>) -> Self {
+    pub(super) fn of(provider: ProviderKind, order: &StartRequest<'_>) -> Self {
         Self {
             provider,
             asked: limits::asked(&order.boundary.limits),

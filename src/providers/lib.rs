@@ -43,7 +43,7 @@ pub use linux::add_mounts;
 #[cfg(not(feature = "kubernetes"))]
 pub use no_kubernetes::Cluster;
 use order::HOSTNAME;
-pub use order::{Diagnostics, FailedStart, Order, Started};
+pub use order::{Diagnostics, FailedStart, StartRequest, Started};
 pub use select::{candidates, check, fallbacks};
 pub use setup::SetupPart;
 
@@ -70,7 +70,7 @@ impl Provider {
         }
     }
 
-    pub async fn start(&self, order: &Order<'_>) -> Result<Started> {
+    pub async fn start(&self, order: &StartRequest<'_>) -> Result<Started> {
         match self {
             Self::Engine(containers) => containers.start(order).await,
             Self::Kubernetes(cluster) => cluster.start(order).await,
@@ -86,9 +86,9 @@ impl Provider {
     }
 
     /// After a failed start: whether the next may succeed, by doing without something that no protection needs.
-    pub fn ask_for_less(&self, order: &Order<'_>) -> bool {
+    pub fn reduce_capabilities(&self, order: &StartRequest<'_>) -> bool {
         match self {
-            Self::Bwrap(bwrap) => bwrap.ask_for_less(order),
+            Self::Bwrap(bwrap) => bwrap.reduce_capabilities(order),
             _ => false,
         }
     }
@@ -109,7 +109,7 @@ impl Provider {
     }
 
     /// How the guest can tell that its mounts show the files that we mean. Call before the start.
-    pub async fn probes(&self, order: &Order<'_>) -> Result<Vec<Probe>> {
+    pub async fn probes(&self, order: &StartRequest<'_>) -> Result<Vec<Probe>> {
         match self {
             Self::Engine(containers) => containers.probes(order).await,
             _ => Ok(order.layout.probes.clone()),
@@ -117,7 +117,7 @@ impl Provider {
     }
 
     /// The paths whose denial the guest is to confirm before each command.
-    pub async fn covers(&self, order: &Order<'_>) -> Result<Vec<std::path::PathBuf>> {
+    pub async fn covers(&self, order: &StartRequest<'_>) -> Result<Vec<std::path::PathBuf>> {
         match self {
             Self::Windows => windows::covers(order).await,
             _ => Ok(order.layout.covers.clone()),
@@ -154,7 +154,7 @@ impl Provider {
     }
 
     /// The error for a guest that never became ready.
-    pub async fn failed_start(&self, failure: &FailedStart, boundary: &Boundary) -> Error {
+    pub async fn start_error(&self, failure: &FailedStart, boundary: &Boundary) -> Error {
         let start = format!("the {} sandbox did not start", self.abilities().name);
         let error = |detail: &str| Error::new(ErrorKind::Unavailable, format_args!("{start}: {detail}"));
         let error = match failure {
@@ -188,7 +188,7 @@ impl Provider {
     }
 
     /// The error for a sandbox that its guest has found wider than it should be.
-    pub fn flawed(&self, flaw: &Flaw) -> Error {
+    pub fn flaw_error(&self, flaw: &Flaw) -> Error {
         match flaw {
             Flaw::StrayMount(path) => Error::unenforceable(
                 format_args!("{} adds a mount that was not asked for: {}", self.abilities().name, path.display()),

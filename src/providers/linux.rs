@@ -11,12 +11,12 @@ use cofferdam_protocol::launch::{Additions, IdMap, Launch, Method, Mount, MountK
 use cofferdam_protocol::{SANDBOX_CHANNEL, frame};
 use tokio::io::AsyncWriteExt;
 
-use super::{HOSTNAME, Order, Started, cgroups, guest, kernel, kernel_setting, process, setup};
+use super::{HOSTNAME, StartRequest, Started, cgroups, guest, kernel, kernel_setting, process, setup};
 
 /// Where programs count the processors.
 const PROCESSORS: &str = "/sys/devices/system";
 
-pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
+pub(super) async fn start(order: &StartRequest<'_>) -> Result<Started> {
     let identity = &order.boundary.identity;
     let ids = if order.host.uid == 0 { IdMap::All } else { IdMap::Caller { uid: identity.uid, gid: identity.gid } };
     let network = network(order)?;
@@ -34,7 +34,7 @@ pub(super) fn has_overlays() -> bool {
         && (kernel_setting("/proc/filesystems").is_some_and(is_listed) || Path::new(&module).exists())
 }
 
-pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
+pub(super) fn network(order: &StartRequest<'_>) -> Result<NetworkNamespace> {
     match &order.boundary.network {
         Network::None => Ok(NetworkNamespace::Own),
         Network::Host => Ok(NetworkNamespace::Host),
@@ -46,7 +46,7 @@ pub(super) fn network(order: &Order<'_>) -> Result<NetworkNamespace> {
 }
 
 /// The layout's mounts, after the part of `/sys` that an engine would also show.
-fn mounts(order: &Order<'_>, cgroups: &[Mount]) -> Vec<Mount> {
+fn mounts(order: &StartRequest<'_>, cgroups: &[Mount]) -> Vec<Mount> {
     let mut mounts = Vec::new();
     if Path::new(PROCESSORS).exists() {
         mounts.push(Mount::new(PROCESSORS, PROCESSORS, MountKind::ReadOnly));
@@ -59,7 +59,7 @@ fn mounts(order: &Order<'_>, cgroups: &[Mount]) -> Vec<Mount> {
 /// Starts the launcher within the limits, and gives it the orders that `method` makes of the mounts.
 pub(super) async fn launch(
     provider: ProviderKind,
-    order: &Order<'_>,
+    order: &StartRequest<'_>,
     method: impl FnOnce(Vec<Mount>) -> Result<Method>,
 ) -> Result<Started> {
     let request = cgroups::Request::of(provider, order);

@@ -3,7 +3,7 @@
 use cofferdam_base::error::{Error, Result};
 use cofferdam_policy::settings::{Host, Settings};
 
-use super::{Order, Started};
+use super::{StartRequest, Started};
 
 pub enum Cluster {}
 
@@ -14,11 +14,19 @@ impl Cluster {
 
     pub async fn remove_all_of(_: Option<&str>, _: &str, _: &Host) {}
 
-    pub fn describe(&self) -> [String; 3] {
+    pub fn image(&self) -> String {
         match *self {}
     }
 
-    pub(super) async fn start(&self, _: &Order<'_>) -> Result<Started> {
+    pub fn place(&self) -> String {
+        match *self {}
+    }
+
+    pub fn address(&self) -> String {
+        match *self {}
+    }
+
+    pub(super) async fn start(&self, _: &StartRequest<'_>) -> Result<Started> {
         match *self {}
     }
 }

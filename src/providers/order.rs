@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use cofferdam_base::notice::Observer;
 use cofferdam_base::state::State;
 use cofferdam_base::tasks::locked;
-use cofferdam_policy::boundary::{Boundary, Layout, Places};
+use cofferdam_policy::boundary::{Boundary, Layout, SessionFolders};
 use cofferdam_policy::settings::Host;
 use cofferdam_protocol::MountCheck;
 use cofferdam_protocol::failure::FailedStep;
@@ -18,10 +18,10 @@ pub(super) const HOSTNAME: &str = "cofferdam";
 
 /// One sandbox to start.
 #[derive(Clone, Copy)]
-pub struct Order<'a> {
+pub struct StartRequest<'a> {
     pub boundary: &'a Boundary,
     pub layout: &'a Layout,
-    pub places: &'a Places,
+    pub places: &'a SessionFolders,
     pub host: &'a Host,
     pub state: &'a State,
     pub session: &'a str,
@@ -41,7 +41,7 @@ pub struct Started {
     pub diagnostics: Diagnostics,
     pub mounts: MountCheck,
     /// Whether the provider has confirmed the limits. If not, the guest has to check them.
-    pub are_limits_seen: bool,
+    pub are_limits_confirmed: bool,
     /// The id of the process that we started for the guest.
     pub launcher: Option<u32>,
     /// To await once the stream is closed. Says whether nothing of the sandbox is left.

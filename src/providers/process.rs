@@ -48,7 +48,7 @@ pub(super) async fn spawn(mut command: Command) -> Result<Started> {
         writer: Box::new(writer),
         diagnostics,
         mounts: MountCheck::None,
-        are_limits_seen: false,
+        are_limits_confirmed: false,
         launcher,
         teardown: Box::pin(teardown),
     })

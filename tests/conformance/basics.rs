@@ -12,6 +12,7 @@ cases![
     python_venv_runs_multiprocessing[Tool("python3")],
     node_runs_children_and_a_loopback_server[Tool("node")],
     toolchains_in_the_home_work_without_their_credentials,
+    hidden_files_among_installed_versions_hide_none_of_them[Namespaces],
     // Only root is sure to be able to read the toolchain that built this suite.
     cargo_builds_offline_from_the_hosts_cache[Root, Tool("cc")],
 ];
@@ -78,6 +79,16 @@ fn toolchains_in_the_home_work_without_their_credentials(t: &Fixture) {
     exec("echo x > ~/.cargo/registry/cached; echo x > ~/.cargo/bin/tool0; true").ok();
     assert_eq!(t.host("~/.cargo/bin/tool0 && cat ~/.cargo/registry/*").ok(), "0cached");
     assert!(!t.exists("../.cargo/.package-cache"));
+}
+
+fn hidden_files_among_installed_versions_hide_none_of_them(t: &Fixture) {
+    let versions = t.home.join(".local/share/uv/python");
+    for number in 0..20 {
+        t.write(versions.join(format!("version{number}/marker")), "x");
+        t.write(versions.join(format!(".lock{number}")), "");
+        t.write(versions.join(format!(".temp{number}")), "");
+    }
+    assert_eq!(t.run("cat ~/.local/share/uv/python/*/marker").ok(), "x".repeat(20));
 }
 
 /// Serves a registry with one crate on loopback until that crate is downloaded, and returns its address.

@@ -3,7 +3,7 @@
 use crate::support::{Fixture, WebServer};
 
 cases![
-    tools_reach_an_allowed_name_and_no_other[Namespaces, Tool("curl"), Tool("node"), Tool("openssl"), Tool("pip3")],
+    tools_reach_an_allowed_name_and_no_other[Slow, Namespaces, Tool("curl"), Tool("node"), Tool("openssl"), Tool("pip3")],
     large_bodies_pass_unchanged[Namespaces, Tool("curl")],
 ];
 

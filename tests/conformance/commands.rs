@@ -79,10 +79,11 @@ fn folder_and_variables_apply_to_one_command(t: &Fixture) {
 
 fn json_describes_the_result(t: &Fixture) {
     let mut result = t.run("echo out; echo err >&2; exit 3").json(3);
-    assert!(result["duration_ms"].take().is_u64());
+    assert!(result["duration_ms"].take().is_u64() && result["seconds"].take().is_f64());
+    assert!(result["notices"].take().is_array());
     let expected = json!({
         "exit_code": 3, "reason": "exited", "stdout": "out\n", "stderr": "err\n", "truncated": false,
-        "duration_ms": null, "provider": t.target.provider, "denials": [],
+        "duration_ms": null, "seconds": null, "notices": null, "provider": t.target.provider, "denials": [],
         "id": null, "changes": [], "more_changes": 0, "not_undoable": [],
     });
     assert_eq!(result, expected);

@@ -3,7 +3,7 @@
 
 use crate::support::{Dice, Fixture, Output, is_full_strain};
 
-cases![a_day_with_git_is_the_same_inside[Tool("git"), Tool("git-lfs")]];
+cases![a_day_with_git_is_the_same_inside[Slow, Tool("git"), Tool("git-lfs")]];
 
 const STOPPED: &str = "cofferdam: git was stopped and nothing has changed";
 const PROTECTED: [&str; 5] =

@@ -7,14 +7,19 @@ use crate::support::{Call, Fixture};
 
 cases![
     completions_and_manual_pages_cover_the_subcommands[Provider("linux"), Unprivileged, Tool("bash")],
-    examples_work[Unprivileged, Tool("make")],
+    examples_work[Slow, Unprivileged, Tool("make")],
     links_lead_somewhere[Provider("linux"), Unprivileged],
     a_copy_leaves_out_only_what_the_manual_declares[OneTarget],
 ];
 
 fn pages() -> Vec<(PathBuf, String)> {
     let top = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = top.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).chain(["README.md", "CHANGELOG.md"].map(|name| top.join(name)));
+    let files = top
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .chain(["README.md", "CHANGELOG.md"].map(|name| top.join(name)));
     files.map(|file| (file.clone(), fs::read_to_string(file).unwrap())).collect()
 }
 

@@ -12,7 +12,7 @@ cases![
     a_git_config_that_cannot_be_read_is_refused,
     another_programs_sandbox_variable_is_passed_over[OneTarget],
     odd_lines_of_an_ignore_file_do_not_stop_the_rest,
-    huge_files_are_read_or_refused_at_once[OneTarget],
+    huge_files_are_read_or_refused_at_once[Slow, OneTarget],
     a_killed_holders_commands_are_logged_once,
     calls_that_fail_before_they_start_are_logged_once[OneTarget],
     a_holder_ends_with_its_state_folder,

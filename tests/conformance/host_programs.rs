@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{Call, Fixture};
 
 cases![
-    helpers_in_an_activated_venv_are_not_run[Namespaces],
+    helpers_in_an_activated_venv_are_not_run[Slow, Namespaces],
     helpers_in_a_granted_folder_are_not_run[Provider("bwrap")],
     installed_lines_pass_over_a_planted_program,
     lines_that_search_the_path_are_replaced_after_a_removal[OneTarget],
@@ -96,8 +96,10 @@ fn installed_lines_pass_over_a_planted_program(t: &Fixture) {
 fn lines_that_search_the_path_are_replaced_after_a_removal(t: &Fixture) {
     let hook = json!({"type": "command", "command": "'/my tools/cofferdam' hook claude --read-only || exit 2"});
     t.write(".claude/settings.json", json!({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}).to_string());
-    let server = json!({"command": "cofferdam", "args": ["mcp", "serve", "--read-only"]});
-    t.write(".qwen/settings.json", json!({"mcpServers": {"cofferdam": server}}).to_string());
+    let server = json!({"command": "cofferdam", "args": ["mcp", "serve"]});
+    let hook = json!({"type": "command", "command": "cofferdam hook qwen || exit 2"});
+    let settings = json!({"hooks": {"PreToolUse": [{"hooks": [hook]}]}, "mcpServers": {"cofferdam": server}});
+    t.write(".qwen/settings.json", settings.to_string());
     for agent in ["claude", "qwen"] {
         assert!(t.cofferdam(["init", agent, "--remove"]).ok().starts_with("removed"));
         assert!(t.cofferdam(["init", agent]).ok().starts_with("installed"));
@@ -106,7 +108,7 @@ fn lines_that_search_the_path_are_replaced_after_a_removal(t: &Fixture) {
 
     assert!(hook_line(t).ends_with("\" hook claude || exit 2") && !hook_line(t).contains("my tools"));
     t.host(hook_line(t)).stdin("{").exits(2).says("input");
-    assert!(server_line(t).ends_with(" mcp serve"));
+    assert!(server_line(t).ends_with(" mcp serve") && server_line(t).starts_with("/bin/sh "));
     assert!(t.host(format!("{} --help", server_line(t))).ok().contains("cofferdam mcp serve"));
 }
 

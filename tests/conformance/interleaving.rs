@@ -9,7 +9,7 @@ use crate::own_files::quarantined;
 use crate::support::process::{self, Job};
 use crate::support::{Fixture, is_full_strain};
 
-cases![users_files_survive_any_order[Namespaces, Tool("git")]];
+cases![users_files_survive_any_order[Slow, Namespaces, Tool("git")]];
 
 /// Protected paths, none of which is there at first. Commands plant at `PLANTED` alone.
 const USERS: [&str; 7] = [

@@ -23,7 +23,7 @@ cases![
     overwritten_objects_are_never_restored[Provider("linux"), Tool("git")],
     full_disk_under_the_store_loses_nothing[Provider("linux"), Mounts],
     full_disk_under_the_project_loses_nothing[Provider("linux"), Mounts],
-    limits_are_kept_and_named[Provider("linux"), Tool("git")],
+    limits_are_kept_and_named[Slow, Provider("linux"), Tool("git")],
     prune_keeps_what_can_still_be_undone[Provider("linux"), Tool("git")],
     journal_follows_its_project_and_no_other[Provider("linux")],
 ];

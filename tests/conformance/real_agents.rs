@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use crate::support::{Fixture, KEY, Model, Step, eventually};
 
 cases![
-    claude_works_through_the_hook[RealAgents],
-    codex_works_through_the_hook[RealAgents],
-    claude_works_inside[RealAgents],
-    codex_works_inside[RealAgents],
-    claudes_own_rules_keep_their_meaning[RealAgents, OneTarget],
-    claudes_other_ways_to_run_are_covered[RealAgents, OneTarget],
-    claudes_shell_has_its_worktree_skills_and_variables[RealAgents, OneTarget],
-    codexs_own_rules_keep_their_meaning[RealAgents, OneTarget],
+    claude_works_through_the_hook[Slow, RealAgents],
+    codex_works_through_the_hook[Slow, RealAgents],
+    claude_works_inside[Slow, RealAgents],
+    codex_works_inside[Slow, RealAgents],
+    claudes_own_rules_keep_their_meaning[Slow, RealAgents, OneTarget],
+    claudes_other_ways_to_run_are_covered[Slow, RealAgents, OneTarget],
+    claudes_shell_has_its_worktree_skills_and_variables[Slow, RealAgents, OneTarget],
+    codexs_own_rules_keep_their_meaning[Slow, RealAgents, OneTarget],
 ];
 
 const CLAUDE: &str = "-p go --dangerously-skip-permissions";

@@ -15,7 +15,7 @@ cases![
     json_of_commands_remains[Since(LATEST), Tool("curl")],
     json_of_questions_remains[Since(LATEST)],
     json_of_changes_remains[Since(LATEST), Tool("git")],
-    json_of_doctor_remains[Since(LATEST)],
+    json_of_doctor_remains[Slow, Since(LATEST)],
     hook_replies_remain[Since(LATEST)],
     mcp_tools_remain[Since(LATEST)],
 ];

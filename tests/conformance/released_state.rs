@@ -18,11 +18,11 @@ use crate::support::{Fixture, Likeness, NotFoundServer, process};
 cases![
     what_init_wrote_means_the_same[Since(FIRST)],
     every_key_means_the_same[Since(FIRST)],
-    approvals_of_settings_hold[Since(FIRST)],
+    approvals_of_settings_hold[Slow, Since(FIRST)],
     approvals_of_rules_hold[Since(FIRST)],
     the_audit_log_is_read_whole[Since(FIRST), Tool("curl")],
     the_quarantine_stays_whole[Since(FIRST), Namespaces],
-    installed_hooks_work[Since(FIRST)],
+    installed_hooks_work[Slow, Since(FIRST)],
     its_session_is_listed_and_swept[Since(FIRST)],
     its_journal_is_shown_and_undone[Since("b118762"), Tool("git")],
     its_saved_hosts_and_package_cache_last[Since("b118762")],

@@ -15,7 +15,7 @@ cases![
     file_calls_keep_to_the_rules[OneTarget],
     a_write_that_is_cut_short_changes_nothing[OneTarget],
     bad_messages_get_errors_and_the_server_lives_on[OneTarget],
-    output_waits_for_its_reader[OneTarget, Namespaces],
+    output_waits_for_its_reader[Slow, OneTarget, Namespaces],
     cancelling_ends_a_command_and_leaving_ends_the_session,
     existing_starts_no_session[OneTarget],
 ];

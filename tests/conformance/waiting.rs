@@ -14,8 +14,8 @@ cases![
     a_slow_rule_holds_up_no_other_command[OneTarget],
     stop_ends_a_long_bashrc,
     ctrl_c_ends_a_slow_start,
-    a_frozen_guest_does_not_outlast_a_time_out[Namespaces],
-    a_frozen_holder_does_not_outlast_a_time_out_or_a_stop[OneTarget],
+    a_frozen_guest_does_not_outlast_a_time_out[Slow, Namespaces],
+    a_frozen_holder_does_not_outlast_a_time_out_or_a_stop[Slow, OneTarget],
     a_stalled_reader_does_not_outlast_a_time_out,
 ];
 

@@ -68,7 +68,8 @@ pub enum Update {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Described(
-    #[serde(with = "cofferdam_policy::settings::WholeOptions")] pub cofferdam_policy::settings::GlobalSandboxOptions,
+    #[serde(with = "cofferdam_policy::settings::SerializedOptions")]
+    pub  cofferdam_policy::settings::GlobalSandboxOptions,
 );
 
 /// Where a command's updates go.

@@ -2,7 +2,7 @@
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
-use cofferdam_policy::boundary::{Found, Provenance};
+use cofferdam_policy::boundary::{ProjectFindings, Provenance};
 use cofferdam_policy::rules::{Audience, Decision, Rules, ToolCall, Verdict, allow_rules, wording};
 use cofferdam_policy::settings::{GlobalSandboxOptions, Settings};
 use serde_json::json;
@@ -107,7 +107,7 @@ impl Journal {
     fn with_access<T>(
         &self,
         tool: &str,
-        work: impl FnOnce(&Access<'_>, Found, &dyn Fn(String, &Undone) -> Result<()>) -> Result<T>,
+        work: impl FnOnce(&Access<'_>, ProjectFindings, &dyn Fn(String, &Undone) -> Result<()>) -> Result<T>,
     ) -> Result<Option<T>> {
         let mut settings = Settings::resolve(&self.options, allow_rules)?;
         let state = self.options.host.open_state()?;

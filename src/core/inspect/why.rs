@@ -6,7 +6,8 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_egress::{Answer, Judge, Target};
 use cofferdam_policy::boundary::{
-    Access, Accounts, Boundary, Explanation, Focus, Found, Provenance, Surroundings, Tools, removed_variables,
+    Access, Accounts, Boundary, Explanation, Focus, ProjectFindings, Provenance, SessionContext, Tools,
+    removed_variables,
 };
 use cofferdam_policy::rules::allow_rules;
 use cofferdam_policy::settings::{
@@ -35,7 +36,7 @@ pub(super) fn preview_with_survey(
     settings: &Settings,
     provenance: &Provenance,
     focus: Option<&Focus>,
-) -> Result<(Boundary, Found)> {
+) -> Result<(Boundary, ProjectFindings)> {
     let provider =
         cofferdam_providers::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
@@ -43,7 +44,7 @@ pub(super) fn preview_with_survey(
     if abilities.is_container && !is_host_image {
         abilities.tools = Tools::Image(Accounts::default());
     }
-    let surroundings = Surroundings { focus, ..Surroundings::preview(&abilities, provenance) };
+    let surroundings = SessionContext { focus, ..SessionContext::preview(&abilities, provenance) };
     Boundary::new(settings, &settings.values.policy, surroundings)
 }
 

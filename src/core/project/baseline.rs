@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::look_at;
 use cofferdam_os::stamp::{FileId, Stamps};
-use cofferdam_policy::boundary::path::{closed_above, rebase};
-use cofferdam_policy::boundary::{Boundary, Effect, Exposure, FileDenial, Found, Rank};
+use cofferdam_policy::boundary::path::{rebase, unsearchable_ancestor};
+use cofferdam_policy::boundary::{Boundary, Effect, Exposure, FileDenial, ProjectFindings, Rank};
 use serde::{Deserialize, Serialize};
 
 use super::refs::Tips;
@@ -61,7 +61,12 @@ pub(super) struct Accepted {
 }
 
 impl Baseline {
-    pub(super) fn new(boundary: &Boundary, found: &Found, private: Vec<PathBuf>, stamps: &mut Stamps) -> Result<Self> {
+    pub(super) fn new(
+        boundary: &Boundary,
+        found: &ProjectFindings,
+        private: Vec<PathBuf>,
+        stamps: &mut Stamps,
+    ) -> Result<Self> {
         let (workspace, rules) = (&boundary.workspace, &boundary.rules);
         let (mut reach, mut absent, mut mounted) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for path in rules.paths() {
@@ -78,7 +83,7 @@ impl Baseline {
                 if let Some(present) = present.as_ref().filter(|_| decided.exposure == Exposure::Read) {
                     mounted.insert(path.to_owned(), FileId::from(present));
                 }
-                if present.is_none() && closed_above(path).is_none() {
+                if present.is_none() && unsearchable_ancestor(path).is_none() {
                     absent.insert(path.to_owned(), decided.exposure != Exposure::Hidden);
                     if matches!(boundary.abilities.denies, FileDenial::Mounts | FileDenial::AccessLists) {
                         continue;

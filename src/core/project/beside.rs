@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use cofferdam_base::notice::Goal;
 use cofferdam_base::notice::Notice;
 use cofferdam_base::remedy::{Key, Remedy};
-use cofferdam_os::portable::{Details, own_details};
+use cofferdam_os::portable::{Details, symlink_details};
 use cofferdam_os::stamp::{CLOCK_LAG, born};
 
 use super::quarantine::Quarantine;
@@ -36,7 +36,7 @@ pub(super) fn rescue(private: &Path, meant: &Path, began: SystemTime, state: &St
     let is_mount_point = |found: &Details| {
         meant.exists() && (found.len() == 0 || private.read_dir().is_ok_and(|mut it| it.next().is_none()))
     };
-    own_details(private).ok().filter(|found| born(found) + CLOCK_LAG >= began && !is_mount_point(found))?;
+    symlink_details(private).ok().filter(|found| born(found) + CLOCK_LAG >= began && !is_mount_point(found))?;
     let shown = shell_words::quote(&meant.to_string_lossy()).into_owned();
     let fate = match Quarantine::of(state).take(private, meant) {
         Ok(id) => format!("`cofferdam quarantine restore {id}` puts it there"),

@@ -9,7 +9,7 @@ use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::locked;
 use cofferdam_os::disks::{self, MountsIn};
 use cofferdam_os::stamp::{CLOCK_LAG, FileId, Stamps};
-use cofferdam_policy::boundary::{Boundary, Exposure, Found, PrivateFolder, Provenance};
+use cofferdam_policy::boundary::{Boundary, Exposure, PrivateFolder, ProjectFindings, Provenance};
 use cofferdam_policy::settings::spans::{self, Spans};
 use cofferdam_policy::settings::{Host, allowed, authorship};
 use cofferdam_protocol::git::{Change, Reply, Request};
@@ -82,7 +82,7 @@ pub(crate) struct Findings {
 impl Prepared {
     pub(crate) fn new(
         boundary: &Boundary,
-        mut found: Found,
+        mut found: ProjectFindings,
         folder: &Folder,
         host: &Host,
         state: &State,
@@ -96,11 +96,11 @@ impl Prepared {
         let writable = baseline.writable_places();
         baseline.tips = Tips::read(&boundary.top, host.home().as_deref(), &mut stamps)?.0;
         if !boundary.is_offline() || !boundary.connections.host_ports.is_empty() {
-            state::touch(&allowed::network_mark(host, &boundary.top)?)?;
+            state::touch(&allowed::network_marker_file(host, &boundary.top)?)?;
         }
         let mut for_git = ForGit::default();
         for_git.deciding = std::mem::take(&mut found.deciding);
-        baseline.env_mark = authorship::mark_for(&workspace.join(".env"), workspace, host);
+        baseline.env_mark = authorship::marker_file_for(&workspace.join(".env"), workspace, host);
         let record = if writable.is_empty() {
             None
         } else {

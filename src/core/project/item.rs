@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::files::{digest, read_limited, unless_absent};
-use cofferdam_os::portable::{Details, OsStrExt, own_details};
+use cofferdam_os::portable::{Details, OsStrExt, symlink_details};
 use cofferdam_os::stamp::{FileId, Stamp, Stamps};
 
 use super::baseline::{Accepted, Baseline};
@@ -30,7 +30,7 @@ pub(super) enum Content {
 impl Item {
     /// None if nothing is there. A folder is unread.
     pub(super) fn at(path: &Path) -> io::Result<Option<Self>> {
-        let Some(found) = unless_absent(own_details(path))? else { return Ok(None) };
+        let Some(found) = unless_absent(symlink_details(path))? else { return Ok(None) };
         let content = if found.is_symlink() {
             path.read_link().map_or(Content::Unread, Content::Link)
         } else if found.is_file() {

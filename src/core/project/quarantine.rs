@@ -13,7 +13,7 @@ use cofferdam_base::files::{list, look_at, read_limited};
 use cofferdam_base::notice::Goal;
 use cofferdam_base::notice::Notice;
 use cofferdam_base::remedy::Remedy;
-use cofferdam_os::folder::{OpenFolder, Status, give_open};
+use cofferdam_os::folder::{OpenFolder, Status, fchown};
 use cofferdam_os::identity::Ids;
 use cofferdam_os::stamp::Stamps;
 use cofferdam_policy::boundary::path::rebase;
@@ -243,7 +243,7 @@ fn put_back(path: &Path, repair: &Repair) -> io::Result<()> {
         Repair::File(content) => {
             let mut file = parent.create_file_with(name, 0o644)?;
             // Only root can, and only root has to.
-            let _ = give_open(&file, Status::of(&parent)?.owner);
+            let _ = fchown(&file, Status::of(&parent)?.owner);
             file.write_all(content)
         }
     }

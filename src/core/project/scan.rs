@@ -9,8 +9,8 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_base::files::{list, look_at};
 use cofferdam_os::portable::{MetadataExt, set_mode};
 use cofferdam_os::stamp::{Stamp, Stamps};
-use cofferdam_policy::boundary::path::{closed_above, link_text};
-use cofferdam_policy::boundary::{Effect, Found, IGNORE_FILES, Matchers, git, is_env_file};
+use cofferdam_policy::boundary::path::{link_text, unsearchable_ancestor};
+use cofferdam_policy::boundary::{Effect, IGNORE_FILES, Matchers, ProjectFindings, git, is_env_file};
 
 use super::baseline::Baseline;
 use super::vet::git_folder::{COUNTERS, UNFINISHED};
@@ -56,11 +56,11 @@ pub(super) struct Scan {
 impl Scanner {
     pub(super) fn new<'a>(
         workspace: &Path,
-        found: Found,
+        found: ProjectFindings,
         ruled: impl Iterator<Item = &'a Path>,
         stamps: &mut Stamps,
     ) -> Self {
-        let Found { matchers, matched, masked, readable_env_files, gitlinks, .. } = found;
+        let ProjectFindings { matchers, matched, masked, readable_env_files, gitlinks, .. } = found;
         let in_top =
             |path: &Path| if path.parent() == Some(workspace) { path.file_name().map(OsString::from) } else { None };
         let mut settled: HashSet<_> = ruled.filter_map(in_top).collect();
@@ -79,7 +79,7 @@ impl Scanner {
                 || baseline.could_write(path)
                 || baseline.git_protected.contains(path)
         };
-        let mut reach = git::Reach::default();
+        let mut reach = git::ReachableRepositories::default();
         git::Search { is_exposed, home, gitlinks: &mut self.gitlinks, stamps }.extend(&mut reach, &baseline.checkouts);
         scan.failures.append(&mut reach.failures);
         for (path, is_protected) in &baseline.absent {
@@ -169,7 +169,12 @@ fn absent_path(path: &Path, is_protected: bool, baseline: &Baseline) -> Result<O
     Ok(Some(Change::Uncovered { path: path.to_owned(), git_folder: git_folder.map(Path::to_owned) }))
 }
 
-fn git_folder(folder: &Path, reach: &git::Reach, baseline: &Baseline, stamps: &mut Stamps) -> Result<Vec<Change>> {
+fn git_folder(
+    folder: &Path,
+    reach: &git::ReachableRepositories,
+    baseline: &Baseline,
+    stamps: &mut Stamps,
+) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     if baseline.is_private(folder) {
         // No later sandbox would know to protect it.
@@ -206,7 +211,7 @@ fn git_folder(folder: &Path, reach: &git::Reach, baseline: &Baseline, stamps: &m
 /// A command may have closed a folder to hide what it put there.
 pub(super) fn reopen_above(path: &Path, baseline: &Baseline) {
     for _ in path.ancestors() {
-        let Some(folder) = closed_above(path) else { return };
+        let Some(folder) = unsearchable_ancestor(path) else { return };
         if !baseline.could_write(folder) || folder.ancestors().any(Path::is_symlink) {
             return;
         }

@@ -202,7 +202,7 @@ impl Watch {
             let is_suspect = self.baseline.could_write(file) && suspicion.falls_on(&found, &found, false);
             if is_suspect
                 && *file == workspace.join(".env")
-                && let Some(mark) = authorship::mark_for(file, workspace, &self.host)
+                && let Some(mark) = authorship::marker_file_for(file, workspace, &self.host)
                 && self.baseline.env_mark.as_ref() != Some(&mark)
             {
                 self.state.folder(authorship::FOLDER)?;
@@ -217,7 +217,8 @@ impl Watch {
                 _ if found.is_file()
                     && !provenance.keeps_readable(
                         file,
-                        (workspace, &self.baseline.top),
+                        workspace,
+                        &self.baseline.top,
                         &mut git::Indexes::default(),
                     ) =>
                 {

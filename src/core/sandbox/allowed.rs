@@ -22,7 +22,7 @@ pub(crate) type Hosts = Arc<Vec<Sourced<Domain>>>;
 pub(crate) struct SessionHosts {
     /// None for a session that takes no allowed hosts.
     file: Option<PathBuf>,
-    network_mark: PathBuf,
+    network_marker_file: PathBuf,
     known: Mutex<LastRead>,
     pub(super) refused: RefusedHosts,
     recent: Mutex<HashMap<String, Instant>>,
@@ -37,8 +37,8 @@ struct LastRead {
 impl SessionHosts {
     pub(super) fn new(settings: &Settings, session_folder: &Path, state: &State) -> Result<Self> {
         Ok(Self {
-            file: settings.takes_allowed_hosts.then(|| session_folder.join(allowed::OF_SESSION)),
-            network_mark: allowed::network_mark(&settings.host, &settings.top)?,
+            file: settings.takes_allowed_hosts.then(|| session_folder.join(allowed::SESSION_FILE)),
+            network_marker_file: allowed::network_marker_file(&settings.host, &settings.top)?,
             known: Mutex::default(),
             refused: RefusedHosts::of(state, &settings.workspace),
             recent: Mutex::default(),
@@ -57,7 +57,7 @@ impl SessionHosts {
             && stamp != locked(&self.known).stamp
         {
             let hosts = allowed::read(file)?.into_iter().map(|host| Sourced::option("cofferdam allow", host)).collect();
-            state::touch(&self.network_mark)?;
+            state::touch(&self.network_marker_file)?;
             *locked(&self.known) = LastRead { stamp, hosts: Arc::new(hosts) };
         }
         Ok(self.known())

@@ -7,7 +7,7 @@ use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_egress::Keyring;
 use cofferdam_os::stamp::CLOCK_LAG;
-use cofferdam_policy::boundary::{Boundary, Layout, Places, Surroundings};
+use cofferdam_policy::boundary::{Boundary, Layout, SessionContext, SessionFolders};
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
 use cofferdam_protocol::launch::{Additions, Mount, Recipient};
 use cofferdam_protocol::{ToGuest, ToHost};
@@ -29,12 +29,13 @@ pub(super) fn build(
 ) -> Result<(Boundary, Prepared)> {
     let SessionResources { abilities, provenance, folder, cache, .. } = resources;
     let files = cache.files();
-    let surroundings = Surroundings {
+    let surroundings = SessionContext {
         abilities,
         provenance,
         home: &folder.home(),
         tmp: &folder.tmp(),
-        cache: (&files, cache.is_kept()),
+        cache: &files,
+        cache_outlasts_session: cache.is_kept(),
         focus: None,
     };
     let (mut boundary, found) = Boundary::new(settings, policy, surroundings)?;
@@ -117,7 +118,7 @@ fn rebuilder(sandbox: &Sandbox) -> impl FnOnce() -> Result<(Boundary, Prepared)>
 }
 
 /// Also makes the support files that the new mounts need. This blocks.
-fn plan_mounts(old: &AppliedBoundary, boundary: &Boundary, places: &Places) -> Result<MountPlan> {
+fn plan_mounts(old: &AppliedBoundary, boundary: &Boundary, places: &SessionFolders) -> Result<MountPlan> {
     let layout = boundary.layout(places)?;
     // A pin whose folder holds nothing protected any more does no harm.
     let is_spare = |mount: &Mount| {
@@ -137,7 +138,7 @@ async fn add_mounts(guest: &Guest, launcher: u32, plan: MountPlan, resources: &S
     let MountPlan { layout, additions } = plan;
     let additions = Additions { to: Recipient::Native(launcher), mounts: additions };
     cofferdam_providers::add_mounts(&additions, &resources.state).await?;
-    match guest.link.query(&ToGuest::Renew(layout.covers.clone(), layout.shields.clone())).await {
+    match guest.link.query(&ToGuest::Renew(layout.covers.clone(), layout.case_checks.clone())).await {
         Some(ToHost::Renewed) => Ok(layout),
         other => Err(cannot_renew(format_args!("the sandbox answered {other:?}"))),
     }

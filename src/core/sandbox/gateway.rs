@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use cofferdam_base::tasks::{blocking, locked};
-use cofferdam_egress::{Egress, Judge, Keyring, OnUse, Ruling, Target, Upstream};
+use cofferdam_egress::{Egress, Judge, Keyring, OnSecretUse, Ruling, Target, Upstream};
 use cofferdam_policy::settings::{Domain, Host, Network};
 use tokio_util::task::TaskTracker;
 
@@ -24,7 +24,7 @@ pub(super) struct Gateway {
     pub(super) watchers: Watchers,
     pub(super) tasks: TaskTracker,
     pub(super) keyring: Option<Arc<Keyring>>,
-    pub(super) on_use: OnUse,
+    pub(super) on_secret_use: OnSecretUse,
     /// The last egress that was built, and the allowed hosts that it was built for.
     pub(super) cached: Mutex<Option<(Hosts, Arc<Egress>)>>,
 }
@@ -55,7 +55,7 @@ impl Gateway {
         let allowed = self.allowed.clone();
         let tasks = self.tasks.clone();
         let on_refusal = move |target: &Target, ruling: &Ruling| {
-            let entry = if allowed.is_some() { refusing_judge.entry_for(target) } else { None };
+            let entry = if allowed.is_some() { refusing_judge.allowlist_entry_for(target) } else { None };
             if let Some(allowed) = allowed.clone()
                 && let Some(host) = entry.clone()
                 && allowed.should_record(&host)
@@ -82,7 +82,7 @@ impl Gateway {
             upstream,
             on_refusal: Box::new(on_refusal),
             keyring: self.keyring.clone(),
-            on_use: self.on_use.clone(),
+            on_secret_use: self.on_secret_use.clone(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cofferdam_base::tasks::locked;
 use cofferdam_egress::{Keyring, Vault};
-use cofferdam_policy::boundary::{Boundary, Layout, Places};
+use cofferdam_policy::boundary::{Boundary, Layout, SessionFolders};
 use cofferdam_protocol::Environment;
 use tokio_util::sync::CancellationToken;
 
@@ -19,7 +19,7 @@ pub(super) struct Guest {
     /// The sandbox's number within its session.
     pub(super) number: usize,
     pub(super) applied: Mutex<AppliedBoundary>,
-    pub(super) places: Places,
+    pub(super) places: SessionFolders,
     /// The id of the host process that was started for the guest.
     pub(super) launcher: Option<u32>,
     pub(super) link: Arc<Link>,

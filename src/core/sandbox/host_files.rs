@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::tasks::locked;
-use cofferdam_os::folder::{Kind, OpenFolder, give_open};
+use cofferdam_os::folder::{Kind, OpenFolder, fchown};
 use cofferdam_os::socket;
-use cofferdam_policy::boundary::{Layout, Places, Scaffold};
+use cofferdam_policy::boundary::{Layout, SessionFolders, SupportEntry};
 use cofferdam_protocol::launch::{Mount, MountKind};
 
 use crate::state;
@@ -44,7 +44,12 @@ pub(super) struct HostFiles {
 
 impl HostFiles {
     /// Makes mount points as the user: an engine would make missing ones as root.
-    pub(super) fn prepare(layout: &Layout, places: &Places, owner: Owner, mount_points: &MountPoints) -> Result<Self> {
+    pub(super) fn prepare(
+        layout: &Layout,
+        places: &SessionFolders,
+        owner: Owner,
+        mount_points: &MountPoints,
+    ) -> Result<Self> {
         let mut files =
             Self { support: Some(places.support.clone()), mount_points: mount_points.clone(), used: Vec::new() };
         state::private_folder(&places.support)?;
@@ -67,7 +72,7 @@ impl HostFiles {
             }
         }
         for scaffold in &layout.scaffolds {
-            if let Scaffold::Folder { path, mode } = scaffold {
+            if let SupportEntry::Folder { path, mode } = scaffold {
                 state::set_mode(path, *mode)?;
             }
         }
@@ -122,14 +127,14 @@ impl HostFiles {
     }
 }
 
-fn make_scaffold(scaffold: &Scaffold) -> Result<()> {
+fn make_scaffold(scaffold: &SupportEntry) -> Result<()> {
     match scaffold {
-        Scaffold::File { path, content, mode } => {
+        SupportEntry::File { path, content, mode } => {
             std::fs::write(path, content).on("write", path)?;
             state::set_mode(path, *mode)
         }
-        Scaffold::Socket(path) => socket::create_dead(path).on("create", path),
-        Scaffold::Folder { path, .. } => state::private_folder(path),
+        SupportEntry::Socket(path) => socket::create_dead(path).on("create", path),
+        SupportEntry::Folder { path, .. } => state::private_folder(path),
     }
 }
 
@@ -137,7 +142,7 @@ fn make_scaffold(scaffold: &Scaffold) -> Result<()> {
 pub(super) fn renew_scaffolds(old: &Layout, new: &Layout) -> Result<()> {
     for scaffold in new.scaffolds.iter().filter(|scaffold| !old.scaffolds.contains(scaffold)) {
         make_scaffold(scaffold)?;
-        if let Scaffold::Folder { path, mode } = scaffold {
+        if let SupportEntry::Folder { path, mode } = scaffold {
             state::set_mode(path, *mode)?;
         }
     }
@@ -167,7 +172,7 @@ fn create(parent: &OpenFolder, name: &OsStr, kind: Kind, owner: Owner) -> io::Re
     } else {
         // Unreadable, so that to the session's other sandboxes it does not look like an empty file.
         let file = parent.create_file_with(name, 0)?;
-        if let Owner::Other(ids) = owner { give_open(&file, ids) } else { Ok(()) }
+        if let Owner::Other(ids) = owner { fchown(&file, ids) } else { Ok(()) }
     }
 }
 

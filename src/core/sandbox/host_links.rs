@@ -12,7 +12,7 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{digest, open_regular, read_limited};
 use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::locked;
-use cofferdam_os::folder::{Kind, OpenFolder, Status, give_open};
+use cofferdam_os::folder::{Kind, OpenFolder, Status, fchown};
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::{FileId, Stamp};
 use cofferdam_policy::boundary::{Boundary, HostLinks, Writable};
@@ -267,7 +267,7 @@ impl LinkWalk<'_> {
         let mut copy = folder.create_file_with(&draft, 0o644)?;
         let copied = io::copy(&mut original, &mut copy).and_then(|_| {
             if let Owner::Other(ids) = self.linked.owner {
-                give_open(&copy, ids)?;
+                fchown(&copy, ids)?;
             }
             folder.rename_over(&draft, name)
         });

@@ -11,11 +11,11 @@ use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_base::wire::Frame;
 use cofferdam_egress::Keyring;
 use cofferdam_os::socket::{self, LocalListener};
-use cofferdam_policy::boundary::{Boundary, FileDenial, Layout, Places};
+use cofferdam_policy::boundary::{Boundary, FileDenial, Layout, SessionFolders};
 use cofferdam_policy::settings::{Host, parse_duration};
 use cofferdam_protocol::git::{Offer, PROGRAMS};
 use cofferdam_protocol::{SANDBOX_CHANNEL, SSH_AGENT_NAME, SUPPORT, Setup, ToGuest, ToHost};
-use cofferdam_providers::{Diagnostics, FailedStart, Order, Started, limits};
+use cofferdam_providers::{Diagnostics, FailedStart, StartRequest, Started, limits};
 use tokio_util::sync::CancellationToken;
 
 use super::checks;
@@ -94,7 +94,7 @@ impl Launch<'_> {
             let PreparedMounts { layout, host_files, activity_file } =
                 self.prepare_mounts(boundary.clone(), places.clone(), watch.clone()).await?;
             let name = format!("cofferdam-{}-{number}", resources.folder.id);
-            let order = Order {
+            let order = StartRequest {
                 boundary: &boundary,
                 layout: &layout,
                 places: &places,
@@ -124,7 +124,7 @@ impl Launch<'_> {
                 Err(failure) => failure,
             };
             let is_refused = matches!(&failure, Failure::Other(error) if error.kind() == ErrorKind::Unavailable);
-            let asks_for_less = is_refused && resources.provider.ask_for_less(&order);
+            let asks_for_less = is_refused && resources.provider.reduce_capabilities(&order);
             let has_changed =
                 blocking("look at the mounts again", move || Ok(boundary.layout(&places)? != layout)).await?;
             match failure {
@@ -150,7 +150,7 @@ impl Launch<'_> {
     async fn prepare_mounts(
         &self,
         boundary: Arc<Boundary>,
-        places: Places,
+        places: SessionFolders,
         watch: Arc<project::Prepared>,
     ) -> Result<PreparedMounts> {
         let resources = self.resources.clone();
@@ -171,14 +171,14 @@ impl Launch<'_> {
         .await
     }
 
-    async fn try_start(&self, order: &Order<'_>, attempt: Attempt) -> Result<Guest, Failure> {
+    async fn try_start(&self, order: &StartRequest<'_>, attempt: Attempt) -> Result<Guest, Failure> {
         let Attempt { number, boundary, host_files, activity_file, sockets } = attempt;
         let SessionResources { provider, folder, host, .. } = &**self.resources;
         let probes = provider.probes(order).await?;
         let covers = provider.covers(order).await?;
         let silence_timeout = if self.resources.info.remote.is_some() { Some(remote_timeout(host)?) } else { None };
         folder.unsettle();
-        let Started { reader, writer, diagnostics, mounts, are_limits_seen, launcher, teardown } =
+        let Started { reader, writer, diagnostics, mounts, are_limits_confirmed, launcher, teardown } =
             provider.start(order).await.inspect_err(|_| folder.settle())?;
 
         let (link, mut channel, backlog) = Link::new(self.resources.closing.child_token());
@@ -208,14 +208,14 @@ impl Launch<'_> {
             covers,
             sockets: order.layout.sockets.clone(),
             probes,
-            shields: order.layout.shields.clone(),
+            case_checks: order.layout.case_checks.clone(),
             mounts,
             limits: limits::asked(&boundary.limits),
-            are_limits_seen,
+            are_limits_confirmed,
             processes: provider.default_processes(&boundary, host),
             network: sockets.orders.clone(),
             activity_file,
-            patience: silence_timeout,
+            silence_timeout,
             offers_ssh_agent: has_mounts(&boundary) && boundary.credentials.ssh_agent.is_some(),
         };
         link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
@@ -243,7 +243,7 @@ impl Launch<'_> {
 
     fn open_network(
         &self,
-        order: &Order<'_>,
+        order: &StartRequest<'_>,
         sockets: HostSockets,
         link: &Arc<Link>,
         guard: Arc<OnceLock<Arc<Guard>>>,
@@ -262,7 +262,7 @@ impl Launch<'_> {
             git: GitCalls { guard, one_at_a_time: Default::default() },
             sharing: self.sharing,
             keyring: self.keyring.clone(),
-            on_use: secrets::logger(info, state, tasks),
+            on_secret_use: secrets::logger(info, state, tasks),
         };
         Ok(ports.open(sockets, ssh_listener, link, order.boundary, services))
     }
@@ -272,7 +272,7 @@ impl Launch<'_> {
         &self,
         guest: &mut Guest,
         channel: &mut Channel,
-        order: &Order<'_>,
+        order: &StartRequest<'_>,
         diagnostics: &Diagnostics,
     ) -> Result<(), Failure> {
         let answer = tokio::time::timeout(READY_TIMEOUT, channel.frames.recv()).await;
@@ -283,9 +283,9 @@ impl Launch<'_> {
         }
         guest.close().await;
         let SessionResources { provider, abilities, .. } = &**self.resources;
-        let failed_start = match answer {
+        let start_error = match answer {
             Ok(Some(Frame::Message(ToHost::Mismatch(path)))) => return Err(Failure::Mismatch(path)),
-            Ok(Some(Frame::Message(ToHost::Flawed(flaw)))) => return Err(provider.flawed(&flaw).into()),
+            Ok(Some(Frame::Message(ToHost::Flawed(flaw)))) => return Err(provider.flaw_error(&flaw).into()),
             Ok(Some(Frame::Message(ToHost::Unlimited(limit)))) => {
                 return Err(limits::refusal(abilities.name, limit, "the sandbox started without it").into());
             }
@@ -293,7 +293,7 @@ impl Launch<'_> {
             Ok(_) => FailedStart::Ended(diagnostics.text()),
             Err(_) => FailedStart::Silent,
         };
-        Err(provider.failed_start(&failed_start, order.boundary).await.into())
+        Err(provider.start_error(&start_error, order.boundary).await.into())
     }
 
     /// Gives a ready guest its guard, its copy of the project if it needs one, and its periodic checks.
@@ -330,7 +330,7 @@ fn has_mounts(boundary: &Boundary) -> bool {
     boundary.abilities.denies == FileDenial::Mounts
 }
 
-fn git_offer(order: &Order<'_>) -> Option<Offer> {
+fn git_offer(order: &StartRequest<'_>) -> Option<Offer> {
     let helper = order.boundary.git_helper.as_ref()?;
     let has_mounts = has_mounts(order.boundary);
     let support = if has_mounts { Path::new(SUPPORT) } else { &order.places.support };

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use cofferdam_base::tasks::{locked, sleep_awake};
 use cofferdam_base::wire::{Backlog, Frame, Reader, Sender};
 use cofferdam_protocol::{
-    Counters, FIRST_GUEST_CHANNEL, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, WINDOW,
+    Counters, FIRST_GUEST_CHANNEL, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport, WINDOW,
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -343,8 +343,8 @@ impl Link {
     }
 
     /// What the sandbox's processes use. None if the guest does not answer.
-    pub(super) async fn measure(self: &Arc<Self>) -> Option<Measures> {
-        let ToHost::Measures(measures) = self.query(&ToGuest::Measure).await? else { return None };
+    pub(super) async fn measure(self: &Arc<Self>) -> Option<UsageReport> {
+        let ToHost::UsageReport(measures) = self.query(&ToGuest::Measure).await? else { return None };
         Some(measures)
     }
 

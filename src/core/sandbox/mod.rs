@@ -31,7 +31,7 @@ use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_policy::boundary::Boundary;
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
-use cofferdam_protocol::{Environment, Measures, Spawn};
+use cofferdam_protocol::{Environment, Spawn, UsageReport};
 pub(crate) use gateway::Watcher;
 pub(crate) use link::Down;
 pub(crate) use network::Sharing;
@@ -218,7 +218,7 @@ impl Sandbox {
     }
 
     /// What its processes use. None if the guest does not answer.
-    pub(crate) async fn measure(&self) -> Option<Measures> {
+    pub(crate) async fn measure(&self) -> Option<UsageReport> {
         self.guest.link.measure().await
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::tasks::locked;
-use cofferdam_egress::{Judge, Keyring, Names, OnUse, Target};
+use cofferdam_egress::{DnsTable, Judge, Keyring, OnSecretUse, Target};
 use cofferdam_os::socket::LocalListener;
 use cofferdam_policy::boundary::{Boundary, Relay};
 use cofferdam_policy::settings::{Host, Publication, Sourced};
@@ -58,7 +58,7 @@ pub(super) struct Services<'a> {
     pub(super) git: GitCalls,
     pub(super) sharing: Sharing,
     pub(super) keyring: Option<Arc<Keyring>>,
-    pub(super) on_use: OnUse,
+    pub(super) on_secret_use: OnSecretUse,
 }
 
 /// The host's sockets for a sandbox that is about to start.
@@ -130,7 +130,7 @@ impl SessionPorts {
         boundary: &Boundary,
         services: Services<'_>,
     ) -> Network {
-        let Services { host, allowed, tasks, git, sharing, keyring, on_use } = services;
+        let Services { host, allowed, tasks, git, sharing, keyring, on_secret_use } = services;
         let alive = link.lifetime();
         let watchers = Watchers::default();
         let connections = Connections { slots: self.slots.clone(), alive: alive.clone() };
@@ -148,7 +148,7 @@ impl SessionPorts {
                 watchers: watchers.clone(),
                 tasks: tasks.clone(),
                 keyring,
-                on_use: on_use.clone(),
+                on_secret_use: on_secret_use.clone(),
                 cached: Mutex::default(),
             })
         });
@@ -158,7 +158,7 @@ impl SessionPorts {
                 async move { gateway.current().await.serve_proxy(client).await }
             });
         }
-        let agent = boundary.credentials.ssh_agent.clone().map(|socket| SshAgent { socket, on_use });
+        let agent = boundary.credentials.ssh_agent.clone().map(|socket| SshAgent { socket, on_secret_use });
         if let Some((listener, agent)) = ssh_listener.zip(agent.clone()) {
             let connections = connections.clone();
             tokio::spawn(alive.clone().run_until_cancelled_owned(async move {
@@ -182,7 +182,7 @@ impl SessionPorts {
                 gateway,
                 proxy,
                 host_ports,
-                names: Names::default(),
+                names: DnsTable::default(),
                 member,
                 git: Arc::new(git),
                 agent,
@@ -257,7 +257,7 @@ struct Requests {
     agent: Option<SshAgent>,
     proxy: Option<SocketAddr>,
     host_ports: Vec<u16>,
-    names: Names,
+    names: DnsTable,
 }
 
 impl Requests {

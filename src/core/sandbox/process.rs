@@ -7,7 +7,7 @@ use std::time::Duration;
 use cofferdam_base::error::{Result, too_large};
 use cofferdam_base::wire::Frame;
 use cofferdam_policy::boundary::FileDenial;
-use cofferdam_protocol::{Measures, SUPPORT, Spawn, ToGuest, ToHost, Usage};
+use cofferdam_protocol::{SUPPORT, Spawn, ToGuest, ToHost, Usage, UsageReport};
 use tokio::time::Instant;
 
 use super::guest::Guest;
@@ -119,10 +119,10 @@ impl JobHandle {
     }
 
     /// `known` is a sandbox's number and its measures, which need not be taken again.
-    pub(crate) async fn usage(&self, known: Option<(usize, &Measures)>) -> Option<Usage> {
+    pub(crate) async fn usage(&self, known: Option<(usize, &UsageReport)>) -> Option<Usage> {
         let location = self.started.get()?;
         let of_job =
-            |all: &Measures| all.commands.iter().find(|(at, _)| *at == location.channel).map(|(_, used)| *used);
+            |all: &UsageReport| all.commands.iter().find(|(at, _)| *at == location.channel).map(|(_, used)| *used);
         match known {
             Some((sandbox, measures)) if sandbox == location.sandbox => of_job(measures),
             _ => of_job(&location.link.upgrade()?.measure().await?),

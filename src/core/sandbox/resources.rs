@@ -7,10 +7,10 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::names::SYSTEM;
-use cofferdam_policy::boundary::{Abilities, Identity, Places, Provenance, Tools};
+use cofferdam_policy::boundary::{Abilities, Identity, Provenance, SessionFolders, Tools};
 use cofferdam_policy::settings::{Host, ProviderKind, Settings};
 use cofferdam_providers::engine::{Containers, Engine, Search};
-use cofferdam_providers::image::{self, Supply};
+use cofferdam_providers::image::{self, ImageContext};
 use cofferdam_providers::{Bwrap, Cluster, Provider, process};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -118,8 +118,8 @@ impl SessionResources {
     }
 
     /// The host folders of the sandbox with this number.
-    pub(super) fn places(&self, number: usize) -> Places {
-        Places {
+    pub(super) fn places(&self, number: usize) -> SessionFolders {
+        SessionFolders {
             home: self.folder.home(),
             tmp: self.folder.tmp(),
             cache: self.cache.files(),
@@ -228,10 +228,9 @@ async fn find_provider(
         }
         ProviderKind::Kubernetes => {
             let cluster = Cluster::find(settings).await?;
-            let [image, remote, endpoint] = cluster.describe();
-            record.session.image = Some(image);
-            record.session.remote = Some(remote);
-            record.endpoint = Some(endpoint);
+            record.session.image = Some(cluster.image());
+            record.session.remote = Some(cluster.place());
+            record.endpoint = Some(cluster.address());
             Provider::Kubernetes(Box::new(cluster))
         }
         ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
@@ -270,7 +269,7 @@ async fn prepare_engine(
     }
     folder.write(record)?;
     folder.unsettle();
-    let image = image::obtain(Supply { engine: &engine, settings, state, session: &folder.id, observer }).await;
+    let image = image::obtain(ImageContext { engine: &engine, settings, state, session: &folder.id, observer }).await;
     folder.settle();
     match image {
         Ok(image) => {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::{decode_text, read_limited};
 use cofferdam_base::tasks::blocking;
-use cofferdam_egress::{Keyring, OnUse, SecretUse, Stream, Vault, ssh_agent};
+use cofferdam_egress::{Keyring, OnSecretUse, SecretUse, Stream, Vault, ssh_agent};
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::portable::OsStringExt;
 use cofferdam_os::processes;
@@ -165,7 +165,7 @@ async fn run_command(line: String, settings: Arc<Settings>) -> Result<Secret> {
 }
 
 /// Writes an entry to the audit log for each use.
-pub(super) fn logger(info: &SessionInfo, state: &State, tasks: &TaskTracker) -> OnUse {
+pub(super) fn logger(info: &SessionInfo, state: &State, tasks: &TaskTracker) -> OnSecretUse {
     let info = info.clone();
     let state = state.clone();
     let tasks = tasks.clone();
@@ -198,14 +198,14 @@ pub(super) fn logger(info: &SessionInfo, state: &State, tasks: &TaskTracker) -> 
 #[derive(Clone)]
 pub(super) struct SshAgent {
     pub(super) socket: PathBuf,
-    pub(super) on_use: OnUse,
+    pub(super) on_secret_use: OnSecretUse,
 }
 
 impl SshAgent {
     pub(super) async fn serve(self, client: impl Stream) {
         let on_signing = |key| {
             let request = format!("sign with {key}");
-            (self.on_use)(SecretUse {
+            (self.on_secret_use)(SecretUse {
                 name: "ssh-agent".into(),
                 origin: Origin::Option("--ssh-agent".into()),
                 request,

@@ -83,7 +83,7 @@ impl AllowedHosts {
         let mut widened = Widened::default();
         for record in self.sessions()? {
             if record.takes_allowed_hosts {
-                let file = folder::sessions(&self.state)?.join(&record.session.id).join(allowed::OF_SESSION);
+                let file = folder::sessions(&self.state)?.join(&record.session.id).join(allowed::SESSION_FILE);
                 self.edit(&file, |list| add(list, hosts))?;
                 widened.sessions.push(record.session);
             } else {

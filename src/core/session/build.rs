@@ -8,7 +8,7 @@ use cofferdam_base::tasks::blocking;
 use cofferdam_policy::rules::allow_rules;
 use cofferdam_policy::settings::{GlobalSandboxOptions, Settings};
 use cofferdam_providers::engine::{Engine, Search};
-use cofferdam_providers::image::{self, Freshness, Supply};
+use cofferdam_providers::image::{self, ImageContext, RebuildOptions};
 
 use crate::state::folder::Folder;
 
@@ -46,8 +46,8 @@ pub async fn build(
         let search = Search { kind, host, state, workspace: Some(&settings.workspace), scratch: &folder.path };
         match Engine::find(search).await {
             Ok(engine) => {
-                let supply = Supply { engine: &engine, settings, state, session: &folder.id, observer };
-                let freshness = Freshness { now: true, pull: build.pull, no_cache: build.no_cache };
+                let supply = ImageContext { engine: &engine, settings, state, session: &folder.id, observer };
+                let freshness = RebuildOptions { now: true, pull: build.pull, no_cache: build.no_cache };
                 let built = image::rebuild(supply, build.variant.as_deref(), freshness).await;
                 engine.close().await;
                 return built;

@@ -65,7 +65,7 @@ pub(super) fn admit(
 }
 
 /// As [`admit`], for a caller who takes the session itself to have all of its policy.
-pub(super) fn admit_whole(
+pub(super) fn check_has_options(
     options: &GlobalSandboxOptions,
     settings: &Settings,
     resources: &SessionResources,

@@ -9,7 +9,7 @@ use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, boxed, locked};
 use cofferdam_policy::rules::Rules;
 use cofferdam_policy::settings::{ExecutionPolicy, GlobalSandboxOptions, Network, Settings};
-use cofferdam_protocol::Measures;
+use cofferdam_protocol::UsageReport;
 
 use super::call::OwnSandbox;
 use super::conflict;
@@ -277,7 +277,7 @@ impl SandboxManager {
         let has_changed = new.values != stale.values;
         let policy = &new.values.policy;
         let earlier = &stale.values.policy;
-        let fate = if policy.takes_from(earlier) {
+        let fate = if policy.revokes_access_of(earlier) {
             JobFate::End
         } else if policy.protects_more_than(earlier) {
             JobFate::LiveOnUncovered
@@ -293,7 +293,7 @@ impl SandboxManager {
     }
 
     /// The number of the session's own sandbox, and what its processes use.
-    pub(super) async fn measure(&self) -> Option<(usize, Measures)> {
+    pub(super) async fn measure(&self) -> Option<(usize, UsageReport)> {
         let sandbox = self.active.lock().await.sandbox.clone()?;
         let measured = sandbox.measure().await.map(|measures| (sandbox.number(), measures));
         release(sandbox).await;

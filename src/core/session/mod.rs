@@ -138,10 +138,10 @@ impl Session {
 
     /// Checks that the session has all that these options would have started it with.
     #[doc(hidden)]
-    pub async fn admit_whole(&self, options: GlobalSandboxOptions) -> Result<()> {
+    pub async fn check_has_options(&self, options: GlobalSandboxOptions) -> Result<()> {
         let settings = self.runner.manager.snapshot().await.settings;
         let resources = self.runner.manager.resources.clone();
-        blocking("read the caller's settings", move || call::admit_whole(&options, &settings, &resources)).await
+        blocking("read the caller's settings", move || call::check_has_options(&options, &settings, &resources)).await
     }
 
     /// The options that the session was started with.

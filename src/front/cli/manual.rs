@@ -26,7 +26,7 @@ const SUGGESTED_VALUES: [(&str, &[&str]); 6] = [
     ("network", &["none", "allowlist", "open", "host"]),
     ("mode", &["default", "autoEdit", "yolo", "plan"]),
     ("profile", &["mcp-restricted", "mcp-network"]),
-    ("agent", &["gemini", "qwen", "claude"]),
+    ("agent", &["claude", "codex", "gemini", "qwen"]),
 ];
 
 fn with_suggested_values(command: clap::Command) -> clap::Command {

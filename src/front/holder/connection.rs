@@ -95,7 +95,7 @@ async fn serve(reader: &mut Reader<impl AsyncRead + Unpin>, sender: &Sender, hol
     let session = &holder.session;
     match purpose {
         Purpose::Keep => {
-            session.admit_whole(options).await?;
+            session.check_has_options(options).await?;
             holder.keep().await?;
             sender.send(CHANNEL, &Update::Started(session.info().provider));
         }

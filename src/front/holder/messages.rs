@@ -51,7 +51,7 @@ pub(super) struct StartRequest {
 /// The settings of the client that makes a request.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Caller {
-    #[serde(with = "cofferdam_policy::settings::WholeOptions")]
+    #[serde(with = "cofferdam_policy::settings::SerializedOptions")]
     pub(super) options: GlobalSandboxOptions,
     pub(super) tracing: Option<TraceLevel>,
 }

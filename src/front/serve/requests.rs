@@ -180,8 +180,7 @@ pub(super) enum Action {
 }
 
 #[derive(Debug, Deserialize)]
-// `expecting` is the wording that clients get for malformed parameters.
-#[serde(deny_unknown_fields, expecting = "struct Which")]
+#[serde(deny_unknown_fields)]
 pub(super) struct ChangesParams {
     pub(super) session: u64,
     pub(super) id: Option<u64>,

@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use cofferdam_protocol::frame::{self, HEADER, Header};
-use cofferdam_protocol::{CHUNK, Ending, Flow, Measures, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost};
+use cofferdam_protocol::{CHUNK, Ending, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport};
 use rustix::io::Errno;
 use rustix::process;
 
@@ -174,11 +174,11 @@ impl Guest {
                 self.inlets.remove(&channel);
                 shell.kill();
             }
-            ToGuest::Measure => self.outbox.send(channel, &ToHost::Measures(self.measure())),
+            ToGuest::Measure => self.outbox.send(channel, &ToHost::UsageReport(self.measure())),
             ToGuest::Count => self.outbox.send(channel, &ToHost::Counters(self.activity.count())),
             ToGuest::ListPorts => self.outbox.send(channel, &ToHost::Ports(self.sockets.ports_of_commands())),
-            ToGuest::Renew(covers, shields) => {
-                let answer = match (self.covers.renew(covers), spelling::find_bypass(&shields)) {
+            ToGuest::Renew(covers, case_checks) => {
+                let answer = match (self.covers.renew(covers), spelling::find_bypass(&case_checks)) {
                     (Ok(None), Ok(None)) => ToHost::Renewed,
                     (Ok(Some(path)), _) | (_, Ok(Some(path))) => ToHost::Mismatch(path),
                     (Err(error), _) | (_, Err(error)) => step::failure(&error),
@@ -271,10 +271,10 @@ impl Guest {
         }
     }
 
-    fn measure(&self) -> Measures {
+    fn measure(&self) -> UsageReport {
         let commands =
             self.commands.iter().filter_map(|(&channel, command)| Some((channel, tree::usage(command.keeper)?)));
-        Measures { whole: tree::usage(process::getpid()), commands: commands.collect() }
+        UsageReport { whole: tree::usage(process::getpid()), commands: commands.collect() }
     }
 
     fn relay(&mut self, channel: u32, stream: io::Result<OwnedFd>) {

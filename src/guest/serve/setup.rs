@@ -14,7 +14,7 @@ use crate::step::Step;
 
 impl Guest {
     pub(super) fn set_up(&mut self, setup: Setup) -> io::Result<()> {
-        self.silence_limit = setup.patience.map(|timeout| SilenceLimit { timeout, last_heard: Instant::now() });
+        self.silence_limit = setup.silence_timeout.map(|timeout| SilenceLimit { timeout, last_heard: Instant::now() });
         self.activity = Activity::new(setup.activity_file.as_deref());
         #[cfg(target_os = "linux")]
         crate::linux::harden(setup.confinement)?;
@@ -29,9 +29,11 @@ impl Guest {
             problem
         } else if mounts::can_truncate_read_only() {
             ToHost::Flawed(Flaw::Truncates)
-        } else if let Some(path) = spelling::find_bypass(&setup.shields)? {
+        } else if let Some(path) = spelling::find_bypass(&setup.case_checks)? {
             ToHost::Flawed(Flaw::OtherSpelling(path))
-        } else if let Some(limit) = cgroup::missing("self", if setup.are_limits_seen { &[] } else { &setup.limits }) {
+        } else if let Some(limit) =
+            cgroup::missing("self", if setup.are_limits_confirmed { &[] } else { &setup.limits })
+        {
             ToHost::Unlimited(limit)
         } else {
             ToHost::Ready(std::env::vars_os().collect())

@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 
 use cofferdam_os::win32::{checked, owned};
 use cofferdam_protocol::Usage;
-use cofferdam_protocol::windows::Restraints;
+use cofferdam_protocol::windows::Restrictions;
 use windows_sys::Win32::System::JobObjects::{
     AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_CPU_RATE_CONTROL_ENABLE,
     JOB_OBJECT_CPU_RATE_CONTROL_HARD_CAP, JOB_OBJECT_LIMIT_ACTIVE_PROCESS, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
@@ -21,20 +21,20 @@ use windows_sys::Win32::System::JobObjects::{
 pub(crate) struct Job(OwnedHandle);
 
 impl Job {
-    pub(crate) fn new(restraints: Option<&Restraints>) -> io::Result<Self> {
+    pub(crate) fn new(restrictions: Option<&Restrictions>) -> io::Result<Self> {
         // SAFETY: the handle is new.
         let job = Self(unsafe { owned(CreateJobObjectW(null(), null())) }?);
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
         // A crash must not wait for a dialog that nobody sees.
         let mut flags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
-        if let Some(restraints) = restraints {
-            flags |= JOB_OBJECT_LIMIT_ACTIVE_PROCESS | restraints.memory.map_or(0, |_| JOB_OBJECT_LIMIT_JOB_MEMORY);
-            limits.BasicLimitInformation.ActiveProcessLimit = restraints.processes;
-            limits.JobMemoryLimit = restraints.memory.unwrap_or(0) as usize;
+        if let Some(restrictions) = restrictions {
+            flags |= JOB_OBJECT_LIMIT_ACTIVE_PROCESS | restrictions.memory.map_or(0, |_| JOB_OBJECT_LIMIT_JOB_MEMORY);
+            limits.BasicLimitInformation.ActiveProcessLimit = restrictions.processes;
+            limits.JobMemoryLimit = restrictions.memory.unwrap_or(0) as usize;
         }
         limits.BasicLimitInformation.LimitFlags = flags;
         job.set(JobObjectExtendedLimitInformation, &limits)?;
-        if let Some(share) = restraints.and_then(|it| it.processor_share) {
+        if let Some(share) = restrictions.and_then(|it| it.processor_share) {
             let flags = JOB_OBJECT_CPU_RATE_CONTROL_ENABLE | JOB_OBJECT_CPU_RATE_CONTROL_HARD_CAP;
             let mut rate = JOBOBJECT_CPU_RATE_CONTROL_INFORMATION { ControlFlags: flags, ..Default::default() };
             rate.Anonymous.CpuRate = share;

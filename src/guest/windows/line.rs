@@ -45,7 +45,7 @@ pub(crate) fn of(words: &[OsString], variables: &[(OsString, OsString)], folder:
 
 /// The system's `cmd`, with a line that it gets as it is, or reading its input.
 pub(crate) fn in_shell(line: Option<&OsStr>) -> io::Result<Line> {
-    let Line { program, mut text } = exact(&crate::windows::start::system_folder()?.join("cmd.exe"), &[]);
+    let Line { program, mut text } = exact(&crate::windows::system::system_folder()?.join("cmd.exe"), &[]);
     // Without the user's start-up commands, and with no meaning for `!`.
     text.push(" /d /v:off");
     if let Some(line) = line {

@@ -17,6 +17,7 @@ mod line;
 mod serve;
 mod start;
 mod streams;
+mod system;
 mod token;
 
 use std::ffi::OsString;
@@ -25,7 +26,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use cofferdam_os::win32::open_process;
-use cofferdam_protocol::windows::Restraints;
+use cofferdam_protocol::windows::Restrictions;
 use windows_sys::Win32::System::Threading::{
     CREATE_BREAKAWAY_FROM_JOB, CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, PROCESS_SYNCHRONIZE,
 };
@@ -70,10 +71,10 @@ fn step<T>(result: io::Result<T>, what: &str) -> io::Result<T> {
 /// Only this process holds the job, out of every command's reach. So all commands end when this process does, however
 /// that happens.
 fn launch(file: &Path, host: &OsString, arguments: &[OsString]) -> io::Result<u32> {
-    let restraints: Restraints = postcard::from_bytes(&std::fs::read(file)?).map_err(io::Error::other)?;
+    let restrictions: Restrictions = postcard::from_bytes(&std::fs::read(file)?).map_err(io::Error::other)?;
     let host = step(open_process(pid(host)?, PROCESS_SYNCHRONIZE), "watch the host's process")?;
-    let token = step(token::restricted(&restraints), "make a restricted token")?;
-    let job = step(Job::new(Some(&restraints)), "make a job with these limits")?;
+    let token = step(token::restricted(&restrictions), "make a restricted token")?;
+    let job = step(Job::new(Some(&restrictions)), "make a job with these limits")?;
     let mut start = Start::of(line::exact(&std::env::current_exe()?, arguments));
     start.token = Some(&token);
     start.job = Some(&job);

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use cofferdam_protocol::frame::{self, HEADER, Header};
-use cofferdam_protocol::{Ending, Flow, Measures, Pipe, Spawn, ToGuest, ToHost, Usage};
+use cofferdam_protocol::{Ending, Flow, Pipe, Spawn, ToGuest, ToHost, Usage, UsageReport};
 use windows_sys::Win32::Storage::FileSystem::{DELETE, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT};
 
 use crate::windows::command::{Command, Ends};
@@ -96,7 +96,7 @@ impl Guest {
             ToGuest::Signal(signal) => self.with_running(channel, |entry| entry.command.signal(signal)),
             ToGuest::Resize(size) => self.with_running(channel, |entry| entry.command.resize(size)),
             ToGuest::Kill => self.with_running(channel, |entry| entry.command.kill()),
-            ToGuest::Measure => answer(ToHost::Measures(self.measure())),
+            ToGuest::Measure => answer(ToHost::UsageReport(self.measure())),
             ToGuest::Ping => answer(ToHost::Pong),
             ToGuest::Count => answer(ToHost::Counters(None)),
             ToGuest::ListPorts => answer(ToHost::Ports(Vec::new())),
@@ -158,7 +158,7 @@ impl Guest {
         Ok(pipes)
     }
 
-    fn measure(&self) -> Measures {
+    fn measure(&self) -> UsageReport {
         let running = locked(&self.running);
         let commands: Vec<_> =
             running.iter().filter_map(|(&channel, entry)| Some((channel, entry.command.job.usage()?))).collect();
@@ -167,7 +167,7 @@ impl Guest {
             whole.memory += used.memory;
             whole.cpu_ms += used.cpu_ms;
         }
-        Measures { whole: Some(whole), commands }
+        UsageReport { whole: Some(whole), commands }
     }
 
     /// Kills every command and waits for it, since the host takes the guest's end to mean that all have ended.

@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{OsString, c_void};
+use std::ffi::c_void;
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::windows::ffi::{OsStrExt, OsStringExt};
+use std::os::windows::ffi::OsStrExt;
 use std::os::windows::io::{AsHandle, AsRawHandle, OwnedHandle, RawHandle};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::{null, null_mut};
 
 use cofferdam_os::win32::{checked, owned, wide};
@@ -16,7 +16,6 @@ use windows_sys::Win32::System::Console::{
     COORD, CTRL_BREAK_EVENT, ClosePseudoConsole, CreatePseudoConsole, GenerateConsoleCtrlEvent, HPCON,
     ResizePseudoConsole,
 };
-use windows_sys::Win32::System::SystemInformation::GetSystemDirectoryW;
 use windows_sys::Win32::System::Threading::{
     CREATE_SUSPENDED, CREATE_UNICODE_ENVIRONMENT, CreateProcessAsUserW, DeleteProcThreadAttributeList,
     EXTENDED_STARTUPINFO_PRESENT, GetExitCodeProcess, INFINITE, InitializeProcThreadAttributeList,
@@ -184,14 +183,6 @@ pub(crate) fn wait_for(processes: &[&OwnedHandle]) -> io::Result<()> {
     checked(
         (unsafe { WaitForMultipleObjects(handles.len() as u32, handles.as_ptr(), 0, INFINITE) } != WAIT_FAILED).into(),
     )
-}
-
-pub(crate) fn system_folder() -> io::Result<PathBuf> {
-    let mut name = [0; 260];
-    // SAFETY: the buffer has that length.
-    let length = unsafe { GetSystemDirectoryW(name.as_mut_ptr(), name.len() as u32) };
-    checked(length as i32)?;
-    Ok(OsString::from_wide(name.get(..length as usize).ok_or(io::ErrorKind::InvalidFilename)?).into())
 }
 
 /// Dropping it ends its output, and waits until that has been read.

@@ -7,7 +7,7 @@ use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 
 use cofferdam_os::win32::{Allocated, Descriptor, checked, owned, token_information, token_of, wide};
-use cofferdam_protocol::windows::Restraints;
+use cofferdam_protocol::windows::Restrictions;
 use windows_sys::Win32::Security::Authorization::ConvertStringSidToSidW;
 use windows_sys::Win32::Security::{
     CreateRestrictedToken, DISABLE_MAX_PRIVILEGE, GetLengthSid, LUA_TOKEN, SID_AND_ATTRIBUTES, SetTokenInformation,
@@ -23,7 +23,7 @@ fn sid(text: &str) -> io::Result<Allocated> {
     Ok(sid)
 }
 
-pub(crate) fn restricted(restraints: &Restraints) -> io::Result<OwnedHandle> {
+pub(crate) fn restricted(restrictions: &Restrictions) -> io::Result<OwnedHandle> {
     let own = token_of(None, TOKEN_DUPLICATE | TOKEN_QUERY | TOKEN_ASSIGN_PRIMARY | TOKEN_ADJUST_DEFAULT)?;
     let found = token_information(&own, TokenGroups)?;
     // SAFETY: that class is a count, and then that many groups, all in the same memory.
@@ -35,11 +35,11 @@ pub(crate) fn restricted(restraints: &Restraints) -> io::Result<OwnedHandle> {
         )
     };
     let logon = groups.iter().filter(|it| it.Attributes & SE_GROUP_LOGON_ID as u32 == SE_GROUP_LOGON_ID as u32);
-    let named = restraints.restricted_to.iter().map(|text| sid(text)).collect::<io::Result<Vec<_>>>()?;
+    let named = restrictions.restricted_to.iter().map(|text| sid(text)).collect::<io::Result<Vec<_>>>()?;
     let sids = named.iter().map(|sid| sid.0).chain(logon.map(|group| group.Sid));
     let sids: Vec<_> = sids.map(|sid| SID_AND_ATTRIBUTES { Sid: sid, Attributes: 0 }).collect();
-    let level = sid(&restraints.integrity)?;
-    let own_objects = Descriptor::parse(&restraints.own_objects)?;
+    let level = sid(&restrictions.integrity)?;
+    let own_objects = Descriptor::parse(&restrictions.own_objects)?;
     let label =
         TOKEN_MANDATORY_LABEL { Label: SID_AND_ATTRIBUTES { Sid: level.0, Attributes: SE_GROUP_INTEGRITY as u32 } };
     let list = TOKEN_DEFAULT_DACL { DefaultDacl: own_objects.lists()?[0] };

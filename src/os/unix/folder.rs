@@ -197,7 +197,7 @@ impl OpenFolder {
     }
 
     /// Changes the owner if we may. Only root can, so for anyone else this does nothing.
-    pub fn try_to_give(&self, name: &OsStr, owner: Ids) -> io::Result<()> {
+    pub fn try_chown(&self, name: &OsStr, owner: Ids) -> io::Result<()> {
         match self.give(name, owner) {
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::PERM | Errno::INVAL)) => Ok(()),
             given => given,
@@ -224,7 +224,7 @@ impl OpenFolder {
 }
 
 /// Changes the owner of an open file, for where a command could put another file under its name meanwhile.
-pub fn give_open(file: &File, Ids { uid, gid }: Ids) -> io::Result<()> {
+pub fn fchown(file: &File, Ids { uid, gid }: Ids) -> io::Result<()> {
     std::os::unix::fs::fchown(file, Some(uid), Some(gid))
 }
 

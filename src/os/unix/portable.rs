@@ -45,7 +45,7 @@ pub fn details(path: &Path) -> io::Result<Details> {
 }
 
 /// Like [`details`], but of a link itself.
-pub fn own_details(path: &Path) -> io::Result<Details> {
+pub fn symlink_details(path: &Path) -> io::Result<Details> {
     path.symlink_metadata()
 }
 

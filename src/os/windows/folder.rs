@@ -371,7 +371,7 @@ impl OpenFolder {
         Ok(())
     }
 
-    pub fn try_to_give(&self, _: &OsStr, _: Ids) -> io::Result<()> {
+    pub fn try_chown(&self, _: &OsStr, _: Ids) -> io::Result<()> {
         Ok(())
     }
 
@@ -380,7 +380,7 @@ impl OpenFolder {
     }
 }
 
-pub fn give_open(_: &File, _: Ids) -> io::Result<()> {
+pub fn fchown(_: &File, _: Ids) -> io::Result<()> {
     Ok(())
 }
 

@@ -260,7 +260,7 @@ pub fn details(path: &Path) -> io::Result<Details> {
 }
 
 /// Like [`details`], but of a link itself.
-pub fn own_details(path: &Path) -> io::Result<Details> {
+pub fn symlink_details(path: &Path) -> io::Result<Details> {
     details_of(&open_for(FILE_READ_ATTRIBUTES, path, FILE_FLAG_OPEN_REPARSE_POINT)?)
 }
 

@@ -7,7 +7,7 @@ use cofferdam_protocol::SUPPORT;
 use cofferdam_protocol::launch::{Mount, MountKind};
 
 use super::path::rebase;
-use super::{Boundary, Layout, Places};
+use super::{Boundary, Layout, SessionFolders};
 
 impl Boundary {
     /// Whether the two boundaries differ in nothing but their paths.
@@ -23,7 +23,12 @@ impl Boundary {
 impl Layout {
     /// The mounts that turn a sandbox laid out as `old` into this layout, with their sources as the sandbox names
     /// them. `None` if this layout needs a mount that cannot be made from within, or needs an old mount removed.
-    pub fn additions_to(&self, old: &Self, places: &Places, is_gone: impl Fn(&Mount) -> bool) -> Option<Vec<Mount>> {
+    pub fn additions_to(
+        &self,
+        old: &Self,
+        places: &SessionFolders,
+        is_gone: impl Fn(&Mount) -> bool,
+    ) -> Option<Vec<Mount>> {
         let by_target = |layout: &'_ Self| -> HashMap<_, _> {
             layout.mounts.iter().map(|mount| (mount.target.clone(), mount.clone())).collect()
         };
@@ -93,7 +98,8 @@ mod tests {
 
     #[test]
     fn only_what_takes_access_away_can_be_added() {
-        let places = Places { home: "/s/h".into(), tmp: "/s/t".into(), cache: "/s/c".into(), support: "/s/1".into() };
+        let places =
+            SessionFolders { home: "/s/h".into(), tmp: "/s/t".into(), cache: "/s/c".into(), support: "/s/1".into() };
         let layout = |more: &[Mount]| Layout {
             mounts: [&[Mount::new("/p", "/p", ReadWrite)], more].concat(),
             ..Layout::default()

@@ -45,7 +45,7 @@ fn skill_folders(host: &Host) -> Vec<PathBuf> {
 }
 
 /// Where Claude Code keeps the temporary files of all its sessions.
-pub fn claudes_tmp(host: &Host) -> PathBuf {
+pub fn claude_tmp_folder(host: &Host) -> PathBuf {
     host.path("CLAUDE_CODE_TMPDIR").unwrap_or_else(|| "/tmp".into()).join(format!("claude-{}", host.uid))
 }
 
@@ -56,7 +56,7 @@ fn claude_session_folder(host: &Host) -> Result<Option<PathBuf>> {
     let is_own_folder = |path: &Path| -> Result<bool> {
         Ok(look_at(path)?.is_some_and(|found| found.is_dir() && Ids::owning(&found).uid == host.uid))
     };
-    let all = claudes_tmp(host);
+    let all = claude_tmp_folder(host);
     if is_own_folder(&all)? {
         for (project, kind) in list(&all)? {
             if kind.is_dir() && is_own_folder(&project.join(&id))? {

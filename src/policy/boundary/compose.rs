@@ -22,28 +22,37 @@ use crate::settings::{EnvFiles, ExecutionPolicy, Network, Settings, seatbelt};
 
 /// What the boundary must know of its session.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct SessionContext<'a> {
     pub abilities: &'a Abilities,
     pub provenance: &'a Provenance,
     /// The host folders behind the private home and `/tmp`.
     pub home: &'a Path,
     pub tmp: &'a Path,
-    /// The project's package cache, and whether it outlasts the session.
-    pub cache: (&'a Path, bool),
+    /// The project's package cache.
+    pub cache: &'a Path,
+    pub cache_outlasts_session: bool,
     pub focus: Option<&'a Focus>,
 }
 
-impl<'a> Surroundings<'a> {
+impl<'a> SessionContext<'a> {
     /// For a boundary that no sandbox will be started from.
     pub fn preview(abilities: &'a Abilities, provenance: &'a Provenance) -> Self {
         let nowhere = Path::new("/");
-        Self { abilities, provenance, home: nowhere, tmp: nowhere, cache: (nowhere, true), focus: None }
+        Self {
+            abilities,
+            provenance,
+            home: nowhere,
+            tmp: nowhere,
+            cache: nowhere,
+            cache_outlasts_session: true,
+            focus: None,
+        }
     }
 }
 
 /// What was seen of the project while its boundary was built, and what no mount can hold in place.
 #[derive(Debug, Default)]
-pub struct Found {
+pub struct ProjectFindings {
     /// Links that lead to protected paths, each with its text.
     pub links: Vec<(PathBuf, PathBuf)>,
     /// The git folders and `.git` files that the boundary protects.
@@ -70,14 +79,18 @@ pub struct Found {
 /// What confining a draft yields, besides its rules. Empty where there is no sandbox.
 #[derive(Default)]
 struct Confinement {
-    found: Found,
+    found: ProjectFindings,
     credentials: Credentials,
     git_helper: Option<GitHelper>,
 }
 
 impl Boundary {
     /// `policy` is the whole policy: the session's, with a command's own on top.
-    pub fn new(settings: &Settings, policy: &ExecutionPolicy, around: Surroundings<'_>) -> Result<(Self, Found)> {
+    pub fn new(
+        settings: &Settings,
+        policy: &ExecutionPolicy,
+        around: SessionContext<'_>,
+    ) -> Result<(Self, ProjectFindings)> {
         let abilities = around.abilities;
         check_policy(settings, policy, abilities)?;
         let identity = Identity::choose(settings, abilities);
@@ -194,7 +207,7 @@ impl Draft<'_> {
     fn grant_all(
         &mut self,
         policy: &ExecutionPolicy,
-        around: Surroundings<'_>,
+        around: SessionContext<'_>,
         identity: &Identity,
         home: &Path,
         workspace: &Resolved,
@@ -235,7 +248,7 @@ impl Draft<'_> {
     fn confine(
         &mut self,
         policy: &ExecutionPolicy,
-        around: Surroundings<'_>,
+        around: SessionContext<'_>,
         identity: &Identity,
         home: &Path,
     ) -> Result<Confinement> {
@@ -246,7 +259,8 @@ impl Draft<'_> {
 
         // The package cache is made of links, which most users of Windows may not make.
         if !SYSTEM.is_windows() {
-            let (folder, outlasts_session) = around.cache;
+            let folder = around.cache;
+            let outlasts_session = around.cache_outlasts_session;
             let keeps_downloads = outlasts_session && policy.effective_network() != Network::None;
             let owner = if settings.host.uid == 0 { identity.uid } else { settings.host.uid };
             let overlay_owner = if abilities.overlays && !keeps_downloads { Some(owner) } else { None };
@@ -274,18 +288,18 @@ impl Draft<'_> {
         home: &Path,
         global: &git::GlobalConfig,
         focus: Option<&Focus>,
-    ) -> Result<(Found, BTreeSet<&'static str>)> {
+    ) -> Result<(ProjectFindings, BTreeSet<&'static str>)> {
         let Settings { workspace, top, .. } = self.settings;
-        let mut found = Found {
+        let mut found = ProjectFindings {
             checkouts: BTreeSet::from([top.clone(), workspace.clone()]).into_iter().collect(),
-            ..Found::default()
+            ..ProjectFindings::default()
         };
         found.gitlinks.are_skipped = focus.is_some_and(|focus| !focus.is_for_writing);
         found.stamps.note(workspace);
         found.stamps.note(&workspace.join(controls::WORKTREES));
         let matchers = denials::add_named(self, policy, home)?;
         credentials::deny_sources(self, policy)?;
-        let mut reach = git::Reach::default();
+        let mut reach = git::ReachableRepositories::default();
         self.protect_git(&mut reach, global, &mut found)?;
 
         let survey =
@@ -306,10 +320,15 @@ impl Draft<'_> {
         let matched = findings.denied.into_iter().map(|(path, _)| path).collect();
         let links = std::mem::take(&mut self.links).into_iter().collect();
         let masked = self.copies.keys().cloned().collect();
-        Ok((Found { links, masked, matchers, matched, readable_env_files, ..found }, findings.markers))
+        Ok((ProjectFindings { links, masked, matchers, matched, readable_env_files, ..found }, findings.markers))
     }
 
-    fn protect_git(&mut self, reach: &mut git::Reach, global: &git::GlobalConfig, found: &mut Found) -> Result<()> {
+    fn protect_git(
+        &mut self,
+        reach: &mut git::ReachableRepositories,
+        global: &git::GlobalConfig,
+        found: &mut ProjectFindings,
+    ) -> Result<()> {
         let home = self.settings.host.home();
         let is_exposed = &|path: &Path| self.rules.exposure(path).shows_host();
         git::Search { is_exposed, home: home.as_deref(), gitlinks: &mut found.gitlinks, stamps: &mut found.stamps }

@@ -87,15 +87,22 @@ pub(super) fn set_up(draft: &mut Draft<'_>, policy: &ExecutionPolicy, global: &G
     })
 }
 
+/// The authorities that commands trust, the session's own among them.
+#[derive(Clone)]
+pub struct TrustBundles {
+    pub pem: Vec<u8>,
+    /// The same in PKCS #12, for Java.
+    pub pkcs12: Vec<u8>,
+}
+
 impl Boundary {
     /// Gives commands each route's placeholder, and the authorities to trust: as PEM, and as a store for Java.
     pub fn add_placeholders<'a>(
         &mut self,
         routes: impl Iterator<Item = (&'a SecretRoute, &'a str)>,
-        authorities: (Vec<u8>, Vec<u8>),
+        authorities: TrustBundles,
     ) {
-        let (bundle, store) = authorities;
-        self.support_files.extend([(BUNDLE, bundle), (JAVA_STORE, store)]);
+        self.support_files.extend([(BUNDLE, authorities.pem), (JAVA_STORE, authorities.pkcs12)]);
         let files = CA_VARIABLES.into_iter().filter(|name| !FOLDER_VARIABLES.contains(name));
         self.variables.extend(files.map(|name| (name.into(), Path::new(SUPPORT).join(BUNDLE).into())));
         let mut helpers = Vec::new();

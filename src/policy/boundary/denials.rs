@@ -188,7 +188,7 @@ pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: E
     let mut indexes = git::Indexes::default();
     let mut readable = Vec::new();
     for file in &findings.env_files {
-        if draft.provenance.keeps_readable(file, (&draft.settings.workspace, &draft.settings.top), &mut indexes) {
+        if draft.provenance.keeps_readable(file, &draft.settings.workspace, &draft.settings.top, &mut indexes) {
             readable.push(file.clone());
         } else if treatment == EnvFiles::Masked
             && let Ok(bytes) = read_limited(file, MAX_MASKED_BYTES)

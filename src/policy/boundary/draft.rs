@@ -12,11 +12,11 @@ use cofferdam_protocol::Environment;
 
 use super::caches::Caches;
 use super::linux_names::LinuxNames;
-use super::path::{self, closed_above};
+use super::path::{self, unsearchable_ancestor};
 use super::plan::{Alias, Copies};
 use super::rules::{Effect, Exposure, PathRules, Rule};
 use super::survey::CommandUser;
-use super::{FileDenial, Identity, Provenance, RootPowers, Seed, Surroundings, Tools};
+use super::{FileDenial, Identity, Provenance, RootPowers, Seed, SessionContext, Tools};
 use crate::settings::Settings;
 
 pub(super) struct Draft<'a> {
@@ -54,7 +54,7 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     /// `home` is the real path of the user's home folder.
-    pub(super) fn new(settings: &'a Settings, around: Surroundings<'a>, identity: &Identity, home: &Path) -> Self {
+    pub(super) fn new(settings: &'a Settings, around: SessionContext<'a>, identity: &Identity, home: &Path) -> Self {
         let abilities = around.abilities;
         let home_inside = if abilities.denies_in_place() { around.home } else { home };
         let command_user = if identity.administrator || identity.uid != settings.host.uid {
@@ -112,7 +112,7 @@ impl<'a> Draft<'a> {
                 self.watch_link(link)?;
             }
         }
-        if let Some(folder) = closed_above(&resolved.real)
+        if let Some(folder) = unsearchable_ancestor(&resolved.real)
             && self.command_user.could_open(&folder.metadata().on("look at", folder)?)
             && self.rules.exposure(folder).shows_host()
         {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_protocol::SUPPORT;
 
 use super::rules::{Exposure, PrivateFolder};
-use super::{Boundary, Copied, Places, Tools};
+use super::{Boundary, Copied, SessionFolders, Tools};
 
 /// What a provider has to make before the guest starts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,8 +19,8 @@ pub struct InitialFiles {
 }
 
 impl Boundary {
-    pub(super) fn initial_files(&self, copied: &Copied, places: &Places) -> InitialFiles {
-        let Places { support, home, cache, .. } = places;
+    pub(super) fn initial_files(&self, copied: &Copied, places: &SessionFolders) -> InitialFiles {
+        let SessionFolders { support, home, cache, .. } = places;
         let mut folders = vec![(PathBuf::from(SUPPORT), Some(support.to_owned()))];
         for path in self.rules.paths() {
             let source = match self.rules.exposure(path) {

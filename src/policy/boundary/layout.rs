@@ -8,7 +8,7 @@ use cofferdam_base::files::{digest, look_at};
 use cofferdam_os::names::RealPath;
 use cofferdam_os::portable::{DetailsExt, FileTypeExt};
 use cofferdam_protocol::launch::{Mount, MountKind};
-use cofferdam_protocol::{Probe, SUPPORT, Shield};
+use cofferdam_protocol::{CaseCheck, Probe, SUPPORT};
 
 use super::path::rebase;
 use super::plan::{self, Backing, FileKind, Plan};
@@ -19,7 +19,7 @@ const COVER: &str = "cover";
 
 /// The host folders behind one sandbox.
 #[derive(Clone, Debug)]
-pub struct Places {
+pub struct SessionFolders {
     pub home: PathBuf,
     pub tmp: PathBuf,
     /// The project's package cache.
@@ -30,7 +30,7 @@ pub struct Places {
 
 /// Something to create in the support folder.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Scaffold {
+pub enum SupportEntry {
     File {
         path: PathBuf,
         content: Vec<u8>,
@@ -49,11 +49,11 @@ pub enum Scaffold {
 pub struct Layout {
     /// Parents first.
     pub mounts: Vec<Mount>,
-    pub scaffolds: Vec<Scaffold>,
+    pub scaffolds: Vec<SupportEntry>,
     /// For the guest to confirm that it got the files that we saw.
     pub probes: Vec<Probe>,
     /// For the guest to confirm that no other spelling of a covered path leads past its cover.
-    pub shields: Vec<Shield>,
+    pub case_checks: Vec<CaseCheck>,
     /// The mounts that must still be in place before each command.
     pub covers: Vec<PathBuf>,
     /// Every name of the host's sockets that have a rule.
@@ -63,9 +63,9 @@ pub struct Layout {
 }
 
 impl Boundary {
-    pub fn layout(&self, places: &Places) -> Result<Layout> {
+    pub fn layout(&self, places: &SessionFolders) -> Result<Layout> {
         let mut layout = Layout::default();
-        let file = |(name, content): &(&str, Vec<u8>)| Scaffold::File {
+        let file = |(name, content): &(&str, Vec<u8>)| SupportEntry::File {
             path: places.support.join(name),
             content: content.clone(),
             mode: if *name == credentials::SSH { 0o755 } else { 0o644 },
@@ -99,9 +99,9 @@ impl Boundary {
         let path = places.support.join(COVER);
         // Root opens a file whatever its mode, and would find it empty. Nobody can open a socket.
         let cover = if self.identity.administrator && self.abilities.mounts_sockets {
-            Scaffold::Socket(path)
+            SupportEntry::Socket(path)
         } else {
-            Scaffold::File { path, content: Vec::new(), mode: 0 }
+            SupportEntry::File { path, content: Vec::new(), mode: 0 }
         };
         layout.scaffolds.push(cover);
         for (target, backing) in &plan {
@@ -123,7 +123,7 @@ impl Boundary {
         Ok(layout)
     }
 
-    fn add_git_helper(&self, layout: &mut Layout, plan: &Plan, places: &Places) {
+    fn add_git_helper(&self, layout: &mut Layout, plan: &Plan, places: &SessionFolders) {
         let Some(helper) = &self.git_helper else { return };
         for program in &helper.in_place_of {
             layout.mount(program, places.support.join("guest"), MountKind::ReadOnly);
@@ -136,7 +136,7 @@ impl Boundary {
         }
     }
 
-    fn add_accounts(&self, layout: &mut Layout, plan: &Plan, places: &Places) {
+    fn add_accounts(&self, layout: &mut Layout, plan: &Plan, places: &SessionFolders) {
         let accounts = match &self.abilities.tools {
             // Packages add users, which they cannot do to a mounted file.
             Tools::Image(accounts) if self.identity.administrator && accounts.has_root() => return,
@@ -149,7 +149,7 @@ impl Boundary {
     }
 
     /// Puts a file of ours in the place of `/etc/NAME`, unless the user has a rule for that.
-    fn add_system_file(&self, layout: &mut Layout, plan: &Plan, places: &Places, name: &str, content: Vec<u8>) {
+    fn add_system_file(&self, layout: &mut Layout, plan: &Plan, places: &SessionFolders, name: &str, content: Vec<u8>) {
         let target = Path::new("/etc").join(name);
         let target = match self.abilities.tools {
             Tools::Image(_) => Some(target),
@@ -163,7 +163,7 @@ impl Boundary {
         if let Some(target) = target.filter(is_free) {
             let path = places.support.join(name.replace('/', "-"));
             layout.mount(&target, path.clone(), MountKind::ReadOnly);
-            layout.scaffolds.push(Scaffold::File { path, content, mode: 0o644 });
+            layout.scaffolds.push(SupportEntry::File { path, content, mode: 0o644 });
         }
     }
 }
@@ -179,7 +179,7 @@ impl Layout {
         plan: &Plan,
         target: &Path,
         backing: &Backing,
-        places: &Places,
+        places: &SessionFolders,
     ) -> Result<()> {
         // A path gets the same name in every layout, so that two layouts can be compared.
         let name_for =
@@ -200,12 +200,12 @@ impl Layout {
             Backing::Copy(real) => {
                 let path = places.support.join(name_for("copy", target));
                 let content = boundary.copies[real].clone();
-                self.scaffolds.push(Scaffold::File { path: path.clone(), content, mode: 0o644 });
+                self.scaffolds.push(SupportEntry::File { path: path.clone(), content, mode: 0o644 });
                 (path, MountKind::ReadOnly)
             }
             Backing::Private(PrivateFolder::Parent) => {
                 let path = places.support.join(name_for("parent", target));
-                self.scaffolds.push(Scaffold::Folder { path: path.clone(), mode: 0o755 });
+                self.scaffolds.push(SupportEntry::Folder { path: path.clone(), mode: 0o755 });
                 (path, MountKind::ReadOnly)
             }
             Backing::Cover(FileKind::Other) => (places.support.join(COVER), MountKind::ReadOnly),
@@ -217,7 +217,7 @@ impl Layout {
                     None => (format!("{COVER}-folder"), 0),
                 };
                 let path = places.support.join(name);
-                let folder = Scaffold::Folder { path: path.clone(), mode };
+                let folder = SupportEntry::Folder { path: path.clone(), mode };
                 if !self.scaffolds.contains(&folder) {
                     self.scaffolds.push(folder);
                 }
@@ -227,7 +227,7 @@ impl Layout {
         let is_host_folder = |folder: &&Path| matches!(plan::enclosing(plan, folder), Some((_, Backing::Host(..))));
         let depth = target.ancestors().skip(1).take_while(is_host_folder).count();
         if depth > 0 && !matches!(backing, Backing::Host(_, MountKind::ReadWrite | MountKind::Overlay)) {
-            self.shields.push(Shield { path: target.into(), depth });
+            self.case_checks.push(CaseCheck { path: target.into(), depth });
         }
         let mut mount = Mount::new(target, source, kind);
         if kind == MountKind::Overlay {

@@ -64,7 +64,7 @@ pub fn resolve(path: &Path) -> Result<Resolved> {
     Ok(Resolved { name, real, links })
 }
 
-/// The text of the link at `path`, or `None` if it is no link. For a path that is closed to us, see [`closed_above`].
+/// The text of the link at `path`, or `None` if it is no link. For a path that is closed to us, see [`unsearchable_ancestor`].
 pub fn link_text(path: &Path) -> Result<Option<PathBuf>> {
     match path.read_link() {
         Err(error) if is_no_link(&error) => Ok(None),
@@ -78,7 +78,7 @@ fn in_stored_case(path: &Path) -> PathBuf {
 }
 
 /// The folder that keeps us from seeing whether `path` exists, if one does.
-pub fn closed_above(path: &Path) -> Option<&Path> {
+pub fn unsearchable_ancestor(path: &Path) -> Option<&Path> {
     let is_barred =
         |step: &Path| step.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
     path.ancestors().take_while(|step| is_barred(step)).last()?.parent()

@@ -56,8 +56,7 @@ impl Provenance {
 
     /// Whether commands may read the `.env` file `file`: they made it, or git's index has its content. `project` is
     /// the workspace, and the top of the checkout around it.
-    pub fn keeps_readable(&self, file: &Path, project: (&Path, &Path), indexes: &mut Indexes) -> bool {
-        let (workspace, top) = project;
+    pub fn keeps_readable(&self, file: &Path, workspace: &Path, top: &Path, indexes: &mut Indexes) -> bool {
         let Some(stamp) = Stamp::of(file) else { return false };
         let is_ours = self.has_made_as(file, stamp, workspace);
         if is_ours {

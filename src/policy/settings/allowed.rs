@@ -12,7 +12,7 @@ use super::{Domain, Host};
 
 pub const FOLDER: &str = "allowed";
 /// The name of a live session's list, in that session's folder.
-pub const OF_SESSION: &str = "allowed.json";
+pub const SESSION_FILE: &str = "allowed.json";
 const VERSION: u32 = 1;
 const MAX_HOSTS: usize = 4096;
 const MAX_FILE_BYTES: u64 = 2 << 20;
@@ -30,7 +30,7 @@ pub fn saved_file(host: &Host, workspace: &Path) -> PathBuf {
 }
 
 /// A marker file. It exists once a sandbox of the checkout at `top` could reach other machines, and so may have pushed.
-pub fn network_mark(host: &Host, top: &Path) -> Result<PathBuf> {
+pub fn network_marker_file(host: &Host, top: &Path) -> Result<PathBuf> {
     let identity = FileId::of(top).on("look at", top)?.map(|id| id.name()).unwrap_or_default();
     Ok(host.state_folder().join("networked-1").join(identity))
 }

@@ -35,7 +35,7 @@ pub fn only_denies(
 
 /// The marker file, in the state folder, which records that a command wrote the settings in this `.env` file.
 /// `None` if the file has no settings for Cofferdam.
-pub fn mark_for(file: &Path, workspace: &Path, host: &Host) -> Option<PathBuf> {
+pub fn marker_file_for(file: &Path, workspace: &Path, host: &Host) -> Option<PathBuf> {
     let mut reader = SourceReader::new(host, workspace, Author::Project);
     // An unreadable file needs no marker: it stops every call with its own error.
     dotenv::read(&mut reader, file).ok()?;

@@ -50,7 +50,7 @@ pub use mcp_profile::McpProfile;
 pub use mcp_server::McpServer;
 pub use mode::Mode;
 pub use network::{Connections, Domain, HostAlias, HostName, Hosts, Publication};
-pub use options::{GlobalSandboxOptions, WholeOptions};
+pub use options::{GlobalSandboxOptions, SerializedOptions};
 pub use origin::{Origin, Sourced};
 pub use policy::{EnvRule, ExecutionPolicy, PathEffect, PathRule, SshAgent};
 pub(crate) use remote::Fetched;

@@ -36,7 +36,7 @@ pub struct GlobalSandboxOptions {
 /// Serialises options with their variables, for a holder's socket alone.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "GlobalSandboxOptions")]
-pub struct WholeOptions {
+pub struct SerializedOptions {
     host: Host,
     #[serde(with = "os_path")]
     workspace: PathBuf,

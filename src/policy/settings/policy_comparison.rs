@@ -29,7 +29,7 @@ impl ExecutionPolicy {
 
     /// Whether this keeps commands from reading or reaching something that `earlier` let them, or takes back a grant.
     #[doc(hidden)]
-    pub fn takes_from(&self, earlier: &Self) -> bool {
+    pub fn revokes_access_of(&self, earlier: &Self) -> bool {
         !self.keeps_network_kind_of(earlier)
             || !earlier.credentials_are_part_of(self)
             || !self.keeps_connections_of(earlier)
@@ -45,7 +45,7 @@ impl ExecutionPolicy {
     pub fn denies_more_than(&self, other: &Self) -> bool {
         let same_network =
             Self { network: other.network.clone(), connections: other.connections.clone(), ..self.clone() };
-        same_network.takes_from(other) || self.protects_more_than(other)
+        same_network.revokes_access_of(other) || self.protects_more_than(other)
     }
 
     #[doc(hidden)]

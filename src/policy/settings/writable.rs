@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use cofferdam_base::files::{digest, unless_absent, unless_out_of_reach};
 use cofferdam_os::identity::Ids;
 use cofferdam_os::names::{RealPath, SYSTEM};
-use cofferdam_os::portable::{Details, MetadataExt, OsStrExt, details, error_for, own_details};
+use cofferdam_os::portable::{Details, MetadataExt, OsStrExt, details, error_for, symlink_details};
 use cofferdam_os::stamp::{FileId, Stamp};
 
 pub const FOLDER: &str = "writable";
@@ -67,7 +67,7 @@ impl WritablePlaces {
                 continue;
             }
             above.retain(|enclosing| real.starts_with(&enclosing.place.path));
-            let Some(found) = unless_absent(own_details(&real))? else { return Ok(None) };
+            let Some(found) = unless_absent(symlink_details(&real))? else { return Ok(None) };
             let is_root_only = self.caller_uid != 0
                 && Ids::owning(&found).uid == 0
                 && (found.is_symlink() || found.mode() & 0o022 == 0);
@@ -112,7 +112,7 @@ impl WritablePlaces {
     /// Whether the real path `path` is in a place that a sandbox could write, changed or not.
     pub fn hold(&self, path: &Path) -> io::Result<bool> {
         for folder in path.ancestors() {
-            let Some(found) = unless_absent(own_details(folder))? else { continue };
+            let Some(found) = unless_absent(symlink_details(folder))? else { continue };
             for record in self.records_of(folder, &found) {
                 if unless_out_of_reach(record.metadata())?.is_some() {
                     return Ok(true);

@@ -17,7 +17,7 @@ use super::direct_socket::{self, DirectSocket};
 use super::lifecycle::{labels, mount_points};
 use super::spec::{self, Spec};
 use super::{Engine, initial_files, many_mounts};
-use crate::{Order, Started, abilities_of, guest, limits};
+use crate::{StartRequest, Started, abilities_of, guest, limits};
 
 const START_ATTEMPTS: usize = 5;
 
@@ -49,7 +49,7 @@ impl Containers {
         }
     }
 
-    pub async fn start(&self, order: &Order<'_>) -> Result<Started> {
+    pub async fn start(&self, order: &StartRequest<'_>) -> Result<Started> {
         let mut limits = limits::asked(&order.boundary.limits);
         // A rootless engine may have no cgroup to count processes in, so there the guest sets the default.
         if order.boundary.limits.pids.is_none() && self.engine.root == RootPowers::Real {
@@ -98,7 +98,7 @@ impl Containers {
         many_mounts::complete(&self.engine, order, started, inner).await
     }
 
-    pub async fn probes(&self, order: &Order<'_>) -> Result<Vec<Probe>> {
+    pub async fn probes(&self, order: &StartRequest<'_>) -> Result<Vec<Probe>> {
         let mut probes = order.layout.probes.clone();
         // Rootless Docker sees a copy of `/etc`, which no command can have prepared.
         let is_copy = |probe: &Probe| self.engine.root == RootPowers::IsTheCaller && probe.path == Path::new("/etc");
@@ -120,7 +120,12 @@ impl Containers {
     }
 
     /// Retries with new binds, since a disk below one of our mounts may be unmounted just as the container starts.
-    async fn run_with_retries(&self, mut spec: Spec<'_>, mounts: &[Mount], order: &Order<'_>) -> Result<Started> {
+    async fn run_with_retries(
+        &self,
+        mut spec: Spec<'_>,
+        mounts: &[Mount],
+        order: &StartRequest<'_>,
+    ) -> Result<Started> {
         for _ in 1..START_ATTEMPTS {
             match self.engine.run(&spec).await {
                 Err(error) => {
@@ -136,7 +141,7 @@ impl Containers {
         self.engine.run(&spec).await
     }
 
-    async fn binds(&self, mounts: &[Mount], order: &Order<'_>) -> Result<Vec<spec::Bind>> {
+    async fn binds(&self, mounts: &[Mount], order: &StartRequest<'_>) -> Result<Vec<spec::Bind>> {
         let mounts = mounts.to_vec();
         let is_the_caller = self.engine.root != RootPowers::Real || order.boundary.identity.uid == order.host.uid;
         blocking("list this machine's disks", move || {

@@ -103,7 +103,7 @@ impl Engine {
             let attached = self.attach_and_start(&id, spec).await?;
             Ok((attached, self.mount_check(spec).await?, self.sees_limits(&id, spec).await?))
         };
-        let (attached, mounts, are_limits_seen) = match start.await {
+        let (attached, mounts, are_limits_confirmed) = match start.await {
             Ok(started) => started,
             Err(error) => {
                 remove(&self.api, &id).await;
@@ -128,7 +128,7 @@ impl Engine {
             writer: Box::new(attached.input),
             diagnostics,
             mounts,
-            are_limits_seen,
+            are_limits_confirmed,
             launcher: None,
             teardown: self.teardown(id),
         })

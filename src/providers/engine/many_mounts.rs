@@ -7,13 +7,13 @@ use cofferdam_protocol::launch::{Additions, Mount, Recipient};
 
 use super::Engine;
 use crate::linux::add_mounts;
-use crate::{Order, Started};
+use crate::{StartRequest, Started};
 
 /// Leaves room for the engine's own mounts, and for the disks below ours.
 const MAX_SOURCE_BYTES: usize = 48 << 10;
 
 /// The mounts for the engine to make, and those that we add.
-pub(super) fn split(engine: &Engine, order: &Order<'_>) -> (Vec<Mount>, Vec<Mount>) {
+pub(super) fn split(engine: &Engine, order: &StartRequest<'_>) -> (Vec<Mount>, Vec<Mount>) {
     let mounts = &order.layout.mounts;
     let bytes: usize = mounts.iter().map(|mount| mount.source.as_os_str().len() + 1).sum();
     let can_add_mounts =
@@ -28,7 +28,7 @@ pub(super) fn split(engine: &Engine, order: &Order<'_>) -> (Vec<Mount>, Vec<Moun
 /// Adds the `inner` mounts, or else removes the container.
 pub(super) async fn complete(
     engine: &Engine,
-    order: &Order<'_>,
+    order: &StartRequest<'_>,
     mut started: Started,
     inner: Vec<Mount>,
 ) -> Result<Started> {

@@ -11,14 +11,14 @@ use cofferdam_base::tasks::blocking;
 use cofferdam_policy::boundary::Accounts;
 use futures::StreamExt;
 
-use super::Supply;
+use super::ImageContext;
 use crate::engine::{Engine, status_of};
 
 /// Far above any real account file. A longer one is cut off here.
 const MAX_ARCHIVE: usize = 1 << 20;
 
-pub(super) async fn read(supply: Supply<'_>, image: &str) -> Result<Accounts> {
-    let Supply { engine, state, session, .. } = supply;
+pub(super) async fn read(supply: ImageContext<'_>, image: &str) -> Result<Accounts> {
+    let ImageContext { engine, state, session, .. } = supply;
     let folder = state.root().join("images");
     let copies = ["passwd", "group"].map(|name| folder.join(&digest([image])[..32]).with_extension(name));
     let kept = copies.clone();

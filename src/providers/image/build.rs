@@ -16,7 +16,7 @@ use futures::StreamExt;
 use super::context::{self, Project};
 use super::log::Log;
 use super::recipe::Recipe;
-use super::{StoredImage, Supply, credentials, find, find_required, history, name, pull, sources};
+use super::{ImageContext, StoredImage, credentials, find, find_required, history, name, pull, sources};
 use crate::engine::{Cause, Flavor};
 
 /// An engine may answer only once it has the whole context.
@@ -24,7 +24,7 @@ const UPLOAD_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 /// How much of what the engine already has a build may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Freshness {
+pub struct RebuildOptions {
     /// Build even if the image exists.
     pub now: bool,
     pub pull: bool,
@@ -32,8 +32,12 @@ pub struct Freshness {
 }
 
 /// The image, after building it if need be.
-pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshness: Freshness) -> Result<StoredImage> {
-    let Supply { engine, state, observer, .. } = supply;
+pub(super) async fn ensure(
+    supply: ImageContext<'_>,
+    recipe: &Recipe<'_>,
+    mut freshness: RebuildOptions,
+) -> Result<StoredImage> {
+    let ImageContext { engine, state, observer, .. } = supply;
     let before = find(engine, &recipe.name).await?;
     if let Some(image) = &before
         && !freshness.now
@@ -43,7 +47,7 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
     }
     let base_recipes = recipe.base_recipes();
     for base in &base_recipes {
-        Box::pin(ensure(supply, base, Freshness { now: freshness.pull, ..freshness })).await?;
+        Box::pin(ensure(supply, base, RebuildOptions { now: freshness.pull, ..freshness })).await?;
     }
     // Our images are in no registry, and a stranger's of the same name must not replace them.
     freshness.pull &= base_recipes.is_empty();
@@ -74,7 +78,7 @@ pub(super) async fn ensure(supply: Supply<'_>, recipe: &Recipe<'_>, mut freshnes
 
 /// Warns if files that the Dockerfile copies have changed. The image is not rebuilt unasked: the approval does not
 /// cover those files, and a command may have changed them.
-async fn warn_if_outdated(supply: Supply<'_>, recipe: &Recipe<'_>) {
+async fn warn_if_outdated(supply: ImageContext<'_>, recipe: &Recipe<'_>) {
     let Some(file) = recipe.file else { return };
     let Some(built) = history::last_build(supply.engine, supply.state, &recipe.name) else { return };
     let text = recipe.text.to_owned();
@@ -91,8 +95,12 @@ async fn warn_if_outdated(supply: Supply<'_>, recipe: &Recipe<'_>) {
 }
 
 /// The client and the options for the request that builds `recipe`.
-fn prepare_request(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> (Docker, BuildImageOptions) {
-    let Supply { engine, settings, .. } = supply;
+fn prepare_request(
+    supply: ImageContext<'_>,
+    recipe: &Recipe<'_>,
+    freshness: RebuildOptions,
+) -> (Docker, BuildImageOptions) {
+    let ImageContext { engine, settings, .. } = supply;
     let mut options = BuildImageOptions {
         dockerfile: context::DOCKERFILE.into(),
         t: Some(recipe.name.clone()),
@@ -119,8 +127,8 @@ fn prepare_request(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness
     (api, options)
 }
 
-async fn build(supply: Supply<'_>, recipe: &Recipe<'_>, freshness: Freshness) -> Result<()> {
-    let Supply { engine, settings, observer, .. } = supply;
+async fn build(supply: ImageContext<'_>, recipe: &Recipe<'_>, freshness: RebuildOptions) -> Result<()> {
+    let ImageContext { engine, settings, observer, .. } = supply;
     let (api, options) = prepare_request(supply, recipe, freshness);
     let mut logins = HashMap::new();
     for registry in name::bases(recipe.text).map(name::registry).collect::<BTreeSet<_>>() {

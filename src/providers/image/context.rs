@@ -10,7 +10,7 @@ use cofferdam_base::files;
 use cofferdam_os::folder::{Kind, OpenFolder};
 use cofferdam_os::names::SYSTEM;
 use cofferdam_policy::boundary::{
-    Abilities, Accounts, Boundary, PathRules, Provenance, RootPowers, Surroundings, Tools,
+    Abilities, Accounts, Boundary, PathRules, Provenance, RootPowers, SessionContext, Tools,
 };
 use cofferdam_policy::settings::{ProviderKind, Settings};
 use futures::Stream;
@@ -41,7 +41,7 @@ impl Project {
         let tools = Tools::Image(Accounts::default());
         let abilities = Abilities { tools, root: RootPowers::Real, ..abilities_of(provider) };
         let provenance = Provenance::default();
-        let surroundings = Surroundings::preview(&abilities, &provenance);
+        let surroundings = SessionContext::preview(&abilities, &provenance);
         let rules = Boundary::new(settings, &settings.values.policy, surroundings)?.0.rules;
         let root = settings.workspace.clone();
         Ok(Self { ignore: ignored(dockerfile, &root)?, root, rules })

@@ -13,14 +13,14 @@ use cofferdam_policy::settings::{Host, ProviderKind};
 use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
 use serde::Deserialize;
 
-use super::Supply;
+use super::ImageContext;
 
 const MAX_FILE: u64 = 1 << 20;
 /// The user whose secret is an identity token.
 const TOKEN_USER: &str = "<token>";
 
 /// The first login that a file has for `registry`. A file that cannot be used earns a warning.
-pub(super) async fn find(supply: Supply<'_>, registry: &str) -> Option<DockerCredentials> {
+pub(super) async fn find(supply: ImageContext<'_>, registry: &str) -> Option<DockerCredentials> {
     for file in files_of(supply.engine.kind, &supply.settings.host) {
         let path = file.clone();
         let server = registry.to_owned();

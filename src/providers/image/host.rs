@@ -13,12 +13,12 @@ use cofferdam_os::portable::OsStrExt;
 use cofferdam_policy::boundary::system;
 use futures::StreamExt;
 
-use super::{StoredImage, Supply, find, find_required};
+use super::{ImageContext, StoredImage, find, find_required};
 
 const REPOSITORY: &str = "cofferdam-host";
 
-pub(super) async fn obtain(supply: Supply<'_>) -> Result<StoredImage> {
-    let Supply { engine, state, .. } = supply;
+pub(super) async fn obtain(supply: ImageContext<'_>) -> Result<StoredImage> {
+    let ImageContext { engine, state, .. } = supply;
     if !SYSTEM.is_linux() {
         let message = "the image host needs a Linux host: this machine's programs cannot run in a container";
         return Err(Error::unenforceable(message, "choose another image, or use --provider os"));

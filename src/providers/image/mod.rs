@@ -14,14 +14,14 @@ mod recipe;
 mod sources;
 mod supply;
 
-pub use build::Freshness;
+pub use build::RebuildOptions;
 use cofferdam_base::error::{Error, Result};
 use cofferdam_policy::boundary::Tools;
 pub use history::remove_superseded;
 #[cfg(any(test, fuzzing))]
 pub(crate) use ignore::Ignore;
 use recipe::{DEFAULT, Recipe};
-pub use supply::Supply;
+pub use supply::ImageContext;
 use supply::{StoredImage, find, find_required};
 
 use crate::engine::Image;
@@ -29,20 +29,20 @@ use crate::engine::Image;
 /// The image that is no download: an empty one, with the host's tools mounted into it.
 pub const HOST: &str = "host";
 
-pub async fn obtain(supply: Supply<'_>) -> Result<Image> {
+pub async fn obtain(supply: ImageContext<'_>) -> Result<Image> {
     let image = choose(supply).await?;
     tracing::debug!(name = image.name, id = image.id, "chose an image");
     Ok(image)
 }
 
-async fn choose(supply: Supply<'_>) -> Result<Image> {
+async fn choose(supply: ImageContext<'_>) -> Result<Image> {
     let values = &supply.settings.values;
     let usual = if values.prefers_host_image && values.build.now.is_none() { HOST } else { DEFAULT };
     let name = values.image.as_ref().map_or(usual, |image| &image.value).to_owned();
     let recipe = Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name));
     let (StoredImage { id, variables }, name) = match recipe {
         Some(recipe) => {
-            let freshness = Freshness { now: values.build.now.is_some(), ..Freshness::default() };
+            let freshness = RebuildOptions { now: values.build.now.is_some(), ..RebuildOptions::default() };
             (build::ensure(supply, &recipe, freshness).await?, recipe.name)
         }
         None if name == HOST => {
@@ -55,7 +55,7 @@ async fn choose(supply: Supply<'_>) -> Result<Image> {
 }
 
 /// Builds one of our variants, else the project's image, else the default one. Returns its name.
-pub async fn rebuild(supply: Supply<'_>, variant: Option<&str>, freshness: Freshness) -> Result<String> {
+pub async fn rebuild(supply: ImageContext<'_>, variant: Option<&str>, freshness: RebuildOptions) -> Result<String> {
     let name = variant.map_or(DEFAULT.into(), |variant| format!("cofferdam-{variant}"));
     let recipe = match variant {
         Some(_) => Recipe::embedded(&name),
@@ -68,7 +68,7 @@ pub async fn rebuild(supply: Supply<'_>, variant: Option<&str>, freshness: Fresh
     Ok(recipe.name)
 }
 
-async fn find_or_pull(supply: Supply<'_>, name: &str) -> Result<StoredImage> {
+async fn find_or_pull(supply: ImageContext<'_>, name: &str) -> Result<StoredImage> {
     name::check(name)?;
     if let Some(image) = find(supply.engine, name).await? {
         return Ok(image);

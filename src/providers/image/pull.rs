@@ -7,14 +7,14 @@ use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::notice::{Notice, Progress};
 use futures::StreamExt;
 
-use super::{Supply, credentials, name};
+use super::{ImageContext, credentials, name};
 use crate::engine::{Cause, FailureKind};
 
 /// The least time between two notices that count bytes.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
-pub(super) async fn pull(supply: Supply<'_>, image: &str) -> Result<()> {
-    let Supply { engine, observer, .. } = supply;
+pub(super) async fn pull(supply: ImageContext<'_>, image: &str) -> Result<()> {
+    let ImageContext { engine, observer, .. } = supply;
     observer(Notice::progress(format_args!("pulling {image}")));
     let (repository, tag) = name::split(image);
     let options =

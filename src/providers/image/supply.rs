@@ -9,7 +9,7 @@ use crate::engine::{Engine, status_of};
 
 /// What finding an image needs.
 #[derive(Clone, Copy)]
-pub struct Supply<'a> {
+pub struct ImageContext<'a> {
     pub engine: &'a Engine,
     pub settings: &'a Settings,
     pub state: &'a State,

@@ -13,7 +13,7 @@ use super::api::Api;
 use super::spec::{self, Spec};
 use super::{admitted, pending, stream, template};
 use crate::guest::{self, LOADER};
-use crate::{Diagnostics, Order, Started};
+use crate::{Diagnostics, StartRequest, Started};
 
 /// A Job also ends by itself, so nobody is kept waiting for a cluster that is away.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -73,9 +73,18 @@ impl Cluster {
         Ok(Self { api, image, template, has_loader: OnceCell::new() })
     }
 
-    /// Its image, its place in words, and its address for [`Self::remove_all_of`].
-    pub fn describe(&self) -> [String; 3] {
-        [self.image.clone(), self.api.place(), json!([self.api.context, self.api.namespace]).to_string()]
+    pub fn image(&self) -> String {
+        self.image.clone()
+    }
+
+    /// The context and the namespace, in words.
+    pub fn place(&self) -> String {
+        self.api.place()
+    }
+
+    /// What [`Self::remove_all_of`] finds the cluster by.
+    pub fn address(&self) -> String {
+        json!([self.api.context, self.api.namespace]).to_string()
     }
 
     /// Removes the Jobs of a session that has died.
@@ -121,8 +130,8 @@ impl Cluster {
         ))
     }
 
-    pub async fn start(&self, order: &Order<'_>) -> Result<Started> {
-        let Order { name, session, boundary, .. } = *order;
+    pub async fn start(&self, order: &StartRequest<'_>) -> Result<Started> {
+        let StartRequest { name, session, boundary, .. } = *order;
         let api = &self.api;
         if !matches!(&boundary.network, Network::None) && boundary.network != Network::Named(CLUSTER_NETWORK.into()) {
             return Err(Error::unenforceable(
@@ -156,7 +165,7 @@ impl Cluster {
             diagnostics,
             mounts: MountCheck::None,
             // A runtime with a kernel of its own hides the limits, and the cluster has admitted them.
-            are_limits_seen: boundary.run_flags.runtime.is_some(),
+            are_limits_confirmed: boundary.run_flags.runtime.is_some(),
             launcher: None,
             teardown: Box::pin(async move {
                 if let Some((api, name)) = ours {

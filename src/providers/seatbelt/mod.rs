@@ -25,13 +25,13 @@ use network::Reach;
 use request::Request;
 use tokio::process::Command;
 
-use super::{FailedStart, Order, Started, guest, process};
+use super::{FailedStart, StartRequest, Started, guest, process};
 
 /// Never looked up in `PATH`, which a project can shape.
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 const GETCONF: &str = "/usr/bin/getconf";
 
-pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
+pub(super) async fn start(order: &StartRequest<'_>) -> Result<Started> {
     if !cfg!(target_os = "macos") {
         return Err(Error::unavailable("the provider seatbelt runs only on macOS", "use --provider os"));
     }
@@ -67,8 +67,8 @@ struct RealPaths {
 }
 
 /// The request for `order`, as yet without the host's sockets.
-async fn request_for(order: &Order<'_>) -> Result<Request> {
-    let Order { boundary, places, .. } = order;
+async fn request_for(order: &StartRequest<'_>) -> Result<Request> {
+    let StartRequest { boundary, places, .. } = order;
     let (user_temp, user_cache) =
         tokio::try_join!(user_folder("DARWIN_USER_TEMP_DIR"), user_folder("DARWIN_USER_CACHE_DIR"))?;
     let places = (*places).clone();

@@ -23,8 +23,8 @@ pub(super) fn plan_for(request: &Request) -> Result<Plan> {
 
 /// The guest, which starts itself under the plan's token with the arguments that are added. This blocks.
 pub(super) fn launcher(request: &Request, plan: &Plan) -> Result<Command> {
-    let file = request.support.join("restraints");
-    let bytes = postcard::to_stdvec(&plan.restraints).map_err(std::io::Error::other).on("write", &file)?;
+    let file = request.support.join("restrictions");
+    let bytes = postcard::to_stdvec(&plan.restrictions).map_err(std::io::Error::other).on("write", &file)?;
     state::write_atomically(&file, &bytes, 0o644)?;
     let mut command = process::guest_command(&request.guest, "launch");
     command.arg(file).arg(std::process::id().to_string());

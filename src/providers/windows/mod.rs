@@ -22,9 +22,9 @@ use cofferdam_os::permissions;
 use self::changes::{Changes, Disk};
 use self::launcher::{launcher, new_sid, plan_for};
 use self::plan::Request;
-use super::{Order, Started, guest, limits, process};
+use super::{StartRequest, Started, guest, limits, process};
 
-pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
+pub(super) async fn start(order: &StartRequest<'_>) -> Result<Started> {
     let request = request(order).await?;
     let state = order.state.clone();
     let session = order.session.to_owned();
@@ -50,7 +50,7 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
                 let is_put_back = put_back.await;
                 is_gone && is_put_back
             });
-            Ok(Started { reader, writer, diagnostics, mounts, are_limits_seen: true, launcher, teardown })
+            Ok(Started { reader, writer, diagnostics, mounts, are_limits_confirmed: true, launcher, teardown })
         }
         Err(error) => {
             put_back.await;
@@ -60,7 +60,7 @@ pub(super) async fn start(order: &Order<'_>) -> Result<Started> {
 }
 
 /// The denied paths. A file that the host replaces has lost its entries, as it would have lost a mount.
-pub(super) async fn covers(order: &Order<'_>) -> Result<Vec<PathBuf>> {
+pub(super) async fn covers(order: &StartRequest<'_>) -> Result<Vec<PathBuf>> {
     let request = request(order).await?;
     let plan = blocking("list the denied paths", move || plan_for(&request)).await?;
     Ok(plan.paths.into_iter().filter(|planned| planned.is_denied()).map(|planned| planned.path).collect())
@@ -71,8 +71,8 @@ pub fn put_back(state: &State, session: &str) -> Result<()> {
     if SYSTEM.is_windows() { Changes::of(state, Disk).put_back(|change| change.session == session) } else { Ok(()) }
 }
 
-async fn request(order: &Order<'_>) -> Result<Request> {
-    let Order { boundary, places, state, .. } = order;
+async fn request(order: &StartRequest<'_>) -> Result<Request> {
+    let StartRequest { boundary, places, state, .. } = order;
     Ok(Request {
         sid: new_sid(),
         user: permissions::user().on("find the user of", state.root())?,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_base::error::Result;
 use cofferdam_policy::boundary::{Effect, Exposure, PathRules, Rank};
 use cofferdam_protocol::cgroup::{CPU_PERIOD, Limit};
-use cofferdam_protocol::windows::Restraints;
+use cofferdam_protocol::windows::Restrictions;
 
 use crate::limits::DEFAULT_PIDS;
 
@@ -40,7 +40,7 @@ impl Request {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Plan {
-    pub(super) restraints: Restraints,
+    pub(super) restrictions: Restrictions,
     /// Parents first.
     pub(super) paths: Vec<PlannedPath>,
 }
@@ -168,12 +168,12 @@ pub(super) fn plan(request: &Request, is_folder: impl Fn(&Path) -> Result<Option
             }
         }
     }
-    Ok(Plan { restraints: restraints(request), paths: paths.into_values().collect() })
+    Ok(Plan { restrictions: restrictions(request), paths: paths.into_values().collect() })
 }
 
-fn restraints(request: &Request) -> Restraints {
+fn restrictions(request: &Request) -> Restrictions {
     let Request { sid, user, limits, processors, .. } = request;
-    let mut restraints = Restraints {
+    let mut restrictions = Restrictions {
         restricted_to: [sid.as_str()].into_iter().chain(SYSTEM_READERS).map(str::to_owned).collect(),
         integrity: LOW_INTEGRITY.to_owned(),
         own_objects: format!("D:(A;;GA;;;SY)(A;;GA;;;{user})(A;;GA;;;{sid})"),
@@ -183,12 +183,12 @@ fn restraints(request: &Request) -> Restraints {
     };
     for limit in limits {
         match *limit {
-            Limit::Memory(bytes) => restraints.memory = Some(bytes),
+            Limit::Memory(bytes) => restrictions.memory = Some(bytes),
             Limit::Cpu(quota) => {
-                restraints.processor_share = Some((quota * 10_000 / CPU_PERIOD / processors).clamp(1, 10_000) as u32)
+                restrictions.processor_share = Some((quota * 10_000 / CPU_PERIOD / processors).clamp(1, 10_000) as u32)
             }
-            Limit::Pids(count) => restraints.processes = count.try_into().unwrap_or(u32::MAX),
+            Limit::Pids(count) => restrictions.processes = count.try_into().unwrap_or(u32::MAX),
         }
     }
-    restraints
+    restrictions
 }

@@ -7,7 +7,7 @@ use cofferdam_base::state::State;
 use cofferdam_policy::boundary::{Effect, PathRules, PrivateFolder, Rank, Rule};
 use cofferdam_policy::settings::Host;
 use cofferdam_protocol::cgroup::Limit;
-use cofferdam_protocol::windows::Restraints;
+use cofferdam_protocol::windows::Restrictions;
 
 use super::canaries::judge;
 use super::changes::{Changes, Descriptors};
@@ -82,7 +82,7 @@ fn a_boundary_becomes_this_token_this_job_and_these_entries() {
         is_folder,
         entries: entries.iter().copied().collect(),
     };
-    let restraints = Restraints {
+    let restrictions = Restrictions {
         restricted_to: ["S-a", "S-1-1-0", "S-1-5-32-545", "S-1-5-12"].map(Into::into).into(),
         integrity: "S-1-16-4096".into(),
         own_objects: "D:(A;;GA;;;SY)(A;;GA;;;S-user)(A;;GA;;;S-a)".into(),
@@ -90,7 +90,7 @@ fn a_boundary_becomes_this_token_this_job_and_these_entries() {
         processor_share: Some(3750),
         processes: 64,
     };
-    assert_eq!(planned("S-a"), Plan { restraints, paths: paths.map(of).into() });
+    assert_eq!(planned("S-a"), Plan { restrictions, paths: paths.map(of).into() });
 }
 
 const USUAL: &str = "D:AI(A;OICIID;FA;;;S-user)";

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use cofferdam_base::error::{Error, Result};
-use cofferdam_policy::boundary::{Boundary, Found, Provenance, path};
+use cofferdam_policy::boundary::{Boundary, ProjectFindings, Provenance, path};
 use cofferdam_policy::settings::Settings;
 
 use super::diff::Diff;
@@ -123,7 +123,13 @@ impl<'a> Access<'a> {
     }
 
     /// `found` came with the boundary. If `is_confined`, this changes only what commands could.
-    pub fn undo(&self, found: Found, selection: &Selection, force: bool, is_confined: bool) -> Result<Undone> {
+    pub fn undo(
+        &self,
+        found: ProjectFindings,
+        selection: &Selection,
+        force: bool,
+        is_confined: bool,
+    ) -> Result<Undone> {
         let (is_wanted, Scope { host, state, .. }) = (self.filter(selection)?, &self.scope);
         self.up_to_date(&mut self.store(), |store, looker| {
             store.load_manifest()?;

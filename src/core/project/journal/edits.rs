@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::Result;
-use cofferdam_os::portable::own_details;
+use cofferdam_os::portable::symlink_details;
 use cofferdam_os::stamp::Stamp;
 
 use super::folders::Folders;
@@ -84,7 +84,7 @@ pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
         }
         let (file, is_late) = (&mut expected[0], author.began < nanos(SystemTime::now() - PATIENCE));
         if file.before != file.after {
-            let is_prompt = own_details(&scope.real(&file.path))
+            let is_prompt = symlink_details(&scope.real(&file.path))
                 .is_ok_and(|it| nanos(Stamp::from(&it).changed() - PROMPTLY) < author.began);
             let has_command = store.head.spans.iter().any(|span| span.author.source == Source::Command);
             let likeness = likeness(store, file, foreseen.as_ref())?;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::Result;
 use cofferdam_base::files::look_at;
-use cofferdam_os::portable::own_details;
+use cofferdam_os::portable::symlink_details;
 use cofferdam_os::stamp::{CLOCK_LAG, born};
 use tokio_util::sync::CancellationToken;
 
@@ -107,7 +107,7 @@ impl Looker<'_> {
             match store.manifest.get(&difference.path) {
                 Some(seen) if seen.node.is_skipped() => false,
                 Some(seen) if seen.node.is_folder() => {
-                    own_details(&self.scope.real(&difference.path)).is_ok_and(|found| nanos(born(&found)) > end)
+                    symlink_details(&self.scope.real(&difference.path)).is_ok_and(|found| nanos(born(&found)) > end)
                 }
                 Some(seen) if seen.stamp.changed == 0 => now > end,
                 Some(seen) => seen.stamp.changed > end,

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{list, unless_absent};
 use cofferdam_os::folder::{OpenFolder, Status};
-use cofferdam_os::portable::{DetailsExt, OsStrExt, own_details};
+use cofferdam_os::portable::{DetailsExt, OsStrExt, symlink_details};
 use gix::objs::{Find, FindHeader, Kind::Blob};
 use sha2::{Digest, Sha256};
 
@@ -94,7 +94,7 @@ pub(super) fn keep(
     let cost = status.size.max(LEAST_COST);
     if (cost > *budget || status.size > room) && folder.link_out(name, kept).is_ok() {
         // The name may have led elsewhere for a moment.
-        if own_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.inode) {
+        if symlink_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.inode) {
             return Ok(Kept::Yes(0));
         }
         fs::remove_file(kept).on("remove", kept)?;

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_os::folder::{Kind, OpenFolder, Status};
-use cofferdam_os::portable::own_details;
+use cofferdam_os::portable::symlink_details;
 use cofferdam_os::stamp::{CLOCK_LAG, FileId};
 
 use super::folders::{Folders, name_of};
@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
 
     /// Tells a file from a later one with its number, and stays the same when it is moved.
     pub(super) fn identity(&self, path: &Path, inode: u64) -> u64 {
-        let born = own_details(&self.scope.real(path)).ok().map(|found| FileId::from(&found).name());
+        let born = symlink_details(&self.scope.real(path)).ok().map(|found| FileId::from(&found).name());
         u64::from(crc32fast::hash(born.unwrap_or_default().as_bytes())) << 32 ^ inode
     }
 

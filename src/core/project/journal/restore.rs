@@ -226,7 +226,7 @@ impl Restorer {
 }
 
 fn give(folder: &OpenFolder, name: &OsStr, owner: Ids) -> io::Result<()> {
-    if owner == Ids::current() { Ok(()) } else { folder.try_to_give(name, owner) }
+    if owner == Ids::current() { Ok(()) } else { folder.try_chown(name, owner) }
 }
 
 fn write(

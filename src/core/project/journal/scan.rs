@@ -9,7 +9,7 @@ use std::sync::mpsc::Receiver;
 use cofferdam_base::error::{Error, Result, session_ended};
 use cofferdam_os::events::Events;
 use cofferdam_os::folder::{Kind, OpenFolder, Status};
-use cofferdam_os::portable::{OsStrExt, own_details};
+use cofferdam_os::portable::{OsStrExt, symlink_details};
 use cofferdam_os::stamp::{CLOCK_LAG, born};
 use tokio_util::sync::CancellationToken;
 
@@ -396,7 +396,7 @@ impl Scan<'_, '_> {
         for &(index, _) in self.arrived.iter().filter(|(_, inode)| !self.departed.contains(inode)) {
             let Difference { path, after, .. } = &mut self.differences[index];
             let is_older =
-                own_details(&self.reader.scope.real(path)).is_ok_and(|it| nanos(born(&it) + CLOCK_LAG) < since);
+                symlink_details(&self.reader.scope.real(path)).is_ok_and(|it| nanos(born(&it) + CLOCK_LAG) < since);
             after.iter_mut().for_each(|node| node.is_moved_in = is_older);
         }
         self.differences

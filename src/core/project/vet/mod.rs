@@ -242,7 +242,7 @@ impl<'a> Vet<'a> {
             }
             // A command may have pushed a branch of its own. What reaches the default one, the team runs anyway.
             let (mut address, mut only_default) =
-                (entry.value.clone(), look_at(&allowed::network_mark(self.host, top)?)?.is_some());
+                (entry.value.clone(), look_at(&allowed::network_marker_file(self.host, top)?)?.is_some());
             if let Some(local) = git::local_path(&address, top, home.as_deref()) {
                 let local = path::resolve(&local)?.real;
                 let places = self.host.writable_places();

@@ -10,7 +10,9 @@ use cofferdam_core::outcome::{Denial, DenialKind};
 use cofferdam_core::state::{State, folder};
 use cofferdam_core::{inspect, project};
 use cofferdam_policy::boundary::path::Resolved;
-use cofferdam_policy::boundary::{self, Access, Boundary, Exposure, FileDenial, Focus, PrivateFolder, claudes_tmp};
+use cofferdam_policy::boundary::{
+    self, Access, Boundary, Exposure, FileDenial, Focus, PrivateFolder, claude_tmp_folder,
+};
 use cofferdam_policy::settings::Settings;
 use serde_json::{Map, Value};
 
@@ -142,7 +144,7 @@ impl<'a> Files<'a> {
                 && boundary.rules.exposure(&real) == Exposure::Private(PrivateFolder::Tmp);
             if is_replaced
                 && let Ok(rest) = real.strip_prefix("/tmp")
-                && !real.starts_with(claudes_tmp(&self.settings.host))
+                && !real.starts_with(claude_tmp_folder(&self.settings.host))
             {
                 found.push((written, rest.to_owned()));
             }

@@ -14,7 +14,7 @@ use cofferdam_protocol::git::{PLAN, Plan, REAL};
 
 use super::config::{Entry, locate};
 use super::folders::{common_of, folder_of};
-use super::{GlobalConfig, Reach, user_config};
+use super::{GlobalConfig, ReachableRepositories, user_config};
 use crate::boundary::model::{Credentials, GitHelper};
 use crate::boundary::rules::{Effect, Exposure};
 use crate::boundary::{Draft, Seed, path};
@@ -155,7 +155,7 @@ fn system_gits(draft: &Draft<'_>) -> Vec<PathBuf> {
 
 /// Warns of the repository's includes, hooks and objects that commands cannot read. Git silently skips a missing
 /// include or folder of hooks, and takes missing objects for damage.
-pub(crate) fn warn_of_missing_grants(draft: &mut Draft<'_>, reach: &Reach) -> Result<()> {
+pub(crate) fn warn_of_missing_grants(draft: &mut Draft<'_>, reach: &ReachableRepositories) -> Result<()> {
     let top = &draft.settings.top;
     let home = draft.settings.host.home();
     let Some(own) = folder_of(top)? else { return Ok(()) };

@@ -19,4 +19,4 @@ pub(super) use global::GlobalConfig;
 pub use index::{Indexes, blob_ids};
 pub(super) use inside::{set_up, warn_of_missing_grants};
 pub(super) use protect::{grant, protect};
-pub use reach::{Reach, Search, local_path, local_remotes};
+pub use reach::{ReachableRepositories, Search, local_path, local_remotes};

@@ -10,9 +10,9 @@ use cofferdam_os::names::RealPath;
 
 use super::config::locate;
 use super::folders::{CONTROLS, checkout_of, common_of, folder_of, pointer};
-use super::reach::{GitFolder, Reach};
+use super::reach::{GitFolder, ReachableRepositories};
 use super::{GlobalConfig, ordinary, programs};
-use crate::boundary::path::closed_above;
+use crate::boundary::path::unsearchable_ancestor;
 use crate::boundary::rules::{Effect, Rule};
 use crate::boundary::{Draft, scripts};
 use crate::settings::spans::Spans;
@@ -48,7 +48,7 @@ pub(crate) fn grant(draft: &mut Draft<'_>, effect: Effect) -> Result<()> {
 /// of the git folders that it adds to `watched` instead.
 pub(crate) fn protect(
     draft: &mut Draft<'_>,
-    reach: &Reach,
+    reach: &ReachableRepositories,
     global: &GlobalConfig,
     protected: &mut BTreeSet<PathBuf>,
     watched: &mut BTreeSet<PathBuf>,
@@ -78,7 +78,7 @@ pub(crate) fn protect(
             for name in CONTROLS {
                 draft.deny(&folder.join(name), &rule)?;
             }
-            if closed_above(&folder.join("config")).is_some() {
+            if unsearchable_ancestor(&folder.join("config")).is_some() {
                 continue;
             }
             // A worktree's `gitdir` says which `.git` file is to be protected.
@@ -144,7 +144,7 @@ fn made_by_commands(draft: &Draft<'_>, folders: &[&PathBuf]) -> Result<Vec<PathB
         let created = look_at(folder)?.and_then(|found| found.created().ok());
         if created.is_some_and(|created| spans.hold(created))
             && !draft.settings.workspace.starts_with(folder)
-            && closed_above(&folder.join("config")).is_none()
+            && unsearchable_ancestor(&folder.join("config")).is_none()
             && ordinary::holds_nothing_to_protect(folder, top)?
         {
             made.push(folder.clone());

@@ -26,7 +26,7 @@ pub struct GitFolder {
 
 /// The repositories that a [`Search`] has found.
 #[derive(Default)]
-pub struct Reach {
+pub struct ReachableRepositories {
     pub folders: BTreeMap<PathBuf, GitFolder>,
     /// The checkouts that were looked into, whether or not they have a repository.
     pub checkouts: BTreeSet<PathBuf>,
@@ -53,7 +53,7 @@ enum Step {
 
 impl Search<'_> {
     /// Adds to `reach` all that git can get to from `roots`.
-    pub fn extend(&mut self, reach: &mut Reach, roots: &[PathBuf]) {
+    pub fn extend(&mut self, reach: &mut ReachableRepositories, roots: &[PathBuf]) {
         let mut pending: Vec<_> = roots.iter().cloned().map(Step::Checkout).collect();
         while let Some(step) = pending.pop() {
             if reach.checkouts.len() + reach.folders.len() > MAX_PLACES {
@@ -71,7 +71,12 @@ impl Search<'_> {
         }
     }
 
-    fn enter_checkout(&mut self, named: &Path, reach: &mut Reach, pending: &mut Vec<Step>) -> Result<()> {
+    fn enter_checkout(
+        &mut self,
+        named: &Path,
+        reach: &mut ReachableRepositories,
+        pending: &mut Vec<Step>,
+    ) -> Result<()> {
         let root = path::resolve(named)?.real;
         self.stamps.note(named);
         if !(self.is_exposed)(&root) && !(self.is_exposed)(named) {
@@ -101,7 +106,7 @@ impl Search<'_> {
         &mut self,
         folder: PathBuf,
         checkout: Option<PathBuf>,
-        reach: &mut Reach,
+        reach: &mut ReachableRepositories,
         pending: &mut Vec<Step>,
     ) -> Result<()> {
         if !(self.is_exposed)(&folder) {
@@ -115,7 +120,7 @@ impl Search<'_> {
         // Record the folder first, so that one whose files cannot be read is still judged.
         let known =
             reach.folders.entry(folder.clone()).or_insert(GitFolder { checkout: None, config: Config::default() });
-        if path::closed_above(&folder.join("config")).is_some() {
+        if path::unsearchable_ancestor(&folder.join("config")).is_some() {
             return Ok(());
         }
         self.stamps.note(&folder.join("commondir"));

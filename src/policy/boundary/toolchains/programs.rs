@@ -90,8 +90,9 @@ fn is_forbidden(draft: &Draft<'_>, folder: &Path) -> bool {
 }
 
 fn show_versions(draft: &mut Draft<'_>, folder: &Path) {
-    let entries = folder.read_dir().into_iter().flatten().flatten().take(MAX_VERSIONS + 1);
-    let versions: Vec<_> = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).collect();
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let versions: Vec<_> = visible.take(MAX_VERSIONS).collect();
     if versions.len() >= MAX_VERSIONS || in_private_home(draft, folder).is_none() {
         show(draft, folder);
     } else {
