@@ -75,7 +75,8 @@ pub struct Sender {
     backlog: Arc<AtomicUsize>,
 }
 
-type Outgoing = bytes::buf::Chain<Bytes, Bytes>;
+/// A frame, or why a message could not be made into one.
+type Outgoing = io::Result<bytes::buf::Chain<Bytes, Bytes>>;
 
 impl Sender {
     /// A sender, and the future that writes for it until the last clone is dropped.
@@ -97,9 +98,23 @@ impl Sender {
         Ok(())
     }
 
-    /// For messages that cannot be large.
+    /// A message over the size limit ends the stream with an error, since its receiver would wait for it forever.
     pub fn send(&self, channel: u32, message: &impl Serialize) {
-        let _ = self.try_send(channel, message);
+        self.send_frame(frame::encode_message(channel, message));
+    }
+
+    /// As [`Self::send`], for a message to the guest that lists a boundary's paths.
+    pub fn send_setup(&self, channel: u32, message: &impl Serialize) {
+        self.send_frame(frame::encode_setup(channel, message));
+    }
+
+    fn send_frame(&self, frame: io::Result<Vec<u8>>) {
+        match frame {
+            Ok(frame) => self.push(frame.into(), Bytes::new()),
+            Err(error) => {
+                let _ = self.queue.send(Err(error));
+            }
+        }
     }
 
     pub fn send_data(&self, channel: u32, pipe: Pipe, mut bytes: Bytes) {
@@ -116,7 +131,7 @@ impl Sender {
 
     fn push(&self, head: Bytes, body: Bytes) {
         self.backlog.fetch_add(head.len() + body.len(), Ordering::Relaxed);
-        let _ = self.queue.send(head.chain(body));
+        let _ = self.queue.send(Ok(head.chain(body)));
     }
 }
 
@@ -128,7 +143,8 @@ pub struct Backlog {
 
 impl Backlog {
     pub async fn write_to<W: AsyncWrite + Unpin>(mut self, stream: &mut W) -> io::Result<()> {
-        while let Some(mut frame) = self.frames.recv().await {
+        while let Some(frame) = self.frames.recv().await {
+            let mut frame = frame?;
             let length = frame.remaining();
             stream.write_all_buf(&mut frame).await?;
             self.size.fetch_sub(length, Ordering::Relaxed);
@@ -143,4 +159,19 @@ impl Backlog {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other provider needs cmake to install")]
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_message_over_the_limit_ends_the_stream_with_an_error() {
+        let mut written = Vec::new();
+        let (sender, writing) = Sender::new(&mut written);
+        sender.send(1, &"small");
+        sender.send(1, &"x".repeat(frame::MAX_MESSAGE));
+        assert!(writing.await.unwrap_err().to_string().contains("over the limit of 4 MiB"));
+        assert!(written.ends_with(b"small"));
+    }
 }

@@ -97,9 +97,7 @@ fn erase(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder).step(format_args!("list {}", folder.display()))? {
         let entry = entry.step(format_args!("list {}", folder.display()))?;
         let path = entry.path();
-        let remove =
-            |kind: fs::FileType| if kind.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
-        entry.file_type().and_then(remove).step(format_args!("remove {}", path.display()))?;
+        cofferdam_os::erasing::remove_tree(&path).step(format_args!("remove {}", path.display()))?;
     }
     Ok(())
 }

@@ -291,6 +291,6 @@ impl CurrentCommand {
 
 impl Drop for CurrentCommand {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.folder);
+        let _ = cofferdam_os::erasing::remove_tree(&self.folder);
     }
 }

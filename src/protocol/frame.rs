@@ -10,6 +10,8 @@ use super::{CHUNK, Pipe};
 pub const HEADER: usize = 12;
 /// Above the kernel's usual limit on a command's arguments and environment together.
 pub const MAX_MESSAGE: usize = 4 << 20;
+/// For the messages that list a boundary's paths. Only the host sends those, and only the guest accepts this size.
+pub const MAX_SETUP: usize = 128 << 20;
 /// Lets stray output be told from a frame at once, instead of being awaited as a long one.
 const MAGIC: [u8; 3] = [0xC0, 0xFF, 0xDA];
 
@@ -33,6 +35,15 @@ impl Header {
 
     /// Reads the header at the start of `bytes`, or `None` if more bytes are needed.
     pub fn decode(bytes: &[u8]) -> io::Result<Option<Self>> {
+        Self::decode_within(bytes, MAX_MESSAGE)
+    }
+
+    /// As [`Self::decode`], for the guest, which trusts the host.
+    pub fn decode_from_host(bytes: &[u8]) -> io::Result<Option<Self>> {
+        Self::decode_within(bytes, MAX_SETUP)
+    }
+
+    fn decode_within(bytes: &[u8], max_message: usize) -> io::Result<Option<Self>> {
         if bytes.iter().zip(MAGIC).any(|(&found, expected)| found != expected) {
             return Err(invalid("bytes that are not a message"));
         }
@@ -47,7 +58,7 @@ impl Header {
             _ => return Err(invalid("a message of an unknown kind")),
         };
         let length = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
-        if length == 0 || length > pipe.map_or(MAX_MESSAGE, |_| CHUNK) {
+        if length == 0 || length > pipe.map_or(max_message, |_| CHUNK) {
             return Err(invalid("a message that is empty or over the size limit"));
         }
         Ok(Some(Self { channel: u32::from_le_bytes([c0, c1, c2, c3]), pipe, length }))
@@ -56,10 +67,19 @@ impl Header {
 
 /// A whole frame that holds `message`.
 pub fn encode_message(channel: u32, message: &impl Serialize) -> io::Result<Vec<u8>> {
+    encode_within(channel, message, MAX_MESSAGE)
+}
+
+/// As [`encode_message`], for a message to the guest that lists a boundary's paths.
+pub fn encode_setup(channel: u32, message: &impl Serialize) -> io::Result<Vec<u8>> {
+    encode_within(channel, message, MAX_SETUP)
+}
+
+fn encode_within(channel: u32, message: &impl Serialize, limit: usize) -> io::Result<Vec<u8>> {
     let mut frame = postcard::to_extend(message, vec![0; HEADER]).map_err(io::Error::other)?;
     let length = frame.len() - HEADER;
-    if length > MAX_MESSAGE {
-        return Err(invalid("a message over the limit of 4 MiB"));
+    if length > limit {
+        return Err(invalid(&format!("a message over the limit of {} MiB", limit >> 20)));
     }
     frame[..HEADER].copy_from_slice(&Header { channel, pipe: None, length }.encode());
     Ok(frame)

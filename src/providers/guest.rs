@@ -1,11 +1,14 @@
 //! The guest programs that this build holds, and their copies on disk.
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::files::read_limited;
 use cofferdam_base::state::{self, State};
-use cofferdam_base::tasks::blocking;
+use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_guest::embedded::{self, Program};
+use cofferdam_os::stamp::FileId;
 use cofferdam_protocol::git::PROGRAMS;
 
 pub struct Guest {
@@ -49,11 +52,25 @@ impl Guest {
         }
         let extension = if self.bytes().starts_with(b"MZ") { "exe" } else { "" };
         let path = state.root().join("guests").join(self.hash()).with_extension(extension);
-        if !path.metadata().is_ok_and(|found| found.len() == self.bytes().len() as u64) {
+        if !self.is_intact_at(&path) {
             state.folder("guests")?;
             state::write_atomically(&path, self.bytes(), 0o755)?;
         }
         Ok(path)
+    }
+
+    /// A power cut can leave a file of the right length with other bytes. Each process reads a given file once.
+    fn is_intact_at(&self, path: &Path) -> bool {
+        static INTACT: Mutex<Vec<FileId>> = Mutex::new(Vec::new());
+        let Ok(Some(file)) = FileId::of(path) else { return false };
+        if locked(&INTACT).contains(&file) {
+            return true;
+        }
+        let is_intact = read_limited(path, self.bytes().len() as u64).is_ok_and(|found| found == self.bytes());
+        if is_intact {
+            locked(&INTACT).push(file);
+        }
+        is_intact
     }
 
     /// As [`Self::install`], off the runtime's thread.

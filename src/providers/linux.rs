@@ -102,7 +102,7 @@ pub(super) async fn launch(
 ///
 /// Only its list of paths can make it too long.
 pub(super) fn orders(message: &impl serde::Serialize) -> Result<Vec<u8>> {
-    frame::encode_message(SANDBOX_CHANNEL, message).map_err(|cause| {
+    frame::encode_setup(SANDBOX_CHANNEL, message).map_err(|cause| {
         Error::invalid("the sandbox has rules for too many paths", "name folders instead of the files in them")
             .because(&cause)
     })

@@ -55,6 +55,7 @@ mod leads;
 mod lifetime;
 mod limits;
 mod live_session;
+mod living;
 mod mcp;
 mod network;
 mod own_files;
@@ -145,6 +146,7 @@ const AREAS: &[&[Case]] = &[
     isolation::CASES,
     lifetime::CASES,
     limits::CASES,
+    living::CASES,
     mcp::CASES,
     network::CASES,
     paths::CASES,

@@ -218,7 +218,7 @@ impl Launch<'_> {
             silence_timeout,
             offers_ssh_agent: has_mounts(&boundary) && boundary.credentials.ssh_agent.is_some(),
         };
-        link.sender.send(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
+        link.sender.send_setup(SANDBOX_CHANNEL, &ToGuest::Setup(setup));
         if let Some(timeout) = silence_timeout {
             link.keep_alive(timeout);
         }

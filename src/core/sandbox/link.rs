@@ -121,14 +121,16 @@ impl Link {
         backlog: Backlog,
     ) {
         let write = async {
-            // After a failed write, the reading side still has the guest's last messages.
-            let _ = backlog.write_to(&mut writer).await;
-            std::future::pending().await
+            match backlog.write_to(&mut writer).await {
+                Err(error) if error.kind() == std::io::ErrorKind::InvalidData => error,
+                // After a failed write, the reading side still has the guest's last messages.
+                _ => std::future::pending().await,
+            }
         };
         let down = tokio::select! {
             biased;
             () = self.stop.cancelled() => Down::Closed,
-            () = write => Down::Closed,
+            error = write => Down::Lost(format!("it could not be sent {error}")),
             cause = self.dispatch(Reader::new(reader)) => Down::Lost(cause),
         };
         self.end(down);

@@ -83,6 +83,8 @@ pub(crate) struct Folder {
     unsettled: AtomicUsize,
     /// Whether another process is removing it.
     is_handed_over: AtomicBool,
+    /// Whether its session has died. Only a sweep then removes it, so that no command waits for that.
+    is_adopted: bool,
     lock: FolderLock,
 }
 
@@ -114,7 +116,14 @@ impl Folder {
             super::private_folder(&path)?;
             // Another process may sweep the folder away before we have locked it.
             if let Some(lock) = FolderLock::try_acquire(&path).on("lock", &path)? {
-                return Ok(Self { id, path, unsettled: AtomicUsize::new(0), is_handed_over: false.into(), lock });
+                return Ok(Self {
+                    id,
+                    path,
+                    unsettled: AtomicUsize::new(0),
+                    is_handed_over: false.into(),
+                    is_adopted: false,
+                    lock,
+                });
             }
         }
     }
@@ -123,7 +132,7 @@ impl Folder {
     pub(crate) fn adopt(path: PathBuf) -> Option<Self> {
         let lock = FolderLock::try_acquire(&path).ok()??;
         let id = path.file_name()?.to_str()?.to_owned();
-        Some(Self { id, path, unsettled: AtomicUsize::new(1), is_handed_over: false.into(), lock })
+        Some(Self { id, path, unsettled: AtomicUsize::new(1), is_handed_over: false.into(), is_adopted: true, lock })
     }
 
     pub(crate) fn is_live(path: &Path) -> bool {
@@ -195,7 +204,9 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        let _ = self.remove();
+        if !self.is_adopted {
+            let _ = self.remove();
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::calls::{Call, Caller};
 use super::host::{Host, Refusal, is_held};
 use super::listener::{Answer, Listener, Notification, STAND_INS};
-use super::undo::{Fate, Undo};
+use super::undo::{Fate, Undo, Version};
 
 #[derive(Default)]
 pub(super) struct Operation {
@@ -60,6 +60,9 @@ impl Operation {
 
     pub(super) fn answer(&mut self, call: Call, context: Context<'_>) -> Result<Answer, Refusal> {
         let process = context.caller.process;
+        if let Some(undo) = &mut self.undo {
+            undo.end_writing(process);
+        }
         self.carry_out_removals(context.host, |_, remover| remover != process && !is_alive(remover))?;
         match call {
             Call::Open { path, flags, mode } => self.open(path, flags, mode, context),
@@ -110,10 +113,22 @@ impl Operation {
         }
     }
 
+    /// Notes a call that git is about to make itself, and that will leave `result` at `path`.
+    fn note_replacement(&mut self, path: &Path, result: Version) {
+        if let Some(undo) = &mut self.undo {
+            undo.note(path, Fate::Unlinked);
+            undo.expect(path, result);
+        }
+    }
+
     fn change(&mut self, path: &Path, change: Change, host: &mut Host) -> Result<(), Refusal> {
         self.note(path, Fate::Overwritten);
         self.removed.remove(path);
-        host.change(path, change)
+        host.change(path, change)?;
+        if let Some(undo) = &mut self.undo {
+            undo.expect(path, Version::at(path));
+        }
+        Ok(())
     }
 
     fn carry_out_removals(&mut self, host: &mut Host, is_due: impl Fn(&Path, u32) -> bool) -> Result<(), Refusal> {
@@ -139,6 +154,9 @@ impl Operation {
             if !is_held(&path) {
                 let appends = has(libc::O_APPEND) && !has(libc::O_TRUNC);
                 self.note(&path, if appends { Fate::Appended } else { Fate::Overwritten });
+                if let Some(undo) = &mut self.undo {
+                    undo.expect_writing(&path, context.caller.process);
+                }
             }
             return PROCEED;
         }
@@ -168,7 +186,7 @@ impl Operation {
             Ok(_) | Err(_) => {}
         }
         if !context.host.is_in_charge_of(&path)? {
-            self.note(&path, Fate::Unlinked);
+            self.note_replacement(&path, Version::Absent);
             return PROCEED;
         }
         if self.undo.is_some() {
@@ -208,7 +226,11 @@ impl Operation {
             self.change(path, change, host)?;
             return DONE;
         }
-        self.note(path, Fate::Unlinked);
+        let result = match change {
+            Change::Link(text) => Version::Link(text),
+            _ => Version::Folder,
+        };
+        self.note_replacement(path, result);
         PROCEED
     }
 
@@ -224,13 +246,11 @@ impl Operation {
             self.move_by_copy(from, to, host)?;
             return DONE;
         }
-        match &mut self.undo {
-            Some(undo) if found.is_dir() => undo.note_moved_folder(from, to),
-            Some(undo) => {
-                undo.note(from, Fate::Unlinked);
-                undo.note(to, Fate::Unlinked);
-            }
-            None => {}
+        if !found.is_dir() {
+            self.note_replacement(to, Version::at(from));
+            self.note_replacement(from, Version::Absent);
+        } else if let Some(undo) = &mut self.undo {
+            undo.note_moved_folder(from, to);
         }
         PROCEED
     }

@@ -1,6 +1,10 @@
 //! What one git operation has changed, so that it can be put back if git has to be stopped halfway.
+//!
+//! The user and other sessions work in the same repository meanwhile. So a path is put back only if it is still as git
+//! left it, and the refs, their logs and the index only if all of them are.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -20,9 +24,37 @@ const SPARE: u64 = 64;
 pub(super) struct Undo {
     steps: Vec<(PathBuf, Before)>,
     known: HashSet<PathBuf>,
+    /// What git has left at each path that it has finished with.
+    left: HashMap<PathBuf, Version>,
+    /// The files that git is writing, by the process that opened them.
+    writing: HashMap<u32, PathBuf>,
+    /// Paths that someone else changed between two of git's changes.
+    contested: HashSet<PathBuf>,
     copied: u64,
     /// The first path of which nothing could be kept.
     missed: Option<PathBuf>,
+}
+
+/// Enough of what is at a path to notice another's change. A rename leaves it the same.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Version {
+    Absent,
+    Folder,
+    Link(PathBuf),
+    File { inode: u64, size: u64, modified: (i64, i64) },
+}
+
+impl Version {
+    pub(super) fn at(path: &Path) -> Self {
+        match path.symlink_metadata() {
+            Err(_) => Self::Absent,
+            Ok(found) if found.is_dir() => Self::Folder,
+            Ok(found) if found.is_symlink() => Self::Link(path.read_link().unwrap_or_default()),
+            Ok(found) => {
+                Self::File { inode: found.ino(), size: found.len(), modified: (found.mtime(), found.mtime_nsec()) }
+            }
+        }
+    }
 }
 
 enum Before {
@@ -48,6 +80,10 @@ pub(super) enum Fate {
 impl Undo {
     /// Call this before the change. It does no harm if that then fails.
     pub(super) fn note(&mut self, path: &Path, fate: Fate) {
+        if self.has_changed_since_git(path) {
+            self.contested.insert(path.into());
+        }
+        self.left.remove(path);
         if self.known.contains(path) {
             return;
         }
@@ -63,7 +99,31 @@ impl Undo {
         }
     }
 
+    /// Says what the change that was just noted leaves at `path`.
+    pub(super) fn expect(&mut self, path: &Path, version: Version) {
+        self.left.insert(path.into(), version);
+    }
+
+    /// As [`Self::expect`], for a file that `process` is about to write.
+    pub(super) fn expect_writing(&mut self, path: &Path, process: u32) {
+        if !is_gits_draft(path) {
+            self.writing.insert(process, path.into());
+        }
+    }
+
+    /// Git writes and closes a file before it changes another, so the last one of `process` is now whole.
+    pub(super) fn end_writing(&mut self, process: u32) {
+        if let Some(path) = self.writing.remove(&process) {
+            self.expect(&path, Version::at(&path));
+        }
+    }
+
+    fn has_changed_since_git(&self, path: &Path) -> bool {
+        self.left.get(path).is_some_and(|left| *left != Version::at(path))
+    }
+
     pub(super) fn note_moved_folder(&mut self, from: &Path, to: &Path) {
+        self.left.retain(|path, _| !path.starts_with(from));
         self.steps.push((to.into(), Before::Elsewhere(from.into())));
     }
 
@@ -102,14 +162,72 @@ impl Undo {
 
     /// Goes on past a failure, and returns the first path that is not as it was.
     pub(super) fn put_back(self, host: &mut Host) -> Option<PathBuf> {
-        let mut missed = self.missed;
+        let mut missed = self.missed.clone();
+        let mut contested = self.contested.clone();
+        for (path, before) in &self.steps {
+            // A call of git's that failed has left the path as it was.
+            if self.has_changed_since_git(path) && !is_as_before(path, before) {
+                contested.insert(path.clone());
+            }
+        }
+        let keeps_refs = contested.iter().any(|path| is_ref_state(path));
         for (path, before) in self.steps.into_iter().rev() {
-            if restore(&path, before, host).is_err() {
+            let stays = contested.contains(&path) || (keeps_refs && is_ref_state(&path));
+            if stays || restore(&path, before, host).is_err() {
                 missed.get_or_insert(path);
             }
         }
         missed
     }
+}
+
+/// The names that lead from a git folder to `path`. None if it is in no git folder.
+fn within_git_folder(path: &Path) -> Option<Vec<&OsStr>> {
+    let mut names = path.iter().skip_while(|name| !name.as_encoded_bytes().ends_with(b".git"));
+    names.next()?;
+    Some(names.collect())
+}
+
+/// Whether git may write `path` at any time until it ends: a lock, a file that will be renamed, or its notes of a fetch.
+fn is_gits_draft(path: &Path) -> bool {
+    within_git_folder(path).is_some()
+        && (path.extension().is_some_and(|ending| ending == "lock")
+            || path.ends_with("packed-refs.new")
+            || path.ends_with("FETCH_HEAD"))
+}
+
+/// Whether `path` is part of what says where branches are and what is staged. Those files only make sense together.
+fn is_ref_state(path: &Path) -> bool {
+    const NAMES: [&str; 6] = ["HEAD", "index", "logs", "packed-refs", "refs", "reftable"];
+    let is_listed = |name: &&OsStr| NAMES.iter().any(|listed| name == listed);
+    !is_gits_draft(path) && within_git_folder(path).is_some_and(|names| names.iter().any(is_listed))
+}
+
+fn is_as_before(path: &Path, before: &Before) -> bool {
+    match (before, Version::at(path)) {
+        (Before::Nothing, Version::Absent) | (Before::Folder(_), Version::Folder) => true,
+        (Before::Link(text), Version::Link(now)) => *text == now,
+        (Before::File(_, was), Version::File { inode, size, modified }) => {
+            inode == was.ino() && size == was.len() && modified == (was.mtime(), was.mtime_nsec())
+        }
+        _ => false,
+    }
+}
+
+/// Removes a folder that git made in a git folder. Only objects may be left in it, since those are not noted.
+fn remove_gits_folder(folder: &Path) -> io::Result<()> {
+    let mut stores = Vec::new();
+    for entry in folder.read_dir()? {
+        let path = entry?.path();
+        if !path.ends_with("objects") && !path.ends_with("lfs") {
+            return Err(io::ErrorKind::DirectoryNotEmpty.into());
+        }
+        stores.push(path);
+    }
+    for store in stores {
+        fs::remove_dir_all(store)?;
+    }
+    fs::remove_dir(folder)
 }
 
 fn has_room_for(file: &File) -> bool {
@@ -127,9 +245,8 @@ fn restore(path: &Path, before: Before, host: &mut Host) -> Result<(), Refusal> 
         // The host changes a file in place, which may not show in so short a time.
         Before::File(_, was) if !is_held(path) && now.as_ref().map(version) == Some(version(was)) => return Ok(()),
         Before::Length(_) | Before::Elsewhere(_) => {}
-        // Objects are not noted one by one.
         _ if is_folder && path.iter().any(|name| name == ".git") && !is_held(path) => {
-            fs::remove_dir_all(path).map_err(failed)?
+            remove_gits_folder(path).map_err(failed)?
         }
         _ if is_folder => host.change(path, Change::RemoveFolder)?,
         Before::Nothing | Before::Folder(_) if now.is_some() => host.change(path, Change::Remove)?,

@@ -39,7 +39,7 @@ pub(super) fn read_orders<T: serde::de::DeserializeOwned>() -> io::Result<T> {
     let mut stream = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut header = [0; HEADER];
     stream.read_exact(&mut header)?;
-    let mut body = vec![0; Header::decode(&header)?.map_or(0, |header| header.length)];
+    let mut body = vec![0; Header::decode_from_host(&header)?.map_or(0, |header| header.length)];
     stream.read_exact(&mut body)?;
     frame::decode_message(&body)
 }

@@ -150,7 +150,7 @@ impl Guest {
         }
         let mut inbox = std::mem::take(&mut self.inbox);
         let mut rest = inbox.as_slice();
-        while let Some(header) = Header::decode(rest)? {
+        while let Some(header) = Header::decode_from_host(rest)? {
             let Some((body, after)) = rest[HEADER..].split_at_checked(header.length) else { break };
             rest = after;
             if header.pipe.is_none() {

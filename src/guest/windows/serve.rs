@@ -41,7 +41,7 @@ pub(crate) fn serve() -> io::Result<()> {
     let mut guest = Guest { outbox, running: Arc::default(), covers: Vec::new() };
     let mut header = [0; HEADER];
     while input.read_exact(&mut header).is_ok() {
-        let Header { channel, pipe, length } = Header::decode(&header)?.ok_or(io::ErrorKind::InvalidData)?;
+        let Header { channel, pipe, length } = Header::decode_from_host(&header)?.ok_or(io::ErrorKind::InvalidData)?;
         let mut body = vec![0; length];
         input.read_exact(&mut body)?;
         match pipe {

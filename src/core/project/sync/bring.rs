@@ -17,6 +17,8 @@ struct Bringing<'a> {
     terms: &'a mut dyn Terms,
     /// Where the copy is to get the host's version.
     undone: Vec<Difference>,
+    /// Whether an object could not be put in place. No ref or index may then come, since it could name that object.
+    lacks_an_object: bool,
 }
 
 enum Attempt {
@@ -46,7 +48,7 @@ impl Mirror {
         spool: Option<&Spool>,
         terms: &mut dyn Terms,
     ) -> Result<Vec<Difference>> {
-        let mut bringing = Bringing { mirror: self, spool, terms, undone: Vec::new() };
+        let mut bringing = Bringing { mirror: self, spool, terms, undone: Vec::new(), lacks_an_object: false };
         conflicts.into_iter().try_for_each(|difference| bringing.undo(difference, CONFLICT))?;
         let (removals, mut arrivals): (Vec<_>, Vec<_>) =
             back.into_iter().partition(|it| it.far.stat.is_none() || it.changes_kind());
@@ -60,6 +62,8 @@ impl Mirror {
         for difference in removals.into_iter().rev() {
             blocked.extend(bringing.remove(difference)?);
         }
+        // The objects that were blocked get their second try before any ref does.
+        bringing.lacks_an_object = bringing.undone.iter().any(|it| bringing.is_new_object(it));
         blocked.sort_by_cached_key(|it| (bringing.rank(it), it.path.clone()));
         for difference in blocked {
             if let Some(difference) = bringing.put(difference)? {
@@ -92,9 +96,23 @@ impl Bringing<'_> {
         }
     }
 
+    fn is_new_object(&self, difference: &Difference) -> bool {
+        difference.far.is_file() && self.mirror.to_git(&difference.path, false) == ToGit::Object
+    }
+
     /// Gives it back if it is blocked.
     fn put(&mut self, difference: Difference) -> Result<Option<Difference>> {
-        match self.make(&difference, difference.far.stat.as_ref())? {
+        let to_git = self.mirror.to_git(&difference.path, difference.far.is_folder());
+        let names_objects = matches!(to_git, ToGit::Index | ToGit::State) && !difference.far.is_folder();
+        if names_objects && self.lacks_an_object {
+            return Ok(Some(difference));
+        }
+        let attempt = match self.make(&difference, difference.far.stat.as_ref())? {
+            Attempt::Blocked if self.has_come_another_way(&difference) => return Ok(None),
+            attempt => attempt,
+        };
+        self.lacks_an_object |= to_git == ToGit::Object && !matches!(attempt, Attempt::Done(_));
+        match attempt {
             Attempt::Done(near) => {
                 // Changes are heard of only in a folder that has been listed.
                 if difference.far.is_folder() && !self.mirror.near.list(&difference.path).is_ok_and(|it| it.is_empty())
@@ -108,6 +126,24 @@ impl Bringing<'_> {
             Attempt::Refused(why) => self.undo(difference, &why)?,
         }
         Ok(None)
+    }
+
+    /// Whether the host has meanwhile got this new folder or object, as from another session. Both sides then agree.
+    fn has_come_another_way(&mut self, difference: &Difference) -> bool {
+        let path = &difference.path;
+        let has_parent = path.parent().is_some_and(|folder| self.mirror.common.contains_key(folder));
+        let Some(far) = difference.far.stat.clone() else { return false };
+        let Ok(Some(near)) = self.mirror.near.stat(path) else { return false };
+        let is_object = near.is_file() && far.is_file() && self.mirror.to_git(path, false) == ToGit::Object;
+        let is_folder = near.is_folder() && far.is_folder() && self.mirror.to_git(path, true) != ToGit::Nothing;
+        if !has_parent || difference.near.stat.is_some() || !(is_object || is_folder) {
+            return false;
+        }
+        if is_folder {
+            self.mirror.dirty.add(Some([path.clone()]));
+        }
+        self.mirror.agree(path, Some(Common { near, far, digest: difference.far.digest }));
+        true
     }
 
     /// Gives it back if something is to take its place.
