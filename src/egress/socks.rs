@@ -6,17 +6,13 @@ use std::net::IpAddr;
 use cofferdam_policy::settings::HostName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::upstream::{DOMAIN_NAME, IPV4, IPV6};
 use super::{CONNECT_TIMEOUT, Egress, Failure, Stream, Target};
 
 pub(super) const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
 const NO_METHOD: u8 = 0xff;
 const CONNECT: u8 = 1;
-
-// The types of address.
-pub(super) const IPV4: u8 = 1;
-pub(super) const DOMAIN_NAME: u8 = 3;
-pub(super) const IPV6: u8 = 4;
 
 #[derive(Clone, Copy)]
 enum Reply {

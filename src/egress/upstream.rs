@@ -11,7 +11,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::Target;
-use super::socks::{DOMAIN_NAME, IPV4, IPV6};
+
+// The types of address in SOCKS 5.
+pub(super) const IPV4: u8 = 1;
+pub(super) const DOMAIN_NAME: u8 = 3;
+pub(super) const IPV6: u8 = 4;
 
 /// Where a `*_SANDBOX_PROXY_COMMAND` must listen.
 pub const USER_PROXY: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8877));

@@ -284,7 +284,7 @@ impl Link {
 
     pub(super) async fn query(self: &Arc<Self>, question: &ToGuest) -> Option<ToHost> {
         let mut channel = self.open();
-        self.sender.send(channel.id, question);
+        self.sender.send_setup(channel.id, question);
         match tokio::time::timeout(QUERY_TIMEOUT, channel.frames.recv()).await {
             Ok(Some(Frame::Message(answer))) => Some(answer),
             _ => None,

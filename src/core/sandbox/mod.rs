@@ -17,6 +17,7 @@ mod loopback;
 mod network;
 mod process;
 mod proxy_command;
+mod renew;
 mod resources;
 mod secrets;
 mod streams;
@@ -129,11 +130,6 @@ impl Sandbox {
 
     pub(crate) fn boundary(&self) -> Arc<Boundary> {
         self.guest.boundary()
-    }
-
-    /// Gives the sandbox the mounts that it lacks, where the provider can.
-    pub(crate) async fn renew(&self) -> Result<()> {
-        build_boundary::renew(self).await
     }
 
     /// Whether the sandbox has no process at all, not even a named shell.

@@ -197,7 +197,7 @@ impl Run<'_> {
             None => Reader::OfOneRun,
         };
         let (watcher, refusals) = watch_refusals(observer, reader);
-        let shell = self.runner.shells.of(call)?;
+        let shell = self.runner.shells.of(&call.command, call.is_job())?;
         // A job only borrows its shell's state.
         let queued = if call.is_job() { None } else { shell.as_ref() };
         let _turn = match queued {

@@ -14,7 +14,6 @@ use cofferdam_policy::boundary::Variables;
 use cofferdam_policy::settings::EnvRule;
 use cofferdam_protocol::{InShell, Input, Program, ShellState, quote};
 
-use super::call::Call;
 use crate::command::Command;
 use crate::sandbox::End;
 
@@ -46,10 +45,8 @@ impl Shells {
         Some(OsString::from_vec(folder).into())
     }
 
-    /// The shell that `call` is for. Only a command that runs in it creates one; a job borrows its state.
-    pub(super) fn of(&self, call: &Call) -> Result<Option<Arc<NamedShell>>> {
-        let command = &call.command;
-        let is_job = call.is_job();
+    /// The shell that `command` is for. Only a command that runs in it creates one; a job borrows its state.
+    pub(super) fn of(&self, command: &Command, is_job: bool) -> Result<Option<Arc<NamedShell>>> {
         let Some(name) = &command.shell else { return Ok(None) };
         if let Input::Terminal(_) = command.input {
             return Err(Error::invalid(

@@ -10,6 +10,8 @@ use cofferdam_os::socket::{self, LocalStream};
 pub(super) async fn connect(socket: &Path) -> Result<Option<LocalStream>> {
     match socket::connect(socket).await {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => Ok(None),
+        // The holder died while the connection waited for it.
+        Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Ok(None),
         connected => connected.map(Some).on("connect to", socket),
     }
 }

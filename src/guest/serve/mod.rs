@@ -4,6 +4,7 @@ mod git;
 mod local_socket;
 mod setup;
 mod shells;
+mod source;
 mod wait;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ use cofferdam_protocol::{CHUNK, Ending, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGu
 use rustix::io::Errno;
 use rustix::process;
 
-use self::wait::Source;
+use self::source::Source;
 use crate::activity::Activity;
 use crate::caller::leave_caller;
 use crate::command::{Command, Ends, StateChange};

@@ -1,33 +1,16 @@
 //! The part of the event loop that sleeps until there is something to do.
 
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use rustix::event::{PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::process;
 
 use super::Guest;
+use super::source::Source;
 use crate::step::Step;
-use crate::streams::PipeId;
 use crate::sys;
-
-/// Something that the event loop waits for.
-#[derive(Clone, Copy)]
-pub(super) enum Source {
-    Host,
-    Listener(SocketAddr),
-    Resolver,
-    Git,
-    SshAgent,
-    Keeper(u32),
-    /// By its keeper's id.
-    Shell(process::Pid),
-    Inlet(u32),
-    Outlet(PipeId),
-}
 
 /// What one round of the event loop waits for. `sources` and `fds` are in the same order.
 #[derive(Default)]

@@ -8,6 +8,7 @@ use cofferdam_base::notice::Notice;
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::stamp::Stamps;
 
+use super::SessionContext;
 use super::focus::{CachedSurvey, Focus};
 use super::model::{Credentials, GitHelper};
 use super::path::Resolved;
@@ -15,40 +16,10 @@ use super::rules::{Effect, PrivateFolder, Rule};
 use super::survey::Survey;
 use super::toolchains::{self, CacheOptions};
 use super::{
-    Abilities, Boundary, Draft, FileDenial, Identity, LinuxNames, Matchers, Provenance, RootPowers, agents, controls,
-    copied, credentials, denials, git, grants, network, path, system, windows,
+    Abilities, Boundary, Draft, FileDenial, Identity, LinuxNames, Matchers, RootPowers, agents, controls, copied,
+    credentials, denials, git, grants, network, path, system, windows,
 };
 use crate::settings::{EnvFiles, ExecutionPolicy, Network, Settings, seatbelt};
-
-/// What the boundary must know of its session.
-#[derive(Clone, Copy)]
-pub struct SessionContext<'a> {
-    pub abilities: &'a Abilities,
-    pub provenance: &'a Provenance,
-    /// The host folders behind the private home and `/tmp`.
-    pub home: &'a Path,
-    pub tmp: &'a Path,
-    /// The project's package cache.
-    pub cache: &'a Path,
-    pub cache_outlasts_session: bool,
-    pub focus: Option<&'a Focus>,
-}
-
-impl<'a> SessionContext<'a> {
-    /// For a boundary that no sandbox will be started from.
-    pub fn preview(abilities: &'a Abilities, provenance: &'a Provenance) -> Self {
-        let nowhere = Path::new("/");
-        Self {
-            abilities,
-            provenance,
-            home: nowhere,
-            tmp: nowhere,
-            cache: nowhere,
-            cache_outlasts_session: true,
-            focus: None,
-        }
-    }
-}
 
 /// What was seen of the project while its boundary was built, and what no mount can hold in place.
 #[derive(Debug, Default)]

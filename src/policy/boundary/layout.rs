@@ -10,23 +10,13 @@ use cofferdam_os::portable::{DetailsExt, FileTypeExt};
 use cofferdam_protocol::launch::{Mount, MountKind};
 use cofferdam_protocol::{CaseCheck, Probe, SUPPORT};
 
+use super::SessionFolders;
 use super::path::rebase;
 use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
 use super::{Accounts, Boundary, FileDenial, InitialFiles, Tools, credentials, system};
 
 const COVER: &str = "cover";
-
-/// The host folders behind one sandbox.
-#[derive(Clone, Debug)]
-pub struct SessionFolders {
-    pub home: PathBuf,
-    pub tmp: PathBuf,
-    /// The project's package cache.
-    pub cache: PathBuf,
-    /// The support folder, with Cofferdam's own files for this sandbox alone. Commands can only read it.
-    pub support: PathBuf,
-}
 
 /// Something to create in the support folder.
 #[derive(Clone, Debug, PartialEq)]

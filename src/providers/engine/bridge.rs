@@ -19,8 +19,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::client::Search;
 use super::endpoint::{Remote, SshLogin};
+use super::search::Search;
 use super::service::Service;
 use crate::{Diagnostics, process};
 

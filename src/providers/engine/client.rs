@@ -8,7 +8,6 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::models::SystemInfo;
 use cofferdam_base::error::{Error, ErrorKind, Result};
-use cofferdam_base::state::State;
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::socket::{self, SocketName};
 use cofferdam_policy::boundary::RootPowers;
@@ -18,6 +17,7 @@ use tokio::sync::Mutex;
 use super::bridge::Bridge;
 use super::cause::Cause;
 use super::endpoint::{self, Endpoint};
+use super::search::Search;
 use super::service::Service;
 
 /// Applies to the headers of an answer. Streams have no limit.
@@ -29,17 +29,6 @@ const PING_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) enum Flavor {
     Docker,
     Podman,
-}
-
-/// Where to look for an engine, and from where.
-#[derive(Clone, Copy)]
-pub struct Search<'a> {
-    pub kind: ProviderKind,
-    pub host: &'a Host,
-    pub state: &'a State,
-    pub workspace: Option<&'a Path>,
-    /// A folder of the caller's own, for the socket of a service that has to be started.
-    pub scratch: &'a Path,
 }
 
 pub struct Engine {

@@ -10,15 +10,17 @@ mod endpoint;
 mod initial_files;
 mod lifecycle;
 mod many_mounts;
+mod search;
 mod service;
 mod spec;
 
 pub use cause::FailureKind;
 pub(super) use cause::start_remedy;
 pub(crate) use cause::{Cause, status_of};
+pub use client::Engine;
 pub(crate) use client::Flavor;
 use client::redirected;
-pub use client::{Engine, Search};
 pub use containers::Containers;
 pub(crate) use containers::Image;
 pub use endpoint::Endpoint;
+pub use search::Search;

@@ -21,7 +21,7 @@ use cofferdam_policy::settings::{ExecutionPolicy, GlobalSandboxOptions, SecretRo
 
 use self::hook_server::HookServer;
 use self::requirements::{Key, Requirements};
-use self::setup::Setup;
+use self::setup::{Address, ApiAccess, Setup};
 use super::Agent;
 use super::settings_files::{self, SettingsFile, split_our_hook};
 
@@ -48,20 +48,6 @@ pub struct ConfinedAgent {
     /// What to tell the user first.
     pub notices: Vec<Notice>,
     _hook_server: HookServer,
-}
-
-/// Where an agent finds its API.
-#[derive(Clone)]
-struct Address {
-    text: String,
-    /// The variable or file that gave the address.
-    source: String,
-}
-
-/// The key that an agent is to use, and the address that the key is sent to.
-struct ApiAccess {
-    key: &'static Key,
-    address: Address,
 }
 
 impl Agent {

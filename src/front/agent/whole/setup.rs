@@ -7,9 +7,23 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_policy::settings::Host;
 use serde_json::{Value, json};
 
-use super::ApiAccess;
+use super::requirements::Key;
 use crate::claude::prefix;
 use crate::{Agent, settings_files};
+
+/// Where an agent finds its API.
+#[derive(Clone)]
+pub(super) struct Address {
+    pub(super) text: String,
+    /// The variable or file that gave the address.
+    pub(super) source: String,
+}
+
+/// The key that an agent is to use, and the address that the key is sent to.
+pub(super) struct ApiAccess {
+    pub(super) key: &'static Key,
+    pub(super) address: Address,
+}
 
 /// Sends the call to the hook server on the host, and prints its answer.
 const HOOK: &str = r#"bash -c 'exec 3<>"/dev/tcp/127.0.0.1/${COFFERDAM_JUDGE%:*}" &&

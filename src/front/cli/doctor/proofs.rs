@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use crate::front::api::failure::Failure;
 use anyhow::Result;
 use anyhow::ensure;
 use cofferdam::Quarantine;
@@ -12,6 +11,7 @@ use cofferdam_os::names::SYSTEM;
 use super::attempt::{self, Action, Permission};
 use super::report::{Finding, Status};
 use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
+use crate::front::api::failure::Failure;
 use crate::front::stdio::print;
 
 struct Prover<'a> {
