@@ -66,6 +66,7 @@ mod ports;
 mod providers;
 mod real_agents;
 mod released_commands;
+mod released_settings;
 mod released_state;
 mod remote_engines;
 mod secrets;
@@ -155,6 +156,7 @@ const AREAS: &[&[Case]] = &[
     ports::CASES,
     providers::CASES,
     released_commands::CASES,
+    released_settings::CASES,
     released_state::CASES,
     remote_engines::CASES,
     secrets::CASES,
