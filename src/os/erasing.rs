@@ -12,7 +12,9 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     // The standard library's removal does not recurse here, and ignores the read-only attribute.
     match std::fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
+        // Another program may have had a file open for a moment.
+        Err(_) => std::fs::remove_dir_all(path),
+        Ok(()) => Ok(()),
     }
 }
 

@@ -3,13 +3,16 @@
 use std::fs;
 
 use crate::faults::kill_holder;
-use crate::git_helper::two_versions;
+use crate::git_helper::{COMMIT_OWN, two_versions};
 use crate::support::{Fixture, Output, eventually};
 
 cases![
     stopped_git_puts_back_what_nobody_else_has_changed[Namespaces, Tool("git")],
     stopped_git_keeps_a_commit_that_the_user_made_meanwhile[Namespaces, Tool("git")],
     stopped_git_keeps_an_edit_that_the_user_made_meanwhile[Namespaces, Tool("git")],
+    stopped_git_puts_back_a_folder_that_became_a_link[Provider("linux"), Tool("git")],
+    stopped_rebase_is_put_back_although_its_editor_ran[Provider("linux"), Tool("git")],
+    a_copys_refs_wait_for_an_object_that_cannot_come_back[Synchronised],
     automatic_gc_keeps_a_worktree_that_is_out_of_view[Tool("git")],
     two_copies_commit_at_once[Synchronised],
     a_damaged_guest_is_written_again[OneTarget],
@@ -50,7 +53,47 @@ fn stopped_git_keeps_a_commit_that_the_user_made_meanwhile(t: &Fixture) {
 fn stopped_git_keeps_an_edit_that_the_user_made_meanwhile(t: &Fixture) {
     merge_that_is_stopped(t, "echo mine >> tracked").says("tracked could not be put back");
     assert_eq!(t.read("tracked"), "own\nmine\n");
-    assert_eq!(t.host("git log --format=%s").ok(), "first\n");
+    assert_eq!(t.host("git log --format=%s && git add tracked").ok(), "own\nfirst\n");
+    assert!(!t.exists(".mcp.json"));
+}
+
+fn stopped_git_puts_back_a_folder_that_became_a_link(t: &Fixture) {
+    t.write("lib/file", "first\n");
+    two_versions(t);
+    t.host("git switch -qc moved && git mv lib src && ln -s src lib && git add lib && git commit -qm moved").ok();
+    t.host("git switch -q main && echo uncommitted >> lib/file").ok();
+    // No mount is on the new settings, so git is stopped only after it has made the link.
+    let script = "export GIT_INDEX_FILE=/tmp/index && git read-tree moved \
+        && git update-index --add --cacheinfo 100644,$(echo own | git hash-object -w --stdin),.gemini/settings.json \
+        && commit=$(git commit-tree -p main -m own $(git write-tree)) && unset GIT_INDEX_FILE && git reset -q --hard $commit";
+
+    t.exec(script).fails().says("nothing has changed");
+    assert_eq!(t.read("lib/file"), "first\nuncommitted\n");
+    assert!(!t.exists("src"));
+}
+
+fn stopped_rebase_is_put_back_although_its_editor_ran(t: &Fixture) {
+    two_versions(t);
+    t.exec(format!("{COMMIT_OWN} && git branch own $own")).ok();
+
+    let rebase = "GIT_SEQUENCE_EDITOR=\"sed -i '1i pick own'\" git rebase -i main";
+    t.exec(rebase).fails().says("nothing has changed");
+    assert_eq!(t.host("git status -sb").ok(), "## main\n");
+    assert!(!t.exists(".git/rebase-merge"));
+}
+
+fn a_copys_refs_wait_for_an_object_that_cannot_come_back(t: &Fixture) {
+    t.repository(".");
+    let tip = t.host("git rev-parse main").ok();
+    let script = "echo more >> tracked && git commit -qam more && git pack-refs --all && echo ready && cat";
+    let mut command = t.exec(script).spawn();
+    command.expect("ready");
+    // No folder of objects can be made now.
+    t.host(r#"for n in $(seq 0 255); do f=.git/objects/$(printf %02x $n); [ -d $f ] && continue; touch $f; done"#).ok();
+    command.send_last(Vec::new());
+
+    command.finish().exited(125).says("was held back");
+    assert_eq!(t.host("git rev-parse main").ok(), tip);
 }
 
 fn automatic_gc_keeps_a_worktree_that_is_out_of_view(t: &Fixture) {

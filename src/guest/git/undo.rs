@@ -1,7 +1,7 @@
 //! What one git operation has changed, so that it can be put back if git has to be stopped halfway.
 //!
-//! The user and other sessions work in the same repository meanwhile. So a path is put back only if it is still as git
-//! left it, and the refs, their logs and the index only if all of them are.
+//! The user and other sessions work in the same repository meanwhile. If they have changed anything that git changed,
+//! only git's locks are taken back: files, refs and index make sense only together, so a part must not be undone.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -28,8 +28,8 @@ pub(super) struct Undo {
     left: HashMap<PathBuf, Version>,
     /// The files that git is writing, by the process that opened them.
     writing: HashMap<u32, PathBuf>,
-    /// Paths that someone else changed between two of git's changes.
-    contested: HashSet<PathBuf>,
+    /// The first path that someone else changed between two of git's changes.
+    contested: Option<PathBuf>,
     copied: u64,
     /// The first path of which nothing could be kept.
     missed: Option<PathBuf>,
@@ -80,8 +80,8 @@ pub(super) enum Fate {
 impl Undo {
     /// Call this before the change. It does no harm if that then fails.
     pub(super) fn note(&mut self, path: &Path, fate: Fate) {
-        if self.has_changed_since_git(path) {
-            self.contested.insert(path.into());
+        if self.has_changed_since_git(path) && !is_scratch_file(path) {
+            self.contested.get_or_insert_with(|| path.into());
         }
         self.left.remove(path);
         if self.known.contains(path) {
@@ -106,7 +106,7 @@ impl Undo {
 
     /// As [`Self::expect`], for a file that `process` is about to write.
     pub(super) fn expect_writing(&mut self, path: &Path, process: u32) {
-        if !is_gits_draft(path) {
+        if !is_scratch_file(path) {
             self.writing.insert(process, path.into());
         }
     }
@@ -119,7 +119,11 @@ impl Undo {
     }
 
     fn has_changed_since_git(&self, path: &Path) -> bool {
-        self.left.get(path).is_some_and(|left| *left != Version::at(path))
+        let Some(left) = self.left.get(path) else { return false };
+        // Where git has put a link in a folder's place, the folder's old paths lead to other files.
+        let leads_elsewhere =
+            || path.parent().is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real != folder));
+        *left != Version::at(path) && !leads_elsewhere()
     }
 
     pub(super) fn note_moved_folder(&mut self, from: &Path, to: &Path) {
@@ -162,18 +166,24 @@ impl Undo {
 
     /// Goes on past a failure, and returns the first path that is not as it was.
     pub(super) fn put_back(self, host: &mut Host) -> Option<PathBuf> {
-        let mut missed = self.missed.clone();
         let mut contested = self.contested.clone();
+        let mut others_locks = HashSet::new();
         for (path, before) in &self.steps {
             // A call of git's that failed has left the path as it was.
-            if self.has_changed_since_git(path) && !is_as_before(path, before) {
-                contested.insert(path.clone());
+            if !self.has_changed_since_git(path) || is_as_before(path, before) {
+                continue;
+            }
+            if is_lock(path) {
+                others_locks.insert(path.clone());
+            } else if !is_scratch_file(path) {
+                contested.get_or_insert_with(|| path.clone());
             }
         }
-        let keeps_refs = contested.iter().any(|path| is_ref_state(path));
+        let takes_back_all = contested.is_none();
+        let mut missed = contested.or(self.missed);
         for (path, before) in self.steps.into_iter().rev() {
-            let stays = contested.contains(&path) || (keeps_refs && is_ref_state(&path));
-            if stays || restore(&path, before, host).is_err() {
+            let is_due = if is_lock(&path) { !others_locks.contains(&path) } else { takes_back_all };
+            if is_due && restore(&path, before, host).is_err() {
                 missed.get_or_insert(path);
             }
         }
@@ -188,19 +198,23 @@ fn within_git_folder(path: &Path) -> Option<Vec<&OsStr>> {
     Some(names.collect())
 }
 
-/// Whether git may write `path` at any time until it ends: a lock, a file that will be renamed, or its notes of a fetch.
-fn is_gits_draft(path: &Path) -> bool {
-    within_git_folder(path).is_some()
-        && (path.extension().is_some_and(|ending| ending == "lock")
-            || path.ends_with("packed-refs.new")
-            || path.ends_with("FETCH_HEAD"))
+/// Whether `path` is a file that keeps other gits out while it exists.
+fn is_lock(path: &Path) -> bool {
+    let has_the_name = path.extension().is_some_and(|ending| ending == "lock") || path.ends_with("packed-refs.new");
+    has_the_name && within_git_folder(path).is_some()
 }
 
-/// Whether `path` is part of what says where branches are and what is staged. Those files only make sense together.
-fn is_ref_state(path: &Path) -> bool {
-    const NAMES: [&str; 6] = ["HEAD", "index", "logs", "packed-refs", "refs", "reftable"];
-    let is_listed = |name: &&OsStr| NAMES.iter().any(|listed| name == listed);
-    !is_gits_draft(path) && within_git_folder(path).is_some_and(|names| names.iter().any(is_listed))
+/// Whether `path` is one of git's working notes, which git or its editor may write at any time until git ends.
+fn is_scratch_file(path: &Path) -> bool {
+    const FOLDERS: [&str; 3] = ["rebase-apply", "rebase-merge", "sequencer"];
+    let Some(names) = within_git_folder(path) else { return false };
+    let is_note = |name: &&OsStr| {
+        FOLDERS.iter().any(|folder| name == folder)
+            || *name == "FETCH_HEAD"
+            || name.as_encoded_bytes().ends_with(b"MSG")
+    };
+    let is_ref = names.iter().any(|name| *name == "refs");
+    is_lock(path) || (!is_ref && names.iter().any(is_note))
 }
 
 fn is_as_before(path: &Path, before: &Before) -> bool {

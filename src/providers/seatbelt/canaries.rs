@@ -1,6 +1,6 @@
 //! Trying the boundary on *canaries*, harmless files made for the purpose, before any command relies on it.
 //!
-//! That is done once for each build and version of macOS.
+//! That is done once for each profile and version of macOS.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
@@ -23,34 +23,24 @@ const EXPECTED: [&str; 3] = ["write the project", "read a protected file", "done
 ///
 /// `confined` makes a command of `sandbox-exec`'s options. This blocks.
 pub(super) fn check(session: &Request, state: &State, confined: impl FnOnce(Vec<String>) -> Command) -> Result<()> {
-    let name = digest([this_build()?.as_bytes(), &cofferdam_os::machine::version()]);
+    let folder = session.support.with_added_extension("canaries");
+    let request = canary_request(session, &folder);
+    // A profile's paths are parameters, so its text is the same from session to session.
+    let profile = profile::generate(&request).text;
+    let name = digest([profile.as_bytes(), SCRIPT.as_bytes(), &cofferdam_os::machine::version()]);
     let passed = state.folder("probes")?.join(format!("seatbelt-{}", &name[..16]));
     if passed.exists() {
         return Ok(());
     }
-    let folder = session.support.with_added_extension("canaries");
-    let got_through = attempt(session, &folder, confined);
+    let got_through = attempt(&request, &folder, confined);
     state::remove_tree(&folder).on("remove", &folder)?;
     judge(&got_through?)?;
     state::touch(&passed)
 }
 
-/// Changes whenever the running program is built or installed again.
-fn this_build() -> Result<String> {
-    let program = std::env::current_exe().on("find", Path::new("this program"))?;
-    let details = program.metadata().on("look at", &program)?;
-    let modified = details.modified().on("look at", &program)?;
-    Ok(format!("{program:?} {} {modified:?}", details.len()))
-}
-
-/// What the script printed.
-fn attempt(session: &Request, folder: &Path, confined: impl FnOnce(Vec<String>) -> Command) -> Result<String> {
+/// The sandbox in which the script runs, around the canaries in `folder`.
+fn canary_request(session: &Request, folder: &Path) -> Request {
     let project = folder.join("project");
-    for file in ["../outside", "folder/hidden", "protected", "git/hooks/hook"].map(|name| project.join(name)) {
-        state::private_folder(&project)?;
-        state::touch(&file)?;
-        fs::write(&file, "canary").on("write", &file)?;
-    }
     let rules = vec![
         (folder.to_owned(), Exposure::Hidden),
         (project.clone(), Exposure::Write),
@@ -58,11 +48,21 @@ fn attempt(session: &Request, folder: &Path, confined: impl FnOnce(Vec<String>) 
         (project.join("git/hooks"), Exposure::Read),
         (project.join("protected"), Exposure::Read),
     ];
-    let request = Request { rules, reach: Reach::Nothing, workspace: project, custom: None, ..session.clone() };
+    Request { rules, reach: Reach::Nothing, workspace: project, custom: None, ..session.clone() }
+}
+
+/// What the script printed.
+fn attempt(request: &Request, folder: &Path, confined: impl FnOnce(Vec<String>) -> Command) -> Result<String> {
+    let project = &request.workspace;
+    for file in ["../outside", "folder/hidden", "protected", "git/hooks/hook"].map(|name| project.join(name)) {
+        state::private_folder(project)?;
+        state::touch(&file)?;
+        fs::write(&file, "canary").on("write", &file)?;
+    }
     let loopback = Path::new("the loopback");
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).on("listen on", loopback)?;
     let port = listener.local_addr().on("listen on", loopback)?.port();
-    let mut command = confined(profile::generate(&request).arguments()?);
+    let mut command = confined(profile::generate(request).arguments()?);
     command.args(["/bin/sh", "-c", SCRIPT, "sh", &port.to_string(), &std::process::id().to_string()]);
     let output = command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(&request.workspace).output();
     let output = output.on("test the sandbox in", folder)?;

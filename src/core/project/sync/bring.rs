@@ -17,7 +17,7 @@ struct Bringing<'a> {
     terms: &'a mut dyn Terms,
     /// Where the copy is to get the host's version.
     undone: Vec<Difference>,
-    /// Whether an object could not be put in place. No ref or index may then come, since it could name that object.
+    /// Whether an object could not be put in place. The rest of git's state then stays as the host has it.
     lacks_an_object: bool,
 }
 
@@ -62,8 +62,6 @@ impl Mirror {
         for difference in removals.into_iter().rev() {
             blocked.extend(bringing.remove(difference)?);
         }
-        // The objects that were blocked get their second try before any ref does.
-        bringing.lacks_an_object = bringing.undone.iter().any(|it| bringing.is_new_object(it));
         blocked.sort_by_cached_key(|it| (bringing.rank(it), it.path.clone()));
         for difference in blocked {
             if let Some(difference) = bringing.put(difference)? {
@@ -96,17 +94,9 @@ impl Bringing<'_> {
         }
     }
 
-    fn is_new_object(&self, difference: &Difference) -> bool {
-        difference.far.is_file() && self.mirror.to_git(&difference.path, false) == ToGit::Object
-    }
-
     /// Gives it back if it is blocked.
     fn put(&mut self, difference: Difference) -> Result<Option<Difference>> {
         let to_git = self.mirror.to_git(&difference.path, difference.far.is_folder());
-        let names_objects = matches!(to_git, ToGit::Index | ToGit::State) && !difference.far.is_folder();
-        if names_objects && self.lacks_an_object {
-            return Ok(Some(difference));
-        }
         let attempt = match self.make(&difference, difference.far.stat.as_ref())? {
             Attempt::Blocked if self.has_come_another_way(&difference) => return Ok(None),
             attempt => attempt,
@@ -166,6 +156,11 @@ impl Bringing<'_> {
 
     fn make(&mut self, difference: &Difference, wanted: Option<&Stat>) -> Result<Attempt> {
         let (path, was) = (&difference.path, difference.near.stat.as_ref());
+        let is_gits = self.mirror.to_git(path, false) != ToGit::Nothing;
+        let adds_an_object = wanted.is_some() && self.mirror.to_git(path, false) == ToGit::Object;
+        if self.lacks_an_object && is_gits && !adds_an_object && !wanted.is_some_and(Stat::is_folder) {
+            return Ok(Attempt::Refused("one of git's objects could not come back with it".into()));
+        }
         // On a disk that ignores letter case, a folder that we could not make may still lead somewhere.
         if path.parent().is_none_or(|folder| !self.mirror.common.contains_key(folder)) {
             return Ok(Attempt::Blocked);
