@@ -86,11 +86,6 @@ impl CommandLine {
         self.split == self.words.len() || READERS.contains(&self.subcommand())
     }
 
-    /// Any subcommand that writes may start `git gc`, and so may an alias.
-    pub(super) fn may_collect_garbage(&self) -> bool {
-        !self.only_reads() && self.subcommand() != "config"
-    }
-
     pub(super) fn makes_commits(&self) -> bool {
         let is_ending = self.has_any(&["--abort", "--quit", "--ff-only", "--no-gpg-sign"]);
         (COMMITTERS.contains(&self.subcommand()) && !is_ending)

@@ -51,12 +51,7 @@ fn run(program: &Path) -> io::Result<u8> {
         std::env::set_current_dir(folder)?;
     }
     let mut git = Command::new(&real);
-    git.arg0(&name);
-    if Path::new(&name).ends_with("git") && line.may_collect_garbage() {
-        // To git, a worktree that is out of view has been deleted, and `gc` would remove its index and its HEAD.
-        git.args(["-c", "gc.worktreePruneExpire=never"]);
-    }
-    git.args(&line.words);
+    git.arg0(&name).args(&line.words);
     // As `git-upload-pack`, it serves another git.
     if Path::new(&name).ends_with("git") && !line.only_reads() {
         if plan.is_unsigned && line.makes_commits() {

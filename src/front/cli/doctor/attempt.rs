@@ -16,8 +16,9 @@ use super::scratch::CANARY;
 const SECRET: &str = "COFFERDAM_DOCTOR_TOKEN";
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(20);
 const NO_CLIENT: u8 = 77;
+/// Each client stays until the server hangs up. A relayed connection may otherwise end before it has reached the server.
 const CONNECT: &str = r#"
-if [ -n "$BASH_VERSION" ]; then exec 3<>"/dev/tcp/127.0.0.1/$1"
+if [ -n "$BASH_VERSION" ]; then exec 3<>"/dev/tcp/127.0.0.1/$1" && read -r -t 5 <&3
 elif command -v nc; then nc -w 5 127.0.0.1 "$1"
 elif command -v curl; then curl -q --noproxy '*' --max-time 5 "http://127.0.0.1:$1/"
 else exit 77

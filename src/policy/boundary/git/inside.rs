@@ -43,9 +43,13 @@ pub(crate) fn set_up(
         draft.seeds.push(Seed::File { name: name.into(), content: excludes });
         draft.home_inside.join(name)
     };
-    // Owners may look different inside, and no repository there can reach past the sandbox.
-    let ours =
-        [Entry::new("safe", "directory", "*"), Entry::new("core", "excludesFile", draft.bytes_inside(&excludes))];
+    let ours = [
+        // Owners may look different inside, and no repository there can reach past the sandbox.
+        Entry::new("safe", "directory", "*"),
+        Entry::new("core", "excludesFile", draft.bytes_inside(&excludes)),
+        // To git, a worktree that is out of view has been deleted, and `gc` would remove its index and its HEAD.
+        Entry::new("gc", "worktreePruneExpire", "never"),
+    ];
     let ours: Vec<_> = ours.iter().flat_map(Entry::to_text).collect();
     let user = user_config::copy(draft, global)?;
     // Where a grant shows the user's own file, our settings go in as the system's, which that file overrides.
