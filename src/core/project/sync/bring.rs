@@ -121,12 +121,18 @@ impl Bringing<'_> {
     /// Whether the host has meanwhile got this new folder or object, as from another session. Both sides then agree.
     fn has_come_another_way(&mut self, difference: &Difference) -> bool {
         let path = &difference.path;
-        let has_parent = path.parent().is_some_and(|folder| self.mirror.common.contains_key(folder));
         let Some(far) = difference.far.stat.clone() else { return false };
-        let Ok(Some(near)) = self.mirror.near.stat(path) else { return false };
+        let Some(folder) = path.parent().filter(|folder| self.mirror.common.contains_key(*folder)) else {
+            return false;
+        };
+        // Only a listing shows the exact name. On a disk that ignores letter case, `HOOKS` would lead to `hooks`.
+        let Ok(entries) = self.mirror.near.list(folder) else { return false };
+        let Some((_, near)) = entries.into_iter().find(|(name, _)| path.file_name() == Some(name)) else {
+            return false;
+        };
         let is_object = near.is_file() && far.is_file() && self.mirror.to_git(path, false) == ToGit::Object;
         let is_folder = near.is_folder() && far.is_folder() && self.mirror.to_git(path, true) != ToGit::Nothing;
-        if !has_parent || difference.near.stat.is_some() || !(is_object || is_folder) {
+        if difference.near.stat.is_some() || !(is_object || is_folder) {
             return false;
         }
         if is_folder {
