@@ -14,11 +14,10 @@ use cofferdam_base::tasks::blocking;
 use cofferdam_os::portable::{Details, DetailsExt, MetadataExt, details};
 use cofferdam_policy::boundary::{Identity, outer_and_inner};
 use cofferdam_policy::settings::{Host, ProviderKind, Settings};
-use cofferdam_protocol::MountCheck;
-use cofferdam_protocol::SUPPORT;
 use cofferdam_protocol::launch::{
     BECOME, Bubblewrap, KEEP_MOUNTS_OUT, MORE_MOUNTS, Method, Mount, MountKind, NetworkNamespace, OPEN_LOW_PORTS, SEAL,
 };
+use cofferdam_protocol::{MountCheck, SUPPORT};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 

@@ -1,13 +1,12 @@
 //! The sandbox that runs is the one that was asked for, whatever the host's disks and engines add.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::thread;
+use std::{fs, thread};
 
 use crate::support::{Call, Fixture, eventually};
 

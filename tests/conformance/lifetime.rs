@@ -104,8 +104,9 @@ fn sigterm_to_run_leaves_nothing(t: &Fixture) {
 }
 
 fn interrupt_handler_runs_to_its_end(t: &Fixture) {
+    // The loop starts no process: bash can spin forever if a trapped interrupt comes while it forks.
     let script = r#"trap 'echo "really quit?"; read reply; echo "got $reply"; exit 7' INT
-        echo ready; while :; do sleep 0.05; done"#;
+        echo ready; while :; do :; done"#;
     for call in [t.exec(script), t.run(script)] {
         let mut client = call.spawn();
         client.expect("ready");

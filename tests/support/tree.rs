@@ -1,10 +1,9 @@
 //! Everything in a folder, to compare byte for byte.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 #[derive(Clone, PartialEq)]
 pub struct Item {

@@ -8,8 +8,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cofferdam_base::notice::Goal;
-use cofferdam_base::notice::Notice;
+use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::portable::{Details, symlink_details};
 use cofferdam_os::stamp::{CLOCK_LAG, born};

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
-use cofferdam_base::files::decode_text;
-use cofferdam_base::files::look_at;
+use cofferdam_base::files::{decode_text, look_at};
 use cofferdam_base::notice::Notice;
 use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::identity::Ids;

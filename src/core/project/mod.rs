@@ -27,11 +27,10 @@ mod watch;
 
 pub(crate) use evidence::{Census, Processes};
 pub(crate) use guard::{Findings, Guard, Outdated, Prepared};
-pub use journal::Access;
 #[cfg(any(test, fuzzing))]
 pub(crate) use journal::fuzz as journal_fuzz;
+pub use journal::{Access, Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
 pub(crate) use journal::{Beginning, Ending, Recorder, clear_journal, prune_journals, recorded_top};
-pub use journal::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
 pub use quarantine::{Quarantine, Quarantined};
 pub(crate) use recover::finish_checks;
 #[cfg(any(test, fuzzing))]

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::{list, look_at, read_limited};
-use cofferdam_base::notice::Goal;
-use cofferdam_base::notice::Notice;
+use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_os::folder::{OpenFolder, Status, fchown};
 use cofferdam_os::identity::Ids;

@@ -9,8 +9,7 @@ use cofferdam_base::files::{list, read_limited, unless_absent};
 use cofferdam_base::notice::Notice;
 use cofferdam_os::stamp::Stamps;
 use cofferdam_policy::boundary::Provenance;
-use cofferdam_policy::settings::Host;
-use cofferdam_policy::settings::ProviderKind;
+use cofferdam_policy::settings::{Host, ProviderKind};
 use cofferdam_protocol::{BUSY, IDLE};
 
 use super::baseline::{Baseline, Stored, VERSION};

@@ -18,7 +18,6 @@ use cofferdam_protocol::{SANDBOX_CHANNEL, SSH_AGENT_NAME, SUPPORT, Setup, ToGues
 use cofferdam_providers::{Diagnostics, FailedStart, StartRequest, Started, limits};
 use tokio_util::sync::CancellationToken;
 
-use super::checks;
 use super::copy::{InitialCopy, ProjectCopy};
 use super::git_calls::GitCalls;
 use super::guest::{AppliedBoundary, Guest};
@@ -26,7 +25,7 @@ use super::host_files::HostFiles;
 use super::link::{Channel, Down, Link};
 use super::network::{HostSockets, Network, Services, Sharing};
 use super::resources::SessionResources;
-use super::secrets;
+use super::{checks, secrets};
 use crate::project::{self, Guard};
 use crate::state::folder::Owner;
 

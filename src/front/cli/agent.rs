@@ -7,8 +7,7 @@ use cofferdam::{Agent, SignIn};
 
 use crate::front::api::options::{SandboxFlags, Workspace};
 use crate::front::stdio::attach::RunFlags;
-use crate::front::stdio::print;
-use crate::front::stdio::temporary_session;
+use crate::front::stdio::{print, temporary_session};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

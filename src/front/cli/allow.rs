@@ -5,8 +5,7 @@ use cofferdam::records::SessionInfo;
 use cofferdam::{AllowedHosts, Domain};
 
 use crate::front::api::options::Workspace;
-use crate::front::stdio::print;
-use crate::front::stdio::terminal;
+use crate::front::stdio::{print, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,9 +1,8 @@
 //! `cofferdam config`.
 
 use anyhow::Result;
-use cofferdam::Configuration;
-use cofferdam::NamedSession;
 use cofferdam::records::Setting;
+use cofferdam::{Configuration, NamedSession};
 use serde_json::{Map, Value, json};
 
 use super::live;

@@ -3,8 +3,7 @@
 use anyhow::{Result, bail};
 use cofferdam_providers::SetupPart;
 
-use crate::front::stdio::print;
-use crate::front::stdio::terminal;
+use crate::front::stdio::{print, terminal};
 
 const PARTS: [(SetupPart, &str); 2] = [
     (SetupPart::AppArmor, "an AppArmor profile that lets every user start the provider linux"),

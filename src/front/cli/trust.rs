@@ -4,8 +4,7 @@ use anyhow::{Result, bail};
 use cofferdam::{Configuration, Trust};
 
 use crate::front::api::options::Workspace;
-use crate::front::stdio::print;
-use crate::front::stdio::terminal;
+use crate::front::stdio::{print, terminal};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

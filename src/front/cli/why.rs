@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cofferdam::Access;
-use cofferdam::NamedSession;
+use cofferdam::{Access, NamedSession};
 
 use super::live;
 use crate::front::api::options::{SandboxFlags, Workspace, resolve};

@@ -8,7 +8,7 @@ use cofferdam_base::error::{Error, ErrorKind, Result, session_ended};
 use cofferdam_base::lock::Lock;
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, boxed};
-use cofferdam_base::wire::Reader;
+use cofferdam_base::wire::{Frame, Reader};
 use cofferdam_core::audit::AuditLog;
 use cofferdam_core::command::Command;
 use cofferdam_core::command::execution::{Execution, Update};
@@ -27,7 +27,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::connect::connect;
 use super::launch::launch;
-use super::messages::{BUILD, Caller, Greeting, Purpose, Request, StartRequest, encode};
+use super::messages::{BUILD, Caller, Greeting, Purpose, Request, StartRequest, encode, next_update};
 use super::relay::relay;
 use super::stop::stop;
 use super::{Holder, kept, trace};
@@ -354,10 +354,11 @@ async fn read_answer(stream: LocalStream) -> Answer {
     let mut reader = Reader::new(stream);
     let mut is_logged = false;
     loop {
-        match reader.message().await {
-            Some(Update::Trace(line)) => trace::forward(&line),
-            Some(Update::Logged) => is_logged = true,
-            update => return Answer { update, is_logged },
+        match next_update(&mut reader).await {
+            Some(Frame::Message(Update::Trace(line))) => trace::forward(&line),
+            Some(Frame::Message(Update::Logged)) => is_logged = true,
+            Some(Frame::Message(update)) => return Answer { update: Some(update), is_logged },
+            Some(Frame::Data(..)) | None => return Answer { update: None, is_logged },
         }
     }
 }

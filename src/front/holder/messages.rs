@@ -1,10 +1,13 @@
 //! What a holder and its clients say to each other.
 
-use cofferdam_base::error::{Result, too_large};
+use cofferdam_base::error::{Error, ErrorKind, Result, too_large};
+use cofferdam_base::wire::{Frame, Reader};
 use cofferdam_core::command::Command;
+use cofferdam_core::command::execution::Update;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use cofferdam_protocol::frame;
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncRead;
 
 /// A client and a holder must be the same build to understand each other.
 pub(super) const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOURCE_HASH"));
@@ -80,6 +83,19 @@ pub(super) fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
     frame::encode_message(CHANNEL, message).map_err(|_| too_large())
 }
 
+/// The next frame from a holder. One that cannot be read is another build's refusal, in that build's own encoding.
+pub(super) async fn next_update<R: AsyncRead + Unpin>(reader: &mut Reader<R>) -> Option<Frame<Update>> {
+    match reader.next().await {
+        Ok(frame) => frame.map(|(_, frame)| frame),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            let refusal = Error::new(ErrorKind::Conflict, "the session is running another version of Cofferdam")
+                .with_remedy("end it with `cofferdam stop --all`, or name another with --session");
+            Some(Frame::Message(Update::Failed(refusal)))
+        }
+        Err(_) => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,5 +111,16 @@ mod tests {
             0x00, // `Stop`, the first variant.
         ];
         assert_eq!(encode(&Greeting::Stop).unwrap(), expected);
+    }
+
+    #[tokio::test]
+    async fn an_answer_in_another_encoding_names_the_other_version() {
+        let foreign = encode(&(u32::MAX, "no update")).unwrap();
+        let Some(Frame::Message(Update::Failed(error))) = next_update(&mut Reader::new(&foreign[..])).await else {
+            panic!("it was taken for the session's end");
+        };
+        assert_eq!(error.kind(), ErrorKind::Conflict);
+        // A holder that dies in the middle of a frame is not of another version.
+        assert!(next_update(&mut Reader::new(&foreign[..foreign.len() - 1])).await.is_none());
     }
 }

@@ -14,7 +14,7 @@ use cofferdam_policy::settings::ProviderKind;
 use cofferdam_protocol::Pipe;
 use tokio::sync::Notify;
 
-use super::messages::CHANNEL;
+use super::messages::{CHANNEL, next_update};
 use super::trace;
 
 /// A holder that sends nothing for this long after a ping is frozen.
@@ -61,24 +61,24 @@ pub(super) async fn relay(
             };
             let frame = tokio::select! {
                 biased;
-                frame = reader.next() => frame,
+                frame = next_update(&mut reader) => frame,
                 () = frozen => return progress.kill_holder(holder_pid, &sink, log_failure).await,
             };
             match frame {
-                Ok(Some((_, Frame::Data(pipe, bytes)))) => {
+                Some(Frame::Data(pipe, bytes)) => {
                     if let Some(stream) = pipe.stream() {
                         sink(Update::Output(stream, bytes));
                     }
                 }
-                Ok(Some((_, Frame::Message(Update::Failed(error))))) => {
+                Some(Frame::Message(Update::Failed(error))) => {
                     if !progress.is_logged {
                         log_failure(error.clone()).await;
                     }
                     return sink(Update::Failed(error));
                 }
-                Ok(Some((_, Frame::Message(last @ Update::Finished(_))))) => return sink(last),
-                Ok(Some((_, Frame::Message(update)))) => progress.record(update, &sink),
-                Ok(None) | Err(_) => {
+                Some(Frame::Message(last @ Update::Finished(_))) => return sink(last),
+                Some(Frame::Message(update)) => progress.record(update, &sink),
+                None => {
                     if progress.provider.is_some() {
                         for notice in check_after_loss().await {
                             sink(Update::Notice(notice));

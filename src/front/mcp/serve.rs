@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ErrorData, Implementation};
-use rmcp::model::{ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ErrorData, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler, ServiceExt};
 use serde_json::json;
@@ -16,9 +18,8 @@ use super::tools::{self, Call};
 use super::transport::Stdio;
 use crate::front::api::failure::Failure;
 use crate::front::api::options::{SandboxFlags, Workspace};
-use crate::front::stdio::print;
 use crate::front::stdio::signals::Signals;
-use crate::front::stdio::temporary_session;
+use crate::front::stdio::{print, temporary_session};
 
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that holds the project. A result's `denials` say what \
     was refused and why. No argument lifts a denial: pass its remedy on to the user.";

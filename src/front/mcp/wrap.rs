@@ -9,10 +9,8 @@ use cofferdam::{Command, Execution, McpProfile};
 use cofferdam_os::names::RealPath;
 
 use crate::front::api::options::{SandboxFlags, Workspace, without_project};
-use crate::front::stdio::attach;
-use crate::front::stdio::print;
 use crate::front::stdio::signals::Signals;
-use crate::front::stdio::temporary_session;
+use crate::front::stdio::{attach, print, temporary_session};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

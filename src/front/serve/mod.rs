@@ -17,9 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::server::Server;
 use crate::front::api::options::{Workspace, without_project};
-use crate::front::stdio::lines;
 use crate::front::stdio::signals::Signals;
-use crate::front::stdio::temporary_session;
+use crate::front::stdio::{lines, temporary_session};
 
 /// How long a client that has closed our input gets to read the last answers.
 const READER_TIMEOUT: Duration = Duration::from_secs(1);

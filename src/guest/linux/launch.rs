@@ -14,9 +14,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::filesystem;
 use crate::caller::{become_program, leave_caller};
-use crate::step::Step;
-use crate::step::report;
-use crate::step::tell_host;
+use crate::step::{Step, report, tell_host};
 use crate::{serve, sys};
 
 pub fn launch() -> io::Result<()> {

@@ -8,7 +8,6 @@ use cofferdam_base::notice::Notice;
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::stamp::Stamps;
 
-use super::SessionContext;
 use super::focus::{CachedSurvey, Focus};
 use super::model::{Credentials, GitHelper};
 use super::path::Resolved;
@@ -16,8 +15,8 @@ use super::rules::{Effect, PrivateFolder, Rule};
 use super::survey::Survey;
 use super::toolchains::{self, CacheOptions};
 use super::{
-    Abilities, Boundary, Draft, FileDenial, Identity, LinuxNames, Matchers, RootPowers, agents, controls, copied,
-    credentials, denials, git, grants, network, path, system, windows,
+    Abilities, Boundary, Draft, FileDenial, Identity, LinuxNames, Matchers, RootPowers, SessionContext, agents,
+    controls, copied, credentials, denials, git, grants, network, path, system, windows,
 };
 use crate::settings::{EnvFiles, ExecutionPolicy, Network, Settings, seatbelt};
 

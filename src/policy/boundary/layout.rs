@@ -10,11 +10,10 @@ use cofferdam_os::portable::{DetailsExt, FileTypeExt};
 use cofferdam_protocol::launch::{Mount, MountKind};
 use cofferdam_protocol::{CaseCheck, Probe, SUPPORT};
 
-use super::SessionFolders;
 use super::path::rebase;
 use super::plan::{self, Backing, FileKind, Plan};
 use super::rules::PrivateFolder;
-use super::{Accounts, Boundary, FileDenial, InitialFiles, Tools, credentials, system};
+use super::{Accounts, Boundary, FileDenial, InitialFiles, SessionFolders, Tools, credentials, system};
 
 const COVER: &str = "cover";
 

@@ -7,7 +7,8 @@ use cofferdam_base::files::{read_limited, unless_absent};
 use cofferdam_os::stamp::Stamps;
 
 use super::shell;
-use crate::boundary::git::{self, config::Config};
+use crate::boundary::git::config::Config;
+use crate::boundary::git::{self};
 
 /// After one of these words, there is no telling which repository or branch is meant.
 const WORDS_THAT_HIDE_THE_BRANCH: [&str; 13] = [

@@ -11,9 +11,8 @@ use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::{is_absence, read_limited, unless_absent};
 use cofferdam_base::lock::FolderLock;
 use cofferdam_base::state::{self, State};
-use cofferdam_os::os_path;
 use cofferdam_os::sddl::List;
-use cofferdam_os::{permissions, portable};
+use cofferdam_os::{os_path, permissions, portable};
 use cofferdam_policy::boundary::USE_AN_ENGINE;
 use serde::{Deserialize, Serialize};
 

@@ -1,9 +1,8 @@
 //! Listing a folder with the status of each entry. In a scan of everything, a second thread does that ahead of time.
 
 use std::ffi::OsString;
-use std::io;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
-use std::thread;
+use std::{io, thread};
 
 use cofferdam_os::folder::{OpenFolder, Status};
 

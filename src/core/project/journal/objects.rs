@@ -12,7 +12,8 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{list, unless_absent};
 use cofferdam_os::folder::{OpenFolder, Status};
 use cofferdam_os::portable::{DetailsExt, OsStrExt, symlink_details};
-use gix::objs::{Find, FindHeader, Kind::Blob};
+use gix::objs::Kind::Blob;
+use gix::objs::{Find, FindHeader};
 use sha2::{Digest, Sha256};
 
 use super::model::ContentId;

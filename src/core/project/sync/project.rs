@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::notice::Goal;
-use cofferdam_base::notice::Notice;
+use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::{OpenOptionsExt, symlink};

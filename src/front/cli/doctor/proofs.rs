@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-use anyhow::ensure;
-use cofferdam::Quarantine;
-use cofferdam::{Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Session};
+use anyhow::{Result, ensure};
+use cofferdam::{
+    Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Quarantine, Session,
+};
 use cofferdam_os::names::SYSTEM;
 
 use super::attempt::{self, Action, Permission};

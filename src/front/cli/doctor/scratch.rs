@@ -1,9 +1,8 @@
 //! A throw-away project and harmless canary files, none of them in the user's project.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fs, io};
 
 use anyhow::{Result, bail};
 use cofferdam_os::names::{RealPath, SYSTEM};

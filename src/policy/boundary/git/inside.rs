@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::open_regular;
-use cofferdam_base::notice::Goal;
-use cofferdam_base::notice::Notice;
+use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::names::RealPath;
 use cofferdam_protocol::SUPPORT;
