@@ -1,5 +1,6 @@
 //! Looking at the project around and during the commands of one sandbox.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
@@ -28,6 +29,8 @@ use crate::outcome::Denial;
 use crate::state::folder::{self, Folder, Owner};
 use crate::state::{self, State, cache};
 
+const MAX_REMEMBERED_FINDS: usize = 64;
+
 /// A watch for a sandbox that is about to start. Empty where there is no sandbox.
 pub(crate) struct Prepared(Option<Watching>);
 
@@ -48,6 +51,8 @@ struct Watching {
     granted: Vec<(PathBuf, Option<FileId>)>,
     mounts: MountsIn,
     private_parent: Option<PathBuf>,
+    /// The latest finds, each with its time. A periodic look may come between a command's end and its own look.
+    quarantined: VecDeque<(SystemTime, Denial)>,
 }
 
 pub(crate) struct Guard {
@@ -136,6 +141,7 @@ impl Prepared {
             granted,
             mounts,
             private_parent,
+            quarantined: VecDeque::new(),
         })))
     }
 
@@ -276,10 +282,11 @@ impl Guard {
         }
         let counting = if self.processes.census().has_command { Counting::No } else { Counting::Yes };
         let look = self.look(watching, Response::HoldBack, counting);
+        let quarantined = watching.quarantined.iter().filter(|(time, _)| *time >= began);
         let mut findings = Findings {
             notices: look.notices,
             misplaced: Vec::new(),
-            quarantined: look.quarantined,
+            quarantined: quarantined.map(|(_, denial)| denial.clone()).collect(),
             refused: std::mem::take(&mut watching.for_git.denials),
         };
         findings.notices.extend(privileged::disarm(&watching.boundary, began));
@@ -358,6 +365,12 @@ impl Guard {
         }
         if look.is_changed {
             look.notices.extend(watching.store());
+        }
+        for denial in look.quarantined.drain(..) {
+            if watching.quarantined.len() == MAX_REMEMBERED_FINDS {
+                watching.quarantined.pop_front();
+            }
+            watching.quarantined.push_back((SystemTime::now(), denial));
         }
         look
     }
