@@ -13,7 +13,7 @@ use cofferdam_policy::boundary::path::{rebase, unsearchable_ancestor};
 use cofferdam_policy::boundary::{Boundary, Effect, Exposure, FileDenial, ProjectFindings, Rank};
 use serde::{Deserialize, Serialize};
 
-use super::refs::Tips;
+use crate::project::provenance::refs::Tips;
 
 pub(super) const VERSION: u32 = 1;
 

@@ -13,8 +13,8 @@ use super::evidence::Suspicion;
 use super::item::{Content, Item};
 use super::quarantine::Repair;
 use super::scan::Change;
-use super::vet::{Judgement, Vet, git_folder};
 use crate::outcome::Denial;
+use crate::project::provenance::vet::{Judgement, Vet, git_folder};
 
 /// What is to be done about what the sandbox is to blame for.
 #[derive(Clone, Copy, PartialEq)]

@@ -18,11 +18,11 @@ use serde_json::Value;
 use super::applying::{apply, write_in_place};
 use super::baseline::{Baseline, is_of_a_worktree};
 use super::item::Item;
-use super::ledger::Ledger;
 use super::quarantine::Quarantine;
-use super::vet::{self, Judgement, Version, Vet, git_folder};
 use super::watch::Watch;
 use crate::outcome::{Denial, DenialKind};
+use crate::project::provenance::ledger::Ledger;
+use crate::project::provenance::vet::{self, Judgement, Version, Vet, git_folder};
 
 const OUTSIDE: &str = "run it outside the sandbox";
 /// For each sandbox. Later refusals are neither kept in quarantine nor listed.

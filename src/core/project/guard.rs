@@ -20,12 +20,12 @@ use super::decide::{Look, Response};
 use super::evidence::{Census, Mark, Processes};
 use super::for_git::{ForGit, Outcome};
 use super::recover::{self, Record};
-use super::refs::Tips;
 use super::scan::Scanner;
-use super::vet::{Version, Vet};
 use super::watch::Watch;
 use super::{beside, places, privileged};
 use crate::outcome::Denial;
+use crate::project::provenance::refs::Tips;
+use crate::project::provenance::vet::{Version, Vet};
 use crate::state::folder::{self, Folder, Owner};
 use crate::state::{self, State, cache};
 

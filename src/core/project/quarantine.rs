@@ -20,10 +20,10 @@ use cofferdam_policy::settings::GlobalSandboxOptions;
 use serde::{Deserialize, Serialize};
 
 use super::item::Item;
-use super::ledger::Ledger;
 use super::moving::move_whole;
-use super::vet::{self, Version};
 use crate::outcome::{Denial, DenialKind};
+use crate::project::provenance::ledger::Ledger;
+use crate::project::provenance::vet::{self, Version};
 use crate::state::{self, State};
 
 const FOLDER: &str = "quarantine";

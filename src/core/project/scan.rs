@@ -13,7 +13,7 @@ use cofferdam_policy::boundary::path::{link_text, unsearchable_ancestor};
 use cofferdam_policy::boundary::{Effect, IGNORE_FILES, Matchers, ProjectFindings, git, is_env_file};
 
 use super::baseline::Baseline;
-use super::vet::git_folder::{COUNTERS, UNFINISHED};
+use crate::project::provenance::vet::git_folder::{COUNTERS, UNFINISHED};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Change {

@@ -13,8 +13,8 @@ use super::scope::{Scope, is_gits};
 use super::store::Store;
 use crate::project::evidence::{Census, Processes};
 use crate::project::guard::Guard;
-use crate::project::ledger::Ledger;
-use crate::project::vet::{self, Version};
+use crate::project::provenance::ledger::Ledger;
+use crate::project::provenance::vet::{self, Version};
 
 /// Stands for a sandbox in which one command has run, once the undo has begun to write.
 #[derive(Default)]

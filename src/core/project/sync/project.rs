@@ -26,8 +26,8 @@ use crate::project::beside;
 use crate::project::for_git::Outcome;
 use crate::project::guard::{Findings, Guard};
 use crate::project::journal::Checkouts;
+use crate::project::provenance::vet::Version;
 use crate::project::quarantine::Quarantine;
-use crate::project::vet::Version;
 use crate::state::State;
 
 /// Of each kind, for one command. The rest are counted.

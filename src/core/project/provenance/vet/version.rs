@@ -6,7 +6,7 @@ use cofferdam_os::portable::{OsStrExt, PermissionsExt};
 use gix::ObjectId;
 
 use crate::project::item::{Content, Item};
-use crate::project::ledger::Ledger;
+use crate::project::provenance::ledger::Ledger;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::project) enum Version<'a> {

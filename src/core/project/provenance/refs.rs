@@ -16,12 +16,16 @@ const MAX_PACKED: u64 = 256 << 20;
 
 /// The objects that they name, in hex.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Tips(BTreeSet<String>);
+pub(in crate::project) struct Tips(BTreeSet<String>);
 
 impl Tips {
     /// With those of its other worktrees, and of its remotes on this machine. Also returns the git folders of all
     /// these. Both are empty where there is no repository.
-    pub(super) fn read(top: &Path, home: Option<&Path>, stamps: &mut Stamps) -> Result<(Self, Vec<PathBuf>)> {
+    pub(in crate::project) fn read(
+        top: &Path,
+        home: Option<&Path>,
+        stamps: &mut Stamps,
+    ) -> Result<(Self, Vec<PathBuf>)> {
         let mut tips = Self::default();
         stamps.note(&top.join(".git"));
         let Some(folder) = git::folder_of(top)? else { return Ok((tips, Vec::new())) };
@@ -77,15 +81,15 @@ impl Tips {
         Ok(())
     }
 
-    pub(super) fn ids(&self) -> impl Iterator<Item = ObjectId> {
+    pub(in crate::project) fn ids(&self) -> impl Iterator<Item = ObjectId> {
         self.0.iter().filter_map(|hex| ObjectId::from_hex(hex.as_bytes()).ok())
     }
 
-    pub(super) fn except(&self, ids: &HashSet<ObjectId>) -> Self {
+    pub(in crate::project) fn except(&self, ids: &HashSet<ObjectId>) -> Self {
         Self(self.ids().filter(|id| !ids.contains(id)).map(|id| id.to_string()).collect())
     }
 
-    pub(super) fn without(&self, others: &Self) -> Self {
+    pub(in crate::project) fn without(&self, others: &Self) -> Self {
         Self(&self.0 - &others.0)
     }
 }

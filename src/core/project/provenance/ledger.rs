@@ -18,51 +18,51 @@ const ENTRY: usize = 20;
 /// Over 800,000 entries.
 const MAX_FILE: u64 = 16 << 20;
 
-pub(super) struct Ledger(PathBuf);
+pub(in crate::project) struct Ledger(PathBuf);
 
 impl Ledger {
     /// Commits, and addresses of remotes, that may have originated in a sandbox.
-    pub(super) fn of_sandboxes(state: &State) -> Self {
+    pub(in crate::project) fn of_sandboxes(state: &State) -> Self {
         Self(state.root().join("from-sandboxes-1"))
     }
 
     /// Paths with the content that the user has restored there.
-    pub(super) fn of_restored(state: &State) -> Self {
+    pub(in crate::project) fn of_restored(state: &State) -> Self {
         Self(state.root().join("restored-1"))
     }
 
     /// Of those commits, the ones that did not come with a fetch.
-    pub(super) fn of_made(state: &State) -> Self {
+    pub(in crate::project) fn of_made(state: &State) -> Self {
         Self(state.root().join("made-in-sandboxes-1"))
     }
 
     /// Of those commits, the ones that could not be read then, so that what they lead to was not written down.
-    pub(super) fn of_unread(state: &State) -> Self {
+    pub(in crate::project) fn of_unread(state: &State) -> Self {
         Self(state.root().join("unread-commits-1"))
     }
 
     /// Tips that a look had seen before a command took them away. What they lead to was written down then, if need be.
     /// Each checkout has its own, since another's commits say nothing of it.
-    pub(super) fn of_former_tips(state: &State, top: &Path) -> Self {
+    pub(in crate::project) fn of_former_tips(state: &State, top: &Path) -> Self {
         Self(state.root().join("former-tips-1").join(Self::entry([top.as_os_str().as_encoded_bytes()]).to_string()))
     }
 
     /// Protected paths with what the user had there before git changed it, or with what passed.
-    pub(super) fn of_versions(state: &State) -> Self {
+    pub(in crate::project) fn of_versions(state: &State) -> Self {
         Self(state.root().join("versions-1"))
     }
 
     /// Protected files and folders that were removed for git, which took the mounts off them in every sandbox.
-    pub(super) fn of_removed(state: &State) -> Self {
+    pub(in crate::project) fn of_removed(state: &State) -> Self {
         Self(state.root().join("removed-1"))
     }
 
     /// The entry for something that is no commit.
-    pub(super) fn entry<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> ObjectId {
+    pub(in crate::project) fn entry<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> ObjectId {
         ObjectId::from_hex(&digest(parts).as_bytes()[..2 * ENTRY]).unwrap_or(ObjectId::null(gix::hash::Kind::Sha1))
     }
 
-    pub(super) fn add(&self, entries: &[ObjectId]) -> Result<()> {
+    pub(in crate::project) fn add(&self, entries: &[ObjectId]) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
         }
@@ -79,7 +79,7 @@ impl Ledger {
         append().on("write", &self.0)
     }
 
-    pub(super) fn read(&self) -> Result<HashSet<ObjectId>> {
+    pub(in crate::project) fn read(&self) -> Result<HashSet<ObjectId>> {
         let mut entries = HashSet::new();
         for file in [self.0.clone(), self.0.with_extension("old")] {
             let bytes = unless_absent(read_limited(&file, 2 * MAX_FILE)).on("read", &file)?.unwrap_or_default();

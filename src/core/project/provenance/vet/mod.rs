@@ -4,7 +4,7 @@
 //! the user has restored or had there before, and content or an absence that a commit holds which did not originate
 //! in a sandbox.
 
-pub(super) mod git_folder;
+pub(in crate::project) mod git_folder;
 mod history;
 mod version;
 
@@ -20,17 +20,17 @@ use cofferdam_policy::boundary::git::config::Config;
 use cofferdam_policy::boundary::{git, path};
 use cofferdam_policy::rules::allow_rules;
 use cofferdam_policy::settings::{Host, allowed, authorship};
-pub(super) use git_folder::Judgement;
+pub(in crate::project) use git_folder::Judgement;
 use gix::ObjectId;
-pub(super) use version::Version;
+pub(in crate::project) use version::Version;
 
 use self::history::Search;
-use super::baseline::Baseline;
 use super::commits::{Commits, Held};
-use super::item::{self, Content, Item};
 use super::ledger::Ledger;
 use super::refs::Tips;
 use super::remote;
+use crate::project::baseline::Baseline;
+use crate::project::item::{self, Content, Item};
 use crate::state::State;
 
 const MAX_TIPS: usize = 5_000;
@@ -38,7 +38,7 @@ const MAX_LINK_DEPTH: usize = 4;
 
 type Ids = HashSet<ObjectId>;
 
-pub(super) struct Vet<'a> {
+pub(in crate::project) struct Vet<'a> {
     baseline: &'a Baseline,
     /// Those of the last look, which a command may have moved on from.
     earlier_tips: &'a Tips,
@@ -60,17 +60,17 @@ struct History {
 }
 
 /// Stands in the ledger for a repository that gained more commits at once than could be written down.
-pub(super) fn overflow_entry(baseline: &Baseline) -> Result<ObjectId> {
+pub(in crate::project) fn overflow_entry(baseline: &Baseline) -> Result<ObjectId> {
     let identity = FileId::of(&baseline.top).on("look at", &baseline.top)?;
     Ok(Ledger::entry(["overflow".to_owned(), identity.map(|id| id.name()).unwrap_or_default()]))
 }
 
-pub(super) fn restored_entry(path: &Path, item: &Item) -> ObjectId {
+pub(in crate::project) fn restored_entry(path: &Path, item: &Item) -> ObjectId {
     Ledger::entry([path.as_os_str().as_bytes(), item.digest().as_bytes()])
 }
 
 /// As [`restored_entry`], for what is not there yet.
-pub(super) fn restored_version(path: &Path, version: Version<'_>) -> ObjectId {
+pub(in crate::project) fn restored_version(path: &Path, version: Version<'_>) -> ObjectId {
     let digest = match version {
         Version::Link(text) => item::digest_of(true, text.as_os_str().as_bytes()),
         other => item::digest_of(false, other.text().unwrap_or_default()),
@@ -78,22 +78,27 @@ pub(super) fn restored_version(path: &Path, version: Version<'_>) -> ObjectId {
     Ledger::entry([path.as_os_str().as_bytes(), digest.as_bytes()])
 }
 
-pub(super) fn address_entry(address: &[u8]) -> ObjectId {
+pub(in crate::project) fn address_entry(address: &[u8]) -> ObjectId {
     Ledger::entry([b"address", address])
 }
 
-pub(super) fn removed_entry(path: &Path, file: &FileId) -> ObjectId {
+pub(in crate::project) fn removed_entry(path: &Path, file: &FileId) -> ObjectId {
     Ledger::entry([path.as_os_str().as_bytes(), file.name().as_bytes()])
 }
 
 impl<'a> Vet<'a> {
-    pub(super) fn new(baseline: &'a Baseline, earlier_tips: &'a Tips, host: &'a Host, state: &'a State) -> Self {
+    pub(in crate::project) fn new(
+        baseline: &'a Baseline,
+        earlier_tips: &'a Tips,
+        host: &'a Host,
+        state: &'a State,
+    ) -> Self {
         let (history, known, remotes) = Default::default();
         Self { baseline, earlier_tips, host, state, history, known, remotes }
     }
 
     /// Judges what is on the disk. `git_folder` is the one that `item` is a control of, if any.
-    pub(super) fn content(&self, item: &Item, git_folder: Option<&Path>) -> Result<Judgement> {
+    pub(in crate::project) fn content(&self, item: &Item, git_folder: Option<&Path>) -> Result<Judgement> {
         let passes = match git_folder {
             _ if self.known()?.contains(&restored_entry(&item.path, item)) => true,
             Some(folder) => return Ok(git_folder::control(item, folder, &self.baseline.top)),
@@ -103,12 +108,12 @@ impl<'a> Vet<'a> {
     }
 
     /// Judges what git is about to put at `path`, which is outside the git folders.
-    pub(super) fn version(&self, path: &Path, version: Version<'_>) -> Result<bool> {
+    pub(in crate::project) fn version(&self, path: &Path, version: Version<'_>) -> Result<bool> {
         self.version_passes(path, version, MAX_LINK_DEPTH)
     }
 
     /// For a link that is gone: whether the checkout has moved from a commit that had it to one that lacks it.
-    pub(super) fn absence(&self, link: &Path) -> Result<bool> {
+    pub(in crate::project) fn absence(&self, link: &Path) -> Result<bool> {
         let (Some(history), Ok(name)) = (self.history()?, link.strip_prefix(&self.baseline.top)) else {
             return Ok(false);
         };
@@ -118,7 +123,7 @@ impl<'a> Vet<'a> {
         Ok(is_lacking && self.version(link, Version::Absent)?)
     }
 
-    pub(super) fn is_known(&self, path: &Path, version: Version<'_>) -> Result<bool> {
+    pub(in crate::project) fn is_known(&self, path: &Path, version: Version<'_>) -> Result<bool> {
         let known = self.known()?;
         let as_executable = if let Version::File(bytes) = version { Version::Executable(bytes) } else { version };
         Ok(known.contains(&version.entry(path)) || known.contains(&as_executable.entry(path)))
@@ -183,7 +188,7 @@ impl<'a> Vet<'a> {
         Ok(true)
     }
 
-    pub(super) fn is_committed(&self, path: &Path, version: Version<'_>) -> Result<bool> {
+    pub(in crate::project) fn is_committed(&self, path: &Path, version: Version<'_>) -> Result<bool> {
         let (Some(history), Ok(name)) = (self.history()?, path.strip_prefix(&self.baseline.top)) else {
             return Ok(false);
         };

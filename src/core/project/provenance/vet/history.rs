@@ -5,7 +5,7 @@ use std::path::Path;
 
 use gix::ObjectId;
 
-use crate::project::commits::{Commit, Commits, Held};
+use crate::project::provenance::commits::{Commit, Commits, Held};
 
 const MAX_COMMITS: usize = 20_000;
 /// A version that this many trusted commits in a row have kept is theirs, whoever began it.

@@ -4,19 +4,19 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_policy::boundary::path::normalize;
 use gix::ObjectId;
 
-use super::baseline::Baseline;
 use super::commits::{Added, Commits};
-use super::item::Item;
 use super::ledger::Ledger;
 use super::refs::Tips;
 use super::vet::{self, Version};
+use crate::project::baseline::Baseline;
+use crate::project::item::Item;
 use crate::state::State;
 
 /// Of the commits made since the last look, this many are searched for the user's own edits.
 const MAX_SEARCHED: usize = 32;
 
 /// `new` are the tips that `baseline` lacks.
-pub(super) fn note(new: &Tips, baseline: &Baseline, state: &State) -> Result<()> {
+pub(in crate::project) fn note(new: &Tips, baseline: &Baseline, state: &State) -> Result<()> {
     // A repository that is brought back is no sandbox's work.
     let new = &new.except(&Ledger::of_former_tips(state, &baseline.top).read()?);
     let (commits, unread) = (Commits::open(&baseline.top), Ledger::of_unread(state).read()?);

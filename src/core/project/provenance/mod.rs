@@ -1,0 +1,8 @@
+//! Who made a file or a commit: the user, or a command in a sandbox.
+
+mod commits;
+pub(super) mod ledger;
+pub(super) mod origins;
+pub(super) mod refs;
+mod remote;
+pub(super) mod vet;
