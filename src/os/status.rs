@@ -1,6 +1,7 @@
 //! What is known of an entry of a folder.
 
 use super::identity::Ids;
+use super::stamp::FileStamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -10,20 +11,14 @@ pub enum Kind {
     Other,
 }
 
-/// A file's metadata. Times are in nanoseconds since 1970.
+/// A file's metadata.
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
     pub kind: Kind,
     pub mode: u16,
     pub owner: Ids,
     pub device: u64,
-    pub inode: u64,
-    pub has_other_names: bool,
-    pub size: u64,
-    pub modified: i64,
-    pub changed: i64,
-}
-
-pub(super) fn nanos(seconds: i64, rest: i64) -> i64 {
-    seconds.saturating_mul(1_000_000_000).saturating_add(rest)
+    /// How many hard links lead to it.
+    pub link_count: u64,
+    pub stamp: FileStamp,
 }

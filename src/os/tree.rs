@@ -6,20 +6,17 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::events::Events;
 use super::folder::{Kind, OpenFolder, Status};
 use super::names::SYSTEM;
 use super::portable::OsStrExt;
+use crate::stamp::{TICK, is_too_recent};
 use crate::tree_model::{BATCH, Stat, Trouble, What};
 
 /// Starts the name of a file that is not in place yet.
 pub(super) const DRAFT: &str = ".cofferdam-draft-";
-/// Twice the longest tick of the clock that stamps files.
-const TICK: Duration = Duration::from_millis(20);
-/// Some disks keep whole seconds, or even pairs of them.
-const COARSE_TICK: Duration = Duration::from_secs(3);
 
 pub struct Tree {
     top: OpenFolder,
@@ -39,9 +36,7 @@ pub struct Reading {
 
 /// Whether `time` is so far from now that a new write would give the file a different time.
 pub(super) fn is_settled_time(time: i64) -> bool {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
-    let tick = if time % 1_000_000_000 == 0 { COARSE_TICK } else { TICK };
-    u128::from(now.abs_diff(time)) > tick.as_nanos()
+    !is_too_recent(time, SystemTime::now())
 }
 
 fn stat_of(what: What, status: &Status) -> Stat {
@@ -53,9 +48,8 @@ fn stat_of(what: What, status: &Status) -> Stat {
         What::Folder => status.mode & 0o777 | 0o500,
         What::Link(_) => 0,
     };
-    let Status { size, modified, changed, inode, has_other_names, .. } = *status;
-    let is_settled = what != What::File || is_settled_time(changed);
-    Stat { what, mode, size, modified, changed, inode, has_other_names, is_settled }
+    let is_settled = what != What::File || is_settled_time(status.stamp.changed);
+    Stat { what, mode, stamp: status.stamp, is_settled }
 }
 
 /// Sockets, pipes and devices stay on their side, and so count as nothing.
@@ -142,11 +136,11 @@ impl Tree {
         let (folder, name) = self.holding(path, last)?;
         let (file, mut status) = folder.file(name)?.ok_or(Trouble::Changed)?;
         // For a large file that has just changed, waiting until its time settles costs less than reading it again.
-        if status.size > BATCH as u64 && !is_settled_time(status.changed) {
+        if status.stamp.size > BATCH as u64 && !is_settled_time(status.stamp.changed) {
             std::thread::sleep(TICK);
             status = Status::of(&file)?;
         }
-        Ok(Reading { content: file.take(status.size), stat: stat_of(What::File, &status) })
+        Ok(Reading { content: file.take(status.stamp.size), stat: stat_of(What::File, &status) })
     }
 }
 
@@ -161,8 +155,8 @@ impl Reading {
     /// The metadata of what was read, unless the file was written meanwhile. A file that has grown passes, or a log
     /// would never be copied.
     pub fn finish(self) -> Result<Stat, Trouble> {
-        let now = Status::of(self.content.get_ref())?;
-        let is_sound = now.size > self.stat.size || (now.size, now.modified) == (self.stat.size, self.stat.modified);
+        let now = Status::of(self.content.get_ref())?.stamp;
+        let is_sound = now.size > self.stat.stamp.size || now.shows_no_write_since(self.stat.stamp);
         if is_sound && self.content.limit() == 0 { Ok(self.stat) } else { Err(Trouble::Changed) }
     }
 }

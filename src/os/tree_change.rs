@@ -136,8 +136,8 @@ impl Edit {
         let mut stat = stat_in(&self.folder, &name)?.ok_or(Trouble::Changed)?;
         if let Some(ours) = written {
             // Any later write would replace the time that we have set.
-            let is_ours = (ours.size, ours.modified) == (stat.size, stat.modified);
-            stat.is_settled = is_ours && is_settled_time(stat.modified);
+            let is_ours = (ours.stamp.size, ours.stamp.modified) == (stat.stamp.size, stat.stamp.modified);
+            stat.is_settled = is_ours && is_settled_time(stat.stamp.modified);
         }
         Ok(Some(stat))
     }

@@ -7,6 +7,7 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 
 use crate::os_path;
+use crate::stamp::FileStamp;
 
 /// A message is closed once it holds this many bytes.
 pub const BATCH: usize = 256 << 10;
@@ -48,16 +49,12 @@ pub enum Action {
     },
 }
 
-/// Times are in nanoseconds since 1970.
+/// An entry of a folder, in the terms that both sides of a copy share.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stat {
     pub what: What,
     pub mode: u16,
-    pub size: u64,
-    pub modified: i64,
-    pub changed: i64,
-    pub inode: u64,
-    pub has_other_names: bool,
+    pub stamp: FileStamp,
     /// False if the file had changed so recently that it could change again and look the same.
     pub is_settled: bool,
 }
@@ -80,8 +77,7 @@ impl Stat {
 
     /// Whether both describe the same, unchanged entry. What is in a folder does not count.
     pub fn looks_like(&self, other: &Self) -> bool {
-        let of_file = |it: &Self| (it.size, it.modified, it.changed, it.inode);
-        (&self.what, self.mode) == (&other.what, other.mode) && (!self.is_file() || of_file(self) == of_file(other))
+        self.what == other.what && self.mode == other.mode && (!self.is_file() || self.stamp == other.stamp)
     }
 }
 

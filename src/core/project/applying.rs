@@ -14,12 +14,12 @@ use crate::state;
 /// Keeps the file itself, and so the mounts on it.
 pub(super) fn write_in_place(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let (parent, name) = OpenFolder::holding(path)?;
-    let Some((file, found)) = parent.file_to_write(name)?.filter(|(_, found)| !found.has_other_names) else {
+    let Some((file, found)) = parent.file_to_write(name)?.filter(|(_, found)| !found.stamp.has_other_names) else {
         return Err(io::Error::other("it is no file, or has a second name"));
     };
     // What is added goes first, so that a full disk leaves the old content whole.
-    let (head, tail) = content.split_at(content.len().min(found.size as usize));
-    file.write_all_at(tail, found.size).inspect_err(|_| drop(file.set_len(found.size)))?;
+    let (head, tail) = content.split_at(content.len().min(found.stamp.size as usize));
+    file.write_all_at(tail, found.stamp.size).inspect_err(|_| drop(file.set_len(found.stamp.size)))?;
     file.write_all_at(head, 0)?;
     file.set_len(content.len() as u64)?;
     let present = u32::from(found.mode);

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use cofferdam_os::portable::Details;
-use cofferdam_os::stamp::{CLOCK_LAG, Stamp, born};
+use cofferdam_os::stamp::{CLOCK_LAG, FileStamp, born};
 use cofferdam_protocol::Counters;
 
 /// What a sandbox can tell of its processes.
@@ -103,7 +103,7 @@ impl Suspicion {
     /// Whether it can have put `file` where it is. `top` is the new path that holds it, or the file itself.
     /// `was_there` says that this very file was seen there before, with other content.
     pub(super) fn falls_on(self, file: &Details, top: &Details, was_there: bool) -> bool {
-        let arrived = Stamp::from(top).changed();
+        let arrived = FileStamp::from(top).changed();
         match self {
             Self::Nobody => false,
             Self::Jobs | Self::Command => true,
@@ -113,7 +113,7 @@ impl Suspicion {
                 let is_new = born(file) > since || (born(file) + CLOCK_LAG > since && arrived < since + 2 * CLOCK_LAG);
                 !is_new && !was_there
             }
-            Self::Until(end) if was_there => end.could_stamp(Stamp::from(file).changed()),
+            Self::Until(end) if was_there => end.could_stamp(FileStamp::from(file).changed()),
             Self::Until(end) => end.could_stamp(born(file)) && (end.could_stamp(arrived) || end.could_stamp(born(top))),
         }
     }

@@ -4,8 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::files::{digest, read_limited, unless_absent};
-use cofferdam_os::portable::{Details, OsStrExt, symlink_details};
-use cofferdam_os::stamp::{FileId, Stamp, Stamps};
+use cofferdam_os::portable::{Details, DetailsExt, OsStrExt, symlink_details};
+use cofferdam_os::stamp::{FileId, Stamps};
 
 use super::baseline::{Accepted, Baseline};
 
@@ -79,7 +79,12 @@ impl Item {
     pub(super) fn digest(&self) -> String {
         match self.bytes() {
             Some(bytes) => digest_of(self.found.is_symlink(), bytes),
-            None => digest([format!("{:?}", Stamp::from(&self.found))]),
+            None => {
+                // Records on disk hold digests of this very text.
+                let found = &self.found;
+                let changed = (found.ctime(), found.ctime_nsec());
+                digest([format!("Stamp {{ inode: {}, size: {}, changed: {changed:?} }}", found.ino(), found.len())])
+            }
         }
     }
 

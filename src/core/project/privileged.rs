@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use cofferdam_base::notice::Notice;
 use cofferdam_os::folder::{Kind, OpenFolder, Status};
@@ -114,7 +114,8 @@ impl Walk<'_> {
     fn is_armed(&self, file: &Status) -> bool {
         let gives = |bit: u16, id, owners| file.mode & bit != 0 && (id == 0 || id != owners);
         // No program can set the change time.
-        let (changed, top) = (UNIX_EPOCH + Duration::from_nanos(file.changed.max(0) as u64), self.top.owner);
+        let changed = file.stamp.changed();
+        let top = self.top.owner;
         file.kind == Kind::File
             && (gives(SET_USER, file.owner.uid, top.uid) || gives(SET_GROUP, file.owner.gid, top.gid))
             && changed >= self.since

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::files::{list, look_at};
 use cofferdam_os::portable::{MetadataExt, set_mode};
-use cofferdam_os::stamp::{Stamp, Stamps};
+use cofferdam_os::stamp::{FileStamp, Stamps};
 use cofferdam_policy::boundary::path::{link_text, unsearchable_ancestor};
 use cofferdam_policy::boundary::{Effect, IGNORE_FILES, Matchers, ProjectFindings, git, is_env_file};
 
@@ -41,7 +41,7 @@ pub(super) struct Scanner {
     matchers: Matchers,
     gitlinks: git::Gitlinks,
     /// Readable `.env` files and ignore files, as they were when they were last dealt with.
-    pub(super) files: Vec<(PathBuf, Option<Stamp>)>,
+    pub(super) files: Vec<(PathBuf, Option<FileStamp>)>,
     /// The names in the top folder that need no more looking at.
     settled: HashSet<OsString>,
 }
@@ -67,7 +67,7 @@ impl Scanner {
         settled.extend(readable_env_files.iter().chain(&matched).filter_map(|path| in_top(path)));
         let masked = masked.into_iter().filter(|file| file.file_name().is_some_and(is_env_file));
         let files = readable_env_files.into_iter().chain(masked).chain(IGNORE_FILES.map(|name| workspace.join(name)));
-        let files = files.inspect(|file| stamps.note(file)).map(|file| (file.clone(), Stamp::of(&file))).collect();
+        let files = files.inspect(|file| stamps.note(file)).map(|file| (file.clone(), FileStamp::of(&file))).collect();
         Self { matchers, gitlinks, files, settled }
     }
 
@@ -115,7 +115,7 @@ impl Scanner {
         scan.add(top);
         for (file, seen) in &self.files {
             stamps.note(file);
-            if Stamp::of(file) != *seen {
+            if FileStamp::of(file) != *seen {
                 let is_env = file.file_name().is_some_and(is_env_file);
                 scan.changes.push(if is_env { Change::EnvFile(file.clone()) } else { Change::Unmounted(file.clone()) });
             }

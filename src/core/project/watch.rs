@@ -8,7 +8,7 @@ use cofferdam_base::files::{list, look_at};
 use cofferdam_base::notice::Notice;
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::portable::Details;
-use cofferdam_os::stamp::{FileId, Stamp, Stamps};
+use cofferdam_os::stamp::{FileId, FileStamp, Stamps};
 use cofferdam_policy::boundary::{Provenance, git};
 use cofferdam_policy::settings::{Host, authorship};
 
@@ -197,7 +197,7 @@ impl Watch {
         provenance: &Provenance,
         look: &mut Look,
     ) -> Result<()> {
-        let (workspace, stamp) = (&self.baseline.workspace, Stamp::of(file));
+        let (workspace, stamp) = (&self.baseline.workspace, FileStamp::of(file));
         if let Some(found) = look_at(file)? {
             let is_suspect = self.baseline.could_write(file) && suspicion.falls_on(&found, &found, false);
             if is_suspect

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use cofferdam_base::error::Result;
 use cofferdam_base::tasks::locked;
-use cofferdam_os::stamp::Stamp;
+use cofferdam_os::stamp::FileStamp;
 use cofferdam_policy::settings::{Domain, Settings, Sourced, allowed};
 
 use crate::state::refused::RefusedHosts;
@@ -30,7 +30,7 @@ pub(crate) struct SessionHosts {
 
 #[derive(Default)]
 struct LastRead {
-    stamp: Option<Stamp>,
+    stamp: Option<FileStamp>,
     hosts: Hosts,
 }
 
@@ -53,7 +53,7 @@ impl SessionHosts {
     /// Reads the list again if its file has changed. This blocks.
     pub(crate) fn read(&self) -> Result<Hosts> {
         if let Some(file) = &self.file
-            && let stamp = Stamp::of(file)
+            && let stamp = FileStamp::of(file)
             && stamp != locked(&self.known).stamp
         {
             let hosts = allowed::read(file)?.into_iter().map(|host| Sourced::option("cofferdam allow", host)).collect();

@@ -187,7 +187,7 @@ fn remove_point(point: &Point) -> Option<()> {
     let name = rest.file_name()?;
     match parent.status(name).ok()?? {
         found if found.kind == Kind::Folder => parent.remove_folder(name).ok(),
-        found if found.size == 0 => parent.remove_file(name).ok(),
+        found if found.stamp.size == 0 => parent.remove_file(name).ok(),
         _ => None,
     }
 }

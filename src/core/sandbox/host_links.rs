@@ -14,7 +14,7 @@ use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::locked;
 use cofferdam_os::folder::{Kind, OpenFolder, Status, fchown};
 use cofferdam_os::portable::OsStrExt;
-use cofferdam_os::stamp::{FileId, Stamp};
+use cofferdam_os::stamp::{FileId, FileStamp};
 use cofferdam_policy::boundary::{Boundary, HostLinks, Writable};
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +47,7 @@ struct LinkedFolder {
     /// The project's file that says which files are to be copied instead of linked.
     list: Option<PathBuf>,
     owner: Owner,
-    watched: Vec<(PathBuf, Option<Stamp>)>,
+    watched: Vec<(PathBuf, Option<FileStamp>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,7 +99,7 @@ impl Linker {
         let mut notices = Vec::new();
         for linked in locked(&self.0).iter_mut() {
             let is_current =
-                !linked.watched.is_empty() && linked.watched.iter().all(|(path, stamp)| Stamp::of(path) == *stamp);
+                !linked.watched.is_empty() && linked.watched.iter().all(|(path, stamp)| FileStamp::of(path) == *stamp);
             if !is_current && let Err(error) = linked.update() {
                 notices.push(Notice::warning(format_args!(
                     "commands do not get all of {}: {error}",
@@ -113,7 +113,7 @@ impl Linker {
 
 impl LinkedFolder {
     fn update(&mut self) -> Result<()> {
-        let stamped = |path: &PathBuf| (path.clone(), Stamp::of(path));
+        let stamped = |path: &PathBuf| (path.clone(), FileStamp::of(path));
         self.watched = self.list.iter().chain([&self.links.source]).map(stamped).collect();
         let folders = match self.unchanged_folders() {
             Some(folders) => folders,
@@ -157,7 +157,7 @@ impl LinkedFolder {
 
     fn digest(&self, folders: &[PathBuf]) -> String {
         let ours = FileId::of(&self.base.join(&self.name)).ok();
-        let stamps: Vec<_> = self.list.iter().chain(folders).map(|path| Stamp::of(path)).collect();
+        let stamps: Vec<_> = self.list.iter().chain(folders).map(|path| FileStamp::of(path)).collect();
         digest([format!("{:?}", (ours, &self.links.source, &self.links.shown_at, stamps))])
     }
 }
@@ -259,8 +259,8 @@ impl LinkWalk<'_> {
     fn copy(&self, folder: &OpenFolder, name: &OsStr, source: &Path) -> io::Result<()> {
         let mut original = open_regular(source)?;
         let found = Status::of(&original)?;
-        let is_newer = |ours: Status| ours.kind != Kind::Link && ours.modified >= found.modified;
-        if found.size > MAX_FILE || folder.status(name)?.is_some_and(is_newer) {
+        let is_newer = |ours: Status| ours.kind != Kind::Link && ours.stamp.modified >= found.stamp.modified;
+        if found.stamp.size > MAX_FILE || folder.status(name)?.is_some_and(is_newer) {
             return Ok(());
         }
         let draft = OsString::from(format!(".cofferdam-{}", state::random_id()));

@@ -11,7 +11,7 @@ use rustix::fs::{self as at, AtFlags, FileType, Gid, Mode, OFlags, RawMode, Rena
 use rustix::io::Errno;
 
 use crate::identity::Ids;
-use crate::status::nanos;
+use crate::stamp::{FileStamp, nanos};
 pub use crate::status::{Kind, Status};
 
 pub struct OpenFolder(OwnedFd);
@@ -36,11 +36,14 @@ impl From<at::Stat> for Status {
             mode: (found.st_mode & 0o7777) as u16,
             owner: Ids { uid: found.st_uid, gid: found.st_gid },
             device: found.st_dev as u64,
-            inode: found.st_ino as u64,
-            has_other_names: matches!(kind, Kind::File | Kind::Link) && found.st_nlink > 1,
-            size: found.st_size as u64,
-            modified: nanos(found.st_mtime as i64, found.st_mtime_nsec as i64),
-            changed: nanos(found.st_ctime as i64, found.st_ctime_nsec as i64),
+            link_count: found.st_nlink as u64,
+            stamp: FileStamp {
+                inode: found.st_ino as u64,
+                has_other_names: matches!(kind, Kind::File | Kind::Link) && found.st_nlink > 1,
+                size: found.st_size as u64,
+                modified: nanos(found.st_mtime as i64, found.st_mtime_nsec as i64),
+                changed: nanos(found.st_ctime as i64, found.st_ctime_nsec as i64),
+            },
         }
     }
 }

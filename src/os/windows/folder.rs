@@ -34,7 +34,7 @@ use super::portable::{self, Details, DetailsExt, MetadataExt, OsStringExt as _};
 use super::win32::checked;
 use crate::identity::Ids;
 use crate::names::SYSTEM;
-use crate::status::nanos;
+use crate::stamp::{FileStamp, nanos};
 pub use crate::status::{Kind, Status};
 
 /// Flags of the newer calls: the name goes at once, even while a program has the file open.
@@ -56,11 +56,14 @@ impl Status {
             mode: found.mode() as u16,
             owner: Ids::owning(&found),
             device: found.dev(),
-            inode: found.ino(),
-            has_other_names: kind != Kind::Folder && found.nlink() > 1,
-            size: found.len(),
-            modified: nanos(found.mtime(), found.mtime_nsec()),
-            changed: nanos(found.ctime(), found.ctime_nsec()),
+            link_count: found.nlink(),
+            stamp: FileStamp {
+                inode: found.ino(),
+                has_other_names: kind != Kind::Folder && found.nlink() > 1,
+                size: found.len(),
+                modified: nanos(found.mtime(), found.mtime_nsec()),
+                changed: nanos(found.ctime(), found.ctime_nsec()),
+            },
         })
     }
 }
@@ -260,7 +263,7 @@ impl OpenFolder {
         // Its content is elsewhere, as with OneDrive, and comes only to those who open it the usual way.
         let file = self.nt_create(name, access, FILE_OPEN, FILE_NON_DIRECTORY_FILE)?;
         let found = Status::of(&file)?;
-        Ok(((found.device, found.inode) == (status.device, status.inode)).then_some((file, found)))
+        Ok(((found.device, found.stamp.inode) == (status.device, status.stamp.inode)).then_some((file, found)))
     }
 
     /// With `/` between its names. None if no link has this name.

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use cofferdam_base::tasks::locked;
-use cofferdam_os::stamp::{CLOCK_LAG, Stamp};
+use cofferdam_os::stamp::{CLOCK_LAG, FileStamp};
 
 use super::git::Indexes;
 
@@ -21,7 +21,7 @@ pub struct Provenance {
 #[derive(Debug, Default)]
 struct History {
     /// The files that commands made, each as it was when its command ended.
-    made: HashMap<PathBuf, Stamp>,
+    made: HashMap<PathBuf, FileStamp>,
     /// The files that have been covered. From then on, only the host can have changed them.
     covered: HashSet<PathBuf>,
     /// When commands ran. Only the top folder is looked at after each; deeper files go by their time.
@@ -37,15 +37,15 @@ impl Provenance {
         run_times.push_back((began - CLOCK_LAG, SystemTime::now()));
     }
 
-    pub fn made(&self, file: &Path, stamp: Stamp) {
+    pub fn made(&self, file: &Path, stamp: FileStamp) {
         locked(&self.history).made.insert(file.to_owned(), stamp);
     }
 
     pub fn has_made(&self, file: &Path, workspace: &Path) -> bool {
-        Stamp::of(file).is_some_and(|stamp| self.has_made_as(file, stamp, workspace))
+        FileStamp::of(file).is_some_and(|stamp| self.has_made_as(file, stamp, workspace))
     }
 
-    fn has_made_as(&self, file: &Path, stamp: Stamp, workspace: &Path) -> bool {
+    fn has_made_as(&self, file: &Path, stamp: FileStamp, workspace: &Path) -> bool {
         let history = locked(&self.history);
         let changed_during_a_command =
             || history.run_times.iter().any(|&(from, to)| (from..=to).contains(&stamp.changed()));
@@ -57,7 +57,7 @@ impl Provenance {
     /// Whether commands may read the `.env` file `file`: they made it, or git's index has its content. `project` is
     /// the workspace, and the top of the checkout around it.
     pub fn keeps_readable(&self, file: &Path, workspace: &Path, top: &Path, indexes: &mut Indexes) -> bool {
-        let Some(stamp) = Stamp::of(file) else { return false };
+        let Some(stamp) = FileStamp::of(file) else { return false };
         let is_ours = self.has_made_as(file, stamp, workspace);
         if is_ours {
             self.made(file, stamp);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::notice::Notice;
-use cofferdam_os::stamp::Stamp;
+use cofferdam_os::stamp::FileStamp;
 
 use super::dialect::Skipped;
 use super::directive::Entry;
@@ -31,7 +31,7 @@ pub struct Settings {
     pub grants: Vec<Entry>,
     pub trust: Trust,
     /// Every file that was looked for, as it was just before it was read.
-    pub files: Vec<(PathBuf, Option<Stamp>)>,
+    pub files: Vec<(PathBuf, Option<FileStamp>)>,
     /// The files that hold at least one setting for Cofferdam.
     pub(crate) files_with_entries: Vec<PathBuf>,
 }
@@ -54,11 +54,11 @@ impl Settings {
     }
 
     pub fn is_stale(&self) -> bool {
-        self.files.iter().any(|(file, stamp)| Stamp::of(file) != *stamp)
+        self.files.iter().any(|(file, stamp)| FileStamp::of(file) != *stamp)
     }
 
     /// Notes the file's present state, so that [`Self::is_stale`] sees a later change.
     pub(super) fn watch(&mut self, file: &Path) {
-        self.files.push((file.to_owned(), Stamp::of(file)));
+        self.files.push((file.to_owned(), FileStamp::once_settled(file)));
     }
 }

@@ -11,7 +11,7 @@ use cofferdam_base::files::{digest, unless_absent, unless_out_of_reach};
 use cofferdam_os::identity::Ids;
 use cofferdam_os::names::{RealPath, SYSTEM};
 use cofferdam_os::portable::{Details, MetadataExt, OsStrExt, details, error_for, symlink_details};
-use cofferdam_os::stamp::{FileId, Stamp};
+use cofferdam_os::stamp::{FileId, FileStamp};
 
 pub const FOLDER: &str = "writable";
 const MAX_LINKS: usize = 40;
@@ -85,7 +85,7 @@ impl WritablePlaces {
                 // A place's own folder changes with every file that is made in it, which says nothing of the others.
                 let is_own_folder = enclosing.place.path == real && found.is_dir();
                 // On Windows a command can set a file's change time back.
-                let is_newer = SYSTEM.is_windows() || Stamp::from(&found).changed() >= enclosing.writable_since;
+                let is_newer = SYSTEM.is_windows() || FileStamp::from(&found).changed() >= enclosing.writable_since;
                 !enclosing.is_root_only && !is_own_folder && is_newer
             };
             if let Some(index) = above.iter().position(is_changed) {

@@ -77,7 +77,7 @@ impl Project {
             let mut header = header(kind, size);
             // Windows does not say which files are programs, and Docker's own client marks them all as such.
             header.set_mode(if SYSTEM.is_windows() { 0o755 } else { u32::from(found.mode) & 0o777 });
-            header.set_mtime(found.modified.max(0) as u64 / 1_000_000_000);
+            header.set_mtime(found.stamp.modified.max(0) as u64 / 1_000_000_000);
             header
         };
         match found.kind {
@@ -89,9 +89,9 @@ impl Project {
             }
             Kind::File if !is_excluded => {
                 let (file, _) = still_there(folder.file(name)).on("read", &full).map_err(unreadable)?;
-                let mut content = file.take(found.size);
+                let mut content = file.take(found.stamp.size);
                 archive
-                    .append_data(&mut header(EntryType::Regular, found.size), path, &mut content)
+                    .append_data(&mut header(EntryType::Regular, found.stamp.size), path, &mut content)
                     .on("send", &full)?;
                 if content.limit() == 0 {
                     Ok(())

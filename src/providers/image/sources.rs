@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use cofferdam_base::error::Result;
 use cofferdam_base::files::{list, look_at};
-use cofferdam_os::stamp::Stamp;
+use cofferdam_os::stamp::FileStamp;
 
 use super::context;
 use super::ignore::Ignore;
@@ -64,7 +64,7 @@ pub(super) fn changed(text: &str, file: &Path, root: &Path, built: SystemTime) -
                     pending.push(path);
                 }
             } else if !lists.iter().any(|list| list.excludes(&name))
-                && look_at(&path)?.is_some_and(|found| Stamp::from(&found).changed() > built)
+                && look_at(&path)?.is_some_and(|found| FileStamp::from(&found).changed() > built)
             {
                 return Ok(Some(path));
             }

@@ -126,10 +126,10 @@ impl Level {
             checkout.entry(path).filter(|(_, entry)| matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE))?;
         let nanos = |seconds: i64, rest: u32| seconds.saturating_mul(1_000_000_000).saturating_add(rest.into());
         let (seen, written) = (entry.stat, nanos(index.timestamp().unix_seconds(), index.timestamp().nanoseconds()));
-        let is_clean = (seen.ino, u64::from(seen.size)) == (file.inode as u32, file.size)
-            && nanos(seen.mtime.secs.into(), seen.mtime.nsecs) == file.modified
-            && nanos(seen.ctime.secs.into(), seen.ctime.nsecs) == file.changed
-            && file.changed < written;
+        let is_clean = (seen.ino, u64::from(seen.size)) == (file.stamp.inode as u32, file.stamp.size)
+            && nanos(seen.mtime.secs.into(), seen.mtime.nsecs) == file.stamp.modified
+            && nanos(seen.ctime.secs.into(), seen.ctime.nsecs) == file.stamp.changed
+            && file.stamp.changed < written;
         Some((entry.id.as_slice().try_into().ok()?, is_clean && !checkout.may_filter()))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::Result;
 use cofferdam_os::portable::symlink_details;
-use cofferdam_os::stamp::Stamp;
+use cofferdam_os::stamp::FileStamp;
 
 use super::folders::Folders;
 use super::model::{Author, Body, Difference, Node, Source, Span, Step, nanos};
@@ -85,7 +85,7 @@ pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
         let (file, is_late) = (&mut expected[0], author.began < nanos(SystemTime::now() - PATIENCE));
         if file.before != file.after {
             let is_prompt = symlink_details(&scope.real(&file.path))
-                .is_ok_and(|it| nanos(Stamp::from(&it).changed() - PROMPTLY) < author.began);
+                .is_ok_and(|it| nanos(FileStamp::from(&it).changed() - PROMPTLY) < author.began);
             let has_command = store.head.spans.iter().any(|span| span.author.source == Source::Command);
             let likeness = likeness(store, file, foreseen.as_ref())?;
             author.is_shared = likeness != Likeness::Same;

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use super::entries::{Purpose, Which, choose, entries};
+use cofferdam_os::stamp::FileStamp;
+
 use super::manifest::{Manifest, Update};
-use super::model::{Author, Body, Difference, Fate, Head, Node, Repository, Seen, Source, Stamp, Step};
+use super::model::{Author, Body, Difference, Fate, Head, Node, Repository, Seen, Source, Step};
 use super::patch::{self, Side};
 use super::{frames, summary};
 
@@ -28,7 +30,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         Step { authors: vec![author(2, Source::Undo, vec![1])], files: undone, repositories: Vec::new() },
     ];
     let mut manifest = Manifest::default();
-    manifest.set(Path::new("a/b"), node(Body::Folder).map(|node| Seen { node, stamp: Stamp::default() }));
+    manifest.set(Path::new("a/b"), node(Body::Folder).map(|node| Seen { node, stamp: FileStamp::default() }));
     let records = (Head { last_id: 2, ..Head::default() }, steps, manifest.take_updates().expect("one update"));
     let framed = frames::encode(&records).expect("a frame");
     vec![framed[frames::HEADER..].to_vec(), framed, "a \"b\u{1}one\r\ntwo\n\u{1}one\n\u{1b}\u{202e}".into()]

@@ -109,7 +109,7 @@ impl Looker<'_> {
                 Some(seen) if seen.node.is_folder() => {
                     symlink_details(&self.scope.real(&difference.path)).is_ok_and(|found| nanos(born(&found)) > end)
                 }
-                Some(seen) if seen.stamp.changed == 0 => now > end,
+                Some(seen) if seen.stamp.is_distrusted() => now > end,
                 Some(seen) => seen.stamp.changed > end,
                 None => false,
             }

@@ -6,8 +6,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cofferdam_os::folder::Status;
 use cofferdam_os::os_path;
+use cofferdam_os::stamp::FileStamp;
 use serde::{Deserialize, Serialize};
 
 pub(super) const VERSION: u32 = 1;
@@ -100,34 +100,10 @@ impl Node {
     }
 }
 
-/// Enough of a file's metadata to tell that it need not be read again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Stamp {
-    pub(super) inode: u64,
-    pub(super) size: u64,
-    pub(super) modified: i64,
-    /// Zero if it had changed so lately that it could change again unnoticed.
-    pub(super) changed: i64,
-    pub(super) has_other_names: bool,
-}
-
-impl From<&Status> for Stamp {
-    fn from(&Status { inode, size, modified, changed, has_other_names, .. }: &Status) -> Self {
-        Self { inode, size, modified, changed, has_other_names }
-    }
-}
-
-impl Stamp {
-    /// A rename or a new mode makes no difference to this.
-    pub(super) fn shows_no_write_since(self, earlier: Self) -> bool {
-        (self.inode, self.size, self.modified) == (earlier.inode, earlier.size, earlier.modified)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Seen {
     pub(super) node: Node,
-    pub(super) stamp: Stamp,
+    pub(super) stamp: FileStamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -308,7 +284,7 @@ mod tests {
         };
         let seen = Seen {
             node: nodes[0].clone(),
-            stamp: Stamp { inode: 26, size: 27, modified: 28, changed: 29, has_other_names: true },
+            stamp: FileStamp { inode: 26, size: 27, modified: 28, changed: 29, has_other_names: true },
         };
         assert_eq!(crc32fast::hash(&postcard::to_stdvec(&(step, head, seen)).unwrap()), 2_386_315_899);
     }

@@ -92,30 +92,35 @@ pub(super) fn keep(
         return Ok(if is_same(&other, (file, status)).on("read", kept)? { Kept::Yes(0) } else { Kept::Differs });
     }
     kept.parent().filter(|parent| !parent.exists()).map_or(Ok(()), state::private_folder)?;
-    let cost = status.size.max(LEAST_COST);
-    if (cost > *budget || status.size > room) && folder.link_out(name, kept).is_ok() {
+    let cost = status.stamp.size.max(LEAST_COST);
+    if (cost > *budget || status.stamp.size > room) && folder.link_out(name, kept).is_ok() {
         // The name may have led elsewhere for a moment.
-        if symlink_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.inode) {
+        if symlink_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.stamp.inode) {
             return Ok(Kept::Yes(0));
         }
         fs::remove_file(kept).on("remove", kept)?;
     }
-    if status.size > room {
+    if status.stamp.size > room {
         return Ok(Kept::NoRoom);
     }
     *budget = budget.saturating_sub(cost);
     let draft = kept.with_file_name("draft");
-    let copy =
-        || io::copy(&mut file.take(status.size), &mut File::create(&draft)?).and_then(|_| fs::rename(&draft, kept));
-    copy().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", kept).map(|()| Kept::Yes(status.size))
+    let copy = || {
+        io::copy(&mut file.take(status.stamp.size), &mut File::create(&draft)?).and_then(|_| fs::rename(&draft, kept))
+    };
+    copy().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", kept).map(|()| Kept::Yes(status.stamp.size))
 }
 
 fn is_same(kept: &File, (file, status): (&File, &Status)) -> io::Result<bool> {
     let own = Status::of(kept)?;
-    if own.size != status.size || (own.device, own.inode) == (status.device, status.inode) || own.size > MAX_COPIED {
-        return Ok(own.size == status.size);
+    if own.stamp.size != status.stamp.size
+        || (own.device, own.stamp.inode) == (status.device, status.stamp.inode)
+        || own.stamp.size > MAX_COPIED
+    {
+        return Ok(own.stamp.size == status.stamp.size);
     }
-    Ok(super::log::read_range(kept, 0, own.size)? == super::log::read_range(file, 0, own.size).unwrap_or_default())
+    Ok(super::log::read_range(kept, 0, own.stamp.size)?
+        == super::log::read_range(file, 0, own.stamp.size).unwrap_or_default())
 }
 
 /// Whether the kept file at `path` has the content that its name, or its own checksum, says.

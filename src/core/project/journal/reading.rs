@@ -8,10 +8,10 @@ use std::time::SystemTime;
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_os::folder::{Kind, OpenFolder, Status};
 use cofferdam_os::portable::symlink_details;
-use cofferdam_os::stamp::{CLOCK_LAG, FileId};
+use cofferdam_os::stamp::{FileId, FileStamp};
 
 use super::folders::{Folders, name_of};
-use super::model::{Body, ContentId, Node, Seen, Skipped, Stamp, Unkept, nanos};
+use super::model::{Body, ContentId, Node, Seen, Skipped, Unkept};
 use super::objects::{self, Kept, MAX_COPIED};
 use super::packs::id_of;
 use super::scope::{Scope, is_gits};
@@ -29,7 +29,8 @@ pub(super) struct Reader<'a> {
     /// Whether a file is left unread if there would be no room for it.
     pub(super) is_hasty: bool,
     copy_budget: u64,
-    now: i64,
+    /// No status that this reader is given is older than this.
+    began: SystemTime,
 }
 
 /// What is known of a file before it is read.
@@ -43,8 +44,16 @@ pub(super) struct Known<'a> {
 
 impl<'a> Reader<'a> {
     pub(super) fn new(store: &'a mut Store, scope: &'a Scope) -> Self {
-        let (limit, now) = (store.limit, nanos(SystemTime::now()));
-        Self { store, scope, limit, is_suspect: false, is_hasty: false, copy_budget: MAX_COPIED.min(limit / 8), now }
+        let limit = store.limit;
+        Self {
+            store,
+            scope,
+            limit,
+            is_suspect: false,
+            is_hasty: false,
+            copy_budget: MAX_COPIED.min(limit / 8),
+            began: SystemTime::now(),
+        }
     }
 
     fn room(&self) -> u64 {
@@ -52,12 +61,10 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn seen(&self, body: Body, status: &Status) -> Seen {
-        // Some disks keep whole seconds, or even pairs of them.
-        let tick = if status.changed % 1_000_000_000 == 0 { 3_000_000_000 } else { 2 * CLOCK_LAG.as_nanos() as i64 };
         let stamp = match body {
-            Body::Folder | Body::Skipped { .. } => Stamp { inode: status.inode, ..Stamp::default() },
-            _ if status.changed.saturating_add(tick) > self.now => Stamp { changed: 0, ..status.into() },
-            _ => status.into(),
+            Body::Folder | Body::Skipped { .. } => FileStamp { inode: status.stamp.inode, ..FileStamp::default() },
+            _ if status.stamp.is_too_recent(self.began) => status.stamp.distrusted(),
+            _ => status.stamp,
         };
         let mode = if matches!(body, Body::Link(_) | Body::Skipped { .. }) { 0 } else { status.mode };
         Seen { node: Node::new(body, mode, (status.owner.uid, status.owner.gid), self.is_suspect), stamp }
@@ -70,11 +77,12 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn skipped(&self, why: Skipped, path: &Path, status: &Status) -> Seen {
-        self.seen(Body::Skipped { why, identity: self.identity(path, status.inode) }, status)
+        self.seen(Body::Skipped { why, identity: self.identity(path, status.stamp.inode) }, status)
     }
 
     pub(super) fn unkept(&self, why: Unkept, path: &Path, status: &Status) -> Seen {
-        let (identity, size, modified) = (self.identity(path, status.inode), status.size, status.modified);
+        let (identity, size, modified) =
+            (self.identity(path, status.stamp.inode), status.stamp.size, status.stamp.modified);
         self.seen(Body::Unkept { why, identity, size, modified }, status)
     }
 
@@ -106,7 +114,8 @@ impl<'a> Reader<'a> {
             }
             Kind::File => match known.indexed {
                 Some((id, true))
-                    if status.size <= MAX_FILE && self.store.objects().size_of_file(&id) == Some(status.size) =>
+                    if status.stamp.size <= MAX_FILE
+                        && self.store.objects().size_of_file(&id) == Some(status.stamp.size) =>
                 {
                     return Ok(Some(self.seen(Body::File(id), status)));
                 }
@@ -117,7 +126,7 @@ impl<'a> Reader<'a> {
             (Ok(None), _) => Ok(None),
             (Ok(Some((file, status))), _) => self.read_file(folder, path, (file, &status), known).map(Some),
             // All that has changed is its mode.
-            (Err(_), Some(earlier)) if Stamp::from(status).shows_no_write_since(earlier.stamp) => {
+            (Err(_), Some(earlier)) if status.stamp.shows_no_write_since(earlier.stamp) => {
                 Ok(Some(self.seen(earlier.node.body.clone(), status)))
             }
             (Err(_), _) => Ok(Some(self.unkept(Unkept::Unreadable, path, status))),
@@ -142,18 +151,18 @@ impl<'a> Reader<'a> {
                 Kept::Yes(cost) => {
                     self.store.head.used += cost;
                     self.store.reopen_objects();
-                    return Ok(self.seen(Body::Object { size: status.size }, status));
+                    return Ok(self.seen(Body::Object { size: status.stamp.size }, status));
                 }
                 Kept::NoRoom => return Ok(self.unkept(Unkept::StoreFull, path, status)),
                 Kept::Differs => {}
             }
         }
         let mut content = Vec::new();
-        let why = if status.size > MAX_FILE {
+        let why = if status.stamp.size > MAX_FILE {
             Unkept::TooLarge
-        } else if self.is_hasty && known.indexed.is_none() && status.size > self.room() {
+        } else if self.is_hasty && known.indexed.is_none() && status.stamp.size > self.room() {
             Unkept::StoreFull
-        } else if content.try_reserve_exact(status.size as usize + 1).is_err()
+        } else if content.try_reserve_exact(status.stamp.size as usize + 1).is_err()
             || file.take(MAX_FILE).read_to_end(&mut content).is_err()
         {
             Unkept::Unreadable

@@ -12,10 +12,11 @@ use cofferdam_base::files::unless_absent;
 use cofferdam_os::folder::{Kind, OpenFolder};
 use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::set_mode_of;
+use cofferdam_os::stamp::FileStamp;
 
 use super::folders::{Folders, name_of};
 use super::history;
-use super::model::{Body, Difference, Node, Repository, Source, Stamp, Step};
+use super::model::{Body, Difference, Node, Repository, Source, Step};
 use super::objects::{self, MAX_COPIED};
 use super::plan::{Plan, Why};
 use super::reading::Reader;
@@ -55,7 +56,7 @@ pub(super) struct Restorer {
     /// The modes that folders are to be left with.
     pub(super) modes: BTreeMap<PathBuf, u16>,
     /// What each path was when the plan was made.
-    pub(super) stamps: HashMap<PathBuf, Stamp>,
+    pub(super) stamps: HashMap<PathBuf, FileStamp>,
     /// Those whose old content has been removed.
     cleared: BTreeSet<PathBuf>,
     pub(super) failed: BTreeMap<PathBuf, Why>,
@@ -170,7 +171,7 @@ impl Restorer {
     }
 
     fn is_as_planned(&self, folder: &OpenFolder, path: &Path) -> io::Result<bool> {
-        let now = folder.status(name_of(path))?.as_ref().map(Stamp::from);
+        let now = folder.status(name_of(path))?.map(|status| status.stamp);
         Ok(now.zip(self.stamps.get(path)).is_some_and(|(now, &then)| now.shows_no_write_since(then)))
     }
 

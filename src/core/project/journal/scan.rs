@@ -17,7 +17,7 @@ use super::checkouts::{Checkouts, Level};
 use super::folders::{Folders, name_of};
 use super::listing::{Listed, Lister, list};
 use super::manifest::split;
-use super::model::{Body, Difference, Seen, Skipped, Stamp, nanos};
+use super::model::{Body, Difference, Seen, Skipped, nanos};
 use super::reading::{Known, Reader};
 use super::scope::is_gits;
 
@@ -185,8 +185,8 @@ impl Scan<'_, '_> {
         if status.kind == Kind::Folder {
             return self.visit_folder(folder, path, (&status, earlier, listed), context);
         }
-        let (stamp, store) = (Stamp::from(&status), &self.reader.store);
-        let tries_again = self.is_fresh && store.head.used + status.size < store.limit / 2;
+        let (stamp, store) = (status.stamp, &self.reader.store);
+        let tries_again = self.is_fresh && store.head.used + status.stamp.size < store.limit / 2;
         let seen = match earlier.as_ref().filter(|_| is_recorded) {
             Some(Seen { node, stamp: old })
                 if node.identity().is_some() && !tries_again && stamp.shows_no_write_since(*old) =>
@@ -200,8 +200,8 @@ impl Scan<'_, '_> {
                 let level = context.level.filter(|_| self.is_fresh && !context.is_protected);
                 let indexed = level.and_then(|level| level.indexed(&real, &status));
                 let has_had_other_names =
-                    status.has_other_names || earlier.as_ref().is_some_and(|it| it.stamp.has_other_names);
-                self.linked.extend((has_had_other_names && context.level.is_some()).then_some(status.inode));
+                    status.stamp.has_other_names || earlier.as_ref().is_some_and(|it| it.stamp.has_other_names);
+                self.linked.extend((has_had_other_names && context.level.is_some()).then_some(status.stamp.inode));
                 self.reader.read(
                     folder,
                     path,

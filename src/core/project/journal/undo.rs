@@ -178,7 +178,7 @@ fn read_present(
                 continue;
             }
         };
-        restorer.stamps.insert(path.clone(), (&status).into());
+        restorer.stamps.insert(path.clone(), status.stamp);
         let Some(last) = chain.differences.last_mut() else { continue };
         let recorded = last.after.as_ref().or(last.before.as_ref()).map(|node| node.body.clone());
         let seen = match recorded {

@@ -32,8 +32,10 @@ enum Attempt {
 pub(super) fn action_for(stat: Option<&Stat>, has_same_bytes: bool) -> Action {
     match stat {
         None => Action::Remove { along: Vec::new() },
-        Some(&Stat { what: What::File, mode, modified, .. }) if has_same_bytes => Action::Adjust { mode, modified },
-        Some(&Stat { what: What::File, mode, modified, .. }) => Action::Write { mode, modified },
+        Some(&Stat { what: What::File, mode, stamp, .. }) if has_same_bytes => {
+            Action::Adjust { mode, modified: stamp.modified }
+        }
+        Some(&Stat { what: What::File, mode, stamp, .. }) => Action::Write { mode, modified: stamp.modified },
         Some(&Stat { what: What::Folder, mode, .. }) => Action::Folder { mode },
         Some(Stat { what: What::Link(text), .. }) => Action::Link(text.clone()),
     }

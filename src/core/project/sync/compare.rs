@@ -78,7 +78,9 @@ impl Mirror {
 fn side(stat: Option<Stat>, earlier: Option<&Stat>, common: Option<&Common>) -> Side {
     let is_new = match (&stat, earlier) {
         (Some(now), Some(earlier)) => {
-            !now.looks_like(earlier) || !earlier.is_settled || (now.is_folder() && now.inode != earlier.inode)
+            !now.looks_like(earlier)
+                || !earlier.is_settled
+                || (now.is_folder() && now.stamp.inode != earlier.stamp.inode)
         }
         (now, earlier) => now.is_some() || earlier.is_some(),
     };

@@ -36,8 +36,10 @@ pub(super) fn way(difference: &Difference, to_git: ToGit) -> Way {
 /// Build tools go by a file's time.
 fn way_of_a_touch(Difference { common, near, far, .. }: &Difference) -> Way {
     match (common, &near.stat, &far.stat) {
-        (Some(common), Some(near), _) if near.is_file() && near.modified != common.near.modified => Way::Out,
-        (Some(common), _, Some(far)) if far.is_file() && far.modified != common.far.modified => Way::Back,
+        (Some(common), Some(near), _) if near.is_file() && near.stamp.modified != common.near.stamp.modified => {
+            Way::Out
+        }
+        (Some(common), _, Some(far)) if far.is_file() && far.stamp.modified != common.far.stamp.modified => Way::Back,
         _ => Way::Neither,
     }
 }

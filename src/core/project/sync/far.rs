@@ -164,7 +164,7 @@ pub(super) fn read(
             }
             Item::End(done) => {
                 let end = match checked_end(done)? {
-                    Ok(Some(stat)) if stat.is_file() && stat.size == length => Ok(stat),
+                    Ok(Some(stat)) if stat.is_file() && stat.stamp.size == length => Ok(stat),
                     Ok(_) => return Err(breach("a file of another size than it said")),
                     Err(trouble) => Err(trouble),
                 };

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Result, session_ended};
 use cofferdam_base::files::list;
+use cofferdam_os::stamp::FileStamp;
 use cofferdam_protocol::sync::{Item, Reply, Request, Stat, What};
 
 use super::content::Digester;
@@ -69,11 +70,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let stat = |what| Stat {
         what,
         mode: 0o755,
-        size: 1,
-        modified: 1,
-        changed: 1,
-        inode: 1,
-        has_other_names: false,
+        stamp: FileStamp { size: 1, modified: 1, changed: 1, inode: 1, has_other_names: false },
         is_settled: true,
     };
     let (entry, end) = (|name: &str, what| Item::Entry(name.into(), stat(what)), || Item::End(Ok(None)));

@@ -77,7 +77,7 @@ impl Mirror {
             let (is_all, starts) = (dirty.is_all, dirty.folders.clone());
             let mut found = self.compare(dirty, is_both && list_passes < MAX_LIST_PASSES, means.far, means.terms)?;
             let is_linked = |it: &Difference| {
-                let has_other_names = |side: &Side| side.is_new && side.stat.iter().any(|it| it.has_other_names);
+                let has_other_names = |side: &Side| side.is_new && side.stat.iter().any(|it| it.stamp.has_other_names);
                 (has_other_names(&it.near) || has_other_names(&it.far))
                     && self.to_git(&it.path, false) == ToGit::Nothing
             };
@@ -139,13 +139,13 @@ impl Mirror {
 
     /// Fetches the copy's new files, and drops the differences whose files cannot be had.
     fn read_far(&mut self, differences: &mut Vec<Difference>, means: &mut Means<'_>) -> Result<Option<Spool>> {
-        let is_empty = |side: &Side| side.stat.as_ref().is_some_and(|stat| stat.is_file() && stat.size == 0);
+        let is_empty = |side: &Side| side.stat.as_ref().is_some_and(|stat| stat.is_file() && stat.stamp.size == 0);
         for side in differences.iter_mut().flat_map(|it| [&mut it.near, &mut it.far]).filter(|side| is_empty(side)) {
             side.digest = Some(Digester::new(ToGit::Nothing).finish());
         }
         let is_wanted = |it: &Difference| it.far.is_new && it.far.is_file() && !is_empty(&it.far);
         let mut wanted: Vec<_> = differences.iter_mut().filter(|it| is_wanted(it)).collect();
-        let size_of = |it: &Difference| it.far.stat.as_ref().map_or(0, |stat| stat.size);
+        let size_of = |it: &Difference| it.far.stat.as_ref().map_or(0, |stat| stat.stamp.size);
         let Some(largest) = wanted.iter().max_by_key(|it| size_of(it)).map(|it| self.root.join(&it.path)) else {
             return Ok(None);
         };

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::OsStrExt;
+use cofferdam_os::stamp::FileStamp;
 use cofferdam_os::tree::Tree;
 use cofferdam_protocol::sync::{Stat, What};
 
@@ -52,7 +53,7 @@ impl Content {
 /// What the host seems to have at a covered path. No real file has the number 0.
 pub(super) fn cover(is_folder: bool) -> Stat {
     let what = if is_folder { What::Folder } else { What::File };
-    Stat { what, mode: 0, size: 0, modified: 0, changed: 0, inode: 0, has_other_names: false, is_settled: true }
+    Stat { what, mode: 0, stamp: FileStamp::default(), is_settled: true }
 }
 
 pub(super) fn is_cover(stat: &Stat) -> bool {

@@ -203,7 +203,7 @@ impl Rules {
             Some(Stat { what: What::Folder, .. }) if present.is_some() => return Ok(Admission::Applied),
             Some(Stat { what: What::Folder, mode, .. }) => Change::MakeFolder { mode: (*mode).into() },
             Some(Stat { what: What::Link(text), .. }) => Change::Link(text.into()),
-            Some(Stat { size, .. }) if *size > MAX_CONTENT as u64 => {
+            Some(Stat { stamp, .. }) if stamp.size > MAX_CONTENT as u64 => {
                 return Ok(Admission::Refused("it is protected, and over 16 MiB".into()));
             }
             Some(Stat { mode, .. }) => {
@@ -257,7 +257,7 @@ impl Terms for Judge<'_> {
             return if level.tracks(path, is_folder) { Standing::Covered } else { Standing::Forbidden };
         }
         let since = drawn.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().saturating_sub(CLOCK_LAG);
-        let is_newer = changed.is_some_and(|stat| i128::from(stat.changed) >= since.as_nanos() as i128);
+        let is_newer = changed.is_some_and(|stat| i128::from(stat.stamp.changed) >= since.as_nanos() as i128);
         if is_newer && !is_folder && path.file_name().is_some_and(is_env_file) {
             guard.needs_new_rules(path);
             return Standing::Undecided;

@@ -338,10 +338,10 @@ fn a_hostile_guest_changes_nothing_outside_the_project() {
             6 => (renaming("new\0"), true),
             7 => (renaming("n".repeat(256)), true),
             8 => (restating(|stat| stat.mode = 0o4755), true),
-            9 => (restating(|stat| stat.size = u64::MAX), true),
-            10 => (restating(|stat| stat.size += 1), true),
+            9 => (restating(|stat| stat.stamp.size = u64::MAX), true),
+            10 => (restating(|stat| stat.stamp.size += 1), true),
             11 => (restating(|stat| stat.what = What::Link("l".repeat(5000).into())), true),
-            12 => (restating(|stat| stat.modified = i64::MIN), false),
+            12 => (restating(|stat| stat.stamp.modified = i64::MIN), false),
             13 => {
                 // The host's link becomes a folder, in which a file is written.
                 fs::remove_file(world.path("far/link")).unwrap();
