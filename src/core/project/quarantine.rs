@@ -19,9 +19,9 @@ use cofferdam_policy::boundary::path::rebase;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use serde::{Deserialize, Serialize};
 
-use super::item::Item;
 use super::moving::move_whole;
 use crate::outcome::{Denial, DenialKind};
+use crate::project::protect::item::Item;
 use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::vet::{self, Version};
 use crate::state::{self, State};

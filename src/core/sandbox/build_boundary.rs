@@ -6,7 +6,7 @@ use cofferdam_policy::boundary::{Boundary, SessionContext};
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
 
 use super::resources::SessionResources;
-use crate::project::{Prepared, cached_survey};
+use crate::project::{PreparedMonitor, cached_survey};
 
 /// The boundary, and what the project's guard starts from. This blocks.
 pub(super) fn build(
@@ -14,7 +14,7 @@ pub(super) fn build(
     settings: &Settings,
     policy: &ExecutionPolicy,
     keyring: Option<&Keyring>,
-) -> Result<(Boundary, Prepared)> {
+) -> Result<(Boundary, PreparedMonitor)> {
     let SessionResources { abilities, provenance, folder, cache, .. } = resources;
     let files = cache.files();
     let surroundings = SessionContext {
@@ -37,6 +37,6 @@ pub(super) fn build(
         let remedy = "start one with `eval $(ssh-agent)`, and then a new session";
         socket.metadata().on("find the ssh agent at", socket).map_err(|error| error.with_remedy(remedy))?;
     }
-    let watch = Prepared::new(&boundary, found, folder, &resources.host, &resources.state)?;
+    let watch = PreparedMonitor::new(&boundary, found, folder, &resources.host, &resources.state)?;
     Ok((boundary, watch))
 }

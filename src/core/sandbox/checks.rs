@@ -8,7 +8,7 @@ use cofferdam_base::tasks::blocking;
 
 use super::copy::ProjectCopy;
 use super::link::Link;
-use crate::project::{Direction, Guard, Processes};
+use crate::project::{Direction, Processes, ProtectionMonitor};
 use crate::state::notices::KeptNotices;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub(super) async fn run_unattended(kept: &KeptNotices, check: impl FnOnce() -> V
 pub(super) async fn run_periodically(
     link: Arc<Link>,
     copy: Option<Arc<ProjectCopy>>,
-    guard: Arc<Guard>,
+    guard: Arc<ProtectionMonitor>,
     kept: KeptNotices,
 ) {
     let mut copy_may_have_changes = false;
@@ -49,6 +49,6 @@ pub(super) async fn run_periodically(
             }
         }
         let guard = guard.clone();
-        run_unattended(&kept, move || guard.meanwhile()).await;
+        run_unattended(&kept, move || guard.check_while_running()).await;
     }
 }

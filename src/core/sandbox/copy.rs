@@ -14,7 +14,7 @@ use cofferdam_protocol::{ToGuest, ToHost};
 
 use super::link::{Channel, Down, Link};
 use super::resources::SessionResources;
-use crate::project::{Direction, Far, Findings, Guard, Synchronised, upload_initial_files};
+use crate::project::{Direction, Far, Findings, ProtectionMonitor, Synchronised, upload_initial_files};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
@@ -108,7 +108,7 @@ impl Progress {
 impl ProjectCopy {
     pub(super) async fn create(
         link: Arc<Link>,
-        guard: Arc<Guard>,
+        guard: Arc<ProtectionMonitor>,
         resources: Arc<SessionResources>,
         initial: InitialCopy,
     ) -> Result<Arc<Self>> {

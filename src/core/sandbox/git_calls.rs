@@ -8,11 +8,11 @@ use cofferdam_protocol::{frame, git};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::tunnel::Tunnel;
-use crate::project::Guard;
+use crate::project::ProtectionMonitor;
 
 pub(super) struct GitCalls {
     /// Set before any command runs.
-    pub(super) guard: Arc<OnceLock<Arc<Guard>>>,
+    pub(super) guard: Arc<OnceLock<Arc<ProtectionMonitor>>>,
     /// Only one request of a sandbox is in memory at a time.
     pub(super) one_at_a_time: tokio::sync::Mutex<()>,
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::copy::ProjectCopy;
 use super::link::{Down, Link};
 use super::network::Network;
-use crate::project::Guard;
+use crate::project::ProtectionMonitor;
 
 pub(super) struct Guest {
     pub(super) keyring: Option<Arc<Keyring>>,
@@ -28,7 +28,7 @@ pub(super) struct Guest {
     pub(super) network: Network,
     pub(super) copy: Option<Arc<ProjectCopy>>,
     /// Shared with the teardown, which checks the project a last time, however the sandbox has ended.
-    pub(super) guard: Arc<OnceLock<Arc<Guard>>>,
+    pub(super) guard: Arc<OnceLock<Arc<ProtectionMonitor>>>,
     pub(super) torn_down: CancellationToken,
 }
 

@@ -26,7 +26,7 @@ use super::link::{Channel, Down, Link};
 use super::network::{HostSockets, Network, Services, Sharing};
 use super::resources::SessionResources;
 use super::{checks, secrets};
-use crate::project::{self, Guard};
+use crate::project::{self, ProtectionMonitor};
 use crate::state::folder::Owner;
 
 /// A file may be replaced just as it is mounted. Three times in a row is no accident.
@@ -80,7 +80,11 @@ impl From<Error> for Failure {
 
 impl Launch<'_> {
     /// Starts the guest, and the project's guard from `watch`.
-    pub(super) async fn start(&self, mut template: Boundary, watch: project::Prepared) -> Result<(Guest, Arc<Guard>)> {
+    pub(super) async fn start(
+        &self,
+        mut template: Boundary,
+        watch: project::PreparedMonitor,
+    ) -> Result<(Guest, Arc<ProtectionMonitor>)> {
         let resources = self.resources;
         let watch = Arc::new(watch);
         let mut mismatches = 1;
@@ -150,7 +154,7 @@ impl Launch<'_> {
         &self,
         boundary: Arc<Boundary>,
         places: SessionFolders,
-        watch: Arc<project::Prepared>,
+        watch: Arc<project::PreparedMonitor>,
     ) -> Result<PreparedMounts> {
         let resources = self.resources.clone();
         blocking("prepare the sandbox's mounts", move || {
@@ -245,7 +249,7 @@ impl Launch<'_> {
         order: &StartRequest<'_>,
         sockets: HostSockets,
         link: &Arc<Link>,
-        guard: Arc<OnceLock<Arc<Guard>>>,
+        guard: Arc<OnceLock<Arc<ProtectionMonitor>>>,
     ) -> Result<Network> {
         let SessionResources { info, state, tasks, host, allowed, ports, .. } = &**self.resources;
         let ssh_listener = if order.boundary.credentials.ssh_agent.is_some() && !has_mounts(order.boundary) {
@@ -296,9 +300,14 @@ impl Launch<'_> {
     }
 
     /// Gives a ready guest its guard, its copy of the project if it needs one, and its periodic checks.
-    async fn start_guarding(&self, mut guest: Guest, watch: Arc<project::Prepared>) -> Result<(Guest, Arc<Guard>)> {
+    async fn start_guarding(
+        &self,
+        mut guest: Guest,
+        watch: Arc<project::PreparedMonitor>,
+    ) -> Result<(Guest, Arc<ProtectionMonitor>)> {
         let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
-        let guard = Arc::new(Guard::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone()));
+        let guard =
+            Arc::new(ProtectionMonitor::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone()));
         guest.guard.get_or_init(|| guard.clone());
         self.copy_project(&mut guest, &guard).await?;
         let notices = self.resources.notices.clone();
@@ -307,7 +316,7 @@ impl Launch<'_> {
         Ok((guest, guard))
     }
 
-    async fn copy_project(&self, guest: &mut Guest, guard: &Arc<Guard>) -> Result<()> {
+    async fn copy_project(&self, guest: &mut Guest, guard: &Arc<ProtectionMonitor>) -> Result<()> {
         let AppliedBoundary { boundary, layout } = locked(&guest.applied).clone();
         let Some(initial_files) = layout.initial_files.clone() else { return Ok(()) };
         let initial =
@@ -337,7 +346,11 @@ fn git_offer(order: &StartRequest<'_>) -> Option<Offer> {
 }
 
 /// Removes the files of a sandbox that has ended, and checks the project a last time.
-async fn clean_up_and_check(resources: &SessionResources, host_files: HostFiles, guard: Arc<OnceLock<Arc<Guard>>>) {
+async fn clean_up_and_check(
+    resources: &SessionResources,
+    host_files: HostFiles,
+    guard: Arc<OnceLock<Arc<ProtectionMonitor>>>,
+) {
     let is_closing = resources.closing.is_cancelled();
     checks::run_unattended(&resources.notices, move || {
         if is_closing {

@@ -43,14 +43,14 @@ pub(crate) use streams::End;
 
 use self::guest::Guest;
 use self::launch::Launch;
-use crate::project::{Direction, Findings, Guard, Outdated, Processes};
+use crate::project::{Direction, Findings, Outdated, Processes, ProtectionMonitor};
 use crate::state::folder::Owner;
 
 pub(crate) struct Sandbox {
     guest: Guest,
     /// What `sandbox.bashrc` exported.
     pub(crate) exports: ExecutionPolicy,
-    pub(crate) guard: Arc<Guard>,
+    pub(crate) guard: Arc<ProtectionMonitor>,
     resources: Arc<SessionResources>,
     /// With `policy`, what the boundary was built from.
     settings: Arc<Settings>,
@@ -188,7 +188,8 @@ impl Sandbox {
                 Err(error) => vec![Notice::warning(format_args!("a sandbox's last changes are lost: {error}"))],
             };
             let guard = self.guard.clone();
-            checks::run_unattended(&self.resources.notices, move || [notices, guard.meanwhile()].concat()).await;
+            checks::run_unattended(&self.resources.notices, move || [notices, guard.check_while_running()].concat())
+                .await;
         }
     }
 
@@ -196,7 +197,7 @@ impl Sandbox {
     pub(crate) async fn check_if_busy(&self) {
         if self.idle_since().is_none() {
             let guard = self.guard.clone();
-            checks::run_unattended(&self.resources.notices, move || guard.meanwhile()).await;
+            checks::run_unattended(&self.resources.notices, move || guard.check_while_running()).await;
         }
     }
 

@@ -16,7 +16,7 @@ use super::copy::ProjectCopy;
 use super::guest::{AppliedBoundary, Guest};
 use super::host_files::renew_scaffolds;
 use super::resources::SessionResources;
-use crate::project::{Guard, Prepared};
+use crate::project::{PreparedMonitor, ProtectionMonitor};
 use crate::state::notices::KeptNotices;
 
 fn cannot_renew(why: impl std::fmt::Display) -> Error {
@@ -77,7 +77,7 @@ async fn renew_mounts(sandbox: &Sandbox) -> Result<()> {
 }
 
 /// A blocking call that builds the sandbox's boundary again, from the same settings.
-fn rebuilder(sandbox: &Sandbox) -> impl FnOnce() -> Result<(Boundary, Prepared)> + use<> {
+fn rebuilder(sandbox: &Sandbox) -> impl FnOnce() -> Result<(Boundary, PreparedMonitor)> + use<> {
     let resources = sandbox.resources.clone();
     let settings = sandbox.settings.clone();
     let policy = sandbox.policy.clone();
@@ -113,7 +113,7 @@ async fn add_mounts(guest: &Guest, launcher: u32, plan: MountPlan, resources: &S
 }
 
 /// This blocks.
-fn renew_guard(guard: &Guard, watch: Prepared, kept: &KeptNotices) -> Result<()> {
+fn renew_guard(guard: &ProtectionMonitor, watch: PreparedMonitor, kept: &KeptNotices) -> Result<()> {
     let (is_renewed, notices) = guard.renew(watch);
     for notice in notices {
         kept.keep(notice);

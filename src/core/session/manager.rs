@@ -16,7 +16,7 @@ use super::conflict;
 use super::lease::{Lease, Leases, release};
 use super::retired::RetiredSandboxes;
 use super::start::{Loaded, MAIN_SANDBOX, StartedSession, announce, load};
-use crate::project::{Guard, Outdated};
+use crate::project::{Outdated, ProtectionMonitor};
 use crate::sandbox::{HomeState, ProxyCommand, Sandbox, SessionResources, Sharing};
 
 const WITHOUT_EARLIER_FILES: &str =
@@ -62,9 +62,9 @@ pub(super) enum Renewal {
 pub(super) struct Snapshot {
     pub(super) settings: Arc<Settings>,
     pub(super) rules: Arc<Rules>,
-    pub(super) guard: Option<Arc<Guard>>,
+    pub(super) guard: Option<Arc<ProtectionMonitor>>,
     /// The guards of the sandboxes that live on for their jobs.
-    pub(super) retired_guards: Vec<Arc<Guard>>,
+    pub(super) retired_guards: Vec<Arc<ProtectionMonitor>>,
 }
 
 impl SandboxManager {

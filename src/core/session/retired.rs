@@ -7,7 +7,7 @@ use cofferdam_base::tasks::{blocking, locked};
 use tokio_util::sync::CancellationToken;
 
 use super::lease::Lease;
-use crate::project::Guard;
+use crate::project::ProtectionMonitor;
 use crate::sandbox::{Sandbox, SessionResources};
 
 /// Past this, the jobs of the oldest are ended.
@@ -54,7 +54,7 @@ impl RetiredSandboxes {
         locked(&self.0).iter().filter_map(|retired| retired.sandbox.upgrade()).collect()
     }
 
-    pub(super) fn guards(&self) -> Vec<Arc<Guard>> {
+    pub(super) fn guards(&self) -> Vec<Arc<ProtectionMonitor>> {
         self.sandboxes().iter().map(|sandbox| sandbox.guard.clone()).collect()
     }
 

@@ -17,13 +17,13 @@ use super::recording::{self, Ended};
 use super::{denials, hints};
 use crate::audit::Slot;
 use crate::outcome::{Denial, FAILED, Outcome};
-use crate::project::{Findings, Guard};
+use crate::project::{Findings, ProtectionMonitor};
 use crate::sandbox::SessionResources;
 
 /// What there is to review of a command that has run.
 pub(super) struct Evidence {
     pub(super) boundary: Arc<Boundary>,
-    pub(super) guard: Arc<Guard>,
+    pub(super) guard: Arc<ProtectionMonitor>,
     pub(super) began: SystemTime,
     /// The end of its error output.
     pub(super) error_tail: Vec<u8>,
@@ -185,7 +185,7 @@ impl Report {
             outcome.denials.splice(..0, guessed);
         }
         if self.request.job.is_some() {
-            self.held.extend(evidence.guard.meanwhile());
+            self.held.extend(evidence.guard.check_while_running());
             self.end_span(Some((outcome, evidence)));
             return;
         }

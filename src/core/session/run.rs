@@ -150,7 +150,7 @@ impl Run<'_> {
             let shells_folder = self.runner.shells.folder_of(&request.command);
             let judge = move || {
                 // Retired sandboxes first, or an idle active one would take their jobs' work for the user's.
-                let found: Vec<_> = retired_guards.iter().flat_map(|guard| guard.meanwhile()).collect();
+                let found: Vec<_> = retired_guards.iter().flat_map(|guard| guard.check_while_running()).collect();
                 locked(&report).hold(found);
                 if let Some(guard) = guard {
                     let found = guard.before_command();

@@ -21,7 +21,7 @@ use super::store::Store;
 use super::undo::{Order, Undone, undo};
 use super::vetting::{AsCommand, Vetting};
 use super::{edits, trim};
-use crate::project::guard::{Guard, Prepared};
+use crate::project::protect::monitor::{PreparedMonitor, ProtectionMonitor};
 use crate::state::State;
 use crate::state::folder::Folder;
 
@@ -145,8 +145,8 @@ impl<'a> Access<'a> {
             }
             // In a folder like a session's, so that the next start finishes the check if this is killed.
             let (scratch, processes) = (Folder::create(state)?, Arc::new(AsCommand::default()));
-            let prepared = Prepared::new(&self.boundary, found, &scratch, host, state)?;
-            let guard = Guard::new(prepared, processes.clone(), Arc::new(Provenance::default()));
+            let prepared = PreparedMonitor::new(&self.boundary, found, &scratch, host, state)?;
+            let guard = ProtectionMonitor::new(prepared, processes.clone(), Arc::new(Provenance::default()));
             let is_from_a_sandbox = chosen.authors.iter().any(|author| author.is_confined);
             let mut vetting = Vetting { scope: &self.scope, guard: &guard, processes, is_confined, is_from_a_sandbox };
             let line = selection.line(&chosen.authors.iter().map(|author| author.id).collect::<Vec<_>>(), force);

@@ -16,7 +16,7 @@ use super::scan::{Watch, scan};
 use super::scope::Scope;
 use super::store::Store;
 use super::{edits, repository, restore};
-use crate::project::recover;
+use crate::project::protect::recover;
 use crate::state::folder::{self, Folder};
 
 /// How long a killed command is taken to have run, where nothing says.

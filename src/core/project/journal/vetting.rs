@@ -11,8 +11,8 @@ use super::model::{Body, Difference, Node};
 use super::plan::Why;
 use super::scope::{Scope, is_gits};
 use super::store::Store;
-use crate::project::evidence::{Census, Processes};
-use crate::project::guard::Guard;
+use crate::project::protect::evidence::{Census, Processes};
+use crate::project::protect::monitor::ProtectionMonitor;
 use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::vet::{self, Version};
 
@@ -35,7 +35,7 @@ impl Processes for AsCommand {
 
 pub(super) struct Vetting<'a> {
     pub(super) scope: &'a Scope,
-    pub(super) guard: &'a Guard,
+    pub(super) guard: &'a ProtectionMonitor,
     pub(super) processes: Arc<AsCommand>,
     /// Whether an agent asks, which may change only what its commands could.
     pub(super) is_confined: bool,

@@ -8,8 +8,8 @@ use super::commits::{Added, Commits};
 use super::ledger::Ledger;
 use super::refs::Tips;
 use super::vet::{self, Version};
-use crate::project::baseline::Baseline;
-use crate::project::item::Item;
+use crate::project::protect::baseline::Baseline;
+use crate::project::protect::item::Item;
 use crate::state::State;
 
 /// Of the commits made since the last look, this many are searched for the user's own edits.

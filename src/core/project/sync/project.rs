@@ -22,10 +22,10 @@ use super::mirror::Means;
 use super::model::{Direction, Mirror};
 use super::terms::{Admission, Arrival, Standing, Terms};
 use crate::outcome::{Denial, DenialKind};
-use crate::project::beside;
-use crate::project::for_git::Outcome;
-use crate::project::guard::{Findings, Guard};
 use crate::project::journal::Checkouts;
+use crate::project::protect::beside;
+use crate::project::protect::for_git::Outcome;
+use crate::project::protect::monitor::{Findings, ProtectionMonitor};
 use crate::project::provenance::vet::Version;
 use crate::project::quarantine::Quarantine;
 use crate::state::State;
@@ -44,7 +44,7 @@ struct Rules {
     boundary: Arc<Boundary>,
     /// When the search for its secrets began.
     drawn: SystemTime,
-    guard: Arc<Guard>,
+    guard: Arc<ProtectionMonitor>,
     host: Host,
     state: State,
     scratch: PathBuf,
@@ -68,7 +68,7 @@ impl Synchronised {
     /// `scratch` is a folder of the session's. Refuses a copy that is not empty.
     pub(crate) fn new(
         (boundary, drawn): (Arc<Boundary>, SystemTime),
-        guard: Arc<Guard>,
+        guard: Arc<ProtectionMonitor>,
         (host, state, scratch): (&Host, &State, &Path),
         far: &mut dyn Far,
     ) -> Result<Self> {

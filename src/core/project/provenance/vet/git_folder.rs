@@ -8,7 +8,7 @@ use cofferdam_policy::boundary::git::config::{self, Entry};
 use cofferdam_policy::boundary::git::ordinary::{holds_nothing_to_protect, is_harmless, is_harmless_hook};
 use gix::bstr::ByteSlice;
 
-use crate::project::item::{Content, Item};
+use crate::project::protect::item::{Content, Item};
 
 #[derive(Debug, PartialEq)]
 pub(in crate::project) enum Judgement {

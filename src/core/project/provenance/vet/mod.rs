@@ -29,8 +29,8 @@ use super::commits::{Commits, Held};
 use super::ledger::Ledger;
 use super::refs::Tips;
 use super::remote;
-use crate::project::baseline::Baseline;
-use crate::project::item::{self, Content, Item};
+use crate::project::protect::baseline::Baseline;
+use crate::project::protect::item::{self, Content, Item};
 use crate::state::State;
 
 const MAX_TIPS: usize = 5_000;

@@ -5,7 +5,7 @@ use std::path::Path;
 use cofferdam_os::portable::{OsStrExt, PermissionsExt};
 use gix::ObjectId;
 
-use crate::project::item::{Content, Item};
+use crate::project::protect::item::{Content, Item};
 use crate::project::provenance::ledger::Ledger;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -15,9 +15,9 @@ use cofferdam_protocol::{BUSY, IDLE};
 use super::baseline::{Baseline, Stored, VERSION};
 use super::decide::Response;
 use super::evidence::{Ending, Suspicion};
-use super::journal::place;
 use super::scan::Scanner;
 use super::watch::Watch;
+use crate::project::journal::place;
 use crate::state::folder::{self, Folder, Owner};
 use crate::state::notices::KeptNotices;
 use crate::state::{self, State};
@@ -28,7 +28,7 @@ const MAX_RECORD: u64 = 256 << 20;
 const SILENCE: Duration = Duration::from_secs(3);
 
 /// `ID.watch` holds the baseline. In `ID.activity` the guest notes whether it has a process.
-pub(super) struct Record(PathBuf);
+pub(in crate::project) struct Record(PathBuf);
 
 impl Record {
     pub(super) fn create(folder: &Folder, baseline: &Baseline, owner: Owner) -> Result<Self> {
@@ -135,7 +135,7 @@ pub(crate) fn finish_checks(session_folder: &Path, host: &Host, state: &State) -
 }
 
 /// For a live sandbox that is about to judge a change, which may be the work of a killed one.
-pub(super) fn finish_checks_of_the_dead(own: Option<&Record>, host: &Host, state: &State) -> Result<()> {
+pub(in crate::project) fn finish_checks_of_the_dead(own: Option<&Record>, host: &Host, state: &State) -> Result<()> {
     // Locking any other would only get in the way of its making or its removal.
     let has_record = |folder: &PathBuf| match list(folder) {
         Ok(files) => files.iter().any(|(file, _)| file.extension().is_some_and(|it| it == ENDING)),

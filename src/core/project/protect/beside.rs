@@ -13,14 +13,14 @@ use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::portable::{Details, symlink_details};
 use cofferdam_os::stamp::{CLOCK_LAG, born};
 
-use super::quarantine::Quarantine;
 use crate::outcome::{Denial, DenialKind};
+use crate::project::quarantine::Quarantine;
 use crate::state::State;
 
 const MAX_NAMES: usize = 64;
 
 /// The names in `parent` that the command reached from the project: by `../` in its line, or as new worktrees.
-pub(super) fn candidates(line: &str, new_checkouts: &[PathBuf], parent: &Path) -> BTreeSet<OsString> {
+pub(in crate::project) fn candidates(line: &str, new_checkouts: &[PathBuf], parent: &Path) -> BTreeSet<OsString> {
     let ends_name = |c: char| c.is_whitespace() || "/\"'`;&|()<>".contains(c);
     let named = line.split("../").skip(1).filter_map(|rest| rest.split(ends_name).next());
     let named = named.filter(|name| !name.is_empty() && !name.starts_with('.')).map(OsString::from);
@@ -30,7 +30,12 @@ pub(super) fn candidates(line: &str, new_checkouts: &[PathBuf], parent: &Path) -
 }
 
 /// Moves what the command made at `private` to quarantine, from where it can be restored to `meant`.
-pub(super) fn rescue(private: &Path, meant: &Path, began: SystemTime, state: &State) -> Option<(Notice, Denial)> {
+pub(in crate::project) fn rescue(
+    private: &Path,
+    meant: &Path,
+    began: SystemTime,
+    state: &State,
+) -> Option<(Notice, Denial)> {
     // The mount point of an allowed path has the same name as what it shows.
     let is_mount_point = |found: &Details| {
         meant.exists() && (found.len() == 0 || private.read_dir().is_ok_and(|mut it| it.next().is_none()))

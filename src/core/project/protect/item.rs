@@ -13,14 +13,14 @@ const MAX_FILE: u64 = 16 << 20;
 const MAX_ITEMS: usize = 10_000;
 const MAX_BYTES: usize = 128 << 20;
 
-pub(super) struct Item {
-    pub(super) path: PathBuf,
-    pub(super) found: Details,
-    pub(super) content: Content,
+pub(in crate::project) struct Item {
+    pub(in crate::project) path: PathBuf,
+    pub(in crate::project) found: Details,
+    pub(in crate::project) content: Content,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Content {
+pub(in crate::project) enum Content {
     File(Vec<u8>),
     Link(PathBuf),
     /// A device or a pipe, or a file or folder that is too large or cannot be read. It never passes.
@@ -29,7 +29,7 @@ pub(super) enum Content {
 
 impl Item {
     /// None if nothing is there. A folder is unread.
-    pub(super) fn at(path: &Path) -> io::Result<Option<Self>> {
+    pub(in crate::project) fn at(path: &Path) -> io::Result<Option<Self>> {
         let Some(found) = unless_absent(symlink_details(path))? else { return Ok(None) };
         let content = if found.is_symlink() {
             path.read_link().map_or(Content::Unread, Content::Link)
@@ -42,7 +42,7 @@ impl Item {
     }
 
     /// All but the folders at and below `top`. If that is too much, or some cannot be listed, `top` itself, unread.
-    pub(super) fn all_at(top: &Path, stamps: &mut Stamps) -> io::Result<Vec<Self>> {
+    pub(in crate::project) fn all_at(top: &Path, stamps: &mut Stamps) -> io::Result<Vec<Self>> {
         let (mut items, mut pending, mut bytes) = (Vec::new(), vec![top.to_owned()], 0);
         for _ in 0..MAX_ITEMS {
             let Some(path) = pending.pop() else { return Ok(items) };
@@ -68,7 +68,7 @@ impl Item {
     }
 
     /// As git would store it.
-    pub(super) fn bytes(&self) -> Option<&[u8]> {
+    pub(in crate::project) fn bytes(&self) -> Option<&[u8]> {
         match &self.content {
             Content::File(bytes) => Some(bytes),
             Content::Link(text) => Some(text.as_os_str().as_bytes()),
@@ -76,7 +76,7 @@ impl Item {
         }
     }
 
-    pub(super) fn digest(&self) -> String {
+    pub(in crate::project) fn digest(&self) -> String {
         match self.bytes() {
             Some(bytes) => digest_of(self.found.is_symlink(), bytes),
             None => {
@@ -88,15 +88,15 @@ impl Item {
         }
     }
 
-    pub(super) fn is_accepted(&self, baseline: &Baseline) -> bool {
+    pub(in crate::project) fn is_accepted(&self, baseline: &Baseline) -> bool {
         baseline.accepted.get(&self.path).is_some_and(|known| known.digest == self.digest())
     }
 
-    pub(super) fn as_accepted(&self) -> Accepted {
+    pub(in crate::project) fn as_accepted(&self) -> Accepted {
         Accepted { file: FileId::from(&self.found), digest: self.digest() }
     }
 }
 
-pub(super) fn digest_of(is_link: bool, bytes: &[u8]) -> String {
+pub(in crate::project) fn digest_of(is_link: bool, bytes: &[u8]) -> String {
     digest([&[u8::from(is_link)], bytes])
 }

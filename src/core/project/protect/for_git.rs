@@ -15,14 +15,14 @@ use cofferdam_policy::boundary::{Boundary, Exposure, git, path};
 use cofferdam_protocol::git::{Change, Reply};
 use serde_json::Value;
 
-use super::applying::{apply, write_in_place};
 use super::baseline::{Baseline, is_of_a_worktree};
 use super::item::Item;
-use super::quarantine::Quarantine;
 use super::watch::Watch;
 use crate::outcome::{Denial, DenialKind};
+use crate::project::applying::{apply, write_in_place};
 use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::vet::{self, Judgement, Version, Vet, git_folder};
+use crate::project::quarantine::Quarantine;
 
 const OUTSIDE: &str = "run it outside the sandbox";
 /// For each sandbox. Later refusals are neither kept in quarantine nor listed.
@@ -278,7 +278,7 @@ const NOT_REMOVED: &str = "no commit from outside the sandbox removes it";
 const STEERS: &str = "it steers git on the host";
 const DECIDES: &str = "it decides what the next sandbox allows";
 
-pub(super) enum Outcome {
+pub(in crate::project) enum Outcome {
     Done,
     NotOurs,
     Refused(String),

@@ -22,8 +22,9 @@ use super::for_git::{ForGit, Outcome};
 use super::recover::{self, Record};
 use super::scan::Scanner;
 use super::watch::Watch;
-use super::{beside, places, privileged};
+use super::{beside, privileged};
 use crate::outcome::Denial;
+use crate::project::places;
 use crate::project::provenance::refs::Tips;
 use crate::project::provenance::vet::{Version, Vet};
 use crate::state::folder::{self, Folder, Owner};
@@ -32,9 +33,9 @@ use crate::state::{self, State, cache};
 const MAX_REMEMBERED_FINDS: usize = 64;
 
 /// A watch for a sandbox that is about to start. Empty where there is no sandbox.
-pub(crate) struct Prepared(Option<Watching>);
+pub(crate) struct PreparedMonitor(Option<MonitorState>);
 
-struct Watching {
+struct MonitorState {
     watch: Watch,
     for_git: ForGit,
     boundary: Arc<Boundary>,
@@ -55,8 +56,8 @@ struct Watching {
     quarantined: VecDeque<(SystemTime, Denial)>,
 }
 
-pub(crate) struct Guard {
-    watching: Option<Mutex<Watching>>,
+pub(crate) struct ProtectionMonitor {
+    watching: Option<Mutex<MonitorState>>,
     processes: Arc<dyn Processes>,
     provenance: Arc<Provenance>,
     outdated: Mutex<Option<Outdated>>,
@@ -84,7 +85,7 @@ pub(crate) struct Findings {
     pub(crate) refused: Vec<Denial>,
 }
 
-impl Prepared {
+impl PreparedMonitor {
     pub(crate) fn new(
         boundary: &Boundary,
         mut found: ProjectFindings,
@@ -127,7 +128,7 @@ impl Prepared {
         let scanner = Scanner::new(workspace, found, boundary.rules.paths(), &mut stamps);
         let watch = Watch::new(baseline, scanner, stamps, host, state);
         let counts_writes = writable.iter().all(|place| disks::counts_writes(place));
-        Ok(Self(Some(Watching {
+        Ok(Self(Some(MonitorState {
             watch,
             for_git,
             boundary: Arc::new(boundary.clone()),
@@ -156,8 +157,8 @@ impl Prepared {
     }
 }
 
-impl Guard {
-    pub(crate) fn new(prepared: Prepared, processes: Arc<dyn Processes>, provenance: Arc<Provenance>) -> Self {
+impl ProtectionMonitor {
+    pub(crate) fn new(prepared: PreparedMonitor, processes: Arc<dyn Processes>, provenance: Arc<Provenance>) -> Self {
         Self { watching: prepared.0.map(Mutex::new), processes, provenance, outdated: Mutex::default() }
     }
 
@@ -172,7 +173,7 @@ impl Guard {
 
     /// Goes on with `prepared`, once the sandbox has been given its mounts. It does not, and says false, if a last
     /// look finds anything that was not there by right when that was drawn up.
-    pub(crate) fn renew(&self, prepared: Prepared) -> (bool, Vec<Notice>) {
+    pub(crate) fn renew(&self, prepared: PreparedMonitor) -> (bool, Vec<Notice>) {
         let (Some(watching), Some(mut new)) = (&self.watching, prepared.0) else { return (false, Vec::new()) };
         let watching = &mut *locked(watching);
         let look = self.look(watching, Response::Wait, Counting::Yes);
@@ -198,7 +199,7 @@ impl Guard {
     }
 
     /// Whether the judge lets `version` be put at the protected `path`.
-    pub(super) fn passes(&self, path: &Path, version: Version<'_>) -> Result<bool> {
+    pub(in crate::project) fn passes(&self, path: &Path, version: Version<'_>) -> Result<bool> {
         let Some(watching) = &self.watching else { return Ok(true) };
         let Watch { baseline, host, state, .. } = &locked(watching).watch;
         Vet::new(baseline, &baseline.tips, host, state).version(path, version)
@@ -217,25 +218,25 @@ impl Guard {
     }
 
     /// Makes a change that has come back from a copy, if git would be allowed it.
-    pub(super) fn change_protected(&self, path: &Path, change: &Change) -> Result<Outcome> {
+    pub(in crate::project) fn change_protected(&self, path: &Path, change: &Change) -> Result<Outcome> {
         self.changing_protected(|for_git, boundary, watch| for_git.carry_out(path, change, boundary, watch))
             .unwrap_or(Ok(Outcome::NotOurs))
     }
 
     /// Around the writing of a copy's changes. If we are killed, those are checked, and the user's later ones are not.
-    pub(super) fn note_activity(&self, is_busy: bool) -> Result<()> {
+    pub(in crate::project) fn note_activity(&self, is_busy: bool) -> Result<()> {
         let Some(watching) = &self.watching else { return Ok(()) };
         locked(watching).record.as_ref().map_or(Ok(()), |record| record.note_activity(is_busy))
     }
 
     /// For a copy, in which no mount falls off to show that the host has changed `path`.
-    pub(super) fn needs_new_rules(&self, path: &Path) {
+    pub(in crate::project) fn needs_new_rules(&self, path: &Path) {
         self.outdate(Outdated::Uncovered(path.to_owned()));
     }
 
     fn changing_protected<T>(&self, act: impl FnOnce(&mut ForGit, &Boundary, &mut Watch) -> T) -> Option<T> {
         let watching = &mut *locked(self.watching.as_ref()?);
-        let Watching { watch, for_git, boundary, .. } = watching;
+        let MonitorState { watch, for_git, boundary, .. } = watching;
         let watched = (watch.baseline.mounted.len(), watch.baseline.absent.len());
         let reply = act(for_git, boundary, watch);
         if watched != (watch.baseline.mounted.len(), watch.baseline.absent.len()) {
@@ -309,7 +310,7 @@ impl Guard {
     }
 
     /// While processes run. The more often, the better the user's edits can be told from theirs.
-    pub(crate) fn meanwhile(&self) -> Vec<Notice> {
+    pub(crate) fn check_while_running(&self) -> Vec<Notice> {
         let Some(watching) = &self.watching else { return Vec::new() };
         let watching = &mut *locked(watching);
         let response = if self.processes.census().has_command { Response::Wait } else { Response::HoldBack };
@@ -334,8 +335,8 @@ impl Guard {
         notices
     }
 
-    fn look(&self, watching: &mut Watching, response: Response, counting: Counting) -> Look {
-        let Watching { watch, for_git, is_left, record, mark, counts_writes, host, state, .. } = watching;
+    fn look(&self, watching: &mut MonitorState, response: Response, counting: Counting) -> Look {
+        let MonitorState { watch, for_git, is_left, record, mark, counts_writes, host, state, .. } = watching;
         if *is_left {
             watch.baseline.reach.extend(std::mem::take(&mut watch.users).into_iter().map(|path| (path, Write::No)));
         }
@@ -376,7 +377,7 @@ impl Guard {
     }
 }
 
-impl Watching {
+impl MonitorState {
     fn store(&self) -> Option<Notice> {
         let error = self.record.as_ref()?.write(&self.watch.baseline).err()?;
         Some(Notice::warning(format_args!("a kill would now leave the project unchecked: {error}")))

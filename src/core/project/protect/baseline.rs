@@ -15,39 +15,39 @@ use serde::{Deserialize, Serialize};
 
 use crate::project::provenance::refs::Tips;
 
-pub(super) const VERSION: u32 = 1;
+pub(in crate::project) const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Baseline {
-    pub(super) workspace: PathBuf,
-    pub(super) identity: Option<FileId>,
+pub(in crate::project) struct Baseline {
+    pub(in crate::project) workspace: PathBuf,
+    pub(in crate::project) identity: Option<FileId>,
     /// The top of the checkout that the project is a part of, else the project.
-    pub(super) top: PathBuf,
+    pub(in crate::project) top: PathBuf,
     /// Where private homes and package caches are on the host. Commands write there too, under other names.
-    pub(super) private: Vec<PathBuf>,
+    pub(in crate::project) private: Vec<PathBuf>,
     /// The protected paths that are mounts of their own, and which files those are on.
-    pub(super) mounted: BTreeMap<PathBuf, FileId>,
+    pub(in crate::project) mounted: BTreeMap<PathBuf, FileId>,
     /// What the sandbox really has, which for a path that was absent is not what its rule says.
-    pub(super) reach: BTreeMap<PathBuf, Write>,
+    pub(in crate::project) reach: BTreeMap<PathBuf, Write>,
     /// Denied paths that no mount covers, and whether each is protected rather than forbidden.
-    pub(super) absent: BTreeMap<PathBuf, bool>,
+    pub(in crate::project) absent: BTreeMap<PathBuf, bool>,
     /// Links on the way to protected paths, each with its text.
-    pub(super) links: BTreeMap<PathBuf, PathBuf>,
-    pub(super) checkouts: Vec<PathBuf>,
+    pub(in crate::project) links: BTreeMap<PathBuf, PathBuf>,
+    pub(in crate::project) checkouts: Vec<PathBuf>,
     /// The git folders and `.git` files that are protected.
-    pub(super) git_protected: BTreeSet<PathBuf>,
+    pub(in crate::project) git_protected: BTreeSet<PathBuf>,
     /// Those that commands made, which are only watched.
-    pub(super) git_watched: BTreeSet<PathBuf>,
+    pub(in crate::project) git_watched: BTreeSet<PathBuf>,
     /// What has been judged, and may stay as it is.
-    pub(super) accepted: BTreeMap<PathBuf, Accepted>,
-    pub(super) tips: Tips,
+    pub(in crate::project) accepted: BTreeMap<PathBuf, Accepted>,
+    pub(in crate::project) tips: Tips,
     /// The mark for what the top `.env` said to us at the start, which no command of this sandbox wrote.
-    pub(super) env_mark: Option<PathBuf>,
+    pub(in crate::project) env_mark: Option<PathBuf>,
 }
 
 /// Whether the sandbox can write a path and what is below it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Write {
+pub(in crate::project) enum Write {
     No,
     Yes,
     /// And the user has named this very path, which lifts a default from it.
@@ -55,13 +55,13 @@ pub(super) enum Write {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Accepted {
-    pub(super) file: FileId,
-    pub(super) digest: String,
+pub(in crate::project) struct Accepted {
+    pub(in crate::project) file: FileId,
+    pub(in crate::project) digest: String,
 }
 
 impl Baseline {
-    pub(super) fn new(
+    pub(in crate::project) fn new(
         boundary: &Boundary,
         found: &ProjectFindings,
         private: Vec<PathBuf>,
@@ -125,21 +125,21 @@ impl Baseline {
         path.ancestors().find_map(|folder| self.reach.get_key_value(folder))
     }
 
-    pub(super) fn could_write(&self, path: &Path) -> bool {
+    pub(in crate::project) fn could_write(&self, path: &Path) -> bool {
         self.nearest(path).is_some_and(|(_, write)| *write != Write::No) || self.is_private(path)
     }
 
-    pub(super) fn is_private(&self, path: &Path) -> bool {
+    pub(in crate::project) fn is_private(&self, path: &Path) -> bool {
         self.private.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Whether the user has allowed writing `path`, or a folder between it and `within`.
-    pub(super) fn is_granted(&self, path: &Path, within: &Path) -> bool {
+    pub(in crate::project) fn is_granted(&self, path: &Path, within: &Path) -> bool {
         self.nearest(path).is_some_and(|(at, write)| *write == Write::Granted && at != within && at.starts_with(within))
     }
 
     /// The mount that protects `path`, if it is still on the host's file.
-    pub(super) fn mount_over(&self, path: &Path) -> Result<Option<(&PathBuf, &FileId)>> {
+    pub(in crate::project) fn mount_over(&self, path: &Path) -> Result<Option<(&PathBuf, &FileId)>> {
         let Some((top, id)) = path.ancestors().find_map(|folder| self.mounted.get_key_value(folder)) else {
             return Ok(None);
         };
@@ -147,7 +147,7 @@ impl Baseline {
     }
 
     /// Watches a path whose mount has come off, as if it had been absent from the start.
-    pub(super) fn reopen(&mut self, path: &Path) {
+    pub(in crate::project) fn reopen(&mut self, path: &Path) {
         self.mounted.remove(path);
         self.reach.retain(|inner, _| !inner.starts_with(path));
         let folder = path.parent().unwrap_or(path);
@@ -162,29 +162,29 @@ impl Baseline {
     }
 
     /// The tops of all that the sandbox can write.
-    pub(super) fn writable_places(&self) -> Vec<PathBuf> {
+    pub(in crate::project) fn writable_places(&self) -> Vec<PathBuf> {
         let is_top =
             |path: &&PathBuf| self.could_write(path) && !path.parent().is_some_and(|above| self.could_write(above));
         self.reach.keys().filter(is_top).cloned().collect()
     }
 
     /// The same, for a project that has been renamed.
-    pub(super) fn moved_to(self, workspace: &Path) -> Self {
+    pub(in crate::project) fn moved_to(self, workspace: &Path) -> Self {
         let old = self.workspace.clone();
         Stored::from(self).into_baseline(|path| rebase(&path, &old, workspace).unwrap_or(path))
     }
 }
 
 /// Whether `path` lies directly in the git folder of a linked worktree.
-pub(super) fn is_of_a_worktree(path: &Path) -> bool {
+pub(in crate::project) fn is_of_a_worktree(path: &Path) -> bool {
     path.ancestors().nth(2).is_some_and(|all| all.ends_with("worktrees") && all.with_file_name("objects").is_dir())
         && ["gitdir", "commondir", "config.worktree"].iter().any(|name| path.ends_with(name))
 }
 
 /// A baseline with its paths as bytes, since not all are UTF-8.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Stored {
-    pub(super) version: u32,
+pub(in crate::project) struct Stored {
+    pub(in crate::project) version: u32,
     workspace: Name,
     identity: Option<FileId>,
     top: Name,
@@ -204,7 +204,7 @@ pub(super) struct Stored {
 /// A path that is stored as text where it is text.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-pub(super) enum Name {
+pub(in crate::project) enum Name {
     Text(String),
     Bytes(OsString),
 }
@@ -250,7 +250,7 @@ impl From<Baseline> for Stored {
 }
 
 impl Stored {
-    pub(super) fn into_baseline(self, rename: impl Fn(PathBuf) -> PathBuf) -> Baseline {
+    pub(in crate::project) fn into_baseline(self, rename: impl Fn(PathBuf) -> PathBuf) -> Baseline {
         let path = |name: Name| rename(name.into());
         Baseline {
             workspace: path(self.workspace),

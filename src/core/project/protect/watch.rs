@@ -16,12 +16,12 @@ use super::baseline::Baseline;
 use super::decide::{Action, Decider, Look, Response};
 use super::evidence::Suspicion;
 use super::item::{Content, Item};
-use super::quarantine::{Quarantine, Repair};
 use super::scan::{Change, Scan, Scanner, reopen_above};
 use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::origins;
 use crate::project::provenance::refs::Tips;
 use crate::project::provenance::vet::{self, Vet};
+use crate::project::quarantine::{Quarantine, Repair};
 use crate::state::{self, State};
 
 pub(super) struct Watch {

@@ -11,10 +11,10 @@ use cofferdam_os::stamp::FileId;
 use super::baseline::Baseline;
 use super::evidence::Suspicion;
 use super::item::{Content, Item};
-use super::quarantine::Repair;
 use super::scan::Change;
 use crate::outcome::Denial;
 use crate::project::provenance::vet::{Judgement, Vet, git_folder};
+use crate::project::quarantine::Repair;
 
 /// What is to be done about what the sandbox is to blame for.
 #[derive(Clone, Copy, PartialEq)]
