@@ -231,11 +231,9 @@ fn the_manual_shows_every_exported_name() {
     assert!(missing.is_empty(), "docs/library.md does not show {missing:?}");
 }
 
-#[test]
-fn only_os_the_providers_and_the_guest_know_the_system() {
+/// The files in `src/` whose code, apart from their tests, has one of these `signs`.
+fn files_with(signs: &[&str]) -> BTreeSet<PathBuf> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let signs =
-        ["target_os", "(unix)", "(windows)", "(windows,", "std::os::", "rustix::", "windows_sys", ".canonicalize()"];
     let (mut pending, mut found) = (vec![source.clone()], BTreeSet::new());
     while let Some(path) = pending.pop() {
         if path.is_dir() {
@@ -248,6 +246,21 @@ fn only_os_the_providers_and_the_guest_know_the_system() {
             );
         }
     }
+    found
+}
+
+#[test]
+fn only_os_the_providers_and_the_guest_know_the_system() {
+    let found = files_with(&[
+        "target_os",
+        "(unix)",
+        "(windows)",
+        "(windows,",
+        "std::os::",
+        "rustix::",
+        "windows_sys",
+        ".canonicalize()",
+    ]);
     let (allowed, others): (Vec<_>, Vec<_>) =
         found.iter().partition(|path| SYSTEM_SPECIFIC.iter().any(|it| path.starts_with(it)));
     assert!(others.is_empty() && !allowed.is_empty(), "{others:#?}");

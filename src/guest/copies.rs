@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_os::tree::{LastFolder, Reading, Tree};
-use cofferdam_os::tree_change::Edit;
+use cofferdam_os::write::Edit;
 use cofferdam_protocol::sync::{Action, BATCH, Change, Item, Order, Reply, Request, Trouble, What};
 
 /// An item's size in a message, besides its names and data.

@@ -65,3 +65,22 @@ pub fn counts_writes(path: &Path) -> bool {
 pub fn counts_writes(_: &Path) -> bool {
     false
 }
+
+/// Whether only this machine writes to the disk that `file` is on.
+#[cfg(target_os = "linux")]
+pub fn is_local(file: impl std::os::fd::AsFd) -> bool {
+    /// ext4, XFS, Btrfs, F2FS, tmpfs, overlayfs, ZFS and bcachefs.
+    const LOCAL_DISKS: [u32; 8] =
+        [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x0102_1994, 0x794c_7630, 0x2fc1_2fc1, 0xca45_1a4e];
+    rustix::fs::fstatfs(file).is_ok_and(|disk| LOCAL_DISKS.contains(&(disk.f_type as u32)))
+}
+
+/// Sends a file's data on its way to the disk. Ext4 does that when a rename replaces a file, so that a power cut leaves
+/// one of the two versions, but not when the two are swapped.
+#[cfg(target_os = "linux")]
+pub fn start_writeback(file: &File) {
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn start_writeback(_: &File) {}

@@ -18,12 +18,12 @@ pub mod sddl;
 pub mod stamp;
 pub mod status;
 pub mod tree;
-pub mod tree_change;
 pub mod tree_model;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
+pub mod write;
 
 #[cfg(unix)]
 pub use unix::*;

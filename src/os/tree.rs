@@ -14,9 +14,7 @@ use super::names::SYSTEM;
 use super::portable::OsStrExt;
 use crate::stamp::{TICK, is_too_recent};
 use crate::tree_model::{BATCH, Stat, Trouble, What};
-
-/// Starts the name of a file that is not in place yet.
-pub(super) const DRAFT: &str = ".cofferdam-draft-";
+use crate::write::DRAFT_PREFIX;
 
 pub struct Tree {
     top: OpenFolder,
@@ -115,7 +113,7 @@ impl Tree {
         self.events.watch(&folder, Status::of(&folder)?.device, path);
         self.listed.insert(path.to_owned());
         let mut entries = Vec::new();
-        for name in folder.names()?.into_iter().filter(|name| !name.as_bytes().starts_with(DRAFT.as_bytes())) {
+        for name in folder.names()?.into_iter().filter(|name| !name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())) {
             if let Some(stat) = stat_in(&folder, &name)? {
                 entries.push((name, stat));
             }

@@ -89,6 +89,8 @@ pub enum Trouble {
     Locked,
     Denied,
     Failed(String),
+    /// Another program has it open for writing.
+    InUse,
 }
 
 impl From<io::Error> for Trouble {
@@ -110,6 +112,7 @@ impl fmt::Display for Trouble {
             Self::Changed => "it changed meanwhile",
             Self::Locked => "git holds its lock",
             Self::Denied => "permission denied",
+            Self::InUse => "a running program has it open",
             Self::Failed(why) => why,
         })
     }

@@ -137,7 +137,7 @@ fn killed_undo_is_finished_by_the_next(t: &Fixture) {
         kills += usize::from(undo.finish().code != 0);
         let found = tree::read(&t.project);
         let is_whole = |path: &&PathBuf| {
-            !found.contains_key(*path) || *path == "d" || path.to_string_lossy().contains(".cofferdam-undo")
+            !found.contains_key(*path) || *path == "d" || path.to_string_lossy().contains(".cofferdam-draft-")
         };
         assert!(tree::differences(&found, &before).iter().all(is_whole));
     }

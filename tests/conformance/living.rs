@@ -15,6 +15,10 @@ cases![
     a_copys_refs_wait_for_an_object_that_cannot_come_back[Synchronised],
     automatic_gc_keeps_a_worktree_that_is_out_of_view[Tool("git")],
     two_copies_commit_at_once[Synchronised],
+    undo_leaves_a_file_that_a_program_is_writing[OneTarget],
+    undo_keeps_a_database_with_its_log[OneTarget, Tool("python3")],
+    undo_leaves_the_git_folder_of_a_worktree_that_stays[OneTarget, Tool("git")],
+    undo_leaves_a_file_that_is_named_like_its_drafts[OneTarget],
     a_damaged_guest_is_written_again[OneTarget],
     a_tree_of_any_depth_is_removed_with_its_session[Namespaces, Tool("python3")],
     many_long_forbidden_paths_start[Provider("linux"), Slow],
@@ -133,6 +137,71 @@ fn two_copies_commit_at_once(t: &Fixture) {
         let subjects = t.host("git log -1 --format=%s one && git log -1 --format=%s two").ok();
         assert_eq!(subjects, format!("round{round}\n").repeat(2));
     }
+}
+
+fn undo_leaves_a_file_that_a_program_is_writing(t: &Fixture) {
+    t.write("server.log", "first\n");
+    let mut server = t.host("exec 3>> server.log && echo open && read line && echo $line >&3").spawn();
+    server.expect("open");
+    t.exec("echo command >> server.log && echo new > other").ok();
+    t.cofferdam(["undo"]).exits(1).says("server.log").says("a running program has it open");
+    server.send("later\n");
+    server.finish().exited(0);
+    assert_eq!(t.read("server.log"), "first\ncommand\nlater\n");
+
+    // A reader loses nothing by it.
+    let mut reader = t.host("exec 3< server.log && echo open && read line").spawn();
+    reader.expect("open");
+    t.exec("echo again >> server.log").ok();
+    t.cofferdam(["undo"]).ok();
+    assert_eq!(t.read("server.log"), "first\ncommand\nlater\n");
+}
+
+fn undo_keeps_a_database_with_its_log(t: &Fixture) {
+    let python = |statements: &str, then: &str| {
+        format!(
+            "python3 -c \"import os, sqlite3; db = sqlite3.connect('dev.db'); db.executescript('{statements}'); {then}\""
+        )
+    };
+    let rows = || t.host(python("", "print(db.execute('select x from t').fetchall())")).ok();
+    t.write(".gitignore", "*-wal\n*-shm\n");
+    t.host(python("pragma journal_mode = wal; create table t(x); insert into t values (1)", "db.close()")).ok();
+    t.exec(python("delete from t", "db.close()")).ok();
+    t.cofferdam(["undo"]).ok();
+    assert_eq!(rows(), "[(1,)]\n");
+
+    t.exec(python("delete from t", "db.close()")).ok();
+    // A server that is killed leaves its last rows in the log alone.
+    t.host(python("insert into t values (2)", "os._exit(0)")).ok();
+    for arguments in [&["undo"][..], &["undo", "--force"]] {
+        t.cofferdam(arguments).exits(1).says("dev.db-wal has changes");
+    }
+    assert_eq!(rows(), "[(2,)]\n");
+}
+
+fn undo_leaves_the_git_folder_of_a_worktree_that_stays(t: &Fixture) {
+    t.repository(".");
+    t.write(".git/info/exclude", "ready\ngo\n");
+    let running = t.exec("git worktree add -q own && touch ready && until [ -e go ]; do sleep 0.05; done").spawn();
+    t.wait_for_file("ready");
+    t.host("git worktree add -q ../mine && cd ../mine && echo work > staged && git add staged").ok();
+    t.write("go", "");
+    running.finish().exited(0);
+    t.cofferdam(["undo"]).exits(1).says("needs it");
+    assert_eq!(t.host("git -C ../mine status -s").ok(), "A  staged\n");
+    assert_eq!(t.list(".git/worktrees"), ["mine"]);
+    assert!(!t.exists("own"));
+}
+
+fn undo_leaves_a_file_that_is_named_like_its_drafts(t: &Fixture) {
+    let names: Vec<_> = (1..4).map(|id| format!(".cofferdam-undo-{id}")).collect();
+    for name in names.iter().map(String::as_str).chain(["file"]) {
+        t.write(name, "mine");
+    }
+    t.exec("echo theirs > file").ok();
+    t.cofferdam(["undo"]).ok();
+    assert_eq!(t.read("file"), "mine");
+    assert!(names.iter().all(|name| t.read(name) == "mine"));
 }
 
 fn a_damaged_guest_is_written_again(t: &Fixture) {

@@ -56,6 +56,7 @@ mod lifetime;
 mod limits;
 mod live_session;
 mod living;
+mod living_at_random;
 mod mcp;
 mod network;
 mod own_files;
@@ -148,6 +149,7 @@ const AREAS: &[&[Case]] = &[
     lifetime::CASES,
     limits::CASES,
     living::CASES,
+    living_at_random::CASES,
     mcp::CASES,
     network::CASES,
     paths::CASES,

@@ -2,11 +2,11 @@
 
 mod applying;
 mod journal;
-mod moving;
 mod places;
 mod protect;
 mod provenance;
 mod quarantine;
+pub mod settings_file;
 mod sync;
 
 #[cfg(any(test, fuzzing))]

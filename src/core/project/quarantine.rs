@@ -4,7 +4,6 @@
 //! a `record.json` that says where it came from.
 
 use std::ffi::OsString;
-use std::fs::{self};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -12,14 +11,14 @@ use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::{list, look_at, read_limited};
 use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::Remedy;
-use cofferdam_os::folder::{OpenFolder, Status, fchown};
 use cofferdam_os::identity::Ids;
+use cofferdam_os::portable::set_mode_of;
 use cofferdam_os::stamp::Stamps;
+use cofferdam_os::write::{Entry, move_tree};
 use cofferdam_policy::boundary::path::rebase;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use serde::{Deserialize, Serialize};
 
-use super::moving::move_whole;
 use crate::outcome::{Denial, DenialKind};
 use crate::project::protect::item::Item;
 use crate::project::provenance::ledger::Ledger;
@@ -140,7 +139,7 @@ impl Quarantine {
         if look_at(path)?.is_some() {
             self.take(path, path)?;
         }
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| move_whole(kept, path)).on("restore", path)?;
+        move_tree(kept, path).on("restore", path)?;
         remove_find(kept).map(|()| found)
     }
 
@@ -178,7 +177,7 @@ impl Quarantine {
         // First to a name that means nothing to any tool, which works even when the disk is full.
         let aside = path.with_file_name(format!(".quarantined-{id}"));
         set_aside(path, &aside).on("move", path)?;
-        let kept = self.add(&id, origin, |kept| move_whole(&aside, kept).on("move", path));
+        let kept = self.add(&id, origin, |kept| move_tree(&aside, kept).on("move", path));
         kept.map(|()| id)
             .map_err(|error| error.in_step(format_args!("put it in quarantine, so it is whole at {}", aside.display())))
     }
@@ -222,28 +221,32 @@ fn remove_find(kept: &Path) -> Result<()> {
     kept.ancestors().nth(2).map_or(Ok(()), |folder| state::remove_tree(folder).on("remove", folder))
 }
 
-/// Follows no link: a command that is still running could point one at any of the user's files.
+/// Gives what is at `path` the name of `aside`, which is in the same folder.
 fn set_aside(path: &Path, aside: &Path) -> io::Result<()> {
-    let (parent, name) = OpenFolder::holding(path)?;
-    let rename = || parent.rename_over(name, aside.file_name().unwrap_or_default());
-    match rename() {
+    let entry = Entry::at(path)?;
+    let aside = entry.sibling(aside.file_name().unwrap_or_default());
+    match entry.move_to(&aside) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            parent.set_folder_mode(".".as_ref(), Status::of(&parent)?.mode | 0o700)?;
-            rename()
+            entry.set_parents_mode(entry.folder_status()?.mode | 0o700)?;
+            entry.move_to(&aside)
         }
-        renamed => renamed,
+        moved => moved,
     }
 }
 
+/// Whatever has been saved at `path` since it was emptied stays.
 fn put_back(path: &Path, repair: &Repair) -> io::Result<()> {
-    let (parent, name) = OpenFolder::holding(path)?;
-    match repair {
-        Repair::Link(text) => parent.create_link(name, text.as_ref()),
+    let entry = Entry::at(path)?;
+    let folder = entry.folder_status()?;
+    let draft = match repair {
+        Repair::Link(text) => entry.draft_link(text.as_ref())?,
         Repair::File(content) => {
-            let mut file = parent.create_file_with(name, 0o644)?;
-            // Only root can, and only root has to.
-            let _ = fchown(&file, Status::of(&parent)?.owner);
-            file.write_all(content)
+            let draft = entry.draft_file()?;
+            draft.file()?.write_all(content)?;
+            set_mode_of(draft.file()?, u32::from(folder.mode & 0o644 | 0o600))?;
+            draft
         }
-    }
+    };
+    draft.give(folder.owner)?;
+    Ok(draft.put(None)?)
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cofferdam::{Agent, Audience, Decision, GlobalSandboxOptions, Mode, Prompts, Rules, ToolCall};
+use cofferdam_core::project::settings_file;
 use serde_json::json;
 
 use crate::front::api::options::{Workspace, this_program};
@@ -100,7 +101,7 @@ fn protect_instructions(config: &Path) -> Result<()> {
     let text = std::fs::read_to_string(config).with_context(|| format!("cannot read {}", config.display()))?;
     let has_own = text.lines().any(|line| line.trim_start().starts_with("protect"));
     if !has_own && text.contains(EXAMPLE_PROTECTION) {
-        std::fs::write(config, text.replacen(EXAMPLE_PROTECTION, PROTECTION, 1))?;
+        settings_file::write(config, Some(&text), &text.replacen(EXAMPLE_PROTECTION, PROTECTION, 1))?;
     } else if !text.contains(PROTECTION) {
         print::remark(format_args!(
             "warning: scripts can still change the instruction files until {} has: {PROTECTION}",

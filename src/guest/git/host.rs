@@ -1,11 +1,12 @@
 //! Changing a file: by ourselves, or through the host where a mount keeps us from it.
 
-use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+use cofferdam_os::folder::OpenFolder;
+use cofferdam_os::portable::set_mode_of;
+use cofferdam_os::write::Entry;
 use cofferdam_protocol::frame;
 use cofferdam_protocol::git::{self, Change, MAX_CONTENT, Reply, Request, SOCKET};
 use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx};
@@ -92,20 +93,31 @@ impl Host {
 }
 
 fn change_directly(path: &Path, change: Change) -> io::Result<()> {
-    if matches!(change, Change::Write { .. } | Change::Link(_) | Change::Remove) && path.symlink_metadata().is_ok() {
-        fs::remove_file(path)?;
-    }
+    let entry = entry_at(path)?;
+    // Git has asked for this very change, so whatever is there is expected.
+    let present = entry.stamp()?;
     match change {
-        Change::Write { content, mode } => create(path, mode)?.write_all(&content),
-        Change::Link(text) => symlink(text, path),
-        Change::MakeFolder { mode } => fs::DirBuilder::new().mode(mode).create(path),
-        Change::RemoveFolder => fs::remove_dir(path),
-        Change::Remove | Change::Intend => Ok(()),
+        Change::Write { content, mode } => {
+            let draft = entry.draft_file()?;
+            draft.file()?.write_all(&content)?;
+            set_mode_of(draft.file()?, mode)?;
+            draft.put(present)?;
+        }
+        Change::Link(text) => entry.draft_link(text.as_os_str())?.put(present)?,
+        Change::MakeFolder { mode } => entry.make_folder(mode as u16 & 0o7777)?,
+        Change::RemoveFolder => entry.remove_folder()?,
+        Change::Remove => {
+            if let Some(present) = present {
+                entry.remove(present)?;
+            }
+        }
+        Change::Intend => {}
     }
+    Ok(())
 }
 
-pub(super) fn create(path: &Path, mode: u32) -> io::Result<File> {
-    let file = File::options().write(true).create_new(true).mode(mode).open(path)?;
-    file.set_permissions(fs::Permissions::from_mode(mode))?;
-    Ok(file)
+/// The entry that git means by `path`. Like git, it follows links on the way, and replaces a file that is open.
+pub(super) fn entry_at(path: &Path) -> io::Result<Entry> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok(Entry::new(OpenFolder::at(&folder.join("."))?.into(), name).even_if_open(true))
 }

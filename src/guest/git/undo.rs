@@ -5,14 +5,17 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use cofferdam_os::portable::set_mode_of;
+use cofferdam_os::stamp::FileStamp;
+use cofferdam_os::write::Entry;
 use cofferdam_protocol::git::Change;
 
-use super::host::{Host, Refusal, create, is_held};
+use super::host::{Host, Refusal, entry_at, is_held};
 
 /// A removed file is kept by holding it open. Only one that is changed in place has to be copied.
 const MAX_COPIED: u64 = 1 << 30;
@@ -35,13 +38,13 @@ pub(super) struct Undo {
     missed: Option<PathBuf>,
 }
 
-/// Enough of what is at a path to notice another's change. A rename leaves it the same.
-#[derive(Clone, Debug, PartialEq)]
+/// Enough of what is at a path to notice another's change.
+#[derive(Clone, Debug)]
 pub(super) enum Version {
     Absent,
     Folder,
     Link(PathBuf),
-    File { inode: u64, size: u64, modified: (i64, i64) },
+    File(FileStamp),
 }
 
 impl Version {
@@ -50,9 +53,17 @@ impl Version {
             Err(_) => Self::Absent,
             Ok(found) if found.is_dir() => Self::Folder,
             Ok(found) if found.is_symlink() => Self::Link(path.read_link().unwrap_or_default()),
-            Ok(found) => {
-                Self::File { inode: found.ino(), size: found.len(), modified: (found.mtime(), found.mtime_nsec()) }
-            }
+            Ok(found) => Self::File(FileStamp::from(&found)),
+        }
+    }
+
+    /// A rename makes no difference to this.
+    fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Absent, Self::Absent) | (Self::Folder, Self::Folder) => true,
+            (Self::Link(text), Self::Link(other)) => text == other,
+            (Self::File(stamp), Self::File(other)) => stamp.shows_no_write_since(*other),
+            _ => false,
         }
     }
 }
@@ -123,7 +134,7 @@ impl Undo {
         // Where git has put a link in a folder's place, the folder's old paths lead to other files.
         let leads_elsewhere =
             || path.parent().is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real != folder));
-        *left != Version::at(path) && !leads_elsewhere()
+        !left.is_like(&Version::at(path)) && !leads_elsewhere()
     }
 
     pub(super) fn note_moved_folder(&mut self, from: &Path, to: &Path) {
@@ -164,30 +175,47 @@ impl Undo {
         }))
     }
 
+    /// Whether someone else has changed `path` since git did. A call of git's that failed has left it as it was.
+    fn is_anothers(&self, path: &Path, before: &Before) -> bool {
+        self.has_changed_since_git(path) && !is_as_before(path, before)
+    }
+
     /// Goes on past a failure, and returns the first path that is not as it was.
-    pub(super) fn put_back(self, host: &mut Host) -> Option<PathBuf> {
-        let mut contested = self.contested.clone();
-        let mut others_locks = HashSet::new();
-        for (path, before) in &self.steps {
-            // A call of git's that failed has left the path as it was.
-            if !self.has_changed_since_git(path) || is_as_before(path, before) {
-                continue;
-            }
-            if is_lock(path) {
-                others_locks.insert(path.clone());
-            } else if !is_scratch_file(path) {
+    pub(super) fn put_back(mut self, host: &mut Host) -> Option<PathBuf> {
+        let (locks, steps): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.steps).into_iter().partition(|(path, _)| is_lock(path));
+        let mut contested = self.contested.take();
+        for (path, before) in &steps {
+            if self.is_anothers(path, before) && !is_scratch_file(path) {
                 contested.get_or_insert_with(|| path.clone());
             }
         }
-        let takes_back_all = contested.is_none();
-        let mut missed = contested.or(self.missed);
-        for (path, before) in self.steps.into_iter().rev() {
-            let is_due = if is_lock(&path) { !others_locks.contains(&path) } else { takes_back_all };
-            if is_due && restore(&path, before, host).is_err() {
+        let mut missed = self.missed.take();
+        // Git's locks go first, since the other files are put back under locks of the same names.
+        for (path, before) in locks.into_iter().rev() {
+            if !self.is_anothers(&path, &before) && self.restore(&path, before, host).is_err() {
+                missed.get_or_insert(path);
+            }
+        }
+        if contested.is_some() {
+            return contested;
+        }
+        for (path, before) in steps.into_iter().rev() {
+            if self.restore(&path, before, host).is_err() {
                 missed.get_or_insert(path);
             }
         }
         missed
+    }
+
+    fn restore(&mut self, path: &Path, before: Before, host: &mut Host) -> Result<(), Refusal> {
+        // The stamp comes before the check, so that a later save fails the write.
+        let present = path.symlink_metadata().ok();
+        if self.is_anothers(path, &before) && !is_scratch_file(path) {
+            return Err(Refusal::of(path, "it changed meanwhile"));
+        }
+        self.left.remove(path);
+        restore(path, before, present, host)
     }
 }
 
@@ -221,9 +249,7 @@ fn is_as_before(path: &Path, before: &Before) -> bool {
     match (before, Version::at(path)) {
         (Before::Nothing, Version::Absent) | (Before::Folder(_), Version::Folder) => true,
         (Before::Link(text), Version::Link(now)) => *text == now,
-        (Before::File(_, was), Version::File { inode, size, modified }) => {
-            inode == was.ino() && size == was.len() && modified == (was.mtime(), was.mtime_nsec())
-        }
+        (Before::File(_, was), Version::File(now)) => now.shows_no_write_since(FileStamp::from(&**was)),
         _ => false,
     }
 }
@@ -231,17 +257,18 @@ fn is_as_before(path: &Path, before: &Before) -> bool {
 /// Removes a folder that git made in a git folder. Only objects may be left in it, since those are not noted.
 fn remove_gits_folder(folder: &Path) -> io::Result<()> {
     let mut stores = Vec::new();
-    for entry in folder.read_dir()? {
-        let path = entry?.path();
-        if !path.ends_with("objects") && !path.ends_with("lfs") {
+    for inner in folder.read_dir()? {
+        let name = inner?.file_name();
+        if name != "objects" && name != "lfs" {
             return Err(io::ErrorKind::DirectoryNotEmpty.into());
         }
-        stores.push(path);
+        stores.push(name);
     }
+    let entry = entry_at(folder)?;
     for store in stores {
-        fs::remove_dir_all(store)?;
+        entry.discard_inner(&store)?;
     }
-    fs::remove_dir(folder)
+    entry.remove_folder()
 }
 
 fn has_room_for(file: &File) -> bool {
@@ -249,50 +276,86 @@ fn has_room_for(file: &File) -> bool {
     limit.is_none_or(|limit| std::os::fd::AsRawFd::as_raw_fd(file) as u64 + SPARE < limit)
 }
 
-fn restore(path: &Path, before: Before, host: &mut Host) -> Result<(), Refusal> {
-    let (now, failed) = (path.symlink_metadata().ok(), |error: io::Error| Refusal::of(path, error));
-    let is_folder = now.as_ref().is_some_and(Metadata::is_dir);
-    let version = |it: &Metadata| (it.ino(), it.len(), it.ctime(), it.ctime_nsec());
+/// The entry at `path`. One of git's own files changes under git's lock.
+fn locking_entry_at(path: &Path) -> io::Result<Entry> {
+    Ok(entry_at(path)?.under_gits_lock(within_git_folder(path).is_some() && !is_scratch_file(path)))
+}
+
+/// `present` is what is at `path` now.
+fn restore(path: &Path, before: Before, present: Option<Metadata>, host: &mut Host) -> Result<(), Refusal> {
+    let failed = |error: io::Error| Refusal::of(path, error);
+    let is_folder = present.as_ref().is_some_and(Metadata::is_dir);
+    let mut expected = present.as_ref().map(FileStamp::from);
     match &before {
         Before::Folder(_) if is_folder => return Ok(()),
         Before::Link(text) if path.read_link().is_ok_and(|now| now == *text) => return Ok(()),
         // The host changes a file in place, which may not show in so short a time.
-        Before::File(_, was) if !is_held(path) && now.as_ref().map(version) == Some(version(was)) => return Ok(()),
+        Before::File(_, was) if !is_held(path) && expected == Some(FileStamp::from(&**was)) => return Ok(()),
         Before::Length(_) | Before::Elsewhere(_) => {}
-        _ if is_folder && path.iter().any(|name| name == ".git") && !is_held(path) => {
-            remove_gits_folder(path).map_err(failed)?
+        Before::File(..) | Before::Link(_) if !is_folder => {}
+        Before::Nothing | Before::Folder(_) | Before::File(..) | Before::Link(_) => {
+            if let Some(present) = &present {
+                remove(path, present, host)?;
+                expected = None;
+            }
         }
-        _ if is_folder => host.change(path, Change::RemoveFolder)?,
-        Before::Nothing | Before::Folder(_) if now.is_some() => host.change(path, Change::Remove)?,
-        _ => {}
     }
     if matches!(before, Before::Folder(_) | Before::Link(_) | Before::File(..)) {
         let missing: Vec<_> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
-        missing.into_iter().rev().try_for_each(|folder| host.change(folder, Change::MakeFolder { mode: 0o755 }))?;
+        for folder in missing.into_iter().rev() {
+            host.change(folder, Change::MakeFolder { mode: 0o755 })?;
+        }
     }
     match before {
         Before::Nothing => Ok(()),
         Before::Folder(mode) => host.change(path, Change::MakeFolder { mode }),
-        Before::Link(text) => host.change(path, Change::Link(text)),
+        Before::Link(text) if is_held(path) => host.change(path, Change::Link(text)),
+        Before::Link(text) => restore_link(path, &text, expected).map_err(failed),
         Before::File(mut source, was) if is_held(path) => {
             let mut content = Vec::new();
             source.read_to_end(&mut content).map_err(failed)?;
             host.change(path, Change::Write { content, mode: was.mode() })
         }
-        Before::File(mut source, was) => {
-            // What is there stays until the copy is whole.
-            let draft = path.with_file_name(format!(".cofferdam-{}", std::process::id()));
-            let copied = create(&draft, was.mode() & 0o777).and_then(|mut file| {
-                io::copy(&mut source, &mut file)?;
-                file.set_modified(was.modified()?)?;
-                fs::rename(&draft, path)
-            });
-            copied.inspect_err(|_| drop(fs::remove_file(&draft))).map_err(failed)
-        }
-        Before::Length(length) => {
-            File::options().write(true).open(path).and_then(|file| file.set_len(length)).map_err(failed)
-        }
-        Before::Elsewhere(from) if is_folder && !from.exists() => fs::rename(path, from).map_err(failed),
+        Before::File(source, was) => restore_file(path, source, &was, expected).map_err(failed),
+        Before::Length(length) => truncate(path, length, expected).map_err(failed),
+        Before::Elsewhere(from) if is_folder && !from.exists() => move_back(path, &from).map_err(failed),
         Before::Elsewhere(_) => Ok(()),
     }
+}
+
+fn remove(path: &Path, present: &Metadata, host: &mut Host) -> Result<(), Refusal> {
+    if is_held(path) {
+        return host.change(path, if present.is_dir() { Change::RemoveFolder } else { Change::Remove });
+    }
+    let remove_here = || {
+        if !present.is_dir() {
+            Ok(locking_entry_at(path)?.remove(FileStamp::from(present))?)
+        } else if path.iter().any(|name| name == ".git") {
+            remove_gits_folder(path)
+        } else {
+            entry_at(path)?.remove_folder()
+        }
+    };
+    remove_here().map_err(|error| Refusal::of(path, error))
+}
+
+fn restore_link(path: &Path, text: &Path, expected: Option<FileStamp>) -> io::Result<()> {
+    Ok(entry_at(path)?.draft_link(text.as_os_str())?.put(expected)?)
+}
+
+fn restore_file(path: &Path, mut source: impl Read, was: &Metadata, expected: Option<FileStamp>) -> io::Result<()> {
+    let draft = locking_entry_at(path)?.draft_file()?;
+    let mut file = draft.file()?;
+    io::copy(&mut source, &mut file)?;
+    set_mode_of(file, was.mode() & 0o777)?;
+    file.set_modified(was.modified()?)?;
+    Ok(draft.put(expected)?)
+}
+
+fn truncate(path: &Path, length: u64, expected: Option<FileStamp>) -> io::Result<()> {
+    Ok(entry_at(path)?.truncate(expected.ok_or(io::ErrorKind::NotFound)?, length)?)
+}
+
+fn move_back(folder: &Path, origin: &Path) -> io::Result<()> {
+    entry_at(folder)?.move_to(&entry_at(origin)?)
 }

@@ -14,6 +14,12 @@ use crate::identity::Ids;
 use crate::stamp::{FileStamp, nanos};
 pub use crate::status::{Kind, Status};
 
+/// For a folder on the way. One such as `/home` may let us through, and not let us list it.
+#[cfg(target_os = "linux")]
+const PASSING_THROUGH: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+#[cfg(not(target_os = "linux"))]
+const PASSING_THROUGH: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
 pub struct OpenFolder(OwnedFd);
 
 impl Status {
@@ -76,9 +82,9 @@ impl OpenFolder {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
         let mut folder = Self::at("/".as_ref())?;
         for step in parent.iter().skip(1) {
-            folder = folder.enter(step)?;
+            folder = Self(at::openat(&folder.0, step, PASSING_THROUGH, Mode::empty())?);
         }
-        Ok((folder, name))
+        Ok((folder.enter(".".as_ref())?, name))
     }
 
     pub fn enter(&self, name: &OsStr) -> io::Result<Self> {
@@ -182,13 +188,22 @@ impl OpenFolder {
         Ok(at::renameat(&self.0, name, &self.0, new)?)
     }
 
+    /// Swaps two entries in one step. The error is `Unsupported` where the disk cannot.
+    pub fn exchange(&self, name: &OsStr, other: &OsStr) -> io::Result<()> {
+        match at::renameat_with(&self.0, name, &self.0, other, RenameFlags::EXCHANGE) {
+            Err(Errno::INVAL | Errno::NOTSUP | Errno::NOSYS) => Err(io::ErrorKind::Unsupported.into()),
+            result => Ok(result?),
+        }
+    }
+
     /// Fails if the new name is taken.
     pub fn rename(&self, name: &OsStr, to: &Self, new: &OsStr) -> io::Result<()> {
         match at::renameat_with(&self.0, name, &to.0, new, RenameFlags::NOREPLACE) {
             // Network disks do not know the flag.
-            Err(Errno::INVAL | Errno::NOTSUP) if to.status(new)?.is_none() => {
-                Ok(at::renameat(&self.0, name, &to.0, new)?)
-            }
+            Err(Errno::INVAL | Errno::NOTSUP) => match to.status(new)? {
+                None => Ok(at::renameat(&self.0, name, &to.0, new)?),
+                Some(_) => Err(Errno::EXIST.into()),
+            },
             result => Ok(result?),
         }
     }

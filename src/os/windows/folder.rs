@@ -340,6 +340,11 @@ impl OpenFolder {
         self.move_to(name, self, new, true)
     }
 
+    /// Windows cannot swap two entries in one step.
+    pub fn exchange(&self, _: &OsStr, _: &OsStr) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
     /// Fails if the new name is taken.
     pub fn rename(&self, name: &OsStr, to: &Self, new: &OsStr) -> io::Result<()> {
         self.move_to(name, to, new, false)

@@ -3,14 +3,14 @@
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use cofferdam_os::folder::OpenFolder;
 
 pub(super) struct Folders {
-    top: Rc<OpenFolder>,
+    top: Arc<OpenFolder>,
     /// The one that was last asked for, with those above it.
-    open: Vec<(PathBuf, Rc<OpenFolder>)>,
+    open: Vec<(PathBuf, Arc<OpenFolder>)>,
 }
 
 /// The name of `path` in the folder that [`Folders::holding`] gives.
@@ -20,22 +20,22 @@ pub(super) fn name_of(path: &Path) -> &OsStr {
 
 impl Folders {
     pub(super) fn new(top: OpenFolder) -> Self {
-        Self { top: Rc::new(top), open: Vec::new() }
+        Self { top: Arc::new(top), open: Vec::new() }
     }
 
     /// None if that is missing, or is no folder.
-    pub(super) fn holding(&mut self, path: &Path) -> io::Result<Option<Rc<OpenFolder>>> {
+    pub(super) fn holding(&mut self, path: &Path) -> io::Result<Option<Arc<OpenFolder>>> {
         self.at(path.parent().unwrap_or(path))
     }
 
-    pub(super) fn at(&mut self, path: &Path) -> io::Result<Option<Rc<OpenFolder>>> {
+    pub(super) fn at(&mut self, path: &Path) -> io::Result<Option<Arc<OpenFolder>>> {
         while self.open.pop_if(|(open, _)| !path.starts_with(open)).is_some() {}
         let (mut reached, mut folder) = self.open.last().cloned().unwrap_or_else(|| (PathBuf::new(), self.top.clone()));
         // The first step of an absolute path is the root.
         for step in path.iter().skip(reached.iter().count()) {
             let Some(next) = folder.folder(step)? else { return Ok(None) };
             reached.push(step);
-            folder = Rc::new(next);
+            folder = Arc::new(next);
             self.open.push((reached.clone(), folder.clone()));
         }
         Ok(Some(folder))

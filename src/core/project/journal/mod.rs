@@ -32,6 +32,7 @@ mod restore;
 mod runs_on_host;
 mod scan;
 mod scope;
+mod shared_paths;
 mod store;
 mod summary;
 mod trim;

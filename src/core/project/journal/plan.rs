@@ -1,6 +1,6 @@
 //! Deciding what an undo does with each path.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::model::{Body, Difference, Node, Unkept};
@@ -18,6 +18,12 @@ pub(super) enum Why {
     /// What is there could not be brought back if it went.
     CannotBeKept(Option<Unkept>),
     MovedIn,
+    /// A program has it open for writing, or another file of its database.
+    InUse,
+    /// It is a database, and this log beside it is not among what is undone.
+    HasLog(PathBuf),
+    /// It is the git folder of this worktree, which stays.
+    OtherWorktree(PathBuf),
     NotEmpty,
     NotWritable,
     NotVouchedFor,
@@ -38,6 +44,14 @@ impl Why {
             Self::CannotBeKept(Some(why)) => format!("it {}; move it away yourself", why.words()),
             Self::CannotBeKept(None) => "it is not a file that the journal can keep; move it away yourself".into(),
             Self::MovedIn => "it was moved here from a place that is not recorded; --force removes it".into(),
+            Self::InUse => "a running program has it open; stop that and undo again, or --force replaces it".into(),
+            Self::HasLog(log) => format!(
+                "it is a database, and {} has changes that would spoil an older version; move that away and undo again",
+                log.display()
+            ),
+            Self::OtherWorktree(checkout) => {
+                format!("the worktree {} needs it; `git worktree remove` removes both", checkout.display())
+            }
             Self::NotEmpty => "it holds files that are ignored, or are not that command's".into(),
             Self::NotWritable => "commands may not write it; the user can run `cofferdam undo`".into(),
             Self::NotVouchedFor => {
@@ -55,6 +69,7 @@ impl Why {
                 | Self::CannotBeKept(_)
                 | Self::MovedIn
                 | Self::NotEmpty
+                | Self::OtherWorktree(_)
                 | Self::RepositoryChanged { can_be_forced: false }
         )
     }
@@ -125,6 +140,26 @@ pub(super) fn plan(
 }
 
 impl Plan {
+    /// Drops the changes at and below these paths, and names each with its reason.
+    pub(super) fn leave(&mut self, paths: BTreeMap<PathBuf, Why>) {
+        if paths.is_empty() {
+            return;
+        }
+        let is_left = |path: &Path| path.ancestors().any(|above| paths.contains_key(above));
+        let moves = std::mem::take(&mut self.moves);
+        // A move is two changes, and one of them alone would remove a file that is not stored.
+        let mut other_ends = BTreeSet::new();
+        for (to, from) in moves {
+            if is_left(&to) || is_left(&from) {
+                other_ends.extend([to, from]);
+            } else {
+                self.moves.insert(to, from);
+            }
+        }
+        self.changes.retain(|change| !is_left(&change.path) && !other_ends.contains(&change.path));
+        self.left.extend(paths);
+    }
+
     fn pair_what_is_not_stored(&mut self) {
         let key = |node: &Option<Node>| match node.as_ref()?.body {
             Body::Unkept { identity, size, modified, .. } => Some((identity, size, modified)),
@@ -139,7 +174,7 @@ impl Plan {
                 key(&change.after).and_then(|key| present.remove(&key)).map(|from| (change.path.clone(), from.clone())),
             );
         }
-        let moved: std::collections::HashSet<_> = self.moves.values().collect();
+        let moved: HashSet<_> = self.moves.values().collect();
         self.changes.retain(|Difference { path, before, after }| {
             let why = match (before.as_ref().map(|it| &it.body), after.as_ref().map(|it| &it.body)) {
                 _ if self.moves.contains_key(path) || (moved.contains(path) && key(after).is_none()) => return true,
@@ -159,8 +194,7 @@ impl Plan {
     }
 
     fn keep_repositories_whole(&mut self, chains: &BTreeMap<PathBuf, Chain>, has_others: impl Fn(&Path) -> bool) {
-        let folders: std::collections::BTreeSet<_> =
-            chains.values().filter_map(|chain| chain.repository.as_ref()).collect();
+        let folders: BTreeSet<_> = chains.values().filter_map(|chain| chain.repository.as_ref()).collect();
         for folder in folders {
             let is_in_it =
                 |path: &Path| chains.get(path).is_some_and(|chain| chain.repository.as_ref() == Some(folder));

@@ -17,6 +17,7 @@ use super::plan::{Chain, Plan, Why, plan};
 use super::reading::Reader;
 use super::restore::{self, Restorer};
 use super::scope::Scope;
+use super::shared_paths::{keep_databases_whole, spare_other_worktrees};
 use super::store::Store;
 use super::vetting::Vetting;
 use crate::change::{Change, write_path};
@@ -70,12 +71,13 @@ pub(super) fn undo(
     vetting: &mut Vetting<'_>,
     order: Order<'_>,
 ) -> Result<(Undone, Vec<PathBuf>)> {
-    let (net, mut restorer) = (Net::of(order.chosen.steps.iter().copied(), order.is_wanted), Restorer::new(store)?);
+    let net = Net::of(order.chosen.steps.iter().copied(), order.is_wanted);
+    let mut restorer = Restorer::new(store, order.force)?;
     let mut chains = chains(&order, &net);
     restorer.open_up(chains.keys().map(PathBuf::as_path));
-    let prepared = prepare(store, scope, vetting, (&order, &mut chains), &mut restorer);
+    let prepared = prepare(store, scope, vetting, &order, &mut chains, &mut restorer);
     if let Ok((plan, intended)) = &prepared {
-        restorer.apply(store, plan, intended.authors[0].id);
+        restorer.apply(store, plan, &intended.authors[0]);
     }
     restorer.set_modes();
     let (mut plan, intended) = prepared?;
@@ -83,10 +85,10 @@ pub(super) fn undo(
     let mut correction = restore::correction(&intended, |change| Ok(restorer.outcome(change)))?;
     plan.left.append(&mut restorer.failed);
     let left = worth_naming(plan.left);
-    let (id, entries) =
-        (intended.authors[0].id, order.chosen.authors.iter().map(|author| author.id).collect::<Vec<_>>());
-    let is_all = Net::of(order.chosen.steps.iter().copied(), |path| !(order.is_wanted)(path));
-    if !is_all.has_changes() && !left.iter().any(|(_, why)| why.may_pass()) {
+    let id = intended.authors[0].id;
+    let entries: Vec<_> = order.chosen.authors.iter().map(|author| author.id).collect();
+    let unselected = Net::of(order.chosen.steps.iter().copied(), |path| !(order.is_wanted)(path));
+    if !unselected.has_changes() && !left.iter().any(|(_, why)| why.may_pass()) {
         correction.authors[0].undoes = entries.clone();
     }
     let changes = Net::of([&intended, &correction], |_| true).changes();
@@ -127,7 +129,8 @@ fn prepare(
     store: &mut Store,
     scope: &Scope,
     vetting: &mut Vetting<'_>,
-    (order, chains): (&Order<'_>, &mut BTreeMap<PathBuf, Chain>),
+    order: &Order<'_>,
+    chains: &mut BTreeMap<PathBuf, Chain>,
     restorer: &mut Restorer,
 ) -> Result<(Plan, Step)> {
     let mut unread = read_present(store, scope, chains, restorer)?;
@@ -136,6 +139,8 @@ fn prepare(
     let has_others = |folder: &Path| has_unknown_files(&mut folders.borrow_mut(), folder, chains);
     let mut plan = plan(chains, order.force, |change| vetting.objection(store, change, order.force), has_others);
     plan.left.append(&mut unread);
+    spare_other_worktrees(&mut plan, chains, scope)?;
+    keep_databases_whole(&mut plan, scope, order.force)?;
     add_missing_folders(&mut plan, &mut restorer.folders);
     restore::check_contents(store, &plan)?;
     vetting.announce(store, &plan.changes, order.force)?;

@@ -9,7 +9,7 @@ use cofferdam_base::notice::Notice;
 use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::{DetailsExt, MetadataExt};
-use cofferdam_os::stamp::Stamps;
+use cofferdam_os::stamp::{FileStamp, Stamps};
 use cofferdam_policy::boundary::git::ordinary::{holds_nothing_to_protect, is_harmless_hook};
 use cofferdam_policy::boundary::{Boundary, Exposure, git, path};
 use cofferdam_protocol::git::{Change, Reply};
@@ -148,14 +148,14 @@ impl ForGit {
             (Standing::Protected | Standing::Pinned, Change::Intend) => Ok(Outcome::Done),
             (Standing::Protected, _) => self.change_protected(path, change, watch),
             // Only an empty one goes, in which nothing is left to protect.
-            (Standing::Pinned, Change::RemoveFolder) => done(apply(path, change)),
+            (Standing::Pinned, Change::RemoveFolder) => done(apply(path, None, change)),
             // We may be root, and must write nothing for commands that they could not.
             (Standing::Pinned, Change::Write { content, mode })
-                if look_at(path)?.is_some_and(|it| {
-                    Ids::current().uid != 0 || (it.uid() == boundary.identity.uid && it.mode() & 0o6000 == 0)
-                }) =>
+                if let Some(found) = look_at(path)?
+                    && (Ids::current().uid != 0
+                        || (found.uid() == boundary.identity.uid && found.mode() & 0o6000 == 0)) =>
             {
-                done(write_in_place(path, content, *mode))
+                done(write_in_place(path, FileStamp::from(&found), content, *mode))
             }
             (Standing::Pinned | Standing::Other, _) => Ok(Outcome::NotOurs),
             (Standing::Forbidden, _) => Ok(Outcome::Forbidden),
@@ -181,18 +181,19 @@ impl ForGit {
             (None, _) => {}
         }
         let mount = watch.baseline.mounted.get(path).copied();
+        let judged = present.as_ref().map(|item| FileStamp::from(&item.found));
         let is_plain_file = present.is_some_and(|it| it.found.is_file() && it.found.nlink() == 1);
         match (change, mount) {
-            (Change::Write { content, mode }, Some(_)) if is_plain_file => {
-                write_in_place(path, content, *mode).on("write", path)?
+            (Change::Write { content, mode }, Some(_)) if is_plain_file && let Some(judged) = judged => {
+                write_in_place(path, judged, content, *mode).on("write", path)?
             }
             (_, Some(file)) => {
                 // First, so that no sandbox, dead or alive, goes on taking the path for covered.
                 Ledger::of_removed(&watch.state).add(&[vet::removed_entry(path, &file)])?;
-                apply(path, change).on("change", path)?;
+                apply(path, judged, change).on("change", path)?;
                 watch.baseline.reopen(path);
             }
-            (_, None) => apply(path, change).on("change", path)?,
+            (_, None) => apply(path, judged, change).on("change", path)?,
         }
         Ok(Outcome::Done)
     }

@@ -198,6 +198,7 @@ impl Bringing<'_> {
             Ok(stat) => Ok(Attempt::Done(stat)),
             Err(Trouble::Changed) => Ok(Attempt::Blocked),
             Err(Trouble::Denied) => Ok(Attempt::Refused("you may not change it on the host".into())),
+            Err(Trouble::InUse) => Ok(Attempt::Refused("a program on the host has it open".into())),
             Err(trouble @ (Trouble::Locked | Trouble::Failed(_))) => {
                 Err(Error::new(ErrorKind::Io, format_args!("cannot write {}: {trouble}", real.display())).with_remedy(
                     "put that right on the host; a live session then brings the rest with its next command",

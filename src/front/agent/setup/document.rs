@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::{read_limited, unless_absent};
-use cofferdam_core::state;
-use cofferdam_os::identity::Ids;
-use cofferdam_os::portable::MetadataExt;
+use cofferdam_core::project::settings_file;
 use cofferdam_policy::settings::tree::{JSON_SYNTAX, Node};
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 
@@ -71,7 +69,7 @@ impl Document {
         if self.old.as_ref() == Some(&new) {
             return Ok(false);
         }
-        write_user_file(&self.file, &new)?;
+        settings_file::write(&self.file, self.old.as_deref(), &new)?;
         Ok(true)
     }
 
@@ -81,8 +79,8 @@ impl Document {
         match &self.old {
             None => Ok(false),
             Some(old) if is_empty(old) || old.trim().is_empty() => Ok(false),
-            Some(_) if is_empty(&self.root.to_string()) && !self.is_link => {
-                std::fs::remove_file(&self.file).on("remove", &self.file)?;
+            Some(old) if is_empty(&self.root.to_string()) && !self.is_link => {
+                settings_file::remove(&self.file, old)?;
                 Ok(true)
             }
             Some(_) => self.save(),
@@ -94,26 +92,6 @@ impl Document {
 pub(super) fn read_text(file: &Path) -> Result<Option<String>> {
     let text = unless_absent(read_limited(file, MAX_FILE)).on("read", file)?.map(String::from_utf8).transpose();
     text.map_err(|_| Error::invalid("it is not UTF-8 text", "save it as UTF-8").at(file.display()))
-}
-
-/// Keeps the file's mode and owner: root must not take a user's file from them, nor leave its own in their project.
-pub(super) fn write_user_file(file: &Path, text: &str) -> Result<()> {
-    let before = unless_absent(file.metadata()).on("look at", file)?;
-    let owner = file.ancestors().find_map(|nearest| nearest.metadata().ok()).map(|it| Ids::owning(&it));
-    let new_folder = file.parent().filter(|folder| !folder.exists());
-    if let Some(folder) = new_folder {
-        std::fs::create_dir_all(folder).on("create the folder of", file)?;
-    }
-    state::write_atomically(file, text.as_bytes(), before.map_or(0o644, |it| it.mode() & 0o777))?;
-    if let Some(owner) = owner
-        && Ids::current().uid == 0
-    {
-        if let Some(folder) = new_folder {
-            owner.give(folder).on("hand over", folder)?;
-        }
-        owner.give(file).on("hand over", file)?;
-    }
-    Ok(())
 }
 
 fn malformed(file: &Path) -> Error {

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use cofferdam_base::error::Result;
+use cofferdam_core::project::settings_file;
 use cofferdam_policy::boundary::git::Indexes;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject};
 
 use super::document::{
-    ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, object, read_text, text_at, write_user_file,
+    ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, object, read_text, text_at,
 };
 use crate::Agent;
 use crate::claude::prefix;
@@ -109,8 +110,10 @@ fn add_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
     }
     let ignore_file = workspace.join(IGNORE_FILE);
     match read_text(&ignore_file)? {
-        None => write_user_file(&ignore_file, IGNORE_FILE_TEXT)?,
-        Some(own) if !own.contains("settings.local.json") => write_user_file(&ignore_file, &(own + IGNORE_LINES))?,
+        None => settings_file::write(&ignore_file, None, IGNORE_FILE_TEXT)?,
+        Some(own) if !own.contains("settings.local.json") => {
+            settings_file::write(&ignore_file, Some(&own), &format!("{own}{IGNORE_LINES}"))?
+        }
         Some(_) => {}
     }
     document.save()

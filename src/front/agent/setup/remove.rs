@@ -2,12 +2,11 @@
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::unless_absent;
+use cofferdam_core::project::settings_file;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use jsonc_parser::cst::{CstObject, CstObjectProp};
 
-use super::document::{
-    ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, read_text, text_at, write_user_file,
-};
+use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, read_text, text_at};
 use crate::Agent;
 use crate::claude::prefix;
 use crate::settings_files::claude_local_path;
@@ -95,8 +94,10 @@ fn remove_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
     let ignore_file = workspace.join(IGNORE_FILE);
     let script = prefix::path(&options.host.open_state()?, &workspace);
     match read_text(&ignore_file)? {
-        Some(text) if text == IGNORE_FILE_TEXT => std::fs::remove_file(&ignore_file).on("remove", &ignore_file)?,
-        Some(text) if text.contains(IGNORE_LINES) => write_user_file(&ignore_file, &text.replace(IGNORE_LINES, ""))?,
+        Some(text) if text == IGNORE_FILE_TEXT => settings_file::remove(&ignore_file, &text)?,
+        Some(text) if text.contains(IGNORE_LINES) => {
+            settings_file::write(&ignore_file, Some(&text), &text.replace(IGNORE_LINES, ""))?
+        }
         Some(_) | None => {}
     }
     unless_absent(std::fs::remove_file(&script)).on("remove", &script)?;
