@@ -296,12 +296,12 @@ impl<'a> Day<'a> {
             missing.retain(|token| !text.contains(token));
             missing.is_empty()
         };
-        for find in self.t.cofferdam(["quarantine", "list", "--json"]).json(0).as_array().unwrap() {
+        for find in self.t.cofferdam(["quarantine", "list"]).json(0).as_array().unwrap() {
             cross_off(Path::new(find["kept"].as_str().unwrap()));
         }
         let files: Vec<_> = SAVED.into_iter().chain(["server.log"]).collect();
         let mut look = || files.iter().fold(false, |_, name| cross_off(&self.t.path(name)));
-        let entries = self.t.cofferdam(["changes", "--json"]).json(0);
+        let entries = self.t.cofferdam(["changes"]).json(0);
         let is_undo = |entry: &&Value| entry["command"].as_str().unwrap().starts_with("cofferdam undo");
         let mut undos: Vec<_> = entries.as_array().unwrap().iter().filter(is_undo).collect();
         while !look()
