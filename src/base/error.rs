@@ -66,6 +66,8 @@ pub enum ErrorKind {
     Lost,
     /// A file or process of Cofferdam's own could not be used.
     Io,
+    /// A file in the state folder was cut short or garbled.
+    Damaged,
 }
 
 impl Error {

@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::files::read_limited;
+use cofferdam_base::files::{list, read_limited, unless_absent};
 use cofferdam_base::state::{self, State};
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_guest::embedded::{self, Program};
 use cofferdam_os::stamp::FileId;
 use cofferdam_protocol::git::PROGRAMS;
+
+const FOLDER: &str = "guests";
 
 pub struct Guest {
     program: &'static Program,
@@ -36,6 +38,18 @@ pub(super) fn no_linux_guest() -> Error {
     )
 }
 
+/// Removes the copies that other builds have installed. One that is needed again is written again. This blocks.
+pub fn remove_other_builds(state: &State) -> Result<()> {
+    for (file, _) in list(&state.root().join(FOLDER))? {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let hash = name.split('.').next().unwrap_or_default();
+        if hash != NATIVE.hash() && hash != LINUX.hash() {
+            unless_absent(std::fs::remove_file(&file)).on("remove", &file)?;
+        }
+    }
+    Ok(())
+}
+
 impl Guest {
     pub(crate) fn bytes(&self) -> &'static [u8] {
         self.program.bytes
@@ -51,9 +65,9 @@ impl Guest {
             return Err(no_linux_guest());
         }
         let extension = if self.bytes().starts_with(b"MZ") { "exe" } else { "" };
-        let path = state.root().join("guests").join(self.hash()).with_extension(extension);
+        let path = state.root().join(FOLDER).join(self.hash()).with_extension(extension);
         if !self.is_intact_at(&path) {
-            state.folder("guests")?;
+            state.folder(FOLDER)?;
             state::write_atomically(&path, self.bytes(), 0o755)?;
         }
         Ok(path)

@@ -225,7 +225,8 @@ fn config_that_names_a_program_is_refused(t: &Fixture) {
 fn remote_in_the_package_cache_runs_nothing(t: &Fixture) {
     two_versions(t);
     t.run("true").ok();
-    let cache = t.state().join("caches-1").join(&t.list(t.state().join("caches-1"))[0]).join("files/home");
+    let caches = crate::state::project_folder(t).join("caches");
+    let cache = caches.join(&t.list(&caches)[0]).join("files/home");
     t.run(format!("git remote add origin '{}/r.git'", cache.display())).ok();
     let plant = |folder: &str| {
         let hook = format!("{folder}/r.git/hooks/pre-receive");

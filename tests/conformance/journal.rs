@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::as_asked::Disk;
 use crate::faults::kill_holder;
+use crate::state::project_folder;
 use crate::support::tree::{self, assert_same};
 use crate::support::{Fixture, eventually};
 use crate::undo::{entries, listed};
@@ -28,9 +29,13 @@ cases![
     journal_follows_its_project_and_no_other[Provider("linux")],
 ];
 
+/// The names of the journals in the project's folder.
+pub fn journals(t: &Fixture) -> Vec<String> {
+    t.list(project_folder(t)).into_iter().filter(|name| name.starts_with("journal-")).collect()
+}
+
 fn store(t: &Fixture) -> PathBuf {
-    let all = t.state().join("journals-1");
-    all.join(&t.list(&all)[0])
+    project_folder(t).join(&journals(t)[0])
 }
 
 fn holds(t: &Fixture, text: &str) -> bool {
@@ -169,9 +174,17 @@ fn damage_is_an_error_and_deletes_nothing(t: &Fixture) {
     assert_eq!(t.read("old"), "the only copy");
 
     t.write(store.join("log"), "not a log");
-    assert_eq!(t.exec("echo ran").exits(0).says("this command is not recorded").stdout, "ran\n");
+    t.cofferdam(["changes"]).refused("is damaged");
     t.cofferdam(["changes", "--clear"]).ok();
     assert_eq!(listed(&t.exec("rm old").json(0)), ["deleted old"]);
+
+    // A session starts a new journal by itself, also in the middle of its life.
+    t.write(store.join("log"), "not a log");
+    assert_eq!(t.exec("touch later; echo ran").exits(0).says("can no longer be undone").stdout, "ran\n");
+    t.cofferdam(["undo"]).ok();
+    assert!(!t.exists("later"));
+    let aside = t.list(project_folder(t)).into_iter().find(|name| name.starts_with("damaged-")).unwrap();
+    assert_eq!(t.read(project_folder(t).join(aside).join("log")), "not a log");
 }
 
 fn overwritten_objects_are_never_restored(t: &Fixture) {
@@ -197,7 +210,7 @@ fn overwritten_objects_are_never_restored(t: &Fixture) {
 }
 
 fn full_disk_under_the_store_loses_nothing(t: &Fixture) {
-    let all = t.mkdir(t.state().join("journals-1"));
+    let all = t.mkdir(t.state().join("projects"));
     let (_disk, filler) = (Disk::small(&all, "1m"), all.join("filler"));
     let fill = format!("! cat /dev/zero >> '{}'", filler.display());
     t.write("old", "first");
@@ -287,7 +300,7 @@ fn prune_keeps_what_can_still_be_undone(t: &Fixture) {
     let note = fs::File::open(store(&unused).join("project")).unwrap();
     note.set_modified(SystemTime::now() - Duration::from_secs(31 * 24 * 3600)).unwrap();
     unused.cofferdam(["prune"]).ok();
-    assert_eq!(unused.list(unused.state().join("journals-1")), [""; 0]);
+    assert_eq!(journals(&unused), [""; 0]);
 }
 
 fn journal_follows_its_project_and_no_other(t: &Fixture) {

@@ -77,6 +77,7 @@ mod servers;
 mod sessions;
 mod settings;
 mod shells;
+mod state;
 mod strain;
 mod strain_features;
 mod streams;
@@ -167,6 +168,7 @@ const AREAS: &[&[Case]] = &[
     sessions::CASES,
     settings::CASES,
     shells::CASES,
+    state::CASES,
     strain::CASES,
     strain_features::CASES,
     streams::CASES,

@@ -179,7 +179,7 @@ fn quarantine_on_another_disk_is_whole_or_not_at_all(t: &Fixture) {
 
     // What the user has restored would be welcome again.
     fs::remove_dir_all(t.path(".claude")).unwrap();
-    fs::remove_file(t.state().join("restored-1")).unwrap();
+    fs::remove_file(t.state().join("shared/restored")).unwrap();
     let _full = Disk::at(folder.clone(), &format!("{owner},size=100k"));
     let output = t.run(PLANT).exits(0).says("No space left");
     assert_eq!(t.list(&folder), [""; 0]);

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::faults::{expect_no_trace, kill_holder};
 use crate::git_helper::{COMMIT_OWN, expect_stopped, two_versions};
 use crate::mcp::Client;
+use crate::state::project_folder;
 use crate::support::release::FIRST;
 use crate::support::{Fixture, Likeness, NotFoundServer, process};
 
@@ -224,7 +225,11 @@ fn its_journal_is_shown_and_undone(t: &Fixture) {
     fs::rename(journals.join(name), journals.join(name.replace(&identity, &project_identity(t)))).unwrap();
 
     assert_eq!(entries.as_array().unwrap().len(), 4);
-    Likeness::Whole.check("the entries", &entries, &t.cofferdam(["changes"]).json(0));
+    // All of them find the journal, though only one can move it.
+    for reader in [(); 4].map(|()| t.cofferdam(["changes", "--json"]).spawn()) {
+        Likeness::Whole.check("the entries", &entries, &reader.finish().exited(0).json());
+    }
+    assert_eq!(t.list(&journals), [""; 0]);
     assert_eq!(t.cofferdam(["diff", "1"]).ok(), patch);
     t.exec("echo later > later").ok();
     t.cofferdam(["undo", "2"]).ok();
@@ -246,8 +251,26 @@ fn its_saved_hosts_and_package_cache_last(t: &Fixture) {
     fs::rename(caches.join(old_key), caches.join(key(&project_identity(t)))).unwrap();
 
     let access = |host: &str| t.cofferdam(["why", "--host", host]).json(0)["access"].take();
-    assert_eq!(["saved.test", "a.other.test:8443", "b.test"].map(access), ["allowed", "allowed", "forbidden"]);
-    assert_eq!(t.run("cat ~/.cache/package").ok(), "downloaded\n");
+    let expect_saved_hosts = || {
+        assert_eq!(["saved.test", "a.other.test:8443", "b.test"].map(access), ["allowed", "allowed", "forbidden"]);
+    };
+    expect_saved_hosts();
+    let released_file = t.state().join("allowed").join(&t.list(t.state().join("allowed"))[0]);
+    let released_hosts = t.read(&released_file);
+    for first_start in [(); 4].map(|()| t.run("cat ~/.cache/package").spawn()) {
+        assert_eq!(first_start.finish().exited(0).stdout, "downloaded\n");
+    }
+    expect_saved_hosts();
+    for folder in ["allowed", "commands-1", "networked-1"] {
+        assert!(!t.exists(t.state().join(folder)), "{folder} was not migrated");
+    }
+    assert!(t.exists(project_folder(t).join("commands")) && t.exists(t.state().join("shared/networked")));
+
+    // A migration that was killed has left the old file beside the new one.
+    t.cofferdam(["allow", "--save", "later.test"]).ok();
+    t.write(&released_file, released_hosts);
+    t.cofferdam(["allow", "--forget", "saved.test"]).ok();
+    assert_eq!(["saved.test", "a.other.test:8443", "later.test"].map(access), ["forbidden", "allowed", "allowed"]);
 }
 
 fn its_sandboxes_commits_stay_theirs(t: &Fixture) {
@@ -258,6 +281,8 @@ fn its_sandboxes_commits_stay_theirs(t: &Fixture) {
         t.stop();
     });
 
+    expect_stopped(t, t.run("git switch own").fails());
+    t.cofferdam(["prune"]).ok();
     expect_stopped(t, t.run("git switch own").fails());
     t.run("git switch topic").ok();
     assert_eq!(t.read(".claude/settings.json"), "new\n");

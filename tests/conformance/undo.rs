@@ -84,7 +84,7 @@ fn results_and_the_log_say_what_changed(t: &Fixture) {
 
 fn recording_is_chosen_by_the_kind_of_session(t: &Fixture) {
     assert_eq!(t.run("touch a").json(0)["id"], Value::Null);
-    assert!(!t.exists(t.state().join("journals-1")));
+    assert_eq!(crate::journal::journals(t), [""; 0]);
     assert_eq!(t.run("touch b").args(["--track"]).json(0)["id"], 1);
     assert_eq!(t.run("touch c").unconfined().args(["--track"]).json(0)["id"], 2);
     t.start();

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
-use cofferdam_base::files::{list, look_at, read_limited};
+use cofferdam_base::files::{list, look_at, read_limited, unless_absent};
 use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_os::identity::Ids;
@@ -41,7 +41,7 @@ pub struct Quarantine {
 pub struct Quarantined {
     /// What to restore it by.
     pub id: String,
-    /// Where it was.
+    /// Where it was. Only its name, if the record of that was damaged.
     pub path: PathBuf,
     /// When it was held back, in RFC 3339 form.
     pub time: String,
@@ -84,8 +84,21 @@ impl Quarantine {
         Self { state: state.clone() }
     }
 
-    /// All that is in it, oldest first.
+    /// All that is in it, oldest first. A damaged record is an error once.
     pub fn list(&self) -> Result<Vec<Quarantined>> {
+        let all = self.read_all()?;
+        for item in all.iter().filter(|item| !item.path.is_absolute()) {
+            let file = item.kept.parent().unwrap_or(&item.kept).with_file_name("record.json");
+            if unless_absent(std::fs::rename(&file, file.with_added_extension("damaged"))).on("move", &file)?.is_some()
+            {
+                let message = format_args!("{} is damaged, so that item's place is not known", file.display());
+                return Err(Error::new(ErrorKind::Damaged, message).with_remedy("run this again to see all items"));
+            }
+        }
+        Ok(all)
+    }
+
+    fn read_all(&self) -> Result<Vec<Quarantined>> {
         let mut all = Vec::new();
         for (folder, _) in list(&self.state.root().join(FOLDER))?.into_iter().filter(|(_, kind)| kind.is_dir()) {
             // One that is empty has been restored by hand, or is being filled.
@@ -95,12 +108,7 @@ impl Quarantine {
             else {
                 continue;
             };
-            let file = folder.join("record.json");
-            let record: Record =
-                serde_json::from_slice(&read_limited(&file, MAX_RECORD).on("read", &file)?).on("read", &file)?;
-            if record.version != VERSION {
-                return Err(Error::invalid("it is of a later version", "upgrade Cofferdam").at(file.display()));
-            }
+            let record = read_record(&folder)?;
             let path = PathBuf::from(record.exact_path.unwrap_or(record.path.into()))
                 .with_file_name(kept.file_name().unwrap_or_default());
             let name = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -112,7 +120,7 @@ impl Quarantine {
     }
 
     fn find(&self, id: &str) -> Result<Quarantined> {
-        let found = self.list()?.into_iter().find(|it| it.id == id || id.ends_with(&format!("-{}", it.id)));
+        let found = self.read_all()?.into_iter().find(|it| it.id == id || id.ends_with(&format!("-{}", it.id)));
         found.ok_or_else(|| {
             Error::invalid(format_args!("nothing in quarantine has the id {id:?}"), "see `cofferdam quarantine list`")
         })
@@ -123,6 +131,10 @@ impl Quarantine {
     pub fn restore(&self, id: &str, replace: bool) -> Result<Quarantined> {
         let found = self.find(id)?;
         let (path, kept) = (&found.path, &found.kept);
+        if !path.is_absolute() {
+            let message = format_args!("the place of {id} is not known, since its record was damaged");
+            return Err(Error::invalid(message, format_args!("move {} by hand", kept.display())));
+        }
         if look_at(path)?.is_some() && !replace {
             let remedy = "move it away, or use --force, which puts it in quarantine in turn";
             return Err(Error::new(ErrorKind::Conflict, format_args!("{} exists", path.display())).with_remedy(remedy));
@@ -214,6 +226,21 @@ impl Quarantine {
             state::remove_tree(&folder).on("remove", &folder)?;
         }
         kept
+    }
+}
+
+/// One that is missing or damaged gives a record without a path.
+fn read_record(folder: &Path) -> Result<Record> {
+    let file = folder.join("record.json");
+    let bytes = unless_absent(read_limited(&file, MAX_RECORD)).on("read", &file)?.unwrap_or_default();
+    match serde_json::from_slice::<Record>(&bytes) {
+        Ok(record) if record.version == VERSION => Ok(record),
+        Ok(_) => Err(Error::invalid("it is of a later version", "upgrade Cofferdam").at(file.display())),
+        Err(_) => {
+            let filled = folder.join("files").metadata().and_then(|found| found.modified()).on("look at", folder)?;
+            let time = humantime::format_rfc3339_seconds(filled).to_string();
+            Ok(Record { version: VERSION, path: String::new(), exact_path: None, time })
+        }
     }
 }
 

@@ -10,8 +10,9 @@ use cofferdam_base::tasks::locked;
 use cofferdam_os::stamp::FileStamp;
 use cofferdam_policy::settings::{Domain, Settings, Sourced, allowed};
 
+use crate::state::State;
+use crate::state::networked::NetworkMarker;
 use crate::state::refused::RefusedHosts;
-use crate::state::{self, State};
 
 /// A refused host is written down this often at the most.
 const RECORD_INTERVAL: Duration = Duration::from_secs(10);
@@ -22,7 +23,7 @@ pub(crate) type Hosts = Arc<Vec<Sourced<Domain>>>;
 pub(crate) struct SessionHosts {
     /// None for a session that takes no allowed hosts.
     file: Option<PathBuf>,
-    network_marker_file: PathBuf,
+    network_marker: NetworkMarker,
     known: Mutex<LastRead>,
     pub(super) refused: RefusedHosts,
     recent: Mutex<HashMap<String, Instant>>,
@@ -37,8 +38,8 @@ struct LastRead {
 impl SessionHosts {
     pub(super) fn new(settings: &Settings, session_folder: &Path, state: &State) -> Result<Self> {
         Ok(Self {
-            file: settings.takes_allowed_hosts.then(|| session_folder.join(allowed::SESSION_FILE)),
-            network_marker_file: allowed::network_marker_file(&settings.host, &settings.top)?,
+            file: settings.takes_allowed_hosts.then(|| session_folder.join(allowed::FILE_NAME)),
+            network_marker: NetworkMarker::of(state, &settings.top)?,
             known: Mutex::default(),
             refused: RefusedHosts::of(state, &settings.workspace),
             recent: Mutex::default(),
@@ -57,7 +58,7 @@ impl SessionHosts {
             && stamp != locked(&self.known).stamp
         {
             let hosts = allowed::read(file)?.into_iter().map(|host| Sourced::option("cofferdam allow", host)).collect();
-            state::touch(&self.network_marker_file)?;
+            self.network_marker.set()?;
             *locked(&self.known) = LastRead { stamp, hosts: Arc::new(hosts) };
         }
         Ok(self.known())

@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::lock;
+use cofferdam_base::error::{Error, Result};
 use cofferdam_os::names::RealPath;
 use cofferdam_policy::settings::{Domain, GlobalSandboxOptions, Host, ProviderKind, allowed};
 use cofferdam_protocol::SUPPORT;
 
 use crate::state::folder::{self, SessionInfo};
 use crate::state::refused::RefusedHosts;
-use crate::state::{self, State};
+use crate::state::{State, migration};
 
 /// The hosts that a project may reach beyond what its sessions were started with.
 #[derive(Clone, Debug)]
@@ -40,7 +39,9 @@ impl AllowedHosts {
             return Err(Error::invalid("a sandbox cannot allow itself hosts", "ask the user to run this outside it"));
         }
         let workspace = options.real_workspace()?;
-        Ok(Self { state: host.open_state()?, top: options.top(&workspace)?, host, workspace })
+        let state = host.open_state()?;
+        migration::migrate(&state)?;
+        Ok(Self { state, top: options.top(&workspace)?, host, workspace })
     }
 
     /// The live sessions of the project, and of other folders of its checkout.
@@ -83,7 +84,7 @@ impl AllowedHosts {
         let mut widened = Widened::default();
         for record in self.sessions()? {
             if record.takes_allowed_hosts {
-                let file = folder::sessions(&self.state)?.join(&record.session.id).join(allowed::SESSION_FILE);
+                let file = folder::sessions(&self.state)?.join(&record.session.id).join(allowed::FILE_NAME);
                 self.edit(&file, |list| add(list, hosts))?;
                 widened.sessions.push(record.session);
             } else {
@@ -98,12 +99,14 @@ impl AllowedHosts {
         for host in hosts {
             host.check_allowable()?;
         }
-        self.edit(&allowed::saved_file(&self.host, &self.workspace), |list| add(list, hosts))
+        let project = self.state.project(&self.workspace);
+        project.create()?;
+        self.edit(&allowed::saved_file(&project), |list| add(list, hosts))
     }
 
     /// Takes saved hosts away from later sessions. It is an error if one was not saved.
     pub fn forget(&self, hosts: &[Domain]) -> Result<()> {
-        let file = allowed::saved_file(&self.host, &self.workspace);
+        let file = allowed::saved_file(&self.state.project(&self.workspace));
         let saved = allowed::read(&file)?;
         match hosts.iter().find(|host| !saved.contains(host)) {
             Some(host) => {
@@ -114,15 +117,10 @@ impl AllowedHosts {
     }
 
     fn edit(&self, file: &Path, change: impl FnOnce(&mut Vec<Domain>)) -> Result<()> {
-        let folder = self.state.folder(allowed::FOLDER)?;
-        let acquired =
-            lock::FolderLock::acquire_within(&folder, std::time::Duration::from_secs(10)).on("lock", &folder)?;
-        let Some(_lock) = acquired else {
-            return Err(Error::invalid("another `cofferdam allow` does not finish", "end it, and try again"));
-        };
+        let _lock = migration::lock_projects(&self.state)?;
         let mut list = allowed::read(file)?;
         change(&mut list);
-        state::write_atomically(file, &allowed::encode(&self.workspace, &list)?, 0o600)
+        allowed::write(file, &self.workspace, &list)
     }
 }
 

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
+use cofferdam_base::state::take_damage_reports;
 use cofferdam_base::tasks::{blocking, boxed};
 use cofferdam_policy::settings::{GlobalSandboxOptions, Host, ProviderKind};
 use cofferdam_providers::engine::{Endpoint, Engine, Search};
-use cofferdam_providers::{Cluster, cgroups, windows};
+use cofferdam_providers::{Cluster, cgroups, guest, windows};
 
 use crate::sandbox::remove_private;
 use crate::state::folder::{self, Folder, Record};
 use crate::state::sockets::remove_dead_socket;
-use crate::state::{State, cache};
+use crate::state::{State, cache, cleanup, migration};
 use crate::{audit, project};
 
 /// What [`prune`] removed.
@@ -29,6 +30,12 @@ pub struct Pruned {
     pub caches: usize,
     /// Bytes, of old entries and unneeded content in the projects' journals.
     pub journal_bytes: u64,
+    /// Deleted projects of which nothing is left in the state folder.
+    pub projects: usize,
+    /// Journals of deleted or moved projects that had to stay, because they hold what commands changed.
+    pub kept_journals: usize,
+    /// The bytes that those take.
+    pub kept_journal_bytes: u64,
     /// Session folders that had to stay, because their engine is out of reach or a file would not go.
     pub kept: Vec<PathBuf>,
     /// What the check of their projects found. Each project's next caller is told as well.
@@ -41,17 +48,14 @@ pub async fn sweep(options: &GlobalSandboxOptions) -> Result<Pruned> {
 }
 
 /// Does what [`sweep`] does, and also searches each engine that can be reached for leftovers and
-/// superseded images. It removes the package caches that are not in use, and trims the projects' journals.
+/// superseded images. It removes the package caches that are not in use and the records of deleted projects, and trims
+/// the projects' journals.
 pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
     let host = &options.host;
     let state = &host.open_state()?;
-    let mut pruned = remove_orphans(host, state).await?;
+    let swept = remove_orphans(host, state).await?;
     let own_state = state.clone();
-    pruned.caches = blocking("remove the package caches", move || cache::remove_all(&own_state)).await?;
-    let own_state = state.clone();
-    let (bytes, notices) = blocking("trim the journals", move || project::prune_journals(&own_state)).await?;
-    pruned.journal_bytes = bytes;
-    pruned.notices.extend(notices);
+    let mut pruned = blocking("clean up the state folder", move || clean_up_state(&own_state, swept)).await?;
     let scratch = Folder::create(state)?;
     let sessions = folder::sessions(state)?;
     for kind in [ProviderKind::Docker, ProviderKind::Podman] {
@@ -69,7 +73,35 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
     Ok(pruned)
 }
 
-/// Costs one look at a folder when there is nothing to do.
+/// Adds what it does to `pruned`. A failure for one project is a notice, and the others are still cleaned up.
+fn clean_up_state(state: &State, mut pruned: Pruned) -> Result<Pruned> {
+    pruned.caches = cache::remove_all(state, &mut pruned.notices)?;
+
+    let journals = project::prune_journals(state)?;
+    pruned.journal_bytes = journals.freed_bytes;
+    pruned.kept_journals = journals.kept_without_project;
+    pruned.kept_journal_bytes = journals.kept_bytes;
+    pruned.notices.extend(journals.notices);
+
+    for project in state.projects()? {
+        match cleanup::remove_if_gone(state, &project) {
+            Ok(true) => pruned.projects += 1,
+            Ok(false) => {}
+            Err(error) => pruned.notices.push(Notice::warning(error)),
+        }
+    }
+
+    // A live session may be another build's, and run its guest by that path.
+    if folder::live(state)?.next().is_none()
+        && let Err(error) = guest::remove_other_builds(state)
+    {
+        pruned.notices.push(Notice::warning(error));
+    }
+    pruned.notices.extend(take_damage_reports(state.root())?);
+    Ok(pruned)
+}
+
+/// Costs two looks at a folder when there is nothing to do.
 pub async fn remove_orphans(host: &Host, state: &State) -> Result<Pruned> {
     let own_state = state.clone();
     let orphans = blocking("look for dead sessions", move || find_orphans(&own_state)).await?;
@@ -82,7 +114,9 @@ pub(super) struct Orphan {
     record: Option<Record>,
 }
 
+/// Every start and every sweep begins here, so this first migrates what an earlier release stored.
 pub(super) fn find_orphans(state: &State) -> Result<Vec<Orphan>> {
+    migration::migrate(state)?;
     let with_record = |folder: Folder| {
         let record = Record::read(&folder.path);
         Orphan { folder, record }
@@ -124,7 +158,7 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
                 && is_put_back
                 && cgroups::sweep(&orphan.path, &orphan.id)
                 && is_logged
-                && checked.is_ok()
+                && checked.as_ref().is_ok_and(|checks| checks.is_complete)
             {
                 orphan.settle();
             }
@@ -132,7 +166,10 @@ pub(super) async fn remove(orphans: Vec<Orphan>, host: &Host, state: &State) -> 
                 remove_dead_socket(&state, &socket);
             }
             let is_removed = orphan.remove().is_ok() && orphan.is_settled();
-            let notices = checked.unwrap_or_else(|error| vec![Notice::warning(error)]);
+            let notices = match checked {
+                Ok(checks) => checks.notices,
+                Err(error) => vec![Notice::warning(error)],
+            };
             Ok((is_removed, notices))
         };
         let (is_removed, notices) = blocking("remove a dead session", remove_files).await?;

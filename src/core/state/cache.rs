@@ -1,7 +1,7 @@
 //! Each project's package cache, which outlasts its sessions.
 //!
-//! A cache is a folder under `caches-1/`. Commands get the folders in its `files/`, and nothing else of it. A session
-//! holds a shared lock on it, and it is only ever removed whole, since half a cache can break a build.
+//! A cache is a folder under the project's `caches/`. Commands get the folders in its `files/`, and nothing else of it.
+//! A session holds a shared lock on it, and it is only ever removed whole, since half a cache can break a build.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,22 +11,33 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{digest, list};
 use cofferdam_base::lock::FolderLock;
 use cofferdam_base::notice::Notice;
-use cofferdam_base::state::{State, private_folder, size_of_tree};
+use cofferdam_base::state::{State, private_folder, size_of_tree, write_atomically};
 use cofferdam_os::erasing::remove_tree;
 use cofferdam_os::stamp::FileId;
 
-pub(crate) const FOLDER: &str = "caches-1";
+use super::cleanup::{MAX_UNUSED_AGE, age};
+
+const FOLDER: &str = "caches";
+/// Where b118762 kept the caches of all projects, under the same names.
+pub(crate) const RELEASED_FOLDER: &str = "caches-1";
+/// In the shared folder. Its time is that of the last search for caches that nobody uses.
+const SEARCHED: &str = "caches-searched";
+const SEARCH_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 /// Written when the cache was last measured, with how many microseconds that took.
 const MEASURED: &str = "measured";
 /// A cache is measured again after this multiple of the time that measuring took, so that a large one does not slow
 /// every session.
 const MEASURE_INTERVAL_FACTOR: u32 = 200;
-const MAX_UNUSED_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub(crate) struct Cache {
     root: PathBuf,
     /// None for a cache that ends with its session.
-    lock: Option<FolderLock>,
+    kept: Option<Kept>,
+}
+
+struct Kept {
+    lock: FolderLock,
+    state: State,
 }
 
 impl Cache {
@@ -35,22 +46,31 @@ impl Cache {
         // Another project may come to have the same path.
         let identity = FileId::of(workspace).on("look at", workspace)?.map(|id| id.name()).unwrap_or_default();
         let key = digest([workspace.as_os_str().as_encoded_bytes(), identity.as_bytes(), user.as_bytes()]);
-        let root = state.root().join(FOLDER).join(&key[..32]);
+        let project = state.project(workspace);
+        let own = project.path().join(FOLDER).join(&key[..32]);
+        let released = state.root().join(RELEASED_FOLDER).join(&key[..32]);
         loop {
-            private_folder(&root)?;
-            // Another process may be removing it.
-            if let Some(lock) = FolderLock::share(&root).on("lock", &root)? {
-                return Ok(Self { root, lock: Some(lock) });
+            project.create()?;
+            private_folder(&project.path().join(FOLDER))?;
+            let root = if own.exists() || move_if_present(&released, &own)? {
+                private_folder(&own)?;
+                &own
+            } else {
+                &released
+            };
+            // Another process may be moving or removing it.
+            if let Some(lock) = FolderLock::share(root).on("lock", root)? {
+                return Ok(Self { root: root.clone(), kept: Some(Kept { lock, state: state.clone() }) });
             }
         }
     }
 
     pub(crate) fn temporary(root: PathBuf) -> Self {
-        Self { root, lock: None }
+        Self { root, kept: None }
     }
 
     pub(crate) fn is_kept(&self) -> bool {
-        self.lock.is_some()
+        self.kept.is_some()
     }
 
     pub(crate) fn files(&self) -> PathBuf {
@@ -64,7 +84,7 @@ impl Cache {
 
     /// At a session's end: empties it if it is over `limit` bytes, and removes the caches that nobody uses any more.
     pub(crate) fn release(&self, limit: u64) -> Result<Option<Notice>> {
-        let Some(lock) = &self.lock else { return Ok(None) };
+        let Some(Kept { lock, state }) = &self.kept else { return Ok(None) };
         let note = self.root.join(MEASURED);
         let took = fs::read_to_string(&note).ok().and_then(|text| text.parse().ok()).map(Duration::from_micros);
         if let (Some(took), Some(age)) = (took, age(&note))
@@ -77,11 +97,7 @@ impl Cache {
         let size = size_of_tree(&self.files());
         fs::write(&note, began.elapsed().as_micros().to_string()).on("write", &note)?;
         lock.release().on("unlock", &self.root)?;
-        for other in all_in(self.root.parent().unwrap_or(&self.root))? {
-            if age(&other.join(MEASURED)).or_else(|| age(&other)).is_some_and(|age| age > MAX_UNUSED_AGE) {
-                remove_unless_held(&other)?;
-            }
-        }
+        remove_unused(state)?;
         if size <= limit || !remove_unless_held(&self.root)? {
             return Ok(None);
         }
@@ -92,12 +108,40 @@ impl Cache {
     }
 }
 
-fn all_in(folder: &Path) -> Result<impl Iterator<Item = PathBuf>> {
-    Ok(list(folder)?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path))
+/// Moves a cache of the release to `own`. False if it has to be used where it is: a session has it, or it is on
+/// another disk.
+fn move_if_present(released: &Path, own: &Path) -> Result<bool> {
+    let Some(_unused) = FolderLock::try_acquire(released).on("lock", released)? else {
+        return Ok(!released.exists());
+    };
+    Ok(fs::rename(released, own).is_ok())
 }
 
-fn age(path: &Path) -> Option<Duration> {
-    path.metadata().ok()?.modified().ok()?.elapsed().ok()
+fn all(state: &State) -> Result<Vec<PathBuf>> {
+    let mut parents = vec![state.root().join(RELEASED_FOLDER)];
+    parents.extend(state.projects()?.iter().map(|project| project.path().join(FOLDER)));
+    let mut caches = Vec::new();
+    for parent in parents {
+        caches.extend(list(&parent)?.into_iter().filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path));
+    }
+    Ok(caches)
+}
+
+/// Searches all projects at most once a day, so that many projects do not slow every session.
+fn remove_unused(state: &State) -> Result<()> {
+    let shared = state.shared();
+    let note = shared.path().join(SEARCHED);
+    if age(&note).is_some_and(|age| age < SEARCH_INTERVAL) {
+        return Ok(());
+    }
+    shared.create()?;
+    write_atomically(&note, b"", 0o600)?;
+    for cache in all(state)? {
+        if age(&cache.join(MEASURED)).or_else(|| age(&cache)).is_some_and(|age| age > MAX_UNUSED_AGE) {
+            remove_unless_held(&cache)?;
+        }
+    }
+    Ok(())
 }
 
 fn remove_unless_held(root: &Path) -> Result<bool> {
@@ -110,13 +154,18 @@ fn remove_unless_held(root: &Path) -> Result<bool> {
     }
 }
 
-/// Removes every cache that no session is using, and returns how many that were.
-pub(crate) fn remove_all(state: &State) -> Result<usize> {
+/// Removes every cache that no session is using, and returns how many that were. One that will not go is left, with a
+/// warning in `notices`.
+pub(crate) fn remove_all(state: &State, notices: &mut Vec<Notice>) -> Result<usize> {
     let mut removed = 0;
-    for root in all_in(&state.root().join(FOLDER))? {
-        if remove_unless_held(&root)? {
-            removed += 1;
+    for root in all(state)? {
+        match remove_unless_held(&root) {
+            Ok(true) => removed += 1,
+            Ok(false) => {}
+            Err(error) => notices.push(Notice::warning(error)),
         }
     }
+    // It goes only if it is empty.
+    let _ = fs::remove_dir(state.root().join(RELEASED_FOLDER));
     Ok(removed)
 }

@@ -1,86 +1,79 @@
 //! Notices that arose while nobody was listening, kept for the project's next caller.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use cofferdam_base::files::{digest, read_limited};
-use cofferdam_base::lock;
+use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::notice::Notice;
-use cofferdam_os::portable::OsStrExt;
-use serde::{Deserialize, Serialize};
+use cofferdam_base::state::{Log, LogKind, Overflow, State, Subfolder, take_damage_reports};
 
-use super::{State, private_folder};
-
-const VERSION: u32 = 1;
-/// Past this, later notices are dropped: the first ones tell what went wrong.
-const MAX_FILE: u64 = 256 << 10;
-/// Whoever has the lock for longer is suspended, and must not hold up the session.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
-
-#[derive(Serialize, Deserialize)]
-struct Line {
-    version: u32,
-    notice: Notice,
-}
+/// When it is full the later notices are dropped, since the first ones tell what went wrong.
+static KIND: LogKind = LogKind {
+    file_name: "notices",
+    max_bytes: 256 << 10,
+    overflow: Overflow::MarkIncomplete,
+    consequence: "some warnings are lost; `cofferdam quarantine list` shows what was held back",
+};
 
 #[derive(Clone, Debug)]
-pub struct KeptNotices(PathBuf);
+pub struct KeptNotices {
+    /// Each notice is in JSON, which stays readable when a notice gains a field.
+    log: Log<String>,
+    state: State,
+}
 
 impl KeptNotices {
     pub fn of(state: &State, workspace: &Path) -> Self {
-        Self(state.root().join("notices").join(&digest([workspace.as_os_str().as_bytes()])[..32]))
+        Self::in_folder(state, state.project(workspace))
+    }
+
+    pub(super) fn in_folder(state: &State, project: Subfolder) -> Self {
+        Self { log: Log::new(project, &KIND), state: state.clone() }
     }
 
     /// A failure can only be traced, since there is nobody to tell.
     pub fn keep(&self, notice: Notice) {
-        if let Err(error) = self.append(notice) {
+        if let Err(error) = self.add(&[notice]) {
             tracing::warn!(%error, "a notice could not be kept");
         }
     }
 
-    fn append(&self, notice: Notice) -> io::Result<()> {
-        if let Some(parent) = self.0.parent() {
-            private_folder(parent).map_err(io::Error::other)?;
+    pub(super) fn add(&self, notices: &[Notice]) -> Result<()> {
+        let mut records = Vec::new();
+        for notice in notices {
+            records.push(serde_json::to_string(notice).on("write", self.log.path())?);
         }
-        // Without the lock, a notice could go into a file that has been read and removed.
-        let (mut file, _) =
-            lock::open_current(&self.0, File::options().read(true).append(true).create(true), LOCK_TIMEOUT)?;
-        if file.metadata()?.len() >= MAX_FILE {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        file.write_all(&[&serde_json::to_vec(&Line { version: VERSION, notice })?[..], b"\n"].concat())
+        self.log.append(&records)
     }
 
-    /// Each notice goes to one caller only.
+    /// The project's notices, and any reports of damage in the state folder. Each goes to one caller only.
     pub fn take(&self) -> Vec<Notice> {
-        let read = || {
-            let _locked = lock::open_current(&self.0, File::options().read(true), LOCK_TIMEOUT)?;
-            let bytes = read_limited(&self.0, 2 * MAX_FILE);
-            fs::remove_file(&self.0).and(bytes)
-        };
-        match read() {
-            Ok(bytes) => {
-                let lines = bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-                lines.map(|line: Line| line.notice).collect()
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            Err(error) => {
-                vec![Notice::warning(format_args!("cannot read the notices in {}: {error}", self.0.display()))]
+        let mut notices = Vec::new();
+        for taken in [self.take_own(), take_damage_reports(self.state.root())] {
+            match taken {
+                Ok(taken) => notices.extend(taken),
+                Err(error) => notices.push(Notice::warning(error.in_step("read the notices that were kept"))),
             }
         }
+        notices
+    }
+
+    fn take_own(&self) -> Result<Vec<Notice>> {
+        let decode = |record: String| serde_json::from_str(&record).unwrap_or_else(|_| Notice::warning(record));
+        Ok(self.log.take()?.into_iter().map(decode).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use cofferdam_os::identity::Ids;
+
     use super::*;
 
     #[test]
     fn a_notice_that_is_kept_while_others_are_taken_is_not_lost() {
         let folder = tempfile::tempdir().unwrap();
-        let kept = KeptNotices(folder.path().join("notices/project"));
+        let state = State::open(folder.path().to_owned(), Ids::current().uid).unwrap();
+        let kept = KeptNotices::of(&state, &folder.path().join("project"));
         let taken = std::thread::scope(|scope| {
             let keeper = scope.spawn(|| (0..2000).for_each(|number| kept.keep(Notice::info(number))));
             let mut taken = 0;

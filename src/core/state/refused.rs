@@ -1,56 +1,62 @@
 //! The hosts that a project's commands have lately been refused, for `cofferdam allow --refused`.
-//!
-//! Each line of a project's file has the seconds since 1970, and what would allow the connection.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cofferdam_base::error::{IoContext, Result};
-use cofferdam_base::files::{digest, read_limited, unless_absent};
+use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_base::state::{Log, LogKind, Overflow, State, Subfolder};
 use cofferdam_policy::settings::Domain;
-
-use super::{State, private_folder};
+use serde::{Deserialize, Serialize};
 
 const MAX_AGE: Duration = Duration::from_secs(15 * 60);
-/// Past this, the list starts anew.
-const MAX_FILE: u64 = 64 << 10;
+
+static KIND: LogKind = LogKind {
+    file_name: "refused",
+    max_bytes: 128 << 10,
+    overflow: Overflow::ForgetOldest,
+    consequence: "`cofferdam allow --refused` may lack a host",
+};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Refusal {
+    /// Since 1970.
+    pub(super) seconds: u64,
+    /// What would allow the connection.
+    pub(super) host: String,
+}
 
 #[derive(Clone)]
-pub(crate) struct RefusedHosts(PathBuf);
+pub(crate) struct RefusedHosts(Log<Refusal>);
 
 fn seconds(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
 }
 
+pub(super) fn log_in(project: Subfolder) -> Log<Refusal> {
+    Log::new(project, &KIND)
+}
+
 impl RefusedHosts {
     pub(crate) fn of(state: &State, workspace: &Path) -> Self {
-        Self(state.root().join("refused-1").join(&digest([workspace.as_os_str().as_encoded_bytes()])[..32]))
+        Self(log_in(state.project(workspace)))
     }
 
     pub(crate) fn add(&self, host: &Domain) -> Result<()> {
-        if let Some(parent) = self.0.parent() {
-            private_folder(parent)?;
-        }
-        let append = || {
-            let mut file = File::options().append(true).create(true).open(&self.0)?;
-            if file.metadata()?.len() > MAX_FILE {
-                File::create(&self.0)?;
-            }
-            file.write_all(format!("{} {host}\n", seconds(SystemTime::now())).as_bytes())
-        };
-        append().on("write", &self.0)
+        self.0.append(&[Refusal { seconds: seconds(SystemTime::now()), host: host.to_string() }])
     }
 
     /// The recently refused hosts, each once, in the order of their first refusal.
     pub(crate) fn recent(&self) -> Result<Vec<Domain>> {
-        let bytes = unless_absent(read_limited(&self.0, 2 * MAX_FILE)).on("read", &self.0)?.unwrap_or_default();
-        let mut hosts = Vec::new();
+        let contents = self.0.read()?;
+        if contents.is_incomplete {
+            let message = format_args!("{} was damaged, and has lost some hosts", self.0.path().display());
+            return Err(Error::new(ErrorKind::Damaged, message).with_remedy("run this again to see the rest"));
+        }
         let since = seconds(SystemTime::now() - MAX_AGE);
-        for (time, host) in String::from_utf8_lossy(&bytes).lines().filter_map(|line| line.split_once(' ')) {
-            if let (Ok(time), Ok(host)) = (time.parse::<u64>(), host.parse())
-                && time >= since
+        let mut hosts = Vec::new();
+        for refusal in contents.records {
+            if refusal.seconds >= since
+                && let Ok(host) = refusal.host.parse()
                 && !hosts.contains(&host)
             {
                 hosts.push(host);
@@ -60,7 +66,7 @@ impl RefusedHosts {
     }
 
     pub(crate) fn clear(&self) -> Result<()> {
-        unless_absent(std::fs::remove_file(&self.0)).on("remove", &self.0)?;
+        self.0.take()?;
         Ok(())
     }
 }

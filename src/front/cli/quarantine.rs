@@ -41,7 +41,8 @@ pub(crate) fn quarantine(workspace: &Workspace, action: &Action) -> Result<u8> {
             let mut entries = quarantine.list()?;
             if let Some(named) = workspace.named() {
                 let project = named.real().with_context(|| format!("cannot find {}", named.display()))?;
-                entries.retain(|entry| entry.path.starts_with(&project));
+                // An item whose place is not known may be this project's.
+                entries.retain(|entry| entry.path.starts_with(&project) || !entry.path.is_absolute());
             }
             list(entries, *json);
         }

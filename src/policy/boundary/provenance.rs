@@ -1,17 +1,17 @@
 //! Which `.env` files a session's own commands made. Those hold nothing that is secret from them.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 
+use cofferdam_base::error::Result;
+use cofferdam_base::state::random_id;
 use cofferdam_base::tasks::locked;
 use cofferdam_os::stamp::{CLOCK_LAG, FileStamp};
 
+use super::command_times::{CommandTime, CommandTimes};
 use super::git::Indexes;
-
-/// Older commands are forgotten, and a file of theirs deep in the project is then covered.
-const MAX_COMMANDS: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Provenance {
@@ -24,17 +24,39 @@ struct History {
     made: HashMap<PathBuf, FileStamp>,
     /// The files that have been covered. From then on, only the host can have changed them.
     covered: HashSet<PathBuf>,
-    /// When commands ran. Only the top folder is looked at after each; deeper files go by their time.
-    run_times: VecDeque<(SystemTime, SystemTime)>,
+    /// None until a command has run. Only the top folder is looked at after each; deeper files go by their time.
+    commands: Option<OwnCommands>,
+}
+
+/// This session's part of the project's record of commands.
+#[derive(Debug)]
+struct OwnCommands {
+    record: CommandTimes,
+    session: String,
+    /// None until the record is read, and again after each command.
+    cached: Option<Vec<CommandTime>>,
+}
+
+impl OwnCommands {
+    /// False if the record cannot be read, so that a file is then covered.
+    fn was_one_running(&mut self, time: SystemTime) -> bool {
+        if self.cached.is_none() {
+            let Ok(mut commands) = self.record.read() else { return false };
+            commands.retain(|command| command.session == self.session);
+            self.cached = Some(commands);
+        }
+        self.cached.iter().flatten().any(|command| command.contains(time))
+    }
 }
 
 impl Provenance {
-    pub fn command_ran(&self, began: SystemTime) {
-        let run_times = &mut locked(&self.history).run_times;
-        if run_times.len() == MAX_COMMANDS {
-            run_times.pop_front();
-        }
-        run_times.push_back((began - CLOCK_LAG, SystemTime::now()));
+    /// Adds a command of this session, which has just ended, to the project's `record`.
+    pub fn command_ran(&self, record: CommandTimes, began: SystemTime) -> Result<()> {
+        let mut history = locked(&self.history);
+        let session = history.commands.take().map_or_else(random_id, |earlier| earlier.session);
+        let added = record.add(&[CommandTime::until_now(&session, began - CLOCK_LAG)]);
+        history.commands = Some(OwnCommands { record, session, cached: None });
+        added
     }
 
     pub fn made(&self, file: &Path, stamp: FileStamp) {
@@ -46,12 +68,15 @@ impl Provenance {
     }
 
     fn has_made_as(&self, file: &Path, stamp: FileStamp, workspace: &Path) -> bool {
-        let history = locked(&self.history);
-        let changed_during_a_command =
-            || history.run_times.iter().any(|&(from, to)| (from..=to).contains(&stamp.changed()));
+        let mut history = locked(&self.history);
+        if history.made.get(file) == Some(&stamp) {
+            return true;
+        }
         let is_deep = file.parent() != Some(workspace) && file.starts_with(workspace);
-        history.made.get(file) == Some(&stamp)
-            || (is_deep && !history.covered.contains(file) && changed_during_a_command())
+        if !is_deep || history.covered.contains(file) {
+            return false;
+        }
+        history.commands.as_mut().is_some_and(|commands| commands.was_one_running(stamp.changed()))
     }
 
     /// Whether commands may read the `.env` file `file`: they made it, or git's index has its content. `project` is

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::state::State;
+use cofferdam_base::state::{State, Subfolder};
 use cofferdam_os::identity::Ids;
 use cofferdam_os::names::{RealPath, SYSTEM};
 use cofferdam_os::portable::other_groups;
@@ -82,6 +82,11 @@ impl Host {
             Some(base) => base.join("cofferdam"),
             None => PathBuf::from(format!("/tmp/cofferdam-{}", self.uid)),
         }
+    }
+
+    /// A project's part of the state folder, for a caller that only reads and so must not make that folder.
+    pub(crate) fn project_state(&self, project: &Path) -> Subfolder {
+        Subfolder::of_project(&self.state_folder(), project)
     }
 
     /// The folder of the agents' homes. It is beside the state folder, since no part of that can be granted.

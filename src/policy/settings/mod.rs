@@ -32,7 +32,6 @@ pub mod seatbelt;
 mod secret;
 mod secret_route;
 mod sources;
-pub mod spans;
 pub mod tree;
 pub mod trust;
 mod values;

@@ -234,15 +234,13 @@ impl Settings {
 
     /// Adds the hosts from `cofferdam allow --save`, unless the call itself has turned the network off.
     fn add_saved_hosts(&mut self) -> Result<()> {
-        let file = allowed::saved_file(&self.host, &self.workspace);
         let policy = &mut self.values.policy;
         let is_off = |given: &Sourced<Network>| {
             given.value == Network::None && matches!(given.origin, Origin::Option(_) | Origin::Variable(_))
         };
         if self.takes_allowed_hosts && !policy.network.as_ref().is_some_and(is_off) {
-            let saved =
-                allowed::read(&file)?.into_iter().map(|value| Sourced { value, origin: Origin::File(file.clone()) });
-            *policy = std::mem::take(policy).allowing(&saved.collect::<Vec<_>>());
+            let saved = allowed::saved(&self.host, &self.workspace)?;
+            *policy = std::mem::take(policy).allowing(&saved);
         }
         Ok(())
     }

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use bollard::query_parameters::DownloadFromContainerOptions;
 use cofferdam_base::error::{IoContext, Result};
-use cofferdam_base::files::digest;
-use cofferdam_base::state;
+use cofferdam_base::files::{digest, read_limited};
+use cofferdam_base::state::{self, frames};
 use cofferdam_base::tasks::blocking;
 use cofferdam_policy::boundary::Accounts;
 use futures::StreamExt;
@@ -20,11 +20,10 @@ const MAX_ARCHIVE: usize = 1 << 20;
 pub(super) async fn read(supply: ImageContext<'_>, image: &str) -> Result<Accounts> {
     let ImageContext { engine, state, session, .. } = supply;
     let folder = state.root().join("images");
-    let copies = ["passwd", "group"].map(|name| folder.join(&digest([image])[..32]).with_extension(name));
-    let kept = copies.clone();
-    // Copies that cannot be read are made again.
-    if let [Ok(passwd), Ok(group)] = blocking("read an image's accounts", || Ok(kept.map(std::fs::read))).await? {
-        return Ok(Accounts { passwd, group });
+    let copy = folder.join(&digest([image])[..32]).with_extension("accounts");
+    let kept = copy.clone();
+    if let Some(accounts) = blocking("read an image's accounts", move || Ok(read_copy(&kept))).await? {
+        return Ok(accounts);
     }
     let container =
         engine.create_idle(image, state, session).await.map_err(|error| error.in_step("read the image's accounts"))?;
@@ -33,13 +32,19 @@ pub(super) async fn read(supply: ImageContext<'_>, image: &str) -> Result<Accoun
     engine.remove(&container).await;
     let accounts = Accounts { passwd: passwd?, group: group? };
     blocking("keep an image's accounts", move || {
-        let [passwd_copy, group_copy] = &copies;
         state::private_folder(&folder)?;
-        state::write_atomically(passwd_copy, &accounts.passwd, 0o600)?;
-        state::write_atomically(group_copy, &accounts.group, 0o600)?;
+        let bytes = frames::encode(&(&accounts.passwd, &accounts.group)).on("write", &copy)?;
+        state::write_atomically(&copy, &bytes, 0o600)?;
         Ok(accounts)
     })
     .await
+}
+
+/// None if it is missing or damaged. It is then made again.
+fn read_copy(file: &Path) -> Option<Accounts> {
+    let bytes = read_limited(file, 4 * MAX_ARCHIVE as u64).ok()?;
+    let ((passwd, group), _) = frames::decode(&bytes).ok()?;
+    Some(Accounts { passwd, group })
 }
 
 /// The content of the file `path`, which is empty if the image has no such file.

@@ -22,8 +22,8 @@ use super::undo::{Order, Undone, undo};
 use super::vetting::{AsCommand, Vetting};
 use super::{edits, trim};
 use crate::project::protect::monitor::{PreparedMonitor, ProtectionMonitor};
-use crate::state::State;
 use crate::state::folder::Folder;
+use crate::state::{State, migration};
 
 const PATIENCE: u64 = 120;
 /// An agent gives up on a hook that keeps it waiting.
@@ -41,6 +41,7 @@ pub struct Access<'a> {
 /// The nearest folder, from the project's top upwards, that has a journal. A destroyed repository no longer says which
 /// that is, and a project without one never did.
 pub(crate) fn recorded_top(settings: &Settings, state: &State) -> Result<Option<PathBuf>> {
+    migration::migrate(state)?;
     let is_too_wide = |folder: &&Path| settings.host.home().is_some_and(|home| home.starts_with(folder));
     let has_repository = settings.top.join(".git").symlink_metadata().is_ok();
     let above = settings.workspace.ancestors().skip(1).take_while(|folder| !has_repository && !is_too_wide(folder));

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use cofferdam_base::state::frames;
+
 use super::entries::{Purpose, Which, choose, entries};
 use cofferdam_os::stamp::FileStamp;
 
 use super::manifest::{Manifest, Update};
 use super::model::{Author, Body, Difference, Fate, Head, Node, Repository, Seen, Source, Step};
 use super::patch::{self, Side};
-use super::{frames, summary};
+use super::summary;
 
 type Records = (Head, Vec<Step>, Vec<Update>);
 

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::files::look_at;
+use cofferdam_base::state::frames;
 use cofferdam_os::portable::FileExt;
 
-use super::frames;
 use super::log::read_range;
 use super::model::{Head, Step};
 use super::place::Place;
@@ -20,9 +21,21 @@ pub(super) fn path(place: &Place, head: &Head) -> PathBuf {
 pub(super) fn write_after(place: &Place, path: &Path, length: u64, bytes: &[u8]) -> Result<()> {
     let file = File::options().write(true).create(true).truncate(false).open(path).on("open", path)?;
     if file.metadata().on("look at", path)?.len() < length {
-        return Err(place.damaged(format_args!("{} has been cut short", path.display())));
+        return Err(cut_short(place, path));
     }
     file.write_all_at(bytes, length).on("write", path)
+}
+
+/// It is an error if the file has less than `length` bytes.
+pub(super) fn check_length(place: &Place, path: &Path, length: u64) -> Result<()> {
+    if length > 0 && look_at(path)?.is_none_or(|found| found.len() < length) {
+        return Err(cut_short(place, path));
+    }
+    Ok(())
+}
+
+fn cut_short(place: &Place, path: &Path) -> Error {
+    place.damaged(format_args!("{} is missing, or has been cut short", path.display()))
 }
 
 /// The first `length` bytes of a file, from `from` on.
@@ -32,7 +45,7 @@ pub(super) fn read_part(place: &Place, path: &Path, from: u64, length: u64) -> R
     }
     match File::open(path).and_then(|file| read_range(&file, from, length)) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof) => {
-            Err(place.damaged(format_args!("{} is missing, or has been cut short", path.display())))
+            Err(cut_short(place, path))
         }
         read => read.on("read", path),
     }

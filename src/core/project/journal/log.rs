@@ -1,4 +1,8 @@
-//! The file `log`: a preface, the manifest as it once was, and then each later head with what was seen since.
+//! The file `log`: a preface, its own length, the manifest as it once was, and then each later head with what was
+//! seen since.
+//!
+//! The length is written after the records that it counts. It tells a file that was cut from one whose writer was
+//! killed in the middle of a record.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -8,12 +12,12 @@ use std::path::PathBuf;
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::unless_absent;
 use cofferdam_base::lock::is_at;
+use cofferdam_base::state::frames::{self, Fault};
 use cofferdam_os::portable::FileExt;
 use serde::{Deserialize, Serialize};
 
-use super::frames::{self, Fault};
 use super::manifest::{Listing, Manifest, Update};
-use super::model::{Head, VERSION};
+use super::model::Head;
 use super::place::Place;
 
 pub(super) const NAME: &str = "log";
@@ -21,7 +25,11 @@ pub(super) const NAME: &str = "log";
 const MAX_TAIL: u64 = 256 << 10;
 /// No file of the journal that is read whole is longer.
 const MAX_READ: u64 = 2 << 30;
+const VERSION: u32 = 2;
+/// That of b118762, which does not hold its length. Its records are the same.
+const VERSION_WITHOUT_LENGTH: u32 = 1;
 const PREFACE: usize = frames::HEADER + 12;
+const LENGTH_FRAME: usize = frames::HEADER + 8;
 
 /// Of a fixed length, in every version.
 #[derive(Serialize, Deserialize)]
@@ -33,6 +41,7 @@ struct Preface {
 pub(super) struct Log {
     file: File,
     path: PathBuf,
+    holds_its_length: bool,
     manifest_end: u64,
     /// How far it has been read.
     length: u64,
@@ -46,6 +55,10 @@ pub(super) fn read_range(file: &File, from: u64, to: u64) -> io::Result<Vec<u8>>
     file.read_exact_at(&mut bytes, from).map(|()| bytes)
 }
 
+fn store_length(file: &File, length: u64) -> io::Result<()> {
+    file.write_all_at(&frames::encode(&length.to_le_bytes())?, PREFACE as u64)
+}
+
 impl Log {
     /// None if there is none. Until [`catch_up`](Self::catch_up), it has no head.
     pub(super) fn open(place: &Place) -> Result<Option<Self>> {
@@ -57,12 +70,21 @@ impl Log {
         file.read_at(&mut bytes, 0).on("read", &path)?;
         let (preface, _) = frames::decode::<Preface>(&bytes).map_err(|_| place.damaged("its log has no preface"))?;
         let (version, manifest_end) = (u32::from_le_bytes(preface.version), u64::from_le_bytes(preface.manifest_end));
-        if version != VERSION {
+        if version != VERSION && version != VERSION_WITHOUT_LENGTH {
             let message =
                 format_args!("{} is of version {version}, and this Cofferdam reads {VERSION}", path.display());
             return Err(Error::new(ErrorKind::Io, message).with_remedy("upgrade Cofferdam"));
         }
-        Ok(Some(Self { file, path, manifest_end, length: manifest_end, has_torn_end: false, head: Head::default() }))
+        let holds_its_length = version != VERSION_WITHOUT_LENGTH;
+        Ok(Some(Self {
+            file,
+            path,
+            holds_its_length,
+            manifest_end,
+            length: manifest_end,
+            has_torn_end: false,
+            head: Head::default(),
+        }))
     }
 
     pub(super) fn is_current(&self) -> bool {
@@ -72,7 +94,8 @@ impl Log {
     /// Without what [`catch_up`](Self::catch_up) adds.
     pub(super) fn manifest(&self, place: &Place) -> Result<Manifest> {
         let damaged = || place.damaged("its list of files cannot be read");
-        let bytes = read_range(&self.file, PREFACE as u64, self.manifest_end).map_err(|_| damaged())?;
+        let start = if self.holds_its_length { PREFACE + LENGTH_FRAME } else { PREFACE };
+        let bytes = read_range(&self.file, start as u64, self.manifest_end).map_err(|_| damaged())?;
         let (mut rest, mut manifest) = (&bytes[..], Manifest::default());
         while !rest.is_empty() {
             let ((folder, listing), after) = frames::decode::<(OsString, Listing)>(rest).map_err(|_| damaged())?;
@@ -99,7 +122,23 @@ impl Log {
             }
         }
         (self.length, self.has_torn_end) = (end - rest.len() as u64, !rest.is_empty());
-        if self.length == self.manifest_end { Err(place.damaged("its log has been cut short")) } else { Ok(()) }
+        if self.length == self.manifest_end || self.length < self.stored_length(place)? {
+            return Err(place.damaged("its log has been cut short"));
+        }
+        Ok(())
+    }
+
+    /// The file is at least this long, unless it is damaged.
+    fn stored_length(&self, place: &Place) -> Result<u64> {
+        if !self.holds_its_length {
+            return Ok(0);
+        }
+        let mut bytes = [0; LENGTH_FRAME];
+        self.file.read_at(&mut bytes, PREFACE as u64).on("read", &self.path)?;
+        match frames::decode(&bytes) {
+            Ok((length, _)) => Ok(u64::from_le_bytes(length)),
+            Err(_) => Err(place.damaged("the length of its log fails its checksum")),
+        }
     }
 
     pub(super) fn append(&mut self, head: &Head, updates: &[Update]) -> Result<()> {
@@ -110,11 +149,14 @@ impl Log {
         self.file.write_all_at(&bytes, self.length).on("write", &self.path)?;
         (self.length, self.has_torn_end) = (self.length + bytes.len() as u64, false);
         self.head = head.clone();
+        if self.holds_its_length {
+            store_length(&self.file, self.length).on("write", &self.path)?;
+        }
         Ok(())
     }
 
     pub(super) fn is_due_for_rewriting(&self) -> bool {
-        self.length - self.manifest_end > MAX_TAIL.max(self.manifest_end / 8)
+        !self.holds_its_length || self.length - self.manifest_end > MAX_TAIL.max(self.manifest_end / 8)
     }
 
     /// Replaces any log in one step.
@@ -122,8 +164,9 @@ impl Log {
         let (path, draft) = (place.folder.join(NAME), place.folder.join("log.draft"));
         let write = || {
             let file = File::options().read(true).write(true).create(true).truncate(true).open(&draft)?;
-            let (mut writer, mut manifest_end) = (BufWriter::with_capacity(256 << 10, &file), PREFACE as u64);
-            writer.write_all(&[0; PREFACE])?;
+            let mut writer = BufWriter::with_capacity(256 << 10, &file);
+            writer.write_all(&[0; PREFACE + LENGTH_FRAME])?;
+            let mut manifest_end = (PREFACE + LENGTH_FRAME) as u64;
             for listing in manifest.listings() {
                 let bytes = frames::encode(&listing)?;
                 manifest_end += bytes.len() as u64;
@@ -134,11 +177,13 @@ impl Log {
             drop(writer);
             let preface = Preface { version: VERSION.to_le_bytes(), manifest_end: manifest_end.to_le_bytes() };
             file.write_all_at(&frames::encode(&preface)?, 0)?;
-            fs::rename(&draft, &path)?;
             let length = manifest_end + last.len() as u64;
+            store_length(&file, length)?;
+            fs::rename(&draft, &path)?;
             io::Result::Ok(Self {
                 file,
                 path: path.clone(),
+                holds_its_length: true,
                 manifest_end,
                 length,
                 has_torn_end: false,

@@ -10,8 +10,6 @@ use cofferdam_os::os_path;
 use cofferdam_os::stamp::FileStamp;
 use serde::{Deserialize, Serialize};
 
-pub(super) const VERSION: u32 = 1;
-
 /// The id that git gives a file's content, so that what git holds needs no copy.
 pub(super) type ContentId = [u8; 20];
 

@@ -1,30 +1,50 @@
-//! A project's folder under `journals-1/`, and the lock on it.
+//! Where a project's journal is in the state folder, and the lock on it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
-use cofferdam_base::files::{digest, list, look_at, read_limited, unless_absent};
+use cofferdam_base::files::{list, look_at, read_limited, unless_absent};
 use cofferdam_base::lock::FolderLock;
+use cofferdam_base::state::{Subfolder, project_key, report_damage};
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::FileId;
 use tokio_util::sync::CancellationToken;
 
 use crate::state::{self, State};
 
-const FOLDER: &str = "journals-1";
+/// In a project's folder, its journal has this name and the project's identity.
+const JOURNAL: &str = "journal-";
+const DAMAGED: &str = "damaged-";
 const REMOVED: &str = "removed-";
-/// Holds the project's path.
+/// Where b118762 kept all journals, each under its project's identity and the start of its key.
+pub(super) const RELEASED_FOLDER: &str = "journals-1";
+/// Holds the project's path. Its time is that of the journal's last use.
 const PROJECT: &str = "project";
+const MAX_PATH_BYTES: u64 = 64 << 10;
 /// A file of this name and a session's id has the time at which that session was killed.
 pub(super) const ENDED: &str = "ended-";
+const MOVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub(super) struct Place {
     pub(super) folder: PathBuf,
-    /// The project's.
+    /// The project's. It is empty in a journal that was found by listing, if the record of it is damaged.
     pub(super) top: PathBuf,
+    state: State,
+}
+
+/// What a folder that looks like a journal is.
+#[derive(Debug, PartialEq)]
+pub(super) enum Role {
+    /// The journal of the folder that has this identity.
+    Journal(String),
+    /// A damaged one that has been replaced.
+    SetAside,
+    HalfRemoved,
 }
 
 /// How long to wait for another process, and for a scan.
@@ -44,38 +64,102 @@ pub(super) struct Held {
     _folder: FolderLock,
 }
 
+fn identity_of(folder: &Path) -> io::Result<String> {
+    Ok(FileId::of(folder)?.map(|id| id.name()).unwrap_or_default())
+}
+
 impl Place {
     /// Where the journal of the project at `top` is, or would be. It follows a project that is renamed, and another
     /// project at the same path does not get it.
     pub(super) fn of(state: &State, top: &Path) -> Result<Self> {
-        let identity = FileId::of(top).on("look at", top)?.map(|id| id.name()).unwrap_or_default();
-        let start = format!("{identity}-");
-        let folder = state.root().join(FOLDER).join(format!("{start}{}", &digest([top.as_os_str().as_bytes()])[..16]));
-        let place = Self { folder, top: top.to_owned() };
-        if !place.exists()? {
-            let is_alike =
-                |other: &Self| other.folder.file_name().is_some_and(|it| it.as_bytes().starts_with(start.as_bytes()));
-            for other in Self::all(state)?.into_iter().filter(is_alike) {
-                // A snapshot of a disk has the same identity as its original.
-                if other.top.is_absolute()
-                    && FileId::of(&other.top).is_ok_and(|id| id.is_none_or(|id| id.name() != identity))
-                {
-                    unless_absent(fs::rename(&other.folder, &place.folder)).on("move", &other.folder)?;
-                    place.write_top()?;
-                    break;
+        let identity = identity_of(top).on("look at", top)?;
+        let folder = state.project(top).path().join(format!("{JOURNAL}{identity}"));
+        let place = Self { folder, top: top.to_owned(), state: state.clone() };
+        if place.exists()? {
+            return Ok(place);
+        }
+        match place.find_elsewhere(&identity)? {
+            Some(earlier) => place.take_over(earlier),
+            None => Ok(place),
+        }
+    }
+
+    /// This project's journal where the release kept it, or under a path that the project had before.
+    fn find_elsewhere(&self, identity: &str) -> Result<Option<Self>> {
+        let mut folders = Vec::new();
+        for project in self.state.projects()? {
+            folders.push(project.path().join(format!("{JOURNAL}{identity}")));
+        }
+        for (folder, _) in list(&self.state.root().join(RELEASED_FOLDER))? {
+            if role_of(&folder) == Some(Role::Journal(identity.to_owned())) {
+                folders.push(folder);
+            }
+        }
+        for folder in folders {
+            if folder != self.folder && look_at(&folder)?.is_some() {
+                let other = Self::at(&self.state, folder)?;
+                // A snapshot of a disk has the same identity as its original, which is then still in its place.
+                if other.top == self.top || other.has_lost_its_project() {
+                    return Ok(Some(other));
                 }
             }
         }
-        Ok(place)
+        Ok(None)
     }
 
-    pub(super) fn all(state: &State) -> Result<Vec<Self>> {
-        let of = |(folder, _): (PathBuf, _)| {
-            let file = folder.join(PROJECT);
-            let top = unless_absent(read_limited(&file, 1 << 16)).on("read", &file)?.unwrap_or_default();
-            Ok(Self { top: std::ffi::OsStr::from_bytes(&top).into(), folder })
+    /// Moves `earlier` here in one step, between two of its writers.
+    fn take_over(self, earlier: Self) -> Result<Self> {
+        self.state.project(&self.top).create()?;
+        let lock = FolderLock::acquire_within(&earlier.folder, MOVE_TIMEOUT).on("lock", &earlier.folder)?;
+        if self.exists()? || !earlier.exists()? {
+            // Another process was first.
+            return Ok(self);
+        }
+        if lock.is_none() {
+            return Err(kept_locked());
+        }
+        match fs::rename(&earlier.folder, &self.folder) {
+            Ok(()) => Ok(self),
+            // The user has put the release's journals on another disk.
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => Ok(Self { folder: earlier.folder, ..self }),
+            Err(error) => Err(error).on("move", &earlier.folder),
+        }
+    }
+
+    /// The journal in `folder`, which is in a project's folder or in the release's.
+    fn at(state: &State, folder: PathBuf) -> Result<Self> {
+        let is_released = folder.starts_with(state.root().join(RELEASED_FOLDER));
+        let top = if is_released {
+            released_top(&folder)?
+        } else {
+            let key = folder.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+            Subfolder::of_project_key(state.root(), &key).recorded_path()?
         };
-        list(&state.root().join(FOLDER))?.into_iter().filter(|(_, kind)| kind.is_dir()).map(of).collect()
+        Ok(Self { folder, top: top.unwrap_or_default(), state: state.clone() })
+    }
+
+    /// Every folder that has a [`Role`].
+    pub(super) fn all(state: &State) -> Result<Vec<Self>> {
+        let mut parents: Vec<PathBuf> = state.projects()?.iter().map(|project| project.path().to_owned()).collect();
+        parents.push(state.root().join(RELEASED_FOLDER));
+        let mut all = Vec::new();
+        for parent in parents {
+            for (folder, kind) in list(&parent)? {
+                if kind.is_dir() && role_of(&folder).is_some() {
+                    all.push(Self::at(state, folder)?);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    pub(super) fn role(&self) -> Option<Role> {
+        role_of(&self.folder)
+    }
+
+    /// Whether the folder that this is the journal of has been deleted or moved. False in doubt.
+    pub(super) fn has_lost_its_project(&self) -> bool {
+        identity_of(&self.top).is_ok_and(|identity| self.role() != Some(Role::Journal(identity)))
     }
 
     pub(super) fn exists(&self) -> Result<bool> {
@@ -95,6 +179,7 @@ impl Place {
                 Some(lock) => return Ok(Held { _folder: lock }),
                 None if self.folder.exists() => {}
                 None => {
+                    self.state.project(&self.top).create()?;
                     state::private_folder(&self.folder)?;
                     continue;
                 }
@@ -103,8 +188,7 @@ impl Place {
                 break;
             }
         }
-        Err(Error::new(ErrorKind::Io, "another process keeps the project's journal locked")
-            .with_remedy("wait for it, or end it if it is frozen"))
+        Err(kept_locked())
     }
 
     /// In one step, so that no half of a journal is left to be read.
@@ -113,24 +197,73 @@ impl Place {
         fs::rename(&self.folder, &doomed).and_then(|()| state::remove_tree(&doomed)).on("remove", &self.folder)
     }
 
+    /// Makes room for a new journal, and reports `damage` once. The old one may hold the only copy of a file.
+    pub(super) fn set_aside(&self, _: Held, damage: &Error) -> Result<()> {
+        let aside = self.folder.with_file_name(format!("{DAMAGED}{}", state::random_id()));
+        // Its time in storage starts now.
+        self.write_top()?;
+        fs::rename(&self.folder, &aside).on("move", &self.folder)?;
+        let report = format_args!(
+            "{damage}. Earlier commands in {} can no longer be undone; that journal is kept for 30 days at {}",
+            self.top.display(),
+            aside.display()
+        );
+        report_damage(self.state.root(), report);
+        Ok(())
+    }
+
     /// A session that starts writes the project's path again, at most once a day.
     pub(super) fn was_used_within(&self, time: Duration) -> Result<bool> {
         let written = look_at(&self.folder.join(PROJECT))?.and_then(|found| found.modified().ok());
         Ok(written.is_some_and(|written| written + time > SystemTime::now()))
     }
 
-    pub(super) fn is_half_removed(&self) -> bool {
-        self.folder.file_name().is_some_and(|name| name.as_bytes().starts_with(REMOVED.as_bytes()))
-    }
-
     pub(super) fn end_file(&self, session: &str) -> PathBuf {
         self.folder.join(format!("{ENDED}{session}"))
     }
 
+    /// The error for damage to the journal's own records, after which it cannot go on.
     pub(super) fn damaged(&self, what: impl std::fmt::Display) -> Error {
-        Error::new(ErrorKind::Io, format_args!("the journal in {} is damaged: {what}", self.folder.display()))
+        self.damage_of_kind(ErrorKind::Damaged, what)
+    }
+
+    /// The error for one stored content that is damaged. The rest of the journal is still of use.
+    pub(super) fn damaged_content(&self, what: impl std::fmt::Display) -> Error {
+        self.damage_of_kind(ErrorKind::Io, what)
+    }
+
+    fn damage_of_kind(&self, kind: ErrorKind, what: impl std::fmt::Display) -> Error {
+        Error::new(kind, format_args!("the journal in {} is damaged: {what}", self.folder.display()))
             .with_remedy("`cofferdam changes --clear` starts a new one, and gives up all that this one could undo")
     }
+}
+
+fn kept_locked() -> Error {
+    Error::new(ErrorKind::Io, "another process keeps the project's journal locked")
+        .with_remedy("wait for it, or end it if it is frozen")
+}
+
+fn role_of(folder: &Path) -> Option<Role> {
+    let name = folder.file_name()?.to_str()?;
+    if name.starts_with(REMOVED) {
+        Some(Role::HalfRemoved)
+    } else if name.starts_with(DAMAGED) {
+        Some(Role::SetAside)
+    } else if folder.parent()?.ends_with(RELEASED_FOLDER) {
+        let (identity, _key) = name.rsplit_once('-')?;
+        Some(Role::Journal(identity.to_owned()))
+    } else {
+        Some(Role::Journal(name.strip_prefix(JOURNAL)?.to_owned()))
+    }
+}
+
+/// The project's path in a journal of the release. None if it does not match the key in the journal's name.
+fn released_top(folder: &Path) -> Result<Option<PathBuf>> {
+    let file = folder.join(PROJECT);
+    let bytes = unless_absent(read_limited(&file, MAX_PATH_BYTES)).on("read", &file)?.unwrap_or_default();
+    let top = PathBuf::from(OsStr::from_bytes(&bytes));
+    let is_whole = folder.as_os_str().as_bytes().ends_with(&project_key(&top).as_bytes()[..16]);
+    Ok(is_whole.then_some(top))
 }
 
 /// Tells the journal of `top`, if it has one, until when a killed session may have been at work.

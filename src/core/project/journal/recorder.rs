@@ -118,7 +118,7 @@ impl Recorder {
             }
             // The project may be another folder now, or have other disks mounted in it.
             Some(_) | None => {
-                let store = Store::new(Place::of(&self.state, &settings.top)?, settings.values.track_limit());
+                let store = Store::for_writing(Place::of(&self.state, &settings.top)?, settings.values.track_limit());
                 Open { store, watch: Watch::with(Events::listen()), scope: scope()?, boundaries }
             }
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::list;
 use cofferdam_os::folder::OpenFolder;
 
@@ -15,7 +15,7 @@ use super::manifest::Manifest;
 use super::model::{ContentId, Head, Step, nanos};
 use super::objects::{self, Objects};
 use super::packs::{self, Packs};
-use super::place::{Patience, Place};
+use super::place::{Held, Patience, Place};
 
 /// A larger file's changes are noticed, but cannot be undone.
 pub(super) const MAX_FILE: u64 = 64 << 20;
@@ -30,6 +30,8 @@ pub(super) struct Store {
     pub(super) manifest: Manifest,
     /// A caller that only adds an entry, or reads them, does without.
     has_manifest: bool,
+    /// Whether a damaged journal is set aside for a new one. Otherwise it stays, and is an error.
+    replaces_damaged: bool,
     pub(super) packs: Packs,
     /// Opened when first needed, and closed with the lock, since it maps files that a command may be able to shorten.
     objects: OnceCell<Objects>,
@@ -51,6 +53,7 @@ impl Store {
             head,
             manifest,
             has_manifest: false,
+            replaces_damaged: false,
             packs,
             objects,
             last_index: None,
@@ -59,15 +62,48 @@ impl Store {
         }
     }
 
+    /// For a session or the clean-up, which must not be held up by damage for good.
+    pub(super) fn for_writing(place: Place, limit: u64) -> Self {
+        Self { has_manifest: true, replaces_damaged: true, ..Self::new(place, limit) }
+    }
+
     /// Does `work` on the journal as it now stands, and commits. After a failure, only earlier commits count.
     pub(super) fn locked<T>(&mut self, patience: &Patience, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let _held = self.place.lock(patience)?;
-        let result = self.catch_up().and_then(|()| work(self)).and_then(|done| self.commit().map(|()| done));
+        let held = self.lock_and_catch_up(patience)?;
+        let result = work(self).and_then(|done| self.commit().map(|()| done));
         (self.objects, self.last_index) = Default::default();
-        if result.is_err() {
-            *self = Self::new(self.place.clone(), self.limit);
+        if let Err(error) = &result
+            && self.recover_from(error, held)?
+        {
+            return Err(error.clone().with_remedy("the next command starts a new one"));
         }
         result
+    }
+
+    fn lock_and_catch_up(&mut self, patience: &Patience) -> Result<Held> {
+        let held = self.place.lock(patience)?;
+        let Err(error) = self.catch_up() else { return Ok(held) };
+        if !self.recover_from(&error, held)? {
+            return Err(error);
+        }
+        let held = self.place.lock(patience)?;
+        self.catch_up().inspect_err(|_| self.reset())?;
+        Ok(held)
+    }
+
+    /// Drops what was not committed. Returns whether it has also set the journal aside.
+    fn recover_from(&mut self, error: &Error, held: Held) -> Result<bool> {
+        self.reset();
+        if !self.replaces_damaged || error.kind() != ErrorKind::Damaged {
+            return Ok(false);
+        }
+        self.place.set_aside(held, error)?;
+        Ok(true)
+    }
+
+    fn reset(&mut self) {
+        let place = self.place.clone();
+        *self = if self.replaces_damaged { Self::for_writing(place, self.limit) } else { Self::new(place, self.limit) };
     }
 
     /// Call this before changing anything.
@@ -81,8 +117,9 @@ impl Store {
     }
 
     fn catch_up(&mut self) -> Result<()> {
+        let is_open = self.log.as_ref().is_some_and(Log::is_current);
         let log = match &mut self.log {
-            Some(log) if log.is_current() => log,
+            Some(log) if is_open => log,
             slot => {
                 let log = match Log::open(&self.place)? {
                     Some(log) => log,
@@ -104,7 +141,19 @@ impl Store {
             }
         })?;
         self.head = log.head.clone();
+        if !is_open && self.replaces_damaged {
+            self.check_lengths()?;
+        }
         Ok(())
+    }
+
+    /// Finds a file that was cut before a command's changes have to go into it.
+    fn check_lengths(&self) -> Result<()> {
+        let Self { place, head, .. } = self;
+        let (pack, pack_length) = head.pack;
+        history::check_length(place, &history::path(place, head), head.history_length)?;
+        history::check_length(place, &packs::index_path(place, head), head.index_length)?;
+        history::check_length(place, &packs::folder(place).join(pack.to_string()), pack_length)
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {
@@ -177,7 +226,7 @@ impl Store {
         let is_it = |content: &Vec<u8>| packs::id_of(content).is_ok_and(|found| found == *id);
         let packed = self.packs.read(&self.place, id).transpose()?.filter(is_it);
         packed.or_else(|| self.objects().read(id, MAX_FILE).filter(is_it)).ok_or_else(|| {
-            self.place.damaged(format_args!("the content {} is missing or has changed", objects::hex(id)))
+            self.place.damaged_content(format_args!("the content {} is missing or has changed", objects::hex(id)))
         })
     }
 

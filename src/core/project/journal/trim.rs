@@ -9,7 +9,6 @@ use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{list, look_at};
-use cofferdam_base::notice::Notice;
 use cofferdam_os::portable::{DetailsExt, details};
 
 use super::entries::entries;
@@ -17,9 +16,9 @@ use super::history;
 use super::model::{Body, ContentId, Difference, Fate, Node, Repository, Source, Step, nanos};
 use super::objects::{self, Objects};
 use super::packs::{self, Packs};
-use super::place::{ENDED, Patience, Place};
+use super::place::ENDED;
 use super::store::{MAX_FILE, Store};
-use crate::state::{self, State};
+use crate::state;
 
 const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 const INTERVAL: Duration = Duration::from_secs(24 * 3600);
@@ -225,34 +224,4 @@ fn remove_unneeded(store: &Store, packs: &BTreeMap<u32, u64>, mut doomed: Vec<Pa
         doomed.extend((is_old || is_spent).then_some(path));
     }
     doomed.iter().try_for_each(|path| fs::remove_file(path).on("remove", path))
-}
-
-/// Trims every project's journal, and removes those that have no entry and no more use. Returns how many bytes
-/// that freed, and what went wrong.
-pub(crate) fn prune_journals(state: &State) -> Result<(u64, Vec<Notice>)> {
-    let (mut freed, mut notices) = (0, Vec::new());
-    for place in Place::all(state)? {
-        let size = state::size_of_tree(&place.folder);
-        match prune(&place) {
-            Ok(()) => freed += size.saturating_sub(state::size_of_tree(&place.folder)),
-            Err(error) => notices
-                .push(Notice::warning(format_args!("the journal of {} was not trimmed: {error}", place.top.display()))),
-        }
-    }
-    Ok((freed, notices))
-}
-
-fn prune(place: &Place) -> Result<()> {
-    let patience = Patience::of(10);
-    let mut store = Store::new(place.clone(), 0);
-    if place.is_half_removed() {
-        return place.remove(place.lock(&patience)?);
-    }
-    let is_spent = store.locked(&patience, |store| {
-        store.limit = store.head.limit;
-        trim(store)?;
-        let is_empty = store.head.history_length == 0 && store.head.spans.is_empty();
-        Ok(is_empty && (!place.was_used_within(MAX_AGE)? || look_at(&place.top)?.is_none()))
-    })?;
-    if is_spent { place.remove(place.lock(&patience)?) } else { Ok(()) }
 }

@@ -240,7 +240,7 @@ impl ForGit {
         for version in [old, new] {
             entries.extend((!vet.is_known(path, version)?).then(|| version.entry(path)));
         }
-        Ledger::of_versions(&watch.state).add(&entries)?;
+        Ledger::of_versions(&watch.state, &watch.baseline.top).add(&entries)?;
         if let Version::Link(text) = new {
             // No mount is on what it leads to.
             let target = path::resolve(&path.with_file_name("").join(text))?.real;
@@ -385,5 +385,5 @@ fn objection_to_config((old, new): (&[u8], &[u8]), folder: &Path, watch: &Watch)
     let had = git::config::Config::of(git::config::parse(old).unwrap_or_default());
     let is_new = |address: &&[u8]| !had.values("remote", "url").any(|known| known == *address);
     let addresses: Vec<_> = config.values("remote", "url").filter(is_new).map(vet::address_entry).collect();
-    Ledger::of_sandboxes(&watch.state).add(&addresses).map(|()| None)
+    Ledger::of_sandboxes(&watch.state, &watch.baseline.top).add(&addresses).map(|()| None)
 }

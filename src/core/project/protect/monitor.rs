@@ -9,10 +9,9 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::locked;
 use cofferdam_os::disks::{self, MountsIn};
-use cofferdam_os::stamp::{CLOCK_LAG, FileId, Stamps};
-use cofferdam_policy::boundary::{Boundary, Exposure, PrivateFolder, ProjectFindings, Provenance};
-use cofferdam_policy::settings::spans::{self, Spans};
-use cofferdam_policy::settings::{Host, allowed, authorship};
+use cofferdam_os::stamp::{FileId, Stamps};
+use cofferdam_policy::boundary::{Boundary, CommandTimes, Exposure, PrivateFolder, ProjectFindings, Provenance};
+use cofferdam_policy::settings::{Host, authorship};
 use cofferdam_protocol::git::{Change, Reply, Request};
 
 use super::baseline::{Baseline, Write};
@@ -28,6 +27,7 @@ use crate::project::places;
 use crate::project::provenance::refs::Tips;
 use crate::project::provenance::vet::{Version, Vet};
 use crate::state::folder::{self, Folder, Owner};
+use crate::state::networked::NetworkMarker;
 use crate::state::{self, State, cache};
 
 const MAX_REMEMBERED_FINDS: usize = 64;
@@ -97,12 +97,13 @@ impl PreparedMonitor {
             return Ok(Self(None));
         }
         let (workspace, mut stamps) = (&boundary.workspace, std::mem::take(&mut found.stamps));
-        let private = [cache::FOLDER, folder::FOLDER].map(|name| state.root().join(name)).into();
+        let private =
+            [state::PROJECTS, cache::RELEASED_FOLDER, folder::FOLDER].map(|name| state.root().join(name)).into();
         let mut baseline = Baseline::new(boundary, &found, private, &mut stamps)?;
         let writable = baseline.writable_places();
         baseline.tips = Tips::read(&boundary.top, host.home().as_deref(), &mut stamps)?.0;
         if !boundary.is_offline() || !boundary.connections.host_ports.is_empty() {
-            state::touch(&allowed::network_marker_file(host, &boundary.top)?)?;
+            NetworkMarker::of(state, &boundary.top)?.set()?;
         }
         let mut for_git = ForGit::default();
         for_git.deciding = std::mem::take(&mut found.deciding);
@@ -111,7 +112,6 @@ impl PreparedMonitor {
             None
         } else {
             places::record(&writable, host, state)?;
-            state.folder(spans::FOLDER)?;
             Some(Record::create(folder, &baseline, Owner::of(boundary.identity.ids(), host.uid))?)
         };
         let mut granted = Vec::new();
@@ -272,13 +272,11 @@ impl ProtectionMonitor {
 
     pub(crate) fn after_command(&self, began: SystemTime, line: &str) -> Findings {
         let Some(watching) = &self.watching else { return Findings::default() };
-        self.provenance.command_ran(began);
         let watching = &mut *locked(watching);
-        let spanned = watching
-            .record
-            .is_some()
-            .then(|| Spans::add(&spans::file(&watching.host, &watching.boundary.top), began - CLOCK_LAG));
-        if let Some(Err(error)) = spanned {
+        let times = CommandTimes::of(watching.state.project(&watching.boundary.top));
+        if watching.record.is_some()
+            && let Err(error) = self.provenance.command_ran(times, began)
+        {
             tracing::warn!(%error, "repositories that this command made will be protected");
         }
         let counting = if self.processes.census().has_command { Counting::No } else { Counting::Yes };

@@ -1,16 +1,20 @@
 //! A watch's record in its session's folder, and finishing its check after a kill.
 
+use std::fmt::Display;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::{list, read_limited, unless_absent};
 use cofferdam_base::notice::Notice;
+use cofferdam_base::state::{frames, report_damage};
 use cofferdam_os::stamp::Stamps;
 use cofferdam_policy::boundary::Provenance;
 use cofferdam_policy::settings::{Host, ProviderKind};
 use cofferdam_protocol::{BUSY, IDLE};
+use serde::Deserialize;
 
 use super::baseline::{Baseline, Stored, VERSION};
 use super::decide::Response;
@@ -37,8 +41,7 @@ impl Record {
         File::create_new(&activity).on("create", &activity)?;
         state::set_mode(&activity, 0o666)?;
         owner.take(&activity)?;
-        // No command has run yet, so half of it would do no harm.
-        fs::write(&record.0, encode(baseline).on("write", &record.0)?).on("write", &record.0)?;
+        record.write(baseline)?;
         Ok(record)
     }
 
@@ -91,15 +94,15 @@ impl Record {
 
     fn finish(self, host: &Host, state: &State) -> Result<Vec<Notice>> {
         let bytes = read_limited(&self.0, MAX_RECORD).on("read", &self.0)?;
-        let baseline = match serde_json::from_slice::<Stored>(&bytes) {
-            Ok(stored) if stored.version == VERSION => stored.into_baseline(|path| path),
-            // It was killed while it wrote this, before its sandbox started.
-            Err(error) if error.is_eof() => return self.remove().map(|()| Vec::new()),
-            Ok(_) | Err(_) => {
-                let message =
-                    format!("cannot finish the check of a killed session: {} is of another version", self.0.display());
-                return Err(Error::new(ErrorKind::Io, message)
-                    .with_remedy("run `cofferdam prune` with the version that wrote it"));
+        let baseline = match decode(&bytes) {
+            Ok(baseline) => baseline,
+            Err(Unreadable::Damaged) => {
+                self.report(state, "its record is damaged");
+                return self.remove().map(|()| Vec::new());
+            }
+            Err(Unreadable::OtherVersion) => {
+                let message = "its record is of another version, whose `cofferdam prune` can finish it";
+                return Err(Error::new(ErrorKind::Io, message));
             }
         };
         let (kept, end) = (KeptNotices::of(state, &baseline.workspace), self.ending()?);
@@ -117,21 +120,84 @@ impl Record {
         look.notices.iter().for_each(|notice| kept.keep(notice.clone()));
         self.remove().map(|()| look.notices)
     }
-}
 
-fn encode(baseline: &Baseline) -> serde_json::Result<Vec<u8>> {
-    serde_json::to_vec(&Stored::from(baseline.clone()))
-}
-
-/// Checks the projects of a dead session's sandboxes. What is found is also kept for each project's next caller.
-pub(crate) fn finish_checks(session_folder: &Path, host: &Host, state: &State) -> Result<Vec<Notice>> {
-    let mut notices = Vec::new();
-    for (file, _) in
-        list(session_folder)?.into_iter().filter(|(file, _)| file.extension().is_some_and(|it| it == ENDING))
-    {
-        notices.extend(Record(file).finish(host, state)?);
+    /// Tells the session's project once that its check cannot be finished. If that is not known, it tells any caller.
+    fn report(&self, state: &State, why: impl Display) {
+        let marker = self.0.with_extension("reported");
+        if File::create_new(marker).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists) {
+            return;
+        }
+        let text = |project: &dyn Display| {
+            format!(
+                "a session in {project} was killed, and cannot be checked: {why}; check its protected files yourself"
+            )
+        };
+        match self.0.parent().and_then(folder::Record::read) {
+            Some(record) => {
+                let workspace = &record.session.workspace;
+                KeptNotices::of(state, workspace).keep(Notice::warning(text(&workspace.display())));
+            }
+            None => report_damage(state.root(), text(&"an unknown project")),
+        }
     }
-    Ok(notices)
+}
+
+enum Unreadable {
+    Damaged,
+    OtherVersion,
+}
+
+/// JSON inside a checksummed frame.
+fn encode(baseline: &Baseline) -> io::Result<Vec<u8>> {
+    frames::encode(&serde_json::to_string(&Stored::from(baseline.clone()))?)
+}
+
+fn decode(bytes: &[u8]) -> Result<Baseline, Unreadable> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let framed = frames::decode::<String>(bytes);
+    let json = match &framed {
+        Ok((json, _)) => json.as_bytes(),
+        // The releases wrote it bare.
+        Err(_) => bytes,
+    };
+    if let Ok(stored) = serde_json::from_slice::<Stored>(json)
+        && stored.version == VERSION
+    {
+        return Ok(stored.into_baseline(|path| path));
+    }
+    match serde_json::from_slice(json) {
+        Ok(Versioned { version }) if version != VERSION => Err(Unreadable::OtherVersion),
+        Ok(_) | Err(_) => Err(Unreadable::Damaged),
+    }
+}
+
+/// What came of checking a dead session's projects.
+pub(crate) struct FinishedChecks {
+    /// What was found. It is also kept for each project's next caller.
+    pub(crate) notices: Vec<Notice>,
+    /// False if a record has to stay for another attempt. That has been reported.
+    pub(crate) is_complete: bool,
+}
+
+/// Checks the projects of a dead session's sandboxes. A record that cannot be used stops no other.
+pub(crate) fn finish_checks(session_folder: &Path, host: &Host, state: &State) -> Result<FinishedChecks> {
+    let mut finished = FinishedChecks { notices: Vec::new(), is_complete: true };
+    for (file, _) in list(session_folder)? {
+        if file.extension().is_none_or(|extension| extension != ENDING) {
+            continue;
+        }
+        match Record(file.clone()).finish(host, state) {
+            Ok(notices) => finished.notices.extend(notices),
+            Err(error) => {
+                Record(file).report(state, error);
+                finished.is_complete = false;
+            }
+        }
+    }
+    Ok(finished)
 }
 
 /// For a live sandbox that is about to judge a change, which may be the work of a killed one.

@@ -281,7 +281,7 @@ impl Watch {
     fn note_addresses_in(&self, config: &[u8]) -> Result<()> {
         let entries = git::config::parse(config).unwrap_or_default();
         let addresses = entries.iter().filter(|entry| entry.key == "url").map(|entry| vet::address_entry(&entry.value));
-        Ledger::of_sandboxes(&self.state).add(&addresses.collect::<Vec<_>>())
+        Ledger::of_sandboxes(&self.state, &self.baseline.top).add(&addresses.collect::<Vec<_>>())
     }
 }
 

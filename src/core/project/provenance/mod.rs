@@ -1,6 +1,7 @@
 //! Who made a file or a commit: the user, or a command in a sandbox.
 
 mod commits;
+mod forgotten;
 pub(super) mod ledger;
 pub(super) mod origins;
 pub(super) mod refs;

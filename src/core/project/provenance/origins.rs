@@ -19,19 +19,19 @@ const MAX_SEARCHED: usize = 32;
 pub(in crate::project) fn note(new: &Tips, baseline: &Baseline, state: &State) -> Result<()> {
     // A repository that is brought back is no sandbox's work.
     let new = &new.except(&Ledger::of_former_tips(state, &baseline.top).read()?);
-    let (commits, unread) = (Commits::open(&baseline.top), Ledger::of_unread(state).read()?);
+    let (commits, unread) = (Commits::open(&baseline.top), Ledger::of_unread(state, &baseline.top).read()?);
     let added_to = |others: Vec<_>| match &commits {
         Some(commits) => commits.added(new, baseline.tips.ids().chain(others), &unread),
         None => Some(Added { all: new.ids().collect(), unread: new.ids().collect() }),
     };
     let fetched = commits.iter().flat_map(|commits| commits.tracking(None)).collect();
     let Some((added, Added { all: mut made, unread })) = added_to(Vec::new()).zip(added_to(fetched)) else {
-        return Ledger::of_sandboxes(state).add(&[vet::overflow_entry(baseline)?]);
+        return Ledger::of_sandboxes(state, &baseline.top).add(&[vet::overflow_entry(baseline)?]);
     };
     made.retain(|id| !unread.contains(id));
-    Ledger::of_sandboxes(state).add(&added.all)?;
-    Ledger::of_unread(state).add(&added.unread)?;
-    Ledger::of_made(state).add(&made)?;
+    Ledger::of_sandboxes(state, &baseline.top).add(&added.all)?;
+    Ledger::of_unread(state, &baseline.top).add(&added.unread)?;
+    Ledger::of_made(state, &baseline.top).add(&made)?;
     commits.map_or(Ok(()), |commits| note_users_edits(&commits, &made, baseline, state))
 }
 
@@ -51,5 +51,5 @@ fn note_users_edits(commits: &Commits, made: &[ObjectId], baseline: &Baseline, s
             }
         }
     }
-    Ledger::of_versions(state).add(&entries)
+    Ledger::of_versions(state, &baseline.top).add(&entries)
 }

@@ -12,10 +12,10 @@ use super::config::locate;
 use super::folders::{CONTROLS, checkout_of, common_of, folder_of, pointer};
 use super::reach::{GitFolder, ReachableRepositories};
 use super::{GlobalConfig, ordinary, programs};
+use crate::boundary::command_times::CommandTimes;
 use crate::boundary::path::unsearchable_ancestor;
 use crate::boundary::rules::{Effect, Rule};
 use crate::boundary::{Draft, scripts};
-use crate::settings::spans::Spans;
 
 const MAX_HOOK_FOLDERS: usize = 1000;
 const RULE: &str = "it steers git on the host";
@@ -138,11 +138,11 @@ fn made_by_commands(draft: &Draft<'_>, folders: &[&PathBuf]) -> Result<Vec<PathB
     if others.is_empty() {
         return Ok(Vec::new());
     }
-    let spans = Spans::of(&draft.settings.host, top)?;
+    let commands = CommandTimes::of(draft.settings.host.project_state(top)).read()?;
     let mut made = Vec::new();
     for &folder in others {
         let created = look_at(folder)?.and_then(|found| found.created().ok());
-        if created.is_some_and(|created| spans.hold(created))
+        if created.is_some_and(|created| commands.iter().any(|command| command.contains(created)))
             && !draft.settings.workspace.starts_with(folder)
             && unsearchable_ancestor(&folder.join("config")).is_none()
             && ordinary::holds_nothing_to_protect(folder, top)?

@@ -13,25 +13,26 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use cofferdam_base::error::{IoContext, Result};
-use cofferdam_base::files::look_at;
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::{FileId, Stamps};
 use cofferdam_policy::boundary::git::config::Config;
 use cofferdam_policy::boundary::{git, path};
 use cofferdam_policy::rules::allow_rules;
-use cofferdam_policy::settings::{Host, allowed, authorship};
+use cofferdam_policy::settings::{Host, authorship};
 pub(in crate::project) use git_folder::Judgement;
 use gix::ObjectId;
 pub(in crate::project) use version::Version;
 
 use self::history::Search;
 use super::commits::{Commits, Held};
+use super::forgotten::may_hold_forgotten_commits;
 use super::ledger::Ledger;
 use super::refs::Tips;
 use super::remote;
 use crate::project::protect::baseline::Baseline;
 use crate::project::protect::item::{self, Content, Item};
 use crate::state::State;
+use crate::state::networked::NetworkMarker;
 
 const MAX_TIPS: usize = 5_000;
 const MAX_LINK_DEPTH: usize = 4;
@@ -131,7 +132,8 @@ impl<'a> Vet<'a> {
 
     fn known(&self) -> Result<&Ids> {
         if self.known.get().is_none() {
-            let entries = &Ledger::of_restored(self.state).read()? | &Ledger::of_versions(self.state).read()?;
+            let entries = &Ledger::of_restored(self.state).read()?
+                | &Ledger::of_versions(self.state, &self.baseline.top).read()?;
             return Ok(self.known.get_or_init(|| entries));
         }
         Ok(self.known.get_or_init(Ids::new))
@@ -139,8 +141,13 @@ impl<'a> Vet<'a> {
 
     fn history(&self) -> Result<Option<&History>> {
         if self.history.get().is_none() {
-            let (from_sandboxes, unread) =
-                (Ledger::of_sandboxes(self.state).read()?, Ledger::of_unread(self.state).read()?);
+            if may_hold_forgotten_commits(self.state, &self.baseline.top, &self.baseline.tips)? {
+                return Ok(self.history.get_or_init(|| None).as_ref());
+            }
+            let (from_sandboxes, unread) = (
+                Ledger::of_sandboxes(self.state, &self.baseline.top).read()?,
+                Ledger::of_unread(self.state, &self.baseline.top).read()?,
+            );
             let has_overflowed = from_sandboxes.contains(&overflow_entry(self.baseline)?);
             let history = Commits::open(&self.baseline.top).map(|commits| {
                 let moved =
@@ -238,7 +245,11 @@ impl<'a> Vet<'a> {
             return Ok(false);
         }
         let config = Config::read(&[common.join("config")], home.as_deref(), &mut Stamps::default())?;
-        let search = Search { distrusted: &Ledger::of_made(self.state).read()?, ends: &Ids::new(), ..*search };
+        let search = Search {
+            distrusted: &Ledger::of_made(self.state, &self.baseline.top).read()?,
+            ends: &Ids::new(),
+            ..*search
+        };
         for entry in config.entries.iter().filter(|entry| entry.section == "remote" && entry.key == "url") {
             let mut claimed = history.commits.tracking(entry.subsection.as_deref());
             claimed.truncate(MAX_TIPS);
@@ -247,7 +258,7 @@ impl<'a> Vet<'a> {
             }
             // A command may have pushed a branch of its own. What reaches the default one, the team runs anyway.
             let (mut address, mut only_default) =
-                (entry.value.clone(), look_at(&allowed::network_marker_file(self.host, top)?)?.is_some());
+                (entry.value.clone(), NetworkMarker::of(self.state, top)?.is_set(self.state)?);
             if let Some(local) = git::local_path(&address, top, home.as_deref()) {
                 let local = path::resolve(&local)?.real;
                 let places = self.host.writable_places();

@@ -1,47 +1,13 @@
-//! Opening the state folder, and writing and removing files in it.
+//! Writing and measuring Cofferdam's own files.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub use cofferdam_os::erasing::remove_tree;
-use cofferdam_os::names::RealPath;
-use cofferdam_os::permissions;
 use cofferdam_os::portable::{self, DetailsExt, DirBuilderExt, MetadataExt, OpenOptionsExt};
 
-use crate::error::{Error, ErrorKind, IoContext, Result};
+use crate::error::{IoContext, Result};
 use crate::files::list;
-
-/// The state folder, where Cofferdam keeps its own files on the host.
-#[derive(Clone, Debug)]
-pub struct State {
-    root: PathBuf,
-}
-
-impl State {
-    /// Makes the folder if need be. It must belong to the user `uid`.
-    pub fn open(root: PathBuf, uid: u32) -> Result<Self> {
-        let remedy = "set XDG_STATE_HOME to a folder that you can write";
-        private_folder(&root).map_err(|error| error.with_remedy(remedy))?;
-        let root = root.real().on("open", &root)?;
-        if !permissions::claim(&root, uid).on("open", &root)? {
-            let message = format!("the state folder {} belongs to another user", root.display());
-            return Err(Error::new(ErrorKind::Io, message).with_remedy(remedy));
-        }
-        Ok(Self { root })
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
-    }
-
-    /// One of its subfolders, made if need be.
-    pub fn folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.root.join(name);
-        private_folder(&folder)?;
-        Ok(folder)
-    }
-}
 
 pub fn private_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).on("create", path)

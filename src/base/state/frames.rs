@@ -3,16 +3,16 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(super) const HEADER: usize = 12;
+pub const HEADER: usize = 12;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Fault {
+pub enum Fault {
     /// The bytes end in the middle of a record, as after a kill or on a full disk.
     Torn,
     Damaged,
 }
 
-pub(super) fn encode(record: &impl Serialize) -> std::io::Result<Vec<u8>> {
+pub fn encode(record: &impl Serialize) -> std::io::Result<Vec<u8>> {
     let mut bytes = postcard::to_stdvec(&([0_u8; HEADER], record)).map_err(std::io::Error::other)?;
     let length = u32::try_from(bytes.len() - HEADER).map_err(std::io::Error::other)?.to_le_bytes();
     let sums = [crc32fast::hash(&length), crc32fast::hash(&bytes[HEADER..])].map(u32::to_le_bytes);
@@ -21,7 +21,7 @@ pub(super) fn encode(record: &impl Serialize) -> std::io::Result<Vec<u8>> {
 }
 
 /// That of the first record, with its header.
-pub(super) fn length(bytes: &[u8]) -> Result<usize, Fault> {
+pub fn length(bytes: &[u8]) -> Result<usize, Fault> {
     match bytes.as_chunks().0 {
         [length, sum, _, ..] if crc32fast::hash(length).to_le_bytes() == *sum => {
             Ok(HEADER + u32::from_le_bytes(*length) as usize)
@@ -33,7 +33,7 @@ pub(super) fn length(bytes: &[u8]) -> Result<usize, Fault> {
 }
 
 /// The first record, and what follows it.
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Fault> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), Fault> {
     let (frame, rest) = bytes.split_at_checked(length(bytes)?).ok_or(Fault::Torn)?;
     if crc32fast::hash(&frame[HEADER..]).to_le_bytes() != frame[8..HEADER] {
         return Err(Fault::Damaged);
