@@ -1,13 +1,15 @@
 //! Answering the host about the folders of which this sandbox has a copy.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_os::tree::{LastFolder, Reading, Tree};
-use cofferdam_os::write::Edit;
-use cofferdam_protocol::sync::{Action, BATCH, Change, Item, Order, Reply, Request, Trouble, What};
+use cofferdam_os::write::{Edit, open_files};
+use cofferdam_protocol::sync::{Action, BATCH, Change, Expectation, Item, Order, Reply, Request, Stat, Trouble, What};
+
+use crate::snapshot::{SavedFile, Snapshot};
 
 /// An item's size in a message, besides its names and data.
 const ITEM_OVERHEAD: usize = 64;
@@ -17,6 +19,7 @@ const ITEM_OVERHEAD: usize = 64;
 pub struct Copies(BTreeMap<PathBuf, ProjectCopy>);
 
 struct ProjectCopy {
+    root: PathBuf,
     tree: Tree,
     /// The folders that have changed, and that the host has not been told of. None if any may have.
     changed: Option<BTreeSet<PathBuf>>,
@@ -24,8 +27,22 @@ struct ProjectCopy {
     items: VecDeque<Item>,
     to_list: VecDeque<PathBuf>,
     to_read: VecDeque<PathBuf>,
-    reading: Option<Reading>,
+    sending: Option<Sending>,
     writing: Option<Result<Edit, Trouble>>,
+    snapshot: Option<Snapshot>,
+    /// The files that a process could write through memory at the last pause.
+    mapped: HashSet<PathBuf>,
+}
+
+/// A file that is on its way to the host.
+struct Sending {
+    source: Source,
+    is_mapped: bool,
+}
+
+enum Source {
+    Live(Reading),
+    Saved(SavedFile),
 }
 
 impl Copies {
@@ -33,6 +50,13 @@ impl Copies {
     pub fn are_unchanged(&mut self) -> bool {
         !self.0.is_empty()
             && self.0.values_mut().all(|copy| copy.collect_changes().as_ref().is_some_and(BTreeSet::is_empty))
+    }
+
+    /// `files` are absolute paths. The host is told to read these again, even if they look unchanged.
+    pub(crate) fn set_mapped_files(&mut self, files: HashSet<PathBuf>) {
+        for (root, copy) in &mut self.0 {
+            copy.mapped = files.iter().filter_map(|file| file.strip_prefix(root).ok()).map(Path::to_owned).collect();
+        }
     }
 
     pub fn answer(&mut self, root: &Path, request: Request) -> Result<Reply, Trouble> {
@@ -45,16 +69,32 @@ impl Copies {
     }
 }
 
+impl Sending {
+    fn finish(self) -> Result<Stat, Trouble> {
+        let mut stat = match self.source {
+            Source::Live(reading) => reading.finish()?,
+            Source::Saved(saved) => saved.stat,
+        };
+        if self.is_mapped {
+            stat.is_settled = false;
+        }
+        Ok(stat)
+    }
+}
+
 impl ProjectCopy {
     fn open(root: &Path) -> io::Result<Self> {
         Ok(Self {
+            root: root.to_owned(),
             tree: Tree::open(root)?,
             changed: Some(BTreeSet::new()),
             items: VecDeque::new(),
             to_list: VecDeque::new(),
             to_read: VecDeque::new(),
-            reading: None,
+            sending: None,
             writing: None,
+            snapshot: None,
+            mapped: HashSet::new(),
         })
     }
 
@@ -73,7 +113,7 @@ impl ProjectCopy {
             self.items = VecDeque::new();
             self.to_list = VecDeque::new();
             self.to_read = VecDeque::new();
-            self.reading = None;
+            self.sending = None;
         }
         match request {
             Request::More => {}
@@ -81,7 +121,19 @@ impl ProjectCopy {
                 Some(folders) => self.items.extend(folders.into_iter().map(Item::Changed)),
                 None => self.items.push_back(Item::AnythingChanged),
             },
-            Request::List(folders) => self.to_list = folders.into(),
+            Request::List(folders) => {
+                // A snapshot that the host did not fetch is older than this listing.
+                self.snapshot = None;
+                self.to_list = folders.into();
+            }
+            Request::Snapshot(files) => {
+                let done = self.add_to_snapshot(files);
+                self.items.push_back(Item::End(done.map(|()| None)));
+            }
+            Request::Verify(expectations) => {
+                let done = self.verify(&expectations);
+                self.items.push_back(Item::End(done.map(|()| None)));
+            }
             Request::Read(files) => self.to_read = files.into(),
             Request::Apply(orders) => {
                 let mut last = LastFolder::default();
@@ -90,6 +142,32 @@ impl ProjectCopy {
                 }
             }
         }
+    }
+
+    /// A failure drops the whole snapshot.
+    fn add_to_snapshot(&mut self, files: Vec<PathBuf>) -> Result<(), Trouble> {
+        let mut snapshot = match self.snapshot.take() {
+            Some(snapshot) => snapshot,
+            None => Snapshot::create(&self.root)?,
+        };
+        for file in files {
+            let reading = self.tree.read(&file)?;
+            snapshot.add(file, reading)?;
+        }
+        self.snapshot = Some(snapshot);
+        Ok(())
+    }
+
+    fn verify(&self, expectations: &[Expectation]) -> Result<(), Trouble> {
+        for expected in expectations {
+            if !self.tree.has(&expected.path, expected.stat.as_ref())? {
+                return Err(Trouble::Changed);
+            }
+            if expected.must_be_closed && open_files::is_in_use(&self.root.join(&expected.path))? {
+                return Err(Trouble::InUse);
+            }
+        }
+        Ok(())
     }
 
     fn apply(&mut self, order: Order, last: &mut LastFolder) {
@@ -134,22 +212,41 @@ impl ProjectCopy {
         reply
     }
 
+    fn open_source(&mut self, file: &Path) -> Result<Source, Trouble> {
+        match self.snapshot.as_mut().and_then(|snapshot| snapshot.take(file)) {
+            Some(saved) => Ok(Source::Saved(saved)),
+            None => self.tree.read(file).map(Source::Live),
+        }
+    }
+
+    /// The next piece of a file, or its end.
+    fn next_of_file(&mut self, mut sending: Sending) -> Item {
+        let piece = match &mut sending.source {
+            Source::Live(reading) => reading.piece(),
+            Source::Saved(saved) => self.snapshot.as_ref().ok_or(Trouble::Changed).and_then(|it| it.piece(saved)),
+        };
+        match piece {
+            Ok(piece) if piece.is_empty() => {
+                self.snapshot.take_if(|snapshot| snapshot.is_empty());
+                Item::End(sending.finish().map(Some))
+            }
+            Ok(piece) => {
+                self.sending = Some(sending);
+                Item::Data(piece)
+            }
+            Err(trouble) => Item::End(Err(trouble)),
+        }
+    }
+
     fn next_item(&mut self) -> Option<Item> {
         loop {
             if let Some(item) = self.items.pop_front() {
                 return Some(item);
-            } else if let Some(mut reading) = self.reading.take() {
-                return Some(match reading.piece() {
-                    Ok(piece) if piece.is_empty() => Item::End(reading.finish().map(Some)),
-                    Ok(piece) => {
-                        self.reading = Some(reading);
-                        Item::Data(piece)
-                    }
-                    Err(trouble) => Item::End(Err(trouble)),
-                });
+            } else if let Some(sending) = self.sending.take() {
+                return Some(self.next_of_file(sending));
             } else if let Some(file) = self.to_read.pop_front() {
-                match self.tree.read(&file) {
-                    Ok(reading) => self.reading = Some(reading),
+                match self.open_source(&file) {
+                    Ok(source) => self.sending = Some(Sending { source, is_mapped: self.mapped.contains(&file) }),
                     Err(trouble) => return Some(Item::End(Err(trouble))),
                 }
             } else {

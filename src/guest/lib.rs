@@ -29,11 +29,15 @@ mod mounts;
 #[cfg(unix)]
 mod net;
 #[cfg(unix)]
+mod pause;
+#[cfg(unix)]
 mod roles;
 #[cfg(unix)]
 mod serve;
 #[cfg(unix)]
 mod shell;
+#[cfg(unix)]
+mod snapshot;
 #[cfg(unix)]
 mod spelling;
 #[cfg(unix)]

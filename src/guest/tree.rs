@@ -36,6 +36,21 @@ pub(crate) fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
     found.split_off(1)
 }
 
+/// The children of `parents` that are not among them.
+pub(crate) fn other_children_of(parents: &HashSet<Pid>) -> Vec<Pid> {
+    let children = parents.iter().copied().flat_map(child_lookup());
+    children.filter(|child| !parents.contains(child)).collect()
+}
+
+/// Asks every process below `root` to end. Keepers block the signal, and end with their last child.
+pub(crate) fn terminate_below(root: Pid) {
+    for pid in descendants(root, &[]) {
+        let _ = kill_process(pid, Signal::TERM);
+        // A stopped process would not act on it.
+        let _ = kill_process(pid, Signal::CONT);
+    }
+}
+
 /// What the processes below `root` use. None without Linux's `/proc`.
 pub(crate) fn usage(root: Pid) -> Option<Usage> {
     /// The kernel always counts these times in hundredths of a second.

@@ -126,6 +126,18 @@ impl Tree {
         Ok(stat_in(&folder, name)?)
     }
 
+    /// Whether `path` still holds what is `expected`. A missing folder holds nothing.
+    pub fn has(&self, path: &Path, expected: Option<&Stat>) -> Result<bool, Trouble> {
+        let found = match self.stat(path) {
+            Err(Trouble::Changed) => None,
+            found => found?,
+        };
+        Ok(match (&found, expected) {
+            (Some(found), Some(expected)) => found.looks_like(expected),
+            _ => found.is_none() && expected.is_none(),
+        })
+    }
+
     pub fn read(&self, path: &Path) -> Result<Reading, Trouble> {
         self.read_next(path, &mut LastFolder::default())
     }

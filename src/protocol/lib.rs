@@ -100,6 +100,8 @@ pub enum ToGuest {
     Renew(#[serde(with = "os_path")] Vec<PathBuf>, Vec<CaseCheck>),
     /// About the copy of the folder at this path. The answer is [`ToHost::Synced`].
     Sync(#[serde(with = "os_path")] PathBuf, sync::Request),
+    /// For all processes of a sandbox with a copy. It has no answer.
+    AllProcesses(sync::ProcessOrder),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -15,12 +15,38 @@ pub enum Request {
     Changes,
     /// For each folder, its entries and an end.
     List(#[serde(with = "os_path")] Vec<PathBuf>),
+    /// Sets a copy of each file aside, which a later `Read` gives in its place. One end, with a trouble if they do not
+    /// all fit.
+    Snapshot(#[serde(with = "os_path")] Vec<PathBuf>),
     /// For each file, its data and an end.
     Read(#[serde(with = "os_path")] Vec<PathBuf>),
     /// The next part of the last answer.
     More,
+    /// One end, with a trouble unless every path is as expected.
+    Verify(Vec<Expectation>),
     /// An end for each change.
     Apply(Vec<Order>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expectation {
+    #[serde(with = "os_path")]
+    pub path: PathBuf,
+    pub stat: Option<Stat>,
+    /// Whether it is [`Trouble::InUse`] if a process has the file open for writing.
+    pub must_be_closed: bool,
+}
+
+/// The guest has carried it out by the time that it reads the next message.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProcessOrder {
+    /// Stops those that are running.
+    Pause,
+    /// Resumes those that `Pause` has stopped.
+    Resume,
+    /// Asks them to end. Their commands' endings are not reported, since the sandbox is about to close.
+    Terminate,
+    Kill,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -319,9 +319,17 @@ impl Launch<'_> {
     async fn copy_project(&self, guest: &mut Guest, guard: &Arc<ProtectionMonitor>) -> Result<()> {
         let AppliedBoundary { boundary, layout } = locked(&guest.applied).clone();
         let Some(initial_files) = layout.initial_files.clone() else { return Ok(()) };
-        let initial =
-            InitialCopy { boundary, surveyed_at: self.surveyed_at, initial_files, observer: self.observer.clone() };
-        match ProjectCopy::create(guest.link.clone(), guard.clone(), self.resources.clone(), initial).await {
+        let initial = InitialCopy {
+            boundary,
+            surveyed_at: self.surveyed_at,
+            initial_files,
+            observer: self.observer.clone(),
+            host: self.resources.host.clone(),
+            state: self.resources.state.clone(),
+            scratch: self.resources.folder.path.clone(),
+            notices: self.resources.notices.clone(),
+        };
+        match ProjectCopy::create(guest.link.clone(), guard.clone(), initial, &self.resources.copies).await {
             Ok(copy) => {
                 guest.copy = Some(copy);
                 Ok(())

@@ -28,11 +28,12 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_base::error::Result;
-use cofferdam_base::notice::{Notice, Observer};
+use cofferdam_base::notice::Observer;
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_policy::boundary::Boundary;
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
 use cofferdam_protocol::{Environment, Spawn, UsageReport};
+pub(crate) use copy::EndedCommand;
 pub(crate) use gateway::Watcher;
 pub(crate) use link::Down;
 pub(crate) use network::Sharing;
@@ -155,8 +156,9 @@ impl Sandbox {
         timeout: Option<Duration>,
         watcher: &Watcher,
     ) -> Result<Spawned> {
+        let mut _turn = None;
         if let Some(copy) = &self.guest.copy {
-            copy.synchronise(Direction::Out).await?;
+            _turn = Some(copy.prepare_for_command().await?);
             if let Some(Outdated::Uncovered(path)) = self.guard.outdated() {
                 return Ok(Spawned::Uncovered(path));
             }
@@ -173,24 +175,25 @@ impl Sandbox {
     }
 
     /// Brings back what has changed in its copy of the project, if it has one, and says what did not come.
-    pub(crate) async fn bring_back(&self, direction: Direction, line: impl FnOnce() -> String) -> Result<Findings> {
+    pub(crate) async fn bring_back(
+        &self,
+        direction: Direction,
+        command: impl FnOnce() -> EndedCommand,
+    ) -> Result<Findings> {
         let Some(copy) = self.guest.copy.clone() else { return Ok(Findings::default()) };
         copy.synchronise(direction).await?;
-        let line = line();
-        blocking("read what was held back", move || copy.take_findings(&line)).await
+        let command = command();
+        blocking("read what was held back", move || copy.take_findings(&command)).await
     }
 
-    /// As [`Self::bring_back`], where no caller is waiting.
+    /// As [`Self::bring_back`], where no caller is waiting. The next command or the last copy reports what did not come.
     pub(crate) async fn save(&self) {
-        if self.guest.copy.is_some() && self.guest.link.down().is_none() && !self.resources.closing.is_cancelled() {
-            let notices = match self.bring_back(Direction::Both, String::new).await {
-                Ok(findings) => findings.notices,
-                Err(error) => vec![Notice::warning(format_args!("a sandbox's last changes are lost: {error}"))],
-            };
-            let guard = self.guard.clone();
-            checks::run_unattended(&self.resources.notices, move || [notices, guard.check_while_running()].concat())
-                .await;
+        let Some(copy) = &self.guest.copy else { return };
+        if let Err(error) = copy.synchronise(Direction::Both).await {
+            tracing::debug!(%error, "the next synchronisation finds this too");
         }
+        let guard = self.guard.clone();
+        checks::run_unattended(&self.resources.notices, move || guard.check_while_running()).await;
     }
 
     /// Checks the project while the guest can still say what its processes have been doing.
@@ -249,7 +252,11 @@ impl Sandbox {
 
     /// Ends the sandbox, and waits for the last check of the project. What that finds is kept for the next caller.
     pub(crate) async fn close(&self) {
-        self.save().await;
+        if let Some(copy) = &self.guest.copy
+            && let Err(error) = copy.finish().await
+        {
+            tracing::debug!(%error, "a notice says what did not come back");
+        }
         self.guest.close().await;
     }
 }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::allowed::SessionHosts;
+use super::copy::LiveCopies;
 use super::host_files::MountPoints;
 use super::host_links::Linker;
 use super::network::SessionPorts;
@@ -46,6 +47,7 @@ pub(crate) struct SessionResources {
     pub(super) linker: Linker,
     pub(super) mount_points: MountPoints,
     pub(super) ports: SessionPorts,
+    pub(crate) copies: LiveCopies,
     /// How many sandboxes have been started.
     pub(super) sandbox_count: AtomicUsize,
     pub(crate) closing: CancellationToken,
@@ -110,6 +112,7 @@ impl SessionResources {
             provenance,
             mount_points: MountPoints::default(),
             ports: SessionPorts::default(),
+            copies: LiveCopies::default(),
             sandbox_count: AtomicUsize::new(0),
             closing,
             is_exiting: false.into(),

@@ -311,16 +311,22 @@ impl SandboxManager {
         (leases.count == 0).then_some(idle_since.max(leases.last_end))
     }
 
-    pub(super) async fn close(&self) {
+    /// Checks the project while the sandboxes' processes still live, then takes the last copy from each that has one.
+    pub(super) async fn return_changes(&self) -> Result<()> {
         if let Ok(active) = self.active.try_lock()
             && let Some(sandbox) = &active.sandbox
         {
-            sandbox.save().await;
             sandbox.check_if_busy().await;
         }
         for sandbox in self.retired.sandboxes() {
-            sandbox.save().await;
             sandbox.check_if_busy().await;
+        }
+        self.resources.copies.finish().await
+    }
+
+    pub(super) async fn close(&self) {
+        if let Err(error) = self.return_changes().await {
+            tracing::debug!(%error, "a notice says what did not come back");
         }
         // Before taking the lock, since a sandbox that is starting holds it.
         self.resources.closing.cancel();

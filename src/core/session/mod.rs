@@ -209,6 +209,13 @@ impl Session {
         self.close().await
     }
 
+    /// If the session has a copy of the project: ends its processes, and fails unless all of their changes come back.
+    /// Only closing can follow, whose notices have the details.
+    #[doc(hidden)]
+    pub async fn return_changes(&self) -> Result<()> {
+        if self.info().is_copy { self.runner.manager.return_changes().await } else { Ok(()) }
+    }
+
     #[doc(hidden)]
     pub async fn end(&self) {
         self.runner.manager.close().await;
@@ -230,10 +237,26 @@ impl JobService for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.runner.manager.resources.closing.is_cancelled() {
-            self.runner.manager.resources.closing.cancel();
-            let runner = self.runner.clone();
+        let closing = &self.runner.manager.resources.closing;
+        if closing.is_cancelled() {
+            return;
+        }
+        let runner = self.runner.clone();
+        if !self.info().is_copy {
+            closing.cancel();
             self.runtime.spawn(async move { runner.manager.close().await });
+            return;
+        }
+        let (closed, wait) = std::sync::mpsc::channel::<()>();
+        self.runtime.spawn(async move {
+            runner.manager.close().await;
+            drop(closed);
+        });
+        // Outside a task, as at the end of `main`, the runtime may end next and take the copy's last changes with it.
+        // Waiting is safe only where other threads do the work.
+        let has_workers = self.runtime.runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread;
+        if has_workers && tokio::task::try_id().is_none() {
+            let _ = wait.recv();
         }
     }
 }

@@ -22,11 +22,11 @@ use super::review::{Evidence, Report};
 use super::shells::{NamedShell, Shells};
 use super::start::unless_closing;
 use crate::audit::redacted;
+use crate::command::Asking;
 use crate::command::execution::{Controls, Sink, Update};
-use crate::command::{Asking, Command};
 use crate::outcome::{Denial, FAILED, Outcome, Reason};
 use crate::project::{Beginning, Direction, Findings};
-use crate::sandbox::{End, Process, Sandbox, Spawned, Watcher};
+use crate::sandbox::{End, EndedCommand, Process, Spawned, Watcher};
 
 /// Each attempt is in a new sandbox, or with new settings, so only a file that changes all the time uses them up.
 const MAX_ATTEMPTS: usize = 5;
@@ -237,7 +237,7 @@ impl Run<'_> {
         if let Some(remark) = status.remark.take() {
             observer(Notice::info(remark));
         }
-        let held_back = self.bring_back(&lease.sandbox, direction, command, &mut status).await;
+        let held_back = self.bring_back(&lease, direction, call, &mut status).await;
         let boundary = lease.sandbox.boundary();
         if let Some(agent_command) = agent_command {
             let boundary = boundary.clone();
@@ -268,14 +268,9 @@ impl Run<'_> {
 
     /// Brings back what the command changed in a copy of the project, and returns what was held back. A command whose
     /// changes did not come back counts as failed.
-    async fn bring_back(
-        &self,
-        sandbox: &Sandbox,
-        direction: Direction,
-        command: &Command,
-        status: &mut Status,
-    ) -> Vec<Denial> {
-        match sandbox.bring_back(direction, || command.line()).await {
+    async fn bring_back(&self, lease: &Lease, direction: Direction, call: &Call, status: &mut Status) -> Vec<Denial> {
+        let began = if call.is_job() { None } else { Some(lease.began) };
+        match lease.sandbox.bring_back(direction, || EndedCommand { line: call.command.line(), began }).await {
             Ok(Findings { notices, misplaced, .. }) => {
                 for notice in notices {
                     (self.observer)(notice);

@@ -171,11 +171,11 @@ impl NamedSession {
 
     /// Ends the session and waits until nothing of it is left. Returns whether it was live.
     pub async fn stop(&self) -> Result<bool> {
-        let stopped = stop(&self.socket, &self.observer).await?;
+        let stopped = stop(&self.socket, &self.observer).await;
         // A holder that was killed left its folder.
         sweep::remove_orphans(&self.options.host, &self.state).await?;
         self.deliver_notices();
-        Ok(stopped)
+        stopped
     }
 
     /// Ends this user's named sessions in all projects, and returns how many there were.

@@ -1,10 +1,11 @@
 //! A holder's side of one client's connection.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use cofferdam_base::error::Result;
+use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::blocking;
 use cofferdam_base::wire::{Frame, Reader, Sender};
 use cofferdam_core::command::execution::{Control, Controller, Described, Sink, Update};
@@ -18,7 +19,7 @@ use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::messages::{BUILD, CHANNEL, Greeting, Purpose, Request};
+use super::messages::{BUILD, CHANNEL, FAILURE_CHANNEL, Greeting, Purpose, Request};
 use super::{kept, trace};
 
 /// What the connections of one holder share.
@@ -32,6 +33,8 @@ pub(super) struct HolderState {
     pub(super) stop: CancellationToken,
     /// Cancelled once the session has ended and nothing of it is left.
     pub(super) cleaned_up: CancellationToken,
+    /// Set before that, if not all changes have come back from a copy of the project.
+    pub(super) failure: OnceLock<Notice>,
 }
 
 impl HolderState {
@@ -43,6 +46,7 @@ impl HolderState {
             is_kept: AtomicBool::new(false),
             stop: CancellationToken::new(),
             cleaned_up: CancellationToken::new(),
+            failure: OnceLock::new(),
         }
     }
 
@@ -69,6 +73,9 @@ pub(super) async fn serve_connection(stream: LocalStream, holder: Arc<HolderStat
                 holder.cleaned_up.cancelled().await;
                 for notice in holder.notices.take() {
                     sender.send(CHANNEL, &notice);
+                }
+                if let Some(failure) = holder.failure.get() {
+                    sender.send(FAILURE_CHANNEL, failure);
                 }
                 return;
             }

@@ -14,6 +14,8 @@ pub(super) const BUILD: &str = concat!(env!("CARGO_PKG_VERSION"), "-", env!("SOU
 
 /// There is one conversation per connection.
 pub(super) const CHANNEL: u32 = 0;
+/// A notice on this channel, in answer to a stop, says that work did not come back. Older clients only print it.
+pub(super) const FAILURE_CHANNEL: u32 = 1;
 
 /// The first message of a connection. This is the same in every build, so that `stop` always works.
 #[derive(Serialize, Deserialize)]

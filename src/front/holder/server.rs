@@ -216,6 +216,9 @@ async fn serve_clients(holder: Arc<HolderState>, socket: Socket, agent: Option<u
         holder.notices.keep(Notice::warning(error));
     }
     drop(socket);
+    if let Err(error) = holder.session.return_changes().await {
+        holder.failure.get_or_init(|| Notice::warning(error));
+    }
     holder.session.end().await;
     holder.cleaned_up.cancel();
     connections.close();

@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::connect::connect;
 use super::kept;
-use super::messages::{Greeting, encode};
+use super::messages::{FAILURE_CHANNEL, Greeting, encode};
 use super::relay::PING_TIMEOUT;
 
 /// How long a holder that has begun to stop may take to clean up.
@@ -45,9 +45,15 @@ async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer
     // The holder closes the connection when it has cleared everything away.
     let read_notices = async {
         let mut reader = Reader::new(stream);
-        while let Ok(Some((_, Frame::Message(notice)))) = reader.next().await {
-            observer(notice);
+        let mut result = Ok(());
+        while let Ok(Some((channel, Frame::Message(notice)))) = reader.next::<Notice>().await {
+            if channel == FAILURE_CHANNEL {
+                result = Err(Error::new(ErrorKind::Io, format_args!("the session has ended, but {}", notice.message)));
+            } else {
+                observer(notice);
+            }
         }
+        result
     };
     let kill_if_frozen = async {
         sleep_awake(PING_TIMEOUT).await;
@@ -64,7 +70,7 @@ async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer
         std::future::pending().await
     };
     tokio::select! {
-        () = read_notices => Ok(()),
+        stopped = read_notices => stopped,
         failed = kill_if_frozen => failed,
     }
 }

@@ -22,8 +22,12 @@ pub(crate) async fn run(options: GlobalSandboxOptions, command: Command, run_fla
         Ok(Err(error)) => Err(error.into()),
         Err(status) => Ok(status),
     };
+    let returned = session.return_changes().await;
     print::notices(session.close_before_exit().await);
-    status
+    match (status, returned) {
+        (Ok(0), Err(error)) => Err(error.into()),
+        (status, _) => status,
+    }
 }
 
 /// Starts a session unless a signal comes first, in which case the inner error is the status to exit with.

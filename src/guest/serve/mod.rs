@@ -1,5 +1,6 @@
 //! The guest's event loop.
 
+mod copy;
 mod git;
 mod local_socket;
 mod setup;
@@ -26,6 +27,7 @@ use crate::copies::Copies;
 use crate::limits::MemoryKills;
 use crate::mounts::Covers;
 use crate::net::Sockets;
+use crate::pause::Pause;
 use crate::shell::Shell;
 use crate::step::Step;
 use crate::streams::{Inlet, Outbox, Outlet, PipeId, Status};
@@ -69,6 +71,9 @@ struct Guest {
     activity: Activity,
     covers: Covers,
     copies: Copies,
+    pause: Option<Pause>,
+    /// Whether the host has had all processes ended, for the last copy.
+    is_closing: bool,
     silence_limit: Option<SilenceLimit>,
     sockets: Sockets,
     git: git::GitHelper,
@@ -95,6 +100,7 @@ impl Guest {
             for source in self.wait(input, output)? {
                 match source {
                     Source::Host => {
+                        self.resume_if_overdue();
                         if self.receive(input)? == Status::Closed {
                             return Ok(());
                         }
@@ -186,9 +192,8 @@ impl Guest {
                 };
                 self.outbox.send(channel, &answer);
             }
-            ToGuest::Sync(root, request) => {
-                self.outbox.send(channel, &ToHost::Synced(self.copies.answer(&root, request)))
-            }
+            ToGuest::Sync(root, request) => self.answer_about_copy(channel, &root, request),
+            ToGuest::AllProcesses(order) => self.order_all_processes(order),
             ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
             ToGuest::Setup(setup) => {
                 if let Err(error) = self.set_up(setup) {
@@ -332,6 +337,7 @@ impl Guest {
 
     fn apply(&mut self, channel: u32, change: StateChange) {
         match change {
+            StateChange::Ended(_) if self.is_closing => {}
             StateChange::Ended(ending) => {
                 self.inlets.remove(&channel);
                 for pipe in [Pipe::Out, Pipe::Err] {

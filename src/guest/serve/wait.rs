@@ -30,7 +30,9 @@ impl<'a> Watchlist<'a> {
 impl Guest {
     fn watchlist<'a>(&'a self, input: &'a OwnedFd) -> Watchlist<'a> {
         let mut list = Watchlist::default();
-        let host_deadline = self.silence_limit.map(|limit| limit.last_heard + limit.timeout);
+        let silence_deadline = self.silence_limit.map(|limit| limit.last_heard + limit.timeout);
+        let pause_deadline = self.pause.as_ref().map(|pause| pause.deadline());
+        let host_deadline = silence_deadline.into_iter().chain(pause_deadline).min();
         list.add(Source::Host, input.as_fd(), PollFlags::IN, host_deadline);
         for (&channel, command) in &self.commands {
             list.add(Source::Keeper(channel), command.reports(), PollFlags::IN, None);

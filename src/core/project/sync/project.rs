@@ -51,7 +51,8 @@ struct Rules {
     /// The paths that have been named in a notice.
     said: HashSet<PathBuf>,
     /// For the next result.
-    held: Vec<Denial>,
+    held: Vec<(SystemTime, Denial)>,
+    told: Vec<(SystemTime, Denial)>,
     more_held: usize,
     inside: Vec<String>,
     notices: Vec<Notice>,
@@ -88,8 +89,9 @@ impl Synchronised {
         // A protected file is judged by the commits that have come back.
         mirrors.sort_by_key(|mirror| !mirror.is_gits);
         let (host, state, scratch) = (host.clone(), state.clone(), scratch.to_owned());
-        let (said, held, more_held, inside, notices) = Default::default();
-        let rules = Rules { boundary, drawn, guard, host, state, scratch, said, held, more_held, inside, notices };
+        let (said, held, told, more_held, inside, notices) = Default::default();
+        let rules =
+            Rules { boundary, drawn, guard, host, state, scratch, said, held, told, more_held, inside, notices };
         Ok(Self { mirrors, rules })
     }
 
@@ -141,10 +143,14 @@ impl Synchronised {
         Ok(())
     }
 
-    /// What has been found since the last call.
-    pub(crate) fn take_findings(&mut self) -> Findings {
-        let Rules { held, more_held, inside, notices, .. } = &mut self.rules;
-        let (misplaced, mut notices) = (std::mem::take(held), std::mem::take(notices));
+    /// What has been found since the last call, and what was held back after `since`.
+    pub(crate) fn take_findings(&mut self, since: Option<SystemTime>) -> Findings {
+        let Rules { held, told, more_held, inside, notices, .. } = &mut self.rules;
+        let told_since = told.iter().filter(|(time, _)| since.is_some_and(|since| *time >= since));
+        let misplaced: Vec<_> = told_since.chain(held.iter()).map(|(_, denial)| denial.clone()).collect();
+        told.append(held);
+        told.drain(..told.len().saturating_sub(MAX_NAMED));
+        let mut notices = std::mem::take(notices);
         notices.extend(
             misplaced.iter().map(|it| Notice::warning(&it.rule).with_remedy(Goal::Unstated, it.remedy.clone())),
         );
@@ -176,12 +182,15 @@ impl Rules {
 
     fn deny(&mut self, path: &Path, rule: String, remedy: String) {
         if self.held.len() < MAX_NAMED {
-            self.held.push(Denial {
-                kind: DenialKind::Path,
-                target: path.display().to_string(),
-                rule,
-                remedy: Remedy::words(remedy),
-            });
+            self.held.push((
+                SystemTime::now(),
+                Denial {
+                    kind: DenialKind::Path,
+                    target: path.display().to_string(),
+                    rule,
+                    remedy: Remedy::words(remedy),
+                },
+            ));
         } else {
             self.more_held += 1;
         }
