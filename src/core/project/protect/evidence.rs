@@ -1,9 +1,8 @@
-//! What a sandbox can have done between two looks at the project.
+//! What a sandbox can have done between two checks of the project.
 
 use std::time::SystemTime;
 
-use cofferdam_os::portable::Details;
-use cofferdam_os::stamp::{CLOCK_LAG, FileStamp, born};
+use cofferdam_os::stamp::CLOCK_LAG;
 use cofferdam_protocol::Counters;
 
 /// What a sandbox can tell of its processes.
@@ -26,14 +25,15 @@ pub(crate) struct Census {
     pub(crate) has_command: bool,
 }
 
-/// The sandbox just before a look.
+/// The sandbox's processes just before a check. The next check compares them with that.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Mark {
+pub(super) struct Sample {
     pub(super) census: Census,
     pub(super) counters: Option<Counters>,
     pub(super) time: SystemTime,
 }
 
+/// What can have run in the sandbox since the last check.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Suspicion {
     /// No process ran.
@@ -56,14 +56,22 @@ pub(super) struct Ending {
 }
 
 impl Ending {
-    fn could_stamp(self, time: SystemTime) -> bool {
-        time <= self.time && !self.pause.is_some_and(|(from, to)| from + CLOCK_LAG < time && time + CLOCK_LAG < to)
+    /// Whether a process of the sandbox can have given a file this time.
+    pub(super) fn could_stamp(self, time: SystemTime) -> bool {
+        let is_in_the_pause = self.pause.is_some_and(|(from, to)| from + CLOCK_LAG < time && time + CLOCK_LAG < to);
+        time <= self.time && !is_in_the_pause
     }
 }
 
-impl Mark {
+impl Sample {
     pub(super) fn idle() -> Self {
         Self { census: Census::default(), counters: None, time: SystemTime::now() }
+    }
+
+    /// A sample from which the next check blames a command, even if the sandbox is idle by then.
+    pub(super) fn blaming_a_command(self) -> Self {
+        let census = Census { has_command: true, has_processes: true, ..self.census };
+        Self { census, counters: None, time: self.time }
     }
 
     pub(super) fn may_have_run(&self, now: Census) -> bool {
@@ -77,10 +85,12 @@ impl Mark {
         counters: impl FnOnce() -> Option<Counters>,
         counts_writes: bool,
     ) -> Suspicion {
+        if !self.may_have_run(now) {
+            return Suspicion::Nobody;
+        }
         let had_command = self.census.has_command || now.commands != self.census.commands;
         let in_doubt = if had_command { Suspicion::Command } else { Suspicion::Jobs };
         let before = match self.counters {
-            _ if !self.may_have_run(now) => return Suspicion::Nobody,
             Some(before) if now.started == self.census.started => before,
             Some(_) | None => return in_doubt,
         };
@@ -98,24 +108,6 @@ impl Suspicion {
     /// Whether the sandbox can have written anything at all.
     pub(super) fn allows_writing(self) -> bool {
         !matches!(self, Self::Nobody | Self::NoWritesSince(_))
-    }
-
-    /// Whether it can have put `file` where it is. `top` is the new path that holds it, or the file itself.
-    /// `was_there` says that this very file was seen there before, with other content.
-    pub(super) fn falls_on(self, file: &Details, top: &Details, was_there: bool) -> bool {
-        let arrived = FileStamp::from(top).changed();
-        match self {
-            Self::Nobody => false,
-            Self::Jobs | Self::Command => true,
-            Self::NoWritesSince(_) if !file.is_file() => true,
-            Self::NoWritesSince(since) => {
-                // One that is stamped with the very tick of the mark must have been in place at once.
-                let is_new = born(file) > since || (born(file) + CLOCK_LAG > since && arrived < since + 2 * CLOCK_LAG);
-                !is_new && !was_there
-            }
-            Self::Until(end) if was_there => end.could_stamp(FileStamp::from(file).changed()),
-            Self::Until(end) => end.could_stamp(born(file)) && (end.could_stamp(arrived) || end.could_stamp(born(top))),
-        }
     }
 }
 
@@ -139,8 +131,8 @@ mod tests {
             (job, job, counted(Some(2), 2), true, Suspicion::Jobs),
             (job, job, None, true, Suspicion::Jobs),
         ] {
-            let mark = Mark { census: before, counters: counted(Some(1), 1), time };
-            assert_eq!(mark.suspicion(now, || after, counts_writes), expected);
+            let sample = Sample { census: before, counters: counted(Some(1), 1), time };
+            assert_eq!(sample.suspicion(now, || after, counts_writes), expected);
         }
     }
 }

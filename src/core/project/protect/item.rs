@@ -1,5 +1,6 @@
 //! The files at a path, each read once, so that what is judged is what is remembered.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use cofferdam_base::files::{digest, read_limited, unless_absent};
 use cofferdam_os::portable::{Details, DetailsExt, OsStrExt, symlink_details};
 use cofferdam_os::stamp::{FileId, Stamps};
 
-use super::baseline::{Accepted, Baseline};
+use super::baseline::Fingerprint;
 
 const MAX_FILE: u64 = 16 << 20;
 const MAX_ITEMS: usize = 10_000;
@@ -43,16 +44,26 @@ impl Item {
 
     /// All but the folders at and below `top`. If that is too much, or some cannot be listed, `top` itself, unread.
     pub(in crate::project) fn all_at(top: &Path, stamps: &mut Stamps) -> io::Result<Vec<Self>> {
-        let (mut items, mut pending, mut bytes) = (Vec::new(), vec![top.to_owned()], 0);
-        for _ in 0..MAX_ITEMS {
-            let Some(path) = pending.pop() else { return Ok(items) };
+        match Self::read_tree(top, stamps) {
+            Some(items) => Ok(items),
+            None => Ok(Self::at(top)?.into_iter().collect()),
+        }
+    }
+
+    /// None if a limit is passed, or a part cannot be looked at.
+    fn read_tree(top: &Path, stamps: &mut Stamps) -> Option<Vec<Self>> {
+        let mut items = Vec::new();
+        let mut pending = vec![top.to_owned()];
+        let mut visited = 0;
+        let mut bytes = 0;
+        while let Some(path) = pending.pop() {
+            visited += 1;
             stamps.note(&path);
-            let Ok(item) = Self::at(&path) else { break };
-            match item {
+            match Self::at(&path).ok()? {
                 Some(item) if item.found.is_dir() => {
-                    let entries = path.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
-                    let Ok::<Vec<_>, _>(entries) = entries else { break };
-                    pending.extend(entries);
+                    for entry in path.read_dir().ok()? {
+                        pending.push(entry.ok()?.path());
+                    }
                 }
                 Some(item) => {
                     bytes += item.bytes().map_or(0, <[u8]>::len);
@@ -60,11 +71,11 @@ impl Item {
                 }
                 None => {}
             }
-            if bytes > MAX_BYTES {
-                break;
+            if visited >= MAX_ITEMS || bytes > MAX_BYTES {
+                return None;
             }
         }
-        Ok(Self::at(top)?.into_iter().collect())
+        Some(items)
     }
 
     /// As git would store it.
@@ -88,12 +99,29 @@ impl Item {
         }
     }
 
-    pub(in crate::project) fn is_accepted(&self, baseline: &Baseline) -> bool {
-        baseline.accepted.get(&self.path).is_some_and(|known| known.digest == self.digest())
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint { file: FileId::from(&self.found), digest: self.digest() }
+    }
+}
+
+/// Which files were at and below a path, and what they held.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Snapshot(BTreeMap<PathBuf, Fingerprint>);
+
+impl Snapshot {
+    pub(super) fn of(items: &[Item]) -> Self {
+        items.iter().map(|item| (item.path.clone(), item.fingerprint())).collect()
     }
 
-    pub(in crate::project) fn as_accepted(&self) -> Accepted {
-        Accepted { file: FileId::from(&self.found), digest: self.digest() }
+    /// This compares content, since a save in the same tick of the clock would leave a file's stamp as it was.
+    pub(super) fn is_still_at(&self, top: &Path) -> bool {
+        Item::all_at(top, &mut Stamps::default()).is_ok_and(|items| Self::of(&items) == *self)
+    }
+}
+
+impl FromIterator<(PathBuf, Fingerprint)> for Snapshot {
+    fn from_iter<Files: IntoIterator<Item = (PathBuf, Fingerprint)>>(files: Files) -> Self {
+        Self(files.into_iter().collect())
     }
 }
 

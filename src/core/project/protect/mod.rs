@@ -1,18 +1,52 @@
 //! The protection check: it watches the protected paths that no mount covers, and holds back what commands write there.
+//!
+//! # The invariant
+//!
+//! When a check is over, every file at a protected path is one of these:
+//!
+//! 1. covered by a mount, or as an earlier check accepted it;
+//! 2. not the sandbox's work, because the sandbox cannot write there or the evidence rules it out;
+//! 3. harmless, in the judgement of [`Vet`](super::provenance::vet::Vet);
+//! 4. still under suspicion, because its command is running. The next check blames that command too.
+//!
+//! Everything else has been moved to quarantine, or named in a warning if it could not be. Doubt counts against the
+//! sandbox, and so the check must never destroy anything: it moves a file only after reading it, and keeps it whole.
+//!
+//! # The stages
+//!
+//! | Stage | Job | Disk |
+//! |---|---|---|
+//! | [`observe`] | What has changed? | Reads each file once |
+//! | [`attribute`] | Who can have done it? | None |
+//! | [`decide`] | What is to be done? | None. It lists its questions, and [`verdicts`] answers them beforehand |
+//! | [`apply`] | Does it, to files that are still as they were observed | Writes |
+//!
+//! [`check`] runs the stages in order, and [`monitor`] says when. A [`watch::Watch`] is what one check leaves for the
+//! next. [`for_git`] makes the changes that git asks for at paths which a mount does cover.
 
+mod apply;
+mod attribute;
 pub(super) mod baseline;
 pub(super) mod beside;
 pub mod cached_survey;
+mod check;
 mod decide;
 pub(super) mod evidence;
 pub(super) mod for_git;
 pub(super) mod item;
 pub(super) mod monitor;
+mod monitor_state;
+mod observe;
 mod privileged;
 pub(super) mod recover;
+mod result;
 mod scan;
+mod shared_folders;
+mod stored_baseline;
+mod verdicts;
 mod watch;
 
 pub(crate) use evidence::{Census, Processes};
-pub(crate) use monitor::{Findings, Outdated, PreparedMonitor, ProtectionMonitor};
+pub(crate) use monitor::{PreparedMonitor, ProtectionMonitor};
 pub(crate) use recover::finish_checks;
+pub(crate) use result::{Findings, Outdated};

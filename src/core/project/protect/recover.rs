@@ -16,10 +16,12 @@ use cofferdam_policy::settings::{Host, ProviderKind};
 use cofferdam_protocol::{BUSY, IDLE};
 use serde::Deserialize;
 
-use super::baseline::{Baseline, Stored, VERSION};
+use super::baseline::Baseline;
+use super::check::{CheckRequest, check};
 use super::decide::Response;
 use super::evidence::{Ending, Suspicion};
 use super::scan::Scanner;
+use super::stored_baseline::{StoredBaseline, VERSION};
 use super::watch::Watch;
 use crate::project::journal::place;
 use crate::state::folder::{self, Folder, Owner};
@@ -116,9 +118,15 @@ impl Record {
         // Programs for Windows can give a file any time, so with them its times clear nothing.
         let provider = self.0.parent().and_then(folder::Record::read).map(|record| record.session.provider);
         let suspicion = if provider == Some(ProviderKind::Windows) { Suspicion::Jobs } else { Suspicion::Until(end) };
-        let look = watch.look(true, || {}, || suspicion, Response::HoldBack, &Provenance::default());
-        look.notices.iter().for_each(|notice| kept.keep(notice.clone()));
-        self.remove().map(|()| look.notices)
+        let request = CheckRequest {
+            may_have_run: true,
+            suspicion: &|| suspicion,
+            response: Response::HoldBack,
+            provenance: &Provenance::default(),
+        };
+        let notices = check(&mut watch, &request).notices;
+        notices.iter().for_each(|notice| kept.keep(notice.clone()));
+        self.remove().map(|()| notices)
     }
 
     /// Tells the session's project once that its check cannot be finished. If that is not known, it tells any caller.
@@ -149,7 +157,7 @@ enum Unreadable {
 
 /// JSON inside a checksummed frame.
 fn encode(baseline: &Baseline) -> io::Result<Vec<u8>> {
-    frames::encode(&serde_json::to_string(&Stored::from(baseline.clone()))?)
+    frames::encode(&serde_json::to_string(&StoredBaseline::from(baseline.clone()))?)
 }
 
 fn decode(bytes: &[u8]) -> Result<Baseline, Unreadable> {
@@ -163,10 +171,10 @@ fn decode(bytes: &[u8]) -> Result<Baseline, Unreadable> {
         // The releases wrote it bare.
         Err(_) => bytes,
     };
-    if let Ok(stored) = serde_json::from_slice::<Stored>(json)
+    if let Ok(stored) = serde_json::from_slice::<StoredBaseline>(json)
         && stored.version == VERSION
     {
-        return Ok(stored.into_baseline(|path| path));
+        return Ok(Baseline::from(stored));
     }
     match serde_json::from_slice(json) {
         Ok(Versioned { version }) if version != VERSION => Err(Unreadable::OtherVersion),

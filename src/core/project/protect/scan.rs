@@ -1,7 +1,7 @@
 //! Finding what has changed where no mount holds, at a cost that does not grow with the project.
-//! Who changed it, and whether it may stay, is for others to say.
+//! It names paths, and [`observe`](super::observe) reads them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use cofferdam_os::stamp::{FileStamp, Stamps};
 use cofferdam_policy::boundary::path::{link_text, unsearchable_ancestor};
 use cofferdam_policy::boundary::{Effect, IGNORE_FILES, Matchers, ProjectFindings, git, is_env_file};
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, Denied};
 use crate::project::provenance::vet::git_folder::{COUNTERS, UNFINISHED};
 
 #[derive(Debug, PartialEq)]
@@ -28,9 +28,9 @@ pub(super) enum Change {
     /// A file of a stopped rebase or cherry-pick.
     Unfinished(PathBuf),
     /// A readable `.env` file.
-    EnvFile(PathBuf),
+    EnvFile { path: PathBuf, stamp: Option<FileStamp> },
     /// A new git folder, and the checkout that it says it belongs to.
-    NewGitFolder(PathBuf, Option<PathBuf>),
+    NewGitFolder { folder: PathBuf, checkout: Option<PathBuf> },
     /// It needs a mount that the sandbox lacks.
     Unmounted(PathBuf),
 }
@@ -41,7 +41,7 @@ pub(super) struct Scanner {
     matchers: Matchers,
     gitlinks: git::Gitlinks,
     /// Readable `.env` files and ignore files, as they were when they were last dealt with.
-    pub(super) files: Vec<(PathBuf, Option<FileStamp>)>,
+    files: BTreeMap<PathBuf, Option<FileStamp>>,
     /// The names in the top folder that need no more looking at.
     settled: HashSet<OsString>,
 }
@@ -61,65 +61,59 @@ impl Scanner {
         stamps: &mut Stamps,
     ) -> Self {
         let ProjectFindings { matchers, matched, masked, readable_env_files, gitlinks, .. } = found;
-        let in_top =
-            |path: &Path| if path.parent() == Some(workspace) { path.file_name().map(OsString::from) } else { None };
-        let mut settled: HashSet<_> = ruled.filter_map(in_top).collect();
-        settled.extend(readable_env_files.iter().chain(&matched).filter_map(|path| in_top(path)));
-        let masked = masked.into_iter().filter(|file| file.file_name().is_some_and(is_env_file));
-        let files = readable_env_files.into_iter().chain(masked).chain(IGNORE_FILES.map(|name| workspace.join(name)));
-        let files = files.inspect(|file| stamps.note(file)).map(|file| (file.clone(), FileStamp::of(&file))).collect();
+        let mut settled = HashSet::new();
+        let mut settle = |path: &Path| {
+            if path.parent() == Some(workspace) {
+                settled.extend(path.file_name().map(OsString::from));
+            }
+        };
+        for path in ruled {
+            settle(path);
+        }
+        for path in readable_env_files.iter().chain(&matched) {
+            settle(path);
+        }
+
+        let masked_env_files = masked.into_iter().filter(|file| file.file_name().is_some_and(is_env_file));
+        let ignore_files = IGNORE_FILES.map(|name| workspace.join(name));
+        let mut files = BTreeMap::new();
+        for file in readable_env_files.into_iter().chain(masked_env_files).chain(ignore_files) {
+            stamps.note(&file);
+            let stamp = FileStamp::of(&file);
+            files.insert(file, stamp);
+        }
         Self { matchers, gitlinks, files, settled }
+    }
+
+    /// Stops reporting an `.env` file, until it no longer has `stamp`.
+    pub(super) fn settle(&mut self, env_file: &Path, stamp: Option<FileStamp>) {
+        self.files.insert(env_file.to_owned(), stamp);
     }
 
     pub(super) fn scan(&mut self, baseline: &Baseline, home: Option<&Path>, stamps: &mut Stamps) -> Scan {
         let mut scan = Scan::default();
-        let is_exposed = &|path: &Path| {
-            path == baseline.workspace
-                || path == baseline.top
-                || baseline.could_write(path)
-                || baseline.git_protected.contains(path)
-        };
-        let mut reach = git::ReachableRepositories::default();
-        git::Search { is_exposed, home, gitlinks: &mut self.gitlinks, stamps }.extend(&mut reach, &baseline.checkouts);
-        scan.failures.append(&mut reach.failures);
-        for (path, is_protected) in &baseline.absent {
+        let mut repositories = git::ReachableRepositories::default();
+        let is_exposed = &|path: &Path| is_exposed(path, baseline);
+        let mut search = git::Search { is_exposed, home, gitlinks: &mut self.gitlinks, stamps };
+        search.extend(&mut repositories, &baseline.checkouts);
+        scan.failures.append(&mut repositories.failures);
+
+        for (path, denied) in &baseline.absent {
             stamps.note(path.parent().unwrap_or(path));
-            let found = absent_path(path, *is_protected, baseline);
-            scan.add(found.map(Vec::from_iter));
+            scan.add(absent_path(path, *denied, baseline));
         }
         for (link, text) in &baseline.links {
             stamps.note(link.parent().unwrap_or(link));
-            let is_same = link_text(link).map(|now| now.as_ref() == Some(text));
-            scan.add(is_same.map(|same| {
-                if same { Vec::new() } else { vec![Change::Relinked { link: link.clone(), text: text.clone() }] }
-            }));
+            scan.add(known_link(link, text));
         }
-        for folder in reach.folders.keys() {
-            scan.add(git_folder(folder, &reach, baseline, stamps));
+        for folder in repositories.folders.keys() {
+            scan.add(git_folder(folder, &repositories, baseline, stamps));
         }
-        for (pointer, target) in reach.pointers.iter().filter(|(pointer, _)| !baseline.git_protected.contains(*pointer))
-        {
-            if baseline.git_watched.contains(pointer)
-                && target.as_ref().is_some_and(|it| baseline.git_watched.contains(it))
-            {
-                continue;
-            }
-            let is_checked = target.as_ref().is_none_or(|folder| is_exposed(folder) && !baseline.is_private(folder));
-            scan.changes.push(if is_checked {
-                Change::Unmounted(pointer.clone())
-            } else {
-                Change::StrayPointer(pointer.clone())
-            });
+        for (pointer, target) in &repositories.pointers {
+            scan.changes.extend(git_pointer(pointer, target.as_deref(), baseline));
         }
-        let top = self.top_folder(&baseline.workspace, stamps);
-        scan.add(top);
-        for (file, seen) in &self.files {
-            stamps.note(file);
-            if FileStamp::of(file) != *seen {
-                let is_env = file.file_name().is_some_and(is_env_file);
-                scan.changes.push(if is_env { Change::EnvFile(file.clone()) } else { Change::Unmounted(file.clone()) });
-            }
-        }
+        scan.add(self.top_folder(&baseline.workspace, stamps));
+        scan.changes.extend(self.changed_files(stamps));
         scan
     }
 
@@ -127,7 +121,10 @@ impl Scanner {
         let mut changes = Vec::new();
         stamps.note(workspace);
         for (path, kind) in list(workspace)? {
-            let Some(name) = path.file_name().filter(|name| !self.settled.contains(*name)) else { continue };
+            let Some(name) = path.file_name() else { continue };
+            if self.settled.contains(name) {
+                continue;
+            }
             match self.matchers.rule_for(&path, kind.is_dir()) {
                 Some(rule) if rule.effect == Effect::Protect => {
                     changes.push(Change::Uncovered { path, git_folder: None })
@@ -135,17 +132,34 @@ impl Scanner {
                 Some(_) => changes.push(Change::Unmounted(path)),
                 None if kind.is_file() && is_env_file(name) => {
                     self.settled.insert(name.to_owned());
-                    self.files.push((path, None));
+                    self.files.insert(path, None);
                 }
                 None => {}
             }
         }
         Ok(changes)
     }
+
+    fn changed_files(&self, stamps: &mut Stamps) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (path, settled_stamp) in &self.files {
+            stamps.note(path);
+            let stamp = FileStamp::of(path);
+            if stamp == *settled_stamp {
+                continue;
+            }
+            if path.file_name().is_some_and(is_env_file) {
+                changes.push(Change::EnvFile { path: path.clone(), stamp });
+            } else {
+                changes.push(Change::Unmounted(path.clone()));
+            }
+        }
+        changes
+    }
 }
 
 impl Scan {
-    fn add(&mut self, found: Result<Vec<Change>>) {
+    fn add(&mut self, found: Result<impl IntoIterator<Item = Change>>) {
         match found {
             Ok(changes) => self.changes.extend(changes),
             Err(error) => self.failures.push(error),
@@ -153,11 +167,19 @@ impl Scan {
     }
 }
 
-fn absent_path(path: &Path, is_protected: bool, baseline: &Baseline) -> Result<Option<Change>> {
+/// Whether a repository at `path` is this sandbox's to check.
+fn is_exposed(path: &Path, baseline: &Baseline) -> bool {
+    path == baseline.workspace
+        || path == baseline.top
+        || baseline.could_write(path)
+        || baseline.git_protected.contains(path)
+}
+
+fn absent_path(path: &Path, denied: Denied, baseline: &Baseline) -> Result<Option<Change>> {
     if look_at(path)?.is_none() {
         return Ok(None);
     }
-    if !is_protected {
+    if denied == Denied::Forbidden {
         return Ok(Some(Change::Unmounted(path.to_owned())));
     }
     // With a link on the way, the path itself may be some innocent file elsewhere.
@@ -165,42 +187,70 @@ fn absent_path(path: &Path, is_protected: bool, baseline: &Baseline) -> Result<O
         return Ok(Some(Change::Uncovered { path: link.to_owned(), git_folder: None }));
     }
     let is_control = git::CONTROLS.iter().any(|name| path.ends_with(name));
-    let git_folder = path.parent().filter(|folder| is_control && baseline.git_protected.contains(*folder));
-    Ok(Some(Change::Uncovered { path: path.to_owned(), git_folder: git_folder.map(Path::to_owned) }))
+    let git_folder = match path.parent() {
+        Some(folder) if is_control && baseline.git_protected.contains(folder) => Some(folder.to_owned()),
+        Some(_) | None => None,
+    };
+    Ok(Some(Change::Uncovered { path: path.to_owned(), git_folder }))
+}
+
+fn known_link(link: &Path, text: &Path) -> Result<Option<Change>> {
+    if link_text(link)?.as_deref() == Some(text) {
+        return Ok(None);
+    }
+    Ok(Some(Change::Relinked { link: link.to_owned(), text: text.to_owned() }))
+}
+
+/// `pointer` is a `.git` file or link, and `target` the git folder that it leads to.
+fn git_pointer(pointer: &Path, target: Option<&Path>, baseline: &Baseline) -> Option<Change> {
+    if baseline.git_protected.contains(pointer) {
+        return None;
+    }
+    match target {
+        Some(folder) if baseline.git_watched.contains(pointer) && baseline.git_watched.contains(folder) => None,
+        Some(folder) if !is_exposed(folder, baseline) || baseline.is_private(folder) => {
+            Some(Change::StrayPointer(pointer.to_owned()))
+        }
+        Some(_) | None => Some(Change::Unmounted(pointer.to_owned())),
+    }
 }
 
 fn git_folder(
     folder: &Path,
-    reach: &git::ReachableRepositories,
+    repositories: &git::ReachableRepositories,
     baseline: &Baseline,
     stamps: &mut Stamps,
 ) -> Result<Vec<Change>> {
-    let mut changes = Vec::new();
     if baseline.is_private(folder) {
         // No later sandbox would know to protect it.
         return Ok(vec![Change::StrayPointer(folder.to_owned())]);
     }
+    let mut changes = Vec::new();
     let mut controls = Vec::new();
     if !baseline.git_protected.contains(folder) {
         if !baseline.git_watched.contains(folder) {
-            changes.push(Change::NewGitFolder(folder.to_owned(), reach.folders[folder].checkout.clone()));
+            let checkout = repositories.folders[folder].checkout.clone();
+            changes.push(Change::NewGitFolder { folder: folder.to_owned(), checkout });
         }
-        if folder == baseline.workspace || reach.folders.values().any(|other| other.checkout.as_deref() == Some(folder))
-        {
+        let is_a_checkout = folder == baseline.workspace
+            || repositories.folders.values().any(|other| other.checkout.as_deref() == Some(folder));
+        if is_a_checkout {
             changes.push(Change::CheckoutIsGitFolder(folder.to_owned()));
             return Ok(changes);
         }
         controls.extend(git::CONTROLS);
     }
-    for state in ["rebase-merge", "rebase-apply", "sequencer"] {
-        if look_at(&folder.join(state))?.is_some() {
-            stamps.note(&folder.join(state));
-            controls.extend(COUNTERS.iter().filter(|name| name.starts_with(state)));
-            let files = UNFINISHED.iter().filter(|name| name.starts_with(state));
-            changes.extend(files.map(|name| Change::Unfinished(folder.join(name))));
+    for operation in ["rebase-merge", "rebase-apply", "sequencer"] {
+        if look_at(&folder.join(operation))?.is_some() {
+            stamps.note(&folder.join(operation));
+            controls.extend(COUNTERS.iter().filter(|name| name.starts_with(operation)));
+            for name in UNFINISHED.iter().filter(|name| name.starts_with(operation)) {
+                changes.push(Change::Unfinished(folder.join(name)));
+            }
         }
     }
-    for path in controls.into_iter().map(|name| folder.join(name)) {
+    for name in controls {
+        let path = folder.join(name);
         if look_at(&path)?.is_some() && !baseline.is_granted(&path, folder) {
             changes.push(Change::Uncovered { path, git_folder: Some(folder.to_owned()) });
         }

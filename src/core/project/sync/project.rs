@@ -25,7 +25,7 @@ use crate::outcome::{Denial, DenialKind};
 use crate::project::journal::Checkouts;
 use crate::project::protect::beside;
 use crate::project::protect::for_git::Outcome;
-use crate::project::protect::monitor::{Findings, ProtectionMonitor};
+use crate::project::protect::{Findings, ProtectionMonitor};
 use crate::project::provenance::vet::Version;
 use crate::project::quarantine::Quarantine;
 use crate::state::State;

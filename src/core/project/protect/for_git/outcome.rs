@@ -1,0 +1,48 @@
+//! What comes of a change that git asks for.
+
+use std::fmt;
+use std::path::PathBuf;
+
+pub(in crate::project) enum Outcome {
+    Done,
+    /// The path is not one that the host changes for git.
+    NotOurs,
+    /// The path is protected, and may not be changed in this way.
+    Refused(Objection),
+    Forbidden,
+    /// The path is in the checkout, but outside the workspace.
+    Beside,
+}
+
+/// It reads as the end of "PATH is protected, and …".
+pub(in crate::project) enum Objection {
+    NotCommitted,
+    RemovalNotCommitted,
+    Unreadable,
+    SteersGit,
+    DecidesNextSandbox,
+    LocatesGitFolder,
+    WorktreeExists(PathBuf),
+    /// With what is wrong with the new config.
+    Config(String),
+    /// A new remote on this machine has hooks that a sandbox may have written.
+    RemoteHasHooks(PathBuf),
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotCommitted => f.write_str("no commit from outside the sandbox has this version of it"),
+            Self::RemovalNotCommitted => f.write_str("no commit from outside the sandbox removes it"),
+            Self::Unreadable => f.write_str("what is there cannot be read"),
+            Self::SteersGit => f.write_str("it steers git on the host"),
+            Self::DecidesNextSandbox => f.write_str("it decides what the next sandbox allows"),
+            Self::LocatesGitFolder => f.write_str("it says where a git folder is"),
+            Self::WorktreeExists(checkout) => write!(f, "its worktree {} still exists", checkout.display()),
+            Self::Config(why) => f.write_str(why),
+            Self::RemoteHasHooks(remote) => {
+                write!(f, "a push would run the hooks of {}, which a sandbox has had", remote.display())
+            }
+        }
+    }
+}

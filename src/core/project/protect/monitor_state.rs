@@ -1,0 +1,156 @@
+//! All that the monitor of one sandbox keeps under its lock, and how that is set up.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use cofferdam_base::error::Result;
+use cofferdam_base::notice::Notice;
+use cofferdam_os::disks;
+use cofferdam_policy::boundary::{Boundary, Exposure, PrivateFolder, ProjectFindings};
+use cofferdam_policy::settings::{Host, authorship};
+
+use super::baseline::Baseline;
+use super::evidence::Sample;
+use super::for_git::ForGit;
+use super::observe::ObservedRefs;
+use super::recover::{self, Record};
+use super::scan::Scanner;
+use super::shared_folders::SharedFolders;
+use super::watch::Watch;
+use crate::outcome::Denial;
+use crate::project::places;
+use crate::state::folder::{self, Folder, Owner};
+use crate::state::networked::NetworkMarker;
+use crate::state::{self, State, cache};
+
+const MAX_RECENT_FINDS: usize = 64;
+
+pub(super) struct MonitorState {
+    pub(super) sandbox: SandboxFacts,
+    pub(super) watch: Watch,
+    pub(super) for_git: ForGit,
+    pub(super) shared_folders: SharedFolders,
+    /// None if the sandbox can write nothing of the host's.
+    pub(super) record: Option<Record>,
+    pub(super) last_sample: Sample,
+    pub(super) recent_finds: RecentFinds,
+}
+
+pub(super) struct SandboxFacts {
+    pub(super) boundary: Arc<Boundary>,
+    pub(super) started: SystemTime,
+    /// Whether the kernel counts writes on every disk that the sandbox can write.
+    pub(super) counts_writes: bool,
+    /// Where the project's parent is on the host, if the sandbox has a private folder in its place.
+    pub(super) private_parent: Option<PathBuf>,
+    /// Whether new commands go to another sandbox.
+    pub(super) is_retired: bool,
+}
+
+/// What went to quarantine lately, and when. A periodic check may come between a command's end and its own check.
+#[derive(Default)]
+pub(super) struct RecentFinds(VecDeque<(SystemTime, Denial)>);
+
+impl MonitorState {
+    pub(super) fn new(
+        boundary: &Boundary,
+        mut found: ProjectFindings,
+        folder: &Folder,
+        host: &Host,
+        state: &State,
+    ) -> Result<Self> {
+        let workspace = &boundary.workspace;
+        let mut stamps = std::mem::take(&mut found.stamps);
+        let private =
+            [state::PROJECTS, cache::RELEASED_FOLDER, folder::FOLDER].map(|name| state.root().join(name)).into();
+        let mut baseline = Baseline::new(boundary, &found, private, &mut stamps)?;
+        baseline.tips = ObservedRefs::read(&boundary.top, host, &mut stamps)?.tips;
+        baseline.env_mark = authorship::marker_file_for(&workspace.join(".env"), workspace, host);
+
+        if !boundary.is_offline() || !boundary.connections.host_ports.is_empty() {
+            NetworkMarker::of(state, &boundary.top)?.set()?;
+        }
+        let writable = baseline.writable_places();
+        let record = if writable.is_empty() {
+            None
+        } else {
+            places::record(&writable, host, state)?;
+            Some(Record::create(folder, &baseline, Owner::of(boundary.identity.ids(), host.uid))?)
+        };
+
+        let counts_writes = writable.iter().all(|place| disks::counts_writes(place));
+        let shared_folders = SharedFolders::new(boundary, writable)?;
+        let for_git = ForGit::new(std::mem::take(&mut found.deciding));
+        let scanner = Scanner::new(workspace, found, boundary.rules.paths(), &mut stamps);
+        Ok(Self {
+            sandbox: SandboxFacts {
+                boundary: Arc::new(boundary.clone()),
+                started: SystemTime::now(),
+                counts_writes,
+                private_parent: private_parent(boundary, folder),
+                is_retired: false,
+            },
+            watch: Watch::new(baseline, scanner, stamps, host, state),
+            for_git,
+            shared_folders,
+            record,
+            last_sample: Sample::idle(),
+            recent_finds: RecentFinds::default(),
+        })
+    }
+
+    /// Goes on under the boundary of `new`. What is known about the sandbox's past stays.
+    pub(super) fn take_boundary_from(&mut self, mut new: Self) {
+        new.watch.baseline.tips = std::mem::take(&mut self.watch.baseline.tips);
+        new.watch.baseline.env_mark = self.watch.baseline.env_mark.take();
+        self.watch = new.watch;
+        self.for_git.deciding = new.for_git.deciding;
+        self.sandbox.boundary = new.sandbox.boundary;
+    }
+
+    /// Returns a warning if that fails.
+    pub(super) fn store_baseline(&self) -> Option<Notice> {
+        let error = self.record.as_ref()?.write(&self.watch.baseline).err()?;
+        Some(Notice::warning(format_args!("a kill would now leave the project unchecked: {error}")))
+    }
+
+    /// Returns a warning if that fails.
+    pub(super) fn remove_record(&mut self) -> Option<Notice> {
+        self.record.take()?.remove().err().map(Notice::warning)
+    }
+
+    /// Returns a warning if that fails.
+    pub(super) fn finish_checks_of_the_dead(&self) -> Option<Notice> {
+        let Watch { host, state, .. } = &self.watch;
+        recover::finish_checks_of_the_dead(self.record.as_ref(), host, state).err().map(Notice::warning)
+    }
+}
+
+fn private_parent(boundary: &Boundary, folder: &Folder) -> Option<PathBuf> {
+    let parent = boundary.workspace.parent()?;
+    let decided = boundary.rules.decide(parent);
+    let (ruled_path, _) = decided.cause?;
+    if ruled_path != parent {
+        return None;
+    }
+    match decided.exposure {
+        Exposure::Private(PrivateFolder::Home) => Some(folder.home()),
+        Exposure::Private(PrivateFolder::Tmp) => Some(folder.tmp()),
+        _ => None,
+    }
+}
+
+impl RecentFinds {
+    pub(super) fn add(&mut self, denial: Denial) {
+        if self.0.len() == MAX_RECENT_FINDS {
+            self.0.pop_front();
+        }
+        self.0.push_back((SystemTime::now(), denial));
+    }
+
+    pub(super) fn since(&self, start: SystemTime) -> Vec<Denial> {
+        self.0.iter().filter(|(time, _)| *time >= start).map(|(_, denial)| denial.clone()).collect()
+    }
+}
