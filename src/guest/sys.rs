@@ -242,6 +242,24 @@ mod linux {
         }
     }
 
+    /// Takes over a descriptor that this process has inherited, and that no value owns. None if it is not open.
+    pub(crate) fn take_descriptor(number: i32) -> Option<std::os::fd::OwnedFd> {
+        // SAFETY: the descriptor is shown to be open, and the caller says that it has no other owner.
+        unsafe { (libc::fcntl(number, libc::F_GETFD) >= 0).then(|| std::os::fd::FromRawFd::from_raw_fd(number)) }
+    }
+
+    /// Moves a descriptor to `number`, in place of any that is there and that the caller never uses again.
+    pub(crate) fn renumber(descriptor: std::os::fd::OwnedFd, number: i32) -> io::Result<std::os::fd::OwnedFd> {
+        if descriptor.as_raw_fd() == number {
+            return Ok(descriptor);
+        }
+        // SAFETY: the copy is new, so nothing else owns it.
+        unsafe {
+            check(libc::dup2(descriptor.as_raw_fd(), number))?;
+            Ok(std::os::fd::FromRawFd::from_raw_fd(number))
+        }
+    }
+
     pub(crate) fn raise_loopback() -> io::Result<()> {
         use rustix::net::{AddressFamily, SocketType, socket};
         let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;

@@ -96,7 +96,7 @@ fn child_lookup() -> impl FnMut(Pid) -> Vec<Pid> {
 
 /// The parent in a `/proc/PID/stat` line. The name before it may hold any bytes, brackets included.
 #[cfg(target_os = "linux")]
-fn parent_in(stat: &[u8]) -> Option<Pid> {
+pub(crate) fn parent_in(stat: &[u8]) -> Option<Pid> {
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     Pid::from_raw(str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?)
 }

@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use rustix::process::Pid;
+
 use super::listener::{Notification, SYS_RENAMEAT};
 
 /// A system call of git's. Paths are absolute, with no link before their last name.
@@ -49,12 +51,21 @@ impl Caller {
         let length = File::open(format!("/proc/{thread}/status")).ok()?.read_at(&mut start, 0).ok()?;
         let text = String::from_utf8_lossy(&start[..length]);
         let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let name = field("Name:").filter(|name| *name == "git" || name.starts_with("git-"))?;
+        let name = field("Name:").filter(|name| is_part_of_git(name.as_bytes()))?;
         let process = field("Tgid:")?.parse().ok()?;
         let umask = u32::from_str_radix(field("Umask:")?, 8).ok()?;
         let parent = field("PPid:")?.parse().ok()?;
         Some((Self { process, umask, is_git: name == "git", leader: process }, parent))
     }
+}
+
+/// Whether a program of this name is listened to as git is.
+pub(super) fn is_part_of_git(name: &[u8]) -> bool {
+    name == b"git" || name.starts_with(b"git-")
+}
+
+pub(super) fn parent_of(process: u32) -> Option<Pid> {
+    crate::tree::parent_in(&fs::read(format!("/proc/{process}/stat")).ok()?)
 }
 
 impl Call {
@@ -93,7 +104,7 @@ impl Call {
 }
 
 /// Reads a C string from the memory of `thread`.
-fn text_at(thread: u32, address: u64) -> Option<PathBuf> {
+pub(super) fn text_at(thread: u32, address: u64) -> Option<PathBuf> {
     let mut bytes = [0; libc::PATH_MAX as usize];
     let length = File::open(format!("/proc/{thread}/mem")).ok()?.read_at(&mut bytes, address).ok()?;
     let end = bytes[..length].iter().position(|&byte| byte == 0)?;

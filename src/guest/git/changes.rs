@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::calls::{Call, Caller};
 use super::host::{Host, Refusal, is_held};
-use super::listener::{Answer, Listener, Notification, STAND_INS};
+use super::listener::{Answer, Listener, Notification, OnExec, STAND_INS};
 use super::undo::{Fate, Undo, Version};
 
 #[derive(Default)]
@@ -92,7 +92,10 @@ impl Operation {
         if is_checked_out && let Some(path) = self.deliver(descriptor, context.host)? {
             let failed = |error: io::Error| Refusal::of(&path, error);
             let real = File::open(&path).map_err(failed)?;
-            context.listener.add_descriptor(context.notification, real, descriptor.number).map_err(failed)?;
+            context
+                .listener
+                .add_descriptor(context.notification, real, descriptor.number, OnExec::Close)
+                .map_err(failed)?;
         }
         PROCEED
     }
@@ -285,7 +288,7 @@ fn open_stand_in(context: &Context<'_>) -> io::Result<(Descriptor, File)> {
     let is_free = |number: &i32| fs::symlink_metadata(format!("/proc/{process}/fd/{number}")).is_err();
     let number = STAND_INS.clone().find(is_free).ok_or(Errno::MFILE)?;
     let file = File::from(memfd_create("git", MemfdFlags::CLOEXEC)?);
-    context.listener.add_descriptor(context.notification, &file, number)?;
+    context.listener.add_descriptor(context.notification, &file, number, OnExec::Close)?;
     Ok((Descriptor { process, number }, file))
 }
 

@@ -7,6 +7,7 @@ use std::mem::zeroed;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::Signal;
 use seccompiler::{
@@ -20,6 +21,7 @@ pub(super) const STAND_INS: Range<i32> = 992..1024;
 pub(super) const SYS_RENAMEAT: libc::c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 const ON_PATHS: &[libc::c_long] = &[
+    libc::SYS_execve,
     libc::SYS_unlinkat,
     libc::SYS_mkdirat,
     libc::SYS_symlinkat,
@@ -61,6 +63,13 @@ pub(super) enum Answer {
     Proceed,
     Return(i32),
     Fail(Errno),
+}
+
+/// What becomes of a descriptor when its process executes a program.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OnExec {
+    Close,
+    Keep,
 }
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
@@ -134,13 +143,19 @@ impl Listener {
     }
 
     /// Installs `file` in the calling process as its descriptor `number`.
-    pub(super) fn add_descriptor(&self, call: &Notification, file: impl AsFd, number: i32) -> io::Result<()> {
+    pub(super) fn add_descriptor(
+        &self,
+        call: &Notification,
+        file: impl AsFd,
+        number: i32,
+        on_exec: OnExec,
+    ) -> io::Result<()> {
         let mut order = libc::seccomp_notif_addfd {
             id: call.id,
             flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
             srcfd: file.as_fd().as_raw_fd() as u32,
             newfd: number as u32,
-            newfd_flags: libc::O_CLOEXEC as u32,
+            newfd_flags: if on_exec == OnExec::Close { libc::O_CLOEXEC as u32 } else { 0 },
         };
         self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut order)
     }
@@ -148,6 +163,13 @@ impl Listener {
 
 /// Takes the signals that are meant for git, and the news of its end.
 pub(super) struct Signals(OwnedFd);
+
+/// What has ended a wait.
+pub(super) struct Ready {
+    pub(super) has_signal: bool,
+    /// The other descriptor can be read, if only to find its end.
+    pub(super) has_input: bool,
+}
 
 impl Signals {
     pub(super) fn take() -> io::Result<Self> {
@@ -166,8 +188,15 @@ impl Signals {
         }
     }
 
-    pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+    /// Sleeps until a signal has come or `input` can be read.
+    pub(super) fn wait_with(&self, input: BorrowedFd<'_>) -> io::Result<Ready> {
+        let mut fds = [PollFd::new(&self.0, PollFlags::IN), PollFd::from_borrowed_fd(input, PollFlags::IN)];
+        match poll(&mut fds, None) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let [has_signal, has_input] = fds.map(|fd| fd.revents().contains(PollFlags::IN));
+        Ok(Ready { has_signal, has_input })
     }
 
     /// Reads one signal, and returns it if a process sent it. A terminal signals git directly.

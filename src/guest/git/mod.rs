@@ -14,6 +14,8 @@ mod host;
 #[cfg(target_os = "linux")]
 mod listener;
 mod preflight;
+#[cfg(target_os = "linux")]
+mod programs;
 mod say;
 #[cfg(target_os = "linux")]
 mod supervise;
@@ -42,6 +44,10 @@ pub(crate) fn main(program: &Path) -> ExitCode {
 }
 
 fn run(program: &Path) -> io::Result<u8> {
+    #[cfg(target_os = "linux")]
+    if std::env::args_os().next().is_some_and(|name| name == programs::PROXY_PATH) {
+        return programs::run_proxy();
+    }
     let (support, real) = locate(program)?;
     let plan: Plan = postcard::from_bytes(&std::fs::read(support.join(PLAN))?).map_err(io::Error::other)?;
     let mut words = std::env::args_os();
@@ -58,7 +64,7 @@ fn run(program: &Path) -> io::Result<u8> {
             say("this will not be signed, since your key is outside the sandbox; to sign it, amend it outside");
         }
         #[cfg(target_os = "linux")]
-        match supervise::run(&mut git, &line, &plan.protected)? {
+        match supervise::run(&mut git, &line, &plan.protected, &support.join(PROGRAMS))? {
             supervise::Run::Ended(status) => return Ok(status),
             supervise::Run::AlreadyHelped => return Err(git.exec()),
             supervise::Run::CannotListen => {}

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cofferdam_protocol::git::Request;
@@ -22,6 +22,7 @@ use super::changes::{Context, Operation, is_alive};
 use super::command_line::CommandLine;
 use super::host::{Host, Refusal};
 use super::listener::{self, Answer, Listener, Notification, Signals};
+use super::programs::{self, Surroundings};
 use super::say::{STOPPED, say};
 use super::undo::Undo;
 use crate::{sys, tree};
@@ -38,6 +39,7 @@ struct Supervisor<'a> {
     listener: Listener,
     host: Host,
     protected: &'a [PathBuf],
+    surroundings: Surroundings,
     git: u32,
     /// Whether the git that we started goes on past a refusal, as `git clean` does, instead of being undone.
     continues_past_refusals: bool,
@@ -46,7 +48,12 @@ struct Supervisor<'a> {
     is_stopped: bool,
 }
 
-pub(super) fn run(git: &mut Command, line: &CommandLine, protected: &[PathBuf]) -> io::Result<Run> {
+pub(super) fn run(
+    git: &mut Command,
+    line: &CommandLine,
+    protected: &[PathBuf],
+    helper_folder: &Path,
+) -> io::Result<Run> {
     // From 2 up, no process may read its child's memory.
     if std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.first() >= Some(&b'2')) {
         return Ok(Run::CannotListen);
@@ -72,6 +79,7 @@ pub(super) fn run(git: &mut Command, line: &CommandLine, protected: &[PathBuf]) 
         listener,
         host,
         protected,
+        surroundings: Surroundings { helper_folder: helper_folder.into(), open_files: files },
         git,
         continues_past_refusals,
         operations: BTreeMap::new(),
@@ -134,31 +142,33 @@ impl Supervisor<'_> {
     /// Answers git's calls and passes on signals until `child` ends.
     fn run_to_completion(&mut self, child: Pid, signals: &Signals) -> io::Result<WaitStatus> {
         loop {
-            let mut fds = [
-                PollFd::new(&self.listener.0, PollFlags::IN),
-                PollFd::from_borrowed_fd(signals.as_fd(), PollFlags::IN),
-            ];
-            match poll(&mut fds, None) {
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(error) => return Err(error.into()),
-            }
-            let [has_call, has_signal] = fds.map(|fd| fd.revents().contains(PollFlags::IN));
-            if has_call && let Some(notification) = self.listener.receive() {
+            let ready = signals.wait_with(self.listener.0.as_fd())?;
+            if ready.has_input
+                && let Some(notification) = self.listener.receive()
+            {
                 let answer = self.answer(&notification);
                 self.listener.answer(&notification, answer);
             }
-            if has_signal {
+            if ready.has_signal {
                 if let Some(signal) = signals.next_to_pass_on() {
                     process::kill_process(child, signal)?;
                 }
-                if let Some((_, status)) = process::waitpid(Some(child), WaitOptions::NOHANG)? {
-                    return Ok(status);
+                // The other children are the runners of programs that git has started.
+                while let Some((ended, status)) = process::wait(WaitOptions::NOHANG)? {
+                    if ended == child {
+                        return Ok(status);
+                    }
                 }
             }
         }
     }
 
     fn answer(&mut self, notification: &Notification) -> Answer {
+        if notification.number == libc::SYS_execve {
+            // A program that cannot be diverted still runs, only under the listener.
+            let _ = programs::divert(&self.listener, notification, &self.surroundings);
+            return Answer::Proceed;
+        }
         let Some(call) = Call::read(notification) else { return Answer::Proceed };
         let Some(caller) = Caller::of(notification.thread) else { return Answer::Proceed };
         if !self.operations.contains_key(&caller.leader) {
