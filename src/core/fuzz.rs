@@ -35,7 +35,7 @@ fn frames(bytes: &[u8]) {
 
 /// Git's index, which a command can write.
 fn index(bytes: &[u8]) {
-    gitlinks::parse(bytes, 20);
+    gitlinks::parse(bytes, gix::hash::Kind::Sha1);
     sync_fuzz::check_index(bytes);
 }
 

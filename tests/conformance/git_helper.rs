@@ -29,6 +29,11 @@ cases![
     missing_grant_for_settings_or_objects_is_named[Tool("git")],
     submodule_works_under_the_second_name[Engine, Tool("git")],
     installing_hooks_is_refused_with_a_hint[Tool("git")],
+    programs_that_git_starts_are_not_listened_to[Everywhere, Namespaces, Tool("git")],
+    programs_that_git_starts_get_all_that_they_would[Namespaces, Tool("git")],
+    git_obeys_a_forbidden_gitignore[Namespaces, Tool("git")],
+    another_tools_list_leaves_gitignore_readable[Tool("git")],
+    a_search_that_reaches_its_limit_names_it[Provider("linux"), Tool("git")],
 ];
 
 const SETTINGS: &str = ".claude/settings.json";
@@ -406,4 +411,86 @@ fn installing_hooks_is_refused_with_a_hint(t: &Fixture) {
     t.run("echo x > .git/hooks/pre-commit").protected().says("install hooks outside the sandbox");
     t.run("git config core.hooksPath .husky/_").fails().says("outside the sandbox");
     t.run("echo x > .git/hooks/pre-commit && git config core.hooksPath .husky/_").unconfined().ok();
+}
+
+/// Prints how many seccomp filters it runs under. The listener is one.
+const COUNT_FILTERS: &str = "grep Seccomp_filters /proc/self/status";
+
+fn programs_that_git_starts_are_not_listened_to(t: &Fixture) {
+    two_versions(t);
+    let report = format!("{COUNT_FILTERS} >> /tmp/filters");
+    t.script(".git/hooks/pre-commit", &report);
+    t.host(format!("echo '{report}' > .git/hooks/post-commit && chmod +x .git/hooks/post-commit")).ok();
+    t.host("echo 'filtered filter=upper' > .git/info/attributes && echo text > filtered").ok();
+    let outside_git = t.exec(COUNT_FILTERS).ok();
+    for git in [
+        "git commit -q --allow-empty -m hooks".to_owned(),
+        format!("git -c alias.x='!{report}' x"),
+        format!("git rebase -q --exec '{report}' HEAD~1"),
+        format!("GIT_EDITOR='{report}; echo edited >' git tag -a edited"),
+        format!("git -c filter.upper.clean='{report}; tr a-z A-Z' add filtered"),
+    ] {
+        assert_eq!(t.exec(format!("{git} && sort -u /tmp/filters && rm /tmp/filters")).ok(), outside_git, "{git}");
+    }
+    assert_eq!(t.host("git show :filtered").ok(), "TEXT\n");
+}
+
+fn programs_that_git_starts_get_all_that_they_would(t: &Fixture) {
+    two_versions(t);
+    t.mkdir("below");
+    let show = "!f() { cat; cat <&7; pwd; echo \"$GIT_PREFIX $GIVEN $# $2\"; ulimit -Sn; }; f";
+    let call =
+        format!("ulimit -Sn 2000; echo in | GIVEN=a=b git -C below -c alias.x='{show}' x '' 'two words' 7<tracked");
+    assert_eq!(t.exec(&call).ok(), t.host(&call).ok());
+    assert_eq!(t.exec("git -c alias.x='!kill -USR1 $$' x 2>/dev/null; echo $?").ok(), "138\n");
+
+    // The git that such a program runs is helped, and judged, as any other is.
+    expect_stopped(t, t.exec(format!("{COMMIT_OWN} && git -c alias.x='!git checkout -q' x $own")).fails());
+    t.exec("git -c alias.x='!git switch -q topic' x").ok();
+    assert_eq!(t.read(SETTINGS), "new\n");
+}
+
+fn git_obeys_a_forbidden_gitignore(t: &Fixture) {
+    t.repository(".");
+    t.write(".git/info/exclude", ".gitignore\n");
+    t.write(".gitignore", "*.db\n");
+    t.write("web/.gitignore", "/cache/\n");
+    t.write(".cofferdamignore", ".gitignore\n");
+    t.host("touch web/page && git add -A && git commit -qm lists && mkdir web/cache && touch a.db web/cache/x").ok();
+    t.exec("cat web/.gitignore").forbidden();
+    for git in ["git clean -qfd", "git stash -qu", "git add -A && git reset -q --hard"] {
+        t.exec(format!("mkdir cache && touch cache/stray && {git}")).ok();
+        assert!(t.exists("a.db") && t.exists("web/cache/x") && !t.exists("cache"), "{git}");
+    }
+
+    t.host("echo notes >> web/.gitignore && touch web/notes").ok();
+    t.exec("git clean -qfd").ok();
+    assert!(t.exists("web/notes"));
+
+    t.host("git config core.excludesFile /dev/null").ok();
+    t.run("git clean -qfd").refused("core.excludesFile");
+}
+
+fn another_tools_list_leaves_gitignore_readable(t: &Fixture) {
+    t.write(".gitignore", "*.db\n");
+    t.write(".geminiignore", ".*\n");
+    t.repository(".");
+    t.host("touch a.db new .private").ok();
+    t.run("cat .private").forbidden();
+    assert_eq!(t.run("git add new . ':!.geminiignore' && git diff --cached --name-only").ok(), "new\n");
+}
+
+fn a_search_that_reaches_its_limit_names_it(t: &Fixture) {
+    two_versions(t);
+    // Each tag has a commit of its own. Only the last one by name has the version `last`.
+    let tags = "for n in $(seq 1000 6100); do printf 'commit refs/tags/%s\\ncommitter a <a> %s +0000\\ndata 0\\n\\n' $n $n; \
+        done | git fast-import --quiet";
+    let last = "git switch -q --detach && echo last > .mcp.json && git commit -qam last && git tag last";
+    t.host(format!("{tags} && {last} && git switch -q main && git pack-refs --all")).ok();
+    for _ in 0..2 {
+        t.run("git switch -q topic && git switch -q main").ok();
+        expect_stopped(t, t.run("git checkout -q last").fails().says("its limit of 5000 branches and tags"));
+    }
+    t.host("git branch sooner last").ok();
+    t.run("git checkout -q last").ok();
 }

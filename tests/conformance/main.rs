@@ -43,6 +43,7 @@ mod downloads;
 mod failing;
 mod faults;
 mod git;
+mod git_formats;
 mod git_helper;
 mod host_programs;
 mod hosts;
@@ -118,6 +119,7 @@ const AREAS: &[&[Case]] = &[
     allow::CASES,
     differential::CASES,
     downloads::CASES,
+    git_formats::CASES,
     git_helper::CASES,
     servers::CASES,
     subfolders::CASES,

@@ -34,6 +34,8 @@ pub struct ProjectFindings {
     pub deciding: BTreeSet<PathBuf>,
     /// The `.env` files of which commands get a masked copy.
     pub masked: Vec<PathBuf>,
+    /// The forbidden `.gitignore` files. A change to one needs a new boundary.
+    pub hidden_git_lists: Vec<PathBuf>,
     /// The checkouts that the search for git folders began at.
     pub checkouts: Vec<PathBuf>,
     pub gitlinks: git::Gitlinks,
@@ -246,9 +248,10 @@ impl Draft<'_> {
             // Every file from Windows is executable, which git must not take for a change.
             credentials.git_settings.push(("core.fileMode".into(), "false".into()));
         }
-        let git_helper = git::set_up(self, &global, &found.checkouts, &credentials)?;
+        let git = git::set_up(self, &global, &found.checkouts, &credentials)?;
+        found.hidden_git_lists = git.hidden_lists;
         found.deciding = std::mem::take(&mut self.policy_files);
-        Ok(Confinement { found, credentials, git_helper })
+        Ok(Confinement { found, credentials, git_helper: git.helper })
     }
 
     /// Adds every denial. Also returns the marker files that show which toolchains the project uses.

@@ -62,6 +62,8 @@ const BUILT_ENDINGS: [&str; 15] = [
     ".map",
     ".tsbuildinfo",
 ];
+/// Without these, git would take ignored files for stray ones, and store others in the wrong form.
+const GITS_LISTS: [&str; 2] = [".gitignore", ".gitattributes"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Lines with wildcards become one automaton, which takes several hundred times their size.
 const MAX_WILDCARD_BYTES: usize = 64 << 10;
@@ -88,7 +90,7 @@ impl IgnoreFile {
         self.foreign_steps(folder).any(|step| PACKAGES.iter().any(|name| step == *name))
     }
 
-    /// Whether `path` is an installed package or build output that this list does not forbid, though it matches.
+    /// Whether `path` is an installed package, build output or a list of git's that this list does not forbid, though it matches.
     pub(super) fn spares(&self, path: &Path, is_folder: bool) -> bool {
         let is_output = |step: &std::ffi::OsStr| BUILD_OUTPUT.iter().any(|name| step == *name);
         let Some(last) = self.foreign_steps(path).last() else { return false };
@@ -107,6 +109,7 @@ impl IgnoreFile {
         self.spares_all_in(path)
             || (is_folder && is_output(last))
             || BUILT_ENDINGS.iter().any(|ending| last.as_encoded_bytes().ends_with(ending.as_bytes()))
+            || (!is_folder && GITS_LISTS.iter().any(|name| last == *name))
             || is_for_folder()
     }
 

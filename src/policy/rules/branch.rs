@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::Result;
-use cofferdam_base::files::{read_limited, unless_absent};
 use cofferdam_os::stamp::Stamps;
 
 use super::shell;
 use crate::boundary::git::config::Config;
-use crate::boundary::git::{self};
+use crate::boundary::git::refs::{self, Target};
+use crate::boundary::git::{self, Format};
 
 /// After one of these words, there is no telling which repository or branch is meant.
 const WORDS_THAT_HIDE_THE_BRANCH: [&str; 13] = [
@@ -82,13 +82,12 @@ fn of_checkout(folder: &Path, user_configs: &[PathBuf], switched_to: &[String]) 
     let Some(git_folder) = folder.ancestors().find_map(|root| git::folder_of(root).transpose()).transpose()? else {
         return Ok(None);
     };
-    let head = unless_absent(read_limited(&git_folder.join("HEAD"), 4096)).unwrap_or_default().unwrap_or_default();
+    let common = git::common_of(&git_folder)?;
+    let head = refs::read_head(&git_folder, Format::read(&common)?.refs, &mut Stamps::default())?;
+    let Some(Target::Symbolic(head)) = head else { return Ok(None) };
     let head = String::from_utf8_lossy(&head);
-    // A repository with reftables has a placeholder here.
-    let Some(branch) = head.trim().strip_prefix("ref: refs/heads/").filter(|name| *name != ".invalid") else {
-        return Ok(None);
-    };
-    let files = [user_configs, &[git::common_of(&git_folder)?.join("config")]].concat();
+    let Some(branch) = head.strip_prefix("refs/heads/") else { return Ok(None) };
+    let files = [user_configs, &[common.join("config")]].concat();
     let config = Config::read(&files, None, &mut Stamps::default())?;
     if config.values("remote", "push").chain(config.values("remote", "mirror")).next().is_some() {
         return Ok(None);

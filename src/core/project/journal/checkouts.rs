@@ -194,10 +194,7 @@ impl Checkout {
     }
 
     fn in_index<'a>(&self, path: &'a Path) -> Option<(&gix::index::File, Cow<'a, [u8]>)> {
-        let read = || {
-            let file = Some(self.git_folder.as_ref()?.join("index")).filter(|file| file.is_file())?;
-            gix::index::File::at(file, gix::hash::Kind::Sha1, true, Default::default()).ok()
-        };
+        let read = || git::read_index(self.git_folder.as_ref()?);
         let start = self.top.as_os_str().len() + 1;
         let name = match SYSTEM.with_slashes(path) {
             Cow::Borrowed(whole) => whole.get(start..)?.into(),

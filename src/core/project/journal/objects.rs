@@ -12,9 +12,10 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{list, unless_absent};
 use cofferdam_os::folder::{OpenFolder, Status};
 use cofferdam_os::portable::{DetailsExt, OsStrExt, symlink_details};
+use gix::ObjectId;
+use gix::hash::Kind;
 use gix::objs::Kind::Blob;
 use gix::objs::{Find, FindHeader};
-use sha2::{Digest, Sha256};
 
 use super::model::ContentId;
 use super::place::Place;
@@ -56,21 +57,19 @@ pub(super) fn all_in(objects: &Path) -> Result<Vec<PathBuf>> {
     Ok(names)
 }
 
-pub(super) fn parse_id(hex: &str) -> Option<ContentId> {
-    gix::ObjectId::from_hex(hex.as_bytes()).ok()?.as_slice().try_into().ok()
-}
-
 /// A sample of the objects in the kept file at `path`. None if that cannot be told.
-pub(super) fn some_ids_in(path: &Path) -> Option<Vec<ContentId>> {
+pub(super) fn some_ids_in(path: &Path) -> Option<Vec<ObjectId>> {
     const SAMPLE: u32 = 64;
-    match path.parent()?.file_name()?.to_str()? {
-        "pack" => {
-            let index = gix::odb::pack::index::File::at(path.with_extension("idx"), gix::hash::Kind::Sha1).ok()?;
-            let places = (0..index.num_objects()).step_by((index.num_objects() / SAMPLE + 1) as usize);
-            places.map(|place| index.oid_at_index(place).as_bytes().try_into().ok()).collect()
-        }
-        start => Some(vec![parse_id(&format!("{start}{}", path.file_name()?.to_str()?))?]),
+    let folder = path.parent()?.file_name()?.to_str()?;
+    let name = path.file_stem()?.to_str()?;
+    if folder != "pack" {
+        return Some(vec![ObjectId::from_hex(format!("{folder}{name}").as_bytes()).ok()?]);
     }
+    // A pack is named by a hash of the same kind as its objects' ids.
+    let hash = ObjectId::from_hex(name.rsplit('-').next()?.as_bytes()).ok()?.kind();
+    let index = gix::odb::pack::index::File::at(path.with_extension("idx"), hash).ok()?;
+    let places = (0..index.num_objects()).step_by((index.num_objects() / SAMPLE + 1) as usize);
+    Some(places.map(|place| index.oid_at_index(place).to_owned()).collect())
 }
 
 pub(super) enum Kept {
@@ -156,16 +155,15 @@ pub(super) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// SHA-1 for 40 digits, else SHA-256.
+/// The hash of `content` in hex, by the function whose hashes have that many `digits`.
 fn hash(mut content: impl Read, digits: usize) -> io::Result<String> {
-    let (mut short, mut long, mut buffer) =
-        (gix::hash::hasher(gix::hash::Kind::Sha1), Sha256::new(), vec![0; 64 << 10]);
+    let kind = if digits == Kind::Sha1.len_in_hex() { Kind::Sha1 } else { Kind::Sha256 };
+    let mut hasher = gix::hash::hasher(kind);
+    let mut buffer = vec![0; 64 << 10];
     loop {
         match content.read(&mut buffer)? {
-            0 if digits == 40 => return Ok(short.try_finalize().map(|id| id.to_string()).unwrap_or_default()),
-            0 => return Ok(hex(&long.finalize())),
-            length if digits == 40 => short.update(&buffer[..length]),
-            length => long.update(&buffer[..length]),
+            0 => return Ok(hasher.try_finalize().map(|id| id.to_string()).unwrap_or_default()),
+            length => hasher.update(&buffer[..length]),
         }
     }
 }
@@ -174,26 +172,35 @@ fn hash(mut content: impl Read, digits: usize) -> io::Result<String> {
 pub(super) struct Objects(Option<gix::odb::Handle>);
 
 impl Objects {
+    /// For finding files by their [`ContentId`], which is git's id only where git uses SHA-1.
     pub(super) fn open(folder: &Path) -> Self {
+        Self::open_as(folder, Kind::Sha1)
+    }
+
+    pub(super) fn open_as(folder: &Path, hash: Kind) -> Self {
         let packs = list(&folder.join("pack")).map_or(0, |files| files.len());
         let slots = gix::odb::store::init::Slots::Given((packs + 256).min(usize::from(i16::MAX as u16)) as u16);
         let options = gix::odb::store::init::Options { slots, use_multi_pack_index: false, ..Default::default() };
-        Self(gix::odb::at_opts(folder, gix::hash::Kind::Sha1, [], options).ok())
+        Self(gix::odb::at_opts(folder, hash, [], options).ok())
     }
 
     pub(super) fn has(&self, id: &ContentId) -> bool {
-        self.0.as_ref().is_some_and(|objects| gix::objs::Exists::exists(objects, &gix::ObjectId::from(*id)))
+        self.has_object(ObjectId::from(*id))
+    }
+
+    pub(super) fn has_object(&self, id: ObjectId) -> bool {
+        self.0.as_ref().is_some_and(|objects| gix::objs::Exists::exists(objects, &id))
     }
 
     pub(super) fn size_of_file(&self, id: &ContentId) -> Option<u64> {
-        let header = self.0.as_ref()?.try_header(&gix::ObjectId::from(*id)).ok()??;
+        let header = self.0.as_ref()?.try_header(&ObjectId::from(*id)).ok()??;
         (header.kind == Blob).then_some(header.size)
     }
 
     /// Unchecked.
     pub(super) fn read(&self, id: &ContentId, limit: u64) -> Option<Vec<u8>> {
         self.size_of_file(id).filter(|size| *size <= limit)?;
-        Some(self.0.as_ref()?.try_find(&gix::ObjectId::from(*id), &mut Vec::new()).ok()??.data.to_vec())
+        Some(self.0.as_ref()?.try_find(&ObjectId::from(*id), &mut Vec::new()).ok()??.data.to_vec())
     }
 }
 

@@ -1,10 +1,13 @@
 //! Telling git's everyday work in its folder from the making of a repository, and from the loss of one.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use cofferdam_base::error::Result;
+use cofferdam_policy::boundary::git::refs::{self, Target, reftable};
+use gix::ObjectId;
+use gix::bstr::{BString, ByteSlice};
 
 use super::model::{Body, Difference, Fate, Node, RefValues, Repository};
 use super::objects::{self, Objects};
@@ -13,19 +16,43 @@ use super::store::Store;
 
 const MAX_REFS: usize = 10_000;
 const MAX_VALUE: usize = 300;
+const PACKED_REFS: &str = "packed-refs";
+const STASH: &str = "refs/stash";
+const STASH_LOG: &str = "logs/refs/stash";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Side {
     Before,
     After,
 }
 
-/// The git folders before and after `differences`, which the manifest has taken in.
+type RefTable = BTreeMap<BString, Target>;
+
+/// The git folders before and after some differences, which the manifest has taken in.
 struct Sides<'a> {
     store: &'a mut Store,
     before: HashMap<PathBuf, Option<Node>>,
-    /// By git folder and side.
-    packed: HashMap<(PathBuf, bool), BTreeMap<String, String>>,
+    /// The refs that have no file of their own, once they have been decoded.
+    tables: HashMap<(PathBuf, Side), Rc<RefTable>>,
+    /// The objects that each git folder has now, once they have been opened.
+    objects: HashMap<(PathBuf, gix::hash::Kind), Objects>,
+}
+
+struct MovedRef {
+    name: String,
+    old: Option<Target>,
+    new: Option<Target>,
+}
+
+impl MovedRef {
+    fn into_stored(self) -> RefValues {
+        let text = |target: Target| {
+            let mut text = target.to_string();
+            text.truncate(text.floor_char_boundary(MAX_VALUE));
+            text
+        };
+        (self.name, self.old.map(text), self.new.map(text))
+    }
 }
 
 pub(super) fn concerns_git(difference: &Difference) -> bool {
@@ -36,42 +63,56 @@ pub(super) fn concerns_git(difference: &Difference) -> bool {
 pub(super) fn judge(store: &mut Store, mut differences: Vec<Difference>) -> Result<Vec<Repository>> {
     differences.retain(|difference| !difference.is_hidden());
     let before = differences.iter().map(|it| (it.path.clone(), it.before.clone())).collect();
-    let (mut sides, mut groups) = (Sides { store, before, packed: HashMap::new() }, BTreeMap::<_, Vec<_>>::new());
+    let mut sides = Sides { store, before, tables: HashMap::new(), objects: HashMap::new() };
+    let mut by_folder = BTreeMap::<_, Vec<_>>::new();
     for difference in differences {
-        groups.entry(sides.folder_of(&difference.path).to_owned()).or_default().push(difference);
+        by_folder.entry(sides.folder_of(&difference.path).to_owned()).or_default().push(difference);
     }
     let mut repositories = Vec::new();
-    for (folder, files) in groups {
-        let whole = |fate, files| Repository { folder: folder.clone(), fate, files, refs: Vec::new() };
-        match (sides.is_sound(&folder, Side::Before)?, sides.is_sound(&folder, Side::After)?) {
-            (false, true) => repositories.push(whole(Fate::Made, files)),
-            (false, false) => repositories.push(whole(Fate::Incomplete, files)),
-            (true, false) => repositories.push(whole(Fate::Destroyed, files)),
-            (true, true) => {
-                let refs = sides.moved_refs(&folder, &files)?;
-                if sides.has_lost_history(&folder, &files, &refs)? {
-                    repositories.push(whole(Fate::Destroyed, files));
-                    continue;
-                }
-                let (spoilt, used) = sides.part_damage(&folder, files)?;
-                repositories.extend((!spoilt.is_empty()).then(|| whole(Fate::Damaged, spoilt)));
-                repositories.push(Repository { refs, ..whole(Fate::Used, used) });
-            }
-        }
+    for (folder, files) in by_folder {
+        repositories.extend(sides.judge_folder(&folder, files)?);
     }
     Ok(repositories)
 }
 
-fn is_ref(text: &str) -> bool {
-    text.starts_with("ref:") || text.bytes().take_while(u8::is_ascii_hexdigit).count() >= 40
+fn is_lost_object(file: &Difference) -> bool {
+    let before = file.before.as_ref().map(|node| &node.body);
+    let after = file.after.as_ref().map(|node| &node.body);
+    matches!(before, Some(Body::Object { .. })) && before != after
 }
 
-fn is_lost_object(file: &Difference) -> bool {
-    let body = |node: &Option<Node>| node.as_ref().map(|node| node.body.clone());
-    matches!(body(&file.before), Some(Body::Object { .. })) && body(&file.before) != body(&file.after)
+fn is_ref(content: &[u8]) -> bool {
+    // Gix rejects the placeholder that `HEAD` holds where the refs are in tables.
+    content.starts_with(b"ref:") || refs::decode_loose(content).is_some()
+}
+
+fn table_list(folder: &Path) -> PathBuf {
+    folder.join(reftable::FOLDER).join(reftable::LIST)
 }
 
 impl Sides<'_> {
+    fn judge_folder(&mut self, folder: &Path, files: Vec<Difference>) -> Result<Vec<Repository>> {
+        let part = |fate, files| Repository { folder: folder.to_owned(), fate, files, refs: Vec::new() };
+        match (self.is_sound(folder, Side::Before)?, self.is_sound(folder, Side::After)?) {
+            (false, true) => return Ok(vec![part(Fate::Made, files)]),
+            (false, false) => return Ok(vec![part(Fate::Incomplete, files)]),
+            (true, false) => return Ok(vec![part(Fate::Destroyed, files)]),
+            (true, true) => {}
+        }
+        let moved = self.moved_refs(folder, &files)?;
+        if self.has_lost_history(folder, &files, &moved)? {
+            return Ok(vec![part(Fate::Destroyed, files)]);
+        }
+        let (damaged, used) = self.separate_damage(folder, files)?;
+        let mut parts = Vec::new();
+        if !damaged.is_empty() {
+            parts.push(part(Fate::Damaged, damaged));
+        }
+        let refs = moved.into_iter().map(MovedRef::into_stored).collect();
+        parts.push(Repository { refs, ..part(Fate::Used, used) });
+        Ok(parts)
+    }
+
     fn node(&self, path: &Path, side: Side) -> Option<&Node> {
         match self.before.get(path) {
             Some(before) if side == Side::Before => before.as_ref(),
@@ -84,7 +125,7 @@ impl Sides<'_> {
         has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
     }
 
-    /// That of a submodule or a worktree, or else the outermost.
+    /// The git folder that `path` is in: that of a submodule or a worktree, or else the outermost.
     fn folder_of<'a>(&self, path: &'a Path) -> &'a Path {
         let is_known = |folder: &&Path| self.node(folder, Side::Before).or(self.node(folder, Side::After)).is_some();
         let mut outermost = path;
@@ -97,125 +138,215 @@ impl Sides<'_> {
         outermost
     }
 
-    fn text(&mut self, path: &Path, side: Side) -> Result<Option<String>> {
+    /// None for anything but a file whose content is stored.
+    fn content(&mut self, path: &Path, side: Side) -> Result<Option<Vec<u8>>> {
         match self.node(path, side).map(|node| node.body.clone()) {
-            Some(Body::File(id)) => Ok(Some(String::from_utf8_lossy(&self.store.content(&id)?).into_owned())),
+            Some(Body::File(id)) => self.store.content(&id).map(Some),
             _ => Ok(None),
         }
     }
 
     fn is_sound(&mut self, folder: &Path, side: Side) -> Result<bool> {
-        Ok(self.has_parts(folder, side) && self.text(&folder.join("HEAD"), side)?.is_none_or(|text| is_ref(&text)))
-    }
-
-    fn packed(&mut self, folder: &Path, side: Side) -> Result<&BTreeMap<String, String>> {
-        let key = (folder.to_owned(), side == Side::Before);
-        if !self.packed.contains_key(&key) {
-            let text = self.text(&folder.join("packed-refs"), side)?.unwrap_or_default();
-            let rows = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '));
-            self.packed.insert(key.clone(), rows.map(|(id, name)| (name.to_owned(), id.to_owned())).collect());
+        if !self.has_parts(folder, side) {
+            return Ok(false);
         }
-        Ok(&self.packed[&key])
+        Ok(self.content(&folder.join("HEAD"), side)?.is_none_or(|head| is_ref(&head)))
     }
 
-    /// An object's id, or the name of another ref.
-    fn value(&mut self, folder: &Path, name: &str, side: Side) -> Result<Option<String>> {
-        let text = match self.text(&folder.join(name), side)? {
-            Some(text) => Some(text.trim_start_matches("ref:").trim().to_owned()),
-            None => self.packed(folder, side)?.get(name).cloned(),
+    fn uses_reftable(&self, folder: &Path, side: Side) -> bool {
+        self.node(&table_list(folder), side).is_some()
+    }
+
+    /// The reftables that are in use, oldest first.
+    fn listed_tables(&mut self, folder: &Path, side: Side) -> Result<Vec<PathBuf>> {
+        let list = self.content(&table_list(folder), side)?.unwrap_or_default();
+        let names = reftable::table_names(&list).unwrap_or_default();
+        Ok(names.into_iter().map(|name| folder.join(reftable::FOLDER).join(name)).collect())
+    }
+
+    /// The refs in `packed-refs`, or in the reftables.
+    fn table(&mut self, folder: &Path, side: Side) -> Result<Rc<RefTable>> {
+        let key = (folder.to_owned(), side);
+        if let Some(known) = self.tables.get(&key) {
+            return Ok(known.clone());
+        }
+        let table = if self.uses_reftable(folder, side) {
+            let mut stack = reftable::Stack::default();
+            for file in self.listed_tables(folder, side)? {
+                if let Err(error) = stack.add(&self.content(&file, side)?.unwrap_or_default()) {
+                    tracing::debug!(%error, file = %file.display(), "its refs are not listed");
+                }
+            }
+            stack.refs
+        } else {
+            refs::decode_packed(&self.content(&folder.join(PACKED_REFS), side)?.unwrap_or_default())
         };
-        Ok(text.map(|text| text[..text.floor_char_boundary(MAX_VALUE)].to_owned()))
+        Ok(self.tables.entry(key).or_insert(Rc::new(table)).clone())
     }
 
-    fn moved_refs(&mut self, folder: &Path, files: &[Difference]) -> Result<Vec<RefValues>> {
+    fn target(&mut self, folder: &Path, name: &str, side: Side) -> Result<Option<Target>> {
+        if !self.uses_reftable(folder, side)
+            && let Some(content) = self.content(&folder.join(name), side)?
+        {
+            return Ok(refs::decode_loose(&content));
+        }
+        Ok(self.table(folder, side)?.get(name.as_bytes().as_bstr()).cloned())
+    }
+
+    /// The refs that `files` may have moved.
+    fn touched_refs(&mut self, folder: &Path, files: &[Difference]) -> Result<BTreeSet<String>> {
         let mut names = BTreeSet::new();
-        for name in files.iter().filter_map(|file| file.path.strip_prefix(folder).ok()?.to_str()) {
-            if name == "packed-refs" {
-                let old = self.packed(folder, Side::Before)?.clone();
-                let new = self.packed(folder, Side::After)?;
-                names.extend(old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)).cloned());
-            } else if name == "HEAD" || name.starts_with("refs/") {
-                names.insert(name.to_owned());
+        let mut has_table_changed = false;
+        for name in files.iter().filter_map(|file| file.path.strip_prefix(folder).ok()) {
+            has_table_changed |= name == PACKED_REFS || name.starts_with(reftable::FOLDER);
+            if name == "HEAD" || name.starts_with("refs") {
+                names.extend(name.to_str().map(str::to_owned));
             }
         }
+        if has_table_changed {
+            let old = self.table(folder, Side::Before)?;
+            let new = self.table(folder, Side::After)?;
+            let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
+            names.extend(changed.filter_map(|name| name.to_str().ok()).map(str::to_owned));
+        }
+        // A table also holds what git notes for itself, such as `ORIG_HEAD`.
+        names.retain(|name| name == "HEAD" || name.starts_with("refs/"));
+        Ok(names)
+    }
+
+    fn moved_refs(&mut self, folder: &Path, files: &[Difference]) -> Result<Vec<MovedRef>> {
         let mut moved = Vec::new();
-        for name in names {
-            let (old, new) = (self.value(folder, &name, Side::Before)?, self.value(folder, &name, Side::After)?);
+        for name in self.touched_refs(folder, files)? {
+            let old = self.target(folder, &name, Side::Before)?;
+            let new = self.target(folder, &name, Side::After)?;
             if old != new {
-                moved.push((name, old, new));
+                moved.push(MovedRef { name, old, new });
             }
         }
-        // All stashes but the last are only in its log.
-        let log = folder.join("logs/refs/stash");
-        if self.before.contains_key(&log) {
-            let (old, new) =
-                (self.text(&log, Side::Before)?.unwrap_or_default(), self.text(&log, Side::After)?.unwrap_or_default());
-            let kept: BTreeSet<_> = new.lines().filter_map(|line| line.split(' ').nth(1)).collect();
-            let stashes = old.lines().rev().filter_map(|line| line.split(' ').nth(1)).enumerate().skip(1);
-            let dropped = stashes.filter(|(_, id)| id.len() <= MAX_VALUE && !kept.contains(id));
-            moved.extend(dropped.map(|(place, id)| (format!("stash@{{{place}}}"), Some(id.to_owned()), None)));
-        }
+        moved.extend(self.dropped_stashes(folder)?);
         // An old value matters more than a new ref.
-        moved.sort_by_key(|(_, old, _)| old.is_none());
+        moved.sort_by_key(|it| it.old.is_none());
         moved.truncate(MAX_REFS);
         Ok(moved)
     }
 
+    /// The commits in the reflog of the stash, the latest first.
+    fn stashes(&mut self, folder: &Path, side: Side) -> Result<Vec<ObjectId>> {
+        if !self.uses_reftable(folder, side) {
+            let log = self.content(&folder.join(STASH_LOG), side)?.unwrap_or_default();
+            let entries = gix::refs::file::log::iter::forward(&log).flatten();
+            let mut ids: Vec<_> = entries.map(|entry| entry.new_oid()).collect();
+            ids.reverse();
+            return Ok(ids);
+        }
+        let mut log = reftable::Reflog::of(STASH);
+        for file in self.listed_tables(folder, side)? {
+            if let Err(error) = log.add(&self.content(&file, side)?.unwrap_or_default()) {
+                tracing::debug!(%error, file = %file.display(), "its stashes are not listed");
+            }
+        }
+        Ok(log.objects())
+    }
+
+    /// All stashes but the latest are only in the reflog.
+    fn dropped_stashes(&mut self, folder: &Path) -> Result<Vec<MovedRef>> {
+        let may_have_changed = self.before.contains_key(&folder.join(STASH_LOG))
+            || (self.before.contains_key(&table_list(folder)) && self.target(folder, STASH, Side::Before)?.is_some());
+        if !may_have_changed {
+            return Ok(Vec::new());
+        }
+        let old = self.stashes(folder, Side::Before)?;
+        let kept = BTreeSet::from_iter(self.stashes(folder, Side::After)?);
+        let mut dropped = Vec::new();
+        for (place, id) in old.into_iter().enumerate().skip(1) {
+            if !kept.contains(&id) {
+                dropped.push(MovedRef { name: format!("stash@{{{place}}}"), old: Some(Target::Object(id)), new: None });
+            }
+        }
+        Ok(dropped)
+    }
+
     /// Whether the branch that is checked out has gone, or a commit that a ref named.
-    fn has_lost_history(&mut self, folder: &Path, files: &[Difference], moved: &[RefValues]) -> Result<bool> {
+    fn has_lost_history(&mut self, folder: &Path, files: &[Difference], moved: &[MovedRef]) -> Result<bool> {
         let has_lost_objects = files.iter().any(is_lost_object);
-        if !has_lost_objects && moved.iter().all(|(_, _, new)| new.is_some()) {
+        if !has_lost_objects && moved.iter().all(|it| it.new.is_some()) {
             return Ok(false);
         }
-        let head = self.value(folder, "HEAD", Side::Before)?.unwrap_or_default();
-        if moved.iter().any(|(name, _, new)| *name == head && new.is_none()) && moved.iter().all(|it| it.0 != "HEAD") {
-            return Ok(true);
+        let mut head = self.target(folder, "HEAD", Side::Before)?;
+        if let Some(Target::Symbolic(branch)) = &head {
+            let branch = branch.to_string();
+            let is_gone = moved.iter().any(|it| it.name == branch && it.new.is_none());
+            let has_head_moved = moved.iter().any(|it| it.name == "HEAD" && it.new.is_some());
+            if is_gone && !has_head_moved {
+                return Ok(true);
+            }
+            head = self.target(folder, &branch, Side::Before)?;
         }
-        let tips = [self.value(folder, &head, Side::Before)?, Some(head)]
-            .into_iter()
-            .chain(moved.iter().map(|it| it.1.clone()));
-        let present = has_lost_objects.then(|| self.objects_in(folder));
-        Ok(present.is_some_and(|present| {
-            tips.flatten().filter_map(|tip| objects::parse_id(&tip)).any(|id| !present.has(&id))
-        }))
+        let mut old_tips = head.iter().chain(moved.iter().flat_map(|it| &it.old)).filter_map(Target::object);
+        Ok(has_lost_objects && old_tips.any(|id| !self.has_object(folder, id)))
     }
 
-    fn objects_in(&self, folder: &Path) -> Objects {
-        Objects::open(&self.store.place.top.join(folder).join("objects"))
+    fn has_object(&mut self, folder: &Path, id: ObjectId) -> bool {
+        let open = || Objects::open_as(&self.store.place.top.join(folder).join("objects"), id.kind());
+        self.objects.entry((folder.to_owned(), id.kind())).or_insert_with(open).has_object(id)
     }
 
-    /// The files that git would not have left so, and the others.
-    fn part_damage(&mut self, folder: &Path, files: Vec<Difference>) -> Result<(Vec<Difference>, Vec<Difference>)> {
-        // Git removes objects when it has packed them anew, which another look may have seen already.
+    /// Returns the files that git would not have left so, and the others.
+    fn separate_damage(&mut self, folder: &Path, files: Vec<Difference>) -> Result<(Vec<Difference>, Vec<Difference>)> {
         let has_new_pack =
             files.iter().any(|it| it.before.is_none() && it.path.extension().is_some_and(|it| it == "pack"));
-        let (present, mut spoilt, mut used) = (OnceCell::new(), Vec::new(), Vec::new());
+        let mut damaged = Vec::new();
+        let mut used = Vec::new();
         for file in files {
-            let name = file.path.strip_prefix(folder).unwrap_or(&file.path);
-            let is_spoilt = match file.after.as_ref().map(|node| &node.body) {
-                _ if file.before.is_none() => false,
-                Some(_) if is_lost_object(&file) => true,
-                None if is_lost_object(&file) && !has_new_pack => {
-                    let kept = objects::name_of(&file.path).map(|name| objects::folder(&self.store.place).join(name));
-                    let present = present.get_or_init(|| self.objects_in(folder));
-                    kept.and_then(|it| objects::some_ids_in(&it))
-                        .is_none_or(|ids| !ids.iter().all(|id| present.has(id)))
-                }
-                None => name == "index",
-                Some(Body::File(id)) if name == "index" => !objects::ends_with_its_checksum(&self.store.content(id)?),
-                Some(Body::File(id)) if name == "packed-refs" || name.starts_with("refs") => {
-                    let text = String::from_utf8_lossy(&self.store.content(id)?).into_owned();
-                    (text.is_empty() && name != "packed-refs")
-                        || !text.lines().all(|line| is_ref(line) || line.starts_with(['#', '^']))
-                }
-                Some(_) => false,
+            let is_damaged = if file.before.is_none() {
+                false
+            } else if is_lost_object(&file) {
+                // Git removes objects when it has packed them anew, which another look may have seen already.
+                file.after.is_some() || !(has_new_pack || self.still_has_objects_of(folder, &file.path))
+            } else {
+                self.is_damaged(folder, &file)?
             };
-            if is_spoilt { &mut spoilt } else { &mut used }.push(file);
+            if is_damaged {
+                damaged.push(file);
+            } else {
+                used.push(file);
+            }
         }
-        // Lost objects need their folders.
+        // Lost files need their folders.
         let above: BTreeSet<_> =
-            spoilt.iter().flat_map(|file| file.path.ancestors().skip(1)).map(Path::to_owned).collect();
-        spoilt.extend(used.extract_if(.., |file| file.after.is_none() && above.contains(&file.path)));
-        Ok((spoilt, used))
+            damaged.iter().flat_map(|file| file.path.ancestors().skip(1)).map(Path::to_owned).collect();
+        damaged.extend(used.extract_if(.., |file| file.after.is_none() && above.contains(&file.path)));
+        Ok((damaged, used))
+    }
+
+    /// Whether the repository still has the objects that were in the file at `path`.
+    fn still_has_objects_of(&mut self, folder: &Path, path: &Path) -> bool {
+        let Some(name) = objects::name_of(path) else { return false };
+        let Some(ids) = objects::some_ids_in(&objects::folder(&self.store.place).join(name)) else { return false };
+        ids.into_iter().all(|id| self.has_object(folder, id))
+    }
+
+    /// For a file that was there before, and holds no objects.
+    fn is_damaged(&mut self, folder: &Path, file: &Difference) -> Result<bool> {
+        let name = file.path.strip_prefix(folder).unwrap_or(&file.path);
+        if name.starts_with(reftable::FOLDER) {
+            // Git never changes a table, and removes one only after taking it off the list.
+            let is_listed = self.listed_tables(folder, Side::After)?.contains(&file.path);
+            return Ok(is_listed || self.target(folder, "HEAD", Side::After)?.is_none());
+        }
+        let holds_refs = (name == PACKED_REFS || name.starts_with("refs")) && !self.uses_reftable(folder, Side::After);
+        if name != "index" && !holds_refs {
+            return Ok(false);
+        }
+        let Some(content) = self.content(&file.path, Side::After)? else {
+            return Ok(name == "index" && file.after.is_none());
+        };
+        Ok(if name == "index" {
+            !objects::ends_with_its_checksum(&content)
+        } else if name == PACKED_REFS {
+            !content.lines().all(|line| is_ref(line) || line.starts_with(b"#") || line.starts_with(b"^"))
+        } else {
+            content.is_empty() || !content.lines().all(is_ref)
+        })
     }
 }

@@ -60,7 +60,7 @@ impl Scanner {
         ruled: impl Iterator<Item = &'a Path>,
         stamps: &mut Stamps,
     ) -> Self {
-        let ProjectFindings { matchers, matched, masked, readable_env_files, gitlinks, .. } = found;
+        let ProjectFindings { matchers, matched, masked, readable_env_files, gitlinks, hidden_git_lists, .. } = found;
         let mut settled = HashSet::new();
         let mut settle = |path: &Path| {
             if path.parent() == Some(workspace) {
@@ -75,7 +75,7 @@ impl Scanner {
         }
 
         let masked_env_files = masked.into_iter().filter(|file| file.file_name().is_some_and(is_env_file));
-        let ignore_files = IGNORE_FILES.map(|name| workspace.join(name));
+        let ignore_files = IGNORE_FILES.map(|name| workspace.join(name)).into_iter().chain(hidden_git_lists);
         let mut files = BTreeMap::new();
         for file in readable_env_files.into_iter().chain(masked_env_files).chain(ignore_files) {
             stamps.note(&file);

@@ -27,13 +27,20 @@ pub(super) fn gather(questions: Vec<Question>, contents: &Contents, vet: &Vet<'_
 fn judge_content(item: &Item, git_folder: Option<&Path>, vet: &Vet<'_>) -> Result<Verdict> {
     Ok(match vet.content(item, git_folder)? {
         Judgement::Passes => Verdict::Passes,
-        Judgement::Fails(None) => Verdict::Fails,
+        Judgement::Fails(None) => failure_of(&item.path, vet),
         Judgement::Fails(Some(harmless_part)) => Verdict::FailsInPart { harmless_part },
     })
 }
 
 fn judge_removal(link: &Path, vet: &Vet<'_>) -> Result<Verdict> {
-    Ok(if vet.absence(link)? { Verdict::Passes } else { Verdict::Fails })
+    Ok(if vet.absence(link)? { Verdict::Passes } else { failure_of(link, vet) })
+}
+
+fn failure_of(path: &Path, vet: &Vet<'_>) -> Verdict {
+    match vet.doubt(path) {
+        Some(doubt) => Verdict::Unknown(doubt.to_string()),
+        None => Verdict::Fails,
+    }
 }
 
 fn find_pending_command(item: &Item) -> Verdict {

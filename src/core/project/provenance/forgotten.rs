@@ -18,7 +18,7 @@ pub(super) fn may_hold_forgotten_commits(state: &State, top: &Path, tips: &Tips)
             return Ok(true);
         }
         if let Some(path) = incomplete.recorded_path()?
-            && let Some(other) = Commits::open(&path)
+            && let Some(other) = Commits::open(&path)?
             && tips.ids().any(|tip| other.has(tip))
         {
             return Ok(true);

@@ -1,8 +1,10 @@
 //! Who made a file or a commit: the user, or a command in a sandbox.
 
+mod commit_set;
 mod commits;
 mod forgotten;
 pub(super) mod ledger;
+mod new_commits;
 pub(super) mod origins;
 pub(super) mod refs;
 mod remote;

@@ -1,95 +1,100 @@
-//! Where a repository's branches, tags and heads stand, read at a cost that a command does not feel.
+//! The tips of a project: the objects that its branches, tags and heads name.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::files::{list, look_at, read_limited, unless_absent};
+use cofferdam_base::error::Result;
+use cofferdam_base::files::{list, look_at};
 use cofferdam_os::stamp::Stamps;
+use cofferdam_policy::boundary::git::Format;
 use cofferdam_policy::boundary::git::config::Config;
+use cofferdam_policy::boundary::git::refs::{self, Refs};
 use cofferdam_policy::boundary::{git, path};
 use gix::ObjectId;
 use serde::{Deserialize, Serialize};
 
-const MAX_LOOSE: usize = 100_000;
-const MAX_PACKED: u64 = 256 << 20;
+use super::commit_set::CommitSet;
 
-/// The objects that they name, in hex.
+/// They are stored in hex.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::project) struct Tips(BTreeSet<String>);
+#[serde(from = "Vec<String>", into = "Vec<String>")]
+pub(in crate::project) struct Tips(BTreeSet<ObjectId>);
 
 impl Tips {
-    /// With those of its other worktrees, and of its remotes on this machine. Also returns the git folders of all
-    /// these. Both are empty where there is no repository.
+    /// Reads the tips of the checkout at `top`, of its other worktrees, and of its remotes on this machine. Also
+    /// returns the git folders of all these. Both are empty where there is no repository.
     pub(in crate::project) fn read(
         top: &Path,
         home: Option<&Path>,
         stamps: &mut Stamps,
     ) -> Result<(Self, Vec<PathBuf>)> {
+        let folders = git_folders(top, home, stamps)?;
         let mut tips = Self::default();
-        stamps.note(&top.join(".git"));
-        let Some(folder) = git::folder_of(top)? else { return Ok((tips, Vec::new())) };
-        let common = git::common_of(&folder)?;
-        let config = Config::read(&[common.join("config")], home, stamps)?;
-        let mut folders = vec![common];
-        for remote in git::local_remotes(&config, top, home) {
-            stamps.note(&remote);
-            let folder = git::folder_of(&remote)?.unwrap_or(path::resolve(&remote)?.real);
-            if look_at(&folder.join("HEAD"))?.is_some() && !folders.contains(&folder) {
-                folders.push(folder);
-            }
+        for folder in &folders {
+            tips.add_repository(folder, stamps)?;
         }
-        folders.iter().try_for_each(|folder| tips.add_all_in(folder, stamps))?;
         Ok((tips, folders))
     }
 
-    fn add_all_in(&mut self, common: &Path, stamps: &mut Stamps) -> Result<()> {
-        // Git writes each of these under another name first, which changes its folder.
+    fn add_repository(&mut self, common: &Path, stamps: &mut Stamps) -> Result<()> {
         stamps.note(common);
-        self.add_from(&common.join("packed-refs"), MAX_PACKED)?;
-        self.add_from(&common.join("HEAD"), 4096)?;
-        stamps.note(&common.join("worktrees"));
-        for (worktree, _) in list(&common.join("worktrees"))? {
-            stamps.note(&worktree);
-            self.add_from(&worktree.join("HEAD"), 4096)?;
-        }
-        let (mut pending, mut count): (Vec<PathBuf>, _) = (vec![common.join("refs")], 0);
-        while let Some(folder) = pending.pop() {
-            stamps.note(&folder);
-            for (path, kind) in list(&folder)? {
-                count += 1;
-                if kind.is_dir() {
-                    pending.push(path);
-                } else {
-                    self.add_from(&path, 4096)?;
-                }
-            }
-            if count > MAX_LOOSE {
-                return Err(Error::invalid(
-                    format_args!("git has over {MAX_LOOSE} loose refs"),
-                    "run `git pack-refs --all`",
-                ));
-            }
+        let storage = Format::read(common)?.refs;
+        self.0.extend(Refs::read(common, storage, stamps)?.objects_below(b""));
+        let worktrees = common.join("worktrees");
+        stamps.note(&worktrees);
+        for (worktree, _) in list(&worktrees)? {
+            let head = refs::read_head(&worktree, storage, stamps)?;
+            self.0.extend(head.and_then(|head| head.object()));
         }
         Ok(())
     }
 
-    fn add_from(&mut self, file: &Path, limit: u64) -> Result<()> {
-        let text = unless_absent(read_limited(file, limit)).on("read", file)?.unwrap_or_default();
-        let starts = text.split(|&byte| byte == b'\n').filter_map(|line| line.get(..40));
-        self.0.extend(starts.filter_map(|hex| ObjectId::from_hex(hex).ok()).map(|id| id.to_string()));
-        Ok(())
-    }
-
+    /// Sorted by id.
     pub(in crate::project) fn ids(&self) -> impl Iterator<Item = ObjectId> {
-        self.0.iter().filter_map(|hex| ObjectId::from_hex(hex.as_bytes()).ok())
+        self.0.iter().copied()
     }
 
-    pub(in crate::project) fn except(&self, ids: &HashSet<ObjectId>) -> Self {
-        Self(self.ids().filter(|id| !ids.contains(id)).map(|id| id.to_string()).collect())
+    pub(super) fn contains(&self, id: ObjectId) -> bool {
+        self.0.contains(&id)
+    }
+
+    pub(super) fn except(&self, commits: &CommitSet) -> Self {
+        Self(self.ids().filter(|&id| !commits.contains(id)).collect())
     }
 
     pub(in crate::project) fn without(&self, others: &Self) -> Self {
         Self(&self.0 - &others.0)
+    }
+}
+
+/// The common git folder of the checkout at `top`, and then those of its remotes on this machine.
+fn git_folders(top: &Path, home: Option<&Path>, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
+    stamps.note(&top.join(".git"));
+    let Some(own) = git::folder_of(top)? else { return Ok(Vec::new()) };
+    let common = git::common_of(&own)?;
+    let config = Config::read(&[common.join("config")], home, stamps)?;
+    let mut folders = vec![common];
+    for remote in git::local_remotes(&config, top, home) {
+        stamps.note(&remote);
+        let folder = match git::folder_of(&remote)? {
+            Some(folder) => folder,
+            None => path::resolve(&remote)?.real,
+        };
+        if look_at(&folder.join("HEAD"))?.is_some() && !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    Ok(folders)
+}
+
+impl From<Vec<String>> for Tips {
+    fn from(stored: Vec<String>) -> Self {
+        Self(stored.iter().filter_map(|hex| ObjectId::from_hex(hex.as_bytes()).ok()).collect())
+    }
+}
+
+impl From<Tips> for Vec<String> {
+    fn from(tips: Tips) -> Self {
+        tips.ids().map(|id| id.to_string()).collect()
     }
 }

@@ -1,6 +1,5 @@
 //! Asking a remote which commits it has. Only that can tell the user's pull from a command's imitation of one.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
@@ -16,11 +15,26 @@ use gix::ObjectId;
 
 use crate::state::State;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER: u64 = 16 << 20;
 
-/// The tips of its branches, or of its default one alone. Git runs outside any repository, so it reads the user's own settings alone.
-pub(super) fn branch_tips(address: &[u8], only_default: bool, host: &Host, state: &State) -> Result<HashSet<ObjectId>> {
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Question {
+    pub(super) address: Vec<u8>,
+    pub(super) branches: Branches,
+}
+
+/// Which of a remote's branches count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Branches {
+    All,
+    Default,
+}
+
+/// The tips of those branches. Git runs outside any repository, so it reads the user's own settings alone.
+pub(super) fn ask(question: &Question, host: &Host, state: &State) -> Result<Vec<ObjectId>> {
+    let address = &question.address;
+    let only_default = question.branches == Branches::Default;
     let git = host.program("git", None)?.ok_or_else(|| Error::new(ErrorKind::Unavailable, "git is not on PATH"))?;
     // Detached, git has no terminal to ask on, and leads a group that can be ended whole.
     let mut command = host.helper(&guest::NATIVE.install(state)?, None);
@@ -41,10 +55,12 @@ pub(super) fn branch_tips(address: &[u8], only_default: bool, host: &Host, state
             let lines = BufReader::new(output.take(MAX_ANSWER)).split(b'\n').map_while(std::io::Result::ok);
             // The pattern also matches a branch whose name ends so.
             let lines = lines.filter(|line| !only_default || line.ends_with(b"\tHEAD"));
-            sender.send(lines.filter_map(|line| ObjectId::from_hex(line.get(..40)?).ok()).collect())
+            sender.send(
+                lines.filter_map(|line| ObjectId::from_hex(line.split(|&byte| byte == b'\t').next()?).ok()).collect(),
+            )
         });
     }
-    let tips = answer.recv_timeout(PATIENCE);
+    let tips = answer.recv_timeout(TIMEOUT);
     processes::kill_group(&mut child);
     child.wait().on("wait for", &git)?;
     tips.map_err(|_| Error::new(ErrorKind::Unavailable, "the remote did not answer"))

@@ -45,7 +45,9 @@ fn what_is_staged(index: &[u8]) -> Option<Sha256> {
         return None;
     }
     let time = std::time::UNIX_EPOCH.into();
-    let (state, _) = gix::index::State::from_bytes(index, time, gix::hash::Kind::Sha1, options).ok()?;
+    // The index does not name its hash function, but its layout fits only one.
+    let decode = |&hash| gix::index::State::from_bytes(index, time, hash, options).ok();
+    let (state, _) = [gix::hash::Kind::Sha1, gix::hash::Kind::Sha256].iter().find_map(decode)?;
     let mut staged = Sha256::new_with_prefix("index");
     for entry in state.entries() {
         staged.update(entry.path(&state));

@@ -2,19 +2,27 @@
 //! under the settings that it finds there, whether or not `.gitmodules` names it.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::{look_at, read_limited, unless_absent, unless_out_of_reach};
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::Stamps;
+use gix::ObjectId;
+use gix::hash::Kind;
+use gix::index::entry::Mode;
+use gix::index::{State, Version, decode};
+
+use super::format::Format;
 
 const MAX_INDEX_BYTES: u64 = 1 << 30;
 const MAX_ENTRIES: usize = 5_000_000;
-const KIND_MASK: u32 = 0o170_000;
-const GITLINK: u32 = 0o160_000;
-const FOLDER: u32 = 0o040_000;
+const HEADER_BYTES: usize = 12;
+/// An entry starts with two times, a device, an inode, a mode, an owner, a group and a size.
+const STAT_BYTES: usize = 40;
+/// The content of the extension `EOIE` is an offset and a hash, after the usual name and length.
+const END_MARKER_BYTES_WITHOUT_HASH: usize = 12;
 /// In an entry's flags: two more bytes of flags follow.
 const EXTENDED_FLAG: usize = 0x4000;
 const NAME_LENGTH_MASK: usize = 0xfff;
@@ -28,12 +36,12 @@ pub struct Gitlinks {
 }
 
 impl Gitlinks {
-    /// The gitlinks of `checkout`, whose git folder is `folder`. `hash_length` is the length of its object ids.
+    /// The gitlinks of `checkout`, whose git folder is `folder`. `common` is the folder that has its config.
     pub(super) fn of(
         &mut self,
         folder: &Path,
+        common: &Path,
         checkout: &Path,
-        hash_length: usize,
         stamps: &mut Stamps,
     ) -> Result<Vec<PathBuf>> {
         if self.are_skipped {
@@ -42,7 +50,8 @@ impl Gitlinks {
         let key = (folder.to_owned(), checkout.to_owned());
         if !self.known.get(&key).is_some_and(|(read_from, _)| read_from.are_current()) {
             let mut read_from = Stamps::default();
-            let found = read(folder, checkout, hash_length, &mut read_from)?;
+            read_from.note(&common.join("config"));
+            let found = read(folder, checkout, Format::read(common)?.hash, &mut read_from)?;
             self.known.insert(key.clone(), (read_from, found));
         }
         let (read_from, found) = &self.known[&key];
@@ -51,7 +60,7 @@ impl Gitlinks {
     }
 }
 
-fn read(folder: &Path, checkout: &Path, hash_length: usize, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
+fn read(folder: &Path, checkout: &Path, hash: Kind, stamps: &mut Stamps) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     let mut next = Some(folder.join("index"));
     // The index, and then the one that it is split from.
@@ -59,7 +68,7 @@ fn read(folder: &Path, checkout: &Path, hash_length: usize, stamps: &mut Stamps)
         let Some(file) = next.take() else { break };
         stamps.note(&file);
         let Some(bytes) = unless_absent(read_limited(&file, MAX_INDEX_BYTES)).on("read", &file)? else { break };
-        let Some(listing) = parse(&bytes, hash_length) else { return search(checkout, stamps) };
+        let Some(listing) = parse(&bytes, hash) else { return search(checkout, stamps) };
         found.extend(listing.gitlinks.iter().map(|name| checkout.join(name)));
         for folder in listing.sparse_folders.iter().map(|name| checkout.join(name)) {
             stamps.note(folder.parent().unwrap_or(checkout));
@@ -77,76 +86,64 @@ pub struct Listing {
     gitlinks: Vec<PathBuf>,
     /// Entries that stand for a whole tree.
     sparse_folders: Vec<PathBuf>,
-    split_from: Option<String>,
+    split_from: Option<ObjectId>,
 }
 
-/// Parses an index. `None` if git could find gitlinks in it that this parser would miss.
-pub fn parse(index: &[u8], hash_length: usize) -> Option<Listing> {
-    fn take<'a>(rest: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
-        rest.split_off(..length)
-    }
-    fn number(rest: &mut &[u8], length: usize) -> Option<usize> {
-        Some(take(rest, length)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
-    }
-    let body = index.strip_prefix(b"DIRC")?;
-    let rest = &mut &body[..body.len().checked_sub(hash_length)?];
+/// Decodes an index. `None` if git could find gitlinks in it that gix would miss.
+pub fn parse(index: &[u8], hash: Kind) -> Option<Listing> {
     // With a table of offsets, git reads entries from wherever that says.
-    if rest.len().checked_sub(hash_length + 12).is_some_and(|at| rest[at..].starts_with(b"EOIE")) {
+    let end_marker = index.len().checked_sub(END_MARKER_BYTES_WITHOUT_HASH + 2 * hash.len_in_bytes());
+    if end_marker.is_some_and(|place| index[place..].starts_with(b"EOIE")) {
         return None;
     }
-    let version = number(rest, 4)?;
-    let count = number(rest, 4)?;
-    let mut listing = Listing::default();
-    let mut name = Vec::new();
-    for _ in 0..count {
-        let start = rest.len();
-        // Skip the two times, the device and the inode.
-        take(rest, 24)?;
-        let kind = number(rest, 4)? as u32 & KIND_MASK;
-        // Skip the owner, the group, the size and the object id.
-        take(rest, 12 + hash_length)?;
-        let flags = number(rest, 2)?;
-        if flags & EXTENDED_FLAG != 0 {
-            take(rest, 2)?;
-        }
-        // Version 4 says how much to drop from the end of the last name.
-        let dropped = if version == 4 { varint(rest)? } else { name.len() };
-        name.truncate(name.len().checked_sub(dropped)?);
-        name.extend_from_slice(take(rest, CStr::from_bytes_until_nul(rest).ok()?.count_bytes())?);
-        take(rest, if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 })?;
-        if name.len().min(NAME_LENGTH_MASK) != flags & NAME_LENGTH_MASK {
+    let options = decode::Options {
+        thread_limit: Some(1),
+        alloc_limit_bytes: Some(MAX_INDEX_BYTES as usize),
+        ..decode::Options::default()
+    };
+    let (state, _) = State::from_bytes(index, std::time::UNIX_EPOCH.into(), hash, options).ok()?;
+    check_name_lengths(index, &state)?;
+    let mut listing = Listing { split_from: state.link().map(|link| link.shared_index_checksum), ..Listing::default() };
+    for entry in state.entries() {
+        let paths = if entry.mode.contains(Mode::COMMIT) {
+            &mut listing.gitlinks
+        } else if entry.mode.contains(Mode::DIR) {
+            &mut listing.sparse_folders
+        } else {
+            continue;
+        };
+        let name = entry.path(&state);
+        // In a split index, an entry that replaces another has no name of its own.
+        if name.is_empty() || name.starts_with(b"/") || name.contains(&0) {
             return None;
         }
-        let path = || PathBuf::from(OsStr::from_bytes(&name));
-        match kind {
-            // In a split index, an entry that replaces another has no name of its own.
-            GITLINK | FOLDER if name.is_empty() || name.starts_with(b"/") => return None,
-            GITLINK => listing.gitlinks.push(path()),
-            FOLDER => listing.sparse_folders.push(path()),
-            _ => {}
-        }
+        paths.push(OsStr::from_bytes(name).into());
     }
-    while rest.len() >= 8 {
-        let signature = take(rest, 4)?;
-        let length = number(rest, 4)?;
-        let content = take(rest, length)?;
-        if signature == b"link" {
-            listing.split_from = Some(content.get(..hash_length)?.iter().map(|byte| format!("{byte:02x}")).collect());
-        }
-    }
-    if (2..=4).contains(&version) { Some(listing) } else { None }
+    Some(listing)
 }
 
-fn varint(rest: &mut &[u8]) -> Option<usize> {
-    let mut value = 0_usize;
-    loop {
-        let byte = *rest.split_off_first()?;
-        value = value.checked_add(usize::from(byte & 0x7f))?;
-        if byte & 0x80 == 0 {
-            return Some(value);
+/// Git goes by the length in an entry's flags, where gix may go by the end of the name. If the two differed, a command
+/// could write an index in which only git finds a gitlink. `None` unless they agree throughout.
+fn check_name_lengths(index: &[u8], state: &State) -> Option<()> {
+    let flags_offset = STAT_BYTES + state.object_hash().len_in_bytes();
+    let mut rest = index.get(HEADER_BYTES..)?;
+    for entry in state.entries() {
+        let flags = usize::from(u16::from_be_bytes(*rest.get(flags_offset..)?.first_chunk()?));
+        let length = flags & NAME_LENGTH_MASK;
+        if length != entry.path(state).len() || length == NAME_LENGTH_MASK {
+            return None;
         }
-        value = value.checked_add(1)?.checked_mul(128)?;
+        let name_offset = flags_offset + if flags & EXTENDED_FLAG == 0 { 2 } else { 4 };
+        let entry_bytes = if state.version() == Version::V4 {
+            // A number, whose last byte is below 128, and then the new part of the name, up to a zero.
+            let suffix_offset = name_offset + rest.get(name_offset..)?.iter().position(|&byte| byte < 128)? + 1;
+            suffix_offset + rest[suffix_offset..].iter().position(|&byte| byte == 0)? + 1
+        } else {
+            (name_offset + length + 1).next_multiple_of(8)
+        };
+        rest = rest.get(entry_bytes..)?;
     }
+    Some(())
 }
 
 /// Every checkout in `top`. Any folder of it could become one, so all are noted.
@@ -180,45 +177,44 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::boundary::git::testing::shell;
 
     /// An index that git itself wrote, with one gitlink among files.
-    fn written(format: &str, version: u8) -> Vec<u8> {
+    fn written(format: Kind, version: u8) -> Vec<u8> {
         let folder = tempfile::tempdir().unwrap();
         let script = format!(
             "git init -q --object-format={format} && id=$(git hash-object -w --stdin </dev/null) && \
              printf '100644 %s\\tlib/a\\n160000 %s\\tlib/inner\\n100644 %s\\tlib/z\\n' $id $id $id | git update-index --index-info && \
              git update-index --skip-worktree lib/a && git update-index --index-version {version}"
         );
-        let mut shell = std::process::Command::new("sh");
-        assert!(
-            shell
-                .args(["-c", &script])
-                .env("GIT_CONFIG_GLOBAL", "/dev/null")
-                .current_dir(&folder)
-                .status()
-                .unwrap()
-                .success()
-        );
+        shell(folder.path(), &script);
         std::fs::read(folder.path().join(".git/index")).unwrap()
     }
 
     #[test]
     fn gitlinks_are_found_in_each_form_that_git_writes() {
-        for (format, hash_length, version) in [("sha1", 20, 3), ("sha1", 20, 4), ("sha256", 32, 3), ("sha256", 32, 4)] {
+        for (hash, version) in [(Kind::Sha1, 3), (Kind::Sha1, 4), (Kind::Sha256, 3), (Kind::Sha256, 4)] {
             let expected = Listing { gitlinks: vec!["lib/inner".into()], ..Listing::default() };
-            assert_eq!(parse(&written(format, version), hash_length), Some(expected), "{format} {version}");
+            assert_eq!(parse(&written(hash, version), hash), Some(expected), "{hash} {version}");
         }
     }
 
     #[test]
+    fn an_index_that_git_and_gix_would_divide_differently_is_not_believed() {
+        let mut index = written(Kind::Sha1, 4);
+        index[HEADER_BYTES + STAT_BYTES + 20 + 1] += 1;
+        assert_eq!(parse(&index, Kind::Sha1), None);
+    }
+
+    #[test]
     fn a_damaged_index_names_nothing_outside_its_checkout_by_an_absolute_path() {
-        let indexes = [written("sha1", 3), written("sha1", 4)];
+        let indexes = [written(Kind::Sha1, 3), written(Kind::Sha1, 4)];
         let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() };
         proptest!(config, |(edits in proptest::collection::vec(any::<(Index, u8)>(), 0..4), cut in any::<Index>())| {
             for mut index in indexes.clone() {
                 edits.iter().for_each(|(at, byte)| *at.get_mut(&mut index) = *byte);
                 for bytes in [&index[..], &index[..cut.index(index.len())]] {
-                    prop_assert!(parse(bytes, 20).is_none_or(|it| it.gitlinks.iter().all(|name| name.is_relative())));
+                    prop_assert!(parse(bytes, Kind::Sha1).is_none_or(|it| it.gitlinks.iter().all(|name| name.is_relative())));
                 }
             }
         });

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::Result;
 use cofferdam_base::files::{read_limited, unless_out_of_reach};
-use cofferdam_os::names::SYSTEM;
 use cofferdam_os::stamp::Stamps;
 use gix::config::file::{Metadata, includes, init};
 use gix::config::{File, Source};
@@ -72,22 +71,5 @@ impl GlobalConfig {
     pub(super) fn named_file(&self, key: &str, usual: Option<&str>) -> Option<Vec<u8>> {
         let named = self.value(key).and_then(|value| locate(&value, None, self.home.as_deref()));
         read_limited(&named.or_else(|| Some(self.folder.as_ref()?.join(usual?)))?, MAX_CONFIG_BYTES).ok()
-    }
-
-    /// The user's own excludes, and then `covered` (paths within a checkout), so that git passes over them.
-    pub(crate) fn excludes<'a>(&self, covered: impl Iterator<Item = &'a Path>) -> Vec<u8> {
-        let mut text = self.named_file("core.excludesFile", Some("ignore")).unwrap_or_default();
-        for path in covered {
-            text.extend(b"\n/");
-            for &byte in SYSTEM.with_slashes(path).iter() {
-                match byte {
-                    b'\n' | b'\r' => text.push(b'?'),
-                    b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', byte]),
-                    _ => text.push(byte),
-                }
-            }
-        }
-        text.push(b'\n');
-        text
     }
 }

@@ -7,22 +7,34 @@ use cofferdam_base::files::read_limited;
 use cofferdam_os::names::SYSTEM;
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
-use gix::hash::Kind::Sha1;
+use gix::hash::Kind;
 use sha2::{Digest, Sha256};
 
-use super::folder_of;
+use super::folders::{common_of, folder_of};
+use super::format::Format;
 
 const MAX_FILE: u64 = 16 << 20;
 
 /// The ids that git could have given this content: as it is, with its line endings converted, and as LFS's pointer.
-pub fn blob_ids(content: &[u8]) -> Vec<ObjectId> {
+pub fn blob_ids(content: &[u8], hash: Kind) -> Vec<ObjectId> {
     let converted = content.replace("\r\n", "\n");
-    let hash: String = Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
-    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{hash}\nsize {}\n", content.len());
+    let digest: String = Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect();
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {}\n", content.len());
     [content, &converted, pointer.as_bytes()]
         .iter()
-        .filter_map(|bytes| gix::objs::compute_hash(Sha1, gix::objs::Kind::Blob, bytes).ok())
+        .filter_map(|bytes| gix::objs::compute_hash(hash, gix::objs::Kind::Blob, bytes).ok())
         .collect()
+}
+
+/// The index of the git folder `folder`. None if there is none, or it cannot be read.
+pub fn read_index(folder: &Path) -> Option<gix::index::File> {
+    let file = folder.join("index");
+    if !file.is_file() {
+        return None;
+    }
+    let hash = Format::read(&common_of(folder).ok()?).ok()?.hash;
+    let skips_checksum = true;
+    gix::index::File::at(file, hash, skips_checksum, Default::default()).ok()
 }
 
 /// The indexes of the checkouts in a workspace, each read when first needed.
@@ -33,17 +45,16 @@ impl Indexes {
     /// Whether git's index has this very content for `file`.
     pub fn hold(&mut self, file: &Path, workspace: &Path) -> bool {
         let id = self.id_of(file, workspace);
-        id.is_some_and(|id| read_limited(file, MAX_FILE).is_ok_and(|content| blob_ids(&content).contains(&id)))
+        id.is_some_and(|id| {
+            read_limited(file, MAX_FILE).is_ok_and(|content| blob_ids(&content, id.kind()).contains(&id))
+        })
     }
 
     /// The id of `file` in the index, or `None` if git does not track it.
     pub fn id_of(&mut self, file: &Path, workspace: &Path) -> Option<ObjectId> {
         let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
         let root = above.find(|folder| folder.join(".git").exists())?;
-        let index = self.0.entry(root.to_owned()).or_insert_with(|| {
-            let path = Some(folder_of(root).ok()??.join("index")).filter(|path| path.is_file())?;
-            gix::index::File::at(path, Sha1, true, Default::default()).ok()
-        });
+        let index = self.0.entry(root.to_owned()).or_insert_with(|| read_index(&folder_of(root).ok()??));
         let name = &*SYSTEM.with_slashes(file.strip_prefix(root).unwrap_or(file));
         Some(index.as_ref()?.entry_by_path(name.into())?.id)
     }

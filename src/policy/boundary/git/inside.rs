@@ -12,6 +12,7 @@ use cofferdam_protocol::SUPPORT;
 use cofferdam_protocol::git::{PLAN, Plan, REAL};
 
 use super::config::{Entry, locate};
+use super::excludes::{self, Excludes};
 use super::folders::{common_of, folder_of};
 use super::{GlobalConfig, ReachableRepositories, user_config};
 use crate::boundary::model::{Credentials, GitHelper};
@@ -22,18 +23,19 @@ const CONFIG: &str = "gitconfig";
 const EXCLUDES: &str = "git-excludes";
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
 
+pub(crate) struct GitSetUp {
+    pub(crate) helper: Option<GitHelper>,
+    /// The forbidden `.gitignore` files, whose patterns git gets in another way.
+    pub(crate) hidden_lists: Vec<PathBuf>,
+}
+
 pub(crate) fn set_up(
     draft: &mut Draft<'_>,
     global: &GlobalConfig,
     checkouts: &[PathBuf],
     credentials: &Credentials,
-) -> Result<Option<GitHelper>> {
-    let covered = draft.rules.paths().filter(|path| draft.rules.exposure(path) == Exposure::Hidden);
-    let roots: Vec<_> =
-        checkouts.iter().filter(|root| root.join(".git").exists() || **root == draft.settings.top).collect();
-    let excludes = global.excludes(covered.filter_map(|path| {
-        roots.iter().filter_map(|root| path.strip_prefix(root).ok()).min_by_key(|rest| rest.as_os_str().len())
-    }));
+) -> Result<GitSetUp> {
+    let Excludes { text: excludes, hidden_lists } = excludes::compose(draft, global, checkouts)?;
     let excludes = if draft.has_mounts {
         draft.support_files.push((EXCLUDES, excludes));
         Path::new(SUPPORT).join(EXCLUDES)
@@ -59,7 +61,7 @@ pub(crate) fn set_up(
     }
     draft.seeds.push(Seed::File { name: ".gitconfig".into(), content: [user.text, ours].concat() });
     let signing = if user.lacks_signing && !credentials.signs { Signing::Unavailable } else { Signing::AsConfigured };
-    set_up_helper(draft, signing)
+    Ok(GitSetUp { helper: set_up_helper(draft, signing)?, hidden_lists })
 }
 
 #[derive(Clone, Copy, PartialEq)]

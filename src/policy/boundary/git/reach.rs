@@ -137,10 +137,8 @@ impl Search<'_> {
         }
         let own = if is_new { checkout_of(&folder)? } else { None };
         let beside = if is_new && folder.ends_with(".git") { folder.parent().map(Path::to_owned) } else { None };
-        let hash_length =
-            if known.config.values("extensions", "objectformat").next_back() == Some(b"sha256") { 32 } else { 20 };
         for checkout in BTreeSet::from_iter([checkout, own, beside].into_iter().flatten()) {
-            let inner = self.gitlinks.of(&folder, &checkout, hash_length, self.stamps)?;
+            let inner = self.gitlinks.of(&folder, &common, &checkout, self.stamps)?;
             let remotes = local_remotes(&known.config, &checkout, self.home);
             known.checkout.get_or_insert(checkout.clone());
             pending.extend(inner.into_iter().chain(remotes).chain([checkout]).map(Step::Checkout));

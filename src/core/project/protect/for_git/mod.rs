@@ -91,9 +91,9 @@ impl ForGit {
     fn judge(&mut self, written: &BTreeSet<PathBuf>, boundary: &Boundary, watch: &mut Watch) -> Reply {
         match tracked::first_to_fail(written, watch) {
             Ok(None) => Reply::Done,
-            Ok(Some(item)) => {
+            Ok(Some(tracked::Failed { item, objection })) => {
                 let kept = self.keep_refused(&item.path, Version::of(Some(&item)), watch);
-                let refusal = Refusal::protected(&item.path, &Objection::NotCommitted, kept, boundary);
+                let refusal = Refusal::protected(&item.path, &objection, kept, boundary);
                 self.refuse(&item.path, refusal, boundary)
             }
             Err(error) => self.refuse(&boundary.workspace, Refusal::failed(&error), boundary),

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use crate::project::provenance::vet::Doubt;
+
 pub(in crate::project) enum Outcome {
     Done,
     /// The path is not one that the host changes for git.
@@ -18,6 +20,8 @@ pub(in crate::project) enum Outcome {
 pub(in crate::project) enum Objection {
     NotCommitted,
     RemovalNotCommitted,
+    /// Whether it is committed could not be found out.
+    Unsure(Doubt),
     Unreadable,
     SteersGit,
     DecidesNextSandbox,
@@ -34,6 +38,7 @@ impl fmt::Display for Objection {
         match self {
             Self::NotCommitted => f.write_str("no commit from outside the sandbox has this version of it"),
             Self::RemovalNotCommitted => f.write_str("no commit from outside the sandbox removes it"),
+            Self::Unsure(doubt) => doubt.fmt(f),
             Self::Unreadable => f.write_str("what is there cannot be read"),
             Self::SteersGit => f.write_str("it steers git on the host"),
             Self::DecidesNextSandbox => f.write_str("it decides what the next sandbox allows"),

@@ -28,7 +28,8 @@ pub(super) fn objection_to_version(
     let earlier_tips = watch.note_commits()?;
     let vet = watch.vet(&earlier_tips);
     if !vet.version(path, new)? {
-        return Ok(Some(if new == Version::Absent { Objection::RemovalNotCommitted } else { Objection::NotCommitted }));
+        let certain = if new == Version::Absent { Objection::RemovalNotCommitted } else { Objection::NotCommitted };
+        return Ok(Some(vet.doubt(path).map_or(certain, Objection::Unsure)));
     }
 
     let quarantine = Quarantine::of(&watch.state);
@@ -66,8 +67,13 @@ fn watch_link_target(link: &Path, text: &Path, baseline: &mut Baseline) -> Resul
     Ok(())
 }
 
+pub(super) struct Failed {
+    pub(super) item: Item,
+    pub(super) objection: Objection,
+}
+
 /// Of the files that git has `written` at protected paths which no mount covers, the first that may not stay.
-pub(super) fn first_to_fail(written: &BTreeSet<PathBuf>, watch: &mut Watch) -> Result<Option<Item>> {
+pub(super) fn first_to_fail(written: &BTreeSet<PathBuf>, watch: &mut Watch) -> Result<Option<Failed>> {
     let earlier_tips = watch.note_commits()?;
     let vet = watch.vet(&earlier_tips);
     let baseline = &watch.baseline;
@@ -86,7 +92,8 @@ pub(super) fn first_to_fail(written: &BTreeSet<PathBuf>, watch: &mut Watch) -> R
             let is_allowed =
                 baseline.has_accepted(&item.path, &item.fingerprint()) || baseline.is_granted(&item.path, top);
             if !is_allowed && vet.content(&item, None)? != Judgement::Passes {
-                return Ok(Some(item));
+                let objection = vet.doubt(&item.path).map_or(Objection::NotCommitted, Objection::Unsure);
+                return Ok(Some(Failed { item, objection }));
             }
         }
     }
