@@ -48,6 +48,11 @@ impl Activity {
         !self.alive.is_empty()
     }
 
+    /// False for a step of carrying files, which is no command.
+    pub(crate) fn has_command(&self, channel: u32) -> bool {
+        self.alive.contains(&channel)
+    }
+
     pub(crate) fn begin(&mut self, channel: u32) {
         self.alive.insert(channel);
         self.unchanged = None;

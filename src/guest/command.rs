@@ -18,10 +18,12 @@ pub(crate) struct Command {
     pub(crate) keeper: Pid,
     reports: OwnedFd,
     terminal: Option<OwnedFd>,
-    /// The process group, which is also the id of the first process. None until the keeper reports it.
+    /// The process group, which is also the id of its session. None until the keeper reports it.
     pub(crate) group: Option<Pid>,
     /// Signals that came before the process group existed.
     early_signals: Vec<Signal>,
+    /// How a command on a terminal has ended, until the leader of its session has too.
+    ending_on_terminal: Option<Ending>,
     state: State,
     kill_requested: bool,
 }
@@ -100,6 +102,7 @@ impl Command {
             terminal,
             group: None,
             early_signals: Vec::new(),
+            ending_on_terminal: None,
             state: State::Running,
             kill_requested: false,
         };
@@ -150,8 +153,9 @@ impl Command {
             }
             Report::Ended(ending) if self.state == State::Running => {
                 self.state = State::Ended;
-                return Some(StateChange::Ended(ending));
+                return Some(StateChange::Ended(self.ending_on_terminal.take().unwrap_or(ending)));
             }
+            Report::EndedOnTerminal(ending) => self.ending_on_terminal = Some(ending),
             Report::Done if self.state == State::Ended => self.state = State::Done,
             Report::Ended(_) | Report::Done => {}
         }

@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use cofferdam_protocol::{Ending, Input, Program, Spawn};
-use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
 
+use crate::filters::{self, FilterWait};
 use crate::{files, sys, tree};
 
 /// What the keeper, or the command just before it starts, tells the guest.
@@ -22,6 +23,8 @@ pub(crate) enum Report {
     Running(i32),
     /// The command's first process has ended, or could not start. Only the first such report counts.
     Ended(Ending),
+    /// A command on a terminal has ended like this. It holds in place of the ending of its session's leader.
+    EndedOnTerminal(Ending),
     /// The keeper has no child left. Without this, its end means that it was killed.
     Done,
 }
@@ -45,7 +48,7 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
     let launched = launch(spawn, stdio, reports);
     sys::close_standard_streams();
     let unreported = match launched {
-        Ok(command) => reap(command, reports, guest),
+        Ok(command) => reap(command, spawn, reports, guest),
         Err(ending) => Some(ending),
     };
     let mut last_reports = Vec::new();
@@ -76,8 +79,9 @@ fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid,
         }
         Program::Shell(arguments) => (find_shell(&spawn.env).ok_or(Ending::NoShell)?, arguments.as_slice()),
         Program::File(call, path) => {
-            let carry_out = || match prepare(spawn, reports) {
+            let carry_out = || match begin_session(spawn) {
                 Ok(()) => {
+                    prepare(spawn, reports);
                     // Otherwise a path in /proc would lead to the pipe for reports.
                     sys::close_others(None);
                     files::call(*call, path.as_ref())
@@ -90,13 +94,60 @@ fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid,
     let mut command = Command::new(program);
     command.args(arguments);
     sys::replace_environment(&spawn.env);
-    let started = sys::fork_to_exec(|| {
-        send(reports, &[Report::Ended(start(&mut command, spawn, reports))]);
-        127
-    });
+    let started = match spawn.input {
+        Input::Terminal(_) => sys::fork(|| lead_terminal(&mut command, spawn, reports)),
+        Input::Null | Input::Pipe => sys::fork_to_exec(|| match begin_session(spawn) {
+            Ok(()) => start(&mut command, spawn, reports),
+            Err(error) => fail(reports, no_resources(error)),
+        }),
+    };
     // Otherwise the folder's disk would stay busy for as long as any background job lives.
     let _ = std::env::set_current_dir("/");
     started.map_err(no_resources)
+}
+
+/// Leads the session of a command on a terminal, and starts the command in its own process group.
+///
+/// When a leader exits, the kernel hangs up on that group. Were the command the leader, its filters would die with it.
+fn lead_terminal(command: &mut Command, spawn: &Spawn, reports: &OwnedFd) -> u8 {
+    let leader = process::getpid();
+    let keeper = process::getppid();
+    let started = begin_session(spawn).and_then(|()| sys::fork_to_exec(|| start(command, spawn, reports)));
+    let child = match started {
+        Ok(child) => child,
+        Err(error) => return fail(reports, Ending::NoResources(error.to_string())),
+    };
+    sys::close_standard_streams();
+    let _ = std::env::set_current_dir("/");
+    let ending = loop {
+        match process::waitpid(Some(child), WaitOptions::NOHANG) {
+            Ok(Some((_, status))) => break ending_of(status),
+            Ok(None) => {}
+            Err(error) => return fail(reports, Ending::NoResources(error.to_string())),
+        }
+        // A shell with job control has left our group, to which the guest sends signals.
+        if let Some(signal) = sys::next_signal()
+            && signal != Signal::CHILD
+            && let Ok(group) = process::getpgid(Some(child))
+            && group != leader
+        {
+            let _ = process::kill_process_group(group, signal);
+        }
+    };
+    if let Some(keeper) = keeper
+        && let Ending::Exited(_) = ending
+    {
+        FilterWait::new(leader).run_to_completion(keeper);
+    }
+    send(reports, &[Report::EndedOnTerminal(ending)]);
+    0
+}
+
+fn ending_of(status: WaitStatus) -> Ending {
+    match status.terminating_signal() {
+        Some(signal) => Ending::Signaled(signal as u8),
+        None => Ending::Exited(status.exit_status().unwrap_or(1) as u8),
+    }
 }
 
 fn take_streams([stdin, stdout, stderr]: &[OwnedFd; 3], reports: &OwnedFd) -> io::Result<()> {
@@ -108,21 +159,36 @@ fn take_streams([stdin, stdout, stderr]: &[OwnedFd; 3], reports: &OwnedFd) -> io
 }
 
 /// Waits until no child is left. Returns the command's ending if that has yet to be reported.
-fn reap(command: Pid, reports: &OwnedFd, guest: Pid) -> Option<Ending> {
+fn reap(command: Pid, spawn: &Spawn, reports: &OwnedFd, guest: Pid) -> Option<Ending> {
     let mut unreported = None;
+    let mut filters = None;
     loop {
         match process::wait(WaitOptions::NOHANG) {
             Ok(Some((pid, status))) if pid == command => {
-                let signaled = status.terminating_signal().map(|signal| Ending::Signaled(signal as u8));
-                unreported = Some(signaled.unwrap_or(Ending::Exited(status.exit_status().unwrap_or(1) as u8)));
-            }
-            Ok(Some(_)) if unreported.is_none() => {}
-            Ok(found) => {
-                if let Some(ending) = unreported.take() {
-                    send(reports, &[Report::Ended(ending)]);
+                let ending = ending_of(status);
+                // On a terminal, the session's leader has waited for the filters.
+                if matches!(ending, Ending::Exited(_)) && !matches!(spawn.input, Input::Terminal(_)) {
+                    filters = Some(FilterWait::new(command));
                 }
+                unreported = Some(ending);
+            }
+            Ok(Some(_)) if unreported.is_none() || filters.is_some() => {}
+            Ok(found) => {
                 if process::getppid() != Some(guest) {
                     tree::kill_below(process::getpid(), &[]);
+                }
+                if let Some(wait) = &mut filters {
+                    if wait.is_over(&tree::children(&[process::getpid()])) {
+                        // The last filter may have ended just now, so look for children again before any report.
+                        filters = None;
+                        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+                    } else {
+                        std::thread::sleep(filters::POLL_INTERVAL);
+                    }
+                    continue;
+                }
+                if let Some(ending) = unreported.take() {
+                    send(reports, &[Report::Ended(ending)]);
                 }
                 if found.is_none() {
                     sys::next_signal();
@@ -159,27 +225,35 @@ fn send(reports: &OwnedFd, batch: &[Report]) {
     let _ = rustix::io::write(reports, &buffer[..length]);
 }
 
-/// Replaces this process with the command, or says why that failed. Only a failure allocates.
-fn start(command: &mut Command, spawn: &Spawn, reports: &OwnedFd) -> Ending {
-    if let Err(error) = prepare(spawn, reports) {
-        return Ending::NoResources(error.to_string());
-    }
+/// Replaces this process with the command, or reports why that failed. Only a failure allocates.
+fn start(command: &mut Command, spawn: &Spawn, reports: &OwnedFd) -> u8 {
+    prepare(spawn, reports);
     match command.exec() {
-        error if error.kind() == io::ErrorKind::NotFound => Ending::NotFound,
-        error => Ending::NotExecutable(error.to_string()),
+        error if error.kind() == io::ErrorKind::NotFound => fail(reports, Ending::NotFound),
+        error => fail(reports, Ending::NotExecutable(error.to_string())),
     }
 }
 
-/// Makes this process the first of a command: gives it a session, its terminal and the caller's attributes.
-fn prepare(spawn: &Spawn, reports: &OwnedFd) -> io::Result<()> {
+/// Reports a command that could not start, and returns the status to exit with.
+fn fail(reports: &OwnedFd, ending: Ending) -> u8 {
+    send(reports, &[Report::Ended(ending)]);
+    127
+}
+
+/// Gives this process a session of its own, with the command's terminal if it has one.
+fn begin_session(spawn: &Spawn) -> io::Result<()> {
     process::setsid()?;
     if let Input::Terminal(_) = spawn.input {
         process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
-    send(reports, &[Report::Running(process::getpid().as_raw_pid())]);
+    Ok(())
+}
+
+/// Makes this process the first of a command: it takes signals from now on, and has the caller's attributes.
+fn prepare(spawn: &Spawn, reports: &OwnedFd) {
+    send(reports, &[Report::Running(process::getpgrp().as_raw_pid())]);
     cofferdam_os::attributes::adopt(&spawn.attributes);
     sys::unblock_signals();
-    Ok(())
 }
 
 fn find_shell(env: &[(OsString, OsString)]) -> Option<PathBuf> {

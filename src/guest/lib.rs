@@ -9,6 +9,8 @@
 mod activity;
 #[cfg(unix)]
 mod caller;
+#[cfg(target_os = "linux")]
+mod carry;
 #[cfg(unix)]
 mod command;
 #[cfg(unix)]
@@ -16,6 +18,8 @@ pub mod copies;
 #[cfg(feature = "embedded")]
 pub mod embedded;
 mod files;
+#[cfg(unix)]
+mod filters;
 #[cfg(unix)]
 mod git;
 #[cfg(unix)]

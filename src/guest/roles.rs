@@ -13,6 +13,7 @@
 //! | `orphan PROGRAM ARGS…` | Do as `detach` in a new process, and exit at once |
 //! | `bare PROGRAM ARGS…` | Become a program with an empty environment |
 //! | `cover` | Add mounts to a sandbox that has started |
+//! | `carry` | List, pack or unpack the files that only one sandbox has |
 //! | `erase FOLDER` | Empty a session's folder of files that a container's root left there |
 //! | `discard FOLDER` | Remove the folder of a session that has ended, whose lock is standard input |
 //!
@@ -61,6 +62,8 @@ fn run_role(arguments: &[OsString]) -> io::Result<()> {
         }
         #[cfg(target_os = "linux")]
         Some((role, [])) if role == "cover" => linux::cover(),
+        #[cfg(target_os = "linux")]
+        Some((role, [])) if role == crate::carry::ROLE => crate::carry::run(),
         Some((role, command)) if role == "tether" => tether::run(command),
         Some((role, [folder])) if role == "erase" => erase(folder.as_ref()),
         Some((role, [folder])) if role == "discard" => {

@@ -17,6 +17,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Pid};
 
 use crate::command::{Command, Ends, signal_number};
+use crate::filters::{self, FilterWait};
 use crate::{sys, tree};
 
 const LAUNCH: &str =
@@ -55,6 +56,15 @@ struct CurrentCommand {
     /// The processes from before this command.
     older: Vec<Pid>,
     killing: Option<Killing>,
+    finishing: Option<Finishing>,
+}
+
+/// A command that the shell is done with, and whose filters may not be.
+struct Finishing {
+    status: u8,
+    state: ShellState,
+    filters: FilterWait,
+    next_look: Instant,
 }
 
 struct Killing {
@@ -102,8 +112,15 @@ impl Shell {
         let folder = fifo_folder(spawn).join(format!(".cofferdam-{}-{channel}", self.process.keeper.as_raw_pid()));
         fs::DirBuilder::new().mode(0o700).create(&folder)?;
         let has_input = spawn.input == Input::Pipe;
-        let mut current =
-            CurrentCommand { folder, outputs: None, held_open: Vec::new(), has_input, older, killing: None };
+        let mut current = CurrentCommand {
+            folder,
+            outputs: None,
+            held_open: Vec::new(),
+            has_input,
+            older,
+            killing: None,
+            finishing: None,
+        };
         let mut outputs = Vec::new();
         for (name, pipe) in [("in", None), ("out", Some(Pipe::Out)), ("err", Some(Pipe::Err))] {
             sys::make_fifo(&current.folder.join(name))?;
@@ -170,13 +187,49 @@ impl Shell {
                 .and_then(|text| text.strip_prefix(&format!("ended {} ", self.channel))?.parse().ok());
             match status {
                 _ if field == b"started" => events.extend(self.started()),
-                Some(status) => events.extend(self.finish(Ending::Exited(status))),
+                Some(status) => {
+                    events.extend(self.started());
+                    self.note_status(status);
+                }
                 None => {
                     self.state = ShellState { exports: std::mem::take(&mut self.state.folder), folder: field.to_vec() }
                 }
             }
         }
+        if self.current.as_ref().is_some_and(|current| current.finishing.is_some()) {
+            let alive = self.processes_except(&[]);
+            if let Some(status) = self.final_status(&alive) {
+                events.extend(self.finish(Ending::Exited(status), alive));
+            }
+        }
         events
+    }
+
+    /// Only the first status counts: a later one is that of the report itself.
+    fn note_status(&mut self, status: u8) {
+        if let Some(current) = &mut self.current
+            && current.finishing.is_none()
+        {
+            let filters = FilterWait::new(self.process.group.unwrap_or(self.process.keeper));
+            let state = std::mem::take(&mut self.state);
+            current.finishing = Some(Finishing { status, state, filters, next_look: Instant::now() });
+        }
+    }
+
+    /// The command's status, once there is no filter to wait for. `alive` are all processes but the shell.
+    fn final_status(&mut self, alive: &[Pid]) -> Option<u8> {
+        let current = self.current.as_mut()?;
+        let finishing = current.finishing.as_mut()?;
+        let mut leftovers = Vec::new();
+        if let Some(shell) = self.process.group
+            && current.killing.is_none()
+            && !alive.is_empty()
+        {
+            leftovers = tree::children(&[self.process.keeper, shell]);
+            leftovers.retain(|&pid| pid != shell && !current.older.contains(&pid));
+        }
+        finishing.next_look = Instant::now() + filters::POLL_INTERVAL;
+        if finishing.filters.is_over(&leftovers) { Some(finishing.status) } else { None }
     }
 
     /// The event for the command's start, given once. It is given even if the command never started, since the host
@@ -194,14 +247,15 @@ impl Shell {
         Some(Event::Started(ends))
     }
 
-    fn finish(&mut self, ending: Ending) -> Vec<Event> {
+    fn finish(&mut self, ending: Ending, mut alive: Vec<Pid>) -> Vec<Event> {
         let mut events = Vec::from_iter(self.started());
-        let Some(current) = self.current.take() else { return events };
-        events.push(Event::Ended(ending, std::mem::take(&mut self.state)));
+        let Some(mut current) = self.current.take() else { return events };
+        let state = current.finishing.take().map(|finishing| finishing.state).unwrap_or_default();
+        events.push(Event::Ended(ending, state));
         if current.killing.is_some() {
             self.kill_newer(&current.older);
+            alive = self.processes_except(&[]);
         }
-        let alive = self.processes_except(&[]);
         let own = if current.killing.is_some() || alive.is_empty() {
             Vec::new()
         } else {
@@ -253,8 +307,14 @@ impl Shell {
         self.ask_status();
     }
 
-    /// When to call [`Self::kill`] again.
+    /// When to call [`Self::read_events`] even if the shell has said nothing.
     pub(crate) fn deadline(&self) -> Option<Instant> {
+        let next_look = self.current.as_ref()?.finishing.as_ref().map(|finishing| finishing.next_look);
+        next_look.into_iter().chain(self.next_kill()).min()
+    }
+
+    /// When to call [`Self::kill`] again.
+    pub(crate) fn next_kill(&self) -> Option<Instant> {
         Some(self.current.as_ref()?.killing.as_ref()?.next)
     }
 

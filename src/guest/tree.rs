@@ -36,6 +36,10 @@ pub(crate) fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
     found.split_off(1)
 }
 
+pub(crate) fn children(parents: &[Pid]) -> Vec<Pid> {
+    parents.iter().copied().flat_map(child_lookup()).collect()
+}
+
 /// The children of `parents` that are not among them.
 pub(crate) fn other_children_of(parents: &HashSet<Pid>) -> Vec<Pid> {
     let children = parents.iter().copied().flat_map(child_lookup());
@@ -53,13 +57,17 @@ pub(crate) fn terminate_below(root: Pid) {
 
 /// What the processes below `root` use. None without Linux's `/proc`.
 pub(crate) fn usage(root: Pid) -> Option<Usage> {
+    usage_of(&descendants(root, &[]))
+}
+
+pub(crate) fn usage_of(processes: &[Pid]) -> Option<Usage> {
     /// The kernel always counts these times in hundredths of a second.
     const TICK_MS: u64 = 10;
     if !cfg!(target_os = "linux") {
         return None;
     }
     let mut usage = Usage::default();
-    for pid in descendants(root, &[]) {
+    for pid in processes {
         let read = |name| std::fs::read(format!("/proc/{}/{name}", pid.as_raw_pid())).unwrap_or_default();
         let stat = read("stat");
         let status = read("status");

@@ -3,6 +3,7 @@
 //! One byte stream carries many channels, one per command or connection. A channel has up to three
 //! pipes, and each pipe has its own window, so a stalled reader holds up nothing else.
 
+pub mod carry;
 pub mod cgroup;
 pub mod failure;
 pub mod file;
@@ -100,8 +101,10 @@ pub enum ToGuest {
     Renew(#[serde(with = "os_path")] Vec<PathBuf>, Vec<CaseCheck>),
     /// About the copy of the folder at this path. The answer is [`ToHost::Synced`].
     Sync(#[serde(with = "os_path")] PathBuf, sync::Request),
-    /// For all processes of a sandbox with a copy. It has no answer.
+    /// For all processes of the sandbox, which itself stays. It has no answer.
     AllProcesses(sync::ProcessOrder),
+    /// Starts a step of carrying files. It has a command's streams and ending, but is not counted as one.
+    Carry(carry::CarryRequest),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

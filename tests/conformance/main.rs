@@ -75,6 +75,7 @@ mod secrets;
 mod selection;
 mod serve;
 mod servers;
+mod session_files;
 mod sessions;
 mod settings;
 mod shells;
@@ -130,6 +131,7 @@ const AREAS: &[&[Case]] = &[
     journal::CASES,
     as_asked::CASES,
     live_session::CASES,
+    session_files::CASES,
     interleaving::CASES,
     own_files::CASES,
     leads::CASES,

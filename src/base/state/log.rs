@@ -325,6 +325,12 @@ pub fn report_damage(state_root: &Path, message: impl Display) {
     }
 }
 
+/// Takes no lock, and so never waits for another process.
+pub fn may_have_damage_reports(state_root: &Path) -> bool {
+    let reports = Log::<String>::new(Subfolder::shared(state_root), &DAMAGE_REPORTS);
+    !matches!(reports.path().try_exists(), Ok(false))
+}
+
 /// The warnings that [`report_damage`] has left. Each goes to one caller only.
 pub fn take_damage_reports(state_root: &Path) -> Result<Vec<Notice>> {
     let reports = Log::<String>::new(Subfolder::shared(state_root), &DAMAGE_REPORTS);

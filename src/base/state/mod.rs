@@ -11,7 +11,7 @@ pub use cofferdam_os::erasing::remove_tree;
 use cofferdam_os::names::RealPath;
 use cofferdam_os::permissions;
 pub use disk::{private_folder, random_id, set_mode, size_of_tree, touch, write_atomically};
-pub use log::{Contents, Log, LogKind, Overflow, report_damage, take_damage_reports};
+pub use log::{Contents, Log, LogKind, Overflow, may_have_damage_reports, report_damage, take_damage_reports};
 pub use subfolder::{PATH_FILE, PROJECTS, Subfolder, project_key};
 
 use crate::error::{Error, ErrorKind, IoContext, Result};

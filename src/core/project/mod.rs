@@ -13,6 +13,7 @@ mod sync;
 pub(crate) use journal::fuzz as journal_fuzz;
 pub use journal::{Access, Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
 pub(crate) use journal::{Beginning, Ending, Recorder, clear_journal, prune_journals, recorded_top};
+pub(crate) use protect::beside::{CommandRun, Neighbours};
 pub use protect::cached_survey;
 pub(crate) use protect::{Census, Findings, Outdated, PreparedMonitor, Processes, ProtectionMonitor, finish_checks};
 pub use quarantine::{Quarantine, Quarantined};

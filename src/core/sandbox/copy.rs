@@ -1,5 +1,6 @@
 //! A sandbox's copy of the project: making it, and carrying changes over the guest's stream.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -30,6 +31,7 @@ pub(super) struct ProjectCopy {
     link: Arc<Link>,
     names: LinuxNames,
     synchronised: Mutex<Synchronised>,
+    ignored_paths: Arc<Mutex<BTreeSet<PathBuf>>>,
     notices: KeptNotices,
     turn: Arc<tokio::sync::Mutex<()>>,
     is_finishing: AtomicBool,
@@ -162,6 +164,7 @@ impl ProjectCopy {
             Ok(Arc::new(Self {
                 link,
                 names,
+                ignored_paths: synchronised.ignored_paths(),
                 synchronised: synchronised.into(),
                 notices,
                 turn: Arc::default(),
@@ -268,6 +271,11 @@ impl ProjectCopy {
     /// This blocks.
     pub(super) fn renew(&self, boundary: Arc<Boundary>, surveyed_at: SystemTime) {
         locked(&self.synchronised).renew(boundary, surveyed_at);
+    }
+
+    /// The paths that git ignores, and that only the copy has. A synchronisation that is under way is not waited for.
+    pub(super) fn ignored_paths(&self) -> Vec<PathBuf> {
+        locked(&self.ignored_paths).iter().cloned().collect()
     }
 
     /// What the command that has ended must be told. This blocks.

@@ -1,6 +1,7 @@
 //! The host's handle on a running guest. Dropping it tears the sandbox down.
 
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::SystemTime;
 
 use cofferdam_base::tasks::locked;
 use cofferdam_egress::{Keyring, Vault};
@@ -25,6 +26,8 @@ pub(super) struct Guest {
     pub(super) link: Arc<Link>,
     /// The variables that the image sets.
     pub(super) image_variables: Environment,
+    /// When it became ready. What changed in it later is its commands' work.
+    pub(super) ready_at: SystemTime,
     pub(super) network: Network,
     pub(super) copy: Option<Arc<ProjectCopy>>,
     /// Shared with the teardown, which checks the project a last time, however the sandbox has ended.

@@ -161,6 +161,7 @@ impl Launch<'_> {
             let layout = boundary.layout(&places)?;
             let owner = Owner::of(boundary.identity.ids(), resources.host.uid);
             let host_files = HostFiles::prepare(&layout, &places, owner, &resources.mount_points);
+            resources.neighbours.accept_present(&boundary, &resources.folder);
             if host_files.is_ok() && boundary.git_helper.is_some() {
                 resources.provider.guest().place_as_git(&resources.state, &places.support)?;
             }
@@ -235,6 +236,7 @@ impl Launch<'_> {
             network,
             copy: None,
             image_variables: Vec::new(),
+            ready_at: SystemTime::now(),
             guard,
             torn_down,
             keyring: self.keyring.clone(),
@@ -281,6 +283,7 @@ impl Launch<'_> {
         let answer = tokio::time::timeout(READY_TIMEOUT, channel.frames.recv()).await;
         if let Ok(Some(Frame::Message(ToHost::Ready(variables)))) = answer {
             guest.image_variables = variables;
+            guest.ready_at = SystemTime::now();
             tracing::debug!(name = order.name, mounts = order.layout.mounts.len(), "the sandbox is ready");
             return Ok(());
         }

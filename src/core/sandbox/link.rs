@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use cofferdam_base::tasks::{locked, sleep_awake};
 use cofferdam_base::wire::{Backlog, Frame, Reader, Sender};
+use cofferdam_protocol::sync::ProcessOrder;
 use cofferdam_protocol::{
     Counters, FIRST_GUEST_CHANNEL, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport, WINDOW,
 };
@@ -20,6 +21,8 @@ use crate::project::{Census, Processes};
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A guest that sends nothing for this long after a ping is frozen.
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
+const KILL_TIMEOUT: Duration = Duration::from_secs(20);
+const KILL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const MAX_WAITING: usize = 1024;
 const MAX_QUERY: usize = 1024;
@@ -288,6 +291,25 @@ impl Link {
         match tokio::time::timeout(QUERY_TIMEOUT, channel.frames.recv()).await {
             Ok(Some(Frame::Message(answer))) => Some(answer),
             _ => None,
+        }
+    }
+
+    /// Ends every process but the guest. If that does not come about, the whole sandbox is ended.
+    pub(super) async fn kill_all(self: &Arc<Self>) {
+        if !self.census().has_processes {
+            return;
+        }
+        self.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Kill));
+        let all_gone = async {
+            // The guest takes messages in order, so any answer shows that the named shells have been killed.
+            while self.down().is_none() && (self.query(&ToGuest::Count).await.is_none() || self.idle_since().is_none())
+            {
+                tokio::time::sleep(KILL_POLL_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            () = all_gone => locked(&self.routes).has_shell = false,
+            () = sleep_awake(KILL_TIMEOUT) => self.end(Down::Lost("it did not end its processes".to_owned())),
         }
     }
 

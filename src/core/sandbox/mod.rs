@@ -3,6 +3,7 @@
 mod allowed;
 mod bashrc;
 mod build_boundary;
+mod carry;
 mod checks;
 mod copy;
 mod gateway;
@@ -11,6 +12,7 @@ mod guest;
 mod home;
 mod host_files;
 mod host_links;
+mod inheritance;
 mod launch;
 mod link;
 mod loopback;
@@ -28,13 +30,14 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_base::error::Result;
-use cofferdam_base::notice::Observer;
-use cofferdam_base::tasks::{blocking, locked};
+use cofferdam_base::notice::{Notice, Observer};
+use cofferdam_base::tasks::{blocking, boxed, locked};
 use cofferdam_policy::boundary::Boundary;
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
 use cofferdam_protocol::{Environment, Spawn, UsageReport};
 pub(crate) use copy::EndedCommand;
 pub(crate) use gateway::Watcher;
+pub(crate) use inheritance::Relation;
 pub(crate) use link::Down;
 pub(crate) use network::Sharing;
 pub(crate) use process::{JobHandle, Process, Spawned};
@@ -42,6 +45,7 @@ pub(crate) use proxy_command::ProxyCommand;
 pub(crate) use resources::{SessionResources, remove_private};
 pub(crate) use streams::End;
 
+use self::carry::{Baseline, Transfer};
 use self::guest::Guest;
 use self::launch::Launch;
 use crate::project::{Direction, Findings, Outdated, Processes, ProtectionMonitor};
@@ -57,6 +61,8 @@ pub(crate) struct Sandbox {
     settings: Arc<Settings>,
     policy: ExecutionPolicy,
     jobs: Mutex<Vec<Weak<JobHandle>>>,
+    /// Set while it has inner files to give to another sandbox before it ends.
+    baseline: Mutex<Option<Baseline>>,
     /// Whether the journal has a span for the processes that its commands have left behind.
     pub(crate) has_leftover_span: AtomicBool,
 }
@@ -68,15 +74,29 @@ pub(crate) enum HomeState {
     Seeded,
 }
 
+/// What a sandbox starts with.
+pub(crate) struct SandboxOptions<'a> {
+    pub(crate) settings: &'a Arc<Settings>,
+    pub(crate) policy: ExecutionPolicy,
+    pub(crate) home_state: HomeState,
+    pub(crate) sharing: Sharing,
+}
+
+/// Where a new sandbox gets the session's inner files.
+#[derive(Clone, Copy)]
+pub(crate) struct Inheritance<'a> {
+    pub(crate) keeper: &'a Sandbox,
+    pub(crate) relation: Relation,
+}
+
 impl Sandbox {
     pub(crate) async fn start(
         resources: &Arc<SessionResources>,
-        settings: &Arc<Settings>,
-        policy: ExecutionPolicy,
-        home_state: HomeState,
-        sharing: Sharing,
+        options: SandboxOptions<'_>,
+        inheritance: Option<Inheritance<'_>>,
         observer: &Observer,
     ) -> Result<Arc<Self>> {
+        let SandboxOptions { settings, policy, home_state, sharing } = options;
         let keyring =
             if resources.abilities.confines() { resources.secrets.keyring(&policy, settings).await? } else { None };
         let surveyed_at = SystemTime::now();
@@ -100,6 +120,20 @@ impl Sandbox {
         let (boundary, watch) = blocking("work out the sandbox's paths", prepare).await?;
         let launch = Launch { resources, sharing, keyring, surveyed_at, observer };
         let (guest, guard) = launch.start(boundary, watch).await?;
+        let inherited = match inheritance {
+            Some(Inheritance { keeper, relation }) => {
+                let transfer = Transfer { from: &keeper.guest, to: &guest, resources };
+                boxed(|| inheritance::hand_over(transfer, relation, &keeper.baseline)).await
+            }
+            None => Ok(None),
+        };
+        let baseline = match inherited {
+            Ok(baseline) => baseline,
+            Err(error) => {
+                guest.close().await;
+                return Err(error);
+            }
+        };
         let began = SystemTime::now();
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,
@@ -110,7 +144,13 @@ impl Sandbox {
         };
         if settings.values.bashrc.is_some() {
             let guard = guard.clone();
-            checks::run_unattended(&resources.notices, move || guard.after_command(began, "").notices).await;
+            let boundary = guest.boundary();
+            let session = resources.clone();
+            let check = move || {
+                session.neighbours.accept_present(&boundary, &session.folder);
+                guard.after_command(began).notices
+            };
+            checks::run_unattended(&resources.notices, check).await;
         }
         Ok(Arc::new(Self {
             guest,
@@ -120,6 +160,7 @@ impl Sandbox {
             settings: settings.clone(),
             policy,
             jobs: Mutex::default(),
+            baseline: baseline.into(),
             has_leftover_span: AtomicBool::default(),
         }))
     }
@@ -223,8 +264,55 @@ impl Sandbox {
     }
 
     /// Gives up its published ports, since new commands go to another sandbox.
-    pub(crate) fn retire(&self) {
+    pub(crate) fn stop_publishing(&self) {
         self.guest.network.stop_publishing();
+    }
+
+    /// Whether commands can write where no other sandbox of the session sees it.
+    pub(crate) fn has_inner_files(&self) -> bool {
+        !carry::roots(&self.guest, &self.resources.provider).is_empty()
+    }
+
+    /// Whether it may have changed inner files since it parted from the sandbox that keeps them.
+    pub(crate) fn has_unmerged_files(&self) -> bool {
+        locked(&self.baseline).is_some()
+    }
+
+    /// Gives `keeper` those changes, once. The notice names what both have changed.
+    pub(crate) async fn merge_inner_files_into(&self, keeper: &Self) -> Result<Option<Notice>> {
+        let Some(baseline) = locked(&self.baseline).take() else { return Ok(None) };
+        let transfer = Transfer { from: &self.guest, to: &keeper.guest, resources: &self.resources };
+        inheritance::give_back(transfer, &baseline).await
+    }
+
+    /// Whether its guest still answers.
+    pub(crate) fn is_up(&self) -> bool {
+        self.guest.link.down().is_none()
+    }
+
+    /// Tells its monitor that it takes no more commands, and so gets no mount on the user's new files.
+    pub(crate) async fn leave_project(&self) {
+        let guard = self.guard.clone();
+        let leave = move || {
+            guard.leave();
+            Vec::new()
+        };
+        checks::run_unattended(&self.resources.notices, leave).await;
+    }
+
+    /// Ends its processes, and checks and saves their work. Only its inner files are of any use afterwards.
+    pub(crate) async fn park(&self) {
+        self.check_if_busy().await;
+        self.take_last_copy().await;
+        self.guest.link.kill_all().await;
+        let guard = self.guard.clone();
+        checks::run_unattended(&self.resources.notices, move || guard.check_while_running()).await;
+        self.leave_project().await;
+    }
+
+    /// Keeps `notice` for the project's next caller.
+    pub(crate) async fn keep_notice(&self, notice: Notice) {
+        checks::run_unattended(&self.resources.notices, move || vec![notice]).await;
     }
 
     /// The lines of the commands that have ended, and whose processes have not.
@@ -252,11 +340,15 @@ impl Sandbox {
 
     /// Ends the sandbox, and waits for the last check of the project. What that finds is kept for the next caller.
     pub(crate) async fn close(&self) {
+        self.take_last_copy().await;
+        self.guest.close().await;
+    }
+
+    async fn take_last_copy(&self) {
         if let Some(copy) = &self.guest.copy
             && let Err(error) = copy.finish().await
         {
             tracing::debug!(%error, "a notice says what did not come back");
         }
-        self.guest.close().await;
     }
 }

@@ -1,7 +1,9 @@
 //! What all the sandboxes of one session share: its folder and its provider.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::notice::{Notice, Observer};
@@ -22,7 +24,7 @@ use super::host_links::Linker;
 use super::network::SessionPorts;
 use super::secrets::Secrets;
 use crate::audit::Running;
-use crate::project::Recorder;
+use crate::project::{Neighbours, Recorder};
 use crate::state::cache::Cache;
 use crate::state::folder::{Folder, Owner, Record, SessionInfo};
 use crate::state::notices::KeptNotices;
@@ -42,6 +44,9 @@ pub(crate) struct SessionResources {
     pub(crate) recorder: Recorder,
     pub(crate) secrets: Secrets,
     pub(crate) allowed: Arc<SessionHosts>,
+    pub(crate) neighbours: Neighbours,
+    /// The paths that git ignores, and that a copy of the project has had.
+    pub(super) ignored_paths: Mutex<BTreeSet<PathBuf>>,
     pub(super) cache: Cache,
     cache_limit: u64,
     pub(super) linker: Linker,
@@ -101,6 +106,8 @@ impl SessionResources {
             allowed: Arc::new(allowed),
             cache,
             cache_limit: settings.values.cache_limit(),
+            neighbours: Neighbours::default(),
+            ignored_paths: Mutex::default(),
             linker: Linker::default(),
             provider,
             abilities,

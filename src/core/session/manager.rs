@@ -13,14 +13,11 @@ use cofferdam_protocol::UsageReport;
 
 use super::call::OwnSandbox;
 use super::conflict;
-use super::lease::{Lease, Leases, release};
-use super::retired::RetiredSandboxes;
+use super::lease::Lease;
+use super::sandboxes::{Hold, Sandboxes};
 use super::start::{Loaded, MAIN_SANDBOX, StartedSession, announce, load};
 use crate::project::{Outdated, ProtectionMonitor};
-use crate::sandbox::{HomeState, ProxyCommand, Sandbox, SessionResources, Sharing};
-
-const WITHOUT_EARLIER_FILES: &str =
-    "without what earlier commands left in the home folder, in /tmp or at ignored paths";
+use crate::sandbox::{HomeState, ProxyCommand, Sandbox, SandboxOptions, SessionResources};
 
 /// Gives each command a sandbox, and replaces the session's sandbox when it no longer fits.
 pub(super) struct SandboxManager {
@@ -28,17 +25,14 @@ pub(super) struct SandboxManager {
     pub(super) options: GlobalSandboxOptions,
     proxy: Mutex<Option<ProxyCommand>>,
     /// Held while a sandbox is chosen or replaced.
-    active: tokio::sync::Mutex<ActiveSandbox>,
-    leases: Arc<Mutex<Leases>>,
-    retired: RetiredSandboxes,
+    current: tokio::sync::Mutex<CurrentSettings>,
+    pub(super) sandboxes: Arc<Sandboxes>,
 }
 
-struct ActiveSandbox {
+struct CurrentSettings {
     settings: Arc<Settings>,
     rules: Arc<Rules>,
-    /// None from a sandbox's retirement until the next command.
-    sandbox: Option<Arc<Sandbox>>,
-    /// Whether another sandbox may have added to the package cache since this one started.
+    /// Whether another sandbox may have added to the package cache since the active one started.
     has_downloaded: bool,
 }
 
@@ -62,7 +56,8 @@ pub(super) enum Renewal {
 pub(super) struct Snapshot {
     pub(super) settings: Arc<Settings>,
     pub(super) rules: Arc<Rules>,
-    pub(super) guard: Option<Arc<ProtectionMonitor>>,
+    /// None from a sandbox's retirement until the next command.
+    pub(super) active: Option<Arc<Sandbox>>,
     /// The guards of the sandboxes that live on for their jobs.
     pub(super) retired_guards: Vec<Arc<ProtectionMonitor>>,
 }
@@ -70,148 +65,142 @@ pub(super) struct Snapshot {
 impl SandboxManager {
     pub(super) fn new(started: StartedSession, options: GlobalSandboxOptions) -> Self {
         let StartedSession { resources, proxy, sandbox, settings, rules } = started;
-        let active = ActiveSandbox { settings, rules, sandbox: Some(sandbox), has_downloaded: false };
-        Self {
-            resources,
-            options,
-            proxy: proxy.into(),
-            active: active.into(),
-            leases: Arc::new(Mutex::new(Leases { count: 0, last_end: Instant::now() })),
-            retired: RetiredSandboxes::default(),
-        }
+        let current = CurrentSettings { settings, rules, has_downloaded: false };
+        let sandboxes = Sandboxes::new(sandbox, resources.clone());
+        Self { resources, options, proxy: proxy.into(), current: current.into(), sandboxes }
     }
 
     pub(super) async fn snapshot(&self) -> Snapshot {
-        let active = self.active.lock().await;
-        let guard = active.sandbox.as_ref().map(|sandbox| sandbox.guard.clone());
+        let current = self.current.lock().await;
         Snapshot {
-            settings: active.settings.clone(),
-            rules: active.rules.clone(),
-            guard,
-            retired_guards: self.retired.guards(),
+            settings: current.settings.clone(),
+            rules: current.rules.clone(),
+            active: self.sandboxes.active(),
+            retired_guards: self.sandboxes.retired_monitors(),
         }
     }
 
     /// The session's own sandbox, or a new one for a command that needs its `own`.
     pub(super) async fn lease(&self, own: Option<OwnSandbox>, observer: &Observer) -> Result<Lease> {
-        let mut active = self.active.lock().await;
+        let mut current = self.current.lock().await;
         if self.resources.closing.is_cancelled() {
             return Err(session_ended());
         }
-        let settings = active.settings.clone();
-        if let Some(own) = own {
-            active.has_downloaded |= own.policy.effective_network() != Network::None;
-            let others: Vec<_> = active.sandbox.iter().cloned().chain(self.retired.sandboxes()).collect();
-            drop(active);
-            let sandbox = self.start_own_sandbox(&settings, own, others, observer).await?;
-            return Ok(Lease::new(sandbox, settings, &self.leases));
-        }
-        self.close_if_lost(&mut active, observer).await;
-        let policy = settings.values.policy.clone().allowing(&self.resources.allowed.known());
-        self.retire_if_outdated(&mut active, &policy, observer).await;
-        let sandbox = match &active.sandbox {
-            Some(sandbox) => sandbox.clone(),
-            None => {
-                active.has_downloaded = false;
-                if self.resources.info.is_copy {
-                    observer(Notice::info(format_args!("this is a new sandbox, {WITHOUT_EARLIER_FILES}")));
-                }
-                let sandbox = self.start_sandbox(&settings, policy, MAIN_SANDBOX, observer).await?;
-                active.sandbox = Some(sandbox.clone());
-                sandbox
-            }
+        let settings = current.settings.clone();
+        self.sandboxes.collect_inner_files().await;
+        let Some(own) = own else {
+            let hold = self.hold_active(&mut current, observer).await?;
+            return Ok(Lease::new(hold, settings));
         };
-        Ok(Lease::new(sandbox, settings, &self.leases))
+        if self.sandboxes.lacks_keeper() {
+            self.hold_active(&mut current, observer).await?;
+        }
+        current.has_downloaded |= own.policy.effective_network() != Network::None;
+        drop(current);
+        let hold = boxed(|| self.start_own_sandbox(&settings, own, observer)).await?;
+        Ok(Lease::new(hold, settings))
     }
 
-    async fn start_sandbox(
-        &self,
-        settings: &Arc<Settings>,
-        policy: ExecutionPolicy,
-        sharing: Sharing,
-        observer: &Observer,
-    ) -> Result<Arc<Sandbox>> {
-        boxed(|| Sandbox::start(&self.resources, settings, policy, HomeState::Seeded, sharing, observer)).await
+    /// The active sandbox, which is first replaced if it is lost or no longer fits.
+    async fn hold_active(&self, current: &mut CurrentSettings, observer: &Observer) -> Result<Hold> {
+        self.close_if_lost(observer).await;
+        let policy = current.settings.values.policy.clone().allowing(&self.resources.allowed.known());
+        self.retire_if_outdated(current, &policy, observer).await;
+        if let Some(active) = self.sandboxes.active() {
+            return self.sandboxes.hold(&active).ok_or_else(session_ended);
+        }
+        current.has_downloaded = false;
+        let settings = &current.settings;
+        let options = SandboxOptions { settings, policy, home_state: HomeState::Seeded, sharing: MAIN_SANDBOX };
+        boxed(|| self.sandboxes.start_active(options, observer)).await
     }
 
-    /// Starts a sandbox for one command, and says so if the servers in the session's `others` are out of its reach.
-    async fn start_own_sandbox(
-        &self,
-        settings: &Arc<Settings>,
-        own: OwnSandbox,
-        others: Vec<Arc<Sandbox>>,
-        observer: &Observer,
-    ) -> Result<Arc<Sandbox>> {
+    /// Starts a sandbox for one command, and says so if the session's servers are out of its reach.
+    async fn start_own_sandbox(&self, settings: &Arc<Settings>, own: OwnSandbox, observer: &Observer) -> Result<Hold> {
         let OwnSandbox { policy, sharing } = own;
-        if self.resources.info.is_copy {
-            observer(Notice::info(format_args!(
-                "its options give this command a sandbox of its own, {WITHOUT_EARLIER_FILES}"
-            )));
-        }
-        let sandbox = self.start_sandbox(settings, policy, sharing, observer).await?;
-        announce(&sandbox, observer);
-        let has_separate_loopback = !sharing.loopback && self.resources.abilities.own_loopback;
-        let mut misses_servers = false;
-        for other in others {
-            if has_separate_loopback && other.has_servers().await {
-                misses_servers = true;
-            }
-            release(other).await;
-        }
-        if misses_servers {
+        let options = SandboxOptions { settings, policy, home_state: HomeState::Seeded, sharing };
+        let hold = self.sandboxes.start_own(options, observer).await?;
+        announce(&hold.sandbox, observer);
+        if !sharing.loopback && self.resources.abilities.own_loopback && self.has_servers().await {
             observer(Notice::info(
                 "this command has a loopback of its own, since its options change the network or take something away, \
                  so it does not reach the session's servers",
             ));
         }
-        Ok(sandbox)
+        Ok(hold)
     }
 
-    async fn close_if_lost(&self, active: &mut ActiveSandbox, observer: &Observer) {
-        if let Some(cause) = active.sandbox.as_ref().and_then(|sandbox| sandbox.loss()) {
-            observer(Notice::info(format_args!("starting a new sandbox, since the last was lost: {cause}")));
-            // The lost sandbox's last check comes before the next sandbox takes the project as it finds it.
-            if let Some(lost) = active.sandbox.take() {
-                lost.close().await;
+    async fn has_servers(&self) -> bool {
+        for sandbox in self.sandboxes.active().into_iter().chain(self.sandboxes.retired()) {
+            if sandbox.has_servers().await {
+                return true;
             }
         }
+        false
     }
 
-    /// Renews or retires the sandbox if its mounts or its network no longer fit the project and `policy`.
-    async fn retire_if_outdated(&self, active: &mut ActiveSandbox, policy: &ExecutionPolicy, observer: &Observer) {
-        match active.sandbox.as_ref().and_then(|sandbox| sandbox.guard.outdated()) {
-            Some(Outdated::Uncovered(path)) => self.cover(active, &path, Renewal::Try, observer).await,
-            Some(Outdated::Replaced(path)) => {
-                self.retire(active, &changed_reason(&path), JobFate::LiveOn, observer).await
-            }
-            Some(Outdated::Moved(path)) => self.retire(active, &changed_reason(&path), JobFate::End, observer).await,
+    async fn close_if_lost(&self, observer: &Observer) {
+        let Some(active) = self.sandboxes.active() else { return };
+        let Some(cause) = active.loss() else { return };
+        observer(Notice::info(format_args!("starting a new sandbox, since the last was lost: {cause}")));
+        if self.sandboxes.lacks_keeper() {
+            let places = if self.resources.info.is_copy {
+                "in the home folder, in /tmp, in the image and at ignored paths"
+            } else {
+                "in the image"
+            };
+            observer(Notice::warning(format_args!("what earlier commands left {places} was lost with it")));
+        }
+        // The lost sandbox's last check comes before the next sandbox takes the project as it finds it.
+        self.sandboxes.close_lost(&active).await;
+    }
+
+    /// Renews or retires the active sandbox if its mounts or its network no longer fit the project and `policy`.
+    async fn retire_if_outdated(&self, current: &CurrentSettings, policy: &ExecutionPolicy, observer: &Observer) {
+        match self.sandboxes.active().and_then(|sandbox| sandbox.guard.outdated()) {
+            Some(Outdated::Uncovered(path)) => self.cover(&path, Renewal::Try, observer).await,
+            Some(Outdated::Replaced(path)) => self.retire(&changed_reason(&path), JobFate::LiveOn, observer).await,
+            Some(Outdated::Moved(path)) => self.retire(&changed_reason(&path), JobFate::End, observer).await,
             None => {}
         }
-        if let Some(sandbox) = &active.sandbox {
+        if let Some(sandbox) = self.sandboxes.active() {
             let boundary = sandbox.boundary();
             let has_opened = boundary.is_offline() && policy.effective_network() != Network::None;
             // An overlay neither keeps what is written to it, nor reliably shows what arrives beneath it.
-            let misses_downloads = boundary.caches.has_overlays() && (has_opened || active.has_downloaded);
+            let misses_downloads = boundary.caches.has_overlays() && (has_opened || current.has_downloaded);
             if (has_opened && boundary.relay.is_none()) || (misses_downloads && sandbox.is_unused()) {
-                self.retire(active, "the network has been opened", JobFate::LiveOn, observer).await;
+                self.retire("the network has been opened", JobFate::LiveOn, observer).await;
             }
         }
+    }
+
+    fn is_active(&self, sandbox: &Sandbox) -> bool {
+        self.sandboxes.active().is_some_and(|active| active.number() == sandbox.number())
     }
 
     /// Takes back the lease of a command that the sandbox did not start, since the mount on `path` has fallen off.
     pub(super) async fn turned_away(&self, lease: Lease, path: &Path, renewal: Renewal, observer: &Observer) {
-        let mut active = self.active.lock().await;
-        if active.sandbox.as_ref().is_some_and(|held| Arc::ptr_eq(held, &lease.sandbox)) {
-            self.cover(&mut active, path, renewal, observer).await;
+        let current = self.current.lock().await;
+        if self.is_active(&lease.sandbox) {
+            self.cover(path, renewal, observer).await;
         }
-        drop(active);
+        drop(current);
         lease.give_back().await;
     }
 
+    /// Retires `sandbox`, which lacks the Python of the new `venv`.
+    pub(super) async fn show_venv(&self, sandbox: &Sandbox, venv: &Path, observer: &Observer) {
+        let _current = self.current.lock().await;
+        if self.is_active(sandbox) {
+            self.retire(&changed_reason(venv), JobFate::LiveOn, observer).await;
+        }
+    }
+
     /// Gives the next command a mount on `path`: in this sandbox if it has jobs and can get one, else in a new one.
-    async fn cover(&self, active: &mut ActiveSandbox, path: &Path, renewal: Renewal, observer: &Observer) {
-        // A copy has work in it that a new one would lack.
-        if let Some(sandbox) = &active.sandbox
+    /// Call with `current` locked.
+    async fn cover(&self, path: &Path, renewal: Renewal, observer: &Observer) {
+        // A copy needs no mount, and a new one would have to be sent again.
+        if let Some(sandbox) = self.sandboxes.active()
             && (self.resources.info.is_copy || (renewal == Renewal::Try && sandbox.idle_since().is_none()))
         {
             match boxed(|| sandbox.renew()).await {
@@ -222,20 +211,20 @@ impl SandboxManager {
                 Err(error) => tracing::debug!(%error, "the live sandbox cannot be given its mounts"),
             }
         }
-        self.retire(active, &changed_reason(path), JobFate::LiveOnUncovered, observer).await;
+        self.retire(&changed_reason(path), JobFate::LiveOnUncovered, observer).await;
     }
 
-    /// Has the sandbox take no new commands. It ends with the last process that is left in it.
-    async fn retire(&self, active: &mut ActiveSandbox, why: &str, fate: JobFate, observer: &Observer) {
-        let mut ended = if fate == JobFate::End { self.retired.end_all() } else { Vec::new() };
-        if let Some(old) = active.sandbox.take() {
+    /// Has the active sandbox take no new commands. Call with `current` locked.
+    async fn retire(&self, why: &str, fate: JobFate, observer: &Observer) {
+        // A lost sandbox has to be reported as that.
+        self.close_if_lost(observer).await;
+        let mut ended = if fate == JobFate::End { self.sandboxes.end_draining(0) } else { Vec::new() };
+        if let Some(old) = self.sandboxes.active() {
             tracing::debug!(why, "replacing the sandbox");
-            old.retire();
             let jobs = old.jobs();
             if fate == JobFate::End || old.idle_since().is_some() {
-                old.cancel_jobs();
                 ended.extend(jobs);
-                release(old).await;
+                self.sandboxes.end(&old).await;
             } else {
                 let message = format!(
                     "{why}, so new commands get a new sandbox; the jobs of {} live on in the old one",
@@ -248,8 +237,7 @@ impl SandboxManager {
                     ))),
                     JobFate::LiveOn | JobFate::End => observer(Notice::info(message)),
                 }
-                ended
-                    .extend(self.retired.keep(Lease::new(old, active.settings.clone(), &self.leases), &self.resources));
+                ended.extend(self.sandboxes.drain(&old));
             }
         }
         if !ended.is_empty() {
@@ -262,15 +250,15 @@ impl SandboxManager {
 
     /// Reads the settings again, unless another call has replaced the `stale` ones already.
     pub(super) async fn reload(&self, stale: &Arc<Settings>, observer: &Observer) -> Result<()> {
-        let mut active = self.active.lock().await;
-        if !Arc::ptr_eq(stale, &active.settings) {
+        let mut current = self.current.lock().await;
+        if !Arc::ptr_eq(stale, &current.settings) {
             return Ok(());
         }
         let options = self.options.clone();
         let Loaded { settings: new, rules } = blocking("read the settings again", move || load(&options)).await?;
         conflict::check_reload(stale, &new, &self.resources.info)?;
         for notice in new.notices.iter().chain(rules.notices()) {
-            if !stale.notices.contains(notice) && !active.rules.notices().contains(notice) {
+            if !stale.notices.contains(notice) && !current.rules.notices().contains(notice) {
                 observer(notice.clone());
             }
         }
@@ -284,41 +272,30 @@ impl SandboxManager {
         } else {
             JobFate::LiveOn
         };
-        active.settings = new;
-        active.rules = rules;
+        current.settings = new;
+        current.rules = rules;
         if has_changed {
-            self.retire(&mut active, "the settings have changed", fate, observer).await;
+            self.retire("the settings have changed", fate, observer).await;
         }
         Ok(())
     }
 
     /// The number of the session's own sandbox, and what its processes use.
     pub(super) async fn measure(&self) -> Option<(usize, UsageReport)> {
-        let sandbox = self.active.lock().await.sandbox.clone()?;
-        let measured = sandbox.measure().await.map(|measures| (sandbox.number(), measures));
-        release(sandbox).await;
-        measured
+        let sandbox = self.sandboxes.active()?;
+        sandbox.measure().await.map(|measures| (sandbox.number(), measures))
     }
 
     /// Since when the session has had no process, if it has none.
     pub(super) async fn idle_since(&self) -> Option<Instant> {
-        let active = self.active.lock().await;
-        let leases = locked(&self.leases);
-        let idle_since = match &active.sandbox {
-            Some(sandbox) => sandbox.idle_since()?,
-            None => leases.last_end,
-        };
-        (leases.count == 0).then_some(idle_since.max(leases.last_end))
+        // A sandbox that is starting has no entry yet.
+        let _current = self.current.lock().await;
+        self.sandboxes.idle_since()
     }
 
     /// Checks the project while the sandboxes' processes still live, then takes the last copy from each that has one.
     pub(super) async fn return_changes(&self) -> Result<()> {
-        if let Ok(active) = self.active.try_lock()
-            && let Some(sandbox) = &active.sandbox
-        {
-            sandbox.check_if_busy().await;
-        }
-        for sandbox in self.retired.sandboxes() {
+        for sandbox in self.sandboxes.active().into_iter().chain(self.sandboxes.retired()) {
             sandbox.check_if_busy().await;
         }
         self.resources.copies.finish().await
@@ -330,10 +307,8 @@ impl SandboxManager {
         }
         // Before taking the lock, since a sandbox that is starting holds it.
         self.resources.closing.cancel();
-        let sandbox = self.active.lock().await.sandbox.take();
-        if let Some(sandbox) = sandbox {
-            sandbox.close().await;
-        }
+        drop(self.current.lock().await);
+        self.sandboxes.close_all().await;
         self.resources.clear().await;
         let proxy = locked(&self.proxy).take();
         if let Some(proxy) = proxy {

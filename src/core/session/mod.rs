@@ -10,12 +10,13 @@ mod ending;
 mod hints;
 mod job_table;
 mod lease;
+mod lifetime;
 mod manager;
 mod observed;
 mod recording;
-mod retired;
 mod review;
 mod run;
+mod sandboxes;
 mod shells;
 mod start;
 pub mod sweep;
@@ -195,10 +196,7 @@ impl Session {
     /// notices, such as that of a protected path which a background job wrote.
     pub async fn close(self) -> Vec<Notice> {
         self.end().await;
-        let kept = self.runner.manager.resources.notices.clone();
-        blocking("read the last notices", move || Ok(kept.take()))
-            .await
-            .unwrap_or_else(|error| vec![Notice::warning(error)])
+        self.runner.manager.resources.notices.take_async().await
     }
 
     /// As [`close`](Self::close), for a program that is about to exit. It does not wait for the private home and `/tmp`

@@ -11,7 +11,7 @@ use cofferdam_base::remedy::Remedy;
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::names::RealPath;
 
-use super::lease::release;
+use super::sandboxes::Sandboxes;
 use crate::outcome::{Outcome, Reason};
 use crate::project::{Beginning, Ending};
 use crate::sandbox::{Sandbox, SessionResources};
@@ -95,27 +95,33 @@ pub(super) fn end(resources: &SessionResources, id: u64, ended: Option<Ended<'_>
 }
 
 /// Ends the span `id` once no leftover process is in `sandbox`. A session that closes first ends it itself.
-pub(super) fn follow_leftovers(resources: &Arc<SessionResources>, sandbox: &Arc<Sandbox>, id: Option<u64>) {
+pub(super) fn follow_leftovers(
+    resources: &Arc<SessionResources>,
+    sandboxes: &Arc<Sandboxes>,
+    sandbox: &Arc<Sandbox>,
+    id: Option<u64>,
+) {
     let Some(id) = id else {
         sandbox.has_leftover_span.store(false, Ordering::SeqCst);
         return;
     };
     let tasks = &resources.tasks;
     let resources = resources.clone();
-    let sandbox = Arc::downgrade(sandbox);
+    let sandboxes = sandboxes.clone();
+    let sandbox = sandbox.clone();
     tasks.spawn(async move {
-        while let Some(sandbox) = sandbox.upgrade() {
-            let is_over = sandbox.leftovers().is_empty();
-            if is_over {
-                sandbox.save().await;
-            }
-            sandbox.has_leftover_span.store(!is_over, Ordering::SeqCst);
-            release(sandbox).await;
-            if is_over {
-                break;
-            } else if resources.closing.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await.is_none() {
+        while !sandbox.leftovers().is_empty() {
+            if resources.closing.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await.is_none() {
                 return;
             }
+        }
+        let hold = sandboxes.hold(&sandbox);
+        if hold.is_some() {
+            sandbox.save().await;
+        }
+        sandbox.has_leftover_span.store(false, Ordering::SeqCst);
+        if let Some(hold) = hold {
+            hold.release().await;
         }
         if let Err(error) =
             blocking("record what was left running", move || resources.recorder.end(id, Ending::default())).await

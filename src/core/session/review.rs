@@ -17,7 +17,7 @@ use super::recording::{self, Ended};
 use super::{denials, hints};
 use crate::audit::Slot;
 use crate::outcome::{Denial, FAILED, Outcome};
-use crate::project::{Findings, ProtectionMonitor};
+use crate::project::{CommandRun, Findings, ProtectionMonitor};
 use crate::sandbox::SessionResources;
 
 /// What there is to review of a command that has run.
@@ -25,6 +25,8 @@ pub(super) struct Evidence {
     pub(super) boundary: Arc<Boundary>,
     pub(super) guard: Arc<ProtectionMonitor>,
     pub(super) began: SystemTime,
+    /// Whether nothing else ran in the session meanwhile.
+    pub(super) is_alone: bool,
     /// The end of its error output.
     pub(super) error_tail: Vec<u8>,
     /// Whether its caller is still there.
@@ -167,6 +169,30 @@ impl Report {
         result
     }
 
+    /// Keeps what the command put beside the project. Such a command has failed, since its work is not there.
+    fn rescue_work_beside(&mut self, outcome: &mut Outcome, evidence: &Evidence) {
+        let Evidence { boundary, began, is_alone, .. } = evidence;
+        let command = &self.request.command;
+        let folder = command.cwd.as_ref().map_or(boundary.workspace.clone(), |cwd| boundary.name_on_host(cwd));
+        // A named shell may be in any folder, and an agent's line says nothing of its commands.
+        let starts_in_project =
+            folder.starts_with(&boundary.top) && command.shell.is_none() && command.agent_line.is_none();
+        let ended = CommandRun {
+            line: &command.line(),
+            folder: &folder,
+            began: *began,
+            is_alone: *is_alone && starts_in_project,
+        };
+        let SessionResources { neighbours, folder: session, state, .. } = &*self.resources;
+        for (notice, denial) in neighbours.rescue(&ended, boundary, session, state) {
+            self.held.push(notice);
+            outcome.denials.push(denial);
+            if outcome.exit_code == 0 {
+                outcome.exit_code = FAILED;
+            }
+        }
+    }
+
     fn review(&mut self, outcome: &mut Outcome, evidence: &Evidence, observer: &Observer) {
         let error_tail = String::from_utf8_lossy(&evidence.error_tail);
         // Git's helper has said all that there is to say.
@@ -186,11 +212,11 @@ impl Report {
         }
         if self.request.job.is_some() {
             self.held.extend(evidence.guard.check_while_running());
+            self.rescue_work_beside(outcome, evidence);
             self.end_span(Some((outcome, evidence)));
             return;
         }
-        let Findings { notices, mut misplaced, quarantined, refused } =
-            evidence.guard.after_command(evidence.began, &self.request.command.line());
+        let Findings { notices, mut misplaced, quarantined, refused } = evidence.guard.after_command(evidence.began);
         if outcome.exit_code == 0 {
             misplaced.extend(quarantined_file_call(&self.request.command.program, quarantined, &evidence.boundary));
         }
@@ -199,6 +225,7 @@ impl Report {
         }
         outcome.denials.extend(misplaced.into_iter().chain(refused));
         self.held.extend(notices);
+        self.rescue_work_beside(outcome, evidence);
         // The span ends only now, so that what has been held back is not recorded.
         self.end_span(Some((outcome, evidence)));
         if evidence.has_caller {

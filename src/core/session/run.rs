@@ -2,6 +2,7 @@
 //!
 //! All that touches the disk is done off the runtime's thread, in one step before the command and one after.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -26,7 +27,7 @@ use crate::command::Asking;
 use crate::command::execution::{Controls, Sink, Update};
 use crate::outcome::{Denial, FAILED, Outcome, Reason};
 use crate::project::{Beginning, Direction, Findings};
-use crate::sandbox::{End, EndedCommand, Process, Spawned, Watcher};
+use crate::sandbox::{End, EndedCommand, Process, Sandbox, Spawned, Watcher};
 
 /// Each attempt is in a new sandbox, or with new settings, so only a file that changes all the time uses them up.
 const MAX_ATTEMPTS: usize = 5;
@@ -45,9 +46,18 @@ struct Run<'a> {
     report: Arc<Mutex<Report>>,
 }
 
+/// What the look before a command has come to.
+enum Judged {
+    Ready(Box<Call>, Verdict),
+    StaleSettings,
+    /// The sandbox lacks the Python of this venv.
+    NewVenv(PathBuf),
+}
+
 /// A command whose process has started.
 struct Started {
     lease: Lease,
+    is_own: bool,
     process: Process,
     agent_command: Option<AgentCommand>,
 }
@@ -91,7 +101,8 @@ impl Run<'_> {
         if let Some(lease) = lease {
             if has_leftovers {
                 let span = locked(&self.report).leftover_span;
-                recording::follow_leftovers(&self.runner.manager.resources, &lease.sandbox, span);
+                let manager = &self.runner.manager;
+                recording::follow_leftovers(&manager.resources, &manager.sandboxes, &lease.sandbox, span);
             }
             lease.give_back().await;
         }
@@ -142,22 +153,26 @@ impl Run<'_> {
     async fn judge(&self, request: Arc<Request>) -> Result<(Call, Verdict)> {
         let manager = &self.runner.manager;
         for _ in 0..MAX_ATTEMPTS {
-            let Snapshot { settings, rules, guard, retired_guards } = manager.snapshot().await;
+            let Snapshot { settings, rules, active, retired_guards } = manager.snapshot().await;
             let request = request.clone();
             let resources = manager.resources.clone();
             let report = self.report.clone();
             let judged_settings = settings.clone();
             let shells_folder = self.runner.shells.folder_of(&request.command);
+            let judged_sandbox = active.clone();
             let judge = move || {
                 // Retired sandboxes first, or an idle active one would take their jobs' work for the user's.
                 let found: Vec<_> = retired_guards.iter().flat_map(|guard| guard.check_while_running()).collect();
                 locked(&report).hold(found);
-                if let Some(guard) = guard {
-                    let found = guard.before_command();
+                if let Some(sandbox) = &active {
+                    let found = sandbox.guard.before_command();
                     locked(&report).hold(found);
                 }
                 if settings.is_stale() {
-                    return Ok(None);
+                    return Ok(Judged::StaleSettings);
+                }
+                if let Some(venv) = active.and_then(|sandbox| sandbox.boundary().new_venv()) {
+                    return Ok(Judged::NewVenv(venv));
                 }
                 locked(&report).hold(resources.catch_up()?);
                 let call = Call::new(request, &settings, &resources)?;
@@ -165,11 +180,16 @@ impl Run<'_> {
                 let line = || redacted(&call.command.logged_line(), call.request.variables(&resources));
                 tracing::debug!(command = line(), decision = %verdict.decision, rule = verdict.rule, "judged");
                 locked(&report).begin(&verdict);
-                Ok(Some((call, verdict)))
+                Ok(Judged::Ready(Box::new(call), verdict))
             };
             match blocking("judge the command", judge).await? {
-                Some(judged) => return Ok(judged),
-                None => boxed(|| manager.reload(&judged_settings, &self.observer)).await?,
+                Judged::Ready(call, verdict) => return Ok((*call, verdict)),
+                Judged::StaleSettings => boxed(|| manager.reload(&judged_settings, &self.observer)).await?,
+                Judged::NewVenv(venv) => {
+                    if let Some(sandbox) = judged_sandbox {
+                        boxed(|| manager.show_venv(&sandbox, &venv, &self.observer)).await;
+                    }
+                }
             }
         }
         Err(kept_changing("the settings changed"))
@@ -206,7 +226,7 @@ impl Run<'_> {
             }
             None => None,
         };
-        let Started { lease, process, agent_command } =
+        let Started { lease, is_own, process, agent_command } =
             self.start(call, shell.as_deref(), &watcher, &mut controls).await?;
         if call.is_job() {
             // From here on, what the job does can be told from what the user does.
@@ -238,6 +258,9 @@ impl Run<'_> {
             observer(Notice::info(remark));
         }
         let held_back = self.bring_back(&lease, direction, call, &mut status).await;
+        if is_own {
+            boxed(|| self.return_inner_files(&lease.sandbox, &mut status)).await;
+        }
         let boundary = lease.sandbox.boundary();
         if let Some(agent_command) = agent_command {
             let boundary = boundary.clone();
@@ -255,6 +278,7 @@ impl Run<'_> {
             boundary,
             guard: lease.sandbox.guard.clone(),
             began: lease.began,
+            is_alone: lease.hold.is_alone(),
             error_tail: error_tail.into(),
             has_caller: !controls.is_closed(),
             leftovers,
@@ -293,6 +317,24 @@ impl Run<'_> {
         }
     }
 
+    /// Gives the session what the command wrote in its own `sandbox`, where no mount shares it. If that fails, so has
+    /// the command.
+    async fn return_inner_files(&self, sandbox: &Sandbox, status: &mut Status) {
+        if !sandbox.has_unmerged_files() || !sandbox.is_up() {
+            return;
+        }
+        match self.runner.manager.sandboxes.return_inner_files(sandbox).await {
+            Ok(Some(notice)) => (self.observer)(notice),
+            Ok(None) => {}
+            Err(error) => {
+                (self.observer)(recording::warning("this command has failed", &error));
+                if matches!(status.reason, Reason::Exited | Reason::Signaled) {
+                    status.exit_code = FAILED;
+                }
+            }
+        }
+    }
+
     async fn start(
         &self,
         call: &Call,
@@ -324,7 +366,7 @@ impl Run<'_> {
             tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
             let timeout = call.timeout(&lease.settings);
             match lease.sandbox.spawn(order, call.command.label(), call.request.job.as_ref(), timeout, watcher).await? {
-                Spawned::Started(process) => return Ok(Started { lease, process, agent_command }),
+                Spawned::Started(process) => return Ok(Started { lease, is_own, process, agent_command }),
                 Spawned::Uncovered(path) => {
                     obstacle = format!("{} changed on the host", path.display());
                     let renewal = if attempt == 0 { Renewal::Try } else { Renewal::Skip };

@@ -11,7 +11,7 @@ use cofferdam_policy::settings::{GlobalSandboxOptions, ProviderKind, Settings};
 use tokio_util::sync::CancellationToken;
 
 use super::{recording, sweep};
-use crate::sandbox::{HomeState, ProxyCommand, Sandbox, SessionResources, Sharing};
+use crate::sandbox::{HomeState, ProxyCommand, Sandbox, SandboxOptions, SessionResources, Sharing};
 use crate::state::State;
 
 /// What the session's own sandbox shares with any others.
@@ -106,7 +106,8 @@ impl Startup<'_> {
         let create = boxed(|| SessionResources::create(kind, settings, state, name, closing.child_token(), observer));
         let resources = unless_closing(closing, create).await?;
         let policy = settings.values.policy.clone();
-        let start = boxed(|| Sandbox::start(&resources, settings, policy, HomeState::Empty, MAIN_SANDBOX, observer));
+        let options = SandboxOptions { settings, policy, home_state: HomeState::Empty, sharing: MAIN_SANDBOX };
+        let start = boxed(|| Sandbox::start(&resources, options, None, observer));
         let sandbox = match unless_closing(closing, start).await {
             Ok(sandbox) => sandbox,
             Err(error) => {

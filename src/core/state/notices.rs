@@ -4,7 +4,8 @@ use std::path::Path;
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::notice::Notice;
-use cofferdam_base::state::{Log, LogKind, Overflow, State, Subfolder, take_damage_reports};
+use cofferdam_base::state::{Log, LogKind, Overflow, State, Subfolder, may_have_damage_reports, take_damage_reports};
+use cofferdam_base::tasks::blocking;
 
 /// When it is full the later notices are dropped, since the first ones tell what went wrong.
 static KIND: LogKind = LogKind {
@@ -45,6 +46,16 @@ impl KeptNotices {
         self.log.append(&records)
     }
 
+    /// As [`Self::take`], which may wait for a lock, off the runtime's thread. If nothing is kept, no thread is needed.
+    pub async fn take_async(&self) -> Vec<Notice> {
+        if matches!(self.log.path().try_exists(), Ok(false)) && !may_have_damage_reports(self.state.root()) {
+            return Vec::new();
+        }
+        let kept = self.clone();
+        let taken = blocking("read the notices that were kept", move || Ok(kept.take())).await;
+        taken.unwrap_or_else(|error| vec![Notice::warning(error)])
+    }
+
     /// The project's notices, and any reports of damage in the state folder. Each goes to one caller only.
     pub fn take(&self) -> Vec<Notice> {
         let mut notices = Vec::new();
@@ -65,9 +76,22 @@ impl KeptNotices {
 
 #[cfg(test)]
 mod tests {
+    use cofferdam_base::lock::FolderLock;
     use cofferdam_os::identity::Ids;
 
     use super::*;
+
+    #[tokio::test]
+    async fn the_runtime_goes_on_while_the_notices_are_locked() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = State::open(folder.path().to_owned(), Ids::current().uid).unwrap();
+        let kept = KeptNotices::of(&state, &folder.path().join("project"));
+        kept.keep(Notice::info("kept"));
+        let lock = FolderLock::try_acquire(kept.log.path().parent().unwrap()).unwrap().unwrap();
+        // The runtime has one thread, so the lock is only let go if taking the notices leaves that thread free.
+        let (taken, ()) = tokio::join!(biased; kept.take_async(), async { drop(lock) });
+        assert_eq!(taken, [Notice::info("kept")]);
+    }
 
     #[test]
     fn a_notice_that_is_kept_while_others_are_taken_is_not_lost() {

@@ -148,7 +148,7 @@ impl NamedSession {
         // A dying process may close its socket before it lets go of its folder.
         let _ = tokio::time::timeout(EXIT_TIMEOUT, self.wait_for_holder_exit()).await;
         let swept = sweep::remove_orphans(&self.options.host, &self.state).await;
-        let mut notices = self.notices.take();
+        let mut notices = self.notices.take_async().await;
         if let Err(error) = swept {
             notices.push(Notice::warning(error));
         }
@@ -156,15 +156,21 @@ impl NamedSession {
     }
 
     async fn wait_for_holder_exit(&self) -> Result<()> {
-        let is_ours = |record: folder::Record| record.socket.is_some_and(|name| self.socket.ends_with(name));
-        while folder::live(&self.state)?.any(is_ours) && connect(&self.socket).await?.is_none() {
+        while self.has_live_record().await? && connect(&self.socket).await?.is_none() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         Ok(())
     }
 
-    fn deliver_notices(&self) {
-        for notice in self.notices.take() {
+    async fn has_live_record(&self) -> Result<bool> {
+        let state = self.state.clone();
+        let socket = self.socket.clone();
+        let is_ours = move |record: folder::Record| record.socket.is_some_and(|name| socket.ends_with(name));
+        blocking("list the sessions", move || Ok(folder::live(&state)?.any(is_ours))).await
+    }
+
+    async fn deliver_notices(&self) {
+        for notice in self.notices.take_async().await {
             (self.observer)(notice);
         }
     }
@@ -174,7 +180,7 @@ impl NamedSession {
         let stopped = stop(&self.socket, &self.observer).await;
         // A holder that was killed left its folder.
         sweep::remove_orphans(&self.options.host, &self.state).await?;
-        self.deliver_notices();
+        self.deliver_notices().await;
         stopped
     }
 
@@ -184,8 +190,12 @@ impl NamedSession {
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<usize> {
         let observer: Observer = Arc::new(observer);
-        let state = options.host.open_state()?;
-        let sockets = sockets::all(&state)?;
+        let host = options.host.clone();
+        let list = move || {
+            let state = host.open_state()?;
+            Ok((sockets::all(&state)?, state))
+        };
+        let (sockets, state) = blocking("list the sessions", list).await?;
         let stopped = futures::future::join_all(sockets.iter().map(|socket| stop(socket, &observer))).await;
         sweep::remove_orphans(&options.host, &state).await?;
         stopped.into_iter().map(|stopped| stopped.map(usize::from)).sum()
@@ -228,10 +238,16 @@ impl NamedSession {
 
     /// What one of the listed sessions is doing. None unless it has a name and answers.
     pub async fn activity(options: &GlobalSandboxOptions, session: &SessionInfo) -> Option<Activity> {
-        let state = options.host.open_state().ok()?;
-        let socket = folder::Record::read(&folder::sessions(&state).ok()?.join(&session.id))?.socket?;
+        let host = options.host.clone();
+        let id = session.id.clone();
+        let find_socket = move || {
+            let state = host.open_state()?;
+            let record = folder::Record::read(&folder::sessions(&state)?.join(id));
+            Ok(record.and_then(|record| record.socket).map(|name| socket_path(&state, &name)))
+        };
         let ask = async {
-            let stream = connect(&socket_path(&state, &socket)).await.ok()??;
+            let socket = blocking("read the session's record", find_socket).await.ok()??;
+            let stream = connect(&socket).await.ok()??;
             let stream = send_request(stream, options, Purpose::Job(jobs::Request::List)).await.ok()?;
             read_answer(stream).await.update
         };
@@ -243,7 +259,7 @@ impl NamedSession {
 
     async fn ask_holder(&self, request: jobs::Request) -> Result<Reply> {
         use jobs::Request::{CloseInput, Follow, List, Read, Start, Stop, Wait, Write};
-        self.deliver_notices();
+        self.deliver_notices().await;
         if let Start(command) = &request {
             return self.start_job(command).await;
         }
@@ -264,7 +280,7 @@ impl NamedSession {
             Ok(stream) => read_answer(stream).await,
             Err(error) => Answer { update: Some(Update::Failed(error)), is_logged: false },
         };
-        self.deliver_notices();
+        self.deliver_notices().await;
         match update {
             Some(Update::Failed(error)) if !is_logged => Err(self.clone().log_failure(command.clone(), error).await),
             update => job_reply(update),
@@ -277,14 +293,14 @@ impl NamedSession {
             None if !self.may_start => {
                 // A holder that was killed has left its project unchecked.
                 sweep::remove_orphans(&self.options.host, &self.state).await?;
-                self.deliver_notices();
+                self.deliver_notices().await;
                 let message = format!("the project has no live session named {}", self.name);
                 return Err(Error::new(ErrorKind::Lost, message).with_remedy("start one with `cofferdam start`"));
             }
             None => boxed(|| self.start_holder(&purpose)).await?,
         };
         tracing::debug!(session = self.name, "reached the holder");
-        self.deliver_notices();
+        self.deliver_notices().await;
         send_request(stream, &self.options, purpose).await
     }
 
@@ -311,7 +327,7 @@ impl NamedSession {
             Err(refusal) => sweep::remove_orphans(&self.options.host, &self.state).await.and(Err(refusal)),
         };
         if let Err(error) = started {
-            self.deliver_notices();
+            self.deliver_notices().await;
             return Err(error);
         }
         connect(&self.socket).await?.ok_or_else(session_ended)

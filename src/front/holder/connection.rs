@@ -71,7 +71,7 @@ pub(super) async fn serve_connection(stream: LocalStream, holder: Arc<HolderStat
             Some(Greeting::Stop) => {
                 holder.stop.cancel();
                 holder.cleaned_up.cancelled().await;
-                for notice in holder.notices.take() {
+                for notice in holder.notices.take_async().await {
                     sender.send(CHANNEL, &notice);
                 }
                 if let Some(failure) = holder.failure.get() {

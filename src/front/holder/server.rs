@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::unless_absent;
 use cofferdam_base::notice::{Notice, Observer};
+use cofferdam_base::tasks::blocking;
 use cofferdam_base::wire::{Reader, Sender};
 use cofferdam_core::command::execution::Update;
 use cofferdam_core::session::Session;
@@ -210,10 +211,12 @@ async fn serve_clients(holder: Arc<HolderState>, socket: Socket, agent: Option<u
     };
     tracing::debug!(why, "the holder ends");
     // A client that asks for a stop removes this record too, unless it is of an earlier version.
-    if holder.stop.is_cancelled()
-        && let Err(error) = kept::forget(&socket.path)
-    {
-        holder.notices.keep(Notice::warning(error));
+    if holder.stop.is_cancelled() {
+        let path = socket.path.clone();
+        let notices = holder.notices.clone();
+        let forget = move || kept::forget(&path).inspect_err(|error| notices.keep(Notice::warning(error)));
+        // The next caller is told of a failure.
+        let _ = blocking("forget the session's options", forget).await;
     }
     drop(socket);
     if let Err(error) = holder.session.return_changes().await {

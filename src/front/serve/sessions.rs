@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use cofferdam::records::SessionInfo;
 use cofferdam::{Command, Execution, ExecutionPolicy, GlobalSandboxOptions, Jobs, NamedSession, Notice, Session};
+use cofferdam_base::tasks::blocking;
 use cofferdam_os::names::RealPath;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -102,6 +103,34 @@ pub(super) fn policy(options: Map<String, Value>, project: &Path) -> Result<Exec
     Ok(flags(options)?.policy(project)?)
 }
 
+/// Does `work`, which reads the disk, while the server goes on with its other sessions.
+async fn off_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    blocking("find the session", move || Ok(work())).await?
+}
+
+/// This blocks.
+fn session_options(sandbox: &SandboxFlags, workspace: &Workspace) -> Result<GlobalSandboxOptions, Failure> {
+    let options = sandbox.options(workspace)?.track_by_default();
+    match sandbox.timeout {
+        Some(timeout) => Ok(options.timeout(timeout)),
+        None => Ok(options),
+    }
+}
+
+/// This blocks.
+fn real_project(options: &GlobalSandboxOptions) -> Result<PathBuf, Failure> {
+    options.workspace().real().map_err(|error| Failure::new(FailureKind::Io, error))
+}
+
+/// The project's latest live session of this name. This blocks.
+fn find_live(options: &GlobalSandboxOptions, name: &str) -> Result<Option<SessionInfo>, Failure> {
+    let project = PathBuf::from(&*real_project(options)?.to_string_lossy());
+    let is_this_session = |info: &SessionInfo| info.name.as_deref() == Some(name) && info.workspace == project;
+    Ok(Session::list(options)?.into_iter().rfind(is_this_session))
+}
+
 impl ClientSession {
     /// Returns the session, and its description for the client.
     pub(super) async fn start(
@@ -111,13 +140,8 @@ impl ClientSession {
     ) -> Result<(Self, Value), Failure> {
         let sandbox = flags(options)?;
         let workspace = workspace.map(PathBuf::from).or_else(|| default_workspace.workspace.clone());
-        let mut options = sandbox.options(&Workspace { workspace, ..*default_workspace })?.track_by_default();
-        if let Some(timeout) = sandbox.timeout {
-            options = options.timeout(timeout);
-        }
-        let real = |options: &GlobalSandboxOptions| {
-            options.workspace().real().map_err(|error| Failure::new(FailureKind::Io, error))
-        };
+        let workspace = Workspace { workspace, ..*default_workspace };
+        let options = off_runtime(move || session_options(&sandbox, &workspace)).await?;
         let (owner, info) = match name {
             None if existing => {
                 return Err(Failure::invalid("only a named session can exist already", "give its name"));
@@ -128,19 +152,22 @@ impl ClientSession {
                 (Owner::ThisProcess(session.into()), Some(info))
             }
             Some(name) => {
-                let named = NamedSession::new(options.clone(), &name, holder()?, observer)?;
+                let own_options = options.clone();
+                let own_name = name.clone();
+                let named =
+                    off_runtime(move || Ok(NamedSession::new(own_options, &own_name, holder()?, observer)?)).await?;
                 let to_wake = if existing { named.clone().existing() } else { named.clone() };
                 to_wake.wake().await?;
-                let project = PathBuf::from(&*real(&options)?.to_string_lossy());
-                let is_this_session =
-                    |info: &SessionInfo| info.name.as_ref() == Some(&name) && info.workspace == project;
+                let own_options = options.clone();
+                let info = off_runtime(move || find_live(&own_options, &name)).await?;
                 // Never restart the session: a new one would lack the client's files and processes.
-                (Owner::Holder(named.existing().into()), Session::list(&options)?.into_iter().rfind(is_this_session))
+                (Owner::Holder(named.existing().into()), info)
             }
         };
         let info =
             info.ok_or_else(|| Failure::new(FailureKind::Lost, "the session has ended").with_remedy("start it again"))?;
-        let project = real(&options)?;
+        let own_options = options.clone();
+        let project = off_runtime(move || real_project(&own_options)).await?;
         let description = json!({
             "id": info.id,
             "workspace": values::text(&project),

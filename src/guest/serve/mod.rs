@@ -14,6 +14,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use cofferdam_protocol::carry::CarryRequest;
 use cofferdam_protocol::frame::{self, HEADER, Header};
 use cofferdam_protocol::{CHUNK, Ending, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport};
 use rustix::io::Errno;
@@ -194,6 +195,7 @@ impl Guest {
             }
             ToGuest::Sync(root, request) => self.answer_about_copy(channel, &root, request),
             ToGuest::AllProcesses(order) => self.order_all_processes(order),
+            ToGuest::Carry(request) => self.carry(channel, &request),
             ToGuest::Ping => self.outbox.send(channel, &ToHost::Pong),
             ToGuest::Setup(setup) => {
                 if let Err(error) = self.set_up(setup) {
@@ -247,12 +249,36 @@ impl Guest {
         match started {
             Ok(None) => {}
             Ok(Some(ends)) => self.announce(channel, ends),
-            Err(error) => {
-                self.announce(channel, Vec::new());
-                self.apply(channel, StateChange::Ended(Ending::NoResources(error.to_string())));
-                self.apply(channel, StateChange::Gone);
-            }
+            Err(error) => self.report_failed_start(channel, &error),
         }
+    }
+
+    fn report_failed_start(&mut self, channel: u32, error: &io::Error) {
+        self.announce(channel, Vec::new());
+        self.apply(channel, StateChange::Ended(Ending::NoResources(error.to_string())));
+        self.apply(channel, StateChange::Gone);
+    }
+
+    /// Starts a step of carrying files. It enters no mount of the host's, so it needs no cover to stand.
+    #[cfg(target_os = "linux")]
+    fn carry(&mut self, channel: u32, request: &CarryRequest) {
+        let started = crate::carry::encode(request)
+            .and_then(|first_input| Ok((first_input, Command::start(&crate::carry::spawn_order())?)));
+        match started {
+            Ok((first_input, (command, ends))) => {
+                self.commands.insert(channel, command);
+                self.announce(channel, ends);
+                if let Some(inlet) = self.inlets.get_mut(&channel) {
+                    inlet.waiting.extend(first_input);
+                }
+            }
+            Err(error) => self.report_failed_start(channel, &error),
+        }
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn carry(&mut self, channel: u32, _: &CarryRequest) {
+        self.report_failed_start(channel, &io::ErrorKind::Unsupported.into());
     }
 
     /// Starts a command and returns its streams. None if a named shell has yet to open them.
@@ -337,7 +363,7 @@ impl Guest {
 
     fn apply(&mut self, channel: u32, change: StateChange) {
         match change {
-            StateChange::Ended(_) if self.is_closing => {}
+            StateChange::Ended(_) if self.is_closing && self.activity.has_command(channel) => {}
             StateChange::Ended(ending) => {
                 self.inlets.remove(&channel);
                 for pipe in [Pipe::Out, Pipe::Err] {

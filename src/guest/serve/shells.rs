@@ -29,7 +29,7 @@ impl Guest {
         let changes = shell.process.read_changes();
         // Any change in the state of the shell's own process means that it has ended.
         let has_ended = !changes.is_empty();
-        if shell.deadline().is_some_and(|due| due <= Instant::now()) {
+        if shell.next_kill().is_some_and(|due| due <= Instant::now()) {
             shell.kill();
         }
         let mut events = shell.read_events(&mut self.scratch);

@@ -100,7 +100,11 @@ impl Guest {
             ToGuest::Ping => answer(ToHost::Pong),
             ToGuest::Count => answer(ToHost::Counters(None)),
             ToGuest::ListPorts => answer(ToHost::Ports(Vec::new())),
-            ToGuest::Network(_) | ToGuest::Renew(..) | ToGuest::Sync(..) | ToGuest::AllProcesses(_) => {
+            ToGuest::Network(_)
+            | ToGuest::Renew(..)
+            | ToGuest::Sync(..)
+            | ToGuest::AllProcesses(_)
+            | ToGuest::Carry(_) => {
                 return Err(io::Error::other("this guest has no network, mounts or copy of its own"));
             }
         }

@@ -117,6 +117,7 @@ impl Boundary {
             caches: draft.caches,
             git_helper,
             copies: draft.copies,
+            venvs: draft.venvs,
             shown_in_support: draft.shown_in_support,
             notices: draft.notices,
             aliases: draft.aliases,
@@ -205,6 +206,7 @@ impl Draft<'_> {
             self.set("TZ", zone);
         }
         grants::add(self, workspace, policy)?;
+        toolchains::venvs::grant(self, home);
         let has_own_runtime = settings.values.run_flags.as_ref().is_some_and(|given| given.value.runtime.is_some());
         if has_own_runtime && settings.top != settings.workspace {
             // To gVisor each mount is a disk of its own, at which git would stop looking for the top.

@@ -42,6 +42,8 @@ pub(super) struct Draft<'a> {
     pub(super) followed: BTreeSet<PathBuf>,
     pub(super) seeds: Vec<Seed>,
     pub(super) caches: Caches,
+    /// The folders of the venvs that were found, each with that of its interpreter.
+    pub(super) venvs: BTreeMap<PathBuf, PathBuf>,
     pub(super) copies: Copies,
     pub(super) shown_in_support: Vec<(PathBuf, PathBuf)>,
     /// The protected files that the next boundary is built from.
@@ -79,6 +81,7 @@ impl<'a> Draft<'a> {
             followed: BTreeSet::new(),
             seeds: Vec::new(),
             caches: Caches::default(),
+            venvs: BTreeMap::new(),
             copies: Copies::new(),
             shown_in_support: Vec::new(),
             policy_files: BTreeSet::new(),

@@ -1,5 +1,6 @@
 //! A finished boundary.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -61,6 +62,8 @@ pub struct Boundary {
     pub names: LinuxNames,
     pub notices: Vec<Notice>,
     pub(super) copies: Copies,
+    /// The folders of the venvs that were found, each with that of its interpreter.
+    pub(super) venvs: BTreeMap<PathBuf, PathBuf>,
     /// The host's files that appear in the support folder, each with its name there.
     pub(super) shown_in_support: Vec<(PathBuf, PathBuf)>,
     pub(super) aliases: Vec<Alias>,

@@ -1,7 +1,7 @@
 //! A session's provider on an engine: turns an order into a container of one image.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::look_at;
@@ -16,7 +16,7 @@ use cofferdam_protocol::{CANARY, Probe, SUPPORT};
 use super::direct_socket::{self, DirectSocket};
 use super::lifecycle::{labels, mount_points};
 use super::spec::{self, Spec};
-use super::{Engine, initial_files, many_mounts};
+use super::{Engine, Flavor, initial_files, many_mounts};
 use crate::{StartRequest, Started, abilities_of, guest, limits};
 
 const START_ATTEMPTS: usize = 5;
@@ -29,6 +29,8 @@ pub struct Image {
     pub id: String,
     /// The image's environment, as `NAME=VALUE`.
     pub(crate) variables: Vec<String>,
+    /// The folders that the image declares as volumes.
+    pub(crate) volumes: Vec<PathBuf>,
     pub(crate) tools: Tools,
 }
 
@@ -46,6 +48,14 @@ impl Containers {
             mounts_sockets: !self.engine.is_in_vm,
             copies_project: self.copies_project,
             ..abilities_of(self.engine.kind)
+        }
+    }
+
+    /// The folders on which each container gets a writable volume of its own. Podman is told to make none.
+    pub fn volumes(&self) -> &[PathBuf] {
+        match self.engine.flavor {
+            Flavor::Docker => &self.image.volumes,
+            Flavor::Podman => &[],
         }
     }
 

@@ -1,5 +1,7 @@
 //! What finding an image needs, and asking the engine whether it has one.
 
+use std::path::PathBuf;
+
 use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::notice::Observer;
 use cofferdam_base::state::State;
@@ -23,6 +25,7 @@ pub struct ImageContext<'a> {
 pub(super) struct StoredImage {
     pub(super) id: String,
     pub(super) variables: Vec<String>,
+    pub(super) volumes: Vec<PathBuf>,
 }
 
 /// As [`find`], for an image that has just been made or fetched, and so must be there.
@@ -46,8 +49,11 @@ pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<StoredIma
     }
     match answer {
         Ok(image) => {
-            let variables = image.config.and_then(|config| config.env).unwrap_or_default();
-            Ok(image.id.map(|id| StoredImage { id, variables }))
+            let config = image.config.unwrap_or_default();
+            let variables = config.env.unwrap_or_default();
+            let mut volumes: Vec<_> = config.volumes.into_iter().flatten().map(PathBuf::from).collect();
+            volumes.sort();
+            Ok(image.id.map(|id| StoredImage { id, variables, volumes }))
         }
         Err(error) if status_of(&error) == Some(404) => Ok(None),
         Err(error) => Err(engine.failure(format_args!("look up the image {name}"), error)),

@@ -68,7 +68,6 @@ impl Applier<'_> {
                     self.warn_once(format!("{shown} is new and was taken for yours; it is protected from now on"));
                     self.watch.users_paths.insert(path);
                 }
-                Action::NoteCheckout(checkout) => self.result.new_checkouts.push(checkout),
                 Action::EnvFile(action) => {
                     if let Err(error) = self.env_file(&action) {
                         self.report_unchecked(&error);

@@ -16,10 +16,10 @@ use super::decide::Response;
 use super::evidence::{Processes, Sample};
 use super::for_git::{ForGit, Outcome};
 use super::monitor_state::MonitorState;
+use super::privileged;
 use super::recover::Record;
 use super::result::{CheckResult, Findings, Leftover, Outdated};
 use super::watch::Watch;
-use super::{beside, privileged};
 use crate::project::provenance::vet::Version;
 use crate::state::State;
 use crate::state::folder::Folder;
@@ -112,7 +112,7 @@ impl ProtectionMonitor {
         self.check(&mut state, response, Counting::Yes).notices
     }
 
-    pub(crate) fn after_command(&self, began: SystemTime, line: &str) -> Findings {
+    pub(crate) fn after_command(&self, began: SystemTime) -> Findings {
         let Some(mut state) = self.lock() else { return Findings::default() };
         let times = CommandTimes::of(state.watch.state.project(&state.sandbox.boundary.top));
         if state.record.is_some()
@@ -128,18 +128,7 @@ impl ProtectionMonitor {
             quarantined: state.recent_finds.since(began),
             refused: std::mem::take(&mut state.for_git.denials),
         };
-        let sandbox = &state.sandbox;
-        findings.notices.extend(privileged::disarm(&sandbox.boundary, began));
-        if let (Some(private), Some(parent)) = (&sandbox.private_parent, sandbox.boundary.workspace.parent()) {
-            for name in beside::candidates(line, &result.new_checkouts, parent) {
-                if let Some((notice, denial)) =
-                    beside::rescue(&private.join(&name), &parent.join(&name), began, &state.watch.state)
-                {
-                    findings.notices.push(notice);
-                    findings.misplaced.push(denial);
-                }
-            }
-        }
+        findings.notices.extend(privileged::disarm(&state.sandbox.boundary, began));
         findings
     }
 

@@ -1,14 +1,13 @@
 //! All that the monitor of one sandbox keeps under its lock, and how that is set up.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
 use cofferdam_os::disks;
-use cofferdam_policy::boundary::{Boundary, Exposure, PrivateFolder, ProjectFindings};
+use cofferdam_policy::boundary::{Boundary, ProjectFindings};
 use cofferdam_policy::settings::{Host, authorship};
 
 use super::baseline::Baseline;
@@ -43,8 +42,6 @@ pub(super) struct SandboxFacts {
     pub(super) started: SystemTime,
     /// Whether the kernel counts writes on every disk that the sandbox can write.
     pub(super) counts_writes: bool,
-    /// Where the project's parent is on the host, if the sandbox has a private folder in its place.
-    pub(super) private_parent: Option<PathBuf>,
     /// Whether new commands go to another sandbox.
     pub(super) is_retired: bool,
 }
@@ -89,7 +86,6 @@ impl MonitorState {
                 boundary: Arc::new(boundary.clone()),
                 started: SystemTime::now(),
                 counts_writes,
-                private_parent: private_parent(boundary, folder),
                 is_retired: false,
             },
             watch: Watch::new(baseline, scanner, stamps, host, state),
@@ -125,20 +121,6 @@ impl MonitorState {
     pub(super) fn finish_checks_of_the_dead(&self) -> Option<Notice> {
         let Watch { host, state, .. } = &self.watch;
         recover::finish_checks_of_the_dead(self.record.as_ref(), host, state).err().map(Notice::warning)
-    }
-}
-
-fn private_parent(boundary: &Boundary, folder: &Folder) -> Option<PathBuf> {
-    let parent = boundary.workspace.parent()?;
-    let decided = boundary.rules.decide(parent);
-    let (ruled_path, _) = decided.cause?;
-    if ruled_path != parent {
-        return None;
-    }
-    match decided.exposure {
-        Exposure::Private(PrivateFolder::Home) => Some(folder.home()),
-        Exposure::Private(PrivateFolder::Tmp) => Some(folder.tmp()),
-        _ => None,
     }
 }
 

@@ -11,8 +11,6 @@ pub(super) struct CheckResult {
     pub(super) notices: Vec<Notice>,
     /// What commands wrote at protected paths, and is now in quarantine.
     pub(super) quarantined: Vec<Denial>,
-    /// The checkouts of the git folders that a command has added.
-    pub(super) new_checkouts: Vec<PathBuf>,
     /// The first reason that was found for a new sandbox, or for new mounts.
     pub(super) outdated: Option<Outdated>,
     pub(super) leftover: Option<Leftover>,

@@ -29,8 +29,8 @@ pub(super) enum Change {
     Unfinished(PathBuf),
     /// A readable `.env` file.
     EnvFile { path: PathBuf, stamp: Option<FileStamp> },
-    /// A new git folder, and the checkout that it says it belongs to.
-    NewGitFolder { folder: PathBuf, checkout: Option<PathBuf> },
+    /// A new git folder.
+    NewGitFolder { folder: PathBuf },
     /// It needs a mount that the sandbox lacks.
     Unmounted(PathBuf),
 }
@@ -229,8 +229,7 @@ fn git_folder(
     let mut controls = Vec::new();
     if !baseline.git_protected.contains(folder) {
         if !baseline.git_watched.contains(folder) {
-            let checkout = repositories.folders[folder].checkout.clone();
-            changes.push(Change::NewGitFolder { folder: folder.to_owned(), checkout });
+            changes.push(Change::NewGitFolder { folder: folder.to_owned() });
         }
         let is_a_checkout = folder == baseline.workspace
             || repositories.folders.values().any(|other| other.checkout.as_deref() == Some(folder));

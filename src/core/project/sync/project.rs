@@ -1,14 +1,15 @@
 //! The folders of which one sandbox has a copy, on the terms of its boundary.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::Remedy;
+use cofferdam_base::tasks::locked;
 use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::{OpenOptionsExt, symlink};
 use cofferdam_os::stamp::CLOCK_LAG;
@@ -55,6 +56,8 @@ struct Rules {
     told: Vec<(SystemTime, Denial)>,
     more_held: usize,
     inside: Vec<String>,
+    /// Every ignored path that the copy has had.
+    ignored_paths: Arc<Mutex<BTreeSet<PathBuf>>>,
     notices: Vec<Notice>,
 }
 
@@ -89,10 +92,27 @@ impl Synchronised {
         // A protected file is judged by the commits that have come back.
         mirrors.sort_by_key(|mirror| !mirror.is_gits);
         let (host, state, scratch) = (host.clone(), state.clone(), scratch.to_owned());
-        let (said, held, told, more_held, inside, notices) = Default::default();
-        let rules =
-            Rules { boundary, drawn, guard, host, state, scratch, said, held, told, more_held, inside, notices };
+        let (said, held, told, more_held, inside, ignored_paths, notices) = Default::default();
+        let rules = Rules {
+            boundary,
+            drawn,
+            guard,
+            host,
+            state,
+            scratch,
+            said,
+            held,
+            told,
+            more_held,
+            inside,
+            ignored_paths,
+            notices,
+        };
         Ok(Self { mirrors, rules })
+    }
+
+    pub(crate) fn ignored_paths(&self) -> Arc<Mutex<BTreeSet<PathBuf>>> {
+        self.rules.ignored_paths.clone()
     }
 
     /// Goes on under a boundary that was drawn anew.
@@ -126,15 +146,14 @@ impl Synchronised {
         let Some(parent) = boundary.top.parent().filter(is_private).filter(|_| !boundary.names.are_used()) else {
             return Ok(());
         };
-        let mut names = beside::candidates(line, &[], parent);
-        names.remove(boundary.top.file_name().unwrap_or_default());
-        if names.is_empty() {
+        let text = beside::CommandText::read(line, &boundary.workspace, &boundary);
+        if !text.goes_up() {
             return Ok(());
         }
         for (name, _) in far::list(far, parent, &[PathBuf::new()])?.into_iter().flatten().flatten() {
             let path = parent.join(&name);
             let is_copied = boundary.copied.iter().flat_map(|it| &it.folders).any(|folder| folder.starts_with(&path));
-            if names.contains(&name) && !is_copied && self.rules.is_news(&path) {
+            if text.means_beside(&name) && !is_copied && self.rules.is_news(&path) {
                 let rule =
                     format!("{} is outside the project, so it stays in the sandbox, and ends with it", path.display());
                 self.rules.deny(&path, rule, "move it into the project".to_owned());
@@ -321,6 +340,7 @@ impl Terms for Judge<'_> {
     }
 
     fn stays_inside(&mut self, path: &Path) {
+        locked(&self.rules.ignored_paths).insert(path.to_owned());
         if self.rules.is_news(path) && self.rules.inside.len() <= MAX_NAMED {
             self.rules.inside.push(self.rules.boundary.shown(path));
         }

@@ -7,6 +7,7 @@ mod programs;
 mod scrub;
 mod settings;
 pub(super) mod table;
+pub(super) mod venvs;
 
 pub(super) use downloads::{CacheOptions, add as add_caches};
 pub(super) use programs::grant;

@@ -80,7 +80,7 @@ fn pin_with_variable(draft: &mut Draft<'_>, location: Location) {
     }
 }
 
-fn show(draft: &mut Draft<'_>, folder: &Path) -> Option<PathBuf> {
+pub(super) fn show(draft: &mut Draft<'_>, folder: &Path) -> Option<PathBuf> {
     if is_forbidden(draft, folder) { None } else { draft.show(folder, REASON) }
 }
 

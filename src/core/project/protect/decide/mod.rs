@@ -65,7 +65,6 @@ pub(super) enum Action {
     /// Stops expecting this link.
     ForgetLink(PathBuf),
     TakeForUsers(PathBuf),
-    NoteCheckout(PathBuf),
     EnvFile(EnvFileAction),
     Warn(String),
     WarnOnce(String),
@@ -161,7 +160,7 @@ impl Decider<'_> {
     fn decide_one(&self, attributed: &AttributedChange) -> Vec<Action> {
         match &attributed.change {
             Change::Unmounted(path) => vec![Action::Mount(path.clone())],
-            Change::NewGitFolder { folder, checkout } => self.new_git_folder(folder, checkout.as_deref()),
+            Change::NewGitFolder { folder } => vec![Action::Mount(folder.clone())],
             Change::EnvFile { path, stamp } => vec![self.env_file(attributed, path, *stamp)],
             Change::Relinked { link, text } => self.relinked(attributed, link, text),
             // It went away while it was being observed.
@@ -194,16 +193,6 @@ impl Decider<'_> {
             Response::HoldBack => Action::HoldBack(HoldBack { path: path.to_owned(), observed, repair }),
             Response::Wait => Action::Wait,
         }
-    }
-
-    fn new_git_folder(&self, folder: &Path, checkout: Option<&Path>) -> Vec<Action> {
-        let mut actions = vec![Action::Mount(folder.to_owned())];
-        if self.suspicion == Suspicion::Command
-            && let Some(checkout) = checkout
-        {
-            actions.push(Action::NoteCheckout(checkout.to_owned()));
-        }
-        actions
     }
 
     fn uncovered(&self, attributed: &AttributedChange, path: &Path, git_folder: Option<&Path>) -> Vec<Action> {
