@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cofferdam_os::feed::ChangeFeed;
 use cofferdam_os::tree::{LastFolder, Reading, Tree};
 use cofferdam_os::write::{Edit, open_files};
 use cofferdam_protocol::sync::{Action, BATCH, Change, Expectation, Item, Order, Reply, Request, Stat, Trouble, What};
@@ -86,7 +87,7 @@ impl ProjectCopy {
     fn open(root: &Path) -> io::Result<Self> {
         Ok(Self {
             root: root.to_owned(),
-            tree: Tree::open(root)?,
+            tree: Tree::open(root, ChangeFeed::private())?,
             changed: Some(BTreeSet::new()),
             items: VecDeque::new(),
             to_list: VecDeque::new(),

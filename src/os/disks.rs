@@ -84,3 +84,35 @@ pub fn start_writeback(file: &File) {
 
 #[cfg(not(target_os = "linux"))]
 pub fn start_writeback(_: &File) {}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskSpace {
+    /// To a user who is not root.
+    pub available: u64,
+    pub total: u64,
+}
+
+/// Of the disk that `folder` is on.
+#[cfg(unix)]
+pub fn space_at(folder: &Path) -> io::Result<DiskSpace> {
+    let disk = rustix::fs::statvfs(folder)?;
+    Ok(DiskSpace {
+        available: disk.f_bavail.saturating_mul(disk.f_frsize),
+        total: disk.f_blocks.saturating_mul(disk.f_frsize),
+    })
+}
+
+#[cfg(windows)]
+#[allow(unsafe_code)]
+pub fn space_at(folder: &Path) -> io::Result<DiskSpace> {
+    use windows_sys::Win32::Storage::FileSystem::GetDiskFreeSpaceExW;
+
+    let name = crate::win32::wide(folder);
+    let mut available = 0;
+    let mut total = 0;
+    // SAFETY: the name ends with a zero, and the two numbers outlive the call.
+    let result = unsafe { GetDiskFreeSpaceExW(name.as_ptr(), &mut available, &mut total, std::ptr::null_mut()) };
+    crate::win32::checked(result)?;
+    Ok(DiskSpace { available, total })
+}

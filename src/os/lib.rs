@@ -6,7 +6,7 @@
 pub mod absence;
 pub mod disks;
 pub mod erasing;
-pub mod events;
+pub mod feed;
 pub mod identity;
 pub mod mountinfo;
 pub mod names;
@@ -21,6 +21,7 @@ pub mod tree;
 pub mod tree_model;
 #[cfg(unix)]
 mod unix;
+pub mod walk;
 #[cfg(windows)]
 mod windows;
 pub mod write;

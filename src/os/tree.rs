@@ -8,17 +8,18 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::events::Events;
+use super::feed::ChangeFeed;
 use super::folder::{Kind, OpenFolder, Status};
 use super::names::SYSTEM;
 use super::portable::OsStrExt;
 use crate::stamp::{TICK, is_too_recent};
 use crate::tree_model::{BATCH, Stat, Trouble, What};
+use crate::walk::Unlisted;
 use crate::write::DRAFT_PREFIX;
 
 pub struct Tree {
     top: OpenFolder,
-    events: Events,
+    feed: ChangeFeed,
     listed: HashSet<PathBuf>,
 }
 
@@ -50,21 +51,26 @@ fn stat_of(what: What, status: &Status) -> Stat {
     Stat { what, mode, stamp: status.stamp, is_settled }
 }
 
-/// Sockets, pipes and devices stay on their side, and so count as nothing.
 pub(super) fn stat_in(folder: &OpenFolder, name: &OsStr) -> io::Result<Option<Stat>> {
     let Some(status) = folder.status(name)? else { return Ok(None) };
+    stat_from(folder, name, &status)
+}
+
+/// Sockets, pipes and devices stay on their side, and so count as nothing.
+fn stat_from(folder: &OpenFolder, name: &OsStr, status: &Status) -> io::Result<Option<Stat>> {
     let what = match status.kind {
         Kind::File => Some(What::File),
         Kind::Folder => Some(What::Folder),
         Kind::Link => folder.link_text(name)?.map(What::Link),
         Kind::Other => None,
     };
-    Ok(what.map(|what| stat_of(what, &status)))
+    Ok(what.map(|what| stat_of(what, status)))
 }
 
 impl Tree {
-    pub fn open(top: &Path) -> io::Result<Self> {
-        Ok(Self { top: OpenFolder::at(top)?, events: Events::listen(), listed: HashSet::new() })
+    /// `feed` tells [`Self::changes`] of the folders that have been listed.
+    pub fn open(top: &Path, feed: ChangeFeed) -> io::Result<Self> {
+        Ok(Self { top: OpenFolder::at(top)?, feed, listed: HashSet::new() })
     }
 
     fn folder(&self, path: &Path) -> Result<OpenFolder, Trouble> {
@@ -96,7 +102,7 @@ impl Tree {
     /// The listed folders whose entries may have changed since the last call. None if any may have.
     pub fn changes(&mut self) -> Option<BTreeSet<PathBuf>> {
         let mut folders = BTreeSet::new();
-        for path in self.events.take()? {
+        for path in self.feed.take()? {
             if let Some(parent) = path.parent() {
                 folders.insert(parent.to_owned());
             }
@@ -109,12 +115,15 @@ impl Tree {
 
     /// All that is in a folder, by name. From now on the folder is watched for changes.
     pub fn list(&mut self, path: &Path) -> Result<Vec<(OsString, Stat)>, Trouble> {
-        let folder = self.folder(path)?;
-        self.events.watch(&folder, Status::of(&folder)?.device, path);
+        let folder = Unlisted::of(self.folder(path)?)?;
+        self.feed.watch(&folder, path);
         self.listed.insert(path.to_owned());
+        let (folder, found) = folder.list()?.into_complete()?;
         let mut entries = Vec::new();
-        for name in folder.names()?.into_iter().filter(|name| !name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())) {
-            if let Some(stat) = stat_in(&folder, &name)? {
+        for (name, status) in found {
+            if !name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+                && let Some(stat) = stat_from(&folder, &name, &status)?
+            {
                 entries.push((name, stat));
             }
         }

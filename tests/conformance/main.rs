@@ -42,9 +42,11 @@ mod doctor;
 mod downloads;
 mod failing;
 mod faults;
+mod feeds;
 mod git;
 mod git_formats;
 mod git_helper;
+mod hard_links;
 mod host_programs;
 mod hosts;
 mod identity;
@@ -153,6 +155,8 @@ const AREAS: &[&[Case]] = &[
     isolation::CASES,
     lifetime::CASES,
     limits::CASES,
+    feeds::CASES,
+    hard_links::CASES,
     living::CASES,
     living_at_random::CASES,
     mcp::CASES,

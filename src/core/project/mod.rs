@@ -1,6 +1,8 @@
 //! The one owner of the project's files: it watches what mounts cannot hold, judges changes, and holds some back.
 
 mod applying;
+mod feeds;
+mod hard_links;
 mod journal;
 mod places;
 mod protect;
@@ -9,6 +11,7 @@ mod quarantine;
 pub mod settings_file;
 mod sync;
 
+pub(crate) use hard_links::HardLinks;
 #[cfg(any(test, fuzzing))]
 pub(crate) use journal::fuzz as journal_fuzz;
 pub use journal::{Access, Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};

@@ -134,6 +134,12 @@ impl Sandbox {
                 return Err(error);
             }
         };
+        if settings.values.bashrc.is_some()
+            && let Err(error) = resources.separate_hard_links(guest.boundary(), observer).await
+        {
+            guest.close().await;
+            return Err(error);
+        }
         let began = SystemTime::now();
         let exports = match bashrc::run(&guest, settings, &policy, observer).await {
             Ok(exports) => exports,

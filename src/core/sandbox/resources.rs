@@ -9,7 +9,7 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::names::SYSTEM;
-use cofferdam_policy::boundary::{Abilities, Identity, Provenance, SessionFolders, Tools};
+use cofferdam_policy::boundary::{Abilities, Boundary, Identity, Provenance, SessionFolders, Tools};
 use cofferdam_policy::settings::{Host, ProviderKind, Settings};
 use cofferdam_providers::engine::{Containers, Engine, Search};
 use cofferdam_providers::image::{self, ImageContext};
@@ -24,7 +24,7 @@ use super::host_links::Linker;
 use super::network::SessionPorts;
 use super::secrets::Secrets;
 use crate::audit::Running;
-use crate::project::{Neighbours, Recorder};
+use crate::project::{HardLinks, Neighbours, Recorder};
 use crate::state::cache::Cache;
 use crate::state::folder::{Folder, Owner, Record, SessionInfo};
 use crate::state::notices::KeptNotices;
@@ -42,6 +42,7 @@ pub(crate) struct SessionResources {
     pub(crate) notices: KeptNotices,
     pub(crate) provenance: Arc<Provenance>,
     pub(crate) recorder: Recorder,
+    hard_links: HardLinks,
     pub(crate) secrets: Secrets,
     pub(crate) allowed: Arc<SessionHosts>,
     pub(crate) neighbours: Neighbours,
@@ -102,6 +103,7 @@ impl SessionResources {
         Ok(Arc::new(Self {
             notices: KeptNotices::of(state, &settings.workspace),
             recorder: Recorder::new(state, &info, &provenance, &closing),
+            hard_links: HardLinks::new(state, &closing),
             secrets: Secrets::default(),
             allowed: Arc::new(allowed),
             cache,
@@ -141,6 +143,20 @@ impl SessionResources {
     pub(crate) fn catch_up(&self) -> Result<Vec<Notice>> {
         self.allowed.read()?;
         Ok(self.linker.update())
+    }
+
+    /// Call this before any process may write within `boundary`, so that no write reaches a file outside the project.
+    pub(crate) async fn separate_hard_links(
+        self: &Arc<Self>,
+        boundary: Arc<Boundary>,
+        observer: &Observer,
+    ) -> Result<()> {
+        if self.hard_links.are_separate(&boundary) {
+            return Ok(());
+        }
+        let resources = self.clone();
+        let observer = observer.clone();
+        blocking("look for hard links", move || resources.hard_links.separate(&boundary, &observer)).await
     }
 
     /// Ends every sandbox and removes all that the session made.

@@ -351,6 +351,12 @@ impl Run<'_> {
                 manager.lease(own, &self.observer).await.map(|lease| (lease, is_own))
             };
             let (lease, is_own) = self.unless_abandoned(controls, lease).await?;
+            // Before the journal looks, so that the copies are not taken for the command's work.
+            let separate = manager.resources.separate_hard_links(lease.sandbox.boundary(), &self.observer);
+            if let Err(error) = self.unless_abandoned(controls, separate).await {
+                lease.give_back().await;
+                return Err(error);
+            }
             let mut order = call.order(&lease.sandbox, &lease.settings, shell, &manager.resources.allowed.known())?;
             let agent_command = call.request.agent().and_then(|agent| {
                 let tmp = manager.resources.folder.tmp();

@@ -89,6 +89,11 @@ impl Entry {
         stamp_in(&self.folder, &self.name)
     }
 
+    /// For reading. None if no regular file is there.
+    pub(super) fn open_file(&self) -> io::Result<Option<(File, Status)>> {
+        self.folder.file(&self.name)
+    }
+
     /// The status of the folder that the entry is in.
     pub fn folder_status(&self) -> io::Result<Status> {
         Status::of(&*self.folder)

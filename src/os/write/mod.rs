@@ -20,6 +20,7 @@ mod entry;
 mod error;
 mod move_tree;
 pub mod open_files;
+mod own_copy;
 mod swap;
 #[cfg(all(test, unix))]
 mod tests;
@@ -29,3 +30,4 @@ pub use edit::Edit;
 pub use entry::{Draft, Entry};
 pub use error::WriteError;
 pub use move_tree::move_tree;
+pub use own_copy::CopyMethod;

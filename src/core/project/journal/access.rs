@@ -15,9 +15,9 @@ use super::look::{self, Looker};
 use super::model::{Author, Source, Span, nanos};
 use super::net::Net;
 use super::place::{Patience, Place};
-use super::scan::Watch;
 use super::scope::Scope;
 use super::store::Store;
+use super::tracker::Tracker;
 use super::undo::{Order, Undone, undo};
 use super::vetting::{AsCommand, Vetting};
 use super::{edits, trim};
@@ -83,7 +83,7 @@ impl<'a> Access<'a> {
         let patience = Patience::of(PATIENCE);
         store.locked(&patience, |store| {
             let mut looker =
-                Looker { scope: &self.scope, watch: &mut Watch::default(), session: "", stop: &patience.unless };
+                Looker { scope: &self.scope, tracker: &mut Tracker::default(), session: "", stop: &patience.unless };
             if store.head.spans.iter().any(Span::is_in_a_sandbox) {
                 looker.look(store, BTreeMap::new())?;
             } else {

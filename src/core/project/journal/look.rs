@@ -1,6 +1,7 @@
 //! One look at the project, by whichever process has the lock. What has changed goes to those that are at work.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::Result;
@@ -12,9 +13,10 @@ use tokio_util::sync::CancellationToken;
 use super::attribution::{LATER, attribute};
 use super::model::{Author, Difference, Source, Span, Step, nanos};
 use super::reading::Reader;
-use super::scan::{Watch, scan};
+use super::scan::{Request, scan};
 use super::scope::Scope;
 use super::store::Store;
+use super::tracker::{Extent, Tracker};
 use super::{edits, repository, restore};
 use crate::project::protect::recover;
 use crate::state::folder::{self, Folder};
@@ -24,7 +26,7 @@ const UNKNOWN_RUN: Duration = Duration::from_secs(3);
 
 pub(super) struct Looker<'a> {
     pub(super) scope: &'a Scope,
-    pub(super) watch: &'a mut Watch,
+    pub(super) tracker: &'a mut Tracker,
     /// The id of the session that looks, if it is one.
     pub(super) session: &'a str,
     pub(super) stop: &'a CancellationToken,
@@ -54,30 +56,41 @@ impl Looker<'_> {
     }
 
     /// `only` are paths whose changes are nobody's.
-    pub(super) fn scan(&mut self, store: &mut Store, only: Option<Vec<std::path::PathBuf>>) -> Result<Vec<Difference>> {
+    pub(super) fn scan(&mut self, store: &mut Store, only: Option<Vec<PathBuf>>) -> Result<Vec<Difference>> {
+        let is_nobodys = only.is_some();
+        let mut extent = match only {
+            Some(paths) => Extent::Paths(paths.into_iter().collect()),
+            None => self.tracker.take_changes(),
+        };
+        if std::mem::take(&mut store.needs_scan) {
+            extent = Extent::Everything;
+        }
+        let skipped_by_others = std::mem::take(&mut store.skipped_by_others);
+        if let Extent::Paths(paths) = &mut extent {
+            paths.extend(skipped_by_others);
+            if paths.is_empty() {
+                return Ok(Vec::new());
+            }
+        }
+
         let running: Vec<_> = store.head.spans.iter().filter(|span| span.is_in_a_sandbox()).collect();
         let is_suspect = running.iter().any(|span| span.author.is_confined);
         // Commands are suspected before jobs are.
-        let first = running.iter().map(|span| (span.author.source != Source::Command, span.author.began)).min();
-        let since = first.map(|(_, began)| began).filter(|_| only.is_none());
-        let mut changed = only.map_or_else(|| self.watch.events.take(), |paths| Some(paths.into_iter().collect()));
-        changed.iter_mut().for_each(|paths| paths.append(&mut store.skipped_by_others));
-        if std::mem::take(&mut store.needs_scan) {
-            changed = None;
-        } else if changed.as_ref().is_some_and(|paths| paths.is_empty()) {
-            return Ok(Vec::new());
-        }
-        let mut others =
-            running.iter().copied().filter(|span| span.owner != self.session && !span.forbidden.is_empty()).peekable();
-        let narrowed = if others.peek().is_some() { Some(self.scope.beside(others)?) } else { None };
+        let first = running.iter().min_by_key(|span| (span.author.source != Source::Command, span.author.began));
+        let since = if is_nobodys { None } else { first.map(|span| span.author.began) };
+        let others: Vec<_> =
+            running.into_iter().filter(|span| span.owner != self.session && !span.forbidden.is_empty()).collect();
+        let narrowed = if others.is_empty() { None } else { Some(self.scope.beside(others.into_iter())?) };
+
         let mut reader = Reader::new(store, narrowed.as_ref().unwrap_or(self.scope));
         reader.is_suspect = is_suspect;
         if since.is_none() {
             // The rest is for what commands do, and at first also for what the user goes on to write.
             let eighths = if reader.store.manifest.count == 0 { 4 } else { 7 };
-            (reader.limit, reader.is_hasty) = (reader.limit / 8 * eighths, changed.is_none());
+            reader.limit = reader.limit / 8 * eighths;
+            reader.is_hasty = extent == Extent::Everything;
         }
-        scan(&mut reader, self.watch, changed, since, self.stop)
+        scan(&mut reader, self.tracker, Request { extent, since, stop: self.stop })
     }
 
     /// The spans of sessions that have died, each with when that was.

@@ -104,6 +104,14 @@ pub(super) struct Seen {
     pub(super) stamp: FileStamp,
 }
 
+impl Seen {
+    /// For a path that could not be looked at.
+    pub(super) fn unknown() -> Self {
+        let body = Body::Skipped { why: Skipped::Other, identity: 0 };
+        Self { node: Node::new(body, 0, (0, 0), false), stamp: FileStamp::default() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Difference {
     #[serde(with = "os_path")]

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::tasks::locked;
-use cofferdam_os::events::Events;
+use cofferdam_os::feed::Topic;
 use cofferdam_policy::boundary::{Boundary, Provenance};
 use cofferdam_policy::settings::{PathEffect, Settings};
 use tokio_util::sync::CancellationToken;
@@ -14,11 +14,12 @@ use tokio_util::sync::CancellationToken;
 use super::look::Looker;
 use super::model::{Author, Source, Span, Step, nanos};
 use super::place::{Patience, Place};
-use super::scan::Watch;
 use super::scope::Scope;
 use super::store::Store;
 use super::summary::{Recorded, summarise};
+use super::tracker::Tracker;
 use super::{history, trim};
+use crate::project::feeds;
 use crate::state::State;
 use crate::state::folder::SessionInfo;
 
@@ -53,7 +54,7 @@ struct Standing {
 
 struct Open {
     store: Store,
-    watch: Watch,
+    tracker: Tracker,
     scope: Scope,
     /// What `scope` was made from.
     boundaries: Vec<Arc<Boundary>>,
@@ -119,7 +120,8 @@ impl Recorder {
             // The project may be another folder now, or have other disks mounted in it.
             Some(_) | None => {
                 let store = Store::for_writing(Place::of(&self.state, &settings.top)?, settings.values.track_limit());
-                Open { store, watch: Watch::with(Events::listen()), scope: scope()?, boundaries }
+                let feed = feeds::subscribe(&self.state, &settings.top, Topic::AllChanges);
+                Open { store, tracker: Tracker::new(feed), scope: scope()?, boundaries }
             }
         };
         Ok(standing.open.insert(open))
@@ -133,7 +135,7 @@ impl Recorder {
         before: impl FnOnce(&mut Store) -> Result<()>,
         after: impl FnOnce(&mut Store) -> Result<T>,
     ) -> Result<T> {
-        let Some(Open { store, watch, scope, .. }) = &mut standing.open else {
+        let Some(Open { store, tracker, scope, .. }) = &mut standing.open else {
             return Err(cofferdam_base::error::session_ended());
         };
         let patience = match self.closing.is_cancelled() {
@@ -144,7 +146,7 @@ impl Recorder {
             store.load_manifest()?;
             store.head.limit = store.limit;
             before(store)?;
-            Looker { scope, watch, session: &self.session.id, stop }.look(store, standing.unclosed.clone())?;
+            Looker { scope, tracker, session: &self.session.id, stop }.look(store, standing.unclosed.clone())?;
             after(store)
         });
         match &result {

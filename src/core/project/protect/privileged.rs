@@ -2,6 +2,7 @@
 //!
 //! Other privileged commands cannot set those bits at all. This root can, since packages need them in the image.
 
+use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -11,12 +12,11 @@ use cofferdam_base::notice::Notice;
 use cofferdam_os::folder::{Kind, OpenFolder, Status};
 use cofferdam_os::portable::set_mode_of;
 use cofferdam_os::stamp::CLOCK_LAG;
+use cofferdam_os::walk::{Listing, Subfolder, Visitor, Walker};
 use cofferdam_policy::boundary::{Boundary, Exposure, RootPowers};
 
 const SET_USER: u16 = 0o4000;
 const SET_GROUP: u16 = 0o2000;
-/// Each level takes a descriptor and a stack frame.
-const MAX_DEPTH: usize = 256;
 const MAX_NAMED: usize = 5;
 
 #[derive(Debug, Default)]
@@ -34,18 +34,33 @@ pub(super) fn disarm(boundary: &Boundary, since: SystemTime) -> Vec<Notice> {
     }
     let is_writable = |path: &Path| boundary.rules.exposure(path) == Exposure::Write;
     let is_top = |path: &&Path| is_writable(path) && !path.parent().is_some_and(is_writable);
-    let Findings { cleared, left, unchecked } = clear(boundary.rules.paths().filter(is_top), since, is_writable);
-    let warn = |paths: Vec<PathBuf>, before: &str, after: &str| {
-        let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| path.display().to_string()).collect();
-        names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
-        (!paths.is_empty()).then(|| Notice::warning(format_args!("{before} {}{after}", names.join(", "))))
-    };
-    let notices = [
-        warn(cleared, "a command ran as root, so the setuid and setgid bits were cleared from", ""),
-        warn(left, "a command ran as root, and left setuid or setgid:", "; clear that with `sudo chmod ug-s`"),
-        warn(unchecked, "a command ran as root, and this could not be checked for setuid programs:", ""),
-    ];
-    notices.into_iter().flatten().collect()
+    let findings = clear(boundary.rules.paths().filter(is_top), since, is_writable);
+    let mut notices = Vec::new();
+    if let Some(names) = some_of(&findings.cleared) {
+        notices.push(Notice::warning(format_args!(
+            "a command ran as root, so the setuid and setgid bits were cleared from {names}"
+        )));
+    }
+    if let Some(names) = some_of(&findings.left) {
+        notices.push(Notice::warning(format_args!(
+            "a command ran as root, and left setuid or setgid: {names}; clear that with `sudo chmod ug-s`"
+        )));
+    }
+    if let Some(names) = some_of(&findings.unchecked) {
+        notices.push(Notice::warning(format_args!(
+            "a command ran as root, and this could not be checked for setuid programs: {names}"
+        )));
+    }
+    notices
+}
+
+/// None if there are no paths.
+fn some_of(paths: &[PathBuf]) -> Option<String> {
+    let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| path.display().to_string()).collect();
+    if paths.len() > MAX_NAMED {
+        names.push(format!("and {} more", paths.len() - MAX_NAMED));
+    }
+    if names.is_empty() { None } else { Some(names.join(", ")) }
 }
 
 /// Clears the bits of the files in `folders` that changed since `since`, where they give root's ids or those
@@ -59,9 +74,11 @@ fn clear<'a>(
     for folder in folders {
         match OpenFolder::holding(folder).and_then(|(parent, name)| Ok((parent.status(name)?, parent, name))) {
             Ok((Some(top), parent, name)) => {
-                let mut walk =
-                    Walk { top, since: since - CLOCK_LAG, is_writable: &is_writable, findings: &mut findings };
-                walk.visit(&parent, name, folder, 0);
+                let mut search =
+                    Search { top, since: since - CLOCK_LAG, is_writable: &is_writable, findings: &mut findings };
+                if let Some(start) = search.check(&parent, name, folder, &top) {
+                    let Ok(()) = Walker::default().walk(&mut search, &parent, folder, start);
+                }
             }
             Ok((None, ..)) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -71,44 +88,57 @@ fn clear<'a>(
     findings
 }
 
-struct Walk<'a> {
+struct Search<'a> {
     top: Status,
     since: SystemTime,
     is_writable: &'a dyn Fn(&Path) -> bool,
     findings: &'a mut Findings,
 }
 
-impl Walk<'_> {
-    fn visit(&mut self, parent: &OpenFolder, name: &OsStr, path: &Path, depth: usize) {
-        let found = match parent.status(name) {
-            Ok(Some(found)) => found,
-            Ok(None) => return,
-            Err(_) => return self.findings.unchecked.push(path.to_owned()),
-        };
-        if found.kind == Kind::Folder && (self.is_writable)(path) {
-            let is_roots_alone = found.owner.uid == 0 && found.mode & 0o011 == 0;
-            match self.enter(parent, name, path, depth).map_err(|error| error.kind()) {
-                Ok(()) | Err(ErrorKind::NotFound) => {}
-                // Nobody who would gain by it can run a program in there.
-                Err(ErrorKind::PermissionDenied) if is_roots_alone => {}
-                Err(_) => self.findings.unchecked.push(path.to_owned()),
+impl Visitor for Search<'_> {
+    /// The folder's own status.
+    type Context = Status;
+    type Error = Infallible;
+
+    fn visit(&mut self, path: &Path, listing: &Listing, _: Status) -> Result<Vec<Subfolder<Status>>, Infallible> {
+        let mut subfolders = Vec::new();
+        for entry in listing.entries() {
+            let inner = path.join(entry.name);
+            match entry.status {
+                Ok(Some(found)) => subfolders.extend(self.check(&listing.folder, entry.name, &inner, found)),
+                Ok(None) => {}
+                Err(_) => self.findings.unchecked.push(inner),
             }
-        } else if self.is_armed(&found) && (self.is_writable)(path) {
+        }
+        Ok(subfolders)
+    }
+
+    fn cannot_list(&mut self, path: &Path, error: io::Error, folder: Status) -> Result<(), Infallible> {
+        let is_roots_alone = folder.owner.uid == 0 && folder.mode & 0o011 == 0;
+        match error.kind() {
+            ErrorKind::NotFound => {}
+            // Nobody who would gain by it can run a program in there.
+            ErrorKind::PermissionDenied if is_roots_alone => {}
+            _ => self.findings.unchecked.push(path.to_owned()),
+        }
+        Ok(())
+    }
+}
+
+impl Search<'_> {
+    /// Clears a program's bits, or returns a folder to search.
+    fn check(&mut self, parent: &OpenFolder, name: &OsStr, path: &Path, found: &Status) -> Option<Subfolder<Status>> {
+        if found.kind == Kind::Folder && (self.is_writable)(path) {
+            return Some(Subfolder { name: name.to_owned(), context: *found });
+        }
+        if self.is_armed(found) && (self.is_writable)(path) {
             match self.clear(parent, name) {
                 Ok(()) => self.findings.cleared.push(path.to_owned()),
                 Err(_) if matches!(parent.status(name), Ok(None)) => {}
                 Err(_) => self.findings.left.push(path.to_owned()),
             }
         }
-    }
-
-    fn enter(&mut self, parent: &OpenFolder, name: &OsStr, path: &Path, depth: usize) -> io::Result<()> {
-        if depth == MAX_DEPTH {
-            return Err(ErrorKind::InvalidFilename.into());
-        }
-        let folder = parent.enter(name)?;
-        folder.names()?.iter().for_each(|name| self.visit(&folder, name, &path.join(name), depth + 1));
-        Ok(())
+        None
     }
 
     fn is_armed(&self, file: &Status) -> bool {

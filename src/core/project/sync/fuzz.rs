@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Result, session_ended};
 use cofferdam_base::files::list;
+use cofferdam_os::feed::ChangeFeed;
 use cofferdam_os::stamp::FileStamp;
 use cofferdam_protocol::sync::{Item, Reply, Request, Stat, What};
 
@@ -93,7 +94,8 @@ pub(crate) fn check(bytes: &[u8]) {
     [&project, &outside].into_iter().for_each(|folder| state::private_folder(folder).expect("a folder"));
     kept.iter().for_each(|file| fs::write(file, KEPT).expect("a file"));
 
-    let (mut mirror, far) = (Mirror::new(&project, false, None).expect("a mirror"), &mut Script(replies));
+    let (mut mirror, far) =
+        (Mirror::new(&project, false, None, ChangeFeed::private()).expect("a mirror"), &mut Script(replies));
     let mut means = Means { far, terms: &mut OneSecret, scratch: &scratch.0, direction: Direction::Both };
     while mirror.synchronise(&mut means).is_ok() {}
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_os::feed::ChangeFeed;
 use cofferdam_os::identity::Ids;
 use cofferdam_os::tree::Tree;
 use cofferdam_protocol::sync::Trouble;
@@ -32,11 +33,11 @@ pub(super) struct Means<'a> {
 
 impl Mirror {
     /// For a copy that is still empty.
-    pub(super) fn new(root: &Path, is_gits: bool, owner: Option<Ids>) -> Result<Self> {
+    pub(super) fn new(root: &Path, is_gits: bool, owner: Option<Ids>, feed: ChangeFeed) -> Result<Self> {
         Ok(Self {
             root: root.to_owned(),
             is_gits,
-            near: Tree::open(root).on("open", root)?,
+            near: Tree::open(root, feed).on("open", root)?,
             owner,
             common: HashMap::from([(PathBuf::new(), Default::default())]),
             count: 0,

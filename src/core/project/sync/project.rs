@@ -10,6 +10,7 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_base::tasks::locked;
+use cofferdam_os::feed::Topic;
 use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::{OpenOptionsExt, symlink};
 use cofferdam_os::stamp::CLOCK_LAG;
@@ -23,6 +24,7 @@ use super::mirror::Means;
 use super::model::{Direction, Mirror};
 use super::terms::{Admission, Arrival, Standing, Terms};
 use crate::outcome::{Denial, DenialKind};
+use crate::project::feeds;
 use crate::project::journal::Checkouts;
 use crate::project::protect::beside;
 use crate::project::protect::for_git::Outcome;
@@ -87,7 +89,8 @@ impl Synchronised {
                     "use an image that has nothing there, or move the project",
                 ));
             }
-            mirrors.push(Mirror::new(root, *root != boundary.top, owner)?);
+            let feed = feeds::subscribe(state, root, Topic::AllChanges);
+            mirrors.push(Mirror::new(root, *root != boundary.top, owner, feed)?);
         }
         // A protected file is judged by the commits that have come back.
         mirrors.sort_by_key(|mirror| !mirror.is_gits);

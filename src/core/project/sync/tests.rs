@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_guest::copies;
+use cofferdam_os::feed::ChangeFeed;
 use cofferdam_protocol::sync::{Item, Reply, Request, Stat, What};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -105,7 +106,7 @@ impl World {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         ["near", "far", "outside"].iter().for_each(|name| fs::create_dir(root.path().join(name)).unwrap());
-        let mirror = Mirror::new(&root.path().join("near"), false, None).unwrap();
+        let mirror = Mirror::new(&root.path().join("near"), false, None, ChangeFeed::private()).unwrap();
         let stream = Stream { folder: root.path().join("far"), ..Stream::default() };
         Self { root, mirror, stream, terms: Open::default() }
     }
@@ -126,7 +127,7 @@ impl World {
 
     fn replace_sandbox(&mut self) {
         fs::remove_dir_all(self.path("far")).and_then(|()| fs::create_dir(self.path("far"))).unwrap();
-        self.mirror = Mirror::new(&self.path("near"), false, None).unwrap();
+        self.mirror = Mirror::new(&self.path("near"), false, None, ChangeFeed::private()).unwrap();
         self.stream = Stream { folder: self.path("far"), ..Stream::default() };
         self.synchronise(Direction::Out).unwrap();
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
+use cofferdam_os::feed::ChangeFeed;
 use cofferdam_os::tree::Tree;
 use cofferdam_protocol::sync::{Change, Order, Trouble};
 
@@ -12,7 +13,8 @@ use super::send::{cannot_copy, send_file};
 
 /// Copies what is in the host's folder `source` into the sandbox's `target`, and replaces nothing.
 pub(crate) fn upload_initial_files(far: &mut dyn Far, source: &Path, target: &Path) -> Result<()> {
-    let (mut tree, mut orders) = (Tree::open(source).on("open", source)?, Orders::new(far, target));
+    let (mut tree, mut orders) =
+        (Tree::open(source, ChangeFeed::default()).on("open", source)?, Orders::new(far, target));
     let (mut to_list, mut sent) = (vec![PathBuf::new()], Vec::new());
     while let Some(folder) = to_list.pop() {
         for (name, stat) in tree.list(&folder).map_err(|trouble| cannot_copy(&source.join(&folder), &trouble))? {

@@ -1,0 +1,36 @@
+//! The feed of systems without inotify, which is always deaf.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::topic::Topic;
+use crate::walk::Unlisted;
+
+#[derive(Default)]
+pub struct ChangeFeed {}
+
+impl ChangeFeed {
+    pub fn private() -> Self {
+        Self {}
+    }
+
+    pub fn shared(_feeds: &Path, _top: &Path, _: Topic) -> Self {
+        Self {}
+    }
+
+    pub fn is_deaf(&self) -> bool {
+        true
+    }
+
+    pub fn watch(&mut self, _: &Unlisted, _: &Path) -> bool {
+        false
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        false
+    }
+
+    pub fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
+        None
+    }
+}
