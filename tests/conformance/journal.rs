@@ -184,7 +184,9 @@ fn damage_is_an_error_and_deletes_nothing(t: &Fixture) {
     t.cofferdam(["undo"]).ok();
     assert!(!t.exists("later"));
     let aside = t.list(project_folder(t)).into_iter().find(|name| name.starts_with("damaged-")).unwrap();
-    assert_eq!(t.read(project_folder(t).join(aside).join("log")), "not a log");
+    assert_eq!(t.read(project_folder(t).join(&aside).join("log")), "not a log");
+    t.cofferdam(["changes", "--clear"]).ok();
+    assert!(!t.exists(project_folder(t).join(aside)));
 }
 
 fn overwritten_objects_are_never_restored(t: &Fixture) {

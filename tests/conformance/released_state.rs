@@ -14,7 +14,7 @@ use crate::git_helper::{COMMIT_OWN, expect_stopped, two_versions};
 use crate::mcp::Client;
 use crate::state::project_folder;
 use crate::support::release::FIRST;
-use crate::support::{Fixture, Likeness, NotFoundServer, process};
+use crate::support::{Fixture, Likeness, NotFoundServer, eventually, process};
 
 cases![
     the_audit_log_is_read_whole[Since(FIRST), Tool("curl")],
@@ -24,6 +24,7 @@ cases![
     its_journal_is_shown_and_undone[Since("b118762"), Tool("git")],
     its_saved_hosts_and_package_cache_last[Since("b118762")],
     its_sandboxes_commits_stay_theirs[Since("b118762"), Tool("git")],
+    its_notices_refusals_and_former_tips_are_migrated[Since("b118762"), Tool("git"), Tool("curl")],
     live_sessions_are_listed_and_stopped[Namespaces],
     a_killed_session_is_swept[Namespaces],
 ];
@@ -285,6 +286,43 @@ fn its_sandboxes_commits_stay_theirs(t: &Fixture) {
     t.cofferdam(["prune"]).ok();
     expect_stopped(t, t.run("git switch own").fails());
     t.run("git switch topic").ok();
+    assert_eq!(t.read(".claude/settings.json"), "new\n");
+}
+
+fn its_notices_refusals_and_former_tips_are_migrated(t: &Fixture) {
+    let server = NotFoundServer::start();
+    let former_tip = t.released(|| {
+        two_versions(t);
+        t.host("rm -r .git/hooks").ok();
+        let tip = t.host("git rev-parse topic").ok().trim().to_owned();
+        t.run("git branch -D topic").ok();
+        let fetch = t.run(format!("curl -sf http://other.test:{}/", server.port));
+        fetch.loopback_names(&["other.test"]).opt("--allow-domain", "allowed.test").fails();
+
+        let session = t.start();
+        t.exec("until [ -e go ]; do sleep 0.1; done; mkdir .gemini && echo {} > .gemini/settings.json")
+            .args(["--detach"])
+            .ok();
+        t.write("go", "");
+        eventually("a notice is kept", || !t.list(t.state().join("notices")).is_empty());
+        kill_holder(&session);
+        t.run("true").args(["--fresh"]).dir(t.mkdir("../other")).ok();
+        tip
+    });
+    let released_stores = ["commands-1", "former-tips-1", "notices", "refused-1"].map(|name| t.state().join(name));
+    assert!(released_stores.iter().all(|store| !t.list(store).is_empty()));
+
+    t.run("true").exits(0).says(".gemini").says("quarantine");
+    assert_eq!(t.run("true").exits(0).stderr, "");
+    assert!(released_stores.iter().all(|store| !store.exists()));
+    // By now it is too old for `allow --refused` to show.
+    t.host("grep -q other.test refused").dir(project_folder(t)).ok();
+
+    let check_out = format!("git checkout {former_tip} -- .claude/settings.json");
+    t.host("mv former-tips hidden").dir(project_folder(t)).ok();
+    expect_stopped(t, t.run(&check_out).fails());
+    t.host("mv hidden former-tips").dir(project_folder(t)).ok();
+    t.run(&check_out).ok();
     assert_eq!(t.read(".claude/settings.json"), "new\n");
 }
 

@@ -14,6 +14,7 @@ use crate::undo::listed;
 cases![
     damage_to_any_file_gives_the_whole_answer_or_an_error[Slow, Provider("linux")],
     damaged_dead_session_is_reported_once[Provider("linux")],
+    damaged_audit_log_is_named[Provider("linux")],
     damaged_saved_hosts_are_reported_once[Provider("linux")],
     damaged_quarantine_record_stops_no_other_item[Provider("linux")],
     commit_from_a_sandbox_is_known_in_every_clone[Provider("linux"), Tool("git")],
@@ -114,6 +115,15 @@ fn damaged_dead_session_is_reported_once(t: &Fixture) {
     }
 }
 
+fn damaged_audit_log_is_named(t: &Fixture) {
+    t.run("echo first").ok();
+    assert_eq!(t.cofferdam(["log"]).exits(0).stderr, "");
+    Damage::Halved.apply_to(&t.state().join("audit.jsonl"));
+    t.cofferdam(["log"]).exits(0).says("1 damaged lines");
+    t.run("echo second").ok();
+    assert!(t.cofferdam(["log"]).exits(0).says("1 damaged lines").stdout.contains("echo second"));
+}
+
 fn damaged_saved_hosts_are_reported_once(t: &Fixture) {
     let access = || t.cofferdam(["why", "--host", "saved.test"]).json(0)["access"].take();
     t.cofferdam(["allow", "--save", "saved.test"]).ok();
@@ -190,8 +200,12 @@ fn damaged_list_of_commits_fails_closed(t: &Fixture) {
     }
     t.run("git switch topic").dir(&unrelated).ok();
 
+    fs::remove_dir_all(&origin).unwrap();
+    expect_stopped(t, t.run("git switch own").fails());
+    t.run("git switch main").dir(&unrelated).ok();
+
     fs::remove_file(list).unwrap();
-    t.run("git switch topic").dir(&origin).ok();
+    t.run("git switch topic").ok();
 }
 
 fn prune_keeps_only_what_a_deleted_project_could_need(t: &Fixture) {

@@ -29,6 +29,7 @@ pub struct AuditLog {
     reader: Option<BufReader<File>>,
     /// The start of a line that is still being written.
     line: Vec<u8>,
+    damaged_lines: usize,
 }
 
 impl AuditLog {
@@ -42,7 +43,7 @@ impl AuditLog {
         }
         let previous = state.root().join(PREVIOUS);
         let reader = unless_absent(File::open(&previous)).on("open", &previous)?.map(BufReader::new);
-        Ok(Self { current: state.root().join(CURRENT), reader, line: Vec::new() })
+        Ok(Self { current: state.root().join(CURRENT), reader, line: Vec::new(), damaged_lines: 0 })
     }
 
     /// Logs `command` as not started, for a caller whose session for it failed to start with `error`.
@@ -68,6 +69,12 @@ impl AuditLog {
         entry.failed(error).append(&options.host.open_state()?, &options.host.variables)
     }
 
+    /// How many lines have been passed over so far, with a last one that has no end.
+    #[doc(hidden)]
+    pub fn damaged_lines(&self) -> usize {
+        self.damaged_lines + usize::from(!self.line.is_empty())
+    }
+
     /// The next entry, or `None` for now. Torn lines are passed over.
     pub fn next_entry(&mut self) -> Result<Option<LogEntry>> {
         loop {
@@ -79,12 +86,16 @@ impl AuditLog {
             if self.line.ends_with(b"\n") || self.line.len() as u64 >= MAX_LINE {
                 match serde_json::from_slice(&std::mem::take(&mut self.line)) {
                     Ok(entry) => return Ok(Some(entry)),
-                    Err(_) => continue,
+                    Err(_) => {
+                        self.damaged_lines += 1;
+                        continue;
+                    }
                 }
             }
             if is_current {
                 return Ok(None);
             }
+            self.damaged_lines = self.damaged_lines();
             self.line.clear();
             match File::open(&self.current) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -113,7 +124,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join(CURRENT);
         fs::write(&path, &STORED[..40]).unwrap();
-        let mut log = AuditLog { current: path.clone(), reader: None, line: Vec::new() };
+        let mut log = AuditLog { current: path.clone(), reader: None, line: Vec::new(), damaged_lines: 0 };
         assert_eq!(count(&mut log), 0);
 
         let limit = 150 * STORED.len() as u64;

@@ -10,7 +10,7 @@ use cofferdam_os::names::RealPath;
 
 use super::changes;
 use crate::front::api::options::{self, Workspace};
-use crate::front::stdio::print::{escaped, harmless};
+use crate::front::stdio::print::{escaped, harmless, remark};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -44,7 +44,12 @@ pub(crate) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
             }
             Some(_) => {}
             None if args.follow => std::thread::sleep(FOLLOW_INTERVAL),
-            None => return Ok(0),
+            None => {
+                if log.damaged_lines() > 0 {
+                    remark(format_args!("the audit log has {} damaged lines, which are left out", log.damaged_lines()));
+                }
+                return Ok(0);
+            }
         }
     }
 }

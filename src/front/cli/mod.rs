@@ -98,7 +98,7 @@ enum Action {
     Serve(serve::Args),
     /// Build the project's image, or one of Cofferdam's own
     Build(build::Args),
-    /// Remove what dead sessions left behind, superseded images and package caches, and trim journals
+    /// Remove what dead sessions and deleted projects left behind, superseded images and package caches, and trim journals
     Prune,
     /// Show every effective setting with its origin, and what was skipped
     Config(config::Args),

@@ -14,7 +14,7 @@ use super::entries::{JournalEntry, Purpose, Selection, choose, entries};
 use super::look::{self, Looker};
 use super::model::{Author, Source, Span, nanos};
 use super::net::Net;
-use super::place::{Patience, Place};
+use super::place::{Patience, Place, Role};
 use super::scope::Scope;
 use super::store::Store;
 use super::tracker::Tracker;
@@ -53,9 +53,16 @@ pub(crate) fn recorded_top(settings: &Settings, state: &State) -> Result<Option<
     Ok(None)
 }
 
+/// Also removes the damaged journals that were set aside for the project.
 pub(crate) fn clear_journal(state: &State, top: &Path) -> Result<()> {
     let place = Place::of(state, top)?;
-    place.remove(place.lock(&Patience::of(PATIENCE))?)
+    let patience = Patience::of(PATIENCE);
+    for other in Place::all(state)? {
+        if other.top == top && other.role() == Some(Role::SetAside) {
+            other.remove(other.lock(&patience)?)?;
+        }
+    }
+    place.remove(place.lock(&patience)?)
 }
 
 impl<'a> Access<'a> {

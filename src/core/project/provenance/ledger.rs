@@ -156,6 +156,15 @@ pub(super) fn repository_folder(state: &State, top: &Path) -> Result<Subfolder> 
     Ok(Subfolder::of_repository(state.root(), &identity, &repository))
 }
 
+/// What one repository's lists still say that its sandboxes made or fetched.
+pub(super) fn listed_commits(repository: &Subfolder) -> Result<Vec<ObjectId>> {
+    let mut entries = Vec::new();
+    for kind in [&FROM_SANDBOXES, &MADE] {
+        entries.extend(HashList::new(repository.clone(), kind).read()?.records.into_iter().flatten());
+    }
+    Ok(entries.into_iter().map(ObjectId::from).collect())
+}
+
 /// The folders of the repositories whose lists of commits are full, or have been damaged.
 pub(super) fn incomplete_repositories(state: &State) -> Result<Vec<Subfolder>> {
     let mut incomplete = Vec::new();
