@@ -6,12 +6,14 @@ cases![
     the_images_files_outlast_new_mounts_and_settings[Everywhere, Images],
     a_command_with_its_own_policy_shares_the_images_files[Everywhere, Images],
     a_job_in_a_replaced_sandbox_loses_nothing[Images],
+    changes_that_cannot_be_merged_wait_for_another_try[Images],
     jobs_that_new_settings_end_leave_their_files[Images],
     a_copy_keeps_its_home_tmp_and_ignored_files[Everywhere, Synchronised],
     a_filter_finishes_with_its_command[Everywhere, Namespaces, Tool("bash")],
     a_filter_finishes_on_a_terminal[Namespaces, Tool("bash")],
     a_background_job_on_a_pipe_is_not_waited_for[Namespaces, Tool("bash")],
     a_scripts_work_beside_the_project_is_kept[Namespaces],
+    a_scripts_work_beside_a_copy_is_kept[Synchronised],
     a_venv_has_its_own_python[NativeLinux, Tool("python3")],
     a_venv_shows_nothing_but_a_python[NativeLinux],
     a_venv_whose_python_the_image_lacks_is_read_only[Images, Tool("python3")],
@@ -75,6 +77,20 @@ fn a_job_in_a_replaced_sandbox_loses_nothing(t: &Fixture) {
     eventually("the old sandbox ends", || t.containers(&session).len() == 1);
 }
 
+fn changes_that_cannot_be_merged_wait_for_another_try(t: &Fixture) {
+    // Both sandboxes write a file whose name leaves no room for the suffix of a second version.
+    let file = format!("/{}", "x".repeat(250));
+    as_root(t, "true").ok();
+    let script = format!("echo own >{file}; touch ready; until [ -e go ]; do sleep 0.1; done");
+    let job = as_root(t, &script).opt("--allow-domain", "example.test").args(["--detach"]).ok();
+    t.wait_for_file("ready");
+    as_root(t, &format!("echo main >{file}")).ok();
+    t.write("go", "");
+    t.cofferdam(["job", "wait", job.trim()]).exits(125);
+    assert_eq!(as_root(t, &format!("cat {file}; rm {file}")).exits(0).says("tried again").stdout, "main\n");
+    assert_eq!(as_root(t, &format!("cat {file}")).exits(0).stdout, "own\n");
+}
+
 fn jobs_that_new_settings_end_leave_their_files(t: &Fixture) {
     let job = t.job();
     as_root(t, &format!("echo work >/file; {job} &")).args(["--shell", "main"]).ok();
@@ -135,6 +151,15 @@ fn a_scripts_work_beside_the_project_is_kept(t: &Fixture) {
     t.write("private", "mkdir \"$HOME/three\" ~/.four");
     t.exec("sh private").ok();
     t.exec("cd ..; ls -d three .four").ok();
+}
+
+fn a_scripts_work_beside_a_copy_is_kept(t: &Fixture) {
+    t.write("script", "cd .. && mkdir -p one/deep && echo work >one/deep/result && ln -s deep/result one/link");
+    t.run("sh script").exits(125).says("quarantine restore");
+    assert!(!t.exists("../one"));
+    let listed = t.cofferdam(["quarantine", "list", "--json"]).exits(0).json();
+    t.cofferdam(["quarantine", "restore", listed[0]["id"].as_str().unwrap()]).ok();
+    assert_eq!(t.read("../one/link"), "work\n");
 }
 
 /// Installs a Python in the home folder, off `PATH`, and makes the venv `name` from it.

@@ -28,6 +28,7 @@ const MAX_MESSAGE: usize = 128 << 10;
 const NEVER_CARRIED: [&str; 6] = ["/proc", "/sys", "/dev", "/.dockerenv", "/run/.containerenv", SUPPORT];
 
 /// The inner files that two sandboxes had in common when they parted.
+#[derive(Clone)]
 pub(super) struct Baseline {
     listing: Bytes,
     parted_at: SystemTime,

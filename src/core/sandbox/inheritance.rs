@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::SystemTime;
 
-use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::locked;
 
@@ -50,10 +50,7 @@ fn refusal(cause: Error) -> Error {
 
 /// Passes on what the sender has changed since `baseline`. The notice names what both sandboxes have changed.
 pub(super) async fn give_back(transfer: Transfer<'_>, baseline: &Baseline) -> Result<Option<Notice>> {
-    let conflicts = transfer.merge(baseline).await.map_err(|cause| {
-        let message = format!("what a sandbox of the session wrote outside the project has not been kept: {cause}");
-        Error::new(ErrorKind::Io, message).with_remedy("make room on the engine's disk, and run that command again")
-    })?;
+    let conflicts = transfer.merge(baseline).await?;
     if conflicts.is_empty() {
         return Ok(None);
     }

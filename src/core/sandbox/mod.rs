@@ -284,11 +284,13 @@ impl Sandbox {
         locked(&self.baseline).is_some()
     }
 
-    /// Gives `keeper` those changes, once. The notice names what both have changed.
+    /// Gives `keeper` those changes. After an error that can be tried again. The notice names what both have changed.
     pub(crate) async fn merge_inner_files_into(&self, keeper: &Self) -> Result<Option<Notice>> {
-        let Some(baseline) = locked(&self.baseline).take() else { return Ok(None) };
+        let Some(baseline) = locked(&self.baseline).clone() else { return Ok(None) };
         let transfer = Transfer { from: &self.guest, to: &keeper.guest, resources: &self.resources };
-        inheritance::give_back(transfer, &baseline).await
+        let notice = inheritance::give_back(transfer, &baseline).await?;
+        *locked(&self.baseline) = None;
+        Ok(notice)
     }
 
     /// Whether its guest still answers.

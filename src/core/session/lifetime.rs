@@ -14,7 +14,7 @@ pub(super) enum State {
     Draining,
     /// Lives on for the commands that hold it, and then ends whatever they have left running.
     Ending,
-    /// Has no process, and is kept because no other sandbox has the session's inner files yet.
+    /// Has no process, and is kept because it has inner files that no other sandbox has yet.
     Parked,
     /// Whoever has put it in this state closes it.
     Closing,
@@ -25,7 +25,7 @@ pub(super) enum State {
 pub(super) struct Conditions {
     pub(super) is_held: bool,
     pub(super) has_processes: bool,
-    /// Whether the session's inner files would end with the sandbox.
+    /// Whether some of the session's inner files would end with the sandbox.
     pub(super) keeps_files: bool,
 }
 

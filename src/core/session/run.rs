@@ -327,7 +327,10 @@ impl Run<'_> {
             Ok(Some(notice)) => (self.observer)(notice),
             Ok(None) => {}
             Err(error) => {
-                (self.observer)(recording::warning("this command has failed", &error));
+                (self.observer)(recording::warning(
+                    "what this command wrote outside the project has not reached the session",
+                    &error,
+                ));
                 if matches!(status.reason, Reason::Exited | Reason::Signaled) {
                     status.exit_code = FAILED;
                 }

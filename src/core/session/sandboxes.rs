@@ -19,6 +19,8 @@ use crate::sandbox::{Inheritance, Relation, Sandbox, SandboxOptions, SessionReso
 
 /// Past this, the jobs of the oldest are ended.
 const MAX_DRAINING: usize = 16;
+/// How often to try to give the keeper a sandbox's changes. Meanwhile the user can remove what is in the way.
+const MAX_MERGES: usize = 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Sandboxes {
@@ -42,6 +44,7 @@ struct Entry {
     sandbox: Arc<Sandbox>,
     state: State,
     holds: usize,
+    failed_merges: usize,
 }
 
 /// Keeps a sandbox open. Dropping it lets go too, but only [`Self::release`] waits for what follows.
@@ -80,7 +83,7 @@ impl Sandboxes {
             inner_files = Some(RwLock::default());
             keeper = Some(first.number());
         }
-        let entries = vec![Entry { sandbox: first, state: State::Active, holds: 0 }];
+        let entries = vec![Entry { sandbox: first, state: State::Active, holds: 0, failed_merges: 0 }];
         let table = Mutex::new(Table { entries, keeper, holds_given: 0, last_use: Instant::now() });
         Arc::new(Self { resources, runtime: tokio::runtime::Handle::current(), table, inner_files })
     }
@@ -132,7 +135,7 @@ impl Sandboxes {
 
     fn add(self: &Arc<Self>, sandbox: Arc<Sandbox>, state: State) -> Hold {
         let mut table = locked(&self.table);
-        table.entries.push(Entry { sandbox, state, holds: 0 });
+        table.entries.push(Entry { sandbox, state, holds: 0, failed_merges: 0 });
         let index = table.entries.len() - 1;
         self.hold_entry(&mut table, index)
     }
@@ -227,10 +230,11 @@ impl Sandboxes {
         }
     }
 
-    /// Waits until the keeper has the changes of every retired sandbox whose last process has ended.
+    /// Waits until the keeper has the changes of every other sandbox whose last process has ended.
     pub(super) async fn collect_inner_files(self: &Arc<Self>) {
         let Some(inner_files) = &self.inner_files else { return };
-        for sandbox in self.retired() {
+        let parked: Vec<_> = locked(&self.table).in_state(State::Parked).map(|entry| entry.sandbox.clone()).collect();
+        for sandbox in self.retired().into_iter().chain(parked) {
             if sandbox.idle_since().is_some() {
                 self.advance(&sandbox).await;
             }
@@ -267,38 +271,65 @@ impl Sandboxes {
 
     async fn advance_now(&self, number: usize) {
         let inner_files = self.lock_inner_files().await;
-        let Some((sandbox, state)) = self.enter_next_state(number) else { return };
-        tracing::debug!(sandbox = number, ?state, "the sandbox is no longer in use");
-        if state == State::Parked {
+        let Some(sandbox) = locked(&self.table).entry(number).map(|entry| entry.sandbox.clone()) else { return };
+        let mut entered = self.enter_next_state(number);
+        if entered == Some(State::Parked) {
             sandbox.park().await;
-            return;
         }
-        if sandbox.has_unmerged_files() && !self.resources.closing.is_cancelled() {
-            sandbox.park().await;
-            let notice = self.merge_into_keeper(&sandbox).await.unwrap_or_else(|error| Some(Notice::warning(error)));
-            if let Some(notice) = notice {
-                sandbox.keep_notice(notice).await;
-            }
+        if self.is_parked(number) {
+            self.merge_parked(&sandbox).await;
+            entered = self.enter_next_state(number);
         }
         drop(inner_files);
-        self.close(&sandbox).await;
+        if entered == Some(State::Closing) {
+            self.close(&sandbox).await;
+        }
     }
 
-    fn enter_next_state(&self, number: usize) -> Option<(Arc<Sandbox>, State)> {
+    fn is_parked(&self, number: usize) -> bool {
+        locked(&self.table).entry(number).is_some_and(|entry| entry.state == State::Parked)
+    }
+
+    /// Nobody waits for this, so the project's next caller is told how it went.
+    async fn merge_parked(&self, sandbox: &Sandbox) {
+        let error = match self.merge_into_keeper(sandbox).await {
+            Ok(Some(conflicts)) => return sandbox.keep_notice(conflicts).await,
+            Ok(None) => return,
+            Err(_) if self.resources.closing.is_cancelled() => return,
+            Err(error) => error,
+        };
+        let mut fate = "is lost";
+        if let Some(entry) = locked(&self.table).entry(sandbox.number()) {
+            entry.failed_merges += 1;
+            if entry.failed_merges < MAX_MERGES && sandbox.is_up() {
+                fate = "has not reached the session, which is tried again before the next command";
+            }
+        }
+        let message = format!("what an earlier command wrote outside the project {fate}: {error}");
+        sandbox.keep_notice(Notice::warning(message)).await;
+    }
+
+    fn enter_next_state(&self, number: usize) -> Option<State> {
         let mut table = locked(&self.table);
-        let is_keeper = table.live_keeper().is_none_or(|keeper| keeper.sandbox.number() == number);
+        let has_other_keeper = table.live_keeper().is_some_and(|keeper| keeper.sandbox.number() != number);
         let entry = table.entry(number)?;
+        let has_files = self.inner_files.is_some() && entry.sandbox.is_up();
+        let is_keeper = has_files && !has_other_keeper;
+        let awaits_merge = has_files && entry.sandbox.has_unmerged_files() && entry.failed_merges < MAX_MERGES;
         let conditions = Conditions {
             is_held: entry.holds > 0,
             has_processes: entry.sandbox.idle_since().is_none(),
-            keeps_files: self.inner_files.is_some() && is_keeper && entry.sandbox.is_up(),
+            keeps_files: is_keeper || awaits_merge,
         };
-        entry.state = entry.state.next(conditions)?;
-        let entered = (entry.sandbox.clone(), entry.state);
-        if conditions.keeps_files {
+        let next = entry.state.next(conditions);
+        if let Some(state) = next {
+            tracing::debug!(sandbox = number, ?state, "the sandbox is no longer in use");
+            entry.state = state;
+        }
+        if is_keeper && entry.state == State::Parked {
             table.keeper = Some(number);
         }
-        Some(entered)
+        next
     }
 
     /// For a sandbox that the caller has put in [`State::Closing`].

@@ -6,6 +6,7 @@ mod bring;
 mod compare;
 mod content;
 mod decide;
+mod download;
 mod far;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;

@@ -19,6 +19,7 @@ use cofferdam_policy::settings::Host;
 use cofferdam_protocol::git::{Change, MAX_CONTENT};
 use cofferdam_protocol::sync::{Stat, What};
 
+use super::download::{Wanted, download};
 use super::far::{self, Far};
 use super::mirror::Means;
 use super::model::{Direction, Mirror};
@@ -153,13 +154,18 @@ impl Synchronised {
         if !text.goes_up() {
             return Ok(());
         }
-        for (name, _) in far::list(far, parent, &[PathBuf::new()])?.into_iter().flatten().flatten() {
+        for (name, stat) in far::list(far, parent, &[PathBuf::new()])?.into_iter().flatten().flatten() {
             let path = parent.join(&name);
             let is_copied = boundary.copied.iter().flat_map(|it| &it.folders).any(|folder| folder.starts_with(&path));
             if text.means_beside(&name) && !is_copied && self.rules.is_news(&path) {
-                let rule =
-                    format!("{} is outside the project, so it stays in the sandbox, and ends with it", path.display());
-                self.rules.deny(&path, rule, "move it into the project".to_owned());
+                let fetch =
+                    |kept: &Path| download(far, parent, Wanted { path: name.into(), stat, target: kept.into() });
+                let remedy = match Quarantine::of(&self.rules.state).keep_with(&path, fetch) {
+                    Ok(id) => format!("move it into the project, or `cofferdam quarantine restore {id}` puts it there"),
+                    Err(error) => format!("move it into the project, since it cannot be kept in quarantine: {error}"),
+                };
+                let rule = format!("{} is outside the project, so it does not come back", path.display());
+                self.rules.deny(&path, rule, remedy);
             }
         }
         Ok(())
