@@ -18,6 +18,7 @@ cases![
     image_without_git_gets_none[Images, Tool("git")],
     old_commit_does_not_lift_a_denial_or_the_hook[Namespaces, Tool("git")],
     uncommitted_version_is_kept[Namespaces, Tool("git")],
+    uncommitted_version_is_kept_whenever_it_is_the_only_copy[Namespaces, Tool("git")],
     users_edit_stays_theirs_when_a_command_commits_it[Namespaces, Tool("git")],
     clean_leaves_untracked_protected_files[Namespaces, Tool("git")],
     git_that_cannot_be_listened_to_stops_first[Namespaces, Tool("git"), Tool("python3")],
@@ -284,6 +285,32 @@ fn uncommitted_version_is_kept(t: &Fixture) {
     let finds = t.cofferdam(["quarantine", "list"]).json(0);
     t.cofferdam(["quarantine", "restore", "--force", finds[0]["id"].as_str().unwrap()]).ok();
     assert_eq!(t.read(SETTINGS), "edited again\n");
+}
+
+fn uncommitted_version_is_kept_whenever_it_is_the_only_copy(t: &Fixture) {
+    let only_find = || {
+        let finds = t.cofferdam(["quarantine", "list"]).json(0);
+        assert_eq!(finds.as_array().unwrap().len(), 1, "{finds}");
+        assert_eq!(t.read(finds[0]["kept"].as_str().unwrap()), "edited\n");
+        finds[0]["id"].as_str().unwrap().to_owned()
+    };
+    two_versions(t);
+    t.write(SETTINGS, "edited\n");
+    t.exec("git stash -q && git stash pop -q && git reset -q --hard").exits(0).says("was not committed");
+
+    t.host(format!("rm {SETTINGS}")).ok();
+    t.cofferdam(["quarantine", "restore", &only_find()]).ok();
+    t.exec("git reset -q --hard").exits(0).says("was not committed");
+
+    // While quarantine has this version, it needs no second copy.
+    t.write(SETTINGS, "edited\n");
+    t.exec("git reset -q --hard").ok();
+    t.cofferdam(["quarantine", "delete", &only_find()]).ok();
+
+    t.write(SETTINGS, "edited\n");
+    t.exec("git reset -q --hard").exits(0).says("was not committed");
+    assert_eq!(t.read(SETTINGS), "old\n");
+    only_find();
 }
 
 fn users_edit_stays_theirs_when_a_command_commits_it(t: &Fixture) {

@@ -33,7 +33,7 @@ pub(super) fn objection_to_version(
     }
 
     let quarantine = Quarantine::of(&watch.state);
-    if is_the_only_copy(path, old, &vet)? {
+    if is_the_only_copy(path, old, &vet, &quarantine)? {
         let id = quarantine.keep(path, old)?;
         notices.push(Notice::info(format_args!(
             "git changed {}, which was not committed; `cofferdam quarantine restore {id} --force` brings it back",
@@ -54,8 +54,27 @@ pub(super) fn objection_to_version(
     Ok(None)
 }
 
-fn is_the_only_copy(path: &Path, version: Version<'_>, vet: &Vet<'_>) -> Result<bool> {
-    Ok(version != Version::Absent && !vet.is_known(path, version)? && !vet.is_committed(path, version)?)
+fn is_the_only_copy(path: &Path, version: Version<'_>, vet: &Vet<'_>, quarantine: &Quarantine) -> Result<bool> {
+    if version == Version::Absent {
+        return Ok(false);
+    }
+    if !vet.is_known(path, version)? {
+        return Ok(!vet.is_committed(path, version)?);
+    }
+    // Only the hash of a known version is written down. The user may have restored or deleted its copy since.
+    Ok(!vet.is_in_any_commit(path, version)? && !is_in_quarantine(path, version, quarantine)?)
+}
+
+fn is_in_quarantine(path: &Path, version: Version<'_>, quarantine: &Quarantine) -> Result<bool> {
+    for find in quarantine.list()? {
+        if find.path == path {
+            let kept = Item::at(&find.kept).on("read", &find.kept)?;
+            if Version::of(kept.as_ref()) == Some(version) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 /// No mount is on what a new link leads to.

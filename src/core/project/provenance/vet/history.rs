@@ -104,6 +104,16 @@ impl History {
         }
     }
 
+    /// Whether a recent commit that `tips` lead to has `version` at `name`, trusted or not.
+    pub(super) fn holds(&self, name: &Path, version: Version<'_>, tips: &Tips) -> bool {
+        let Some(wanted) = self.wanted(version) else { return false };
+        let none = &CommitSet::default();
+        let search = Search { commits: &self.commits, name, wanted: &wanted, distrusted: none, ends: none };
+        // An earlier tip does not count: it may be a stash that has just been dropped.
+        let tips: Vec<_> = self.tips.iter().copied().filter(|&id| tips.contains(id)).collect();
+        search.find_any(&tips) == Finding::Found
+    }
+
     /// None if the repository has no such content, so that no commit can have it.
     fn wanted(&self, version: Version<'_>) -> Option<Wanted> {
         let stored_ids = |content: &[u8]| {

@@ -122,6 +122,12 @@ impl<'a> Vet<'a> {
         Ok(finding == Finding::Found)
     }
 
+    /// Whether git could bring this version back from a commit, whoever made that.
+    pub(in crate::project) fn is_in_any_commit(&self, path: &Path, version: Version<'_>) -> Result<bool> {
+        let Ok(name) = path.strip_prefix(&self.sources.baseline.top) else { return Ok(false) };
+        Ok(self.history()?.is_some_and(|history| history.holds(name, version, &self.sources.baseline.tips)))
+    }
+
     fn known(&self) -> Result<&HashSet<ObjectId>> {
         if let Some(known) = self.known.get() {
             return Ok(known);

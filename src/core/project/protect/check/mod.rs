@@ -1,5 +1,8 @@
 //! One check of the project: the four stages, in order.
 
+#[cfg(all(test, unix))]
+mod tests;
+
 use std::path::PathBuf;
 
 use cofferdam_base::error::Result;
