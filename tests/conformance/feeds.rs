@@ -32,7 +32,7 @@ fn sessions_share_their_watches_and_leave_half(t: &Fixture) {
         r#"set -e
         cofferdam={}
         edit_and_undo() {{
-            $cofferdam exec -s $1 --provider linux -c "echo edited > 100/$1"
+            $cofferdam exec --session $1 --provider linux -c "echo edited > 100/$1"
             test -e 100/$1
             $cofferdam undo >&2
             test ! -e 100/$1

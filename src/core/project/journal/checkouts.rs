@@ -125,7 +125,8 @@ impl Level {
         let (index, entry) =
             checkout.entry(path).filter(|(_, entry)| matches!(entry.mode, Mode::FILE | Mode::FILE_EXECUTABLE))?;
         let nanos = |seconds: i64, rest: u32| seconds.saturating_mul(1_000_000_000).saturating_add(rest.into());
-        let (seen, written) = (entry.stat, nanos(index.timestamp().unix_seconds(), index.timestamp().nanoseconds()));
+        let seen = entry.stat;
+        let written = nanos(index.timestamp().unix_seconds(), index.timestamp().nanoseconds());
         let is_clean = (seen.ino, u64::from(seen.size)) == (file.stamp.inode as u32, file.stamp.size)
             && nanos(seen.mtime.secs.into(), seen.mtime.nsecs) == file.stamp.modified
             && nanos(seen.ctime.secs.into(), seen.ctime.nsecs) == file.stamp.changed
@@ -140,16 +141,15 @@ fn list_at(top: &Path, file: &Path) -> Option<Gitignore> {
 
 impl Checkout {
     fn new(top: &Path, host: &Host) -> Self {
-        let (config, excludes, index, may_filter, last_place) = Default::default();
         Self {
             top: top.into(),
             git_folder: git::folder_of(top).ok().flatten(),
             host: host.clone(),
-            config,
-            excludes,
-            index,
-            may_filter,
-            last_place,
+            config: OnceLock::new(),
+            excludes: OnceLock::new(),
+            index: OnceLock::new(),
+            may_filter: OnceLock::new(),
+            last_place: AtomicUsize::new(0),
         }
     }
 
@@ -185,7 +185,8 @@ impl Checkout {
     }
 
     fn entry(&self, path: &Path) -> Option<(&gix::index::File, &Entry)> {
-        let ((index, name), last) = (self.in_index(path)?, self.last_place.load(Ordering::Relaxed));
+        let (index, name) = self.in_index(path)?;
+        let last = self.last_place.load(Ordering::Relaxed);
         let name = &*name;
         let is_it = |place: &usize| index.entries().get(*place).is_some_and(|entry| entry.path(index) == name);
         let place = [last, last + 1].into_iter().find(is_it).or_else(|| index.entry_index_by_path(name.into()).ok())?;

@@ -29,7 +29,7 @@ impl Folders {
     }
 
     pub(super) fn at(&mut self, path: &Path) -> io::Result<Option<Arc<OpenFolder>>> {
-        while self.open.pop_if(|(open, _)| !path.starts_with(open)).is_some() {}
+        self.open.retain(|(open, _)| path.starts_with(open));
         let (mut reached, mut folder) = self.open.last().cloned().unwrap_or_else(|| (PathBuf::new(), self.top.clone()));
         // The first step of an absolute path is the root.
         for step in path.iter().skip(reached.iter().count()) {

@@ -95,7 +95,8 @@ impl Looker<'_> {
 
     /// The spans of sessions that have died, each with when that was.
     fn killed(&self, store: &Store) -> Result<BTreeMap<u64, i64>> {
-        let (Scope { host, state, .. }, mut ended) = (self.scope, BTreeMap::new());
+        let Scope { host, state, .. } = self.scope;
+        let mut ended = BTreeMap::new();
         for span in store.head.spans.iter().filter(|span| span.is_in_a_sandbox() && span.owner != self.session) {
             let note = store.place.end_file(&span.owner);
             if look_at(&note)?.is_none() {
@@ -136,18 +137,15 @@ impl Looker<'_> {
                 authors.push(span.author.clone());
             }
             let killed = store.head.spans.iter().find(|span| ids == [LATER] && ended.contains_key(&span.author.id));
-            if let Some(Author { command, session, is_confined, .. }) = killed.map(|span| span.author.clone()) {
-                let (id, began, command) = (store.next_id(), now, format!("(after the end of: {command})"));
-                let source = Source::Background;
+            if let Some(killed) = killed.map(|span| span.author.clone()) {
                 authors.push(Author {
-                    id,
-                    began,
-                    command,
-                    session,
-                    source,
+                    id: store.next_id(),
+                    began: now,
+                    command: format!("(after the end of: {})", killed.command),
+                    source: Source::Background,
                     is_shared: true,
-                    is_confined,
                     undoes: Vec::new(),
+                    ..killed
                 });
             }
             let (gits, files) = differences.into_iter().partition(repository::concerns_git);

@@ -56,7 +56,7 @@ impl Manifest {
     /// What has been set since the last call. None if that is too much to list.
     pub(super) fn take_updates(&mut self) -> Option<Vec<Update>> {
         let updates = std::mem::take(&mut self.updates);
-        (!std::mem::take(&mut self.has_too_many_updates)).then_some(updates)
+        if std::mem::take(&mut self.has_too_many_updates) { None } else { Some(updates) }
     }
 
     /// Takes in what another process has set, and returns the path if that skips it.
@@ -74,7 +74,8 @@ impl Manifest {
     }
 
     fn put(&mut self, path: &Path, seen: Option<Seen>) {
-        let ((folder, name), is_skipped) = (split(path), seen.as_ref().is_some_and(|seen| seen.node.is_skipped()));
+        let (folder, name) = split(path);
+        let is_skipped = seen.as_ref().is_some_and(|seen| seen.node.is_skipped());
         let listing = match self.folders.get_mut(folder.as_os_str()) {
             Some(listing) => listing,
             None => self.folders.entry(folder.into()).or_default(),

@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
         };
         match (opened, known.earlier) {
             (Ok(None), _) => Ok(None),
-            (Ok(Some((file, status))), _) => self.read_file(folder, path, (file, &status), known).map(Some),
+            (Ok(Some((file, status))), _) => self.read_file(folder, path, file, &status, known).map(Some),
             // All that has changed is its mode.
             (Err(_), Some(earlier)) if status.stamp.shows_no_write_since(earlier.stamp) => {
                 Ok(Some(self.seen(earlier.node.body.clone(), status)))
@@ -137,7 +137,8 @@ impl<'a> Reader<'a> {
         &mut self,
         folder: &OpenFolder,
         path: &Path,
-        (file, status): (File, &Status),
+        file: File,
+        status: &Status,
         known: Known<'_>,
     ) -> Result<Seen> {
         if !known.is_forbidden
@@ -145,8 +146,8 @@ impl<'a> Reader<'a> {
             && let Some(name) = objects::name_of(path)
         {
             // Some room is left for the files that git does not have.
-            let (kept, room) =
-                (objects::folder(&self.store.place).join(name), self.room().saturating_sub(self.limit / 4));
+            let room = self.room().saturating_sub(self.limit / 4);
+            let kept = objects::folder(&self.store.place).join(name);
             match objects::keep((folder, name_of(path)), (&file, status), &kept, (&mut self.copy_budget, room))? {
                 Kept::Yes(cost) => {
                     self.store.head.used += cost;

@@ -38,21 +38,21 @@ pub(crate) struct Recorder {
     session: SessionInfo,
     provenance: Arc<Provenance>,
     closing: CancellationToken,
-    standing: Mutex<Standing>,
+    current: Mutex<RecorderState>,
 }
 
 #[derive(Default)]
-struct Standing {
+struct RecorderState {
     /// That of the session's own sandbox.
     boundary: Option<Arc<Boundary>>,
-    open: Option<Open>,
+    open: Option<OpenJournal>,
     /// Spans that could not be closed, each with when it ended.
     unclosed: BTreeMap<u64, i64>,
     /// Why this project cannot be recorded, so that no later command waits to find that out again.
     refusal: Option<Error>,
 }
 
-struct Open {
+struct OpenJournal {
     store: Store,
     tracker: Tracker,
     scope: Scope,
@@ -85,73 +85,81 @@ impl Recorder {
         provenance: &Arc<Provenance>,
         closing: &CancellationToken,
     ) -> Self {
-        let (state, session, provenance, closing) =
-            (state.clone(), session.clone(), provenance.clone(), closing.clone());
-        Self { state, session, provenance, closing, standing: Mutex::default() }
+        Self {
+            state: state.clone(),
+            session: session.clone(),
+            provenance: provenance.clone(),
+            closing: closing.clone(),
+            current: Mutex::default(),
+        }
     }
 
     /// Takes the session's first boundary. If `is_on`, also takes the first look, which is the long one.
     pub(crate) fn start(&self, settings: &Settings, boundary: Arc<Boundary>, is_on: bool) -> Result<()> {
-        let standing = &mut *locked(&self.standing);
-        standing.boundary = Some(boundary.clone());
-        if is_on && !self.open(standing, settings, None)?.scope.reach(&boundary).is_empty() {
-            self.look(standing, &self.closing, |_| Ok(()), trim::if_old)?;
+        let current = &mut *locked(&self.current);
+        current.boundary = Some(boundary.clone());
+        if is_on && !self.open(current, settings, None)?.scope.reach(&boundary).is_empty() {
+            self.look(current, &self.closing, |_| Ok(()), trim::if_old)?;
         }
         Ok(())
     }
 
+    /// The journal, with a scope for the session's boundary and for a command's `own`.
     fn open<'a>(
         &self,
-        standing: &'a mut Standing,
+        current: &'a mut RecorderState,
         settings: &Settings,
         own: Option<&Arc<Boundary>>,
-    ) -> Result<&'a mut Open> {
-        standing.refusal.clone().map_or(Ok(()), Err)?;
-        let boundaries: Vec<_> = standing.boundary.iter().chain(own).cloned().collect();
-        let shared =
-            |open: &Open| open.boundaries.iter().zip(&boundaries).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
+    ) -> Result<&'a mut OpenJournal> {
+        if let Some(refusal) = &current.refusal {
+            return Err(refusal.clone());
+        }
+        let boundaries: Vec<_> = current.boundary.iter().chain(own).cloned().collect();
+        let same_boundaries =
+            |open: &OpenJournal| open.boundaries.iter().zip(&boundaries).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
         let scope = || Scope::new(&settings.top, &boundaries, &self.provenance, &settings.host, &self.state);
-        let open = match standing.open.take() {
-            Some(open) if shared(&open) == boundaries.len().max(open.boundaries.len()) => open,
-            Some(mut open) if shared(&open) > 0 => {
+        let open = match current.open.take() {
+            Some(open) if same_boundaries(&open) == boundaries.len().max(open.boundaries.len()) => open,
+            Some(mut open) if same_boundaries(&open) > 0 => {
                 open.store.skipped_by_others = open.store.manifest.skipped.clone();
-                Open { scope: scope()?, boundaries, ..open }
+                OpenJournal { scope: scope()?, boundaries, ..open }
             }
             // The project may be another folder now, or have other disks mounted in it.
             Some(_) | None => {
                 let store = Store::for_writing(Place::of(&self.state, &settings.top)?, settings.values.track_limit());
                 let feed = feeds::subscribe(&self.state, &settings.top, Topic::AllChanges);
-                Open { store, tracker: Tracker::new(feed), scope: scope()?, boundaries }
+                OpenJournal { store, tracker: Tracker::new(feed), scope: scope()?, boundaries }
             }
         };
-        Ok(standing.open.insert(open))
+        Ok(current.open.insert(open))
     }
 
     /// Looks at the project between `before` and `after`, which have the same lock.
     fn look<T>(
         &self,
-        standing: &mut Standing,
+        current: &mut RecorderState,
         stop: &CancellationToken,
         before: impl FnOnce(&mut Store) -> Result<()>,
         after: impl FnOnce(&mut Store) -> Result<T>,
     ) -> Result<T> {
-        let Some(Open { store, tracker, scope, .. }) = &mut standing.open else {
+        let Some(OpenJournal { store, tracker, scope, .. }) = &mut current.open else {
             return Err(cofferdam_base::error::session_ended());
         };
-        let patience = match self.closing.is_cancelled() {
-            true => Patience { time: SHORT_PATIENCE, unless: stop.clone() },
-            false => Patience { time: PATIENCE, unless: self.closing.clone() },
+        let patience = if self.closing.is_cancelled() {
+            Patience { time: SHORT_PATIENCE, unless: stop.clone() }
+        } else {
+            Patience { time: PATIENCE, unless: self.closing.clone() }
         };
         let result = store.locked(&patience, |store| {
             store.load_manifest()?;
             store.head.limit = store.limit;
             before(store)?;
-            Looker { scope, tracker, session: &self.session.id, stop }.look(store, standing.unclosed.clone())?;
+            Looker { scope, tracker, session: &self.session.id, stop }.look(store, current.unclosed.clone())?;
             after(store)
         });
         match &result {
-            Ok(_) => standing.unclosed.clear(),
-            Err(error) if error.kind() == ErrorKind::InvalidInput => standing.refusal = Some(error.clone()),
+            Ok(_) => current.unclosed.clear(),
+            Err(error) if error.kind() == ErrorKind::InvalidInput => current.refusal = Some(error.clone()),
             Err(_) => {}
         }
         result
@@ -162,11 +170,11 @@ impl Recorder {
         &self,
         Beginning { line, settings, boundary, is_own, is_job }: Beginning,
     ) -> Result<Option<u64>> {
-        let standing = &mut *locked(&self.standing);
+        let current = &mut *locked(&self.current);
         if !is_own {
-            standing.boundary = Some(boundary.clone());
+            current.boundary = Some(boundary.clone());
         }
-        let reach = self.open(standing, &settings, is_own.then_some(&boundary))?.scope.reach(&boundary);
+        let reach = self.open(current, &settings, is_own.then_some(&boundary))?.scope.reach(&boundary);
         if reach.is_empty() {
             return Ok(None);
         }
@@ -174,7 +182,7 @@ impl Recorder {
             settings.values.policy.paths.iter().filter(|rule| rule.effect == PathEffect::Forbid && !rule.yields);
         let forbidden = denials.map(|rule| (rule.path.clone().into(), rule.glob.clone())).collect();
         self.look(
-            standing,
+            current,
             &self.closing,
             |_| Ok(()),
             |store| {
@@ -197,16 +205,14 @@ impl Recorder {
 
     /// Also returns the id of any new span for leftover processes, which must be ended in turn.
     pub(crate) fn end(&self, id: u64, ending: Ending) -> Result<(Recorded, Option<u64>)> {
-        let (standing, now) = (&mut *locked(&self.standing), nanos(SystemTime::now()));
+        let current = &mut *locked(&self.current);
+        let now = nanos(SystemTime::now());
         let took = |span: &Span| Duration::from_nanos(now.saturating_sub(span.author.began).max(0) as u64);
         let is_it = |span: &Span| span.author.id == id && span.owner == self.session.id;
         let mark = |store: &mut Store| {
-            store
-                .head
-                .spans
-                .iter_mut()
-                .filter(|span| is_it(span))
-                .for_each(|span| span.author.is_shared |= took(span) > LONG);
+            for span in store.head.spans.iter_mut().filter(|span| is_it(span)) {
+                span.author.is_shared |= took(span) > LONG;
+            }
             Ok(())
         };
         let close = |store: &mut Store| {
@@ -234,10 +240,10 @@ impl Recorder {
             Ok((recorded, next))
         };
         // What a command has done is recorded even if its session is closing.
-        let (recorded, next) = self.look(standing, &CancellationToken::new(), mark, close).inspect_err(|_| {
-            standing.unclosed.insert(id, now);
+        let (recorded, next) = self.look(current, &CancellationToken::new(), mark, close).inspect_err(|_| {
+            current.unclosed.insert(id, now);
         })?;
-        if let Some(Open { store, .. }) = standing.open.as_mut().filter(|open| trim::is_due(&open.store))
+        if let Some(OpenJournal { store, .. }) = current.open.as_mut().filter(|open| trim::is_due(&open.store))
             && let Err(error) = store.locked(&Patience::of(1), trim::trim)
         {
             tracing::warn!(%error, "the journal could not be trimmed");
@@ -259,14 +265,14 @@ impl Recorder {
 
     /// Once no process of the session is left.
     pub(crate) fn finish(&self) -> Result<()> {
-        let standing = &mut *locked(&self.standing);
-        let spans = standing.open.iter().flat_map(|open| &open.store.head.spans);
+        let current = &mut *locked(&self.current);
+        let spans = current.open.iter().flat_map(|open| &open.store.head.spans);
         for span in spans.filter(|span| span.owner == self.session.id) {
-            standing.unclosed.entry(span.author.id).or_insert(i64::MAX);
+            current.unclosed.entry(span.author.id).or_insert(i64::MAX);
         }
-        if standing.unclosed.is_empty() {
+        if current.unclosed.is_empty() {
             return Ok(());
         }
-        self.look(standing, &CancellationToken::new(), |_| Ok(()), |_| Ok(()))
+        self.look(current, &CancellationToken::new(), |_| Ok(()), |_| Ok(()))
     }
 }
