@@ -18,7 +18,7 @@ use crate::locking;
 pub(super) const CAPACITY: u64 = 2 << 20;
 const HEADER_SIZE: usize = 24;
 /// A process that holds a lock for longer has been stopped, and the others do without.
-const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct EventLog {
     file: File,

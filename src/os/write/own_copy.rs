@@ -27,25 +27,27 @@ impl Entry {
         }
         let folder_mode = self.folder_status()?.mode;
         let is_opened_up = folder_mode & OWNER_WRITES == 0 && self.set_parents_mode(folder_mode | OWNER_WRITES).is_ok();
-        let replaced = self.replace_with_copy_of(&original, &status, method);
+        let replaced = self.replace_with_copy_of(original, &status, method);
         if is_opened_up {
             self.set_parents_mode(folder_mode)?;
         }
         replaced
     }
 
-    fn replace_with_copy_of(&self, mut original: &File, status: &Status, method: CopyMethod) -> Result<(), WriteError> {
+    fn replace_with_copy_of(&self, mut original: File, status: &Status, method: CopyMethod) -> Result<(), WriteError> {
         let before = original.metadata()?;
         let draft = self.draft_file()?;
         let mut copy = draft.file()?;
-        if !try_to_clone(original, copy) {
+        if !try_to_clone(&original, copy) {
             if method == CopyMethod::CloneOnly {
                 return Err(WriteError::Io(io::ErrorKind::Unsupported.into()));
             }
             io::copy(&mut original, &mut copy)?;
         }
         draft.give(status.owner)?;
-        copy_extended_attributes(original, copy);
+        copy_extended_attributes(&original, copy);
+        // Windows could not replace a file that we hold open.
+        drop(original);
         // A program must not come to run as us because we could not give it back to its owner.
         let has_same_owner = Status::of(copy)?.owner == status.owner;
         let mode = if has_same_owner { status.mode } else { status.mode & !SET_ID_BITS };
