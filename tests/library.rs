@@ -15,6 +15,9 @@ use cofferdam::{
 };
 use libtest_mimic::{Arguments, Trial};
 
+/// `scripts/test` builds it.
+const IMAGE: &str = "cofferdam-test-busybox";
+
 macro_rules! trials {
     ($($case:ident),+ $(,)?) => {
         vec![$(trial(stringify!($case), || runtime().block_on($case()))),+]
@@ -54,7 +57,12 @@ fn main() -> ExitCode {
         a_command_is_refused_what_none_cannot_enforce
     ];
     trials.push(trial("a_command_outlives_the_thread_that_started_it", a_command_outlives_the_thread_that_started_it));
-    let trials = trials.into_iter().map(|trial| trial.with_ignored_flag(!has_namespaces)).collect();
+    let mut trials: Vec<_> = trials.into_iter().map(|trial| trial.with_ignored_flag(!has_namespaces)).collect();
+    let inspected = std::process::Command::new("docker").args(["image", "inspect", IMAGE]).output();
+    let has_image = inspected.is_ok_and(|it| it.status.success());
+    trials.push(
+        trial("a_dropped_session_returns_its_copy", a_dropped_session_returns_its_copy).with_ignored_flag(!has_image),
+    );
     let code = libtest_mimic::run(&Arguments::from_args(), trials).exit_code();
     if has_namespaces || !cfg!(target_os = "linux") {
         return code;
@@ -142,6 +150,20 @@ async fn dropping_a_session_leaves_nothing() {
     assert_eq!(running.wait().await.unwrap().reason, Reason::Cancelled);
     let sessions = world.path("home/.local/state/cofferdam/sessions");
     eventually("its folder is gone", async || sessions.read_dir().unwrap().next().is_none()).await;
+}
+
+fn a_dropped_session_returns_its_copy() {
+    let world = World::new();
+    let mut variables = vec![("HOME", world.path("home").into_os_string()), ("PATH", "/usr/bin:/bin".into())];
+    variables.extend(std::env::var_os("DOCKER_HOST").map(|address| ("DOCKER_HOST", address)));
+    let options = GlobalSandboxOptions::new(world.path("home/project")).variables(variables);
+    // As in `main`, the runtime ends right after the session.
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let session = Session::start(options.provider(ProviderKind::Docker).image(IMAGE).sync()).await.unwrap();
+        let server = "(trap 'echo last >words; exit' TERM; : >/tmp/up; sleep 600 & wait) >/dev/null 2>&1 &";
+        stdout(&session, &format!("{server} until test -e /tmp/up; do sleep 0.05; done")).await;
+    });
+    assert_eq!(std::fs::read_to_string(world.path("home/project/words")).unwrap(), "last\n");
 }
 
 fn a_command_outlives_the_thread_that_started_it() {

@@ -16,6 +16,14 @@ cases![
     a_commit_survives_a_status_on_the_host[Synchronised],
     a_linked_worktree_works[Synchronised],
     a_job_sees_edits_and_its_work_arrives[Synchronised],
+    files_come_back_as_they_were_at_one_moment[Everywhere, Synchronised],
+    a_pause_leaves_job_control_alone[Synchronised],
+    processes_end_before_the_last_copy[Everywhere, Synchronised],
+    a_stop_saves_a_commands_own_sandbox[Synchronised],
+    what_is_held_back_at_the_end_fails_the_call[Synchronised],
+    every_command_that_ran_hears_of_what_was_held_back[Synchronised],
+    a_job_has_one_version_of_a_file_in_quarantine[Synchronised],
+    ignored_files_follow_their_folder_unless_they_are_forbidden[Synchronised],
     an_edit_after_a_kill_is_the_users[Synchronised],
     what_needs_a_mount_is_refused_by_name[Synchronised],
     the_images_files_at_the_projects_path_are_not_the_users[Synchronised, Provider("docker")],
@@ -162,6 +170,123 @@ fn a_job_sees_edits_and_its_work_arrives(t: &Fixture) {
     command.expect("ready");
     t.stop();
     assert_eq!(t.read("words"), "last\n");
+}
+
+fn files_come_back_as_they_were_at_one_moment(t: &Fixture) {
+    // The two counters are never more than one apart, and the large file takes many rounds to read.
+    let count = "n=0; while test ! -e end; do n=$((n+1)); for name in a z/z; do echo $n >>$name; done; done";
+    t.exec(format!(
+        "mkdir z; head -c 8000000 /dev/zero >m; (while :; do echo x 1<>m; done) & {count}; kill $!; sleep 600"
+    ))
+    .args(["-d"])
+    .ok();
+    t.wait_for_file("z/z");
+    let lines = |name: &str| t.read(name).lines().count();
+    let mut seen = Vec::new();
+    eventually("three states have come back", || {
+        // A command returns only when its changes are in place. Another copy may begin while they are read.
+        t.exec("true").ok();
+        let (first, second) = (lines("a"), lines("z/z"));
+        if first.abs_diff(second) <= 1 && !seen.contains(&first) {
+            seen.push(first);
+        }
+        seen.len() == 3
+    });
+    assert_eq!(t.read("m").len(), 8_000_000);
+    t.stop();
+}
+
+fn a_pause_leaves_job_control_alone(t: &Fixture) {
+    let stopped = "sh -c 'echo $$ >/tmp/pid; kill -STOP $$; echo >resumed' &";
+    let watched = "sh -c 'while test ! -e end; do echo >>ticks; sleep 0.05; done'";
+    t.exec(format!("{stopped} bash -c \"set -m; {watched}; echo \\$? >status\"; sleep 600")).args(["-d"]).ok();
+    t.wait_for_file("ticks");
+    for _ in 0..3 {
+        t.exec("echo >>other").ok();
+    }
+    t.write("end", "");
+    eventually("the watched process has ended", || t.exists("status") && !t.read("status").is_empty());
+    assert_eq!((t.read("status"), t.exists("resumed")), ("0\n".into(), false));
+    t.exec("kill -CONT $(cat /tmp/pid)").ok();
+    t.wait_for_file("resumed");
+}
+
+fn processes_end_before_the_last_copy(t: &Fixture) {
+    t.exec("trap 'sleep 0.2; echo saved >polite; exit' TERM; : >one; sleep 600 & wait").args(["-d"]).ok();
+    t.exec("trap '' TERM; head -c 4000000 /dev/zero >busy; : >two; while :; do echo x 1<>busy; done").args(["-d"]).ok();
+    ["one", "two"].iter().for_each(|name| t.wait_for_file(name));
+    t.stop();
+    assert_eq!((t.read("polite"), t.read("busy").len()), ("saved\n".into(), 4_000_000));
+}
+
+fn a_stop_saves_a_commands_own_sandbox(t: &Fixture) {
+    t.write("private", "");
+    t.start();
+    let mut command = t.exec("echo last >words; echo ready; sleep 600").opt("--forbid", "private").spawn();
+    command.expect("ready");
+    t.stop();
+    let output = command.finish().exited(125).says("a sandbox of its own").says("stopped under this command");
+    assert!(!output.stderr.contains("not come back"), "{output}");
+    assert_eq!(t.read("words"), "last\n");
+}
+
+fn what_is_held_back_at_the_end_fails_the_call(t: &Fixture) {
+    t.write(".env", "mine");
+    let leave = |last_words: &str| {
+        format!(
+            "(trap '{last_words}; exit' TERM; : >/tmp/up; sleep 600 & wait) >/dev/null 2>&1 & until test -e /tmp/up; do sleep 0.05; done"
+        )
+    };
+    t.run(leave("echo kept >plain")).ok();
+    assert_eq!(t.read("plain"), "kept\n");
+    t.run(leave("echo one >.env")).exits(125).says("held back");
+    t.exec(leave("echo two >.env")).ok();
+    t.cofferdam(["stop"]).exits(125).says("held back");
+    assert_eq!((t.read(".env"), quarantined(t).lines().count(), t.sessions().len()), ("mine".into(), 2, 0));
+
+    t.exec("echo work >unreadable; chmod 0 unreadable").exits(125).says("cannot be brought back");
+    t.cofferdam(["stop"]).exits(125).says("unreadable");
+}
+
+fn every_command_that_ran_hears_of_what_was_held_back(t: &Fixture) {
+    t.write(".env", "mine");
+    let mut writer = t.exec("echo theirs >.env; echo ready; read line").spawn();
+    writer.expect("ready");
+    t.exec("true").exits(125);
+    writer.send("\n");
+    writer.finish().exited(125).says("forbidden");
+    t.exec("true").ok();
+}
+
+fn a_job_has_one_version_of_a_file_in_quarantine(t: &Fixture) {
+    t.write(".env", "mine");
+    t.exec("for n in 1 2 3; do echo $n >>.env; until test -e go$n; do sleep 0.05; done; done; sleep 600")
+        .args(["-d"])
+        .ok();
+    eventually("a version is kept", || t.cofferdam(["quarantine", "list"]).ok().contains(".env"));
+    let mut listings = Vec::new();
+    for (round, version) in ["1\n", "1\n2\n", "1\n2\n3\n"].into_iter().enumerate() {
+        eventually("the newest version has replaced the last", || quarantined(t) == version);
+        listings.push(t.cofferdam(["quarantine", "list", "--json"]).exits(0).json()[0]["id"].clone());
+        t.write(format!("go{}", round + 1), "");
+    }
+    assert!(listings.iter().all(|id| id.is_string() && *id == listings[0]), "{listings:?}");
+    t.cofferdam(["stop"]).exits(125);
+}
+
+fn ignored_files_follow_their_folder_unless_they_are_forbidden(t: &Fixture) {
+    t.write(".gitignore", "local*\n");
+    for name in ["web/source", "web/local.json", "web/local/deep", "api/source", "api/local/key"] {
+        t.write(name, name);
+    }
+    t.write(".cofferdamignore", "api/local/key\n");
+    t.exec("mv web site").ok();
+    assert_eq!(
+        (t.read("site/local.json") + &t.read("site/local/deep"), t.exists("web")),
+        ("web/local.jsonweb/local/deep".into(), false)
+    );
+    t.exec("mv api server").exits(125).says("cannot follow its folder");
+    assert_eq!((t.read("api/local/key"), t.list("server")), ("api/local/key".into(), vec!["source".to_owned()]));
 }
 
 fn an_edit_after_a_kill_is_the_users(t: &Fixture) {

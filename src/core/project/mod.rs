@@ -22,4 +22,4 @@ pub(crate) use protect::{Census, Findings, Outdated, PreparedMonitor, Processes,
 pub use quarantine::{Quarantine, Quarantined};
 #[cfg(any(test, fuzzing))]
 pub(crate) use sync::fuzz as sync_fuzz;
-pub(crate) use sync::{Direction, Far, Synchronised, upload_initial_files};
+pub(crate) use sync::{Direction, Remote, SyncSetup, Synchronised, upload_initial_files};

@@ -213,6 +213,19 @@ impl Quarantine {
         self.add(&id, origin, |kept| write(kept).and_then(|()| hand_over(kept))).map(|()| id)
     }
 
+    /// Puts the find `newer` in the place of `earlier`, so that an id which the user has been given stays valid.
+    /// Returns the id that it then has: its own, if the user has restored or deleted `earlier`.
+    pub(super) fn supersede(&self, earlier: &str, newer: String) -> Result<String> {
+        let all = self.list()?;
+        let kept = |id: &str| all.iter().find(|found| found.id == id).map(|found| &found.kept);
+        match (kept(&newer), kept(earlier)) {
+            (Some(from), Some(to)) if std::fs::rename(from, to).is_ok() => {
+                remove_find(from).map(|()| earlier.to_owned())
+            }
+            _ => Ok(newer),
+        }
+    }
+
     fn add(&self, id: &str, origin: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
         let folder = self.state.root().join(FOLDER).join(format!("{}-{id}", time.replace(':', "")));

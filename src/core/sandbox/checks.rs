@@ -1,7 +1,7 @@
 //! Checks of the project that no caller is waiting for.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::blocking;
@@ -12,6 +12,7 @@ use crate::project::{Direction, Processes, ProtectionMonitor};
 use crate::state::notices::KeptNotices;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Runs `check` off the runtime's thread, and keeps its notices for the project's next caller.
 pub(super) async fn run_unattended(kept: &KeptNotices, check: impl FnOnce() -> Vec<Notice> + Send + 'static) {
@@ -35,18 +36,22 @@ pub(super) async fn run_periodically(
     kept: KeptNotices,
 ) {
     let mut copy_may_have_changes = false;
+    let mut interval = CHECK_INTERVAL;
     loop {
         if !copy_may_have_changes {
             link.wait_until_busy().await;
         }
-        tokio::time::sleep(CHECK_INTERVAL).await;
+        tokio::time::sleep(interval).await;
         copy_may_have_changes = copy.is_some() && link.idle_since().is_none();
         if let Some(copy) = &copy {
             // A command's half-done work stays in the sandbox until the command ends.
             let direction = if link.census().has_command { Direction::Out } else { Direction::Both };
+            let began = Instant::now();
             if let Err(error) = copy.synchronise(direction).await {
                 tracing::debug!(%error, "the next command finds this too");
             }
+            // The sandbox may have been paused for all of that time, and must get to run for most of it.
+            interval = (began.elapsed() * 2).clamp(CHECK_INTERVAL, MAX_INTERVAL);
         }
         let guard = guard.clone();
         run_unattended(&kept, move || guard.check_while_running()).await;

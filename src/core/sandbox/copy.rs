@@ -16,7 +16,7 @@ use cofferdam_protocol::sync::{Order, ProcessOrder, Reply, Request};
 use cofferdam_protocol::{SANDBOX_CHANNEL, ToGuest, ToHost};
 
 use super::link::{Channel, Down, Link};
-use crate::project::{Direction, Far, Findings, ProtectionMonitor, Synchronised, upload_initial_files};
+use crate::project::{Direction, Findings, ProtectionMonitor, Remote, SyncSetup, Synchronised, upload_initial_files};
 use crate::state::State;
 use crate::state::notices::KeptNotices;
 
@@ -91,7 +91,15 @@ fn link_down_error(link: &Link) -> Error {
     }
 }
 
-impl Far for SyncChannel {
+impl Remote for SyncChannel {
+    fn has_processes(&self) -> bool {
+        self.channel.link.idle_since().is_none()
+    }
+
+    fn order(&mut self, order: ProcessOrder) {
+        self.channel.link.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(order));
+    }
+
     fn send(&mut self, root: &Path, request: Request) -> Result<()> {
         if let (Some(progress), Request::Apply(orders)) = (&mut self.progress, &request) {
             progress.add(orders);
@@ -152,8 +160,8 @@ impl ProjectCopy {
         let copy = blocking("copy the project", move || {
             let names = boundary.names.clone();
             let mut remote = SyncChannel { channel: link.open(), names: names.clone(), progress: None };
-            let surroundings = (&host, &state, scratch.as_path());
-            let mut synchronised = Synchronised::new((boundary, surveyed_at), guard, surroundings, &mut remote)?;
+            let setup = SyncSetup { boundary, surveyed_at, monitor: guard, host, state, scratch };
+            let mut synchronised = Synchronised::new(setup, &mut remote)?;
             for (target, source) in &initial_files.folders {
                 if let Some(source) = source {
                     upload_initial_files(&mut remote, source, target)?;
@@ -233,7 +241,7 @@ impl ProjectCopy {
         // The commands of a sandbox that was lost have reported that.
         if self.link.down().is_none() {
             self.end_processes().await;
-            result = self.synchronise_in_turn(Direction::Both, turn).await.map(drop);
+            result = self.synchronise_in_turn(Direction::Last, turn).await.map(drop);
         }
         let copy = self.clone();
         blocking("keep what was held back", move || copy.report_last_copy(result)).await

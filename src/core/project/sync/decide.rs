@@ -1,45 +1,52 @@
 //! Which way a path goes.
 
-use super::model::{Content, Difference, ToGit};
+use super::git::paths::GitPart;
+use super::model::Difference;
+
+/// Notes that the next git command overwrites. An editor fetches all the time, for one.
+const GITS_NOTES: [&str; 6] =
+    ["FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "info/refs", "objects/info/packs"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Way {
+pub(super) enum Action {
     /// Both sides have the same.
-    Neither,
-    Out,
-    Back,
+    Agree,
+    Push,
+    Pull,
     /// Both have changed it. The host's version stays.
     Conflict,
 }
 
-pub(super) fn way(difference: &Difference, to_git: ToGit) -> Way {
-    let Difference { common, near, far, .. } = difference;
-    let before = common.as_ref().map_or(Content::Absent, |it| Content::of(Some(&it.near), it.digest));
-    // A disk may not keep modes, so each side is held against what it had itself.
-    let far_before = common.as_ref().map_or(Content::Absent, |it| Content::of(Some(&it.far), it.digest));
-    let (has_near_changed, has_far_changed) = (near.content() != before, far.content() != far_before);
-    match (has_near_changed, has_far_changed) {
-        // An object of the host's is never replaced.
-        _ if to_git == ToGit::Object && near.is_file() && far.is_file() => Way::Neither,
-        (true, true) if near.content() == far.content() => Way::Neither,
-        (true, true) if near.is_folder() && far.is_folder() => Way::Out,
-        // An editor fetches all the time.
-        (true, true) if to_git == ToGit::State && difference.path.ends_with("FETCH_HEAD") => Way::Out,
-        (true, true) => Way::Conflict,
-        (true, false) => Way::Out,
-        (false, true) => Way::Back,
-        (false, false) if to_git == ToGit::Nothing => way_of_a_touch(difference),
-        (false, false) => Way::Neither,
+pub(super) fn decide(difference: &Difference) -> Action {
+    let Difference { host, copy, git, .. } = difference;
+    if difference.is_shared_object() {
+        return Action::Agree;
     }
+    if difference.is_alike() {
+        let is_untouched = git.is_some() || difference.has_host_changed();
+        return if is_untouched { Action::Agree } else { decide_by_time(difference) };
+    }
+    if !difference.has_copy_changed() || difference.git_part() == Some(GitPart::Cache) {
+        return Action::Push;
+    }
+    if !difference.has_host_changed() {
+        return Action::Pull;
+    }
+    let is_note = git.is_some() && GITS_NOTES.iter().any(|name| difference.path.ends_with(name));
+    if is_note || (host.is_folder() && copy.is_folder()) { Action::Push } else { Action::Conflict }
 }
 
-/// Build tools go by a file's time.
-fn way_of_a_touch(Difference { common, near, far, .. }: &Difference) -> Way {
-    match (common, &near.stat, &far.stat) {
-        (Some(common), Some(near), _) if near.is_file() && near.stamp.modified != common.near.stamp.modified => {
-            Way::Out
-        }
-        (Some(common), _, Some(far)) if far.is_file() && far.stamp.modified != common.far.stamp.modified => Way::Back,
-        _ => Way::Neither,
+/// Build tools go by a file's time, so a `touch` crosses too.
+fn decide_by_time(difference: &Difference) -> Action {
+    let (Some(common), Some(host), Some(copy)) = (&difference.common, &difference.host.stat, &difference.copy.stat)
+    else {
+        return Action::Agree;
+    };
+    if host.is_file() && host.stamp.modified != common.host.stamp.modified {
+        Action::Push
+    } else if copy.is_file() && copy.stamp.modified != common.copy.stamp.modified {
+        Action::Pull
+    } else {
+        Action::Agree
     }
 }

@@ -8,7 +8,7 @@ use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_os::portable::{OpenOptionsExt, symlink};
 use cofferdam_protocol::sync::{Stat, Trouble, What};
 
-use super::far::{self, Far, Piece};
+use super::remote::{self, Piece, Remote};
 
 const MAX_PATHS: usize = 100_000;
 const MAX_BYTES: u64 = 4 << 30;
@@ -21,7 +21,7 @@ pub(super) struct Wanted {
 }
 
 /// Copies `top` with all that is in it. Every target is newly made, so no link of the sandbox's is followed.
-pub(super) fn download(far: &mut dyn Far, root: &Path, top: Wanted) -> Result<()> {
+pub(super) fn download(remote: &mut dyn Remote, root: &Path, top: Wanted) -> Result<()> {
     let mut pending = vec![top];
     let mut files = Vec::new();
     let mut count = 1;
@@ -31,7 +31,7 @@ pub(super) fn download(far: &mut dyn Far, root: &Path, top: Wanted) -> Result<()
             What::Link(text) => symlink(text, &wanted.target).on("create", &wanted.target)?,
             What::Folder => {
                 fs::create_dir(&wanted.target).on("create", &wanted.target)?;
-                for listing in far::list(far, root, std::slice::from_ref(&wanted.path))? {
+                for listing in remote::list(remote, root, std::slice::from_ref(&wanted.path))? {
                     for (name, stat) in listing.map_err(|trouble| unreadable(&wanted.path, &trouble))? {
                         pending.push(Wanted { path: wanted.path.join(&name), stat, target: wanted.target.join(&name) });
                         count += 1;
@@ -43,14 +43,14 @@ pub(super) fn download(far: &mut dyn Far, root: &Path, top: Wanted) -> Result<()
             return Err(Error::new(ErrorKind::Io, format_args!("it has over {MAX_PATHS} paths")));
         }
     }
-    download_files(far, root, &files)
+    download_files(remote, root, &files)
 }
 
-fn download_files(far: &mut dyn Far, root: &Path, files: &[Wanted]) -> Result<()> {
+fn download_files(remote: &mut dyn Remote, root: &Path, files: &[Wanted]) -> Result<()> {
     let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
     let mut open = None;
     let mut bytes = 0;
-    far::read(far, root, &paths, |index, piece| {
+    remote::read(remote, root, &paths, |index, piece| {
         let Wanted { path, stat, target } = &files[index];
         let mut file = match open.take() {
             Some(file) => file,

@@ -8,20 +8,28 @@ use cofferdam_base::error::{Result, session_ended};
 use cofferdam_base::files::list;
 use cofferdam_os::feed::ChangeFeed;
 use cofferdam_os::stamp::FileStamp;
-use cofferdam_protocol::sync::{Item, Reply, Request, Stat, What};
+use cofferdam_protocol::sync::{Item, ProcessOrder, Reply, Request, Stat, What};
 
-use super::content::Digester;
-use super::far::Far;
-use super::mirror::Means;
-use super::model::{Direction, Mirror, ToGit};
-use super::terms::{Admission, Arrival, Standing, Terms};
+use super::digest::Digester;
+use super::git::paths::GitPart;
+use super::mirror::Mirror;
+use super::passes::synchronise;
+use super::policy::{Admission, Arrival, Entry, Hold, Sharing, SyncPolicy};
+use super::remote::Remote;
+use super::run::{Direction, SyncContext};
 use crate::state;
 
 const KEPT: &[u8] = b"the user's";
 
 struct Script(VecDeque<Reply>);
 
-impl Far for Script {
+impl Remote for Script {
+    fn has_processes(&self) -> bool {
+        false
+    }
+
+    fn order(&mut self, _: ProcessOrder) {}
+
     fn send(&mut self, _: &Path, _: Request) -> Result<()> {
         Ok(())
     }
@@ -34,11 +42,11 @@ impl Far for Script {
 /// Lets everything cross but the file `secret`.
 struct OneSecret;
 
-impl Terms for OneSecret {
+impl SyncPolicy for OneSecret {
     fn look_again(&mut self) {}
 
-    fn standing(&mut self, path: &Path, _: bool, _: bool, _: Option<&Stat>) -> Standing {
-        if path.ends_with("secret") { Standing::Forbidden } else { Standing::Shared }
+    fn sharing(&mut self, entry: Entry<'_>) -> Sharing {
+        if entry.path.ends_with("secret") { Sharing::Forbidden } else { Sharing::Shared }
     }
 
     fn is_protected(&self, _: &Path) -> bool {
@@ -49,13 +57,21 @@ impl Terms for OneSecret {
         Ok(if path.ends_with("secret") { Admission::Refused(String::new()) } else { Admission::Granted })
     }
 
-    fn hold_back(&mut self, _: &Path, _: &str, _: Arrival<'_>) -> Result<()> {
-        Ok(())
+    fn hold_back(&mut self, _: Hold<'_>, _: Arrival<'_>) -> Result<Option<String>> {
+        Ok(None)
     }
+
+    fn admit_move(&mut self, _: &Path, _: &Path) -> Result<Admission> {
+        Ok(Admission::Refused(String::new()))
+    }
+
+    fn discard(&mut self, _: &Path, _: &str) {}
 
     fn stays_inside(&mut self, _: &Path) {}
 
-    fn left_out(&mut self, _: &Path, _: bool, _: &str) {}
+    fn not_pulled(&mut self, _: &Path, _: Option<&Stat>, _: &str) {}
+
+    fn not_pushed(&mut self, _: &Path, _: &str) {}
 }
 
 struct Scratch(PathBuf);
@@ -94,10 +110,11 @@ pub(crate) fn check(bytes: &[u8]) {
     [&project, &outside].into_iter().for_each(|folder| state::private_folder(folder).expect("a folder"));
     kept.iter().for_each(|file| fs::write(file, KEPT).expect("a file"));
 
-    let (mut mirror, far) =
-        (Mirror::new(&project, false, None, ChangeFeed::private()).expect("a mirror"), &mut Script(replies));
-    let mut means = Means { far, terms: &mut OneSecret, scratch: &scratch.0, direction: Direction::Both };
-    while mirror.synchronise(&mut means).is_ok() {}
+    let mut mirror = Mirror::new(&project, false, None, ChangeFeed::private()).expect("a mirror");
+    let mut script = Script(replies);
+    let mut policy = OneSecret;
+    let mut context = SyncContext::new(&mut script, &mut policy, &scratch.0, Direction::Both);
+    while synchronise(&mut mirror, &mut context).is_ok() {}
 
     assert!(kept.iter().all(|file| fs::read(file).is_ok_and(|content| content == KEPT)));
     assert_eq!([&scratch.0, &outside].map(|folder| list(folder).expect("a listing").len()), [2, 1]);
@@ -105,7 +122,7 @@ pub(crate) fn check(bytes: &[u8]) {
 
 /// Git's index, as it comes back from a copy.
 pub(crate) fn check_index(bytes: &[u8]) {
-    let mut digester = Digester::new(ToGit::Index);
+    let mut digester = Digester::new(Path::new("index"), Some(GitPart::Checkout));
     digester.add(bytes);
     digester.finish();
 }

@@ -1,219 +1,196 @@
-//! One synchronisation of one folder: compare, read, decide, bring back, send.
+//! What is remembered of one folder and its copy from one synchronisation to the next.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::error::{IoContext, Result};
 use cofferdam_os::feed::ChangeFeed;
 use cofferdam_os::identity::Ids;
 use cofferdam_os::tree::Tree;
-use cofferdam_protocol::sync::Trouble;
+use cofferdam_protocol::sync::Stat;
 
-use super::compare::IGNORE_FILE;
-use super::content::{Digester, Spool};
-use super::decide::{Way, way};
-use super::far::{self, Far, Piece};
-use super::model::{Common, Difference, Direction, Dirty, Mirror, Side, ToGit};
-use super::terms::Terms;
+use super::git::paths::GitPath;
+use super::model::{Common, Content, Difference, Side, is_cover};
 
-/// Each further pass is for what the last has changed the meaning of, or found in motion.
-const MAX_PASSES: usize = 4;
-/// Of ignore files that lie beneath one another.
-const MAX_LIST_PASSES: usize = 8;
-const MAX_RETURNED: u64 = 64 << 30;
+/// Folders whose entries may differ.
+#[derive(Clone, Default)]
+pub(super) struct Dirty {
+    pub(super) is_all: bool,
+    pub(super) folders: BTreeSet<PathBuf>,
+}
 
-/// What one synchronisation works with.
-pub(super) struct Means<'a> {
-    pub(super) far: &'a mut dyn Far,
-    pub(super) terms: &'a mut dyn Terms,
-    /// A folder of our own on the host.
-    pub(super) scratch: &'a Path,
-    pub(super) direction: Direction,
+impl Dirty {
+    pub(super) fn all() -> Self {
+        Self { is_all: true, folders: BTreeSet::new() }
+    }
+
+    pub(super) fn add(&mut self, folder: &Path) {
+        self.folders.insert(folder.to_owned());
+    }
+
+    pub(super) fn add_parent_of(&mut self, path: &Path) {
+        self.folders.extend(path.parent().map(Path::to_owned));
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.is_all |= other.is_all;
+        self.folders.extend(other.folders);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.is_all && self.folders.is_empty()
+    }
+}
+
+/// The latest change at a path that was held back.
+pub(super) struct Held {
+    pub(super) content: Content,
+    pub(super) why: String,
+    /// Its id in quarantine.
+    pub(super) find: Option<String>,
+    pub(super) time: Instant,
+    /// Whether it grew out of an earlier version that was held back too.
+    pub(super) is_repeated: bool,
+    /// Whether both sides have been alike since. Until then, each new version in the copy grows out of this one.
+    pub(super) is_resolved: bool,
+}
+
+pub(super) struct Mirror {
+    pub(super) root: PathBuf,
+    /// Whether the root is itself a git folder, as that of a linked worktree is.
+    pub(super) is_git_root: bool,
+    pub(super) host: Tree,
+    /// Of what we make, if that is not to be ours.
+    pub(super) owner: Option<Ids>,
+    /// By folder. Each that both sides had is here, even if it is empty.
+    common: HashMap<PathBuf, BTreeMap<OsString, Common>>,
+    pub(super) count: usize,
+    /// For the next pass.
+    pub(super) dirty: Dirty,
+    /// For the next pass that may pull.
+    pub(super) waiting: Dirty,
+    /// For the next synchronisation.
+    pub(super) postponed: Dirty,
+    /// The folders with an entry that is ignored.
+    pub(super) with_ignored: BTreeSet<PathBuf>,
+    /// What the host has kept to itself, since it was ignored or forbidden.
+    pub(super) host_only: HashSet<PathBuf>,
+    pub(super) held: HashMap<PathBuf, Held>,
+    /// The git folders, of repositories and of worktrees, that came from this copy.
+    pub(super) made_in_copy: HashSet<PathBuf>,
 }
 
 impl Mirror {
     /// For a copy that is still empty.
-    pub(super) fn new(root: &Path, is_gits: bool, owner: Option<Ids>, feed: ChangeFeed) -> Result<Self> {
+    pub(super) fn new(root: &Path, is_git_root: bool, owner: Option<Ids>, feed: ChangeFeed) -> Result<Self> {
         Ok(Self {
             root: root.to_owned(),
-            is_gits,
-            near: Tree::open(root, feed).on("open", root)?,
+            is_git_root,
+            host: Tree::open(root, feed).on("open", root)?,
             owner,
-            common: HashMap::from([(PathBuf::new(), Default::default())]),
+            common: HashMap::from([(PathBuf::new(), BTreeMap::new())]),
             count: 0,
-            dirty: Dirty { is_all: true, ..Dirty::default() },
+            dirty: Dirty::all(),
             waiting: Dirty::default(),
-            with_ignored: Default::default(),
+            postponed: Dirty::default(),
+            with_ignored: BTreeSet::new(),
+            host_only: HashSet::new(),
+            held: HashMap::new(),
+            made_in_copy: HashSet::new(),
         })
     }
 
-    /// Whether the host may have anything new for the copy.
-    fn has_news(&mut self) -> bool {
-        self.dirty.add(self.near.changes());
-        !self.dirty.is_empty()
+    pub(super) fn git_path(&self, path: &Path, is_folder: bool) -> Option<GitPath> {
+        GitPath::of(path, is_folder, self.is_git_root)
     }
 
-    pub(super) fn synchronise(&mut self, means: &mut Means<'_>) -> Result<()> {
-        // What was to be looked at is not known any more.
-        self.try_to_synchronise(means).inspect_err(|_| (self.dirty.is_all, self.waiting.is_all) = (true, true))
+    pub(super) fn knows_folder(&self, folder: &Path) -> bool {
+        self.common.contains_key(folder)
     }
 
-    fn try_to_synchronise(&mut self, means: &mut Means<'_>) -> Result<()> {
-        self.has_news();
-        let is_both = means.direction != Direction::Out;
-        if means.direction == Direction::Both {
-            let changed = far::changes(means.far, &self.root, |folder| self.common.contains_key(folder))?;
-            self.dirty.add(changed);
-        }
-        let (mut passes, mut list_passes, mut has_seen_all) = (0, 0, false);
-        loop {
-            if is_both {
-                let Dirty { is_all, folders } = std::mem::take(&mut self.waiting);
-                self.dirty.add((!is_all).then_some(folders));
-            }
-            if self.dirty.is_empty() || passes == MAX_PASSES {
-                return Ok(());
-            }
-            let dirty = std::mem::take(&mut self.dirty);
-            let (is_all, starts) = (dirty.is_all, dirty.folders.clone());
-            let mut found = self.compare(dirty, is_both && list_passes < MAX_LIST_PASSES, means.far, means.terms)?;
-            let is_linked = |it: &Difference| {
-                let has_other_names = |side: &Side| side.is_new && side.stat.iter().any(|it| it.stamp.has_other_names);
-                (has_other_names(&it.near) || has_other_names(&it.far))
-                    && self.to_git(&it.path, false) == ToGit::Nothing
-            };
-            if !found.new_lists.is_empty() {
-                list_passes += 1;
-                found.differences.retain(|it| found.new_lists.iter().any(|list| list.starts_with(&it.path)));
-                self.dirty.add((!is_all).then(|| starts.into_iter().chain(found.visited)));
-            } else if !is_all && !has_seen_all && found.differences.iter().any(is_linked) {
-                // A write is heard of only under the name that it was made through.
-                (self.dirty.is_all, has_seen_all) = (true, true);
-                continue;
-            } else {
-                passes += 1;
-            }
-            self.settle(found.differences, means)?;
-        }
+    pub(super) fn knows_parent_of(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|folder| self.knows_folder(folder))
     }
 
-    fn settle(&mut self, mut differences: Vec<Difference>, means: &mut Means<'_>) -> Result<()> {
-        let is_both = means.direction != Direction::Out;
-        differences.sort_by(|a, b| a.path.cmp(&b.path));
-        for difference in differences.extract_if(.., |it| !is_both && !it.near.is_new) {
-            self.waiting.add_holder_of(&difference.path);
-        }
-        let spool = self.read_far(&mut differences, means)?;
-        differences.retain_mut(|difference| self.read_near(difference, means.terms));
-
-        let (mut out, mut back, mut conflicts) = (Vec::new(), Vec::new(), Vec::new());
-        for difference in differences {
-            let Difference { path, near, far, .. } = &difference;
-            let to_git = self.to_git(path, near.is_folder());
-            let way = way(&difference, to_git);
-            let decides_ignoring = to_git == ToGit::Index || path.ends_with(IGNORE_FILE) || path.ends_with("exclude");
-            if decides_ignoring && way != Way::Neither && (difference.common.is_some() || way == Way::Back) {
-                self.dirty.add(Some(std::mem::take(&mut self.with_ignored)));
-            }
-            match way {
-                Way::Neither => {
-                    let both = near.stat.clone().zip(far.stat.clone());
-                    self.agree(path, both.map(|(near, far)| Common { near, far, digest: difference.near.digest }));
-                }
-                Way::Back | Way::Conflict if !is_both => self.waiting.add_holder_of(path),
-                Way::Out => out.push(difference),
-                Way::Back => back.push(difference),
-                Way::Conflict => conflicts.push(difference),
-            }
-        }
-        // What is in a folder that both sides have made can go either way.
-        for Difference { path, near, far, .. } in out.iter().filter(|it| it.near.is_folder() && it.far.is_folder()) {
-            if let (Some(near), Some(far)) = (near.stat.clone(), far.stat.clone())
-                && !self.common.contains_key(path)
-            {
-                self.agree(path, Some(Common { near, far, digest: None }));
-            }
-        }
-        out.extend(self.bring(back, conflicts, spool.as_ref(), means.terms)?);
-        self.send(out, means.far, means.terms)
+    pub(super) fn known_names(&self, folder: &Path) -> impl Iterator<Item = &OsString> + use<'_> {
+        self.common.get(folder).into_iter().flat_map(BTreeMap::keys)
     }
 
-    /// Fetches the copy's new files, and drops the differences whose files cannot be had.
-    fn read_far(&mut self, differences: &mut Vec<Difference>, means: &mut Means<'_>) -> Result<Option<Spool>> {
-        let is_empty = |side: &Side| side.stat.as_ref().is_some_and(|stat| stat.is_file() && stat.stamp.size == 0);
-        for side in differences.iter_mut().flat_map(|it| [&mut it.near, &mut it.far]).filter(|side| is_empty(side)) {
-            side.digest = Some(Digester::new(ToGit::Nothing).finish());
+    pub(super) fn common_at(&self, path: &Path) -> Option<&Common> {
+        self.common.get(path.parent()?)?.get(path.file_name()?)
+    }
+
+    /// For a path at which no difference was found.
+    pub(super) fn unchanged(&self, path: &Path) -> Difference {
+        let common = self.common_at(path).cloned();
+        let mut host = Side::default();
+        let mut copy = Side::default();
+        if let Some(common) = &common {
+            host = Side { stat: Some(common.host.clone()), digest: common.digest.clone(), ..host };
+            copy = Side { stat: Some(common.copy.clone()), digest: common.digest.clone(), ..copy };
         }
-        let is_wanted = |it: &Difference| it.far.is_new && it.far.is_file() && !is_empty(&it.far);
-        let mut wanted: Vec<_> = differences.iter_mut().filter(|it| is_wanted(it)).collect();
-        let size_of = |it: &Difference| it.far.stat.as_ref().map_or(0, |stat| stat.stamp.size);
-        let Some(largest) = wanted.iter().max_by_key(|it| size_of(it)).map(|it| self.root.join(&it.path)) else {
-            return Ok(None);
+        let git = self.git_path(path, host.is_folder());
+        Difference { path: path.to_owned(), common, host, copy, git, copy_only: Vec::new() }
+    }
+
+    /// Notes that the two sides of `difference` are alike.
+    pub(super) fn agree(&mut self, difference: &Difference) {
+        let Difference { path, host, copy, .. } = difference;
+        let common = match (&host.stat, &copy.stat) {
+            (Some(ours), Some(theirs)) => {
+                Some(Common { host: ours.clone(), copy: theirs.clone(), digest: host.digest.clone() })
+            }
+            _ => None,
         };
-        let too_large = || {
-            let message = format!("the changes are over the limit of 64 GiB; the largest is {}", largest.display());
-            Error::invalid(message, "remove it with a command, or list it in .gitignore")
-        };
-        if wanted.iter().fold(0, |sum: u64, it| sum.saturating_add(size_of(it))) > MAX_RETURNED {
-            return Err(too_large());
+        self.set_common(path, common);
+        if let Some(held) = self.held.get_mut(path) {
+            held.is_resolved = true;
         }
-        let paths: Vec<_> = wanted.iter().map(|it| it.path.clone()).collect();
-        let mut spool = Spool::create(means.scratch).on("make a file in", means.scratch)?;
-        let (mut start, mut digester, mut troubles) = (0, None, Vec::new());
-        far::read(means.far, &self.root, &paths, |place, piece| {
-            let difference = &mut wanted[place];
-            let mut so_far = digester.take().unwrap_or_else(|| Digester::new(self.to_git(&difference.path, false)));
-            match piece {
-                Piece::Data(bytes) if spool.length + bytes.len() as u64 > MAX_RETURNED => return Err(too_large()),
-                Piece::Data(bytes) => {
-                    so_far.add(&bytes);
-                    digester = Some(so_far);
-                    return spool.add(&bytes).on("keep the sandbox's changes in", means.scratch);
-                }
-                Piece::End(Ok(stat)) => {
-                    (difference.far.stat, difference.far.digest) = (Some(stat), Some(so_far.finish()));
-                    difference.spooled = Some(start..spool.length);
-                }
-                Piece::End(Err(trouble)) => troubles.push((place, trouble)),
-            }
-            start = spool.length;
-            Ok(())
-        })?;
-        for (place, trouble) in &troubles {
-            match trouble {
-                Trouble::Changed => self.waiting.add_holder_of(&paths[*place]),
-                _ => means.terms.left_out(&self.root.join(&paths[*place]), true, &trouble.to_string()),
-            }
-        }
-        // The file that could not be had may be where a missing one was moved to.
-        let is_doubtful = |it: &Difference| !troubles.is_empty() && it.far.is_new && it.far.stat.is_none();
-        for difference in differences.extract_if(.., |it| is_doubtful(it)) {
-            self.waiting.add_holder_of(&difference.path);
-        }
-        differences.retain(|it| !is_wanted(it) || it.spooled.is_some());
-        Ok(Some(spool))
     }
 
-    /// False if the difference cannot be settled now.
-    fn read_near(&mut self, difference: &mut Difference, terms: &mut dyn Terms) -> bool {
-        let Difference { path, near, far, common, .. } = difference;
-        if near.digest.is_some() || !near.is_file() || (common.is_none() && far.stat.is_none()) {
-            return true;
-        }
-        let mut digester = Digester::new(self.to_git(path, false));
-        let read = self.near.read(path).and_then(|mut reading| {
-            loop {
-                match reading.piece()? {
-                    piece if piece.is_empty() => return reading.finish(),
-                    piece => digester.add(&piece),
-                }
-            }
+    /// Notes that the copy's change has been dealt with, though the host may have something else. From now on that
+    /// counts as a later change of the host's, which is pushed like any other.
+    pub(super) fn accept_copy_as_base(&mut self, difference: &Difference) {
+        let Difference { path, copy, .. } = difference;
+        let common = copy.stat.as_ref().map(|stat| Common {
+            host: Stat { is_settled: false, ..stat.clone() },
+            copy: stat.clone(),
+            digest: copy.digest.clone(),
         });
-        match &read {
-            Ok(stat) => (near.stat, near.digest) = (Some(stat.clone()), Some(digester.finish())),
-            Err(Trouble::Changed) => self.dirty.add_holder_of(path),
-            Err(trouble) => terms.left_out(&self.root.join(path), false, &trouble.to_string()),
+        self.set_common(path, common);
+    }
+
+    pub(super) fn set_common(&mut self, path: &Path, now: Option<Common>) {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return };
+        if now.as_ref().is_some_and(|now| now.host.is_folder() && !is_cover(&now.host)) {
+            self.common.entry(path.to_owned()).or_default();
+        } else {
+            self.forget_all_in(path);
         }
-        read.is_ok()
+        let Some(entries) = self.common.get_mut(folder) else { return };
+        self.count += usize::from(now.is_some());
+        let earlier = match now {
+            Some(now) => entries.insert(name.to_owned(), now),
+            None => entries.remove(name),
+        };
+        self.count -= usize::from(earlier.is_some());
+    }
+
+    fn forget_all_in(&mut self, folder: &Path) {
+        for (name, common) in self.common.remove(folder).unwrap_or_default() {
+            self.count -= 1;
+            if common.host.is_folder() {
+                self.forget_all_in(&folder.join(name));
+            }
+        }
+    }
+
+    /// Has the next pass look at `path`, from the nearest folder that both sides have had.
+    pub(super) fn look_again_at(&mut self, path: &Path) {
+        if let Some(folder) = path.ancestors().skip(1).find(|folder| self.knows_folder(folder)) {
+            self.dirty.add(folder);
+        }
     }
 }

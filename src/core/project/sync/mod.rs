@@ -1,25 +1,41 @@
 //! Keeping the project and a sandbox's copy of it alike, by comparing both with what they last had in common.
 //!
-//! The copy is a stranger's. Only the host decides, and it changes its own files only once it has all that is to come back.
+//! A *pull* brings a change from the copy to the host, and a *push* takes one the other way. Most paths cross one by
+//! one. A database, and a repository's refs with all that depends on them, cross as a unit.
+//!
+//! The copy is not trusted. Only the host decides, and it changes its own files only once it has all that is to come back.
 
-mod bring;
+mod change;
 mod compare;
-mod content;
+mod database;
 mod decide;
+mod digest;
 mod download;
-mod far;
+mod fetch;
+mod findings;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod git;
+mod hold;
 mod mirror;
 mod model;
+mod passes;
+mod policy;
 mod project;
-mod send;
-mod terms;
+mod project_policy;
+mod pull;
+mod push;
+mod remote;
+mod renames;
+mod run;
+mod spool;
 #[cfg(test)]
 mod tests;
 mod upload_initial_files;
+mod write;
 
-pub(crate) use far::Far;
-pub(crate) use model::Direction;
 pub(crate) use project::Synchronised;
+pub(crate) use project_policy::SyncSetup;
+pub(crate) use remote::Remote;
+pub(crate) use run::Direction;
 pub(crate) use upload_initial_files::upload_initial_files;

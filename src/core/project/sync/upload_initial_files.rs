@@ -7,25 +7,29 @@ use cofferdam_os::feed::ChangeFeed;
 use cofferdam_os::tree::Tree;
 use cofferdam_protocol::sync::{Change, Order, Trouble};
 
-use super::bring::action_for;
-use super::far::{Far, Orders};
-use super::send::{cannot_copy, send_file};
+use super::change;
+use super::push::{cannot_copy, send_file};
+use super::remote::{Orders, Remote};
 
 /// Copies what is in the host's folder `source` into the sandbox's `target`, and replaces nothing.
-pub(crate) fn upload_initial_files(far: &mut dyn Far, source: &Path, target: &Path) -> Result<()> {
-    let (mut tree, mut orders) =
-        (Tree::open(source, ChangeFeed::default()).on("open", source)?, Orders::new(far, target));
-    let (mut to_list, mut sent) = (vec![PathBuf::new()], Vec::new());
+pub(crate) fn upload_initial_files(remote: &mut dyn Remote, source: &Path, target: &Path) -> Result<()> {
+    let mut tree = Tree::open(source, ChangeFeed::default()).on("open", source)?;
+    let mut orders = Orders::new(remote, target);
+    let mut to_list = vec![PathBuf::new()];
+    let mut sent = Vec::new();
     while let Some(folder) = to_list.pop() {
         for (name, stat) in tree.list(&folder).map_err(|trouble| cannot_copy(&source.join(&folder), &trouble))? {
-            let (path, action) = (folder.join(name), action_for(Some(&stat), false));
-            let change = Change { path: path.clone(), was: None, action, takes_gits_lock: false };
+            let path = folder.join(name);
+            let change =
+                Change { path: path.clone(), was: None, action: change::create(&stat), takes_gits_lock: false };
             if stat.is_file() {
                 let reading = tree.read(&path).map_err(|trouble| cannot_copy(&source.join(&path), &trouble))?;
                 send_file(&mut orders, change, reading, |_| ())?;
             } else {
                 orders.add(Order::Change(change))?;
-                to_list.extend(stat.is_folder().then(|| path.clone()));
+            }
+            if stat.is_folder() {
+                to_list.push(path.clone());
             }
             sent.push(path);
         }
