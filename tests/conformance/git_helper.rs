@@ -470,6 +470,8 @@ fn programs_that_git_starts_get_all_that_they_would(t: &Fixture) {
         format!("ulimit -Sn 2000; echo in | GIVEN=a=b git -C below -c alias.x='{show}' x '' 'two words' 7<tracked");
     assert_eq!(t.exec(&call).ok(), t.host(&call).ok());
     assert_eq!(t.exec("git -c alias.x='!kill -USR1 $$' x 2>/dev/null; echo $?").ok(), "138\n");
+    // Some of these end before anything waits for them.
+    t.exec("for n in $(seq 100); do git -c alias.x='!true' x || exit; done").ok();
 
     // The git that such a program runs is helped, and judged, as any other is.
     expect_stopped(t, t.exec(format!("{COMMIT_OWN} && git -c alias.x='!git checkout -q' x $own")).fails());

@@ -113,24 +113,23 @@ fn strings_in(file: &str) -> io::Result<Vec<OsString>> {
 
 /// Passes on signals until the program or its proxy has ended.
 fn wait(link: &Link, program: Pid, git: Option<Pid>) -> io::Result<()> {
-    // The supervisor had these signals blocked already, so none has been lost.
     let signals = Signals::take()?;
     loop {
+        // This comes before the first sleep, since taking the signals discards a `SIGCHLD` that was already pending.
+        if let Some((_, status)) = process::waitpid(Some(program), WaitOptions::NOHANG)? {
+            let end = match status.terminating_signal() {
+                Some(signal) => Message::Killed(signal),
+                None => Message::Exited(status.exit_status().unwrap_or(1) as u8),
+            };
+            return link.send(&end, None);
+        }
         let ready = signals.wait_with(link.as_fd())?;
-        if ready.has_signal {
-            // A program that signals its parent means git.
-            if let Some(signal) = signals.next_to_pass_on()
-                && let Some(git) = git
-            {
-                let _ = process::kill_process(git, signal);
-            }
-            if let Some((_, status)) = process::waitpid(Some(program), WaitOptions::NOHANG)? {
-                let end = match status.terminating_signal() {
-                    Some(signal) => Message::Killed(signal),
-                    None => Message::Exited(status.exit_status().unwrap_or(1) as u8),
-                };
-                return link.send(&end, None);
-            }
+        // A program that signals its parent means git.
+        if ready.has_signal
+            && let Some(signal) = signals.next_to_pass_on()
+            && let Some(git) = git
+        {
+            let _ = process::kill_process(git, signal);
         }
         if ready.has_input {
             let Some(Received { message: Message::Signal(number), .. }) = link.receive()? else {
