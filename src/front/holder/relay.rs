@@ -1,5 +1,6 @@
 //! A client's side of one command: sends its controls to the holder, and passes the holder's updates to the caller.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use cofferdam_base::error::{Error, ErrorKind};
@@ -12,6 +13,7 @@ use cofferdam_os::processes;
 use cofferdam_os::socket::{self, LocalStream};
 use cofferdam_policy::settings::ProviderKind;
 use cofferdam_protocol::Pipe;
+use tokio::io::AsyncRead;
 use tokio::sync::Notify;
 
 use super::messages::{CHANNEL, next_update};
@@ -62,7 +64,10 @@ pub(super) async fn relay(
             let frame = tokio::select! {
                 biased;
                 frame = next_update(&mut reader) => frame,
-                () = frozen => return progress.kill_holder(holder_pid, &sink, log_failure).await,
+                () = frozen => {
+                    let killed = kill_holder(holder_pid, &mut reader).await;
+                    return progress.report_frozen(killed, &sink, log_failure).await;
+                }
             };
             match frame {
                 Some(Frame::Data(pipe, bytes)) => {
@@ -93,6 +98,15 @@ pub(super) async fn relay(
         () = receive => {}
         () = send => {}
     }
+}
+
+/// Kills a frozen holder, since that is the only way left to end the command.
+async fn kill_holder(pid: io::Result<Option<u32>>, reader: &mut Reader<impl AsyncRead + Unpin>) -> io::Result<()> {
+    processes::kill(pid?.ok_or(io::ErrorKind::NotFound)?)?;
+    // Until it has died its socket takes connections, so the next call would fail in place of starting a session.
+    let closed = async { while next_update(reader).await.is_some() {} };
+    let _ = tokio::time::timeout(PING_TIMEOUT, closed).await;
+    Ok(())
 }
 
 /// Wakes `urgent` for each control that should end the command soon.
@@ -131,14 +145,7 @@ impl Progress {
         sink(update);
     }
 
-    /// Kills a frozen holder, since that is the only way left to end the command.
-    async fn kill_holder(
-        &self,
-        holder_pid: std::io::Result<Option<u32>>,
-        sink: &Sink,
-        log_failure: impl AsyncFnOnce(Error),
-    ) {
-        let killed = holder_pid.and_then(|pid| processes::kill(pid.ok_or(std::io::ErrorKind::NotFound)?));
+    async fn report_frozen(&self, killed: io::Result<()>, sink: &Sink, log_failure: impl AsyncFnOnce(Error)) {
         let fate = match &killed {
             Ok(()) => "did not answer, and was ended".to_owned(),
             Err(error) => format!("does not answer, and cannot be ended: {error}"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::notice::{Notice, Observer};
-use cofferdam_base::tasks::sleep_awake;
+use cofferdam_base::tasks::{blocking, sleep_awake};
 use cofferdam_base::wire::{Frame, Reader};
 use cofferdam_core::state::sockets::starting_path;
 use cofferdam_os::processes;
@@ -24,7 +24,8 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Returns whether a holder was there.
 pub(super) async fn stop(socket: &Path, observer: &Observer) -> Result<bool> {
-    kept::forget(socket)?;
+    let path = socket.to_owned();
+    blocking("forget the session's options", move || kept::forget(&path)).await?;
     // A holder renames its socket once it has started. In this order, one of the two names finds it.
     for path in [&starting_path(socket), socket] {
         if let Some(stream) = connect(path).await? {
