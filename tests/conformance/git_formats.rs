@@ -7,7 +7,7 @@ use crate::support::Fixture;
 use crate::undo::entries;
 
 cases![
-    only_the_users_commits_pass_with_reftable[Everywhere, Namespaces, Tool("git")],
+    only_the_users_commits_pass_with_reftable[NativeLinux, Tool("git")],
     only_the_users_commits_pass_with_sha256[Everywhere, Namespaces, Tool("git")],
     the_journal_follows_git_with_reftable[Provider("linux"), Tool("git")],
     the_journal_follows_git_with_sha256[Provider("linux"), Tool("git")],

@@ -474,9 +474,10 @@ fn programs_that_git_starts_get_all_that_they_would(t: &Fixture) {
     t.exec("for n in $(seq 100); do git -c alias.x='!true' x || exit; done").ok();
 
     // The git that such a program runs is helped, and judged, as any other is.
-    expect_stopped(t, t.exec(format!("{COMMIT_OWN} && git -c alias.x='!git checkout -q' x $own")).fails());
     t.exec("git -c alias.x='!git switch -q topic' x").ok();
     assert_eq!(t.read(SETTINGS), "new\n");
+    t.exec("git switch -q main").ok();
+    expect_stopped(t, t.exec(format!("{COMMIT_OWN} && git -c alias.x='!git checkout -q' x $own")).fails());
 }
 
 fn git_obeys_a_forbidden_gitignore(t: &Fixture) {

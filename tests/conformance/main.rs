@@ -46,6 +46,7 @@ mod feeds;
 mod git;
 mod git_formats;
 mod git_helper;
+mod git_remotes;
 mod hard_links;
 mod host_programs;
 mod hosts;
@@ -124,6 +125,7 @@ const AREAS: &[&[Case]] = &[
     downloads::CASES,
     git_formats::CASES,
     git_helper::CASES,
+    git_remotes::CASES,
     servers::CASES,
     subfolders::CASES,
     tokens::CASES,

@@ -18,7 +18,9 @@ pub use journal::{Access, Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Sele
 pub(crate) use journal::{Beginning, Ending, Recorder, clear_journal, prune_journals, recorded_top};
 pub(crate) use protect::beside::{CommandRun, Neighbours};
 pub use protect::cached_survey;
-pub(crate) use protect::{Census, Findings, Outdated, PreparedMonitor, Processes, ProtectionMonitor, finish_checks};
+pub(crate) use protect::{
+    Census, Findings, IfRemotePending, Outdated, PreparedMonitor, Processes, ProtectionMonitor, finish_checks,
+};
 pub use quarantine::{Quarantine, Quarantined};
 #[cfg(any(test, fuzzing))]
 pub(crate) use sync::fuzz as sync_fuzz;

@@ -38,7 +38,7 @@ pub(super) async fn run_periodically(
     let mut copy_may_have_changes = false;
     let mut interval = CHECK_INTERVAL;
     loop {
-        if !copy_may_have_changes {
+        if !copy_may_have_changes && !guard.awaits_remote() {
             link.wait_until_busy().await;
         }
         tokio::time::sleep(interval).await;

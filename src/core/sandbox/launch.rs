@@ -264,7 +264,7 @@ impl Launch<'_> {
             host,
             allowed,
             tasks,
-            git: GitCalls { guard, one_at_a_time: Default::default() },
+            git: GitCalls::new(guard),
             sharing: self.sharing,
             keyring: self.keyring.clone(),
             on_secret_use: secrets::logger(info, state, tasks),
@@ -309,8 +309,8 @@ impl Launch<'_> {
         watch: Arc<project::PreparedMonitor>,
     ) -> Result<(Guest, Arc<ProtectionMonitor>)> {
         let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
-        let guard =
-            Arc::new(ProtectionMonitor::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone()));
+        let guard = ProtectionMonitor::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone());
+        let guard = Arc::new(guard.ending_with(self.resources.closing.clone()));
         guest.guard.get_or_init(|| guard.clone());
         self.copy_project(&mut guest, &guard).await?;
         let notices = self.resources.notices.clone();

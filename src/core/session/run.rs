@@ -244,7 +244,10 @@ impl Run<'_> {
         self.report_start();
 
         let (tap, captured) = tap(&self.sink, command);
+        let deadline = call.timeout(&lease.settings).and_then(|limit| Instant::now().checked_add(limit));
         let end = process.run_to_completion(&mut controls, &tap).await;
+        let has_finished = matches!(end, End::Finished(_));
+        lease.sandbox.guard.limit_waiting_for_remotes(if has_finished { deadline } else { Some(Instant::now()) });
         let Captured { error_tail, shell_state, is_copy_unchanged } = std::mem::take(&mut *locked(&captured));
         // The rest of a command that was ended may have written since.
         let direction =

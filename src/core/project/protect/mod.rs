@@ -7,7 +7,7 @@
 //! 1. covered by a mount, or as an earlier check accepted it;
 //! 2. not the sandbox's work, because the sandbox cannot write there or the evidence rules it out;
 //! 3. harmless, in the judgement of [`Vet`](super::provenance::vet::Vet);
-//! 4. still under suspicion, because its command is running. The next check blames that command too.
+//! 4. still under suspicion, because its command is running or a remote is being asked about it. The next check blames that command too.
 //!
 //! Everything else has been moved to quarantine, or named in a warning if it could not be. Doubt counts against the
 //! sandbox, and so the check must never destroy anything: it moves a file only after reading it, and keeps it whole.
@@ -39,6 +39,7 @@ mod monitor_state;
 mod observe;
 mod privileged;
 pub(super) mod recover;
+mod remote_wait;
 mod result;
 mod scan;
 mod shared_folders;
@@ -49,4 +50,5 @@ mod watch;
 pub(crate) use evidence::{Census, Processes};
 pub(crate) use monitor::{PreparedMonitor, ProtectionMonitor};
 pub(crate) use recover::finish_checks;
+pub(crate) use remote_wait::IfRemotePending;
 pub(crate) use result::{Findings, Outdated};

@@ -1,8 +1,9 @@
 //! When one sandbox's project is checked: around each command, while anything runs, and at the end.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
@@ -10,6 +11,7 @@ use cofferdam_base::tasks::locked;
 use cofferdam_policy::boundary::{Boundary, CommandTimes, ProjectFindings, Provenance};
 use cofferdam_policy::settings::Host;
 use cofferdam_protocol::git::{Change, Reply, Request};
+use tokio_util::sync::CancellationToken;
 
 use super::check::{CheckRequest, check};
 use super::decide::Response;
@@ -18,9 +20,10 @@ use super::for_git::{ForGit, Outcome};
 use super::monitor_state::MonitorState;
 use super::privileged;
 use super::recover::Record;
+use super::remote_wait::{IfRemotePending, RemoteWait};
 use super::result::{CheckResult, Findings, Leftover, Outdated};
 use super::watch::Watch;
-use crate::project::provenance::vet::Version;
+use crate::project::provenance::vet::{Doubt, Version};
 use crate::state::State;
 use crate::state::folder::Folder;
 
@@ -33,6 +36,9 @@ pub(crate) struct ProtectionMonitor {
     processes: Arc<dyn Processes>,
     provenance: Arc<Provenance>,
     outdated: Mutex<Option<Outdated>>,
+    remote_wait: RemoteWait,
+    /// Whether the last check has left a file for a remote's answer.
+    has_deferred: AtomicBool,
 }
 
 /// Whether to ask the guest for its counters, from which the next check can then start.
@@ -72,7 +78,35 @@ impl PreparedMonitor {
 
 impl ProtectionMonitor {
     pub(crate) fn new(prepared: PreparedMonitor, processes: Arc<dyn Processes>, provenance: Arc<Provenance>) -> Self {
-        Self { state: prepared.0.map(Mutex::new), processes, provenance, outdated: Mutex::default() }
+        let remotes = prepared.0.as_ref().map(|state| state.watch.remotes.clone()).unwrap_or_default();
+        Self {
+            state: prepared.0.map(Mutex::new),
+            processes,
+            provenance,
+            outdated: Mutex::default(),
+            remote_wait: RemoteWait::new(remotes),
+            has_deferred: AtomicBool::new(false),
+        }
+    }
+
+    /// Once `closing` is cancelled, nothing waits for a remote any more.
+    pub(crate) fn ending_with(mut self, closing: CancellationToken) -> Self {
+        self.remote_wait.closing = closing;
+        self
+    }
+
+    /// For a command that has just ended. Until its check is over, no remote is waited for past `deadline`.
+    pub(crate) fn limit_waiting_for_remotes(&self, deadline: Option<Instant>) {
+        self.remote_wait.set_deadline(deadline);
+    }
+
+    /// Whether another check is due, even if nothing runs.
+    pub(crate) fn awaits_remote(&self) -> bool {
+        self.remote_wait.remotes.is_pending() || self.has_deferred.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn remotes_have_answered(&self) {
+        self.remote_wait.answered().await;
     }
 
     fn lock(&self) -> Option<MutexGuard<'_, MonitorState>> {
@@ -102,6 +136,7 @@ impl ProtectionMonitor {
         {
             notices.push(warning);
         }
+        self.remote_wait.remotes.forget_silence();
         notices
     }
 
@@ -121,7 +156,16 @@ impl ProtectionMonitor {
             tracing::warn!(%error, "repositories that this command made will be protected");
         }
         let counting = if self.processes.census().has_command { Counting::No } else { Counting::Yes };
-        let result = self.check(&mut state, Response::HoldBack, counting);
+        let mut result = self.check(&mut state, Response::HoldBack, counting);
+        if result.awaits_remote && self.is_to_wait_for_remote(began) {
+            drop(state);
+            self.remote_wait.wait();
+            let Some(locked_again) = self.lock() else { return Findings::default() };
+            state = locked_again;
+            let last = self.check_with(&mut state, Response::HoldBack, counting, IfRemotePending::Fail);
+            result.notices.extend(last.notices);
+        }
+        self.remote_wait.set_deadline(None);
         let mut findings = Findings {
             notices: result.notices,
             misplaced: Vec::new(),
@@ -132,13 +176,29 @@ impl ProtectionMonitor {
         findings
     }
 
+    /// Whether the remote is being asked about the work of the command that `began` then, as far as can be told. If it
+    /// is another's, a later check takes the answer.
+    fn is_to_wait_for_remote(&self, began: SystemTime) -> bool {
+        let is_older = self.remote_wait.remotes.pending_for().is_some_and(|age| SystemTime::now() - age < began);
+        !is_older && !self.processes.census().has_command
+    }
+
     /// Once nothing in the sandbox can act any more.
     pub(crate) fn after_end(&self) -> Vec<Notice> {
         let Some(mut state) = self.lock() else { return Vec::new() };
         let mut notices = Vec::new();
         if state.last_sample.may_have_run(self.processes.census()) {
-            notices = self.check(&mut state, Response::HoldBack, Counting::No).notices;
+            let result = self.check(&mut state, Response::HoldBack, Counting::No);
+            notices = result.notices;
+            if result.awaits_remote {
+                // No command can be waiting for the lock of a sandbox that has ended.
+                self.remote_wait.wait();
+                notices.extend(
+                    self.check_with(&mut state, Response::HoldBack, Counting::No, IfRemotePending::Fail).notices,
+                );
+            }
         }
+        self.remote_wait.remotes.give_up();
         // For what jobs did after their commands.
         notices.extend(privileged::disarm(&state.sandbox.boundary, state.sandbox.started));
         notices.extend(state.remove_record());
@@ -146,6 +206,16 @@ impl ProtectionMonitor {
     }
 
     fn check(&self, state: &mut MonitorState, response: Response, counting: Counting) -> CheckResult {
+        self.check_with(state, response, counting, IfRemotePending::Defer)
+    }
+
+    fn check_with(
+        &self,
+        state: &mut MonitorState,
+        response: Response,
+        counting: Counting,
+        if_remote_pending: IfRemotePending,
+    ) -> CheckResult {
         if state.sandbox.is_retired {
             state.watch.stop_watching_users_paths();
         }
@@ -157,8 +227,9 @@ impl ProtectionMonitor {
         let mut result = if state.watch.stamps.are_current() {
             CheckResult::default()
         } else {
-            self.check_changes(state, &sample, response)
+            self.check_changes(state, &sample, response, if_remote_pending)
         };
+        self.has_deferred.store(result.awaits_remote, Ordering::Relaxed);
 
         if result.leftover == Some(Leftover::HeldOpen) && census.has_processes {
             // The check after the sandbox's end tries again.
@@ -182,7 +253,13 @@ impl ProtectionMonitor {
         result
     }
 
-    fn check_changes(&self, state: &mut MonitorState, sample: &Sample, response: Response) -> CheckResult {
+    fn check_changes(
+        &self,
+        state: &mut MonitorState,
+        sample: &Sample,
+        response: Response,
+        if_remote_pending: IfRemotePending,
+    ) -> CheckResult {
         // A change may be the work of a killed session, which must not pass for the user's.
         let warning = state.finish_checks_of_the_dead();
         let last_sample = state.last_sample;
@@ -191,6 +268,7 @@ impl ProtectionMonitor {
             may_have_run: last_sample.may_have_run(sample.census),
             suspicion: &|| last_sample.suspicion(self.processes.census(), || self.processes.counters(), counts_writes),
             response,
+            if_remote_pending,
             provenance: &self.provenance,
         };
         let mut result = check(&mut state.watch, &request);
@@ -223,12 +301,23 @@ impl ProtectionMonitor {
 
     /// Whether `version` may be put at the protected `path`.
     pub(in crate::project) fn passes(&self, path: &Path, version: Version<'_>) -> Result<bool> {
-        let Some(state) = self.lock() else { return Ok(true) };
-        state.watch.vet(&state.watch.baseline.tips).version(path, version)
+        let judge = || -> Result<(bool, Option<Doubt>)> {
+            let Some(state) = self.lock() else { return Ok((true, None)) };
+            let vet = state.watch.vet(&state.watch.baseline.tips);
+            Ok((vet.version(path, version)?, vet.doubt(path)))
+        };
+        let (passes, doubt) = judge()?;
+        if doubt != Some(Doubt::RemotePending) {
+            return Ok(passes);
+        }
+        self.remote_wait.wait();
+        judge().map(|(passes, _)| passes)
     }
 
-    pub(crate) fn answer_git(&self, request: Request) -> Reply {
-        self.with_git(|for_git, boundary, watch| for_git.answer(&request, boundary, watch)).unwrap_or(Reply::NotOurs)
+    /// None if the request is deferred. It is to be made again when the remotes have answered.
+    pub(crate) fn answer_git(&self, request: &Request, if_pending: IfRemotePending) -> Option<Reply> {
+        self.with_git(|for_git, boundary, watch| for_git.answer(request, if_pending, boundary, watch))
+            .unwrap_or(Some(Reply::NotOurs))
     }
 
     /// Whether git has been refused something since the last command ended.
@@ -238,8 +327,17 @@ impl ProtectionMonitor {
 
     /// Makes a change that has come back from a copy, if git would be allowed it.
     pub(in crate::project) fn change_protected(&self, path: &Path, change: &Change) -> Result<Outcome> {
-        self.with_git(|for_git, boundary, watch| for_git.carry_out(path, change, boundary, watch))
-            .unwrap_or(Ok(Outcome::NotOurs))
+        let carry_out = || {
+            self.with_git(|for_git, boundary, watch| for_git.carry_out(path, change, boundary, watch))
+                .unwrap_or(Ok(Outcome::NotOurs))
+        };
+        match carry_out()? {
+            Outcome::Refused(objection) if objection.awaits_remote() => {
+                self.remote_wait.wait();
+                carry_out()
+            }
+            outcome => Ok(outcome),
+        }
     }
 
     /// Around the writing of a copy's changes. If we are killed, those are checked, and the user's later ones are not.

@@ -101,6 +101,7 @@ impl MonitorState {
     pub(super) fn take_boundary_from(&mut self, mut new: Self) {
         new.watch.baseline.tips = std::mem::take(&mut self.watch.baseline.tips);
         new.watch.baseline.env_mark = self.watch.baseline.env_mark.take();
+        new.watch.remotes = self.watch.remotes.clone();
         self.watch = new.watch;
         self.for_git.deciding = new.for_git.deciding;
         self.sandbox.boundary = new.sandbox.boundary;

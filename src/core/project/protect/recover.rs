@@ -20,6 +20,7 @@ use super::baseline::Baseline;
 use super::check::{CheckRequest, check};
 use super::decide::Response;
 use super::evidence::{Ending, Suspicion};
+use super::remote_wait::IfRemotePending;
 use super::scan::Scanner;
 use super::stored_baseline::{StoredBaseline, VERSION};
 use super::watch::Watch;
@@ -122,6 +123,7 @@ impl Record {
             may_have_run: true,
             suspicion: &|| suspicion,
             response: Response::HoldBack,
+            if_remote_pending: IfRemotePending::Fail,
             provenance: &Provenance::default(),
         };
         let notices = check(&mut watch, &request).notices;

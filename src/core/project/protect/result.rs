@@ -14,6 +14,8 @@ pub(super) struct CheckResult {
     /// The first reason that was found for a new sandbox, or for new mounts.
     pub(super) outdated: Option<Outdated>,
     pub(super) leftover: Option<Leftover>,
+    /// Whether a file was left for a later check, since a remote is being asked about it.
+    pub(super) awaits_remote: bool,
     /// Whether the baseline has to be stored again.
     pub(super) has_changed_baseline: bool,
 }

@@ -8,9 +8,15 @@ use cofferdam_base::error::Result;
 use super::decide::{Question, Verdict, Verdicts};
 use super::item::Item;
 use super::observe::Contents;
-use crate::project::provenance::vet::{Judgement, Vet, git_folder};
+use super::remote_wait::IfRemotePending;
+use crate::project::provenance::vet::{Doubt, Judgement, Vet, git_folder};
 
-pub(super) fn gather(questions: Vec<Question>, contents: &Contents, vet: &Vet<'_>) -> Verdicts {
+pub(super) fn gather(
+    questions: Vec<Question>,
+    contents: &Contents,
+    vet: &Vet<'_>,
+    if_remote_pending: IfRemotePending,
+) -> Verdicts {
     let mut verdicts = Verdicts::new();
     for question in questions {
         let answer = match &question {
@@ -18,7 +24,13 @@ pub(super) fn gather(questions: Vec<Question>, contents: &Contents, vet: &Vet<'_
             Question::Removal(link) => judge_removal(link, vet),
             Question::PendingCommand(path) => Ok(find_pending_command(&contents[path])),
         };
-        let verdict = answer.unwrap_or_else(|error| Verdict::Unknown(error.to_string()));
+        let verdict = match answer {
+            Ok(Verdict::AwaitsRemote) if if_remote_pending == IfRemotePending::Fail => {
+                Verdict::Unknown(Doubt::RemotePending.to_string())
+            }
+            Ok(verdict) => verdict,
+            Err(error) => Verdict::Unknown(error.to_string()),
+        };
         verdicts.insert(question, verdict);
     }
     verdicts
@@ -38,6 +50,7 @@ fn judge_removal(link: &Path, vet: &Vet<'_>) -> Result<Verdict> {
 
 fn failure_of(path: &Path, vet: &Vet<'_>) -> Verdict {
     match vet.doubt(path) {
+        Some(Doubt::RemotePending) => Verdict::AwaitsRemote,
         Some(doubt) => Verdict::Unknown(doubt.to_string()),
         None => Verdict::Fails,
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
@@ -15,6 +16,7 @@ use super::scan::Scanner;
 use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::origins;
 use crate::project::provenance::refs::Tips;
+use crate::project::provenance::remote::Remotes;
 use crate::project::provenance::vet::Vet;
 use crate::state::State;
 
@@ -23,6 +25,7 @@ pub(super) struct Watch {
     pub(super) scanner: Scanner,
     /// All that the last check read. While these are current, a check would find nothing.
     pub(super) stamps: Stamps,
+    pub(super) remotes: Arc<Remotes>,
     pub(super) host: Host,
     pub(super) state: State,
     /// New protected paths that were taken for the user's.
@@ -36,6 +39,7 @@ impl Watch {
             baseline,
             scanner,
             stamps,
+            remotes: Arc::default(),
             host: host.clone(),
             state: state.clone(),
             users_paths: BTreeSet::new(),
@@ -62,7 +66,7 @@ impl Watch {
 
     /// `earlier_tips` are those from before the latest commits were written down.
     pub(super) fn vet<'a>(&'a self, earlier_tips: &'a Tips) -> Vet<'a> {
-        Vet::new(&self.baseline, earlier_tips, &self.host, &self.state)
+        Vet::new(&self.baseline, earlier_tips, &self.remotes, &self.host, &self.state)
     }
 
     /// Writes down the commits that a running command may have made, and returns the tips from before.

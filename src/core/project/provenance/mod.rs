@@ -7,5 +7,5 @@ pub(super) mod ledger;
 mod new_commits;
 pub(super) mod origins;
 pub(super) mod refs;
-mod remote;
+pub(super) mod remote;
 pub(super) mod vet;

@@ -13,9 +13,10 @@ use cofferdam_policy::boundary::Provenance;
 use super::apply::{Applied, Applier, IfChanged};
 use super::attribute::attribute;
 use super::baseline::Baseline;
-use super::decide::{Decider, Response, questions};
+use super::decide::{Decider, Response, Verdict, questions};
 use super::evidence::Suspicion;
 use super::observe::{Observation, observe};
+use super::remote_wait::IfRemotePending;
 use super::result::{CheckResult, Outdated};
 use super::scan::{Scanner, reopen_above};
 use super::verdicts;
@@ -34,6 +35,7 @@ pub(super) struct CheckRequest<'a> {
     /// Called after the project has been read, since it must cover all that was seen, and only if there is a change.
     pub(super) suspicion: &'a dyn Fn() -> Suspicion,
     pub(super) response: Response,
+    pub(super) if_remote_pending: IfRemotePending,
     pub(super) provenance: &'a Provenance,
 }
 
@@ -79,7 +81,9 @@ impl Check<'_> {
                 Err(error) => failures.push(error),
             }
         }
-        let verdicts = verdicts::gather(questions(&changes), &contents, &self.watch.vet(earlier_tips));
+        let if_pending = self.request.if_remote_pending;
+        let verdicts = verdicts::gather(questions(&changes), &contents, &self.watch.vet(earlier_tips), if_pending);
+        self.result.awaits_remote = verdicts.values().any(|verdict| *verdict == Verdict::AwaitsRemote);
         let decider =
             Decider { baseline: &self.watch.baseline, verdicts: &verdicts, suspicion, response: self.request.response };
         let actions = decider.decide(&changes);

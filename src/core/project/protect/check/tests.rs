@@ -60,6 +60,7 @@ impl Project {
         };
         let provenance = Provenance::default();
         let request = CheckRequest {
+            if_remote_pending: IfRemotePending::Fail,
             may_have_run: true,
             suspicion: &suspicion,
             response: Response::HoldBack,

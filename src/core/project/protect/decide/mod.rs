@@ -46,6 +46,8 @@ pub(super) enum Verdict {
     WouldRun(String),
     /// Judging failed with this error. It counts as `Fails`.
     Unknown(String),
+    /// A remote is being asked. It counts as `Fails`, but nothing is held back yet.
+    AwaitsRemote,
 }
 
 pub(super) type Verdicts = BTreeMap<Question, Verdict>;
@@ -150,7 +152,10 @@ impl Decider<'_> {
             }
         }
         for attributed in changes {
-            actions.extend(self.decide_one(attributed));
+            let asked = questions(std::slice::from_ref(attributed));
+            let awaits_remote = asked.iter().any(|it| self.verdicts.get(it) == Some(&Verdict::AwaitsRemote));
+            let response = if awaits_remote { Response::Wait } else { self.response };
+            actions.extend(Decider { response, ..*self }.decide_one(attributed));
         }
         // The first path that needs a mount is the one that the user is told of, and a secret matters most.
         actions.sort_by_key(|action| !matches!(action, Action::EnvFile(_)));

@@ -29,6 +29,7 @@ use self::refusal::Refusal;
 use self::replacement::{Replacement, version_after};
 use super::baseline::{Baseline, is_worktree_control};
 use super::item::Item;
+use super::remote_wait::IfRemotePending;
 use super::watch::Watch;
 use crate::outcome::{Denial, DenialKind};
 use crate::project::applying::{apply, write_in_place};
@@ -55,28 +56,46 @@ impl ForGit {
         Self { deciding, denials: Vec::new(), notices: Vec::new(), kept: 0 }
     }
 
-    /// The paths in `request` are as the sandbox names them.
-    pub(super) fn answer(&mut self, request: &Request, boundary: &Boundary, watch: &mut Watch) -> Reply {
+    /// The paths in `request` are as the sandbox names them. None if it is deferred, and then nothing has changed.
+    pub(super) fn answer(
+        &mut self,
+        request: &Request,
+        if_pending: IfRemotePending,
+        boundary: &Boundary,
+        watch: &mut Watch,
+    ) -> Option<Reply> {
         match request {
             Request::NoteCommits => {
                 if let Err(error) = watch.note_commits() {
                     self.notices.push(Notice::warning(error));
                 }
-                Reply::Done
+                Some(Reply::Done)
             }
-            Request::Change(name, change) => self.answer_change(&boundary.name_on_host(name), change, boundary, watch),
+            Request::Change(name, change) => {
+                self.answer_change(&boundary.name_on_host(name), change, if_pending, boundary, watch)
+            }
             Request::Judge(names) => {
                 let written = names.iter().map(|name| boundary.name_on_host(name)).collect();
-                self.judge(&written, boundary, watch)
+                self.judge(&written, if_pending, boundary, watch)
             }
         }
     }
 
-    fn answer_change(&mut self, path: &Path, change: &Change, boundary: &Boundary, watch: &mut Watch) -> Reply {
+    fn answer_change(
+        &mut self,
+        path: &Path,
+        change: &Change,
+        if_pending: IfRemotePending,
+        boundary: &Boundary,
+        watch: &mut Watch,
+    ) -> Option<Reply> {
         let refusal = match self.carry_out(path, change, boundary, watch) {
-            Ok(Outcome::Done) => return Reply::Done,
-            Ok(Outcome::NotOurs) => return Reply::NotOurs,
+            Ok(Outcome::Done) => return Some(Reply::Done),
+            Ok(Outcome::NotOurs) => return Some(Reply::NotOurs),
             Ok(Outcome::Refused(objection)) => {
+                if objection.awaits_remote() && if_pending == IfRemotePending::Defer {
+                    return None;
+                }
                 let kept = self.keep_refused(path, version_after(change), watch);
                 Refusal::protected(path, &objection, kept, boundary)
             }
@@ -84,19 +103,28 @@ impl ForGit {
             Ok(Outcome::Beside) => Refusal::outside_workspace(path, boundary),
             Err(error) => Refusal::failed(&error),
         };
-        self.refuse(path, refusal, boundary)
+        Some(self.refuse(path, refusal, boundary))
     }
 
     /// Says now what the check after the command would, while git can still be undone. It changes no file.
-    fn judge(&mut self, written: &BTreeSet<PathBuf>, boundary: &Boundary, watch: &mut Watch) -> Reply {
+    fn judge(
+        &mut self,
+        written: &BTreeSet<PathBuf>,
+        if_pending: IfRemotePending,
+        boundary: &Boundary,
+        watch: &mut Watch,
+    ) -> Option<Reply> {
         match tracked::first_to_fail(written, watch) {
-            Ok(None) => Reply::Done,
+            Ok(None) => Some(Reply::Done),
             Ok(Some(tracked::Failed { item, objection })) => {
+                if objection.awaits_remote() && if_pending == IfRemotePending::Defer {
+                    return None;
+                }
                 let kept = self.keep_refused(&item.path, Version::of(Some(&item)), watch);
                 let refusal = Refusal::protected(&item.path, &objection, kept, boundary);
-                self.refuse(&item.path, refusal, boundary)
+                Some(self.refuse(&item.path, refusal, boundary))
             }
-            Err(error) => self.refuse(&boundary.workspace, Refusal::failed(&error), boundary),
+            Err(error) => Some(self.refuse(&boundary.workspace, Refusal::failed(&error), boundary)),
         }
     }
 

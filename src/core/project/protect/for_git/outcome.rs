@@ -33,6 +33,13 @@ pub(in crate::project) enum Objection {
     RemoteHasHooks(PathBuf),
 }
 
+impl Objection {
+    /// Whether it may fall away when a remote has answered.
+    pub(in crate::project::protect) fn awaits_remote(&self) -> bool {
+        matches!(self, Self::Unsure(Doubt::RemotePending))
+    }
+}
+
 impl fmt::Display for Objection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -14,6 +14,8 @@ pub(in crate::project) enum Doubt {
     TooManyCommits(usize),
     TooManyAtOnce,
     LedgerFull,
+    /// The caller may ask again when the remote has answered.
+    RemotePending,
     RemoteSilent,
 }
 
@@ -31,7 +33,7 @@ impl fmt::Display for Doubt {
             Self::LedgerFull => formatter.write_str(
                 "the list of commits from sandboxes is damaged or at its limit, so yours cannot be told from theirs",
             ),
-            Self::RemoteSilent => {
+            Self::RemotePending | Self::RemoteSilent => {
                 formatter.write_str("the remote did not say whether it has a commit with this version")
             }
         }
@@ -47,10 +49,12 @@ pub(super) enum Finding {
 }
 
 impl Finding {
-    /// This result together with that of another search. One find is enough, and the later doubt is the one named.
+    /// This result together with that of another search. One find is enough. Of two doubts, one that waiting
+    /// can remove is kept, and else the later.
     pub(super) fn or(self, other: Self) -> Self {
         match (self, other) {
             (Self::Found, _) | (_, Self::NotFound) => self,
+            (Self::Unsure(Doubt::RemotePending), Self::Unsure(_)) => self,
             _ => other,
         }
     }

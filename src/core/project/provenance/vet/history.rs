@@ -20,7 +20,7 @@ use crate::project::provenance::commits::{Commits, Held};
 use crate::project::provenance::forgotten::may_hold_forgotten_commits;
 use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::refs::Tips;
-use crate::project::provenance::remote::{self, Branches, Question};
+use crate::project::provenance::remote::{Answer, Branches, Question, Remotes};
 use crate::state::State;
 use crate::state::networked::NetworkMarker;
 
@@ -41,6 +41,7 @@ pub(super) struct Sources<'a> {
     pub(super) baseline: &'a Baseline,
     /// Those of the last look, which a command may have moved on from.
     pub(super) earlier_tips: &'a Tips,
+    pub(super) remotes: &'a Remotes,
     pub(super) host: &'a Host,
     pub(super) state: &'a State,
 }
@@ -150,7 +151,7 @@ impl History {
 
     /// A remote of the user's is asked only if the repository says that it has the version.
     fn find_on_remotes(&self, search: Search<'_>, sources: Sources<'_>) -> Result<Finding> {
-        let Sources { host, state, .. } = sources;
+        let Sources { remotes, host, state, .. } = sources;
         let Some(config) = protected_config(sources)? else { return Ok(Finding::NotFound) };
         let made = CommitSet::new(Ledger::of_made(state, &sources.baseline.top).read()?);
         let search = Search { distrusted: &made, ends: &CommitSet::default(), ..search };
@@ -165,10 +166,11 @@ impl History {
                 finding = finding.or(by_claim);
                 continue;
             }
-            let Some(question) = question_for(&url.value, sources)? else { continue };
-            finding = finding.or(match remote::ask(&question, host, state) {
-                Ok(tips) => search.find_trusted(&tips),
-                Err(_) => Finding::Unsure(Doubt::RemoteSilent),
+            let Some(question) = question_for(&url.value, claimed, sources)? else { continue };
+            finding = finding.or(match remotes.answer(&question, host, state) {
+                Answer::Tips(tips) => search.find_trusted(&tips),
+                Answer::Pending => Finding::Unsure(Doubt::RemotePending),
+                Answer::Silent => Finding::Unsure(Doubt::RemoteSilent),
             });
             if finding == Finding::Found {
                 break;
@@ -191,13 +193,13 @@ fn protected_config(sources: Sources<'_>) -> Result<Option<Config>> {
 }
 
 /// What to ask the remote at `address`. None if its answer would prove nothing.
-fn question_for(address: &[u8], sources: Sources<'_>) -> Result<Option<Question>> {
+fn question_for(address: &[u8], claimed: Vec<ObjectId>, sources: Sources<'_>) -> Result<Option<Question>> {
     let Sources { baseline, host, .. } = sources;
     let Some(local) = git::local_path(address, &baseline.top, host.home().as_deref()) else {
         // A command may have pushed a branch of its own. What reaches the default one, the team runs anyway.
         let had_network = NetworkMarker::of(sources.state, &baseline.top)?.is_set(sources.state)?;
         let branches = if had_network { Branches::Default } else { Branches::All };
-        return Ok(Some(Question { address: address.to_vec(), branches }));
+        return Ok(Some(Question { address: address.to_vec(), branches, claimed }));
     };
     let local = path::resolve(&local)?.real;
     let writable_places = host.writable_places();
@@ -206,7 +208,7 @@ fn question_for(address: &[u8], sources: Sources<'_>) -> Result<Option<Question>
             return Ok(None);
         }
     }
-    Ok(Some(Question { address: local.as_os_str().as_bytes().to_vec(), branches: Branches::All }))
+    Ok(Some(Question { address: local.as_os_str().as_bytes().to_vec(), branches: Branches::All, claimed }))
 }
 
 /// Orders the tips for a search: the checkout's own, those that have just moved, and then the others by name, which puts

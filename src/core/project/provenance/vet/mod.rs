@@ -30,6 +30,7 @@ use self::doubt::Finding;
 use self::history::{History, Sources};
 use super::ledger::Ledger;
 use super::refs::Tips;
+use super::remote::Remotes;
 use crate::project::protect::baseline::Baseline;
 use crate::project::protect::item::{self, Content, Item};
 use crate::state::State;
@@ -65,11 +66,12 @@ impl<'a> Vet<'a> {
     pub(in crate::project) fn new(
         baseline: &'a Baseline,
         earlier_tips: &'a Tips,
+        remotes: &'a Remotes,
         host: &'a Host,
         state: &'a State,
     ) -> Self {
         Self {
-            sources: Sources { baseline, earlier_tips, host, state },
+            sources: Sources { baseline, earlier_tips, remotes, host, state },
             history: OnceCell::new(),
             known: OnceCell::new(),
             doubts: RefCell::default(),
