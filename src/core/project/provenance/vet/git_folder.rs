@@ -66,13 +66,14 @@ pub(in crate::project) fn config_change(
         && holds_nothing_to_protect(folder, top).is_ok_and(|it| it);
     let moves_checkout =
         |it: &Entry| it.section == "core" && (it.key == "bare" || (it.key == "worktree" && !is_plain_submodule));
-    let others = |entries: &'_ [Entry]| {
-        entries.iter().filter(|it| !is_harmless(it, folder, top) || moves_checkout(it)).cloned().collect::<Vec<_>>()
-    };
-    let (had, has) = (others(&before), others(&after));
+    let needs_trust = |entry: &&Entry| !is_harmless(entry, folder, top) || moves_checkout(entry);
+    let had: Vec<_> = before.iter().filter(needs_trust).collect();
+    let has: Vec<_> = after.iter().filter(needs_trust).collect();
     if had != has {
-        let changed = has.iter().chain(&had).find(|entry| had.contains(entry) != has.contains(entry)).or(has.first());
-        return Err(format!("{} could make git run a program", changed.map(Entry::name).unwrap_or_default()));
+        let added_or_dropped = has.iter().chain(&had).find(|entry| had.contains(entry) != has.contains(entry));
+        // If there is none, they have changed places.
+        let name = added_or_dropped.or(has.first()).map(|entry| entry.name()).unwrap_or_default();
+        return Err(format!("{name} could make git run a program"));
     }
     // Git and our parser might read anything odder in two ways.
     let old_lines: HashSet<_> = old.split(|&byte| byte == b'\n').collect();
@@ -102,19 +103,26 @@ fn is_as_git_writes(line: &[u8]) -> bool {
 
 /// What `--continue` would run, if one of the [`UNFINISHED`] files names anything.
 pub(in crate::project) fn pending_command(item: &Item) -> Option<String> {
-    let Content::File(text) = &item.content else { return Some("what cannot be read here".to_owned()) };
-    let text = String::from_utf8_lossy(text);
-    let strategy = |name: &str| (!STRATEGIES.contains(&name.trim())).then(|| format!("git merge-{}", name.trim()));
+    const UNREADABLE: &str = "what cannot be read here";
+    let Content::File(text) = &item.content else { return Some(UNREADABLE.to_owned()) };
     if item.path.ends_with("strategy") {
-        strategy(&text)
-    } else if item.path.ends_with("opts") {
-        let Ok(entries) = config::parse(text.as_bytes()) else { return Some("what cannot be read here".to_owned()) };
-        entries
-            .iter()
-            .filter(|entry| entry.key == "strategy")
-            .find_map(|entry| strategy(&String::from_utf8_lossy(&entry.value)))
-    } else {
-        let commands = text.lines().filter_map(|line| line.trim_start().split_once([' ', '\t']));
-        commands.filter(|(verb, _)| ["exec", "x"].contains(verb)).map(|(_, command)| command.trim().to_owned()).next()
+        return strategy_program(text);
     }
+    if item.path.ends_with("opts") {
+        let Ok(entries) = config::parse(text) else { return Some(UNREADABLE.to_owned()) };
+        return entries.iter().filter(|entry| entry.key == "strategy").find_map(|entry| strategy_program(&entry.value));
+    }
+    for line in String::from_utf8_lossy(text).lines() {
+        if let Some(("exec" | "x", command)) = line.trim_start().split_once([' ', '\t']) {
+            return Some(command.trim().to_owned());
+        }
+    }
+    None
+}
+
+/// The program that git runs for a merge strategy. None for one of its own.
+fn strategy_program(name: &[u8]) -> Option<String> {
+    let name = String::from_utf8_lossy(name);
+    let name = name.trim();
+    if STRATEGIES.contains(&name) { None } else { Some(format!("git merge-{name}")) }
 }
