@@ -29,6 +29,39 @@ const CRATES: [&str; 10] =
 /// Only these may ask which system they are built for.
 const SYSTEM_SPECIFIC: [&str; 3] = ["os", "providers", "guest"];
 
+/// How code that changes a file reads, unless it goes through `os/write`.
+#[rustfmt::skip]
+const WRITING_CALLS: [&str; 26] = [
+    "fs::write(", "fs::rename(", "fs::copy(", "fs::remove_", "fs::create_dir", "fs::hard_link(", "set_permissions(",
+    "DirBuilder", "File::create", ".write(true)", ".append(true)", "::symlink(", " symlink(", "set_mode(",
+    "remove_tree(", "write_atomically(", ".create_file", ".create_link(", ".create_folder(", ".remove_file(",
+    ".rename_over(", ".exchange(", ".link_in(", ".file_to_write(", "renameat", "unlinkat",
+];
+
+/// The files and folders in `src/` that may make those calls, by what they write.
+#[rustfmt::skip]
+const OWN_FILE_WRITERS: &[&str] = &[
+    // The calls themselves.
+    "os/unix", "os/windows", "os/erasing.rs",
+    // The state folder.
+    "base/state", "core/state", "core/audit", "core/inspect/configuration.rs", "os/feed", "policy/settings/allowed.rs",
+    "core/project/hard_links/index.rs", "core/project/places.rs", "core/project/quarantine.rs",
+    "core/project/journal/history.rs", "core/project/journal/log.rs", "core/project/journal/objects.rs",
+    "core/project/journal/place.rs", "core/project/journal/prune.rs", "core/project/journal/trim.rs",
+    "core/project/protect/apply.rs", "core/project/protect/cached_survey.rs", "core/project/protect/recover.rs",
+    "core/project/sync/download.rs", "core/project/sync/project_policy.rs", "core/project/sync/spool.rs",
+    "front/agent/claude", "front/agent/program.rs", "front/holder/kept.rs", "front/holder/server.rs",
+    // A session's home, `/tmp` and caches, and what providers make.
+    "core/sandbox/home.rs", "core/sandbox/host_files.rs", "core/sandbox/host_links.rs", "core/sandbox/launch.rs",
+    "core/sandbox/resources.rs", "core/session/agent_shell.rs", "front/agent/whole/mod.rs", "providers",
+    // A sandbox's own files, and the calls on files that are commands.
+    "guest/activity.rs", "guest/carry", "guest/files.rs", "guest/git/programs/mod.rs", "guest/linux", "guest/mounts.rs",
+    "guest/roles.rs", "guest/serve", "guest/shell.rs", "guest/windows/canaries.rs",
+    // New files that the user has asked for, and scratch files.
+    "front/agent/setup/remove.rs", "front/cli/doctor/scratch.rs", "front/cli/init.rs", "front/cli/manual.rs",
+    "front/cli/reference.rs", "core/project/sync/fuzz.rs", "guest/build.rs",
+];
+
 /// A shell line holds words, and a word holds shell lines.
 const RECURSIVE: [&str; 3] = ["rules::shell::lexer", "rules::shell::lexer::redirections", "rules::shell::words"];
 
@@ -231,6 +264,10 @@ fn the_manual_shows_every_exported_name() {
     assert!(missing.is_empty(), "docs/library.md does not show {missing:?}");
 }
 
+fn is_test_file(path: &Path, source: &Path) -> bool {
+    path.strip_prefix(source).unwrap().iter().any(|name| name == "tests" || name == "tests.rs" || name == "testing.rs")
+}
+
 /// The files in `src/` whose code, apart from their tests, has one of these `signs`.
 fn files_with(signs: &[&str]) -> BTreeSet<PathBuf> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
@@ -238,15 +275,30 @@ fn files_with(signs: &[&str]) -> BTreeSet<PathBuf> {
     while let Some(path) = pending.pop() {
         if path.is_dir() {
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-        } else if path.extension().is_some_and(|it| it == "rs") && !path.ends_with("tests.rs") {
+        } else if path.extension().is_some_and(|it| it == "rs") && !is_test_file(&path, &source) {
             let text = std::fs::read_to_string(&path).unwrap();
-            let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let code = text.split(")]\nmod tests {").next().unwrap();
             found.extend(
                 signs.iter().any(|sign| code.contains(sign)).then(|| path.strip_prefix(&source).unwrap().to_owned()),
             );
         }
     }
     found
+}
+
+#[test]
+fn only_the_write_module_changes_the_users_files() {
+    let found = files_with(&WRITING_CALLS);
+    assert!(found.contains(Path::new("os/write/entry.rs")), "writes are not being seen");
+    let is_listed = |path: &&PathBuf| OWN_FILE_WRITERS.iter().any(|listed| path.starts_with(listed));
+    let others: Vec<_> = found.iter().filter(|path| !path.starts_with("os/write") && !is_listed(path)).collect();
+    assert!(
+        others.is_empty(),
+        "use cofferdam_os::write, or list these if they write no file of the user's: {others:#?}"
+    );
+    let is_idle = |listed: &&&str| !found.iter().any(|path| path.starts_with(listed));
+    let idle: Vec<_> = OWN_FILE_WRITERS.iter().filter(is_idle).collect();
+    assert!(idle.is_empty(), "these are listed, and write nothing: {idle:#?}");
 }
 
 #[test]

@@ -17,6 +17,7 @@ cases![
     two_copies_commit_at_once[Synchronised],
     undo_leaves_a_file_that_a_program_is_writing[OneTarget],
     undo_keeps_a_database_with_its_log[OneTarget, Tool("python3")],
+    undo_brings_back_no_half_of_a_transaction[OneTarget, Tool("python3")],
     undo_leaves_the_git_folder_of_a_worktree_that_stays[OneTarget, Tool("git")],
     undo_leaves_a_file_that_is_named_like_its_drafts[OneTarget],
     a_damaged_guest_is_written_again[OneTarget],
@@ -177,6 +178,25 @@ fn undo_keeps_a_database_with_its_log(t: &Fixture) {
         t.cofferdam(arguments).exits(1).says("dev.db-wal has changes");
     }
     assert_eq!(rows(), "[(2,)]\n");
+}
+
+fn undo_brings_back_no_half_of_a_transaction(t: &Fixture) {
+    const SERVER: &str = "import sqlite3; db = sqlite3.connect('dev.db'); \
+        db.executescript('pragma cache_size = 2; create table t(x); create index i on t(x)'); \
+        db.executemany('insert into t values (randomblob(500))', [()] * 500); print('busy', flush=True); \
+        input(); db.commit()";
+    t.write(".gitignore", "*-journal\n");
+    let mut server = t.host(format!("python3 -c \"{SERVER}\"")).spawn();
+    server.expect("busy");
+    let command = t.exec("touch ready && until [ -e go ]; do sleep 0.05; done").spawn();
+    t.wait_for_file("ready");
+    server.send("\n");
+    server.finish().exited(0);
+    t.write("go", "");
+    command.finish().exited(0).says("cannot be undone: dev.db, which was being written");
+    t.cofferdam(["undo"]).exits(1).says("dev.db");
+    let count = "import sqlite3; print(*sqlite3.connect('dev.db').execute('select count(*) from t').fetchone())";
+    assert_eq!(t.host(format!("python3 -c \"{count}\"")).ok(), "500\n");
 }
 
 fn undo_leaves_the_git_folder_of_a_worktree_that_stays(t: &Fixture) {

@@ -192,7 +192,11 @@ fn a_venv_shows_nothing_but_a_python(t: &Fixture) {
     let read = || t.run("cat ~/private/lib/file");
     read().fails();
     t.write(t.home.join("private/lib/python3.12/os.py"), "");
+    let package = t.write(t.home.join("private/lib/python3.12/site-packages/theirs.py"), "secret");
     assert_eq!(read().ok(), "secret");
+    let read_package = || t.run(format!("cat {}", package.display()));
+    read_package().fails();
+    assert_eq!(read_package().opt("--allow-read", package.parent().unwrap()).ok(), "secret");
 }
 
 fn a_venv_whose_python_the_image_lacks_is_read_only(t: &Fixture) {

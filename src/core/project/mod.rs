@@ -9,6 +9,7 @@ mod protect;
 mod provenance;
 mod quarantine;
 pub mod settings_file;
+mod sqlite;
 mod sync;
 
 pub(crate) use hard_links::HardLinks;

@@ -163,8 +163,10 @@ impl Quarantine {
 
     /// Takes `path` out of the project, puts `repair` in its place, and says so. `who` wrote it.
     pub(super) fn hold_back(&self, path: &Path, repair: Option<&Repair>, who: &str) -> HeldBack {
-        let taken = look_at(path).and_then(|found| found.map(|_| self.take(path, path)).transpose());
+        let aside = look_at(path).and_then(|found| found.map(|_| SetAside::of(path)).transpose());
+        // Before the move, which can be slow, so that git is hardly ever without its config.
         let repaired = repair.map_or(Ok(()), |repair| put_back(path, repair).on("put back", path));
+        let taken = aside.and_then(|aside| aside.map(|aside| self.take_in(aside, path)).transpose());
         let shown = path.display();
         let only_told = |text: String| HeldBack { notice: Notice::warning(text), denial: None };
         match (taken, repaired) {
@@ -185,13 +187,16 @@ impl Quarantine {
 
     /// Moves `path` in, to be restored to `origin`, and returns its id.
     pub(super) fn take(&self, path: &Path, origin: &Path) -> Result<String> {
-        let id = state::random_id();
-        // First to a name that means nothing to any tool, which works even when the disk is full.
-        let aside = path.with_file_name(format!(".quarantined-{id}"));
-        set_aside(path, &aside).on("move", path)?;
-        let kept = self.add(&id, origin, |kept| move_tree(&aside, kept).on("move", path));
-        kept.map(|()| id)
-            .map_err(|error| error.in_step(format_args!("put it in quarantine, so it is whole at {}", aside.display())))
+        self.take_in(SetAside::of(path)?, origin)
+    }
+
+    fn take_in(&self, SetAside { id, path }: SetAside, origin: &Path) -> Result<String> {
+        match self.add(&id, origin, |kept| move_tree(&path, kept).on("move", origin)) {
+            Ok(()) => Ok(id),
+            Err(error) => {
+                Err(error.in_step(format_args!("put it in quarantine, so it is whole at {}", path.display())))
+            }
+        }
     }
 
     /// Adds a version of `origin` that is not on the disk, and returns its id.
@@ -259,6 +264,21 @@ fn read_record(folder: &Path) -> Result<Record> {
 
 fn remove_find(kept: &Path) -> Result<()> {
     kept.ancestors().nth(2).map_or(Ok(()), |folder| state::remove_tree(folder).on("remove", folder))
+}
+
+/// A find on its way to quarantine. Its name means nothing to any tool, and can be given even when the disk is full.
+struct SetAside {
+    id: String,
+    path: PathBuf,
+}
+
+impl SetAside {
+    fn of(path: &Path) -> Result<Self> {
+        let id = state::random_id();
+        let aside = path.with_file_name(format!(".quarantined-{id}"));
+        set_aside(path, &aside).on("move", path)?;
+        Ok(Self { id, path: aside })
+    }
 }
 
 /// Gives what is at `path` the name of `aside`, which is in the same folder.

@@ -34,6 +34,7 @@ mod scan;
 mod scope;
 mod shared_paths;
 mod skipping;
+mod snapshot;
 mod store;
 mod summary;
 mod tracker;

@@ -48,6 +48,7 @@ pub(super) enum Unkept {
     StoreFull,
     Unreadable,
     Secret,
+    BeingWritten,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! Reading one of the project's files, and seeing that the journal has its content.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -15,6 +14,7 @@ use super::model::{Body, ContentId, Node, Seen, Skipped, Unkept};
 use super::objects::{self, Kept, MAX_COPIED};
 use super::packs::id_of;
 use super::scope::{Scope, is_gits};
+use super::snapshot::{self, Snapshot};
 use super::store::{MAX_FILE, Store};
 
 /// Anything shorter is copied sooner than it is looked for among git's objects.
@@ -158,29 +158,25 @@ impl<'a> Reader<'a> {
                 Kept::Differs => {}
             }
         }
-        let mut content = Vec::new();
-        let why = if status.stamp.size > MAX_FILE {
-            Unkept::TooLarge
-        } else if self.is_hasty && known.indexed.is_none() && status.stamp.size > self.room() {
-            Unkept::StoreFull
-        } else if content.try_reserve_exact(status.stamp.size as usize + 1).is_err()
-            || file.take(MAX_FILE).read_to_end(&mut content).is_err()
-        {
-            Unkept::Unreadable
-        } else if let Ok(id) = id_of(&content) {
-            match self.keep(path, id, &content, known)? {
-                None => {
-                    if path.ends_with(".git/index") {
-                        self.store.last_index = Some((id, content));
-                    }
-                    return Ok(self.seen(Body::File(id), status));
-                }
-                Some(why) => why,
-            }
-        } else {
-            Unkept::Unreadable
+        if status.stamp.size > MAX_FILE {
+            return Ok(self.unkept(Unkept::TooLarge, path, status));
+        }
+        if self.is_hasty && known.indexed.is_none() && status.stamp.size > self.room() {
+            return Ok(self.unkept(Unkept::StoreFull, path, status));
+        }
+        let Snapshot { content, status } = match snapshot::take(&file, &self.scope.real(path), *status) {
+            Ok(Some(snapshot)) => snapshot,
+            Ok(None) => return Ok(self.unkept(Unkept::BeingWritten, path, status)),
+            Err(_) => return Ok(self.unkept(Unkept::Unreadable, path, status)),
         };
-        Ok(self.unkept(why, path, status))
+        let Ok(id) = id_of(&content) else { return Ok(self.unkept(Unkept::Unreadable, path, &status)) };
+        if let Some(why) = self.keep(path, id, &content, known)? {
+            return Ok(self.unkept(why, path, &status));
+        }
+        if path.ends_with(".git/index") {
+            self.store.last_index = Some((id, content));
+        }
+        Ok(self.seen(Body::File(id), &status))
     }
 
     /// Why it is not kept, unless it is.

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::checkouts::Level;
 use super::folders::{Folders, name_of};
 use super::manifest::split;
-use super::model::{Body, Difference, Seen, Skipped};
+use super::model::{Body, Difference, Seen, Skipped, Unkept};
 use super::reading::{Known, Reader};
 use super::scope::is_gits;
 use super::skipping::Candidate;
@@ -223,7 +223,8 @@ impl Scan<'_, '_> {
     /// Whether a file whose content could not be kept is unchanged, and not worth another try.
     fn stays_unkept(&self, earlier: &Seen, status: &Status) -> bool {
         let store = &self.reader.store;
-        let tries_again = self.is_fresh_start && store.head.used + status.stamp.size < store.limit / 2;
+        let has_room_now = self.is_fresh_start && store.head.used + status.stamp.size < store.limit / 2;
+        let tries_again = has_room_now || matches!(earlier.node.body, Body::Unkept { why: Unkept::BeingWritten, .. });
         earlier.node.identity().is_some() && !tries_again && status.stamp.shows_no_write_since(earlier.stamp)
     }
 

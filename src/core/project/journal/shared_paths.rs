@@ -1,17 +1,17 @@
 //! What an undo must leave because others are using it: open files, databases, and other worktrees' git folders.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
-use cofferdam_base::files::{look_at, open_regular, unless_out_of_reach};
+use cofferdam_base::files::{look_at, unless_out_of_reach};
 use cofferdam_os::write::open_files::{DATABASE_SUFFIXES, database_companions, is_in_use};
 use cofferdam_policy::boundary::git;
 
 use super::model::{Difference, Node};
 use super::plan::{Chain, Plan, Why};
 use super::scope::{Scope, is_gits};
+use crate::project::sqlite::is_live_log;
 
 /// A longer name leaves no room for the suffix of a database's journal.
 const MAX_DATABASE_NAME: usize = 247;
@@ -29,7 +29,7 @@ pub(super) fn keep_databases_whole(plan: &mut Plan, scope: &Scope, force: bool) 
             let real = scope.real(part);
             if !force && unless_out_of_reach(is_in_use(&real)).on("look at", &real)? == Some(true) {
                 why = Some(Why::InUse);
-            } else if !planned.contains(part.as_path()) && is_live_log(&real)? {
+            } else if !planned.contains(part.as_path()) && is_live_log(&real).on("read", &real)? {
                 why.get_or_insert_with(|| Why::HasLog(part.clone()));
             }
         }
@@ -66,17 +66,6 @@ fn database_of(companion: &Path) -> Option<PathBuf> {
     let name = companion.file_name()?.to_str()?;
     let stem = DATABASE_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix))?;
     if stem.is_empty() { None } else { Some(companion.with_file_name(stem)) }
-}
-
-/// Whether `path` is a write-ahead log or a rollback journal, which SQLite would apply to the database beside it.
-fn is_live_log(path: &Path) -> Result<bool> {
-    const FIRST_BYTES: [&[u8]; 3] = [b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83", b"\xd9\xd5\x05\xf9"];
-    if !look_at(path)?.is_some_and(|found| found.is_file()) {
-        return Ok(false);
-    }
-    let mut start = Vec::new();
-    unless_out_of_reach(open_regular(path).and_then(|file| file.take(4).read_to_end(&mut start))).on("read", path)?;
-    Ok(FIRST_BYTES.contains(&start.as_slice()))
 }
 
 /// Takes out of `plan` the git folder of each worktree that stays, and the repository above it if that was to go. All of a

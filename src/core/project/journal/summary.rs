@@ -32,6 +32,7 @@ impl Unkept {
             Self::TooLarge => "is over the journal's limit of 64 MiB for a file",
             Self::StoreFull => "did not fit in the journal, which `track_limit` makes larger",
             Self::Unreadable => "could not be read",
+            Self::BeingWritten => "was being written",
             Self::Secret => "may hold secrets, which the journal does not store",
         }
     }

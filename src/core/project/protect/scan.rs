@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::files::{list, look_at};
-use cofferdam_os::portable::{MetadataExt, set_mode};
+use cofferdam_os::portable::MetadataExt;
 use cofferdam_os::stamp::{FileStamp, Stamps};
+use cofferdam_os::write::Entry;
 use cofferdam_policy::boundary::path::{link_text, unsearchable_ancestor};
 use cofferdam_policy::boundary::{Effect, IGNORE_FILES, Matchers, ProjectFindings, git, is_env_file};
 
@@ -266,7 +267,7 @@ pub(super) fn reopen_above(path: &Path, baseline: &Baseline) {
         }
         let mode = folder.metadata().map_or(0, |found| found.mode());
         // If it stays closed, it is closed to the user's git and agent too.
-        if set_mode(folder, mode | 0o700).is_err() {
+        if Entry::at(folder).and_then(|entry| entry.set_folder_mode(mode as u16 & 0o7777 | 0o700)).is_err() {
             return;
         }
     }

@@ -16,9 +16,9 @@ use super::pull::Pulls;
 use super::remote;
 use super::run::Run;
 use super::write::Obstacle;
+use crate::project::sqlite;
 
 const EXTENSIONS: [&str; 5] = ["db", "db3", "duckdb", "sqlite", "sqlite3"];
-const SQLITE_HEADER: &[u8] = b"SQLite format 3\0";
 /// A SQLite database is made of pages, whose size is a multiple of this.
 const MIN_PAGE: u64 = 512;
 
@@ -139,7 +139,7 @@ impl Mirror {
             return false;
         }
         let start = self.host.read(path).and_then(|mut reading| reading.piece());
-        start.is_ok_and(|start| start.starts_with(SQLITE_HEADER))
+        start.is_ok_and(|start| sqlite::is_database(&start))
     }
 }
 

@@ -181,7 +181,19 @@ fn show_installation(draft: &mut Draft<'_>, venv: &Venv, prefix: &Path, home: &P
     }
 }
 
+/// A venv needs none of the packages that are installed in its Python, and those may be another project's.
+fn hide_packages(draft: &mut Draft<'_>, prefix: &Path) {
+    for library in standard_libraries(prefix) {
+        if let Ok(packages) = library.join("site-packages").real()
+            && !draft.rules.exposure(&packages).shows_host()
+        {
+            draft.rules.add(packages, Rule::default(Effect::Forbid, "it holds the packages of a venv's own Python"));
+        }
+    }
+}
+
 fn show_libraries(draft: &mut Draft<'_>, prefix: &Path, home: &Path) {
+    hide_packages(draft, prefix);
     // There, `lib` holds the files of all the user's programs.
     if prefix == home || prefix.ends_with(".local") {
         let is_shared_library =
