@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
@@ -22,6 +23,9 @@ use tokio_util::sync::CancellationToken;
 use super::messages::{BUILD, CHANNEL, FAILURE_CHANNEL, Greeting, Purpose, Request};
 use super::{kept, trace};
 
+/// A client that asks for a stop kills a holder that is silent for too long.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(20);
+
 /// What the connections of one holder share.
 pub(super) struct HolderState {
     pub(super) session: Session,
@@ -35,6 +39,8 @@ pub(super) struct HolderState {
     pub(super) cleaned_up: CancellationToken,
     /// Set before that, if not all changes have come back from a copy of the project.
     pub(super) failure: OnceLock<Notice>,
+    /// Whether the last copy is under way, which takes as long as its files need.
+    pub(super) is_returning_changes: AtomicBool,
 }
 
 impl HolderState {
@@ -47,6 +53,7 @@ impl HolderState {
             stop: CancellationToken::new(),
             cleaned_up: CancellationToken::new(),
             failure: OnceLock::new(),
+            is_returning_changes: AtomicBool::new(false),
         }
     }
 
@@ -70,7 +77,11 @@ pub(super) async fn serve_connection(stream: LocalStream, holder: Arc<HolderStat
         let result = match reader.message().await {
             Some(Greeting::Stop) => {
                 holder.stop.cancel();
-                holder.cleaned_up.cancelled().await;
+                while tokio::time::timeout(PROGRESS_INTERVAL, holder.cleaned_up.cancelled()).await.is_err() {
+                    if holder.is_returning_changes.load(Ordering::Relaxed) {
+                        sender.send(CHANNEL, &Notice::progress("still bringing back the sandbox's changes"));
+                    }
+                }
                 for notice in holder.notices.take_async().await {
                     sender.send(CHANNEL, &notice);
                 }

@@ -219,9 +219,11 @@ async fn serve_clients(holder: Arc<HolderState>, socket: Socket, agent: Option<u
         let _ = blocking("forget the session's options", forget).await;
     }
     drop(socket);
+    holder.is_returning_changes.store(true, Ordering::Relaxed);
     if let Err(error) = holder.session.return_changes().await {
         holder.failure.get_or_init(|| Notice::warning(error));
     }
+    holder.is_returning_changes.store(false, Ordering::Relaxed);
     holder.session.end().await;
     holder.cleaned_up.cancel();
     connections.close();

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
@@ -19,7 +20,7 @@ use super::kept;
 use super::messages::{FAILURE_CHANNEL, Greeting, encode};
 use super::relay::PING_TIMEOUT;
 
-/// How long a holder that has begun to stop may take to clean up.
+/// How long a holder that has begun to stop may stay silent.
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Returns whether a holder was there.
@@ -43,11 +44,13 @@ async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer
     let before = socket_ids();
     // The write fails if the holder has just ended, which is as good.
     let _ = stream.write_all(&encode(&Greeting::Stop)?).await;
+    let has_spoken = AtomicBool::new(false);
     // The holder closes the connection when it has cleared everything away.
     let read_notices = async {
         let mut reader = Reader::new(stream);
         let mut result = Ok(());
         while let Ok(Some((channel, Frame::Message(notice)))) = reader.next::<Notice>().await {
+            has_spoken.store(true, Ordering::Relaxed);
             if channel == FAILURE_CHANNEL {
                 result = Err(Error::new(ErrorKind::Io, format_args!("the session has ended, but {}", notice.message)));
             } else {
@@ -61,6 +64,9 @@ async fn stop_holder(mut stream: LocalStream, socket: &Path, observer: &Observer
         // A holder of any build removes its socket first. If that is gone, the holder is cleaning up, not frozen.
         if !socket_ids().iter().any(|socket| before.contains(socket)) {
             sleep_awake(STOP_TIMEOUT).await;
+            while has_spoken.swap(false, Ordering::Relaxed) {
+                sleep_awake(STOP_TIMEOUT).await;
+            }
         }
         holder_pid.ok_or(io::ErrorKind::NotFound.into()).and_then(processes::kill).map_err(|error| {
             Error::new(ErrorKind::Lost, "the session's background process does not answer, and cannot be ended")
