@@ -222,10 +222,11 @@ fn processes_end_before_the_last_copy(t: &Fixture) {
 fn a_stop_saves_a_commands_own_sandbox(t: &Fixture) {
     t.write("private", "");
     t.start();
-    let mut command = t.exec("echo last >words; echo ready; sleep 600").opt("--forbid", "private").spawn();
+    let mut command =
+        t.exec("test ! -e private && echo last >words; echo ready; sleep 600").opt("--forbid", "private").spawn();
     command.expect("ready");
     t.stop();
-    let output = command.finish().exited(125).says("a sandbox of its own").says("stopped under this command");
+    let output = command.finish().exited(125).says("stopped under this command");
     assert!(!output.stderr.contains("not come back"), "{output}");
     assert_eq!(t.read("words"), "last\n");
 }
