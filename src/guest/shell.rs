@@ -23,8 +23,10 @@ use crate::{sys, tree};
 const LAUNCH: &str =
     r#"exec 2>/dev/null; unset ENV; [ -z "$BASH_VERSION" ] || exec "$0" --norc --noediting +H -i; exec "$0" -i"#;
 /// A shell ignores an interrupt if its child survived it. A trap runs just after that child has
-/// ended and before anything else, and from there the interrupt holds.
-const PREAMBLE: &str = "unset HISTFILE; trap '[ -z \"${__cofferdam_busy-}\" ] || kill -INT $$' USR2\n";
+/// ended and before anything else, and from there the interrupt holds. BusyBox takes a `SIGCHLD` between two commands
+/// for the end of its input, hence `ignoreeof`.
+const PREAMBLE: &str =
+    "unset HISTFILE; set -o ignoreeof; trap '[ -z \"${__cofferdam_busy-}\" ] || kill -INT $$' USR2\n";
 const KILL_INTERVAL: Duration = Duration::from_millis(50);
 /// If a killed command has not ended after this long, the shell is killed with it.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -161,6 +163,13 @@ impl Shell {
             format!("\\command printf '\\0%s\\0ended {} %s\\0' \"${{PWD-}}\" \"$__cofferdam_status\"", self.channel);
         let line = format!("__cofferdam_status=$? __cofferdam_busy=; \\command printf '\\0'; export -p; {report}\n");
         let _ = self.orders.write_all(line.as_bytes());
+    }
+
+    /// Call this after a pause, which sends the shell `SIGCHLD`. `ignoreeof` holds only 50 times between two lines.
+    pub(crate) fn keep_reading(&mut self) {
+        if self.current.is_none() {
+            let _ = self.orders.write_all(b"\n");
+        }
     }
 
     pub(crate) fn reports(&self) -> Option<BorrowedFd<'_>> {

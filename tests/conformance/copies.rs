@@ -18,6 +18,7 @@ cases![
     a_job_sees_edits_and_its_work_arrives[Synchronised],
     files_come_back_as_they_were_at_one_moment[Everywhere, Synchronised],
     a_pause_leaves_job_control_alone[Synchronised],
+    a_named_shell_outlives_any_number_of_pauses[Synchronised],
     processes_end_before_the_last_copy[Everywhere, Synchronised],
     a_stop_saves_a_commands_own_sandbox[Synchronised],
     what_is_held_back_at_the_end_fails_the_call[Synchronised],
@@ -209,6 +210,15 @@ fn a_pause_leaves_job_control_alone(t: &Fixture) {
     assert_eq!((t.read("status"), t.exists("resumed")), ("0\n".into(), false));
     t.exec("kill -CONT $(cat /tmp/pid)").ok();
     t.wait_for_file("resumed");
+}
+
+fn a_named_shell_outlives_any_number_of_pauses(t: &Fixture) {
+    let busybox = |line: &str| t.exec(line).image("cofferdam-test-busybox");
+    busybox("kept=yes; sleep 600 &").opt("--shell", "named").ok();
+    for _ in 0..60 {
+        busybox("echo >>changed").ok();
+    }
+    assert_eq!(busybox("echo $kept").opt("--shell", "named").ok(), "yes\n");
 }
 
 fn processes_end_before_the_last_copy(t: &Fixture) {

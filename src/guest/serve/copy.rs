@@ -28,7 +28,11 @@ impl Guest {
                 self.copies.set_mapped_files(pause.mapped_files());
                 self.pause = Some(pause);
             }
-            ProcessOrder::Resume => {}
+            ProcessOrder::Resume => {
+                for (_, shell) in &mut self.shells {
+                    shell.keep_reading();
+                }
+            }
             ProcessOrder::Terminate => {
                 self.is_closing = true;
                 tree::terminate_below(process::getpid());
