@@ -23,7 +23,8 @@ cases![
 
 /// Does a tenth of the work, and expects the rest to leave `pid` with no more descriptors and little more memory.
 fn expect_no_growth(pid: u32, count: usize, mut work: impl FnMut(usize)) {
-    work(count / 10);
+    // A session starts to watch for hard links with its second command.
+    work((count / 10).max(2));
     let before = (descriptors(pid), own_memory_kib(pid));
     work(count);
     eventually("no descriptor is added", || descriptors(pid) <= before.0);

@@ -1,4 +1,4 @@
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -95,9 +95,9 @@ fn a_save_after_the_check_stays() {
 fn a_file_with_a_writer_stays_unless_the_caller_consents() {
     let scene = scene();
     let expected = scene.entry.stamp().unwrap();
-    let _reader = File::open(&scene.file).unwrap();
+    let _reader = fs::File::open(&scene.file).unwrap();
     assert!(!open_files::is_in_use(&scene.file).unwrap());
-    let _writer = File::options().append(true).open(&scene.file).unwrap();
+    let _writer = fs::File::options().append(true).open(&scene.file).unwrap();
     assert!(open_files::is_in_use(&scene.file).unwrap());
     assert!(matches!(scene.replace(&scene.entry, expected), Err(WriteError::InUse)));
     assert!(matches!(scene.entry.remove(expected.unwrap()), Err(WriteError::InUse)));
