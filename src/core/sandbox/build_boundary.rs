@@ -8,7 +8,7 @@ use cofferdam_policy::settings::{ExecutionPolicy, Settings};
 use super::resources::SessionResources;
 use crate::project::{PreparedMonitor, cached_survey};
 
-/// The boundary, and what the project's guard starts from. This blocks.
+/// The boundary, and what the project's monitor starts from. This blocks.
 pub(super) fn build(
     resources: &SessionResources,
     settings: &Settings,

@@ -32,13 +32,13 @@ pub(super) async fn run_unattended(kept: &KeptNotices, check: impl FnOnce() -> V
 pub(super) async fn run_periodically(
     link: Arc<Link>,
     copy: Option<Arc<ProjectCopy>>,
-    guard: Arc<ProtectionMonitor>,
+    monitor: Arc<ProtectionMonitor>,
     kept: KeptNotices,
 ) {
     let mut copy_may_have_changes = false;
     let mut interval = CHECK_INTERVAL;
     loop {
-        if !copy_may_have_changes && !guard.awaits_remote() {
+        if !copy_may_have_changes && !monitor.awaits_remote() {
             link.wait_until_busy().await;
         }
         tokio::time::sleep(interval).await;
@@ -53,7 +53,7 @@ pub(super) async fn run_periodically(
             // The sandbox may have been paused for all of that time, and must get to run for most of it.
             interval = (began.elapsed() * 2).clamp(CHECK_INTERVAL, MAX_INTERVAL);
         }
-        let guard = guard.clone();
-        run_unattended(&kept, move || guard.check_while_running()).await;
+        let monitor = monitor.clone();
+        run_unattended(&kept, move || monitor.check_while_running()).await;
     }
 }

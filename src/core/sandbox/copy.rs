@@ -152,7 +152,7 @@ impl Progress {
 impl ProjectCopy {
     pub(super) async fn create(
         link: Arc<Link>,
-        guard: Arc<ProtectionMonitor>,
+        monitor: Arc<ProtectionMonitor>,
         initial: InitialCopy,
         live: &LiveCopies,
     ) -> Result<Arc<Self>> {
@@ -160,7 +160,7 @@ impl ProjectCopy {
         let copy = blocking("copy the project", move || {
             let names = boundary.names.clone();
             let mut remote = SyncChannel { channel: link.open(), names: names.clone(), progress: None };
-            let setup = SyncSetup { boundary, surveyed_at, monitor: guard, host, state, scratch };
+            let setup = SyncSetup { boundary, surveyed_at, monitor, host, state, scratch };
             let mut synchronised = Synchronised::new(setup, &mut remote)?;
             for (target, source) in &initial_files.folders {
                 if let Some(source) = source {

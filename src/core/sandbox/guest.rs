@@ -31,7 +31,7 @@ pub(super) struct Guest {
     pub(super) network: Network,
     pub(super) copy: Option<Arc<ProjectCopy>>,
     /// Shared with the teardown, which checks the project a last time, however the sandbox has ended.
-    pub(super) guard: Arc<OnceLock<Arc<ProtectionMonitor>>>,
+    pub(super) monitor: Arc<OnceLock<Arc<ProtectionMonitor>>>,
     pub(super) torn_down: CancellationToken,
 }
 

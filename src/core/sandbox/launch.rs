@@ -79,7 +79,7 @@ impl From<Error> for Failure {
 }
 
 impl Launch<'_> {
-    /// Starts the guest, and the project's guard from `watch`.
+    /// Starts the guest, and the project's monitor from `watch`.
     pub(super) async fn start(
         &self,
         mut template: Boundary,
@@ -187,17 +187,17 @@ impl Launch<'_> {
 
         let (link, mut channel, backlog) = Link::new(self.resources.closing.child_token());
         let torn_down = CancellationToken::new();
-        let guard = Arc::new(OnceLock::new());
+        let monitor = Arc::new(OnceLock::new());
         self.resources.tasks.spawn({
             let link = link.clone();
             let resources = self.resources.clone();
             let done = torn_down.clone().drop_guard();
-            let guard = guard.clone();
+            let monitor = monitor.clone();
             async move {
                 link.run(reader, writer, backlog).await;
                 let is_removed = teardown.await;
                 link.is_gone.store(true, Ordering::SeqCst);
-                clean_up_and_check(&resources, host_files, guard).await;
+                clean_up_and_check(&resources, host_files, monitor).await;
                 if is_removed {
                     resources.folder.settle();
                 }
@@ -226,7 +226,7 @@ impl Launch<'_> {
         if let Some(timeout) = silence_timeout {
             link.keep_alive(timeout);
         }
-        let network = self.open_network(order, sockets, &link, guard.clone())?;
+        let network = self.open_network(order, sockets, &link, monitor.clone())?;
         let mut guest = Guest {
             number,
             applied: Mutex::new(AppliedBoundary { boundary, layout: Arc::new(order.layout.clone()) }),
@@ -237,7 +237,7 @@ impl Launch<'_> {
             copy: None,
             image_variables: Vec::new(),
             ready_at: SystemTime::now(),
-            guard,
+            monitor,
             torn_down,
             keyring: self.keyring.clone(),
             vault: self.resources.secrets.vault.clone(),
@@ -251,7 +251,7 @@ impl Launch<'_> {
         order: &StartRequest<'_>,
         sockets: HostSockets,
         link: &Arc<Link>,
-        guard: Arc<OnceLock<Arc<ProtectionMonitor>>>,
+        monitor: Arc<OnceLock<Arc<ProtectionMonitor>>>,
     ) -> Result<Network> {
         let SessionResources { info, state, tasks, host, allowed, ports, .. } = &**self.resources;
         let ssh_listener = if order.boundary.credentials.ssh_agent.is_some() && !has_mounts(order.boundary) {
@@ -264,7 +264,7 @@ impl Launch<'_> {
             host,
             allowed,
             tasks,
-            git: GitCalls::new(guard),
+            git: GitCalls::new(monitor),
             sharing: self.sharing,
             keyring: self.keyring.clone(),
             on_secret_use: secrets::logger(info, state, tasks),
@@ -302,24 +302,24 @@ impl Launch<'_> {
         Err(provider.start_error(&start_error, order.boundary).await.into())
     }
 
-    /// Gives a ready guest its guard, its copy of the project if it needs one, and its periodic checks.
+    /// Gives a ready guest its monitor, its copy of the project if it needs one, and its periodic checks.
     async fn start_guarding(
         &self,
         mut guest: Guest,
         watch: Arc<project::PreparedMonitor>,
     ) -> Result<(Guest, Arc<ProtectionMonitor>)> {
         let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
-        let guard = ProtectionMonitor::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone());
-        let guard = Arc::new(guard.ending_with(self.resources.closing.clone()));
-        guest.guard.get_or_init(|| guard.clone());
-        self.copy_project(&mut guest, &guard).await?;
+        let monitor = ProtectionMonitor::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone());
+        let monitor = Arc::new(monitor.ending_with(self.resources.closing.clone()));
+        guest.monitor.get_or_init(|| monitor.clone());
+        self.copy_project(&mut guest, &monitor).await?;
         let notices = self.resources.notices.clone();
-        let checks = checks::run_periodically(guest.link.clone(), guest.copy.clone(), guard.clone(), notices);
+        let checks = checks::run_periodically(guest.link.clone(), guest.copy.clone(), monitor.clone(), notices);
         tokio::spawn(guest.link.lifetime().run_until_cancelled_owned(checks));
-        Ok((guest, guard))
+        Ok((guest, monitor))
     }
 
-    async fn copy_project(&self, guest: &mut Guest, guard: &Arc<ProtectionMonitor>) -> Result<()> {
+    async fn copy_project(&self, guest: &mut Guest, monitor: &Arc<ProtectionMonitor>) -> Result<()> {
         let AppliedBoundary { boundary, layout } = locked(&guest.applied).clone();
         let Some(initial_files) = layout.initial_files.clone() else { return Ok(()) };
         let initial = InitialCopy {
@@ -332,7 +332,7 @@ impl Launch<'_> {
             scratch: self.resources.folder.path.clone(),
             notices: self.resources.notices.clone(),
         };
-        match ProjectCopy::create(guest.link.clone(), guard.clone(), initial, &self.resources.copies).await {
+        match ProjectCopy::create(guest.link.clone(), monitor.clone(), initial, &self.resources.copies).await {
             Ok(copy) => {
                 guest.copy = Some(copy);
                 Ok(())
@@ -360,7 +360,7 @@ fn git_offer(order: &StartRequest<'_>) -> Option<Offer> {
 async fn clean_up_and_check(
     resources: &SessionResources,
     host_files: HostFiles,
-    guard: Arc<OnceLock<Arc<ProtectionMonitor>>>,
+    monitor: Arc<OnceLock<Arc<ProtectionMonitor>>>,
 ) {
     let is_closing = resources.closing.is_cancelled();
     checks::run_unattended(&resources.notices, move || {
@@ -369,7 +369,7 @@ async fn clean_up_and_check(
         } else {
             drop(host_files);
         }
-        guard.get().map(|guard| guard.after_end()).unwrap_or_default()
+        monitor.get().map(|monitor| monitor.after_end()).unwrap_or_default()
     })
     .await;
 }

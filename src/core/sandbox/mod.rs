@@ -55,7 +55,7 @@ pub(crate) struct Sandbox {
     guest: Guest,
     /// What `sandbox.bashrc` exported.
     pub(crate) exports: ExecutionPolicy,
-    pub(crate) guard: Arc<ProtectionMonitor>,
+    pub(crate) monitor: Arc<ProtectionMonitor>,
     resources: Arc<SessionResources>,
     /// With `policy`, what the boundary was built from.
     settings: Arc<Settings>,
@@ -119,7 +119,7 @@ impl Sandbox {
         };
         let (boundary, watch) = blocking("work out the sandbox's paths", prepare).await?;
         let launch = Launch { resources, sharing, keyring, surveyed_at, observer };
-        let (guest, guard) = launch.start(boundary, watch).await?;
+        let (guest, monitor) = launch.start(boundary, watch).await?;
         let inherited = match inheritance {
             Some(Inheritance { keeper, relation }) => {
                 let transfer = Transfer { from: &keeper.guest, to: &guest, resources };
@@ -149,19 +149,19 @@ impl Sandbox {
             }
         };
         if settings.values.bashrc.is_some() {
-            let guard = guard.clone();
+            let monitor = monitor.clone();
             let boundary = guest.boundary();
             let session = resources.clone();
             let check = move || {
                 session.neighbours.accept_present(&boundary, &session.folder);
-                guard.after_command(began).notices
+                monitor.after_command(began).notices
             };
             checks::run_unattended(&resources.notices, check).await;
         }
         Ok(Arc::new(Self {
             guest,
             exports,
-            guard,
+            monitor,
             resources: resources.clone(),
             settings: settings.clone(),
             policy,
@@ -206,7 +206,7 @@ impl Sandbox {
         let mut _turn = None;
         if let Some(copy) = &self.guest.copy {
             _turn = Some(copy.prepare_for_command().await?);
-            if let Some(Outdated::Uncovered(path)) = self.guard.outdated() {
+            if let Some(Outdated::Uncovered(path)) = self.monitor.outdated() {
                 return Ok(Spawned::Uncovered(path));
             }
         }
@@ -239,15 +239,15 @@ impl Sandbox {
         if let Err(error) = copy.synchronise(Direction::Both).await {
             tracing::debug!(%error, "the next synchronisation finds this too");
         }
-        let guard = self.guard.clone();
-        checks::run_unattended(&self.resources.notices, move || guard.check_while_running()).await;
+        let monitor = self.monitor.clone();
+        checks::run_unattended(&self.resources.notices, move || monitor.check_while_running()).await;
     }
 
     /// Checks the project while the guest can still say what its processes have been doing.
     pub(crate) async fn check_if_busy(&self) {
         if self.idle_since().is_none() {
-            let guard = self.guard.clone();
-            checks::run_unattended(&self.resources.notices, move || guard.check_while_running()).await;
+            let monitor = self.monitor.clone();
+            checks::run_unattended(&self.resources.notices, move || monitor.check_while_running()).await;
         }
     }
 
@@ -300,9 +300,9 @@ impl Sandbox {
 
     /// Tells its monitor that it takes no more commands, and so gets no mount on the user's new files.
     pub(crate) async fn leave_project(&self) {
-        let guard = self.guard.clone();
+        let monitor = self.monitor.clone();
         let leave = move || {
-            guard.leave();
+            monitor.leave();
             Vec::new()
         };
         checks::run_unattended(&self.resources.notices, leave).await;
@@ -313,8 +313,8 @@ impl Sandbox {
         self.check_if_busy().await;
         self.take_last_copy().await;
         self.guest.link.kill_all().await;
-        let guard = self.guard.clone();
-        checks::run_unattended(&self.resources.notices, move || guard.check_while_running()).await;
+        let monitor = self.monitor.clone();
+        checks::run_unattended(&self.resources.notices, move || monitor.check_while_running()).await;
         self.leave_project().await;
     }
 

@@ -59,11 +59,11 @@ async fn renew_mounts(sandbox: &Sandbox) -> Result<()> {
         Ok(plan) => add_mounts(guest, launcher, plan, &sandbox.resources).await,
         Err(error) => Err(error),
     };
-    let guard = sandbox.guard.clone();
+    let monitor = sandbox.monitor.clone();
     let kept = sandbox.resources.notices.clone();
     let update_guard = move || match mounted {
         Ok(layout) => {
-            renew_guard(&guard, watch, &kept)?;
+            renew_monitor(&monitor, watch, &kept)?;
             Ok(layout)
         }
         Err(error) => {
@@ -113,8 +113,8 @@ async fn add_mounts(guest: &Guest, launcher: u32, plan: MountPlan, resources: &S
 }
 
 /// This blocks.
-fn renew_guard(guard: &ProtectionMonitor, watch: PreparedMonitor, kept: &KeptNotices) -> Result<()> {
-    let (is_renewed, notices) = guard.renew(watch);
+fn renew_monitor(monitor: &ProtectionMonitor, watch: PreparedMonitor, kept: &KeptNotices) -> Result<()> {
+    let (is_renewed, notices) = monitor.renew(watch);
     for notice in notices {
         kept.keep(notice);
     }
@@ -124,7 +124,7 @@ fn renew_guard(guard: &ProtectionMonitor, watch: PreparedMonitor, kept: &KeptNot
 /// A copy has no mounts, so only the host's rules for it change.
 async fn renew_copy(sandbox: &Sandbox, copy: Arc<ProjectCopy>) -> Result<()> {
     let old = sandbox.boundary();
-    let guard = sandbox.guard.clone();
+    let monitor = sandbox.monitor.clone();
     let kept = sandbox.resources.notices.clone();
     let rebuild = rebuilder(sandbox);
     let renew = move || {
@@ -136,7 +136,7 @@ async fn renew_copy(sandbox: &Sandbox, copy: Arc<ProjectCopy>) -> Result<()> {
             watch.discard()?;
             return Err(cannot_renew("it needs other folders"));
         }
-        renew_guard(&guard, watch, &kept)?;
+        renew_monitor(&monitor, watch, &kept)?;
         let boundary = Arc::new(boundary);
         copy.renew(boundary.clone(), surveyed_at);
         Ok(boundary)

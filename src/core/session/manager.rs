@@ -58,8 +58,8 @@ pub(super) struct Snapshot {
     pub(super) rules: Arc<Rules>,
     /// None from a sandbox's retirement until the next command.
     pub(super) active: Option<Arc<Sandbox>>,
-    /// The guards of the sandboxes that live on for their jobs.
-    pub(super) retired_guards: Vec<Arc<ProtectionMonitor>>,
+    /// The monitors of the sandboxes that live on for their jobs.
+    pub(super) retired_monitors: Vec<Arc<ProtectionMonitor>>,
 }
 
 impl SandboxManager {
@@ -76,7 +76,7 @@ impl SandboxManager {
             settings: current.settings.clone(),
             rules: current.rules.clone(),
             active: self.sandboxes.active(),
-            retired_guards: self.sandboxes.retired_monitors(),
+            retired_monitors: self.sandboxes.retired_monitors(),
         }
     }
 
@@ -157,7 +157,7 @@ impl SandboxManager {
 
     /// Renews or retires the active sandbox if its mounts or its network no longer fit the project and `policy`.
     async fn retire_if_outdated(&self, current: &CurrentSettings, policy: &ExecutionPolicy, observer: &Observer) {
-        match self.sandboxes.active().and_then(|sandbox| sandbox.guard.outdated()) {
+        match self.sandboxes.active().and_then(|sandbox| sandbox.monitor.outdated()) {
             Some(Outdated::Uncovered(path)) => self.cover(&path, Renewal::Try, observer).await,
             Some(Outdated::Replaced(path)) => self.retire(&changed_reason(&path), JobFate::LiveOn, observer).await,
             Some(Outdated::Moved(path)) => self.retire(&changed_reason(&path), JobFate::End, observer).await,

@@ -23,7 +23,7 @@ use crate::sandbox::SessionResources;
 /// What there is to review of a command that has run.
 pub(super) struct Evidence {
     pub(super) boundary: Arc<Boundary>,
-    pub(super) guard: Arc<ProtectionMonitor>,
+    pub(super) monitor: Arc<ProtectionMonitor>,
     pub(super) began: SystemTime,
     /// Whether nothing else ran in the session meanwhile.
     pub(super) is_alone: bool,
@@ -196,7 +196,7 @@ impl Report {
     fn review(&mut self, outcome: &mut Outcome, evidence: &Evidence, observer: &Observer) {
         let error_tail = String::from_utf8_lossy(&evidence.error_tail);
         // Git's helper has said all that there is to say.
-        let is_explained = evidence.guard.has_refused_git();
+        let is_explained = evidence.monitor.has_refused_git();
         if (outcome.exit_code != 0 || error_tail.contains(denials::DESPITE_SUCCESS)) && !is_explained {
             let cwd = self.request.command.cwd.as_ref().unwrap_or(&evidence.boundary.workspace_name);
             let guessed = denials::guess(&error_tail, cwd, &evidence.boundary);
@@ -211,12 +211,12 @@ impl Report {
             outcome.denials.splice(..0, guessed);
         }
         if self.request.job.is_some() {
-            self.held.extend(evidence.guard.check_while_running());
+            self.held.extend(evidence.monitor.check_while_running());
             self.rescue_work_beside(outcome, evidence);
             self.end_span(Some((outcome, evidence)));
             return;
         }
-        let Findings { notices, mut misplaced, quarantined, refused } = evidence.guard.after_command(evidence.began);
+        let Findings { notices, mut misplaced, quarantined, refused } = evidence.monitor.after_command(evidence.began);
         if outcome.exit_code == 0 {
             misplaced.extend(quarantined_file_call(&self.request.command.program, quarantined, &evidence.boundary));
         }

@@ -153,7 +153,7 @@ impl Run<'_> {
     async fn judge(&self, request: Arc<Request>) -> Result<(Call, Verdict)> {
         let manager = &self.runner.manager;
         for _ in 0..MAX_ATTEMPTS {
-            let Snapshot { settings, rules, active, retired_guards } = manager.snapshot().await;
+            let Snapshot { settings, rules, active, retired_monitors } = manager.snapshot().await;
             let request = request.clone();
             let resources = manager.resources.clone();
             let report = self.report.clone();
@@ -162,10 +162,10 @@ impl Run<'_> {
             let judged_sandbox = active.clone();
             let judge = move || {
                 // Retired sandboxes first, or an idle active one would take their jobs' work for the user's.
-                let found: Vec<_> = retired_guards.iter().flat_map(|guard| guard.check_while_running()).collect();
+                let found: Vec<_> = retired_monitors.iter().flat_map(|monitor| monitor.check_while_running()).collect();
                 locked(&report).hold(found);
                 if let Some(sandbox) = &active {
-                    let found = sandbox.guard.before_command();
+                    let found = sandbox.monitor.before_command();
                     locked(&report).hold(found);
                 }
                 if settings.is_stale() {
@@ -247,7 +247,7 @@ impl Run<'_> {
         let deadline = call.timeout(&lease.settings).and_then(|limit| Instant::now().checked_add(limit));
         let end = process.run_to_completion(&mut controls, &tap).await;
         let has_finished = matches!(end, End::Finished(_));
-        lease.sandbox.guard.limit_waiting_for_remotes(if has_finished { deadline } else { Some(Instant::now()) });
+        lease.sandbox.monitor.limit_waiting_for_remotes(if has_finished { deadline } else { Some(Instant::now()) });
         let Captured { error_tail, shell_state, is_copy_unchanged } = std::mem::take(&mut *locked(&captured));
         // The rest of a command that was ended may have written since.
         let direction =
@@ -279,7 +279,7 @@ impl Run<'_> {
         let leftovers = if call.is_tracked { recording::claim_leftovers(&lease.sandbox) } else { None };
         let evidence = Evidence {
             boundary,
-            guard: lease.sandbox.guard.clone(),
+            monitor: lease.sandbox.monitor.clone(),
             began: lease.began,
             is_alone: lease.hold.is_alone(),
             error_tail: error_tail.into(),

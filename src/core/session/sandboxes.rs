@@ -98,7 +98,7 @@ impl Sandboxes {
     }
 
     pub(super) fn retired_monitors(&self) -> Vec<Arc<ProtectionMonitor>> {
-        self.retired().iter().map(|sandbox| sandbox.guard.clone()).collect()
+        self.retired().iter().map(|sandbox| sandbox.monitor.clone()).collect()
     }
 
     /// Whether the session's sandboxes have inner files, and no sandbox has the session's version of them.

@@ -154,12 +154,13 @@ impl<'a> Access<'a> {
             // In a folder like a session's, so that the next start finishes the check if this is killed.
             let (scratch, processes) = (Folder::create(state)?, Arc::new(AsCommand::default()));
             let prepared = PreparedMonitor::new(&self.boundary, found, &scratch, host, state)?;
-            let guard = ProtectionMonitor::new(prepared, processes.clone(), Arc::new(Provenance::default()));
+            let monitor = ProtectionMonitor::new(prepared, processes.clone(), Arc::new(Provenance::default()));
             let is_from_a_sandbox = chosen.authors.iter().any(|author| author.is_confined);
-            let mut vetting = Vetting { scope: &self.scope, guard: &guard, processes, is_confined, is_from_a_sandbox };
+            let mut vetting =
+                Vetting { scope: &self.scope, monitor: &monitor, processes, is_confined, is_from_a_sandbox };
             let line = selection.line(&chosen.authors.iter().map(|author| author.id).collect::<Vec<_>>(), force);
             let done = undo(store, &self.scope, &mut vetting, Order { chosen, is_wanted: &is_wanted, force, line });
-            let held_back = guard.after_end();
+            let held_back = monitor.after_end();
             let (mut undone, paths) = done?;
             undone.notices.extend(held_back);
             if store.head.spans.iter().any(Span::is_in_a_sandbox) {

@@ -35,7 +35,7 @@ impl Processes for AsCommand {
 
 pub(super) struct Vetting<'a> {
     pub(super) scope: &'a Scope,
-    pub(super) guard: &'a ProtectionMonitor,
+    pub(super) monitor: &'a ProtectionMonitor,
     pub(super) processes: Arc<AsCommand>,
     /// Whether an agent asks, which may change only what its commands could.
     pub(super) is_confined: bool,
@@ -73,7 +73,7 @@ impl Vetting<'_> {
         if is_gits(path, false) {
             return Some(Why::NotVouchedFor);
         }
-        match with_version(store, node, |version| self.guard.passes(&scope.real(path), version)) {
+        match with_version(store, node, |version| self.monitor.passes(&scope.real(path), version)) {
             Ok(Some(true)) => None,
             Ok(Some(false) | None) => Some(Why::NotVouchedFor),
             Err(error) => Some(Why::Failed(error.to_string())),
