@@ -22,6 +22,7 @@ cases![
     processes_end_before_the_last_copy[Everywhere, Synchronised],
     a_stop_saves_a_commands_own_sandbox[Synchronised],
     what_is_held_back_at_the_end_fails_the_call[Synchronised],
+    a_stop_fails_if_the_sandbox_was_lost_with_a_job[Synchronised, Provider("docker")],
     every_command_that_ran_hears_of_what_was_held_back[Synchronised],
     a_job_has_one_version_of_a_file_in_quarantine[Synchronised],
     ignored_files_follow_their_folder_unless_they_are_forbidden[Synchronised],
@@ -257,6 +258,20 @@ fn what_is_held_back_at_the_end_fails_the_call(t: &Fixture) {
 
     t.exec("echo work >unreadable; chmod 0 unreadable").exits(125).says("cannot be brought back");
     t.cofferdam(["stop"]).exits(125).says("unreadable");
+}
+
+fn a_stop_fails_if_the_sandbox_was_lost_with_a_job(t: &Fixture) {
+    for (is_lost, status) in [(false, 0), (true, 125)] {
+        let job = t.job();
+        t.exec(job.to_string()).args(["-d"]).ok();
+        let process = job.wait_for_start();
+        if is_lost {
+            let guest = crate::support::process::guest_of(process.pid).expect("a PID namespace");
+            crate::support::process::signal(guest, rustix::process::Signal::KILL);
+            job.wait_for_end();
+        }
+        t.cofferdam(["stop"]).exits(status);
+    }
 }
 
 fn every_command_that_ran_hears_of_what_was_held_back(t: &Fixture) {

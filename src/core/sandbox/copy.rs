@@ -238,8 +238,9 @@ impl ProjectCopy {
         self.is_finishing.store(true, Ordering::SeqCst);
         let turn = self.turn.clone().lock_owned().await;
         let mut result = Ok(());
-        // The commands of a sandbox that was lost have reported that.
-        if self.link.down().is_none() {
+        if let Some(cause) = self.link.unreported_loss() {
+            result = Err(Error::new(ErrorKind::Lost, format_args!("it was lost while a job ran: {cause}")));
+        } else if self.link.down().is_none() {
             self.end_processes().await;
             result = self.synchronise_in_turn(Direction::Last, turn).await.map(drop);
         }

@@ -63,6 +63,8 @@ struct Routes {
     has_shell: bool,
     /// How many synchronisations are changing the host's files.
     writers: usize,
+    /// Whether the link went down while a process ran that no caller was waiting for.
+    ended_unattended: bool,
     last_exit: Instant,
 }
 
@@ -100,6 +102,7 @@ impl Link {
             commands: 0,
             has_shell: false,
             writers: 0,
+            ended_unattended: false,
             last_exit: Instant::now(),
         };
         let link = Arc::new(Self {
@@ -232,14 +235,25 @@ impl Link {
     }
 
     pub(super) fn end(&self, down: Down) {
-        self.down.get_or_init(|| {
-            tracing::debug!(?down, "the sandbox ends");
-            down
-        });
-        self.stop.cancel();
         let mut routes = locked(&self.routes);
+        let is_first = self.down.set(down).is_ok();
+        if is_first {
+            tracing::debug!(down = ?self.down(), "the sandbox ends");
+            routes.ended_unattended =
+                routes.alive.iter().any(|(id, command)| command.is_job || !routes.open.contains_key(id));
+        }
         routes.incoming = None;
         routes.open.clear();
+        drop(routes);
+        self.stop.cancel();
+    }
+
+    /// Why the sandbox was lost, if that ended a job or a background process. A waiting caller is told by its command.
+    pub(super) fn unreported_loss(&self) -> Option<&str> {
+        match self.down() {
+            Some(Down::Lost(cause)) if locked(&self.routes).ended_unattended => Some(cause),
+            Some(_) | None => None,
+        }
     }
 
     pub(super) fn down(&self) -> Option<&Down> {
