@@ -10,6 +10,8 @@ use crate::project::sync::run::Run;
 
 /// Of the file in which git keeps a linked worktree's path.
 const MAX_GITDIR: u64 = 8192;
+/// A linked worktree is broken without any one of these, so git removes them only with the worktree.
+const WORKTREE_FILES: [&str; 3] = ["HEAD", "commondir", "gitdir"];
 
 fn is_removed_in_copy(difference: &Difference) -> bool {
     difference.common.is_some() && difference.copy.is_absent() && !difference.host.is_absent()
@@ -37,6 +39,18 @@ fn is_written_on_host(difference: &Difference) -> bool {
         (Some(now), Some(common)) => !now.looks_like(&common.host) && !difference.path.ends_with("index"),
         (now, _) => now.is_some(),
     }
+}
+
+/// Whether the copy has removed a git folder, or begun to. Git stops halfway if the host's files arrive meanwhile.
+fn removes_git_folder(difference: &Difference, git: &GitPath) -> bool {
+    if !is_removed_in_copy(difference) {
+        return false;
+    }
+    if difference.path == git.checkout {
+        return difference.host.is_folder();
+    }
+    let is_in_worktree = git.checkout != git.repository;
+    is_in_worktree && WORKTREE_FILES.iter().any(|name| difference.path == git.checkout.join(name))
 }
 
 /// Whether `path` has to stay if `folder` does.
@@ -86,10 +100,10 @@ impl Run<'_, '_> {
     /// The folders of repositories and worktrees that the copy has removed, and that the host keeps.
     fn git_folders_to_keep(&mut self, differences: &[Difference]) -> Vec<PathBuf> {
         let mut kept: Vec<PathBuf> = Vec::new();
-        for difference in differences.iter().filter(|it| is_removed_in_copy(it) && it.host.is_folder()) {
-            let Some(GitPath { repository, checkout, .. }) = &difference.git else { continue };
-            let folder = &difference.path;
-            if folder != checkout || kept.iter().any(|outer| folder.starts_with(outer)) {
+        for difference in differences {
+            let Some(git) = &difference.git else { continue };
+            let GitPath { repository, checkout: folder, .. } = git;
+            if !removes_git_folder(difference, git) || kept.iter().any(|outer| folder.starts_with(outer)) {
                 continue;
             }
             let has_hosts_work = differences.iter().any(|it| it.path.starts_with(folder) && is_written_on_host(it));

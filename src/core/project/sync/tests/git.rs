@@ -155,6 +155,21 @@ fn only_a_worktree_that_the_copy_has_had_can_be_removed() {
 }
 
 #[test]
+fn a_worktree_that_the_copy_has_removed_in_part_stays_whole() {
+    for removed in ["HEAD", "gitdir", "commondir", "HEAD index logs"] {
+        let mut world = World::with_repository("").unwrap();
+        world.run("host", "git worktree add -q ../outside/theirs");
+        world.synchronise(Direction::Both).unwrap();
+        let whole = world.run("host", "ls -R .git/worktrees");
+        world.run("copy", &format!("cd .git/worktrees/theirs && rm -r {removed}"));
+        world.synchronise(Direction::Both).unwrap();
+        for side in ["host", "copy"] {
+            assert_eq!(world.run(side, "ls -R .git/worktrees"), whole, "{side} without {removed}");
+        }
+    }
+}
+
+#[test]
 fn a_repository_with_new_work_on_the_host_is_not_removed() {
     let mut world = World::with_repository("").unwrap();
     world.run("host", "commit users");
