@@ -103,7 +103,12 @@ fn a_frozen_guest_does_not_outlast_a_time_out(t: &Fixture) {
     t.exec("touch ran").opt("--timeout", "1s").exits(124);
     job.wait_for_end();
     freeze();
-    t.stop();
+    if t.target.has_a_copy() {
+        // A frozen guest cannot hand over what its job has written.
+        t.cofferdam(["stop"]).exits(125).says("not all of the sandbox's changes have come back");
+    } else {
+        t.stop();
+    }
     job.wait_for_end();
     assert!(!t.exists("ran"));
 }
