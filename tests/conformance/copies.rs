@@ -214,7 +214,9 @@ fn a_pause_leaves_job_control_alone(t: &Fixture) {
 }
 
 fn a_named_shell_outlives_any_number_of_pauses(t: &Fixture) {
-    let busybox = |line: &str| t.exec(line).image("cofferdam-test-busybox");
+    // A cluster would pull the tag `latest`.
+    let image = if t.target.is_engine() { "cofferdam-test-busybox" } else { "cofferdam-test-busybox:1" };
+    let busybox = |line: &str| t.exec(line).image(image);
     busybox("kept=yes; sleep 600 &").opt("--shell", "named").ok();
     for _ in 0..60 {
         busybox("echo >>changed").ok();
