@@ -265,7 +265,10 @@ impl<'a> Day<'a> {
         let checkout = act.agent.checkout();
         let output = act.running.finish();
         self.tell(format_args!("{checkout}: status {} {}{}", output.code, output.stdout, output.stderr));
-        let Some(token) = act.writes.filter(|_| output.code == 0) else { return };
+        if output.code != 0 {
+            return;
+        }
+        let Some(token) = act.writes else { return };
         let arrived = fs::read_to_string(self.t.path(checkout).join(&token)).unwrap_or_default();
         self.require(arrived.trim() == token, format_args!("status 0, and {token} did not arrive"));
         if act.commits {
