@@ -28,7 +28,7 @@ pub use cofferdam_core::command::execution::{Controller, Event, Execution, Stdin
 pub use cofferdam_core::command::jobs::Jobs;
 pub use cofferdam_core::inspect::{Configuration, Journal, explain_host, explain_path, explain_variable};
 pub use cofferdam_core::outcome::{Outcome, Output, Reason};
-pub use cofferdam_core::project::{Quarantine, Selection};
+pub use cofferdam_core::project::{Quarantine, Selection, UndoOptions};
 pub use cofferdam_core::session::{AllowedHosts, BuildOptions, Session, build, prune};
 pub use cofferdam_holder::{Holder, NamedSession};
 pub use cofferdam_os::process::{Signal, Stream};

@@ -7,9 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Instant;
 
-use cofferdam_protocol::{BUSY, Counters, IDLE};
+use cofferdam_protocol::{BUSY, CommandCounters, Counters, IDLE};
 use rustix::process::{self, Pid};
 
+use crate::net::Listener;
 use crate::tree;
 
 const MAX_THREADS: usize = 4096;
@@ -118,18 +119,52 @@ impl Activity {
     }
 }
 
-/// Digests the counters of all processes but `exiting_keepers`. None without Linux's `/proc`, or if that lacks a needed
-/// field.
+/// In `/proc/PID/io`: the bytes by which files' clean pages were dirtied, and the bytes of all calls that write.
+const DATA_IN_FILES: &str = "write_bytes:";
+const ALL_WRITES: &str = "wchar:";
+
+fn can_count() -> bool {
+    cfg!(target_os = "linux") && process::getpid().is_init()
+}
+
+/// For all processes but `exiting_keepers`.
 fn counters(exiting_keepers: &[Pid]) -> Option<Counters> {
-    if !cfg!(target_os = "linux") || !process::getpid().is_init() {
+    if !can_count() {
         return None;
     }
+    digest(&tree::descendants(process::getpid(), &[]), exiting_keepers, DATA_IN_FILES)
+}
+
+/// `roots` has each command's channel and topmost processes.
+pub(crate) fn count_each(roots: &[(u32, Vec<Pid>)], listeners: &[Listener]) -> Vec<CommandCounters> {
+    if !can_count() {
+        return Vec::new();
+    }
+    let groups: Vec<&[Pid]> = roots.iter().map(|(_, pids)| pids.as_slice()).collect();
+    let mut all = Vec::new();
+    for (&(channel, _), processes) in roots.iter().zip(tree::trees(&groups)) {
+        if let Some(Counters { ran, wrote }) = digest(&processes, &[], ALL_WRITES) {
+            let listens = !listeners.is_empty() && processes.iter().any(|&pid| has_one_of(pid, listeners));
+            all.push(CommandCounters { channel, ran, wrote, listens });
+        }
+    }
+    all
+}
+
+fn has_one_of(pid: Pid, listeners: &[Listener]) -> bool {
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten();
+    let mut targets = descriptors.filter_map(|descriptor| descriptor.path().read_link().ok());
+    targets.any(|target| listeners.iter().any(|listener| listener.link_text == target))
+}
+
+/// None if `/proc` lacks a needed field.
+fn digest(processes: &[Pid], exiting_keepers: &[Pid], write_counter: &str) -> Option<Counters> {
     let mut ran = DefaultHasher::new();
     let mut wrote = DefaultHasher::new();
     let mut written = 0_u64;
     let mut threads = 0;
     let mut is_running = false;
-    let mut pids: Vec<_> = tree::descendants(process::getpid(), &[]).into_iter().map(Pid::as_raw_pid).collect();
+    let mut pids: Vec<_> = processes.iter().copied().map(Pid::as_raw_pid).collect();
     pids.sort_unstable();
     for pid in pids {
         let folder = Path::new("/proc").join(pid.to_string());
@@ -145,6 +180,8 @@ fn counters(exiting_keepers: &[Pid]) -> Option<Counters> {
             switches += number(&status, "voluntary_ctxt_switches:")? + number(&status, "nonvoluntary_ctxt_switches:")?;
             threads += 1;
         }
+        // A process that sleeps has been switched out. gVisor counts no switches.
+        is_running |= switches == 0;
         if threads > MAX_THREADS {
             return None;
         }
@@ -152,7 +189,7 @@ fn counters(exiting_keepers: &[Pid]) -> Option<Counters> {
         // A parent inherits the count of each child that it waits for, so one that waits for none hides them.
         let ignored = u64::from_str_radix(field(&status, "SigIgn:")?, 16).ok()?;
         let waits = ignored >> (libc::SIGCHLD - 1) & 1 == 0;
-        match read(&folder.join("io")).and_then(|io| number(&io, "write_bytes:")) {
+        match read(&folder.join("io")).and_then(|io| number(&io, write_counter)) {
             Some(bytes) if waits => written = written.wrapping_add(bytes),
             // A keeper cannot be looked into, but writes nothing itself. Its children's faults show whether one has ended.
             _ if number(&status, "PPid:")? == 1 => {

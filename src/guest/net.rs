@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 
 use cofferdam_protocol::{FIRST_GUEST_CHANNEL, NetworkOrder, ToHost};
 use rustix::io::{Errno, FdFlags};
@@ -17,6 +18,12 @@ pub(crate) struct Sockets {
     listeners: BTreeMap<SocketAddr, TcpListener>,
     resolver: Option<UdpSocket>,
     accepted: u32,
+}
+
+pub(crate) struct Listener {
+    port: u16,
+    /// What a descriptor for it links to in `/proc`.
+    pub(crate) link_text: PathBuf,
 }
 
 impl Sockets {
@@ -68,8 +75,12 @@ impl Sockets {
         FIRST_GUEST_CHANNEL | self.accepted
     }
 
-    /// The TCP ports on which processes other than the guest listen. Empty without Linux's `/proc`.
     pub(crate) fn ports_of_commands(&self) -> Vec<u16> {
+        self.listeners_of_commands().iter().map(|listener| listener.port).collect()
+    }
+
+    /// The TCP sockets on which processes other than the guest listen. Empty without Linux's `/proc`.
+    pub(crate) fn listeners_of_commands(&self) -> Vec<Listener> {
         const LISTENING: &str = "0A";
         let ours: Vec<_> = self
             .listeners
@@ -79,13 +90,14 @@ impl Sockets {
             .collect();
         let tables =
             ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| std::fs::read_to_string(table).unwrap_or_default());
-        let port = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        let listener = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
             [_, address, _, LISTENING, _, _, _, _, _, inode, ..] if !ours.iter().any(|own| own == inode) => {
-                u16::from_str_radix(address.rsplit(':').next()?, 16).ok()
+                let port = u16::from_str_radix(address.rsplit(':').next()?, 16).ok()?;
+                Some(Listener { port, link_text: format!("socket:[{inode}]").into() })
             }
             _ => None,
         };
-        tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
+        tables.iter().flat_map(|table| table.lines()).filter_map(listener).collect()
     }
 
     pub(crate) fn query(&self) -> Option<ToHost> {

@@ -81,6 +81,15 @@ pub(crate) enum Event {
 }
 
 impl Shell {
+    /// For each of its commands that is running or has left processes, the channel and the topmost processes.
+    pub(crate) fn process_roots(&self) -> Vec<(u32, Vec<Pid>)> {
+        let mut roots = self.leftovers.clone();
+        if self.current.is_some() {
+            roots.push((self.channel, vec![self.process.keeper]));
+        }
+        roots
+    }
+
     pub(crate) fn start(spawn: &Spawn) -> io::Result<Self> {
         let launch = Spawn {
             program: Program::Shell(vec!["-c".into(), LAUNCH.into()]),

@@ -36,6 +36,23 @@ pub(crate) fn descendants(root: Pid, spared: &[Pid]) -> Vec<Pid> {
     found.split_off(1)
 }
 
+/// Each group of `roots` with its descendants, but without the trees of other groups.
+pub(crate) fn trees(groups: &[&[Pid]]) -> Vec<Vec<Pid>> {
+    let mut children_of = child_lookup();
+    let all_roots: HashSet<Pid> = groups.iter().copied().flatten().copied().collect();
+    let mut trees = Vec::new();
+    for roots in groups {
+        let mut found = roots.to_vec();
+        let mut next = 0;
+        while let Some(&parent) = found.get(next) {
+            found.extend(children_of(parent).into_iter().filter(|child| !all_roots.contains(child)));
+            next += 1;
+        }
+        trees.push(found);
+    }
+    trees
+}
+
 pub(crate) fn children(parents: &[Pid]) -> Vec<Pid> {
     parents.iter().copied().flat_map(child_lookup()).collect()
 }

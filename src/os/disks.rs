@@ -54,15 +54,39 @@ fn is_unchanged(_: &File) -> bool {
     true
 }
 
-/// Whether the kernel charges a process for the data that it puts in files on this disk.
+/// Which of the data that a process puts in a disk's files the kernel charges to it. The least comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WriteCounting {
+    None,
+    /// A clone fills a file, and counts for nothing.
+    AllButClones,
+    All,
+}
+
 #[cfg(target_os = "linux")]
-pub fn counts_writes(path: &Path) -> bool {
-    const EXT4_XFS_BTRFS_F2FS: [u32; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010];
-    rustix::fs::statfs(path).is_ok_and(|disk| EXT4_XFS_BTRFS_F2FS.contains(&(disk.f_type as u32)))
+pub fn write_counting(path: &Path) -> WriteCounting {
+    const EXT4_F2FS: [u32; 2] = [0xef53, 0xf2f5_2010];
+    const XFS_BTRFS: [u32; 2] = [0x5846_5342, 0x9123_683e];
+    match rustix::fs::statfs(path) {
+        Ok(disk) if EXT4_F2FS.contains(&(disk.f_type as u32)) => WriteCounting::All,
+        Ok(disk) if XFS_BTRFS.contains(&(disk.f_type as u32)) => WriteCounting::AllButClones,
+        Ok(_) | Err(_) => WriteCounting::None,
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn counts_writes(_: &Path) -> bool {
+pub fn write_counting(_: &Path) -> WriteCounting {
+    WriteCounting::None
+}
+
+/// Gives the empty file `copy` the content of `original` without taking room. False on a disk that has no clones.
+#[cfg(target_os = "linux")]
+pub fn try_to_clone(original: &File, copy: &File) -> bool {
+    rustix::fs::ioctl_ficlone(copy, original).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn try_to_clone(_: &File, _: &File) -> bool {
     false
 }
 

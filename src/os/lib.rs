@@ -7,6 +7,7 @@ pub mod absence;
 pub mod disks;
 pub mod erasing;
 pub mod feed;
+pub mod holes;
 pub mod identity;
 pub mod mountinfo;
 pub mod names;

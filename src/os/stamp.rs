@@ -134,6 +134,18 @@ impl From<&Details> for FileId {
     }
 }
 
+/// The time by the clock that stamps files, so that no later write gets an earlier one.
+#[cfg(target_os = "linux")]
+pub fn file_clock() -> SystemTime {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    SystemTime::UNIX_EPOCH + Duration::new(now.tv_sec.max(0) as u64, now.tv_nsec as u32)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn file_clock() -> SystemTime {
+    SystemTime::now() - CLOCK_LAG
+}
+
 /// When a file came to be, or where the disk does not say, when it last changed.
 pub fn born(file: &Details) -> SystemTime {
     file.created().unwrap_or_else(|_| FileStamp::from(file).changed())

@@ -95,6 +95,10 @@ pub enum ToGuest {
     Ping,
     /// Asks for [`Counters`].
     Count,
+    /// Asks for [`CommandCounters`]. Finding out which commands listen on a port costs more.
+    CountEach {
+        with_ports: bool,
+    },
     /// Asks for [`ToHost::Ports`].
     ListPorts,
     /// The host has added mounts. The answer is [`ToHost::Renewed`], or what is wrong.
@@ -137,6 +141,8 @@ pub enum ToHost {
     Query(SocketAddr, Vec<u8>),
     Pong,
     Counters(Option<Counters>),
+    /// It lacks the commands for which the kernel does not say.
+    CommandCounters(Vec<CommandCounters>),
     /// Git's helper has connected, and its bytes will follow on this new channel.
     GitCalls,
     /// The TCP ports on which commands listen.
@@ -321,6 +327,18 @@ pub struct Counters {
     pub ran: Option<u64>,
     /// Changes when any of them puts data in a file.
     pub wrote: u64,
+}
+
+/// Digests of the kernel's counters for the processes of one command. Only whether they change means anything.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CommandCounters {
+    pub channel: u32,
+    /// Changes when any of them runs. None if one is running now.
+    pub ran: Option<u64>,
+    /// Changes when any of them writes anything, also to a pipe or a socket.
+    pub wrote: u64,
+    /// Whether one listens on a TCP port, if that was asked.
+    pub listens: bool,
 }
 
 /// What some processes use, added up.

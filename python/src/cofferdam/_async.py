@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 from ._connection import Call
 from ._options import Command, CommandOptions, Options, PathLike, decode_text
-from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, Running, as_bytes, nothing
+from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, Running, Selection, as_bytes, nothing
 from ._results import Chunk, Entry, Error, FileInfo, JobInfo, JobOutput, Result, Undone, files_of, job_of
 
 T = TypeVar("T")
@@ -105,16 +105,31 @@ class AsyncSession(Requests):
     async def jobs(self) -> list[JobInfo]:
         return await wait(self._list_jobs())
 
-    async def changes(self) -> list[Entry]:
-        return await wait(self._changes())
+    async def changes(self, *, session: str | None = None) -> list[Entry]:
+        return await wait(self._changes(session))
 
-    async def diff(self, id: int | None = None, *, since: int | None = None, paths: Sequence[PathLike] = ()) -> str:
-        return await wait(self._diff(id, since, paths))
+    async def diff(
+        self,
+        id: int | None = None,
+        *,
+        since: int | None = None,
+        session: str | None = None,
+        paths: Sequence[PathLike] = (),
+    ) -> str:
+        return await wait(self._diff(Selection(id, since, session, paths)))
 
     async def undo(
-        self, id: int | None = None, *, since: int | None = None, paths: Sequence[PathLike] = (), force: bool = False
+        self,
+        id: int | None = None,
+        *,
+        since: int | None = None,
+        session: str | None = None,
+        paths: Sequence[PathLike] = (),
+        force: bool = False,
+        dry_run: bool = False,
+        yes: bool = False,
     ) -> Undone:
-        return await wait(self._undo(id, since, paths, force))
+        return await wait(self._undo(Selection(id, since, session, paths), force=force, dry_run=dry_run, yes=yes))
 
 
 class AsyncProcess(Running):

@@ -6,11 +6,11 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import NamedTuple, TypeVar, get_args
 
 from ._connection import Call, Connection, command_path, report
 from ._options import Command, CommandOptions, Json, Options, PathLike, SignalName, decode_text, encode
-from ._results import Entry, Error, JobInfo, JobOutput, Notice, Result, Undone, changes_of, job_of
+from ._results import Entry, Error, JobInfo, JobOutput, Notice, Result, Undone, changes_of, entry_of, job_of
 from ._streams import WINDOW, Collected, Feed, Read, Streamed, give_input
 
 T = TypeVar("T")
@@ -43,6 +43,15 @@ def with_our_code_protected(project: Path, options: Options) -> Options:
     ]
     given = options.get("protect", [])
     return {**options, "protect": [*([given] if isinstance(given, str | Path) else given), *exposed]}
+
+
+class Selection(NamedTuple):
+    """Which recorded changes a request is about."""
+
+    id: int | None
+    since: int | None
+    of_session: str | None
+    paths: Sequence[PathLike]
 
 
 class Requests:
@@ -142,27 +151,26 @@ class Requests:
     def _write_job(self, job: int, data: bytes | str, close: bool) -> Call[bool]:
         return Feed(self._connection, "job.write", self._about(job=job), as_bytes(data), close).go_on()
 
-    def _changes(self) -> Call[list[Entry]]:
+    def _changes(self, session: str | None) -> Call[list[Entry]]:
         def entries(answer: Json) -> list[Entry]:
-            return [
-                Entry(it["id"], it["time"], it["command"], changes_of(it), it["undone"]) for it in answer["entries"]
-            ]
+            return [entry_of(it) for it in answer["entries"]]
 
-        return self._ask("changes.list", entries)
+        return self._ask("changes.list", entries, of_session=session)
 
-    def _diff(self, id: int | None, since: int | None, paths: Sequence[PathLike]) -> Call[str]:
+    def _diff(self, selection: Selection) -> Call[str]:
         def patch(answer: Json) -> str:
             report_notices(answer)
             return str(answer["patch"])
 
-        return self._ask("changes.diff", patch, id=id, since=since, paths=paths)
+        return self._ask("changes.diff", patch, **selection._asdict())
 
-    def _undo(self, id: int | None, since: int | None, paths: Sequence[PathLike], force: bool) -> Call[Undone]:
+    def _undo(self, selection: Selection, *, force: bool, dry_run: bool, yes: bool) -> Call[Undone]:
         def undone(answer: Json) -> Undone:
             report_notices(answer)
-            return Undone(answer["id"], changes_of(answer), {it["path"]: it["reason"] for it in answer["left"]})
+            left = {it["path"]: it["reason"] for it in answer["left"]}
+            return Undone(answer["id"], changes_of(answer), left, answer["needs_yes"])
 
-        return self._ask("changes.undo", undone, id=id, since=since, paths=paths, force=force)
+        return self._ask("changes.undo", undone, **selection._asdict(), force=force, dry_run=dry_run, yes=yes)
 
 
 class Running:

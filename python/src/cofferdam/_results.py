@@ -123,19 +123,39 @@ class Entry:
     command: str
     changes: list[Change]
     undone: bool
+    session: str
+    shared: bool
+    """Whether some of its changes may be another command's or yours. Undoing it needs `yes`."""
+    background: bool
+    """Whether it is a server's. It is undone only by its id."""
 
 
 @dataclass(frozen=True)
 class Undone:
     id: int | None
-    """Of the undo itself. None if there was nothing to undo."""
+    """Of the undo itself. None if it did nothing."""
     changes: list[Change]
     left: dict[str, str]
     """The paths that it did not put back, each with the reason."""
+    needs_yes: list[int]
+    """The entries that are `shared`, if it was not given `yes`. It has then changed nothing."""
 
 
 def changes_of(answer: Json) -> list[Change]:
     return [Change(it["path"], it["change"], it["runs_on_host"]) for it in answer["changes"]]
+
+
+def entry_of(answer: Json) -> Entry:
+    return Entry(
+        id=answer["id"],
+        time=answer["time"],
+        command=answer["command"],
+        changes=changes_of(answer),
+        undone=answer["undone"],
+        session=answer["session"],
+        shared=answer["shared"],
+        background=answer["background"],
+    )
 
 
 def denials_of(answer: Json) -> list[Denial]:

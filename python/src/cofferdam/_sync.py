@@ -7,7 +7,7 @@ from typing import Self, TypeVar, Unpack
 
 from ._connection import Call
 from ._options import Command, CommandOptions, Options, PathLike, decode_text
-from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, Running, as_bytes, nothing
+from ._requests import OUTPUT_LIMIT, READ_LIMIT, Requests, Running, Selection, as_bytes, nothing
 from ._results import Chunk, Entry, Error, FileInfo, JobInfo, JobOutput, Result, Undone, files_of, job_of
 
 T = TypeVar("T")
@@ -117,19 +117,40 @@ class Session(Requests):
     def jobs(self) -> list[JobInfo]:
         return wait(self._list_jobs())
 
-    def changes(self) -> list[Entry]:
-        """The project's recorded commands that changed something, oldest first."""
-        return wait(self._changes())
+    def changes(self, *, session: str | None = None) -> list[Entry]:
+        """The project's recorded commands that changed something, oldest first.
 
-    def diff(self, id: int | None = None, *, since: int | None = None, paths: Sequence[PathLike] = ()) -> str:
-        """A patch of that command, of all from `since` on, or else of the last that changed a file."""
-        return wait(self._diff(id, since, paths))
+        `session` keeps to the latest session of that name, and "last" to the latest of any.
+        """
+        return wait(self._changes(session))
+
+    def diff(
+        self,
+        id: int | None = None,
+        *,
+        since: int | None = None,
+        session: str | None = None,
+        paths: Sequence[PathLike] = (),
+    ) -> str:
+        """A patch of that command, of all from `since` on, of all of `session`, or else of this session's last."""
+        return wait(self._diff(Selection(id, since, session, paths)))
 
     def undo(
-        self, id: int | None = None, *, since: int | None = None, paths: Sequence[PathLike] = (), force: bool = False
+        self,
+        id: int | None = None,
+        *,
+        since: int | None = None,
+        session: str | None = None,
+        paths: Sequence[PathLike] = (),
+        force: bool = False,
+        dry_run: bool = False,
+        yes: bool = False,
     ) -> Undone:
-        """Puts back what `diff` shows. Without `force`, a file that has changed since is left."""
-        return wait(self._undo(id, since, paths, force))
+        """Puts back what `diff` shows.
+
+        Without `force`, a file that has changed since is left. Without `yes`, so is all of an entry that is `shared`.
+        """
+        return wait(self._undo(Selection(id, since, session, paths), force=force, dry_run=dry_run, yes=yes))
 
 
 class Process(Running):

@@ -36,6 +36,9 @@ pub struct LogEntry {
     pub time: String,
     /// The session's name, or its id if it has none.
     pub session: String,
+    /// Tells a named session from earlier ones of that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session_id: Option<String>,
     /// The project's folder.
     pub workspace: String,
     /// None for a call that an agent carried out itself.
@@ -46,7 +49,7 @@ pub struct LogEntry {
     pub verdict: Decision,
     /// The file and line of the rule that said so.
     pub rule: Option<String>,
-    /// None if Cofferdam did not run it.
+    /// None if it did not run, or an agent ran it and did not say.
     pub exit_code: Option<u8>,
     /// Why it ended.
     pub reason: Option<Reason>,
@@ -75,6 +78,7 @@ impl LogEntry {
             version: VERSION,
             time: now(),
             session: session.to_owned(),
+            session_id: None,
             workspace: workspace.to_string_lossy().into_owned(),
             provider: None,
             command,
@@ -105,6 +109,11 @@ impl LogEntry {
 
     pub(crate) fn with_changes(self, id: Option<u64>, changes: &[Change]) -> Self {
         Self { id, changes: change::first(changes, MAX_CHANGES, MAX_TEXT).to_vec(), ..self }
+    }
+
+    /// For a tool that an agent has run itself.
+    pub(crate) fn of_ended_call(self, exit_code: Option<u8>, took: std::time::Duration) -> Self {
+        Self { time: now(), exit_code, duration_ms: took.as_millis() as u64, ..self }
     }
 
     pub(crate) fn failed(self, error: &Error) -> Self {

@@ -64,6 +64,8 @@ pub enum Update {
     Trace(String),
     /// Goes no further than the session.
     CopyUnchanged,
+    /// The caller has sent the command a signal. Goes no further than the session.
+    Signalled,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

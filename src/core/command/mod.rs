@@ -3,6 +3,7 @@
 pub mod execution;
 pub mod jobs;
 mod request;
+pub mod tool_events;
 
 pub(crate) use request::Asking;
 pub use request::Command;

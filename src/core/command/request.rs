@@ -12,6 +12,8 @@ use cofferdam_protocol::{Input, Program, TerminalSize};
 use serde::{Deserialize, Serialize};
 
 const MAX_LABEL_CHARS: usize = 80;
+use super::tool_events::ToolEvents;
+
 const DEFAULT_OUTPUT_LIMIT: usize = 16 << 20;
 
 /// A command to run in a session. Unless told otherwise it starts in the project, with no input.
@@ -41,6 +43,10 @@ pub struct Command {
     #[serde(skip)]
     #[doc(hidden)]
     pub agent_line: Option<String>,
+    /// For a whole agent: where its hook tells the session of each call of a tool.
+    #[serde(skip)]
+    #[doc(hidden)]
+    pub tool_events: Option<ToolEvents>,
 }
 
 /// What to do when a rule wants the user asked.
@@ -97,6 +103,7 @@ impl Command {
             asking: Asking::Impossible,
             merges_output: false,
             agent_line: None,
+            tool_events: None,
         }
     }
 

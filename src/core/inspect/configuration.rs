@@ -93,6 +93,8 @@ impl Configuration {
             ("cache_limit", one(&values.cache_limit, |size| json!(size.bytes()), values.cache_limit())),
             ("track", one(&values.track, |&on| json!(on), true)),
             ("track_limit", one(&values.track_limit, |size| json!(size.bytes()), values.track_limit())),
+            ("generated", texts(&values.generated)),
+            ("track_also", texts(&values.track_also)),
             ("env", list(variables)),
             ("removed_variables", list(removed.iter().map(|name| (json!(name), &Origin::Default)))),
             ("network", text(&policy.chosen_network(), "none")),

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::why::preview_with_survey;
 use crate::audit::LogEntry;
-use crate::project::{Access, Diff, JournalEntry, Selection, Undone, clear_journal, recorded_top};
+use crate::project::{Access, Diff, JournalEntry, Selection, UndoOptions, Undone, clear_journal, recorded_top};
 
 /// What the project's [recorded](GlobalSandboxOptions::track) commands have changed, and putting it back.
 ///
@@ -45,7 +45,15 @@ impl Journal {
 
     /// The entries that changed something, oldest first.
     pub fn entries(&self) -> Result<Vec<JournalEntry>> {
-        Ok(self.with_access("diff", |access, _, _| access.entries())?.unwrap_or_default())
+        Ok(self.with_access("diff", |access, _, _| access.entries(None))?.unwrap_or_default())
+    }
+
+    /// Those of the latest session that has this name or id. The name `last` means the latest session of any name.
+    pub fn entries_of(&self, session: &str) -> Result<Vec<JournalEntry>> {
+        match self.with_access("diff", |access, _, _| access.entries(Some(session)))? {
+            Some(entries) => Ok(entries),
+            None => Diff::of_nothing(&Selection::session(session)).map(|_| Vec::new()),
+        }
     }
 
     /// What the selected entries changed.
@@ -58,15 +66,12 @@ impl Journal {
 
     /// Puts back what the selected entries changed, but no file that has changed since. The undo is an entry in turn.
     pub fn undo(&self, selection: &Selection) -> Result<Undone> {
-        self.put_back(selection, false)
+        self.undo_with(selection, &UndoOptions::new())
     }
 
     /// As [`undo`](Self::undo), and also overwrites what has changed since. Undoing this brings that back.
     pub fn undo_by_force(&self, selection: &Selection) -> Result<Undone> {
-        if self.is_for_an_agent {
-            return Err(Error::invalid("an agent cannot force an undo", "the user can run `cofferdam undo --force`"));
-        }
-        self.put_back(selection, true)
+        self.undo_with(selection, &UndoOptions::new().force(true))
     }
 
     /// Removes the journal, and with it all that could be undone.
@@ -85,9 +90,20 @@ impl Journal {
         }
     }
 
-    fn put_back(&self, selection: &Selection, force: bool) -> Result<Undone> {
+    /// As [`undo`](Self::undo), with a choice of force, a dry run and a yes to entries that are `shared`.
+    pub fn undo_with(&self, selection: &Selection, options: &UndoOptions) -> Result<Undone> {
+        let force = options.force;
+        if self.is_for_an_agent && force {
+            return Err(Error::invalid("an agent cannot force an undo", "the user can run `cofferdam undo --force`"));
+        }
+        if self.is_for_an_agent && options.has_any_yes() {
+            return Err(Error::invalid(
+                "an agent cannot say yes for the user",
+                "the user can run `cofferdam undo --yes`",
+            ));
+        }
         let undo = |access: &Access<'_>, found, log: &dyn Fn(String, &Undone) -> Result<()>| {
-            let mut undone = access.undo(found, selection, force, self.is_for_an_agent)?;
+            let mut undone = access.undo(found, selection, options, self.is_for_an_agent)?;
             if undone.id.is_some()
                 && let Err(error) = log(selection.line(&undone.entries, force), &undone)
             {

@@ -2,9 +2,12 @@
 
 mod applying;
 mod feeds;
+mod generated_names;
+mod git_paths;
 mod hard_links;
 mod journal;
 mod places;
+mod progress;
 mod protect;
 mod provenance;
 mod quarantine;
@@ -15,8 +18,12 @@ mod sync;
 pub(crate) use hard_links::HardLinks;
 #[cfg(any(test, fuzzing))]
 pub(crate) use journal::fuzz as journal_fuzz;
-pub use journal::{Access, Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Selection, Undone};
-pub(crate) use journal::{Beginning, Ending, Recorder, clear_journal, prune_journals, recorded_top};
+pub use journal::{
+    Access, Diff, FileDiff, JournalEntry, LAST_SESSION, LeftPath, MovedRef, Selection, UndoOptions, Undone,
+};
+pub(crate) use journal::{
+    Beginning, Ending, Observed, Probe, Recorder, Route, Sample, SpanKind, clear_journal, prune_journals, recorded_top,
+};
 pub(crate) use protect::beside::{CommandRun, Neighbours};
 pub use protect::cached_survey;
 pub(crate) use protect::{

@@ -58,6 +58,9 @@ struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     exact_path: Option<OsString>,
     time: String,
+    /// Whether the find is a folder with only some of the files that belong in the one at `path`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_partial: bool,
 }
 
 /// What belongs in the place of something that is held back.
@@ -135,14 +138,18 @@ impl Quarantine {
             let message = format_args!("the place of {id} is not known, since its record was damaged");
             return Err(Error::invalid(message, format_args!("move {} by hand", kept.display())));
         }
-        if look_at(path)?.is_some() && !replace {
-            let remedy = "move it away, or use --force, which puts it in quarantine in turn";
-            return Err(Error::new(ErrorKind::Conflict, format_args!("{} exists", path.display())).with_remedy(remedy));
+        let is_partial = kept.ancestors().nth(2).map(read_record).transpose()?.is_some_and(|it| it.is_partial);
+        if look_at(path)?.is_some() && !replace && !is_partial {
+            return Err(in_the_way(path));
         }
         // A command may have put a link on the way since.
         if let Some(link) = path.ancestors().skip(1).find(|step| step.is_symlink()) {
             let message = format_args!("{} is now a link, and could lead anywhere", link.display());
             return Err(Error::invalid(message, format_args!("move {} by hand", kept.display())));
+        }
+        if is_partial {
+            self.merge(kept, path, replace)?;
+            return remove_find(kept).map(|()| found);
         }
         // First, so that no sandbox that is running takes it for its own work.
         let items = Item::all_at(kept, &mut Stamps::default()).on("read", kept)?;
@@ -153,6 +160,22 @@ impl Quarantine {
         }
         move_tree(kept, path).on("restore", path)?;
         remove_find(kept).map(|()| found)
+    }
+
+    /// Moves what is in the folder `kept` into the one at `path`.
+    fn merge(&self, kept: &Path, path: &Path, replace: bool) -> Result<()> {
+        match look_at(path)? {
+            Some(found) if found.is_dir() && look_at(kept)?.is_some_and(|it| it.is_dir()) => {
+                for (inner, _) in list(kept)? {
+                    self.merge(&inner, &path.join(inner.file_name().unwrap_or_default()), replace)?;
+                }
+                return Ok(());
+            }
+            Some(_) if replace => drop(self.take(path, path)?),
+            Some(_) => return Err(in_the_way(path)),
+            None => {}
+        }
+        move_tree(kept, path).on("restore", path)
     }
 
     /// Deletes a find for good.
@@ -188,6 +211,23 @@ impl Quarantine {
     /// Moves `path` in, to be restored to `origin`, and returns its id.
     pub(super) fn take(&self, path: &Path, origin: &Path) -> Result<String> {
         self.take_in(SetAside::of(path)?, origin)
+    }
+
+    /// Moves `paths` in as one find. Returns its id, and the places in `paths` of those that stay.
+    pub(super) fn take_several(&self, paths: &[PathBuf]) -> Result<(String, Vec<(usize, io::Error)>)> {
+        let first = paths.first().map_or(Path::new(""), PathBuf::as_path);
+        let top = first.ancestors().find(|top| paths.iter().all(|path| path.starts_with(top))).unwrap_or(first);
+        let id = state::random_id();
+        let mut failures = Vec::new();
+        let fill = |kept: &Path| {
+            for (index, path) in paths.iter().enumerate() {
+                let place = rebase(path, top, kept).unwrap_or_else(|| kept.to_owned());
+                failures.extend(move_tree(path, &place).err().map(|error| (index, error)));
+            }
+            Ok(())
+        };
+        self.add_record(&id, top, paths.len() > 1, fill)?;
+        Ok((id, failures))
     }
 
     fn take_in(&self, SetAside { id, path }: SetAside, origin: &Path) -> Result<String> {
@@ -232,10 +272,21 @@ impl Quarantine {
     }
 
     fn add(&self, id: &str, origin: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        self.add_record(id, origin, false, fill)
+    }
+
+    fn add_record(
+        &self,
+        id: &str,
+        origin: &Path,
+        is_partial: bool,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
         let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
         let folder = self.state.root().join(FOLDER).join(format!("{}-{id}", time.replace(':', "")));
         let exact_path = origin.to_str().is_none().then(|| origin.into());
-        let record = Record { version: VERSION, path: origin.to_string_lossy().into_owned(), exact_path, time };
+        let record =
+            Record { version: VERSION, path: origin.to_string_lossy().into_owned(), exact_path, time, is_partial };
         let file = folder.join("record.json");
         let kept = state::private_folder(&folder.join("files"))
             .and_then(|()| state::write_atomically(&file, &serde_json::to_vec(&record).on("write", &file)?, 0o600))
@@ -257,9 +308,14 @@ fn read_record(folder: &Path) -> Result<Record> {
         Err(_) => {
             let filled = folder.join("files").metadata().and_then(|found| found.modified()).on("look at", folder)?;
             let time = humantime::format_rfc3339_seconds(filled).to_string();
-            Ok(Record { version: VERSION, path: String::new(), exact_path: None, time })
+            Ok(Record { version: VERSION, path: String::new(), exact_path: None, time, is_partial: false })
         }
     }
+}
+
+fn in_the_way(path: &Path) -> Error {
+    Error::new(ErrorKind::Conflict, format_args!("{} exists", path.display()))
+        .with_remedy("move it away, or use --force, which puts it in quarantine in turn")
 }
 
 fn remove_find(kept: &Path) -> Result<()> {

@@ -12,6 +12,8 @@ use crate::project::{Direction, Processes, ProtectionMonitor};
 use crate::state::notices::KeptNotices;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The user's work can be told from a command's only after a check has come while that runs.
+const FIRST_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Runs `check` off the runtime's thread, and keeps its notices for the project's next caller.
@@ -37,11 +39,14 @@ pub(super) async fn run_periodically(
 ) {
     let mut copy_may_have_changes = false;
     let mut interval = CHECK_INTERVAL;
+    let mut commands_seen = 0;
     loop {
         if !copy_may_have_changes && !monitor.awaits_remote() {
             link.wait_until_busy().await;
         }
-        tokio::time::sleep(interval).await;
+        let is_new_command = copy.is_none() && link.census().started != commands_seen;
+        tokio::time::sleep(if is_new_command { FIRST_INTERVAL } else { interval }).await;
+        commands_seen = link.census().started;
         copy_may_have_changes = copy.is_some() && link.idle_since().is_none();
         if let Some(copy) = &copy {
             // A command's half-done work stays in the sandbox until the command ends.

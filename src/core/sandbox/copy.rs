@@ -16,6 +16,7 @@ use cofferdam_protocol::sync::{Order, ProcessOrder, Reply, Request};
 use cofferdam_protocol::{SANDBOX_CHANNEL, ToGuest, ToHost};
 
 use super::link::{Channel, Down, Link};
+use super::probe::Returns;
 use crate::project::{Direction, Findings, ProtectionMonitor, Remote, SyncSetup, Synchronised, upload_initial_files};
 use crate::state::State;
 use crate::state::notices::KeptNotices;
@@ -32,6 +33,7 @@ pub(super) struct ProjectCopy {
     names: LinuxNames,
     synchronised: Mutex<Synchronised>,
     ignored_paths: Arc<Mutex<BTreeSet<PathBuf>>>,
+    pub(super) returns: Arc<Returns>,
     notices: KeptNotices,
     turn: Arc<tokio::sync::Mutex<()>>,
     is_finishing: AtomicBool,
@@ -174,6 +176,7 @@ impl ProjectCopy {
                 names,
                 ignored_paths: synchronised.ignored_paths(),
                 synchronised: synchronised.into(),
+                returns: Arc::default(),
                 notices,
                 turn: Arc::default(),
                 is_finishing: AtomicBool::new(false),
@@ -215,9 +218,13 @@ impl ProjectCopy {
             let writing = OnceLock::new();
             let mut remote = copy.open_channel();
             let before_write = || {
+                copy.returns.begin_writing();
                 writing.get_or_init(|| copy.link.begin_writing());
             };
-            match synchronised.synchronise(&mut remote, direction, &before_write) {
+            copy.returns.before_synchronisation(&copy.link);
+            let result = synchronised.synchronise(&mut remote, direction, &before_write);
+            copy.returns.after_synchronisation(&copy.link, direction != Direction::Out);
+            match result {
                 Ok(()) => Ok(turn),
                 Err(breach) if breach.kind() == ErrorKind::Lost => {
                     copy.link.end(Down::Lost(breach.to_string()));

@@ -10,7 +10,8 @@ use cofferdam_base::tasks::{locked, sleep_awake};
 use cofferdam_base::wire::{Backlog, Frame, Reader, Sender};
 use cofferdam_protocol::sync::ProcessOrder;
 use cofferdam_protocol::{
-    Counters, FIRST_GUEST_CHANNEL, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport, WINDOW,
+    CommandCounters, Counters, FIRST_GUEST_CHANNEL, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport,
+    WINDOW,
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -338,6 +339,30 @@ impl Link {
             .collect()
     }
 
+    /// The channels of those.
+    pub(super) fn leftover_channels(&self) -> Vec<u32> {
+        let routes = locked(&self.routes);
+        routes.alive.keys().copied().filter(|id| !routes.open.contains_key(id)).collect()
+    }
+
+    /// Empty if no command has a process, or the guest does not say. This blocks.
+    pub(super) fn count_each(self: &Arc<Self>, with_ports: bool) -> Vec<CommandCounters> {
+        if self.idle_since().is_some() {
+            return Vec::new();
+        }
+        match self.query_blocking(ToGuest::CountEach { with_ports }) {
+            Some(ToHost::CommandCounters(counters)) => counters,
+            Some(_) | None => Vec::new(),
+        }
+    }
+
+    fn query_blocking(self: &Arc<Self>, question: ToGuest) -> Option<ToHost> {
+        let link = self.clone();
+        let (sender, answer) = std::sync::mpsc::channel();
+        self.runtime.spawn(async move { sender.send(link.query(&question).await) });
+        answer.recv_timeout(2 * QUERY_TIMEOUT).ok()?
+    }
+
     /// Ends the sandbox if its guest is frozen, for a caller who must not be kept waiting.
     pub(super) fn demand_answer(self: &Arc<Self>) {
         let link = self.clone();
@@ -412,10 +437,7 @@ impl Processes for Arc<Link> {
     }
 
     fn counters(&self) -> Option<Counters> {
-        let link = self.clone();
-        let (sender, answer) = std::sync::mpsc::channel();
-        self.runtime.spawn(async move { sender.send(link.query(&ToGuest::Count).await) });
-        let ToHost::Counters(counters) = answer.recv_timeout(2 * QUERY_TIMEOUT).ok()?? else { return None };
+        let ToHost::Counters(counters) = self.query_blocking(ToGuest::Count)? else { return None };
         counters
     }
 

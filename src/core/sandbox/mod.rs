@@ -17,6 +17,7 @@ mod launch;
 mod link;
 mod loopback;
 mod network;
+mod probe;
 mod process;
 mod proxy_command;
 mod renew;
@@ -48,7 +49,8 @@ pub(crate) use streams::End;
 use self::carry::{Baseline, Transfer};
 use self::guest::Guest;
 use self::launch::Launch;
-use crate::project::{Direction, Findings, Outdated, Processes, ProtectionMonitor};
+use self::probe::SandboxProbe;
+use crate::project::{Direction, Findings, Outdated, Probe, Processes, ProtectionMonitor};
 use crate::state::folder::Owner;
 
 pub(crate) struct Sandbox {
@@ -56,6 +58,7 @@ pub(crate) struct Sandbox {
     /// What `sandbox.bashrc` exported.
     pub(crate) exports: ExecutionPolicy,
     pub(crate) monitor: Arc<ProtectionMonitor>,
+    pub(crate) probe: Arc<dyn Probe>,
     resources: Arc<SessionResources>,
     /// With `policy`, what the boundary was built from.
     settings: Arc<Settings>,
@@ -158,8 +161,11 @@ impl Sandbox {
             };
             checks::run_unattended(&resources.notices, check).await;
         }
+        let returns = guest.copy.as_ref().map(|copy| copy.returns.clone());
+        let probe = Arc::new(SandboxProbe { link: guest.link.clone(), monitor: monitor.clone(), returns });
         Ok(Arc::new(Self {
             guest,
+            probe,
             exports,
             monitor,
             resources: resources.clone(),
@@ -241,6 +247,13 @@ impl Sandbox {
         }
         let monitor = self.monitor.clone();
         checks::run_unattended(&self.resources.notices, move || monitor.check_while_running()).await;
+    }
+
+    /// Brings back what jobs have written in a copy, so that it is not taken for the next command's work.
+    pub(crate) async fn save_work_of_jobs(&self) {
+        if self.idle_since().is_none() && !self.guest.link.census().has_command {
+            self.save().await;
+        }
     }
 
     /// Checks the project while the guest can still say what its processes have been doing.

@@ -81,6 +81,11 @@ impl Process {
         Ok(Spawned::Started(Self { channel, is_job: job.is_some(), limits: RunLimits { began, timeout, memory } }))
     }
 
+    /// What the guest calls the command.
+    pub(crate) fn channel(&self) -> u32 {
+        self.channel.id
+    }
+
     /// Relays the command's streams and signals until it ends.
     pub(crate) async fn run_to_completion(self, controls: &mut Controls, sink: &Sink) -> End {
         let link = self.channel.link.clone();

@@ -90,6 +90,7 @@ pub(super) async fn relay(
                 Control::Refuse(stream) => send(ToGuest::Flow(Flow::Refuse(Pipe::of(stream)))),
                 Control::Signal(signal) => {
                     send(ToGuest::Signal(signal));
+                    sink(Update::Signalled);
                     link.demand_answer();
                 }
                 Control::Resize(size) => send(ToGuest::Resize(size)),

@@ -141,7 +141,9 @@ impl Request {
     pub(super) fn log_entry(&self, verdict: &Verdict, resources: &SessionResources) -> LogEntry {
         let SessionInfo { name, id, workspace, provider, .. } = &resources.info;
         let entry = LogEntry::new(name.as_ref().unwrap_or(id), workspace, self.logged_line(resources), verdict);
-        LogEntry { provider: Some(*provider), ..entry }
+        // An agent's session goes on after its sandbox has ended, so its name tells it from others.
+        let session_id = if name.is_some() && self.agent().is_none() { Some(id.clone()) } else { None };
+        LogEntry { provider: Some(*provider), session_id, ..entry }
     }
 }
 

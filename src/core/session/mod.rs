@@ -20,6 +20,7 @@ mod sandboxes;
 mod shells;
 mod start;
 pub mod sweep;
+mod tool_calls;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};

@@ -58,6 +58,7 @@ pub(super) struct Captured {
     pub(super) error_tail: VecDeque<u8>,
     pub(super) shell_state: Option<ShellState>,
     pub(super) is_copy_unchanged: bool,
+    pub(super) was_signalled: bool,
 }
 
 /// A sink that keeps what the session needs to know afterwards.
@@ -79,6 +80,7 @@ pub(super) fn tap(sink: &Sink, command: &Command) -> (Sink, Arc<Mutex<Captured>>
         match update {
             Update::ShellState(state) => locked(&kept).shell_state = Some(state),
             Update::CopyUnchanged => locked(&kept).is_copy_unchanged = true,
+            Update::Signalled => locked(&kept).was_signalled = true,
             update => sink(update),
         }
     };

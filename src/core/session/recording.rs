@@ -3,20 +3,24 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cofferdam_base::error::Error;
-use cofferdam_base::notice::{Goal, Notice};
+use cofferdam_base::notice::{Goal, Notice, Observer};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::names::RealPath;
 
 use super::sandboxes::Sandboxes;
-use crate::outcome::{Outcome, Reason};
-use crate::project::{Beginning, Ending};
+use crate::outcome::Outcome;
+use crate::project::{Beginning, Ending, Observed};
 use crate::sandbox::{Sandbox, SessionResources};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How often a sample also asks which commands listen on a port.
+const PORTS_INTERVAL: Duration = Duration::from_millis(500);
+/// Sampling takes at most one part in this many of the time.
+const SAMPLING_SHARE: u32 = 10;
 
 /// The notice for a failure of the journal, which never keeps a command from running.
 pub(super) fn warning(what: &str, error: &Error) -> Notice {
@@ -27,12 +31,46 @@ pub(super) fn warning(what: &str, error: &Error) -> Notice {
     }
 }
 
-/// This blocks.
-pub(super) fn begin(resources: &SessionResources, beginning: Beginning) -> Result<Option<u64>, Notice> {
-    resources
-        .recorder
-        .begin(beginning)
-        .map_err(|error| warning("this command is not recorded, and cannot be undone", &error))
+/// The id of the new span, if there is one, and what to tell the user. This blocks.
+pub(super) fn begin(
+    resources: &SessionResources,
+    beginning: &Beginning,
+    observer: &Observer,
+) -> (Option<u64>, Option<Notice>) {
+    match resources.recorder.begin(beginning, observer) {
+        Ok(begun) => (begun.id, begun.notice),
+        Err(error) => {
+            resources.recorder.note_unrecorded(&beginning.settings.top, &beginning.line);
+            (None, Some(warning("this command is not recorded, and cannot be undone", &error)))
+        }
+    }
+}
+
+/// Samples the processes of the span `id` until that ends. One task does so for all of a session's spans.
+pub(super) fn watch(resources: &Arc<SessionResources>, id: u64, observed: Observed) {
+    if resources.recorder.watch(id, observed) {
+        resources.tasks.spawn(sample_periodically(resources.clone()));
+    }
+}
+
+async fn sample_periodically(resources: Arc<SessionResources>) {
+    let mut rest = Duration::ZERO;
+    let mut ports_asked = Instant::now();
+    while let Some(interval) = resources.recorder.next_interval() {
+        if resources.closing.run_until_cancelled(tokio::time::sleep(interval.max(rest))).await.is_none() {
+            return;
+        }
+        let began = Instant::now();
+        let with_ports = ports_asked.elapsed() > PORTS_INTERVAL;
+        if with_ports {
+            ports_asked = began;
+        }
+        let resources = resources.clone();
+        if let Err(error) = blocking("sample the commands", move || resources.recorder.tick(with_ports)).await {
+            tracing::debug!(%error, "left for the next look at the project");
+        }
+        rest = began.elapsed() * SAMPLING_SHARE;
+    }
 }
 
 /// The lines to open a span for, if `sandbox` has leftover processes and none for them yet.
@@ -48,6 +86,7 @@ pub(super) fn claim_leftovers(sandbox: &Sandbox) -> Option<String> {
 /// A command that has run.
 pub(super) struct Ended<'a> {
     pub(super) outcome: &'a mut Outcome,
+    pub(super) was_stopped: bool,
     pub(super) leftovers: Option<String>,
     /// The project's top folder.
     pub(super) top: &'a Path,
@@ -71,9 +110,7 @@ fn undo_line(id: u64, top: &Path, callers_folder: Option<&Path>) -> String {
 /// Fills in the outcome. Also returns the id of any span for leftover processes. This blocks.
 pub(super) fn end(resources: &SessionResources, id: u64, ended: Option<Ended<'_>>) -> (Vec<Notice>, Option<u64>) {
     let ending = match &ended {
-        Some(ended) => {
-            Ending { has_exited: ended.outcome.reason == Reason::Exited, leftovers: ended.leftovers.clone() }
-        }
+        Some(ended) => Ending { was_stopped: ended.was_stopped, leftovers: ended.leftovers.clone() },
         None => Ending::default(),
     };
     let (recorded, leftover_span) = match resources.recorder.end(id, ending) {
@@ -105,6 +142,7 @@ pub(super) fn follow_leftovers(
         sandbox.has_leftover_span.store(false, Ordering::SeqCst);
         return;
     };
+    watch(resources, id, Observed { probe: sandbox.probe.clone(), channel: None, git_requests: None });
     let tasks = &resources.tasks;
     let resources = resources.clone();
     let sandboxes = sandboxes.clone();
@@ -123,9 +161,9 @@ pub(super) fn follow_leftovers(
         if let Some(hold) = hold {
             hold.release().await;
         }
-        if let Err(error) =
-            blocking("record what was left running", move || resources.recorder.end(id, Ending::default())).await
-        {
+        // Nobody has waited for these processes, so their entry is a server's however they ended.
+        let ending = Ending { was_stopped: true, leftovers: None };
+        if let Err(error) = blocking("record what was left running", move || resources.recorder.end(id, ending)).await {
             tracing::debug!(%error, "left for the next look at the project");
         }
     });

@@ -31,6 +31,8 @@ pub(super) struct Evidence {
     pub(super) error_tail: Vec<u8>,
     /// Whether its caller is still there.
     pub(super) has_caller: bool,
+    /// Whether it was told to end, or made to.
+    pub(super) was_stopped: bool,
     /// The commands that have left processes behind, if the journal needs a span for those.
     pub(super) leftovers: Option<String>,
 }
@@ -45,7 +47,7 @@ pub(super) struct Report {
     held: Vec<Notice>,
     is_concluded: bool,
     /// The command's open span in the journal.
-    span: Option<u64>,
+    pub(super) span: Option<u64>,
     pub(super) leftover_span: Option<u64>,
 }
 
@@ -88,6 +90,7 @@ impl Report {
             let callers_folder = self.request.variables(&self.resources).get(OsStr::new("PWD")).map(Path::new);
             let ended = ended.map(|(outcome, evidence)| Ended {
                 outcome,
+                was_stopped: evidence.was_stopped,
                 leftovers: evidence.leftovers.clone(),
                 top: &evidence.boundary.top,
                 callers_folder,

@@ -2,7 +2,7 @@
 //!
 //! All that touches the disk is done off the runtime's thread, in one step before the command and one after.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -10,7 +10,8 @@ use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, boxed, locked};
 use cofferdam_policy::rules::{Decision, Verdict, wording};
-use cofferdam_protocol::Ending;
+use cofferdam_protocol::file::FileCall;
+use cofferdam_protocol::{Ending, Program};
 
 use super::agent_shell::{AgentCommand, AgentShell};
 use super::call::{Call, Request};
@@ -22,11 +23,12 @@ use super::recording;
 use super::review::{Evidence, Report};
 use super::shells::{NamedShell, Shells};
 use super::start::unless_closing;
+use super::tool_calls::ToolCalls;
 use crate::audit::redacted;
 use crate::command::Asking;
 use crate::command::execution::{Controls, Sink, Update};
 use crate::outcome::{Denial, FAILED, Outcome, Reason};
-use crate::project::{Beginning, Direction, Findings};
+use crate::project::{Beginning, Direction, Findings, Observed, SpanKind};
 use crate::sandbox::{End, EndedCommand, Process, Sandbox, Spawned, Watcher};
 
 /// Each attempt is in a new sandbox, or with new settings, so only a file that changes all the time uses them up.
@@ -179,6 +181,9 @@ impl Run<'_> {
                 let verdict = call.judge(&rules, shells_folder.as_deref())?;
                 let line = || redacted(&call.command.logged_line(), call.request.variables(&resources));
                 tracing::debug!(command = line(), decision = %verdict.decision, rule = verdict.rule, "judged");
+                if !call.is_tracked && verdict.decision != Decision::Deny {
+                    resources.recorder.note_unrecorded(&settings.top, &line());
+                }
                 locked(&report).begin(&verdict);
                 Ok(Judged::Ready(Box::new(call), verdict))
             };
@@ -245,10 +250,19 @@ impl Run<'_> {
 
         let (tap, captured) = tap(&self.sink, command);
         let deadline = call.timeout(&lease.settings).and_then(|limit| Instant::now().checked_add(limit));
-        let end = process.run_to_completion(&mut controls, &tap).await;
+        let channel = process.channel();
+        let running = process.run_to_completion(&mut controls, &tap);
+        let end = match &command.tool_events {
+            Some(events) => {
+                let calls = ToolCalls::new(resources, &lease, channel, locked(&self.report).span);
+                boxed(|| calls.serve_during(events, running)).await
+            }
+            None => running.await,
+        };
         let has_finished = matches!(end, End::Finished(_));
         lease.sandbox.monitor.limit_waiting_for_remotes(if has_finished { deadline } else { Some(Instant::now()) });
-        let Captured { error_tail, shell_state, is_copy_unchanged } = std::mem::take(&mut *locked(&captured));
+        let Captured { error_tail, shell_state, is_copy_unchanged, was_signalled } =
+            std::mem::take(&mut *locked(&captured));
         // The rest of a command that was ended may have written since.
         let direction =
             if is_copy_unchanged && matches!(end, End::Finished(_)) { Direction::BothAsKnown } else { Direction::Both };
@@ -284,6 +298,7 @@ impl Run<'_> {
             is_alone: lease.hold.is_alone(),
             error_tail: error_tail.into(),
             has_caller: !controls.is_closed(),
+            was_stopped: was_signalled || status.reason != Reason::Exited,
             leftovers,
         };
         let mut denials = std::mem::take(&mut *locked(&refusals));
@@ -377,8 +392,16 @@ impl Run<'_> {
             }
             tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
             let timeout = call.timeout(&lease.settings);
+            let git_requests = Some(lease.sandbox.probe.git_requests());
             match lease.sandbox.spawn(order, call.command.label(), call.request.job.as_ref(), timeout, watcher).await? {
-                Spawned::Started(process) => return Ok(Started { lease, is_own, process, agent_command }),
+                Spawned::Started(process) => {
+                    if let Some(id) = locked(&self.report).span {
+                        let probe = lease.sandbox.probe.clone();
+                        let observed = Observed { probe, channel: Some(process.channel()), git_requests };
+                        recording::watch(&manager.resources, id, observed);
+                    }
+                    return Ok(Started { lease, is_own, process, agent_command });
+                }
                 Spawned::Uncovered(path) => {
                     obstacle = format!("{} changed on the host", path.display());
                     let renewal = if attempt == 0 { Renewal::Try } else { Renewal::Skip };
@@ -396,14 +419,25 @@ impl Run<'_> {
         let request = call.request.clone();
         let settings = lease.settings.clone();
         let boundary = lease.sandbox.boundary();
-        let is_job = call.is_job();
+        let observer = self.observer.clone();
+        let agent = call.request.agent();
+        let is_for_agent = agent.is_some();
+        let is_unattended = call.is_job() || agent.is_some_and(|agent| agent.is_background);
+        let kind = if is_unattended { SpanKind::Job } else { SpanKind::Command };
+        let only_file = match &call.command.program {
+            Program::File(FileCall::Write(_) | FileCall::MakeFolder, path) => {
+                Some(boundary.name_on_host(Path::new(path)))
+            }
+            Program::File(..) | Program::Direct(_) | Program::Shell(_) => None,
+        };
+        boxed(|| lease.sandbox.save_work_of_jobs()).await;
         let begin = move || {
             locked(&report).set_span(None);
             let line = redacted(&request.logged_line(&resources), request.variables(&resources));
-            match recording::begin(&resources, Beginning { line, settings, boundary, is_own, is_job }) {
-                Ok(id) => locked(&report).set_span(id),
-                Err(warning) => locked(&report).hold([warning]),
-            }
+            let beginning = Beginning { line, settings, boundary, is_own, kind, is_for_agent, only_file };
+            let (id, notice) = recording::begin(&resources, &beginning, &observer);
+            locked(&report).set_span(id);
+            locked(&report).hold(notice);
             Ok(())
         };
         blocking("look at the project", begin).await

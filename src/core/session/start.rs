@@ -119,18 +119,25 @@ impl Startup<'_> {
             }
         };
         announce(&sandbox, observer);
-        if let Err(error) = start_recorder(resources.clone(), settings.clone(), &sandbox).await {
+        if let Err(error) = start_recorder(resources.clone(), settings.clone(), &sandbox, observer.clone()).await {
             observer(recording::warning("what commands change cannot be recorded", &error));
         }
         Ok(StartedSession { resources, proxy, sandbox, settings: settings.clone(), rules: rules.clone() })
     }
 }
 
-async fn start_recorder(resources: Arc<SessionResources>, settings: Arc<Settings>, sandbox: &Sandbox) -> Result<()> {
+async fn start_recorder(
+    resources: Arc<SessionResources>,
+    settings: Arc<Settings>,
+    sandbox: &Sandbox,
+    observer: Observer,
+) -> Result<()> {
     let boundary = sandbox.boundary();
     let is_tracked = settings.values.tracks(resources.info.name.is_some());
-    blocking("take the first look at the project", move || resources.recorder.start(&settings, boundary, is_tracked))
-        .await
+    blocking("take the first look at the project", move || {
+        resources.recorder.start(&settings, boundary, is_tracked, &observer)
+    })
+    .await
 }
 
 /// This blocks.

@@ -40,6 +40,15 @@ impl Agent {
         if self == Self::Gemini { "BeforeTool" } else { "PreToolUse" }
     }
 
+    /// Its names for the events that come after a tool has run.
+    pub(super) fn events_after(self) -> &'static [&'static str] {
+        match self {
+            Self::Claude | Self::Qwen => &["PostToolUse", "PostToolUseFailure"],
+            Self::Codex => &["PostToolUse"],
+            Self::Gemini => &["AfterTool"],
+        }
+    }
+
     /// The variable in which the agent tells hooks the project's folder. Codex sets none, and starts its hooks there.
     pub fn project_variable(self) -> String {
         format!("{}_PROJECT_DIR", self.to_string().to_uppercase())

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cofferdam::records::{Change, MovedRef, Undone};
-use cofferdam::{Journal, Selection};
+use cofferdam::{Journal, Selection, UndoOptions};
 use rmcp::schemars::{self, JsonSchema};
 use serde::{Deserialize, Serialize};
 
@@ -19,12 +19,20 @@ pub(crate) const MODEL_OUTPUT_LIMIT: usize = 32 << 10;
 #[derive(clap::Args, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ChangesRequest {
-    /// The `id` in a command's result. The default is the last command that changed a file.
-    #[arg(help = "As `changes` lists it [default: the last command that changed a file]")]
+    /// The `id` in a command's result. The default is the last command that changed anything.
+    #[arg(help = "As `changes` lists it [default: the last command that changed anything]")]
     pub(crate) id: Option<u64>,
     /// In place of id: that command and all later ones.
     #[arg(long, value_name = "ID", conflicts_with = "id", help = "That command and all later ones")]
     pub(crate) since: Option<u64>,
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["id", "since"])]
+    #[arg(help = "All that the latest session of this name did; `last` is the latest of any name")]
+    #[serde(skip)]
+    pub(crate) session: Option<String>,
+    // The id of the session that asks, whose own last command is the default.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub(crate) asker: Option<String>,
     /// Only these files and folders.
     #[arg(last = true, value_name = "PATH")]
     #[serde(default)]
@@ -33,11 +41,13 @@ pub(crate) struct ChangesRequest {
 
 impl ChangesRequest {
     pub(crate) fn selection(&self) -> Result<Selection, Failure> {
-        let mut selection = match (self.id, self.since) {
-            (Some(_), Some(_)) => return Err(Failure::invalid("id and since exclude each other", "give one of them")),
-            (Some(id), None) => Selection::entry(id),
-            (None, Some(id)) => Selection::since(id),
-            (None, None) => Selection::default(),
+        let mut selection = match (self.id, self.since, &self.session) {
+            (Some(id), None, None) => Selection::entry(id),
+            (None, Some(id), None) => Selection::since(id),
+            (None, None, Some(name)) => Selection::session(name),
+            (None, None, None) => self.asker.as_deref().map_or_else(Selection::last, Selection::last_of),
+            (_, _, None) => return Err(Failure::invalid("id and since exclude each other", "give one of them")),
+            (_, _, Some(_)) => return Err(Failure::invalid("of_session excludes id and since", "give one of them")),
         };
         for path in &self.paths {
             selection = selection.path(path);
@@ -75,29 +85,13 @@ impl ChangesRequest {
             truncated,
             refs: diff.refs,
             more_refs,
+            git_files: diff.git_files,
             notices,
         })
     }
 
-    pub(crate) fn undo(&self, journal: &Journal, later_changes: LaterChanges) -> Result<Undone, Failure> {
-        let selection = self.selection()?;
-        match later_changes {
-            LaterChanges::Keep => Ok(journal.undo(&selection)?),
-            LaterChanges::Overwrite => Ok(journal.undo_by_force(&selection)?),
-        }
-    }
-}
-
-/// What an undo does with a file that has changed since the command.
-#[derive(Clone, Copy)]
-pub(crate) enum LaterChanges {
-    Keep,
-    Overwrite,
-}
-
-impl LaterChanges {
-    pub(crate) fn of_force_flag(force: bool) -> Self {
-        if force { Self::Overwrite } else { Self::Keep }
+    pub(crate) fn undo(&self, journal: &Journal, options: &UndoOptions) -> Result<Undone, Failure> {
+        Ok(journal.undo_with(&self.selection()?, options)?)
     }
 }
 
@@ -110,6 +104,7 @@ pub(crate) struct DiffResult {
     truncated: bool,
     refs: Vec<MovedRef>,
     more_refs: usize,
+    git_files: Vec<String>,
     notices: Vec<NoticeResult>,
 }
 
@@ -120,6 +115,7 @@ pub(crate) struct UndoResult {
     more_changes: usize,
     more_left: usize,
     more_refs: usize,
+    more_moved_refs: usize,
     notices: Vec<NoticeResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'static str>,
@@ -131,8 +127,10 @@ impl UndoResult {
         let more_left = reader.shorten(&mut undone.left);
         let more_refs = reader.shorten(&mut undone.refs);
         let notices = reader.notices(&undone.notices);
-        let error = if undone.entries.is_empty() { Some("there is nothing to undo") } else { None };
-        Self { undone, more_changes, more_left, more_refs, notices, error }
+        let more_moved_refs = reader.shorten(&mut undone.moved_refs);
+        let is_empty = undone.entries.is_empty() && undone.left.is_empty();
+        let error = if is_empty { Some("there is nothing to undo") } else { None };
+        Self { undone, more_changes, more_left, more_refs, more_moved_refs, notices, error }
     }
 }
 

@@ -137,7 +137,7 @@ pub(crate) struct SandboxFlags {
     /// Go without the project's package cache
     #[arg(long)]
     fresh: bool,
-    /// Record what commands change, for `diff` and `undo` [default: in live sessions and `mcp serve`]
+    /// Record what commands change, for `diff` and `undo` [default: on]
     #[arg(long, overrides_with = "no_track")]
     track: bool,
     /// Do not record what commands change

@@ -16,8 +16,11 @@ pub(crate) struct Args {
     /// Print a JSON array, with every file
     #[arg(long)]
     json: bool,
+    /// Only what the latest session of this name did; `last` is the latest of any name
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
     /// Remove the project's journal, and with it all that could be undone
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long, conflicts_with_all = ["json", "session"])]
     clear: bool,
 }
 
@@ -27,11 +30,14 @@ pub(crate) fn changes(workspace: &Workspace, args: &Args) -> Result<u8> {
         journal.clear()?;
         return Ok(0);
     }
-    let entries = journal.entries()?;
+    let entries = match &args.session {
+        Some(name) => journal.entries_of(name)?,
+        None => journal.entries()?,
+    };
     if args.json {
         print::json(serde_json::to_value(&entries)?);
     } else if entries.is_empty() {
-        print::remark("no changes are recorded for this project; live sessions record them, and `run --track`");
+        print::remark("no changes are recorded for this project");
     } else {
         for entry in &entries {
             describe(entry);
@@ -41,7 +47,7 @@ pub(crate) fn changes(workspace: &Workspace, args: &Args) -> Result<u8> {
 }
 
 fn describe(entry: &JournalEntry) {
-    let JournalEntry { id, time, command, changes, refs, .. } = entry;
+    let JournalEntry { id, time, command, changes, refs, git_files, .. } = entry;
     let mut marks = String::new();
     if entry.background {
         marks += "  [background]";
@@ -51,8 +57,15 @@ fn describe(entry: &JournalEntry) {
     if entry.undone {
         marks += "  [undone]";
     }
-    print::line(format_args!("{id}  {time}  {}{marks}", shorten_command(command)));
+    print::line(format_args!("{id}  {time}  {}  {}{marks}", harmless(&entry.session), shorten_command(command)));
     list(changes);
+    list_git(refs, git_files);
+}
+
+pub(crate) fn list_git(refs: &[MovedRef], files: &[String]) {
+    for file in files.iter().take(MAX_LISTED) {
+        print::line(harmless(format_args!("    {:8}  {file}", "modified")));
+    }
     for moved in describe_refs(refs) {
         print::line(harmless(format_args!("    {:8}  {moved}", "moved")));
     }

@@ -40,16 +40,23 @@ pub(crate) fn diff(workspace: &Workspace, Args { request, stat }: &Args) -> Resu
     for moved in describe_refs(&diff.refs) {
         print::remark(format_args!("also moved {moved}"));
     }
+    if !diff.git_files.is_empty() {
+        print::remark(format_args!("also changed {}", diff.git_files.join(", ")));
+    }
     print::notices(diff.notices);
     Ok(0)
 }
 
-fn row(FileDiff { file, renamed_from, lines, .. }: &FileDiff) -> [String; 4] {
+fn row(FileDiff { file, renamed_from, lines, is_generated, .. }: &FileDiff) -> [String; 4] {
     let (change, name) = match renamed_from {
         Some(from) => ("renamed".to_owned(), format!("{} -> {}", from.display(), file.path.display())),
         None => (file.change.to_string(), file.path.display().to_string()),
     };
-    let lines = lines.map_or_else(|| "binary".to_owned(), |(added, removed)| format!("+{added} -{removed}"));
+    let lines = match lines {
+        _ if *is_generated => "generated".to_owned(),
+        Some((added, removed)) => format!("+{added} -{removed}"),
+        None => "binary".to_owned(),
+    };
     [change, name, lines, if file.runs_on_host { "[runs on the host]" } else { "" }.to_owned()]
 }
 

@@ -50,6 +50,8 @@ pub(crate) struct AgentFlags {
     pub(crate) prelude: Option<String>,
     #[arg(long, hide = true, requires = "for_agent")]
     pub(crate) folder_file: Option<PathBuf>,
+    #[arg(long, hide = true, requires = "for_agent")]
+    pub(crate) in_background: bool,
 }
 
 pub(crate) async fn exec(
@@ -105,7 +107,9 @@ async fn run_in_session(
 ) -> Result<u8> {
     let mut options = sandbox.options(workspace)?;
     if agent.for_agent {
-        options = options.for_agent(agent.prelude.unwrap_or_default(), agent.folder_file);
+        options = options
+            .for_agent(agent.prelude.unwrap_or_default(), agent.folder_file)
+            .in_agents_background(agent.in_background);
         run_flags.never_asks = true;
     }
     let command = run_flags.apply(command, options.workspace(), sandbox.timeout);

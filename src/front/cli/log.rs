@@ -1,11 +1,13 @@
 //! `cofferdam log`.
 
+use std::collections::VecDeque;
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cofferdam::records::LogEntry;
 use cofferdam::{AuditLog, Decision};
+use cofferdam_core::project::LAST_SESSION;
 use cofferdam_os::names::RealPath;
 
 use super::changes;
@@ -22,6 +24,12 @@ pub(crate) struct Args {
     /// Only entries in which something was refused
     #[arg(long)]
     denied: bool,
+    /// Only the latest session of this name; `last` is the latest of any name
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
+    /// Start with the last N entries
+    #[arg(long, value_name = "N")]
+    tail: Option<usize>,
     /// Print JSON Lines
     #[arg(long)]
     json: bool,
@@ -29,13 +37,26 @@ pub(crate) struct Args {
 
 pub(crate) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
     let project = workspace.named().map(|folder| folder.real()).transpose()?;
+    let is_of_project = |entry: &LogEntry| project.as_ref().is_none_or(|it| it.to_string_lossy() == entry.workspace);
+    let session = args.session.as_deref().map(|name| find_session(name, &is_of_project)).transpose()?;
     let is_wanted = |entry: &LogEntry| {
         (!args.denied || !entry.denials.is_empty() || entry.verdict == Decision::Deny)
-            && project.as_ref().is_none_or(|project| project.to_string_lossy() == entry.workspace)
+            && is_of_project(entry)
+            && session.as_ref().is_none_or(|latest| is_of_same_session(entry, latest))
     };
     let mut log = AuditLog::open(&options::without_project())?;
+    let mut last = VecDeque::new();
+    if let Some(count) = args.tail {
+        while let Some(entry) = log.next_entry()? {
+            last.extend(Some(entry).filter(is_wanted));
+            if last.len() > count {
+                last.pop_front();
+            }
+        }
+    }
     loop {
-        match log.next_entry()? {
+        let next = if last.is_empty() { log.next_entry()? } else { last.pop_front() };
+        match next {
             Some(entry) if is_wanted(&entry) => {
                 let text = if args.json { escaped(&serde_json::to_string(&entry)?) } else { describe(&entry) };
                 if writeln!(std::io::stdout(), "{text}").is_err() {
@@ -54,6 +75,29 @@ pub(crate) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
     }
 }
 
+/// The last entry of the latest session that has the name or id `name`.
+fn find_session(name: &str, is_of_project: &dyn Fn(&LogEntry) -> bool) -> Result<LogEntry> {
+    let mut log = AuditLog::open(&options::without_project())?;
+    let mut latest = None;
+    while let Some(entry) = log.next_entry()? {
+        let is_named = entry.session == name || entry.session_id.as_deref() == Some(name);
+        // An undo is of no session.
+        if is_of_project(&entry) && (is_named || (name == LAST_SESSION && entry.session != "-")) {
+            latest = Some(entry);
+        }
+    }
+    match latest {
+        Some(entry) => Ok(entry),
+        None => {
+            bail!("the log has nothing of a session named {name:?}\nremedy: `cofferdam log` shows each entry's session")
+        }
+    }
+}
+
+fn is_of_same_session(entry: &LogEntry, other: &LogEntry) -> bool {
+    entry.session == other.session && entry.session_id == other.session_id && entry.workspace == other.workspace
+}
+
 fn describe(entry: &LogEntry) -> String {
     let LogEntry { time, session, command, duration_ms, .. } = entry;
     let provider = match (entry.provider, entry.id.and(entry.exit_code)) {
@@ -68,6 +112,7 @@ fn describe(entry: &LogEntry) -> String {
         (_, Some(_)) if entry.error.is_some() => "not started".to_owned(),
         (_, Some(code)) => format!("exit {code}, {duration_ms} ms"),
         (Decision::AskUser, None) => "asked".to_owned(),
+        (_, None) if *duration_ms > 0 => format!("allowed, {duration_ms} ms"),
         (_, None) => "allowed".to_owned(),
     };
     let mut lines = vec![harmless(format_args!("{time}  {session}  {provider}  [{result}]  {command}"))];

@@ -17,7 +17,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(workspace: &Workspace, Args { command_args, run_flags, sandbox }: Args) -> Result<u8> {
-    let options = sandbox.options(workspace)?;
+    let options = sandbox.options(workspace)?.track_by_default();
     let command = run_flags.apply(command_args.command(), options.workspace(), sandbox.timeout);
     temporary_session::run(options, command, &run_flags).await
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use cofferdam::{GlobalSandboxOptions, Journal, Session};
 use tokio::sync::Mutex;
 
+use crate::front::api::changes::ChangesRequest;
+
 pub(super) const OUTPUT_LIMIT: usize = crate::front::api::changes::MODEL_OUTPUT_LIMIT;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -47,6 +49,11 @@ impl ToolContext {
             max_timeout,
             has_default_shell: AtomicBool::default(),
         }
+    }
+
+    /// Without an id, the result is about this session's last command.
+    pub(super) fn as_ours(&self, request: ChangesRequest) -> ChangesRequest {
+        ChangesRequest { asker: Some(self.session.info().id.clone()), ..request }
     }
 
     pub(super) fn timeout(&self, seconds: Option<NonZeroU32>) -> Duration {

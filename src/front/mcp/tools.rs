@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 
 use super::context::{OUTPUT_LIMIT, ToolContext, excerpt};
 use super::files::{ReadFile, Replace, WriteFile};
-use crate::front::api::changes::{ChangesRequest, LaterChanges, UndoResult, is_complete};
+use crate::front::api::changes::{ChangesRequest, UndoResult, is_complete};
 use crate::front::api::command::{Input, RunRequest, RunResult};
 use crate::front::api::jobs::{ListResult, ReadResult, WriteRequest};
 use crate::front::api::notices::Reader;
@@ -117,7 +117,7 @@ pub(super) fn catalogue() -> Vec<Tool> {
         )),
         tool::<ChangesRequest>(
             "undo",
-            "Put back the files that a command or a file tool changed. A file that has changed since is left, and named. \
+            "Put back the files and the state of git that a command or a file tool changed. A file that has changed since is left, and named. \
              The result's id undoes the undo.",
         ),
     ]
@@ -183,13 +183,15 @@ impl ToolContext {
             Call::WriteFile(call) => return Ok(command_result(&call.run(self).await?)),
             Call::Replace(call) => return Ok(command_result(&call.run(self).await?)),
             Call::Diff(request) => {
+                let request = self.as_ours(request);
                 let journal = self.journal.clone();
                 json!(spawn_blocking(move || request.diff(&journal, Reader::Model)).await??)
             }
             Call::Undo(request) => {
+                let request = self.as_ours(request);
                 // On its own thread, an undo that has begun finishes even if its caller goes away.
                 let journal = self.journal.clone();
-                let undone = spawn_blocking(move || request.undo(&journal, LaterChanges::Keep)).await??;
+                let undone = spawn_blocking(move || request.undo(&journal, &cofferdam::UndoOptions::new())).await??;
                 let is_success = is_complete(&undone);
                 let value = json!(UndoResult::new(undone, Reader::Model));
                 if !is_success {

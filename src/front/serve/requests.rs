@@ -92,6 +92,7 @@ pub(super) enum Request {
     #[serde(rename = "changes.list")]
     ListChanges {
         session: u64,
+        of_session: Option<String>,
     },
     #[serde(rename = "changes.diff")]
     Diff(ChangesParams),
@@ -189,11 +190,23 @@ pub(super) struct ChangesParams {
     pub(super) paths: Vec<Text>,
     #[serde(default)]
     pub(super) force: bool,
+    #[serde(default)]
+    pub(super) dry_run: bool,
+    #[serde(default)]
+    pub(super) yes: bool,
+    pub(super) of_session: Option<String>,
 }
 
 impl ChangesParams {
-    pub(super) fn into_request(self) -> ChangesRequest {
-        ChangesRequest { id: self.id, since: self.since, paths: self.paths.into_iter().map(Into::into).collect() }
+    /// `asker` is the id of the session that it names.
+    pub(super) fn into_request(self, asker: &str) -> ChangesRequest {
+        ChangesRequest {
+            id: self.id,
+            since: self.since,
+            session: self.of_session,
+            asker: Some(asker.to_owned()),
+            paths: self.paths.into_iter().map(Into::into).collect(),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cofferdam::{Journal, TerminalSize};
+use cofferdam::{Journal, TerminalSize, UndoOptions};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -16,7 +16,7 @@ use super::requests::{ChangesParams, Message, Request, Run, Start};
 use super::responses::{self, Answer};
 use super::sessions::{ClientSession, CloseMode};
 use super::{files, values};
-use crate::front::api::changes::{LaterChanges, UndoResult};
+use crate::front::api::changes::UndoResult;
 use crate::front::api::command::RunResult;
 use crate::front::api::failure::{Failure, FailureKind};
 use crate::front::api::jobs::{ListResult, ReadRequest, ReadResult, WriteRequest};
@@ -231,8 +231,12 @@ impl Server {
             Request::StopJob { session, job } => {
                 Ok(json!(call.unless_cancelled(self.session(session, call)?.session.jobs().stop(job)).await?))
             }
-            Request::ListChanges { session } => {
-                self.with_journal(session, call, |journal| Ok(json!({ "entries": journal.entries()? }))).await
+            Request::ListChanges { session, of_session } => {
+                let list = move |journal: &Journal, _: &str| match of_session {
+                    Some(name) => Ok(json!({ "entries": journal.entries_of(&name)? })),
+                    None => Ok(json!({ "entries": journal.entries()? })),
+                };
+                self.with_journal(session, call, list).await
             }
             Request::Diff(params) => self.diff(call, params).await,
             Request::Undo(params) => self.undo(call, params).await,
@@ -259,15 +263,16 @@ impl Server {
 
     async fn diff(&self, call: &Call, params: ChangesParams) -> Answer {
         let session = params.session;
-        let diff = move |journal: &Journal| Ok(json!(params.into_request().diff(journal, Reader::Program)?));
+        let diff =
+            move |journal: &Journal, asker: &str| Ok(json!(params.into_request(asker).diff(journal, Reader::Program)?));
         self.with_journal(session, call, diff).await
     }
 
     async fn undo(&self, call: &Call, params: ChangesParams) -> Answer {
         let session = params.session;
-        let later_changes = LaterChanges::of_force_flag(params.force);
-        let undo = move |journal: &Journal| {
-            let undone = params.into_request().undo(journal, later_changes)?;
+        let options = UndoOptions::new().force(params.force).dry_run(params.dry_run).yes(params.yes);
+        let undo = move |journal: &Journal, asker: &str| {
+            let undone = params.into_request(asker).undo(journal, &options)?;
             Ok(json!(UndoResult::new(undone, Reader::Program)))
         };
         self.with_journal(session, call, undo).await
@@ -281,15 +286,15 @@ impl Server {
         }
     }
 
-    /// Runs `work` on a blocking thread, so that an undo finishes even if its client leaves.
+    /// Runs `work` with the session's journal and id. That is on a blocking thread, so that an undo finishes even if its client leaves.
     async fn with_journal(
         &self,
         session: u64,
         call: &Call,
-        work: impl FnOnce(&Journal) -> Answer + Send + 'static,
+        work: impl FnOnce(&Journal, &str) -> Answer + Send + 'static,
     ) -> Answer {
         let guard = self.session(session, call)?;
-        let work = self.tasks.spawn_blocking(move || work(&Journal::of(&guard.session.options)));
+        let work = self.tasks.spawn_blocking(move || work(&Journal::of(&guard.session.options), &guard.session.id));
         work.await.map_err(anyhow::Error::from)?
     }
 

@@ -25,6 +25,7 @@ const POLICY_OPTIONS: [&str; 15] = [
 
 pub(super) struct ClientSession {
     owner: Owner,
+    pub(super) id: String,
     pub(super) options: GlobalSandboxOptions,
     /// The project's path with links resolved, as every provider has it.
     pub(super) project: PathBuf,
@@ -174,7 +175,7 @@ impl ClientSession {
             "provider": info.provider,
             "image": info.image,
         });
-        Ok((Self { owner, options, project }, description))
+        Ok((Self { owner, id: info.id, options, project }, description))
     }
 
     pub(super) async fn spawn(&self, command: Command) -> cofferdam::Result<Execution> {

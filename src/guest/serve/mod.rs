@@ -16,12 +16,14 @@ use std::time::{Duration, Instant};
 
 use cofferdam_protocol::carry::CarryRequest;
 use cofferdam_protocol::frame::{self, HEADER, Header};
-use cofferdam_protocol::{CHUNK, Ending, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport};
+use cofferdam_protocol::{
+    CHUNK, CommandCounters, Ending, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport,
+};
 use rustix::io::Errno;
 use rustix::process;
 
 use self::source::Source;
-use crate::activity::Activity;
+use crate::activity::{self, Activity};
 use crate::caller::leave_caller;
 use crate::command::{Command, Ends, StateChange};
 use crate::copies::Copies;
@@ -184,6 +186,9 @@ impl Guest {
             }
             ToGuest::Measure => self.outbox.send(channel, &ToHost::UsageReport(self.measure())),
             ToGuest::Count => self.outbox.send(channel, &ToHost::Counters(self.activity.count())),
+            ToGuest::CountEach { with_ports } => {
+                self.outbox.send(channel, &ToHost::CommandCounters(self.count_each(with_ports)));
+            }
             ToGuest::ListPorts => self.outbox.send(channel, &ToHost::Ports(self.sockets.ports_of_commands())),
             ToGuest::Renew(covers, case_checks) => {
                 let answer = match (self.covers.renew(covers), spelling::find_bypass(&case_checks)) {
@@ -307,6 +312,15 @@ impl Guest {
         let commands =
             self.commands.iter().filter_map(|(&channel, command)| Some((channel, tree::usage(command.keeper)?)));
         UsageReport { whole: tree::usage(process::getpid()), commands: commands.collect() }
+    }
+
+    fn count_each(&self, with_ports: bool) -> Vec<CommandCounters> {
+        let mut roots: Vec<_> = self.commands.iter().map(|(&channel, it)| (channel, vec![it.keeper])).collect();
+        for (_, shell) in &self.shells {
+            roots.extend(shell.process_roots());
+        }
+        let listeners = if with_ports { self.sockets.listeners_of_commands() } else { Vec::new() };
+        activity::count_each(&roots, &listeners)
     }
 
     fn relay(&mut self, channel: u32, stream: io::Result<OwnedFd>) {

@@ -99,6 +99,7 @@ impl Guest {
             ToGuest::Measure => answer(ToHost::UsageReport(self.measure())),
             ToGuest::Ping => answer(ToHost::Pong),
             ToGuest::Count => answer(ToHost::Counters(None)),
+            ToGuest::CountEach { .. } => answer(ToHost::CommandCounters(Vec::new())),
             ToGuest::ListPorts => answer(ToHost::Ports(Vec::new())),
             ToGuest::Network(_)
             | ToGuest::Renew(..)

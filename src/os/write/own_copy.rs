@@ -5,6 +5,7 @@ use std::io;
 
 use super::entry::Entry;
 use super::error::WriteError;
+use crate::disks::try_to_clone;
 use crate::folder::Status;
 use crate::portable::set_mode_of;
 
@@ -55,16 +56,6 @@ impl Entry {
         set_mode_of(copy, mode.into())?;
         draft.put(Some(status.stamp))
     }
-}
-
-#[cfg(target_os = "linux")]
-fn try_to_clone(original: &File, copy: &File) -> bool {
-    rustix::fs::ioctl_ficlone(copy, original).is_ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn try_to_clone(_: &File, _: &File) -> bool {
-    false
 }
 
 /// Access lists are among them. Those that we may not read or set are left out, as `cp -a` leaves them out.

@@ -12,4 +12,6 @@ pub struct AgentCall {
     /// Where the agent looks for the folder that the command ended in.
     #[serde(with = "os_path")]
     pub folder_file: Option<PathBuf>,
+    /// Whether the agent goes on without waiting for the command, as it does for a server.
+    pub is_background: bool,
 }

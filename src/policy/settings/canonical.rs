@@ -47,6 +47,8 @@ pub(super) fn form(directive: &Directive) -> Value {
         CacheLimit(size) => json!(["cache_limit", size.bytes()]),
         Track(on) => json!(["track", on]),
         TrackLimit(size) => json!(["track_limit", size.bytes()]),
+        Generated(name) => json!(["generated", name]),
+        TrackAlso(name) => json!(["track_also", name]),
         Env(EnvRule::Pass(name)) => json!(["pass_env", exact(name)]),
         Env(EnvRule::Set(name, value)) => json!(["env", exact(name), exact(value)]),
         Env(EnvRule::Remove(name)) => json!(["remove_env", exact(name)]),

@@ -40,6 +40,8 @@ pub enum Directive {
     CacheLimit(Memory),
     Track(bool),
     TrackLimit(Memory),
+    Generated(String),
+    TrackAlso(String),
     Env(EnvRule),
     Network(Network),
     AllowDomain(Domain),
@@ -107,7 +109,7 @@ impl Directive {
             Self::Network(network) => *network == Network::None,
             // Another mode may leave a denial out.
             Self::Mode(mode) => *mode == user.mode.as_ref().map_or(Mode::Default, |current| current.value),
-            Self::DenyDomain(_) | Self::Env(EnvRule::Remove(_)) => true,
+            Self::DenyDomain(_) | Self::Env(EnvRule::Remove(_)) | Self::TrackAlso(_) => true,
             _ => false,
         }
     }
@@ -187,6 +189,8 @@ impl Directive {
             Self::Fresh(on) => write!(f, "{} the project's package cache", if *on { "go without" } else { "use" }),
             Self::CacheLimit(size) => write!(f, "limit the project's package cache to {size}"),
             Self::Track(on) => write!(f, "{} what commands change", if *on { "record" } else { "not record" }),
+            Self::Generated(name) => write!(f, "keep nothing of ignored folders named {name} for undo"),
+            Self::TrackAlso(name) => write!(f, "keep the folders named {name} for undo"),
             Self::TrackLimit(size) => write!(f, "limit the project's journal to {size}"),
             Self::Env(EnvRule::Pass(name)) => write!(f, "pass on your variable {}", name.display()),
             Self::Env(EnvRule::Set(name, value)) => write!(f, "set the variable {}={value:?}", name.display()),
@@ -263,6 +267,8 @@ impl Layer {
             Directive::CacheLimit(value) => set(&mut self.cache_limit, value, origin),
             Directive::Track(value) => set(&mut self.track, value, origin),
             Directive::TrackLimit(value) => set(&mut self.track_limit, value, origin),
+            Directive::Generated(value) => self.generated.push(Sourced { value, origin }),
+            Directive::TrackAlso(value) => self.track_also.push(Sourced { value, origin }),
             Directive::Env(value) => self.policy.env.push(Sourced { value, origin }),
             Directive::Network(value) => set(&mut self.policy.network, value, origin),
             Directive::AllowDomain(value) => connections.allowed.push(Sourced { value, origin }),

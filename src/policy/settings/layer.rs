@@ -42,6 +42,10 @@ pub struct Layer {
     pub track: Option<Sourced<bool>>,
     pub(crate) tracks_by_default: bool,
     pub track_limit: Option<Sourced<Memory>>,
+    /// More names of folders that a tool can make again.
+    pub generated: Vec<Sourced<String>>,
+    /// Names of folders that are recorded, even if they look generated.
+    pub track_also: Vec<Sourced<String>>,
     /// Whether an engine is to have the host's tools, unless an image is chosen.
     pub prefers_host_image: bool,
     pub remote: Remote,
@@ -84,6 +88,8 @@ impl Layer {
         self.prefers_host_image |= weaker.prefers_host_image;
         self.tracks_by_default |= weaker.tracks_by_default;
         fill(&mut self.track_limit, weaker.track_limit);
+        self.generated.extend(weaker.generated);
+        self.track_also.extend(weaker.track_also);
         self.remote.fill_from(weaker.remote);
         self.build.fill_from(weaker.build);
         self.limits.fill_from(weaker.limits);

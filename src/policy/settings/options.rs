@@ -99,7 +99,13 @@ impl GlobalSandboxOptions {
     /// For the `cofferdam exec` that a hook routes a command into.
     #[doc(hidden)]
     pub fn for_agent(self, prelude: String, folder_file: Option<PathBuf>) -> Self {
-        Self { agent: Some(AgentCall { prelude, folder_file }), ..self }
+        Self { agent: Some(AgentCall { prelude, folder_file, is_background: false }), ..self }
+    }
+
+    /// After [`Self::for_agent`], for a command that the agent does not wait for.
+    #[doc(hidden)]
+    pub fn in_agents_background(self, is_background: bool) -> Self {
+        Self { agent: self.agent.map(|call| AgentCall { is_background, ..call }), ..self }
     }
 
     /// Goes without the project's package cache, and adds nothing to it.

@@ -13,7 +13,7 @@ use cofferdam_os::stamp::FileStamp;
 use cofferdam_os::write::{CopyMethod, Entry, WriteError};
 
 use super::index::LinkedFile;
-use super::progress::Progress;
+use crate::project::progress::Progress;
 
 const LOCK: &str = "hard-links.lock";
 const LOCK_PAUSE: Duration = Duration::from_millis(20);

@@ -10,7 +10,6 @@
 mod area;
 mod copying;
 mod index;
-mod progress;
 mod search;
 mod watching;
 
@@ -25,11 +24,11 @@ use tokio_util::sync::CancellationToken;
 
 use self::area::Area;
 use self::index::Index;
-use self::progress::Progress;
 use self::search::Search;
 use self::watching::Watcher;
 use super::feeds;
-use super::journal::ObjectLinks;
+use super::journal::OwnLinks;
+use super::progress::Progress;
 use crate::state::State;
 
 /// What one session knows of its project's hard links.
@@ -93,7 +92,7 @@ impl HardLinks {
             let feed = feeds::subscribe(&self.state, area.top(), Topic::NewNames);
             known.watcher = Some(Watcher::start(feed, area, index));
         }
-        let own_links = ObjectLinks::new(&self.state);
+        let own_links = OwnLinks::new(&self.state);
         let mut search = Search::new(area, index, known.watcher.as_mut(), own_links, &mut progress);
         if is_continued {
             search.follow_changes()?;

@@ -14,9 +14,9 @@ use cofferdam_os::walk::{Listing, Subfolder, Unlisted, Visitor, Walker};
 
 use super::area::{Area, FolderKind};
 use super::index::{Index, Link, LinkedFile, Record};
-use super::progress::Progress;
 use super::watching::{News, Watcher};
-use crate::project::journal::ObjectLinks;
+use crate::project::journal::OwnLinks;
+use crate::project::progress::Progress;
 
 /// How many entries of unchanged folders a session's first search lists all the same.
 const SPOT_CHECK: usize = 1_000;
@@ -25,7 +25,7 @@ pub(super) struct Search<'a, 'b> {
     area: &'a Area,
     index: &'a mut Index,
     watcher: Option<&'a mut Watcher>,
-    own_links: ObjectLinks<'a>,
+    own_links: OwnLinks<'a>,
     progress: &'a mut Progress<'b>,
     began: SystemTime,
     listed: HashSet<PathBuf>,
@@ -47,7 +47,7 @@ impl<'a, 'b> Search<'a, 'b> {
         area: &'a Area,
         index: &'a mut Index,
         watcher: Option<&'a mut Watcher>,
-        own_links: ObjectLinks<'a>,
+        own_links: OwnLinks<'a>,
         progress: &'a mut Progress<'b>,
     ) -> Self {
         Self {
@@ -99,10 +99,6 @@ impl<'a, 'b> Search<'a, 'b> {
         }
         for path in arrivals {
             let folder = path.parent().unwrap_or(&path);
-            if self.area.kind_of(folder) == FolderKind::PackageList {
-                changed.insert(folder.to_owned());
-                continue;
-            }
             match symlink_details(&path) {
                 Ok(found) if found.is_dir() => self.check_within(&path)?,
                 Ok(found) if found.nlink() == 1 => {}

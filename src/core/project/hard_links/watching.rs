@@ -1,6 +1,7 @@
 //! Hearing, in a live session, where new names may have come into the project.
 //!
-//! Every list of packages is watched, and a limited number of other folders, the shallowest first.
+//! A limited number of source folders is watched, the shallowest first. Packages come by the thousand, so they take no
+//! watch: an installer changes a list of packages, and the stamps of those are compared.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -22,9 +23,9 @@ const INSTALL_PAUSE: Duration = Duration::from_secs(5);
 pub(super) struct Watcher {
     feed: ChangeFeed,
     watched: BTreeSet<PathBuf>,
-    /// The roots and the lists of packages, whose stamps stand in for a deaf feed.
+    /// The lists of packages, and the roots if the feed is deaf.
     sentinels: BTreeSet<PathBuf>,
-    /// The unwatched folders of packages that may still be being installed.
+    /// The folders of packages that may still be being installed.
     filling: BTreeSet<PathBuf>,
 }
 
@@ -44,7 +45,7 @@ impl Watcher {
     pub(super) fn start(feed: ChangeFeed, area: &Area, index: &Index) -> Self {
         let mut watcher = Self { feed, watched: BTreeSet::new(), sentinels: BTreeSet::new(), filling: BTreeSet::new() };
         let mut folders: Vec<_> = index.all().map(|(path, record)| (path, record, area.kind_of(path))).collect();
-        folders.sort_by_cached_key(|(path, _, kind)| (*kind == FolderKind::Package, path.iter().count()));
+        folders.sort_by_cached_key(|(path, ..)| path.iter().count());
         for (path, record, kind) in folders {
             if watcher.wants(path, kind, MAX_WATCHED_AT_START)
                 && area.has_writable_in(path)
@@ -60,10 +61,7 @@ impl Watcher {
     fn wants(&self, path: &Path, kind: FolderKind, limit: usize) -> bool {
         match kind {
             _ if self.feed.is_deaf() => false,
-            FolderKind::PackageList => true,
-            FolderKind::Git => false,
-            // Packages come by the thousand, and must not take the watches that are left for new sources.
-            FolderKind::Package => self.watched.len() < MAX_WATCHED_AT_START || self.watched.contains(path),
+            FolderKind::Git | FolderKind::PackageList | FolderKind::Package => false,
             FolderKind::Source => self.watched.len() < limit || self.watched.contains(path),
         }
     }
@@ -82,15 +80,11 @@ impl Watcher {
 
     fn note(&mut self, area: &Area, path: &Path, stamp: FileStamp) {
         let kind = area.kind_of(path);
-        if kind == FolderKind::PackageList || area.roots.iter().any(|root| root == path) {
+        if kind == FolderKind::PackageList || (self.feed.is_deaf() && area.roots.iter().any(|root| root == path)) {
             self.sentinels.insert(path.to_owned());
-        } else if kind == FolderKind::Package && is_lately_changed(stamp) && !self.hears(path) {
+        } else if kind == FolderKind::Package && is_lately_changed(stamp) {
             self.filling.insert(path.to_owned());
         }
-    }
-
-    fn hears(&self, path: &Path) -> bool {
-        !self.feed.is_deaf() && self.watched.contains(path)
     }
 
     /// Frees the watches of a folder that has gone, and of those in it.
@@ -104,15 +98,15 @@ impl Watcher {
 
     /// This never waits.
     pub(super) fn is_quiet(&self) -> bool {
-        self.filling.is_empty() && self.feed.is_quiet()
+        self.filling.is_empty() && self.sentinels.is_empty() && self.feed.is_quiet()
     }
 
     pub(super) fn take_news(&mut self, index: &Index) -> News {
         let mut folders = self.filling.clone();
         // Each is checked once more after its pause, and comes back if it has changed.
         self.filling.retain(|path| index.get(path).is_some_and(|record| is_lately_changed(record.stamp)));
+        folders.extend(self.sentinels.iter().cloned());
         if self.feed.is_deaf() {
-            folders.extend(self.sentinels.iter().cloned());
             return News::Some { arrivals: BTreeSet::new(), folders };
         }
         match self.feed.take() {

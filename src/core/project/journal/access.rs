@@ -1,26 +1,34 @@
 //! Using a project's journal without a session: listing, showing and undoing its entries, and noting a tool's edit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use cofferdam_base::error::{Error, Result};
+use cofferdam_base::notice::Observer;
 use cofferdam_policy::boundary::{Boundary, ProjectFindings, Provenance, path};
 use cofferdam_policy::settings::Settings;
 
 use super::diff::Diff;
-use super::entries::{JournalEntry, Purpose, Selection, choose, entries};
-use super::look::{self, Looker};
-use super::model::{Author, Source, Span, nanos};
+use super::entries::{JournalEntry, entries};
+use super::folders::Folders;
+use super::generated_undo::{Watch, has_changed_after};
+use super::look::{self, BULK_BUDGET, Looker};
+use super::model::{Author, Source};
 use super::net::Net;
+use super::notes::Unrecorded;
 use super::place::{Patience, Place, Role};
+use super::plan::Why;
 use super::scope::Scope;
+use super::selection::{Chosen, Purpose, Query, Selection, Which, choose, find_session};
 use super::store::Store;
 use super::tracker::Tracker;
-use super::undo::{Order, Undone, undo};
+use super::undo::{Order, Undoer};
+use super::undo_entry::worth_naming;
+use super::undo_result::{UndoOptions, Undone};
 use super::vetting::{AsCommand, Vetting};
-use super::{edits, trim};
+use super::{edits, generated, trim};
+use crate::project::progress::Progress;
 use crate::project::protect::monitor::{PreparedMonitor, ProtectionMonitor};
 use crate::state::folder::Folder;
 use crate::state::{State, migration};
@@ -36,6 +44,34 @@ pub struct Access<'a> {
     boundary: Arc<Boundary>,
     scope: Scope,
     place: Place,
+}
+
+/// An undo that may go ahead.
+struct Request<'a> {
+    order: Order<'a>,
+    found: ProjectFindings,
+    dry_run: bool,
+    is_confined: bool,
+}
+
+/// For a selection of the last command: the line of a later one that was not recorded, and may have changed something.
+fn later_unrecorded_command(store: &Store, selection: &Selection, chosen: &Chosen<'_>) -> Result<Option<String>> {
+    let (Which::Last(session), Some(last)) = (&selection.which, chosen.authors.first()) else { return Ok(None) };
+    let Some(Unrecorded { began, session_id, command }) = Unrecorded::read(&store.place) else { return Ok(None) };
+    if began < last.began || session.as_ref().is_some_and(|id| *id != session_id) {
+        return Ok(None);
+    }
+    let has_changed =
+        has_changed_after(&mut Folders::new(store.open_top()?), Path::new(""), Watch::Anything(began - 1));
+    Ok(has_changed.then_some(command))
+}
+
+/// All that `net` has changed, each with `why`.
+fn all_paths(net: &Net, why: Why) -> BTreeMap<PathBuf, Why> {
+    let files = net.all_changes().into_iter().map(|change| change.path);
+    let refs = net.refs.iter().map(|moved| moved.repository.join(&moved.name));
+    let git_files = net.git_files().into_iter().map(PathBuf::from);
+    files.chain(refs).chain(git_files).map(|path| (path, why.clone())).collect()
 }
 
 /// The nearest folder, from the project's top upwards, that has a journal. A destroyed repository no longer says which
@@ -73,7 +109,7 @@ impl<'a> Access<'a> {
         state: &State,
     ) -> Result<Self> {
         let (boundary, provenance) = (Arc::new(boundary), Arc::new(Provenance::default()));
-        let scope = Scope::new(top, std::slice::from_ref(&boundary), &provenance, &settings.host, state)?;
+        let scope = Scope::new(top, std::slice::from_ref(&boundary), &provenance, settings, state)?;
         Ok(Self { settings, folder, boundary, scope, place: Place::of(state, top)? })
     }
 
@@ -88,22 +124,37 @@ impl<'a> Access<'a> {
         work: impl FnOnce(&mut Store, &mut Looker<'_>) -> Result<T>,
     ) -> Result<T> {
         let patience = Patience::of(PATIENCE);
+        let observer: Observer = Arc::new(drop);
         store.locked(&patience, |store| {
-            let mut looker =
-                Looker { scope: &self.scope, tracker: &mut Tracker::default(), session: "", stop: &patience.unless };
-            if store.head.spans.iter().any(Span::is_in_a_sandbox) {
+            let mut looker = Looker {
+                scope: &self.scope,
+                tracker: &mut Tracker::default(),
+                session: "",
+                progress: Progress::new(&observer, &patience.unless),
+                bulk_budget: BULK_BUDGET,
+                ending: None,
+                testimonies: &BTreeMap::new,
+            };
+            if store.spans.has_any_in_a_sandbox() {
                 looker.look(store, BTreeMap::new())?;
             } else {
                 look::settle(store, &self.scope)?;
             }
+            generated::record_all(store, &mut looker.progress)?;
             store.commit()?;
             work(store, &mut looker)
         })
     }
 
-    pub fn entries(&self) -> Result<Vec<JournalEntry>> {
+    /// All, or those of the latest session that has the name or id `session`.
+    pub fn entries(&self, session: Option<&str>) -> Result<Vec<JournalEntry>> {
         let steps = self.up_to_date(&mut self.store(), |store, _| store.steps())?;
-        Ok(entries(&steps).iter().filter_map(|entry| entry.describe(&steps)).collect())
+        let mut all = entries(&steps);
+        if let Some(name) = session {
+            let id = find_session(&all, name)?;
+            all.retain(|entry| entry.author.session_id == id);
+        }
+        Ok(all.iter().filter_map(|entry| entry.describe(&steps)).collect())
     }
 
     /// Whether a path is among those of `selection`.
@@ -125,9 +176,10 @@ impl<'a> Access<'a> {
     pub fn diff(&self, selection: &Selection) -> Result<Diff> {
         let (is_wanted, mut store) = (self.filter(selection)?, self.store());
         let steps = self.up_to_date(&mut store, |store, _| store.steps())?;
-        let chosen = choose((&steps, &store.head), selection.which, &is_wanted, Purpose::Diff)?;
-        let ids = chosen.authors.iter().map(|author| author.id).collect();
-        Ok(Diff::new(store, &self.scope, Net::of(chosen.steps, &is_wanted), ids, chosen.notices))
+        let query = Query { which: &selection.which, is_wanted: &is_wanted, purpose: Purpose::Diff };
+        let chosen = choose(&steps, &store.head, &query)?;
+        let ids = chosen.ids();
+        Diff::new(store, &self.scope, Net::of(chosen.steps, &is_wanted), ids, chosen.notices)
     }
 
     /// `found` came with the boundary. If `is_confined`, this changes only what commands could.
@@ -135,40 +187,73 @@ impl<'a> Access<'a> {
         &self,
         found: ProjectFindings,
         selection: &Selection,
-        force: bool,
+        options: &UndoOptions,
         is_confined: bool,
     ) -> Result<Undone> {
-        let (is_wanted, Scope { host, state, .. }) = (self.filter(selection)?, &self.scope);
+        let is_wanted = self.filter(selection)?;
         self.up_to_date(&mut self.store(), |store, looker| {
             store.load_manifest()?;
             let steps = store.steps()?;
-            let chosen = choose((&steps, &store.head), selection.which, &is_wanted, Purpose::Undo)?;
+            let query = Query { which: &selection.which, is_wanted: &is_wanted, purpose: Purpose::Undo };
+            let chosen = choose(&steps, &store.head, &query)?;
+            if let Some(command) = later_unrecorded_command(store, selection, &chosen)? {
+                let left = worth_naming([(".".into(), Why::NotRecorded(command))].into());
+                return Ok(Undone { left, ..Undone::default() });
+            }
             let net = Net::of(chosen.steps.iter().copied(), &is_wanted);
-            if !net.has_changes()
-                && (chosen.steps.len() < 2
-                    || chosen.steps.iter().all(|step| step.files.iter().all(|it| !is_wanted(&it.path))))
-            {
-                let entries = chosen.authors.iter().map(|author| author.id).collect();
-                return Ok(Undone { entries, refs: net.refs, notices: chosen.notices, ..Undone::default() });
-            }
-            // In a folder like a session's, so that the next start finishes the check if this is killed.
-            let (scratch, processes) = (Folder::create(state)?, Arc::new(AsCommand::default()));
-            let prepared = PreparedMonitor::new(&self.boundary, found, &scratch, host, state)?;
-            let monitor = ProtectionMonitor::new(prepared, processes.clone(), Arc::new(Provenance::default()));
-            let is_from_a_sandbox = chosen.authors.iter().any(|author| author.is_confined);
-            let mut vetting =
-                Vetting { scope: &self.scope, monitor: &monitor, processes, is_confined, is_from_a_sandbox };
-            let line = selection.line(&chosen.authors.iter().map(|author| author.id).collect::<Vec<_>>(), force);
-            let done = undo(store, &self.scope, &mut vetting, Order { chosen, is_wanted: &is_wanted, force, line });
-            let held_back = monitor.after_end();
-            let (mut undone, paths) = done?;
-            undone.notices.extend(held_back);
-            if store.head.spans.iter().any(Span::is_in_a_sandbox) {
-                // Or what is running would be taken to have done this.
-                looker.scan(store, Some(paths))?;
-            }
-            Ok(undone)
+            let shared = chosen.authors.iter().filter(|author| author.needs_yes()).map(|author| author.id);
+            let needs_yes: Vec<u64> = shared.filter(|id| !options.has_yes_to(*id)).collect();
+            let has_files = chosen.steps.iter().flat_map(|step| &step.files).any(|file| is_wanted(&file.path));
+            let undone = if !net.has_changes() && (chosen.steps.len() < 2 || !has_files) {
+                let left = net.refs.iter().map(|moved| (moved.repository.clone(), Why::NothingMovesBack));
+                Undone { left: worth_naming(left.collect()), refs: net.refs, ..Undone::default() }
+            } else if !needs_yes.is_empty() && !options.dry_run {
+                Undone { left: worth_naming(all_paths(&net, Why::NeedsYes)), needs_yes, ..Undone::default() }
+            } else {
+                let line = selection.line(&chosen.ids(), options.force);
+                let order = Order { chosen: &chosen, net: &net, is_wanted: &is_wanted, force: options.force, line };
+                let request = Request { order, found, dry_run: options.dry_run, is_confined };
+                Undone { needs_yes, ..self.carry_out(store, looker, request)? }
+            };
+            Ok(Undone {
+                entries: chosen.ids(),
+                command: chosen.authors.first().map(|author| author.command.clone()),
+                notices: [&chosen.notices[..], &undone.notices].concat(),
+                ..undone
+            })
         })
+    }
+
+    fn carry_out(&self, store: &mut Store, looker: &mut Looker<'_>, request: Request<'_>) -> Result<Undone> {
+        let Request { order, found, dry_run, is_confined } = request;
+        let Scope { host, state, .. } = &self.scope;
+        if !store.spans.has_any_in_a_sandbox() && !order.net.git.is_empty() {
+            looker.scan(store, Some(order.net.git.iter().map(|change| change.repository.clone()).collect()))?;
+        }
+        // In a folder like a session's, so that the next start finishes the check if this is killed.
+        let scratch = Folder::create(state)?;
+        let processes = Arc::new(AsCommand::default());
+        let prepared = PreparedMonitor::new(&self.boundary, found, &scratch, host, state)?;
+        let monitor = ProtectionMonitor::new(prepared, processes.clone(), Arc::new(Provenance::default()));
+        let is_from_a_sandbox = order.chosen.authors.iter().any(|author| author.is_confined);
+        let vetting = Vetting { scope: &self.scope, monitor: &monitor, processes, is_confined, is_from_a_sandbox };
+        let generated: HashSet<&Path> = order.net.generated.iter().map(|change| change.folder.as_path()).collect();
+        let done = match Undoer::new(store, &vetting, order) {
+            Ok(undoer) if dry_run => undoer.rehearse().map(|undone| (undone, Vec::new())),
+            Ok(undoer) => undoer.run(),
+            Err(error) => Err(error),
+        };
+        let held_back = monitor.after_end();
+        let (mut undone, paths) = done?;
+        undone.notices.extend(held_back);
+        if store.spans.has_any_in_a_sandbox() {
+            // Or what is running would be taken to have done this.
+            looker.scan(store, Some(paths))?;
+        }
+        if !dry_run && !generated.is_empty() {
+            generated::relist(store, &generated, &mut looker.progress)?;
+        }
+        Ok(undone)
     }
 
     /// Before a tool of an agent's writes the real path `file`. `foresee` is what it will make of that file's content.
@@ -181,17 +266,7 @@ impl<'a> Access<'a> {
         let Some(path) = self.scope.name_of(file).filter(|path| !super::scope::is_gits(path, false)) else {
             return Ok(None);
         };
-        let (began, source) = (nanos(SystemTime::now()), Source::Tool);
-        let author = Author {
-            id: 0,
-            began,
-            command: line,
-            session,
-            source,
-            is_shared: false,
-            is_confined: true,
-            undoes: Vec::new(),
-        };
+        let author = Author::new(0, Source::Tool, line, &session);
         self.store().locked(&Patience::of(HOOKS_PATIENCE), |store| {
             // Only with the manifest can the log be written anew.
             if store.is_log_long() {

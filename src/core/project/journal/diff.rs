@@ -7,14 +7,15 @@ use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
 use cofferdam_os::portable::OsStrExt;
 
-use super::entries::{Purpose, Selection, choose};
-use super::model::{Body, ContentId, Difference, Head, Node};
+use super::model::{Body, ContentId, Difference, GeneratedKind, Head, Node};
 use super::net::{MovedRef, Net, kind_of};
 use super::packs::id_of;
 use super::patch::{self, Side};
 use super::runs_on_host::runs_on_host;
 use super::scope::Scope;
+use super::selection::{Purpose, Query, Selection, choose};
 use super::store::Store;
+use super::summary::name_some;
 use crate::change::Change;
 
 const MAX_NAMED: usize = 10;
@@ -26,8 +27,12 @@ pub struct Diff {
     pub entries: Vec<u64>,
     /// Git's refs that they moved.
     pub refs: Vec<MovedRef>,
+    /// Git's index, and the files of a merge or rebase under way, if they changed.
+    pub git_files: Vec<String>,
     /// What no patch can show, and what else there is to say.
     pub notices: Vec<Notice>,
+    /// One for each generated folder.
+    generated: VecDeque<Change>,
     /// Each with the path that it was renamed from.
     files: VecDeque<(Difference, Option<PathBuf>)>,
     store: Option<Store>,
@@ -47,6 +52,8 @@ pub struct FileDiff {
     pub patch: String,
     /// For people: as text wherever that can be, with control codes spelt out. It may not apply.
     pub readable: String,
+    /// Whether it stands for a whole generated folder, such as `node_modules`. It then has no patch.
+    pub is_generated: bool,
 }
 
 /// Its mode for git. None for what git does not hold.
@@ -68,34 +75,78 @@ fn stored(node: &Option<Node>) -> Option<(ContentId, u32)> {
 impl Diff {
     /// For a project that has no journal.
     pub(crate) fn of_nothing(selection: &Selection) -> Result<Self> {
-        let notices = choose((&[], &Head::default()), selection.which, &|_| true, Purpose::Diff)?.notices;
-        Ok(Self { entries: Vec::new(), refs: Vec::new(), notices, files: VecDeque::new(), store: None })
+        let query = Query { which: &selection.which, is_wanted: &|_| true, purpose: Purpose::Diff };
+        Ok(Self {
+            entries: Vec::new(),
+            refs: Vec::new(),
+            git_files: Vec::new(),
+            notices: choose(&[], &Head::default(), &query)?.notices,
+            generated: VecDeque::new(),
+            files: VecDeque::new(),
+            store: None,
+        })
     }
 
-    pub(super) fn new(store: Store, scope: &Scope, net: Net, entries: Vec<u64>, mut notices: Vec<Notice>) -> Self {
+    pub(super) fn new(
+        mut store: Store,
+        scope: &Scope,
+        net: Net,
+        entries: Vec<u64>,
+        mut notices: Vec<Notice>,
+    ) -> Result<Self> {
         let listed = net.changes();
-        let is_shown = |file: &Difference| {
-            let is_the_same = git_mode(&file.before) == git_mode(&file.after)
-                && file.before.as_ref().map(|it| &it.body) == file.after.as_ref().map(|it| &it.body);
-            file.nodes().all(|node| node.identity().is_none())
-                && !file.nodes().all(Node::is_folder)
-                && !is_the_same
-                && !file.path.iter().any(|step| step.eq_ignore_ascii_case(".git"))
-                && !scope.forbids_with_folders(&file.path, false)
-        };
-        let files: Vec<_> = net.files.into_iter().filter(is_shown).collect();
-        let shown: HashSet<_> = files.iter().map(|file| &file.path).collect();
-        let unshown: Vec<_> = listed.iter().filter(|change| !shown.contains(&change.path)).collect();
-        if !unshown.is_empty() {
-            let names = unshown.iter().take(MAX_NAMED).map(|it| format!("{} ({})", it.path.display(), it.change));
-            let more = (unshown.len() > MAX_NAMED).then(|| format!("and {} more", unshown.len() - MAX_NAMED));
-            notices.push(Notice::info(format_args!(
-                "not in the patch: {}",
-                names.chain(more).collect::<Vec<_>>().join(", ")
-            )));
+        let generated = net.generated_changes();
+        let git_files = net.git_files();
+        notices.extend(generated.iter().map(|folder| describe_generated(folder, &net)));
+        let mut files = Vec::new();
+        for file in net.files {
+            if fits_a_patch(&file, scope) && !has_given_up_any(&mut store, &file)? {
+                files.push(file);
+            }
         }
-        Self { entries, refs: net.refs, notices, files: with_renames(files).into(), store: Some(store) }
+        let shown: HashSet<_> = files.iter().map(|file| &file.path).collect();
+        let unshown = listed.iter().filter(|change| !shown.contains(&change.path));
+        let unshown: Vec<_> = unshown.map(|it| format!("{} ({})", it.path.display(), it.change)).collect();
+        if !unshown.is_empty() {
+            notices.push(Notice::info(format_args!("not in the patch: {}", name_some(&unshown, MAX_NAMED))));
+        }
+        let files = with_renames(files).into();
+        Ok(Self { entries, refs: net.refs, git_files, notices, generated: generated.into(), files, store: Some(store) })
     }
+}
+
+fn fits_a_patch(file: &Difference, scope: &Scope) -> bool {
+    let is_the_same = git_mode(&file.before) == git_mode(&file.after)
+        && file.before.as_ref().map(|it| &it.body) == file.after.as_ref().map(|it| &it.body);
+    file.nodes().all(|node| node.identity().is_none() && !matches!(node.body, Body::Sparse(_)))
+        && !file.nodes().all(Node::is_folder)
+        && !is_the_same
+        && file.path.is_relative()
+        && !file.path.iter().any(|step| step.eq_ignore_ascii_case(".git"))
+        && !scope.forbids_with_folders(&file.path, false)
+}
+
+fn has_given_up_any(store: &mut Store, file: &Difference) -> Result<bool> {
+    for id in file.nodes().filter_map(Node::content_id) {
+        if store.has_given_up(&id)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn describe_generated(folder: &Change, net: &Net) -> Notice {
+    let mut parts = Vec::new();
+    for (kind, verb) in
+        [(GeneratedKind::Added, "added"), (GeneratedKind::Edited, "edited"), (GeneratedKind::Removed, "removed")]
+    {
+        let changes = net.generated.iter().filter(|it| it.kind == kind && it.folder == folder.path);
+        let names: Vec<_> = changes.map(|it| it.path.to_string_lossy()).collect();
+        if !names.is_empty() {
+            parts.push(format!("{verb} {}", name_some(&names, MAX_NAMED)));
+        }
+    }
+    Notice::info(format_args!("{} is generated, and runs on the host: {}", folder.path.display(), parts.join("; ")))
 }
 
 fn with_renames(files: Vec<Difference>) -> Vec<(Difference, Option<PathBuf>)> {
@@ -131,13 +182,25 @@ fn file_diff(store: &mut Store, file: Difference, renamed_from: Option<PathBuf>)
         }
     };
     let file = Change { change: kind_of(&file), runs_on_host: runs_on_host(&file.path), path: file.path };
-    Ok(FileDiff { file, renamed_from, lines: patch.lines, patch: patch.exact, readable: patch.readable })
+    Ok(FileDiff {
+        file,
+        renamed_from,
+        lines: patch.lines,
+        patch: patch.exact,
+        readable: patch.readable,
+        is_generated: false,
+    })
 }
 
 impl Iterator for Diff {
     type Item = Result<FileDiff>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some(file) = self.generated.pop_front() {
+            let patch = String::new();
+            let readable = String::new();
+            return Some(Ok(FileDiff { file, renamed_from: None, lines: None, patch, readable, is_generated: true }));
+        }
         let (file, renamed_from) = self.files.pop_front()?;
         Some(file_diff(self.store.as_mut()?, file, renamed_from))
     }

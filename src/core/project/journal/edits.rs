@@ -1,7 +1,7 @@
 //! Edits by an agent's own file tools. A hook hears of one only beforehand, so the next look sees what came of it.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::Result;
@@ -46,32 +46,31 @@ pub(super) fn begin(
         None => Some(Vec::new()),
     };
     // If an earlier edit of this file is still to come, this one starts from what that makes of it.
-    let waiting = store.head.spans.len();
-    store.head.spans.retain(|span| span.author.source != Source::Tool || span.expected[0].path != path);
+    let is_of_this_file = |span: &&Span| span.author.source == Source::Tool && span.expected[0].path == path;
+    let earlier_edit = store.spans.iter().find(is_of_this_file).map(|span| span.author.id);
+    let has_earlier_edit = earlier_edit.and_then(|id| store.spans.remove(id)).is_some();
     let room = MAX_FILE.min(store.limit.saturating_sub(store.head.used));
-    let new = old.filter(|_| waiting == store.head.spans.len() && !scope.is_secret(path)).and_then(|old| foresee(&old));
+    let new = old.filter(|_| !has_earlier_edit && !scope.is_secret(path)).and_then(|old| foresee(&old));
     if let Some(new) = new.filter(|new| new.len() as u64 <= room) {
         let id = id_of(&new)?;
         store.pack(id, &new)?;
         file.after = Some(Node::new(Body::File(id), 0, (0, 0), false));
     }
     author.id = store.next_id();
-    store.head.spans.iter_mut().filter(|span| span.is_in_a_sandbox()).for_each(|span| span.author.is_shared = true);
-    let (owner, reach, forbidden, first_step): (_, Vec<PathBuf>, _, _) = Default::default();
-    store.head.spans.push(Span { author, owner, reach, forbidden, first_step, expected });
+    store.spans.insert(Span { expected, ..Span::new(author) });
     Ok(())
 }
 
 /// Records the edits that have come about.
 pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
-    let waiting: Vec<_> = store.head.spans.iter().filter(|span| span.author.source == Source::Tool).cloned().collect();
+    let waiting: Vec<_> = store.spans.iter().filter(|span| span.author.source == Source::Tool).cloned().collect();
     if waiting.is_empty() {
         return Ok(());
     }
     let (mut folders, excess) = (Folders::new(store.open_top()?), waiting.len().saturating_sub(MAX_WAITING));
     for (index, Span { mut author, mut expected, .. }) in waiting.into_iter().enumerate() {
         let (mut reader, id) = (Reader::new(store, scope), author.id);
-        reader.is_suspect = reader.store.head.spans.iter().any(Span::is_in_a_sandbox);
+        reader.is_suspect = reader.store.spans.has_any_in_a_sandbox();
         let foreseen = expected[0].after.take();
         for difference in &mut expected {
             difference.after = match reader.read_path(&mut folders, &difference.path) {
@@ -86,11 +85,10 @@ pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
         if file.before != file.after {
             let is_prompt = symlink_details(&scope.real(&file.path))
                 .is_ok_and(|it| nanos(FileStamp::from(&it).changed() - PROMPTLY) < author.began);
-            let has_command = store.head.spans.iter().any(|span| span.author.source == Source::Command);
+            let has_command = store.spans.iter().any(|span| span.author.source == Source::Command);
             let likeness = likeness(store, file, foreseen.as_ref())?;
-            author.is_shared = likeness != Likeness::Same;
             match (likeness, foreseen, file.after.clone()) {
-                (Likeness::Same | Likeness::SameButForSpaces, ..) => {}
+                (Likeness::Same, ..) => {}
                 // The rest is someone else's, and undo must find the file changed.
                 (Likeness::Contained, Some(Node { body, .. }), Some(found)) => {
                     file.after = Some(Node { body, ..found })
@@ -102,22 +100,48 @@ pub(super) fn settle(store: &mut Store, scope: &Scope) -> Result<()> {
             }
             expected.retain(|difference| difference.before != difference.after);
             if !expected.is_empty() {
-                store.add_step(&Step { authors: vec![author], files: expected, repositories: Vec::new() })?;
+                note_in_running_spans(store, &expected);
+                store.add_step(&Step { files: expected, ..Step::of(author) })?;
             }
         } else if !is_late && index >= excess {
             continue;
         }
-        store.head.spans.retain(|span| span.author.id != id);
+        store.spans.remove(id);
     }
     Ok(())
+}
+
+/// The next scan finds these edits too, and must not give them to what is running.
+fn note_in_running_spans(store: &mut Store, edits: &[Difference]) {
+    let running: Vec<u64> = store.spans.in_sandboxes().map(|span| span.author.id).collect();
+    for id in running {
+        if let Some(span) = store.spans.get_mut(id) {
+            span.expected.extend_from_slice(edits);
+        }
+    }
+}
+
+/// Takes the edits that have entries of their own out of what a scan has found.
+pub(super) fn take_out_recorded(store: &mut Store, differences: &mut Vec<Difference>) {
+    let with_edits = store.spans.in_sandboxes().filter(|span| !span.expected.is_empty());
+    let ids: Vec<u64> = with_edits.map(|span| span.author.id).collect();
+    let mut lists: Vec<_> =
+        ids.into_iter().filter_map(|id| Some(std::mem::take(&mut store.spans.get_mut(id)?.expected))).collect();
+    // The oldest span has heard of them all.
+    lists.truncate(1);
+    for edit in lists.iter().flatten().rev() {
+        if let Some(found) = differences.iter_mut().find(|it| it.path == edit.path && it.after == edit.after) {
+            found.after = edit.before.clone();
+        }
+    }
+    differences.retain(|it| it.before != it.after);
 }
 
 /// How what a file has become compares with what a tool was to make of it.
 #[derive(Clone, Copy, PartialEq)]
 enum Likeness {
+    /// Apart from spaces, since agents adapt line endings, and their hooks format files.
     Same,
-    /// Agents adapt line endings, and their hooks format files.
-    SameButForSpaces,
     /// It has each line that the tool was to add, and more besides.
     Contained,
     Other,
@@ -136,10 +160,8 @@ fn likeness(store: &mut Store, file: &Difference, foreseen: Option<&Node>) -> Re
         |text: &[u8]| -> Vec<u8> { text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect() };
     let lines = |text: &[u8]| -> HashSet<_> { text.split(|&byte| byte == b'\n').map(squeezed).collect() };
     let added = &lines(&foreseen) - &lines(&old);
-    Ok(if foreseen == found {
+    Ok(if squeezed(&foreseen) == squeezed(&found) {
         Likeness::Same
-    } else if squeezed(&foreseen) == squeezed(&found) {
-        Likeness::SameButForSpaces
     } else if !added.is_empty() && added.is_subset(&lines(&found)) {
         Likeness::Contained
     } else {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cofferdam_os::folder::OpenFolder;
+use cofferdam_os::folder::{OpenFolder, Status};
 
 pub(super) struct Folders {
     top: Arc<OpenFolder>,
@@ -26,6 +26,14 @@ impl Folders {
     /// None if that is missing, or is no folder.
     pub(super) fn holding(&mut self, path: &Path) -> io::Result<Option<Arc<OpenFolder>>> {
         self.at(path.parent().unwrap_or(path))
+    }
+
+    /// None if nothing is there.
+    pub(super) fn status(&mut self, path: &Path) -> io::Result<Option<Status>> {
+        match self.holding(path)? {
+            Some(folder) => folder.status(name_of(path)),
+            None => Ok(None),
+        }
     }
 
     pub(super) fn at(&mut self, path: &Path) -> io::Result<Option<Arc<OpenFolder>>> {

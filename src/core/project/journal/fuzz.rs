@@ -4,12 +4,13 @@ use std::path::Path;
 
 use cofferdam_base::state::frames;
 
-use super::entries::{Purpose, Which, choose, entries};
 use cofferdam_os::stamp::FileStamp;
 
+use super::entries::entries;
 use super::manifest::{Manifest, Update};
 use super::model::{Author, Body, Difference, Fate, Head, Node, Repository, Seen, Source, Step};
 use super::patch::{self, Side};
+use super::selection::{Purpose, Query, Which, choose};
 use super::summary;
 
 type Records = (Head, Vec<Step>, Vec<Update>);
@@ -20,16 +21,13 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         Difference { path: "a".into(), before: node(Body::File([1; 20])), after: node(Body::Folder) },
         Difference { path: "a/b".into(), before: None, after: node(Body::Link("c".into())) },
     ];
-    let author = |id, source, undoes| {
-        let (command, session) = ("x".to_owned(), "s".to_owned());
-        Author { id, began: 1, command, session, source, is_shared: false, is_confined: true, undoes }
-    };
+    let author = |id, source, undoes| Author { began: 1, undoes, ..Author::new(id, source, "x".into(), "s") };
     let refs = vec![("HEAD".to_owned(), Some("1".to_owned()), None)];
     let repositories = vec![Repository { folder: ".git".into(), fate: Fate::Damaged, files: files.clone(), refs }];
     let undone = files.iter().map(Difference::reversed).collect();
     let steps = vec![
-        Step { authors: vec![author(1, Source::Command, Vec::new())], files, repositories },
-        Step { authors: vec![author(2, Source::Undo, vec![1])], files: undone, repositories: Vec::new() },
+        Step { authors: vec![author(1, Source::Command, Vec::new())], files, repositories, ..Step::default() },
+        Step { authors: vec![author(2, Source::Undo, vec![1])], files: undone, ..Step::default() },
     ];
     let mut manifest = Manifest::default();
     manifest.set(Path::new("a/b"), node(Body::Folder).map(|node| Seen { node, stamp: FileStamp::default() }));
@@ -58,11 +56,16 @@ fn use_records((head, steps, updates): Records) {
     let mut manifest = Manifest::default();
     updates.into_iter().for_each(|update| drop(manifest.replay(update)));
     assert_eq!(manifest.count, manifest.listings().map(|(_, listing)| listing.len()).sum::<usize>());
-    summary::summarise(&steps, &manifest);
+    summary::summarise(&steps, &manifest, &|_| false);
     for entry in entries(&steps) {
         entry.describe(&steps);
-        for which in [Which::Last, Which::One(entry.author.id), Which::Since(entry.author.id)] {
-            let _ = choose((&steps, &head), which, &|_| true, Purpose::Undo);
+        for which in [
+            Which::Last(None),
+            Which::One(entry.author.id),
+            Which::Since(entry.author.id),
+            Which::Session("last".into()),
+        ] {
+            let _ = choose(&steps, &head, &Query { which: &which, is_wanted: &|_| true, purpose: Purpose::Undo });
         }
     }
 }

@@ -10,8 +10,9 @@ use cofferdam_base::state::frames;
 use cofferdam_os::portable::FileExt;
 
 use super::log::read_range;
-use super::model::{Head, Step};
+use super::model::{Head, HistoryRange, Step};
 use super::place::Place;
+use super::released;
 
 pub(super) fn path(place: &Place, head: &Head) -> PathBuf {
     place.folder.join(format!("history-{}", head.generation))
@@ -60,14 +61,22 @@ pub(super) fn append(place: &Place, head: &mut Head, step: &Step) -> Result<()> 
     Ok(())
 }
 
-/// `from` is the generation and length that the history once had. A trim since then makes this read all of it.
-pub(super) fn read(place: &Place, head: &Head, from: Option<(u64, u64)>) -> Result<Vec<Step>> {
-    let from = from.filter(|(generation, _)| *generation == head.generation).map_or(0, |(_, length)| length);
-    let bytes = read_part(place, &path(place, head), from, head.history_length)?;
-    let (mut rest, mut steps) = (&bytes[..], Vec::new());
+/// The steps in `range`. Without one, or after a trim, that is all of them.
+pub(super) fn read(place: &Place, head: &Head, range: Option<&HistoryRange>) -> Result<Vec<Step>> {
+    let range = match range {
+        Some(range) if range.generation == head.generation => range.bytes.clone(),
+        Some(_) | None => 0..head.history_length,
+    };
+    let bytes = read_part(place, &path(place, head), range.start, range.end)?;
+    let mut rest = &bytes[..];
+    let mut steps = Vec::new();
     while !rest.is_empty() {
-        let (step, after) =
-            frames::decode(rest).map_err(|_| place.damaged("a record of its history fails its checksum"))?;
+        let decoded = if range.end - (rest.len() as u64) < head.released_length {
+            frames::decode::<released::Step>(rest).map(|(step, after)| (step.into(), after))
+        } else {
+            frames::decode(rest)
+        };
+        let (step, after) = decoded.map_err(|_| place.damaged("a record of its history fails its checksum"))?;
         steps.push(step);
         rest = after;
     }

@@ -19,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use super::manifest::{Listing, Manifest, Update};
 use super::model::Head;
 use super::place::Place;
+use super::released;
+use super::spans::{SpanUpdate, Spans};
 
 pub(super) const NAME: &str = "log";
 /// The log is written anew once what follows its manifest is this long, and an eighth of that.
@@ -26,8 +28,8 @@ const MAX_TAIL: u64 = 256 << 10;
 /// No file of the journal that is read whole is longer.
 const MAX_READ: u64 = 2 << 30;
 const VERSION: u32 = 2;
-/// That of b118762, which does not hold its length. Its records are the same.
-const VERSION_WITHOUT_LENGTH: u32 = 1;
+/// That of b118762, which does not hold its length.
+const RELEASED_VERSION: u32 = 1;
 const PREFACE: usize = frames::HEADER + 12;
 const LENGTH_FRAME: usize = frames::HEADER + 8;
 
@@ -38,10 +40,19 @@ struct Preface {
     manifest_end: [u8; 8],
 }
 
+/// What follows the manifest.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) head: Head,
+    pub(super) spans: Vec<SpanUpdate>,
+    pub(super) updates: Vec<Update>,
+}
+
 pub(super) struct Log {
     file: File,
     path: PathBuf,
-    holds_its_length: bool,
+    /// Whether it is of version 1, and must be written anew before anything is added.
+    pub(super) is_released: bool,
     manifest_end: u64,
     /// How far it has been read.
     length: u64,
@@ -70,16 +81,16 @@ impl Log {
         file.read_at(&mut bytes, 0).on("read", &path)?;
         let (preface, _) = frames::decode::<Preface>(&bytes).map_err(|_| place.damaged("its log has no preface"))?;
         let (version, manifest_end) = (u32::from_le_bytes(preface.version), u64::from_le_bytes(preface.manifest_end));
-        if version != VERSION && version != VERSION_WITHOUT_LENGTH {
+        if version != VERSION && version != RELEASED_VERSION {
             let message =
                 format_args!("{} is of version {version}, and this Cofferdam reads {VERSION}", path.display());
             return Err(Error::new(ErrorKind::Io, message).with_remedy("upgrade Cofferdam"));
         }
-        let holds_its_length = version != VERSION_WITHOUT_LENGTH;
+        let is_released = version == RELEASED_VERSION;
         Ok(Some(Self {
             file,
             path,
-            holds_its_length,
+            is_released,
             manifest_end,
             length: manifest_end,
             has_torn_end: false,
@@ -94,7 +105,7 @@ impl Log {
     /// Without what [`catch_up`](Self::catch_up) adds.
     pub(super) fn manifest(&self, place: &Place) -> Result<Manifest> {
         let damaged = || place.damaged("its list of files cannot be read");
-        let start = if self.holds_its_length { PREFACE + LENGTH_FRAME } else { PREFACE };
+        let start = if self.is_released { PREFACE } else { PREFACE + LENGTH_FRAME };
         let bytes = read_range(&self.file, start as u64, self.manifest_end).map_err(|_| damaged())?;
         let (mut rest, mut manifest) = (&bytes[..], Manifest::default());
         while !rest.is_empty() {
@@ -106,15 +117,15 @@ impl Log {
     }
 
     /// Reads what has been added since the last call.
-    pub(super) fn catch_up(&mut self, place: &Place, mut take: impl FnMut(Update)) -> Result<()> {
+    pub(super) fn catch_up(&mut self, place: &Place, spans: &mut Spans, mut take: impl FnMut(Update)) -> Result<()> {
         let end = self.file.metadata().on("look at", &self.path)?.len();
         let bytes =
             read_range(&self.file, self.length, end).map_err(|_| place.damaged("its log has been cut short"))?;
         let mut rest = &bytes[..];
         loop {
-            match frames::decode::<(Head, Vec<Update>)>(rest) {
-                Ok(((head, updates), after)) => {
-                    (self.head, rest) = (head, after);
+            match self.take_record(rest, spans) {
+                Ok((updates, after)) => {
+                    rest = after;
                     updates.into_iter().for_each(&mut take);
                 }
                 Err(Fault::Torn) => break,
@@ -128,9 +139,26 @@ impl Log {
         Ok(())
     }
 
+    /// Takes in the first record's head and spans. Returns its updates, and what follows it.
+    fn take_record<'a>(&mut self, bytes: &'a [u8], spans: &mut Spans) -> Result<(Vec<Update>, &'a [u8]), Fault> {
+        if self.is_released {
+            let ((old, updates), after) = frames::decode::<(released::Head, Vec<Update>)>(bytes)?;
+            let (head, all_spans) = old.upgrade();
+            self.head = head;
+            *spans = all_spans.into();
+            return Ok((updates, after));
+        }
+        let (record, after) = frames::decode::<Record>(bytes)?;
+        self.head = record.head;
+        for update in record.spans {
+            spans.replay(update);
+        }
+        Ok((record.updates, after))
+    }
+
     /// The file is at least this long, unless it is damaged.
     fn stored_length(&self, place: &Place) -> Result<u64> {
-        if !self.holds_its_length {
+        if self.is_released {
             return Ok(0);
         }
         let mut bytes = [0; LENGTH_FRAME];
@@ -141,26 +169,23 @@ impl Log {
         }
     }
 
-    pub(super) fn append(&mut self, head: &Head, updates: &[Update]) -> Result<()> {
-        let bytes = frames::encode(&(head, updates)).on("write", &self.path)?;
+    pub(super) fn append(&mut self, record: Record) -> Result<()> {
+        let bytes = frames::encode(&record).on("write", &self.path)?;
         if self.has_torn_end {
             self.file.set_len(self.length).on("write", &self.path)?;
         }
         self.file.write_all_at(&bytes, self.length).on("write", &self.path)?;
         (self.length, self.has_torn_end) = (self.length + bytes.len() as u64, false);
-        self.head = head.clone();
-        if self.holds_its_length {
-            store_length(&self.file, self.length).on("write", &self.path)?;
-        }
-        Ok(())
+        self.head = record.head;
+        store_length(&self.file, self.length).on("write", &self.path)
     }
 
     pub(super) fn is_due_for_rewriting(&self) -> bool {
-        !self.holds_its_length || self.length - self.manifest_end > MAX_TAIL.max(self.manifest_end / 8)
+        self.is_released || self.length - self.manifest_end > MAX_TAIL.max(self.manifest_end / 8)
     }
 
     /// Replaces any log in one step.
-    pub(super) fn write(place: &Place, head: &Head, manifest: &Manifest) -> Result<Self> {
+    pub(super) fn write(place: &Place, head: &Head, spans: &Spans, manifest: &Manifest) -> Result<Self> {
         let (path, draft) = (place.folder.join(NAME), place.folder.join("log.draft"));
         let write = || {
             let file = File::options().read(true).write(true).create(true).truncate(true).open(&draft)?;
@@ -172,7 +197,7 @@ impl Log {
                 manifest_end += bytes.len() as u64;
                 writer.write_all(&bytes)?;
             }
-            let last = frames::encode(&(head, &[] as &[Update]))?;
+            let last = frames::encode(&Record { head: head.clone(), spans: spans.as_updates(), updates: Vec::new() })?;
             writer.write_all(&last).and_then(|()| writer.flush())?;
             drop(writer);
             let preface = Preface { version: VERSION.to_le_bytes(), manifest_end: manifest_end.to_le_bytes() };
@@ -183,7 +208,7 @@ impl Log {
             io::Result::Ok(Self {
                 file,
                 path: path.clone(),
-                holds_its_length: true,
+                is_released: false,
                 manifest_end,
                 length,
                 has_torn_end: false,

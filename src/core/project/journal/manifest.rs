@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::held::Version;
 use super::model::Seen;
 
 pub(super) type Listing = BTreeMap<OsString, Seen>;
@@ -18,6 +19,8 @@ pub(super) struct Manifest {
     folders: HashMap<OsString, Listing>,
     /// The paths of which only the name is known.
     pub(super) skipped: BTreeSet<PathBuf>,
+    /// How many paths have each version that is held.
+    pub(super) held: HashMap<Version, usize>,
     pub(super) count: usize,
     updates: Vec<Update>,
     has_too_many_updates: bool,
@@ -42,6 +45,14 @@ impl Manifest {
 
     pub(super) fn listings(&self) -> impl Iterator<Item = (&OsString, &Listing)> {
         self.folders.iter()
+    }
+
+    /// Each generated folder, with its identity.
+    pub(super) fn generated_folders(&self) -> impl Iterator<Item = (&PathBuf, u64)> {
+        self.skipped.iter().filter_map(|path| {
+            let node = &self.get(path)?.node;
+            Some((path, node.identity().filter(|_| node.is_generated())?))
+        })
     }
 
     pub(super) fn set(&mut self, path: &Path, seen: Option<Seen>) {
@@ -70,6 +81,9 @@ impl Manifest {
         let skipped = listing.iter().filter(|(_, seen)| seen.node.is_skipped());
         self.skipped.extend(skipped.map(|(name, _)| Path::new(&folder).join(name)));
         self.count += listing.len();
+        for version in listing.values().filter_map(|seen| Version::of(&seen.node)) {
+            *self.held.entry(version).or_default() += 1;
+        }
         self.folders.insert(folder, listing);
     }
 
@@ -81,11 +95,19 @@ impl Manifest {
             None => self.folders.entry(folder.into()).or_default(),
         };
         self.count += usize::from(seen.is_some());
+        if let Some(version) = seen.as_ref().and_then(|seen| Version::of(&seen.node)) {
+            *self.held.entry(version).or_default() += 1;
+        }
         let earlier = match seen {
             Some(seen) => listing.insert(name.to_owned(), seen),
             None => listing.remove(name),
         };
         self.count -= usize::from(earlier.is_some());
+        if let Some(version) = earlier.as_ref().and_then(|seen| Version::of(&seen.node))
+            && let Some(count) = self.held.remove(&version).filter(|count| *count > 1)
+        {
+            self.held.insert(version, count - 1);
+        }
         if listing.is_empty() {
             self.folders.remove(folder.as_os_str());
         }

@@ -1,8 +1,9 @@
-//! What a journal stores. These types, in this order, are version 1 of its format.
+//! What a journal stores. These types, in this order, are version 2 of its format. An enum may gain variants at its end.
 //!
 //! A path is relative to the project's top. Only a linked worktree's git folder, which lies outside, has an absolute one.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -27,7 +28,7 @@ pub(super) enum Body {
     Object {
         size: u64,
     },
-    /// A file whose changes are noticed, though its content is not stored.
+    /// A file whose content is not copied. The journal may [hold](super::held) the file itself.
     Unkept {
         why: Unkept,
         identity: u64,
@@ -40,6 +41,8 @@ pub(super) enum Body {
         why: Skipped,
         identity: u64,
     },
+    /// A file with holes. What is stored is its [encoding](super::sparse).
+    Sparse(ContentId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,14 +52,18 @@ pub(super) enum Unkept {
     Unreadable,
     Secret,
     BeingWritten,
+    /// It is large and ignored, and came with more such data than one look copies.
+    Bulk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Skipped {
+    /// Only in version 1.
     Ignored,
     Forbidden,
     /// A socket, a pipe, a folder that could never be listed, or one that lies too deep.
     Other,
+    Generated,
 }
 
 /// What is at a path.
@@ -90,11 +97,23 @@ impl Node {
         matches!(self.body, Body::Skipped { .. })
     }
 
-    /// For what is not stored, and can only be moved.
+    pub(super) fn is_generated(&self) -> bool {
+        matches!(self.body, Body::Skipped { why: Skipped::Generated, .. })
+    }
+
+    /// The id of what is stored for it.
+    pub(super) fn content_id(&self) -> Option<ContentId> {
+        match self.body {
+            Body::File(id) | Body::Sparse(id) => Some(id),
+            Body::Link(_) | Body::Folder | Body::Object { .. } | Body::Unkept { .. } | Body::Skipped { .. } => None,
+        }
+    }
+
+    /// For what is not copied.
     pub(super) fn identity(&self) -> Option<u64> {
         match self.body {
             Body::Unkept { identity, .. } | Body::Skipped { identity, .. } => Some(identity),
-            Body::File(_) | Body::Link(_) | Body::Folder | Body::Object { .. } => None,
+            Body::File(_) | Body::Sparse(_) | Body::Link(_) | Body::Folder | Body::Object { .. } => None,
         }
     }
 }
@@ -131,6 +150,11 @@ impl Difference {
         self.nodes().all(Node::is_skipped)
     }
 
+    /// Whether a generated folder has left this path.
+    pub(super) fn takes_generated(&self) -> bool {
+        self.before.as_ref().is_some_and(Node::is_generated)
+    }
+
     pub(super) fn reversed(&self) -> Self {
         Self { path: self.path.clone(), before: self.after.clone(), after: self.before.clone() }
     }
@@ -139,7 +163,7 @@ impl Difference {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Source {
     Command,
-    /// What may all be the user's: changes while only a job ran, after a kill, or unlike what a tool was to write.
+    /// A server's work, or what may all be the user's: changes after a kill, or unlike what a tool was to write.
     Background,
     Tool,
     Undo,
@@ -157,6 +181,39 @@ pub(super) struct Author {
     pub(super) is_confined: bool,
     /// The entries that it has wholly undone.
     pub(super) undoes: Vec<u64>,
+    /// Tells its session from earlier ones of that name.
+    pub(super) session_id: String,
+    /// Zero while it is at work, and for one that can have written in no generated folder.
+    pub(super) ended: i64,
+    /// The longest times in which none of its processes ran.
+    pub(super) asleep: Vec<Range<i64>>,
+    /// For a call of a tool: the agent, which has the same processes.
+    pub(super) parent: Option<u64>,
+}
+
+impl Author {
+    /// One that begins now.
+    pub(super) fn new(id: u64, source: Source, command: String, session: &str) -> Self {
+        Self {
+            id,
+            began: nanos(SystemTime::now()),
+            command,
+            session: session.to_owned(),
+            source,
+            is_shared: false,
+            is_confined: true,
+            undoes: Vec::new(),
+            session_id: session.to_owned(),
+            ended: 0,
+            asleep: Vec::new(),
+            parent: None,
+        }
+    }
+
+    /// Whether its entry may hold someone else's work.
+    pub(super) fn needs_yes(&self) -> bool {
+        self.is_shared || self.source == Source::Background
+    }
 }
 
 /// What changed between two looks at the project. An entry is all the steps of one author, whose last word on itself holds.
@@ -165,6 +222,63 @@ pub(super) struct Step {
     pub(super) authors: Vec<Author>,
     pub(super) files: Vec<Difference>,
     pub(super) repositories: Vec<Repository>,
+    pub(super) git: Vec<GitChange>,
+    pub(super) generated: Vec<GeneratedChange>,
+}
+
+impl Step {
+    /// One without changes, which only says something new of `author`.
+    pub(super) fn of(author: Author) -> Self {
+        Self { authors: vec![author], ..Self::default() }
+    }
+
+    pub(super) fn is_by(&self, id: u64) -> bool {
+        self.authors.iter().any(|author| author.id == id)
+    }
+
+    /// All, also those in git's folders.
+    pub(super) fn differences(&self) -> impl Iterator<Item = &Difference> {
+        let in_repositories = self.repositories.iter().flat_map(|repository| &repository.files);
+        self.files.iter().chain(in_repositories).chain(self.git.iter().flat_map(|change| &change.files))
+    }
+}
+
+/// What undo takes back of git's everyday work in one checkout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct GitChange {
+    /// The git folder with the objects and the branches.
+    #[serde(with = "os_path")]
+    pub(super) repository: PathBuf,
+    /// The git folder with `HEAD` and the index. Only a linked worktree has one of its own.
+    #[serde(with = "os_path")]
+    pub(super) checkout: PathBuf,
+    /// What `HEAD` named afterwards.
+    pub(super) head: Option<String>,
+    pub(super) refs: Vec<RefValues>,
+    /// The index, a merge or rebase under way, and reflogs.
+    pub(super) files: Vec<Difference>,
+    /// Whether more refs moved than are listed.
+    pub(super) is_incomplete: bool,
+}
+
+/// A change at or below a generated folder.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct GeneratedChange {
+    #[serde(with = "os_path")]
+    pub(super) folder: PathBuf,
+    /// For a folder that was added or removed, what is in it is not listed.
+    #[serde(with = "os_path")]
+    pub(super) path: PathBuf,
+    pub(super) kind: GeneratedKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum GeneratedKind {
+    Removed,
+    Added,
+    Edited,
+    /// Not in a generated folder: an ignored file that only a sandbox's copy had, and that was changed or removed there.
+    LostInCopy,
 }
 
 /// What changed in one git folder.
@@ -183,7 +297,7 @@ pub(super) type RefValues = (String, Option<String>, Option<String>);
 /// The gravest last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Fate {
-    /// Git did its everyday work there, which undo leaves alone.
+    /// Git did its everyday work there. A [`GitChange`] says what of that undo takes back.
     Used,
     /// It lost objects, or its index or a ref can no longer be read. Only those files are listed, and put back.
     Damaged,
@@ -202,15 +316,38 @@ pub(super) struct Span {
     /// Where it can write, besides git's folders.
     #[serde(with = "os_path")]
     pub(super) reach: Vec<PathBuf>,
+    /// Whether it is to change those very paths and nothing else, as a call on a file is.
+    pub(super) is_exact: bool,
     /// What its session forbids, which nobody else may then store either: a path, and any pattern that starts there.
     pub(super) forbidden: Vec<(OsString, Option<String>)>,
-    /// The history's generation and length before its first step.
-    pub(super) first_step: Option<(u64, u64)>,
+    /// Where in the history its steps are.
+    pub(super) steps: Option<HistoryRange>,
     /// For a tool: the file and the folders that it may write, as they were, and as they should become if that is known.
+    /// For a command: the edits that tools have made since the last scan.
     pub(super) expected: Vec<Difference>,
 }
 
+/// Some bytes of one generation of the history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct HistoryRange {
+    pub(super) generation: u64,
+    pub(super) bytes: Range<u64>,
+}
+
 impl Span {
+    /// For an author that is in no sandbox.
+    pub(super) fn new(author: Author) -> Self {
+        Self {
+            author,
+            owner: String::new(),
+            reach: Vec::new(),
+            is_exact: false,
+            forbidden: Vec::new(),
+            steps: None,
+            expected: Vec::new(),
+        }
+    }
+
     pub(super) fn is_in_a_sandbox(&self) -> bool {
         !self.owner.is_empty()
     }
@@ -226,7 +363,6 @@ pub(super) struct Head {
     pub(super) last_id: u64,
     /// The entries up to this one have been trimmed away.
     pub(super) forgotten: u64,
-    pub(super) spans: Vec<Span>,
     /// Each trim writes a new history and a new index, with this in their names.
     pub(super) generation: u64,
     pub(super) history_length: u64,
@@ -239,60 +375,12 @@ pub(super) struct Head {
     pub(super) used: u64,
     /// When it was last trimmed, and how many bytes that left.
     pub(super) trimmed: (i64, u64),
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// If this fails, journals that users have can no longer be read: add a version, and a migration.
-    #[test]
-    fn version_1_keeps_its_encoding() {
-        let bodies = [
-            Body::File([1; 20]),
-            Body::Link("text".into()),
-            Body::Folder,
-            Body::Object { size: 2 },
-            Body::Unkept { why: Unkept::Secret, identity: 3, size: 4, modified: 5 },
-            Body::Skipped { why: Skipped::Other, identity: 6 },
-        ];
-        let nodes = bodies.map(|body| Node::new(body, 7, (8, 9), true));
-        let files =
-            nodes.clone().map(|node| Difference { path: "path".into(), before: None, after: Some(node) }).to_vec();
-        let (command, session, source) = ("command".into(), "session".into(), Source::Undo);
-        let author = Author {
-            id: 10,
-            began: 11,
-            command,
-            session,
-            source,
-            is_shared: true,
-            is_confined: false,
-            undoes: vec![12],
-        };
-        let refs = vec![("ref".into(), None, Some("new".into()))];
-        let repositories = vec![Repository { folder: ".git".into(), fate: Fate::Destroyed, files: Vec::new(), refs }];
-        let step = Step { authors: vec![author.clone()], files: files.clone(), repositories };
-        let (reach, forbidden) = (vec!["reach".into()], vec![("base".into(), Some("*".into()))]);
-        let spans =
-            vec![Span { author, owner: "owner".into(), reach, forbidden, first_step: Some((13, 14)), expected: files }];
-        let (generation, history_length, index_length, limit, used) = (15, 16, 17, 18, 19);
-        let head = Head {
-            last_id: 20,
-            forgotten: 21,
-            spans,
-            generation,
-            history_length,
-            index_length,
-            pack: (22, 23),
-            limit,
-            used,
-            trimmed: (24, 25),
-        };
-        let seen = Seen {
-            node: nodes[0].clone(),
-            stamp: FileStamp { inode: 26, size: 27, modified: 28, changed: 29, has_other_names: true },
-        };
-        assert_eq!(crc32fast::hash(&postcard::to_stdvec(&(step, head, seen)).unwrap()), 2_386_315_899);
-    }
+    /// Of the deleted files that only the journal still holds.
+    pub(super) held_bytes: u64,
+    /// So many bytes at the start of the history are in version 1.
+    pub(super) released_length: u64,
+    /// The highest id of a command that has ended.
+    pub(super) last_finished: u64,
+    /// What changed in generated folders before this time has been recorded.
+    pub(super) generated_until: i64,
 }

@@ -10,13 +10,15 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{list, unless_absent};
-use cofferdam_os::folder::{OpenFolder, Status};
+use cofferdam_base::state::Subfolder;
+use cofferdam_os::folder::Status;
 use cofferdam_os::portable::{DetailsExt, OsStrExt, symlink_details};
 use gix::ObjectId;
 use gix::hash::Kind;
 use gix::objs::Kind::Blob;
 use gix::objs::{Find, FindHeader};
 
+use super::held::Original;
 use super::model::ContentId;
 use super::place::Place;
 use crate::state;
@@ -80,34 +82,75 @@ pub(super) enum Kept {
     NoRoom,
 }
 
-/// Keeps `file`, which is the entry `name` of `folder`, at `kept`. `budget` is how much more may be copied needlessly.
-pub(super) fn keep(
-    (folder, name): (&OpenFolder, &OsStr),
-    (file, status): (&File, &Status),
-    kept: &Path,
-    (budget, room): (&mut u64, u64),
-) -> Result<Kept> {
-    if let Some(other) = unless_absent(File::open(kept)).on("open", kept)? {
-        return Ok(if is_same(&other, (file, status)).on("read", kept)? { Kept::Yes(0) } else { Kept::Differs });
-    }
-    kept.parent().filter(|parent| !parent.exists()).map_or(Ok(()), state::private_folder)?;
-    let cost = status.stamp.size.max(LEAST_COST);
-    if (cost > *budget || status.stamp.size > room) && folder.link_out(name, kept).is_ok() {
-        // The name may have led elsewhere for a moment.
-        if symlink_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.stamp.inode) {
-            return Ok(Kept::Yes(0));
+/// Where and how one look keeps objects.
+pub(super) struct Keeper<'a> {
+    pub(super) place: &'a Place,
+    /// The folder in which the journals of the repository's worktrees find each other's copies.
+    pub(super) pool: Option<&'a Path>,
+    /// How much more may be copied where a link would do.
+    pub(super) budget: &'a mut u64,
+    pub(super) room: u64,
+}
+
+impl Keeper<'_> {
+    pub(super) fn keep(self, original: &Original<'_>, name: &Path) -> Result<Kept> {
+        let Original { file, status, .. } = *original;
+        let size = status.stamp.size;
+        let kept = &folder(self.place).join(name);
+        let pooled = self.pool.map(|pool| pool.join(name));
+        make_parent(kept)?;
+        let is_from_pool = pooled.as_ref().is_some_and(|pooled| fs::hard_link(pooled, kept).is_ok());
+        if let Some(other) = unless_absent(File::open(kept)).on("open", kept)? {
+            if is_same(&other, (file, status)).on("read", kept)? {
+                return Ok(Kept::Yes(0));
+            }
+            if !is_from_pool {
+                return Ok(Kept::Differs);
+            }
+            fs::remove_file(kept).on("remove", kept)?;
         }
-        fs::remove_file(kept).on("remove", kept)?;
+        let cost = size.max(LEAST_COST);
+        if (cost > *self.budget || size > self.room) && original.folder.link_out(original.name, kept).is_ok() {
+            // The name may have led elsewhere for a moment.
+            if symlink_details(kept).is_ok_and(|it| it.is_file() && it.ino() == status.stamp.inode) {
+                return Ok(Kept::Yes(0));
+            }
+            fs::remove_file(kept).on("remove", kept)?;
+        }
+        if size > self.room {
+            return Ok(Kept::NoRoom);
+        }
+        *self.budget = self.budget.saturating_sub(cost);
+        let draft = kept.with_file_name("draft");
+        let copy = || io::copy(&mut file.take(size), &mut File::create(&draft)?).and_then(|_| fs::rename(&draft, kept));
+        copy().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", kept)?;
+        if let Some(pooled) = pooled {
+            // Without this link, the next worktree makes a copy of its own.
+            let _ = make_parent(&pooled).map(|()| fs::hard_link(kept, &pooled));
+        }
+        Ok(Kept::Yes(size))
     }
-    if status.stamp.size > room {
-        return Ok(Kept::NoRoom);
+}
+
+fn make_parent(path: &Path) -> Result<()> {
+    match path.parent() {
+        Some(parent) if !parent.exists() => state::private_folder(parent),
+        Some(_) | None => Ok(()),
     }
-    *budget = budget.saturating_sub(cost);
-    let draft = kept.with_file_name("draft");
-    let copy = || {
-        io::copy(&mut file.take(status.stamp.size), &mut File::create(&draft)?).and_then(|_| fs::rename(&draft, kept))
-    };
-    copy().inspect_err(|_| drop(fs::remove_file(&draft))).on("write", kept).map(|()| Kept::Yes(status.stamp.size))
+}
+
+pub(super) fn pool_of(repository: &Subfolder) -> PathBuf {
+    repository.path().join("objects")
+}
+
+/// Removes the copies that no journal links to any more.
+pub(super) fn sweep_pool(pool: &Path) -> Result<()> {
+    for path in all_in(pool)?.iter().map(|name| pool.join(name)) {
+        if symlink_details(&path).is_ok_and(|found| found.nlink() == 1) {
+            unless_absent(fs::remove_file(&path)).on("remove", &path)?;
+        }
+    }
+    Ok(())
 }
 
 fn is_same(kept: &File, (file, status): (&File, &Status)) -> io::Result<bool> {

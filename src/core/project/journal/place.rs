@@ -27,6 +27,8 @@ const PROJECT: &str = "project";
 const MAX_PATH_BYTES: u64 = 64 << 10;
 /// A file of this name and a session's id has the time at which that session was killed.
 pub(super) const ENDED: &str = "ended-";
+/// A file of this name and a session's id says which of its commands are asleep.
+pub(super) const ASLEEP: &str = "asleep-";
 const MOVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -34,7 +36,7 @@ pub(super) struct Place {
     pub(super) folder: PathBuf,
     /// The project's. It is empty in a journal that was found by listing, if the record of it is damaged.
     pub(super) top: PathBuf,
-    state: State,
+    pub(super) state: State,
 }
 
 /// What a folder that looks like a journal is.
@@ -72,16 +74,21 @@ impl Place {
     /// Where the journal of the project at `top` is, or would be. It follows a project that is renamed, and another
     /// project at the same path does not get it.
     pub(super) fn of(state: &State, top: &Path) -> Result<Self> {
-        let identity = identity_of(top).on("look at", top)?;
-        let folder = state.project(top).path().join(format!("{JOURNAL}{identity}"));
-        let place = Self { folder, top: top.to_owned(), state: state.clone() };
+        let place = Self::usual(state, top)?;
         if place.exists()? {
             return Ok(place);
         }
-        match place.find_elsewhere(&identity)? {
+        match place.find_elsewhere(&identity_of(top).on("look at", top)?)? {
             Some(earlier) => place.take_over(earlier),
             None => Ok(place),
         }
+    }
+
+    /// Where the journal is, unless the project has been renamed since it was last used.
+    pub(super) fn usual(state: &State, top: &Path) -> Result<Self> {
+        let identity = identity_of(top).on("look at", top)?;
+        let folder = state.project(top).path().join(format!("{JOURNAL}{identity}"));
+        Ok(Self { folder, top: top.to_owned(), state: state.clone() })
     }
 
     /// This project's journal where the release kept it, or under a path that the project had before.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::model::{Body, Difference, Node, Unkept};
+use super::model::{Body, Difference, Node, Skipped, Unkept};
 
 /// Why a path is not put back.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +28,24 @@ pub(super) enum Why {
     NotWritable,
     NotVouchedFor,
     Failed(String),
+    /// It is a ref, and had this value.
+    RefMoved(Option<String>),
+    CheckedOutElsewhere,
+    ObjectsGone,
+    StagedSince,
+    /// It belongs to a checkout that is on another branch now.
+    HeadMoved,
+    /// It fits only with another part of git's state, which stays.
+    GoesWithOthers,
+    TooManyRefs,
+    /// Only refs that are never moved back have moved.
+    NothingMovesBack,
+    EditedInGenerated,
+    LostInCopy,
+    /// Nobody has said yes to undoing a shared entry.
+    NeedsYes,
+    /// This command came later than the last entry, and the journal has nothing of it.
+    NotRecorded(String),
 }
 
 impl Why {
@@ -52,35 +70,65 @@ impl Why {
             Self::OtherWorktree(checkout) => {
                 format!("the worktree {} needs it; `git worktree remove` removes both", checkout.display())
             }
-            Self::NotEmpty => "it holds files that are ignored, or are not that command's".into(),
+            Self::NotEmpty => "it holds files that are not that command's".into(),
             Self::NotWritable => "commands may not write it; the user can run `cofferdam undo`".into(),
             Self::NotVouchedFor => {
                 "it is protected, and a command may have written that version; --force puts it back".into()
             }
             Self::Failed(why) => why.clone(),
+            Self::RefMoved(Some(old)) => format!("it has moved since; it was at {old}, where --force puts it"),
+            Self::RefMoved(None) => "it has moved since; --force deletes it".into(),
+            Self::CheckedOutElsewhere => "another worktree has it checked out".into(),
+            Self::ObjectsGone => "git has since removed the objects that it named".into(),
+            Self::StagedSince => "the same files have been staged again since; --force overwrites that".into(),
+            Self::HeadMoved => "another branch has been checked out since; switch back and undo again".into(),
+            Self::GoesWithOthers => "it must match another part of git's state, which stays".into(),
+            Self::TooManyRefs => "over 100,000 refs moved at once, and the rest were not recorded".into(),
+            Self::NothingMovesBack => "the command only moved refs that undo leaves, such as those of remotes".into(),
+            Self::EditedInGenerated => {
+                "it was edited in a generated folder, which is not kept; make that folder again".into()
+            }
+            Self::LostInCopy => {
+                "git ignores it, so only the sandbox's copy had it; --fetch brings such files back".into()
+            }
+            Self::NotRecorded(command) => {
+                format!("the last command, `{command}`, was not recorded; to undo an earlier one, give its id")
+            }
+            Self::NeedsYes => "this change may be yours or another command's; --yes undoes it all the same".into(),
         }
     }
 
-    /// Whether trying again, or with force, could put it back.
-    pub(super) fn may_pass(&self) -> bool {
-        !matches!(
+    /// Whether nothing of the command's own work stays for this reason.
+    pub(super) fn is_harmless(&self) -> bool {
+        matches!(
             self,
-            Self::WasNotKept(_)
-                | Self::CannotBeKept(_)
-                | Self::MovedIn
-                | Self::NotEmpty
-                | Self::OtherWorktree(_)
-                | Self::RepositoryChanged { can_be_forced: false }
+            Self::MovedIn | Self::NotEmpty | Self::OtherWorktree(_) | Self::RepositoryChanged { can_be_forced: false }
         )
     }
+}
+
+/// Files that go back together, or not at all.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Unit {
+    pub(super) folder: PathBuf,
+    pub(super) kind: UnitKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum UnitKind {
+    /// A git folder that was made, destroyed or damaged.
+    Repository,
+    /// The files that hold git's refs and its index.
+    GitState,
+    /// The folder of jj, Mercurial or Sapling.
+    OtherVersionControl,
 }
 
 /// What was recorded of one path, oldest first, and what is there now.
 pub(super) struct Chain {
     pub(super) differences: Vec<Difference>,
     pub(super) present: Option<Node>,
-    /// The git folder that it is in.
-    pub(super) repository: Option<PathBuf>,
+    pub(super) unit: Option<Unit>,
 }
 
 #[derive(Debug, Default)]
@@ -90,7 +138,7 @@ pub(super) struct Plan {
     /// By where each goes: where what is not stored lies now.
     pub(super) moves: BTreeMap<PathBuf, PathBuf>,
     pub(super) left: BTreeMap<PathBuf, Why>,
-    /// Ignored files that are gone.
+    /// What is gone, and was known only by name.
     pub(super) unrecorded: Vec<PathBuf>,
 }
 
@@ -112,13 +160,18 @@ fn wanted(chain: &Chain, force: bool) -> (&Option<Node>, Option<Why>) {
     (state, None)
 }
 
-/// `objection` says why a change may not be made. `has_others` says whether a git folder has files that no chain knows.
-pub(super) fn plan(
-    chains: &BTreeMap<PathBuf, Chain>,
-    force: bool,
-    mut objection: impl FnMut(&Difference) -> Option<Why>,
-    has_others: impl Fn(&Path) -> bool,
-) -> Plan {
+/// What a plan has to ask.
+pub(super) struct Questions<'a> {
+    /// Why a change may not be made.
+    pub(super) objection: &'a mut dyn FnMut(&Difference) -> Option<Why>,
+    /// Whether a git folder has files that no chain knows.
+    pub(super) has_others: &'a dyn Fn(&Path) -> bool,
+    /// Whether the journal holds a file that it has not copied.
+    pub(super) is_held: &'a dyn Fn(&Node) -> bool,
+}
+
+pub(super) fn plan(chains: &BTreeMap<PathBuf, Chain>, force: bool, questions: Questions<'_>) -> Plan {
+    let Questions { objection, has_others, is_held } = questions;
     let mut plan = Plan::default();
     for (path, chain) in chains {
         let (after, why) = wanted(chain, force);
@@ -134,8 +187,8 @@ pub(super) fn plan(
             }
         }
     }
-    plan.pair_what_is_not_stored();
-    plan.keep_repositories_whole(chains, has_others);
+    plan.pair_what_is_not_stored(is_held);
+    plan.keep_units_whole(chains, has_others);
     plan
 }
 
@@ -160,8 +213,8 @@ impl Plan {
         self.left.extend(paths);
     }
 
-    fn pair_what_is_not_stored(&mut self) {
-        let key = |node: &Option<Node>| match node.as_ref()?.body {
+    fn pair_what_is_not_stored(&mut self, is_held: &dyn Fn(&Node) -> bool) {
+        let key = |node: &Option<Node>| match node.as_ref().filter(|node| !is_held(node))?.body {
             Body::Unkept { identity, size, modified, .. } => Some((identity, size, modified)),
             Body::Skipped { identity, .. } => Some((identity, 0, 0)),
             _ => None,
@@ -176,9 +229,12 @@ impl Plan {
         }
         let moved: HashSet<_> = self.moves.values().collect();
         self.changes.retain(|Difference { path, before, after }| {
-            let why = match (before.as_ref().map(|it| &it.body), after.as_ref().map(|it| &it.body)) {
+            // One that is held is as good as stored.
+            let body = |node: &Node| if is_held(node) { Body::File(Default::default()) } else { node.body.clone() };
+            let why = match (&before.as_ref().map(body), &after.as_ref().map(body)) {
                 _ if self.moves.contains_key(path) || (moved.contains(path) && key(after).is_none()) => return true,
                 (_, Some(Body::Unkept { why, .. })) => Some(Why::WasNotKept(*why)),
+                (_, Some(Body::Skipped { why: Skipped::Generated, .. })) => None,
                 (None, Some(Body::Skipped { .. })) => {
                     self.unrecorded.push(path.clone());
                     None
@@ -193,16 +249,19 @@ impl Plan {
         });
     }
 
-    fn keep_repositories_whole(&mut self, chains: &BTreeMap<PathBuf, Chain>, has_others: impl Fn(&Path) -> bool) {
-        let folders: BTreeSet<_> = chains.values().filter_map(|chain| chain.repository.as_ref()).collect();
-        for folder in folders {
-            let is_in_it =
-                |path: &Path| chains.get(path).is_some_and(|chain| chain.repository.as_ref() == Some(folder));
+    fn keep_units_whole(&mut self, chains: &BTreeMap<PathBuf, Chain>, has_others: &dyn Fn(&Path) -> bool) {
+        let units: BTreeSet<_> = chains.values().filter_map(|chain| chain.unit.as_ref()).collect();
+        for unit in units {
+            let folder = &unit.folder;
+            let is_in_it = |path: &Path| chains.get(path).is_some_and(|chain| chain.unit.as_ref() == Some(unit));
+            // Of one that has been deleted, as much comes back as can.
+            let is_deleted = chains.get(folder).is_some_and(|chain| chain.present.is_none());
+            let needs_all = unit.kind != UnitKind::Repository && !is_deleted;
             let head = folder.join("HEAD");
             let goes =
                 chains.get(&head).is_some_and(|chain| chain.present.is_some() && chain.differences[0].before.is_none());
             let mut reasons = self.left.iter().filter(|(path, _)| is_in_it(path)).map(|(_, why)| why);
-            let why = match reasons.find(|why| goes || **why == Why::ChangedSince) {
+            let why = match reasons.find(|why| goes || needs_all || **why == Why::ChangedSince) {
                 _ if goes && has_others(folder) => Why::RepositoryChanged { can_be_forced: false },
                 Some(Why::ChangedSince) => Why::RepositoryChanged { can_be_forced: true },
                 Some(why) => why.clone(),
@@ -239,7 +298,7 @@ mod tests {
                 before: version(old),
                 after: version(new),
             });
-            let chain = Chain { differences: differences.collect(), present: version(present), repository: None };
+            let chain = Chain { differences: differences.collect(), present: version(present), unit: None };
             assert_eq!(
                 wanted(&chain, force),
                 (&version(expected.0), (!expected.1).then_some(Why::ChangedSince)),

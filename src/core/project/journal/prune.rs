@@ -3,9 +3,10 @@
 use cofferdam_base::error::{ErrorKind, Result};
 use cofferdam_base::notice::Notice;
 
+use super::entries::entries;
 use super::place::{Patience, Place, RELEASED_FOLDER, Role};
 use super::store::Store;
-use super::trim::trim;
+use super::trim::{sweep_pools, trim};
 use crate::state::cleanup::MAX_UNUSED_AGE;
 use crate::state::{self, State};
 
@@ -42,6 +43,7 @@ pub(crate) fn prune_journals(state: &State) -> Result<PrunedJournals> {
             }
         }
     }
+    sweep_pools(state)?;
     // It goes only if it is empty.
     let _ = std::fs::remove_dir(state.root().join(RELEASED_FOLDER));
     Ok(pruned)
@@ -55,7 +57,9 @@ fn prune(place: &Place) -> Result<()> {
         Some(Role::Journal(_)) | None => Store::for_writing(place.clone(), 0).locked(&patience, |store| {
             store.limit = store.head.limit;
             trim(store)?;
-            let is_empty = store.head.history_length == 0 && store.head.spans.is_empty();
+            let steps = store.steps()?;
+            let has_changes = entries(&steps).iter().any(|entry| entry.has_done_anything(&steps, &|_| true));
+            let is_empty = !has_changes && store.spans.iter().next().is_none();
             Ok(is_empty && (!place.was_used_within(MAX_UNUSED_AGE)? || place.has_lost_its_project()))
         })?,
     };

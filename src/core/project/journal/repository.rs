@@ -1,42 +1,23 @@
 //! Telling git's everyday work in its folder from the making of a repository, and from the loss of one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use cofferdam_base::error::Result;
+use cofferdam_os::names::SYSTEM;
 use cofferdam_policy::boundary::git::refs::{self, Target, reftable};
-use gix::ObjectId;
-use gix::bstr::{BString, ByteSlice};
+use gix::bstr::ByteSlice;
 
 use super::model::{Body, Difference, Fate, Node, RefValues, Repository};
-use super::objects::{self, Objects};
+use super::objects;
 use super::scope::is_gits;
+use super::sides::{STASH, STASH_LOG, Side, Sides, table_list};
 use super::store::Store;
+use crate::project::git_paths::PACKED_REFS;
 
-const MAX_REFS: usize = 10_000;
-const MAX_VALUE: usize = 300;
-const PACKED_REFS: &str = "packed-refs";
-const STASH: &str = "refs/stash";
-const STASH_LOG: &str = "logs/refs/stash";
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Side {
-    Before,
-    After,
-}
-
-type RefTable = BTreeMap<BString, Target>;
-
-/// The git folders before and after some differences, which the manifest has taken in.
-struct Sides<'a> {
-    store: &'a mut Store,
-    before: HashMap<PathBuf, Option<Node>>,
-    /// The refs that have no file of their own, once they have been decoded.
-    tables: HashMap<(PathBuf, Side), Rc<RefTable>>,
-    /// The objects that each git folder has now, once they have been opened.
-    objects: HashMap<(PathBuf, gix::hash::Kind), Objects>,
-}
+/// In one step.
+pub(super) const MAX_REFS: usize = 100_000;
+const MAX_VALUE: usize = 4096;
 
 struct MovedRef {
     name: String,
@@ -60,10 +41,9 @@ pub(super) fn concerns_git(difference: &Difference) -> bool {
 }
 
 /// Sorts differences in git's folders by repository.
-pub(super) fn judge(store: &mut Store, mut differences: Vec<Difference>) -> Result<Vec<Repository>> {
+pub(super) fn judge(store: &mut Store, mut differences: Vec<Difference>) -> Result<(Vec<Repository>, Sides<'_>)> {
     differences.retain(|difference| !difference.is_hidden());
-    let before = differences.iter().map(|it| (it.path.clone(), it.before.clone())).collect();
-    let mut sides = Sides { store, before, tables: HashMap::new(), objects: HashMap::new() };
+    let mut sides = Sides::new(store, &differences);
     let mut by_folder = BTreeMap::<_, Vec<_>>::new();
     for difference in differences {
         by_folder.entry(sides.folder_of(&difference.path).to_owned()).or_default().push(difference);
@@ -72,7 +52,12 @@ pub(super) fn judge(store: &mut Store, mut differences: Vec<Difference>) -> Resu
     for (folder, files) in by_folder {
         repositories.extend(sides.judge_folder(&folder, files)?);
     }
-    Ok(repositories)
+    Ok((repositories, sides))
+}
+
+/// Whether it is one of the notes that git keeps in a reftable for itself, such as `ORIG_HEAD`.
+pub(super) fn is_pseudo_ref(name: &str) -> bool {
+    name != "HEAD" && name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')
 }
 
 fn is_lost_object(file: &Difference) -> bool {
@@ -84,10 +69,6 @@ fn is_lost_object(file: &Difference) -> bool {
 fn is_ref(content: &[u8]) -> bool {
     // Gix rejects the placeholder that `HEAD` holds where the refs are in tables.
     content.starts_with(b"ref:") || refs::decode_loose(content).is_some()
-}
-
-fn table_list(folder: &Path) -> PathBuf {
-    folder.join(reftable::FOLDER).join(reftable::LIST)
 }
 
 impl Sides<'_> {
@@ -113,13 +94,6 @@ impl Sides<'_> {
         Ok(parts)
     }
 
-    fn node(&self, path: &Path, side: Side) -> Option<&Node> {
-        match self.before.get(path) {
-            Some(before) if side == Side::Before => before.as_ref(),
-            _ => self.store.manifest.get(path).map(|seen| &seen.node),
-        }
-    }
-
     fn has_parts(&self, folder: &Path, side: Side) -> bool {
         let has = |name| self.node(&folder.join(name), side).is_some();
         has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
@@ -138,59 +112,11 @@ impl Sides<'_> {
         outermost
     }
 
-    /// None for anything but a file whose content is stored.
-    fn content(&mut self, path: &Path, side: Side) -> Result<Option<Vec<u8>>> {
-        match self.node(path, side).map(|node| node.body.clone()) {
-            Some(Body::File(id)) => self.store.content(&id).map(Some),
-            _ => Ok(None),
-        }
-    }
-
     fn is_sound(&mut self, folder: &Path, side: Side) -> Result<bool> {
         if !self.has_parts(folder, side) {
             return Ok(false);
         }
         Ok(self.content(&folder.join("HEAD"), side)?.is_none_or(|head| is_ref(&head)))
-    }
-
-    fn uses_reftable(&self, folder: &Path, side: Side) -> bool {
-        self.node(&table_list(folder), side).is_some()
-    }
-
-    /// The reftables that are in use, oldest first.
-    fn listed_tables(&mut self, folder: &Path, side: Side) -> Result<Vec<PathBuf>> {
-        let list = self.content(&table_list(folder), side)?.unwrap_or_default();
-        let names = reftable::table_names(&list).unwrap_or_default();
-        Ok(names.into_iter().map(|name| folder.join(reftable::FOLDER).join(name)).collect())
-    }
-
-    /// The refs in `packed-refs`, or in the reftables.
-    fn table(&mut self, folder: &Path, side: Side) -> Result<Rc<RefTable>> {
-        let key = (folder.to_owned(), side);
-        if let Some(known) = self.tables.get(&key) {
-            return Ok(known.clone());
-        }
-        let table = if self.uses_reftable(folder, side) {
-            let mut stack = reftable::Stack::default();
-            for file in self.listed_tables(folder, side)? {
-                if let Err(error) = stack.add(&self.content(&file, side)?.unwrap_or_default()) {
-                    tracing::debug!(%error, file = %file.display(), "its refs are not listed");
-                }
-            }
-            stack.refs
-        } else {
-            refs::decode_packed(&self.content(&folder.join(PACKED_REFS), side)?.unwrap_or_default())
-        };
-        Ok(self.tables.entry(key).or_insert(Rc::new(table)).clone())
-    }
-
-    fn target(&mut self, folder: &Path, name: &str, side: Side) -> Result<Option<Target>> {
-        if !self.uses_reftable(folder, side)
-            && let Some(content) = self.content(&folder.join(name), side)?
-        {
-            return Ok(refs::decode_loose(&content));
-        }
-        Ok(self.table(folder, side)?.get(name.as_bytes().as_bstr()).cloned())
     }
 
     /// The refs that `files` may have moved.
@@ -200,7 +126,7 @@ impl Sides<'_> {
         for name in files.iter().filter_map(|file| file.path.strip_prefix(folder).ok()) {
             has_table_changed |= name == PACKED_REFS || name.starts_with(reftable::FOLDER);
             if name == "HEAD" || name.starts_with("refs") {
-                names.extend(name.to_str().map(str::to_owned));
+                names.extend(str::from_utf8(&SYSTEM.with_slashes(name)).ok().map(str::to_owned));
             }
         }
         if has_table_changed {
@@ -209,8 +135,7 @@ impl Sides<'_> {
             let changed = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
             names.extend(changed.filter_map(|name| name.to_str().ok()).map(str::to_owned));
         }
-        // A table also holds what git notes for itself, such as `ORIG_HEAD`.
-        names.retain(|name| name == "HEAD" || name.starts_with("refs/"));
+        names.retain(|name| name == "HEAD" || name.starts_with("refs/") || self.uses_reftable(folder, Side::After));
         Ok(names)
     }
 
@@ -228,24 +153,6 @@ impl Sides<'_> {
         moved.sort_by_key(|it| it.old.is_none());
         moved.truncate(MAX_REFS);
         Ok(moved)
-    }
-
-    /// The commits in the reflog of the stash, the latest first.
-    fn stashes(&mut self, folder: &Path, side: Side) -> Result<Vec<ObjectId>> {
-        if !self.uses_reftable(folder, side) {
-            let log = self.content(&folder.join(STASH_LOG), side)?.unwrap_or_default();
-            let entries = gix::refs::file::log::iter::forward(&log).flatten();
-            let mut ids: Vec<_> = entries.map(|entry| entry.new_oid()).collect();
-            ids.reverse();
-            return Ok(ids);
-        }
-        let mut log = reftable::Reflog::of(STASH);
-        for file in self.listed_tables(folder, side)? {
-            if let Err(error) = log.add(&self.content(&file, side)?.unwrap_or_default()) {
-                tracing::debug!(%error, file = %file.display(), "its stashes are not listed");
-            }
-        }
-        Ok(log.objects())
     }
 
     /// All stashes but the latest are only in the reflog.
@@ -282,13 +189,9 @@ impl Sides<'_> {
             }
             head = self.target(folder, &branch, Side::Before)?;
         }
-        let mut old_tips = head.iter().chain(moved.iter().flat_map(|it| &it.old)).filter_map(Target::object);
+        let tips = moved.iter().filter(|it| !is_pseudo_ref(&it.name));
+        let mut old_tips = head.iter().chain(tips.flat_map(|it| &it.old)).filter_map(Target::object);
         Ok(has_lost_objects && old_tips.any(|id| !self.has_object(folder, id)))
-    }
-
-    fn has_object(&mut self, folder: &Path, id: ObjectId) -> bool {
-        let open = || Objects::open_as(&self.store.place.top.join(folder).join("objects"), id.kind());
-        self.objects.entry((folder.to_owned(), id.kind())).or_insert_with(open).has_object(id)
     }
 
     /// Returns the files that git would not have left so, and the others.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::unless_absent;
+use cofferdam_os::disks::try_to_clone;
 use cofferdam_os::folder::Kind;
 use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::set_mode_of;
@@ -15,12 +16,13 @@ use cofferdam_os::stamp::FileStamp;
 use cofferdam_os::write::{self, Draft, Entry, WriteError};
 
 use super::folders::{Folders, name_of};
-use super::history;
+use super::held::{Holding, Version};
 use super::model::{Author, Body, Difference, Node, Repository, Source, Step};
 use super::objects::{self, MAX_COPIED};
 use super::plan::{Plan, Why};
 use super::reading::Reader;
 use super::scope::{Scope, is_gits};
+use super::sparse;
 use super::store::Store;
 
 /// The name of an undo's drafts. It goes by the nanosecond at which the undo began, so no file of the user's has it.
@@ -38,7 +40,7 @@ pub(super) fn check_contents(store: &mut Store, plan: &Plan) -> Result<()> {
     for change in &plan.changes {
         for node in change.nodes() {
             match node.body {
-                Body::File(id) if checked.insert(id) => {
+                Body::File(id) | Body::Sparse(id) if checked.insert(id) => {
                     store.content(&id)?;
                 }
                 Body::Object { .. } => check_object(store, &change.path)?,
@@ -69,6 +71,9 @@ pub(super) struct Restorer {
     pub(super) failed: BTreeMap<PathBuf, Why>,
     /// Whether the user has agreed to replacing files that a program has open.
     force: bool,
+    /// The files of git's state. After one has failed, the later ones stay too.
+    pub(super) git_state: BTreeSet<PathBuf>,
+    has_git_failed: bool,
 }
 
 /// The removals of a plan, deepest first.
@@ -120,6 +125,8 @@ impl Restorer {
             cleared: BTreeSet::new(),
             failed: BTreeMap::new(),
             force,
+            git_state: BTreeSet::new(),
+            has_git_failed: false,
         })
     }
 
@@ -162,7 +169,7 @@ impl Restorer {
         for change in others.into_iter().chain(heads) {
             match &change.after {
                 Some(node) if node.is_folder() => self.attempt(&change.path, |it| it.put_folder(change, node)),
-                Some(node) if node.identity().is_none() => {
+                Some(node) if !node.is_skipped() && !plan.moves.contains_key(&change.path) => {
                     self.attempt(&change.path, |it| it.put_file(store, change, node, undo));
                 }
                 Some(_) | None => {}
@@ -170,7 +177,7 @@ impl Restorer {
         }
         let has_failed = self.failed.values().any(|why| matches!(why, Why::Failed(_) | Why::InUse));
         for change in removals.last {
-            if has_failed {
+            if has_failed && !self.git_state.contains(&change.path) {
                 // It may be the only copy that is left, under the name that a rename gave it.
                 let spared = Why::Failed("other files could not be put back, so it was not removed".into());
                 self.failed.entry(change.path.clone()).or_insert(spared);
@@ -181,10 +188,14 @@ impl Restorer {
     }
 
     fn attempt(&mut self, path: &Path, work: impl FnOnce(&mut Self) -> Result<(), WriteError>) {
-        if !self.failed.contains_key(path)
+        let is_git_state = self.git_state.contains(path);
+        if is_git_state && self.has_git_failed {
+            self.failed.entry(path.to_owned()).or_insert(Why::GoesWithOthers);
+        } else if !self.failed.contains_key(path)
             && let Err(error) = work(self)
         {
             self.failed.insert(path.to_owned(), error.into());
+            self.has_git_failed |= is_git_state;
         }
     }
 
@@ -226,7 +237,7 @@ impl Restorer {
 
     fn remove(&mut self, change: &Difference, undo: &Author) -> Result<(), WriteError> {
         let path = &change.path;
-        let entry = self.entry(path)?.with_draft_name(draft_name(undo));
+        let entry = self.entry(path)?.with_draft_name(draft_name(undo)).under_gits_lock(self.git_state.contains(path));
         if change.before.as_ref().is_some_and(Node::is_folder) {
             entry.remove_folder()?;
             self.folders.forget(path);
@@ -267,8 +278,8 @@ impl Restorer {
     ) -> Result<(), WriteError> {
         let path = &change.path;
         let expected = self.expected(change)?;
-        // A new file needs no lock, since it replaces nothing.
-        let takes_gits_lock = is_gits(path, false) && expected.is_some();
+        // A new file needs no lock, unless it is a ref, which hides a packed one.
+        let takes_gits_lock = (is_gits(path, false) && expected.is_some()) || self.git_state.contains(path);
         let entry = self.entry_with_folders(path)?.with_draft_name(draft_name(undo)).under_gits_lock(takes_gits_lock);
         let draft = draft_of(store, &entry, path, node)?;
         draft.give(owner_of(node))?;
@@ -307,8 +318,28 @@ fn draft_of(store: &mut Store, entry: &Entry, path: &Path, node: &Node) -> io::R
             draft.file()?.write_all(&content)?;
             Ok(draft)
         }
-        Body::Folder | Body::Unkept { .. } | Body::Skipped { .. } => Err(io::Error::other("it has no content")),
+        Body::Sparse(id) => {
+            let draft = entry.draft_file()?;
+            sparse::decode_into(&store.content(id).map_err(io::Error::other)?, draft.file()?)?;
+            Ok(draft)
+        }
+        Body::Folder | Body::Unkept { .. } | Body::Skipped { .. } => {
+            match Version::of(node).and_then(|version| version.find(&store.place)) {
+                Some(Holding::Link(held)) => entry.draft_hard_link(&held),
+                Some(Holding::Clone(held)) => draft_clone(entry, &File::open(held)?),
+                None => Err(io::Error::other("the journal no longer has it")),
+            }
+        }
     }
+}
+
+fn draft_clone(entry: &Entry, mut held: &File) -> io::Result<Draft> {
+    let draft = entry.draft_file()?;
+    if !try_to_clone(held, draft.file()?) {
+        io::copy(&mut held, &mut draft.file()?)?;
+    }
+    draft.file()?.set_modified(held.metadata()?.modified()?)?;
+    Ok(draft)
 }
 
 /// The step that takes back what `intended` says was done and was not. `outcome` is what is at a path.
@@ -326,12 +357,12 @@ pub(super) fn correction(
         }
         Ok(wrong)
     };
-    let mut step =
-        Step { authors: intended.authors.clone(), files: correct(&intended.files)?, repositories: Vec::new() };
-    for Repository { folder, fate, files, .. } in &intended.repositories {
+    let mut step = Step { authors: intended.authors.clone(), files: correct(&intended.files)?, ..Step::default() };
+    for Repository { folder, fate, files, refs } in &intended.repositories {
         let files = correct(files)?;
         if !files.is_empty() {
-            step.repositories.push(Repository { folder: folder.clone(), fate: *fate, files, refs: Vec::new() });
+            let refs = refs.iter().map(|(name, old, new)| (name.clone(), new.clone(), old.clone())).collect();
+            step.repositories.push(Repository { folder: folder.clone(), fate: *fate, files, refs });
         }
     }
     Ok(step)
@@ -339,11 +370,10 @@ pub(super) fn correction(
 
 /// An undo keeps the lock until it has ended, so one that is still open was killed. Removes its draft, and corrects its entry.
 pub(super) fn settle_killed(store: &mut Store, scope: &Scope) -> Result<()> {
-    let killed: Vec<_> = store.head.spans.extract_if(.., |span| span.author.source == Source::Undo).collect();
-    for span in killed {
-        let steps = history::read(&store.place, &store.head, span.first_step)?;
-        let is_its_own = |step: &&Step| step.authors.first().is_some_and(|it| it.id == span.author.id);
-        let Some(intended) = steps.iter().find(is_its_own) else { continue };
+    for id in store.spans.ids_of(Source::Undo) {
+        let Some(span) = store.spans.remove(id) else { continue };
+        let steps = store.steps_of(&span)?;
+        let Some(intended) = steps.first() else { continue };
         let mut folders = Folders::new(store.open_top()?);
         let mut reader = Reader::new(store, scope);
         let step = correction(intended, |file| {

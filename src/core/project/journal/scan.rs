@@ -6,37 +6,50 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cofferdam_base::error::{Error, Result, session_ended};
+use cofferdam_base::error::{Error, Result};
 use cofferdam_os::folder::{Kind, OpenFolder, Status};
 use cofferdam_os::walk::{Entry, Listing, Subfolder, Unlisted, Visitor, Walker};
-use tokio_util::sync::CancellationToken;
 
 use super::checkouts::Level;
 use super::folders::{Folders, name_of};
+use super::held::Version;
 use super::manifest::split;
 use super::model::{Body, Difference, Seen, Skipped, Unkept};
+use super::objects;
 use super::reading::{Known, Reader};
 use super::scope::is_gits;
 use super::skipping::Candidate;
 use super::tracker::{Extent, Tracker};
 use super::updates::{Report, Updates};
+use crate::project::progress::Progress;
+
+/// Files over this size are read after all others, so that the small ones get the room.
+const SMALL_FILE: u64 = 1 << 20;
 
 /// What to scan, and why.
-pub(super) struct Request<'a> {
+pub(super) struct Request<'a, 'b> {
     pub(super) extent: Extent,
     /// Since when someone has been at work. If nobody is, the scan reports no differences.
     pub(super) since: Option<i64>,
-    pub(super) stop: &'a CancellationToken,
+    pub(super) progress: &'a mut Progress<'b>,
 }
 
-struct Scan<'a, 'b> {
+struct Scan<'a, 'b, 'c> {
     reader: &'a mut Reader<'b>,
     tracker: &'a mut Tracker,
     walker: &'a Walker,
-    stop: &'a CancellationToken,
+    progress: &'a mut Progress<'c>,
     updates: Updates,
     /// Whether all is looked at while nothing runs. Only then is git's index trusted, or a recorded file given up.
     is_fresh_start: bool,
+    /// The large files that wait for their turn. None once that has come.
+    postponed: Option<Vec<LargeFile>>,
+}
+
+struct LargeFile {
+    path: PathBuf,
+    size: u64,
+    report: Report,
 }
 
 /// Why a path is looked at.
@@ -66,23 +79,36 @@ struct FolderVisit {
     context: Context,
 }
 
-pub(super) fn scan(reader: &mut Reader<'_>, tracker: &mut Tracker, request: Request<'_>) -> Result<Vec<Difference>> {
-    let Request { extent, since, stop } = request;
+pub(super) fn scan(
+    reader: &mut Reader<'_>,
+    tracker: &mut Tracker,
+    request: Request<'_, '_>,
+) -> Result<Vec<Difference>> {
+    let Request { extent, since, progress } = request;
     let report = if since.is_some() { Report::Differences } else { Report::Nothing };
     let extent = tracker.widen_for_ignore_rules(extent, &reader.store.manifest, report);
     let is_whole = extent == Extent::Everything;
     let walker = if is_whole { Walker::with_read_ahead() } else { Walker::default() };
     let mut folders = Folders::new(reader.store.open_top()?);
     let is_fresh_start = is_whole && since.is_none();
-    let mut scan = Scan { reader, tracker, walker: &walker, stop, updates: Updates::default(), is_fresh_start };
+    let mut scan = Scan {
+        reader,
+        tracker,
+        walker: &walker,
+        progress,
+        updates: Updates::default(),
+        is_fresh_start,
+        postponed: Some(Vec::new()),
+    };
     match extent {
         Extent::Everything => scan.everything(&mut folders, report)?,
         Extent::Paths(paths) => scan.changed_paths(&mut folders, paths, report)?,
     }
+    scan.updates.release_unneeded(scan.reader.store)?;
     Ok(scan.updates.finish(scan.reader.scope, since.unwrap_or_default()))
 }
 
-impl Scan<'_, '_> {
+impl Scan<'_, '_, '_> {
     fn everything(&mut self, folders: &mut Folders, report: Report) -> Result<()> {
         self.tracker.failed.clear();
         // Git's objects come first, so that the files which they hold need no copy.
@@ -90,6 +116,7 @@ impl Scan<'_, '_> {
             self.look_from_top(folders, git_folder, Cause::Listing, report)?;
         }
         self.look_from_top(folders, Path::new(""), Cause::Listing, report)?;
+        self.large_files(folders)?;
         // It is large, and most commands do not need it.
         self.tracker.forget_checkouts();
         Ok(())
@@ -97,9 +124,21 @@ impl Scan<'_, '_> {
 
     fn changed_paths(&mut self, folders: &mut Folders, paths: BTreeSet<PathBuf>, report: Report) -> Result<()> {
         self.look_at_each(folders, paths, report)?;
+        self.large_files(folders)?;
         // The kernel reports a write only under the name that it was made through.
         let other_names = self.updates.other_names(&self.reader.store.manifest);
         self.look_at_each(folders, other_names, report)
+    }
+
+    fn large_files(&mut self, folders: &mut Folders) -> Result<()> {
+        let mut files = self.postponed.take().unwrap_or_default();
+        files.sort_by_key(|file| file.size);
+        let count = files.len();
+        for (done, LargeFile { path, report, .. }) in files.into_iter().enumerate() {
+            self.progress.step(format_args!("keeping the project's large files for undo: {done} of {count}"))?;
+            self.look_from_top(folders, &path, Cause::Event, report)?;
+        }
+        Ok(())
     }
 
     fn look_at_each(&mut self, folders: &mut Folders, paths: BTreeSet<PathBuf>, report: Report) -> Result<()> {
@@ -179,19 +218,26 @@ impl Scan<'_, '_> {
     ) -> Result<Option<FolderVisit>> {
         let scope = self.reader.scope;
         let earlier = self.reader.store.manifest.get(path).cloned();
-        let was_skipped = earlier.as_ref().is_some_and(|earlier| earlier.node.is_skipped());
-        let is_recorded = earlier.is_some() && !was_skipped;
+        let is_recorded = earlier.as_ref().is_some_and(|earlier| !earlier.node.is_skipped());
+        let was_skipped = match &earlier {
+            // What has taken a generated folder's place is new.
+            Some(earlier) if earlier.node.is_generated() => {
+                earlier.node == self.reader.skipped(Skipped::Generated, path, status).node
+            }
+            Some(_) => !is_recorded,
+            None => false,
+        };
         let candidate = Candidate {
             path,
             kind: status.kind,
             depth: context.depth,
             level: context.level.as_deref(),
-            // Or a command could list a file in `.gitignore` first, and then overwrite it for good.
-            stays_recorded: is_recorded && !self.is_fresh_start,
+            is_recorded: earlier.as_ref().is_some_and(|earlier| earlier.node.is_folder()),
+            may_be_given_up: self.is_fresh_start,
         };
-        if let Some(why) = candidate.reason_to_skip(scope) {
-            // A file that has come to be ignored or forbidden has not changed.
-            let report = if is_recorded && why != Skipped::Other { Report::Nothing } else { context.report };
+        if let Some(why) = candidate.reason_to_skip(scope, &self.reader.store.manifest) {
+            // What has come to be forbidden has not changed.
+            let report = if is_recorded && why == Skipped::Forbidden { Report::Nothing } else { context.report };
             let seen = self.reader.skipped(why, path, status);
             self.updates.set(self.reader.store, path, seen, report)?;
             return Ok(None);
@@ -211,6 +257,13 @@ impl Scan<'_, '_> {
             }
             // A write through a mapping need not change a file's stamp, so one with an event is read in any case.
             Some(earlier) if cause == Cause::Listing && is_kept_as_it_is(earlier, status) => return Ok(None),
+            _ if status.stamp.size > SMALL_FILE
+                && objects::name_of(path).is_none()
+                && let Some(postponed) = &mut self.postponed =>
+            {
+                postponed.push(LargeFile { path: path.into(), size: status.stamp.size, report: context.report });
+                return Ok(None);
+            }
             _ => self.read_file(parent, path, status, earlier.as_ref(), &context)?,
         };
         match seen {
@@ -223,9 +276,17 @@ impl Scan<'_, '_> {
     /// Whether a file whose content could not be kept is unchanged, and not worth another try.
     fn stays_unkept(&self, earlier: &Seen, status: &Status) -> bool {
         let store = &self.reader.store;
+        let Body::Unkept { why, .. } = earlier.node.body else { return false };
         let has_room_now = self.is_fresh_start && store.head.used + status.stamp.size < store.limit / 2;
-        let tries_again = has_room_now || matches!(earlier.node.body, Body::Unkept { why: Unkept::BeingWritten, .. });
-        earlier.node.identity().is_some() && !tries_again && status.stamp.shows_no_write_since(earlier.stamp)
+        let tries_again = match why {
+            Unkept::BeingWritten => true,
+            // A session of one command never waits for the rest.
+            Unkept::Bulk => has_room_now && self.reader.bulk_budget == u64::MAX,
+            Unkept::TooLarge => false,
+            Unkept::StoreFull | Unkept::Unreadable | Unkept::Secret => has_room_now,
+        };
+        let is_unheld = || Version::of(&earlier.node).is_some_and(|it| it.find(&store.place).is_none());
+        !tries_again && status.stamp.shows_no_write_since(earlier.stamp) && !(self.is_fresh_start && is_unheld())
     }
 
     /// None if it has gone meanwhile.
@@ -243,6 +304,9 @@ impl Scan<'_, '_> {
             if self.is_fresh_start && !context.is_protected {
                 known.indexed = level.indexed(&self.reader.scope.real(path), status);
             }
+            let has_copy = earlier.is_some_and(|earlier| earlier.node.content_id().is_some());
+            known.is_bulk =
+                status.stamp.size > SMALL_FILE && !has_copy && level.leaves_out(&self.reader.scope.real(path), false);
             if status.stamp.has_other_names || earlier.is_some_and(|earlier| earlier.stamp.has_other_names) {
                 self.updates.note_other_names(status.stamp.inode);
             }
@@ -276,7 +340,7 @@ impl Scan<'_, '_> {
     }
 }
 
-impl Visitor for Scan<'_, '_> {
+impl Visitor for Scan<'_, '_, '_> {
     type Context = FolderVisit;
     type Error = Error;
 
@@ -285,9 +349,8 @@ impl Visitor for Scan<'_, '_> {
     }
 
     fn visit(&mut self, path: &Path, listing: &Listing, visit: FolderVisit) -> Result<Vec<Subfolder<FolderVisit>>> {
-        if self.stop.is_cancelled() {
-            return Err(session_ended());
-        }
+        let count = self.reader.store.manifest.count;
+        self.progress.step(format_args!("keeping the project's files for undo: {count} so far"))?;
         let report = visit.context.report;
         let seen = self.reader.seen(Body::Folder, &visit.status);
         self.updates.set(self.reader.store, path, seen, report)?;

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cofferdam_base::error::Result;
 use cofferdam_policy::boundary::{Boundary, Exposure, Matchers, Provenance, git, is_env_file};
-use cofferdam_policy::settings::{Host, PathEffect, PathRule};
+use cofferdam_policy::settings::{Host, PathEffect, PathRule, Settings};
 
 use super::model::Span;
+use super::objects;
+use crate::project::provenance::ledger::repository_folder;
 use crate::state::State;
 
 /// What a rule on this very path says.
@@ -35,6 +37,12 @@ pub(super) struct Scope {
     others: Matchers,
     /// Of a linked worktree, which commands can write although it is not in the project.
     pub(super) git_folder: Option<PathBuf>,
+    /// The real path of the git folder that has the project's own `HEAD`.
+    pub(super) own_checkout: Option<PathBuf>,
+    /// The values of the keys `generated` and `track_also`.
+    pub(super) generated_names: Vec<OsString>,
+    pub(super) tracked_names: Vec<OsString>,
+    object_pool: OnceLock<Option<PathBuf>>,
 }
 
 /// Whether `path` is in a git folder, or is one.
@@ -48,11 +56,12 @@ impl Scope {
         top: &Path,
         boundaries: &[Arc<Boundary>],
         provenance: &Arc<Provenance>,
-        host: &Host,
+        settings: &Settings,
         state: &State,
     ) -> Result<Self> {
         let boundaries: Vec<_> = boundaries.iter().filter(|it| it.abilities.confines()).cloned().collect();
-        let common = git::folder_of(top)?.map(|folder| git::common_of(&folder)).transpose()?;
+        let own_checkout = git::folder_of(top)?;
+        let common = own_checkout.as_deref().map(git::common_of).transpose()?;
         let is_writable = |folder: &PathBuf| match boundaries.first() {
             Some(boundary) => boundary.rules.exposure(folder) == Exposure::Write,
             None => folder.join("HEAD").exists(),
@@ -60,7 +69,7 @@ impl Scope {
         let git_folder =
             common.filter(|folder| !folder.starts_with(top) && !top.starts_with(folder) && is_writable(folder));
         let (marks, half_hidden, others) = Default::default();
-        let (host, provenance) = (host.clone(), provenance.clone());
+        let (host, provenance) = (settings.host.clone(), provenance.clone());
         let mut scope = Self {
             host,
             state: state.clone(),
@@ -71,6 +80,10 @@ impl Scope {
             half_hidden,
             others,
             git_folder,
+            own_checkout,
+            generated_names: settings.values.generated.iter().map(|name| name.value.clone().into()).collect(),
+            tracked_names: settings.values.track_also.iter().map(|name| name.value.clone().into()).collect(),
+            object_pool: OnceLock::new(),
         };
         for boundary in scope.boundaries.clone() {
             let rules = &boundary.rules;
@@ -117,6 +130,16 @@ impl Scope {
     pub(super) fn name_of(&self, real: &Path) -> Option<PathBuf> {
         let is_outer = self.git_folder.as_ref().is_some_and(|folder| real.starts_with(folder));
         real.strip_prefix(&self.top).ok().or(is_outer.then_some(real)).map(Path::to_owned)
+    }
+
+    /// Where the journals of the repository's worktrees share their copies of git's objects.
+    pub(super) fn object_pool(&self) -> Option<&Path> {
+        let find = || {
+            let repository = repository_folder(&self.state, &self.top).ok()?;
+            repository.create().ok()?;
+            Some(objects::pool_of(&repository))
+        };
+        self.object_pool.get_or_init(find).as_deref()
     }
 
     pub(super) fn real(&self, path: &Path) -> PathBuf {

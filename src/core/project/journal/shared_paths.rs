@@ -72,7 +72,8 @@ fn database_of(companion: &Path) -> Option<PathBuf> {
 /// repository's worktrees share one git folder, so the user or another session may have added it while a command ran.
 pub(super) fn spare_other_worktrees(plan: &mut Plan, chains: &BTreeMap<PathBuf, Chain>, scope: &Scope) -> Result<()> {
     let removed: BTreeSet<_> = plan.changes.iter().filter(|it| it.after.is_none()).map(|it| &it.path).collect();
-    let losing: BTreeSet<_> = removed.iter().filter_map(|path| chains.get(*path)?.repository.as_ref()).collect();
+    let losing: BTreeSet<_> =
+        removed.iter().filter_map(|path| Some(&chains.get(*path)?.unit.as_ref()?.folder)).collect();
     let mut spared = BTreeMap::new();
     for folder in losing {
         let Some(all) = folder.parent().filter(|parent| parent.ends_with("worktrees")) else { continue };

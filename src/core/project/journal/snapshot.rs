@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use cofferdam_os::folder::Status;
 
+use super::sparse;
 use super::store::MAX_FILE;
 use crate::project::sqlite;
 
@@ -19,11 +20,19 @@ pub(super) struct Snapshot {
     pub(super) status: Status,
 }
 
+/// The [encoding](sparse) of a file with holes. None if it has too much data, or was written meanwhile.
+pub(super) fn take_sparse(file: &File, path: &Path, status: &Status) -> io::Result<Option<Vec<u8>>> {
+    let encoded = sparse::encode(file, status.stamp.size, MAX_FILE)?;
+    let is_whole = !sqlite::is_in_transaction(path) && Status::of(file)?.stamp.shows_no_write_since(status.stamp);
+    Ok(encoded.filter(|_| is_whole))
+}
+
 /// None if it is being written all the time. `status` is that of `file`, which is at the real path `path`.
 pub(super) fn take(mut file: &File, path: &Path, mut status: Status) -> io::Result<Option<Snapshot>> {
     let began = Instant::now();
     loop {
         let mut content = Vec::new();
+        file.rewind()?;
         content.try_reserve_exact(status.stamp.size.min(MAX_FILE) as usize + 1)?;
         file.take(MAX_FILE + 1).read_to_end(&mut content)?;
         let is_database = sqlite::is_database(&content);
@@ -41,6 +50,5 @@ pub(super) fn take(mut file: &File, path: &Path, mut status: Status) -> io::Resu
         }
         std::thread::sleep(RETRY_PAUSE);
         status = Status::of(file)?;
-        file.rewind()?;
     }
 }

@@ -10,14 +10,15 @@ use cofferdam_base::files::list;
 use cofferdam_os::folder::OpenFolder;
 
 use super::history;
-use super::log::Log;
+use super::log::{Log, Record};
 use super::manifest::Manifest;
-use super::model::{ContentId, Head, Step, nanos};
+use super::model::{ContentId, Head, HistoryRange, Span, Step, nanos};
 use super::objects::{self, Objects};
 use super::packs::{self, Packs};
 use super::place::{Held, Patience, Place};
+use super::spans::Spans;
 
-/// A larger file's changes are noticed, but cannot be undone.
+/// A larger file is not copied.
 pub(super) const MAX_FILE: u64 = 64 << 20;
 
 pub(super) struct Store {
@@ -25,8 +26,9 @@ pub(super) struct Store {
     /// In bytes.
     pub(super) limit: u64,
     log: Option<Log>,
-    /// Changes to these two count from the next [`commit`](Self::commit).
+    /// Changes to these three count from the next [`commit`](Self::commit).
     pub(super) head: Head,
+    pub(super) spans: Spans,
     pub(super) manifest: Manifest,
     /// A caller that only adds an entry, or reads them, does without.
     has_manifest: bool,
@@ -41,6 +43,8 @@ pub(super) struct Store {
     pub(super) skipped_by_others: BTreeSet<PathBuf>,
     /// Whether the manifest has been started anew, or lacks what we have seen, since this was last taken.
     pub(super) needs_scan: bool,
+    /// The files that could be neither copied nor held, since the user was last told.
+    pub(super) unheld: Vec<PathBuf>,
 }
 
 impl Store {
@@ -51,6 +55,8 @@ impl Store {
             limit,
             log,
             head,
+            spans: Spans::default(),
+            unheld: Vec::new(),
             manifest,
             has_manifest: false,
             replaces_damaged: false,
@@ -125,6 +131,9 @@ impl Store {
                     Some(log) => log,
                     None => create(&self.place, self.limit)?,
                 };
+                self.spans = Spans::default();
+                // Only with the manifest can it be written anew.
+                self.has_manifest |= log.is_released;
                 if self.has_manifest {
                     self.manifest = log.manifest(&self.place)?;
                     self.skipped_by_others = self.manifest.skipped.clone();
@@ -135,7 +144,7 @@ impl Store {
             }
         };
         let (manifest, skipped) = (&mut self.manifest, &mut self.skipped_by_others);
-        log.catch_up(&self.place, |update| {
+        log.catch_up(&self.place, &mut self.spans, |update| {
             if self.has_manifest {
                 skipped.extend(manifest.replay(update));
             }
@@ -159,10 +168,13 @@ impl Store {
     pub(super) fn commit(&mut self) -> Result<()> {
         self.packs.flush(&self.place, &mut self.head)?;
         let Some(log) = &mut self.log else { return Ok(()) };
+        let spans = self.spans.take_updates();
         match self.manifest.take_updates() {
-            Some(updates) if updates.is_empty() && self.head == log.head => Ok(()),
-            Some(updates) if !self.has_manifest || !log.is_due_for_rewriting() => log.append(&self.head, &updates),
-            Some(_) | None => Log::write(&self.place, &self.head, &self.manifest).map(|new| *log = new),
+            Some(updates) if updates.is_empty() && spans.is_empty() && self.head == log.head => Ok(()),
+            Some(updates) if !self.has_manifest || !log.is_due_for_rewriting() => {
+                log.append(Record { head: self.head.clone(), spans, updates })
+            }
+            Some(_) | None => Log::write(&self.place, &self.head, &self.spans, &self.manifest).map(|new| *log = new),
         }
     }
 
@@ -186,13 +198,24 @@ impl Store {
     }
 
     pub(super) fn add_step(&mut self, step: &Step) -> Result<()> {
-        let here = (self.head.generation, self.head.history_length);
-        for span in &mut self.head.spans {
-            if step.authors.iter().any(|author| author.id == span.author.id) {
-                span.first_step.get_or_insert(here);
+        let generation = self.head.generation;
+        let start = self.head.history_length;
+        history::append(&self.place, &mut self.head, step)?;
+        for author in &step.authors {
+            if let Some(span) = self.spans.get_mut(author.id) {
+                let steps = span.steps.get_or_insert(HistoryRange { generation, bytes: start..start });
+                steps.bytes.end = self.head.history_length;
             }
         }
-        history::append(&self.place, &mut self.head, step)
+        Ok(())
+    }
+
+    /// Those that `span` has had so far.
+    pub(super) fn steps_of(&self, span: &Span) -> Result<Vec<Step>> {
+        let Some(range) = &span.steps else { return Ok(Vec::new()) };
+        let mut steps = history::read(&self.place, &self.head, Some(range))?;
+        steps.retain(|step| step.is_by(span.author.id));
+        Ok(steps)
     }
 
     pub(super) fn steps(&self) -> Result<Vec<Step>> {
@@ -209,11 +232,23 @@ impl Store {
     }
 
     pub(super) fn has_packed(&mut self, id: &ContentId) -> Result<bool> {
-        self.packs.catch_up(&self.place, &self.head).map(|()| self.packs.rows.contains_key(id))
+        self.packs.catch_up(&self.place, &self.head).map(|()| self.packs.has(id))
+    }
+
+    /// Whether a trim has given this content up, and git's objects do not have it either.
+    pub(super) fn has_given_up(&mut self, id: &ContentId) -> Result<bool> {
+        self.packs.catch_up(&self.place, &self.head)?;
+        Ok(self.packs.rows.get(id).is_some_and(|row| row.is_given_up()) && !self.objects().has(id))
     }
 
     pub(super) fn pack(&mut self, id: ContentId, content: &[u8]) -> Result<()> {
         if self.has_packed(&id)? { Ok(()) } else { self.packs.add(&self.place, &mut self.head, id, content) }
+    }
+
+    /// Stores `content`, and returns its id.
+    pub(super) fn put(&mut self, content: &[u8]) -> Result<ContentId> {
+        let id = packs::id_of(content)?;
+        self.pack(id, content).map(|()| id)
     }
 
     /// Never anything but the content with this id.
@@ -224,7 +259,7 @@ impl Store {
         self.packs.flush(&self.place, &mut self.head)?;
         self.packs.catch_up(&self.place, &self.head)?;
         let is_it = |content: &Vec<u8>| packs::id_of(content).is_ok_and(|found| found == *id);
-        let packed = self.packs.read(&self.place, id).transpose()?.filter(is_it);
+        let packed = self.packs.read(&self.place, id)?.filter(is_it);
         packed.or_else(|| self.objects().read(id, MAX_FILE).filter(is_it)).ok_or_else(|| {
             self.place.damaged_content(format_args!("the content {} is missing or has changed", objects::hex(id)))
         })
@@ -246,6 +281,7 @@ fn create(place: &Place, limit: u64) -> Result<Log> {
     Log::write(
         place,
         &Head { limit, trimmed: (nanos(SystemTime::now()), 0), ..Head::default() },
+        &Spans::default(),
         &Manifest::default(),
     )?;
     Log::open(place)?.ok_or_else(|| place.damaged("its log is missing"))

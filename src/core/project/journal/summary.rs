@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use cofferdam_base::notice::Notice;
 
 use super::manifest::Manifest;
-use super::model::{Body, Difference, Fate, Step, Unkept};
+use super::model::{Body, Difference, Fate, GeneratedKind, Node, Step, Unkept};
 use super::net::Net;
 use crate::change::{self, Change};
 
@@ -33,16 +33,18 @@ impl Unkept {
             Self::StoreFull => "did not fit in the journal, which `track_limit` makes larger",
             Self::Unreadable => "could not be read",
             Self::BeingWritten => "was being written",
+            Self::Bulk => "was among more large ignored files than the journal copies at once",
             Self::Secret => "may hold secrets, which the journal does not store",
         }
     }
 }
 
-pub(super) fn summarise(steps: &[Step], manifest: &Manifest) -> Recorded {
+/// `is_held` says whether the journal holds a file that it has not copied.
+pub(super) fn summarise(steps: &[Step], manifest: &Manifest, is_held: &dyn Fn(&Node) -> bool) -> Recorded {
     let net = Net::of(steps, |_| true);
-    let (all, mut lost) = (net.changes(), beyond_undoing(&net.files));
+    let (all, mut lost) = (net.changes(), beyond_undoing(&net.files, is_held));
     for part in steps.iter().flat_map(|step| &step.repositories).filter(|part| net.puts_back(part)) {
-        lost.extend(beyond_undoing(&part.files));
+        lost.extend(beyond_undoing(&part.files, is_held));
     }
     let changes = change::first(&all, MAX_LISTED, MAX_LISTED_BYTES).to_vec();
     let mut notices = Vec::new();
@@ -59,8 +61,14 @@ pub(super) fn summarise(steps: &[Step], manifest: &Manifest) -> Recorded {
             named.chain(more).collect::<Vec<_>>().join("; ")
         )));
     }
-    let not_undoable =
-        lost.iter().take(MAX_LISTED / 10).map(|(file, _)| file.path.to_string_lossy().into_owned()).collect();
+    let in_copy = net.generated.iter().filter(|change| change.kind == GeneratedKind::LostInCopy);
+    let in_copy: Vec<_> = in_copy.map(|change| change.path.to_string_lossy().into_owned()).collect();
+    if !in_copy.is_empty() {
+        let names = name_some(&in_copy, MAX_NAMED);
+        notices.push(Notice::warning(format_args!("cannot be undone: {names}, which only the sandbox's copy had")));
+    }
+    let lost = lost.iter().map(|(file, _)| file.path.to_string_lossy().into_owned());
+    let not_undoable = lost.chain(in_copy).take(MAX_LISTED / 10).collect();
     Recorded {
         more_changes: all.len() - changes.len(),
         changes,
@@ -70,8 +78,17 @@ pub(super) fn summarise(steps: &[Step], manifest: &Manifest) -> Recorded {
     }
 }
 
+/// The first `most` of `names`, and how many more there are.
+pub(super) fn name_some(names: &[impl AsRef<str>], most: usize) -> String {
+    let first: Vec<&str> = names.iter().take(most).map(AsRef::as_ref).collect();
+    match names.len() - first.len() {
+        0 => first.join(", "),
+        more => format!("{}, and {more} more", first.join(", ")),
+    }
+}
+
 /// What was only moved can be moved back.
-fn beyond_undoing(files: &[Difference]) -> Vec<(&Difference, Unkept)> {
+fn beyond_undoing<'a>(files: &'a [Difference], is_held: &dyn Fn(&Node) -> bool) -> Vec<(&'a Difference, Unkept)> {
     let (before, after): (Vec<_>, Vec<_>) = files.iter().map(|file| (&file.before, &file.after)).unzip();
     let unkept = |nodes: Vec<&Option<super::model::Node>>| -> HashSet<_> {
         let bodies = nodes.into_iter().flatten().map(|node| &node.body);
@@ -89,8 +106,9 @@ fn beyond_undoing(files: &[Difference]) -> Vec<(&Difference, Unkept)> {
     let why = |file: &Difference| {
         file.nodes().enumerate().find_map(|(index, node)| match node.body {
             Body::Unkept { identity, size, modified, .. } if moved.contains(&(identity, size, modified)) => None,
+            Body::Unkept { .. } if is_held(node) => None,
             // Undo makes room for what it replaces.
-            Body::Unkept { why: Unkept::StoreFull, .. } if index > 0 || file.before.is_none() => None,
+            Body::Unkept { why: Unkept::StoreFull | Unkept::Bulk, .. } if index > 0 || file.before.is_none() => None,
             Body::Unkept { why, .. } => Some(why),
             _ => None,
         })

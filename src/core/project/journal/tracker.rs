@@ -63,7 +63,7 @@ impl Tracker {
             self.forget_checkouts();
             paths.extend(manifest.skipped.iter().cloned());
         }
-        // Recorded files that are now ignored are given up only while nobody is at work.
+        // Recorded folders that now count as generated are given up only while nobody is at work.
         if has_new_lists && report == Report::Nothing { Extent::Everything } else { Extent::Paths(paths) }
     }
 }

@@ -1,165 +1,202 @@
 //! One undo: read what is there, plan, write down what will be done, and do it.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use cofferdam_base::error::Result;
-use cofferdam_base::notice::Notice;
 use cofferdam_os::folder::{Kind, Status};
-use serde::Serialize;
 
-use super::entries::Chosen;
 use super::folders::{Folders, name_of};
-use super::model::{Author, Body, Difference, Fate, Node, Repository, Skipped, Source, Span, Step, nanos};
-use super::net::{MovedRef, Net};
-use super::plan::{Chain, Plan, Why, plan};
+use super::generated_undo::{GeneratedPlan, Terms};
+use super::git_undo::{self, GitPlan};
+use super::held::{self, Holding, Version};
+use super::model::{Author, Body, ContentId, Difference, Node, Skipped, Source, Span, Step, Unkept, nanos};
+use super::net::Net;
+use super::plan::{Chain, Plan, Questions, Unit, UnitKind, Why, plan};
 use super::reading::Reader;
 use super::restore::{self, Restorer};
 use super::scope::Scope;
+use super::selection::Chosen;
 use super::shared_paths::{keep_databases_whole, spare_other_worktrees};
 use super::store::Store;
+use super::undo_entry::{intention, report, warn_of_pushed, warn_of_unrecorded};
+use super::undo_result::Undone;
 use super::vetting::Vetting;
-use crate::change::{Change, write_path};
 
-const MAX_NAMED: usize = 10;
-
-/// What an undo did.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Undone {
-    /// Its own entry, which undoes it in turn. None if there was nothing to undo.
-    pub id: Option<u64>,
-    /// The entries that it was about.
-    pub entries: Vec<u64>,
-    /// The line of the first of those.
-    pub command: Option<String>,
-    /// What it changed.
-    pub changes: Vec<Change>,
-    /// What it did not put back.
-    pub left: Vec<LeftPath>,
-    /// Git's refs that those entries moved, and that stay where they are.
-    pub refs: Vec<MovedRef>,
-    /// What else there is to say.
-    #[serde(skip)]
-    pub notices: Vec<Notice>,
-}
-
-/// A path that an undo left as it was.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct LeftPath {
-    /// From the project's top.
-    #[serde(serialize_with = "write_path")]
-    pub path: PathBuf,
-    /// Why, and what to do about it.
-    pub reason: String,
-}
+/// The folders of jj, Mercurial and Sapling.
+const OTHER_VERSION_CONTROL: [&str; 3] = [".jj", ".hg", ".sl"];
 
 pub(super) struct Order<'a> {
-    pub(super) chosen: Chosen<'a>,
+    pub(super) chosen: &'a Chosen<'a>,
+    /// What the wanted part of those entries comes to.
+    pub(super) net: &'a Net,
     pub(super) is_wanted: &'a dyn Fn(&Path) -> bool,
     pub(super) force: bool,
     /// For its entry.
     pub(super) line: String,
 }
 
-/// Also returns every path that it may have touched.
-pub(super) fn undo(
-    store: &mut Store,
-    scope: &Scope,
-    vetting: &mut Vetting<'_>,
-    order: Order<'_>,
-) -> Result<(Undone, Vec<PathBuf>)> {
-    let net = Net::of(order.chosen.steps.iter().copied(), order.is_wanted);
-    let mut restorer = Restorer::new(store, order.force)?;
-    let mut chains = chains(&order, &net);
-    restorer.open_up(chains.keys().map(PathBuf::as_path));
-    let prepared = prepare(store, scope, vetting, &order, &mut chains, &mut restorer);
-    if let Ok((plan, intended)) = &prepared {
-        restorer.apply(store, plan, &intended.authors[0]);
-    }
-    restorer.set_modes();
-    let (mut plan, intended) = prepared?;
-
-    let mut correction = restore::correction(&intended, |change| Ok(restorer.outcome(change)))?;
-    plan.left.append(&mut restorer.failed);
-    let left = worth_naming(plan.left);
-    let id = intended.authors[0].id;
-    let entries: Vec<_> = order.chosen.authors.iter().map(|author| author.id).collect();
-    let unselected = Net::of(order.chosen.steps.iter().copied(), |path| !(order.is_wanted)(path));
-    if !unselected.has_changes() && !left.iter().any(|(_, why)| why.may_pass()) {
-        correction.authors[0].undoes = entries.clone();
-    }
-    let changes = Net::of([&intended, &correction], |_| true).changes();
-    let command = order.chosen.authors.first().map(|author| author.command.clone());
-    let mut notices = order.chosen.notices;
-    notices.extend(remarks(&order.chosen.authors, &plan.unrecorded));
-    store.head.spans.retain(|span| span.author.id != id);
-    store.add_step(&correction)?;
-    let left = left.into_iter().map(|(path, why)| LeftPath { path, reason: why.words() }).collect();
-    Ok((
-        Undone { id: Some(id), entries, command, changes, left, refs: net.refs, notices },
-        chains.into_keys().collect(),
-    ))
+/// An undo that has been decided on. Nothing in the project has been changed yet.
+struct Prepared {
+    plan: Plan,
+    generated: GeneratedPlan,
+    intended: Step,
 }
 
-fn chains(Order { chosen, is_wanted, .. }: &Order<'_>, net: &Net) -> BTreeMap<PathBuf, Chain> {
+pub(super) struct Undoer<'a> {
+    store: &'a mut Store,
+    vetting: &'a Vetting<'a>,
+    order: Order<'a>,
+    chains: BTreeMap<PathBuf, Chain>,
+    git: GitPlan,
+    restorer: Restorer,
+}
+
+impl<'a> Undoer<'a> {
+    /// The manifest must have the git folders as they are now.
+    pub(super) fn new(store: &'a mut Store, vetting: &'a Vetting<'a>, order: Order<'a>) -> Result<Self> {
+        let mut restorer = Restorer::new(store, order.force)?;
+        let mut git = git_undo::plan(store, vetting.scope, order.net, order.force)?;
+        restorer.git_state = git.chains.keys().cloned().collect();
+        let mut chains = chains(&order);
+        chains.append(&mut git.chains);
+        Ok(Self { store, vetting, order, chains, git, restorer })
+    }
+
+    /// What [`Self::run`] would do.
+    pub(super) fn rehearse(mut self) -> Result<Undone> {
+        let Prepared { mut plan, mut generated, intended } = self.prepare()?;
+        plan.left.append(&mut generated.left);
+        let mut undone = report(self.order.net, Net::of([&intended], |_| true), plan.left);
+        undone.notices.extend(generated.notices().into_iter().chain(warn_of_unrecorded(&plan.unrecorded)));
+        Ok(undone)
+    }
+
+    /// Also returns every path that it may have touched.
+    pub(super) fn run(mut self) -> Result<(Undone, Vec<PathBuf>)> {
+        self.restorer.open_up(self.chains.keys().map(PathBuf::as_path));
+        let mut prepared = self.prepare().and_then(|prepared| self.write_down(prepared));
+        let mut notices = Vec::new();
+        if let Ok(Prepared { plan, generated, intended }) = &mut prepared {
+            // First, since a folder that the command made may hold a generated one.
+            notices = generated.apply(self.vetting.scope);
+            self.restorer.apply(self.store, plan, &intended.authors[0]);
+        }
+        self.restorer.set_modes();
+        let Prepared { mut plan, mut generated, mut intended } = prepared?;
+
+        let mut correction = restore::correction(&intended, |change| Ok(self.restorer.outcome(change)))?;
+        let mut touched: Vec<_> = intended.generated.iter().map(|change| change.folder.clone()).collect();
+        intended.generated = generated.changes();
+        plan.left.append(&mut self.restorer.failed);
+        plan.left.append(&mut generated.left);
+        let Order { chosen, net, is_wanted, .. } = self.order;
+        let unselected = Net::of(chosen.steps.iter().copied(), |path| !is_wanted(path));
+        if !unselected.has_changes() && plan.left.values().all(Why::is_harmless) {
+            correction.authors[0].undoes = chosen.ids();
+        }
+        let id = intended.authors[0].id;
+        self.store.spans.remove(id);
+        self.store.add_step(&correction)?;
+
+        let undone = report(net, Net::of([&intended, &correction], |_| true), plan.left);
+        notices.extend(generated.notices());
+        notices.extend(warn_of_unrecorded(&plan.unrecorded));
+        notices.extend(warn_of_pushed(&undone.moved_refs, self.vetting.scope));
+        touched.extend(self.chains.into_keys());
+        Ok((Undone { id: Some(id), notices, ..undone }, touched))
+    }
+
+    fn prepare(&mut self) -> Result<Prepared> {
+        let Self { store, vetting, order, chains, git, restorer } = self;
+        let scope = vetting.scope;
+        let force = order.force;
+        let mut unread = read_present(store, scope, chains, restorer)?;
+        let given_up = given_up_contents(store, chains)?;
+        let place = store.place.clone();
+        let folders = RefCell::new(Folders::new(store.open_top()?));
+        let questions = Questions {
+            objection: &mut |change| match change.after.as_ref().and_then(Node::content_id) {
+                Some(id) if given_up.contains(&id) => Some(Why::WasNotKept(Unkept::StoreFull)),
+                Some(_) | None => vetting.objection(store, change, force),
+            },
+            has_others: &|folder| has_unknown_files(&mut folders.borrow_mut(), folder, chains),
+            is_held: &|node| held::is_held(&place, node),
+        };
+        let mut plan = plan(chains, force, questions);
+        plan.left.append(&mut unread);
+        plan.left.append(&mut git.left);
+        spare_other_worktrees(&mut plan, chains, scope)?;
+        keep_databases_whole(&mut plan, scope, force)?;
+        add_missing_folders(&mut plan, &mut restorer.folders);
+        restore::check_contents(store, &plan)?;
+
+        let authors = &order.chosen.authors;
+        let now = nanos(SystemTime::now());
+        let ended =
+            authors.iter().map(|author| if author.ended == 0 { now } else { author.ended }).max().unwrap_or(now);
+        let terms = Terms { scope, ended, force, is_confined: vetting.is_confined };
+        let generated = GeneratedPlan::new(&order.net.generated, &mut restorer.folders, &terms)?;
+        let author = Author {
+            is_confined: authors.iter().any(|author| author.is_confined),
+            ..Author::new(store.head.last_id + 1, Source::Undo, order.line.clone(), "-")
+        };
+        let intended = Step { generated: generated.changes(), ..intention(author, &plan, chains, &git.changes) };
+        Ok(Prepared { plan, generated, intended })
+    }
+
+    /// Once this has returned, the journal has all that will be changed.
+    fn write_down(&mut self, prepared: Prepared) -> Result<Prepared> {
+        self.vetting.announce(self.store, &prepared.plan.changes, self.order.force)?;
+        self.store.next_id();
+        self.store.spans.insert(Span::new(prepared.intended.authors[0].clone()));
+        self.store.add_step(&prepared.intended)?;
+        self.store.commit_to_disk()?;
+        Ok(prepared)
+    }
+}
+
+fn chains(Order { chosen, net, is_wanted, .. }: &Order<'_>) -> BTreeMap<PathBuf, Chain> {
     let mut chains = BTreeMap::new();
+    let mut add = |file: &Difference, unit: Option<Unit>| {
+        let new = || Chain { differences: Vec::new(), present: None, unit };
+        chains.entry(file.path.clone()).or_insert_with(new).differences.push(file.clone());
+    };
     // A file needs the folders that went with it, with their modes.
     let above: HashSet<_> =
         net.files.iter().filter(|it| it.before.is_some()).flat_map(|it| it.path.ancestors()).collect();
     for step in &chosen.steps {
-        let files = step
-            .files
-            .iter()
-            .filter(|it| is_wanted(&it.path) || (it.after.is_none() && above.contains(it.path.as_path())));
-        let repositories = step.repositories.iter().filter(|it| net.puts_back(it));
-        let gits = repositories.flat_map(|it| it.files.iter().map(|file| (file, Some(&it.folder))));
-        for (file, repository) in files.map(|file| (file, None)).chain(gits) {
-            let new = || Chain { differences: Vec::new(), present: None, repository: repository.cloned() };
-            chains.entry(file.path.clone()).or_insert_with(new).differences.push(file.clone());
+        for file in &step.files {
+            if is_wanted(&file.path) || (file.after.is_none() && above.contains(file.path.as_path())) {
+                add(file, other_version_control(&file.path));
+            }
+        }
+        for part in step.repositories.iter().filter(|part| net.puts_back(part)) {
+            for file in &part.files {
+                add(file, Some(Unit { folder: part.folder.clone(), kind: UnitKind::Repository }));
+            }
         }
     }
     chains
 }
 
-/// Nothing in the project has been changed when this returns, and the journal has all that will be.
-fn prepare(
-    store: &mut Store,
-    scope: &Scope,
-    vetting: &mut Vetting<'_>,
-    order: &Order<'_>,
-    chains: &mut BTreeMap<PathBuf, Chain>,
-    restorer: &mut Restorer,
-) -> Result<(Plan, Step)> {
-    let mut unread = read_present(store, scope, chains, restorer)?;
-    let top = store.open_top()?;
-    let folders = std::cell::RefCell::new(Folders::new(top));
-    let has_others = |folder: &Path| has_unknown_files(&mut folders.borrow_mut(), folder, chains);
-    let mut plan = plan(chains, order.force, |change| vetting.objection(store, change, order.force), has_others);
-    plan.left.append(&mut unread);
-    spare_other_worktrees(&mut plan, chains, scope)?;
-    keep_databases_whole(&mut plan, scope, order.force)?;
-    add_missing_folders(&mut plan, &mut restorer.folders);
-    restore::check_contents(store, &plan)?;
-    vetting.announce(store, &plan.changes, order.force)?;
+fn other_version_control(path: &Path) -> Option<Unit> {
+    let folders = path.ancestors().filter(|folder| OTHER_VERSION_CONTROL.iter().any(|name| folder.ends_with(name)));
+    Some(Unit { folder: folders.last()?.to_owned(), kind: UnitKind::OtherVersionControl })
+}
 
-    let author = Author {
-        id: store.next_id(),
-        began: nanos(SystemTime::now()),
-        command: order.line.clone(),
-        session: "-".into(),
-        source: Source::Undo,
-        is_shared: false,
-        is_confined: order.chosen.authors.iter().any(|author| author.is_confined),
-        undoes: Vec::new(),
-    };
-    let intended = intention(author.clone(), &plan, chains);
-    let (owner, reach, forbidden, first_step, expected) = Default::default();
-    store.head.spans.push(Span { author, owner, reach, forbidden, first_step, expected });
-    store.add_step(&intended)?;
-    store.commit_to_disk().map(|()| (plan, intended))
+/// The earlier contents in `chains` that a full journal has let go of.
+fn given_up_contents(store: &mut Store, chains: &BTreeMap<PathBuf, Chain>) -> Result<HashSet<ContentId>> {
+    let mut given_up = HashSet::new();
+    let differences = chains.values().flat_map(|chain| &chain.differences);
+    for id in differences.filter_map(|difference| difference.before.as_ref()?.content_id()) {
+        if store.has_given_up(&id)? {
+            given_up.insert(id);
+        }
+    }
+    Ok(given_up)
 }
 
 /// Takes the paths that cannot be looked at out of `chains`, and returns them.
@@ -198,6 +235,12 @@ fn read_present(
         // It may be possible to keep now what could not be kept then.
         if let Some(Body::Unkept { why, .. }) = recorded
             && last.after == Some(reader.unkept(why, path, &status).node)
+        {
+            last.after = Some(present.clone());
+        }
+        // What an earlier undo has made from a clone is another file, with the same size and time.
+        if let Some(version) = last.after.as_ref().and_then(Version::of).filter(|it| it.looks_like(status.stamp))
+            && matches!(version.find(&reader.store.place), Some(Holding::Clone(_)))
         {
             last.after = Some(present.clone());
         }
@@ -242,55 +285,4 @@ fn has_unknown_files(folders: &mut Folders, top: &Path, chains: &BTreeMap<PathBu
         }
     }
     false
-}
-
-fn intention(author: Author, plan: &Plan, chains: &BTreeMap<PathBuf, Chain>) -> Step {
-    let (mut files, mut gits) = (Vec::new(), BTreeMap::<_, Vec<Difference>>::new());
-    for change in &plan.changes {
-        match chains.get(&change.path).and_then(|chain| chain.repository.as_ref()) {
-            Some(folder) => gits.entry(folder).or_default().push(change.clone()),
-            None => files.push(change.clone()),
-        }
-    }
-    let repositories = gits.into_iter().map(|(folder, files)| {
-        let fate = match files.iter().find(|file| file.path == folder.join("HEAD")) {
-            Some(Difference { before: None, .. }) => Fate::Made,
-            Some(Difference { after: None, .. }) => Fate::Destroyed,
-            Some(_) | None => Fate::Incomplete,
-        };
-        Repository { folder: folder.clone(), fate, files, refs: Vec::new() }
-    });
-    Step { authors: vec![author], files, repositories: repositories.collect() }
-}
-
-/// A folder that stays only for what is named in it needs no line of its own, nor does what came along with a folder.
-fn worth_naming(left: BTreeMap<PathBuf, Why>) -> Vec<(PathBuf, Why)> {
-    let mut all: Vec<_> = left.into_iter().collect();
-    all.dedup_by(|(inner, why), (outer, earlier)| {
-        let is_explained = *earlier == Why::NotEmpty && inner.starts_with(&*outer);
-        if is_explained {
-            (*outer, *earlier) = (inner.clone(), why.clone());
-        }
-        is_explained || (*earlier == Why::MovedIn && *why == Why::MovedIn && inner.starts_with(&*outer))
-    });
-    all
-}
-
-fn remarks(authors: &[&Author], unrecorded: &[PathBuf]) -> Vec<Notice> {
-    let mut notices = Vec::new();
-    let shared: Vec<_> = authors.iter().filter(|author| author.is_shared).map(|author| author.id.to_string()).collect();
-    if !shared.is_empty() {
-        notices.push(Notice::info(format_args!(
-            "{}: shared, so some of these changes may have been a job's, another command's or yours",
-            shared.join(", ")
-        )));
-    }
-    if !unrecorded.is_empty() {
-        let names = unrecorded.iter().take(MAX_NAMED).map(|path| path.display().to_string());
-        let more = (unrecorded.len() > MAX_NAMED).then(|| format!("and {} more", unrecorded.len() - MAX_NAMED));
-        let names = names.chain(more).collect::<Vec<_>>().join(", ");
-        notices
-            .push(Notice::warning(format_args!("these were deleted too, but ignored files are not recorded: {names}")));
-    }
-    notices
 }

@@ -8,6 +8,7 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_os::portable::symlink_details;
 use cofferdam_os::stamp::{CLOCK_LAG, born};
 
+use super::held::Version;
 use super::manifest::Manifest;
 use super::model::{Body, Difference, Seen, nanos};
 use super::scope::Scope;
@@ -31,6 +32,15 @@ pub(super) struct Updates {
     /// The inodes of recorded files that have left their paths.
     departed: HashSet<u64>,
     arrivals: Vec<Arrival>,
+    /// The held files that have left their paths, or have been replaced there.
+    displaced: Vec<Displaced>,
+}
+
+struct Displaced {
+    version: Version,
+    /// Whether an undo may want it.
+    report: Report,
+    is_forbidden: bool,
 }
 
 /// A file at a path that had another file, or none.
@@ -52,6 +62,9 @@ impl Updates {
             if *earlier == seen {
                 return Ok(());
             }
+            if let Some(version) = Version::of(&earlier.node).filter(|&it| Version::of(&seen.node) != Some(it)) {
+                self.displaced.push(Displaced { version, report, is_forbidden: seen.node.is_skipped() });
+            }
         }
         let is_same_file = earlier.as_ref().is_some_and(|earlier| earlier.stamp.inode == seen.stamp.inode);
         if !is_same_file && let Some(earlier) = &earlier {
@@ -66,8 +79,11 @@ impl Updates {
         }
         store.manifest.set(path, Some(seen));
         if store.manifest.count > MAX_PATHS {
-            let message = format_args!("the project has over {MAX_PATHS} files that git does not ignore");
-            return Err(Error::invalid(message, "list their folders in .gitignore, or use --no-track"));
+            let message = format_args!("the project has over {MAX_PATHS} files outside generated folders");
+            return Err(Error::invalid(
+                message,
+                "name their ignored folders in the key `generated`, or use --no-track",
+            ));
         }
         Ok(())
     }
@@ -78,7 +94,10 @@ impl Updates {
             Body::Folder => self.remove_all_but(store, path, &[], report),
             // If we have a link to it, that now takes room.
             Body::Object { size } => store.head.used += size,
-            Body::File(_) | Body::Link(_) | Body::Unkept { .. } | Body::Skipped { .. } => {}
+            Body::File(_) | Body::Sparse(_) | Body::Link(_) | Body::Unkept { .. } | Body::Skipped { .. } => {}
+        }
+        if let Some(version) = Version::of(&earlier.node) {
+            self.displaced.push(Displaced { version, report, is_forbidden: false });
         }
         self.note_departure(&earlier);
         store.manifest.set(path, None);
@@ -96,6 +115,21 @@ impl Updates {
         for path in gone {
             self.remove(store, &path, report);
         }
+    }
+
+    /// Lets go of the held files that the user has deleted, so that their room is free, and counts the others.
+    pub(super) fn release_unneeded(&mut self, store: &mut Store) -> Result<()> {
+        for Displaced { version, report, is_forbidden } in self.displaced.drain(..) {
+            if version.is_still_linked(&store.place) && !is_forbidden {
+                continue;
+            }
+            if report == Report::Nothing && !store.manifest.held.contains_key(&version) {
+                version.release(&store.place)?;
+            } else if version.find(&store.place).is_some() {
+                store.head.held_bytes += version.size;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn note_other_names(&mut self, inode: u64) {
@@ -125,8 +159,8 @@ impl Updates {
         paths
     }
 
-    /// Marks the files that are older than `since` and come from no recorded path. What was ignored under one name is
-    /// not a command's own under another, and undo must not delete it.
+    /// Marks the files that are older than `since` and come from no recorded path. What was in a generated folder is
+    /// not a command's own outside it, and undo must not delete it.
     pub(super) fn finish(mut self, scope: &Scope, since: i64) -> Vec<Difference> {
         for arrival in self.arrivals.iter().filter(|arrival| !self.departed.contains(&arrival.inode)) {
             let difference = &mut self.differences[arrival.index];

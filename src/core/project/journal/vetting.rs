@@ -1,5 +1,6 @@
 //! An undo writes on the host what commands may have chosen, so protected paths get the same judge as for a command.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -47,7 +48,7 @@ fn with_version<T>(store: &mut Store, node: &Node, judge: impl FnOnce(Version<'_
     match &node.body {
         Body::File(id) => judge(Version::of_file(&store.content(id)?, node.mode.into())).map(Some),
         Body::Link(text) => judge(Version::Link(text.as_ref())).map(Some),
-        Body::Folder | Body::Object { .. } | Body::Unkept { .. } | Body::Skipped { .. } => Ok(None),
+        Body::Folder | Body::Object { .. } | Body::Sparse(_) | Body::Unkept { .. } | Body::Skipped { .. } => Ok(None),
     }
 }
 
@@ -71,13 +72,34 @@ impl Vetting<'_> {
             return None;
         }
         if is_gits(path, false) {
-            return Some(Why::NotVouchedFor);
+            return if self.is_harmless_config(store, change) { None } else { Some(Why::NotVouchedFor) };
         }
         match with_version(store, node, |version| self.monitor.passes(&scope.real(path), version)) {
             Ok(Some(true)) => None,
             Ok(Some(false) | None) => Some(Why::NotVouchedFor),
             Err(error) => Some(Why::Failed(error.to_string())),
         }
+    }
+
+    /// Whether `change` gives git's config no entry that could run a program.
+    fn is_harmless_config(&self, store: &mut Store, change: &Difference) -> bool {
+        let mut entries = |node: &Option<Node>| match &node.as_ref()?.body {
+            Body::File(id) => git::config::parse(&store.content(id).ok()?).ok(),
+            _ => None,
+        };
+        let real = self.scope.real(&change.path);
+        let Some(folder) = real.parent().filter(|_| real.ends_with("config")) else { return false };
+        let (Some(present), Some(wanted)) = (entries(&change.before), entries(&change.after)) else { return false };
+        let top = self.scope.real(Path::new(""));
+        let is_remote =
+            |name: &Vec<u8>| present.iter().any(|it| it.section == "remote" && it.subsection.as_ref() == Some(name));
+        // A new address could lead to a repository of a command's, whose hooks a push would run.
+        let is_address = |entry: &git::config::Entry| match entry.key.as_str() {
+            "remote" | "pushremote" | "pushdefault" => !is_remote(&entry.value) && entry.value != b".",
+            key => key.ends_with("url") || key == "worktree",
+        };
+        let mut added = wanted.iter().filter(|entry| !present.contains(entry));
+        added.all(|entry| git::ordinary::is_harmless(entry, folder, &top) && !is_address(entry))
     }
 
     /// Writes down which of the files to come are the user's, so that no sandbox takes them for its own work.

@@ -103,7 +103,7 @@ fn sandbox_if(is_suspect: bool) -> Author {
 fn could_have_edited(suspicion: Suspicion, file: &FileFacts) -> bool {
     match suspicion {
         Suspicion::Nobody => false,
-        Suspicion::Jobs | Suspicion::Command => true,
+        Suspicion::Jobs | Suspicion::Command | Suspicion::NoNewFilesSince(_) => true,
         // Only writes to regular files are counted.
         Suspicion::NoWritesSince(_) => file.kind != FileKind::File,
         Suspicion::Until(end) => end.could_stamp(file.changed),
@@ -115,9 +115,9 @@ fn could_have_placed(suspicion: Suspicion, file: &FileFacts, top: &FileFacts) ->
     match suspicion {
         Suspicion::Nobody => false,
         Suspicion::Jobs | Suspicion::Command => true,
-        Suspicion::NoWritesSince(_) if file.kind != FileKind::File => true,
+        Suspicion::NoWritesSince(_) | Suspicion::NoNewFilesSince(_) if file.kind != FileKind::File => true,
         // A job can have moved or linked an older file into place, but cannot have filled a new one.
-        Suspicion::NoWritesSince(since) => {
+        Suspicion::NoWritesSince(since) | Suspicion::NoNewFilesSince(since) => {
             // A file that is stamped with the very tick of `since` is new only if it was in place at once.
             let is_from_that_tick = file.born + CLOCK_LAG > since && top.changed < since + 2 * CLOCK_LAG;
             let is_new = file.born > since || is_from_that_tick;

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use cofferdam_os::disks::WriteCounting;
 use cofferdam_os::stamp::CLOCK_LAG;
 use cofferdam_protocol::Counters;
 
@@ -40,6 +41,8 @@ pub(super) enum Suspicion {
     Nobody,
     /// Only jobs ran, and none put data in a file since then. They can still have moved or linked one.
     NoWritesSince(SystemTime),
+    /// A command ran, and filled no new file since then. It can have done anything else.
+    NoNewFilesSince(SystemTime),
     /// Jobs ran.
     Jobs,
     /// A command ran.
@@ -83,7 +86,7 @@ impl Sample {
         &self,
         now: Census,
         counters: impl FnOnce() -> Option<Counters>,
-        counts_writes: bool,
+        counting: WriteCounting,
     ) -> Suspicion {
         if !self.may_have_run(now) {
             return Suspicion::Nobody;
@@ -96,9 +99,10 @@ impl Sample {
         };
         match counters() {
             Some(after) if after.ran.is_some() && after.ran == before.ran => Suspicion::Nobody,
-            Some(after) if after.wrote == before.wrote && counts_writes && !had_command => {
-                Suspicion::NoWritesSince(self.time)
-            }
+            Some(after) if after.wrote != before.wrote => in_doubt,
+            Some(_) if !had_command && counting != WriteCounting::None => Suspicion::NoWritesSince(self.time),
+            // A command's everyday `cp` makes a clone where it can.
+            Some(_) if counting == WriteCounting::All => Suspicion::NoNewFilesSince(self.time),
             Some(_) | None => in_doubt,
         }
     }
@@ -121,18 +125,21 @@ mod tests {
         let command = Census { commands: 1, has_command: true, ..job };
         let counted = |ran, wrote| Some(Counters { ran, wrote });
         let time = SystemTime::now();
-        for (before, now, after, counts_writes, expected) in [
-            (Census::default(), Census::default(), None, true, Suspicion::Nobody),
-            (Census::default(), command, counted(Some(1), 1), true, Suspicion::Command),
-            (command, command, counted(Some(1), 1), true, Suspicion::Nobody),
-            (command, command, counted(Some(2), 1), true, Suspicion::Command),
-            (job, job, counted(None, 1), true, Suspicion::NoWritesSince(time)),
-            (job, job, counted(None, 1), false, Suspicion::Jobs),
-            (job, job, counted(Some(2), 2), true, Suspicion::Jobs),
-            (job, job, None, true, Suspicion::Jobs),
+        let (all, some, none) = (WriteCounting::All, WriteCounting::AllButClones, WriteCounting::None);
+        for (before, now, after, counting, expected) in [
+            (Census::default(), Census::default(), None, all, Suspicion::Nobody),
+            (Census::default(), command, counted(Some(1), 1), all, Suspicion::Command),
+            (command, command, counted(Some(1), 1), all, Suspicion::Nobody),
+            (command, command, counted(Some(2), 1), all, Suspicion::NoNewFilesSince(time)),
+            (command, command, counted(Some(2), 1), some, Suspicion::Command),
+            (command, command, counted(Some(2), 2), all, Suspicion::Command),
+            (job, job, counted(None, 1), some, Suspicion::NoWritesSince(time)),
+            (job, job, counted(None, 1), none, Suspicion::Jobs),
+            (job, job, counted(Some(2), 2), all, Suspicion::Jobs),
+            (job, job, None, all, Suspicion::Jobs),
         ] {
             let sample = Sample { census: before, counters: counted(Some(1), 1), time };
-            assert_eq!(sample.suspicion(now, || after, counts_writes), expected);
+            assert_eq!(sample.suspicion(now, || after, counting), expected);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! When one sandbox's project is checked: around each command, while anything runs, and at the end.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Instant, SystemTime};
 
@@ -39,6 +39,7 @@ pub(crate) struct ProtectionMonitor {
     remote_wait: RemoteWait,
     /// Whether the last check has left a file for a remote's answer.
     has_deferred: AtomicBool,
+    git_requests: AtomicU64,
 }
 
 /// Whether to ask the guest for its counters, from which the next check can then start.
@@ -86,6 +87,7 @@ impl ProtectionMonitor {
             outdated: Mutex::default(),
             remote_wait: RemoteWait::new(remotes),
             has_deferred: AtomicBool::new(false),
+            git_requests: AtomicU64::new(0),
         }
     }
 
@@ -263,10 +265,10 @@ impl ProtectionMonitor {
         // A change may be the work of a killed session, which must not pass for the user's.
         let warning = state.finish_checks_of_the_dead();
         let last_sample = state.last_sample;
-        let counts_writes = state.sandbox.counts_writes;
+        let counting = state.sandbox.write_counting;
         let request = CheckRequest {
             may_have_run: last_sample.may_have_run(sample.census),
-            suspicion: &|| last_sample.suspicion(self.processes.census(), || self.processes.counters(), counts_writes),
+            suspicion: &|| last_sample.suspicion(self.processes.census(), || self.processes.counters(), counting),
             response,
             if_remote_pending,
             provenance: &self.provenance,
@@ -351,8 +353,14 @@ impl ProtectionMonitor {
         self.outdate(Outdated::Uncovered(path.to_owned()));
     }
 
+    /// How often git, or a copy's return, has asked for a change. Nothing else lets a command change a covered file.
+    pub(crate) fn git_requests(&self) -> u64 {
+        self.git_requests.load(Ordering::SeqCst)
+    }
+
     /// Runs `act`, and stores the baseline if that has left more paths to be watched.
     fn with_git<T>(&self, act: impl FnOnce(&mut ForGit, &Boundary, &mut Watch) -> T) -> Option<T> {
+        self.git_requests.fetch_add(1, Ordering::SeqCst);
         let state = &mut *self.lock()?;
         let mounted_before = state.watch.baseline.mounted.len();
         let absent_before = state.watch.baseline.absent.len();

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
-use cofferdam_os::disks;
+use cofferdam_os::disks::{self, WriteCounting};
 use cofferdam_policy::boundary::{Boundary, ProjectFindings};
 use cofferdam_policy::settings::{Host, authorship};
 
@@ -40,8 +40,8 @@ pub(super) struct MonitorState {
 pub(super) struct SandboxFacts {
     pub(super) boundary: Arc<Boundary>,
     pub(super) started: SystemTime,
-    /// Whether the kernel counts writes on every disk that the sandbox can write.
-    pub(super) counts_writes: bool,
+    /// The least that the kernel counts on any disk that the sandbox can write.
+    pub(super) write_counting: WriteCounting,
     /// Whether new commands go to another sandbox.
     pub(super) is_retired: bool,
 }
@@ -77,7 +77,7 @@ impl MonitorState {
             Some(Record::create(folder, &baseline, Owner::of(boundary.identity.ids(), host.uid))?)
         };
 
-        let counts_writes = writable.iter().all(|place| disks::counts_writes(place));
+        let write_counting = writable.iter().map(|place| disks::write_counting(place)).min();
         let shared_folders = SharedFolders::new(boundary, writable)?;
         let for_git = ForGit::new(std::mem::take(&mut found.deciding));
         let scanner = Scanner::new(workspace, found, boundary.rules.paths(), &mut stamps);
@@ -85,7 +85,7 @@ impl MonitorState {
             sandbox: SandboxFacts {
                 boundary: Arc::new(boundary.clone()),
                 started: SystemTime::now(),
-                counts_writes,
+                write_counting: write_counting.unwrap_or(WriteCounting::All),
                 is_retired: false,
             },
             watch: Watch::new(baseline, scanner, stamps, host, state),

@@ -141,7 +141,7 @@ impl Ledger {
 /// The folder that all worktrees of the repository at `top` share.
 ///
 /// It goes by the main checkout and not by `.git`, which a command could destroy and make again.
-pub(super) fn repository_folder(state: &State, top: &Path) -> Result<Subfolder> {
+pub(in crate::project) fn repository_folder(state: &State, top: &Path) -> Result<Subfolder> {
     let mut repository = top.to_owned();
     if let Some(git_folder) = git::folder_of(top)? {
         repository = git::common_of(&git_folder)?;

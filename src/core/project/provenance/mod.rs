@@ -6,6 +6,7 @@ mod forgotten;
 pub(super) mod ledger;
 mod new_commits;
 pub(super) mod origins;
+pub(super) mod pushed;
 pub(super) mod refs;
 pub(super) mod remote;
 pub(super) mod vet;

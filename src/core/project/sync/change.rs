@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use cofferdam_protocol::sync::{Action, Change, Stat, What};
 
-use super::git::paths::GitPart;
 use super::model::Difference;
+use crate::project::git_paths::GitPart;
 
 /// What makes a path hold what `stat` describes. For a file, the content comes next.
 pub(super) fn create(stat: &Stat) -> Action {

@@ -9,12 +9,12 @@ use cofferdam_os::names::SYSTEM;
 use cofferdam_protocol::sync::{Stat, Trouble, What};
 
 use super::database;
-use super::git::paths::GitPart;
 use super::mirror::Dirty;
 use super::model::{Common, Difference, MAX_PATHS, Side, cover, is_cover};
 use super::policy::{Entry, Ignoring, Sharing};
 use super::remote::{self, Listing};
 use super::run::Run;
+use crate::project::git_paths::GitPart;
 
 const MAX_DEPTH: usize = 200;
 const MAX_PATH: usize = 3_000;

@@ -1,7 +1,7 @@
 //! Which way a path goes.
 
-use super::git::paths::GitPart;
 use super::model::Difference;
+use crate::project::git_paths::GitPart;
 
 /// Notes that the next git command overwrites. An editor fetches all the time, for one.
 const GITS_NOTES: [&str; 6] =

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gix::hash::Kind;
 use sha2::{Digest as _, Sha256};
 
-use super::git::paths::GitPart;
+use crate::project::git_paths::GitPart;
 
 /// A larger index is compared byte by byte.
 const MAX_INDEX: usize = 64 << 20;

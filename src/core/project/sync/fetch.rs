@@ -8,11 +8,11 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_protocol::sync::{Stat, Trouble};
 
 use super::digest::Digester;
-use super::git::paths::GitPart;
 use super::model::Difference;
 use super::remote::{self, Piece};
 use super::run::Run;
 use super::spool::Spool;
+use crate::project::git_paths::GitPart;
 
 const MAX_RETURNED: u64 = 64 << 30;
 

@@ -11,12 +11,12 @@ use cofferdam_os::stamp::FileStamp;
 use cofferdam_protocol::sync::{Item, ProcessOrder, Reply, Request, Stat, What};
 
 use super::digest::Digester;
-use super::git::paths::GitPart;
 use super::mirror::Mirror;
 use super::passes::synchronise;
 use super::policy::{Admission, Arrival, Entry, Hold, Sharing, SyncPolicy};
 use super::remote::Remote;
 use super::run::{Direction, SyncContext};
+use crate::project::git_paths::GitPart;
 use crate::state;
 
 const KEPT: &[u8] = b"the user's";

@@ -11,8 +11,8 @@ use cofferdam_os::identity::Ids;
 use cofferdam_os::tree::Tree;
 use cofferdam_protocol::sync::Stat;
 
-use super::git::paths::GitPath;
 use super::model::{Common, Content, Difference, Side, is_cover};
+use crate::project::git_paths::GitPath;
 
 /// Folders whose entries may differ.
 #[derive(Clone, Default)]

@@ -8,7 +8,7 @@ use cofferdam_os::stamp::FileStamp;
 use cofferdam_protocol::sync::{Stat, What};
 
 use super::digest::{Digest, Digester};
-use super::git::paths::{GitPart, GitPath};
+use crate::project::git_paths::{GitPart, GitPath};
 
 pub(super) const MAX_PATHS: usize = 2_000_000;
 

@@ -8,13 +8,13 @@ use cofferdam_base::error::Result;
 use super::compare::{Comparison, IGNORE_FILE, compare};
 use super::database::{self, Database};
 use super::decide::{Action, decide};
-use super::git::paths::GitPart;
 use super::git::state::StateChanges;
 use super::hold::CONFLICT;
 use super::mirror::{Dirty, Mirror};
 use super::model::{Difference, Side};
 use super::remote;
 use super::run::{Direction, Run, SyncContext};
+use crate::project::git_paths::GitPart;
 
 /// Each further pass is for what the last has changed the meaning of, or found changing.
 const MAX_PASSES: usize = 6;

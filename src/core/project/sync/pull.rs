@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use cofferdam_base::error::{Error, ErrorKind};
 
 use super::digest::Digest;
-use super::git::paths::GitPart;
 use super::hold::CONFLICT;
 use super::model::{Difference, Side};
 use super::run::Run;
 use super::write::Obstacle;
+use crate::project::git_paths::GitPart;
 
 pub(super) const LACKS_AN_OBJECT: &str = "another of git's files could not come back with it";
 

@@ -2,7 +2,7 @@
 //!
 //! So the hook need not rewrite a line, and Claude Code's rules and prompts see what the model wrote.
 
-mod note;
+pub(crate) mod note;
 pub(super) mod prefix;
 mod shell;
 mod wrapper;

@@ -9,6 +9,8 @@ use cofferdam_base::files::{digest, list, look_at, read_limited, unless_absent};
 use cofferdam_core::state::{self, State};
 use serde::{Deserialize, Serialize};
 
+pub(crate) const APPROVED: &str = "--approved";
+pub(crate) const IN_BACKGROUND: &str = "--in-background";
 const FOLDER: &str = "agents";
 const VERSION: u32 = 1;
 const MAX_FILE: u64 = 4 << 20;
@@ -64,16 +66,17 @@ impl Note {
         }
     }
 
-    fn approval_path(&self, line: &str) -> PathBuf {
-        self.path.with_added_extension(&digest([line])[..32])
+    fn flag_path(&self, flag: &str, line: &str) -> PathBuf {
+        self.path.with_added_extension(&digest([flag, line])[..32])
     }
 
-    pub(crate) fn approve(&self, line: &str) -> Result<()> {
-        state::touch(&self.approval_path(line))
+    /// Has `exec` get `flag` the next time that it runs `line`.
+    pub(crate) fn add_flag(&self, flag: &str, line: &str) -> Result<()> {
+        state::touch(&self.flag_path(flag, line))
     }
 
-    pub(super) fn take_approval(&self, line: &str) -> Result<bool> {
-        let file = self.approval_path(line);
+    pub(super) fn take_flag(&self, flag: &str, line: &str) -> Result<bool> {
+        let file = self.flag_path(flag, line);
         Ok(unless_absent(std::fs::remove_file(&file)).on("remove", &file)?.is_some())
     }
 }

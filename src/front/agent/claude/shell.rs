@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_policy::settings::GlobalSandboxOptions;
 
-use super::note::Note;
+use super::note::{APPROVED, IN_BACKGROUND, Note};
 use super::prefix;
 use super::wrapper::Wrapper;
 use crate::{Agent, settings_files};
@@ -66,8 +66,10 @@ fn in_sandbox(options: &GlobalSandboxOptions, wrapper: Wrapper, executable: &Pat
             command.args(["--within-repository", "--for-agent", "--session", &session_name])
         }
     };
-    if note.take_approval(&wrapper.line)? {
-        command.arg("--approved");
+    for flag in [APPROVED, IN_BACKGROUND] {
+        if note.take_flag(flag, &wrapper.line)? {
+            command.arg(flag);
+        }
     }
     command.arg("--cwd").arg(cwd).arg("--folder-file").arg(wrapper.folder_file);
     command.arg(format!("--prelude={}", wrapper.prelude)).args(["-c", &wrapper.line]);

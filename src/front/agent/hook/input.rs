@@ -3,12 +3,15 @@
 use std::path::PathBuf;
 
 use cofferdam_base::error::{Error, Result};
+use cofferdam_core::command::tool_events::ToolCallId;
 use cofferdam_policy::settings::Mode;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::patch;
 use crate::tools::{self, FileUse, Role};
+
+use crate::Agent;
 
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Input {
@@ -20,6 +23,23 @@ pub(super) struct Input {
     permission_mode: Option<String>,
     mcp_context: Option<Value>,
     pub(super) agent_type: Option<String>,
+    agent_id: Option<String>,
+    tool_use_id: Option<String>,
+    #[serde(default)]
+    pub(super) hook_event_name: String,
+    /// These two come after the call.
+    #[serde(default)]
+    tool_response: Value,
+    #[serde(default)]
+    error: Value,
+}
+
+/// The number on the last line of `text` such as `Exit code 3` or `Exit Code: 3`.
+fn stated_exit_code(text: &str) -> Option<u8> {
+    text.lines().rev().find_map(|line| {
+        let (words, number) = line.trim().rsplit_once(' ')?;
+        words.trim_end_matches(':').eq_ignore_ascii_case("exit code").then(|| number.parse().ok())?
+    })
 }
 
 impl Input {
@@ -80,6 +100,30 @@ impl Input {
         match (self.role(), self.line()) {
             (Role::Patch, Ok(text)) => patch::paths(text),
             _ => tools::paths(&self.tool_input),
+        }
+    }
+
+    /// Whether the agent goes on without waiting for the command.
+    pub(super) fn is_in_background(&self) -> bool {
+        ["run_in_background", "is_background"].iter().any(|key| self.tool_input.get(*key) == Some(&Value::Bool(true)))
+    }
+
+    /// The same before the call and after it.
+    pub(super) fn call_id(&self) -> ToolCallId {
+        let name = self.tool_use_id.clone().unwrap_or_else(|| self.summary());
+        ToolCallId { caller: self.agent_id.clone().unwrap_or_default(), name }
+    }
+
+    /// After the call: its status as the agent reports it, for the log. A tool that is no shell has 0 or 1.
+    pub(super) fn exit_code(&self, agent: Agent) -> Option<u8> {
+        let texts = [&self.error, &self.tool_response["llmContent"]].into_iter().filter_map(Value::as_str);
+        let stated = texts.filter(|_| self.role() == Role::Shell).find_map(stated_exit_code);
+        let has_failed = !self.error.is_null() || !self.tool_response["error"].is_null();
+        match stated {
+            Some(code) => Some(code),
+            // Codex gives its hook only the output.
+            None if agent == Agent::Codex => None,
+            None => Some(u8::from(has_failed)),
         }
     }
 

@@ -13,6 +13,7 @@ use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::blocking;
 use cofferdam_core::audit::LogEntry;
+use cofferdam_core::command::tool_events::ToolEvent;
 use cofferdam_core::outcome::Denial;
 use cofferdam_core::state::notices::KeptNotices;
 use cofferdam_core::state::{State, folder};
@@ -38,6 +39,13 @@ pub struct HookCall {
     input: Input,
     auto_allows: bool,
     is_sandboxed_only: bool,
+}
+
+/// What a hook's call from inside the sandbox comes to.
+pub(super) struct InsideAnswer {
+    pub(super) json: String,
+    /// For the session.
+    pub(super) event: ToolEvent,
 }
 
 enum Answer {
@@ -101,12 +109,18 @@ impl HookCall {
     }
 
     /// For an agent that is in the sandbox with all its tools, so that only the rules are left to ask.
-    pub(super) fn answer_inside(&self, options: &GlobalSandboxOptions) -> Result<String> {
+    pub(super) fn answer_inside(&self, options: &GlobalSandboxOptions) -> Result<InsideAnswer> {
+        let call = self.input.call_id();
+        if self.agent.events_after().contains(&self.input.hook_event_name.as_str()) {
+            let event = ToolEvent::Ended { call, exit_code: self.input.exit_code(self.agent) };
+            return Ok(InsideAnswer { json: "{}".to_owned(), event });
+        }
         let settings = Settings::resolve(options, allow_rules)?;
         let rules = Rules::of(&settings)?;
         let verdict = reply::refuse_if_unable_to_ask(self.agent, self.judge(&settings, &rules).by_rules()?);
-        self.log_entry(&settings, &verdict).append(&settings.host.open_state()?, &settings.host.variables)?;
-        Ok(Reply::default().json(self.agent, &verdict))
+        let entry = self.log_entry(&settings, &verdict);
+        let json = Reply::default().json(self.agent, &verdict);
+        Ok(InsideAnswer { json, event: ToolEvent::Began { call, entry: entry.into() } })
     }
 
     /// The answer that blocks a call which could not be judged.
@@ -165,16 +179,19 @@ impl HookCall {
         }
         // If a line that needs approval runs at all, the agent has asked the user.
         let line = self.input.line()?;
-        let is_asked = verdict.decision == Decision::AskUser;
+        let mut flags = Vec::new();
+        if verdict.decision == Decision::AskUser {
+            flags.push(claude::note::APPROVED);
+        }
+        if self.input.is_in_background() {
+            flags.push(claude::note::IN_BACKGROUND);
+        }
         match note {
-            Some(note) if is_asked => note.approve(line)?,
-            Some(_) => {}
+            Some(note) => flags.iter().try_for_each(|flag| note.add_flag(flag, line))?,
             None => {
                 let cwd = self.input.folder().unwrap_or_else(|| settings.workspace_name.clone());
                 exec.extend(["--cwd".to_owned(), cwd.to_string_lossy().into_owned()]);
-                if is_asked {
-                    exec.push("--approved".to_owned());
-                }
+                exec.extend(flags.into_iter().map(str::to_owned));
                 let mut input = self.input.tool_input.clone();
                 input.insert("command".into(), route::routed(&exec, line).into());
                 reply.input = Some(input);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::tasks::blocking;
+use cofferdam_core::command::tool_events::{ToolEvent, ToolEvents};
 use cofferdam_core::state::random_id;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use futures::StreamExt;
@@ -15,6 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::hook::InsideAnswer;
 use crate::{Agent, HookCall};
 
 const MAX_CONNECTIONS: usize = 8;
@@ -27,6 +29,7 @@ pub(super) struct HookServer {
     pub(super) port: NonZeroU16,
     /// Needed because other users of the machine can reach the port too.
     pub(super) password: String,
+    pub(super) events: ToolEvents,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -34,6 +37,7 @@ struct Handler {
     agent: Agent,
     options: GlobalSandboxOptions,
     password: String,
+    events: ToolEvents,
 }
 
 impl HookServer {
@@ -43,7 +47,8 @@ impl HookServer {
         let port = listener.local_addr().and_then(|it| it.port().try_into().map_err(std::io::Error::other));
         let port = port.on("listen on", place)?;
         let password = random_id() + &random_id();
-        let handler = Arc::new(Handler { agent, options, password: password.clone() });
+        let events = ToolEvents::default();
+        let handler = Arc::new(Handler { agent, options, password: password.clone(), events: events.clone() });
         let callers = futures::stream::unfold(listener, async |listener| Some((listener.accept().await, listener)));
         let serve = callers.for_each_concurrent(MAX_CONNECTIONS, move |caller| {
             let handler = handler.clone();
@@ -58,7 +63,7 @@ impl HookServer {
                 }
             }
         });
-        Ok(Self { port, password, _task: AbortOnDropHandle::new(tokio::spawn(serve)) })
+        Ok(Self { port, password, events, _task: AbortOnDropHandle::new(tokio::spawn(serve)) })
     }
 }
 
@@ -74,8 +79,21 @@ impl Handler {
         BufReader::new(&mut stream).take(HookCall::MAX_INPUT as u64 + 2).read_until(0, &mut input).await?;
         input.pop();
         let agent = self.agent;
-        let answer = blocking("judge the call", move || HookCall::parse(agent, &input)?.answer_inside(&self.options));
-        let answer = answer.await.unwrap_or_else(|error| HookCall::refusal(agent, &error));
+        let answer = self.answer(input).await.unwrap_or_else(|error| HookCall::refusal(agent, &error));
         stream.write_all(answer.as_bytes()).await
+    }
+
+    async fn answer(self: Arc<Self>, input: Vec<u8>) -> Result<String> {
+        let handler = self.clone();
+        let judge = move || HookCall::parse(handler.agent, &input)?.answer_inside(&handler.options);
+        let InsideAnswer { json, event } = blocking("judge the call", judge).await?;
+        // A session in another process hears nothing of the calls.
+        if !self.events.send(event.clone()).await
+            && let ToolEvent::Began { entry, .. } = event
+        {
+            let host = self.options.host.clone();
+            blocking("log the call", move || entry.append(&host.open_state()?, &host.variables)).await?;
+        }
+        Ok(json)
     }
 }

@@ -118,6 +118,7 @@ impl Agent {
         let mut command = start_command(&home, key_name, &setup).args([program]).args(&setup.arguments).args(arguments);
         let words = arguments.iter().map(|word| word.to_string_lossy());
         command.agent_line = Some(shell_words::join([self.to_string().into()].into_iter().chain(words)));
+        command.tool_events = Some(hook_server.events.clone());
         Ok(ConfinedAgent { options: options.track_by_default(), command, notices, _hook_server: hook_server })
     }
 

@@ -78,6 +78,9 @@ pub(super) fn setup(
 fn common_settings(agent: Agent, host: &Host) -> Result<Value> {
     let hook = json!({ "type": "command", "command": HOOK });
     let mut settings = json!({ "hooks": { agent.event(): [{ "matcher": ".*", "hooks": [hook] }] } });
+    for event in agent.events_after() {
+        settings["hooks"][event] = settings["hooks"][agent.event()].clone();
+    }
     let briefing = json!({ "hookSpecificOutput": { "hookEventName": "SessionStart", "additionalContext": BRIEFING } });
     let brief = json!({ "type": "command", "command": shell_words::join(["printf", "%s", &briefing.to_string()]) });
     settings["hooks"]["SessionStart"] = json!([{ "hooks": [brief] }]);

@@ -29,6 +29,8 @@ const KEYS: &[&str] = &[
     "cache_limit",
     "track",
     "track_limit",
+    "generated",
+    "track_also",
     "allow_read",
     "allow_write",
     "forbid",
@@ -129,6 +131,8 @@ fn read_list_item(reader: &mut SourceReader<'_>, key: &str, node: &Node) -> Resu
             let (base, rest) = reader.split_base(node.text()?).map_err(locate)?;
             Directive::Fetch(Fetched(base.join(rest)))
         }
+        "generated" => Directive::Generated(folder_name(node.text()?).map_err(locate)?),
+        "track_also" => Directive::TrackAlso(folder_name(node.text()?).map_err(locate)?),
         "env" => variable_rule(node.text()?).map_err(locate)?,
         "deny_domain" => Directive::DenyDomain(node.parse()?),
         "allow_host_port" => Directive::HostPort(whole_number(node.scalar()?).map_err(locate)?),
@@ -139,6 +143,16 @@ fn read_list_item(reader: &mut SourceReader<'_>, key: &str, node: &Node) -> Resu
     };
     reader.add(node.origin(), directive);
     Ok(())
+}
+
+/// One slash may follow, as in `.gitignore`.
+fn folder_name(text: &str) -> Result<String> {
+    let name = text.strip_suffix('/').unwrap_or(text);
+    if ["", ".", "..", ".git"].contains(&name) || name.contains(['/', '\\', '*', '?', '\0']) {
+        let message = format_args!("{text:?} is not the name of a folder that a tool makes");
+        return Err(Error::invalid(message, "give one name, such as \"build\"; it counts at any depth"));
+    }
+    Ok(name.to_owned())
 }
 
 fn read_secret_table(reader: &SourceReader<'_>, table: &Node) -> Result<SecretRoute> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::paths::{GitPart, GitPath};
+use crate::project::git_paths::{GitPart, GitPath};
 use crate::project::sync::model::Difference;
 use crate::project::sync::policy::Advice;
 use crate::project::sync::run::Run;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::paths::{GitPart, PACKED_REFS, TABLE_LIST};
 use super::refs::{self, Packed, Value, Versions};
+use crate::project::git_paths::{self, GitPart, PACKED_REFS, TABLE_LIST};
 use crate::project::sync::decide::{Action, decide};
 use crate::project::sync::model::Difference;
 
@@ -65,7 +65,7 @@ impl State {
     /// The refs that the `HEAD` of `checkout` names.
     fn branch_of(&self, checkout: &Path) -> Versions<Option<PathBuf>> {
         let texts = self.members.get(&checkout.join("HEAD")).and_then(refs::texts).unwrap_or_default();
-        let branch = |text: Option<Value>| refs::path_of_name(text?.strip_prefix(b"ref: ")?);
+        let branch = |text: Option<Value>| git_paths::path_of_name(text?.strip_prefix(b"ref: ")?);
         Versions { base: branch(texts.base), host: branch(texts.host), copy: branch(texts.copy) }
     }
 
@@ -177,7 +177,7 @@ impl State {
         if let Some(text) = text
             && !unpacked.is_empty()
         {
-            plan.steps.push((path, Step::Write(refs::packed_without(text, &unpacked))));
+            plan.steps.push((path, Step::Write(git_paths::packed_without(text, &unpacked))));
         }
     }
 

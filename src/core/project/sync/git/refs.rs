@@ -7,9 +7,9 @@ use cofferdam_os::names::SYSTEM;
 use cofferdam_protocol::sync::{Stat, What};
 use gix::hash::Kind;
 
+use crate::project::git_paths::path_of_name;
 use crate::project::sync::digest::Digest;
 use crate::project::sync::model::Difference;
-use crate::project::sync::remote::is_a_name;
 
 /// An object's id in hex, or `ref: NAME`.
 pub(super) type Value = Vec<u8>;
@@ -66,19 +66,6 @@ fn parse_packed(text: Option<Vec<u8>>) -> Option<Packed> {
     Some(packed)
 }
 
-/// Where a ref of this name is when it is loose, from its repository.
-pub(super) fn path_of_name(name: &[u8]) -> Option<PathBuf> {
-    let mut path = PathBuf::new();
-    for step in name.strip_prefix(b"refs/")?.split(|&byte| byte == b'/') {
-        path.push(gix::path::from_byte_slice(step).ok().filter(|step| is_one_name(step))?);
-    }
-    Some(Path::new("refs").join(path))
-}
-
-fn is_one_name(step: &Path) -> bool {
-    is_a_name(step.as_os_str()) && step.file_name() == Some(step.as_os_str())
-}
-
 /// Whether this machine can have a file for the ref `name`.
 pub(super) fn can_be_loose(name: &Path) -> bool {
     name.iter().all(|step| SYSTEM.objection_to(step).is_none())
@@ -106,22 +93,6 @@ impl Versions<Packed> {
     }
 }
 
-/// The text of `packed-refs`, less the refs with these `names` and the lines that say what they peel to.
-pub(super) fn packed_without(text: &[u8], names: &BTreeSet<PathBuf>) -> Vec<u8> {
-    let mut rest = Vec::new();
-    let mut is_dropped = false;
-    for line in text.split_inclusive(|&byte| byte == b'\n') {
-        if !line.starts_with(b"^") {
-            let name = line.trim_ascii_end().splitn(2, |&byte| byte == b' ').nth(1).and_then(path_of_name);
-            is_dropped = name.is_some_and(|name| names.contains(&name));
-        }
-        if !is_dropped {
-            rest.extend_from_slice(line);
-        }
-    }
-    rest
-}
-
 /// The host's reflog, followed by what the copy has added since the last entry that both have.
 pub(super) fn merge_logs(host: &[u8], copy: &[u8]) -> Vec<u8> {
     let known: BTreeSet<&[u8]> = host.split_inclusive(|&byte| byte == b'\n').collect();
@@ -133,14 +104,6 @@ pub(super) fn merge_logs(host: &[u8], copy: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_packed_tag_goes_with_its_peeled_line() {
-        let id = "1".repeat(40);
-        let text = format!("# pack-refs with: peeled \n{id} refs/tags/a\n^{id}\n{id} refs/tags/b\n^{id}\n");
-        let rest = packed_without(text.as_bytes(), &[PathBuf::from("refs/tags/a")].into());
-        assert_eq!(rest, format!("# pack-refs with: peeled \n{id} refs/tags/b\n^{id}\n").into_bytes());
-    }
 
     #[test]
     fn a_packed_name_cannot_lead_out_of_the_refs() {

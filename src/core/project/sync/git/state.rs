@@ -11,9 +11,9 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_os::stamp::FileStamp;
 use cofferdam_protocol::sync::{Expectation, Stat, Trouble, What};
 
-use super::paths::{GitPart, PACKED_REFS};
 use super::plan::{Cause, Plan, Stage, State, Step, stage_of_removal, stage_of_write};
 use super::refs::{self, Versions};
+use crate::project::git_paths::{GitPart, PACKED_REFS};
 use crate::project::sync::decide::{Action, decide};
 use crate::project::sync::hold::CONFLICT;
 use crate::project::sync::model::{Difference, Side};

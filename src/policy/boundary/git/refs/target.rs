@@ -13,6 +13,22 @@ pub enum Target {
 }
 
 impl Target {
+    /// The reverse of `to_string`.
+    pub fn from_text(text: &str) -> Self {
+        match ObjectId::from_hex(text.as_bytes()) {
+            Ok(id) => Self::Object(id),
+            Err(_) => Self::Symbolic(text.into()),
+        }
+    }
+
+    /// As the file of a loose ref holds it.
+    pub fn to_loose(&self) -> Vec<u8> {
+        match self {
+            Self::Object(id) => format!("{id}\n").into_bytes(),
+            Self::Symbolic(name) => [b"ref: ", &name[..], b"\n"].concat(),
+        }
+    }
+
     pub fn object(&self) -> Option<ObjectId> {
         match self {
             Self::Object(id) => Some(*id),

@@ -3,6 +3,7 @@
 //! Commands can write these files, so the host's git must not be the one to parse them.
 
 mod table;
+mod write;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,7 +14,8 @@ use cofferdam_os::stamp::Stamps;
 use gix::ObjectId;
 use gix::bstr::{BString, ByteSlice};
 
-use self::table::{Record, Table, UnknownForm};
+use self::table::{LogEntry, Record, Table, UnknownForm};
+pub use self::write::NewTable;
 use super::target::Target;
 
 /// In a git folder: the folder of the tables.
@@ -95,6 +97,8 @@ pub fn table_names(list: &[u8]) -> Result<Vec<&str>, Unreadable> {
 #[derive(Default)]
 pub struct Stack {
     pub refs: BTreeMap<BString, Target>,
+    /// The number of the last update. The next table must have a higher one.
+    pub last_update: u64,
     budget: Budget,
 }
 
@@ -103,6 +107,7 @@ impl Stack {
     pub fn add(&mut self, file: &[u8]) -> Result<(), Unreadable> {
         self.budget.spend(file.len())?;
         let Some(table) = Table::open(file)? else { return Ok(()) };
+        self.last_update = self.last_update.max(table.last_update);
         let mut start = 0;
         while let Some(block) = table.ref_block(start)? {
             for record in block.refs() {
@@ -119,7 +124,7 @@ impl Stack {
 /// The reflog of one ref, in the tables that have been added so far.
 pub struct Reflog {
     key_prefix: Vec<u8>,
-    entries: BTreeMap<BString, ObjectId>,
+    entries: BTreeMap<BString, LogEntry>,
     budget: Budget,
 }
 
@@ -148,7 +153,12 @@ impl Reflog {
 
     /// What the ref has been set to, the latest first.
     pub fn objects(&self) -> Vec<ObjectId> {
-        self.entries.values().copied().filter(|id| !id.is_null()).collect()
+        self.entries.values().map(|entry| entry.new).filter(|id| !id.is_null()).collect()
+    }
+
+    /// Each entry's key and bytes, as a [`NewTable`] takes them.
+    pub fn into_records(self) -> BTreeMap<Vec<u8>, Vec<u8>> {
+        self.entries.into_iter().map(|(key, entry)| (key.into(), entry.bytes)).collect()
     }
 }
 

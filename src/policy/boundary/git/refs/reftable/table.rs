@@ -10,8 +10,8 @@ use crate::boundary::git::refs::target::Target;
 
 /// After its copy of the header, the footer has five positions and a checksum.
 const FOOTER_TAIL_BYTES: usize = 44;
-const REF_BLOCK: u8 = b'r';
-const LOG_BLOCK: u8 = b'g';
+pub(super) const REF_BLOCK: u8 = b'r';
+pub(super) const LOG_BLOCK: u8 = b'g';
 const MAX_KEY_BYTES: usize = 4096;
 
 /// Git may be able to read the table, but this decoder cannot.
@@ -26,6 +26,8 @@ pub(super) struct Table<'a> {
     id_bytes: usize,
     /// Where the first log block starts, if there is one. The first ref block always starts at 0.
     pub(super) log_start: usize,
+    /// The number of the last update that it holds.
+    pub(super) last_update: u64,
 }
 
 pub(super) struct Block {
@@ -39,6 +41,14 @@ pub(super) struct Block {
 pub(super) struct Record<T> {
     pub(super) key: BString,
     pub(super) value: Option<T>,
+}
+
+/// One entry of a reflog.
+pub(super) struct LogEntry {
+    /// What the ref was set to.
+    pub(super) new: ObjectId,
+    /// All of it, as a table holds it.
+    pub(super) bytes: Vec<u8>,
 }
 
 impl<'a> Table<'a> {
@@ -61,7 +71,8 @@ impl<'a> Table<'a> {
         };
         let block_size = big_endian(&header[5..8]);
         let log_start = big_endian(&positions[24..32]);
-        Ok(Some(Self { blocks, header_bytes, block_size, id_bytes, log_start }))
+        let last_update = big_endian(&header[16..24]) as u64;
+        Ok(Some(Self { blocks, header_bytes, block_size, id_bytes, log_start, last_update }))
     }
 
     /// The ref block at `start`. None if the ref blocks end there.
@@ -128,10 +139,11 @@ impl Block {
     }
 
     /// For a log block: what refs were set to. A key is a ref's name, a zero, and a number that falls with time.
-    pub(super) fn log_entries(&self) -> impl Iterator<Item = Result<Record<ObjectId>, UnknownForm>> {
+    pub(super) fn log_entries(&self) -> impl Iterator<Item = Result<Record<LogEntry>, UnknownForm>> {
         self.records(|input, value_type| match value_type {
             0 => Some(None),
             1 => {
+                let start = input.rest;
                 let _old = input.id()?;
                 let new = input.id()?;
                 let _name = input.text()?;
@@ -139,7 +151,7 @@ impl Block {
                 let _time = input.varint()?;
                 let _zone = input.bytes(2)?;
                 let _message = input.text()?;
-                Some(Some(new))
+                Some(Some(LogEntry { new, bytes: start[..start.len() - input.rest.len()].to_vec() }))
             }
             _ => None,
         })

@@ -1,5 +1,6 @@
 //! What a path is to git.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -94,7 +95,7 @@ fn submodule_length(steps: &[&OsStr], is_folder: bool) -> Option<usize> {
 }
 
 /// `steps` start in a git folder.
-fn part_of(steps: &[&OsStr], is_folder: bool) -> GitPart {
+pub(super) fn part_of(steps: &[&OsStr], is_folder: bool) -> GitPart {
     let steps: Vec<&[u8]> = steps.iter().map(|step| step.as_bytes()).collect();
     match steps.as_slice() {
         [.., name] if !is_folder && name.ends_with(b".lock") => GitPart::Draft,
@@ -128,9 +129,48 @@ fn is_checkouts_file(name: &[u8]) -> bool {
         || name.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'_')
 }
 
+/// Where a ref of this name is when it is loose, from its repository.
+pub(super) fn path_of_name(name: &[u8]) -> Option<PathBuf> {
+    let mut path = PathBuf::new();
+    for step in name.strip_prefix(b"refs/")?.split(|&byte| byte == b'/') {
+        path.push(gix::path::from_byte_slice(step).ok().filter(|step| is_one_name(step))?);
+    }
+    Some(Path::new("refs").join(path))
+}
+
+fn is_one_name(step: &Path) -> bool {
+    const MAX_NAME: usize = 255;
+    let bytes = step.as_os_str().as_bytes();
+    step.file_name() == Some(step.as_os_str()) && bytes.len() <= MAX_NAME && !bytes.contains(&0)
+}
+
+/// The text of `packed-refs`, less the refs with these `names` and the lines that say what they peel to.
+pub(super) fn packed_without(text: &[u8], names: &BTreeSet<PathBuf>) -> Vec<u8> {
+    let mut rest = Vec::new();
+    let mut is_dropped = false;
+    for line in text.split_inclusive(|&byte| byte == b'\n') {
+        if !line.starts_with(b"^") {
+            let name = line.trim_ascii_end().splitn(2, |&byte| byte == b' ').nth(1).and_then(path_of_name);
+            is_dropped = name.is_some_and(|name| names.contains(&name));
+        }
+        if !is_dropped {
+            rest.extend_from_slice(line);
+        }
+    }
+    rest
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_packed_tag_goes_with_its_peeled_line() {
+        let id = "1".repeat(40);
+        let text = format!("# pack-refs with: peeled \n{id} refs/tags/a\n^{id}\n{id} refs/tags/b\n^{id}\n");
+        let rest = packed_without(text.as_bytes(), &[PathBuf::from("refs/tags/a")].into());
+        assert_eq!(rest, format!("# pack-refs with: peeled \n{id} refs/tags/b\n^{id}\n").into_bytes());
+    }
 
     #[test]
     fn a_file_is_placed_in_its_repository_and_checkout() {
