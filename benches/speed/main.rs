@@ -8,6 +8,7 @@
 mod support;
 
 mod cluster;
+mod journal;
 mod projects;
 
 use std::io::Read;
@@ -229,7 +230,7 @@ fn one_change(Setting { t, empty, .. }: &Setting) -> Option<[Side; 2]> {
 fn first_start(Setting { t, .. }: &Setting) -> Option<[Side; 2]> {
     checkout(t, 100_000);
     let peak = memory(&[t.start().pid], "VmHWM:");
-    let size = t.host(format!("du -sm '{}' | cut -f1", t.state().join("journals-1").display())).ok();
+    let size = t.host(format!("du -sm '{}' | cut -f1", t.state().join("projects").display())).ok();
     eprintln!("after a first start: the holder's peak is {peak:.0} MiB, and the journal takes {} MiB", size.trim());
     let [mut stop, mut clear, mut start] =
         [t.cofferdam(["stop"]), t.cofferdam(["changes", "--clear"]), t.sandboxed("start")].map(side);
@@ -336,6 +337,7 @@ fn main() {
     sites.retain(|site| !site.target.has_a_copy());
     compare(MEASURES, &sites, &wanted);
     compare(projects::MEASURES, &sites, &wanted);
+    compare(journal::MEASURES, &sites, &wanted);
     let memory = sites.iter().filter(|site| format!("memory {}", site.target.name).contains(&wanted));
     let footprints: Vec<_> = memory
         .filter_map(|site| Some(format!("| {} | {} |", site.target.name, footprint(&Fixture::new(site))?)))

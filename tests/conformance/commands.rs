@@ -84,7 +84,7 @@ fn json_describes_the_result(t: &Fixture) {
     let expected = json!({
         "exit_code": 3, "reason": "exited", "stdout": "out\n", "stderr": "err\n", "truncated": false,
         "duration_ms": null, "seconds": null, "notices": null, "provider": t.target.provider, "denials": [],
-        "id": null, "changes": [], "more_changes": 0, "not_undoable": [],
+        "id": 1, "changes": [], "more_changes": 0, "not_undoable": [],
     });
     assert_eq!(result, expected);
 

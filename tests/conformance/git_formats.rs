@@ -57,16 +57,18 @@ fn the_journal_follows_git(t: &Fixture, format: &str) {
     let moved = |name, new| json!({ "repository": ".git", "name": name, "old": old.trim(), "new": new });
     let expected = json!([moved("refs/heads/gone", None), moved("refs/heads/main", Some(new.trim()))]);
     assert_eq!(entries(t)[0]["refs"], expected);
-    t.cofferdam(["undo"]).exits(0).says("left git's refs/heads/main");
-    assert_eq!(t.read("tracked"), "first\n");
+    t.cofferdam(["undo"]).ok();
+    assert_eq!(t.host("git status -s; git rev-parse main gone").ok(), old.repeat(2));
 
-    let id = t.exec("git stash clear").json(0)["id"].to_string();
-    let undone = t.cofferdam(["undo", &id]).exits(0);
-    stashes.lines().fold(undone, |undone, stash| undone.says(stash));
+    for accident in ["git stash clear", "git stash drop -q", "echo 3 > tracked; git stash -q"] {
+        t.exec(accident).ok();
+        t.cofferdam(["undo"]).ok();
+        assert_eq!(t.host("git stash list --format=%H").ok(), stashes, "{accident}");
+    }
 
     t.exec("rm -rf .git/objects/* tracked").exits(0).says("git's history");
     t.cofferdam(["undo"]).exits(0);
-    assert_eq!(t.host("git fsck --no-dangling && git log -1 --format=%s && cat tracked").ok(), "second\nfirst\n");
+    assert_eq!(t.host("git fsck --no-dangling && git log -1 --format=%s && cat tracked").ok(), "first\nfirst\n");
 }
 
 fn the_journal_follows_git_with_reftable(t: &Fixture) {

@@ -124,7 +124,8 @@ fn killed_command_can_be_undone_and_later_work_is_kept(t: &Fixture) {
     std::thread::sleep(Duration::from_millis(3200));
     t.write("mine", "after the kill");
     t.host("git init -q own").ok();
-    t.cofferdam(["undo"]).exits(0).says("shared");
+    t.cofferdam(["undo"]).exits(1).says("--yes");
+    t.cofferdam(["undo", "--yes"]).ok();
     assert_eq!(["deleted", "edited", "mine"].map(|name| t.read(name)), ["first", "first", "after the kill"]);
     assert_eq!(t.list("."), ["deleted", "edited", "mine", "own"]);
     assert!(t.exists("own/.git/HEAD"));
@@ -216,7 +217,7 @@ fn full_disk_under_the_store_loses_nothing(t: &Fixture) {
     let (_disk, filler) = (Disk::small(&all, "1m"), all.join("filler"));
     let fill = format!("! cat /dev/zero >> '{}'", filler.display());
     t.write("old", "first");
-    let mut command = t.exec("rm old; seq 5000 > new; echo started; read line").spawn();
+    let mut command = t.exec("echo started; read line; rm old; seq 5000 > new").spawn();
     command.expect("started");
     t.host(&fill).ok();
     command.send("go\n");
@@ -226,7 +227,7 @@ fn full_disk_under_the_store_loses_nothing(t: &Fixture) {
     assert_eq!(t.list("."), ["new"]);
     fs::remove_file(&filler).unwrap();
     t.exec("true").ok();
-    t.cofferdam(["undo"]).ok();
+    t.cofferdam(["undo", "1", "--yes"]).ok();
     assert_eq!(t.list("."), ["old"]);
     t.stop();
 }
@@ -247,18 +248,17 @@ fn full_disk_under_the_project_loses_nothing(t: &Fixture) {
 fn limits_are_kept_and_named(t: &Fixture) {
     t.write("../.config/cofferdam/config.toml", "track_limit = '6m'\n");
     t.git_identity();
-    t.host("truncate -s 65M huge other; head -c 4000000 /dev/zero > large").ok();
-    let output =
-        t.exec("rm huge large; mv other moved").args(["--json"]).exits(0).says("cannot be undone: huge, which is over");
-    assert_eq!(output.json()["not_undoable"], json!(["huge", "large"]));
+    t.host("head -c 65M /dev/zero | tr '\\0' x > huge; head -c 4000000 /dev/urandom > large").ok();
+    let output = t.exec("echo | tee -a huge >> large").args(["--json"]).exits(0);
+    assert_eq!(output.says("cannot be undone: huge, which is over").json()["not_undoable"], json!(["huge", "large"]));
     t.cofferdam(["undo"]).exits(1).says("left huge").says("left large: what was there did not fit");
-    assert_eq!(t.list("."), ["other"]);
+    t.host("rm huge large").ok();
 
     for _ in 0..14 {
         t.exec("head -c 600000 /dev/urandom > file").ok();
         assert!(size(t) <= 6 << 20);
     }
-    t.cofferdam(["undo", "3"]).refused("too old");
+    t.cofferdam(["undo", "3", "--force"]).exits(1).says("did not fit");
     t.cofferdam(["undo"]).ok();
     t.cofferdam(["undo"]).ok();
 
@@ -278,7 +278,9 @@ fn limits_are_kept_and_named(t: &Fixture) {
     t.cofferdam(["undo", &id]).ok();
 
     t.host("git init -q && truncate -s 65M .git/large").ok();
-    assert_eq!(t.exec("rm -rf .git").json(1)["not_undoable"], json!([".git/large"]));
+    assert_eq!(t.exec("rm -rf .git").json(1)["not_undoable"], json!([]));
+    t.cofferdam(["undo"]).ok();
+    assert!(t.exists(".git/large"));
 }
 
 fn prune_keeps_what_can_still_be_undone(t: &Fixture) {

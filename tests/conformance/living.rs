@@ -207,7 +207,7 @@ fn undo_leaves_the_git_folder_of_a_worktree_that_stays(t: &Fixture) {
     t.host("git worktree add -q ../mine && cd ../mine && echo work > staged && git add staged").ok();
     t.write("go", "");
     running.finish().exited(0);
-    t.cofferdam(["undo"]).exits(1).says("needs it");
+    t.cofferdam(["undo", "--yes"]).exits(1).says("needs it");
     assert_eq!(t.host("git -C ../mine status -s").ok(), "A  staged\n");
     assert_eq!(t.list(".git/worktrees"), ["mine"]);
     assert!(!t.exists("own"));

@@ -95,6 +95,9 @@ mod tokens;
 mod tools;
 mod undo;
 mod undo_at_random;
+mod undo_git_at_random;
+mod undo_ignored;
+mod undo_owners;
 mod upstream;
 mod waiting;
 mod whole_agent;
@@ -132,6 +135,9 @@ const AREAS: &[&[Case]] = &[
     tools::CASES,
     undo::CASES,
     undo_at_random::CASES,
+    undo_git_at_random::CASES,
+    undo_ignored::CASES,
+    undo_owners::CASES,
     journal::CASES,
     as_asked::CASES,
     live_session::CASES,

@@ -102,8 +102,10 @@ fn works(t: &Fixture, agent: &str, is_hook: bool) {
     assert_eq!(t.host(subjects).ok(), "work\nfirst\n");
     t.host(r#"! grep -rq "$KEY" "$XDG_STATE_HOME""#).env("KEY", KEY).ok();
     if !is_hook {
-        assert!(t.cofferdam(["diff"]).ok().contains("-first\n+second\n"));
-        t.cofferdam(["undo"]).ok();
+        let calls = crate::undo::entries(t);
+        assert!(calls.len() > 1 && calls.iter().any(|call| call["command"].as_str().unwrap().contains("git commit")));
+        assert!(t.cofferdam(["diff", "--session", "last"]).ok().contains("-first\n+second\n"));
+        t.cofferdam(["undo", "--session", "last", "--yes", "--", "tracked"]).ok();
         assert_eq!(t.read("tracked"), "first\n");
     }
     t.host("git push -q origin agent/work:main").ok();

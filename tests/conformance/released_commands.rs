@@ -32,10 +32,16 @@ fn expect_json_to_remain(
         t.snapshot(|t| observe(t).into_iter().map(|(what, value)| (what, likeness.essence("", &value))).collect());
     let new = observe(t);
     assert!(!old.is_empty());
-    for (what, old) in &old {
-        likeness.check(what, old, &new[what]);
+    for (what, mut old) in old {
+        for (_, field) in CHANGED_FIELDS.iter().filter(|(start, _)| what.starts_with(start)) {
+            old.as_object_mut().unwrap().remove(*field);
+        }
+        likeness.check(&what, &old, &new[&what]);
     }
 }
+
+/// The changelog has their upgrade steps: `run` records, and undo moves refs back.
+const CHANGED_FIELDS: [(&str, &str); 2] = [("run --json", "id"), ("undo --json", "refs")];
 
 fn call(t: &Fixture, line: &str) -> Call {
     t.cofferdam(shell_words::split(line).unwrap())

@@ -45,7 +45,7 @@ fn recorded_commands_at_once_are_all_undone(t: &Fixture) {
         (0..4).map(write).collect::<Vec<_>>().into_iter().for_each(|command| drop(command.finish().exited(0)));
     }
     assert_eq!(t.read("3/kept").lines().count(), 1 + size(3, 500));
-    t.cofferdam(["undo", "--since", "1"]).ok();
+    t.cofferdam(["undo", "--since", "1", "--yes"]).ok();
     tree::assert_same(&tree::read(&t.project), &before, "after the undo");
 }
 

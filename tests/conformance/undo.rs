@@ -9,15 +9,15 @@ use crate::support::{Fixture, eventually};
 cases![
     destroyed_project_comes_back_with_its_history[Everywhere, Tool("git"), Namespaces],
     results_and_the_log_say_what_changed[Provider("linux")],
-    recording_is_chosen_by_the_kind_of_session[Provider("linux")],
+    recording_can_be_switched_off[Provider("linux")],
     what_has_changed_since_is_left_unless_forced[Provider("linux")],
-    refs_are_reported_and_left_alone[Provider("linux"), Tool("git")],
+    refs_go_back_unless_they_have_moved[Provider("linux"), Tool("git")],
     repositories_come_and_go_whole[Provider("linux"), Tool("git")],
     files_that_git_converts_come_back_exactly[Provider("linux"), Tool("git-lfs")],
     ignored_files_are_never_taken_for_new[Provider("linux"), Tool("git")],
     modes_that_lock_the_user_out_are_undone[Provider("linux")],
     subfolders_and_worktrees_have_their_journal[Provider("linux"), Tool("git")],
-    overlapping_commands_and_jobs_are_shared[Provider("linux")],
+    each_change_has_one_owner[Provider("linux")],
     an_agents_own_edits_are_entries[Provider("linux")],
     an_agent_undoes_only_what_commands_could[Provider("linux"), Tool("git")],
     terminal_gets_colour_and_no_other_codes[Provider("linux")],
@@ -82,11 +82,11 @@ fn results_and_the_log_say_what_changed(t: &Fixture) {
     t.cofferdam(["undo"]).exits(1).says("nothing to undo");
 }
 
-fn recording_is_chosen_by_the_kind_of_session(t: &Fixture) {
-    assert_eq!(t.run("touch a").json(0)["id"], Value::Null);
+fn recording_can_be_switched_off(t: &Fixture) {
+    assert_eq!(t.run("touch a").args(["--no-track"]).json(0)["id"], Value::Null);
     assert_eq!(crate::journal::journals(t), [""; 0]);
-    assert_eq!(t.run("touch b").args(["--track"]).json(0)["id"], 1);
-    assert_eq!(t.run("touch c").unconfined().args(["--track"]).json(0)["id"], 2);
+    assert_eq!(t.run("touch b").json(0)["id"], 1);
+    assert_eq!(t.run("touch c").unconfined().json(0)["id"], 2);
     t.start();
     assert_eq!(t.exec("touch d").args(["--no-track"]).json(0)["id"], Value::Null);
     // A project's own file cannot switch it off.
@@ -112,7 +112,7 @@ fn what_has_changed_since_is_left_unless_forced(t: &Fixture) {
     assert_eq!((t.read("a"), &entries(t)[0]["undone"]), ("mine".into(), &json!(false)));
 }
 
-fn refs_are_reported_and_left_alone(t: &Fixture) {
+fn refs_go_back_unless_they_have_moved(t: &Fixture) {
     t.repository(".");
     let old = t.host("git branch gone && git gc -q && git rev-parse HEAD").ok().trim().to_owned();
     t.exec("echo second > tracked && git commit -qam second && git branch -qD gone && git gc -q").ok();
@@ -120,22 +120,20 @@ fn refs_are_reported_and_left_alone(t: &Fixture) {
     assert_eq!(listed(&entry), ["modified tracked"]);
     let moved = |name, new| json!({ "repository": ".git", "name": name, "old": old, "new": new });
     assert_eq!(entry["refs"], json!([moved("refs/heads/gone", None), moved("refs/heads/main", Some(new.trim()))]));
-    t.cofferdam(["undo"]).exits(0).says(&format!("refs/heads/gone, which was {old}"));
-    assert_eq!((t.read("tracked"), t.host("git rev-parse HEAD").ok()), ("first\n".into(), new));
+    t.cofferdam(["undo"]).ok();
+    assert_eq!(t.host("git status -s; git rev-parse main gone").ok(), format!("{old}\n{old}\n"));
 
     // The second half of a collection, which git may run in the background, is no damage.
-    t.exec("git commit -qam third && git repack -qa").ok();
+    t.exec("echo third > tracked && git commit -qam third && git repack -qa").ok();
     assert_eq!(t.exec("git repack -qd && git prune-packed").json(0)["changes"], json!([]));
 
     t.host("echo dangling | git hash-object -w --stdin").ok();
-    let tip = t.exec("git commit -q --allow-empty -m fourth && git prune && git rev-parse HEAD").ok();
-    t.cofferdam(["undo"]).exits(0).says("left git's refs/heads/main");
+    t.exec("git commit -q --allow-empty -m fourth && git prune").ok();
+    let tip = t.host("git commit -q --allow-empty -m mine && git rev-parse HEAD").ok();
+    t.cofferdam(["undo"]).exits(1).says("left .git/refs/heads/main: it has moved since");
     assert_eq!(t.host("git rev-parse HEAD").ok(), tip);
-
-    let stashes = t.host("for n in 1 2; do echo $n > tracked; git stash -q; done; git stash list --format=%H").ok();
-    let id = t.exec("git stash clear").json(0)["id"].to_string();
-    let said = t.cofferdam(["undo", &id]).exits(0).stderr;
-    assert!(stashes.lines().count() == 2 && stashes.lines().all(|id| said.contains(id)), "{said}");
+    t.cofferdam(["undo", "--force"]).ok();
+    assert_eq!(t.host("git log -1 --format=%s").ok(), "third\n");
 }
 
 fn repositories_come_and_go_whole(t: &Fixture) {
@@ -205,12 +203,19 @@ fn ignored_files_are_never_taken_for_new(t: &Fixture) {
     t.exec("ln -P link second-name").ok();
     t.cofferdam(["undo"]).ok();
     assert!(!t.exists("second-name"));
-    let moved = t.exec("mv web/out/built Makefile; mv web/out shown; mkdir web/out; touch shown/new").json(0);
-    assert_eq!(listed(&moved), ["added Makefile", "added shown/new"]);
-    t.cofferdam(["undo"]).exits(1).says("left Makefile: it was moved here").says("left shown: it was moved here");
-    assert_eq!((t.read("Makefile"), t.list("shown")), ("web/out/built".into(), vec![]));
-    t.exec("rm local.db tracked").ok();
-    t.cofferdam(["undo"]).exits(0).says("ignored files are not recorded: local.db");
+    for script in ["mv web/out/built Makefile; mv web/out shown; mkdir web/out; touch shown/new", "rm local.db tracked"]
+    {
+        let before = tree::read(&t.project);
+        t.exec(script).ok();
+        t.cofferdam(["undo"]).ok();
+        assert_same(&tree::read(&t.project), &before, script);
+    }
+    t.write(".gitignore", "node_modules/\n");
+    t.write("node_modules/kept", "not recorded");
+    std::thread::sleep(std::time::Duration::from_millis(30));
+    t.exec("mv node_modules/kept Makefile").ok();
+    t.cofferdam(["undo"]).exits(1).says("left Makefile: it was moved here");
+    assert_eq!(t.read("Makefile"), "not recorded");
 }
 
 fn modes_that_lock_the_user_out_are_undone(t: &Fixture) {
@@ -244,34 +249,31 @@ fn subfolders_and_worktrees_have_their_journal(t: &Fixture) {
     assert_eq!(t.host("git status -s").dir(&other).ok(), "");
 }
 
-fn overlapping_commands_and_jobs_are_shared(t: &Fixture) {
+fn each_change_has_one_owner(t: &Fixture) {
     assert!(t.exec("touch alone").ok().is_empty());
     let mut slow = t.exec("touch early; echo started; read line").spawn();
     slow.expect("started");
     t.exec("touch during").opt("--session", "other").ok();
     slow.send("go\n");
     slow.finish();
-    let summary = |entry: &Value| (listed(entry).join(", "), entry["shared"] == true, entry["background"] == true);
-    let expected = [("added alone", false), ("added during, added early", true), ("added during", true)];
-    assert_eq!(
-        entries(t).iter().map(summary).collect::<Vec<_>>(),
-        expected.map(|(files, shared)| (files.into(), shared, false))
-    );
+    let mut files: Vec<_> = entries(t).iter().map(listed).collect();
+    files.sort();
+    assert_eq!(files, [["added alone"], ["added during"], ["added early"]]);
 
     let job = t.exec("touch by-job").args(["--detach"]).ok();
     t.cofferdam(["job", "wait", job.trim()]).ok();
-    t.cofferdam(["undo"]).exits(0).says("shared");
+    t.cofferdam(["undo"]).ok();
     assert!(!t.exists("by-job"));
 
-    // What the user does while a server runs cannot be told from the server's work.
-    t.exec(format!("touch by-command; {} &", t.job())).ok();
+    // What the user does while a server is busy cannot be told from the server's work.
+    t.exec("touch by-command; while :; do echo > /tmp/busy; done >/dev/null 2>&1 &").ok();
     t.write("mine", "");
     t.cofferdam(["undo"]).exits(0).says("passed over");
     t.stop();
-    t.cofferdam(["undo", "--since", "1"]).ok();
+    t.cofferdam(["undo", "--since", "1", "--yes"]).ok();
     assert_eq!(t.list("."), ["mine"]);
     let background = entries(t).into_iter().find(|entry| entry["background"] == true).unwrap();
-    assert_eq!(summary(&background), ("added mine".into(), true, true));
+    assert_eq!(listed(&background), ["added mine"]);
 }
 
 fn an_agents_own_edits_are_entries(t: &Fixture) {

@@ -4,18 +4,22 @@ use crate::support::{Call, Fixture, PATH, TOKEN, TokenServer};
 
 cases![
     an_agent_has_its_api_its_home_and_the_rules[Tool("python3"), Tool("curl"), Tool("openssl"), Tool("git")],
+    each_tool_call_is_an_entry[Tool("python3")],
     an_agent_has_the_terminal[OneTarget, Tool("curl")],
     what_an_agent_lacks_is_named[OneTarget],
     a_login_lives_inside_and_says_so[OneTarget],
 ];
 
-/// Judges a line as Gemini CLI would, by the hooks in the file that it is pointed to.
+/// `ask` judges a line as Gemini CLI would, by the hooks in the file that it is pointed to. `tool` also runs it.
 const ASK: &str = r#"ask() { python3 -c '
 import json, os, subprocess, sys
 settings = json.load(open(os.environ["GEMINI_CLI_SYSTEM_DEFAULTS_PATH"]))
-call = {"tool_name": "run_shell_command", "tool_input": {"command": sys.argv[1]}}
-line = settings["hooks"]["BeforeTool"][0]["hooks"][0]["command"]
-sys.exit(subprocess.run(line, shell=True, input=json.dumps(call), text=True).returncode)' "$1"; }"#;
+event = "AfterTool" if sys.argv[2] else "BeforeTool"
+call = {"hook_event_name": event, "tool_name": "run_shell_command", "tool_input": {"command": sys.argv[1]}}
+call["tool_response"] = {"llmContent": "Output: none\nExit Code: " + sys.argv[2]}
+line = settings["hooks"][event][0]["hooks"][0]["command"]
+sys.exit(subprocess.run(line, shell=True, input=json.dumps(call), text=True).returncode)' "$1" "$2"; }
+tool() { ask "$1"; sh -c "$1"; ask "$1" $?; }"#;
 
 fn install(t: &Fixture, name: &str) {
     t.script(t.root.join("bin").join(name), &format!("{ASK}\neval \"$1\""));
@@ -45,7 +49,7 @@ fn an_agent_has_its_api_its_home_and_the_rules(t: &Fixture) {
     assert!(server.heard().contains(TOKEN) && !said.contains(TOKEN), "{said}");
     assert!(said.contains("no other host\n{}\n{\"decision\":\"deny\"") && said.contains("blocked with 2"), "{said}");
     assert!(t.cofferdam(["log", "--denied"]).ok().contains("git push origin main"));
-    t.cofferdam(["undo"]).ok();
+    t.cofferdam(["undo", "--session", "last", "--yes"]).ok();
     assert!(!t.exists("made"));
 
     let again = format!(r#"cat "$GEMINI_CLI_HOME/kept"; curl -so /dev/null {other} --insecure && echo reached"#);
@@ -54,6 +58,19 @@ fn an_agent_has_its_api_its_home_and_the_rules(t: &Fixture) {
     let peek = format!("cat {}-agents/*/gemini/kept", t.state().display());
     t.run(&peek).opt("--allow-read", &t.root).fails();
     t.host(&peek).ok();
+}
+
+fn each_tool_call_is_an_entry(t: &Fixture) {
+    install(t, "gemini");
+    let script = "tool 'echo 1 > one'; tool 'echo 2 > two; exit 3'; tool ls";
+    agent(t, "gemini").env("GEMINI_API_KEY", TOKEN).args(["--", script]).ok();
+    let log = t.cofferdam(["log", "--json", "--session", "last"]).ok();
+    let entries = log.lines().take(3).map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let calls: Vec<_> =
+        entries.map(|it| format!("{} {} {}", it["command"], it["exit_code"], it["changes"][0]["path"])).collect();
+    assert_eq!(calls, [r#""echo 1 > one" 0 "one""#, r#""echo 2 > two; exit 3" 3 "two""#, r#""ls" 0 null"#]);
+    t.cofferdam(["undo"]).ok();
+    assert_eq!(t.list("."), ["one"]);
 }
 
 fn an_agent_has_the_terminal(t: &Fixture) {

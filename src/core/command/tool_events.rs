@@ -3,16 +3,16 @@
 use std::sync::{Arc, Mutex};
 
 use cofferdam_base::tasks::locked;
+use cofferdam_policy::rules::Verdict;
 use tokio::sync::{mpsc, oneshot};
-
-use crate::audit::LogEntry;
 
 #[derive(Clone, Debug)]
 pub enum ToolEvent {
-    /// `entry` is logged once the call has ended.
+    /// `line` is the call as the log is to have it.
     Began {
         call: ToolCallId,
-        entry: Box<LogEntry>,
+        line: String,
+        verdict: Verdict,
     },
     Ended {
         call: ToolCallId,

@@ -392,7 +392,8 @@ impl Run<'_> {
             }
             tracing::debug!(sandbox = lease.sandbox.number(), cwd = %order.cwd.display(), "starting the command");
             let timeout = call.timeout(&lease.settings);
-            let git_requests = Some(lease.sandbox.probe.git_requests());
+            // A command's own options may let it write what is protected for others.
+            let git_requests = if is_own { None } else { Some(lease.sandbox.probe.git_requests()) };
             match lease.sandbox.spawn(order, call.command.label(), call.request.job.as_ref(), timeout, watcher).await? {
                 Spawned::Started(process) => {
                     if let Some(id) = locked(&self.report).span {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::blocking;
-use cofferdam_policy::rules::Decision;
+use cofferdam_policy::rules::{Decision, Verdict, wording};
 use tokio_util::sync::CancellationToken;
 
 use super::lease::Lease;
@@ -76,11 +76,12 @@ impl<'a> ToolCalls<'a> {
 
     async fn handle(&mut self, event: ToolEvent) {
         match event {
-            ToolEvent::Began { call: id, entry } if entry.verdict == Decision::Deny => {
-                let entry = self.in_session(*entry);
+            ToolEvent::Began { call: id, line, verdict } if verdict.decision == Decision::Deny => {
+                let entry = self.log_entry(line, &verdict);
+                let entry = LogEntry { denials: vec![wording::refusal(&verdict, &entry.command)], ..entry };
                 self.end(OpenCall { id, began: Instant::now(), entry, span: None, slot: None }, None).await;
             }
-            ToolEvent::Began { call: id, entry } => {
+            ToolEvent::Began { call: id, line, verdict } => {
                 let is_full = self.open.len() >= MAX_OPEN;
                 let reports_ends = self.reports_ends;
                 let is_over = |open: &mut OpenCall| {
@@ -89,7 +90,7 @@ impl<'a> ToolCalls<'a> {
                 for call in self.open.extract_if(.., is_over).collect::<Vec<_>>() {
                     self.end(call, None).await;
                 }
-                match self.begin(id, self.in_session(*entry)).await {
+                match self.begin(id, self.log_entry(line, &verdict)).await {
                     Ok(call) => self.open.push(call),
                     Err(error) => {
                         self.lease.sandbox.keep_notice(recording::warning("a call is not recorded", &error)).await
@@ -106,11 +107,11 @@ impl<'a> ToolCalls<'a> {
         }
     }
 
-    fn in_session(&self, entry: LogEntry) -> LogEntry {
+    fn log_entry(&self, line: String, verdict: &Verdict) -> LogEntry {
         let info = &self.resources.info;
-        let session = info.name.as_ref().unwrap_or(&info.id).clone();
-        let command = self.resources.secrets.vault.concealed(entry.command);
-        LogEntry { session, command, provider: Some(info.provider), ..entry }
+        let line = self.resources.secrets.vault.concealed(line);
+        let entry = LogEntry::new(info.name.as_ref().unwrap_or(&info.id), &info.workspace, line, verdict);
+        LogEntry { provider: Some(info.provider), ..entry }
     }
 
     async fn begin(&self, id: ToolCallId, entry: LogEntry) -> Result<OpenCall> {

@@ -285,10 +285,13 @@ impl Evidence {
         all
     }
 
-    /// Each span that is asleep, with since when.
+    /// Each span that is asleep and has no change left to be found, with since when.
     pub(super) fn sleepers(&self) -> BTreeMap<u64, i64> {
         let table = locked(&self.0);
-        let asleep = table.spans.iter().filter(|(_, watched)| watched.recent == Activity::Asleep);
+        let is_settled =
+            |it: &Watched| activity_between(it.baseline, it.last.map(|(last, _)| last)) == Activity::Asleep;
+        let asleep =
+            table.spans.iter().filter(|(_, watched)| watched.recent == Activity::Asleep && is_settled(watched));
         asleep.filter_map(|(&id, watched)| Some((id, watched.summary.asleep.last()?.start))).collect()
     }
 }

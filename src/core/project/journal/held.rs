@@ -74,6 +74,10 @@ impl Version {
         format!("{}-{}-{}", link_name(self.identity), self.size, self.modified)
     }
 
+    pub(super) fn is_same_file(self, other: Self) -> bool {
+        self.identity == other.identity
+    }
+
     pub(super) fn looks_like(self, stamp: FileStamp) -> bool {
         self.size == stamp.size && self.modified == stamp.modified
     }

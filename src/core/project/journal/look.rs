@@ -224,7 +224,9 @@ impl Looker<'_> {
     /// Whether some of `share` is in a nested checkout that has a live session, whose commands go to its own journal.
     fn has_other_sessions_work(&self, store: &Store, share: &Share) -> Result<bool> {
         let folders: BTreeSet<&Path> = share.differences.iter().flat_map(|it| it.path.ancestors().skip(1)).collect();
-        let is_checkout = |folder: &&Path| *folder != "" && store.manifest.get(&folder.join(".git")).is_some();
+        let is_checkout = |folder: &&Path| {
+            *folder != "" && folder.is_relative() && store.manifest.get(&folder.join(".git")).is_some()
+        };
         let checkouts: Vec<_> = folders.into_iter().filter(is_checkout).map(|it| self.scope.real(it)).collect();
         if checkouts.is_empty() {
             return Ok(false);

@@ -406,12 +406,19 @@ impl Recorder {
         let is_at_rest = self.evidence.tick(&readings);
         // Whoever has the lock is looking.
         let Ok(mut current) = self.current.try_lock() else { return Ok(()) };
-        let current = &mut *current;
-        let Some(OpenJournal { store, tracker, .. }) = &current.open else { return Ok(()) };
+        let result = self.look_if_due(&mut current, readings, is_at_rest);
         let sleepers = self.evidence.sleepers();
-        if sleepers != current.sleepers && notes::write_sleepers(&store.place, &self.session.id, &sleepers).is_ok() {
+        if let Some(open) = &current.open
+            && sleepers != current.sleepers
+            && notes::write_sleepers(&open.store.place, &self.session.id, &sleepers).is_ok()
+        {
             current.sleepers = sleepers;
         }
+        result
+    }
+
+    fn look_if_due(&self, current: &mut RecorderState, readings: Readings, is_at_rest: bool) -> Result<()> {
+        let Some(OpenJournal { store, tracker, .. }) = &current.open else { return Ok(()) };
         let mut new_servers = self.evidence.listening();
         let is_command = |span: &Span| span.author.source == Source::Command && span.author.parent.is_none();
         new_servers.retain(|id| store.spans.get(*id).is_some_and(is_command));

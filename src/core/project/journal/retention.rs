@@ -65,8 +65,10 @@ impl Needs {
                 ids.iter().filter_map(|id| store.packs.rows.get(id)).map(|row| u64::from(row.length)).sum();
             addition.contents = ids;
         } else if let Some(version) = Version::of(node).filter(|version| !self.held.contains(version)) {
-            addition.held = Some(version);
-            if !store.manifest.held.contains_key(&version) && version.find(&store.place).is_some() {
+            if store.manifest.held.contains_key(&version) {
+                addition.held = Some(version);
+            } else if version.find(&store.place).is_some() {
+                addition.held = Some(version);
                 addition.bytes = version.size;
             }
         } else if let Body::Object { size } = node.body

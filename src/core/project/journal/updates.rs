@@ -120,6 +120,11 @@ impl Updates {
     /// Lets go of the held files that the user has deleted, so that their room is free, and counts the others.
     pub(super) fn release_unneeded(&mut self, store: &mut Store) -> Result<()> {
         for Displaced { version, report, is_forbidden } in self.displaced.drain(..) {
+            // A link to a file that was written in place holds nothing, unless it is that of the new version.
+            if version.find(&store.place).is_none() && !store.manifest.held.keys().any(|it| it.is_same_file(version)) {
+                version.release(&store.place)?;
+                continue;
+            }
             if version.is_still_linked(&store.place) && !is_forbidden {
                 continue;
             }

@@ -46,6 +46,8 @@ pub(super) struct InsideAnswer {
     pub(super) json: String,
     /// For the session.
     pub(super) event: ToolEvent,
+    /// To log if no session takes the event.
+    pub(super) entry: Option<LogEntry>,
 }
 
 enum Answer {
@@ -113,14 +115,15 @@ impl HookCall {
         let call = self.input.call_id();
         if self.agent.events_after().contains(&self.input.hook_event_name.as_str()) {
             let event = ToolEvent::Ended { call, exit_code: self.input.exit_code(self.agent) };
-            return Ok(InsideAnswer { json: "{}".to_owned(), event });
+            return Ok(InsideAnswer { json: "{}".to_owned(), event, entry: None });
         }
         let settings = Settings::resolve(options, allow_rules)?;
         let rules = Rules::of(&settings)?;
         let verdict = reply::refuse_if_unable_to_ask(self.agent, self.judge(&settings, &rules).by_rules()?);
         let entry = self.log_entry(&settings, &verdict);
         let json = Reply::default().json(self.agent, &verdict);
-        Ok(InsideAnswer { json, event: ToolEvent::Began { call, entry: entry.into() } })
+        let event = ToolEvent::Began { call, line: self.input.summary(), verdict };
+        Ok(InsideAnswer { json, event, entry: Some(entry) })
     }
 
     /// The answer that blocks a call which could not be judged.

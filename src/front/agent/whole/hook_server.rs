@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::tasks::blocking;
-use cofferdam_core::command::tool_events::{ToolEvent, ToolEvents};
+use cofferdam_core::command::tool_events::ToolEvents;
 use cofferdam_core::state::random_id;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use futures::StreamExt;
@@ -86,10 +86,10 @@ impl Handler {
     async fn answer(self: Arc<Self>, input: Vec<u8>) -> Result<String> {
         let handler = self.clone();
         let judge = move || HookCall::parse(handler.agent, &input)?.answer_inside(&handler.options);
-        let InsideAnswer { json, event } = blocking("judge the call", judge).await?;
+        let InsideAnswer { json, event, entry } = blocking("judge the call", judge).await?;
         // A session in another process hears nothing of the calls.
-        if !self.events.send(event.clone()).await
-            && let ToolEvent::Began { entry, .. } = event
+        if !self.events.send(event).await
+            && let Some(entry) = entry
         {
             let host = self.options.host.clone();
             blocking("log the call", move || entry.append(&host.open_state()?, &host.variables)).await?;
