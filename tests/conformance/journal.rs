@@ -258,7 +258,7 @@ fn limits_are_kept_and_named(t: &Fixture) {
         t.exec("head -c 600000 /dev/urandom > file").ok();
         assert!(size(t) <= 6 << 20);
     }
-    t.cofferdam(["undo", "3", "--force"]).exits(1).says("did not fit");
+    t.cofferdam(["undo", "4", "--force"]).exits(1).says("did not fit");
     t.cofferdam(["undo"]).ok();
     t.cofferdam(["undo"]).ok();
 

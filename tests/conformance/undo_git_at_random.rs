@@ -9,9 +9,9 @@ cases![git_and_ignored_files_are_as_before[Tool("git")]];
 const TRACKED: [&str; 3] = ["tracked", "src/a", "src/b"];
 const IGNORED: [&str; 3] = ["local.db", "out/report", "out/deep/data"];
 const BRANCHES: [&str; 4] = ["main", "topic", "fix/one", "fix"];
-/// All that git says of the checkout.
+/// All that git says of the checkout, but for a line that comes from the reflog of `HEAD`, which undo leaves.
 const GIT_STATE: &str = "git fsck --no-dangling --no-progress 2>&1; git symbolic-ref -q HEAD; git rev-parse HEAD; \
-    git for-each-ref; git ls-files --stage; git stash list --format='%H %gs'; LC_ALL=C git status";
+    git for-each-ref; git ls-files --stage; git stash list --format='%H %gs'; LC_ALL=C git status | grep -v '^HEAD detached'";
 
 fn file_operation(dice: &mut Dice) -> String {
     let file = if dice.below(2) == 0 { dice.pick(&TRACKED) } else { dice.pick(&IGNORED) };
@@ -115,14 +115,14 @@ fn git_and_ignored_files_are_as_before(t: &Fixture) {
             let (before, result) = run_while_user_edits(t, &script, &edit);
             let after = Checkout::read(t);
             let output = t.cofferdam(["undo", "--json", "--yes", &result["id"].to_string()]).output();
-            story += &format!("undo: {}", output.stdout);
             let undone = output.json();
+            story += "undo\n";
             assert_eq!(undone["left"], serde_json::json!([]), "{story}");
             before.assert_is_back(t, &story);
             // Mostly the command's work is brought back again, so that the next one starts from there.
             if !undone["id"].is_null() && dice.below(4) > 0 {
-                story +=
-                    &format!("redo: {}", t.cofferdam(["undo", "--json", &undone["id"].to_string()]).output().stdout);
+                story += "redo\n";
+                t.cofferdam(["undo", "--json", &undone["id"].to_string()]).ok();
                 after.assert_is_back(t, &story);
             }
         }

@@ -4,7 +4,7 @@ use crate::support::{Call, Fixture, PATH, TOKEN, TokenServer};
 
 cases![
     an_agent_has_its_api_its_home_and_the_rules[Tool("python3"), Tool("curl"), Tool("openssl"), Tool("git")],
-    each_tool_call_is_an_entry[Tool("python3")],
+    each_tool_call_is_an_entry[Tool("python3"), Tool("curl")],
     an_agent_has_the_terminal[OneTarget, Tool("curl")],
     what_an_agent_lacks_is_named[OneTarget],
     a_login_lives_inside_and_says_so[OneTarget],
