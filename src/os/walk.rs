@@ -12,6 +12,7 @@ use crate::folder::{OpenFolder, Status};
 const MAX_DEPTH: usize = 256;
 /// This many of a folder's subfolders are listed ahead of their turn, down to this depth.
 const READ_AHEAD: usize = 10;
+const MAX_LISTERS: usize = 2;
 
 /// A folder that we may search, and that is about to be listed.
 pub struct Unlisted {
@@ -63,8 +64,8 @@ pub trait Visitor {
 
 #[derive(Default)]
 pub struct Walker {
-    /// Leads to the thread that lists ahead, which ends when this is dropped.
-    lister: Option<Sender<Order>>,
+    /// Each leads to a thread that lists ahead, which ends when this is dropped.
+    listers: Vec<Sender<Order>>,
 }
 
 struct Order {
@@ -122,19 +123,9 @@ impl Listing {
 }
 
 impl Walker {
-    /// For a long walk: a second thread lists folders while the visitor works, if one can be started.
+    /// For a long walk: other threads list folders while the visitor works, as far as they can be started.
     pub fn with_read_ahead() -> Self {
-        let (lister, orders) = mpsc::channel::<Order>();
-        let list_all = move || {
-            for order in orders {
-                // Nobody waits for the answer once the walk has failed.
-                let _ = order.answer.send(order.folder.list());
-            }
-        };
-        match thread::Builder::new().spawn(list_all) {
-            Ok(_) => Self { lister: Some(lister) },
-            Err(_) => Self::default(),
-        }
+        Self { listers: (0..MAX_LISTERS).filter_map(|_| start_lister()).collect() }
     }
 
     /// Walks `start`, which is in `parent` and which the visitor calls `path`.
@@ -163,8 +154,9 @@ impl Walker {
             Err(error) => return visitor.cannot_list(path, error, context),
         };
         let mut subfolders = visitor.visit(path, &listing, context)?.into_iter();
-        let lister = if depth <= READ_AHEAD { self.lister.as_ref() } else { None };
-        let queue_length = if lister.is_some() { READ_AHEAD } else { 1 };
+        let listers = if depth <= READ_AHEAD { &self.listers[..] } else { &[] };
+        let queue_length = if listers.is_empty() { 1 } else { READ_AHEAD };
+        let mut turns = listers.iter().cycle();
         let mut queue = VecDeque::new();
         loop {
             while queue.len() < queue_length
@@ -176,12 +168,23 @@ impl Walker {
                 } else {
                     Err(io::ErrorKind::InvalidFilename.into())
                 };
-                queue.push_back((inner, Pending::new(opened, lister), context));
+                queue.push_back((inner, Pending::new(opened, turns.next()), context));
             }
             let Some((inner, pending, context)) = queue.pop_front() else { return Ok(()) };
             self.descend(visitor, &inner, pending.finish(), context, depth + 1)?;
         }
     }
+}
+
+fn start_lister() -> Option<Sender<Order>> {
+    let (lister, orders) = mpsc::channel::<Order>();
+    let list_all = move || {
+        for order in orders {
+            // Nobody waits for the answer once the walk has failed.
+            let _ = order.answer.send(order.folder.list());
+        }
+    };
+    thread::Builder::new().spawn(list_all).ok().map(|_| lister)
 }
 
 fn open(visitor: &mut impl Visitor, parent: &OpenFolder, name: &OsStr, path: &Path) -> io::Result<Unlisted> {

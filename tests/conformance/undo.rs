@@ -123,6 +123,13 @@ fn refs_go_back_unless_they_have_moved(t: &Fixture) {
     t.cofferdam(["undo"]).ok();
     assert_eq!(t.host("git status -s; git rev-parse main gone").ok(), format!("{old}\n{old}\n"));
 
+    t.host("git branch fix/one && git pack-refs --all").ok();
+    t.exec("git branch -qD fix/one").ok();
+    let undo = t.cofferdam(["undo"]).json(0)["id"].to_string();
+    t.host("git branch fix/two").ok();
+    t.cofferdam(["undo", &undo]).ok();
+    assert_eq!(t.host("git branch --list 'fix/*'").ok(), "  fix/two\n");
+
     // The second half of a collection, which git may run in the background, is no damage.
     t.exec("echo third > tracked && git commit -qam third && git repack -qa").ok();
     assert_eq!(t.exec("git repack -qd && git prune-packed").json(0)["changes"], json!([]));

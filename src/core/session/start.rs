@@ -105,6 +105,7 @@ impl Startup<'_> {
         };
         let create = boxed(|| SessionResources::create(kind, settings, state, name, closing.child_token(), observer));
         let resources = unless_closing(closing, create).await?;
+        preload_journal(resources.clone(), settings.clone());
         let policy = settings.values.policy.clone();
         let options = SandboxOptions { settings, policy, home_state: HomeState::Empty, sharing: MAIN_SANDBOX };
         let start = boxed(|| Sandbox::start(&resources, options, None, observer));
@@ -123,6 +124,16 @@ impl Startup<'_> {
             observer(recording::warning("what commands change cannot be recorded", &error));
         }
         Ok(StartedSession { resources, proxy, sandbox, settings: settings.clone(), rules: rules.clone() })
+    }
+}
+
+fn preload_journal(resources: Arc<SessionResources>, settings: Arc<Settings>) {
+    if settings.values.tracks(resources.info.name.is_some()) {
+        resources.tasks.clone().spawn_blocking(move || {
+            if let Err(error) = resources.recorder.preload(&settings) {
+                tracing::debug!(%error, "the first look reads the journal");
+            }
+        });
     }
 }
 

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, PipeReader, PipeWriter, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -43,6 +43,8 @@ pub(super) struct Membership {
     descriptors: Arc<Descriptors>,
     _greeter: Greeter,
     claims: SweptOnDrop,
+    /// See [`leave_to_the_kernel`].
+    last_holder: Option<[UnixStream; 2]>,
     log: EventLog,
     /// As of when this member last asked the log.
     last_allowed_watch: u64,
@@ -66,6 +68,7 @@ impl Membership {
             _greeter: Greeter::start(descriptors.clone())?,
             descriptors,
             claims: SweptOnDrop(claims),
+            last_holder: None,
             last_allowed_watch: 0,
         })
     }
@@ -119,11 +122,7 @@ impl Descriptors {
 
     fn send(&self, newcomer: &UnixStream) -> io::Result<()> {
         let all = [self.queue.as_fd(), self.log_memory.as_fd(), self.claim.as_fd(), self.listener.as_fd()];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&all));
-        sendmsg(newcomer, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
-        Ok(())
+        send_descriptors(newcomer, &all)
     }
 
     fn receive(socket: &Path) -> io::Result<Self> {
@@ -145,6 +144,22 @@ impl Descriptors {
             Err(_) => Err(io::ErrorKind::UnexpectedEof.into()),
         }
     }
+}
+
+fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(descriptors));
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// The last close of a queue with watches waits for some 15 ms. Once the two sockets have been dropped, the kernel's
+/// collector of unreachable sockets does that close instead.
+fn leave_to_the_kernel(queue: &OwnedFd) -> io::Result<[UnixStream; 2]> {
+    let (sender, receiver) = UnixStream::pair()?;
+    send_descriptors(&sender, &[queue.as_fd(), receiver.as_fd()])?;
+    Ok([receiver, sender])
 }
 
 impl Greeter {
@@ -176,6 +191,13 @@ fn greet_until(stopped: &PipeReader, descriptors: &Descriptors) -> io::Result<()
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        // After a failure, the queue is closed in the usual way.
+        self.last_holder = leave_to_the_kernel(&self.descriptors.queue).ok();
     }
 }
 

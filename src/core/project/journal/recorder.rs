@@ -52,6 +52,8 @@ pub(crate) struct Recorder {
 struct RecorderState {
     /// That of the session's own sandbox.
     boundary: Option<Arc<Boundary>>,
+    /// The journal, from when it has been read until it is opened.
+    preloaded: Option<Store>,
     open: Option<OpenJournal>,
     /// Spans that could not be closed, each with when it ended.
     unclosed: BTreeMap<u64, i64>,
@@ -184,6 +186,18 @@ impl Recorder {
         }
     }
 
+    /// Reads the journal's list of files, which can be done while the sandbox starts.
+    pub(crate) fn preload(&self, settings: &Settings) -> Result<()> {
+        let current = &mut *locked(&self.current);
+        let place = Place::usual(&self.state, &settings.top)?;
+        if current.boundary.is_none() && place.exists()? {
+            let mut store = Store::for_writing(place, settings.values.track_limit());
+            store.locked(&Patience::of(1), |_| Ok(()))?;
+            current.preloaded = Some(store);
+        }
+        Ok(())
+    }
+
     /// Takes the session's first boundary. If `is_on`, also takes the first look, which is the long one.
     pub(crate) fn start(
         &self,
@@ -227,7 +241,9 @@ impl Recorder {
             }
             // The project may be another folder now, or have other disks mounted in it.
             Some(_) | None => {
-                let store = Store::for_writing(Place::of(&self.state, &settings.top)?, settings.values.track_limit());
+                let place = Place::of(&self.state, &settings.top)?;
+                let preloaded = current.preloaded.take().filter(|store| store.place.folder == place.folder);
+                let store = preloaded.unwrap_or_else(|| Store::for_writing(place, settings.values.track_limit()));
                 let feed = feeds::subscribe(&self.state, &settings.top, Topic::AllChanges);
                 OpenJournal { store, tracker: Tracker::new(feed), scope: scope()?, boundaries }
             }

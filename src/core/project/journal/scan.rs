@@ -329,6 +329,16 @@ impl Scan<'_, '_, '_> {
         Ok(None)
     }
 
+    /// All but `.git` and the files that are plainly unchanged, which in most scans are nearly all.
+    fn entries_to_look_at<'l>(&self, folder: &Path, listing: &'l Listing) -> Vec<Entry<'l>> {
+        let known = self.reader.store.manifest.listing(folder).filter(|_| !self.reader.scope.may_forbid_in(folder));
+        let is_unchanged = |entry: &Entry<'_>| match (entry.status, known.and_then(|known| known.get(entry.name))) {
+            (Ok(Some(status)), Some(earlier)) => status.kind == Kind::File && is_kept_as_it_is(earlier, status),
+            _ => false,
+        };
+        listing.entries().filter(|entry| entry.name != ".git" && !is_unchanged(entry)).collect()
+    }
+
     /// Leaves `path` as it was last seen, for the next scan to try again.
     fn cannot_look_at(&mut self, path: &Path, error: &io::Error, report: Report) -> Result<()> {
         self.tracker.fail(path, error);
@@ -369,7 +379,7 @@ impl Visitor for Scan<'_, '_, '_> {
             }
         }
         let mut subfolders = Vec::new();
-        for entry in listing.entries().filter(|entry| entry.name != ".git") {
+        for entry in self.entries_to_look_at(path, listing) {
             if let Some(visit) = self.look_at_entry(&listing.folder, &path.join(entry.name), &entry, &context)? {
                 subfolders.push(Subfolder { name: entry.name.to_owned(), context: visit });
             }

@@ -1,6 +1,6 @@
 //! Which of the project's files may be stored.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -31,6 +31,8 @@ pub(super) struct Scope {
     boundaries: Vec<Arc<Boundary>>,
     provenance: Arc<Provenance>,
     marks: HashMap<OsString, Mark>,
+    /// The folders that have an entry which is marked as forbidden.
+    with_forbidden: HashSet<PathBuf>,
     /// Hidden folders with something in them that is shown.
     half_hidden: Vec<PathBuf>,
     /// The patterns of other sessions that are at work.
@@ -77,6 +79,7 @@ impl Scope {
             boundaries,
             provenance,
             marks,
+            with_forbidden: HashSet::new(),
             half_hidden,
             others,
             git_folder,
@@ -109,6 +112,9 @@ impl Scope {
     }
 
     fn mark(&mut self, path: PathBuf, mark: Mark) {
+        if mark == Mark::Forbidden {
+            self.with_forbidden.extend(path.parent().map(Path::to_owned));
+        }
         self.marks.entry(path.into()).and_modify(|held| *held = mark.max(*held)).or_insert(mark);
     }
 
@@ -160,6 +166,12 @@ impl Scope {
         unruled.chain([&self.others]).any(|matchers| {
             !matchers.is_empty() && matchers.forbid(&self.real(path), is_folder, is_gits(path, is_folder))
         })
+    }
+
+    /// False if [`Self::forbids`] is so for all that is in `folder`.
+    pub(super) fn may_forbid_in(&self, folder: &Path) -> bool {
+        let mut matchers = self.boundaries.iter().map(|boundary| &*boundary.matchers).chain([&self.others]);
+        self.with_forbidden.contains(folder) || !self.half_hidden.is_empty() || matchers.any(|it| !it.is_empty())
     }
 
     pub(super) fn forbids_with_folders(&self, path: &Path, is_folder: bool) -> bool {

@@ -130,7 +130,7 @@ impl<'a> Undoer<'a> {
         plan.left.append(&mut git.left);
         spare_other_worktrees(&mut plan, chains, scope)?;
         keep_databases_whole(&mut plan, scope, force)?;
-        add_missing_folders(&mut plan, &mut restorer.folders);
+        add_missing_folders(&mut plan, restorer);
         restore::check_contents(store, &plan)?;
 
         let authors = &order.chosen.authors;
@@ -252,10 +252,11 @@ fn read_present(
 }
 
 /// For files whose folder has been removed since. They are part of the plan, so that undoing the undo removes them again.
-fn add_missing_folders(plan: &mut Plan, folders: &mut Folders) {
+fn add_missing_folders(plan: &mut Plan, Restorer { folders, git_state, .. }: &mut Restorer) {
     let planned: HashSet<_> = plan.changes.iter().map(|change| change.path.as_path()).collect();
-    let above =
-        plan.changes.iter().filter(|change| change.after.is_some()).flat_map(|change| change.path.ancestors().skip(1));
+    // A ref's folder is git's to make and to remove.
+    let needs_folder = |change: &&Difference| change.after.is_some() && !git_state.contains(&change.path);
+    let above = plan.changes.iter().filter(needs_folder).flat_map(|change| change.path.ancestors().skip(1));
     let (mut missing, mut nearest) = (Vec::new(), None);
     for path in above.filter(|path| !planned.contains(path)).collect::<BTreeSet<_>>() {
         match folders.holding(path).and_then(|folder| folder.map_or(Ok(None), |it| it.status(name_of(path)))) {
