@@ -47,7 +47,8 @@ fn a_match_below_a_very_long_path_is_not_readable(t: &Fixture) {
     let descend = |step: &str| format!("n=$(printf %0200d 0); for i in $(seq 25); do {step} cd -P $n || exit 9; done");
     t.host(format!("bash -c '{}; echo secret > key.pem'", descend("mkdir $n;"))).ok();
     let read = t.run(format!("{}; cat key.pem", descend("")));
-    assert_eq!(read.clone().ok(), "secret\n");
+    assert_eq!(t.host(format!("bash -c '{}; cat key.pem'", descend(""))).ok(), "secret\n");
+    read.clone().forbidden();
     read.opt("--forbid", "**/*.pem").forbidden();
 }
 

@@ -74,6 +74,7 @@ mod released_commands;
 mod released_settings;
 mod released_state;
 mod remote_engines;
+mod secret_files;
 mod secrets;
 mod selection;
 mod serve;
@@ -178,6 +179,7 @@ const AREAS: &[&[Case]] = &[
     released_settings::CASES,
     released_state::CASES,
     remote_engines::CASES,
+    secret_files::CASES,
     secrets::CASES,
     selection::CASES,
     serve::CASES,

@@ -219,7 +219,7 @@ fn the_git_server_reads_but_cannot_commit(t: &Fixture) {
         client.leave();
         t.host("git log -1 --format=%s").dir(&repository).ok()
     };
-    assert_eq!(commit(mcp(t, "wrap"), FAILED), "first\n");
+    assert_eq!(commit(mcp(t, "wrap").opt("--allow-read", &repository), FAILED), "first\n");
     assert_eq!(commit(mcp(t, "wrap").opt("--allow-write", &repository), WORKED), "second\n");
 }
 
@@ -248,8 +248,9 @@ fn a_wrapped_server_gets_no_secrets_wherever_it_starts(t: &Fixture) {
     let call = || mcp(t, "wrap").env("PLAIN", "1").env("PASSED", "2").opt("--env", "PASSED");
     let probe = format!("cd '{}'; {probe}", t.home.display());
     for folder in [t.project.as_path(), t.home.as_path(), "/".as_ref()] {
-        assert_eq!(script(call(), &probe).dir(folder).ok(), format!("# notes\n{} unset 2\n", folder.display()));
+        assert_eq!(script(call(), &probe).dir(folder).ok(), format!("{} unset 2\n", folder.display()));
     }
+    assert!(script(call(), &probe).args([t.home.join("notes")]).ok().starts_with("# notes\n/"));
     assert!(["new", "other/new", "project/new"].iter().all(|file| !t.exists(t.home.join(file))));
     let refined = call().opt("--allow-read", "~/.ssh").opt("--allow-read", "~/other/app/.env");
     let said = script(refined.opt("--allow-write", "~/other").opt("--forbid", "~/notes"), &probe).ok();
@@ -271,7 +272,7 @@ fn a_wrapped_server_cannot_read_an_engines_store_in_another_data_folder(t: &Fixt
     let data = t.root.join("data");
     let read = |name| {
         let file = t.write(data.join(name).join("file"), name);
-        mcp(t, "wrap").env("XDG_DATA_HOME", &data).args(["--", "cat"]).args([file])
+        script(mcp(t, "wrap").env("XDG_DATA_HOME", &data).opt("--allow-read", "/"), &format!("cat {}", file.display()))
     };
     assert_eq!(read("other").ok(), "other");
     read("containers").forbidden();

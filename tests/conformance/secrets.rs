@@ -4,7 +4,7 @@ use crate::support::{Call, Fixture};
 
 cases![
     closing_a_folder_does_not_hide_its_secrets_from_the_search,
-    env_files_are_forbidden_to_depth_three[Everywhere],
+    env_files_are_forbidden[Everywhere],
     env_file_made_in_the_session_stays_usable,
     env_file_that_git_holds_is_no_secret[Tool("git")],
     edited_env_file_is_never_committed[Tool("git")],
@@ -13,9 +13,10 @@ cases![
     password_hashes_and_keys_are_forbidden_to_root[Root, Namespaces],
 ];
 
-fn env_files_are_forbidden_to_depth_three(t: &Fixture) {
-    let secret = [".env", ".env.local", "a/.env.production", "a/b/.env"];
-    let plain = [".env.example", ".env.sample", "a/.env.template", ".envrc", "a/b/c/.env", "py/.env/pyvenv.cfg"];
+fn env_files_are_forbidden(t: &Fixture) {
+    let secret = [".env", ".env.local", "a/.env.production", "a/b/.env", "a/b/c/.env"];
+    let plain =
+        [".env.example", ".env.sample", "a/.env.template", ".envrc", "node_modules/x/.env", "py/.env/pyvenv.cfg"];
     for file in secret.iter().chain(&plain) {
         t.write(file, "x");
     }

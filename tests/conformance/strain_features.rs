@@ -72,7 +72,7 @@ fn a_command_killed_at_any_moment_can_be_undone(t: &Fixture) {
             entry["undone"] == false && !entry["command"].as_str().unwrap().starts_with("cofferdam undo")
         };
         let ids: BTreeSet<_> = entries.as_array().unwrap().iter().filter(is_open).map(|it| it["id"].as_u64()).collect();
-        ids.into_iter().rev().for_each(|id| drop(t.cofferdam(["undo", &id.unwrap().to_string()]).ok()));
+        ids.into_iter().rev().for_each(|id| drop(t.cofferdam(["undo", "--yes", &id.unwrap().to_string()]).ok()));
         tree::assert_same(&tree::read(&t.project), &before, &format!("after round {round}"));
     }
 }

@@ -145,8 +145,9 @@ fn refs_go_back_unless_they_have_moved(t: &Fixture) {
 
 fn repositories_come_and_go_whole(t: &Fixture) {
     t.repository(".");
-    t.repository("a/b/c/deep");
-    t.script("a/b/c/deep/.git/hooks/pre-commit", "true");
+    // Deep in a folder of this name, no repository is protected.
+    t.repository("a/target/c/deep");
+    t.script("a/target/c/deep/.git/hooks/pre-commit", "true");
     let before = tree::read(&t.project);
     for accident in [
         "rm -rf a",

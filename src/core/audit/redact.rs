@@ -12,7 +12,10 @@ const MARGIN: usize = 8 << 10;
 pub(super) fn redact(text: &str, variables: &Variables, limit: usize) -> String {
     let mut text = text[..text.floor_char_boundary(limit + MARGIN)].to_owned();
     for (name, value) in variables.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
-        if value.len() >= SHORTEST_SECRET && text.contains(value) && secrets::is_secret_name(name) {
+        if value.len() >= SHORTEST_SECRET
+            && text.contains(value)
+            && (secrets::is_secret_name(name) || secrets::is_secret(name, value))
+        {
             text = text.replace(value, MASK);
         }
     }

@@ -204,7 +204,7 @@ fn list<'a>(items: impl Iterator<Item = (Value, &'a Origin)>) -> Setting {
 fn assignment(name: &str, value: &str) -> Value {
     json!(format!(
         "{name}={}",
-        if secrets::is_secret_name(name) || secrets::holds_secret(value) { "[hidden]" } else { value }
+        if secrets::is_secret_name(name) || secrets::is_secret(name, value) { "[hidden]" } else { value }
     ))
 }
 

@@ -2,7 +2,6 @@
 
 mod applying;
 mod feeds;
-mod generated_names;
 mod git_paths;
 mod hard_links;
 mod journal;

@@ -83,7 +83,12 @@ fn path_denial(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
         Access::Forbidden if is_the_hosts && (real.exists() || contains_any(line, &CLOSED)) => found.remedy?,
         Access::Forbidden if is_the_hosts && contains_any(line, &READ_ONLY) => {
             let folder = real.ancestors().find(|folder| folder.exists()).filter(|folder| folder.parent().is_some())?;
-            Remedy::set(Key::AllowWrite, folder.display())
+            match real.ancestors().find(|step| step.parent() == Some(folder)) {
+                // A folder above the project holds the user's other projects.
+                Some(new) if boundary.top.starts_with(folder) => Remedy::words("make it outside the sandbox, and use ")
+                    .then(Remedy::set(Key::AllowWrite, new.display())),
+                Some(_) | None => Remedy::set(Key::AllowWrite, folder.display()),
+            }
         }
         // A folder cannot be removed or renamed while something in it is protected or covered.
         Access::ReadWrite if contains_any(line, &["resource busy", "ebusy"]) => {

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use cofferdam::{Command, GlobalSandboxOptions, NamedSession};
+use cofferdam::{Command, GlobalSandboxOptions, NamedSession, Stream};
 use cofferdam_os::console;
 
 use crate::front::api::options::{SandboxFlags, Workspace};
 use crate::front::cli::session_name::SessionName;
 use crate::front::stdio::attach::{CommandArgs, RunFlags, RunsAs};
+use crate::front::stdio::clipboard::ClipboardGuard;
 use crate::front::stdio::print;
 use crate::front::stdio::signals::Signals;
 
@@ -92,7 +93,8 @@ async fn start_job(
     print::line(if run_flags.json { serde_json::to_string(&job)? } else { job.id.to_string() });
     // A job that has already failed, or was refused, has said why.
     let Some(status) = job.exit_code.filter(|&status| status != 0) else { return Ok(0) };
-    let _ = console::write_all(cofferdam::Stream::Stderr, &session.jobs().read(job.id, 0).await?.bytes);
+    let output = session.jobs().read(job.id, 0).await?.bytes;
+    let _ = console::write_all(Stream::Stderr, &ClipboardGuard::new().filter(Stream::Stderr, output.into()));
     Ok(status)
 }
 

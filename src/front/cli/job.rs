@@ -4,6 +4,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cofferdam::Stream;
 use cofferdam::records::{JobInfo, Usage};
 use cofferdam_os::console;
 use cofferdam_policy::settings::parse_duration;
@@ -12,6 +13,7 @@ use crate::front::api::jobs::ReadRequest;
 use crate::front::api::options::Workspace;
 use crate::front::cli::session_name::SessionName;
 use crate::front::stdio::attach::TIMED_OUT;
+use crate::front::stdio::clipboard::ClipboardGuard;
 use crate::front::stdio::print;
 
 #[derive(clap::Args)]
@@ -67,6 +69,7 @@ enum Action {
 pub(crate) async fn job(workspace: &Workspace, Args { session, action }: Args) -> Result<u8> {
     let session = session.open(workspace.options()?)?;
     let jobs = session.jobs();
+    let mut guard = ClipboardGuard::new();
     match action {
         Action::List { json: true } => print::line(serde_json::to_string(&jobs.list().await?)?),
         Action::List { json: false } => {
@@ -78,7 +81,7 @@ pub(crate) async fn job(workspace: &Workspace, Args { session, action }: Args) -
             if output.skipped > 0 {
                 print::remark(format_args!("{} earlier bytes are no longer kept", output.skipped));
             }
-            match console::write_all(cofferdam::Stream::Stdout, &output.bytes) {
+            match console::write_all(Stream::Stdout, &guard.filter(Stream::Stdout, output.bytes.into())) {
                 Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
                 written => written.context("cannot write the output")?,
             }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use cofferdam::records::McpServer;
-use cofferdam::{Command, Execution, McpProfile};
+use cofferdam::{Command, Execution, ExecutionPolicy, GlobalSandboxOptions, McpProfile};
 use cofferdam_os::names::RealPath;
 
 use crate::front::api::options::{SandboxFlags, Workspace, without_project};
@@ -30,16 +30,17 @@ pub(crate) struct Args {
 pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, sandbox }: Args) -> Result<u8> {
     let profile = profile.map(|name| name.parse::<McpProfile>()).transpose()?;
     let server = server.map(|name| McpServer::named(&name, &without_project())).transpose()?;
-    let command = match (&server, words.split_first()) {
-        (Some(server), _) => Command::new(&server.program).args(&server.arguments),
-        (None, Some((program, arguments))) => Command::new(program).args(arguments),
-        (None, None) => return Err(anyhow!("name a server")),
+    let words = match &server {
+        Some(server) => [&server.program].into_iter().chain(&server.arguments).map(OsString::from).collect(),
+        None => words,
     };
+    let Some((program, arguments)) = words.split_first() else { return Err(anyhow!("name a server")) };
+    let command = Command::new(program).args(arguments);
     let profile = profile.or(server.as_ref().map(|server| server.profile)).unwrap_or_default();
 
     let folder = match workspace.options() {
         Ok(options) => options.workspace().to_owned(),
-        // Clients start servers in `/` or the home, which is harmless where nothing can be written.
+        // Clients start servers in `/` or the home.
         Err(_) => std::env::current_dir().context("cannot find the current folder")?,
     };
     let options = sandbox.options(&Workspace { workspace: Some(project_for(&folder)), within_repository: false })?;
@@ -47,7 +48,7 @@ pub(super) async fn wrap(workspace: &Workspace, Args { profile, server, words, s
         Some(server) => server.with_variables(options),
         None => options,
     };
-    let (options, notices) = profile.confine(options)?;
+    let (options, notices) = profile.confine(with_named_paths(options, &words, &folder))?;
     print::notices(notices);
     let mut command = command.cwd(folder).piped_stdin();
     if let Some(timeout) = sandbox.timeout {
@@ -74,9 +75,44 @@ async fn relay(mut server: Execution, signals: Signals) -> Result<u8> {
     Ok(end_status.get().copied().unwrap_or(outcome.map_or(attach::TIMED_OUT, |outcome| outcome.exit_code)))
 }
 
-/// `/` holds the kernel's folders and `/tmp` is to be the server's own, so neither can be the project.
+/// The home folder, what holds it and `/tmp` would show far too much, so a server that starts there gets no project.
 fn project_for(folder: &Path) -> PathBuf {
-    let is_unfit = |path: &Path| ["/", "/tmp"].iter().any(|it| Path::new(it).real().ok() == path.real().ok());
-    let home = || std::env::home_dir().filter(|home| home.is_dir() && !is_unfit(home));
-    if is_unfit(folder) { home().unwrap_or_else(|| "/usr".into()) } else { folder.to_owned() }
+    if is_too_wide(folder) { "/usr".into() } else { folder.to_owned() }
+}
+
+fn is_too_wide(folder: &Path) -> bool {
+    let Ok(real) = folder.real() else { return false };
+    let home = std::env::home_dir().and_then(|home| home.real().ok());
+    real.parent().is_none()
+        || home.is_some_and(|home| home.starts_with(&real))
+        || Path::new("/tmp").real().ok() == Some(real)
+}
+
+/// Lets the server read the paths among `words`, which start at `folder`.
+fn with_named_paths(mut options: GlobalSandboxOptions, words: &[OsString], folder: &Path) -> GlobalSandboxOptions {
+    let mut policy = ExecutionPolicy::new();
+    for word in words {
+        let value = word.to_str().and_then(|word| word.strip_prefix('-')?.split_once('=')).map(|(_, value)| value);
+        let named = value.map_or(Path::new(word), Path::new);
+        // A bare word is more likely a subcommand or a package.
+        let is_a_path = named.has_root() || named.components().count() > 1;
+        let path = folder.join(named);
+        if is_a_path && !path.starts_with(options.workspace()) && (path.is_file() || path.is_dir()) {
+            policy = policy.allow_read(package_of(&path).unwrap_or(&path));
+        }
+    }
+    options.given.policy.fill_from(policy);
+    options
+}
+
+/// The folder with what the program or script `file` needs: its venv, its `node_modules` or its package.
+fn package_of(file: &Path) -> Option<&Path> {
+    const MARKERS: [&str; 3] = ["pyvenv.cfg", "package.json", "pyproject.toml"];
+    let is_code = file.extension().is_none_or(|ending| ["js", "mjs", "cjs", "ts", "py"].iter().any(|it| ending == *it));
+    if !file.is_file() || !is_code {
+        return None;
+    }
+    let mut folders = file.ancestors().skip(1).take_while(|folder| !is_too_wide(folder));
+    let installed = folders.clone().filter(|folder| folder.ends_with("node_modules")).last();
+    installed.or_else(|| folders.find(|folder| MARKERS.iter().any(|marker| folder.join(marker).exists())))
 }

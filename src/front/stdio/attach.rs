@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Reason, Stdin};
 use cofferdam_os::console;
 
+use super::clipboard::ClipboardGuard;
 use super::runtime::on_own_thread;
 use super::signals::Signals;
 use super::{print, terminal};
@@ -171,8 +172,9 @@ pub(crate) fn forward_stdin(mut stdin: Stdin) -> std::io::Result<()> {
 /// Copies the command's output to ours. None if the command timed out while our output was not being read.
 pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> {
     // Most commands need no thread: their reader takes all that they write at once.
+    let mut guard = ClipboardGuard::new();
     let waiting = loop {
-        match execution.next().await {
+        match next_event(&mut execution, &mut guard).await {
             Some(Event::Output(stream, bytes)) => match console::write_at_once(stream, &bytes) {
                 written if written == bytes.len() => {}
                 written => break Event::Output(stream, bytes.slice(written..)),
@@ -185,7 +187,7 @@ pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> 
     let is_writing = Arc::new(AtomicBool::new(false));
     let thread_is_writing = is_writing.clone();
     let copied =
-        on_own_thread(move || futures::executor::block_on(copy_events(waiting, execution, &thread_is_writing)))?;
+        on_own_thread(move || futures::executor::block_on(copy_events(waiting, execution, guard, &thread_is_writing)))?;
     let Some(timed_out) = timed_out else { return copied.await?.map(Some) };
     let stalled = async {
         timed_out.await;
@@ -202,7 +204,19 @@ pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> 
     }
 }
 
-async fn copy_events(first: Event, mut execution: Execution, is_writing: &AtomicBool) -> Result<Outcome> {
+async fn next_event(execution: &mut Execution, guard: &mut ClipboardGuard) -> Option<Event> {
+    match execution.next().await? {
+        Event::Output(stream, bytes) => Some(Event::Output(stream, guard.filter(stream, bytes))),
+        other => Some(other),
+    }
+}
+
+async fn copy_events(
+    first: Event,
+    mut execution: Execution,
+    mut guard: ClipboardGuard,
+    is_writing: &AtomicBool,
+) -> Result<Outcome> {
     let mut next = Some(first);
     while let Some(event) = next {
         is_writing.store(true, Ordering::Relaxed);
@@ -221,7 +235,7 @@ async fn copy_events(first: Event, mut execution: Execution, is_writing: &Atomic
             _ => {}
         }
         is_writing.store(false, Ordering::Relaxed);
-        next = execution.next().await;
+        next = next_event(&mut execution, &mut guard).await;
     }
     Ok(execution.wait().await?)
 }

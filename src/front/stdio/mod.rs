@@ -1,6 +1,7 @@
 //! This process's own standard streams, terminal and signals, and joining a command to them.
 
 pub(super) mod attach;
+pub(super) mod clipboard;
 pub(super) mod lines;
 pub(super) mod print;
 pub(super) mod runtime;

@@ -12,11 +12,11 @@ use super::focus::{CachedSurvey, Focus};
 use super::model::{Credentials, GitHelper};
 use super::path::Resolved;
 use super::rules::{Effect, PrivateFolder, Rule};
-use super::survey::Survey;
+use super::survey::{Depth, Survey};
 use super::toolchains::{self, CacheOptions};
 use super::{
     Abilities, Boundary, Draft, FileDenial, Identity, LinuxNames, Matchers, RootPowers, SessionContext, agents,
-    controls, copied, credentials, denials, git, grants, network, path, system, windows,
+    controls, copied, credentials, denials, git, granted_folders, grants, network, path, system, variables, windows,
 };
 use crate::settings::{EnvFiles, ExecutionPolicy, Network, Settings, seatbelt};
 
@@ -245,6 +245,7 @@ impl Draft<'_> {
         if self.has_host_tools && self.has_mounts && settings.host.uid != 0 && abilities.root != RootPowers::Real {
             system::copy_ssh_settings(self)?;
         }
+        self.notices.extend(variables::notice_of_withheld(&settings.host.variables, policy, settings.is_for_agent));
         let mut credentials = credentials::set_up(self, policy, &global)?;
         if self.names.are_used() {
             // Every file from Windows is executable, which git must not take for a change.
@@ -277,13 +278,20 @@ impl Draft<'_> {
         let mut reach = git::ReachableRepositories::default();
         self.protect_git(&mut reach, global, &mut found)?;
 
-        let survey =
-            Survey { workspace, top, rules: &self.rules, matchers: &matchers, command_user: self.command_user };
-        let findings = match focus.and_then(|focus| focus.paths_for(&matchers)) {
+        let survey = Survey {
+            workspace,
+            top,
+            rules: &self.rules,
+            matchers: &matchers,
+            command_user: self.command_user,
+            depth: Depth::Any,
+        };
+        let mut findings = match focus.and_then(|focus| focus.paths_for(&matchers)) {
             Some(paths) => survey.run_along(paths)?,
             None => survey.run()?,
         };
         let readable_env_files = denials::add_found(self, &findings, policy.env_file_treatment())?;
+        findings.checkouts.extend(granted_folders::add_defaults(self)?);
         if !findings.checkouts.is_empty() {
             found.checkouts.extend(findings.checkouts.iter().cloned());
             self.protect_git(&mut reach, global, &mut found)?;

@@ -7,53 +7,12 @@ use cofferdam_base::files::{decode_text, list, look_at};
 use cofferdam_os::names::{RealPath, SYSTEM};
 use serde_json::Value;
 
+use super::control_names::{AGENT_SETTINGS, TOOL_SETTINGS, first_step};
 use super::rules::{Effect, Exposure, Rule};
-use super::survey::is_env_file;
+use super::secret_files::is_env_file;
 use super::{Draft, link_targets, path, scripts};
 use crate::settings::tree::JSON_SYNTAX;
 
-/// Each names commands that an agent runs: hooks, servers or plugins.
-const AGENT_SETTINGS: &[&str] = &[
-    ".aider.conf.yml",
-    ".amazonq",
-    ".amp",
-    ".agents/plugins",
-    ".claude",
-    ".clinerules/hooks",
-    ".codex",
-    ".cofferdam",
-    ".continue",
-    ".crush.json",
-    ".crushrc",
-    ".cursor",
-    ".devin",
-    ".factory",
-    ".gemini",
-    ".github/copilot",
-    ".github/hooks",
-    ".github/lsp.json",
-    ".github/mcp.json",
-    ".junie/mcp",
-    ".kilo",
-    ".kilocode",
-    ".kiro/agents",
-    ".kiro/hooks",
-    ".kiro/settings",
-    ".mcp.json",
-    ".opencode",
-    ".pi",
-    ".qwen",
-    ".roo",
-    ".vscode/mcp.json",
-    ".windsurf/hooks.json",
-    ".zed/settings.json",
-    "crush.json",
-    "crushrc",
-    "kilo.json",
-    "kilo.jsonc",
-    "opencode.json",
-    "opencode.jsonc",
-];
 /// Further settings of agents, which only the home folder has.
 const AGENT_SETTINGS_IN_HOME: [&str; 3] = [".config/opencode", ".copilot", ".reeboot"];
 /// Folders that a shell or an agent may have on its `PATH` by the time it looks for Cofferdam.
@@ -92,12 +51,12 @@ pub(super) fn protect_in_home(draft: &mut Draft<'_>, home: &Path) -> Result<()> 
 pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
     let settings = draft.settings;
     let is_writable = draft.rules.exposure(&settings.workspace) == Exposure::Write;
-    protect_agent_settings(draft, &settings.workspace)?;
+    protect_in(draft, &settings.workspace)?;
     let worktrees = worktrees(&settings.workspace)?;
     if is_writable {
         for worktree in worktrees {
             draft.rules.add(&worktree, Rule::default(Effect::Write, "it is an agent's worktree"));
-            protect_agent_settings(draft, &worktree)?;
+            protect_in(draft, &worktree)?;
         }
     }
     protect_own_settings(draft)?;
@@ -143,21 +102,44 @@ fn protect_own_program_name(draft: &mut Draft<'_>) -> Result<()> {
     Ok(())
 }
 
-fn protect_agent_settings(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
-    let rule = agent_settings_rule();
-    for name in AGENT_SETTINGS {
-        let path = checkout.join(name);
-        let first_step = name.split_once('/').map_or(*name, |(first, _)| first);
-        if look_at(&checkout.join(first_step))?.is_none() {
+fn all_controls() -> impl Iterator<Item = (&'static str, Rule)> {
+    let tool_rule = Rule::default(Effect::Protect, "it can name a program that your tools would run");
+    let of_tools = TOOL_SETTINGS.iter().map(move |name| (*name, tool_rule.clone()));
+    AGENT_SETTINGS.iter().map(|name| (*name, agent_settings_rule())).chain(of_tools)
+}
+
+/// Protects the controls of `checkout`, whether they exist or not.
+pub(super) fn protect_in(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
+    for (name, rule) in all_controls() {
+        if look_at(&checkout.join(first_step(name)))?.is_some() {
+            protect_one(draft, checkout, name, &rule)?;
+        } else {
             // Most are absent, and need no resolving.
-            draft.rules.add(path, rule.clone());
-            continue;
+            draft.rules.add(checkout.join(name), rule);
         }
-        draft.deny(&path, &rule)?;
-        if path.is_dir() {
-            link_targets::protect_link_targets(draft, &path, &rule)?;
-            protect_hooks_named_in(draft, &path, checkout)?;
+    }
+    Ok(())
+}
+
+/// For a subfolder, where an agent or a tool may be started too.
+pub(super) fn protect_present_in(draft: &mut Draft<'_>, folder: &Path) -> Result<()> {
+    if draft.rules.exposure(folder) != Exposure::Write {
+        return Ok(());
+    }
+    for (name, rule) in all_controls() {
+        if look_at(&folder.join(name))?.is_some() {
+            protect_one(draft, folder, name, &rule)?;
         }
+    }
+    Ok(())
+}
+
+fn protect_one(draft: &mut Draft<'_>, checkout: &Path, name: &str, rule: &Rule) -> Result<()> {
+    let path = checkout.join(name);
+    draft.deny(&path, rule)?;
+    if path.is_dir() {
+        link_targets::protect_link_targets(draft, &path, rule)?;
+        protect_hooks_named_in(draft, &path, checkout)?;
     }
     Ok(())
 }

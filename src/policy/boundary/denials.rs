@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::{decode_text, read_limited, unless_out_of_reach};
 use cofferdam_os::names::RealPath;
 use cofferdam_os::permissions::{denies_entering, denies_reading};
@@ -11,12 +11,12 @@ use cofferdam_os::portable::MetadataExt;
 use super::ignore_files::{IGNORE_FILES, IgnoreFile};
 use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, Rank, Rule};
+use super::secret_files::SecretKind;
 use super::sockets::{bound_sockets, engine_sockets};
-use super::survey::{Findings, Survey};
-use super::{Draft, Matchers, controls, git, masking};
+use super::survey::{Depth, Findings, MAX_MATCHES, Survey};
+use super::{Draft, Matchers, controls, git, masking, path};
 use crate::settings::{EnvFiles, ExecutionPolicy, PathRule};
 
-const UNTRACKED: &str = "it is an .env file that git does not hold";
 const MASKED: &str = "it is an .env file, in which the values that could be secrets are replaced";
 /// A larger `.env` file is forbidden instead.
 const MAX_MASKED_BYTES: u64 = 1 << 20;
@@ -145,12 +145,22 @@ fn add_beyond_project(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let is_searched = home != workspace && draft.rules.exposure(home).shows_host();
     let in_home = if is_searched {
         let matchers = &Matchers::default();
-        Survey { workspace: home, top: home, rules: &draft.rules, matchers, command_user: draft.command_user }.run()?
+        Survey {
+            workspace: home,
+            top: home,
+            rules: &draft.rules,
+            matchers,
+            command_user: draft.command_user,
+            depth: Depth::Shallow,
+        }
+        .run()?
     } else {
         Findings::default()
     };
-    let env_files = in_home.env_files.into_iter().filter(|file| !file.starts_with(workspace));
-    let env_files = env_files.map(|file| (file, Rule::default(Effect::Forbid, "it is an .env file")));
+    let is_env_file = |(file, kind): &(PathBuf, SecretKind)| *kind == SecretKind::Env && !file.is_symlink();
+    let env_files =
+        in_home.secret_files.into_iter().filter(is_env_file).filter(|(file, _)| !file.starts_with(workspace));
+    let env_files = env_files.map(|(file, _)| (file, Rule::default(Effect::Forbid, "it is an .env file")));
     let mut stores = Vec::new();
     let data = [home.join(".local/share")].into_iter().chain(draft.settings.host.path("XDG_DATA_HOME"));
     for store in data.flat_map(|folder| ENGINE_STORES.map(|store| folder.join(store))) {
@@ -176,7 +186,7 @@ fn needs_no_cover(draft: &Draft<'_>, path: &Path) -> bool {
         && denies_entering(path)
 }
 
-/// Denies what the search found, and returns the `.env` files that stay readable.
+/// Denies what the search found, and returns the files of secrets that stay readable.
 pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: EnvFiles) -> Result<Vec<PathBuf>> {
     for (path, rule) in &findings.denied {
         draft.deny(path, rule)?;
@@ -185,19 +195,60 @@ pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: E
         protect_ignore_file(draft, file)?;
     }
     draft.notices.extend(findings.notices.iter().cloned());
+    // A nested checkout is another project, which commands may clone and remove.
+    let is_ours = |folder: &&PathBuf| !findings.checkouts.iter().any(|checkout| folder.starts_with(checkout));
+    for folder in findings.with_controls.iter().filter(is_ours) {
+        controls::protect_present_in(draft, folder)?;
+    }
+    add_secret_files(draft, &findings.secret_files, &draft.settings.top, treatment)
+}
+
+/// Returns those that stay readable. `top` is the outermost folder whose checkout can vouch for one.
+pub(super) fn add_secret_files(
+    draft: &mut Draft<'_>,
+    files: &[(PathBuf, SecretKind)],
+    top: &Path,
+    treatment: EnvFiles,
+) -> Result<Vec<PathBuf>> {
     let mut indexes = git::Indexes::default();
     let mut readable = Vec::new();
-    for file in &findings.env_files {
-        if draft.provenance.keeps_readable(file, &draft.settings.workspace, &draft.settings.top, &mut indexes) {
+    let mut covered = 0;
+    for (name, kind) in files {
+        let Some(file) = &file_behind(draft, name) else { continue };
+        if !kind.is_borne_out(file) {
+            continue;
+        }
+        if draft.provenance.keeps_readable(file, &draft.settings.workspace, top, &mut indexes) {
             readable.push(file.clone());
-        } else if treatment == EnvFiles::Masked
+            continue;
+        }
+        covered += 1;
+        if covered > MAX_MATCHES {
+            let message = format!("more than {MAX_MATCHES} files look like secrets, the last being {}", file.display());
+            return Err(Error::invalid(message, "commit those that are not, or move them out of the project"));
+        }
+        if treatment == EnvFiles::Masked
+            && *kind == SecretKind::Env
             && let Ok(bytes) = read_limited(file, MAX_MASKED_BYTES)
         {
             let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
             draft.replace_content(file, masking::masked(&text).into_bytes(), MASKED);
         } else {
-            draft.rules.add(file, Rule::default(Effect::Forbid, UNTRACKED));
+            draft.rules.add(file, Rule::default(Effect::Forbid, kind.reason()));
         }
     }
     Ok(readable)
+}
+
+/// `name`, or for a link the file that it leads to, if the user has granted that. Commands can make links, and must not
+/// hide the system's files by one.
+fn file_behind(draft: &Draft<'_>, name: &Path) -> Option<PathBuf> {
+    if !name.is_symlink() {
+        return Some(name.to_owned());
+    }
+    let real = path::resolve(name).ok()?.real;
+    let is_granted = draft.rules.chosen_grants().any(|grant| real.starts_with(grant));
+    // What is protected is a control, and a mount of another kind would take that away.
+    let is_plain = draft.rules.exposure(&real) == draft.rules.exposure_unprotected(&real);
+    (is_granted && is_plain && real.is_file()).then_some(real)
 }

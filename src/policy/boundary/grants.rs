@@ -10,7 +10,7 @@ use cofferdam_os::portable::FileTypeExt;
 use super::path::{self, Resolved};
 use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
-use super::survey::{CommandUser, Survey};
+use super::survey::{CommandUser, Depth, Survey};
 use super::{Draft, Matchers, git, windows};
 use crate::settings::{ExecutionPolicy, Host, Origin, PathEffect, PathRule};
 
@@ -142,7 +142,14 @@ fn expand(rule: &PathRule, command_user: CommandUser) -> Result<Vec<PathBuf>> {
     let mut in_view = PathRules::default();
     in_view.add(&base, Rule::chosen(rule));
     let matchers = Matchers { patterns: Patterns::new(vec![pattern])?, ..Matchers::default() };
-    let survey = Survey { workspace: &base, top: &base, rules: &in_view, matchers: &matchers, command_user };
+    let survey = Survey {
+        workspace: &base,
+        top: &base,
+        rules: &in_view,
+        matchers: &matchers,
+        command_user,
+        depth: Depth::Shallow,
+    };
     // The survey lists every match as denied, with its rule, even where that rule is a grant.
     let found = survey.run()?.denied;
     Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())

@@ -1,11 +1,19 @@
-//! Telling a secret variable by its name or by its value.
+//! Telling a secret variable or setting by its name or by its value.
+
+use super::opaque::is_opaque;
 
 /// A name that holds one of these anywhere may be a secret's.
 const SECRET_WORDS: [&str; 10] =
     ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "KEY", "AUTH", "CREDENTIAL", "CREDS", "PRIVATE", "CERT"];
 
-const SECRET_NAMES: [&str; 12] = [
-    "AWS_DEFAULT_REGION",
+/// These count only as a name's last word, as in `DB_PASS` or `nexusPass`.
+const LAST_WORDS: [&str; 9] = ["PASS", "PASSPHRASE", "PWD", "PW", "PAT", "PIN", "SALT", "COOKIE", "WEBHOOK"];
+
+const SECRET_NAMES: [&str; 14] = [
+    // These two hold the variables of a project's `.env`.
+    "DIRENV_DIFF",
+    "__MISE_DIFF",
+    "SSHPASS",
     "AZURE_CLIENT_ID",
     "AZURE_TENANT_ID",
     "CLIENT_ID",
@@ -23,7 +31,12 @@ const SECRET_NAMES: [&str; 12] = [
 const HARMLESS_PREFIXES: [&str; 5] = ["GIT_CONFIG_", "GIT_AUTHOR_", "SSL_CERT_", "NODE_EXTRA_CA_CERTS", "PIP_CERT"];
 
 /// How well-known tokens start, and how many characters follow at the least.
-const TOKEN_PREFIXES: [(&str, usize); 17] = [
+const TOKEN_PREFIXES: [(&str, usize); 22] = [
+    ("glpat-", 20),
+    ("glrt-", 20),
+    ("sk-proj-", 24),
+    ("dckr_pat_", 20),
+    ("pypi-agei", 24),
     ("ghp_", 36),
     ("gho_", 36),
     ("ghu_", 36),
@@ -110,14 +123,21 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     if holds_secret(value) {
         return true;
     }
+    let ends_like_a_secret = has_secret_last_word(name);
     let mut name = name.to_ascii_uppercase().replace(['-', '.'], "_");
+    if is_opaque(&name, value) || assigns_password(value) {
+        return true;
+    }
+    if ends_like_a_secret {
+        return !is_switch(value) && value.len() > 1;
+    }
     if !SECRET_WORDS.iter().any(|word| name.contains(word)) && !SECRET_NAMES.contains(&name.as_str()) {
         return false;
     }
     for word in LOOKALIKE_WORDS {
         name = name.replace(word, "_");
     }
-    if !is_secret_name(&name) || is_switch(value) || name == "AWS_DEFAULT_REGION" {
+    if !is_secret_name(&name) || is_switch(value) || (is_bare_address(value) && !name.contains("WEBHOOK")) {
         return false;
     }
     let is_strong = STRONG_WORDS.iter().any(|word| name.contains(word)) || SECRET_NAMES.contains(&name.as_str());
@@ -134,6 +154,30 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     } else {
         !(is_plain_key && is_word)
     }
+}
+
+fn has_secret_last_word(name: &str) -> bool {
+    let is_start =
+        |pair: &[u8]| b"_-.".contains(&pair[0]) || (pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+    // A name of one word, such as `PWD`, has none.
+    let last = name.as_bytes().windows(2).rposition(is_start).map(|at| &name.as_bytes()[at + 1..]);
+    last.is_some_and(|last| LAST_WORDS.iter().any(|word| last.eq_ignore_ascii_case(word.as_bytes())))
+}
+
+/// As a connection string does, or an option such as `-Ddb.password=…`.
+fn assigns_password(value: &str) -> bool {
+    let assignments = value.split([';', '&', '?', ' ', ',']).filter_map(|piece| piece.split_once('='));
+    let mut given = assignments.filter(|(_, value)| !is_switch(value) && !value.starts_with(['$', '"']));
+    given.any(|(key, _)| {
+        let key = key.to_ascii_lowercase();
+        key == "pwd"
+            || ["password", "passwd", "secret", "token", "apikey", "api_key"].iter().any(|word| key.ends_with(word))
+    })
+}
+
+/// Whether `value` is one address, and has no password and no query.
+pub(super) fn is_bare_address(value: &str) -> bool {
+    value.contains("://") && !value.contains(['?', ' ', ';', '#']) && !has_login_in_url(value)
 }
 
 pub(super) fn is_switch(value: &str) -> bool {
@@ -160,6 +204,9 @@ pub(super) fn without_logins(text: &str) -> String {
 
 /// Whether `name` alone suggests a secret. This is for hiding values from a log, where hiding too much does no harm.
 pub fn is_secret_name(name: &str) -> bool {
+    if has_secret_last_word(name) {
+        return true;
+    }
     let name = name.to_ascii_uppercase();
     !HARMLESS_PREFIXES.iter().any(|start| name.starts_with(start))
         && (SECRET_NAMES.contains(&name.as_str()) || SECRET_WORDS.iter().any(|word| name.contains(word)))
@@ -167,18 +214,19 @@ pub fn is_secret_name(name: &str) -> bool {
 
 pub fn holds_secret(value: &str) -> bool {
     let value = value.to_ascii_lowercase();
-    let is_pem = value.contains("-----begin ") && (value.contains("private key") || value.contains("certificate"));
+    let is_pem = value.contains("-----begin ") && value.contains("private key");
     is_pem
-        || (value.contains('@') && has_password_in_url(&value))
+        || (value.contains('@') && has_login_in_url(&value))
         || value.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c)).any(is_token)
 }
 
-fn has_password_in_url(value: &str) -> bool {
-    value.split("://").skip(1).any(|rest| {
-        let authority = rest.split(['/', ' ', '\n']).next().unwrap_or_default();
-        authority
-            .rsplit_once('@')
-            .is_some_and(|(user, _)| user.split_once(':').is_some_and(|(_, password)| !password.is_empty()))
+/// On the web a name alone is a login, since tokens go there.
+fn has_login_in_url(value: &str) -> bool {
+    value.match_indices("://").any(|(at, mark)| {
+        let authority = value[at + mark.len()..].split(['/', ' ', '\n']).next().unwrap_or_default();
+        let is_web = value[..at].ends_with("http") || value[..at].ends_with("https");
+        let has_password = |user: &str| user.split_once(':').is_some_and(|(_, password)| !password.is_empty());
+        authority.rsplit_once('@').is_some_and(|(user, _)| is_web || has_password(user))
     })
 }
 
@@ -205,9 +253,12 @@ mod tests {
     fn a_name_alone_makes_no_secret() {
         let is = |pair: &str| pair.split_once('=').is_some_and(|(name, value)| is_secret(name, value));
         let plain = "TOKENIZERS_PARALLELISM=false MAX_TOKENS=100000 GOPRIVATE=git.example.com/* MONKEYPATCH=1 \
-                     SORT_KEY=name AUTH_MODE=basic USE_AUTH=1 DATABASE_URL=sqlite:///db PYTHON_KEYRING_BACKEND=a.b.C";
+                     SORT_KEY=name AUTH_MODE=basic USE_AUTH=1 DATABASE_URL=sqlite:///db PYTHON_KEYRING_BACKEND=a.b.C \
+                     DATABASE_URL=postgres://me@localhost/db AUTH_URL=https://a.test/login PWD=/home GIT_ASKPASS=ask \
+                     AWS_DEFAULT_REGION=eu-west-1 PASS_THROUGH=all BYPASS=cache FIRST_PASS=1";
         let secret = "MY_TOKEN=abc DB_PASSWORD=1234 DB_PASSWORD=123 OPENAI_KEY=abc SORT_KEY=k3J9x0Qa TOKEN=123456 \
-                      X=https://u:p@h/ TOKEN_TYPE=k3J9x0Qa _authToken=abc";
+                      X=https://u:p@h/ TOKEN_TYPE=k3J9x0Qa _authToken=abc DB_PASS=abc nexusPass=abc MYSQL_PWD=abc \
+                      DSN=https://abc@h/1 X=Server=db;Password=abc X=q7Zk2mXp9RtB4vLw8NcY DATABASE_URL=pg://h/db?password=abc";
         assert_eq!(plain.split_whitespace().find(|pair| is(pair)), None);
         assert_eq!(secret.split_whitespace().find(|pair| !is(pair)), None);
     }

@@ -1,6 +1,5 @@
-//! The survey: the one bounded walk that finds `.env` files, nested checkouts, sockets and patterns' matches.
+//! The survey: the one bounded walk that finds files of secrets, nested checkouts, controls, sockets and patterns' matches.
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::{FileType, Metadata};
@@ -10,20 +9,21 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::{look_at, unless_absent};
 use cofferdam_base::notice::Notice;
 use cofferdam_os::identity::Ids;
-use cofferdam_os::names::SYSTEM;
 use cofferdam_os::permissions::{denies_entering, denies_searching};
-use cofferdam_os::portable::{FileTypeExt, OsStrExt};
+use cofferdam_os::portable::FileTypeExt;
 
 use super::ignore_files::IgnoreFile;
 use super::matchers::Matchers;
 use super::rules::{Effect, PathRules, Rank, Rule};
+use super::secret_files::SecretKind;
 use super::toolchains::table;
+use super::{control_names, generated_names};
 
-/// `.env` files are looked for this deep: `a/b/.env` is found.
-const DEFAULT_DEPTH: usize = 3;
+/// In a shallow search `a/b/.env` is found, and no deeper file.
+const SHALLOW_DEPTH: usize = 3;
 const MAX_ENTRIES: usize = 5_000_000;
 /// Each match is a mount, and the kernel allows 100,000 in all.
-const MAX_MATCHES: usize = 5_000;
+pub(super) const MAX_MATCHES: usize = 5_000;
 
 /// Providers put prefixes of their own before a mount point, and the whole must fit in 4,096 bytes.
 const MAX_FOLDER_PATH: usize = 3_000;
@@ -48,7 +48,10 @@ impl CommandUser {
 
 #[derive(Debug, Default)]
 pub(super) struct Findings {
-    pub(super) env_files: Vec<PathBuf>,
+    /// Each under the name that it was found by, which may be a link's.
+    pub(super) secret_files: Vec<(PathBuf, SecretKind)>,
+    /// The folders below the workspace that may have an agent's settings or another control.
+    pub(super) with_controls: BTreeSet<PathBuf>,
     pub(super) checkouts: Vec<PathBuf>,
     pub(super) denied: Vec<(PathBuf, Rule)>,
     pub(super) ignore_files: Vec<PathBuf>,
@@ -59,11 +62,13 @@ pub(super) struct Findings {
     pub(super) notices: Vec<Notice>,
 }
 
-pub fn is_env_file(name: &OsStr) -> bool {
-    let name = if SYSTEM.ignores_case() { Cow::from(name.to_ascii_lowercase()) } else { name.into() };
-    let name = name.as_bytes();
-    let is_example = || [".example", ".sample", ".template"].iter().any(|ending| name.ends_with(ending.as_bytes()));
-    name == b".env" || (name.starts_with(b".env.") && !is_example())
+/// How far a survey looks for secrets and controls.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    /// Everywhere but deep in generated folders.
+    Any,
+    /// For a folder that may be a whole home or a data set.
+    Shallow,
 }
 
 /// What to search, and what to search for.
@@ -74,6 +79,7 @@ pub(super) struct Survey<'a> {
     pub(super) rules: &'a PathRules,
     pub(super) matchers: &'a Matchers,
     pub(super) command_user: CommandUser,
+    pub(super) depth: Depth,
 }
 
 /// A survey under way.
@@ -85,6 +91,7 @@ struct SurveyWalk<'a> {
     matchers: Matchers,
     findings: Findings,
     command_user: CommandUser,
+    depth: Depth,
     entries_left: usize,
     /// If given, all other paths are skipped.
     only: Option<&'a HashSet<&'a Path>>,
@@ -112,6 +119,7 @@ impl Survey<'_> {
             matchers: self.matchers.clone(),
             findings: Findings::default(),
             command_user: self.command_user,
+            depth: self.depth,
             entries_left: max_entries,
             only,
         };
@@ -125,7 +133,7 @@ impl Survey<'_> {
                 );
                 return Err(Error::invalid(message, "name folders, or use patterns without **"));
             }
-            if walk.findings.denied.len() + walk.findings.env_files.len() > MAX_MATCHES {
+            if walk.findings.denied.len() > MAX_MATCHES {
                 let message =
                     format!("more than {MAX_MATCHES} paths are denied one by one, the last in {}", folder.display());
                 return Err(Error::invalid(message, "deny their folders instead"));
@@ -204,11 +212,15 @@ impl SurveyWalk<'_> {
         Ok(())
     }
 
-    /// Whether `folder` is searched for `.env` files, sockets, checkouts and toolchains' markers.
+    /// Whether `folder` is searched for secrets, sockets, checkouts and controls.
     fn is_in_default_search(&self, folder: &Path) -> bool {
         let is_on_the_way = folder.starts_with(self.top) && self.workspace.starts_with(folder);
-        is_on_the_way
-            || [self.workspace, self.top].iter().any(|root| folder.strip_prefix(root).is_ok_and(searched_by_default))
+        // No marker makes a folder count as generated here, since a command could add one to uncover what is in it.
+        let is_source = |rest: &Path| {
+            !rest.iter().any(|name| name == ".git" || name == "site-packages" || generated_names::is_well_known(name))
+        };
+        let is_searched = |rest: &Path| is_shallow(rest) || (self.depth == Depth::Any && is_source(rest));
+        is_on_the_way || [self.workspace, self.top].iter().any(|root| folder.strip_prefix(root).is_ok_and(is_searched))
     }
 
     /// Forbids a folder that cannot be listed, unless commands could get no further into it than Cofferdam does.
@@ -240,15 +252,21 @@ impl SurveyWalk<'_> {
     }
 
     fn note_defaults(&mut self, folder: &Path, name: &OsStr, kind: FileType) {
-        if kind.is_file() && is_env_file(name) {
-            self.findings.env_files.push(folder.join(name));
+        if folder != self.workspace && control_names::may_be_control(name) {
+            self.findings.with_controls.insert(folder.to_owned());
+        } else if let Some(secret) = SecretKind::of_name(name).filter(|_| kind.is_file() || kind.is_symlink()) {
+            let path = folder.join(name);
+            if kind.is_symlink() {
+                self.findings.cached_survey.push(path.clone());
+            }
+            self.findings.secret_files.push((path, secret));
         } else if kind.is_socket() {
             self.findings.denied.push((folder.join(name), Rule::default(Effect::Forbid, "it is a socket of the host")));
         } else if name == ".git" && folder != self.workspace && folder != self.top {
             self.findings.checkouts.push(folder.to_owned());
             self.findings.cached_survey.push(folder.to_owned());
         } else if let Some(marker) = table::marker(name)
-            && (folder.starts_with(self.workspace) || self.workspace.starts_with(folder))
+            && (folder.strip_prefix(self.workspace).is_ok_and(is_shallow) || self.workspace.starts_with(folder))
             && self.findings.markers.insert(marker)
         {
             self.findings.cached_survey.push(folder.join(name));
@@ -256,9 +274,9 @@ impl SurveyWalk<'_> {
     }
 }
 
-/// Whether `folder`, given relative to the workspace, is searched even where no pattern reaches.
-fn searched_by_default(folder: &Path) -> bool {
-    folder.iter().count() < DEFAULT_DEPTH && !folder.iter().any(|name| name == ".git" || name == "node_modules")
+/// `folder` is relative to the workspace.
+fn is_shallow(folder: &Path) -> bool {
+    folder.iter().count() < SHALLOW_DEPTH && !folder.iter().any(|name| name == ".git" || name == "node_modules")
 }
 
 #[cfg(test)]
@@ -278,10 +296,11 @@ mod tests {
                 rules: &PathRules::default(),
                 matchers: &Matchers::default(),
                 command_user: CommandUser::Other,
+                depth: Depth::Any,
             }
             .run_within(bound, None)
         };
-        assert_eq!(walk(5).unwrap().env_files, [folder.path().join(".env")]);
+        assert_eq!(walk(5).unwrap().secret_files, [(folder.path().join(".env"), SecretKind::Env)]);
         assert!(walk(3).unwrap_err().to_string().contains("bound of 3"));
     }
 }

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use cofferdam_base::notice::Notice;
 
 use super::secrets;
 use crate::settings::{EnvRule, ExecutionPolicy};
@@ -30,6 +33,11 @@ pub(super) const CA_VARIABLES: [&str; 17] = [
 ];
 /// A variable with one of these in its name only loses its login. Without it, a tool would use the public registry.
 const REGISTRY_WORDS: [&str; 5] = ["INDEX", "REGISTRY", "GOPROXY", "MIRROR", "FIND_LINKS"];
+/// How the names start of what shells' add-ons keep for themselves.
+const TOOLS_OWN: [&str; 5] = ["_", "ATUIN_", "DIRENV_", "GIT_CONFIG_", "STARSHIP_"];
+/// The same for agents.
+const AGENTS_OWN: [&str; 4] = ["ANTHROPIC_", "CLAUDE_", "CODEX_", "GEMINI_"];
+const MAX_NAMED: usize = 8;
 const MAX_GIT_SETTINGS: usize = 1024;
 
 /// The caller's variables as far as commands may see them.
@@ -99,6 +107,27 @@ pub fn removed_variables(caller: &Variables, policy: &ExecutionPolicy) -> Vec<St
     };
     let removed = caller.keys().filter(|name| !kept.contains_key(*name) && !is_given(name));
     removed.map(|name| name.to_string_lossy().into_owned()).collect()
+}
+
+/// Names what commands do not get and may miss, which is no path, no session's id and nothing that `policy` deals with.
+pub(super) fn notice_of_withheld(caller: &Variables, policy: &ExecutionPolicy, is_for_agent: bool) -> Option<Notice> {
+    let is_chosen = |name: &String| {
+        policy.secrets.iter().any(|route| route.value.name == *name)
+            || policy.env.iter().any(|rule| matches!(&rule.value, EnvRule::Remove(it) if it == name.as_str()))
+    };
+    let is_path = |name: &String| caller.get(OsStr::new(name)).is_some_and(|value| Path::new(value).has_root());
+    let is_a_tools_own = |name: &String| TOOLS_OWN.iter().any(|start| name.starts_with(start)) || name.ends_with("_ID");
+    let mut names = removed_variables(caller, policy);
+    names.retain(|name| !is_chosen(name) && !is_path(name) && !is_a_tools_own(name));
+    names.retain(|name| !is_for_agent || !AGENTS_OWN.iter().any(|start| name.starts_with(start)));
+    let more = names.len().saturating_sub(MAX_NAMED);
+    names.truncate(MAX_NAMED);
+    if names.is_empty() {
+        return None;
+    }
+    let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+    let names = names.join(", ");
+    Some(Notice::info(format_args!("withheld as secrets: {names}{more}; --env NAME passes one on")))
 }
 
 #[cfg(test)]

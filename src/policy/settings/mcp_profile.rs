@@ -1,7 +1,6 @@
 //! The two sandbox profiles for MCP servers, under the names that reeboot gave them.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
 use std::str::FromStr;
 
 use cofferdam_base::error::{Error, Result};
@@ -9,8 +8,8 @@ use cofferdam_base::notice::Notice;
 
 use super::options::Sources;
 use super::{
-    Connections, EnvRule, ExecutionPolicy, GlobalSandboxOptions, Layer, ListAllowRules, Network, Origin, PathEffect,
-    PathRule, ProviderChoice, ProviderKind, Settings, Sourced,
+    Connections, EnvRule, ExecutionPolicy, GlobalSandboxOptions, Layer, ListAllowRules, Network, Origin,
+    ProviderChoice, ProviderKind, Settings, Sourced,
 };
 
 const FLAG: &str = "--profile";
@@ -21,8 +20,7 @@ const SAFE_VARIABLES: [&str; 7] = ["LANG", "LC_ALL", "LC_CTYPE", "PATH", "SHELL"
 const OWN_VARIABLES: [&str; 7] = ["HOME", "LOGNAME", "PWD", "SANDBOX", "TMPDIR", "USER", "XDG_CACHE_HOME"];
 const PROXY_VARIABLES: [&str; 4] = ["ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
-/// A boundary for an MCP server: it reads everything but the usual secrets and the host's sockets,
-/// and writes only its own `/tmp`.
+/// A boundary for an MCP server: it reads what a command does, and writes only its own home and `/tmp`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum McpProfile {
@@ -81,16 +79,6 @@ impl McpProfile {
         // A server lives as long as its client wants it.
         values.timeout = options.given.timeout;
         choose_tools(&mut values, options.given.image);
-        let allow_read =
-            |path| PathRule { origin: Origin::Option(FLAG.to_owned()), ..PathRule::new(PathEffect::AllowRead, path) };
-        // The host's system folders would hide an image's.
-        let has_image = values.image.as_ref().is_some_and(|image| image.value != HOST_IMAGE);
-        if !has_image {
-            values.policy.paths.push(allow_read(PathBuf::from("/")));
-        }
-        if let Some(home) = options.host.home() {
-            values.policy.paths.push(allow_read(home));
-        }
         options.host.variables.remove(OsStr::new("SEATBELT_PROFILE"));
         let confined =
             GlobalSandboxOptions { given: values, sources: Sources::OptionsOnly, settings_file: None, ..options };

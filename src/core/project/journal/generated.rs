@@ -23,9 +23,9 @@ use super::folders::{Folders, name_of};
 use super::model::{GeneratedChange, GeneratedKind, Step, nanos};
 use super::store::Store;
 use super::timeline::{Owner, Timeline};
-use crate::project::generated_names::is_disposable;
 use crate::project::progress::Progress;
 use crate::state;
+use cofferdam_policy::boundary::generated_names::is_disposable;
 
 /// That is about four million files. A longer list is made anew each time.
 const MAX_LIST: u64 = 256 << 20;

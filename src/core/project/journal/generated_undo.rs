@@ -16,8 +16,8 @@ use super::folders::{Folders, name_of};
 use super::model::{GeneratedChange, GeneratedKind, nanos};
 use super::plan::Why;
 use super::scope::Scope;
-use crate::project::generated_names::is_disposable;
 use crate::project::quarantine::Quarantine;
+use cofferdam_policy::boundary::generated_names::is_disposable;
 
 /// Of one folder's edited files. The folder then stands for the rest.
 const MAX_NAMED: usize = 20;

@@ -13,6 +13,7 @@ pub(super) type Listing = BTreeMap<OsString, Seen>;
 
 /// Past this, the log is written anew instead.
 const MAX_UPDATES: usize = 20_000;
+const LARGE: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct Manifest {
@@ -31,6 +32,17 @@ pub(super) struct Update(OsString, Option<Seen>);
 
 pub(super) fn split(path: &Path) -> (&Path, &OsStr) {
     (path.parent().unwrap_or(path), path.file_name().unwrap_or_default())
+}
+
+impl Drop for Manifest {
+    /// Freeing a large one takes long, and a process that is exiting need not wait for that.
+    fn drop(&mut self) {
+        if self.count > LARGE {
+            let folders = std::mem::take(&mut self.folders);
+            // If no thread can be started, they are freed here.
+            let _ = std::thread::Builder::new().spawn(move || drop(folders));
+        }
+    }
 }
 
 impl Manifest {

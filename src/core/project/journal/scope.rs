@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use cofferdam_base::error::Result;
-use cofferdam_policy::boundary::{Boundary, Exposure, Matchers, Provenance, git, is_env_file};
+use cofferdam_policy::boundary::{Boundary, Exposure, Matchers, Provenance, git, is_secret_file, may_be_secret_file};
 use cofferdam_policy::settings::{Host, PathEffect, PathRule, Settings};
 
 use super::model::Span;
@@ -178,14 +178,16 @@ impl Scope {
         path.ancestors().any(|step| step != "" && self.forbids(step, is_folder || step != path))
     }
 
-    /// Whether it is an `.env` file that commands have neither made nor been given.
+    /// Whether it is a file of secrets that commands have neither made nor been given.
     pub(super) fn is_secret(&self, path: &Path) -> bool {
         let is_readable = |boundary: &Arc<Boundary>| {
             let real = self.real(path);
             boundary.rules.chosen_grants().any(|granted| granted == real)
                 || self.provenance.has_made(&real, &boundary.workspace)
         };
-        path.file_name().is_some_and(is_env_file) && !self.boundaries.first().is_some_and(is_readable)
+        path.file_name().is_some_and(may_be_secret_file)
+            && is_secret_file(&self.real(path))
+            && !self.boundaries.first().is_some_and(is_readable)
     }
 
     /// The protected path that `path` is, or is in.

@@ -10,7 +10,7 @@ use super::checkouts::Level;
 use super::manifest::Manifest;
 use super::model::Skipped;
 use super::scope::Scope;
-use crate::project::generated_names::{self, MARKERS};
+use cofferdam_policy::boundary::generated_names::{self, MARKERS};
 
 const MAX_DEPTH: usize = 200;
 const MAX_PATH: usize = 3_000;

@@ -11,7 +11,9 @@ use cofferdam_os::portable::MetadataExt;
 use cofferdam_os::stamp::{FileStamp, Stamps};
 use cofferdam_os::write::Entry;
 use cofferdam_policy::boundary::path::{link_text, unsearchable_ancestor};
-use cofferdam_policy::boundary::{Effect, IGNORE_FILES, Matchers, ProjectFindings, git, is_env_file};
+use cofferdam_policy::boundary::{
+    Effect, IGNORE_FILES, Matchers, ProjectFindings, git, is_env_file, is_secret_file, may_be_secret_file,
+};
 
 use super::baseline::{Baseline, Denied};
 use crate::project::provenance::vet::git_folder::{COUNTERS, UNFINISHED};
@@ -28,7 +30,7 @@ pub(super) enum Change {
     StrayPointer(PathBuf),
     /// A file of a stopped rebase or cherry-pick.
     Unfinished(PathBuf),
-    /// A readable `.env` file.
+    /// A readable `.env` file, or another file of secrets.
     EnvFile { path: PathBuf, stamp: Option<FileStamp> },
     /// A new git folder.
     NewGitFolder { folder: PathBuf },
@@ -131,7 +133,7 @@ impl Scanner {
                     changes.push(Change::Uncovered { path, git_folder: None })
                 }
                 Some(_) => changes.push(Change::Unmounted(path)),
-                None if kind.is_file() && is_env_file(name) => {
+                None if kind.is_file() && is_secret_file(&path) => {
                     self.settled.insert(name.to_owned());
                     self.files.insert(path, None);
                 }
@@ -149,7 +151,7 @@ impl Scanner {
             if stamp == *settled_stamp {
                 continue;
             }
-            if path.file_name().is_some_and(is_env_file) {
+            if path.file_name().is_some_and(may_be_secret_file) {
                 changes.push(Change::EnvFile { path: path.clone(), stamp });
             } else {
                 changes.push(Change::Unmounted(path.clone()));

@@ -12,7 +12,7 @@ use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::locked;
 use cofferdam_os::portable::{OpenOptionsExt, symlink};
 use cofferdam_os::stamp::CLOCK_LAG;
-use cofferdam_policy::boundary::{Boundary, Exposure, is_env_file};
+use cofferdam_policy::boundary::{Boundary, Exposure, is_secret_file};
 use cofferdam_policy::settings::Host;
 use cofferdam_protocol::git::{Change, MAX_CONTENT};
 use cofferdam_protocol::sync::{Stat, What};
@@ -138,7 +138,7 @@ impl<'a> ProjectPolicy<'a> {
     fn is_writable_throughout(&self, top: &Path) -> Result<bool> {
         let Boundary { rules, matchers, .. } = &*self.setup.boundary;
         let mut with_rules = rules.paths().filter(|path| path.starts_with(top)).chain([top]);
-        if top.file_name().is_some_and(is_env_file) || !with_rules.all(|path| rules.exposure(path) == Exposure::Write) {
+        if is_secret_file(top) || !with_rules.all(|path| rules.exposure(path) == Exposure::Write) {
             return Ok(false);
         }
         let Some(found) = look_at(top)? else { return Ok(true) };
@@ -201,7 +201,7 @@ impl SyncPolicy for ProjectPolicy<'_> {
         if !changed.is_some_and(|stat| self.is_newer_than_boundary(stat)) {
             return Sharing::Shared;
         }
-        if !is_folder && path.file_name().is_some_and(is_env_file) {
+        if !is_folder && is_secret_file(path) {
             self.setup.monitor.needs_new_rules(path);
             return Sharing::Undecided;
         }

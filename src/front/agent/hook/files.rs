@@ -17,6 +17,7 @@ use cofferdam_policy::settings::Settings;
 use serde_json::{Map, Value};
 
 use super::input::Input;
+use super::search;
 use crate::tools::{FileUse, PATH_KEYS, Role};
 use crate::{edits, patch};
 
@@ -68,7 +69,9 @@ impl<'a> Files<'a> {
             let boundary = inspect::preview(settings, focus)?;
             Ok(Self { input, file_use, settings, boundary, tmp: session.map(folder::tmp_in) })
         };
-        let known = session.map(project::cached_survey::read).transpose()?.flatten();
+        // A search reads all that is in a folder.
+        let known =
+            session.filter(|_| !input.is_claudes_grep()).map(project::cached_survey::read).transpose()?.flatten();
         let Some((known, home)) = known.zip(settings.host.home()) else { return build(None) };
         let mut focus = Focus { paths: Vec::new(), is_for_writing: file_use != FileUse::Read, known };
         for path in interpretations(input, settings, &home) {
@@ -119,6 +122,23 @@ impl<'a> Files<'a> {
         let rule = format!("{} ({})", found.rule, found.origin);
         let remedy = found.remedy.unwrap_or_default();
         Ok(Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy }))
+    }
+
+    /// The input of a search, so that it passes over what is forbidden. `None` if its folder has nothing such.
+    pub(super) fn search_without_forbidden(&self) -> Result<Option<Map<String, Value>>> {
+        let named = self.input.paths().first().copied().unwrap_or(".");
+        let folder = self.boundary.real_path(&self.locate(named.trim()))?;
+        let rules = &self.boundary.rules;
+        let is_forbidden =
+            |path: &&Path| path.starts_with(&folder) && !rules.exposure(path).shows_host() && path.exists();
+        let forbidden: Vec<_> = rules.paths().filter(is_forbidden).collect();
+        if forbidden.is_empty() {
+            return Ok(None);
+        }
+        let mut input = self.input.tool_input.clone();
+        let glob = input.get("glob").and_then(Value::as_str).unwrap_or_default();
+        input.insert("glob".into(), search::excluding(glob, &folder, &forbidden)?.into());
+        Ok(Some(input))
     }
 
     pub(super) fn is_below_writable_skills(&self) -> Result<bool> {

@@ -103,6 +103,10 @@ impl Input {
         }
     }
 
+    pub(super) fn is_claudes_grep(&self) -> bool {
+        self.tool_name == "Grep"
+    }
+
     /// Whether the agent goes on without waiting for the command.
     pub(super) fn is_in_background(&self) -> bool {
         ["run_in_background", "is_background"].iter().any(|key| self.tool_input.get(*key) == Some(&Value::Bool(true)))

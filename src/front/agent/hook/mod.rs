@@ -5,6 +5,7 @@ mod input;
 mod judge;
 mod reply;
 mod route;
+mod search;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -245,6 +246,9 @@ impl HookCall {
             // Claude Code's Edit tool looks for the file before it calls the hook.
             reply.to_model =
                 Some(format!("The shell's /tmp is {} to your file tools. Edit needs that name.", tmp.display()));
+        }
+        if denial.is_none() && reply.input.is_none() && self.input.is_claudes_grep() {
+            reply.input = files.search_without_forbidden()?;
         }
         if let Some(note) = note
             && files.is_below_writable_skills()?

@@ -3,7 +3,11 @@
 use crate::boundary::secrets;
 
 /// XML elements that hold nothing but logins and the host's proxies.
-const SECRET_ELEMENTS: [&str; 4] = ["servers", "proxies", "packageSourceCredentials", "apikeys"];
+const SECRET_ELEMENTS: [&str; 3] = ["proxies", "packageSourceCredentials", "apikeys"];
+/// Maven's elements with logins, or with names of the user's choosing.
+const FREE_ELEMENTS: [&str; 2] = ["servers", "properties"];
+/// How the names of Gradle's and Maven's own properties start.
+const KNOWN_PROPERTIES: [&str; 6] = ["org.gradle.", "kotlin.", "android.", "maven.", "project.", "systemProp."];
 /// Settings that mean nothing in a sandbox: the host's proxy, and its own folders for downloads.
 const HOST_ONLY: [&str; 11] = [
     "proxy",
@@ -29,6 +33,9 @@ pub(super) fn without_secrets(text: &str) -> String {
             text.replace_range(start..end, "");
         }
     }
+    for name in FREE_ELEMENTS {
+        text = with_plain_leaves(&text, name);
+    }
     let mut kept = String::new();
     // The indent of the last line, if that was dropped.
     let mut dropped_at = None;
@@ -47,6 +54,13 @@ pub(super) fn without_secrets(text: &str) -> String {
         if dropped_at.is_some_and(|at| indent > at) && !line.trim_start().starts_with('<') {
             continue;
         }
+        // Such an element is now on one line, and has only what is plain.
+        if let Some(name) = FREE_ELEMENTS.iter().find(|name| line.starts_with(&format!("<{name}>")))
+            && line.ends_with(&format!("</{name}>"))
+        {
+            kept.extend([line, "\n"]);
+            continue;
+        }
         let line = secrets::without_logins(line);
         let is_comment = line.trim_start().starts_with(['#', ';']);
         dropped_at = if !is_comment && is_dropped(&line) { Some(indent) } else { None };
@@ -58,6 +72,56 @@ pub(super) fn without_secrets(text: &str) -> String {
         } else if !is_comment {
             kept.extend([&line, "\n"]);
         }
+    }
+    kept
+}
+
+/// As [`without_secrets`], for a file in which any name that is not known may be a password's.
+pub(super) fn with_known_properties(text: &str) -> String {
+    let is_kept =
+        |line: &&str| line.split_once(['=', ':']).is_some_and(|(key, value)| is_plain(key.trim(), value.trim()));
+    without_secrets(text).lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
+}
+
+fn is_plain(key: &str, value: &str) -> bool {
+    let is_known = key == "id" || KNOWN_PROPERTIES.iter().any(|start| key.starts_with(start));
+    let is_small_number = value.len() <= 3 && secrets::is_number(value);
+    is_known || is_small_number || is_reference(value) || secrets::is_switch(value) || secrets::is_bare_address(value)
+}
+
+/// As in `${env.TOKEN}`.
+fn is_reference(value: &str) -> bool {
+    let name = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c)))
+}
+
+/// Empties each element in an `element` whose text is not plain, and drops comments and CDATA there.
+fn with_plain_leaves(text: &str, element: &str) -> String {
+    let start_tag = format!("<{element}>");
+    let end_tag = format!("</{element}>");
+    let mut sections = text.split(&start_tag);
+    let mut kept = sections.next().unwrap_or_default().to_owned();
+    for section in sections {
+        let (inner, after) = section.split_once(&end_tag).unwrap_or((section, ""));
+        kept.extend(["\n", &start_tag]);
+        let mut rest = inner;
+        while let Some((_, markup)) = rest.split_once('<') {
+            let end = if markup.starts_with("!--") {
+                "-->"
+            } else if markup.starts_with('!') {
+                "]]>"
+            } else {
+                ">"
+            };
+            let (tag, following) = markup.split_once(end).unwrap_or(("!", ""));
+            rest = following;
+            if !tag.starts_with('!') {
+                let value = rest.split('<').next().unwrap_or_default().trim();
+                let value = if is_plain(tag, value) && !secrets::is_secret("", value) { value } else { "" };
+                kept.extend(["<", tag, ">", value]);
+            }
+        }
+        kept.extend([&end_tag, "\n", after]);
     }
     kept
 }
@@ -117,7 +181,11 @@ mod tests {
             ("corpPassword=hun\\\nter2\norg.gradle.daemon=false\n", "org.gradle.daemon=false\n"),
             (
                 "<a><servers>\n<password>hunter2</password></servers>\n<url>https://corp</url>\n<gpg.passphrase>hunter2</gpg.passphrase>\n</a>\n",
-                "<a>\n<url>https://corp</url>\n</a>\n",
+                "<a>\n<servers><password></password></servers>\n\n<url>https://corp</url>\n</a>\n",
+            ),
+            (
+                "<properties>\n<mine>hunter2</mine><!-- <b>hunter2 --><a><![CDATA[hunter2]]></a><t>${env.T}</t></properties>",
+                "\n<properties><mine></mine><a></a><t>${env.T}</t></properties>\n",
             ),
         ] {
             assert_eq!(without_secrets(text), expected);

@@ -6,7 +6,7 @@ use cofferdam_base::files::{decode_text, is_absence, list, read_limited};
 use cofferdam_base::notice::Notice;
 
 use super::location::{in_private_home, parts};
-use super::scrub::without_secrets;
+use super::scrub::{with_known_properties, without_secrets};
 use super::table::{Location, Part};
 use crate::boundary::rules::Exposure;
 use crate::boundary::variables::CA_VARIABLES;
@@ -46,6 +46,7 @@ fn copy_file(draft: &mut Draft<'_>, location: Location) {
         return;
     }
     let text = match read_limited(&found.real, MAX_FILE_BYTES).and_then(|bytes| decode_text(&bytes)) {
+        Ok(text) if usual.ends_with("gradle.properties") => with_known_properties(&text),
         Ok(text) => without_secrets(&text),
         Err(error) if is_absence(&error) || error.kind() == std::io::ErrorKind::InvalidInput => return,
         Err(error) => {

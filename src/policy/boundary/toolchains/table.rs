@@ -215,6 +215,9 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         Programs(moved("OPAMROOT", ".opam")),
         Programs(moved("ELAN_HOME", ".elan")),
         HostSettings(home(".tool-versions")),
+        HostSettings(home(".hgrc")),
+        HostSettings(home(".config/hg/hgrc")),
+        Settings(home(".config/jj/config.toml")),
     ] },
 ];
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 /// A folder that has one of these files is generated, whatever its name.
-pub(super) const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+pub const MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 
 /// Caches in which a tool makes any missing file again, by itself.
 const DISPOSABLE: [&str; 4] = ["__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
@@ -16,11 +16,11 @@ const OTHERS: [&str; 27] = [
     ".gradle", ".dart_tool", "Pods", "DerivedData", ".stack-work", "dist-newstyle", "elm-stuff", ".zig-cache", ".direnv",
 ];
 
-pub(super) fn is_disposable(name: &OsStr) -> bool {
+pub fn is_disposable(name: &OsStr) -> bool {
     DISPOSABLE.iter().any(|known| name == *known)
 }
 
 /// Such a folder is generated if git ignores it.
-pub(super) fn is_well_known(name: &OsStr) -> bool {
+pub fn is_well_known(name: &OsStr) -> bool {
     is_disposable(name) || OTHERS.iter().any(|known| name == *known)
 }

@@ -1,0 +1,72 @@
+//! The names of the files that steer agents and other tools on the host.
+
+use std::ffi::OsStr;
+
+/// Each names commands that an agent runs: hooks, servers or plugins.
+pub(super) const AGENT_SETTINGS: &[&str] = &[
+    ".aider.conf.yml",
+    ".amazonq",
+    ".amp",
+    ".agents/plugins",
+    ".claude",
+    ".clinerules/hooks",
+    ".codex",
+    ".cofferdam",
+    ".continue",
+    ".crush.json",
+    ".crushrc",
+    ".cursor",
+    ".devin",
+    ".factory",
+    ".gemini",
+    ".github/copilot",
+    ".github/hooks",
+    ".github/lsp.json",
+    ".github/mcp.json",
+    ".junie/mcp",
+    ".kilo",
+    ".kilocode",
+    ".kiro/agents",
+    ".kiro/hooks",
+    ".kiro/settings",
+    ".mcp.json",
+    ".opencode",
+    ".pi",
+    ".qwen",
+    ".roo",
+    ".vscode/mcp.json",
+    ".windsurf/hooks.json",
+    ".zed/settings.json",
+    "crush.json",
+    "crushrc",
+    "kilo.json",
+    "kilo.jsonc",
+    "opencode.json",
+    "opencode.jsonc",
+];
+/// Each can name a program that its tool runs unasked: Mercurial, Sapling and jj at any call, and mise at the next prompt.
+pub(super) const TOOL_SETTINGS: &[&str] = &[
+    ".hg/hgrc",
+    ".hg/hgrc-not-shared",
+    ".hg/sharedpath",
+    ".jj/repo/config.toml",
+    ".jj/workspace-config.toml",
+    ".mise.local.toml",
+    ".mise.toml",
+    ".sl/config",
+    ".sl/sharedpath",
+    "mise.local.toml",
+    "mise.toml",
+];
+
+/// Whether a file or folder of this name is a control, or can hold one.
+pub(super) fn may_be_control(name: &OsStr) -> bool {
+    let Some(name) = name.to_str().filter(|name| name.starts_with('.') || name.starts_with("mise.")) else {
+        return false;
+    };
+    AGENT_SETTINGS.iter().chain(TOOL_SETTINGS).any(|control| first_step(control) == name)
+}
+
+pub(super) fn first_step(name: &str) -> &str {
+    name.split_once('/').map_or(name, |(first, _)| first)
+}
