@@ -130,10 +130,11 @@ impl<'a> ToolCalls<'a> {
                 let kind = SpanKind::ToolCall { agent };
                 let beginning =
                     Beginning { line, settings, boundary, is_own: false, kind, is_for_agent: false, only_file: None };
-                let notices = resources.notices.clone();
                 let unobserved: Observer = Arc::new(drop);
                 let (id, notice) = recording::begin(&resources, &beginning, &unobserved);
-                notice.into_iter().for_each(|notice| notices.keep(notice));
+                if let Some(notice) = notice {
+                    resources.notices.keep(notice);
+                }
                 span = id;
             }
             Ok(OpenCall { id, began: Instant::now(), entry, span, slot })
@@ -165,7 +166,9 @@ impl<'a> ToolCalls<'a> {
                     }
                     Err(error) => vec![recording::warning("what a call changed is not recorded yet", &error)],
                 };
-                notices.into_iter().for_each(|notice| resources.notices.keep(notice));
+                for notice in notices {
+                    resources.notices.keep(notice);
+                }
             }
             entry.append(&resources.state, &resources.host.variables)?;
             if let Some(Err(error)) = call.slot.map(|slot| resources.running.end(slot)) {

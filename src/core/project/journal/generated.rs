@@ -337,7 +337,7 @@ impl Walk<'_, '_> {
             return parent_added_by;
         }
         let added_by = self.note_if_born_in_a_command(path, parent_added_by);
-        let written_by = self.timeline.owner_at(modified).filter(|_| status.kind == Kind::File);
+        let written_by = if status.kind == Kind::File { self.timeline.owner_at(modified) } else { None };
         if written_by.is_some_and(|it| Some(it.id) != added_by.or(parent_added_by)) && written_by == changed_by {
             self.note(path, GeneratedKind::Edited, written_by);
         } else if added_by.is_none() && changed_by == self.timeline.owner_at(parent.stamp.modified) {

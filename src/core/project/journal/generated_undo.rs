@@ -53,7 +53,6 @@ impl GeneratedPlan {
             }
             let status = folders.status(path).on("look at", &terms.scope.real(path))?;
             match (kind, status) {
-                (GeneratedKind::LostInCopy, _) => drop(plan.left.insert(path.clone(), Why::LostInCopy)),
                 (GeneratedKind::Removed, _) => drop(plan.to_make_again.insert(folder.clone())),
                 (GeneratedKind::Added, Some(status)) => match objection(path, &status, folders, terms) {
                     Some(why) => drop(plan.left.insert(path.clone(), why)),

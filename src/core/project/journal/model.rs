@@ -277,8 +277,6 @@ pub(super) enum GeneratedKind {
     Removed,
     Added,
     Edited,
-    /// Not in a generated folder: an ignored file that only a sandbox's copy had, and that was changed or removed there.
-    LostInCopy,
 }
 
 /// What changed in one git folder.

@@ -116,7 +116,6 @@ impl Net {
         let mut by_folder = BTreeMap::new();
         for GeneratedChange { folder, path, kind } in &self.generated {
             let change = match kind {
-                GeneratedKind::LostInCopy => continue,
                 GeneratedKind::Added if path == folder => ChangeKind::Added,
                 GeneratedKind::Removed if path == folder => ChangeKind::Deleted,
                 // The folder's own change comes first.

@@ -41,7 +41,6 @@ pub(super) enum Why {
     /// Only refs that are never moved back have moved.
     NothingMovesBack,
     EditedInGenerated,
-    LostInCopy,
     /// Nobody has said yes to undoing a shared entry.
     NeedsYes,
     /// This command came later than the last entry, and the journal has nothing of it.
@@ -87,9 +86,6 @@ impl Why {
             Self::NothingMovesBack => "the command only moved refs that undo leaves, such as those of remotes".into(),
             Self::EditedInGenerated => {
                 "it was edited in a generated folder, which is not kept; make that folder again".into()
-            }
-            Self::LostInCopy => {
-                "git ignores it, so only the sandbox's copy had it; --fetch brings such files back".into()
             }
             Self::NotRecorded(command) => {
                 format!("the last command, `{command}`, was not recorded; to undo an earlier one, give its id")

@@ -293,7 +293,10 @@ impl Recorder {
     }
 
     fn session_id(&self, is_for_agent: bool) -> &str {
-        self.session.name.as_ref().filter(|_| is_for_agent).unwrap_or(&self.session.id)
+        match &self.session.name {
+            Some(name) if is_for_agent => name,
+            Some(_) | None => &self.session.id,
+        }
     }
 
     pub(crate) fn begin(&self, beginning: &Beginning, observer: &Observer) -> Result<Begun> {
@@ -335,7 +338,9 @@ impl Recorder {
             store.spans.insert(Span { owner, reach: exact.unwrap_or(reach), is_exact, forbidden, ..Span::new(author) });
             Ok(Begun { id: Some(id), notice: warn_of_unheld(store) })
         })?;
-        current.jobs.extend(begun.id.filter(|_| *kind == SpanKind::Job));
+        if *kind == SpanKind::Job {
+            current.jobs.extend(begun.id);
+        }
         current.agents.extend(parent);
         Ok(begun)
     }

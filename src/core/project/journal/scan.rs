@@ -331,7 +331,8 @@ impl Scan<'_, '_, '_> {
 
     /// All but `.git` and the files that are plainly unchanged, which in most scans are nearly all.
     fn entries_to_look_at<'l>(&self, folder: &Path, listing: &'l Listing) -> Vec<Entry<'l>> {
-        let known = self.reader.store.manifest.listing(folder).filter(|_| !self.reader.scope.may_forbid_in(folder));
+        let known =
+            if self.reader.scope.may_forbid_in(folder) { None } else { self.reader.store.manifest.listing(folder) };
         let is_unchanged = |entry: &Entry<'_>| match (entry.status, known.and_then(|known| known.get(entry.name))) {
             (Ok(Some(status)), Some(earlier)) => status.kind == Kind::File && is_kept_as_it_is(earlier, status),
             _ => false,

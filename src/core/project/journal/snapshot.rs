@@ -24,7 +24,7 @@ pub(super) struct Snapshot {
 pub(super) fn take_sparse(file: &File, path: &Path, status: &Status) -> io::Result<Option<Vec<u8>>> {
     let encoded = sparse::encode(file, status.stamp.size, MAX_FILE)?;
     let is_whole = !sqlite::is_in_transaction(path) && Status::of(file)?.stamp.shows_no_write_since(status.stamp);
-    Ok(encoded.filter(|_| is_whole))
+    Ok(if is_whole { encoded } else { None })
 }
 
 /// None if it is being written all the time. `status` is that of `file`, which is at the real path `path`.

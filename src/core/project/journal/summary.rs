@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use cofferdam_base::notice::Notice;
 
 use super::manifest::Manifest;
-use super::model::{Body, Difference, Fate, GeneratedKind, Node, Step, Unkept};
+use super::model::{Body, Difference, Fate, Node, Step, Unkept};
 use super::net::Net;
 use crate::change::{self, Change};
 
@@ -61,14 +61,8 @@ pub(super) fn summarise(steps: &[Step], manifest: &Manifest, is_held: &dyn Fn(&N
             named.chain(more).collect::<Vec<_>>().join("; ")
         )));
     }
-    let in_copy = net.generated.iter().filter(|change| change.kind == GeneratedKind::LostInCopy);
-    let in_copy: Vec<_> = in_copy.map(|change| change.path.to_string_lossy().into_owned()).collect();
-    if !in_copy.is_empty() {
-        let names = name_some(&in_copy, MAX_NAMED);
-        notices.push(Notice::warning(format_args!("cannot be undone: {names}, which only the sandbox's copy had")));
-    }
     let lost = lost.iter().map(|(file, _)| file.path.to_string_lossy().into_owned());
-    let not_undoable = lost.chain(in_copy).take(MAX_LISTED / 10).collect();
+    let not_undoable = lost.take(MAX_LISTED / 10).collect();
     Recorded {
         more_changes: all.len() - changes.len(),
         changes,
