@@ -23,6 +23,8 @@ mod filters;
 #[cfg(unix)]
 mod git;
 #[cfg(unix)]
+mod holders;
+#[cfg(unix)]
 mod keeper;
 #[cfg(unix)]
 mod limits;

@@ -225,7 +225,17 @@ mod linux {
 
     /// Sets `MOUNT_ATTR_*` flags on the mount at `fd`, and with `AT_RECURSIVE` on all below it.
     pub(crate) fn restrict_mount(fd: BorrowedFd<'_>, attributes: u64, flags: libc::c_int) -> io::Result<()> {
-        let change = libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+        change_mount(fd, libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 }, flags)
+    }
+
+    /// Has the mount at `fd` and its later copies show each other's new mounts.
+    pub(crate) fn share_mount(fd: BorrowedFd<'_>) -> io::Result<()> {
+        #[allow(clippy::useless_conversion, reason = "its width depends on the system")]
+        let propagation = libc::MS_SHARED.into();
+        change_mount(fd, libc::mount_attr { attr_set: 0, attr_clr: 0, propagation, userns_fd: 0 }, 0)
+    }
+
+    fn change_mount(fd: BorrowedFd<'_>, change: libc::mount_attr, flags: libc::c_int) -> io::Result<()> {
         let flags = flags | libc::AT_EMPTY_PATH;
         // SAFETY: the kernel reads exactly the structure whose size is passed.
         check(unsafe {

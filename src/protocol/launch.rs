@@ -86,15 +86,19 @@ impl Mount {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Additions {
     pub to: Recipient,
+    /// Whether commands have run in it. It may then have some of the mounts.
+    pub is_live: bool,
     /// Sources are named as in the sandbox. Parents come first.
     pub mounts: Vec<Mount>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Recipient {
-    /// The live native sandbox of this launcher, which may have some of the mounts.
+    /// The native sandbox of this launcher.
     Native(u32),
-    /// A container of our own that has had no command yet: its first process, and its support folder on the host.
+    /// The container whose PID namespace the guest shares.
+    Neighbour,
+    /// A container of our own: its first process, and its support folder on the host.
     Container(u32, #[serde(with = "os_path")] PathBuf),
 }
 

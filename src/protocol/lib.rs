@@ -103,6 +103,9 @@ pub enum ToGuest {
     ListPorts,
     /// The host has added mounts. The answer is [`ToHost::Renewed`], or what is wrong.
     Renew(#[serde(with = "os_path")] Vec<PathBuf>, Vec<CaseCheck>),
+    /// The host has added mounts at these paths, under processes that are paused. The answer is [`ToHost::Covered`],
+    /// or what is wrong.
+    Cover(#[serde(with = "os_path")] Vec<PathBuf>),
     /// About the copy of the folder at this path. The answer is [`ToHost::Synced`].
     Sync(#[serde(with = "os_path")] PathBuf, sync::Request),
     /// For all processes of the sandbox, which itself stays. It has no answer.
@@ -148,6 +151,8 @@ pub enum ToHost {
     /// The TCP ports on which commands listen.
     Ports(Vec<u16>),
     Renewed,
+    /// The mounts stand. For each of these files a process was killed, since it had opened it before its mount came.
+    Covered(#[serde(with = "os_path")] Vec<PathBuf>),
     /// A client of the ssh agent has connected, and its bytes will follow on this new channel.
     SshAgentCalls,
     Synced(Result<sync::Reply, sync::Trouble>),

@@ -35,15 +35,15 @@ use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_policy::boundary::{Abilities, Boundary, RootPowers, USE_AN_ENGINE};
 use cofferdam_policy::settings::{Host, Network, ProviderKind};
 use cofferdam_protocol::failure::Facility;
+use cofferdam_protocol::launch::{Additions, Mount, Recipient};
 use cofferdam_protocol::{Confinement, Flaw, Probe};
 use kernel::kernel_setting;
 #[cfg(feature = "kubernetes")]
 pub use kubernetes::Cluster;
-pub use linux::add_mounts;
 #[cfg(not(feature = "kubernetes"))]
 pub use no_kubernetes::Cluster;
 use order::HOSTNAME;
-pub use order::{Diagnostics, FailedStart, StartRequest, Started};
+pub use order::{Diagnostics, FailedStart, LiveSandbox, StartRequest, Started};
 pub use select::{candidates, check, fallbacks};
 pub use setup::SetupPart;
 
@@ -103,9 +103,16 @@ impl Provider {
         if let Self::Engine(_) | Self::Kubernetes(_) = self { guest::LINUX } else { &guest::NATIVE }
     }
 
-    /// Whether [`add_mounts`] can reach its sandboxes.
-    pub fn can_add_mounts(&self) -> bool {
-        matches!(self, Self::Bwrap(_) | Self::Linux)
+    /// Adds `mounts`, which name their sources as the sandbox does. Those that it has already are left as they are.
+    pub async fn add_mounts(&self, sandbox: &LiveSandbox<'_>, mounts: Vec<Mount>) -> Result<()> {
+        match (self, sandbox.launcher) {
+            (Self::Engine(containers), _) => containers.add_mounts(sandbox, mounts).await,
+            (Self::Bwrap(_) | Self::Linux, Some(launcher)) => {
+                let additions = Additions { to: Recipient::Native(launcher), is_live: true, mounts };
+                linux::add_mounts(&additions, sandbox.state).await
+            }
+            _ => Err(Error::new(ErrorKind::Unavailable, "its rules are fixed when it starts")),
+        }
     }
 
     /// How the guest can tell that its mounts show the files that we mean. Call before the start.

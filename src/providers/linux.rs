@@ -109,7 +109,7 @@ pub(super) fn orders(message: &impl serde::Serialize) -> Result<Vec<u8>> {
 }
 
 /// Adds mounts to a sandbox that has started.
-pub async fn add_mounts(additions: &Additions, state: &State) -> Result<()> {
+pub(crate) async fn add_mounts(additions: &Additions, state: &State) -> Result<()> {
     let program = guest::NATIVE.installed(state).await?;
     let orders = orders(additions)?;
     let mut command = process::guest_command(&program, "cover");

@@ -34,6 +34,19 @@ pub struct StartRequest<'a> {
     pub tasks: &'a TaskTracker,
 }
 
+/// A sandbox that was started with a [`StartRequest`] of the same name.
+pub struct LiveSandbox<'a> {
+    pub name: &'a str,
+    /// From [`Started`].
+    pub launcher: Option<u32>,
+    pub boundary: &'a Boundary,
+    pub places: &'a SessionFolders,
+    pub host: &'a Host,
+    pub state: &'a State,
+    pub session: &'a str,
+    pub tasks: &'a TaskTracker,
+}
+
 /// A guest that has been started, and has yet to answer.
 pub struct Started {
     pub reader: Box<dyn AsyncRead + Send + Unpin>,

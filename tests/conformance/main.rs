@@ -58,6 +58,7 @@ mod journal;
 mod leads;
 mod lifetime;
 mod limits;
+mod live_covers;
 mod live_session;
 mod living;
 mod living_at_random;
@@ -166,6 +167,7 @@ const AREAS: &[&[Case]] = &[
     limits::CASES,
     feeds::CASES,
     hard_links::CASES,
+    live_covers::CASES,
     living::CASES,
     living_at_random::CASES,
     mcp::CASES,

@@ -4,8 +4,6 @@ use crate::support::{Fixture, eventually, free_port};
 
 cases![
     server_outlives_saves_new_paths_and_new_grants[Tool("python3"), Tool("curl"), Tool("git")],
-    covers_are_put_back_under_a_job[NativeLinux, Tool("git")],
-    gap_of_a_job_that_is_left_behind_is_named[Engine],
     what_a_job_plants_is_not_taken_over[Namespaces],
     command_with_a_grant_shares_the_loopback[Namespaces, Tool("python3"), Tool("curl")],
     settings_that_take_access_away_end_jobs,
@@ -25,7 +23,7 @@ fn serve(t: &Fixture) -> u16 {
 }
 
 /// As editors do.
-fn save(t: &Fixture, file: &str, content: &str) {
+pub fn save(t: &Fixture, file: &str, content: &str) {
     std::fs::rename(t.write("saving", content), t.path(file)).unwrap();
 }
 
@@ -61,12 +59,12 @@ fn server_outlives_saves_new_paths_and_new_grants(t: &Fixture) {
 }
 
 /// Job 1, which runs each line of its input.
-fn start_obedient_job(t: &Fixture) {
+pub fn start_obedient_job(t: &Fixture) {
     t.exec("while read line; do eval \"$line\" >/dev/null; echo \"done $?\"; done").args(["--detach"]).ok();
 }
 
 /// The status of `line` in that job.
-fn in_job(t: &Fixture, line: &str) -> String {
+pub fn in_job(t: &Fixture, line: &str) -> String {
     let results = || {
         t.cofferdam(["job", "output", "1"])
             .ok()
@@ -79,34 +77,6 @@ fn in_job(t: &Fixture, line: &str) -> String {
     t.cofferdam(["job", "input", "1"]).stdin(format!("{line}\n")).ok();
     eventually("the job has obeyed", || results().len() > before);
     results().pop().unwrap()
-}
-
-fn covers_are_put_back_under_a_job(t: &Fixture) {
-    t.repository(".");
-    t.write(".env", "A=1");
-    start_obedient_job(t);
-    assert_eq!(in_job(t, "mkdir -p .github && cd .github"), "0");
-    // After this look, the job is known to write nothing.
-    t.exec("true").ok();
-    save(t, ".env", "A=2");
-    t.host("git config user.name Other").ok();
-    t.write(".github/hooks/a.json", "{}");
-    assert_eq!(in_job(t, "cat ../.env"), "0");
-    let output = t.exec("pgrep -f 'while read lin[e]'").exits(0);
-    assert!(!output.stderr.contains("live on") && !output.stderr.contains("quarantine"), "{output}");
-    for line in ["cat ../.env", "echo >> ../.git/config", "echo >> hooks/a.json", "mv ../.github ../moved"] {
-        assert_ne!(in_job(t, line), "0", "{line}");
-    }
-    assert_eq!(in_job(t, "echo >> ../tracked"), "0");
-    t.exec("git config user.name Third").ok();
-}
-
-fn gap_of_a_job_that_is_left_behind_is_named(t: &Fixture) {
-    t.write(".env", "A=1");
-    start_obedient_job(t);
-    save(t, ".env", "A=2");
-    t.exec("cat .env").forbidden().says("restart them to close the gap");
-    assert_eq!(in_job(t, "cat .env"), "0");
 }
 
 fn what_a_job_plants_is_not_taken_over(t: &Fixture) {
@@ -134,10 +104,10 @@ fn settings_that_take_access_away_end_jobs(t: &Fixture) {
     let job = t.job();
     t.exec(job.to_string()).args(["--detach"]).ok();
     job.wait_for_start();
-    t.write("../.config/cofferdam/config.toml", "protect = ['tracked']\n");
+    t.write("../.config/cofferdam/config.toml", "allow_read = ['~/.config']\n");
     t.exec("true").exits(0).says("live on");
     assert_eq!(t.cofferdam(["job", "wait", "1", "--timeout", "1s"]).output().code, 124);
-    t.write("../.config/cofferdam/config.toml", "forbid = ['tracked']\n");
+    t.write("../.config/cofferdam/config.toml", "protect = ['tracked']\n");
     t.exec("true").exits(0).says("ended the background jobs");
     job.wait_for_end();
 }

@@ -7,7 +7,7 @@ use cofferdam_os::feed::{ChangeFeed, Topic};
 use crate::state::State;
 
 /// It is one for all projects, since they share a budget of watches.
-const FOLDER: &str = "feeds-1";
+const FOLDER: &str = "feeds-2";
 
 pub(super) fn subscribe(state: &State, top: &Path, topic: Topic) -> ChangeFeed {
     match state.folder(FOLDER) {

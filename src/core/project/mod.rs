@@ -26,7 +26,8 @@ pub(crate) use journal::{
 pub(crate) use protect::beside::{CommandRun, Neighbours};
 pub use protect::cached_survey;
 pub(crate) use protect::{
-    Census, Findings, IfRemotePending, Outdated, PreparedMonitor, Processes, ProtectionMonitor, finish_checks,
+    Census, DueCovers, Findings, Heard, IfRemotePending, Outdated, PreparedMonitor, Processes, ProtectionMonitor,
+    finish_checks,
 };
 pub use quarantine::{Quarantine, Quarantined};
 #[cfg(any(test, fuzzing))]

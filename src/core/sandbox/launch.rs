@@ -96,7 +96,7 @@ impl Launch<'_> {
             let boundary = self.boundary_for_attempt(&template);
             let PreparedMounts { layout, host_files, activity_file } =
                 self.prepare_mounts(boundary.clone(), places.clone(), watch.clone()).await?;
-            let name = format!("cofferdam-{}-{number}", resources.folder.id);
+            let name = resources.sandbox_name(number);
             let order = StartRequest {
                 boundary: &boundary,
                 layout: &layout,

@@ -289,15 +289,24 @@ impl Link {
         routes.started += 1;
         routes.commands += u64::from(!is_job);
         routes.has_shell |= in_shell;
-        self.spawned.notify_one();
+        self.spawned.notify_waiters();
         Ok(())
     }
 
     /// Completes once some command has a process.
     pub(super) async fn wait_until_busy(&self) {
-        while self.idle_since().is_some() {
-            self.spawned.notified().await;
+        loop {
+            let spawned = self.spawned.notified();
+            if self.idle_since().is_none() {
+                return;
+            }
+            spawned.await;
         }
+    }
+
+    /// The lines of all commands that have a process.
+    pub(super) fn running(&self) -> Vec<String> {
+        locked(&self.routes).alive.values().map(|command| command.label.clone()).collect()
     }
 
     pub(super) async fn query(self: &Arc<Self>, question: &ToGuest) -> Option<ToHost> {

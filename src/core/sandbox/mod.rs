@@ -6,6 +6,7 @@ mod build_boundary;
 mod carry;
 mod checks;
 mod copy;
+mod cover;
 mod gateway;
 mod git_calls;
 mod guest;
@@ -64,6 +65,8 @@ pub(crate) struct Sandbox {
     settings: Arc<Settings>,
     policy: ExecutionPolicy,
     jobs: Mutex<Vec<Weak<JobHandle>>>,
+    /// Held while it is given mounts, and while a command is started.
+    mounting: tokio::sync::Mutex<()>,
     /// Set while it has inner files to give to another sandbox before it ends.
     baseline: Mutex<Option<Baseline>>,
     /// Whether the journal has a span for the processes that its commands have left behind.
@@ -163,7 +166,7 @@ impl Sandbox {
         }
         let returns = guest.copy.as_ref().map(|copy| copy.returns.clone());
         let probe = Arc::new(SandboxProbe { link: guest.link.clone(), monitor: monitor.clone(), returns });
-        Ok(Arc::new(Self {
+        let sandbox = Arc::new(Self {
             guest,
             probe,
             exports,
@@ -172,9 +175,16 @@ impl Sandbox {
             settings: settings.clone(),
             policy,
             jobs: Mutex::default(),
+            mounting: tokio::sync::Mutex::default(),
             baseline: baseline.into(),
             has_leftover_span: AtomicBool::default(),
-        }))
+        });
+        if resources.abilities.confines() && sandbox.guest.copy.is_none() {
+            let link = sandbox.guest.link.clone();
+            let covering = cover::keep_covered(Arc::downgrade(&sandbox), link.clone(), sandbox.monitor.clone());
+            tokio::spawn(link.lifetime().run_until_cancelled_owned(covering));
+        }
+        Ok(sandbox)
     }
 
     /// Tells the sandbox from the session's other sandboxes.
@@ -218,7 +228,9 @@ impl Sandbox {
         }
         self.guest.network.watch(watcher);
         self.resources.ports.loopback.update().await;
+        let mounting = self.mounting.lock().await;
         let spawned = Process::start(&self.guest, order, label, job.map(Arc::as_ref), timeout).await?;
+        drop(mounting);
         if let (Spawned::Started(_), Some(job)) = (&spawned, job) {
             let mut jobs = locked(&self.jobs);
             jobs.retain(|job| job.strong_count() > 0);
@@ -311,16 +323,6 @@ impl Sandbox {
         self.guest.link.down().is_none()
     }
 
-    /// Tells its monitor that it takes no more commands, and so gets no mount on the user's new files.
-    pub(crate) async fn leave_project(&self) {
-        let monitor = self.monitor.clone();
-        let leave = move || {
-            monitor.leave();
-            Vec::new()
-        };
-        checks::run_unattended(&self.resources.notices, leave).await;
-    }
-
     /// Ends its processes, and checks and saves their work. Only its inner files are of any use afterwards.
     pub(crate) async fn park(&self) {
         self.check_if_busy().await;
@@ -328,7 +330,6 @@ impl Sandbox {
         self.guest.link.kill_all().await;
         let monitor = self.monitor.clone();
         checks::run_unattended(&self.resources.notices, move || monitor.check_while_running()).await;
-        self.leave_project().await;
     }
 
     /// Keeps `notice` for the project's next caller.

@@ -7,15 +7,14 @@ use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_os::stamp::CLOCK_LAG;
 use cofferdam_policy::boundary::{Boundary, Layout, SessionFolders};
-use cofferdam_protocol::launch::{Additions, Mount, Recipient};
+use cofferdam_protocol::launch::Mount;
 use cofferdam_protocol::{ToGuest, ToHost};
 
 use super::Sandbox;
 use super::build_boundary::build;
 use super::copy::ProjectCopy;
-use super::guest::{AppliedBoundary, Guest};
+use super::guest::AppliedBoundary;
 use super::host_files::renew_scaffolds;
-use super::resources::SessionResources;
 use crate::project::{PreparedMonitor, ProtectionMonitor};
 use crate::state::notices::KeptNotices;
 
@@ -42,10 +41,7 @@ impl Sandbox {
 
 async fn renew_mounts(sandbox: &Sandbox) -> Result<()> {
     let guest = &sandbox.guest;
-    let launcher = match guest.launcher {
-        Some(launcher) if sandbox.resources.provider.can_add_mounts() => launcher,
-        _ => return Err(cannot_renew("the provider cannot")),
-    };
+    let _mounting = sandbox.mounting.lock().await;
     let old = locked(&guest.applied).clone();
     let places = guest.places.clone();
     let rebuild = rebuilder(sandbox);
@@ -56,7 +52,7 @@ async fn renew_mounts(sandbox: &Sandbox) -> Result<()> {
     };
     let (boundary, watch, plan) = blocking("work out the sandbox's paths again", plan).await?;
     let mounted = match plan {
-        Ok(plan) => add_mounts(guest, launcher, plan, &sandbox.resources).await,
+        Ok(plan) => add_mounts(sandbox, plan).await,
         Err(error) => Err(error),
     };
     let monitor = sandbox.monitor.clone();
@@ -102,11 +98,10 @@ fn plan_mounts(old: &AppliedBoundary, boundary: &Boundary, places: &SessionFolde
     Ok(MountPlan { layout, additions })
 }
 
-async fn add_mounts(guest: &Guest, launcher: u32, plan: MountPlan, resources: &SessionResources) -> Result<Layout> {
+async fn add_mounts(sandbox: &Sandbox, plan: MountPlan) -> Result<Layout> {
     let MountPlan { layout, additions } = plan;
-    let additions = Additions { to: Recipient::Native(launcher), mounts: additions };
-    cofferdam_providers::add_mounts(&additions, &resources.state).await?;
-    match guest.link.query(&ToGuest::Renew(layout.covers.clone(), layout.case_checks.clone())).await {
+    sandbox.add_mounts(additions).await?;
+    match sandbox.guest.link.query(&ToGuest::Renew(layout.covers.clone(), layout.case_checks.clone())).await {
         Some(ToHost::Renewed) => Ok(layout),
         other => Err(cannot_renew(format_args!("the sandbox answered {other:?}"))),
     }

@@ -130,6 +130,11 @@ impl SessionResources {
     }
 
     /// The host folders of the sandbox with this number.
+    /// Unique on this machine.
+    pub(super) fn sandbox_name(&self, number: usize) -> String {
+        format!("cofferdam-{}-{number}", self.folder.id)
+    }
+
     pub(super) fn places(&self, number: usize) -> SessionFolders {
         SessionFolders {
             home: self.folder.home(),

@@ -40,8 +40,6 @@ struct CurrentSettings {
 #[derive(Clone, Copy, PartialEq)]
 enum JobFate {
     LiveOn,
-    /// The jobs live on, though they lack a protection that new commands have.
-    LiveOnUncovered,
     End,
 }
 
@@ -211,7 +209,7 @@ impl SandboxManager {
                 Err(error) => tracing::debug!(%error, "the live sandbox cannot be given its mounts"),
             }
         }
-        self.retire(&changed_reason(path), JobFate::LiveOnUncovered, observer).await;
+        self.retire(&changed_reason(path), JobFate::LiveOn, observer).await;
     }
 
     /// Has the active sandbox take no new commands. Call with `current` locked.
@@ -226,16 +224,11 @@ impl SandboxManager {
                 ended.extend(jobs);
                 self.sandboxes.end(&old).await;
             } else {
-                let message = format!(
-                    "{why}, so new commands get a new sandbox; the jobs of {} live on in the old one",
-                    quoted_list(&jobs)
-                );
-                match fate {
-                    _ if jobs.is_empty() => {}
-                    JobFate::LiveOnUncovered => observer(Notice::warning(format_args!(
-                        "{message}, which does not keep them from that; restart them to close the gap"
-                    ))),
-                    JobFate::LiveOn | JobFate::End => observer(Notice::info(message)),
+                if !jobs.is_empty() {
+                    observer(Notice::info(format_args!(
+                        "{why}, so new commands get a new sandbox; the jobs of {} live on in the old one",
+                        quoted_list(&jobs)
+                    )));
                 }
                 ended.extend(self.sandboxes.drain(&old));
             }
@@ -265,13 +258,8 @@ impl SandboxManager {
         let has_changed = new.values != stale.values;
         let policy = &new.values.policy;
         let earlier = &stale.values.policy;
-        let fate = if policy.revokes_access_of(earlier) {
-            JobFate::End
-        } else if policy.protects_more_than(earlier) {
-            JobFate::LiveOnUncovered
-        } else {
-            JobFate::LiveOn
-        };
+        let takes_away = policy.revokes_access_of(earlier) || policy.protects_more_than(earlier);
+        let fate = if takes_away { JobFate::End } else { JobFate::LiveOn };
         current.settings = new;
         current.rules = rules;
         if has_changed {

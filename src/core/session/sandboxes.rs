@@ -197,7 +197,6 @@ impl Sandboxes {
         let sandboxes = self.clone();
         let sandbox = sandbox.clone();
         self.resources.tasks.spawn(async move {
-            sandbox.leave_project().await;
             // A link that is down counts as idle.
             while sandbox.idle_since().is_none() {
                 sandboxes.resources.closing.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await;

@@ -19,9 +19,10 @@ use crate::step::Step;
 use crate::{sys, tree};
 
 pub(crate) fn cover() -> io::Result<()> {
-    let Additions { to, mounts } = read_orders().step("read the orders")?;
+    let Additions { to, is_live, mounts } = read_orders().step("read the orders")?;
     let namespace = match &to {
         Recipient::Native(launcher) => mounts_of(*launcher),
+        Recipient::Neighbour => File::open("/proc/1/ns/mnt"),
         Recipient::Container(first, support) => mounts_of_container(*first, support),
     };
     let namespace = namespace.step("find the sandbox's mounts")?;
@@ -30,7 +31,7 @@ pub(crate) fn cover() -> io::Result<()> {
         move_into_link_name_space(owner.as_fd(), Some(LinkNameSpaceType::User)).step("enter the user namespace")?;
     }
     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).step("enter the sandbox")?;
-    if let Recipient::Container(..) = to {
+    if !is_live {
         return mount_all(&mounts);
     }
     // A job whose current folder gets a new mount stays beneath that mount. So the read-only mounts come first, and
@@ -71,8 +72,7 @@ fn mounts_of_container(first: u32, support: &Path) -> io::Result<File> {
 
 fn add(mount: &Mount) -> io::Result<()> {
     let target = open(&mount.target)?;
-    let found = rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
-    if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+    if is_mount_point(&target)? {
         // A writable mount that only keeps a folder in place does not protect it.
         let is_read_only = rustix::fs::fstatvfs(&target)?.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY);
         return if is_read_only == (mount.kind == MountKind::ReadOnly) {
@@ -81,7 +81,26 @@ fn add(mount: &Mount) -> io::Result<()> {
             Err(io::ErrorKind::AlreadyExists.into())
         };
     }
+    if mount.kind == MountKind::ReadWrite {
+        share_mount_around(&mount.target)?;
+    }
     bind(mount, &target)
+}
+
+/// So that a job which stays beneath a new mount at `folder` gets the covers that are later added in it.
+fn share_mount_around(folder: &Path) -> io::Result<()> {
+    for step in folder.ancestors() {
+        let step = open(step)?;
+        if is_mount_point(&step)? {
+            return sys::share_mount(step.as_fd());
+        }
+    }
+    Ok(())
+}
+
+fn is_mount_point(file: &OwnedFd) -> io::Result<bool> {
+    let found = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    Ok(found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// Makes `mounts`, parents first, in a sandbox that has had no command yet.

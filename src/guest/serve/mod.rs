@@ -198,6 +198,14 @@ impl Guest {
                 };
                 self.outbox.send(channel, &answer);
             }
+            ToGuest::Cover(paths) => {
+                let answer = match Covers::new(paths.clone(), Vec::new()).first_broken() {
+                    Ok(None) => ToHost::Covered(crate::holders::kill_holders(&paths)),
+                    Ok(Some(path)) => ToHost::Mismatch(path),
+                    Err(error) => step::failure(&error),
+                };
+                self.outbox.send(channel, &answer);
+            }
             ToGuest::Sync(root, request) => self.answer_about_copy(channel, &root, request),
             ToGuest::AllProcesses(order) => self.order_all_processes(order),
             ToGuest::Carry(request) => self.carry(channel, &request),

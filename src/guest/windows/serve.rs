@@ -103,6 +103,7 @@ impl Guest {
             ToGuest::ListPorts => answer(ToHost::Ports(Vec::new())),
             ToGuest::Network(_)
             | ToGuest::Renew(..)
+            | ToGuest::Cover(_)
             | ToGuest::Sync(..)
             | ToGuest::AllProcesses(_)
             | ToGuest::Carry(_) => {

@@ -110,9 +110,10 @@ impl EventLog {
     }
 
     /// The events since the last call, whoever took them out of `queue`. An error means that some are missing.
-    pub(super) fn take_events(&mut self, queue: &OwnedFd) -> io::Result<Vec<u8>> {
+    /// `on_drain` is called if this call takes any out.
+    pub(super) fn take_events(&mut self, queue: &OwnedFd, on_drain: impl FnOnce()) -> io::Result<Vec<u8>> {
         let _locked = Locked::acquire(&self.file)?;
-        let end = self.append_from(queue)?;
+        let end = self.append_from(queue, on_drain)?;
         let start = std::mem::replace(&mut self.position, end);
         if end - start > CAPACITY {
             return Err(io::Error::other("the log no longer has them"));
@@ -126,7 +127,7 @@ impl EventLog {
     }
 
     /// Returns the new end. After a failure the header still says `is_draining`, which tells every subscriber.
-    fn append_from(&self, queue: &OwnedFd) -> io::Result<u64> {
+    fn append_from(&self, queue: &OwnedFd, on_drain: impl FnOnce()) -> io::Result<u64> {
         let mut header = self.read_header()?;
         if header.is_draining {
             // This leaves every subscriber too far behind.
@@ -135,6 +136,8 @@ impl EventLog {
             return Ok(header.end);
         }
         self.write_header(Header { is_draining: true, ..header })?;
+        // Whoever this wakes has to wait for the lock, and then finds the events.
+        on_drain();
         let events = drain(queue)?;
         let (offset, room) = place_of(header.end, events.len());
         let (first, wrapped) = events.split_at(room);
@@ -188,8 +191,8 @@ mod tests {
         dying.write_header(Header { is_draining: true, ..dying.read_header().unwrap() }).unwrap();
         for log in [&mut first, &mut second] {
             assert!(!log.is_quiet(&queue));
-            assert!(log.take_events(&queue).is_err());
-            assert!(log.take_events(&queue).unwrap().is_empty());
+            assert!(log.take_events(&queue, || ()).is_err());
+            assert!(log.take_events(&queue, || ()).unwrap().is_empty());
         }
     }
 }

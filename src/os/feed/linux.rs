@@ -11,6 +11,7 @@ use rustix::fs::inotify::{self, ReadFlags, WatchFlags};
 
 use super::budget;
 use super::event_log::{drain, new_queue};
+use super::notification::{Notification, NotificationKind};
 use super::sharing::Membership;
 use super::topic::Topic;
 use crate::stamp::FileId;
@@ -26,6 +27,8 @@ struct Subscription {
     /// By the number of their watch, which the kernel gives to all who watch that folder through one queue.
     folders: HashMap<i32, PathBuf>,
     local_devices: Vec<u64>,
+    /// What ties the two events of the last rename that began in a watched folder.
+    last_rename: Option<u32>,
 }
 
 enum Source {
@@ -36,6 +39,7 @@ enum Source {
 struct Event<'a> {
     watch: i32,
     flags: ReadFlags,
+    cookie: u32,
     /// Empty if the event is about the folder itself.
     name: &'a OsStr,
 }
@@ -58,9 +62,13 @@ impl ChangeFeed {
 
     fn of(source: io::Result<Source>, topic: Topic) -> Self {
         match source {
-            Ok(source) => {
-                Self(Some(Subscription { source, topic, folders: HashMap::new(), local_devices: Vec::new() }))
-            }
+            Ok(source) => Self(Some(Subscription {
+                source,
+                topic,
+                folders: HashMap::new(),
+                local_devices: Vec::new(),
+                last_rename: None,
+            })),
             Err(error) => {
                 tracing::debug!(%error, "there is no change feed, so the project is scanned for each command");
                 Self(None)
@@ -96,13 +104,27 @@ impl ChangeFeed {
 
     /// The paths that have changed since the last call. None if that could be any.
     pub fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
+        Some(self.take_notifications()?.into_iter().map(|notification| notification.path).collect())
+    }
+
+    /// None for a feed that is deaf or private.
+    #[cfg(feature = "runtime")]
+    pub fn bell_source(&self) -> Option<super::BellSource> {
+        match &self.0.as_ref()?.source {
+            Source::Shared(membership) => membership.bell_source().ok(),
+            Source::Private { .. } => None,
+        }
+    }
+
+    /// As [`Self::take`], with each event in its order.
+    pub fn take_notifications(&mut self) -> Option<Vec<Notification>> {
         let subscription = self.0.as_mut()?;
         let events = match &mut subscription.source {
             Source::Private { queue, .. } => drain(queue),
             Source::Shared(membership) => membership.take_events(),
         };
         match events {
-            Ok(events) => subscription.paths_in(&events),
+            Ok(events) => subscription.notifications_in(&events),
             Err(error) => {
                 tracing::debug!(%error, "some changes were not heard");
                 None
@@ -132,20 +154,38 @@ impl Subscription {
         Ok(earlier.is_some_and(|earlier| earlier == path))
     }
 
-    fn paths_in(&mut self, mut events: &[u8]) -> Option<BTreeSet<PathBuf>> {
-        let mut changed = BTreeSet::new();
+    fn notifications_in(&mut self, mut events: &[u8]) -> Option<Vec<Notification>> {
+        let mut notifications = Vec::new();
         let mut is_complete = true;
         while !events.is_empty() {
             let event = next_event(&mut events)?;
+            if event.flags.contains(ReadFlags::MOVED_FROM) {
+                self.last_rename = Some(event.cookie);
+            }
             if event.flags.intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT) {
                 is_complete = false;
             } else if event.flags.contains(ReadFlags::IGNORED) {
                 self.folders.remove(&event.watch);
             } else if let Some(folder) = self.folders.get(&event.watch) {
-                changed.insert(if event.name.is_empty() { folder.clone() } else { folder.join(event.name) });
+                let path = if event.name.is_empty() { folder.clone() } else { folder.join(event.name) };
+                notifications.push(Notification { path, kind: self.kind_of(&event) });
             }
         }
-        is_complete.then_some(changed)
+        is_complete.then_some(notifications)
+    }
+
+    fn kind_of(&self, event: &Event<'_>) -> NotificationKind {
+        if event.flags.contains(ReadFlags::CREATE) {
+            NotificationKind::Created
+        } else if event.flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {
+            NotificationKind::Removed
+        } else if !event.flags.contains(ReadFlags::MOVED_TO) {
+            NotificationKind::Written
+        } else if self.last_rename == Some(event.cookie) {
+            NotificationKind::Moved
+        } else {
+            NotificationKind::MovedIn
+        }
     }
 }
 
@@ -164,13 +204,14 @@ fn flags_of(topic: Topic) -> WatchFlags {
 fn next_event<'a>(bytes: &mut &'a [u8]) -> Option<Event<'a>> {
     let (watch, rest) = bytes.split_first_chunk()?;
     let (flags, rest) = rest.split_first_chunk()?;
-    let (_cookie, rest) = rest.split_first_chunk::<4>()?;
+    let (cookie, rest) = rest.split_first_chunk()?;
     let (length, rest) = rest.split_first_chunk()?;
     let (padded_name, rest) = rest.split_at_checked(u32::from_ne_bytes(*length) as usize)?;
     *bytes = rest;
     Some(Event {
         watch: i32::from_ne_bytes(*watch),
         flags: ReadFlags::from_bits_retain(u32::from_ne_bytes(*flags)),
+        cookie: u32::from_ne_bytes(*cookie),
         name: OsStr::from_bytes(padded_name.split(|&byte| byte == 0).next()?),
     })
 }

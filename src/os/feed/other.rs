@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::notification::Notification;
 use super::topic::Topic;
 use crate::walk::Unlisted;
 
@@ -32,5 +33,27 @@ impl ChangeFeed {
 
     pub fn take(&mut self) -> Option<BTreeSet<PathBuf>> {
         None
+    }
+
+    pub fn take_notifications(&mut self) -> Option<Vec<Notification>> {
+        None
+    }
+
+    pub fn bell_source(&self) -> Option<BellSource> {
+        None
+    }
+}
+
+pub enum BellSource {}
+
+pub enum Bell {}
+
+impl Bell {
+    pub fn new(source: BellSource) -> std::io::Result<Self> {
+        match source {}
+    }
+
+    pub async fn rung(&self) -> std::io::Result<()> {
+        match *self {}
     }
 }

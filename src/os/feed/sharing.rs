@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fs::inotify::{self, WatchFlags};
 use rustix::io::Errno;
 use rustix::net::{
@@ -28,12 +28,14 @@ use crate::folder::OpenFolder;
 
 /// If every member has been stopped, a newcomer starts another feed after this long.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(300);
-const DESCRIPTORS: usize = 4;
+const DESCRIPTORS: usize = 5;
 
 /// What every member of a feed holds.
 struct Descriptors {
     queue: OwnedFd,
     log_memory: OwnedFd,
+    /// Wakes the members that wait for events which another has taken out of the queue.
+    drained: OwnedFd,
     claim: File,
     listener: UnixListener,
 }
@@ -90,7 +92,17 @@ impl Membership {
     }
 
     pub(super) fn take_events(&mut self) -> io::Result<Vec<u8>> {
-        self.log.take_events(&self.descriptors.queue)
+        let Descriptors { queue, drained, .. } = &*self.descriptors;
+        self.log.take_events(queue, || {
+            // Its counter cannot fill up.
+            let _ = rustix::io::write(drained, &1_u64.to_ne_bytes());
+        })
+    }
+
+    #[cfg(feature = "runtime")]
+    pub(super) fn bell_source(&self) -> io::Result<super::BellSource> {
+        let Descriptors { queue, drained, .. } = &*self.descriptors;
+        Ok(super::BellSource { queue: queue.try_clone()?, drained: drained.try_clone()? })
     }
 }
 
@@ -113,15 +125,22 @@ impl Descriptors {
     fn create(claims: &Claims, name: &str, locked: &Locked<'_>) -> io::Result<Self> {
         let queue = event_log::new_queue()?;
         let log_memory = event_log::new_memory()?;
+        let drained = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (claim, path) = claims.create(name, locked)?;
         let listener = UnixListener::bind(claims.socket_of(&path))?;
         // All members wake for a newcomer, and only one gets it.
         listener.set_nonblocking(true)?;
-        Ok(Self { queue, log_memory, claim, listener })
+        Ok(Self { queue, log_memory, drained, claim, listener })
     }
 
     fn send(&self, newcomer: &UnixStream) -> io::Result<()> {
-        let all = [self.queue.as_fd(), self.log_memory.as_fd(), self.claim.as_fd(), self.listener.as_fd()];
+        let all = [
+            self.queue.as_fd(),
+            self.log_memory.as_fd(),
+            self.drained.as_fd(),
+            self.claim.as_fd(),
+            self.listener.as_fd(),
+        ];
         send_descriptors(newcomer, &all)
     }
 
@@ -138,8 +157,8 @@ impl Descriptors {
             _ => Vec::new(),
         };
         match <[OwnedFd; DESCRIPTORS]>::try_from(received) {
-            Ok([queue, log_memory, claim, listener]) => {
-                Ok(Self { queue, log_memory, claim: claim.into(), listener: listener.into() })
+            Ok([queue, log_memory, drained, claim, listener]) => {
+                Ok(Self { queue, log_memory, drained, claim: claim.into(), listener: listener.into() })
             }
             Err(_) => Err(io::ErrorKind::UnexpectedEof.into()),
         }

@@ -49,6 +49,16 @@ impl Layout {
         }
         Some(additions)
     }
+
+    /// All mounts that can be made from within, with their sources as the sandbox names them.
+    pub(super) fn inner_mounts(&self, places: &SessionFolders) -> Vec<Mount> {
+        let by_target: HashMap<_, _> = self.mounts.iter().map(|mount| (mount.target.as_path(), mount)).collect();
+        let from_within = |mount: &Mount| {
+            let around = mount.target.ancestors().skip(1).find_map(|folder| by_target.get(folder))?;
+            Some(Mount::new(&mount.target, source_inside(mount, around, &places.support)?, mount.kind))
+        };
+        self.mounts.iter().filter_map(from_within).collect()
+    }
 }
 
 /// Splits `mounts` into those that must be made from outside the sandbox, and those that it can make itself, with

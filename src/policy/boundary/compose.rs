@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
@@ -46,6 +47,10 @@ pub struct ProjectFindings {
     pub matched: Vec<PathBuf>,
     pub readable_env_files: Vec<PathBuf>,
     pub cached_survey: CachedSurvey,
+    /// The folders that were searched for secrets and controls.
+    pub searched: Vec<PathBuf>,
+    /// When that search began.
+    pub searched_at: Option<SystemTime>,
 }
 
 /// What confining a draft yields, besides its rules. Empty where there is no sandbox.
@@ -117,6 +122,7 @@ impl Boundary {
             caches: draft.caches,
             git_helper,
             copies: draft.copies,
+            env_files: policy.env_file_treatment(),
             venvs: draft.venvs,
             shown_in_support: draft.shown_in_support,
             notices: draft.notices,
@@ -278,6 +284,7 @@ impl Draft<'_> {
         let mut reach = git::ReachableRepositories::default();
         self.protect_git(&mut reach, global, &mut found)?;
 
+        found.searched_at = Some(SystemTime::now());
         let survey = Survey {
             workspace,
             top,
@@ -300,6 +307,7 @@ impl Draft<'_> {
         git::warn_of_missing_grants(self, &reach)?;
 
         found.cached_survey = CachedSurvey { digest: matchers.digest(), paths: findings.cached_survey };
+        found.searched = findings.searched;
         let matched = findings.denied.into_iter().map(|(path, _)| path).collect();
         let links = std::mem::take(&mut self.links).into_iter().collect();
         let masked = self.copies.keys().cloned().collect();

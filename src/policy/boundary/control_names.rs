@@ -1,6 +1,10 @@
 //! The names of the files that steer agents and other tools on the host.
 
 use std::ffi::OsStr;
+use std::path::Path;
+
+/// Of the longest name below.
+const MAX_STEPS: usize = 3;
 
 /// Each names commands that an agent runs: hooks, servers or plugins.
 pub(super) const AGENT_SETTINGS: &[&str] = &[
@@ -61,10 +65,17 @@ pub(super) const TOOL_SETTINGS: &[&str] = &[
 
 /// Whether a file or folder of this name is a control, or can hold one.
 pub(super) fn may_be_control(name: &OsStr) -> bool {
-    let Some(name) = name.to_str().filter(|name| name.starts_with('.') || name.starts_with("mise.")) else {
-        return false;
+    let could_match = |name: &&str| {
+        name.starts_with('.') || ["mise.", "crush", "kilo.", "opencode."].iter().any(|start| name.starts_with(start))
     };
+    let Some(name) = name.to_str().filter(could_match) else { return false };
     AGENT_SETTINGS.iter().chain(TOOL_SETTINGS).any(|control| first_step(control) == name)
+}
+
+/// Whether `path` is a control of some folder. This allocates nothing, since every new file is asked about.
+pub(super) fn is_control(path: &Path) -> bool {
+    let mut last_steps = path.iter().rev().take(MAX_STEPS);
+    last_steps.any(may_be_control) && AGENT_SETTINGS.iter().chain(TOOL_SETTINGS).any(|control| path.ends_with(control))
 }
 
 pub(super) fn first_step(name: &str) -> &str {

@@ -108,6 +108,11 @@ fn all_controls() -> impl Iterator<Item = (&'static str, Rule)> {
     AGENT_SETTINGS.iter().map(|name| (*name, agent_settings_rule())).chain(of_tools)
 }
 
+/// The rule for `path` if it is a control of some folder.
+pub(super) fn rule_for(path: &Path) -> Option<Rule> {
+    all_controls().find(|(name, _)| path.ends_with(name)).map(|(_, rule)| rule)
+}
+
 /// Protects the controls of `checkout`, whether they exist or not.
 pub(super) fn protect_in(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
     for (name, rule) in all_controls() {

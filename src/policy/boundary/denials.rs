@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, IoContext, Result};
-use cofferdam_base::files::{decode_text, read_limited, unless_out_of_reach};
+use cofferdam_base::files::unless_out_of_reach;
 use cofferdam_os::names::RealPath;
 use cofferdam_os::permissions::{denies_entering, denies_reading};
 use cofferdam_os::portable::MetadataExt;
@@ -16,10 +16,6 @@ use super::sockets::{bound_sockets, engine_sockets};
 use super::survey::{Depth, Findings, MAX_MATCHES, Survey};
 use super::{Draft, Matchers, controls, git, masking, path};
 use crate::settings::{EnvFiles, ExecutionPolicy, PathRule};
-
-const MASKED: &str = "it is an .env file, in which the values that could be secrets are replaced";
-/// A larger `.env` file is forbidden instead.
-const MAX_MASKED_BYTES: u64 = 1 << 20;
 
 /// In the home folder. These matter once a grant reaches down to them.
 const CREDENTIALS: &[&str] = &[
@@ -227,12 +223,8 @@ pub(super) fn add_secret_files(
             let message = format!("more than {MAX_MATCHES} files look like secrets, the last being {}", file.display());
             return Err(Error::invalid(message, "commit those that are not, or move them out of the project"));
         }
-        if treatment == EnvFiles::Masked
-            && *kind == SecretKind::Env
-            && let Ok(bytes) = read_limited(file, MAX_MASKED_BYTES)
-        {
-            let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
-            draft.replace_content(file, masking::masked(&text).into_bytes(), MASKED);
+        if let Some(content) = masking::masked_copy(file, *kind, treatment) {
+            draft.replace_content(file, content, masking::REASON);
         } else {
             draft.rules.add(file, Rule::default(Effect::Forbid, kind.reason()));
         }

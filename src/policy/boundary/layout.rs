@@ -53,6 +53,11 @@ pub struct Layout {
 
 impl Boundary {
     pub fn layout(&self, places: &SessionFolders) -> Result<Layout> {
+        self.layout_without(&[], places)
+    }
+
+    /// The layout as if nothing were at the paths `left_open`.
+    pub(super) fn layout_without(&self, left_open: &[PathBuf], places: &SessionFolders) -> Result<Layout> {
         let mut layout = Layout::default();
         let file = |(name, content): &(&str, Vec<u8>)| SupportEntry::File {
             path: places.support.join(name),
@@ -69,7 +74,7 @@ impl Boundary {
         }
 
         let mut kinds = HashMap::new();
-        for path in self.rules.paths() {
+        for path in self.rules.paths().filter(|path| !left_open.iter().any(|open| path.starts_with(open))) {
             let found = look_at(path)?;
             if found.as_ref().is_some_and(|found| found.file_type().is_socket()) {
                 let other_names = self.aliases.iter().filter_map(|alias| rebase(path, &alias.real, &alias.name));

@@ -1,8 +1,16 @@
 //! An `.env` file with every name, and only the values that cannot be secrets.
 
-use super::secrets;
-use crate::settings::dotenv;
+use std::path::Path;
 
+use cofferdam_base::files::{decode_text, read_limited};
+
+use super::secret_files::SecretKind;
+use super::secrets;
+use crate::settings::{EnvFiles, dotenv};
+
+pub(super) const REASON: &str = "it is an .env file, in which the values that could be secrets are replaced";
+/// A larger `.env` file is forbidden instead.
+const MAX_BYTES: u64 = 1 << 20;
 const MASK: &str = "masked";
 /// The values of settings such as `NODE_ENV` and `LOG_LEVEL`.
 const COMMON_VALUES: [&str; 22] = [
@@ -30,7 +38,17 @@ const COMMON_VALUES: [&str; 22] = [
     "en",
 ];
 
-pub(super) fn masked(text: &str) -> String {
+/// What commands read in place of `file`. None if it is to be forbidden.
+pub(super) fn masked_copy(file: &Path, kind: SecretKind, treatment: EnvFiles) -> Option<Vec<u8>> {
+    if treatment != EnvFiles::Masked || kind != SecretKind::Env {
+        return None;
+    }
+    let bytes = read_limited(file, MAX_BYTES).ok()?;
+    let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
+    Some(masked(&text).into_bytes())
+}
+
+fn masked(text: &str) -> String {
     let line = |found: dotenv::Assignment<'_>| {
         format!("{}={}\n", found.name, masked_value(found.name, found.value.as_deref().unwrap_or(MASK)))
     };

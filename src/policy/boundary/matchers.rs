@@ -47,9 +47,18 @@ impl Matchers {
 
     /// The strictest rule that some pattern or ignore file has for `path`.
     pub fn rule_for(&self, path: &Path, is_folder: bool) -> Option<Rule> {
+        self.strictest_rule(path, is_folder, self.gitignores.as_deref().unwrap_or_default())
+    }
+
+    /// Only a search from the top can tell which `.gitignore` files apply to a path.
+    pub(super) fn rule_without_gitignores(&self, path: &Path, is_folder: bool) -> Option<Rule> {
+        self.strictest_rule(path, is_folder, &[])
+    }
+
+    fn strictest_rule(&self, path: &Path, is_folder: bool, gitignores: &[IgnoreFile]) -> Option<Rule> {
         let mut rules: Vec<_> = self.patterns.matching(path).map(Rule::chosen).collect();
         // A nearer `.gitignore` never lifts what an outer one lists: a command could have written it.
-        for file in self.ignore_files.iter().chain(self.gitignores.iter().flatten()) {
+        for file in self.ignore_files.iter().chain(gitignores) {
             if file.matcher.matched(path, is_folder).is_ignore()
                 && path.starts_with(file.matcher.path())
                 && !path.ends_with(".git")

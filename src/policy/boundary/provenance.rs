@@ -63,6 +63,11 @@ impl Provenance {
         locked(&self.history).made.insert(file.to_owned(), stamp);
     }
 
+    /// The evidence has ruled the session's commands out, whenever `file` was written.
+    pub fn note_users(&self, file: &Path) {
+        locked(&self.history).covered.insert(file.to_owned());
+    }
+
     pub fn has_made(&self, file: &Path, workspace: &Path) -> bool {
         FileStamp::of(file).is_some_and(|stamp| self.has_made_as(file, stamp, workspace))
     }

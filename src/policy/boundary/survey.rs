@@ -59,6 +59,8 @@ pub(super) struct Findings {
     pub(super) markers: BTreeSet<&'static str>,
     /// The paths found that can affect paths elsewhere. See [`CachedSurvey`](super::CachedSurvey).
     pub(super) cached_survey: Vec<PathBuf>,
+    /// The folders that were searched for secrets and controls.
+    pub(super) searched: Vec<PathBuf>,
     pub(super) notices: Vec<Notice>,
 }
 
@@ -155,6 +157,9 @@ impl SurveyWalk<'_> {
             return self.forbid_unlistable(folder);
         }
         self.update_gitignores(folder)?;
+        if is_in_default_search {
+            self.findings.searched.push(folder.to_owned());
+        }
         let has_matchers = self.wants_matches_in(folder);
         for entry in unless_absent(folder.read_dir()).on("list", folder)?.into_iter().flatten().take(self.entries_left)
         {
@@ -212,15 +217,8 @@ impl SurveyWalk<'_> {
         Ok(())
     }
 
-    /// Whether `folder` is searched for secrets, sockets, checkouts and controls.
     fn is_in_default_search(&self, folder: &Path) -> bool {
-        let is_on_the_way = folder.starts_with(self.top) && self.workspace.starts_with(folder);
-        // No marker makes a folder count as generated here, since a command could add one to uncover what is in it.
-        let is_source = |rest: &Path| {
-            !rest.iter().any(|name| name == ".git" || name == "site-packages" || generated_names::is_well_known(name))
-        };
-        let is_searched = |rest: &Path| is_shallow(rest) || (self.depth == Depth::Any && is_source(rest));
-        is_on_the_way || [self.workspace, self.top].iter().any(|root| folder.strip_prefix(root).is_ok_and(is_searched))
+        SearchArea { workspace: self.workspace, top: self.top, depth: self.depth }.contains(folder)
     }
 
     /// Forbids a folder that cannot be listed, unless commands could get no further into it than Cofferdam does.
@@ -272,6 +270,27 @@ impl SurveyWalk<'_> {
             self.findings.cached_survey.push(folder.join(name));
         }
     }
+}
+
+/// The folders that are searched for secrets, sockets, checkouts and controls.
+pub(super) struct SearchArea<'a> {
+    pub(super) workspace: &'a Path,
+    pub(super) top: &'a Path,
+    pub(super) depth: Depth,
+}
+
+impl SearchArea<'_> {
+    pub(super) fn contains(&self, folder: &Path) -> bool {
+        let is_on_the_way = folder.starts_with(self.top) && self.workspace.starts_with(folder);
+        let is_searched = |rest: &Path| is_shallow(rest) || (self.depth == Depth::Any && is_source(rest));
+        is_on_the_way || [self.workspace, self.top].iter().any(|root| folder.strip_prefix(root).is_ok_and(is_searched))
+    }
+}
+
+/// `folder` is relative to the workspace. No marker makes it count as generated here, since a command could add one
+/// to uncover what is in it.
+pub(super) fn is_source(folder: &Path) -> bool {
+    !folder.iter().any(|name| name == ".git" || name == "site-packages" || generated_names::is_well_known(name))
 }
 
 /// `folder` is relative to the workspace.

@@ -78,6 +78,7 @@ impl Containers {
             initial_files: None,
             flags: &order.boundary.run_flags,
             labels: labels(order.state, order.session),
+            beside: None,
         };
         if let Some(initial_files) = &order.layout.initial_files {
             if guest::LINUX.bytes().is_empty() {

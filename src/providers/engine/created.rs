@@ -70,7 +70,8 @@ impl Created {
             excess.push("a writable image".to_owned());
         }
         for (name, mode) in [("pid", &host.pid_mode), ("ipc", &host.ipc_mode), ("uts", &host.uts_mode)] {
-            if is_shared(mode) {
+            let is_asked_for = name == "pid" && spec.beside.is_some();
+            if is_shared(mode) && !is_asked_for {
                 excess.push(format!("the {name} namespace {mode:?}"));
             }
         }

@@ -36,6 +36,20 @@ const SESSION_LABEL: &str = "dev.cofferdam.session";
 const STATE_LABEL: &str = "dev.cofferdam.state";
 const REMOTE_REMOVAL_TIMEOUT: Duration = Duration::from_secs(5);
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(20);
+const HELPERS_FOLDER: &str = "/.folder";
+
+/// A short-lived container that runs only our guest, as root.
+pub(super) struct Helper<'a> {
+    pub(super) name: &'a str,
+    pub(super) image: &'a str,
+    pub(super) role: &'a [&'a str],
+    /// A folder of the host's that it may write.
+    pub(super) folder: Option<&'a Path>,
+    /// As in [`Spec`].
+    pub(super) beside: Option<&'a str>,
+    pub(super) state: &'a State,
+    pub(super) session: &'a str,
+}
 
 /// A container of ours that an engine lists.
 pub struct Listed {
@@ -193,29 +207,39 @@ impl Engine {
 
     /// Empties `folder` as the container's root, whose files the user may not be able to remove.
     pub async fn erase(&self, folder: &Path, image: &str, state: &State, session: &str) -> Result<()> {
-        let bind = |source: PathBuf, target: &str, kind| Mount::new(target, source, kind);
-        let guest = bind(guest::LINUX.installed(state).await?, &format!("{SUPPORT}/guest"), MountKind::ReadOnly);
-        // This container runs only our guest, and must reach files that a sandbox without a label wrote.
+        let name = &format!("cofferdam-{session}-{}", state::random_id());
+        let role = &["erase", HELPERS_FOLDER];
+        let helper = Helper { name, image, role, folder: Some(folder), beside: None, state, session };
+        let mut started = self.start_helper(helper).await?;
+        let finished = tokio::io::copy(&mut started.reader, &mut tokio::io::sink()).await;
+        started.teardown.await;
+        finished.on("erase", folder)?;
+        Ok(())
+    }
+
+    pub(super) async fn start_helper(&self, helper: Helper<'_>) -> Result<Started> {
+        let Helper { name, image, role, folder, beside, state, session } = helper;
+        let guest = guest::LINUX.installed(state).await?;
+        let mut mounts = vec![Mount::new(format!("{SUPPORT}/guest"), guest, MountKind::ReadOnly)];
+        mounts.extend(folder.map(|folder| Mount::new(HELPERS_FOLDER, folder, MountKind::ReadWrite)));
+        // It must reach files that a sandbox without a label wrote.
         let flags = &RunFlags { without_selinux_label: true, ..RunFlags::default() };
         let spec = Spec {
-            name: &format!("cofferdam-{session}-{}", state::random_id()),
+            name,
             image,
             variables: &[],
-            role: &["erase", "/.erase"],
+            role,
             identity: &Identity { uid: 0, gid: 0, groups: Vec::new(), name: String::new(), administrator: true },
             root: RootPowers::Real,
             network: &Network::None,
             limits: &[],
             flags,
-            binds: spec::binds(&[guest, bind(folder.into(), "/.erase", MountKind::ReadWrite)], &[])?,
+            binds: spec::binds(&mounts, &[])?,
             initial_files: None,
             labels: labels(state, session),
+            beside,
         };
-        let mut started = self.run(&spec).await?;
-        let finished = tokio::io::copy(&mut started.reader, &mut tokio::io::sink()).await;
-        started.teardown.await;
-        finished.on("erase", folder)?;
-        Ok(())
+        self.run(&spec).await
     }
 
     fn refusal(&self, action: &str, error: bollard::errors::Error, spec: &Spec<'_>) -> Error {

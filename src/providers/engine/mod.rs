@@ -9,6 +9,7 @@ mod direct_socket;
 mod endpoint;
 mod initial_files;
 mod lifecycle;
+mod live_mounts;
 mod many_mounts;
 mod search;
 mod service;

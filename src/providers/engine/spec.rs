@@ -24,6 +24,8 @@ use crate::HOSTNAME;
 
 /// What package managers need in order to own files and to drop to their own users.
 const ADMINISTRATOR_CAPABILITIES: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"];
+/// What it takes to enter another container's mounts and add to them.
+const MOUNTING_CAPABILITIES: [&str; 4] = ["DAC_READ_SEARCH", "SYS_ADMIN", "SYS_CHROOT", "SYS_PTRACE"];
 /// The engines' 64 MiB is too little for browsers and data loaders. Unused, it costs nothing.
 const SHARED_MEMORY: i64 = 2 << 30;
 /// Where the stock `mounts.conf` of Fedora and RHEL puts the host's subscription keys.
@@ -57,6 +59,8 @@ pub(super) struct Spec<'a> {
     /// Files that the container gets in place of binds, and their archive.
     pub(super) initial_files: Option<(&'a InitialFiles, Bytes)>,
     pub(super) labels: HashMap<String, String>,
+    /// For a helper: the container whose PID namespace it shares, and in which it may mount.
+    pub(super) beside: Option<&'a str>,
 }
 
 /// `host_mounts` are the mount points of this machine.
@@ -125,7 +129,11 @@ impl Spec<'_> {
     }
 
     pub(super) fn capabilities(&self) -> Vec<String> {
-        strings(if self.identity.administrator { &ADMINISTRATOR_CAPABILITIES } else { &[] })
+        match self.beside {
+            Some(_) => strings(&MOUNTING_CAPABILITIES),
+            None if self.identity.administrator => strings(&ADMINISTRATOR_CAPABILITIES),
+            None => Vec::new(),
+        }
     }
 
     fn shared_memory(&self) -> i64 {
@@ -179,7 +187,12 @@ impl Spec<'_> {
         if self.flags.without_selinux_label {
             security_options.push("label=disable".into());
         }
+        if self.beside.is_some() {
+            // The engine's own profile forbids mounting.
+            security_options.push("apparmor=unconfined".into());
+        }
         let mut host_config = HostConfig {
+            pid_mode: self.beside.map(|container| format!("container:{container}")),
             mounts: Some(self.binds.iter().map(mount).collect()),
             readonly_rootfs: Some(self.has_read_only_image()),
             network_mode: Some(if *self.network == Network::Open { "bridge".into() } else { self.network.to_string() }),
@@ -306,7 +319,6 @@ impl Spec<'_> {
             "Networks": networks,
             "ipcns": { "nsmode": "private" },
             "sysctl": self.sysctls(),
-            "pidns": { "nsmode": "private" },
             "cap_drop": ["ALL"],
             "cap_add": self.capabilities(),
             "no_new_privileges": true,
@@ -324,7 +336,13 @@ impl Spec<'_> {
             "log_configuration": { "driver": "none" },
         });
         // A second `json!`, since a longer one would pass the compiler's recursion limit.
+        let pid_namespace = match self.beside {
+            Some(container) => json!({ "nsmode": "container", "value": container }),
+            None => json!({ "nsmode": "private" }),
+        };
         let overrides = json!({
+            "pidns": pid_namespace,
+            "apparmor_profile": self.beside.map(|_| "unconfined"),
             "read_write_tmpfs": false,
             "unsetenvall": true,
             "groups": self.groups(),
@@ -369,6 +387,7 @@ mod tests {
             binds: Vec::new(),
             initial_files: None,
             labels: [("ours".into(), "kept".into())].into(),
+            beside: None,
         };
         let (docker, podman) = (json!(spec.for_docker()), spec.for_podman());
         for (in_docker, in_podman, value) in [

@@ -59,6 +59,7 @@ impl Applier<'_> {
                 }
                 Action::Wait => self.wait(),
                 Action::Mount(path) => self.result.needs_mount(&path),
+                Action::CoverNow(path) => self.cover_now(path),
                 Action::ForgetLink(link) => {
                     self.watch.baseline.links.remove(&link);
                     self.result.has_changed_baseline = true;
@@ -66,7 +67,7 @@ impl Applier<'_> {
                 Action::TakeForUsers(path) => {
                     let shown = path.display();
                     self.warn_once(format!("{shown} is new and was taken for yours; it is protected from now on"));
-                    self.watch.users_paths.insert(path);
+                    self.cover_now(path);
                 }
                 Action::EnvFile(action) => {
                     if let Err(error) = self.env_file(&action) {
@@ -90,6 +91,13 @@ impl Applier<'_> {
         self.result.notices.extend(self.watch.warn_once(text));
     }
 
+    fn cover_now(&mut self, path: PathBuf) {
+        self.result.needs_mount(&path);
+        if !self.watch.covers.given_up.contains(&path) {
+            self.watch.covers.due.insert(path);
+        }
+    }
+
     fn wait(&mut self) {
         self.result.leftover = Some(Leftover::CommandIsRunning);
         self.watch.forget_stamps();
@@ -100,7 +108,7 @@ impl Applier<'_> {
             && self.suspicion != Suspicion::Nobody
             && let Content::File(text) = &self.contents[&path].content
         {
-            self.distrust_remotes(text);
+            self.distrust_remotes(&path, text);
         }
         self.watch.baseline.accepted.insert(path, fingerprint);
         self.result.has_changed_baseline = true;
@@ -109,7 +117,7 @@ impl Applier<'_> {
     fn hold_back(&mut self, order: &HoldBack) {
         let HoldBack { path, repair, .. } = order;
         if let Some(Repair::File(text)) = repair {
-            self.distrust_remotes(text);
+            self.distrust_remotes(path, text);
         }
         let who = if self.suspicion == Suspicion::Command { "a command" } else { "a job or a command" };
         let held = Quarantine::of(&self.watch.state).hold_back(path, repair.as_ref(), who);
@@ -121,10 +129,12 @@ impl Applier<'_> {
     }
 
     /// A remote that a command has set must never be asked to vouch for a file.
-    fn distrust_remotes(&mut self, config: &[u8]) {
+    fn distrust_remotes(&mut self, path: &Path, config: &[u8]) {
+        let former = self.watch.baseline.former_content(path).and_then(|text| git::config::parse(text).ok());
+        let users_entries = former.unwrap_or_default();
         let mut addresses = Vec::new();
         for entry in git::config::parse(config).unwrap_or_default() {
-            if entry.key == "url" {
+            if entry.key == "url" && !users_entries.contains(&entry) {
                 addresses.push(vet::address_entry(&entry.value));
             }
         }
@@ -139,19 +149,18 @@ impl Applier<'_> {
             self.distrust_settings(path)?;
         }
         match action.treatment {
-            EnvTreatment::Wait => {
-                self.wait();
-                return Ok(());
-            }
             EnvTreatment::KeepReadable => {
                 if let Some(stamp) = action.stamp {
                     self.provenance.made(path, stamp);
                 }
             }
-            EnvTreatment::CoverUnlessKnown => {
+            EnvTreatment::CoverUnlessKnown | EnvTreatment::CoverUnlessTracked => {
+                if action.treatment == EnvTreatment::CoverUnlessTracked {
+                    self.provenance.note_users(path);
+                }
                 let Baseline { workspace, top, .. } = &self.watch.baseline;
                 if !self.provenance.keeps_readable(path, workspace, top, &mut git::Indexes::default()) {
-                    self.result.needs_mount(path);
+                    self.cover_now(path.clone());
                 }
             }
             EnvTreatment::Ignore => {}

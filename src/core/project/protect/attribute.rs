@@ -1,13 +1,13 @@
 //! The second stage of a check: who can have made each change. It reads nothing.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cofferdam_os::stamp::CLOCK_LAG;
 
 use super::baseline::{Baseline, Fingerprint};
 use super::evidence::Suspicion;
 use super::observe::{FileFacts, FileKind, ObservedChange, ObservedFile, ObservedHead};
-use super::scan::Change;
+use super::scan::{Arrival, Change};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Author {
@@ -45,7 +45,10 @@ pub(super) fn attribute(observed: ObservedChange, suspicion: Suspicion, baseline
     }
     let author = match (&observed.change, &observed.top) {
         (Change::Relinked { .. }, None) => author_of_removal(observed.parent.as_ref(), suspicion),
-        (Change::EnvFile { path, .. }, Some(file)) => author_of_env_file(path, file, suspicion, baseline),
+        (Change::EnvFile { path, arrival, .. }, Some(file)) => {
+            sandbox_if(baseline.could_write(path) && could_have_filled(suspicion, file, *arrival))
+        }
+        (Change::Listed(path), Some(_)) => sandbox_if(baseline.could_write(path) && suspicion != Suspicion::Nobody),
         _ => Author::Irrelevant,
     };
     let kind = observed.top.map(|top| top.kind);
@@ -91,8 +94,14 @@ fn author_of_removal(folder: Option<&FileFacts>, suspicion: Suspicion) -> Author
     }
 }
 
-fn author_of_env_file(path: &Path, file: &FileFacts, suspicion: Suspicion, baseline: &Baseline) -> Author {
-    sandbox_if(baseline.could_write(path) && could_have_placed(suspicion, file, file))
+/// Whether a file of secrets can have its content from the sandbox.
+fn could_have_filled(suspicion: Suspicion, file: &FileFacts, arrival: Arrival) -> bool {
+    match (arrival, suspicion) {
+        (Arrival::ByUser, _) => false,
+        // The first bytes of a file are always counted.
+        (Arrival::Filled, Suspicion::NoWritesSince(_) | Suspicion::NoNewFilesSince(_)) => false,
+        _ => could_have_placed(suspicion, file, file),
+    }
 }
 
 fn sandbox_if(is_suspect: bool) -> Author {

@@ -27,6 +27,9 @@ pub(in crate::project) struct Baseline {
     pub(super) write_access: BTreeMap<PathBuf, WriteAccess>,
     /// Denied paths that no mount covers.
     pub(super) absent: BTreeMap<PathBuf, Denied>,
+    /// The protected paths that the host has replaced, and that have no mount yet. Each has the last content that is
+    /// known to be the user's, if it was a file. This is not stored.
+    pub(in crate::project) fallen: BTreeMap<PathBuf, Option<Vec<u8>>>,
     /// Links on the way to protected paths, each with its text.
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
     pub(super) checkouts: Vec<PathBuf>,
@@ -196,6 +199,28 @@ impl Baseline {
         }
     }
 
+    /// Watches a path that the host has replaced, until it has a mount again.
+    pub(super) fn watch_fallen(&mut self, path: &Path, former: Option<Vec<u8>>) {
+        self.mounted.remove(path);
+        self.write_access.retain(|inner, _| !inner.starts_with(path));
+        self.absent.insert(path.to_owned(), Denied::Protected);
+        self.fallen.insert(path.to_owned(), former);
+    }
+
+    /// Stops watching a protected path that has got a mount on `file`.
+    pub(super) fn note_mounted(&mut self, path: &Path, file: FileId) {
+        self.absent.retain(|inner, _| !inner.starts_with(path));
+        self.accepted.retain(|inner, _| !inner.starts_with(path));
+        self.fallen.remove(path);
+        self.write_access.insert(path.to_owned(), WriteAccess::No);
+        self.mounted.insert(path.to_owned(), file);
+    }
+
+    /// What `path` held when it was last known to be the user's, if its mount has fallen off.
+    pub(in crate::project) fn former_content(&self, path: &Path) -> Option<&[u8]> {
+        self.fallen.get(path)?.as_deref()
+    }
+
     /// The tops of all that the sandbox can write.
     pub(super) fn writable_places(&self) -> Vec<PathBuf> {
         let mut places = Vec::new();
@@ -220,6 +245,7 @@ impl Baseline {
             mounted: rename_keys(old.mounted, renamed),
             write_access: rename_keys(old.write_access, renamed),
             absent: rename_keys(old.absent, renamed),
+            fallen: rename_keys(old.fallen, renamed),
             links: rename_keys(old.links, renamed),
             checkouts: old.checkouts.into_iter().map(renamed).collect(),
             git_protected: old.git_protected.into_iter().map(renamed).collect(),

@@ -22,7 +22,8 @@
 //! | [`apply`] | Does it, to files that are still as they were observed | Writes |
 //!
 //! [`check`] runs the stages in order, and [`monitor`] says when. A [`watch::Watch`] is what one check leaves for the
-//! next. [`for_git`] makes the changes that git asks for at paths which a mount does cover.
+//! next. [`for_git`] makes the changes that git asks for at paths which a mount does cover. [`lookout`] hears of new
+//! and replaced paths, [`news`] has them checked, and [`covers`] keeps those that the live sandbox needs a mount on.
 
 mod apply;
 mod attribute;
@@ -30,12 +31,16 @@ pub(super) mod baseline;
 pub(super) mod beside;
 pub mod cached_survey;
 mod check;
+mod covers;
 mod decide;
 pub(super) mod evidence;
 pub(super) mod for_git;
 pub(super) mod item;
+mod lookout;
 pub(super) mod monitor;
+mod monitor_covers;
 mod monitor_state;
+mod news;
 mod observe;
 mod privileged;
 pub(super) mod recover;
@@ -49,6 +54,7 @@ mod watch;
 
 pub(crate) use evidence::{Census, Processes};
 pub(crate) use monitor::{PreparedMonitor, ProtectionMonitor};
+pub(crate) use monitor_covers::{DueCovers, Heard};
 pub(crate) use recover::finish_checks;
 pub(crate) use remote_wait::IfRemotePending;
 pub(crate) use result::{Findings, Outdated};

@@ -11,6 +11,7 @@ use cofferdam_base::tasks::locked;
 use cofferdam_policy::boundary::{Boundary, CommandTimes, ProjectFindings, Provenance};
 use cofferdam_policy::settings::Host;
 use cofferdam_protocol::git::{Change, Reply, Request};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::check::{CheckRequest, check};
@@ -40,6 +41,7 @@ pub(crate) struct ProtectionMonitor {
     /// Whether the last check has left a file for a remote's answer.
     has_deferred: AtomicBool,
     git_requests: AtomicU64,
+    pub(crate) covers_are_due: Notify,
 }
 
 /// Whether to ask the guest for its counters, from which the next check can then start.
@@ -88,6 +90,7 @@ impl ProtectionMonitor {
             remote_wait: RemoteWait::new(remotes),
             has_deferred: AtomicBool::new(false),
             git_requests: AtomicU64::new(0),
+            covers_are_due: Notify::new(),
         }
     }
 
@@ -111,7 +114,7 @@ impl ProtectionMonitor {
         self.remote_wait.answered().await;
     }
 
-    fn lock(&self) -> Option<MutexGuard<'_, MonitorState>> {
+    pub(super) fn lock(&self) -> Option<MutexGuard<'_, MonitorState>> {
         self.state.as_ref().map(locked)
     }
 
@@ -119,7 +122,7 @@ impl ProtectionMonitor {
         locked(&self.outdated).clone()
     }
 
-    fn outdate(&self, why: Outdated) {
+    pub(super) fn outdate(&self, why: Outdated) {
         let mut outdated = locked(&self.outdated);
         *outdated = outdated.take().max(Some(why));
     }
@@ -145,8 +148,12 @@ impl ProtectionMonitor {
     /// The more often this is called, the better the user's edits can be told from those of the sandbox's processes.
     pub(crate) fn check_while_running(&self) -> Vec<Notice> {
         let Some(mut state) = self.lock() else { return Vec::new() };
+        self.check_meanwhile(&mut state)
+    }
+
+    pub(super) fn check_meanwhile(&self, state: &mut MonitorState) -> Vec<Notice> {
         let response = if self.processes.census().has_command { Response::Wait } else { Response::HoldBack };
-        self.check(&mut state, response, Counting::Yes).notices
+        self.check(state, response, Counting::Yes).notices
     }
 
     pub(crate) fn after_command(&self, began: SystemTime) -> Findings {
@@ -218,13 +225,11 @@ impl ProtectionMonitor {
         counting: Counting,
         if_remote_pending: IfRemotePending,
     ) -> CheckResult {
-        if state.sandbox.is_retired {
-            state.watch.stop_watching_users_paths();
-        }
         let census = self.processes.census();
         let is_counted = census.has_processes && counting == Counting::Yes;
         let counters = if is_counted { self.processes.counters() } else { None };
         let sample = Sample { census, counters, time: SystemTime::now() };
+        state.catch_up();
 
         let mut result = if state.watch.stamps.are_current() {
             CheckResult::default()
@@ -245,8 +250,12 @@ impl ProtectionMonitor {
         if let Some(why) = &result.outdated {
             self.outdate(why.clone());
         }
+        if let Some(path) = state.watch.covers.due.first() {
+            self.outdate(Outdated::Uncovered(path.clone()));
+            self.covers_are_due.notify_one();
+        }
         result.notices.append(&mut state.for_git.notices);
-        if result.has_changed_baseline {
+        if std::mem::take(&mut state.watch.is_baseline_unstored) || result.has_changed_baseline {
             result.notices.extend(state.store_baseline());
         }
         for denial in result.quarantined.drain(..) {
@@ -292,13 +301,6 @@ impl ProtectionMonitor {
         notices.extend(state.store_baseline());
         locked(&self.outdated).take_if(|why| matches!(why, Outdated::Uncovered(_)));
         (true, notices)
-    }
-
-    /// For a sandbox that lives on for its jobs alone, and so gets no mount on what is the user's.
-    pub(crate) fn leave(&self) {
-        if let Some(mut state) = self.lock() {
-            state.sandbox.is_retired = true;
-        }
     }
 
     /// Whether `version` may be put at the protected `path`.

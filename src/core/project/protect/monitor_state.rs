@@ -1,6 +1,7 @@
 //! All that the monitor of one sandbox keeps under its lock, and how that is set up.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -11,8 +12,10 @@ use cofferdam_policy::boundary::{Boundary, ProjectFindings};
 use cofferdam_policy::settings::{Host, authorship};
 
 use super::baseline::Baseline;
+use super::covers::Covers;
 use super::evidence::Sample;
 use super::for_git::ForGit;
+use super::lookout::Lookout;
 use super::observe::ObservedRefs;
 use super::recover::{self, Record};
 use super::scan::Scanner;
@@ -42,8 +45,6 @@ pub(super) struct SandboxFacts {
     pub(super) started: SystemTime,
     /// The least that the kernel counts on any disk that the sandbox can write.
     pub(super) write_counting: WriteCounting,
-    /// Whether new commands go to another sandbox.
-    pub(super) is_retired: bool,
 }
 
 /// What went to quarantine lately, and when. A periodic check may come between a command's end and its own check.
@@ -80,15 +81,23 @@ impl MonitorState {
         let write_counting = writable.iter().map(|place| disks::write_counting(place)).min();
         let shared_folders = SharedFolders::new(boundary, writable)?;
         let for_git = ForGit::new(std::mem::take(&mut found.deciding));
+        let searched = std::mem::take(&mut found.searched);
+        let searched_at = found.searched_at.unwrap_or(SystemTime::UNIX_EPOCH);
         let scanner = Scanner::new(workspace, found, boundary.rules.paths(), &mut stamps);
+        let mut watch = Watch::new(baseline, scanner, stamps, host, state);
+        // What a copy gets, and what comes back from it, is decided file by file.
+        if boundary.copied.is_none() {
+            watch.covers = Covers::new(boundary, &watch.baseline);
+            let denied = watch.covers.hidden_paths().chain(watch.baseline.mounted.keys());
+            watch.lookout = Lookout::new(searched, searched_at, denied);
+        }
         Ok(Self {
             sandbox: SandboxFacts {
                 boundary: Arc::new(boundary.clone()),
                 started: SystemTime::now(),
                 write_counting: write_counting.unwrap_or(WriteCounting::All),
-                is_retired: false,
             },
-            watch: Watch::new(baseline, scanner, stamps, host, state),
+            watch,
             for_git,
             shared_folders,
             record,
@@ -102,9 +111,22 @@ impl MonitorState {
         new.watch.baseline.tips = std::mem::take(&mut self.watch.baseline.tips);
         new.watch.baseline.env_mark = self.watch.baseline.env_mark.take();
         new.watch.remotes = self.watch.remotes.clone();
+        new.watch.lookout.take_over_from(std::mem::take(&mut self.watch.lookout));
+        let came_after_search = |path: &PathBuf| new.sandbox.boundary.classify_new(path).is_some();
+        new.watch.covers.due =
+            std::mem::take(&mut self.watch.covers.due).into_iter().filter(came_after_search).collect();
         self.watch = new.watch;
         self.for_git.deciding = new.for_git.deciding;
         self.sandbox.boundary = new.sandbox.boundary;
+    }
+
+    /// Has the next check look at all that is new or has been replaced.
+    pub(super) fn catch_up(&mut self) {
+        let boundary = &self.sandbox.boundary;
+        let mut news = self.watch.lookout.listen(boundary);
+        self.watch.lookout.look(boundary, &mut news);
+        self.watch.take_news(news, boundary);
+        self.watch.accept_saves(boundary);
     }
 
     /// Returns a warning if that fails.

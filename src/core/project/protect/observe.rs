@@ -142,7 +142,7 @@ fn read_change(change: Change, contents: &mut Contents, stamps: &mut Stamps) -> 
             observed.top = facts_of(&folder.join("HEAD"))?;
             observed.head = Some(read_head(folder)?);
         }
-        Change::EnvFile { path, .. } => observed.top = facts_of(path)?,
+        Change::EnvFile { path, .. } | Change::Listed(path) => observed.top = facts_of(path)?,
         Change::NewGitFolder { .. } | Change::Unmounted(_) => {}
     }
     Ok(observed)

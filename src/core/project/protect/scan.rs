@@ -31,11 +31,23 @@ pub(super) enum Change {
     /// A file of a stopped rebase or cherry-pick.
     Unfinished(PathBuf),
     /// A readable `.env` file, or another file of secrets.
-    EnvFile { path: PathBuf, stamp: Option<FileStamp> },
+    EnvFile { path: PathBuf, stamp: Option<FileStamp>, arrival: Arrival },
+    /// A new path that an ignore file lists.
+    Listed(PathBuf),
     /// A new git folder.
     NewGitFolder { folder: PathBuf },
     /// It needs a mount that the sandbox lacks.
     Unmounted(PathBuf),
+}
+
+/// What is known of how a file of secrets came by its content.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Arrival {
+    Unknown,
+    /// It came from where commands cannot move files from.
+    ByUser,
+    /// It was empty at the last check.
+    Filled,
 }
 
 /// What makes the next scan cheap. After a kill it starts out empty.
@@ -47,6 +59,10 @@ pub(super) struct Scanner {
     files: BTreeMap<PathBuf, Option<FileStamp>>,
     /// The names in the top folder that need no more looking at.
     settled: HashSet<OsString>,
+    /// Those of `files` that have arrived [by the user](Arrival::ByUser) since the last scan.
+    users_files: HashSet<PathBuf>,
+    /// The new paths that an ignore file lists, since the last scan.
+    listed: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -85,12 +101,31 @@ impl Scanner {
             let stamp = FileStamp::of(&file);
             files.insert(file, stamp);
         }
-        Self { matchers, gitlinks, files, settled }
+        Self { matchers, gitlinks, files, settled, users_files: HashSet::new(), listed: Vec::new() }
+    }
+
+    /// Returns whether the file has changed since it was last dealt with.
+    pub(super) fn add_secret_file(&mut self, path: PathBuf, is_users: bool) -> bool {
+        if is_users {
+            self.users_files.insert(path.clone());
+        }
+        let stamp = FileStamp::of(&path);
+        *self.files.entry(path).or_default() != stamp
+    }
+
+    pub(super) fn add_listed(&mut self, path: PathBuf) {
+        self.listed.push(path);
+    }
+
+    /// Stops looking at a file that has been covered.
+    pub(super) fn forget(&mut self, path: &Path) {
+        self.files.remove(path);
     }
 
     /// Stops reporting an `.env` file, until it no longer has `stamp`.
     pub(super) fn settle(&mut self, env_file: &Path, stamp: Option<FileStamp>) {
         self.files.insert(env_file.to_owned(), stamp);
+        self.users_files.remove(env_file);
     }
 
     pub(super) fn scan(&mut self, baseline: &Baseline, home: Option<&Path>, stamps: &mut Stamps) -> Scan {
@@ -117,6 +152,7 @@ impl Scanner {
         }
         scan.add(self.top_folder(&baseline.workspace, stamps));
         scan.changes.extend(self.changed_files(stamps));
+        scan.changes.extend(self.listed.drain(..).map(Change::Listed));
         scan
     }
 
@@ -135,7 +171,7 @@ impl Scanner {
                 Some(_) => changes.push(Change::Unmounted(path)),
                 None if kind.is_file() && is_secret_file(&path) => {
                     self.settled.insert(name.to_owned());
-                    self.files.insert(path, None);
+                    self.files.entry(path).or_default();
                 }
                 None => {}
             }
@@ -152,7 +188,12 @@ impl Scanner {
                 continue;
             }
             if path.file_name().is_some_and(may_be_secret_file) {
-                changes.push(Change::EnvFile { path: path.clone(), stamp });
+                let arrival = match settled_stamp {
+                    _ if self.users_files.contains(path) => Arrival::ByUser,
+                    Some(earlier) if earlier.size == 0 => Arrival::Filled,
+                    Some(_) | None => Arrival::Unknown,
+                };
+                changes.push(Change::EnvFile { path: path.clone(), stamp, arrival });
             } else {
                 changes.push(Change::Unmounted(path.clone()));
             }

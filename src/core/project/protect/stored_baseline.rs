@@ -106,6 +106,7 @@ impl From<StoredBaseline> for Baseline {
             git_watched: stored.git_watched.into_iter().map(PathBuf::from).collect(),
             write_access: to_map(stored.write_access),
             absent: to_map(stored.absent),
+            fallen: BTreeMap::new(),
             links: to_map(stored.links),
             checkouts: stored.checkouts.into_iter().map(PathBuf::from).collect(),
             git_protected: stored.git_protected.into_iter().map(PathBuf::from).collect(),

@@ -1,7 +1,7 @@
 //! What one check of a sandbox's project leaves for the next.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cofferdam_base::error::Result;
@@ -9,15 +9,17 @@ use cofferdam_base::notice::Notice;
 use cofferdam_os::stamp::Stamps;
 use cofferdam_policy::settings::Host;
 
-use super::baseline::{Baseline, WriteAccess};
+use super::baseline::Baseline;
+use super::covers::Covers;
 use super::evidence::Suspicion;
+use super::lookout::Lookout;
 use super::observe::ObservedRefs;
 use super::scan::Scanner;
 use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::origins;
 use crate::project::provenance::refs::Tips;
 use crate::project::provenance::remote::Remotes;
-use crate::project::provenance::vet::Vet;
+use crate::project::provenance::vet::{self, Vet};
 use crate::state::State;
 
 pub(super) struct Watch {
@@ -28,8 +30,13 @@ pub(super) struct Watch {
     pub(super) remotes: Arc<Remotes>,
     pub(super) host: Host,
     pub(super) state: State,
-    /// New protected paths that were taken for the user's.
-    pub(super) users_paths: BTreeSet<PathBuf>,
+    /// These two are empty for a copy of the project, and for a sandbox that has ended.
+    pub(super) lookout: Lookout,
+    pub(super) covers: Covers,
+    /// The paths whose mounts have only just been found fallen.
+    pub(super) unjudged_saves: Vec<PathBuf>,
+    /// Whether the baseline has changed outside a check.
+    pub(super) is_baseline_unstored: bool,
     given_warnings: BTreeSet<String>,
 }
 
@@ -42,7 +49,10 @@ impl Watch {
             remotes: Arc::default(),
             host: host.clone(),
             state: state.clone(),
-            users_paths: BTreeSet::new(),
+            lookout: Lookout::default(),
+            covers: Covers::default(),
+            unjudged_saves: Vec::new(),
+            is_baseline_unstored: false,
             given_warnings: BTreeSet::new(),
         }
     }
@@ -57,11 +67,10 @@ impl Watch {
         if self.given_warnings.insert(text.clone()) { Some(Notice::warning(text)) } else { None }
     }
 
-    /// Leaves the paths that were taken for the user's to the sandbox that has mounts on them.
-    pub(super) fn stop_watching_users_paths(&mut self) {
-        for path in std::mem::take(&mut self.users_paths) {
-            self.baseline.write_access.insert(path, WriteAccess::No);
-        }
+    /// Whether the file that was mounted at `path` was removed at the request of git in some sandbox.
+    pub(super) fn was_removed_for_git(&self, path: &Path) -> Result<bool> {
+        let Some(file) = self.baseline.mounted.get(path) else { return Ok(false) };
+        Ok(Ledger::of_removed(&self.state).read()?.contains(&vet::removed_entry(path, file)))
     }
 
     /// `earlier_tips` are those from before the latest commits were written down.

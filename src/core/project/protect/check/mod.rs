@@ -13,6 +13,7 @@ use cofferdam_policy::boundary::Provenance;
 use super::apply::{Applied, Applier, IfChanged};
 use super::attribute::attribute;
 use super::baseline::Baseline;
+use super::covers::fallen_mounts;
 use super::decide::{Decider, Response, Verdict, questions};
 use super::evidence::Suspicion;
 use super::observe::{Observation, observe};
@@ -21,9 +22,7 @@ use super::result::{CheckResult, Outdated};
 use super::scan::{Scanner, reopen_above};
 use super::verdicts;
 use super::watch::Watch;
-use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::refs::Tips;
-use crate::project::provenance::vet;
 
 /// How often a check starts over because a suspect has changed under it. After that the suspect is held back as it
 /// is, or a job could keep a file in place by writing it without a pause.
@@ -117,21 +116,12 @@ impl Check<'_> {
 
     /// Starts to watch the protected paths that git has had removed from another sandbox.
     fn watch_removed_mounts(&mut self, stamps: &mut Stamps) -> Result<()> {
-        let baseline = &mut self.watch.baseline;
-        let mut fallen = Vec::new();
-        for (path, file) in &baseline.mounted {
+        for path in self.watch.baseline.mounted.keys() {
             stamps.note(path.parent().unwrap_or(path));
-            if baseline.mount_over(path)?.is_none() {
-                fallen.push((path.clone(), *file));
-            }
         }
-        if fallen.is_empty() {
-            return Ok(());
-        }
-        let removed = Ledger::of_removed(&self.watch.state).read()?;
-        for (path, file) in fallen {
-            if removed.contains(&vet::removed_entry(&path, &file)) {
-                baseline.watch_unmounted(&path);
+        for path in fallen_mounts(&self.watch.baseline) {
+            if self.watch.was_removed_for_git(&path)? {
+                self.watch.baseline.watch_unmounted(&path);
                 self.result.has_changed_baseline = true;
             }
         }

@@ -64,6 +64,8 @@ pub(super) enum Action {
     Wait,
     /// The sandbox lacks a mount on this path.
     Mount(PathBuf),
+    /// And what runs in it must not wait for that.
+    CoverNow(PathBuf),
     /// Stops expecting this link.
     ForgetLink(PathBuf),
     TakeForUsers(PathBuf),
@@ -92,13 +94,13 @@ pub(super) struct EnvFileAction {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum EnvTreatment {
-    /// Its command is still running.
-    Wait,
     /// A command made it, so it holds nothing that is secret from commands.
     KeepReadable,
-    /// It may hold the user's secrets.
+    /// A job or the user made it, so it may hold the user's secrets.
     CoverUnlessKnown,
-    /// It is gone, or is no file.
+    /// It is the user's, and only git can vouch for it.
+    CoverUnlessTracked,
+    /// It holds nothing.
     Ignore,
 }
 
@@ -154,7 +156,12 @@ impl Decider<'_> {
         for attributed in changes {
             let asked = questions(std::slice::from_ref(attributed));
             let awaits_remote = asked.iter().any(|it| self.verdicts.get(it) == Some(&Verdict::AwaitsRemote));
-            let response = if awaits_remote { Response::Wait } else { self.response };
+            let response = match &attributed.change {
+                _ if awaits_remote => Response::Wait,
+                // No command has any business there, and the mount cannot come back until it is settled.
+                Change::Uncovered { path, .. } if self.baseline.fallen.contains_key(path) => Response::HoldBack,
+                _ => self.response,
+            };
             actions.extend(Decider { response, ..*self }.decide_one(attributed));
         }
         // The first path that needs a mount is the one that the user is told of, and a secret matters most.
@@ -166,7 +173,9 @@ impl Decider<'_> {
         match &attributed.change {
             Change::Unmounted(path) => vec![Action::Mount(path.clone())],
             Change::NewGitFolder { folder } => vec![Action::Mount(folder.clone())],
-            Change::EnvFile { path, stamp } => vec![self.env_file(attributed, path, *stamp)],
+            Change::Listed(path) if attributed.author == Author::User => vec![Action::CoverNow(path.clone())],
+            Change::Listed(path) => vec![Action::Mount(path.clone())],
+            Change::EnvFile { path, stamp, .. } => vec![self.env_file(attributed, path, *stamp)],
             Change::Relinked { link, text } => self.relinked(attributed, link, text),
             // It went away while it was being observed.
             _ if attributed.kind.is_none() => Vec::new(),
@@ -200,12 +209,16 @@ impl Decider<'_> {
         }
     }
 
+    fn former_version(&self, path: &Path) -> Option<Repair> {
+        self.baseline.former_content(path).map(|content| Repair::File(content.to_vec()))
+    }
+
     fn uncovered(&self, attributed: &AttributedChange, path: &Path, git_folder: Option<&Path>) -> Vec<Action> {
         let AttributedChange { change, files, .. } = attributed;
         let staying = files.iter().filter(|file| !self.may_not_stay(file, change)).count();
         // Git needs its own folders, so there the files go one by one.
         if staying == 0 && !files.is_empty() && git_folder.is_none() {
-            return vec![self.hold_back(path, snapshot_of(files), None)];
+            return vec![self.hold_back(path, snapshot_of(files), self.former_version(path))];
         }
 
         let mut actions = Vec::new();
@@ -222,8 +235,14 @@ impl Decider<'_> {
                     let repair = Repair::File(harmless_part.clone());
                     actions.push(self.hold_back(&file.path, snapshot_of([file]), Some(repair)));
                 }
-                (Author::Sandbox, _) => actions.push(self.hold_back(&file.path, snapshot_of([file]), None)),
+                (Author::Sandbox, _) => {
+                    actions.push(self.hold_back(&file.path, snapshot_of([file]), self.former_version(&file.path)));
+                }
             }
+        }
+        if self.baseline.fallen.contains_key(path) {
+            actions.push(Action::CoverNow(path.to_owned()));
+            return actions;
         }
         if is_the_users {
             actions.push(Action::TakeForUsers(path.to_owned()));
@@ -293,14 +312,19 @@ impl Decider<'_> {
 
     fn env_file(&self, attributed: &AttributedChange, path: &Path, stamp: Option<FileStamp>) -> Action {
         let is_suspect = attributed.author == Author::Sandbox;
-        let treatment = if is_suspect && self.response == Response::Wait {
-            EnvTreatment::Wait
-        } else if is_suspect && self.suspicion == Suspicion::Command && stamp.is_some() {
+        let had_command = matches!(self.suspicion, Suspicion::Command | Suspicion::NoNewFilesSince(_));
+        let is_empty = stamp.is_some_and(|stamp| stamp.size == 0);
+        let treatment = if attributed.kind != Some(FileKind::File) {
+            EnvTreatment::Ignore
+        } else if had_command && (is_suspect || is_empty) {
             EnvTreatment::KeepReadable
-        } else if attributed.kind == Some(FileKind::File) {
+        } else if is_empty && self.suspicion != Suspicion::Nobody {
+            // A job may be about to fill it.
+            EnvTreatment::Ignore
+        } else if is_suspect {
             EnvTreatment::CoverUnlessKnown
         } else {
-            EnvTreatment::Ignore
+            EnvTreatment::CoverUnlessTracked
         };
         let distrusts_settings = is_suspect && path == self.baseline.workspace.join(".env");
         Action::EnvFile(EnvFileAction { path: path.to_owned(), stamp, distrusts_settings, treatment })

@@ -199,23 +199,25 @@ fn a_stopped_rebase_is_only_reported() {
 
 #[test]
 fn an_env_file_stays_readable_only_if_a_command_made_it() {
-    use EnvTreatment::{CoverUnlessKnown, Ignore, KeepReadable, Wait};
-    let stamp = Some(FileStamp::default());
-    let env =
-        |path: &str, kind, author| Case::new(Change::EnvFile { path: path.into(), stamp }, kind, &[], Fails).by(author);
+    use EnvTreatment::{CoverUnlessKnown, CoverUnlessTracked, Ignore, KeepReadable};
+    let stamp = Some(FileStamp { size: 1, ..FileStamp::default() });
+    let arrival = crate::project::protect::scan::Arrival::Unknown;
+    let env = |path: &str, kind, author| {
+        Case::new(Change::EnvFile { path: path.into(), stamp, arrival }, kind, &[], Fails).by(author)
+    };
     let action = |path: &str, distrusts_settings, treatment| {
         vec![Action::EnvFile(EnvFileAction { path: path.into(), stamp, distrusts_settings, treatment })]
     };
     let file = Some(FileKind::File);
     check(vec![
         ("a command's", env("/p/.env", file, Sandbox), action("/p/.env", true, KeepReadable)),
-        ("its command runs", env("/p/.env", file, Sandbox).during_its_command(), action("/p/.env", true, Wait)),
+        ("its command runs", env("/p/.env", file, Sandbox).during_its_command(), action("/p/.env", true, KeepReadable)),
         (
             "a job's or the user's",
             env("/p/.env", file, Sandbox).among_jobs(),
             action("/p/.env", true, CoverUnlessKnown),
         ),
-        ("the user's", env("/p/.env", file, User), action("/p/.env", false, CoverUnlessKnown)),
+        ("the user's", env("/p/.env", file, User), action("/p/.env", false, CoverUnlessTracked)),
         ("holds no settings", env("/p/.env.test", file, Sandbox), action("/p/.env.test", false, KeepReadable)),
         ("gone", env("/p/.env", None, Irrelevant), action("/p/.env", false, Ignore)),
     ]);

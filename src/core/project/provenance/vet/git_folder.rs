@@ -26,13 +26,14 @@ pub(in crate::project) const UNFINISHED: [&str; 3] =
 pub(in crate::project) const COUNTERS: [&str; 4] =
     ["rebase-merge/msgnum", "rebase-merge/end", "rebase-apply/next", "rebase-apply/last"];
 
-/// Judges a file in one of the [controls](git::CONTROLS) of `folder`, or one of its [`COUNTERS`].
-pub(super) fn control(item: &Item, folder: &Path, top: &Path) -> Judgement {
+/// Judges a file in one of the [controls](git::CONTROLS) of `folder`, or one of its [`COUNTERS`]. `former` is what
+/// the user had there.
+pub(super) fn control(item: &Item, former: Option<&[u8]>, folder: &Path, top: &Path) -> Judgement {
     let (Ok(name), Content::File(text)) = (item.path.strip_prefix(folder), &item.content) else {
         return Judgement::Fails(None);
     };
     let passes = match name.to_str() {
-        Some("config" | "config.worktree") => return settings(text, folder, top),
+        Some("config" | "config.worktree") => return settings(text, former, folder, top),
         Some("commondir") => git::common_of(folder).is_ok_and(|common| common != folder),
         Some(name) if COUNTERS.contains(&name) => text.trim_ascii().iter().all(u8::is_ascii_digit),
         _ => name.starts_with("hooks") && is_harmless_hook(name, text),
@@ -40,9 +41,14 @@ pub(super) fn control(item: &Item, folder: &Path, top: &Path) -> Judgement {
     if passes { Judgement::Passes } else { Judgement::Fails(None) }
 }
 
-fn settings(text: &[u8], folder: &Path, top: &Path) -> Judgement {
+fn settings(text: &[u8], former: Option<&[u8]>, folder: &Path, top: &Path) -> Judgement {
     let Ok(entries) = config::parse(text) else { return Judgement::Fails(None) };
-    let harmless: Vec<_> = entries.iter().filter(|entry| is_harmless(entry, folder, top)).collect();
+    let users_entries = former.and_then(|text| config::parse(text).ok()).unwrap_or_default();
+    let may_stay = |entry: &&Entry| {
+        users_entries.contains(entry)
+            || (is_harmless(entry, folder, top) && !(former.is_some() && moves_checkout(entry)))
+    };
+    let harmless: Vec<_> = entries.iter().filter(may_stay).collect();
     if harmless.len() == entries.len() {
         Judgement::Passes
     } else {
@@ -64,9 +70,9 @@ pub(in crate::project) fn config_change(
     let is_plain_submodule = folder.iter().any(|name| name == "modules")
         && git::folder_of(top).is_ok_and(|own| own.as_deref() != Some(folder))
         && holds_nothing_to_protect(folder, top).is_ok_and(|it| it);
-    let moves_checkout =
-        |it: &Entry| it.section == "core" && (it.key == "bare" || (it.key == "worktree" && !is_plain_submodule));
-    let needs_trust = |entry: &&Entry| !is_harmless(entry, folder, top) || moves_checkout(entry);
+    let needs_trust = |entry: &&Entry| {
+        !is_harmless(entry, folder, top) || (moves_checkout(entry) && !(is_plain_submodule && entry.key == "worktree"))
+    };
     let had: Vec<_> = before.iter().filter(needs_trust).collect();
     let has: Vec<_> = after.iter().filter(needs_trust).collect();
     if had != has {
@@ -81,6 +87,10 @@ pub(in crate::project) fn config_change(
         return Err("it has a line that git would not have written".into());
     }
     Ok(after.into_iter().filter(|entry| !before.contains(entry)).collect())
+}
+
+fn moves_checkout(entry: &Entry) -> bool {
+    entry.section == "core" && (entry.key == "bare" || entry.key == "worktree")
 }
 
 fn is_as_git_writes(line: &[u8]) -> bool {

@@ -80,11 +80,14 @@ impl<'a> Vet<'a> {
 
     /// Judges what is on the disk. `git_folder` is the one that `item` is a control of, if any.
     pub(in crate::project) fn content(&self, item: &Item, git_folder: Option<&Path>) -> Result<Judgement> {
-        if self.known()?.contains(&restored_entry(&item.path, item)) {
+        let baseline = self.sources.baseline;
+        let former = baseline.former_content(&item.path);
+        let is_unchanged = matches!(&item.content, Content::File(bytes) if former == Some(bytes));
+        if is_unchanged || self.known()?.contains(&restored_entry(&item.path, item)) {
             return Ok(Judgement::Passes);
         }
         if let Some(folder) = git_folder {
-            return Ok(git_folder::control(item, folder, &self.sources.baseline.top));
+            return Ok(git_folder::control(item, former, folder, &baseline.top));
         }
         Ok(if self.item_passes(item, MAX_LINK_DEPTH)? { Judgement::Passes } else { Judgement::Fails(None) })
     }
