@@ -66,11 +66,15 @@ impl Arrivals {
     fn first(&mut self) -> io::Result<Option<PathBuf>> {
         let now = Timespec { tv_sec: 0, tv_nsec: 0 };
         if self.first.is_none() && poll(&mut [PollFd::new(&self.table, PollFlags::PRI)], Some(&now)) != Ok(0) {
-            let (_, table) = read_table()?;
-            let new = mountinfo::parse(&table).find(|entry| !self.known.contains(&MountIdentity::of(entry)));
-            self.first = new.map(|entry| entry.point);
+            self.first = self.find_unknown()?;
         }
         Ok(self.first.clone())
+    }
+
+    fn find_unknown(&self) -> io::Result<Option<PathBuf>> {
+        let (_, table) = read_table()?;
+        let new = mountinfo::parse(&table).find(|entry| !self.known.contains(&MountIdentity::of(entry)));
+        Ok(new.map(|entry| entry.point))
     }
 }
 
@@ -158,10 +162,28 @@ impl Covers {
         })
     }
 
-    /// Takes the list of a sandbox that has been given more mounts, unless those cannot be told from the host's own.
+    /// Takes the list of a sandbox that has been given more mounts.
     pub(crate) fn renew(&mut self, paths: Vec<PathBuf>) -> io::Result<Option<PathBuf>> {
         *self = Self { arrivals: self.arrivals.take(), ..Self::new(paths, std::mem::take(&mut self.sockets)) };
+        self.expect(&self.paths.clone())?;
         self.first_broken()
+    }
+
+    /// The first of `paths` that lacks the mount which the host has just added.
+    pub(crate) fn first_missing(&mut self, paths: Vec<PathBuf>) -> io::Result<Option<PathBuf>> {
+        let mut added = Self::new(paths, Vec::new());
+        self.expect(&added.paths)?;
+        added.first_broken()
+    }
+
+    /// Keeps the mounts that are now at `paths` from counting as arrivals.
+    fn expect(&mut self, paths: &[PathBuf]) -> io::Result<()> {
+        let Some(arrivals) = &mut self.arrivals else { return Ok(()) };
+        let (_, table) = read_table()?;
+        let ours = mountinfo::parse(&table).filter(|entry| paths.contains(&entry.point));
+        arrivals.known.extend(ours.map(|entry| MountIdentity::of(&entry)));
+        arrivals.first = arrivals.find_unknown()?;
+        Ok(())
     }
 
     /// A path whose mount has fallen off, as happens when the host replaces or renames the file, or has just arrived.

@@ -24,7 +24,7 @@ pub fn explain_path(options: &GlobalSandboxOptions, path: &Path) -> Result<Expla
 pub(crate) fn explain_in(options: &GlobalSandboxOptions, provenance: &Provenance, path: &Path) -> Result<Explanation> {
     let settings = Settings::resolve(options, allow_rules)?;
     let (boundary, _) = preview_with_survey(&settings, provenance, None)?;
-    boundary.explain(path)
+    boundary.with_rule_for_absent(path)?.explain(path)
 }
 
 /// The boundary that the first choice of provider would get.

@@ -310,7 +310,8 @@ impl Launch<'_> {
     ) -> Result<(Guest, Arc<ProtectionMonitor>)> {
         let watch = Arc::into_inner(watch).ok_or_else(session_ended)?;
         let monitor = ProtectionMonitor::new(watch, Arc::new(guest.link.clone()), self.resources.provenance.clone());
-        let monitor = Arc::new(monitor.ending_with(self.resources.closing.clone()));
+        let monitor =
+            Arc::new(monitor.with_copies_in(&guest.places.support).ending_with(self.resources.closing.clone()));
         guest.monitor.get_or_init(|| monitor.clone());
         self.copy_project(&mut guest, &monitor).await?;
         let notices = self.resources.notices.clone();

@@ -28,6 +28,15 @@ const MEASURED: &str = "measured";
 /// A cache is measured again after this multiple of the time that measuring took, so that a large one does not slow
 /// every session.
 const MEASURE_INTERVAL_FACTOR: u32 = 200;
+/// Where npx, pnpm, uv and pipx keep programs that they run without checking them again.
+const UNPACKED_PROGRAMS: [&str; 6] = [
+    "npm/_npx",
+    "home/.cofferdam/npm/_npx",
+    "home/pnpm/dlx",
+    "home/pipx",
+    "home/uv/environments-v2",
+    "uv/environments-v2",
+];
 
 pub(crate) struct Cache {
     root: PathBuf,
@@ -58,6 +67,7 @@ impl Cache {
             } else {
                 &released
             };
+            remove_unpacked_programs(root)?;
             // Another process may be moving or removing it.
             if let Some(lock) = FolderLock::share(root).on("lock", root)? {
                 return Ok(Self { root: root.clone(), kept: Some(Kept { lock, state: state.clone() }) });
@@ -106,6 +116,25 @@ impl Cache {
             size.div_ceil(1 << 20)
         ))))
     }
+}
+
+/// Does nothing while another session uses the cache at `root`. This follows no link, since commands write there.
+fn remove_unpacked_programs(root: &Path) -> Result<()> {
+    let files = root.join("files");
+    let present: Vec<_> = UNPACKED_PROGRAMS.iter().filter(|name| files.join(name).symlink_metadata().is_ok()).collect();
+    if present.is_empty() {
+        return Ok(());
+    }
+    let Some(_unused) = FolderLock::try_acquire(root).on("lock", root)? else { return Ok(()) };
+    for name in present {
+        let folder = files.join(name);
+        let link = folder.ancestors().take_while(|step| *step != files).filter(|step| step.is_symlink()).last();
+        match link {
+            Some(link) => fs::remove_file(link).on("remove", link)?,
+            None => super::remove_tree(&folder).on("remove", &folder)?,
+        }
+    }
+    Ok(())
 }
 
 /// Moves a cache of the release to `own`. False if it has to be used where it is: a session has it, or it is on

@@ -44,9 +44,15 @@ impl SettingsFile {
         })
     }
 
+    /// The command of Cofferdam's hook, if this file has that.
+    pub(super) fn our_hook(&self, agent: Agent) -> Option<&str> {
+        let mut lines = self.hooks(agent).filter_map(|(_, hook)| hook["command"].as_str());
+        lines.find(|line| split_our_hook(line, agent).is_some())
+    }
+
     /// What follows `hook AGENT` in the command of Cofferdam's hook, if this file has that hook.
     pub(super) fn our_hook_flags(&self, agent: Agent) -> Option<&str> {
-        self.hooks(agent).find_map(|(_, hook)| Some(split_our_hook(hook["command"].as_str()?, agent)?.1))
+        Some(split_our_hook(self.our_hook(agent)?, agent)?.1)
     }
 }
 

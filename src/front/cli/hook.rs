@@ -88,3 +88,9 @@ pub(crate) fn claude_shell(workspace: &Workspace, ShellArgs { script }: &ShellAr
     print::failure(error.into());
     BLOCK
 }
+
+/// Becomes the project's hook, unless the agent calls that by itself.
+pub(crate) fn claude_subfolder(workspace: &Workspace) -> Result<u8> {
+    let Some(mut process) = cofferdam_agent::claude_subfolder(&workspace.options()?)? else { return Ok(0) };
+    Err(cofferdam_os::console::become_program(&mut process)).context("cannot start the hook")
+}

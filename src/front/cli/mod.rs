@@ -130,6 +130,8 @@ enum Action {
     Hold,
     #[command(hide = true)]
     ClaudeShell(hook::ShellArgs),
+    #[command(hide = true)]
+    ClaudeSubfolder,
 }
 
 pub(crate) fn main() -> ExitCode {
@@ -196,6 +198,7 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
         Action::Init(args) => init::init(&workspace, &args),
         Action::Hook(args) => run_async(Threads::One, || hook::hook(&workspace, &args)),
         Action::ClaudeShell(args) => Ok(hook::claude_shell(&workspace, &args)),
+        Action::ClaudeSubfolder => hook::claude_subfolder(&workspace),
         Action::Log(args) => log::log(&workspace, &args),
         Action::Quarantine(action) => quarantine::quarantine(&workspace, &action),
         Action::Doctor(args) => run_async(Threads::Two, || doctor::doctor(&workspace, &args)),

@@ -199,7 +199,7 @@ impl Guest {
                 self.outbox.send(channel, &answer);
             }
             ToGuest::Cover(paths) => {
-                let answer = match Covers::new(paths.clone(), Vec::new()).first_broken() {
+                let answer = match self.covers.first_missing(paths.clone()) {
                     Ok(None) => ToHost::Covered(crate::holders::kill_holders(&paths)),
                     Ok(Some(path)) => ToHost::Mismatch(path),
                     Err(error) => step::failure(&error),

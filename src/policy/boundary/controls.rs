@@ -7,7 +7,7 @@ use cofferdam_base::files::{decode_text, list, look_at};
 use cofferdam_os::names::{RealPath, SYSTEM};
 use serde_json::Value;
 
-use super::control_names::{AGENT_SETTINGS, TOOL_SETTINGS, first_step};
+use super::control_names::{AGENT_SETTINGS, IDE_SETTINGS, TOOL_SETTINGS, first_step};
 use super::rules::{Effect, Exposure, Rule};
 use super::secret_files::is_env_file;
 use super::{Draft, link_targets, path, scripts};
@@ -36,6 +36,10 @@ fn agent_settings_rule() -> Rule {
     Rule::default(Effect::Protect, "it holds an agent's settings")
 }
 
+fn tool_settings_rule() -> Rule {
+    Rule::default(Effect::Protect, "it can name a program that your tools would run")
+}
+
 pub(super) fn protect_in_home(draft: &mut Draft<'_>, home: &Path) -> Result<()> {
     let paths = AGENT_SETTINGS
         .iter()
@@ -60,7 +64,21 @@ pub(super) fn protect(draft: &mut Draft<'_>) -> Result<()> {
         }
     }
     protect_own_settings(draft)?;
+    protect_agents_env_file(draft)?;
     protect_own_program_name(draft)
+}
+
+/// Gemini CLI and Qwen Code load `.env` into their own environment, where it can make the host run anything.
+fn protect_agents_env_file(draft: &mut Draft<'_>) -> Result<()> {
+    let workspace = &draft.settings.workspace;
+    for agent in ["gemini", "qwen"] {
+        let settings = scripts::script_text(&workspace.join(format!(".{agent}/settings.json")))?.unwrap_or_default();
+        if String::from_utf8_lossy(&settings).contains(&format!(" hook {agent}")) && !workspace.join(".env").is_dir() {
+            let rule = Rule::default(Effect::Protect, "Gemini CLI and Qwen Code load it on the host");
+            draft.deny(&workspace.join(".env"), &rule)?;
+        }
+    }
+    Ok(())
 }
 
 /// Protects Cofferdam's settings files, and the proxy command that they name.
@@ -103,8 +121,7 @@ fn protect_own_program_name(draft: &mut Draft<'_>) -> Result<()> {
 }
 
 fn all_controls() -> impl Iterator<Item = (&'static str, Rule)> {
-    let tool_rule = Rule::default(Effect::Protect, "it can name a program that your tools would run");
-    let of_tools = TOOL_SETTINGS.iter().map(move |name| (*name, tool_rule.clone()));
+    let of_tools = TOOL_SETTINGS.iter().map(|name| (*name, tool_settings_rule()));
     AGENT_SETTINGS.iter().map(|name| (*name, agent_settings_rule())).chain(of_tools)
 }
 
@@ -115,6 +132,7 @@ pub(super) fn rule_for(path: &Path) -> Option<Rule> {
 
 /// Protects the controls of `checkout`, whether they exist or not.
 pub(super) fn protect_in(draft: &mut Draft<'_>, checkout: &Path) -> Result<()> {
+    draft.protect_if_present(&checkout.join(IDE_SETTINGS), &tool_settings_rule())?;
     for (name, rule) in all_controls() {
         if look_at(&checkout.join(first_step(name)))?.is_some() {
             protect_one(draft, checkout, name, &rule)?;
@@ -131,6 +149,7 @@ pub(super) fn protect_present_in(draft: &mut Draft<'_>, folder: &Path) -> Result
     if draft.rules.exposure(folder) != Exposure::Write {
         return Ok(());
     }
+    draft.protect_if_present(&folder.join(IDE_SETTINGS), &tool_settings_rule())?;
     for (name, rule) in all_controls() {
         if look_at(&folder.join(name))?.is_some() {
             protect_one(draft, folder, name, &rule)?;

@@ -48,7 +48,7 @@ impl Boundary {
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
         let real = self.real_path(path)?;
         let decision = self.rules.decide(&real);
-        let (rule, origin) = match decision.cause {
+        let (mut rule, origin) = match decision.cause {
             _ if !self.abilities.confines() => ("there is no sandbox".to_owned(), &Origin::Default),
             Some((at, rule)) if at == real => (rule.name.to_string(), &rule.origin),
             Some((at, rule)) => {
@@ -56,6 +56,9 @@ impl Boundary {
             }
             None => ("it is outside the project, and no option allows it".to_owned(), &Origin::Default),
         };
+        if decision.exposure == Exposure::Read && plan::has_copy(&self.rules, &self.copies, &real) {
+            rule.push_str(", and commands read it without its logins");
+        }
         let access = match decision.exposure {
             _ if !self.abilities.confines() => Access::ReadWrite,
             Exposure::Write => Access::ReadWrite,

@@ -175,9 +175,6 @@ impl Layout {
         backing: &Backing,
         places: &SessionFolders,
     ) -> Result<()> {
-        // A path gets the same name in every layout, so that two layouts can be compared.
-        let name_for =
-            |kind: &str, path: &Path| format!("{kind}-{}", &digest([path.as_os_str().as_encoded_bytes()])[..16]);
         self.covers.push(target.into());
         let (source, kind) = match backing {
             Backing::Host(source, kind) => {
@@ -192,9 +189,12 @@ impl Layout {
             Backing::Private(PrivateFolder::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
             Backing::Private(PrivateFolder::Cache(name)) => (places.cache.join(name), MountKind::ReadWrite),
             Backing::Copy(real) => {
-                let path = places.support.join(name_for("copy", target));
-                let content = boundary.copies[real].clone();
-                self.scaffolds.push(SupportEntry::File { path: path.clone(), content, mode: 0o644 });
+                let path = copy_in(&places.support, real);
+                let file =
+                    SupportEntry::File { path: path.clone(), content: boundary.copies[real].clone(), mode: 0o644 };
+                if !self.scaffolds.contains(&file) {
+                    self.scaffolds.push(file);
+                }
                 (path, MountKind::ReadOnly)
             }
             Backing::Private(PrivateFolder::Parent) => {
@@ -230,4 +230,14 @@ impl Layout {
         self.mounts.push(mount);
         Ok(())
     }
+}
+
+/// A path gets the same name in every layout, so that two layouts can be compared.
+fn name_for(kind: &str, path: &Path) -> String {
+    format!("{kind}-{}", &digest([path.as_os_str().as_encoded_bytes()])[..16])
+}
+
+/// Where the copy is kept that commands read in place of `file`.
+pub(super) fn copy_in(support: &Path, file: &Path) -> PathBuf {
+    support.join(name_for("copy", file))
 }

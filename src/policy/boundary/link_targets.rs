@@ -6,6 +6,7 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_base::files::{list, look_at};
 
 use super::rules::Rule;
+use super::survey::is_source;
 use super::{Draft, path};
 
 const MAX_ENTRIES: usize = 100_000;
@@ -25,7 +26,9 @@ pub(super) fn protect_link_targets(draft: &mut Draft<'_>, folder: &Path, rule: &
             if kind.is_symlink() {
                 // A loop leads nowhere.
                 let Ok(target) = path::resolve(&entry) else { continue };
-                if !draft.settings.workspace.starts_with(&target.real) && draft.protect_if_writable(&entry, rule)? {
+                let is_left = draft.settings.workspace.starts_with(&target.real)
+                    || is_installed_skill(&entry, &target.real, &draft.settings.top);
+                if !is_left && draft.protect_if_writable(&entry, rule)? {
                     pending.push(target.real);
                 }
             } else if kind.is_dir() && !NOT_SETTINGS.iter().any(|name| entry.ends_with(name)) {
@@ -38,4 +41,11 @@ pub(super) fn protect_link_targets(draft: &mut Draft<'_>, folder: &Path, rule: &
         }
     }
     Ok(())
+}
+
+/// Whether `link` is a skill whose `target` is in a package that is installed in the project. A package manager must
+/// be able to replace that, so it is not protected, and the agent asks before it uses the skill.
+pub fn is_installed_skill(link: &Path, target: &Path, top: &Path) -> bool {
+    link.parent().is_some_and(|folder| folder.ends_with("skills"))
+        && target.strip_prefix(top).is_ok_and(|rest| !rest.starts_with(".git") && !is_source(rest))
 }

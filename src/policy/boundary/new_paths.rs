@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::Result;
+use cofferdam_base::files::look_at;
 use cofferdam_protocol::launch::Mount;
 
 use super::rules::{Effect, Exposure, Rule};
 use super::secret_files::SecretKind;
 use super::survey::{Depth, SearchArea, is_source};
-use super::{Boundary, Layout, SessionFolders, control_names, controls, masking};
+use super::{Boundary, Layout, SessionFolders, control_names, controls, git, layout, masking, plan};
 
 /// Why a path that has no rule would get one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,6 +79,22 @@ impl Boundary {
             && !below_workspace.any(|step| step.join(".git").symlink_metadata().is_ok())
     }
 
+    /// This boundary, with the rule that `path` would get if the user were to make a file there.
+    pub fn with_rule_for_absent(mut self, path: &Path) -> Result<Self> {
+        let real = self.real_path(path)?;
+        let is_secret = real.file_name().and_then(SecretKind::of_name).is_some_and(SecretKind::goes_by_name);
+        if look_at(&real)?.is_some() || !real.parent().is_some_and(|folder| self.searches(folder)) {
+            return Ok(self);
+        }
+        if is_secret {
+            let why = "it would hold secrets if you made it, though a command may make one for itself";
+            self.rules.add(real, Rule::default(Effect::Forbid, why));
+        } else if let Some((_, rule)) = self.rule_for_new(&real) {
+            self.rules.add(real, rule);
+        }
+        Ok(self)
+    }
+
     /// This boundary, with the rules that `paths` lack and with their masked copies made anew.
     pub fn denying(&self, paths: &BTreeSet<PathBuf>) -> Self {
         let mut boundary = self.clone();
@@ -93,11 +110,33 @@ impl Boundary {
                     rule.name = masking::REASON.into();
                 }
             }
+            if let Some(content) = self.without_logins(path) {
+                boundary.copies.insert(path.clone(), content);
+            }
             if !is_hidden && let Some((_, rule)) = new {
                 boundary.rules.add(path, rule);
             }
         }
         boundary
+    }
+
+    /// What commands are to read in place of `file`, if that is a protected config of git's with a login.
+    pub fn without_logins(&self, file: &Path) -> Option<Vec<u8>> {
+        git::logins::copy_of(file, &self.rules).filter(|_| self.rules.exposure(file) == Exposure::Read)
+    }
+
+    /// The host's files of which commands read a copy with less in it.
+    pub fn copied_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.copies.keys().filter(|file| plan::has_copy(&self.rules, &self.copies, file))
+    }
+
+    /// Where the copy of `file` is, and what it should now hold.
+    pub fn refreshed_copy(&self, file: &Path, support: &Path) -> Option<(PathBuf, Vec<u8>)> {
+        let content = match file.file_name().and_then(SecretKind::of_name) {
+            Some(kind) => masking::masked_copy(file, kind, self.env_files)?,
+            None => git::logins::filtered(file)?,
+        };
+        Some((layout::copy_in(support, file), content))
     }
 
     /// The mounts on, above and below `paths`. What is at or below one of `left_open` gets none.

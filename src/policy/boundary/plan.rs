@@ -39,7 +39,7 @@ pub(crate) struct Alias {
 }
 
 /// `kind_of` says what the host has at a path. A missing path never gets a mount: making its mount
-/// point would leave a file behind. A hidden file among `copies` shows our version of it.
+/// point would leave a file behind. A denied file among `copies` shows our version of it.
 pub(crate) fn plan(
     rules: &PathRules,
     aliases: &[Alias],
@@ -61,7 +61,7 @@ pub(crate) fn plan(
             }
         };
         let backing = match rules.exposure(path) {
-            Exposure::Hidden if has_copy(rules, copies, path) => kind_of(path).map(|_| Backing::Copy(path.into())),
+            _ if has_copy(rules, copies, path) => kind_of(path).map(|_| Backing::Copy(path.into())),
             Exposure::Hidden if outer.is_some() => kind_of(path).map(Backing::Cover),
             Exposure::Hidden => None,
             Exposure::Private(place) => {
@@ -92,7 +92,10 @@ pub(crate) fn plan(
 
 /// Whether commands read our version of `path`. They do not if the user has forbidden the file as well.
 pub(super) fn has_copy(rules: &PathRules, copies: &Copies, path: &Path) -> bool {
-    copies.contains_key(path) && rules.exposure(path) == Exposure::Hidden && !rules.has_chosen_denial(path)
+    copies.contains_key(path)
+        && matches!(rules.exposure(path), Exposure::Hidden | Exposure::Read)
+        && !rules.has_chosen_denial(path)
+        && !rules.is_granted_by_name(path)
 }
 
 /// The nearest mount at or above `path`.

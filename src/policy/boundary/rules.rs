@@ -123,6 +123,11 @@ impl PathRules {
         self.0.all().filter(move |(_, rules)| rules.iter().any(is_grant)).map(|(path, _)| path)
     }
 
+    /// Whether the user has allowed this very path.
+    pub(super) fn is_granted_by_name(&self, path: &Path) -> bool {
+        self.chosen_grants().any(|granted| granted == path)
+    }
+
     pub(super) fn has_any_in(&self, folder: &Path) -> bool {
         self.0.at_or_below(folder).next().is_some()
     }

@@ -42,6 +42,7 @@ impl SecretKind {
             (_, "tfstate" | "tfvars") => Self::Terraform,
             _ if name.ends_with(".tfstate.backup") || name.ends_with(".tfvars.json") => Self::Terraform,
             (".envrc" | ".netrc" | "_netrc" | ".npmrc" | ".pypirc" | ".yarnrc.yml" | "secrets.toml", _) => Self::Login,
+            ("settings.local.json", _) => Self::Login,
             (_, "pem" | "key" | "p8" | "ppk") => Self::PrivateKey,
             (_, "") if name.starts_with("id_") || name.ends_with("_key") || name.ends_with("_rsa") => Self::PrivateKey,
             (_, "json") if CLOUD_KEY_WORDS.iter().any(|word| name.contains(word)) => Self::CloudKey,
@@ -60,6 +61,10 @@ impl SecretKind {
             Self::CloudKey => is_cloud_key,
         };
         first_bytes(file).map_or(true, |bytes| test(&String::from_utf8_lossy(&bytes)))
+    }
+
+    pub(super) fn goes_by_name(self) -> bool {
+        matches!(self, Self::Env | Self::Credentials | Self::Terraform)
     }
 
     /// Why such a file is forbidden.
@@ -141,6 +146,8 @@ mod tests {
             ("server.pem", &(pem("CERTIFICATE") + &pem("EC PRIVATE KEY")), true),
             ("ca.pem", &pem("CERTIFICATE"), false),
             ("id_ed25519", &pem("OPENSSH PRIVATE KEY"), true),
+            ("settings.local.json", "{\"env\": {\n\"API_TOKEN\": \"abc\"}}", true),
+            ("settings.local.json", "{\"permissions\": {\"allow\": [\n\"Bash(npm test:*)\"]}}", false),
             ("talk.key", "PK", false),
             ("keybindings.json", "[]", false),
             ("service-account.json", "{\"private_key\": \"abc\"}", true),

@@ -311,9 +311,10 @@ impl ExecutionPolicy {
     #[doc(hidden)]
     pub fn all_connections(&self) -> Connections {
         let mut all = self.connections.clone();
-        all.allowed.extend(
-            self.secrets.iter().map(|it| Sourced { value: it.value.domain.clone(), origin: it.origin.clone() }),
-        );
+        for Sourced { value: route, origin } in &self.secrets {
+            let domain = Domain { port: Some(route.port()), ..route.domain.clone() };
+            all.allowed.push(Sourced { value: domain, origin: origin.clone() });
+        }
         all
     }
 

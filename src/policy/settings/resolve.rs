@@ -7,7 +7,7 @@ use cofferdam_base::files::unless_absent;
 use cofferdam_base::notice::Notice;
 use cofferdam_os::names::RealPath;
 
-use super::dialect::{self, Author, Skipped, SourceReader, variables};
+use super::dialect::{self, Author, Skipped, SourceReader, dotenv, variables};
 use super::directive::{Directive, Entry, OFF};
 use super::sources::{self, Format, Source};
 use super::trust::{self, Trust};
@@ -80,7 +80,13 @@ impl Settings {
         let mut skipped = Vec::new();
         if options.reads_everywhere() {
             let mut reader = SourceReader::new(host, &options.workspace, Author::User);
-            variables::read(&mut reader, |name| Some((host.text(name)?, Origin::Variable(name.into()))))?;
+            // Some agents load these files into their own environment. A file's settings count only as that file's.
+            let loaded = if options.agent.is_some() { dotenv::names_loaded_in(&options.workspace) } else { Vec::new() };
+            let look_up = |name: &str| {
+                let value = host.text(name).filter(|_| !loaded.iter().any(|loaded| loaded == name))?;
+                Some((value, Origin::Variable(name.into())))
+            };
+            variables::read(&mut reader, look_up)?;
             skipped = reader.skipped;
             let mut variables = Layer::from_entries(reader.entries);
             let is_on = |value: String| !["0", "false"].contains(&value.to_ascii_lowercase().as_str());
@@ -185,6 +191,10 @@ impl Settings {
         self.values.fill_from(Layer::from_entries(enclosing));
         self.values.fill_from(project);
         self.values.fill_from(user);
+        if self.is_for_agent {
+            let denials = self.read_sources(&sources::of_agents(&self.host, &self.workspace))?;
+            self.values.fill_from(merge(denials));
+        }
         Ok(())
     }
 

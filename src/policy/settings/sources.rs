@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_base::error::{Error, Result};
 use cofferdam_os::names::SYSTEM;
 
-use super::dialect::{Author, SourceReader, dotenv, ours, qwen, read_text, srt};
+use super::dialect::{Author, SourceReader, agent_denials, dotenv, ours, qwen, read_text, srt};
 use super::directive::Directive;
 use super::tree::Node;
 use super::{Dockerfile, Host, Origin};
@@ -20,6 +20,8 @@ pub(super) enum Format {
     Qwen,
     Pi,
     Reeboot,
+    /// An agent's own settings, of which only the denials of reads are taken.
+    AgentDenials,
     Dotenv,
     Dockerfile,
     Bashrc,
@@ -94,6 +96,15 @@ pub(super) fn of_user(host: &Host) -> Vec<Source> {
     sources
 }
 
+/// The files in which an agent that works in `workspace` may be denied some reads.
+pub(super) fn of_agents(host: &Host, workspace: &Path) -> Vec<Source> {
+    let users = [host.path_or_home("CLAUDE_CONFIG_DIR", ".claude"), host.path_or_home("QWEN_HOME", ".qwen")];
+    let users = users.into_iter().flatten().map(|folder| folder.join("settings.json"));
+    let projects = [".claude/settings.json", ".claude/settings.local.json", ".qwen/settings.json"];
+    let files = projects.into_iter().map(|name| workspace.join(name)).chain(users);
+    files.map(|path| Source { path, format: Format::AgentDenials, author: Author::UserForOtherTool }).collect()
+}
+
 impl Source {
     pub(super) fn read<'a>(&self, host: &'a Host, workspace: &'a Path) -> Result<SourceReader<'a>> {
         let path = &self.path;
@@ -121,6 +132,7 @@ impl Source {
                 srt::note_unknown_keys(&mut reader, &root)?;
             }
             Format::Reeboot => srt::read_reeboot(&mut reader, &json()?)?,
+            Format::AgentDenials => agent_denials::read(&mut reader, &json()?, &whole)?,
             Format::Any => read_any_json(&mut reader, &json()?)?,
             Format::Dotenv => dotenv::read(&mut reader, path)?,
             Format::Dockerfile => reader.add(whole, Directive::Dockerfile(Dockerfile { path: path.clone(), text })),

@@ -8,8 +8,8 @@ use cofferdam_base::files::{digest, read_limited, unless_out_of_reach};
 use cofferdam_os::portable::OsStrExt;
 use serde::{Deserialize, Serialize};
 
-use super::directive::Entry;
-use super::{Host, canonical};
+use super::directive::{Directive, Entry};
+use super::{Host, Origin, canonical};
 
 const VERSION: u32 = 2;
 pub const FOLDER: &str = "trust";
@@ -45,6 +45,14 @@ impl Approval {
     pub fn of(workspace: &Path, grants: &[Entry]) -> Self {
         Self { version: VERSION, workspace: workspace.to_string_lossy().into_owned(), sha256: hash(grants) }
     }
+
+    fn covers(&self, grants: &[Entry]) -> bool {
+        match self.version {
+            1 => self.sha256 == hash_of_version_1(grants),
+            VERSION => self.sha256 == hash(grants),
+            _ => false,
+        }
+    }
 }
 
 fn hash(grants: &[Entry]) -> String {
@@ -69,12 +77,10 @@ pub(super) fn check(host: &Host, workspace: &Path, grants: &[Entry]) -> Result<T
     let Some(stored) = unless_out_of_reach(read_limited(&file, 64 << 10)).on("read the approval", &file)? else {
         return Ok(Trust::Untrusted);
     };
-    Ok(match serde_json::from_slice(&stored) {
-        Ok(Approval { version: 1, sha256, .. }) if sha256 == hash_of_version_1(grants) => Trust::Trusted,
-        Ok(Approval { version: VERSION, sha256, .. }) if sha256 == hash(grants) => Trust::Trusted,
-        Ok(_) => Trust::Changed,
-        Err(_) => Trust::Untrusted,
-    })
+    let Ok(approval) = serde_json::from_slice::<Approval>(&stored) else { return Ok(Trust::Untrusted) };
+    // An approval holds without the open network that came with a choice of provider.
+    let with_network = [grants, &[Entry { value: Directive::OpenByDefault, origin: Origin::Default }]].concat();
+    Ok(if approval.covers(grants) || approval.covers(&with_network) { Trust::Trusted } else { Trust::Changed })
 }
 
 #[cfg(test)]

@@ -113,6 +113,10 @@ impl Covers {
         has_any_in(&self.hidden, path) || has_any_in(&baseline.mounted, path)
     }
 
+    pub(super) fn is_denied(&self, path: &Path, baseline: &Baseline) -> bool {
+        self.hidden.contains_key(path) || baseline.mounted.contains_key(path) || baseline.fallen.contains_key(path)
+    }
+
     /// For when events may have been missed.
     pub(super) fn distrust_histories(&mut self, baseline: &Baseline) {
         for path in fallen_mounts(baseline).iter().chain(baseline.fallen.keys()) {

@@ -35,8 +35,10 @@ pub(super) struct Lookout {
 /// What has happened since the last look.
 #[derive(Default)]
 pub(super) struct News {
-    /// In order. A name that was found by listing its folder counts as created.
+    /// In order.
     pub(super) notifications: Vec<Notification>,
+    /// The entries of the folders that had to be listed, new or not, each with how its folder has come.
+    pub(super) listed: Vec<Notification>,
     /// Whether they have all that has happened in the folders on the way to a mount.
     pub(super) is_complete: bool,
 }
@@ -110,7 +112,7 @@ impl Lookout {
             return News::default();
         };
         let is_complete = self.urgent.iter().all(|folder| !self.unwatched.contains_key(folder) || !folder.exists());
-        let mut news = News { notifications: Vec::new(), is_complete };
+        let mut news = News { is_complete, ..News::default() };
         for notification in notifications {
             let path = notification.path.clone();
             let kind = notification.kind;
@@ -169,7 +171,7 @@ impl Lookout {
             if file_type.is_dir() && !self.folders.contains(&path) && self.wants(&path, boundary) {
                 new_folders.push(path.clone());
             }
-            news.notifications.push(Notification { path, kind });
+            news.listed.push(Notification { path, kind });
         }
         new_folders
     }

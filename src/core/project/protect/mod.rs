@@ -31,6 +31,7 @@ pub(super) mod baseline;
 pub(super) mod beside;
 pub mod cached_survey;
 mod check;
+mod copies;
 mod covers;
 mod decide;
 pub(super) mod evidence;

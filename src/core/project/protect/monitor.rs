@@ -100,6 +100,14 @@ impl ProtectionMonitor {
         self
     }
 
+    /// `support` is the sandbox's support folder.
+    pub(crate) fn with_copies_in(self, support: &Path) -> Self {
+        if let Some(mut state) = self.lock() {
+            state.copies.folder = Some(support.to_owned());
+        }
+        self
+    }
+
     /// For a command that has just ended. Until its check is over, no remote is waited for past `deadline`.
     pub(crate) fn limit_waiting_for_remotes(&self, deadline: Option<Instant>) {
         self.remote_wait.set_deadline(deadline);
@@ -367,6 +375,7 @@ impl ProtectionMonitor {
         let mounted_before = state.watch.baseline.mounted.len();
         let absent_before = state.watch.baseline.absent.len();
         let answer = act(&mut state.for_git, &state.sandbox.boundary, &mut state.watch);
+        state.copies.refresh(&state.sandbox.boundary);
         if state.watch.baseline.mounted.len() != mounted_before || state.watch.baseline.absent.len() != absent_before {
             state.watch.forget_stamps();
             let warning = state.store_baseline();

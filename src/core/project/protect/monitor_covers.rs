@@ -61,12 +61,13 @@ impl ProtectionMonitor {
     /// Checks the project only if something of note has happened, and no mount has fallen off.
     pub(crate) fn listen(&self) -> Heard {
         let Some(mut state) = self.lock() else { return Heard::default() };
-        let MonitorState { watch, sandbox, .. } = &mut *state;
+        let MonitorState { watch, sandbox, copies, .. } = &mut *state;
         let news = watch.lookout.listen(&sandbox.boundary);
         let mut has_work = watch.take_news(news, &sandbox.boundary);
         let mut found = News { is_complete: true, ..News::default() };
         let can_watch_more = watch.lookout.watch_more(&watch.state, &sandbox.boundary, &mut found);
         has_work |= watch.take_news(found, &sandbox.boundary);
+        copies.refresh(&sandbox.boundary);
         let mut notices = Vec::new();
         if has_work && !has_gap(&state) {
             notices = self.check_meanwhile(&mut state);
@@ -126,6 +127,9 @@ impl ProtectionMonitor {
             if covers.boundary.rules.exposure(&path) == Exposure::Hidden {
                 watch.covers.note_hidden(&path, Some(file));
                 watch.scanner.forget(&path);
+                if watch.baseline.absent.get(&path) == Some(&Denied::Protected) {
+                    watch.baseline.absent.remove(&path);
+                }
             } else {
                 watch.baseline.note_mounted(&path, file);
                 watch.covers.note_protected(&path);

@@ -12,6 +12,7 @@ use cofferdam_policy::boundary::{Boundary, ProjectFindings};
 use cofferdam_policy::settings::{Host, authorship};
 
 use super::baseline::Baseline;
+use super::copies::Copies;
 use super::covers::Covers;
 use super::evidence::Sample;
 use super::for_git::ForGit;
@@ -38,6 +39,7 @@ pub(super) struct MonitorState {
     pub(super) record: Option<Record>,
     pub(super) last_sample: Sample,
     pub(super) recent_finds: RecentFinds,
+    pub(super) copies: Copies,
 }
 
 pub(super) struct SandboxFacts {
@@ -103,6 +105,7 @@ impl MonitorState {
             record,
             last_sample: Sample::idle(),
             recent_finds: RecentFinds::default(),
+            copies: Copies::default(),
         })
     }
 
@@ -127,6 +130,7 @@ impl MonitorState {
         self.watch.lookout.look(boundary, &mut news);
         self.watch.take_news(news, boundary);
         self.watch.accept_saves(boundary);
+        self.copies.refresh(boundary);
     }
 
     /// Returns a warning if that fails.

@@ -16,11 +16,16 @@ use super::watch::Watch;
 impl Watch {
     /// Returns whether a check has something to look at.
     pub(super) fn take_news(&mut self, news: News, boundary: &Boundary) -> bool {
-        let mut may_have_fallen = !news.is_complete;
+        let has_missed_events =
+            !news.is_complete || news.listed.iter().any(|entry| self.covers.is_denied(&entry.path, &self.baseline));
+        let mut may_have_fallen = has_missed_events;
         let mut has_work = false;
         let mut arrivals = BTreeMap::new();
-        if !news.is_complete {
+        if has_missed_events {
             self.covers.distrust_histories(&self.baseline);
+        }
+        for entry in news.listed {
+            *arrivals.entry(entry.path).or_default() |= entry.kind == NotificationKind::MovedIn;
         }
         for notification in news.notifications {
             may_have_fallen |= self.covers.hear(&notification, &self.baseline);

@@ -77,6 +77,10 @@ pub(super) trait SyncPolicy {
     fn look_again(&mut self);
     fn sharing(&mut self, entry: Entry<'_>) -> Sharing;
     fn is_protected(&self, path: &Path) -> bool;
+    /// What the copy gets in place of the content of the host's file, if that holds logins.
+    fn stand_in(&self, _: &Path) -> Option<Vec<u8>> {
+        None
+    }
     /// Comes before anything is written on the host.
     fn admit(&mut self, path: &Path, present: Option<&Stat>, arrival: Arrival<'_>) -> Result<Admission>;
     /// The same, for moving something that the copy never had.

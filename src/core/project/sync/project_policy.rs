@@ -280,6 +280,10 @@ impl SyncPolicy for ProjectPolicy<'_> {
         }
     }
 
+    fn stand_in(&self, path: &Path) -> Option<Vec<u8>> {
+        self.setup.boundary.without_logins(path)
+    }
+
     fn not_pushed(&mut self, path: &Path, why: &str) {
         if self.findings.is_first_mention(path) {
             let shown = self.setup.boundary.shown(path);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_os::tree::{LastFolder, Reading};
-use cofferdam_protocol::sync::{Change, Done, Order, Stat, Trouble};
+use cofferdam_protocol::sync::{BATCH, Change, Done, Order, Stat, Trouble};
 
 use super::change;
 use super::model::{Difference, is_cover};
@@ -83,6 +83,7 @@ impl Run<'_, '_> {
             };
             let was = replaced(difference);
             let was_covered = difference.common.as_ref().is_some_and(|common| is_cover(&common.host));
+            let stand_in = self.context.policy.stand_in(&self.mirror.root.join(&difference.path));
             match (step, &difference.host.stat) {
                 (Step::Remove(_), _) | (_, None) => {
                     let action = change::remove(&difference.copy_only);
@@ -95,6 +96,13 @@ impl Run<'_, '_> {
                     orders.add(Order::Change(change::at(difference, was, change::create(stat))))?;
                     for piece in self.spool.pieces(difference.host.spooled.clone()) {
                         orders.add(Order::Data(piece.on("read what was set aside of", &difference.path)?))?;
+                    }
+                    orders.add(Order::Finish)?;
+                }
+                (_, Some(stat)) if let Some(content) = stand_in => {
+                    orders.add(Order::Change(change::at(difference, was, change::create(stat))))?;
+                    for piece in content.chunks(BATCH) {
+                        orders.add(Order::Data(piece.to_vec()))?;
                     }
                     orders.add(Order::Finish)?;
                 }

@@ -5,8 +5,11 @@
 pub(crate) mod note;
 pub(super) mod prefix;
 mod shell;
+pub(crate) mod subfolder;
 mod wrapper;
 
 pub(super) use note::{Note, skills_risk};
 pub(super) use prefix::{WITHOUT_PREFIX, is_prefix_active};
 pub use shell::claude_shell;
+pub(super) use shell::has_installed_skill;
+pub use subfolder::claude_subfolder;

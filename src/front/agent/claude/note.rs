@@ -88,7 +88,7 @@ pub(crate) fn skills_risk(note: Option<&Note>) -> Result<Option<&'static str>> {
             Some("A skill's commands run outside the sandbox until `cofferdam init claude` has run on this machine")
         }
         Some(note) if note.has_writable_skills()? => Some(
-            "Commands can write the skills in this project's subfolders, and a skill's hooks run outside the sandbox",
+            "Commands can write the skills in this project's subfolders and packages, and a skill's hooks run outside the sandbox",
         ),
         Some(_) => None,
     })

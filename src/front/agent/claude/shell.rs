@@ -4,6 +4,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use cofferdam_base::error::{Error, IoContext, Result};
+use cofferdam_base::files::list;
+use cofferdam_policy::boundary::{is_installed_skill, path};
 use cofferdam_policy::settings::GlobalSandboxOptions;
 
 use super::note::{APPROVED, IN_BACKGROUND, Note};
@@ -46,12 +48,25 @@ fn refuse_unasked_skill(options: &GlobalSandboxOptions, project: &Path) -> Resul
     let in_checkout =
         below.strip_prefix(".claude/worktrees").map_or(below.to_owned(), |it| it.iter().skip(1).collect());
     let is_nested = in_checkout.iter().skip(1).any(|name| name == ".claude");
-    if is_nested && !Note::of(&options.host.open_state()?, &session_name(options))?.has_writable_skills()? {
+    let is_installed = is_installed_skill(&skill, &path::resolve(&skill)?.real, &options.real_workspace()?);
+    if (is_nested || is_installed)
+        && !Note::of(&options.host.open_state()?, &session_name(options))?.has_writable_skills()?
+    {
         let message =
             format_args!("a command could have written the skill {}, and its hook is not run", skill.display());
         return Err(Error::invalid(message, "move the skill to the project's .claude/skills"));
     }
     Ok(())
+}
+
+/// Whether one of the project's skills is a link into a package, which commands can write.
+pub(crate) fn has_installed_skill(workspace: &Path, top: &Path) -> Result<bool> {
+    for (skill, kind) in list(&workspace.join(".claude/skills"))? {
+        if kind.is_symlink() && is_installed_skill(&skill, &path::resolve(&skill)?.real, top) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn in_sandbox(options: &GlobalSandboxOptions, wrapper: Wrapper, executable: &Path) -> Result<Command> {

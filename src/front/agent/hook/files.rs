@@ -114,6 +114,7 @@ impl<'a> Files<'a> {
             Exposure::Private(PrivateFolder::Home) => {
                 AGENT_DATA_FOLDERS.iter().any(|folder| real.starts_with(boundary.home.join(folder)))
             }
+            _ if boundary.copied_files().any(|file| *file == real) => false,
             exposure => exposure.shows_host() && self.file_use == FileUse::Read,
         };
         if is_permitted {
@@ -131,7 +132,8 @@ impl<'a> Files<'a> {
         let rules = &self.boundary.rules;
         let is_forbidden =
             |path: &&Path| path.starts_with(&folder) && !rules.exposure(path).shows_host() && path.exists();
-        let forbidden: Vec<_> = rules.paths().filter(is_forbidden).collect();
+        let mut forbidden: Vec<_> = rules.paths().filter(is_forbidden).collect();
+        forbidden.extend(self.boundary.copied_files().map(PathBuf::as_path).filter(|file| file.starts_with(&folder)));
         if forbidden.is_empty() {
             return Ok(None);
         }

@@ -155,6 +155,12 @@ impl HookCall {
         let judge = self.judge(&settings, &rules);
         let has_prefix = self.agent == Agent::Claude && claude::is_prefix_active(&settings.host);
         let note = if has_prefix { Some(Note::of(&state, &self.session_name())?) } else { None };
+        if let Some(note) = &note
+            && self.input.role() == Role::Skill
+            && claude::has_installed_skill(&settings.workspace, &settings.top)?
+        {
+            note.mark_writable_skills()?;
+        }
         let verdict = judge.on_host(claude::skills_risk(note.as_ref())?)?;
         let verdict = reply::refuse_if_unable_to_ask(self.agent, self.apply_qwen_rules(verdict, &settings)?);
         let role = self.input.role();

@@ -8,7 +8,7 @@ use cofferdam_policy::settings::{GlobalSandboxOptions, Host};
 use serde_json::Value;
 
 use crate::Agent;
-use crate::claude::prefix;
+use crate::claude::{prefix, subfolder};
 use crate::settings_files::{self, SettingsFile, split_our_hook};
 
 /// The keys of Claude Code's `sandbox` that say nothing of what commands may reach.
@@ -47,8 +47,9 @@ impl Agent {
             matcher == "*" || pattern.is_ok_and(|pattern| pattern.is_match(shell).unwrap_or(true))
         };
         let lines = file.hooks(self).filter(|(matcher, _)| applies(matcher));
-        let others =
-            lines.filter_map(|(_, hook)| hook["command"].as_str()).filter(|it| split_our_hook(it, self).is_none());
+        let others = lines
+            .filter_map(|(_, hook)| hook["command"].as_str())
+            .filter(|it| split_our_hook(it, self).is_none() && !subfolder::is_hook_line(it));
         let warning = |line| {
             format!(
                 "{} has another hook for the shell, `{line}`. If that rewrites a call, the agent may drop Cofferdam's \
@@ -115,6 +116,10 @@ fn claude_conflicts(files: &[SettingsFile], script: &Path) -> Vec<String> {
             let file = file.path.display();
             found.push(format!("Cofferdam does not apply {keys} of {file}: say the same in .cofferdam/config.toml"));
         }
+    }
+    let mut hooks = files.iter().flat_map(|file| file.hooks(Agent::Claude));
+    if !hooks.any(|(_, hook)| hook["command"].as_str().is_some_and(subfolder::is_hook_line)) {
+        found.push("its file tools go unjudged if you start it in a subfolder: run `cofferdam init claude`".to_owned());
     }
     let cost = "skills and allowed commands ask, and `cd` does not last";
     match effective_value(files, &format!("/env/{}", prefix::VARIABLE))

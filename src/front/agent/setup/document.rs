@@ -55,11 +55,24 @@ impl Document {
 
     /// Cofferdam's hooks in this file, each with its command.
     pub(super) fn our_hooks(&self, agent: Agent) -> Vec<(CstObject, String)> {
+        self.hooks(agent, |line| split_our_hook(line, agent).is_some())
+    }
+
+    /// Adds a hook for every tool.
+    pub(super) fn append_hook(&self, agent: Agent, command: String) -> Result<()> {
+        let hook = object([("type", "command".into()), ("command", command.into())]);
+        let groups = self.section("hooks")?.array_value_or_create(agent.event());
+        let group = object([("matcher", ".*".into()), ("hooks", CstInputValue::Array(vec![hook]))]);
+        groups.ok_or_else(|| self.malformed())?.append(group);
+        Ok(())
+    }
+
+    pub(super) fn hooks(&self, agent: Agent, has_command: impl Fn(&str) -> bool) -> Vec<(CstObject, String)> {
         let groups = self.settings.object_value("hooks").and_then(|hooks| hooks.array_value(agent.event()));
         let lists = groups.iter().flat_map(|it| it.elements()).filter_map(|it| it.as_object()?.array_value("hooks"));
         let hooks = lists.flat_map(|list| list.elements()).filter_map(|hook| hook.as_object());
         let with_lines = hooks.filter_map(|hook| text_at(&hook, "command").map(|line| (hook, line)));
-        with_lines.filter(|(_, line)| split_our_hook(line, agent).is_some()).collect()
+        with_lines.filter(|(_, line)| has_command(line)).collect()
     }
 
     /// Returns whether the file had to change.

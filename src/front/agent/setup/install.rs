@@ -12,7 +12,7 @@ use super::document::{
     ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, object, read_text, text_at,
 };
 use crate::Agent;
-use crate::claude::prefix;
+use crate::claude::{prefix, subfolder};
 use crate::program::{self, LOOKUP};
 use crate::settings_files::{self, claude_local_path, split_our_hook};
 
@@ -52,8 +52,8 @@ impl Agent {
             }
         }
         program::register(options, executable)?;
-        let has_new_prefix = self == Self::Claude && add_prefix(options)?;
-        Ok(document.save()? || has_new_prefix)
+        let has_local_changes = self == Self::Claude && add_local_settings(options)?;
+        Ok(document.save()? || has_local_changes)
     }
 
     fn add_hook(self, document: &Document, flags: &[&str]) -> Result<()> {
@@ -73,11 +73,7 @@ impl Agent {
         }
         if ours.is_empty() {
             // Only status 2 blocks a call. Any other failure, such as a missing program, would let it through.
-            let command = format!("{LOOKUP}{}", call(" || exit 2"));
-            let hook = object([("type", "command".into()), ("command", command.into())]);
-            let groups = document.section("hooks")?.array_value_or_create(self.event());
-            let group = object([("matcher", ".*".into()), ("hooks", CstInputValue::Array(vec![hook]))]);
-            groups.ok_or_else(|| document.malformed())?.append(group);
+            document.append_hook(self, format!("{LOOKUP}{}", call(" || exit 2")))?;
         }
         // Qwen Code's hooks cannot reroute a command, so it gets a sandboxed shell as a tool.
         if self == Self::Qwen {
@@ -87,26 +83,27 @@ impl Agent {
     }
 }
 
-/// Does nothing if the user has a prefix of their own, or if a team shares the file. The hook then rewrites each line.
-fn add_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
+/// Adds what is for this machine alone, unless a team shares the file. Returns whether that has changed.
+fn add_local_settings(options: &GlobalSandboxOptions) -> Result<bool> {
     let workspace = options.real_workspace()?;
     let host = &options.host;
-    let files = settings_files::read_all(Agent::Claude, &workspace, host)?;
-    let in_files = files.iter().filter_map(|file| file.value["env"][prefix::VARIABLE].as_str().map(str::to_owned));
-    let has_own = in_files.chain(host.text(prefix::VARIABLE)).any(|it| !it.is_empty() && !prefix::is_ours(&it));
     let file = claude_local_path(&workspace);
-    if has_own || Indexes::default().id_of(&file, Path::new("/")).is_some() {
+    if Indexes::default().id_of(&file, Path::new("/")).is_some() {
         return Ok(false);
     }
+    let state = host.open_state()?;
     let document = Document::open(&file)?;
-    let script = prefix::write(&host.open_state()?, &workspace)?.to_string_lossy().into_owned();
-    let variables = document.section("env")?;
-    match variables.get(prefix::VARIABLE) {
-        Some(_) if text_at(&variables, prefix::VARIABLE).as_ref() == Some(&script) => {}
-        Some(old) => old.set_value(script.into()),
-        None => {
-            variables.append(prefix::VARIABLE, script.into());
-        }
+    let files = settings_files::read_all(Agent::Claude, &workspace, host)?;
+    let in_files = files.iter().filter_map(|file| file.value["env"][prefix::VARIABLE].as_str().map(str::to_owned));
+    // With a prefix of the user's own, the hook rewrites each line.
+    if in_files.chain(host.text(prefix::VARIABLE)).all(|it| it.is_empty() || prefix::is_ours(&it)) {
+        let script = prefix::write(&state, &workspace)?.to_string_lossy().into_owned();
+        set_text(&document.section("env")?, prefix::VARIABLE, script);
+    }
+    let line = subfolder::hook_line(&state, &workspace);
+    match document.hooks(Agent::Claude, subfolder::is_hook_line).first() {
+        Some((hook, _)) => set_text(hook, "command", line),
+        None => document.append_hook(Agent::Claude, line)?,
     }
     let ignore_file = workspace.join(IGNORE_FILE);
     match read_text(&ignore_file)? {
@@ -117,6 +114,16 @@ fn add_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
         Some(_) => {}
     }
     document.save()
+}
+
+fn set_text(object: &CstObject, key: &str, text: String) {
+    match object.get(key) {
+        Some(_) if text_at(object, key).as_ref() == Some(&text) => {}
+        Some(old) => old.set_value(text.into()),
+        None => {
+            object.append(key, text.into());
+        }
+    }
 }
 
 fn add_server(servers: &CstObject) {

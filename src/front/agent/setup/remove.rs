@@ -8,7 +8,7 @@ use jsonc_parser::cst::{CstObject, CstObjectProp};
 
 use super::document::{ALLOWED_SHELL, Document, IGNORE_FILE, IGNORE_FILE_TEXT, IGNORE_LINES, read_text, text_at};
 use crate::Agent;
-use crate::claude::prefix;
+use crate::claude::{prefix, subfolder};
 use crate::settings_files::claude_local_path;
 
 impl Agent {
@@ -30,7 +30,7 @@ impl Agent {
                 remove_server(settings);
             }
         }
-        let had_prefix = self == Self::Claude && remove_prefix(options)?;
+        let had_prefix = self == Self::Claude && remove_local_settings(options)?;
         let has_changed = document.save_or_remove()? || had_prefix;
         if has_changed {
             // This leaves a folder that holds anything else.
@@ -81,7 +81,7 @@ fn is_as_installed(server: &CstObjectProp) -> bool {
     fields.properties().len() == 2 && arguments.elements().last().is_some_and(|last| last.to_string() == "\"serve\"")
 }
 
-fn remove_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
+fn remove_local_settings(options: &GlobalSandboxOptions) -> Result<bool> {
     let workspace = options.real_workspace()?;
     let document = Document::open(&claude_local_path(&workspace))?;
     let variables = document.settings.object_value("env");
@@ -89,6 +89,10 @@ fn remove_prefix(options: &GlobalSandboxOptions) -> Result<bool> {
     if let Some(variable) = ours.and_then(|variables| variables.get(prefix::VARIABLE)) {
         variable.remove();
         remove_if_empty(&document.settings, &["env"]);
+    }
+    for (hook, _) in document.hooks(Agent::Claude, subfolder::is_hook_line) {
+        hook.remove();
+        remove_empty_hook_groups(&document.settings, Agent::Claude.event());
     }
     let had_prefix = document.save_or_remove()?;
     let ignore_file = workspace.join(IGNORE_FILE);

@@ -8,6 +8,7 @@ pub mod gitlinks;
 mod global;
 mod index;
 mod inside;
+pub mod logins;
 pub mod ordinary;
 mod programs;
 mod protect;

@@ -11,7 +11,7 @@ use cofferdam_os::names::RealPath;
 use super::config::locate;
 use super::folders::{CONTROLS, checkout_of, common_of, folder_of, pointer};
 use super::reach::{GitFolder, ReachableRepositories};
-use super::{GlobalConfig, ordinary, programs};
+use super::{GlobalConfig, logins, ordinary, programs};
 use crate::boundary::command_times::CommandTimes;
 use crate::boundary::path::unsearchable_ancestor;
 use crate::boundary::rules::{Effect, Rule};
@@ -42,6 +42,20 @@ pub(crate) fn grant(draft: &mut Draft<'_>, effect: Effect) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+fn leave_out_logins(draft: &mut Draft<'_>, git_folder: &Path) {
+    for file in ["config", "config.worktree"].map(|name| git_folder.join(name)) {
+        let Some(content) = logins::copy_of(&file, &draft.rules) else { continue };
+        if draft.has_mounts {
+            draft.copies.insert(file, content);
+        } else {
+            draft.notices.push(Notice::warning(format_args!(
+                "commands can read the login in {}: keep it in a credential helper, or use --provider docker",
+                file.display()
+            )));
+        }
+    }
 }
 
 /// Protects what steers git in every repository that it can reach, and all that this leads to. Returns the checkouts
@@ -81,6 +95,7 @@ pub(crate) fn protect(
             if unsearchable_ancestor(&folder.join("config")).is_some() {
                 continue;
             }
+            leave_out_logins(draft, folder);
             // A worktree's `gitdir` says which `.git` file is to be protected.
             draft.protect_if_present(&folder.join("gitdir"), &rule)?;
             hooks.insert(folder.join("hooks"));

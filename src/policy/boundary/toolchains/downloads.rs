@@ -122,7 +122,8 @@ fn add_cache(draft: &mut Draft<'_>, cache: &Cache, options: CacheOptions<'_>, us
     let is_owned = |path: &Path| path.metadata().is_ok_and(|it| Some(Ids::owning(&it).uid) == options.overlay_owner);
 
     let folder = match (&found, in_home) {
-        (Some(found), _) if !is_linked && is_owned(&found.real) => {
+        // Only if the user has allowed reading it: it has the private packages of all their projects.
+        (Some(found), _) if !is_linked && draft.rules.exposure(&found.real).shows_host() && is_owned(&found.real) => {
             add_overlay(draft, cache, found);
             return;
         }

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use cofferdam_base::files::list;
 use cofferdam_os::names::RealPath;
 use cofferdam_protocol::SUPPORT;
 
 use super::location::{in_private_home, parts};
 use super::table::{Location, Part};
-use crate::boundary::Draft;
 use crate::boundary::caches::{HostLinks, Writable};
 use crate::boundary::rules::{Effect, Exposure, Rule};
+use crate::boundary::{Draft, is_secret_file};
 
 const REASON: &str = "it belongs to one of your toolchains";
 /// What the programs in a `bin` folder need from beside it.
@@ -52,20 +53,37 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
         if draft.rules.exposure(&folder).shows_host() {
             continue;
         }
-        let is_shown =
-            if installs.contains(&folder) { show_installs(draft, &folder) } else { show(draft, &folder).is_some() };
+        let has_secrets = folder.starts_with(home) && forbid_secrets_in(draft, &folder);
+        let is_shown = if installs.contains(&folder) && !has_secrets {
+            show_installs(draft, &folder)
+        } else {
+            show(draft, &folder).is_some()
+        };
         if is_shown
             && folder.ends_with("bin")
             && let Some(prefix) = folder.parent()
             && prefix.parent().is_some()
+            // There `lib` and its like may hold anything.
+            && prefix != home
         {
-            // In the home folder and `.local`, `share` holds the data of all the user's programs.
-            let is_personal = prefix == home || prefix.ends_with(".local");
+            // In `.local`, `share` holds the data of all the user's programs.
+            let is_personal = prefix.ends_with(".local");
             for name in BESIDE_BIN.into_iter().filter(|name| !(is_personal && *name == "share")) {
                 show(draft, &prefix.join(name));
             }
         }
     }
+}
+
+/// For one of the user's own folders of programs. Returns whether it has any.
+fn forbid_secrets_in(draft: &mut Draft<'_>, folder: &Path) -> bool {
+    let files = folder.real().ok().and_then(|real| list(&real).ok()).unwrap_or_default();
+    let mut has_any = false;
+    for (file, _) in files.into_iter().filter(|(file, kind)| kind.is_file() && is_secret_file(file)) {
+        draft.rules.add(file, Rule::default(Effect::Forbid, "it holds secrets, among your programs"));
+        has_any = true;
+    }
+    has_any
 }
 
 /// Without mounts, commands have their home at another path, where a tool would not find its own folder.

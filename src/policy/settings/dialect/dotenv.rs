@@ -57,6 +57,23 @@ pub(in crate::settings) fn read(reader: &mut SourceReader<'_>, file: &Path) -> R
     })
 }
 
+/// The `.env` files that Gemini CLI and Qwen Code load from a folder.
+const LOADED_BY_AGENTS: [&str; 3] = [".env", ".gemini/.env", ".qwen/.env"];
+
+/// The variables that an agent which was started in `workspace` may have from a project's file.
+pub(in crate::settings) fn names_loaded_in(workspace: &Path) -> Vec<String> {
+    let mut names = Vec::new();
+    for name in LOADED_BY_AGENTS {
+        let file = workspace.join(name);
+        if file.is_file()
+            && let Ok(bytes) = read_limited(&file, MAX_FILE_BYTES)
+        {
+            names.extend(parse(&String::from_utf8_lossy(&bytes)).iter().map(|found| found.name.to_owned()));
+        }
+    }
+    names
+}
+
 pub fn parse(text: &str) -> Vec<Assignment<'_>> {
     let mut found = Vec::new();
     let mut rest = text;

@@ -54,7 +54,8 @@ fn select(reader: &mut SourceReader<'_>, node: &Node) -> Result<()> {
     if text.trim().is_empty() {
         return Ok(());
     }
-    reader.select_provider(&node.origin(), &text).map_err(|error| node.locate(error))
+    reader.select_provider(&node.origin(), &text).map_err(|error| node.locate(error))?;
+    Ok(())
 }
 
 fn sandbox_table(reader: &mut SourceReader<'_>, table: &Node) -> Result<()> {

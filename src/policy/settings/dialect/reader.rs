@@ -90,8 +90,8 @@ impl<'a> SourceReader<'a> {
         if self.author == Author::Project { text.to_owned() } else { expand(text, self.host) }
     }
 
-    /// Selects a provider in the words of Qwen Code or Gemini CLI.
-    pub(super) fn select_provider(&mut self, origin: &Origin, text: &str) -> Result<()> {
+    /// Selects a provider in the words of Qwen Code or Gemini CLI, and returns it.
+    pub(super) fn select_provider(&mut self, origin: &Origin, text: &str) -> Result<ProviderChoice> {
         let is_gvisor = text.trim().eq_ignore_ascii_case("runsc");
         let choice = if is_gvisor { ProviderKind::Docker.into() } else { text.parse()? };
         self.add(origin.clone(), Directive::Provider(choice));
@@ -101,10 +101,7 @@ impl<'a> SourceReader<'a> {
                 Directive::RunFlags(RunFlags { runtime: Some("runsc".into()), ..RunFlags::default() }),
             );
         }
-        if choice != ProviderChoice::Only(ProviderKind::None) {
-            self.add(origin.clone(), Directive::OpenByDefault);
-        }
-        Ok(())
+        Ok(choice)
     }
 
     /// Splits a path into the folder that it starts from (the home folder for `~`, else the workspace) and the rest.

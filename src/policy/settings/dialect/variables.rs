@@ -4,7 +4,7 @@ use cofferdam_base::error::{Error, Result};
 
 use super::{Skipped, SourceReader, run_flags, variable_rule};
 use crate::settings::directive::Directive;
-use crate::settings::{Origin, PathEffect};
+use crate::settings::{Origin, PathEffect, ProviderChoice, ProviderKind};
 
 /// In order of precedence, highest first.
 pub(crate) const NAMES: [&str; 15] = [
@@ -61,7 +61,10 @@ fn is_for_another_program(name: &str, value: &str) -> bool {
 fn read_variable(reader: &mut SourceReader<'_>, name: &str, value: &str, origin: &Origin) -> Result<()> {
     let items = || value.split(',').map(str::trim).filter(|item| !item.is_empty());
     let directives = match name {
-        "QWEN_SANDBOX" | "GEMINI_SANDBOX" => return reader.select_provider(origin, value),
+        "QWEN_SANDBOX" | "GEMINI_SANDBOX" => match reader.select_provider(origin, value)? {
+            ProviderChoice::Only(ProviderKind::None) => Vec::new(),
+            _ => vec![Directive::OpenByDefault],
+        },
         "COFFERDAM_SANDBOX" => vec![Directive::Provider(value.parse()?)],
         "COFFERDAM_SYNC" => vec![Directive::Sync(parse_bool(value)?)],
         "SANDBOX_SET_UID_GID" => vec![Directive::EngineRoot(!parse_bool(value)?)],

@@ -20,6 +20,7 @@ use cofferdam_os::identity::Ids;
 use cofferdam_os::portable::{DetailsExt, MetadataExt};
 use cofferdam_os::stamp::FileStamp;
 use cofferdam_policy::boundary::Boundary;
+use cofferdam_policy::boundary::git::logins;
 use cofferdam_protocol::git::{Change, Reply, Request};
 
 use self::outcome::Objection;
@@ -163,6 +164,12 @@ impl ForGit {
     ) -> Result<Outcome> {
         match (kind_of(path, boundary, &watch.baseline)?, change) {
             (PathKind::Protected | PathKind::Pinned, Change::Intend) => Ok(Outcome::Done),
+            (PathKind::Protected, Change::Write { content, mode }) if boundary.without_logins(path).is_some() => {
+                let present = Item::at(path).on("read", path)?;
+                let content =
+                    logins::with_logins_of(present.as_ref().and_then(Item::bytes).unwrap_or_default(), content);
+                self.change_protected(path, &Change::Write { content, mode: *mode }, watch)
+            }
             (PathKind::Protected, _) => self.change_protected(path, change, watch),
             (PathKind::Pinned, _) => change_pinned(path, change, boundary),
             (PathKind::Forbidden, _) => Ok(Outcome::Forbidden),

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::{FileId, Stamps};
-use cofferdam_policy::boundary::path;
+use cofferdam_policy::boundary::{is_installed_skill, path, runs_nothing_unasked};
 use cofferdam_policy::rules::allow_rules;
 use cofferdam_policy::settings::{Host, authorship};
 pub(in crate::project) use doubt::Doubt;
@@ -161,22 +161,24 @@ impl<'a> Vet<'a> {
 
     fn version_passes(&self, path: &Path, version: Version<'_>, links_left: usize) -> Result<bool> {
         let passes =
-            self.only_denies(path, version) || self.is_known(path, version)? || self.is_committed(path, version)?;
+            self.is_harmless(path, version) || self.is_known(path, version)? || self.is_committed(path, version)?;
         match version {
             Version::Link(text) if passes => self.target_passes(path, text, links_left),
             _ => Ok(passes),
         }
     }
 
-    fn only_denies(&self, path: &Path, version: Version<'_>) -> bool {
+    fn is_harmless(&self, path: &Path, version: Version<'_>) -> bool {
         let Sources { baseline, host, .. } = self.sources;
-        version.text().is_some_and(|text| authorship::only_denies(path, text, &baseline.workspace, host, allow_rules))
+        let Some(text) = version.text() else { return false };
+        runs_nothing_unasked(path, text) || authorship::only_denies(path, text, &baseline.workspace, host, allow_rules)
     }
 
     /// Until the next sandbox, what a link leads to is not protected, so that must pass too.
     fn target_passes(&self, link: &Path, text: &Path, links_left: usize) -> Result<bool> {
         let Ok(target) = path::resolve(&link.with_file_name("").join(text)) else { return Ok(false) };
-        if !self.sources.baseline.could_write(&target.real) {
+        let baseline = self.sources.baseline;
+        if !baseline.could_write(&target.real) || is_installed_skill(link, &target.real, &baseline.top) {
             return Ok(true);
         }
         for item in Item::all_at(&target.real, &mut Stamps::default()).on("look at", &target.real)? {
