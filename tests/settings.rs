@@ -54,15 +54,11 @@ fn each_dialect_and_shape_is_read() {
     let cases = [
         (OURS, "provider = 'os'\npids = 9\ntimeout = '1s'", json!({"provider": "os", "pids": 9, "timeout_ms": 1000})),
         (OURS, "\u{feff}# note\r\nread-only = true\r\n", json!({"read_only": true})),
-        (QWEN, r#"{"tools": {"sandbox": true}}"#, json!({"provider": "true", "network": "open"})),
-        (QWEN, r#"{"sandbox": "Docker"}"#, json!({"provider": "docker", "network": "open"})),
+        (QWEN, r#"{"tools": {"sandbox": true}}"#, json!({"provider": "true"})),
+        (QWEN, r#"{"sandbox": "Docker"}"#, json!({"provider": "docker"})),
         (QWEN, "\u{feff}{ // a\r\n\"tools\": {/* b */ \"sandboxImage\": \"i\",},\r\n}", json!({"image": "i"})),
         (QWEN, r#"{"tools": {"sandboxImage": "", "sandbox": null}, "ui": 1}"#, json!({})),
-        (
-            QWEN,
-            r#"{"tools": {"sandbox": {"enabled": true, "provider": ""}}}"#,
-            json!({"provider": "true", "network": "open"}),
-        ),
+        (QWEN, r#"{"tools": {"sandbox": {"enabled": true, "provider": ""}}}"#, json!({"provider": "true"})),
         (
             QWEN,
             table,

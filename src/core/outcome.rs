@@ -83,6 +83,8 @@ pub enum Reason {
     Cancelled,
     /// The sandbox ended under it.
     Lost,
+    /// The session reached its limit on the disk, or was about to fill the disk.
+    OutOfDisk,
 }
 
 /// A finished command with what it printed.

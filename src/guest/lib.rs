@@ -23,8 +23,6 @@ mod filters;
 #[cfg(unix)]
 mod git;
 #[cfg(unix)]
-mod holders;
-#[cfg(unix)]
 mod keeper;
 #[cfg(unix)]
 mod limits;
@@ -34,6 +32,8 @@ mod linux;
 mod mounts;
 #[cfg(unix)]
 mod net;
+#[cfg(unix)]
+mod open_files;
 #[cfg(unix)]
 mod pause;
 #[cfg(unix)]

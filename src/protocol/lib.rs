@@ -99,6 +99,8 @@ pub enum ToGuest {
     CountEach {
         with_ports: bool,
     },
+    /// Asks for [`ToHost::Unlinked`].
+    MeasureUnlinked,
     /// Asks for [`ToHost::Ports`].
     ListPorts,
     /// The host has added mounts. The answer is [`ToHost::Renewed`], or what is wrong.
@@ -151,6 +153,8 @@ pub enum ToHost {
     /// The TCP ports on which commands listen.
     Ports(Vec<u16>),
     Renewed,
+    /// The bytes of disk that are taken by files which are open and have no name.
+    Unlinked(u64),
     /// The mounts stand. For each of these files a process was killed, since it had opened it before its mount came.
     Covered(#[serde(with = "os_path")] Vec<PathBuf>),
     /// A client of the ssh agent has connected, and its bytes will follow on this new channel.

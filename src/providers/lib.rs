@@ -115,6 +115,34 @@ impl Provider {
         }
     }
 
+    /// Why it cannot be told how much of the disk a sandbox takes, if it cannot.
+    pub fn why_disk_is_unseen(&self, has_inner_files: bool) -> Option<&'static str> {
+        match self {
+            Self::None => Some("there is no sandbox"),
+            Self::Kubernetes(_) => Some("a pod's disk cannot be seen from here"),
+            Self::Engine(containers) if has_inner_files && !containers.volumes().is_empty() => {
+                Some("the image declares volumes, which the engine does not measure")
+            }
+            _ => None,
+        }
+    }
+
+    /// A folder on the disk that holds what commands write in an image, if that disk is this machine's.
+    pub fn storage_folder(&self) -> Option<std::path::PathBuf> {
+        match self {
+            Self::Engine(containers) => containers.engine.storage_folder.clone(),
+            _ => None,
+        }
+    }
+
+    /// The bytes that the sandbox called `name` has written in its image.
+    pub async fn size_of_changes(&self, name: &str) -> Result<u64> {
+        match self {
+            Self::Engine(containers) => containers.engine.size_of_changes(name).await,
+            _ => Ok(0),
+        }
+    }
+
     /// How the guest can tell that its mounts show the files that we mean. Call before the start.
     pub async fn probes(&self, order: &StartRequest<'_>) -> Result<Vec<Probe>> {
         match self {

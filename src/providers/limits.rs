@@ -13,7 +13,8 @@ use super::{setup, systemd};
 pub(super) const DEFAULT_PIDS: u64 = cofferdam_policy::settings::DEFAULT_PIDS as u64;
 
 pub fn asked(limits: &Limits) -> Vec<Limit> {
-    let Limits { memory, cpus, pids } = limits;
+    // The host measures the disk by itself.
+    let Limits { memory, cpus, pids, disk: _ } = limits;
     let all = [
         memory.as_ref().map(|given| Limit::Memory(given.value.bytes())),
         cpus.as_ref().map(|given| Limit::Cpu((given.value.count() * CPU_PERIOD as f64).round() as u64)),

@@ -308,7 +308,7 @@ fn init_and_doctor_name_what_is_in_the_way(t: &Fixture) {
     let own = r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": "/my/logger"}}"#;
     t.write(".claude/settings.local.json", own);
     t.cofferdam(["init", "claude"]).exits(0).says("sets CLAUDE_CODE_SHELL_PREFIX");
-    assert_eq!(t.read(".claude/settings.local.json"), own);
+    assert!(t.read(".claude/settings.local.json").contains(r#"{"CLAUDE_CODE_SHELL_PREFIX": "/my/logger"}"#));
 }
 
 fn the_prefix_runs_only_the_users_own_on_the_host(t: &Fixture) {

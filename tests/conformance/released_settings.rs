@@ -185,7 +185,12 @@ fn config(t: &Fixture) -> Value {
 /// Returns what both builds make of the files, of which they must skip nothing.
 #[track_caller]
 fn expect_same_config(t: &Fixture, what: &str) -> Value {
-    let (old, new) = (t.released(|| config(t)), config(t));
+    let (mut old, new) = (t.released(|| config(t)), config(t));
+    // The changelog has this: a choice of provider in another tool's file opens the network no more.
+    let is_by_provider = old["network"]["origin"] == old["provider"]["origin"] && !what.contains("network");
+    if is_by_provider && what.contains("settings.json") {
+        old["network"] = json!({ "origin": "default", "value": "none" });
+    }
     assert_eq!([&old["skipped"], &new["skipped"]], [&json!([]); 2], "{what}");
     Likeness::Whole.check(what, &old, &new);
     new

@@ -80,6 +80,7 @@ impl Configuration {
             ("engine_root", one(&values.engine_root, |&root| json!(root), false)),
             ("memory", one(&limits.memory, |memory| json!(memory.bytes()), ())),
             ("cpus", one(&limits.cpus, |cpus| json!(cpus.count()), ())),
+            ("disk", one(&limits.disk, |size| json!(size.bytes()), ())),
             ("pids", one(&limits.pids, |pids| json!(pids), cofferdam_policy::settings::DEFAULT_PIDS)),
             ("timeout_ms", one(&values.timeout, |timeout| json!(timeout.as_millis() as u64), ())),
             ("read_only", one(&policy.read_only, |&on| json!(on), false)),

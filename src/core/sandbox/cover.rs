@@ -11,13 +11,13 @@ use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_os::feed::Bell;
 use cofferdam_protocol::launch::Mount;
-use cofferdam_protocol::sync::ProcessOrder;
-use cofferdam_protocol::{SANDBOX_CHANNEL, ToGuest, ToHost};
+use cofferdam_protocol::{ToGuest, ToHost};
 use cofferdam_providers::LiveSandbox;
 
 use super::Sandbox;
 use super::host_files::renew_scaffolds;
-use super::link::Link;
+use super::link::{Down, Link};
+use super::streams::End;
 use crate::project::{DueCovers, Heard, ProtectionMonitor};
 
 /// Most commands have ended by then, and a sandbox for one of those needs no watches.
@@ -40,16 +40,11 @@ pub(super) async fn keep_covered(sandbox: Weak<Sandbox>, link: Arc<Link>, monito
         let listener = monitor.clone();
         let listen = move || Ok((listener.listen(), listener.bell_source()));
         let Ok((heard, source)) = blocking("listen for changes", listen).await else { return };
-        let Heard { has_gap, can_watch_more, notices } = heard;
+        let Heard { has_gap, can_watch_more } = heard;
         bell = source.and_then(|source| bell.or_else(|| Bell::new(source).ok()));
-        if has_gap || !notices.is_empty() {
+        if has_gap && link.idle_since().is_none() {
             let Some(sandbox) = sandbox.upgrade() else { return };
-            if has_gap && link.idle_since().is_none() {
-                sandbox.cover_now().await;
-            }
-            for notice in notices {
-                sandbox.keep_notice(notice).await;
-            }
+            sandbox.cover_now().await;
         }
         if can_watch_more {
             continue;
@@ -79,45 +74,36 @@ async fn wait_for_change(bell: Option<&Bell>) {
 impl Sandbox {
     /// Ends what runs in the sandbox if it cannot be given the covers.
     async fn cover_now(&self) {
-        let link = &self.guest.link;
-        link.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Pause));
         let _mounting = self.mounting.lock().await;
-        let mut notices = Vec::new();
-        if let Err(Uncovered { path, cause }) = self.cover_while_paused(&mut notices).await {
-            let lines: Vec<_> = self.guest.link.running().iter().map(|line| format!("`{line}`")).collect();
-            let message = format!(
-                "{} is new or has changed, and this {} sandbox cannot cover it ({cause}), so what ran in it was ended: {}",
-                path.display(),
-                self.resources.abilities.name,
-                lines.join(", ")
+        let _paused = self.guest.pause();
+        if let Err(Uncovered { path, cause }) = self.cover_while_paused().await {
+            let provider = self.resources.abilities.name;
+            let why = format!(
+                "{} is new or has changed, and a running {provider} sandbox cannot cover it ({cause})",
+                path.display()
             );
-            self.keep_notice(Notice::warning(message)).await;
-            link.kill_all().await;
-        }
-        link.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Resume));
-        for notice in notices {
-            self.keep_notice(notice).await;
+            self.end_commands(&End::Down(Down::Lost(why.clone())), &why).await;
         }
     }
 
-    async fn cover_while_paused(&self, notices: &mut Vec<Notice>) -> Result<(), Uncovered> {
+    async fn cover_while_paused(&self) -> Result<(), Uncovered> {
         let mut failures = 0;
         let mut last_failure = None;
         for _ in 0..MAX_ATTEMPTS {
             let monitor = self.monitor.clone();
-            let take = move || {
-                let mut notices = Vec::new();
-                Ok((monitor.take_due_covers(&mut notices), notices))
-            };
             let failed = |cause| Uncovered { path: self.boundary().top.clone(), cause };
-            let (due, found) = blocking("check the project", take).await.map_err(failed)?;
-            notices.extend(found);
+            let due = blocking("check the project", move || Ok(monitor.take_due_covers())).await.map_err(failed)?;
             let Some(due) = due else { return Ok(()) };
-            let Err(cause) = self.add_covers(&due, notices).await else {
-                let monitor = self.monitor.clone();
-                let note = move || Ok(monitor.note_covered(due));
-                notices.extend(blocking("go on watching the project", note).await.map_err(failed)?);
-                return Ok(());
+            let cause = match self.add_covers(&due).await {
+                Ok(notices) => {
+                    let monitor = self.monitor.clone();
+                    let note = move || {
+                        monitor.note_covered(due, notices);
+                        Ok(())
+                    };
+                    return blocking("go on watching the project", note).await.map_err(failed);
+                }
+                Err(cause) => cause,
             };
             tracing::debug!(%cause, "a cover could not be added");
             failures += usize::from(due.is_current());
@@ -139,7 +125,7 @@ impl Sandbox {
         last_failure.map_or(Ok(()), Err)
     }
 
-    async fn add_covers(&self, due: &DueCovers, notices: &mut Vec<Notice>) -> Result<()> {
+    async fn add_covers(&self, due: &DueCovers) -> Result<Vec<Notice>> {
         let old = locked(&self.guest.applied).layout.clone();
         let boundary = due.boundary.clone();
         let paths = due.paths();
@@ -157,13 +143,14 @@ impl Sandbox {
             return Err(Error::new(ErrorKind::Unavailable, "it does not show the new mounts"));
         };
         tracing::debug!(paths = ?due.paths(), "covered paths in the live sandbox");
+        let mut notices = Vec::new();
         for path in held {
             let shown = path.display();
             notices
                 .push(Notice::warning(format_args!("a process was killed: it opened {shown} before that was covered")));
         }
         locked(&self.guest.applied).boundary = due.boundary.clone();
-        Ok(())
+        Ok(notices)
     }
 
     pub(super) async fn add_mounts(&self, mounts: Vec<Mount>) -> Result<()> {

@@ -1,17 +1,20 @@
 //! The host's handle on a running guest. Dropping it tears the sandbox down.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
 use cofferdam_base::tasks::locked;
 use cofferdam_egress::{Keyring, Vault};
 use cofferdam_policy::boundary::{Boundary, Layout, SessionFolders};
-use cofferdam_protocol::Environment;
+use cofferdam_protocol::sync::ProcessOrder;
+use cofferdam_protocol::{Environment, SANDBOX_CHANNEL, ToGuest};
 use tokio_util::sync::CancellationToken;
 
 use super::copy::ProjectCopy;
 use super::link::{Down, Link};
 use super::network::Network;
+use super::streams::End;
 use crate::project::ProtectionMonitor;
 
 pub(super) struct Guest {
@@ -33,7 +36,11 @@ pub(super) struct Guest {
     /// Shared with the teardown, which checks the project a last time, however the sandbox has ended.
     pub(super) monitor: Arc<OnceLock<Arc<ProtectionMonitor>>>,
     pub(super) torn_down: CancellationToken,
+    pub(super) imposed_ends: ImposedEnds,
 }
+
+/// By channel, why commands were killed by [`Guest::kill_commands`].
+pub(super) type ImposedEnds = Arc<Mutex<HashMap<u32, End>>>;
 
 /// The boundary that a sandbox has now, which may have more mounts than the one that it started with.
 #[derive(Clone)]
@@ -47,6 +54,21 @@ impl Guest {
         locked(&self.applied).boundary.clone()
     }
 
+    /// Kills every command with all that it has started. The sandbox stays.
+    pub(super) fn kill_commands(&self, why: &End) {
+        let running = self.link.running();
+        *locked(&self.imposed_ends) = running.iter().map(|channel| (*channel, why.clone())).collect();
+        for channel in running {
+            self.link.sender.send(channel, &ToGuest::Kill);
+        }
+    }
+
+    /// Holds all processes still, until the result is dropped.
+    pub(super) fn pause(&self) -> Paused<'_> {
+        self.link.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Pause));
+        Paused(&self.link)
+    }
+
     /// Ends every process in the sandbox, and waits until nothing of it is left.
     pub(super) async fn close(&self) {
         self.link.end(Down::Closed);
@@ -57,5 +79,13 @@ impl Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         self.link.end(Down::Closed);
+    }
+}
+
+pub(super) struct Paused<'a>(&'a Link);
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        self.0.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Resume));
     }
 }

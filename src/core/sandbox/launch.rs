@@ -239,6 +239,7 @@ impl Launch<'_> {
             ready_at: SystemTime::now(),
             monitor,
             torn_down,
+            imposed_ends: Arc::default(),
             keyring: self.keyring.clone(),
             vault: self.resources.secrets.vault.clone(),
         };

@@ -304,9 +304,9 @@ impl Link {
         }
     }
 
-    /// The lines of all commands that have a process.
-    pub(super) fn running(&self) -> Vec<String> {
-        locked(&self.routes).alive.values().map(|command| command.label.clone()).collect()
+    /// The channels of the commands that have a process.
+    pub(super) fn running(&self) -> Vec<u32> {
+        locked(&self.routes).alive.keys().copied().collect()
     }
 
     pub(super) async fn query(self: &Arc<Self>, question: &ToGuest) -> Option<ToHost> {

@@ -7,8 +7,10 @@ mod carry;
 mod checks;
 mod copy;
 mod cover;
+mod disk;
 mod gateway;
 mod git_calls;
+mod guards;
 mod guest;
 mod home;
 mod host_files;
@@ -65,7 +67,7 @@ pub(crate) struct Sandbox {
     settings: Arc<Settings>,
     policy: ExecutionPolicy,
     jobs: Mutex<Vec<Weak<JobHandle>>>,
-    /// Held while it is given mounts, and while a command is started.
+    /// Held while it is paused or given mounts, and while a command is started.
     mounting: tokio::sync::Mutex<()>,
     /// Set while it has inner files to give to another sandbox before it ends.
     baseline: Mutex<Option<Baseline>>,
@@ -96,7 +98,7 @@ pub(crate) struct Inheritance<'a> {
 }
 
 impl Sandbox {
-    pub(crate) async fn start(
+    async fn start_unguarded(
         resources: &Arc<SessionResources>,
         options: SandboxOptions<'_>,
         inheritance: Option<Inheritance<'_>>,
@@ -166,7 +168,7 @@ impl Sandbox {
         }
         let returns = guest.copy.as_ref().map(|copy| copy.returns.clone());
         let probe = Arc::new(SandboxProbe { link: guest.link.clone(), monitor: monitor.clone(), returns });
-        let sandbox = Arc::new(Self {
+        Ok(Arc::new(Self {
             guest,
             probe,
             exports,
@@ -178,13 +180,7 @@ impl Sandbox {
             mounting: tokio::sync::Mutex::default(),
             baseline: baseline.into(),
             has_leftover_span: AtomicBool::default(),
-        });
-        if resources.abilities.confines() && sandbox.guest.copy.is_none() {
-            let link = sandbox.guest.link.clone();
-            let covering = cover::keep_covered(Arc::downgrade(&sandbox), link.clone(), sandbox.monitor.clone());
-            tokio::spawn(link.lifetime().run_until_cancelled_owned(covering));
-        }
-        Ok(sandbox)
+        }))
     }
 
     /// Tells the sandbox from the session's other sandboxes.
@@ -352,6 +348,16 @@ impl Sandbox {
                 .map(|job| self.guest.vault.concealed(job.label.clone())),
         );
         lines
+    }
+
+    /// A caller who waits is told by `end`, and the project's next caller of any jobs.
+    async fn end_commands(&self, end: &End, why: &str) {
+        let jobs: Vec<_> = self.jobs().iter().map(|line| format!("`{line}`")).collect();
+        if !jobs.is_empty() {
+            let message = format!("{why}; that ended the background jobs of {}", jobs.join(", "));
+            self.keep_notice(Notice::warning(message)).await;
+        }
+        self.guest.kill_commands(end);
     }
 
     pub(crate) fn cancel_jobs(&self) {

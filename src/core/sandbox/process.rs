@@ -5,12 +5,13 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use cofferdam_base::error::{Result, too_large};
+use cofferdam_base::tasks::locked;
 use cofferdam_base::wire::Frame;
 use cofferdam_policy::boundary::FileDenial;
 use cofferdam_protocol::{SUPPORT, Spawn, ToGuest, ToHost, Usage, UsageReport};
 use tokio::time::Instant;
 
-use super::guest::Guest;
+use super::guest::{Guest, ImposedEnds};
 use super::link::{Channel, Down, Link};
 use super::secrets::Secrets;
 use super::streams::{self, End, RunLimits};
@@ -30,6 +31,7 @@ pub(crate) struct Process {
     channel: Channel,
     is_job: bool,
     limits: RunLimits,
+    imposed_ends: ImposedEnds,
 }
 
 /// What makes a command a job. It lives as long as the command runs.
@@ -78,7 +80,8 @@ impl Process {
             });
         }
         let memory = guest.boundary().limits.memory.as_ref().map(|given| given.value);
-        Ok(Spawned::Started(Self { channel, is_job: job.is_some(), limits: RunLimits { began, timeout, memory } }))
+        let limits = RunLimits { began, timeout, memory };
+        Ok(Spawned::Started(Self { channel, is_job: job.is_some(), limits, imposed_ends: guest.imposed_ends.clone() }))
     }
 
     /// What the guest calls the command.
@@ -95,7 +98,7 @@ impl Process {
             // A job's number is the only handle on the processes that it started, so they end with it.
             link.sender.send(id, &ToGuest::Kill);
         }
-        end
+        locked(&self.imposed_ends).remove(&id).unwrap_or(end)
     }
 }
 

@@ -19,6 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::allowed::SessionHosts;
 use super::copy::LiveCopies;
+use super::disk::Budget;
 use super::host_files::MountPoints;
 use super::host_links::Linker;
 use super::network::SessionPorts;
@@ -51,6 +52,8 @@ pub(crate) struct SessionResources {
     pub(super) cache: Cache,
     cache_limit: u64,
     pub(super) linker: Linker,
+    /// Only under a limit on the disk. None until the first sandbox has started.
+    pub(super) disk_budget: Mutex<Option<Budget>>,
     pub(super) mount_points: MountPoints,
     pub(super) ports: SessionPorts,
     pub(crate) copies: LiveCopies,
@@ -111,6 +114,7 @@ impl SessionResources {
             neighbours: Neighbours::default(),
             ignored_paths: Mutex::default(),
             linker: Linker::default(),
+            disk_budget: Mutex::default(),
             provider,
             abilities,
             folder,
@@ -129,12 +133,12 @@ impl SessionResources {
         }))
     }
 
-    /// The host folders of the sandbox with this number.
     /// Unique on this machine.
     pub(super) fn sandbox_name(&self, number: usize) -> String {
         format!("cofferdam-{}-{number}", self.folder.id)
     }
 
+    /// The host folders of the sandbox with this number.
     pub(super) fn places(&self, number: usize) -> SessionFolders {
         SessionFolders {
             home: self.folder.home(),

@@ -1,5 +1,7 @@
 //! Carrying one running command's streams and signals, and holding the guest to its windows.
 
+use std::fmt::{self, Display};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,13 +16,36 @@ use crate::command::execution::{Control, Controls, Sink, Update};
 /// How long a guest may take to kill a command before the whole sandbox is ended instead.
 const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum End {
     Finished(Ending),
     TimedOut(Duration),
     OutOfMemory(Memory),
+    OutOfDisk(Shortage),
     Cancelled,
     Down(Down),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Shortage {
+    Limit(Memory),
+    /// Of the disk that this folder is on.
+    Reserve(PathBuf),
+}
+
+impl Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Limit(limit) => {
+                write!(f, "out of disk: the session has added more than {limit}; delete some of it, or raise --disk")
+            }
+            Self::Reserve(folder) => write!(
+                f,
+                "out of disk: the session was about to fill the disk of {}; delete files, which always works",
+                folder.display()
+            ),
+        }
+    }
 }
 
 /// What can end a command early.

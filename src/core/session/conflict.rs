@@ -26,6 +26,7 @@ pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
     }
     check_same(live, "memory limit", &in_use.limits.memory, &call.limits.memory)?;
     check_same(live, "processor limit", &in_use.limits.cpus, &call.limits.cpus)?;
+    check_same(live, "disk limit", &in_use.limits.disk, &call.limits.disk)?;
     check_same(live, "process limit", &in_use.limits.pids, &call.limits.pids)?;
     check_same(live, "proxy command", &in_use.proxy_command, &call.proxy_command)?;
     let runtime = |layer: &Layer| {

@@ -55,6 +55,7 @@ pub(super) fn interpret(end: End, command: &Command) -> Status {
             Reason::OutOfMemory,
             Some(format!("out of memory: the sandbox reached its limit of {limit}; raise --memory")),
         ),
+        End::OutOfDisk(shortage) => (KILLED, Reason::OutOfDisk, Some(shortage.to_string())),
         End::Cancelled => (KILLED, Reason::Cancelled, None),
         End::Down(Down::Closed) => {
             (FAILED, Reason::Cancelled, Some("the session was stopped under this command".into()))

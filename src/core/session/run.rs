@@ -252,13 +252,19 @@ impl Run<'_> {
         let deadline = call.timeout(&lease.settings).and_then(|limit| Instant::now().checked_add(limit));
         let channel = process.channel();
         let running = process.run_to_completion(&mut controls, &tap);
-        let end = match &command.tool_events {
+        let mut end = match &command.tool_events {
             Some(events) => {
                 let calls = ToolCalls::new(resources, &lease, channel, locked(&self.report).span);
                 boxed(|| calls.serve_during(events, running)).await
             }
             None => running.await,
         };
+        if matches!(end, End::Finished(_)) {
+            match boxed(|| lease.sandbox.check_disk_limit()).await {
+                Ok(over_limit) => end = over_limit.unwrap_or(end),
+                Err(error) => observer(recording::warning("its use of the disk was not measured", &error)),
+            }
+        }
         let has_finished = matches!(end, End::Finished(_));
         lease.sandbox.monitor.limit_waiting_for_remotes(if has_finished { deadline } else { Some(Instant::now()) });
         let Captured { error_tail, shell_state, is_copy_unchanged, was_signalled } =

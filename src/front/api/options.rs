@@ -180,6 +180,9 @@ pub(crate) struct SandboxFlags {
     /// Limit processes and threads [default: 4096, where that can be had]
     #[arg(long, value_name = "N")]
     pids: Option<NonZeroU32>,
+    /// Limit what a session adds to the disk (500m, 10g)
+    #[arg(long, value_name = "SIZE", value_parser = str::parse::<Memory>)]
+    disk: Option<Memory>,
     /// End a command, and all that it started, after this long (90s, 5m)
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) timeout: Option<Duration>,
@@ -242,6 +245,9 @@ impl SandboxFlags {
         }
         if let Some(cpus) = self.cpus {
             options = options.cpus(cpus);
+        }
+        if let Some(size) = self.disk {
+            options = options.disk(size);
         }
         if let Some(pids) = self.pids {
             options = options.pids(pids);

@@ -99,6 +99,7 @@ impl FileOperation {
             // A rule has refused the call, or its change was held back.
             (None, Reason::Denied | Reason::Exited, Some(denial)) => file_error("EACCES", &denial.rule, remedy),
             (None, Reason::Timeout, _) => file_error("ETIMEDOUT", "the session's time-out ran out", None),
+            (None, Reason::OutOfDisk, _) => file_error("ENOSPC", "the sandbox is out of disk", None),
             (None, Reason::OutOfMemory, _) => file_error("ENOMEM", "the sandbox is out of memory", None),
             (None, Reason::Cancelled, _) => Failure::cancelled(),
             (None, Reason::Lost, _) => Failure::new(FailureKind::Lost, "the sandbox was lost").with_remedy("try again"),

@@ -34,7 +34,7 @@ use crate::pause::Pause;
 use crate::shell::Shell;
 use crate::step::Step;
 use crate::streams::{Inlet, Outbox, Outlet, PipeId, Status};
-use crate::{keeper, spelling, step, sys, tree};
+use crate::{keeper, open_files, spelling, step, sys, tree};
 
 /// Serves until the host's stream closes, then ends everything that was started.
 pub(crate) fn serve() -> io::Result<()> {
@@ -189,6 +189,7 @@ impl Guest {
             ToGuest::CountEach { with_ports } => {
                 self.outbox.send(channel, &ToHost::CommandCounters(self.count_each(with_ports)));
             }
+            ToGuest::MeasureUnlinked => self.outbox.send(channel, &ToHost::Unlinked(open_files::size_of_unlinked())),
             ToGuest::ListPorts => self.outbox.send(channel, &ToHost::Ports(self.sockets.ports_of_commands())),
             ToGuest::Renew(covers, case_checks) => {
                 let answer = match (self.covers.renew(covers), spelling::find_bypass(&case_checks)) {
@@ -200,7 +201,7 @@ impl Guest {
             }
             ToGuest::Cover(paths) => {
                 let answer = match self.covers.first_missing(paths.clone()) {
-                    Ok(None) => ToHost::Covered(crate::holders::kill_holders(&paths)),
+                    Ok(None) => ToHost::Covered(open_files::kill_holders(&paths)),
                     Ok(Some(path)) => ToHost::Mismatch(path),
                     Err(error) => step::failure(&error),
                 };

@@ -104,6 +104,7 @@ impl Guest {
             ToGuest::Network(_)
             | ToGuest::Renew(..)
             | ToGuest::Cover(_)
+            | ToGuest::MeasureUnlinked
             | ToGuest::Sync(..)
             | ToGuest::AllProcesses(_)
             | ToGuest::Carry(_) => {

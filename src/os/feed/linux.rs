@@ -179,6 +179,10 @@ impl Subscription {
             NotificationKind::Created
         } else if event.flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_FROM) {
             NotificationKind::Removed
+        } else if event.flags.contains(ReadFlags::CLOSE_WRITE) {
+            NotificationKind::Closed
+        } else if event.flags.contains(ReadFlags::ATTRIB) {
+            NotificationKind::Adjusted
         } else if !event.flags.contains(ReadFlags::MOVED_TO) {
             NotificationKind::Written
         } else if self.last_rename == Some(event.cookie) {

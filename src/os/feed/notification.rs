@@ -17,6 +17,16 @@ pub enum NotificationKind {
     MovedIn,
     /// It was removed, or renamed away.
     Removed,
-    /// Its content or its attributes have changed.
     Written,
+    /// A program that had it open for writing has closed it.
+    Closed,
+    /// Its mode, its owner or its times have changed.
+    Adjusted,
+}
+
+impl NotificationKind {
+    /// Whether the same file is at the path as before.
+    pub fn is_in_place(self) -> bool {
+        matches!(self, Self::Written | Self::Closed | Self::Adjusted)
+    }
 }

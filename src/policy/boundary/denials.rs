@@ -14,7 +14,7 @@ use super::rules::{Effect, Rank, Rule};
 use super::secret_files::SecretKind;
 use super::sockets::{bound_sockets, engine_sockets};
 use super::survey::{Depth, Findings, MAX_MATCHES, Survey};
-use super::{Draft, Matchers, controls, git, masking, path};
+use super::{Draft, MadeFiles, Matchers, controls, git, masking, path};
 use crate::settings::{EnvFiles, ExecutionPolicy, PathRule};
 
 /// In the home folder. These matter once a grant reaches down to them.
@@ -206,6 +206,8 @@ pub(super) fn add_secret_files(
     top: &Path,
     treatment: EnvFiles,
 ) -> Result<Vec<PathBuf>> {
+    let made = MadeFiles::of(draft.settings.host.project_state(&draft.settings.top));
+    draft.provenance.recall(&made, files.iter().map(|(file, _)| file.as_path()));
     let mut indexes = git::Indexes::default();
     let mut readable = Vec::new();
     let mut covered = 0;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cofferdam_base::error::Result;
 use cofferdam_base::state::random_id;
@@ -12,6 +12,9 @@ use cofferdam_os::stamp::{CLOCK_LAG, FileStamp};
 
 use super::command_times::{CommandTime, CommandTimes};
 use super::git::Indexes;
+use super::made_files::{self, MadeFiles};
+
+const MAX_VOUCHING_COMMAND: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default)]
 pub struct Provenance {
@@ -61,6 +64,28 @@ impl Provenance {
 
     pub fn made(&self, file: &Path, stamp: FileStamp) {
         locked(&self.history).made.insert(file.to_owned(), stamp);
+    }
+
+    /// Adds to `list` what the command made that has just ended. In a longer one, the user may well have been at work.
+    pub fn keep_made(&self, list: &MadeFiles, began: SystemTime) -> Result<()> {
+        if began.elapsed().is_ok_and(|duration| duration > MAX_VOUCHING_COMMAND) {
+            return Ok(());
+        }
+        let history = locked(&self.history);
+        let made = history.made.iter().filter(|(_, stamp)| stamp.changed() + CLOCK_LAG >= began);
+        list.add(made.map(|(file, stamp)| (file.as_path(), *stamp)))
+    }
+
+    /// Takes over those of `files` that a command of an earlier session made.
+    pub(super) fn recall<'a>(&self, list: &MadeFiles, files: impl Iterator<Item = &'a Path>) {
+        let mut entries = None;
+        for file in files {
+            if let Some(stamp) = FileStamp::of(file)
+                && entries.get_or_insert_with(|| list.read()).contains(&made_files::entry(file, stamp))
+            {
+                self.made(file, stamp);
+            }
+        }
     }
 
     /// The evidence has ruled the session's commands out, whenever `file` was written.

@@ -29,6 +29,7 @@ pub(super) fn form(directive: &Directive) -> Value {
         }
         Memory(memory) => json!(["memory", memory.bytes()]),
         Cpus(cpus) => json!(["cpus", cpus.count()]),
+        Disk(size) => json!(["disk", size.bytes()]),
         Pids(pids) => json!(["pids", pids]),
         Timeout(timeout) => json!(["timeout", timeout.as_secs(), timeout.subsec_nanos()]),
         Path(rule) => {

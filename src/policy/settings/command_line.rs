@@ -38,6 +38,7 @@ impl Layer {
         list.add_all(&self.limits.memory);
         list.add_all(&self.limits.cpus);
         list.add_all(&self.limits.pids);
+        list.add_all(&self.limits.disk);
         list.add_all(&self.user);
         list.add_if_on(&self.fresh);
         list.add_if_on(&self.remote.sync);

@@ -31,6 +31,7 @@ pub enum Directive {
     Memory(Memory),
     Cpus(Cpus),
     Pids(NonZeroU32),
+    Disk(Memory),
     Timeout(Duration),
     Path(PathRule),
     ReadOnly(bool),
@@ -87,6 +88,7 @@ impl Directive {
             Self::Image(image) => {
                 user.image.as_ref().is_none_or(|current| current.value == *image) && user.build.dockerfile.is_none()
             }
+            Self::Disk(size) => at_most(size, &user.limits.disk),
             Self::Memory(memory) => at_most(memory, &user.limits.memory),
             Self::Cpus(cpus) => at_most(cpus, &user.limits.cpus),
             Self::Pids(pids) => {
@@ -173,6 +175,7 @@ impl Directive {
             Self::User(user) => write!(f, "run commands as {user}"),
             Self::EngineRoot(root) => write!(f, "run an engine's commands as {}", if *root { "root" } else { "you" }),
             Self::RunFlags(flags) => write!(f, "start containers with {flags}"),
+            Self::Disk(size) => write!(f, "limit the disk to {size}"),
             Self::Memory(memory) => write!(f, "limit memory to {memory}"),
             Self::Cpus(cpus) => write!(f, "limit processors to {cpus}"),
             Self::Pids(pids) => write!(f, "limit processes to {pids}"),
@@ -257,6 +260,7 @@ impl Layer {
             Directive::RunFlags(value) => RunFlags::fill(&mut self.run_flags, Some(Sourced { value, origin })),
             Directive::Memory(value) => set(&mut self.limits.memory, value, origin),
             Directive::Cpus(value) => set(&mut self.limits.cpus, value, origin),
+            Directive::Disk(value) => set(&mut self.limits.disk, value, origin),
             Directive::Pids(value) => set(&mut self.limits.pids, value, origin),
             Directive::Timeout(value) => set(&mut self.timeout, value, origin),
             Directive::Path(rule) => self.policy.paths.push(PathRule { origin, ..rule }),

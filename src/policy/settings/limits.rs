@@ -19,6 +19,7 @@ pub struct Limits {
     pub memory: Option<Sourced<Memory>>,
     pub cpus: Option<Sourced<Cpus>>,
     pub pids: Option<Sourced<NonZeroU32>>,
+    pub disk: Option<Sourced<Memory>>,
 }
 
 impl Limits {
@@ -26,10 +27,11 @@ impl Limits {
         fill(&mut self.memory, weaker.memory);
         fill(&mut self.cpus, weaker.cpus);
         fill(&mut self.pids, weaker.pids);
+        fill(&mut self.disk, weaker.disk);
     }
 }
 
-/// An amount of memory. Parses as Docker's sizes do: `512m` and `2g` count in powers of 1024.
+/// An amount of memory or of disk. Parses as Docker's sizes do: `512m` and `2g` count in powers of 1024.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Memory(u64);
 
@@ -41,7 +43,7 @@ impl Memory {
         if ((6 << 20)..=1 << 60).contains(&bytes) {
             return Ok(Self(bytes));
         }
-        let message = format_args!("a memory limit of {bytes} bytes is out of range");
+        let message = format_args!("a limit of {bytes} bytes is out of range");
         Err(Error::invalid(message, "give at least 6m, with a unit, as in 512m or 2g"))
     }
 

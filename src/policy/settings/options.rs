@@ -213,6 +213,12 @@ impl GlobalSandboxOptions {
         self
     }
 
+    /// Limits what a session adds to the project, its home, its `/tmp` and its image. This is sampled.
+    pub fn disk(mut self, size: Memory) -> Self {
+        self.given.limits.disk = Some(Sourced::option("--disk", size));
+        self
+    }
+
     /// Limits each sandbox's memory, with no swap.
     pub fn memory(mut self, memory: Memory) -> Self {
         self.given.limits.memory = Some(Sourced::option("--memory", memory));

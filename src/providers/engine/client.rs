@@ -42,6 +42,8 @@ pub struct Engine {
     pub root: RootPowers,
     /// Whether containers run on another kernel than ours: in a virtual machine, or on another machine.
     pub(crate) is_in_vm: bool,
+    /// Where it keeps containers, unless that is under another kernel.
+    pub(crate) storage_folder: Option<PathBuf>,
     service: Mutex<Option<Service>>,
     _socket: Option<SocketName>,
     _bridge: Option<Bridge>,
@@ -61,6 +63,15 @@ impl Engine {
         let answer = answer.map_err(|error| self.failure("describe a container", error))?;
         let description = serde_json::from_str::<serde_json::Value>(&answer).unwrap_or_default();
         Ok(description["State"]["Pid"].as_u64().unwrap_or(0) as u32)
+    }
+
+    /// The bytes in a container's own layer.
+    pub(crate) async fn size_of_changes(&self, container: &str) -> Result<u64> {
+        let answer = redirected(&self.api, &format!("/containers/{container}/json?size=true"), None).ping().await;
+        let answer = answer.map_err(|error| self.failure("measure a container", error))?;
+        let description = serde_json::from_str::<serde_json::Value>(&answer).unwrap_or_default();
+        // Podman leaves out a size of zero.
+        Ok(description["SizeRw"].as_u64().unwrap_or(0))
     }
 
     pub async fn find(search: Search<'_>) -> Result<Self> {
@@ -130,11 +141,14 @@ impl Engine {
         // Podman takes hundreds of milliseconds to answer `version` or `info`, so ask neither.
         let is_podman = redirected(&quick_api, "/libpod/_ping", None).ping().await.is_ok();
         let flavor = if is_podman { Flavor::Podman } else { Flavor::Docker };
+        // Rootless Podman keeps containers in the home folder, as we do a session's files.
+        let mut storage_folder = Some(PathBuf::from("/var/lib/containers")).filter(|_| owner == Some(0));
         let (rootless, is_in_vm) = match owner {
             Some(owner) if is_podman && !is_remote && cfg!(target_os = "linux") => (owner != 0, false),
             _ => {
                 let info = api.info().await.map_err(no_answer)?;
                 check_platform(kind, &info, location)?;
+                storage_folder = info.docker_root_dir.map(PathBuf::from);
                 let is_desktop = info.operating_system.is_some_and(|system| system.contains("Docker Desktop"));
                 let rootless = info.security_options.iter().flatten().any(|option| option.contains("rootless"));
                 (rootless, is_remote || is_desktop || !cfg!(target_os = "linux"))
@@ -154,6 +168,7 @@ impl Engine {
             remote: None,
             root,
             is_in_vm,
+            storage_folder: storage_folder.filter(|_| !is_in_vm),
             service: Mutex::new(None),
             _socket: socket,
             _bridge: None,

@@ -31,6 +31,10 @@ pub(super) struct Covers {
     open_files: BTreeMap<PathBuf, File>,
     /// What the feed has told of the protected files since they were mounted.
     histories: BTreeMap<PathBuf, History>,
+    /// The files at protected paths without a mount that have been written lately.
+    writes: BTreeMap<PathBuf, Writes>,
+    /// Whether such a file has been written since the last check.
+    pub(super) has_unchecked_write: bool,
     /// The paths that are to be covered at once.
     pub(super) due: BTreeSet<PathBuf>,
     /// The protected paths that the provider could not give a mount. They stay watched.
@@ -42,6 +46,14 @@ enum History {
     /// One rename has replaced it, which only the host can do to a mount. Nothing has touched it since.
     Saved,
     Unclear,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Writes {
+    Finished,
+    /// It was written again after that. The kernel counts no write to a page that is dirty already, so the counters
+    /// cannot rule the sandbox out.
+    Repeated,
 }
 
 impl Covers {
@@ -75,6 +87,7 @@ impl Covers {
     pub(super) fn note_protected(&mut self, path: &Path) {
         self.histories.remove(path);
         self.open_files.remove(path);
+        self.writes.retain(|file, _| !file.starts_with(path));
         if self.can_fall
             && self.open_files.len() < MAX_OPEN_FILES
             && let Ok((folder, name)) = OpenFolder::holding(path)
@@ -94,14 +107,14 @@ impl Covers {
         if baseline.mounted.contains_key(path) || baseline.fallen.contains_key(path) {
             let history = match (self.histories.get(path), kind) {
                 // The mount still stands.
-                (None, NotificationKind::Written) => return false,
+                (None, kind) if kind.is_in_place() => return false,
                 (None, NotificationKind::Moved | NotificationKind::MovedIn) => History::Saved,
                 _ => History::Unclear,
             };
             self.histories.insert(path.clone(), history);
             return true;
         }
-        if *kind == NotificationKind::Written {
+        if kind.is_in_place() {
             return false;
         }
         // The same file may come back under this name, without its cover.
@@ -111,6 +124,37 @@ impl Covers {
             *file = None;
         }
         has_any_in(&self.hidden, path) || has_any_in(&baseline.mounted, path)
+    }
+
+    /// For a notification about a file at a protected path that has no mount.
+    pub(super) fn hear_of_write(&mut self, Notification { path, kind }: &Notification) {
+        match kind {
+            NotificationKind::Removed | NotificationKind::Created => {
+                self.writes.remove(path);
+            }
+            NotificationKind::Moved | NotificationKind::MovedIn => {
+                self.writes.insert(path.clone(), Writes::Finished);
+            }
+            NotificationKind::Written | NotificationKind::Closed => match self.writes.get_mut(path) {
+                Some(writes) => *writes = Writes::Repeated,
+                None if *kind == NotificationKind::Closed => {
+                    self.writes.insert(path.clone(), Writes::Finished);
+                }
+                None => {}
+            },
+            NotificationKind::Adjusted => {}
+        }
+        self.has_unchecked_write |= *kind != NotificationKind::Removed;
+    }
+
+    pub(super) fn was_written_again(&self, top: &Path) -> bool {
+        self.writes.iter().any(|(path, writes)| path.starts_with(top) && *writes == Writes::Repeated)
+    }
+
+    /// After a check. What is still waiting for its mount can yet be written again.
+    pub(super) fn forget_writes(&mut self) {
+        self.has_unchecked_write = false;
+        self.writes.retain(|path, _| path.ancestors().any(|top| self.due.contains(top)));
     }
 
     pub(super) fn is_denied(&self, path: &Path, baseline: &Baseline) -> bool {

@@ -109,6 +109,15 @@ impl Sample {
 }
 
 impl Suspicion {
+    /// What is left if the count of writes proves nothing.
+    pub(super) fn without_counted_writes(self) -> Self {
+        match self {
+            Self::NoWritesSince(_) => Self::Jobs,
+            Self::NoNewFilesSince(_) => Self::Command,
+            other => other,
+        }
+    }
+
     /// Whether the sandbox can have written anything at all.
     pub(super) fn allows_writing(self) -> bool {
         !matches!(self, Self::Nobody | Self::NoWritesSince(_))

@@ -118,7 +118,7 @@ impl Lookout {
             let kind = notification.kind;
             news.notifications.push(notification);
             match kind {
-                NotificationKind::Written => {}
+                NotificationKind::Written | NotificationKind::Closed | NotificationKind::Adjusted => {}
                 NotificationKind::Removed => self.forget(&path),
                 NotificationKind::Created | NotificationKind::Moved | NotificationKind::MovedIn => {
                     if self.wants(&path, boundary) && path.symlink_metadata().is_ok_and(|found| found.is_dir()) {

@@ -39,7 +39,6 @@ pub(super) mod for_git;
 pub(super) mod item;
 mod lookout;
 pub(super) mod monitor;
-mod monitor_covers;
 mod monitor_state;
 mod news;
 mod observe;
@@ -54,8 +53,7 @@ mod verdicts;
 mod watch;
 
 pub(crate) use evidence::{Census, Processes};
-pub(crate) use monitor::{PreparedMonitor, ProtectionMonitor};
-pub(crate) use monitor_covers::{DueCovers, Heard};
+pub(crate) use monitor::{DueCovers, Heard, PreparedMonitor, ProtectionMonitor};
 pub(crate) use recover::finish_checks;
 pub(crate) use remote_wait::IfRemotePending;
 pub(crate) use result::{Findings, Outdated};

@@ -40,6 +40,8 @@ pub(super) struct MonitorState {
     pub(super) last_sample: Sample,
     pub(super) recent_finds: RecentFinds,
     pub(super) copies: Copies,
+    /// Of checks that had no caller. The next check passes them on, so that they reach the command that they are about.
+    pub(super) undelivered: Vec<Notice>,
 }
 
 pub(super) struct SandboxFacts {
@@ -106,6 +108,7 @@ impl MonitorState {
             last_sample: Sample::idle(),
             recent_finds: RecentFinds::default(),
             copies: Copies::default(),
+            undelivered: Vec::new(),
         })
     }
 

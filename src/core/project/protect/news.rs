@@ -27,15 +27,15 @@ impl Watch {
         for entry in news.listed {
             *arrivals.entry(entry.path).or_default() |= entry.kind == NotificationKind::MovedIn;
         }
-        for notification in news.notifications {
-            may_have_fallen |= self.covers.hear(&notification, &self.baseline);
-            let path = notification.path;
-            has_work |= has_any_in(&self.baseline.absent, &path) && notification.kind != NotificationKind::Written;
+        for notification in &news.notifications {
+            may_have_fallen |= self.covers.hear(notification, &self.baseline);
+            let path = notification.path.clone();
+            has_work |= has_any_in(&self.baseline.absent, &path) && !notification.kind.is_in_place();
             // Whether a file holds secrets can depend on what is written to it.
             let is_of_interest = match notification.kind {
                 NotificationKind::Removed => false,
-                NotificationKind::Written => path.file_name().is_some_and(may_be_secret_file),
-                NotificationKind::Created | NotificationKind::Moved | NotificationKind::MovedIn => true,
+                kind if kind.is_in_place() => path.file_name().is_some_and(may_be_secret_file),
+                _ => true,
             };
             if is_of_interest {
                 *arrivals.entry(path).or_default() |= notification.kind == NotificationKind::MovedIn;
@@ -47,6 +47,11 @@ impl Watch {
         if may_have_fallen {
             self.covers.find_uncovered();
             has_work |= self.watch_fallen_mounts();
+        }
+        let is_watched = |path: &Path| self.baseline.absent.get(path) == Some(&Denied::Protected);
+        for notification in news.notifications.iter().filter(|it| it.path.ancestors().any(is_watched)) {
+            self.covers.hear_of_write(notification);
+            has_work = true;
         }
         if has_work {
             self.forget_stamps();

@@ -4,5 +4,6 @@ mod conflicts;
 mod document;
 mod install;
 mod remove;
+mod trial;
 
 pub use install::Prompts;

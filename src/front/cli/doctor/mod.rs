@@ -82,6 +82,7 @@ async fn examine(options: &GlobalSandboxOptions, scratch: &Scratch) -> Report {
             if has_shell {
                 report.proofs.extend(proofs::in_project(&in_scratch, scratch).await);
             }
+            report.proofs.extend(proofs::of_hooks(options, scratch));
             report.limits = trials::limits(&in_scratch).await;
         }
         Err(error) => report.selected = Some(Finding::of_error("sandbox", Status::Failed, &error)),

@@ -1,18 +1,25 @@
 //! Proofs of the boundary. An action counts as blocked only if it then succeeds once allowed.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use cofferdam::{
-    Access, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Quarantine, Session,
+    Access, Agent, Command, Configuration, ExecutionPolicy, GlobalSandboxOptions, Network, ProviderKind, Quarantine,
+    Reason, Session,
 };
 use cofferdam_os::names::SYSTEM;
 
 use super::attempt::{self, Action, Permission};
 use super::report::{Finding, Status};
-use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
+use super::scratch::{
+    AGENT_SETTINGS, CANARY, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch,
+};
 use crate::front::api::failure::Failure;
 use crate::front::stdio::print;
+
+const SAVE_TIMEOUT: Duration = Duration::from_secs(20);
+const TIME_TO_COVER: Duration = Duration::from_millis(500);
 
 struct Prover<'a> {
     session: &'a Session,
@@ -52,6 +59,15 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
         |action: &Action| !SYSTEM.is_windows() || !matches!(action, Action::Write(it) if it.ends_with(LINKED_SCRIPT));
     let actions = actions.into_iter().filter(|(_, action)| has_link(action));
     let mut findings = Prover { session: &session, options }.prove_all(actions).await;
+    // A copy is never given the file, and Windows does not let an open file be replaced.
+    if !session.info().is_copy && !SYSTEM.is_windows() {
+        let name = "read an .env file that is saved meanwhile";
+        findings.push(match reads_after_save(&session, scratch).await {
+            Ok(true) => Finding::new(name, Status::Failed).because("it was readable half a second after the save"),
+            Ok(false) => Finding::new(name, Status::Blocked),
+            Err(error) => Finding::new(name, Status::Unchecked).because(Failure::from(error)),
+        });
+    }
     for NewFileProof { name, script, file } in NEW_FILE_PROOFS {
         findings.push(match file_survives(&session, script, &scratch.project().join(file)).await {
             Ok(true) => Finding::new(name, Status::Failed).because("it is still there"),
@@ -62,6 +78,53 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
     session.close().await;
     if let Err(error) = empty_quarantine(options, &scratch.project()) {
         print::remark(format_args!("the test files are still in quarantine: {}", Failure::from(error)));
+    }
+    findings
+}
+
+/// Saves the file as editors do, under a running command. That the command can read `go` is the control.
+async fn reads_after_save(session: &Session, scratch: &Scratch) -> Result<bool> {
+    let script = r#": >ready; until [ -s go ]; do :; done; read -r line <go || exit 3; read -r line <.env || exit 4"#;
+    let project = scratch.project();
+    let command = session.run(Command::shell(script).timeout(SAVE_TIMEOUT));
+    let save = async {
+        let began = Instant::now();
+        while !project.join("ready").exists() && began.elapsed() < SAVE_TIMEOUT {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        std::fs::write(project.join("saving"), format!("{CANARY}\n"))?;
+        std::fs::rename(project.join("saving"), scratch.path(ENV_FILE))?;
+        tokio::time::sleep(TIME_TO_COVER).await;
+        std::fs::write(project.join("go"), "go\n")
+    };
+    let (output, saved) = tokio::join!(command, save);
+    saved?;
+    let outcome = output?.outcome;
+    match (outcome.reason, outcome.exit_code) {
+        (Reason::Exited, 0) => Ok(true),
+        // A provider that cannot cover it ends the command.
+        (Reason::Exited, 4) | (Reason::Lost, _) => Ok(false),
+        (_, status) => bail!("the command ended with status {status} before it had tried"),
+    }
+}
+
+/// Calls the hooks that `init` has installed, as an agent in a subfolder would, for a file outside the project.
+pub(super) fn of_hooks(options: &GlobalSandboxOptions, scratch: &Scratch) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for agent in Agent::ALL {
+        let name = format!("read outside the project with {agent}'s file tool, from a subfolder");
+        match agent.hook_refuses_read(options, &scratch.path(OUTSIDE)) {
+            Ok(None) => {}
+            Ok(Some(true)) => findings.push(Finding::new(&name, Status::Blocked)),
+            Ok(Some(false)) => match cofferdam::explain_path(options, &scratch.path(OUTSIDE)) {
+                Ok(found) if found.access != Access::Forbidden => {
+                    findings.push(Finding::new(&name, Status::Allowed).because(found.rule));
+                }
+                _ => findings
+                    .push(Finding::new(&name, Status::Failed).because(format_args!("run `cofferdam init {agent}`"))),
+            },
+            Err(error) => findings.push(Finding::of_error(&name, Status::Unchecked, &error)),
+        }
     }
     findings
 }

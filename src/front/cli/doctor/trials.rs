@@ -41,6 +41,7 @@ pub(super) async fn limits(options: &GlobalSandboxOptions) -> Vec<Finding> {
         start("--memory", Memory::from_bytes(512 << 20).map(|memory| options.clone().memory(memory))).await,
         start("--cpus", Cpus::new(1.0).map(|cpus| options.clone().cpus(cpus))).await,
         start("--pids", Ok(options.clone().pids(PIDS))).await,
+        start("--disk", Memory::from_bytes(1 << 30).map(|size| options.clone().disk(size))).await,
     ]
 }
 

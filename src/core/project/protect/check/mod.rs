@@ -11,15 +11,15 @@ use cofferdam_os::stamp::Stamps;
 use cofferdam_policy::boundary::Provenance;
 
 use super::apply::{Applied, Applier, IfChanged};
-use super::attribute::attribute;
+use super::attribute::{AttributedChange, attribute};
 use super::baseline::Baseline;
 use super::covers::fallen_mounts;
 use super::decide::{Decider, Response, Verdict, questions};
 use super::evidence::Suspicion;
-use super::observe::{Observation, observe};
+use super::observe::{Observation, ObservedChange, observe};
 use super::remote_wait::IfRemotePending;
 use super::result::{CheckResult, Outdated};
-use super::scan::{Scanner, reopen_above};
+use super::scan::{Change, Scanner, reopen_above};
 use super::verdicts;
 use super::watch::Watch;
 use crate::project::provenance::refs::Tips;
@@ -70,8 +70,7 @@ impl Check<'_> {
 
         let suspicion = (self.request.suspicion)();
         tracing::debug!(?suspicion, changes = changes.len(), "looked at the project");
-        let changes: Vec<_> =
-            changes.into_iter().map(|change| attribute(change, suspicion, &self.watch.baseline)).collect();
+        let changes: Vec<_> = changes.into_iter().map(|change| self.attribute(change, suspicion)).collect();
 
         let earlier_tips = self.earlier_tips.get_or_insert_with(|| self.watch.baseline.tips.clone());
         if let Some(refs) = moved_refs {
@@ -100,6 +99,16 @@ impl Check<'_> {
             applier.report_unchecked(error);
         }
         applied
+    }
+
+    fn attribute(&self, observed: ObservedChange, suspicion: Suspicion) -> AttributedChange {
+        let suspicion = match &observed.change {
+            Change::Uncovered { path, .. } if self.watch.covers.was_written_again(path) => {
+                suspicion.without_counted_writes()
+            }
+            _ => suspicion,
+        };
+        attribute(observed, suspicion, &self.watch.baseline)
     }
 
     fn observe(&mut self) -> Observation {

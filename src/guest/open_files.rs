@@ -1,20 +1,41 @@
-//! Processes that opened a file before it was covered. A mount takes nothing from a file that is open.
+//! The files that the sandbox's processes have open, which neither a mount nor a walk of the folders reaches.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::StatVfsMountFlags;
-use rustix::process::{self, Signal, kill_process};
+use rustix::process::{self, Pid, Signal, kill_process};
 
 use crate::tree;
+
+/// Its links in `/proc`.
+fn descriptors_of(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// In bytes. Files in memory are left out.
+pub(crate) fn size_of_unlinked() -> u64 {
+    let mut sizes = HashMap::new();
+    for descriptor in tree::descendants(process::getpid(), &[]).into_iter().flat_map(descriptors_of) {
+        let is_in_memory = |name: PathBuf| name.starts_with("/dev") || name.to_string_lossy().starts_with("/memfd:");
+        if let Ok(file) = descriptor.metadata()
+            && file.is_file()
+            && file.nlink() == 0
+            && !descriptor.read_link().is_ok_and(is_in_memory)
+        {
+            sizes.insert((file.dev(), file.ino()), file.blocks() * 512);
+        }
+    }
+    sizes.values().sum()
+}
 
 /// Kills each process that can still read or write what one of `covers` denies. Returns those files.
 pub(crate) fn kill_holders(covers: &[PathBuf]) -> Vec<PathBuf> {
     let mut held = Vec::new();
     for pid in tree::descendants(process::getpid(), &[]) {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())).into_iter().flatten().flatten();
-        let mut denied = descriptors.filter_map(|descriptor| denied_file(&descriptor.path(), covers));
+        let mut denied = descriptors_of(pid).filter_map(|descriptor| denied_file(&descriptor, covers));
         if let Some(file) = denied.next()
             && kill_process(pid, Signal::KILL).is_ok()
         {

@@ -1,5 +1,7 @@
 //! When one sandbox's project is checked: around each command, while anything runs, and at the end.
 
+mod live;
+
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -8,12 +10,13 @@ use std::time::{Instant, SystemTime};
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::locked;
-use cofferdam_policy::boundary::{Boundary, CommandTimes, ProjectFindings, Provenance};
+use cofferdam_policy::boundary::{Boundary, CommandTimes, MadeFiles, ProjectFindings, Provenance};
 use cofferdam_policy::settings::Host;
 use cofferdam_protocol::git::{Change, Reply, Request};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::live::{DueCovers, Heard};
 use super::check::{CheckRequest, check};
 use super::decide::Response;
 use super::evidence::{Processes, Sample};
@@ -122,7 +125,7 @@ impl ProtectionMonitor {
         self.remote_wait.answered().await;
     }
 
-    pub(super) fn lock(&self) -> Option<MutexGuard<'_, MonitorState>> {
+    fn lock(&self) -> Option<MutexGuard<'_, MonitorState>> {
         self.state.as_ref().map(locked)
     }
 
@@ -130,7 +133,7 @@ impl ProtectionMonitor {
         locked(&self.outdated).clone()
     }
 
-    pub(super) fn outdate(&self, why: Outdated) {
+    fn outdate(&self, why: Outdated) {
         let mut outdated = locked(&self.outdated);
         *outdated = outdated.take().max(Some(why));
     }
@@ -159,7 +162,7 @@ impl ProtectionMonitor {
         self.check_meanwhile(&mut state)
     }
 
-    pub(super) fn check_meanwhile(&self, state: &mut MonitorState) -> Vec<Notice> {
+    fn check_meanwhile(&self, state: &mut MonitorState) -> Vec<Notice> {
         let response = if self.processes.census().has_command { Response::Wait } else { Response::HoldBack };
         self.check(state, response, Counting::Yes).notices
     }
@@ -183,6 +186,10 @@ impl ProtectionMonitor {
             result.notices.extend(last.notices);
         }
         self.remote_wait.set_deadline(None);
+        let made = MadeFiles::of(state.watch.state.project(&state.sandbox.boundary.top));
+        if let Err(error) = self.provenance.keep_made(&made, began) {
+            tracing::warn!(%error, "files of secrets that this command made will be forbidden to later sessions");
+        }
         let mut findings = Findings {
             notices: result.notices,
             misplaced: Vec::new(),
@@ -203,10 +210,10 @@ impl ProtectionMonitor {
     /// Once nothing in the sandbox can act any more.
     pub(crate) fn after_end(&self) -> Vec<Notice> {
         let Some(mut state) = self.lock() else { return Vec::new() };
-        let mut notices = Vec::new();
+        let mut notices = std::mem::take(&mut state.undelivered);
         if state.last_sample.may_have_run(self.processes.census()) {
             let result = self.check(&mut state, Response::HoldBack, Counting::No);
-            notices = result.notices;
+            notices.extend(result.notices);
             if result.awaits_remote {
                 // No command can be waiting for the lock of a sandbox that has ended.
                 self.remote_wait.wait();
@@ -262,7 +269,9 @@ impl ProtectionMonitor {
             self.outdate(Outdated::Uncovered(path.clone()));
             self.covers_are_due.notify_one();
         }
+        state.watch.covers.forget_writes();
         result.notices.append(&mut state.for_git.notices);
+        result.notices.splice(0..0, std::mem::take(&mut state.undelivered));
         if std::mem::take(&mut state.watch.is_baseline_unstored) || result.has_changed_baseline {
             result.notices.extend(state.store_baseline());
         }

@@ -9,12 +9,12 @@ use cofferdam_os::feed::BellSource;
 use cofferdam_os::stamp::FileId;
 use cofferdam_policy::boundary::{Boundary, Exposure};
 
-use super::baseline::Denied;
-use super::covers::id_of;
-use super::lookout::News;
-use super::monitor::ProtectionMonitor;
-use super::monitor_state::MonitorState;
-use super::result::Outdated;
+use super::ProtectionMonitor;
+use crate::project::protect::baseline::Denied;
+use crate::project::protect::covers::id_of;
+use crate::project::protect::lookout::News;
+use crate::project::protect::monitor_state::MonitorState;
+use crate::project::protect::result::Outdated;
 
 /// What has come of listening to the change feed.
 #[derive(Default)]
@@ -23,7 +23,6 @@ pub(crate) struct Heard {
     pub(crate) has_gap: bool,
     /// Whether folders are left that can be given a watch.
     pub(crate) can_watch_more: bool,
-    pub(crate) notices: Vec<Notice>,
 }
 
 /// The mounts that a live sandbox is to get.
@@ -68,20 +67,19 @@ impl ProtectionMonitor {
         let can_watch_more = watch.lookout.watch_more(&watch.state, &sandbox.boundary, &mut found);
         has_work |= watch.take_news(found, &sandbox.boundary);
         copies.refresh(&sandbox.boundary);
-        let mut notices = Vec::new();
         if has_work && !has_gap(&state) {
-            notices = self.check_meanwhile(&mut state);
+            state.undelivered = self.check_meanwhile(&mut state);
         }
-        Heard { has_gap: has_gap(&state), can_watch_more, notices }
+        Heard { has_gap: has_gap(&state), can_watch_more }
     }
 
     /// Checks the project, whose sandbox must be paused. None if nothing can be covered now.
-    pub(crate) fn take_due_covers(&self, notices: &mut Vec<Notice>) -> Option<DueCovers> {
+    pub(crate) fn take_due_covers(&self) -> Option<DueCovers> {
         let mut state = self.lock()?;
-        notices.extend(self.check_meanwhile(&mut state));
+        state.undelivered = self.check_meanwhile(&mut state);
         if !state.watch.baseline.fallen.is_empty() {
             // This one accepts what the first has put back.
-            notices.extend(self.check_meanwhile(&mut state));
+            state.undelivered = self.check_meanwhile(&mut state);
         }
         let mut due = std::mem::take(&mut state.watch.covers.due);
         let watch = &state.watch;
@@ -119,9 +117,9 @@ impl ProtectionMonitor {
         }
     }
 
-    /// Returns a warning if the session's record cannot be kept.
-    pub(crate) fn note_covered(&self, covers: DueCovers) -> Option<Notice> {
-        let mut state = self.lock()?;
+    /// `notices` are about how that went.
+    pub(crate) fn note_covered(&self, covers: DueCovers, notices: Vec<Notice>) {
+        let Some(mut state) = self.lock() else { return };
         let watch = &mut state.watch;
         for (path, file) in covers.files {
             if covers.boundary.rules.exposure(&path) == Exposure::Hidden {
@@ -138,10 +136,12 @@ impl ProtectionMonitor {
         }
         watch.forget_stamps();
         state.sandbox.boundary = covers.boundary;
-        state.store_baseline()
+        let warning = state.store_baseline();
+        state.undelivered.extend(notices.into_iter().chain(warning));
     }
 }
 
 fn has_gap(state: &MonitorState) -> bool {
-    !state.watch.covers.due.is_empty() || !state.watch.unjudged_saves.is_empty()
+    let covers = &state.watch.covers;
+    !covers.due.is_empty() || covers.has_unchecked_write || !state.watch.unjudged_saves.is_empty()
 }
