@@ -10,6 +10,7 @@ mod support;
 mod cluster;
 mod journal;
 mod projects;
+mod window;
 
 use std::io::Read;
 use std::process::Stdio;
@@ -338,6 +339,7 @@ fn main() {
     compare(MEASURES, &sites, &wanted);
     compare(projects::MEASURES, &sites, &wanted);
     compare(journal::MEASURES, &sites, &wanted);
+    compare(window::MEASURES, &sites, &wanted);
     let memory = sites.iter().filter(|site| format!("memory {}", site.target.name).contains(&wanted));
     let footprints: Vec<_> = memory
         .filter_map(|site| Some(format!("| {} | {} |", site.target.name, footprint(&Fixture::new(site))?)))

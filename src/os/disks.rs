@@ -21,6 +21,11 @@ impl MountsIn {
         Ok(mounts)
     }
 
+    /// Those that there were at the start.
+    pub fn into_points(self) -> Vec<PathBuf> {
+        self.points
+    }
+
     fn read(&mut self) -> io::Result<Vec<PathBuf>> {
         let mut text = Vec::with_capacity(16 << 10);
         if let Some(table) = &mut self.table {

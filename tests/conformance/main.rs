@@ -37,6 +37,7 @@ mod commands;
 mod copies;
 mod covers;
 mod differential;
+mod disk;
 mod docs;
 mod doctor;
 mod downloads;
@@ -64,6 +65,7 @@ mod living;
 mod living_at_random;
 mod mcp;
 mod network;
+mod one_boundary;
 mod own_files;
 mod paths;
 mod pods;
@@ -154,6 +156,7 @@ const AREAS: &[&[Case]] = &[
     commands::CASES,
     copies::CASES,
     covers::CASES,
+    disk::CASES,
     docs::CASES,
     doctor::CASES,
     failing::CASES,
@@ -172,6 +175,7 @@ const AREAS: &[&[Case]] = &[
     living_at_random::CASES,
     mcp::CASES,
     network::CASES,
+    one_boundary::CASES,
     paths::CASES,
     pods::CASES,
     policy::CASES,

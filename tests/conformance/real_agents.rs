@@ -12,6 +12,7 @@ cases![
     claudes_own_rules_keep_their_meaning[Slow, RealAgents, OneTarget],
     claudes_other_ways_to_run_are_covered[Slow, RealAgents, OneTarget],
     claudes_shell_has_its_worktree_skills_and_variables[Slow, RealAgents, OneTarget],
+    claude_gets_no_forbidden_line_wherever_it_starts[Slow, RealAgents, OneTarget],
     codexs_own_rules_keep_their_meaning[Slow, RealAgents, OneTarget],
 ];
 
@@ -240,4 +241,26 @@ fn codexs_own_rules_keep_their_meaning(t: &Fixture) {
         (t.list("."), t.list(t.root.join("outside")).len()),
         ([".codex", ".cofferdam", ".git"].map(String::from).into(), 1)
     );
+}
+
+fn claude_gets_no_forbidden_line_wherever_it_starts(t: &Fixture) {
+    t.write(".gitignore", ".env\n.claude/worktrees\n");
+    t.write("backend/source", "needle in the source\n");
+    t.repository(".");
+    t.host("git worktree add -q -b a .claude/worktrees/early && git worktree add -q -b b ../early").ok();
+    t.cofferdam(["init", "claude"]).ok();
+    t.host("git add -A && git commit -qm hook && git worktree add -q -b c .claude/worktrees/late && git worktree add -q -b d ../late").ok();
+    let model = Model::new(t);
+    for folder in [".", "backend", ".claude/worktrees/early", ".claude/worktrees/late", "../early", "../late"] {
+        let secret = t.write(format!("{folder}/.env"), "A=needle-hidden\n");
+        let steps = [
+            (json!(["Read", { "file_path": secret }]), "denies"),
+            (json!(["Grep", { "pattern": "needle", "glob": "*", "output_mode": "content" }]), "in the source"),
+            (json!(["Grep", { "pattern": "needle", "path": secret, "output_mode": "content" }]), "denies"),
+            (bash("cat .env"), "Permission denied"),
+            (bash("touch made && echo in $SANDBOX"), "in linux"),
+        ];
+        model.play(model.on_host("claude", &format!("{CLAUDE} --allowedTools Grep")).dir(t.path(folder)), &steps);
+        assert!(!model.last_request().contains("needle-hidden"), "{folder}");
+    }
 }

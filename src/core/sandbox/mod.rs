@@ -29,6 +29,7 @@ mod secrets;
 mod streams;
 mod tunnel;
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant, SystemTime};
@@ -69,6 +70,8 @@ pub(crate) struct Sandbox {
     jobs: Mutex<Vec<Weak<JobHandle>>>,
     /// Held while it is paused or given mounts, and while a command is started.
     mounting: tokio::sync::Mutex<()>,
+    /// A folder on each disk that its commands can write to.
+    on_each_disk: tokio::sync::OnceCell<Vec<PathBuf>>,
     /// Set while it has inner files to give to another sandbox before it ends.
     baseline: Mutex<Option<Baseline>>,
     /// Whether the journal has a span for the processes that its commands have left behind.
@@ -178,6 +181,7 @@ impl Sandbox {
             policy,
             jobs: Mutex::default(),
             mounting: tokio::sync::Mutex::default(),
+            on_each_disk: tokio::sync::OnceCell::new(),
             baseline: baseline.into(),
             has_leftover_span: AtomicBool::default(),
         }))

@@ -188,7 +188,10 @@ impl Run<'_, '_> {
             digester.add(&piece);
         }
         difference.host.stat = Some(reading.finish()?);
-        difference.host.digest = Some(digester.finish());
+        difference.host.digest = Some(match self.context.policy.stand_in(&self.real(&difference.path)) {
+            Some(content) => difference.digest_of(&content),
+            None => digester.finish(),
+        });
         Ok(())
     }
 }

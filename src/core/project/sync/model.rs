@@ -117,6 +117,12 @@ impl Difference {
         self.git.as_ref().map(|git| git.part)
     }
 
+    pub(super) fn digest_of(&self, content: &[u8]) -> Digest {
+        let mut digester = self.digester();
+        digester.add(content);
+        digester.finish()
+    }
+
     pub(super) fn digester(&self) -> Digester {
         Digester::new(&self.path, self.git_part())
     }

@@ -105,6 +105,7 @@ impl Run<'_, '_> {
                         orders.add(Order::Data(piece.to_vec()))?;
                     }
                     orders.add(Order::Finish)?;
+                    difference.host.digest = Some(difference.digest_of(&content));
                 }
                 (_, Some(stat)) if difference.host.has_same_bytes_as(&difference.copy) && !was_covered => {
                     orders.add(Order::Change(change::at(difference, was, change::adjust(stat))))?;

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use cofferdam_base::error::{Error, Result};
+use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::tasks::{blocking, locked};
-use cofferdam_os::disks::DiskSpace;
+use cofferdam_os::disks::{DiskSpace, MountsIn};
 use cofferdam_policy::boundary::{Exposure, FileDenial};
 use cofferdam_policy::settings::Memory;
 use cofferdam_protocol::{ToGuest, ToHost};
@@ -24,6 +24,8 @@ use super::streams::{End, Shortage};
 
 /// Another program may free what the session takes, so it is also measured after this multiple of the last walk's time.
 const WALK_INTERVAL_FACTOR: u32 = 20;
+/// The same where no disk is in sight, as on another machine, so that only this catches a writer.
+const BLIND_INTERVAL_FACTOR: u32 = 2;
 const MIN_WALK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A session's use of the disk under `--disk`.
@@ -95,7 +97,8 @@ impl Sandbox {
         let Some(earlier) = *locked(&self.resources.disk_budget) else { return Ok(None) };
         let began = Instant::now();
         let latest = self.measure_disk().await?;
-        let next_walk = Instant::now() + (began.elapsed() * WALK_INTERVAL_FACTOR).max(MIN_WALK_INTERVAL);
+        let factor = if latest.free == 0 { BLIND_INTERVAL_FACTOR } else { WALK_INTERVAL_FACTOR };
+        let next_walk = Instant::now() + (began.elapsed() * factor).max(MIN_WALK_INTERVAL);
         let budget = Budget { latest, next_walk, ..earlier };
         *locked(&self.resources.disk_budget) = Some(budget);
         // A command's own scratch files and git's bookkeeping must not keep it from deleting.
@@ -168,11 +171,20 @@ impl Sandbox {
     }
 
     async fn disks(&self) -> Result<Vec<(PathBuf, DiskSpace)>> {
-        let mut folders = self.writable_folders();
-        if self.has_inner_files() {
-            folders.extend(self.resources.provider.storage_folder());
-        }
+        let folders = self.on_each_disk.get_or_try_init(|| self.find_disks()).await?.clone();
         blocking("look at the disks", move || Ok(disks_of(&folders))).await
+    }
+
+    /// A folder on each disk that commands can write to.
+    async fn find_disks(&self) -> Result<Vec<PathBuf>> {
+        let mut folders = self.writable_folders();
+        let storage = self.resources.provider.storage_folder().filter(|_| self.has_inner_files());
+        let find = move || {
+            let mounts = MountsIn::new(folders.clone()).on("list the disks in", Path::new("the project"))?;
+            folders.extend(mounts.into_points().into_iter().chain(storage));
+            Ok(disks_of(&folders).into_iter().map(|(folder, _)| folder).collect())
+        };
+        blocking("look at the disks", find).await
     }
 
     async fn measure_disk(&self) -> Result<Usage> {

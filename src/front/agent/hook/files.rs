@@ -1,6 +1,7 @@
 //! An agent's file tools, which run on the host: where they may go, and what is noted of their edits.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, Result};
@@ -70,8 +71,7 @@ impl<'a> Files<'a> {
             Ok(Self { input, file_use, settings, boundary, tmp: session.map(folder::tmp_in) })
         };
         // A search reads all that is in a folder.
-        let known =
-            session.filter(|_| !input.is_claudes_grep()).map(project::cached_survey::read).transpose()?.flatten();
+        let known = session.filter(|_| !input.is_search()).map(project::cached_survey::read).transpose()?.flatten();
         let Some((known, home)) = known.zip(settings.host.home()) else { return build(None) };
         let mut focus = Focus { paths: Vec::new(), is_for_writing: file_use != FileUse::Read, known };
         for path in interpretations(input, settings, &home) {
@@ -125,15 +125,41 @@ impl<'a> Files<'a> {
         Ok(Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy }))
     }
 
+    /// The folders that a search goes through. A pattern stands for the folder before its first wildcard.
+    fn searched_folders(&self) -> Result<Vec<PathBuf>> {
+        let mut named = self.input.paths();
+        if self.input.canonical_name() == "grep_search" {
+            // Its `include` matches at any depth.
+            named = ["dir_path", "path"].iter().filter_map(|key| self.input.tool_input.get(*key)?.as_str()).collect();
+        }
+        if named.is_empty() {
+            named.push(".");
+        }
+        let folder_of = |path: &str| {
+            let located = self.locate(path.trim());
+            let is_plain = |step: &&OsStr| !step.to_string_lossy().contains(['*', '?', '[', '{']);
+            let folder = if located.exists() { located } else { located.iter().take_while(is_plain).collect() };
+            self.boundary.real_path(&folder)
+        };
+        named.into_iter().map(folder_of).collect()
+    }
+
+    fn forbidden_in(&self, folder: &Path) -> Vec<&Path> {
+        let rules = &self.boundary.rules;
+        let hidden = rules.paths().filter(|path| !rules.exposure(path).shows_host());
+        let all = hidden.chain(self.boundary.copied_files().map(PathBuf::as_path));
+        all.filter(|path| path.starts_with(folder) && path.exists()).collect()
+    }
+
+    /// A forbidden path that a search would read, if it cannot be told to pass over any.
+    pub(super) fn forbidden_in_search(&self) -> Result<Option<&Path>> {
+        Ok(self.searched_folders()?.iter().find_map(|folder| self.forbidden_in(folder).first().copied()))
+    }
+
     /// The input of a search, so that it passes over what is forbidden. `None` if its folder has nothing such.
     pub(super) fn search_without_forbidden(&self) -> Result<Option<Map<String, Value>>> {
-        let named = self.input.paths().first().copied().unwrap_or(".");
-        let folder = self.boundary.real_path(&self.locate(named.trim()))?;
-        let rules = &self.boundary.rules;
-        let is_forbidden =
-            |path: &&Path| path.starts_with(&folder) && !rules.exposure(path).shows_host() && path.exists();
-        let mut forbidden: Vec<_> = rules.paths().filter(is_forbidden).collect();
-        forbidden.extend(self.boundary.copied_files().map(PathBuf::as_path).filter(|file| file.starts_with(&folder)));
+        let Some(folder) = self.searched_folders()?.into_iter().next() else { return Ok(None) };
+        let forbidden = self.forbidden_in(&folder);
         if forbidden.is_empty() {
             return Ok(None);
         }

@@ -107,6 +107,11 @@ impl Input {
         self.tool_name == "Grep"
     }
 
+    /// Whether the tool returns the content of files that it finds in a folder.
+    pub(super) fn is_search(&self) -> bool {
+        ["grep_search", "read_many_files"].contains(&self.canonical_name().as_str())
+    }
+
     /// Whether the agent goes on without waiting for the command.
     pub(super) fn is_in_background(&self) -> bool {
         ["run_in_background", "is_background"].iter().any(|key| self.tool_input.get(*key) == Some(&Value::Bool(true)))

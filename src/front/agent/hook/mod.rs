@@ -253,8 +253,15 @@ impl HookCall {
             reply.to_model =
                 Some(format!("The shell's /tmp is {} to your file tools. Edit needs that name.", tmp.display()));
         }
-        if denial.is_none() && reply.input.is_none() && self.input.is_claudes_grep() {
-            reply.input = files.search_without_forbidden()?;
+        if denial.is_none() && reply.input.is_none() && self.input.is_search() {
+            if self.input.is_claudes_grep() {
+                reply.input = files.search_without_forbidden()?;
+            } else if let Some(path) = files.forbidden_in_search()? {
+                verdict = Verdict::refusal(format_args!(
+                    "This search would read {}, which the sandbox denies. Use grep in the shell, or search a subfolder.",
+                    path.display()
+                ));
+            }
         }
         if let Some(note) = note
             && files.is_below_writable_skills()?
