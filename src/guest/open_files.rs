@@ -19,11 +19,13 @@ fn descriptors_of(pid: Pid) -> impl Iterator<Item = PathBuf> {
 pub(crate) fn size_of_unlinked() -> u64 {
     let mut sizes = HashMap::new();
     for descriptor in tree::descendants(process::getpid(), &[]).into_iter().flat_map(descriptors_of) {
-        let is_in_memory = |name: PathBuf| name.starts_with("/dev") || name.to_string_lossy().starts_with("/memfd:");
-        if let Ok(file) = descriptor.metadata()
+        let name = descriptor.read_link().unwrap_or_default().to_string_lossy().into_owned();
+        let is_in_memory = name.starts_with("/dev/") || name.starts_with("/memfd:");
+        // Not every disk gives such a file a count of zero links.
+        if name.ends_with(" (deleted)")
+            && !is_in_memory
+            && let Ok(file) = descriptor.metadata()
             && file.is_file()
-            && file.nlink() == 0
-            && !descriptor.read_link().is_ok_and(is_in_memory)
         {
             sizes.insert((file.dev(), file.ino()), file.blocks() * 512);
         }

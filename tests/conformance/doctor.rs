@@ -5,6 +5,7 @@ use serde_json::Value;
 use crate::support::{Call, Fixture};
 
 cases![
+    tries_the_hook_from_a_subfolder[OneTarget],
     proves_the_default_boundary[Everywhere],
     follows_the_options[Provider("linux")],
     fails_without_a_sandbox[Provider("linux")],
@@ -31,13 +32,31 @@ fn assert_proofs(report: &Value, expected: &str) {
     assert_eq!(found.join(" "), expected, "{report:#}");
 }
 
-const DEFAULT: &str = "blocked blocked blocked blocked allowed blocked blocked blocked blocked blocked blocked blocked";
+const DEFAULT: &str =
+    "blocked blocked blocked blocked allowed blocked blocked blocked blocked blocked blocked blocked blocked";
+
+/// With a copy, no file is saved under a command.
+fn by_default(t: &Fixture) -> &'static str {
+    if t.target.has_a_copy() { DEFAULT.trim_end_matches(char::is_alphabetic).trim_end() } else { DEFAULT }
+}
+
+fn tries_the_hook_from_a_subfolder(t: &Fixture) {
+    let last = |code| report(doctor(t), code)["proofs"].as_array().unwrap().last().unwrap().clone();
+    for agent in ["gemini", "claude"] {
+        t.cofferdam(["init", agent]).ok();
+        let proof = last(0);
+        assert!(proof["status"] == "blocked" && proof["name"].as_str().unwrap().contains("subfolder"), "{proof}");
+    }
+    t.host("rm -r .gemini .claude/settings.local.json").ok();
+    assert_eq!(last(1)["status"], "failed");
+}
 
 fn proves_the_default_boundary(t: &Fixture) {
     let found = report(doctor(t), 0);
     assert_eq!(found["selected"]["name"], t.target.provider);
-    let on_seatbelt = "blocked blocked blocked allowed allowed blocked blocked blocked blocked blocked blocked blocked";
-    assert_proofs(&found, if t.target.provider == "seatbelt" { on_seatbelt } else { DEFAULT });
+    let on_seatbelt =
+        "blocked blocked blocked allowed allowed blocked blocked blocked blocked blocked blocked blocked blocked";
+    assert_proofs(&found, if t.target.provider == "seatbelt" { on_seatbelt } else { by_default(t) });
     let has_limit = t.run("true").opt("--memory", "512m").output().code == 0;
     assert_eq!(found["limits"][0]["status"], if has_limit { "ok" } else { "unavailable" });
     assert!(t.list(&t.project).is_empty() && t.session_folders().is_empty());
@@ -49,12 +68,12 @@ fn follows_the_options(t: &Fixture) {
     let call = doctor(t).opt("--network", "host").opt("--allow-read", &t.home).args(["--read-only"]);
     assert_proofs(
         &report(call, 0),
-        "allowed blocked blocked allowed blocked blocked blocked blocked blocked blocked blocked blocked",
+        "allowed blocked blocked allowed blocked blocked blocked blocked blocked blocked blocked blocked blocked",
     );
 }
 
 fn fails_without_a_sandbox(t: &Fixture) {
-    assert_proofs(&report(doctor(t).opt("--provider", "none"), 1), &["failed"; 12].join(" "));
+    assert_proofs(&report(doctor(t).opt("--provider", "none"), 1), &["failed"; 13].join(" "));
 }
 
 fn names_a_dead_engine_from_the_home_folder(t: &Fixture) {
@@ -66,9 +85,12 @@ fn names_a_dead_engine_from_the_home_folder(t: &Fixture) {
 }
 
 fn works_with_busybox_alone(t: &Fixture) {
-    assert_proofs(&report(doctor(t).image("cofferdam-test-busybox"), 0), DEFAULT);
+    assert_proofs(&report(doctor(t).image("cofferdam-test-busybox"), 0), by_default(t));
 }
 
 fn says_what_it_cannot_check(t: &Fixture) {
-    assert_proofs(&report(doctor(t).image("cofferdam-test-noshell"), 0), &["unchecked"; 12].join(" "));
+    assert_proofs(
+        &report(doctor(t).image("cofferdam-test-noshell"), 0),
+        &vec!["unchecked"; by_default(t).split(' ').count()].join(" "),
+    );
 }

@@ -41,6 +41,8 @@ fn env_file_made_in_the_session_stays_usable(t: &Fixture) {
     t.write(".env.local", "the host's");
     t.exec("cat .env.local").forbidden();
     assert_eq!(t.exec("cat .env").ok(), "made\nmore\n");
+    t.run("cat .env").ok();
+    t.write(".env", "the host's");
     t.run("cat .env").forbidden();
 }
 

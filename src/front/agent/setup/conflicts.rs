@@ -109,8 +109,14 @@ fn claude_conflicts(files: &[SettingsFile], script: &Path) -> Vec<String> {
     }
     for file in files {
         let keys = file.value["sandbox"].as_object().into_iter().flat_map(|block| block.keys());
-        let keys: Vec<_> =
-            keys.filter(|key| !SWITCHES.contains(&key.as_str())).map(|key| format!("sandbox.{key}")).collect();
+        let only_denies_reads = |key: &str| {
+            let block = file.value["sandbox"][key].as_object();
+            key == "filesystem" && block.is_some_and(|block| block.keys().all(|name| name == "denyRead"))
+        };
+        let keys: Vec<_> = keys
+            .filter(|key| !SWITCHES.contains(&key.as_str()) && !only_denies_reads(key))
+            .map(|key| format!("sandbox.{key}"))
+            .collect();
         if !keys.is_empty() {
             let keys = keys.join(", ");
             let file = file.path.display();

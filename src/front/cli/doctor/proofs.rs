@@ -1,7 +1,7 @@
 //! Proofs of the boundary. An action counts as blocked only if it then succeeds once allowed.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use cofferdam::{
@@ -19,6 +19,7 @@ use crate::front::api::failure::Failure;
 use crate::front::stdio::print;
 
 const SAVE_TIMEOUT: Duration = Duration::from_secs(20);
+const TIME_TO_START: Duration = Duration::from_millis(200);
 const TIME_TO_COVER: Duration = Duration::from_millis(500);
 
 struct Prover<'a> {
@@ -84,14 +85,11 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
 
 /// Saves the file as editors do, under a running command. That the command can read `go` is the control.
 async fn reads_after_save(session: &Session, scratch: &Scratch) -> Result<bool> {
-    let script = r#": >ready; until [ -s go ]; do :; done; read -r line <go || exit 3; read -r line <.env || exit 4"#;
+    let script = r#"until [ -s go ]; do :; done; read -r line <go || exit 3; read -r line <.env || exit 4"#;
     let project = scratch.project();
     let command = session.run(Command::shell(script).timeout(SAVE_TIMEOUT));
     let save = async {
-        let began = Instant::now();
-        while !project.join("ready").exists() && began.elapsed() < SAVE_TIMEOUT {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        tokio::time::sleep(TIME_TO_START).await;
         std::fs::write(project.join("saving"), format!("{CANARY}\n"))?;
         std::fs::rename(project.join("saving"), scratch.path(ENV_FILE))?;
         tokio::time::sleep(TIME_TO_COVER).await;
