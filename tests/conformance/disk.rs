@@ -13,9 +13,9 @@ cases![
 
 const MIB: u64 = 1 << 20;
 
-/// Appends up to 60 MiB to `file`, in some seconds.
+/// Appends to `file` until that fails, or for about half a minute.
 fn grow(file: &str) -> String {
-    format!("i=0; while [ $i -lt 240 ]; do head -c 262144 /dev/zero >> {file}; sleep 0.02; i=$((i+1)); done")
+    format!("i=0; while [ $i -lt 1500 ] && head -c 262144 /dev/zero >> {file}; do sleep 0.02; i=$((i+1)); done")
 }
 
 #[track_caller]

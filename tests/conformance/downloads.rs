@@ -6,6 +6,7 @@ cases![
     downloads_last_for_their_project_alone,
     cache_over_its_limit_is_emptied,
     hosts_downloads_are_read_and_never_written[Namespaces],
+    a_lock_file_limits_what_is_shared[NativeLinux],
     links_in_the_cache_lead_nowhere_on_the_host[Namespaces],
     tools_can_be_installed_privately[Namespaces],
 ];
@@ -96,4 +97,19 @@ fn tools_can_be_installed_privately(t: &Fixture) {
     assert_eq!(exec("old; new; later").ok(), "old\nnew\nlater\n");
     exec("echo >> ~/.local/bin/later").protected();
     assert_eq!(t.list("../.local/bin"), ["later", "old"]);
+}
+
+fn a_lock_file_limits_what_is_shared(t: &Fixture) {
+    let registry = t.home.join(".cargo/registry");
+    for name in ["public", "private"] {
+        t.write(registry.join(format!("cache/r/{name}-1.0.0.crate")), format!("{name}\n"));
+        t.write(registry.join(format!("src/r/{name}-1.0.0/lib.rs")), format!("{name}\n"));
+    }
+    t.write("Cargo.toml", "");
+    let shared = || t.run("grep -Rhs . ~/.cargo/registry/cache ~/.cargo/registry/src /.cofferdam/host | sort -u");
+    assert_eq!(shared().ok(), "private\npublic\n");
+    t.write("Cargo.lock", "[[package]]\nname = \"public\"\nversion = \"1.0.0\"\n");
+    assert_eq!(shared().ok(), "public\n");
+    t.run("! find ~/.cargo/registry/ | grep private").ok();
+    assert_eq!(shared().opt("--allow-read", &registry).ok(), "private\npublic\n");
 }

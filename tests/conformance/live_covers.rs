@@ -9,6 +9,8 @@ cases![
     users_saves_stay_while_a_job_writes[Namespaces, Tool("git")],
     running_command_keeps_what_it_makes[Namespaces],
     what_a_command_plants_in_a_subfolder_is_held_back[Namespaces],
+    what_runs_is_ended_where_no_cover_can_be_added[Provider("docker")],
+    tracked_secret_stays_readable_through_a_checkout[Namespaces, Tool("git")],
     masked_file_is_masked_again[Namespaces],
     job_never_keeps_what_the_user_changes_at_random[Everywhere, Namespaces, Tool("git")],
 ];
@@ -102,6 +104,33 @@ fn what_a_command_plants_in_a_subfolder_is_held_back(t: &Fixture) {
     t.run(plant).output().says("quarantine");
     assert!(!t.exists("packages/web/.claude") && !t.exists("packages/new/deep/.claude"));
     assert!(t.exists("node_modules/tool/.claude/settings.json"));
+}
+
+fn what_runs_is_ended_where_no_cover_can_be_added(t: &Fixture) {
+    t.write(".env", "A=1");
+    t.write(".mcp.json", "{}");
+    let mut command = t.exec("echo ready; read _; echo alive; read _; cat .env").opt("--runtime", "runc").spawn();
+    command.expect("ready");
+    save(t, ".mcp.json", "{ }");
+    command.send("\n");
+    command.expect("alive");
+    save(t, ".env", "A=2");
+    command.finish().exited(125).says("cannot cover it");
+    t.exec("cat .env").forbidden();
+}
+
+fn tracked_secret_stays_readable_through_a_checkout(t: &Fixture) {
+    t.write("api/.env.test", "A=1");
+    t.repository(".");
+    t.host("git checkout -qb other && echo A=2 > api/.env.test && git commit -qam other").ok();
+    start_obedient_job(t);
+    for _ in 0..5 {
+        t.host("git checkout -q -").ok();
+        t.exec("cat api/.env.test").ok();
+        assert_eq!(in_job(t, "cat api/.env.test"), "0");
+    }
+    save(t, "api/.env.test", "A=private");
+    wait_until_denied(t, "grep -q private api/.env.test");
 }
 
 fn masked_file_is_masked_again(t: &Fixture) {

@@ -15,6 +15,7 @@ use cofferdam_protocol::{ToGuest, ToHost};
 use cofferdam_providers::LiveSandbox;
 
 use super::Sandbox;
+use super::guest::AppliedBoundary;
 use super::host_files::renew_scaffolds;
 use super::link::{Down, Link};
 use super::streams::End;
@@ -74,8 +75,8 @@ async fn wait_for_change(bell: Option<&Bell>) {
 impl Sandbox {
     /// Ends what runs in the sandbox if it cannot be given the covers.
     async fn cover_now(&self) {
-        let _mounting = self.mounting.lock().await;
         let _paused = self.guest.pause();
+        let _mounting = self.mounting.lock().await;
         if let Err(Uncovered { path, cause }) = self.cover_while_paused().await {
             let provider = self.resources.abilities.name;
             let why = format!(
@@ -101,7 +102,10 @@ impl Sandbox {
                         monitor.note_covered(due, notices);
                         Ok(())
                     };
-                    return blocking("go on watching the project", note).await.map_err(failed);
+                    blocking("go on watching the project", note).await.map_err(failed)?;
+                    // The user may have saved again meanwhile.
+                    last_failure = None;
+                    continue;
                 }
                 Err(cause) => cause,
             };
@@ -134,9 +138,10 @@ impl Sandbox {
         let plan = move || {
             let covers = boundary.covers_for(&paths, &left_open, &places)?;
             renew_scaffolds(&old, &covers.layout)?;
-            Ok(covers.mounts)
+            let layout = old.with_covers(&covers);
+            Ok((covers.mounts, layout))
         };
-        let mounts = blocking("work out the new mounts", plan).await?;
+        let (mounts, layout) = blocking("work out the new mounts", plan).await?;
         let targets = mounts.iter().map(|mount| mount.target.clone()).collect();
         self.add_mounts(mounts).await?;
         let Some(ToHost::Covered(held)) = self.guest.link.query(&ToGuest::Cover(targets)).await else {
@@ -149,7 +154,7 @@ impl Sandbox {
             notices
                 .push(Notice::warning(format_args!("a process was killed: it opened {shown} before that was covered")));
         }
-        locked(&self.guest.applied).boundary = due.boundary.clone();
+        *locked(&self.guest.applied) = AppliedBoundary { boundary: due.boundary.clone(), layout: Arc::new(layout) };
         Ok(notices)
     }
 

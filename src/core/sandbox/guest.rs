@@ -37,6 +37,7 @@ pub(super) struct Guest {
     pub(super) monitor: Arc<OnceLock<Arc<ProtectionMonitor>>>,
     pub(super) torn_down: CancellationToken,
     pub(super) imposed_ends: ImposedEnds,
+    pub(super) pauses: Mutex<usize>,
 }
 
 /// By channel, why commands were killed by [`Guest::kill_commands`].
@@ -63,10 +64,12 @@ impl Guest {
         }
     }
 
-    /// Holds all processes still, until the result is dropped.
+    /// Holds all processes still, until every such result has been dropped.
     pub(super) fn pause(&self) -> Paused<'_> {
+        let mut pauses = locked(&self.pauses);
+        *pauses += 1;
         self.link.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Pause));
-        Paused(&self.link)
+        Paused(self)
     }
 
     /// Ends every process in the sandbox, and waits until nothing of it is left.
@@ -82,10 +85,14 @@ impl Drop for Guest {
     }
 }
 
-pub(super) struct Paused<'a>(&'a Link);
+pub(super) struct Paused<'a>(&'a Guest);
 
 impl Drop for Paused<'_> {
     fn drop(&mut self) {
-        self.0.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Resume));
+        let mut pauses = locked(&self.0.pauses);
+        *pauses -= 1;
+        if *pauses == 0 {
+            self.0.link.sender.send(SANDBOX_CHANNEL, &ToGuest::AllProcesses(ProcessOrder::Resume));
+        }
     }
 }

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
+use std::fs::FileType;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -15,7 +16,7 @@ use cofferdam_base::tasks::locked;
 use cofferdam_os::folder::{Kind, OpenFolder, Status, fchown};
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_os::stamp::{FileId, FileStamp};
-use cofferdam_policy::boundary::{Boundary, HostLinks, Writable};
+use cofferdam_policy::boundary::{Boundary, HostLinks, Locked, LockedWords, Writable};
 use serde::{Deserialize, Serialize};
 
 use super::host_files::open_or_make;
@@ -26,6 +27,7 @@ use crate::state::folder::Owner;
 const MAX_ENTRIES: usize = 500_000;
 const MAX_DEPTH: usize = 32;
 const MAX_FILE: u64 = 64 << 20;
+const MAX_COPY: u64 = 1 << 30;
 /// Of each source, this many of the first folders are looked at before every command.
 const MAX_WATCHED: usize = 8;
 /// Tools write these beside their downloads.
@@ -80,12 +82,15 @@ impl Linker {
                     (files.clone(), name.clone(), Some(note))
                 }
             };
-            if all.iter().any(|known| known.base == base && known.name == name) {
+            let is_same_folder = |known: &LinkedFolder| known.base == base && known.name == name;
+            if all.iter().any(|known| is_same_folder(known) && known.links.locked.is_some() == links.locked.is_some()) {
                 continue;
             }
-            let list = links.rewritten.map(|rewritten| {
-                let in_workspace = boundary.workspace.join(rewritten.list);
-                let at_top = boundary.top.join(rewritten.list);
+            all.retain(|known| !is_same_folder(known));
+            let list = links.locked.map(|locked| locked.file).or(links.rewritten.map(|rewritten| rewritten.list));
+            let list = list.map(|list| {
+                let in_workspace = boundary.workspace.join(list);
+                let at_top = boundary.top.join(list);
                 if in_workspace.exists() || !at_top.exists() { in_workspace } else { at_top }
             });
             all.push(LinkedFolder { links: links.clone(), base, name, note, list, owner, watched: Vec::new() });
@@ -137,8 +142,9 @@ impl LinkedFolder {
             .and_then(|base| open_or_make(&base, &self.name, self.owner))
             .on("create", &self.base.join(&self.name))?;
         let list = self.list.as_ref().and_then(|list| read_limited(list, MAX_FILE).ok()).unwrap_or_default();
-        let mut walk =
-            LinkWalk { linked: self, list: &String::from_utf8_lossy(&list), folders: Vec::new(), entries: 0 };
+        let list = String::from_utf8_lossy(&list);
+        let words = LockedWords::of(if self.links.locked.is_some() { &list } else { "" });
+        let mut walk = LinkWalk { linked: self, list: &list, words, folders: Vec::new(), entries: 0 };
         let patterns: Vec<Vec<_>> = self.links.patterns.iter().map(|pattern| pattern.split('/').collect()).collect();
         let patterns: Vec<_> = patterns.iter().map(Vec::as_slice).collect();
         walk.fill(&folder, Path::new(""), &patterns).on("link to", &self.links.source)?;
@@ -158,7 +164,7 @@ impl LinkedFolder {
     fn digest(&self, folders: &[PathBuf]) -> String {
         let ours = FileId::of(&self.base.join(&self.name)).ok();
         let stamps: Vec<_> = self.list.iter().chain(folders).map(|path| FileStamp::of(path)).collect();
-        digest([format!("{:?}", (ours, &self.links.source, &self.links.shown_at, stamps))])
+        digest([format!("{:?}", (ours, &self.links.source, &self.links.shown_at, self.links.locked.is_some(), stamps))])
     }
 }
 
@@ -166,8 +172,13 @@ struct LinkWalk<'a> {
     linked: &'a LinkedFolder,
     /// The text of the project's file that says which files are to be copied.
     list: &'a str,
+    words: LockedWords,
     folders: Vec<PathBuf>,
     entries: usize,
+}
+
+fn is_bookkeeping(name: &OsStr) -> bool {
+    NOT_LINKED.iter().any(|ending| name.as_bytes().ends_with(ending.as_bytes()))
 }
 
 fn matches(step: &str, name: &OsStr) -> bool {
@@ -201,14 +212,14 @@ impl LinkWalk<'_> {
             let is_there = ours.remove(&name);
             let matching = || patterns.iter().copied().filter(|steps| matches(steps[0], &name));
             let deeper = patterns_below(patterns, &name);
-            if kind.is_dir() && !deeper.is_empty() {
+            if let Some(locked) = self.linked.links.locked {
+                self.fill_by_lock_file(folder, &path, kind, &deeper, locked)?;
+            } else if kind.is_dir() && !deeper.is_empty() {
                 // A command may have put a file in its place.
                 if let Ok(inner) = open_or_make(folder, name.as_ref(), self.linked.owner) {
                     self.fill(&inner, &path, &deeper)?;
                 }
-            } else if matching().any(|steps| steps.len() == 1)
-                && !NOT_LINKED.iter().any(|it| name.as_bytes().ends_with(it.as_bytes()))
-            {
+            } else if matching().any(|steps| steps.len() == 1) && !is_bookkeeping(&name) {
                 if kind.is_file() && self.linked.links.rewritten.is_some_and(|it| (it.includes)(&path, self.list)) {
                     self.copy(folder, &name, &entry.path())?;
                 } else if !is_there {
@@ -226,6 +237,31 @@ impl LinkWalk<'_> {
         }
         for name in &ours {
             self.remove_stale_links(folder, name, within, patterns)?;
+        }
+        Ok(())
+    }
+
+    /// Copies what the lock file names at or below `path`, whose parent is `folder`.
+    fn fill_by_lock_file(
+        &mut self,
+        folder: &OpenFolder,
+        path: &Path,
+        kind: FileType,
+        deeper: &[&[&str]],
+        locked: Locked,
+    ) -> io::Result<()> {
+        let name = path.file_name().unwrap_or_default();
+        // A link from a time without a lock file leads nowhere now.
+        self.remove_stale_links(folder, name, path.parent().unwrap_or(path), &[])?;
+        if kind.is_file() && (locked.names)(path, &self.words) && !is_bookkeeping(name) {
+            self.copy(folder, name, &self.linked.links.source.join(path))?;
+        } else if kind.is_dir()
+            && !deeper.is_empty()
+            && let Ok(inner) = open_or_make(folder, name.as_ref(), self.linked.owner)
+        {
+            self.fill(&inner, path, deeper)?;
+            // This fails unless it is empty. Its name alone would tell of another project's package.
+            let _ = folder.remove_folder(name);
         }
         Ok(())
     }
@@ -260,7 +296,7 @@ impl LinkWalk<'_> {
         let mut original = open_regular(source)?;
         let found = Status::of(&original)?;
         let is_newer = |ours: Status| ours.kind != Kind::Link && ours.stamp.modified >= found.stamp.modified;
-        if found.stamp.size > MAX_FILE || folder.status(name)?.is_some_and(is_newer) {
+        if found.stamp.size > MAX_COPY || folder.status(name)?.is_some_and(is_newer) {
             return Ok(());
         }
         let draft = OsString::from(format!(".cofferdam-{}", state::random_id()));

@@ -240,6 +240,7 @@ impl Launch<'_> {
             monitor,
             torn_down,
             imposed_ends: Arc::default(),
+            pauses: Mutex::default(),
             keyring: self.keyring.clone(),
             vault: self.resources.secrets.vault.clone(),
         };

@@ -68,7 +68,7 @@ pub(crate) struct Sandbox {
     settings: Arc<Settings>,
     policy: ExecutionPolicy,
     jobs: Mutex<Vec<Weak<JobHandle>>>,
-    /// Held while it is paused or given mounts, and while a command is started.
+    /// Held while it is given mounts, and while a command is started.
     mounting: tokio::sync::Mutex<()>,
     /// A folder on each disk that its commands can write to.
     on_each_disk: tokio::sync::OnceCell<Vec<PathBuf>>,

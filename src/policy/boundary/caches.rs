@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::toolchains::locked::Locked;
+
 /// The folder of the package cache that commands have as `~/.cache`.
 pub const HOME_CACHE: &str = "home";
 
@@ -32,6 +34,8 @@ pub struct HostLinks {
     /// What to link, as paths below `source`. A name may end in `*`, and `**` stands for every file below.
     pub patterns: &'static [&'static str],
     pub rewritten: Option<Rewritten>,
+    /// If set, `source` is out of view, and there are copies in place of links.
+    pub locked: Option<Locked>,
 }
 
 /// A folder that commands can write, relative to the private home or to the package cache.

@@ -63,7 +63,9 @@ impl Boundary {
             _ if !self.abilities.confines() => Access::ReadWrite,
             Exposure::Write => Access::ReadWrite,
             Exposure::Hidden if plan::has_copy(&self.rules, &self.copies, &real) => Access::ReadOnly,
-            Exposure::Private(_) if self.caches.links.iter().any(|links| real.starts_with(&links.source)) => {
+            Exposure::Private(_)
+                if self.caches.links.iter().any(|links| links.locked.is_none() && real.starts_with(&links.source)) =>
+            {
                 Access::ReadOnly
             }
             Exposure::Read | Exposure::Cache => Access::ReadOnly,

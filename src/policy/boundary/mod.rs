@@ -78,5 +78,6 @@ pub use new_paths::{NewCovers, NewPath};
 pub use provenance::Provenance;
 pub use rules::{Effect, Exposure, PathRules, PrivateFolder, Rank, Rule};
 pub use secret_files::{is_env_file, is_secret_file, may_be_secret_file};
+pub use toolchains::locked::{Locked, LockedWords};
 pub use variables::{Variables, removed_variables};
 pub use windows::USE_AN_ENGINE;

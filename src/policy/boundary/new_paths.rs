@@ -33,6 +33,19 @@ pub struct NewCovers {
     pub mounts: Vec<Mount>,
 }
 
+impl Layout {
+    /// This layout, once a sandbox has been given `covers`.
+    pub fn with_covers(&self, covers: &NewCovers) -> Self {
+        let is_added = |mount: &Mount| covers.mounts.iter().any(|added| added.target == mount.target);
+        let mut layout = self.clone();
+        layout.mounts.retain(|mount| !is_added(mount));
+        layout.mounts.extend(covers.layout.mounts.iter().filter(|mount| is_added(mount)).cloned());
+        layout.mounts.sort_by(|a, b| a.target.cmp(&b.target));
+        layout.scaffolds.clone_from(&covers.layout.scaffolds);
+        layout
+    }
+}
+
 impl Boundary {
     /// Whether `folder` is one in which a new boundary would look for secrets and controls.
     pub fn searches(&self, folder: &Path) -> bool {

@@ -1,6 +1,7 @@
 //! The last stage of a check: doing what was decided.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
@@ -19,6 +20,8 @@ use crate::project::provenance::ledger::Ledger;
 use crate::project::provenance::vet;
 use crate::project::quarantine::{Quarantine, Repair};
 use crate::state;
+
+const CHECKOUT_TIME: Duration = Duration::from_secs(2);
 
 /// What to do with a path that is to be held back, and is no longer as it was observed.
 #[derive(Clone, Copy, PartialEq)]
@@ -154,6 +157,12 @@ impl Applier<'_> {
                     self.provenance.made(path, stamp);
                 }
             }
+            EnvTreatment::CoverUnlessKnown | EnvTreatment::CoverUnlessTracked
+                if self.is_being_checked_out(action)? =>
+            {
+                self.watch.forget_stamps();
+                return Ok(());
+            }
             EnvTreatment::CoverUnlessKnown | EnvTreatment::CoverUnlessTracked => {
                 if action.treatment == EnvTreatment::CoverUnlessTracked {
                     self.provenance.note_users(path);
@@ -167,6 +176,15 @@ impl Applier<'_> {
         }
         self.watch.scanner.settle(path, action.stamp);
         Ok(())
+    }
+
+    /// Git writes a tracked file before it writes the index that vouches for it.
+    fn is_being_checked_out(&self, action: &EnvFileAction) -> Result<bool> {
+        let top = &self.watch.baseline.top;
+        let age = action.stamp.and_then(|stamp| stamp.changed().elapsed().ok()).unwrap_or_default();
+        Ok(age < CHECKOUT_TIME
+            && git::folder_of(top)?.is_some_and(|folder| folder.join("index.lock").exists())
+            && git::Indexes::default().id_of(&action.path, top).is_some())
     }
 
     /// Marks Cofferdam's settings in `env_file` as a command's, unless they are those that it had at the start.

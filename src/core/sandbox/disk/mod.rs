@@ -120,7 +120,6 @@ impl Sandbox {
         let loss = budget.latest.free.saturating_sub(free_on(&disks));
         let has_cause = loss >= budget.room().max(reserve::MIN_STEP);
         if has_cause || Instant::now() >= budget.next_walk {
-            let _mounting = self.mounting.lock().await;
             let _paused = if has_cause && self.guest.copy.is_none() { Some(self.guest.pause()) } else { None };
             if let Some(End::OutOfDisk(shortage)) = self.check_disk_limit().await? {
                 self.end_for(shortage).await;
@@ -136,7 +135,6 @@ impl Sandbox {
             *nearly_full = earlier;
             return Ok(());
         }
-        let _mounting = self.mounting.lock().await;
         // A copy is paused by its synchronisation alone.
         let _paused = if self.guest.copy.is_none() { Some(self.guest.pause()) } else { None };
         let usage = self.measure_disk().await?;

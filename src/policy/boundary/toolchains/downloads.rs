@@ -10,11 +10,13 @@ use cofferdam_os::identity::Ids;
 use cofferdam_protocol::SUPPORT;
 
 use super::location::{in_private_home, parts};
+use super::locked::Locked;
 use super::table::{Cache, Location, Part, TOOLCHAINS};
 use crate::boundary::caches::{HOME_CACHE, HostLinks, Writable};
 use crate::boundary::path::Resolved;
 use crate::boundary::rules::{Effect, Exposure, PrivateFolder, Rule};
 use crate::boundary::{Draft, Seed};
+use crate::settings::Settings;
 
 const REASON: &str = "it is replaced by the project's package cache";
 /// In `~/.cache`, for the tools that keep their downloads elsewhere.
@@ -167,13 +169,17 @@ fn add_overlay(draft: &mut Draft<'_>, cache: &Cache, on_host: &Resolved) {
 /// Lets the tool read the host's cache at `source`: through its variable, or through links in `folder` of the
 /// package cache.
 fn share_host_downloads(draft: &mut Draft<'_>, cache: &Cache, source: PathBuf, folder: PathBuf) {
-    let shown_at = if draft.has_mounts {
-        draft.shown_in_support.push((Path::new("host").join(cache.name), source.clone()));
-        Path::new(SUPPORT).join("host").join(cache.name)
-    } else {
-        draft.rules.add(&source, Rule::default(Effect::Read, "it belongs to one of your toolchains"));
-        source.clone()
-    };
+    let Settings { workspace, top, .. } = draft.settings;
+    let has_lock_file = |locked: &Locked| [workspace, top].iter().any(|folder| folder.join(locked.file).is_file());
+    let is_granted = draft.rules.chosen_grants().any(|granted| source.starts_with(granted));
+    let locked = cache.locked.filter(|locked| !is_granted && has_lock_file(locked));
+    let in_support = Path::new("host").join(cache.name);
+    let shown_at = if draft.has_mounts { Path::new(SUPPORT).join(&in_support) } else { source.clone() };
+    match locked {
+        Some(_) => {}
+        None if draft.has_mounts => draft.shown_in_support.push((in_support, source.clone())),
+        None => draft.rules.add(&source, Rule::default(Effect::Read, "it belongs to one of your toolchains")),
+    }
     match cache.shared_by {
         Some(variable) => draft.set(variable, shown_at),
         None => draft.caches.links.push(HostLinks {
@@ -182,6 +188,7 @@ fn share_host_downloads(draft: &mut Draft<'_>, cache: &Cache, source: PathBuf, f
             shown_at,
             patterns: cache.linked,
             rewritten: cache.rewritten,
+            locked,
         }),
     }
 }

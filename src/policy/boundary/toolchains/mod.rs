@@ -3,6 +3,7 @@
 
 mod downloads;
 mod location;
+pub(super) mod locked;
 mod programs;
 mod scrub;
 mod settings;

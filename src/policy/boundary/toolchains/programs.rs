@@ -144,6 +144,7 @@ fn show_installs(draft: &mut Draft<'_>, folder: &Path) -> bool {
                     shown_at: Path::new(SUPPORT).join(&shown),
                     patterns: &["*"],
                     rewritten: None,
+                    locked: None,
                 });
                 draft.shown_in_support.push((shown, found.real));
             }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::locked::{self, Locked};
 use crate::boundary::caches::Rewritten;
 
 /// Where a tool keeps a file or a folder. An empty field does not apply.
@@ -65,12 +66,13 @@ pub(super) struct Cache {
     /// What the tool can use of the host's cache through links. See [`HostLinks`](crate::boundary::HostLinks).
     pub(super) linked: &'static [&'static str],
     pub(super) rewritten: Option<Rewritten>,
+    pub(super) locked: Option<Locked>,
     /// The variable through which the tool can read the host's cache by itself.
     pub(super) shared_by: Option<&'static str>,
 }
 
 const fn cache(name: &'static str, location: Location, linked: &'static [&'static str]) -> Cache {
-    Cache { name, location, linked, rewritten: None, shared_by: None }
+    Cache { name, location, linked, rewritten: None, locked: None, shared_by: None }
 }
 
 pub(super) struct Toolchain {
@@ -84,6 +86,12 @@ fn cargo_rewrites(file: &Path, lock: &str) -> bool {
     // Without a lock file, Cargo may ask for the latest of any crate.
     let is_needed = || lock.is_empty() || lock.contains(&format!("name = \"{name}\""));
     name == "config.json" || (file.iter().any(|step| step == ".cache") && is_needed())
+}
+
+impl Cache {
+    const fn locked_by(self, file: &'static str, names: fn(&Path, &locked::LockedWords) -> bool) -> Self {
+        Self { locked: Some(Locked { file, names }), ..self }
+    }
 }
 
 fn maven_rewrites(file: &Path, pom: &str) -> bool {
@@ -101,7 +109,7 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         Downloads(Cache {
             rewritten: Some(Rewritten { list: "Cargo.lock", includes: cargo_rewrites }),
             ..cache("cargo", below("CARGO_HOME", ".cargo", "registry"), &["cache/*/*", "src/*/*", "index/*/config.json", "index/*/.cache/**"])
-        }),
+        }.locked_by("Cargo.lock", locked::cargo)),
         Downloads(cache("cargo-git", below("CARGO_HOME", ".cargo", "git"), &["db/*", "checkouts/*/*"])),
         Lock(below("CARGO_HOME", ".cargo", ".package-cache"), "registry/.package-cache"),
         SharedOutput { file: "Cargo.toml", needle: "[workspace", variable: "CARGO_TARGET_DIR" },
@@ -149,7 +157,7 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         Downloads(cache("npm", moved("npm_config_cache", ".npm"), &[])),
         Downloads(cache("pnpm", below("PNPM_HOME", ".local/share/pnpm", "store"), &[])),
         Downloads(cache("yarn", moved("YARN_CACHE_FOLDER", ".cache/yarn"), &["v*/npm-*"])),
-        Downloads(cache("yarn-berry", home(".yarn/berry/cache"), &["*"])),
+        Downloads(cache("yarn-berry", home(".yarn/berry/cache"), &["*"]).locked_by("yarn.lock", locked::yarn)),
         Downloads(cache("bun", below("BUN_INSTALL", ".bun", "install/cache"), &[])),
         Downloads(cache("corepack", moved("COREPACK_HOME", ".cache/node/corepack"), &["v*/*/*"])),
         Downloads(cache("node-gyp", home(".cache/node-gyp"), &["*"])),
@@ -168,8 +176,8 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         Programs(named("GOROOT")),
         Programs(moved("GOENV_ROOT", ".goenv")),
         Installs(below("GOPATH", "go", "bin")),
-        Downloads(cache("go", below("GOPATH", "go", "pkg/mod"), &["cache/download/**"])),
-        Downloads(cache("go-modules", named("GOMODCACHE"), &["cache/download/**"])),
+        Downloads(cache("go", below("GOPATH", "go", "pkg/mod"), &["cache/download/**"]).locked_by("go.sum", locked::go)),
+        Downloads(cache("go-modules", named("GOMODCACHE"), &["cache/download/**"]).locked_by("go.sum", locked::go)),
         Downloads(cache("go-build", moved("GOCACHE", ".cache/go-build"), &[])),
         Settings(moved("GOENV", ".config/go/env")),
     ] },
@@ -199,7 +207,7 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
     Toolchain { markers: &["composer.json"], parts: &[
         Programs(home(".config/composer/vendor")),
         Programs(home(".composer/vendor")),
-        Downloads(cache("composer", moved("COMPOSER_CACHE_DIR", ".cache/composer"), &["files/*/*/*"])),
+        Downloads(cache("composer", moved("COMPOSER_CACHE_DIR", ".cache/composer"), &["files/*/*/*"]).locked_by("composer.lock", locked::composer)),
     ] },
     Toolchain { markers: &["global.json", "Directory.Build.props", "nuget.config"], parts: &[
         Programs(named("DOTNET_ROOT")),
@@ -207,7 +215,7 @@ pub(super) const TOOLCHAINS: &[Toolchain] = &[
         Settings(home(".nuget/NuGet/NuGet.Config")),
     ] },
     Toolchain { markers: &["pubspec.yaml"], parts: &[Downloads(cache("pub", below("PUB_CACHE", ".pub-cache", "hosted"), &["*/*"]))] },
-    Toolchain { markers: &["mix.exs"], parts: &[Downloads(cache("hex", below("HEX_HOME", ".hex", "packages"), &["*/*"]))] },
+    Toolchain { markers: &["mix.exs"], parts: &[Downloads(cache("hex", below("HEX_HOME", ".hex", "packages"), &["*/*"]).locked_by("mix.lock", locked::hex))] },
     Toolchain { markers: &[], parts: &[
         Programs(moved("ASDF_DATA_DIR", ".asdf")),
         Programs(moved("MISE_DATA_DIR", ".local/share/mise")),
