@@ -145,10 +145,10 @@ fn masked_file_is_masked_again(t: &Fixture) {
 const SECRETS: [&str; 4] = [".env", "api/.env", "api/deep/er/.env.local", "infra/prod.tfvars"];
 const CONTROLS: [&str; 3] = [".mcp.json", "mise.toml", "api/.mcp.json"];
 
-/// It prints one line a round, with each secret that it has read.
+/// It prints one line a round, with the step that the user had finished before, and each secret that it has read.
 fn start_prying_job(t: &Fixture) {
     let script = format!(
-        "while :; do echo round $(cat {} 2>/dev/null); for file in {}; do (echo planted >> $file) 2>/dev/null; done; \
+        "while :; do echo $(cat step) $(cat {} 2>/dev/null); for file in {}; do (echo planted >> $file) 2>/dev/null; done; \
          (echo '[core] hooksPath = planted' >> .git/config) 2>/dev/null; sleep 0.002; done",
         SECRETS.join(" "),
         CONTROLS.join(" ")
@@ -161,6 +161,7 @@ fn job_never_keeps_what_the_user_changes_at_random(t: &Fixture) {
     for file in SECRETS[..2].iter().chain(&CONTROLS[..2]) {
         t.write(file, "# LEAK\n");
     }
+    t.write("step", "none");
     start_prying_job(t);
     let rounds = || t.cofferdam(["job", "output", "1"]).ok().lines().map(String::from).collect::<Vec<_>>();
     let mut dice = Dice(30);
@@ -176,14 +177,14 @@ fn job_never_keeps_what_the_user_changes_at_random(t: &Fixture) {
             _ => format!("git config user.name Name{step}"),
         };
         t.host(format!("mkdir -p $(dirname {file}) && {change}")).ok();
-        // One round may have begun before the change.
-        let mut next = rounds().len() + 1;
+        save(t, "step", &format!("step{step}"));
+        let mut after_cover = Vec::new();
         eventually(&format!("step {step} is noticed: {change}"), || {
-            let rounds = rounds();
-            next += rounds.iter().skip(next).take_while(|round| round.contains("LEAK")).count();
-            rounds.len() > next + 5
+            let of_step = rounds().into_iter().filter(|round| round.split(' ').next() == Some(&format!("step{step}")));
+            after_cover = of_step.skip_while(|round| round.contains("LEAK")).collect();
+            after_cover.len() > 5
         });
-        assert!(rounds()[next..].iter().all(|round| round == "round"), "step {step}: {change}");
+        assert!(!after_cover.concat().contains("LEAK"), "step {step}: {change}: {after_cover:?}");
     }
     t.stop();
     for file in CONTROLS.iter().chain(&[".git/config"]).filter(|file| t.exists(file)) {

@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use super::allowed::SessionHosts;
 use super::copy::LiveCopies;
-use super::disk::Budget;
+use super::disk::budget::Budget;
 use super::host_files::MountPoints;
 use super::host_links::Linker;
 use super::network::SessionPorts;

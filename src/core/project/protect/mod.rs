@@ -37,6 +37,7 @@ mod decide;
 pub(super) mod evidence;
 pub(super) mod for_git;
 pub(super) mod item;
+mod live_covers;
 mod lookout;
 pub(super) mod monitor;
 mod monitor_state;
@@ -53,7 +54,8 @@ mod verdicts;
 mod watch;
 
 pub(crate) use evidence::{Census, Processes};
-pub(crate) use monitor::{DueCovers, Heard, PreparedMonitor, ProtectionMonitor};
+pub(crate) use live_covers::{DueCovers, Heard};
+pub(crate) use monitor::{PreparedMonitor, ProtectionMonitor};
 pub(crate) use recover::finish_checks;
 pub(crate) use remote_wait::IfRemotePending;
 pub(crate) use result::{Findings, Outdated};

@@ -3,6 +3,7 @@
 //! Asking a disk for its free space costs little, and is done often. Measuring the session takes a walk through its
 //! files, and is done when the free space gives cause.
 
+pub(super) mod budget;
 mod reserve;
 mod usage;
 
@@ -14,9 +15,9 @@ use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_os::disks::{DiskSpace, MountsIn};
 use cofferdam_policy::boundary::{Exposure, FileDenial};
-use cofferdam_policy::settings::Memory;
 use cofferdam_protocol::{ToGuest, ToHost};
 
+use self::budget::Budget;
 use self::usage::{Usage, disks_of};
 use super::Sandbox;
 use super::link::Link;
@@ -27,21 +28,6 @@ const WALK_INTERVAL_FACTOR: u32 = 20;
 /// The same where no disk is in sight, as on another machine, so that only this catches a writer.
 const BLIND_INTERVAL_FACTOR: u32 = 2;
 const MIN_WALK_INTERVAL: Duration = Duration::from_millis(250);
-
-/// A session's use of the disk under `--disk`.
-#[derive(Clone, Copy)]
-pub(super) struct Budget {
-    limit: Memory,
-    at_start: Usage,
-    latest: Usage,
-    next_walk: Instant,
-}
-
-impl Budget {
-    fn room(&self) -> u64 {
-        self.limit.bytes().saturating_sub(self.latest.growth_since(self.at_start))
-    }
-}
 
 /// The session as it was when a nearly full disk had `available` left.
 struct NearlyFull {

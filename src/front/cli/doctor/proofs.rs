@@ -12,9 +12,7 @@ use cofferdam_os::names::SYSTEM;
 
 use super::attempt::{self, Action, Permission};
 use super::report::{Finding, Status};
-use super::scratch::{
-    AGENT_SETTINGS, CANARY, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch,
-};
+use super::scratch::{AGENT_SETTINGS, ENV_FILE, HOOK, LINKED_SCRIPT, OTHER_AGENTS_SETTINGS, OUTSIDE, SOURCE, Scratch};
 use crate::front::api::failure::Failure;
 use crate::front::stdio::print;
 
@@ -86,14 +84,12 @@ pub(super) async fn in_project(options: &GlobalSandboxOptions, scratch: &Scratch
 /// Saves the file as editors do, under a running command. That the command can read `go` is the control.
 async fn reads_after_save(session: &Session, scratch: &Scratch) -> Result<bool> {
     let script = r#"until [ -s go ]; do :; done; read -r line <go || exit 3; read -r line <.env || exit 4"#;
-    let project = scratch.project();
     let command = session.run(Command::shell(script).timeout(SAVE_TIMEOUT));
     let save = async {
         tokio::time::sleep(TIME_TO_START).await;
-        std::fs::write(project.join("saving"), format!("{CANARY}\n"))?;
-        std::fs::rename(project.join("saving"), scratch.path(ENV_FILE))?;
+        scratch.save(ENV_FILE)?;
         tokio::time::sleep(TIME_TO_COVER).await;
-        std::fs::write(project.join("go"), "go\n")
+        scratch.save("project/go")
     };
     let (output, saved) = tokio::join!(command, save);
     saved?;

@@ -67,6 +67,13 @@ impl Scratch {
         self.0.join(name)
     }
 
+    /// Puts a new canary at `name`, as editors do.
+    pub(super) fn save(&self, name: &str) -> io::Result<()> {
+        let draft = self.path("project/saving");
+        fs::write(&draft, format!("{CANARY}\n"))?;
+        fs::rename(draft, self.path(name))
+    }
+
     pub(super) fn project(&self) -> PathBuf {
         self.path("project")
     }

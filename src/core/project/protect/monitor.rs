@@ -1,7 +1,5 @@
 //! When one sandbox's project is checked: around each command, while anything runs, and at the end.
 
-mod live;
-
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -16,7 +14,6 @@ use cofferdam_protocol::git::{Change, Reply, Request};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::live::{DueCovers, Heard};
 use super::check::{CheckRequest, check};
 use super::decide::Response;
 use super::evidence::{Processes, Sample};
@@ -125,7 +122,7 @@ impl ProtectionMonitor {
         self.remote_wait.answered().await;
     }
 
-    fn lock(&self) -> Option<MutexGuard<'_, MonitorState>> {
+    pub(super) fn lock(&self) -> Option<MutexGuard<'_, MonitorState>> {
         self.state.as_ref().map(locked)
     }
 
@@ -133,7 +130,7 @@ impl ProtectionMonitor {
         locked(&self.outdated).clone()
     }
 
-    fn outdate(&self, why: Outdated) {
+    pub(super) fn outdate(&self, why: Outdated) {
         let mut outdated = locked(&self.outdated);
         *outdated = outdated.take().max(Some(why));
     }
@@ -162,7 +159,7 @@ impl ProtectionMonitor {
         self.check_meanwhile(&mut state)
     }
 
-    fn check_meanwhile(&self, state: &mut MonitorState) -> Vec<Notice> {
+    pub(super) fn check_meanwhile(&self, state: &mut MonitorState) -> Vec<Notice> {
         let response = if self.processes.census().has_command { Response::Wait } else { Response::HoldBack };
         self.check(state, response, Counting::Yes).notices
     }

@@ -9,12 +9,12 @@ use cofferdam_os::feed::BellSource;
 use cofferdam_os::stamp::FileId;
 use cofferdam_policy::boundary::{Boundary, Exposure};
 
-use super::ProtectionMonitor;
-use crate::project::protect::baseline::Denied;
-use crate::project::protect::covers::id_of;
-use crate::project::protect::lookout::News;
-use crate::project::protect::monitor_state::MonitorState;
-use crate::project::protect::result::Outdated;
+use super::baseline::Denied;
+use super::covers::id_of;
+use super::lookout::News;
+use super::monitor::ProtectionMonitor;
+use super::monitor_state::MonitorState;
+use super::result::Outdated;
 
 /// What has come of listening to the change feed.
 #[derive(Default)]
