@@ -14,6 +14,8 @@ use crate::net::Listener;
 use crate::tree;
 
 const MAX_THREADS: usize = 4096;
+/// With more processes than this, a count during which one has ended is given up.
+const MAX_RECOUNTED: usize = 256;
 
 /// Which commands have a process, kept where the host can see it after a kill.
 #[derive(Default)]
@@ -168,7 +170,11 @@ fn digest(processes: &[Pid], exiting_keepers: &[Pid], write_counter: &str) -> Op
     pids.sort_unstable();
     for pid in pids {
         let folder = Path::new("/proc").join(pid.to_string());
-        let Some(status) = read(&folder.join("status")) else { continue };
+        let Some(status) = read(&folder.join("status")) else {
+            // Its writes have passed to its parent, which may have been read already.
+            let others: Vec<_> = processes.iter().copied().filter(|other| other.as_raw_pid() != pid).collect();
+            return if others.len() > MAX_RECOUNTED { None } else { digest(&others, exiting_keepers, write_counter) };
+        };
         // A process that has since been given a keeper's id is below another keeper, so its parent tells it apart.
         if exiting_keepers.iter().any(|keeper| keeper.as_raw_pid() == pid) && number(&status, "PPid:") <= Some(1) {
             continue;

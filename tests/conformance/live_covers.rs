@@ -188,7 +188,7 @@ fn job_never_keeps_what_the_user_changes_at_random(t: &Fixture) {
     }
     t.stop();
     for file in CONTROLS.iter().chain(&[".git/config"]).filter(|file| t.exists(file)) {
-        assert!(!t.read(file).contains("planted"), "{file}");
+        assert!(!t.read(file).contains("planted"), "{file}: {:?}", t.read(file));
     }
     t.host("git status").ok();
 }
