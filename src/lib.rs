@@ -51,7 +51,7 @@ pub mod records {
     pub use cofferdam_core::command::jobs::{JobInfo, JobOutput};
     pub use cofferdam_core::inspect::{Grant, Setting};
     pub use cofferdam_core::project::{Diff, FileDiff, JournalEntry, LeftPath, MovedRef, Quarantined, Undone};
-    pub use cofferdam_core::session::{Pruned, Widened};
+    pub use cofferdam_core::session::{OpenedPort, Pruned, Widened};
     pub use cofferdam_core::state::folder::SessionInfo;
     pub use cofferdam_policy::boundary::Explanation;
     pub use cofferdam_policy::denial::Denial;

@@ -11,7 +11,7 @@ use world::World;
 
 const USERS: &str = "../.gemini/policies/user.toml";
 const PROJECTS: &str = ".cofferdam/policies/project.toml";
-const GUARDRAILS: &str = include_str!("../src/front/cli/guardrails.toml");
+const GUARDRAILS: &str = include_str!("../src/front/cli/init/guardrails.toml");
 
 impl World {
     #[track_caller]

@@ -60,7 +60,7 @@ const OWN_FILE_WRITERS: &[&str] = &[
     "guest/activity.rs", "guest/carry", "guest/files.rs", "guest/git/programs/mod.rs", "guest/linux", "guest/mounts.rs",
     "guest/roles.rs", "guest/serve", "guest/shell.rs", "guest/snapshot.rs", "guest/windows/canaries.rs",
     // New files that the user has asked for, and scratch files.
-    "front/agent/setup/remove.rs", "front/cli/doctor/scratch.rs", "front/cli/init.rs", "front/cli/manual.rs",
+    "front/agent/setup/remove.rs", "front/cli/doctor/scratch.rs", "front/cli/init/mod.rs", "front/cli/manual.rs",
     "front/cli/reference.rs", "core/project/sync/fuzz.rs", "guest/build.rs",
 ];
 

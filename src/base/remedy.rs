@@ -20,7 +20,7 @@ enum Part {
     Setting { key: Key, value: String },
 }
 
-/// A setting that a remedy can name. Each is both a flag and a key of the config file.
+/// A setting that a remedy can name. Each is a key of the config file, and all but `host_commands` are flags too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Key {
     AllowRead,
@@ -28,6 +28,8 @@ pub enum Key {
     AllowDomain,
     AllowHostPort,
     EnvFiles,
+    Fetch,
+    HostCommands,
     Network,
     User,
 }
@@ -40,6 +42,8 @@ impl Key {
             Self::AllowDomain => "allow_domain",
             Self::AllowHostPort => "allow_host_port",
             Self::EnvFiles => "env_files",
+            Self::Fetch => "fetch",
+            Self::HostCommands => "host_commands",
             Self::Network => "network",
             Self::User => "user",
         }
@@ -48,7 +52,8 @@ impl Key {
     fn as_flag(self, value: &str) -> String {
         let flag = self.name().replace('_', "-");
         match self {
-            Self::AllowRead | Self::AllowWrite => format!("--{flag} {}", shell_words::quote(value)),
+            Self::AllowRead | Self::AllowWrite | Self::Fetch => format!("--{flag} {}", shell_words::quote(value)),
+            Self::HostCommands => format!("{} in .cofferdam/config.toml", self.as_config_line(value)),
             _ => format!("--{flag} {value}"),
         }
     }
@@ -57,7 +62,9 @@ impl Key {
         let name = self.name();
         let quoted = toml::Value::from(value);
         match self {
-            Self::AllowRead | Self::AllowWrite | Self::AllowDomain => format!("`{name} = [{quoted}]`"),
+            Self::AllowRead | Self::AllowWrite | Self::AllowDomain | Self::Fetch | Self::HostCommands => {
+                format!("`{name} = [{quoted}]`")
+            }
             Self::AllowHostPort => format!("`{name} = [{value}]`"),
             Self::EnvFiles | Self::Network | Self::User => format!("`{name} = {quoted}`"),
         }

@@ -73,7 +73,7 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(parameters, key), certificate, servers: Mutex::default() })
     }
 
-    /// The TLS settings with which the relay answers as `host`.
+    /// The TLS settings with which the relay answers as `host`. They name no protocol.
     pub(super) fn server(&self, host: &HostName) -> io::Result<Arc<ServerConfig>> {
         if let Some(known) = locked(&self.servers).get(host) {
             return Ok(known.clone());
@@ -90,10 +90,9 @@ impl Authority {
         let chain = vec![parameters.signed_by(&key, &self.issuer).map_err(io::Error::other)?.into()];
         let versions = ServerConfig::builder_with_provider(cryptography().into()).with_safe_default_protocol_versions();
         let private = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        let mut config = versions
+        let config = versions
             .and_then(|it| it.with_no_client_auth().with_single_cert(chain, private))
             .map_err(io::Error::other)?;
-        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         let config = Arc::new(config);
         let mut servers = locked(&self.servers);
         if servers.len() >= MAX_CACHED_SERVERS {

@@ -1,16 +1,18 @@
 //! Judging a connection, and making it if it is allowed.
 
+use std::borrow::Cow;
 use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_policy::settings::{HostName, Origin};
+use cofferdam_policy::settings::{HostName, Sourced};
 use tokio::net::TcpStream;
 
+use super::keyring::Keyring;
+use super::listener::Listener;
 use super::sockets::connect;
 use super::upstream::{self, Traffic};
-use super::vault::Keyring;
 use super::{Answer, Judge, Ruling, Target, Upstream};
 
 /// How long a client may take to name its target, and how long the target may take to answer.
@@ -18,28 +20,12 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const MAX_ADDRESSES: usize = 16;
 
-/// Called for each refusal, before the client learns of it.
-pub(crate) type OnRefusal = Box<dyn Fn(&Target, &Ruling) + Send + Sync>;
-
 /// The host's side of one sandbox's outgoing connections.
 pub struct Egress {
     pub judge: Judge,
     pub upstream: Upstream,
-    pub on_refusal: OnRefusal,
     pub keyring: Option<Arc<Keyring>>,
-    pub on_secret_use: OnSecretUse,
-}
-
-pub type OnSecretUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
-
-/// A request for which a command wanted a secret.
-pub struct SecretUse {
-    pub name: String,
-    pub origin: Origin,
-    /// The request's method and URL, without the query.
-    pub request: String,
-    /// False if the request was refused.
-    pub is_sent: bool,
+    pub listener: Arc<dyn Listener>,
 }
 
 pub(super) enum Failure {
@@ -60,19 +46,33 @@ pub(super) enum Route {
 }
 
 impl Egress {
-    pub(super) async fn route(&self, target: &Target, traffic: Traffic) -> Result<Route, Failure> {
+    pub(super) fn report_refusal(&self, target: &Target, ruling: &Ruling) {
+        self.listener.refused(target, ruling, self.judge.allowlist_entry_for(target));
+    }
+
+    /// The rules for one connection. They allow `target` too, if the user is asked and says yes.
+    pub(super) async fn judge_for(&self, target: &Target) -> Cow<'_, Judge> {
+        if let Some(entry) = self.judge.allowlist_entry_for(target)
+            && self.listener.ask(entry.clone()).await
+        {
+            return Cow::Owned(self.judge.clone().allowing(&[Sourced::option("--ask", entry)]));
+        }
+        Cow::Borrowed(&self.judge)
+    }
+
+    pub(super) async fn route(&self, judge: &Judge, target: &Target, traffic: Traffic) -> Result<Route, Failure> {
         let refuse = |ruling: Ruling| {
             tracing::debug!(%target, rule = ruling.rule, origin = %ruling.origin, "refused a connection");
-            (self.on_refusal)(target, &ruling);
+            self.report_refusal(target, &ruling);
             Failure::Refused(ruling)
         };
-        let ruling = self.judge.by_name(target);
+        let ruling = judge.by_name(target);
         if ruling.answer != Answer::Allowed {
             return Err(refuse(ruling));
         }
         let port = target.port.unwrap_or_default();
         let proxy = self.upstream.proxy_for(target, traffic)?;
-        let addresses = match (&target.host, self.judge.alias(&target.host)) {
+        let addresses = match (&target.host, judge.alias(&target.host)) {
             (&HostName::Address(address), _) | (_, Some(address)) => vec![address],
             // Behind a company's proxy, the proxy is often the only one that can resolve the name.
             (HostName::Name(_), None) if proxy.is_some() => Vec::new(),
@@ -85,7 +85,7 @@ impl Egress {
         let mut permitted = Vec::new();
         let mut first_refusal = None;
         for address in addresses {
-            match self.judge.by_address(target, address, is_own_address) {
+            match judge.by_address(target, address, is_own_address) {
                 Some(ruling) => first_refusal = first_refusal.or(Some(ruling)),
                 None => permitted.push(SocketAddr::new(address, port)),
             }
@@ -100,8 +100,9 @@ impl Egress {
     }
 
     pub(super) async fn dial(&self, target: &Target) -> Result<TcpStream, Failure> {
+        let judge = self.judge_for(target).await;
         with_connect_timeout(async {
-            Ok(match self.route(target, Traffic::Opaque).await? {
+            Ok(match self.route(&judge, target, Traffic::Opaque).await? {
                 Route::Direct(addresses) => connect(&addresses).await?,
                 Route::Through(proxy) => proxy.tunnel(target).await?,
             })

@@ -59,7 +59,9 @@ impl DnsTable {
             let wants_address = question.kind == ADDRESS_RECORD;
             let target = Target { host: host.clone(), port: None };
             let ruling = egress.judge.by_name(&target);
-            if ruling.answer == Answer::Allowed {
+            // A resolver would not wait for a person, so the question comes with the connection.
+            let may_be_allowed = || egress.listener.can_ask() && egress.judge.allowlist_entry_for(&target).is_some();
+            if ruling.answer == Answer::Allowed || may_be_allowed() {
                 status = NO_ERROR;
                 if wants_address && let Some(assigned) = self.assign(host) {
                     address = Some(assigned);
@@ -68,7 +70,7 @@ impl DnsTable {
                         egress.judge.direct_ports(host).into_iter().map(|port| (assigned, port).into()).collect();
                 }
             } else if wants_address && host.to_string().contains('.') {
-                (egress.on_refusal)(&target, &ruling);
+                egress.report_refusal(&target, &ruling);
             }
         }
         reply.packet = encode_response(query, &question, status, address);

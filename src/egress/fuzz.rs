@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use cofferdam_base::fuzz::{Subject, owned};
-use cofferdam_policy::settings::{ExecutionPolicy, HostName, Network};
+use cofferdam_base::notice::Notice;
+use cofferdam_policy::settings::{Domain, ExecutionPolicy, HostName, Network};
+use futures::future::BoxFuture;
 use tokio::io::AsyncWriteExt;
 
-use crate::{DnsTable, Egress, Judge, Target, Upstream, fuzz_interception};
+use crate::{DnsTable, Egress, Judge, Listener, Ruling, SecretUse, Target, Upstream, fuzz_interception};
 
 pub const SUBJECTS: &[Subject] = &[
     Subject {
@@ -33,15 +35,29 @@ fn reads_back(target: &Target) {
     assert_eq!(HostName::parse_with_port(&target.to_string()), Some((target.host.clone(), target.port)));
 }
 
+struct Checker;
+
+impl Listener for Checker {
+    fn refused(&self, target: &Target, _: &Ruling, _: Option<Domain>) {
+        reads_back(target);
+    }
+
+    fn hint(&self, _: Notice) {}
+
+    fn secret_used(&self, _: SecretUse) {}
+
+    fn can_ask(&self) -> bool {
+        false
+    }
+
+    fn ask(&self, _: Domain) -> BoxFuture<'_, bool> {
+        Box::pin(async { false })
+    }
+}
+
 fn egress(policy: ExecutionPolicy) -> Egress {
     let judge = Judge { network: policy.chosen_network().expect("a network"), lists: policy.connections };
-    Egress {
-        judge,
-        upstream: Upstream::of_proxy_command(),
-        keyring: None,
-        on_secret_use: Arc::new(drop),
-        on_refusal: Box::new(|target, _| reads_back(target)),
-    }
+    Egress { judge, upstream: Upstream::of_proxy_command(), keyring: None, listener: Arc::new(Checker) }
 }
 
 /// With the network off, so that nothing is ever dialled.

@@ -11,9 +11,9 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 
+use super::keyring::{Credential, Keys, Kind};
 use super::scrub::Scrubber;
 use super::swap::swap;
-use super::vault::{self, Credential};
 use super::{Target, reply, websocket};
 
 const VALUE: &str = "the-secret";
@@ -33,8 +33,9 @@ fn has_secret(bytes: &[u8]) -> bool {
 
 pub(crate) fn check(bytes: &[u8]) {
     let route = Sourced::option("--secret", "T@a.test/ok,read-only".parse().expect("a route"));
-    let credential = Credential { route, value: Secret::new(VALUE), placeholder: "X".repeat(VALUE.len()) };
-    let scrubber = Arc::new(Scrubber::new(vault::forms(std::slice::from_ref(&credential))).expect("a scrubber"));
+    let credential =
+        Credential { route, value: Secret::new(VALUE), placeholder: "X".repeat(VALUE.len()), kind: Kind::Given };
+    let scrubber = Keys::new(vec![credential.clone()]).expect("a scrubber").scrubber;
     tokio::runtime::Builder::new_current_thread().build().expect("a runtime").block_on(async {
         as_request(bytes, &credential).await;
         as_reply(bytes, scrubber.clone()).await;
@@ -73,11 +74,12 @@ async fn as_reply(bytes: &[u8], scrubber: Arc<Scrubber>) {
         let _ = theirs.shutdown().await;
     };
     let read = async move {
-        let (head, mut body) = reply::scrubbed(asked.await.ok()?, scrubber).ok()?.into_parts();
+        let (head, mut body) = reply::scrubbed(asked.await.ok()?, scrubber, None)?.into_parts();
         assert!(!head.headers.iter().any(|(name, value)| has_secret(name.as_ref()) || has_secret(value.as_bytes())));
         let mut got = Vec::new();
         while let Some(Ok(frame)) = body.frame().await {
-            got.extend(frame.into_data().expect("no trailers"));
+            got.extend(frame.data_ref().into_iter().flatten());
+            assert!(!frame.trailers_ref().into_iter().flatten().any(|(_, value)| has_secret(value.as_bytes())));
         }
         assert!(!has_secret(&got));
         Some(())

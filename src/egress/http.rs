@@ -85,14 +85,13 @@ async fn open_tunnel(
     Ok(Response::new(Either::Right(Full::default())))
 }
 
+/// The reader is inside the sandbox, and may be a model.
 fn refusal_message(egress: &Egress, target: &Target, ruling: &Ruling) -> String {
-    let remedy = ruling.remedy().cloned().unwrap_or_default();
-    let mut message = format!("refused {target}: {} ({}); to allow it: {remedy}", ruling.rule, ruling.origin);
-    // The reader is inside the sandbox, and may be a model.
-    if let Some(host) = egress.judge.allowlist_entry_for(target) {
-        message += &format!(", or ask the user to run `cofferdam allow {host}`");
-    }
-    message
+    let remedy = match egress.judge.allowlist_entry_for(target) {
+        Some(host) => format!("ask the user to run `cofferdam allow {host}`"),
+        None => ruling.remedy().cloned().unwrap_or_default().to_string(),
+    };
+    format!("refused {target}: {} ({}); to allow it: {remedy}", ruling.rule, ruling.origin)
 }
 
 fn target_of(method: &Method, uri: &Uri) -> Option<Target> {
@@ -123,8 +122,9 @@ async fn forward(egress: &Egress, target: &Target, mut request: Request<Incoming
     let authority = if target.port == Some(80) { target.host.to_string() } else { target.to_string() };
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
     let path = if path.starts_with('/') { path.to_owned() } else { format!("/{path}") };
+    let judge = egress.judge_for(target).await;
     let (server, uri, credentials) = with_connect_timeout(async {
-        Ok(match egress.route(target, Traffic::PlainHttp).await? {
+        Ok(match egress.route(&judge, target, Traffic::PlainHttp).await? {
             Route::Direct(addresses) => (connect(&addresses).await?, path, None),
             Route::Through(proxy) if !proxy.speaks_http() => (proxy.tunnel(target).await?, path, None),
             Route::Through(proxy) => (proxy.connect().await?, format!("http://{authority}{path}"), proxy.credentials),

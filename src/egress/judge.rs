@@ -64,10 +64,7 @@ impl Judge {
             return denial;
         }
         let Sourced { value: network, origin } = &self.network;
-        let is_local = match &target.host {
-            HostName::Name(name) => name == "localhost",
-            HostName::Address(address) => address.is_loopback(),
-        };
+        let is_local = target.host.is_local();
         let host_port = self.lists.host_ports.iter().find(|port| is_local && target.port == Some(port.value.get()));
         let entry = self.lists.allowed.iter().find(|entry| {
             entry.value.covers(&target.host) && (target.port.is_none() || matches_port(&entry.value, target))

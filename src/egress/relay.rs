@@ -1,5 +1,7 @@
 //! Relaying a connection that has been allowed and made, however the command asked for it.
 
+use std::sync::Arc;
+
 use tokio::net::TcpStream;
 
 use super::dial::Egress;
@@ -8,19 +10,19 @@ use super::{Target, intercept};
 
 impl Egress {
     /// Intercepts a connection to a secret's host. Any other connection is copied unread.
-    pub(super) async fn relay(&self, client: impl Stream, target: &Target, server: TcpStream) {
-        match self.keyring.as_ref().filter(|keyring| !keyring.for_target(target).is_empty()) {
+    pub(super) async fn relay(self: &Arc<Self>, client: impl Stream, target: &Target, server: TcpStream) {
+        match self.keyring.clone().filter(|keyring| keyring.goes_to(target)) {
             None => splice(client, server).await,
             Some(keyring) => {
-                if let Err(error) = intercept::serve(self, keyring, client, target, server).await {
+                if let Err(error) = intercept::serve(self.clone(), keyring, client, target.clone(), server).await {
                     tracing::debug!(%target, %error, "an intercepted connection has ended");
                 }
             }
         }
     }
 
-    /// Serves a client that connected to the address that our DNS gave it for `target`.
-    pub async fn serve_direct(&self, client: impl Stream, target: &Target) {
+    /// Serves a client that connected without the proxy: to the address that our DNS gave it, or to a port of the host.
+    pub async fn serve_direct(self: &Arc<Self>, client: impl Stream, target: &Target) {
         if let Ok(server) = self.dial(target).await {
             self.relay(client, target, server).await;
         }

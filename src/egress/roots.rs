@@ -12,11 +12,13 @@ use cofferdam_base::wire::cryptography;
 use cofferdam_os::names::SYSTEM;
 use cofferdam_policy::boundary::{TrustBundles, trusted_files};
 use cofferdam_policy::settings::Host;
+use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::java_store;
+use super::verifier::Verifier;
 
 const LINUX_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -39,6 +41,20 @@ fn read_certificates(file: &Path) -> io::Result<Certificates> {
     CertificateDer::pem_slice_iter(&read_limited(file, MAX_FILE)?).collect::<Result<_, _>>().map_err(io::Error::other)
 }
 
+fn client_config(roots: &Certificates, named: Certificates) -> io::Result<ClientConfig> {
+    let provider = Arc::new(cryptography());
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots.iter().cloned());
+    let usual = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone()).build();
+    let verifier = Verifier { usual: usual.map_err(io::Error::other)?, named };
+    let versions = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    Ok(versions
+        .map_err(io::Error::other)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
+}
+
 impl Roots {
     /// Reads the host's certificate files. This blocks.
     pub(super) fn load(host: &Host) -> Result<Self> {
@@ -50,6 +66,7 @@ impl Roots {
         };
         let mut all = system.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
         let named = host.path("SSL_CERT_FILE");
+        let mut named_certificates = Vec::new();
         if let Some(file) = &named {
             if host.writable_places().could_have_changed(file).on("look at", file)?.is_some() {
                 let message = format_args!(
@@ -61,17 +78,10 @@ impl Roots {
                     "check it, and have SSL_CERT_FILE name a copy outside the project",
                 ));
             }
-            all.extend(read_certificates(file).on("read the certificates of SSL_CERT_FILE in", file)?);
+            named_certificates = read_certificates(file).on("read the certificates of SSL_CERT_FILE in", file)?;
         }
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(all.iter().cloned());
-        let versions = ClientConfig::builder_with_provider(cryptography().into()).with_safe_default_protocol_versions();
-        let mut client = versions
-            .map_err(io::Error::other)
-            .on("set up", Path::new("TLS"))?
-            .with_root_certificates(store)
-            .with_no_client_auth();
-        client.alpn_protocols = vec![b"http/1.1".to_vec()];
+        all.extend(named_certificates.iter().cloned());
+        let client = client_config(&all, named_certificates).on("set up", Path::new("TLS"))?;
 
         let others: Vec<PathBuf> =
             trusted_files(host).into_iter().filter(|file| Some(file) != named.as_ref()).collect();

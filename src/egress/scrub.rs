@@ -17,9 +17,10 @@ pub(super) fn forms(value: &[u8], placeholder: &[u8]) -> Vec<Replacement> {
     let json = serde_json::to_string(&String::from_utf8_lossy(value)).unwrap_or_default();
     let json = json.get(1..json.len().saturating_sub(1)).unwrap_or_default().to_owned();
     let escaped = [percent_encode(value, ESCAPED_IN_URLS).to_string(), json.replace('/', r"\/"), json];
-    let mut pairs = vec![(value.to_vec(), placeholder.to_vec())];
+    let placeholder = &fitted(placeholder, value.len());
+    let mut pairs = vec![(value.to_vec(), placeholder.clone())];
     for form in escaped {
-        let padded = placeholder.iter().copied().chain(std::iter::repeat(b'x')).take(form.len()).collect();
+        let padded = fitted(placeholder, form.len());
         pairs.push((form.into_bytes(), padded));
     }
     for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
@@ -33,6 +34,11 @@ pub(super) fn forms(value: &[u8], placeholder: &[u8]) -> Vec<Replacement> {
         }
     }
     pairs
+}
+
+/// `text`, cut or padded to `length`.
+pub(super) fn fitted(text: &[u8], length: usize) -> Vec<u8> {
+    text.iter().copied().chain(std::iter::repeat(b'x')).take(length).collect()
 }
 
 pub(super) struct Scrubber {

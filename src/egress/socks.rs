@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use cofferdam_policy::settings::HostName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,7 +23,7 @@ enum Reply {
     NotSupported = 7,
 }
 
-pub(super) async fn serve(egress: &Egress, mut client: impl Stream) {
+pub(super) async fn serve(egress: &Arc<Egress>, mut client: impl Stream) {
     let Ok(Ok(request)) = tokio::time::timeout(CONNECT_TIMEOUT, read_request(&mut client)).await else { return };
     let Some(target) = request else {
         let _ = send_reply(&mut client, Reply::NotSupported).await;

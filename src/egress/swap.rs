@@ -1,15 +1,15 @@
 //! Judging a request to a secret's host, and putting the secret in place of its placeholder. Nothing here touches the network.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use cofferdam_policy::settings::{HostName, SecretRoute, Sourced};
+use hyper::Version;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
 
 use super::Target;
+use super::keyring::Credential;
+use super::login::Login;
 use super::scrub::Replacement;
-use super::vault::Credential;
 
 /// The headers that carry a key, besides `Authorization`.
 const KEY_HEADERS: [&str; 12] = [
@@ -58,8 +58,8 @@ pub(super) enum Refusal<'a> {
 
 #[derive(Default)]
 pub(super) struct Swapped<'a> {
-    /// The routes whose secrets are now in the request.
-    pub(super) used: Vec<&'a Sourced<SecretRoute>>,
+    /// The credentials that are now in the request.
+    pub(super) used: Vec<&'a Credential>,
     /// Each Basic credential as it is sent, and as the command gave it.
     pub(super) basic_forms: Vec<Replacement>,
     /// A header that held a credential which is not one of ours.
@@ -83,46 +83,79 @@ pub(super) fn swap<'a>(
     }
     let mut swapped = Swapped::default();
     for (name, given) in take_credentials(&mut request.headers, credentials) {
-        let try_credential =
-            |credential: &&'a Credential| Some((*credential, header_with_secret(&name, given.as_bytes(), credential)?));
-        let matching: Vec<_> = credentials.iter().filter_map(try_credential).collect();
-        let permitted = matching.iter().find(|(credential, _)| permits(&credential.route.value, request));
-        match (permitted, matching.first()) {
-            (Some(_), _) if request.headers.contains_key(&name) => {}
-            (Some((credential, (value, basic_form))), _) => {
-                request.headers.insert(name, value.clone());
-                // Some clients send one key in two headers.
-                if !swapped.used.contains(&&credential.route) {
-                    swapped.used.push(&credential.route);
-                }
-                if let Some(form) = basic_form {
-                    swapped.basic_forms.push(form.clone());
-                }
+        let Some(mut login) = Login::read(&name, &given) else {
+            swapped.foreign = Some(name);
+            continue;
+        };
+        let named: Vec<_> = credentials
+            .iter()
+            .copied()
+            .filter(|it| may_carry(&name, &it.route.value) && login.holds(&it.placeholder))
+            .collect();
+        if named.is_empty() || !login.holds_nothing_but(named.iter().map(|it| it.placeholder.as_str())) {
+            swapped.foreign = Some(name);
+            continue;
+        }
+        let permitted = permitted_of(&named, request)?;
+        for credential in &permitted {
+            login.put_in(&credential.placeholder, credential.value.expose());
+        }
+        if request.headers.contains_key(&name) {
+            continue;
+        }
+        let Some((value, basic_form)) = login.write() else { continue };
+        request.headers.insert(name, value);
+        swapped.basic_forms.extend(basic_form);
+        for credential in permitted {
+            // Some clients send one key in two headers.
+            if !swapped.used.iter().any(|used| used.placeholder == credential.placeholder) {
+                swapped.used.push(credential);
             }
-            (None, Some((credential, _))) => return Err(Refusal::Limits(&credential.route)),
-            (None, None) => swapped.foreign = Some(name),
         }
     }
     request.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    request.headers.remove("grpc-accept-encoding");
     Ok(swapped)
 }
 
-fn is_addressed_to(request: &Parts, target: &Target) -> bool {
-    let hosts: Vec<_> = request.headers.get_all(header::HOST).iter().collect();
-    match (&hosts[..], request.uri.authority()) {
-        ([host], None) => match host.to_str().ok().and_then(HostName::parse_with_port) {
-            Some((host, port)) => host == target.host && port.or(Some(443)) == target.port,
-            None => false,
-        },
-        _ => false,
+/// For each placeholder among `named`, a credential whose limits allow the request.
+fn permitted_of<'a>(named: &[&'a Credential], request: &Parts) -> Result<Vec<&'a Credential>, Refusal<'a>> {
+    let mut permitted: Vec<&Credential> = Vec::new();
+    for credential in named.iter().filter(|it| permits(&it.route.value, request)) {
+        if !permitted.iter().any(|other| other.placeholder == credential.placeholder) {
+            permitted.push(credential);
+        }
+    }
+    match named.iter().find(|it| !permitted.iter().any(|other| other.placeholder == it.placeholder)) {
+        Some(refused) => Err(Refusal::Limits(&refused.route)),
+        None => Ok(permitted),
     }
 }
 
+fn may_carry(name: &HeaderName, route: &SecretRoute) -> bool {
+    name == header::AUTHORIZATION
+        || KEY_HEADERS.contains(&name.as_str())
+        || route.header.as_deref() == Some(name.as_str())
+}
+
+fn is_addressed_to(request: &Parts, target: &Target) -> bool {
+    let mut named: Vec<&str> =
+        request.headers.get_all(header::HOST).iter().map(|host| host.to_str().unwrap_or_default()).collect();
+    match request.uri.authority() {
+        Some(authority) if request.version == Version::HTTP_2 => named.push(authority.as_str()),
+        None if named.len() == 1 => {}
+        _ => return false,
+    }
+    named.into_iter().all(|text| match HostName::parse_with_port(text) {
+        // The loopback has several names.
+        Some((host, port)) if host.is_local() && target.host.is_local() => port.is_none() || port == target.port,
+        Some((host, port)) => host == target.host && port.or(Some(443)) == target.port,
+        None => false,
+    })
+}
+
 fn take_credentials(headers: &mut HeaderMap, credentials: &[&Credential]) -> Vec<(HeaderName, HeaderValue)> {
-    let is_named =
-        |name: &HeaderName| credentials.iter().any(|it| it.route.value.header.as_deref() == Some(name.as_str()));
-    let is_credential =
-        |name: &HeaderName| name == header::AUTHORIZATION || KEY_HEADERS.contains(&name.as_str()) || is_named(name);
+    let is_credential = |name: &HeaderName| credentials.iter().any(|it| may_carry(name, &it.route.value));
     let taken: Vec<_> = headers
         .iter()
         .filter(|(name, _)| is_credential(name))
@@ -132,44 +165,6 @@ fn take_credentials(headers: &mut HeaderMap, credentials: &[&Credential]) -> Vec
         headers.remove(name);
     }
     taken
-}
-
-/// The header with the secret in it, and any Basic form. None unless `given` is exactly a use of the placeholder.
-fn header_with_secret(
-    name: &HeaderName,
-    given: &[u8],
-    credential: &Credential,
-) -> Option<(HeaderValue, Option<Replacement>)> {
-    let placeholder = credential.placeholder.as_bytes();
-    let value = credential.value.expose();
-    let is_its_header =
-        KEY_HEADERS.contains(&name.as_str()) || credential.route.value.header.as_deref() == Some(name.as_str());
-    if name != header::AUTHORIZATION && !is_its_header {
-        return None;
-    }
-    let (scheme, rest) = given.split_at(given.iter().position(|&byte| byte == b' ').map_or(0, |space| space + 1));
-    let (text, basic_form) = match scheme.to_ascii_lowercase().as_slice() {
-        b"" | b"bearer " | b"token " if rest == placeholder => (value.to_vec(), None),
-        b"basic " if name == header::AUTHORIZATION => {
-            let login = BASE64_STANDARD.decode(rest).ok()?;
-            let (user, password) = login.split_at(login.iter().position(|&byte| byte == b':')?);
-            let login = if login == placeholder {
-                value.to_vec()
-            } else if password[1..] == *placeholder {
-                [user, b":", value].concat()
-            } else if user == placeholder {
-                [value, password].concat()
-            } else {
-                return None;
-            };
-            let encoded = BASE64_STANDARD.encode(login).into_bytes();
-            (encoded.clone(), Some((encoded, rest.to_vec())))
-        }
-        _ => return None,
-    };
-    let mut header = HeaderValue::from_bytes(&[scheme, &text].concat()).ok()?;
-    header.set_sensitive(true);
-    Some((header, basic_form))
 }
 
 fn permits(route: &SecretRoute, request: &Parts) -> bool {

@@ -1,20 +1,16 @@
-//! A session's secrets, each with its placeholder, and the part of them that one sandbox may use.
+//! A session's secrets, each with its placeholder.
 
-use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::tasks::locked;
-use cofferdam_base::wire::cryptography;
-use cofferdam_policy::boundary::TrustBundles;
 use cofferdam_policy::settings::{Host, Hosts, Secret, SecretRoute, Sourced};
-use rustls::ClientConfig;
 
 use super::authority::Authority;
+use super::keyring::{Credential, Keyring, Kind, Renew};
+use super::placeholder;
 use super::roots::Roots;
-use super::scrub::{self, Replacement, Scrubber};
-use super::{Target, placeholder};
 
 /// The limit on a session's secret values, and on its cached certificate authorities.
 const MAX_KEPT: usize = 1024;
@@ -27,23 +23,6 @@ pub struct Vault {
     /// One for the session, and one for each other set of hosts that a command has asked for.
     authorities: Mutex<Vec<(Vec<Hosts>, Arc<Authority>)>>,
     roots: OnceLock<Roots>,
-}
-
-/// A route with its value.
-pub(super) struct Credential {
-    pub(super) route: Sourced<SecretRoute>,
-    pub(super) value: Secret,
-    pub(super) placeholder: String,
-}
-
-/// The secrets that one sandbox may use, and the TLS settings for intercepting their hosts.
-pub struct Keyring {
-    pub(super) credentials: Vec<Credential>,
-    pub(super) authority: Arc<Authority>,
-    pub(super) client: Arc<ClientConfig>,
-    pub(super) scrubber: Arc<Scrubber>,
-    /// The certificates that commands are to trust: as PEM, and as a PKCS#12 store for Java.
-    pub bundles: TrustBundles,
 }
 
 impl Vault {
@@ -59,10 +38,7 @@ impl Vault {
                 "start a new one",
             ));
         }
-        let mut random = vec![0; value.expose().len()];
-        let filled = cryptography().secure_random.fill(&mut random);
-        filled.map_err(|_| io::Error::other("the system has no randomness")).on("make", Path::new("a placeholder"))?;
-        let made = placeholder::generate(value.expose(), &random);
+        let made = placeholder::random_for(value.expose()).on("make", Path::new("a placeholder"))?;
         values.push((value.clone(), made.clone()));
         Ok(made)
     }
@@ -86,10 +62,10 @@ impl Vault {
     }
 
     /// Builds the keyring of a sandbox with these routes, whose values have been checked. This blocks.
-    pub fn keyring(&self, routes: Vec<(Sourced<SecretRoute>, Secret)>, host: &Host) -> Result<Keyring> {
+    pub fn keyring(&self, routes: Vec<(Sourced<SecretRoute>, Secret)>, host: &Host, renew: Renew) -> Result<Keyring> {
         let mut credentials = Vec::new();
         for (route, value) in routes {
-            credentials.push(Credential { placeholder: self.placeholder(&value)?, route, value });
+            credentials.push(Credential { placeholder: self.placeholder(&value)?, route, value, kind: Kind::Given });
         }
         let authority = self.authority(credentials.iter().map(|it| it.route.value.domain.hosts.clone()).collect())?;
         let roots = match self.roots.get() {
@@ -99,14 +75,7 @@ impl Vault {
                 self.roots.get_or_init(|| loaded)
             }
         };
-        let scrubber = Scrubber::new(forms(&credentials)).on("prepare", Path::new("the secrets"))?.into();
-        Ok(Keyring {
-            bundles: roots.bundles(&authority.certificate),
-            client: roots.client.clone(),
-            credentials,
-            authority,
-            scrubber,
-        })
+        Keyring::new(credentials, authority, roots, renew).on("prepare", Path::new("the secrets"))
     }
 
     fn authority(&self, hosts: Vec<Hosts>) -> Result<Arc<Authority>> {
@@ -118,21 +87,5 @@ impl Vault {
         known.truncate(MAX_KEPT);
         known.push((hosts, authority.clone()));
         Ok(authority)
-    }
-}
-
-pub(super) fn forms(credentials: &[Credential]) -> Vec<Replacement> {
-    credentials.iter().flat_map(|it| scrub::forms(it.value.expose(), it.placeholder.as_bytes())).collect()
-}
-
-impl Keyring {
-    pub fn placeholders(&self) -> impl Iterator<Item = (&SecretRoute, &str)> {
-        self.credentials.iter().map(|it| (&it.route.value, it.placeholder.as_str()))
-    }
-
-    /// The credentials that may go to `target`.
-    pub(super) fn for_target(&self, target: &Target) -> Vec<&Credential> {
-        let goes_there = |route: &SecretRoute| route.covers(&target.host) && target.port == Some(route.port());
-        self.credentials.iter().filter(|it| goes_there(&it.route.value)).collect()
     }
 }

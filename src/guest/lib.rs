@@ -61,6 +61,8 @@ mod tether;
 mod tree;
 #[cfg(windows)]
 mod windows;
+#[cfg(unix)]
+mod zone;
 
 #[cfg(unix)]
 pub use roles::main;

@@ -72,9 +72,11 @@ pub(crate) fn terminate_below(root: Pid) {
     }
 }
 
-/// What the processes below `root` use. None without Linux's `/proc`.
+/// What the processes below `root` use, with the time of those that have ended. None without Linux's `/proc`.
 pub(crate) fn usage(root: Pid) -> Option<Usage> {
-    usage_of(&descendants(root, &[]))
+    let mut usage = usage_of(&descendants(root, &[]))?;
+    usage.cpu_ms += usage_of(&[root])?.cpu_ms;
+    Some(usage)
 }
 
 pub(crate) fn usage_of(processes: &[Pid]) -> Option<Usage> {

@@ -23,6 +23,9 @@ const MAX_MESSAGE: usize = MAX_CONTENT + (64 << 10);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
+    /// The files that `git stash` is to leave, since they decide the boundary.
+    #[serde(with = "os_path")]
+    pub unstashed: Vec<PathBuf>,
     #[serde(with = "os_path")]
     pub workspace: PathBuf,
     /// The top of the checkout around it.

@@ -323,6 +323,12 @@ pub struct UsageReport {
     pub commands: Vec<(u32, Usage)>,
 }
 
+/// Where a system keeps its time zones.
+pub const ZONES: &str = "/usr/share/zoneinfo";
+/// In the support folder, for an image that has none: the host's time zone, and the value of `TZ` that names it.
+pub const ZONE_FILE: &str = "zone";
+pub const ZONE_NAME: &str = "zone-name";
+
 /// In the activity file: the sandbox has a process of some command.
 pub const BUSY: u8 = b'b';
 /// In the activity file: the sandbox has no such process. When the sandbox ends, two little-endian `u64` may follow:

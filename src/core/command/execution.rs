@@ -11,7 +11,7 @@ use bytes::Bytes;
 use cofferdam_base::error::{Error, Result, session_ended};
 use cofferdam_base::notice::Notice;
 pub use cofferdam_os::process::Stream;
-use cofferdam_policy::settings::ProviderKind;
+use cofferdam_policy::settings::{Domain, ProviderKind};
 use cofferdam_protocol::{CHUNK, ShellState, Signal, TerminalSize, WINDOW};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
@@ -35,6 +35,8 @@ pub enum Control {
     Leave,
     /// For a holder to answer, to show that it is not frozen.
     Ping,
+    /// To the last question.
+    Answer(bool),
 }
 
 /// The first two variants are the same in every build, so that a holder can refuse a client of another.
@@ -66,6 +68,9 @@ pub enum Update {
     CopyUnchanged,
     /// The caller has sent the command a signal. Goes no further than the session.
     Signalled,
+    Question(Domain),
+    /// Goes no further than the session.
+    Answered(bool),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +91,9 @@ pub enum Event {
     Output(Stream, Bytes),
     /// A line from Cofferdam.
     Notice(Notice),
+    /// A connection to this host waits for [`Controller::answer`]. Only for a command that
+    /// [answers questions](crate::command::Command::answers_questions).
+    Question(Domain),
 }
 
 /// A running command. Dropping it ends the command and every process that it started.
@@ -187,6 +195,7 @@ impl Execution {
                     return Some(Event::Output(stream, bytes));
                 }
                 Some(Update::Notice(notice)) => return Some(Event::Notice(notice)),
+                Some(Update::Question(host)) => return Some(Event::Question(host)),
                 Some(Update::Finished(outcome)) => self.end = Some(Ok(outcome)),
                 Some(Update::Failed(error)) => self.end = Some(Err(error)),
                 Some(_) => {}
@@ -207,7 +216,11 @@ impl Execution {
     /// Waits for the end, dropping any events that are left. Input that was not taken is closed.
     pub async fn wait(mut self) -> Result<Outcome> {
         self.stdin = None;
-        while self.next().await.is_some() {}
+        while let Some(event) = self.next().await {
+            if let Event::Question(_) = event {
+                self.controller.answer(false);
+            }
+        }
         self.end.clone().unwrap_or_else(|| Err(session_ended()))
     }
 
@@ -220,6 +233,7 @@ impl Execution {
             match event {
                 Event::Output(stream, bytes) => streams[stream as usize].push(&bytes),
                 Event::Notice(notice) => notices.push(notice),
+                Event::Question(_) => self.controller.answer(false),
             }
         }
         let truncated = streams.iter().any(Excerpt::is_cut);
@@ -264,6 +278,11 @@ impl Controller {
     /// Resizes the command's terminal.
     pub fn resize(&self, size: TerminalSize) {
         self.send(Control::Resize(size));
+    }
+
+    /// Answers the last [`Event::Question`]. A yes or a no holds for that host until the command ends.
+    pub fn answer(&self, is_allowed: bool) {
+        self.send(Control::Answer(is_allowed));
     }
 
     /// Closes one output, as when a pipe's reader exits: the next write to it fails.

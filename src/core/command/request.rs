@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cofferdam_os::os_path;
 use cofferdam_os::portable::OsStringExt;
-use cofferdam_policy::settings::ExecutionPolicy;
+use cofferdam_policy::settings::{ExecutionPolicy, simple_words};
 use cofferdam_protocol::file::FileCall;
 use cofferdam_protocol::{Input, Program, TerminalSize};
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,7 @@ pub struct Command {
     #[doc(hidden)]
     pub tool: Option<(String, String)>,
     pub(crate) asking: Asking,
+    pub(crate) answers_questions: bool,
     pub(crate) merges_output: bool,
     /// For a whole agent: what to call it, in place of the script that starts it.
     #[serde(skip)]
@@ -101,6 +102,7 @@ impl Command {
             shell: None,
             tool: None,
             asking: Asking::Impossible,
+            answers_questions: false,
             merges_output: false,
             agent_line: None,
             tool_events: None,
@@ -177,6 +179,11 @@ impl Command {
         Self { asking: Asking::Possible, ..self }
     }
 
+    /// Says that its caller answers each `Event::Question`, which comes where the policy has `ask`.
+    pub fn answers_questions(self) -> Self {
+        Self { answers_questions: true, ..self }
+    }
+
     /// Says that the user has approved this command. A rule that denies it still holds.
     pub fn approved(self) -> Self {
         Self { asking: Asking::Approved, ..self }
@@ -193,6 +200,20 @@ impl Command {
             let mut bytes = std::mem::take(word).into_vec();
             change(&mut bytes);
             *word = OsString::from_vec(bytes);
+        }
+    }
+
+    /// Its program and arguments, if no shell is needed to tell them.
+    pub(crate) fn simple_words(&self) -> Option<Vec<OsString>> {
+        match &self.program {
+            Program::Direct(words) => Some(words.clone()),
+            Program::Shell(words) => match words.as_slice() {
+                [flag, _, line] if flag == "-c" => {
+                    Some(simple_words(line.to_str()?)?.into_iter().map(Into::into).collect())
+                }
+                _ => None,
+            },
+            Program::File(..) => None,
         }
     }
 

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use cofferdam_base::error::{IoContext, Result};
+use cofferdam_base::files::unless_absent;
 use cofferdam_policy::boundary::{removed_variables, secrets};
 use cofferdam_policy::rules::allow_rules;
 use cofferdam_policy::settings::{
@@ -90,6 +91,7 @@ impl Configuration {
             ("forbid", paths(PathEffect::Forbid)),
             ("forbid_gitignored", one(&policy.gitignored, |&on| json!(on), false)),
             ("env_files", text(&policy.env_files, "forbidden")),
+            ("env_keep", texts(&policy.env_keep)),
             ("fresh", one(&values.fresh, |&on| json!(on), false)),
             ("cache_limit", one(&values.cache_limit, |size| json!(size.bytes()), values.cache_limit())),
             ("track", one(&values.track, |&on| json!(on), true)),
@@ -99,6 +101,7 @@ impl Configuration {
             ("env", list(variables)),
             ("removed_variables", list(removed.iter().map(|name| (json!(name), &Origin::Default)))),
             ("network", text(&policy.chosen_network(), "none")),
+            ("ask", one(&policy.ask, |&on| json!(on), false)),
             ("allow_domain", texts(&connections.allowed)),
             ("deny_domain", texts(&connections.denied)),
             ("allow_host_port", list(connections.host_ports.iter().map(|port| (json!(port.value), &port.origin)))),
@@ -107,6 +110,7 @@ impl Configuration {
             ("secret", list(policy.secrets.iter().map(|route| (secret(&route.value), &route.origin)))),
             ("ssh_agent", one(&policy.ssh_agent, |agent| json!(*agent != SshAgent::Off), false)),
             ("proxy_command", text(&values.proxy_command, ())),
+            ("host_commands", texts(&values.host_commands)),
             ("sync", one(&values.remote.sync, |&on| json!(on), false)),
             ("fetch", texts(&values.remote.fetch)),
             ("kube_context", text(&values.remote.kube_context, ())),
@@ -119,13 +123,13 @@ impl Configuration {
 
     /// The settings files that exist and were read.
     pub fn files(&self) -> Vec<PathBuf> {
-        let approval = self.approval_file();
+        let approvals = trust::files(&self.0.host, &self.0.workspace);
         let mut files: Vec<_> = self
             .0
             .files
             .iter()
             .map(|(file, _)| file.clone())
-            .filter(|file| file.is_file() && *file != approval)
+            .filter(|file| file.is_file() && !approvals.contains(file))
             .collect();
         files.dedup();
         files
@@ -150,29 +154,33 @@ impl Configuration {
             .collect()
     }
 
-    /// Approves exactly the grants that were loaded. Any change to what the files grant ends that.
+    /// Approves the grants that were loaded, in all worktrees of the repository. Any other grant ends that.
     pub fn approve(&self) -> Result<()> {
-        self.0.host.open_state()?.folder(trust::FOLDER)?;
-        let file = self.approval_file();
-        let approval = trust::Approval::of(&self.0.workspace, &self.0.grants);
-        state::write_atomically(&file, &serde_json::to_vec(&approval).on("write", &file)?, 0o600)
+        let Settings { host, workspace, grants, .. } = &self.0;
+        let state = host.open_state()?;
+        state.folder(trust::FOLDER)?;
+        let _lock = state::migration::lock_projects(&state)?;
+        let files = trust::files(host, workspace);
+        let Some((file, of_worktree)) = files.split_first() else { return Ok(()) };
+        let approval = trust::Approval::read(file)?.unwrap_or_default().with(workspace, grants);
+        state::write_atomically(file, &serde_json::to_vec(&approval).on("write", file)?, 0o600)?;
+        remove_all(of_worktree)?;
+        Ok(())
     }
 
-    /// Withdraws a project's approval, even if its files no longer load. Returns whether it had one.
+    /// Withdraws a repository's approval, even if its files no longer load. Returns whether it had one.
     pub fn revoke(options: &GlobalSandboxOptions) -> Result<bool> {
-        let file = trust::file(&options.host, &options.real_workspace()?);
-        match std::fs::remove_file(&file) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
-            removed => {
-                removed.on("remove", &file)?;
-                Ok(true)
-            }
-        }
+        remove_all(&trust::files(&options.host, &options.real_workspace()?))
     }
+}
 
-    fn approval_file(&self) -> PathBuf {
-        trust::file(&self.0.host, &self.0.workspace)
+/// Returns whether there was any.
+fn remove_all(files: &[PathBuf]) -> Result<bool> {
+    let mut had_any = false;
+    for file in files {
+        had_any |= unless_absent(std::fs::remove_file(file)).on("remove", file)?.is_some();
     }
+    Ok(had_any)
 }
 
 fn setting(value: Value, origin: &Origin) -> Setting {

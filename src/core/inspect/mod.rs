@@ -1,6 +1,7 @@
 //! What needs no sandbox: the effective settings, explanations, and the journal.
 
 mod configuration;
+pub mod host_command;
 mod journal;
 mod why;
 

@@ -64,6 +64,16 @@ impl SessionHosts {
         Ok(self.known())
     }
 
+    /// For a connection that the user has allowed when asked. This blocks.
+    pub(super) fn mark_networked(&self) -> Result<()> {
+        self.network_marker.set()
+    }
+
+    /// Whether `cofferdam allow` reaches the session.
+    pub(super) fn is_reachable(&self) -> bool {
+        self.file.is_some()
+    }
+
     /// Whether a refusal of `host` is worth writing down now.
     pub(super) fn should_record(&self, host: &Domain) -> bool {
         let mut recent = locked(&self.recent);

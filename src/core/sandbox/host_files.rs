@@ -63,7 +63,7 @@ impl HostFiles {
             let Some((outer, &base)) = mount.target.ancestors().skip(1).find_map(|at| sources.get_key_value(at)) else {
                 continue;
             };
-            let is_ours = [&places.home, &places.tmp].contains(&base)
+            let is_ours = [&places.home, &places.tmp, &places.var_tmp].contains(&base)
                 || base.starts_with(&places.support)
                 || base.starts_with(&places.cache);
             if is_ours && let Ok(rest) = mount.target.strip_prefix(outer) {

@@ -92,7 +92,7 @@ impl Launch<'_> {
         loop {
             let number = resources.sandbox_count.fetch_add(1, Ordering::Relaxed) + 1;
             let places = resources.places(number);
-            let sockets = resources.ports.prepare(&mut template).await?;
+            let sockets = resources.ports.prepare(&mut template, self.sharing).await?;
             let boundary = self.boundary_for_attempt(&template);
             let PreparedMounts { layout, host_files, activity_file } =
                 self.prepare_mounts(boundary.clone(), places.clone(), watch.clone()).await?;

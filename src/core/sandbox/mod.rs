@@ -20,14 +20,17 @@ mod launch;
 mod link;
 mod loopback;
 mod network;
+mod ports;
 mod probe;
 mod process;
 mod proxy_command;
 mod renew;
 mod resources;
 mod secrets;
+mod servers;
 mod streams;
 mod tunnel;
+mod watchers;
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -37,11 +40,11 @@ use std::time::{Duration, Instant, SystemTime};
 use cofferdam_base::error::Result;
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, boxed, locked};
+use cofferdam_egress::Stream;
 use cofferdam_policy::boundary::Boundary;
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
-use cofferdam_protocol::{Environment, Spawn, UsageReport};
+use cofferdam_protocol::{Environment, NetworkOrder, SANDBOX_CHANNEL, Spawn, ToGuest, UsageReport};
 pub(crate) use copy::EndedCommand;
-pub(crate) use gateway::Watcher;
 pub(crate) use inheritance::Relation;
 pub(crate) use link::Down;
 pub(crate) use network::Sharing;
@@ -49,6 +52,7 @@ pub(crate) use process::{JobHandle, Process, Spawned};
 pub(crate) use proxy_command::ProxyCommand;
 pub(crate) use resources::{SessionResources, remove_private};
 pub(crate) use streams::End;
+pub(crate) use watchers::{Watch, Watcher};
 
 use self::carry::{Baseline, Transfer};
 use self::guest::Guest;
@@ -201,8 +205,22 @@ impl Sandbox {
         !self.guest.link.census().has_processes
     }
 
-    pub(crate) async fn has_servers(&self) -> bool {
-        !self.is_unused() && !self.guest.link.ports().await.is_empty()
+    /// The ports on which its commands listen.
+    pub(crate) async fn ports(&self) -> Vec<u16> {
+        if self.is_unused() { Vec::new() } else { self.guest.link.ports().await }
+    }
+
+    /// A connection to a port of its loopback.
+    pub(crate) fn dial(&self, port: u16) -> impl Stream + use<> {
+        network::dial(&self.guest.link, port)
+    }
+
+    /// Has the guest listen on `port`, and pass its connections to the host. It does once this returns.
+    pub(crate) async fn relay_port(&self, port: u16) {
+        for address in loopback::addresses(port) {
+            self.guest.link.sender.send(SANDBOX_CHANNEL, &ToGuest::Network(NetworkOrder::Listen(address)));
+        }
+        self.guest.link.ports().await;
     }
 
     /// The variables that the image sets.

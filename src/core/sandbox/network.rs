@@ -1,16 +1,14 @@
 //! Joining a sandbox's sockets to the host's: the gateway, allowed host ports, and published ports.
 
-use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cofferdam_base::error::{Error, ErrorKind, Result};
-use cofferdam_base::tasks::locked;
-use cofferdam_egress::{DnsTable, Judge, Keyring, OnSecretUse, Target};
+use cofferdam_egress::{DnsTable, Judge, Keyring, Stream, Target};
 use cofferdam_os::socket::LocalListener;
 use cofferdam_policy::boundary::{Boundary, Relay};
-use cofferdam_policy::settings::{Host, Publication, Sourced};
+use cofferdam_policy::settings::{Host, Publication};
 use cofferdam_protocol::{NetworkOrder, SANDBOX_CHANNEL, ToGuest};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
@@ -18,27 +16,36 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::allowed::SessionHosts;
-use super::gateway::{Gateway, Watcher, Watchers};
+use super::gateway::{Gateway, Reporter};
 use super::git_calls::GitCalls;
 use super::link::{Incoming, Link};
 use super::loopback::{self, Loopback, Member};
-use super::secrets::SshAgent;
+use super::ports::HostPorts;
+use super::secrets::{OnSecretUse, SshAgent};
+use super::servers::Servers;
 use super::tunnel::Tunnel;
+use super::watchers::{Watcher, Watchers};
 
 /// Further connections are closed at once.
 const MAX_CONNECTIONS: usize = 512;
 
 /// What the sandboxes of one session share.
-pub(super) struct SessionPorts {
+pub(crate) struct SessionPorts {
     slots: Arc<Semaphore>,
-    /// A new sandbox takes over the ports of the one that it replaces.
-    published: Mutex<HashMap<SocketAddr, Weak<TcpListener>>>,
+    pub(crate) host: Arc<HostPorts>,
+    /// The ports of servers inside that the user has been told of.
+    announced: Arc<Mutex<Vec<u16>>>,
     pub(super) loopback: Arc<Loopback>,
 }
 
 impl Default for SessionPorts {
     fn default() -> Self {
-        Self { slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)), published: Mutex::default(), loopback: Arc::default() }
+        Self {
+            slots: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            host: Arc::default(),
+            announced: Arc::default(),
+            loopback: Arc::default(),
+        }
     }
 }
 
@@ -73,18 +80,23 @@ pub(super) struct HostSockets {
 /// A sandbox's live network. Dropping it closes every connection.
 pub(super) struct Network {
     watchers: Watchers,
+    /// None where the user has no port to open.
+    servers: Option<Arc<Servers>>,
     publishing: CancellationToken,
     _alive: DropGuard,
 }
 
 impl SessionPorts {
-    pub(super) async fn prepare(&self, boundary: &mut Boundary) -> Result<HostSockets> {
+    pub(super) async fn prepare(&self, boundary: &mut Boundary, sharing: Sharing) -> Result<HostSockets> {
         let mut sockets = HostSockets { published: Vec::new(), proxy: None, orders: Vec::new() };
         let has_own_loopback = boundary.has_own_loopback();
         for port in &boundary.connections.published {
             let Publication { on_host, port: inside } = port.value;
             if has_own_loopback || on_host.port() != inside {
-                sockets.published.push((self.listen(port).await?, inside));
+                let published = self.host.publish(port).await?;
+                let warning = published.warning(&port.value).filter(|warning| !boundary.notices.contains(warning));
+                boundary.notices.extend(warning);
+                sockets.published.push((published.listener, inside));
             }
         }
         match &mut boundary.relay {
@@ -100,26 +112,30 @@ impl SessionPorts {
             None => {}
         }
         if has_own_loopback {
-            for port in &boundary.connections.host_ports {
-                sockets.orders.extend(loopback::addresses(port.value.get()).map(NetworkOrder::Listen));
+            let opened = if sharing.allowed_hosts { self.host.opened() } else { Vec::new() };
+            for port in boundary.connections.host_ports.iter().map(|port| port.value.get()).chain(opened) {
+                sockets.orders.extend(loopback::addresses(port).map(NetworkOrder::Listen));
             }
         }
         Ok(sockets)
     }
 
-    async fn listen(&self, publication: &Sourced<Publication>) -> Result<Arc<TcpListener>> {
-        let Sourced { value: port, origin } = publication;
-        if let Some(listener) = locked(&self.published).get(&port.on_host).and_then(Weak::upgrade) {
-            return Ok(listener);
-        }
-        let listener = Arc::new(TcpListener::bind(port.on_host).await.map_err(|error| {
-            Error::invalid(
-                format_args!("cannot publish on {} ({origin}): {error}", port.on_host),
-                "choose another host port, as in 8081:8080",
-            )
-        })?);
-        locked(&self.published).insert(port.on_host, Arc::downgrade(&listener));
-        Ok(listener)
+    /// Accepts on `listener` until `closing`, and joins each connection to what `dial` gives.
+    pub(crate) fn serve_published<S: Stream>(
+        &self,
+        listener: Arc<TcpListener>,
+        closing: &CancellationToken,
+        dial: impl Fn() -> Option<S> + Send + 'static,
+    ) {
+        let connections = Connections { slots: self.slots.clone(), alive: closing.clone() };
+        connections.accept_on(listener, closing, move |client| {
+            let server = dial();
+            async move {
+                if let Some(server) = server {
+                    cofferdam_egress::splice(client, server).await;
+                }
+            }
+        });
     }
 
     pub(super) fn open(
@@ -144,11 +160,13 @@ impl SessionPorts {
             Arc::new(Gateway {
                 judge: Judge { network: relay.network.clone(), lists: boundary.connections.clone() },
                 host: (!relay.has_proxy_command).then(|| host.clone()),
-                allowed: sharing.allowed_hosts.then(|| allowed.clone()),
-                watchers: watchers.clone(),
-                tasks: tasks.clone(),
                 keyring,
-                on_secret_use: on_secret_use.clone(),
+                reporter: Arc::new(Reporter {
+                    allowed: sharing.allowed_hosts.then(|| allowed.clone()),
+                    watchers: watchers.clone(),
+                    tasks: tasks.clone(),
+                    on_secret_use: on_secret_use.clone(),
+                }),
                 cached: Mutex::default(),
             })
         });
@@ -182,6 +200,7 @@ impl SessionPorts {
                 gateway,
                 proxy,
                 host_ports,
+                opened: sharing.allowed_hosts.then(|| self.host.clone()),
                 names: DnsTable::default(),
                 member,
                 git: Arc::new(git),
@@ -189,23 +208,34 @@ impl SessionPorts {
             };
             tokio::spawn(requests.run(link.incoming()));
         }
-        Network { watchers, publishing, _alive: alive.drop_guard() }
+        let mut servers = None;
+        if allowed.is_reachable() && sharing.loopback && boundary.has_own_loopback() {
+            let followed = Arc::new(Servers {
+                host_ports: self.host.clone(),
+                watchers: watchers.clone(),
+                announced: self.announced.clone(),
+                lasting: Mutex::default(),
+            });
+            tokio::spawn(alive.clone().run_until_cancelled_owned(followed.clone().follow(link.clone())));
+            servers = Some(followed);
+        }
+        Network { watchers, servers, publishing, _alive: alive.drop_guard() }
     }
 }
 
 /// A connection to a port of that sandbox's loopback.
-fn dial(link: &Arc<Link>, port: u16) -> Tunnel {
+pub(super) fn dial(link: &Arc<Link>, port: u16) -> Tunnel {
     let channel = link.open_tunnel();
     link.sender.send(channel.id, &ToGuest::Network(NetworkOrder::Dial(port)));
     Tunnel::new(channel)
 }
 
 impl Network {
-    /// A connection does not say whose it is, so every command that is running hears of a refusal.
     pub(super) fn watch(&self, watcher: &Watcher) {
-        let mut watchers = locked(&self.watchers);
-        watchers.retain(|watcher| watcher.strong_count() > 0);
-        watchers.push(Arc::downgrade(watcher));
+        self.watchers.add(watcher);
+        if let Some(servers) = &self.servers {
+            servers.announce();
+        }
     }
 
     pub(super) fn stop_publishing(&self) {
@@ -257,6 +287,8 @@ struct Requests {
     agent: Option<SshAgent>,
     proxy: Option<SocketAddr>,
     host_ports: Vec<u16>,
+    /// None for a sandbox that `cofferdam allow` does not widen.
+    opened: Option<Arc<HostPorts>>,
     names: DnsTable,
 }
 
@@ -293,7 +325,12 @@ impl Requests {
             _ if let Some(server) = self.member.as_ref().and_then(|member| member.server_of(at.port())) => {
                 self.connections.handle(cofferdam_egress::splice(client, dial(&server, at.port())));
             }
-            _ if self.host_ports.contains(&at.port()) => self.connections.handle(async move {
+            (Some(gateway), None)
+                if let Some(target) = gateway.keyring.as_ref().and_then(|keyring| keyring.local_target(at.port())) =>
+            {
+                self.connections.handle(async move { gateway.current().await.serve_direct(client, &target).await });
+            }
+            _ if self.is_host_port(at.port()) => self.connections.handle(async move {
                 let [first, second] = loopback::addresses(at.port());
                 let server = match cofferdam_egress::connect(&[first]).await {
                     Err(_) => cofferdam_egress::connect(&[second]).await,
@@ -305,6 +342,10 @@ impl Requests {
             }),
             _ => {}
         }
+    }
+
+    fn is_host_port(&self, port: u16) -> bool {
+        self.host_ports.contains(&port) || self.opened.as_ref().is_some_and(|ports| ports.opened().contains(&port))
     }
 
     async fn answer_dns(&mut self, client: SocketAddr, packet: &[u8]) {

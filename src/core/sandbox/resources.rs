@@ -55,7 +55,7 @@ pub(crate) struct SessionResources {
     /// Only under a limit on the disk. None until the first sandbox has started.
     pub(super) disk_budget: Mutex<Option<Budget>>,
     pub(super) mount_points: MountPoints,
-    pub(super) ports: SessionPorts,
+    pub(crate) ports: SessionPorts,
     pub(crate) copies: LiveCopies,
     /// How many sandboxes have been started.
     pub(super) sandbox_count: AtomicUsize,
@@ -143,6 +143,7 @@ impl SessionResources {
         SessionFolders {
             home: self.folder.home(),
             tmp: self.folder.tmp(),
+            var_tmp: self.folder.var_tmp(),
             cache: self.cache.files(),
             support: self.folder.path.join(number.to_string()),
         }

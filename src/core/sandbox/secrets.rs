@@ -10,7 +10,7 @@ use std::time::Duration;
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::{decode_text, read_limited};
 use cofferdam_base::tasks::blocking;
-use cofferdam_egress::{Keyring, OnSecretUse, SecretUse, Stream, Vault, ssh_agent};
+use cofferdam_egress::{Keyring, Renew, SecretUse, Stream, Vault, ssh_agent};
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::portable::OsStringExt;
 use cofferdam_os::processes;
@@ -32,11 +32,13 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 /// Past this many reads, or other uses, uses are only counted, so that a command cannot push all else out of the log.
 const MAX_LOGGED: u64 = 5000;
 
-#[derive(Default)]
+pub(super) type OnSecretUse = Arc<dyn Fn(SecretUse) + Send + Sync>;
+
+#[derive(Clone, Default)]
 pub(crate) struct Secrets {
     pub(crate) vault: Arc<Vault>,
     /// What each command of the user's has printed.
-    printed: tokio::sync::Mutex<Vec<(String, Secret)>>,
+    printed: Arc<tokio::sync::Mutex<Vec<(String, Secret)>>>,
 }
 
 impl Secrets {
@@ -69,8 +71,27 @@ impl Secrets {
             routes.push((route.clone(), value));
         }
         let vault = self.vault.clone();
+        let renew = self.renewer(settings.clone());
         let settings = settings.clone();
-        blocking("prepare the secrets", move || Ok(Some(vault.keyring(routes, &settings.host)?.into()))).await
+        blocking("prepare the secrets", move || Ok(Some(vault.keyring(routes, &settings.host, renew)?.into()))).await
+    }
+
+    /// Reads a secret's file, or runs its command, again. Later sandboxes get the new value too.
+    fn renewer(&self, settings: Arc<Settings>) -> Renew {
+        let secrets = self.clone();
+        Box::new(move |route| {
+            let secrets = secrets.clone();
+            let settings = settings.clone();
+            Box::pin(async move {
+                if let SecretSource::Command(line) = &route.source {
+                    secrets.printed.lock().await.retain(|(known, _)| known != line);
+                }
+                let value = secrets.value_of(&route, &settings).await?;
+                value.check("its new value")?;
+                secrets.vault.placeholder(&value)?;
+                Ok(value)
+            })
+        })
     }
 
     async fn value_of(&self, route: &SecretRoute, settings: &Arc<Settings>) -> Result<Secret> {

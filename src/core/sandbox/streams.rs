@@ -126,6 +126,7 @@ pub(super) async fn relay(
                     send(ToGuest::Flow(Flow::Refuse(Pipe::Err)));
                     impose = Some(End::Cancelled);
                 }
+                Control::Answer(is_allowed) => sink(Update::Answered(is_allowed)),
                 Control::Ping => {}
             },
             () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() && state.is_awaited() => {

@@ -1,12 +1,16 @@
-//! Allowing a project's sessions more hosts, from outside them.
+//! Allowing a project's sessions more hosts and ports, from outside them.
 
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
-use cofferdam_base::error::{Error, Result};
+use cofferdam_base::error::{Error, Result, session_ended};
 use cofferdam_os::names::RealPath;
-use cofferdam_policy::settings::{Domain, GlobalSandboxOptions, Host, ProviderKind, allowed};
+use cofferdam_policy::settings::repository::main_place;
+use cofferdam_policy::settings::{Domain, GlobalSandboxOptions, Host, ProviderKind, Publication, allowed};
 use cofferdam_protocol::SUPPORT;
 
+use super::live_ports::{self, Reply, Request};
 use crate::state::folder::{self, SessionInfo};
 use crate::state::refused::RefusedHosts;
 use crate::state::{State, migration};
@@ -28,6 +32,16 @@ pub struct Widened {
     pub sessions: Vec<SessionInfo>,
     /// The sessions that take their settings from one source alone, and so no allowed hosts.
     pub unreached: Vec<SessionInfo>,
+}
+
+/// What one live session has made of a request for a port.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct OpenedPort {
+    /// Which session.
+    pub session: SessionInfo,
+    /// Where the host has the port, or why the session could not open it.
+    pub address: Result<SocketAddr>,
 }
 
 impl AllowedHosts {
@@ -94,26 +108,71 @@ impl AllowedHosts {
         Ok(widened)
     }
 
-    /// Keeps `hosts` for the project's later sessions.
+    /// Lets the host reach a port of the live sessions. If a command listens on it, only its session gets it.
+    /// A port of the host that is taken gives way to another.
+    pub async fn publish(&self, port: Publication) -> Result<Vec<OpenedPort>> {
+        let sessions = self.sessions_to_open()?;
+        let mut listening = Vec::new();
+        for session in &sessions {
+            let reply = live_ports::ask(&self.folder_of(session)?, Request::Listens(port.port)).await;
+            if reply == Ok(Reply::Listens(true)) {
+                listening.push(session.clone());
+            }
+        }
+        self.open_in(if listening.is_empty() { sessions } else { listening }, Request::Publish(port)).await
+    }
+
+    /// Lets the live sessions reach this port of the host's loopback, as `localhost`.
+    pub async fn allow_host_port(&self, port: NonZeroU16) -> Result<Vec<OpenedPort>> {
+        self.open_in(self.sessions_to_open()?, Request::HostPort(port)).await
+    }
+
+    fn sessions_to_open(&self) -> Result<Vec<SessionInfo>> {
+        Ok(self.sessions()?.into_iter().filter(|record| record.takes_allowed_hosts).map(|it| it.session).collect())
+    }
+
+    fn folder_of(&self, session: &SessionInfo) -> Result<PathBuf> {
+        Ok(folder::sessions(&self.state)?.join(&session.id))
+    }
+
+    async fn open_in(&self, sessions: Vec<SessionInfo>, request: Request) -> Result<Vec<OpenedPort>> {
+        let mut opened = Vec::new();
+        for session in sessions {
+            let address = match live_ports::ask(&self.folder_of(&session)?, request).await {
+                Ok(Reply::Opened(address)) => Ok(address),
+                Ok(Reply::Listens(_)) => Err(session_ended()),
+                Err(error) => Err(error),
+            };
+            opened.push(OpenedPort { session, address });
+        }
+        Ok(opened)
+    }
+
+    /// Keeps `hosts` for later sessions, in all worktrees of the project's repository.
     pub fn save(&self, hosts: &[Domain]) -> Result<()> {
         for host in hosts {
             host.check_allowable()?;
         }
-        let project = self.state.project(&self.workspace);
+        let project = self.state.project(&main_place(&self.workspace));
         project.create()?;
         self.edit(&allowed::saved_file(&project), |list| add(list, hosts))
     }
 
     /// Takes saved hosts away from later sessions. It is an error if one was not saved.
     pub fn forget(&self, hosts: &[Domain]) -> Result<()> {
-        let file = allowed::saved_file(&self.state.project(&self.workspace));
-        let saved = allowed::read(&file)?;
-        match hosts.iter().find(|host| !saved.contains(host)) {
-            Some(host) => {
-                Err(Error::invalid(format_args!("{host} is not saved for this project"), "see `cofferdam config`"))
-            }
-            None => self.edit(&file, |list| list.retain(|host| !hosts.contains(host))),
+        let mut files = allowed::saved_files(&self.host, &self.workspace);
+        files.retain(|file| file.exists());
+        let mut saved = Vec::new();
+        for file in &files {
+            saved.extend(allowed::read(file)?);
         }
+        if let Some(host) = hosts.iter().find(|host| !saved.contains(host)) {
+            return Err(Error::invalid(format_args!("{host} is not saved for this project"), "see `cofferdam config`"));
+        }
+        for file in &files {
+            self.edit(file, |list| list.retain(|host| !hosts.contains(host)))?;
+        }
+        Ok(())
     }
 
     fn edit(&self, file: &Path, change: impl FnOnce(&mut Vec<Domain>)) -> Result<()> {

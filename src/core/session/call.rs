@@ -15,6 +15,7 @@ use cofferdam_protocol::file::{FileCall, MAX_WRITE};
 use cofferdam_protocol::{Input, Program, Spawn};
 
 use super::conflict;
+use super::on_host::{Candidate, HostCall};
 use super::shells::NamedShell;
 use crate::audit::LogEntry;
 use crate::command::{Asking, Command};
@@ -27,6 +28,8 @@ pub(super) struct Request {
     /// The options of a holder's client. None for the program that owns the session.
     pub(super) options: Option<GlobalSandboxOptions>,
     pub(super) job: Option<Arc<JobHandle>>,
+    /// False where another session logs it.
+    pub(super) is_logged: bool,
 }
 
 /// A request that has been found to suit its session.
@@ -36,6 +39,10 @@ pub(super) struct Call {
     pub(super) command: Command,
     mode: Option<Mode>,
     pub(super) is_tracked: bool,
+    /// Whether its caller is asked about hosts that are not allowed.
+    pub(super) asks: bool,
+    /// Set once it has been judged, if it is one of `host_commands`.
+    pub(super) on_host: Option<HostCall>,
     /// Whether its line goes to the shell of Windows.
     is_for_cmd: bool,
     /// The caller's own rules, which hold beside the session's.
@@ -174,7 +181,19 @@ impl Call {
             }
         }
         command.conceal(|text| resources.secrets.vault.conceal(text));
-        Ok(Self { request, command, mode, is_tracked, is_for_cmd, caller_rules })
+        let asks = command.answers_questions && command.policy.over(&settings.values.policy).asks();
+        Ok(Self { request, command, mode, is_tracked, asks, on_host: None, is_for_cmd, caller_rules })
+    }
+
+    /// `shells_folder` is the current folder of the command's named shell.
+    pub(super) fn for_host<'a>(&'a self, shells_folder: Option<&'a Path>) -> Candidate<'a> {
+        Candidate {
+            command: &self.command,
+            folder: self.command.cwd.as_deref().or(shells_folder),
+            caller: self.request.options.as_ref().map(|options| &options.host),
+            is_job: self.is_job(),
+            is_tracked: self.is_tracked,
+        }
     }
 
     pub(super) fn is_job(&self) -> bool {

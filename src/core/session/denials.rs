@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::remedy::{Key, Remedy};
-use cofferdam_policy::boundary::{Access, Boundary, Exposure, Tools};
+use cofferdam_policy::boundary::{Access, Boundary, Copied, Exposure, Tools};
 use cofferdam_policy::settings::{HostName, Network};
+use ignore::gitignore::Gitignore;
 
 use crate::outcome::{Denial, DenialKind};
 
@@ -76,6 +77,10 @@ fn path_denial(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
     let real = PathBuf::from(&found.target);
     // An image has files of its own where the host's are out of view.
     let is_the_hosts = boundary.abilities.tools == Tools::Host || boundary.rules.decide(&real).cause.is_some();
+    let is_left_out = |real: &Path| {
+        let is_fetched = |copied: &Copied| copied.fetched.iter().any(|path| real.starts_with(path));
+        boundary.copied.as_ref().is_some_and(|copied| !is_fetched(copied)) && is_ignored(real, &boundary.top)
+    };
     let remedy = match found.access {
         Access::ReadOnly if boundary.rules.exposure(&real) == Exposure::Read && contains_any(line, &READ_ONLY) => {
             found.remedy?
@@ -89,6 +94,11 @@ fn path_denial(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
                     .then(Remedy::set(Key::AllowWrite, new.display())),
                 Some(_) | None => Remedy::set(Key::AllowWrite, folder.display()),
             }
+        }
+        Access::ReadWrite | Access::ReadOnly if contains_any(line, &MISSING) && is_left_out(&real) => {
+            let rule = "git ignores it, so it is not in the sandbox's copy of the project".to_owned();
+            let remedy = boundary.grant(Key::Fetch, &real);
+            return Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy });
         }
         // A folder cannot be removed or renamed while something in it is protected or covered.
         Access::ReadWrite if contains_any(line, &["resource busy", "ebusy"]) => {
@@ -110,6 +120,15 @@ fn path_denial(path: &Path, line: &str, boundary: &Boundary) -> Option<Denial> {
     };
     let rule = format!("{} ({})", found.rule, found.origin);
     Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy })
+}
+
+/// Whether the host has `path`, and a `.gitignore` on the way to it lists it.
+fn is_ignored(path: &Path, top: &Path) -> bool {
+    let lists_it = |folder: &Path| {
+        let (list, _) = Gitignore::new(folder.join(".gitignore"));
+        list.matched_path_or_any_parents(path, path.is_dir()).is_ignore()
+    };
+    path.exists() && path.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).any(lists_it)
 }
 
 /// What could be a path in `line`, the likeliest last.

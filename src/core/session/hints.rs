@@ -1,8 +1,13 @@
-//! Causes of a failure that lie in the sandbox, but in no path and no host.
+//! Causes of a failure that lie in the sandbox, but in no path and no other machine.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 
 use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_policy::boundary::{Boundary, Tools};
+
+use crate::sandbox::SessionResources;
 
 /// 128 and `SIGSYS`.
 const BAD_SYSTEM_CALL: u8 = 159;
@@ -26,8 +31,23 @@ const SYSTEM_PACKAGES: [&str; 7] = [
 ];
 const SIGNING: [&str; 3] = ["gpg failed to sign the data", "Couldn't load public key", "cannot run gpg"];
 
-/// `error_tail` is the end of the command's error output.
-pub(super) fn hint(exit_code: u8, error_tail: &str, boundary: &Boundary) -> Option<Notice> {
+const ENGINE: [&str; 5] =
+    ["docker.sock", "podman.sock", "connect to the Docker daemon", "docker: command not found", "docker: not found"];
+/// In lower case.
+const REFUSED: [&str; 5] =
+    ["connection refused", "econnrefused", "failed to connect", "can't connect", "connection_refused"];
+const MAX_PORTS_TRIED: usize = 16;
+
+/// A command that may have failed.
+pub(super) struct Failure<'a> {
+    pub(super) exit_code: u8,
+    pub(super) line: &'a str,
+    /// The end of its error output.
+    pub(super) error_tail: &'a str,
+}
+
+pub(super) fn hint(failure: &Failure<'_>, boundary: &Boundary, resources: &SessionResources) -> Option<Notice> {
+    let Failure { exit_code, error_tail, .. } = *failure;
     if !boundary.abilities.confines() {
         return None;
     }
@@ -56,5 +76,48 @@ pub(super) fn hint(exit_code: u8, error_tail: &str, boundary: &Boundary) -> Opti
         let remedy = Remedy::words("use --no-gpg-sign, and sign the commit outside");
         return hint("your signing key is outside the sandbox", remedy);
     }
-    None
+    if mentions(&ENGINE) {
+        let remedy = Remedy::words("run it outside, or alone on its line with ")
+            .then(Remedy::set(Key::HostCommands, "docker compose"));
+        return hint("commands cannot reach a container engine, which would give them this machine", remedy);
+    }
+    let port = closed_host_port(failure, boundary, resources)?;
+    let remedy = match &resources.info.name {
+        _ if boundary.is_for_agent => format!("ask the user to run `cofferdam allow --host-port {port}`"),
+        Some(_) => format!("to reach it: `cofferdam allow --host-port {port}`"),
+        None => format!("to reach it: --allow-host-port {port}"),
+    };
+    hint(
+        &format!("the server on port {port} is outside the sandbox, which has its own localhost"),
+        Remedy::words(remedy),
+    )
+}
+
+/// A port that the command names, where a connection was refused, and on which the host listens out of its reach.
+fn closed_host_port(failure: &Failure<'_>, boundary: &Boundary, resources: &SessionResources) -> Option<u16> {
+    let errors = failure.error_tail.to_ascii_lowercase();
+    let complaints: Vec<_> = errors.lines().filter(|line| REFUSED.iter().any(|sign| line.contains(sign))).collect();
+    if complaints.is_empty() || !boundary.has_own_loopback() {
+        return None;
+    }
+    let ports = &resources.ports.host;
+    let is_in_reach = |port: u16| {
+        let is_allowed = boundary.connections.host_ports.iter().any(|allowed| allowed.value.get() == port);
+        is_allowed || ports.opened().contains(&port) || ports.is_published(port)
+    };
+    let named = complaints.into_iter().rev().chain([failure.line]).flat_map(ports_in);
+    named.take(MAX_PORTS_TRIED).find(|&port| !is_in_reach(port) && is_taken_on_host(port))
+}
+
+/// Not the numbers of an address or a version.
+fn ports_in(text: &str) -> impl Iterator<Item = u16> {
+    let numbers = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '.');
+    numbers.filter_map(|word| word.trim_end_matches('.').parse().ok()).filter(|&port| port >= 1024)
+}
+
+/// Whether something listens on this port of the host's loopback. That server is sent nothing.
+pub fn is_taken_on_host(port: u16) -> bool {
+    let is_taken =
+        |address: IpAddr| TcpListener::bind((address, port)).is_err_and(|it| it.kind() == ErrorKind::AddrInUse);
+    is_taken(Ipv4Addr::LOCALHOST.into()) || is_taken(Ipv6Addr::LOCALHOST.into())
 }

@@ -84,7 +84,7 @@ impl JobTable {
         options: Option<GlobalSandboxOptions>,
     ) -> Result<JobInfo> {
         if let Err(full) = self.make_room() {
-            let request = call::Request { command, options, job: None };
+            let request = call::Request { command, options, job: None, is_logged: true };
             let resources = runner.manager.resources.clone();
             let entry = request.log_entry(&Verdict::UNMATCHED, &resources).failed(&full);
             blocking("log the job", move || entry.append(&resources.state, request.variables(&resources))).await?;
@@ -98,7 +98,7 @@ impl JobTable {
         // The label is made twice, since a job's own secret is known only once the job has started.
         let label = || Command::label_of(&runner.manager.resources.secrets.vault.concealed(line.clone()));
         let handle = Arc::new(JobHandle::new(controller.clone(), label()));
-        runner.launch(call::Request { command, options, job: Some(handle.clone()) }, controls, sink);
+        runner.launch(call::Request { command, options, job: Some(handle.clone()), is_logged: true }, controls, sink);
         let mut execution = execution.started().await?;
 
         let job = Arc::new(Job {
@@ -161,6 +161,7 @@ impl Job {
             match event {
                 Event::Output(_, bytes) => kept.extend(&bytes[..]),
                 Event::Notice(notice) => kept.extend(format!("cofferdam: {notice}\n").bytes()),
+                Event::Question(_) => execution.controller().answer(false),
             }
             let excess = kept.len().saturating_sub(MAX_OUTPUT);
             kept.drain(..excess);

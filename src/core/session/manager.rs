@@ -130,7 +130,7 @@ impl SandboxManager {
 
     async fn has_servers(&self) -> bool {
         for sandbox in self.sandboxes.active().into_iter().chain(self.sandboxes.retired()) {
-            if sandbox.has_servers().await {
+            if !sandbox.ports().await.is_empty() {
                 return true;
             }
         }

@@ -11,8 +11,11 @@ mod hints;
 mod job_table;
 mod lease;
 mod lifetime;
+mod listening;
+mod live_ports;
 mod manager;
 mod observed;
+mod on_host;
 mod recording;
 mod review;
 mod run;
@@ -26,7 +29,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-pub use allow::{AllowedHosts, Widened};
+pub use allow::{AllowedHosts, OpenedPort, Widened};
 pub use build::{BuildOptions, build};
 use cofferdam_base::error::{Result, session_ended};
 use cofferdam_base::notice::{Notice, Observer, collector};
@@ -34,15 +37,14 @@ use cofferdam_base::tasks::{blocking, locked};
 use cofferdam_policy::boundary::Explanation;
 use cofferdam_policy::settings::GlobalSandboxOptions;
 use futures::future::BoxFuture;
+pub use hints::is_taken_on_host;
 pub use sweep::{Pruned, prune, sweep};
 use tokio_util::sync::CancellationToken;
 
-use self::agent_shell::AgentShell;
 use self::call::Request;
 use self::job_table::JobTable;
 use self::manager::SandboxManager;
 use self::run::Runner;
-use self::shells::Shells;
 use crate::command::Command;
 use crate::command::execution::{Controls, Execution, Sink, Update};
 use crate::command::jobs::{self, JobService, Jobs};
@@ -94,11 +96,11 @@ impl Session {
         observer: &Observer,
     ) -> Result<Self> {
         let started = start::start(options, name, closing, observer).await?;
-        let runner = Arc::new(Runner {
-            manager: SandboxManager::new(started, options.clone()),
-            shells: Shells::default(),
-            agent_shell: AgentShell::default(),
-        });
+        let takes_ports = started.settings.takes_allowed_hosts;
+        let runner = Arc::new(Runner::new(SandboxManager::new(started, options.clone())));
+        if takes_ports {
+            live_ports::serve(&runner.manager.resources, &runner.manager.sandboxes);
+        }
         Ok(Self {
             runner,
             jobs: JobTable::default(),
@@ -127,7 +129,7 @@ impl Session {
     pub fn launch(&self, command: Command, options: Option<GlobalSandboxOptions>, controls: Controls, sink: Sink) {
         // On the session's own runtime: the caller's may end before the command does.
         let _entered = self.runtime.enter();
-        self.runner.launch(Request { command, options, job: None }, controls, sink);
+        self.runner.launch(Request { command, options, job: None, is_logged: true }, controls, sink);
     }
 
     /// Checks that the options of a holder's client do not conflict with the session.

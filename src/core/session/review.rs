@@ -13,8 +13,9 @@ use cofferdam_protocol::Program;
 use cofferdam_protocol::file::FileCall;
 
 use super::call::Request;
+use super::denials;
+use super::hints::{self, Failure};
 use super::recording::{self, Ended};
-use super::{denials, hints};
 use crate::audit::Slot;
 use crate::outcome::{Denial, FAILED, Outcome};
 use crate::project::{CommandRun, Findings, ProtectionMonitor};
@@ -52,9 +53,9 @@ pub(super) struct Report {
 }
 
 /// A call that was to make one file has failed, if the check has then moved that to quarantine.
-fn quarantined_file_call(program: &Program, quarantined: Vec<Denial>, boundary: &Boundary) -> Option<Denial> {
+fn quarantined_file_call(program: &Program, quarantined: &[Denial], boundary: &Boundary) -> Option<Denial> {
     let Program::File(FileCall::Write(_) | FileCall::MakeFolder, path) = program else { return None };
-    let denial = quarantined.into_iter().next()?;
+    let denial = quarantined.first()?.clone();
     let path = boundary.name_on_host(Path::new(path));
     if !boundary.rules.exposure(&path).shows_host() || path.exists() {
         return None;
@@ -121,7 +122,7 @@ impl Report {
 
     pub(super) fn begin(&mut self, verdict: &Verdict) {
         // Its caller may have left while it was being judged.
-        if self.is_concluded {
+        if self.is_concluded || !self.request.is_logged {
             return;
         }
         if self.request.job.is_some() {
@@ -159,7 +160,7 @@ impl Report {
             Err(question) if question.kind() == ErrorKind::NeedsApproval => None,
             Err(error) => Some(entry.failed(error)),
         };
-        if let Some(entry) = entry
+        if let Some(entry) = entry.filter(|_| self.request.is_logged)
             && let Err(error) = entry.append(&self.resources.state, self.request.variables(&self.resources))
         {
             observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));
@@ -196,22 +197,39 @@ impl Report {
         }
     }
 
-    fn review(&mut self, outcome: &mut Outcome, evidence: &Evidence, observer: &Observer) {
-        let error_tail = String::from_utf8_lossy(&evidence.error_tail);
-        // Git's helper has said all that there is to say.
-        let is_explained = evidence.monitor.has_refused_git();
-        if (outcome.exit_code != 0 || error_tail.contains(denials::DESPITE_SUCCESS)) && !is_explained {
-            let cwd = self.request.command.cwd.as_ref().unwrap_or(&evidence.boundary.workspace_name);
-            let guessed = denials::guess(&error_tail, cwd, &evidence.boundary);
-            match (hints::hint(outcome.exit_code, &error_tail, &evidence.boundary), guessed.first()) {
-                (Some(hint), _) => observer(hint),
-                (None, Some(Denial { target, rule, remedy, .. })) => {
-                    let hint = Notice::hint(format_args!("the sandbox denies {target}: {rule}"));
-                    observer(hint.with_remedy(Goal::Change, remedy.clone()));
-                }
-                (None, None) => {}
+    /// Guesses from the command's error output what the sandbox has kept from it.
+    fn explain_failure(&self, outcome: &mut Outcome, evidence: &Evidence, observer: &Observer) {
+        let Evidence { boundary, error_tail, .. } = evidence;
+        if error_tail.is_empty() && outcome.exit_code == 0 {
+            return;
+        }
+        let command = &self.request.command;
+        let error_tail = String::from_utf8_lossy(error_tail);
+        let line = command.line();
+        // The status of a pipeline or a list is only that of its last command.
+        let hides_status = matches!(command.program, Program::Shell(_)) && line.trim().contains(['|', ';', '\n']);
+        let may_have_failed = outcome.exit_code != 0 || (hides_status && command.agent_line.is_none());
+        if !may_have_failed && !error_tail.contains(denials::DESPITE_SUCCESS) {
+            return;
+        }
+        let cwd = command.cwd.as_ref().unwrap_or(&boundary.workspace_name);
+        let guessed = denials::guess(&error_tail, cwd, boundary);
+        let failure = Failure { exit_code: outcome.exit_code, line: &line, error_tail: &error_tail };
+        match (hints::hint(&failure, boundary, &self.resources), guessed.first()) {
+            (Some(hint), _) => observer(hint),
+            (None, Some(Denial { target, rule, remedy, .. })) => {
+                let hint = Notice::hint(format_args!("the sandbox denies {target}: {rule}"));
+                observer(hint.with_remedy(Goal::Change, remedy.clone()));
             }
-            outcome.denials.splice(..0, guessed);
+            (None, None) => {}
+        }
+        outcome.denials.splice(..0, guessed);
+    }
+
+    fn review(&mut self, outcome: &mut Outcome, evidence: &Evidence, observer: &Observer) {
+        // Git's helper has said all that there is to say.
+        if !evidence.monitor.has_refused_git() {
+            self.explain_failure(outcome, evidence, observer);
         }
         if self.request.job.is_some() {
             self.held.extend(evidence.monitor.check_while_running());
@@ -221,12 +239,16 @@ impl Report {
         }
         let Findings { notices, mut misplaced, quarantined, refused } = evidence.monitor.after_command(evidence.began);
         if outcome.exit_code == 0 {
-            misplaced.extend(quarantined_file_call(&self.request.command.program, quarantined, &evidence.boundary));
+            misplaced.extend(quarantined_file_call(&self.request.command.program, &quarantined, &evidence.boundary));
         }
         if !misplaced.is_empty() && outcome.exit_code == 0 {
             outcome.exit_code = FAILED;
         }
-        outcome.denials.extend(misplaced.into_iter().chain(refused));
+        for denial in misplaced.into_iter().chain(refused).chain(quarantined) {
+            if !outcome.denials.iter().any(|known| known.target == denial.target && known.rule == denial.rule) {
+                outcome.denials.push(denial);
+            }
+        }
         self.held.extend(notices);
         self.rescue_work_beside(outcome, evidence);
         // The span ends only now, so that what has been held back is not recorded.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use cofferdam_base::error::{Error, ErrorKind, Result};
+use cofferdam_base::error::{Error, ErrorKind, Result, session_ended};
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, boxed, locked};
 use cofferdam_policy::rules::{Decision, Verdict, wording};
@@ -17,12 +17,14 @@ use super::agent_shell::{AgentCommand, AgentShell};
 use super::call::{Call, Request};
 use super::ending::{NOT_EXECUTABLE, Status, interpret};
 use super::lease::Lease;
+use super::listening::{Listening, Reader};
 use super::manager::{Renewal, SandboxManager, Snapshot};
-use super::observed::{Captured, Reader, tap, watch_refusals};
+use super::observed::{Captured, tap};
+use super::on_host::HostCall;
 use super::recording;
 use super::review::{Evidence, Report};
 use super::shells::{NamedShell, Shells};
-use super::start::unless_closing;
+use super::start::{self, unless_closing};
 use super::tool_calls::ToolCalls;
 use crate::audit::redacted;
 use crate::command::Asking;
@@ -42,7 +44,7 @@ pub(super) struct Runner {
 
 /// One command's side of the session.
 struct Run<'a> {
-    runner: &'a Runner,
+    runner: &'a Arc<Runner>,
     sink: Sink,
     observer: Observer,
     report: Arc<Mutex<Report>>,
@@ -71,6 +73,10 @@ struct Executed {
 }
 
 impl Runner {
+    pub(super) fn new(manager: SandboxManager) -> Self {
+        Self { manager, shells: Shells::default(), agent_shell: AgentShell::default() }
+    }
+
     /// Runs `request` in a task of its own, so that it is reviewed and logged even if its caller goes away.
     pub(super) fn launch(self: &Arc<Self>, request: Request, controls: Controls, sink: Sink) {
         let runner = self.clone();
@@ -125,13 +131,17 @@ impl Run<'_> {
         let (call, verdict) = self.unless_abandoned(&mut controls, self.judge(request)).await?;
         let provider = self.runner.manager.resources.info.provider;
         match (verdict.decision, call.command.asking) {
+            (Decision::AskUser, Asking::Approved) if let Some(on_host) = &call.on_host => {
+                Ok((boxed(|| self.run_on_host(on_host, controls)).await?, None))
+            }
             (Decision::Allow, Asking::Impossible | Asking::Possible)
             | (Decision::Allow | Decision::AskUser, Asking::Approved) => {
                 let (outcome, executed) = self.run(&call, controls).await?;
                 Ok((outcome, Some(executed)))
             }
             (Decision::AskUser, Asking::Possible) => {
-                Err(Error::new(ErrorKind::NeedsApproval, wording::explain(&verdict)))
+                let question = call.on_host.as_ref().and_then(|on_host| on_host.question.clone());
+                Err(Error::new(ErrorKind::NeedsApproval, question.unwrap_or_else(|| wording::explain(&verdict))))
             }
             _ => {
                 self.report_start();
@@ -162,6 +172,7 @@ impl Run<'_> {
             let judged_settings = settings.clone();
             let shells_folder = self.runner.shells.folder_of(&request.command);
             let judged_sandbox = active.clone();
+            let runner = self.runner.clone();
             let judge = move || {
                 // Retired sandboxes first, or an idle active one would take their jobs' work for the user's.
                 let found: Vec<_> = retired_monitors.iter().flat_map(|monitor| monitor.check_while_running()).collect();
@@ -177,8 +188,15 @@ impl Run<'_> {
                     return Ok(Judged::NewVenv(venv));
                 }
                 locked(&report).hold(resources.catch_up()?);
-                let call = Call::new(request, &settings, &resources)?;
-                let verdict = call.judge(&rules, shells_folder.as_deref())?;
+                let mut call = Call::new(request, &settings, &resources)?;
+                let mut verdict = call.judge(&rules, shells_folder.as_deref())?;
+                if verdict.decision != Decision::Deny && resources.abilities.confines() {
+                    call.on_host =
+                        HostCall::of(&call.for_host(shells_folder.as_deref()), &settings, &runner.manager.options)?;
+                }
+                if let Some(on_host) = &call.on_host {
+                    verdict = on_host.verdict(call.command.asking);
+                }
                 let line = || redacted(&call.command.logged_line(), call.request.variables(&resources));
                 tracing::debug!(command = line(), decision = %verdict.decision, rule = verdict.rule, "judged");
                 if !call.is_tracked && verdict.decision != Decision::Deny {
@@ -209,6 +227,30 @@ impl Run<'_> {
         (self.sink)(Update::Started(self.runner.manager.resources.info.provider));
     }
 
+    /// Runs the command in a session of its own that has no sandbox, which records it. This session logs it.
+    async fn run_on_host(&self, on_host: &HostCall, controls: Controls) -> Result<Outcome> {
+        let held = locked(&self.report).take_held();
+        for notice in held {
+            (self.observer)(notice);
+        }
+        let closing = self.runner.manager.resources.closing.child_token();
+        let started = start::start(&on_host.options, None, &closing, &self.observer).await?;
+        let inner = Arc::new(Runner::new(SandboxManager::new(started, on_host.options.clone())));
+        let (end, mut ended) = tokio::sync::mpsc::unbounded_channel();
+        let outer = self.sink.clone();
+        let sink: Sink = Arc::new(move |update| match update {
+            Update::Finished(outcome) => drop(end.send(Ok(outcome))),
+            Update::Failed(error) => drop(end.send(Err(error))),
+            Update::Logged => {}
+            update => outer(update),
+        });
+        let request = Request { command: on_host.command.clone(), options: None, job: None, is_logged: false };
+        inner.launch(request, controls, sink);
+        let outcome = ended.recv().await.unwrap_or_else(|| Err(session_ended()));
+        inner.manager.close().await;
+        outcome
+    }
+
     async fn run(&self, call: &Call, mut controls: Controls) -> Result<(Outcome, Executed)> {
         let command = &call.command;
         let observer = &self.observer;
@@ -221,7 +263,10 @@ impl Run<'_> {
             None if resources.info.name.is_some() || command.agent_line.is_some() => Reader::OfLastingSession,
             None => Reader::OfOneRun,
         };
-        let (watcher, refusals) = watch_refusals(observer, reader);
+        let asked = call.asks.then(|| self.sink.clone());
+        let listening = Arc::new(Listening::new(observer.clone(), reader, call.is_job(), asked));
+        let watcher: Watcher = listening.clone();
+        let end_of_questions = listening.end_guard();
         let shell = self.runner.shells.of(&call.command, call.is_job())?;
         // A job only borrows its shell's state.
         let queued = if call.is_job() { None } else { shell.as_ref() };
@@ -248,7 +293,8 @@ impl Run<'_> {
         }
         self.report_start();
 
-        let (tap, captured) = tap(&self.sink, command);
+        listening.note_start();
+        let (tap, captured) = tap(&self.sink, command, listening.clone());
         let deadline = call.timeout(&lease.settings).and_then(|limit| Instant::now().checked_add(limit));
         let channel = process.channel();
         let running = process.run_to_completion(&mut controls, &tap);
@@ -259,6 +305,7 @@ impl Run<'_> {
             }
             None => running.await,
         };
+        drop(end_of_questions);
         if matches!(end, End::Finished(_)) {
             match boxed(|| lease.sandbox.check_disk_limit()).await {
                 Ok(over_limit) => end = over_limit.unwrap_or(end),
@@ -307,7 +354,7 @@ impl Run<'_> {
             was_stopped: was_signalled || status.reason != Reason::Exited,
             leftovers,
         };
-        let mut denials = std::mem::take(&mut *locked(&refusals));
+        let mut denials = listening.take_refusals();
         denials.extend(held_back);
         let outcome =
             Outcome { denials, errno, ..Outcome::new(status.exit_code, status.reason, resources.abilities.name) };

@@ -11,9 +11,10 @@ use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{digest, list};
 use cofferdam_base::lock::FolderLock;
 use cofferdam_base::notice::Notice;
-use cofferdam_base::state::{State, private_folder, size_of_tree, write_atomically};
+use cofferdam_base::state::{State, Subfolder, private_folder, size_of_tree, write_atomically};
 use cofferdam_os::erasing::remove_tree;
 use cofferdam_os::stamp::FileId;
+use cofferdam_policy::settings::repository::main_place;
 
 use super::cleanup::{MAX_UNUSED_AGE, age};
 
@@ -49,15 +50,33 @@ struct Kept {
     state: State,
 }
 
-impl Cache {
-    /// What one image or user has downloaded may not suit another, so `user` tells those apart.
-    pub(crate) fn of_project(state: &State, workspace: &Path, user: &str) -> Result<Self> {
+/// Where the cache of one folder and user is kept.
+struct Place {
+    project: Subfolder,
+    own: PathBuf,
+    released: PathBuf,
+}
+
+impl Place {
+    fn of(state: &State, workspace: &Path, user: &str) -> Result<Self> {
         // Another project may come to have the same path.
         let identity = FileId::of(workspace).on("look at", workspace)?.map(|id| id.name()).unwrap_or_default();
         let key = digest([workspace.as_os_str().as_encoded_bytes(), identity.as_bytes(), user.as_bytes()]);
         let project = state.project(workspace);
         let own = project.path().join(FOLDER).join(&key[..32]);
-        let released = state.root().join(RELEASED_FOLDER).join(&key[..32]);
+        Ok(Self { project, own, released: state.root().join(RELEASED_FOLDER).join(&key[..32]) })
+    }
+}
+
+impl Cache {
+    /// What one image or user has downloaded may not suit another, so `user` tells those apart.
+    pub(crate) fn of_project(state: &State, workspace: &Path, user: &str) -> Result<Self> {
+        let mut place = Place::of(state, workspace, user)?;
+        // A worktree shares its repository's, unless it has one from before.
+        if !place.own.exists() && !place.released.exists() {
+            place = Place::of(state, &main_place(workspace), user)?;
+        }
+        let Place { project, own, released } = place;
         loop {
             project.create()?;
             private_folder(&project.path().join(FOLDER))?;

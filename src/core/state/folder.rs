@@ -147,12 +147,16 @@ impl Folder {
         self.private().join("home")
     }
 
+    pub(crate) fn var_tmp(&self) -> PathBuf {
+        self.private().join("var-tmp")
+    }
+
     pub(crate) fn tmp(&self) -> PathBuf {
         tmp_in(&self.path)
     }
 
     pub(crate) fn make_private(&self, owner: Owner) -> Result<()> {
-        for (folder, mode) in [(self.home(), owner.folder_mode()), (self.tmp(), 0o1777)] {
+        for (folder, mode) in [(self.home(), owner.folder_mode()), (self.tmp(), 0o1777), (self.var_tmp(), 0o1777)] {
             super::private_folder(&folder)?;
             super::set_mode(&folder, mode)?;
         }

@@ -27,7 +27,11 @@ impl Agent {
 
     /// The file in a project that holds the agent's hooks.
     pub fn settings_file(self, workspace: &Path) -> PathBuf {
-        workspace.join(format!(".{self}")).join(if self == Self::Codex { "hooks.json" } else { "settings.json" })
+        workspace.join(format!(".{self}")).join(self.settings_name())
+    }
+
+    pub(super) fn settings_name(self) -> &'static str {
+        if self == Self::Codex { "hooks.json" } else { "settings.json" }
     }
 
     /// The name of the sandbox session that belongs to one session of the agent.

@@ -28,7 +28,8 @@ pub(super) fn check_system() -> Result<()> {
 /// Puts `executable` where [`LOOKUP`] looks first: as a link, which follows upgrades, unless a sandbox could write it.
 pub(super) fn register(options: &GlobalSandboxOptions, executable: &Path) -> Result<()> {
     let real = executable.real().on("look at", executable)?;
-    let is_exposed = real.starts_with(options.real_workspace()?)
+    let workspace = options.real_workspace()?;
+    let is_exposed = (workspace.parent().is_some() && real.starts_with(workspace))
         || options.host.writable_places().hold(&real).on("look at", &real)?;
     let entry = options.host.open_state()?.folder("bin")?.join("cofferdam");
     if is_exposed {

@@ -79,14 +79,18 @@ pub(super) fn read_all(agent: Agent, workspace: &Path, host: &Host) -> Result<Ve
     Ok(files)
 }
 
-pub(super) fn read_user_files(agent: Agent, host: &Host) -> Result<Vec<SettingsFile>> {
-    let folder = match agent {
+/// The folder of the user's own settings for the agent.
+pub(super) fn user_folder(agent: Agent, host: &Host) -> Option<PathBuf> {
+    match agent {
         Agent::Claude => host.path_or_home("CLAUDE_CONFIG_DIR", ".claude"),
         Agent::Codex => host.path_or_home("CODEX_HOME", ".codex"),
         Agent::Gemini => host.gemini_folder(),
         Agent::Qwen => host.path_or_home("QWEN_HOME", ".qwen"),
-    };
-    match folder {
+    }
+}
+
+pub(super) fn read_user_files(agent: Agent, host: &Host) -> Result<Vec<SettingsFile>> {
+    match user_folder(agent, host) {
         Some(folder) => read_in(agent, &folder),
         None => Ok(Vec::new()),
     }

@@ -149,6 +149,9 @@ pub(crate) struct SandboxFlags {
     /// none, allowlist, open, host, or an engine's network
     #[arg(long, value_parser = str::parse::<Network>)]
     network: Option<Network>,
+    /// At a terminal, hold a connection to a host that is not allowed, and ask you
+    #[arg(long)]
+    ask: bool,
     /// Allow connections to a domain: example.com, *.example.com, an address, each with :PORT if you like
     #[arg(long, value_name = "DOMAIN", value_parser = str::parse::<Domain>)]
     allow_domain: Vec<Domain>,
@@ -301,6 +304,9 @@ impl SandboxFlags {
         }
         for domain in &self.deny_domain {
             policy = policy.deny_domain(domain.clone());
+        }
+        if self.ask {
+            policy = policy.ask();
         }
         if self.ssh_agent {
             policy = policy.ssh_agent();

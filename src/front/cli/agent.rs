@@ -28,7 +28,8 @@ pub(crate) async fn agent(workspace: &Workspace, Args { agent, login, arguments,
     let sign_in = if login { SignIn::Login } else { SignIn::Key };
     let confined = agent.confine(sandbox.options(workspace)?, arguments, sign_in).await?;
     print::notices(confined.notices.iter().cloned());
-    let run_flags = RunFlags::for_full_screen();
+    let mut run_flags = RunFlags::for_full_screen();
+    run_flags.ask_if_wanted(&confined.options);
     let command = run_flags.apply(confined.command.clone(), confined.options.workspace(), sandbox.timeout);
     temporary_session::run(confined.options.clone(), command, &run_flags).await
 }

@@ -1,8 +1,11 @@
 //! `cofferdam allow`.
 
-use anyhow::{Result, bail};
-use cofferdam::records::SessionInfo;
-use cofferdam::{AllowedHosts, Domain};
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+
+use anyhow::{Result, bail, ensure};
+use cofferdam::records::{OpenedPort, SessionInfo};
+use cofferdam::{AllowedHosts, Domain, Publication};
 
 use crate::front::api::options::Workspace;
 use crate::front::stdio::{print, terminal};
@@ -10,8 +13,14 @@ use crate::front::stdio::{print, terminal};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// NAME or *.NAME, with an optional :PORT
-    #[arg(value_name = "HOST", required_unless_present = "refused")]
+    #[arg(value_name = "HOST", required_unless_present_any = ["refused", "publish", "host_port"])]
     hosts: Vec<Domain>,
+    /// Let the host reach a port of the live session, on its loopback unless an address is given
+    #[arg(long, value_name = "[[ADDRESS:]HOST_PORT:]PORT", value_parser = str::parse::<Publication>, conflicts_with_all = ["save", "forget"])]
+    publish: Vec<Publication>,
+    /// Let the live session reach this port of the host's loopback, as localhost
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["save", "forget"])]
+    host_port: Vec<NonZeroU16>,
     /// Also take the hosts that commands were just refused, after showing them
     #[arg(long)]
     refused: bool,
@@ -26,8 +35,56 @@ pub(crate) struct Args {
     forget: bool,
 }
 
-pub(crate) fn allow(workspace: &Workspace, Args { mut hosts, refused, yes, save, forget }: Args) -> Result<u8> {
+pub(crate) async fn allow(workspace: &Workspace, mut args: Args) -> Result<u8> {
     let project = AllowedHosts::open(&workspace.options()?)?;
+    if !args.forget {
+        for local in args.hosts.extract_if(.., |host| host.local_host().is_some()) {
+            match local.port.and_then(NonZeroU16::new) {
+                Some(port) if !args.save => args.host_port.push(port),
+                _ => bail!(
+                    "{local} means the sandbox itself to commands\nremedy: use --host-port PORT for this machine's, or \
+                     `allow_host_port = [PORT]` in .cofferdam/config.toml to keep it"
+                ),
+            }
+        }
+    }
+    for &port in &args.publish {
+        let describe = |address: SocketAddr| {
+            if address != port.on_host {
+                print::remark(format_args!("warning: {} is taken", port.on_host));
+            }
+            format!("its port {} is at http://{address}", port.port)
+        };
+        report(project.publish(port).await?, describe, "--publish")?;
+    }
+    for &port in &args.host_port {
+        let describe = |_| format!("localhost:{port} is this machine's");
+        report(project.allow_host_port(port).await?, describe, "--allow-host-port")?;
+    }
+    if args.hosts.is_empty() && !args.refused { Ok(0) } else { allow_hosts(&project, args) }
+}
+
+fn name(session: &SessionInfo) -> &str {
+    session.name.as_ref().unwrap_or(&session.id)
+}
+
+/// Fails if no session has opened the port. `flag` gives a new session the same.
+fn report(opened: Vec<OpenedPort>, describe: impl Fn(SocketAddr) -> String, flag: &str) -> Result<()> {
+    let has_any = opened.iter().any(|port| port.address.is_ok());
+    for OpenedPort { session, address, .. } in opened {
+        match address {
+            Ok(address) => print::line(format_args!("In the session {:?}, {}", name(&session), describe(address))),
+            Err(error) if has_any => {
+                print::remark(format_args!("the session {:?} was left out: {error}", name(&session)))
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    ensure!(has_any, "no port was opened: this project has no live session\nremedy: start one with {flag} PORT");
+    Ok(())
+}
+
+fn allow_hosts(project: &AllowedHosts, Args { mut hosts, refused, yes, save, forget, .. }: Args) -> Result<u8> {
     if forget {
         project.forget(&hosts)?;
         print::line("Forgotten. Live sessions keep them until they end.");
@@ -42,7 +99,6 @@ pub(crate) fn allow(workspace: &Workspace, Args { mut hosts, refused, yes, save,
     }
     let names = hosts.iter().map(Domain::to_string).collect::<Vec<_>>().join(", ");
     let widened = project.allow(&hosts)?;
-    let name = |session: &SessionInfo| session.name.clone().unwrap_or_else(|| session.id.clone());
     for session in &widened.unreached {
         print::remark(format_args!("the session {:?} takes no more hosts until it is started again", name(session)));
     }

@@ -114,6 +114,7 @@ async fn run_in_session(
             .in_agents_background(agent.in_background);
         run_flags.never_asks = true;
     }
+    run_flags.ask_if_wanted(&options);
     let command = run_flags.apply(command, options.workspace(), sandbox.timeout);
     let session = open(&session, existing, options)?;
     let mut signals = Signals::listen()?;

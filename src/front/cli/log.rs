@@ -1,6 +1,6 @@
 //! `cofferdam log`.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::Write;
 use std::time::Duration;
 
@@ -54,10 +54,11 @@ pub(crate) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
             }
         }
     }
+    let mut repeats = Repeats::default();
     loop {
         let next = if last.is_empty() { log.next_entry()? } else { last.pop_front() };
         match next {
-            Some(entry) if is_wanted(&entry) => {
+            Some(entry) if is_wanted(&entry) && (args.json || repeats.is_first(&entry)) => {
                 let text = if args.json { escaped(&serde_json::to_string(&entry)?) } else { describe(&entry) };
                 if writeln!(std::io::stdout(), "{text}").is_err() {
                     return Ok(0);
@@ -66,12 +67,31 @@ pub(crate) fn log(workspace: &Workspace, args: &Args) -> Result<u8> {
             Some(_) => {}
             None if args.follow => std::thread::sleep(FOLLOW_INTERVAL),
             None => {
+                if repeats.count > 0 {
+                    remark(format_args!("{} repeated uses of a secret are left out; --json has them", repeats.count));
+                }
                 if log.damaged_lines() > 0 {
                     remark(format_args!("the audit log has {} damaged lines, which are left out", log.damaged_lines()));
                 }
                 return Ok(0);
             }
         }
+    }
+}
+
+/// The requests that a session makes again and again with a secret, as an agent does to its model.
+#[derive(Default)]
+struct Repeats {
+    seen: HashSet<String>,
+    count: usize,
+}
+
+impl Repeats {
+    fn is_first(&mut self, entry: &LogEntry) -> bool {
+        let Some(secret) = &entry.secret else { return true };
+        let is_first = self.seen.insert(format!("{} {secret} {} {}", entry.session, entry.verdict, entry.command));
+        self.count += usize::from(!is_first);
+        is_first
     }
 }
 

@@ -85,7 +85,7 @@ enum Action {
     Diff(diff::Args),
     /// Put back the files that a command changed
     Undo(undo::Args),
-    /// Let the project's live sessions reach more hosts, at once
+    /// Let the project's live sessions reach more hosts, or open their ports, at once
     Allow(allow::Args),
     /// List, read, await, feed and stop the jobs that `exec --detach` started
     Job(job::Args),
@@ -104,7 +104,7 @@ enum Action {
     Config(config::Args),
     /// Show what the project's files would grant, and approve it
     Trust(trust::Args),
-    /// Write a short commented config for the project, or install an agent's hook
+    /// Look at the project and propose its settings, or install an agent's hook
     Init(init::Args),
     /// Answer an agent's hook: judge a tool call, and route shell commands into the sandbox
     Hook(hook::Args),
@@ -186,7 +186,7 @@ fn execute(Cli { workspace, verbosity, action }: Cli) -> Result<u8> {
         Action::Changes(args) => changes::changes(&workspace, &args),
         Action::Diff(args) => diff::diff(&workspace, &args),
         Action::Undo(args) => undo::undo(&workspace, &args),
-        Action::Allow(args) => allow::allow(&workspace, args),
+        Action::Allow(args) => run_async(Threads::One, || allow::allow(&workspace, args)),
         Action::Ps(args) => run_async(Threads::Two, || ps::ps(&args)),
         Action::Job(args) => run_async(Threads::Two, || job::job(&workspace, args)),
         Action::Mcp(action) => run_async(Threads::Two, || mcp::mcp(&workspace, action)),

@@ -16,8 +16,9 @@ pub(crate) struct Args {
     sandbox: SandboxFlags,
 }
 
-pub(crate) async fn run(workspace: &Workspace, Args { command_args, run_flags, sandbox }: Args) -> Result<u8> {
+pub(crate) async fn run(workspace: &Workspace, Args { command_args, mut run_flags, sandbox }: Args) -> Result<u8> {
     let options = sandbox.options(workspace)?.track_by_default();
+    run_flags.ask_if_wanted(&options);
     let command = run_flags.apply(command_args.command(), options.workspace(), sandbox.timeout);
     temporary_session::run(options, command, &run_flags).await
 }

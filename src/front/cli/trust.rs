@@ -44,6 +44,6 @@ pub(crate) fn trust(workspace: &Workspace, args: &Args) -> Result<u8> {
         Some(false) => bail!("nothing was approved"),
         None => bail!("nothing was approved: there is no terminal to ask on\nremedy: run `cofferdam trust --yes`"),
     }
-    print::line("Approved, until what they grant changes.");
+    print::line("Approved, until they grant more.");
     Ok(0)
 }

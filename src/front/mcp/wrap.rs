@@ -71,7 +71,7 @@ async fn relay(mut server: Execution, signals: Signals) -> Result<u8> {
     if let Some(stdin) = server.stdin() {
         attach::forward_stdin(stdin)?;
     }
-    let outcome = attach::stream(server).await?;
+    let outcome = attach::stream(server, None).await?;
     Ok(end_status.get().copied().unwrap_or(outcome.map_or(attach::TIMED_OUT, |outcome| outcome.exit_code)))
 }
 

@@ -7,12 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use cofferdam::{Command, ErrorKind, Event, Execution, Outcome, Reason, Stdin};
+use cofferdam::{Command, ErrorKind, Event, Execution, GlobalSandboxOptions, Outcome, Reason, Stdin};
 use cofferdam_os::console;
+use cofferdam_policy::rules::allow_rules;
+use cofferdam_policy::settings::Settings;
 
 use super::clipboard::ClipboardGuard;
+use super::question::{self, Asker};
 use super::runtime::on_own_thread;
-use super::signals::Signals;
+use super::signals::{EndStatus, Signals};
 use super::{print, terminal};
 use crate::front::api::command::{self, Input, RunRequest, RunResult};
 use crate::front::api::notices::Reader;
@@ -61,6 +64,9 @@ pub(crate) struct RunFlags {
     /// On a terminal, our notices wait until the command has ended.
     #[arg(skip)]
     draws_screen: bool,
+    /// None unless the user can be asked about hosts.
+    #[arg(skip)]
+    asker: Option<Asker>,
 }
 
 /// Where a command runs, as far as that decides its streams.
@@ -81,6 +87,15 @@ impl RunFlags {
         self.tty || (!self.json && self.runs_as == RunsAs::Foreground && terminal::is_interactive())
     }
 
+    /// Has the user asked about hosts, if the settings want that and there is a terminal to ask on.
+    pub(crate) fn ask_if_wanted(&mut self, options: &GlobalSandboxOptions) {
+        if !self.json && !self.never_asks && self.runs_as != RunsAs::Job && terminal::can_ask() {
+            // The session reports settings that do not load.
+            let asks = Settings::resolve(options, allow_rules).is_ok_and(|settings| settings.values.policy.asks());
+            self.asker = asks.then(|| Asker::new(options));
+        }
+    }
+
     /// Gives `command` its folder, its time-out, and streams that match ours.
     pub(crate) fn apply(&self, command: Command, workspace: &Path, timeout: Option<Duration>) -> Command {
         let input = if self.has_terminal() {
@@ -98,7 +113,7 @@ impl RunFlags {
             merges_output: !self.json && console::has_one_output(),
             ..RunRequest::default()
         };
-        request.apply(command)
+        request.apply(if self.asker.is_some() { command.answers_questions() } else { command })
     }
 
     /// Starts `command`, asking the user first if a rule wants that.
@@ -112,7 +127,7 @@ impl RunFlags {
         }
         match spawn(command.clone().can_ask()).await {
             Err(question) if question.kind() == ErrorKind::NeedsApproval => {
-                print::remark(question);
+                print::lines(&question.to_string());
                 // On a thread, so that Ctrl-C is still heard.
                 let (answer, answered) = tokio::sync::oneshot::channel();
                 std::thread::spawn(move || answer.send(terminal::confirm("Run it?")));
@@ -126,6 +141,9 @@ impl RunFlags {
     /// Relays streams and signals until the command ends, and returns the status to exit with.
     pub(crate) async fn attach(&self, mut execution: Execution, signals: Signals) -> Result<u8> {
         let end_status = signals.forward(execution.controller());
+        if let Some(asker) = &self.asker {
+            asker.introduce();
+        }
         let _held_notices =
             if self.draws_screen && self.has_terminal() { Some(print::HeldNotices::begin()) } else { None };
         let _raw_mode = if self.has_terminal() { terminal::RawMode::enter() } else { None };
@@ -140,7 +158,8 @@ impl RunFlags {
             _ => outcome.exit_code,
         };
         if !self.json {
-            return Ok(stream(execution).await?.as_ref().map_or(TIMED_OUT, status));
+            let questions = self.asker.clone().map(|asker| Questions { asker, end_status: end_status.clone() });
+            return Ok(stream(execution, questions).await?.as_ref().map_or(TIMED_OUT, status));
         }
         let output = execution.output().await?;
         let status = status(&output.outcome);
@@ -155,12 +174,21 @@ impl RunFlags {
     }
 }
 
+/// What it takes to ask the user about a host.
+pub(crate) struct Questions {
+    asker: Asker,
+    end_status: EndStatus,
+}
+
 /// Copies our standard input to the command. Uses a plain thread, because the read cannot be cancelled.
 pub(crate) fn forward_stdin(mut stdin: Stdin) -> std::io::Result<()> {
     let copy = move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = console::read(&mut buffer) {
-            if futures::executor::block_on(stdin.write(&buffer[..length])).is_err() {
+            let typed = &buffer[..length];
+            let is_closed = !question::takes(typed) && futures::executor::block_on(stdin.write(typed)).is_err();
+            // A question needs the keys even after the command has closed its input.
+            if is_closed && !terminal::can_ask() {
                 break;
             }
         }
@@ -170,7 +198,7 @@ pub(crate) fn forward_stdin(mut stdin: Stdin) -> std::io::Result<()> {
 }
 
 /// Copies the command's output to ours. None if the command timed out while our output was not being read.
-pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> {
+pub(crate) async fn stream(mut execution: Execution, questions: Option<Questions>) -> Result<Option<Outcome>> {
     // Most commands need no thread: their reader takes all that they write at once.
     let mut guard = ClipboardGuard::new();
     let waiting = loop {
@@ -186,8 +214,9 @@ pub(crate) async fn stream(mut execution: Execution) -> Result<Option<Outcome>> 
     let timed_out = execution.timed_out();
     let is_writing = Arc::new(AtomicBool::new(false));
     let thread_is_writing = is_writing.clone();
-    let copied =
-        on_own_thread(move || futures::executor::block_on(copy_events(waiting, execution, guard, &thread_is_writing)))?;
+    let copied = on_own_thread(move || {
+        futures::executor::block_on(copy_events(waiting, execution, guard, questions, &thread_is_writing))
+    })?;
     let Some(timed_out) = timed_out else { return copied.await?.map(Some) };
     let stalled = async {
         timed_out.await;
@@ -215,6 +244,7 @@ async fn copy_events(
     first: Event,
     mut execution: Execution,
     mut guard: ClipboardGuard,
+    questions: Option<Questions>,
     is_writing: &AtomicBool,
 ) -> Result<Outcome> {
     let mut next = Some(first);
@@ -232,6 +262,10 @@ async fn copy_events(
                 }
             }
             Event::Notice(notice) => print::notice(notice),
+            Event::Question(host) => {
+                let is_allowed = questions.as_ref().is_some_and(|it| it.asker.ask(&host, &it.end_status));
+                execution.controller().answer(is_allowed);
+            }
             _ => {}
         }
         is_writing.store(false, Ordering::Relaxed);

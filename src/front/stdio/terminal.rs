@@ -22,12 +22,14 @@ pub(crate) fn size() -> TerminalSize {
 pub(crate) struct RawMode(());
 
 impl RawMode {
+    /// None if the terminal cannot be made raw, or is already.
     pub(crate) fn enter() -> Option<Self> {
         let modes = Modes::read()?;
-        if is_in_background() {
+        let mut saved = SAVED_MODES.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_in_background() || saved.is_some() {
             return None;
         }
-        SAVED_MODES.lock().unwrap_or_else(PoisonError::into_inner).insert(modes).make_raw();
+        saved.insert(modes).make_raw();
         Some(Self(()))
     }
 }

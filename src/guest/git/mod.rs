@@ -17,6 +17,7 @@ mod preflight;
 #[cfg(target_os = "linux")]
 mod programs;
 mod say;
+mod stash;
 #[cfg(target_os = "linux")]
 mod supervise;
 #[cfg(target_os = "linux")]
@@ -57,7 +58,7 @@ fn run(program: &Path) -> io::Result<u8> {
         std::env::set_current_dir(folder)?;
     }
     let mut git = Command::new(&real);
-    git.arg0(&name).args(&line.words);
+    git.arg0(&name).args(&line.words).args(stash::exclusions(&real, &line, &plan)?);
     // As `git-upload-pack`, it serves another git.
     if Path::new(&name).ends_with("git") && !line.only_reads() {
         if plan.is_unsigned && line.makes_commits() {

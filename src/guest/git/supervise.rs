@@ -27,6 +27,8 @@ use super::say::{STOPPED, say};
 use super::undo::Undo;
 use crate::{sys, tree};
 
+const MAX_NAMED: usize = 3;
+
 pub(super) enum Run {
     Ended(u8),
     /// Nothing was started, since another helper listens to this process.
@@ -46,6 +48,8 @@ struct Supervisor<'a> {
     /// By leader. A hook or an alias may run other gits, which fail or succeed by themselves.
     operations: BTreeMap<u32, Operation>,
     is_stopped: bool,
+    /// How many changes were refused without stopping git.
+    left_undone: usize,
 }
 
 pub(super) fn run(
@@ -84,10 +88,14 @@ pub(super) fn run(
         continues_past_refusals,
         operations: BTreeMap::new(),
         is_stopped: false,
+        left_undone: 0,
     };
     let status = supervisor.run_to_completion(child, &signals)?;
     supervisor.finish(|_| true);
-    let Supervisor { listener, is_stopped, .. } = supervisor;
+    let Supervisor { listener, is_stopped, left_undone, .. } = supervisor;
+    if left_undone > MAX_NAMED {
+        say(&format!("git left {} more changes undone, for such reasons", left_undone - MAX_NAMED));
+    }
     answer_in_background(listener)?;
     Ok(Run::Ended(match status.terminating_signal() {
         _ if is_stopped => STOPPED,
@@ -184,7 +192,12 @@ impl Supervisor<'_> {
                 kill_tree(caller.leader);
                 self.undo(caller.leader, &refusal);
             }
-            Err(Refusal { why, remedy }) => say(&format!("git left something undone, since {why}; {remedy}")),
+            Err(Refusal { why, remedy }) => {
+                self.left_undone += 1;
+                if self.left_undone <= MAX_NAMED {
+                    say(&format!("git left something undone, since {why}; {remedy}"));
+                }
+            }
         }
         Answer::Fail(Errno::ROFS)
     }

@@ -219,6 +219,7 @@ impl Guest {
             }
             ToGuest::Spawn(mut spawn) => {
                 self.git.put_on_path(&mut spawn.env);
+                crate::zone::use_hosts_if_missing(&mut spawn.env);
                 self.spawn(channel, &spawn);
             }
             ToGuest::Network(order) => {

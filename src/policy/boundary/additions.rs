@@ -108,8 +108,13 @@ mod tests {
 
     #[test]
     fn only_what_takes_access_away_can_be_added() {
-        let places =
-            SessionFolders { home: "/s/h".into(), tmp: "/s/t".into(), cache: "/s/c".into(), support: "/s/1".into() };
+        let places = SessionFolders {
+            home: "/s/h".into(),
+            tmp: "/s/t".into(),
+            var_tmp: "/s/v".into(),
+            cache: "/s/c".into(),
+            support: "/s/1".into(),
+        };
         let layout = |more: &[Mount]| Layout {
             mounts: [&[Mount::new("/p", "/p", ReadWrite)], more].concat(),
             ..Layout::default()

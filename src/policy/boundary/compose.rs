@@ -6,13 +6,14 @@ use std::time::SystemTime;
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
-use cofferdam_os::names::SYSTEM;
+use cofferdam_os::names::{RealPath, SYSTEM};
 use cofferdam_os::stamp::Stamps;
 
 use super::focus::{CachedSurvey, Focus};
 use super::model::{Credentials, GitHelper};
 use super::path::Resolved;
 use super::rules::{Effect, PrivateFolder, Rule};
+use super::stand_ins::StandIns;
 use super::survey::{Depth, Survey};
 use super::toolchains::{self, CacheOptions};
 use super::{
@@ -98,6 +99,7 @@ impl Boundary {
         for path in draft.rules.paths() {
             tracing::trace!(path = %path.display(), exposure = ?draft.rules.exposure(path), "boundary");
         }
+        let stand_ins = draft.stand_ins(policy);
         let by_name = abilities.denies == FileDenial::ByName;
         let boundary = Self {
             abilities: abilities.clone(),
@@ -122,7 +124,7 @@ impl Boundary {
             caches: draft.caches,
             git_helper,
             copies: draft.copies,
-            env_files: policy.env_file_treatment(),
+            stand_ins,
             venvs: draft.venvs,
             shown_in_support: draft.shown_in_support,
             notices: draft.notices,
@@ -159,7 +161,11 @@ fn check_masking(policy: &ExecutionPolicy, abilities: &Abilities) -> Result<()> 
 }
 
 impl Draft<'_> {
-    /// Replaces the home folder and `/tmp` with the session's own.
+    fn stand_ins(&self, policy: &ExecutionPolicy) -> StandIns {
+        StandIns::new(policy, (self.has_mounts && !self.is_copy).then_some(&self.settings.top))
+    }
+
+    /// Replaces the home folder and the temporary ones with the session's own.
     fn make_private(&mut self, home: &Resolved, identity: &Identity) -> Result<()> {
         let tmp = path::resolve(Path::new("/tmp"))?;
         self.rules.add(
@@ -172,6 +178,12 @@ impl Draft<'_> {
                 Rule::default(Effect::Replace(PrivateFolder::Home), "it is replaced by the session's own home"),
             );
         }
+        let var_tmp = Path::new("/var/tmp");
+        if self.has_mounts && !self.is_copy && home.real != var_tmp && var_tmp.real().is_ok_and(|real| real == var_tmp)
+        {
+            let rule = Rule::default(Effect::Replace(PrivateFolder::VarTmp), "it is replaced by the session's own");
+            self.rules.add(var_tmp, rule);
+        }
         if !SYSTEM.is_windows() {
             self.alias(&home.name, &home.real);
             self.alias(&tmp.name, &tmp.real);
@@ -179,6 +191,8 @@ impl Draft<'_> {
         self.set("HOME", self.home_inside.clone());
         self.set("USER", &identity.name);
         self.set("LOGNAME", &identity.name);
+        // Fakeroot first tries the real `chown`, and takes a user namespace's answer for a failure.
+        self.set("FAKEROOTDONTTRYCHOWN", "1");
         Ok(())
     }
 
@@ -206,10 +220,8 @@ impl Draft<'_> {
                 system::cover_secrets(self, identity, abilities.root, around.focus)?;
             }
             toolchains::grant(self, home);
-        } else if let Some(zone) = system::time_zone()
-            && settings.host.variable("TZ").is_none()
-        {
-            self.set("TZ", zone);
+        } else {
+            system::share_time_zone(self);
         }
         grants::add(self, workspace, policy)?;
         toolchains::venvs::grant(self, home);
@@ -246,7 +258,7 @@ impl Draft<'_> {
             let overlay_owner = if abilities.overlays && !keeps_downloads { Some(owner) } else { None };
             toolchains::add_caches(self, CacheOptions { folder, overlay_owner, markers: &markers });
         }
-        toolchains::copy_settings(self);
+        toolchains::copy_settings(self, policy);
         toolchains::show_authorities(self);
         if self.has_host_tools && self.has_mounts && settings.host.uid != 0 && abilities.root != RootPowers::Real {
             system::copy_ssh_settings(self)?;
@@ -297,7 +309,8 @@ impl Draft<'_> {
             Some(paths) => survey.run_along(paths)?,
             None => survey.run()?,
         };
-        let readable_env_files = denials::add_found(self, &findings, policy.env_file_treatment())?;
+        let stand_ins = self.stand_ins(policy);
+        let readable_env_files = denials::add_found(self, &findings, &stand_ins)?;
         findings.checkouts.extend(granted_folders::add_defaults(self)?);
         if !findings.checkouts.is_empty() {
             found.checkouts.extend(findings.checkouts.iter().cloned());

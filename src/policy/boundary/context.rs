@@ -40,6 +40,7 @@ impl<'a> SessionContext<'a> {
 pub struct SessionFolders {
     pub home: PathBuf,
     pub tmp: PathBuf,
+    pub var_tmp: PathBuf,
     /// The project's package cache.
     pub cache: PathBuf,
     /// The support folder, with Cofferdam's own files for this sandbox alone. Commands can only read it.

@@ -12,16 +12,18 @@ use super::git::{GlobalConfig, signing};
 use super::model::Credentials;
 use super::rules::{Effect, Rank, Rule};
 use super::variables::{CA_VARIABLES, Variables};
-use super::{Boundary, Draft, Seed, scripts};
-use crate::settings::{ExecutionPolicy, Host, Hosts, SecretRoute, SecretSource, SshAgent};
+use super::{Boundary, Draft, FileDenial, Seed, scripts};
+use crate::settings::{Domain, ExecutionPolicy, Host, Hosts, SecretRoute, SecretSource, Sourced, SshAgent};
 
 // Names of files in the support folder.
 const BUNDLE: &str = "authorities.pem";
 const JAVA_STORE: &str = "authorities.p12";
+const WGET_SETTINGS: &str = "wgetrc";
 const KNOWN_HOSTS: &str = "known_hosts";
 /// The wrapper around ssh. Git tells from this name which options the program takes.
 pub(super) const SSH: &str = "ssh";
 const FOLDER_VARIABLES: [&str; 2] = ["GIT_SSL_CAPATH", "SSL_CERT_DIR"];
+const SSH_PORT: u16 = 22;
 const MAX_KNOWN_HOSTS_BYTES: u64 = 16 << 20;
 /// The user name that goes with a token. GitHub wants this one, and most other servers take any.
 const GIT_USER: &str = "x-access-token";
@@ -105,8 +107,14 @@ impl Boundary {
         self.support_files.extend([(BUNDLE, authorities.pem), (JAVA_STORE, authorities.pkcs12)]);
         let files = CA_VARIABLES.into_iter().filter(|name| !FOLDER_VARIABLES.contains(name));
         self.variables.extend(files.map(|name| (name.into(), Path::new(SUPPORT).join(BUNDLE).into())));
+        // Built with GnuTLS, wget reads none of those.
+        if self.abilities.denies == FileDenial::Mounts {
+            self.support_files.push((WGET_SETTINGS, format!("ca_certificate = {SUPPORT}/{BUNDLE}\n").into_bytes()));
+            self.variables.push(("SYSTEM_WGETRC".into(), Path::new(SUPPORT).join(WGET_SETTINGS).into()));
+        }
         let mut helpers = Vec::new();
         for (route, placeholder) in routes {
+            self.use_https_for_ssh(route);
             self.credentials.placeholders.push((route.name.clone(), placeholder.to_owned()));
             helpers.extend(git_addresses(route).into_iter().map(|address| (address, route, placeholder)));
         }
@@ -119,6 +127,23 @@ impl Boundary {
             // Git takes the last user name that matches, so these go in reverse order.
             let user = route.user.as_deref().unwrap_or(GIT_USER).to_owned();
             self.credentials.git_settings.insert(0, (format!("credential.{url}.username"), user));
+        }
+    }
+}
+
+impl Boundary {
+    /// Has git reach a remote that is written for ssh with the route's token, unless ssh itself can get there.
+    fn use_https_for_ssh(&mut self, route: &SecretRoute) {
+        let Hosts::One(host) = &route.domain.hosts else { return };
+        let opens_ssh = |entry: &Sourced<Domain>| entry.value.covers(host) && entry.value.port == Some(SSH_PORT);
+        if self.credentials.ssh_agent.is_some() || self.connections.allowed.iter().any(opens_ssh) {
+            return;
+        }
+        for start in [format!("git@{host}:"), format!("ssh://git@{host}/")] {
+            let setting = (format!("url.https://{}/.insteadOf", route.domain), start);
+            if !self.credentials.git_settings.contains(&setting) {
+                self.credentials.git_settings.push(setting);
+            }
         }
     }
 }

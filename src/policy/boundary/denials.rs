@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::files::unless_out_of_reach;
+use cofferdam_base::notice::{Goal, Notice};
+use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::names::RealPath;
 use cofferdam_os::permissions::{denies_entering, denies_reading};
 use cofferdam_os::portable::MetadataExt;
@@ -13,9 +15,10 @@ use super::patterns::{Pattern, Patterns};
 use super::rules::{Effect, Rank, Rule};
 use super::secret_files::SecretKind;
 use super::sockets::{bound_sockets, engine_sockets};
+use super::stand_ins::{self, StandIns};
 use super::survey::{Depth, Findings, MAX_MATCHES, Survey};
-use super::{Draft, MadeFiles, Matchers, controls, git, masking, path};
-use crate::settings::{EnvFiles, ExecutionPolicy, PathRule};
+use super::{Draft, MadeFiles, Matchers, controls, git, path};
+use crate::settings::{ExecutionPolicy, PathRule};
 
 /// In the home folder. These matter once a grant reaches down to them.
 const CREDENTIALS: &[&str] = &[
@@ -183,7 +186,7 @@ fn needs_no_cover(draft: &Draft<'_>, path: &Path) -> bool {
 }
 
 /// Denies what the search found, and returns the files of secrets that stay readable.
-pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: EnvFiles) -> Result<Vec<PathBuf>> {
+pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, stand_ins: &StandIns) -> Result<Vec<PathBuf>> {
     for (path, rule) in &findings.denied {
         draft.deny(path, rule)?;
     }
@@ -196,7 +199,7 @@ pub(super) fn add_found(draft: &mut Draft<'_>, findings: &Findings, treatment: E
     for folder in findings.with_controls.iter().filter(is_ours) {
         controls::protect_present_in(draft, folder)?;
     }
-    add_secret_files(draft, &findings.secret_files, &draft.settings.top, treatment)
+    add_secret_files(draft, &findings.secret_files, &draft.settings.top, stand_ins)
 }
 
 /// Returns those that stay readable. `top` is the outermost folder whose checkout can vouch for one.
@@ -204,7 +207,7 @@ pub(super) fn add_secret_files(
     draft: &mut Draft<'_>,
     files: &[(PathBuf, SecretKind)],
     top: &Path,
-    treatment: EnvFiles,
+    stand_ins: &StandIns,
 ) -> Result<Vec<PathBuf>> {
     let made = MadeFiles::of(draft.settings.host.project_state(&draft.settings.top));
     draft.provenance.recall(&made, files.iter().map(|(file, _)| file.as_path()));
@@ -225,8 +228,12 @@ pub(super) fn add_secret_files(
             let message = format!("more than {MAX_MATCHES} files look like secrets, the last being {}", file.display());
             return Err(Error::invalid(message, "commit those that are not, or move them out of the project"));
         }
-        if let Some(content) = masking::masked_copy(file, *kind, treatment) {
-            draft.replace_content(file, content, masking::REASON);
+        if let Some(stand_in) = stand_ins.of(file, *kind, &mut indexes) {
+            if stand_in.kind == stand_ins::Kind::Committed && draft.rules.chosen_grants().all(|grant| grant != file) {
+                let notice = Notice::info(format_args!("{}: {}", file.display(), stand_in.kind.reason()));
+                draft.notices.push(notice.with_remedy(Goal::Change, Remedy::set(Key::AllowRead, file.display())));
+            }
+            draft.replace_content(file, stand_in.content, stand_in.kind.reason());
         } else {
             draft.rules.add(file, Rule::default(Effect::Forbid, kind.reason()));
         }

@@ -8,7 +8,7 @@ use cofferdam_os::names::SYSTEM;
 use serde::{Deserialize, Serialize};
 
 use super::rules::{Decision, Effect, Exposure, Rank};
-use super::{Boundary, PrivateFolder, is_env_file, path, plan};
+use super::{Boundary, PrivateFolder, Tools, is_env_file, path, plan, system};
 use crate::settings::Origin;
 
 /// What commands may do with something of the host's.
@@ -48,6 +48,9 @@ impl Boundary {
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
         let real = self.real_path(path)?;
         let decision = self.rules.decide(&real);
+        if decision.cause.is_none() && self.abilities.tools != Tools::Host && system::is_in_every_image(&real) {
+            return Ok(self.explain_in_image(&real));
+        }
         let (mut rule, origin) = match decision.cause {
             _ if !self.abilities.confines() => ("there is no sandbox".to_owned(), &Origin::Default),
             Some((at, rule)) if at == real => (rule.name.to_string(), &rule.origin),
@@ -77,6 +80,16 @@ impl Boundary {
         };
         let remedy = if access == Access::ReadWrite { None } else { Some(self.remedy(&real, decision)) };
         Ok(Explanation { target: real.display().to_string(), access, rule, origin: origin.to_string(), remedy })
+    }
+
+    fn explain_in_image(&self, path: &Path) -> Explanation {
+        let (access, remedy) = if self.identity.administrator {
+            (Access::Private, None)
+        } else {
+            (Access::ReadOnly, Some(Remedy::set(Key::User, "root")))
+        };
+        let rule = "it is the image's, and the host's is out of view".to_owned();
+        Explanation { target: path.display().to_string(), access, rule, origin: Origin::Default.to_string(), remedy }
     }
 
     pub fn real_path(&self, path: &Path) -> Result<PathBuf> {

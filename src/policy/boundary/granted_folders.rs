@@ -7,9 +7,9 @@ use cofferdam_base::files::look_at;
 
 use super::rules::Exposure;
 use super::secret_files::SecretKind;
+use super::stand_ins::StandIns;
 use super::survey::{Depth, Survey};
 use super::{Draft, Matchers, controls, denials};
-use crate::settings::EnvFiles;
 
 /// Returns the checkouts in them that commands can write.
 pub(super) fn add_defaults(draft: &mut Draft<'_>) -> Result<Vec<PathBuf>> {
@@ -38,7 +38,7 @@ pub(super) fn add_defaults(draft: &mut Draft<'_>) -> Result<Vec<PathBuf>> {
             let is_shown = draft.rules.exposure(file).shows_host() && !file.starts_with(top);
             is_shown && (*kind == SecretKind::Env || is_in_a_checkout(file))
         });
-        denials::add_secret_files(draft, &findings.secret_files, folder, EnvFiles::Forbidden)?;
+        denials::add_secret_files(draft, &findings.secret_files, folder, &StandIns::none())?;
         checkouts.retain(|checkout| draft.rules.exposure(checkout) == Exposure::Write);
         for checkout in &checkouts {
             controls::protect_in(draft, checkout)?;

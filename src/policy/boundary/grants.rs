@@ -43,11 +43,17 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
     }
     let writable = grants.iter().filter(|(rule, _)| rule.effect == PathEffect::AllowWrite);
     let writable: Vec<_> = writable.map(|(_, path)| path.real.as_path()).chain([workspace.real.as_path()]).collect();
+    let to_make_in = &writable[..writable.len() - usize::from(effect == Effect::Read)];
     for (rule, path) in &grants {
         if is_standard_device(rule, &path.real)? {
             continue;
         }
-        match reason_to_skip(path, &writable, &draft.settings.host)? {
+        match reason_to_skip(
+            path,
+            &writable,
+            if rule.effect == PathEffect::AllowWrite { to_make_in } else { &writable },
+            &draft.settings.host,
+        )? {
             Some(why) => draft.notices.push(Notice::warning(format_args!(
                 "skipped the allowed path {} ({}): {why}",
                 path.name.display(),
@@ -155,12 +161,12 @@ fn expand(rule: &PathRule, command_user: CommandUser) -> Result<Vec<PathBuf>> {
     Ok(found.into_iter().filter(|(_, rule)| rule.effect < Effect::Protect).map(|(path, _)| path).collect())
 }
 
-/// Why a grant cannot be honoured, if it cannot.
-fn reason_to_skip(path: &Resolved, writable: &[&Path], host: &Host) -> Result<Option<String>> {
+/// Why a grant cannot be honoured, if it cannot. It may be missing if it lies in one of `to_make_in`.
+fn reason_to_skip(path: &Resolved, writable: &[&Path], to_make_in: &[&Path], host: &Host) -> Result<Option<String>> {
     // Where commands can create it, the grant still lifts a default from that name.
-    let can_be_made = || writable.iter().any(|root| path.real.starts_with(root) && root.exists());
+    let can_be_made = || to_make_in.iter().any(|root| path.real.starts_with(root) && root.exists());
     match path.real.try_exists() {
-        Ok(false) if !can_be_made() => return Ok(Some("it does not exist".to_owned())),
+        Ok(false) if !can_be_made() => return Ok(Some("it does not exist; make it first".to_owned())),
         Err(error) if !can_be_made() => return Ok(Some(error.to_string())),
         Ok(_) | Err(_) => {}
     }

@@ -26,7 +26,7 @@ impl Boundary {
             let source = match self.rules.exposure(path) {
                 same if path.parent().is_some_and(|parent| self.rules.exposure(parent) == same) => continue,
                 Exposure::Private(PrivateFolder::Home) => Some(home.to_owned()),
-                Exposure::Private(PrivateFolder::Tmp) => None,
+                Exposure::Private(PrivateFolder::Tmp | PrivateFolder::VarTmp) => None,
                 Exposure::Private(PrivateFolder::Cache(name)) => Some(cache.join(name)),
                 _ => continue,
             };

@@ -187,6 +187,7 @@ impl Layout {
             }
             Backing::Private(PrivateFolder::Home) => (places.home.clone(), MountKind::ReadWrite),
             Backing::Private(PrivateFolder::Tmp) => (places.tmp.clone(), MountKind::ReadWrite),
+            Backing::Private(PrivateFolder::VarTmp) => (places.var_tmp.clone(), MountKind::ReadWrite),
             Backing::Private(PrivateFolder::Cache(name)) => (places.cache.join(name), MountKind::ReadWrite),
             Backing::Copy(real) => {
                 let path = copy_in(&places.support, real);

@@ -1,89 +1,193 @@
-//! An `.env` file with every name, and only the values that cannot be secrets.
+//! An `.env` file with its plain settings as they are, and each secret replaced by text of the same shape.
 
-use std::path::Path;
-
-use cofferdam_base::files::{decode_text, read_limited};
-
-use super::secret_files::SecretKind;
 use super::secrets;
-use crate::settings::{EnvFiles, dotenv};
+use crate::settings::dotenv::{self, Assignment};
 
-pub(super) const REASON: &str = "it is an .env file, in which the values that could be secrets are replaced";
-/// A larger `.env` file is forbidden instead.
-const MAX_BYTES: u64 = 1 << 20;
 const MASK: &str = "masked";
-/// The values of settings such as `NODE_ENV` and `LOG_LEVEL`.
-const COMMON_VALUES: [&str; 22] = [
-    "development",
-    "dev",
-    "production",
-    "prod",
-    "test",
-    "testing",
-    "staging",
-    "local",
-    "localhost",
-    "127.0.0.1",
-    "0.0.0.0",
-    "debug",
-    "info",
-    "warn",
-    "warning",
-    "error",
-    "trace",
-    "utc",
-    "utf-8",
-    "http",
-    "https",
-    "en",
+/// In a name, these make its value a secret, besides those that the classifier knows.
+const SECRET_WORDS: [&str; 8] = ["PASS", "PWD", "SALT", "SEED", "PHRASE", "MNEMONIC", "PEPPER", "OTP"];
+/// A name that ends with one of these is a setting's, whose words may have digits, as in `s3` or `HS256`.
+#[rustfmt::skip]
+const SETTING_WORDS: [&str; 34] = [
+    "HOST", "HOSTS", "SERVER", "DOMAIN", "PORT", "URL", "URI", "ORIGIN", "ORIGINS", "NAME", "DB", "DATABASE", "SCHEMA", "USER",
+    "USERNAME", "EMAIL", "DIR", "PATH", "ROOT", "FILE", "MODULE", "APP", "REGION", "ZONE", "TZ", "BUCKET", "BACKEND", "ENGINE",
+    "DRIVER", "MODEL", "VERSION", "ALGORITHM", "IMAGE", "ENCODING",
 ];
+/// More words than this, under a name that says nothing, could be a passphrase.
+const MAX_WORDS: usize = 3;
+const MAX_WORD_LENGTH: usize = 20;
+const MAX_NUMBER_LENGTH: usize = 9;
+/// What separates the items of a list, also in JSON.
+const SEPARATORS: &str = ",; \t\n[]\"'";
 
-/// What commands read in place of `file`. None if it is to be forbidden.
-pub(super) fn masked_copy(file: &Path, kind: SecretKind, treatment: EnvFiles) -> Option<Vec<u8>> {
-    if treatment != EnvFiles::Masked || kind != SecretKind::Env {
-        return None;
-    }
-    let bytes = read_limited(file, MAX_BYTES).ok()?;
-    let text = decode_text(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
-    Some(masked(&text).into_bytes())
+/// How much a variable's name says for its value being plain.
+#[derive(Clone, Copy, PartialEq)]
+enum Name {
+    OfSetting,
+    Unknown,
 }
 
-fn masked(text: &str) -> String {
-    let line = |found: dotenv::Assignment<'_>| {
-        format!("{}={}\n", found.name, masked_value(found.name, found.value.as_deref().unwrap_or(MASK)))
-    };
+/// The variables in `kept_names` keep their values.
+pub(super) fn masked(text: &str, kept_names: &[String]) -> String {
     // A line of a key whose quote was left open can look like an assignment.
     let is_name =
         |name: &str| name.len() <= 64 && (name.contains('_') || name.len() <= 20) && !secrets::holds_secret(name);
-    dotenv::parse(text).into_iter().filter(|found| is_name(found.name)).map(line).collect()
+    let mut lines = String::new();
+    for Assignment { name, value, quote, .. } in dotenv::parse(text).into_iter().filter(|found| is_name(found.name)) {
+        let value = match value {
+            Some(value) if kept_names.iter().any(|kept| kept == name) => value,
+            Some(value) => masked_value(name, &value),
+            None => MASK.to_owned(),
+        };
+        lines += &match quote {
+            Some('"') => format!("{name}=\"{}\"\n", value.replace('"', "\\\"")),
+            Some(quote) => format!("{name}={quote}{value}{quote}\n"),
+            None => format!("{name}={value}\n"),
+        };
+    }
+    lines
 }
 
-/// What commands read in place of `value`. A number stays a number and a URL a URL, since a program may check that.
 fn masked_value(name: &str, value: &str) -> String {
-    let is_plain_text = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+_-.:/".contains(&byte));
-    let has_secret_name = secrets::is_secret(name, value)
-        || ["PASS", "PWD", "PIN", "SALT"].iter().any(|it| name.to_ascii_uppercase().contains(it));
-    let is_common = COMMON_VALUES.iter().any(|word| value.eq_ignore_ascii_case(word)) || secrets::is_number(value);
-    if secrets::is_switch(value) || (is_common && !has_secret_name) {
+    if secrets::is_switch(value) || is_reference(value) {
         return value.to_owned();
     }
-    let address = value
-        .split_once("://")
-        .filter(|(scheme, _)| scheme.len() <= 24 && is_plain_text(scheme) && !scheme.contains(':'));
-    match address {
-        Some((scheme, rest)) => {
-            let is_local = scheme == "sqlite"
-                || ["localhost", "127.0.0.1"].contains(&rest.split([':', '/']).next().unwrap_or_default());
-            let is_short = rest.split('/').all(|step| step.len() <= 20);
-            if is_local && is_short && is_plain_text(rest) {
-                value.to_owned()
-            } else {
-                format!("{scheme}://{MASK}.invalid/{MASK}")
-            }
-        }
-        None if value.bytes().all(|byte| byte.is_ascii_digit()) => "0".to_owned(),
-        None => MASK.to_owned(),
+    let upper = name.to_ascii_uppercase();
+    let is_address = value.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme));
+    let is_secret_in_parts = is_address || (value.contains(';') && value.contains('=') && upper.contains("CONN"));
+    if !is_secret_in_parts && (secrets::is_secret(name, value) || has_secret_word(&upper, value)) {
+        return mask(value);
     }
+    let last_word = upper.rsplit(['_', '-', '.']).next().unwrap_or_default();
+    let kind = if SETTING_WORDS.contains(&last_word) { Name::OfSetting } else { Name::Unknown };
+    if kind == Name::Unknown && value.split_whitespace().count() > MAX_WORDS {
+        return mask(value);
+    }
+    // A password may hold any separator, so the login goes first, as a whole.
+    match split_login(value) {
+        Some(Login { start, user, password, rest }) => {
+            let login = match password {
+                Some(password) => format!("{}:{}", masked_word(user, Name::OfSetting), masked_secret(password)),
+                None if start.contains("http") => masked_secret(user),
+                None => masked_word(user, Name::OfSetting),
+            };
+            format!("{}{login}@{}", masked_list(start, kind), masked_list(rest, Name::OfSetting))
+        }
+        None => masked_list(value, kind),
+    }
+}
+
+fn has_secret_word(name: &str, value: &str) -> bool {
+    let is_small_number = value.len() <= 2 && secrets::is_number(value);
+    !is_small_number && SECRET_WORDS.iter().any(|word| name.contains(word))
+}
+
+fn is_scheme(text: &str) -> bool {
+    text.len() <= 32 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.:".contains(&byte))
+}
+
+/// As in `${DB_PASSWORD}`, which the application fills in.
+fn is_reference(text: &str) -> bool {
+    let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+    name.is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_'))
+}
+
+/// An address, around its login.
+struct Login<'a> {
+    start: &'a str,
+    user: &'a str,
+    password: Option<&'a str>,
+    rest: &'a str,
+}
+
+fn split_login(value: &str) -> Option<Login<'_>> {
+    let (before, rest) = value.rsplit_once('@')?;
+    let (start, login) = before.split_at(before.find("://").map_or(0, |at| at + "://".len()));
+    match login.split_once(':') {
+        Some((user, password)) => Some(Login { start, user, password: Some(password), rest }),
+        None if !start.is_empty() && !login.contains('/') => Some(Login { start, user: login, password: None, rest }),
+        None => None,
+    }
+}
+
+fn masked_list(text: &str, kind: Name) -> String {
+    let is_separator = |character| SEPARATORS.contains(character);
+    let mut done = String::new();
+    for piece in text.split_inclusive(is_separator) {
+        let item = piece.trim_end_matches(is_separator);
+        done += &masked_item(item, kind);
+        done += &piece[item.len()..];
+    }
+    done
+}
+
+fn masked_item(item: &str, kind: Name) -> String {
+    if let Some((start, query)) = item.split_once('?') {
+        let parameters: Vec<_> = query.split('&').map(masked_assignment).collect();
+        return format!("{}?{}", masked_item(start, kind), parameters.join("&"));
+    }
+    if item.trim_end_matches('=').contains('=') {
+        return masked_assignment(item);
+    }
+    if !item.contains("://") && kind == Name::Unknown {
+        return masked_word(item, kind);
+    }
+    let steps: Vec<_> = item.split('/').map(|step| masked_word(step, Name::OfSetting)).collect();
+    steps.join("/")
+}
+
+fn masked_assignment(text: &str) -> String {
+    match text.split_once('=') {
+        Some((key, value)) if secrets::is_secret_name(key) || has_secret_word(&key.to_ascii_uppercase(), value) => {
+            format!("{}={}", masked_word(key, Name::OfSetting), masked_secret(value))
+        }
+        Some((key, value)) => format!("{}={}", masked_word(key, Name::OfSetting), masked_word(value, Name::OfSetting)),
+        None => masked_word(text, Name::Unknown),
+    }
+}
+
+fn masked_word(text: &str, kind: Name) -> String {
+    let mut parts = text.split(|character: char| !character.is_alphanumeric());
+    let has_odd_sign = text.contains(|character| "#%^&!|~<>()=".contains(character));
+    if parts.all(|part| is_plain(part, kind)) && !has_odd_sign && !secrets::holds_secret(text) {
+        text.to_owned()
+    } else {
+        masked_secret(text)
+    }
+}
+
+/// Whether `part`, of letters and digits, is a word or a number, and not made at random.
+fn is_plain(part: &str, kind: Name) -> bool {
+    let characters: Vec<char> = part.chars().collect();
+    let changes =
+        |is_change: fn(char, char) -> bool| characters.windows(2).filter(|it| is_change(it[0], it[1])).count();
+    let humps = changes(|one, next| one.is_lowercase() && next.is_uppercase());
+    let turns = changes(|one, next| one.is_ascii_digit() != next.is_ascii_digit());
+    if characters.iter().all(char::is_ascii_digit) {
+        return characters.len() <= MAX_NUMBER_LENGTH;
+    }
+    let is_word = characters.len() <= MAX_WORD_LENGTH && humps * 4 < characters.len().max(5);
+    match kind {
+        Name::OfSetting => is_word && turns <= 2,
+        Name::Unknown => is_word && (turns == 0 || (turns == 1 && characters.len() <= 4)),
+    }
+}
+
+fn masked_secret(secret: &str) -> String {
+    if secret.is_empty() || is_reference(secret) { secret.to_owned() } else { mask(secret) }
+}
+
+/// As long as `secret`, and still a number, hexadecimal or base64 if that was. One secret gets the same mask
+/// everywhere, so a database that is started inside takes the password that its clients have.
+fn mask(secret: &str) -> String {
+    let prefix = secrets::known_prefix(secret.as_bytes());
+    let rest = &secret[prefix.len()..];
+    let is_hex = rest.len() >= 16 && rest.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    if is_hex || rest.bytes().all(|byte| byte.is_ascii_digit()) {
+        return format!("{prefix}{}", rest.replace(|character| character != '-', "0"));
+    }
+    let body = rest.trim_end_matches('=');
+    format!("{prefix}{MASK:A<length$}{}", &rest[body.len()..], length = body.len())
 }
 
 #[cfg(test)]
@@ -94,20 +198,67 @@ mod tests {
     use super::masked;
 
     #[test]
-    fn names_and_plain_values_stay() {
-        let text = "# hunter2\nexport DEBUG=true\nPORT=8080\nPIN=1234\nA='hunter2'\nDB=postgres://u:hunter2@db/x\nB=http://localhost:1/v\n";
-        let expected =
-            "DEBUG=true\nPORT=8080\nPIN=0\nA=masked\nDB=postgres://masked.invalid/masked\nB=http://localhost:1/v\n";
-        assert_eq!(masked(text), expected);
+    fn plain_settings_stay() {
+        let text = r#"DEBUG=true
+PORT=8080
+DJANGO_SETTINGS_MODULE=config.settings.local
+ALLOWED_HOSTS=localhost,127.0.0.1
+TIME_ZONE=Europe/Berlin
+AWS_REGION=us-east-1
+PROJECT_NAME="My fine web shop"
+CORS='["http://localhost:5173", "https://app.example.test"]'
+DATABASE_URL=sqlite:///./data/db.sqlite3
+BROKER=redis://localhost:6379/0
+ALGORITHM=HS256
+ACCESS_TOKEN_EXPIRE_MINUTES=30
+ADMIN=ada@example.test
+DB=postgres://${DB_USER}:${DB_PASSWORD}@db:5432/app?sslmode=disable
+"#;
+        assert_eq!(masked(text, &[]), text);
+    }
+
+    #[test]
+    fn only_the_secret_part_goes_and_its_shape_stays() {
+        for (line, expected) in [
+            ("PIN=1234", "PIN=0000"),
+            ("A='hunter2'", "A='maskedA'"),
+            ("DB_PASSWORD=postgres", "DB_PASSWORD=maskedAA"),
+            ("DB=postgres://app:postgres@localhost:5432/app", "DB=postgres://app:maskedAA@localhost:5432/app"),
+            ("DB=mysql://u:a,b/c@d@h/x", "DB=mysql://u:maskedA@h/x"),
+            ("DB=app:letmein@tcp/x", "DB=app:maskedA@tcp/x"),
+            ("CACHE=redis://:letmein@h:1", "CACHE=redis://:maskedA@h:1"),
+            ("X_URL=https://h.test/a?user=ada&api_key=letmein", "X_URL=https://h.test/a?user=ada&api_key=maskedA"),
+            ("DSN=https://letmein@h.test/1", "DSN=https://maskedA@h.test/1"),
+            ("HOOK_URL=https://h.test/hook/q7Zk2mXp9RtB", "HOOK_URL=https://h.test/hook/maskedAAAAAA"),
+            ("CONNECTION=Server=db;Password=letmein", "CONNECTION=Server=db;Password=maskedA"),
+            ("KEY=0123abcd0123abcd", "KEY=0000000000000000"),
+            ("APP_KEY=base64:q7Zk2mXp9RtB4vLw8Nc=", "APP_KEY=base64:maskedAAAAAAAAAAAAA="),
+            ("WALLET=correct horse battery staple", "WALLET=maskedAAAAAAAAAAAAAAAAAAAAAA"),
+        ] {
+            assert_eq!(masked(&format!("# hunter2\nexport {line}"), &[]), format!("{expected}\n"));
+        }
+    }
+
+    #[test]
+    fn a_kept_name_has_its_value_and_its_quotes() {
+        let text = "A=\"p \\\"w\\\" #1\"\nB_KEY=letmein\n";
+        assert_eq!(masked(text, &["A".into()]), "A=\"p \\\"w\\\" #1\"\nB_KEY=maskedA\n");
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn no_value_gets_through(before in "[Aé=\"'# \n]{0,12}", start in "(|\"|'|x://|x://u:)", end in "(|\"|'|@h| # c)") {
+        fn no_password_gets_through(before in "[Aé=\"'# \n]{0,12}", start in "(|\"|'|x://u:|x://h/?pass=)", end in "(|\"|'|@h| # c)") {
             let text = format!("{before}\nA={start}hunter2{end}\n");
-            prop_assert!(!masked(&text).contains("hunter2"));
+            prop_assume!(!start.ends_with(':') || end == "@h");
+            prop_assert!(!masked(&text, &[]).contains("hunter2"));
+        }
+
+        #[test]
+        fn no_random_value_gets_through(name in "(A|X_URL|X_NAME)", start in "(|x://|x://h/|x://h/?a=|a,)", value in "[A-Za-z0-9]{24,40}") {
+            let text = format!("{name}={start}{value}");
+            prop_assert!(!masked(&text, &[]).contains(&value));
         }
     }
 }

@@ -11,8 +11,9 @@ use cofferdam_protocol::Environment;
 use super::caches::Caches;
 use super::linux_names::LinuxNames;
 use super::plan::{Alias, Copies};
+use super::stand_ins::StandIns;
 use super::{Abilities, Identity, Matchers, PathRules};
-use crate::settings::{Connections, EnvFiles, Limits, Network, RunFlags, Sourced, seatbelt};
+use crate::settings::{Connections, Limits, Network, RunFlags, Sourced, seatbelt};
 
 /// What crosses between the host and the copy.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,7 +63,7 @@ pub struct Boundary {
     pub names: LinuxNames,
     pub notices: Vec<Notice>,
     pub(super) copies: Copies,
-    pub(super) env_files: EnvFiles,
+    pub(super) stand_ins: StandIns,
     /// The folders of the venvs that were found, each with that of its interpreter.
     pub(super) venvs: BTreeMap<PathBuf, PathBuf>,
     /// The host's files that appear in the support folder, each with its name there.

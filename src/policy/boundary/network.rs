@@ -33,6 +33,12 @@ pub(super) fn choose(
     if !abilities.confines() {
         return Ok((Network::Host, None));
     }
+    if !abilities.own_loopback
+        && let Some(route) = policy.secrets.iter().find(|route| route.value.domain.local_host().is_some())
+    {
+        let message = format_args!("the provider {provider} cannot add a secret on the loopback ({})", route.origin);
+        return Err(Error::unenforceable(message, "use --provider docker"));
+    }
     let has_upstream =
         has_proxy_command || PROXY_VARIABLES.iter().any(|name| settings.host.proxy_variable(name).is_some());
     match (&network.value, needs_relay) {

@@ -10,7 +10,7 @@ use cofferdam_protocol::launch::Mount;
 use super::rules::{Effect, Exposure, Rule};
 use super::secret_files::SecretKind;
 use super::survey::{Depth, SearchArea, is_source};
-use super::{Boundary, Layout, SessionFolders, control_names, controls, git, layout, masking, plan};
+use super::{Boundary, Layout, SessionFolders, control_names, controls, git, layout, plan};
 
 /// Why a path that has no rule would get one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,16 +111,17 @@ impl Boundary {
     /// This boundary, with the rules that `paths` lack and with their masked copies made anew.
     pub fn denying(&self, paths: &BTreeSet<PathBuf>) -> Self {
         let mut boundary = self.clone();
+        let mut indexes = git::Indexes::default();
         for path in paths {
             let mut new = self.rule_for_new(path);
             let is_hidden = self.rules.exposure(path) == Exposure::Hidden;
             if let Some(kind) = path.file_name().and_then(SecretKind::of_name)
                 && (!is_hidden || self.copies.contains_key(path))
-                && let Some(content) = masking::masked_copy(path, kind, self.env_files)
+                && let Some(stand_in) = self.stand_ins.of(path, kind, &mut indexes)
             {
-                boundary.copies.insert(path.clone(), content);
+                boundary.copies.insert(path.clone(), stand_in.content);
                 if let Some((NewPath::Secret, rule)) = &mut new {
-                    rule.name = masking::REASON.into();
+                    rule.name = stand_in.kind.reason().into();
                 }
             }
             if let Some(content) = self.without_logins(path) {
@@ -143,10 +144,16 @@ impl Boundary {
         self.copies.keys().filter(|file| plan::has_copy(&self.rules, &self.copies, file))
     }
 
+    /// The files that the copy of `file` is made from.
+    pub fn sources_of_copy(&self, file: &Path) -> Vec<PathBuf> {
+        let index = file.file_name().and_then(SecretKind::of_name).and_then(|_| git::index_file_for(file, &self.top));
+        [file.to_owned()].into_iter().chain(index).collect()
+    }
+
     /// Where the copy of `file` is, and what it should now hold.
     pub fn refreshed_copy(&self, file: &Path, support: &Path) -> Option<(PathBuf, Vec<u8>)> {
         let content = match file.file_name().and_then(SecretKind::of_name) {
-            Some(kind) => masking::masked_copy(file, kind, self.env_files)?,
+            Some(kind) => self.stand_ins.of(file, kind, &mut git::Indexes::default())?.content,
             None => git::logins::filtered(file)?,
         };
         Some((layout::copy_in(support, file), content))

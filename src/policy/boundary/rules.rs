@@ -28,6 +28,7 @@ impl Exposure {
 pub enum PrivateFolder {
     Home,
     Tmp,
+    VarTmp,
     /// Read-only, and empty but for the way to the project.
     Parent,
     /// The folder of this name in the project's package cache.

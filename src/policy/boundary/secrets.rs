@@ -56,6 +56,15 @@ const TOKEN_PREFIXES: [(&str, usize); 22] = [
     ("xoxr-", 1),
 ];
 
+/// The starts that a stand-in for a secret keeps: tools check for them, and they are no secret. Of two that overlap,
+/// the longer comes first.
+#[rustfmt::skip]
+const KEPT_PREFIXES: [&str; 25] = [
+    "github_pat_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "sk-ant-api03-", "sk-ant-oat01-", "sk-ant-", "sk-proj-",
+    "sk-", "sk_live_", "sk_test_", "whsec_", "xoxb-", "xoxp-", "npm_", "pypi-", "hf_", "AIza", "dckr_pat_", "eyJ", "base64:",
+    "django-insecure-",
+];
+
 /// Under a name with one of these, any value but a number or a switch is a secret. The rest of [`SECRET_WORDS`]
 /// also have innocent meanings.
 const STRONG_WORDS: [&str; 14] = [
@@ -154,6 +163,12 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     } else {
         !(is_plain_key && is_word)
     }
+}
+
+/// The well-known start of `secret`. Empty if it has none, or too little follows.
+pub fn known_prefix(secret: &[u8]) -> &'static str {
+    let is_start = |prefix: &&str| secret.starts_with(prefix.as_bytes()) && secret.len() >= prefix.len() + 16;
+    KEPT_PREFIXES.into_iter().find(is_start).unwrap_or_default()
 }
 
 fn has_secret_last_word(name: &str) -> bool {

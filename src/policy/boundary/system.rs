@@ -9,6 +9,7 @@ use cofferdam_base::tasks::locked;
 use cofferdam_os::names::RealPath;
 use cofferdam_os::permissions::denies_reading;
 use cofferdam_os::portable::MetadataExt;
+use cofferdam_protocol::{ZONE_FILE, ZONE_NAME, ZONES};
 
 use super::rules::{Effect, Exposure, Rule};
 use super::{Draft, Focus, Identity, RootPowers};
@@ -135,9 +136,24 @@ pub(super) fn copy_ssh_settings(draft: &mut Draft<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The name of the host's time zone, for an image, which would be in UTC.
-pub(super) fn time_zone() -> Option<String> {
-    let link = Path::new("/etc/localtime").read_link().ok()?;
-    let (_, name) = link.to_str()?.split_once("zoneinfo/")?;
-    if name.ends_with("UTC") { None } else { Some(name.to_owned()) }
+/// Gives an image the host's time zone. The guest uses our copy of its file only if the image has none.
+pub(super) fn share_time_zone(draft: &mut Draft<'_>) {
+    let of_system = || {
+        let link = Path::new("/etc/localtime").read_link().ok()?;
+        Some(link.to_str()?.split_once("zoneinfo/")?.1.to_owned())
+    };
+    let Some(name) = draft.settings.host.text("TZ").or_else(of_system) else { return };
+    if name.ends_with("UTC") {
+        return;
+    }
+    draft.set("TZ", &name);
+    let content = read_limited(&Path::new(ZONES).join(name.trim_start_matches(':')), 1 << 20);
+    if let Some(content) = content.ok().filter(|content| content.starts_with(b"TZif")) {
+        draft.support_files.extend([(ZONE_FILE, content), (ZONE_NAME, name.into_bytes())]);
+    }
+}
+
+/// Whether an image has files of its own at `path`, by the look of it.
+pub(super) fn is_in_every_image(path: &Path) -> bool {
+    ["/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib64", "/var"].iter().any(|folder| path.starts_with(folder))
 }

@@ -7,6 +7,7 @@ use cofferdam_base::files::{read_limited, unless_absent, unless_out_of_reach};
 use cofferdam_base::state::{Subfolder, project_key, write_atomically};
 use serde::{Deserialize, Serialize};
 
+use super::repository::main_place;
 use super::{Domain, Host, Origin, Sourced};
 
 /// Where b118762 kept the saved hosts of all projects.
@@ -29,12 +30,19 @@ pub fn saved_file(project: &Subfolder) -> PathBuf {
     project.path().join(FILE_NAME)
 }
 
+/// The repository's list, and then any that a worktree had for itself.
+pub fn saved_files(host: &Host, workspace: &Path) -> Vec<PathBuf> {
+    let mut files = [&main_place(workspace), workspace].map(|place| saved_file(&host.project_state(place))).to_vec();
+    files.dedup();
+    files
+}
+
 /// The project's saved hosts, whether or not they have been migrated.
 pub(super) fn saved(host: &Host, workspace: &Path) -> Result<Vec<Sourced<Domain>>> {
     let released = host.state_folder().join(RELEASED_FOLDER).join(project_key(workspace)).with_extension("json");
     let mut saved: Vec<Sourced<Domain>> = Vec::new();
     // In this order, a migration at the same moment cannot hide them.
-    for file in [released, saved_file(&host.project_state(workspace))] {
+    for file in [released].into_iter().chain(saved_files(host, workspace)) {
         for value in read(&file)? {
             saved.push(Sourced { value, origin: Origin::File(file.clone()) });
         }

@@ -16,6 +16,7 @@ impl Layer {
             list.add(&rule.origin, rule);
         }
         list.add_all(&policy.env_files);
+        list.add_if_on(&policy.ask);
         list.add_all(&policy.network);
         list.add_all(connections.allowed.iter().chain(&connections.denied));
         list.add_all(&policy.secrets);

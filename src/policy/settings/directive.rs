@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::engine::{Dockerfile, RunFlags};
 use super::network::{Domain, HostAlias, Publication};
 use super::{
-    AllowRule, Cpus, EnvFiles, EnvRule, Fallback, Fetched, Layer, Memory, Mode, Network, Origin, PathEffect, PathRule,
-    ProviderChoice, ProviderKind, RulePath, SecretRoute, Sourced, SshAgent, User,
+    AllowRule, Cpus, EnvFiles, EnvRule, Fallback, Fetched, HostCommand, Layer, Memory, Mode, Network, Origin,
+    PathEffect, PathRule, ProviderChoice, ProviderKind, RulePath, SecretRoute, Sourced, SshAgent, User,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +37,9 @@ pub enum Directive {
     ReadOnly(bool),
     Gitignored(bool),
     EnvFiles(EnvFiles),
+    EnvKeep(String),
+    Ask(bool),
+    HostCommand(HostCommand),
     Fresh(bool),
     CacheLimit(Memory),
     Track(bool),
@@ -107,7 +110,7 @@ impl Directive {
             Self::Track(on) => *on && user.track.as_ref().is_none_or(|current| current.value),
             Self::Fallback(fallback) => *fallback == Fallback::Fail,
             Self::EngineRoot(root) => !root,
-            Self::SshAgent(on) => !on,
+            Self::SshAgent(on) | Self::Ask(on) => !on,
             Self::Network(network) => *network == Network::None,
             // Another mode may leave a denial out.
             Self::Mode(mode) => *mode == user.mode.as_ref().map_or(Mode::Default, |current| current.value),
@@ -189,6 +192,9 @@ impl Directive {
             Self::ReadOnly(on) => write!(f, "make the project {}", if *on { "read-only" } else { "writable" }),
             Self::Gitignored(on) => write!(f, "{} what .gitignore lists", if *on { "forbid" } else { "allow" }),
             Self::EnvFiles(treatment) => write!(f, "have .env files {treatment}"),
+            Self::EnvKeep(name) => write!(f, "let commands read the value of {name} in masked .env files"),
+            Self::Ask(on) => write!(f, "{} you about hosts that are not allowed", if *on { "ask" } else { "not ask" }),
+            Self::HostCommand(start) => write!(f, "run `{start} …` outside the sandbox, after your yes each time"),
             Self::Fresh(on) => write!(f, "{} the project's package cache", if *on { "go without" } else { "use" }),
             Self::CacheLimit(size) => write!(f, "limit the project's package cache to {size}"),
             Self::Track(on) => write!(f, "{} what commands change", if *on { "record" } else { "not record" }),
@@ -267,6 +273,9 @@ impl Layer {
             Directive::ReadOnly(value) => set(&mut self.policy.read_only, value, origin),
             Directive::Gitignored(value) => set(&mut self.policy.gitignored, value, origin),
             Directive::EnvFiles(value) => set(&mut self.policy.env_files, value, origin),
+            Directive::EnvKeep(value) => self.policy.env_keep.push(Sourced { value, origin }),
+            Directive::Ask(value) => set(&mut self.policy.ask, value, origin),
+            Directive::HostCommand(value) => self.host_commands.push(Sourced { value, origin }),
             Directive::Fresh(value) => set(&mut self.fresh, value, origin),
             Directive::CacheLimit(value) => set(&mut self.cache_limit, value, origin),
             Directive::Track(value) => set(&mut self.track, value, origin),

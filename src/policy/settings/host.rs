@@ -147,15 +147,20 @@ impl Host {
 
     /// As [`Self::command`], for a program that looks for others: its `PATH` lacks what a sandbox could have written.
     pub fn helper(&self, program: &Path, workspace: Option<&Path>) -> std::process::Command {
+        let mut command = self.command(program).into_std();
+        command.env("PATH", self.safe_search_path(workspace));
+        command
+    }
+
+    /// `PATH` without the folders that a sandbox could have added to.
+    pub fn safe_search_path(&self, workspace: Option<&Path>) -> OsString {
         let places = self.writable_places();
         let is_safe = |folder: &PathBuf| {
             !is_in_project(folder, workspace) && matches!(places.could_have_changed_in(folder), Ok(false))
         };
         // An empty list would mean the current folder.
         let safe = std::env::join_paths(self.search_path().filter(is_safe)).ok().filter(|list| !list.is_empty());
-        let mut command = self.command(program).into_std();
-        command.env("PATH", safe.unwrap_or_else(|| "/dev/null".into()));
-        command
+        safe.unwrap_or_else(|| "/dev/null".into())
     }
 
     /// A program to run on the host, with the caller's variables and no others.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::fill;
 use super::{
-    Build, ExecutionPolicy, Fallback, Limits, Memory, Mode, Origin, ProviderChoice, Remote, RuleFile, RulePath,
-    RunFlags, Sourced, User,
+    Build, ExecutionPolicy, Fallback, HostCommand, Limits, Memory, Mode, Origin, ProviderChoice, Remote, RuleFile,
+    RulePath, RunFlags, Sourced, User,
 };
 
 const DEFAULT_CACHE_LIMIT: u64 = 10 << 30;
@@ -24,6 +24,7 @@ pub struct Layer {
     /// The script's text.
     pub bashrc: Option<Sourced<String>>,
     pub proxy_command: Option<Sourced<String>>,
+    pub host_commands: Vec<Sourced<HostCommand>>,
     /// The origins of the provider choices that open the network. One counts only if its choice wins.
     pub(super) open_by_default: Vec<Origin>,
     pub mode: Option<Sourced<Mode>>,
@@ -78,6 +79,7 @@ impl Layer {
         fill(&mut self.engine_root, weaker.engine_root);
         fill(&mut self.bashrc, weaker.bashrc);
         fill(&mut self.proxy_command, weaker.proxy_command);
+        self.host_commands.extend(weaker.host_commands);
         self.open_by_default.extend(weaker.open_by_default);
         fill(&mut self.mode, weaker.mode);
         self.policy_paths.extend(weaker.policy_paths);

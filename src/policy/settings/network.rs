@@ -78,6 +78,14 @@ impl HostName {
         Some(Self::Name(name.to_owned()))
     }
 
+    /// Whether it is this machine's loopback.
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Name(name) => name == "localhost",
+            Self::Address(address) => address.is_loopback(),
+        }
+    }
+
     /// Reads `HOST` or `HOST:PORT`.
     pub fn parse_with_port(text: &str) -> Option<(Self, Option<u16>)> {
         let (host, port) = split_port(text)?;
@@ -145,6 +153,15 @@ impl Domain {
                 name.strip_suffix(parent).is_some_and(|start| start.ends_with('.'))
             }
             (Hosts::Below(_), HostName::Address(_)) => false,
+        }
+    }
+
+    /// Its one host, if that is this machine's loopback.
+    #[doc(hidden)]
+    pub fn local_host(&self) -> Option<&HostName> {
+        match &self.hosts {
+            Hosts::One(host) if host.is_local() => Some(host),
+            _ => None,
         }
     }
 

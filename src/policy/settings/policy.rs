@@ -30,6 +30,10 @@ pub struct ExecutionPolicy {
     #[doc(hidden)]
     pub env_files: Option<Sourced<EnvFiles>>,
     #[doc(hidden)]
+    pub env_keep: Vec<Sourced<String>>,
+    #[doc(hidden)]
+    pub ask: Option<Sourced<bool>>,
+    #[doc(hidden)]
     pub network: Option<Sourced<Network>>,
     #[doc(hidden)]
     pub connections: Connections,
@@ -158,6 +162,17 @@ impl ExecutionPolicy {
         Self { env_files: Some(Sourced::option("--env-files", treatment)), ..self }
     }
 
+    /// Keeps the value of this variable in masked `.env` files.
+    pub fn env_keep(mut self, name: impl Into<String>) -> Self {
+        self.env_keep.push(Sourced::option("env_keep", name.into()));
+        self
+    }
+
+    /// Holds a connection to a host that is not allowed, and asks the caller of a command that `answers_questions`.
+    pub fn ask(self) -> Self {
+        Self { ask: Some(Sourced::option("--ask", true)), ..self }
+    }
+
     /// Chooses the network.
     pub fn network(self, network: Network) -> Self {
         Self { network: Some(Sourced::option("--network", network)), ..self }
@@ -237,10 +252,11 @@ impl ExecutionPolicy {
         fill(&mut self.read_only, weaker.read_only);
         fill(&mut self.gitignored, weaker.gitignored);
         fill(&mut self.env_files, weaker.env_files);
+        self.env_keep.extend(weaker.env_keep);
         if self.stated_network().is_none() {
             let is_weaker_off = weaker.network.as_ref().is_some_and(|given| given.value == Network::None);
-            if is_weaker_off && !self.secrets.is_empty() {
-                // A network that was off opens to the secrets' hosts, and is not left for a weaker source to choose.
+            if is_weaker_off && self.chosen_network().is_some() {
+                // A network that was off opens to the secrets' hosts and to questions, and is not left for a weaker source to choose.
                 self.network = self.chosen_network();
                 weaker.connections.allowed.clear();
             } else {
@@ -251,6 +267,7 @@ impl ExecutionPolicy {
         weaker.secrets.retain(|route| !self.secrets.iter().any(|own| own.value.replaces(&route.value)));
         self.secrets.extend(weaker.secrets);
         fill(&mut self.ssh_agent, weaker.ssh_agent);
+        fill(&mut self.ask, weaker.ask);
         self.connections.fill_from(weaker.connections);
         self.env.splice(..0, weaker.env);
     }
@@ -299,20 +316,31 @@ impl ExecutionPolicy {
         self.network.clone().or(implied.map(|origin| Sourced { value: Network::Allowlist, origin }))
     }
 
-    /// A secret chooses the allowlist too, but does not narrow a network that is open.
+    /// A secret or `ask` chooses the allowlist too, but does not narrow a network that is open.
     #[doc(hidden)]
     pub fn chosen_network(&self) -> Option<Sourced<Network>> {
-        let implied =
-            || self.secrets.first().map(|route| Sourced { value: Network::Allowlist, origin: route.origin.clone() });
-        self.stated_network().or_else(implied)
+        let of_ask = self.ask.as_ref().filter(|given| given.value).map(|given| &given.origin);
+        let origin = self.secrets.first().map(|route| &route.origin).or(of_ask);
+        self.stated_network().or_else(|| Some(Sourced { value: Network::Allowlist, origin: origin?.clone() }))
     }
 
-    /// The connections, with the secrets' hosts added to the allowed domains.
+    /// Whether the user is to be asked about hosts that are not allowed.
+    #[doc(hidden)]
+    pub fn asks(&self) -> bool {
+        self.ask.as_ref().is_some_and(|given| given.value) && self.effective_network() == Network::Allowlist
+    }
+
+    /// The connections, with the secrets' hosts added to the allowed domains and the host's ports.
     #[doc(hidden)]
     pub fn all_connections(&self) -> Connections {
         let mut all = self.connections.clone();
         for Sourced { value: route, origin } in &self.secrets {
             let domain = Domain { port: Some(route.port()), ..route.domain.clone() };
+            if domain.local_host().is_some()
+                && let Some(port) = NonZeroU16::new(route.port())
+            {
+                all.host_ports.push(Sourced { value: port, origin: origin.clone() });
+            }
             all.allowed.push(Sourced { value: domain, origin: origin.clone() });
         }
         all

@@ -15,6 +15,7 @@ impl ExecutionPolicy {
         (!self.is_read_only() || session.is_read_only())
             && (!self.forbids_gitignored() || session.forbids_gitignored())
             && self.env_files.as_ref().is_none_or(|given| given.value == session.env_file_treatment())
+            && self.keeps_no_more_values_than(session)
             && self.has_network_of(session)
             && self.paths.iter().all(|rule| session.has_path_rule(rule))
     }
@@ -36,6 +37,7 @@ impl ExecutionPolicy {
             || (self.is_read_only() && !earlier.is_read_only())
             || (self.forbids_gitignored() && !earlier.forbids_gitignored())
             || (self.env_file_treatment() == EnvFiles::Forbidden && earlier.env_file_treatment() == EnvFiles::Masked)
+            || !earlier.keeps_no_more_values_than(self)
             || earlier.paths.iter().any(|rule| rule.effect.is_grant() && !self.has_path_rule(rule))
             || self.paths.iter().any(|rule| rule.effect == PathEffect::Forbid && !earlier.has_path_rule(rule))
     }
@@ -76,6 +78,10 @@ impl ExecutionPolicy {
             None => true,
         };
         has_secrets && has_ssh_agent
+    }
+
+    fn keeps_no_more_values_than(&self, other: &Self) -> bool {
+        self.env_keep.iter().all(|name| other.env_keep.iter().any(|it| it.value == name.value))
     }
 
     /// Ignores the rule's origin.

@@ -220,7 +220,9 @@ impl Settings {
     fn check_trust(&mut self, project_sources: &[Vec<Entry>], user: &Layer) -> Result<()> {
         self.grants =
             project_sources.iter().flatten().filter(|entry| !entry.value.only_tightens(user)).cloned().collect();
-        self.watch(&trust::file(&self.host, &self.workspace));
+        for file in trust::files(&self.host, &self.workspace) {
+            self.watch(&file);
+        }
         self.trust = trust::check(&self.host, &self.workspace, &self.grants)?;
         tracing::debug!(trust = ?self.trust, grants = self.grants.len(), "judged the project's files");
         Ok(())

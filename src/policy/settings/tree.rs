@@ -127,7 +127,7 @@ impl Node {
         Ok(root)
     }
 
-    pub(crate) fn parse_toml(file: &Path, text: &str) -> Result<Self> {
+    pub fn parse_toml(file: &Path, text: &str) -> Result<Self> {
         let builder = NodeBuilder::new(file, text);
         let table = toml::de::DeTable::parse(text);
         let table = table.map_err(|error| {
@@ -162,7 +162,7 @@ impl Node {
     }
 
     /// A table's fields, without those that are null.
-    pub(crate) fn fields(&self) -> Result<Vec<(&str, &Self)>> {
+    pub fn fields(&self) -> Result<Vec<(&str, &Self)>> {
         let Value::Table(fields) = &self.value else { return Err(self.expected("a table of keys")) };
         Ok(fields
             .iter()

@@ -125,7 +125,13 @@ impl Spec<'_> {
         if *self.network == Network::Host {
             return HashMap::new();
         }
-        HashMap::from([("net.ipv4.ip_unprivileged_port_start".to_owned(), "0".to_owned())])
+        let mut sysctls = HashMap::from([("net.ipv4.ip_unprivileged_port_start".to_owned(), "0".to_owned())]);
+        // Docker before version 26 takes `::1` away. A kernel without IPv6 would refuse this setting, and with a copy
+        // the kernel may be another machine's.
+        if self.initial_files.is_none() && Path::new("/proc/sys/net/ipv6/conf/lo").exists() {
+            sysctls.insert("net.ipv6.conf.lo.disable_ipv6".to_owned(), "0".to_owned());
+        }
+        sysctls
     }
 
     pub(super) fn capabilities(&self) -> Vec<String> {

@@ -32,9 +32,9 @@ impl<'a> Files<'a> {
         for (path, exposure) in &request.rules {
             let access = match exposure {
                 Exposure::Hidden
-                | Exposure::Private(PrivateFolder::Home | PrivateFolder::Parent | PrivateFolder::Cache(_)) => {
-                    Access::None
-                }
+                | Exposure::Private(
+                    PrivateFolder::Home | PrivateFolder::VarTmp | PrivateFolder::Parent | PrivateFolder::Cache(_),
+                ) => Access::None,
                 Exposure::Read | Exposure::Cache => Access::Read,
                 Exposure::Write => Access::Write,
                 // This is the host's `/tmp`. A rule further down that leaves it private protects something in it.

@@ -23,8 +23,7 @@ const NAMES: &[&str] = &[
     ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", ".lintstagedrc", ".lintstagedrc.json",
     // Shells, editors and containers.
     ".envrc", "mise.toml", ".mise.toml", "devbox.json", ".exrc", ".nvim.lua", ".dir-locals.el", ".gdbinit", ".lldbinit", ".mcp.json",
-    ".devcontainer.json", "dockerfile", "containerfile", "compose.yml", "compose.yaml", "docker-compose.yml",
-    "docker-compose.yaml", "vagrantfile", "procfile",
+    ".devcontainer.json", "dockerfile", "containerfile", "vagrantfile", "procfile",
 ];
 
 #[rustfmt::skip]
@@ -49,8 +48,10 @@ pub(super) fn runs_on_host(path: &Path) -> bool {
         .replace("/.claude/worktrees/", "/");
     let (folders, name) = text.split_at(text.rfind('/').map_or(0, |slash| slash + 1));
     let is_in = |folder: &&str| folders.match_indices('/').any(|(slash, _)| folders[slash + 1..].starts_with(folder));
+    let is_compose_file = name.contains("compose") && (name.ends_with(".yml") || name.ends_with(".yaml"));
     NAMES.contains(&name)
         || name.starts_with("dockerfile.")
+        || is_compose_file
         || ENDINGS.iter().any(|it| name.ends_with(it))
         || FOLDERS.iter().any(is_in)
 }

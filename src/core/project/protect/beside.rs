@@ -191,6 +191,7 @@ fn private_parent(boundary: &Boundary, session: &Folder) -> Option<PathBuf> {
     let mut private = match decision.exposure {
         Exposure::Private(PrivateFolder::Home) => session.home(),
         Exposure::Private(PrivateFolder::Tmp) => session.tmp(),
+        Exposure::Private(PrivateFolder::VarTmp) => session.var_tmp(),
         _ => return None,
     };
     let (top, _) = decision.cause?;

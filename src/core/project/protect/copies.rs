@@ -11,8 +11,8 @@ use cofferdam_policy::boundary::Boundary;
 pub(super) struct Copies {
     /// The sandbox's support folder, which holds them. None until it has started.
     pub(super) folder: Option<PathBuf>,
-    /// Each file, as it was when its copy was last written.
-    stamps: BTreeMap<PathBuf, FileStamp>,
+    /// For each file, its sources as they were when its copy was last written.
+    stamps: BTreeMap<PathBuf, Vec<FileStamp>>,
 }
 
 impl Copies {
@@ -21,16 +21,18 @@ impl Copies {
         let Some(folder) = &self.folder else { return };
         for file in boundary.copied_files() {
             let looked_at = SystemTime::now();
-            let Some(stamp) = FileStamp::of(file).filter(|stamp| self.stamps.get(file) != Some(stamp)) else {
+            let stamps: Vec<_> = boundary.sources_of_copy(file).iter().filter_map(|it| FileStamp::of(it)).collect();
+            if self.stamps.get(file) == Some(&stamps) {
                 continue;
-            };
+            }
             if let Some((copy, content)) = boundary.refreshed_copy(file, folder)
                 && std::fs::read(&copy).is_ok_and(|old| old != content)
                 && let Err(error) = std::fs::write(&copy, content)
             {
                 tracing::debug!(%error, "a copy is out of date");
             }
-            self.stamps.insert(file.clone(), if stamp.is_too_recent(looked_at) { stamp.distrusted() } else { stamp });
+            let to_keep = |stamp: FileStamp| if stamp.is_too_recent(looked_at) { stamp.distrusted() } else { stamp };
+            self.stamps.insert(file.clone(), stamps.into_iter().map(to_keep).collect());
         }
     }
 }

@@ -90,7 +90,10 @@ impl Run<'_, '_> {
             if must_wait && !self.mirror.knows_parent_of(&difference.path) {
                 self.postpone(&difference, "its folder could not come back");
             } else {
-                pulls.rejected.extend(self.reject(difference, CONFLICT));
+                // What is in a folder that was held back shares its reason.
+                let above = difference.path.ancestors().skip(1).filter_map(|folder| self.mirror.held.get(folder));
+                let why = above.filter(|held| !held.is_resolved).last().map_or(CONFLICT, |held| &held.why).to_owned();
+                pulls.rejected.extend(self.reject(difference, &why));
             }
         }
     }

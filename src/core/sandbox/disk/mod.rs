@@ -147,7 +147,7 @@ impl Sandbox {
         }
         let granted = boundary.rules.paths().filter(|path| boundary.rules.exposure(path) == Exposure::Write);
         let places = &self.guest.places;
-        let own = [&places.home, &places.tmp, &places.cache].map(PathBuf::as_path);
+        let own = [&places.home, &places.tmp, &places.var_tmp, &places.cache].map(PathBuf::as_path);
         let mut folders: Vec<_> = granted.chain(own).map(PathBuf::from).collect();
         folders.sort();
         folders.dedup_by(|inner, outer| inner.starts_with(outer));

@@ -141,7 +141,10 @@ impl Input {
         match (self.role(), tools::command(&self.tool_input)) {
             (Role::Shell | Role::ForeignShell, Some(line)) => line,
             (Role::Runner, Some(line)) => shell_words::join([&self.tool_name, &line]),
-            _ => shell_words::join([self.tool_name.as_str()].into_iter().chain(self.paths())),
+            _ => {
+                let sought = ["pattern", "query", "url"].iter().filter_map(|key| self.tool_input.get(*key)?.as_str());
+                shell_words::join([self.tool_name.as_str()].into_iter().chain(sought).chain(self.paths()))
+            }
         }
     }
 }

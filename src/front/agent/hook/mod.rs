@@ -15,12 +15,13 @@ use cofferdam_base::notice::Notice;
 use cofferdam_base::tasks::blocking;
 use cofferdam_core::audit::LogEntry;
 use cofferdam_core::command::tool_events::ToolEvent;
+use cofferdam_core::inspect::host_command;
 use cofferdam_core::outcome::Denial;
 use cofferdam_core::state::notices::KeptNotices;
 use cofferdam_core::state::{State, folder};
 use cofferdam_holder::{Holder, NamedSession};
 use cofferdam_policy::rules::{Decision, Rules, Verdict, allow_rules, wording};
-use cofferdam_policy::settings::{GlobalSandboxOptions, Mode, Settings};
+use cofferdam_policy::settings::{GlobalSandboxOptions, Mode, Settings, simple_words};
 
 use self::files::Files;
 use self::input::Input;
@@ -162,7 +163,8 @@ impl HookCall {
             note.mark_writable_skills()?;
         }
         let verdict = judge.on_host(claude::skills_risk(note.as_ref())?)?;
-        let verdict = reply::refuse_if_unable_to_ask(self.agent, self.apply_qwen_rules(verdict, &settings)?);
+        let verdict = self.ask_about_host_command(self.apply_qwen_rules(verdict, &settings)?, &settings, options)?;
+        let verdict = reply::refuse_if_unable_to_ask(self.agent, verdict);
         let role = self.input.role();
         let is_sandboxed = role == Role::SandboxedShell || (role == Role::Shell && self.agent != Agent::Qwen);
         let skips_prompt = self.auto_allows && is_sandboxed && judge.mode != Mode::Plan;
@@ -282,6 +284,24 @@ impl HookCall {
         }
         entry.append(state, &settings.host.variables)?;
         Ok(Answer::Final(reply.json(self.agent, &verdict)))
+    }
+
+    /// Turns the verdict on one of `host_commands` into a question, whatever allows it.
+    fn ask_about_host_command(
+        &self,
+        verdict: Verdict,
+        settings: &Settings,
+        options: &GlobalSandboxOptions,
+    ) -> Result<Verdict> {
+        if self.input.role() != Role::Shell || verdict.decision == Decision::Deny {
+            return Ok(verdict);
+        }
+        let words: Vec<_> = simple_words(self.input.line()?).into_iter().flatten().map(Into::into).collect();
+        if host_command::entry_for(&words, settings).is_none() {
+            return Ok(verdict);
+        }
+        let message = Some(host_command::question(&words, options)?);
+        Ok(Verdict { decision: Decision::AskUser, message, ..Verdict::UNMATCHED })
     }
 
     /// Refuses Qwen Code's own shell, and applies its rules for that shell to the shell of `mcp serve` instead.

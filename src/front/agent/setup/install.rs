@@ -1,8 +1,8 @@
 //! Adding Cofferdam to an agent's settings.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use cofferdam_base::error::Result;
+use cofferdam_base::error::{Error, Result};
 use cofferdam_core::project::settings_file;
 use cofferdam_policy::boundary::git::Indexes;
 use cofferdam_policy::settings::GlobalSandboxOptions;
@@ -34,6 +34,29 @@ impl Agent {
     pub fn install_portably(self, options: &GlobalSandboxOptions, executable: &Path, prompts: Prompts) -> Result<bool> {
         crate::program::check_system()?;
         let document = Document::open(&self.settings_file(options.workspace()))?;
+        self.add_to(&document, prompts)?;
+        program::register(options, executable)?;
+        let has_local_changes = self == Self::Claude && add_local_settings(options)?;
+        Ok(document.save()? || has_local_changes)
+    }
+
+    /// The file that holds the agent's hooks for all of the user's projects.
+    pub fn user_settings_file(self, options: &GlobalSandboxOptions) -> Result<PathBuf> {
+        let folder = settings_files::user_folder(self, &options.host);
+        let folder = folder.ok_or_else(|| Error::invalid("there is no home folder for your settings", "set HOME"))?;
+        Ok(folder.join(self.settings_name()))
+    }
+
+    /// As [`install_portably`](Self::install_portably), in the user's own settings. Claude Code gets no shell prefix.
+    pub fn install_for_user(self, options: &GlobalSandboxOptions, executable: &Path, prompts: Prompts) -> Result<bool> {
+        crate::program::check_system()?;
+        let document = Document::open(&self.user_settings_file(options)?)?;
+        self.add_to(&document, prompts)?;
+        program::register(options, executable)?;
+        document.save()
+    }
+
+    fn add_to(self, document: &Document, prompts: Prompts) -> Result<()> {
         let auto_allows = prompts == Prompts::OnlyByRule;
         let mut flags = Vec::new();
         if self == Self::Qwen {
@@ -42,7 +65,7 @@ impl Agent {
         if auto_allows {
             flags.push("--auto-allow");
         }
-        self.add_hook(&document, &flags)?;
+        self.add_hook(document, &flags)?;
         // Gemini CLI's hooks cannot skip its prompt, so its settings must allow the shell.
         if self == Self::Gemini && auto_allows {
             let allowed =
@@ -51,9 +74,7 @@ impl Agent {
                 allowed.append(ALLOWED_SHELL.into());
             }
         }
-        program::register(options, executable)?;
-        let has_local_changes = self == Self::Claude && add_local_settings(options)?;
-        Ok(document.save()? || has_local_changes)
+        Ok(())
     }
 
     fn add_hook(self, document: &Document, flags: &[&str]) -> Result<()> {

@@ -16,6 +16,24 @@ impl Agent {
     pub fn uninstall(self, options: &GlobalSandboxOptions) -> Result<bool> {
         let workspace = options.real_workspace()?;
         let document = Document::open(&self.settings_file(&workspace))?;
+        self.remove_from(&document);
+        let had_prefix = self == Self::Claude && remove_local_settings(options)?;
+        let has_changed = document.save_or_remove()? || had_prefix;
+        if has_changed {
+            // This leaves a folder that holds anything else.
+            let _ = std::fs::remove_dir(workspace.join(format!(".{self}")));
+        }
+        Ok(has_changed)
+    }
+
+    /// Undoes [`install_for_user`](Self::install_for_user). Returns whether that had been done.
+    pub fn uninstall_for_user(self, options: &GlobalSandboxOptions) -> Result<bool> {
+        let document = Document::open(&self.user_settings_file(options)?)?;
+        self.remove_from(&document);
+        document.save_or_remove()
+    }
+
+    fn remove_from(self, document: &Document) {
         let settings = &document.settings;
         let ours = document.our_hooks(self);
         if self == Self::Gemini && ours.iter().any(|(_, line)| line.contains(" --auto-allow")) {
@@ -30,13 +48,6 @@ impl Agent {
                 remove_server(settings);
             }
         }
-        let had_prefix = self == Self::Claude && remove_local_settings(options)?;
-        let has_changed = document.save_or_remove()? || had_prefix;
-        if has_changed {
-            // This leaves a folder that holds anything else.
-            let _ = std::fs::remove_dir(workspace.join(format!(".{self}")));
-        }
-        Ok(has_changed)
     }
 }
 

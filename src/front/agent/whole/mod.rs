@@ -1,6 +1,7 @@
 //! Running a whole agent in the sandbox, with all its tools.
 
 mod hook_server;
+mod instructions;
 mod requirements;
 mod setup;
 
@@ -17,9 +18,10 @@ use cofferdam_core::state::folder::Owner;
 use cofferdam_os::portable::OsStrExt;
 use cofferdam_policy::boundary::Identity;
 use cofferdam_policy::rules::allow_rules;
-use cofferdam_policy::settings::{ExecutionPolicy, GlobalSandboxOptions, SecretRoute, Settings};
+use cofferdam_policy::settings::{ExecutionPolicy, GlobalSandboxOptions, HostName, SecretRoute, Settings};
 
 use self::hook_server::HookServer;
+use self::instructions::Link;
 use self::requirements::{Key, Requirements};
 use self::setup::{Address, ApiAccess, Setup};
 use super::Agent;
@@ -51,7 +53,8 @@ pub struct ConfinedAgent {
 }
 
 impl Agent {
-    /// Adds to `options` what the agent needs: its program, its API, its key as a secret, and a home that lasts.
+    /// Adds to `options` what the agent needs: its program, its API, its key as a secret, a home that lasts, and
+    /// the user's own instructions for it.
     pub async fn confine(
         self,
         options: GlobalSandboxOptions,
@@ -71,7 +74,7 @@ impl Agent {
         hook_server: HookServer,
     ) -> Result<ConfinedAgent> {
         let settings = Settings::resolve(&options, allow_rules)?;
-        let requirements = requirements::of(self);
+        let requirements = requirements::of(self, &settings.host);
         let program = self.program(&settings, &requirements)?;
         self.refuse_old_hook(&settings)?;
         let home = self.home(&settings)?;
@@ -80,10 +83,14 @@ impl Agent {
             SignIn::Login => None,
         };
         let chosen = self.chosen_address(&settings, &requirements)?;
-        let api = key.map(|key| {
-            let default = || Address { text: key.address.into(), source: "Cofferdam".into() };
-            ApiAccess { key, address: chosen.clone().unwrap_or_else(default) }
-        });
+        let api = match (key, chosen.clone()) {
+            (Some(key), Some(address)) => Some(ApiAccess { key, address }),
+            (Some(key), None) => {
+                let address = Address { text: key.usual_address(&settings.host)?, source: "Cofferdam".into() };
+                Some(ApiAccess { key, address })
+            }
+            (None, _) => None,
+        };
 
         let mut policy = ExecutionPolicy::new().allow_read(package_of(&program)).allow_write(&home);
         let mut notices = Vec::new();
@@ -97,9 +104,15 @@ impl Agent {
                 }
                 notices.push(self.login_warning(&home, &requirements));
             }
+            // The agent's own settings say how it uses a key that the user has given.
+            None if !options.given.policy.secrets.is_empty() => {}
             None => return Err(self.no_credentials(&requirements)),
         }
         let setup = setup::setup(self, &settings.host, &home, api.as_ref(), arguments)?;
+        let instructions = instructions::of_user(self, &settings.host)?;
+        for path in &instructions.readable {
+            policy = policy.allow_read(path);
+        }
         if let Some(address) = chosen {
             policy = policy.env(requirements.address_variable, address.text);
         }
@@ -115,7 +128,10 @@ impl Agent {
         options.given.prefers_host_image = true;
 
         let key_name = key.map_or("", |key| key.variable);
-        let mut command = start_command(&home, key_name, &setup).args([program]).args(&setup.arguments).args(arguments);
+        let mut command = start_command(&home, key_name, &setup, &instructions.links)
+            .args([program])
+            .args(&setup.arguments)
+            .args(arguments);
         let words = arguments.iter().map(|word| word.to_string_lossy());
         command.agent_line = Some(shell_words::join([self.to_string().into()].into_iter().chain(words)));
         command.tool_events = Some(hook_server.events.clone());
@@ -134,7 +150,7 @@ impl Agent {
         Error::invalid(
             format_args!("{self} has no key, and has not logged in for this project"),
             format_args!(
-                "set {}; or use --login, which keeps the login inside the sandbox",
+                "set {}, or give another key with --secret; or use --login, which keeps the login inside the sandbox",
                 key_variables(requirements)
             ),
         )
@@ -218,11 +234,13 @@ fn key_variables(requirements: &Requirements) -> String {
 }
 
 fn secret_route(key: &Key, address: &Address, requirements: &Requirements) -> Result<SecretRoute> {
-    let parsed = address.text.parse::<hyper::Uri>().ok().filter(|it| it.scheme_str() == Some("https"));
+    let is_local = |uri: &hyper::Uri| uri.host().and_then(HostName::parse).is_some_and(|host| host.is_local());
+    let is_private = |uri: &hyper::Uri| uri.scheme_str() == Some("https") || (is_local(uri) && uri.port().is_some());
+    let parsed = address.text.parse::<hyper::Uri>().ok().filter(is_private);
     let Some(host) = parsed.as_ref().and_then(hyper::Uri::authority).filter(|it| !it.as_str().contains('@')) else {
         return Err(Error::invalid(
             format_args!(
-                "the API's address in {} is not an https one, and a key travels only over HTTPS",
+                "the API's address in {} is not an https one, and a key travels only over HTTPS, or to a port of localhost",
                 address.source
             ),
             "correct it, or remove it",
@@ -244,7 +262,7 @@ fn package_of(program: &Path) -> &Path {
 }
 
 /// The first lines of `start.sh` describe these arguments.
-fn start_command(home: &Path, key: &str, setup: &Setup) -> Command {
+fn start_command(home: &Path, key: &str, setup: &Setup, links: &[Link]) -> Command {
     let mut command = Command::shell(START_SCRIPT)
         .args(["cofferdam"])
         .args([home])
@@ -254,6 +272,9 @@ fn start_command(home: &Path, key: &str, setup: &Setup) -> Command {
     }
     for (name, text) in &setup.initial_files {
         command = command.args(["once", name, text]);
+    }
+    for Link { name, target } in links {
+        command = command.args([Path::new("link"), name, target]);
     }
     command.args(["--"])
 }

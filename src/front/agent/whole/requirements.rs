@@ -1,5 +1,8 @@
 //! What each agent needs to run inside a sandbox.
 
+use cofferdam_base::error::{Error, Result};
+use cofferdam_policy::settings::Host;
+
 use crate::Agent;
 
 /// A variable that can hold the agent's key.
@@ -29,7 +32,52 @@ pub(super) struct Requirements {
 const ANTHROPIC: &str = "https://api.anthropic.com";
 const OPENAI: &str = "https://api.openai.com/v1";
 
-pub(super) fn of(agent: Agent) -> Requirements {
+/// A cloud through which Claude Code reaches its model, with a key and an address of its own.
+struct Cloud {
+    switch: &'static str,
+    keys: &'static [Key],
+    address_variable: &'static str,
+}
+
+/// In an address, `{NAME}` stands for that variable.
+const CLOUDS: [Cloud; 2] = [
+    Cloud {
+        switch: "CLAUDE_CODE_USE_BEDROCK",
+        keys: &[Key {
+            variable: "AWS_BEARER_TOKEN_BEDROCK",
+            address: "https://bedrock-runtime.{AWS_REGION}.amazonaws.com",
+        }],
+        address_variable: "ANTHROPIC_BEDROCK_BASE_URL",
+    },
+    Cloud {
+        switch: "CLAUDE_CODE_USE_FOUNDRY",
+        keys: &[Key {
+            variable: "ANTHROPIC_FOUNDRY_API_KEY",
+            address: "https://{ANTHROPIC_FOUNDRY_RESOURCE}.services.ai.azure.com",
+        }],
+        address_variable: "ANTHROPIC_FOUNDRY_BASE_URL",
+    },
+];
+
+impl Key {
+    pub(super) fn usual_address(&self, host: &Host) -> Result<String> {
+        let Some((start, rest)) = self.address.split_once('{') else { return Ok(self.address.to_owned()) };
+        let (name, end) = rest.split_once('}').unwrap_or((rest, ""));
+        let missing =
+            || Error::invalid(format_args!("{} has no address to go to", self.variable), format_args!("set {name}"));
+        Ok(format!("{start}{}{end}", host.text(name).ok_or_else(missing)?))
+    }
+}
+
+pub(super) fn of(agent: Agent, host: &Host) -> Requirements {
+    let is_on = |cloud: &&Cloud| host.text(cloud.switch).is_some_and(|value| !["0", "false"].contains(&value.as_str()));
+    match CLOUDS.iter().find(is_on).filter(|_| agent == Agent::Claude) {
+        Some(cloud) => Requirements { keys: cloud.keys, address_variable: cloud.address_variable, ..usual(agent) },
+        None => usual(agent),
+    }
+}
+
+fn usual(agent: Agent) -> Requirements {
     match agent {
         Agent::Claude => Requirements {
             install: "npm install --global @anthropic-ai/claude-code",

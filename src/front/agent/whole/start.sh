@@ -1,4 +1,4 @@
-# Prepares an agent's home and starts it: HOME KEY KEY_AS [always|once NAME TEXT]... -- PROGRAM [ARGUMENT]...
+# Prepares an agent's home and starts it: HOME KEY KEY_AS [always|once NAME TEXT | link NAME TARGET]... -- PROGRAM [ARGUMENT]...
 # This runs inside the sandbox, since commands may have left links in that home.
 fail() { echo "cofferdam: $1" >&2; echo "  remedy: $2" >&2; exit 125; }
 home=$1 key=$2 key_as=$3
@@ -9,7 +9,13 @@ put() {
         fail "cannot write $home/$1" "make room there, or remove that folder"
 }
 while [ "$1" != -- ]; do
-    if [ "$1" = always ] || [ ! -e "$home/$2" ]; then put "$2" "$3"; fi
+    if [ "$1" = link ]; then
+        # What the agent has put there itself stays.
+        [ ! -L "$home/$2" ] || rm -f "$home/$2"
+        [ -e "$home/$2" ] || { mkdir -p "$(dirname "$home/$2")" && ln -s "$3" "$home/$2"; }
+    elif [ "$1" = always ] || [ ! -e "$home/$2" ]; then
+        put "$2" "$3"
+    fi
     shift 3
 done
 shift

@@ -8,6 +8,7 @@ use cofferdam_os::names::SYSTEM;
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
 use gix::hash::Kind;
+use gix::objs::{Find, FindHeader};
 use sha2::{Digest, Sha256};
 
 use super::folders::{common_of, folder_of};
@@ -37,6 +38,16 @@ pub fn read_index(folder: &Path) -> Option<gix::index::File> {
     gix::index::File::at(file, hash, skips_checksum, Default::default()).ok()
 }
 
+fn checkout_around<'a>(file: &'a Path, workspace: &Path) -> Option<&'a Path> {
+    let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
+    above.find(|folder| folder.join(".git").exists())
+}
+
+/// The index file of the checkout that holds `file`.
+pub fn index_file_for(file: &Path, workspace: &Path) -> Option<PathBuf> {
+    Some(folder_of(checkout_around(file, workspace)?).ok()??.join("index"))
+}
+
 /// The indexes of the checkouts in a workspace, each read when first needed.
 #[derive(Default)]
 pub struct Indexes(HashMap<PathBuf, Option<gix::index::File>>);
@@ -50,10 +61,24 @@ impl Indexes {
         })
     }
 
+    /// What git's index has for `file`, if that is at most `limit` bytes.
+    pub fn content_of(&mut self, file: &Path, workspace: &Path, limit: u64) -> Option<Vec<u8>> {
+        let id = self.id_of(file, workspace)?;
+        let common = common_of(&folder_of(checkout_around(file, workspace)?).ok()??).ok()?;
+        let objects = gix::odb::at(common.join("objects"), id.kind()).ok()?;
+        if objects.try_header(&id).ok()??.size > limit {
+            return None;
+        }
+        let mut buffer = Vec::new();
+        let content = objects.try_find(&id, &mut buffer).ok()??.data;
+        // Commands write the objects, and could have linked one to another file.
+        let is_genuine = gix::objs::compute_hash(id.kind(), gix::objs::Kind::Blob, content).ok()? == id;
+        is_genuine.then(|| content.to_vec())
+    }
+
     /// The id of `file` in the index, or `None` if git does not track it.
     pub fn id_of(&mut self, file: &Path, workspace: &Path) -> Option<ObjectId> {
-        let mut above = file.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
-        let root = above.find(|folder| folder.join(".git").exists())?;
+        let root = checkout_around(file, workspace)?;
         let index = self.0.entry(root.to_owned()).or_insert_with(|| read_index(&folder_of(root).ok()??));
         let name = &*SYSTEM.with_slashes(file.strip_prefix(root).unwrap_or(file));
         Some(index.as_ref()?.entry_by_path(name.into())?.id)

@@ -4,12 +4,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{IoContext, Result};
-use cofferdam_base::files::open_regular;
+use cofferdam_base::files::{open_regular, read_limited};
 use cofferdam_base::notice::{Goal, Notice};
 use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_os::names::RealPath;
 use cofferdam_protocol::SUPPORT;
 use cofferdam_protocol::git::{PLAN, Plan, REAL};
+use gix::bstr::ByteSlice;
 
 use super::config::{Entry, locate};
 use super::excludes::{self, Excludes};
@@ -18,9 +19,12 @@ use super::{GlobalConfig, ReachableRepositories, user_config};
 use crate::boundary::model::{Credentials, GitHelper};
 use crate::boundary::rules::{Effect, Exposure};
 use crate::boundary::{Draft, Seed, path};
+use crate::settings::Settings;
 
 const CONFIG: &str = "gitconfig";
 const EXCLUDES: &str = "git-excludes";
+const HOOK_FILES: [&str; 4] =
+    [".claude/settings.json", ".codex/hooks.json", ".gemini/settings.json", ".qwen/settings.json"];
 const SYSTEM_FOLDERS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
 
 pub(crate) struct GitSetUp {
@@ -130,8 +134,17 @@ fn helper_plan(draft: &Draft<'_>, signing: Signing) -> Plan {
         other_names,
         guarded: draft.rules.paths().filter(is_guarded).map(Path::to_owned).collect(),
         protected,
+        unstashed: unstashed(draft),
         is_unsigned: signing == Signing::Unavailable,
     }
+}
+
+/// The files that decide the boundary, which git may not put aside.
+fn unstashed(draft: &Draft<'_>) -> Vec<PathBuf> {
+    let Settings { workspace, top, .. } = draft.settings;
+    let has_hook = |file: &PathBuf| read_limited(file, 1 << 20).is_ok_and(|text| text.contains_str("cofferdam"));
+    let hooks = HOOK_FILES.iter().map(|name| workspace.join(name)).filter(has_hook);
+    draft.policy_files.iter().filter(|file| file.starts_with(top)).cloned().chain(hooks).collect()
 }
 
 /// The system's gits. One that is installed elsewhere may find its other files by its own path, so it stays there.

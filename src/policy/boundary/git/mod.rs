@@ -23,7 +23,7 @@ pub use folders::{CONTROLS, checkout_of, common_of, folder_of};
 pub use format::{Format, RefStorage};
 pub use gitlinks::Gitlinks;
 pub(super) use global::GlobalConfig;
-pub use index::{Indexes, blob_ids, read_index};
+pub use index::{Indexes, blob_ids, index_file_for, read_index};
 pub(super) use inside::{set_up, warn_of_missing_grants};
 pub(super) use protect::{grant, protect};
 pub use reach::{ReachableRepositories, Search, local_path, local_remotes};

@@ -4,17 +4,20 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::files::list;
 use cofferdam_os::names::RealPath;
+use cofferdam_os::permissions::program_in;
 use cofferdam_protocol::SUPPORT;
 
 use super::location::{in_private_home, parts};
 use super::table::{Location, Part};
 use crate::boundary::caches::{HostLinks, Writable};
 use crate::boundary::rules::{Effect, Exposure, Rule};
-use crate::boundary::{Draft, is_secret_file};
+use crate::boundary::{Draft, is_secret_file, path};
 
 const REASON: &str = "it belongs to one of your toolchains";
 /// What the programs in a `bin` folder need from beside it.
-const BESIDE_BIN: [&str; 6] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg", "share"];
+const BESIDE_BIN: [&str; 7] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg", "share", "Cellar"];
+/// For each folder on `PATH`. Each installation takes a few mounts.
+const MAX_LINK_TARGETS: usize = 32;
 /// Each version is a mount. With this many, their whole folder is shown instead.
 const MAX_VERSIONS: usize = 24;
 
@@ -59,18 +62,65 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
         } else {
             show(draft, &folder).is_some()
         };
-        if is_shown
-            && folder.ends_with("bin")
-            && let Some(prefix) = folder.parent()
-            && prefix.parent().is_some()
-            // There `lib` and its like may hold anything.
-            && prefix != home
-        {
-            // In `.local`, `share` holds the data of all the user's programs.
-            let is_personal = prefix.ends_with(".local");
-            for name in BESIDE_BIN.into_iter().filter(|name| !(is_personal && *name == "share")) {
-                show(draft, &prefix.join(name));
+        if is_shown {
+            show_beside(draft, &folder, home);
+            show_link_targets(draft, &folder, home);
+        }
+    }
+}
+
+/// Shows what the programs in `folder` need from beside it.
+fn show_beside(draft: &mut Draft<'_>, folder: &Path, home: &Path) {
+    let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) else { return };
+    // There `lib` and its like may hold anything.
+    if prefix.parent().is_none() || prefix == home {
+        return;
+    }
+    // In `.local`, `share` holds the data of all the user's programs.
+    let is_personal = prefix.ends_with(".local");
+    for name in BESIDE_BIN.into_iter().filter(|name| !(is_personal && *name == "share")) {
+        show(draft, &prefix.join(name));
+    }
+    // Homebrew's programs find each other through `opt`.
+    if prefix.join("Cellar").is_dir() {
+        show(draft, &prefix.join("opt"));
+    }
+}
+
+/// Shows the installations that the links in a folder on `PATH` lead into.
+fn show_link_targets(draft: &mut Draft<'_>, folder: &Path, home: &Path) {
+    let links = list(folder).unwrap_or_default().into_iter().filter(|(_, kind)| kind.is_symlink());
+    let mut shown = 0;
+    for (link, _) in links {
+        let Ok(text) = link.read_link() else { continue };
+        let target = path::normalize(&folder.join(text));
+        if draft.rules.exposure(&target).shows_host() || shown >= MAX_LINK_TARGETS {
+            continue;
+        }
+        let is_program = target.file_name().and_then(|name| program_in(target.parent()?, name.to_str()?)).is_some();
+        if is_program && draft.resolve_if_showable(&link).is_some_and(|found| !is_secret_file(&found.real)) {
+            show_installation(draft, &target, home);
+            shown += 1;
+        }
+    }
+}
+
+fn show_installation(draft: &mut Draft<'_>, program: &Path, home: &Path) {
+    match program.parent() {
+        Some(folder) if folder.ends_with("bin") && folder.parent() != Some(home) => {
+            show(draft, folder);
+            show_beside(draft, folder, home);
+            // A venv's interpreter is a link in turn.
+            if let Ok(python) = folder.join("python").real()
+                && !draft.rules.exposure(&python).shows_host()
+                && let Some(folder) = python.parent().filter(|folder| folder.ends_with("bin"))
+            {
+                show(draft, folder);
+                show_beside(draft, folder, home);
             }
+        }
+        _ => {
+            show(draft, program.ancestors().filter(|it| it.ends_with("node_modules")).last().unwrap_or(program));
         }
     }
 }

@@ -24,8 +24,8 @@ const HOST_ONLY: [&str; 11] = [
 ];
 
 /// `text` without its secrets. Works on files of lines with keys and values (INI, TOML, YAML, properties),
-/// and on XML.
-pub(super) fn without_secrets(text: &str) -> String {
+/// and on XML. A login that only names one of the variables `given` stays.
+pub(super) fn without_secrets(text: &str, given: &[&str]) -> String {
     let mut text = text.to_owned();
     for name in SECRET_ELEMENTS {
         while let Some(start) = text.find(&format!("<{name}>")) {
@@ -61,6 +61,11 @@ pub(super) fn without_secrets(text: &str) -> String {
             kept.extend([line, "\n"]);
             continue;
         }
+        if given.iter().any(|name| only_names(line, name)) {
+            kept.extend([line, "\n"]);
+            dropped_at = None;
+            continue;
+        }
         let line = secrets::without_logins(line);
         let is_comment = line.trim_start().starts_with(['#', ';']);
         dropped_at = if !is_comment && is_dropped(&line) { Some(indent) } else { None };
@@ -76,11 +81,21 @@ pub(super) fn without_secrets(text: &str) -> String {
     kept
 }
 
+/// Whether the line's value, or the password in its address, is just `${NAME}`, and nothing else in it is a secret.
+fn only_names(line: &str, variable: &str) -> bool {
+    let Some((before, after)) = line.split_once(&format!("${{{variable}}}")) else { return false };
+    if before.ends_with(':') && after.starts_with('@') {
+        return !is_dropped(&secrets::without_logins(line)) && line.matches('@').count() == 1;
+    }
+    let key = before.trim_end_matches([' ', '"', '\'']).strip_suffix(['=', ':']);
+    key.is_some_and(|key| !key.contains('=') && !is_dropped(key)) && after.trim_matches([' ', '"', '\'']).is_empty()
+}
+
 /// As [`without_secrets`], for a file in which any name that is not known may be a password's.
 pub(super) fn with_known_properties(text: &str) -> String {
     let is_kept =
         |line: &&str| line.split_once(['=', ':']).is_some_and(|(key, value)| is_plain(key.trim(), value.trim()));
-    without_secrets(text).lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
+    without_secrets(text, &[]).lines().filter(is_kept).flat_map(|line| [line, "\n"]).collect()
 }
 
 fn is_plain(key: &str, value: &str) -> bool {
@@ -188,8 +203,15 @@ mod tests {
                 "\n<properties><mine></mine><a></a><t>${env.T}</t></properties>\n",
             ),
         ] {
-            assert_eq!(without_secrets(text), expected);
+            assert_eq!(without_secrets(text, &[]), expected);
         }
+    }
+
+    #[test]
+    fn a_login_that_names_a_given_variable_stays() {
+        let kept = "//corp/:_authToken=${T}\nnpmAuthToken: \"${T}\"\nindex-url = https://me:${T}@corp/simple\n";
+        let dropped = "//corp/:_authToken=${OTHER}\n//corp/:_authToken=hunter2${T}\npassword=hunter2 token=${T}\n";
+        assert_eq!(without_secrets(&format!("{kept}{dropped}"), &["T"]), kept);
     }
 
     proptest! {
@@ -198,7 +220,7 @@ mod tests {
         #[test]
         fn a_token_goes_whatever_is_before_it(before in "([a=:é\"'<> \\\\\n]|<servers>|://){0,20}") {
             let text = format!("{before}\n_authToken=hunter2\n");
-            prop_assert!(!without_secrets(&text).contains("hunter2"));
+            prop_assert!(!without_secrets(&text, &[]).contains("hunter2"));
         }
     }
 }

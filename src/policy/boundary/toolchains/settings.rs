@@ -11,22 +11,29 @@ use super::table::{Location, Part};
 use crate::boundary::rules::Exposure;
 use crate::boundary::variables::CA_VARIABLES;
 use crate::boundary::{Draft, Seed, path};
+use crate::settings::{EnvRule, ExecutionPolicy};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_BUNDLE_BYTES: u64 = 8 << 20;
 const MAX_CERTIFICATES: usize = 1024;
 
-pub(in crate::boundary) fn copy_settings(draft: &mut Draft<'_>) {
+pub(in crate::boundary) fn copy_settings(draft: &mut Draft<'_>, policy: &ExecutionPolicy) {
+    let passed = policy.env.iter().filter_map(|rule| match &rule.value {
+        EnvRule::Pass(name) | EnvRule::Set(name, _) => name.to_str(),
+        EnvRule::Remove(_) => None,
+    });
+    let given: Vec<&str> = policy.secrets.iter().map(|route| route.value.name.as_str()).chain(passed).collect();
     for part in parts() {
         match part {
-            Part::Settings(location) => copy_file(draft, location),
-            Part::HostSettings(location) if draft.has_host_tools => copy_file(draft, location),
+            Part::Settings(location) => copy_file(draft, location, &given),
+            Part::HostSettings(location) if draft.has_host_tools => copy_file(draft, location, &given),
             _ => {}
         }
     }
 }
 
-fn copy_file(draft: &mut Draft<'_>, location: Location) {
+/// `given` names the variables that the user has given commands.
+fn copy_file(draft: &mut Draft<'_>, location: Location, given: &[&str]) {
     let host = &draft.settings.host;
     let Some(usual) = location.usual() else { return };
     let Some(looked_for) = location.on(host) else { return };
@@ -47,7 +54,7 @@ fn copy_file(draft: &mut Draft<'_>, location: Location) {
     }
     let text = match read_limited(&found.real, MAX_FILE_BYTES).and_then(|bytes| decode_text(&bytes)) {
         Ok(text) if usual.ends_with("gradle.properties") => with_known_properties(&text),
-        Ok(text) => without_secrets(&text),
+        Ok(text) => without_secrets(&text, given),
         Err(error) if is_absence(&error) || error.kind() == std::io::ErrorKind::InvalidInput => return,
         Err(error) => {
             draft.notices.push(Notice::warning(format_args!("commands do not get {}: {error}", file.display())));

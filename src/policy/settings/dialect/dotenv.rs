@@ -9,12 +9,16 @@ use cofferdam_base::files::{decode_text, is_absence, read_limited};
 use super::{MAX_FILE_BYTES, Skipped, SourceReader, variables};
 use crate::settings::Origin;
 
+const QUOTES: &str = "\"'`";
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Assignment<'a> {
     pub(crate) line: usize,
     pub(crate) name: &'a str,
     /// `None` if a quote is not closed, or text follows it.
     pub(crate) value: Option<String>,
+    /// The quote that encloses the value.
+    pub(crate) quote: Option<char>,
 }
 
 pub(in crate::settings) fn read(reader: &mut SourceReader<'_>, file: &Path) -> Result<()> {
@@ -87,7 +91,8 @@ pub fn parse(text: &str) -> Vec<Assignment<'_>> {
             if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
                 let start = end - rest[at + 1..end].trim_start().len();
                 let (value, length) = parse_value(&rest[start..], end - start);
-                found.push(Assignment { line, name, value });
+                let quote = rest[start..end].chars().next().filter(|first| QUOTES.contains(*first));
+                found.push(Assignment { line, name, value, quote });
                 end = start + length;
             }
         }
@@ -100,7 +105,7 @@ pub fn parse(text: &str) -> Vec<Assignment<'_>> {
 /// Returns the value at the start of `text`, and the offset at which the value's last line ends. `first_line` is the
 /// length of the first line.
 fn parse_value(text: &str, first_line: usize) -> (Option<String>, usize) {
-    let Some(quote) = text[..first_line].chars().next().filter(|c| "\"'`".contains(*c)) else {
+    let Some(quote) = text[..first_line].chars().next().filter(|c| QUOTES.contains(*c)) else {
         let plain = &text[..first_line];
         let comment = plain.match_indices('#').find(|(at, _)| *at == 0 || plain[..*at].ends_with([' ', '\t']));
         return (Some(plain[..comment.map_or(plain.len(), |(at, _)| at)].trim().to_owned()), first_line);
@@ -143,7 +148,7 @@ mod tests {
         #[test]
         fn a_last_plain_line_is_found_whatever_is_before_it(before in "[Aé=:\"'`# \\\\\n]{0,30}") {
             let text = format!("{before}\nZ=1");
-            let expected = Assignment { line: text.lines().count(), name: "Z", value: Some("1".into()) };
+            let expected = Assignment { line: text.lines().count(), name: "Z", value: Some("1".into()), quote: None };
             prop_assert_eq!(parse(&text).pop(), Some(expected));
         }
     }

@@ -26,6 +26,7 @@ const KEYS: &[&str] = &[
     "read_only",
     "forbid_gitignored",
     "env_files",
+    "env_keep",
     "fresh",
     "cache_limit",
     "track",
@@ -38,6 +39,7 @@ const KEYS: &[&str] = &[
     "protect",
     "env",
     "network",
+    "ask",
     "allow_domain",
     "deny_domain",
     "allow_host_port",
@@ -45,6 +47,7 @@ const KEYS: &[&str] = &[
     "publish",
     "secret",
     "ssh_agent",
+    "host_commands",
     "policy",
     "mode",
     "runtime",
@@ -89,6 +92,7 @@ fn read_key(reader: &mut SourceReader<'_>, key: &str, node: &Node) -> Result<()>
         "read_only" => Directive::ReadOnly(node.flag()?),
         "forbid_gitignored" => Directive::Gitignored(node.flag()?),
         "env_files" => Directive::EnvFiles(node.parse()?),
+        "ask" => Directive::Ask(node.flag()?),
         "fresh" => Directive::Fresh(node.flag()?),
         "cache_limit" => Directive::CacheLimit(node.parse()?),
         "track" => Directive::Track(node.flag()?),
@@ -136,6 +140,8 @@ fn read_list_item(reader: &mut SourceReader<'_>, key: &str, node: &Node) -> Resu
         "generated" => Directive::Generated(folder_name(node.text()?).map_err(locate)?),
         "track_also" => Directive::TrackAlso(folder_name(node.text()?).map_err(locate)?),
         "env" => variable_rule(node.text()?).map_err(locate)?,
+        "env_keep" => Directive::EnvKeep(variable_name(node.text()?).map_err(locate)?),
+        "host_commands" => Directive::HostCommand(node.parse()?),
         "deny_domain" => Directive::DenyDomain(node.parse()?),
         "allow_host_port" => Directive::HostPort(whole_number(node.scalar()?).map_err(locate)?),
         "secret" if node.text().is_ok() => Directive::Secret(node.parse()?),
@@ -145,6 +151,17 @@ fn read_list_item(reader: &mut SourceReader<'_>, key: &str, node: &Node) -> Resu
     };
     reader.add(node.origin(), directive);
     Ok(())
+}
+
+fn variable_name(text: &str) -> Result<String> {
+    if text.is_empty() || !text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
+        // The text is not quoted, since it may be a whole line of the file, with its secret.
+        return Err(Error::invalid(
+            "this is not the name of a variable",
+            "give the name alone, such as \"DATABASE_URL\"",
+        ));
+    }
+    Ok(text.to_owned())
 }
 
 /// One slash may follow, as in `.gitignore`.

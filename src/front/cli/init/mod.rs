@@ -1,15 +1,22 @@
 //! `cofferdam init`.
 
+mod layout;
+mod ports;
+mod proposal;
+mod registries;
+
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use cofferdam::{Agent, Audience, Decision, GlobalSandboxOptions, Mode, Prompts, Rules, ToolCall};
+use anyhow::{Context, Result, bail, ensure};
+use cofferdam::{
+    Agent, Audience, Configuration, Decision, GlobalSandboxOptions, Mode, Prompts, Rules, ToolCall, Trust,
+};
 use cofferdam_core::project::settings_file;
 use serde_json::json;
 
-use crate::front::api::options::{Workspace, this_program};
-use crate::front::stdio::print;
+use crate::front::api::options::{Workspace, this_program, without_project};
+use crate::front::stdio::{print, terminal};
 
 const CONFIG: &str = r#"# Cofferdam's settings for this project. Each key is the flag of the same name.
 # `cofferdam config` shows what is in effect. What grants more needs `cofferdam trust` first.
@@ -46,9 +53,24 @@ pub(crate) struct Args {
     /// Add rules that keep an agent off main and out of its instruction files
     #[arg(long)]
     guardrails: bool,
+    /// Put the hook in your own settings, for all of your projects
+    #[arg(long, requires = "agent", conflicts_with_all = ["guardrails", "yes"])]
+    user: bool,
+    /// Write and trust the proposed settings without asking
+    #[arg(short, long, conflicts_with = "remove")]
+    yes: bool,
+}
+
+impl Args {
+    fn prompts(&self) -> Prompts {
+        if self.auto_allow { Prompts::OnlyByRule } else { Prompts::Unchanged }
+    }
 }
 
 pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
+    if let Some(agent) = args.agent.filter(|_| args.user) {
+        return init_for_user(agent, args);
+    }
     let options = workspace.options()?;
     let root = options.workspace();
     ensure!(root.is_dir(), "the workspace {} is not a folder", root.display());
@@ -61,8 +83,7 @@ pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
             print::line(format_args!("{did} {file}"));
             return Ok(0);
         }
-        let prompts = if args.auto_allow { Prompts::OnlyByRule } else { Prompts::Unchanged };
-        let did = if agent.install_portably(&options, &this_program()?, prompts)? {
+        let did = if agent.install_portably(&options, &this_program()?, args.prompts())? {
             "installed Cofferdam in"
         } else {
             "kept"
@@ -77,8 +98,12 @@ pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
         create(&rules, GUARDRAILS)?;
         protect_instructions(&config)?;
         warn_of_lifted_guardrails(&options)?;
-    } else if args.agent.is_none() {
-        create(&config, CONFIG)?;
+    }
+    if args.yes || (args.agent.is_none() && !args.guardrails) {
+        if !args.guardrails {
+            create(&config, CONFIG)?;
+        }
+        propose(&options, &config, args.yes)?;
     }
     if !rules.exists() {
         print::line(
@@ -86,6 +111,47 @@ pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
         );
     }
     Ok(0)
+}
+
+fn init_for_user(agent: Agent, args: &Args) -> Result<u8> {
+    let options = without_project();
+    let file = print::harmless(agent.user_settings_file(&options)?.display());
+    let did = if args.remove {
+        if agent.uninstall_for_user(&options)? { "removed Cofferdam from" } else { "Cofferdam is not in" }
+    } else if agent.install_for_user(&options, &this_program()?, args.prompts())? {
+        "installed Cofferdam in"
+    } else {
+        "kept"
+    };
+    print::line(format_args!("{did} {file}"));
+    Ok(0)
+}
+
+/// Shows the settings that the project seems to need, and on a yes adds them to `config` and trusts them.
+fn propose(options: &GlobalSandboxOptions, config: &Path, yes: bool) -> Result<()> {
+    let had_unapproved = matches!(Configuration::load(options)?.trust(), Trust::Untrusted | Trust::Changed);
+    let old = std::fs::read_to_string(config).with_context(|| format!("cannot read {}", config.display()))?;
+    let mut proposals = proposal::for_project(options)?;
+    proposal::drop_present(&mut proposals, &old)?;
+    if proposals.is_empty() {
+        return Ok(());
+    }
+    print::line("This project seems to need:");
+    print::table(proposals.iter().map(|proposal| [format!("  {}", proposal.line()), format!("# {}", proposal.why)]));
+    if !yes && terminal::confirm("Write and trust these?") != Some(true) {
+        print::line("Nothing of that was written. To write and trust it: cofferdam init --yes");
+        return Ok(());
+    }
+    settings_file::write(config, Some(&old), &proposal::added_to(&old, &proposals))?;
+    if had_unapproved {
+        bail!(
+            "they are written, but not trusted, since the project's files grant other things too\n\
+             remedy: `cofferdam trust` shows and approves all of it"
+        );
+    }
+    Configuration::load(options)?.approve()?;
+    print::line("Written and trusted. Next: cofferdam shell");
+    Ok(())
 }
 
 /// Warnings about conflicts in the agent's settings. Unreadable settings get one too, since they could hide a conflict.
