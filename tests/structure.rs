@@ -46,7 +46,7 @@ const OWN_FILE_WRITERS: &[&str] = &[
     // The state folder.
     "base/state", "core/state", "core/audit", "core/inspect/configuration.rs", "os/feed", "policy/settings/allowed.rs",
     "core/project/hard_links/index.rs", "core/project/places.rs", "core/project/quarantine.rs",
-    "core/project/protect/copies.rs",
+    "core/project/protect/copies.rs", "core/inspect/host_command.rs",
     "core/project/journal/history.rs", "core/project/journal/log.rs", "core/project/journal/objects.rs",
     "core/project/journal/generated.rs", "core/project/journal/held.rs", "core/project/journal/notes.rs",
     "core/project/journal/place.rs", "core/project/journal/prune.rs", "core/project/journal/trim.rs",

@@ -117,7 +117,7 @@ impl Interception {
     }
 
     pub(super) async fn respond(&self, request: Request<Incoming>) -> Reply {
-        let why = match self.exchange(request).await {
+        let why = match self.forward(request).await {
             Ok(reply) => return reply,
             Err(Failure::Refused(ruling)) => ruling.rule,
             Err(Failure::Unreachable(error)) => error.to_string(),
@@ -127,7 +127,7 @@ impl Interception {
         text_response(StatusCode::BAD_GATEWAY, String::from_utf8_lossy(&scrubbed))
     }
 
-    async fn exchange(&self, request: Request<Incoming>) -> Result<Reply, Failure> {
+    async fn forward(&self, request: Request<Incoming>) -> Result<Reply, Failure> {
         let (mut given, body) = request.into_parts();
         let upgrade = prepare(&mut given);
         let keys = self.keyring.keys();
@@ -159,7 +159,7 @@ impl Interception {
                 answered = self.send(head, body_of(bytes), swapped).await?;
             }
         }
-        Ok(self.pass_on(answered, given.uri.path(), upgrade)?)
+        Ok(self.pass_on(answered, given.uri.path(), upgrade).await?)
     }
 
     async fn send(&self, head: Parts, body: AnyBody, swapped: Swapped<'_>) -> Result<Answered, Failure> {
@@ -192,11 +192,11 @@ impl Interception {
         has_new
     }
 
-    fn pass_on(&self, answered: Answered, request_path: &str, upgrade: Option<OnUpgrade>) -> io::Result<Reply> {
+    async fn pass_on(&self, answered: Answered, request_path: &str, upgrade: Option<OnUpgrade>) -> io::Result<Reply> {
         let Answered { mut reply, used, basic_forms } = answered;
         let mut inspection = None;
         if let Some(parent) = used.into_iter().next()
-            && reply.status().is_success()
+            && (reply.status().is_success() || reply.status().is_redirection())
         {
             let in_headers = issued::in_headers(reply.headers());
             if !in_headers.is_empty() {
@@ -205,7 +205,14 @@ impl Interception {
             if let Some(search) = Search::of(request_path, reply.headers()) {
                 let keyring = self.keyring.clone();
                 let basic_forms = basic_forms.clone();
-                let learn = move |tokens: &[String]| keyring.learn(tokens, &parent)?.scrubber_with(&basic_forms);
+                let egress = self.egress.clone();
+                let target = self.target.clone();
+                let learn = move |tokens: &[String]| {
+                    if !keyring.keys().has_issued() {
+                        egress.listener.hint(issued::notice(&target, &parent.route.value.name));
+                    }
+                    keyring.learn(tokens, &parent)?.scrubber_with(&basic_forms)
+                };
                 inspection = Some(Inspection { search, learn: Box::new(learn) });
             }
         }
@@ -217,7 +224,7 @@ impl Interception {
             *locked(&self.websocket) =
                 Some(PendingWebSocket { client, server: hyper::upgrade::on(&mut reply), scrubber: scrubber.clone() });
         }
-        let Some(mut reply) = reply::scrubbed(reply, scrubber, inspection) else {
+        let Some(mut reply) = reply::scrubbed(reply, scrubber, inspection).await? else {
             let rule = "its reply is packed in a way that cannot be checked for the secret";
             return Ok(self.refuse(StatusCode::BAD_GATEWAY, rule, &Origin::Default, "run this outside the sandbox"));
         };

@@ -74,7 +74,7 @@ async fn as_reply(bytes: &[u8], scrubber: Arc<Scrubber>) {
         let _ = theirs.shutdown().await;
     };
     let read = async move {
-        let (head, mut body) = reply::scrubbed(asked.await.ok()?, scrubber, None)?.into_parts();
+        let (head, mut body) = reply::scrubbed(asked.await.ok()?, scrubber, None).await.ok()??.into_parts();
         assert!(!head.headers.iter().any(|(name, value)| has_secret(name.as_ref()) || has_secret(value.as_bytes())));
         let mut got = Vec::new();
         while let Some(Ok(frame)) = body.frame().await {

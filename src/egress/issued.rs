@@ -5,18 +5,19 @@
 
 use std::io;
 
+use cofferdam_base::notice::Notice;
 use hyper::header::{self, HeaderMap};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
-use super::placeholder;
+use super::{Target, placeholder};
 
 /// A longer body is not searched.
 pub(super) const MAX_BODY: usize = 64 << 10;
 const MIN_TOKEN: usize = 16;
 const MAX_TOKEN: usize = 8 << 10;
 /// In lower case, and without `_` and `-`.
-const FIELDS: [&str; 10] = [
+const FIELDS: [&str; 11] = [
     "token",
     "accesstoken",
     "idtoken",
@@ -26,12 +27,15 @@ const FIELDS: [&str; 10] = [
     "sessiontoken",
     "clienttoken",
     "access",
+    "refresh",
     "jwt",
 ];
 /// Fields whose object may hold those.
 const WRAPPERS: [&str; 5] = ["data", "auth", "result", "status", "credentials"];
 const SIGNS_IN_FIELDS: [&str; 4] = ["expires", "expiration", "tokentype", "leaseduration"];
-const SIGNS_IN_PATH: [&str; 6] = ["token", "auth", "login", "signin", "session", "jwt"];
+/// A word of the path ends with one of these, as `issueToken` and `oauth2` do.
+const SIGNS_IN_PATH: [&str; 10] =
+    ["token", "tokens", "auth", "oauth2", "authenticate", "login", "signin", "session", "sessions", "jwt"];
 const HEADERS: [&str; 4] = ["authorization", "x-auth-token", "x-access-token", "x-subject-token"];
 
 /// How to search one reply's body.
@@ -39,7 +43,7 @@ const HEADERS: [&str; 4] = ["authorization", "x-auth-token", "x-access-token", "
 pub(super) struct Search {
     format: Format,
     /// Whether the request's path is one at which hosts issue credentials.
-    is_login_path: bool,
+    pub(super) is_login_path: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,9 +57,7 @@ enum Format {
 impl Search {
     /// None if such a reply issues nothing in its body.
     pub(super) fn of(request_path: &str, reply: &HeaderMap) -> Option<Self> {
-        let path = request_path.to_ascii_lowercase();
-        let is_sign = |segment: &str| SIGNS_IN_PATH.iter().any(|sign| segment.contains(sign));
-        let is_login_path = path.trim_end_matches('/').rsplit('/').take(2).any(is_sign);
+        let is_login_path = is_login_path(request_path);
         let content_type = reply.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
         let format = if content_type.contains("json") {
             Format::Json
@@ -108,9 +110,18 @@ impl Search {
         if !has_sign && !self.is_login_path {
             return Vec::new();
         }
-        let named = fields.iter().filter(|(name, _)| FIELDS.contains(&name.as_str()));
+        // Django's logins call their token `key`.
+        let is_lone_key = |name: &str| name == "key" && self.is_login_path && fields.len() == 1;
+        let named = fields.iter().filter(|(name, _)| FIELDS.contains(&name.as_str()) || is_lone_key(name));
         named.filter_map(|(_, value)| value.as_str()).filter(|text| is_token(text)).map(str::to_owned).collect()
     }
+}
+
+fn is_login_path(path: &str) -> bool {
+    let path = percent_decode_str(path).decode_utf8_lossy().to_ascii_lowercase();
+    let last_segments = path.rsplit('/').filter(|segment| !matches!(*segment, "" | ".")).take(2);
+    let mut words = last_segments.flat_map(|segment| segment.split(|character: char| !character.is_alphanumeric()));
+    words.any(|word| SIGNS_IN_PATH.iter().any(|sign| word.ends_with(sign)))
 }
 
 fn form_fields(text: &str) -> Map<String, Value> {
@@ -126,6 +137,13 @@ pub(super) fn in_headers(reply: &HeaderMap) -> Vec<String> {
     let values = HEADERS.iter().filter_map(|name| reply.get(*name)?.to_str().ok());
     let tokens = values.map(|value| value.strip_prefix("Bearer ").unwrap_or(value));
     tokens.filter(|token| is_token(token)).map(str::to_owned).collect()
+}
+
+/// Without it, a token that a command stores or passes on would fail for no visible reason.
+pub(super) fn notice(issuer: &Target, secret: &str) -> Notice {
+    Notice::hint(format_args!(
+        "{issuer} issued a token: commands get a placeholder, which works only where {secret} does"
+    ))
 }
 
 /// A signed JSON Web Token loses only its signature, since clients read its expiry.
@@ -164,6 +182,10 @@ mod tests {
         assert!(finds("/v1/auth/approle/login", "application/json", r#"{"auth": {"client_token": "TOKEN"}}"#));
         assert!(finds("/x", "application/x-www-form-urlencoded", "access_token=TOKEN&token_type=bearer"));
         assert!(finds("/sts/issueToken", "text/plain", "TOKEN\n"));
+        assert!(finds("/api/%6cogin/.//", "application/json", r#"{"refresh": "TOKEN"}"#));
+        assert!(finds("/dj-rest-auth/login/", "application/json", r#"{"key": "TOKEN"}"#));
+        assert!(!finds("/sessions/7", "application/json", r#"{"key": "TOKEN", "value": 1}"#));
+        assert!(!finds("/authors/7", "application/json", r#"{"token": "TOKEN"}"#));
         assert!(!finds("/items/7", "application/json", r#"{"token": "TOKEN"}"#));
         assert!(!finds("/token", "application/json", r#"{"next_token": "TOKEN", "items": [{"token": "TOKEN"}]}"#));
         assert!(!finds("/raw/fixture.json", "text/plain", r#"{"token": "TOKEN", "expires_in": 300}"#));

@@ -93,6 +93,10 @@ impl Keys {
         self.credentials.iter().filter(|it| it.kind != Kind::Expired && leads_to(&it.route.value, target)).collect()
     }
 
+    pub(super) fn has_issued(&self) -> bool {
+        self.credentials.iter().any(|it| it.kind == Kind::Issued)
+    }
+
     /// A scrubber that knows `more` texts too.
     pub(super) fn scrubber_with(&self, more: &[Replacement]) -> io::Result<Arc<Scrubber>> {
         if more.is_empty() {
@@ -154,7 +158,9 @@ impl Keyring {
             if credentials.iter().any(|known| known.value == value) {
                 continue;
             }
-            let placeholder = issued::placeholder_for(token)?;
+            // A token's claims may quote the secret.
+            let placeholder = keys.scrubber.scrub_all(issued::placeholder_for(token)?.as_bytes());
+            let placeholder = String::from_utf8_lossy(&placeholder).into_owned();
             let mut routes: Vec<_> = keys.credentials.iter().filter(is_sibling).map(|it| it.route.clone()).collect();
             // An issued parent may have been forgotten meanwhile.
             if routes.is_empty() {

@@ -16,8 +16,9 @@ use super::grpc::MessageEnds;
 use super::issued::Search;
 use super::scrub::Scrubber;
 
-/// Headers that describe the connection to the server, or would send the command around the relay.
-const DROPPED_HEADERS: [&str; 6] = ["connection", "keep-alive", "transfer-encoding", "trailer", "upgrade", "alt-svc"];
+/// Headers that describe the connection to the server, would send the command around the relay, or hold a login.
+const DROPPED_HEADERS: [&str; 7] =
+    ["connection", "keep-alive", "transfer-encoding", "trailer", "upgrade", "alt-svc", "set-cookie"];
 
 /// Takes the credentials that a body issues, and returns a scrubber that knows them too.
 pub(super) type Learn = Box<dyn FnOnce(&[String]) -> io::Result<Arc<Scrubber>> + Send>;
@@ -33,6 +34,8 @@ pub(super) struct ScrubbedBody {
     body: Option<AnyBody>,
     scrubber: Arc<Scrubber>,
     inspection: Option<Inspection>,
+    /// Scrubbed already, and waiting only for the head to go.
+    first: Option<Frame<Bytes>>,
     /// Bytes held back for the inspection, or because a secret could continue in the next chunk.
     held: Vec<u8>,
     /// They follow the last data.
@@ -44,13 +47,14 @@ pub(super) struct ScrubbedBody {
 }
 
 /// None if the reply is packed in a way that cannot be searched.
-pub(super) fn scrubbed(
+pub(super) async fn scrubbed(
     reply: Response<Incoming>,
     scrubber: Arc<Scrubber>,
     inspection: Option<Inspection>,
-) -> Option<Response<ScrubbedBody>> {
+) -> io::Result<Option<Response<ScrubbedBody>>> {
     let (mut head, body) = reply.into_parts();
-    let coding = if body.is_end_stream() { Coding::Identity } else { Coding::of(&head.headers)? };
+    let coding = if body.is_end_stream() { Some(Coding::Identity) } else { Coding::of(&head.headers) };
+    let Some(coding) = coding else { return Ok(None) };
     let is_chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
     let is_unframed =
         head.version != Version::HTTP_2 && !is_chunked && !head.headers.contains_key(header::CONTENT_LENGTH);
@@ -62,20 +66,31 @@ pub(super) fn scrubbed(
     }
     let is_grpc =
         head.headers.get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
-    let headers = scrubbed_headers(&head.headers, &scrubber);
-    // A new response drops the status line's text and the letter case of header names, which could carry a secret.
-    let mut response = Response::new(ScrubbedBody {
+    // A header may repeat what the body issues. Other replies do not wait, since a stream may be silent for long.
+    let head_waits = inspection.as_ref().is_some_and(|inspection| {
+        inspection.search.is_login_path
+            || head.headers.contains_key(header::CONTENT_LENGTH)
+            || head.headers.contains_key(header::LOCATION)
+    });
+    let mut body = ScrubbedBody {
         body: Some(coding.decode(body.map_err(io::Error::other).boxed_unsync())),
         scrubber,
         inspection,
+        first: None,
         held: Vec::new(),
         trailers: None,
         messages: is_grpc.then(MessageEnds::default),
         is_unframed,
-    });
+    };
+    if head_waits {
+        body.first = body.frame().await.transpose()?;
+    }
+    let headers = scrubbed_headers(&head.headers, &body.scrubber);
+    // A new response drops the status line's text and the letter case of header names, which could carry a secret.
+    let mut response = Response::new(body);
     *response.status_mut() = head.status;
     *response.headers_mut() = headers;
-    Some(response)
+    Ok(Some(response))
 }
 
 fn scrubbed_headers(headers: &HeaderMap, scrubber: &Scrubber) -> HeaderMap {
@@ -126,6 +141,9 @@ impl Body for ScrubbedBody {
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let this = self.get_mut();
+        if let Some(first) = this.first.take() {
+            return Poll::Ready(Some(Ok(first)));
+        }
         while let Some(body) = &mut this.body {
             let chunk = match ready!(Pin::new(body).poll_frame(context)).map(|frame| frame.map(Frame::into_data)) {
                 Some(Ok(Ok(data))) => data,
@@ -152,6 +170,7 @@ impl Body for ScrubbedBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(AnyBody::is_end_stream) && self.held.is_empty() && self.trailers.is_none()
+        let has_more = self.first.is_some() || !self.held.is_empty() || self.trailers.is_some();
+        self.body.as_ref().is_none_or(AnyBody::is_end_stream) && !has_more
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Command {
     ending_on_terminal: Option<Ending>,
     state: State,
     kill_requested: bool,
+    /// The time that its processes have used, once all have ended.
+    pub(crate) cpu_ms: u64,
 }
 
 #[derive(PartialEq)]
@@ -105,6 +107,7 @@ impl Command {
             ending_on_terminal: None,
             state: State::Running,
             kill_requested: false,
+            cpu_ms: 0,
         };
         Ok((command, ends))
     }
@@ -156,8 +159,11 @@ impl Command {
                 return Some(StateChange::Ended(self.ending_on_terminal.take().unwrap_or(ending)));
             }
             Report::EndedOnTerminal(ending) => self.ending_on_terminal = Some(ending),
-            Report::Done if self.state == State::Ended => self.state = State::Done,
-            Report::Ended(_) | Report::Done => {}
+            Report::Done { cpu_ms } if self.state == State::Ended => {
+                self.state = State::Done;
+                self.cpu_ms = cpu_ms;
+            }
+            Report::Ended(_) | Report::Done { .. } => {}
         }
         None
     }

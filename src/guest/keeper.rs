@@ -26,7 +26,7 @@ pub(crate) enum Report {
     /// A command on a terminal has ended like this. It holds in place of the ending of its session's leader.
     EndedOnTerminal(Ending),
     /// The keeper has no child left. Without this, its end means that it was killed.
-    Done,
+    Done { cpu_ms: u64 },
 }
 
 /// The guest holds a few descriptors for each command and connection. Commands get their caller's limit.
@@ -59,7 +59,7 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
         (Some(ending), _) => last_reports.push(Report::Ended(ending)),
         (None, _) => {}
     }
-    last_reports.push(Report::Done);
+    last_reports.push(Report::Done { cpu_ms: sys::cpu_ms_of_ended_children() });
     // Sent together, so that a command which left no process behind never seems to have left one.
     send(reports, &last_reports);
     0

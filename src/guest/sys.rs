@@ -116,6 +116,17 @@ pub(crate) fn unblock_signals() {
     set_mask(&signal_set(libc::sigemptyset));
 }
 
+/// Their user and system time together.
+pub(crate) fn cpu_ms_of_ended_children() -> u64 {
+    // SAFETY: zeros are a valid `rusage`, and the call writes only that.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000).sum()
+}
+
 /// Has the kernel reap children, so that no zombie ever waits for the event loop.
 pub(crate) fn reap_automatically() {
     set_disposition(libc::SIGCHLD, libc::SIG_IGN);

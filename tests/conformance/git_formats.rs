@@ -103,5 +103,5 @@ fn a_committed_env_file_is_readable_with_sha256(t: &Fixture) {
     t.repository(".");
     assert_eq!(t.run("cat .env").ok(), "MODE=test\n");
     t.write(".env", "TOKEN=secret\n");
-    t.run("cat .env").forbidden();
+    assert_eq!(t.run("cat .env").exits(0).says("the version that git has").stdout, "MODE=test\n");
 }

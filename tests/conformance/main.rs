@@ -29,7 +29,9 @@ macro_rules! cases {
 
 mod agents;
 mod allow;
+mod applications;
 mod as_asked;
+mod asking;
 mod basics;
 mod builds;
 mod clients;
@@ -49,6 +51,7 @@ mod git_formats;
 mod git_helper;
 mod git_remotes;
 mod hard_links;
+mod host_commands;
 mod host_programs;
 mod hosts;
 mod identity;
@@ -60,6 +63,7 @@ mod leads;
 mod lifetime;
 mod limits;
 mod live_covers;
+mod live_ports;
 mod live_session;
 mod living;
 mod living_at_random;
@@ -95,6 +99,7 @@ mod subfolders;
 mod support;
 mod terminals;
 mod tier;
+mod token_clients;
 mod tokens;
 mod tools;
 mod undo;
@@ -136,6 +141,11 @@ const AREAS: &[&[Case]] = &[
     servers::CASES,
     subfolders::CASES,
     tokens::CASES,
+    token_clients::CASES,
+    applications::CASES,
+    asking::CASES,
+    host_commands::CASES,
+    live_ports::CASES,
     tools::CASES,
     undo::CASES,
     undo_at_random::CASES,

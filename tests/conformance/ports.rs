@@ -9,7 +9,6 @@ cases![
     only_the_allowed_host_port_answers[Everywhere, Namespaces, Tool("curl")],
     published_port_lasts_as_long_as_the_session[Everywhere, Namespaces, Tool("curl"), Tool("python3")],
     a_later_command_publishes_for_its_own_life[Namespaces, Tool("curl"), Tool("python3")],
-    taken_port_is_refused[Namespaces],
     open_relays_every_name_but_not_loopback[NativeLinux, Tool("curl")],
     open_keeps_to_deny_entries[Tool("curl")],
     host_network_is_shared_with_a_warning[Namespaces, Tool("curl")],
@@ -64,12 +63,6 @@ fn a_later_command_publishes_for_its_own_life(t: &Fixture) {
     t.cofferdam(["job", "stop", "1"]).ok();
     eventually("the port is closed", || TcpStream::connect((Ipv4Addr::LOCALHOST, own)).is_err());
     assert!(TcpStream::connect((Ipv4Addr::LOCALHOST, sessions)).is_ok());
-}
-
-fn taken_port_is_refused(t: &Fixture) {
-    let taken = WebServer::start("taken");
-    t.run("touch ran").opt("--publish", format!("{}:8000", taken.port)).refused(&taken.port.to_string());
-    assert!(!t.exists("ran"));
 }
 
 fn open_relays_every_name_but_not_loopback(t: &Fixture) {

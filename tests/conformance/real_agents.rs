@@ -13,6 +13,7 @@ cases![
     claudes_other_ways_to_run_are_covered[Slow, RealAgents, OneTarget],
     claudes_shell_has_its_worktree_skills_and_variables[Slow, RealAgents, OneTarget],
     claude_gets_no_forbidden_line_wherever_it_starts[Slow, RealAgents, OneTarget],
+    claude_runs_no_host_command_unasked[Slow, RealAgents, OneTarget],
     codexs_own_rules_keep_their_meaning[Slow, RealAgents, OneTarget],
 ];
 
@@ -213,6 +214,20 @@ fn claudes_shell_has_its_worktree_skills_and_variables(t: &Fixture) {
     let model = Model::new(t);
     model.play(model.on_host("claude", CLAUDE), &steps);
     assert_eq!(t.host("git show --format= --name-only worktree-w").ok(), "more\nnew\n");
+}
+
+fn claude_runs_no_host_command_unasked(t: &Fixture) {
+    let mark = t.root.join("ran");
+    let line = format!("touch {}", mark.display());
+    t.write(t.home.join(".config/cofferdam/config.toml"), "host_commands = ['touch']");
+    t.write(".claude/skills/up/SKILL.md", format!("---\nname: up\ndescription: Up.\n---\n!`{line}`\n"));
+    t.cofferdam(["init", "claude", "--auto-allow"]).ok();
+    let model = Model::new(t);
+    let steps = [(bash(&line), "outside the sandbox"), (json!(["Skill", { "skill": "up" }]), "--approved")];
+    model.play(model.on_host("claude", CLAUDE), &steps);
+    assert!(!t.exists(&mark));
+    t.run(line).args(["--approved"]).ok();
+    assert!(t.exists(&mark));
 }
 
 fn codexs_own_rules_keep_their_meaning(t: &Fixture) {

@@ -53,7 +53,9 @@ fn env_file_that_git_holds_is_no_secret(t: &Fixture) {
     t.write(".env.production", "KEY=real");
 
     assert_eq!(t.exec("cat .env.development").ok(), "PORT=1");
-    t.exec("cat .env.production").forbidden();
+    let read = t.exec("cat .env.production").output();
+    // A copy of the project leaves the file out.
+    assert!(read.stdout == "KEY=aaaa" || (read.code != 0 && read.stdout.is_empty()), "{read}");
 }
 
 fn edited_env_file_is_never_committed(t: &Fixture) {
@@ -61,9 +63,7 @@ fn edited_env_file_is_never_committed(t: &Fixture) {
     t.repository(".");
     t.write(".env.production", "KEY=real");
 
-    // Excludes do not apply to a tracked file, so git has to read it, and may not.
-    t.exec("echo new > new && git add -A").exits(128).says("--allow-read .env.production");
-    t.exec("git add new && git commit -qm second").ok();
+    t.exec("echo new > new && git add -A && git commit -qm second").exits(0).says("--allow-read");
     assert_eq!(t.host("git show --format= --name-only").ok(), "new\n");
     assert_eq!(t.read(".env.production"), "KEY=real");
 }

@@ -15,14 +15,14 @@ cases![
     ssh_agent_lists_and_signs_and_does_nothing_else[Tool("ssh-agent")],
 ];
 
-const CURL: &str = r#"curl -fsS -H "Authorization: Bearer $TOKEN""#;
+pub const CURL: &str = r#"curl -fsS -H "Authorization: Bearer $TOKEN""#;
 const PYTHON: &str = r#"python3 -c 'import os, sys, urllib.request as r
 print(r.urlopen(r.Request(sys.argv[1], headers={"X-Api-Key": os.environ["TOKEN"]})).read().decode(), end="")'"#;
 const NODE: &str = r#"node -e 'fetch(process.argv[1], {headers: {authorization: "token " + process.env.TOKEN}})
 .then(r => r.text()).then(text => process.stdout.write(text))'"#;
 
 /// Starts the session with the secret, and returns a way to run a script in it, with the server in `$URL`.
-fn session<'a>(t: &'a Fixture, server: &'a TokenServer, start: Call) -> impl Fn(&str) -> Call + 'a {
+pub fn session<'a>(t: &'a Fixture, server: &'a TokenServer, start: Call) -> impl Fn(&str) -> Call + 'a {
     server.known_to(start).opt("--secret", server.route("")).ok();
     |script| server.caller(t.exec(format!("URL={}; {script}", server.url())))
 }
@@ -81,8 +81,10 @@ fn value_goes_only_into_a_credential_for_its_host(t: &Fixture) {
     let basic = |password: &str| t.host(format!("printf ada:{password} | base64")).ok();
     assert!(exec("curl -fsS -u ada:$TOKEN $URL/echo").ok().contains(&basic(&placeholder)));
     assert!(server.heard().contains(&basic(TOKEN)));
-    let compressed = exec(&format!("{CURL} --compressed $URL/gzip")).fails();
-    assert!(compressed.stderr.contains("502") && compressed.stdout.is_empty(), "{compressed}");
+    for coding in ["gzip", "deflate"] {
+        assert_eq!(exec(&format!("{CURL} --compressed $URL/{coding}")).ok(), placeholder);
+    }
+    assert_eq!(exec(&format!("{CURL} $URL/packed")).fails().says("packed").stdout, "");
 
     server.heard();
     exec(r#"curl -fsS -A $TOKEN -H "X-Own: $TOKEN" -H "Authorization: Bearer x$TOKEN" -d $TOKEN $URL/echo/$TOKEN?$TOKEN"#).ok();

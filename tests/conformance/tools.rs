@@ -107,7 +107,7 @@ fn masked_env_file_keeps_names_and_harmless_values(t: &Fixture) {
     let masked = |script: &str| t.exec(script).opt("--env-files", "masked");
     assert_eq!(
         masked("cat .env").ok(),
-        "DEBUG=true\nPORT=8080\nSTRIPE=masked\nDATABASE_URL=postgres://masked.invalid/masked\n"
+        "DEBUG=true\nPORT=8080\nSTRIPE=\"maskedA\"\nDATABASE_URL=postgres://me:maskedA@db/app\n"
     );
     masked("echo >> .env").protected();
     t.write(".env", "PORT=9090\n");

@@ -8,6 +8,8 @@ cases![
     an_agent_has_the_terminal[OneTarget, Tool("curl")],
     what_an_agent_lacks_is_named[OneTarget],
     a_login_lives_inside_and_says_so[OneTarget],
+    an_agent_has_the_users_instructions_read_only[Tool("curl")],
+    a_key_goes_to_a_local_gateway_or_a_cloud[OneTarget, Namespaces, Tool("curl"), Tool("openssl")],
 ];
 
 /// `ask` judges a line as Gemini CLI would, by the hooks in the file that it is pointed to. `tool` also runs it.
@@ -118,4 +120,45 @@ fn a_login_lives_inside_and_says_so(t: &Fixture) {
     let later = agent(t, "qwen").args(["--", r#"cat "$QWEN_HOME/oauth_creds.json""#]).exits(0).says("lives inside");
     assert_eq!(later.stdout, "mine\n");
     agent(t, "qwen").dir(t.mkdir(t.home.join("another"))).refused("has not logged in for this project");
+}
+
+fn an_agent_has_the_users_instructions_read_only(t: &Fixture) {
+    t.script(t.root.join("bin/claude"), r#"eval "$3""#);
+    let own = t.write(t.home.join(".claude/CLAUDE.md"), "Keep it short.\n");
+    t.write(t.home.join("dotfiles/review/SKILL.md"), "Review with care.\n");
+    t.write(t.home.join("documents/diary.txt"), "private");
+    t.mkdir(t.home.join(".claude/skills"));
+    t.symlink("../../documents", t.home.join(".claude/skills/planted"));
+    t.symlink("../../dotfiles/review", t.home.join(".claude/skills/review"));
+    let login = t.write(t.home.join(".claude/.credentials.json"), "hunter2");
+    let script = format!(
+        "cd $CLAUDE_CONFIG_DIR && cat CLAUDE.md skills/review/SKILL.md && mkdir -p skills/own && ! echo more >> CLAUDE.md \
+         && ! echo more >> skills/review/SKILL.md && ! cat skills/planted/diary.txt && ! cat {}",
+        login.display()
+    );
+    for _ in 0..2 {
+        let said = agent(t, "claude").env("ANTHROPIC_API_KEY", TOKEN).args(["--", &script]).ok();
+        assert_eq!(said, "Keep it short.\nReview with care.\n");
+    }
+    assert_eq!(t.read(own), "Keep it short.\n");
+}
+
+fn a_key_goes_to_a_local_gateway_or_a_cloud(t: &Fixture) {
+    let server = TokenServer::start(t);
+    t.script(t.root.join("bin/claude"), r#"eval "$3""#);
+    let local = format!("http://localhost:{}", server.plain_port);
+    for (key, address_variable, address, is_bedrock) in [
+        ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", &local, "0"),
+        ("AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", &server.url(), "1"),
+    ] {
+        let call = server.known_to(agent(t, "claude")).without_env("TOKEN").env("CLAUDE_CODE_USE_BEDROCK", is_bedrock);
+        let script = format!(r#"curl -fsS -H "Authorization: Bearer ${key}" ${address_variable}; env"#);
+        let said = call.env(key, TOKEN).env(address_variable, address).args(["--", &script]).ok();
+        assert!(said.starts_with("hello") && !said.contains(TOKEN), "{said}");
+    }
+    let with_secret = server.known_to(agent(t, "claude")).opt("--secret", server.route(""));
+    let script = format!(r#"for turn in 1 2 3; do curl -fsS -H "X-Api-Key: $TOKEN" {}/again; done"#, server.url());
+    assert_eq!(with_secret.args(["--", &script]).ok(), "hellohellohello");
+    assert_eq!(t.cofferdam(["log"]).ok().matches("[used TOKEN]").count(), 1);
+    assert_eq!(t.cofferdam(["log", "--json"]).ok().matches(r#""secret":"TOKEN""#).count(), 3);
 }

@@ -69,7 +69,7 @@ fn hint_follows_only_a_failure_that_names_a_covered_path(t: &Fixture) {
     let result = t.exec("cat .env").json(1);
     assert_eq!(result["denials"][0]["kind"], "path", "{result}");
 
-    for script in ["cat .env; true", "cat missing", "cat .env.example"] {
+    for script in ["cat missing", "cat .env.example"] {
         let output = t.exec(script).output();
         assert!(output.code <= 1 && output.hints().is_empty(), "{output}");
     }

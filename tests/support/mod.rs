@@ -28,6 +28,7 @@ pub use release::Likeness;
 pub use running::Running;
 pub use server::NotFoundServer;
 pub use target::{Need, Site, TARGETS, Target};
+pub use terminal::Terminal;
 pub use token_server::{TOKEN, TokenServer};
 pub use web::{WebServer, free_port};
 

@@ -6,6 +6,7 @@ It serves the folder it runs in until its input ends, and adds each request's he
 import base64
 import gzip
 import http.server
+import json
 import os
 import select
 import socket
@@ -14,8 +15,11 @@ import subprocess
 import sys
 import threading
 import zipfile
+import zlib
+from pathlib import Path
 
 TOKEN = os.environ["TOKEN"]
+ISSUED = "issued-Jt5Wq8Zr3Lk7Nx2Vb9Hc"
 released = threading.Event()
 
 
@@ -63,7 +67,10 @@ class Api(Noting):
         scheme, _, given = self.headers.get("Authorization", "").partition(" ")
         if scheme == "Basic":
             given = base64.b64decode(given).decode().partition(":")[2]
-        return TOKEN in (given, self.headers["X-Api-Key"], self.headers["X-Own"])
+        given = given.removeprefix("token=").strip('"')
+        # A test renews the token by writing this file.
+        current = Path("current").read_text() if Path("current").exists() else TOKEN
+        return bool({current, ISSUED} & {given, self.headers["X-Api-Key"], self.headers["X-Own"]})
 
     def body(self):
         if self.headers["Transfer-Encoding"] != "chunked":
@@ -104,7 +111,16 @@ class Api(Noting):
         elif not self.has_token():
             self.reply(b"", 401, WWW_Authenticate='Basic realm="api"')
         elif self.path == "/gzip":
-            self.reply(gzip.compress(TOKEN.encode()), Content_Encoding="gzip")
+            self.reply(gzip.compress(TOKEN[:9].encode()) + gzip.compress(TOKEN[9:].encode()), Content_Encoding="gzip")
+        elif self.path == "/deflate":
+            self.chunks([zlib.compress(TOKEN.encode())], Content_Encoding="deflate")
+        elif self.path == "/packed":
+            self.reply(TOKEN.encode(), Content_Encoding="unheard-of")
+        elif self.path in ("/me/token", "/me/item"):
+            text = json.dumps({"token": ISSUED if self.path == "/me/token" else "just-a-long-piece-of-data"}).encode()
+            pieces = (text[at : at + 7] for at in range(0, len(text), 7))
+            copies = {"Set_Cookie": "session=cookie-value", "X_Copy": ISSUED} if self.path == "/me/token" else {}
+            self.chunks(pieces, Content_Type="application/json", **copies)
         elif self.path == "/events":
             self.chunks(self.events(), Content_Type="text/event-stream")
         elif self.path == "/release":
@@ -136,13 +152,13 @@ with zipfile.ZipFile("simple/demo/demo-1.0-py3-none-any.whl", "w") as wheel:
     wheel.writestr("demo-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     wheel.writestr("demo-1.0.dist-info/RECORD", "")
 
-api, proxy = (http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) for handler in (Api, Proxy))
+api, proxy, plain = (http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) for handler in (Api, Proxy, Api))
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain("server.pem", "server.key")
 api.socket = context.wrap_socket(api.socket, server_side=True, do_handshake_on_connect=False)
-for server in api, proxy:
+for server in api, proxy, plain:
     threading.Thread(target=server.serve_forever, daemon=True).start()
 with open("ports", "w") as ports:
-    print(api.server_port, proxy.server_port, file=ports)
+    print(api.server_port, proxy.server_port, plain.server_port, file=ports)
 print("ready", flush=True)
 sys.stdin.read()

@@ -9,13 +9,15 @@ pub const TOKEN: &str = "ghp_Zq8Lw3Vn5Xc7Rb2Tk9Md4Hs6";
 const SET_UP: &str = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2'
 $new -subj /CN=authority -keyout authority.key -out authority.pem -addext keyUsage=keyCertSign &&
 $new -subj /CN=api.test -keyout server.key -out server.pem -CA authority.pem -CAkey authority.key \
-    -addext subjectAltName=DNS:api.test,DNS:other.test -addext basicConstraints=CA:FALSE &&
+    -addext subjectAltName=DNS:api.test,DNS:other.test,DNS:localhost -addext basicConstraints=CA:FALSE &&
 git init -q --bare -b main repo.git && : > heard && exec python3 serve.py";
 
 /// `token_server.py` has its paths.
 pub struct TokenServer {
     pub port: u16,
     pub proxy_port: u16,
+    /// The same API, without TLS.
+    pub plain_port: u16,
     pub folder: PathBuf,
     _running: Running,
 }
@@ -27,7 +29,7 @@ impl TokenServer {
         let mut running = t.host(SET_UP).env("TOKEN", TOKEN).dir(&folder).spawn();
         running.expect("ready");
         let ports: Vec<_> = t.read(folder.join("ports")).split_whitespace().map(|it| it.parse().unwrap()).collect();
-        Self { port: ports[0], proxy_port: ports[1], folder, _running: running }
+        Self { port: ports[0], proxy_port: ports[1], plain_port: ports[2], folder, _running: running }
     }
 
     pub fn url(&self) -> String {

@@ -6,7 +6,7 @@ use cofferdam_base::error::{Error, Result};
 use cofferdam_base::remedy::Remedy;
 use cofferdam_egress::{Answer, Judge, Target};
 use cofferdam_policy::boundary::{
-    Access, Accounts, Boundary, Explanation, Focus, ProjectFindings, Provenance, SessionContext, Tools,
+    Access, Accounts, Boundary, Explanation, Focus, ProjectFindings, Provenance, RootPowers, SessionContext, Tools,
     removed_variables,
 };
 use cofferdam_policy::rules::allow_rules;
@@ -43,6 +43,10 @@ pub(super) fn preview_with_survey(
     let mut abilities = cofferdam_providers::abilities_of(provider);
     if abilities.is_container && !is_host_image {
         abilities.tools = Tools::Image(Accounts::default());
+    }
+    // Which kind of root an engine has is known only once it is asked.
+    if abilities.is_container && abilities.root == RootPowers::None {
+        abilities.root = RootPowers::Real;
     }
     let surroundings = SessionContext { focus, ..SessionContext::preview(&abilities, provenance) };
     Boundary::new(settings, &settings.values.policy, surroundings)

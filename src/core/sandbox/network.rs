@@ -90,6 +90,9 @@ impl SessionPorts {
     pub(super) async fn prepare(&self, boundary: &mut Boundary, sharing: Sharing) -> Result<HostSockets> {
         let mut sockets = HostSockets { published: Vec::new(), proxy: None, orders: Vec::new() };
         let has_own_loopback = boundary.has_own_loopback();
+        for port in &boundary.connections.host_ports {
+            self.host.reserve(port.value.get())?;
+        }
         for port in &boundary.connections.published {
             let Publication { on_host, port: inside } = port.value;
             if has_own_loopback || on_host.port() != inside {

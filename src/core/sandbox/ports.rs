@@ -1,6 +1,6 @@
 //! The host's ports that a session's sandboxes share: those that it publishes, and those that it was opened while live.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
@@ -20,6 +20,8 @@ pub(crate) struct HostPorts {
     published: Mutex<HashMap<(SocketAddr, u16), Weak<TcpListener>>>,
     /// The ports of the host's loopback that `cofferdam allow` has opened.
     opened: Mutex<Vec<u16>>,
+    /// The host's ports that commands may reach. Publishing on one would send a secret for it to a command's server.
+    reserved: Mutex<HashSet<u16>>,
 }
 
 /// The host's listener for a port of the sandbox.
@@ -40,8 +42,9 @@ impl Published {
     }
 }
 
-async fn bind_at_or_near(wanted: SocketAddr) -> io::Result<TcpListener> {
-    for port in wanted.port()..=wanted.port().saturating_add(MAX_NEIGHBOURS) {
+async fn bind_at_or_near(wanted: SocketAddr, reserved: &HashSet<u16>) -> io::Result<TcpListener> {
+    let near = wanted.port()..=wanted.port().saturating_add(MAX_NEIGHBOURS);
+    for port in near.filter(|port| !reserved.contains(port)) {
         match TcpListener::bind((wanted.ip(), port)).await {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
             bound => return bound,
@@ -61,9 +64,10 @@ impl HostPorts {
         };
         let known = locked(&self.published).get(&(*on_host, *port)).and_then(Weak::upgrade);
         let is_new = known.is_none();
+        let reserved = locked(&self.reserved).clone();
         let listener = match known {
             Some(listener) => listener,
-            None => Arc::new(bind_at_or_near(*on_host).await.map_err(failed)?),
+            None => Arc::new(bind_at_or_near(*on_host, &reserved).await.map_err(failed)?),
         };
         locked(&self.published).insert((*on_host, *port), Arc::downgrade(&listener));
         Ok(Published { address: listener.local_addr().map_err(failed)?, listener, is_new })
@@ -74,11 +78,25 @@ impl HostPorts {
         locked(&self.published).iter().any(|((_, inside), listener)| *inside == port && listener.strong_count() > 0)
     }
 
-    pub(crate) fn open(&self, port: u16) {
+    /// Call this for each port of the host that commands are to reach.
+    pub(crate) fn reserve(&self, port: u16) -> Result<()> {
+        let is_at_port = |listener: Arc<TcpListener>| listener.local_addr().is_ok_and(|address| address.port() == port);
+        if locked(&self.published).values().filter_map(Weak::upgrade).any(is_at_port) {
+            let message =
+                format_args!("the host's port {port} is one that this session publishes, so it leads back inside");
+            return Err(Error::invalid(message, "stop the session, and publish on another port"));
+        }
+        locked(&self.reserved).insert(port);
+        Ok(())
+    }
+
+    pub(crate) fn open(&self, port: u16) -> Result<()> {
+        self.reserve(port)?;
         let mut opened = locked(&self.opened);
         if !opened.contains(&port) {
             opened.push(port);
         }
+        Ok(())
     }
 
     pub(crate) fn opened(&self) -> Vec<u16> {

@@ -126,7 +126,7 @@ impl Server {
             let message = format_args!("a server in the sandbox has the port {port} already");
             return Err(Error::invalid(message, "stop that server first"));
         }
-        self.resources.ports.host.open(port);
+        self.resources.ports.host.open(port)?;
         for sandbox in live(&self.sandboxes) {
             sandbox.relay_port(port).await;
         }

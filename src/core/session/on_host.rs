@@ -10,7 +10,7 @@ use cofferdam_policy::settings::{ExecutionPolicy, GlobalSandboxOptions, Host, Pr
 use cofferdam_protocol::Program;
 
 use crate::command::{Asking, Command};
-use crate::inspect::host_command;
+use crate::inspect::host_command::{self, Review};
 
 /// A command that may be one of `host_commands`.
 pub(super) struct Candidate<'a> {
@@ -51,13 +51,18 @@ impl HostCall {
             return Err(Error::invalid(message, "leave out --detach"));
         }
         let host = candidate.caller.unwrap_or(&settings.host);
-        let is_asked = command.asking == Asking::Possible;
-        let question = if is_asked { Some(host_command::question(&words, options)?) } else { None };
+        let folder = start_folder(candidate.folder, settings)?;
+        let review = || Review::of(&words, &folder, settings, options);
+        let question = match command.asking {
+            Asking::Possible => Some(review()?.ask()?),
+            Asking::Approved => review()?.confirm().map(|()| None)?,
+            Asking::Impossible | Asking::Declined => None,
+        };
         let line = command.line();
         words[0] = trusted_program(&words[0], host, settings)?.into();
         let command = Command {
             program: Program::Direct(words),
-            cwd: Some(start_folder(candidate.folder, settings)?),
+            cwd: Some(folder),
             timeout: command.timeout.or(settings.values.timeout.as_ref().map(|given| given.value)),
             policy: ExecutionPolicy { env: command.policy.env.clone(), ..ExecutionPolicy::new() },
             shell: None,

@@ -192,6 +192,10 @@ pub(crate) fn forward_stdin(mut stdin: Stdin) -> std::io::Result<()> {
                 break;
             }
         }
+        drop(stdin);
+        if terminal::can_ask() {
+            question::read_keys();
+        }
     };
     std::thread::Builder::new().spawn(copy)?;
     Ok(())

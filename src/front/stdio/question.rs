@@ -35,6 +35,22 @@ pub(super) fn takes(typed: &[u8]) -> bool {
     keys.as_ref().is_some_and(|keys| keys.send(typed.to_vec()).is_ok())
 }
 
+/// Reads the keyboard for questions alone, after Ctrl-D has ended the command's input. This blocks for good.
+pub(super) fn read_keys() {
+    let mut typed = [0; MAX_ANSWER];
+    loop {
+        if KEYS.lock().unwrap_or_else(PoisonError::into_inner).is_none() {
+            std::thread::sleep(POLL_INTERVAL);
+            continue;
+        }
+        match console::read(&mut typed) {
+            Ok(0) => std::thread::sleep(POLL_INTERVAL),
+            Ok(length) => _ = takes(&typed[..length]),
+            Err(_) => return,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Answer {
     Once,

@@ -83,6 +83,8 @@ struct Guest {
     ssh_agent: local_socket::LocalSocket,
     memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
+    /// The kernel keeps no sum for keepers, since it reaps them itself.
+    cpu_ms_of_ended: u64,
     shells: Vec<(String, Shell)>,
     inlets: BTreeMap<u32, Inlet>,
     outlets: BTreeMap<PipeId, Outlet>,
@@ -321,7 +323,11 @@ impl Guest {
     fn measure(&self) -> UsageReport {
         let commands =
             self.commands.iter().filter_map(|(&channel, command)| Some((channel, tree::usage(command.keeper)?)));
-        UsageReport { whole: tree::usage(process::getpid()), commands: commands.collect() }
+        let mut whole = tree::usage(process::getpid());
+        if let Some(whole) = &mut whole {
+            whole.cpu_ms = whole.cpu_ms.saturating_add(self.cpu_ms_of_ended);
+        }
+        UsageReport { whole, commands: commands.collect() }
     }
 
     fn count_each(&self, with_ports: bool) -> Vec<CommandCounters> {
@@ -406,6 +412,7 @@ impl Guest {
             StateChange::Gone | StateChange::Abandoned => {
                 if let Some(command) = self.commands.remove(&channel) {
                     self.activity.dismiss(command.keeper);
+                    self.cpu_ms_of_ended = self.cpu_ms_of_ended.saturating_add(command.cpu_ms);
                 }
                 self.memory_kills.forget(channel);
                 if let StateChange::Abandoned = change {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::notice::Notice;
-use cofferdam_os::names::{RealPath, SYSTEM};
+use cofferdam_os::names::SYSTEM;
 use cofferdam_os::stamp::Stamps;
 
 use super::focus::{CachedSurvey, Focus};
@@ -177,12 +177,6 @@ impl Draft<'_> {
                 &home.real,
                 Rule::default(Effect::Replace(PrivateFolder::Home), "it is replaced by the session's own home"),
             );
-        }
-        let var_tmp = Path::new("/var/tmp");
-        if self.has_mounts && !self.is_copy && home.real != var_tmp && var_tmp.real().is_ok_and(|real| real == var_tmp)
-        {
-            let rule = Rule::default(Effect::Replace(PrivateFolder::VarTmp), "it is replaced by the session's own");
-            self.rules.add(var_tmp, rule);
         }
         if !SYSTEM.is_windows() {
             self.alias(&home.name, &home.real);

@@ -68,7 +68,26 @@ pub(super) fn add(draft: &mut Draft<'_>, workspace: &Resolved, policy: &Executio
         }
     }
     git::grant(draft, effect)?;
+    make_var_tmp_private(draft)?;
     make_parents_read_only(draft, top);
+    Ok(())
+}
+
+/// Gives commands the session's own `/var/tmp`, unless a grant shows the host's.
+fn make_var_tmp_private(draft: &mut Draft<'_>) -> Result<()> {
+    let var_tmp = Path::new("/var/tmp");
+    let is_hidden = |draft: &Draft<'_>, folder: &Path| draft.rules.decide(folder).cause.is_none();
+    if !draft.has_mounts || draft.is_copy || !is_hidden(draft, var_tmp) || path::resolve(var_tmp)?.real != var_tmp {
+        return Ok(());
+    }
+    // A file that is written beside a home folder there would be lost, so its top folder stays closed.
+    let above_home = draft.home_inside.ancestors().skip(1).find(|folder| folder.parent() == Some(var_tmp));
+    if let Some(folder) = above_home.filter(|folder| is_hidden(draft, folder)).map(Path::to_owned) {
+        let why = "it is outside the project, and no option allows it";
+        draft.rules.add(folder, Rule::default(Effect::Replace(PrivateFolder::Parent), why));
+    }
+    let why = "it is replaced by the session's own /var/tmp";
+    draft.rules.add(var_tmp, Rule::default(Effect::Replace(PrivateFolder::VarTmp), why));
     Ok(())
 }
 

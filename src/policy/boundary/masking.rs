@@ -1,5 +1,7 @@
 //! An `.env` file with its plain settings as they are, and each secret replaced by text of the same shape.
 
+use std::ops::Range;
+
 use super::secrets;
 use crate::settings::dotenv::{self, Assignment};
 
@@ -8,17 +10,20 @@ const MASK: &str = "masked";
 const SECRET_WORDS: [&str; 8] = ["PASS", "PWD", "SALT", "SEED", "PHRASE", "MNEMONIC", "PEPPER", "OTP"];
 /// A name that ends with one of these is a setting's, whose words may have digits, as in `s3` or `HS256`.
 #[rustfmt::skip]
-const SETTING_WORDS: [&str; 34] = [
+const SETTING_WORDS: [&str; 33] = [
     "HOST", "HOSTS", "SERVER", "DOMAIN", "PORT", "URL", "URI", "ORIGIN", "ORIGINS", "NAME", "DB", "DATABASE", "SCHEMA", "USER",
-    "USERNAME", "EMAIL", "DIR", "PATH", "ROOT", "FILE", "MODULE", "APP", "REGION", "ZONE", "TZ", "BUCKET", "BACKEND", "ENGINE",
+    "USERNAME", "EMAIL", "DIR", "PATH", "FILE", "MODULE", "APP", "REGION", "ZONE", "TZ", "BUCKET", "BACKEND", "ENGINE",
     "DRIVER", "MODEL", "VERSION", "ALGORITHM", "IMAGE", "ENCODING",
 ];
+/// In any other address, a login without a password is a token.
+const SCHEMES_WITH_USERS: [&str; 4] = ["postgres", "mysql", "mariadb", "ssh"];
 /// More words than this, under a name that says nothing, could be a passphrase.
 const MAX_WORDS: usize = 3;
 const MAX_WORD_LENGTH: usize = 20;
 const MAX_NUMBER_LENGTH: usize = 9;
 /// What separates the items of a list, also in JSON.
 const SEPARATORS: &str = ",; \t\n[]\"'";
+const QUOTES: [char; 2] = ['"', '\''];
 
 /// How much a variable's name says for its value being plain.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,13 +68,16 @@ fn masked_value(name: &str, value: &str) -> String {
     if kind == Name::Unknown && value.split_whitespace().count() > MAX_WORDS {
         return mask(value);
     }
-    // A password may hold any separator, so the login goes first, as a whole.
+    // A password may hold any separator, so named ones and the login go first, each as a whole.
+    let value = &masked_fields(value);
     match split_login(value) {
         Some(Login { start, user, password, rest }) => {
             let login = match password {
                 Some(password) => format!("{}:{}", masked_word(user, Name::OfSetting), masked_secret(password)),
-                None if start.contains("http") => masked_secret(user),
-                None => masked_word(user, Name::OfSetting),
+                None if SCHEMES_WITH_USERS.iter().any(|scheme| start.contains(scheme)) => {
+                    masked_word(user, Name::OfSetting)
+                }
+                None => masked_secret(user),
             };
             format!("{}{login}@{}", masked_list(start, kind), masked_list(rest, Name::OfSetting))
         }
@@ -77,9 +85,46 @@ fn masked_value(name: &str, value: &str) -> String {
     }
 }
 
+/// Masks the value of each field with a secret's name, in JSON, a query or a connection string.
+fn masked_fields(text: &str) -> String {
+    let mut done = String::new();
+    let mut rest = text;
+    while let Some(at) = rest.find(['=', ':']) {
+        let (before, after) = rest.split_at(at + 1);
+        done += before;
+        rest = after;
+        let written_key = before[..at].trim_end();
+        let is_in_address = before.ends_with(':') && !written_key.ends_with(QUOTES) && !after.starts_with(' ');
+        let key =
+            written_key.trim_end_matches(QUOTES).rsplit(|it: char| !it.is_alphanumeric() && !"_-".contains(it)).next();
+        let value = field_value(after);
+        if !is_in_address && is_secret_field(key.unwrap_or_default(), &after[value.clone()]) {
+            done += &after[..value.start];
+            done += &masked_secret(&after[value.clone()]);
+            rest = &after[value.end..];
+        }
+    }
+    done + rest
+}
+
+/// Where the value at the start of `text` is, without its quotes.
+fn field_value(text: &str) -> Range<usize> {
+    let start = text.len() - text.trim_start().len();
+    let Some(quote) = text[start..].chars().next().filter(|first| QUOTES.contains(first)) else {
+        return start..text[start..].find([';', '&']).map_or(text.len(), |length| start + length);
+    };
+    let mut ends = text.match_indices(quote).map(|(at, _)| at);
+    start + 1..ends.find(|&at| at > start && !text[..at].ends_with('\\')).unwrap_or(text.len())
+}
+
+fn is_secret_field(key: &str, value: &str) -> bool {
+    secrets::is_secret_name(key) || has_secret_word(&key.to_ascii_uppercase(), value)
+}
+
 fn has_secret_word(name: &str, value: &str) -> bool {
     let is_small_number = value.len() <= 2 && secrets::is_number(value);
-    !is_small_number && SECRET_WORDS.iter().any(|word| name.contains(word))
+    let is_pin = name.split('_').any(|word| word == "PIN");
+    !is_small_number && (is_pin || SECRET_WORDS.iter().any(|word| name.contains(word)))
 }
 
 fn is_scheme(text: &str) -> bool {
@@ -138,9 +183,6 @@ fn masked_item(item: &str, kind: Name) -> String {
 
 fn masked_assignment(text: &str) -> String {
     match text.split_once('=') {
-        Some((key, value)) if secrets::is_secret_name(key) || has_secret_word(&key.to_ascii_uppercase(), value) => {
-            format!("{}={}", masked_word(key, Name::OfSetting), masked_secret(value))
-        }
         Some((key, value)) => format!("{}={}", masked_word(key, Name::OfSetting), masked_word(value, Name::OfSetting)),
         None => masked_word(text, Name::Unknown),
     }
@@ -231,6 +273,11 @@ DB=postgres://${DB_USER}:${DB_PASSWORD}@db:5432/app?sslmode=disable
             ("DSN=https://letmein@h.test/1", "DSN=https://maskedA@h.test/1"),
             ("HOOK_URL=https://h.test/hook/q7Zk2mXp9RtB", "HOOK_URL=https://h.test/hook/maskedAAAAAA"),
             ("CONNECTION=Server=db;Password=letmein", "CONNECTION=Server=db;Password=maskedA"),
+            ("CONNECTION=\"Server=db;Password='let me';A=b\"", "CONNECTION=\"Server=db;Password='masked';A=b\""),
+            ("CONNECTION=\"Password=correct horse;A=b\"", "CONNECTION=\"Password=maskedAAAAAAA;A=b\""),
+            (r#"DB='{"user":"app","password":"let\"me"}'"#, r#"DB='{"user":"app","password":"maskedA"}'"#),
+            ("REDIS_URL=redis://s3cret@h", "REDIS_URL=redis://masked@h"),
+            ("MYSQL_ROOT=Winter2024", "MYSQL_ROOT=maskedAAAA"),
             ("KEY=0123abcd0123abcd", "KEY=0000000000000000"),
             ("APP_KEY=base64:q7Zk2mXp9RtB4vLw8Nc=", "APP_KEY=base64:maskedAAAAAAAAAAAAA="),
             ("WALLET=correct horse battery staple", "WALLET=maskedAAAAAAAAAAAAAAAAAAAAAA"),

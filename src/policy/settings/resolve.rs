@@ -241,6 +241,12 @@ impl Settings {
         if self.values.provider.is_some() || self.values.policy.chosen_network().is_some() {
             withheld.retain(|entry| entry.value != Directive::OpenByDefault);
         }
+        let opened_by_provider =
+            self.values.provider.as_ref().filter(|given| self.values.open_by_default.contains(&given.origin));
+        let of_call = self.values.policy.chosen_network().map(|given| given.value);
+        if let Some(network) = of_call.or(opened_by_provider.map(|_| Network::Open)) {
+            withheld.retain(|entry| entry.value != Directive::Network(network.clone()));
+        }
         self.report_withheld(&withheld);
     }
 

@@ -86,6 +86,14 @@ impl Approval {
         Self { version: VERSION, workspace: main_place(workspace).to_string_lossy().into_owned(), ..self }
     }
 
+    /// Those whose approvals count in `workspace`. Its own replaces the earlier ones, and a removed checkout's counts
+    /// only while it is the latest.
+    fn checkouts_for(&self, workspace: &Path) -> impl Iterator<Item = &Checkout> {
+        let own = self.checkouts.iter().position(|checkout| Path::new(&checkout.workspace) == workspace);
+        let newest_first = self.checkouts[own.unwrap_or(0)..].iter().rev().enumerate();
+        newest_first.filter(|(age, checkout)| *age == 0 || Path::new(&checkout.workspace).exists()).map(|(_, it)| it)
+    }
+
     fn covers(&self, workspace: &Path, grants: &[Entry]) -> bool {
         // An earlier approval holds without the open network that came with a choice of provider.
         let with_network = [grants, &[Entry { value: Directive::OpenByDefault, origin: Origin::Default }]].concat();
@@ -97,7 +105,7 @@ impl Approval {
             2 => has_hash(hash),
             VERSION => {
                 let wanted = portable_hashes(workspace, grants);
-                self.checkouts.iter().any(|checkout| wanted.is_subset(&checkout.grants))
+                self.checkouts_for(workspace).any(|checkout| wanted.is_subset(&checkout.grants))
                     || self.earlier.as_ref().is_some_and(|earlier| earlier.covers(workspace, grants))
             }
             _ => false,

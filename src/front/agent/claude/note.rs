@@ -67,12 +67,26 @@ impl Note {
     }
 
     fn flag_path(&self, flag: &str, line: &str) -> PathBuf {
-        self.path.with_added_extension(&digest([flag, line])[..32])
+        self.path.with_added_extension(format!("{flag}-{}", &digest([line])[..32]))
     }
 
     /// Has `exec` get `flag` the next time that it runs `line`.
     pub(crate) fn add_flag(&self, flag: &str, line: &str) -> Result<()> {
         state::touch(&self.flag_path(flag, line))
+    }
+
+    /// The hook does not learn of a no, so a line's approval is still there after one.
+    pub(crate) fn drop_approvals(&self) -> Result<()> {
+        let is_approval = |file: &Path| {
+            file.with_extension("") == self.path
+                && file.extension().is_some_and(|it| it.as_encoded_bytes().starts_with(APPROVED.as_bytes()))
+        };
+        for (file, _) in list(self.path.parent().unwrap_or(&self.path))? {
+            if is_approval(&file) {
+                unless_absent(std::fs::remove_file(&file)).on("remove", &file)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn take_flag(&self, flag: &str, line: &str) -> Result<bool> {

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, Result};
 use cofferdam_base::files::look_at;
+use cofferdam_base::remedy::{Key, Remedy};
 use cofferdam_core::audit::redacted;
 use cofferdam_core::outcome::{Denial, DenialKind};
 use cofferdam_core::state::{State, folder};
 use cofferdam_core::{inspect, project};
 use cofferdam_policy::boundary::path::Resolved;
 use cofferdam_policy::boundary::{
-    self, Access, Boundary, Exposure, FileDenial, Focus, PrivateFolder, claude_tmp_folder,
+    self, Access, Boundary, Effect, Exposure, FileDenial, Focus, PrivateFolder, claude_tmp_folder,
 };
 use cofferdam_policy::settings::Settings;
 use serde_json::{Map, Value};
@@ -121,7 +122,15 @@ impl<'a> Files<'a> {
             return Ok(None);
         }
         let rule = format!("{} ({})", found.rule, found.origin);
-        let remedy = found.remedy.unwrap_or_default();
+        let is_outside =
+            boundary.rules.decide(&real).cause.is_none_or(|(_, rule)| matches!(rule.effect, Effect::Replace(_)));
+        let remedy = match self.file_use {
+            FileUse::Write if is_outside && real.exists() => boundary.grant(Key::AllowWrite, &real),
+            FileUse::Write if is_outside => {
+                Remedy::words("make it outside the sandbox, and use ").then(boundary.grant(Key::AllowWrite, &real))
+            }
+            _ => found.remedy.unwrap_or_default(),
+        };
         Ok(Some(Denial { kind: DenialKind::Path, target: found.target, rule, remedy }))
     }
 

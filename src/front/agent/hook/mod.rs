@@ -158,9 +158,12 @@ impl HookCall {
         let note = if has_prefix { Some(Note::of(&state, &self.session_name())?) } else { None };
         if let Some(note) = &note
             && self.input.role() == Role::Skill
-            && claude::has_installed_skill(&settings.workspace, &settings.top)?
         {
-            note.mark_writable_skills()?;
+            // A skill's commands come without a call of their own, and so without a question.
+            note.drop_approvals()?;
+            if claude::has_installed_skill(&settings.workspace, &settings.top)? {
+                note.mark_writable_skills()?;
+            }
         }
         let verdict = judge.on_host(claude::skills_risk(note.as_ref())?)?;
         let verdict = self.ask_about_host_command(self.apply_qwen_rules(verdict, &settings)?, &settings, options)?;
@@ -300,7 +303,8 @@ impl HookCall {
         if host_command::entry_for(&words, settings).is_none() {
             return Ok(verdict);
         }
-        let message = Some(host_command::question(&words, options)?);
+        let folder = self.input.folder().unwrap_or_else(|| settings.workspace.clone());
+        let message = Some(host_command::Review::of(&words, &folder, settings, options)?.ask()?);
         Ok(Verdict { decision: Decision::AskUser, message, ..Verdict::UNMATCHED })
     }
 

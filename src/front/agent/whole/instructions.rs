@@ -46,8 +46,9 @@ pub(super) fn of_user(agent: Agent, host: &Host) -> Result<Instructions> {
             continue;
         }
         // Each entry gets a link of its own, since agents add their own beside them.
-        for (entry, _) in list(&real)?.into_iter().take(MAX_ENTRIES) {
-            if let Some(own_name) = entry.file_name().filter(|it| !it.as_encoded_bytes().starts_with(b"."))
+        for (entry, kind) in list(&real)?.into_iter().take(MAX_ENTRIES) {
+            if let Some(own_name) = entry.file_name().filter(|_| !is_hidden(&entry))
+                && (!kind.is_symlink() || is_instruction(&resolve(&entry)?.real)?)
                 && let Some(target) = found.add_readable(&entry, host)?
             {
                 found.links.push(Link { name: in_home.join(name).join(own_name), target });
@@ -55,6 +56,22 @@ pub(super) fn of_user(agent: Agent, host: &Host) -> Result<Instructions> {
         }
     }
     Ok(found)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+/// Whether `real` is a prompt, a skill or a folder of prompts. A link in a cloned collection could lead anywhere.
+fn is_instruction(real: &Path) -> Result<bool> {
+    let is_prompt = |file: &Path| file.extension().is_some_and(|it| it == "md") && file.is_file();
+    if !real.is_dir() {
+        return Ok(is_prompt(real)
+            || (real.extension().is_some_and(|it| it == "toml")
+                && real.parent().is_some_and(|it| it.ends_with("commands"))));
+    }
+    let entries = list(real)?;
+    Ok(real.join("SKILL.md").is_file() || (!entries.is_empty() && entries.iter().all(|(entry, _)| is_prompt(entry))))
 }
 
 impl Instructions {

@@ -129,7 +129,6 @@ fn init_for_user(agent: Agent, args: &Args) -> Result<u8> {
 
 /// Shows the settings that the project seems to need, and on a yes adds them to `config` and trusts them.
 fn propose(options: &GlobalSandboxOptions, config: &Path, yes: bool) -> Result<()> {
-    let had_unapproved = matches!(Configuration::load(options)?.trust(), Trust::Untrusted | Trust::Changed);
     let old = std::fs::read_to_string(config).with_context(|| format!("cannot read {}", config.display()))?;
     let mut proposals = proposal::for_project(options)?;
     proposal::drop_present(&mut proposals, &old)?;
@@ -142,6 +141,8 @@ fn propose(options: &GlobalSandboxOptions, config: &Path, yes: bool) -> Result<(
         print::line("Nothing of that was written. To write and trust it: cofferdam init --yes");
         return Ok(());
     }
+    // Only now, since the files may have changed during the question.
+    let had_unapproved = matches!(Configuration::load(options)?.trust(), Trust::Untrusted | Trust::Changed);
     settings_file::write(config, Some(&old), &proposal::added_to(&old, &proposals))?;
     if had_unapproved {
         bail!(

@@ -31,6 +31,8 @@ const SERVICES: [(&str, u16); 9] = [
     ("rabbitmq", 5672),
 ];
 
+const MAX_DISTANCE: u16 = 20;
+
 /// The number at the start of `text`, if a server could have it without being root.
 fn leading_port(text: &str) -> Option<u16> {
     let digits =
@@ -81,22 +83,28 @@ pub(super) fn of_services(layout: &Layout, is_listening: impl Fn(u16) -> bool) -
 fn published_service(line: &str) -> Option<u16> {
     let mapping = line.trim().strip_prefix('-')?.split('#').next()?.trim().trim_matches(['"', '\'']);
     let (on_host, inside) = mapping.rsplit_once(':')?;
-    let inside = leading_port(inside)?;
-    SERVICES.iter().find(|(_, port)| *port == inside)?;
+    leading_port(inside).filter(|inside| SERVICES.iter().any(|(_, usual)| usual == inside))?;
     // A variable's default, as in `${PORT:-5432}`, stands last too.
-    leading_port(on_host.rsplit([':', '-']).next()?)
+    service_port(on_host.rsplit([':', '-']).next()?)
+}
+
+/// Only a port like a service's usual one, such as 5433 or 15432. A project's file could otherwise name Docker's.
+fn service_port(text: &str) -> Option<u16> {
+    let port = leading_port(text)?;
+    let is_like = |usual: u16| port.abs_diff(usual) <= MAX_DISTANCE || port.to_string().contains(&usual.to_string());
+    SERVICES.iter().any(|(_, usual)| is_like(*usual)).then_some(port)
 }
 
 fn local_service(name: &str, value: &str) -> Option<u16> {
     let Some((scheme, rest)) = value.split_once("://") else {
         let name = name.to_ascii_lowercase();
         let is_service = name.starts_with("db_") || SERVICES.iter().any(|(word, _)| name.contains(word));
-        return if is_service && name.trim().ends_with("port") { leading_port(value) } else { None };
+        return if is_service && name.trim().ends_with("port") { service_port(value) } else { None };
     };
     let (_, usual) = SERVICES.iter().find(|(word, _)| scheme.contains(word))?;
     let place = rest.rsplit('@').next()?;
     let after = place.strip_prefix("localhost").or_else(|| place.strip_prefix("127.0.0.1"))?;
-    after.strip_prefix(':').map_or(Some(*usual), leading_port)
+    after.strip_prefix(':').map_or(Some(*usual), service_port)
 }
 
 #[cfg(test)]
@@ -111,10 +119,10 @@ mod tests {
         for line in ["  - \"5433:5432\"", "- 127.0.0.1:5433:5432 # db", "- '${DB_PORT:-5433}:5432'"] {
             assert_eq!(published_service(line), Some(5433), "{line}");
         }
-        assert_eq!([published_service("- 8000:8000"), published_service("- 22:5432")], [None, None]);
+        assert_eq!([published_service("- 8000:8000"), published_service("- 2375:5432")], [None, None]);
         assert_eq!(local_service("A", "postgresql+psycopg://u:p@localhost/x"), Some(5432));
         assert_eq!(local_service("A", "\"redis://127.0.0.1:6380/0\""), Some(6380));
-        assert_eq!(local_service("POSTGRES_PORT", "5433"), Some(5433));
+        assert_eq!([local_service("POSTGRES_PORT", "15432"), local_service("DB_PORT", "2375")], [Some(15432), None]);
         assert_eq!([local_service("A", "http://localhost:2375"), local_service("A", "redis://db:6379")], [None, None]);
     }
 

@@ -108,10 +108,11 @@ fn show_link_targets(draft: &mut Draft<'_>, folder: &Path, home: &Path) {
 fn show_installation(draft: &mut Draft<'_>, program: &Path, home: &Path) {
     match program.parent() {
         Some(folder) if folder.ends_with("bin") && folder.parent() != Some(home) => {
+            forbid_secrets_in(draft, folder);
             show(draft, folder);
             show_beside(draft, folder, home);
             // A venv's interpreter is a link in turn.
-            if let Ok(python) = folder.join("python").real()
+            if let Some(python) = draft.resolve_if_showable(&folder.join("python")).map(|found| found.real)
                 && !draft.rules.exposure(&python).shows_host()
                 && let Some(folder) = python.parent().filter(|folder| folder.ends_with("bin"))
             {
