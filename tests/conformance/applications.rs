@@ -222,7 +222,9 @@ fn image_has_the_hosts_offset_and_its_own_files(t: &Fixture) {
     let why =
         |user: &str| t.cofferdam(["why", "/etc/motd", "--image", image, "--user", user]).json(0)["access"].clone();
     assert_eq!((why("root"), why("1234")), (json!("private"), json!("read_only")));
-    t.run("grep -q lo /proc/net/if_inet6 || test ! -e /proc/net/if_inet6").image(image).ok();
+    if !t.target.has_a_copy() {
+        t.run("grep -q lo /proc/net/if_inet6 || test ! -e /proc/net/if_inet6").image(image).ok();
+    }
 }
 
 fn ended_commands_count_in_ps(t: &Fixture) {

@@ -168,14 +168,15 @@ impl Draft<'_> {
     /// Replaces the home folder and the temporary ones with the session's own.
     fn make_private(&mut self, home: &Resolved, identity: &Identity) -> Result<()> {
         let tmp = path::resolve(Path::new("/tmp"))?;
-        self.rules.add(
-            &tmp.real,
-            Rule::default(Effect::Replace(PrivateFolder::Tmp), "it is replaced by the session's own /tmp"),
-        );
+        self.rules
+            .add(&tmp.real, Rule::default(Effect::Replace(PrivateFolder::Tmp), "commands have the session's own /tmp"));
         if home.real != tmp.real {
             self.rules.add(
                 &home.real,
-                Rule::default(Effect::Replace(PrivateFolder::Home), "it is replaced by the session's own home"),
+                Rule::default(
+                    Effect::Replace(PrivateFolder::Home),
+                    "commands have the session's own home, and not yours",
+                ),
             );
         }
         if !SYSTEM.is_windows() {

@@ -43,6 +43,11 @@ pub struct Explanation {
     pub remedy: Option<Remedy>,
 }
 
+/// The rules of these folders read well for any path in them.
+fn is_sessions_own(decision: Decision<'_>) -> bool {
+    matches!(decision.exposure, Exposure::Private(folder) if !matches!(folder, PrivateFolder::Cache(_)))
+}
+
 impl Boundary {
     /// `path` is absolute, and may be a name that only the sandbox has, such as `/workspace/x`.
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
@@ -53,9 +58,10 @@ impl Boundary {
         }
         let (mut rule, origin) = match decision.cause {
             _ if !self.abilities.confines() => ("there is no sandbox".to_owned(), &Origin::Default),
-            Some((at, rule)) if at == real => (rule.name.to_string(), &rule.origin),
+            Some((at, rule)) if at == real || is_sessions_own(decision) => (rule.name.to_string(), &rule.origin),
             Some((at, rule)) => {
-                (format!("it is in {}, and {}", at.display(), rule.name.replacen("it ", "that ", 1)), &rule.origin)
+                let place = if at == self.workspace { at.display().to_string() } else { self.short_name(at) };
+                (format!("it is in {place}, and {}", rule.name.replacen("it ", "that ", 1)), &rule.origin)
             }
             None => ("it is outside the project, and no option allows it".to_owned(), &Origin::Default),
         };
@@ -125,6 +131,8 @@ impl Boundary {
                 if rule.origin == Origin::Default
                     && at.file_name().is_some_and(is_env_file)
                     && !self.copies.contains_key(at)
+                    && self.copied.is_none()
+                    && !self.abilities.denies_in_place()
                     && rule.effect == Effect::Forbid =>
             {
                 Remedy::set(Key::EnvFiles, "masked").or(self.grant(Key::AllowRead, at))

@@ -86,7 +86,7 @@ fn make_var_tmp_private(draft: &mut Draft<'_>) -> Result<()> {
         let why = "it is outside the project, and no option allows it";
         draft.rules.add(folder, Rule::default(Effect::Replace(PrivateFolder::Parent), why));
     }
-    let why = "it is replaced by the session's own /var/tmp";
+    let why = "commands have the session's own /var/tmp";
     draft.rules.add(var_tmp, Rule::default(Effect::Replace(PrivateFolder::VarTmp), why));
     Ok(())
 }
@@ -136,10 +136,8 @@ fn make_parents_read_only(draft: &mut Draft<'_>, workspace: &Path) {
     if let Some(folder) = closed
         && draft.has_mounts
     {
-        let rule = Rule::default(
-            Effect::Replace(PrivateFolder::Parent),
-            "it only leads to the project, and no option allows it",
-        );
+        let rule =
+            Rule::default(Effect::Replace(PrivateFolder::Parent), "it is outside the project, and no option allows it");
         draft.rules.add(folder, rule);
     }
 }

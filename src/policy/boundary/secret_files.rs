@@ -70,11 +70,11 @@ impl SecretKind {
     /// Why such a file is forbidden.
     pub(super) fn reason(self) -> &'static str {
         match self {
-            Self::Env => "it is an .env file that git does not hold",
-            Self::Credentials | Self::Login => "it holds a login, and git does not hold it",
-            Self::Terraform => "it is Terraform's state or variables, and git does not hold it",
-            Self::PrivateKey => "it is a private key that git does not hold",
-            Self::CloudKey => "it is a cloud account's key that git does not hold",
+            Self::Env => "it is an .env file that is not committed",
+            Self::Credentials | Self::Login => "it holds a login, and is not committed",
+            Self::Terraform => "it is Terraform's state or variables, and is not committed",
+            Self::PrivateKey => "it is a private key that is not committed",
+            Self::CloudKey => "it is a cloud account's key that is not committed",
         }
     }
 }

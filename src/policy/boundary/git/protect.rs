@@ -18,7 +18,7 @@ use crate::boundary::rules::{Effect, Rule};
 use crate::boundary::{Draft, scripts};
 
 const MAX_HOOK_FOLDERS: usize = 1000;
-const RULE: &str = "it steers git on the host";
+const RULE: &str = "it can make git run programs outside the sandbox";
 
 /// Grants the git folders of a workspace that is a linked worktree, a submodule, or a part of a checkout.
 pub(crate) fn grant(draft: &mut Draft<'_>, effect: Effect) -> Result<()> {

@@ -47,7 +47,7 @@ impl fmt::Display for Objection {
             Self::RemovalNotCommitted => f.write_str("no commit from outside the sandbox removes it"),
             Self::Unsure(doubt) => doubt.fmt(f),
             Self::Unreadable => f.write_str("what is there cannot be read"),
-            Self::SteersGit => f.write_str("it steers git on the host"),
+            Self::SteersGit => f.write_str("it can make git run programs outside the sandbox"),
             Self::DecidesNextSandbox => f.write_str("it decides what the next sandbox allows"),
             Self::LocatesGitFolder => f.write_str("it says where a git folder is"),
             Self::WorktreeExists(checkout) => write!(f, "its worktree {} still exists", checkout.display()),
