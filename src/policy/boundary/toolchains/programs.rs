@@ -56,6 +56,8 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
         if draft.rules.exposure(&folder).shows_host() {
             continue;
         }
+        // As `/bin` is of `/usr/bin`, whose thousands of entries need no look.
+        let is_second_name = folder.real().is_ok_and(|real| draft.rules.exposure(&real).shows_host());
         let has_secrets = folder.starts_with(home) && forbid_secrets_in(draft, &folder);
         let is_shown = if installs.contains(&folder) && !has_secrets {
             show_installs(draft, &folder)
@@ -64,6 +66,8 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
         };
         if is_shown {
             show_beside(draft, &folder, home);
+        }
+        if is_shown && !is_second_name {
             show_link_targets(draft, &folder, home);
         }
     }
