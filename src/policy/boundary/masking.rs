@@ -171,7 +171,8 @@ fn masked_item(item: &str, kind: Name) -> String {
         let parameters: Vec<_> = query.split('&').map(masked_assignment).collect();
         return format!("{}?{}", masked_item(start, kind), parameters.join("&"));
     }
-    if item.trim_end_matches('=').contains('=') {
+    let is_before_quote = item.strip_suffix('=').is_some_and(|key| is_secret_field(key, MASK));
+    if is_before_quote || item.trim_end_matches('=').contains('=') {
         return masked_assignment(item);
     }
     if !item.contains("://") && kind == Name::Unknown {

@@ -82,14 +82,17 @@ impl Sandbox {
     pub(crate) async fn check_disk_limit(&self) -> Result<Option<End>> {
         let Some(earlier) = *locked(&self.resources.disk_budget) else { return Ok(None) };
         let began = Instant::now();
-        let latest = self.measure_disk().await?;
+        let named = self.measure_files().await?;
+        let latest = self.with_unlinked(named).await;
         let factor = if latest.free == 0 { BLIND_INTERVAL_FACTOR } else { WALK_INTERVAL_FACTOR };
         let next_walk = Instant::now() + (began.elapsed() * factor).max(MIN_WALK_INTERVAL);
         let budget = Budget { latest, next_walk, ..earlier };
-        *locked(&self.resources.disk_budget) = Some(budget);
         // A command's own scratch files and git's bookkeeping must not keep it from deleting.
         let is_growing = earlier.room() > 0 || latest.growth_since(earlier.latest) >= reserve::MIN_STEP;
-        Ok(if budget.room() == 0 && is_growing { Some(End::OutOfDisk(Shortage::Limit(budget.limit))) } else { None })
+        let is_over = budget.room() == 0 && is_growing;
+        // Deleted files go with the commands that are ended, and would hide as much growth by the next.
+        *locked(&self.resources.disk_budget) = Some(if is_over { Budget { latest: named, ..budget } } else { budget });
+        Ok(is_over.then_some(End::OutOfDisk(Shortage::Limit(budget.limit))))
     }
 
     /// Stops the session's commands if need be. Returns how much may be written before the next look.
@@ -172,6 +175,10 @@ impl Sandbox {
     }
 
     async fn measure_disk(&self) -> Result<Usage> {
+        Ok(self.with_unlinked(self.measure_files().await?).await)
+    }
+
+    async fn measure_files(&self) -> Result<Usage> {
         let free = free_on(&self.disks().await?);
         let folders = self.writable_folders();
         let mut usage = blocking("measure the session's files", move || Ok(Usage::of(&folders))).await?;
@@ -179,12 +186,17 @@ impl Sandbox {
         if self.has_inner_files() {
             usage.bytes += self.resources.provider.size_of_changes(&self.resources.sandbox_name(self.number())).await?;
         }
+        Ok(usage)
+    }
+
+    /// Adds the deleted files that commands still have open.
+    async fn with_unlinked(&self, mut usage: Usage) -> Usage {
         if self.resources.abilities.denies == FileDenial::Mounts
             && let Some(ToHost::Unlinked(bytes)) = self.guest.link.query(&ToGuest::MeasureUnlinked).await
         {
             usage.bytes = usage.bytes.saturating_add(bytes);
         }
-        Ok(usage)
+        usage
     }
 }
 
