@@ -68,6 +68,10 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
 fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid, Ending> {
     let no_resources = |error: io::Error| Ending::NoResources(error.to_string());
     take_streams(stdio, reports).map_err(no_resources)?;
+    #[cfg(target_os = "linux")]
+    let as_user = crate::linux::take_on(spawn).map_err(no_resources)?;
+    #[cfg(target_os = "linux")]
+    let spawn = as_user.as_ref().unwrap_or(spawn);
     // Only now, since it opens this process to its peers for a moment. The command inherits it.
     #[cfg(target_os = "linux")]
     crate::linux::offer_to_oom_killer();

@@ -11,6 +11,8 @@ pub enum Facility {
     Namespaces,
     /// A new `/proc`, which is not given where parts of the present one are masked.
     Proc,
+    /// Mounting an overlay in a user namespace.
+    Overlays,
     /// The calls that copy and restrict mounts, complete since Linux 5.12.
     MountCalls,
 }

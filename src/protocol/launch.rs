@@ -48,6 +48,23 @@ pub struct Namespaces {
     pub hostname: String,
     /// Parents first. `/proc` and `/dev` are not listed: every sandbox has the same.
     pub mounts: Vec<Mount>,
+    /// Without one, the root is empty.
+    pub image: Option<ImageRoot>,
+}
+
+/// An image as the root of a sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageRoot {
+    /// The topmost first.
+    #[serde(with = "os_path")]
+    pub layers: Vec<PathBuf>,
+    /// An empty folder for what commands write. Without one, only mount points are written, in memory.
+    #[serde(with = "os_path")]
+    pub changes: Option<PathBuf>,
+    /// If not, commands can write only the volumes.
+    pub is_writable: bool,
+    #[serde(with = "os_path")]
+    pub volumes: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -218,8 +218,10 @@ pub enum Confinement {
         /// One of these ids is root's on the host, where a setuid or setgid program would hand it out.
         is_privileged: bool,
     },
-    /// Stay root, with the capabilities that the engine granted.
+    /// Stay root, with the few capabilities that package managers need.
     Root,
+    /// The same where there is no other id. Changes of owner and user then succeed, and do nothing.
+    RootAlone,
     /// Stay who we are, and keep only the right to listen on low ports, which no command inherits.
     Listener,
 }
@@ -282,6 +284,18 @@ pub struct Spawn {
     pub attributes: ProcessAttributes,
     /// Run this in a named shell. The folder and the variables are then for a shell that has to start.
     pub shell: Option<InShell>,
+    /// For a guest that is root: who is to run this in its place.
+    pub user: Option<Account>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Account {
+    /// As the sandbox's `/etc/passwd` has it by now.
+    Named(String),
+    Ids {
+        uid: u32,
+        gid: u32,
+    },
 }
 
 /// All but the name is shell text.

@@ -4,11 +4,15 @@ use cofferdam_base::fuzz::{Subject, owned};
 
 use crate::image::Ignore;
 
-pub const SUBJECTS: &[Subject] = &[Subject {
-    name: "dockerignore",
-    check: dockerignore,
-    seeds: || owned(&[b"a/b\0**/*.log\n!a/[^b-d]?\n/x/../\\*\n# c\na/**"]),
-}];
+pub const SUBJECTS: &[Subject] = &[
+    #[cfg(target_os = "linux")]
+    Subject { name: "layer", check: crate::image::store::fuzz::check, seeds: crate::image::store::fuzz::seeds },
+    Subject {
+        name: "dockerignore",
+        check: dockerignore,
+        seeds: || owned(&[b"a/b\0**/*.log\n!a/[^b-d]?\n/x/../\\*\n# c\na/**"]),
+    },
+];
 
 /// The input is a path, a NUL, and the text of a `.dockerignore`.
 fn dockerignore(bytes: &[u8]) {

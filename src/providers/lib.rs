@@ -32,11 +32,12 @@ use std::path::Path;
 pub use abilities::abilities_of;
 pub use bwrap::Bwrap;
 use cofferdam_base::error::{Error, ErrorKind, Result};
-use cofferdam_policy::boundary::{Abilities, Boundary, RootPowers, USE_AN_ENGINE};
+use cofferdam_policy::boundary::{Abilities, Boundary, RootPowers, Tools, USE_AN_ENGINE};
 use cofferdam_policy::settings::{Host, Network, ProviderKind};
 use cofferdam_protocol::failure::Facility;
 use cofferdam_protocol::launch::{Additions, Mount, Recipient};
-use cofferdam_protocol::{Confinement, Flaw, Probe};
+use cofferdam_protocol::{Confinement, Environment, Flaw, Probe};
+use image::store::UnpackedImage;
 use kernel::kernel_setting;
 #[cfg(feature = "kubernetes")]
 pub use kubernetes::Cluster;
@@ -44,7 +45,7 @@ pub use kubernetes::Cluster;
 pub use no_kubernetes::Cluster;
 use order::HOSTNAME;
 pub use order::{Diagnostics, FailedStart, LiveSandbox, StartRequest, Started};
-pub use select::{candidates, check, fallbacks};
+pub use select::{candidates, check, fallbacks, image_for_linux};
 pub use setup::SetupPart;
 
 pub enum Provider {
@@ -52,6 +53,11 @@ pub enum Provider {
     Kubernetes(Box<Cluster>),
     Bwrap(Bwrap),
     Linux,
+    /// The built-in provider with an image. `root` is real for a caller who is root.
+    LinuxImage {
+        image: UnpackedImage,
+        root: RootPowers,
+    },
     Seatbelt,
     Windows,
     None,
@@ -64,6 +70,9 @@ impl Provider {
             Self::Kubernetes(_) => abilities_of(ProviderKind::Kubernetes),
             Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..abilities_of(ProviderKind::Bwrap) },
             Self::Linux => Abilities { overlays: linux::has_overlays(), ..abilities_of(ProviderKind::Linux) },
+            Self::LinuxImage { image, root } => {
+                Abilities { tools: Tools::Image(image.accounts.clone()), root: *root, ..Self::Linux.abilities() }
+            }
             Self::Seatbelt => abilities_of(ProviderKind::Seatbelt),
             Self::Windows => abilities_of(ProviderKind::Windows),
             Self::None => abilities_of(ProviderKind::None),
@@ -75,7 +84,8 @@ impl Provider {
             Self::Engine(containers) => containers.start(order).await,
             Self::Kubernetes(cluster) => cluster.start(order).await,
             Self::Bwrap(bwrap) => bwrap.start(order).await,
-            Self::Linux => linux::start(order).await,
+            Self::Linux => linux::start(order, None).await,
+            Self::LinuxImage { image, .. } => linux::start(order, Some(image)).await,
             Self::Seatbelt => seatbelt::start(order).await,
             Self::Windows => windows::start(order).await,
             Self::None => {
@@ -98,6 +108,22 @@ impl Provider {
         matches!(self, Self::Bwrap(bwrap) if bwrap.lacks_resolver(host))
     }
 
+    /// The folders of its image that commands can write even if they are not root. None without such an image.
+    pub fn volumes(&self) -> Option<&[std::path::PathBuf]> {
+        match self {
+            Self::Engine(containers) => Some(containers.volumes()),
+            Self::LinuxImage { image, .. } => Some(image.volumes()),
+            _ => None,
+        }
+    }
+
+    /// The variables of its image, where the guest is not started with them.
+    pub fn image_variables(&self) -> Environment {
+        let Self::LinuxImage { image, .. } = self else { return Vec::new() };
+        let pairs = image.variables().iter().filter_map(|text| text.split_once('='));
+        pairs.map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
     /// The guest that runs in its sandboxes.
     pub fn guest(&self) -> &'static guest::Guest {
         if let Self::Engine(_) | Self::Kubernetes(_) = self { guest::LINUX } else { &guest::NATIVE }
@@ -107,7 +133,7 @@ impl Provider {
     pub async fn add_mounts(&self, sandbox: &LiveSandbox<'_>, mounts: Vec<Mount>) -> Result<()> {
         match (self, sandbox.launcher) {
             (Self::Engine(containers), _) => containers.add_mounts(sandbox, mounts).await,
-            (Self::Bwrap(_) | Self::Linux, Some(launcher)) => {
+            (Self::Bwrap(_) | Self::Linux | Self::LinuxImage { .. }, Some(launcher)) => {
                 let additions = Additions { to: Recipient::Native(launcher), is_live: true, mounts };
                 linux::add_mounts(&additions, sandbox.state).await
             }
@@ -166,6 +192,7 @@ impl Provider {
         match self {
             Self::Seatbelt | Self::Windows | Self::None => None,
             Self::Kubernetes(_) if boundary.network == Network::None => Some(Confinement::Listener),
+            Self::LinuxImage { root: RootPowers::Mapped, .. } if identity.administrator => Some(Confinement::RootAlone),
             _ if identity.administrator => Some(Confinement::Root),
             _ => Some(Confinement::User { uid: identity.uid, gid: identity.gid, is_privileged }),
         }
@@ -175,7 +202,7 @@ impl Provider {
     fn uses_host_ids(&self, host: &Host) -> bool {
         match self {
             Self::Engine(containers) => containers.engine.root == RootPowers::Real,
-            Self::Bwrap(_) | Self::Linux => host.uid == 0,
+            Self::Bwrap(_) | Self::Linux | Self::LinuxImage { .. } => host.uid == 0,
             Self::Kubernetes(_) | Self::Seatbelt | Self::Windows | Self::None => true,
         }
     }
@@ -205,17 +232,22 @@ impl Provider {
             FailedStart::Ended(text) => error(text),
             FailedStart::Silent => error("the sandbox did not answer"),
         };
-        let lacks_namespaces =
-            matches!(failure, FailedStart::Reported(step) if step.facility == Some(Facility::Namespaces));
+        let lacks = |facility| matches!(failure, FailedStart::Reported(step) if step.facility == Some(facility));
         match self {
             Self::Engine(_) => error.with_remedy(engine::start_remedy(failure, &boundary.run_flags)),
-            Self::Kubernetes(_) if lacks_namespaces => Error::unenforceable(
+            Self::Kubernetes(_) if lacks(Facility::Namespaces) => Error::unenforceable(
                 format_args!("the provider kubernetes cannot close the network, since {error}"),
                 "use nodes or a RuntimeClass that allow user namespaces, or accept the cluster's network with --network cluster",
             ),
             Self::Kubernetes(_) => error.with_remedy("see the pod's events, with `kubectl get events`"),
             Self::Bwrap(bwrap) => error.with_remedy(bwrap.start_remedy(failure).await),
-            Self::Linux => error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::inspect())),
+            Self::LinuxImage { .. } if lacks(Facility::Overlays) => error.with_remedy(
+                "an image needs overlays, from Linux 5.11 on, and a state folder on a disk such as ext4: set \
+                 XDG_STATE_HOME, or use --provider docker",
+            ),
+            Self::Linux | Self::LinuxImage { .. } => {
+                error.with_remedy(obstacle::Obstacle::of(failure).remedy(&obstacle::Machine::inspect()))
+            }
             Self::Seatbelt => error.with_remedy(seatbelt::start_remedy(failure)),
             Self::Windows => error.with_remedy(USE_AN_ENGINE),
             Self::None => error,

@@ -4,25 +4,40 @@ use std::path::Path;
 use std::process::Stdio;
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
-use cofferdam_base::state::State;
+use cofferdam_base::state::{State, private_folder};
 use cofferdam_base::tasks::blocking;
 use cofferdam_policy::settings::{Network, ProviderKind};
-use cofferdam_protocol::launch::{Additions, IdMap, Launch, Method, Mount, MountKind, Namespaces, NetworkNamespace};
+use cofferdam_protocol::launch::{
+    Additions, IdMap, ImageRoot, Launch, Method, Mount, MountKind, Namespaces, NetworkNamespace,
+};
 use cofferdam_protocol::{SANDBOX_CHANNEL, frame};
 use tokio::io::AsyncWriteExt;
 
+use super::image::store::UnpackedImage;
 use super::{HOSTNAME, StartRequest, Started, cgroups, guest, kernel, kernel_setting, process, setup};
 
 /// Where programs count the processors.
 const PROCESSORS: &str = "/sys/devices/system";
 
-pub(super) async fn start(order: &StartRequest<'_>) -> Result<Started> {
+pub(super) async fn start(order: &StartRequest<'_>, image: Option<&UnpackedImage>) -> Result<Started> {
     let identity = &order.boundary.identity;
     let ids = if order.host.uid == 0 { IdMap::All } else { IdMap::Caller { uid: identity.uid, gid: identity.gid } };
     let network = network(order)?;
     let hostname = HOSTNAME.to_owned();
-    let method = |mounts| Ok(Method::Namespaces(Namespaces { ids, network, hostname, mounts }));
+    let image = image.map(|image| image_root(image, order));
+    if let Some(folder) = image.as_ref().and_then(|image| image.changes.clone()) {
+        blocking("make the image's writable layer", move || private_folder(&folder)).await?;
+    }
+    let method = |mounts| Ok(Method::Namespaces(Namespaces { ids, network, hostname, mounts, image }));
     launch(ProviderKind::Linux, order, method).await
+}
+
+/// As on an engine, only root can change the image, and others its volumes.
+fn image_root(image: &UnpackedImage, order: &StartRequest<'_>) -> ImageRoot {
+    let is_writable = order.boundary.identity.administrator;
+    let volumes = image.volumes().to_vec();
+    let changes = (is_writable || !volumes.is_empty()).then(|| order.places.changes.clone());
+    ImageRoot { layers: image.folders(), changes, is_writable, volumes }
 }
 
 /// Whether the kernel has overlays or can load them, and can keep one's changes in memory. Before Linux 6.6 a tmpfs

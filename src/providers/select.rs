@@ -6,6 +6,7 @@ use cofferdam_policy::settings::ProviderKind::{Bwrap, Docker, Kubernetes, Linux,
 use cofferdam_policy::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced, User};
 use cofferdam_protocol::cgroup::Limit;
 
+use super::image::HOST;
 use super::{abilities_of, limits};
 
 const NATIVE: &[ProviderKind] = match SYSTEM {
@@ -19,9 +20,8 @@ const ENGINES: &[ProviderKind] = &[Docker, Podman];
 pub fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKind> {
     let values = &settings.values;
     let builds_now = values.build.now.is_some();
-    let wants_engine = values.remote.asked_sync().is_some()
+    let needs_engine = values.remote.asked_sync().is_some()
         || builds_now
-        || values.image.is_some()
         || values.build.dockerfile.is_some()
         || runtime(settings).is_some();
     match choice {
@@ -31,11 +31,25 @@ pub fn candidates(choice: ProviderChoice, settings: &Settings) -> Vec<ProviderKi
         }
         ProviderChoice::On => ENGINES.into(),
         ProviderChoice::Os => NATIVE.into(),
-        ProviderChoice::Auto if wants_engine => ENGINES.into(),
+        ProviderChoice::Auto if needs_engine => ENGINES.into(),
+        // To ask for a fallback is to prefer this machine's tools to a pull.
+        ProviderChoice::Auto if values.image.is_some() && SYSTEM.is_linux() && fallbacks(settings).is_empty() => {
+            vec![Docker, Podman, Linux]
+        }
+        ProviderChoice::Auto if values.image.is_some() => ENGINES.into(),
         // Only an engine has the whole boundary on Windows.
         ProviderChoice::Auto if SYSTEM.is_windows() => [ENGINES, NATIVE].concat(),
         ProviderChoice::Auto => [NATIVE, ENGINES].concat(),
     }
+}
+
+/// The image that the built-in provider is to run, if any.
+pub fn image_for_linux(settings: &Settings) -> Option<&str> {
+    let image = settings.values.image.as_ref().filter(|image| image.value != HOST)?;
+    let choice = settings.provider();
+    // Under `os`, an image in a variable or a file is meant for whenever an engine is in use.
+    let is_meant = choice != ProviderChoice::Os || matches!(image.origin, Origin::Option(_));
+    (is_meant && candidates(choice, settings).contains(&Linux)).then_some(&image.value)
 }
 
 fn runtime(settings: &Settings) -> Option<&str> {
@@ -96,10 +110,10 @@ fn check_engine_options(kind: ProviderKind, settings: &Settings) -> Result<()> {
     }
     match &settings.values.image {
         // An image in a variable or a file is meant for whenever an engine is in use.
-        Some(Sourced { value, origin: Origin::Option(_) }) if is_chosen && value != "host" => {
+        Some(Sourced { value, origin: Origin::Option(_) }) if is_chosen && kind != Linux && value != HOST => {
             Err(Error::unenforceable(
                 format_args!("the provider {kind} uses this machine's tools, and cannot run the image {value}"),
-                "use --provider docker or podman, or leave out --image",
+                "use --provider linux, docker or podman, or leave out --image",
             ))
         }
         _ => Ok(()),

@@ -55,6 +55,8 @@ mod host_commands;
 mod host_programs;
 mod hosts;
 mod identity;
+mod image_store;
+mod image_users;
 mod images;
 mod interleaving;
 mod isolation;
@@ -174,6 +176,8 @@ const AREAS: &[&[Case]] = &[
     git::CASES,
     hosts::CASES,
     identity::CASES,
+    image_store::CASES,
+    image_users::CASES,
     images::CASES,
     isolation::CASES,
     lifetime::CASES,

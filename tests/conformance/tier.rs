@@ -21,8 +21,8 @@ const PREFERRED: [&str; 11] = [
 ];
 
 /// The provider contract runs on these.
-const CONTRACT: [&str; 7] =
-    ["linux-user", "linux", "docker-user", "bwrap-user", "podman-rootless", "docker-sync", "kubernetes"];
+const CONTRACT: [&str; 8] =
+    ["linux-user", "linux", "linux-image", "docker-user", "bwrap-user", "podman-rootless", "docker-sync", "kubernetes"];
 
 /// Root on an engine or on bubblewrap differs from an ordinary user only in these areas.
 const AREAS_OF_THE_ACCOUNT: [&str; 8] =

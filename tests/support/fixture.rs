@@ -80,6 +80,15 @@ impl Fixture {
             containers: RefCell::default(),
         };
         t.mkdir(&t.project);
+        if site.registry.is_some() {
+            // So that the image is pulled once, and not for each case.
+            let store = t.mkdir(site.scratch.path().join("image-store"));
+            t.host(format!(
+                "mkdir -m 700 -p $XDG_STATE_HOME/cofferdam && ln -s {} $XDG_STATE_HOME/cofferdam/image-store-1",
+                store.display()
+            ))
+            .ok();
+        }
         t
     }
 
@@ -153,9 +162,10 @@ impl Fixture {
     /// A subcommand that starts a sandbox. It gets the target's image.
     pub fn sandboxed(&self, subcommand: &str) -> Call {
         let call = self.cofferdam([subcommand]);
-        match self.target.image() {
-            Some(image) => call.image(image),
-            None => call,
+        match (&self.site.registry, self.target.image()) {
+            (Some(registry), _) => registry.with_login(call, "right").image(&format!("{}/tools", registry.address)),
+            (None, Some(image)) => call.image(image),
+            (None, None) => call,
         }
     }
 

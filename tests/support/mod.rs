@@ -8,6 +8,7 @@ mod host;
 mod model;
 pub mod process;
 pub mod recording;
+pub mod registry;
 pub mod release;
 mod running;
 mod server;

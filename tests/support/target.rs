@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::host::{self, Account};
+use super::registry::Registry;
 use super::{Fixture, Scratch};
 
 /// A provider, as used by one kind of account.
@@ -33,6 +34,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "bwrap-user",      provider: "bwrap",  os: "linux", as_root: false, probe: BWRAP },
     Target { name: "linux",           provider: "linux",  os: "linux", as_root: true,  probe: NAMESPACES },
     Target { name: "linux-user",      provider: "linux",  os: "linux", as_root: false, probe: NAMESPACES },
+    Target { name: "linux-image",     provider: "linux",  os: "linux", as_root: false, probe: "docker image inspect cofferdam-test-tools && command -v docker-registry" },
     Target { name: "docker-rootless", provider: "docker", os: "linux", as_root: false, probe: "docker info | grep -q rootless" },
     Target { name: "gvisor",          provider: "docker", os: "linux", as_root: false, probe: "docker info | grep -q runsc" },
     Target { name: "docker-sync",     provider: "docker", os: "linux", as_root: false, probe: "docker image inspect cofferdam-test-tools" },
@@ -119,10 +121,11 @@ impl Target {
         matches!(self.name, "docker-rootless" | "gvisor" | "kubernetes")
     }
 
-    /// Whether `tests/gvisor.txt`, `copies.txt` or `pods.txt` leaves out the case `AREA::NAME`.
+    /// Whether `tests/gvisor.txt`, `images.txt`, `copies.txt` or `pods.txt` leaves out the case `AREA::NAME`.
     pub fn leaves_out(&self, case: &str) -> bool {
         let lists: &[&str] = match self.name {
             "gvisor" => &[include_str!("../gvisor.txt")],
+            "linux-image" => &[include_str!("../images.txt")],
             "docker-sync" => &[include_str!("../copies.txt")],
             "kubernetes" => &[include_str!("../copies.txt"), include_str!("../pods.txt")],
             _ => &[],
@@ -135,6 +138,8 @@ impl Target {
     pub fn suits(&self, need: Need) -> bool {
         match need {
             Need::Engine | Need::Images => self.is_engine(),
+            // Those cases are about this machine's own tools.
+            Need::NativeLinux | Need::Provider(_) if self.name == "linux-image" => false,
             Need::NativeLinux => matches!(self.provider, "bwrap" | "linux"),
             Need::Provider(name) => self.provider == name,
             Need::Namespaces | Need::Mounts | Need::Fuse => self.os == "linux",
@@ -155,23 +160,27 @@ impl Target {
     /// Looks for the target on this machine. The error says why it is absent.
     pub fn find(&'static self, scratch: &Arc<Scratch>) -> Result<Arc<Site>, String> {
         let account = if self.as_root { Account::root() } else { Account::ordinary() }?;
-        let site = |has_images| {
-            Arc::new(Site { target: self, account: account.clone(), scratch: scratch.clone(), has_images })
+        let site = |has_images, registry| {
+            Arc::new(Site { target: self, account: account.clone(), scratch: scratch.clone(), has_images, registry })
         };
-        let t = Fixture::new(&site(false));
+        let t = Fixture::new(&site(false, None));
         let probe = t.host(self.probe).output();
         if probe.code != 0 {
             let cause = probe.stderr.lines().next().unwrap_or_default();
             return Err(format!("`{}` failed: {cause}", self.probe));
         }
         let inspect = ["image", "inspect", "cofferdam-test-noshell"];
-        Ok(site(self.is_engine() && t.engine(inspect).output().code == 0))
+        let registry = (self.name == "linux-image").then(|| Registry::start(&scratch.path().join("registry")));
+        registry.iter().for_each(|registry| registry.push_tools(&t));
+        Ok(site(self.is_engine() && t.engine(inspect).output().code == 0, registry))
     }
 }
 
 /// A target that was found on this machine.
 pub struct Site {
     pub target: &'static Target,
+    /// Where `linux-image` gets its image.
+    pub(super) registry: Option<Registry>,
     pub(super) account: Account,
     pub(super) scratch: Arc<Scratch>,
     has_images: bool,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cofferdam_os::os_path;
 use cofferdam_os::portable::OsStringExt;
-use cofferdam_policy::settings::{ExecutionPolicy, simple_words};
+use cofferdam_policy::settings::{ExecutionPolicy, User, simple_words};
 use cofferdam_protocol::file::FileCall;
 use cofferdam_protocol::{Input, Program, TerminalSize};
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ pub struct Command {
     /// A tool's name and its arguments in JSON, to judge and log in place of the line.
     #[doc(hidden)]
     pub tool: Option<(String, String)>,
+    pub(crate) user: Option<User>,
     pub(crate) asking: Asking,
     pub(crate) answers_questions: bool,
     pub(crate) merges_output: bool,
@@ -101,6 +102,7 @@ impl Command {
             output_limit: DEFAULT_OUTPUT_LIMIT,
             shell: None,
             tool: None,
+            user: None,
             asking: Asking::Impossible,
             answers_questions: false,
             merges_output: false,
@@ -150,6 +152,11 @@ impl Command {
     /// How many bytes of each stream collected [`Output`](crate::outcome::Output) keeps. The default is 16 MiB.
     pub fn output_limit(self, bytes: usize) -> Self {
         Self { output_limit: bytes, ..self }
+    }
+
+    /// Runs as another user. The session must have an image, and [`User::Root`].
+    pub fn user(self, user: User) -> Self {
+        Self { user: Some(user), ..self }
     }
 
     /// Runs in the session's shell of this name, which starts on first use and keeps its folder,

@@ -41,11 +41,12 @@ pub(super) fn preview_with_survey(
         cofferdam_providers::candidates(settings.provider(), settings).first().copied().unwrap_or(ProviderKind::Linux);
     let is_host_image = settings.values.image.as_ref().is_some_and(|image| image.value == image::HOST);
     let mut abilities = cofferdam_providers::abilities_of(provider);
-    if abilities.is_container && !is_host_image {
+    let is_linux_image = provider == ProviderKind::Linux && cofferdam_providers::image_for_linux(settings).is_some();
+    if (abilities.is_container && !is_host_image) || is_linux_image {
         abilities.tools = Tools::Image(Accounts::default());
     }
     // Which kind of root an engine has is known only once it is asked.
-    if abilities.is_container && abilities.root == RootPowers::None {
+    if (abilities.is_container || is_linux_image) && abilities.root == RootPowers::None {
         abilities.root = RootPowers::Real;
     }
     let surroundings = SessionContext { focus, ..SessionContext::preview(&abilities, provenance) };

@@ -53,6 +53,7 @@ pub(super) async fn run(
         merges_output: false,
         attributes: settings.host.attributes.clone(),
         shell: None,
+        user: None,
     };
     let spawned = Process::start(guest, spawn, "sandbox.bashrc".into(), None, Some(TIMEOUT))
         .await

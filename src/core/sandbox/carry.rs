@@ -49,12 +49,12 @@ pub(super) fn roots(guest: &Guest, provider: &Provider) -> Vec<PathBuf> {
     if let Some(initial_files) = &applied.layout.initial_files {
         roots.extend(initial_files.folders.iter().map(|(folder, _)| folder.clone()));
     }
-    if let Provider::Engine(containers) = provider {
+    if let Some(volumes) = provider.volumes() {
         if applied.boundary.identity.administrator || applied.boundary.copied.is_some() {
             roots.push("/".into());
         }
         let is_mounted = |volume: &PathBuf| applied.layout.mounts.iter().any(|mount| volume.starts_with(&mount.target));
-        roots.extend(containers.volumes().iter().filter(|volume| !is_mounted(volume)).cloned());
+        roots.extend(volumes.iter().filter(|volume| !is_mounted(volume)).cloned());
     }
     roots
 }

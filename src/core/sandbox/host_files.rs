@@ -37,7 +37,8 @@ pub(super) type MountPoints = Arc<Mutex<BTreeMap<Point, usize>>>;
 
 /// Removes its files when dropped, so that an ended grant leaves no empty stand-in behind.
 pub(super) struct HostFiles {
-    support: Option<PathBuf>,
+    /// The support folder, and that of the changes to an image.
+    folders: Vec<PathBuf>,
     mount_points: MountPoints,
     used: Vec<Point>,
 }
@@ -50,8 +51,8 @@ impl HostFiles {
         owner: Owner,
         mount_points: &MountPoints,
     ) -> Result<Self> {
-        let mut files =
-            Self { support: Some(places.support.clone()), mount_points: mount_points.clone(), used: Vec::new() };
+        let folders = vec![places.support.clone(), places.changes.clone()];
+        let mut files = Self { folders, mount_points: mount_points.clone(), used: Vec::new() };
         state::private_folder(&places.support)?;
         state::set_mode(&places.support, 0o755)?;
         for scaffold in &layout.scaffolds {
@@ -81,7 +82,7 @@ impl HostFiles {
 
     /// Leaves the files in place, for a session whose whole folder is about to go.
     pub(super) fn skip_removal(mut self) {
-        self.support = None;
+        self.folders.clear();
         self.used.clear();
     }
 
@@ -203,8 +204,8 @@ impl Drop for HostFiles {
                 remove_point(point);
             }
         }
-        if let Some(support) = &self.support {
-            let _ = state::remove_tree(support);
+        for folder in &self.folders {
+            let _ = state::remove_tree(folder);
         }
     }
 }

@@ -284,7 +284,7 @@ impl Launch<'_> {
     ) -> Result<(), Failure> {
         let answer = tokio::time::timeout(READY_TIMEOUT, channel.frames.recv()).await;
         if let Ok(Some(Frame::Message(ToHost::Ready(variables)))) = answer {
-            guest.image_variables = variables;
+            guest.image_variables = [variables, self.resources.provider.image_variables()].concat();
             guest.ready_at = SystemTime::now();
             tracing::debug!(name = order.name, mounts = order.layout.mounts.len(), "the sandbox is ready");
             return Ok(());

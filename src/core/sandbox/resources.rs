@@ -7,12 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use cofferdam_base::error::{Error, IoContext, Result};
 use cofferdam_base::notice::{Notice, Observer};
-use cofferdam_base::tasks::blocking;
+use cofferdam_base::tasks::{blocking, boxed};
 use cofferdam_os::names::SYSTEM;
-use cofferdam_policy::boundary::{Abilities, Boundary, Identity, Provenance, SessionFolders, Tools};
+use cofferdam_policy::boundary::{Abilities, Boundary, Identity, Provenance, RootPowers, SessionFolders, Tools};
 use cofferdam_policy::settings::{Host, ProviderKind, Settings};
 use cofferdam_providers::engine::{Containers, Engine, Search};
-use cofferdam_providers::image::{self, ImageContext};
+use cofferdam_providers::image::{self, ImageContext, store};
 use cofferdam_providers::{Bwrap, Cluster, Provider, process};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -144,6 +144,7 @@ impl SessionResources {
             home: self.folder.home(),
             tmp: self.folder.tmp(),
             var_tmp: self.folder.var_tmp(),
+            changes: self.folder.path.join(format!("{number}.changes")),
             cache: self.cache.files(),
             support: self.folder.path.join(number.to_string()),
         }
@@ -227,6 +228,7 @@ impl SessionFiles {
         abilities: &Abilities,
         state: &State,
     ) -> Result<Self> {
+        Identity::check(settings, abilities)?;
         let identity = Identity::choose(settings, abilities);
         let owner = Owner::of(identity.ids(), settings.host.uid);
         folder.write(record)?;
@@ -270,7 +272,17 @@ async fn find_provider(
             Provider::Kubernetes(Box::new(cluster))
         }
         ProviderKind::Bwrap => Provider::Bwrap(Bwrap::find(settings, state).await?),
-        ProviderKind::Linux => Provider::Linux,
+        ProviderKind::Linux => match cofferdam_providers::image_for_linux(settings) {
+            Some(name) => {
+                let request =
+                    store::Request { name, settings, state, session: &folder.id, scratch: &folder.path, observer };
+                let image = boxed(|| store::obtain(request)).await?;
+                record.session.image = Some(name.to_owned());
+                let root = if settings.host.uid == 0 { RootPowers::Real } else { RootPowers::Mapped };
+                Provider::LinuxImage { image, root }
+            }
+            None => Provider::Linux,
+        },
         ProviderKind::Seatbelt => Provider::Seatbelt,
         ProviderKind::Windows => Provider::Windows,
         ProviderKind::None => Provider::None,

@@ -9,10 +9,10 @@ use cofferdam_os::portable::OsStrExt;
 use cofferdam_policy::boundary::Variables;
 use cofferdam_policy::rules::{Audience, Rules, ToolCall, Verdict};
 use cofferdam_policy::settings::{
-    AgentCall, Domain, ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Network, Settings, Sourced,
+    AgentCall, Domain, ExecutionPolicy, GlobalSandboxOptions, Layer, Mode, Network, Settings, Sourced, User,
 };
 use cofferdam_protocol::file::{FileCall, MAX_WRITE};
-use cofferdam_protocol::{Input, Program, Spawn};
+use cofferdam_protocol::{Account, Input, Program, Spawn};
 
 use super::conflict;
 use super::on_host::{Candidate, HostCall};
@@ -102,6 +102,7 @@ pub(super) fn options_for(
     {
         given.policy = std::mem::take(&mut given.policy).allowing(&resources.allowed.read()?);
     }
+    given.user = asked.user.or(given.user.take());
     given.timeout = asked.timeout.or(given.timeout.take());
     given.track = asked.track.or(given.track.take());
     given.mode = asked.mode.or(given.mode.take());
@@ -112,6 +113,29 @@ pub(super) fn options_for(
         given.provider = Some(Sourced::option("the live session", live.into()));
     }
     Ok(session)
+}
+
+/// None for root, which the guest is already.
+fn account_of(user: User) -> Option<Account> {
+    match user {
+        User::Ids(uid, gid) => Some(Account::Ids { uid, gid }),
+        User::Named(name) => Some(Account::Named(name.as_str().to_owned())),
+        _ => None,
+    }
+}
+
+fn check_user(command: &Command, settings: &Settings, live: &SessionInfo) -> Result<()> {
+    let Some(user) = command.user else { return Ok(()) };
+    if !conflict::can_change_user(settings, live) {
+        return Err(conflict::refusal(
+            live,
+            format_args!("without an image and --user root, so no command can be {user}"),
+        ));
+    }
+    if user != User::Root && command.shell.is_some() {
+        return Err(Error::invalid("a named shell has its session's user", "leave out --shell or --user"));
+    }
+    Ok(())
 }
 
 fn check_file_call(command: &Command) -> Result<()> {
@@ -174,12 +198,16 @@ impl Call {
             let asked = admit(options, settings, resources)?;
             command.policy = command.policy.over(&asked.policy);
             command.timeout = command.timeout.or(asked.timeout.map(|given| given.value));
+            if conflict::can_change_user(settings, &resources.info) {
+                command.user = command.user.or(asked.user.map(|given| given.value));
+            }
             mode = asked.mode.map(|given| given.value);
             is_tracked = asked.track.map_or(is_tracked, |given| given.value);
             if !asked.policy_paths.is_empty() {
                 caller_rules = Some(Rules::load(options)?);
             }
         }
+        check_user(&command, settings, &resources.info)?;
         command.conceal(|text| resources.secrets.vault.conceal(text));
         let asks = command.answers_questions && command.policy.over(&settings.values.policy).asks();
         Ok(Self { request, command, mode, is_tracked, asks, on_host: None, is_for_cmd, caller_rules })
@@ -302,7 +330,8 @@ impl Call {
         let own_folder =
             command.cwd.as_ref().map(|given| if boundary.names.are_used() { &cwd } else { given }).cloned();
         let command = &Command { cwd: own_folder, ..command.clone() };
-        let spawn = Spawn { program, cwd, env, input, merges_output, attributes, shell: None };
+        let user = command.user.and_then(account_of);
+        let spawn = Spawn { program, cwd, env, input, merges_output, attributes, shell: None, user };
         let cwd = boundary.names.inside(&boundary.workspace_name);
         Ok(match shell.zip(command.shell.as_ref()) {
             Some((shell, _)) if self.is_job() => Spawn { program: shell.job_program(command, caller)?, cwd, ..spawn },

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_policy::settings::{
-    GlobalSandboxOptions, Layer, Origin, ProviderChoice, ProviderKind, Remote, Settings, Sourced,
+    GlobalSandboxOptions, Layer, Origin, ProviderChoice, ProviderKind, Remote, Settings, Sourced, User,
 };
 
 use crate::state::folder::SessionInfo;
@@ -47,7 +47,12 @@ pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
     check_same(live, "Kubernetes context", &in_use.remote.kube_context, &call.remote.kube_context)?;
     check_same(live, "Kubernetes namespace", &in_use.remote.kube_namespace, &call.remote.kube_namespace)?;
     check_same(live, "freshness", &in_use.fresh, &call.fresh)?;
-    check_same(live, "user", &in_use.user, &call.user)
+    if can_change_user(settings, live) { Ok(()) } else { check_same(live, "user", &in_use.user, &call.user) }
+}
+
+/// Whether one command can have another user than the session. That takes root in an image.
+pub(super) fn can_change_user(settings: &Settings, live: &SessionInfo) -> bool {
+    live.image.is_some() && settings.values.user.as_ref().is_some_and(|given| given.value == User::Root)
 }
 
 /// A session of a subfolder alone would leave out the denials at the top.
@@ -80,9 +85,12 @@ pub(super) fn check_reload(old: &Settings, new: &Settings, live: &SessionInfo) -
     };
     let is_same_image =
         value(&was.image) == value(&is.image) && value(&was.build.dockerfile) == value(&is.build.dockerfile);
+    let has_gained_image = live.provider == ProviderKind::Linux
+        && live.image.is_none()
+        && cofferdam_providers::image_for_linux(new).is_some();
     let changed = if candidates(old) != candidates(new) && !candidates(new).contains(&live.provider) {
         "provider"
-    } else if live.provider.has_image() && !is_same_image {
+    } else if (live.image.is_some() && !is_same_image) || has_gained_image {
         "image"
     } else if place(was) != place(is) {
         "place for the project"

@@ -66,6 +66,7 @@ impl HostCall {
             timeout: command.timeout.or(settings.values.timeout.as_ref().map(|given| given.value)),
             policy: ExecutionPolicy { env: command.policy.env.clone(), ..ExecutionPolicy::new() },
             shell: None,
+            user: None,
             ..(*command).clone()
         };
         let options = options_without_sandbox(host, settings).track(candidate.is_tracked);

@@ -24,7 +24,7 @@ pub struct Pruned {
     pub sessions: usize,
     /// Containers that belonged to no live session.
     pub containers: usize,
-    /// Images that Cofferdam built, and has since built anew.
+    /// Images that Cofferdam built and has since built anew, and those in its own store that no session was using.
     pub images: usize,
     /// Package caches that no session was using.
     pub caches: usize,
@@ -76,6 +76,8 @@ pub async fn prune(options: &GlobalSandboxOptions) -> Result<Pruned> {
 /// Adds what it does to `pruned`. A failure for one project is a notice, and the others are still cleaned up.
 fn clean_up_state(state: &State, mut pruned: Pruned) -> Result<Pruned> {
     pruned.caches = cache::remove_all(state, &mut pruned.notices)?;
+
+    pruned.images = cofferdam_providers::image::store::prune(state)?;
 
     let journals = project::prune_journals(state)?;
     pruned.journal_bytes = journals.freed_bytes;

@@ -89,7 +89,7 @@ pub(crate) struct SandboxFlags {
     /// `os`: use the system's own provider if the chosen one cannot start
     #[arg(long, value_name = "os", value_parser = str::parse::<Fallback>)]
     fallback: Option<Fallback>,
-    /// The engine's image; `host` has this machine's own tools
+    /// The image to run in, or archive:FILE for the provider linux; `host` has this machine's own tools
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
     /// The network of an image build's steps [default: the engine's]
@@ -110,7 +110,7 @@ pub(crate) struct SandboxFlags {
     /// The namespace for pods [default: the context's]
     #[arg(long, value_name = "NAME")]
     kube_namespace: Option<String>,
-    /// Run as root, or as UID[:GID]
+    /// Run as this user: a name such as root, or UID[:GID]
     #[arg(long, value_parser = str::parse::<User>)]
     user: Option<User>,
     /// Set a variable, or pass yours on even if it looks like a secret

@@ -32,6 +32,7 @@ pub(crate) fn spawn_order() -> Spawn {
         merges_output: false,
         attributes: ProcessAttributes::default(),
         shell: None,
+        user: None,
     }
 }
 

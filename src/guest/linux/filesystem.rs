@@ -8,12 +8,13 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
 use cofferdam_protocol::failure::Facility;
-use cofferdam_protocol::launch::{Mount, MountKind};
+use cofferdam_protocol::launch::{ImageRoot, Mount, MountKind};
 use libc::{AT_RECURSIVE, MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::process::{self, Resource, Rlimit};
 
+use super::image::{OpenImage, ensure_folder};
 use crate::step::Step;
 use crate::sys;
 
@@ -33,7 +34,7 @@ pub(super) const KERNEL_CONTROLS: [&str; 5] =
     ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"];
 const SAFE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 
-pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
+pub(super) fn build(mounts: &[Mount], image: Option<&ImageRoot>) -> io::Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount::mount_change("/", private).step_using(Facility::Namespaces, "make mounts private")?;
     // Each source is held open for a moment, and there may be thousands.
@@ -48,6 +49,7 @@ pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
     let layers: Vec<_> = layers.collect::<Result<_, _>>().step("open the package cache")?;
     // Read-only, or root could change the mode of the host's own nodes. Reads and writes still work.
     let devices = DEVICES.map(|device| clone_tree(device.as_ref(), MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID));
+    let open_image = image.map(OpenImage::open).transpose()?;
 
     temporary(STAGE.as_ref(), "mode=755")?;
     std::env::set_current_dir(STAGE).step("enter the staging folder")?;
@@ -60,10 +62,13 @@ pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
         })
         .collect::<Result<_, _>>()?;
     fs::create_dir("root").step("make the new root")?;
-    temporary("root".as_ref(), "mode=755")?;
+    match open_image {
+        Some(open_image) => open_image.mount("root".as_ref())?,
+        None => temporary("root".as_ref(), "mode=755")?,
+    }
     std::env::set_current_dir("root").step("enter the new root")?;
     // The kernel gives a new /proc only to those who can still see a whole one.
-    fs::create_dir("proc").step("make /proc")?;
+    ensure_folder("proc").step("make /proc")?;
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     mount::mount("proc", "proc", "proc", flags, None).step_using(Facility::Proc, "mount /proc")?;
     process::pivot_root(".", ".").step("change the root")?;
@@ -73,17 +78,55 @@ pub(super) fn build(mounts: &[Mount]) -> io::Result<()> {
     for control in KERNEL_CONTROLS.map(Path::new) {
         seal(control).step(format_args!("make {} read-only", control.display()))?;
     }
+    ensure_folder("/dev").step("make /dev")?;
+    if image.is_some() {
+        temporary("/dev".as_ref(), "mode=755")?;
+    }
     make_devices(devices).step("make /dev")?;
-    let root = fs::metadata("/").step("look at the new root")?.dev();
-    let shared_memory = fs::metadata("/dev/shm").step("look at /dev/shm")?.dev();
+    let device_of = |folder| fs::metadata(folder).map(|found| found.dev()).step(format_args!("look at {folder}"));
+    let own = [device_of("/")?, device_of("/dev")?, device_of("/dev/shm")?];
+    let is_writable = image.is_some_and(|image| image.is_writable);
+    for volume in image.iter().flat_map(|image| &image.volumes).filter(|_| !is_writable) {
+        keep_writable(volume, own[0]).step(format_args!("make the volume {}", volume.display()))?;
+    }
     for (mount, source) in mounts.iter().zip(sources) {
         let step = format_args!("mount {}", mount.target.display());
-        place(mount, source.as_ref(), [root, shared_memory]).step(step)?;
+        if image.is_some() {
+            remove_link_of_image(&mount.target, own[0]).step(step)?;
+        }
+        place(mount, source.as_ref(), own).step(step)?;
     }
-    let root = File::open("/").step("open the new root")?;
-    sys::restrict_mount(root.as_fd(), MOUNT_ATTR_RDONLY, 0).step("make the root read-only")?;
+    if image.is_some() {
+        make_read_only("/dev")?;
+    }
+    if !is_writable {
+        make_read_only("/")?;
+    }
     process::umask(umask);
     process::setrlimit(Resource::Nofile, files).step("restore the limit on open files")
+}
+
+/// The mounts below it stay as they are.
+fn make_read_only(folder: &str) -> io::Result<()> {
+    let restricted = File::open(folder).and_then(|opened| sys::restrict_mount(opened.as_fd(), MOUNT_ATTR_RDONLY, 0));
+    restricted.step(format_args!("make {folder} read-only"))
+}
+
+/// Such a link at a mount's place may dangle, or lead to another mount.
+fn remove_link_of_image(target: &Path, root: u64) -> io::Result<()> {
+    if target.is_symlink() && fs::metadata(target.parent().unwrap_or(target))?.dev() == root {
+        fs::remove_file(target)?;
+    }
+    Ok(())
+}
+
+/// Gives a folder of the image, which is on the device `root`, a mount of its own.
+fn keep_writable(volume: &Path, root: u64) -> io::Result<()> {
+    fs::create_dir_all(volume)?;
+    if fs::metadata(volume)?.dev() != root || fs::canonicalize(volume)?.parent().is_none() {
+        return Ok(());
+    }
+    attach(&clone_tree(volume, SAFE)?, volume)
 }
 
 /// Not every kernel has every control.
@@ -136,7 +179,7 @@ fn overlay(index: usize, lower: &OwnedFd, layer: Option<&File>) -> io::Result<Ow
 }
 
 fn make_devices(devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()> {
-    for folder in ["/dev", "/dev/pts", "/dev/shm"] {
+    for folder in ["/dev/pts", "/dev/shm"] {
         fs::create_dir(folder)?;
     }
     for (target, device) in DEVICES.into_iter().zip(devices) {
@@ -154,7 +197,7 @@ fn make_devices(devices: [io::Result<OwnedFd>; DEVICES.len()]) -> io::Result<()>
 
 /// Puts one mount in place. Missing mount points are made only on the sandbox's `own` file systems,
 /// so that a file which vanishes at this moment cannot leave a stand-in in the project.
-fn place(mount: &Mount, source: Option<&OwnedFd>, own: [u64; 2]) -> io::Result<()> {
+fn place(mount: &Mount, source: Option<&OwnedFd>, own: [u64; 3]) -> io::Result<()> {
     let target = mount.target.as_path();
     if !target.try_exists()? {
         let nearest = target.ancestors().find_map(|folder| fs::metadata(folder).ok());

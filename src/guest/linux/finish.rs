@@ -1,6 +1,7 @@
 //! What the built-in provider does and bubblewrap has no option for, done from inside its sandbox.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::path::Path;
 use std::{fs, io};
 
@@ -76,6 +77,11 @@ fn make_mounts_private() -> Result<(), Errno> {
 
 fn nest_user(uid: &str, gid: &str) -> io::Result<()> {
     sys::unshare_user()?;
+    map_root_to(uid, gid)
+}
+
+/// In a new user namespace: has the root of the one above be this user.
+pub(super) fn map_root_to(uid: impl Display, gid: impl Display) -> io::Result<()> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{uid} 0 1"))?;
     fs::write("/proc/self/gid_map", format!("{gid} 0 1"))

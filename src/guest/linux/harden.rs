@@ -1,14 +1,28 @@
 //! The last step before commands run, the same under every Linux provider.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cofferdam_protocol::Confinement;
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Gid, Resource, Rlimit, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::seccomp::{self, SetId};
+use super::seccomp::{self, Allowance};
 use crate::step::Step;
+use crate::sys;
+
+/// What package managers need, and engines grant.
+const ADMINISTRATOR: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID);
+
+/// Whether root is the sandbox's only id. Each keeper then has a filter of its own to apply.
+static IS_ROOT_ALONE: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
     if let Some(Confinement::User { uid, gid, .. }) = confinement {
@@ -18,16 +32,24 @@ pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
         process::set_parent_process_death_signal(tie).step("renew the tie to the launcher")?;
     }
     if confinement == Some(Confinement::Listener) {
-        empty_bounding_set().step("empty the bounding set of capabilities")?;
-        let kept = CapabilitySet::NET_BIND_SERVICE;
-        let inheritable = CapabilitySet::empty();
-        thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })
-            .step("drop capabilities")?;
+        bound_capabilities(CapabilitySet::empty())?;
+        keep_capabilities(CapabilitySet::NET_BIND_SERVICE)?;
+    }
+    if confinement == Some(Confinement::Root) {
+        bound_capabilities(ADMINISTRATOR)?;
+        keep_capabilities(ADMINISTRATOR)?;
+    }
+    if confinement == Some(Confinement::RootAlone) {
+        IS_ROOT_ALONE.store(true, Ordering::Relaxed);
+        bound_capabilities(ADMINISTRATOR)?;
+        // It takes this to map root's id to another. No program gets it, since it is out of the bounding set.
+        keep_capabilities(ADMINISTRATOR | CapabilitySet::SETFCAP)?;
     }
     match confinement {
-        Some(Confinement::User { is_privileged: true, .. }) => seccomp::apply(SetId::Refused)?,
+        Some(Confinement::User { is_privileged: true, .. }) => seccomp::apply(Allowance::NoSetId)?,
         // Package managers install setuid programs in the image. The host clears them from its own folders.
-        Some(Confinement::User { .. } | Confinement::Root | Confinement::Listener) => seccomp::apply(SetId::Allowed)?,
+        Some(Confinement::User { .. } | Confinement::Root | Confinement::Listener) => seccomp::apply(Allowance::SetId)?,
+        Some(Confinement::RootAlone) => seccomp::apply(Allowance::SetIdAndNesting)?,
         None => {}
     }
     process::set_child_subreaper(Some(process::getpid())).step("adopt orphans")?;
@@ -35,23 +57,58 @@ pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide the guest from commands")
 }
 
-fn drop_privileges(uid: Uid, gid: Gid) -> io::Result<()> {
-    if thread::capabilities(None).step("read capabilities")?.effective.contains(CapabilitySet::SETPCAP) {
-        empty_bounding_set().step("empty the bounding set of capabilities")?;
+/// Call this first in each keeper. `ids` are its command's, if those are not the guest's.
+pub(super) fn confine_keeper(ids: Option<(u32, u32)>) -> io::Result<()> {
+    match (IS_ROOT_ALONE.load(Ordering::Relaxed), ids) {
+        (false, None) => Ok(()),
+        (false, Some((uid, gid))) => drop_privileges(Uid::from_raw(uid), Gid::from_raw(gid)),
+        (true, None) => {
+            keep_capabilities(ADMINISTRATOR)?;
+            seccomp::refuse_namespaces()?;
+            seccomp::ignore_changes_of_id()
+        }
+        (true, Some((uid, gid))) => {
+            sys::unshare_user().step("make a user namespace")?;
+            // First, since writing the maps opens this process to its peers for a moment.
+            seccomp::refuse_namespaces()?;
+            process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+            super::finish::map_root_to(uid, gid).step("change user")?;
+            process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+            bound_capabilities(CapabilitySet::empty())?;
+            keep_capabilities(CapabilitySet::empty())
+        }
     }
+}
+
+/// Gives up all others.
+fn keep_capabilities(wanted: CapabilitySet) -> io::Result<()> {
+    let kept = wanted & thread::capabilities(None).step("read capabilities")?.permitted;
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
+    thread::set_capabilities(None, sets).step("drop capabilities")
+}
+
+/// Keeps programs from gaining any but `kept`. Where an engine has chosen the set, we may not change it.
+fn bound_capabilities(kept: CapabilitySet) -> io::Result<()> {
+    if thread::capabilities(None).step("read capabilities")?.effective.contains(CapabilitySet::SETPCAP) {
+        reduce_bounding_set(kept).step("reduce the bounding set of capabilities")?;
+    }
+    Ok(())
+}
+
+fn drop_privileges(uid: Uid, gid: Gid) -> io::Result<()> {
+    bound_capabilities(CapabilitySet::empty())?;
     if (process::getuid(), process::getgid()) != (uid, gid) {
         thread::set_thread_groups(&[]).step("drop groups")?;
         thread::set_thread_res_gid(gid, gid, gid).step("change group")?;
         thread::set_thread_res_uid(uid, uid, uid).step("change user")?;
     }
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-        .step("drop capabilities")
+    keep_capabilities(CapabilitySet::empty())
 }
 
-fn empty_bounding_set() -> Result<(), Errno> {
-    for bit in 0..u64::BITS {
-        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+fn reduce_bounding_set(kept: CapabilitySet) -> Result<(), Errno> {
+    let all = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    for capability in all.filter(|capability| !kept.contains(*capability)) {
+        match thread::remove_capability_from_bounding_set(capability) {
             Ok(()) => {}
             // The first number that this kernel does not have.
             Err(Errno::INVAL) => break,

@@ -61,17 +61,72 @@ const MODE_CALLS: &[(libc::c_long, u8, Option<u8>)] = &[
     (libc::SYS_open, 2, Some(1)),
 ];
 
-/// Whether files may be made setuid or setgid.
+/// The calls that change a file's owner or a process's user.
+#[rustfmt::skip]
+const CHANGES_OF_ID: &[libc::c_long] = &[
+    libc::SYS_fchown, libc::SYS_fchownat, libc::SYS_setuid, libc::SYS_setgid, libc::SYS_setreuid, libc::SYS_setregid,
+    libc::SYS_setresuid, libc::SYS_setresgid, libc::SYS_setgroups, libc::SYS_capset,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+];
+
+const NAMESPACES: [libc::c_int; 7] = [
+    libc::CLONE_NEWUSER,
+    libc::CLONE_NEWNS,
+    libc::CLONE_NEWNET,
+    libc::CLONE_NEWPID,
+    libc::CLONE_NEWIPC,
+    libc::CLONE_NEWUTS,
+    libc::CLONE_NEWCGROUP,
+];
+
+/// What the filter leaves possible.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum SetId {
-    Allowed,
-    Refused,
+pub(super) enum Allowance {
+    NoSetId,
+    /// Making files setuid or setgid.
+    SetId,
+    /// Also making a user namespace, until [`refuse_namespaces`].
+    SetIdAndNesting,
 }
 
-pub(super) fn apply(set_id: SetId) -> io::Result<()> {
+pub(super) fn apply(allowance: Allowance) -> io::Result<()> {
     let program =
-        [guards(set_id), refusals(set_id).map_err(io::Error::other).step("compile the seccomp filter")?].concat();
-    let applied = seccompiler::apply_filter(&program).map_err(|error| match error {
+        [guards(allowance), refusals(allowance).map_err(io::Error::other).step("compile the seccomp filter")?].concat();
+    install(&program)
+}
+
+pub(super) fn refuse_namespaces() -> io::Result<()> {
+    let compile = || {
+        let with_any = || NAMESPACES.into_iter().map(|flag| has_flag(0, flag as u32)).collect::<Result<Vec<_>, _>>();
+        answering(libc::EPERM, BTreeMap::from([(libc::SYS_clone, with_any()?), (libc::SYS_unshare, with_any()?)]))
+    };
+    install(&compile().map_err(io::Error::other)?)
+}
+
+/// Where root is the only id, these calls would fail, and package managers with them.
+pub(super) fn ignore_changes_of_id() -> io::Result<()> {
+    install(&answering(0, CHANGES_OF_ID.iter().map(|&call| (call, Vec::new())).collect()).map_err(io::Error::other)?)
+}
+
+fn has_flag(argument: u8, flag: u32) -> Result<SeccompRule, seccompiler::BackendError> {
+    let test = SeccompCmpOp::MaskedEq(flag.into());
+    SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, flag.into())?])
+}
+
+/// A filter that gives `errno` for the calls that match `rules`.
+fn answering(
+    errno: i32,
+    rules: BTreeMap<libc::c_long, Vec<SeccompRule>>,
+) -> Result<BpfProgram, seccompiler::BackendError> {
+    let answer = SeccompAction::Errno(errno as u32);
+    SeccompFilter::new(rules, SeccompAction::Allow, answer, std::env::consts::ARCH.try_into()?)?.try_into()
+}
+
+fn install(program: &BpfProgram) -> io::Result<()> {
+    let applied = seccompiler::apply_filter(program).map_err(|error| match error {
         seccompiler::Error::Prctl(cause) | seccompiler::Error::Seccomp(cause) => cause,
         other => io::Error::other(other),
     });
@@ -79,13 +134,13 @@ pub(super) fn apply(set_id: SetId) -> io::Result<()> {
 }
 
 /// seccompiler has one answer per filter and no x32 guard, so these instructions go before its own.
-fn guards(set_id: SetId) -> BpfProgram {
+fn guards(allowance: Allowance) -> BpfProgram {
     let instruction = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
     let missing = instruction(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0);
     let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     program.extend([instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_BIT, 1), missing.clone()]);
     let mut missing_calls = MISSING.to_vec();
-    if set_id == SetId::Refused {
+    if allowance == Allowance::NoSetId {
         // The mode of `openat2` is behind a pointer, where a filter cannot read it.
         missing_calls.push(libc::SYS_openat2);
     }
@@ -95,29 +150,28 @@ fn guards(set_id: SetId) -> BpfProgram {
     program
 }
 
-fn refusals(set_id: SetId) -> Result<BpfProgram, seccompiler::BackendError> {
+fn refusals(allowance: Allowance) -> Result<BpfProgram, seccompiler::BackendError> {
     let when = |argument, test, value: u32| {
         SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value.into())?])
     };
-    let new_user = libc::CLONE_NEWUSER as u32;
     let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|&call| (call, Vec::new())).collect();
     // A nested user namespace hands out every capability again.
-    for call in [libc::SYS_clone, libc::SYS_unshare] {
-        rules.insert(call, vec![when(0, SeccompCmpOp::MaskedEq(new_user.into()), new_user)?]);
+    if allowance != Allowance::SetIdAndNesting {
+        for call in [libc::SYS_clone, libc::SYS_unshare] {
+            rules.insert(call, vec![has_flag(0, libc::CLONE_NEWUSER as u32)?]);
+        }
     }
     // A network namespace does not contain vsock, which reaches a virtual machine's host.
     rules.insert(libc::SYS_socket, vec![when(0, SeccompCmpOp::Eq, libc::AF_VSOCK as u32)?]);
     // Typing into a terminal on another program's behalf.
     let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| when(1, SeccompCmpOp::Eq, request as u32));
     rules.insert(libc::SYS_ioctl, typing.into_iter().collect::<Result<_, _>>()?);
-    if set_id == SetId::Refused {
+    if allowance == Allowance::NoSetId {
         for &(call, mode, flags) in MODE_CALLS {
             rules.insert(call, set_id_rules(mode, flags)?);
         }
     }
-
-    let refuse = SeccompAction::Errno(libc::EPERM as u32);
-    SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
+    answering(libc::EPERM, rules)
 }
 
 fn set_id_rules(mode: u8, flags: Option<u8>) -> Result<Vec<SeccompRule>, seccompiler::BackendError> {

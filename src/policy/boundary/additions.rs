@@ -112,6 +112,7 @@ mod tests {
             home: "/s/h".into(),
             tmp: "/s/t".into(),
             var_tmp: "/s/v".into(),
+            changes: "/s/l".into(),
             cache: "/s/c".into(),
             support: "/s/1".into(),
         };

@@ -206,7 +206,7 @@ impl Draft<'_> {
             self.set("TMPDIR", around.tmp);
         } else if self.is_windows {
             windows::move_profile(self, around.tmp);
-        } else if abilities.is_container && !self.names.are_used() {
+        } else if (abilities.is_container || !self.has_host_tools) && !self.names.are_used() {
             self.alias(Path::new("/workspace"), &workspace.real);
         }
         if self.has_host_tools {
@@ -217,6 +217,9 @@ impl Draft<'_> {
             toolchains::grant(self, home);
         } else {
             system::share_time_zone(self);
+        }
+        if identity.administrator && abilities.root == RootPowers::Mapped && !abilities.is_container {
+            system::keep_apt_as_root(self);
         }
         grants::add(self, workspace, policy)?;
         toolchains::venvs::grant(self, home);

@@ -41,6 +41,8 @@ pub struct SessionFolders {
     pub home: PathBuf,
     pub tmp: PathBuf,
     pub var_tmp: PathBuf,
+    /// For what commands write in an image that the built-in provider runs. It is this sandbox's alone.
+    pub changes: PathBuf,
     /// The project's package cache.
     pub cache: PathBuf,
     /// The support folder, with Cofferdam's own files for this sandbox alone. Commands can only read it.

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use cofferdam_base::error::{Error, Result};
 use cofferdam_os::identity::Ids;
 use cofferdam_os::names::SYSTEM;
 use cofferdam_os::portable::OsStrExt;
 
-use super::{Abilities, Accounts, RootPowers};
-use crate::settings::{Settings, User};
+use super::{Abilities, Accounts, RootPowers, Tools};
+use crate::settings::{Settings, Sourced, User};
 
 /// The user and group of root's commands, where the provider lets nobody be root.
 const UNPRIVILEGED_ID: u32 = 65532;
@@ -65,7 +66,28 @@ fn name_of(file: &[u8], id: u32) -> Option<&str> {
     entry_of(file, id)?.split(':').next()
 }
 
+fn ids_of(name: &str, abilities: &Abilities) -> Option<(u32, u32)> {
+    let passwd = match &abilities.tools {
+        Tools::Host => Accounts::of_host().passwd,
+        Tools::Image(accounts) => accounts.passwd.clone(),
+    };
+    let text = String::from_utf8_lossy(&passwd);
+    let mut fields = text.lines().find(|entry| entry.split(':').next() == Some(name))?.split(':').skip(2);
+    Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
+}
+
 impl Identity {
+    /// An error if the settings name a user that the sandbox lacks.
+    pub fn check(settings: &Settings, abilities: &Abilities) -> Result<()> {
+        match &settings.values.user {
+            Some(Sourced { value: User::Named(name), origin }) if ids_of(name.as_str(), abilities).is_none() => {
+                let message = format_args!("the sandbox has no user {} ({origin})", name.as_str());
+                Err(Error::invalid(message, "give numbers as UID[:GID], or add the user in a session with --user root"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn ids(&self) -> Ids {
         Ids { uid: self.uid, gid: self.gid }
     }
@@ -82,6 +104,8 @@ impl Identity {
         let (uid, gid) = match asked {
             Some(User::Root) => (0, 0),
             Some(User::Ids(uid, gid)) => (uid, gid),
+            // A session refuses an unknown name, so only a preview gets these.
+            Some(User::Named(name)) => ids_of(name.as_str(), abilities).unwrap_or((UNPRIVILEGED_ID, UNPRIVILEGED_ID)),
             None if abilities.root == RootPowers::IsTheCaller => (0, 0),
             None if abilities.root == RootPowers::Refused && host.uid == 0 => (UNPRIVILEGED_ID, UNPRIVILEGED_ID),
             // Root's files in another user's project would be that user's problem.
@@ -92,7 +116,9 @@ impl Identity {
         };
         let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
         let accounts = if SYSTEM.is_windows() { Vec::new() } else { std::fs::read("/etc/passwd").unwrap_or_default() };
-        let name = (name_of(&accounts, uid).map(str::to_owned))
+        let given_name = if let Some(User::Named(name)) = asked { Some(name.as_str().to_owned()) } else { None };
+        let name = given_name
+            .or_else(|| name_of(&accounts, uid).map(str::to_owned))
             .or_else(|| host.text("USER").filter(|name| uid == host.uid && is_plain(name)))
             .unwrap_or_else(|| if uid == 0 { "root" } else { "sandbox" }.to_owned());
         // Root's groups own parts of the system, which commands have no business with.

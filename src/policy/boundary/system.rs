@@ -9,7 +9,7 @@ use cofferdam_base::tasks::locked;
 use cofferdam_os::names::RealPath;
 use cofferdam_os::permissions::denies_reading;
 use cofferdam_os::portable::MetadataExt;
-use cofferdam_protocol::{ZONE_FILE, ZONE_NAME, ZONES};
+use cofferdam_protocol::{SUPPORT, ZONE_FILE, ZONE_NAME, ZONES};
 
 use super::rules::{Effect, Exposure, Rule};
 use super::{Draft, Focus, Identity, RootPowers};
@@ -151,6 +151,12 @@ pub(super) fn share_time_zone(draft: &mut Draft<'_>) {
     if let Some(content) = content.ok().filter(|content| content.starts_with(b"TZif")) {
         draft.support_files.extend([(ZONE_FILE, content), (ZONE_NAME, name.into_bytes())]);
     }
+}
+
+/// Where root is the only id, apt would find that it has not become its own user, and stop.
+pub(super) fn keep_apt_as_root(draft: &mut Draft<'_>) {
+    draft.support_files.push(("apt.conf", b"APT::Sandbox::User \"root\";\n".to_vec()));
+    draft.set("APT_CONFIG", Path::new(SUPPORT).join("apt.conf"));
 }
 
 /// Whether an image has files of its own at `path`, by the look of it.

@@ -242,7 +242,7 @@ impl GlobalSandboxOptions {
         Self { switched_on: true, ..self }
     }
 
-    /// Chooses an engine's image. `host` is an empty one with the host's tools mounted read-only.
+    /// Chooses the image. `host` is an empty one with the host's tools mounted read-only.
     pub fn image(mut self, image: impl Into<String>) -> Self {
         self.given.image = Some(Sourced::option("--image", image.into()));
         self

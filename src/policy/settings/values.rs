@@ -149,14 +149,37 @@ impl Display for Fallback {
     }
 }
 
-/// Who commands run as, when that is not the invoking user. Parses from `root` or `UID[:GID]`.
+/// Who commands run as, when that is not the invoking user. Parses from a name or `UID[:GID]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum User {
-    /// Root. On an engine it may also change the image's files, as package managers need to.
+    /// Root. In an image it may also change the image's files, as package managers need to.
     Root,
     /// A user id and a group id.
     Ids(u32, u32),
+    /// A user of the image, or of this machine if there is no image. Only parsing makes one.
+    #[doc(hidden)]
+    Named(UserName),
+}
+
+const MAX_USER_NAME: usize = 32;
+
+/// It is padded with zeros, so that a `User` can be copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserName([u8; MAX_USER_NAME]);
+
+impl UserName {
+    fn parse(text: &str) -> Option<Self> {
+        let is_name = text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let mut padded = [0; MAX_USER_NAME];
+        padded.get_mut(..text.len())?.copy_from_slice(text.as_bytes());
+        is_name.then_some(Self(padded))
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default().trim_end_matches('\0')
+    }
 }
 
 impl FromStr for User {
@@ -168,7 +191,12 @@ impl FromStr for User {
         match id(uid).zip(id(gid)) {
             Some((0, 0)) => Ok(Self::Root),
             Some((uid, gid)) => Ok(Self::Ids(uid, gid)),
-            None => Err(Error::invalid(format_args!("{text:?} is not a user"), "write root, or numbers as UID[:GID]")),
+            None => UserName::parse(text).map(Self::Named).ok_or_else(|| {
+                Error::invalid(
+                    format_args!("{text:?} is not a user"),
+                    "write a name such as root, or numbers as UID[:GID]",
+                )
+            }),
         }
     }
 }
@@ -178,6 +206,7 @@ impl Display for User {
         match self {
             Self::Root => f.write_str("root"),
             Self::Ids(uid, gid) => write!(f, "{uid}:{gid}"),
+            Self::Named(name) => f.write_str(name.as_str()),
         }
     }
 }

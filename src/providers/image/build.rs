@@ -132,7 +132,7 @@ async fn build(supply: ImageContext<'_>, recipe: &Recipe<'_>, freshness: Rebuild
     let (api, options) = prepare_request(supply, recipe, freshness);
     let mut logins = HashMap::new();
     for registry in name::bases(recipe.text).map(name::registry).collect::<BTreeSet<_>>() {
-        if let Some(login) = credentials::find(supply, registry).await {
+        if let Some(login) = credentials::find(supply.engine.kind, supply.settings, supply.observer, registry).await {
             logins.insert(registry.to_owned(), login);
         }
     }

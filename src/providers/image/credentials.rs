@@ -8,29 +8,32 @@ use std::process::Stdio;
 
 use bollard::auth::DockerCredentials;
 use cofferdam_base::files;
-use cofferdam_base::notice::Notice;
-use cofferdam_policy::settings::{Host, ProviderKind};
+use cofferdam_base::notice::{Notice, Observer};
+use cofferdam_policy::settings::{Host, ProviderKind, Settings};
 use docker_credential::{CredentialRetrievalError as Failure, DockerCredential};
 use serde::Deserialize;
 
-use super::ImageContext;
-
 const MAX_FILE: u64 = 1 << 20;
 /// The user whose secret is an identity token.
-const TOKEN_USER: &str = "<token>";
+pub(super) const TOKEN_USER: &str = "<token>";
 
 /// The first login that a file has for `registry`. A file that cannot be used earns a warning.
-pub(super) async fn find(supply: ImageContext<'_>, registry: &str) -> Option<DockerCredentials> {
-    for file in files_of(supply.engine.kind, &supply.settings.host) {
+pub(super) async fn find(
+    kind: ProviderKind,
+    settings: &Settings,
+    observer: &Observer,
+    registry: &str,
+) -> Option<DockerCredentials> {
+    for file in files_of(kind, &settings.host) {
         let path = file.clone();
         let server = registry.to_owned();
-        let host = supply.settings.host.clone();
-        let workspace = supply.settings.workspace.clone();
+        let host = settings.host.clone();
+        let workspace = settings.workspace.clone();
         match tokio::task::spawn_blocking(move || read(&path, &server, &host, &workspace)).await.ok()? {
             Ok(Some(found)) => return Some(DockerCredentials { serveraddress: Some(registry.into()), ..found }),
             Ok(None) => {}
             Err(cause) => {
-                (supply.observer)(Notice::warning(format_args!("cannot use the logins in {}: {cause}", file.display())))
+                observer(Notice::warning(format_args!("cannot use the logins in {}: {cause}", file.display())))
             }
         }
     }

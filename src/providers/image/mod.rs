@@ -12,6 +12,7 @@ mod name;
 mod pull;
 mod recipe;
 mod sources;
+pub mod store;
 mod supply;
 
 pub use build::RebuildOptions;

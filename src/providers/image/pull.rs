@@ -11,7 +11,7 @@ use super::{ImageContext, credentials, name};
 use crate::engine::{Cause, FailureKind};
 
 /// The least time between two notices that count bytes.
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) async fn pull(supply: ImageContext<'_>, image: &str) -> Result<()> {
     let ImageContext { engine, observer, .. } = supply;
@@ -19,7 +19,7 @@ pub(super) async fn pull(supply: ImageContext<'_>, image: &str) -> Result<()> {
     let (repository, tag) = name::split(image);
     let options =
         CreateImageOptions { from_image: Some(repository.into()), tag: Some(tag.into()), ..Default::default() };
-    let login = credentials::find(supply, name::registry(image)).await;
+    let login = credentials::find(engine.kind, supply.settings, observer, name::registry(image)).await;
     let mut reports = engine.api.create_image(Some(options), None, login);
     let mut last = Instant::now();
     while let Some(report) = reports.next().await {

@@ -152,6 +152,10 @@ impl Sandbox {
         let places = &self.guest.places;
         let own = [&places.home, &places.tmp, &places.var_tmp, &places.cache].map(PathBuf::as_path);
         let mut folders: Vec<_> = granted.chain(own).map(PathBuf::from).collect();
+        if matches!(self.resources.provider, cofferdam_providers::Provider::LinuxImage { .. }) && self.has_inner_files()
+        {
+            folders.push(places.changes.join("upper"));
+        }
         folders.sort();
         folders.dedup_by(|inner, outer| inner.starts_with(outer));
         folders
