@@ -57,5 +57,5 @@ pub mod records {
     pub use cofferdam_policy::denial::Denial;
     pub use cofferdam_policy::rules::Verdict;
     pub use cofferdam_policy::settings::{McpServer, Skipped};
-    pub use cofferdam_protocol::Usage;
+    pub use cofferdam_protocol::{ResourceUsage, Usage};
 }

@@ -39,6 +39,8 @@ pub struct Outcome {
     pub not_undoable: Vec<String>,
     /// Why a call on a file failed, as in `ENOENT`.
     pub errno: Option<String>,
+    /// None if it did not run, ran in a named shell, or ran on Windows.
+    pub usage: Option<cofferdam_protocol::ResourceUsage>,
 }
 
 impl Outcome {
@@ -55,6 +57,7 @@ impl Outcome {
             more_changes: 0,
             not_undoable: Vec::new(),
             errno: None,
+            usage: None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use cofferdam_protocol::{Ending, Input, Pipe, Signal, Spawn, TerminalSize};
+use cofferdam_protocol::{Ending, Input, Pipe, ResourceUsage, Signal, Spawn, TerminalSize};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::FdFlags;
 use rustix::process::{self, Pid};
@@ -26,8 +26,8 @@ pub(crate) struct Command {
     ending_on_terminal: Option<Ending>,
     state: State,
     kill_requested: bool,
-    /// The time that its processes have used, once all have ended.
-    pub(crate) cpu_ms: u64,
+    /// As the keeper last reported it.
+    pub(crate) spent: Option<ResourceUsage>,
 }
 
 #[derive(PartialEq)]
@@ -107,7 +107,7 @@ impl Command {
             ending_on_terminal: None,
             state: State::Running,
             kill_requested: false,
-            cpu_ms: 0,
+            spent: None,
         };
         Ok((command, ends))
     }
@@ -159,11 +159,9 @@ impl Command {
                 return Some(StateChange::Ended(self.ending_on_terminal.take().unwrap_or(ending)));
             }
             Report::EndedOnTerminal(ending) => self.ending_on_terminal = Some(ending),
-            Report::Done { cpu_ms } if self.state == State::Ended => {
-                self.state = State::Done;
-                self.cpu_ms = cpu_ms;
-            }
-            Report::Ended(_) | Report::Done { .. } => {}
+            Report::Done if self.state == State::Ended => self.state = State::Done,
+            Report::Spent(usage) => self.spent = Some(usage),
+            Report::Ended(_) | Report::Done => {}
         }
         None
     }

@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use cofferdam_protocol::{Ending, Input, Program, Spawn};
+use cofferdam_protocol::{Ending, Input, Program, ResourceUsage, Spawn};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
 
 use crate::filters::{self, FilterWait};
@@ -26,7 +26,9 @@ pub(crate) enum Report {
     /// A command on a terminal has ended like this. It holds in place of the ending of its session's leader.
     EndedOnTerminal(Ending),
     /// The keeper has no child left. Without this, its end means that it was killed.
-    Done { cpu_ms: u64 },
+    Done,
+    /// What its ended children have used so far.
+    Spent(ResourceUsage),
 }
 
 /// The guest holds a few descriptors for each command and connection. Commands get their caller's limit.
@@ -51,7 +53,7 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
         Ok(command) => reap(command, spawn, reports, guest),
         Err(ending) => Some(ending),
     };
-    let mut last_reports = Vec::new();
+    let mut last_reports = vec![Report::Spent(sys::usage_of_ended_children())];
     match (unreported, &spawn.program) {
         (Some(Ending::Exited(code @ 1..)), Program::File(..)) => {
             last_reports.push(Report::Ended(Ending::FileFailed(files::errno_name(code.into()).into())));
@@ -59,7 +61,7 @@ pub(crate) fn keep(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd, guest
         (Some(ending), _) => last_reports.push(Report::Ended(ending)),
         (None, _) => {}
     }
-    last_reports.push(Report::Done { cpu_ms: sys::cpu_ms_of_ended_children() });
+    last_reports.push(Report::Done);
     // Sent together, so that a command which left no process behind never seems to have left one.
     send(reports, &last_reports);
     0
@@ -69,7 +71,7 @@ fn launch(spawn: &Spawn, stdio: &[OwnedFd; 3], reports: &OwnedFd) -> Result<Pid,
     let no_resources = |error: io::Error| Ending::NoResources(error.to_string());
     take_streams(stdio, reports).map_err(no_resources)?;
     #[cfg(target_os = "linux")]
-    let as_user = crate::linux::take_on(spawn).map_err(no_resources)?;
+    let as_user = crate::linux::take_on(spawn).map_err(|error| Ending::BadUser(error.to_string()))?;
     #[cfg(target_os = "linux")]
     let spawn = as_user.as_ref().unwrap_or(spawn);
     // Only now, since it opens this process to its peers for a moment. The command inherits it.
@@ -192,7 +194,7 @@ fn reap(command: Pid, spawn: &Spawn, reports: &OwnedFd, guest: Pid) -> Option<En
                     continue;
                 }
                 if let Some(ending) = unreported.take() {
-                    send(reports, &[Report::Ended(ending)]);
+                    send(reports, &[Report::Spent(sys::usage_of_ended_children()), Report::Ended(ending)]);
                 }
                 if found.is_none() {
                     sys::next_signal();
@@ -200,7 +202,7 @@ fn reap(command: Pid, spawn: &Spawn, reports: &OwnedFd, guest: Pid) -> Option<En
             }
             Err(_) if cfg!(target_os = "macos") && process::test_kill_process_group(command).is_ok() => {
                 if let Some(ending) = unreported.take() {
-                    send(reports, &[Report::Ended(ending)]);
+                    send(reports, &[Report::Spent(sys::usage_of_ended_children()), Report::Ended(ending)]);
                 }
                 wait_for_group(command, guest);
             }

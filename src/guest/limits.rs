@@ -47,6 +47,11 @@ impl MemoryKills {
             Ending::Exited(1..) => self.before.len() == 1,
             _ => false,
         };
-        could_be_a_kill && self.before.get(&channel).is_some_and(|&before| self.count() > Some(before))
+        could_be_a_kill && self.have_happened(channel)
+    }
+
+    /// Whether any process of the sandbox has been killed since this command started.
+    pub(crate) fn have_happened(&self, channel: u32) -> bool {
+        self.before.get(&channel).is_some_and(|&before| self.count() > Some(before))
     }
 }

@@ -116,15 +116,21 @@ pub(crate) fn unblock_signals() {
     set_mask(&signal_set(libc::sigemptyset));
 }
 
-/// Their user and system time together.
-pub(crate) fn cpu_ms_of_ended_children() -> u64 {
+pub(crate) fn usage_of_ended_children() -> cofferdam_protocol::ResourceUsage {
+    const BLOCK: u64 = 512;
+    const MEMORY_UNIT: u64 = if cfg!(target_os = "macos") { 1 } else { 1024 };
     // SAFETY: zeros are a valid `rusage`, and the call writes only that.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
         libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
         usage
     };
-    [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as u64 * 1000 + time.tv_usec as u64 / 1000).sum()
+    let microseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+    cofferdam_protocol::ResourceUsage {
+        cpu_seconds: (microseconds(usage.ru_utime) + microseconds(usage.ru_stime)) as f64 / 1e6,
+        peak_memory_bytes: usage.ru_maxrss as u64 * MEMORY_UNIT,
+        written_bytes: usage.ru_oublock as u64 * BLOCK,
+    }
 }
 
 /// Has the kernel reap children, so that no zombie ever waits for the event loop.

@@ -95,10 +95,14 @@ pub(crate) fn usage_of(processes: &[Pid]) -> Option<Usage> {
         let times = stat.split_whitespace().skip(11).take(4);
         let ticks: u64 = times.filter_map(|time| time.parse::<u64>().ok()).sum();
         usage.cpu_ms += TICK_MS * ticks;
-        let resident = String::from_utf8_lossy(&status)
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<u64>().ok());
-        usage.memory += resident.unwrap_or(0) << 10;
+        let number = |file: &[u8], name: &str| {
+            let text = String::from_utf8_lossy(file);
+            let found = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
+            found.unwrap_or(0u64)
+        };
+        usage.memory += number(&status, "VmRSS:") << 10;
+        usage.peak_memory_bytes = usage.peak_memory_bytes.max(number(&status, "VmHWM:") << 10);
+        usage.written_bytes += number(&read("io"), "write_bytes:");
     }
     Some(usage)
 }

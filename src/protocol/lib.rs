@@ -162,6 +162,10 @@ pub enum ToHost {
     Synced(Result<sync::Reply, sync::Trouble>),
     /// The sandbox's copies have not changed. Sent just before a command's end, so that the host need not ask.
     CopyUnchanged,
+    /// Before `Ended`, except in a named shell.
+    Spent(ResourceUsage),
+    /// Before `Ended`: some process was killed for memory meanwhile, and the command's status does not show that.
+    LostProcess,
 }
 
 /// All addresses are on the sandbox's own loopback.
@@ -377,6 +381,30 @@ pub struct Usage {
     pub memory: u64,
     /// Processor time in milliseconds, with that of the children that they have waited for.
     pub cpu_ms: u64,
+    /// The most that any one of them has had resident.
+    pub peak_memory_bytes: u64,
+    /// To disks.
+    pub written_bytes: u64,
+}
+
+impl Usage {
+    /// Adds what processes that have ended did use.
+    pub fn add_ended(&mut self, ended: ResourceUsage) {
+        self.cpu_ms = self.cpu_ms.saturating_add((ended.cpu_seconds * 1000.0) as u64);
+        self.peak_memory_bytes = self.peak_memory_bytes.max(ended.peak_memory_bytes);
+        self.written_bytes = self.written_bytes.saturating_add(ended.written_bytes);
+    }
+}
+
+/// What a command has used, with the processes that ended before it did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ResourceUsage {
+    /// User and system time.
+    pub cpu_seconds: f64,
+    /// The most that any one process had resident.
+    pub peak_memory_bytes: u64,
+    /// To disks.
+    pub written_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -444,4 +472,6 @@ pub enum Ending {
     FileFailed(String),
     /// On Windows, with a code over 255.
     ExitedWide(u32),
+    /// It was to run as a user that the sandbox lacks, or that the guest cannot become.
+    BadUser(String),
 }

@@ -1,6 +1,6 @@
 //! What each kind of provider can do, before anything is known of this machine.
 
-use cofferdam_policy::boundary::{Abilities, Accounts, FileDenial, RootPowers, Tools};
+use cofferdam_policy::boundary::{Abilities, Accounts, FileDenial, ImageDefaults, RootPowers, Tools};
 use cofferdam_policy::settings::ProviderKind;
 
 pub fn abilities_of(name: ProviderKind) -> Abilities {
@@ -8,6 +8,7 @@ pub fn abilities_of(name: ProviderKind) -> Abilities {
         name,
         denies: FileDenial::Mounts,
         tools: Tools::Host,
+        image_defaults: ImageDefaults::default(),
         root: RootPowers::None,
         overlays: false,
         mounts_sockets: true,

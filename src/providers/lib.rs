@@ -70,9 +70,12 @@ impl Provider {
             Self::Kubernetes(_) => abilities_of(ProviderKind::Kubernetes),
             Self::Bwrap(bwrap) => Abilities { overlays: bwrap.overlays, ..abilities_of(ProviderKind::Bwrap) },
             Self::Linux => Abilities { overlays: linux::has_overlays(), ..abilities_of(ProviderKind::Linux) },
-            Self::LinuxImage { image, root } => {
-                Abilities { tools: Tools::Image(image.accounts.clone()), root: *root, ..Self::Linux.abilities() }
-            }
+            Self::LinuxImage { image, root } => Abilities {
+                tools: Tools::Image(image.accounts.clone()),
+                image_defaults: image.defaults(),
+                root: *root,
+                ..Self::Linux.abilities()
+            },
             Self::Seatbelt => abilities_of(ProviderKind::Seatbelt),
             Self::Windows => abilities_of(ProviderKind::Windows),
             Self::None => abilities_of(ProviderKind::None),

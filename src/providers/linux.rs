@@ -34,7 +34,7 @@ pub(super) async fn start(order: &StartRequest<'_>, image: Option<&UnpackedImage
 
 /// As on an engine, only root can change the image, and others its volumes.
 fn image_root(image: &UnpackedImage, order: &StartRequest<'_>) -> ImageRoot {
-    let is_writable = order.boundary.identity.administrator;
+    let is_writable = order.boundary.identity.writes_image;
     let volumes = image.volumes().to_vec();
     let changes = (is_writable || !volumes.is_empty()).then(|| order.places.changes.clone());
     ImageRoot { layers: image.folders(), changes, is_writable, volumes }

@@ -18,7 +18,6 @@ cases![
     hints_come_through_a_pipe[OneTarget],
     result_names_what_was_quarantined[OneTarget, Tool("git")],
     image_has_the_hosts_offset_and_its_own_files[Engine],
-    ended_commands_count_in_ps[Provider("linux")],
 ];
 
 const CONFIG: &str = ".cofferdam/config.toml";
@@ -225,10 +224,4 @@ fn image_has_the_hosts_offset_and_its_own_files(t: &Fixture) {
     if !t.target.has_a_copy() {
         t.run("grep -q lo /proc/net/if_inet6 || test ! -e /proc/net/if_inet6").image(image).ok();
     }
-}
-
-fn ended_commands_count_in_ps(t: &Fixture) {
-    t.exec("while [ $(cut -d ' ' -f 14 /proc/$$/stat) -lt 20 ]; do for n in $(seq 2000); do :; done; done").ok();
-    let sessions = t.cofferdam(["ps"]).json(0);
-    assert!(sessions[0]["usage"]["cpu_ms"].as_u64().unwrap() >= 200, "{sessions}");
 }

@@ -66,6 +66,7 @@ fn layers_lie_over_each_other(t: &Fixture) {
     use EntryType::{Directory, Link, Regular, Symlink};
     let lower = [(Directory, "a", ""), (Regular, "a/gone", ""), (Regular, "a/kept", "1"), (Regular, "b/gone", "")];
     let upper = [
+        (Directory, "a", ""),
         (Regular, "a/.wh.gone", ""),
         (Regular, "b/.wh..wh..opq", ""),
         (Regular, "b/new", "2"),

@@ -7,7 +7,7 @@ use crate::support::Fixture;
 
 cases![
     one_command_runs_as_a_user_that_root_has_added[Everywhere, Provider("linux")],
-    one_command_runs_as_another_user_on_an_engine[Engine, Images],
+    one_command_runs_as_another_user_on_an_engine[Provider("docker"), Images],
     root_of_an_image_lifts_no_cover[Everywhere, Provider("linux")],
     session_runs_as_a_user_of_the_image[Provider("linux")],
 ];
@@ -23,7 +23,7 @@ fn check_other_user(t: &Fixture, image: &str) {
     assert_eq!(exec("db", as_db).ok(), "105:106 /var/db\nCapEff:\t0000000000000000\n");
     assert_eq!(exec("7:8", "id -u").ok(), "7\n");
     exec("db", "unshare -U true || unshare -n true").fails();
-    exec("nobody-here", "true").refused("no user nobody-here");
+    exec("nobody-here", "true").exits(125).says("no user nobody-here");
     exec("db", "true").opt("--shell", "main").refused("named shell");
     // A command with a grant has a sandbox of its own, which gets the session's files.
     assert_eq!(exec("root", "id -u; ls /var/db").opt("--allow-read", t.mkdir(t.root.join("data"))).ok(), "0\nmade\n");
@@ -34,7 +34,7 @@ fn one_command_runs_as_a_user_that_root_has_added(t: &Fixture) {
 }
 
 fn one_command_runs_as_another_user_on_an_engine(t: &Fixture) {
-    check_other_user(t, "cofferdam-test-busybox");
+    check_other_user(t, "cofferdam-test-tools");
 }
 
 fn root_of_an_image_lifts_no_cover(t: &Fixture) {

@@ -51,6 +51,7 @@ mod git_formats;
 mod git_helper;
 mod git_remotes;
 mod hard_links;
+mod hermetic;
 mod host_commands;
 mod host_programs;
 mod hosts;
@@ -110,6 +111,7 @@ mod undo_git_at_random;
 mod undo_ignored;
 mod undo_owners;
 mod upstream;
+mod usage;
 mod waiting;
 mod whole_agent;
 mod why;
@@ -174,6 +176,8 @@ const AREAS: &[&[Case]] = &[
     failing::CASES,
     faults::CASES,
     git::CASES,
+    hermetic::CASES,
+    usage::CASES,
     hosts::CASES,
     identity::CASES,
     image_store::CASES,

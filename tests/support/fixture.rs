@@ -82,7 +82,7 @@ impl Fixture {
         t.mkdir(&t.project);
         if site.registry.is_some() {
             // So that the image is pulled once, and not for each case.
-            let store = t.mkdir(site.scratch.path().join("image-store"));
+            let store = site.scratch.path().join("image-store");
             t.host(format!(
                 "mkdir -m 700 -p $XDG_STATE_HOME/cofferdam && ln -s {} $XDG_STATE_HOME/cofferdam/image-store-1",
                 store.display()

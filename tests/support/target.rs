@@ -171,7 +171,10 @@ impl Target {
         }
         let inspect = ["image", "inspect", "cofferdam-test-noshell"];
         let registry = (self.name == "linux-image").then(|| Registry::start(&scratch.path().join("registry")));
-        registry.iter().for_each(|registry| registry.push_tools(&t));
+        if let Some(registry) = &registry {
+            registry.push_tools(&t);
+            t.mkdir(scratch.path().join("image-store"));
+        }
         Ok(site(self.is_engine() && t.engine(inspect).output().code == 0, registry))
     }
 }

@@ -6,7 +6,7 @@ with cofferdam.Session(".") as session:
 
 from ._async import AsyncJob, AsyncProcess, AsyncSession
 from ._options import CommandOptions, Options, Policy
-from ._results import Change, Chunk, Denial, Entry, Error, FileInfo, JobInfo, JobOutput, Notice, Result, Undone
+from ._results import Change, Chunk, Denial, Entry, Error, FileInfo, JobInfo, JobOutput, Notice, Result, Undone, Usage
 from ._sync import Job, Process, Session
 
 __all__ = [
@@ -30,4 +30,5 @@ __all__ = [
     "Result",
     "Session",
     "Undone",
+    "Usage",
 ]

@@ -52,6 +52,16 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What a command has used, with the processes that ended before it did."""
+
+    cpu_seconds: float
+    peak_memory_bytes: int
+    """Of its largest process."""
+    written_bytes: int
+
+
+@dataclass(frozen=True)
 class Result:
     """How a command ended."""
 
@@ -69,6 +79,8 @@ class Result:
     id: int | None
     """For `diff` and `undo`. None if it was not recorded."""
     notices: list[Notice]
+    usage: Usage | None = None
+    """None if it did not run, or ran in a named shell."""
 
     @property
     def success(self) -> bool:

@@ -50,6 +50,7 @@ def result_of(answer: Json, call: Call[Any], stdout: Excerpt, stderr: Excerpt) -
         more_changes=answer["more_changes"],
         id=answer["id"],
         notices=call.notices,
+        usage=Usage(**answer["usage"]) if answer["usage"] else None,
     )
 
 

@@ -69,6 +69,9 @@ pub struct LogEntry {
     /// For the use of a secret: its name, or `ssh-agent`. `command` is then the request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
+    /// What it used of the machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<cofferdam_protocol::ResourceUsage>,
 }
 
 impl LogEntry {
@@ -92,6 +95,7 @@ impl LogEntry {
             id: None,
             changes: Vec::new(),
             secret: None,
+            usage: None,
         }
     }
 
@@ -103,6 +107,7 @@ impl LogEntry {
             reason: Some(outcome.reason),
             duration_ms: outcome.duration.as_millis() as u64,
             denials: outcome.denials.clone(),
+            usage: outcome.usage,
             ..self.with_changes(outcome.id, &outcome.changes)
         }
     }

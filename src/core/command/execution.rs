@@ -71,6 +71,8 @@ pub enum Update {
     Question(Domain),
     /// Goes no further than the session.
     Answered(bool),
+    /// Goes no further than the session.
+    Spent(cofferdam_protocol::ResourceUsage),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -50,7 +50,7 @@ pub(super) fn roots(guest: &Guest, provider: &Provider) -> Vec<PathBuf> {
         roots.extend(initial_files.folders.iter().map(|(folder, _)| folder.clone()));
     }
     if let Some(volumes) = provider.volumes() {
-        if applied.boundary.identity.administrator || applied.boundary.copied.is_some() {
+        if applied.boundary.identity.writes_image || applied.boundary.copied.is_some() {
             roots.push("/".into());
         }
         let is_mounted = |volume: &PathBuf| applied.layout.mounts.iter().any(|mount| volume.starts_with(&mount.target));

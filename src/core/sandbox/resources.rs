@@ -237,7 +237,12 @@ impl SessionFiles {
             settings.values.fresh.as_ref().is_some_and(|given| given.value) || settings.values.policy.is_read_only();
         // We could not remove what another user has put in a lasting cache.
         let is_ours = !identity.administrator && !matches!(owner, Owner::Anyone);
-        let cache = if abilities.confines() && is_ours && !is_fresh && !abilities.copies_project {
+        let cache = if abilities.confines()
+            && is_ours
+            && !is_fresh
+            && !settings.values.is_hermetic()
+            && !abilities.copies_project
+        {
             let image = match &record.session.image {
                 Some(image) if abilities.tools != Tools::Host => image,
                 _ => "",

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cofferdam_base::notice::Notice;
 use cofferdam_base::wire::Frame;
 use cofferdam_policy::settings::Memory;
 use cofferdam_protocol::{Ending, Flow, Pipe, ToGuest, ToHost, WINDOW};
@@ -191,6 +192,10 @@ impl RelayState {
             }
             Frame::Message(ToHost::ShellState(state)) => sink(Update::ShellState(state)),
             Frame::Message(ToHost::CopyUnchanged) => sink(Update::CopyUnchanged),
+            Frame::Message(ToHost::Spent(usage)) if usage.cpu_seconds.is_finite() => sink(Update::Spent(usage)),
+            Frame::Message(ToHost::LostProcess) => sink(Update::Notice(Notice::warning(
+                "out of memory: the sandbox reached its limit while this ran, and a process was killed; raise --memory",
+            ))),
             // Late answers to a start that had timed out.
             Frame::Message(ToHost::Started) => {}
             Frame::Message(ToHost::Uncovered(_)) => {

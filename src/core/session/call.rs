@@ -115,12 +115,11 @@ pub(super) fn options_for(
     Ok(session)
 }
 
-/// None for root, which the guest is already.
-fn account_of(user: User) -> Option<Account> {
+fn account_of(user: User) -> Account {
     match user {
-        User::Ids(uid, gid) => Some(Account::Ids { uid, gid }),
-        User::Named(name) => Some(Account::Named(name.as_str().to_owned())),
-        _ => None,
+        User::Ids(uid, gid) => Account::Ids { uid, gid },
+        User::Named(name) => Account::Named(name.as_str().to_owned()),
+        _ => Account::Ids { uid: 0, gid: 0 },
     }
 }
 
@@ -202,7 +201,7 @@ impl Call {
                 command.user = command.user.or(asked.user.map(|given| given.value));
             }
             mode = asked.mode.map(|given| given.value);
-            is_tracked = asked.track.map_or(is_tracked, |given| given.value);
+            is_tracked = asked.track.map_or(is_tracked, |given| given.value && settings.values.has_project());
             if !asked.policy_paths.is_empty() {
                 caller_rules = Some(Rules::load(options)?);
             }
@@ -330,7 +329,7 @@ impl Call {
         let own_folder =
             command.cwd.as_ref().map(|given| if boundary.names.are_used() { &cwd } else { given }).cloned();
         let command = &Command { cwd: own_folder, ..command.clone() };
-        let user = command.user.and_then(account_of);
+        let user = command.user.map(account_of);
         let spawn = Spawn { program, cwd, env, input, merges_output, attributes, shell: None, user };
         let cwd = boundary.names.inside(&boundary.workspace_name);
         Ok(match shell.zip(command.shell.as_ref()) {

@@ -46,18 +46,29 @@ pub(crate) fn check(call: &Layer, settings: &Settings, live: &SessionInfo) -> Re
     }
     check_same(live, "Kubernetes context", &in_use.remote.kube_context, &call.remote.kube_context)?;
     check_same(live, "Kubernetes namespace", &in_use.remote.kube_namespace, &call.remote.kube_namespace)?;
+    if call.no_project.is_some() && in_use.has_project() {
+        return Err(refusal(live, "with the project"));
+    }
+    if call.hermetic.is_some() && !in_use.is_hermetic() {
+        return Err(refusal(live, "without --hermetic"));
+    }
     check_same(live, "freshness", &in_use.fresh, &call.fresh)?;
     if can_change_user(settings, live) { Ok(()) } else { check_same(live, "user", &in_use.user, &call.user) }
 }
 
 /// Whether one command can have another user than the session. That takes root in an image.
 pub(super) fn can_change_user(settings: &Settings, live: &SessionInfo) -> bool {
-    live.image.is_some() && settings.values.user.as_ref().is_some_and(|given| given.value == User::Root)
+    // Without a project the image chooses the user, and the guest refuses unless that is root.
+    let may_be_root = settings.values.user.as_ref().map_or(!settings.values.has_project(), |it| it.value == User::Root);
+    live.image.is_some() && may_be_root
 }
 
 /// A session of a subfolder alone would leave out the denials at the top.
 pub(super) fn check_top(options: &GlobalSandboxOptions, settings: &Settings, live: &SessionInfo) -> Result<()> {
-    if settings.top == settings.workspace && options.top(&settings.workspace)? != settings.top {
+    if settings.values.has_project()
+        && settings.top == settings.workspace
+        && options.top(&settings.workspace)? != settings.top
+    {
         return Err(refusal(live, "without the repository around this folder"));
     }
     Ok(())

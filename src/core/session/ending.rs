@@ -47,6 +47,10 @@ pub(super) fn interpret(end: End, command: &Command) -> Status {
             FAILED,
             format!("the sandbox could not start a process: {why}; end some of its jobs, or raise --pids"),
         ),
+        End::Finished(Ending::BadUser(why)) => unstarted(
+            FAILED,
+            format!("cannot change the user: {why}; in a session with --user root, add it or give UID[:GID]"),
+        ),
         End::TimedOut(limit) => {
             (TIMED_OUT, Reason::Timeout, Some(format!("timed out after {}", humantime::format_duration(limit))))
         }

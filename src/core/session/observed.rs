@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use cofferdam_base::tasks::locked;
-use cofferdam_protocol::{Input, Program, ShellState};
+use cofferdam_protocol::{Input, Program, ResourceUsage, ShellState};
 
 use super::denials;
 use super::listening::Listening;
@@ -18,6 +18,7 @@ pub(super) struct Captured {
     pub(super) shell_state: Option<ShellState>,
     pub(super) is_copy_unchanged: bool,
     pub(super) was_signalled: bool,
+    pub(super) usage: Option<ResourceUsage>,
 }
 
 /// Whether error messages may arrive on the command's standard output.
@@ -46,6 +47,7 @@ pub(super) fn tap(sink: &Sink, command: &Command, listening: Arc<Listening>) -> 
         match update {
             Update::ShellState(state) => locked(&kept).shell_state = Some(state),
             Update::CopyUnchanged => locked(&kept).is_copy_unchanged = true,
+            Update::Spent(usage) => locked(&kept).usage = Some(usage),
             Update::Signalled => locked(&kept).was_signalled = true,
             Update::Answered(is_allowed) => listening.answer(is_allowed),
             update => sink(update),

@@ -314,7 +314,7 @@ impl Run<'_> {
         }
         let has_finished = matches!(end, End::Finished(_));
         lease.sandbox.monitor.limit_waiting_for_remotes(if has_finished { deadline } else { Some(Instant::now()) });
-        let Captured { error_tail, shell_state, is_copy_unchanged, was_signalled } =
+        let Captured { error_tail, shell_state, is_copy_unchanged, was_signalled, usage } =
             std::mem::take(&mut *locked(&captured));
         // The rest of a command that was ended may have written since.
         let direction =
@@ -356,8 +356,12 @@ impl Run<'_> {
         };
         let mut denials = listening.take_refusals();
         denials.extend(held_back);
-        let outcome =
-            Outcome { denials, errno, ..Outcome::new(status.exit_code, status.reason, resources.abilities.name) };
+        let outcome = Outcome {
+            denials,
+            errno,
+            usage,
+            ..Outcome::new(status.exit_code, status.reason, resources.abilities.name)
+        };
         Ok((outcome, Executed { evidence, lease }))
     }
 

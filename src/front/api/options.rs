@@ -137,6 +137,12 @@ pub(crate) struct SandboxFlags {
     /// Go without the project's package cache
     #[arg(long)]
     fresh: bool,
+    /// Read no settings but these flags and --settings, and pass on none of your variables, git settings or tools
+    #[arg(long)]
+    hermetic: bool,
+    /// As --hermetic, with no folder of the host: the image is writable, and its own user, folder and home hold
+    #[arg(long, conflicts_with_all = ["track", "sync"])]
+    no_project: bool,
     /// Record what commands change, for `diff` and `undo` [default: on]
     #[arg(long, overrides_with = "no_track")]
     track: bool,
@@ -194,7 +200,18 @@ pub(crate) struct SandboxFlags {
 impl SandboxFlags {
     /// Everything but the time-out, which only `start` gives to a whole session.
     pub(crate) fn options(&self, workspace: &Workspace) -> Result<GlobalSandboxOptions> {
-        let mut options = workspace.options()?;
+        let mut options = if self.no_project && workspace.workspace.is_none() {
+            // Any folder will do, since it only tells the session from others.
+            GlobalSandboxOptions::new(std::env::current_dir().context("cannot find the current folder")?)
+        } else {
+            workspace.options()?
+        };
+        if self.hermetic {
+            options = options.hermetic();
+        }
+        if self.no_project {
+            options = options.no_project();
+        }
         if self.sandbox {
             options = options.sandbox();
         }

@@ -30,12 +30,21 @@ pub(crate) async fn ps(args: &Args) -> Result<u8> {
         async |session| Row { activity: NamedSession::activity(&options, &session).await.unwrap_or_default(), session };
     let rows = futures::future::join_all(Session::list(&options)?.into_iter().map(row)).await;
     if args.json {
-        print::line(serde_json::to_string(&rows)?);
+        print::line(serde_json::to_string(&rows.iter().map(json_of).collect::<Result<Vec<_>>>()?)?);
     } else {
         let heading = ["NAME", "PROVIDER", "IMAGE", "PID", "MEMORY", "CPU", "STARTED", "WORKSPACE"].map(str::to_owned);
         print::table([heading].into_iter().chain(rows.into_iter().flat_map(lines)));
     }
     Ok(0)
+}
+
+/// Its usage also has the field `cpu_seconds`, as a command's has.
+fn json_of(row: &Row) -> Result<serde_json::Value> {
+    let mut json = serde_json::to_value(row)?;
+    if let Some(usage) = row.activity.usage {
+        json["usage"]["cpu_seconds"] = (usage.cpu_ms as f64 / 1000.0).into();
+    }
+    Ok(json)
 }
 
 /// A session's line, and under it one for its options and one for each running job.

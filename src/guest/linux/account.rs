@@ -36,8 +36,11 @@ fn find(is_wanted: impl Fn(&Entry) -> bool) -> io::Result<Option<Entry>> {
 
 /// Gives a keeper the rights of its command. Returns the order with that user's variables, if it names a user.
 pub(crate) fn take_on(spawn: &Spawn) -> io::Result<Option<Spawn>> {
+    if spawn.user.is_some() && !rustix::process::getuid().is_root() {
+        return Err(io::Error::other("the session does not run as root"));
+    }
     let (ids, entry) = match &spawn.user {
-        None => (None, None),
+        None | Some(Account::Ids { uid: 0, gid: 0 }) => (None, None),
         Some(Account::Ids { uid, gid }) => (Some((*uid, *gid)), find(|entry| entry.uid == *uid)?),
         Some(Account::Named(name)) => {
             let missing = || io::Error::other(format!("the sandbox has no user {name}"));

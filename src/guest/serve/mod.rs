@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use cofferdam_protocol::carry::CarryRequest;
 use cofferdam_protocol::frame::{self, HEADER, Header};
 use cofferdam_protocol::{
-    CHUNK, CommandCounters, Ending, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, UsageReport,
+    CHUNK, CommandCounters, Ending, Flow, Pipe, SANDBOX_CHANNEL, Spawn, ToGuest, ToHost, Usage, UsageReport,
 };
 use rustix::io::Errno;
 use rustix::process;
@@ -84,7 +84,7 @@ struct Guest {
     memory_kills: MemoryKills,
     commands: BTreeMap<u32, Command>,
     /// The kernel keeps no sum for keepers, since it reaps them itself.
-    cpu_ms_of_ended: u64,
+    usage_of_ended: Usage,
     shells: Vec<(String, Shell)>,
     inlets: BTreeMap<u32, Inlet>,
     outlets: BTreeMap<PipeId, Outlet>,
@@ -323,10 +323,13 @@ impl Guest {
     fn measure(&self) -> UsageReport {
         let commands =
             self.commands.iter().filter_map(|(&channel, command)| Some((channel, tree::usage(command.keeper)?)));
-        let mut whole = tree::usage(process::getpid());
-        if let Some(whole) = &mut whole {
-            whole.cpu_ms = whole.cpu_ms.saturating_add(self.cpu_ms_of_ended);
-        }
+        let ended = self.usage_of_ended;
+        let whole = tree::usage(process::getpid()).map(|live| Usage {
+            memory: live.memory,
+            cpu_ms: live.cpu_ms.saturating_add(ended.cpu_ms),
+            peak_memory_bytes: live.peak_memory_bytes.max(ended.peak_memory_bytes),
+            written_bytes: live.written_bytes.saturating_add(ended.written_bytes),
+        });
         UsageReport { whole, commands: commands.collect() }
     }
 
@@ -403,6 +406,11 @@ impl Guest {
                 }
                 if self.memory_kills.explain(channel, &ending) {
                     self.outbox.send(channel, &ToHost::OutOfMemory);
+                } else if self.memory_kills.have_happened(channel) {
+                    self.outbox.send(channel, &ToHost::LostProcess);
+                }
+                if let Some(usage) = self.commands.get(&channel).and_then(|command| command.spent) {
+                    self.outbox.send(channel, &ToHost::Spent(usage));
                 }
                 if self.copies.are_unchanged() {
                     self.outbox.send(channel, &ToHost::CopyUnchanged);
@@ -412,7 +420,7 @@ impl Guest {
             StateChange::Gone | StateChange::Abandoned => {
                 if let Some(command) = self.commands.remove(&channel) {
                     self.activity.dismiss(command.keeper);
-                    self.cpu_ms_of_ended = self.cpu_ms_of_ended.saturating_add(command.cpu_ms);
+                    self.usage_of_ended.add_ended(command.spent.unwrap_or_default());
                 }
                 self.memory_kills.forget(channel);
                 if let StateChange::Abandoned = change {

@@ -83,6 +83,7 @@ impl Job {
         Some(Usage {
             memory: sizes.PeakJobMemoryUsed as u64,
             cpu_ms: (times.TotalUserTime + times.TotalKernelTime) as u64 / 10_000,
+            ..Usage::default()
         })
     }
 }

@@ -12,6 +12,7 @@ pub struct Abilities {
     pub name: ProviderKind,
     pub denies: FileDenial,
     pub tools: Tools,
+    pub image_defaults: ImageDefaults,
     pub root: RootPowers,
     /// Whether the provider can mount a cache so that writes to it stay in the sandbox.
     pub overlays: bool,
@@ -48,6 +49,14 @@ pub enum FileDenial {
 pub enum Tools {
     Host,
     Image(Accounts),
+}
+
+/// What an image says of its commands. Each is empty if it says nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ImageDefaults {
+    pub folder: String,
+    /// `USER[:GROUP]`, by names or numbers.
+    pub user: String,
 }
 
 /// The content of `/etc/passwd` and `/etc/group`.
@@ -101,6 +110,7 @@ impl Abilities {
             origins.push(&given.origin);
         }
         origins.extend(values.user.iter().map(|given| &given.origin));
+        origins.extend(values.hermetic.iter().chain(&values.no_project).map(|given| &given.origin));
         origins.extend(policy.paths.iter().filter(|rule| !rule.effect.is_grant()).map(|rule| &rule.origin));
         origins.extend(policy.read_only.iter().chain(&policy.gitignored).map(|given| &given.origin));
         origins.extend(policy.connections.denied.iter().map(|entry| &entry.origin));

@@ -18,7 +18,8 @@ use super::survey::{Depth, Survey};
 use super::toolchains::{self, CacheOptions};
 use super::{
     Abilities, Boundary, Draft, FileDenial, Identity, LinuxNames, Matchers, RootPowers, SessionContext, agents,
-    controls, copied, credentials, denials, git, granted_folders, grants, network, path, system, variables, windows,
+    controls, copied, credentials, denials, git, granted_folders, grants, network, no_project, path, system, variables,
+    windows,
 };
 use crate::settings::{EnvFiles, ExecutionPolicy, Network, Settings, seatbelt};
 
@@ -80,7 +81,15 @@ impl Boundary {
         }
         check_masking(policy, abilities)?;
         draft.set("SANDBOX", abilities.name.to_string());
-        let Confinement { found, credentials, git_helper } = if abilities.confines() {
+        let has_project = settings.values.has_project();
+        if identity.administrator && abilities.root == RootPowers::Mapped && !abilities.is_container {
+            system::keep_apt_as_root(&mut draft);
+        }
+        let Confinement { found, credentials, git_helper } = if !has_project {
+            no_project::check(settings, policy, abilities)?;
+            let credentials = credentials::set_up(&mut draft, policy, &git::GlobalConfig::empty())?;
+            Confinement { credentials, ..Confinement::default() }
+        } else if abilities.confines() {
             draft.make_private(&home, &identity)?;
             draft.grant_all(policy, around, &identity, &home.real, &workspace)?;
             draft.confine(policy, around, &identity, &home.real)?
@@ -91,7 +100,7 @@ impl Boundary {
         let copied = if abilities.copies_project { Some(copied::choose(&draft, policy)?) } else { None };
         let (network, relay) = network::choose(settings, policy, abilities)?;
         draft.notices.extend(network::notices(settings, abilities, &network, relay.as_ref()));
-        if identity.administrator && abilities.root == RootPowers::Real && copied.is_none() {
+        if identity.administrator && abilities.root == RootPowers::Real && copied.is_none() && has_project {
             let warning = "commands run as root: the files that they make in the project will be root's";
             draft.notices.push(Notice::warning(warning));
         }
@@ -101,10 +110,17 @@ impl Boundary {
         }
         let stand_ins = draft.stand_ins(policy);
         let by_name = abilities.denies == FileDenial::ByName;
+        let workspace_name = match &copied {
+            _ if !has_project => no_project::working_folder(abilities),
+            Some(_) => workspace.real.clone(),
+            None => workspace.name,
+        };
         let boundary = Self {
             abilities: abilities.clone(),
             identity,
-            workspace_name: if copied.is_some() { workspace.real.clone() } else { workspace.name },
+            has_project,
+            is_hermetic: settings.values.is_hermetic(),
+            workspace_name,
             workspace: workspace.real,
             copied,
             names: draft.names,
@@ -209,17 +225,14 @@ impl Draft<'_> {
         } else if (abilities.is_container || !self.has_host_tools) && !self.names.are_used() {
             self.alias(Path::new("/workspace"), &workspace.real);
         }
-        if self.has_host_tools {
-            if !self.is_windows {
-                system::grant(self)?;
-                system::cover_secrets(self, identity, abilities.root, around.focus)?;
-            }
-            toolchains::grant(self, home);
-        } else {
-            system::share_time_zone(self);
+        if self.has_host_tools && !self.is_windows {
+            system::grant(self)?;
+            system::cover_secrets(self, identity, abilities.root, around.focus)?;
         }
-        if identity.administrator && abilities.root == RootPowers::Mapped && !abilities.is_container {
-            system::keep_apt_as_root(self);
+        match (settings.values.is_hermetic(), self.has_host_tools) {
+            (true, _) => {}
+            (false, true) => toolchains::grant(self, home),
+            (false, false) => system::share_time_zone(self),
         }
         grants::add(self, workspace, policy)?;
         toolchains::venvs::grant(self, home);
@@ -247,8 +260,12 @@ impl Draft<'_> {
         let global = git::GlobalConfig::read(&settings.host, git::folder_of(&settings.top)?.as_deref())?;
         let (mut found, markers) = self.deny_all(policy, home, &global, around.focus)?;
 
+        let is_hermetic = settings.values.is_hermetic();
+        // What the user's git settings name on the host has been protected, and no more is needed of them.
+        let global = if is_hermetic { git::GlobalConfig::empty() } else { global };
+
         // The package cache is made of links, which most users of Windows may not make.
-        if !SYSTEM.is_windows() {
+        if !SYSTEM.is_windows() && !is_hermetic {
             let folder = around.cache;
             let outlasts_session = around.cache_outlasts_session;
             let keeps_downloads = outlasts_session && policy.effective_network() != Network::None;
@@ -256,12 +273,14 @@ impl Draft<'_> {
             let overlay_owner = if abilities.overlays && !keeps_downloads { Some(owner) } else { None };
             toolchains::add_caches(self, CacheOptions { folder, overlay_owner, markers: &markers });
         }
-        toolchains::copy_settings(self, policy);
-        toolchains::show_authorities(self);
+        if !is_hermetic {
+            toolchains::copy_settings(self, policy);
+            toolchains::show_authorities(self);
+            self.notices.extend(variables::notice_of_withheld(&settings.host.variables, policy, settings.is_for_agent));
+        }
         if self.has_host_tools && self.has_mounts && settings.host.uid != 0 && abilities.root != RootPowers::Real {
             system::copy_ssh_settings(self)?;
         }
-        self.notices.extend(variables::notice_of_withheld(&settings.host.variables, policy, settings.is_for_agent));
         let mut credentials = credentials::set_up(self, policy, &global)?;
         if self.names.are_used() {
             // Every file from Windows is executable, which git must not take for a change.

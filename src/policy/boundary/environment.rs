@@ -9,7 +9,7 @@ use cofferdam_os::portable::OsStrExt;
 use cofferdam_protocol::Environment;
 
 use super::variables::{Variables, without_secrets};
-use super::{Boundary, FileDenial, Tools, network};
+use super::{Boundary, FileDenial, Tools, network, no_project};
 use crate::settings::{EnvRule, ExecutionPolicy, Network};
 
 /// These lead to sockets and folders of the host, which tools inside would look for in vain.
@@ -49,11 +49,14 @@ impl Boundary {
         cwd: &Path,
     ) -> Result<Environment> {
         let mut variables = if self.abilities.confines() { without_secrets(caller) } else { caller.clone() };
-        variables.retain(|name, value| self.inherits(name, value));
+        variables.retain(|name, value| !self.is_hermetic && self.inherits(name, value));
         if let Tools::Image(_) = self.abilities.tools {
             variables.extend(image.iter().cloned());
         }
         variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+        if !self.has_project {
+            variables.entry("HOME".into()).or_insert_with(|| no_project::home(&self.identity, &self.abilities).into());
+        }
         for (name, value) in &self.variables {
             let value =
                 if Path::new(value).has_root() { self.names.inside(value.as_ref()).into() } else { value.clone() };

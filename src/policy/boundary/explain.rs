@@ -51,6 +51,9 @@ fn is_sessions_own(decision: Decision<'_>) -> bool {
 impl Boundary {
     /// `path` is absolute, and may be a name that only the sandbox has, such as `/workspace/x`.
     pub fn explain(&self, path: &Path) -> Result<Explanation> {
+        if !self.has_project {
+            return Ok(self.explain_in_image(path));
+        }
         let real = self.real_path(path)?;
         let decision = self.rules.decide(&real);
         if decision.cause.is_none() && self.abilities.tools != Tools::Host && system::is_in_every_image(&real) {
@@ -89,7 +92,7 @@ impl Boundary {
     }
 
     fn explain_in_image(&self, path: &Path) -> Explanation {
-        let (access, remedy) = if self.identity.administrator {
+        let (access, remedy) = if self.identity.writes_image {
             (Access::Private, None)
         } else {
             (Access::ReadOnly, Some(Remedy::set(Key::User, "root")))

@@ -12,6 +12,10 @@ use crate::settings::{Settings, Sourced, User};
 
 /// The user and group of root's commands, where the provider lets nobody be root.
 const UNPRIVILEGED_ID: u32 = 65532;
+/// In `/etc/passwd`, and the first also in `/etc/group`.
+const ID_FIELD: usize = 2;
+const GROUP_FIELD: usize = 3;
+const HOME_FIELD: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
@@ -21,8 +25,10 @@ pub struct Identity {
     /// The caller's other groups, if commands are the caller.
     pub groups: Vec<u32>,
     pub name: String,
-    /// Root with the few capabilities that package managers need, and a writable image.
+    /// Root with the few capabilities that package managers need.
     pub administrator: bool,
+    /// Whether the image is as writable as its modes say. If not, it is read-only.
+    pub writes_image: bool,
 }
 
 impl Accounts {
@@ -52,6 +58,10 @@ impl Accounts {
         Self { passwd, group }
     }
 
+    pub(super) fn home_of(&self, uid: u32) -> Option<&str> {
+        entry_of(&self.passwd, uid)?.split(':').nth(HOME_FIELD)
+    }
+
     pub(super) fn has_root(&self) -> bool {
         name_of(&self.passwd, 0).is_some()
     }
@@ -71,9 +81,30 @@ fn ids_of(name: &str, abilities: &Abilities) -> Option<(u32, u32)> {
         Tools::Host => Accounts::of_host().passwd,
         Tools::Image(accounts) => accounts.passwd.clone(),
     };
-    let text = String::from_utf8_lossy(&passwd);
-    let mut fields = text.lines().find(|entry| entry.split(':').next() == Some(name))?.split(':').skip(2);
-    Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
+    number_in(&passwd, name, ID_FIELD).zip(number_in(&passwd, name, GROUP_FIELD))
+}
+
+/// A field of the entry called `name`.
+fn number_in(file: &[u8], name: &str, field: usize) -> Option<u32> {
+    let text = String::from_utf8_lossy(file);
+    text.lines().find(|entry| entry.split(':').next() == Some(name))?.split(':').nth(field)?.parse().ok()
+}
+
+/// As an engine reads the image's `USER`. None if it names a user or a group that the image lacks.
+fn user_of_image(abilities: &Abilities) -> Option<User> {
+    let Tools::Image(Accounts { passwd, group }) = &abilities.tools else { return None };
+    let given = &abilities.image_defaults.user;
+    let (user, named_group) = given.split_once(':').unwrap_or((given, ""));
+    let uid = match user {
+        "" | "root" => 0,
+        _ => user.parse().ok().or_else(|| number_in(passwd, user, ID_FIELD))?,
+    };
+    let gid = match named_group {
+        "" => name_of(passwd, uid).and_then(|name| number_in(passwd, name, GROUP_FIELD)).unwrap_or(0),
+        "root" => 0,
+        _ => named_group.parse().ok().or_else(|| number_in(group, named_group, ID_FIELD))?,
+    };
+    Some(if (uid, gid) == (0, 0) { User::Root } else { User::Ids(uid, gid) })
 }
 
 impl Identity {
@@ -83,6 +114,13 @@ impl Identity {
             Some(Sourced { value: User::Named(name), origin }) if ids_of(name.as_str(), abilities).is_none() => {
                 let message = format_args!("the sandbox has no user {} ({origin})", name.as_str());
                 Err(Error::invalid(message, "give numbers as UID[:GID], or add the user in a session with --user root"))
+            }
+            None if !settings.values.has_project()
+                && abilities.tools != Tools::Host
+                && user_of_image(abilities).is_none() =>
+            {
+                let message = format_args!("the image's user is {:?}, which it lacks", abilities.image_defaults.user);
+                Err(Error::invalid(message, "choose one with --user"))
             }
             _ => Ok(()),
         }
@@ -98,6 +136,9 @@ impl Identity {
             settings.values.engine_root.as_ref().is_some_and(|given| given.value) && abilities.is_container;
         let asked = match &settings.values.user {
             Some(given) => Some(given.value),
+            None if !settings.values.has_project() => {
+                Some(user_of_image(abilities).unwrap_or(User::Ids(UNPRIVILEGED_ID, UNPRIVILEGED_ID)))
+            }
             None if engine_root => Some(User::Root),
             None => None,
         };
@@ -123,7 +164,9 @@ impl Identity {
             .unwrap_or_else(|| if uid == 0 { "root" } else { "sandbox" }.to_owned());
         // Root's groups own parts of the system, which commands have no business with.
         let groups = if (uid, gid) == (host.uid, host.gid) && uid != 0 { host.groups.clone() } else { Vec::new() };
-        Self { uid, gid, groups, name, administrator: asked == Some(User::Root) && abilities.root != RootPowers::None }
+        let administrator = asked == Some(User::Root) && abilities.root != RootPowers::None;
+        let writes_image = administrator || !settings.values.has_project();
+        Self { uid, gid, groups, name, administrator, writes_image }
     }
 }
 
@@ -134,7 +177,14 @@ mod tests {
     #[test]
     fn the_user_is_added_and_the_images_accounts_stay() {
         let image = Accounts { passwd: b"root:x:0:0::/root:/bin/sh".to_vec(), group: b"users:x:100:\n".to_vec() };
-        let identity = Identity { uid: 501, gid: 100, groups: Vec::new(), name: "me".into(), administrator: false };
+        let identity = Identity {
+            uid: 501,
+            gid: 100,
+            groups: Vec::new(),
+            name: "me".into(),
+            administrator: false,
+            writes_image: false,
+        };
         let passwd = b"me:x:501:100::/home/me:/bin/sh\nroot:x:0:0::/root:/bin/sh".to_vec();
         assert_eq!(image.with(&identity, Path::new("/home/me")), Accounts { passwd, group: image.group.clone() });
     }

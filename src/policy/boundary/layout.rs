@@ -132,6 +132,7 @@ impl Boundary {
 
     fn add_accounts(&self, layout: &mut Layout, plan: &Plan, places: &SessionFolders) {
         let accounts = match &self.abilities.tools {
+            _ if !self.has_project => return,
             // Packages add users, which they cannot do to a mounted file.
             Tools::Image(accounts) if self.identity.administrator && accounts.has_root() => return,
             Tools::Image(accounts) => accounts.with(&self.identity, &self.home),

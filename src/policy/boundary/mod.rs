@@ -34,6 +34,7 @@ mod matchers;
 mod model;
 mod network;
 mod new_paths;
+mod no_project;
 mod opaque;
 pub mod path;
 mod path_tree;
@@ -52,7 +53,7 @@ mod toolchains;
 mod variables;
 mod windows;
 
-pub use abilities::{Abilities, Accounts, FileDenial, RootPowers, Tools};
+pub use abilities::{Abilities, Accounts, FileDenial, ImageDefaults, RootPowers, Tools};
 pub use additions::outer_and_inner;
 pub use agents::claude_tmp_folder;
 pub use caches::{HOME_CACHE, HostLinks, Writable};

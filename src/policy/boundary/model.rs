@@ -44,6 +44,9 @@ pub struct Boundary {
     pub home: PathBuf,
     /// Whether its commands are a model's, which can give no flags.
     pub is_for_agent: bool,
+    /// If not, it shows nothing of the host, and `workspace_name` is the image's working folder.
+    pub has_project: bool,
+    pub(super) is_hermetic: bool,
     /// The network that the provider attaches. With a relay, it attaches none.
     pub network: Network,
     pub relay: Option<Relay>,

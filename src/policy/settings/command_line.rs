@@ -42,6 +42,8 @@ impl Layer {
         list.add_all(&self.limits.disk);
         list.add_all(&self.user);
         list.add_if_on(&self.fresh);
+        list.add_if_on(&self.hermetic);
+        list.add_if_on(&self.no_project);
         list.add_if_on(&self.remote.sync);
         list.add_all(&self.remote.fetch);
         list.add_all(self.remote.kube_context.iter().chain(&self.remote.kube_namespace));

@@ -38,6 +38,10 @@ pub struct Layer {
     pub policy: ExecutionPolicy,
     /// Whether to go without the project's package cache.
     pub fresh: Option<Sourced<bool>>,
+    /// Whether nothing of the user's own comes along: no settings, variables, tools or downloads.
+    pub hermetic: Option<Sourced<bool>>,
+    /// Whether the image is the whole world.
+    pub no_project: Option<Sourced<bool>>,
     pub cache_limit: Option<Sourced<Memory>>,
     /// Whether to record what commands change.
     pub track: Option<Sourced<bool>>,
@@ -55,7 +59,15 @@ pub struct Layer {
 impl Layer {
     /// Whether to record what commands change. `is_lasting` is true for a live session and for an agent.
     pub fn tracks(&self, is_lasting: bool) -> bool {
-        self.track.as_ref().map_or(is_lasting || self.tracks_by_default, |given| given.value)
+        self.has_project() && self.track.as_ref().map_or(is_lasting || self.tracks_by_default, |given| given.value)
+    }
+
+    pub fn has_project(&self) -> bool {
+        self.no_project.is_none()
+    }
+
+    pub fn is_hermetic(&self) -> bool {
+        self.hermetic.is_some() || !self.has_project()
     }
 
     /// In bytes.
@@ -85,6 +97,8 @@ impl Layer {
         self.policy_paths.extend(weaker.policy_paths);
         self.policy_files.extend(weaker.policy_files);
         fill(&mut self.fresh, weaker.fresh);
+        fill(&mut self.hermetic, weaker.hermetic);
+        fill(&mut self.no_project, weaker.no_project);
         fill(&mut self.cache_limit, weaker.cache_limit);
         fill(&mut self.track, weaker.track);
         self.prefers_host_image |= weaker.prefers_host_image;

@@ -114,6 +114,20 @@ impl GlobalSandboxOptions {
         self
     }
 
+    /// Reads no settings but these options and their [file](Self::settings_file), and gives commands none of the user's
+    /// variables, git settings, tools or downloads.
+    pub fn hermetic(mut self) -> Self {
+        self.given.hermetic = Some(Sourced::option("--hermetic", true));
+        self
+    }
+
+    /// As [`hermetic`](Self::hermetic), with no folder of the host at all. The image is writable, and its own user,
+    /// folder and home hold. The workspace only tells the session from others.
+    pub fn no_project(mut self) -> Self {
+        self.given.no_project = Some(Sourced::option("--no-project", true));
+        self
+    }
+
     /// Gives an engine's sandbox a copy of the project, in place of mounts. A remote one always has a copy.
     pub fn sync(mut self) -> Self {
         self.given.remote.sync = Some(Sourced::option("--sync", true));
@@ -188,7 +202,7 @@ impl GlobalSandboxOptions {
     }
 
     pub(super) fn reads_everywhere(&self) -> bool {
-        matches!(self.sources, Sources::Everywhere)
+        matches!(self.sources, Sources::Everywhere) && !self.given.is_hermetic()
     }
 
     /// Uses these variables in place of this process's own, both for settings and for commands.

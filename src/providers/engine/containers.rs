@@ -8,7 +8,7 @@ use cofferdam_base::files::look_at;
 use cofferdam_base::state;
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::portable::DetailsExt;
-use cofferdam_policy::boundary::{Abilities, RootPowers, Tools};
+use cofferdam_policy::boundary::{Abilities, ImageDefaults, RootPowers, Tools};
 use cofferdam_protocol::cgroup::Limit;
 use cofferdam_protocol::launch::{Mount, MountKind};
 use cofferdam_protocol::{CANARY, Probe, SUPPORT};
@@ -31,6 +31,7 @@ pub struct Image {
     pub(crate) variables: Vec<String>,
     /// The folders that the image declares as volumes.
     pub(crate) volumes: Vec<PathBuf>,
+    pub(crate) defaults: ImageDefaults,
     pub(crate) tools: Tools,
 }
 
@@ -44,6 +45,7 @@ impl Containers {
     pub fn abilities(&self) -> Abilities {
         Abilities {
             tools: self.image.tools.clone(),
+            image_defaults: self.image.defaults.clone(),
             root: self.engine.root,
             mounts_sockets: !self.engine.is_in_vm,
             copies_project: self.copies_project,

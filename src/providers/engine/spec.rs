@@ -105,7 +105,7 @@ fn strings(words: &[&str]) -> Vec<String> {
 impl Spec<'_> {
     /// A copy of the project is in the container's own layer.
     pub(super) fn has_read_only_image(&self) -> bool {
-        !self.identity.administrator && self.initial_files.is_none()
+        !self.identity.writes_image && self.initial_files.is_none()
     }
 
     fn user(&self) -> String {
@@ -385,7 +385,14 @@ mod tests {
             image: "image",
             variables: &[],
             role: &[],
-            identity: &Identity { uid: 1, gid: 1, groups: Vec::new(), name: String::new(), administrator: false },
+            identity: &Identity {
+                uid: 1,
+                gid: 1,
+                groups: Vec::new(),
+                name: String::new(),
+                administrator: false,
+                writes_image: false,
+            },
             root: RootPowers::Real,
             network: &Network::Open,
             limits: &[],

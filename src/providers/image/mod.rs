@@ -41,18 +41,18 @@ async fn choose(supply: ImageContext<'_>) -> Result<Image> {
     let usual = if values.prefers_host_image && values.build.now.is_none() { HOST } else { DEFAULT };
     let name = values.image.as_ref().map_or(usual, |image| &image.value).to_owned();
     let recipe = Recipe::of_project(supply.settings).or_else(|| Recipe::embedded(&name));
-    let (StoredImage { id, variables, volumes }, name) = match recipe {
+    let (StoredImage { id, variables, volumes, defaults }, name) = match recipe {
         Some(recipe) => {
             let freshness = RebuildOptions { now: values.build.now.is_some(), ..RebuildOptions::default() };
             (build::ensure(supply, &recipe, freshness).await?, recipe.name)
         }
         None if name == HOST => {
-            let StoredImage { id, variables, volumes } = host::obtain(supply).await?;
-            return Ok(Image { id, name, variables, volumes, tools: Tools::Host });
+            let StoredImage { id, variables, volumes, defaults } = host::obtain(supply).await?;
+            return Ok(Image { id, name, variables, volumes, defaults, tools: Tools::Host });
         }
         None => (find_or_pull(supply, &name).await?, name),
     };
-    Ok(Image { tools: Tools::Image(accounts::read(supply, &id).await?), name, id, variables, volumes })
+    Ok(Image { tools: Tools::Image(accounts::read(supply, &id).await?), name, id, variables, volumes, defaults })
 }
 
 /// Builds one of our variants, else the project's image, else the default one. Returns its name.

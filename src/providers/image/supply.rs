@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use cofferdam_base::error::{Error, ErrorKind, Result};
 use cofferdam_base::notice::Observer;
 use cofferdam_base::state::State;
+use cofferdam_policy::boundary::ImageDefaults;
 use cofferdam_policy::settings::Settings;
 
 use crate::engine::{Engine, status_of};
@@ -26,6 +27,7 @@ pub(super) struct StoredImage {
     pub(super) id: String,
     pub(super) variables: Vec<String>,
     pub(super) volumes: Vec<PathBuf>,
+    pub(super) defaults: ImageDefaults,
 }
 
 /// As [`find`], for an image that has just been made or fetched, and so must be there.
@@ -53,7 +55,9 @@ pub(super) async fn find(engine: &Engine, name: &str) -> Result<Option<StoredIma
             let variables = config.env.unwrap_or_default();
             let mut volumes: Vec<_> = config.volumes.into_iter().flatten().map(PathBuf::from).collect();
             volumes.sort();
-            Ok(image.id.map(|id| StoredImage { id, variables, volumes }))
+            let defaults =
+                ImageDefaults { folder: config.working_dir.unwrap_or_default(), user: config.user.unwrap_or_default() };
+            Ok(image.id.map(|id| StoredImage { id, variables, volumes, defaults }))
         }
         Err(error) if status_of(&error) == Some(404) => Ok(None),
         Err(error) => Err(engine.failure(format_args!("look up the image {name}"), error)),

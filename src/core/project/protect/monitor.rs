@@ -59,7 +59,7 @@ impl PreparedMonitor {
         host: &Host,
         state: &State,
     ) -> Result<Self> {
-        if !boundary.abilities.confines() {
+        if !boundary.abilities.confines() || !boundary.has_project {
             return Ok(Self(None));
         }
         Ok(Self(Some(MonitorState::new(boundary, found, folder, host, state)?)))

@@ -26,6 +26,12 @@ pub(crate) struct GlobalConfig {
 }
 
 impl GlobalConfig {
+    /// As for a user without any.
+    pub(crate) fn empty() -> Self {
+        let files = vec![PathBuf::from("/etc/gitconfig")];
+        Self { file: None, files, readable: Vec::new(), all: Config::default(), home: None, folder: None }
+    }
+
     /// `git_folder` decides which conditional includes apply.
     pub(crate) fn read(host: &Host, git_folder: Option<&Path>) -> Result<Self> {
         let home = host.home();

@@ -21,7 +21,7 @@ use cofferdam_base::notice::Observer;
 use cofferdam_base::state::{self, State};
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::stamp::FileStamp;
-use cofferdam_policy::boundary::Accounts;
+use cofferdam_policy::boundary::{Accounts, ImageDefaults};
 use cofferdam_policy::settings::{ProviderKind, Settings};
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +98,10 @@ impl UnpackedImage {
     /// As `NAME=VALUE`.
     pub fn variables(&self) -> &[String] {
         &self.config.variables
+    }
+
+    pub(crate) fn defaults(&self) -> ImageDefaults {
+        ImageDefaults { folder: self.config.working_folder.clone(), user: self.config.user.clone() }
     }
 
     pub fn volumes(&self) -> &[PathBuf] {
