@@ -9,7 +9,7 @@ from typing import Any
 
 from ._connection import Call, Connection, new_future
 from ._options import Json, encode_bytes
-from ._results import Chunk, Result, changes_of, denials_of
+from ._results import Chunk, Result, Usage, changes_of, denials_of
 
 PIECE = 512 << 10
 WINDOW = 1 << 20
