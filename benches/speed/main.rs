@@ -8,6 +8,7 @@
 mod support;
 
 mod cluster;
+mod images;
 mod journal;
 mod projects;
 mod window;
@@ -295,7 +296,8 @@ fn find_sites(scratch: &Arc<Scratch>, need: Need) -> Vec<Arc<Site>> {
     let account = if rustix::process::geteuid().is_root() { Need::Root } else { Need::Unprivileged };
     let targets = TARGETS
         .iter()
-        .filter(|target| target.os == std::env::consts::OS && target.suits(account) && target.suits(need));
+        .filter(|target| target.os == std::env::consts::OS && target.suits(account) && target.suits(need))
+        .filter(|target| target.name != "linux-image");
     let find =
         |target: &'static Target| target.find(scratch).inspect_err(|why| eprintln!("left out: {}: {why}", target.name));
     targets.flat_map(find).collect()
@@ -344,9 +346,18 @@ fn main() {
     let footprints: Vec<_> = memory
         .filter_map(|site| Some(format!("| {} | {} |", site.target.name, footprint(&Fixture::new(site))?)))
         .collect();
+    let wants_images = "image linux".contains(&wanted);
+    let wants_cold_run = "cold run linux".contains(&wanted);
+    let has_left_root = (wants_images || wants_cold_run) && scratch.leave_root();
     // Root's start does more than anyone else's.
-    if "cold run linux".contains(&wanted) && scratch.leave_root() {
+    if wants_cold_run && has_left_root {
         compare(MEASURES, &find_sites(&scratch, LINUX), "cold run linux");
+    }
+    if wants_images && let Some(target) = TARGETS.iter().find(|target| target.name == "linux-image") {
+        match target.find(&scratch) {
+            Ok(site) => compare(images::MEASURES, &[site], ""),
+            Err(why) => eprintln!("left out: images: {why}"),
+        }
     }
 
     println!("\n| Target | Idle | Of that, not shared | Wake-ups in 5 s | Client's peak | Holder's | Guest's |");

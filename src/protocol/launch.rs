@@ -65,6 +65,9 @@ pub struct ImageRoot {
     pub is_writable: bool,
     #[serde(with = "os_path")]
     pub volumes: Vec<PathBuf>,
+    /// To make if no layer has it.
+    #[serde(with = "os_path")]
+    pub working_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

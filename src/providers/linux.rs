@@ -37,7 +37,8 @@ fn image_root(image: &UnpackedImage, order: &StartRequest<'_>) -> ImageRoot {
     let is_writable = order.boundary.identity.writes_image;
     let volumes = image.volumes().to_vec();
     let changes = (is_writable || !volumes.is_empty()).then(|| order.places.changes.clone());
-    ImageRoot { layers: image.folders(), changes, is_writable, volumes }
+    let working_folder = (!order.boundary.has_project).then(|| order.boundary.workspace_name.clone());
+    ImageRoot { layers: image.folders(), changes, is_writable, volumes, working_folder }
 }
 
 /// Whether the kernel has overlays or can load them, and can keep one's changes in memory. Before Linux 6.6 a tmpfs

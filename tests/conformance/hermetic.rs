@@ -37,7 +37,7 @@ fn nothing_of_the_users_comes_along(t: &Fixture) {
 fn image_is_the_whole_world(t: &Fixture) {
     t.write("mine", "");
     let base = base(t);
-    t.host("mkdir -p more/app more/tmp && touch more/tmp/of-image && tar -C more -cf more.tar .").dir(&t.root).ok();
+    t.host("mkdir -p more/tmp && touch more/tmp/of-image && tar -C more -cf more.tar .").dir(&t.root).ok();
     let layers = [base, t.root.join("more.tar")];
     let image = archive(t, &layers, json!({ "Env": ["PATH=/bin"], "WorkingDir": "/app" }));
     let exec = |script: &str| with("--no-project", t, t.exec(script)).image(&image);

@@ -14,6 +14,8 @@ cases![
     bad_pulls_name_their_cause[Provider("linux"), Tool("docker-registry")],
     pull_goes_on_where_it_was_killed[Provider("linux"), Tool("docker-registry")],
     hostile_layer_writes_nothing_outside[Everywhere, Provider("linux")],
+    links_and_volumes_reach_no_host_folder[Everywhere, Provider("linux")],
+    layer_that_a_crash_may_have_cut_is_unpacked_again[Provider("linux")],
     image_of_an_engine_runs_and_follows_its_name[Provider("docker"), Images],
 ];
 
@@ -188,6 +190,31 @@ fn hostile_layer_writes_nothing_outside(t: &Fixture) {
 
     t.run("true").image("archive:none.tar").refused("docker save");
     t.run("true").image(&format!("archive:{}", base.display())).refused("manifest.json");
+}
+
+fn links_and_volumes_reach_no_host_folder(t: &Fixture) {
+    use EntryType::{Regular, Symlink};
+    t.write(".env", "KEY=hunter2");
+    let top = t.project.iter().nth(1).unwrap().to_str().unwrap();
+    let links =
+        layer(t, "links", &[(Regular, "moved/file", "kept"), (Symlink, top, "/moved"), (Symlink, "sys", "/nowhere")]);
+    let volumes: serde_json::Map<_, _> = (3..60).map(|fd| (format!("/proc/self/fd/{fd}/planted"), json!({}))).collect();
+    let image = archive(t, &[base(t), links], json!({ "Env": ["PATH=/bin"], "Volumes": volumes }));
+    let script =
+        format!("test ! -L /{top} && ! touch /{top}/new && ! cat .env && cat /{top}/file; find /moved -name .env");
+    assert_eq!(t.run(script).image(&image).ok(), "kept");
+    assert_eq!(t.host("find . -name planted").dir(&t.root).ok(), "");
+}
+
+fn layer_that_a_crash_may_have_cut_is_unpacked_again(t: &Fixture) {
+    let image = archive(t, &[base(t)], json!({ "Env": ["PATH=/bin"] }));
+    let read = || t.run("cat /etc/passwd").image(&image).opt("--user", "root").ok();
+    read();
+    let folder = t.root.join(STORE).join(&stored(t)[0]);
+    t.write(folder.join("files/etc/passwd"), "");
+    assert!(!read().contains("ada"));
+    t.write(folder.join("unsynced"), "an earlier boot");
+    assert!(read().contains("ada"));
 }
 
 fn image_of_an_engine_runs_and_follows_its_name(t: &Fixture) {

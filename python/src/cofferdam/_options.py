@@ -50,6 +50,8 @@ class Options(Policy, total=False):
     policy: Sequence[PathLike]
     mode: str
     fresh: bool
+    hermetic: bool
+    no_project: bool
     track: bool
     sync: bool
     fetch: Sequence[PathLike]

@@ -48,6 +48,10 @@ pub(crate) fn take_on(spawn: &Spawn) -> io::Result<Option<Spawn>> {
             (Some((entry.uid, entry.gid)), Some(entry))
         }
     };
+    // To the kernel this id means "no change".
+    if ids.is_some_and(|(uid, gid)| uid == u32::MAX || gid == u32::MAX) {
+        return Err(io::Error::other("its id is out of range"));
+    }
     harden::confine_keeper(ids.filter(|(uid, _)| *uid != 0))?;
     let Some(Entry { name, home, .. }) = entry else { return Ok(None) };
     let mut spawn = spawn.clone();

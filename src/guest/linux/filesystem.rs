@@ -14,7 +14,7 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::process::{self, Resource, Rlimit};
 
-use super::image::{OpenImage, ensure_folder};
+use super::image::{self, OpenImage, ensure_folder};
 use crate::step::Step;
 use crate::sys;
 
@@ -86,47 +86,30 @@ pub(super) fn build(mounts: &[Mount], image: Option<&ImageRoot>) -> io::Result<(
     let device_of = |folder| fs::metadata(folder).map(|found| found.dev()).step(format_args!("look at {folder}"));
     let own = [device_of("/")?, device_of("/dev")?, device_of("/dev/shm")?];
     let is_writable = image.is_some_and(|image| image.is_writable);
-    for volume in image.iter().flat_map(|image| &image.volumes).filter(|_| !is_writable) {
-        keep_writable(volume, own[0]).step(format_args!("make the volume {}", volume.display()))?;
-    }
+    let in_place_of_links = match image {
+        Some(image) => image::prepare(image, mounts)?,
+        None => Vec::new(),
+    };
     for (mount, source) in mounts.iter().zip(sources) {
         let step = format_args!("mount {}", mount.target.display());
-        if image.is_some() {
-            remove_link_of_image(&mount.target, own[0]).step(step)?;
-        }
         place(mount, source.as_ref(), own).step(step)?;
     }
     if image.is_some() {
-        make_read_only("/dev")?;
+        make_read_only("/dev".as_ref())?;
     }
     if !is_writable {
-        make_read_only("/")?;
+        for folder in in_place_of_links.into_iter().chain(["/".into()]) {
+            make_read_only(&folder)?;
+        }
     }
     process::umask(umask);
     process::setrlimit(Resource::Nofile, files).step("restore the limit on open files")
 }
 
 /// The mounts below it stay as they are.
-fn make_read_only(folder: &str) -> io::Result<()> {
+fn make_read_only(folder: &Path) -> io::Result<()> {
     let restricted = File::open(folder).and_then(|opened| sys::restrict_mount(opened.as_fd(), MOUNT_ATTR_RDONLY, 0));
-    restricted.step(format_args!("make {folder} read-only"))
-}
-
-/// Such a link at a mount's place may dangle, or lead to another mount.
-fn remove_link_of_image(target: &Path, root: u64) -> io::Result<()> {
-    if target.is_symlink() && fs::metadata(target.parent().unwrap_or(target))?.dev() == root {
-        fs::remove_file(target)?;
-    }
-    Ok(())
-}
-
-/// Gives a folder of the image, which is on the device `root`, a mount of its own.
-fn keep_writable(volume: &Path, root: u64) -> io::Result<()> {
-    fs::create_dir_all(volume)?;
-    if fs::metadata(volume)?.dev() != root || fs::canonicalize(volume)?.parent().is_none() {
-        return Ok(());
-    }
-    attach(&clone_tree(volume, SAFE)?, volume)
+    restricted.step(format_args!("make {} read-only", folder.display()))
 }
 
 /// Not every kernel has every control.
@@ -221,7 +204,7 @@ fn place(mount: &Mount, source: Option<&OwnedFd>, own: [u64; 3]) -> io::Result<(
     Ok(())
 }
 
-fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
+pub(super) fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
     Ok(mount::move_mount(tree, "", CWD, target, flags)?)
 }

@@ -3,14 +3,17 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use cofferdam_protocol::failure::Facility;
-use cofferdam_protocol::launch::ImageRoot;
-use rustix::mount::{self, MountFlags};
+use cofferdam_protocol::launch::{ImageRoot, Mount};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{self, MountFlags, OpenTreeFlags};
 
+use super::filesystem::attach;
 use crate::step::Step;
 
 /// Its folders, held open while the host's tree is still in view.
@@ -56,4 +59,80 @@ pub(super) fn ensure_folder(name: &str) -> io::Result<()> {
         Err(error) => return Err(error),
     }
     fs::create_dir(name)
+}
+
+/// Makes the folders that the image names, and clears the way to `mounts`. Call this in the new root, before those.
+/// Returns the mounts that it has put in the place of links.
+pub(super) fn prepare(image: &ImageRoot, mounts: &[Mount]) -> io::Result<Vec<PathBuf>> {
+    let root = fs::metadata("/")?;
+    // A command says so itself if it cannot start there.
+    let _ = image.working_folder.as_deref().map(make_folders);
+    for volume in image.volumes.iter().filter(|_| !image.is_writable) {
+        // A volume that is not in the image is passed over, as is one inside another.
+        if let Ok(folder) = make_folders(volume)
+            && rustix::fs::fstat(&folder)?.st_ino != root.ino()
+        {
+            attach(&clone_mount(&folder)?, volume).step(format_args!("make the volume {}", volume.display()))?;
+        }
+    }
+    let mut replaced = Vec::new();
+    let mut outer: Option<&Path> = None;
+    for mount in mounts {
+        if !outer.is_some_and(|outer| mount.target.starts_with(outer)) {
+            let step = format_args!("make a place for {}", mount.target.display());
+            replaced.extend(clear_links(&mount.target, root.dev()).step(step)?);
+            outer = Some(&mount.target);
+        }
+    }
+    Ok(replaced)
+}
+
+/// The image chooses `folder` and its links, and `/proc` leads to the host's folders that we hold open.
+fn open_in_image(folder: &Path) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS | ResolveFlags::NO_XDEV)
+}
+
+fn make_folders(path: &Path) -> Result<OwnedFd, Errno> {
+    let mut so_far = PathBuf::from("/");
+    let mut folder = open_in_image(&so_far)?;
+    for name in path.strip_prefix("/").unwrap_or(path) {
+        so_far.push(name);
+        if matches!(open_in_image(&so_far), Err(Errno::NOENT)) {
+            rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o755))?;
+        }
+        folder = open_in_image(&so_far)?;
+    }
+    Ok(folder)
+}
+
+fn clone_mount(folder: &OwnedFd) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(mount::open_tree(folder, "", flags)?)
+}
+
+/// Leaves no link of the image on the way to `target`. Where one leads could change with each mount, so that a cover
+/// would miss the project. A link to a folder becomes a mount of that folder, and those are returned.
+fn clear_links(target: &Path, root_device: u64) -> io::Result<Vec<PathBuf>> {
+    let mut replaced = Vec::new();
+    let mut steps: Vec<_> = target.ancestors().collect();
+    while let Some(step) = steps.pop() {
+        let Ok(found) = fs::symlink_metadata(step) else { break };
+        if found.is_dir() && found.dev() != root_device {
+            break;
+        }
+        if !found.is_symlink() {
+            continue;
+        }
+        let led_to = open_in_image(step);
+        fs::remove_file(step)?;
+        if step != target
+            && let Ok(folder) = led_to
+        {
+            fs::create_dir(step)?;
+            attach(&clone_mount(&folder)?, step)?;
+            replaced.push(step.to_owned());
+        }
+    }
+    Ok(replaced)
 }

@@ -87,7 +87,12 @@ fn ids_of(name: &str, abilities: &Abilities) -> Option<(u32, u32)> {
 /// A field of the entry called `name`.
 fn number_in(file: &[u8], name: &str, field: usize) -> Option<u32> {
     let text = String::from_utf8_lossy(file);
-    text.lines().find(|entry| entry.split(':').next() == Some(name))?.split(':').nth(field)?.parse().ok()
+    text.lines().find(|entry| entry.split(':').next() == Some(name))?.split(':').nth(field).and_then(parse_id)
+}
+
+/// To the kernel the largest id means "no change".
+fn parse_id(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|&id| id < u32::MAX)
 }
 
 /// As an engine reads the image's `USER`. None if it names a user or a group that the image lacks.
@@ -97,12 +102,12 @@ fn user_of_image(abilities: &Abilities) -> Option<User> {
     let (user, named_group) = given.split_once(':').unwrap_or((given, ""));
     let uid = match user {
         "" | "root" => 0,
-        _ => user.parse().ok().or_else(|| number_in(passwd, user, ID_FIELD))?,
+        _ => parse_id(user).or_else(|| number_in(passwd, user, ID_FIELD))?,
     };
     let gid = match named_group {
         "" => name_of(passwd, uid).and_then(|name| number_in(passwd, name, GROUP_FIELD)).unwrap_or(0),
         "root" => 0,
-        _ => named_group.parse().ok().or_else(|| number_in(group, named_group, ID_FIELD))?,
+        _ => parse_id(named_group).or_else(|| number_in(group, named_group, ID_FIELD))?,
     };
     Some(if (uid, gid) == (0, 0) { User::Root } else { User::Ids(uid, gid) })
 }

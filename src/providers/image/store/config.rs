@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::damaged;
+use super::{MAX_DOCUMENT, damaged};
 
 /// Docker makes no more, and a mount's options have no room for many more.
 const MAX_LAYERS: usize = 128;
@@ -128,6 +128,9 @@ struct Files {
 impl Config {
     /// For an image whose manifest lists `layer_count` layers.
     pub(super) fn parse(bytes: &[u8], layer_count: usize) -> io::Result<Self> {
+        if bytes.len() as u64 > MAX_DOCUMENT {
+            return Err(damaged(format_args!("its configuration is over {} MiB", MAX_DOCUMENT >> 20)));
+        }
         let document: Document = serde_json::from_slice(bytes)
             .map_err(|error| damaged(format_args!("its configuration is damaged: {error}")))?;
         if document.os != "linux" || document.architecture != architecture() {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cofferdam_base::error::{IoContext, Result};
 use cofferdam_base::files::{list, look_at, read_limited, unless_absent};
@@ -14,6 +15,9 @@ use super::room::{MAX_BYTES, Room};
 use super::unusable;
 
 const FILES: &str = "files";
+/// Beside `FILES`, until those are known to be on the disk. It names the boot in which they were written.
+const UNSYNCED: &str = "unsynced";
+const WRITEBACK_TIME: Duration = Duration::from_secs(60);
 const MAX_SYSTEM_FILE: u64 = 1 << 20;
 const BUFFER: usize = 256 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -53,7 +57,9 @@ impl Layers {
 
     pub(super) fn hold(&self, id: &Digest) -> Result<Option<Layer>> {
         let folder = self.0.join(id.hex());
-        Ok(FolderLock::share(&folder).on("lock", &folder)?.map(|hold| Layer { folder, _hold: hold }))
+        let Some(hold) = FolderLock::share(&folder).on("lock", &folder)? else { return Ok(None) };
+        let is_whole = is_whole(&folder).on("look at", &folder)?;
+        Ok(is_whole.then_some(Layer { folder, _hold: hold }))
     }
 
     /// Waits for any other session that is adding this layer.
@@ -84,6 +90,28 @@ impl Layers {
     }
 }
 
+fn boot_id() -> Vec<u8> {
+    std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// False for a layer of which a crash may have lost parts. Waiting for the disk would slow each pull, so a later use
+/// does that, when the kernel has written the files anyway.
+fn is_whole(layer: &Path) -> io::Result<bool> {
+    let marker = layer.join(UNSYNCED);
+    let Some(mut opened) = unless_absent(File::open(&marker))? else { return Ok(true) };
+    let mut boot = Vec::new();
+    opened.read_to_end(&mut boot)?;
+    if boot != boot_id() {
+        return Ok(false);
+    }
+    if opened.metadata()?.modified()?.elapsed().is_ok_and(|age| age > WRITEBACK_TIME) {
+        #[cfg(target_os = "linux")]
+        rustix::fs::syncfs(&opened)?;
+        unless_absent(std::fs::remove_file(&marker))?;
+    }
+    Ok(true)
+}
+
 fn remove_draft(draft: &Path) -> Result<()> {
     unless_absent(state::remove_tree(draft)).on("remove", draft).map(drop)
 }
@@ -99,7 +127,9 @@ impl Turn {
         let folder = self.store.0.join(self.id.hex());
         let draft = folder.with_extension("draft");
         remove_draft(&draft)?;
+        remove_draft(&folder)?;
         state::private_folder(&draft)?;
+        std::fs::write(draft.join(UNSYNCED), boot_id()).on("write", &draft)?;
         if let Err(error) = self.unpack_into(packed, &draft.join(FILES)) {
             remove_draft(&draft)?;
             return Err(unusable(

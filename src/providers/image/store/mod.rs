@@ -32,8 +32,10 @@ use self::layers::{Layer, Layers};
 const FOLDER: &str = "image-store-1";
 const VERSION: u32 = 1;
 const ARCHIVE: &str = "archive:";
-/// Of a manifest, a configuration and a record.
+/// Of a configuration, and of an archive's manifest.
 const MAX_DOCUMENT: u64 = 8 << 20;
+/// A record repeats parts of a configuration.
+const MAX_RECORD: u64 = 2 * MAX_DOCUMENT;
 
 /// What finding an image needs.
 #[derive(Clone, Copy)]
@@ -187,7 +189,7 @@ fn find(file: &Path, store: &Layers) -> Result<Option<(Source, UnpackedImage)>> 
 }
 
 fn read_record(file: &Path) -> Result<Option<Record>> {
-    let bytes = unless_absent(read_limited(file, MAX_DOCUMENT)).on("read", file)?.unwrap_or_default();
+    let bytes = unless_absent(read_limited(file, MAX_RECORD)).on("read", file)?.unwrap_or_default();
     Ok(serde_json::from_slice(&bytes).ok().filter(|record: &Record| record.version == VERSION))
 }
 

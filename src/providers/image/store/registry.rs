@@ -128,7 +128,9 @@ impl<'a> Registry<'a> {
     async fn manifest(&self) -> Result<manifest::OciImageManifest> {
         let mut wanted = self.image.clone();
         for _ in 0..2 {
-            let pulled = self.client.pull_manifest(&wanted, &self.login).await;
+            // The client takes a manifest of any size, so only time bounds it.
+            let pulled = tokio::time::timeout(CONNECT_TIMEOUT, self.client.pull_manifest(&wanted, &self.login)).await;
+            let pulled = pulled.map_err(|late| self.unusable(late.into()))?;
             match pulled.map_err(|cause| failure(self.request.name, &cause))?.0 {
                 OciManifest::Image(manifest) => return Ok(manifest),
                 OciManifest::ImageIndex(index) => match index.manifests.into_iter().find(is_for_this_machine) {
