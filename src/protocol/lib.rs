@@ -228,6 +228,8 @@ pub enum Confinement {
     RootAlone,
     /// Stay who we are, and keep only the right to listen on low ports, which no command inherits.
     Listener,
+    /// Stay whoever the pod has started us as, which may be root. With `has_one_id`, as `RootAlone` or `Listener`.
+    AsStarted { has_one_id: bool },
 }
 
 /// A mount that keeps commands from the host's file beneath it, but only under this one name.

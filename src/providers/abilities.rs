@@ -24,7 +24,7 @@ pub fn abilities_of(name: ProviderKind) -> Abilities {
         ProviderKind::Docker | ProviderKind::Podman => Abilities { open_network: true, is_container: true, ..native },
         ProviderKind::Kubernetes => Abilities {
             tools: Tools::Image(Accounts::default()),
-            root: RootPowers::Refused,
+            root: RootPowers::WhereAdmitted,
             is_container: true,
             copies_project: true,
             ..native

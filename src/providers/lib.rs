@@ -111,12 +111,12 @@ impl Provider {
         matches!(self, Self::Bwrap(bwrap) if bwrap.lacks_resolver(host))
     }
 
-    /// The folders of its image that commands can write even if they are not root. None without such an image.
-    pub fn volumes(&self) -> Option<&[std::path::PathBuf]> {
+    /// The folders of its image that commands can write even if they are not root.
+    pub fn volumes(&self) -> &[std::path::PathBuf] {
         match self {
-            Self::Engine(containers) => Some(containers.volumes()),
-            Self::LinuxImage { image, .. } => Some(image.volumes()),
-            _ => None,
+            Self::Engine(containers) => containers.volumes(),
+            Self::LinuxImage { image, .. } => image.volumes(),
+            _ => &[],
         }
     }
 
@@ -194,6 +194,9 @@ impl Provider {
         let is_privileged = self.uses_host_ids(host) && (identity.uid == 0 || identity.gid == 0);
         match self {
             Self::Seatbelt | Self::Windows | Self::None => None,
+            Self::Kubernetes(_) if identity.administrator => {
+                Some(Confinement::AsStarted { has_one_id: boundary.network == Network::None })
+            }
             Self::Kubernetes(_) if boundary.network == Network::None => Some(Confinement::Listener),
             Self::LinuxImage { root: RootPowers::Mapped, .. } if identity.administrator => Some(Confinement::RootAlone),
             _ if identity.administrator => Some(Confinement::Root),

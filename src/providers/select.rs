@@ -3,7 +3,7 @@
 use cofferdam_base::error::{Error, Result};
 use cofferdam_os::names::{SYSTEM, System};
 use cofferdam_policy::settings::ProviderKind::{Bwrap, Docker, Kubernetes, Linux, Podman, Seatbelt, Windows};
-use cofferdam_policy::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced, User};
+use cofferdam_policy::settings::{Fallback, Origin, ProviderChoice, ProviderKind, Settings, Sourced};
 use cofferdam_protocol::cgroup::Limit;
 
 use super::image::HOST;
@@ -125,12 +125,6 @@ fn check_pod(settings: &Settings) -> Result<()> {
     if let Some(&limit) = limits::asked(&values.limits).iter().find(|limit| matches!(limit, Limit::Pids(_))) {
         return Err(limits::refusal(Kubernetes, limit, "a pod has no limit of its own on processes"));
     }
-    if let Some(origin) = asks_for_root(settings) {
-        return Err(Error::unenforceable(
-            format_args!("the provider kubernetes runs nothing as root ({origin})"),
-            "put what needs root into the image",
-        ));
-    }
     if let Some(Sourced { origin, .. }) = &values.build.now {
         return Err(Error::unenforceable(
             format_args!("the provider kubernetes cannot build an image ({origin})"),
@@ -138,15 +132,6 @@ fn check_pod(settings: &Settings) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-/// The origin of a setting that has commands run as root, if there is one.
-fn asks_for_root(settings: &Settings) -> Option<&Origin> {
-    match (&settings.values.user, &settings.values.engine_root) {
-        (Some(Sourced { value: User::Root | User::Ids(0, _), origin }), _) => Some(origin),
-        (_, Some(Sourced { value: true, origin })) => Some(origin),
-        _ => None,
-    }
 }
 
 /// What to try once all that was chosen has failed to start.

@@ -60,7 +60,9 @@ fn image_is_the_whole_world(t: &Fixture) {
 }
 
 fn image_of_an_engine_is_the_whole_world(t: &Fixture) {
-    let run = |image, script: &str| with("--no-project", t, t.run(script)).image(image);
+    let run = |image, script: &str| {
+        with("--no-project", t, t.run(script)).image(image).args(t.target.has_a_copy().then_some("--sync"))
+    };
     assert_eq!(run("cofferdam-test-user", "echo $(id -u) $PWD $COLOUR").ok(), "4321 /\n");
     run("cofferdam-test-busybox", &format!("touch /made && test ! -e /workspace && test ! -e {}", t.root.display()))
         .ok();

@@ -12,6 +12,7 @@ cases![
     a_pod_has_no_rights_and_logs_nothing[POD],
     the_network_is_closed_although_the_cluster_ignores_policies[POD],
     a_restricted_namespace_needs_the_clusters_network[POD],
+    root_and_the_image_alone_work_where_they_are_admitted[POD],
     a_deleted_pod_is_lost_and_its_command_is_not_run_again[POD],
     nothing_stays_after_a_kill[POD],
     a_pending_pod_says_why_and_is_swept[POD],
@@ -60,6 +61,23 @@ fn a_restricted_namespace_needs_the_clusters_network(t: &Fixture) {
     assert_eq!(run.opt("--network", "cluster").ok(), "ran\n");
 }
 
+fn root_and_the_image_alone_work_where_they_are_admitted(t: &Fixture) {
+    let install = "echo db:x:105:106::/tmp:/bin/sh >> /etc/passwd && chown 105 /opt && touch made && id -u";
+    t.run(install).fails();
+    assert_eq!(t.run(install).opt("--user", "root").ok(), "0\n");
+    assert!(t.exists("made"));
+    for network in ["none", "cluster"] {
+        let exec =
+            |script: &str| t.exec(script).args(["--no-project", "--provider", "kubernetes", "--network", network]);
+        assert_eq!(exec(&format!("{install} && pwd && test ! -e {}", t.root.display())).ok(), "0\n/\n");
+        assert_eq!(exec("id -u; ls /made").opt("--user", "db").ok(), "105\n/made\n");
+        exec("unshare -U true").fails();
+        t.stop();
+    }
+    let restricted = t.run("true").opt("--kube-namespace", "restricted").opt("--network", "cluster");
+    restricted.opt("--user", "root").refused("restricted");
+}
+
 fn a_deleted_pod_is_lost_and_its_command_is_not_run_again(t: &Fixture) {
     t.write("file", "whole\n");
     let mut command = t.exec("echo half >file; echo ready; sleep 600").spawn();
@@ -96,7 +114,6 @@ fn a_pending_pod_says_why_and_is_swept(t: &Fixture) {
 fn what_a_pod_cannot_do_is_refused_by_name(t: &Fixture) {
     for (flag, value, named) in [
         ("--pids", "50", "--pids"),
-        ("--user", "root", "as root"),
         ("--network", "host", "no network host"),
         ("--runtime", "missing", "RuntimeClass"),
         ("--kube-namespace", "default", "docs/remote.md"),

@@ -49,13 +49,12 @@ pub(super) fn roots(guest: &Guest, provider: &Provider) -> Vec<PathBuf> {
     if let Some(initial_files) = &applied.layout.initial_files {
         roots.extend(initial_files.folders.iter().map(|(folder, _)| folder.clone()));
     }
-    if let Some(volumes) = provider.volumes() {
-        if applied.boundary.identity.writes_image || applied.boundary.copied.is_some() {
-            roots.push("/".into());
-        }
-        let is_mounted = |volume: &PathBuf| applied.layout.mounts.iter().any(|mount| volume.starts_with(&mount.target));
-        roots.extend(volumes.iter().filter(|volume| !is_mounted(volume)).cloned());
+    let is_engines_copy = matches!(provider, Provider::Engine(_)) && applied.boundary.copied.is_some();
+    if applied.boundary.identity.writes_image || is_engines_copy {
+        roots.push("/".into());
     }
+    let is_mounted = |volume: &PathBuf| applied.layout.mounts.iter().any(|mount| volume.starts_with(&mount.target));
+    roots.extend(provider.volumes().iter().filter(|volume| !is_mounted(volume)).cloned());
     roots
 }
 

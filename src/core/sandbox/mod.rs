@@ -41,7 +41,7 @@ use cofferdam_base::error::Result;
 use cofferdam_base::notice::{Notice, Observer};
 use cofferdam_base::tasks::{blocking, boxed, locked};
 use cofferdam_egress::Stream;
-use cofferdam_policy::boundary::Boundary;
+use cofferdam_policy::boundary::{Boundary, RootPowers};
 use cofferdam_policy::settings::{ExecutionPolicy, Settings};
 use cofferdam_protocol::{Environment, NetworkOrder, SANDBOX_CHANNEL, Spawn, ToGuest, UsageReport};
 pub(crate) use copy::EndedCommand;
@@ -221,6 +221,16 @@ impl Sandbox {
             self.guest.link.sender.send(SANDBOX_CHANNEL, &ToGuest::Network(NetworkOrder::Listen(address)));
         }
         self.guest.link.ports().await;
+    }
+
+    /// Where a command starts unless it says otherwise.
+    pub(crate) fn start_folder(&self) -> PathBuf {
+        let boundary = self.boundary();
+        let is_pods_own = !boundary.has_project && boundary.abilities.root == RootPowers::WhereAdmitted;
+        match self.image_variables().iter().rfind(|(name, _)| name == "PWD") {
+            Some((_, folder)) if is_pods_own => folder.into(),
+            _ => boundary.workspace_name.clone(),
+        }
     }
 
     /// The variables that the image sets.

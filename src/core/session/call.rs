@@ -302,7 +302,7 @@ impl Call {
         let callers_host = self.request.options.as_ref().map_or(&settings.host, |options| &options.host);
         let caller = &callers_host.variables;
         let attributes = callers_host.attributes.clone();
-        let cwd = command.cwd.clone().unwrap_or_else(|| boundary.workspace_name.clone());
+        let cwd = command.cwd.clone().unwrap_or_else(|| sandbox.start_folder());
         if !cwd.has_root() {
             let message = format_args!("the folder {} is relative", cwd.display());
             return Err(Error::invalid(message, "give an absolute path"));
@@ -331,7 +331,7 @@ impl Call {
         let command = &Command { cwd: own_folder, ..command.clone() };
         let user = command.user.map(account_of);
         let spawn = Spawn { program, cwd, env, input, merges_output, attributes, shell: None, user };
-        let cwd = boundary.names.inside(&boundary.workspace_name);
+        let cwd = boundary.names.inside(&sandbox.start_folder());
         Ok(match shell.zip(command.shell.as_ref()) {
             Some((shell, _)) if self.is_job() => Spawn { program: shell.job_program(command, caller)?, cwd, ..spawn },
             Some((shell, name)) => Spawn {

@@ -141,7 +141,7 @@ pub(crate) struct SandboxFlags {
     #[arg(long)]
     hermetic: bool,
     /// As --hermetic, with no folder of the host: the image is writable, and its own user, folder and home hold
-    #[arg(long, conflicts_with_all = ["track", "sync"])]
+    #[arg(long, conflicts_with = "track")]
     no_project: bool,
     /// Record what commands change, for `diff` and `undo` [default: on]
     #[arg(long, overrides_with = "no_track")]

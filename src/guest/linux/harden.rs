@@ -24,7 +24,20 @@ const ADMINISTRATOR: CapabilitySet = CapabilitySet::CHOWN
 /// Whether root is the sandbox's only id. Each keeper then has a filter of its own to apply.
 static IS_ROOT_ALONE: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
+/// What `Confinement::AsStarted` comes to.
+fn as_started(has_one_id: bool) -> Confinement {
+    let uid = process::getuid().as_raw();
+    match (uid, has_one_id) {
+        (0, true) => Confinement::RootAlone,
+        (0, false) => Confinement::Root,
+        (_, true) => Confinement::Listener,
+        (_, false) => Confinement::User { uid, gid: process::getgid().as_raw(), is_privileged: false },
+    }
+}
+
+pub(crate) fn harden(asked: Option<Confinement>) -> io::Result<()> {
+    let confinement =
+        if let Some(Confinement::AsStarted { has_one_id }) = asked { Some(as_started(has_one_id)) } else { asked };
     if let Some(Confinement::User { uid, gid, .. }) = confinement {
         // A change of user clears the tie to the launcher.
         let tie = process::parent_process_death_signal().step("read the tie to the launcher")?;
@@ -42,13 +55,15 @@ pub(crate) fn harden(confinement: Option<Confinement>) -> io::Result<()> {
     if confinement == Some(Confinement::RootAlone) {
         IS_ROOT_ALONE.store(true, Ordering::Relaxed);
         bound_capabilities(ADMINISTRATOR)?;
-        // It takes this to map root's id to another. No program gets it, since it is out of the bounding set.
-        keep_capabilities(ADMINISTRATOR | CapabilitySet::SETFCAP)?;
+        // To map root's id to another, and to listen in a pod. No program gets these, which are out of the bounding set.
+        keep_capabilities(ADMINISTRATOR | CapabilitySet::SETFCAP | CapabilitySet::NET_BIND_SERVICE)?;
     }
     match confinement {
         Some(Confinement::User { is_privileged: true, .. }) => seccomp::apply(Allowance::NoSetId)?,
         // Package managers install setuid programs in the image. The host clears them from its own folders.
-        Some(Confinement::User { .. } | Confinement::Root | Confinement::Listener) => seccomp::apply(Allowance::SetId)?,
+        Some(Confinement::User { .. } | Confinement::Root | Confinement::Listener | Confinement::AsStarted { .. }) => {
+            seccomp::apply(Allowance::SetId)?
+        }
         Some(Confinement::RootAlone) => seccomp::apply(Allowance::SetIdAndNesting)?,
         None => {}
     }

@@ -36,7 +36,9 @@ impl Guest {
         {
             ToHost::Unlimited(limit)
         } else {
-            ToHost::Ready(std::env::vars_os().collect())
+            // Only a pod's guest can tell where its image starts.
+            let folder = std::env::current_dir().map(|folder| ("PWD".into(), folder.into()));
+            ToHost::Ready(std::env::vars_os().chain(folder).collect())
         };
         for order in setup.network {
             // Not every kernel has IPv6.

@@ -77,8 +77,8 @@ pub enum RootPowers {
     Mapped,
     /// The caller, who has no other id inside.
     IsTheCaller,
-    /// Nobody may be root.
-    Refused,
+    /// A pod's, and only on request, since the cluster may not admit it. Nothing is known of the image beforehand.
+    WhereAdmitted,
 }
 
 impl Abilities {

@@ -82,7 +82,9 @@ impl Boundary {
         check_masking(policy, abilities)?;
         draft.set("SANDBOX", abilities.name.to_string());
         let has_project = settings.values.has_project();
-        if identity.administrator && abilities.root == RootPowers::Mapped && !abilities.is_container {
+        let may_have_one_id = abilities.root == RootPowers::WhereAdmitted
+            || (abilities.root == RootPowers::Mapped && !abilities.is_container);
+        if identity.administrator && may_have_one_id {
             system::keep_apt_as_root(&mut draft);
         }
         let Confinement { found, credentials, git_helper } = if !has_project {

@@ -19,6 +19,9 @@ pub(super) fn choose(draft: &Draft<'_>, policy: &ExecutionPolicy) -> Result<Copi
     if draft.has_host_tools {
         return Err(cannot(&"the image host, which mounts this machine's tools", "choose another image with --image"));
     }
+    if !settings.values.has_project() {
+        return Ok(Copied { folders: Vec::new(), fetched: Vec::new() });
+    }
     if settings.is_for_agent {
         return Err(cannot(&"the commands of an agent's hook", "give the agent `cofferdam mcp serve` instead"));
     }

@@ -10,7 +10,7 @@ use cofferdam_os::portable::OsStrExt;
 use super::{Abilities, Accounts, RootPowers, Tools};
 use crate::settings::{Settings, Sourced, User};
 
-/// The user and group of root's commands, where the provider lets nobody be root.
+/// The user and group of root's commands, where the provider may not admit root.
 const UNPRIVILEGED_ID: u32 = 65532;
 /// In `/etc/passwd`, and the first also in `/etc/group`.
 const ID_FIELD: usize = 2;
@@ -29,6 +29,8 @@ pub struct Identity {
     pub administrator: bool,
     /// Whether the image is as writable as its modes say. If not, it is read-only.
     pub writes_image: bool,
+    /// Whether the image chooses the user. In a pod, the other fields are then a guess.
+    pub is_images_own: bool,
 }
 
 impl Accounts {
@@ -153,7 +155,7 @@ impl Identity {
             // A session refuses an unknown name, so only a preview gets these.
             Some(User::Named(name)) => ids_of(name.as_str(), abilities).unwrap_or((UNPRIVILEGED_ID, UNPRIVILEGED_ID)),
             None if abilities.root == RootPowers::IsTheCaller => (0, 0),
-            None if abilities.root == RootPowers::Refused && host.uid == 0 => (UNPRIVILEGED_ID, UNPRIVILEGED_ID),
+            None if abilities.root == RootPowers::WhereAdmitted && host.uid == 0 => (UNPRIVILEGED_ID, UNPRIVILEGED_ID),
             // Root's files in another user's project would be that user's problem.
             None if host.uid == 0 => {
                 settings.workspace.metadata().map(|it| Ids::owning(&it)).map_or((0, 0), |it| (it.uid, it.gid))
@@ -171,7 +173,8 @@ impl Identity {
         let groups = if (uid, gid) == (host.uid, host.gid) && uid != 0 { host.groups.clone() } else { Vec::new() };
         let administrator = asked == Some(User::Root) && abilities.root != RootPowers::None;
         let writes_image = administrator || !settings.values.has_project();
-        Self { uid, gid, groups, name, administrator, writes_image }
+        let is_images_own = !settings.values.has_project() && settings.values.user.is_none();
+        Self { uid, gid, groups, name, administrator, writes_image, is_images_own }
     }
 }
 
@@ -189,6 +192,7 @@ mod tests {
             name: "me".into(),
             administrator: false,
             writes_image: false,
+            is_images_own: false,
         };
         let passwd = b"me:x:501:100::/home/me:/bin/sh\nroot:x:0:0::/root:/bin/sh".to_vec();
         assert_eq!(image.with(&identity, Path::new("/home/me")), Accounts { passwd, group: image.group.clone() });

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_protocol::SUPPORT;
 
 use super::rules::{Exposure, PrivateFolder};
-use super::{Boundary, Copied, SessionFolders, Tools};
+use super::{Boundary, Copied, RootPowers, SessionFolders, Tools};
 
 /// What a provider has to make before the guest starts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,12 +38,17 @@ impl Boundary {
         }
         folders.sort();
         let mut system_files = self.resolver_files();
-        if let Tools::Image(accounts) = &self.abilities.tools {
+        // A pod's would be mounted, and packages could add no user to them.
+        let is_pods_root = self.identity.administrator && self.abilities.root == RootPowers::WhereAdmitted;
+        if let Tools::Image(accounts) = &self.abilities.tools
+            && self.has_project
+            && !is_pods_root
+        {
             let accounts = accounts.with(&self.identity, &self.names.inside(&self.home));
             system_files.extend([("passwd", accounts.passwd), ("group", accounts.group)]);
         }
         let name = Path::new("/workspace");
-        let is_free = !folders.iter().any(|(folder, _)| folder.starts_with(name));
+        let is_free = self.has_project && !folders.iter().any(|(folder, _)| folder.starts_with(name));
         let alias = if is_free { Some((name.to_owned(), self.workspace.clone())) } else { None };
         InitialFiles { folders, system_files, alias }
     }

@@ -12,12 +12,8 @@ pub(super) fn check(settings: &Settings, policy: &ExecutionPolicy, abilities: &A
     if abilities.tools == Tools::Host {
         return Err(Error::unenforceable(
             "--no-project needs an image",
-            "name one with --image, on linux, docker or podman",
+            "name one with --image, on linux, docker, podman or kubernetes",
         ));
-    }
-    if abilities.copies_project {
-        let message = format_args!("the provider {} cannot do --no-project where it would send a copy", abilities.name);
-        return Err(Error::unenforceable(message, "use an engine on this machine without --sync, or --provider linux"));
     }
     let grants = policy.paths.iter().filter(|rule| rule.effect.is_grant()).map(|rule| &rule.origin);
     let read_only = policy.read_only.iter().filter(|given| given.value).map(|given| &given.origin);

@@ -236,6 +236,7 @@ impl Engine {
                 name: String::new(),
                 administrator: true,
                 writes_image: true,
+                is_images_own: false,
             },
             root: RootPowers::Real,
             network: &Network::None,

@@ -392,6 +392,7 @@ mod tests {
                 name: String::new(),
                 administrator: false,
                 writes_image: false,
+                is_images_own: false,
             },
             root: RootPowers::Real,
             network: &Network::Open,

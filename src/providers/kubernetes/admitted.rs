@@ -37,7 +37,12 @@ pub(super) fn excess(found: &Value, asked: &Value) -> Vec<String> {
     let container = &found["containers"][0];
     let ours = &asked["containers"][0];
     let security = &container["securityContext"];
-    excess.extend(items(&security["capabilities"]["add"]).map(|name| format!("the capability {name}")));
+    let is_asked = |name: &Value| items(&ours["securityContext"]["capabilities"]["add"]).any(|asked| asked == name);
+    excess.extend(
+        items(&security["capabilities"]["add"])
+            .filter(|name| !is_asked(name))
+            .map(|name| format!("the capability {name}")),
+    );
     if security["privileged"] == true {
         excess.push("privileged mode".to_owned());
     }

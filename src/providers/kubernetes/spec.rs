@@ -20,6 +20,9 @@ pub(super) const SESSION_LABEL: &str = "dev.cofferdam.session";
 pub(super) const SANDBOX_LABEL: &str = "dev.cofferdam.sandbox";
 /// The last resort for a pod that never starts, and whose client has been killed.
 const DEADLINE_SECONDS: u32 = 24 * 3600;
+/// Those of root on an engine, and the one that root needs to close its network. The level `baseline` admits them.
+const ROOTS_CAPABILITIES: [&str; 8] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETFCAP", "SETGID", "SETUID"];
 
 pub(super) fn loader_name() -> String {
     format!("cofferdam-loader-{}", LOADER.hash())
@@ -84,17 +87,19 @@ impl Spec<'_> {
             Limit::Pids(_) => None,
         };
         let limits: Map<_, _> = limits::asked(&self.boundary.limits).into_iter().filter_map(limit).collect();
+        let granted = if identity.administrator { &ROOTS_CAPABILITIES[..] } else { &[] };
+        let unless_images_own = |value: Value| if identity.is_images_own { Value::Null } else { value };
         let container = json!({
             "name": CONTAINER,
             "image": self.image,
             "command": [LOADER_PATH, if is_closed { "isolate" } else { "serve" }],
-            "workingDir": "/",
+            "workingDir": self.boundary.has_project.then_some("/"),
             "volumeMounts": mounts,
             "resources": { "limits": limits },
             "securityContext": {
                 "allowPrivilegeEscalation": false,
-                "readOnlyRootFilesystem": true,
-                "capabilities": { "drop": ["ALL"] },
+                "readOnlyRootFilesystem": !identity.writes_image,
+                "capabilities": { "drop": ["ALL"], "add": (!granted.is_empty()).then_some(granted) },
             },
         });
         Ok(json!({
@@ -111,9 +116,9 @@ impl Spec<'_> {
                     "kubernetes.io/arch": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
                 },
                 "securityContext": {
-                    "runAsNonRoot": true,
-                    "runAsUser": identity.uid,
-                    "runAsGroup": identity.gid,
+                    "runAsNonRoot": (!identity.administrator).then_some(true),
+                    "runAsUser": unless_images_own(identity.uid.into()),
+                    "runAsGroup": unless_images_own(identity.gid.into()),
                     // The default profile denies the namespaces that close the network.
                     // The guest has a filter of its own.
                     "seccompProfile": if is_closed { Value::Null } else { json!({ "type": "RuntimeDefault" }) },

@@ -163,7 +163,15 @@ fn limits_and_other_users_are_refused_by_name() {
     let host = Host { variables: [].into(), uid: 501, gid: 20, ..Host::current() };
     let user = |uid| {
         refuse_another_user(
-            &Identity { uid, gid: 20, groups: Vec::new(), name: "u".into(), administrator: false, writes_image: false },
+            &Identity {
+                uid,
+                gid: 20,
+                groups: Vec::new(),
+                name: "u".into(),
+                administrator: false,
+                writes_image: false,
+                is_images_own: false,
+            },
             &host,
         )
     };
