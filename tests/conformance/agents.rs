@@ -97,6 +97,8 @@ fn hooks_route_commands_into_the_agents_session(t: &Fixture) {
     // As the agent does, with the variables that its hook has too.
     let run =
         |input: &Value| t.host(input["command"].as_str().unwrap()).env("COFFERDAM_SANDBOX", t.target.provider).ok();
+    // The agent's call has no login, with which an image could be pulled.
+    t.run("true").ok();
     let line = "printf '%s|' \"it's\" 'a\nb' $SANDBOX \"${PWD##*/}\" '$x!' | tee /tmp/mark";
     let answer =
         hook(t, "gemini", "run_shell_command", json!({ "command": line, "dir_path": "sub dir", "description": "d" }));

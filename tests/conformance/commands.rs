@@ -80,10 +80,10 @@ fn folder_and_variables_apply_to_one_command(t: &Fixture) {
 fn json_describes_the_result(t: &Fixture) {
     let mut result = t.run("echo out; echo err >&2; exit 3").json(3);
     assert!(result["duration_ms"].take().is_u64() && result["seconds"].take().is_f64());
-    assert!(result["notices"].take().is_array());
+    assert!(result["notices"].take().is_array() && result["usage"].take().is_object());
     let expected = json!({
         "exit_code": 3, "reason": "exited", "stdout": "out\n", "stderr": "err\n", "truncated": false,
-        "duration_ms": null, "seconds": null, "notices": null, "provider": t.target.provider, "denials": [],
+        "duration_ms": null, "seconds": null, "usage": null, "notices": null, "provider": t.target.provider, "denials": [],
         "id": 1, "changes": [], "more_changes": 0, "not_undoable": [],
     });
     assert_eq!(result, expected);

@@ -35,7 +35,7 @@ fn as_a_reader(t: &Fixture, script: &str) -> Call {
 }
 
 fn options_exist<'a>(t: &Fixture, words: impl Iterator<Item = &'a str>) {
-    t.cofferdam(words.take_while(|word| !["--", "#"].contains(word))).args(["--help"]).ok();
+    t.cofferdam(words.take_while(|word| !["--", "#", "-c"].contains(word))).args(["--help"]).ok();
 }
 
 fn examples_work(t: &Fixture) {

@@ -154,7 +154,7 @@ fn a_killed_holders_commands_are_logged_once(t: &Fixture) {
 }
 
 fn calls_that_fail_before_they_start_are_logged_once(t: &Fixture) {
-    let unknown_image = ["--image", "other"];
+    let unknown_image = ["--image", "no such name"];
     let fail = |line: &str| {
         t.run(format!("{line} run")).args(unknown_image).exits(125);
         t.exec(format!("{line} exec")).args(unknown_image).exits(125);

@@ -265,6 +265,8 @@ impl<'a> Day<'a> {
         let checkout = act.agent.checkout();
         let output = act.running.finish();
         self.tell(format_args!("{checkout}: status {} {}{}", output.code, output.stdout, output.stderr));
+        // An undo names the command that it takes back, and that command's commit goes with it.
+        self.commits.retain(|commit| !output.stdout.contains(&format!("git commit -qm {} ", commit.subject)));
         if output.code != 0 {
             return;
         }

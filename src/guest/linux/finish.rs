@@ -1,7 +1,6 @@
 //! What the built-in provider does and bubblewrap has no option for, done from inside its sandbox.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt::Display;
 use std::path::Path;
 use std::{fs, io};
 
@@ -14,6 +13,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
 use super::cover::mount_all;
 use super::filesystem::{DEVICES, KERNEL_CONTROLS};
+use super::harden::map_root_to;
 use super::launch::{open_low_ports, read_orders};
 use crate::step::Step;
 use crate::sys;
@@ -78,13 +78,6 @@ fn make_mounts_private() -> Result<(), Errno> {
 fn nest_user(uid: &str, gid: &str) -> io::Result<()> {
     sys::unshare_user()?;
     map_root_to(uid, gid)
-}
-
-/// In a new user namespace: has the root of the one above be this user.
-pub(super) fn map_root_to(uid: impl Display, gid: impl Display) -> io::Result<()> {
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("{uid} 0 1"))?;
-    fs::write("/proc/self/gid_map", format!("{gid} 0 1"))
 }
 
 /// Unlike bubblewrap's `--remount-ro`, this leaves a device usable.

@@ -1,7 +1,8 @@
 //! The last step before commands run, the same under every Linux provider.
 
-use std::io;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
 use cofferdam_protocol::Confinement;
 use rustix::io::Errno;
@@ -87,12 +88,19 @@ pub(super) fn confine_keeper(ids: Option<(u32, u32)>) -> io::Result<()> {
             // First, since writing the maps opens this process to its peers for a moment.
             seccomp::refuse_namespaces()?;
             process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-            super::finish::map_root_to(uid, gid).step("change user")?;
+            map_root_to(uid, gid).step("change user")?;
             process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
             bound_capabilities(CapabilitySet::empty())?;
             keep_capabilities(CapabilitySet::empty())
         }
     }
+}
+
+/// In a new user namespace: has the root of the one above be this user.
+pub(super) fn map_root_to(uid: impl Display, gid: impl Display) -> io::Result<()> {
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} 0 1"))?;
+    fs::write("/proc/self/gid_map", format!("{gid} 0 1"))
 }
 
 /// Gives up all others.

@@ -311,10 +311,11 @@ mod tests {
     }
 
     #[test]
-    fn users_are_root_or_numbers() {
+    fn users_are_names_or_numbers() {
         assert_eq!("0:0".parse(), Ok(User::Root));
         assert_eq!("1000".parse(), Ok(User::Ids(1000, 1000)));
-        assert!("node".parse::<User>().is_err() && "4294967295".parse::<User>().is_err());
+        assert_eq!("www-data".parse::<User>().unwrap().to_string(), "www-data");
+        assert!(["a b", "a:b", "", "4294967295", &"a".repeat(33)].iter().all(|text| text.parse::<User>().is_err()));
     }
 
     #[test]

@@ -13,10 +13,11 @@ use cofferdam_base::tasks::blocking;
 use cofferdam_policy::boundary::path::normalize;
 use serde::Deserialize;
 
-use super::config::Config;
+use super::config::{Config, MAX_DOCUMENT};
+use super::failure::{damaged, unusable};
+use super::fetching::{Fetched, Request, Source};
 use super::layers::{self, Claim, Layers};
 use super::room::Room;
-use super::{Fetched, MAX_DOCUMENT, Request, Source, damaged, unusable};
 
 const MAX_ENTRIES: usize = 10_000;
 /// Of all entries' headers, which `tar` reads into memory.

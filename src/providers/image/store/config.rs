@@ -9,8 +9,10 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{MAX_DOCUMENT, damaged};
+use super::failure::damaged;
 
+/// Of a configuration, and of an archive's manifest.
+pub(super) const MAX_DOCUMENT: u64 = 8 << 20;
 /// Docker makes no more, and a mount's options have no room for many more.
 const MAX_LAYERS: usize = 128;
 const PREFIX: &str = "sha256:";

@@ -9,12 +9,15 @@ use cofferdam_policy::settings::ProviderKind;
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
+use super::archive;
+use super::failure::unusable;
+use super::fetching::{Fetched, Request, Source};
 use super::layers::Layers;
 use super::room::Room;
-use super::{Fetched, Request, Source, archive, unusable};
 use crate::engine::{Engine, Search};
+use crate::image::build::{self, RebuildOptions};
 use crate::image::recipe::Recipe;
-use crate::image::{ImageContext, RebuildOptions, build, supply};
+use crate::image::supply::{self, ImageContext};
 
 /// None if it does not answer, or is on another machine.
 async fn reach(request: Request<'_>, kind: ProviderKind) -> Option<Engine> {

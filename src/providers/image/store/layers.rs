@@ -11,8 +11,10 @@ use cofferdam_base::lock::{FolderLock, Lock};
 use cofferdam_base::state;
 
 use super::config::{Digest, Hashing};
+use super::failure::unusable;
 use super::room::{MAX_BYTES, Room};
-use super::unusable;
+#[cfg(target_os = "linux")]
+use super::unpack::unpack;
 
 const FILES: &str = "files";
 /// Beside `FILES`, until those are known to be on the disk. It names the boot in which they were written.
@@ -147,9 +149,6 @@ impl Turn {
         content.verify(&self.id)
     }
 }
-
-#[cfg(target_os = "linux")]
-use super::unpack::unpack;
 
 #[cfg(not(target_os = "linux"))]
 fn unpack(_: impl Read, _: &Path, _: Room) -> io::Result<()> {

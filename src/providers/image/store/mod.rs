@@ -3,6 +3,8 @@
 mod archive;
 mod config;
 mod engines;
+mod failure;
+mod fetching;
 #[cfg(all(any(test, fuzzing), target_os = "linux"))]
 pub(crate) mod fuzz;
 mod layers;
@@ -11,43 +13,28 @@ mod room;
 #[cfg(target_os = "linux")]
 mod unpack;
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_base::error::{Error, ErrorKind, IoContext, Result};
 use cofferdam_base::files::{digest, list, read_limited, unless_absent};
 use cofferdam_base::lock::Lock;
-use cofferdam_base::notice::Observer;
 use cofferdam_base::state::{self, State};
 use cofferdam_base::tasks::blocking;
 use cofferdam_os::stamp::FileStamp;
 use cofferdam_policy::boundary::{Accounts, ImageDefaults};
-use cofferdam_policy::settings::{ProviderKind, Settings};
 use serde::{Deserialize, Serialize};
 
-use self::config::Config;
+use self::config::{Config, MAX_DOCUMENT};
+pub use self::fetching::Request;
+use self::fetching::{Fetched, Source};
 use self::layers::{Layer, Layers};
 
 /// The number is the version of its layout.
 const FOLDER: &str = "image-store-1";
 const VERSION: u32 = 1;
 const ARCHIVE: &str = "archive:";
-/// Of a configuration, and of an archive's manifest.
-const MAX_DOCUMENT: u64 = 8 << 20;
 /// A record repeats parts of a configuration.
 const MAX_RECORD: u64 = 2 * MAX_DOCUMENT;
-
-/// What finding an image needs.
-#[derive(Clone, Copy)]
-pub struct Request<'a> {
-    pub name: &'a str,
-    pub settings: &'a Settings,
-    pub state: &'a State,
-    pub session: &'a str,
-    /// The session's folder, for what is needed only on the way.
-    pub scratch: &'a Path,
-    pub observer: &'a Observer,
-}
 
 /// An image in the store. `prune` leaves its layers for as long as this lives.
 pub struct UnpackedImage {
@@ -64,25 +51,6 @@ struct Record {
     name: String,
     source: Source,
     config: Config,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Source {
-    Registry,
-    Engine {
-        kind: ProviderKind,
-        id: String,
-    },
-    /// With a hash of the file's stamp.
-    Archive(String),
-}
-
-/// An image whose layers are in the store.
-struct Fetched {
-    source: Source,
-    config: Config,
-    layers: Vec<Layer>,
 }
 
 impl UnpackedImage {
@@ -222,16 +190,4 @@ pub fn prune(state: &State) -> Result<usize> {
         }
     }
     Ok(removed)
-}
-
-fn damaged(why: impl std::fmt::Display) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, why.to_string())
-}
-
-fn unusable(image: &str, cause: &io::Error) -> Error {
-    let remedy = match cause.kind() {
-        io::ErrorKind::StorageFull => "free some space, as with `cofferdam prune`, or use a smaller image",
-        _ => "fetch or build the image again, or use another",
-    };
-    Error::new(ErrorKind::Image, format_args!("cannot use the image {image}")).because(cause).with_remedy(remedy)
 }

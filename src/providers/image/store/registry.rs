@@ -18,10 +18,11 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use tokio::io::AsyncWriteExt;
 
-use super::config::{Config, Digest, Hashing, architecture};
+use super::config::{Config, Digest, Hashing, MAX_DOCUMENT, architecture};
+use super::failure::{damaged, unusable};
+use super::fetching::{Fetched, Request, Source};
 use super::layers::{Claim, Layer, Layers};
 use super::room::Room;
-use super::{Fetched, MAX_DOCUMENT, Request, Source, damaged, unusable};
 use crate::image::pull::PROGRESS_INTERVAL;
 use crate::image::{credentials, name};
 

@@ -15,7 +15,7 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamp
 use rustix::io::Errno;
 use tar::{Entry, EntryType, Header};
 
-use super::damaged;
+use super::failure::damaged;
 use super::room::Room;
 
 const MAX_ENTRIES: usize = 2_000_000;
