@@ -204,7 +204,7 @@ fn place(mount: &Mount, source: Option<&OwnedFd>, own: [u64; 3]) -> io::Result<(
     Ok(())
 }
 
-pub(super) fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
+fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
     Ok(mount::move_mount(tree, "", CWD, target, flags)?)
 }

@@ -11,9 +11,8 @@ use cofferdam_protocol::failure::Facility;
 use cofferdam_protocol::launch::{ImageRoot, Mount};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{self, MountFlags, OpenTreeFlags};
+use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags};
 
-use super::filesystem::attach;
 use crate::step::Step;
 
 /// Its folders, held open while the host's tree is still in view.
@@ -72,7 +71,7 @@ pub(super) fn prepare(image: &ImageRoot, mounts: &[Mount]) -> io::Result<Vec<Pat
         if let Ok(folder) = make_folders(volume)
             && rustix::fs::fstat(&folder)?.st_ino != root.ino()
         {
-            attach(&clone_mount(&folder)?, volume).step(format_args!("make the volume {}", volume.display()))?;
+            bind(&folder, volume).step(format_args!("make the volume {}", volume.display()))?;
         }
     }
     let mut replaced = Vec::new();
@@ -106,9 +105,11 @@ fn make_folders(path: &Path) -> Result<OwnedFd, Errno> {
     Ok(folder)
 }
 
-fn clone_mount(folder: &OwnedFd) -> io::Result<OwnedFd> {
+fn bind(folder: &OwnedFd, target: &Path) -> io::Result<()> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
-    Ok(mount::open_tree(folder, "", flags)?)
+    let copy = mount::open_tree(folder, "", flags)?;
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+    Ok(mount::move_mount(&copy, "", CWD, target, flags)?)
 }
 
 /// Leaves no link of the image on the way to `target`. Where one leads could change with each mount, so that a cover
@@ -130,7 +131,7 @@ fn clear_links(target: &Path, root_device: u64) -> io::Result<Vec<PathBuf>> {
             && let Ok(folder) = led_to
         {
             fs::create_dir(step)?;
-            attach(&clone_mount(&folder)?, step)?;
+            bind(&folder, step)?;
             replaced.push(step.to_owned());
         }
     }
