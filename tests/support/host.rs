@@ -129,7 +129,11 @@ impl Scratch {
         if let Ok(Account { uid, gid, is_test_user: true }) = Account::ordinary() {
             use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_groups, set_thread_uid};
             std::os::unix::fs::chown(self.path(), Some(uid), Some(gid)).expect("hand the folder over");
-            let groups = set_thread_groups(&[]).and(set_thread_gid(Gid::from_raw(gid)));
+            // That user is in Docker's group.
+            let docker =
+                std::fs::metadata("/var/run/docker.sock").map(|found| std::os::unix::fs::MetadataExt::gid(&found));
+            let groups =
+                set_thread_groups(&Vec::from_iter(docker.map(Gid::from_raw))).and(set_thread_gid(Gid::from_raw(gid)));
             return groups.and(set_thread_uid(Uid::from_raw(uid))).is_ok();
         }
         false
