@@ -70,7 +70,7 @@ impl Reporter {
 
 impl Listener for Reporter {
     fn refused(&self, target: &Target, ruling: &Ruling, entry: Option<Domain>) {
-        let entry = entry.filter(|_| self.allowed.is_some());
+        let entry = if self.allowed.is_some() { entry } else { None };
         if let Some(allowed) = self.allowed.clone()
             && let Some(host) = entry.clone()
             && allowed.should_record(&host)

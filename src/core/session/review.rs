@@ -160,7 +160,8 @@ impl Report {
             Err(question) if question.kind() == ErrorKind::NeedsApproval => None,
             Err(error) => Some(entry.failed(error)),
         };
-        if let Some(entry) = entry.filter(|_| self.request.is_logged)
+        if self.request.is_logged
+            && let Some(entry) = entry
             && let Err(error) = entry.append(&self.resources.state, self.request.variables(&self.resources))
         {
             observer(Notice::warning(format_args!("this command is missing from the audit log: {error}")));

@@ -66,7 +66,8 @@ pub(super) fn prepare(image: &ImageRoot, mounts: &[Mount]) -> io::Result<Vec<Pat
     let root = fs::metadata("/")?;
     // A command says so itself if it cannot start there.
     let _ = image.working_folder.as_deref().map(make_folders);
-    for volume in image.volumes.iter().filter(|_| !image.is_writable) {
+    let volumes = if image.is_writable { &[] } else { image.volumes.as_slice() };
+    for volume in volumes {
         // A volume that is not in the image is passed over, as is one inside another.
         if let Ok(folder) = make_folders(volume)
             && rustix::fs::fstat(&folder)?.st_ino != root.ino()

@@ -57,7 +57,10 @@ impl StandIns {
 
     /// None if `file` is to be forbidden.
     pub(super) fn of(&self, file: &Path, kind: SecretKind, indexes: &mut Indexes) -> Option<StandIn> {
-        let top = self.top.as_ref().filter(|_| kind == SecretKind::Env)?;
+        if kind != SecretKind::Env {
+            return None;
+        }
+        let top = self.top.as_ref()?;
         // What a filter such as git-crypt's has stored is no text.
         if let Some(content) = indexes.content_of(file, top, MAX_BYTES).filter(|content| !content.contains(&0)) {
             return Some(StandIn { content, kind: Kind::Committed });

@@ -47,7 +47,8 @@ pub(super) fn of_user(agent: Agent, host: &Host) -> Result<Instructions> {
         }
         // Each entry gets a link of its own, since agents add their own beside them.
         for (entry, kind) in list(&real)?.into_iter().take(MAX_ENTRIES) {
-            if let Some(own_name) = entry.file_name().filter(|_| !is_hidden(&entry))
+            if !is_hidden(&entry)
+                && let Some(own_name) = entry.file_name()
                 && (!kind.is_symlink() || is_instruction(&resolve(&entry)?.real)?)
                 && let Some(target) = found.add_readable(&entry, host)?
             {

@@ -71,10 +71,12 @@ impl Key {
 
 pub(super) fn of(agent: Agent, host: &Host) -> Requirements {
     let is_on = |cloud: &&Cloud| host.text(cloud.switch).is_some_and(|value| !["0", "false"].contains(&value.as_str()));
-    match CLOUDS.iter().find(is_on).filter(|_| agent == Agent::Claude) {
-        Some(cloud) => Requirements { keys: cloud.keys, address_variable: cloud.address_variable, ..usual(agent) },
-        None => usual(agent),
+    if agent == Agent::Claude
+        && let Some(cloud) = CLOUDS.iter().find(is_on)
+    {
+        return Requirements { keys: cloud.keys, address_variable: cloud.address_variable, ..usual(agent) };
     }
+    usual(agent)
 }
 
 fn usual(agent: Agent) -> Requirements {

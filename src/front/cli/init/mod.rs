@@ -68,7 +68,9 @@ impl Args {
 }
 
 pub(crate) fn init(workspace: &Workspace, args: &Args) -> Result<u8> {
-    if let Some(agent) = args.agent.filter(|_| args.user) {
+    if args.user
+        && let Some(agent) = args.agent
+    {
         return init_for_user(agent, args);
     }
     let options = workspace.options()?;

@@ -75,7 +75,10 @@ pub(in crate::boundary) fn grant(draft: &mut Draft<'_>, home: &Path) {
 
 /// Shows what the programs in `folder` need from beside it.
 fn show_beside(draft: &mut Draft<'_>, folder: &Path, home: &Path) {
-    let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) else { return };
+    if !folder.ends_with("bin") {
+        return;
+    }
+    let Some(prefix) = folder.parent() else { return };
     // There `lib` and its like may hold anything.
     if prefix.parent().is_none() || prefix == home {
         return;
